@@ -1,0 +1,44 @@
+// Text travels as pointer and length. A Text borrows its bytes, and may hold NULs.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <string.h>
+
+typedef struct {
+    const char *data;
+    size_t size;
+} Text;
+
+#define TEXT(literal) ((Text){"" literal, sizeof(literal) - 1})
+// The two arguments of a "%.*s", cut short enough for a message.
+#define TEXT_ARGS(text) (int)((text).size < 200 ? (text).size : 200), (text).data ? (text).data : ""
+
+static inline Text text_of(const char *string) {
+    return (Text){string, strlen(string)};
+}
+
+static inline Text text_slice(Text text, size_t start, size_t end) {
+    return (Text){text.data + start, end - start};
+}
+
+static inline bool text_starts_with(Text text, Text start) {
+    return text.size >= start.size && (!start.size || !memcmp(text.data, start.data, start.size));
+}
+
+static inline bool text_ends_with(Text text, Text end) {
+    return text.size >= end.size &&
+           (!end.size || !memcmp(text.data + text.size - end.size, end.data, end.size));
+}
+
+static inline bool text_equal(Text a, Text b) {
+    return a.size == b.size && text_starts_with(a, b);
+}
+
+static inline bool text_is(Text text, const char *string) {
+    return text_equal(text, text_of(string));
+}
+
+static inline Text text_without_byte_order_mark(Text text) {
+    return text_starts_with(text, TEXT("\xef\xbb\xbf")) ? text_slice(text, 3, text.size) : text;
+}

@@ -1,0 +1,103 @@
+// The engine: requests in, tokens out. It holds one model on one device, and a thread that runs
+// steps.
+//
+// engine_open and engine_close block. Everything else may be called from any thread, and never
+// waits for a step. The engine queues what it produces, so a slow reader holds nothing up.
+#pragma once
+
+#include "base/buffer.h"
+#include "base/workers.h"
+#include "engine/load/checkpoint.h"
+#include "engine/text/tokenizer.h"
+#include "kernels/profile.h"
+#include "kernels/sampling.h"
+
+typedef struct Engine Engine;
+typedef struct Generation Generation;
+
+// Zero, or NULL, picks the default.
+typedef struct {
+    const char *device;     // "auto", "cpu", "reference", or a CPU variant such as "cpu:avx2"
+    const char *quantize;   // the format that float weights are given on load
+    int context_size;       // the longest sequence; by default the model's own limit
+    int parallel;           // the most sequences that run at once
+    int batch_rows;         // the most tokens in one step
+    size_t kv_memory_bytes; // the page pool
+    bool no_prefix_cache;   // never start from another request's pages
+} EngineOptions;
+
+typedef struct {
+    const char *architecture; // "llama"
+    const char *device;       // "cpu:avx2"
+    const char *format;       // the format of most weight bytes
+    int context_size, trained_context_size, parallel;
+    int32_t vocabulary_size;
+    uint64_t parameter_count, weight_bytes;
+    size_t page_count, page_bytes;
+} EngineInfo;
+
+typedef struct {
+    size_t running_count, waiting_count;
+    size_t used_page_count, cached_page_count; // the rest are free
+    uint64_t step_count, preemption_count;
+    uint64_t computed_token_count; // rows that went through the model
+} EngineStats;
+
+// The engine copies all that a request points to.
+typedef struct {
+    const int32_t *prompt;
+    size_t prompt_size;
+    int max_tokens; // negative: until the context is full; 0 needs `score_prompt`
+    Sampling sampling;
+    uint64_t seed;
+    int choice; // which of several answers to one seed this is
+    const Text *stops;
+    size_t stop_count;
+    bool ignore_eos;
+    bool score_prompt; // also report the log probability of each prompt token but the first
+    Text cache_salt;   // requests with different salts share no pages
+    // Called on the engine's thread when generation_take has news. It must be quick, and must not
+    // call the engine. It is not called once generation_release has returned.
+    void (*notify)(void *context);
+    // If set, called on the engine's thread with the logits behind each Sample, in order.
+    void (*inspect_logits)(void *context, const float *logits);
+    void *context;
+} Request;
+
+typedef enum { FINISH_NONE, FINISH_STOP, FINISH_LENGTH, FINISH_ERROR } FinishReason;
+
+// What a generation has produced. Start from zeroes, and free with progress_free.
+typedef struct {
+    // generation_take appends to these three; the caller may empty them between calls.
+    Buffer text;    // whole UTF-8, without control tokens or any part of a stop string
+    Buffer samples; // a Sample for each generated token, the one that ended the answer included
+    Buffer prompt_samples; // with `score_prompt`, a Sample for each prompt token but the first
+    // It overwrites the rest.
+    size_t cached_count;    // prompt tokens that came from the prefix cache
+    size_t generated_count; // tokens so far
+    // By clock_seconds, and 0 until then: the first step that worked on it, its first and last
+    // token.
+    double start_seconds, first_token_seconds, last_token_seconds;
+    FinishReason finish;
+    Error error; // with FINISH_ERROR
+} Progress;
+
+// The checkpoint may be closed once this returns. `tokenizer` and `workers` must outlive the
+// engine. Without a tokenizer the engine makes tokens but no text, and no token ends an answer.
+Engine *engine_open(const Checkpoint *checkpoint, const Tokenizer *tokenizer, Workers *workers,
+                    const EngineOptions *options, Error *error);
+// Every generation must have been released.
+void engine_close(Engine *engine);
+
+const EngineInfo *engine_info(const Engine *engine);
+EngineStats engine_stats(Engine *engine);
+// Steps add to `profile` from now on; NULL stops that. Call it, and read the profile, while idle.
+void engine_profile(Engine *engine, Profile *profile);
+
+// Queues a request. A prompt that leaves no room for one more token is ERROR_CONTEXT_FULL; an empty
+// one, or a token id outside the vocabulary, is ERROR_INVALID.
+Generation *engine_submit(Engine *engine, const Request *request, Error *error);
+void generation_take(Generation *generation, Progress *progress);
+// Ends the caller's use of a generation. One that has not finished is cancelled within a step.
+void generation_release(Generation *generation);
+void progress_free(Progress *progress);

@@ -1,0 +1,59 @@
+// A model's files behind one interface: a GGUF file, whole or in parts, or a Hugging Face folder.
+//
+// Opening reads and checks headers only. Tensor bytes are fetched with checkpoint_read, which
+// copies them, so no file is ever mapped or counted against the process. Everything that a
+// checkpoint returns lives until checkpoint_close. After opening, any number of threads may read at
+// once.
+#pragma once
+
+#include "base/json.h"
+#include "kernels/formats.h"
+
+typedef enum { CHECKPOINT_GGUF, CHECKPOINT_FOLDER } CheckpointKind;
+
+typedef struct {
+    Text name;
+    // The last dimension in memory order is the row: a vector has one row, and a tensor of three
+    // or more dimensions counts all the outer ones as rows.
+    size_t row_count, width;
+    Format format;
+    // The name of the tensor's number type if it is no Format. Only a model that uses it is
+    // refused.
+    const char *unsupported_type;
+    int file;
+    uint64_t offset;
+} Tensor;
+
+typedef struct Checkpoint Checkpoint;
+
+struct Checkpoint {
+    CheckpointKind kind;
+    const char *path; // the GGUF file or the folder
+    // One object: a GGUF file's keys and values, or a folder's config.json.
+    const Json *metadata;
+    const Tensor *tensors; // sorted by name, each name once
+    size_t tensor_count;
+    uint64_t size_bytes; // of the weight files
+    // How the bytes are fetched; a checkpoint that is made up in memory brings its own two.
+    bool (*read)(const Checkpoint *checkpoint, const Tensor *tensor, size_t first_row,
+                 size_t row_count, void *rows, Error *error);
+    void (*close)(Checkpoint *checkpoint);
+};
+
+// `path` is a GGUF file, any part of a split one, a Hugging Face folder or a safetensors file in
+// one.
+Checkpoint *checkpoint_open(const char *path, Error *error);
+const Tensor *checkpoint_find(const Checkpoint *checkpoint, const char *name);
+// Parses the folder's file `name`, such as "tokenizer.json". A missing one sets `json` to NULL and
+// is no failure; a GGUF checkpoint has none.
+bool checkpoint_side_file(const Checkpoint *checkpoint, const char *name, Arena *arena,
+                          const Json **json, Error *error);
+
+static inline bool checkpoint_read(const Checkpoint *checkpoint, const Tensor *tensor,
+                                   size_t first_row, size_t row_count, void *rows, Error *error) {
+    return checkpoint->read(checkpoint, tensor, first_row, row_count, rows, error);
+}
+
+static inline void checkpoint_close(Checkpoint *checkpoint) {
+    if (checkpoint) checkpoint->close(checkpoint);
+}

@@ -1,0 +1,41 @@
+// Text to token ids and back: byte-level BPE and SentencePiece, from GGUF or tokenizer.json.
+//
+// A tokenizer copies what it needs, so it outlives its checkpoint. It never changes once loaded:
+// any number of threads may use it at once.
+#pragma once
+
+#include "base/buffer.h"
+#include "engine/load/checkpoint.h"
+
+typedef struct Tokenizer Tokenizer;
+
+typedef struct {
+    Text text;
+    // Control tokens, such as <|im_end|>, are matched only where this is set.
+    bool parse_control;
+    // If not NULL, one byte for each byte of `text`, non-zero where it came from a user. A control
+    // token that would cover such a byte is ordinary text.
+    const uint8_t *from_user;
+    // Add what the tokenizer's files put around a text (BOS, mostly), unless it is there already.
+    bool add_special;
+} TokenizerInput;
+
+Tokenizer *tokenizer_load(const Checkpoint *checkpoint, Error *error);
+void tokenizer_free(Tokenizer *tokenizer);
+
+// Appends int32_t ids to `tokens`.
+bool tokenizer_encode(const Tokenizer *tokenizer, const TokenizerInput *input, Buffer *tokens,
+                      Error *error);
+
+int32_t tokenizer_size(const Tokenizer *tokenizer);
+// The bytes that a token stands for, which may be part of a character; a control token's spelling;
+// nothing for an id outside the vocabulary.
+Text tokenizer_piece(const Tokenizer *tokenizer, int32_t token);
+bool tokenizer_is_control(const Tokenizer *tokenizer, int32_t token);
+// Whether the token ends an answer, by any of the model's files.
+bool tokenizer_is_end(const Tokenizer *tokenizer, int32_t token);
+// -1 if there is none.
+int32_t tokenizer_bos(const Tokenizer *tokenizer);
+int32_t tokenizer_eos(const Tokenizer *tokenizer);
+// Whether encoding puts a space before the text, which decoding a whole text has to take off again.
+bool tokenizer_adds_space(const Tokenizer *tokenizer);

@@ -1,0 +1,50 @@
+// The number formats of weights, byte for byte as GGUF files store them. A row of weights is a run
+// of blocks. These are pure functions: any thread may call them.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+typedef enum {
+    FORMAT_F32,
+    FORMAT_F16,
+    FORMAT_BF16,
+    FORMAT_Q8_0,
+    FORMAT_Q4_0,
+    FORMAT_Q5_0,
+    FORMAT_Q4_K,
+    FORMAT_Q5_K,
+    FORMAT_Q6_K,
+    FORMAT_COUNT,
+} Format;
+
+enum { FORMAT_MAX_BLOCK_WIDTH = 256 };
+
+typedef struct {
+    const char *name;   // "Q4_K"
+    size_t block_width; // weights in a block: 1 for floats, 32, or 256 for the K formats
+    size_t block_bytes;
+} FormatInfo;
+
+extern const FormatInfo FORMATS[FORMAT_COUNT];
+
+static inline bool format_is_float(Format format) {
+    return format <= FORMAT_BF16;
+}
+
+// `width` is a multiple of the format's block width, here and below.
+static inline size_t format_row_bytes(Format format, size_t width) {
+    return width / FORMATS[format].block_width * FORMATS[format].block_bytes;
+}
+
+// Finds a format by its name, in any letter case.
+bool format_parse(const char *name, Format *format);
+// Neither needs its blocks aligned.
+void format_decode(Format format, const void *blocks, size_t width, float *values);
+void format_encode(Format format, const float *values, size_t width, void *blocks);
+
+// IEEE half precision, rounding to nearest even.
+float half_to_float(uint16_t half);
+uint16_t half_from_float(float value);

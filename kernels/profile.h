@@ -1,0 +1,42 @@
+// Where a device's time goes, and what its hardware could do at best.
+#pragma once
+
+#include <stdint.h>
+
+#include "base/workers.h"
+
+enum { PROFILE_MAX_ROWS = 32 };
+
+// All ops of one kind and weight format.
+typedef struct {
+    const char *op;     // "gated matmul"
+    const char *format; // "Q4_K", or "" for an op without a weight matrix
+    double seconds;
+    uint64_t call_count;
+    uint64_t bytes;         // of weights or KV pages that had to be read
+    uint64_t multiply_adds; // in int8 for quantized weights, otherwise in floats
+} ProfileRow;
+
+// Start from zeroes.
+typedef struct {
+    int row_count;
+    ProfileRow rows[PROFILE_MAX_ROWS];
+} Profile;
+
+typedef struct {
+    double read_bytes_per_second;         // from memory, past all caches
+    double int8_multiply_adds_per_second; // the peak of the instructions that the kernels use
+    double float_multiply_adds_per_second;
+} DeviceLimits;
+
+// Measures the device called `name`, with all workers, for about half a second.
+bool device_measure(const char *name, Workers *workers, DeviceLimits *limits, Error *error);
+
+typedef struct {
+    const char *name; // what --device takes
+    const char *description;
+    bool available; // on this machine
+} DeviceEntry;
+
+// Device `index` of those that this build knows, best first. False past the last.
+bool device_list(int index, DeviceEntry *entry);

@@ -1,0 +1,30 @@
+// How one row of logits becomes one token, and the few numbers that leave the device with it.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { SAMPLE_MAX_TOP = 20 };
+
+// The temperature applies first, then top-k, then top-p over what is left, then min-p.
+// Ties go to the lower token id.
+typedef struct {
+    float temperature; // 0 picks the likeliest token
+    int top_k;         // 0 keeps all
+    float top_p;       // 1 keeps all
+    float min_p;       // 0 keeps all
+    bool logprobs;     // report log probabilities: the model's own, before the four above
+    int top_count;     // with `logprobs`, also of this many likeliest tokens
+} Sampling;
+
+typedef struct {
+    int32_t token;
+    float logprob;
+} TokenLogprob;
+
+typedef struct {
+    int32_t token;
+    float logprob;
+    int top_count;
+    TokenLogprob top[SAMPLE_MAX_TOP]; // likeliest first
+} Sample;

@@ -1,0 +1,45 @@
+"""Fixtures for every Python test."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@pytest.fixture(scope="session")
+def build():
+    """The build folder under test: `build/`, or the one that PAGODA_TEST_BUILD names."""
+    return ROOT / os.environ.get("PAGODA_TEST_BUILD", "build")
+
+
+@pytest.fixture(scope="session")
+def testdata():
+    """Other people's test files, which are kept beside the checkout and not in it."""
+    folder = ROOT.parent / "shared" / "testdata"
+    if not folder.is_dir():
+        pytest.skip("the public test data is not beside the checkout, in ../shared/testdata")
+    return folder
+
+
+def download(repository):
+    from huggingface_hub import snapshot_download
+
+    try:
+        patterns = ["*.json", "*.safetensors"]
+        folder = snapshot_download(repository, allow_patterns=patterns, ignore_patterns=["*/*"])
+    except OSError as error:
+        pytest.skip(f"{repository} could not be downloaded: {error}")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def smollm():
+    """The folder of a real Llama-architecture chat model."""
+    return download("HuggingFaceTB/SmolLM2-135M-Instruct")
+
+
+@pytest.fixture(scope="session")
+def gpt2():
+    return download("openai-community/gpt2")
