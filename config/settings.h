@@ -1,0 +1,77 @@
+// The command line and the environment. One table row for each setting yields its flag, its
+// PAGODA_* variable, its default and its line of help.
+//
+// Settings borrow their strings from `argv` and the environment. Parse before other threads start;
+// after that any thread may read them.
+#pragma once
+
+#include "engine/engine.h"
+
+typedef enum {
+    COMMAND_NONE, // only with `help` or `version`
+    COMMAND_SERVE,
+    COMMAND_PULL,
+    COMMAND_BENCH,
+    COMMAND_DEVICES,
+    COMMAND_COUNT,
+} Command;
+
+// A string that was not given is NULL. A size or count of 0 leaves the choice to the engine.
+typedef struct {
+    Command command;
+    bool help, version;
+
+    const char *model, *hf_repo, *shape; // at most one of the three is set
+    const char *alias, *chat_template_file;
+
+    const char *host, *api_key;
+    int port, timeout_seconds;
+
+    const char *device, *quantize, *kv_type;
+    int context_size, parallel, batch_rows, threads;
+    size_t kv_memory_bytes;
+    bool no_prefix_cache;
+
+    const char *url;
+    int prompt_tokens, generate_tokens, streams, stream_prompt_tokens, rounds;
+    bool profile, json;
+} Settings;
+
+typedef enum {
+    SETTING_SWITCH,  // bool
+    SETTING_TEXT,    // const char *
+    SETTING_CHOICE,  // const char *, one of `value_name`, as in "one|other", in any letter case
+    SETTING_INTEGER, // int
+    SETTING_SIZE,    // size_t
+} SettingType;
+
+typedef struct {
+    const char *flag, *short_flag; // "--ctx-size" and "-c"; the second may be NULL
+    const char *value_name;        // "N"; NULL for a switch
+    SettingType type;
+    size_t offset;     // in Settings
+    unsigned commands; // bit `1 << command` for each Command that takes it
+    const char *help;
+    const char *default_value; // as a user would type it, or NULL
+    int minimum, maximum;      // of an integer
+    bool names_model;          // such settings exclude each other
+} Setting;
+
+extern const Setting SETTINGS[];
+extern const size_t SETTING_COUNT;
+
+enum { SETTING_VARIABLE_SIZE = 64 };
+
+// Writes the name of the setting's environment variable, such as "PAGODA_CTX_SIZE".
+void setting_variable(const Setting *setting, char name[SETTING_VARIABLE_SIZE]);
+// "serve", and so on.
+const char *command_name(Command command);
+
+// A flag beats a variable, which beats the default.
+bool settings_parse(Settings *settings, int argc, char *const argv[], Error *error);
+// Appends the help for `command`, or the general help for COMMAND_NONE.
+void settings_help(Command command, Buffer *out);
+
+EngineOptions settings_engine_options(const Settings *settings);
+// The size of the worker pool: --threads, or else what suits this machine.
+int settings_thread_count(const Settings *settings);
