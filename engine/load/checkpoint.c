@@ -1,0 +1,135 @@
+// Works out what kind of model a path names, and which files belong to it.
+#include "engine/load/checkpoint.h"
+
+#include <dirent.h>
+#include <libgen.h>
+#include <sys/stat.h>
+
+#include "engine/load/gguf.h"
+#include "engine/load/safetensors.h"
+
+// The weight files in a folder.
+typedef struct {
+    bool has_single_file, has_index, has_pytorch;
+    size_t safetensors_count, gguf_count; // a split GGUF model counts once
+    const char *safetensors_name, *gguf_name;
+} Listing;
+
+static bool listing_add(Listing *listing, Arena *arena, const char *entry) {
+    Text name = text_of(entry);
+    GgufName gguf, known;
+    if (entry[0] == '.') return true; // such as the "._" companions that macOS writes
+    listing->has_single_file |= text_is(name, SAFETENSORS_SINGLE_FILE);
+    listing->has_index |= text_is(name, SAFETENSORS_INDEX_FILE);
+    listing->has_pytorch |= text_starts_with(name, TEXT("pytorch_model"));
+    if (text_ends_with(name, TEXT(".safetensors"))) {
+        listing->safetensors_count++;
+        listing->safetensors_name = arena_copy(arena, name);
+        return listing->safetensors_name != NULL;
+    }
+    if (!gguf_parse_name(entry, &gguf) || gguf_is_projector(entry)) return true;
+    if (listing->gguf_name && gguf_parse_name(listing->gguf_name, &known) &&
+        text_equal(known.stem, gguf.stem) && known.part_count == gguf.part_count)
+        return true;
+    listing->gguf_count++;
+    listing->gguf_name = arena_copy(arena, name);
+    return listing->gguf_name != NULL;
+}
+
+static bool listing_read(Listing *listing, Arena *arena, const char *folder, Error *error) {
+    DIR *directory = opendir(folder);
+    if (!directory) return error_errno(error, "cannot open %s", folder);
+    bool ok = true;
+    for (const struct dirent *entry; ok && (entry = readdir(directory));)
+        ok = listing_add(listing, arena, entry->d_name);
+    closedir(directory);
+    return ok || error_memory(error);
+}
+
+static bool checkpoint_load_shards(Loader *loader, const char *folder, Error *error) {
+    Buffer names = {0};
+    bool ok = safetensors_list_shards(folder, &loader->arena, &names, error);
+    for (size_t i = 0; ok && i < BUFFER_COUNT(&names, const char *); i++) {
+        const char *name = BUFFER_ITEMS(&names, const char *)[i];
+        ok = safetensors_load(loader, folder, name, error);
+        if (!ok && error->kind == ERROR_NOT_FOUND)
+            error_set(error, ERROR_NOT_FOUND, "the shard %s is missing from %s", name, folder);
+    }
+    buffer_free(&names);
+    return ok;
+}
+
+static bool checkpoint_load_config(Loader *loader, const char *folder, Error *error) {
+    Checkpoint *checkpoint = &loader->checkpoint;
+    checkpoint->kind = CHECKPOINT_FOLDER;
+    checkpoint->path = folder;
+    if (!checkpoint_side_file(checkpoint, "config.json", &loader->arena, &checkpoint->metadata,
+                              error))
+        return false;
+    if (!checkpoint->metadata)
+        return error_set(error, ERROR_NOT_FOUND, "%s has no config.json", folder);
+    return json_is(checkpoint->metadata, JSON_OBJECT) ||
+           error_set(error, ERROR_INVALID, "%s/config.json is not a JSON object", folder);
+}
+
+static bool checkpoint_load_safetensors(Loader *loader, const char *folder, const Listing *listing,
+                                        Error *error) {
+    if (listing->has_single_file)
+        return safetensors_load(loader, folder, SAFETENSORS_SINGLE_FILE, error);
+    if (listing->has_index) return checkpoint_load_shards(loader, folder, error);
+    if (listing->safetensors_count == 1 && !strstr(listing->safetensors_name, "-of-"))
+        return safetensors_load(loader, folder, listing->safetensors_name, error);
+    return error_set(error, ERROR_NOT_FOUND, "%s has shards, but no " SAFETENSORS_INDEX_FILE,
+                     folder);
+}
+
+static bool checkpoint_load_folder(Loader *loader, const char *folder, Error *error) {
+    Listing listing = {0};
+    if (!listing_read(&listing, &loader->arena, folder, error)) return false;
+    if (listing.safetensors_count || (listing.has_index && !listing.gguf_count)) {
+        return checkpoint_load_config(loader, folder, error) &&
+               checkpoint_load_safetensors(loader, folder, &listing, error);
+    }
+    if (listing.gguf_count == 1) {
+        const char *path = arena_printf(&loader->arena, "%s/%s", folder, listing.gguf_name);
+        return path ? gguf_load(loader, path, error) : error_memory(error);
+    }
+    if (listing.gguf_count)
+        return error_set(error, ERROR_INVALID, "%s holds several GGUF models: name one", folder);
+    if (listing.has_pytorch) {
+        return error_set(error, ERROR_UNSUPPORTED,
+                         "%s has only PyTorch weights: convert them to safetensors or GGUF",
+                         folder);
+    }
+    return error_set(error, ERROR_NOT_FOUND, "%s holds no GGUF or safetensors file", folder);
+}
+
+static bool checkpoint_load(Loader *loader, const char *given_path, Error *error) {
+    char *path = arena_copy(&loader->arena, text_of(given_path));
+    if (!path) return error_memory(error);
+    struct stat status;
+    if (stat(path, &status) != 0) return error_errno(error, "cannot open %s", path);
+    if (S_ISDIR(status.st_mode)) return checkpoint_load_folder(loader, path, error);
+    if (text_ends_with(text_of(path), TEXT(".safetensors")))
+        return checkpoint_load_folder(loader, dirname(path), error);
+    return gguf_load(loader, path, error);
+}
+
+Checkpoint *checkpoint_open(const char *path, Error *error) {
+    Loader *loader = loader_create(error);
+    if (!loader) return NULL;
+    if (checkpoint_load(loader, path, error) && loader_finish(loader, error))
+        return &loader->checkpoint;
+    checkpoint_close(&loader->checkpoint);
+    return NULL;
+}
+
+bool checkpoint_side_file(const Checkpoint *checkpoint, const char *name, Arena *arena,
+                          const Json **json, Error *error) {
+    *json = NULL;
+    if (checkpoint->kind != CHECKPOINT_FOLDER) return true;
+    const char *path = arena_printf(arena, "%s/%s", checkpoint->path, name);
+    if (!path) return error_memory(error);
+    *json = json_parse_file(arena, path, error);
+    return *json || error->kind == ERROR_NOT_FOUND;
+}

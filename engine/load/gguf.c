@@ -1,0 +1,313 @@
+// A GGUF file, all little-endian:
+//
+//   "GGUF", u32 version, u64 tensor count, u64 key count
+//   each key:    string, u32 type, value
+//   each tensor: string, u32 dimension count, u64 dimensions, u32 type, u64 offset into the data
+//   padding to the alignment, then the data
+//
+// A string is a u64 size and bytes. An array is a u32 type, a u64 count and values.
+#include "engine/load/gguf.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "base/common.h"
+
+enum {
+    GGUF_DEFAULT_ALIGNMENT = 32,
+    GGUF_MAX_ARRAY_DEPTH = 8,
+    GGUF_MAX_HEADER_MIB = 512, // once parsed; the largest vocabularies take about 100
+    GGUF_PART_DIGITS = 5,
+};
+
+typedef enum {
+    VALUE_U8,
+    VALUE_I8,
+    VALUE_U16,
+    VALUE_I16,
+    VALUE_U32,
+    VALUE_I32,
+    VALUE_F32,
+    VALUE_BOOL,
+    VALUE_STRING,
+    VALUE_ARRAY,
+    VALUE_U64,
+    VALUE_I64,
+    VALUE_F64,
+    VALUE_TYPE_COUNT,
+} ValueType;
+
+// For strings and arrays, the size of an empty one.
+static const uint8_t VALUE_BYTES[VALUE_TYPE_COUNT] = {1, 1, 2, 2, 4, 4, 4, 1, 8, 12, 8, 8, 8};
+
+static const char *const TENSOR_TYPES[] = {
+    [0] = "F32",     [1] = "F16",      [2] = "Q4_0",   [3] = "Q4_1",    [6] = "Q5_0",
+    [7] = "Q5_1",    [8] = "Q8_0",     [9] = "Q8_1",   [10] = "Q2_K",   [11] = "Q3_K",
+    [12] = "Q4_K",   [13] = "Q5_K",    [14] = "Q6_K",  [15] = "Q8_K",   [16] = "IQ2_XXS",
+    [17] = "IQ2_XS", [18] = "IQ3_XXS", [19] = "IQ1_S", [20] = "IQ4_NL", [21] = "IQ3_S",
+    [22] = "IQ2_S",  [23] = "IQ4_XS",  [24] = "I8",    [25] = "I16",    [26] = "I32",
+    [27] = "I64",    [28] = "F64",     [29] = "IQ1_M", [30] = "BF16",   [34] = "TQ1_0",
+    [35] = "TQ2_0",  [39] = "MXFP4",   [40] = "NVFP4", [41] = "Q1_0",   [42] = "Q2_0",
+};
+
+// Reads a header from front to back, through a window on the file.
+typedef struct {
+    Loader *loader;
+    const WeightFile *file;
+    Error *error;
+    uint64_t position, window_start, window_end;
+    char window[32768];
+} Reader;
+
+static bool reader_damaged(Reader *reader, const char *fault) {
+    return error_set(reader->error, ERROR_INVALID, "%s is damaged: %s near byte %" PRIu64,
+                     reader->file->path, fault, reader->position);
+}
+
+static bool reader_bytes(Reader *reader, void *bytes, size_t size) {
+    const WeightFile *file = reader->file;
+    uint64_t start = reader->position;
+    reader->position += size;
+    if (reader->position > reader->window_end) {
+        if (!weight_file_require(file, reader->position, reader->error)) return false;
+        if (size > sizeof reader->window)
+            return weight_file_read(file, start, size, bytes, reader->error);
+        size_t fill_bytes = MIN(sizeof reader->window, file->size_bytes - start);
+        if (!weight_file_read(file, start, fill_bytes, reader->window, reader->error)) return false;
+        reader->window_start = start;
+        reader->window_end = start + fill_bytes;
+    }
+    memcpy(bytes, reader->window + (start - reader->window_start), size);
+    return true;
+}
+
+// Whether `count` more items are credible, if each takes `file_bytes` in the file at the least and
+// `memory_bytes` once it is read.
+static bool reader_expect(Reader *reader, uint64_t count, size_t file_bytes, size_t memory_bytes) {
+    if (count > UINT32_MAX) return reader_damaged(reader, "it has an impossible count");
+    if (!weight_file_require(reader->file, reader->position + count * file_bytes, reader->error))
+        return false;
+    size_t total_bytes = reader->loader->arena.used_bytes + count * memory_bytes;
+    if (total_bytes >> 20 < GGUF_MAX_HEADER_MIB) return true;
+    return error_set(reader->error, ERROR_UNSUPPORTED,
+                     "the header of %s needs more than the limit of %d MiB", reader->file->path,
+                     GGUF_MAX_HEADER_MIB);
+}
+
+static bool reader_string(Reader *reader, Text *text) {
+    uint64_t size;
+    if (!reader_bytes(reader, &size, sizeof size) || !reader_expect(reader, size, 1, 1))
+        return false;
+    char *data = ARENA_NEW(&reader->loader->arena, char, size + 1);
+    if (!data) return error_memory(reader->error);
+    *text = (Text){data, size};
+    return reader_bytes(reader, data, size);
+}
+
+static bool reader_type(Reader *reader, uint32_t *type) {
+    if (!reader_bytes(reader, type, sizeof *type)) return false;
+    return *type < VALUE_TYPE_COUNT || reader_damaged(reader, "it has an unknown type of value");
+}
+
+static bool reader_scalar(Reader *reader, ValueType type, Json *json) {
+    union {
+        uint64_t u64;
+        int8_t i8;
+        int16_t i16;
+        int32_t i32;
+        int64_t i64;
+        float f32;
+        double f64;
+    } value = {0};
+    if (!reader_bytes(reader, &value, VALUE_BYTES[type])) return false;
+    json->kind = type == VALUE_BOOL ? JSON_BOOL : JSON_NUMBER;
+    switch (type) {
+    case VALUE_BOOL: json->boolean = value.u64 != 0; break;
+    case VALUE_I8: json->number = value.i8; break;
+    case VALUE_I16: json->number = value.i16; break;
+    case VALUE_I32: json->number = value.i32; break;
+    case VALUE_I64: json->number = (double)value.i64; break;
+    case VALUE_F32: json->number = value.f32; break;
+    case VALUE_F64: json->number = value.f64; break;
+    default: json->number = (double)value.u64;
+    }
+    return true;
+}
+
+// Makes `json` an array or object of `count` items, and returns them for the caller to fill.
+static Json *reader_items(Reader *reader, JsonKind kind, uint64_t count, size_t file_bytes,
+                          Json *json) {
+    if (!reader_expect(reader, count, file_bytes, sizeof(Json))) return NULL;
+    Json *items = ARENA_NEW(&reader->loader->arena, Json, count);
+    if (!items) error_memory(reader->error);
+    json->kind = kind;
+    json->count = count;
+    json->items = items;
+    return items;
+}
+
+static bool reader_value(Reader *reader, ValueType type, int depth, Json *json) {
+    if (type == VALUE_STRING) {
+        json->kind = JSON_STRING;
+        return reader_string(reader, &json->text);
+    }
+    if (type != VALUE_ARRAY) return reader_scalar(reader, type, json);
+    if (depth == GGUF_MAX_ARRAY_DEPTH) return reader_damaged(reader, "its arrays nest too deeply");
+    uint32_t item_type;
+    uint64_t count;
+    if (!reader_type(reader, &item_type) || !reader_bytes(reader, &count, sizeof count))
+        return false;
+    Json *items = reader_items(reader, JSON_ARRAY, count, VALUE_BYTES[item_type], json);
+    if (!items) return false;
+    for (size_t i = 0; i < count; i++) {
+        if (!reader_value(reader, item_type, depth + 1, &items[i])) return false;
+    }
+    return true;
+}
+
+static bool reader_metadata(Reader *reader, uint64_t count, Json *object) {
+    Json *members = reader_items(reader, JSON_OBJECT, count, VALUE_BYTES[VALUE_STRING], object);
+    if (!members) return false;
+    for (size_t i = 0; i < count; i++) {
+        uint32_t type;
+        if (!reader_string(reader, &members[i].key) || !reader_type(reader, &type) ||
+            !reader_value(reader, type, 0, &members[i]))
+            return false;
+    }
+    return true;
+}
+
+static bool reader_tensor(Reader *reader) {
+    Tensor tensor = {.file = reader->file->index};
+    uint32_t dimension_count, type;
+    uint64_t dimensions[LOADER_MAX_DIMENSIONS];
+    if (!reader_string(reader, &tensor.name) ||
+        !reader_bytes(reader, &dimension_count, sizeof dimension_count))
+        return false;
+    if (dimension_count > LOADER_MAX_DIMENSIONS)
+        return reader_damaged(reader, "a tensor has too many dimensions");
+    if (!reader_bytes(reader, dimensions, dimension_count * sizeof *dimensions) ||
+        !reader_bytes(reader, &type, sizeof type) ||
+        !reader_bytes(reader, &tensor.offset, sizeof tensor.offset))
+        return false;
+    const char *type_name = type < COUNT_OF(TENSOR_TYPES) ? TENSOR_TYPES[type] : NULL;
+    if (!type_name) type_name = arena_printf(&reader->loader->arena, "GGML type %" PRIu32, type);
+    if (!type_name) return error_memory(reader->error);
+    if (!format_parse(type_name, &tensor.format)) tensor.unsupported_type = type_name;
+    return loader_add_tensor(reader->loader, tensor, dimensions, dimension_count, reader->error);
+}
+
+static bool reader_tensors(Reader *reader, uint64_t count, const Json *metadata) {
+    const Json *declared = json_get(metadata, "general.alignment");
+    int64_t alignment = GGUF_DEFAULT_ALIGNMENT;
+    if (declared && (!json_integer(declared, &alignment) || alignment < 1 || alignment > INT32_MAX))
+        return reader_damaged(reader, "general.alignment is out of range");
+    if (!reader_expect(reader, count, VALUE_BYTES[VALUE_STRING], sizeof(Tensor))) return false;
+    Buffer *tensors = &reader->loader->tensors;
+    size_t first = BUFFER_COUNT(tensors, Tensor);
+    for (size_t i = 0; i < count; i++) {
+        if (!reader_tensor(reader)) return false;
+    }
+    uint64_t data_start = ROUND_UP(reader->position, (uint64_t)alignment);
+    for (size_t i = 0; i < count; i++)
+        BUFFER_ITEMS(tensors, Tensor)[first + i].offset += data_start;
+    return true;
+}
+
+bool gguf_read(Loader *loader, const WeightFile *file, const Json **metadata, Error *error) {
+    Reader reader = {.loader = loader, .file = file, .error = error};
+    char magic[4];
+    if (!reader_bytes(&reader, magic, sizeof magic) || memcmp(magic, "GGUF", sizeof magic) != 0)
+        return weight_file_refuse(file, "GGUF", error);
+    struct __attribute__((packed)) {
+        uint32_t version;
+        uint64_t tensor_count, key_count;
+    } header;
+    if (!reader_bytes(&reader, &header, sizeof header)) return false;
+    if (header.version != 2 && header.version != 3) {
+        bool big_endian = header.version && (header.version & 0xffff) == 0;
+        return error_set(error, ERROR_UNSUPPORTED,
+                         "%s is %sGGUF version %" PRIu32
+                         ", and only little-endian versions 2 and 3 are supported",
+                         file->path, big_endian ? "big-endian " : "",
+                         big_endian ? __builtin_bswap32(header.version) : header.version);
+    }
+    Json *object = ARENA_NEW(&loader->arena, Json, 1);
+    if (!object) return error_memory(error);
+    *metadata = object;
+    return reader_metadata(&reader, header.key_count, object) &&
+           reader_tensors(&reader, header.tensor_count, object);
+}
+
+// ---- Split models ----
+
+// Where `path` ends in `pattern`, in which '#' is any digit and letter case is ignored; or NULL.
+static const char *gguf_find_ending(const char *path, const char *pattern) {
+    if (strlen(path) < strlen(pattern)) return NULL;
+    const char *ending = path + strlen(path) - strlen(pattern);
+    for (size_t i = 0; pattern[i]; i++) {
+        int letter = tolower((unsigned char)ending[i]);
+        if (pattern[i] == '#' ? !isdigit(letter) : letter != pattern[i]) return NULL;
+    }
+    return ending;
+}
+
+bool gguf_parse_name(const char *path, GgufName *name) {
+    const char *ending = gguf_find_ending(path, "-#####-of-#####.gguf");
+    if (ending) {
+        char *after;
+        name->part = (int)strtol(ending + 1, &after, 10);
+        name->part_count = (int)strtol(after + strlen("-of-"), NULL, 10);
+    } else {
+        ending = gguf_find_ending(path, ".gguf");
+        name->part = name->part_count = 1;
+    }
+    if (ending) name->stem = (Text){path, (size_t)(ending - path)};
+    return ending != NULL;
+}
+
+bool gguf_is_projector(const char *name) {
+    return strcasestr(name, "mmproj") != NULL;
+}
+
+static bool gguf_load_part(Loader *loader, const char *path, int part, int part_count,
+                           Error *error) {
+    WeightFile file;
+    const Json *metadata = NULL;
+    if (!loader_open_file(loader, path, &file, error)) {
+        if (part_count == 1 || error->kind != ERROR_NOT_FOUND) return false;
+        return error_set(error, ERROR_NOT_FOUND, "part %d of %d of the model is missing: %s", part,
+                         part_count, path);
+    }
+    if (!gguf_read(loader, &file, &metadata, error)) return false;
+    if (part == 1) {
+        loader->checkpoint.path = path;
+        loader->checkpoint.metadata = metadata;
+    }
+    int64_t own_index = part - 1, own_count = part_count;
+    json_integer(json_get(metadata, "split.no"), &own_index);
+    json_integer(json_get(metadata, "split.count"), &own_count);
+    // Merging parts leaves a count of zero.
+    if (own_count == 0 || (own_index == part - 1 && own_count == part_count)) return true;
+    return error_set(error, ERROR_INVALID,
+                     "%s is part %" PRIu64 " of %" PRId64
+                     " of a split model, but is not named NAME-%05" PRIu64 "-of-%05" PRId64 ".gguf",
+                     path, (uint64_t)own_index + 1, own_count, (uint64_t)own_index + 1, own_count);
+}
+
+bool gguf_load(Loader *loader, const char *path, Error *error) {
+    loader->checkpoint.kind = CHECKPOINT_GGUF;
+    GgufName name;
+    if (!gguf_parse_name(path, &name) || name.part_count < 2)
+        return gguf_load_part(loader, path, 1, 1, error);
+    const char *after_part = path + name.stem.size + 1 + GGUF_PART_DIGITS;
+    for (int part = 1; part <= name.part_count; part++) {
+        const char *part_path = arena_printf(&loader->arena, "%.*s-%0*d%s", (int)name.stem.size,
+                                             path, GGUF_PART_DIGITS, part, after_part);
+        if (!part_path) return error_memory(error);
+        if (!gguf_load_part(loader, part_path, part, name.part_count, error)) return false;
+    }
+    return true;
+}

@@ -1,0 +1,19 @@
+// Reads the headers of GGUF files, versions 2 and 3, into a loader.
+#pragma once
+
+#include "engine/load/loader.h"
+
+// A file's name, taken apart. A part of a split model is named STEM-00002-of-00003.gguf.
+typedef struct {
+    Text stem;
+    int part, part_count; // from 1; both are 1 for a whole file
+} GgufName;
+
+// False unless `path` ends in ".gguf", in any letter case.
+bool gguf_parse_name(const char *path, GgufName *name);
+// Whether a file holds a vision projector, which goes with a model and is not one.
+bool gguf_is_projector(const char *name);
+// Reads one file, whether it is whole or a part.
+bool gguf_read(Loader *loader, const WeightFile *file, const Json **metadata, Error *error);
+// Reads every part of the model that `path` belongs to. `path` must live as long as the loader.
+bool gguf_load(Loader *loader, const char *path, Error *error);

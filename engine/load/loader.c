@@ -1,0 +1,183 @@
+#include "engine/load/loader.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/common.h"
+
+// Far above any real tensor, and low enough that no sum or product of checked sizes overflows.
+static const uint64_t TENSOR_MAX_WEIGHTS = (uint64_t)1 << 48, TENSOR_MAX_OFFSET = (uint64_t)1 << 60;
+
+bool weight_file_read(const WeightFile *file, uint64_t offset, size_t size, void *bytes,
+                      Error *error) {
+    for (size_t done = 0; done < size;) {
+        ssize_t count =
+            pread(file->descriptor, (char *)bytes + done, size - done, (off_t)(offset + done));
+        if (count < 0 && errno == EINTR) continue;
+        if (count < 0) return error_errno(error, "cannot read %s", file->path);
+        if (count == 0)
+            return error_set(error, ERROR_SYSTEM, "%s shrank after it was opened", file->path);
+        done += (size_t)count;
+    }
+    return true;
+}
+
+bool weight_file_require(const WeightFile *file, uint64_t size_bytes, Error *error) {
+    if (size_bytes <= file->size_bytes) return true;
+    return error_set(error, ERROR_INVALID,
+                     "%s is truncated: it should have at least %" PRIu64 " bytes, but has %" PRIu64,
+                     file->path, size_bytes, file->size_bytes);
+}
+
+bool weight_file_refuse(const WeightFile *file, const char *expected, Error *error) {
+    static const struct {
+        const char *start, *description;
+    } LOOKALIKES[] = {
+        {"version https://git-lfs", "a Git LFS pointer (`git lfs pull` fetches the real file)"},
+        {"PK\3\4", "a zip archive or a PyTorch checkpoint"},
+        {"<!DOCTYPE", "a web page"},
+        {"<!doctype", "a web page"},
+        {"tjgg", "a model in the older GGML format"},
+    };
+    char start[32];
+    size_t size = MIN(sizeof start, file->size_bytes);
+    if (size == 0) return error_set(error, ERROR_INVALID, "%s is empty", file->path);
+    if (!weight_file_read(file, 0, size, start, error)) return false;
+    for (size_t i = 0; i < COUNT_OF(LOOKALIKES); i++) {
+        if (text_starts_with((Text){start, size}, text_of(LOOKALIKES[i].start))) {
+            return error_set(error, ERROR_INVALID, "%s is not a %s file, but %s", file->path,
+                             expected, LOOKALIKES[i].description);
+        }
+    }
+    return error_set(error, ERROR_INVALID, "%s is not a %s file", file->path, expected);
+}
+
+uint64_t tensor_size_bytes(const Tensor *tensor) {
+    if (tensor->unsupported_type) return 0;
+    return tensor->row_count * format_row_bytes(tensor->format, tensor->width);
+}
+
+static bool loader_read(const Checkpoint *checkpoint, const Tensor *tensor, size_t first_row,
+                        size_t row_count, void *rows, Error *error) {
+    const Loader *loader = (const Loader *)checkpoint;
+    if (tensor->unsupported_type) {
+        return error_set(error, ERROR_UNSUPPORTED, "tensor %.*s has the unsupported format %s",
+                         TEXT_ARGS(tensor->name), tensor->unsupported_type);
+    }
+    if (first_row > tensor->row_count || row_count > tensor->row_count - first_row) {
+        return error_set(error, ERROR_INVALID, "tensor %.*s has only %zu rows",
+                         TEXT_ARGS(tensor->name), tensor->row_count);
+    }
+    size_t row_bytes = format_row_bytes(tensor->format, tensor->width);
+    return weight_file_read(&BUFFER_ITEMS(&loader->files, WeightFile)[tensor->file],
+                            tensor->offset + first_row * row_bytes, row_count * row_bytes, rows,
+                            error);
+}
+
+static void loader_close(Checkpoint *checkpoint) {
+    Loader *loader = (Loader *)checkpoint;
+    for (size_t i = 0; i < BUFFER_COUNT(&loader->files, WeightFile); i++)
+        close(BUFFER_ITEMS(&loader->files, WeightFile)[i].descriptor);
+    buffer_free(&loader->files);
+    buffer_free(&loader->tensors);
+    arena_free(&loader->arena);
+    free(loader);
+}
+
+Loader *loader_create(Error *error) {
+    Loader *loader = malloc(sizeof *loader);
+    if (!loader) {
+        error_memory(error);
+        return NULL;
+    }
+    *loader = (Loader){.checkpoint = {.read = loader_read, .close = loader_close}};
+    return loader;
+}
+
+bool loader_open_file(Loader *loader, const char *path, WeightFile *file, Error *error) {
+    // Without O_NONBLOCK, opening a named pipe would wait for a writer.
+    *file = (WeightFile){.path = path,
+                         .descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK),
+                         .index = (int)BUFFER_COUNT(&loader->files, WeightFile)};
+    if (file->descriptor < 0) return error_errno(error, "cannot open %s", path);
+    struct stat status;
+    if (fstat(file->descriptor, &status) != 0 || !S_ISREG(status.st_mode)) {
+        error_set(error, ERROR_INVALID, "%s is not a regular file", path);
+        goto failed;
+    }
+    file->size_bytes = (uint64_t)status.st_size;
+    loader->checkpoint.size_bytes += file->size_bytes;
+    buffer_append(&loader->files, file, sizeof *file);
+    if (!loader->files.failed) return true;
+    error_memory(error);
+failed:
+    close(file->descriptor);
+    return false;
+}
+
+bool loader_add_tensor(Loader *loader, Tensor tensor, const uint64_t *dimensions, size_t count,
+                       Error *error) {
+    const char *path = BUFFER_ITEMS(&loader->files, WeightFile)[tensor.file].path;
+    bool too_large = tensor.offset > TENSOR_MAX_OFFSET;
+    uint64_t bound = 1; // leaves zeros out, so that an empty tensor's other sizes are bounded too
+    tensor.width = count ? dimensions[0] : 1;
+    tensor.row_count = 1;
+    for (size_t i = 0; i < count; i++) {
+        too_large |= __builtin_mul_overflow(bound, MAX(dimensions[i], 1), &bound);
+        if (i > 0) tensor.row_count *= dimensions[i];
+    }
+    if (too_large || bound > TENSOR_MAX_WEIGHTS) {
+        return error_set(error, ERROR_INVALID,
+                         "%s is damaged: tensor %.*s has an impossible size or offset", path,
+                         TEXT_ARGS(tensor.name));
+    }
+    const FormatInfo *format = &FORMATS[tensor.format];
+    if (tensor.width % format->block_width != 0) {
+        return error_set(error, ERROR_INVALID,
+                         "%s is damaged: tensor %.*s is %zu wide, but %s needs a multiple of %zu",
+                         path, TEXT_ARGS(tensor.name), tensor.width, format->name,
+                         format->block_width);
+    }
+    buffer_append(&loader->tensors, &tensor, sizeof tensor);
+    return !loader->tensors.failed || error_memory(error);
+}
+
+static int tensor_compare(const void *left, const void *right) {
+    Text a = ((const Tensor *)left)->name, b = ((const Tensor *)right)->name;
+    int order = memcmp(a.data, b.data, MIN(a.size, b.size));
+    return order ? order : (a.size > b.size) - (a.size < b.size);
+}
+
+bool loader_finish(Loader *loader, Error *error) {
+    const WeightFile *files = BUFFER_ITEMS(&loader->files, WeightFile);
+    Tensor *tensors = BUFFER_ITEMS(&loader->tensors, Tensor);
+    size_t count = BUFFER_COUNT(&loader->tensors, Tensor);
+    // Each file's tensors are still together, so a message can give the whole size that is due.
+    uint64_t end = 0;
+    for (size_t i = 0; i < count; i++) {
+        end = MAX(end, tensors[i].offset + tensor_size_bytes(&tensors[i]));
+        if (i + 1 < count && tensors[i + 1].file == tensors[i].file) continue;
+        if (!weight_file_require(&files[tensors[i].file], end, error)) return false;
+        end = 0;
+    }
+    if (count) qsort(tensors, count, sizeof *tensors, tensor_compare);
+    for (size_t i = 1; i < count; i++) {
+        if (text_equal(tensors[i - 1].name, tensors[i].name)) {
+            return error_set(error, ERROR_INVALID, "%s repeats the tensor %.*s",
+                             files[tensors[i].file].path, TEXT_ARGS(tensors[i].name));
+        }
+    }
+    loader->checkpoint.tensors = tensors;
+    loader->checkpoint.tensor_count = count;
+    return true;
+}
+
+const Tensor *checkpoint_find(const Checkpoint *checkpoint, const char *name) {
+    if (!checkpoint->tensor_count) return NULL;
+    return bsearch(&(Tensor){.name = text_of(name)}, checkpoint->tensors, checkpoint->tensor_count,
+                   sizeof(Tensor), tensor_compare);
+}

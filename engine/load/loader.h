@@ -1,0 +1,41 @@
+// What the readers of the two file formats share: the open files, and the tensors found so far.
+//
+// A loader is the checkpoint that it becomes, and owns all its memory. One thread builds it.
+#pragma once
+
+#include "engine/load/checkpoint.h"
+
+enum { LOADER_MAX_DIMENSIONS = 8 };
+
+typedef struct {
+    const char *path;
+    int descriptor;
+    int index; // in the loader's files
+    uint64_t size_bytes;
+} WeightFile;
+
+typedef struct {
+    Checkpoint checkpoint;
+    Arena arena;
+    Buffer files;   // of WeightFile
+    Buffer tensors; // of Tensor
+} Loader;
+
+// Release it with checkpoint_close(&loader->checkpoint).
+Loader *loader_create(Error *error);
+// `path` must live as long as the loader.
+bool loader_open_file(Loader *loader, const char *path, WeightFile *file, Error *error);
+// Adds a tensor that lacks only its shape. `dimensions` starts with the width.
+bool loader_add_tensor(Loader *loader, Tensor tensor, const uint64_t *dimensions, size_t count,
+                       Error *error);
+// Checks that every tensor lies inside its file and has its own name, and fills the checkpoint.
+bool loader_finish(Loader *loader, Error *error);
+
+bool weight_file_read(const WeightFile *file, uint64_t offset, size_t size, void *bytes,
+                      Error *error);
+// Fails unless the file has at least `size_bytes`.
+bool weight_file_require(const WeightFile *file, uint64_t size_bytes, Error *error);
+// Says what a file that is not in the `expected` format seems to be. Returns false.
+bool weight_file_refuse(const WeightFile *file, const char *expected, Error *error);
+// Zero for a tensor of an unsupported type, whose size is unknown.
+uint64_t tensor_size_bytes(const Tensor *tensor);

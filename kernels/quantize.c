@@ -1,0 +1,286 @@
+// Encoding. The 32-wide formats round as GGUF's reference does, byte for byte. The K formats search
+// for the scales with the least squared error. Loops are shaped to vectorize, as in formats.c.
+#include <float.h>
+#include <math.h>
+
+#include "base/common.h"
+#include "kernels/blocks.h"
+
+// ---- Floats ----
+
+static inline uint16_t bfloat_narrow(float value) {
+    uint32_t bits = float_to_bits(value);
+    uint32_t rounded = bits + 0x7fff + (bits >> 16 & 1), quiet = bits | 0x400000;
+    return (uint16_t)(bits_select((bits & FLOAT_MAGNITUDE) > FLOAT_INFINITY, quiet, rounded) >> 16);
+}
+
+static inline void encode_16_bits(const float *restrict values, size_t width,
+                                  UnalignedHalf *restrict halves, uint16_t narrow(float)) {
+    size_t at = 0;
+    for (; at + BLOCK_WIDTH <= width; at += BLOCK_WIDTH) {
+        for (size_t i = 0; i < BLOCK_WIDTH; i++) halves[at + i] = narrow(values[at + i]);
+    }
+    for (; at < width; at++) halves[at] = narrow(values[at]);
+}
+
+// ---- Shared by the quantized formats ----
+
+// The largest magnitude. Compared as integers, a NaN is larger than any number.
+static inline float largest_magnitude(const float *values, int count) {
+    int32_t largest = 0;
+    for (int i = 0; i < count; i++) {
+        int32_t magnitude = (int32_t)(float_to_bits(values[i]) & FLOAT_MAGNITUDE);
+        largest = MAX(largest, magnitude);
+    }
+    return float_from_bits((uint32_t)largest);
+}
+
+// The first value of that magnitude, with its sign.
+static float first_of_magnitude(const float *values, float magnitude) {
+    while (fabsf(*values) != magnitude) values++;
+    return *values;
+}
+
+static inline float inverse_or_zero(float scale) {
+    return fabsf(scale) >= FLT_MIN ? 1 / scale : 0;
+}
+
+// Byte i gets the low four bits of levels i and i + `byte_count`.
+static inline void pack_nibbles(const uint8_t *restrict levels, int byte_count,
+                                uint8_t *restrict nibbles) {
+    for (int i = 0; i < byte_count; i++)
+        nibbles[i] = (uint8_t)((levels[i] & 15) | levels[i + byte_count] << 4);
+}
+
+// ---- Blocks of 32 ----
+
+static void encode_q8_0(const float *restrict values, float largest, void *restrict target) {
+    BlockQ8_0 *block = target;
+    float scale = largest / 127, inverse = inverse_or_zero(scale);
+    block->scale = half_narrow(scale);
+    for (int i = 0; i < BLOCK_WIDTH; i++) {
+        // Adding the float just below a half, then truncating, is roundf without the call.
+        float level = values[i] * inverse;
+        block->levels[i] = (int8_t)(int)(level + copysignf(0x1.fffffep-2f, level));
+    }
+}
+
+// Gives level 0 to the largest value, since that end of the range reaches one step further from
+// `zero_level` than the other. Returns the scale.
+static inline uint16_t round_around(const float *restrict values, float largest, int zero_level,
+                                    uint8_t *restrict levels) {
+    float scale = first_of_magnitude(values, largest) / (float)-zero_level;
+    float inverse = inverse_or_zero(scale);
+    for (int i = 0; i < BLOCK_WIDTH; i++) {
+        int level = (int)(values[i] * inverse + ((float)zero_level + 0.5f));
+        levels[i] = (uint8_t)MIN(level, 2 * zero_level - 1);
+    }
+    return half_narrow(scale);
+}
+
+static void encode_q4_0(const float *restrict values, float largest, void *restrict target) {
+    BlockQ4_0 *block = target;
+    uint8_t levels[BLOCK_WIDTH];
+    block->scale = round_around(values, largest, 8, levels);
+    pack_nibbles(levels, 16, block->nibbles);
+}
+
+static void encode_q5_0(const float *restrict values, float largest, void *restrict target) {
+    BlockQ5_0 *block = target;
+    uint8_t levels[BLOCK_WIDTH];
+    block->scale = round_around(values, largest, 16, levels);
+    pack_nibbles(levels, 16, block->nibbles);
+    block->high_bits = 0;
+    for (int i = 0; i < BLOCK_WIDTH; i++) block->high_bits |= (uint32_t)(levels[i] >> 4) << i;
+}
+
+// ---- The K formats ----
+//
+// A group is fitted by trying a few spacings of its levels. Each try rounds the values to levels,
+// then finds by least squares the scale that suits those levels best.
+
+enum { LANES = 4 };
+
+// A group's values are about scale * level - min.
+typedef struct {
+    float scale, min;
+} Fit;
+
+// The nearest whole number within the bounds, and `low` for a NaN, so always safe to cast.
+static inline float nearest_within(float value, float low, float high) {
+    value = value + 0x1.8p23f - 0x1.8p23f;
+    value = value > low ? value : low;
+    return value < high ? value : high;
+}
+
+static inline void round_to_levels(const float *restrict values, int count, Fit fit, float low,
+                                   float high, float *restrict levels) {
+    float inverse = inverse_or_zero(fit.scale);
+    for (int i = 0; i < count; i++)
+        levels[i] = nearest_within((values[i] + fit.min) * inverse, low, high);
+}
+
+// Summed in lanes, since the compiler may not reorder one long sum.
+static inline float dot(const float *a, const float *b, int count) {
+    float sums[LANES] = {0};
+    for (int at = 0; at < count; at += LANES) {
+        for (int lane = 0; lane < LANES; lane++) sums[lane] += a[at + lane] * b[at + lane];
+    }
+    return (sums[0] + sums[2]) + (sums[1] + sums[3]);
+}
+
+// Fits 32 values to the levels 0 to `top`. The formats hold no negative min.
+static Fit fit_with_min(const float *values, float top) {
+    // How many steps the values' range reaches past the lowest level, and past the highest.
+    static const float OVERHANGS[][2] = {
+        {0, 0},    {0.3f, 0.3f},  {-0.3f, -0.3f}, {0.4f, 0},
+        {0, 0.4f}, {-0.4f, 0.1f}, {0.1f, -0.4f},  {0.6f, 0.6f},
+    };
+    static const float ONES[32] = {[0 ... 31] = 1};
+    float lowest = 0, highest = values[0], sum = dot(values, ONES, 32);
+    for (int i = 0; i < 32; i++) {
+        lowest = MIN(lowest, values[i]);
+        highest = MAX(highest, values[i]);
+    }
+    Fit best = {(highest - lowest) / top, -lowest};
+    float best_explained = 0, levels[32];
+    for (size_t try = 0; try < COUNT_OF(OVERHANGS); try++) {
+        float step = (highest - lowest) / (top + OVERHANGS[try][0] + OVERHANGS[try][1]);
+        round_to_levels(values, 32, (Fit){step, -lowest - OVERHANGS[try][0] * step}, 0, top,
+                        levels);
+        float level_sum = dot(levels, ONES, 32), squares = dot(levels, levels, 32);
+        float products = dot(levels, values, 32);
+        Fit fit;
+        fit.scale = (32 * products - level_sum * sum) *
+                    inverse_or_zero(32 * squares - level_sum * level_sum);
+        fit.min = (fit.scale * level_sum - sum) / 32;
+        if (fit.min < 0) fit = (Fit){products * inverse_or_zero(squares), 0};
+        // The squared error is the values' sum of squares less this.
+        float explained = fit.scale * products - fit.min * sum;
+        if (explained > best_explained) {
+            best_explained = explained;
+            best = fit;
+        }
+    }
+    return best;
+}
+
+// The scale that fits 16 values to the levels -32 to 31.
+static float fit_symmetric(const float *values) {
+    // The level at which the largest value is tried.
+    static const float PEAK_LEVELS[] = {-32, -32.4f, -31.6f, -31.2f, -30.8f, -30.4f, -30};
+    float peak = first_of_magnitude(values, largest_magnitude(values, 16));
+    float best = 0, best_explained = 0, levels[16];
+    for (size_t try = 0; try < COUNT_OF(PEAK_LEVELS); try++) {
+        round_to_levels(values, 16, (Fit){peak / PEAK_LEVELS[try], 0}, -32, 31, levels);
+        float products = dot(levels, values, 16);
+        float scale = products * inverse_or_zero(dot(levels, levels, 16));
+        if (scale * products > best_explained) {
+            best_explained = scale * products;
+            best = scale;
+        }
+    }
+    return best;
+}
+
+// How many times `unit`, which is a half, goes into `value`.
+static int count_units(float value, uint16_t unit, float low, float high) {
+    return (int)nearest_within(value * inverse_or_zero(half_widen(unit)), low, high);
+}
+
+static void encode_groups(const float *restrict values, float top, BlockScales *scales,
+                          uint8_t *restrict nibbles, uint8_t *restrict levels) {
+    Fit fits[8], largest = {0};
+    for (int group = 0; group < 8; group++) {
+        fits[group] = fit_with_min(values + group * 32, top);
+        largest = (Fit){MAX(largest.scale, fits[group].scale), MAX(largest.min, fits[group].min)};
+    }
+    *scales = (BlockScales){half_narrow(largest.scale / 63), half_narrow(largest.min / 63), {0}};
+    for (int group = 0; group < 8; group++) {
+        int scale = count_units(fits[group].scale, scales->scale, 0, 63);
+        int min = count_units(fits[group].min, scales->min, 0, 63);
+        uint8_t *packed = scales->groups + group % 4;
+        packed[0] |= group < 4 ? scale : scale >> 4 << 6;
+        packed[4] |= group < 4 ? min : min >> 4 << 6;
+        packed[8] |= group < 4 ? 0 : (scale & 15) | (min & 15) << 4;
+
+        Fit stored = {half_widen(scales->scale) * (float)scale,
+                      half_widen(scales->min) * (float)min};
+        float rounded[32];
+        round_to_levels(values + group * 32, 32, stored, 0, top, rounded);
+        for (int i = 0; i < 32; i++) levels[group * 32 + i] = (uint8_t)rounded[i];
+    }
+    for (int pair = 0; pair < 4; pair++) pack_nibbles(levels + pair * 64, 32, nibbles + pair * 32);
+}
+
+static void encode_q4_k(const float *restrict values, void *restrict target) {
+    BlockQ4_K *block = target;
+    uint8_t levels[K_BLOCK_WIDTH];
+    encode_groups(values, 15, &block->scales, block->nibbles, levels);
+}
+
+static void encode_q5_k(const float *restrict values, void *restrict target) {
+    BlockQ5_K *block = target;
+    uint8_t levels[K_BLOCK_WIDTH];
+    encode_groups(values, 31, &block->scales, block->nibbles, levels);
+    memset(block->high_bits, 0, sizeof block->high_bits);
+    for (int group = 0; group < 8; group++) {
+        for (int i = 0; i < 32; i++) block->high_bits[i] |= levels[group * 32 + i] >> 4 << group;
+    }
+}
+
+static void encode_q6_k(const float *restrict values, void *restrict target) {
+    BlockQ6_K *block = target;
+    float fits[16], rounded[16];
+    uint8_t levels[K_BLOCK_WIDTH];
+    for (int group = 0; group < 16; group++) fits[group] = fit_symmetric(values + group * 16);
+    block->scale = half_narrow(first_of_magnitude(fits, largest_magnitude(fits, 16)) / -128);
+    for (int group = 0; group < 16; group++) {
+        int scale = count_units(fits[group], block->scale, -128, 127);
+        block->group_scales[group] = (int8_t)scale;
+        Fit stored = {half_widen(block->scale) * (float)scale, 0};
+        round_to_levels(values + group * 16, 16, stored, -32, 31, rounded);
+        for (int i = 0; i < 16; i++) levels[group * 16 + i] = (uint8_t)(rounded[i] + 32);
+    }
+    for (int half = 0; half < 2; half++) {
+        const uint8_t *own = levels + half * 128;
+        pack_nibbles(own, 64, block->nibbles[half]);
+        for (int i = 0; i < 32; i++) {
+            block->high_bits[half][i] = (uint8_t)(own[i] >> 4 | own[i + 32] >> 4 << 2 |
+                                                  own[i + 64] >> 4 << 4 | own[i + 96] >> 4 << 6);
+        }
+    }
+}
+
+// ---- Rows ----
+
+static void encode_block(Format format, const float *values, void *block) {
+    float largest = FORMATS[format].block_width == BLOCK_WIDTH
+                        ? largest_magnitude(values, BLOCK_WIDTH)
+                        : largest_magnitude(values, K_BLOCK_WIDTH);
+    if (!isfinite(largest)) { // All ones is a NaN scale in every format: the fault stays visible.
+        memset(block, 0xff, FORMATS[format].block_bytes);
+        return;
+    }
+    switch (format) {
+    case FORMAT_Q8_0: encode_q8_0(values, largest, block); break;
+    case FORMAT_Q4_0: encode_q4_0(values, largest, block); break;
+    case FORMAT_Q5_0: encode_q5_0(values, largest, block); break;
+    case FORMAT_Q4_K: encode_q4_k(values, block); break;
+    case FORMAT_Q5_K: encode_q5_k(values, block); break;
+    default: encode_q6_k(values, block);
+    }
+}
+
+void format_encode(Format format, const float *values, size_t width, void *blocks) {
+    switch (format) {
+    case FORMAT_F32: memcpy(blocks, values, width * sizeof(float)); break;
+    case FORMAT_F16: encode_16_bits(values, width, blocks, half_narrow); break;
+    case FORMAT_BF16: encode_16_bits(values, width, blocks, bfloat_narrow); break;
+    default:
+        for (size_t at = 0; at < width; at += FORMATS[format].block_width) {
+            encode_block(format, values + at, blocks);
+            blocks = (char *)blocks + FORMATS[format].block_bytes;
+        }
+    }
+}

@@ -1,0 +1,11 @@
+// Downloads models from the Hugging Face hub into its standard cache, which other programs share.
+//
+// A call blocks until it is done, and reports progress on standard error. Any number of threads and
+// processes may fetch at once, after curl_global_init.
+#pragma once
+
+#include "base/buffer.h"
+
+// Fetches `reference`, which is OWNER/REPO[:QUANT], and appends a path for checkpoint_open. Without
+// `refresh`, a complete copy in the cache is used and the network is not touched.
+bool hub_fetch(const char *reference, bool refresh, Buffer *path, Error *error);
