@@ -1,0 +1,166 @@
+#include "server/bench.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/common.h"
+#include "base/log.h"
+#include "server/bench/report.h"
+
+enum {
+    WORKLOAD_COUNT = 3,
+    PROMPT_ID_COUNT = 256, // a server does not tell its vocabulary's size, but none is smaller
+    WARM_UP_PROMPT_SIZE = 32,
+    WARM_UP_TOKENS = 4,
+};
+
+typedef struct {
+    Target *target;
+    uint64_t random;
+    Result results[WORKLOAD_COUNT];
+    size_t result_count;
+} Bench;
+
+typedef struct {
+    double seconds, tokens_per_second, first_token_seconds;
+} Round;
+
+static int bench_compare(const void *left, const void *right) {
+    double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+static double bench_median(double *values, int count) {
+    qsort(values, (size_t)count, sizeof *values, bench_compare);
+    return (values[(count - 1) / 2] + values[count / 2]) / 2;
+}
+
+// Prompts are new each time, so that no cache holds them.
+static Call *bench_make_calls(Bench *bench, const Workload *workload, Arena *arena) {
+    Call *calls = ARENA_NEW(arena, Call, workload->stream_count);
+    for (int i = 0; calls && i < workload->stream_count; i++) {
+        int32_t *prompt = ARENA_NEW(arena, int32_t, workload->prompt_size);
+        if (!prompt) return NULL;
+        for (int at = 0; at < workload->prompt_size; at++) {
+            prompt[at] = (int32_t)(random_next(&bench->random) % PROMPT_ID_COUNT);
+        }
+        calls[i] = (Call){.prompt = prompt,
+                          .prompt_size = workload->prompt_size,
+                          .max_tokens = workload->max_tokens};
+    }
+    return calls;
+}
+
+static bool bench_round(Bench *bench, const Workload *workload, Profile *profile, Round *round,
+                        Error *error) {
+    Arena arena = {0};
+    int count = workload->stream_count;
+    Call *calls = bench_make_calls(bench, workload, &arena);
+    double *waits = ARENA_NEW(&arena, double, count);
+    double start_seconds = clock_seconds(), end_seconds = start_seconds, token_count = 0;
+    bool ok = (calls && waits) || error_memory(error);
+    ok = ok && bench->target->run(bench->target, calls, count, profile, error);
+    for (int i = 0; ok && i < count; i++) {
+        const Call *call = &calls[i];
+        bool prefill = workload->counts_prompt;
+        token_count += prefill ? call->prompt_size - call->cached_count : call->generated_count;
+        end_seconds =
+            MAX(end_seconds, prefill ? call->first_token_seconds : call->last_token_seconds);
+        waits[i] = call->first_token_seconds - start_seconds;
+    }
+    if (ok) {
+        double seconds = end_seconds - start_seconds;
+        *round = (Round){seconds, token_count / seconds, bench_median(waits, count)};
+    }
+    arena_free(&arena);
+    return ok;
+}
+
+static bool bench_warm_up(Bench *bench, Workload workload, Error *error) {
+    workload.prompt_size = MIN(workload.prompt_size, WARM_UP_PROMPT_SIZE);
+    workload.max_tokens = MIN(workload.max_tokens, WARM_UP_TOKENS);
+    return bench_round(bench, &workload, NULL, &(Round){0}, error);
+}
+
+static bool bench_measure(Bench *bench, Result *result, Error *error) {
+    int count = result->round_count;
+    double *seconds = calloc(3 * (size_t)count, sizeof *seconds);
+    if (!seconds) return error_memory(error);
+    double *rates = seconds + count, *waits = rates + count;
+    bool ok = bench_warm_up(bench, result->workload, error);
+    for (int i = 0; ok && i < count; i++) {
+        Round round = {0};
+        ok = bench_round(bench, &result->workload, &result->profile, &round, error);
+        result->total_seconds += seconds[i] = round.seconds;
+        rates[i] = round.tokens_per_second;
+        waits[i] = round.first_token_seconds;
+        if (ok && isatty(STDERR_FILENO)) {
+            log_info("%s, round %d of %d: %.1f tokens/s", result->workload.name, i + 1, count,
+                     rates[i]);
+        }
+    }
+    result->seconds = bench_median(seconds, count);
+    result->tokens_per_second = bench_median(rates, count);
+    result->first_token_seconds = bench_median(waits, count);
+    free(seconds);
+    return ok;
+}
+
+static bool bench_plan(Bench *bench, const Settings *settings, Error *error) {
+    // Decode's prompt is one token, so that every step that it times is a step of one row.
+    const Workload workloads[WORKLOAD_COUNT] = {
+        {"prefill", 1, settings->prompt_tokens, 1, .counts_prompt = true},
+        {"decode", 1, 1, settings->generate_tokens, .memory_bound = true},
+        {"streams", settings->streams, settings->stream_prompt_tokens,
+         .max_tokens = settings->generate_tokens},
+    };
+    for (const Workload *workload = workloads; workload < workloads + WORKLOAD_COUNT; workload++) {
+        if (!workload->stream_count || !workload->prompt_size || !workload->max_tokens) continue;
+        bench->results[bench->result_count++] =
+            (Result){.workload = *workload, .round_count = settings->rounds};
+    }
+    return bench->result_count ||
+           error_set(error, ERROR_INVALID, "with -p 0 and -n 0 there is nothing to measure");
+}
+
+static bool bench_open_target(Bench *bench, const Settings *settings, Error *error) {
+    bool has_model = settings->model || settings->hf_repo || settings->shape;
+    if (has_model == (settings->url != NULL)) {
+        return error_set(error, ERROR_INVALID, "bench needs one of -m, -hf, --shape and --url");
+    }
+    if (settings->url && settings->profile) {
+        return error_set(error, ERROR_INVALID, "--profile cannot see inside the server at --url");
+    }
+    bench->target = settings->url ? remote_open(settings, error) : local_open(settings, error);
+    return bench->target != NULL;
+}
+
+static bool bench_print(const Bench *bench, const Settings *settings, Error *error) {
+    Report report = {bench->target, bench->results, bench->result_count, settings->profile};
+    Buffer out = {0};
+    (settings->json ? report_json : report_text)(&report, &out);
+    bool ok = !out.failed || error_memory(error);
+    if (ok && (fputs(out.data, stdout) == EOF || fflush(stdout))) {
+        ok = error_errno(error, "cannot write the results");
+    }
+    buffer_free(&out);
+    return ok;
+}
+
+bool bench_run(const Settings *settings, Error *error) {
+    // Seeded by the clock, because a server may remember the prompts of an earlier run.
+    Bench bench = {.random = (uint64_t)(clock_seconds() * 1e9)};
+    if (!bench_plan(&bench, settings, error) || !bench_open_target(&bench, settings, error)) {
+        return false;
+    }
+    bool ok = true;
+    for (size_t i = 0; ok && i < bench.result_count; i++) {
+        Result *result = &bench.results[i];
+        ok = bench_measure(&bench, result, error) ||
+             error_prefix(error, "%s", result->workload.name);
+    }
+    ok = ok && bench_print(&bench, settings, error);
+    bench.target->close(bench.target);
+    return ok;
+}

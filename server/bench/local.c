@@ -1,0 +1,126 @@
+// The target that is an engine in this process.
+#include "server/bench/target.h"
+
+#include <semaphore.h>
+#include <stdlib.h>
+#include <uv.h>
+
+#include "base/common.h"
+#include "engine/load/synthetic.h"
+#include "server/hub.h"
+
+typedef struct {
+    Target target;
+    LocalFacts facts;
+    Workers *workers;
+    Engine *engine;
+    sem_t news;
+} Local;
+
+static void local_notify(void *context) {
+    sem_post(context);
+}
+
+static Generation *local_submit(Local *local, const Call *call, Error *error) {
+    Request request = {.prompt = call->prompt,
+                       .prompt_size = (size_t)call->prompt_size,
+                       .max_tokens = call->max_tokens,
+                       .sampling = {.top_p = 1},
+                       .ignore_eos = true,
+                       .notify = local_notify,
+                       .context = &local->news};
+    return engine_submit(local->engine, &request, error);
+}
+
+// The engine notes the times itself, so it does not matter in which order calls are waited for.
+static bool local_wait(Local *local, Generation *generation, Call *call, Error *error) {
+    Progress progress = {0};
+    for (generation_take(generation, &progress); progress.finish == FINISH_NONE;
+         generation_take(generation, &progress)) {
+        sem_wait(&local->news);
+    }
+    call->cached_count = (int)progress.cached_count;
+    call->generated_count = (int)progress.generated_count;
+    call->first_token_seconds = progress.first_token_seconds;
+    call->last_token_seconds = progress.last_token_seconds;
+    bool ok = progress.finish != FINISH_ERROR;
+    if (!ok) *error = progress.error;
+    progress_free(&progress);
+    return ok;
+}
+
+static bool local_run(Target *target, Call *calls, int call_count, Profile *profile, Error *error) {
+    Local *local = (Local *)target;
+    Generation **generations = calloc((size_t)call_count, sizeof(Generation *));
+    if (!generations) return error_memory(error);
+    engine_profile(local->engine, profile);
+    bool ok = true;
+    for (int i = 0; ok && i < call_count; i++) {
+        generations[i] = local_submit(local, &calls[i], error);
+        ok = generations[i] != NULL;
+    }
+    for (int i = 0; i < call_count && generations[i]; i++) {
+        ok = ok && local_wait(local, generations[i], &calls[i], error);
+        generation_release(generations[i]);
+    }
+    free(generations);
+    uv_resident_set_memory(&local->facts.resident_bytes);
+    return ok;
+}
+
+static Checkpoint *local_open_shape(const Settings *settings, Error *error) {
+    const Shape *shape = synthetic_shape(settings->shape, error);
+    return shape ? synthetic_open(shape, settings->quantize, error) : NULL;
+}
+
+// `path` is NULL for a shape.
+static bool local_load(Local *local, const Settings *settings, const char *path, Error *error) {
+    EngineOptions options = settings_engine_options(settings);
+    if (!path) options.quantize = NULL;
+    if (!options.parallel) options.parallel = settings->streams;
+
+    double start_seconds = clock_seconds();
+    Checkpoint *checkpoint =
+        path ? checkpoint_open(path, error) : local_open_shape(settings, error);
+    if (!checkpoint) return false;
+    local->engine = engine_open(checkpoint, NULL, local->workers, &options, error);
+    checkpoint_close(checkpoint);
+    if (!local->engine) return false;
+
+    LocalFacts *facts = &local->facts;
+    facts->load_seconds = clock_seconds() - start_seconds;
+    facts->info = engine_info(local->engine);
+    facts->thread_count = workers_count(local->workers);
+    uv_resident_set_memory(&facts->loaded_resident_bytes);
+    return device_measure(facts->info->device, local->workers, &facts->limits, error);
+}
+
+static void local_close(Target *target) {
+    Local *local = (Local *)target;
+    if (local->engine) engine_close(local->engine);
+    if (local->workers) workers_destroy(local->workers);
+    sem_destroy(&local->news);
+    free(local);
+}
+
+Target *local_open(const Settings *settings, Error *error) {
+    Local *local = calloc(1, sizeof *local);
+    if (!local) {
+        error_memory(error);
+        return NULL;
+    }
+    local->target = (Target){.model = settings->model ?: settings->hf_repo ?: settings->shape,
+                             .local = &local->facts,
+                             .run = local_run,
+                             .close = local_close};
+    sem_init(&local->news, 0, 0);
+    local->workers = workers_create(settings_thread_count(settings), error);
+    Buffer fetched = {0};
+    bool ok = local->workers &&
+              (!settings->hf_repo || hub_fetch(settings->hf_repo, false, &fetched, error)) &&
+              local_load(local, settings, settings->model ?: fetched.data, error);
+    buffer_free(&fetched);
+    if (ok) return &local->target;
+    local_close(&local->target);
+    return NULL;
+}

@@ -1,0 +1,36 @@
+// What the bench measures: the engine of this process, or a server. Both answer the same calls.
+// A target owns all that it points to, and belongs to one thread.
+#pragma once
+
+#include "config/settings.h"
+
+// One greedy request that ignores end tokens.
+typedef struct {
+    const int32_t *prompt;
+    int prompt_size, max_tokens;
+    // The target fills in the rest. The times are by clock_seconds.
+    int cached_count, generated_count;
+    double first_token_seconds, last_token_seconds;
+} Call;
+
+// What only the engine can tell.
+typedef struct {
+    const EngineInfo *info;
+    DeviceLimits limits;
+    int thread_count;
+    double load_seconds;
+    size_t loaded_resident_bytes, resident_bytes; // after the load, and after the latest run
+} LocalFacts;
+
+typedef struct Target Target;
+
+struct Target {
+    const char *model;
+    const LocalFacts *local; // NULL for a server
+    // Starts all calls at once and waits for them. The engine adds to `profile`, unless it is NULL.
+    bool (*run)(Target *target, Call *calls, int call_count, Profile *profile, Error *error);
+    void (*close)(Target *target);
+};
+
+Target *local_open(const Settings *settings, Error *error);
+Target *remote_open(const Settings *settings, Error *error);

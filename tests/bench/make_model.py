@@ -1,0 +1,158 @@
+"""Write a GGUF file of random weights in the shape of Llama 3.2 1B, which any server can load.
+
+Its vocabulary is made up too, but is as large as Llama 3's and has as many merges, so that loading
+it costs what the real one does.
+"""
+
+import argparse
+import itertools
+import math
+import random
+
+import gguf
+import numpy as np
+from gguf import GGMLQuantizationType as Format
+
+LAYERS, WIDTH, HIDDEN, HEADS, KV_HEADS, HEAD_SIZE = 16, 2048, 8192, 32, 8, 64
+CONTEXT, ROPE_BASE = 131072, 500000.0
+WORD_COUNT, CONTROL_COUNT, MERGE_COUNT = 128000, 256, 280147
+BEGIN, END = "<|begin_of_text|>", "<|eot_id|>"
+SPACE = "\u0120"  # as byte-level BPE spells it
+LETTERS = "etaoinshrd"  # few, so that words can be split in several ways, as real ones can
+TEMPLATE = (
+    "{{ bos_token }}{% for message in messages %}"
+    "{{ message.role + ': ' + message.content + eos_token }}{% endfor %}"
+    "{% if add_generation_prompt %}assistant:{% endif %}"
+)
+
+# A mix's usual format, and that of the matrices which matter most.
+MIXES = {"Q4_K_M": (Format.Q4_K, Format.Q6_K), "Q5_K_M": (Format.Q5_K, Format.Q6_K)}
+FLOATS = [Format.F32, Format.F16, Format.BF16]
+# Where a block's scale lies, the deviation of random bytes under a scale of 1, and the mean quant
+# that a second scale has to cancel.
+BLOCKS = {
+    Format.Q8_0: (0, 73.9, 0),
+    Format.Q4_0: (0, 4.64, 0),
+    Format.Q5_0: (0, 9.25, 0),
+    Format.Q4_K: (0, 258.3, 7.5),
+    Format.Q5_K: (0, 526.9, 15.5),
+    Format.Q6_K: (208, 1365.6, 0),
+}
+MIXES |= {kind.name: (kind, kind) for kind in [*FLOATS, *BLOCKS]}
+
+
+def random_matrix(rng, rows, width, kind):
+    """Encoded weights with a mean near 0 and a deviation near 1/sqrt(width)."""
+    if kind in FLOATS:
+        return gguf.quantize(rng.standard_normal((rows, width), "f4") / math.sqrt(width), kind)
+    block_width, block_bytes = gguf.GGML_QUANT_SIZES[kind]
+    offset, deviation, mean_quant = BLOCKS[kind]
+    blocks = rng.integers(0, 1 << 16, (rows * width // block_width, block_bytes // 2), np.uint16)
+    halves = blocks.view(np.float16)
+    scale = 1 / (math.sqrt(width) * deviation)
+    if mean_quant:
+        halves[:, offset // 2 : offset // 2 + 2] = scale, scale * mean_quant
+    else:
+        halves[:, offset // 2] = rng.choice([-scale, scale], len(blocks))
+    return blocks.view(np.uint8).reshape(rows, -1)
+
+
+def rope_divisors(factor=32, low=1, high=4, original_context=8192):
+    """What Llama 3 divides each rotary frequency by."""
+    wavelengths = 2 * math.pi * ROPE_BASE ** (np.arange(0, HEAD_SIZE, 2) / HEAD_SIZE)
+    kept = np.clip((original_context / wavelengths - low) / (high - low), 0, 1)
+    return (1 / ((1 - kept) / factor + kept)).astype(np.float32)
+
+
+def add_tensors(writer, layers, usual, fine):
+    rng = np.random.default_rng(0)
+
+    def matrix(name, rows, width, kind):
+        writer.add_tensor(f"{name}.weight", random_matrix(rng, rows, width, kind), raw_dtype=kind)
+
+    def norm(name):
+        writer.add_tensor(f"{name}.weight", rng.normal(1, 0.05, WIDTH).astype(np.float32))
+
+    writer.add_tensor("rope_freqs.weight", rope_divisors())
+    matrix("token_embd", WORD_COUNT + CONTROL_COUNT, WIDTH, fine)
+    for layer in range(layers):
+        inner = layers // 8 <= layer < 7 * layers // 8
+        favoured = usual if inner and (layer - layers // 8) % 3 != 2 else fine
+        norm(f"blk.{layer}.attn_norm")
+        matrix(f"blk.{layer}.attn_q", HEADS * HEAD_SIZE, WIDTH, usual)
+        matrix(f"blk.{layer}.attn_k", KV_HEADS * HEAD_SIZE, WIDTH, usual)
+        matrix(f"blk.{layer}.attn_v", KV_HEADS * HEAD_SIZE, WIDTH, favoured)
+        matrix(f"blk.{layer}.attn_output", WIDTH, HEADS * HEAD_SIZE, usual)
+        norm(f"blk.{layer}.ffn_norm")
+        matrix(f"blk.{layer}.ffn_gate", HIDDEN, WIDTH, usual)
+        matrix(f"blk.{layer}.ffn_up", HIDDEN, WIDTH, usual)
+        matrix(f"blk.{layer}.ffn_down", WIDTH, HIDDEN, favoured)
+    norm("output_norm")
+
+
+def byte_tokens():
+    """Each byte's character in byte-level BPE: itself if printable, else the next past U+00FF."""
+    spare = itertools.count(0x100)
+    printable = {*range(0x21, 0x7F), *range(0xA1, 0x100)} - {0xAD}
+    return [chr(byte if byte in printable else next(spare)) for byte in range(256)]
+
+
+def make_vocabulary():
+    """Words of ASCII letters, each two earlier ones joined, and merges that spell them."""
+    rng = random.Random(0)
+    words, merges = [SPACE, *LETTERS], {}
+    while len(merges) < WORD_COUNT - 256:
+        left, right = rng.choice(words), rng.choice(words[:100])
+        if SPACE not in right and len(left + right) <= 7 and left + right not in merges:
+            words.append(left + right)
+            merges[left + right] = f"{left} {right}"
+    known = set(words)
+    splits = [(word[:at], word[at:]) for word in merges for at in range(1, len(word))]
+    others = [f"{left} {right}" for left, right in splits if left in known and right in known]
+    return byte_tokens() + list(merges), list(dict.fromkeys([*merges.values(), *others]))
+
+
+def add_tokenizer(writer):
+    words, merges = make_vocabulary()
+    controls = [BEGIN, END, *(f"<|reserved_special_token_{i}|>" for i in range(CONTROL_COUNT - 2))]
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("llama-bpe")
+    writer.add_token_list(words + controls)
+    kinds = [gguf.TokenType.NORMAL] * len(words) + [gguf.TokenType.CONTROL] * len(controls)
+    writer.add_token_types(kinds)
+    writer.add_token_merges(merges[:MERGE_COUNT])
+    writer.add_bos_token_id(len(words))
+    writer.add_eos_token_id(len(words) + 1)
+    writer.add_chat_template(TEMPLATE)
+
+
+def write_model(path, mix, layers):
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_name("Random 1B")
+    writer.add_block_count(layers)
+    writer.add_context_length(CONTEXT)
+    writer.add_embedding_length(WIDTH)
+    writer.add_feed_forward_length(HIDDEN)
+    writer.add_vocab_size(WORD_COUNT + CONTROL_COUNT)
+    writer.add_head_count(HEADS)
+    writer.add_head_count_kv(KV_HEADS)
+    writer.add_key_length(HEAD_SIZE)
+    writer.add_value_length(HEAD_SIZE)
+    writer.add_layer_norm_rms_eps(1e-5)
+    writer.add_rope_dimension_count(HEAD_SIZE)
+    writer.add_rope_freq_base(ROPE_BASE)
+    add_tokenizer(writer)
+    add_tensors(writer, layers, *MIXES[mix])
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("path", help="the file to write")
+    parser.add_argument("--format", type=str.upper, choices=MIXES, default="Q4_K_M")
+    parser.add_argument("--layers", type=int, default=LAYERS)
+    arguments = parser.parse_args()
+    write_model(arguments.path, arguments.format, arguments.layers)
