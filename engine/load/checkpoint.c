@@ -27,7 +27,7 @@ static bool listing_add(Listing *listing, Arena *arena, const char *entry) {
         listing->safetensors_name = arena_copy(arena, name);
         return listing->safetensors_name != NULL;
     }
-    if (!gguf_parse_name(entry, &gguf) || gguf_is_projector(entry)) return true;
+    if (!gguf_parse_name(entry, &gguf) || !gguf_is_model(entry)) return true;
     if (listing->gguf_name && gguf_parse_name(listing->gguf_name, &known) &&
         text_equal(known.stem, gguf.stem) && known.part_count == gguf.part_count)
         return true;

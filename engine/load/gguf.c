@@ -11,7 +11,6 @@
 #include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <strings.h>
 
 #include "base/common.h"
 
@@ -268,8 +267,14 @@ bool gguf_parse_name(const char *path, GgufName *name) {
     return ending != NULL;
 }
 
-bool gguf_is_projector(const char *name) {
-    return strcasestr(name, "mmproj") != NULL;
+char *gguf_part_path(Arena *arena, const GgufName *name, int part) {
+    const char *after_part = name->stem.data + name->stem.size + 1 + GGUF_PART_DIGITS;
+    return arena_printf(arena, "%.*s-%0*d%s", (int)name->stem.size, name->stem.data,
+                        GGUF_PART_DIGITS, part, after_part);
+}
+
+bool gguf_is_model(const char *path) {
+    return !strcasestr(path, "mmproj") && !gguf_find_ending(path, "imatrix.gguf");
 }
 
 static bool gguf_load_part(Loader *loader, const char *path, int part, int part_count,
@@ -302,10 +307,8 @@ bool gguf_load(Loader *loader, const char *path, Error *error) {
     GgufName name;
     if (!gguf_parse_name(path, &name) || name.part_count < 2)
         return gguf_load_part(loader, path, 1, 1, error);
-    const char *after_part = path + name.stem.size + 1 + GGUF_PART_DIGITS;
     for (int part = 1; part <= name.part_count; part++) {
-        const char *part_path = arena_printf(&loader->arena, "%.*s-%0*d%s", (int)name.stem.size,
-                                             path, GGUF_PART_DIGITS, part, after_part);
+        const char *part_path = gguf_part_path(&loader->arena, &name, part);
         if (!part_path) return error_memory(error);
         if (!gguf_load_part(loader, part_path, part, name.part_count, error)) return false;
     }

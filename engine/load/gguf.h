@@ -11,8 +11,10 @@ typedef struct {
 
 // False unless `path` ends in ".gguf", in any letter case.
 bool gguf_parse_name(const char *path, GgufName *name);
-// Whether a file holds a vision projector, which goes with a model and is not one.
-bool gguf_is_projector(const char *name);
+// The path of another part of a split model, or NULL.
+char *gguf_part_path(Arena *arena, const GgufName *name, int part);
+// False for the GGUF files that go with a model: vision projectors and importance matrices.
+bool gguf_is_model(const char *path);
 // Reads one file, whether it is whole or a part.
 bool gguf_read(Loader *loader, const WeightFile *file, const Json **metadata, Error *error);
 // Reads every part of the model that `path` belongs to. `path` must live as long as the loader.

@@ -1,0 +1,190 @@
+#include "server/hub/cache.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <fts.h>
+#include <nettle/base16.h>
+#include <nettle/nettle-meta.h>
+#include <nettle/sha1.h>
+#include <nettle/sha2.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "server/hub/progress.h"
+#include "server/hub/remote.h"
+
+bool hub_cache_list(HubRepository *repository, Error *error) {
+    Arena *arena = &repository->arena;
+    Text commit = hub_read_word(arena, arena_printf(arena, "%s/refs/main", repository->folder));
+    if (!hub_repository_set_commit(repository, commit, error)) return false;
+    FTS *walk = fts_open((char *[]){(char *)repository->snapshot, NULL}, FTS_LOGICAL, NULL);
+    if (!walk) return error_errno(error, "cannot read %s", repository->snapshot);
+    bool ok = true;
+    for (const FTSENT *entry; ok && (entry = fts_read(walk));) {
+        if (entry->fts_info != FTS_F || entry->fts_level == FTS_ROOTLEVEL) continue;
+        const char *name = entry->fts_path + strlen(repository->snapshot) + 1;
+        HubFile file = {.name = arena_copy(arena, text_of(name))};
+        buffer_append(&repository->files, &file, sizeof file);
+        ok = file.name && !repository->files.failed;
+    }
+    fts_close(walk);
+    return ok || error_memory(error);
+}
+
+// Creates the folders that lead to `path`.
+static bool cache_make_parents(char *path, Error *error) {
+    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        bool ok = mkdir(path, 0777) == 0 || errno == EEXIST ||
+                  error_errno(error, "cannot create %s", path);
+        *slash = '/';
+        if (!ok) return false;
+    }
+    return true;
+}
+
+// Opens `path` for appending, creating it and its folders. Returns -1 on failure.
+static int cache_open(char *path, Error *error) {
+    if (!cache_make_parents(path, error)) return -1;
+    int descriptor = open(path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    if (descriptor < 0) error_errno(error, "cannot write %s", path);
+    return descriptor;
+}
+
+// Waits for the lock called `key`. Returns the descriptor that holds it, or -1.
+static int cache_lock(HubRepository *repository, const char *key, const char *purpose,
+                      Error *error) {
+    char *path = arena_printf(&repository->arena, "%s/%s.lock", repository->lock_folder, key);
+    if (!path) {
+        error_memory(error);
+        return -1;
+    }
+    int lock = cache_open(path, error);
+    if (lock < 0 || flock(lock, LOCK_EX | LOCK_NB) == 0) return lock;
+    log_info("waiting for another download of %s", purpose);
+    if (TEMP_FAILURE_RETRY(flock(lock, LOCK_EX)) == 0) return lock;
+    error_errno(error, "cannot lock %s", path);
+    close(lock);
+    return -1;
+}
+
+static bool cache_has(const char *path, const HubFile *file) {
+    struct stat status;
+    return stat(path, &status) == 0 && (uint64_t)status.st_size == file->size_bytes;
+}
+
+// Reads the bytes back from the disk, so it does not matter how they came to be there.
+static bool cache_checksum_matches(int descriptor, const HubFile *file) {
+    bool from_git = strlen(file->hash) == HUB_SHA1_DIGITS;
+    const struct nettle_hash *hash = from_git ? &nettle_sha1 : &nettle_sha256;
+    union {
+        struct sha1_ctx sha1;
+        struct sha256_ctx sha256;
+    } state;
+    uint8_t chunk[65536], digest[SHA256_DIGEST_SIZE];
+    hash->init(&state);
+    if (from_git) { // git hashes a header and its NUL first
+        int size = snprintf((char *)chunk, sizeof chunk, "blob %ju", (uintmax_t)file->size_bytes);
+        hash->update(&state, (size_t)size + 1, chunk);
+    }
+    off_t offset = 0;
+    for (ssize_t size; (size = pread(descriptor, chunk, sizeof chunk, offset)) > 0; offset += size)
+        hash->update(&state, (size_t)size, chunk);
+    hash->digest(&state, hash->digest_size, digest);
+    char digits[HUB_SHA256_DIGITS + 1] = {0};
+    base16_encode_update(digits, hash->digest_size, digest);
+    return strcmp(digits, file->hash) == 0;
+}
+
+// Completes and verifies the partial blob that `descriptor` holds.
+static bool cache_fill(HubRepository *repository, const HubFile *file, int descriptor,
+                       Error *error) {
+    uint64_t done_bytes = (uint64_t)lseek(descriptor, 0, SEEK_END);
+    struct statvfs disk;
+    if (fstatvfs(descriptor, &disk) == 0 &&
+        done_bytes + disk.f_bavail * disk.f_frsize < file->size_bytes) {
+        return error_set(error, ERROR_SYSTEM, "it needs %s, but the disk of %s has only %s free",
+                         size_text(file->size_bytes - done_bytes).text, repository->folder,
+                         size_text(disk.f_bavail * disk.f_frsize).text);
+    }
+    if (!hub_remote_download(repository, file, descriptor, error)) return false;
+    if (cache_checksum_matches(descriptor, file)) return true;
+    if (ftruncate(descriptor, 0) != 0)
+        return error_errno(error, "cannot write in %s", repository->folder);
+    // What an earlier run left may have been at fault.
+    if (done_bytes) return cache_fill(repository, file, descriptor, error);
+    return error_set(error, ERROR_INVALID, "the download does not match its checksum");
+}
+
+// Gives a finished file its real name, in one step that a crash cannot leave half done.
+static bool cache_commit(int descriptor, const char *partial, const char *path, Error *error) {
+    return (fsync(descriptor) == 0 && rename(partial, path) == 0) ||
+           error_errno(error, "cannot write %s", path);
+}
+
+static bool cache_provide_blob(HubRepository *repository, const HubFile *file, Error *error) {
+    char *path = arena_printf(&repository->arena, "%s/blobs/%s", repository->folder, file->hash);
+    char *partial = path ? arena_printf(&repository->arena, "%s.incomplete", path) : NULL;
+    if (!partial) return error_memory(error);
+    if (cache_has(path, file)) return true;
+    int descriptor = cache_open(partial, error);
+    if (descriptor < 0) return false;
+    bool ok = cache_fill(repository, file, descriptor, error) &&
+              cache_commit(descriptor, partial, path, error);
+    close(descriptor);
+    return ok;
+}
+
+static bool cache_link(char *path, const HubFile *file, Error *error) {
+    if (cache_has(path, file)) return true;
+    if (!cache_make_parents(path, error)) return false;
+    Buffer target = {0};
+    for (const char *at = file->name; (at = strchr(at, '/')); at++) buffer_printf(&target, "../");
+    buffer_printf(&target, "../../blobs/%s", file->hash);
+    unlink(path); // a broken link may be in the way
+    bool ok = target.failed
+                  ? error_memory(error)
+                  : symlink(target.data, path) == 0 || error_errno(error, "cannot link %s", path);
+    buffer_free(&target);
+    return ok;
+}
+
+bool hub_cache_provide(HubRepository *repository, const HubFile *file, Error *error) {
+    char *path = arena_printf(&repository->arena, "%s/%s", repository->snapshot, file->name);
+    if (!path) return error_memory(error);
+    if (!file->hash || cache_has(path, file)) return true;
+    int lock = cache_lock(repository, file->hash, file->name, error);
+    if (lock < 0) return false;
+    bool ok = cache_provide_blob(repository, file, error) && cache_link(path, file, error);
+    close(lock);
+    return ok || error_prefix(error, "%s", file->name);
+}
+
+static bool cache_replace(const char *path, char *partial, const char *content, Error *error) {
+    unlink(partial);
+    int descriptor = cache_open(partial, error);
+    if (descriptor < 0) return false;
+    bool ok = dprintf(descriptor, "%s", content) >= 0
+                  ? cache_commit(descriptor, partial, path, error)
+                  : error_errno(error, "cannot write %s", path);
+    close(descriptor);
+    return ok;
+}
+
+bool hub_cache_publish(HubRepository *repository, Error *error) {
+    char *path = arena_printf(&repository->arena, "%s/refs/main", repository->folder);
+    // Not in refs/, where other programs would take it for a branch.
+    char *partial = arena_printf(&repository->arena, "%s/main.incomplete", repository->folder);
+    if (!path || !partial) return error_memory(error);
+    if (text_is(hub_read_word(&repository->arena, path), repository->commit)) return true;
+    int lock = cache_lock(repository, "main", repository->name, error);
+    if (lock < 0) return false;
+    bool ok =
+        cache_make_parents(path, error) && cache_replace(path, partial, repository->commit, error);
+    close(lock);
+    return ok;
+}

@@ -1,0 +1,130 @@
+#include "server/hub/repository.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+
+#include "base/common.h"
+
+enum {
+    HUB_DEFAULT_STALL_SECONDS = 30,
+    HUB_MAX_STALL_SECONDS = 3600,
+    HUB_MAX_WORD_BYTES = 4096,
+    HUB_MAX_NAME_BYTES = 96,
+};
+
+// An empty variable counts as unset.
+static const char *hub_variable(const char *name, const char *fallback) {
+    const char *value = getenv(name);
+    return value && *value ? value : fallback;
+}
+
+// The path in the variable `name`, or else `child` in `parent`. NULL if `parent` is, too.
+static const char *hub_path_variable(Arena *arena, const char *name, const char *parent,
+                                     const char *child) {
+    const char *path = hub_variable(name, NULL);
+    if (path && !text_starts_with(text_of(path), TEXT("~/"))) return path;
+    if (path) {
+        parent = hub_variable("HOME", NULL);
+        child = path + strlen("~/");
+    }
+    return parent ? arena_printf(arena, "%s/%s", parent, child) : NULL;
+}
+
+static Text hub_trim(Text text) {
+    text = text_without_byte_order_mark(text);
+    while (text.size && isspace((unsigned char)text.data[0])) text = text_slice(text, 1, text.size);
+    while (text.size && isspace((unsigned char)text.data[text.size - 1])) text.size--;
+    return text;
+}
+
+Text hub_read_word(Arena *arena, const char *path) {
+    Buffer content = {0};
+    bool ok = path && buffer_read_file(&content, path, HUB_MAX_WORD_BYTES, &(Error){0});
+    const char *word = ok ? arena_copy(arena, hub_trim(buffer_text(&content))) : NULL;
+    buffer_free(&content);
+    return text_of(word ? word : "");
+}
+
+static bool hub_find_token(HubRepository *repository, const char *home, Error *error) {
+    Arena *arena = &repository->arena;
+    Text token = hub_trim(text_of(hub_variable("HF_TOKEN", "")));
+    if (!token.size)
+        token = hub_read_word(arena, hub_path_variable(arena, "HF_TOKEN_PATH", home, "token"));
+    for (size_t i = 0; i < token.size; i++) {
+        if (!isgraph((unsigned char)token.data[i])) {
+            return error_set(error, ERROR_INVALID,
+                             "the Hugging Face token holds a space or a special character");
+        }
+    }
+    if (token.size) repository->token = arena_copy(arena, token);
+    return !token.size || repository->token || error_memory(error);
+}
+
+// The hub's rule for either half of a name, which also makes it safe in a path and in a URL.
+static bool hub_is_name(Text name) {
+    for (size_t i = 0; i < name.size; i++) {
+        if (!isalnum((unsigned char)name.data[i]) && !strchr("-_.", name.data[i])) return false;
+    }
+    return name.size && name.size <= HUB_MAX_NAME_BYTES && name.data[0] != '.' &&
+           !memmem(name.data, name.size, "--", 2);
+}
+
+bool hub_repository_open(HubRepository *repository, Text name, Error *error) {
+    *repository = (HubRepository){0};
+    Arena *arena = &repository->arena;
+    const char *slash = memchr(name.data, '/', name.size);
+    Text owner = text_slice(name, 0, slash ? (size_t)(slash - name.data) : 0);
+    Text model = text_slice(name, slash ? owner.size + 1 : 0, name.size);
+    if (!hub_is_name(owner) || !hub_is_name(model)) {
+        return error_set(error, ERROR_INVALID, "\"%.*s\" is not of the form OWNER/REPO[:QUANT]",
+                         TEXT_ARGS(name));
+    }
+    const char *caches =
+        hub_path_variable(arena, "XDG_CACHE_HOME", hub_variable("HOME", NULL), ".cache");
+    const char *home = hub_path_variable(arena, "HF_HOME", caches, "huggingface");
+    const char *cache = hub_path_variable(arena, "HF_HUB_CACHE", home, "hub");
+    if (!cache) return error_set(error, ERROR_INVALID, "set HOME or HF_HOME to hold the downloads");
+
+    Text endpoint = text_of(hub_variable("HF_ENDPOINT", "https://huggingface.co"));
+    while (text_ends_with(endpoint, TEXT("/"))) endpoint.size--;
+    long stall_seconds = strtol(hub_variable("HF_HUB_DOWNLOAD_TIMEOUT", ""), NULL, 10);
+    repository->stall_seconds =
+        stall_seconds > 0 ? MIN(stall_seconds, HUB_MAX_STALL_SECONDS) : HUB_DEFAULT_STALL_SECONDS;
+    repository->endpoint = arena_copy(arena, endpoint);
+    repository->name = arena_copy(arena, name);
+    repository->folder =
+        arena_printf(arena, "%s/models--%.*s--%.*s", cache, TEXT_ARGS(owner), TEXT_ARGS(model));
+    repository->lock_folder = arena_printf(arena, "%s/.locks/models--%.*s--%.*s", cache,
+                                           TEXT_ARGS(owner), TEXT_ARGS(model));
+    if (!repository->endpoint || !repository->name || !repository->folder ||
+        !repository->lock_folder)
+        return error_memory(error);
+    return hub_find_token(repository, home, error);
+}
+
+void hub_repository_close(HubRepository *repository) {
+    buffer_free(&repository->files);
+    arena_free(&repository->arena);
+}
+
+bool hub_is_hash(Text text, size_t digit_count) {
+    return text.size == digit_count && strspn(text.data, "0123456789abcdef") == digit_count;
+}
+
+bool hub_repository_set_commit(HubRepository *repository, Text commit, Error *error) {
+    if (!hub_is_hash(commit, HUB_SHA1_DIGITS))
+        return error_set(error, ERROR_INVALID, "the hub named no valid commit");
+    buffer_truncate(&repository->files, 0);
+    repository->commit = commit.data;
+    repository->snapshot =
+        arena_printf(&repository->arena, "%s/snapshots/%s", repository->folder, commit.data);
+    return repository->snapshot || error_memory(error);
+}
+
+const HubFile *hub_repository_find(const HubRepository *repository, const char *name) {
+    const HubFile *files = BUFFER_ITEMS(&repository->files, HubFile);
+    for (size_t i = 0; i < BUFFER_COUNT(&repository->files, HubFile); i++) {
+        if (strcmp(files[i].name, name) == 0) return &files[i];
+    }
+    return NULL;
+}

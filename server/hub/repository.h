@@ -1,0 +1,36 @@
+// What the parts of the hub client share: one repository at one commit, during one fetch.
+//
+// The fetch owns it, and every string lives in its arena. One thread at a time.
+#pragma once
+
+#include "base/json.h"
+
+enum { HUB_SHA1_DIGITS = 40, HUB_SHA256_DIGITS = 64 };
+
+typedef struct {
+    const char *name; // its path in the repository
+    // In hex: the SHA-256 of a large file, or git's SHA-1 of a small one. NULL in a list of the
+    // files that the cache already has.
+    const char *hash;
+    uint64_t size_bytes;
+} HubFile;
+
+typedef struct {
+    Arena arena;
+    const char *name;     // OWNER/REPO
+    const char *endpoint; // with no final slash
+    const char *token;    // or NULL
+    long stall_seconds;
+    const char *folder, *lock_folder; // the repository's places in the cache
+    const char *commit, *snapshot;    // and that commit's folder
+    Buffer files;                     // of HubFile
+} HubRepository;
+
+// Finds the cache, the endpoint and the token as Hugging Face's own tools do.
+bool hub_repository_open(HubRepository *repository, Text name, Error *error);
+void hub_repository_close(HubRepository *repository);
+bool hub_repository_set_commit(HubRepository *repository, Text commit, Error *error);
+const HubFile *hub_repository_find(const HubRepository *repository, const char *name);
+bool hub_is_hash(Text text, size_t digit_count);
+// Reads a short file such as a token or a ref, without the space around it. Empty if it cannot.
+Text hub_read_word(Arena *arena, const char *path);
