@@ -1,0 +1,17 @@
+// OpenAI's two dialects, /v1/chat/completions and /v1/completions, with the extensions that clients
+// of llama-server and vLLM send. openai_request.c and openai_messages.c read; openai_reply.c
+// writes.
+#pragma once
+
+#include "server/api/fields.h"
+
+extern const Dialect OPENAI_CHAT, OPENAI_COMPLETIONS;
+
+// One entry of /v1/models. The caller owns it.
+cJSON *openai_model(const char *name, int64_t created, const EngineInfo *info);
+
+// Between this module's files.
+bool openai_read_chat(const Json *body, Arena *arena, Query *query, ApiError *error);
+bool openai_read_completion(const Json *body, Arena *arena, Query *query, ApiError *error);
+// The body's `messages`, with each content one string and each tool call's arguments parsed.
+const Json *openai_read_messages(const Fields *body, Arena *arena);

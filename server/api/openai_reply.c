@@ -1,0 +1,244 @@
+#include <math.h>
+
+#include "server/api/openai.h"
+
+// JSON has no infinity; this is OpenAI's number for a token that cannot happen.
+static const double LOWEST_LOGPROB = -9999;
+
+// ---- Errors and models ----
+
+static void write_error(const ApiError *error, Buffer *out) {
+    cJSON *tree = cJSON_CreateObject(), *body = cJSON_AddObjectToObject(tree, "error");
+    json_add_text(body, "message", text_of(error->cause.message));
+    cJSON_AddStringToObject(body, "type",
+                            error->status >= STATUS_SERVER_ERROR ? "server_error"
+                                                                 : "invalid_request_error");
+    json_add(body, TEXT("param"),
+             *error->param ? cJSON_CreateString(error->param) : cJSON_CreateNull());
+    cJSON_AddStringToObject(body, "code", error->code);
+    json_print(tree, out);
+}
+
+cJSON *openai_model(const char *name, int64_t created, const EngineInfo *info) {
+    cJSON *model = cJSON_CreateObject();
+    json_add_text(model, "id", text_of(name));
+    cJSON_AddStringToObject(model, "object", "model");
+    cJSON_AddNumberToObject(model, "created", (double)created);
+    cJSON_AddStringToObject(model, "owned_by", "pagoda");
+    cJSON_AddNumberToObject(model, "max_model_len", info->context_size);
+    cJSON *meta = cJSON_AddObjectToObject(model, "meta");
+    cJSON_AddNumberToObject(meta, "n_ctx", info->context_size);
+    cJSON_AddNumberToObject(meta, "n_ctx_train", info->trained_context_size);
+    cJSON_AddNumberToObject(meta, "n_vocab", info->vocabulary_size);
+    cJSON_AddNumberToObject(meta, "n_params", (double)info->parameter_count);
+    cJSON_AddNumberToObject(meta, "size", (double)info->weight_bytes);
+    return model;
+}
+
+// ---- Log probabilities ----
+
+static cJSON *create_logprob(float logprob) {
+    return cJSON_CreateNumber(fmax(logprob, LOWEST_LOGPROB));
+}
+
+// A token's text. One that is only part of a character is spelled out, as in "bytes:\xe6\xbc", so
+// that different tokens have different names. The result lives in `scratch`.
+static Text token_name(const Reply *reply, int32_t token, Buffer *scratch) {
+    Text piece = tokenizer_piece(reply->tokenizer, token);
+    buffer_truncate(scratch, 0);
+    buffer_append_utf8(scratch, piece);
+    if (!text_equal(buffer_text(scratch), piece)) {
+        buffer_truncate(scratch, 0);
+        buffer_append_text(scratch, TEXT("bytes:"));
+        for (size_t i = 0; i < piece.size; i++)
+            buffer_printf(scratch, "\\x%02x", (uint8_t)piece.data[i]);
+    }
+    return buffer_text(scratch);
+}
+
+static cJSON *create_chat_token(const Reply *reply, TokenLogprob scored, Buffer *scratch) {
+    cJSON *entry = cJSON_CreateObject();
+    json_add_text(entry, "token", token_name(reply, scored.token, scratch));
+    json_add(entry, TEXT("logprob"), create_logprob(scored.logprob));
+    cJSON *bytes = cJSON_AddArrayToObject(entry, "bytes");
+    Text piece = tokenizer_piece(reply->tokenizer, scored.token);
+    for (size_t i = 0; i < piece.size; i++)
+        api_append(bytes, cJSON_CreateNumber((uint8_t)piece.data[i]));
+    return entry;
+}
+
+static void add_chat_logprobs(const Reply *reply, const Event *event, cJSON *logprobs,
+                              Buffer *scratch) {
+    cJSON *content = cJSON_AddArrayToObject(logprobs, "content");
+    cJSON_AddNullToObject(logprobs, "refusal");
+    for (size_t i = 0; i < event->token_count; i++) {
+        const Sample *sample = &event->tokens[i].sample;
+        cJSON *entry =
+            create_chat_token(reply, (TokenLogprob){sample->token, sample->logprob}, scratch);
+        cJSON *top = cJSON_AddArrayToObject(entry, "top_logprobs");
+        for (int rank = 0; rank < sample->top_count; rank++)
+            api_append(top, create_chat_token(reply, sample->top[rank], scratch));
+        api_append(content, entry);
+    }
+}
+
+// The likeliest tokens and the chosen one, by name. Of two with one name, the likelier stays.
+static cJSON *create_completion_top(const Reply *reply, const Sample *sample, Buffer *scratch) {
+    cJSON *top = cJSON_CreateObject();
+    for (int rank = 0; rank <= sample->top_count; rank++) {
+        TokenLogprob scored = rank < sample->top_count
+                                  ? sample->top[rank]
+                                  : (TokenLogprob){sample->token, sample->logprob};
+        Text piece = tokenizer_piece(reply->tokenizer, scored.token);
+        bool is_new = true;
+        for (int earlier = 0; earlier < rank; earlier++)
+            is_new &=
+                !text_equal(piece, tokenizer_piece(reply->tokenizer, sample->top[earlier].token));
+        if (is_new)
+            json_add(top, token_name(reply, scored.token, scratch), create_logprob(scored.logprob));
+    }
+    return top;
+}
+
+static void add_completion_logprobs(const Reply *reply, const Event *event, cJSON *logprobs,
+                                    Buffer *scratch) {
+    cJSON *names = cJSON_AddArrayToObject(logprobs, "tokens");
+    cJSON *values = cJSON_AddArrayToObject(logprobs, "token_logprobs");
+    cJSON *tops = cJSON_AddArrayToObject(logprobs, "top_logprobs");
+    cJSON *offsets = cJSON_AddArrayToObject(logprobs, "text_offset");
+    for (size_t i = 0; i < event->token_count; i++) {
+        const ScoredToken *token = &event->tokens[i];
+        const Sample *sample = &token->sample;
+        api_append(names, json_create_text(token_name(reply, sample->token, scratch)));
+        api_append(values,
+                   token->has_logprob ? create_logprob(sample->logprob) : cJSON_CreateNull());
+        api_append(tops, token->has_logprob ? create_completion_top(reply, sample, scratch)
+                                            : cJSON_CreateNull());
+        api_append(offsets, cJSON_CreateNumber((double)token->offset));
+    }
+}
+
+// ---- Choices ----
+
+static bool is_chat(const Reply *reply) {
+    return reply->query->messages != NULL;
+}
+
+static cJSON *create_logprobs(const Reply *reply, const Event *event) {
+    if (!reply->query->request.sampling.logprobs || event->kind != EVENT_TEXT)
+        return cJSON_CreateNull();
+    cJSON *logprobs = cJSON_CreateObject();
+    Buffer scratch = {0};
+    (is_chat(reply) ? add_chat_logprobs : add_completion_logprobs)(reply, event, logprobs,
+                                                                   &scratch);
+    buffer_free(&scratch);
+    return logprobs;
+}
+
+static void add_message(const Reply *reply, const Event *event, cJSON *choice) {
+    bool is_whole = !reply->query->stream;
+    cJSON *message = cJSON_AddObjectToObject(choice, is_whole ? "message" : "delta");
+    if (is_whole || event->kind == EVENT_START)
+        cJSON_AddStringToObject(message, "role", "assistant");
+    if (event->kind != EVENT_FINISH) json_add_text(message, "content", event->text);
+    if (is_whole) cJSON_AddNullToObject(message, "refusal");
+}
+
+static cJSON *create_choice(const Reply *reply, const Event *event, FinishReason finish) {
+    cJSON *choice = cJSON_CreateObject();
+    cJSON_AddNumberToObject(choice, "index", reply->query->request.choice);
+    if (is_chat(reply)) {
+        add_message(reply, event, choice);
+    } else {
+        json_add_text(choice, "text", event->text);
+    }
+    json_add(choice, TEXT("logprobs"), create_logprobs(reply, event));
+    json_add(choice, TEXT("finish_reason"),
+             finish ? cJSON_CreateString(finish == FINISH_STOP ? "stop" : "length")
+                    : cJSON_CreateNull());
+    return choice;
+}
+
+// ---- Replies ----
+
+// Takes `choice`, which may be NULL.
+static cJSON *create_reply(const Reply *reply, cJSON *choice) {
+    const char *chat_object = reply->query->stream ? "chat.completion.chunk" : "chat.completion";
+    cJSON *tree = cJSON_CreateObject();
+    cJSON_AddStringToObject(tree, "id", reply->id);
+    cJSON_AddStringToObject(tree, "object", is_chat(reply) ? chat_object : "text_completion");
+    cJSON_AddNumberToObject(tree, "created", (double)reply->created);
+    json_add_text(tree, "model", text_of(reply->model));
+    api_append(cJSON_AddArrayToObject(tree, "choices"), choice);
+    return tree;
+}
+
+static void add_usage(cJSON *tree, const Usage *counts) {
+    cJSON *usage = cJSON_AddObjectToObject(tree, "usage");
+    cJSON_AddNumberToObject(usage, "prompt_tokens", (double)counts->prompt_count);
+    cJSON_AddNumberToObject(usage, "completion_tokens", (double)counts->generated_count);
+    cJSON_AddNumberToObject(usage, "total_tokens",
+                            (double)(counts->prompt_count + counts->generated_count));
+    cJSON_AddNumberToObject(cJSON_AddObjectToObject(usage, "prompt_tokens_details"),
+                            "cached_tokens", (double)counts->cached_count);
+}
+
+static double rate(double count, double seconds) {
+    return seconds > 0 ? count / seconds : 0;
+}
+
+static void add_timings(cJSON *tree, const Usage *usage) {
+    double computed = (double)(usage->prompt_count - usage->cached_count);
+    double generated = (double)usage->generated_count;
+    cJSON *timings = cJSON_AddObjectToObject(tree, "timings");
+    cJSON_AddNumberToObject(timings, "cache_n", (double)usage->cached_count);
+    cJSON_AddNumberToObject(timings, "prompt_n", computed);
+    cJSON_AddNumberToObject(timings, "prompt_ms", usage->prompt_seconds * 1e3);
+    cJSON_AddNumberToObject(timings, "prompt_per_second", rate(computed, usage->prompt_seconds));
+    cJSON_AddNumberToObject(timings, "predicted_n", generated);
+    cJSON_AddNumberToObject(timings, "predicted_ms", usage->generation_seconds * 1e3);
+    // The first token comes out of the prompt's time.
+    cJSON_AddNumberToObject(timings, "predicted_per_second",
+                            rate(generated - 1, usage->generation_seconds));
+}
+
+static void write_whole(const Reply *reply, const Event *text, const Event *finish, Buffer *out) {
+    cJSON *tree = create_reply(reply, create_choice(reply, text, finish->finish));
+    add_usage(tree, &finish->usage);
+    add_timings(tree, &finish->usage);
+    json_print(tree, out);
+}
+
+static void write_chunk(cJSON *chunk, Buffer *out) {
+    buffer_append_text(out, TEXT("data: "));
+    json_print(chunk, out);
+    buffer_append_text(out, TEXT("\n\n"));
+}
+
+static void write_event(const Reply *reply, const Event *event, Buffer *out) {
+    if (event->kind == EVENT_START && !is_chat(reply)) return;
+    if (event->kind == EVENT_ERROR) {
+        buffer_append_text(out, TEXT("data: "));
+        write_error(event->error, out);
+        buffer_append_text(out, TEXT("\n\n"));
+        return;
+    }
+    cJSON *chunk = create_reply(reply, create_choice(reply, event, event->finish));
+    if (reply->query->include_usage) cJSON_AddNullToObject(chunk, "usage");
+    if (event->kind != EVENT_FINISH) {
+        write_chunk(chunk, out);
+        return;
+    }
+    if (reply->query->include_usage) {
+        write_chunk(chunk, out);
+        chunk = create_reply(reply, NULL);
+        add_usage(chunk, &event->usage);
+    }
+    add_timings(chunk, &event->usage);
+    write_chunk(chunk, out);
+    buffer_append_text(out, TEXT("data: [DONE]\n\n"));
+}
+
+const Dialect OPENAI_CHAT = {"chatcmpl-", openai_read_chat, write_event, write_whole, write_error};
+const Dialect OPENAI_COMPLETIONS = {"cmpl-", openai_read_completion, write_event, write_whole,
+                                    write_error};

@@ -1,0 +1,55 @@
+// HTTP: libmicrohttpd, driven by a libuv loop. It moves bytes and knows no route.
+//
+// An Exchange is one request and its reply. It belongs to this module, and its handler may use it
+// until the reply is complete or `on_leave` is called. Only the loop's thread may call any of this.
+#pragma once
+
+#include <uv.h>
+
+#include "base/buffer.h"
+
+enum { HTTP_MAX_BODY_BYTES = 16 << 20 };
+
+typedef struct Http Http;
+typedef struct Exchange Exchange;
+
+typedef struct {
+    const char *method, *path;
+    bool too_large; // the body is above HTTP_MAX_BODY_BYTES
+    Buffer body;    // a handler may move it out
+} HttpRequest;
+
+typedef struct {
+    const char *host;
+    int port, timeout_seconds;
+    // Called before the body is read, and again if the body outgrows its limit, when it must reply.
+    // If it replies, the body is not kept and `handle` is not called.
+    void (*admit)(void *context, Exchange *exchange);
+    // Called with the whole body. It replies at once, or calls exchange_hold and replies later.
+    void (*handle)(void *context, Exchange *exchange);
+    void *context;
+} HttpOptions;
+
+// Listens, and serves while the loop runs.
+Http *http_start(uv_loop_t *loop, const HttpOptions *options, Error *error);
+// "http://127.0.0.1:8080", with the port that was really bound.
+const char *http_url(const Http *http);
+// Closes every connection. The loop frees the rest.
+void http_stop(Http *http);
+
+HttpRequest *exchange_request(Exchange *exchange);
+// NULL if the request has no such header.
+const char *exchange_header(const Exchange *exchange, const char *name);
+// Sets what the request's log line says after its status.
+void exchange_note(Exchange *exchange, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+// `on_leave` is called if the connection ends before the reply is complete.
+void exchange_hold(Exchange *exchange, void (*on_leave)(void *context), void *context);
+// The whole reply, as JSON. Takes the bytes of `body`; a failed buffer drops the connection.
+void exchange_reply(Exchange *exchange, int status, Buffer *body);
+// Adds a header, right after exchange_reply.
+void exchange_add_header(Exchange *exchange, const char *name, const char *value);
+// The next part of a 200 reply of server-sent events. Takes the bytes of `events`, and keeps them
+// for as long as the client needs. The reply is complete after the part that `is_last`.
+void exchange_stream(Exchange *exchange, Buffer *events, bool is_last);

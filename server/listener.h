@@ -1,0 +1,12 @@
+// Opens the socket that the server listens on. Any thread may call it.
+#pragma once
+
+#include "base/error.h"
+
+typedef struct {
+    int socket;    // the caller closes it
+    char url[128]; // with the port that was really bound
+} Listener;
+
+// `host` is a name or an address; an IPv6 address may be in brackets. Port 0 picks a free one.
+bool listener_open(Listener *listener, const char *host, int port, Error *error);

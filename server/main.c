@@ -1,0 +1,78 @@
+// The pagoda command.
+#include <curl/curl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "server/bench.h"
+#include "server/hub.h"
+#include "server/serve.h"
+
+#define PAGODA_VERSION "0.1.0"
+
+enum { EXIT_USAGE = 2 };
+
+static bool run_help(const Settings *settings, Error *error) {
+    Buffer help = {0};
+    settings_help(settings->command, &help);
+    bool ok = !help.failed || error_memory(error);
+    if (ok) fputs(help.data, stdout);
+    buffer_free(&help);
+    return ok;
+}
+
+static bool run_serve(const Settings *settings, Error *error) {
+    ServeResult result = serve_run(settings, error);
+    if (result == SERVE_STOPPED_LOADING) _exit(EXIT_SUCCESS);
+    return result == SERVE_STOPPED;
+}
+
+static bool run_pull(const Settings *settings, Error *error) {
+    Buffer path = {0};
+    bool ok = hub_fetch(settings->hf_repo, true, &path, error);
+    if (ok) puts(path.data);
+    buffer_free(&path);
+    return ok;
+}
+
+static bool run_devices(const Settings *settings, Error *error) {
+    (void)settings, (void)error;
+    DeviceEntry device;
+    for (int i = 0; device_list(i, &device); i++) {
+        printf("%-16s%-13s%s\n", device.name, device.available ? "available" : "unavailable",
+               device.description);
+    }
+    return true;
+}
+
+static bool run(const Settings *settings, Error *error) {
+    static bool (*const commands[COMMAND_COUNT])(const Settings *, Error *) = {
+        [COMMAND_SERVE] = run_serve,
+        [COMMAND_PULL] = run_pull,
+        [COMMAND_BENCH] = bench_run,
+        [COMMAND_DEVICES] = run_devices,
+    };
+    if (settings->help) return run_help(settings, error);
+    if (settings->version) {
+        puts("pagoda " PAGODA_VERSION);
+        return true;
+    }
+    CURLcode code = curl_global_init(CURL_GLOBAL_DEFAULT);
+    if (code != CURLE_OK)
+        return error_set(error, ERROR_SYSTEM, "cannot start libcurl: %s", curl_easy_strerror(code));
+    bool ok = commands[settings->command](settings, error);
+    curl_global_cleanup();
+    return ok;
+}
+
+int main(int argc, char *argv[]) {
+    Settings settings;
+    Error error = {0};
+    bool parsed = settings_parse(&settings, argc, argv, &error);
+    if (parsed && run(&settings, &error) &&
+        (!fflush(stdout) || error_errno(&error, "cannot write the output")))
+        return EXIT_SUCCESS;
+    log_error("%s", error.message);
+    return parsed ? EXIT_FAILURE : EXIT_USAGE;
+}

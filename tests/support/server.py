@@ -1,0 +1,132 @@
+"""Runs `pagoda serve` on a free loopback port, and talks to it."""
+
+import http.client
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import openai
+
+PATIENCE_SECONDS = 120  # only a hang takes this long
+
+
+def environment(**variables):
+    """This process's environment without its pagoda settings, and with `variables`."""
+    return {k: v for k, v in os.environ.items() if not k.startswith("PAGODA_")} | variables
+
+
+def run_pagoda(build, *arguments, **variables):
+    """Runs a command that ends by itself."""
+    return subprocess.run(
+        [build / "pagoda", *map(str, arguments)],
+        env=environment(**variables),
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE_SECONDS,
+    )
+
+
+class Server:
+    """Leaving its `with` block stops it and checks that it exits with 0, so a sanitizer's report
+    fails the test."""
+
+    def __init__(self, build, *arguments, until="ready", **variables):
+        self._folder = tempfile.TemporaryDirectory()
+        self._log_path = Path(self._folder.name) / "log"
+        with self._log_path.open("wb") as log:
+            self.process = subprocess.Popen(
+                [build / "pagoda", "serve", "--port", "0", *map(str, arguments)],
+                env=environment(**variables),
+                stderr=log,
+            )
+        try:
+            self.url = self.wait_for_log(until + r" at (http://\S+:\d+)")[1]
+        except BaseException:
+            self.process.kill()
+            raise
+        self.address = urlsplit(self.url).hostname, urlsplit(self.url).port
+        self.client = openai.OpenAI(
+            base_url=self.url + "/v1", api_key="none", max_retries=0, timeout=PATIENCE_SECONDS
+        )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        with self._folder, self.client:
+            assert self.stop() == 0, self.log
+
+    @property
+    def log(self):
+        return self._log_path.read_text(errors="replace")
+
+    def wait_for_log(self, pattern):
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            may_come = self.process.poll() is None and time.monotonic() < deadline
+            if match := re.search(pattern, self.log):
+                return match
+            assert may_come, f"the log has no {pattern!r}:\n{self.log}"
+            time.sleep(0.01)
+
+    def stop(self, number=signal.SIGTERM):
+        """Returns the exit status."""
+        self.process.send_signal(number)
+        try:
+            return self.process.wait(PATIENCE_SECONDS)
+        finally:
+            self.process.kill()
+
+    def request(self, method, path, body=None, headers=None):
+        """Returns the response, with its bytes as `.body`. A dict is sent as JSON."""
+        connection = http.client.HTTPConnection(*self.address, timeout=PATIENCE_SECONDS)
+        try:
+            body = json.dumps(body) if isinstance(body, dict) else body
+            connection.request(method, path, body, headers or {})
+            response = connection.getresponse()
+            response.body = response.read()
+            return response
+        finally:
+            connection.close()
+
+    def json(self, path, body=None, status=200):
+        """GETs, or POSTs `body`, and returns the parsed reply."""
+        response = self.request("GET" if body is None else "POST", path, body)
+        assert response.status == status, response.body
+        assert response.headers["Content-Type"] == "application/json"
+        return json.loads(response.body.decode())
+
+    def chunks(self, path, body):
+        """Streams `body`, checks the framing, and returns the parsed chunks."""
+        response = self.request("POST", path, body | {"stream": True})
+        assert response.status == 200, response.body
+        assert response.headers["Content-Type"] == "text/event-stream"
+        *events, done, rest = response.body.decode().split("\n\n")
+        assert (done, rest) == ("data: [DONE]", "")
+        assert all(event.startswith("data: ") for event in events)
+        return [json.loads(event.removeprefix("data: ")) for event in events]
+
+    def connect(self):
+        return socket.create_connection(self.address, PATIENCE_SECONDS)
+
+    def send(self, path, body, connection=None):
+        """POSTs `body`, and returns the socket without reading from it."""
+        connection = connection or self.connect()
+        data = json.dumps(body).encode()
+        head = f"POST {path} HTTP/1.1\r\nHost: pagoda\r\nContent-Length: {len(data)}\r\n\r\n"
+        connection.sendall(head.encode() + data)
+        return connection
+
+
+def read_response(connection):
+    """Reads the head of a response from a socket."""
+    response = http.client.HTTPResponse(connection)
+    response.begin()
+    return response

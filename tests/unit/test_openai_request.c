@@ -1,0 +1,190 @@
+#include <limits.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+
+#include <cmocka.h>
+
+#include "base/common.h"
+#include "server/api/openai.h"
+
+enum { DRAWN_SEED = 77 };
+
+static Arena arena;
+static Query query;
+static ApiError error;
+
+// Reads a good body to which `members` are added. They use ' for ", and ~ for \".
+static bool read_with(const Dialect *dialect, const char *members) {
+    Buffer body = {0};
+    buffer_printf(&body,
+                  "{\"prompt\":\"Hi\",\"messages\":[{\"role\":\"user\",\"content\":\"Hi\"}],");
+    for (const char *at = members; *at; at++)
+        buffer_append_text(&body, *at == '\''  ? TEXT("\"")
+                                  : *at == '~' ? TEXT("\\\"")
+                                               : (Text){at, 1});
+    buffer_printf(&body, "}");
+    query = (Query){.request.seed = DRAWN_SEED};
+    error = (ApiError){0};
+    bool ok = query_read(&query, dialect, buffer_text(&body), &arena, &error);
+    buffer_free(&body);
+    return ok;
+}
+
+static bool read_chat(const char *members) {
+    return read_with(&OPENAI_CHAT, members);
+}
+
+static bool read_completion(const char *members) {
+    return read_with(&OPENAI_COMPLETIONS, members);
+}
+
+static const Json *message_member(size_t index, const char *key) {
+    return json_get(&query.messages->items[index], key);
+}
+
+static int free_arena(void **state) {
+    (void)state;
+    arena_free(&arena);
+    return 0;
+}
+
+static void null_neutral_and_unknown_fields_change_nothing(void **state) {
+    (void)state;
+    assert_true(read_chat("'temperature':null,'stop':null,'tools':[],'n':1,'seed':null,'foo':[1],"
+                          "'frequency_penalty':0.0,'repeat_penalty':1,'logit_bias':{},'top_k':-1,"
+                          "'response_format':{'type':'text'},'tool_choice':'auto','grammar':'',"
+                          "'modalities':['text'],'stream_options':null,'max_tokens':-1"));
+    const Request *request = &query.request;
+    assert_true(request->sampling.temperature == 1 && request->sampling.top_p == 1);
+    assert_int_equal(request->sampling.top_k, 0);
+    assert_int_equal(request->stop_count, 0);
+    assert_int_equal(request->seed, DRAWN_SEED);
+    assert_true(request->max_tokens < 0);
+}
+
+static void seeds_keep_all_64_bits(void **state) {
+    (void)state;
+    static const struct {
+        const char *members;
+        uint64_t seed;
+    } seeds[] = {{"'seed':9007199254740993", 9007199254740993u},
+                 {"'seed':18446744073709551615", UINT64_MAX},
+                 {"'seed':-2", UINT64_MAX - 1},
+                 {"'seed':5.0", 5},
+                 {"'seed':-1", DRAWN_SEED}};
+    for (size_t i = 0; i < COUNT_OF(seeds); i++) {
+        assert_true(read_chat(seeds[i].members));
+        assert_int_equal(query.request.seed, seeds[i].seed);
+    }
+}
+
+static void newer_token_limit_wins_and_any_size_will_do(void **state) {
+    (void)state;
+    assert_true(read_chat("'max_completion_tokens':3,'max_tokens':5"));
+    assert_int_equal(query.request.max_tokens, 3);
+    assert_true(read_chat("'max_tokens':1e999"));
+    assert_int_equal(query.request.max_tokens, INT_MAX);
+    assert_true(read_completion("'max_tokens':null"));
+    assert_int_equal(query.request.max_tokens, 16);
+}
+
+static void prompt_may_be_wrapped_in_a_list(void **state) {
+    (void)state;
+    assert_true(read_completion("'prompt':['abc'],'stop':['','x']"));
+    assert_true(text_is(query.text, "abc"));
+    assert_int_equal(query.request.stop_count, 1);
+    assert_true(read_completion("'prompt':[[4,5]]"));
+    assert_int_equal(query.token_count, 2);
+    assert_int_equal(query.tokens[1], 5);
+}
+
+static void content_becomes_one_string(void **state) {
+    (void)state;
+    assert_true(
+        read_chat("'messages':[{'role':'user','content':[{'type':'text','text':'a\\u0000'},"
+                  "{'type':'image_url'}]},{'role':'assistant','content':null,'name':null}]"));
+    assert_true(text_equal(json_text(message_member(0, "content")), TEXT("a\0\n[image]")));
+    assert_true(json_is(message_member(1, "content"), JSON_STRING));
+    assert_int_equal(query.messages->items[1].count, 2);
+}
+
+static void tool_arguments_reach_the_template_as_an_object(void **state) {
+    (void)state;
+    assert_true(read_chat("'messages':[{'role':'assistant','tool_calls':["
+                          "{'function':{'arguments':'{~city~:~Oslo~}'}},"
+                          "{'function':{'arguments':'{oops'}}]},"
+                          "{'role':'assistant','content':'','tool_calls':[]}]"));
+    const Json *calls = message_member(0, "tool_calls")->items;
+    const Json *parsed = json_get(json_get(&calls[0], "function"), "arguments");
+    assert_true(text_is(json_text(json_get(parsed, "city")), "Oslo"));
+    assert_true(
+        text_is(json_text(json_get(json_get(&calls[1], "function"), "arguments")), "{oops"));
+    assert_int_equal(query.messages->items[1].count, 2);
+}
+
+static void wrong_fields_are_refused_by_name(void **state) {
+    (void)state;
+    static const struct {
+        bool (*read)(const char *members);
+        const char *members, *param, *code;
+    } cases[] = {
+        {read_chat, "'n':2", "n", "unsupported_parameter"},
+        {read_chat, "'presence_penalty':0.5", "presence_penalty", "unsupported_parameter"},
+        {read_chat, "'logit_bias':{'5':1}", "logit_bias", "unsupported_parameter"},
+        {read_chat, "'tools':[{'type':'function'}]", "tools", "unsupported_parameter"},
+        {read_chat, "'tool_choice':'required'", "tool_choice", "unsupported_parameter"},
+        {read_chat, "'response_format':{'type':'json_object'}", "response_format",
+         "unsupported_parameter"},
+        {read_chat, "'modalities':['text','audio']", "modalities", "unsupported_parameter"},
+        {read_chat, "'temperature':'hot'", "temperature", "invalid_type"},
+        {read_chat, "'temperature':-1", "temperature", "invalid_value"},
+        {read_chat, "'top_p':1e999", "top_p", "invalid_value"},
+        {read_chat, "'top_k':1.5", "top_k", "invalid_type"},
+        {read_chat, "'seed':18446744073709551616", "seed", "invalid_value"},
+        {read_chat, "'seed':-9223372036854775809", "seed", "invalid_value"},
+        {read_chat, "'seed':0.5", "seed", "invalid_value"},
+        {read_chat, "'stop':[1]", "stop", "invalid_type"},
+        {read_chat, "'max_tokens':0", "max_tokens", "invalid_value"},
+        {read_chat, "'top_logprobs':2", "top_logprobs", "invalid_value"},
+        {read_chat, "'logprobs':true,'top_logprobs':21", "top_logprobs", "invalid_value"},
+        {read_chat, "'stream_options':{'include_usage':1}", "stream_options.include_usage",
+         "invalid_type"},
+        {read_chat, "'messages':null", "messages", "missing_required_parameter"},
+        {read_chat, "'messages':[]", "messages", "invalid_value"},
+        {read_chat, "'messages':[null]", "messages[0]", "invalid_type"},
+        {read_chat, "'messages':[{'role':'robot'}]", "messages[0].role", "invalid_value"},
+        {read_chat, "'messages':[{'role':'user','content':1}]", "messages[0].content",
+         "invalid_type"},
+        {read_chat, "'messages':[{'role':'user','content':[{'type':'image_url'}]}]",
+         "messages[0].content[0].type", "unsupported_value"},
+        {read_chat, "'messages':[{'role':'assistant','tool_calls':[{}]}]",
+         "messages[0].tool_calls[0].function", "missing_required_parameter"},
+        {read_completion, "'prompt':null", "prompt", "missing_required_parameter"},
+        {read_completion, "'prompt':['a','b']", "prompt", "unsupported_parameter"},
+        {read_completion, "'prompt':[1,-1]", "prompt", "invalid_value"},
+        {read_completion, "'prompt':[4294967297]", "prompt", "invalid_value"},
+        {read_completion, "'prompt':{}", "prompt", "invalid_type"},
+        {read_completion, "'suffix':'end'", "suffix", "unsupported_parameter"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        if (cases[i].read(cases[i].members)) fail_msg("accepted: %s", cases[i].members);
+        assert_int_equal(error.status, STATUS_BAD_REQUEST);
+        assert_string_equal(error.param, cases[i].param);
+        assert_string_equal(error.code, cases[i].code);
+        assert_non_null(strstr(error.cause.message, cases[i].param));
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(null_neutral_and_unknown_fields_change_nothing),
+        cmocka_unit_test(seeds_keep_all_64_bits),
+        cmocka_unit_test(newer_token_limit_wins_and_any_size_will_do),
+        cmocka_unit_test(prompt_may_be_wrapped_in_a_list),
+        cmocka_unit_test(content_becomes_one_string),
+        cmocka_unit_test(tool_arguments_reach_the_template_as_an_object),
+        cmocka_unit_test(wrong_fields_are_refused_by_name),
+    };
+    return cmocka_run_group_tests(tests, NULL, free_arena);
+}

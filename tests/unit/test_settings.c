@@ -1,0 +1,175 @@
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include <cmocka.h>
+
+#include "base/common.h"
+#include "config/settings.h"
+
+#define PARSE(...) parse((char *[]){"pagoda", __VA_ARGS__, NULL})
+
+static Settings settings;
+static Error error;
+
+static bool parse(char *arguments[]) {
+    int count = 0;
+    while (arguments[count]) count++;
+    return settings_parse(&settings, count, arguments, &error);
+}
+
+static int clear_environment(void **state) {
+    (void)state;
+    return clearenv();
+}
+
+static void defaults_come_from_the_table(void **state) {
+    (void)state;
+    assert_true(PARSE("serve", "-m", "a.gguf"));
+    assert_string_equal(settings.host, "127.0.0.1");
+    assert_int_equal(settings.port, 8080);
+    assert_null(settings.api_key);
+    assert_true(PARSE("bench", "--shape", "1b"));
+    assert_int_equal(settings.prompt_tokens, 512);
+    assert_int_equal(settings.streams, 16);
+}
+
+static void flags_reach_the_engine_in_every_spelling(void **state) {
+    (void)state;
+    assert_true(PARSE("serve", "-hf", "a/b:Q8_0", "-c", "99", "--parallel=3", "-b=7", "--api-key",
+                      "-x=y", "--quantize", "q8_0", "--kv-memory", "2M", "--no-prefix-cache"));
+    EngineOptions options = settings_engine_options(&settings);
+    assert_string_equal(settings.hf_repo, "a/b:Q8_0");
+    assert_string_equal(settings.api_key, "-x=y");
+    assert_string_equal(options.quantize, "q8_0");
+    assert_int_equal(options.context_size, 99);
+    assert_int_equal(options.parallel, 3);
+    assert_int_equal(options.batch_rows, 7);
+    assert_int_equal(options.kv_memory_bytes, 2 << 20);
+    assert_true(options.no_prefix_cache);
+}
+
+static void flag_beats_variable_beats_default(void **state) {
+    (void)state;
+    setenv("PAGODA_PORT", "nonsense", 1);
+    setenv("PAGODA_CTX_SIZE", "64", 1);
+    setenv("PAGODA_NO_PREFIX_CACHE", "Yes", 1);
+    setenv("PAGODA_HOST", "", 1);
+    setenv("PAGODA_MODEL", "a.gguf", 1);
+    assert_true(PARSE("serve", "--port", "1", "-hf", "a/b"));
+    assert_int_equal(settings.port, 1);
+    assert_int_equal(settings.context_size, 64);
+    assert_true(settings.no_prefix_cache);
+    assert_string_equal(settings.host, "127.0.0.1");
+    assert_null(settings.model);
+
+    assert_true(PARSE("pull", "a/b"));
+    assert_false(PARSE("serve"));
+    assert_non_null(strstr(error.message, "PAGODA_PORT cannot be 'nonsense'"));
+}
+
+static void sizes_count_in_powers_of_1024(void **state) {
+    (void)state;
+    static const struct {
+        char *text;
+        size_t bytes;
+    } sizes[] = {{"100", 100},       {"4k", 4096},       {"512M", 512 << 20},
+                 {"1.5G", 3u << 29}, {"2GiB", 2u << 30}, {"1tb", 1ull << 40}};
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        assert_true(PARSE("serve", "-m", "a", "--kv-memory", sizes[i].text));
+        assert_int_equal(settings.kv_memory_bytes, sizes[i].bytes);
+    }
+    static char *const wrong[] = {"-1", "G", "nan", "1X", "1iB", "1e30", "2 G", "1GG"};
+    for (size_t i = 0; i < COUNT_OF(wrong); i++)
+        assert_false(PARSE("serve", "-m", "a", "--kv-memory", wrong[i]));
+}
+
+static void mistakes_are_named(void **state) {
+    (void)state;
+    static struct {
+        char *arguments[8];
+        const char *message;
+    } mistakes[] = {
+        {{"", "serv"}, "the nearest is 'serve'"},
+        {{"", "-m", "a"}, "a command comes first"},
+        {{"", "serve"}, "name a model"},
+        {{"", "pull"}, "name a model"},
+        {{"", "pull", "a/b", "c/d"}, "expected a flag, not 'c/d'"},
+        {{"", "serve", "--prot", "1"}, "the nearest is --port"},
+        {{"", "serve", "--ctx=1"}, "the nearest is --ctx-size"},
+        {{"", "serve", "--api_key", "k"}, "the nearest is --api-key"},
+        {{"", "serve", "--rounds", "1"}, "'pagoda serve' does not take --rounds"},
+        {{"", "serve", "-m"}, "--model needs a value"},
+        {{"", "serve", "--api-key", ""}, "--api-key needs a value"},
+        {{"", "serve", "--port", "65536"}, "from 0 to 65535"},
+        {{"", "serve", "-t", "2x"}, "--threads cannot be '2x'"},
+        {{"", "serve", "--kv-type", "q8"}, "expected f16"},
+        {{"", "serve", "--no-prefix-cache=maybe"}, "expected true or false"},
+        {{"", "serve", "-m", "a", "-hf", "a/b"}, "--model and --hf-repo both name a model"},
+    };
+    for (size_t i = 0; i < COUNT_OF(mistakes); i++) {
+        assert_false(parse(mistakes[i].arguments));
+        if (!strstr(error.message, mistakes[i].message)) fail_msg("got: %s", error.message);
+    }
+}
+
+static void help_lists_just_the_flags_of_its_command(void **state) {
+    (void)state;
+    assert_true(PARSE("serve", "--nonsense", "--help"));
+    assert_true(settings.help);
+    for (Command command = COMMAND_SERVE; command < COMMAND_COUNT; command++) {
+        Buffer help = {0};
+        settings_help(command, &help);
+        for (const Setting *setting = SETTINGS; setting < SETTINGS + SETTING_COUNT; setting++) {
+            bool is_listed = strstr(help.data, setting->help);
+            assert_int_equal(is_listed, setting->commands >> command & 1);
+        }
+        buffer_free(&help);
+    }
+}
+
+static void append_manual_row(const Setting *setting, Buffer *out) {
+    buffer_printf(out, "| ");
+    if (setting->short_flag) buffer_printf(out, "`%s`, ", setting->short_flag);
+    buffer_printf(out, "`%s%s", setting->flag, setting->value_name ? " " : "");
+    for (const char *at = setting->value_name; at && *at; at++)
+        buffer_printf(out, "%s%c", *at == '|' ? "\\" : "", *at);
+    char variable[SETTING_VARIABLE_SIZE];
+    setting_variable(setting, variable);
+    buffer_printf(out, "` | `%s` |", variable);
+    for (Command command = COMMAND_SERVE; command < COMMAND_COUNT; command++) {
+        if (setting->commands >> command & 1) buffer_printf(out, " %s", command_name(command));
+    }
+    buffer_printf(out, " | %s | %s |\n", setting->default_value ? setting->default_value : "",
+                  setting->help);
+}
+
+static void manual_holds_the_table(void **state) {
+    (void)state;
+    Buffer manual = {0}, table = {0};
+    assert_true(buffer_read_file(&manual, "docs/settings.md", 1 << 20, &error));
+    buffer_printf(&table, "|---|---|---|---|---|\n");
+    for (size_t i = 0; i < SETTING_COUNT; i++) append_manual_row(&SETTINGS[i], &table);
+    buffer_printf(&table, "\n");
+    if (!strstr(manual.data, table.data)) {
+        fputs(table.data, stderr);
+        fail_msg("the table in docs/settings.md should read as above");
+    }
+    buffer_free(&manual);
+    buffer_free(&table);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(defaults_come_from_the_table),
+        cmocka_unit_test(flags_reach_the_engine_in_every_spelling),
+        cmocka_unit_test_teardown(flag_beats_variable_beats_default, clear_environment),
+        cmocka_unit_test(sizes_count_in_powers_of_1024),
+        cmocka_unit_test(mistakes_are_named),
+        cmocka_unit_test(help_lists_just_the_flags_of_its_command),
+        cmocka_unit_test(manual_holds_the_table),
+    };
+    return cmocka_run_group_tests(tests, clear_environment, NULL);
+}
