@@ -37,37 +37,37 @@ static double bench_median(double *values, int count) {
 }
 
 // Prompts are new each time, so that no cache holds them.
-static Call *bench_make_calls(Bench *bench, const Workload *workload, Arena *arena) {
-    Call *calls = ARENA_NEW(arena, Call, workload->stream_count);
-    for (int i = 0; calls && i < workload->stream_count; i++) {
+static Query *bench_make_queries(Bench *bench, const Workload *workload, Arena *arena) {
+    Query *queries = ARENA_NEW(arena, Query, workload->stream_count);
+    for (int i = 0; queries && i < workload->stream_count; i++) {
         int32_t *prompt = ARENA_NEW(arena, int32_t, workload->prompt_size);
         if (!prompt) return NULL;
         for (int at = 0; at < workload->prompt_size; at++) {
             prompt[at] = (int32_t)(random_next(&bench->random) % PROMPT_ID_COUNT);
         }
-        calls[i] = (Call){.prompt = prompt,
-                          .prompt_size = workload->prompt_size,
-                          .max_tokens = workload->max_tokens};
+        queries[i] = (Query){.prompt = prompt,
+                             .prompt_size = workload->prompt_size,
+                             .max_tokens = workload->max_tokens};
     }
-    return calls;
+    return queries;
 }
 
 static bool bench_round(Bench *bench, const Workload *workload, Profile *profile, Round *round,
                         Error *error) {
     Arena arena = {0};
     int count = workload->stream_count;
-    Call *calls = bench_make_calls(bench, workload, &arena);
+    Query *queries = bench_make_queries(bench, workload, &arena);
     double *waits = ARENA_NEW(&arena, double, count);
     double start_seconds = clock_seconds(), end_seconds = start_seconds, token_count = 0;
-    bool ok = (calls && waits) || error_memory(error);
-    ok = ok && bench->target->run(bench->target, calls, count, profile, error);
+    bool ok = (queries && waits) || error_memory(error);
+    ok = ok && bench->target->run(bench->target, queries, count, profile, error);
     for (int i = 0; ok && i < count; i++) {
-        const Call *call = &calls[i];
+        const Query *query = &queries[i];
         bool prefill = workload->counts_prompt;
-        token_count += prefill ? call->prompt_size - call->cached_count : call->generated_count;
+        token_count += prefill ? query->prompt_size - query->cached_count : query->generated_count;
         end_seconds =
-            MAX(end_seconds, prefill ? call->first_token_seconds : call->last_token_seconds);
-        waits[i] = call->first_token_seconds - start_seconds;
+            MAX(end_seconds, prefill ? query->first_token_seconds : query->last_token_seconds);
+        waits[i] = query->first_token_seconds - start_seconds;
     }
     if (ok) {
         double seconds = end_seconds - start_seconds;
@@ -132,7 +132,7 @@ static bool bench_open_target(Bench *bench, const Settings *settings, Error *err
     if (settings->url && settings->profile) {
         return error_set(error, ERROR_INVALID, "--profile cannot see inside the server at --url");
     }
-    bench->target = settings->url ? remote_open(settings, error) : local_open(settings, error);
+    bench->target = settings->url ? endpoint_open(settings, error) : local_open(settings, error);
     return bench->target != NULL;
 }
 

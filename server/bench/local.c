@@ -21,10 +21,10 @@ static void local_notify(void *context) {
     sem_post(context);
 }
 
-static Generation *local_submit(Local *local, const Call *call, Error *error) {
-    Request request = {.prompt = call->prompt,
-                       .prompt_size = (size_t)call->prompt_size,
-                       .max_tokens = call->max_tokens,
+static Generation *local_submit(Local *local, const Query *query, Error *error) {
+    Request request = {.prompt = query->prompt,
+                       .prompt_size = (size_t)query->prompt_size,
+                       .max_tokens = query->max_tokens,
                        .sampling = {.top_p = 1},
                        .ignore_eos = true,
                        .notify = local_notify,
@@ -32,35 +32,36 @@ static Generation *local_submit(Local *local, const Call *call, Error *error) {
     return engine_submit(local->engine, &request, error);
 }
 
-// The engine notes the times itself, so it does not matter in which order calls are waited for.
-static bool local_wait(Local *local, Generation *generation, Call *call, Error *error) {
+// The engine notes the times itself, so it does not matter in which order queries are waited for.
+static bool local_wait(Local *local, Generation *generation, Query *query, Error *error) {
     Progress progress = {0};
     for (generation_take(generation, &progress); progress.finish == FINISH_NONE;
          generation_take(generation, &progress)) {
         sem_wait(&local->news);
     }
-    call->cached_count = (int)progress.cached_count;
-    call->generated_count = (int)progress.generated_count;
-    call->first_token_seconds = progress.first_token_seconds;
-    call->last_token_seconds = progress.last_token_seconds;
+    query->cached_count = (int)progress.cached_count;
+    query->generated_count = (int)progress.generated_count;
+    query->first_token_seconds = progress.first_token_seconds;
+    query->last_token_seconds = progress.last_token_seconds;
     bool ok = progress.finish != FINISH_ERROR;
     if (!ok) *error = progress.error;
     progress_free(&progress);
     return ok;
 }
 
-static bool local_run(Target *target, Call *calls, int call_count, Profile *profile, Error *error) {
+static bool local_run(Target *target, Query *queries, int query_count, Profile *profile,
+                      Error *error) {
     Local *local = (Local *)target;
-    Generation **generations = calloc((size_t)call_count, sizeof(Generation *));
+    Generation **generations = calloc((size_t)query_count, sizeof(Generation *));
     if (!generations) return error_memory(error);
     engine_profile(local->engine, profile);
     bool ok = true;
-    for (int i = 0; ok && i < call_count; i++) {
-        generations[i] = local_submit(local, &calls[i], error);
+    for (int i = 0; ok && i < query_count; i++) {
+        generations[i] = local_submit(local, &queries[i], error);
         ok = generations[i] != NULL;
     }
-    for (int i = 0; i < call_count && generations[i]; i++) {
-        ok = ok && local_wait(local, generations[i], &calls[i], error);
+    for (int i = 0; i < query_count && generations[i]; i++) {
+        ok = ok && local_wait(local, generations[i], &queries[i], error);
         generation_release(generations[i]);
     }
     free(generations);

@@ -21,20 +21,20 @@ static bool reply_read_count(const Json *json, int limit, int *count) {
 }
 
 static void reply_read_chunk(Reply *reply, const Json *chunk, double now_seconds) {
-    Call *call = reply->call;
+    Query *query = reply->query;
     const Json *choices = json_get(chunk, "choices");
     if (json_is(choices, JSON_ARRAY) && choices->count && !reply->finished) {
-        if (!call->first_token_seconds) call->first_token_seconds = now_seconds;
-        call->last_token_seconds = now_seconds;
+        if (!query->first_token_seconds) query->first_token_seconds = now_seconds;
+        query->last_token_seconds = now_seconds;
         reply->finished = json_text(json_get(choices->items, "finish_reason")).size > 0;
         // Until the server says otherwise, each piece of text is taken for one token.
         bool has_text = json_text(json_get(choices->items, "text")).size > 0;
-        if (has_text && !reply->counted) call->generated_count++;
+        if (has_text && !reply->counted) query->generated_count++;
     }
     const Json *usage = json_get(chunk, "usage");
     const Json *cached = json_get(json_get(usage, "prompt_tokens_details"), "cached_tokens");
-    reply_read_count(cached, call->prompt_size, &call->cached_count);
-    if (reply_read_count(json_get(usage, "completion_tokens"), INT_MAX, &call->generated_count)) {
+    reply_read_count(cached, query->prompt_size, &query->cached_count);
+    if (reply_read_count(json_get(usage, "completion_tokens"), INT_MAX, &query->generated_count)) {
         reply->counted = true;
     }
 }
@@ -76,7 +76,7 @@ bool reply_feed(Reply *reply, Text bytes, double now_seconds, Error *error) {
 }
 
 bool reply_end(const Reply *reply, Error *error) {
-    if (!reply->call->first_token_seconds) {
+    if (!reply->query->first_token_seconds) {
         return error_set(error, ERROR_SYSTEM, "the answer is not a stream of completion events");
     }
     return reply->finished ||

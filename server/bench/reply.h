@@ -1,11 +1,11 @@
-// Reads a server's streamed answer to a call, as server-sent events, however its bytes are cut.
-// Start from `Reply reply = {.call = call}`, and free with reply_free. One thread at a time.
+// Reads a server's streamed answer to a query, as server-sent events, however its bytes are cut.
+// Start from `Reply reply = {.query = query}`, and free with reply_free. One thread at a time.
 #pragma once
 
 #include "server/bench/target.h"
 
 typedef struct {
-    Call *call;
+    Query *query;
     Buffer line;  // the bytes since the last line break
     bool counted; // the server has sent its own count of tokens
     bool finished;

@@ -1,4 +1,4 @@
-// What the bench measures: the engine of this process, or a server. Both answer the same calls.
+// What the bench measures: the engine of this process, or a server. Both answer the same queries.
 // A target owns all that it points to, and belongs to one thread.
 #pragma once
 
@@ -11,7 +11,7 @@ typedef struct {
     // The target fills in the rest. The times are by clock_seconds.
     int cached_count, generated_count;
     double first_token_seconds, last_token_seconds;
-} Call;
+} Query;
 
 // What only the engine can tell.
 typedef struct {
@@ -27,10 +27,11 @@ typedef struct Target Target;
 struct Target {
     const char *model;
     const LocalFacts *local; // NULL for a server
-    // Starts all calls at once and waits for them. The engine adds to `profile`, unless it is NULL.
-    bool (*run)(Target *target, Call *calls, int call_count, Profile *profile, Error *error);
+    // Starts all queries at once and waits for them. The engine adds to `profile`, unless it is
+    // NULL.
+    bool (*run)(Target *target, Query *queries, int query_count, Profile *profile, Error *error);
     void (*close)(Target *target);
 };
 
 Target *local_open(const Settings *settings, Error *error);
-Target *remote_open(const Settings *settings, Error *error);
+Target *endpoint_open(const Settings *settings, Error *error);

@@ -5,8 +5,8 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-static bool read_in_pieces(Text bytes, size_t piece_size, Call *call) {
-    Reply reply = {.call = call};
+static bool read_in_pieces(Text bytes, size_t piece_size, Query *query) {
+    Reply reply = {.query = query};
     Error error;
     bool ok = true;
     for (size_t at = 0; ok && at < bytes.size; at += piece_size) {
@@ -19,7 +19,7 @@ static bool read_in_pieces(Text bytes, size_t piece_size, Call *call) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     Text bytes = {(const char *)data, size};
-    Call whole = {.prompt_size = 8}, cut = whole;
+    Query whole = {.prompt_size = 8}, cut = whole;
     if (read_in_pieces(bytes, size, &whole) != read_in_pieces(bytes, 1, &cut) ||
         whole.generated_count != cut.generated_count || whole.cached_count != cut.cached_count ||
         whole.generated_count < 0 || whole.cached_count > whole.prompt_size) {
