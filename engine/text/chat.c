@@ -1,0 +1,250 @@
+#include "engine/text/chat.h"
+
+#include <stdlib.h>
+
+#include "engine/text/jinja/render.h"
+#include "engine/text/jinja/strings.h"
+
+// A model may have a second template, for conversations with tools.
+typedef enum { VARIANT_DEFAULT, VARIANT_TOOL_USE, VARIANT_COUNT } Variant;
+
+static const struct {
+    const char *name, *file, *gguf_key;
+} variants[VARIANT_COUNT] = {
+    {"default", "chat_template.jinja", "tokenizer.chat_template"},
+    {"tool_use", "additional_chat_templates/tool_use.jinja", "tokenizer.chat_template.tool_use"},
+};
+
+static const struct {
+    const char *variable, *gguf_key;
+} other_tokens[] = {
+    {"unk_token", "tokenizer.ggml.unknown_token_id"},
+    {"pad_token", "tokenizer.ggml.padding_token_id"},
+    {"sep_token", "tokenizer.ggml.seperator_token_id"}, // as the format spells it
+    {"mask_token", "tokenizer.ggml.mask_token_id"},
+};
+
+// Templates build control tokens from roles, as in '<|' + message.role + '|>'. So these roles, and
+// only these, count as the template's own text.
+static const char *const known_roles[] = {"system",    "user",     "assistant", "tool",
+                                          "developer", "function", "ipython"};
+
+struct ChatTemplate {
+    Jinja parse; // its arena holds the trees and the tokens
+    Buffer sources[VARIANT_COUNT];
+    const Node *trees[VARIANT_COUNT];
+    Dict tokens; // bos_token and the like
+};
+
+typedef struct {
+    ChatTemplate *chat;
+    const Checkpoint *checkpoint;
+    const Json *config, *token_map; // a folder's tokenizer_config.json and special_tokens_map.json
+    Text bos, eos;
+} Load;
+
+typedef struct {
+    const ChatTemplate *chat;
+    const ChatInput *input;
+    Value output;
+} Render;
+
+static bool read_source_file(Buffer *source, const char *path, Error *error) {
+    if (!buffer_read_file(source, path, JINJA_MAX_SOURCE_BYTES, error)) return false;
+    Buffer mended = {0};
+    buffer_append_utf8(&mended, buffer_text(source));
+    bool is_text = text_equal(buffer_text(&mended), text_of(buffer_text(source).data)) &&
+                   text_equal(buffer_text(&mended), buffer_text(source));
+    bool ok = mended.failed   ? error_memory(error)
+              : !source->size ? error_set(error, ERROR_INVALID, "%s is empty", path)
+              : !is_text      ? error_set(error, ERROR_INVALID, "%s is not UTF-8 text", path)
+                              : true;
+    buffer_free(&mended);
+    return ok;
+}
+
+// `templates` is one template, or a list of {"name": ..., "template": ...}.
+static Text named_source(const Json *templates, Variant variant) {
+    if (!json_is(templates, JSON_ARRAY))
+        return variant == VARIANT_DEFAULT ? json_text(templates) : TEXT("");
+    for (size_t i = 0; i < templates->count; i++)
+        if (text_is(json_text(json_get(&templates->items[i], "name")), variants[variant].name))
+            return json_text(json_get(&templates->items[i], "template"));
+    return TEXT("");
+}
+
+static bool read_folder_sources(const Load *load, Arena *scratch, Error *error) {
+    Buffer *sources = load->chat->sources;
+    for (Variant variant = 0; variant < VARIANT_COUNT; variant++) {
+        char *path = arena_printf(scratch, "%s/%s", load->checkpoint->path, variants[variant].file);
+        if (!path) return error_memory(error);
+        if (!read_source_file(&sources[variant], path, error) && error->kind != ERROR_NOT_FOUND)
+            return false;
+    }
+    if (sources[VARIANT_DEFAULT].size) return true;
+    const Json *holder = load->config;
+    if (!json_get(holder, "chat_template") &&
+        !checkpoint_side_file(load->checkpoint, "chat_template.json", scratch, &holder, error))
+        return false;
+    for (Variant variant = 0; variant < VARIANT_COUNT; variant++)
+        if (!sources[variant].size)
+            buffer_append_text(&sources[variant],
+                               named_source(json_get(holder, "chat_template"), variant));
+    return true;
+}
+
+static bool read_model_sources(const Load *load, Arena *scratch, Error *error) {
+    const Checkpoint *checkpoint = load->checkpoint;
+    Buffer *sources = load->chat->sources;
+    if (checkpoint->kind == CHECKPOINT_FOLDER) {
+        if (!read_folder_sources(load, scratch, error)) return false;
+    } else {
+        for (Variant variant = 0; variant < VARIANT_COUNT; variant++) {
+            const Json *source = json_get(checkpoint->metadata, variants[variant].gguf_key);
+            buffer_append_utf8(&sources[variant], json_text(source));
+        }
+    }
+    if (sources[VARIANT_DEFAULT].failed || sources[VARIANT_TOOL_USE].failed)
+        return error_memory(error);
+    return sources[VARIANT_DEFAULT].size ||
+           error_set(error, ERROR_NOT_FOUND, "%s has no chat template", checkpoint->path);
+}
+
+// Empty if the model's files name no such token.
+static Text other_token(const Load *load, const char *variable, const char *gguf_key) {
+    const Json *token = json_get(load->config, variable);
+    if (!token) token = json_get(load->token_map, variable);
+    if (token) return json_text(token->kind == JSON_OBJECT ? json_get(token, "content") : token);
+    const Json *pieces = json_get(load->checkpoint->metadata, "tokenizer.ggml.tokens");
+    int64_t id;
+    if (json_is(pieces, JSON_ARRAY) &&
+        json_integer(json_get(load->checkpoint->metadata, gguf_key), &id) &&
+        (uint64_t)id < pieces->count)
+        return json_text(&pieces->items[id]);
+    return TEXT("");
+}
+
+static void define(Jinja *jinja, Dict *variables, const char *name, Value value) {
+    jinja_dict_put(jinja, variables, jinja_string(text_of(name), false), value);
+}
+
+static void define_token(Jinja *jinja, ChatTemplate *chat, const char *variable, Text spelling) {
+    Value copy = JINJA_LITERAL("");
+    if (spelling.size) jinja_append_text(jinja, &copy, spelling, false);
+    define(jinja, &chat->tokens, variable, jinja_string(copy.text, false));
+}
+
+static void compile(Jinja *jinja, void *context) {
+    const Load *load = context;
+    ChatTemplate *chat = load->chat;
+    define_token(jinja, chat, "bos_token", load->bos);
+    define_token(jinja, chat, "eos_token", load->eos);
+    for (size_t i = 0; i < COUNT_OF(other_tokens); i++) {
+        Text spelling = other_token(load, other_tokens[i].variable, other_tokens[i].gguf_key);
+        if (spelling.size) define_token(jinja, chat, other_tokens[i].variable, spelling);
+    }
+    for (Variant variant = 0; variant < VARIANT_COUNT; variant++)
+        chat->trees[variant] = jinja_parse(jinja, buffer_text(&chat->sources[variant]));
+}
+
+ChatTemplate *chat_template_load(const Checkpoint *checkpoint, const char *override_path, Text bos,
+                                 Text eos, Error *error) {
+    ChatTemplate *chat = calloc(1, sizeof *chat);
+    if (!chat) {
+        (void)error_memory(error);
+        return NULL;
+    }
+    chat->parse.step_limit = JINJA_MAX_STEPS;
+    Load load = {.chat = chat, .checkpoint = checkpoint, .bos = bos, .eos = eos};
+    Arena scratch = {0};
+    bool ok =
+        checkpoint_side_file(checkpoint, "tokenizer_config.json", &scratch, &load.config, error) &&
+        checkpoint_side_file(checkpoint, "special_tokens_map.json", &scratch, &load.token_map,
+                             error) &&
+        (override_path ? read_source_file(&chat->sources[VARIANT_DEFAULT], override_path, error)
+                       : read_model_sources(&load, &scratch, error)) &&
+        jinja_run(&chat->parse, compile, &load, error);
+    arena_free(&scratch);
+    if (ok) return chat;
+    // ERROR_NOT_FOUND says that the model has no template, which a caller may put up with.
+    if (override_path && error->kind == ERROR_NOT_FOUND) error->kind = ERROR_INVALID;
+    chat_template_free(chat);
+    return NULL;
+}
+
+void chat_template_free(ChatTemplate *chat) {
+    if (!chat) return;
+    for (Variant variant = 0; variant < VARIANT_COUNT; variant++)
+        buffer_free(&chat->sources[variant]);
+    arena_free(&chat->parse.arena);
+    free(chat);
+}
+
+// Only a word in quotes counts: a system prompt may well speak of developers.
+static bool quotes_word(Text source, Text word) {
+    for (size_t at = 0; at + word.size + 1 < source.size; at++) {
+        char quote = source.data[at];
+        if ((quote == '\'' || quote == '"') && source.data[at + word.size + 1] == quote &&
+            text_starts_with(text_slice(source, at + 1, source.size), word))
+            return true;
+    }
+    return false;
+}
+
+bool chat_template_knows_role(const ChatTemplate *chat, const char *role) {
+    for (Variant variant = 0; variant < VARIANT_COUNT; variant++) {
+        Text source = buffer_text(&chat->sources[variant]);
+        if (source.size && !quotes_word(source, text_of(role))) return false;
+    }
+    return true;
+}
+
+static void adopt_known_role(Jinja *jinja, Value message) {
+    if (message.kind != VALUE_DICT) return;
+    Value *role = jinja_dict_find(jinja, message.dict, JINJA_LITERAL("role"));
+    for (size_t i = 0; role && i < COUNT_OF(known_roles); i++) {
+        Value known = jinja_string(text_of(known_roles[i]), false);
+        if (jinja_equal(jinja, *role, known)) *role = known;
+    }
+}
+
+static void define_all(Jinja *jinja, Dict *variables, const Dict *more) {
+    for (size_t i = 0; i < more->count; i++)
+        jinja_dict_put(jinja, variables, more->keys[i], more->values[i]);
+}
+
+static void render_input(Jinja *jinja, void *context) {
+    Render *render = context;
+    const ChatTemplate *chat = render->chat;
+    const ChatInput *input = render->input;
+    Value messages = jinja_expect(jinja, jinja_from_json(jinja, input->messages, true), VALUE_LIST);
+    for (size_t i = 0; i < messages.count; i++) adopt_known_role(jinja, messages.items[i]);
+
+    Dict variables = {0};
+    define_all(jinja, &variables, &chat->tokens);
+    define(jinja, &variables, "documents", JINJA_NONE);
+    if (json_is(input->variables, JSON_OBJECT))
+        define_all(jinja, &variables, jinja_from_json(jinja, input->variables, true).dict);
+    define(jinja, &variables, "messages", messages);
+    define(jinja, &variables, "tools", jinja_from_json(jinja, input->tools, true));
+    define(jinja, &variables, "add_generation_prompt", jinja_boolean(input->add_generation_prompt));
+
+    bool uses_tools = input->tools && chat->sources[VARIANT_TOOL_USE].size;
+    const Node *tree = chat->trees[uses_tools ? VARIANT_TOOL_USE : VARIANT_DEFAULT];
+    render->output = jinja_render(jinja, tree, variables);
+}
+
+bool chat_template_render(const ChatTemplate *chat, const ChatInput *input, ChatPrompt *prompt,
+                          Error *error) {
+    Jinja jinja = {.step_limit = JINJA_MAX_STEPS};
+    Render render = {.chat = chat, .input = input};
+    bool ok = jinja_run(&jinja, render_input, &render, error);
+    if (ok) {
+        buffer_append_text(&prompt->text, render.output.text);
+        uint8_t *from_user = buffer_extend(&prompt->from_user, render.output.text.size);
+        if (from_user) jinja_copy_origins(render.output, from_user);
+        ok = (from_user && !prompt->text.failed) || error_memory(error);
+    }
+    arena_free(&jinja.arena);
+    return ok;
+}
