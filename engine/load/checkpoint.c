@@ -46,6 +46,10 @@ static bool listing_read(Listing *listing, Arena *arena, const char *folder, Err
     return ok || error_memory(error);
 }
 
+static bool checkpoint_is_shard(const char *name) {
+    return strstr(name, "-of-") != NULL;
+}
+
 static bool checkpoint_load_shards(Loader *loader, const char *folder, Error *error) {
     Buffer names = {0};
     bool ok = safetensors_list_shards(folder, &loader->arena, &names, error);
@@ -77,7 +81,7 @@ static bool checkpoint_load_safetensors(Loader *loader, const char *folder, cons
     if (listing->has_single_file)
         return safetensors_load(loader, folder, SAFETENSORS_SINGLE_FILE, error);
     if (listing->has_index) return checkpoint_load_shards(loader, folder, error);
-    if (listing->safetensors_count == 1 && !strstr(listing->safetensors_name, "-of-"))
+    if (listing->safetensors_count == 1 && !checkpoint_is_shard(listing->safetensors_name))
         return safetensors_load(loader, folder, listing->safetensors_name, error);
     return error_set(error, ERROR_NOT_FOUND, "%s has shards, but no " SAFETENSORS_INDEX_FILE,
                      folder);
@@ -110,9 +114,11 @@ static bool checkpoint_load(Loader *loader, const char *given_path, Error *error
     struct stat status;
     if (stat(path, &status) != 0) return error_errno(error, "cannot open %s", path);
     if (S_ISDIR(status.st_mode)) return checkpoint_load_folder(loader, path, error);
-    if (text_ends_with(text_of(path), TEXT(".safetensors")))
-        return checkpoint_load_folder(loader, dirname(path), error);
-    return gguf_load(loader, path, error);
+    if (!text_ends_with(text_of(path), TEXT(".safetensors"))) return gguf_load(loader, path, error);
+    const char *name = basename(path), *folder = dirname(path);
+    if (checkpoint_is_shard(name)) return checkpoint_load_folder(loader, folder, error);
+    return checkpoint_load_config(loader, folder, error) &&
+           safetensors_load(loader, folder, name, error);
 }
 
 Checkpoint *checkpoint_open(const char *path, Error *error) {

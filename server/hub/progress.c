@@ -37,12 +37,14 @@ Progress progress_start(const char *name, uint64_t done_bytes, uint64_t total_by
 void progress_update(Progress *progress, uint64_t done_bytes) {
     double now = clock_seconds();
     double interval = progress->on_terminal ? BAR_INTERVAL_SECONDS : LINE_INTERVAL_SECONDS;
-    if (now - progress->shown_seconds < interval) return;
+    bool fills_bar = progress->on_terminal && done_bytes == progress->total_bytes;
+    if (now - progress->shown_seconds < interval && !fills_bar) return;
     progress->shown_seconds = now;
     progress->first_bytes = MIN(progress->first_bytes, done_bytes); // the server may start over
 
     double share = (double)done_bytes / (double)progress->total_bytes;
-    double rate = (double)(done_bytes - progress->first_bytes) / (now - progress->started_seconds);
+    double rate = (double)(done_bytes - progress->first_bytes) /
+                  MAX(now - progress->started_seconds, BAR_INTERVAL_SECONDS);
     char figures[64];
     snprintf(figures, sizeof figures, "%d%% of %s, %s/s", (int)(share * 100),
              size_text(progress->total_bytes).text, size_text((uint64_t)rate).text);
