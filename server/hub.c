@@ -29,6 +29,7 @@ static const struct {
     {"special_tokens_map.json", false},
     {"chat_template.jinja", false},
     {"chat_template.json", false},
+    {"additional_chat_templates/tool_use.jinja", false},
 };
 
 static bool hub_take(HubRepository *repository, const char *name, Error *error) {

@@ -108,8 +108,8 @@ static bool cache_fill(HubRepository *repository, const HubFile *file, int descr
     if (fstatvfs(descriptor, &disk) == 0 &&
         done_bytes + disk.f_bavail * disk.f_frsize < file->size_bytes) {
         return error_set(error, ERROR_SYSTEM, "it needs %s, but the disk of %s has only %s free",
-                         size_text(file->size_bytes - done_bytes).text, repository->folder,
-                         size_text(disk.f_bavail * disk.f_frsize).text);
+                         hub_size_text(file->size_bytes - done_bytes).text, repository->folder,
+                         hub_size_text(disk.f_bavail * disk.f_frsize).text);
     }
     if (!hub_remote_download(repository, file, descriptor, error)) return false;
     if (cache_checksum_matches(descriptor, file)) return true;

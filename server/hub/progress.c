@@ -10,7 +10,7 @@ static const char BAR[] = "==============================";
 
 #define WIPE_LINE "\r\033[K"
 
-SizeText size_text(uint64_t size_bytes) {
+HubSizeText hub_size_text(uint64_t size_bytes) {
     static const char *const UNITS[] = {"B", "kB", "MB", "GB", "TB", "PB", "EB"};
     double size = (double)size_bytes;
     size_t unit = 0;
@@ -18,23 +18,23 @@ SizeText size_text(uint64_t size_bytes) {
         size /= 1000;
         unit++;
     }
-    SizeText result;
+    HubSizeText result;
     snprintf(result.text, sizeof result.text, "%.*f %s", unit ? 1 : 0, size, UNITS[unit]);
     return result;
 }
 
-Progress progress_start(const char *name, uint64_t done_bytes, uint64_t total_bytes) {
+HubProgress hub_progress_start(const char *name, uint64_t done_bytes, uint64_t total_bytes) {
     if (done_bytes) {
-        log_info("resuming %s at %s of %s", name, size_text(done_bytes).text,
-                 size_text(total_bytes).text);
+        log_info("resuming %s at %s of %s", name, hub_size_text(done_bytes).text,
+                 hub_size_text(total_bytes).text);
     } else {
-        log_info("downloading %s (%s)", name, size_text(total_bytes).text);
+        log_info("downloading %s (%s)", name, hub_size_text(total_bytes).text);
     }
     double now = clock_seconds();
-    return (Progress){name, total_bytes, done_bytes, now, now, isatty(STDERR_FILENO)};
+    return (HubProgress){name, total_bytes, done_bytes, now, now, isatty(STDERR_FILENO)};
 }
 
-void progress_update(Progress *progress, uint64_t done_bytes) {
+void hub_progress_update(HubProgress *progress, uint64_t done_bytes) {
     double now = clock_seconds();
     double interval = progress->on_terminal ? BAR_INTERVAL_SECONDS : LINE_INTERVAL_SECONDS;
     bool fills_bar = progress->on_terminal && done_bytes == progress->total_bytes;
@@ -47,7 +47,7 @@ void progress_update(Progress *progress, uint64_t done_bytes) {
                   MAX(now - progress->started_seconds, BAR_INTERVAL_SECONDS);
     char figures[64];
     snprintf(figures, sizeof figures, "%d%% of %s, %s/s", (int)(share * 100),
-             size_text(progress->total_bytes).text, size_text((uint64_t)rate).text);
+             hub_size_text(progress->total_bytes).text, hub_size_text((uint64_t)rate).text);
     if (progress->on_terminal) {
         int width = sizeof BAR - 1;
         fprintf(stderr, WIPE_LINE "[%-*.*s] %s", width, (int)(share * width), BAR, figures);
@@ -56,6 +56,6 @@ void progress_update(Progress *progress, uint64_t done_bytes) {
     }
 }
 
-void progress_stop(const Progress *progress) {
+void hub_progress_stop(const HubProgress *progress) {
     if (progress->on_terminal) fputs(WIPE_LINE, stderr);
 }

@@ -9,16 +9,16 @@ typedef struct {
     uint64_t total_bytes, first_bytes;
     double started_seconds, shown_seconds;
     bool on_terminal;
-} Progress;
+} HubProgress;
 
 typedef struct {
     char text[16];
-} SizeText;
+} HubSizeText;
 
 // Such as "269.1 MB".
-SizeText size_text(uint64_t size_bytes);
+HubSizeText hub_size_text(uint64_t size_bytes);
 
-Progress progress_start(const char *name, uint64_t done_bytes, uint64_t total_bytes);
-void progress_update(Progress *progress, uint64_t done_bytes);
+HubProgress hub_progress_start(const char *name, uint64_t done_bytes, uint64_t total_bytes);
+void hub_progress_update(HubProgress *progress, uint64_t done_bytes);
 // Wipes the bar, so that the next message starts on a clean line.
-void progress_stop(const Progress *progress);
+void hub_progress_stop(const HubProgress *progress);

@@ -31,7 +31,7 @@ typedef struct {
     int descriptor;
     uint64_t done_bytes;
     bool body_started;
-    Progress progress;
+    HubProgress progress;
 } Transfer;
 
 static long transfer_status(const Transfer *transfer) {
@@ -64,7 +64,7 @@ static bool transfer_keep_file(Transfer *transfer, Text bytes) {
         bytes = text_slice(bytes, (size_t)count, bytes.size);
         transfer->done_bytes += (size_t)count;
     }
-    progress_update(&transfer->progress, transfer->done_bytes);
+    hub_progress_update(&transfer->progress, transfer->done_bytes);
     return true;
 }
 
@@ -146,9 +146,9 @@ static CURLcode transfer_try(Transfer *transfer) {
     snprintf(range, sizeof range, "%ju-", (uintmax_t)transfer->done_bytes);
     curl_easy_setopt(transfer->curl, CURLOPT_RANGE, transfer->done_bytes ? range : NULL);
     transfer->body_started = false;
-    transfer->progress = progress_start(file->name, transfer->done_bytes, file->size_bytes);
+    transfer->progress = hub_progress_start(file->name, transfer->done_bytes, file->size_bytes);
     CURLcode code = curl_easy_perform(transfer->curl);
-    progress_stop(&transfer->progress);
+    hub_progress_stop(&transfer->progress);
     if (transfer->done_bytes == file->size_bytes) return CURLE_OK;
     return code == CURLE_OK ? CURLE_PARTIAL_FILE : code;
 }
