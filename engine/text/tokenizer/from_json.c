@@ -1,0 +1,153 @@
+// Reads a Hugging Face folder's tokenizer.json, and the files beside it that name special tokens.
+#include <stdlib.h>
+
+#include "base/common.h"
+#include "engine/text/tokenizer/internal.h"
+
+// Any but the first may be NULL.
+typedef struct {
+    const Json *tokenizer, *settings, *special_tokens, *generation, *model_config;
+} Files;
+
+static bool check_model(const Json *model, Error *error) {
+    if (!model) return error_set(error, ERROR_INVALID, "tokenizer.json has no model");
+    Text type = json_text(json_get(model, "type"));
+    if (!type.size) // older files leave it to their fields
+        type = json_get(model, "merges")                       ? TEXT("BPE")
+               : json_is(json_get(model, "vocab"), JSON_ARRAY) ? TEXT("Unigram")
+                                                               : TEXT("WordPiece");
+    if (!text_is(type, "BPE"))
+        return error_set(error, ERROR_UNSUPPORTED, "the tokenizer model \"%.*s\" is not supported",
+                         TEXT_ARGS(type));
+    static const char *const REFUSED[] = {"dropout", "continuing_subword_prefix",
+                                          "end_of_word_suffix"};
+    for (size_t i = 0; i < COUNT_OF(REFUSED); i++) {
+        const Json *value = json_get(model, REFUSED[i]);
+        if (value && (json_text(value).size || value->number != 0))
+            return error_set(error, ERROR_UNSUPPORTED, "the BPE option \"%s\" is not supported",
+                             REFUSED[i]);
+    }
+    return true;
+}
+
+static int64_t id_or_none(const Json *json) {
+    int64_t id;
+    return json_integer(json, &id) ? id : NO_TOKEN;
+}
+
+static bool read_added_token(Vocabulary *vocabulary, int64_t id, const Json *json, Error *error) {
+    static const struct {
+        const char *key;
+        TokenFlag flag;
+    } SWITCHES[] = {{"special", TOKEN_CONTROL},
+                    {"normalized", TOKEN_NORMALIZED},
+                    {"lstrip", TOKEN_STRIPS_LEFT},
+                    {"rstrip", TOKEN_STRIPS_RIGHT}};
+    const Json *content = json_get(json, "content");
+    if (!json_is(content, JSON_STRING))
+        return error_set(error, ERROR_INVALID, "an added token has no content");
+    if (json_true(json_get(json, "single_word")))
+        return error_set(error, ERROR_UNSUPPORTED,
+                         "the option \"single_word\" of token \"%.*s\" is not supported",
+                         TEXT_ARGS(content->text));
+    unsigned flags = TOKEN_ADDED;
+    for (size_t i = 0; i < COUNT_OF(SWITCHES); i++)
+        if (json_true(json_get(json, SWITCHES[i].key))) flags |= SWITCHES[i].flag;
+    return vocabulary_set(vocabulary, id, content->text, flags, error);
+}
+
+static bool read_tokens(Vocabulary *vocabulary, const Files *files, Error *error) {
+    const Json *tokens = json_get(json_get(files->tokenizer, "model"), "vocab");
+    if (!json_is(tokens, JSON_OBJECT))
+        return error_set(error, ERROR_INVALID, "tokenizer.json has no vocabulary");
+    for (size_t i = 0; i < tokens->count; i++) {
+        const Json *token = &tokens->items[i];
+        if (!vocabulary_set(vocabulary, id_or_none(token), token->key, TOKEN_ORDINARY, error))
+            return false;
+    }
+    tokens = json_get(files->tokenizer, "added_tokens");
+    for (size_t i = 0; tokens && i < tokens->count; i++) {
+        const Json *token = &tokens->items[i];
+        if (!read_added_token(vocabulary, id_or_none(json_get(token, "id")), token, error))
+            return false;
+    }
+    // tokenizer_config.json repeats the added tokens, and sometimes knows of more.
+    tokens = json_get(files->settings, "added_tokens_decoder");
+    for (size_t i = 0; json_is(tokens, JSON_OBJECT) && i < tokens->count; i++) {
+        char *end;
+        int64_t id = strtoll(tokens->items[i].key.data, &end, 10);
+        if (vocabulary_flags(vocabulary, id) & TOKEN_ADDED) continue;
+        if (!read_added_token(vocabulary, *end ? NO_TOKEN : id, &tokens->items[i], error))
+            return false;
+    }
+    return vocabulary_index(vocabulary, error);
+}
+
+static bool read_model(Tokenizer *tokenizer, const Files *files, Error *error) {
+    Vocabulary *vocabulary = &tokenizer->vocabulary;
+    const Json *model = json_get(files->tokenizer, "model");
+    if (!check_model(model, error) || !read_tokens(vocabulary, files, error)) return false;
+    vocabulary->whole_words = json_true(json_get(model, "ignore_merges"));
+    vocabulary->byte_fallback = json_true(json_get(model, "byte_fallback"));
+    vocabulary->fuse_unknown = json_true(json_get(model, "fuse_unk"));
+    vocabulary->unknown = vocabulary_find(vocabulary, json_text(json_get(model, "unk_token")));
+    return tokenizer_add_merges(tokenizer, json_get(model, "merges"), error);
+}
+
+// The token that has a role, such as "bos_token". The files give its spelling, bare or in an
+// object. Having a role makes it a control token, whatever tokenizer.json says.
+static int32_t read_role(Tokenizer *tokenizer, const Files *files, const char *key) {
+    const Json *json = json_get(files->settings, key);
+    if (!json) json = json_get(files->special_tokens, key);
+    if (json_is(json, JSON_OBJECT)) json = json_get(json, "content");
+    int32_t token = vocabulary_find(&tokenizer->vocabulary, json_text(json));
+    tokenizer_add_flags(tokenizer, token, TOKEN_ADDED | TOKEN_CONTROL);
+    return token;
+}
+
+// eos_token_id is one id or a list.
+static void read_end_tokens(Tokenizer *tokenizer, const Json *config) {
+    const Json *ids = json_get(config, "eos_token_id");
+    bool list = json_is(ids, JSON_ARRAY);
+    for (size_t i = 0; i < (list ? ids->count : 1); i++) {
+        int32_t token = tokenizer_read_id(tokenizer, list ? &ids->items[i] : ids);
+        tokenizer_add_flags(tokenizer, token, TOKEN_END);
+        if (tokenizer->eos == NO_TOKEN) tokenizer->eos = token;
+    }
+}
+
+static void read_special_tokens(Tokenizer *tokenizer, const Files *files) {
+    tokenizer->bos = read_role(tokenizer, files, "bos_token");
+    tokenizer->eos = read_role(tokenizer, files, "eos_token");
+    // Settings that name an EOS and no BOS mean it, although config.json may carry a number.
+    if (tokenizer->bos == NO_TOKEN && !json_get(files->settings, "eos_token"))
+        tokenizer->bos =
+            tokenizer_read_id(tokenizer, json_get(files->model_config, "bos_token_id"));
+    read_end_tokens(tokenizer, files->generation);
+    read_end_tokens(tokenizer, files->model_config);
+    read_end_tokens(tokenizer, json_get(files->model_config, "text_config"));
+}
+
+static bool read_files(const Checkpoint *checkpoint, Arena *arena, Files *files, Error *error) {
+    files->model_config = checkpoint->metadata;
+    if (!checkpoint_side_file(checkpoint, "tokenizer.json", arena, &files->tokenizer, error))
+        return false;
+    if (!files->tokenizer) return error_set(error, ERROR_NOT_FOUND, "there is no tokenizer.json");
+    return checkpoint_side_file(checkpoint, "tokenizer_config.json", arena, &files->settings,
+                                error) &&
+           checkpoint_side_file(checkpoint, "special_tokens_map.json", arena,
+                                &files->special_tokens, error) &&
+           checkpoint_side_file(checkpoint, "generation_config.json", arena, &files->generation,
+                                error);
+}
+
+bool tokenizer_read_folder(Tokenizer *tokenizer, const Checkpoint *checkpoint, Error *error) {
+    Arena arena = {0};
+    Files files = {0};
+    bool ok = read_files(checkpoint, &arena, &files, error) &&
+              read_model(tokenizer, &files, error) &&
+              tokenizer_read_steps(tokenizer, files.tokenizer, error);
+    if (ok) read_special_tokens(tokenizer, &files);
+    arena_free(&arena);
+    return ok;
+}

@@ -1,0 +1,84 @@
+// The one form that every kind of tokenizer file loads into. For this folder only.
+//
+//   text → added tokens → steps → words → merging → ids
+//
+// Each step takes a stretch of text, and hands it on to the next changed or in parts. Normalizers
+// and pre-tokenizers are all written as steps.
+#pragma once
+
+#include "engine/text/tokenizer.h"
+#include "engine/text/tokenizer/added.h"
+#include "engine/text/tokenizer/pattern.h"
+#include "engine/text/tokenizer/vocabulary.h"
+
+#define GPT2_PATTERN                                                                               \
+    "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
+
+enum { MAX_STEPS = 32, MAX_FRAME_TOKENS = 8, STEP_MAX_TEXT_BYTES = 64 };
+
+typedef enum {
+    STEP_NORMALIZE,    // to the Unicode `form`
+    STEP_REPLACE,      // each match of `pattern` by `text`
+    STEP_PREPEND,      // `text`
+    STEP_ENSURE,       // prepends `text` where it is missing
+    STEP_ENSURE_FIRST, // the same, only at the very start of the input
+    STEP_SPELL_BYTES,  // in the byte-level alphabet
+    STEP_SPLIT,        // at the matches of `pattern`
+} StepKind;
+
+// What becomes of the matches in a split.
+typedef enum {
+    SPLIT_ISOLATED,
+    SPLIT_REMOVED,
+    SPLIT_WITH_PREVIOUS,
+    SPLIT_WITH_NEXT,
+    SPLIT_CONTIGUOUS,
+} SplitBehavior;
+
+typedef struct {
+    StepKind kind;
+    Text text;
+    pcre2_code *pattern;
+    unsigned form;
+    SplitBehavior behavior;
+    bool invert; // what lies between the matches counts as the matches
+} Step;
+
+// The tokens that add_special puts on one side of a text.
+typedef struct {
+    int32_t tokens[MAX_FRAME_TOKENS];
+    size_t count;
+} Frame;
+
+struct Tokenizer {
+    Vocabulary vocabulary;
+    Step steps[MAX_STEPS];
+    size_t step_count;
+    size_t normalizer_count; // the steps before `normalized_added` is searched; none splits
+    AddedTokens added, normalized_added;
+    Frame before, after;
+    int32_t bos, eos;
+    Arena arena; // the steps' texts
+};
+
+// These two fill in all but the pieces and the AddedTokens.
+bool tokenizer_read_gguf(Tokenizer *tokenizer, const Json *metadata, Error *error);
+bool tokenizer_read_folder(Tokenizer *tokenizer, const Checkpoint *checkpoint, Error *error);
+// The steps that a tokenizer.json describes.
+bool tokenizer_read_steps(Tokenizer *tokenizer, const Json *file, Error *error);
+
+// Copies the step's text.
+bool tokenizer_add_step(Tokenizer *tokenizer, Step step, Error *error);
+// Adds `step` with a pattern, which is a regular expression or, if `literal`, the text to find.
+bool tokenizer_add_pattern_step(Tokenizer *tokenizer, Step step, Text pattern, bool literal,
+                                Error *error);
+// `merges` is an array of "left right" or of ["left", "right"].
+bool tokenizer_add_merges(Tokenizer *tokenizer, const Json *merges, Error *error);
+bool tokenizer_add_to_frame(Tokenizer *tokenizer, Frame *frame, int32_t token, Error *error);
+// The token that a number names, or NO_TOKEN.
+int32_t tokenizer_read_id(const Tokenizer *tokenizer, const Json *id);
+// Does nothing for NO_TOKEN.
+void tokenizer_add_flags(Tokenizer *tokenizer, int32_t token, unsigned flags);
+
+// Appends `text` as the normalizers leave it.
+bool tokenizer_normalize(const Tokenizer *tokenizer, Text text, Buffer *out, Error *error);
