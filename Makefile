@@ -14,11 +14,18 @@ COMPILE = $(CC) $(PROJECT_FLAGS) $(WERROR) $(CPPFLAGS) $(CFLAGS) -MMD -MP
 LDLIBS = $(shell pkg-config --libs $(LIBRARIES)) -lm -pthread
 
 SOURCES := $(shell find base kernels engine config server -name '*.c')
+ifeq ($(filter x86_64%,$(shell $(CC) -dumpmachine)),)
+SOURCES := $(filter-out kernels/cpu/simd/avx%,$(SOURCES))
+endif
 OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(filter-out server/main.c,$(SOURCES)))
 C_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c tests/kernel/test_*.c))
 TOOLS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/tools/*.c))
 FUZZERS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/fuzz/fuzz_*.c))
 SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/support/*.c))
+
+# Only these files may use newer instructions, so that one binary runs on any x86-64.
+%/simd/avx2.o: PROJECT_FLAGS += -mavx2 -mfma -mf16c
+%/simd/avx512.o: PROJECT_FLAGS += -mavx512f -mavx512bw -mavx512vl -mavx512vnni -mfma -mf16c
 
 .PHONY: all
 all: $(BUILD)/pagoda
@@ -28,10 +35,8 @@ $(BUILD)/%.o: %.c
 	$(COMPILE) -c $< -o $@
 
 $(BUILD)/libpagoda.a: $(OBJECTS)
-	@rm -f $@
-	@$(AR) rcs $@ $^
-
 $(BUILD)/libsupport.a: $(SUPPORT)
+$(BUILD)/libpagoda.a $(BUILD)/libsupport.a:
 	@rm -f $@
 	@$(AR) rcs $@ $^
 

@@ -1,0 +1,52 @@
+// A batch: the rows that one step computes, as runs of consecutive tokens, each from one sequence.
+//
+// All that a batch points to belongs to the scheduler, and stays put while a device runs it.
+#pragma once
+
+#include "kernels/program.h"
+#include "kernels/sampling.h"
+
+typedef struct {
+    const int32_t *tokens; // the whole sequence, from position 0
+    int token_count;
+    int position, row_count; // the tokens to compute
+    // So many of the last rows give a Sample: none, one or all. Where `tokens` has the next token
+    // already, the Sample scores that token and draws nothing.
+    int output_count;
+    bool causal; // a row sees no later position; otherwise it sees to the run's end
+    // For each cache group, the page that holds each PAGE_TOKENS positions, from position 0.
+    // Entries that have left a window are not read.
+    const int32_t *pages[MAX_CACHE_GROUPS];
+    Sampling sampling;
+    uint64_t seed;
+} Run;
+
+typedef struct {
+    Run *runs;
+    int run_count, row_count, output_count;
+    Sample *samples; // the device's answer: one for each output, in the order of the runs
+} Batch;
+
+// Token -1 in a Sample: the logits were not finite.
+enum { SAMPLE_FAILED = -1 };
+
+// One row of a batch, for devices.
+typedef struct {
+    const Run *run;
+    int position;
+} Row;
+
+// Lists the batch's rows, and the index of each row that gives an output.
+void batch_list_rows(const Batch *batch, Row *rows, int *output_rows);
+// The number in [0, 1) that picks the token after `row`: a function of the seed and position alone.
+double row_random(const Row *row);
+
+// The token after `row` if it is known already, or -1.
+static inline int32_t row_next_token(const Row *row) {
+    return row->position + 1 < row->run->token_count ? row->run->tokens[row->position + 1] : -1;
+}
+
+// One past the last position that `row` sees.
+static inline int row_visible_end(const Row *row) {
+    return row->run->causal ? row->position + 1 : row->run->position + row->run->row_count;
+}

@@ -1,0 +1,206 @@
+// The CPU device's memory: planning a program, setting space aside, and filling in the weights.
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "kernels/cpu/state.h"
+
+// Lays arrays out one after another. A first pass, with no memory behind it, finds the size.
+static void *layout_take(CpuRegion *layout, size_t count, size_t size) {
+    size_t offset = layout->size_bytes;
+    layout->size_bytes += ROUND_UP(count * size, sizeof(Lanes));
+    return layout->start ? layout->start + offset : NULL;
+}
+
+static bool region_map(CpuRegion *region, size_t size_bytes, int flags, const char *purpose,
+                       Error *error) {
+    size_bytes = MAX(size_bytes, 1);
+    void *start =
+        mmap(NULL, size_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
+    if (start == MAP_FAILED) {
+        return error_errno(error, "cannot set aside %zu MiB for %s", size_bytes >> 20, purpose);
+    }
+    *region = (CpuRegion){start, size_bytes};
+    return true;
+}
+
+static void region_unmap(CpuRegion *region) {
+    if (region->start) munmap(region->start, region->size_bytes);
+}
+
+static size_t cpu_layer_halves(const CacheLayer *layer) {
+    return layer->kv_head_count * head_halves(layer);
+}
+
+static size_t cpu_page_bytes(const Program *program) {
+    return program_lay_out_page(program, cpu_layer_halves, NULL) * sizeof(uint16_t);
+}
+
+static bool op_is_matmul(const Op *op) {
+    return op->kind == OP_MATMUL || op->kind == OP_GATED_MATMUL;
+}
+
+static bool op_writes(const Op *op, int activation) {
+    return op->kind != OP_STORE_KV && op->kind != OP_SAMPLE && op->output == activation;
+}
+
+static void cpu_plan_rounding(Cpu *cpu, int reader, int weight) {
+    const Program *program = cpu->program;
+    Form form = format_form(program->weights[weight].format);
+    if (form == FORM_FLOATS) return;
+    int writer = reader - 1;
+    while (!op_writes(&program->ops[writer], program->ops[reader].input)) writer--;
+    cpu->plans[writer].rounds_to[form] = true;
+    cpu->plans[writer].overlaps_next = false;
+}
+
+static void cpu_plan_ops(Cpu *cpu) {
+    const Program *program = cpu->program;
+    const Op *rotation = NULL;
+    for (int i = 0; i < program->op_count; i++) {
+        const Op *op = &program->ops[i];
+        if (op_is_matmul(op)) {
+            cpu_plan_rounding(cpu, i, op->weight);
+            if (op->second_weight) cpu_plan_rounding(cpu, i, op->second_weight);
+            // Queries, keys and values: different products of one input.
+            cpu->plans[i].overlaps_next = i + 1 < program->op_count && op_is_matmul(op + 1) &&
+                                          op[1].input == op->input && !op[1].accumulate &&
+                                          op[1].output != op->output;
+        }
+        if (op->kind == OP_STORE_KV && op->weight) {
+            cpu->plans[i].computes_angles =
+                !rotation || rotation->weight != op->weight || rotation->pairing != op->pairing;
+            rotation = op;
+        }
+    }
+}
+
+static size_t cpu_lay_out_weights(Cpu *cpu) {
+    CpuRegion layout = {cpu->weight_memory.start, 0};
+    for (int i = 1; i < cpu->program->weight_count; i++) {
+        const Weight *weight = &cpu->program->weights[i];
+        cpu->weights[i] = weight->kind == WEIGHT_VECTOR
+                              ? layout_take(&layout, weight->width, sizeof(float))
+                              : layout_take(&layout, DIVIDE_UP(weight->row_count, PANEL_ROWS),
+                                            panel_bytes(weight));
+    }
+    return layout.size_bytes;
+}
+
+static size_t cpu_lay_out_work(Cpu *cpu) {
+    const Program *program = cpu->program;
+    const Capacity *capacity = &cpu->capacity;
+    CpuRegion layout = {cpu->work_memory.start, 0};
+    size_t scratch_bytes = cpu_matmul_scratch_bytes(), span_results_bytes = 0;
+    for (const Op *op = program->ops; op < program->ops + program->op_count; op++) {
+        if (op->kind == OP_SAMPLE) {
+            scratch_bytes = MAX(scratch_bytes, cpu_sample_scratch_bytes(cpu_width(cpu, op->input)));
+        } else if (op->kind == OP_ATTENTION) {
+            const CacheLayer *layer = &program->cache_layers[op->layer];
+            scratch_bytes = MAX(scratch_bytes, cpu_attention_scratch_bytes(layer));
+            span_results_bytes = MAX(span_results_bytes, cpu_span_results_bytes(cpu, layer));
+        }
+    }
+    for (int i = 0; i < cpu->worker_count; i++) {
+        CpuWorker *worker = &cpu->workers[i];
+        *worker = (CpuWorker){.cpu = cpu, .index = i};
+        worker->cursors =
+            layout_take(&layout, program->op_count, PHASES_PER_OP * sizeof(atomic_int));
+        worker->scratch = layout_take(&layout, 1, scratch_bytes);
+    }
+    for (int i = 0; i < program->activation_count; i++) {
+        const Activation *shape = &program->activations[i];
+        CpuActivation *activation = &cpu->activations[i];
+        size_t row_count = shape->selected ? capacity->output_count : capacity->row_count;
+        // The extra line keeps rows whose width is a power of two out of each other's cache sets.
+        activation->stride = ROUND_UP(shape->width, PANEL_ROWS) + PANEL_ROWS;
+        activation->values = layout_take(&layout, row_count * activation->stride, sizeof(float));
+        for (Form form = 0; form < FORM_FLOATS; form++) {
+            activation->slabs[form] =
+                layout_take(&layout, row_count * DIVIDE_UP(shape->width, SLAB_WIDTH), sizeof(Slab));
+        }
+    }
+    cpu->angles = layout_take(&layout, capacity->row_count, sizeof(float) * 2 * MAX_HEAD_SIZE);
+    cpu->span_results = layout_take(&layout, 1, span_results_bytes);
+    cpu->rows = layout_take(&layout, capacity->row_count, sizeof(Row));
+    cpu->output_rows = layout_take(&layout, capacity->output_count, sizeof(int));
+    return layout.size_bytes;
+}
+
+static bool cpu_prepare(Device *device, const Program *program, const Capacity *capacity,
+                        Error *error) {
+    Cpu *cpu = (Cpu *)device;
+    cpu->program = program;
+    cpu->capacity = *capacity;
+    cpu->weights = ARENA_NEW(&cpu->arena, uint8_t *, program->weight_count);
+    cpu->activations = ARENA_NEW(&cpu->arena, CpuActivation, program->activation_count);
+    cpu->plans = ARENA_NEW(&cpu->arena, CpuPlan, program->op_count);
+    cpu->workers = ARENA_NEW(&cpu->arena, CpuWorker, cpu->worker_count);
+    cpu->layer_offsets = ARENA_NEW(&cpu->arena, size_t, program->cache_layer_count);
+    if (!cpu->weights || !cpu->activations || !cpu->plans || !cpu->workers || !cpu->layer_offsets) {
+        return error_memory(error);
+    }
+    cpu_plan_ops(cpu);
+    cpu->page_halves = program_lay_out_page(program, cpu_layer_halves, cpu->layer_offsets);
+    size_t pool_bytes = capacity->page_count * cpu->page_halves * sizeof(uint16_t);
+    if (!region_map(&cpu->weight_memory, cpu_lay_out_weights(cpu), 0, "the weights", error) ||
+        !region_map(&cpu->work_memory, cpu_lay_out_work(cpu), MAP_NORESERVE, "a batch", error) ||
+        !region_map(&cpu->page_memory, pool_bytes, MAP_NORESERVE, "the KV pages", error)) {
+        return false;
+    }
+    // Huge pages make weights quicker to load and to stream. Elsewhere they would only cost memory.
+    madvise(cpu->weight_memory.start, cpu->weight_memory.size_bytes, MADV_HUGEPAGE);
+    madvise(cpu->work_memory.start, cpu->work_memory.size_bytes, MADV_NOHUGEPAGE);
+    cpu_lay_out_weights(cpu);
+    cpu_lay_out_work(cpu);
+    return true;
+}
+
+static void cpu_upload(Device *device, int weight, int first_row, int row_count, const void *rows) {
+    Cpu *cpu = (Cpu *)device;
+    const Weight *shape = &cpu->program->weights[weight];
+    if (shape->kind == WEIGHT_VECTOR) {
+        memcpy(cpu->weights[weight], rows, weight_bytes(shape));
+        return;
+    }
+    size_t row_bytes = panel_bytes(shape) / PANEL_ROWS;
+    for (int row = 0; row < row_count; row += PANEL_ROWS) {
+        panel_pack(shape, (const uint8_t *)rows + row * row_bytes, MIN(PANEL_ROWS, row_count - row),
+                   cpu->weights[weight] + (first_row + row) * row_bytes);
+    }
+}
+
+static void cpu_read(Device *device, int activation, int row, float *values) {
+    Cpu *cpu = (Cpu *)device;
+    memcpy(values, cpu_row(cpu, activation, row), cpu_width(cpu, activation) * sizeof(float));
+}
+
+static void cpu_close(Device *device) {
+    Cpu *cpu = (Cpu *)device;
+    region_unmap(&cpu->weight_memory);
+    region_unmap(&cpu->work_memory);
+    region_unmap(&cpu->page_memory);
+    arena_free(&cpu->arena);
+    free(cpu);
+}
+
+Device *cpu_open(const CpuVariant *variant, Workers *workers, Error *error) {
+    static const DeviceFunctions functions = {
+        .page_bytes = cpu_page_bytes,
+        .prepare = cpu_prepare,
+        .upload = cpu_upload,
+        .run = cpu_run,
+        .read = cpu_read,
+        .measure = cpu_measure,
+        .close = cpu_close,
+    };
+    Cpu *cpu = calloc(1, sizeof *cpu);
+    if (!cpu) {
+        error_memory(error);
+        return NULL;
+    }
+    cpu->device = (Device){&functions, variant->name, variant->kernels->numerics};
+    cpu->kernels = variant->kernels;
+    cpu->pool = workers;
+    cpu->worker_count = workers_count(workers);
+    return &cpu->device;
+}

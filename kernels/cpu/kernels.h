@@ -1,0 +1,55 @@
+// The inner loops, which simd/ compiles once for each instruction set. They are pure functions on
+// the caller's memory.
+//
+// A row of floats has room up to the next multiple of 16. Kernels may write there, and what they
+// read there never reaches a result.
+#pragma once
+
+#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/layout.h"
+
+struct CpuKernels {
+    // Changes whenever a kernel's bits do: a test holds it to known logits.
+    const char *numerics;
+
+    // sums[row] += vectors[i] * scalars[row * stride + i], for i from 0 to `depth` in turn, where
+    // vectors[i] is 16 numbers in a float format. Float matmuls and attention are all made of this.
+    void (*multiply_floats)(Format format, const void *vectors, int depth, const float *scalars,
+                            size_t stride, int row_count, Lanes *sums);
+    // sums[row] += one slab of a quantized panel, `width` wide, times slabs[row]. Meanwhile it
+    // fetches as many bytes at `upcoming` into the cache.
+    void (*multiply_slab)(Format format, const uint8_t *packed, int width, const Slab *slabs,
+                          int row_count, Lanes *sums, const uint8_t *upcoming);
+    // Rounds `width` inputs, at most a slab's.
+    void (*round_slab)(Form form, const float *values, int width, Slab *slab);
+    // Ends a matmul for one panel: the op's bias, function, gate and residual. Biases may be NULL.
+    void (*finish_panel)(const Op *op, const Lanes *sums, const float *bias,
+                         const Lanes *second_sums, const float *second_bias, int row_count,
+                         float *output, size_t stride);
+
+    void (*norm)(const Op *op, const float *input, int width, const float *scale, const float *bias,
+                 float *output);
+    // Rotates `count` pairs of a head's channels, by angles given for each channel: its cosine, and
+    // its sine with the sign that the channel's partner takes.
+    void (*rotate)(Pairing pairing, const float *cosines, const float *sines, int count,
+                   float *head);
+    void (*to_halves)(const float *values, int count, uint16_t *halves);
+
+    // These take `count` groups of 16, which lie `stride` groups apart.
+    // The largest that is not NaN.
+    float (*maximum)(const Lanes *values, size_t stride, int count);
+    // weights = exp((values - maximum) * factor), which may be in place. Returns their sum, which a
+    // NaN spoils.
+    float (*weigh)(const Lanes *values, size_t stride, int count, float maximum, float factor,
+                   Lanes *weights);
+    // into = into * into_factor + from * from_factor
+    void (*blend)(Lanes *into, float into_factor, const Lanes *from, float from_factor,
+                  size_t stride, int count);
+
+    // For measuring the machine. The two loops return how many multiply-adds they did.
+    void (*read_memory)(const void *memory, size_t size_bytes);
+    uint64_t (*loop_int8)(int iteration_count);
+    uint64_t (*loop_floats)(int iteration_count);
+};
+
+extern const CpuKernels CPU_KERNELS_AVX512, CPU_KERNELS_AVX2, CPU_KERNELS_PORTABLE;

@@ -1,0 +1,98 @@
+// How the CPU device lays out weights, matmul inputs and KV pages. It is the same for every
+// instruction set, and all of it follows from one choice: a SIMD lane is an output. No sum then
+// crosses lanes, so one row and five hundred go through the same additions in the same order.
+#pragma once
+
+#include "base/common.h"
+#include "kernels/program.h"
+
+enum {
+    PANEL_ROWS = 16,  // outputs that are computed side by side
+    SLAB_WIDTH = 256, // inputs that are unpacked and summed at a time
+};
+_Static_assert((int)PANEL_ROWS == PAGE_TOKENS, "a page's keys are one panel");
+
+// One float for each row of a panel.
+typedef struct {
+    _Alignas(64) float lane[PANEL_ROWS];
+} Lanes;
+
+// A matrix is stored as panels of 16 rows, the last row repeated to fill up. A panel is the rows'
+// blocks, transposed:
+//
+//     block 0: [word 0 of 16 rows][word 1 of 16 rows]...[f16 scale of 16 rows]   block 1: ...
+//
+// A word is four bytes of the file's own block, which hold codes of four consecutive inputs: just
+// what the dot-product instructions take. So repacking adds no byte and loses nothing. A float is a
+// block of one word or one half.
+typedef struct {
+    int word_offset, word_count; // in the file's block
+    int half_offset, half_count;
+} BlockLayout;
+
+static inline BlockLayout block_layout(Format format) {
+    switch (format) {
+    case FORMAT_F32: return (BlockLayout){0, 1, 0, 0};
+    case FORMAT_Q8_0: return (BlockLayout){2, 8, 0, 1};
+    case FORMAT_Q4_0: return (BlockLayout){2, 4, 0, 1};
+    case FORMAT_Q5_0: return (BlockLayout){2, 5, 0, 1};
+    case FORMAT_Q4_K: return (BlockLayout){4, 35, 0, 2};
+    case FORMAT_Q5_K: return (BlockLayout){4, 43, 0, 2};
+    case FORMAT_Q6_K: return (BlockLayout){0, 52, 208, 1};
+    default: return (BlockLayout){0, 0, 0, 1};
+    }
+}
+
+static inline size_t panel_block_bytes(Format format) {
+    BlockLayout layout = block_layout(format);
+    return (size_t)PANEL_ROWS * (4 * layout.word_count + 2 * layout.half_count);
+}
+
+static inline size_t panel_bytes(const Weight *weight) {
+    return PANEL_ROWS * format_row_bytes(weight->format, (size_t)weight->width);
+}
+
+// Fills `panel` from up to 16 rows in the weight's own format.
+void panel_pack(const Weight *weight, const uint8_t *rows, int row_count, uint8_t *panel);
+// Adds row `row` of a packed matrix to `values`.
+void panel_add_row(const Weight *weight, const uint8_t *panels, int row, float *values);
+
+// The forms in which a matmul takes its input.
+typedef enum { FORM_BLOCKS_OF_32, FORM_BLOCKS_OF_256, FORM_FLOATS } Form;
+
+static inline Form format_form(Format format) {
+    if (format_is_float(format)) return FORM_FLOATS;
+    return format >= FORMAT_Q4_K ? FORM_BLOCKS_OF_256 : FORM_BLOCKS_OF_32;
+}
+
+// 256 inputs of one row, rounded to int8. A batch is stored [slab][row], as the matmul reads it.
+typedef struct {
+    _Alignas(32) int8_t codes[SLAB_WIDTH];
+    // Weights' codes are unsigned, and stand for code - offset. A dot product starts from its seed,
+    // -offset times the inputs' sum: for each 32 at offset 8, or in a block of 256 for each 16
+    // at 32.
+    uint32_t seeds[16];
+    union {
+        float scales[8]; // in blocks of 32
+        struct {
+            float scale;
+            int16_t sums[8]; // of each 32 codes, for the weights' minimums: 0 2 1 3 4 6 5 7
+        };
+    };
+} Slab;
+
+// In a KV page, each layer has for each KV head, in half precision:
+//
+//     keys   [channel][16 tokens]                  a lane is a token's score
+//     values [16 channels at a time][token][16]    a lane is an output channel
+static inline int head_panel_count(const CacheLayer *layer) {
+    return DIVIDE_UP(layer->head_size, PANEL_ROWS);
+}
+
+static inline size_t head_key_halves(const CacheLayer *layer) {
+    return (size_t)layer->head_size * PAGE_TOKENS;
+}
+
+static inline size_t head_halves(const CacheLayer *layer) {
+    return head_key_halves(layer) + (size_t)head_panel_count(layer) * PAGE_TOKENS * PANEL_ROWS;
+}

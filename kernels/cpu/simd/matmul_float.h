@@ -1,0 +1,79 @@
+// The float tile, and the end that all matmuls share.
+#pragma once
+
+#include "kernels/cpu/simd/vector.h"
+
+INLINE Floats load_as(Format format, const void *numbers, size_t index) {
+    if (format == FORMAT_F32) return floats_load((const float *)numbers + index);
+    const uint16_t *shorts = (const uint16_t *)numbers + index;
+    return format == FORMAT_F16 ? floats_from_halves(shorts)
+                                : (Floats)(words_from_shorts(shorts) << 16);
+}
+
+INLINE void float_tile(Format format, int row_count, const void *vectors, int depth,
+                       const float *scalars, size_t stride, Lanes *sums) {
+    Floats tile[FLOAT_TILE_ROWS][PARTS];
+    UNROLL for (int row = 0; row < row_count; row++) {
+        FOR_PARTS (part) tile[row][part] = floats_load(sums[row].lane + part * LANES);
+    }
+    _Pragma("GCC unroll 2") for (size_t i = 0; i < (size_t)depth; i++) {
+        Floats vector[PARTS];
+        FOR_PARTS (part) vector[part] = load_as(format, vectors, i * PANEL_ROWS + part * LANES);
+        UNROLL for (int row = 0; row < row_count; row++) {
+            Floats scalar = floats_of(scalars[row * stride + i]);
+            FOR_PARTS (part)
+                tile[row][part] = floats_multiply_add(vector[part], scalar, tile[row][part]);
+        }
+    }
+    UNROLL for (int row = 0; row < row_count; row++) {
+        FOR_PARTS (part) floats_store(sums[row].lane + part * LANES, tile[row][part]);
+    }
+}
+
+INLINE void multiply_floats_of(Format format, const void *vectors, int depth, const float *scalars,
+                               size_t stride, int row_count, Lanes *sums) {
+#define TILE(first, count)                                                                         \
+    float_tile(format, count, vectors, depth, scalars + (first)*stride, stride, sums + (first))
+    FOR_TILES(row_count, FLOAT_TILE_ROWS, TILE)
+#undef TILE
+}
+
+static void multiply_floats(Format format, const void *vectors, int depth, const float *scalars,
+                            size_t stride, int row_count, Lanes *sums) {
+    if (format == FORMAT_F16) {
+        multiply_floats_of(FORMAT_F16, vectors, depth, scalars, stride, row_count, sums);
+    } else if (format == FORMAT_BF16) {
+        multiply_floats_of(FORMAT_BF16, vectors, depth, scalars, stride, row_count, sums);
+    } else {
+        multiply_floats_of(FORMAT_F32, vectors, depth, scalars, stride, row_count, sums);
+    }
+}
+
+INLINE Floats apply_function(Function function, Floats x) {
+    if (function == FUNCTION_NONE) return x;
+    // Both are x times a logistic curve, since (1 + tanh y) / 2 = 1 / (1 + e^-2y).
+    const float gelu_factor = (float)(2 * M_2_SQRTPI * M_SQRT1_2);
+    Floats argument = function == FUNCTION_SILU ? x : gelu_factor * (x + 0.044715f * x * x * x);
+    return x / (1.0f + floats_exp(-argument));
+}
+
+INLINE Floats load_biased(const Lanes *sums, const float *bias, int lane) {
+    Floats sum = floats_load(sums->lane + lane);
+    return bias ? sum + floats_load(bias + lane) : sum;
+}
+
+static void finish_panel(const Op *op, const Lanes *sums, const float *bias,
+                         const Lanes *second_sums, const float *second_bias, int row_count,
+                         float *output, size_t stride) {
+    Function function = op->function;
+    bool gated = op->kind == OP_GATED_MATMUL, accumulate = op->accumulate;
+    for (int row = 0; row < row_count; row++, output += stride) {
+        FOR_PARTS (part) {
+            int lane = part * LANES;
+            Floats value = apply_function(function, load_biased(&sums[row], bias, lane));
+            if (gated) value *= load_biased(&second_sums[row], second_bias, lane);
+            if (accumulate) value += floats_load(output + lane);
+            floats_store(output + lane, value);
+        }
+    }
+}

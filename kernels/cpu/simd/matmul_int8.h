@@ -1,0 +1,164 @@
+// The int8 matmul: one tile kernel for every quantized format.
+//
+// Inside a block all sums are exact integers. Each block then adds to the float sum with one
+// multiply-add, and one more for minimums, in block order. Nothing else rounds, so neither the
+// tile's size nor the instruction set can change a bit.
+#pragma once
+
+#include "kernels/cpu/simd/unpack.h"
+
+enum { CACHE_LINE_BYTES = 64 };
+
+// A slab of a panel, unpacked once for all rows of the batch.
+typedef struct {
+    Words codes[2 * SLAB_WIDTH / 4][PARTS];
+    BlockScales scales[SLAB_WIDTH / 32];
+} Unpacked;
+
+// One block of weights as a tile reads it: its codes are either unpacked or still `packed`.
+typedef struct {
+    int index; // in the slab
+    const BlockScales *scales;
+    const Words (*codes)[PARTS];
+    const uint8_t *packed;
+} TileBlock;
+
+INLINE void prefetch_lines(const uint8_t *bytes, int first_line, int end_line) {
+    _Pragma("GCC unroll 8") for (int line = first_line; line < end_line; line++) {
+        __builtin_prefetch(bytes + line * CACHE_LINE_BYTES);
+    }
+}
+
+INLINE void tile_run(Format format, bool direct, int row_count, TileBlock block, int run,
+                     const Slab *slabs, Ints totals[][PARTS]) {
+    Words dots[INT8_TILE_ROWS][PARTS];
+    UNROLL for (int row = 0; row < row_count; row++) {
+        FOR_PARTS (part) dots[row][part] = dots_seed(format, &slabs[row], block.index, run);
+    }
+    int first_step = run * run_steps(format);
+    size_t first_input = is_k(format) ? 4 * first_step : 32 * block.index;
+    UNROLL for (int step = 0; step < run_steps(format); step++) {
+        Words codes[PARTS];
+        FOR_PARTS (part) {
+            codes[part] = direct ? unpack_codes(format, block.packed, first_step + step, part)
+                                 : (block.codes + first_step)[step][part];
+        }
+        UNROLL for (int row = 0; row < row_count; row++) {
+            Words inputs = words_broadcast(slabs[row].codes + first_input + 4 * step);
+            FOR_PARTS (part) dots[row][part] = dot_add(dots[row][part], codes[part], inputs);
+        }
+    }
+    FOR_PARTS (part) {
+        Words multiplier = run_multiplier(format, block.scales, run, part);
+        UNROLL for (int row = 0; row < row_count; row++) {
+            totals[row][part] += dots_widen(dots[row][part], multiplier);
+        }
+    }
+}
+
+INLINE void tile_add_block(Format format, TileBlock block, const Slab *slab,
+                           const Ints totals[PARTS], Lanes *sums) {
+    float input_scale = slab->scales[block.index];
+    FOR_PARTS (part) {
+        Floats sum = floats_load(sums->lane + part * LANES);
+        sum = floats_multiply_add(floats_from_ints(totals[part]),
+                                  block.scales->scale[part] * input_scale, sum);
+        if (has_minimums(format)) {
+            Ints minimum = {0};
+            UNROLL for (int pair = 0; pair < 4; pair++) {
+                minimum += pairs_dot(block.scales->minimums[pair][part],
+                                     words_broadcast(&slab->sums[2 * pair]));
+            }
+            sum = floats_multiply_add(floats_from_ints(minimum),
+                                      block.scales->minimum_scale[part] * input_scale, sum);
+        }
+        floats_store(sums->lane + part * LANES, sum);
+    }
+}
+
+// Several rows, from the unpacked slab.
+INLINE void tile_unpacked(Format format, int row_count, const Unpacked *unpacked, int block_count,
+                          const Slab *slabs, Lanes *sums) {
+    for (int index = 0; index < block_count; index++) {
+        TileBlock block = {index, &unpacked->scales[index],
+                           unpacked->codes + index * block_steps(format), NULL};
+        Ints totals[INT8_TILE_ROWS][PARTS];
+        UNROLL for (int row = 0; row < row_count; row++) FOR_PARTS (part) totals[row][part] =
+            (Ints){0};
+        _Pragma("GCC unroll 2") for (int run = 0; run < block_runs(format); run++) {
+            tile_run(format, false, row_count, block, run, slabs, totals);
+        }
+        UNROLL for (int row = 0; row < row_count; row++) {
+            tile_add_block(format, block, &slabs[row], totals[row], &sums[row]);
+        }
+    }
+}
+
+// One row, unpacking in registers: decoding a single stream, where memory sets the pace.
+INLINE void tile_direct(Format format, const uint8_t *packed, int block_count, const Slab *slab,
+                        Lanes *sums, const uint8_t *upcoming) {
+    int block_bytes = (int)panel_block_bytes(format), run_count = block_runs(format);
+    int line_count = DIVIDE_UP(block_bytes, CACHE_LINE_BYTES);
+    for (int index = 0; index < block_count;
+         index++, packed += block_bytes, upcoming += block_bytes) {
+        BlockScales scales;
+        unpack_scales(format, packed, &scales);
+        TileBlock block = {index, &scales, NULL, packed};
+        Ints totals[1][PARTS] = {0};
+        UNROLL for (int run = 0; run < run_count; run++) {
+            prefetch_lines(upcoming, run * line_count / run_count,
+                           (run + 1) * line_count / run_count);
+            tile_run(format, true, 1, block, run, slab, totals);
+        }
+        tile_add_block(format, block, slab, totals[0], sums);
+    }
+}
+
+INLINE void multiply_slab_of(Format format, const uint8_t *packed, int width, const Slab *slabs,
+                             int row_count, Lanes *sums, const uint8_t *upcoming) {
+    int block_count = is_k(format) ? 1 : width / 32;
+    if (row_count == 1) {
+        tile_direct(format, packed, block_count, slabs, sums, upcoming);
+        return;
+    }
+    Unpacked unpacked;
+    for (int index = 0; index < block_count; index++, packed += panel_block_bytes(format)) {
+        unpack_scales(format, packed, &unpacked.scales[index]);
+        Words(*codes)[PARTS] = unpacked.codes + index * block_steps(format);
+        UNROLL for (int step = 0; step < block_steps(format); step++) {
+            FOR_PARTS (part) codes[step][part] = unpack_codes(format, packed, step, part);
+        }
+    }
+    // Each tile asks for its share of the upcoming bytes, so that memory works while the tiles do.
+    int line_count = DIVIDE_UP(block_count * (int)panel_block_bytes(format), CACHE_LINE_BYTES);
+    int lines_per_row = DIVIDE_UP(line_count, row_count);
+#define TILE(first, count)                                                                         \
+    prefetch_lines(upcoming, (first)*lines_per_row,                                                \
+                   MIN(((first) + (count)) * lines_per_row, line_count)),                          \
+        tile_unpacked(format, count, &unpacked, block_count, slabs + (first), sums + (first))
+    FOR_TILES(row_count, INT8_TILE_ROWS, TILE)
+#undef TILE
+}
+
+// A function for each format keeps each one's registers and stack frame its own.
+#define DEFINE_MULTIPLY(FORMAT)                                                                    \
+    static __attribute__((noinline)) void multiply_##FORMAT(                                       \
+        const uint8_t *packed, int width, const Slab *slabs, int row_count, Lanes *sums,           \
+        const uint8_t *upcoming) {                                                                 \
+        multiply_slab_of(FORMAT_##FORMAT, packed, width, slabs, row_count, sums, upcoming);        \
+    }
+DEFINE_MULTIPLY(Q8_0)
+DEFINE_MULTIPLY(Q4_0)
+DEFINE_MULTIPLY(Q5_0)
+DEFINE_MULTIPLY(Q4_K)
+DEFINE_MULTIPLY(Q5_K)
+DEFINE_MULTIPLY(Q6_K)
+
+static void multiply_slab(Format format, const uint8_t *packed, int width, const Slab *slabs,
+                          int row_count, Lanes *sums, const uint8_t *upcoming) {
+    static __typeof__(multiply_Q8_0) *const functions[FORMAT_COUNT] = {
+        [FORMAT_Q8_0] = multiply_Q8_0, [FORMAT_Q4_0] = multiply_Q4_0, [FORMAT_Q5_0] = multiply_Q5_0,
+        [FORMAT_Q4_K] = multiply_Q4_K, [FORMAT_Q5_K] = multiply_Q5_K, [FORMAT_Q6_K] = multiply_Q6_K,
+    };
+    functions[format](packed, width, slabs, row_count, sums, upcoming);
+}

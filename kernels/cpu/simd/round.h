@@ -1,0 +1,57 @@
+// Rounding a matmul's input to int8, as program.h defines it.
+#pragma once
+
+#include "kernels/cpu/simd/unpack.h"
+
+// Returns the block's scale.
+INLINE float round_block(const float *values, int width, int8_t *codes) {
+    Floats magnitudes = {0};
+    for (int i = 0; i < width; i += LANES) {
+        Floats magnitude = (Floats)((Words)floats_load(values + i) & 0x7fffffffu);
+        // A NaN counts as infinite here, so that it spoils the result and is not rounded away.
+        magnitudes = floats_max(-floats_max(-magnitude, floats_of(-INFINITY)), magnitudes);
+    }
+    float largest = floats_largest(magnitudes);
+    float inverse = largest < INPUT_SMALLEST_MAGNITUDE ? 0 : 127 / largest;
+    for (int i = 0; i < width; i += LANES) {
+        ints_to_bytes(floats_round(floats_load(values + i) * inverse), codes + i);
+    }
+    return largest / 127;
+}
+
+typedef int16_t Shorts __attribute__((vector_size(16)));
+typedef uint16_t UnsignedShorts __attribute__((vector_size(16)));
+
+// Sums 16 codes as a dot product's halves would take them: bytes 0 and 1 of each word in element 0,
+// bytes 2 and 3 in element 1.
+INLINE Shorts sum_halves(const int8_t *codes) {
+    Shorts sums;
+    memcpy(&sums, codes, sizeof sums);
+    sums = ((Shorts)((UnsignedShorts)sums << 8) >> 8) + (sums >> 8);
+    sums += __builtin_shufflevector(sums, sums, 4, 5, 6, 7, 0, 1, 2, 3);
+    return sums + __builtin_shufflevector(sums, sums, 2, 3, 0, 1, 6, 7, 4, 5);
+}
+
+INLINE uint32_t seed_from_sums(Shorts sums, int offset) {
+    if (!NARROW_DOTS) return (uint32_t)(-offset * (sums[0] + sums[1]));
+    return (uint16_t)(-offset * sums[0]) | (uint32_t)(-offset * sums[1]) << 16;
+}
+
+static void round_slab(Form form, const float *values, int width, Slab *slab) {
+    if (form == FORM_BLOCKS_OF_256) slab->scale = round_block(values, SLAB_WIDTH, slab->codes);
+    for (int group = 0; form == FORM_BLOCKS_OF_32 && group < width / 32; group++) {
+        slab->scales[group] = round_block(values + 32 * group, 32, slab->codes + 32 * group);
+    }
+    for (int group = 0; group < width / 32; group++) {
+        Shorts first = sum_halves(slab->codes + 32 * group);
+        Shorts second = sum_halves(slab->codes + 32 * group + 16), both = first + second;
+        if (form == FORM_BLOCKS_OF_32) {
+            slab->seeds[group] = seed_from_sums(both, 8);
+            continue;
+        }
+        static const int places[] = {0, 2, 1, 3, 4, 6, 5, 7};
+        slab->seeds[2 * group] = seed_from_sums(first, 32);
+        slab->seeds[2 * group + 1] = seed_from_sums(second, 32);
+        slab->sums[places[group]] = (int16_t)(both[0] + both[1]);
+    }
+}

@@ -1,0 +1,89 @@
+// Kernels that go once along a row: norm, rotation, and the parts of a softmax.
+#pragma once
+
+#include "kernels/cpu/simd/vector.h"
+
+// The mean of the input, or of its squared distance from `center`.
+INLINE float row_mean(const float *input, int width, float center, bool squared) {
+    Floats sums[PARTS] = {0};
+    for (int start = 0; start < width; start += PANEL_ROWS) {
+        FOR_PARTS (part) {
+            int i = start + part * LANES;
+            Floats value = floats_first(floats_load(input + i) - center, width - i);
+            sums[part] += squared ? value * value : value;
+        }
+    }
+    return panel_sum(sums) / (float)width;
+}
+
+static void norm(const Op *op, const float *input, int width, const float *scale, const float *bias,
+                 float *output) {
+    float mean = op->norm == NORM_LAYER ? row_mean(input, width, 0, false) : 0;
+    float factor = 1 / sqrtf(row_mean(input, width, mean, true) + op->epsilon);
+    for (int i = 0; i < width; i += LANES) {
+        Floats value = (floats_load(input + i) - mean) * factor * floats_load(scale + i);
+        floats_store(output + i, bias ? value + floats_load(bias + i) : value);
+    }
+}
+
+static void rotate(Pairing pairing, const float *cosines, const float *sines, int count,
+                   float *head) {
+    float partners[MAX_HEAD_SIZE];
+    if (pairing == PAIRING_HALVES) {
+        memcpy(partners, head + count, count * sizeof(float));
+        memcpy(partners + count, head, count * sizeof(float));
+    }
+    for (int i = 0; pairing == PAIRING_ADJACENT && i < 2 * count; i += 2) {
+        uint64_t pair;
+        memcpy(&pair, head + i, sizeof pair);
+        pair = pair << 32 | pair >> 32;
+        memcpy(partners + i, &pair, sizeof pair);
+    }
+    int i = 0;
+    for (; i + LANES <= 2 * count; i += LANES) {
+        floats_store(head + i, floats_load(head + i) * floats_load(cosines + i) +
+                                   floats_load(partners + i) * floats_load(sines + i));
+    }
+    for (; i < 2 * count; i++) head[i] = head[i] * cosines[i] + partners[i] * sines[i];
+}
+
+static void to_halves(const float *values, int count, uint16_t *halves) {
+    for (int i = 0; i < count; i += LANES) floats_to_halves(floats_load(values + i), halves + i);
+}
+
+static float maximum(const Lanes *values, size_t stride, int count) {
+    Floats largest[PARTS];
+    FOR_PARTS (part) largest[part] = floats_of(-INFINITY);
+    for (int i = 0; i < count; i++, values += stride) {
+        FOR_PARTS (part) {
+            largest[part] = floats_max(floats_load(values->lane + part * LANES), largest[part]);
+        }
+    }
+    FOR_PARTS (part) largest[0] = floats_max(largest[part], largest[0]);
+    return floats_largest(largest[0]);
+}
+
+static float weigh(const Lanes *values, size_t stride, int count, float largest, float factor,
+                   Lanes *weights) {
+    Floats sums[PARTS] = {0};
+    for (int i = 0; i < count; i++, values += stride, weights += stride) {
+        FOR_PARTS (part) {
+            Floats weight =
+                floats_exp((floats_load(values->lane + part * LANES) - largest) * factor);
+            floats_store(weights->lane + part * LANES, weight);
+            sums[part] += weight;
+        }
+    }
+    return panel_sum(sums);
+}
+
+static void blend(Lanes *into, float into_factor, const Lanes *from, float from_factor,
+                  size_t stride, int count) {
+    for (int i = 0; i < count; i++, into += stride, from += stride) {
+        FOR_PARTS (part) {
+            float *lanes = into->lane + part * LANES;
+            floats_store(lanes, floats_load(lanes) * into_factor +
+                                    floats_load(from->lane + part * LANES) * from_factor);
+        }
+    }
+}

@@ -1,0 +1,25 @@
+// Compiles every kernel for the including variant, and lists them in its table KERNELS.
+#pragma once
+
+#include "kernels/cpu/simd/matmul_float.h"
+#include "kernels/cpu/simd/matmul_int8.h"
+#include "kernels/cpu/simd/peaks.h"
+#include "kernels/cpu/simd/round.h"
+#include "kernels/cpu/simd/rows.h"
+
+const CpuKernels KERNELS = {
+    .numerics = "cpu " ROUNDING " 1",
+    .multiply_floats = multiply_floats,
+    .multiply_slab = multiply_slab,
+    .round_slab = round_slab,
+    .finish_panel = finish_panel,
+    .norm = norm,
+    .rotate = rotate,
+    .to_halves = to_halves,
+    .maximum = maximum,
+    .weigh = weigh,
+    .blend = blend,
+    .read_memory = read_memory,
+    .loop_int8 = loop_int8,
+    .loop_floats = loop_floats,
+};

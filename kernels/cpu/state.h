@@ -1,0 +1,127 @@
+// The CPU device's state, and the ops that work on it.
+//
+// In a step every worker walks the whole program. Each op is cut into tasks that write different
+// outputs, and the workers meet at a barrier before anyone reads those. Which worker does a task
+// never changes its result.
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/arena.h"
+#include "kernels/cpu/kernels.h"
+
+enum {
+    MATMUL_TASK_ROWS = 128, // batch rows that share one unpacking of the weights
+    MATMUL_TASK_PANELS = 4, // panels that share one read of those rows
+    SPAN_TOKENS = 256,      // attention takes its softmax over so many positions at a time
+    PHASES_PER_OP = 3,      // the most times that an op hands out tasks
+};
+
+typedef struct {
+    float *values;
+    size_t stride;            // in floats
+    Slab *slabs[FORM_FLOATS]; // [slab][row], in each int8 form that some matmul reads
+} CpuActivation;
+
+// What is worked out about an op before any batch.
+typedef struct {
+    bool rounds_to[FORM_FLOATS]; // the forms in which its output will be read
+    bool overlaps_next;          // the next op needs nothing from it, so no barrier follows
+    bool computes_angles;        // its rotation differs from the one before
+} CpuPlan;
+
+// Address space, which costs memory only where it is touched.
+typedef struct {
+    char *start;
+    size_t size_bytes;
+} CpuRegion;
+
+typedef struct Cpu Cpu;
+
+typedef struct {
+    Cpu *cpu;
+    int index;
+    int phase;           // how many times tasks were handed out in this step
+    atomic_int *cursors; // for each phase, how many tasks of this worker's share are taken
+    void *scratch;
+    char padding[96]; // keeps each worker's `phase` off the cache lines that the others use
+} CpuWorker;
+
+struct Cpu {
+    Device device;
+    const CpuKernels *kernels;
+    Workers *pool;
+    int worker_count;
+    const Program *program;
+    Capacity capacity;
+
+    Arena arena;
+    CpuRegion weight_memory, work_memory, page_memory;
+    uint8_t **weights;
+    CpuActivation *activations;
+    CpuPlan *plans;
+    CpuWorker *workers;
+    size_t page_halves, *layer_offsets; // in halves
+    float *angles;                      // [row][cosines, sines][MAX_HEAD_SIZE]
+    Lanes *span_results;                // of attention that is split across workers
+
+    // The step at hand.
+    Batch *batch;
+    Profile *profile;
+    Row *rows;
+    int *output_rows;
+};
+
+// One phase's tasks, as one worker takes them: its own contiguous share first, so that its reads
+// run straight through memory, and then what its neighbours have left.
+typedef struct {
+    const CpuWorker *worker;
+    int phase, count, neighbour;
+} Tasks;
+
+static inline Tasks tasks_begin(CpuWorker *worker, int count) {
+    return (Tasks){worker, worker->phase++, count, 0};
+}
+
+bool tasks_next(Tasks *tasks, int *task);
+
+// All workers call these together, each with the op's row count.
+void cpu_matmul(CpuWorker *worker, const Op *op, int row_count);
+void cpu_store_kv(CpuWorker *worker, const Op *op, int row_count);
+void cpu_attention(CpuWorker *worker, const Op *op, int row_count);
+void cpu_sample(CpuWorker *worker, const Op *op, int row_count);
+
+// What each needs of a worker's scratch memory.
+size_t cpu_matmul_scratch_bytes(void);
+size_t cpu_attention_scratch_bytes(const CacheLayer *layer);
+size_t cpu_sample_scratch_bytes(int vocabulary_size);
+size_t cpu_span_results_bytes(const Cpu *cpu, const CacheLayer *layer);
+
+bool cpu_run(Device *device, Batch *batch, Profile *profile, Error *error);
+bool cpu_measure(Device *device, DeviceLimits *limits, Error *error);
+
+static inline float *cpu_row(const Cpu *cpu, int activation, int row) {
+    return cpu->activations[activation].values + row * cpu->activations[activation].stride;
+}
+
+static inline int cpu_width(const Cpu *cpu, int activation) {
+    return cpu->program->activations[activation].width;
+}
+
+// NULL for weight 0.
+static inline const float *cpu_vector(const Cpu *cpu, int weight) {
+    return (const float *)cpu->weights[weight];
+}
+
+static inline const CpuPlan *cpu_plan(const Cpu *cpu, const Op *op) {
+    return &cpu->plans[op - cpu->program->ops];
+}
+
+// One KV head's keys, and then values, in the page that holds `position`.
+static inline uint16_t *cpu_cached_head(const Cpu *cpu, int layer, const Run *run, int position,
+                                        int head) {
+    const CacheLayer *shape = &cpu->program->cache_layers[layer];
+    size_t page = (size_t)run->pages[shape->group][position / PAGE_TOKENS];
+    return (uint16_t *)cpu->page_memory.start + page * cpu->page_halves +
+           cpu->layer_offsets[layer] + head * head_halves(shape);
+}

@@ -1,0 +1,15 @@
+#include "kernels/program.h"
+
+#include "base/common.h"
+
+size_t program_lay_out_page(const Program *program, size_t (*layer_size)(const CacheLayer *layer),
+                            size_t *offsets) {
+    size_t group_sizes[MAX_CACHE_GROUPS] = {0}, largest = 0;
+    for (int i = 0; i < program->cache_layer_count; i++) {
+        const CacheLayer *layer = &program->cache_layers[i];
+        if (offsets) offsets[i] = group_sizes[layer->group];
+        group_sizes[layer->group] += layer_size(layer);
+        largest = MAX(largest, group_sizes[layer->group]);
+    }
+    return largest;
+}

@@ -1,0 +1,108 @@
+// The reference device's memory, and its loop over the ops.
+#include <stdlib.h>
+
+#include "base/common.h"
+#include "kernels/reference/reference.h"
+
+static size_t reference_layer_halves(const CacheLayer *layer) {
+    return (size_t)PAGE_TOKENS * 2 * layer->kv_head_count * layer->head_size;
+}
+
+static size_t reference_page_bytes(const Program *program) {
+    return program_lay_out_page(program, reference_layer_halves, NULL) * sizeof(uint16_t);
+}
+
+static bool reference_prepare(Device *device, const Program *program, const Capacity *capacity,
+                              Error *error) {
+    Reference *reference = (Reference *)device;
+    Arena *arena = &reference->arena;
+    reference->program = program;
+    reference->weights = ARENA_NEW(arena, uint8_t *, program->weight_count);
+    reference->activations = ARENA_NEW(arena, float *, program->activation_count);
+    reference->layer_offsets = ARENA_NEW(arena, size_t, program->cache_layer_count);
+    if (!reference->weights || !reference->activations || !reference->layer_offsets) {
+        return error_memory(error);
+    }
+    for (int i = 1; i < program->weight_count; i++) {
+        reference->weights[i] = ARENA_NEW(arena, uint8_t, weight_bytes(&program->weights[i]));
+        if (!reference->weights[i]) return error_memory(error);
+    }
+    size_t widest = (size_t)capacity->context_size;
+    for (int i = 0; i < program->activation_count; i++) {
+        const Activation *activation = &program->activations[i];
+        size_t row_count = activation->selected ? capacity->output_count : capacity->row_count;
+        reference->activations[i] = ARENA_NEW(arena, float, row_count * activation->width);
+        if (!reference->activations[i]) return error_memory(error);
+        widest = MAX(widest, (size_t)activation->width);
+    }
+    reference->page_size =
+        program_lay_out_page(program, reference_layer_halves, reference->layer_offsets);
+    reference->pages = ARENA_NEW(arena, uint16_t, reference->page_size * capacity->page_count);
+    reference->rows = ARENA_NEW(arena, Row, capacity->row_count);
+    reference->output_rows = ARENA_NEW(arena, int, capacity->output_count);
+    reference->decoded = ARENA_NEW(arena, float, widest);
+    reference->numbers = ARENA_NEW(arena, double, widest);
+    reference->candidates = ARENA_NEW(arena, ReferenceCandidate, widest);
+    return (reference->pages && reference->rows && reference->output_rows && reference->decoded &&
+            reference->numbers && reference->candidates) ||
+           error_memory(error);
+}
+
+static void reference_upload(Device *device, int weight, int first_row, int row_count,
+                             const void *rows) {
+    Reference *reference = (Reference *)device;
+    const Weight *shape = &reference->program->weights[weight];
+    size_t row_bytes = format_row_bytes(shape->format, (size_t)shape->width);
+    memcpy(reference->weights[weight] + first_row * row_bytes, rows, row_count * row_bytes);
+}
+
+static bool reference_run(Device *device, Batch *batch, Profile *profile, Error *error) {
+    (void)error;
+    Reference *reference = (Reference *)device;
+    const Program *program = reference->program;
+    reference->batch = batch;
+    batch_list_rows(batch, reference->rows, reference->output_rows);
+    for (const Op *op = program->ops; op < program->ops + program->op_count; op++) {
+        double start = clock_seconds();
+        int row_count = op->selected ? batch->output_count : batch->row_count;
+        for (int row = 0; row < row_count; row++) reference_compute(reference, op, row);
+        if (profile && row_count) profile_add(profile, program, op, batch, clock_seconds() - start);
+    }
+    return true;
+}
+
+static void reference_read(Device *device, int activation, int row, float *values) {
+    Reference *reference = (Reference *)device;
+    memcpy(values, reference_row(reference, activation, row),
+           reference->program->activations[activation].width * sizeof(float));
+}
+
+static bool reference_measure(Device *device, DeviceLimits *limits, Error *error) {
+    (void)device, (void)limits;
+    return error_set(error, ERROR_UNSUPPORTED,
+                     "the reference device is for checking, not for timing");
+}
+
+static void reference_close(Device *device) {
+    arena_free(&((Reference *)device)->arena);
+    free(device);
+}
+
+Device *reference_open(Error *error) {
+    static const DeviceFunctions functions = {
+        .page_bytes = reference_page_bytes,
+        .prepare = reference_prepare,
+        .upload = reference_upload,
+        .run = reference_run,
+        .read = reference_read,
+        .measure = reference_measure,
+        .close = reference_close,
+    };
+    Reference *reference = calloc(1, sizeof *reference);
+    if (!reference) {
+        error_memory(error);
+        return NULL;
+    }
+    reference->device = (Device){&functions, "reference", "reference 1"};
+    return &reference->device;
+}

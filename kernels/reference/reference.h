@@ -1,0 +1,43 @@
+// The reference device: each op in plain scalar code, summing in doubles, on one thread. It defines
+// what the ops mean, and every other device is tested against it.
+#pragma once
+
+#include "base/arena.h"
+#include "kernels/device.h"
+
+Device *reference_open(Error *error);
+
+// ---- Shared by the files of this folder ----
+
+typedef struct {
+    int32_t token;
+    float logit;
+    double weight;
+} ReferenceCandidate;
+
+typedef struct {
+    Device device;
+    const Program *program;
+    Arena arena;
+    uint8_t **weights; // in their own formats
+    float **activations;
+    // [page][layer of the group][token][keys, values][KV head][channel], in half precision
+    uint16_t *pages;
+    size_t page_size, *layer_offsets; // in halves
+    Batch *batch;
+    Row *rows;
+    int *output_rows;
+    float *decoded;  // one row of a weight
+    double *numbers; // a matmul's input, or attention's scores
+    ReferenceCandidate *candidates;
+} Reference;
+
+// Computes one row, or one output, of an op.
+void reference_compute(Reference *reference, const Op *op, int row);
+void reference_sample(const float *logits, int count, const Row *row,
+                      ReferenceCandidate *candidates, Sample *sample);
+
+static inline float *reference_row(const Reference *reference, int activation, int row) {
+    size_t width = (size_t)reference->program->activations[activation].width;
+    return reference->activations[activation] + row * width;
+}
