@@ -1,0 +1,43 @@
+#include "engine/kv/names.h"
+
+#include <nettle/sha2.h>
+
+#include "base/common.h"
+
+// Each kind of name starts with its own tag and each part with its size, so no two inputs read
+// alike.
+static PageName name_of_parts(uint8_t tag, const Text *parts, size_t count) {
+    struct sha256_ctx hash;
+    sha256_init(&hash);
+    sha256_update(&hash, 1, &tag);
+    for (size_t i = 0; i < count; i++) {
+        uint64_t size = parts[i].size;
+        sha256_update(&hash, sizeof size, (const uint8_t *)&size);
+        if (size) sha256_update(&hash, size, (const uint8_t *)parts[i].data);
+    }
+    PageName name;
+    sha256_digest(&hash, sizeof name.bytes, name.bytes);
+    return name;
+}
+
+#define BYTES_OF(items, count) ((Text){(const char *)(items), (size_t)(count) * sizeof *(items)})
+
+PageName name_of_model(const Program *program, Text weights_digest, const char *numerics) {
+    Text parts[] = {
+        BYTES_OF(program->ops, program->op_count),
+        BYTES_OF(program->weights, program->weight_count),
+        BYTES_OF(program->cache_layers, program->cache_layer_count),
+        BYTES_OF(program->groups, program->group_count),
+        weights_digest,
+        text_of(numerics),
+    };
+    return name_of_parts('M', parts, COUNT_OF(parts));
+}
+
+PageName name_with_salt(const PageName *root, Text salt) {
+    return name_of_parts('S', (Text[]){BYTES_OF(root, 1), salt}, 2);
+}
+
+PageName name_of_page(const PageName *parent, const int32_t tokens[PAGE_TOKENS]) {
+    return name_of_parts('P', (Text[]){BYTES_OF(parent, 1), BYTES_OF(tokens, PAGE_TOKENS)}, 2);
+}

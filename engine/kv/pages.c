@@ -1,0 +1,118 @@
+#include "engine/kv/pages.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+typedef struct Page {
+    PageName name;
+    int group;
+    bool named;
+    int reference_count;
+    int32_t next_in_bucket;
+    int32_t older, newer; // among the cached; `newer` also links the free
+} Page;
+
+bool pages_create(PagePool *pool, int page_count, Error *error) {
+    size_t bucket_count = 1;
+    while (bucket_count < (size_t)page_count) bucket_count *= 2;
+    *pool = (PagePool){.pages = calloc((size_t)page_count, sizeof(Page)),
+                       .buckets = malloc(bucket_count * sizeof(int32_t)),
+                       .bucket_mask = (uint32_t)bucket_count - 1,
+                       .page_count = page_count,
+                       .first_free = NO_PAGE,
+                       .oldest_cached = NO_PAGE,
+                       .newest_cached = NO_PAGE};
+    if (!pool->pages || !pool->buckets) return error_memory(error);
+    for (size_t i = 0; i < bucket_count; i++) pool->buckets[i] = NO_PAGE;
+    return true;
+}
+
+void pages_destroy(PagePool *pool) {
+    free(pool->pages);
+    free(pool->buckets);
+}
+
+// The link that leads to the page with this name, or the one at the end of its bucket.
+static int32_t *pages_link(const PagePool *pool, const PageName *name, int group) {
+    uint32_t hash;
+    memcpy(&hash, name->bytes, sizeof hash);
+    int32_t *link = &pool->buckets[(hash + (uint32_t)group) & pool->bucket_mask];
+    while (*link != NO_PAGE) {
+        Page *page = &pool->pages[*link];
+        if (page->group == group && !memcmp(&page->name, name, sizeof *name)) break;
+        link = &page->next_in_bucket;
+    }
+    return link;
+}
+
+static void pages_leave_cache(PagePool *pool, const Page *page) {
+    *(page->older == NO_PAGE ? &pool->oldest_cached : &pool->pages[page->older].newer) =
+        page->newer;
+    *(page->newer == NO_PAGE ? &pool->newest_cached : &pool->pages[page->newer].older) =
+        page->older;
+    pool->cached_count--;
+}
+
+int32_t pages_acquire(PagePool *pool) {
+    assert(pages_available(pool) > 0);
+    int32_t index = pool->first_free;
+    if (index != NO_PAGE) {
+        pool->first_free = pool->pages[index].newer;
+    } else if (pool->touched_count < pool->page_count) {
+        index = pool->touched_count++;
+    } else {
+        index = pool->oldest_cached;
+        const Page *evicted = &pool->pages[index];
+        pages_leave_cache(pool, evicted);
+        *pages_link(pool, &evicted->name, evicted->group) = evicted->next_in_bucket;
+    }
+    pool->pages[index] = (Page){.reference_count = 1};
+    pool->used_count++;
+    return index;
+}
+
+void pages_retain(PagePool *pool, int32_t index) {
+    Page *page = &pool->pages[index];
+    assert(page->named);
+    if (page->reference_count++ > 0) return;
+    pages_leave_cache(pool, page);
+    pool->used_count++;
+}
+
+void pages_release(PagePool *pool, int32_t index) {
+    Page *page = &pool->pages[index];
+    assert(page->reference_count > 0);
+    if (--page->reference_count > 0) return;
+    pool->used_count--;
+    if (!page->named) {
+        page->newer = pool->first_free;
+        pool->first_free = index;
+        return;
+    }
+    page->older = pool->newest_cached;
+    page->newer = NO_PAGE;
+    *(page->older == NO_PAGE ? &pool->oldest_cached : &pool->pages[page->older].newer) = index;
+    pool->newest_cached = index;
+    pool->cached_count++;
+}
+
+int pages_reference_count(const PagePool *pool, int32_t page) {
+    return pool->pages[page].reference_count;
+}
+
+int32_t pages_find(const PagePool *pool, const PageName *name, int group) {
+    return *pages_link(pool, name, group);
+}
+
+int32_t pages_publish(PagePool *pool, int32_t index, const PageName *name, int group) {
+    int32_t *link = pages_link(pool, name, group);
+    if (*link != NO_PAGE) {
+        pages_retain(pool, *link);
+        pages_release(pool, index);
+        return *link;
+    }
+    assert(!pool->pages[index].named);
+    pool->pages[index] =
+        (Page){*name, group, true, .reference_count = 1, .next_in_bucket = NO_PAGE};
+    return *link = index;
+}

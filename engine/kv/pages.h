@@ -1,0 +1,39 @@
+// The pool of KV pages, and the index from names to pages. It only keeps the books: the bytes are
+// the device's. One thread at a time.
+//
+// A page is in use (referenced), cached (unreferenced, but findable by its name) or free. Free
+// pages are handed out first, and then the cached page that was released longest ago.
+#pragma once
+
+#include "base/error.h"
+#include "engine/kv/names.h"
+
+enum { NO_PAGE = -1 };
+
+typedef struct {
+    struct Page *pages;
+    int32_t *buckets;
+    uint32_t bucket_mask;
+    int page_count, used_count, cached_count;
+    int touched_count; // pages from here on have never been used, and cost no memory
+    int32_t first_free, oldest_cached, newest_cached;
+} PagePool;
+
+bool pages_create(PagePool *pool, int page_count, Error *error);
+void pages_destroy(PagePool *pool);
+
+static inline int pages_available(const PagePool *pool) {
+    return pool->page_count - pool->used_count;
+}
+
+// An unnamed page with one reference. Some page must be available.
+int32_t pages_acquire(PagePool *pool);
+void pages_retain(PagePool *pool, int32_t page);
+void pages_release(PagePool *pool, int32_t page);
+int pages_reference_count(const PagePool *pool, int32_t page);
+
+int32_t pages_find(const PagePool *pool, const PageName *name, int group);
+// Names a page that has just been filled; it is never written again. If another page has that name,
+// it holds the same bits: the caller's reference moves to it. Returns the page that the caller now
+// has.
+int32_t pages_publish(PagePool *pool, int32_t page, const PageName *name, int group);

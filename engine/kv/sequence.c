@@ -1,0 +1,129 @@
+#include "engine/kv/sequence.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+#include "base/common.h"
+
+bool sequence_create(Sequence *sequence, const int32_t *prompt, int prompt_size, int capacity,
+                     int group_count, const PageName *root, Error *error) {
+    size_t page_capacity = DIVIDE_UP((size_t)capacity, PAGE_TOKENS);
+    *sequence = (Sequence){.tokens = malloc(capacity * sizeof(int32_t)),
+                           .token_capacity = capacity,
+                           .wanted_position = prompt_size - 1,
+                           .names = malloc((1 + page_capacity) * sizeof(PageName))};
+    int32_t *tables = sequence->pages[0] = malloc(group_count * page_capacity * sizeof(int32_t));
+    if (!sequence->tokens || !sequence->names || !tables) return error_memory(error);
+    for (int group = 1; group < group_count; group++)
+        sequence->pages[group] = tables + group * page_capacity;
+    sequence->names[0] = *root;
+    for (int i = 0; i < prompt_size; i++) sequence_append(sequence, prompt[i]);
+    return true;
+}
+
+void sequence_destroy(Sequence *sequence) {
+    free(sequence->tokens);
+    free(sequence->names);
+    free(sequence->pages[0]);
+}
+
+void sequence_append(Sequence *sequence, int32_t token) {
+    assert(sequence->token_count < sequence->token_capacity);
+    sequence->tokens[sequence->token_count++] = token;
+    if (sequence->token_count % PAGE_TOKENS) return;
+    PageName *name = &sequence->names[sequence->token_count / PAGE_TOKENS];
+    *name = name_of_page(name - 1, sequence->tokens + sequence->token_count - PAGE_TOKENS);
+}
+
+static int first_page_seen(const CacheGroup *group, int position) {
+    return group_first_visible(group, position) / PAGE_TOKENS;
+}
+
+static int32_t sequence_find(const Sequence *sequence, const Cache *cache, int group, int page) {
+    return pages_find(&cache->pool, &sequence->names[1 + page], group);
+}
+
+// Gives back the pages from `first` on, the last one first, so that a chain is evicted from its
+// tail.
+static void sequence_trim(Sequence *sequence, Cache *cache, int first) {
+    for (; sequence->page_count > first; sequence->page_count--) {
+        for (int group = 0, page = sequence->page_count - 1; group < cache->group_count; group++) {
+            if (page < sequence->first_pages[group]) continue;
+            pages_release(&cache->pool, sequence->pages[group][page]);
+        }
+    }
+}
+
+static void sequence_leave_windows(Sequence *sequence, Cache *cache) {
+    for (int group = 0; group < cache->group_count; group++) {
+        int first = first_page_seen(&cache->groups[group], sequence->computed_count);
+        for (int page = MIN(first, sequence->page_count); page-- > sequence->first_pages[group];) {
+            pages_release(&cache->pool, sequence->pages[group][page]);
+        }
+        sequence->first_pages[group] = first;
+    }
+}
+
+// The most pages that the sequence could count as computed, having `own_count` full ones itself.
+static int sequence_longest_hit(const Sequence *sequence, const Cache *cache, int own_count) {
+    int after_gap[MAX_CACHE_GROUPS] = {0}, longest = own_count;
+    for (int count = own_count + 1; count * PAGE_TOKENS <= sequence->wanted_position; count++) {
+        bool resumable = true;
+        for (int group = 0; group < cache->group_count; group++) {
+            if (sequence_find(sequence, cache, group, count - 1) == NO_PAGE) {
+                if (!cache->groups[group].window) return longest;
+                after_gap[group] = count;
+            }
+            resumable &=
+                after_gap[group] <= first_page_seen(&cache->groups[group], count * PAGE_TOKENS);
+        }
+        if (resumable) longest = count;
+    }
+    return longest;
+}
+
+int sequence_resume(Sequence *sequence, Cache *cache) {
+    int before = sequence->computed_count, own_count = before / PAGE_TOKENS;
+    int hit_count = sequence_longest_hit(sequence, cache, own_count);
+    if (hit_count == own_count) return 0;
+    sequence_trim(sequence, cache, own_count);
+    sequence->computed_count = hit_count * PAGE_TOKENS;
+    sequence_leave_windows(sequence, cache);
+    for (int group = 0; group < cache->group_count; group++) {
+        for (int page = MAX(own_count, sequence->first_pages[group]); page < hit_count; page++) {
+            sequence->pages[group][page] = sequence_find(sequence, cache, group, page);
+            pages_retain(&cache->pool, sequence->pages[group][page]);
+        }
+    }
+    sequence->page_count = hit_count;
+    return sequence->computed_count - before;
+}
+
+int sequence_reserve(Sequence *sequence, Cache *cache, int row_count) {
+    while (sequence->page_count * PAGE_TOKENS < sequence->computed_count + row_count &&
+           pages_available(&cache->pool) >= cache->group_count) {
+        for (int group = 0; group < cache->group_count; group++) {
+            sequence->pages[group][sequence->page_count] = pages_acquire(&cache->pool);
+        }
+        sequence->page_count++;
+    }
+    return MIN(row_count, sequence->page_count * PAGE_TOKENS - sequence->computed_count);
+}
+
+void sequence_commit(Sequence *sequence, Cache *cache, int row_count) {
+    int page = sequence->computed_count / PAGE_TOKENS;
+    sequence->computed_count += row_count;
+    for (; page < sequence->computed_count / PAGE_TOKENS; page++) {
+        for (int group = 0; group < cache->group_count; group++) {
+            int32_t *entry = &sequence->pages[group][page];
+            *entry = pages_publish(&cache->pool, *entry, &sequence->names[1 + page], group);
+        }
+    }
+    sequence_leave_windows(sequence, cache);
+}
+
+void sequence_release(Sequence *sequence, Cache *cache) {
+    sequence_trim(sequence, cache, 0);
+    sequence->computed_count = 0;
+    memset(sequence->first_pages, 0, sizeof sequence->first_pages);
+}

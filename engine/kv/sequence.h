@@ -1,0 +1,54 @@
+// A sequence: tokens, of which some are computed, and the pages that hold those.
+//
+// It is created on any thread, and belongs to the scheduler's from when it is added there.
+#pragma once
+
+#include <sys/queue.h>
+
+#include "engine/kv/pages.h"
+#include "kernels/sampling.h"
+
+// The pool, and the groups whose pages it holds.
+typedef struct {
+    PagePool pool;
+    const CacheGroup *groups;
+    int group_count;
+} Cache;
+
+typedef struct Sequence {
+    int32_t *tokens;
+    int token_count, token_capacity;
+    int computed_count;
+    // The first position whose logits are still wanted. Pages hold none, so a hit stops before it.
+    int wanted_position;
+    PageName *names; // the root, and then each full page of tokens
+    // Each group holds its table's entries from `first_pages[group]` up to `page_count`.
+    int32_t *pages[MAX_CACHE_GROUPS];
+    int first_pages[MAX_CACHE_GROUPS], page_count;
+
+    // For the scheduler.
+    Sampling sampling;
+    uint64_t seed;
+    bool running;
+    bool preempted;   // at some time
+    int cached_count; // tokens that it got from the cache, other than back after a preemption
+    TAILQ_ENTRY(Sequence) link;
+} Sequence;
+
+// Sets aside all that the sequence will need up to `capacity` tokens. Destroy it even if this
+// fails.
+bool sequence_create(Sequence *sequence, const int32_t *prompt, int prompt_size, int capacity,
+                     int group_count, const PageName *root, Error *error);
+void sequence_destroy(Sequence *sequence);
+void sequence_append(Sequence *sequence, int32_t token);
+
+// Skips ahead to the longest prefix that every group can resume from the cache. Returns by how
+// much.
+int sequence_resume(Sequence *sequence, Cache *cache);
+// Takes pages for up to `row_count` more tokens, as far as the pool allows. Returns for how many.
+int sequence_reserve(Sequence *sequence, Cache *cache, int row_count);
+// Counts `row_count` more tokens as computed: names the pages that they fill, and gives back those
+// that have left a window.
+void sequence_commit(Sequence *sequence, Cache *cache, int row_count);
+// Gives all pages back. The full ones stay findable until their room is needed.
+void sequence_release(Sequence *sequence, Cache *cache);

@@ -1,0 +1,65 @@
+// The table of architectures: how each family of models differs, and what its files call things.
+#pragma once
+
+#include "engine/load/checkpoint.h"
+#include "kernels/program.h"
+
+// What a tensor does in the model.
+typedef enum {
+    ROLE_EMBEDDING,
+    ROLE_POSITIONS,
+    ROLE_ATTENTION_NORM,
+    ROLE_QUERY,
+    ROLE_KEY,
+    ROLE_VALUE,
+    ROLE_QUERY_KEY_VALUE, // the three above in one tensor
+    ROLE_ATTENTION_OUTPUT,
+    ROLE_FEED_FORWARD_NORM,
+    ROLE_GATE,
+    ROLE_UP,
+    ROLE_DOWN,
+    ROLE_OUTPUT_NORM,
+    ROLE_OUTPUT,
+    ROLE_COUNT,
+} Role;
+
+// A number that a model's files state.
+typedef enum {
+    KEY_LAYER_COUNT,
+    KEY_WIDTH,
+    KEY_HIDDEN_WIDTH,
+    KEY_HEAD_COUNT,
+    KEY_KV_HEAD_COUNT,
+    KEY_HEAD_SIZE,
+    KEY_CONTEXT_SIZE,
+    KEY_NORM_EPSILON,
+    KEY_FUNCTION,
+    KEY_COUNT,
+} Key;
+
+// What the files of one kind call things. Tensors go without ".weight" and ".bias", and '#' stands
+// for the layer's number.
+typedef struct {
+    const char *keys[KEY_COUNT];
+    const char *tensors[ROLE_COUNT];
+    const char *optional_prefix; // of tensors
+} Names;
+
+typedef struct {
+    const char *name; // GGUF's general.architecture and config.json's model_type
+    NormKind norm;
+    Function function;
+    bool gated;             // the feed-forward has a gate
+    bool learned_positions; // and no rotation
+    bool fused_qkv;
+    Pairing gguf_pairing;   // in a folder it is always halves
+    bool folder_transposes; // a folder stores the layers' matrices with one row for each input
+    bool folder_ties;       // unless config.json says otherwise, the embedding is the output matrix
+    const Names *folder_names;
+} Architecture;
+
+// GGUF has one set of names. Its keys go without the architecture's name before them.
+extern const Names GGUF_NAMES;
+
+// The checkpoint's architecture. An unknown one is refused with its name and the known ones.
+const Architecture *architecture_find(const Checkpoint *checkpoint, Error *error);

@@ -1,0 +1,42 @@
+// Collects a program's weights, activations and ops, and finds each weight in the checkpoint.
+//
+// After a fault the builder keeps the first error and goes on with weight 0, so that the code that
+// describes a model needs no checks.
+#pragma once
+
+#include "engine/model/model.h"
+
+typedef struct {
+    Model *model;
+    const Checkpoint *checkpoint;
+    bool quantizes;
+    Format quantize;
+    int layer;     // stands for '#' in tensors' names
+    bool selected; // what is added from now on works on the batch's outputs
+    Error *error;
+} Builder;
+
+typedef struct {
+    int weight, bias; // the bias is 0 if the checkpoint has none
+} Parameters;
+
+// The rows of a tensor that make one weight.
+typedef struct {
+    int first, count, total;
+} Rows;
+
+#define ALL_ROWS(count) ((Rows){0, count, count})
+
+bool builder_start(Builder *builder, Model *model, const Checkpoint *checkpoint,
+                   const char *quantize, Error *error);
+// Points the model's program at all that was added.
+bool builder_finish(Builder *builder);
+
+// How many rows the tensor for `role` has.
+int builder_row_count(Builder *builder, Role role);
+Parameters builder_matrix(Builder *builder, Role role, Rows rows, int width);
+Parameters builder_vector(Builder *builder, Role role, int width);
+int builder_frequencies(Builder *builder);
+int builder_activation(Builder *builder, int width);
+int builder_cache_layer(Builder *builder, CacheLayer layer);
+void builder_op(Builder *builder, Op op);

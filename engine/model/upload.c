@@ -1,0 +1,188 @@
+// Moves weights from a checkpoint to a device. Every worker takes chunks that fit its cache, and
+// reads, converts, hashes and uploads each in one go, so a byte crosses memory once and no file is
+// held.
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <xxhash.h>
+#ifdef __x86_64__
+#include <xxh_x86dispatch.h> // the same functions, with the widest instructions at hand
+#endif
+
+#include "base/common.h"
+#include "engine/model/model.h"
+
+enum {
+    CHUNK_VALUES = 1 << 18,
+    // A transposed chunk reads all of its tensor, so it is made larger.
+    TRANSPOSED_CHUNK_VALUES = 1 << 20,
+    // Neighbouring chunks go to one worker: two would wait on each other's faults of one huge page.
+    CHUNKS_PER_CLAIM = 32,
+};
+
+typedef struct {
+    int weight, first_row, row_count;
+} Chunk;
+
+typedef struct {
+    const Model *model;
+    const Checkpoint *checkpoint;
+    Device *device;
+    Buffer chunks;
+    XXH128_hash_t *hashes; // of each chunk
+    size_t claim_size;
+    atomic_size_t next_chunk;
+    atomic_bool failed;
+    Error *error; // written by the worker that fails first
+} Upload;
+
+// One worker's memory.
+typedef struct {
+    Buffer stored, floats, encoded;
+    Error error;
+} Staging;
+
+static void *staging_room(Staging *staging, Buffer *buffer, size_t size_bytes) {
+    buffer_truncate(buffer, 0);
+    void *room = buffer_extend(buffer, size_bytes);
+    if (!room) error_memory(&staging->error);
+    return room;
+}
+
+static const uint8_t *read_rows(const Upload *upload, const Tensor *tensor, size_t first_row,
+                                size_t row_count, Staging *staging) {
+    size_t size_bytes = row_count * format_row_bytes(tensor->format, tensor->width);
+    uint8_t *rows = staging_room(staging, &staging->stored, size_bytes);
+    return rows && checkpoint_read(upload->checkpoint, tensor, first_row, row_count, rows,
+                                   &staging->error)
+               ? rows
+               : NULL;
+}
+
+static const void *fetch_vector(const Upload *upload, const WeightSource *source,
+                                Staging *staging) {
+    const Tensor *tensor = source->tensor;
+    if (!tensor) return upload->model->config.frequencies;
+    const uint8_t *stored = read_rows(upload, tensor, 0, 1, staging);
+    float *values = staging_room(staging, &staging->floats, tensor->width * sizeof(float));
+    if (!stored || !values) return NULL;
+    format_decode(tensor->format, stored, tensor->width, values);
+    return values + source->first_row;
+}
+
+// Only folders transpose, and their tensors are floats, so a part of a row can be decoded.
+static const void *fetch_columns(const Upload *upload, const Tensor *tensor, const Weight *weight,
+                                 size_t first_column, size_t count, Staging *staging) {
+    enum { BAND_ROWS = 16 };
+    size_t width = tensor->row_count, value_bytes = FORMATS[tensor->format].block_bytes;
+    float *values =
+        staging_room(staging, &staging->floats, (width + BAND_ROWS) * count * sizeof(float));
+    void *encoded =
+        staging_room(staging, &staging->encoded, format_row_bytes(weight->format, count * width));
+    if (!values || !encoded) return NULL;
+    float *band = values + width * count;
+    for (size_t start = 0; start < width; start += BAND_ROWS) {
+        size_t band_rows = MIN(BAND_ROWS, width - start);
+        const uint8_t *stored = read_rows(upload, tensor, start, band_rows, staging);
+        if (!stored) return NULL;
+        for (size_t row = 0; row < band_rows; row++) {
+            format_decode(tensor->format,
+                          stored + (row * tensor->width + first_column) * value_bytes, count,
+                          band + row * count);
+        }
+        for (size_t column = 0; column < count; column++) {
+            for (size_t row = 0; row < band_rows; row++) {
+                values[column * width + start + row] = band[row * count + column];
+            }
+        }
+    }
+    format_encode(weight->format, values, count * width, encoded);
+    return encoded;
+}
+
+// The chunk's rows in the weight's format, or NULL.
+static const void *fetch_chunk(const Upload *upload, const Chunk *chunk, Staging *staging) {
+    const Weight *weight = &upload->model->program.weights[chunk->weight];
+    const WeightSource *source =
+        &BUFFER_ITEMS(&upload->model->sources, WeightSource)[chunk->weight];
+    const Tensor *tensor = source->tensor;
+    size_t first_row = (size_t)source->first_row + chunk->first_row,
+           row_count = (size_t)chunk->row_count;
+    if (weight->kind == WEIGHT_VECTOR) return fetch_vector(upload, source, staging);
+    if (source->transposed)
+        return fetch_columns(upload, tensor, weight, first_row, row_count, staging);
+
+    const uint8_t *stored = read_rows(upload, tensor, first_row, row_count, staging);
+    if (!stored || tensor->format == weight->format) return stored;
+    size_t width = tensor->width, row_bytes = format_row_bytes(weight->format, width);
+    float *values = staging_room(staging, &staging->floats, width * sizeof(float));
+    uint8_t *encoded = staging_room(staging, &staging->encoded, row_count * row_bytes);
+    if (!values || !encoded) return NULL;
+    for (size_t row = 0; row < row_count; row++) {
+        format_decode(tensor->format, stored + row * format_row_bytes(tensor->format, width), width,
+                      values);
+        format_encode(weight->format, values, width, encoded + row * row_bytes);
+    }
+    return encoded;
+}
+
+static void upload_chunk(Upload *upload, size_t index, Staging *staging) {
+    const Chunk *chunk = &BUFFER_ITEMS(&upload->chunks, Chunk)[index];
+    const Weight *weight = &upload->model->program.weights[chunk->weight];
+    const void *rows = fetch_chunk(upload, chunk, staging);
+    if (!rows) {
+        if (!atomic_exchange(&upload->failed, true)) *upload->error = staging->error;
+        return;
+    }
+    size_t size_bytes = chunk->row_count * format_row_bytes(weight->format, (size_t)weight->width);
+    upload->hashes[index] = XXH3_128bits(rows, size_bytes);
+    upload->device->functions->upload(upload->device, chunk->weight, chunk->first_row,
+                                      chunk->row_count, rows);
+}
+
+static void upload_job(void *context, int worker) {
+    (void)worker;
+    Upload *upload = context;
+    Staging staging = {0};
+    size_t count = BUFFER_COUNT(&upload->chunks, Chunk);
+    for (size_t first;
+         (first = atomic_fetch_add(&upload->next_chunk, upload->claim_size)) < count;) {
+        for (size_t i = first; i < MIN(count, first + upload->claim_size) && !upload->failed; i++) {
+            upload_chunk(upload, i, &staging);
+        }
+    }
+    buffer_free(&staging.stored);
+    buffer_free(&staging.floats);
+    buffer_free(&staging.encoded);
+}
+
+static void list_chunks(const Model *model, Buffer *chunks) {
+    for (int i = 1; i < model->program.weight_count; i++) {
+        const Weight *weight = &model->program.weights[i];
+        bool transposed = BUFFER_ITEMS(&model->sources, WeightSource)[i].transposed;
+        int value_count = transposed ? TRANSPOSED_CHUNK_VALUES : CHUNK_VALUES;
+        int step = ROUND_UP(DIVIDE_UP(value_count, weight->width), UPLOAD_ROW_MULTIPLE);
+        for (int row = 0; row < weight->row_count; row += step) {
+            buffer_append(chunks, &(Chunk){i, row, MIN(step, weight->row_count - row)},
+                          sizeof(Chunk));
+        }
+    }
+}
+
+bool model_upload(const Model *model, const Checkpoint *checkpoint, Device *device,
+                  Workers *workers, WeightsDigest *digest, Error *error) {
+    Upload upload = {model, checkpoint, device, .error = error};
+    list_chunks(model, &upload.chunks);
+    size_t count = BUFFER_COUNT(&upload.chunks, Chunk);
+    upload.claim_size = MAX(1, MIN(CHUNKS_PER_CLAIM, count / (4 * (size_t)workers_count(workers))));
+    upload.hashes = calloc(count + 1, sizeof *upload.hashes);
+    if (upload.chunks.failed || !upload.hashes) {
+        upload.failed = !error_memory(error);
+    } else {
+        workers_run(workers, upload_job, &upload);
+        XXH128_hash_t hash = XXH3_128bits(upload.hashes, count * sizeof *upload.hashes);
+        *digest = (WeightsDigest){{hash.low64, hash.high64}};
+    }
+    free(upload.hashes);
+    buffer_free(&upload.chunks);
+    return !upload.failed;
+}

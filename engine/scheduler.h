@@ -1,0 +1,44 @@
+// The scheduler: which tokens the next step computes. It is bookkeeping, with no I/O and no model,
+// and it allocates nothing once created. One thread at a time.
+//
+// There are no phases. A step's budget goes first to sequences that lack one token, then to chunks
+// of prompts, oldest first. When pages run out the youngest sequence gives its own back, and later
+// resumes through the prefix cache. The pool holds a longest sequence, so the oldest always gets
+// on.
+#pragma once
+
+#include "engine/kv/sequence.h"
+#include "kernels/device.h"
+
+// While some sequences decode, prompts get at most this many rows of a step, or as many as those
+// do.
+enum { PROMPT_ROWS_BESIDE_STREAMS = 64 };
+
+typedef struct {
+    Cache cache;
+    Capacity capacity;
+    int parallel;
+    // In order of arrival, which is also the running ones and then the waiting ones.
+    TAILQ_HEAD(SequenceList, Sequence) sequences;
+    Sequence *first_waiting;
+    int running_count, waiting_count;
+    uint64_t preemption_count;
+
+    Batch batch;
+    Sequence **planned; // the sequence of each run
+} Scheduler;
+
+// `parallel` is at most the capacity's outputs. Destroy the scheduler even if this fails.
+bool scheduler_create(Scheduler *scheduler, const Program *program, const Capacity *capacity,
+                      int parallel, Error *error);
+void scheduler_destroy(Scheduler *scheduler);
+
+void scheduler_add(Scheduler *scheduler, Sequence *sequence);
+// Not between a plan and its commit.
+void scheduler_remove(Scheduler *scheduler, Sequence *sequence);
+
+// Fills `batch`, which has rows as long as there is any sequence.
+void scheduler_plan(Scheduler *scheduler);
+// The batch was computed. A sequence that now has all of its tokens computed must get another one,
+// or be removed, before the next plan.
+void scheduler_commit(Scheduler *scheduler);

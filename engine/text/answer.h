@@ -1,0 +1,24 @@
+// Turns the bytes of generated tokens into text that is safe to send: whole UTF-8, and no part of a
+// stop string. It holds back what may yet become either. One thread at a time.
+#pragma once
+
+#include "base/arena.h"
+#include "base/buffer.h"
+
+typedef struct {
+    Arena arena;
+    struct AnswerStop *stops;
+    size_t stop_count;
+    Buffer unfinished; // the start of a character
+    Buffer held;       // text that some stop string starts with
+} Answer;
+
+// Copies the stops, leaving out empty ones. Free the answer even if this fails.
+bool answer_create(Answer *answer, const Text *stops, size_t stop_count, Error *error);
+void answer_free(Answer *answer);
+
+// Appends to `out` whatever `piece` settles. True if a stop string is now whole; `out` then ends
+// just before it. If memory runs out, `out` is marked as failed.
+bool answer_add(Answer *answer, Text piece, Buffer *out);
+// No more tokens follow: appends all that was held back.
+void answer_finish(Answer *answer, Buffer *out);
