@@ -59,7 +59,7 @@ static bool generation_create(Generation *generation, Engine *engine, const Requ
     sequence->sampling = request->sampling;
     sequence->sampling.logprobs |= request->score_prompt;
     if (request->score_prompt) sequence->wanted_position = 0;
-    return answer_create(&generation->answer, request->stops, request->stop_count, error);
+    return detokenizer_create(&generation->detokenizer, request->stops, request->stop_count, error);
 }
 
 Generation *engine_submit(Engine *engine, const Request *request, Error *error) {
@@ -86,14 +86,15 @@ static FinishReason generation_add_token(Generation *generation, int32_t token) 
     Progress *progress = &generation->progress;
     bool ends = tokenizer && !generation->request.ignore_eos && tokenizer_is_end(tokenizer, token);
     if (tokenizer && !ends && !tokenizer_is_control(tokenizer, token) &&
-        answer_add(&generation->answer, tokenizer_piece(tokenizer, token), &progress->text)) {
+        detokenizer_add(&generation->detokenizer, tokenizer_piece(tokenizer, token),
+                        &progress->text)) {
         return FINISH_STOP;
     }
     if (!ends && progress->generated_count < (size_t)generation->request.max_tokens) {
         sequence_append(&generation->sequence, token);
         return FINISH_NONE;
     }
-    answer_finish(&generation->answer, &progress->text);
+    detokenizer_finish(&generation->detokenizer, &progress->text);
     return ends ? FINISH_STOP : FINISH_LENGTH;
 }
 
@@ -158,7 +159,7 @@ void generation_release(Generation *generation) {
 
 void generation_free(Generation *generation) {
     sequence_destroy(&generation->sequence);
-    answer_free(&generation->answer);
+    detokenizer_free(&generation->detokenizer);
     progress_free(&generation->progress);
     free(generation);
 }

@@ -8,7 +8,7 @@
 #include "engine/engine.h"
 #include "engine/model/model.h"
 #include "engine/scheduler.h"
-#include "engine/text/answer.h"
+#include "engine/text/detokenizer.h"
 
 typedef TAILQ_HEAD(GenerationList, Generation) GenerationList;
 
@@ -41,7 +41,7 @@ struct Generation {
     Sequence sequence; // first, so that the scheduler's pointer is the generation's
     Engine *engine;
     Request request; // without what it pointed to
-    Answer answer;
+    Detokenizer detokenizer;
 
     // Under the engine's lock.
     enum { GENERATION_ARRIVED, GENERATION_SCHEDULED, GENERATION_FINISHED } state;

@@ -7,18 +7,19 @@
 
 typedef struct {
     Arena arena;
-    struct AnswerStop *stops;
+    struct StopString *stops;
     size_t stop_count;
     Buffer unfinished; // the start of a character
     Buffer held;       // text that some stop string starts with
-} Answer;
+} Detokenizer;
 
-// Copies the stops, leaving out empty ones. Free the answer even if this fails.
-bool answer_create(Answer *answer, const Text *stops, size_t stop_count, Error *error);
-void answer_free(Answer *answer);
+// Copies the stops, leaving out empty ones. Free it even if this fails.
+bool detokenizer_create(Detokenizer *detokenizer, const Text *stops, size_t stop_count,
+                        Error *error);
+void detokenizer_free(Detokenizer *detokenizer);
 
 // Appends to `out` whatever `piece` settles. True if a stop string is now whole; `out` then ends
 // just before it. If memory runs out, `out` is marked as failed.
-bool answer_add(Answer *answer, Text piece, Buffer *out);
+bool detokenizer_add(Detokenizer *detokenizer, Text piece, Buffer *out);
 // No more tokens follow: appends all that was held back.
-void answer_finish(Answer *answer, Buffer *out);
+void detokenizer_finish(Detokenizer *detokenizer, Buffer *out);

@@ -1,29 +1,30 @@
-#include "engine/text/answer.h"
+#include "engine/text/detokenizer.h"
 
 #include "base/common.h"
 
 // A stop string, matched byte by byte as Knuth, Morris and Pratt do, so a long one costs no more.
-typedef struct AnswerStop {
+typedef struct StopString {
     Text text;
     size_t *borders; // for each size of match, the next shorter one that ends the same way
     size_t matched_size;
-} AnswerStop;
+} StopString;
 
-static size_t stop_advance(const AnswerStop *stop, size_t matched_size, char byte) {
+static size_t stop_advance(const StopString *stop, size_t matched_size, char byte) {
     while (matched_size && stop->text.data[matched_size] != byte)
         matched_size = stop->borders[matched_size];
     return matched_size + (stop->text.data[matched_size] == byte);
 }
 
-bool answer_create(Answer *answer, const Text *stops, size_t stop_count, Error *error) {
-    *answer = (Answer){0};
-    answer->stops = ARENA_NEW(&answer->arena, AnswerStop, stop_count);
-    if (!answer->stops) return error_memory(error);
+bool detokenizer_create(Detokenizer *detokenizer, const Text *stops, size_t stop_count,
+                        Error *error) {
+    *detokenizer = (Detokenizer){0};
+    detokenizer->stops = ARENA_NEW(&detokenizer->arena, StopString, stop_count);
+    if (!detokenizer->stops) return error_memory(error);
     for (const Text *text = stops; stop_count-- > 0; text++) {
         if (!text->size) continue;
-        AnswerStop *stop = &answer->stops[answer->stop_count++];
-        stop->text = (Text){arena_copy(&answer->arena, *text), text->size};
-        stop->borders = ARENA_NEW(&answer->arena, size_t, text->size);
+        StopString *stop = &detokenizer->stops[detokenizer->stop_count++];
+        stop->text = (Text){arena_copy(&detokenizer->arena, *text), text->size};
+        stop->borders = ARENA_NEW(&detokenizer->arena, size_t, text->size);
         if (!stop->text.data || !stop->borders) return error_memory(error);
         for (size_t size = 2; size < text->size; size++) {
             stop->borders[size] = stop_advance(stop, stop->borders[size - 1], text->data[size - 1]);
@@ -32,10 +33,10 @@ bool answer_create(Answer *answer, const Text *stops, size_t stop_count, Error *
     return true;
 }
 
-void answer_free(Answer *answer) {
-    arena_free(&answer->arena);
-    buffer_free(&answer->unfinished);
-    buffer_free(&answer->held);
+void detokenizer_free(Detokenizer *detokenizer) {
+    arena_free(&detokenizer->arena);
+    buffer_free(&detokenizer->unfinished);
+    buffer_free(&detokenizer->held);
 }
 
 // How many bytes at the end of `text` start a character and need more.
@@ -48,23 +49,24 @@ static size_t unfinished_size(Text text) {
     return 0;
 }
 
-static void answer_release(Answer *answer, size_t size, Buffer *out) {
-    buffer_append(out, answer->held.data, size);
-    buffer_drop_front(&answer->held, size);
-    out->failed |= answer->held.failed || answer->unfinished.failed;
+static void detokenizer_release(Detokenizer *detokenizer, size_t size, Buffer *out) {
+    buffer_append(out, detokenizer->held.data, size);
+    buffer_drop_front(&detokenizer->held, size);
+    out->failed |= detokenizer->held.failed || detokenizer->unfinished.failed;
 }
 
-bool answer_add(Answer *answer, Text piece, Buffer *out) {
-    Buffer *held = &answer->held;
-    buffer_append_text(&answer->unfinished, piece);
-    Text bytes = buffer_text(&answer->unfinished);
+bool detokenizer_add(Detokenizer *detokenizer, Text piece, Buffer *out) {
+    Buffer *held = &detokenizer->held;
+    buffer_append_text(&detokenizer->unfinished, piece);
+    Text bytes = buffer_text(&detokenizer->unfinished);
     size_t at = held->size, whole_size = bytes.size - unfinished_size(bytes);
     buffer_append_utf8(held, text_slice(bytes, 0, whole_size));
-    buffer_drop_front(&answer->unfinished, whole_size);
+    buffer_drop_front(&detokenizer->unfinished, whole_size);
 
     // Of the stops that this piece completes, the one that starts first counts.
     size_t safe_size = held->size, stop_start = SIZE_MAX;
-    for (AnswerStop *stop = answer->stops; stop < answer->stops + answer->stop_count; stop++) {
+    for (StopString *stop = detokenizer->stops; stop < detokenizer->stops + detokenizer->stop_count;
+         stop++) {
         size_t end = at;
         while (end < held->size && stop->matched_size < stop->text.size) {
             stop->matched_size = stop_advance(stop, stop->matched_size, held->data[end++]);
@@ -73,12 +75,12 @@ bool answer_add(Answer *answer, Text piece, Buffer *out) {
         safe_size = MIN(safe_size, start);
         if (stop->matched_size == stop->text.size) stop_start = MIN(stop_start, start);
     }
-    answer_release(answer, stop_start == SIZE_MAX ? safe_size : stop_start, out);
+    detokenizer_release(detokenizer, stop_start == SIZE_MAX ? safe_size : stop_start, out);
     return stop_start != SIZE_MAX;
 }
 
-void answer_finish(Answer *answer, Buffer *out) {
-    buffer_append_utf8(&answer->held, buffer_text(&answer->unfinished));
-    buffer_truncate(&answer->unfinished, 0);
-    answer_release(answer, answer->held.size, out);
+void detokenizer_finish(Detokenizer *detokenizer, Buffer *out) {
+    buffer_append_utf8(&detokenizer->held, buffer_text(&detokenizer->unfinished));
+    buffer_truncate(&detokenizer->unfinished, 0);
+    detokenizer_release(detokenizer, detokenizer->held.size, out);
 }
