@@ -16,6 +16,13 @@ static uint64_t hash(Jinja *jinja, Value key) {
     return XXH3_64bits(&real, sizeof real);
 }
 
+// Every variable is found this way, and most names differ in their size.
+static bool same_key(Jinja *jinja, const Value *a, const Value *b) {
+    if (a->kind == VALUE_STRING && b->kind == VALUE_STRING && a->text.size != b->text.size)
+        return false;
+    return jinja_equal(jinja, *a, *b);
+}
+
 // The slot that holds `key`, or the free one where it belongs.
 static uint32_t *find_slot(Jinja *jinja, const Dict *dict, Value key) {
     for (uint64_t at = hash(jinja, key);; at++) {
@@ -49,19 +56,21 @@ Value *jinja_dict_find(Jinja *jinja, const Dict *dict, Value key) {
         return position ? &dict->values[position - 1] : NULL;
     }
     for (size_t i = 0; i < dict->count; i++)
-        if (jinja_equal(jinja, dict->keys[i], key)) return &dict->values[i];
+        if (same_key(jinja, &dict->keys[i], &key)) return &dict->values[i];
     return NULL;
 }
 
 void jinja_dict_put(Jinja *jinja, Dict *dict, Value key, Value value) {
+    jinja_spend(jinja, 1);
     Value *place = jinja_dict_find(jinja, dict, key);
-    if (!place) {
-        if (dict->count == dict->capacity) grow(jinja, dict);
-        if (dict->slots) *find_slot(jinja, dict, key) = (uint32_t)dict->count + 1;
-        dict->keys[dict->count] = key;
-        place = &dict->values[dict->count++];
+    if (place) {
+        *place = value;
+        return;
     }
-    *place = value;
+    if (!dict->values || dict->count == dict->capacity) grow(jinja, dict);
+    if (dict->slots) *find_slot(jinja, dict, key) = (uint32_t)dict->count + 1;
+    dict->keys[dict->count] = key;
+    dict->values[dict->count++] = value;
 }
 
 void jinja_dict_clear(Dict *dict) {
