@@ -17,7 +17,7 @@ enum {
     HELP_COLUMN = 30,
 };
 
-#define AS(type, field) SETTING_##type, offsetof(Settings, field)
+#define AS(type, field) offsetof(Settings, field), SETTING_##type
 #define RANGE(low, high) .minimum = (low), .maximum = (high)
 
 const Setting SETTINGS[] = {

@@ -48,8 +48,8 @@ typedef enum {
 typedef struct {
     const char *flag, *short_flag; // "--ctx-size" and "-c"; the second may be NULL
     const char *value_name;        // "N"; NULL for a switch
+    size_t offset;                 // in Settings
     SettingType type;
-    size_t offset;     // in Settings
     unsigned commands; // bit `1 << command` for each Command that takes it
     const char *help;
     const char *default_value; // as a user would type it, or NULL

@@ -98,14 +98,11 @@ static void answer_take_passage(Answer *answer, const Reply *reply, Passage *pas
 }
 
 static Event answer_finish(const Progress *progress, const Query *query) {
-    double prompt_end_seconds =
-        progress->generated_count ? progress->first_token_seconds : clock_seconds();
     Usage usage = {
         .prompt_count = query->request.prompt_size,
         .cached_count = progress->cached_count,
         .generated_count = progress->generated_count,
-        .prompt_seconds =
-            progress->start_seconds ? prompt_end_seconds - progress->start_seconds : 0,
+        .prompt_seconds = progress->first_token_seconds - progress->start_seconds,
         .generation_seconds = progress->last_token_seconds - progress->first_token_seconds,
     };
     return (Event){EVENT_FINISH, .text = TEXT(""), .finish = progress->finish, .usage = usage};

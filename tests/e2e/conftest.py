@@ -1,0 +1,50 @@
+"""Servers and checks that the end-to-end tests share."""
+
+import json
+
+import jsonschema
+import pytest
+from support.server import Server
+from support.tiny_models import write_llama
+
+
+@pytest.fixture(scope="session")
+def chat_server(build, smollm):
+    """A real chat model, in a server that tests share and must not stop."""
+    with Server(build, "-m", smollm, "--quantize", "q8_0", "-c", 512, "-a", "smol") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """A GGUF file of random weights, with a token for each byte and a chat template."""
+    return write_llama(tmp_path_factory.mktemp("tiny") / "tiny.gguf", context_size=4096)
+
+
+@pytest.fixture(scope="session")
+def tiny_server(build, tiny):
+    with Server(build, "-m", tiny, "-t", 1) as server:
+        yield server
+
+
+def with_nulls(schema):
+    """Turns OpenAPI 3.0's `nullable`, which OpenAI's description still uses, into JSON Schema."""
+    if isinstance(schema, list):
+        return [with_nulls(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    plain = {key: with_nulls(value) for key, value in schema.items()}
+    return {"anyOf": [plain, {"type": "null"}]} if schema.get("nullable") is True else plain
+
+
+@pytest.fixture(scope="session")
+def validate(testdata):
+    """Checks a reply against the named schema of OpenAI's description."""
+    description = json.loads((testdata / "openai" / "openapi.json").read_text())
+    components = {"schemas": with_nulls(description["components"]["schemas"])}
+
+    def check(reply, name):
+        schema = {"$ref": f"#/components/schemas/{name}", "components": components}
+        jsonschema.Draft202012Validator(schema).validate(reply)
+
+    return check

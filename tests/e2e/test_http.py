@@ -1,0 +1,137 @@
+"""Routes, keys, limits and clients that misbehave."""
+
+import json
+import socket
+
+import openai
+import pytest
+from support.server import Server, read_response
+
+CHAT = "/v1/chat/completions"
+HI = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2}
+BODY_LIMIT = 16 << 20
+
+
+def code_of(response):
+    return response.status, json.loads(response.body)["error"]["code"]
+
+
+def test_model_is_listed_under_its_files_name(build, tiny):
+    with Server(build, "-m", tiny, "-c", 100) as server:
+        (model,) = server.client.models.list()
+        assert (model.id, model.max_model_len, model.meta["n_ctx"]) == ("tiny.gguf", 100, 100)
+        assert server.client.models.retrieve("any/name") == model
+
+
+def test_unknown_route_and_wrong_method_answer_in_json(tiny_server):
+    assert code_of(tiny_server.request("POST", "/v1/nothing", HI)) == (404, "unknown_url")
+    response = tiny_server.request("GET", CHAT)
+    assert (*code_of(response), response.headers["Allow"]) == (405, "method_not_allowed", "POST")
+    assert tiny_server.request("HEAD", "/health?probe=1").status == 200
+
+
+@pytest.mark.parametrize(
+    "body, words",
+    [
+        (b"", "invalid JSON"),
+        (b'{"messages":\n  oops}', "line 2, column 3"),
+        (b"{} {}", "invalid JSON"),
+        (b"\xff\0", "invalid JSON"),
+        (b"[]", "must be a JSON object"),
+        (b"[" * 100_000, "nests deeper"),
+    ],
+    ids=range(6),
+)
+def test_bad_json_gets_one_sentence(tiny_server, body, words):
+    error = tiny_server.json(CHAT, body, status=400)["error"]
+    assert error["code"] == "invalid_json" and words in error["message"]
+
+
+def test_lone_surrogate_and_byte_order_mark_are_accepted(tiny_server):
+    body = b'\xef\xbb\xbf{"messages":[{"role":"user","content":"\\ud83e"}],"max_tokens":1}'
+    assert tiny_server.json(CHAT, body)["usage"]["completion_tokens"] == 1
+
+
+def test_body_may_reach_the_limit_but_not_pass_it(tiny_server):
+    body = json.dumps(HI).encode().ljust(BODY_LIMIT)
+    assert tiny_server.request("POST", CHAT, body).status == 200
+    for too_large in (body + b" ", iter([body, b" "])):  # the second goes in chunks
+        assert code_of(tiny_server.request("POST", CHAT, too_large)) == (413, "request_too_large")
+
+
+@pytest.mark.parametrize("size, status", [(2, b"100"), (BODY_LIMIT + 1, b"413")])
+def test_client_that_asks_first_is_answered_before_its_body(tiny_server, size, status):
+    head = f"POST {CHAT} HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: {size}"
+    with tiny_server.connect() as connection:
+        connection.sendall(head.encode() + b"\r\n\r\n")
+        assert connection.recv(100).split()[1] == status
+
+
+def test_connection_serves_many_requests(tiny_server):
+    with tiny_server.connect() as connection:
+        for body, status in [(HI, 200), (HI | {"stream": True}, 200), ({}, 400), (HI, 200)]:
+            with read_response(tiny_server.send(CHAT, body, connection)) as response:
+                assert response.status == status and response.read()
+
+
+def test_key_guards_all_but_health(build, tiny):
+    with Server(build, "-m", tiny, PAGODA_API_KEY="open sesame") as server:
+        assert server.json("/health") == {"status": "ok"}
+        assert code_of(server.request("POST", CHAT, HI)) == (401, "invalid_api_key")
+        for wrong in ("open", "open sesame!", "Open sesame"):
+            with pytest.raises(openai.AuthenticationError):
+                server.client.with_options(api_key=wrong).models.list()
+        assert server.client.with_options(api_key="open sesame").models.list().data
+        lower_case = {"authorization": "bearer open sesame"}
+        assert server.request("POST", CHAT, HI, lower_case).status == 200
+        assert "sesame" not in server.log
+
+
+def test_log_has_one_line_for_a_request_and_none_of_its_text(tiny_server):
+    body = HI | {"messages": [{"role": "user", "content": "my secret"}], "ignore_eos": True}
+    reply = tiny_server.json(CHAT, body)
+    tiny_server.wait_for_log(rf"POST {CHAT} 200 .*{reply['id']}, \d+ prompt tokens .* 2 generated")
+    tiny_server.request("GET", "/a%0Aforged")
+    tiny_server.wait_for_log(r"GET /a\?forged 404")
+    assert tiny_server.log.count(reply["id"]) == 1 and "secret" not in tiny_server.log
+
+
+def send_without_reading(server):
+    """Asks for a stream that is far larger than the sockets' buffers."""
+    connection = socket.socket()
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    connection.connect(server.address)
+    fields = {"max_tokens": 4000, "ignore_eos": True, "logprobs": True, "top_logprobs": 20}
+    server.send(CHAT, HI | fields | {"stream": True}, connection)
+    connection.recv(1, socket.MSG_PEEK)  # it has been queued
+    return connection
+
+
+def test_slow_reader_holds_up_nobody_and_loses_nothing(build, tiny):
+    with (
+        Server(build, "-m", tiny, "-np", 1, "-t", 1) as server,
+        send_without_reading(server) as slow,
+    ):
+        server.json(CHAT, HI)  # runs after the slow reader's last token
+        with read_response(slow) as response:
+            events = response.read()
+    assert events.count(b'"top_logprobs"') == 4000 and events.endswith(b"data: [DONE]\n\n")
+
+
+def test_silent_clients_are_dropped(build, tiny):
+    with Server(build, "-m", tiny, "--timeout", 1, "-t", 1) as server:
+        with send_without_reading(server), server.connect() as mute, server.connect() as stalled:
+            stalled.sendall(b"POST /v1/completions HTTP/1.1\r\nContent-Length: 9\r\n\r\n{")
+            assert mute.recv(1) == stalled.recv(1) == b""
+            server.wait_for_log(f"POST {CHAT} timed out")
+        server.json(CHAT, HI)
+
+
+def test_ipv6_host(build, tiny):
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("this machine has no IPv6 loopback")
+    with Server(build, "-m", tiny, "--host", "[::1]") as server:
+        assert server.url.startswith("http://[::1]:")
+        assert server.client.models.list().data

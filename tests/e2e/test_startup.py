@@ -1,0 +1,106 @@
+"""The command line, a load that fails or is interrupted, and signals."""
+
+import os
+import re
+import signal
+import socket
+
+import pytest
+from support.server import Server, run_pagoda
+from support.tiny_models import write_llama
+
+
+def failure_of(build, *arguments, status=1):
+    """The one sentence that `pagoda serve` fails with."""
+    result = run_pagoda(build, "serve", "--port", 0, *arguments)
+    lines = [line for line in result.stderr.splitlines() if "listening at" not in line]
+    assert (result.returncode, len(lines)) == (status, 1), result.stderr
+    assert lines[0].startswith("pagoda: error: ")
+    return lines[0]
+
+
+def test_help_version_and_devices(build):
+    assert "serve" in run_pagoda(build).stdout
+    assert "-c, --ctx-size N" in run_pagoda(build, "serve", "--help").stdout
+    assert re.fullmatch(r"pagoda \d+\.\d+\.\d+\n", run_pagoda(build, "--version").stdout)
+    assert re.search(r"^reference +available", run_pagoda(build, "devices").stdout, re.MULTILINE)
+
+
+def test_mistyped_flag_names_the_nearest(build):
+    assert "--parallel" in failure_of(build, "--paralel", 2, status=2)
+
+
+def test_ready_line_says_what_runs(build, tiny):
+    with Server(build, "-m", tiny, "-t", 2, "-c", 64, "--device", "reference") as server:
+        server.wait_for_log(r"tiny.gguf .* on reference with 2 threads, context 64, KV pool .* s\n")
+
+
+def test_port_in_use_fails_before_the_model_is_read(build):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        sentence = failure_of(build, "-m", "missing.gguf", "--port", port)
+    assert str(port) in sentence and "already in use" in sentence
+
+
+def test_truncated_file_is_named_with_both_sizes(build, tiny, tmp_path):
+    whole, path = tiny.read_bytes(), tmp_path / "cut.gguf"
+    path.write_bytes(whole[:-1000])
+    sentence = failure_of(build, "-m", path)
+    assert "cut.gguf" in sentence
+    assert str(len(whole)) in sentence and str(len(whole) - 1000) in sentence
+
+
+def test_foreign_or_missing_file_is_named(build, tmp_path):
+    path = tmp_path / "page.gguf"
+    assert re.search(r"page.gguf.*No such file", failure_of(build, "-m", path))
+    path.write_text("<!doctype html><title>Not found</title>")
+    assert re.search(r"page.gguf.*GGUF", failure_of(build, "-m", path))
+
+
+def test_unknown_architecture_is_named(build, tmp_path):
+    path = write_llama(tmp_path / "other.gguf", architecture="zebra")
+    assert re.search(r"architecture.*zebra", failure_of(build, "-m", path))
+
+
+def test_unknown_weight_format_is_named(build, tmp_path):
+    path = write_llama(tmp_path / "other.gguf", matrix_type="Q4_1")
+    assert "Q4_1" in failure_of(build, "-m", path)
+
+
+@pytest.mark.parametrize("flag", ["--device", "--quantize", "--chat-template-file"])
+def test_unusable_setting_is_named(build, tiny, flag):
+    assert "nonsense" in failure_of(build, "-m", tiny, flag, "nonsense")
+
+
+@pytest.fixture
+def loading(build, tiny, tmp_path):
+    """A server whose load waits for its template, and the pipe that the template comes through."""
+    pipe = tmp_path / "template"
+    os.mkfifo(pipe)
+    with Server(build, "-m", tiny, "--chat-template-file", pipe, until="listening") as server:
+        yield server, pipe
+
+
+def test_routes_answer_503_until_the_model_is_ready(loading):
+    server, pipe = loading
+    assert server.json("/health", status=503)["error"]["code"] == "model_loading"
+    assert server.request("POST", "/v1/completions", {}).headers["Retry-After"] == "1"
+    pipe.write_text("{{ messages[0].content }}")
+    server.wait_for_log("ready at")
+    assert server.json("/health") == {"status": "ok"}
+    assert server.stop(signal.SIGINT) == 0
+
+
+def test_signal_ends_a_load(loading):
+    server, _ = loading
+    assert server.stop(signal.SIGINT) == 0
+
+
+def test_signal_ends_a_download(build, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as hub:
+        hub.settimeout(60)
+        variables = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.getsockname()[1]}", "no_proxy": "*"}
+        variables |= {"HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path), "HF_TOKEN": ""}
+        with Server(build, "-hf", "a/b", until="listening", **variables) as server, hub.accept()[0]:
+            server.json("/health", status=503)
+            assert server.stop() == 0
