@@ -61,9 +61,8 @@ static void consider(Merger *merger, uint32_t start) {
         queue_push(merger->queue, candidate);
 }
 
-static void merge_symbols(Merger *merger) {
+static void merge_queued(Merger *merger) {
     Symbol *symbols = merger->symbols;
-    for (uint32_t at = 0; at < merger->word.size; at = symbols[at].end) consider(merger, at);
     while (merger->queue->size) {
         Candidate best = queue_pop(merger->queue);
         Symbol *left = &symbols[best.start];
@@ -75,6 +74,20 @@ static void merge_symbols(Merger *merger) {
         symbols[best.end].previous = best.start;
         if (best.start) consider(merger, left->previous);
         consider(merger, best.start);
+    }
+}
+
+// SentencePiece takes a whole text as one word. Merging as soon as a seam that no token spans is
+// reached gives the same tokens, from a heap that stays small.
+static void merge_symbols(Merger *merger) {
+    const char *word = merger->word.data;
+    for (uint32_t at = 0, end; at < merger->word.size; at = end) {
+        end = merger->symbols[at].end;
+        if (end < merger->word.size &&
+            vocabulary_may_join(merger->vocabulary, word[end - 1], word[end]))
+            consider(merger, at);
+        else
+            merge_queued(merger);
     }
 }
 

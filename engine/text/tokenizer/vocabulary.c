@@ -82,6 +82,9 @@ bool vocabulary_index(Vocabulary *vocabulary, Error *error) {
     for (int32_t id = 0; id < count; id++) {
         Text spelling = vocabulary_spelling(vocabulary, id);
         if (!spelling.size) continue;
+        const uint8_t *bytes = (const uint8_t *)spelling.data;
+        for (size_t i = 1; i < spelling.size; i++)
+            vocabulary->byte_pairs[bytes[i - 1]][bytes[i] / 8] |= 1 << (bytes[i] % 8);
         uint32_t tag, *slot = find_slot(vocabulary, spelling, &tag);
         if (!vocabulary_is_ordinary(vocabulary, slot_id(*slot))) *slot = tag | (uint32_t)(id + 1);
     }

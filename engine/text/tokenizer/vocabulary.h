@@ -46,6 +46,7 @@ typedef struct {
     Buffer tokens, texts, merges;
     uint32_t *slots; // a hash table from spelling to id
     size_t slot_mask;
+    uint8_t byte_pairs[256][256 / 8]; // a bit for each two bytes that are neighbours in a spelling
 } Vocabulary;
 
 bool vocabulary_set(Vocabulary *vocabulary, int64_t id, Text spelling, unsigned flags,
@@ -86,6 +87,11 @@ static inline unsigned vocabulary_flags(const Vocabulary *vocabulary, int64_t id
 // its way to one.
 static inline bool vocabulary_is_ordinary(const Vocabulary *vocabulary, int32_t id) {
     return (vocabulary_flags(vocabulary, id) & (TOKEN_ORDINARY | TOKEN_CONTROL)) == TOKEN_ORDINARY;
+}
+
+// False if no merge can ever join a text that ends in `left` to one that starts with `right`.
+static inline bool vocabulary_may_join(const Vocabulary *vocabulary, uint8_t left, uint8_t right) {
+    return vocabulary->byte_pairs[left][right / 8] >> (right % 8) & 1;
 }
 
 // `id` is inside the vocabulary.
