@@ -3,36 +3,66 @@
 BUILD ?= build
 CFLAGS ?= -O2 -g
 VENV ?= .venv
-MAKEFLAGS += --no-print-directory -j$(shell nproc)
+PYTHON ?= python3
+MODEL ?= HuggingFaceTB/SmolLM2-360M-Instruct
+FUZZ_SECONDS ?= 5
+MAKEFLAGS += --no-print-directory $(if $(filter 0,$(MAKELEVEL)),-j$(shell nproc))
+
+# ---- What has to be installed ----
 
 LIBRARIES := libmicrohttpd libuv libcjson libpcre2-8 libutf8proc libcurl libxxhash nettle
+BUILD_PACKAGES := gcc libc6-dev pkg-config ca-certificates libmicrohttpd-dev libuv1-dev \
+	libcjson-dev libpcre2-dev libutf8proc-dev libcurl4-gnutls-dev libxxhash-dev nettle-dev
+TEST_PACKAGES := libcmocka-dev libsimde-dev python3-venv qemu-user clang clang-format clang-tidy \
+	libclang-rt-dev
+
+# ---- Compiling ----
 
 # Exact answers need every rounding written out, so the compiler may not fuse operations.
 PROJECT_FLAGS = -std=gnu11 -D_GNU_SOURCE -I. -pthread -ffp-contract=off -fno-math-errno \
-	-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes
-COMPILE = $(CC) $(PROJECT_FLAGS) $(WERROR) $(CPPFLAGS) $(CFLAGS) -MMD -MP
+	-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes \
+	-Wno-missing-field-initializers $(if $(findstring -fsanitize,$(CFLAGS)),-DROLLED_KERNELS)
+# Only these files may use newer instructions, so that one binary runs on any x86-64.
+FLAGS_kernels/cpu/simd/avx2.c := -mavx2 -mfma -mf16c
+FLAGS_kernels/cpu/simd/avx512.c := -mavx512f -mavx512bw -mavx512vl -mavx512vnni -mfma -mf16c
+FLAGS_tests/kernel/emulated_avx512.c := -mavx2 -mfma -mf16c -Wno-psabi -DROLLED_KERNELS -O0
+flags_for = $(PROJECT_FLAGS) $(WERROR) $(CPPFLAGS) $(CFLAGS) $(FLAGS_$(1))
 LDLIBS = $(shell pkg-config --libs $(LIBRARIES)) -lm -pthread
 
-SOURCES := $(shell find base kernels engine config server -name '*.c')
-ifeq ($(filter x86_64%,$(shell $(CC) -dumpmachine)),)
+FOLDERS := base kernels engine config server
+SOURCES := $(shell find $(FOLDERS) -name '*.c')
+ifeq ($(filter x86_64,$(shell uname -m)),)
 SOURCES := $(filter-out kernels/cpu/simd/avx%,$(SOURCES))
+FLAGS_tests/kernel/emulated_avx512.c :=
 endif
+TEST_SOURCES := $(shell find tests -name '*.c')
 OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(filter-out server/main.c,$(SOURCES)))
 C_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c tests/kernel/test_*.c))
 TOOLS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/tools/*.c))
 FUZZERS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/fuzz/fuzz_*.c))
 SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/support/*.c))
 
-# Only these files may use newer instructions, so that one binary runs on any x86-64.
-%/simd/avx2.o: PROJECT_FLAGS += -mavx2 -mfma -mf16c
-%/simd/avx512.o: PROJECT_FLAGS += -mavx512f -mavx512bw -mavx512vl -mavx512vnni -mfma -mf16c
+.PHONY: all run help clean packages test-packages programs test sanitize fuzz run-fuzzers format lint
 
-.PHONY: all
-all: $(BUILD)/pagoda
+all: $(BUILD)/pagoda ## build build/pagoda
+
+run: packages ## install what is missing, build, download MODEL and serve it, with ARGS
+	@$(MAKE) all
+	$(BUILD)/pagoda serve -hf $(MODEL) --quantize q8_0 $(ARGS)
+
+help: ## list these targets
+	@sed -n 's/^\([a-z_.-]*\):.*## /\1\t/p' Makefile | expand -t 24
+
+clean: ## remove all that was built
+	rm -rf build compile_commands.json
+
+packages: ## install the Debian packages that the build needs
+	@config/install-packages $(BUILD_PACKAGES)
 
 $(BUILD)/%.o: %.c
 	@mkdir -p $(@D)
-	$(COMPILE) -c $< -o $@
+	@echo "cc $<"
+	@$(CC) $(call flags_for,$<) -MMD -MP -c $< -o $@
 
 $(BUILD)/libpagoda.a: $(OBJECTS)
 $(BUILD)/libsupport.a: $(SUPPORT)
@@ -40,13 +70,77 @@ $(BUILD)/libpagoda.a $(BUILD)/libsupport.a:
 	@rm -f $@
 	@$(AR) rcs $@ $^
 
+LINK = @echo "ld $@"; $(CC) $(CFLAGS) $(LDFLAGS) $(filter %.o,$^) $(filter %.a,$^) $(LDLIBS) -o $@
+
 $(BUILD)/pagoda: $(BUILD)/server/main.o $(BUILD)/libpagoda.a
-	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LDLIBS) -o $@
+	$(LINK)
 
 $(C_TESTS) $(TOOLS): %: %.o $(BUILD)/libsupport.a $(BUILD)/libpagoda.a
-	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LDLIBS) -lcmocka -o $@
+	$(LINK) -lcmocka
+
+$(BUILD)/tests/kernel/test_ops: $(BUILD)/tests/kernel/rig.o $(BUILD)/tests/kernel/emulated_avx512.o
 
 $(FUZZERS): %: %.o $(BUILD)/libsupport.a $(BUILD)/libpagoda.a
-	$(CC) $(CFLAGS) -fsanitize=fuzzer $^ $(LDLIBS) -o $@
+	$(LINK) -fsanitize=fuzzer
+
+compile_commands.json: Makefile $(SOURCES) $(TEST_SOURCES) ## describe the build to editors
+	@$(file >$@,[$(foreach source,$(SOURCES) $(TEST_SOURCES),{"directory": "$(CURDIR)", \
+		"file": "$(source)", "command": "cc $(call flags_for,$(source)) -c $(source)"},)])
+	@sed -i 's/,]$$/]/' $@
 
 -include $(shell find $(BUILD) -name '*.d' 2>/dev/null)
+
+# ---- Checking ----
+
+test-packages:
+	@config/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
+
+$(VENV)/installed: tests/requirements.txt | test-packages
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet -r tests/requirements.txt
+	@touch $@
+
+programs: $(BUILD)/pagoda $(C_TESTS) $(TOOLS)
+
+test: $(VENV)/installed test-packages ## install what the tests need, and run them; TESTS narrows them
+	@$(MAKE) programs
+	PAGODA_TEST_BUILD=$(BUILD) $(VENV)/bin/pytest -q $(TESTS)
+
+SANITIZE := -O1 -g -fno-sanitize-recover=all -fsanitize=
+sanitize: ## run the tests that need no real model under the address, UB and thread sanitizers
+	@$(MAKE) test BUILD=build/address CFLAGS='$(SANITIZE)address,undefined' TESTS='-m "not real_model"'
+	@$(MAKE) test BUILD=build/thread CFLAGS='$(SANITIZE)thread' TESTS='-m "threads and not real_model"'
+
+fuzz: test-packages ## fuzz each parser for FUZZ_SECONDS
+	@$(MAKE) run-fuzzers BUILD=build/fuzz CC=clang CFLAGS='$(SANITIZE)fuzzer-no-link,address,undefined'
+
+run-fuzzers: $(FUZZERS:%=%.run)
+$(BUILD)/tests/fuzz/fuzz_%.run: $(BUILD)/tests/fuzz/fuzz_%
+	@mkdir -p $<.corpus
+	@$< -seed=1 -max_total_time=$(FUZZ_SECONDS) -timeout=60 -artifact_prefix=$<. \
+		$(addprefix -dict=,$(wildcard tests/fuzz/$*.dict)) $<.corpus tests/fuzz/seeds/$* 2>$<.log \
+		|| { tail -n 60 $<.log; false; }
+	@echo "fuzz $*: $$(grep '^Done' $<.log)"
+
+C_FILES = $(shell find $(FOLDERS) tests -name '*.[ch]')
+
+format: $(VENV)/installed test-packages ## format all C and Python
+	clang-format -i $(C_FILES)
+	$(VENV)/bin/ruff format --quiet tests
+
+lint: $(VENV)/installed test-packages ## check the format, the layers, clang-tidy and ruff
+	@clang-format --dry-run --Werror $(C_FILES)
+	@$(VENV)/bin/ruff format --check --quiet tests
+	@$(VENV)/bin/ruff check --quiet tests
+	@# Includes point one way: server, config, engine, kernels, base.
+	@! grep -rnE '#include "(tests)/' server
+	@! grep -rnE '#include "(tests|server)/' config
+	@! grep -rnE '#include "(tests|server|config)/' engine
+	@! grep -rnE '#include "(tests|server|config|engine)/' kernels
+	@! grep -rnE '#include "(tests|server|config|engine|kernels)/' base
+	@$(MAKE) -k $(patsubst %.c,$(BUILD)/%.tidy,$(SOURCES) $(TEST_SOURCES))
+
+$(BUILD)/%.tidy: %.c $(BUILD)/%.o .clang-tidy
+	@clang-tidy --quiet $< -- $(call flags_for,$<) >$@.log 2>&1 || { cat $@.log; false; }
+	@touch $@
+.SECONDARY:

@@ -12,9 +12,15 @@
 #include "kernels/cpu/kernels.h"
 
 // Tiles are written as loops over small arrays. Inlined with constant bounds and unrolled, the
-// arrays become registers.
+// arrays become registers. That takes minutes to compile under a sanitizer or an emulation, which
+// go without.
+#ifdef ROLLED_KERNELS
+#define INLINE static inline
+#define UNROLL
+#else
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 128")
+#endif
 // A panel's 16 lanes take this many registers.
 #define PARTS (PANEL_ROWS / LANES)
 #define FOR_PARTS(part) UNROLL for (int part = 0; (part) < PARTS; (part)++)

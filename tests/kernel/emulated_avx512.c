@@ -1,0 +1,40 @@
+// The AVX-512 kernels' own source, compiled over SIMDe's AVX2 versions of the intrinsics, so that
+// they are tested on machines that cannot run them.
+#include "tests/kernel/emulated_avx512.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512/cvts.h>
+#include <simde/x86/avx512/dpbusd.h>
+#include <simde/x86/avx512/fmadd.h>
+#include <simde/x86/avx512/madd.h>
+#include <simde/x86/avx512/max.h>
+
+// SIMDe lacks three conversions. Each is its 256-bit form on both halves.
+#define ON_HALVES(Result, Half, Part, whole, convert)                                              \
+    ({                                                                                             \
+        union {                                                                                    \
+            __typeof__(whole) all;                                                                 \
+            Part parts[2];                                                                         \
+        } from = {whole};                                                                          \
+        union {                                                                                    \
+            Half halves[2];                                                                        \
+            Result all;                                                                            \
+        } to = {{convert(from.parts[0]), convert(from.parts[1])}};                                 \
+        to.all;                                                                                    \
+    })
+#define TO_NEAREST_HALVES(part) _mm256_cvtps_ph(part, _MM_FROUND_TO_NEAREST_INT)
+// NOLINTBEGIN(bugprone-reserved-identifier)
+#undef _mm512_madd_epi16 // SIMDe 0.7.4 gives this alias the wrong arguments
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
+#undef _mm512_cvtps_ph
+#define _mm512_cvtph_ps(halves) ON_HALVES(__m512, __m256, __m128i, halves, _mm256_cvtph_ps)
+#define _mm512_cvtps_ph(values, mode) ON_HALVES(__m256i, __m128i, __m256, values, TO_NEAREST_HALVES)
+#define _mm512_cvtepu16_epi32(shorts)                                                              \
+    ON_HALVES(__m512i, __m256i, __m128i, shorts, _mm256_cvtepu16_epi32)
+// NOLINTEND(bugprone-reserved-identifier)
+
+#define KERNELS CPU_KERNELS_EMULATED_AVX512
+#include "kernels/cpu/simd/avx512.c" // NOLINT(bugprone-suspicious-include)
+#endif

@@ -1,0 +1,117 @@
+#include "tests/kernel/rig.h"
+
+#include <math.h>
+
+#include "base/common.h"
+#include "tests/kernel/emulated_avx512.h"
+#include "tests/support/testing.h"
+
+void rig_start(Rig *rig, uint64_t seed) {
+    *rig = (Rig){.random = seed};
+    rig->program = (Program){rig->ops,    rig->weights,      rig->activations,
+                             &rig->layer, .weight_count = 1, .group_count = 1};
+}
+
+void rig_end(Rig *rig) {
+    for (int i = 0; i < rig->device_count; i++) device_close(rig->devices[i]);
+    arena_free(&rig->arena);
+}
+
+float *rig_numbers(Rig *rig, size_t count, float magnitude) {
+    float *numbers = ARENA_NEW(&rig->arena, float, count);
+    for (size_t i = 0; i < count; i++)
+        numbers[i] = (float)(2 * random_unit(&rig->random) - 1) * magnitude;
+    return numbers;
+}
+
+int rig_weight(Rig *rig, Weight weight, const float *values) {
+    int index = rig->program.weight_count++;
+    rig->weights[index] = weight;
+    rig->weight_data[index] = arena_allocate(&rig->arena, weight_bytes(&weight), 1);
+    format_encode(weight.format, values, (size_t)weight.row_count * weight.width,
+                  rig->weight_data[index]);
+    return index;
+}
+
+int rig_vector(Rig *rig, int width, float magnitude) {
+    return rig_weight(rig, (Weight){WEIGHT_VECTOR, FORMAT_F32, 1, width},
+                      rig_numbers(rig, width, magnitude));
+}
+
+int rig_activation(Rig *rig, int width) {
+    rig->activations[rig->program.activation_count] = (Activation){width, false};
+    return rig->program.activation_count++;
+}
+
+int rig_input(Rig *rig, const float *table, int row_count, int width) {
+    int output = rig_activation(rig, width);
+    int weight = rig_weight(rig, (Weight){WEIGHT_MATRIX, FORMAT_F32, row_count, width}, table);
+    rig_op(rig, (Op){OP_EMBED, .output = output, .weight = weight});
+    return output;
+}
+
+void rig_op(Rig *rig, Op op) {
+    rig->ops[rig->program.op_count++] = op;
+}
+
+static void rig_add_device(Rig *rig, Device *device, const Capacity *capacity) {
+    Error error;
+    assert_non_null(device);
+    assert_true(device->functions->prepare(device, &rig->program, capacity, &error));
+    for (int i = 1; i < rig->program.weight_count; i++) {
+        device->functions->upload(device, i, 0, rig->weights[i].row_count, rig->weight_data[i]);
+    }
+    rig->devices[rig->device_count++] = device;
+}
+
+void rig_open(Rig *rig, Workers *workers, Capacity capacity) {
+    Error error;
+    rig_add_device(rig, device_open("reference", workers, &error), &capacity);
+    DeviceEntry entry;
+    for (int i = 0; device_list(i, &entry); i++) {
+        if (!entry.available || !strcmp(entry.name, "reference")) continue;
+        rig_add_device(rig, device_open(entry.name, workers, &error), &capacity);
+#ifdef __x86_64__
+        static const CpuVariant emulated = {"emulated cpu:avx512",
+                                            .kernels = &CPU_KERNELS_EMULATED_AVX512};
+        if (!strcmp(entry.name, "cpu:avx2"))
+            rig_add_device(rig, cpu_open(&emulated, workers, &error), &capacity);
+#endif
+    }
+}
+
+void rig_run(Rig *rig, int device, Run *runs, int run_count, Sample *samples) {
+    Batch batch = {runs, run_count, .samples = samples};
+    for (int i = 0; i < run_count; i++) {
+        batch.row_count += runs[i].row_count;
+        batch.output_count += runs[i].output_count;
+    }
+    Error error;
+    assert_true(rig->devices[device]->functions->run(rig->devices[device], &batch, NULL, &error));
+}
+
+void rig_compare(Rig *rig, int activation, int row_count, double tolerance) {
+    size_t width = (size_t)rig->activations[activation].width;
+    float *rows = ARENA_NEW(&rig->arena, float, rig->device_count *width);
+    for (int row = 0; row < row_count; row++) {
+        for (int i = 0; i < rig->device_count; i++) {
+            Device *device = rig->devices[i];
+            float *values = rows + i * width;
+            device->functions->read(device, activation, row, values);
+            for (size_t k = 0; k < width; k++) {
+                if (fabs((double)values[k] - rows[k]) <= tolerance) continue;
+                fail_msg("%s: row %d of %d, column %zu of %zu is %.9g, not %.9g within %.3g",
+                         device->name, row, row_count, k, width, values[k], rows[k], tolerance);
+            }
+            if (i && !strcmp(device->numerics, rig->devices[i - 1]->numerics)) {
+                assert_memory_equal(values, values - width, width * sizeof(float));
+            }
+        }
+    }
+}
+
+const int32_t *rig_counting(Rig *rig, int count) {
+    int32_t *numbers = ARENA_NEW(&rig->arena, int32_t, count);
+    for (int i = 0; i < count; i++) numbers[i] = i;
+    return numbers;
+}

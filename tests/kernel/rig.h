@@ -1,0 +1,45 @@
+// A bench for kernels: small programs with made-up weights, run on any device.
+//
+// Inputs reach a program the way they do in a model: as rows of an embedding, picked by tokens.
+#pragma once
+
+#include "base/arena.h"
+#include "kernels/device.h"
+
+enum { RIG_MOST = 16, RIG_MOST_DEVICES = 8 };
+
+typedef struct {
+    Arena arena;
+    uint64_t random;
+    Program program;
+    Op ops[RIG_MOST];
+    Weight weights[RIG_MOST];
+    void *weight_data[RIG_MOST];
+    Activation activations[RIG_MOST];
+    CacheLayer layer;
+    // The reference, and then every other device that this machine can run or emulate.
+    Device *devices[RIG_MOST_DEVICES];
+    int device_count;
+} Rig;
+
+void rig_start(Rig *rig, uint64_t seed);
+void rig_end(Rig *rig);
+
+// Uniform in [-magnitude, magnitude].
+float *rig_numbers(Rig *rig, size_t count, float magnitude);
+int rig_weight(Rig *rig, Weight weight, const float *values);
+int rig_vector(Rig *rig, int width, float magnitude);
+int rig_activation(Rig *rig, int width);
+// An activation that holds, for each token, that row of `table`.
+int rig_input(Rig *rig, const float *table, int row_count, int width);
+void rig_op(Rig *rig, Op op);
+
+// Prepares the program on every device.
+void rig_open(Rig *rig, Workers *workers, Capacity capacity);
+void rig_run(Rig *rig, int device, Run *runs, int run_count, Sample *samples);
+// Fails unless each device's rows are within `tolerance` of the reference's, and are the same bits
+// on devices that claim the same numerics.
+void rig_compare(Rig *rig, int activation, int row_count, double tolerance);
+
+// 0, 1, 2 and so on.
+const int32_t *rig_counting(Rig *rig, int count);

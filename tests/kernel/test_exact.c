@@ -1,0 +1,272 @@
+// The promise: a token's logits are the same bits however they come to be computed.
+#include <inttypes.h>
+#include <semaphore.h>
+#include <stdlib.h>
+#include <xxhash.h>
+
+#include "base/common.h"
+#include "engine/engine.h"
+#include "engine/load/synthetic.h"
+#include "kernels/device.h"
+#include "tests/support/testing.h"
+
+enum { VOCABULARY = 333, PROMPTS = 5, LONGEST_PROMPT = 270, ANSWER = 36, CONTEXT = 320 };
+
+// Past one span of attention, with ragged panels, and with the heads sharing KV heads.
+static const Shape SHAPE = {2, 256, 512, 4, 2, 64, VOCABULARY, CONTEXT, .tied = true};
+static const int PROMPT_SIZES[PROMPTS] = {LONGEST_PROMPT, 1, 33, 240, 16};
+
+typedef struct {
+    Workers *workers;
+    Engine *engine;
+} Setup;
+
+typedef struct {
+    Generation *generation;
+    sem_t news;
+    Buffer logits;
+    Progress progress;
+} Trace;
+
+static Setup setup_open(const char *format, int thread_count, EngineOptions options) {
+    Error error;
+    Checkpoint *checkpoint = synthetic_open(&SHAPE, format, &error);
+    Workers *workers = workers_create(thread_count, &error);
+    Engine *engine = engine_open(checkpoint, NULL, workers, &options, &error);
+    checkpoint_close(checkpoint);
+    if (!engine) fail_msg("%s", error.message);
+    return (Setup){workers, engine};
+}
+
+static void setup_close(Setup setup) {
+    engine_close(setup.engine);
+    workers_destroy(setup.workers);
+}
+
+static void on_news(void *trace) {
+    sem_post(&((Trace *)trace)->news);
+}
+
+static void on_logits(void *trace, const float *logits) {
+    buffer_append(&((Trace *)trace)->logits, logits, VOCABULARY * sizeof(float));
+}
+
+// Prompts 0 and 3 start alike for 100 tokens.
+static void trace_start(Trace *trace, Setup setup, int prompt, Request request) {
+    int32_t tokens[LONGEST_PROMPT];
+    for (int i = 0; i < PROMPT_SIZES[prompt]; i++) {
+        uint64_t state = (uint64_t)(i < 100 ? prompt % 3 : prompt) << 32 | (uint64_t)i;
+        tokens[i] = (int32_t)(random_next(&state) % VOCABULARY);
+    }
+    *trace = (Trace){0};
+    sem_init(&trace->news, 0, 0);
+    request.prompt = tokens;
+    request.prompt_size = (size_t)PROMPT_SIZES[prompt];
+    request.max_tokens = ANSWER;
+    request.sampling = (Sampling){.temperature = 1, .top_p = 0.95f};
+    request.notify = on_news;
+    request.inspect_logits = on_logits;
+    request.context = trace;
+    Error error;
+    trace->generation = engine_submit(setup.engine, &request, &error);
+    assert_non_null(trace->generation);
+}
+
+// Returns a hash of the answer's tokens and of all their logits.
+static uint64_t trace_finish(Trace *trace) {
+    while (!trace->progress.finish) {
+        sem_wait(&trace->news);
+        generation_take(trace->generation, &trace->progress);
+    }
+    generation_release(trace->generation);
+    assert_int_equal(trace->progress.finish, FINISH_LENGTH);
+    size_t size = (size_t)ANSWER * VOCABULARY * sizeof(float);
+    assert_true(trace->logits.size >= size);
+    uint64_t hash = XXH3_64bits(trace->logits.data + trace->logits.size - size, size);
+    for (int i = 0; i < ANSWER; i++)
+        hash = hash * 31 + BUFFER_ITEMS(&trace->progress.samples, Sample)[i].token;
+    buffer_free(&trace->logits);
+    progress_free(&trace->progress);
+    sem_destroy(&trace->news);
+    return hash;
+}
+
+static uint64_t answer(Setup setup, int prompt, Request request, size_t *cached_count) {
+    Trace trace;
+    trace_start(&trace, setup, prompt, request);
+    uint64_t hash = trace_finish(&trace);
+    if (cached_count) *cached_count = trace.progress.cached_count;
+    return hash;
+}
+
+// A device and a format, with each prompt's answer when it is alone: one thread, no cache.
+typedef struct {
+    const char *device, *format;
+    uint64_t hashes[PROMPTS];
+} Baseline;
+
+static Baseline baselines[16];
+static size_t baseline_count;
+
+static void add_baseline(const char *device, const char *format) {
+    Baseline *baseline = &baselines[baseline_count++];
+    *baseline = (Baseline){.device = device, .format = format};
+    Setup setup = setup_open(format, 1, (EngineOptions){device, .no_prefix_cache = true});
+    for (int i = 0; i < PROMPTS; i++) baseline->hashes[i] = answer(setup, i, (Request){0}, NULL);
+    setup_close(setup);
+}
+
+static int find_baselines(void **state) {
+    (void)state;
+    DeviceEntry entry;
+    for (int i = 0; device_list(i, &entry); i++) {
+        if (entry.available && strcmp(entry.name, "reference") != 0)
+            add_baseline(entry.name, "Q4_K_M");
+    }
+    add_baseline("auto", "Q8_0");
+    add_baseline("auto", "BF16");
+    return 0;
+}
+
+#define FOR_BASELINES(baseline)                                                                    \
+    for (const Baseline *(baseline) = baselines; (baseline) < baselines + baseline_count;          \
+         (baseline)++)
+
+typedef struct {
+    Setup setup;
+    Trace traces[PROMPTS];
+} Crowd;
+
+// As a job of the workers, so that no step runs until every prompt is in.
+static void crowd_start(void *context, int worker) {
+    Crowd *crowd = context;
+    for (int i = 0; worker == 0 && i < PROMPTS; i++) {
+        trace_start(&crowd->traces[i], crowd->setup, i, (Request){0});
+    }
+}
+
+static EngineStats check_together(const Baseline *baseline, int thread_count,
+                                  EngineOptions options) {
+    options.device = baseline->device;
+    Setup setup = setup_open(baseline->format, thread_count, options);
+    Crowd crowd = {.setup = setup};
+    workers_run(setup.workers, crowd_start, &crowd);
+    for (int i = 0; i < PROMPTS; i++)
+        assert_int_equal(trace_finish(&crowd.traces[i]), baseline->hashes[i]);
+    EngineStats stats = engine_stats(setup.engine);
+    assert_int_equal(stats.used_page_count, 0);
+    setup_close(setup);
+    return stats;
+}
+
+static void logits_are_the_same_in_a_batch(void **state) {
+    (void)state;
+    FOR_BASELINES (baseline) {
+        assert_true(check_together(baseline, 1, (EngineOptions){0}).step_count < PROMPTS * ANSWER);
+    }
+}
+
+static void logits_are_the_same_at_any_chunk_size(void **state) {
+    (void)state;
+    static const int chunk_sizes[] = {1, 7, 100};
+    FOR_BASELINES (baseline) {
+        for (size_t i = 0; i < COUNT_OF(chunk_sizes); i++) {
+            check_together(baseline, 1, (EngineOptions){.batch_rows = chunk_sizes[i]});
+        }
+    }
+}
+
+static void logits_are_the_same_at_any_thread_count(void **state) {
+    (void)state;
+    FOR_BASELINES (baseline) {
+        check_together(baseline, 2, (EngineOptions){0});
+        check_together(baseline, 7, (EngineOptions){0});
+    }
+}
+
+static void logits_are_the_same_from_the_cache(void **state) {
+    (void)state;
+    FOR_BASELINES (baseline) {
+        Setup setup = setup_open(baseline->format, 1, (EngineOptions){.device = baseline->device});
+        static const struct {
+            int prompt;
+            const char *salt;
+            size_t cached_count;
+        } turns[] = {{0, "", 0}, {0, "", 256}, {3, "", 96}, {3, "", 224}, {3, "other", 0}};
+        for (size_t i = 0; i < COUNT_OF(turns); i++) {
+            size_t cached_count;
+            Request request = {.cache_salt = text_of(turns[i].salt)};
+            assert_int_equal(answer(setup, turns[i].prompt, request, &cached_count),
+                             baseline->hashes[turns[i].prompt]);
+            assert_int_equal(cached_count, turns[i].cached_count);
+        }
+        assert_int_equal(answer(setup, 0, (Request){.score_prompt = true}, NULL),
+                         baseline->hashes[0]);
+        setup_close(setup);
+    }
+}
+
+static void logits_are_the_same_after_preemption(void **state) {
+    (void)state;
+    size_t token_bytes =
+        2 * sizeof(uint16_t) * SHAPE.layer_count * SHAPE.kv_head_count * SHAPE.head_size;
+    FOR_BASELINES (baseline) {
+        EngineOptions options = {.kv_memory_bytes = CONTEXT * token_bytes};
+        assert_true(check_together(baseline, 1, options).preemption_count > 0);
+    }
+}
+
+static void seed_and_choice_each_change_the_draws(void **state) {
+    (void)state;
+    Setup setup = setup_open("Q4_K_M", 1, (EngineOptions){0});
+    uint64_t by_seed = answer(setup, 1, (Request){.seed = 1}, NULL);
+    uint64_t by_choice = answer(setup, 1, (Request){.choice = 1}, NULL);
+    assert_int_not_equal(by_seed, baselines[0].hashes[1]);
+    assert_int_not_equal(by_choice, baselines[0].hashes[1]);
+    assert_int_not_equal(by_seed, by_choice);
+    setup_close(setup);
+}
+
+// Pages are found by a name that includes the numerics. If this fails because a kernel's bits were
+// meant to change, raise the version in that kernel's `numerics`, and record the new hash under it.
+static void numerics_names_stand_for_fixed_bits(void **state) {
+    (void)state;
+    static const struct {
+        const char *numerics;
+        uint64_t hash;
+    } known[] = {{"cpu fused 1", 0x6943f1e45b319f17}, {"cpu portable 1", 0x92d46702216b5eae}};
+    DeviceEntry entry;
+    for (int i = 0; device_list(i, &entry); i++) {
+        if (!entry.available || !strcmp(entry.name, "reference")) continue;
+        uint64_t hash = 0;
+        for (Format format = 0; format < FORMAT_COUNT; format++) {
+            Setup setup =
+                setup_open(FORMATS[format].name, 1, (EngineOptions){.device = entry.name});
+            hash = hash * 31 + answer(setup, 3, (Request){0}, NULL);
+            setup_close(setup);
+        }
+        Error error;
+        Workers *workers = workers_create(1, &error);
+        Device *device = device_open(entry.name, workers, &error);
+        bool is_known = false;
+        for (size_t k = 0; k < COUNT_OF(known); k++) {
+            is_known |= !strcmp(known[k].numerics, device->numerics) && known[k].hash == hash;
+        }
+        if (!is_known) fail_msg("\"%s\" now gives 0x%016" PRIx64, device->numerics, hash);
+        device_close(device);
+        workers_destroy(workers);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(logits_are_the_same_in_a_batch),
+        cmocka_unit_test(logits_are_the_same_at_any_chunk_size),
+        cmocka_unit_test(logits_are_the_same_at_any_thread_count),
+        cmocka_unit_test(logits_are_the_same_from_the_cache),
+        cmocka_unit_test(logits_are_the_same_after_preemption),
+        cmocka_unit_test(seed_and_choice_each_change_the_draws),
+        cmocka_unit_test(numerics_names_stand_for_fixed_bits),
+    };
+    return cmocka_run_group_tests(tests, find_baselines, NULL);
+}

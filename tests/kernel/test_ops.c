@@ -1,0 +1,386 @@
+// Every op on every device against the reference, at sizes on both sides of each tile's edge.
+//
+// Tolerances count roundings: a sum that takes n of them is off by at most n units of roundoff
+// times the sum of its terms' magnitudes.
+#include <math.h>
+
+#include "kernels/cpu/layout.h"
+#include "tests/kernel/rig.h"
+#include "tests/support/testing.h"
+
+#define ROUNDOFF 0x1p-24
+
+static Workers *workers;
+
+static void run_everywhere(Rig *rig, Run run) {
+    for (int device = 0; device < rig->device_count; device++) rig_run(rig, device, &run, 1, NULL);
+}
+
+static void check_rows(Rig *rig, int output, int row_count, double tolerance) {
+    rig_open(rig, workers, (Capacity){row_count, 1, row_count, 1});
+    run_everywhere(rig, (Run){rig_counting(rig, row_count), row_count, .row_count = row_count});
+    rig_compare(rig, output, row_count, tolerance);
+    rig_end(rig);
+}
+
+static int add_matrix(Rig *rig, Format format, int row_count, int width, float magnitude) {
+    return rig_weight(rig, (Weight){WEIGHT_MATRIX, format, row_count, width},
+                      rig_numbers(rig, (size_t)row_count * width, magnitude));
+}
+
+static int add_input(Rig *rig, int row_count, int width) {
+    return rig_input(rig, rig_numbers(rig, (size_t)row_count * width, 1), row_count, width);
+}
+
+// Floats round once for each product. A block rounds its two scales, their product and its sum, and
+// again for its minimums, whose terms may be as large as the weights.
+static double dot_roundings(Format format, int width) {
+    return format_is_float(format) ? 2.0 * width
+                                   : 16.0 * width / (double)FORMATS[format].block_width;
+}
+
+// Whole slabs, and for all but the K formats a short one.
+static int ragged_width(Format format, int slab_count) {
+    int block_width = (int)FORMATS[format].block_width;
+    return slab_count * SLAB_WIDTH + (block_width == SLAB_WIDTH ? SLAB_WIDTH : 3 * block_width);
+}
+
+static void embedding_gives_back_every_format_exactly(void **state) {
+    (void)state;
+    for (Format format = 0; format < FORMAT_COUNT; format++) {
+        Rig rig;
+        rig_start(&rig, format);
+        int width = ragged_width(format, 1), output = rig_activation(&rig, width);
+        rig_op(&rig,
+               (Op){OP_EMBED, .output = output, .weight = add_matrix(&rig, format, 37, width, 1),
+                    .second_weight = add_matrix(&rig, FORMAT_F16, 37, width, 1)});
+        check_rows(&rig, output, 37, 0);
+    }
+}
+
+static void matmul_matches_at_every_tile_edge(void **state) {
+    (void)state;
+    static const int row_counts[] = {1, 2, 3, 4, 5, 6, 7, 11, 12, 13, 27, 128, 129};
+    static const int output_counts[] = {1, 15, 16, 17, 403};
+    for (Format format = 0; format < FORMAT_COUNT; format++) {
+        for (size_t i = 0; i < COUNT_OF(row_counts); i++) {
+            Rig rig;
+            rig_start(&rig, i);
+            int row_count = row_counts[i], width = ragged_width(format, (int)i % 3);
+            int output_count = output_counts[(i + 4) % COUNT_OF(output_counts)];
+            int input = add_input(&rig, row_count, width),
+                output = rig_activation(&rig, output_count);
+            int weight = add_matrix(&rig, format, output_count, width, 1.0f / (float)width);
+            rig_op(&rig, (Op){OP_MATMUL, .input = input, .output = output, .weight = weight});
+            check_rows(&rig, output, row_count, dot_roundings(format, width) * ROUNDOFF);
+        }
+    }
+}
+
+// The largest codes against the largest inputs, where a 16-bit sum that was too long would wrap.
+static void matmul_sums_never_overflow(void **state) {
+    (void)state;
+    static const uint8_t fills[] = {0x00, 0xff, 0x80, 0x7f};
+    enum { ROWS = 5, WIDTH = 256 };
+    for (Format format = FORMAT_Q8_0; format < FORMAT_COUNT; format++) {
+        for (size_t i = 0; i < 2 * COUNT_OF(fills); i++) {
+            Rig rig;
+            rig_start(&rig, 0);
+            float *table = rig_numbers(&rig, ROWS * WIDTH, 0), decoded[WIDTH], largest = 0;
+            for (int k = 0; k < ROWS * WIDTH; k++) table[k] = (k / WIDTH + i) % 2 ? 1 : -1;
+            int input = rig_input(&rig, table, ROWS, WIDTH), output = rig_activation(&rig, 1);
+            int weight = add_matrix(&rig, format, 1, WIDTH, 0);
+            uint8_t *bytes = rig.weight_data[weight];
+            size_t size = weight_bytes(&rig.weights[weight]);
+            memset(bytes, fills[i / 2], size);
+            BlockLayout layout = block_layout(format);
+            uint16_t scales[] = {half_from_float(1), half_from_float(1)};
+            for (size_t at = 0; at < size; at += FORMATS[format].block_bytes) {
+                // Q6_K's multipliers follow its codes; 0x00 there would hide the codes.
+                if (format == FORMAT_Q6_K) memset(bytes + 192, i % 2 ? 0x80 : 0x7f, 16);
+                memcpy(bytes + at + layout.half_offset, scales, 2 * (size_t)layout.half_count);
+            }
+            format_decode(format, bytes, WIDTH, decoded);
+            for (int k = 0; k < WIDTH; k++) largest = fmaxf(largest, fabsf(decoded[k]));
+            rig_op(&rig, (Op){OP_MATMUL, .input = input, .output = output, .weight = weight});
+            check_rows(&rig, output, i % 4 < 2 ? 1 : ROWS,
+                       dot_roundings(format, WIDTH) * ROUNDOFF * largest * WIDTH);
+        }
+    }
+}
+
+static void matmul_fuses_bias_function_gate_and_residual(void **state) {
+    (void)state;
+    enum { ROWS = 9, WIDTH = 256, OUTPUTS = 45, LARGEST = 12 };
+    for (int variant = 0; variant < 3 * 3; variant++) {
+        Rig rig;
+        rig_start(&rig, (uint64_t)variant);
+        bool gated = variant % 3 == 1;
+        Op op = {gated ? OP_GATED_MATMUL : OP_MATMUL, .function = variant / 3,
+                 .accumulate = variant % 3 == 2};
+        op.input = add_input(&rig, ROWS, WIDTH);
+        op.output = add_input(&rig, ROWS, OUTPUTS);
+        op.weight = add_matrix(&rig, FORMAT_Q4_K, OUTPUTS, WIDTH, 1.0f / WIDTH);
+        op.bias = rig_vector(&rig, OUTPUTS, LARGEST - 1);
+        if (gated) { // in a format that takes its input in another form
+            op.second_weight = add_matrix(&rig, FORMAT_Q8_0, OUTPUTS, WIDTH, 1.0f / WIDTH);
+            op.second_bias = rig_vector(&rig, OUTPUTS, 1);
+        }
+        rig_op(&rig, op);
+        // A function takes a dozen roundings and is nowhere steeper than 1.2; the gate is at
+        // most 2.
+        double sum_error = dot_roundings(FORMAT_Q8_0, WIDTH) * ROUNDOFF;
+        double error = 1.2 * sum_error + 12 * ROUNDOFF * LARGEST;
+        check_rows(&rig, op.output, ROWS, gated ? 2 * error + LARGEST * sum_error : error);
+    }
+}
+
+static void norms_match_at_any_width(void **state) {
+    (void)state;
+    static const int widths[] = {15, 16, 17, 100, 576};
+    for (size_t i = 0; i < 2 * COUNT_OF(widths); i++) {
+        Rig rig;
+        rig_start(&rig, i);
+        int width = widths[i / 2];
+        Op op = {OP_NORM, .norm = i % 2 ? NORM_LAYER : NORM_RMS, .epsilon = 0.01f};
+        op.input = add_input(&rig, 5, width);
+        op.output = rig_activation(&rig, width);
+        op.weight = rig_vector(&rig, width, 1);
+        op.bias = i % 2 ? rig_vector(&rig, width, 1) : 0;
+        rig_op(&rig, op);
+        // A lane sums a sixteenth of the row, and no normalized value of these inputs reaches 4.
+        check_rows(&rig, op.output, 5, (width / 16.0 + 12) * ROUNDOFF * 4);
+    }
+}
+
+// ---- Attention ----
+
+typedef struct {
+    CacheLayer layer;
+    int window, frequency_count;
+    Pairing pairing;
+    bool sees_ahead;
+} AttentionCase;
+
+enum {
+    TOKEN_KINDS = 61,
+    POISON = TOKEN_KINDS,
+    LENGTH = 530,
+    PAGES = DIVIDE_UP(LENGTH, PAGE_TOKENS)
+};
+
+static int add_poisoned_input(Rig *rig, int width) {
+    float *table = rig_numbers(rig, (size_t)(TOKEN_KINDS + 1) * width, 1);
+    for (int i = 0; i < width; i++) table[POISON * width + i] = NAN;
+    return rig_input(rig, table, TOKEN_KINDS + 1, width);
+}
+
+static Op add_attention(Rig *rig, const AttentionCase *test) {
+    const CacheLayer *layer = &test->layer;
+    rig->layer = *layer;
+    rig->program.cache_layer_count = 1;
+    rig->program.groups[0].window = test->window;
+    Op store = {OP_STORE_KV, .pairing = test->pairing};
+    store.input = add_poisoned_input(rig, layer->head_count * layer->head_size);
+    store.keys = add_poisoned_input(rig, layer->kv_head_count * layer->head_size);
+    store.values = add_poisoned_input(rig, layer->kv_head_count * layer->head_size);
+    if (test->frequency_count) store.weight = rig_vector(rig, test->frequency_count, 1);
+    rig_op(rig, store);
+    Op attention = {OP_ATTENTION, .input = store.input, .scale = 4 / sqrtf((float)layer->head_size),
+                    .output = rig_activation(rig, layer->head_count * layer->head_size)};
+    rig_op(rig, attention);
+    return attention;
+}
+
+static void check_attention(const AttentionCase *test) {
+    Rig rig;
+    rig_start(&rig, (uint64_t)test->layer.head_size);
+    Op op = add_attention(&rig, test);
+    rig_open(&rig, workers, (Capacity){PAGES * PAGE_TOKENS, 1, PAGES * PAGE_TOKENS, PAGES});
+
+    // Pages in a scattered order, which all start out full of NaNs.
+    int32_t pages[PAGES], tokens[PAGES * PAGE_TOKENS];
+    for (int i = 0; i < PAGES; i++) pages[i] = i * 7 % PAGES;
+    for (size_t i = 0; i < COUNT_OF(tokens); i++) tokens[i] = POISON;
+    Run run = {tokens, COUNT_OF(tokens), .causal = true, .pages = {pages},
+               .row_count = COUNT_OF(tokens)};
+    for (int device = 1; device < rig.device_count; device++) rig_run(&rig, device, &run, 1, NULL);
+
+    // A score is off by its sum's roundings, and by a last bit of a rotated key's half. That moves
+    // each weight by as much in relative terms, and values are at most 1.
+    int size = test->layer.head_size;
+    double score_error =
+        op.scale * (2 * size * 2.0 * size * ROUNDOFF + (test->frequency_count ? 0x1p-9 : 0));
+    double tolerance = 2 * score_error + 2 * LENGTH * ROUNDOFF;
+    static const int chunks[] = {1, 14, 1, 1, 100, 138, 1, 1, 2, 252, 1, 1, 16, 1};
+    for (int i = 0; i < LENGTH; i++) tokens[i] = (int32_t)(random_next(&rig.random) % TOKEN_KINDS);
+    run.causal = !test->sees_ahead;
+    for (size_t i = 0; i < COUNT_OF(chunks); run.position += chunks[i++]) {
+        run.row_count = chunks[i];
+        run_everywhere(&rig, run);
+        rig_compare(&rig, op.input, run.row_count, 8 * ROUNDOFF); // the rotated queries
+        rig_compare(&rig, op.output, run.row_count, tolerance);
+    }
+    assert_int_equal(run.position, LENGTH);
+    rig_end(&rig);
+}
+
+static void attention_matches_across_pages_and_spans_over_stale_nans(void **state) {
+    (void)state;
+    static const CacheLayer layers[] = {{0, 4, 1, 64}, {0, 6, 2, 24}, {0, 2, 2, 7}, {0, 50, 1, 2}};
+    for (size_t i = 0; i < COUNT_OF(layers); i++)
+        check_attention(&(AttentionCase){.layer = layers[i]});
+}
+
+static void attention_keeps_to_its_window(void **state) {
+    (void)state;
+    static const int windows[] = {1, 16, 37, 300};
+    for (size_t i = 0; i < COUNT_OF(windows); i++)
+        check_attention(&(AttentionCase){{0, 2, 1, 16}, .window = windows[i]});
+}
+
+static void attention_sees_its_whole_run_when_not_causal(void **state) {
+    (void)state;
+    check_attention(&(AttentionCase){{0, 2, 1, 16}, .sees_ahead = true});
+}
+
+static void rotation_matches_in_both_pairings_and_on_part_of_a_head(void **state) {
+    (void)state;
+    for (int i = 0; i < 4; i++) {
+        check_attention(
+            &(AttentionCase){{0, 2, 1, 32}, .frequency_count = i / 2 ? 16 : 11, .pairing = i % 2});
+    }
+}
+
+// ---- Sampling ----
+
+enum { VOCABULARY = 1003, DRAWS = 64 };
+
+static void open_sampler(Rig *rig, const float *logits, int row_count) {
+    int input = rig_input(rig, logits, row_count, VOCABULARY),
+        selected = rig_activation(rig, VOCABULARY);
+    rig->activations[selected].selected = true;
+    rig_op(rig, (Op){OP_SELECT_ROWS, .selected = true, .input = input, .output = selected});
+    rig_op(rig, (Op){OP_SAMPLE, .selected = true, .input = selected});
+    rig_open(rig, workers, (Capacity){2 * DRAWS, DRAWS, 2, 1});
+}
+
+static void check_samples(const Sample *samples, const Sample *expected) {
+    // A sum over the vocabulary, and logits of at most 8.
+    const float tolerance = (float)((VOCABULARY / 16.0 + 64) * ROUNDOFF);
+    for (int i = 0; i < DRAWS; i++) {
+        assert_int_equal(samples[i].token, expected[i].token);
+        assert_float_equal(samples[i].logprob, expected[i].logprob, tolerance);
+        assert_int_equal(samples[i].top_count, expected[i].top_count);
+        for (int k = 0; k < expected[i].top_count; k++) {
+            assert_int_equal(samples[i].top[k].token, expected[i].top[k].token);
+            assert_float_equal(samples[i].top[k].logprob, expected[i].top[k].logprob, tolerance);
+        }
+    }
+}
+
+static void sampling_picks_what_sorting_picks(void **state) {
+    (void)state;
+    static const Sampling settings[] = {
+        {0, 0, 1, 0, true, 20},      {1, 0, 1, 0, true, 0},     {0.7f, 40, 1, 0, false, 0},
+        {1.5f, 0, 0.9f, 0, true, 3}, {1, 0, 1, 0.1f, false, 0}, {0.8f, 100, 0.55f, 0.05f, false, 0},
+        {1, 1, 1, 0, false, 0},      {1, 0, 0, 0, false, 0},    {1e-44f, 5000, 1, 1, false, 0},
+    };
+    Rig rig;
+    rig_start(&rig, 1);
+    float *logits = rig_numbers(&rig, (size_t)DRAWS * VOCABULARY, 8);
+    for (int i = 0; i < DRAWS * VOCABULARY / 2; i++) logits[i] = roundf(logits[i]); // many ties
+    open_sampler(&rig, logits, DRAWS);
+    const int32_t *tokens = rig_counting(&rig, DRAWS + 2);
+    for (size_t i = 0; i < COUNT_OF(settings); i++) {
+        Run runs[DRAWS];
+        for (int k = 0; k < DRAWS; k++) {
+            // Some runs have a row before the one that is sampled; some know their next token.
+            int row_count = k % 4 == 1 ? 2 : 1;
+            runs[k] = (Run){
+                tokens + k - (row_count - 1), row_count + (k % 8 == 0),        0, row_count, 1,
+                .sampling = settings[i],      .seed = random_next(&rig.random)};
+        }
+        Sample expected[DRAWS], samples[DRAWS];
+        rig_run(&rig, 0, runs, DRAWS, expected);
+        assert_int_equal(expected[8].token, 9);
+        for (int device = 1; device < rig.device_count; device++) {
+            rig_run(&rig, device, runs, DRAWS, samples);
+            check_samples(samples, expected);
+        }
+    }
+    rig_end(&rig);
+}
+
+static void draws_follow_the_probabilities(void **state) {
+    (void)state;
+    enum { ROUNDS = 50, TOTAL = ROUNDS * DRAWS };
+    static const double shares[] = {0.5, 0.3, 0.15, 0.05};
+    Rig rig;
+    rig_start(&rig, 2);
+    float logits[VOCABULARY];
+    for (int i = 0; i < VOCABULARY; i++) logits[i] = i < 4 ? (float)log(shares[i]) * 0.5f : -100;
+    open_sampler(&rig, logits, 1);
+    int counts[VOCABULARY] = {0};
+    for (int round = 0; round < ROUNDS; round++) {
+        Run runs[DRAWS];
+        Sample samples[DRAWS];
+        for (int k = 0; k < DRAWS; k++) { // neighbouring seeds, as users give them
+            runs[k] = (Run){rig_counting(&rig, 1),
+                            1,
+                            0,
+                            1,
+                            1,
+                            .sampling = {0.5f, .top_p = 0.9f},
+                            .seed = (uint64_t)round * DRAWS + k};
+        }
+        rig_run(&rig, 1, runs, DRAWS, samples);
+        for (int k = 0; k < DRAWS; k++) counts[samples[k].token]++;
+    }
+    assert_int_equal(counts[0] + counts[1] + counts[2], TOTAL);
+    for (int i = 0; i < 3; i++) {
+        double share = shares[i] / 0.95, deviation = sqrt(TOTAL * share * (1 - share));
+        assert_true(fabs(counts[i] - TOTAL * share) < 4 * deviation);
+    }
+    rig_end(&rig);
+}
+
+static void logits_that_are_not_finite_fail_the_sample(void **state) {
+    (void)state;
+    Rig rig;
+    rig_start(&rig, 3);
+    float *logits = rig_numbers(&rig, 2 * VOCABULARY, 1);
+    logits[500] = NAN;
+    logits[2 * VOCABULARY - 1] = INFINITY;
+    open_sampler(&rig, logits, 2);
+    for (int device = 0; device < rig.device_count; device++) {
+        Sample samples[2];
+        rig_run(&rig, device, &(Run){rig_counting(&rig, 2), 2, 0, 2, 2, .causal = true}, 1,
+                samples);
+        assert_int_equal(samples[0].token, SAMPLE_FAILED);
+        assert_int_equal(samples[1].token, SAMPLE_FAILED);
+    }
+    rig_end(&rig);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(embedding_gives_back_every_format_exactly),
+        cmocka_unit_test(matmul_matches_at_every_tile_edge),
+        cmocka_unit_test(matmul_sums_never_overflow),
+        cmocka_unit_test(matmul_fuses_bias_function_gate_and_residual),
+        cmocka_unit_test(norms_match_at_any_width),
+        cmocka_unit_test(attention_matches_across_pages_and_spans_over_stale_nans),
+        cmocka_unit_test(attention_keeps_to_its_window),
+        cmocka_unit_test(attention_sees_its_whole_run_when_not_causal),
+        cmocka_unit_test(rotation_matches_in_both_pairings_and_on_part_of_a_head),
+        cmocka_unit_test(sampling_picks_what_sorting_picks),
+        cmocka_unit_test(draws_follow_the_probabilities),
+        cmocka_unit_test(logits_that_are_not_finite_fail_the_sample),
+    };
+    Error error;
+    workers = workers_create(3, &error);
+    int failed_count = cmocka_run_group_tests(tests, NULL, NULL);
+    workers_destroy(workers);
+    return failed_count;
+}

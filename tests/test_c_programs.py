@@ -1,0 +1,40 @@
+"""Runs the cmocka programs, so that one command reports on all tests."""
+
+import platform
+import subprocess
+from pathlib import Path
+
+import pytest
+
+TESTS = Path(__file__).parent
+THREADED = {"test_exact", "test_ops", "test_chat"}
+PROGRAMS = [
+    pytest.param(source, id=source.stem, marks=[pytest.mark.threads] * (source.stem in THREADED))
+    for source in sorted(TESTS.glob("*/test_*.c"))
+]
+
+
+@pytest.mark.parametrize("source", PROGRAMS)
+def test_program_passes(build, source):
+    program = build / source.relative_to(TESTS.parent).with_suffix("")
+    result = subprocess.run(program, cwd=TESTS.parent, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
+                            text=True, errors="replace")
+    assert result.returncode == 0, result.stdout
+    if "SKIPPED" in result.stdout:
+        lines = result.stdout.splitlines()
+        pytest.skip(next(lines[i - 1] for i, line in enumerate(lines) if "SKIPPED" in line))
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="this is about x86-64 processors")
+@pytest.mark.parametrize("processor, device", [("qemu64", "cpu:portable"), ("Haswell", "cpu:avx2")])
+def test_one_binary_runs_on_older_processors(build, sanitized, tmp_path, processor, device):
+    from support.tiny_models import write_llama
+
+    if sanitized:
+        pytest.skip("sanitizers do not run under qemu")
+    model = write_llama(tmp_path / "tiny.gguf")
+    command = ["qemu-x86_64", "-cpu", processor, build / "pagoda", "bench", "-m", model]
+    command += ["--quantize", "q4_0", "-p", "20", "-n", "4", "--streams", "0", "--rounds", "1"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert device in result.stdout

@@ -1,0 +1,252 @@
+// The scheduler, without a model. A stand-in device writes into each page slot a hash of all tokens
+// up to it, and checks every slot that a row would read: a page that is stale, shared wrongly or
+// given back too soon shows as a wrong hash.
+#include <stdlib.h>
+
+#include "base/common.h"
+#include "engine/scheduler.h"
+#include "tests/support/testing.h"
+
+enum { CONTEXT = 160, CONTEXT_PAGES = CONTEXT / PAGE_TOKENS, JOBS = 40, MOST_PAGES = 128 };
+
+typedef struct {
+    Sequence sequence;
+    enum { JOB_UNUSED, JOB_ACTIVE, JOB_DONE } state;
+    int next_output; // the position whose sample has to come next
+} Job;
+
+typedef struct {
+    uint64_t random;
+    Program program;
+    Scheduler scheduler;
+    Job jobs[JOBS];
+    int job_count, active_count;
+    uint64_t slots[MOST_PAGES][PAGE_TOKENS];
+    long computed_count;
+} World;
+
+static int below(World *world, int limit) {
+    return (int)(random_next(&world->random) % (uint64_t)limit);
+}
+
+static World *world_open(uint64_t seed, const int *windows, int group_count, Capacity capacity,
+                         int parallel) {
+    World *world = calloc(1, sizeof *world);
+    assert_non_null(world);
+    world->random = seed;
+    world->program.group_count = group_count;
+    for (int i = 0; i < group_count; i++) world->program.groups[i].window = windows[i];
+    Error error;
+    assert_true(scheduler_create(&world->scheduler, &world->program, &capacity, parallel, &error));
+    return world;
+}
+
+static World *world_open_plain(int page_count) {
+    return world_open(0, (int[]){0}, 1, (Capacity){128, 8, CONTEXT, page_count}, 8);
+}
+
+static void world_close(World *world) {
+    assert_int_equal(world->scheduler.cache.pool.used_count, 0);
+    for (int i = 0; i < world->job_count; i++) sequence_destroy(&world->jobs[i].sequence);
+    scheduler_destroy(&world->scheduler);
+    free(world);
+}
+
+// Prompts of one family start alike.
+static Job *job_start(World *world, int family, int prompt_size, int answer_size) {
+    int32_t prompt[CONTEXT];
+    for (int i = 0; i < prompt_size; i++) prompt[i] = family * 1000 + i;
+    Job *job = &world->jobs[world->job_count++];
+    Error error;
+    assert_true(sequence_create(&job->sequence, prompt, prompt_size, prompt_size + answer_size,
+                                world->program.group_count, &(PageName){0}, &error));
+    job->state = JOB_ACTIVE;
+    job->next_output = prompt_size - 1;
+    scheduler_add(&world->scheduler, &job->sequence);
+    world->active_count++;
+    return job;
+}
+
+static void job_end(World *world, Job *job) {
+    scheduler_remove(&world->scheduler, &job->sequence);
+    job->state = JOB_DONE;
+    world->active_count--;
+}
+
+// Returns the token that follows the run.
+static int32_t compute_run(World *world, const Run *run) {
+    uint64_t hash = 0;
+    for (int group = 0; group < world->program.group_count; group++) {
+        int first = group_first_visible(&world->program.groups[group], run->position);
+        hash = (uint64_t)group;
+        for (int position = 0; position < run->position + run->row_count; position++) {
+            hash += (uint64_t)run->tokens[position];
+            hash = random_next(&hash);
+            if (position < first) continue;
+            int32_t page = run->pages[group][position / PAGE_TOKENS];
+            uint64_t *slot = &world->slots[page][position % PAGE_TOKENS];
+            if (position >= run->position) {
+                assert_int_equal(pages_reference_count(&world->scheduler.cache.pool, page), 1);
+                *slot = hash;
+            }
+            assert_int_equal(*slot, hash);
+        }
+    }
+    return (int32_t)(hash % 3);
+}
+
+static void check_pages_add_up(const World *world) {
+    const PagePool *pool = &world->scheduler.cache.pool;
+    int references[MOST_PAGES] = {0}, used_count = 0;
+    for (const Job *job = world->jobs; job < world->jobs + world->job_count; job++) {
+        const Sequence *sequence = &job->sequence;
+        for (int group = 0; group < world->program.group_count; group++) {
+            for (int i = sequence->first_pages[group]; i < sequence->page_count; i++) {
+                used_count += references[sequence->pages[group][i]]++ == 0;
+            }
+        }
+    }
+    for (int page = 0; page < pool->page_count; page++) {
+        assert_int_equal(pages_reference_count(pool, page), references[page]);
+    }
+    assert_int_equal(pool->used_count, used_count);
+    assert_true(pool->used_count + pool->cached_count <= pool->touched_count);
+    assert_int_equal(world->scheduler.running_count + world->scheduler.waiting_count,
+                     world->active_count);
+}
+
+static void world_step(World *world) {
+    Scheduler *scheduler = &world->scheduler;
+    const Batch *batch = &scheduler->batch;
+    scheduler_plan(scheduler);
+    assert_int_equal(batch->row_count > 0, world->active_count > 0);
+    assert_true(batch->row_count <= scheduler->capacity.row_count);
+    assert_true(batch->output_count <= scheduler->capacity.output_count);
+    assert_true(scheduler->running_count <= scheduler->parallel);
+    int32_t next_tokens[JOBS] = {0};
+    for (int i = 0; i < batch->run_count; i++) next_tokens[i] = compute_run(world, &batch->runs[i]);
+    world->computed_count += batch->row_count;
+    scheduler_commit(scheduler);
+    for (int i = 0; i < batch->run_count; i++) {
+        const Run *run = &batch->runs[i];
+        Job *job = (Job *)scheduler->planned[i];
+        int end = run->position + run->row_count;
+        if (run->output_count) assert_int_equal(end - run->output_count, job->next_output);
+        job->next_output += run->output_count;
+        if (end < run->token_count) continue;
+        assert_int_equal(job->next_output, end);
+        if (end == job->sequence.token_capacity) {
+            job_end(world, job);
+        } else {
+            sequence_append(&job->sequence, next_tokens[i]);
+        }
+    }
+    check_pages_add_up(world);
+}
+
+static void world_drain(World *world) {
+    for (int steps = 0; world->active_count; steps++) {
+        assert_true(steps < 4 * JOBS * CONTEXT);
+        world_step(world);
+    }
+}
+
+static void random_load_finishes_with_the_right_pages(void **state) {
+    (void)state;
+    static const int windows[][3] = {{0}, {0, 20}, {33}, {1, 0, 48}};
+    static const int group_counts[] = {1, 2, 1, 3};
+    uint64_t preemption_count = 0, cached_count = 0;
+    for (uint64_t seed = 0; seed < 200; seed++) {
+        int group_count = group_counts[seed % 4], parallel = 1 + (int)(seed % 7);
+        Capacity capacity = {1 + (int)(seed * 13 % 90), parallel + (int)(seed % 3), CONTEXT,
+                             CONTEXT_PAGES * group_count + (int)(seed % 5 * 4)};
+        World *world = world_open(seed, windows[seed % 4], group_count, capacity, parallel);
+        while (world->job_count < JOBS) {
+            int size = 1 + below(world, CONTEXT);
+            Job *job = job_start(world, below(world, 4), size, below(world, CONTEXT - size + 1));
+            if (!below(world, 6)) job->next_output = job->sequence.wanted_position = 0;
+            for (int i = below(world, 30); i > 0; i--) world_step(world);
+            Job *leaver = &world->jobs[below(world, world->job_count)];
+            if (leaver->state == JOB_ACTIVE && !below(world, 3)) job_end(world, leaver);
+        }
+        world_drain(world);
+        preemption_count += world->scheduler.preemption_count;
+        for (int i = 0; i < JOBS; i++)
+            cached_count += (uint64_t)world->jobs[i].sequence.cached_count;
+        world_close(world);
+    }
+    assert_true(preemption_count > 100 && cached_count > 10000); // or the run has shown little
+}
+
+static void streams_go_first_and_shrink_the_budget(void **state) {
+    (void)state;
+    World *world = world_open_plain(MOST_PAGES);
+    Job *stream = job_start(world, 0, 3, 50);
+    world_step(world);
+    job_start(world, 1, 150, 1);
+    world_step(world);
+    assert_ptr_equal(world->scheduler.planned[0], &stream->sequence);
+    assert_int_equal(world->scheduler.batch.row_count, 1 + PROMPT_ROWS_BESIDE_STREAMS);
+    world_drain(world);
+    world_close(world);
+}
+
+static void preempted_sequence_resumes_from_its_cached_pages(void **state) {
+    (void)state;
+    World *world = world_open_plain(CONTEXT_PAGES);
+    job_start(world, 0, 60, 22); // needs a sixth page just before it ends
+    Job *younger = job_start(world, 1, 60, 40);
+    world_drain(world);
+    assert_true(younger->sequence.preempted);
+    assert_int_equal(younger->sequence.cached_count, 0);
+    assert_int_equal(world->computed_count, 82 + 100 + PAGE_TOKENS); // only the lost page again
+    world_close(world);
+}
+
+static void eviction_takes_a_chain_from_its_tail(void **state) {
+    (void)state;
+    World *world = world_open_plain(CONTEXT_PAGES);
+    job_start(world, 0, 8 * PAGE_TOKENS, 0);
+    world_drain(world);
+    job_start(world, 1, 5 * PAGE_TOKENS, 0);
+    world_drain(world);
+    Job *again = job_start(world, 0, 8 * PAGE_TOKENS, 0);
+    world_drain(world);
+    assert_int_equal(again->sequence.cached_count, 5 * PAGE_TOKENS);
+    world_close(world);
+}
+
+static void equal_prompts_that_arrive_together_share_their_pages(void **state) {
+    (void)state;
+    World *world = world_open_plain(MOST_PAGES);
+    for (int i = 0; i < 4; i++) job_start(world, 0, 5 * PAGE_TOKENS + 1, 8);
+    for (int i = 0; i < 3; i++) world_step(world);
+    assert_int_equal(world->scheduler.cache.pool.used_count, 5 + 4);
+    world_drain(world);
+    assert_true(world->computed_count < 5 * PAGE_TOKENS + 4 * 9 + 128 - 5 * PAGE_TOKENS + 1);
+    world_close(world);
+}
+
+static void windowed_group_stops_growing_past_its_window(void **state) {
+    (void)state;
+    World *world =
+        world_open(0, (int[]){2 * PAGE_TOKENS}, 1, (Capacity){1, 1, CONTEXT, CONTEXT_PAGES}, 1);
+    job_start(world, 0, 1, CONTEXT - 1);
+    while (world->active_count) {
+        world_step(world);
+        assert_true(world->scheduler.cache.pool.used_count <= 3);
+    }
+    world_close(world);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(random_load_finishes_with_the_right_pages),
+        cmocka_unit_test(streams_go_first_and_shrink_the_budget),
+        cmocka_unit_test(preempted_sequence_resumes_from_its_cached_pages),
+        cmocka_unit_test(eviction_takes_a_chain_from_its_tail),
+        cmocka_unit_test(equal_prompts_that_arrive_together_share_their_pages),
+        cmocka_unit_test(windowed_group_stops_growing_past_its_window),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
