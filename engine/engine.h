@@ -36,12 +36,49 @@ typedef struct {
     size_t page_count, page_bytes;
 } EngineInfo;
 
+// Bucket i counts the times up to HISTOGRAM_FIRST_SECONDS * 2^i that no earlier bucket has, and the
+// last one all that are left.
+#define HISTOGRAM_FIRST_SECONDS 0.001
+enum { HISTOGRAM_BUCKETS = 21 };
+
+typedef struct {
+    uint64_t counts[HISTOGRAM_BUCKETS];
+    double sum_seconds;
+} Histogram;
+
 typedef struct {
     size_t running_count, waiting_count;
     size_t used_page_count, cached_page_count; // the rest are free
     uint64_t step_count, preemption_count;
-    uint64_t computed_token_count; // rows that went through the model
+    uint64_t computed_token_count;                   // rows that went through the model
+    uint64_t prompt_token_count, cached_token_count; // of all prompts, and of those the cache's
+    uint64_t generated_token_count;
+    Histogram first_token; // seconds from engine_submit
+    Histogram token_gap;   // seconds between two tokens of an answer
 } EngineStats;
+
+// All zero changes nothing. They apply in this order, after the biases and before the sampling.
+typedef struct {
+    // Divides a positive logit, and multiplies a negative one, of each token among the last
+    // `repetition_window` of prompt and answer. 1 is neutral too, and a window of 0 is all of them.
+    float repetition;
+    int repetition_window;
+    float frequency; // taken from a token's logit for each time that it is in the answer
+    float presence;  // taken once, if it is in the answer
+} Penalties;
+
+typedef struct {
+    int32_t token;
+    float bias; // added to its logit; -INFINITY bans the token
+} TokenBias;
+
+// A limit on thinking: the text between `open` and `close`. After `budget` tokens of it the engine
+// writes `close` itself, and the answer goes on. With an empty `close` there is no limit.
+typedef struct {
+    Text open, close;
+    bool starts_open; // the prompt ends inside it
+    int budget;
+} ThinkingLimit;
 
 // The engine copies all that a request points to.
 typedef struct {
@@ -51,11 +88,23 @@ typedef struct {
     Sampling sampling;
     uint64_t seed;
     int choice; // which of several answers to one seed this is
+    Penalties penalties;
+    const TokenBias *biases;
+    size_t bias_count;
+    // GBNF that the answer has to follow, or empty. While the grammar does not let the answer end,
+    // stop strings and stop tokens do not end it either, so FINISH_STOP means that it is whole.
+    Text grammar;
+    ThinkingLimit thinking;
+    const int32_t *stop_tokens; // these end the answer as an end token does
+    size_t stop_token_count;
+    const int32_t *spelled_tokens; // control tokens that are to appear in the text all the same
+    size_t spelled_token_count;
     const Text *stops;
     size_t stop_count;
     bool ignore_eos;
-    bool score_prompt; // also report the log probability of each prompt token but the first
-    Text cache_salt;   // requests with different salts share no pages
+    bool score_prompt;  // also report the log probability of each prompt token but the first
+    Text cache_salt;    // requests with different salts share no pages
+    bool report_prompt; // each step through the prompt counts as news
     // Called on the engine's thread when generation_take has news. It must be quick, and must not
     // call the engine. It is not called once generation_release has returned.
     void (*notify)(void *context);
@@ -74,12 +123,14 @@ typedef struct {
     Buffer prompt_samples; // with `score_prompt`, a Sample for each prompt token but the first
     // It overwrites the rest.
     size_t cached_count;    // prompt tokens that came from the prefix cache
+    size_t computed_count;  // prompt tokens that are done, the cached ones included
     size_t generated_count; // tokens so far
     // By clock_seconds, and 0 until then: the first step that worked on it, its first and last
     // token.
     double start_seconds, first_token_seconds, last_token_seconds;
     FinishReason finish;
-    Error error; // with FINISH_ERROR
+    int stop_index; // with FINISH_STOP: which of the request's stops ended it, or -1 for a token
+    Error error;    // with FINISH_ERROR
 } Progress;
 
 // The checkpoint may be closed once this returns. `tokenizer` and `workers` must outlive the
@@ -95,8 +146,12 @@ EngineStats engine_stats(Engine *engine);
 void engine_profile(Engine *engine, Profile *profile);
 
 // Queues a request. A prompt that leaves no room for one more token is ERROR_CONTEXT_FULL; an empty
-// one, or a token id outside the vocabulary, is ERROR_INVALID.
+// one, a token id outside the vocabulary or a faulty grammar is ERROR_INVALID. Requests with equal
+// prompts that are submitted together compute them once.
 Generation *engine_submit(Engine *engine, const Request *request, Error *error);
+// Whether a grammar compiles, so that a caller can tell its faults from the prompt's. What it
+// compiles is kept for engine_submit.
+bool engine_check_grammar(Engine *engine, Text grammar, Error *error);
 void generation_take(Generation *generation, Progress *progress);
 // Ends the caller's use of a generation. One that has not finished is cancelled within a step.
 void generation_release(Generation *generation);

@@ -23,6 +23,21 @@ def testdata():
     return folder
 
 
+@pytest.fixture(scope="session")
+def sanitized(build):
+    """Whether the build under test has a sanitizer, which changes its memory use and its speed."""
+    return any(mark in (build / "pagoda").read_bytes() for mark in (b"__asan_init", b"__tsan_init"))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"smollm", "gpt2"} & set(item.fixturenames):
+            item.add_marker("real_model")
+        if item.path.parent.name == "e2e":
+            item.add_marker("threads")
+
+
 def download(repository):
     from huggingface_hub import snapshot_download
 
