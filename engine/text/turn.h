@@ -1,0 +1,96 @@
+// One turn of the assistant: optional thinking, content, and tool calls, as a model spells them.
+//
+//   a template's source --turn_format_pick--> TurnFormat
+//   TurnFormat, TurnRules and the prompt --turn_plan--> TurnPlan: a grammar, and how to read
+//   the answer's text --TurnParser--> TurnPieces
+//
+// A plan lives in its request's arena, borrows the rules' JSON and never changes, so parsers on any
+// threads may share it. One thread at a time may use a parser.
+#pragma once
+
+#include "base/json.h"
+#include "engine/text/tokenizer.h"
+
+typedef enum {
+    TOOL_CHOICE_AUTO,
+    TOOL_CHOICE_NONE,
+    TOOL_CHOICE_REQUIRED,
+    TOOL_CHOICE_NAMED,
+} ToolChoice;
+
+typedef enum {
+    RESPONSE_TEXT,
+    RESPONSE_JSON_OBJECT,
+    RESPONSE_JSON_SCHEMA,
+    RESPONSE_GBNF,
+} ResponseFormat;
+
+// What a request asks of the turn. All zero is free text.
+typedef struct {
+    // NULL, or an array that is not empty, of {"type": "function", "function": {"name": ...,
+    // "description": ..., "parameters": ..., "strict": ...}}, in which each name is a string.
+    const Json *tools;
+    ToolChoice tool_choice;
+    Text tool_name; // with TOOL_CHOICE_NAMED
+    bool parallel;  // there may be more than one call
+
+    ResponseFormat response; // of the content
+    const Json *schema;      // with RESPONSE_JSON_SCHEMA
+    bool strict;             // refuse a keyword of `schema` that cannot be enforced
+    Text gbnf;               // with RESPONSE_GBNF
+} TurnRules;
+
+typedef struct CallFormat CallFormat;
+
+typedef struct {
+    Text open, close; // both empty if the model does not think
+} ThinkingMarkers;
+
+typedef struct {
+    const CallFormat *calls; // NULL if none of the known formats fits
+    ThinkingMarkers thinking;
+} TurnFormat;
+
+TurnFormat turn_format_pick(Text template_source);
+
+typedef enum { THINKING_NEVER, THINKING_MAY_OPEN, THINKING_IS_OPEN } ThinkingStart;
+
+// All zero reads the whole answer as content, untouched.
+typedef struct {
+    // For the engine.
+    Text grammar; // GBNF, or empty
+    const int32_t *spelled_tokens;
+    size_t spelled_token_count;
+
+    // For the parser.
+    TurnFormat format; // `calls` is NULL if no call is to be read
+    ThinkingStart thinking;
+    TurnRules rules;
+} TurnPlan;
+
+// Gets the text that the model reads last: it tells whether thinking is open, over, or yet to come.
+// On failure `*field` is "tools", "tool_choice", "response_format" or "grammar".
+bool turn_plan(TurnPlan *plan, TurnFormat format, const TurnRules *rules, Text prompt,
+               const Tokenizer *tokenizer, Arena *arena, const char **field, Error *error);
+
+typedef enum { TURN_REASONING, TURN_CONTENT, TURN_CALL, TURN_ARGUMENTS } TurnPieceKind;
+
+// Pieces come in this order: reasoning, content, and then each call followed by its arguments.
+typedef struct {
+    TurnPieceKind kind;
+    // Whole characters, never empty. With TURN_CALL the tool's name. The TURN_ARGUMENTS of one
+    // call, joined, are a JSON object, or the start of one if the answer was cut short.
+    Text text;
+    Text id; // with TURN_CALL, if the model wrote one; otherwise empty
+} TurnPiece;
+
+typedef struct TurnParser TurnParser;
+// The piece is valid only during the call.
+typedef void TurnSink(void *context, const TurnPiece *piece);
+
+// NULL if memory runs out. The plan must outlive the parser.
+TurnParser *turn_parser_create(const TurnPlan *plan);
+void turn_parser_free(TurnParser *parser);
+// Takes the next whole characters of the answer, and gives `sink` all that is certain by now.
+// `is_last` releases whatever was held back. False if memory ran out.
+bool turn_parser_feed(TurnParser *parser, Text text, bool is_last, TurnSink *sink, void *context);
