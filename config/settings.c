@@ -1,6 +1,7 @@
 #include "config/settings.h"
 
 #include <ctype.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -41,6 +42,36 @@ const Setting SETTINGS[] = {
      .help = "The Bearer token that requests must carry"},
     {"--timeout", "-to", "SECONDS", AS(INTEGER, timeout_seconds), SERVE,
      "Drop a client that is silent for this long", "600", RANGE(1, 86400)},
+    {"--sse-ping-interval", NULL, "SECONDS", AS(INTEGER, sse_keepalive_seconds), SERVE,
+     "Send a comment on a stream this quiet; -1 never does", "15", RANGE(-1, 86400)},
+    {"--log-prompts", NULL, NULL, AS(SWITCH, log_prompts), SERVE,
+     .help = "Log each prompt as the model reads it"},
+
+    {"--temp", NULL, "X", AS(NUMBER, temperature), SERVE, "The default temperature", RANGE(0, 100)},
+    {"--top-k", NULL, "N", AS(WHOLE, top_k), SERVE, "The default top_k; 0 keeps all tokens",
+     RANGE(-1, MAX_TOKENS)},
+    {"--top-p", NULL, "X", AS(NUMBER, top_p), SERVE, "The default top_p", RANGE(0, 1)},
+    {"--min-p", NULL, "X", AS(NUMBER, min_p), SERVE, "The default min_p", RANGE(0, 1)},
+    {"--repeat-penalty", NULL, "X", AS(NUMBER, repeat_penalty), SERVE,
+     "The default repetition_penalty", RANGE(0.01, 100)},
+    {"--repeat-last-n", NULL, "N", AS(WHOLE, repeat_window), SERVE,
+     "The tokens that it looks back on; -1 is all, 0 none", RANGE(-1, MAX_TOKENS)},
+    {"--presence-penalty", NULL, "X", AS(NUMBER, presence_penalty), SERVE,
+     "The default presence_penalty", RANGE(-2, 2)},
+    {"--frequency-penalty", NULL, "X", AS(NUMBER, frequency_penalty), SERVE,
+     "The default frequency_penalty", RANGE(-2, 2)},
+    {"--seed", "-s", "N", AS(WHOLE, seed), SERVE, "The default seed; -1 draws one for each request",
+     RANGE(-1, 0x1p53 - 1)},
+    {"--n-predict", "-n", "N", AS(WHOLE, max_tokens), SERVE,
+     "The default max_tokens; -1 is no limit", RANGE(-2, MAX_TOKENS)},
+    {"--ignore-eos", NULL, NULL, AS(SWITCH, ignore_eos), SERVE,
+     .help = "By default, go on past the end token"},
+    {"--chat-template-kwargs", NULL, "JSON", AS(TEXT, template_variables), SERVE,
+     .help = "Default variables for the chat template"},
+    {"--reasoning", "-rea", "on|off|auto", AS(CHOICE, reasoning), SERVE,
+     "Whether the model thinks; auto asks the template", .default_value = "auto"},
+    {"--reasoning-budget", NULL, "N", AS(INTEGER, reasoning_budget), SERVE,
+     "The default limit on thinking tokens; -1 is none", "-1", RANGE(-1, MAX_TOKENS)},
 
     {"--device", "-dev", "NAME", AS(TEXT, device), SERVE | BENCH, "One that `pagoda devices` lists",
      .default_value = "auto"},
@@ -128,13 +159,18 @@ static bool parse_choice(const Setting *setting, const char *text, const char **
            error_set(error, ERROR_INVALID, "expected %s", setting->value_name);
 }
 
-static bool parse_integer(const Setting *setting, const char *text, int *value, Error *error) {
+static bool parse_number(const Setting *setting, const char *text, double *value, Error *error) {
     char *end;
-    long number = strtol(text, &end, 10);
-    if (*end || number < setting->minimum || number > setting->maximum) {
-        return error_set(error, ERROR_INVALID, "expected a whole number from %d to %d",
-                         setting->minimum, setting->maximum);
-    }
+    bool is_whole = setting->type != SETTING_NUMBER;
+    *value = is_whole ? (double)strtoll(text, &end, 10) : strtod(text, &end);
+    if (!*end && *value >= setting->minimum && *value <= setting->maximum) return true;
+    return error_set(error, ERROR_INVALID, "expected a %snumber from %.16g to %.16g",
+                     is_whole ? "whole " : "", setting->minimum, setting->maximum);
+}
+
+static bool parse_integer(const Setting *setting, const char *text, int *value, Error *error) {
+    double number;
+    if (!parse_number(setting, text, &number, error)) return false;
     *value = (int)number;
     return true;
 }
@@ -168,6 +204,8 @@ static bool setting_store(const Setting *setting, const char *source, const char
     case SETTING_CHOICE: ok = parse_choice(setting, text, field, error); break;
     case SETTING_INTEGER: ok = parse_integer(setting, text, field, error); break;
     case SETTING_SIZE: ok = parse_size(text, field, error); break;
+    case SETTING_NUMBER:
+    case SETTING_WHOLE: ok = parse_number(setting, text, field, error); break;
     }
     return ok || error_prefix(error, "%s cannot be '%.80s'", source, text);
 }
@@ -213,6 +251,7 @@ static bool command_find(const char *name, Command *command, Error *error) {
 
 static const Setting *setting_find(Text flag, Command command, Error *error) {
     Nearest nearest = {0};
+    bool is_for_another = false;
     for (const Setting *setting = SETTINGS; setting < SETTINGS + SETTING_COUNT; setting++) {
         bool is_named = text_is(flag, setting->flag) ||
                         (setting->short_flag && text_is(flag, setting->short_flag));
@@ -220,11 +259,13 @@ static const Setting *setting_find(Text flag, Command command, Error *error) {
             if (is_named) return setting;
             nearest_consider(&nearest, flag, setting->flag);
             nearest_consider(&nearest, flag, setting->short_flag);
-        } else if (is_named) {
-            error_set(error, ERROR_INVALID, "'pagoda %s' does not take %.*s", command_name(command),
-                      TEXT_ARGS(flag));
-            return NULL;
         }
+        is_for_another |= is_named;
+    }
+    if (is_for_another) {
+        error_set(error, ERROR_INVALID, "'pagoda %s' does not take %.*s", command_name(command),
+                  TEXT_ARGS(flag));
+        return NULL;
     }
     nearest_consider(&nearest, flag, "--help");
     error_set(error, ERROR_INVALID, "unknown flag %.*s; the nearest is %s", TEXT_ARGS(flag),
@@ -265,6 +306,8 @@ static bool settings_read_environment(Settings *settings, const bool given[], Er
         setting_variable(setting, variable);
         const char *value = setting_applies(setting, settings->command) ? getenv(variable) : NULL;
         if (!value || !*value) value = setting->default_value;
+        if (setting->type == SETTING_NUMBER || setting->type == SETTING_WHOLE)
+            *(double *)((char *)settings + setting->offset) = NAN;
         if (value && !setting_store(setting, variable, value, settings, error)) return false;
     }
     return true;

@@ -26,6 +26,15 @@ typedef struct {
 
     const char *host, *api_key;
     int port, timeout_seconds;
+    int sse_keepalive_seconds; // 0 or less sends none
+    bool log_prompts;
+
+    // What a request gets for a field that it leaves out. A number that was not given is NAN.
+    double temperature, top_k, top_p, min_p, seed, max_tokens;
+    double repeat_penalty, repeat_window, presence_penalty, frequency_penalty;
+    const char *template_variables, *reasoning;
+    int reasoning_budget;
+    bool ignore_eos;
 
     const char *device, *quantize, *kv_type;
     int context_size, parallel, batch_rows, threads;
@@ -43,6 +52,8 @@ typedef enum {
     SETTING_CHOICE,  // const char *, one of `value_name`, as in "one|other", in any letter case
     SETTING_INTEGER, // int
     SETTING_SIZE,    // size_t
+    SETTING_NUMBER,  // double, NAN unless given
+    SETTING_WHOLE,   // the same, for whole numbers
 } SettingType;
 
 typedef struct {
@@ -53,7 +64,7 @@ typedef struct {
     unsigned commands; // bit `1 << command` for each Command that takes it
     const char *help;
     const char *default_value; // as a user would type it, or NULL
-    int minimum, maximum;      // of an integer
+    double minimum, maximum;   // of a number
     bool names_model;          // such settings exclude each other
 } Setting;
 

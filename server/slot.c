@@ -31,7 +31,8 @@ static bool slot_open(Slot *slot, const char *path, Error *error) {
     double start_seconds = clock_seconds();
     EngineOptions options = settings_engine_options(slot->settings);
     Checkpoint *checkpoint = checkpoint_open(path, error);
-    if (checkpoint) slot->tokenizer = tokenizer_load(checkpoint, error);
+    if (checkpoint && defaults_load(&slot->defaults, checkpoint, slot->settings, error))
+        slot->tokenizer = tokenizer_load(checkpoint, error);
     if (slot->tokenizer && slot_load_template(slot, checkpoint, error))
         slot->engine = engine_open(checkpoint, slot->tokenizer, slot->workers, &options, error);
     checkpoint_close(checkpoint);
@@ -83,6 +84,7 @@ void slot_close(Slot *slot) {
     if (slot->engine) engine_close(slot->engine);
     if (slot->chat) chat_template_free(slot->chat);
     if (slot->tokenizer) tokenizer_free(slot->tokenizer);
+    defaults_free(&slot->defaults);
     slot->engine = NULL;
     slot->chat = NULL;
     slot->tokenizer = NULL;

@@ -11,6 +11,7 @@
 
 #include "config/settings.h"
 #include "engine/text/chat.h"
+#include "server/defaults.h"
 
 typedef enum { SLOT_EMPTY, SLOT_LOADING, SLOT_READY, SLOT_FAILED } SlotState;
 
@@ -31,6 +32,7 @@ struct Slot {
     Tokenizer *tokenizer;
     ChatTemplate *chat; // NULL if the model cannot chat
     Error chat_error;   // and then, why not
+    Defaults defaults;
     Engine *engine;
     double load_seconds; // without the download
 
