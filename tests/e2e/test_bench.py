@@ -1,14 +1,16 @@
-"""`pagoda bench`: on its own engine, and on a mock server that records what it is asked."""
+"""`pagoda bench`: on its own engine, on pagoda, and on a mock that records what it is asked."""
 
 import json
 import socket
 import subprocess
 import sys
 import threading
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+from support.server import Server, run_pagoda
 
 SMALL = ["-p", "40", "-n", "6", "--streams", "3", "--stream-prompt", "36", "--rounds", "1"]
 TINY = ["-p", "4", "-n", "2", "--streams", "2", "--stream-prompt", "2", "--rounds", "1"]
@@ -59,11 +61,7 @@ def mock():
 
 @pytest.fixture
 def run(build):
-    def run(*flags):
-        command = [build / "pagoda", "bench", *flags]
-        return subprocess.run(command, capture_output=True, text=True, timeout=300)
-
-    return run
+    return partial(run_pagoda, build, "bench")
 
 
 @pytest.fixture
@@ -231,6 +229,13 @@ def test_a_real_model_gets_a_table_of_ops_for_each_test(run, smollm):
     result = run("-m", smollm, "--quantize", "q8_0", "--profile", *TINY)
     assert "mostly Q8_0" in result.stdout, result.stderr
     assert result.stdout.count("outside the device") == 3
+
+
+def test_pagoda_itself_is_measured_through_its_api(bench, run, build, smollm):
+    with Server(build, "-m", smollm, "--api-key", "k") as server:
+        report = bench("--url", server.url, "--api-key", "k", *TINY)
+        assert totals(report) == {"prefill": 4, "decode": 2, "streams": 4}
+        assert_refused(run("--url", server.url), "answered 401")
 
 
 def test_a_prompt_past_the_context_is_refused(run, smollm):
