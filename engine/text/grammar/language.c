@@ -1,0 +1,394 @@
+#include "engine/text/grammar/language.h"
+
+#include <stdlib.h>
+
+#include "base/common.h"
+#include "engine/text/grammar.h"
+
+enum { MAX_RULES = 1 << 14, MAX_WORK = 1 << 20, MAX_EXCEPT_DEPTH = 128 };
+
+typedef enum {
+    TERM_SET = TERM_END + 1, // one character of the set numbered `first`
+    TERM_SEQUENCE,
+    TERM_CHOICE,
+    TERM_BOTH,
+    TERM_REPEAT,
+    TERM_MULTIPLE, // digits that make a multiple of `max`, after some that left `min` over
+    TERM_WHOLE,    // `first`, at the start of the text
+} TermKind;
+
+// Where in a text a term may match without a character.
+enum { IN_MIDDLE = 1, AT_START = 2, AT_END = 4, AT_BOTH_ENDS = 8, ANYWHERE = 15 };
+
+typedef struct {
+    uint32_t kind, first, second, min, max, vanishes;
+} Parts;
+
+// One way to go on: a character of a set, and the term for what follows it.
+typedef struct {
+    uint32_t set;
+    Term next;
+} Move;
+
+// ---- Making terms ----
+
+static Parts parts_of(const Languages *languages, Term term) {
+    return languages->terms.count ? INTERNER_ITEMS(&languages->terms, Parts)[term] : (Parts){0};
+}
+
+static uint32_t vanishes(const Languages *languages, Term term) {
+    return parts_of(languages, term).vanishes;
+}
+
+static Term add_term(Languages *languages, Parts parts) {
+    languages->work++;
+    return interner_add(&languages->terms, &parts, sizeof parts);
+}
+
+void languages_init(Languages *languages) {
+    *languages = (Languages){0};
+    add_term(languages, (Parts){.kind = TERM_NOTHING});
+    add_term(languages, (Parts){.kind = TERM_EMPTY, .vanishes = ANYWHERE});
+    add_term(languages, (Parts){.kind = TERM_START, .vanishes = AT_START | AT_BOTH_ENDS});
+    add_term(languages, (Parts){.kind = TERM_END, .vanishes = AT_END | AT_BOTH_ENDS});
+    languages->character = language_range(languages, 0, LAST_CHARACTER);
+    languages->text = language_repeat(languages, languages->character, 0, UNBOUNDED);
+}
+
+bool languages_failed(const Languages *languages) {
+    return languages->failed || languages->terms.failed || languages->sets.failed ||
+           languages->written.failed;
+}
+
+void languages_free(Languages *languages) {
+    interner_free(&languages->terms);
+    interner_free(&languages->sets);
+    interner_free(&languages->written);
+}
+
+Term language_set(Languages *languages, Buffer *set, bool negate) {
+    characters_normalize(set, negate);
+    languages->failed |= set->failed;
+    uint32_t id = interner_add(&languages->sets, set->data, set->size);
+    bool usable = set->size && !languages_failed(languages);
+    buffer_free(set);
+    return usable ? add_term(languages, (Parts){.kind = TERM_SET, .first = id}) : TERM_NOTHING;
+}
+
+Term language_range(Languages *languages, uint32_t low, uint32_t high) {
+    Buffer set = {0};
+    characters_add(&set, low, high);
+    return language_set(languages, &set, false);
+}
+
+static Term add_pair(Languages *languages, TermKind kind, Term first, Term second) {
+    uint32_t a = vanishes(languages, first), b = vanishes(languages, second);
+    return add_term(languages, (Parts){.kind = kind,
+                                       .first = first,
+                                       .second = second,
+                                       .vanishes = kind == TERM_CHOICE ? a | b : a & b});
+}
+
+Term language_sequence(Languages *languages, Term first, Term second) {
+    if (first == TERM_NOTHING || second == TERM_EMPTY) return first;
+    if (second == TERM_NOTHING || first == TERM_EMPTY) return second;
+    return add_pair(languages, TERM_SEQUENCE, first, second);
+}
+
+Term language_choice(Languages *languages, Term first, Term second) {
+    if (first == TERM_NOTHING || first == second) return second;
+    return second == TERM_NOTHING ? first : add_pair(languages, TERM_CHOICE, first, second);
+}
+
+Term language_both(Languages *languages, Term first, Term second) {
+    if (first == TERM_NOTHING || second == languages->text || first == second) return first;
+    if (second == TERM_NOTHING || first == languages->text) return second;
+    return add_pair(languages, TERM_BOTH, first, second);
+}
+
+Term language_repeat(Languages *languages, Term term, uint32_t min, uint32_t max) {
+    if (min > max) return TERM_NOTHING;
+    if (!max) return TERM_EMPTY;
+    return add_term(languages, (Parts){.kind = TERM_REPEAT,
+                                       .first = term,
+                                       .min = min,
+                                       .max = max,
+                                       .vanishes = min ? vanishes(languages, term) : ANYWHERE});
+}
+
+Term language_search(Languages *languages, Term term) {
+    Parts parts = parts_of(languages, term);
+    bool anchored = parts.kind == TERM_SEQUENCE && parts.first == TERM_START;
+    term = language_sequence(languages, term, languages->text);
+    return anchored ? term : language_sequence(languages, languages->text, term);
+}
+
+static Term add_multiple(Languages *languages, uint32_t left_over, uint32_t divisor) {
+    return add_term(languages, (Parts){.kind = TERM_MULTIPLE,
+                                       .min = left_over,
+                                       .max = divisor,
+                                       .vanishes = left_over ? 0 : ANYWHERE});
+}
+
+Term language_multiples(Languages *languages, uint32_t divisor) {
+    Term sign = language_repeat(languages, language_range(languages, '-', '-'), 0, 1);
+    return language_sequence(languages, sign, add_multiple(languages, 0, divisor));
+}
+
+// `texts` are sorted, and are what is left of those that share the first `depth` characters.
+static Term add_except(Languages *languages, Text *texts, size_t count, int depth) {
+    if (depth == MAX_EXCEPT_DEPTH) return TERM_NOTHING; // leaves out a few more texts than asked
+    size_t at = 0;
+    while (at < count && !texts[at].size) at++;
+    Term term = at ? TERM_NOTHING : TERM_EMPTY;
+    Buffer firsts = {0};
+    for (uint32_t first, other; at < count && scan_character(&texts[at], &first);) {
+        size_t start = at++;
+        for (; at < count; at++) {
+            Text rest = texts[at];
+            if (!scan_character(&rest, &other) || other != first) break;
+            texts[at] = rest;
+        }
+        characters_add(&firsts, first, first);
+        Term rest = add_except(languages, texts + start, at - start, depth + 1);
+        rest = language_sequence(languages, language_range(languages, first, first), rest);
+        term = language_choice(languages, rest, term);
+    }
+    Term others = language_set(languages, &firsts, true);
+    return language_choice(languages, language_sequence(languages, others, languages->text), term);
+}
+
+Term language_except(Languages *languages, Text *texts, size_t count) {
+    if (count) qsort(texts, count, sizeof *texts, compare_texts);
+    return add_except(languages, texts, count, 0);
+}
+
+// ---- Derivatives ----
+
+static const Range *ranges_of(const Languages *languages, uint32_t set, size_t *count) {
+    Text bytes = interner_get(&languages->sets, set);
+    *count = bytes.size / sizeof(Range);
+    return (const Range *)bytes.data;
+}
+
+static Term intersect_sets(Languages *languages, uint32_t first, uint32_t second) {
+    size_t a_count, b_count;
+    const Range *a = ranges_of(languages, first, &a_count), *a_end = a + a_count;
+    const Range *b = ranges_of(languages, second, &b_count), *b_end = b + b_count;
+    languages->work += (long)(a_count + b_count);
+    Buffer set = {0};
+    for (; a < a_end && b < b_end; a->high < b->high ? a++ : b++)
+        characters_add(&set, MAX(a->low, b->low), MIN(a->high, b->high));
+    return language_set(languages, &set, false);
+}
+
+typedef struct {
+    Languages *languages;
+    long last_work; // the search gives up when the work is past this
+    Buffer moves;
+} Search;
+
+static bool going(const Search *search) {
+    return search->languages->work <= search->last_work && !search->moves.failed;
+}
+
+static void add_move(Search *search, Term set, Term next, Term then) {
+    Move move = {parts_of(search->languages, set).first,
+                 language_sequence(search->languages, next, then)};
+    if (set != TERM_NOTHING && move.next != TERM_NOTHING)
+        buffer_append(&search->moves, &move, sizeof move);
+}
+
+static void find_moves(Search *search, Term term, uint32_t place, Term then);
+
+static void find_common_moves(Search *search, Parts both, uint32_t place, Term then) {
+    Search sides = {search->languages, search->last_work, {0}};
+    find_moves(&sides, both.first, place, TERM_EMPTY);
+    size_t middle = BUFFER_COUNT(&sides.moves, Move);
+    find_moves(&sides, both.second, place, TERM_EMPTY);
+    const Move *moves = BUFFER_ITEMS(&sides.moves, Move);
+    for (size_t i = 0; i < middle; i++) {
+        for (size_t j = middle; j < BUFFER_COUNT(&sides.moves, Move) && going(&sides); j++) {
+            Term set = intersect_sets(search->languages, moves[i].set, moves[j].set);
+            if (set == TERM_NOTHING) continue;
+            add_move(search, set, language_both(search->languages, moves[i].next, moves[j].next),
+                     then);
+        }
+    }
+    search->moves.failed |= sides.moves.failed;
+    buffer_free(&sides.moves);
+}
+
+// What is left of a repetition once its first character has begun a round.
+static Term after_round(Languages *languages, Parts repeat, uint32_t place) {
+    bool may_skip = !repeat.min || vanishes(languages, repeat.first) & place;
+    return language_repeat(languages, repeat.first, may_skip ? 0 : repeat.min - 1,
+                           repeat.max - (repeat.max != UNBOUNDED));
+}
+
+// Appends the moves that take the first character of `term`, when `then` follows it.
+static void find_moves(Search *search, Term term, uint32_t place, Term then) {
+    Languages *languages = search->languages;
+    Parts parts = parts_of(languages, term);
+    // Long sequences and choices nest to the right, so that side must not recurse.
+    while (going(search) && (parts.kind == TERM_SEQUENCE || parts.kind == TERM_CHOICE)) {
+        bool is_choice = parts.kind == TERM_CHOICE;
+        find_moves(search, parts.first, place,
+                   is_choice ? then : language_sequence(languages, parts.second, then));
+        term = is_choice || vanishes(languages, parts.first) & place ? parts.second : TERM_NOTHING;
+        parts = parts_of(languages, term);
+    }
+    languages->work++;
+    switch (going(search) ? parts.kind : TERM_NOTHING) {
+    case TERM_SET: add_move(search, term, TERM_EMPTY, then); break;
+    case TERM_BOTH: find_common_moves(search, parts, place, then); break;
+    case TERM_WHOLE: find_moves(search, parts.first, AT_START, then); break;
+    case TERM_REPEAT:
+        then = language_sequence(languages, after_round(languages, parts, place), then);
+        find_moves(search, parts.first, place, then);
+        break;
+    case TERM_MULTIPLE:
+        for (uint64_t digit = 0; digit < 10; digit++)
+            add_move(search, language_range(languages, '0' + digit, '0' + digit),
+                     add_multiple(languages, (parts.min * 10ull + digit) % parts.max, parts.max),
+                     then);
+        break;
+    default: break;
+    }
+}
+
+static size_t replace_moves(Search *search, Term term) {
+    buffer_truncate(&search->moves, 0);
+    find_moves(search, term, IN_MIDDLE, TERM_EMPTY);
+    return BUFFER_COUNT(&search->moves, Move);
+}
+
+static Term add_whole(Languages *languages, Term term) {
+    uint32_t places = vanishes(languages, term) & AT_BOTH_ENDS ? AT_END : 0;
+    return add_term(languages, (Parts){.kind = TERM_WHOLE, .first = term, .vanishes = places});
+}
+
+// Frees the search and its list. True if it ran to its end.
+static bool end_search(Search *search, Interner *list) {
+    search->languages->failed |= search->moves.failed || list->failed;
+    bool ended = going(search);
+    buffer_free(&search->moves);
+    interner_free(list);
+    return ended;
+}
+
+// ---- Matching ----
+
+static bool set_has(Languages *languages, uint32_t set, uint32_t character) {
+    size_t count;
+    const Range *ranges = ranges_of(languages, set, &count);
+    languages->work += (long)count;
+    while (count && ranges[count - 1].low > character) count--;
+    return count && ranges[count - 1].high >= character;
+}
+
+bool language_matches(Languages *languages, Term term, Text text, bool *matches) {
+    typedef struct {
+        Term term;
+        uint32_t offset;
+    } Place;
+    *matches = term == languages->text;
+    if (*matches) return true;
+    Search search = {languages, languages->work + MAX_WORK, {0}};
+    Interner places = {0};
+    interner_add(&places, &(Place){add_whole(languages, term), 0}, sizeof(Place));
+    for (uint32_t id = 0; id < places.count && going(&search); id++) {
+        Place place = INTERNER_ITEMS(&places, Place)[id];
+        Text rest = text_slice(text, place.offset, text.size);
+        uint32_t character;
+        *matches |= !rest.size && vanishes(languages, place.term) & AT_END;
+        if (!scan_character(&rest, &character)) continue;
+        for (size_t i = 0, count = replace_moves(&search, place.term); i < count; i++) {
+            Move move = BUFFER_ITEMS(&search.moves, Move)[i];
+            if (set_has(languages, move.set, character))
+                interner_add(&places, &(Place){move.next, text.size - rest.size}, sizeof(Place));
+        }
+    }
+    return end_search(&search, &places);
+}
+
+// ---- Writing ----
+
+// A rule: 't' and a term, or 'c' and a set.
+typedef struct {
+    uint32_t letter, number;
+} RuleName;
+
+static void append_escape(Buffer *gbnf, uint32_t character) {
+    static const char shortened[] = "\"\\\b\f\n\r\t", letters[] = "\"\\bfnrt";
+    const char *found = memchr(shortened, (int)character, sizeof shortened - 1);
+    buffer_append_text(gbnf, TEXT(" | "));
+    if (found) {
+        grammar_append_literal(gbnf, (Text){letters + (found - shortened), 1});
+    } else {
+        buffer_printf(gbnf, "\"u%04x\"", character);
+    }
+}
+
+static void append_set(Languages *languages, uint32_t set, Buffer *gbnf) {
+    size_t count;
+    const Range *ranges = ranges_of(languages, set, &count);
+    Buffer raw = {0};
+    for (size_t i = 0; i < count; i++) {
+        characters_add(&raw, MAX(ranges[i].low, ' '), MIN(ranges[i].high, '"' - 1));
+        characters_add(&raw, MAX(ranges[i].low, '"' + 1), MIN(ranges[i].high, '\\' - 1));
+        characters_add(&raw, MAX(ranges[i].low, '\\' + 1), ranges[i].high);
+    }
+    characters_append_class(gbnf, &raw, false);
+    buffer_free(&raw);
+    languages->work += (long)count;
+    buffer_append_text(gbnf, TEXT(" | \"\\\\\" ([]"));
+    for (size_t i = 0; i < count; i++)
+        for (uint32_t character = ranges[i].low; character <= MIN(ranges[i].high, '\\');
+             character++)
+            if (character < ' ' || character == '"' || character == '\\')
+                append_escape(gbnf, character);
+    buffer_append_text(gbnf, TEXT(")"));
+}
+
+// Lists a rule as still to be written, unless the grammar has it.
+static void need(const Languages *languages, Interner *needed, RuleName name) {
+    uint32_t id;
+    if (!interner_find(&languages->written, &name, sizeof name, &id))
+        interner_add(needed, &name, sizeof name);
+}
+
+static void append_moves(Search *search, Term term, const char *rule, Interner *needed,
+                         Buffer *gbnf) {
+    buffer_append_text(gbnf,
+                       vanishes(search->languages, term) & AT_END ? TEXT("\"\"") : TEXT("[]"));
+    for (size_t i = 0, count = replace_moves(search, term); i < count; i++) {
+        Move move = BUFFER_ITEMS(&search->moves, Move)[i];
+        need(search->languages, needed, (RuleName){'c', move.set});
+        need(search->languages, needed, (RuleName){'t', move.next});
+        buffer_printf(gbnf, " | %s--c%u %s--t%u", rule, move.set, rule, move.next);
+    }
+}
+
+bool language_append_rules(Languages *languages, Term term, const char *rule, Buffer *gbnf,
+                           uint32_t *name) {
+    Search search = {languages, languages->work + MAX_WORK, {0}};
+    Interner needed = {0};
+    size_t start = gbnf->size;
+    *name = add_whole(languages, term);
+    need(languages, &needed, (RuleName){'t', *name});
+    for (uint32_t id = 0; id < needed.count && going(&search); id++) {
+        RuleName next = INTERNER_ITEMS(&needed, RuleName)[id];
+        buffer_printf(gbnf, "%s--%c%u ::= ", rule, (int)next.letter, next.number);
+        if (next.letter == 'c') append_set(languages, next.number, gbnf);
+        if (next.letter == 't') append_moves(&search, next.number, rule, &needed, gbnf);
+        buffer_append_text(gbnf, TEXT("\n"));
+        if (needed.count > MAX_RULES || gbnf->size - start > GRAMMAR_MAX_BYTES / 2)
+            search.last_work = 0;
+    }
+    for (uint32_t id = 0; id < needed.count && going(&search); id++)
+        interner_add(&languages->written, INTERNER_ITEMS(&needed, RuleName) + id, sizeof(RuleName));
+    if (end_search(&search, &needed)) return true;
+    buffer_truncate(gbnf, start);
+    return false;
+}

@@ -1,0 +1,217 @@
+// Matchers, and the cache of the grammars that they share.
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/queue.h>
+
+#include "base/common.h"
+#include "engine/text/grammar/masks.h"
+
+enum {
+    AUTOMATON_LIMIT_BYTES = 16 << 20, // above it, an automaton forgets all that no matcher is at
+    MAX_IDLE_GRAMMARS = 32,
+    IDLE_LIMIT_BYTES = 32 << 20,
+};
+
+typedef struct Compiled {
+    TAILQ_ENTRY(Compiled) link;
+    TAILQ_HEAD(, Matcher) matchers;
+    Buffer source;
+    Grammar grammar;
+    Automaton automaton; // belongs to the matching thread while there are matchers
+} Compiled;
+
+struct GrammarCache {
+    const Tokenizer *tokenizer;
+    int32_t vocabulary_size;
+    pthread_mutex_t lock; // guards the lists, and the making of `index`
+    TokenIndex *index;
+    TAILQ_HEAD(, Compiled) grammars; // the last used comes first
+};
+
+struct Matcher {
+    TAILQ_ENTRY(Matcher) link;
+    GrammarCache *cache;
+    Compiled *compiled;
+    StateId state;
+    uint32_t mask[];
+};
+
+// ---- The cache ----
+
+static void compiled_free(Compiled *compiled) {
+    if (!compiled) return;
+    automaton_free(&compiled->automaton);
+    buffer_free(&compiled->grammar.nodes);
+    buffer_free(&compiled->source);
+    free(compiled);
+}
+
+static bool compile(Compiled *compiled, const Tokenizer *tokenizer, Text gbnf, Error *error) {
+    TAILQ_INIT(&compiled->matchers);
+    if (!gbnf_parse(gbnf, "root", tokenizer, &compiled->grammar, error)) return false;
+    if (compiled->grammar.root == NODE_NOTHING)
+        return error_set(error, ERROR_INVALID, "no text matches the grammar");
+    buffer_append_text(&compiled->source, gbnf);
+    if (compiled->source.failed) return error_memory(error);
+    return automaton_init(&compiled->automaton, &compiled->grammar, error);
+}
+
+GrammarCache *grammar_cache_create(const Tokenizer *tokenizer, int32_t vocabulary_size,
+                                   Error *error) {
+    GrammarCache *cache = malloc(sizeof *cache);
+    if (!cache) {
+        error_memory(error);
+        return NULL;
+    }
+    *cache = (GrammarCache){.tokenizer = tokenizer,
+                            .vocabulary_size = vocabulary_size,
+                            .lock = PTHREAD_MUTEX_INITIALIZER};
+    TAILQ_INIT(&cache->grammars);
+    return cache;
+}
+
+void grammar_cache_free(GrammarCache *cache) {
+    if (!cache) return;
+    for (Compiled *compiled = TAILQ_FIRST(&cache->grammars), *next; compiled; compiled = next) {
+        next = TAILQ_NEXT(compiled, link);
+        compiled_free(compiled);
+    }
+    token_index_free(cache->index);
+    pthread_mutex_destroy(&cache->lock);
+    free(cache);
+}
+
+// Drops the oldest grammars that have no matcher, down to the limits. The lock is held.
+static void trim_cache(GrammarCache *cache) {
+    size_t kept_count = 0, kept_bytes = 0;
+    for (Compiled *compiled = TAILQ_FIRST(&cache->grammars), *next; compiled; compiled = next) {
+        next = TAILQ_NEXT(compiled, link);
+        if (!TAILQ_EMPTY(&compiled->matchers)) continue;
+        size_t size_bytes = compiled->source.size + compiled->grammar.nodes.size +
+                            automaton_size_bytes(&compiled->automaton);
+        if (kept_count < MAX_IDLE_GRAMMARS && kept_bytes + size_bytes <= IDLE_LIMIT_BYTES) {
+            kept_count++;
+            kept_bytes += size_bytes;
+        } else {
+            TAILQ_REMOVE(&cache->grammars, compiled, link);
+            compiled_free(compiled);
+        }
+    }
+}
+
+// Joins the matcher to the cached grammar of this source, or else to `fresh`, which may be NULL.
+static void attach(Matcher *matcher, Text gbnf, Compiled *fresh) {
+    GrammarCache *cache = matcher->cache;
+    pthread_mutex_lock(&cache->lock);
+    Compiled *found = TAILQ_FIRST(&cache->grammars);
+    while (found && !text_equal(buffer_text(&found->source), gbnf)) found = TAILQ_NEXT(found, link);
+    if (found) TAILQ_REMOVE(&cache->grammars, found, link);
+    matcher->compiled = found ? found : fresh;
+    if (matcher->compiled) {
+        TAILQ_INSERT_HEAD(&cache->grammars, matcher->compiled, link);
+        TAILQ_INSERT_HEAD(&matcher->compiled->matchers, matcher, link);
+    }
+    pthread_mutex_unlock(&cache->lock);
+}
+
+// ---- Matchers ----
+
+Matcher *matcher_create(GrammarCache *cache, Text gbnf, Error *error) {
+    pthread_mutex_lock(&cache->lock);
+    if (!cache->index) cache->index = token_index_create(cache->tokenizer, cache->vocabulary_size);
+    const TokenIndex *index = cache->index;
+    pthread_mutex_unlock(&cache->lock);
+    Matcher *matcher =
+        index ? malloc(sizeof *matcher + index->word_count * sizeof(uint32_t)) : NULL;
+    if (!matcher) {
+        error_memory(error);
+        return NULL;
+    }
+    *matcher = (Matcher){.cache = cache, .state = STATE_START};
+    attach(matcher, gbnf, NULL);
+    if (matcher->compiled) return matcher;
+
+    // Compiling happens outside the lock, so another thread may get there first.
+    Compiled *fresh = calloc(1, sizeof *fresh);
+    if (fresh ? compile(fresh, cache->tokenizer, gbnf, error) : error_memory(error))
+        attach(matcher, gbnf, fresh);
+    if (matcher->compiled != fresh) compiled_free(fresh);
+    if (matcher->compiled) return matcher;
+    free(matcher);
+    return NULL;
+}
+
+void matcher_free(Matcher *matcher) {
+    if (!matcher) return;
+    pthread_mutex_lock(&matcher->cache->lock);
+    TAILQ_REMOVE(&matcher->compiled->matchers, matcher, link);
+    trim_cache(matcher->cache);
+    pthread_mutex_unlock(&matcher->cache->lock);
+    free(matcher);
+}
+
+// Replaces the automaton by one that has only the states of its matchers. The lock is held.
+static bool renew(Compiled *compiled, Error *error) {
+    Buffer states = {0};
+    Matcher *matcher;
+    TAILQ_FOREACH (matcher, &compiled->matchers, link)
+        buffer_append(&states, &matcher->state, sizeof matcher->state);
+    StateId *moved = BUFFER_ITEMS(&states, StateId);
+    Automaton fresh;
+    bool ok =
+        automaton_init(&fresh, &compiled->grammar, error) &&
+        (!states.failed || error_memory(error)) &&
+        automaton_move(&compiled->automaton, &fresh, moved, BUFFER_COUNT(&states, StateId), error);
+    if (ok && automaton_size_bytes(&fresh) > AUTOMATON_LIMIT_BYTES / 2)
+        ok = error_set(error, ERROR_INVALID, "the text nests too deeply in the grammar");
+    automaton_free(ok ? &compiled->automaton : &fresh);
+    if (ok) {
+        compiled->automaton = fresh;
+        TAILQ_FOREACH (matcher, &compiled->matchers, link) matcher->state = *moved++;
+    }
+    buffer_free(&states);
+    return ok;
+}
+
+// The matcher's automaton, with room and work for one token.
+static Automaton *prepare(Matcher *matcher, Error *error) {
+    Automaton *automaton = &matcher->compiled->automaton;
+    if (automaton_size_bytes(automaton) > AUTOMATON_LIMIT_BYTES) {
+        pthread_mutex_lock(&matcher->cache->lock);
+        bool ok = renew(matcher->compiled, error);
+        pthread_mutex_unlock(&matcher->cache->lock);
+        if (!ok) return NULL;
+    }
+    automaton->work_left = AUTOMATON_WORK_LIMIT;
+    return automaton;
+}
+
+const uint32_t *matcher_mask(Matcher *matcher, Error *error) {
+    Automaton *automaton = prepare(matcher, error);
+    bool ok = automaton && token_index_mask(matcher->cache->index, automaton, matcher->state,
+                                            matcher->mask, error);
+    return ok ? matcher->mask : NULL;
+}
+
+static StateId step(const GrammarCache *cache, Automaton *automaton, StateId state, int32_t token) {
+    if (token < 0 || token >= cache->vocabulary_size) return STATE_DEAD;
+    if (tokenizer_is_end(cache->tokenizer, token))
+        return automaton_expand(automaton, state)->complete ? state : STATE_DEAD;
+    Text piece = tokenizer_piece(cache->tokenizer, token);
+    if (!piece.size) return STATE_DEAD;
+    StateId as_text = tokenizer_is_control(cache->tokenizer, token) ? STATE_DEAD : state;
+    for (size_t i = 0; i < piece.size; i++)
+        as_text = automaton_step(automaton, as_text, (uint8_t)piece.data[i]);
+    return automaton_step_token(automaton, state, (uint32_t)token, as_text);
+}
+
+bool matcher_accept(Matcher *matcher, int32_t token, Error *error) {
+    Automaton *automaton = prepare(matcher, error);
+    if (!automaton) return false;
+    StateId next = step(matcher->cache, automaton, matcher->state, token);
+    if (!automaton_check(automaton, error)) return false;
+    if (next == STATE_DEAD)
+        return error_set(error, ERROR_INVALID, "the grammar does not allow token %d here", token);
+    matcher->state = next;
+    return true;
+}

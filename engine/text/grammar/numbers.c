@@ -1,0 +1,86 @@
+// Bounds on numbers as regular languages: decimals are compared digit by digit.
+#include <float.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/common.h"
+#include "engine/text/grammar/language.h"
+
+void number_append_decimal(Buffer *out, const Json *number) {
+    double value = number->number == 0 ? 0 : fmin(fmax(number->number, -DBL_MAX), DBL_MAX);
+    if (value != 0 && isfinite(number->number) && !strpbrk(number->text.data, ".eE")) {
+        // An integer is taken as it was written, because a double may not hold it.
+        buffer_printf(out, "%s%s", value < 0 ? "-" : "",
+                      number->text.data + strspn(number->text.data, "-0"));
+        return;
+    }
+    char shortest[32];
+    int precision = -1;
+    do {
+        snprintf(shortest, sizeof shortest, "%.*e", ++precision, value);
+    } while (strtod(shortest, NULL) != value);
+    int exponent = (int)strtol(strchr(shortest, 'e') + 1, NULL, 10);
+    buffer_printf(out, "%.*f", MAX(0, precision - exponent), value);
+}
+
+static Term pattern(Languages *languages, const char *source) {
+    Term term;
+    return language_parse(languages, text_of(source), &term) ? term : TERM_NOTHING;
+}
+
+// Decimals without a sign that lie above or below `bound`, which has none either.
+static Term compare_magnitude(Languages *languages, Text bound, bool above, bool inclusive) {
+    Term digit = pattern(languages, "\\d"), digits = pattern(languages, "\\d*");
+    Term fraction = pattern(languages, "(\\.\\d*)?");
+    uint32_t whole_size = (uint32_t)strcspn(bound.data, ".");
+
+    // From the last digit to the first: what may follow, if all before it was equal to the bound.
+    Term term =
+        inclusive ? pattern(languages, whole_size == bound.size ? "(\\.0*)?" : "0*") : TERM_NOTHING;
+    if (above) {
+        const char *more = whole_size == bound.size ? "\\.0*[1-9]\\d*" : "0*[1-9]\\d*";
+        term = language_choice(languages, pattern(languages, more), term);
+    }
+    for (uint32_t at = (uint32_t)bound.size; at-- > 0;) {
+        uint32_t same = (uint8_t)bound.data[at];
+        term = language_sequence(languages, language_range(languages, same, same), term);
+        if (at >= whole_size && !above) term = language_choice(languages, TERM_EMPTY, term);
+        if (at == whole_size) continue;
+        Term rest = digits;
+        if (at < whole_size) {
+            rest = language_repeat(languages, digit, whole_size - at - 1, whole_size - at - 1);
+            rest = language_sequence(languages, rest, fraction);
+        }
+        Term beyond = above ? language_range(languages, same + 1, '9')
+                            : language_range(languages, '0', same - 1);
+        term = language_choice(languages, language_sequence(languages, beyond, rest), term);
+    }
+    Term other_size = above ? language_repeat(languages, digit, whole_size + 1, UNBOUNDED)
+                            : language_repeat(languages, digit, 1, whole_size - 1);
+    return language_choice(languages, language_sequence(languages, other_size, fraction), term);
+}
+
+Term language_compare(Languages *languages, const Json *bound, bool above, bool inclusive) {
+    Buffer decimal = {0};
+    number_append_decimal(&decimal, bound);
+    Text magnitude = buffer_text(&decimal);
+    bool negative = scan_word(&magnitude, "-");
+    Term same_sign = compare_magnitude(languages, magnitude, above != negative, inclusive);
+    Term other_sign = above == negative ? pattern(languages, "[\\d.]*") : TERM_NOTHING;
+    languages->failed |= decimal.failed;
+    buffer_free(&decimal);
+    Term negatives =
+        language_sequence(languages, pattern(languages, "-"), negative ? same_sign : other_sign);
+    return language_choice(languages, negatives, negative ? other_sign : same_sign);
+}
+
+Term language_decimals(Languages *languages, bool with_fractions) {
+    Term integers = pattern(languages, "0|-?[1-9]\\d{0,18}");
+    if (!with_fractions) return integers;
+    // A double tells apart all decimals of 15 digits, so none is rounded onto a bound.
+    Term fractions =
+        language_both(languages, pattern(languages, "(0|-?[1-9]\\d*)\\.\\d+|-0\\.0*[1-9]\\d*"),
+                      pattern(languages, "-?[\\d.]{3,16}"));
+    return language_choice(languages, integers, fractions);
+}
