@@ -2,9 +2,26 @@
 // message are written as '?', so that nobody's text can forge a line or drive a terminal.
 #pragma once
 
+#include "base/text.h"
+
 typedef enum { LOG_INFO, LOG_WARNING, LOG_ERROR } LogLevel;
 
+typedef struct {
+    const char *key;
+    const char *string; // NULL for a number
+    double number;
+} LogField;
+
+// From now on each line is a JSON object. Call it before other threads start.
+void log_use_json(void);
+
+// A message is cut at about a kilobyte.
 void log_write(LogLevel level, const char *format, ...) __attribute__((format(printf, 2, 3)));
+// A JSON log also gets `fields`, which repeat the message's facts for programs.
+void log_fields(const LogField *fields, size_t count, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+// The message, and then all of `text`, however long, as a JSON string: for prompts.
+void log_text(Text text, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 #define log_info(...) log_write(LOG_INFO, __VA_ARGS__)
 #define log_warning(...) log_write(LOG_WARNING, __VA_ARGS__)
