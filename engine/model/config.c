@@ -85,8 +85,11 @@ static void scale_as_llama3(const Reader *scaling, ModelConfig *config) {
 }
 
 static void read_folder_rotation(const Reader *reader, ModelConfig *config) {
-    Reader scaling = {reader_get(reader, "rope_scaling"), NULL, reader->error};
-    if (!scaling.object) scaling.object = reader_get(reader, "rope_parameters");
+    const char *key = reader_get(reader, "rope_scaling") ? "rope_scaling" : "rope_parameters";
+    Reader scaling = {reader_get(reader, key), NULL, reader->error};
+    if (scaling.object && !json_is(scaling.object, JSON_OBJECT) && reader_ok(reader)) {
+        error_set(reader->error, ERROR_INVALID, "the model's %s is not an object", key);
+    }
     double base = read_positive(&scaling, "rope_theta", read_positive(reader, "rope_theta", 10000));
     Text type = json_text(reader_get(&scaling, "rope_type"));
     if (!type.size) type = json_text(reader_get(&scaling, "type"));

@@ -1,0 +1,105 @@
+// logits [-d DEVICE] [-q FORMAT] [-n COUNT] [-o FILE] MODEL TOKEN...
+//
+// Scores the tokens and adds COUNT greedy ones. For each token but the first, it prints the id and
+// the log probability, and writes the logits that predicted it to FILE as floats.
+#include <semaphore.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "engine/engine.h"
+
+enum { EXIT_USAGE = 2, EXIT_REFUSED = 3 }; // not 1, which is what a sanitizer exits with
+
+typedef struct {
+    sem_t news;
+    FILE *file;
+    size_t vocabulary_size;
+} Listener;
+
+static void notify(void *context) {
+    Listener *listener = context;
+    sem_post(&listener->news);
+}
+
+static void write_logits(void *context, const float *logits) {
+    const Listener *listener = context;
+    fwrite(logits, sizeof *logits, listener->vocabulary_size, listener->file);
+}
+
+static void print_samples(const Buffer *samples) {
+    for (size_t i = 0; i < BUFFER_COUNT(samples, Sample); i++) {
+        const Sample *sample = &BUFFER_ITEMS(samples, Sample)[i];
+        printf("%d %.9g\n", sample->token, sample->logprob);
+    }
+}
+
+static bool score(Engine *engine, const Buffer *tokens, int new_count, FILE *file, Error *error) {
+    Listener listener = {.file = file,
+                         .vocabulary_size = (size_t)engine_info(engine)->vocabulary_size};
+    sem_init(&listener.news, 0, 0);
+    Request request = {.prompt = BUFFER_ITEMS(tokens, int32_t),
+                       .prompt_size = BUFFER_COUNT(tokens, int32_t),
+                       .max_tokens = new_count,
+                       .sampling = {.top_p = 1, .logprobs = true},
+                       .score_prompt = true,
+                       .notify = notify,
+                       .inspect_logits = file ? write_logits : NULL,
+                       .context = &listener};
+    Generation *generation = engine_submit(engine, &request, error);
+    if (!generation) return false;
+    Progress progress = {0};
+    while (!progress.finish) {
+        sem_wait(&listener.news);
+        generation_take(generation, &progress);
+    }
+    generation_release(generation);
+    print_samples(&progress.prompt_samples);
+    print_samples(&progress.samples);
+    bool ok = progress.finish != FINISH_ERROR;
+    *error = progress.error;
+    progress_free(&progress);
+    return ok;
+}
+
+static bool run(const char *path, const EngineOptions *options, const Buffer *tokens, int new_count,
+                FILE *file, Error *error) {
+    Checkpoint *checkpoint = checkpoint_open(path, error);
+    Workers *workers = checkpoint ? workers_create(workers_default_count(), error) : NULL;
+    Engine *engine = workers ? engine_open(checkpoint, NULL, workers, options, error) : NULL;
+    bool ok = engine && score(engine, tokens, new_count, file, error);
+    if (engine) engine_close(engine);
+    if (workers) workers_destroy(workers);
+    checkpoint_close(checkpoint);
+    return ok;
+}
+
+int main(int count, char **arguments) {
+    EngineOptions options = {.parallel = 1};
+    int new_count = 0;
+    const char *logits_path = NULL;
+    for (int option; (option = getopt(count, arguments, "d:q:n:o:")) != -1;) {
+        switch (option) {
+        case 'd': options.device = optarg; break;
+        case 'q': options.quantize = optarg; break;
+        case 'n': new_count = (int)strtol(optarg, NULL, 10); break;
+        case 'o': logits_path = optarg; break;
+        default: return EXIT_USAGE;
+        }
+    }
+    if (optind == count) return EXIT_USAGE;
+    Buffer tokens = {0};
+    for (int i = optind + 1; i < count; i++) {
+        buffer_append(&tokens, &(int32_t){(int32_t)strtol(arguments[i], NULL, 10)},
+                      sizeof(int32_t));
+    }
+    Error error;
+    FILE *file = logits_path ? fopen(logits_path, "wb") : NULL;
+    bool ok = file || !logits_path || error_errno(&error, "cannot write %s", logits_path);
+    ok = ok && (!tokens.failed || error_memory(&error)) &&
+         run(arguments[optind], &options, &tokens, new_count, file, &error);
+    if (file && fclose(file) && ok) ok = error_errno(&error, "cannot write %s", logits_path);
+    if (!ok) fputs(error.message, stderr);
+    buffer_free(&tokens);
+    return ok ? 0 : EXIT_REFUSED;
+}
