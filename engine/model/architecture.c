@@ -88,6 +88,7 @@ static const Architecture ARCHITECTURES[] = {
         .function = FUNCTION_GELU_TANH,
         .learned_positions = true,
         .fused_qkv = true,
+        .output_needs_floats = true,
         .folder_transposes = true,
         .folder_ties = true,
         .folder_names = &GPT2_NAMES,

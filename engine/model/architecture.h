@@ -52,6 +52,9 @@ typedef struct {
     bool gated;             // the feed-forward has a gate
     bool learned_positions; // and no rotation
     bool fused_qkv;
+    // A few channels of the last norm are hundreds of times the others, which int8 would round
+    // away.
+    bool output_needs_floats;
     Pairing gguf_pairing;   // in a folder it is always halves
     bool folder_transposes; // a folder stores the layers' matrices with one row for each input
     bool folder_ties;       // unless config.json says otherwise, the embedding is the output matrix

@@ -131,8 +131,12 @@ Parameters builder_matrix(Builder *builder, Role role, Rows rows, int width) {
                              transposed ? rows.total : width)) {
         return (Parameters){0};
     }
-    Weight weight = {WEIGHT_MATRIX, builder_format(builder, role, tensor->format, width),
-                     rows.count, width};
+    Format format = builder_format(builder, role, tensor->format, width);
+    bool output = role == (config->tied ? ROLE_EMBEDDING : ROLE_OUTPUT);
+    if (output && config->architecture->output_needs_floats && !format_is_float(format)) {
+        format = FORMAT_F16;
+    }
+    Weight weight = {WEIGHT_MATRIX, format, rows.count, width};
     int index = builder_add_weight(builder, weight, (WeightSource){tensor, rows.first, transposed});
     return (Parameters){index, builder_add_vector(builder, role, "bias", rows)};
 }

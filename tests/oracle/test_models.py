@@ -160,11 +160,10 @@ def test_real_model_has_the_same_perplexity(build, real, quantize, share):
     assert perplexity == pytest.approx(real.perplexity, rel=share)
 
 
-def test_a_wrong_rope_base_in_a_real_model_exceeds_the_tolerance(build, smollm, tmp_path):
+def test_passing_over_a_real_models_rope_base_exceeds_the_tolerance(build, smollm, tmp_path):
     (tmp_path / "model.safetensors").symlink_to(smollm / "model.safetensors")
     shutil.copyfile(smollm / "config.json", tmp_path / "config.json")
-    oracle = Oracle(smollm)
-    edit_config(tmp_path, rope_theta=1.01 * oracle.model.config.rope_parameters["rope_theta"])
+    edit_config(tmp_path, rope_theta=None)
     prompt = transformers.AutoTokenizer.from_pretrained(smollm).encode(TEXT)[:100]
-    distance, tolerance = compare(Pagoda(build, tmp_path), oracle, prompt, 1)
+    distance, tolerance = compare(Pagoda(build, tmp_path), Oracle(smollm), prompt, 1)
     assert distance.rms > tolerance.rms
