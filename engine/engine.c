@@ -98,7 +98,14 @@ static bool engine_load(Engine *engine, const Checkpoint *checkpoint, Workers *w
     engine->root = name_of_model(&model->program, (Text){(const char *)&digest, sizeof digest},
                                  device->numerics);
     engine->logits = calloc((size_t)model->vocabulary_size, sizeof(float));
-    if (!engine->logits) return error_memory(error);
+    engine->token_places = calloc((size_t)model->vocabulary_size, sizeof(int32_t));
+    if (!engine->logits || !engine->token_places) return error_memory(error);
+    Vocabulary *vocabulary = &engine->vocabulary;
+    vocabulary->size = model->vocabulary_size;
+    if (vocabulary->tokenizer) {
+        vocabulary->grammars = grammar_cache_create(vocabulary->tokenizer, vocabulary->size, error);
+        if (!vocabulary->grammars) return false;
+    }
     errno = pthread_create(&engine->thread, NULL, loop_thread, engine);
     engine->thread_started = errno == 0;
     return engine->thread_started || error_errno(error, "cannot start the engine's thread");
@@ -111,7 +118,7 @@ Engine *engine_open(const Checkpoint *checkpoint, const Tokenizer *tokenizer, Wo
         error_memory(error);
         return NULL;
     }
-    *engine = (Engine){.tokenizer = tokenizer,
+    *engine = (Engine){.vocabulary.tokenizer = tokenizer,
                        .no_prefix_cache = options->no_prefix_cache,
                        .lock = PTHREAD_MUTEX_INITIALIZER,
                        .wake = PTHREAD_COND_INITIALIZER,
@@ -132,7 +139,9 @@ void engine_close(Engine *engine) {
     scheduler_destroy(&engine->scheduler);
     device_close(engine->device);
     model_free(&engine->model);
+    if (engine->vocabulary.grammars) grammar_cache_free(engine->vocabulary.grammars);
     free(engine->logits);
+    free(engine->token_places);
     free(engine);
 }
 
@@ -143,6 +152,7 @@ const EngineInfo *engine_info(const Engine *engine) {
 EngineStats engine_stats(Engine *engine) {
     pthread_mutex_lock(&engine->lock);
     EngineStats stats = engine->stats;
+    stats.waiting_count += engine->arrived_count;
     pthread_mutex_unlock(&engine->lock);
     return stats;
 }

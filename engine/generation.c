@@ -6,6 +6,8 @@
 #include "base/common.h"
 #include "engine/state.h"
 
+// ---- Submitting ----
+
 static bool request_check(const Request *request, const EngineInfo *info, Error *error) {
     const Sampling *sampling = &request->sampling;
     if (!request->prompt_size) return error_set(error, ERROR_INVALID, "the prompt is empty");
@@ -42,12 +44,22 @@ static bool generation_create(Generation *generation, Engine *engine, const Requ
     int prompt_size = (int)request->prompt_size, room = engine->info.context_size - prompt_size;
     int max_tokens = request->max_tokens < 0 ? room : MIN(request->max_tokens, room);
     generation->engine = engine;
+    generation->submit_seconds = clock_seconds();
+    generation->progress.stop_index = generation->news.stop_index = -1;
     generation->request = (Request){.prompt_size = request->prompt_size,
                                     .max_tokens = max_tokens,
                                     .ignore_eos = request->ignore_eos,
+                                    .report_prompt = request->report_prompt,
                                     .notify = request->notify,
                                     .inspect_logits = request->inspect_logits,
                                     .context = request->context};
+    buffer_append(&generation->stop_tokens, request->stop_tokens,
+                  request->stop_token_count * sizeof(int32_t));
+    buffer_append(&generation->spelled_tokens, request->spelled_tokens,
+                  request->spelled_token_count * sizeof(int32_t));
+    if (generation->stop_tokens.failed || generation->spelled_tokens.failed)
+        return error_memory(error);
+
     Sequence *sequence = &generation->sequence;
     PageName root = request_root(request, engine);
     if (!sequence_create(sequence, request->prompt, prompt_size, prompt_size + max_tokens,
@@ -59,7 +71,9 @@ static bool generation_create(Generation *generation, Engine *engine, const Requ
     sequence->sampling = request->sampling;
     sequence->sampling.logprobs |= request->score_prompt;
     if (request->score_prompt) sequence->wanted_position = 0;
-    return detokenizer_create(&generation->detokenizer, request->stops, request->stop_count, error);
+    return steering_create(&generation->steering, request, max_tokens, &engine->vocabulary,
+                           error) &&
+           detokenizer_create(&generation->detokenizer, request->stops, request->stop_count, error);
 }
 
 Generation *engine_submit(Engine *engine, const Request *request, Error *error) {
@@ -75,34 +89,79 @@ Generation *engine_submit(Engine *engine, const Request *request, Error *error) 
     }
     pthread_mutex_lock(&engine->lock);
     TAILQ_INSERT_TAIL(&engine->arrived, generation, link);
-    engine->stats.waiting_count++;
+    engine->arrived_count++;
     pthread_cond_signal(&engine->wake);
     pthread_mutex_unlock(&engine->lock);
     return generation;
 }
 
-static FinishReason generation_add_token(Generation *generation, int32_t token) {
-    const Tokenizer *tokenizer = generation->engine->tokenizer;
-    Progress *progress = &generation->progress;
-    bool ends = tokenizer && !generation->request.ignore_eos && tokenizer_is_end(tokenizer, token);
-    if (tokenizer && !ends && !tokenizer_is_control(tokenizer, token) &&
-        detokenizer_add(&generation->detokenizer, tokenizer_piece(tokenizer, token),
-                        &progress->text)) {
-        return FINISH_STOP;
-    }
-    if (!ends && progress->generated_count < (size_t)generation->request.max_tokens) {
-        sequence_append(&generation->sequence, token);
-        return FINISH_NONE;
-    }
-    detokenizer_finish(&generation->detokenizer, &progress->text);
-    return ends ? FINISH_STOP : FINISH_LENGTH;
+bool engine_check_grammar(Engine *engine, Text grammar, Error *error) {
+    Steering steering;
+    bool ok =
+        steering_create(&steering, &(Request){.grammar = grammar}, 0, &engine->vocabulary, error);
+    steering_free(&steering);
+    return ok;
 }
 
-static void progress_check_memory(Progress *progress) {
-    if (!progress->text.failed && !progress->samples.failed && !progress->prompt_samples.failed)
-        return;
-    error_memory(&progress->error);
-    progress->finish = FINISH_ERROR;
+// ---- On the engine's thread ----
+
+void generation_start(Generation *generation) {
+    Error *error = &generation->progress.error;
+    if (!steering_start(&generation->steering, error) ||
+        !steering_close_thinking(&generation->steering, &generation->sequence, error)) {
+        generation->progress.finish = FINISH_ERROR;
+    }
+}
+
+static bool tokens_include(const Buffer *tokens, int32_t token) {
+    for (size_t i = 0; i < BUFFER_COUNT(tokens, int32_t); i++) {
+        if (BUFFER_ITEMS(tokens, int32_t)[i] == token) return true;
+    }
+    return false;
+}
+
+static bool generation_ends_at(const Generation *generation, int32_t token) {
+    const Tokenizer *tokenizer = generation->engine->vocabulary.tokenizer;
+    // Nothing can follow an end token in a grammar.
+    bool ignores_end = generation->request.ignore_eos && !generation->steering.matcher;
+    if (tokenizer && !ignores_end && tokenizer_is_end(tokenizer, token)) return true;
+    return tokens_include(&generation->stop_tokens, token) &&
+           steering_may_end(&generation->steering);
+}
+
+static Text generation_piece(const Generation *generation, int32_t token) {
+    const Tokenizer *tokenizer = generation->engine->vocabulary.tokenizer;
+    if (!tokenizer) return TEXT("");
+    bool silent = tokenizer_is_control(tokenizer, token) &&
+                  !tokens_include(&generation->spelled_tokens, token);
+    return silent ? TEXT("") : tokenizer_piece(tokenizer, token);
+}
+
+// A token that was `forced` is in the sequence already, and the steering is past it.
+static FinishReason generation_add_token(Generation *generation, int32_t token, bool forced) {
+    Progress *progress = &generation->progress;
+    Steering *steering = &generation->steering;
+    Detokenizer *detokenizer = &generation->detokenizer;
+    if (!forced && generation_ends_at(generation, token)) {
+        detokenizer_finish(detokenizer, &progress->text);
+        return FINISH_STOP;
+    }
+    bool may_stop = steering_may_end(steering);
+    if (!forced && !steering_advance(steering, token, &progress->error)) return FINISH_ERROR;
+    may_stop &= steering_may_end(steering);
+    progress->stop_index = detokenizer_add(detokenizer, generation_piece(generation, token),
+                                           may_stop, &progress->text);
+    if (progress->stop_index >= 0) return FINISH_STOP;
+    if (progress->generated_count == (size_t)generation->request.max_tokens) {
+        detokenizer_finish(detokenizer, &progress->text);
+        return FINISH_LENGTH;
+    }
+    if (forced) return FINISH_NONE;
+    sequence_append(&generation->sequence, token);
+    if (detokenizer->unfinished.size) return FINISH_NONE; // thinking is not closed in mid-character
+    return steering_close_thinking(steering, &generation->sequence, &progress->error)
+               ? FINISH_NONE
+               : FINISH_ERROR;
 }
 
 void generation_accept(Generation *generation, int position, const Sample *sample, double seconds) {
@@ -116,30 +175,43 @@ void generation_accept(Generation *generation, int position, const Sample *sampl
     } else if (generation->request.max_tokens == 0) {
         progress->first_token_seconds = progress->last_token_seconds = seconds;
         progress->finish = FINISH_LENGTH;
+    } else if (sample->token == SAMPLE_NONE_ALLOWED) {
+        error_set(&progress->error, ERROR_INVALID,
+                  "the biases ban every token that could come next");
+        progress->finish = FINISH_ERROR;
     } else {
         buffer_append(&progress->samples, sample, sizeof *sample);
         if (!progress->generated_count++) progress->first_token_seconds = seconds;
         progress->last_token_seconds = seconds;
-        progress->finish = generation_add_token(generation, sample->token);
+        bool forced = position + 1 < generation->sequence.token_count;
+        progress->finish = generation_add_token(generation, sample->token, forced);
     }
-    progress_check_memory(progress);
 }
+
+// ---- Handing over ----
 
 static Buffer move_bytes(Buffer to, Buffer *from) {
     if (from->size) buffer_append(&to, from->data, from->size);
+    to.failed |= from->failed;
     buffer_truncate(from, 0);
     return to;
 }
 
+void progress_move(Progress *to, Progress *from) {
+    Progress moved = *from;
+    moved.text = move_bytes(to->text, &from->text);
+    moved.samples = move_bytes(to->samples, &from->samples);
+    moved.prompt_samples = move_bytes(to->prompt_samples, &from->prompt_samples);
+    *to = moved;
+    if (!to->text.failed && !to->samples.failed && !to->prompt_samples.failed) return;
+    error_memory(&to->error);
+    to->finish = FINISH_ERROR;
+}
+
 void generation_take(Generation *generation, Progress *progress) {
     pthread_mutex_lock(&generation->engine->lock);
-    Progress *news = &generation->progress, taken = *news;
-    taken.text = move_bytes(progress->text, &news->text);
-    taken.samples = move_bytes(progress->samples, &news->samples);
-    taken.prompt_samples = move_bytes(progress->prompt_samples, &news->prompt_samples);
+    progress_move(progress, &generation->news);
     pthread_mutex_unlock(&generation->engine->lock);
-    *progress = taken;
-    progress_check_memory(progress);
 }
 
 void generation_release(Generation *generation) {
@@ -151,7 +223,7 @@ void generation_release(Generation *generation) {
     if (in_use) TAILQ_INSERT_TAIL(&engine->cancelled, generation, link);
     if (generation->state == GENERATION_ARRIVED) {
         TAILQ_REMOVE(&engine->arrived, generation, link);
-        engine->stats.waiting_count--;
+        engine->arrived_count--;
     }
     pthread_mutex_unlock(&engine->lock);
     if (!in_use) generation_free(generation);
@@ -159,8 +231,12 @@ void generation_release(Generation *generation) {
 
 void generation_free(Generation *generation) {
     sequence_destroy(&generation->sequence);
+    steering_free(&generation->steering);
     detokenizer_free(&generation->detokenizer);
+    buffer_free(&generation->stop_tokens);
+    buffer_free(&generation->spelled_tokens);
     progress_free(&generation->progress);
+    progress_free(&generation->news);
     free(generation);
 }
 

@@ -1,19 +1,127 @@
-// The engine's thread: plan, run, hand out the samples. It holds the lock except while the device
-// runs.
+// The engine's thread. Under the lock it takes requests in and hands news out; all that takes time,
+// from grammars' masks to the device's step, happens without it.
 #include "base/common.h"
 #include "engine/state.h"
 
-static void loop_take_news(Engine *engine) {
+static Generation *planned_generation(const Engine *engine, int run) {
+    return (Generation *)engine->scheduler.planned[run];
+}
+
+// ---- Without the lock ----
+
+static void loop_accept(Generation *generation, const Run *run, const Sample *samples,
+                        double seconds) {
+    Progress *progress = &generation->progress;
+    int end = run->position + run->row_count;
+    progress->cached_count = (size_t)generation->sequence.cached_count;
+    progress->computed_count =
+        MAX(progress->computed_count, MIN((size_t)end, generation->request.prompt_size));
+    for (int i = 0; i < run->output_count && !progress->finish; i++) {
+        generation_accept(generation, end - run->output_count + i, &samples[i], seconds);
+    }
+}
+
+static void loop_compute(Engine *engine, Profile *profile) {
+    Batch *batch = &engine->scheduler.batch;
+    double start_seconds = clock_seconds();
+    for (int i = 0; i < batch->run_count; i++) {
+        Generation *generation = planned_generation(engine, i);
+        Run *run = &batch->runs[i];
+        if (!generation->progress.start_seconds) generation->progress.start_seconds = start_seconds;
+        if (run->output_count) steering_apply(&generation->steering, run, engine->token_places);
+    }
+    Error error;
+    bool ok = engine->device->functions->run(engine->device, batch, profile, &error);
+    if (ok) scheduler_commit(&engine->scheduler);
+    double end_seconds = clock_seconds();
+    const Sample *samples = batch->samples;
+    for (int i = 0; i < batch->run_count; samples += batch->runs[i++].output_count) {
+        Generation *generation = planned_generation(engine, i);
+        if (!ok) {
+            generation->progress.finish = FINISH_ERROR;
+            generation->progress.error = error;
+        }
+        loop_accept(generation, &batch->runs[i], samples, end_seconds);
+    }
+}
+
+// ---- Under the lock ----
+
+static void histogram_add(Histogram *histogram, double seconds) {
+    int bucket = 0;
+    while (bucket < HISTOGRAM_BUCKETS - 1 && seconds > HISTOGRAM_FIRST_SECONDS * (1 << bucket))
+        bucket++;
+    histogram->counts[bucket]++;
+    histogram->sum_seconds += seconds;
+}
+
+// Counts what `progress` has beyond the `news` that were last handed out.
+static void loop_count(EngineStats *stats, const Generation *generation) {
+    const Progress *now = &generation->progress, *before = &generation->news;
+    stats->prompt_token_count += now->computed_count - before->computed_count;
+    stats->cached_token_count += now->cached_count - before->cached_count;
+    stats->generated_token_count += now->generated_count - before->generated_count;
+    if (now->generated_count == before->generated_count) return;
+    if (before->generated_count) {
+        histogram_add(&stats->token_gap, now->last_token_seconds - before->last_token_seconds);
+    } else {
+        histogram_add(&stats->first_token, now->first_token_seconds - generation->submit_seconds);
+    }
+}
+
+static void loop_deliver(Engine *engine, Generation *generation, const Run *run, int first_output) {
+    const Request *request = &generation->request;
+    for (int i = 0; request->inspect_logits && i < run->output_count; i++) {
+        engine->device->functions->read(engine->device, engine->model.logits, first_output + i,
+                                        engine->logits);
+        request->inspect_logits(request->context, engine->logits);
+    }
+    loop_count(&engine->stats, generation);
+    progress_move(&generation->news, &generation->progress);
+    if (generation->news.finish) {
+        scheduler_remove(&engine->scheduler, &generation->sequence);
+        generation->state = GENERATION_FINISHED;
+    }
+    bool has_news = run->output_count || generation->news.finish || request->report_prompt;
+    if (request->notify && has_news) request->notify(request->context);
+}
+
+static void loop_step(Engine *engine) {
+    const Batch *batch = &engine->scheduler.batch;
+    Profile *profile = engine->profile;
+    pthread_mutex_unlock(&engine->lock);
+    loop_compute(engine, profile);
+    pthread_mutex_lock(&engine->lock);
+
+    engine->stats.step_count++;
+    engine->stats.computed_token_count += (uint64_t)batch->row_count;
+    for (int i = 0, first_output = 0; i < batch->run_count;
+         first_output += batch->runs[i++].output_count) {
+        Generation *generation = planned_generation(engine, i);
+        if (!generation->released) loop_deliver(engine, generation, &batch->runs[i], first_output);
+    }
+}
+
+static void loop_take_requests(Engine *engine) {
     Generation *generation;
+    // No more than are here now, so that a flood of arrivals cannot hold the next step off.
+    for (size_t left = engine->arrived_count;
+         left-- && (generation = TAILQ_FIRST(&engine->arrived));) {
+        TAILQ_REMOVE(&engine->arrived, generation, link);
+        generation->state = GENERATION_SCHEDULED;
+        scheduler_add(&engine->scheduler, &generation->sequence);
+        pthread_mutex_unlock(&engine->lock);
+        generation_start(generation);
+        pthread_mutex_lock(&engine->lock);
+        engine->arrived_count--;
+        engine->stats.waiting_count++;
+        if (generation->progress.finish && !generation->released)
+            loop_deliver(engine, generation, &(Run){0}, 0);
+    }
     while ((generation = TAILQ_FIRST(&engine->cancelled))) {
         TAILQ_REMOVE(&engine->cancelled, generation, link);
         scheduler_remove(&engine->scheduler, &generation->sequence);
         generation_free(generation);
-    }
-    while ((generation = TAILQ_FIRST(&engine->arrived))) {
-        TAILQ_REMOVE(&engine->arrived, generation, link);
-        generation->state = GENERATION_SCHEDULED;
-        scheduler_add(&engine->scheduler, &generation->sequence);
     }
 }
 
@@ -27,74 +135,18 @@ static void loop_update_stats(Engine *engine) {
     stats->preemption_count = scheduler->preemption_count;
 }
 
-typedef struct {
-    double start_seconds, end_seconds;
-    bool failed;
-    Error error;
-} Step;
-
-static void loop_deliver(Engine *engine, const Step *step, Generation *generation, const Run *run,
-                         int first_output) {
-    const Request *request = &generation->request;
-    Progress *progress = &generation->progress;
-    if (!progress->start_seconds) progress->start_seconds = step->start_seconds;
-    progress->cached_count = (size_t)generation->sequence.cached_count;
-    if (step->failed) {
-        progress->finish = FINISH_ERROR;
-        progress->error = step->error;
-    }
-    int first_position = run->position + run->row_count - run->output_count;
-    for (int i = 0; i < run->output_count && !progress->finish; i++) {
-        if (request->inspect_logits) {
-            engine->device->functions->read(engine->device, engine->model.logits, first_output + i,
-                                            engine->logits);
-            request->inspect_logits(request->context, engine->logits);
-        }
-        generation_accept(generation, first_position + i,
-                          &engine->scheduler.batch.samples[first_output + i], step->end_seconds);
-    }
-    if (progress->finish) {
-        scheduler_remove(&engine->scheduler, &generation->sequence);
-        generation->state = GENERATION_FINISHED;
-    }
-    if (request->notify && (run->output_count || progress->finish))
-        request->notify(request->context);
-}
-
-static void loop_step(Engine *engine) {
-    Scheduler *scheduler = &engine->scheduler;
-    Batch *batch = &scheduler->batch;
-    Profile *profile = engine->profile;
-    Step step = {.start_seconds = clock_seconds()};
-
-    pthread_mutex_unlock(&engine->lock);
-    step.failed = !engine->device->functions->run(engine->device, batch, profile, &step.error);
-    if (!step.failed) scheduler_commit(scheduler);
-    step.end_seconds = clock_seconds();
-    pthread_mutex_lock(&engine->lock);
-
-    engine->stats.step_count++;
-    engine->stats.computed_token_count += (uint64_t)batch->row_count;
-    for (int i = 0, first_output = 0; i < batch->run_count;
-         first_output += batch->runs[i++].output_count) {
-        Generation *generation = (Generation *)scheduler->planned[i];
-        if (!generation->released)
-            loop_deliver(engine, &step, generation, &batch->runs[i], first_output);
-    }
-}
-
 void *loop_thread(void *argument) {
     Engine *engine = argument;
     pthread_setname_np(pthread_self(), "pagoda-engine");
     pthread_mutex_lock(&engine->lock);
     for (;;) {
-        loop_take_news(engine);
+        loop_take_requests(engine);
         scheduler_plan(&engine->scheduler);
         loop_update_stats(engine);
         if (engine->closing) break;
         if (engine->scheduler.batch.row_count) {
             loop_step(engine);
-        } else {
+        } else if (!engine->arrived_count) {
             pthread_cond_wait(&engine->wake, &engine->lock);
         }
     }

@@ -110,6 +110,21 @@ static bool scheduler_admit(Scheduler *scheduler, Sequence *sequence) {
     return true;
 }
 
+// Whether this step already computes the page that `sequence` needs next. It then waits, and shares
+// it.
+static bool scheduler_has_twin(const Scheduler *scheduler, const Sequence *sequence) {
+    int page = sequence->computed_count / PAGE_TOKENS, end = (page + 1) * PAGE_TOKENS;
+    for (int i = 0; end <= sequence->wanted_position && i < scheduler->batch.run_count; i++) {
+        const Run *run = &scheduler->batch.runs[i];
+        if (run->position < end && end <= run->position + run->row_count &&
+            !memcmp(&scheduler->planned[i]->names[1 + page], &sequence->names[1 + page],
+                    sizeof(PageName))) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static void scheduler_plan_prompts(Scheduler *scheduler, int row_limit) {
     const Batch *batch = &scheduler->batch;
     Sequence *sequence;
@@ -123,6 +138,7 @@ static void scheduler_plan_prompts(Scheduler *scheduler, int row_limit) {
             int cached_count = sequence_resume(sequence, &scheduler->cache);
             if (!sequence->preempted) sequence->cached_count += cached_count;
         }
+        if (scheduler_has_twin(scheduler, sequence)) continue;
         int outputs_left = scheduler->capacity.output_count - batch->output_count;
         int row_count = MIN(pending_count(sequence), row_limit - batch->row_count);
         row_count =

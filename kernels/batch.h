@@ -3,8 +3,27 @@
 // All that a batch points to belongs to the scheduler, and stays put while a device runs it.
 #pragma once
 
+#include <float.h>
+
+#include "base/common.h"
 #include "kernels/program.h"
 #include "kernels/sampling.h"
+
+// A change to one token's logit before a draw.
+typedef struct {
+    int32_t token;
+    float bias, repetition, penalty;
+} Adjustment;
+
+static inline float adjustment_apply(const Adjustment *adjustment, float logit) {
+    logit += adjustment->bias;
+    logit = logit > 0 ? logit / adjustment->repetition : logit * adjustment->repetition;
+    return MIN(logit - adjustment->penalty, FLT_MAX);
+}
+
+static inline bool mask_allows(const uint32_t *mask, int32_t token) {
+    return mask[token / 32] >> token % 32 & 1;
+}
 
 typedef struct {
     const int32_t *tokens; // the whole sequence, from position 0
@@ -19,6 +38,10 @@ typedef struct {
     const int32_t *pages[MAX_CACHE_GROUPS];
     Sampling sampling;
     uint64_t seed;
+    // These steer the draw, and leave the log probabilities alone.
+    const Adjustment *adjustments; // at most one for each token
+    int adjustment_count;
+    const uint32_t *allowed; // a bit for each token that may be drawn, or NULL
 } Run;
 
 typedef struct {
@@ -27,8 +50,8 @@ typedef struct {
     Sample *samples; // the device's answer: one for each output, in the order of the runs
 } Batch;
 
-// Token -1 in a Sample: the logits were not finite.
-enum { SAMPLE_FAILED = -1 };
+// In place of a Sample's token: the logits were not finite, or every token was ruled out.
+enum { SAMPLE_FAILED = -1, SAMPLE_NONE_ALLOWED = -2 };
 
 // One row of a batch, for devices.
 typedef struct {

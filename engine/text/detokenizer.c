@@ -7,6 +7,7 @@ typedef struct StopString {
     Text text;
     size_t *borders; // for each size of match, the next shorter one that ends the same way
     size_t matched_size;
+    int index; // as it was given
 } StopString;
 
 static size_t stop_advance(const StopString *stop, size_t matched_size, char byte) {
@@ -23,6 +24,7 @@ bool detokenizer_create(Detokenizer *detokenizer, const Text *stops, size_t stop
     for (const Text *text = stops; stop_count-- > 0; text++) {
         if (!text->size) continue;
         StopString *stop = &detokenizer->stops[detokenizer->stop_count++];
+        stop->index = (int)(text - stops);
         stop->text = (Text){arena_copy(&detokenizer->arena, *text), text->size};
         stop->borders = ARENA_NEW(&detokenizer->arena, size_t, text->size);
         if (!stop->text.data || !stop->borders) return error_memory(error);
@@ -55,7 +57,7 @@ static void detokenizer_release(Detokenizer *detokenizer, size_t size, Buffer *o
     out->failed |= detokenizer->held.failed || detokenizer->unfinished.failed;
 }
 
-bool detokenizer_add(Detokenizer *detokenizer, Text piece, Buffer *out) {
+int detokenizer_add(Detokenizer *detokenizer, Text piece, bool stoppable, Buffer *out) {
     Buffer *held = &detokenizer->held;
     buffer_append_text(&detokenizer->unfinished, piece);
     Text bytes = buffer_text(&detokenizer->unfinished);
@@ -65,18 +67,25 @@ bool detokenizer_add(Detokenizer *detokenizer, Text piece, Buffer *out) {
 
     // Of the stops that this piece completes, the one that starts first counts.
     size_t safe_size = held->size, stop_start = SIZE_MAX;
+    int stop_index = -1;
     for (StopString *stop = detokenizer->stops; stop < detokenizer->stops + detokenizer->stop_count;
          stop++) {
+        if (!stoppable) {
+            stop->matched_size = 0;
+            continue;
+        }
         size_t end = at;
         while (end < held->size && stop->matched_size < stop->text.size) {
             stop->matched_size = stop_advance(stop, stop->matched_size, held->data[end++]);
         }
         size_t start = end - stop->matched_size;
         safe_size = MIN(safe_size, start);
-        if (stop->matched_size == stop->text.size) stop_start = MIN(stop_start, start);
+        if (stop->matched_size < stop->text.size || start >= stop_start) continue;
+        stop_start = start;
+        stop_index = stop->index;
     }
-    detokenizer_release(detokenizer, stop_start == SIZE_MAX ? safe_size : stop_start, out);
-    return stop_start != SIZE_MAX;
+    detokenizer_release(detokenizer, stop_index < 0 ? safe_size : stop_start, out);
+    return stop_index;
 }
 
 void detokenizer_finish(Detokenizer *detokenizer, Buffer *out) {

@@ -18,8 +18,9 @@ bool detokenizer_create(Detokenizer *detokenizer, const Text *stops, size_t stop
                         Error *error);
 void detokenizer_free(Detokenizer *detokenizer);
 
-// Appends to `out` whatever `piece` settles. True if a stop string is now whole; `out` then ends
-// just before it. If memory runs out, `out` is marked as failed.
-bool detokenizer_add(Detokenizer *detokenizer, Text piece, Buffer *out);
+// Appends to `out` whatever `piece` settles. If a stop string is now whole, returns its index, and
+// `out` ends just before it; otherwise -1. No stop can cover a piece that is not `stoppable`. If
+// memory runs out, `out` is marked as failed.
+int detokenizer_add(Detokenizer *detokenizer, Text piece, bool stoppable, Buffer *out);
 // No more tokens follow: appends all that was held back.
 void detokenizer_finish(Detokenizer *detokenizer, Buffer *out);

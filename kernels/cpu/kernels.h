@@ -46,6 +46,9 @@ struct CpuKernels {
     void (*blend)(Lanes *into, float into_factor, const Lanes *from, float from_factor,
                   size_t stride, int count);
 
+    // Sets to -infinity each of `count` times 16 values whose bit is clear.
+    void (*mask)(Lanes *values, const uint32_t *bits, int count);
+
     // For measuring the machine. The two loops return how many multiply-adds they did.
     void (*read_memory)(const void *memory, size_t size_bytes);
     uint64_t (*loop_int8)(int iteration_count);

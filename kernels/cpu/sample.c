@@ -25,7 +25,7 @@ typedef struct {
 } Candidates;
 
 size_t cpu_sample_scratch_bytes(int vocabulary_size) {
-    return ROUND_UP((size_t)vocabulary_size, PANEL_ROWS) * (sizeof(float) + sizeof(Candidate));
+    return ROUND_UP((size_t)vocabulary_size, PANEL_ROWS) * (2 * sizeof(float) + sizeof(Candidate));
 }
 
 static uint32_t rank_of(float logit) {
@@ -107,31 +107,65 @@ static void list_likeliest(const float *logits, int count, int wanted, float log
     }
 }
 
+// A row of logits, with their weights at a temperature of 1 once `maximum` is known.
+typedef struct {
+    const CpuKernels *kernels;
+    float *logits;
+    int count, panel_count;
+    float maximum;
+    Lanes *scratch; // weights, steered logits, candidates
+} Logits;
+
+// Replaces the logits with a steered copy.
+static void steer(Logits *row, const Run *run) {
+    float *steered = (float *)(row->scratch + row->panel_count);
+    memcpy(steered, row->logits, row->panel_count * sizeof(Lanes));
+    for (int i = 0; i < run->adjustment_count; i++) {
+        float *logit = &steered[run->adjustments[i].token];
+        *logit = adjustment_apply(&run->adjustments[i], *logit);
+    }
+    if (run->allowed) row->kernels->mask((Lanes *)steered, run->allowed, row->panel_count);
+    row->logits = steered;
+    row->maximum = row->kernels->maximum((Lanes *)steered, 1, row->panel_count);
+}
+
+static int32_t pick(Logits logits, const Row *row) {
+    const Run *run = row->run;
+    bool steered = run->adjustment_count || run->allowed;
+    if (steered) steer(&logits, run);
+    if (logits.maximum == -INFINITY) return SAMPLE_NONE_ALLOWED;
+    if (run->sampling.temperature == 0) {
+        int32_t token = 0;
+        while (logits.logits[token] != logits.maximum) token++;
+        return token;
+    }
+    float factor = fminf(1 / run->sampling.temperature, FLT_MAX);
+    if (steered || factor != 1) {
+        logits.kernels->weigh((Lanes *)logits.logits, 1, logits.panel_count, logits.maximum, factor,
+                              logits.scratch);
+    }
+    return draw(logits.logits, (float *)logits.scratch, logits.count, row,
+                (Candidate *)(logits.scratch + 2 * logits.panel_count));
+}
+
 static void sample_row(const CpuWorker *worker, float *logits, int count, const Row *row,
                        Sample *sample) {
     const CpuKernels *kernels = worker->cpu->kernels;
     const Sampling *sampling = &row->run->sampling;
     int panel_count = DIVIDE_UP(count, PANEL_ROWS);
-    Lanes *weights = worker->scratch;
     for (int i = count; i < panel_count * PANEL_ROWS; i++) logits[i] = -INFINITY;
 
     *sample = (Sample){.token = SAMPLE_FAILED};
     float maximum = kernels->maximum((Lanes *)logits, 1, panel_count);
-    float total = kernels->weigh((Lanes *)logits, 1, panel_count, maximum, 1, weights);
+    float total = kernels->weigh((Lanes *)logits, 1, panel_count, maximum, 1, worker->scratch);
     if (isnan(total)) return;
-
     sample->token = row_next_token(row);
-    if (sample->token < 0 && sampling->temperature == 0) {
-        for (sample->token = 0; logits[sample->token] != maximum;) sample->token++;
-    } else if (sample->token < 0) {
-        float factor = fminf(1 / sampling->temperature, FLT_MAX);
-        if (factor != 1) kernels->weigh((Lanes *)logits, 1, panel_count, maximum, factor, weights);
+    if (sample->token < 0)
         sample->token =
-            draw(logits, (float *)weights, count, row, (Candidate *)(weights + panel_count));
-    }
+            pick((Logits){kernels, logits, count, panel_count, maximum, worker->scratch}, row);
     if (!sampling->logprobs) return;
     float log_total = (float)(maximum + log((double)total));
-    sample->logprob = logits[sample->token] - log_total;
+    if (sample->token >= 0) sample->logprob = logits[sample->token] - log_total;
     list_likeliest(logits, count, sampling->top_count, log_total, sample);
 }
 

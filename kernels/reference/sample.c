@@ -25,8 +25,23 @@ static double weigh(ReferenceCandidate *sorted, int count, double temperature) {
     return total;
 }
 
+static void steer(ReferenceCandidate *candidates, int count, const Run *run) {
+    qsort(candidates, (size_t)count, sizeof *candidates, by_token);
+    for (int i = 0; i < run->adjustment_count; i++) {
+        float *logit = &candidates[run->adjustments[i].token].logit;
+        *logit = adjustment_apply(&run->adjustments[i], *logit);
+    }
+    for (int token = 0; run->allowed && token < count; token++) {
+        if (!mask_allows(run->allowed, token)) candidates[token].logit = -INFINITY;
+    }
+    qsort(candidates, (size_t)count, sizeof *candidates, by_likelihood);
+}
+
 static int32_t draw(ReferenceCandidate *sorted, int count, const Row *row) {
     const Sampling *sampling = &row->run->sampling;
+    steer(sorted, count, row->run);
+    while (count && sorted[count - 1].logit == -INFINITY) count--;
+    if (!count) return SAMPLE_NONE_ALLOWED;
     if (sampling->temperature == 0) return sorted[0].token;
     if (sampling->top_k > 0) count = MIN(count, sampling->top_k);
     double wanted = sampling->top_p * weigh(sorted, count, sampling->temperature), total = 0;
@@ -59,5 +74,6 @@ void reference_sample(const float *logits, int count, const Row *row,
             (TokenLogprob){candidates[i].token, (float)(candidates[i].logit - log_total)};
     }
     sample->token = row_next_token(row) >= 0 ? row_next_token(row) : draw(candidates, count, row);
-    if (sampling->logprobs) sample->logprob = (float)(logits[sample->token] - log_total);
+    if (sampling->logprobs && sample->token >= 0)
+        sample->logprob = (float)(logits[sample->token] - log_total);
 }

@@ -292,6 +292,12 @@ static void sampling_picks_what_sorting_picks(void **state) {
     for (int i = 0; i < DRAWS * VOCABULARY / 2; i++) logits[i] = roundf(logits[i]); // many ties
     open_sampler(&rig, logits, DRAWS);
     const int32_t *tokens = rig_counting(&rig, DRAWS + 2);
+    uint32_t masks[2][DIVIDE_UP(VOCABULARY, 32)] = {0};
+    for (size_t i = 0; i < COUNT_OF(masks[0]); i++)
+        masks[0][i] = (uint32_t)random_next(&rig.random);
+    Adjustment adjustments[VOCABULARY / 2];
+    for (int i = 0; i < VOCABULARY / 2; i++)
+        adjustments[i] = (Adjustment){2 * i, i % 5 ? (float)(i % 3) : -INFINITY, 1.25f, 0.5f};
     for (size_t i = 0; i < COUNT_OF(settings); i++) {
         Run runs[DRAWS];
         for (int k = 0; k < DRAWS; k++) {
@@ -300,10 +306,14 @@ static void sampling_picks_what_sorting_picks(void **state) {
             runs[k] = (Run){
                 tokens + k - (row_count - 1), row_count + (k % 8 == 0),        0, row_count, 1,
                 .sampling = settings[i],      .seed = random_next(&rig.random)};
+            runs[k].adjustments = adjustments;
+            runs[k].adjustment_count = k % 3 ? 0 : VOCABULARY / 2;
+            runs[k].allowed = k % 5 ? NULL : masks[k == 5];
         }
         Sample expected[DRAWS], samples[DRAWS];
         rig_run(&rig, 0, runs, DRAWS, expected);
         assert_int_equal(expected[8].token, 9);
+        assert_int_equal(expected[5].token, SAMPLE_NONE_ALLOWED);
         for (int device = 1; device < rig.device_count; device++) {
             rig_run(&rig, device, runs, DRAWS, samples);
             check_samples(samples, expected);

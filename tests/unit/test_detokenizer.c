@@ -19,7 +19,7 @@ static void check(const char *pieces, const char *stops, const char *expected) {
     for (; *pieces && !stopped; pieces += *pieces == '|') {
         Text piece = {pieces, strcspn(pieces, "|")};
         pieces += piece.size;
-        stopped = detokenizer_add(&detokenizer, piece, &out);
+        stopped = detokenizer_add(&detokenizer, piece, true, &out) >= 0;
         buffer_append_text(&out, stopped ? TEXT("!") : TEXT("|"));
     }
     if (!stopped) detokenizer_finish(&detokenizer, &out);

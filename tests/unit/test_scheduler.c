@@ -223,7 +223,7 @@ static void equal_prompts_that_arrive_together_share_their_pages(void **state) {
     for (int i = 0; i < 3; i++) world_step(world);
     assert_int_equal(world->scheduler.cache.pool.used_count, 5 + 4);
     world_drain(world);
-    assert_true(world->computed_count < 5 * PAGE_TOKENS + 4 * 9 + 128 - 5 * PAGE_TOKENS + 1);
+    assert_int_equal(world->computed_count, 5 * PAGE_TOKENS + 4 * 9);
     world_close(world);
 }
 

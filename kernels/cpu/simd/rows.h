@@ -87,3 +87,15 @@ static void blend(Lanes *into, float into_factor, const Lanes *from, float from_
         }
     }
 }
+
+static void mask(Lanes *values, const uint32_t *bits, int count) {
+    for (int i = 0; i < count; i++) {
+        FOR_PARTS (part) {
+            float *lanes = values[i].lane + part * LANES;
+            Words own_bits = ((Words){0} + 1) << (Words)(lane_indexes() + part * LANES);
+            Ints banned = (own_bits & bits[i / 2] >> i % 2 * PANEL_ROWS) == 0;
+            floats_store(lanes, (Floats)(((Ints)floats_load(lanes) & ~banned) |
+                                         ((Ints)floats_of(-INFINITY) & banned)));
+        }
+    }
+}

@@ -19,6 +19,7 @@ const CpuKernels KERNELS = {
     .maximum = maximum,
     .weigh = weigh,
     .blend = blend,
+    .mask = mask,
     .read_memory = read_memory,
     .loop_int8 = loop_int8,
     .loop_floats = loop_floats,

@@ -80,10 +80,14 @@ INLINE Words words_broadcast(const void *bytes) {
     return word + (Words){0};
 }
 
+INLINE Ints lane_indexes(void) {
+    static const int32_t indexes[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return (Ints)words_load(indexes);
+}
+
 // `values` in the first `count` lanes, and zeroes in the rest.
 INLINE Floats floats_first(Floats values, int count) {
-    static const int32_t indexes[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    return (Floats)((Ints)values & ((Ints)words_load(indexes) < count));
+    return (Floats)((Ints)values & (lane_indexes() < count));
 }
 
 // Adding this pushes a small float's fraction out, and leaves the nearest integer in the low bits.
