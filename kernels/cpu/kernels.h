@@ -8,6 +8,15 @@
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/layout.h"
 
+enum { CACHE_LINE_BYTES = 64, FETCH_STREAMS = 4 };
+
+// Weights to fetch into the cache during other work, in rounds of one line from each stream. Memory
+// serves several streams a quarter faster than one.
+typedef struct {
+    const uint8_t *streams[FETCH_STREAMS];
+    int step_bytes, round_count;
+} Upcoming;
+
 struct CpuKernels {
     // Changes whenever a kernel's bits do: a test holds it to known logits.
     const char *numerics;
@@ -16,10 +25,9 @@ struct CpuKernels {
     // vectors[i] is 16 numbers in a float format. Float matmuls and attention are all made of this.
     void (*multiply_floats)(Format format, const void *vectors, int depth, const float *scalars,
                             size_t stride, int row_count, Lanes *sums);
-    // sums[row] += one slab of a quantized panel, `width` wide, times slabs[row]. Meanwhile it
-    // fetches as many bytes at `upcoming` into the cache.
+    // sums[row] += one slab of a quantized panel, `width` wide, times slabs[row].
     void (*multiply_slab)(Format format, const uint8_t *packed, int width, const Slab *slabs,
-                          int row_count, Lanes *sums, const uint8_t *upcoming);
+                          int row_count, Lanes *sums, const Upcoming *upcoming);
     // Rounds `width` inputs, at most a slab's.
     void (*round_slab)(Form form, const float *values, int width, Slab *slab);
     // Ends a matmul for one panel: the op's bias, function, gate and residual. Biases may be NULL.

@@ -13,6 +13,29 @@ size_t cpu_matmul_scratch_bytes(void) {
     return 2 * sizeof(TaskSums);
 }
 
+// The slab at `start` of all the task's panels is fetched while the one before it is computed, a
+// share during each panel's turn. This is the first share.
+static Upcoming upcoming_slab(const Weight *shape, const uint8_t *panels, int panel_count,
+                              int start) {
+    size_t stride = panel_bytes(shape);
+    if (start == shape->width) { // the next task's first
+        panels += panel_count * stride;
+        start = 0;
+    }
+    panels += PANEL_ROWS * format_row_bytes(shape->format, (size_t)start);
+    int size_bytes =
+        PANEL_ROWS * (int)format_row_bytes(shape->format, MIN(SLAB_WIDTH, shape->width - start));
+    // With fewer panels than streams, a panel's streams take its lines in turn.
+    int panel_streams = panel_count == 1 ? FETCH_STREAMS : panel_count == 2 ? FETCH_STREAMS / 2 : 1;
+    Upcoming upcoming = {.step_bytes = panel_streams * CACHE_LINE_BYTES,
+                         .round_count = DIVIDE_UP(size_bytes, FETCH_STREAMS * CACHE_LINE_BYTES)};
+    for (int i = 0; i < FETCH_STREAMS; i++) {
+        upcoming.streams[i] =
+            panels + i / panel_streams * stride + i % panel_streams * CACHE_LINE_BYTES;
+    }
+    return upcoming;
+}
+
 static void multiply(const Cpu *cpu, int input, int weight, const MatmulTask *task, TaskSums sums) {
     const Weight *shape = &cpu->program->weights[weight];
     const CpuActivation *activation = &cpu->activations[input];
@@ -25,6 +48,7 @@ static void multiply(const Cpu *cpu, int input, int weight, const MatmulTask *ta
     }
     for (int slab = 0, start = 0; start < shape->width; slab++, start += SLAB_WIDTH) {
         int width = MIN(SLAB_WIDTH, shape->width - start);
+        Upcoming upcoming = upcoming_slab(shape, panels, task->panel_count, start + width);
         for (int panel = 0; panel < task->panel_count; panel++) {
             const uint8_t *packed = panels + panel * stride + slab * slab_bytes;
             if (form == FORM_FLOATS) {
@@ -33,13 +57,11 @@ static void multiply(const Cpu *cpu, int input, int weight, const MatmulTask *ta
                                               activation->stride, task->row_count, sums[panel]);
                 continue;
             }
-            // After its last slab, a panel's place is taken by one of the next task's.
-            bool last = start + width == shape->width;
-            const uint8_t *upcoming =
-                last ? panels + (task->panel_count + panel) * stride : packed + slab_bytes;
             const Slab *slabs = activation->slabs[form] + slab * task->batch_row_count;
             cpu->kernels->multiply_slab(shape->format, packed, width, slabs + task->first_row,
-                                        task->row_count, sums[panel], upcoming);
+                                        task->row_count, sums[panel], &upcoming);
+            for (int i = 0; i < FETCH_STREAMS; i++)
+                upcoming.streams[i] += upcoming.round_count * upcoming.step_bytes;
         }
     }
 }
@@ -70,7 +92,9 @@ void cpu_matmul(CpuWorker *worker, const Op *op, int row_count) {
     int chunk_rows = ROUND_UP(DIVIDE_UP(row_count, chunk_count), 4);
     // Narrower tasks, where there would be too few to keep the workers even.
     int group_panels = panel_count * chunk_count / (4 * cpu->worker_count);
-    group_panels = MAX(1, MIN(MATMUL_TASK_PANELS, group_panels));
+    group_panels = group_panels >= MATMUL_TASK_PANELS ? MATMUL_TASK_PANELS
+                   : group_panels >= 2                ? 2
+                                                      : 1;
     int group_count = DIVIDE_UP(panel_count, group_panels), index;
     for (Tasks tasks = tasks_begin(worker, chunk_count * group_count);
          tasks_next(&tasks, &index);) {

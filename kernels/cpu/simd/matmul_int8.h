@@ -7,8 +7,6 @@
 
 #include "kernels/cpu/simd/unpack.h"
 
-enum { CACHE_LINE_BYTES = 64 };
-
 // A slab of a panel, unpacked once for all rows of the batch.
 typedef struct {
     Words codes[2 * SLAB_WIDTH / 4][PARTS];
@@ -23,14 +21,24 @@ typedef struct {
     const uint8_t *packed;
 } TileBlock;
 
-INLINE void prefetch_lines(const uint8_t *bytes, int first_line, int end_line) {
-    _Pragma("GCC unroll 8") for (int line = first_line; line < end_line; line++) {
-        __builtin_prefetch(bytes + line * CACHE_LINE_BYTES);
+// Fetching is spread evenly over the parts of the work, since a burst would stall the arithmetic.
+// The rate is in 256ths.
+INLINE int rounds_per_part(const Upcoming *upcoming, int part_count) {
+    return DIVIDE_UP(upcoming->round_count * 256, part_count);
+}
+
+INLINE void fetch_share(const Upcoming *upcoming, int *round, int rate, int parts_begun) {
+    for (int end = parts_begun * rate >> 8; *round < end; ++*round) {
+        size_t offset = (size_t)*round * upcoming->step_bytes;
+        UNROLL for (int i = 0; i < FETCH_STREAMS; i++)
+            __builtin_prefetch(upcoming->streams[i] + offset);
     }
 }
 
 INLINE void tile_run(Format format, bool direct, int row_count, TileBlock block, int run,
                      const Slab *slabs, Ints totals[][PARTS]) {
+    // Where two runs read the same inputs, the compiler would hold them all, and spill the sums.
+    if (goes_by_nibbles(format) && !direct) __asm__ volatile("" : "+r"(slabs));
     Words dots[INT8_TILE_ROWS][PARTS];
     UNROLL for (int row = 0; row < row_count; row++) {
         FOR_PARTS (part) dots[row][part] = dots_seed(format, &slabs[row], block.index, run);
@@ -96,18 +104,16 @@ INLINE void tile_unpacked(Format format, int row_count, const Unpacked *unpacked
 
 // One row, unpacking in registers: decoding a single stream, where memory sets the pace.
 INLINE void tile_direct(Format format, const uint8_t *packed, int block_count, const Slab *slab,
-                        Lanes *sums, const uint8_t *upcoming) {
-    int block_bytes = (int)panel_block_bytes(format), run_count = block_runs(format);
-    int line_count = DIVIDE_UP(block_bytes, CACHE_LINE_BYTES);
-    for (int index = 0; index < block_count;
-         index++, packed += block_bytes, upcoming += block_bytes) {
+                        Lanes *sums, const Upcoming *upcoming) {
+    int round = 0, run_count = block_runs(format);
+    int rounds_per_run = rounds_per_part(upcoming, block_count * run_count);
+    for (int index = 0; index < block_count; index++, packed += panel_block_bytes(format)) {
         BlockScales scales;
         unpack_scales(format, packed, &scales);
         TileBlock block = {index, &scales, NULL, packed};
         Ints totals[1][PARTS] = {0};
         UNROLL for (int run = 0; run < run_count; run++) {
-            prefetch_lines(upcoming, run * line_count / run_count,
-                           (run + 1) * line_count / run_count);
+            fetch_share(upcoming, &round, rounds_per_run, index * run_count + run + 1);
             tile_run(format, true, 1, block, run, slab, totals);
         }
         tile_add_block(format, block, slab, totals[0], sums);
@@ -115,7 +121,7 @@ INLINE void tile_direct(Format format, const uint8_t *packed, int block_count, c
 }
 
 INLINE void multiply_slab_of(Format format, const uint8_t *packed, int width, const Slab *slabs,
-                             int row_count, Lanes *sums, const uint8_t *upcoming) {
+                             int row_count, Lanes *sums, const Upcoming *upcoming) {
     int block_count = is_k(format) ? 1 : width / 32;
     if (row_count == 1) {
         tile_direct(format, packed, block_count, slabs, sums, upcoming);
@@ -129,12 +135,9 @@ INLINE void multiply_slab_of(Format format, const uint8_t *packed, int width, co
             FOR_PARTS (part) codes[step][part] = unpack_codes(format, packed, step, part);
         }
     }
-    // Each tile asks for its share of the upcoming bytes, so that memory works while the tiles do.
-    int line_count = DIVIDE_UP(block_count * (int)panel_block_bytes(format), CACHE_LINE_BYTES);
-    int lines_per_row = DIVIDE_UP(line_count, row_count);
+    int round = 0, rounds_per_row = rounds_per_part(upcoming, row_count);
 #define TILE(first, count)                                                                         \
-    prefetch_lines(upcoming, (first)*lines_per_row,                                                \
-                   MIN(((first) + (count)) * lines_per_row, line_count)),                          \
+    fetch_share(upcoming, &round, rounds_per_row, (first) + (count)),                              \
         tile_unpacked(format, count, &unpacked, block_count, slabs + (first), sums + (first))
     FOR_TILES(row_count, INT8_TILE_ROWS, TILE)
 #undef TILE
@@ -144,7 +147,7 @@ INLINE void multiply_slab_of(Format format, const uint8_t *packed, int width, co
 #define DEFINE_MULTIPLY(FORMAT)                                                                    \
     static __attribute__((noinline)) void multiply_##FORMAT(                                       \
         const uint8_t *packed, int width, const Slab *slabs, int row_count, Lanes *sums,           \
-        const uint8_t *upcoming) {                                                                 \
+        const Upcoming *upcoming) {                                                                \
         multiply_slab_of(FORMAT_##FORMAT, packed, width, slabs, row_count, sums, upcoming);        \
     }
 DEFINE_MULTIPLY(Q8_0)
@@ -155,7 +158,7 @@ DEFINE_MULTIPLY(Q5_K)
 DEFINE_MULTIPLY(Q6_K)
 
 static void multiply_slab(Format format, const uint8_t *packed, int width, const Slab *slabs,
-                          int row_count, Lanes *sums, const uint8_t *upcoming) {
+                          int row_count, Lanes *sums, const Upcoming *upcoming) {
     static __typeof__(multiply_Q8_0) *const functions[FORMAT_COUNT] = {
         [FORMAT_Q8_0] = multiply_Q8_0, [FORMAT_Q4_0] = multiply_Q4_0, [FORMAT_Q5_0] = multiply_Q5_0,
         [FORMAT_Q4_K] = multiply_Q4_K, [FORMAT_Q5_K] = multiply_Q5_K, [FORMAT_Q6_K] = multiply_Q6_K,

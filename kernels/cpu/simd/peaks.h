@@ -3,7 +3,7 @@
 
 #include "kernels/cpu/simd/vector.h"
 
-enum { PEAK_CHAINS = 12, PEAK_STREAMS = 4 };
+enum { PEAK_CHAINS = 12 };
 
 // Makes the compiler compute `value`, and forget what it is.
 #if defined(__x86_64__) && (LANES < 16 || defined(__AVX512F__))
@@ -13,11 +13,11 @@ enum { PEAK_CHAINS = 12, PEAK_STREAMS = 4 };
 #endif
 
 static void read_memory(const void *memory, size_t size_bytes) {
-    size_t stream_bytes = size_bytes / PEAK_STREAMS;
+    size_t stream_bytes = size_bytes / FETCH_STREAMS;
     Words sum = {0};
     for (const char *at = memory; at < (const char *)memory + stream_bytes; at += sizeof(Lanes)) {
-        UNROLL for (int stream = 0; stream < PEAK_STREAMS; stream++) {
-            __builtin_prefetch(at + stream * stream_bytes + 1024);
+        UNROLL for (int stream = 0; stream < FETCH_STREAMS; stream++) {
+
             FOR_PARTS (part) sum ^= words_load(at + stream * stream_bytes + part * sizeof sum);
         }
     }

@@ -124,14 +124,22 @@ INLINE float panel_sum(const Floats parts[PARTS]) {
     return (sum[0] + sum[2]) + (sum[1] + sum[3]);
 }
 
+#if LANES == 16
+#define SWAPPED_LANES(v, by)                                                                       \
+    __builtin_shufflevector(v, v, SWAP_4(0, by), SWAP_4(4, by), SWAP_4(8, by), SWAP_4(12, by))
+#elif LANES == 8
+#define SWAPPED_LANES(v, by) __builtin_shufflevector(v, v, SWAP_4(0, by), SWAP_4(4, by))
+#else
+#define SWAPPED_LANES(v, by) __builtin_shufflevector(v, v, SWAP_4(0, by))
+#endif
+#define SWAP_4(first, by)                                                                          \
+    (first) ^ (by), ((first) + 1) ^ (by), ((first) + 2) ^ (by), ((first) + 3) ^ (by)
+
 INLINE float floats_largest(Floats values) {
-    float lanes[LANES];
-    floats_store(lanes, values);
-    UNROLL for (int i = 1; i < LANES; i++) {
-        int from = LANES - i, into = from / 2; // a tree, not a chain
-        lanes[into] = MAX(lanes[into], lanes[from]);
-    }
-    return lanes[0];
+    if (LANES > 8) values = floats_max(values, SWAPPED_LANES(values, 8 % LANES));
+    if (LANES > 4) values = floats_max(values, SWAPPED_LANES(values, 4 % LANES));
+    values = floats_max(values, SWAPPED_LANES(values, 2));
+    return floats_max(values, SWAPPED_LANES(values, 1))[0];
 }
 
 // Cuts `total` batch rows into tiles, and runs TILE(first row, row count) with a constant count.
