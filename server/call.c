@@ -7,24 +7,28 @@
 #include "server/api/answer.h"
 #include "server/api/prompt.h"
 
-// Writing more log probabilities than this at once would hold the loop up, so the pool does it.
-enum { MAX_SAMPLES_ON_LOOP = 16 };
+enum {
+    // Writing more tokens than this at once could hold the loop up, so the pool does it.
+    MAX_SAMPLES_ON_LOOP = 256,
+    MAX_SCORED_SAMPLES_ON_LOOP = 16,
+    KEEPALIVE_SECONDS = 15,
+};
 
 typedef struct {
     const Slot *slot;
-    const Dialect *dialect;
-    Exchange *exchange; // NULL once the client has left or has its whole reply
-    uv_async_t news;    // from the engine
+    Exchange *exchange;   // NULL once the client has left or has its whole reply
+    uv_async_t news;      // from the engine
+    uv_timer_t keepalive; // of a stream that has nothing to say
 
     // While `in_pool`, the pool's thread has the rest to itself.
     uv_work_t work;
     bool in_pool;
-    Buffer body, prompt_tokens, output;
+    Buffer body, output;
     Arena arena;
     Query query;
-    Reply reply;
     Answer answer;
-    Generation *generation;
+    Buffer prompts[QUERY_MAX_CHOICES]; // the tokens of each
+    Generation *generations[QUERY_MAX_CHOICES];
     ApiError error;
 } Call;
 
@@ -38,26 +42,33 @@ void call_refuse(Exchange *exchange, const Dialect *dialect, const ApiError *err
 
 // ---- The end ----
 
-static void call_free(uv_handle_t *news) {
-    Call *call = news->data;
+static void call_free(uv_handle_t *keepalive) {
+    Call *call = keepalive->data;
     answer_free(&call->answer);
+    for (size_t i = 0; i < QUERY_MAX_CHOICES; i++) buffer_free(&call->prompts[i]);
     buffer_free(&call->body);
-    buffer_free(&call->prompt_tokens);
     buffer_free(&call->output);
     arena_free(&call->arena);
     free(call);
 }
 
+static void call_on_closed(uv_handle_t *news) {
+    Call *call = news->data;
+    uv_close((uv_handle_t *)&call->keepalive, call_free);
+}
+
 static void call_end(Call *call) {
-    if (call->generation) generation_release(call->generation);
-    uv_close((uv_handle_t *)&call->news, call_free);
+    call->exchange = NULL;
+    for (size_t i = 0; i < QUERY_MAX_CHOICES && call->generations[i]; i++)
+        generation_release(call->generations[i]);
+    uv_close((uv_handle_t *)&call->news, call_on_closed);
 }
 
 static void call_note(const Call *call) {
-    const Progress *progress = &call->answer.progress;
+    Usage usage = answer_usage(&call->answer);
     exchange_note(call->exchange, "%s, %zu prompt tokens (%zu cached), %zu generated%s",
-                  call->reply.id, call->query.request.prompt_size, progress->cached_count,
-                  progress->generated_count, progress->finish == FINISH_ERROR ? ", failed" : "");
+                  call->answer.reply.id, usage.prompt_count, usage.cached_count,
+                  usage.generated_count, call->error.status ? ", failed" : "");
 }
 
 static void call_on_leave(void *context) {
@@ -90,47 +101,87 @@ static void call_notify(void *context) {
     uv_async_send(&call->news);
 }
 
-static bool call_submit(Call *call) {
-    Request *request = &call->query.request;
-    request->prompt = BUFFER_ITEMS(&call->prompt_tokens, int32_t);
-    request->prompt_size = BUFFER_COUNT(&call->prompt_tokens, int32_t);
-    request->notify = call_notify;
-    request->context = call;
+static bool call_build_prompts(Call *call) {
+    const Slot *slot = call->slot;
+    Prompter prompter = {slot->tokenizer, slot->chat, slot->chat_error.message};
+    for (size_t i = 0; i < call->query.prompt_count; i++) {
+        if (!prompt_build(&prompter, &call->query, i, &call->arena, &call->prompts[i], &call->error))
+            return false;
+    }
+    return answer_open(&call->answer, call->prompts, &call->arena) || api_error_memory(&call->error);
+}
+
+static bool call_check_grammar(Call *call) {
+    const Query *query = &call->query;
     Error cause;
-    call->generation = engine_submit(call->slot->engine, request, &cause);
-    return call->generation ||
-           api_error_from(&call->error, &cause, query_prompt_field(&call->query));
+    return !query->request.grammar.size ||
+           engine_check_grammar(call->slot->engine, query->request.grammar, &cause) ||
+           api_error_from(&call->error, &cause, query_grammar_field(query));
+}
+
+// The answers to one prompt go in one after another, so the engine computes it once.
+static bool call_submit(Call *call) {
+    Request request = call->query.request;
+    request.notify = call_notify;
+    request.context = call;
+    for (size_t i = 0; i < call->answer.reply.choice_count; i++) {
+        request.prompt = call->answer.strands[i].prompt;
+        request.prompt_size = call->answer.strands[i].prompt_size;
+        request.choice = (int)i % call->query.choice_count;
+        Error cause;
+        call->generations[i] = engine_submit(call->slot->engine, &request, &cause);
+        if (!call->generations[i])
+            return api_error_from(&call->error, &cause, query_prompt_field(&call->query));
+    }
+    return true;
 }
 
 static void call_prepare(uv_work_t *work) {
     Call *call = work->data;
-    const Slot *slot = call->slot;
-    Prompter prompter = {slot->tokenizer, slot->chat, slot->chat_error.message};
-    if (query_read(&call->query, call->dialect, buffer_text(&call->body), &call->arena,
+    if (query_read(&call->query, call->answer.dialect, buffer_text(&call->body), &call->arena,
                    &call->error) &&
-        prompt_build(&prompter, &call->query, &call->arena, &call->prompt_tokens, &call->error))
+        call_build_prompts(call) && call_check_grammar(call))
         call_submit(call);
     buffer_free(&call->body);
 }
 
 static void call_write(uv_work_t *work) {
     Call *call = work->data;
-    answer_write(&call->answer, call->dialect, &call->reply, &call->output);
+    answer_write(&call->answer, &call->output);
 }
 
 // ---- On the loop ----
 
 // Hands the output to the client. False if that ended the call.
 static bool call_send(Call *call) {
-    bool is_last = call->answer.progress.finish != FINISH_NONE;
+    bool is_last = call->error.status || answer_is_complete(&call->answer);
+    if (!is_last && !call->output.size && !call->output.failed) return true;
     if (is_last) call_note(call);
     if (call->query.stream) {
         exchange_stream(call->exchange, &call->output, is_last);
+        uv_timer_again(&call->keepalive);
     } else {
         exchange_reply(call->exchange, STATUS_OK, &call->output);
     }
     if (is_last) call_end(call);
     return !is_last;
+}
+
+static void call_fail(Call *call) {
+    call_refuse(call->exchange, call->answer.dialect, &call->error);
+    call_end(call);
+}
+
+// Once a stream has begun, its status is sent, and a failure is one of its events.
+static void call_on_failure(Call *call, const Error *cause) {
+    api_error_from(&call->error, cause, "");
+    if (!call->query.stream) {
+        call_fail(call);
+        return;
+    }
+    Event event = {EVENT_ERROR, .text = TEXT(""), .error = &call->error};
+    call->answer.dialect->write_event(&call->answer.reply, &event, &call->output);
+    call_send(call);
 }
 
 static void call_on_written(uv_work_t *work, int status) {
@@ -141,16 +192,17 @@ static void call_on_written(uv_work_t *work, int status) {
 
 static void call_on_news(uv_async_t *news) {
     Call *call = news->data;
-    Progress *progress = &call->answer.progress;
+    Answer *answer = &call->answer;
     if (call->in_pool) return;
-    generation_take(call->generation, progress);
-    if (progress->finish == FINISH_ERROR && !call->query.stream) {
-        api_error_from(&call->error, &progress->error, "");
-        call_refuse(call->exchange, call->dialect, &call->error);
-        call_end(call);
-    } else if (!answer_is_due(&call->answer, &call->query)) {
+    for (size_t i = 0; i < answer->reply.choice_count; i++)
+        generation_take(call->generations[i], &answer->strands[i].progress);
+    const Error *failure = answer_failure(answer);
+    size_t limit = call->query.request.sampling.logprobs ? MAX_SCORED_SAMPLES_ON_LOOP : MAX_SAMPLES_ON_LOOP;
+    if (failure) {
+        call_on_failure(call, failure);
+    } else if (!call->query.stream && !answer_is_complete(answer)) {
         return;
-    } else if (answer_sample_count(&call->answer, &call->query) > MAX_SAMPLES_ON_LOOP) {
+    } else if (answer_sample_count(answer) > limit) {
         call_use_pool(call, call_write, call_on_written);
     } else {
         call_write(&call->work);
@@ -158,26 +210,37 @@ static void call_on_news(uv_async_t *news) {
     }
 }
 
+static void call_on_silence(uv_timer_t *keepalive) {
+    Call *call = keepalive->data;
+    if (!call->exchange) return;
+    Buffer comment = {0};
+    buffer_append_text(&comment, TEXT(": keep-alive\n\n"));
+    exchange_stream(call->exchange, &comment, false);
+}
+
+static void call_open_stream(Call *call) {
+    Event start = {EVENT_START, .text = TEXT("")};
+    call->answer.dialect->write_event(&call->answer.reply, &start, &call->output);
+    exchange_stream(call->exchange, &call->output, false);
+    uint64_t interval_ms = KEEPALIVE_SECONDS * UINT64_C(1000);
+    if (interval_ms) uv_timer_start(&call->keepalive, call_on_silence, interval_ms, interval_ms);
+}
+
 static void call_on_prepared(uv_work_t *work, int status) {
     (void)status;
     Call *call = work->data;
     if (!call_leave_pool(call)) return;
-    if (!call->generation) {
-        call_refuse(call->exchange, call->dialect, &call->error);
-        call_end(call);
+    if (call->error.status) {
+        call_fail(call);
         return;
     }
-    if (call->query.stream) {
-        call->dialect->write_event(&call->reply, &(Event){EVENT_START, .text = TEXT("")},
-                                   &call->output);
-        call_send(call);
-    }
+    if (call->query.stream) call_open_stream(call);
     call_on_news(&call->news);
 }
 
 void call_start(uv_loop_t *loop, const Slot *slot, const Dialect *dialect, Exchange *exchange) {
     struct {
-        uint64_t seed, id[2];
+        uint64_t seed, id[3];
     } drawn;
     Call *call = calloc(1, sizeof *call);
     int status = call ? uv_random(NULL, NULL, &drawn, sizeof drawn, 0, NULL) : UV_ENOMEM;
@@ -190,13 +253,14 @@ void call_start(uv_loop_t *loop, const Slot *slot, const Dialect *dialect, Excha
         free(call);
         return;
     }
+    uv_timer_init(loop, &call->keepalive);
     call->slot = slot;
-    call->dialect = dialect;
     call->exchange = exchange;
-    call->news.data = call->work.data = call;
-    call->query.request.seed = drawn.seed;
-    call->reply = (Reply){&call->query, slot->tokenizer, slot->name, .created = time(NULL)};
-    snprintf(call->reply.id, sizeof call->reply.id, "%s%016" PRIx64 "%016" PRIx64,
+    call->news.data = call->keepalive.data = call->work.data = call;
+    Request defaults = {.max_tokens = -1, .sampling = {.temperature = 1, .top_p = 1}, .seed = drawn.seed};
+    call->query = query_create(&defaults, engine_info(slot->engine)->vocabulary_size);
+    call->answer = (Answer){dialect, {&call->query, slot->tokenizer, slot->name, .created = time(NULL)}, .id_state = drawn.id[2]};
+    snprintf(call->answer.reply.id, sizeof call->answer.reply.id, "%s%016" PRIx64 "%016" PRIx64,
              dialect->id_prefix, drawn.id[0], drawn.id[1]);
 
     Buffer *body = &exchange_request(exchange)->body;

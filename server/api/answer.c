@@ -1,11 +1,28 @@
 #include "server/api/answer.h"
 
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+
 #include "base/common.h"
 
-// The parts of one EVENT_TEXT.
+// The work of one answer_write on one choice.
 typedef struct {
-    Buffer text, tokens;
-} Passage;
+    Answer *answer;
+    size_t index;
+    Strand *strand;
+    Choice *choice;
+    Buffer *out;
+} Writer;
+
+static void writer_emit(const Writer *writer, Event event) {
+    const Answer *answer = writer->answer;
+    event.choice = writer->index;
+    if (!event.text.data) event.text = TEXT("");
+    if (answer->reply.query->stream) answer->dialect->write_event(&answer->reply, &event, writer->out);
+}
+
+// ---- Log probabilities ----
 
 static size_t character_count(Text text) {
     size_t count = 0;
@@ -14,27 +31,113 @@ static size_t character_count(Text text) {
 }
 
 // `text` is what the token adds to the answer.
-static void answer_add_token(Answer *answer, ScoredToken token, Text text, Passage *passage) {
-    token.offset = answer->next_offset;
-    answer->next_offset += character_count(text);
-    buffer_append(&passage->tokens, &token, sizeof token);
+static void writer_add_token(const Writer *writer, ScoredToken token, Text text) {
+    token.offset = writer->strand->next_offset;
+    writer->strand->next_offset += character_count(text);
+    buffer_append(&writer->choice->tokens, &token, sizeof token);
+}
+
+static void writer_add_samples(const Writer *writer) {
+    const Reply *reply = &writer->answer->reply;
+    const Buffer *samples = &writer->strand->progress.samples;
+    for (size_t i = 0; i < BUFFER_COUNT(samples, Sample); i++) {
+        ScoredToken token = {BUFFER_ITEMS(samples, Sample)[i], .has_logprob = true};
+        int32_t id = token.sample.token;
+        if (tokenizer_is_end(reply->tokenizer, id) && !reply->query->request.ignore_eos) continue;
+        bool is_silent = tokenizer_is_control(reply->tokenizer, id);
+        writer_add_token(writer, token, is_silent ? TEXT("") : tokenizer_piece(reply->tokenizer, id));
+    }
+}
+
+// ---- The parts of an answer ----
+
+// A stream's tokens go out with it.
+static void writer_add_content(const Writer *writer, Text text) {
+    Buffer *tokens = &writer->choice->tokens;
+    buffer_append_text(&writer->choice->content, text);
+    if (!writer->answer->reply.query->stream || !(text.size || tokens->size)) return;
+    writer_emit(writer, (Event){EVENT_TEXT, .text = text, BUFFER_ITEMS(tokens, ScoredToken),
+                                BUFFER_COUNT(tokens, ScoredToken)});
+    buffer_truncate(tokens, 0);
+}
+
+// The model's own id is kept if it will do, because the next prompt then repeats what it wrote.
+static bool is_usable_id(const Choice *choice, Text id) {
+    const ToolCall *calls = BUFFER_ITEMS(&choice->calls, ToolCall);
+    for (size_t i = 0; i < BUFFER_COUNT(&choice->calls, ToolCall); i++) {
+        if (text_is(id, calls[i].id)) return false;
+    }
+    return id.size < sizeof calls->id && !memchr(id.data, 0, id.size);
+}
+
+static void writer_open_call(const Writer *writer, const TurnPiece *piece) {
+    Answer *answer = writer->answer;
+    ToolCall call = {0};
+    if (piece->id.size && is_usable_id(writer->choice, piece->id)) {
+        memcpy(call.id, piece->id.data, piece->id.size);
+    } else {
+        snprintf(call.id, sizeof call.id, "%s%016" PRIx64, answer->dialect->call_id_prefix,
+                 random_next(&answer->id_state));
+    }
+    buffer_append(&writer->choice->calls, &call, sizeof call);
+}
+
+static void writer_add_to_call(const Writer *writer, const TurnPiece *piece) {
+    const Buffer *calls = &writer->choice->calls;
+    if (calls->failed) return;
+    size_t index = BUFFER_COUNT(calls, ToolCall) - 1;
+    ToolCall *call = &BUFFER_ITEMS(calls, ToolCall)[index];
+    bool is_name = piece->kind == TURN_CALL;
+    buffer_append_text(is_name ? &call->name : &call->arguments, piece->text);
+    writer->out->failed |= call->name.failed || call->arguments.failed;
+    writer_emit(writer, (Event){is_name ? EVENT_CALL : EVENT_ARGUMENTS,
+                                .text = is_name ? TEXT("") : piece->text, .call = call, .call_index = index});
+}
+
+static void writer_add_piece(void *context, const TurnPiece *piece) {
+    const Writer *writer = context;
+    if (piece->kind == TURN_REASONING) {
+        buffer_append_text(&writer->choice->reasoning, piece->text);
+        writer_emit(writer, (Event){EVENT_REASONING, .text = piece->text});
+    } else if (piece->kind == TURN_CONTENT) {
+        writer_add_content(writer, piece->text);
+    } else {
+        if (piece->kind == TURN_CALL) writer_open_call(writer, piece);
+        writer_add_to_call(writer, piece);
+    }
+}
+
+// Counts the tokens up to the end of the closing marker. The parser cannot, as it sees only text.
+static void writer_count_thinking(const Writer *writer) {
+    const Reply *reply = &writer->answer->reply;
+    Strand *strand = writer->strand;
+    Text close = reply->query->plan.format.thinking.close;
+    Buffer *tail = &strand->thinking_tail;
+    const Buffer *samples = &strand->progress.samples;
+    for (size_t i = 0; i < BUFFER_COUNT(samples, Sample) && strand->may_think; i++) {
+        int32_t token = BUFFER_ITEMS(samples, Sample)[i].token;
+        buffer_append_text(tail, tokenizer_piece(reply->tokenizer, token));
+        strand->thinking_count++;
+        strand->may_think = !memmem(buffer_text(tail).data, tail->size, close.data, close.size);
+        if (tail->size > close.size) buffer_drop_front(tail, tail->size - close.size);
+    }
+    writer->out->failed |= tail->failed;
 }
 
 // ---- Echo ----
 
-static void echo_text(const Reply *reply, Buffer *out) {
-    const Query *query = reply->query;
-    if (!query->tokens) {
-        buffer_append_text(out, query->text);
+static void echo_text(const Tokenizer *tokenizer, const RawPrompt *prompt, Buffer *out) {
+    if (!prompt->tokens) {
+        buffer_append_text(out, prompt->text);
         return;
     }
     // The tokenizer puts a space before a text, which may follow a control token such as BOS.
-    bool drop_space = tokenizer_adds_space(reply->tokenizer);
+    bool drop_space = tokenizer_adds_space(tokenizer);
     Buffer bytes = {0};
-    for (size_t i = 0; i < query->token_count; i++) {
-        Text piece = tokenizer_piece(reply->tokenizer, query->tokens[i]);
+    for (size_t i = 0; i < prompt->token_count; i++) {
+        Text piece = tokenizer_piece(tokenizer, prompt->tokens[i]);
         size_t start = drop_space && text_starts_with(piece, TEXT(" "));
-        drop_space &= tokenizer_is_control(reply->tokenizer, query->tokens[i]);
+        drop_space &= tokenizer_is_control(tokenizer, prompt->tokens[i]);
         buffer_append_text(&bytes, text_slice(piece, start, piece.size));
     }
     buffer_append_utf8(out, buffer_text(&bytes));
@@ -51,104 +154,196 @@ static size_t echo_token_size(const Tokenizer *tokenizer, int32_t token, Text re
     return MIN(piece.size - text_starts_with(piece, TEXT(" ")), rest.size);
 }
 
-static void answer_echo(Answer *answer, const Reply *reply, Passage *passage) {
-    const Request *request = &reply->query->request;
-    const Buffer *samples = &answer->progress.prompt_samples;
-    echo_text(reply, &passage->text);
-    if (!request->sampling.logprobs) return;
-    Text rest = buffer_text(&passage->text);
-    for (size_t i = 0; i <= BUFFER_COUNT(samples, Sample); i++) {
-        ScoredToken token = {.sample.token = request->prompt[i], .has_logprob = i > 0};
+static void writer_echo(const Writer *writer) {
+    const Reply *reply = &writer->answer->reply;
+    const Query *query = reply->query;
+    Strand *strand = writer->strand;
+    const Buffer *samples = &strand->progress.prompt_samples;
+    Buffer text = {0};
+    echo_text(reply->tokenizer, &query->prompts[writer->index / query->choice_count], &text);
+    Text rest = buffer_text(&text);
+    for (size_t i = 0; query->request.sampling.logprobs && i <= BUFFER_COUNT(samples, Sample); i++) {
+        ScoredToken token = {.sample.token = strand->prompt[i], .has_logprob = i > 0};
         if (i > 0) token.sample = BUFFER_ITEMS(samples, Sample)[i - 1];
         size_t size = echo_token_size(reply->tokenizer, token.sample.token, rest);
-        answer_add_token(answer, token, text_slice(rest, 0, size), passage);
+        writer_add_token(writer, token, text_slice(rest, 0, size));
         rest = text_slice(rest, size, rest.size);
     }
-    answer->next_offset += character_count(rest);
+    strand->next_offset += character_count(rest);
+    writer_add_content(writer, buffer_text(&text));
+    writer->out->failed |= text.failed;
+    buffer_free(&text);
 }
 
-// ---- Generated tokens ----
+// ---- One choice ----
 
-static void answer_add_samples(Answer *answer, const Reply *reply, Passage *passage) {
-    const Buffer *samples = &answer->progress.samples;
-    for (size_t i = 0; i < BUFFER_COUNT(samples, Sample); i++) {
-        ScoredToken token = {BUFFER_ITEMS(samples, Sample)[i], .has_logprob = true};
-        int32_t id = token.sample.token;
-        if (tokenizer_is_end(reply->tokenizer, id) && !reply->query->request.ignore_eos) continue;
-        bool is_silent = tokenizer_is_control(reply->tokenizer, id);
-        answer_add_token(answer, token,
-                         is_silent ? TEXT("") : tokenizer_piece(reply->tokenizer, id), passage);
-    }
+static bool strand_has_progress(const Strand *strand, const Query *query) {
+    return query->request.report_prompt && strand->reported_count < strand->prompt_size &&
+           strand->reported_count < strand->progress.computed_count;
 }
 
-static void answer_take_passage(Answer *answer, const Reply *reply, Passage *passage) {
+static bool strand_has_output(const Strand *strand) {
+    return strand->progress.finish || strand->progress.samples.size || strand->progress.text.size;
+}
+
+static void writer_report_progress(const Writer *writer) {
+    Strand *strand = writer->strand;
+    const Progress *progress = &strand->progress;
+    strand->reported_count = MIN(progress->computed_count, strand->prompt_size);
+    double until = progress->first_token_seconds ? progress->first_token_seconds : clock_seconds();
+    PromptProgress report = {strand->prompt_size, progress->cached_count, strand->reported_count,
+                             until - progress->start_seconds};
+    writer_emit(writer, (Event){EVENT_PROGRESS, .progress = report});
+}
+
+static void writer_take_output(Writer *writer) {
+    const Reply *reply = &writer->answer->reply;
     const Query *query = reply->query;
-    Progress *progress = &answer->progress;
+    Strand *strand = writer->strand;
+    Progress *progress = &strand->progress;
     Text text = buffer_text(&progress->text);
-    if (!answer->has_begun && query->echo) answer_echo(answer, reply, passage);
+    if (!strand->has_begun && query->echo) writer_echo(writer);
     // A chat's answer is a text of its own, so the space that starts every text is no part of it.
-    if (!answer->has_begun && query->messages && tokenizer_adds_space(reply->tokenizer))
+    if (!strand->has_begun && query->messages && tokenizer_adds_space(reply->tokenizer))
         text = text_slice(text, text_starts_with(text, TEXT(" ")), text.size);
-    answer->has_begun |= query->echo || progress->text.size;
-    buffer_append_text(&passage->text, text);
-    if (query->request.sampling.logprobs) answer_add_samples(answer, reply, passage);
+    strand->has_begun |= query->echo || progress->text.size;
+    if (query->request.sampling.logprobs) writer_add_samples(writer);
+    writer_count_thinking(writer);
+    bool ok = turn_parser_feed(strand->parser, text, progress->finish, writer_add_piece, writer);
+    writer_add_content(writer, TEXT(""));
+
+    const Choice *choice = writer->choice;
+    writer->out->failed |= !ok || choice->reasoning.failed || choice->content.failed ||
+                           choice->calls.failed || choice->tokens.failed;
     buffer_truncate(&progress->text, 0);
     buffer_truncate(&progress->samples, 0);
-    buffer_truncate(&progress->prompt_samples, 0);
+    buffer_free(&progress->prompt_samples);
 }
 
-static Event answer_finish(const Progress *progress, const Query *query) {
-    Usage usage = {
-        .prompt_count = query->request.prompt_size,
-        .cached_count = progress->cached_count,
-        .generated_count = progress->generated_count,
-        .prompt_seconds = progress->first_token_seconds - progress->start_seconds,
-        .generation_seconds = progress->last_token_seconds - progress->first_token_seconds,
-    };
-    return (Event){EVENT_FINISH, .text = TEXT(""), .finish = progress->finish, .usage = usage};
-}
-
-static void answer_write_error(const Answer *answer, const Dialect *dialect, const Reply *reply,
-                               Buffer *out) {
-    ApiError error;
-    api_error_from(&error, &answer->progress.error, "");
-    dialect->write_event(reply, &(Event){EVENT_ERROR, .error = &error}, out);
-}
-
-bool answer_is_due(const Answer *answer, const Query *query) {
-    const Progress *progress = &answer->progress;
-    return progress->finish || (query->stream && (progress->samples.size || progress->text.size));
-}
-
-size_t answer_sample_count(const Answer *answer, const Query *query) {
-    if (!query->request.sampling.logprobs) return 0;
-    return BUFFER_COUNT(&answer->progress.samples, Sample) +
-           BUFFER_COUNT(&answer->progress.prompt_samples, Sample);
-}
-
-void answer_write(Answer *answer, const Dialect *dialect, const Reply *reply, Buffer *out) {
-    const Progress *progress = &answer->progress;
-    if (progress->finish == FINISH_ERROR) {
-        answer_write_error(answer, dialect, reply, out);
-        return;
-    }
-    Passage passage = {0};
-    answer_take_passage(answer, reply, &passage);
-    Event text = {EVENT_TEXT, buffer_text(&passage.text),
-                  BUFFER_ITEMS(&passage.tokens, ScoredToken),
-                  .token_count = BUFFER_COUNT(&passage.tokens, ScoredToken)};
-    Event finish = answer_finish(progress, reply->query);
-    if (!reply->query->stream) {
-        dialect->write_whole(reply, &text, &finish, out);
+static void writer_finish(const Writer *writer) {
+    const Progress *progress = &writer->strand->progress;
+    Choice *choice = writer->choice;
+    if (progress->finish == FINISH_LENGTH) {
+        choice->ending = ENDING_LENGTH;
+    } else if (choice->calls.size) {
+        choice->ending = ENDING_TOOL_CALLS;
+    } else if (progress->stop_index >= 0) {
+        choice->ending = ENDING_STOP_TEXT;
+        choice->stop = writer->answer->reply.query->request.stops[progress->stop_index];
     } else {
-        if (text.text.size || text.token_count) dialect->write_event(reply, &text, out);
-        if (progress->finish) dialect->write_event(reply, &finish, out);
+        choice->ending = ENDING_STOP;
     }
-    out->failed |= passage.text.failed || passage.tokens.failed;
-    buffer_free(&passage.text);
-    buffer_free(&passage.tokens);
+    writer->answer->reply.usage = answer_usage(writer->answer);
+    writer_emit(writer, (Event){.kind = EVENT_FINISH});
+}
+
+// ---- All choices ----
+
+bool answer_open(Answer *answer, const Buffer *prompts, Arena *arena) {
+    Reply *reply = &answer->reply;
+    const Query *query = reply->query;
+    size_t count = query->count_only ? 0 : query->prompt_count * query->choice_count;
+    reply->state = arena_allocate(arena, 1, answer->dialect->state_size);
+    reply->choices = ARENA_NEW(arena, Choice, count);
+    answer->strands = ARENA_NEW(arena, Strand, count);
+    if (!reply->state || !reply->choices || !answer->strands) return false;
+    reply->choice_count = count;
+    for (size_t i = 0; i < query->prompt_count; i++)
+        reply->usage.prompt_count += BUFFER_COUNT(&prompts[i], int32_t);
+    for (size_t i = 0; i < count; i++) {
+        const Buffer *prompt = &prompts[i / query->choice_count];
+        answer->strands[i] = (Strand){.prompt = BUFFER_ITEMS(prompt, int32_t),
+                                      .prompt_size = BUFFER_COUNT(prompt, int32_t),
+                                      .parser = turn_parser_create(&query->plan),
+                                      .may_think = query->plan.thinking != THINKING_NEVER};
+        if (!answer->strands[i].parser) return false;
+    }
+    return true;
+}
+
+Usage answer_usage(const Answer *answer) {
+    const Reply *reply = &answer->reply;
+    Usage usage = {.prompt_count = reply->usage.prompt_count};
+    double start = INFINITY, first = INFINITY, last = 0;
+    for (size_t i = 0; i < reply->choice_count; i++) {
+        const Strand *strand = &answer->strands[i];
+        const Progress *progress = &strand->progress;
+        if (i % reply->query->choice_count == 0) usage.cached_count += progress->cached_count;
+        usage.generated_count += progress->generated_count;
+        if (reply->choices[i].reasoning.size) usage.reasoning_count += strand->thinking_count;
+        if (!progress->first_token_seconds) continue;
+        start = fmin(start, progress->start_seconds);
+        first = fmin(first, progress->first_token_seconds);
+        last = fmax(last, progress->last_token_seconds);
+    }
+    if (last) {
+        usage.prompt_seconds = first - start;
+        usage.generation_seconds = last - first;
+    }
+    return usage;
+}
+
+const Error *answer_failure(const Answer *answer) {
+    for (size_t i = 0; i < answer->reply.choice_count; i++) {
+        const Progress *progress = &answer->strands[i].progress;
+        if (progress->finish == FINISH_ERROR) return &progress->error;
+    }
+    return NULL;
+}
+
+bool answer_is_complete(const Answer *answer) {
+    for (size_t i = 0; i < answer->reply.choice_count; i++) {
+        if (!answer->strands[i].progress.finish) return false;
+    }
+    return true;
+}
+
+size_t answer_sample_count(const Answer *answer) {
+    size_t count = 0;
+    for (size_t i = 0; i < answer->reply.choice_count; i++) {
+        const Strand *strand = &answer->strands[i];
+        if (!strand_has_output(strand)) continue;
+        count += BUFFER_COUNT(&strand->progress.samples, Sample) +
+                 BUFFER_COUNT(&strand->progress.prompt_samples, Sample);
+    }
+    return count;
+}
+
+void answer_write(Answer *answer, Buffer *out) {
+    const Reply *reply = &answer->reply;
+    for (size_t i = 0; i < reply->choice_count; i++) {
+        Writer writer = {answer, i, &answer->strands[i], &reply->choices[i], out};
+        if (writer.choice->ending) continue;
+        if (strand_has_progress(writer.strand, reply->query)) writer_report_progress(&writer);
+        if (strand_has_output(writer.strand)) writer_take_output(&writer);
+        if (writer.strand->progress.finish) writer_finish(&writer);
+    }
+    if (!answer_is_complete(answer)) return;
+    if (reply->query->stream) {
+        answer->dialect->write_event(reply, &(Event){EVENT_END, .text = TEXT("")}, out);
+    } else {
+        answer->dialect->write_whole(reply, out);
+    }
+}
+
+static void choice_free(Choice *choice) {
+    ToolCall *calls = BUFFER_ITEMS(&choice->calls, ToolCall);
+    for (size_t i = 0; i < BUFFER_COUNT(&choice->calls, ToolCall); i++) {
+        buffer_free(&calls[i].name);
+        buffer_free(&calls[i].arguments);
+    }
+    buffer_free(&choice->reasoning);
+    buffer_free(&choice->content);
+    buffer_free(&choice->calls);
+    buffer_free(&choice->tokens);
 }
 
 void answer_free(Answer *answer) {
-    progress_free(&answer->progress);
+    for (size_t i = 0; i < answer->reply.choice_count; i++) {
+        Strand *strand = &answer->strands[i];
+        choice_free(&answer->reply.choices[i]);
+        progress_free(&strand->progress);
+        turn_parser_free(strand->parser);
+        buffer_free(&strand->thinking_tail);
+    }
 }

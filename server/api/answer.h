@@ -1,20 +1,45 @@
-// Turns what the engine has produced into Events, and has a dialect write them. One thread at a
-// time.
+// Turns what the engine has produced for each choice into Events, and has a dialect write them. One
+// thread at a time.
 #pragma once
 
 #include "server/api/api.h"
 
-// Start from zeroes, and fill `progress` with generation_take.
+// The engine's side of one choice.
 typedef struct {
-    Progress progress;
-    bool has_begun;     // the first text is out, or the echo
-    size_t next_offset; // in characters
+    const int32_t *prompt;
+    size_t prompt_size;
+    Progress progress; // the caller fills it with generation_take
+
+    TurnParser *parser;
+    bool has_begun;        // the first text is out, or the echo
+    size_t next_offset;    // in characters
+    size_t reported_count; // of the prompt's tokens
+    bool may_think;        // the marker that closes thinking has not come yet
+    size_t thinking_count; // the tokens until it does
+    Buffer thinking_tail;  // their last few bytes
+} Strand;
+
+// The caller fills the first group, the reply up to its id, and leaves the rest zero.
+typedef struct {
+    const Dialect *dialect;
+    Reply reply;
+    uint64_t id_state; // random bits, for the ids of tool calls
+
+    Strand *strands; // one for each of the reply's choices
 } Answer;
 
-// Whether there is something to write: for a stream any news, and otherwise the end.
-bool answer_is_due(const Answer *answer, const Query *query);
-// How many tokens answer_write would write log probabilities for.
-size_t answer_sample_count(const Answer *answer, const Query *query);
-// Writes what is due, and empties the buffers of `progress`. Only a stream can end in FINISH_ERROR.
-void answer_write(Answer *answer, const Dialect *dialect, const Reply *reply, Buffer *out);
+// `prompts` has the int32_t tokens of each of the query's prompts, and must outlive the answer, as
+// must the arena. False if memory runs out. Either way, call answer_free.
+bool answer_open(Answer *answer, const Buffer *prompts, Arena *arena);
 void answer_free(Answer *answer);
+
+// Why a choice has failed, or NULL.
+const Error *answer_failure(const Answer *answer);
+// Whether the engine is done with every choice.
+bool answer_is_complete(const Answer *answer);
+Usage answer_usage(const Answer *answer);
+// How many tokens answer_write would work through.
+size_t answer_sample_count(const Answer *answer);
+// Writes a stream's news, or the whole reply once it is complete, and empties the buffers of each
+// `progress`. No choice may have failed.
+void answer_write(Answer *answer, Buffer *out);

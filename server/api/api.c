@@ -32,9 +32,17 @@ bool api_error_memory(ApiError *error) {
     return api_error_from(error, &cause, "");
 }
 
+Query query_create(const Request *defaults, int32_t vocabulary_size) {
+    return (Query){.vocabulary_size = vocabulary_size, .rules.parallel = true,.add_generation_prompt = true,
+                   .thinking_budget = -1,
+                   .prompt_count = 1, .choice_count = 1,
+                   .request = *defaults};
+}
+
 bool query_read(Query *query, const Dialect *dialect, Text body, Arena *arena, ApiError *error) {
     Error cause;
     const Json *json = json_parse(arena, body, &cause);
+    query->body = json;
     if (json_is(json, JSON_OBJECT)) return dialect->read(json, arena, query, error);
     if (json) {
         error_set(&cause, ERROR_INVALID, "the body must be a JSON object, not %s",
@@ -46,6 +54,11 @@ bool query_read(Query *query, const Dialect *dialect, Text body, Arena *arena, A
 
 const char *query_prompt_field(const Query *query) {
     return query->messages ? "messages" : "prompt";
+}
+
+const char *query_grammar_field(const Query *query) {
+    if (query->rules.response == RESPONSE_GBNF) return "grammar";
+    return query->rules.response == RESPONSE_TEXT ? "tools" : "response_format";
 }
 
 bool api_set_member(Arena *arena, Json *object, const char *key, Json value, ApiError *error) {
@@ -65,6 +78,24 @@ bool api_set_member(Arena *arena, Json *object, const char *key, Json value, Api
     return true;
 }
 
+Json *api_create_list(Arena *arena, JsonKind kind, size_t count, Json **items, ApiError *error) {
+    Json *list = ARENA_NEW(arena, Json, 1 + count);
+    if (!list) {
+        api_error_memory(error);
+        return NULL;
+    }
+    *items = list + 1;
+    *list = (Json){kind, .count = count, .items = *items};
+    return list;
+}
+
 void api_append(cJSON *array, cJSON *item) {
     if (!cJSON_AddItemToArray(array, item)) cJSON_Delete(item);
+}
+
+void api_write_sse(const char *name, cJSON *data, Buffer *out) {
+    if (name) buffer_printf(out, "event: %s\n", name);
+    buffer_append_text(out, TEXT("data: "));
+    json_print(data, out);
+    buffer_append_text(out, TEXT("\n\n"));
 }

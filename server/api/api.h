@@ -8,6 +8,7 @@
 
 #include "base/json.h"
 #include "engine/engine.h"
+#include "engine/text/turn.h"
 
 typedef enum {
     STATUS_OK = 200,
@@ -28,28 +29,47 @@ typedef struct {
     Error cause;
 } ApiError;
 
+// ---- The query ----
+
+enum { QUERY_MAX_CHOICES = 128 }; // of all prompts together
+
+// A prompt that is no conversation: token ids, or else text.
 typedef struct {
-    // The prompt is a conversation, or else token ids, or else text.
-    const Json *messages; // as a chat template is to see them
-    const Json *template_variables;
-    bool add_generation_prompt;
     const int32_t *tokens;
     size_t token_count;
     Text text;
+} RawPrompt;
 
-    Request request; // a dialect fills all but the prompt and the callbacks
+typedef enum { THINKING_DEFAULT, THINKING_ON, THINKING_OFF } Thinking;
+
+// A dialect receives it filled with the server's defaults, and changes what the body names.
+typedef struct {
+    const Json *body;
+    int32_t vocabulary_size; // which every token id in the body has to be below
+
+    // A conversation, in OpenAI's chat shape. Each message has a `role` and a string `content`, and
+    // may have `reasoning_content`, `tool_call_id`, or `tool_calls` with parsed `arguments`.
+    const Json *messages;
+    const Json *template_variables;
+    bool add_generation_prompt;
+    TurnRules rules;
+    TurnPlan plan;         // prompt_build makes it from the rules
+    Text reasoning_effort; // the client's word, or empty
+    Thinking thinking;
+    int thinking_budget; // in tokens; negative for no limit
+
+    // Without a conversation, one or more prompts.
+    const RawPrompt *prompts;
+    size_t prompt_count; // 1 for a conversation
+
+    int choice_count; // answers to each prompt
+    Request request;  // but for the prompt, `choice`, the callbacks, and what `plan` decides
     bool stream, include_usage;
-    bool echo; // the answer starts with the prompt
+    bool echo;       // each answer starts with its prompt
+    bool count_only; // nothing is generated: write_whole gets no choices, only the prompt's count
 } Query;
 
-// What all parts of one reply have in common.
-typedef struct {
-    const Query *query;
-    const Tokenizer *tokenizer;
-    const char *model;
-    int64_t created; // Unix time
-    char id[48];
-} Reply;
+// ---- The reply ----
 
 typedef struct {
     Sample sample;
@@ -58,32 +78,90 @@ typedef struct {
 } ScoredToken;
 
 typedef struct {
-    size_t prompt_count, cached_count, generated_count;
-    double prompt_seconds;     // until the first token
-    double generation_seconds; // from the first token to the last
+    char id[48];
+    Buffer name;
+    Buffer arguments; // JSON text
+} ToolCall;
+
+typedef enum {
+    ENDING_NONE,
+    ENDING_STOP,       // by an end token or a stop token
+    ENDING_STOP_TEXT,  // by a stop string
+    ENDING_TOOL_CALLS, // by either, after calls
+    ENDING_LENGTH,
+} Ending;
+
+// One answer, as far as its events have gone: it already holds the event that is being written.
+typedef struct {
+    Buffer reasoning, content;
+    Buffer calls;  // ToolCall
+    Buffer tokens; // ScoredToken, if log probabilities were asked for and nothing is streamed
+    Ending ending;
+    Text stop; // with ENDING_STOP_TEXT
+} Choice;
+
+// Of the whole reply. A prompt counts once, however many answers it has.
+typedef struct {
+    size_t prompt_count, cached_count;
+    size_t generated_count, reasoning_count; // the second is part of the first
+    double prompt_seconds;                   // until the first token
+    double generation_seconds;               // from the first token to the last
 } Usage;
 
-// An answer is EVENT_START, any number of EVENT_TEXT, and then one of the last two.
-typedef enum { EVENT_START, EVENT_TEXT, EVENT_FINISH, EVENT_ERROR } EventKind;
+typedef struct {
+    const Query *query;
+    const Tokenizer *tokenizer;
+    const char *model;
+    int64_t created; // Unix time
+    char id[48];
+
+    Choice *choices; // by prompt, and then by answer
+    size_t choice_count;
+    Usage usage; // `prompt_count` is known from the start, and the rest at the end
+    void *state; // the dialect's own, `state_size` bytes that start as zeroes
+} Reply;
+
+// A stream opens with EVENT_START, and closes with EVENT_END or EVENT_ERROR. The events between
+// belong to one choice each. Its reasoning comes first, then its text, and then each call with its
+// arguments. Only an EVENT_TEXT that is empty may come anywhere.
+typedef enum {
+    EVENT_START,
+    EVENT_PROGRESS,  // through the prompt, if request.report_prompt is set
+    EVENT_REASONING, // more reasoning
+    EVENT_TEXT,      // more content; empty only if there are `tokens`
+    EVENT_CALL,      // a tool call begins: its id and name are whole
+    EVENT_ARGUMENTS, // more of its arguments
+    EVENT_FINISH,    // the choice has its `ending`
+    EVENT_END,       // all have, and the reply has its `usage`
+    EVENT_ERROR,
+} EventKind;
+
+typedef struct {
+    size_t total_count, cached_count, done_count;
+    double seconds;
+} PromptProgress;
 
 typedef struct {
     EventKind kind;
-    Text text;                 // EVENT_TEXT: whole characters
+    size_t choice;             // an index into the reply's `choices`
+    Text text;                 // EVENT_REASONING, EVENT_TEXT, EVENT_ARGUMENTS: whole characters
     const ScoredToken *tokens; // EVENT_TEXT, if log probabilities were asked for
     size_t token_count;
-    FinishReason finish;   // EVENT_FINISH
-    Usage usage;           // EVENT_FINISH
-    const ApiError *error; // EVENT_ERROR
+    const ToolCall *call; // EVENT_CALL, EVENT_ARGUMENTS: the choice's last one
+    size_t call_index;
+    PromptProgress progress; // EVENT_PROGRESS
+    const ApiError *error;   // EVENT_ERROR
 } Event;
 
 typedef struct {
-    const char *id_prefix;
-    // `body` is an object. The query's seed is a random one, to keep if the body names none.
+    const char *id_prefix, *call_id_prefix; // "chatcmpl-", "call_"
+    size_t state_size;
+    // `body` is an object.
     bool (*read)(const Json *body, Arena *arena, Query *query, ApiError *error);
     // Appends the server-sent events for one Event.
     void (*write_event)(const Reply *reply, const Event *event, Buffer *out);
-    // Appends a reply that is not streamed, from all of its text and its EVENT_FINISH.
-    void (*write_whole)(const Reply *reply, const Event *text, const Event *finish, Buffer *out);
+    // Appends a reply that is not streamed, once all of its choices have ended.
+    void (*write_whole)(const Reply *reply, Buffer *out);
     void (*write_error)(const ApiError *error, Buffer *out);
 } Dialect;
 
@@ -93,11 +171,18 @@ bool api_error_set(ApiError *error, Status status, const char *code, const char 
 bool api_error_from(ApiError *error, const Error *cause, const char *param);
 bool api_error_memory(ApiError *error);
 
+// One choice with no limit on thinking, sampled as `defaults` says.
+Query query_create(const Request *defaults, int32_t vocabulary_size);
 bool query_read(Query *query, const Dialect *dialect, Text body, Arena *arena, ApiError *error);
-// The field to blame for a prompt that is refused.
+// The field to blame for a prompt, or a grammar, that is refused.
 const char *query_prompt_field(const Query *query);
+const char *query_grammar_field(const Query *query);
 
 // Makes `object` a copy of itself in which `key` is `value`. Members that are null are left out.
 bool api_set_member(Arena *arena, Json *object, const char *key, Json value, ApiError *error);
+// An array or object in the arena, whose `count` items are the caller's to fill, or NULL.
+Json *api_create_list(Arena *arena, JsonKind kind, size_t count, Json **items, ApiError *error);
 // Appends `item`, or deletes it if that fails.
 void api_append(cJSON *array, cJSON *item);
+// Appends one server-sent event, and deletes `data`. `name` may be NULL.
+void api_write_sse(const char *name, cJSON *data, Buffer *out);

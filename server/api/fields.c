@@ -5,6 +5,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/common.h"
+
 static void fields_append_path(const Fields *fields, Buffer *path) {
     if (!fields->parent) return;
     fields_append_path(fields->parent, path);
@@ -88,4 +90,29 @@ int fields_integer(const Fields *fields, const char *key, int minimum, int maxim
 
 int fields_limit(const Fields *fields, const char *key, int minimum, int fallback) {
     return fields_whole(fields, key, fields_number(fields, key, minimum, INFINITY, fallback));
+}
+
+static bool asks_for_nothing(const Unsupported *field, const Json *value) {
+    if (value->kind == JSON_NUMBER) return value->number == field->neutral_number;
+    if (!value->boolean && !value->count && !value->text.size) return true;
+    // The word may stand alone, or as in {"type": "text"} and ["text"].
+    if (value->kind == JSON_OBJECT) {
+        value = json_get(value, "type");
+    } else if (value->count == 1) {
+        value = value->items;
+    }
+    for (size_t i = 0; i < COUNT_OF(field->neutral_words) && field->neutral_words[i]; i++) {
+        if (text_is(json_text(value), field->neutral_words[i])) return true;
+    }
+    return false;
+}
+
+void fields_refuse_unsupported(const Fields *fields, const Unsupported *table, size_t count) {
+    for (const Unsupported *field = table; field < table + count; field++) {
+        const Json *value = json_get(fields->object, field->name);
+        if (value && !asks_for_nothing(field, value)) {
+            fields_refuse(fields, field->name, "unsupported_parameter",
+                          "is not supported with this value; leave it out");
+        }
+    }
 }

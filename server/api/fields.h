@@ -38,3 +38,13 @@ double fields_number(const Fields *fields, const char *key, double minimum, doub
 int fields_integer(const Fields *fields, const char *key, int minimum, int maximum, int fallback);
 // A whole number of at least `minimum`. All that are too large for an int give INT_MAX.
 int fields_limit(const Fields *fields, const char *key, int minimum, int fallback);
+
+// A field that cannot be honoured. Clients send these by habit, so each is accepted while it asks
+// for nothing: when it is empty, false, or has a neutral value.
+typedef struct {
+    const char *name;
+    double neutral_number;
+    const char *neutral_words[3];
+} Unsupported;
+
+void fields_refuse_unsupported(const Fields *fields, const Unsupported *table, size_t count);

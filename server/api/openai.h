@@ -1,9 +1,9 @@
 // OpenAI's two dialects, /v1/chat/completions and /v1/completions, with the extensions that clients
-// of llama-server and vLLM send. openai_request.c and openai_messages.c read; openai_reply.c
-// writes.
+// of llama-server and vLLM send. openai_request.c, openai_messages.c and openai_rules.c read;
+// openai_reply.c writes.
 #pragma once
 
-#include "server/api/fields.h"
+#include "server/api/options.h"
 
 extern const Dialect OPENAI_CHAT, OPENAI_COMPLETIONS;
 
@@ -15,3 +15,7 @@ bool openai_read_chat(const Json *body, Arena *arena, Query *query, ApiError *er
 bool openai_read_completion(const Json *body, Arena *arena, Query *query, ApiError *error);
 // The body's `messages`, with each content one string and each tool call's arguments parsed.
 const Json *openai_read_messages(const Fields *body, Arena *arena);
+// `tools`, `tool_choice` and `parallel_tool_calls`.
+void openai_read_tools(const Fields *body, Arena *arena, TurnRules *rules);
+// `response_format`, or one of the extensions that stand for it.
+void openai_read_format(const Fields *body, Arena *arena, TurnRules *rules);

@@ -10,22 +10,11 @@ static bool is_role(Text role) {
     return false;
 }
 
-// What the model is to read for one part. A picture far back in a conversation must not make all
-// of its later turns fail, so only in the last message is a part that is not text refused.
 static Text read_part(const Fields *part, bool in_last_message) {
-    static const struct {
-        const char *type, *placeholder;
-    } media[] = {{"image_url", "[image]"}, {"input_audio", "[audio]"}, {"file", "[file]"}};
-
     Text type = json_text(fields_require(part, "type", JSON_STRING));
     if (text_is(type, "text") || text_is(type, "refusal"))
         return json_text(fields_require(part, type.data, JSON_STRING));
-    for (size_t i = 0; i < COUNT_OF(media); i++) {
-        if (text_is(type, media[i].type) && !in_last_message) return text_of(media[i].placeholder);
-    }
-    fields_refuse(part, "type", "unsupported_value", "is '%.*s', but this model reads only text",
-                  TEXT_ARGS(type));
-    return TEXT("");
+    return options_media_placeholder(part, in_last_message);
 }
 
 static Text read_parts(const Fields *message, const Json *parts, bool is_last, Arena *arena) {
@@ -52,6 +41,7 @@ static Text read_content(const Fields *message, bool is_last, Arena *arena) {
 // On the wire, arguments are JSON inside a string; templates expect the object itself. Arguments
 // that a model once got wrong stay the string that they are.
 static bool read_tool_call(const Fields *call, Arena *arena, Json *out) {
+    fields_get(call, "id", JSON_STRING);
     if (!fields_require(call, "function", JSON_OBJECT)) return false;
     *out = *call->object;
     Json function = *json_get(call->object, "function");
@@ -79,6 +69,14 @@ static bool read_tool_calls(const Fields *message, Arena *arena, Json *out) {
     return api_set_member(arena, out, "tool_calls", list, message->error);
 }
 
+// vLLM says `reasoning`; templates and llama-server say `reasoning_content`.
+static bool read_reasoning(const Fields *message, Arena *arena, Json *out) {
+    const Json *reasoning = json_get(message->object, "reasoning");
+    if (fields_get(message, "reasoning_content", JSON_STRING) || !json_is(reasoning, JSON_STRING))
+        return fields_ok(message);
+    return api_set_member(arena, out, "reasoning_content", *reasoning, message->error);
+}
+
 static bool read_message(const Fields *message, bool is_last, Arena *arena, Json *out) {
     if (!is_role(json_text(fields_require(message, "role", JSON_STRING)))) {
         return fields_refuse(message, "role", "invalid_value",
@@ -86,7 +84,8 @@ static bool read_message(const Fields *message, bool is_last, Arena *arena, Json
     }
     *out = *message->object;
     Json content = {JSON_STRING, .text = read_content(message, is_last, arena)};
-    return read_tool_calls(message, arena, out) &&
+    fields_get(message, "tool_call_id", JSON_STRING);
+    return read_reasoning(message, arena, out) && read_tool_calls(message, arena, out) &&
            api_set_member(arena, out, "content", content, message->error);
 }
 
@@ -94,15 +93,12 @@ const Json *openai_read_messages(const Fields *body, Arena *arena) {
     const Json *given = fields_require(body, "messages", JSON_ARRAY);
     if (!given) return NULL;
     if (!given->count) fields_refuse(body, "messages", "invalid_value", "must not be empty");
-    Json *list = ARENA_NEW(arena, Json, 1), *messages = ARENA_NEW(arena, Json, given->count);
-    if (!list || !messages) {
-        api_error_memory(body->error);
-        return NULL;
-    }
+    Json *messages;
+    const Json *list = api_create_list(arena, JSON_ARRAY, given->count, &messages, body->error);
+    if (!list) return NULL;
     for (size_t i = 0; i < given->count; i++) {
         Fields message = fields_item(body, given, i);
         if (!read_message(&message, i + 1 == given->count, arena, &messages[i])) return NULL;
     }
-    *list = (Json){JSON_ARRAY, .count = given->count, .items = messages};
     return list;
 }

@@ -7,7 +7,7 @@ static const double LOWEST_LOGPROB = -9999;
 
 // ---- Errors and models ----
 
-static void write_error(const ApiError *error, Buffer *out) {
+static cJSON *create_error(const ApiError *error) {
     cJSON *tree = cJSON_CreateObject(), *body = cJSON_AddObjectToObject(tree, "error");
     json_add_text(body, "message", text_of(error->cause.message));
     cJSON_AddStringToObject(body, "type",
@@ -16,7 +16,11 @@ static void write_error(const ApiError *error, Buffer *out) {
     json_add(body, TEXT("param"),
              *error->param ? cJSON_CreateString(error->param) : cJSON_CreateNull());
     cJSON_AddStringToObject(body, "code", error->code);
-    json_print(tree, out);
+    return tree;
+}
+
+static void write_error(const ApiError *error, Buffer *out) {
+    json_print(create_error(error), out);
 }
 
 cJSON *openai_model(const char *name, int64_t created, const EngineInfo *info) {
@@ -124,6 +128,7 @@ static bool is_chat(const Reply *reply) {
     return reply->query->messages != NULL;
 }
 
+// Of the tokens of an EVENT_TEXT.
 static cJSON *create_logprobs(const Reply *reply, const Event *event) {
     if (!reply->query->request.sampling.logprobs || event->kind != EVENT_TEXT)
         return cJSON_CreateNull();
@@ -135,41 +140,80 @@ static cJSON *create_logprobs(const Reply *reply, const Event *event) {
     return logprobs;
 }
 
-static void add_message(const Reply *reply, const Event *event, cJSON *choice) {
-    bool is_whole = !reply->query->stream;
-    cJSON *message = cJSON_AddObjectToObject(choice, is_whole ? "message" : "delta");
-    if (is_whole || event->kind == EVENT_START)
-        cJSON_AddStringToObject(message, "role", "assistant");
-    if (event->kind != EVENT_FINISH) json_add_text(message, "content", event->text);
-    if (is_whole) cJSON_AddNullToObject(message, "refusal");
-}
-
-static cJSON *create_choice(const Reply *reply, const Event *event, FinishReason finish) {
+static cJSON *create_choice(const Reply *reply, const Event *event, Ending ending) {
+    static const char *const reasons[] = {[ENDING_STOP] = "stop",
+                                          [ENDING_STOP_TEXT] = "stop",
+                                          [ENDING_TOOL_CALLS] = "tool_calls",
+                                          [ENDING_LENGTH] = "length"};
     cJSON *choice = cJSON_CreateObject();
-    cJSON_AddNumberToObject(choice, "index", reply->query->request.choice);
-    if (is_chat(reply)) {
-        add_message(reply, event, choice);
-    } else {
-        json_add_text(choice, "text", event->text);
-    }
+    cJSON_AddNumberToObject(choice, "index", (double)event->choice);
+    if (!is_chat(reply)) json_add_text(choice, "text", event->text);
     json_add(choice, TEXT("logprobs"), create_logprobs(reply, event));
     json_add(choice, TEXT("finish_reason"),
-             finish ? cJSON_CreateString(finish == FINISH_STOP ? "stop" : "length")
-                    : cJSON_CreateNull());
+             ending ? cJSON_CreateString(reasons[ending]) : cJSON_CreateNull());
     return choice;
+}
+
+// Clients of llama-server read one name, and those of vLLM the other.
+static void add_reasoning(cJSON *message, Text reasoning) {
+    json_add_text(message, "reasoning_content", reasoning);
+    json_add_text(message, "reasoning", reasoning);
+}
+
+// Without `call`, only more arguments.
+static cJSON *create_call(const ToolCall *call, Text arguments) {
+    cJSON *entry = cJSON_CreateObject(), *function = cJSON_AddObjectToObject(entry, "function");
+    if (call) {
+        json_add_text(entry, "id", text_of(call->id));
+        cJSON_AddStringToObject(entry, "type", "function");
+        json_add_text(function, "name", buffer_text(&call->name));
+    }
+    json_add_text(function, "arguments", arguments);
+    return entry;
+}
+
+static cJSON *create_message(const Choice *choice) {
+    cJSON *message = cJSON_CreateObject();
+    cJSON_AddStringToObject(message, "role", "assistant");
+    json_add(message, TEXT("content"),
+             choice->content.size || !choice->calls.size
+                 ? json_create_text(buffer_text(&choice->content))
+                 : cJSON_CreateNull());
+    cJSON_AddNullToObject(message, "refusal");
+    if (choice->reasoning.size) add_reasoning(message, buffer_text(&choice->reasoning));
+    if (!choice->calls.size) return message;
+    cJSON *list = cJSON_AddArrayToObject(message, "tool_calls");
+    const ToolCall *calls = BUFFER_ITEMS(&choice->calls, ToolCall);
+    for (size_t i = 0; i < BUFFER_COUNT(&choice->calls, ToolCall); i++)
+        api_append(list, create_call(&calls[i], buffer_text(&calls[i].arguments)));
+    return message;
+}
+
+static cJSON *create_delta(const Event *event) {
+    cJSON *delta = cJSON_CreateObject();
+    if (event->kind == EVENT_START) cJSON_AddStringToObject(delta, "role", "assistant");
+    if (event->kind == EVENT_START || event->kind == EVENT_TEXT)
+        json_add_text(delta, "content", event->text);
+    if (event->kind == EVENT_REASONING) add_reasoning(delta, event->text);
+    if (event->call) {
+        cJSON *call = create_call(event->kind == EVENT_CALL ? event->call : NULL, event->text);
+        cJSON_AddNumberToObject(call, "index", (double)event->call_index);
+        api_append(cJSON_AddArrayToObject(delta, "tool_calls"), call);
+    }
+    return delta;
 }
 
 // ---- Replies ----
 
-// Takes `choice`, which may be NULL.
-static cJSON *create_reply(const Reply *reply, cJSON *choice) {
+// Takes `choices`.
+static cJSON *create_reply(const Reply *reply, cJSON *choices) {
     const char *chat_object = reply->query->stream ? "chat.completion.chunk" : "chat.completion";
     cJSON *tree = cJSON_CreateObject();
     cJSON_AddStringToObject(tree, "id", reply->id);
     cJSON_AddStringToObject(tree, "object", is_chat(reply) ? chat_object : "text_completion");
     cJSON_AddNumberToObject(tree, "created", (double)reply->created);
     json_add_text(tree, "model", text_of(reply->model));
-    api_append(cJSON_AddArrayToObject(tree, "choices"), choice);
+    json_add(tree, TEXT("choices"), choices);
     return tree;
 }
 
@@ -181,13 +225,16 @@ static void add_usage(cJSON *tree, const Usage *counts) {
                             (double)(counts->prompt_count + counts->generated_count));
     cJSON_AddNumberToObject(cJSON_AddObjectToObject(usage, "prompt_tokens_details"),
                             "cached_tokens", (double)counts->cached_count);
+    cJSON_AddNumberToObject(cJSON_AddObjectToObject(usage, "completion_tokens_details"),
+                            "reasoning_tokens", (double)counts->reasoning_count);
 }
 
 static double rate(double count, double seconds) {
-    return seconds > 0 ? count / seconds : 0;
+    return count > 0 && seconds > 0 ? count / seconds : 0;
 }
 
-static void add_timings(cJSON *tree, const Usage *usage) {
+static void add_timings(cJSON *tree, const Reply *reply) {
+    const Usage *usage = &reply->usage;
     double computed = (double)(usage->prompt_count - usage->cached_count);
     double generated = (double)usage->generated_count;
     cJSON *timings = cJSON_AddObjectToObject(tree, "timings");
@@ -197,48 +244,97 @@ static void add_timings(cJSON *tree, const Usage *usage) {
     cJSON_AddNumberToObject(timings, "prompt_per_second", rate(computed, usage->prompt_seconds));
     cJSON_AddNumberToObject(timings, "predicted_n", generated);
     cJSON_AddNumberToObject(timings, "predicted_ms", usage->generation_seconds * 1e3);
-    // The first token comes out of the prompt's time.
+    // Each answer's first token comes out of the prompt's time.
     cJSON_AddNumberToObject(timings, "predicted_per_second",
-                            rate(generated - 1, usage->generation_seconds));
+                            rate(generated - (double)reply->choice_count, usage->generation_seconds));
 }
 
-static void write_whole(const Reply *reply, const Event *text, const Event *finish, Buffer *out) {
-    cJSON *tree = create_reply(reply, create_choice(reply, text, finish->finish));
-    add_usage(tree, &finish->usage);
-    add_timings(tree, &finish->usage);
+static void write_whole(const Reply *reply, Buffer *out) {
+    cJSON *choices = cJSON_CreateArray();
+    for (size_t i = 0; i < reply->choice_count; i++) {
+        const Choice *choice = &reply->choices[i];
+        Event all = {EVENT_TEXT, i, buffer_text(&choice->content),
+                     BUFFER_ITEMS(&choice->tokens, ScoredToken),
+                     .token_count = BUFFER_COUNT(&choice->tokens, ScoredToken)};
+        cJSON *entry = create_choice(reply, &all, choice->ending);
+        if (is_chat(reply)) json_add(entry, TEXT("message"), create_message(choice));
+        api_append(choices, entry);
+    }
+    cJSON *tree = create_reply(reply, choices);
+    add_usage(tree, &reply->usage);
+    add_timings(tree, reply);
     json_print(tree, out);
 }
 
-static void write_chunk(cJSON *chunk, Buffer *out) {
-    buffer_append_text(out, TEXT("data: "));
-    json_print(chunk, out);
-    buffer_append_text(out, TEXT("\n\n"));
+// ---- Streams ----
+
+static void add_progress(cJSON *chunk, const PromptProgress *counts) {
+    cJSON *progress = cJSON_AddObjectToObject(chunk, "prompt_progress");
+    cJSON_AddNumberToObject(progress, "total", (double)counts->total_count);
+    cJSON_AddNumberToObject(progress, "cache", (double)counts->cached_count);
+    cJSON_AddNumberToObject(progress, "processed", (double)counts->done_count);
+    cJSON_AddNumberToObject(progress, "time_ms", round(counts->seconds * 1e3));
 }
 
-static void write_event(const Reply *reply, const Event *event, Buffer *out) {
-    if (event->kind == EVENT_START && !is_chat(reply)) return;
-    if (event->kind == EVENT_ERROR) {
-        buffer_append_text(out, TEXT("data: "));
-        write_error(event->error, out);
-        buffer_append_text(out, TEXT("\n\n"));
-        return;
+static bool all_have_ended(const Reply *reply) {
+    for (size_t i = 0; i < reply->choice_count; i++) {
+        if (!reply->choices[i].ending) return false;
     }
-    cJSON *chunk = create_reply(reply, create_choice(reply, event, event->finish));
-    if (reply->query->include_usage) cJSON_AddNullToObject(chunk, "usage");
-    if (event->kind != EVENT_FINISH) {
-        write_chunk(chunk, out);
-        return;
-    }
+    return true;
+}
+
+static void write_chunk(const Reply *reply, const Event *event, Buffer *out) {
+    cJSON *choices = cJSON_CreateArray();
+    cJSON *choice = create_choice(reply, event, reply->choices[event->choice].ending);
+    if (is_chat(reply)) json_add(choice, TEXT("delta"), create_delta(event));
+    api_append(choices, choice);
+    cJSON *chunk = create_reply(reply, choices);
+    if (event->kind == EVENT_PROGRESS) add_progress(chunk, &event->progress);
+    // The timings go with the last chunk, whichever that is.
     if (reply->query->include_usage) {
-        write_chunk(chunk, out);
-        chunk = create_reply(reply, NULL);
-        add_usage(chunk, &event->usage);
+        cJSON_AddNullToObject(chunk, "usage");
+    } else if (all_have_ended(reply)) {
+        add_timings(chunk, reply);
     }
-    add_timings(chunk, &event->usage);
-    write_chunk(chunk, out);
+    api_write_sse(NULL, chunk, out);
+}
+
+static void write_end(const Reply *reply, Buffer *out) {
+    if (reply->query->include_usage) {
+        cJSON *chunk = create_reply(reply, cJSON_CreateArray());
+        add_usage(chunk, &reply->usage);
+        add_timings(chunk, reply);
+        api_write_sse(NULL, chunk, out);
+    }
     buffer_append_text(out, TEXT("data: [DONE]\n\n"));
 }
 
-const Dialect OPENAI_CHAT = {"chatcmpl-", openai_read_chat, write_event, write_whole, write_error};
-const Dialect OPENAI_COMPLETIONS = {"cmpl-", openai_read_completion, write_event, write_whole,
-                                    write_error};
+static void write_event(const Reply *reply, const Event *event, Buffer *out) {
+    if (event->kind == EVENT_ERROR) {
+        api_write_sse(NULL, create_error(event->error), out);
+    } else if (event->kind == EVENT_END) {
+        write_end(reply, out);
+    } else if (event->kind != EVENT_START) {
+        write_chunk(reply, event, out);
+    } else if (is_chat(reply)) {
+        for (size_t i = 0; i < reply->choice_count; i++)
+            write_chunk(reply, &(Event){EVENT_START, i, .text = TEXT("")}, out);
+    }
+}
+
+const Dialect OPENAI_CHAT = {
+    .id_prefix = "chatcmpl-",
+    .call_id_prefix = "call_",
+    .read = openai_read_chat,
+    .write_event = write_event,
+    .write_whole = write_whole,
+    .write_error = write_error,
+};
+
+const Dialect OPENAI_COMPLETIONS = {
+    .id_prefix = "cmpl-",
+    .read = openai_read_completion,
+    .write_event = write_event,
+    .write_whole = write_whole,
+    .write_error = write_error,
+};

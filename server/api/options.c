@@ -1,0 +1,258 @@
+#include "server/api/options.h"
+
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/common.h"
+
+enum {
+    MAX_STOPS = 64, // of strings, and of tokens
+    MAX_STOP_BYTES = 1024,
+    MAX_BIASES = 16384,
+    MAX_BIAS = 1000000,
+    MAX_TEMPERATURE = 100,
+    MAX_PENALTY = 2,
+    MAX_REPETITION_PENALTY = 100,
+    MAX_EFFORT_BYTES = 32,
+};
+
+static const double MIN_REPETITION_PENALTY = 0.01;
+
+static const Unsupported UNSUPPORTED[] = {
+    // llama-server
+    {"typical_p", .neutral_number = 1},
+    {"top_n_sigma", .neutral_number = -1},
+    {"adaptive_target", .neutral_number = -1},
+    {.name = "mirostat"},
+    {.name = "xtc_probability"},
+    {.name = "dry_multiplier"},
+    {.name = "dynatemp_range"},
+    {.name = "lora"},
+    // vLLM
+    {"length_penalty", .neutral_number = 1},
+    {.name = "use_beam_search"},
+    {.name = "min_tokens"},
+    {.name = "bad_words"},
+    {.name = "allowed_token_ids"},
+    {.name = "logits_processors"},
+    {.name = "include_stop_str_in_output"},
+    {.name = "truncate_prompt_tokens"},
+};
+
+// ---- Tokens ----
+
+static bool is_token(const Query *query, const Json *id) {
+    return id->kind == JSON_NUMBER && id->number >= 0 && id->number < query->vocabulary_size &&
+           id->number == trunc(id->number);
+}
+
+const int32_t *options_read_tokens(const Fields *body, const char *key, const Json *ids,
+                                   Arena *arena, const Query *query) {
+    int32_t *tokens = ARENA_NEW(arena, int32_t, ids->count);
+    if (!tokens) api_error_memory(body->error);
+    for (size_t i = 0; tokens && i < ids->count; i++) {
+        if (!is_token(query, &ids->items[i])) {
+            fields_refuse(body, key, "invalid_value",
+                          "has no token id at index %zu: the vocabulary has %d tokens", i,
+                          query->vocabulary_size);
+            return NULL;
+        }
+        tokens[i] = (int32_t)ids->items[i].number;
+    }
+    return tokens;
+}
+
+static bool read_stop_tokens(const Fields *body, Arena *arena, Query *query) {
+    const char *key = "stop_token_ids";
+    const Json *ids = fields_get(body, key, JSON_ARRAY);
+    if (!ids) return true;
+    if (ids->count > MAX_STOPS)
+        return fields_refuse(body, key, "invalid_value", "may hold at most %d ids", MAX_STOPS);
+    query->request.stop_tokens = options_read_tokens(body, key, ids, arena, query);
+    query->request.stop_token_count = ids->count;
+    return fields_ok(body);
+}
+
+// OpenAI's member "15": -100, or llama-server's item [15, -100]. In both, false bans the token.
+static bool read_bias(const Json *entry, bool is_member, const Query *query, TokenBias *bias) {
+    Json id = {JSON_NUMBER, .number = -1};
+    if (is_member) {
+        if (entry->key.size && strspn(entry->key.data, "0123456789") == entry->key.size)
+            id.number = strtod(entry->key.data, NULL);
+    } else if (entry->kind == JSON_ARRAY && entry->count == 2) {
+        id = entry->items[0];
+        entry = &entry->items[1];
+    }
+    bool is_ban = entry->kind == JSON_BOOL && !entry->boolean;
+    bool is_bias = entry->kind == JSON_NUMBER && fabs(entry->number) <= MAX_BIAS;
+    if (!is_token(query, &id) || !(is_ban || is_bias)) return false;
+    *bias = (TokenBias){(int32_t)id.number, is_ban ? -INFINITY : (float)entry->number};
+    return true;
+}
+
+static bool read_biases(const Fields *body, Arena *arena, Query *query) {
+    const char *key = "logit_bias";
+    const Json *given = json_get(body->object, key);
+    if (!json_is(given, JSON_ARRAY)) given = fields_get(body, key, JSON_OBJECT);
+    if (!given) return true;
+    if (given->count > MAX_BIASES)
+        return fields_refuse(body, key, "invalid_value", "may hold at most %d tokens", MAX_BIASES);
+    TokenBias *biases = ARENA_NEW(arena, TokenBias, given->count);
+    if (!biases) return api_error_memory(body->error);
+    for (size_t i = 0; i < given->count; i++) {
+        if (read_bias(&given->items[i], given->kind == JSON_OBJECT, query, &biases[i])) continue;
+        return fields_refuse(body, key, "invalid_value",
+                             "must give each token id, from 0 to %d, false or a number within %d of 0",
+                             query->vocabulary_size - 1, MAX_BIAS);
+    }
+    query->request.biases = biases;
+    query->request.bias_count = given->count;
+    return true;
+}
+
+// ---- Sampling ----
+
+// Any 64 bits, signed or not. As in llama-server and vLLM, -1 asks for a random seed.
+static void read_seed(const Fields *body, uint64_t *seed) {
+    const Json *json = fields_get(body, "seed", JSON_NUMBER);
+    int64_t value;
+    if (!json) return;
+    if (json_integer(json, &value)) {
+        if (value != -1) *seed = (uint64_t)value;
+        return;
+    }
+    char *end;
+    errno = 0;
+    *seed = strtoull(json->text.data, &end, 10);
+    if (errno || *end || json->number < 0)
+        fields_refuse(body, "seed", "invalid_value", "must be a whole number of at most 64 bits");
+}
+
+static void read_float(const Fields *body, const char *key, double minimum, double maximum,
+                       float *value) {
+    *value = (float)fields_number(body, key, minimum, maximum, *value);
+}
+
+static void read_penalties(const Fields *body, Penalties *penalties) {
+    static const char *const repetition_keys[] = {"repeat_penalty", "repetition_penalty"};
+    read_float(body, "frequency_penalty", -MAX_PENALTY, MAX_PENALTY, &penalties->frequency);
+    read_float(body, "presence_penalty", -MAX_PENALTY, MAX_PENALTY, &penalties->presence);
+    for (size_t i = 0; i < COUNT_OF(repetition_keys); i++) {
+        read_float(body, repetition_keys[i], MIN_REPETITION_PENALTY, MAX_REPETITION_PENALTY,
+                   &penalties->repetition);
+    }
+    if (!json_get(body->object, "repeat_last_n")) return;
+    // On the wire -1 is all tokens and 0 is none.
+    int window = options_read_limit(body, "repeat_last_n", 0, 0);
+    penalties->repetition_window = MAX(window, 0);
+    if (!window) penalties->repetition = 1;
+}
+
+void options_read_sampling(const Fields *body, Arena *arena, Query *query) {
+    Request *request = &query->request;
+    Sampling *sampling = &request->sampling;
+    fields_refuse_unsupported(body, UNSUPPORTED, COUNT_OF(UNSUPPORTED));
+    read_float(body, "temperature", 0, MAX_TEMPERATURE, &sampling->temperature);
+    read_float(body, "top_p", 0, 1, &sampling->top_p);
+    read_float(body, "min_p", 0, 1, &sampling->min_p);
+    int top_k = options_read_limit(body, "top_k", 0, sampling->top_k);
+    sampling->top_k = MAX(top_k, 0);
+    read_seed(body, &request->seed);
+    read_penalties(body, &request->penalties);
+    read_biases(body, arena, query);
+    read_stop_tokens(body, arena, query);
+    request->ignore_eos = fields_bool(body, "ignore_eos", request->ignore_eos);
+    request->cache_salt = json_text(fields_get(body, "cache_salt", JSON_STRING));
+    query->stream = fields_bool(body, "stream", false);
+}
+
+bool options_read_stops(const Fields *body, const char *key, Arena *arena, Request *request) {
+    const Json *stop = json_get(body->object, key);
+    if (!stop) return true;
+    const Json *items = stop->kind == JSON_ARRAY ? stop->items : stop;
+    size_t count = stop->kind == JSON_ARRAY ? stop->count : 1;
+    if (count > MAX_STOPS)
+        return fields_refuse(body, key, "invalid_value", "may hold at most %d strings",
+                             MAX_STOPS);
+    Text *stops = ARENA_NEW(arena, Text, count);
+    if (!stops) return api_error_memory(body->error);
+    request->stops = stops;
+    for (const Json *item = items; item < items + count; item++) {
+        if (item->kind != JSON_STRING)
+            return fields_refuse(body, key, "invalid_type",
+                                 "must be a string or an array of them");
+        if (item->text.size > MAX_STOP_BYTES) {
+            return fields_refuse(body, key, "invalid_value",
+                                 "may hold strings of at most %d bytes", MAX_STOP_BYTES);
+        }
+        if (item->text.size) stops[request->stop_count++] = item->text;
+    }
+    return true;
+}
+
+int options_read_limit(const Fields *body, const char *key, int minimum, int fallback) {
+    const Json *value = json_get(body->object, key);
+    if (!value) return fallback;
+    return value->number == OPTIONS_NO_LIMIT ? OPTIONS_NO_LIMIT
+                                             : fields_limit(body, key, minimum, minimum);
+}
+
+// ---- The conversation ----
+
+static const Json *merge_variables(const Json *defaults, const Json *given, Arena *arena,
+                                   ApiError *error) {
+    if (!defaults || !given) return given ? given : defaults;
+    Json *members;
+    Json *merged =
+        api_create_list(arena, JSON_OBJECT, defaults->count + given->count, &members, error);
+    if (!merged) return NULL;
+    merged->count = 0;
+    for (size_t i = 0; i < defaults->count; i++) {
+        if (!json_get(given, defaults->items[i].key.data))
+            members[merged->count++] = defaults->items[i];
+    }
+    for (size_t i = 0; i < given->count; i++) {
+        if (given->items[i].kind != JSON_NULL) members[merged->count++] = given->items[i];
+    }
+    return merged;
+}
+
+void options_read_template(const Fields *body, Arena *arena, Query *query) {
+    // llama-server's two names, and vLLM's.
+    static const char *const budget_keys[] = {"thinking_budget_tokens", "reasoning_budget_tokens",
+                                              "thinking_token_budget"};
+    Fields variables = fields_object(body, "chat_template_kwargs");
+    query->template_variables =
+        merge_variables(query->template_variables, variables.object, arena, body->error);
+    const Json *enabled = fields_get(&variables, "enable_thinking", JSON_BOOL);
+    if (enabled) query->thinking = enabled->boolean ? THINKING_ON : THINKING_OFF;
+    for (size_t i = 0; i < COUNT_OF(budget_keys); i++)
+        query->thinking_budget = options_read_limit(body, budget_keys[i], 0, query->thinking_budget);
+}
+
+void options_read_effort(const Fields *fields, const char *key, Query *query) {
+    const Json *effort = fields_get(fields, key, JSON_STRING);
+    if (!effort) return;
+    if (effort->text.size > MAX_EFFORT_BYTES)
+        fields_refuse(fields, key, "invalid_value", "must be a word such as 'none' or 'high'");
+    query->reasoning_effort = effort->text;
+    if (text_is(effort->text, "none")) query->thinking = THINKING_OFF;
+}
+
+Text options_media_placeholder(const Fields *part, bool in_last_message) {
+    static const struct {
+        const char *type, *placeholder;
+    } media[] = {
+        {"image_url", "[image]"},   {"input_image", "[image]"}, {"image", "[image]"},
+        {"input_audio", "[audio]"}, {"file", "[file]"},         {"input_file", "[file]"},
+        {"document", "[file]"},
+    };
+    Text type = json_text(fields_require(part, "type", JSON_STRING));
+    for (size_t i = 0; i < COUNT_OF(media); i++) {
+        if (text_is(type, media[i].type) && !in_last_message) return text_of(media[i].placeholder);
+    }
+    fields_refuse(part, "type", "unsupported_value", "is '%.*s', but this model reads only text",
+                  TEXT_ARGS(type));
+    return TEXT("");
+}
