@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "engine/text/chat_probe.h"
 #include "engine/text/jinja/render.h"
 #include "engine/text/jinja/strings.h"
 
@@ -34,6 +35,7 @@ struct ChatTemplate {
     Buffer sources[VARIANT_COUNT];
     const Node *trees[VARIANT_COUNT];
     Dict tokens; // bos_token and the like
+    ChatTraits traits;
 };
 
 typedef struct {
@@ -147,6 +149,14 @@ static void compile(Jinja *jinja, void *context) {
         chat->trees[variant] = jinja_parse(jinja, buffer_text(&chat->sources[variant]));
 }
 
+static bool find_traits(ChatTemplate *chat, Error *error) {
+    Text usual = buffer_text(&chat->sources[VARIANT_DEFAULT]);
+    Text with_tools = buffer_text(&chat->sources[VARIANT_TOOL_USE]);
+    chat->traits.format = turn_format_pick(usual);
+    if (with_tools.size) chat->traits.format.calls = turn_format_pick(with_tools).calls;
+    return chat_probe(chat, &chat->traits, error);
+}
+
 ChatTemplate *chat_template_load(const Checkpoint *checkpoint, const char *override_path, Text bos,
                                  Text eos, Error *error) {
     ChatTemplate *chat = calloc(1, sizeof *chat);
@@ -163,7 +173,7 @@ ChatTemplate *chat_template_load(const Checkpoint *checkpoint, const char *overr
                              error) &&
         (override_path ? read_source_file(&chat->sources[VARIANT_DEFAULT], override_path, error)
                        : read_model_sources(&load, &scratch, error)) &&
-        jinja_run(&chat->parse, compile, &load, error);
+        jinja_run(&chat->parse, compile, &load, error) && find_traits(chat, error);
     arena_free(&scratch);
     if (ok) return chat;
     // ERROR_NOT_FOUND says that the model has no template, which a caller may put up with.
@@ -178,6 +188,10 @@ void chat_template_free(ChatTemplate *chat) {
         buffer_free(&chat->sources[variant]);
     arena_free(&chat->parse.arena);
     free(chat);
+}
+
+const ChatTraits *chat_template_traits(const ChatTemplate *chat) {
+    return &chat->traits;
 }
 
 // Only a word in quotes counts: a system prompt may well speak of developers.

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "engine/load/checkpoint.h"
+#include "engine/text/turn.h"
 
 typedef struct ChatTemplate ChatTemplate;
 
@@ -20,12 +21,29 @@ typedef struct {
     Buffer from_user; // one byte for each byte of `text`, non-zero if it came from the ChatInput
 } ChatPrompt;
 
+// What a template shows of a conversation and how it wants to be given it, as found at load by
+// rendering small ones.
+typedef struct {
+    TurnFormat format;
+    bool shows_system;      // at the start
+    bool shows_late_system; // in its place
+    bool shows_tools, shows_calls, shows_parallel_calls, shows_results;
+    bool wants_argument_text; // and not an object
+    bool wants_null_content;  // beside calls, and not an empty string
+    bool wants_short_ids;     // nine letters and digits
+    const char
+        *reasoning_key; // the member of a message that it reads earlier thinking from, or NULL
+    bool wants_thinking_part; // it reads that from {"type": "thinking"} among the content's parts
+    bool has_thinking_switch; // enable_thinking
+} ChatTraits;
+
 // Loads the file at `override_path` or, if that is NULL, the checkpoint's own template. If the
 // model has none, fails with ERROR_NOT_FOUND. `bos` and `eos` become bos_token and eos_token.
 ChatTemplate *chat_template_load(const Checkpoint *checkpoint, const char *override_path, Text bos,
                                  Text eos, Error *error);
 void chat_template_free(ChatTemplate *chat);
 
+const ChatTraits *chat_template_traits(const ChatTemplate *chat);
 // Whether the template's source names `role`, as in "developer".
 bool chat_template_knows_role(const ChatTemplate *chat, const char *role);
 // What the template itself refuses, with raise_exception, is ERROR_INVALID with its message.

@@ -1,7 +1,7 @@
 // One turn of the assistant: optional thinking, content, and tool calls, as a model spells them.
 //
 //   a template's source --turn_format_pick--> TurnFormat
-//   TurnFormat, TurnRules and the prompt --turn_plan--> TurnPlan: a grammar, and how to read
+//   TurnFormat, TurnRules and TurnStart --turn_plan--> TurnPlan: a grammar, and how to read
 //   the answer's text --TurnParser--> TurnPieces
 //
 // A plan lives in its request's arena, borrows the rules' JSON and never changes, so parsers on any
@@ -43,7 +43,8 @@ typedef struct {
 typedef struct CallFormat CallFormat;
 
 typedef struct {
-    Text open, close; // both empty if the model does not think
+    Text open, close;      // all are empty if the model does not think
+    Text opening, closing; // the same with the blanks that templates put around them
 } ThinkingMarkers;
 
 typedef struct {
@@ -52,8 +53,23 @@ typedef struct {
 } TurnFormat;
 
 TurnFormat turn_format_pick(Text template_source);
+// Hermes's, in which a model is asked to call tools that its template does not show.
+const CallFormat *turn_generic_calls(void);
+// Appends a call in that format. `function` has "name" and "arguments".
+void turn_append_generic_call(Buffer *out, const Json *function);
+// Appends `json` on one line, with the blanks that templates write.
+void turn_append_json(Buffer *out, const Json *json);
 
 typedef enum { THINKING_NEVER, THINKING_MAY_OPEN, THINKING_IS_OPEN } ThinkingStart;
+
+// Where the prompt leaves the model.
+typedef struct {
+    ThinkingStart thinking;
+    bool after_marker; // so the blanks that come first are no part of the answer
+} TurnStart;
+
+// By the end of what a template has rendered.
+TurnStart turn_start(const ThinkingMarkers *markers, Text prompt);
 
 // All zero reads the whole answer as content, untouched.
 typedef struct {
@@ -65,17 +81,22 @@ typedef struct {
     // For the parser.
     TurnFormat format; // `calls` is NULL if no call is to be read
     ThinkingStart thinking;
+    bool after_marker;
     TurnRules rules;
 } TurnPlan;
 
-// Gets the text that the model reads last: it tells whether thinking is open, over, or yet to come.
-// On failure `*field` is "tools", "tool_choice", "response_format" or "grammar".
-bool turn_plan(TurnPlan *plan, TurnFormat format, const TurnRules *rules, Text prompt,
+static inline bool turn_may_call(const TurnRules *rules) {
+    return rules->tools && rules->tool_choice != TOOL_CHOICE_NONE;
+}
+
+// On failure `*field` is "tools", "tool_choice" or "response_format".
+bool turn_plan(TurnPlan *plan, TurnFormat format, const TurnRules *rules, TurnStart start,
                const Tokenizer *tokenizer, Arena *arena, const char **field, Error *error);
 
 typedef enum { TURN_REASONING, TURN_CONTENT, TURN_CALL, TURN_ARGUMENTS } TurnPieceKind;
 
-// Pieces come in this order: reasoning, content, and then each call followed by its arguments.
+// Pieces come in this order: reasoning, content, and then each call followed by its arguments. A
+// call that is cut short before its arguments start is no call, and comes as content.
 typedef struct {
     TurnPieceKind kind;
     // Whole characters, never empty. With TURN_CALL the tool's name. The TURN_ARGUMENTS of one

@@ -1,0 +1,131 @@
+#include "engine/text/chat_probe.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "base/common.h"
+
+// The probes are JSON with single quotes, for the eye's sake. Each of their texts is a word that no
+// template has, which is then looked for in the prompt.
+#define SYSTEM "{'role': 'system', 'content': 'SYSTEM_PROBE'}"
+#define USER "{'role': 'user', 'content': 'USER_PROBE'}"
+#define ANSWER "{'role': 'assistant', 'content': 'ANSWER_PROBE'}"
+#define TOOLS                                                                                      \
+    "'tools': [{'type': 'function', 'function': {'name': 'tool_probe', 'description': "            \
+    "'TOOL_PROBE', 'parameters': {'type': 'object', 'required': ['key'], 'properties': {'key': "   \
+    "{'type': 'string', 'description': 'A key'}}}}}]"
+#define OBJECT_ARGUMENTS "{'key': 'ARGUMENT_PROBE'}"
+#define TEXT_ARGUMENTS "'{\\'key\\': \\'ARGUMENT_PROBE\\'}'"
+
+typedef struct {
+    const ChatTemplate *chat;
+    ChatTraits *traits;
+    Arena arena;
+    bool is_out_of_memory;
+} Probe;
+
+// The prompt for an object with the members of a ChatInput; empty if the template refuses it.
+__attribute__((format(printf, 2, 3))) static const char *render(Probe *probe, const char *format,
+                                                                ...) {
+    char source[2048];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(source, sizeof source, format, arguments);
+    va_end(arguments);
+    for (char *quote = source; (quote = strchr(quote, '\''));) *quote = '"';
+
+    Error error = {0};
+    ChatPrompt prompt = {0};
+    const Json *json = json_parse(&probe->arena, text_of(source), &error);
+    ChatInput input = {json_get(json, "messages"), json_get(json, "tools"),
+                       json_get(json, "variables"), !json_get(json, "closed")};
+    bool ok = json && chat_template_render(probe->chat, &input, &prompt, &error);
+    const char *text = ok ? arena_copy(&probe->arena, buffer_text(&prompt.text)) : "";
+    probe->is_out_of_memory |= !text || error.kind == ERROR_MEMORY;
+    buffer_free(&prompt.text);
+    buffer_free(&prompt.from_user);
+    return text ? text : "";
+}
+
+// A call and its result, written as the traits say. `more` is further members of the message.
+static const char *render_call(Probe *probe, bool twice, const char *more) {
+    const ChatTraits *traits = probe->traits;
+    const char *id = traits->wants_short_ids ? "abcdef123" : "call_0123456789abcdef";
+    char call[256];
+    snprintf(
+        call, sizeof call,
+        "{'id': '%s', 'type': 'function', 'function': {'name': 'tool_probe', 'arguments': %s}}", id,
+        traits->wants_argument_text ? TEXT_ARGUMENTS : OBJECT_ARGUMENTS);
+    return render(probe,
+                  "{" TOOLS ", 'messages': [" USER ", "
+                  "{'role': 'assistant', 'content': %s, 'tool_calls': [%s%s%s]%s}, "
+                  "{'role': 'tool', 'tool_call_id': '%s', 'name': 'tool_probe', "
+                  "'content': 'RESULT_PROBE'}]}",
+                  traits->wants_null_content ? "null" : "''", call, twice ? ", " : "",
+                  twice ? call : "", more, id);
+}
+
+static bool has_in_order(const char *text, const char *first, const char *second) {
+    const char *found = strstr(text, first);
+    return found && strstr(found + strlen(first), second);
+}
+
+// Tries each way to write a call, the usual one first, until the template shows one.
+static void probe_calls(Probe *probe) {
+    enum { SHORT_IDS = 1, NULL_CONTENT = 2, ARGUMENT_TEXT = 4, WAY_COUNT = 8 };
+    ChatTraits *traits = probe->traits;
+    for (int tried = 0; tried <= WAY_COUNT && !traits->shows_calls; tried++) {
+        int way = tried % WAY_COUNT; // if none works, the usual one is what remains
+        traits->wants_short_ids = way & SHORT_IDS;
+        traits->wants_null_content = way & NULL_CONTENT;
+        traits->wants_argument_text = way & ARGUMENT_TEXT;
+        const char *text = render_call(probe, false, "");
+        // An object that is printed where text is expected comes out as Python writes it.
+        traits->shows_calls = strstr(text, "ARGUMENT_PROBE") && !strstr(text, "{'key'");
+        traits->shows_results = strstr(text, "RESULT_PROBE");
+    }
+    traits->shows_parallel_calls =
+        has_in_order(render_call(probe, true, ""), "ARGUMENT_PROBE", "ARGUMENT_PROBE");
+}
+
+// Some templates show thinking only in the last message, and others only beside a call.
+static void probe_thinking(Probe *probe) {
+    static const char *const keys[] = {"reasoning_content", "thinking", "reasoning"};
+    ChatTraits *traits = probe->traits;
+    for (size_t i = 0; i < COUNT_OF(keys) && !traits->reasoning_key; i++) {
+        char member[64];
+        snprintf(member, sizeof member, ", '%s': 'THOUGHT_PROBE'", keys[i]);
+        const char *last = render(probe,
+                                  "{'closed': true, 'messages': [" USER
+                                  ", {'role': 'assistant', 'content': 'ANSWER_PROBE'%s}]}",
+                                  member);
+        if (strstr(last, "THOUGHT_PROBE") ||
+            strstr(render_call(probe, false, member), "THOUGHT_PROBE"))
+            traits->reasoning_key = keys[i];
+    }
+    const char *parts =
+        render(probe, "{'closed': true, 'messages': [" USER ", {'role': 'assistant', 'content': "
+                      "[{'type': 'thinking', 'thinking': 'THOUGHT_PROBE'}]}]}");
+    traits->wants_thinking_part =
+        !traits->reasoning_key && traits->format.thinking.close.size &&
+        has_in_order(parts, "THOUGHT_PROBE", traits->format.thinking.close.data);
+
+#define SWITCH "{'messages': [" USER "], 'variables': {'enable_thinking': %s}}"
+    traits->has_thinking_switch =
+        strcmp(render(probe, SWITCH, "true"), render(probe, SWITCH, "false")) != 0;
+}
+
+bool chat_probe(const ChatTemplate *chat, ChatTraits *traits, Error *error) {
+    Probe probe = {chat, traits, .is_out_of_memory = false};
+    traits->shows_system =
+        strstr(render(&probe, "{'messages': [" SYSTEM ", " USER "]}"), "SYSTEM_PROBE");
+    traits->shows_late_system = has_in_order(
+        render(&probe, "{'messages': [" SYSTEM ", " USER ", " ANSWER ", " SYSTEM ", " USER "]}"),
+        "ANSWER_PROBE", "SYSTEM_PROBE");
+    traits->shows_tools =
+        strstr(render(&probe, "{" TOOLS ", 'messages': [" USER "]}"), "TOOL_PROBE");
+    probe_calls(&probe);
+    probe_thinking(&probe);
+    arena_free(&probe.arena);
+    return !probe.is_out_of_memory || error_memory(error);
+}

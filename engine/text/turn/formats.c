@@ -1,0 +1,162 @@
+#include "engine/text/turn/formats.h"
+
+#include "base/common.h"
+
+#define NAME_MEMBER "\"name\": \""
+#define ARGUMENTS_MEMBER "\", \"arguments\": "
+#define MISTRAL_LIST                                                                               \
+    .openers = {"[TOOL_CALLS]"}, .before_arguments = ARGUMENTS_MEMBER,                             \
+    .id_member = ", \"id\": ", .after_arguments = "}", .between = ", {" NAME_MEMBER, .end = "]"
+
+enum { QWEN_CODER, HERMES, LLAMA_3, MISTRAL_NAMED, MISTRAL_SPACED_LIST, MISTRAL_TIGHT_LIST };
+
+// The first row that fits is taken.
+static const CallFormat call_formats[] = {
+    [QWEN_CODER] = {.signs = {"<tool_call>", "<function=", "<parameter="},
+                    .openers = {"<tool_call>"},
+                    .before_name = "\n<function=",
+                    .before_arguments = ">\n",
+                    .after_arguments = "</function>\n</tool_call>",
+                    .between = "\n<tool_call>\n<function=",
+                    .end = "",
+                    .has_parameters = true},
+    [HERMES] = {.signs = {"<tool_call>", "\"arguments\": "},
+                .openers = {"<tool_call>"},
+                .before_name = "\n{" NAME_MEMBER,
+                .before_arguments = ARGUMENTS_MEMBER,
+                .after_arguments = "}\n</tool_call>",
+                .between = "\n<tool_call>\n{" NAME_MEMBER,
+                .end = ""},
+    [LLAMA_3] = {.signs = {"ipython", "{\"name\": ", "\"parameters\": "},
+                 .openers = {"{" NAME_MEMBER, "<|python_tag|>{" NAME_MEMBER,
+                             "{\"type\": \"function\", " NAME_MEMBER,
+                             "<|python_tag|>{\"type\": \"function\", " NAME_MEMBER},
+                 .only_at_start = true,
+                 .before_name = "",
+                 .before_arguments = "\", \"parameters\": ",
+                 .after_arguments = "}",
+                 .end = ""},
+    [MISTRAL_NAMED] = {.signs = {"[TOOL_CALLS]", "[ARGS]"},
+                       .openers = {"[TOOL_CALLS]"},
+                       .before_name = "",
+                       .id_marker = "[CALL_ID]",
+                       .before_arguments = "[ARGS]",
+                       .after_arguments = "",
+                       .between = "[TOOL_CALLS]",
+                       .end = ""},
+    [MISTRAL_SPACED_LIST] = {{"[TOOL_CALLS] ["}, .before_name = " [{" NAME_MEMBER, MISTRAL_LIST},
+    [MISTRAL_TIGHT_LIST] = {{"[TOOL_CALLS]"}, .before_name = "[{" NAME_MEMBER, MISTRAL_LIST},
+};
+
+static const struct {
+    const char *open, *close, *opening, *closing;
+} thinking_formats[] = {
+    {"<think>", "</think>", "<think>\n", "\n</think>\n\n"},
+    {"[THINK]", "[/THINK]", "[THINK]", "[/THINK]"},
+};
+
+// Passes over backslashes, since a template may or may not have to escape a quote.
+static bool source_holds(Text source, const char *sign) {
+    for (size_t start = 0; start < source.size; start++) {
+        const char *wanted = sign;
+        for (size_t at = start; *wanted && at < source.size; at++, wanted++) {
+            at += source.data[at] == '\\' && at + 1 < source.size;
+            if (source.data[at] != *wanted) break;
+        }
+        if (!*wanted) return true;
+    }
+    return false;
+}
+
+static bool source_fits(Text source, const CallFormat *format) {
+    for (size_t i = 0; i < COUNT_OF(format->signs) && format->signs[i]; i++)
+        if (!source_holds(source, format->signs[i])) return false;
+    return true;
+}
+
+TurnFormat turn_format_pick(Text source) {
+    TurnFormat format = {0};
+    for (size_t i = 0; i < COUNT_OF(call_formats) && !format.calls; i++)
+        if (source_fits(source, &call_formats[i])) format.calls = &call_formats[i];
+    for (size_t i = 0; i < COUNT_OF(thinking_formats) && !format.thinking.open.size; i++) {
+        __auto_type row = &thinking_formats[i];
+        if (!source_holds(source, row->open) && !source_holds(source, row->close)) continue;
+        format.thinking = (ThinkingMarkers){text_of(row->open), text_of(row->close),
+                                            text_of(row->opening), text_of(row->closing)};
+    }
+    return format;
+}
+
+TurnStart turn_start(const ThinkingMarkers *markers, Text prompt) {
+    prompt = turn_trim_end(prompt);
+    if (!markers->open.size) return (TurnStart){THINKING_NEVER, false};
+    if (text_ends_with(prompt, markers->open)) return (TurnStart){THINKING_IS_OPEN, true};
+    if (text_ends_with(prompt, markers->close)) return (TurnStart){THINKING_NEVER, true};
+    return (TurnStart){THINKING_MAY_OPEN, false};
+}
+
+const CallFormat *turn_generic_calls(void) {
+    return &call_formats[HERMES];
+}
+
+void turn_append_generic_call(Buffer *out, const Json *function) {
+    const CallFormat *format = turn_generic_calls();
+    const Json *arguments = json_get(function, "arguments");
+    buffer_printf(out, "%s%s", format->openers[0], format->before_name);
+    turn_append_escaped(out, json_text(json_get(function, "name")));
+    buffer_append_text(out, text_of(format->before_arguments));
+    turn_append_json(out, arguments ? arguments : &(Json){.kind = JSON_OBJECT});
+    buffer_append_text(out, text_of(format->after_arguments));
+}
+
+Text turn_trim_start(Text text) {
+    while (text.size && turn_is_blank(text.data[0])) text = text_slice(text, 1, text.size);
+    return text;
+}
+
+Text turn_trim_end(Text text) {
+    while (text.size && turn_is_blank(text.data[text.size - 1])) text.size--;
+    return text;
+}
+
+bool turn_is_name_byte(char byte) {
+    return (uint8_t)byte > ' ' && !strchr("\"\\<>[]", byte);
+}
+
+const Json *turn_find_function(const Json *tools, Text name) {
+    for (size_t i = 0; tools && i < tools->count; i++) {
+        const Json *function = json_get(&tools->items[i], "function");
+        if (text_equal(json_text(json_get(function, "name")), name)) return function;
+    }
+    return NULL;
+}
+
+void turn_append_escaped(Buffer *out, Text text) {
+    Buffer quoted = {0};
+    json_print(json_create_text(text), &quoted);
+    out->failed |= quoted.failed;
+    if (!quoted.failed) buffer_append(out, quoted.data + 1, quoted.size - 2);
+    buffer_free(&quoted);
+}
+
+void turn_append_json(Buffer *out, const Json *json) {
+    bool is_object = json->kind == JSON_OBJECT;
+    switch (json->kind) {
+    case JSON_NULL: buffer_append_text(out, TEXT("null")); return;
+    case JSON_BOOL: buffer_append_text(out, json->boolean ? TEXT("true") : TEXT("false")); return;
+    case JSON_NUMBER: buffer_append_text(out, json->text); return;
+    case JSON_STRING: json_print(json_create_text(json->text), out); return;
+    case JSON_ARRAY:
+    case JSON_OBJECT: break;
+    }
+    buffer_append_text(out, is_object ? TEXT("{") : TEXT("["));
+    for (size_t i = 0; i < json->count; i++) {
+        if (i) buffer_append_text(out, TEXT(", "));
+        if (is_object) {
+            json_print(json_create_text(json->items[i].key), out);
+            buffer_append_text(out, TEXT(": "));
+        }
+        turn_append_json(out, &json->items[i]);
+    }
+    buffer_append_text(out, is_object ? TEXT("}") : TEXT("]"));
+}

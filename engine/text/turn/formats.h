@@ -1,0 +1,45 @@
+// How model families spell tool calls. The grammar and the parser both follow these rows:
+//
+//   opener before_name NAME [id] before_arguments ARGUMENTS [id] after_arguments
+//              between NAME [id] before_arguments ARGUMENTS [id] after_arguments ... end
+//
+// All of it is constant, so any thread may use it.
+#pragma once
+
+#include "engine/text/turn.h"
+
+enum { TURN_MAX_OPENERS = 4, TURN_MAX_NAME_BYTES = 128, TURN_ID_BYTES = 9 };
+
+struct CallFormat {
+    const char *signs[3];                  // what the source of a template of this format holds
+    const char *openers[TURN_MAX_OPENERS]; // any of them ends the content
+    bool only_at_start; // no marker sets calls apart, so no content comes before them
+    const char *before_name, *before_arguments, *after_arguments;
+    const char *between; // NULL if there is one call at most
+    const char *end;
+    // An id is optional. It follows either the name and `id_marker`, or the arguments and
+    // `id_member`, as a JSON string.
+    const char *id_marker, *id_member;
+    bool has_parameters; // ARGUMENTS is a list of the parameters below, and not a JSON object
+};
+
+#define PARAMETER_BEFORE_NAME "<parameter="
+#define PARAMETER_BEFORE_VALUE ">\n"
+#define PARAMETER_AFTER_VALUE "\n</parameter>\n"
+// The part of that which a value cannot hold.
+#define PARAMETER_END "\n</parameter>"
+
+#define TURN_BLANKS " \t\r\n"
+
+static inline bool turn_is_blank(char byte) {
+    return byte && strchr(TURN_BLANKS, byte);
+}
+
+Text turn_trim_start(Text text);
+Text turn_trim_end(Text text);
+// Whether a tool's name may hold the byte. The others could be taken for what follows a name.
+bool turn_is_name_byte(char byte);
+// The "function" of the tool of this name, or NULL.
+const Json *turn_find_function(const Json *tools, Text name);
+// Appends `text` as the inside of a JSON string.
+void turn_append_escaped(Buffer *out, Text text);

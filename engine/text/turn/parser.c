@@ -1,0 +1,324 @@
+// A state machine over the text that has come but is not yet read. Each step either moves on, or
+// waits because that text could still become a marker, so little is ever looked at twice.
+#include <stdlib.h>
+
+#include "base/common.h"
+#include "engine/text/turn/formats.h"
+#include "engine/text/turn/values.h"
+
+// Gives false to wait for more text.
+typedef bool Step(TurnParser *parser);
+
+typedef enum { MATCH_NO, MATCH_YES, MATCH_MAYBE } Match;
+
+struct TurnParser {
+    const TurnPlan *plan;
+    Step *step;
+    Buffer held;      // what earlier feeds left unread
+    Buffer blanks;    // that were read, and are dropped if a marker comes next
+    bool trims_start; // blanks that come next are dropped
+
+    const char *opener, *before_name; // of the call that may be starting
+    const Json *function;             // that is being called
+    size_t depth;                     // of JSON arguments
+    bool in_string, in_escape;
+    size_t parameter_count;
+    Buffer word; // a parameter's name, or its value while `spelling` is unknown
+    Spelling spelling;
+    ValueShape shape;
+    Buffer arguments; // converted, and about to be sent
+
+    // During a feed.
+    Text rest;
+    bool is_last;
+    TurnSink *sink;
+    void *context;
+};
+
+static Step read_content_start, read_content, read_call_head, read_parameter_start, read_between;
+
+static bool go_to(TurnParser *parser, Step *step) {
+    parser->step = step;
+    return true;
+}
+
+// ---- Taking text ----
+
+static Text take(Text *text, size_t size) {
+    Text taken = text_slice(*text, 0, size);
+    *text = text_slice(*text, size, text->size);
+    return taken;
+}
+
+static Match take_marker(const TurnParser *parser, Text *text, Text marker) {
+    if (!text_starts_with(*text, marker))
+        return !parser->is_last && text_starts_with(marker, *text) ? MATCH_MAYBE : MATCH_NO;
+    take(text, marker.size);
+    return MATCH_YES;
+}
+
+// Takes all that is certain to come before `marker`, and the marker too if it is there.
+static bool take_until(TurnParser *parser, Text marker, bool is_last, Text *before) {
+    Text *rest = &parser->rest;
+    const char *found = memmem(rest->data, rest->size, marker.data, marker.size);
+    size_t size = found ? (size_t)(found - rest->data) : rest->size;
+    if (!found && !is_last) {
+        size -= MIN(size, marker.size - 1);
+        while (!text_starts_with(marker, text_slice(*rest, size, rest->size))) size++;
+    }
+    *before = take(rest, size);
+    if (found) take(rest, marker.size);
+    return found != NULL;
+}
+
+// ---- Giving pieces ----
+
+static void give(const TurnParser *parser, TurnPieceKind kind, Text text) {
+    if (text.size) parser->sink(parser->context, &(TurnPiece){kind, text, TEXT("")});
+}
+
+static void give_buffer(const TurnParser *parser, TurnPieceKind kind, Buffer *buffer) {
+    give(parser, kind, buffer_text(buffer));
+    buffer_truncate(buffer, 0);
+}
+
+// Keeps the blanks at the end back.
+static void give_trimmed(TurnParser *parser, TurnPieceKind kind, Text text) {
+    if (parser->trims_start) text = turn_trim_start(text);
+    Text solid = take(&text, turn_trim_end(text).size);
+    if (solid.size) {
+        give_buffer(parser, kind, &parser->blanks);
+        give(parser, kind, solid);
+        parser->trims_start = false;
+    }
+    buffer_append_text(&parser->blanks, text);
+}
+
+static void take_blanks(TurnParser *parser) {
+    size_t size = parser->rest.size - turn_trim_start(parser->rest).size;
+    give_trimmed(parser, TURN_CONTENT, take(&parser->rest, size));
+}
+
+static bool pass_thinking_marker(TurnParser *parser, Step *next) {
+    buffer_truncate(&parser->blanks, 0);
+    parser->trims_start = true;
+    return go_to(parser, next);
+}
+
+// ---- Thinking and content ----
+
+static bool read_thinking(TurnParser *parser) {
+    Text text;
+    bool is_closed =
+        take_until(parser, parser->plan->format.thinking.close, parser->is_last, &text);
+    give_trimmed(parser, TURN_REASONING, text);
+    if (is_closed) return pass_thinking_marker(parser, read_content_start);
+    if (parser->is_last) give_buffer(parser, TURN_REASONING, &parser->blanks);
+    return false;
+}
+
+static bool read_thinking_start(TurnParser *parser) {
+    take_blanks(parser);
+    Match match = take_marker(parser, &parser->rest, parser->plan->format.thinking.open);
+    if (match == MATCH_YES) return pass_thinking_marker(parser, read_thinking);
+    return match == MATCH_NO && go_to(parser, read_content_start);
+}
+
+static bool start_call(TurnParser *parser, const char *opener, const char *before_name) {
+    parser->opener = opener;
+    parser->before_name = before_name;
+    return go_to(parser, read_call_head);
+}
+
+static bool read_content_start(TurnParser *parser) {
+    const CallFormat *format = parser->plan->format.calls;
+    if (!format) return go_to(parser, read_content);
+    take_blanks(parser);
+    for (size_t i = 0; i < TURN_MAX_OPENERS && format->openers[i]; i++) {
+        Match match = take_marker(parser, &parser->rest, text_of(format->openers[i]));
+        if (match == MATCH_MAYBE) return false;
+        if (match == MATCH_YES) return start_call(parser, format->openers[i], format->before_name);
+    }
+    return go_to(parser, read_content);
+}
+
+static bool read_content(TurnParser *parser) {
+    const CallFormat *format = parser->plan->format.calls;
+    // Formatted content may hold a marker in one of its strings.
+    bool may_call =
+        format && !format->only_at_start && parser->plan->rules.response == RESPONSE_TEXT;
+    Text text = may_call ? TEXT("") : take(&parser->rest, parser->rest.size);
+    bool is_call =
+        may_call && take_until(parser, text_of(format->openers[0]), parser->is_last, &text);
+    give_trimmed(parser, TURN_CONTENT, text);
+    if (is_call) return start_call(parser, format->openers[0], format->before_name);
+    if (!may_call || parser->is_last) give_buffer(parser, TURN_CONTENT, &parser->blanks);
+    return false;
+}
+
+// ---- Arguments ----
+
+static bool read_json_arguments(TurnParser *parser) {
+    size_t size = 0;
+    bool is_whole = false;
+    while (size < parser->rest.size && !is_whole) {
+        char byte = parser->rest.data[size++];
+        if (parser->in_string) {
+            parser->in_string = parser->in_escape || byte != '"';
+            parser->in_escape = !parser->in_escape && byte == '\\';
+        } else {
+            parser->in_string = byte == '"';
+            parser->depth += byte == '{';
+            is_whole = byte == '}' && parser->depth && !--parser->depth;
+        }
+    }
+    give(parser, TURN_ARGUMENTS, take(&parser->rest, size));
+    return is_whole && go_to(parser, read_between);
+}
+
+static bool read_parameter_value(TurnParser *parser) {
+    Text text;
+    Buffer *out = &parser->arguments;
+    // The start of the end marker could be part of a string, but not of JSON.
+    bool keeps_end = parser->is_last && !parser->shape.is_json;
+    bool is_whole = take_until(parser, TEXT(PARAMETER_END), keeps_end, &text);
+    bool is_cut = !is_whole && parser->is_last;
+    if (parser->spelling == SPELLING_UNKNOWN) {
+        buffer_append_text(&parser->word, text);
+        text = buffer_text(&parser->word);
+        if (text.size) parser->spelling = value_spelling(&parser->shape, text);
+        if (text.size && is_cut && parser->spelling == SPELLING_UNKNOWN)
+            parser->spelling = SPELLING_TEXT;
+        if (parser->spelling == SPELLING_TEXT) buffer_append_text(out, TEXT("\""));
+    }
+    if (parser->spelling == SPELLING_JSON) {
+        buffer_append_text(out, text);
+    } else if (parser->spelling == SPELLING_TEXT) {
+        turn_append_escaped(out, text);
+        if (is_whole) buffer_append_text(out, TEXT("\""));
+    } else if (is_whole) {
+        value_append_json(out, &parser->shape, text);
+    }
+    give_buffer(parser, TURN_ARGUMENTS, out);
+    return is_whole && go_to(parser, read_parameter_start);
+}
+
+static bool read_parameter_name(TurnParser *parser) {
+    Text text;
+    bool is_whole = take_until(parser, TEXT(PARAMETER_BEFORE_VALUE), false, &text);
+    buffer_append_text(&parser->word, text);
+    turn_append_escaped(&parser->arguments, text);
+    if (is_whole) buffer_append_text(&parser->arguments, TEXT("\": "));
+    give_buffer(parser, TURN_ARGUMENTS, &parser->arguments);
+    if (!is_whole) return false;
+
+    const Json *properties = json_get(value_parameters(parser->function), "properties");
+    value_shape(&parser->shape, parser->function,
+                json_get(properties, buffer_text(&parser->word).data));
+    buffer_truncate(&parser->word, 0);
+    parser->spelling = SPELLING_UNKNOWN;
+    return go_to(parser, read_parameter_value);
+}
+
+static bool read_parameter_start(TurnParser *parser) {
+    parser->rest = turn_trim_start(parser->rest);
+    if (text_starts_with(TEXT(PARAMETER_BEFORE_NAME), parser->rest) &&
+        parser->rest.size < strlen(PARAMETER_BEFORE_NAME))
+        return false; // at the very end too, where a closing brace would say that nothing is
+                      // missing
+    if (take_marker(parser, &parser->rest, TEXT(PARAMETER_BEFORE_NAME)) != MATCH_YES) {
+        give(parser, TURN_ARGUMENTS, TEXT("}"));
+        return go_to(parser, read_between);
+    }
+    give(parser, TURN_ARGUMENTS, parser->parameter_count++ ? TEXT(", \"") : TEXT("\""));
+    buffer_truncate(&parser->word, 0);
+    return go_to(parser, read_parameter_name);
+}
+
+// ---- Calls ----
+
+static Match take_name(const TurnParser *parser, Text *text, Text *name) {
+    size_t size = 0;
+    while (size < text->size && size <= TURN_MAX_NAME_BYTES && turn_is_name_byte(text->data[size]))
+        size++;
+    *name = take(text, size);
+    if (size > TURN_MAX_NAME_BYTES) return MATCH_NO;
+    return !text->size && !parser->is_last ? MATCH_MAYBE : size ? MATCH_YES : MATCH_NO;
+}
+
+// All from the opener to the arguments.
+static Match take_call_head(const TurnParser *parser, Text *text, TurnPiece *call) {
+    const CallFormat *format = parser->plan->format.calls;
+    Match match = take_marker(parser, text, text_of(parser->before_name));
+    if (match == MATCH_YES) match = take_name(parser, text, &call->text);
+    if (match == MATCH_YES && format->id_marker) {
+        Match id = take_marker(parser, text, text_of(format->id_marker));
+        if (id != MATCH_NO) match = id == MATCH_YES ? take_name(parser, text, &call->id) : id;
+    }
+    return match == MATCH_YES ? take_marker(parser, text, text_of(format->before_arguments))
+                              : match;
+}
+
+static bool read_call_head(TurnParser *parser) {
+    Text rest = parser->rest;
+    TurnPiece call = {TURN_CALL, TEXT(""), TEXT("")};
+    Match match = take_call_head(parser, &rest, &call);
+    if (match == MATCH_MAYBE) return false;
+    parser->function =
+        match == MATCH_YES ? turn_find_function(parser->plan->rules.tools, call.text) : NULL;
+    if (!parser->function) {
+        give_trimmed(parser, TURN_CONTENT, text_of(parser->opener));
+        return go_to(parser, read_content);
+    }
+    parser->rest = rest;
+    buffer_truncate(&parser->blanks, 0);
+    parser->sink(parser->context, &call);
+    if (!parser->plan->format.calls->has_parameters) return go_to(parser, read_json_arguments);
+    give(parser, TURN_ARGUMENTS, TEXT("{"));
+    parser->parameter_count = 0;
+    return go_to(parser, read_parameter_start);
+}
+
+// The grammar allows nothing but markers here.
+static bool read_between(TurnParser *parser) {
+    const char *between = parser->plan->format.calls->between;
+    Text markers;
+    if (between)
+        return take_until(parser, text_of(between), false, &markers) &&
+               start_call(parser, between, "");
+    take(&parser->rest, parser->rest.size);
+    return false;
+}
+
+TurnParser *turn_parser_create(const TurnPlan *plan) {
+    static Step *const first_steps[] = {[THINKING_NEVER] = read_content_start,
+                                        [THINKING_MAY_OPEN] = read_thinking_start,
+                                        [THINKING_IS_OPEN] = read_thinking};
+    TurnParser *parser = calloc(1, sizeof *parser);
+    if (!parser) return NULL;
+    parser->plan = plan;
+    parser->step = first_steps[plan->thinking];
+    parser->trims_start = plan->after_marker;
+    return parser;
+}
+
+void turn_parser_free(TurnParser *parser) {
+    if (!parser) return;
+    buffer_free(&parser->held);
+    buffer_free(&parser->blanks);
+    buffer_free(&parser->word);
+    buffer_free(&parser->arguments);
+    free(parser);
+}
+
+bool turn_parser_feed(TurnParser *parser, Text text, bool is_last, TurnSink *sink, void *context) {
+    buffer_append_text(&parser->held, text);
+    parser->rest = buffer_text(&parser->held);
+    parser->is_last = is_last;
+    parser->sink = sink;
+    parser->context = context;
+    while (parser->step(parser)) continue;
+    buffer_drop_front(&parser->held, parser->held.size - parser->rest.size);
+    return !parser->held.failed && !parser->blanks.failed && !parser->word.failed &&
+           !parser->arguments.failed;
+}

@@ -1,0 +1,29 @@
+// The values of `<parameter=...>` lists. A string is written there without quotes, so only the
+// parameter's schema tells the string 12 from the number. Any thread may call these.
+#pragma once
+
+#include "base/json.h"
+
+enum { VALUE_MAX_WORDS = 256 };
+
+// How one parameter's value may be spelled. It borrows from the schema.
+typedef struct {
+    bool is_text;   // any text, which stands for itself
+    bool is_json;   // JSON that fits the schema
+    unsigned types; // the other types that it may have, as private bits
+    size_t word_count;
+    Text words[VALUE_MAX_WORDS]; // strings of an `enum`, without quotes
+} ValueShape;
+
+typedef enum { SPELLING_UNKNOWN, SPELLING_TEXT, SPELLING_JSON } Spelling;
+
+// The object schema that holds the "properties" of a tool's `function`, or NULL.
+const Json *value_parameters(const Json *function);
+// `schema` is NULL for a parameter that `function` does not describe.
+void value_shape(ValueShape *shape, const Json *function, const Json *schema);
+// Appends the GBNF alternatives, each after a " | ", for the shape's words and Python's constants.
+void value_append_words(Buffer *gbnf, const ValueShape *shape);
+// What is certain about a value that starts with `start`, which is not empty.
+Spelling value_spelling(const ValueShape *shape, Text start);
+// Appends a whole value as JSON.
+void value_append_json(Buffer *out, const ValueShape *shape, Text value);
