@@ -7,106 +7,9 @@
 #include <strings.h>
 
 #include "base/common.h"
+#include "config/llama_flags.h"
 
-enum {
-    SERVE = 1 << COMMAND_SERVE,
-    PULL = 1 << COMMAND_PULL,
-    BENCH = 1 << COMMAND_BENCH,
-    MAX_TOKENS = 1 << 24,
-    MAX_SEQUENCES = 1024,
-    MAX_FLAG_SIZE = 32,
-    HELP_COLUMN = 30,
-};
-
-#define AS(type, field) offsetof(Settings, field), SETTING_##type
-#define RANGE(low, high) .minimum = (low), .maximum = (high)
-
-const Setting SETTINGS[] = {
-    {"--model", "-m", "PATH", AS(TEXT, model), SERVE | BENCH,
-     "A GGUF file or a Hugging Face folder", .names_model = true},
-    {"--hf-repo", "-hf", "OWNER/REPO[:QUANT]", AS(TEXT, hf_repo), SERVE | PULL | BENCH,
-     "A model on Hugging Face, downloaded once", .names_model = true},
-    {"--shape", NULL, "1B|8B", AS(CHOICE, shape), BENCH, "Random weights in this shape",
-     .names_model = true},
-    {"--url", NULL, "URL", AS(TEXT, url), BENCH, .help = "Measure this OpenAI-compatible server"},
-    {"--alias", "-a", "NAME", AS(TEXT, alias), SERVE | BENCH,
-     .help = "The model's name in the API, if not its file's"},
-    {"--chat-template-file", NULL, "FILE", AS(TEXT, chat_template_file), SERVE,
-     .help = "A Jinja template to use for the model's own"},
-
-    {"--host", NULL, "HOST", AS(TEXT, host), SERVE, "The name, IPv4 or IPv6 address to listen on",
-     .default_value = "127.0.0.1"},
-    {"--port", NULL, "N", AS(INTEGER, port), SERVE, "The port; 0 picks a free one", "8080",
-     RANGE(0, UINT16_MAX)},
-    {"--api-key", NULL, "KEY", AS(TEXT, api_key), SERVE | BENCH,
-     .help = "The Bearer token that requests must carry"},
-    {"--timeout", "-to", "SECONDS", AS(INTEGER, timeout_seconds), SERVE,
-     "Drop a client that is silent for this long", "600", RANGE(1, 86400)},
-    {"--sse-ping-interval", NULL, "SECONDS", AS(INTEGER, sse_keepalive_seconds), SERVE,
-     "Send a comment on a stream this quiet; -1 never does", "15", RANGE(-1, 86400)},
-    {"--log-prompts", NULL, NULL, AS(SWITCH, log_prompts), SERVE,
-     .help = "Log each prompt as the model reads it"},
-
-    {"--temp", NULL, "X", AS(NUMBER, temperature), SERVE, "The default temperature", RANGE(0, 100)},
-    {"--top-k", NULL, "N", AS(WHOLE, top_k), SERVE, "The default top_k; 0 keeps all tokens",
-     RANGE(-1, MAX_TOKENS)},
-    {"--top-p", NULL, "X", AS(NUMBER, top_p), SERVE, "The default top_p", RANGE(0, 1)},
-    {"--min-p", NULL, "X", AS(NUMBER, min_p), SERVE, "The default min_p", RANGE(0, 1)},
-    {"--repeat-penalty", NULL, "X", AS(NUMBER, repeat_penalty), SERVE,
-     "The default repetition_penalty", RANGE(0.01, 100)},
-    {"--repeat-last-n", NULL, "N", AS(WHOLE, repeat_window), SERVE,
-     "The tokens that it looks back on; -1 is all, 0 none", RANGE(-1, MAX_TOKENS)},
-    {"--presence-penalty", NULL, "X", AS(NUMBER, presence_penalty), SERVE,
-     "The default presence_penalty", RANGE(-2, 2)},
-    {"--frequency-penalty", NULL, "X", AS(NUMBER, frequency_penalty), SERVE,
-     "The default frequency_penalty", RANGE(-2, 2)},
-    {"--seed", "-s", "N", AS(WHOLE, seed), SERVE, "The default seed; -1 draws one for each request",
-     RANGE(-1, 0x1p53 - 1)},
-    {"--n-predict", "-n", "N", AS(WHOLE, max_tokens), SERVE,
-     "The default max_tokens; -1 is no limit", RANGE(-2, MAX_TOKENS)},
-    {"--ignore-eos", NULL, NULL, AS(SWITCH, ignore_eos), SERVE,
-     .help = "By default, go on past the end token"},
-    {"--chat-template-kwargs", NULL, "JSON", AS(TEXT, template_variables), SERVE,
-     .help = "Default variables for the chat template"},
-    {"--reasoning", "-rea", "on|off|auto", AS(CHOICE, reasoning), SERVE,
-     "Whether the model thinks; auto asks the template", .default_value = "auto"},
-    {"--reasoning-budget", NULL, "N", AS(INTEGER, reasoning_budget), SERVE,
-     "The default limit on thinking tokens; -1 is none", "-1", RANGE(-1, MAX_TOKENS)},
-
-    {"--device", "-dev", "NAME", AS(TEXT, device), SERVE | BENCH, "One that `pagoda devices` lists",
-     .default_value = "auto"},
-    {"--threads", "-t", "N", AS(INTEGER, threads), SERVE | BENCH,
-     "CPU threads; 0 is one for each usable core", "0", RANGE(0, WORKERS_MAX)},
-    {"--quantize", NULL, "TYPE", AS(TEXT, quantize), SERVE | BENCH,
-     .help = "Quantize float weights on load, as in q8_0"},
-    {"--ctx-size", "-c", "N", AS(INTEGER, context_size), SERVE | BENCH,
-     "The longest sequence; 0 is the model's limit", "0", RANGE(0, MAX_TOKENS)},
-    {"--parallel", "-np", "N", AS(INTEGER, parallel), SERVE | BENCH,
-     "The most requests that run at once; 0 is automatic", "0", RANGE(0, MAX_SEQUENCES)},
-    {"--batch-size", "-b", "N", AS(INTEGER, batch_rows), SERVE | BENCH,
-     "The most tokens in one step; 0 is automatic", "0", RANGE(0, 1 << 14)},
-    {"--kv-memory", NULL, "SIZE", AS(SIZE, kv_memory_bytes), SERVE | BENCH,
-     "The KV page pool, as in 512M or 2G; 0 is automatic", .default_value = "0"},
-    {"--kv-type", NULL, "f16", AS(CHOICE, kv_type), SERVE | BENCH, "The number format of KV pages",
-     .default_value = "f16"},
-    {"--no-prefix-cache", NULL, NULL, AS(SWITCH, no_prefix_cache), SERVE | BENCH,
-     .help = "Never start from an earlier request's pages"},
-
-    {"--n-prompt", "-p", "N", AS(INTEGER, prompt_tokens), BENCH, "Tokens in the prefill test",
-     "512", RANGE(0, MAX_TOKENS)},
-    {"--n-gen", "-n", "N", AS(INTEGER, generate_tokens), BENCH, "Tokens that each answer has",
-     "128", RANGE(0, MAX_TOKENS)},
-    {"--streams", NULL, "N", AS(INTEGER, streams), BENCH, "Requests at once in the streams test",
-     "16", RANGE(0, MAX_SEQUENCES)},
-    {"--stream-prompt", NULL, "N", AS(INTEGER, stream_prompt_tokens), BENCH,
-     "Tokens in each stream's prompt", "128", RANGE(1, MAX_TOKENS)},
-    {"--rounds", NULL, "N", AS(INTEGER, rounds), BENCH, "How often each test runs", "3",
-     RANGE(1, 1000)},
-    {"--profile", NULL, NULL, AS(SWITCH, profile), BENCH,
-     .help = "Show where the time goes, by op"},
-    {"--json", NULL, NULL, AS(SWITCH, json), BENCH, .help = "Print the results as JSON"},
-};
-const size_t SETTING_COUNT = COUNT_OF(SETTINGS);
+enum { MAX_FLAG_SIZE = 48, HELP_COLUMN = 30 };
 
 static const struct {
     const char *name, *arguments, *help;
@@ -275,29 +178,77 @@ static const Setting *setting_find(Text flag, Command command, Error *error) {
 
 // ---- Parsing ----
 
-// Reads what follows the command, and marks in `given` the settings that it names.
-static bool settings_read_flags(Settings *settings, char *const *argument, char *const *end,
-                                bool given[], Error *error) {
-    for (; argument < end; argument++) {
-        Text flag = {*argument, strcspn(*argument, "=")};
-        const char *value = flag.data[flag.size] ? flag.data + flag.size + 1 : NULL;
-        if (**argument != '-') {
-            if (settings->command != COMMAND_PULL || settings->hf_repo)
-                return error_set(error, ERROR_INVALID, "expected a flag, not '%.80s'", *argument);
-            flag = TEXT("--hf-repo");
-            value = *argument;
-        }
-        const Setting *setting = setting_find(flag, settings->command, error);
-        if (!setting) return false;
-        if (!value && setting->type == SETTING_SWITCH) value = "true";
-        if (!value) value = argument + 1 < end ? *++argument : "";
-        if (!setting_store(setting, setting->flag, value, settings, error)) return false;
-        given[setting - SETTINGS] = true;
+// The arguments that are still to be read.
+typedef struct {
+    char *const *next, *const *end;
+    const char *value; // what followed the last flag's '=', or NULL
+} Arguments;
+
+static const char *arguments_take_value(Arguments *arguments) {
+    if (arguments->value) return arguments->value;
+    return arguments->next < arguments->end ? *arguments->next++ : "";
+}
+
+// As in llama-server, --top_p is --top-p.
+static Text arguments_take_flag(Arguments *arguments, char flag[MAX_FLAG_SIZE]) {
+    const char *argument = *arguments->next++;
+    size_t size = strcspn(argument, "=");
+    arguments->value = argument[size] ? argument + size + 1 : NULL;
+    size = MIN(size, MAX_FLAG_SIZE);
+    for (size_t i = 0; i < size; i++) flag[i] = (char)(argument[i] == '_' ? '-' : argument[i]);
+    return (Text){flag, size};
+}
+
+static bool settings_pass_over(Settings *settings, const LlamaFlag *row, Text flag,
+                               Arguments *arguments, Error *error) {
+    bool has_value =
+        row->arity == LLAMA_VALUE || (row->arity == LLAMA_OPTIONAL_VALUE &&
+                                      arguments->next < arguments->end && **arguments->next != '-');
+    const char *value = has_value ? arguments_take_value(arguments) : "";
+    if (has_value && !*value)
+        return error_set(error, ERROR_INVALID, "%.*s needs a value", TEXT_ARGS(flag));
+    if (row->treatment == LLAMA_REFUSED && !(row->neutral && choice_find(row->neutral, value))) {
+        return error_set(error, ERROR_UNSUPPORTED,
+                         "llama-server's %.*s%s%.80s is not supported; %s", TEXT_ARGS(flag),
+                         has_value ? " " : "", value,
+                         row->advice ? row->advice : "leave it out to start without it");
     }
+    size_t size = strlen(settings->ignored_flags);
+    snprintf(settings->ignored_flags + size, sizeof settings->ignored_flags - size, " %.*s",
+             TEXT_ARGS(flag));
     return true;
 }
 
-// Fills in what no flag gave. An empty variable counts as unset.
+// Reads one flag with its value, and marks its setting in `given`.
+static bool settings_read_flag(Settings *settings, Arguments *arguments, bool given[],
+                               Error *error) {
+    char spelling[MAX_FLAG_SIZE];
+    const char *argument = *arguments->next;
+    Text flag = arguments_take_flag(arguments, spelling);
+    if (*argument != '-') {
+        if (settings->command != COMMAND_PULL || settings->hf_repo)
+            return error_set(error, ERROR_INVALID, "expected a flag, not '%.80s'", argument);
+        flag = TEXT("--hf-repo");
+        arguments->value = argument;
+    }
+    const Setting *setting = setting_find(flag, settings->command, error);
+    const LlamaFlag *row =
+        !setting && settings->command == COMMAND_SERVE ? llama_flag_find(flag) : NULL;
+    if (row && row->treatment != LLAMA_RENAMED)
+        return settings_pass_over(settings, row, flag, arguments, error);
+    if (row) setting = setting_find(text_of(row->setting), settings->command, error);
+    if (!setting) return false;
+
+    if (setting->holds_keys && given[setting - SETTINGS])
+        return error_set(error, ERROR_INVALID, "%s is given twice; list all keys in one",
+                         setting->flag);
+    given[setting - SETTINGS] = true;
+    if (setting->type == SETTING_SWITCH && !arguments->value) arguments->value = "true";
+    return setting_store(setting, setting->flag, arguments_take_value(arguments), settings, error);
+}
+
+// Fills in what no flag gave. An empty variable counts as unset, except where that would turn a
+// missing secret into an open server.
 static bool settings_read_environment(Settings *settings, const bool given[], Error *error) {
     bool flag_names_model = settings->model || settings->hf_repo || settings->shape;
     for (const Setting *setting = SETTINGS; setting < SETTINGS + SETTING_COUNT; setting++) {
@@ -305,7 +256,7 @@ static bool settings_read_environment(Settings *settings, const bool given[], Er
         char variable[SETTING_VARIABLE_SIZE];
         setting_variable(setting, variable);
         const char *value = setting_applies(setting, settings->command) ? getenv(variable) : NULL;
-        if (!value || !*value) value = setting->default_value;
+        if (!value || (!*value && !setting->holds_keys)) value = setting->default_value;
         if (setting->type == SETTING_NUMBER || setting->type == SETTING_WHOLE)
             *(double *)((char *)settings + setting->offset) = NAN;
         if (value && !setting_store(setting, variable, value, settings, error)) return false;
@@ -335,14 +286,19 @@ bool settings_parse(Settings *settings, int argc, char *const argv[], Error *err
     bool has_command = argc > 1 && argv[1][0] != '-';
     if (has_command && !command_find(argv[1], &settings->command, error)) return false;
     if (settings->help || settings->version) return true;
-    if (!has_command) {
-        return error_set(error, ERROR_INVALID, "a command comes first, as in 'pagoda serve %.80s'",
-                         argv[1]);
+    if (!has_command) settings->command = COMMAND_SERVE;
+
+    bool given[SETTING_MAX_COUNT] = {0};
+    Arguments arguments = {.next = argv + 1 + has_command, .end = argv + argc};
+    while (arguments.next < arguments.end) {
+        if (!settings_read_flag(settings, &arguments, given, error)) return false;
     }
-    bool given[COUNT_OF(SETTINGS)] = {0};
-    return settings_read_flags(settings, argv + 2, argv + argc, given, error) &&
-           settings_read_environment(settings, given, error) &&
-           settings_check_model(settings, error);
+    if (!settings_read_environment(settings, given, error)) return false;
+    // llama-server's words for "automatic" and for "no GPU".
+    settings->threads = MAX(settings->threads, 0);
+    settings->parallel = MAX(settings->parallel, 0);
+    if (!strcmp(settings->device, "none")) settings->device = "cpu";
+    return settings_check_model(settings, error);
 }
 
 // ---- Help ----
@@ -365,10 +321,11 @@ static void setting_help(const Setting *setting, Buffer *out) {
 
 static void settings_general_help(Buffer *out) {
     buffer_printf(out, "pagoda, an OpenAI-compatible inference server\n\n"
-                       "Usage: pagoda COMMAND [FLAGS]\n\n");
+                       "Usage: pagoda [COMMAND] [FLAGS]\n\n");
     for (Command command = COMMAND_SERVE; command < COMMAND_COUNT; command++)
         buffer_printf(out, "  %-10s%s\n", command_name(command), COMMANDS[command].help);
-    buffer_printf(out, "\n'pagoda COMMAND --help' lists a command's flags. "
+    buffer_printf(out, "\nFlags without a command mean 'serve'.\n"
+                       "'pagoda COMMAND --help' lists a command's flags. "
                        "'pagoda --version' prints the version.\n");
 }
 

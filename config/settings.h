@@ -24,10 +24,13 @@ typedef struct {
     const char *model, *hf_repo, *shape; // at most one of the three is set
     const char *alias, *chat_template_file;
 
-    const char *host, *api_key;
-    int port, timeout_seconds;
+    const char *host, *certificate_file, *private_key_file;
+    const char *api_key, *cors_origins, *allowed_hosts; // lists, with commas between the items
+    const char *api_key_file;
+    int port, timeout_seconds, max_connections, max_queue;
     int sse_keepalive_seconds; // 0 or less sends none
-    bool log_prompts;
+    bool log_prompts, log_json;
+    char ignored_flags[512]; // those of llama-server that mean nothing here, each after a space
 
     // What a request gets for a field that it leaves out. A number that was not given is NAN.
     double temperature, top_k, top_p, min_p, seed, max_tokens;
@@ -66,12 +69,13 @@ typedef struct {
     const char *default_value; // as a user would type it, or NULL
     double minimum, maximum;   // of a number
     bool names_model;          // such settings exclude each other
+    bool holds_keys;           // it is a mistake to give it twice, or to leave its variable empty
 } Setting;
 
 extern const Setting SETTINGS[];
 extern const size_t SETTING_COUNT;
 
-enum { SETTING_VARIABLE_SIZE = 64 };
+enum { SETTING_VARIABLE_SIZE = 64, SETTING_MAX_COUNT = 128 };
 
 // Writes the name of the setting's environment variable, such as "PAGODA_CTX_SIZE".
 void setting_variable(const Setting *setting, char name[SETTING_VARIABLE_SIZE]);

@@ -1,26 +1,37 @@
 #include "server/http.h"
 
+#include <inttypes.h>
 #include <microhttpd.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <strings.h>
 #include <sys/queue.h>
+#include <sys/random.h>
 
 #include "base/common.h"
 #include "base/log.h"
 #include "server/listener.h"
+#include "server/tls.h"
 
 enum {
     // A refused body is read and thrown away, since most clients send all of it before they look
     // for a reply. Past this size the connection is dropped instead.
     MAX_DISCARD_BYTES = 16 * HTTP_MAX_BODY_BYTES,
     STREAM_BLOCK_BYTES = 16 << 10,
+    // A body gets the timeout, and one second more for each of these that has come.
+    MIN_UPLOAD_BYTES_PER_SECOND = 16 << 10,
+    CONNECTION_BYTES = 32 << 10, // the daemon's buffer, in which a request's head has to fit
+    STATUS_CLIENT_LEFT = 499,    // nginx's number, which dashboards know
 };
 
 struct Http {
     HttpOptions options;
     Listener listener;
+    char url[160];
     uv_loop_t *loop;
+    Error complaint; // the daemon's first
+    HttpStats stats;
+    uint64_t id_state;
     struct MHD_Daemon *daemon;
     // Three reasons to run the daemon: its sockets, its next timeout, and work that is due now. A
     // timer of 0 would serve for the last, but starves the rest of the loop.
@@ -31,12 +42,21 @@ struct Http {
     LIST_HEAD(, Exchange) exchanges;
 };
 
+// The daemon's own timeout restarts with each byte, so a client could trickle for ever. This
+// deadline runs whenever a request has yet to arrive in full.
+typedef struct {
+    uv_timer_t deadline;
+    int socket;
+    bool is_late;
+} Peer;
+
 struct Exchange {
     Http *http;
     LIST_ENTRY(Exchange) link;
     struct MHD_Connection *connection;
     HttpRequest request;
-    size_t received_bytes;
+    Peer *peer;
+    size_t received_bytes, held_bytes;
     bool handled;
 
     // A connection is suspended while it has nothing to send. The daemon then ignores its socket,
@@ -48,12 +68,13 @@ struct Exchange {
 
     int status;                    // 0 until there is a reply
     struct MHD_Response *response; // until the daemon has it
+    Buffer headers;                // names and values, each with its NUL
     Buffer stream;
     size_t stream_sent_bytes;
     bool stream_ended;
 
     double start_seconds;
-    char label[128], note[192]; // for the log
+    char id[24], method[16], path[100], note[192]; // for the log
 };
 
 // ---- Running the daemon ----
@@ -62,7 +83,7 @@ static void http_on_idle(uv_idle_t *idle);
 static void http_on_timer(uv_timer_t *timer);
 
 static void http_run_soon(Http *http) {
-    uv_idle_start(&http->idle, http_on_idle);
+    if (!uv_is_closing((uv_handle_t *)&http->idle)) uv_idle_start(&http->idle, http_on_idle);
 }
 
 static void http_run(Http *http) {
@@ -91,16 +112,55 @@ static void http_on_sockets(uv_poll_t *sockets, int status, int events) {
     http_run(sockets->data);
 }
 
-// ---- Suspending ----
+// ---- Connections ----
 
-static void watcher_on_closed(uv_handle_t *watcher) {
-    free(watcher);
+static void handle_free(uv_handle_t *handle) {
+    free(handle);
 }
+
+// To the daemon it looks as if the client had left.
+static void peer_on_deadline(uv_timer_t *deadline) {
+    Peer *peer = deadline->data;
+    peer->is_late = true;
+    shutdown(peer->socket, SHUT_RDWR);
+}
+
+static void peer_expect_within(Peer *peer, double seconds) {
+    uv_timer_start(&peer->deadline, peer_on_deadline, (uint64_t)(MAX(seconds, 0) * 1e3), 0);
+}
+
+static Peer *peer_create(Http *http, struct MHD_Connection *connection) {
+    int socket = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    Peer *peer = malloc(sizeof *peer);
+    if (!peer) {
+        shutdown(socket, SHUT_RDWR);
+        return NULL;
+    }
+    *peer = (Peer){.deadline.data = peer, .socket = socket};
+    uv_timer_init(http->loop, &peer->deadline);
+    peer_expect_within(peer, http->options.timeout_seconds);
+    return peer;
+}
+
+static void http_on_connection(void *context, struct MHD_Connection *connection, void **state,
+                               enum MHD_ConnectionNotificationCode code) {
+    Http *http = context;
+    if (code == MHD_CONNECTION_NOTIFY_STARTED) {
+        http->stats.connection_count++;
+        *state = peer_create(http, connection);
+        return;
+    }
+    http->stats.connection_count--;
+    if (*state) uv_close(*state, handle_free);
+    http_run_soon(http); // a daemon that was full listens again only on its next run
+}
+
+// ---- Suspending ----
 
 static void exchange_resume(Exchange *exchange) {
     if (!exchange->watcher) return;
     // First, because the daemon may close the socket as soon as it has it back.
-    uv_close((uv_handle_t *)exchange->watcher, watcher_on_closed);
+    uv_close((uv_handle_t *)exchange->watcher, handle_free);
     exchange->watcher = NULL;
     MHD_resume_connection(exchange->connection);
     http_run_soon(exchange->http);
@@ -118,10 +178,8 @@ static void watcher_on_event(uv_poll_t *watcher, int status, int events) {
 }
 
 static bool exchange_suspend(Exchange *exchange) {
-    int socket = MHD_get_connection_info(exchange->connection, MHD_CONNECTION_INFO_CONNECTION_FD)
-                     ->connect_fd;
     uv_poll_t *watcher = malloc(sizeof *watcher);
-    if (!watcher || uv_poll_init_socket(exchange->http->loop, watcher, socket)) {
+    if (!watcher || uv_poll_init_socket(exchange->http->loop, watcher, exchange->peer->socket)) {
         free(watcher);
         return false;
     }
@@ -136,30 +194,69 @@ static bool exchange_suspend(Exchange *exchange) {
 
 static Exchange *exchange_create(Http *http, struct MHD_Connection *connection, const char *method,
                                  const char *path) {
-    Exchange *exchange = malloc(sizeof *exchange);
+    Peer *peer =
+        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+    Exchange *exchange = peer ? malloc(sizeof *exchange) : NULL;
     if (!exchange) return NULL;
     *exchange = (Exchange){.http = http,
                            .connection = connection,
                            .request = {method, path},
+                           .peer = peer,
                            .start_seconds = clock_seconds()};
-    snprintf(exchange->label, sizeof exchange->label, "%.16s %.100s", method, path);
+    snprintf(exchange->id, sizeof exchange->id, "req_%016" PRIx64, random_next(&http->id_state));
+    snprintf(exchange->method, sizeof exchange->method, "%s", method);
+    snprintf(exchange->path, sizeof exchange->path, "%s", path);
+    exchange_add_header(exchange, "X-Request-Id", exchange->id);
     LIST_INSERT_HEAD(&http->exchanges, exchange, link);
     return exchange;
 }
 
+static bool exchange_write_headers(Exchange *exchange) {
+    struct MHD_Response *response = exchange->response;
+    if (exchange->headers.failed) return false;
+    const char *name = exchange->headers.data, *end = name + exchange->headers.size;
+    while (name < end) {
+        const char *value = name + strlen(name) + 1;
+        if (!MHD_add_response_header(response, name, value)) return false;
+        name = value + strlen(value) + 1;
+    }
+    return MHD_get_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE) ||
+           MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, "application/json");
+}
+
 static enum MHD_Result exchange_queue_response(Exchange *exchange) {
-    enum MHD_Result result =
+    bool ok =
+        exchange_write_headers(exchange) &&
         MHD_queue_response(exchange->connection, (unsigned)exchange->status, exchange->response);
     MHD_destroy_response(exchange->response);
     exchange->response = NULL;
-    return result;
+    return ok ? MHD_YES : MHD_NO;
+}
+
+static void exchange_free_body(Exchange *exchange) {
+    buffer_free(&exchange->request.body);
+    exchange->http->stats.held_bytes -= exchange->held_bytes;
+    exchange->held_bytes = 0;
+}
+
+static void exchange_refuse_body(Exchange *exchange, HttpExcess excess) {
+    exchange_free_body(exchange);
+    exchange->http->options.refuse(exchange->http->options.context, exchange, excess);
+}
+
+static void exchange_expect_body(Exchange *exchange) {
+    double allowed_seconds = exchange->http->options.timeout_seconds +
+                             (double)exchange->received_bytes / MIN_UPLOAD_BYTES_PER_SECOND;
+    peer_expect_within(exchange->peer, exchange->start_seconds + allowed_seconds - clock_seconds());
 }
 
 static enum MHD_Result exchange_on_head(Exchange *exchange) {
     const char *length = exchange_header(exchange, MHD_HTTP_HEADER_CONTENT_LENGTH);
     const char *expect = exchange_header(exchange, MHD_HTTP_HEADER_EXPECT);
-    exchange->request.too_large = length && strtoull(length, NULL, 10) > HTTP_MAX_BODY_BYTES;
+    exchange_expect_body(exchange);
     exchange->http->options.admit(exchange->http->options.context, exchange);
+    if (!exchange->status && length && strtoull(length, NULL, 10) > HTTP_MAX_BODY_BYTES)
+        exchange_refuse_body(exchange, HTTP_BODY_TOO_LARGE);
     // Only a client that waits for leave to send its body can hear a refusal before sending it.
     if (exchange->response && expect && !strcasecmp(expect, "100-continue"))
         return exchange_queue_response(exchange);
@@ -167,20 +264,26 @@ static enum MHD_Result exchange_on_head(Exchange *exchange) {
 }
 
 static enum MHD_Result exchange_on_data(Exchange *exchange, const char *data, size_t size) {
+    HttpStats *stats = &exchange->http->stats;
     exchange->received_bytes += size;
+    exchange_expect_body(exchange);
     if (exchange->status) return exchange->received_bytes <= MAX_DISCARD_BYTES ? MHD_YES : MHD_NO;
     if (exchange->received_bytes > HTTP_MAX_BODY_BYTES) {
-        exchange->request.too_large = true;
-        buffer_free(&exchange->request.body);
-        exchange->http->options.admit(exchange->http->options.context, exchange);
+        exchange_refuse_body(exchange, HTTP_BODY_TOO_LARGE);
+    } else if (stats->held_bytes + size > HTTP_MAX_HELD_BYTES) {
+        exchange_refuse_body(exchange, HTTP_TOO_MUCH_HELD);
     } else {
+        // They count until the request ends, since what a handler makes of them lives that long.
         buffer_append(&exchange->request.body, data, size);
+        exchange->held_bytes += size;
+        stats->held_bytes += size;
     }
     return exchange->request.body.failed ? MHD_NO : MHD_YES;
 }
 
 // Called at the end of the body, and again after each resume until there is a response.
 static enum MHD_Result exchange_on_body(Exchange *exchange) {
+    uv_timer_stop(&exchange->peer->deadline);
     if (!exchange->status && !exchange->handled) {
         exchange->handled = true;
         exchange->http->options.handle(exchange->http->options.context, exchange);
@@ -204,29 +307,48 @@ static enum MHD_Result http_on_request(void *http, struct MHD_Connection *connec
     return size ? exchange_on_data(exchange, data, size) : exchange_on_body(exchange);
 }
 
-static void exchange_log(const Exchange *exchange, enum MHD_RequestTerminationCode reason) {
-    char outcome[16];
-    if (reason == MHD_REQUEST_TERMINATED_COMPLETED_OK) {
-        snprintf(outcome, sizeof outcome, "%d", exchange->status);
-    } else {
-        bool timed_out = reason == MHD_REQUEST_TERMINATED_TIMEOUT_REACHED;
-        snprintf(outcome, sizeof outcome, timed_out ? "timed out" : "cancelled");
+static void exchange_record(const Exchange *exchange, enum MHD_RequestTerminationCode reason) {
+    int status = exchange->status;
+    const char *word = "";
+    if (reason == MHD_REQUEST_TERMINATED_TIMEOUT_REACHED || exchange->peer->is_late) {
+        status = MHD_HTTP_REQUEST_TIMEOUT, word = "timed out";
+    } else if (reason != MHD_REQUEST_TERMINATED_COMPLETED_OK || !status) {
+        status = STATUS_CLIENT_LEFT, word = "cancelled";
     }
-    log_info("%s %s in %.0f ms%s%s", exchange->label, outcome,
-             (clock_seconds() - exchange->start_seconds) * 1e3, *exchange->note ? ": " : "",
-             exchange->note);
+    exchange->http->stats.request_counts[status]++;
+
+    char number[16];
+    snprintf(number, sizeof number, "%d", status);
+    int duration_ms = (int)((clock_seconds() - exchange->start_seconds) * 1e3);
+    const LogField fields[] = {
+        {"id", .string = exchange->id},         {"method", .string = exchange->method},
+        {"path", .string = exchange->path},     {"status", .number = status},
+        {"duration_ms", .number = duration_ms},
+    };
+    log_fields(fields, COUNT_OF(fields), "%s %s %s %s in %d ms%s%s", exchange->id, exchange->method,
+               exchange->path, *word ? word : number, duration_ms, *exchange->note ? ": " : "",
+               exchange->note);
 }
 
-static void http_on_request_end(void *http, struct MHD_Connection *connection, void **state,
+static void exchange_release(Exchange *exchange) {
+    if (exchange->on_leave) exchange->http->stats.held_count--;
+    exchange->on_leave = NULL;
+}
+
+static void http_on_request_end(void *context, struct MHD_Connection *connection, void **state,
                                 enum MHD_RequestTerminationCode reason) {
-    (void)http, (void)connection;
+    (void)connection;
+    Http *http = context;
     Exchange *exchange = *state;
     if (!exchange) return;
     if (exchange->on_leave) exchange->on_leave(exchange->context);
-    exchange_log(exchange, reason);
+    exchange_release(exchange);
+    exchange_record(exchange, reason);
+    peer_expect_within(exchange->peer, http->options.timeout_seconds);
     if (exchange->response) MHD_destroy_response(exchange->response);
     LIST_REMOVE(exchange, link);
-    buffer_free(&exchange->request.body);
+    exchange_free_body(exchange);
+    buffer_free(&exchange->headers);
     buffer_free(&exchange->stream);
     free(exchange);
     *state = NULL;
@@ -248,6 +370,7 @@ void exchange_note(Exchange *exchange, const char *format, ...) {
 }
 
 void exchange_hold(Exchange *exchange, void (*on_leave)(void *context), void *context) {
+    exchange->http->stats.held_count++;
     exchange->on_leave = on_leave;
     exchange->context = context;
 }
@@ -255,19 +378,19 @@ void exchange_hold(Exchange *exchange, void (*on_leave)(void *context), void *co
 // ---- Replies ----
 
 void exchange_add_header(Exchange *exchange, const char *name, const char *value) {
-    if (!exchange->response || MHD_add_response_header(exchange->response, name, value) != MHD_YES)
-        exchange_drop(exchange);
+    buffer_append(&exchange->headers, name, strlen(name) + 1);
+    buffer_append(&exchange->headers, value, strlen(value) + 1);
 }
 
 void exchange_reply(Exchange *exchange, int status, Buffer *body) {
     exchange->status = status;
-    exchange->on_leave = NULL;
+    exchange_release(exchange);
     if (!body->failed) {
         exchange->response =
             MHD_create_response_from_buffer(body->size, body->data, MHD_RESPMEM_MUST_COPY);
     }
     buffer_free(body);
-    exchange_add_header(exchange, MHD_HTTP_HEADER_CONTENT_TYPE, "application/json");
+    exchange->dropped |= !exchange->response;
     exchange_resume(exchange);
 }
 
@@ -293,6 +416,7 @@ static void exchange_start_stream(Exchange *exchange) {
     exchange->status = MHD_HTTP_OK;
     exchange->response = MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK_BYTES,
                                                            exchange_read_stream, exchange, NULL);
+    exchange->dropped |= !exchange->response;
     exchange_add_header(exchange, MHD_HTTP_HEADER_CONTENT_TYPE, "text/event-stream");
     exchange_add_header(exchange, MHD_HTTP_HEADER_CACHE_CONTROL, "no-cache");
     exchange_add_header(exchange, "X-Accel-Buffering", "no"); // or nginx holds the events back
@@ -304,20 +428,46 @@ void exchange_stream(Exchange *exchange, Buffer *events, bool is_last) {
     exchange->dropped |= events->failed || exchange->stream.failed;
     buffer_free(events);
     exchange->stream_ended = is_last;
-    if (is_last) exchange->on_leave = NULL;
+    if (is_last) exchange_release(exchange);
     exchange_resume(exchange);
 }
 
 // ---- Starting and stopping ----
 
-static bool http_start_daemon(Http *http, Error *error) {
+// The daemon says only in its log why it cannot start. Its later remarks on clients are not shown.
+static void http_on_complaint(void *context, const char *format, va_list arguments) {
+    Error *complaint = &((Http *)context)->complaint;
+    if (*complaint->message) return;
+    vsnprintf(complaint->message, sizeof complaint->message, format, arguments);
+    complaint->message[strcspn(complaint->message, "\n")] = '\0';
+}
+
+static bool http_start_daemon(Http *http, const TlsFiles *tls, Error *error) {
+    const HttpOptions *options = &http->options;
+    bool has_tls = options->certificate_file;
+    struct MHD_OptionItem items[] = {
+        {MHD_OPTION_LISTEN_SOCKET, http->listener.socket},
+        {MHD_OPTION_CONNECTION_TIMEOUT, options->timeout_seconds},
+        {MHD_OPTION_CONNECTION_LIMIT, options->max_connections},
+        {MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_BYTES},
+        {has_tls ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, tls->certificate.data},
+        {MHD_OPTION_HTTPS_MEM_KEY, 0, tls->private_key.data},
+        {MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"},
+        {MHD_OPTION_END},
+    };
+    unsigned flags = MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | MHD_USE_ERROR_LOG;
     // The daemon owns the listening socket from here on, even if it fails.
-    http->daemon = MHD_start_daemon(MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL,
-                                    http_on_request, http, MHD_OPTION_LISTEN_SOCKET,
-                                    http->listener.socket, MHD_OPTION_NOTIFY_COMPLETED,
-                                    http_on_request_end, http, MHD_OPTION_CONNECTION_TIMEOUT,
-                                    (unsigned)http->options.timeout_seconds, MHD_OPTION_END);
-    if (!http->daemon) return error_errno(error, "cannot start the HTTP server");
+    http->daemon = MHD_start_daemon(
+        flags | (has_tls ? MHD_USE_TLS : 0), 0, NULL, NULL, http_on_request, http,
+        MHD_OPTION_EXTERNAL_LOGGER, http_on_complaint, http, MHD_OPTION_NOTIFY_COMPLETED,
+        http_on_request_end, http, MHD_OPTION_NOTIFY_CONNECTION, http_on_connection, http,
+        MHD_OPTION_ARRAY, items, MHD_OPTION_END);
+    if (!http->daemon) {
+        error_set(error, ERROR_SYSTEM, "%s", http->complaint.message);
+        if (!has_tls) return error_prefix(error, "cannot start the HTTP server");
+        return error_prefix(error, "cannot serve HTTPS with %s and %s", options->certificate_file,
+                            options->private_key_file);
+    }
     int epoll = MHD_get_daemon_info(http->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
     int status = uv_poll_init(http->loop, &http->sockets, epoll);
     if (!status) return true;
@@ -332,11 +482,19 @@ Http *http_start(uv_loop_t *loop, const HttpOptions *options, Error *error) {
         return NULL;
     }
     *http = (Http){.options = *options, .loop = loop};
-    if (!listener_open(&http->listener, options->host, options->port, error) ||
-        !http_start_daemon(http, error)) {
+    TlsFiles tls = {0};
+    bool ok = (getrandom(&http->id_state, sizeof http->id_state, 0) > 0 ||
+               error_errno(error, "cannot draw random numbers")) &&
+              tls_read(&tls, options->certificate_file, options->private_key_file, error) &&
+              listener_open(&http->listener, options->host, options->port, error) &&
+              http_start_daemon(http, &tls, error);
+    tls_free(&tls);
+    if (!ok) {
         free(http);
         return NULL;
     }
+    snprintf(http->url, sizeof http->url, "%s://%s", options->certificate_file ? "https" : "http",
+             http->listener.address);
     uv_timer_init(loop, &http->timer);
     uv_idle_init(loop, &http->idle);
     http->sockets.data = http->timer.data = http->idle.data = http;
@@ -346,7 +504,15 @@ Http *http_start(uv_loop_t *loop, const HttpOptions *options, Error *error) {
 }
 
 const char *http_url(const Http *http) {
-    return http->listener.url;
+    return http->url;
+}
+
+bool http_is_loopback(const Http *http) {
+    return http->listener.is_loopback;
+}
+
+const HttpStats *http_stats(const Http *http) {
+    return &http->stats;
 }
 
 static void http_on_handle_closed(uv_handle_t *handle) {

@@ -8,23 +8,39 @@
 
 #include "base/buffer.h"
 
-enum { HTTP_MAX_BODY_BYTES = 16 << 20 };
+enum {
+    HTTP_MAX_BODY_BYTES = 16 << 20,
+    HTTP_MAX_HELD_BYTES = 256 << 20, // the bodies of all requests that have not ended
+    HTTP_STATUS_COUNT = 600,
+};
 
 typedef struct Http Http;
 typedef struct Exchange Exchange;
 
 typedef struct {
     const char *method, *path;
-    bool too_large; // the body is above HTTP_MAX_BODY_BYTES
-    Buffer body;    // a handler may move it out
+    Buffer body; // a handler may move it out
 } HttpRequest;
+
+typedef enum { HTTP_BODY_TOO_LARGE, HTTP_TOO_MUCH_HELD } HttpExcess;
+
+typedef struct {
+    size_t connection_count;
+    size_t held_count; // exchanges between exchange_hold and the end of their reply
+    size_t held_bytes;
+    // A request that timed out counts as 408, and one whose client left as 499.
+    uint64_t request_counts[HTTP_STATUS_COUNT];
+} HttpStats;
 
 typedef struct {
     const char *host;
-    int port, timeout_seconds;
-    // Called before the body is read, and again if the body outgrows its limit, when it must reply.
-    // If it replies, the body is not kept and `handle` is not called.
+    int port, timeout_seconds, max_connections;
+    const char *certificate_file, *private_key_file; // both NULL, or both PEM files for TLS
+    // Called before the body is read. If it replies, the body is not kept and no other call
+    // follows.
     void (*admit)(void *context, Exchange *exchange);
+    // Called in place of `handle` when a body passes a limit. It must reply.
+    void (*refuse)(void *context, Exchange *exchange, HttpExcess excess);
     // Called with the whole body. It replies at once, or calls exchange_hold and replies later.
     void (*handle)(void *context, Exchange *exchange);
     void *context;
@@ -34,6 +50,8 @@ typedef struct {
 Http *http_start(uv_loop_t *loop, const HttpOptions *options, Error *error);
 // "http://127.0.0.1:8080", with the port that was really bound.
 const char *http_url(const Http *http);
+bool http_is_loopback(const Http *http);
+const HttpStats *http_stats(const Http *http);
 // Closes every connection. The loop frees the rest.
 void http_stop(Http *http);
 
@@ -46,9 +64,10 @@ void exchange_note(Exchange *exchange, const char *format, ...)
 
 // `on_leave` is called if the connection ends before the reply is complete.
 void exchange_hold(Exchange *exchange, void (*on_leave)(void *context), void *context);
-// The whole reply, as JSON. Takes the bytes of `body`; a failed buffer drops the connection.
+// The whole reply: JSON, unless a Content-Type header is added. Takes the bytes of `body`; a failed
+// buffer drops the connection.
 void exchange_reply(Exchange *exchange, int status, Buffer *body);
-// Adds a header, right after exchange_reply.
+// Adds a header to the reply, before or right after exchange_reply.
 void exchange_add_header(Exchange *exchange, const char *name, const char *value);
 // The next part of a 200 reply of server-sent events. Takes the bytes of `events`, and keeps them
 // for as long as the client needs. The reply is complete after the part that `is_last`.

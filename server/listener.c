@@ -38,8 +38,10 @@ static bool listener_describe(Listener *listener, Error *error) {
         close(listener->socket);
         return false;
     }
-    snprintf(listener->url, sizeof listener->url,
-             address.ss_family == AF_INET6 ? "http://[%s]:%s" : "http://%s:%s", host, port);
+    snprintf(listener->address, sizeof listener->address,
+             address.ss_family == AF_INET6 ? "[%s]:%s" : "%s:%s", host, port);
+    listener->is_loopback = !strcmp(host, "::1") || text_starts_with(text_of(host), TEXT("127.")) ||
+                            text_starts_with(text_of(host), TEXT("::ffff:127."));
     return true;
 }
 

@@ -4,8 +4,9 @@
 #include "base/error.h"
 
 typedef struct {
-    int socket;    // the caller closes it
-    char url[128]; // with the port that was really bound
+    int socket;        // the caller closes it
+    char address[128]; // "127.0.0.1:8080", with the port that was really bound
+    bool is_loopback;
 } Listener;
 
 // `host` is a name or an address; an IPv6 address may be in brackets. Port 0 picks a free one.

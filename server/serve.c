@@ -2,10 +2,13 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 
 #include "base/common.h"
 #include "base/log.h"
 #include "server/routes.h"
+
+enum { SPARE_FILES = 64 }; // for the loop, the log and a model's files
 
 static const int STOP_SIGNALS[] = {SIGINT, SIGTERM};
 
@@ -13,6 +16,7 @@ typedef struct {
     uv_loop_t loop;
     uv_signal_t signals[COUNT_OF(STOP_SIGNALS)];
     Http *http; // NULL once stopped
+    Guard guard;
     Routes routes;
     Slot slot;
 } Server;
@@ -61,23 +65,50 @@ static bool server_watch_signals(Server *server, Error *error) {
     return true;
 }
 
-// The port comes before the model, so that a port in use fails at once.
-static bool server_start(Server *server, const Settings *settings, Error *error) {
-    Slot *slot = &server->slot;
-    *slot = (Slot){.settings = settings, .on_loaded = server_on_loaded, .context = server};
-    server->routes = (Routes){.loop = &server->loop, .slot = slot, .api_key = settings->api_key};
+// Raises the limit on open files as far as it goes, and leaves some for other uses than clients.
+static int server_fit_connections(int wanted) {
+    struct rlimit files = {0};
+    getrlimit(RLIMIT_NOFILE, &files);
+    if (!setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max}))
+        files.rlim_cur = files.rlim_max;
+    if (files.rlim_cur >= (rlim_t)wanted + SPARE_FILES) return wanted;
+    int count = MAX((int)files.rlim_cur - SPARE_FILES, 1);
+    log_warning("the limit of %d open files allows %d connections, not %d", (int)files.rlim_cur,
+                count, wanted);
+    return count;
+}
+
+static bool server_listen(Server *server, const Settings *settings, Error *error) {
     HttpOptions options = {
         .host = settings->host,
         .port = settings->port,
         .timeout_seconds = settings->timeout_seconds,
+        .max_connections = server_fit_connections(settings->max_connections),
+        .certificate_file = settings->certificate_file,
+        .private_key_file = settings->private_key_file,
         .admit = routes_admit,
+        .refuse = routes_refuse,
         .handle = routes_handle,
         .context = &server->routes,
     };
-    if (!server_watch_signals(server, error)) return false;
     server->http = http_start(&server->loop, &options, error);
     if (!server->http) return false;
+    server->routes = (Routes){&server->loop, server->http, &server->guard, &server->slot};
     log_info("listening at %s", http_url(server->http));
+    if (!http_is_loopback(server->http) && !guard_has_keys(&server->guard))
+        log_warning("there is no API key, so whoever can reach this port can use the server");
+    return true;
+}
+
+// The port comes before the model, so that a port in use fails at once.
+static bool server_start(Server *server, const Settings *settings, Error *error) {
+    Slot *slot = &server->slot;
+    *slot = (Slot){.settings = settings, .on_loaded = server_on_loaded, .context = server};
+    if (*settings->ignored_flags)
+        log_info("these flags of llama-server have no effect here:%s", settings->ignored_flags);
+    if (!guard_open(&server->guard, settings, error) || !server_watch_signals(server, error) ||
+        !server_listen(server, settings, error))
+        return false;
     slot->workers = workers_create(settings_thread_count(settings), error);
     return slot->workers && slot_load(slot, &server->loop, error);
 }
@@ -90,12 +121,14 @@ static void server_close(Server *server) {
     }
     slot_close(&server->slot);
     if (server->slot.workers) workers_destroy(server->slot.workers);
+    guard_close(&server->guard);
     uv_loop_close(&server->loop);
 }
 
 ServeResult serve_run(const Settings *settings, Error *error) {
     static Server server; // a load that is left running outlives this call
     signal(SIGPIPE, SIG_IGN);
+    if (settings->log_json) log_use_json();
     int status = uv_loop_init(&server.loop);
     if (status) {
         error_set(error, ERROR_SYSTEM, "cannot start the event loop: %s", uv_strerror(status));

@@ -61,7 +61,7 @@ def test_body_may_reach_the_limit_but_not_pass_it(tiny_server):
 
 @pytest.mark.parametrize("size, status", [(2, b"100"), (BODY_LIMIT + 1, b"413")])
 def test_client_that_asks_first_is_answered_before_its_body(tiny_server, size, status):
-    head = f"POST {CHAT} HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: {size}"
+    head = f"POST {CHAT} HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\nContent-Length: {size}"
     with tiny_server.connect() as connection:
         connection.sendall(head.encode() + b"\r\n\r\n")
         assert connection.recv(100).split()[1] == status

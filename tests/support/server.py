@@ -120,7 +120,7 @@ class Server:
         """POSTs `body`, and returns the socket without reading from it."""
         connection = connection or self.connect()
         data = json.dumps(body).encode()
-        head = f"POST {path} HTTP/1.1\r\nHost: pagoda\r\nContent-Length: {len(data)}\r\n\r\n"
+        head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(data)}\r\n\r\n"
         connection.sendall(head.encode() + data)
         return connection
 

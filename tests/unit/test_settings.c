@@ -1,3 +1,4 @@
+#include <math.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -70,6 +71,22 @@ static void flag_beats_variable_beats_default(void **state) {
     assert_non_null(strstr(error.message, "PAGODA_PORT cannot be 'nonsense'"));
 }
 
+static void llama_server_command_line_is_read(void **state) {
+    (void)state;
+    assert_true(PARSE("-m", "a.gguf", "--jinja", "-fa", "-ngl", "-1", "--flash-attn", "on", "-t",
+                      "-1", "-np", "-1", "-c", "0", "--temperature", "0.5", "--top_k=20", "-n", "9",
+                      "--mirostat", "0", "--spec-draft-n-max", "4", "-dev", "none",
+                      "--no-cache-prompt", "-fa"));
+    assert_int_equal(settings.command, COMMAND_SERVE);
+    assert_string_equal(settings.ignored_flags,
+                        " --jinja -fa -ngl --flash-attn --mirostat --spec-draft-n-max -fa");
+    assert_int_equal(settings.threads, 0);
+    assert_int_equal(settings.parallel, 0);
+    assert_string_equal(settings.device, "cpu");
+    assert_true(settings.temperature == 0.5 && settings.top_k == 20 && settings.max_tokens == 9);
+    assert_true(isnan(settings.top_p) && settings.no_prefix_cache);
+}
+
 static void sizes_count_in_powers_of_1024(void **state) {
     (void)state;
     static const struct {
@@ -93,13 +110,20 @@ static void mistakes_are_named(void **state) {
         const char *message;
     } mistakes[] = {
         {{"", "serv"}, "the nearest is 'serve'"},
-        {{"", "-m", "a"}, "a command comes first"},
+        {{"", "-m", "a", "--lora", "b"}, "llama-server's --lora is not supported"},
+        {{"", "--mirostat", "2"}, "--mirostat 2 is not supported"},
+        {{"", "--chat-template", "chatml"}, "use --chat-template-file"},
+        {{"", "-ngl"}, "-ngl needs a value"},
+        {{"", "--temp", "nan"}, "expected a number from 0 to 100"},
+        {{"", "--top-k", "1.5"}, "expected a whole number"},
+        {{"", "--api-key", "a", "--api-key", "b"}, "given twice"},
+        {{"", "bench", "--jinja"}, "unknown flag --jinja"},
         {{"", "serve"}, "name a model"},
         {{"", "pull"}, "name a model"},
         {{"", "pull", "a/b", "c/d"}, "expected a flag, not 'c/d'"},
         {{"", "serve", "--prot", "1"}, "the nearest is --port"},
         {{"", "serve", "--ctx=1"}, "the nearest is --ctx-size"},
-        {{"", "serve", "--api_key", "k"}, "the nearest is --api-key"},
+        {{"", "serve", "--apikey", "k"}, "the nearest is --api-key"},
         {{"", "serve", "--rounds", "1"}, "'pagoda serve' does not take --rounds"},
         {{"", "serve", "-m"}, "--model needs a value"},
         {{"", "serve", "--api-key", ""}, "--api-key needs a value"},
@@ -166,6 +190,7 @@ int main(void) {
         cmocka_unit_test(defaults_come_from_the_table),
         cmocka_unit_test(flags_reach_the_engine_in_every_spelling),
         cmocka_unit_test_teardown(flag_beats_variable_beats_default, clear_environment),
+        cmocka_unit_test(llama_server_command_line_is_read),
         cmocka_unit_test(sizes_count_in_powers_of_1024),
         cmocka_unit_test(mistakes_are_named),
         cmocka_unit_test(help_lists_just_the_flags_of_its_command),

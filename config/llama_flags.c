@@ -1,0 +1,98 @@
+#include "config/llama_flags.h"
+
+#include "base/common.h"
+
+// The first row that matches counts.
+static const LlamaFlag LLAMA_FLAGS[] = {
+    {"--temperature", LLAMA_RENAMED, .setting = "--temp"},
+    {"--predict", LLAMA_RENAMED, .setting = "--n-predict"},
+    {"-hfr", LLAMA_RENAMED, .setting = "--hf-repo"},
+    {"--no-cache-prompt", LLAMA_RENAMED, .setting = "--no-prefix-cache"},
+
+    // Threads, memory and devices
+    {"-tb --threads-batch --threads-http -C -Cb --cpu-mask* -Cr -Crb --cpu-range* --cpu-strict* "
+     "--prio* --poll* --numa -ub --ubatch-size -lm --load-mode -ngl --gpu-layers --n-gpu-layers "
+     "-sm --split-mode -ts --tensor-split -mg --main-gpu -ot --override-tensor -ncmoe --n-cpu-moe "
+     "-fitt --fit-target -fitc --fit-ctx",
+     LLAMA_IGNORED, LLAMA_VALUE},
+    {"--mlock --mmap --no-mmap -dio --direct-io -ndio --no-direct-io --repack -nr --no-repack "
+     "--no-host --op-offload --no-op-offload -cmoe --cpu-moe --check-tensors --warmup --no-warmup "
+     "-cb --cont-batching -nocb --no-cont-batching -bs --backend-sampling",
+     LLAMA_IGNORED, LLAMA_NO_VALUE},
+    {"-fa --flash-attn -fit --fit --log-colors", LLAMA_IGNORED, LLAMA_OPTIONAL_VALUE},
+
+    // The KV cache
+    {"-ctk --cache-type-k -ctv --cache-type-v -dt --defrag-thold --keep -cram --cache-ram "
+     "--cache-reuse -ctxcp --ctx-checkpoints --swa-checkpoints -cms --checkpoint-min-step -sps "
+     "--slot-prompt-similarity --slot-save-path --sleep-idle-seconds",
+     LLAMA_IGNORED, LLAMA_VALUE},
+    {"--swa-full -kvo --kv-offload -nkvo --no-kv-offload -kvu --kv-unified -no-kvu --no-kv-unified "
+     "--cache-idle-slots --no-cache-idle-slots --cache-prompt --no-context-shift",
+     LLAMA_IGNORED, LLAMA_NO_VALUE},
+
+    // Speculation, which changes only the speed
+    {"--spec-default --spec-draft-cpu-moe -cmoed --cpu-moe-draft --spec-draft-backend-sampling "
+     "--no-spec-draft-backend-sampling",
+     LLAMA_IGNORED, LLAMA_NO_VALUE},
+    {"--spec-* --draft* -md --model-draft -hfd -hfrd --hf-repo-draft -ngld --gpu-layers-draft "
+     "--n-gpu-layers-draft -devd --device-draft -td --threads-draft -tbd --threads-batch-draft "
+     "-ctkd --cache-type-k-draft -ctvd --cache-type-v-draft -otd --override-tensor-draft -ncmoed "
+     "--n-cpu-moe-draft -lcs --lookup-cache-static -lcd --lookup-cache-dynamic",
+     LLAMA_IGNORED, LLAMA_VALUE},
+
+    // Logs, and what is always on or always off
+    {"-lv --verbosity --log-verbosity --log-file --tags --ui-config* --webui-config* "
+     "--cors-methods --cors-headers",
+     LLAMA_IGNORED, LLAMA_VALUE},
+    {"-v --verbose --log-verbose --log-disable --log-prefix --no-log-prefix --log-timestamps "
+     "--no-log-timestamps --perf --no-perf -e --escape --no-escape --jinja --metrics --props "
+     "--slots --no-slots --ui --webui --no-ui --no-webui --no-ui-mcp-proxy --no-webui-mcp-proxy "
+     "-no-ag --no-agent --mmproj-auto --no-mmproj* --mmproj-offload --no-skip-chat-parsing "
+     "--prefill-assistant --no-prefill-assistant --cors-credentials --no-cors-credentials "
+     "--reuse-port",
+     LLAMA_IGNORED, LLAMA_NO_VALUE},
+
+    // Samplers that pagoda lacks: the flags that turn them on, and those that only tune them
+    {"--mirostat --dry-multiplier --xtc-probability --dynatemp-range", LLAMA_REFUSED, LLAMA_VALUE,
+     .neutral = "0|0.0|0.00"},
+    {"--typical --typical-p", LLAMA_REFUSED, LLAMA_VALUE, .neutral = "1|1.0|1.00"},
+    {"--top-nsigma --top-n-sigma --adaptive-target", LLAMA_REFUSED, LLAMA_VALUE,
+     .neutral = "-1|-1.0|-1.00"},
+    {"--mirostat-* --dry-* --xtc-threshold --dynatemp-exp --adaptive-decay", LLAMA_IGNORED,
+     LLAMA_VALUE},
+
+    {"--reasoning-format", LLAMA_REFUSED, LLAMA_VALUE, .neutral = "auto|deepseek"},
+    {"--chat-template", LLAMA_REFUSED, .advice = "use --chat-template-file"},
+    {"--reasoning-preserve --no-reasoning-preserve", LLAMA_REFUSED,
+     .advice = "set the template's own variable with --chat-template-kwargs"},
+    {"-l --logit-bias --grammar* -j -jf --json-schema* -r --reverse-prompt", LLAMA_REFUSED,
+     .advice = "send it in each request"},
+    {"-hff --hf-file -mu --model-url -dr --docker-repo", LLAMA_REFUSED,
+     .advice = "use -hf OWNER/REPO:QUANT"},
+    {"-hft --hf-token", LLAMA_REFUSED, .advice = "set HF_TOKEN"},
+    {"--offline", LLAMA_REFUSED, .advice = "give -m the path that `pagoda pull` prints"},
+    {"--log-prompts-dir", LLAMA_REFUSED, .advice = "use --log-prompts"},
+    {"--samplers --sampler-seq --sampling-seq --rope-* --yarn-* --override-kv --lora* "
+     "--control-vector* --context-shift -sp --special --no-jinja --skip-chat-parsing "
+     "--reasoning-budget-message -mm -mmu --mmproj* --image-* --media-path --embedding* --embd-* "
+     "--pooling --rerank* --spm-infill --rpc --api-prefix --path --models-* --tools --mcp-* -ag "
+     "--agent --ui-mcp-proxy --webui-mcp-proxy -mv --model-vocoder --fim-* --gpt-oss-* --vision-*",
+     LLAMA_REFUSED},
+};
+
+static bool llama_flag_is_named(const LlamaFlag *row, Text flag) {
+    for (const char *at = row->names; *at; at += *at == ' ') {
+        Text name = {at, strcspn(at, "* ")};
+        bool is_start = at[name.size] == '*';
+        if (is_start ? text_starts_with(flag, name) : text_equal(flag, name)) return true;
+        at += name.size + is_start;
+    }
+    return false;
+}
+
+const LlamaFlag *llama_flag_find(Text flag) {
+    for (size_t i = 0; i < COUNT_OF(LLAMA_FLAGS); i++) {
+        if (llama_flag_is_named(&LLAMA_FLAGS[i], flag)) return &LLAMA_FLAGS[i];
+    }
+    return NULL;
+}

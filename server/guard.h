@@ -1,0 +1,27 @@
+// Who may use the server: API keys, host names and the origins of web pages. It judges the values
+// of headers, and knows no HTTP library.
+//
+// A guard borrows its settings and never changes once open, so any thread may ask it.
+#pragma once
+
+#include "config/settings.h"
+
+typedef struct {
+    const Settings *settings;
+    Buffer key_digests;
+} Guard;
+
+// Fails if a source of keys is named and holds none. Call guard_close afterwards, also on failure.
+bool guard_open(Guard *guard, const Settings *settings, Error *error);
+void guard_close(Guard *guard);
+
+bool guard_has_keys(const Guard *guard);
+// Takes the Authorization and x-api-key headers, which may be NULL. Either may hold a key.
+bool guard_knows_key(const Guard *guard, const char *authorization, const char *api_key);
+// Whether a Host header is safe from DNS rebinding: an address, localhost, or a name from the
+// settings.
+bool guard_knows_host(const Guard *guard, const char *host);
+// Whether --cors-origins lets in the page with this Origin header.
+bool guard_knows_origin(const Guard *guard, const char *origin);
+// Whether the page came from this very server.
+bool guard_is_same_origin(const char *origin, const char *host);

@@ -1,0 +1,96 @@
+#include "server/metrics.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "base/common.h"
+#include "kernels/program.h"
+
+typedef struct {
+    const char *name, *help; // a name that ends in _total is a counter's
+    double value;
+} Metric;
+
+static void metrics_write_head(const char *name, const char *type, const char *help, Buffer *out) {
+    buffer_printf(out, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, type);
+}
+
+static void metrics_write_plain(const EngineInfo *info, const EngineStats *stats,
+                                const HttpStats *http, Buffer *out) {
+    double usage = (double)stats->used_page_count / (double)info->page_count;
+    const Metric metrics[] = {
+        {"pagoda_requests_waiting", "Answers in the engine's queue.", (double)stats->waiting_count},
+        {"pagoda_requests_running", "Answers being computed.", (double)stats->running_count},
+        {"pagoda_kv_pages", "Pages in the KV pool.", (double)info->page_count},
+        {"pagoda_kv_pages_used", "Pages that requests hold.", (double)stats->used_page_count},
+        {"pagoda_kv_pages_cached", "Pages that only the prefix cache holds.",
+         (double)stats->cached_page_count},
+        {"pagoda_prompt_tokens_total", "Tokens of prompts.", (double)stats->prompt_token_count},
+        {"pagoda_cached_tokens_total", "Tokens of prompts that the prefix cache had.",
+         (double)stats->cached_token_count},
+        {"pagoda_generated_tokens_total", "Tokens of answers.",
+         (double)stats->generated_token_count},
+        {"pagoda_computed_tokens_total", "Tokens that went through the model.",
+         (double)stats->computed_token_count},
+        {"pagoda_steps_total", "Steps of the engine.", (double)stats->step_count},
+        {"pagoda_preemptions_total", "Times that an answer gave its pages back.",
+         (double)stats->preemption_count},
+        {"pagoda_http_connections", "Open connections.", (double)http->connection_count},
+        {"pagoda_http_requests_active", "Requests that count against the queue's limit.",
+         (double)http->held_count},
+        {"pagoda_http_body_bytes", "Bodies of unfinished requests.", (double)http->held_bytes},
+        // Kubernetes inference gateways pick a replica by these.
+        {"vllm:num_requests_waiting", "As pagoda_requests_waiting.", (double)stats->waiting_count},
+        {"vllm:num_requests_running", "As pagoda_requests_running.", (double)stats->running_count},
+        {"vllm:kv_cache_usage_perc", "The used part of the KV pool, from 0 to 1.", usage},
+        {"vllm:gpu_cache_usage_perc", "An older name of vllm:kv_cache_usage_perc.", usage},
+    };
+    for (const Metric *metric = metrics; metric < metrics + COUNT_OF(metrics); metric++) {
+        bool is_counter = text_ends_with(text_of(metric->name), TEXT("_total"));
+        metrics_write_head(metric->name, is_counter ? "counter" : "gauge", metric->help, out);
+        buffer_printf(out, "%s %.16g\n", metric->name, metric->value);
+    }
+}
+
+static void metrics_write_histogram(const char *name, const char *help, const Histogram *histogram,
+                                    Buffer *out) {
+    metrics_write_head(name, "histogram", help, out);
+    uint64_t count = 0;
+    for (int i = 0; i < HISTOGRAM_BUCKETS - 1; i++) {
+        count += histogram->counts[i];
+        buffer_printf(out, "%s_bucket{le=\"%.9g\"} %" PRIu64 "\n", name,
+                      ldexp(HISTOGRAM_FIRST_SECONDS, i), count);
+    }
+    count += histogram->counts[HISTOGRAM_BUCKETS - 1];
+    buffer_printf(out, "%s_bucket{le=\"+Inf\"} %" PRIu64 "\n", name, count);
+    buffer_printf(out, "%s_sum %.16g\n%s_count %" PRIu64 "\n", name, histogram->sum_seconds, name,
+                  count);
+}
+
+static void metrics_write_requests(const HttpStats *http, Buffer *out) {
+    const char *name = "pagoda_http_requests_total";
+    metrics_write_head(name, "counter", "Requests that have ended, by status.", out);
+    for (int status = 0; status < HTTP_STATUS_COUNT; status++) {
+        uint64_t count = http->request_counts[status];
+        if (count) buffer_printf(out, "%s{status=\"%d\"} %" PRIu64 "\n", name, status, count);
+    }
+}
+
+static void metrics_write_pool(const EngineInfo *info, Buffer *out) {
+    const char *name = "vllm:cache_config_info";
+    metrics_write_head(name, "gauge", "The shape of the KV pool.", out);
+    buffer_printf(out, "%s{block_size=\"%d\",num_gpu_blocks=\"%zu\"} 1\n", name, PAGE_TOKENS,
+                  info->page_count);
+}
+
+void metrics_write(Engine *engine, const HttpStats *http, Buffer *out) {
+    EngineStats stats = engine_stats(engine);
+    metrics_write_plain(engine_info(engine), &stats, http, out);
+    metrics_write_pool(engine_info(engine), out);
+    metrics_write_requests(http, out);
+    metrics_write_histogram("pagoda_time_to_first_token_seconds",
+                            "From entering the engine's queue to the first token.",
+                            &stats.first_token, out);
+    metrics_write_histogram("pagoda_time_between_tokens_seconds",
+                            "From one token of an answer to the next.", &stats.token_gap, out);
+}
