@@ -76,6 +76,12 @@ def test_a_faulty_grammar_is_refused_with_its_cause(run, gbnf, message):
     assert message in run(gbnf=gbnf, tokens=[])["error"]
 
 
+def test_a_grammar_may_be_costly_for_some_tokens_but_not_for_all(run):
+    gbnf = 'root ::= (("c"?){20000} "b"){0,1000}'
+    assert "error" not in run(gbnf=gbnf, tokens=[ord("b")])
+    assert "more work" in run(gbnf=gbnf, tokens=[ord("b")] * 200)["error"]
+
+
 def test_a_token_outside_the_mask_is_refused(run):
     for token in [ord("b"), CONTROL, END, END + 1, 10**6, -1]:
         assert "does not allow" in run(gbnf='root ::= "a"', tokens=[token])["error"]

@@ -5,7 +5,7 @@
 #include "base/common.h"
 #include "engine/text/grammar.h"
 
-enum { MAX_RULES = 1 << 14, MAX_WORK = 1 << 20, MAX_EXCEPT_DEPTH = 128 };
+enum { MAX_RULES = 1 << 14, MAX_WORK = 1 << 21, WORK_FOR_TERM = 3, MAX_EXCEPT_DEPTH = 128 };
 
 typedef enum {
     TERM_SET = TERM_END + 1, // one character of the set numbered `first`
@@ -41,7 +41,7 @@ static uint32_t vanishes(const Languages *languages, Term term) {
 }
 
 static Term add_term(Languages *languages, Parts parts) {
-    languages->work++;
+    languages->work += WORK_FOR_TERM;
     return interner_add(&languages->terms, &parts, sizeof parts);
 }
 

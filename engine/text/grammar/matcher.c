@@ -8,6 +8,9 @@
 
 enum {
     AUTOMATON_LIMIT_BYTES = 16 << 20, // above it, an automaton forgets all that no matcher is at
+    // What a matcher earns with each call. It saves up to the limit, for the few hard places of a
+    // large grammar, but cannot make every step of the engine slow.
+    WORK_FOR_CALL = AUTOMATON_WORK_LIMIT / 16,
     MAX_IDLE_GRAMMARS = 32,
     IDLE_LIMIT_BYTES = 32 << 20,
 };
@@ -33,6 +36,7 @@ struct Matcher {
     GrammarCache *cache;
     Compiled *compiled;
     StateId state;
+    long work_saved;
     uint32_t mask[];
 };
 
@@ -127,7 +131,7 @@ Matcher *matcher_create(GrammarCache *cache, Text gbnf, Error *error) {
         error_memory(error);
         return NULL;
     }
-    *matcher = (Matcher){.cache = cache, .state = STATE_START};
+    *matcher = (Matcher){.cache = cache, .state = STATE_START, .work_saved = AUTOMATON_WORK_LIMIT};
     attach(matcher, gbnf, NULL);
     if (matcher->compiled) return matcher;
 
@@ -182,14 +186,16 @@ static Automaton *prepare(Matcher *matcher, Error *error) {
         pthread_mutex_unlock(&matcher->cache->lock);
         if (!ok) return NULL;
     }
-    automaton->work_left = AUTOMATON_WORK_LIMIT;
+    automaton->work_left = MIN(matcher->work_saved + WORK_FOR_CALL, AUTOMATON_WORK_LIMIT);
     return automaton;
 }
 
 const uint32_t *matcher_mask(Matcher *matcher, Error *error) {
     Automaton *automaton = prepare(matcher, error);
-    bool ok = automaton && token_index_mask(matcher->cache->index, automaton, matcher->state,
-                                            matcher->mask, error);
+    if (!automaton) return NULL;
+    bool ok =
+        token_index_mask(matcher->cache->index, automaton, matcher->state, matcher->mask, error);
+    matcher->work_saved = automaton->work_left;
     return ok ? matcher->mask : NULL;
 }
 
@@ -209,6 +215,7 @@ bool matcher_accept(Matcher *matcher, int32_t token, Error *error) {
     Automaton *automaton = prepare(matcher, error);
     if (!automaton) return false;
     StateId next = step(matcher->cache, automaton, matcher->state, token);
+    matcher->work_saved = automaton->work_left;
     if (!automaton_check(automaton, error)) return false;
     if (next == STATE_DEAD)
         return error_set(error, ERROR_INVALID, "the grammar does not allow token %d here", token);
