@@ -6,7 +6,7 @@
 //   "texts"   whether each is a whole match
 //   "tokens"  the mask before each and after the last, in hexadecimal
 //   "walks"   so many random texts, chosen through the masks by matchers that take turns
-//   "timed"   the milliseconds that each token of this text takes
+//   "timed"   the milliseconds of CPU time that each token of this text takes
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -24,6 +24,12 @@ typedef struct {
     uint64_t random;
     Error error;
 } Driver;
+
+static double cpu_ms(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
+}
 
 static Matcher *start(Driver *driver) {
     return matcher_create(driver->cache, buffer_text(&driver->gbnf), &driver->error);
@@ -129,10 +135,10 @@ static bool time_tokens(Driver *driver, const Json *text, cJSON *out) {
     Matcher *matcher = start(driver);
     bool ok = matcher && encode(driver, text->text);
     for (size_t at = 0; ok && at < BUFFER_COUNT(&driver->tokens, int32_t); at++) {
-        double before = clock_seconds();
+        double before = cpu_ms();
         ok = matcher_mask(matcher, &driver->error) &&
              matcher_accept(matcher, BUFFER_ITEMS(&driver->tokens, int32_t)[at], &driver->error);
-        cJSON_AddItemToArray(out, cJSON_CreateNumber((clock_seconds() - before) * 1e3));
+        cJSON_AddItemToArray(out, cJSON_CreateNumber(cpu_ms() - before));
     }
     matcher_free(matcher);
     return ok;
@@ -159,9 +165,9 @@ static void answer(Driver *driver, const Json *request) {
     } jobs[] = {
         {"texts", match_texts}, {"tokens", print_masks}, {"walks", walk}, {"timed", time_tokens}};
     cJSON *reply = cJSON_CreateObject();
-    double before = clock_seconds();
+    double before = cpu_ms();
     Matcher *matcher = write_grammar(driver, request) ? start(driver) : NULL;
-    cJSON_AddNumberToObject(reply, "compile_ms", (clock_seconds() - before) * 1e3);
+    cJSON_AddNumberToObject(reply, "compile_ms", cpu_ms() - before);
     bool ok = matcher;
     for (size_t i = 0; ok && i < COUNT_OF(jobs); i++) {
         const Json *input = json_get(request, jobs[i].name);

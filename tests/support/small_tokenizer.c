@@ -1,0 +1,28 @@
+#include "tests/support/small_tokenizer.h"
+
+#include <stdlib.h>
+
+Tokenizer *small_tokenizer_create(void) {
+    enum { NORMAL = 1, CONTROL = 3, BYTE = 6 }; // GGUF's token types
+    Buffer json = {0};
+    buffer_printf(&json, "{\"tokenizer.ggml.model\": \"llama\", \"tokenizer.ggml.tokens\": [");
+    for (int byte = 0; byte < SMALL_CONTROL; byte++) buffer_printf(&json, "\"<0x%02X>\",", byte);
+    buffer_printf(&json,
+                  "\"<c>\", \"</s>\", \"a\", \"ab\", \"aaaaaa\", \"éé\", \"\\\":\", \"1]\"],");
+    buffer_printf(&json, "\"tokenizer.ggml.token_type\": [");
+    for (int byte = 0; byte < SMALL_CONTROL; byte++) buffer_printf(&json, "%d,", BYTE);
+    buffer_printf(&json, "%d, %d", CONTROL, CONTROL);
+    for (int word = 0; word < 6; word++) buffer_printf(&json, ",%d", NORMAL);
+    buffer_printf(&json, "], \"tokenizer.ggml.eos_token_id\": %d}", SMALL_END);
+
+    Arena arena = {0};
+    Error error;
+    Checkpoint checkpoint = {.kind = CHECKPOINT_GGUF,
+                             .path = "small",
+                             .metadata = json_parse(&arena, buffer_text(&json), &error)};
+    Tokenizer *tokenizer = tokenizer_load(&checkpoint, &error);
+    arena_free(&arena);
+    buffer_free(&json);
+    if (!tokenizer) abort();
+    return tokenizer;
+}
