@@ -84,7 +84,7 @@ typedef struct {
 typedef struct {
     const int32_t *prompt;
     size_t prompt_size;
-    int max_tokens; // negative: until the context is full; 0 needs `score_prompt`
+    int max_tokens; // negative: until the context is full; 0 only reads the prompt
     Sampling sampling;
     uint64_t seed;
     int choice; // which of several answers to one seed this is

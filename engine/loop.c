@@ -71,7 +71,11 @@ static void loop_count(EngineStats *stats, const Generation *generation) {
 
 static void loop_deliver(Engine *engine, Generation *generation, const Run *run, int first_output) {
     const Request *request = &generation->request;
-    for (int i = 0; request->inspect_logits && i < run->output_count; i++) {
+    const Progress *progress = &generation->progress;
+    // A run's last output gives no Sample if no token was wanted.
+    size_t sample_count =
+        BUFFER_COUNT(&progress->prompt_samples, Sample) + BUFFER_COUNT(&progress->samples, Sample);
+    for (int i = 0; request->inspect_logits && i < (int)sample_count; i++) {
         engine->device->functions->read(engine->device, engine->model.logits, first_output + i,
                                         engine->logits);
         request->inspect_logits(request->context, engine->logits);

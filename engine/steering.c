@@ -79,14 +79,23 @@ bool steering_start(Steering *steering, Error *error) {
 
 static void steering_follow_thinking(Steering *steering, int32_t token) {
     if (steering->thinking_state == THINKING_OVER) return;
-    bool open = steering->thinking_state == THINKING_OPEN;
-    Text marker = open ? steering->thinking.close : steering->thinking.open;
+    Text open = steering->thinking.open, close = steering->thinking.close;
     Buffer *recent = &steering->recent;
-    steering->thought_count += open;
     buffer_append_text(recent, tokenizer_piece(steering->tokenizer, token));
-    bool found = memmem(buffer_text(recent).data, recent->size, marker.data, marker.size);
-    if (found) steering->thinking_state = open ? THINKING_OVER : THINKING_OPEN;
-    buffer_drop_front(recent, recent->size - MIN(recent->size, marker.size));
+    if (steering->thinking_state == THINKING_OPEN) {
+        steering->thought_count++;
+        if (memmem(buffer_text(recent).data, recent->size, close.data, close.size))
+            steering->thinking_state = THINKING_OVER;
+        buffer_drop_front(recent, recent->size - MIN(recent->size, close.size));
+        return;
+    }
+    // Only blanks may come before thinking: later, its marker is part of the answer.
+    buffer_drop_front(recent, strspn(buffer_text(recent).data, " \t\r\n"));
+    if (text_starts_with(buffer_text(recent), open)) {
+        steering->thinking_state = THINKING_OPEN;
+    } else if (!text_starts_with(open, buffer_text(recent))) {
+        steering->thinking_state = THINKING_OVER;
+    }
 }
 
 bool steering_advance(Steering *steering, int32_t token, Error *error) {

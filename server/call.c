@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/common.h"
+#include "base/log.h"
 #include "server/api/answer.h"
 #include "server/api/prompt.h"
 
@@ -11,7 +13,6 @@ enum {
     // Writing more tokens than this at once could hold the loop up, so the pool does it.
     MAX_SAMPLES_ON_LOOP = 256,
     MAX_SCORED_SAMPLES_ON_LOOP = 16,
-    KEEPALIVE_SECONDS = 15,
 };
 
 typedef struct {
@@ -101,14 +102,29 @@ static void call_notify(void *context) {
     uv_async_send(&call->news);
 }
 
+// From the tokens, so that it shows just what the model reads.
+static void call_log_prompt(const Call *call, const Buffer *tokens) {
+    Buffer text = {0};
+    for (size_t i = 0; i < BUFFER_COUNT(tokens, int32_t); i++) {
+        buffer_append_text(
+            &text, tokenizer_piece(call->slot->tokenizer, BUFFER_ITEMS(tokens, int32_t)[i]));
+    }
+    log_text(buffer_text(&text), "prompt of %s", call->answer.reply.id);
+    buffer_free(&text);
+}
+
 static bool call_build_prompts(Call *call) {
     const Slot *slot = call->slot;
     Prompter prompter = {slot->tokenizer, slot->chat, slot->chat_error.message};
     for (size_t i = 0; i < call->query.prompt_count; i++) {
-        if (!prompt_build(&prompter, &call->query, i, &call->arena, &call->prompts[i], &call->error))
+        if (!prompt_build(&prompter, &call->query, i, &call->arena, &call->prompts[i],
+                          &call->error))
             return false;
+        if (slot->settings->log_prompts) call_log_prompt(call, &call->prompts[i]);
     }
-    return answer_open(&call->answer, call->prompts, &call->arena) || api_error_memory(&call->error);
+    if (!answer_open(&call->answer, call->prompts, &call->arena))
+        return api_error_memory(&call->error);
+    return query_limit_logprobs(&call->query, call->answer.reply.usage.prompt_count, &call->error);
 }
 
 static bool call_check_grammar(Call *call) {
@@ -197,7 +213,8 @@ static void call_on_news(uv_async_t *news) {
     for (size_t i = 0; i < answer->reply.choice_count; i++)
         generation_take(call->generations[i], &answer->strands[i].progress);
     const Error *failure = answer_failure(answer);
-    size_t limit = call->query.request.sampling.logprobs ? MAX_SCORED_SAMPLES_ON_LOOP : MAX_SAMPLES_ON_LOOP;
+    size_t limit =
+        call->query.request.sampling.logprobs ? MAX_SCORED_SAMPLES_ON_LOOP : MAX_SAMPLES_ON_LOOP;
     if (failure) {
         call_on_failure(call, failure);
     } else if (!call->query.stream && !answer_is_complete(answer)) {
@@ -222,7 +239,7 @@ static void call_open_stream(Call *call) {
     Event start = {EVENT_START, .text = TEXT("")};
     call->answer.dialect->write_event(&call->answer.reply, &start, &call->output);
     exchange_stream(call->exchange, &call->output, false);
-    uint64_t interval_ms = KEEPALIVE_SECONDS * UINT64_C(1000);
+    uint64_t interval_ms = MAX(call->slot->settings->sse_keepalive_seconds, 0) * UINT64_C(1000);
     if (interval_ms) uv_timer_start(&call->keepalive, call_on_silence, interval_ms, interval_ms);
 }
 
@@ -257,9 +274,11 @@ void call_start(uv_loop_t *loop, const Slot *slot, const Dialect *dialect, Excha
     call->slot = slot;
     call->exchange = exchange;
     call->news.data = call->keepalive.data = call->work.data = call;
-    Request defaults = {.max_tokens = -1, .sampling = {.temperature = 1, .top_p = 1}, .seed = drawn.seed};
-    call->query = query_create(&defaults, engine_info(slot->engine)->vocabulary_size);
-    call->answer = (Answer){dialect, {&call->query, slot->tokenizer, slot->name, .created = time(NULL)}, .id_state = drawn.id[2]};
+    call->query =
+        query_create(&slot->defaults, drawn.seed, engine_info(slot->engine)->vocabulary_size);
+    call->answer = (Answer){dialect,
+                            {&call->query, slot->tokenizer, slot->name, .created = time(NULL)},
+                            .id_state = drawn.id[2]};
     snprintf(call->answer.reply.id, sizeof call->answer.reply.id, "%s%016" PRIx64 "%016" PRIx64,
              dialect->id_prefix, drawn.id[0], drawn.id[1]);
 

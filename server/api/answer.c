@@ -19,7 +19,8 @@ static void writer_emit(const Writer *writer, Event event) {
     const Answer *answer = writer->answer;
     event.choice = writer->index;
     if (!event.text.data) event.text = TEXT("");
-    if (answer->reply.query->stream) answer->dialect->write_event(&answer->reply, &event, writer->out);
+    if (answer->reply.query->stream)
+        answer->dialect->write_event(&answer->reply, &event, writer->out);
 }
 
 // ---- Log probabilities ----
@@ -45,7 +46,8 @@ static void writer_add_samples(const Writer *writer) {
         int32_t id = token.sample.token;
         if (tokenizer_is_end(reply->tokenizer, id) && !reply->query->request.ignore_eos) continue;
         bool is_silent = tokenizer_is_control(reply->tokenizer, id);
-        writer_add_token(writer, token, is_silent ? TEXT("") : tokenizer_piece(reply->tokenizer, id));
+        writer_add_token(writer, token,
+                         is_silent ? TEXT("") : tokenizer_piece(reply->tokenizer, id));
     }
 }
 
@@ -91,7 +93,8 @@ static void writer_add_to_call(const Writer *writer, const TurnPiece *piece) {
     buffer_append_text(is_name ? &call->name : &call->arguments, piece->text);
     writer->out->failed |= call->name.failed || call->arguments.failed;
     writer_emit(writer, (Event){is_name ? EVENT_CALL : EVENT_ARGUMENTS,
-                                .text = is_name ? TEXT("") : piece->text, .call = call, .call_index = index});
+                                .text = is_name ? TEXT("") : piece->text, .call = call,
+                                .call_index = index});
 }
 
 static void writer_add_piece(void *context, const TurnPiece *piece) {
@@ -162,7 +165,8 @@ static void writer_echo(const Writer *writer) {
     Buffer text = {0};
     echo_text(reply->tokenizer, &query->prompts[writer->index / query->choice_count], &text);
     Text rest = buffer_text(&text);
-    for (size_t i = 0; query->request.sampling.logprobs && i <= BUFFER_COUNT(samples, Sample); i++) {
+    for (size_t i = 0; query->request.sampling.logprobs && i <= BUFFER_COUNT(samples, Sample);
+         i++) {
         ScoredToken token = {.sample.token = strand->prompt[i], .has_logprob = i > 0};
         if (i > 0) token.sample = BUFFER_ITEMS(samples, Sample)[i - 1];
         size_t size = echo_token_size(reply->tokenizer, token.sample.token, rest);

@@ -32,24 +32,56 @@ bool api_error_memory(ApiError *error) {
     return api_error_from(error, &cause, "");
 }
 
-Query query_create(const Request *defaults, int32_t vocabulary_size) {
-    return (Query){.vocabulary_size = vocabulary_size, .rules.parallel = true,.add_generation_prompt = true,
-                   .thinking_budget = -1,
-                   .prompt_count = 1, .choice_count = 1,
-                   .request = *defaults};
+Query query_create(const Defaults *defaults, uint64_t seed, int32_t vocabulary_size) {
+    Query query = {.vocabulary_size = vocabulary_size,
+                   .template_variables = defaults->template_variables,
+                   .add_generation_prompt = true,
+                   .rules.parallel = true,
+                   .thinking_budget = defaults->reasoning_budget,
+                   .prompt_count = 1,
+                   .choice_count = 1,
+                   .request = defaults->request,
+                   .has_max_tokens = defaults->has_max_tokens};
+    if (!defaults->has_seed) query.request.seed = seed;
+    if (defaults->reasoning == REASONING_ON) query.thinking = THINKING_ON;
+    if (defaults->reasoning == REASONING_OFF) query.thinking = THINKING_OFF;
+    return query;
 }
 
 bool query_read(Query *query, const Dialect *dialect, Text body, Arena *arena, ApiError *error) {
     Error cause;
     const Json *json = json_parse(arena, body, &cause);
-    query->body = json;
-    if (json_is(json, JSON_OBJECT)) return dialect->read(json, arena, query, error);
-    if (json) {
-        error_set(&cause, ERROR_INVALID, "the body must be a JSON object, not %s",
-                  json_kind_name(json->kind));
+    if (!json_is(json, JSON_OBJECT)) {
+        if (json) {
+            error_set(&cause, ERROR_INVALID, "the body must be a JSON object, not %s",
+                      json_kind_name(json->kind));
+        }
+        if (cause.kind == ERROR_MEMORY) return api_error_memory(error);
+        return api_error_set(error, STATUS_BAD_REQUEST, "invalid_json", "%s", cause.message);
     }
-    if (cause.kind == ERROR_MEMORY) return api_error_memory(error);
-    return api_error_set(error, STATUS_BAD_REQUEST, "invalid_json", "%s", cause.message);
+    query->body = json;
+    if (!dialect->read(json, arena, query, error)) return false;
+    // A stop string may start inside a token, where no grammar can tell whether the text is whole.
+    if (query->rules.response != RESPONSE_TEXT) query->request.stop_count = 0;
+    return true;
+}
+
+bool query_limit_logprobs(Query *query, size_t prompt_count, ApiError *error) {
+    Request *request = &query->request;
+    if (!request->sampling.logprobs) return true;
+    size_t room = QUERY_MAX_LOGPROBS / (request->sampling.top_count + 1) / query->choice_count;
+    size_t echoed = query->echo ? prompt_count : 0;
+    if (echoed + query->prompt_count > room) {
+        Error cause;
+        error_set(&cause, ERROR_INVALID,
+                  "the reply would hold more than %d log probabilities; ask for fewer prompts, "
+                  "answers or 'logprobs'",
+                  QUERY_MAX_LOGPROBS);
+        return api_error_from(error, &cause, "logprobs");
+    }
+    int most = (int)((room - echoed) / query->prompt_count);
+    if (request->max_tokens < 0 || request->max_tokens > most) request->max_tokens = most;
+    return true;
 }
 
 const char *query_prompt_field(const Query *query) {

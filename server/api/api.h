@@ -9,6 +9,7 @@
 #include "base/json.h"
 #include "engine/engine.h"
 #include "engine/text/turn.h"
+#include "server/defaults.h"
 
 typedef enum {
     STATUS_OK = 200,
@@ -34,7 +35,10 @@ typedef struct {
 
 // ---- The query ----
 
-enum { QUERY_MAX_CHOICES = 128 }; // of all prompts together
+enum {
+    QUERY_MAX_CHOICES = 128,      // of all prompts together
+    QUERY_MAX_LOGPROBS = 1 << 21, // of all choices together, with those of the likeliest tokens
+};
 
 // A prompt that is no conversation: token ids, or else text.
 typedef struct {
@@ -65,8 +69,9 @@ typedef struct {
     const RawPrompt *prompts;
     size_t prompt_count; // 1 for a conversation
 
-    int choice_count; // answers to each prompt
-    Request request;  // but for the prompt, `choice`, the callbacks, and what `plan` decides
+    int choice_count;    // answers to each prompt
+    Request request;     // but for the prompt, `choice`, the callbacks, and what `plan` decides
+    bool has_max_tokens; // the server's default for it was chosen, so it beats a dialect's
     bool stream, include_usage;
     bool echo;       // each answer starts with its prompt
     bool count_only; // nothing is generated: write_whole gets no choices, only the prompt's count
@@ -174,9 +179,13 @@ bool api_error_set(ApiError *error, Status status, const char *code, const char 
 bool api_error_from(ApiError *error, const Error *cause, const char *param);
 bool api_error_memory(ApiError *error);
 
-// One choice with no limit on thinking, sampled as `defaults` says.
-Query query_create(const Request *defaults, int32_t vocabulary_size);
+// What a body that names nothing would ask for. It borrows from `defaults`, and has `seed` unless
+// they fix one.
+Query query_create(const Defaults *defaults, uint64_t seed, int32_t vocabulary_size);
 bool query_read(Query *query, const Dialect *dialect, Text body, Arena *arena, ApiError *error);
+// Holds a reply with log probabilities to QUERY_MAX_LOGPROBS of them, by lowering the limit on its
+// answers' tokens. Refuses it if the `prompt_count` tokens that it echoes leave no room.
+bool query_limit_logprobs(Query *query, size_t prompt_count, ApiError *error);
 // The field to blame for a prompt, or a grammar, that is refused.
 const char *query_prompt_field(const Query *query);
 const char *query_grammar_field(const Query *query);

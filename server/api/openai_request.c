@@ -53,7 +53,8 @@ static void read_common(const Fields *body, int min_tokens, Arena *arena, Query 
     options_read_sampling(body, arena, query);
     options_read_stops(body, "stop", arena, request);
     for (size_t i = 0; i < COUNT_OF(limit_keys); i++)
-        request->max_tokens = options_read_limit(body, limit_keys[i], min_tokens, request->max_tokens);
+        request->max_tokens =
+            options_read_limit(body, limit_keys[i], min_tokens, request->max_tokens);
     read_choice_count(body, query);
     openai_read_format(body, arena, &query->rules);
 
@@ -116,14 +117,13 @@ static bool read_prompts(const Fields *body, Arena *arena, Query *query) {
 bool openai_read_completion(const Json *json, Arena *arena, Query *query, ApiError *error) {
     const Fields body = {.object = json, .error = error};
     Request *request = &query->request;
-    if (request->max_tokens < 0) request->max_tokens = COMPLETION_DEFAULT_TOKENS;
+    if (!query->has_max_tokens) request->max_tokens = COMPLETION_DEFAULT_TOKENS;
     read_prompts(&body, arena, query);
     read_common(&body, 0, arena, query);
 
     request->sampling.logprobs = json_get(json, "logprobs") != NULL;
     request->sampling.top_count = fields_integer(&body, "logprobs", 0, SAMPLE_MAX_TOP, 0);
     query->echo = fields_bool(&body, "echo", false);
-    // The engine takes a request for no tokens only as one for the prompt's scores.
-    request->score_prompt = (query->echo && request->sampling.logprobs) || !request->max_tokens;
+    request->score_prompt = query->echo && request->sampling.logprobs;
     return fields_ok(&body);
 }

@@ -105,7 +105,8 @@ void openai_read_tools(const Fields *body, Arena *arena, TurnRules *rules) {
     rules->parallel = fields_bool(body, "parallel_tool_calls", true);
     read_tool_choice(body, arena, rules);
     if (!rules->tools && rules->tool_choice == TOOL_CHOICE_REQUIRED)
-        fields_refuse(body, "tool_choice", "invalid_value", "requires a call, but there is no tool");
+        fields_refuse(body, "tool_choice", "invalid_value",
+                      "requires a call, but there is no tool");
 }
 
 // ---- The format of the content ----

@@ -102,9 +102,10 @@ static bool read_biases(const Fields *body, Arena *arena, Query *query) {
     if (!biases) return api_error_memory(body->error);
     for (size_t i = 0; i < given->count; i++) {
         if (read_bias(&given->items[i], given->kind == JSON_OBJECT, query, &biases[i])) continue;
-        return fields_refuse(body, key, "invalid_value",
-                             "must give each token id, from 0 to %d, false or a number within %d of 0",
-                             query->vocabulary_size - 1, MAX_BIAS);
+        return fields_refuse(
+            body, key, "invalid_value",
+            "must give each token id, from 0 to %d, false or a number within %d of 0",
+            query->vocabulary_size - 1, MAX_BIAS);
     }
     query->request.biases = biases;
     query->request.bias_count = given->count;
@@ -173,18 +174,16 @@ bool options_read_stops(const Fields *body, const char *key, Arena *arena, Reque
     const Json *items = stop->kind == JSON_ARRAY ? stop->items : stop;
     size_t count = stop->kind == JSON_ARRAY ? stop->count : 1;
     if (count > MAX_STOPS)
-        return fields_refuse(body, key, "invalid_value", "may hold at most %d strings",
-                             MAX_STOPS);
+        return fields_refuse(body, key, "invalid_value", "may hold at most %d strings", MAX_STOPS);
     Text *stops = ARENA_NEW(arena, Text, count);
     if (!stops) return api_error_memory(body->error);
     request->stops = stops;
     for (const Json *item = items; item < items + count; item++) {
         if (item->kind != JSON_STRING)
-            return fields_refuse(body, key, "invalid_type",
-                                 "must be a string or an array of them");
+            return fields_refuse(body, key, "invalid_type", "must be a string or an array of them");
         if (item->text.size > MAX_STOP_BYTES) {
-            return fields_refuse(body, key, "invalid_value",
-                                 "may hold strings of at most %d bytes", MAX_STOP_BYTES);
+            return fields_refuse(body, key, "invalid_value", "may hold strings of at most %d bytes",
+                                 MAX_STOP_BYTES);
         }
         if (item->text.size) stops[request->stop_count++] = item->text;
     }
@@ -228,7 +227,8 @@ void options_read_template(const Fields *body, Arena *arena, Query *query) {
     const Json *enabled = fields_get(&variables, "enable_thinking", JSON_BOOL);
     if (enabled) query->thinking = enabled->boolean ? THINKING_ON : THINKING_OFF;
     for (size_t i = 0; i < COUNT_OF(budget_keys); i++)
-        query->thinking_budget = options_read_limit(body, budget_keys[i], 0, query->thinking_budget);
+        query->thinking_budget =
+            options_read_limit(body, budget_keys[i], 0, query->thinking_budget);
 }
 
 void options_read_effort(const Fields *fields, const char *key, Query *query) {

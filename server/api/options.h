@@ -6,7 +6,8 @@
 enum { OPTIONS_NO_LIMIT = -1 };
 
 // temperature, top_p, stream, and the extensions of llama-server and vLLM: top_k, min_p, seed,
-// penalties, logit_bias, stop_token_ids, ignore_eos, cache_salt. Refuses samplers that pagoda lacks.
+// penalties, logit_bias, stop_token_ids, ignore_eos, cache_salt. Refuses samplers that pagoda
+// lacks.
 void options_read_sampling(const Fields *body, Arena *arena, Query *query);
 // chat_template_kwargs, over the server's own, and the extensions that name a thinking budget.
 void options_read_template(const Fields *body, Arena *arena, Query *query);
@@ -18,7 +19,8 @@ bool options_read_stops(const Fields *body, const char *key, Arena *arena, Reque
 int options_read_limit(const Fields *body, const char *key, int minimum, int fallback);
 
 // Reads an array of token ids, the value of the field `key`, into the arena. NULL on failure.
-const int32_t *options_read_tokens(const Fields *body, const char *key, const Json *ids, Arena *arena, const Query *query);
+const int32_t *options_read_tokens(const Fields *body, const char *key, const Json *ids,
+                                   Arena *arena, const Query *query);
 
 // What the model reads in place of a part that is no text, such as "[image]". A picture far back in
 // a conversation must not make all of its later turns fail, so only in the last message is one

@@ -42,15 +42,16 @@ static bool prompt_from_chat(const Prompter *prompter, const Query *query, Arena
     return ok || api_error_from(error, &cause, query_prompt_field(query));
 }
 
-bool prompt_build(const Prompter *prompter, const Query *query, Arena *arena, Buffer *tokens,
+bool prompt_build(const Prompter *prompter, Query *query, size_t index, Arena *arena, Buffer *tokens,
                   ApiError *error) {
     if (query->messages) return prompt_from_chat(prompter, query, arena, tokens, error);
-    if (query->tokens) {
-        buffer_append(tokens, query->tokens, query->token_count * sizeof(int32_t));
+    const RawPrompt *raw = &query->prompts[index];
+    if (raw->tokens) {
+        buffer_append(tokens, raw->tokens, raw->token_count * sizeof(int32_t));
         return !tokens->failed || api_error_memory(error);
     }
     Error cause;
-    TokenizerInput input = {.text = query->text, .parse_control = true, .add_special = true};
+    TokenizerInput input = {.text = raw->text, .parse_control = true, .add_special = true};
     return tokenizer_encode(prompter->tokenizer, &input, tokens, &cause) ||
            api_error_from(error, &cause, query_prompt_field(query));
 }

@@ -14,7 +14,7 @@ typedef struct {
 } Prompter;
 
 // Appends int32_t ids to `tokens`. Gives way to prompt_prepare.
-bool prompt_build(const Prompter *prompter, const Query *query, Arena *arena, Buffer *tokens,
+bool prompt_build(const Prompter *prompter, Query *query, size_t index, Arena *arena, Buffer *tokens,
                   ApiError *error);
 
 // For a conversation, a text or ids alike: sets the prompt, grammar, spelled tokens and thinking

@@ -1,4 +1,6 @@
-"""Tiny GGUF models with random weights, a byte tokenizer and a ChatML template."""
+"""Tiny GGUF models with a byte tokenizer and a ChatML template: random ones, and scripted ones."""
+
+import re
 
 import gguf
 import numpy as np
@@ -22,11 +24,15 @@ def byte_spellings():
     return [chr(byte if byte in prints else next(stand_ins)) for byte in range(256)]
 
 
-def add_byte_tokenizer(writer, chat_template=CHAT_TEMPLATE):
+def add_byte_tokenizer(writer, chat_template=CHAT_TEMPLATE, more_tokens=()):
+    """`more_tokens` are pairs of a spelling and a gguf.TokenType."""
+    tokens = [(spelling, gguf.TokenType.NORMAL) for spelling in (*byte_spellings(), "ab")]
+    tokens += [(spelling, gguf.TokenType.CONTROL) for spelling in ("<|im_start|>", "<|im_end|>")]
+    tokens += more_tokens
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("gpt-2")
-    writer.add_token_list([*byte_spellings(), "ab", "<|im_start|>", "<|im_end|>"])
-    writer.add_token_types([gguf.TokenType.NORMAL] * IM_START + [gguf.TokenType.CONTROL] * 2)
+    writer.add_token_list([spelling for spelling, _ in tokens])
+    writer.add_token_types([kind for _, kind in tokens])
     writer.add_token_merges(["a b"])
     writer.add_eos_token_id(IM_END)
     if chat_template:
@@ -69,19 +75,6 @@ def llama_tensors(seed=0):
     return tensors
 
 
-def scripted_tensors(script):
-    """Weights under which each token of `script` is followed by the next, and all others by the
-    first. The tokens must differ from each other."""
-    tensors = {name: np.zeros_like(value) for name, value in llama_tensors().items()}
-    tensors["output_norm.weight"][:] = 1
-    tensors["token_embd.weight"][:, 0] = 1
-    for step, token in enumerate(script):
-        tensors["output.weight"][token, step] = 10
-        if step + 1 < len(script):
-            tensors["token_embd.weight"][token] = np.eye(WIDTH)[step + 1]
-    return tensors
-
-
 def write_llama(
     path,
     tensors=None,
@@ -90,8 +83,13 @@ def write_llama(
     context_size=2048,
     chat_template=CHAT_TEMPLATE,
     matrix_type="F32",
+    more_tokens=(),
+    metadata=None,
 ):
+    """`metadata` maps further keys to floats or ints."""
     writer = gguf.GGUFWriter(path, architecture)
+    for key, value in (metadata or {}).items():
+        (writer.add_float32 if isinstance(value, float) else writer.add_uint32)(key, value)
     writer.add_block_count(LAYER_COUNT)
     writer.add_context_length(context_size)
     writer.add_embedding_length(WIDTH)
@@ -99,9 +97,92 @@ def write_llama(
     writer.add_head_count(HEAD_COUNT)
     writer.add_head_count_kv(KV_HEAD_COUNT)
     writer.add_layer_norm_rms_eps(1e-5)
-    add_byte_tokenizer(writer, chat_template)
+    add_byte_tokenizer(writer, chat_template, more_tokens)
     for name, value in (tensors or llama_tensors()).items():
         kind = gguf.GGMLQuantizationType[matrix_type if value.ndim == 2 else "F32"]
         writer.add_tensor(name, gguf.quantize(value, kind), raw_dtype=kind)
     finish(writer)
     return path
+
+
+# A scripted model's hidden state: two ones that number a step of a script (0 outside of any), a
+# constant one, a one for a script's last step, and a one for the cue that attention has found.
+STEP_BASE, CONSTANT, LAST_STEP, FIRST_CUE = 23, 46, 47, 48
+HEAD_WIDTH = WIDTH // HEAD_COUNT
+
+
+def step_code(step):
+    assert step < STEP_BASE**2, "the scripts have too many tokens"
+    code = np.zeros(WIDTH, np.float32)
+    code[[step % STEP_BASE, STEP_BASE + step // STEP_BASE]] = 1
+    return code
+
+
+def script_pieces(script, control):
+    if not isinstance(script, str):
+        return script
+    marks = "|".join(map(re.escape, control)) or "(?!)"
+    return re.findall(rf"{marks}|(?:(?!{marks}).){{1,3}}", script, re.DOTALL)
+
+
+def scripted_tensors(scripts, cue_tokens, vocabulary_size):
+    """The first of the lists of tokens is the default, and each other has its cue."""
+    tensors = {name: np.zeros_like(value) for name, value in llama_tensors().items()}
+    tensors["output_norm.weight"][:] = tensors["blk.0.attn_norm.weight"][:] = 1
+    embedding = tensors["token_embd.weight"] = np.tile(step_code(0), (vocabulary_size, 1))
+    output = tensors["output.weight"] = np.zeros_like(embedding)
+    step = 0
+    for number, script in enumerate(scripts):
+        output[script[0]] = step_code(0)
+        if number:
+            output[script[0], [CONSTANT, FIRST_CUE + number - 1]] = -0.25, 0.5
+        for token, following in zip(script, script[1:], strict=False):
+            step += 1
+            embedding[token] = step_code(step)
+            if following == IM_END:
+                embedding[token, LAST_STEP] = 1
+            else:
+                output[following] = step_code(step)
+    output[IM_END, LAST_STEP] = 3
+    output *= 40
+    embedding[:, CONSTANT] = 1
+    # One head looks for the cues, in the part of its width that RoPE hardly turns.
+    tensors["blk.0.attn_q.weight"][HEAD_WIDTH - 1, CONSTANT] = 1
+    for rank, token in enumerate(cue_tokens):
+        embedding[token, FIRST_CUE + rank] = 1
+        tensors["blk.0.attn_k.weight"][HEAD_WIDTH - 1, FIRST_CUE + rank] = 8 * (rank + 1)
+        tensors["blk.0.attn_v.weight"][rank, FIRST_CUE + rank] = 0.25
+        tensors["blk.0.attn_output.weight"][FIRST_CUE + rank, rank] = 1
+    return tensors
+
+
+def write_scripted(path, script, cues=None, *, control=(), metadata=None, **options):
+    """Writes a model that says `script` and ends its turn, at any usual temperature.
+
+    A script is a string, which is cut every three characters, or a list of strings and bytes with
+    one for each token. `cues` maps up to 16 words to other scripts: a prompt that holds such a word
+    gets that script, and one that holds several gets the last of them in `cues`. `control` spells
+    further control tokens, each of which the scripts may say once in all. The remaining options
+    are those of write_llama.
+    """
+    cues = cues or {}
+    assert len(cues) <= HEAD_WIDTH
+    more_tokens = [(word, gguf.TokenType.USER_DEFINED) for word in cues]
+    more_tokens += [(spelling, gguf.TokenType.CONTROL) for spelling in control]
+    unsaid = {mark: VOCABULARY_SIZE + len(cues) + i for i, mark in enumerate(control)}
+    spellings = byte_spellings()
+
+    def token_of(piece):
+        if piece in control:
+            return unsaid.pop(piece)
+        data = piece.encode() if isinstance(piece, str) else piece
+        more_tokens.append(("".join(spellings[byte] for byte in data), gguf.TokenType.NORMAL))
+        return VOCABULARY_SIZE + len(more_tokens) - 1
+
+    scripts = [
+        [*map(token_of, script_pieces(one, control)), IM_END] for one in (script, *cues.values())
+    ]
+    cue_tokens = range(VOCABULARY_SIZE, VOCABULARY_SIZE + len(cues))
+    tensors = scripted_tensors(scripts, cue_tokens, VOCABULARY_SIZE + len(more_tokens))
+    metadata = {"llama.rope.freq_base": 1e9} | (metadata or {})
+    return write_llama(path, tensors, more_tokens=more_tokens, metadata=metadata, **options)

@@ -8,7 +8,11 @@
 #include "base/common.h"
 #include "server/api/openai.h"
 
-enum { DRAWN_SEED = 77 };
+enum { DRAWN_SEED = 77, VOCABULARY_SIZE = 100 };
+
+static const Defaults NEUTRAL = {
+    .request = {.max_tokens = -1, .sampling = {.temperature = 1, .top_p = 1}},
+    .reasoning_budget = -1};
 
 static Arena arena;
 static Query query;
@@ -24,7 +28,7 @@ static bool read_with(const Dialect *dialect, const char *members) {
                                   : *at == '~' ? TEXT("\\\"")
                                                : (Text){at, 1});
     buffer_printf(&body, "}");
-    query = (Query){.request.seed = DRAWN_SEED};
+    query = query_create(&NEUTRAL, DRAWN_SEED, VOCABULARY_SIZE);
     error = (ApiError){0};
     bool ok = query_read(&query, dialect, buffer_text(&body), &arena, &error);
     buffer_free(&body);
@@ -92,11 +96,11 @@ static void newer_token_limit_wins_and_any_size_will_do(void **state) {
 static void prompt_may_be_wrapped_in_a_list(void **state) {
     (void)state;
     assert_true(read_completion("'prompt':['abc'],'stop':['','x']"));
-    assert_true(text_is(query.text, "abc"));
+    assert_true(text_is(query.prompts->text, "abc"));
     assert_int_equal(query.request.stop_count, 1);
     assert_true(read_completion("'prompt':[[4,5]]"));
-    assert_int_equal(query.token_count, 2);
-    assert_int_equal(query.tokens[1], 5);
+    assert_int_equal(query.prompts->token_count, 2);
+    assert_int_equal(query.prompts->tokens[1], 5);
 }
 
 static void content_becomes_one_string(void **state) {
@@ -129,12 +133,30 @@ static void wrong_fields_are_refused_by_name(void **state) {
         bool (*read)(const char *members);
         const char *members, *param, *code;
     } cases[] = {
-        {read_chat, "'n':2", "n", "unsupported_parameter"},
-        {read_chat, "'presence_penalty':0.5", "presence_penalty", "unsupported_parameter"},
-        {read_chat, "'logit_bias':{'5':1}", "logit_bias", "unsupported_parameter"},
-        {read_chat, "'tools':[{'type':'function'}]", "tools", "unsupported_parameter"},
-        {read_chat, "'tool_choice':'required'", "tool_choice", "unsupported_parameter"},
-        {read_chat, "'response_format':{'type':'json_object'}", "response_format",
+        {read_chat, "'n':0", "n", "invalid_value"},
+        {read_chat, "'n':129", "n", "invalid_value"},
+        {read_chat, "'presence_penalty':2.5", "presence_penalty", "invalid_value"},
+        {read_chat, "'repetition_penalty':0", "repetition_penalty", "invalid_value"},
+        {read_chat, "'logit_bias':{'100':1}", "logit_bias", "invalid_value"},
+        {read_chat, "'logit_bias':{'1e1':1}", "logit_bias", "invalid_value"},
+        {read_chat, "'logit_bias':[[5,true]]", "logit_bias", "invalid_value"},
+        {read_chat, "'stop_token_ids':[100]", "stop_token_ids", "invalid_value"},
+        {read_chat, "'mirostat':2", "mirostat", "unsupported_parameter"},
+        {read_chat, "'min_tokens':5", "min_tokens", "unsupported_parameter"},
+        {read_chat, "'echo':true", "echo", "unsupported_parameter"},
+        {read_chat, "'functions':[{}]", "functions", "unsupported_parameter"},
+        {read_chat, "'tools':[{'type':'function'}]", "tools[0].function",
+         "missing_required_parameter"},
+        {read_chat, "'tools':[{'type':'custom'}]", "tools[0].type", "unsupported_value"},
+        {read_chat, "'tool_choice':'required'", "tool_choice", "invalid_value"},
+        {read_chat, "'tool_choice':{'type':'function','function':{'name':'f'}}", "tool_choice",
+         "invalid_value"},
+        {read_chat, "'response_format':{'type':'xml'}", "response_format.type", "invalid_value"},
+        {read_chat, "'response_format':{'type':'json_schema'}", "response_format.json_schema",
+         "missing_required_parameter"},
+        {read_chat, "'response_format':{'type':'json_object'},'grammar':'root ::= [a]'", "grammar",
+         "invalid_value"},
+        {read_chat, "'structured_outputs':{'regex':'a+'}", "structured_outputs.regex",
          "unsupported_parameter"},
         {read_chat, "'modalities':['text','audio']", "modalities", "unsupported_parameter"},
         {read_chat, "'temperature':'hot'", "temperature", "invalid_type"},
@@ -161,7 +183,9 @@ static void wrong_fields_are_refused_by_name(void **state) {
         {read_chat, "'messages':[{'role':'assistant','tool_calls':[{}]}]",
          "messages[0].tool_calls[0].function", "missing_required_parameter"},
         {read_completion, "'prompt':null", "prompt", "missing_required_parameter"},
-        {read_completion, "'prompt':['a','b']", "prompt", "unsupported_parameter"},
+        {read_completion, "'prompt':['a','b'],'n':65", "prompt", "invalid_value"},
+        {read_completion, "'prompt':['a',1]", "prompt", "invalid_type"},
+        {read_completion, "'best_of':2", "best_of", "unsupported_parameter"},
         {read_completion, "'prompt':[1,-1]", "prompt", "invalid_value"},
         {read_completion, "'prompt':[4294967297]", "prompt", "invalid_value"},
         {read_completion, "'prompt':{}", "prompt", "invalid_type"},
