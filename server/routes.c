@@ -1,7 +1,9 @@
 #include "server/routes.h"
 
 #include "base/common.h"
+#include "server/api/anthropic.h"
 #include "server/api/openai.h"
+#include "server/api/responses.h"
 #include "server/call.h"
 #include "server/inspect.h"
 #include "server/metrics.h"
@@ -82,6 +84,9 @@ static const Route ROUTES[] = {
     {"GET", "/v1/models/", .handle = handle_model},
     {"POST", "/v1/chat/completions", handle_generate, .dialect = &OPENAI_CHAT},
     {"POST", "/v1/completions", handle_generate, .dialect = &OPENAI_COMPLETIONS},
+    {"POST", "/v1/responses", handle_generate, .dialect = &OPENAI_RESPONSES},
+    {"POST", "/v1/messages", handle_generate, .dialect = &ANTHROPIC_MESSAGES},
+    {"POST", "/v1/messages/count_tokens", handle_generate, .dialect = &ANTHROPIC_COUNT},
 };
 
 static const Route *route_find(const char *path) {

@@ -1,0 +1,157 @@
+#include "base/common.h"
+#include "server/api/keyword.h"
+#include "server/api/options.h"
+#include "server/api/responses.h"
+
+#define STORES_NOTHING "this server stores nothing; send the whole conversation as 'input'"
+
+// ---- Input ----
+
+static Text read_part(const Fields *part, bool is_last) {
+    static const char *const text_types[] = {"input_text", "output_text", "text"};
+    Text type = json_text(fields_require(part, "type", JSON_STRING));
+    for (size_t i = 0; i < COUNT_OF(text_types); i++) {
+        if (text_is(type, text_types[i]))
+            return json_text(fields_require(part, "text", JSON_STRING));
+    }
+    if (text_is(type, "refusal")) return json_text(fields_require(part, "refusal", JSON_STRING));
+    return options_media_placeholder(part, is_last);
+}
+
+// The field `key`: a string, or parts.
+static void read_content(const Fields *item, const char *key, bool is_last,
+                         Transcript *transcript) {
+    const Json *content = json_get(item->object, key);
+    if (!json_is(content, JSON_ARRAY)) {
+        transcript_add_text(transcript, json_text(fields_require(item, key, JSON_STRING)));
+        return;
+    }
+    for (size_t i = 0; i < content->count && fields_ok(item); i++) {
+        Fields part = fields_item(item, content, i);
+        transcript_add_text(transcript, read_part(&part, is_last));
+    }
+}
+
+static void read_message(const Fields *item, bool is_last, Transcript *transcript) {
+    static const char *const roles[] = {"user", "assistant", "system", "developer"};
+    fields_require(item, "role", JSON_STRING);
+    transcript_speak(transcript,
+                     text_of(roles[keyword_read(item, "role", roles, COUNT_OF(roles))]));
+    read_content(item, "content", is_last, transcript);
+}
+
+// The reasoning itself or, from a server that hid it, its summary.
+static void read_reasoning(const Fields *item, Transcript *transcript) {
+    const Json *parts = fields_get(item, "content", JSON_ARRAY);
+    if (!parts || !parts->count) parts = fields_get(item, "summary", JSON_ARRAY);
+    for (size_t i = 0; parts && i < parts->count && fields_ok(item); i++) {
+        Fields part = fields_item(item, parts, i);
+        transcript_add_reasoning(transcript, json_text(fields_require(&part, "text", JSON_STRING)));
+    }
+}
+
+// As in web_search_call and shell_call_output. Such tools are left out, and so is their past work.
+static bool is_hosted_work(Text type) {
+    return text_ends_with(type, TEXT("_call")) || text_ends_with(type, TEXT("_output")) ||
+           text_starts_with(type, TEXT("mcp_"));
+}
+
+static void read_item(const Fields *item, bool is_last, Transcript *transcript) {
+    Text type = json_text(fields_get(item, "type", JSON_STRING));
+    if (!type.size || text_is(type, "message")) {
+        read_message(item, is_last, transcript);
+    } else if (text_is(type, "reasoning")) {
+        read_reasoning(item, transcript);
+    } else if (text_is(type, "function_call") || text_is(type, "custom_tool_call")) {
+        responses_read_call(item, transcript);
+    } else if (text_is(type, "function_call_output") || text_is(type, "custom_tool_call_output")) {
+        transcript_answer(transcript, json_text(fields_require(item, "call_id", JSON_STRING)));
+        read_content(item, "output", is_last, transcript);
+    } else if (text_is(type, "item_reference")) {
+        fields_refuse(item, NULL, "unsupported_value", "is a reference, but " STORES_NOTHING);
+    } else if (!is_hosted_work(type)) {
+        fields_refuse(item, "type", "unsupported_value", "is '%.*s', which is not supported",
+                      TEXT_ARGS(type));
+    }
+}
+
+static void read_input(const Fields *body, Transcript *transcript) {
+    Text instructions = json_text(fields_get(body, "instructions", JSON_STRING));
+    if (instructions.size) {
+        transcript_speak(transcript, TEXT("system"));
+        transcript_add_text(transcript, instructions);
+    }
+    const Json *input = json_get(body->object, "input");
+    if (json_is(input, JSON_ARRAY)) {
+        for (size_t i = 0; i < input->count && fields_ok(body); i++) {
+            Fields item = fields_item(body, input, i);
+            read_item(&item, i + 1 == input->count, transcript);
+        }
+    } else if (json_is(input, JSON_STRING)) {
+        transcript_speak(transcript, TEXT("user"));
+        transcript_add_text(transcript, input->text);
+    } else if (input) {
+        fields_refuse(body, "input", "invalid_type", "must be a string or an array of items");
+    }
+}
+
+// ---- Options ----
+
+static void refuse_state(const Fields *body) {
+    static const char *const keys[] = {"previous_response_id", "conversation", "prompt",
+                                       "background"};
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        const Json *value = json_get(body->object, keys[i]);
+        if (value && (value->kind != JSON_BOOL || value->boolean)) {
+            fields_refuse(body, keys[i], "unsupported_parameter",
+                          "is not supported, because " STORES_NOTHING);
+        }
+    }
+}
+
+static void read_format(const Fields *body, TurnRules *rules) {
+    static const char *const types[] = {[RESPONSE_TEXT] = "text",
+                                        [RESPONSE_JSON_OBJECT] = "json_object",
+                                        [RESPONSE_JSON_SCHEMA] = "json_schema"};
+    Fields text = fields_object(body, "text"), format = fields_object(&text, "format");
+    rules->response = keyword_read(&format, "type", types, COUNT_OF(types));
+    if (rules->response != RESPONSE_JSON_SCHEMA) return;
+    rules->schema = fields_require(&format, "schema", JSON_OBJECT);
+    rules->strict = fields_bool(&format, "strict", false);
+}
+
+static void refuse_unsupported(const Fields *body) {
+    static const Unsupported table[] = {
+        {.name = "top_logprobs"}, {.name = "moderation"}, {.name = "context_management"}};
+    const Json *include = fields_get(body, "include", JSON_ARRAY);
+    fields_refuse_unsupported(body, table, COUNT_OF(table));
+    for (size_t i = 0; include && i < include->count; i++) {
+        if (!text_ends_with(json_text(&include->items[i]), TEXT(".logprobs"))) continue;
+        fields_refuse(body, "include", "unsupported_value",
+                      "asks for log probabilities, which /v1/chat/completions has instead");
+    }
+}
+
+bool responses_read(const Json *json, Arena *arena, Query *query, ApiError *error) {
+    const Fields body = {.object = json, .error = error};
+    Request *request = &query->request;
+    refuse_state(&body);
+
+    Transcript transcript = {arena, .error = error};
+    read_input(&body, &transcript);
+    responses_read_tools(&body, &transcript, &query->rules);
+    transcript_finish(&transcript, query);
+    if (!query->messages)
+        fields_refuse(&body, "input", "missing_required_parameter", "is required");
+    query->rules.parallel = fields_bool(&body, "parallel_tool_calls", true);
+    read_format(&body, &query->rules);
+
+    Fields reasoning = fields_object(&body, "reasoning");
+    options_read_effort(&reasoning, "effort", query);
+    options_read_template(&body, arena, query);
+    options_read_sampling(&body, arena, query);
+    refuse_unsupported(&body);
+    request->max_tokens = options_read_limit(&body, "max_output_tokens", 1, request->max_tokens);
+    fields_get(&body, "metadata", JSON_OBJECT); // which the reply repeats
+    return fields_ok(&body);
+}

@@ -1,0 +1,171 @@
+#include "base/common.h"
+#include "server/api/keyword.h"
+#include "server/api/responses.h"
+
+// No name of OpenAI's has a dot, so "namespace.name" cannot be taken for another tool's.
+#define NAME_SEPARATOR "."
+// The one parameter of the function that stands for a custom tool.
+#define INPUT_KEY "input"
+
+static const char CUSTOM_PARAMETERS[] =
+    "{\"type\": \"object\", \"properties\": {\"" INPUT_KEY "\": {\"type\": \"string\"}},"
+    "\"required\": [\"" INPUT_KEY "\"], \"additionalProperties\": false}";
+
+enum {
+    MAX_ENTRIES = 1024,        // of `tools`, which each call of the answer is looked up in
+    MAX_NAMESPACE_BYTES = 128, // each of its tools repeats it
+};
+
+static bool has_type(const Json *object, const char *type) {
+    return text_is(json_text(json_get(object, "type")), type);
+}
+
+bool responses_is_hosted(const Json *tool) {
+    return !has_type(tool, "function") && !has_type(tool, "custom") && !has_type(tool, "namespace");
+}
+
+// ---- From the client to the model ----
+
+static Text join(Transcript *transcript, Text first, const char *separator, Text second) {
+    if (!first.size || !second.size) return first.size ? first : second;
+    size_t size = first.size + strlen(separator) + second.size;
+    char *joined = ARENA_NEW(transcript->arena, char, size + 1);
+    if (!joined) {
+        api_error_memory(transcript->error);
+        return second;
+    }
+    memcpy(stpcpy(mempcpy(joined, first.data, first.size), separator), second.data, second.size);
+    return (Text){joined, size};
+}
+
+static Text read_name(const Fields *owner, Text namespace, Transcript *transcript) {
+    return join(transcript, namespace, NAME_SEPARATOR,
+                json_text(fields_require(owner, "name", JSON_STRING)));
+}
+
+// Of a call or a choice, which name their tool's namespace themselves.
+static Text read_reference(const Fields *owner, Transcript *transcript) {
+    return read_name(owner, json_text(fields_get(owner, "namespace", JSON_STRING)), transcript);
+}
+
+static void read_tool(const Fields *tool, Text namespace, Text preface, Transcript *transcript) {
+    Text name = read_name(tool, namespace, transcript);
+    Text description =
+        join(transcript, preface, "\n", json_text(fields_get(tool, "description", JSON_STRING)));
+    const Json *parameters = fields_get(tool, "parameters", JSON_OBJECT);
+    if (has_type(tool->object, "custom")) {
+        Fields format = fields_object(tool, "format");
+        description = join(transcript, description, "\nThe input follows this grammar:\n",
+                           json_text(fields_get(&format, "definition", JSON_STRING)));
+        Error cause;
+        parameters = json_parse(transcript->arena, text_of(CUSTOM_PARAMETERS), &cause);
+        if (!parameters) api_error_memory(tool->error);
+    }
+    transcript_add_tool(transcript, name, description, parameters,
+                        fields_bool(tool, "strict", false));
+}
+
+// The model reads the namespace's description once, before that of its first tool.
+static void read_namespace(const Fields *namespace, Transcript *transcript) {
+    static const char *const types[] = {"function", "custom"};
+    Text name = json_text(fields_require(namespace, "name", JSON_STRING));
+    Text description = json_text(fields_get(namespace, "description", JSON_STRING));
+    const Json *tools = fields_require(namespace, "tools", JSON_ARRAY);
+    if (!name.size || name.size > MAX_NAMESPACE_BYTES) {
+        fields_refuse(namespace, "name", "invalid_value", "must have 1 to %d bytes",
+                      MAX_NAMESPACE_BYTES);
+    }
+    for (size_t i = 0; tools && i < tools->count && fields_ok(namespace); i++) {
+        Fields tool = fields_item(namespace, tools, i);
+        keyword_read(&tool, "type", types, COUNT_OF(types));
+        read_tool(&tool, name, i ? TEXT("") : description, transcript);
+    }
+}
+
+static void read_tool_choice(const Fields *body, Transcript *transcript, TurnRules *rules) {
+    static const char *const words[] = {[TOOL_CHOICE_AUTO] = "auto",
+                                        [TOOL_CHOICE_NONE] = "none",
+                                        [TOOL_CHOICE_REQUIRED] = "required"};
+    static const char *const types[] = {"function", "custom"};
+    if (!json_is(json_get(body->object, "tool_choice"), JSON_OBJECT)) {
+        rules->tool_choice = keyword_read(body, "tool_choice", words, COUNT_OF(words));
+        return;
+    }
+    Fields choice = fields_object(body, "tool_choice");
+    fields_require(&choice, "type", JSON_STRING);
+    keyword_read(&choice, "type", types, COUNT_OF(types));
+    rules->tool_choice = TOOL_CHOICE_NAMED;
+    rules->tool_name = read_reference(&choice, transcript);
+}
+
+void responses_read_tools(const Fields *body, Transcript *transcript, TurnRules *rules) {
+    const Json *tools = fields_get(body, "tools", JSON_ARRAY);
+    if (tools && tools->count > MAX_ENTRIES)
+        fields_refuse(body, "tools", "invalid_value", "may hold at most %d tools", MAX_ENTRIES);
+    for (size_t i = 0; tools && i < tools->count && fields_ok(body); i++) {
+        Fields tool = fields_item(body, tools, i);
+        fields_require(&tool, "type", JSON_STRING);
+        if (has_type(tool.object, "namespace")) {
+            read_namespace(&tool, transcript);
+        } else if (!responses_is_hosted(tool.object)) {
+            read_tool(&tool, TEXT(""), TEXT(""), transcript);
+        }
+    }
+    read_tool_choice(body, transcript, rules);
+}
+
+// Arguments that a model once got wrong stay the string that they are.
+static Json parse_arguments(const Json *spelled, Transcript *transcript) {
+    if (!spelled->text.size) return (Json){.kind = JSON_OBJECT};
+    Error cause;
+    const Json *parsed = json_parse(transcript->arena, spelled->text, &cause);
+    if (!parsed && cause.kind == ERROR_MEMORY) api_error_memory(transcript->error);
+    return json_is(parsed, JSON_OBJECT) ? *parsed : *spelled;
+}
+
+void responses_read_call(const Fields *item, Transcript *transcript) {
+    bool is_custom = has_type(item->object, "custom_tool_call");
+    Text id = json_text(fields_require(item, "call_id", JSON_STRING));
+    Text name = read_reference(item, transcript);
+    const Json *given = fields_require(item, is_custom ? INPUT_KEY : "arguments", JSON_STRING);
+    if (!given) return;
+    // The item's own `input` serves as the one member of the arguments.
+    Json arguments = is_custom ? (Json){JSON_OBJECT, .count = 1, .items = given}
+                               : parse_arguments(given, transcript);
+    transcript_add_call(transcript, id, name, arguments);
+}
+
+// ---- And back ----
+
+static bool find_among(const Json *tools, Text namespace, Text name, ResponsesTool *found) {
+    for (size_t i = 0; tools && i < tools->count; i++) {
+        const Json *tool = &tools->items[i];
+        Text own = json_text(json_get(tool, "name"));
+        if (has_type(tool, "namespace")) {
+            if (!text_starts_with(name, own)) continue;
+            Text rest = text_slice(name, own.size, name.size);
+            if (text_starts_with(rest, TEXT(NAME_SEPARATOR)) &&
+                find_among(json_get(tool, "tools"), own, text_slice(rest, 1, rest.size), found))
+                return true;
+        } else if (text_equal(own, name) && !responses_is_hosted(tool)) {
+            *found = (ResponsesTool){namespace, own, has_type(tool, "custom")};
+            return true;
+        }
+    }
+    return false;
+}
+
+ResponsesTool responses_find_tool(const Json *body, Text name) {
+    ResponsesTool found = {.name = name};
+    find_among(json_get(body, "tools"), TEXT(""), name, &found);
+    return found;
+}
+
+cJSON *responses_create_input(Text arguments) {
+    Arena arena = {0};
+    Error ignored;
+    cJSON *input =
+        json_create_text(json_text(json_get(json_parse(&arena, arguments, &ignored), INPUT_KEY)));
+    arena_free(&arena);
+    return input;
+}
