@@ -1,9 +1,11 @@
 #include "tests/support/small_tokenizer.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 Tokenizer *small_tokenizer_create(void) {
     enum { NORMAL = 1, CONTROL = 3, BYTE = 6 }; // GGUF's token types
+    enum { WORD_COUNT = 6 };
     Buffer json = {0};
     buffer_printf(&json, "{\"tokenizer.ggml.model\": \"llama\", \"tokenizer.ggml.tokens\": [");
     for (int byte = 0; byte < SMALL_CONTROL; byte++) buffer_printf(&json, "\"<0x%02X>\",", byte);
@@ -12,7 +14,9 @@ Tokenizer *small_tokenizer_create(void) {
     buffer_printf(&json, "\"tokenizer.ggml.token_type\": [");
     for (int byte = 0; byte < SMALL_CONTROL; byte++) buffer_printf(&json, "%d,", BYTE);
     buffer_printf(&json, "%d, %d", CONTROL, CONTROL);
-    for (int word = 0; word < 6; word++) buffer_printf(&json, ",%d", NORMAL);
+    for (int word = 0; word < WORD_COUNT; word++) buffer_printf(&json, ",%d", NORMAL);
+    buffer_printf(&json, "], \"tokenizer.ggml.scores\": [0");
+    for (int token = 1; token <= SMALL_END + WORD_COUNT; token++) buffer_printf(&json, ",0");
     buffer_printf(&json, "], \"tokenizer.ggml.eos_token_id\": %d}", SMALL_END);
 
     Arena arena = {0};
@@ -23,6 +27,7 @@ Tokenizer *small_tokenizer_create(void) {
     Tokenizer *tokenizer = tokenizer_load(&checkpoint, &error);
     arena_free(&arena);
     buffer_free(&json);
-    if (!tokenizer) abort();
-    return tokenizer;
+    if (tokenizer) return tokenizer;
+    fprintf(stderr, "%s\n", error.message);
+    abort();
 }

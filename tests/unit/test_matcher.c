@@ -63,6 +63,23 @@ static void schemas_and_literals_share_one_grammar(void **state) {
     arena_free(&arena);
 }
 
+static void schemas_of_one_request_share_the_limit_on_work(void **state) {
+    (void)state;
+    Arena arena = {0};
+    Buffer gbnf = {0};
+    Error error;
+    // Too many rules, so it costs much and writes little.
+    const Json *schema = json_parse(&arena, TEXT("{\"pattern\": \"^a{99999}\"}"), &error);
+    long work = 0;
+    int count = 0;
+    while (count < 100 && schema_append_part(&work, &gbnf, "a", schema, NULL, false, &error))
+        count++;
+    assert_in_range(count, 1, 99);
+    assert_non_null(strstr(error.message, "steps"));
+    buffer_free(&gbnf);
+    arena_free(&arena);
+}
+
 static void tokens_with_the_same_piece_are_both_allowed(void **state) {
     (void)state;
     Error error;
@@ -123,6 +140,7 @@ static void other_threads_create_and_free_matchers_while_one_matches(void **stat
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(schemas_and_literals_share_one_grammar),
+        cmocka_unit_test(schemas_of_one_request_share_the_limit_on_work),
         cmocka_unit_test(tokens_with_the_same_piece_are_both_allowed),
         cmocka_unit_test(a_token_that_the_logits_lack_is_a_dead_end),
         cmocka_unit_test(other_threads_create_and_free_matchers_while_one_matches),

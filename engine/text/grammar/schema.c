@@ -409,6 +409,25 @@ static void write_types(Compiler *compiler, const Together *together, uint32_t i
 
 // ---- The whole ----
 
+// Stops counting once it is past a limit.
+static void measure(const Json *json, size_t *value_count, size_t *text_bytes) {
+    ++*value_count;
+    *text_bytes += json->key.size + json->text.size;
+    for (size_t i = 0; i < json->count && *value_count <= SCHEMA_MAX_VALUES; i++)
+        measure(&json->items[i], value_count, text_bytes);
+}
+
+static bool check_size(const Json *schema, Error *error) {
+    size_t value_count = 0, text_bytes = 0;
+    measure(schema, &value_count, &text_bytes);
+    if (value_count > SCHEMA_MAX_VALUES)
+        return error_set(error, ERROR_INVALID, "the schema has more than the limit of %d values",
+                         SCHEMA_MAX_VALUES);
+    return text_bytes <= SCHEMA_MAX_TEXT_BYTES ||
+           error_set(error, ERROR_INVALID, "the schema has more than the limit of %d bytes of text",
+                     SCHEMA_MAX_TEXT_BYTES);
+}
+
 static void write_rules(Compiler *compiler, const Json *schema) {
     Together together = {0};
     together_add(compiler, &together, schema);
@@ -442,13 +461,16 @@ static bool check_rules(const Compiler *compiler, Error *error) {
            error_set(error, ERROR_INVALID, "no value that can be generated satisfies the schema");
 }
 
-bool schema_append_grammar(Buffer *gbnf, const char *rule, const Json *schema, const Json *root,
-                           bool strict, Error *error) {
+bool schema_append_part(long *work, Buffer *gbnf, const char *rule, const Json *schema,
+                        const Json *root, bool strict, Error *error) {
     if (!schema) schema = &any_object;
+    if (!check_size(schema, error)) return false;
     Compiler compiler = {
         .rule = rule, .root = root ? root : schema, .strict = strict, .error = error};
     languages_init(&compiler.languages);
+    compiler.languages.work += *work;
     write_rules(&compiler, schema);
+    *work = compiler.languages.work + (long)compiler.gbnf.size; // for check_rules
     bool ok = !compiler.failed && check_rules(&compiler, error);
     if (ok) buffer_append_text(gbnf, buffer_text(&compiler.gbnf));
 

@@ -7,7 +7,7 @@
 #include "base/common.h"
 #include "engine/text/grammar.h"
 
-enum { MAX_WORK = 1 << 23, WORK_FOR_SUBSCHEMA = 64, MAX_PROOF_DEPTH = 4 };
+enum { MAX_WORK = 1 << 23, WORK_FOR_SUBSCHEMA = 64, WORK_FOR_FRACTION = 512, MAX_PROOF_DEPTH = 4 };
 
 enum {
     A_BOOL = TYPE_OF(JSON_BOOL),
@@ -77,8 +77,14 @@ bool compiler_spend(Compiler *compiler, size_t work) {
         compiler->known_values.failed || compiler->scratch.failed || compiler->rules.failed ||
         compiler->gbnf.failed)
         compiler->failed = compiler->failed || !error_memory(compiler->error);
-    if (compiler->languages.work > MAX_WORK || compiler->gbnf.size > GRAMMAR_MAX_BYTES)
-        COMPILER_FAIL(compiler, ERROR_INVALID, "the schema is too large to turn into a grammar");
+    if (compiler->languages.work > MAX_WORK)
+        COMPILER_FAIL(compiler, ERROR_INVALID,
+                      "the schema takes more than the limit of %d steps to turn into a grammar",
+                      MAX_WORK);
+    if (compiler->gbnf.size > GRAMMAR_MAX_BYTES)
+        COMPILER_FAIL(compiler, ERROR_INVALID,
+                      "the schema's grammar is larger than the limit of %d bytes",
+                      GRAMMAR_MAX_BYTES);
     return !compiler->failed;
 }
 
@@ -124,7 +130,7 @@ void compiler_append_value(Compiler *compiler, Buffer *out, const Json *value) {
     case JSON_NUMBER:
         if (!isfinite(value->number))
             COMPILER_FAIL(compiler, ERROR_INVALID, "a number in the schema is out of range");
-        compiler_spend(compiler, WORK_FOR_SUBSCHEMA);
+        compiler_spend(compiler, strpbrk(value->text.data, ".eE") ? WORK_FOR_FRACTION : 0);
         buffer_append_text(out, TEXT("\""));
         number_append_decimal(out, value);
         buffer_append_text(out, TEXT("\""));
