@@ -76,6 +76,7 @@ typedef struct {
 // writes `close` itself, and the answer goes on. With an empty `close` there is no limit.
 typedef struct {
     Text open, close;
+    Text closing;     // if not empty, written instead: `close` with the blanks around it
     bool starts_open; // the prompt ends inside it
     int budget;
 } ThinkingLimit;

@@ -44,7 +44,7 @@ static bool steering_copy_thinking(Steering *steering, const ThinkingLimit *limi
     steering->thinking.open.data = arena_copy(&steering->arena, limit->open);
     steering->thinking.close.data = arena_copy(&steering->arena, limit->close);
     if (!steering->thinking.open.data || !steering->thinking.close.data) return error_memory(error);
-    TokenizerInput input = {.text = limit->close, .parse_control = true};
+    TokenizerInput input = {limit->closing.size ? limit->closing : limit->close, true};
     return tokenizer_encode(steering->tokenizer, &input, &steering->closing_tokens, error);
 }
 

@@ -25,16 +25,18 @@ typedef struct {
 // rendering small ones.
 typedef struct {
     TurnFormat format;
-    bool shows_system;      // at the start
-    bool shows_late_system; // in its place
+    bool shows_system;         // at the start
+    bool shows_late_system;    // in its place
+    bool shows_repeated_roles; // and does not insist that user and assistant take turns
     bool shows_tools, shows_calls, shows_parallel_calls, shows_results;
     bool wants_argument_text; // and not an object
     bool wants_null_content;  // beside calls, and not an empty string
     bool wants_short_ids;     // nine letters and digits
-    const char
-        *reasoning_key; // the member of a message that it reads earlier thinking from, or NULL
-    bool wants_thinking_part; // it reads that from {"type": "thinking"} among the content's parts
-    bool has_thinking_switch; // enable_thinking
+    // Earlier thinking is read from this member of a message, or from a part of its content, as in
+    // {"type": "thinking", "thinking": ...}, or not at all.
+    const char *reasoning_key;
+    bool wants_thinking_part;
+    const char *thinking_switch; // the variable that turns thinking on and off, or NULL
 } ChatTraits;
 
 // Loads the file at `override_path` or, if that is NULL, the checkpoint's own template. If the

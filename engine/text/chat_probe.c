@@ -109,23 +109,49 @@ static void probe_thinking(Probe *probe) {
     traits->wants_thinking_part =
         !traits->reasoning_key && traits->format.thinking.close.size &&
         has_in_order(parts, "THOUGHT_PROBE", traits->format.thinking.close.data);
+}
 
-#define SWITCH "{'messages': [" USER "], 'variables': {'enable_thinking': %s}}"
-    traits->has_thinking_switch =
-        strcmp(render(probe, SWITCH, "true"), render(probe, SWITCH, "false")) != 0;
+static void probe_thinking_switch(Probe *probe) {
+#define SWITCH "{'messages': [" USER "], 'variables': {'%s': %s}}"
+    static const char *const names[] = {"enable_thinking", "thinking"};
+    for (size_t i = 0; i < COUNT_OF(names) && !probe->traits->thinking_switch; i++) {
+        if (strcmp(render(probe, SWITCH, names[i], "true"),
+                   render(probe, SWITCH, names[i], "false")) != 0)
+            probe->traits->thinking_switch = names[i];
+    }
+}
+
+// A template that refuses the plainest conversation, for want of a variable perhaps, tells nothing
+// about itself. It is then given conversations as they come.
+static void probe_roles(Probe *probe) {
+    ChatTraits *traits = probe->traits;
+    bool is_mute = !*render(probe, "{'messages': [" USER "]}");
+    const char *first = render(probe, "{'messages': [" SYSTEM ", " USER "]}");
+    const char *late =
+        render(probe, "{'messages': [" SYSTEM ", " USER ", " ANSWER ", " SYSTEM ", " USER "]}");
+    const char *repeated = render(probe, "{'messages': [" USER ", " USER "]}");
+    traits->shows_system = is_mute || strstr(first, "SYSTEM_PROBE");
+    traits->shows_late_system = is_mute || has_in_order(late, "ANSWER_PROBE", "SYSTEM_PROBE");
+    traits->shows_repeated_roles = is_mute || has_in_order(repeated, "USER_PROBE", "USER_PROBE");
+}
+
+static void probe_tools(Probe *probe) {
+    ChatTraits *traits = probe->traits;
+    const char *text = render(probe, "{" TOOLS ", 'messages': [" USER "]}");
+    traits->shows_tools = !*text || strstr(text, "TOOL_PROBE");
+    if (*text) {
+        probe_calls(probe);
+    } else {
+        traits->shows_calls = traits->shows_parallel_calls = traits->shows_results = true;
+    }
 }
 
 bool chat_probe(const ChatTemplate *chat, ChatTraits *traits, Error *error) {
     Probe probe = {chat, traits, .is_out_of_memory = false};
-    traits->shows_system =
-        strstr(render(&probe, "{'messages': [" SYSTEM ", " USER "]}"), "SYSTEM_PROBE");
-    traits->shows_late_system = has_in_order(
-        render(&probe, "{'messages': [" SYSTEM ", " USER ", " ANSWER ", " SYSTEM ", " USER "]}"),
-        "ANSWER_PROBE", "SYSTEM_PROBE");
-    traits->shows_tools =
-        strstr(render(&probe, "{" TOOLS ", 'messages': [" USER "]}"), "TOOL_PROBE");
-    probe_calls(&probe);
+    probe_roles(&probe);
+    probe_tools(&probe);
     probe_thinking(&probe);
+    probe_thinking_switch(&probe);
     arena_free(&probe.arena);
     return !probe.is_out_of_memory || error_memory(error);
 }

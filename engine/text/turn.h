@@ -55,8 +55,8 @@ typedef struct {
 TurnFormat turn_format_pick(Text template_source);
 // Hermes's, in which a model is asked to call tools that its template does not show.
 const CallFormat *turn_generic_calls(void);
-// Appends a call in that format. `function` has "name" and "arguments".
-void turn_append_generic_call(Buffer *out, const Json *function);
+// Appends a call in that format.
+void turn_append_generic_call(Buffer *out, Text name, const Json *arguments);
 // Appends `json` on one line, with the blanks that templates write.
 void turn_append_json(Buffer *out, const Json *json);
 

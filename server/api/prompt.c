@@ -1,57 +1,122 @@
 #include "server/api/prompt.h"
 
-// Makes `messages` a copy of itself in which the developer speaks as the system.
-static bool prompt_rename_developer(Json *messages, Arena *arena, ApiError *error) {
-    Json *copies = ARENA_NEW(arena, Json, messages->count);
-    if (!copies) return api_error_memory(error);
-    Json role = {JSON_STRING, .text = TEXT("system")};
-    for (size_t i = 0; i < messages->count; i++) {
-        copies[i] = messages->items[i];
-        if (text_is(json_text(json_get(&copies[i], "role")), "developer") &&
-            !api_set_member(arena, &copies[i], "role", role, error))
-            return false;
-    }
-    messages->items = copies;
-    return true;
+#include "server/api/conversation.h"
+
+// The caller starts from zeroes, and frees it with rendering_free.
+typedef struct {
+    ChatPrompt prompt;
+    TurnFormat format;
+    TurnStart start;
+} Rendering;
+
+static void rendering_free(Rendering *rendering) {
+    buffer_free(&rendering->prompt.text);
+    buffer_free(&rendering->prompt.from_user);
 }
 
-static bool prompt_from_chat(const Prompter *prompter, const Query *query, Arena *arena,
-                             Buffer *tokens, ApiError *error) {
+static void rendering_append(Rendering *rendering, Text text, bool from_user) {
+    if (!text.size) return;
+    buffer_append_text(&rendering->prompt.text, text);
+    void *origins = buffer_extend(&rendering->prompt.from_user, text.size);
+    if (origins) memset(origins, from_user, text.size);
+}
+
+// Writes the start of the answer for the model: its prefill, and the end of a thought that is over
+// or not wanted. So thinking can be turned off even where the template has no switch for it.
+static void rendering_begin_answer(Rendering *rendering, const Json *prefill, bool may_think) {
+    const ThinkingMarkers *markers = &rendering->format.thinking;
+    TurnStart *start = &rendering->start;
+    Text thought = json_text(json_get(prefill, "reasoning_content"));
+    Text content = json_text(json_get(prefill, "content"));
+    if (start->thinking == THINKING_MAY_OPEN && (thought.size || !may_think)) {
+        rendering_append(rendering, markers->opening, false);
+        start->thinking = THINKING_IS_OPEN;
+    }
+    if (start->thinking == THINKING_IS_OPEN) {
+        rendering_append(rendering, thought, true);
+        start->after_marker = !thought.size;
+    }
+    if (start->thinking == THINKING_IS_OPEN && (content.size || !may_think)) {
+        rendering_append(rendering, markers->closing, false);
+        *start = (TurnStart){THINKING_NEVER, true};
+    }
+    rendering_append(rendering, content, true);
+    if (content.size) *start = (TurnStart){THINKING_NEVER, false};
+}
+
+static bool render(const Prompter *prompter, const Query *query, Arena *arena, Rendering *rendering,
+                   ApiError *error) {
     if (!prompter->chat) {
         return api_error_set(error, STATUS_BAD_REQUEST, "no_chat_template",
                              "cannot chat, so use /v1/completions: %s", prompter->no_chat_reason);
     }
-    Json messages = *query->messages;
-    if (!chat_template_knows_role(prompter->chat, "developer") &&
-        !prompt_rename_developer(&messages, arena, error))
-        return false;
-
-    ChatInput chat = {.messages = &messages,
-                      .variables = query->template_variables,
-                      .add_generation_prompt = query->add_generation_prompt};
-    ChatPrompt prompt = {0};
+    Conversation conversation;
+    if (!conversation_shape(&conversation, prompter->chat, query, arena, error)) return false;
     Error cause;
-    bool ok = chat_template_render(prompter->chat, &chat, &prompt, &cause);
-    TokenizerInput input = {.text = buffer_text(&prompt.text),
-                            .parse_control = true,
-                            .from_user = BUFFER_ITEMS(&prompt.from_user, uint8_t),
-                            .add_special = true};
-    ok = ok && tokenizer_encode(prompter->tokenizer, &input, tokens, &cause);
-    buffer_free(&prompt.text);
-    buffer_free(&prompt.from_user);
-    return ok || api_error_from(error, &cause, query_prompt_field(query));
+    ChatPrompt *prompt = &rendering->prompt;
+    if (!chat_template_render(prompter->chat, &conversation.input, prompt, &cause))
+        return api_error_from(error, &cause, query_prompt_field(query));
+    rendering->format = conversation.format;
+    rendering->start = turn_start(&conversation.format.thinking, buffer_text(&prompt->text));
+    if (query->add_generation_prompt)
+        rendering_begin_answer(rendering, conversation.prefill,
+                               !conversation_forbids_thinking(query));
+    return (!prompt->text.failed && !prompt->from_user.failed) || api_error_memory(error);
 }
 
-bool prompt_build(const Prompter *prompter, Query *query, size_t index, Arena *arena, Buffer *tokens,
-                  ApiError *error) {
-    if (query->messages) return prompt_from_chat(prompter, query, arena, tokens, error);
-    const RawPrompt *raw = &query->prompts[index];
-    if (raw->tokens) {
-        buffer_append(tokens, raw->tokens, raw->token_count * sizeof(int32_t));
-        return !tokens->failed || api_error_memory(error);
-    }
+static bool encode(const Prompter *prompter, const Query *query, Text text,
+                   const uint8_t *from_user, Buffer *tokens, ApiError *error) {
     Error cause;
-    TokenizerInput input = {.text = raw->text, .parse_control = true, .add_special = true};
+    TokenizerInput input = {text, .parse_control = true, from_user, .add_special = true};
     return tokenizer_encode(prompter->tokenizer, &input, tokens, &cause) ||
            api_error_from(error, &cause, query_prompt_field(query));
+}
+
+static bool plan(const Prompter *prompter, Query *query, const Rendering *rendering, Arena *arena,
+                 ApiError *error) {
+    Error cause;
+    const char *field;
+    if (!turn_plan(&query->plan, rendering->format, &query->rules, rendering->start,
+                   prompter->tokenizer, arena, &field, &cause))
+        return api_error_from(error, &cause, field);
+    Request *request = &query->request;
+    request->grammar = query->plan.grammar;
+    request->spelled_tokens = query->plan.spelled_tokens;
+    request->spelled_token_count = query->plan.spelled_token_count;
+    const ThinkingMarkers *markers = &rendering->format.thinking;
+    if (query->thinking_budget >= 0 && query->plan.thinking != THINKING_NEVER) {
+        request->thinking = (ThinkingLimit){.open = markers->open,
+                                            .close = markers->close,
+                                            .closing = markers->closing,
+                                            .starts_open = query->plan.thinking == THINKING_IS_OPEN,
+                                            .budget = query->thinking_budget};
+    }
+    return true;
+}
+
+bool prompt_build(const Prompter *prompter, Query *query, size_t index, Arena *arena,
+                  Buffer *tokens, ApiError *error) {
+    Rendering rendering = {0};
+    bool ok = (!query->messages || render(prompter, query, arena, &rendering, error)) &&
+              (index || plan(prompter, query, &rendering, arena, error));
+    const RawPrompt *raw = query->messages ? NULL : &query->prompts[index];
+    if (ok && raw && raw->tokens) {
+        buffer_append(tokens, raw->tokens, raw->token_count * sizeof(int32_t));
+        ok = !tokens->failed || api_error_memory(error);
+    } else if (ok) {
+        ok = encode(prompter, query, raw ? raw->text : buffer_text(&rendering.prompt.text),
+                    BUFFER_ITEMS(&rendering.prompt.from_user, uint8_t), tokens, error);
+    }
+    rendering_free(&rendering);
+    return ok;
+}
+
+bool prompt_render(const Prompter *prompter, const Query *query, Arena *arena, Text *text,
+                   ApiError *error) {
+    Rendering rendering = {0};
+    bool ok = render(prompter, query, arena, &rendering, error);
+    Text rendered = buffer_text(&rendering.prompt.text);
+    *text = (Text){ok ? arena_copy(arena, rendered) : NULL, rendered.size};
+    rendering_free(&rendering);
+    return ok && (text->data || api_error_memory(error));
 }

@@ -99,13 +99,12 @@ const CallFormat *turn_generic_calls(void) {
     return &call_formats[HERMES];
 }
 
-void turn_append_generic_call(Buffer *out, const Json *function) {
+void turn_append_generic_call(Buffer *out, Text name, const Json *arguments) {
     const CallFormat *format = turn_generic_calls();
-    const Json *arguments = json_get(function, "arguments");
     buffer_printf(out, "%s%s", format->openers[0], format->before_name);
-    turn_append_escaped(out, json_text(json_get(function, "name")));
+    turn_append_escaped(out, name);
     buffer_append_text(out, text_of(format->before_arguments));
-    turn_append_json(out, arguments ? arguments : &(Json){.kind = JSON_OBJECT});
+    turn_append_json(out, arguments);
     buffer_append_text(out, text_of(format->after_arguments));
 }
 

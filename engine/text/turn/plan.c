@@ -383,8 +383,7 @@ static void put_root(Writer *writer) {
 
 // ---- The plan ----
 
-static bool check_tools(TurnFormat format, const TurnRules *rules, const char **field,
-                        Error *error) {
+static bool check_tools(const TurnRules *rules, const char **field, Error *error) {
     *field = "tool_choice";
     if (rules->tool_choice == TOOL_CHOICE_REQUIRED && !rules->tools)
         return error_set(error, ERROR_INVALID, "a tool call is required, but there are no tools");
@@ -393,12 +392,7 @@ static bool check_tools(TurnFormat format, const TurnRules *rules, const char **
         return error_set(error, ERROR_INVALID, "there is no tool named '%.*s'",
                          TEXT_ARGS(rules->tool_name));
     *field = "tools";
-    if (!turn_may_call(rules)) return true;
-    if (!format.calls)
-        return error_set(error, ERROR_UNSUPPORTED,
-                         "tools cannot be called: the chat template's format for calls is none of "
-                         "Hermes and Qwen, Qwen3-Coder, Llama 3 and Mistral");
-    return rules->tools->count <= MAX_TOOLS ||
+    return !rules->tools || rules->tools->count <= MAX_TOOLS ||
            error_set(error, ERROR_INVALID, "there are more than %d tools", MAX_TOOLS);
 }
 
@@ -413,7 +407,7 @@ static bool keep_results(TurnPlan *plan, const Writer *writer) {
 
 bool turn_plan(TurnPlan *plan, TurnFormat format, const TurnRules *rules, TurnStart start,
                const Tokenizer *tokenizer, Arena *arena, const char **field, Error *error) {
-    if (!check_tools(format, rules, field, error)) return false;
+    if (!check_tools(rules, field, error)) return false;
     if (!turn_may_call(rules)) format.calls = NULL;
     *plan = (TurnPlan){.format = format,
                        .thinking = start.thinking,

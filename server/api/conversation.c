@@ -1,0 +1,352 @@
+#include "server/api/conversation.h"
+
+#include <xxhash.h>
+
+#include "base/common.h"
+
+enum { SHORT_ID_BYTES = 9, MAX_SPLIT_CALLS = 256 };
+
+// Messages are written one after another, and the last stays open for more text. A failure is
+// recorded in `error`, and looked for at the end.
+typedef struct {
+    const ChatTraits *traits;
+    bool knows_developer;
+    bool writes_calls, writes_results; // as text, since the template will not
+    Arena *arena;
+    ApiError *error;
+
+    Buffer messages;  // Json
+    const char *role; // of the open message, or NULL before the first
+    Json source;      // its other members
+    Buffer content;
+    bool awaits_user; // it was made from another role's text, so the user's next words join it
+} Shaper;
+
+static Json string(Text text) {
+    return (Json){JSON_STRING, .text = text};
+}
+
+static Text text_member(const Json *object, const char *key) {
+    return json_text(json_get(object, key));
+}
+
+static bool has_role(const Json *message, const char *role) {
+    return text_is(text_member(message, "role"), role);
+}
+
+static void set(const Shaper *shaper, Json *object, const char *key, Json value) {
+    api_set_member(shaper->arena, object, key, value, shaper->error);
+}
+
+static Json keep_string(const Shaper *shaper, const Buffer *text) {
+    const char *copy = text->failed ? NULL : arena_copy(shaper->arena, buffer_text(text));
+    if (!copy) api_error_memory(shaper->error);
+    return string(copy ? (Text){copy, text->size} : TEXT(""));
+}
+
+// The items are copies, for the caller to change. There are none if memory ran out.
+static Json copy_list(const Shaper *shaper, const Json *items, size_t count, Json **copies) {
+    const Json *list = api_create_list(shaper->arena, JSON_ARRAY, count, copies, shaper->error);
+    if (list && count) memcpy(*copies, items, count * sizeof *items);
+    return list ? *list : (Json){JSON_ARRAY};
+}
+
+// ---- The members of a message ----
+
+// The same id always gives the same short one, so a call keeps its result and a prompt its prefix.
+static void shorten_id(const Shaper *shaper, Json *object, const char *key) {
+    static const char digits[] = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+    Text id = text_member(object, key);
+    if (!shaper->traits->wants_short_ids ||
+        (id.size == SHORT_ID_BYTES && strspn(id.data, digits) == id.size))
+        return;
+    Buffer spelled = {0};
+    uint64_t hash = XXH3_64bits(id.data, id.size);
+    for (int i = 0; i < SHORT_ID_BYTES; i++, hash /= sizeof digits - 1)
+        buffer_append(&spelled, &digits[hash % (sizeof digits - 1)], 1);
+    set(shaper, object, key, keep_string(shaper, &spelled));
+    buffer_free(&spelled);
+}
+
+// Arguments that are no object, as when an answer was cut short, must not end the conversation.
+static Json arguments_of(const Shaper *shaper, const Json *call) {
+    const Json *given = json_get(json_get(call, "function"), "arguments");
+    if (json_is(given, JSON_OBJECT)) return *given;
+    Json arguments = {JSON_OBJECT};
+    if (given) set(shaper, &arguments, "malformed_arguments", *given);
+    return arguments;
+}
+
+static void shape_call(const Shaper *shaper, Json *call) {
+    Json function = {JSON_OBJECT}, arguments = arguments_of(shaper, call);
+    if (shaper->traits->wants_argument_text) {
+        Buffer text = {0};
+        turn_append_json(&text, &arguments);
+        arguments = keep_string(shaper, &text);
+        buffer_free(&text);
+    }
+    set(shaper, &function, "name", string(text_member(json_get(call, "function"), "name")));
+    set(shaper, &function, "arguments", arguments);
+    set(shaper, call, "type", string(TEXT("function")));
+    set(shaper, call, "function", function);
+    shorten_id(shaper, call, "id");
+}
+
+static Json content_part(const Shaper *shaper, const char *type, Json text) {
+    Json part = {JSON_OBJECT};
+    set(shaper, &part, "type", string(text_of(type)));
+    set(shaper, &part, type, text);
+    return part;
+}
+
+// ---- Messages ----
+
+static void close_message(Shaper *shaper) {
+    if (!shaper->role) return;
+    const ChatTraits *traits = shaper->traits;
+    Json message = shaper->source, content = keep_string(shaper, &shaper->content);
+    Json thought = string(text_member(&message, "reasoning_content"));
+    if (thought.text.size && traits->reasoning_key)
+        set(shaper, &message, traits->reasoning_key, thought);
+    if (thought.text.size && traits->wants_thinking_part) {
+        Json *copies, parts[] = {content_part(shaper, "thinking", thought),
+                                 content_part(shaper, "text", content)};
+        content = copy_list(shaper, parts, COUNT_OF(parts), &copies);
+    } else if (traits->wants_null_content && !content.text.size &&
+               json_get(&message, "tool_calls")) {
+        content = (Json){JSON_NULL};
+    }
+    set(shaper, &message, "role", string(text_of(shaper->role)));
+    set(shaper, &message, "content", content); // last, since each `set` drops what is null
+    buffer_append(&shaper->messages, &message, sizeof message);
+}
+
+static void open_message(Shaper *shaper, const char *role, const Json *source) {
+    close_message(shaper);
+    shaper->role = role;
+    shaper->source = source ? *source : (Json){JSON_OBJECT};
+    shaper->awaits_user = false;
+    buffer_truncate(&shaper->content, 0);
+}
+
+static bool is_open(const Shaper *shaper, const char *role) {
+    return shaper->role && !strcmp(shaper->role, role);
+}
+
+static void add_paragraph(Shaper *shaper, Text text) {
+    if (shaper->content.size && text.size) buffer_append_text(&shaper->content, TEXT("\n\n"));
+    buffer_append_text(&shaper->content, text);
+}
+
+static void speak_as_user(Shaper *shaper) {
+    if (!is_open(shaper, "user")) open_message(shaper, "user", NULL);
+    shaper->awaits_user = true;
+}
+
+static bool is_instruction(const Json *message) {
+    return has_role(message, "system") || has_role(message, "developer");
+}
+
+static bool is_result(const Json *message) {
+    return has_role(message, "tool") || has_role(message, "function");
+}
+
+// A late one never moves to the front, which would cost the whole cached prefix. Nor does it start
+// a user's turn after a result, since templates drop the thinking of all that comes before one.
+static void add_instruction(Shaper *shaper, const Json *message) {
+    const ChatTraits *traits = shaper->traits;
+    const char *role =
+        shaper->knows_developer && has_role(message, "developer") ? "developer" : "system";
+    bool follows_first =
+        !shaper->messages.size && (is_open(shaper, "system") || is_open(shaper, "developer"));
+    if (!shaper->role ? traits->shows_system : traits->shows_late_system) {
+        if (!follows_first || !is_open(shaper, role)) open_message(shaper, role, message);
+    } else if (!follows_first && !is_open(shaper, "tool")) {
+        speak_as_user(shaper);
+    }
+    add_paragraph(shaper, text_member(message, "content"));
+}
+
+static void add_user(Shaper *shaper, const Json *message) {
+    if (!is_open(shaper, "user") || (!shaper->awaits_user && shaper->traits->shows_repeated_roles))
+        open_message(shaper, "user", message);
+    shaper->awaits_user = false;
+    add_paragraph(shaper, text_member(message, "content"));
+}
+
+static void add_result(Shaper *shaper, const Json *message) {
+    if (shaper->writes_results) {
+        speak_as_user(shaper);
+        add_paragraph(shaper, TEXT("<tool_response>\n"));
+    } else {
+        open_message(shaper, "tool", message);
+        shorten_id(shaper, &shaper->source, "tool_call_id");
+    }
+    buffer_append_text(&shaper->content, text_member(message, "content"));
+    if (shaper->writes_results) buffer_append_text(&shaper->content, TEXT("\n</tool_response>"));
+}
+
+// `message` gives all but the calls, and may be NULL.
+static void add_assistant(Shaper *shaper, const Json *message, const Json *calls, size_t count) {
+    if (!is_open(shaper, "assistant") || shaper->traits->shows_repeated_roles ||
+        json_get(&shaper->source, "tool_calls"))
+        open_message(shaper, "assistant", message);
+    add_paragraph(shaper, text_member(message, "content"));
+    Json *shaped, list = {JSON_NULL};
+    if (count && !shaper->writes_calls) list = copy_list(shaper, calls, count, &shaped);
+    for (size_t i = 0; i < list.count; i++) shape_call(shaper, &shaped[i]);
+    set(shaper, &shaper->source, "tool_calls", list);
+    for (size_t i = 0; shaper->writes_calls && i < count; i++) {
+        Json arguments = arguments_of(shaper, &calls[i]);
+        if (shaper->content.size) buffer_append_text(&shaper->content, TEXT("\n"));
+        turn_append_generic_call(&shaper->content,
+                                 text_member(json_get(&calls[i], "function"), "name"), &arguments);
+    }
+}
+
+// For a template that shows one call in a turn: each call becomes a turn, followed by its result.
+// Gives the number of messages after `message` that it has used.
+static size_t add_calls_singly(Shaper *shaper, const Json *message, const Json *end) {
+    const Json *calls = json_get(message, "tool_calls"), *results = message + 1;
+    if (calls->count > MAX_SPLIT_CALLS) {
+        Error cause;
+        error_set(&cause, ERROR_INVALID, "with this model a message may hold at most %d tool calls",
+                  MAX_SPLIT_CALLS);
+        api_error_from(shaper->error, &cause, "messages");
+        return 0;
+    }
+    Text ids[MAX_SPLIT_CALLS];
+    bool is_used[MAX_SPLIT_CALLS] = {0};
+    size_t count = 0;
+    for (; count < calls->count && results + count < end && is_result(&results[count]); count++)
+        ids[count] = text_member(&results[count], "tool_call_id");
+    for (size_t i = 0; i < calls->count; i++) {
+        add_assistant(shaper, i ? NULL : message, &calls->items[i], 1);
+        Text id = text_member(&calls->items[i], "id");
+        size_t found = 0;
+        while (found < count && (is_used[found] || !text_equal(ids[found], id))) found++;
+        if (found == count) continue;
+        is_used[found] = true;
+        add_result(shaper, &results[found]);
+    }
+    for (size_t i = 0; i < count; i++)
+        if (!is_used[i]) add_result(shaper, &results[i]);
+    return count;
+}
+
+static void add_messages(Shaper *shaper, const Json *message, const Json *end) {
+    for (; message < end && !shaper->error->status; message++) {
+        const Json *calls = json_get(message, "tool_calls") ?: &(Json){JSON_ARRAY};
+        if (is_instruction(message)) {
+            add_instruction(shaper, message);
+        } else if (is_result(message)) {
+            add_result(shaper, message);
+        } else if (!has_role(message, "assistant")) {
+            add_user(shaper, message);
+        } else if (calls->count < 2 || shaper->writes_calls ||
+                   shaper->traits->shows_parallel_calls) {
+            add_assistant(shaper, message, calls->items, calls->count);
+        } else {
+            message += add_calls_singly(shaper, message, end);
+        }
+    }
+}
+
+// ---- Tools and variables ----
+
+// Templates take it for granted that a tool has a description and parameters.
+static Json shape_tools(const Shaper *shaper, const Json *given) {
+    static const Json empty[] = {{JSON_STRING, .key = TEXT("type"), .text = TEXT("object")},
+                                 {JSON_OBJECT, .key = TEXT("properties")}};
+    Json *tools, list = copy_list(shaper, given->items, given->count, &tools);
+    for (size_t i = 0; i < list.count; i++) {
+        Json function = *json_get(&tools[i], "function");
+        set(shaper, &function, "description", string(text_member(&function, "description")));
+        if (!json_get(&function, "parameters"))
+            set(shaper, &function, "parameters", (Json){JSON_OBJECT, .count = 2, .items = empty});
+        set(shaper, &tools[i], "function", function);
+    }
+    return list;
+}
+
+static void describe_tools(Shaper *shaper, const Json *tools) {
+    if (!shaper->role) add_instruction(shaper, NULL);
+    add_paragraph(shaper, TEXT("These tools are at your disposal:\n"));
+    for (size_t i = 0; i < tools->count; i++) {
+        turn_append_json(&shaper->content, json_get(&tools->items[i], "function"));
+        buffer_append_text(&shaper->content, TEXT("\n"));
+    }
+    buffer_append_text(&shaper->content, TEXT("\nWhen you need one, end your answer with a block "
+                                              "like this for each call:\n"));
+    Json example = {JSON_OBJECT};
+    set(shaper, &example, "PARAMETER", string(TEXT("VALUE")));
+    turn_append_generic_call(&shaper->content, TEXT("TOOL"), &example);
+    buffer_append_text(&shaper->content,
+                       TEXT("\nEach result will come back in a <tool_response> block."));
+}
+
+static Json shape_variables(const Shaper *shaper, const Query *query) {
+    Json variables = query->template_variables ? *query->template_variables : (Json){JSON_OBJECT};
+    bool is_off = conversation_forbids_thinking(query);
+    if (shaper->traits->thinking_switch && (is_off || query->thinking == THINKING_ON))
+        set(shaper, &variables, shaper->traits->thinking_switch,
+            (Json){JSON_BOOL, .boolean = !is_off});
+    if (query->reasoning_effort.size && !json_get(&variables, "reasoning_effort"))
+        set(shaper, &variables, "reasoning_effort", string(query->reasoning_effort));
+    return variables;
+}
+
+// ---- The conversation ----
+
+static const Json *find_prefill(const Query *query) {
+    const Json *messages = query->messages;
+    if (!query->add_generation_prompt || messages->count < 2) return NULL;
+    const Json *last = &messages->items[messages->count - 1];
+    return has_role(last, "assistant") && !json_get(last, "tool_calls") ? last : NULL;
+}
+
+// Whether the template shows tools, and asks for calls in a format that can be read.
+static bool has_own_tools(const ChatTraits *traits) {
+    const CallFormat *calls = traits->format.calls;
+    return calls && traits->shows_tools && (traits->shows_calls || calls == turn_generic_calls());
+}
+
+bool conversation_shape(Conversation *conversation, const ChatTemplate *chat, const Query *query,
+                        Arena *arena, ApiError *error) {
+    struct Parts {
+        Json messages, tools, variables;
+    } *parts = ARENA_NEW(arena, struct Parts, 1);
+    if (!parts) return api_error_memory(error);
+    const ChatTraits *traits = chat_template_traits(chat);
+    bool is_generic = !has_own_tools(traits) && (query->rules.tools || !traits->shows_calls);
+    bool shows_tools = turn_may_call(&query->rules);
+    *conversation = (Conversation){
+        {&parts->messages, shows_tools && !is_generic ? &parts->tools : NULL, &parts->variables,
+         query->add_generation_prompt},
+        {is_generic ? turn_generic_calls() : traits->format.calls, traits->format.thinking},
+        find_prefill(query)};
+    Shaper shaper = {traits,
+                     chat_template_knows_role(chat, "developer"),
+                     .writes_calls = is_generic || !traits->shows_calls,
+                     .writes_results = is_generic || !traits->shows_results,
+                     arena,
+                     error};
+    if (shows_tools) parts->tools = shape_tools(&shaper, query->rules.tools);
+    parts->variables = shape_variables(&shaper, query);
+
+    const Json *first = query->messages->items, *body = first;
+    const Json *end = conversation->prefill ?: first + query->messages->count;
+    while (body < end && is_instruction(body)) body++;
+    add_messages(&shaper, first, body);
+    if (shows_tools && is_generic) describe_tools(&shaper, &parts->tools);
+    add_messages(&shaper, body, end);
+    close_message(&shaper);
+
+    Json *copies;
+    if (shaper.messages.failed) api_error_memory(error);
+    parts->messages = copy_list(&shaper, BUFFER_ITEMS(&shaper.messages, Json),
+                                BUFFER_COUNT(&shaper.messages, Json), &copies);
+    buffer_free(&shaper.messages);
+    buffer_free(&shaper.content);
+    return !error->status;
+}
