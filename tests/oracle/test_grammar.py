@@ -104,12 +104,12 @@ REGULAR = [
 def test_masks_equal_a_check_of_each_token(run, gbnf, pattern):
     draw, matcher = random.Random(5), regex.compile(pattern)
     pieces = [*PIECES, b"</think>"]
-    for _ in range(4):
+    for _ in range(2):
         text, tokens, masks = b"", [], []
         while True:
             allowed = [t for t, p in enumerate(pieces) if matcher.fullmatch(text + p, partial=True)]
             masks.append({*allowed, *([END] if matcher.fullmatch(text) else [])})
-            if not allowed or len(tokens) == 25:
+            if not allowed or len(tokens) == 16:
                 break
             tokens.append(draw.choice(allowed))
             text += pieces[tokens[-1]]

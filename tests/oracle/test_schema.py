@@ -8,6 +8,7 @@ import random
 import re
 import uuid
 from decimal import Decimal
+from pathlib import Path
 from typing import Annotated, Literal
 
 import jsonschema
@@ -156,7 +157,8 @@ def test_walks_under_random_schemas_validate(run):
 
 
 def test_bounds_accept_exactly_the_numbers_inside_them(run):
-    numbers = "0 1 9 10 11 99 100 101 0.5 0.05 0.051 1.25 1.2 1.3 9.99 10.0 10.01 1234567".split()
+    numbers = [str(n) for n in [0, 1, 9, 10, 11, 99, 100, 101, 1234567]]
+    numbers += [str(n) for n in [0.5, 0.05, 0.051, 1.25, 1.2, 1.3, 9.99, 10.0, 10.01]]
     numbers += ["-" + number for number in numbers[1:]] + ["0.0", "1.250", "9007199254740993"]
     bounds = [0, 1, 10, 100, -1, -10, 0.05, -0.05, 1.25, -1.25, 1e6, 1e-7, 9007199254740992, 1e300]
     tests = {
@@ -222,7 +224,11 @@ SPELLINGS = {
         ["0." + "9" * 14],
         ["0." + "9" * 17],
     ),
-    "blanks are bounded": ({"type": "array"}, ["[\n    1,\n    2\n]"], ["[  ]", "[\n\n]"]),
+    "blanks are bounded": (
+        {"type": "array"},
+        ["[\n    1,\n    2\n]", "[\n" + " " * 32 + "]", '[{"a": 1}]'],
+        ["[  ]", "[\n\n]", "[\n" + " " * 33 + "]", '[{"a":  1}]', '[{"a" :1}]', " []", "[]\n"],
+    ),
     "optional properties may be left out": (
         {"properties": dict.fromkeys("abc", INTEGER), "required": ["b"]},
         ['{"b":1}', '{"a":1,"b":1}', '{"b":1,"c":1}'],
@@ -269,8 +275,20 @@ def test_spellings(run, name):
     assert reply.get("error", reply.get("texts")) == [True] * len(good) + [False] * len(bad)
 
 
+MANUAL = Path(__file__).parents[2] / "docs/structured-output.md"
 UNENFORCED = [
     ("not", {"not": INTEGER}),
+    ("if", {"if": INTEGER, "then": {"minimum": 1}}),
+    ("contains", {"contains": INTEGER}),
+    ("dependencies", {"dependencies": {"a": ["b"]}}),
+    ("dependentRequired", {"dependentRequired": {"a": ["b"]}}),
+    ("dependentSchemas", {"dependentSchemas": {"a": False}}),
+    ("unevaluatedItems", {"unevaluatedItems": False}),
+    ("unevaluatedProperties", {"unevaluatedProperties": False}),
+    ("$dynamicRef", {"$dynamicRef": "#a"}),
+    ("$recursiveRef", {"$recursiveRef": "#"}),
+    ("maxProperties", {"properties": {"a": INTEGER, "b": INTEGER}, "maxProperties": 1}),
+    ("propertyNames", {"properties": {"a": INTEGER}, "propertyNames": {"minLength": 2}}),
     ("uniqueItems", {"uniqueItems": True}),
     ("oneOf", {"oneOf": [INTEGER, {"type": "number"}]}),
     ("oneOf", {"oneOf": [{"const": {"a": 1, "b": 2}}, {"const": {"b": 2, "a": 1}}]}),
@@ -293,6 +311,7 @@ def test_a_keyword_that_cannot_be_enforced_is_refused_by_name_only_when_strict(
     assert strict["unsupported"]
     assert f"'{keyword}'" in strict["error"]
     json.loads(lenient["walks"][0])
+    assert f"`{keyword}`" in MANUAL.read_text().partition("## Keywords that are not enforced")[2]
 
 
 DOUBLING = {"allOf": [{"anyOf": [{"minLength": n}, {"maxLength": n}]} for n in range(40)]}
@@ -304,7 +323,9 @@ INVALID = [
     ({"type": "integer", "minimum": 2, "maximum": 1}, "satisfies the schema"),
     ({"type": "object", "properties": {"a": {"$ref": "#"}}, "required": ["a"]}, "satisfies"),
     ({"allOf": [{} for _ in range(200)]}, "more than 128 subschemas"),
-    (DOUBLING, "too large"),
+    (DOUBLING, "limit of 8388608 steps"),
+    ({"enum": [0] * 32767}, "limit of 32768 values"),
+    ({"description": "a" * (1 << 19)}, "limit of 524288 bytes"),
 ]
 
 

@@ -6,7 +6,6 @@ import subprocess
 import tempfile
 
 import gguf
-
 from support.tiny_models import byte_spellings, finish
 
 
