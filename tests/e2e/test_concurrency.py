@@ -1,17 +1,17 @@
 """Company, the cache and preemption change no answer, and a client that leaves costs nothing."""
 
 import re
-import socket
-import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support.server import Server, read_response
+from support.server import Server, code_of, read_response, reset_on_close
+from support.tiny_models import write_llama
 
 COMPLETIONS = "/v1/completions"
-# Work for many minutes: a test that waits behind it times out.
+CONTEXT_SIZE = 1 << 18
+# Work for many minutes at that size: a test that waits behind it times out.
 ENDLESS = {"prompt": "Hi", "max_tokens": -1, "ignore_eos": True}
 SHORT = {"prompt": "Hi", "max_tokens": 1}
 
@@ -39,29 +39,27 @@ def answers_at_once(server, count):
         return list(pool.map(lambda index: answer(server, index, "together"), range(count)))
 
 
-def final_counts(server):
-    """The tokens that a stopped server computed, and its preemptions."""
-    return map(int, server.wait_for_log(r"computed (\d+) tokens .* (\d+) preemptions").groups())
+def test_streams_of_a_real_model_at_once_equal_their_answers_alone(chat_server):
+    alone = [answer(chat_server, index, "alone") for index in range(8)]
+    assert all(len(tokens) == 20 for tokens in alone)
+    assert answers_at_once(chat_server, len(alone)) == alone
 
 
-@pytest.fixture(scope="module")
-def answers_alone(chat_server):
-    answers = [answer(chat_server, index, "alone") for index in range(8)]
-    assert all(len(tokens) == 20 for tokens in answers)
-    return answers
+def test_more_requests_than_the_pool_holds_get_their_answers_alone(build, tiny):
+    # The answers to one request enter the queue together, so they meet however slow the client is.
+    prompts = [f"Poet {index} says" for index in range(12)]
+    fields = {"max_tokens": 200, "ignore_eos": True, "seed": 1, "logprobs": 0}
 
+    def scores(server, prompt):
+        choices = server.json(COMPLETIONS, fields | {"prompt": prompt})["choices"]
+        return [choice["logprobs"] for choice in choices]
 
-def test_streams_at_once_equal_their_answers_alone(chat_server, answers_alone):
-    assert answers_at_once(chat_server, len(answers_alone)) == answers_alone
-
-
-def test_small_pool_preempts_and_changes_no_answer(build, smollm, answers_alone):
-    flags = ["--quantize", "q8_0", "-c", 96, "--kv-memory", "3M", "-b", 24]
-    with Server(build, "-m", smollm, *flags) as server:
-        assert answers_at_once(server, len(answers_alone)) == answers_alone
-        server.stop()
-        _, preemptions = final_counts(server)
-    assert preemptions > 0
+    with Server(build, "-m", tiny, "-t", 2, "-c", 256, "--kv-memory", "128K", "-b", 24) as server:
+        alone = [scores(server, prompt)[0] for prompt in prompts]
+        assert server.metrics()["pagoda_preemptions_total"] == 0
+        with ThreadPoolExecutor(3) as pool:
+            assert list(pool.map(scores, [server] * 3, [prompts] * 3)) == [alone] * 3
+        assert server.wait_until_idle()["pagoda_preemptions_total"] > 0
 
 
 def test_far_more_streams_than_run_at_once_all_finish(tiny_server):
@@ -71,79 +69,121 @@ def test_far_more_streams_than_run_at_once_all_finish(tiny_server):
     assert together == alone * 25
 
 
-def test_cached_equals_cold_and_salts_share_nothing(chat_server):
+def test_cached_equals_cold_and_salts_share_nothing(tiny_server):
     body = {"prompt": "The cache keeps it. " * 8, "max_tokens": 6, "seed": 3, "logprobs": 1}
-    replies = [chat_server.json(COMPLETIONS, body | {"cache_salt": salt}) for salt in "aab"]
+    replies = [tiny_server.json(COMPLETIONS, body | {"cache_salt": salt}) for salt in "aab"]
     cold, cached, salted = (r["usage"]["prompt_tokens_details"]["cached_tokens"] for r in replies)
     assert cold == salted == 0 and cached >= 32
     assert replies[0]["choices"] == replies[1]["choices"] == replies[2]["choices"]
 
 
 @pytest.fixture(scope="module")
-def one_at_a_time(build, smollm):
-    with Server(build, "-m", smollm, "--quantize", "q8_0", "-np", 1) as server:
+def long_model(tmp_path_factory):
+    return write_llama(tmp_path_factory.mktemp("long") / "long.gguf", context_size=CONTEXT_SIZE)
+
+
+@pytest.fixture(scope="module")
+def one_at_a_time(build, long_model):
+    with Server(build, "-m", long_model, "-t", 1, "-np", 1, "-b", 32, "--max-queue", 2) as server:
         yield server
 
 
-def start_endless_stream(server):
-    """Returns its socket, once the first token has come."""
-    connection = server.send(COMPLETIONS, ENDLESS | {"stream": True})
-    with read_response(connection) as response:
-        assert response.readline().startswith(b"data: ")
+def start_running(server, body):
+    """Returns the request's socket, once the engine works on it."""
+    connection = server.send(COMPLETIONS, body)
+    server.wait_for_metrics(requests_running=1)
     return connection
-
-
-def wait_until_queued(server):
-    """A request that is refused on the way to the queue takes as long as one that gets there."""
-    server.json(COMPLETIONS, {"prompt": [2**30]}, status=400)
 
 
 def leave(server, connection, reset=False):
     """Closes `connection`, and waits for the server to notice."""
     count = server.log.count(" cancelled ")
     if reset:
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        reset_on_close(connection)
     connection.close()
-    server.wait_for_log(rf"(?s)^(.*? cancelled ){{{count + 1}}}")
+    server.wait_for_log(rf"(?s)^(?>.*? cancelled ){{{count + 1}}}")
 
 
 @pytest.mark.parametrize("reset", [False, True])
 @pytest.mark.parametrize("stream", [False, True])
-def test_client_that_leaves_frees_its_place(one_at_a_time, stream, reset):
+@pytest.mark.parametrize("prompt_size", [2, CONTEXT_SIZE - 2], ids=["decode", "prefill"])
+def test_work_stops_within_a_step_of_its_client_leaving(one_at_a_time, prompt_size, stream, reset):
     server = one_at_a_time
-    running = start_endless_stream(server)
-    queued = [server.send(COMPLETIONS, ENDLESS | {"stream": stream}) for _ in range(2)]
-    wait_until_queued(server)
-    leave(server, queued[1], reset)
-    leave(server, running, reset)
-    leave(server, queued[0], reset)  # which runs by now
-    assert server.json(COMPLETIONS, SHORT)["usage"]["completion_tokens"] == 1
+    body = ENDLESS | {"prompt": "x" * prompt_size, "stream": stream}
+    leave(server, start_running(server, body), reset)
+    steps = server.metrics()["pagoda_steps_total"]
+    assert server.wait_until_idle()["pagoda_steps_total"] <= steps + 1
 
 
-def test_health_answers_during_a_prefill_which_stops_when_its_client_leaves(build, smollm):
-    with Server(build, "-m", smollm, "--quantize", "q8_0", "-b", 32) as server:
-        reader = server.send(COMPLETIONS, SHORT | {"prompt": [11] * 8000})
-        wait_until_queued(server)
+@pytest.mark.parametrize("reset", [False, True])
+@pytest.mark.parametrize("stream", [False, True])
+def test_request_whose_client_left_the_queue_never_runs(one_at_a_time, stream, reset):
+    server = one_at_a_time
+    prompt_tokens = server.wait_until_idle()["pagoda_prompt_tokens_total"]
+    running = start_running(server, ENDLESS)
+    queued = server.send(COMPLETIONS, ENDLESS | {"stream": stream})
+    server.wait_for_metrics(requests_waiting=1)
+    leave(server, queued, reset)
+    server.wait_for_metrics(requests_waiting=0, requests_running=1)
+    leave(server, running)
+    assert server.wait_until_idle()["pagoda_prompt_tokens_total"] == prompt_tokens + len("Hi")
+
+
+def test_health_answers_during_a_prefill(one_at_a_time):
+    server = one_at_a_time
+    generated = server.wait_until_idle()["pagoda_generated_tokens_total"]
+    with start_running(server, SHORT | {"prompt": "y" * (CONTEXT_SIZE - 2)}):
         for _ in range(20):
             assert server.json("/health") == {"status": "ok"}
-        leave(server, reader)
-        server.json(COMPLETIONS, SHORT)
-        server.stop()
-        computed, _ = final_counts(server)
-    assert computed < 8000
+    assert server.wait_until_idle()["pagoda_generated_tokens_total"] == generated
 
 
-def test_signal_ends_running_and_queued_requests(build, smollm):
-    with Server(build, "-m", smollm, "--quantize", "q8_0", "-np", 1) as server:
-        connections = [start_endless_stream(server), server.send(COMPLETIONS, ENDLESS)]
-        wait_until_queued(server)
+def test_full_queue_answers_429_until_there_is_room(one_at_a_time):
+    server = one_at_a_time
+    with start_running(server, ENDLESS):
+        queued = [server.send(COMPLETIONS, SHORT) for _ in range(2)]
+        metrics = server.wait_for_metrics(requests_waiting=2)
+        assert metrics["vllm:num_requests_waiting"] == 2 and metrics["vllm:num_requests_running"] == 1
+        assert 0 < metrics["vllm:kv_cache_usage_perc"] <= 1
+        response = server.request("POST", COMPLETIONS, SHORT)
+        assert (*code_of(response), response.headers["Retry-After"]) == (429, "queue_full", "1")
+        assert server.json("/health") == {"status": "ok"}
+    for connection in queued:
+        with connection:
+            assert read_response(connection).status == 200
+    server.json(COMPLETIONS, SHORT)
+
+
+def test_waiting_in_the_queue_is_no_timeout(build, long_model):
+    flags = ["-t", 1, "-np", 1, "--timeout", 1, "--sse-ping-interval", -1]
+    with Server(build, "-m", long_model, *flags) as server:
+        with start_running(server, ENDLESS):
+            queued = [server.send(COMPLETIONS, SHORT | {"stream": flag}) for flag in (False, True)]
+            server.wait_for_metrics(requests_waiting=2)
+            for _ in range(2):  # the timeout passes twice, by the server's own clock
+                with server.connect() as mute:
+                    assert mute.recv(1) == b""
+        for connection in queued:
+            with connection, read_response(connection) as response:
+                assert response.status == 200 and b'"finish_reason":"' in response.read()
+        assert "timed out" not in server.log
+
+
+def test_signal_ends_running_and_queued_requests(build, long_model):
+    with (
+        Server(build, "-m", long_model, "-t", 1, "-np", 1) as server,
+        start_running(server, ENDLESS | {"stream": True}),
+        server.send(COMPLETIONS, ENDLESS),
+    ):
+        server.wait_for_metrics(requests_waiting=1)
         assert server.stop() == 0
         assert server.log.count(" cancelled ") == 2
-    for connection in connections:
-        connection.close()
 
 
-def test_idle_server_never_wakes(one_at_a_time):
+def test_idle_server_never_wakes(one_at_a_time, sanitized):
+    if sanitized:
+        pytest.skip("a sanitizer has a thread of its own")
+
     def activity():
         """Each thread's CPU time and count of context switches."""
         threads = Path(f"/proc/{one_at_a_time.process.pid}/task").iterdir()

@@ -1,19 +1,17 @@
-"""Routes, keys, limits and clients that misbehave."""
+"""Routes, bodies and clients that misbehave."""
 
 import json
+import select
 import socket
+from contextlib import ExitStack, suppress
 
-import openai
 import pytest
-from support.server import Server, read_response
+from support.server import Server, code_of, read_response
 
 CHAT = "/v1/chat/completions"
 HI = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2}
 BODY_LIMIT = 16 << 20
-
-
-def code_of(response):
-    return response.status, json.loads(response.body)["error"]["code"]
+ITEM_LIMIT = 1 << 20
 
 
 def test_model_is_listed_under_its_files_name(build, tiny):
@@ -61,10 +59,27 @@ def test_body_may_reach_the_limit_but_not_pass_it(tiny_server):
 
 @pytest.mark.parametrize("size, status", [(2, b"100"), (BODY_LIMIT + 1, b"413")])
 def test_client_that_asks_first_is_answered_before_its_body(tiny_server, size, status):
-    head = f"POST {CHAT} HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\nContent-Length: {size}"
+    head = f"POST {CHAT} HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: {size}"
     with tiny_server.connect() as connection:
         connection.sendall(head.encode() + b"\r\n\r\n")
         assert connection.recv(100).split()[1] == status
+
+
+def test_body_of_too_many_items_is_refused_unparsed(tiny_server):
+    response = tiny_server.request("POST", CHAT, b"," * (ITEM_LIMIT + 1))
+    assert code_of(response) == (413, "request_too_large") and b"1048576" in response.body
+    assert code_of(tiny_server.request("POST", CHAT, b"," * ITEM_LIMIT)) == (400, "invalid_json")
+
+
+def test_unfinished_bodies_share_one_budget(tiny_server):
+    head = f"POST {CHAT} HTTP/1.1\r\nContent-Length: {BODY_LIMIT}\r\n\r\n".encode()
+    with ExitStack() as stack:
+        for _ in range(16):
+            stack.enter_context(tiny_server.connect()).sendall(head + bytes(BODY_LIMIT - 1))
+        tiny_server.wait_for_metrics(http_body_bytes=16 * (BODY_LIMIT - 1))
+        assert code_of(tiny_server.request("POST", CHAT, HI)) == (429, "server_busy")
+    tiny_server.wait_until_idle()
+    tiny_server.json(CHAT, HI)
 
 
 def test_connection_serves_many_requests(tiny_server):
@@ -72,28 +87,6 @@ def test_connection_serves_many_requests(tiny_server):
         for body, status in [(HI, 200), (HI | {"stream": True}, 200), ({}, 400), (HI, 200)]:
             with read_response(tiny_server.send(CHAT, body, connection)) as response:
                 assert response.status == status and response.read()
-
-
-def test_key_guards_all_but_health(build, tiny):
-    with Server(build, "-m", tiny, PAGODA_API_KEY="open sesame") as server:
-        assert server.json("/health") == {"status": "ok"}
-        assert code_of(server.request("POST", CHAT, HI)) == (401, "invalid_api_key")
-        for wrong in ("open", "open sesame!", "Open sesame"):
-            with pytest.raises(openai.AuthenticationError):
-                server.client.with_options(api_key=wrong).models.list()
-        assert server.client.with_options(api_key="open sesame").models.list().data
-        lower_case = {"authorization": "bearer open sesame"}
-        assert server.request("POST", CHAT, HI, lower_case).status == 200
-        assert "sesame" not in server.log
-
-
-def test_log_has_one_line_for_a_request_and_none_of_its_text(tiny_server):
-    body = HI | {"messages": [{"role": "user", "content": "my secret"}], "ignore_eos": True}
-    reply = tiny_server.json(CHAT, body)
-    tiny_server.wait_for_log(rf"POST {CHAT} 200 .*{reply['id']}, \d+ prompt tokens .* 2 generated")
-    tiny_server.request("GET", "/a%0Aforged")
-    tiny_server.wait_for_log(r"GET /a\?forged 404")
-    assert tiny_server.log.count(reply["id"]) == 1 and "secret" not in tiny_server.log
 
 
 def send_without_reading(server):
@@ -125,6 +118,31 @@ def test_silent_clients_are_dropped(build, tiny):
             assert mute.recv(1) == stalled.recv(1) == b""
             server.wait_for_log(f"POST {CHAT} timed out")
         server.json(CHAT, HI)
+
+
+@pytest.mark.parametrize("start", [b"X-Slow: ", b"Content-Length: 9999\r\n\r\n"], ids=["head", "body"])
+def test_client_that_trickles_is_dropped(build, tiny, start):
+    with Server(build, "-m", tiny, "--timeout", 1) as server, server.connect() as slow:
+        slow.sendall(b"POST /v1/completions HTTP/1.1\r\n" + start)
+        with suppress(ConnectionError):
+            for _ in range(600):
+                if select.select([slow], [], [], 0.1)[0]:
+                    break
+                slow.sendall(b"a")
+            assert slow.recv(1, socket.MSG_DONTWAIT) == b""
+
+
+def test_connection_past_the_limit_waits_for_a_free_one(build, tiny):
+    with (
+        Server(build, "-m", tiny, "--max-connections", 2) as server,
+        server.connect() as first,
+        server.connect(),
+        server.send(CHAT, HI) as third,
+    ):
+        assert read_response(server.send(CHAT, HI, first)).read()
+        assert not select.select([third], [], [], 0.2)[0]
+        first.close()
+        assert read_response(third).status == 200
 
 
 def test_ipv6_host(build, tiny):

@@ -6,17 +6,8 @@ import signal
 import socket
 
 import pytest
-from support.server import Server, run_pagoda
+from support.server import Server, failure_of, run_pagoda
 from support.tiny_models import write_llama
-
-
-def failure_of(build, *arguments, status=1):
-    """The one sentence that `pagoda serve` fails with."""
-    result = run_pagoda(build, "serve", "--port", 0, *arguments)
-    lines = [line for line in result.stderr.splitlines() if "listening at" not in line]
-    assert (result.returncode, len(lines)) == (status, 1), result.stderr
-    assert lines[0].startswith("pagoda: error: ")
-    return lines[0]
 
 
 def test_help_version_and_devices(build):
@@ -70,6 +61,15 @@ def test_unknown_weight_format_is_named(build, tmp_path):
 @pytest.mark.parametrize("flag", ["--device", "--quantize", "--chat-template-file"])
 def test_unusable_setting_is_named(build, tiny, flag):
     assert "nonsense" in failure_of(build, "-m", tiny, flag, "nonsense")
+
+
+def test_llama_server_command_line_starts_with_a_notice(build, tiny):
+    flags = "--jinja -fa on -ngl 99 -c 128 -np 2 -ub 512 --no-mmap --metrics --temperature 0.6"
+    with Server(build, "-m", tiny, *flags.split(), "--top_k", 20) as server:
+        server.wait_for_log("no effect here: --jinja -fa -ngl -ub --no-mmap --metrics\n")
+        settings = server.json("/props")["default_generation_settings"]
+    assert settings["n_ctx"] == 128
+    assert (settings["params"]["temperature"], settings["params"]["top_k"]) == (0.6, 20)
 
 
 @pytest.fixture

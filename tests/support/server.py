@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import socket
+import struct
 import subprocess
 import tempfile
 import time
@@ -33,6 +34,15 @@ def run_pagoda(build, *arguments, **variables):
     )
 
 
+def failure_of(build, *arguments, status=1):
+    """The one sentence that `pagoda serve` fails with."""
+    result = run_pagoda(build, "serve", "--port", 0, *arguments)
+    lines = [line for line in result.stderr.splitlines() if "listening at" not in line]
+    assert (result.returncode, len(lines)) == (status, 1), result.stderr
+    assert lines[0].startswith("pagoda: error: ")
+    return lines[0]
+
+
 class Server:
     """Leaving its `with` block stops it and checks that it exits with 0, so a sanitizer's report
     fails the test."""
@@ -47,7 +57,7 @@ class Server:
                 stderr=log,
             )
         try:
-            self.url = self.wait_for_log(until + r" at (http://\S+:\d+)")[1]
+            self.url = self.wait_for_log(until + r" at (https?://\S+:\d+)")[1]
         except BaseException:
             self.process.kill()
             raise
@@ -113,6 +123,33 @@ class Server:
         assert all(event.startswith("data: ") for event in events)
         return [json.loads(event.removeprefix("data: ")) for event in events]
 
+    def metrics(self):
+        """Each sample of /metrics, under its name with its labels."""
+        lines = self.request("GET", "/metrics").body.decode().splitlines()
+        samples = (line.split() for line in lines if not line.startswith("#"))
+        return {name: float(value) for name, value in samples}
+
+    def wait_for_metrics(self, **wanted):
+        """Names go without their `pagoda_`. Returns all metrics, once these have their values."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            metrics = self.metrics()
+            found = {name: metrics["pagoda_" + name] for name in wanted}
+            if found == wanted:
+                return metrics
+            assert time.monotonic() < deadline, found
+            time.sleep(0.01)
+
+    def wait_until_idle(self):
+        """Returns the metrics, once no request holds a place, a page or a byte."""
+        return self.wait_for_metrics(
+            http_requests_active=0,
+            http_body_bytes=0,
+            requests_running=0,
+            requests_waiting=0,
+            kv_pages_used=0,
+        )
+
     def connect(self):
         return socket.create_connection(self.address, PATIENCE_SECONDS)
 
@@ -130,3 +167,13 @@ def read_response(connection):
     response = http.client.HTTPResponse(connection)
     response.begin()
     return response
+
+
+def reset_on_close(connection):
+    """Makes a socket end with a reset, as when its process is killed with data unread."""
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+
+def code_of(response):
+    """The status and the error code of what Server.request returned."""
+    return response.status, json.loads(response.body)["error"]["code"]
