@@ -115,7 +115,7 @@ static void call_log_prompt(const Call *call, const Buffer *tokens) {
 
 static bool call_build_prompts(Call *call) {
     const Slot *slot = call->slot;
-    Prompter prompter = {slot->tokenizer, slot->chat, slot->chat_error.message};
+    Prompter prompter = slot_prompter(slot);
     for (size_t i = 0; i < call->query.prompt_count; i++) {
         if (!prompt_build(&prompter, &call->query, i, &call->arena, &call->prompts[i],
                           &call->error))

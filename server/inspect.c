@@ -5,7 +5,6 @@
 
 #include "server/api/fields.h"
 #include "server/api/openai.h"
-#include "server/api/prompt.h"
 #include "server/call.h"
 
 enum { MAX_TOKENS = 1 << 20 };
@@ -13,8 +12,31 @@ enum { MAX_TOKENS = 1 << 20 };
 static bool read_body(Text body, Arena *arena, Fields *fields, ApiError *error) {
     Error cause;
     *fields = (Fields){.object = json_parse(arena, body, &cause), .error = error};
-    return fields->object ||
-           api_error_set(error, STATUS_BAD_REQUEST, "invalid_json", "%s", cause.message);
+    if (json_is(fields->object, JSON_OBJECT)) return true;
+    return api_error_set(error, STATUS_BAD_REQUEST, "invalid_json", "%s",
+                         fields->object ? "the body must be a JSON object" : cause.message);
+}
+
+static bool read_chat(const Slot *slot, const Fields *fields, Arena *arena, Query *query) {
+    *query = query_create(&slot->defaults, 0, engine_info(slot->engine)->vocabulary_size);
+    query->body = fields->object;
+    return OPENAI_CHAT.read(fields->object, arena, query, fields->error);
+}
+
+// ---- /apply-template ----
+
+bool inspect_template(const Slot *slot, Text body, Arena *arena, Buffer *out, ApiError *error) {
+    Prompter prompter = slot_prompter(slot);
+    Fields fields;
+    Query query;
+    Text prompt;
+    if (!read_body(body, arena, &fields, error) || !read_chat(slot, &fields, arena, &query) ||
+        !prompt_render(&prompter, &query, arena, &prompt, error))
+        return false;
+    cJSON *reply = cJSON_CreateObject();
+    json_add_text(reply, "prompt", prompt);
+    json_print(reply, out);
+    return true;
 }
 
 // ---- /tokenize ----
@@ -48,33 +70,44 @@ static void write_tokens(const Slot *slot, const Buffer *tokens, bool with_piece
                   engine_info(slot->engine)->context_size);
 }
 
+static bool encode_text(const Slot *slot, const Fields *fields, const char *key, Buffer *tokens) {
+    // vLLM's clients say `prompt`, and expect special tokens unless they decline them.
+    bool add_special = fields_bool(fields, "add_special_tokens", !strcmp(key, "prompt"));
+    TokenizerInput input = {
+        .text = json_text(fields_require(fields, key, JSON_STRING)),
+        .parse_control = fields_bool(fields, "parse_special", true),
+        .add_special = fields_bool(fields, "add_special", add_special),
+    };
+    Error cause;
+    return fields_ok(fields) && (tokenizer_encode(slot->tokenizer, &input, tokens, &cause) ||
+                                 api_error_from(fields->error, &cause, key));
+}
+
+static bool encode_chat(const Slot *slot, const Fields *fields, Arena *arena, Buffer *tokens) {
+    Prompter prompter = slot_prompter(slot);
+    Query query;
+    return read_chat(slot, fields, arena, &query) &&
+           prompt_build(&prompter, &query, 0, arena, tokens, fields->error);
+}
+
 bool inspect_tokenize(const Slot *slot, Text body, Arena *arena, Buffer *out, ApiError *error) {
     Fields fields;
     if (!read_body(body, arena, &fields, error)) return false;
-    // vLLM's clients say `prompt`, and expect special tokens unless they decline them.
-    bool is_vllm = json_get(fields.object, "prompt");
-    const char *key = is_vllm ? "prompt" : "content";
-    bool add_special = fields_bool(&fields, "add_special_tokens", is_vllm);
-    TokenizerInput input = {
-        .text = json_text(fields_require(&fields, key, JSON_STRING)),
-        .parse_control = fields_bool(&fields, "parse_special", true),
-        .add_special = fields_bool(&fields, "add_special", add_special),
-    };
+    bool is_chat = json_get(fields.object, "messages");
+    const char *key = is_chat                             ? "messages"
+                      : json_get(fields.object, "prompt") ? "prompt"
+                                                          : "content";
     bool with_pieces = fields_bool(&fields, "with_pieces", false);
-    if (!fields_ok(&fields)) return false;
-
     Buffer tokens = {0};
-    Error cause;
-    if (!tokenizer_encode(slot->tokenizer, &input, &tokens, &cause)) {
-        api_error_from(error, &cause, key);
-    } else if (BUFFER_COUNT(&tokens, int32_t) > MAX_TOKENS) {
-        fields_refuse(&fields, key, "invalid_value", "has %zu tokens, and the limit is %d",
-                      BUFFER_COUNT(&tokens, int32_t), MAX_TOKENS);
-    } else {
-        write_tokens(slot, &tokens, with_pieces, out);
+    bool ok = fields_ok(&fields) && (is_chat ? encode_chat(slot, &fields, arena, &tokens)
+                                             : encode_text(slot, &fields, key, &tokens));
+    if (ok && BUFFER_COUNT(&tokens, int32_t) > MAX_TOKENS) {
+        ok = fields_refuse(&fields, key, "invalid_value", "has %zu tokens, and the limit is %d",
+                           BUFFER_COUNT(&tokens, int32_t), MAX_TOKENS);
     }
+    if (ok) write_tokens(slot, &tokens, with_pieces, out);
     buffer_free(&tokens);
-    return fields_ok(&fields);
+    return ok;
 }
 
 // ---- /detokenize ----
@@ -150,6 +183,7 @@ cJSON *inspect_properties(const Slot *slot) {
     json_add_text(reply, "model_alias", text_of(slot->name));
     json_add_text(reply, "model_path",
                   text_of(settings->model ? settings->model : settings->hf_repo));
+    json_add_text(reply, "chat_template", slot->chat ? chat_template_source(slot->chat) : TEXT(""));
     json_add_text(reply, "bos_token", tokenizer_piece(tokenizer, tokenizer_bos(tokenizer)));
     json_add_text(reply, "eos_token", tokenizer_piece(tokenizer, tokenizer_eos(tokenizer)));
     cJSON *modalities = cJSON_AddObjectToObject(reply, "modalities");

@@ -10,7 +10,7 @@
 // Appends the reply to a request's body.
 typedef bool Inspection(const Slot *slot, Text body, Arena *arena, Buffer *out, ApiError *error);
 
-Inspection inspect_tokenize, inspect_detokenize;
+Inspection inspect_template, inspect_tokenize, inspect_detokenize;
 
 // Runs `inspection` on the pool, and replies. Takes the exchange's body. For the loop's thread.
 void inspect_start(uv_loop_t *loop, const Slot *slot, Inspection *inspection, Exchange *exchange);

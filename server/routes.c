@@ -78,6 +78,7 @@ static const Route ROUTES[] = {
     {"GET", "/health", handle_health, .is_open = true},
     {"GET", "/metrics", .handle = handle_metrics},
     {"GET", "/props", .handle = handle_properties},
+    {"POST", "/apply-template", handle_inspect, .inspection = inspect_template},
     {"POST", "/tokenize", handle_inspect, .inspection = inspect_tokenize},
     {"POST", "/detokenize", handle_inspect, .inspection = inspect_detokenize},
     {"GET", "/v1/models", .handle = handle_models},

@@ -80,6 +80,10 @@ bool slot_load(Slot *slot, uv_loop_t *loop, Error *error) {
     return true;
 }
 
+Prompter slot_prompter(const Slot *slot) {
+    return (Prompter){slot->tokenizer, slot->chat, slot->chat_error.message};
+}
+
 void slot_close(Slot *slot) {
     if (slot->engine) engine_close(slot->engine);
     if (slot->chat) chat_template_free(slot->chat);

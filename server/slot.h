@@ -10,7 +10,7 @@
 #include <uv.h>
 
 #include "config/settings.h"
-#include "engine/text/chat.h"
+#include "server/api/prompt.h"
 #include "server/defaults.h"
 
 typedef enum { SLOT_EMPTY, SLOT_LOADING, SLOT_READY, SLOT_FAILED } SlotState;
@@ -42,5 +42,7 @@ struct Slot {
 
 // Starts to download and load the model. That cannot be interrupted.
 bool slot_load(Slot *slot, uv_loop_t *loop, Error *error);
+// The parts of a ready slot that make prompts. Any thread may call it.
+Prompter slot_prompter(const Slot *slot);
 // Frees the model. The slot must not be loading, and no request may be using it.
 void slot_close(Slot *slot);

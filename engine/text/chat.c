@@ -205,6 +205,10 @@ static bool quotes_word(Text source, Text word) {
     return false;
 }
 
+Text chat_template_source(const ChatTemplate *chat) {
+    return buffer_text(&chat->sources[VARIANT_DEFAULT]);
+}
+
 bool chat_template_knows_role(const ChatTemplate *chat, const char *role) {
     for (Variant variant = 0; variant < VARIANT_COUNT; variant++) {
         Text source = buffer_text(&chat->sources[variant]);

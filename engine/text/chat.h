@@ -45,6 +45,7 @@ ChatTemplate *chat_template_load(const Checkpoint *checkpoint, const char *overr
                                  Text eos, Error *error);
 void chat_template_free(ChatTemplate *chat);
 
+Text chat_template_source(const ChatTemplate *chat);
 const ChatTraits *chat_template_traits(const ChatTemplate *chat);
 // Whether the template's source names `role`, as in "developer".
 bool chat_template_knows_role(const ChatTemplate *chat, const char *role);

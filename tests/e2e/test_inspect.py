@@ -72,8 +72,8 @@ def defaults_of(server, *names):
 
 def test_request_beats_flag_beats_model_file(build, tiny_server, tmp_path):
     suggested = {"temp": 0.25, "top_p": 0.5, "min_p": 7.0, "penalty_repeat": 1.5}
-    floats = {f"general.sampling.{name}": value for name, value in suggested.items()}
-    path = write_llama(tmp_path / "suggests.gguf", floats=floats)
+    metadata = {f"general.sampling.{name}": value for name, value in suggested.items()}
+    path = write_llama(tmp_path / "suggests.gguf", metadata=metadata)
     flags = ["--top-p", 0.75, "--seed", 5, "-n", 24, "--ignore-eos"]
     same = {"temperature": 0.25, "top_p": 0.75, "repeat_penalty": 1.5, "seed": 5, "max_tokens": 24}
 
