@@ -143,7 +143,9 @@ def test_full_queue_answers_429_until_there_is_room(one_at_a_time):
     with start_running(server, ENDLESS):
         queued = [server.send(COMPLETIONS, SHORT) for _ in range(2)]
         metrics = server.wait_for_metrics(requests_waiting=2)
-        assert metrics["vllm:num_requests_waiting"] == 2 and metrics["vllm:num_requests_running"] == 1
+        assert (
+            metrics["vllm:num_requests_waiting"] == 2 and metrics["vllm:num_requests_running"] == 1
+        )
         assert 0 < metrics["vllm:kv_cache_usage_perc"] <= 1
         response = server.request("POST", COMPLETIONS, SHORT)
         assert (*code_of(response), response.headers["Retry-After"]) == (429, "queue_full", "1")

@@ -74,7 +74,9 @@ def test_default_host_is_loopback(tiny_server):
     assert tiny_server.address[0] == "127.0.0.1"
 
 
-@pytest.mark.parametrize("host", ["localhost:80", "LOCALHOST.", "a.localhost", "127.0.0.1", "[::1]"])
+@pytest.mark.parametrize(
+    "host", ["localhost:80", "LOCALHOST.", "a.localhost", "127.0.0.1", "[::1]"]
+)
 def test_local_names_are_served(tiny_server, host):
     assert status_with(tiny_server, Host=host) == 200
 
@@ -123,7 +125,9 @@ def test_named_origins_get_cors_headers(build, tiny):
                 assert (response.status, response.headers["Vary"]) == (status, "Origin")
                 assert response.headers["Access-Control-Allow-Origin"] == origin
         for origin in ("http://page.test", "https://page.test.other.test"):
-            assert server.request("OPTIONS", CHAT, None, PREFLIGHT | {"Origin": origin}).status == 403
+            assert (
+                server.request("OPTIONS", CHAT, None, PREFLIGHT | {"Origin": origin}).status == 403
+            )
 
 
 def test_origin_that_could_match_nothing_stops_the_start(build, tiny):
@@ -140,7 +144,9 @@ def write_certificate(folder):
     return certificate, key
 
 
-@pytest.mark.parametrize("start, newline", [("", "\n"), ("\ufeff", "\r\n")], ids=["unix", "windows"])
+@pytest.mark.parametrize(
+    "start, newline", [("", "\n"), ("\ufeff", "\r\n")], ids=["unix", "windows"]
+)
 def test_https_serves_streams_and_no_plain_text(build, tiny, tmp_path, start, newline):
     certificate, key = write_certificate(tmp_path)
     context = ssl.create_default_context(cadata=certificate.read_text())
@@ -152,7 +158,9 @@ def test_https_serves_streams_and_no_plain_text(build, tiny, tmp_path, start, ne
             server.request("GET", "/health")
         with context.wrap_socket(server.connect(), server_hostname="127.0.0.1") as connection:
             for _ in range(2):
-                with read_response(server.send(CHAT, HI | {"stream": True}, connection)) as response:
+                with read_response(
+                    server.send(CHAT, HI | {"stream": True}, connection)
+                ) as response:
                     assert response.read().endswith(b"data: [DONE]\n\n")
 
 
@@ -165,4 +173,6 @@ def test_unusable_tls_files_are_named(build, tiny, tmp_path, tmp_path_factory):
 
     assert "needs both" in failure_of(build, "-m", tiny, "--ssl-key-file", key)
     assert "key.pem holds no certificate" in failure(key, certificate)
-    assert f"cannot serve HTTPS with {certificate} and {other_key}" in failure(certificate, other_key)
+    assert f"cannot serve HTTPS with {certificate} and {other_key}" in failure(
+        certificate, other_key
+    )

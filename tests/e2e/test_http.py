@@ -120,7 +120,9 @@ def test_silent_clients_are_dropped(build, tiny):
         server.json(CHAT, HI)
 
 
-@pytest.mark.parametrize("start", [b"X-Slow: ", b"Content-Length: 9999\r\n\r\n"], ids=["head", "body"])
+@pytest.mark.parametrize(
+    "start", [b"X-Slow: ", b"Content-Length: 9999\r\n\r\n"], ids=["head", "body"]
+)
 def test_client_that_trickles_is_dropped(build, tiny, start):
     with Server(build, "-m", tiny, "--timeout", 1) as server, server.connect() as slow:
         slow.sendall(b"POST /v1/completions HTTP/1.1\r\n" + start)

@@ -55,7 +55,9 @@ def test_metrics_are_in_the_text_format(tiny_server):
 def test_log_has_one_line_for_a_request_and_none_of_its_text(tiny_server):
     response = tiny_server.request("POST", CHAT, SECRET)
     request_id, reply_id = response.headers["X-Request-Id"], json.loads(response.body)["id"]
-    tiny_server.wait_for_log(rf"{request_id} POST {CHAT} 200 .*{reply_id}, \d+ prompt .* 2 generated")
+    tiny_server.wait_for_log(
+        rf"{request_id} POST {CHAT} 200 .*{reply_id}, \d+ prompt .* 2 generated"
+    )
     tiny_server.json(CHAT, SECRET | {"tool_choice": "secret"}, status=400)
     tiny_server.request("GET", "/a%0Aforged?key=secret")
     tiny_server.wait_for_log(r"GET /a\?forged 404")
