@@ -23,7 +23,7 @@ CHAT = "/v1/chat/completions"
 SCHEMA = {"type": "object", "properties": {"size": {"enum": [1, 22, 333]}}, "required": ["size"]}
 TOOL = {"type": "function", "function": {"name": "measure", "parameters": SCHEMA}}
 # A pool that holds far fewer requests than may run, so that they preempt each other.
-FLAGS = ["-t", 2, "-c", 1024, "--kv-memory", "512K", "-np", 32, "--seed", 1]
+FLAGS = ["-t", 1, "-c", 1024, "--kv-memory", "512K", "-np", 32, "--seed", 1]
 # What differs between two replies to the same request.
 UNSTABLE = re.compile(r"id|created.*|completed_at|timings|.*_details|.*input_tokens")
 LEAVING_SHARE = 0.2

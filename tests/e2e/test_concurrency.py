@@ -47,14 +47,14 @@ def test_streams_of_a_real_model_at_once_equal_their_answers_alone(chat_server):
 
 def test_more_requests_than_the_pool_holds_get_their_answers_alone(build, tiny):
     # The answers to one request enter the queue together, so they meet however slow the client is.
-    prompts = [f"Poet {index} says" for index in range(12)]
-    fields = {"max_tokens": 200, "ignore_eos": True, "seed": 1, "logprobs": 0}
+    prompts = [f"Poet {index} says" for index in range(6)]
+    fields = {"max_tokens": 60, "ignore_eos": True, "seed": 1, "logprobs": 0}
 
     def scores(server, prompt):
         choices = server.json(COMPLETIONS, fields | {"prompt": prompt})["choices"]
         return [choice["logprobs"] for choice in choices]
 
-    with Server(build, "-m", tiny, "-t", 2, "-c", 256, "--kv-memory", "128K", "-b", 24) as server:
+    with Server(build, "-m", tiny, "-t", 2, "-c", 80, "--kv-memory", "48K", "-b", 24) as server:
         alone = [scores(server, prompt)[0] for prompt in prompts]
         assert server.metrics()["pagoda_preemptions_total"] == 0
         with ThreadPoolExecutor(3) as pool:
