@@ -1,11 +1,12 @@
 """/v1/chat/completions, on a real model and through the official client where it can."""
 
+import json
 import math
 
 import openai
 import pytest
-from support.server import Server
-from support.tiny_models import IM_END, llama_tensors, scripted_tensors, write_llama
+from support.server import Server, read_response
+from support.tiny_models import IM_START, VOCABULARY_SIZE, llama_tensors, write_llama, write_scripted
 from tokenizers import Tokenizer
 
 CHAT = "/v1/chat/completions"
@@ -69,6 +70,7 @@ def test_other_spellings_give_the_same_prompt(chat_server):
     assert plain == fingerprint(chat_server, [SYSTEM, user([{"type": "text", "text": "Hi"}])])
     assert plain == fingerprint(chat_server, [SYSTEM | {"role": "developer"}, user("Hi")])
     assert plain == fingerprint(chat_server, [SYSTEM, user("Hi")], stop=None, tools=[], odd=1)
+    assert ask(chat_server, user("Hi"), temperature=None, max_tokens=1).choices
 
 
 def test_template_file_sees_variables_roles_and_tool_calls(build, tiny, tmp_path):
@@ -119,9 +121,9 @@ def test_stream_adds_up_to_the_whole_reply(chat_server, include_usage):
 
 @pytest.fixture(scope="module")
 def scripted(build, tmp_path_factory):
-    """A model that always says the same, one byte to a token."""
-    script = [*"🦙漢".encode(), 0xFF, *b"aENDz", IM_END]
-    path = write_llama(tmp_path_factory.mktemp("scripted") / "m.gguf", scripted_tensors(script))
+    """A model that always says the same, and spells characters over several tokens."""
+    script = [*(bytes([byte]) for byte in "🦙漢".encode()), b"\xff", "a", "E", "ND", "z"]
+    path = write_scripted(tmp_path_factory.mktemp("scripted") / "m.gguf", script)
     with Server(build, "-m", path, "-t", 1) as server:
         yield server
 
@@ -134,7 +136,7 @@ def scripted(build, tmp_path_factory):
         ({"stop": "END"}, "🦙漢\ufffda", "stop"),
         ({"stop": ["ENDING", "z!"]}, "🦙漢\ufffdaENDz", "stop"),
         ({"stop": ["END", "漢"]}, "🦙", "stop"),
-        ({"max_tokens": 18, "extra_body": {"ignore_eos": True}}, "🦙漢\ufffdaENDz🦙", "length"),
+        ({"max_tokens": 17, "extra_body": {"ignore_eos": True}}, "🦙漢\ufffdaENDz🦙", "length"),
     ],
 )
 def test_text_is_whole_characters_and_no_part_of_a_stop_string(scripted, fields, text, finish):
@@ -142,6 +144,51 @@ def test_text_is_whole_characters_and_no_part_of_a_stop_string(scripted, fields,
     whole = ask(scripted, user("Hi"), **fields)
     assert (text_of(whole), whole.choices[0].finish_reason) == (text, finish)
     assert "".join(pieces_of(ask(scripted, user("Hi"), stream=True, **fields))) == text
+
+
+def test_any_of_the_models_end_tokens_ends_the_answer(build, tmp_path):
+    metadata = {"tokenizer.ggml.eot_token_id": VOCABULARY_SIZE}
+    path = write_scripted(tmp_path / "m.gguf", "Yes<|e|>No", control=["<|e|>"], metadata=metadata)
+    with Server(build, "-m", path, "-t", 1) as server:
+        reply = ask(server, user("Hi"))
+    assert (text_of(reply), reply.choices[0].finish_reason) == ("Yes", "stop")
+
+
+@pytest.mark.parametrize("start", ["", "{{ bos_token }}"])
+def test_logged_prompt_has_one_bos_and_all_of_the_text(build, tmp_path, start):
+    path = write_llama(
+        tmp_path / "m.gguf",
+        chat_template=start + "{% for message in messages %}[{{ message.content }}]{% endfor %}",
+        metadata={"tokenizer.ggml.bos_token_id": IM_START, "tokenizer.ggml.add_bos_token": True},
+    )
+    with Server(build, "-m", path, "-t", 1, "--log-prompts") as server:
+        reply = ask(server, user("a\0b\n"))
+        logged = server.wait_for_log(rf'prompt of {reply.id}.*?(".*")')[1]
+    assert json.loads(logged) == "<|im_start|>[Be brief.][a\0b\n]"
+
+
+def test_prompts_are_not_logged_unless_asked(tiny_server):
+    tiny_server.wait_for_log(ask(tiny_server, user("a secret")).id)
+    assert "a secret" not in tiny_server.log
+
+
+def test_waiting_stream_gets_comments_and_then_its_answer(build, tiny):
+    body = {"messages": [user("Hi")], "stream": True, "ignore_eos": True}
+    flags = ["-t", 1, "-np", 1, "-c", 200_000, "--sse-ping-interval", 1]
+    with Server(build, "-m", tiny, *flags) as server, server.send(CHAT, body) as endless:
+        with read_response(endless) as ahead:
+            assert ahead.readline().startswith(b"data: ")
+        with server.send(CHAT, body | {"max_tokens": 1}) as waiting:
+            with read_response(waiting) as response:
+                assert b'"role"' in response.readline()
+                assert (response.readline(), response.readline()) == (b"\n", b": keep-alive\n")
+                endless.close()
+                assert response.read().endswith(b"data: [DONE]\n\n")
+
+
+def test_model_list_has_the_context_length(tiny_server):
+    (model,) = tiny_server.client.models.list()
+    assert model.max_model_len == model.meta["n_ctx"] == 4096
 
 
 def test_failure_in_the_engine_reaches_the_client(build, tmp_path):
@@ -196,15 +243,16 @@ def test_prompt_past_the_context_is_refused_with_both_numbers(chat_server, strea
     assert "512" in refusal.value.message and str(overhead + 600) in refusal.value.message
 
 
-def test_image_in_the_last_message_is_refused(tiny_server):
+def test_image_is_refused_in_the_last_message_and_named_in_an_earlier_one(tiny_server):
     image = user([{"type": "image_url", "image_url": {"url": "data:,"}}])
     with pytest.raises(openai.BadRequestError, match="reads only text"):
         ask(tiny_server, image)
-    assert ask(tiny_server, image, user("Hi")).choices
+    named = fingerprint(tiny_server, [user("[image]"), user("Hi")])
+    assert fingerprint(tiny_server, [image, user("Hi")]) == named
 
 
 def test_replies_match_openais_description(tiny_server, validate):
-    for extra in ({}, {"logprobs": True, "top_logprobs": 2}):
+    for extra in ({}, {"logprobs": True, "top_logprobs": 2, "n": 2, "return_progress": True}):
         body = {"messages": [user("Hi")], "max_tokens": 3} | extra
         validate(tiny_server.json(CHAT, body), "CreateChatCompletionResponse")
         for chunk in tiny_server.chunks(CHAT, body | {"stream_options": {"include_usage": True}}):

@@ -74,6 +74,23 @@ def test_offsets_count_the_characters_of_the_returned_text(server, tokenizer, as
         assert [value for part in parts[:-1] for value in part["logprobs"][name]] == whole
 
 
+def test_list_of_prompts_gives_each_the_answers_that_it_gets_alone(server):
+    prompts = [PROMPT, "Once upon a", [40, 588]]
+    body = {"max_tokens": 3, "n": 2, "seed": 5, "echo": True, "logprobs": 1, "ignore_eos": True}
+    together = server.json(COMPLETIONS, body | {"prompt": prompts})
+    alone = [server.json(COMPLETIONS, body | {"prompt": prompt}) for prompt in prompts]
+    choices = [choice for reply in alone for choice in reply["choices"]]
+    assert together["choices"] == [choice | {"index": i} for i, choice in enumerate(choices)]
+    for count in ("prompt_tokens", "completion_tokens"):
+        assert together["usage"][count] == sum(reply["usage"][count] for reply in alone)
+
+
+def test_reply_with_too_many_log_probabilities_is_refused(tiny_server):
+    body = {"prompt": "x" * 1000, "n": 128, "echo": True, "logprobs": 20}
+    error = tiny_server.json(COMPLETIONS, body, status=400)["error"]
+    assert error["param"] == "logprobs" and str(2**21) in error["message"]
+
+
 def test_no_tokens_is_a_valid_limit(server):
     assert complete(server, PROMPT, max_tokens=0).choices[0].text == ""
     assert complete(server, PROMPT, max_tokens=0, echo=True).choices[0].text == PROMPT

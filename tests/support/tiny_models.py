@@ -86,10 +86,11 @@ def write_llama(
     more_tokens=(),
     metadata=None,
 ):
-    """`metadata` maps further keys to floats or ints."""
+    """`metadata` maps further keys to floats, ints or bools."""
     writer = gguf.GGUFWriter(path, architecture)
     for key, value in (metadata or {}).items():
-        (writer.add_float32 if isinstance(value, float) else writer.add_uint32)(key, value)
+        add = {float: writer.add_float32, int: writer.add_uint32, bool: writer.add_bool}
+        add[type(value)](key, value)
     writer.add_block_count(LAYER_COUNT)
     writer.add_context_length(context_size)
     writer.add_embedding_length(WIDTH)
