@@ -1,11 +1,39 @@
-// Any body, in each dialect, gives either a query within the engine's limits or an error that is
-// itself valid JSON.
+// Any body, in each dialect, gives either an error that blames the client or a query within the
+// engine's limits, and all that is written for it is valid JSON. The engine is left out: what
+// follows a form feed in the input stands for the model's answer.
 #include <stdlib.h>
 
 #include "base/common.h"
+#include "server/api/answer.h"
+#include "server/api/anthropic.h"
 #include "server/api/openai.h"
+#include "server/api/prompt.h"
+#include "server/api/responses.h"
+#include "tests/support/small_tokenizer.h"
+
+enum { MAX_ANSWER_BYTES = 256, MAX_ANSWERS = 4 };
+
+// As JSON. It shows thinking, tools and calls.
+static const char metadata[] =
+    "{\"tokenizer.chat_template\": \"{{ tools | tojson }}{% for m in messages %}<c>{{ m.role }}"
+    "{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}"
+    "{% for call in m.tool_calls %}<tool_call>{{ call.function.name }}\\\"arguments\\\": "
+    "{{ call.function.arguments | tojson }}{% endfor %}{% endfor %}<c>\"}";
+
+static Prompter prompter;
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+static void load_prompter(void) {
+    Arena arena = {0};
+    Error error;
+    Checkpoint checkpoint = {.kind = CHECKPOINT_GGUF, .path = "small",
+                             .metadata = json_parse(&arena, text_of(metadata), &error)};
+    prompter.tokenizer = small_tokenizer_create();
+    prompter.chat = chat_template_load(&checkpoint, NULL, TEXT(""), TEXT("</s>"), &error);
+    if (!prompter.chat) abort();
+    arena_free(&arena);
+}
 
 static bool query_is_sound(const Query *query) {
     const Request *request = &query->request;
@@ -13,9 +41,10 @@ static bool query_is_sound(const Query *query) {
     bool ok = sampling->temperature >= 0 && sampling->top_k >= 0 && sampling->top_p >= 0 &&
               sampling->top_p <= 1 && sampling->min_p >= 0 && sampling->min_p <= 1 &&
               sampling->top_count >= 0 && sampling->top_count <= SAMPLE_MAX_TOP &&
-              (request->max_tokens || request->score_prompt);
+              query->choice_count > 0 && query->prompt_count * query->choice_count <= QUERY_MAX_CHOICES;
     for (size_t i = 0; i < request->stop_count; i++) ok &= request->stops[i].size > 0;
-    for (size_t i = 0; i < query->token_count; i++) ok &= query->tokens[i] >= 0;
+    for (size_t i = 0; i < request->bias_count; i++)
+        ok &= request->biases[i].token >= 0 && request->biases[i].token < query->vocabulary_size;
     for (size_t i = 0; query->messages && i < query->messages->count; i++) {
         const Json *message = &query->messages->items[i];
         ok &= json_is(json_get(message, "role"), JSON_STRING) &&
@@ -24,24 +53,72 @@ static bool query_is_sound(const Query *query) {
     return ok;
 }
 
-static bool error_is_sound(const Dialect *dialect, const ApiError *error, Arena *arena) {
-    Buffer body = {0};
-    Error ignored;
-    dialect->write_error(error, &body);
-    const Json *reply = json_get(json_parse(arena, buffer_text(&body), &ignored), "error");
-    buffer_free(&body);
-    return error->status == STATUS_BAD_REQUEST && json_text(json_get(reply, "message")).size;
+// A whole reply is one line too.
+static void check_lines(Text text, Arena *arena) {
+    while (text.size) {
+        const char *end = memchr(text.data, '\n', text.size);
+        Text line = text_slice(text, 0, end ? (size_t)(end - text.data) : text.size);
+        text = text_slice(text, line.size + (end != NULL), text.size);
+        if (!line.size || text_starts_with(line, TEXT("event: ")) || text_is(line, "data: [DONE]")) continue;
+        if (text_starts_with(line, TEXT("data: "))) line = text_slice(line, strlen("data: "), line.size);
+        Error error;
+        // What a reply repeats of a request may come to lie too deep for the parser.
+        if (!json_parse(arena, line, &error) && !strstr(error.message, "deep")) abort();
+    }
+}
+
+static void play_engine(Strand *strand, const Query *query, Text said) {
+    Progress *progress = &strand->progress;
+    for (size_t i = 1; query->request.score_prompt && i < strand->prompt_size; i++)
+        buffer_append(&progress->prompt_samples, &(Sample){.token = strand->prompt[i]}, sizeof(Sample));
+    for (size_t i = 0; i < said.size; i++)
+        buffer_append(&progress->samples, &(Sample){(uint8_t)said.data[i], .top_count = 1}, sizeof(Sample));
+    buffer_append_utf8(&progress->text, said);
+    progress->computed_count = strand->prompt_size;
+    progress->generated_count = said.size;
+    progress->stop_index = (int)query->request.stop_count - 1;
+    progress->finish = said.size % 2 ? FINISH_STOP : FINISH_LENGTH;
+}
+
+static void write_answer(const Dialect *dialect, const Query *query, const Buffer *prompts, Text said, Arena *arena, Buffer *out) {
+    Answer answer = {dialect, {query, prompter.tokenizer, "small", .id = "id"}};
+    if (!answer_open(&answer, prompts, arena)) abort();
+    if (query->stream) dialect->write_event(&answer.reply, &(Event){EVENT_START, .text = TEXT("")}, out);
+    for (size_t i = 0; i < answer.reply.choice_count; i++) play_engine(&answer.strands[i], query, said);
+    answer_write(&answer, out);
+    answer_free(&answer);
+}
+
+static void run_request(const Dialect *dialect, Text body, Text said) {
+    static const Defaults defaults = {.request = {.max_tokens = -1, .sampling = {.top_p = 1}}, .reasoning_budget = -1};
+    Arena arena = {0};
+    Buffer prompts[MAX_ANSWERS] = {0}, out = {0};
+    ApiError error = {0};
+    Query query = query_create(&defaults, 0, tokenizer_size(prompter.tokenizer));
+    bool ok = query_read(&query, dialect, body, &arena, &error);
+    if (ok && !query_is_sound(&query)) abort();
+    ok = ok && query.prompt_count * query.choice_count <= MAX_ANSWERS;
+    for (size_t i = 0; ok && i < query.prompt_count; i++) // the engine refuses an empty prompt
+        ok = prompt_build(&prompter, &query, i, &arena, &prompts[i], &error) && prompts[i].size;
+    if (ok) write_answer(dialect, &query, prompts, said, &arena, &out);
+    if (error.status) {
+        if (error.status >= STATUS_SERVER_ERROR || !*error.cause.message) abort();
+        dialect->write_error(&error, &out);
+    }
+    check_lines(buffer_text(&out), &arena);
+    for (size_t i = 0; i < MAX_ANSWERS; i++) buffer_free(&prompts[i]);
+    buffer_free(&out);
+    arena_free(&arena);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    static const Dialect *const dialects[] = {&OPENAI_CHAT, &OPENAI_COMPLETIONS};
-    for (size_t i = 0; i < COUNT_OF(dialects); i++) {
-        Arena arena = {0};
-        Query query = {0};
-        ApiError error = {0};
-        bool ok = query_read(&query, dialects[i], (Text){(const char *)data, size}, &arena, &error);
-        if (!(ok ? query_is_sound(&query) : error_is_sound(dialects[i], &error, &arena))) abort();
-        arena_free(&arena);
-    }
+    static const Dialect *const dialects[] = {&OPENAI_CHAT, &OPENAI_COMPLETIONS, &OPENAI_RESPONSES,
+                                              &ANTHROPIC_MESSAGES, &ANTHROPIC_COUNT};
+    if (!prompter.chat) load_prompter();
+    Text input = {(const char *)data, size};
+    const uint8_t *mark = size ? memchr(data, '\f', size) : NULL;
+    size_t end = mark ? (size_t)(mark - data) : size;
+    Text said = text_slice(input, MIN(end + 1, size), MIN(end + MAX_ANSWER_BYTES, size));
+    for (size_t i = 0; i < COUNT_OF(dialects); i++) run_request(dialects[i], text_slice(input, 0, end), said);
     return 0;
 }
