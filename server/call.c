@@ -140,6 +140,7 @@ static bool call_submit(Call *call) {
     Request request = call->query.request;
     request.notify = call_notify;
     request.context = call;
+    if (call->query.skips_cache) request.cache_salt = text_of(call->answer.reply.id);
     for (size_t i = 0; i < call->answer.reply.choice_count; i++) {
         request.prompt = call->answer.strands[i].prompt;
         request.prompt_size = call->answer.strands[i].prompt_size;

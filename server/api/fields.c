@@ -93,8 +93,11 @@ int fields_limit(const Fields *fields, const char *key, int minimum, int fallbac
 }
 
 static bool asks_for_nothing(const Unsupported *field, const Json *value) {
-    if (value->kind == JSON_NUMBER) return value->number == field->neutral_number;
-    if (!value->boolean && !value->count && !value->text.size) return true;
+    if (value->kind == JSON_NUMBER)
+        return value->number == field->neutral_number ||
+               (field->or_less && value->number < field->neutral_number);
+    if (value->kind == JSON_BOOL) return value->boolean == field->neutral_bool;
+    if (!value->count && !value->text.size) return true;
     // The word may stand alone, or as in {"type": "text"} and ["text"].
     if (value->kind == JSON_OBJECT) {
         value = json_get(value, "type");

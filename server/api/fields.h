@@ -44,6 +44,8 @@ int fields_limit(const Fields *fields, const char *key, int minimum, int fallbac
 typedef struct {
     const char *name;
     double neutral_number;
+    bool or_less;      // numbers below that one are neutral too
+    bool neutral_bool; // which stands in for false
     const char *neutral_words[3];
 } Unsupported;
 

@@ -14,7 +14,7 @@ static const Unsupported UNSUPPORTED[] = {
     {.name = "suffix"},
     // llama-server
     {"reasoning_format", .neutral_words = {"auto", "deepseek"}},
-    {"t_max_predict_ms", .neutral_number = -1},
+    {"t_max_predict_ms", .or_less = true},
     {.name = "continue_final_message"},
     {.name = "n_probs"},
     {.name = "n_indent"},
@@ -22,6 +22,7 @@ static const Unsupported UNSUPPORTED[] = {
     {.name = "grammar_lazy"},
     {.name = "reasoning_budget_message"},
     // vLLM
+    {"include_reasoning", .neutral_bool = true},
     {.name = "chat_template"},
     {.name = "documents"},
     {.name = "prompt_embeds"},
@@ -120,6 +121,7 @@ bool openai_read_completion(const Json *json, Arena *arena, Query *query, ApiErr
     if (!query->has_max_tokens) request->max_tokens = COMPLETION_DEFAULT_TOKENS;
     read_prompts(&body, arena, query);
     read_common(&body, 0, arena, query);
+    fields_refuse_unsupported(&body, &(Unsupported){"add_special_tokens", .neutral_bool = true}, 1);
 
     request->sampling.logprobs = json_get(json, "logprobs") != NULL;
     request->sampling.top_count = fields_integer(&body, "logprobs", 0, SAMPLE_MAX_TOP, 0);

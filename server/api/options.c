@@ -22,7 +22,7 @@ static const double MIN_REPETITION_PENALTY = 0.01;
 static const Unsupported UNSUPPORTED[] = {
     // llama-server
     {"typical_p", .neutral_number = 1},
-    {"top_n_sigma", .neutral_number = -1},
+    {"top_n_sigma", .or_less = true},
     {"adaptive_target", .neutral_number = -1},
     {.name = "mirostat"},
     {.name = "xtc_probability"},
@@ -31,6 +31,7 @@ static const Unsupported UNSUPPORTED[] = {
     {.name = "lora"},
     // vLLM
     {"length_penalty", .neutral_number = 1},
+    {"skip_special_tokens", .neutral_bool = true},
     {.name = "use_beam_search"},
     {.name = "min_tokens"},
     {.name = "bad_words"},
@@ -165,6 +166,7 @@ void options_read_sampling(const Fields *body, Arena *arena, Query *query) {
     read_stop_tokens(body, arena, query);
     request->ignore_eos = fields_bool(body, "ignore_eos", request->ignore_eos);
     request->cache_salt = json_text(fields_get(body, "cache_salt", JSON_STRING));
+    query->skips_cache = !fields_bool(body, "cache_prompt", true);
     query->stream = fields_bool(body, "stream", false);
 }
 

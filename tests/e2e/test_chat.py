@@ -6,7 +6,13 @@ import math
 import openai
 import pytest
 from support.server import Server, read_response
-from support.tiny_models import IM_START, VOCABULARY_SIZE, llama_tensors, write_llama, write_scripted
+from support.tiny_models import (
+    IM_START,
+    VOCABULARY_SIZE,
+    llama_tensors,
+    write_llama,
+    write_scripted,
+)
 from tokenizers import Tokenizer
 
 CHAT = "/v1/chat/completions"

@@ -105,9 +105,14 @@ def test_official_client_completes_a_tool_round_trip(server, stream):
 
 def test_streamed_calls_have_an_index_and_an_id_and_arguments_in_parts(server):
     chunks = server.chunks(CHAT, {"messages": [user("Travel")], "tools": TOOLS})
-    deltas = [call for chunk in chunks for call in chunk["choices"][0]["delta"].get("tool_calls", [])]
+    deltas = [
+        call for chunk in chunks for call in chunk["choices"][0]["delta"].get("tool_calls", [])
+    ]
     heads = [delta for delta in deltas if "id" in delta]
-    assert [(head["index"], head["function"]["name"]) for head in heads] == [(0, "weather"), (1, "time")]
+    assert [(head["index"], head["function"]["name"]) for head in heads] == [
+        (0, "weather"),
+        (1, "time"),
+    ]
     assert len({head["id"] for head in heads}) == 2
     for index, (_, arguments) in enumerate(CALLS):
         parts = [delta["function"]["arguments"] for delta in deltas if delta["index"] == index]
@@ -186,13 +191,18 @@ def test_thinking_is_closed_at_its_budget_and_the_answer_follows(server, stream,
 
 def test_budget_that_is_not_reached_changes_nothing(server):
     for content, budget in (("Ponder", 6), ("Quote", 1)):
-        limited = answer(server, [user(content)], False, extra_body={"thinking_budget_tokens": budget})
+        limited = answer(
+            server, [user(content)], False, extra_body={"thinking_budget_tokens": budget}
+        )
         assert limited.choices == answer(server, [user(content)], False).choices
 
 
 def test_token_limit_holds_while_thinking_is_closed(server):
     for limit in range(1, 14):
-        fields = {"max_tokens": limit, "extra_body": {"thinking_budget_tokens": 2, "ignore_eos": True}}
+        fields = {
+            "max_tokens": limit,
+            "extra_body": {"thinking_budget_tokens": 2, "ignore_eos": True},
+        }
         reply = answer(server, [user("Ponder")], False, **fields)
         assert (reply.usage.completion_tokens, reply.choices[0].finish_reason) == (limit, "length")
 

@@ -42,6 +42,7 @@ SCHEMAS = {
         "type": "array",
         "prefixItems": [{"const": {"漢": '"\\'}}, {"type": "integer"}],
         "items": False,
+        "minItems": 2,
     },
     "optional": record(a={"type": "null"}, b={"type": "string"}, c={"const": 1})
     | {"required": ["b"]},

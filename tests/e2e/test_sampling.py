@@ -61,6 +61,7 @@ def test_cache_is_reported_and_kept_apart_by_salts(tiny_server):
     assert cold == 0
     assert ask(cache_salt="one") == (112, answer)
     assert ask(cache_salt="two") == (0, answer)
+    assert ask(cache_prompt=False) == ask(cache_prompt=False) == (0, answer)
 
 
 def test_request_for_no_tokens_fills_the_cache(tiny_server):

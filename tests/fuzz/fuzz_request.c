@@ -27,7 +27,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 static void load_prompter(void) {
     Arena arena = {0};
     Error error;
-    Checkpoint checkpoint = {.kind = CHECKPOINT_GGUF, .path = "small",
+    Checkpoint checkpoint = {.kind = CHECKPOINT_GGUF,
+                             .path = "small",
                              .metadata = json_parse(&arena, text_of(metadata), &error)};
     prompter.tokenizer = small_tokenizer_create();
     prompter.chat = chat_template_load(&checkpoint, NULL, TEXT(""), TEXT("</s>"), &error);
@@ -41,7 +42,8 @@ static bool query_is_sound(const Query *query) {
     bool ok = sampling->temperature >= 0 && sampling->top_k >= 0 && sampling->top_p >= 0 &&
               sampling->top_p <= 1 && sampling->min_p >= 0 && sampling->min_p <= 1 &&
               sampling->top_count >= 0 && sampling->top_count <= SAMPLE_MAX_TOP &&
-              query->choice_count > 0 && query->prompt_count * query->choice_count <= QUERY_MAX_CHOICES;
+              query->choice_count > 0 &&
+              query->prompt_count * query->choice_count <= QUERY_MAX_CHOICES;
     for (size_t i = 0; i < request->stop_count; i++) ok &= request->stops[i].size > 0;
     for (size_t i = 0; i < request->bias_count; i++)
         ok &= request->biases[i].token >= 0 && request->biases[i].token < query->vocabulary_size;
@@ -59,8 +61,10 @@ static void check_lines(Text text, Arena *arena) {
         const char *end = memchr(text.data, '\n', text.size);
         Text line = text_slice(text, 0, end ? (size_t)(end - text.data) : text.size);
         text = text_slice(text, line.size + (end != NULL), text.size);
-        if (!line.size || text_starts_with(line, TEXT("event: ")) || text_is(line, "data: [DONE]")) continue;
-        if (text_starts_with(line, TEXT("data: "))) line = text_slice(line, strlen("data: "), line.size);
+        if (!line.size || text_starts_with(line, TEXT("event: ")) || text_is(line, "data: [DONE]"))
+            continue;
+        if (text_starts_with(line, TEXT("data: ")))
+            line = text_slice(line, strlen("data: "), line.size);
         Error error;
         // What a reply repeats of a request may come to lie too deep for the parser.
         if (!json_parse(arena, line, &error) && !strstr(error.message, "deep")) abort();
@@ -70,9 +74,11 @@ static void check_lines(Text text, Arena *arena) {
 static void play_engine(Strand *strand, const Query *query, Text said) {
     Progress *progress = &strand->progress;
     for (size_t i = 1; query->request.score_prompt && i < strand->prompt_size; i++)
-        buffer_append(&progress->prompt_samples, &(Sample){.token = strand->prompt[i]}, sizeof(Sample));
+        buffer_append(&progress->prompt_samples, &(Sample){.token = strand->prompt[i]},
+                      sizeof(Sample));
     for (size_t i = 0; i < said.size; i++)
-        buffer_append(&progress->samples, &(Sample){(uint8_t)said.data[i], .top_count = 1}, sizeof(Sample));
+        buffer_append(&progress->samples, &(Sample){(uint8_t)said.data[i], .top_count = 1},
+                      sizeof(Sample));
     buffer_append_utf8(&progress->text, said);
     progress->computed_count = strand->prompt_size;
     progress->generated_count = said.size;
@@ -80,17 +86,21 @@ static void play_engine(Strand *strand, const Query *query, Text said) {
     progress->finish = said.size % 2 ? FINISH_STOP : FINISH_LENGTH;
 }
 
-static void write_answer(const Dialect *dialect, const Query *query, const Buffer *prompts, Text said, Arena *arena, Buffer *out) {
+static void write_answer(const Dialect *dialect, const Query *query, const Buffer *prompts,
+                         Text said, Arena *arena, Buffer *out) {
     Answer answer = {dialect, {query, prompter.tokenizer, "small", .id = "id"}};
     if (!answer_open(&answer, prompts, arena)) abort();
-    if (query->stream) dialect->write_event(&answer.reply, &(Event){EVENT_START, .text = TEXT("")}, out);
-    for (size_t i = 0; i < answer.reply.choice_count; i++) play_engine(&answer.strands[i], query, said);
+    if (query->stream)
+        dialect->write_event(&answer.reply, &(Event){EVENT_START, .text = TEXT("")}, out);
+    for (size_t i = 0; i < answer.reply.choice_count; i++)
+        play_engine(&answer.strands[i], query, said);
     answer_write(&answer, out);
     answer_free(&answer);
 }
 
 static void run_request(const Dialect *dialect, Text body, Text said) {
-    static const Defaults defaults = {.request = {.max_tokens = -1, .sampling = {.top_p = 1}}, .reasoning_budget = -1};
+    static const Defaults defaults = {.request = {.max_tokens = -1, .sampling = {.top_p = 1}},
+                                      .reasoning_budget = -1};
     Arena arena = {0};
     Buffer prompts[MAX_ANSWERS] = {0}, out = {0};
     ApiError error = {0};
@@ -119,6 +129,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     const uint8_t *mark = size ? memchr(data, '\f', size) : NULL;
     size_t end = mark ? (size_t)(mark - data) : size;
     Text said = text_slice(input, MIN(end + 1, size), MIN(end + MAX_ANSWER_BYTES, size));
-    for (size_t i = 0; i < COUNT_OF(dialects); i++) run_request(dialects[i], text_slice(input, 0, end), said);
+    for (size_t i = 0; i < COUNT_OF(dialects); i++)
+        run_request(dialects[i], text_slice(input, 0, end), said);
     return 0;
 }

@@ -58,6 +58,7 @@ static void null_neutral_and_unknown_fields_change_nothing(void **state) {
     assert_true(read_chat("'temperature':null,'stop':null,'tools':[],'n':1,'seed':null,'foo':[1],"
                           "'frequency_penalty':0.0,'repeat_penalty':1,'logit_bias':{},'top_k':-1,"
                           "'response_format':{'type':'text'},'tool_choice':'auto','grammar':'',"
+                          "'top_n_sigma':-1,'t_max_predict_ms':0,'skip_special_tokens':true,"
                           "'modalities':['text'],'stream_options':null,'max_tokens':-1"));
     const Request *request = &query.request;
     assert_true(request->sampling.temperature == 1 && request->sampling.top_p == 1);
@@ -142,6 +143,8 @@ static void wrong_fields_are_refused_by_name(void **state) {
         {read_chat, "'logit_bias':[[5,true]]", "logit_bias", "invalid_value"},
         {read_chat, "'stop_token_ids':[100]", "stop_token_ids", "invalid_value"},
         {read_chat, "'mirostat':2", "mirostat", "unsupported_parameter"},
+        {read_chat, "'top_n_sigma':1", "top_n_sigma", "unsupported_parameter"},
+        {read_chat, "'skip_special_tokens':false", "skip_special_tokens", "unsupported_parameter"},
         {read_chat, "'min_tokens':5", "min_tokens", "unsupported_parameter"},
         {read_chat, "'echo':true", "echo", "unsupported_parameter"},
         {read_chat, "'functions':[{}]", "functions", "unsupported_parameter"},
