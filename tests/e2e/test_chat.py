@@ -184,12 +184,12 @@ def test_waiting_stream_gets_comments_and_then_its_answer(build, tiny):
     with Server(build, "-m", tiny, *flags) as server, server.send(CHAT, body) as endless:
         with read_response(endless) as ahead:
             assert ahead.readline().startswith(b"data: ")
-        with server.send(CHAT, body | {"max_tokens": 1}) as waiting:
-            with read_response(waiting) as response:
-                assert b'"role"' in response.readline()
-                assert (response.readline(), response.readline()) == (b"\n", b": keep-alive\n")
-                endless.close()
-                assert response.read().endswith(b"data: [DONE]\n\n")
+        waiting = server.send(CHAT, body | {"max_tokens": 1})
+        with waiting, read_response(waiting) as response:
+            assert b'"role"' in response.readline()
+            assert (response.readline(), response.readline()) == (b"\n", b": keep-alive\n")
+            endless.close()
+            assert response.read().endswith(b"data: [DONE]\n\n")
 
 
 def test_model_list_has_the_context_length(tiny_server):

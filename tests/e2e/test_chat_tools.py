@@ -148,6 +148,13 @@ def test_model_that_would_chat_is_made_to_call(server, choice, names):
     assert {choice.message.content for choice in reply.choices} == {None}
 
 
+def test_stop_string_cuts_text_but_never_a_call(server):
+    message = answer(server, [user("Travel")], False, tools=TOOLS, stop='"').choices[0].message
+    assert calls_of(message) == CALLS
+    (choice,) = answer(server, [user("Travel")], False, tools=TOOLS, stop=" look").choices
+    assert (choice.message.content, choice.finish_reason) == ("Let me", "stop")
+
+
 def test_choice_of_none_gives_no_calls(server):
     (choice,) = answer(server, [user("Travel")], False, tools=TOOLS, tool_choice="none").choices
     assert (choice.message.tool_calls, choice.finish_reason) == (None, "stop")

@@ -6,7 +6,8 @@ import re
 import jsonschema
 import pydantic
 import pytest
-from support.tiny_models import IM_END
+from support.server import Server
+from support.tiny_models import CHAT_TEMPLATE, IM_END, write_llama
 
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 HI = [{"role": "user", "content": "Hi"}]
@@ -72,6 +73,18 @@ def test_hundred_samples_of_random_weights_are_valid(tiny_server, name):
     for text in texts:
         validator.validate(json.loads(text))
     assert len(set(texts)) > 10
+
+
+def test_format_follows_thinking_that_is_closed_by_force(build, tmp_path):
+    path = write_llama(tmp_path / "m.gguf", chat_template=CHAT_TEMPLATE + "<think>")
+    fields = held_to(SCHEMAS["bounds"]) | {"thinking_budget_tokens": 7, "presence_penalty": 1}
+    with Server(build, "-m", path, "-t", 1) as server:
+        texts = sample(server, 50, **fields)
+    for text in texts:
+        jsonschema.validate(json.loads(text), SCHEMAS["bounds"])
+    # In a pool this small, answers give way to each other and resume.
+    with Server(build, "-m", path, "-t", 1, "--kv-memory", "128K", "-b", 5) as server:
+        assert sample(server, 50, **fields) == texts
 
 
 def test_json_mode_ends_for_a_model_that_likes_blanks(tiny_server):
