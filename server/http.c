@@ -129,6 +129,13 @@ static void peer_expect_within(Peer *peer, double seconds) {
     uv_timer_start(&peer->deadline, peer_on_deadline, (uint64_t)(MAX(seconds, 0) * 1e3), 0);
 }
 
+// The daemon waits for edges, and misses an end that came together with the bytes before it.
+// Shutting the socket down makes another edge.
+static void peer_repeat_end(const Peer *peer) {
+    char byte;
+    if (!recv(peer->socket, &byte, 1, MSG_PEEK | MSG_DONTWAIT)) shutdown(peer->socket, SHUT_RD);
+}
+
 static Peer *peer_create(Http *http, struct MHD_Connection *connection) {
     int socket = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
     Peer *peer = malloc(sizeof *peer);
@@ -248,6 +255,7 @@ static void exchange_expect_body(Exchange *exchange) {
     double allowed_seconds = exchange->http->options.timeout_seconds +
                              (double)exchange->received_bytes / MIN_UPLOAD_BYTES_PER_SECOND;
     peer_expect_within(exchange->peer, exchange->start_seconds + allowed_seconds - clock_seconds());
+    peer_repeat_end(exchange->peer);
 }
 
 static enum MHD_Result exchange_on_head(Exchange *exchange) {

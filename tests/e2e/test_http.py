@@ -134,6 +134,22 @@ def test_client_that_trickles_is_dropped(build, tiny, start):
             assert slow.recv(1, socket.MSG_DONTWAIT) == b""
 
 
+@pytest.mark.parametrize("part", [b"", b"{"])
+def test_client_that_leaves_within_its_body_is_noticed(build, tiny, part):
+    with Server(build, "-m", tiny, "--timeout", 3600) as server:
+        with server.connect() as connection:  # MSG_MORE sends the bytes together with the end
+            head = b"POST /tokenize HTTP/1.1\r\nContent-Length: 9\r\n\r\n"
+            connection.send(head + part, socket.MSG_MORE)
+        server.wait_for_log("POST /tokenize cancelled")
+
+
+def test_client_that_closes_its_sending_half_still_gets_an_instant_reply(tiny_server):
+    with tiny_server.connect() as connection:
+        connection.send(b"GET /health HTTP/1.0\r\n\r\n", socket.MSG_MORE)
+        connection.shutdown(socket.SHUT_WR)
+        assert read_response(connection).status == 200
+
+
 def test_connection_past_the_limit_waits_for_a_free_one(build, tiny):
     with (
         Server(build, "-m", tiny, "--max-connections", 2) as server,
