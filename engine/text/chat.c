@@ -254,7 +254,7 @@ static void render_input(Jinja *jinja, void *context) {
 
 bool chat_template_render(const ChatTemplate *chat, const ChatInput *input, ChatPrompt *prompt,
                           Error *error) {
-    Jinja jinja = {.step_limit = JINJA_MAX_STEPS};
+    Jinja jinja = {.step_limit = input->step_limit ?: JINJA_MAX_STEPS};
     Render render = {.chat = chat, .input = input};
     bool ok = jinja_run(&jinja, render_input, &render, error);
     if (ok) {

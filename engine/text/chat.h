@@ -13,6 +13,7 @@ typedef struct {
     const Json *tools;     // an array, or NULL
     const Json *variables; // an object of further template variables, or NULL
     bool add_generation_prompt;
+    size_t step_limit; // 0 for the usual one
 } ChatInput;
 
 // The caller starts from zeroes and frees both.

@@ -17,6 +17,9 @@
 #define OBJECT_ARGUMENTS "{'key': 'ARGUMENT_PROBE'}"
 #define TEXT_ARGUMENTS "'{\\'key\\': \\'ARGUMENT_PROBE\\'}'"
 
+// Far more than a real template takes, but a runaway one must not hold the load up.
+enum { MAX_STEPS = 1 << 18 };
+
 typedef struct {
     const ChatTemplate *chat;
     ChatTraits *traits;
@@ -38,7 +41,7 @@ __attribute__((format(printf, 2, 3))) static const char *render(Probe *probe, co
     ChatPrompt prompt = {0};
     const Json *json = json_parse(&probe->arena, text_of(source), &error);
     ChatInput input = {json_get(json, "messages"), json_get(json, "tools"),
-                       json_get(json, "variables"), !json_get(json, "closed")};
+                       json_get(json, "variables"), !json_get(json, "closed"), MAX_STEPS};
     bool ok = json && chat_template_render(probe->chat, &input, &prompt, &error);
     const char *text = ok ? arena_copy(&probe->arena, buffer_text(&prompt.text)) : "";
     probe->is_out_of_memory |= !text || error.kind == ERROR_MEMORY;

@@ -20,6 +20,7 @@ typedef struct {
     Arena *arena;
     Buffer gbnf;
     Buffer spelled; // int32_t
+    long work;      // on all schemas together
     Error *error;
 } Writer;
 
@@ -83,8 +84,8 @@ static bool put_json_arguments(Writer *writer, const char *rule, const Json *fun
     for (size_t i = 0; i < root->count; i++)
         if (!text_is(root->items[i].key, "type")) members[schema.count++] = root->items[i];
     members[schema.count++] = (Json){JSON_STRING, .key = TEXT("type"), .text = TEXT("object")};
-    return schema_append_grammar(&writer->gbnf, rule, &schema, root,
-                                 json_true(json_get(function, "strict")), writer->error);
+    return schema_append_part(&writer->work, &writer->gbnf, rule, &schema, root,
+                              json_true(json_get(function, "strict")), writer->error);
 }
 
 static bool put_parameter(Writer *writer, const char *rule, const Json *function, Text name,
@@ -97,8 +98,9 @@ static bool put_parameter(Writer *writer, const char *rule, const Json *function
     snprintf(json_rule, sizeof json_rule, "%s-json", rule);
     // Even where it goes unused, the schema's grammar finds what is wrong with the schema.
     size_t start = writer->gbnf.size;
-    if (!schema_append_grammar(&writer->gbnf, json_rule, schema, json_get(function, "parameters"),
-                               json_true(json_get(function, "strict")), writer->error))
+    if (!schema_append_part(&writer->work, &writer->gbnf, json_rule, schema,
+                            json_get(function, "parameters"),
+                            json_true(json_get(function, "strict")), writer->error))
         return error_prefix(writer->error, "parameter '%.*s'", TEXT_ARGS(name));
     if (!check_size(writer)) return false;
     if (!shape.is_json) buffer_truncate(&writer->gbnf, start);
@@ -329,8 +331,8 @@ static bool put_response(Writer *writer) {
     if (rules->response == RESPONSE_GBNF) put_renamed_grammar(writer, rules->gbnf);
     if (rules->response == RESPONSE_GBNF || rules->response == RESPONSE_TEXT) return true;
     const Json *schema = rules->response == RESPONSE_JSON_SCHEMA ? rules->schema : NULL;
-    return schema_append_grammar(&writer->gbnf, "response", schema, NULL, rules->strict,
-                                 writer->error);
+    return schema_append_part(&writer->work, &writer->gbnf, "response", schema, NULL, rules->strict,
+                              writer->error);
 }
 
 // Defines `rule` as what follows the thinking. Free text in it does not start with `banned`.

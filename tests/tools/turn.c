@@ -1,0 +1,66 @@
+// Plans turns and reads answers for the Python tests: `turn TEMPLATE`.
+//
+// Reads a JSON array of chat requests from standard input, each of which may also have "answers".
+// Writes one line of JSON for each: "prompt", the "seconds" that rendering it took, its
+// "control_count" of <c> tokens, and "answers" with "allowed", "stable" and "runs" for each; or
+// else "error" and "param".
+#include <stdio.h>
+
+#include "base/common.h"
+#include "tests/support/small_tokenizer.h"
+#include "tests/support/turn_rig.h"
+
+static cJSON *try_answer(const TurnRig *rig, Text answer) {
+    cJSON *result = cJSON_CreateObject();
+    Error error = {0};
+    Buffer runs = {0};
+    turn_rig_read(rig, answer, 0, 0, &runs);
+    cJSON_AddRawToObject(result, "runs", buffer_text(&runs).data);
+    cJSON_AddBoolToObject(result, "allowed", turn_rig_allows(rig, answer, &error));
+    cJSON_AddBoolToObject(result, "stable", turn_rig_reads_alike(rig, answer));
+    if (error.kind) json_add_text(result, "error", text_of(error.message));
+    buffer_free(&runs);
+    return result;
+}
+
+static cJSON *run(const ChatTemplate *chat, const Json *body) {
+    cJSON *result = cJSON_CreateObject();
+    TurnRig rig = {0};
+    Text prompt;
+    bool ok = turn_rig_open(&rig, chat, body);
+    double start = clock_seconds();
+    if (ok && prompt_render(&rig.prompter, &rig.query, &rig.arena, &prompt, &rig.error)) {
+        cJSON_AddNumberToObject(result, "seconds", clock_seconds() - start);
+        json_add_text(result, "prompt", prompt);
+        int control_count = 0;
+        for (size_t i = 0; i < BUFFER_COUNT(&rig.tokens, int32_t); i++)
+            control_count += BUFFER_ITEMS(&rig.tokens, int32_t)[i] == SMALL_CONTROL;
+        cJSON_AddNumberToObject(result, "control_count", control_count);
+        const Json *answers = json_get(body, "answers");
+        cJSON *tried = cJSON_AddArrayToObject(result, "answers");
+        for (size_t i = 0; answers && i < answers->count; i++)
+            api_append(tried, try_answer(&rig, json_text(&answers->items[i])));
+    } else {
+        json_add_text(result, "error", text_of(rig.error.cause.message));
+        json_add_text(result, "param", text_of(rig.error.param));
+    }
+    turn_rig_free(&rig);
+    return result;
+}
+
+int main(int count, char **arguments) {
+    Arena arena = {0};
+    Error error = {.message = "usage: turn TEMPLATE"};
+    ChatTemplate *chat = count == 2 ? turn_rig_load_template(arguments[1], &error) : NULL;
+    const Json *bodies = chat ? json_parse_file(&arena, "/dev/stdin", &error) : NULL;
+    if (!bodies) fprintf(stderr, "%s\n", error.message);
+    for (size_t i = 0; bodies && i < bodies->count; i++) {
+        Buffer line = {0};
+        json_print(run(chat, &bodies->items[i]), &line);
+        puts(buffer_text(&line).data);
+        buffer_free(&line);
+    }
+    chat_template_free(chat);
+    arena_free(&arena);
+    return !bodies;
+}
