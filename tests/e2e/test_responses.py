@@ -23,7 +23,7 @@ from support.agent_model import (
 )
 
 PATH = "/v1/responses"
-WEATHER = {"type": "function", "name": "weather", "parameters": CITY}
+WEATHER = {"type": "function", "name": "weather", "description": "Of a city.", "parameters": CITY}
 MIXED_TOOLS = [
     {"type": "web_search"},
     WEATHER,
@@ -117,10 +117,25 @@ def test_items_become_turns_of_the_prompt(server):
     )
 
 
+def test_late_developer_message_keeps_the_earlier_prompt(server):
+    early = [{"role": "developer", "content": "Be kind."}, {"role": "user", "content": "Hi"}]
+    late = [
+        {"role": "assistant", "content": "Hello"},
+        {"role": "developer", "content": "Be quick."},
+        {"role": "user", "content": "So?"},
+    ]
+    first, second = (
+        prompt_of(server, PATH, {"instructions": "Be brief.", "input": items})
+        for items in (early, early + late)
+    )
+    assert "Be brief." in first and "Be kind." in first
+    assert second.startswith(first) and "Be quick." in second
+
+
 def test_hosted_tools_are_left_out_and_the_rest_are_functions(server):
     prompt = prompt_of(server, PATH, {"input": "Hi", "tools": MIXED_TOOLS})
     weather, patch, route = map(json.loads, prompt.split("<|im_start|>")[0].splitlines())
-    assert weather == {"name": "weather", "parameters": CITY}
+    assert weather == {"name": "weather", "description": "Of a city.", "parameters": CITY}
     assert patch["description"] == "Edits.\nThe input follows this grammar:\nstart: /.+/"
     assert patch["parameters"]["properties"] == {"input": {"type": "string"}}
     assert route == {"name": "maps.route", "description": "Of Peru.", "parameters": CITY}
@@ -150,8 +165,7 @@ def test_call_in_a_namespace_names_both_and_goes_back_as_the_model_wrote_it(serv
 
 @pytest.mark.parametrize("choice", ["required", {"type": "function", "name": "weather"}])
 def test_tool_choice_forces_a_call(server, choice):
-    tool = {"type": "function", "name": "weather", "parameters": CITY | {"properties": {}}}
-    tool["parameters"]["required"] = []
+    tool = WEATHER | {"parameters": {"type": "object", "additionalProperties": False}}
     body = {"input": "Hi", "tools": [tool], "tool_choice": choice, "parallel_tool_calls": False}
     (call,) = server.json(PATH, body | {"reasoning": {"effort": "none"}})["output"]
     assert (call["name"], json.loads(call["arguments"])) == ("weather", {})
