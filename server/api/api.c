@@ -99,7 +99,8 @@ bool api_set_member(Arena *arena, Json *object, const char *key, Json value, Api
     value.key = text_of(key);
     size_t count = 0;
     bool replaced = false;
-    for (const Json *old = object->items; old < object->items + object->count; old++) {
+    for (size_t i = 0; i < object->count; i++) {
+        const Json *old = &object->items[i];
         bool is_key = text_equal(old->key, value.key);
         if (is_key || old->kind != JSON_NULL) members[count++] = is_key ? value : *old;
         replaced |= is_key;
