@@ -23,12 +23,13 @@ static void rendering_append(Rendering *rendering, Text text, bool from_user) {
 
 // Writes the start of the answer for the model: its prefill, and the end of a thought that is over
 // or not wanted. So thinking can be turned off even where the template has no switch for it.
-static void rendering_begin_answer(Rendering *rendering, const Json *prefill, bool may_think) {
+static void rendering_begin_answer(Rendering *rendering, const Json *prefill, bool may_think,
+                                   bool has_switch) {
     const ThinkingMarkers *markers = &rendering->format.thinking;
     TurnStart *start = &rendering->start;
     Text thought = json_text(json_get(prefill, "reasoning_content"));
     Text content = json_text(json_get(prefill, "content"));
-    if (start->thinking == THINKING_MAY_OPEN && (thought.size || !may_think)) {
+    if (start->thinking == THINKING_MAY_OPEN && (thought.size || (!may_think && !has_switch))) {
         rendering_append(rendering, markers->opening, false);
         start->thinking = THINKING_IS_OPEN;
     }
@@ -60,7 +61,8 @@ static bool render(const Prompter *prompter, const Query *query, Arena *arena, R
     rendering->start = turn_start(&conversation.format.thinking, buffer_text(&prompt->text));
     if (query->add_generation_prompt)
         rendering_begin_answer(rendering, conversation.prefill,
-                               !conversation_forbids_thinking(query));
+                               !conversation_forbids_thinking(query),
+                               chat_template_traits(prompter->chat)->thinking_switch != NULL);
     return (!prompt->text.failed && !prompt->from_user.failed) || api_error_memory(error);
 }
 

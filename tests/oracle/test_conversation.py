@@ -209,3 +209,9 @@ def test_last_message_of_the_assistant_is_closed_without_a_generation_prompt(pro
 )
 def test_thinking_turns_off_with_or_without_the_templates_switch(prompt, name, body):
     assert prompt(name, user("A"), **body).endswith("<|assistant|><think>\n\n</think>\n\n")
+
+
+def test_templates_own_switch_is_trusted_to_turn_thinking_off(prompt, tmp_path):
+    template = tmp_path / "t.jinja"
+    template.write_text("{{ 'Use <think>.' if thinking else 'Be quick.' }}")
+    assert prompt(template, user("A"), reasoning_effort="none") == "Be quick."

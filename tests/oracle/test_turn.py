@@ -154,6 +154,23 @@ def test_thinking_that_the_prompt_opens_is_split_from_content(parameters):
     assert answer["runs"] == [["reasoning", "A", ""], ["content", "C", ""]]
 
 
+@pytest.mark.parametrize(
+    "name, text",
+    [
+        ("Qwen-Qwen3-0.6B", "<think>\nA\n</think>\n\nC"),
+        ("deepseek-ai-DeepSeek-R1-Distill-Llama-8B", "A\n</think>\n\nC"),
+        ("deepseek-ai-DeepSeek-V3.1", "A</think>C"),
+        ("mistralai-Ministral-3-14B-Reasoning-2512", "[THINK]A[/THINK]C"),
+        ("google-gemma-4-31B-it", "<|channel>thought\nA\n<channel|>C"),
+    ],
+)
+def test_thinking_markers_are_picked_from_the_template(build, testdata, name, text):
+    model = Model(build, testdata / "chat-templates" / f"{name}.jinja")
+    [answer] = model.read(text, chat_template_kwargs={"enable_thinking": True})
+    assert answer["allowed"]
+    assert answer["runs"] == [["reasoning", "A", ""], ["content", "C", ""]]
+
+
 def test_tool_choice_none_reads_no_call(hermes):
     [answer] = hermes.read(CLOCK, tool_choice="none")
     assert answer["runs"] == [["content", CLOCK, ""]]

@@ -1,12 +1,12 @@
 // Plans turns and reads answers for the Python tests: `turn TEMPLATE`.
 //
 // Reads a JSON array of chat requests from standard input, each of which may also have "answers".
-// Writes one line of JSON for each: "prompt", the "seconds" that rendering it took, its
+// Writes one line of JSON for each: "prompt", the processor's "seconds" that rendering it took, its
 // "control_count" of <c> tokens, and "answers" with "allowed", "stable" and "runs" for each; or
 // else "error" and "param".
 #include <stdio.h>
+#include <time.h>
 
-#include "base/common.h"
 #include "tests/support/small_tokenizer.h"
 #include "tests/support/turn_rig.h"
 
@@ -28,9 +28,9 @@ static cJSON *run(const ChatTemplate *chat, const Json *body) {
     TurnRig rig = {0};
     Text prompt;
     bool ok = turn_rig_open(&rig, chat, body);
-    double start = clock_seconds();
+    clock_t start = clock();
     if (ok && prompt_render(&rig.prompter, &rig.query, &rig.arena, &prompt, &rig.error)) {
-        cJSON_AddNumberToObject(result, "seconds", clock_seconds() - start);
+        cJSON_AddNumberToObject(result, "seconds", (double)(clock() - start) / CLOCKS_PER_SEC);
         json_add_text(result, "prompt", prompt);
         int control_count = 0;
         for (size_t i = 0; i < BUFFER_COUNT(&rig.tokens, int32_t); i++)

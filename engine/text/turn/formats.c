@@ -53,6 +53,7 @@ static const struct {
 } thinking_formats[] = {
     {"<think>", "</think>", "<think>\n", "\n</think>\n\n"},
     {"[THINK]", "[/THINK]", "[THINK]", "[/THINK]"},
+    {"<|channel>thought", "<channel|>", "<|channel>thought\n", "\n<channel|>"},
 };
 
 // Passes over backslashes, since a template may or may not have to escape a quote.
