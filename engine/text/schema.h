@@ -20,9 +20,3 @@ enum { SCHEMA_MAX_VALUES = 1 << 15, SCHEMA_MAX_TEXT_BYTES = 1 << 19 };
 // together they cost no more than one may.
 bool schema_append_part(long *work, Buffer *gbnf, const char *rule, const Json *schema,
                         const Json *root, bool strict, Error *error);
-
-// The same, for a schema that is alone in its request.
-static inline bool schema_append_grammar(Buffer *gbnf, const char *rule, const Json *schema,
-                                         const Json *root, bool strict, Error *error) {
-    return schema_append_part(&(long){0}, gbnf, rule, schema, root, strict, error);
-}

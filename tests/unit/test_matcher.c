@@ -49,10 +49,12 @@ static void schemas_and_literals_share_one_grammar(void **state) {
     const Json *root = json_parse(
         &arena, TEXT("{\"a\": {\"$ref\": \"#/b\"}, \"b\": {\"const\": 7}, \"c\": {\"not\": {}}}"),
         &error);
-    assert_true(schema_append_grammar(&gbnf, "first", json_get(root, "a"), root, true, &error));
-    assert_true(schema_append_grammar(&gbnf, "second", NULL, NULL, true, &error));
+    assert_true(
+        schema_append_part(&(long){0}, &gbnf, "first", json_get(root, "a"), root, true, &error));
+    assert_true(schema_append_part(&(long){0}, &gbnf, "second", NULL, NULL, true, &error));
     size_t size = gbnf.size;
-    assert_false(schema_append_grammar(&gbnf, "third", json_get(root, "c"), root, true, &error));
+    assert_false(
+        schema_append_part(&(long){0}, &gbnf, "third", json_get(root, "c"), root, true, &error));
     assert_int_equal(gbnf.size, size);
     buffer_append_text(&gbnf, TEXT("root ::= first "));
     grammar_append_literal(&gbnf, TEXT("\"\\\n\0é"));
