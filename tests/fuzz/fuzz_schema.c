@@ -16,9 +16,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         // The parser reads no number longer than 63 bytes, and a listed one may be.
         if (text.size < 64 && !json_parse(&arena, buffer_text(&text), &error)) abort();
     }
-    bool is_bad_gbnf = strstr(error.message, "too large to turn into a grammar: ") &&
-                       !strstr(error.message, "elements") && !strstr(error.message, "$ref");
-    if (is_bad_gbnf) abort();
+    // The parser may refuse the compiler's GBNF only for its size.
+    if (text_starts_with(text_of(error.message), TEXT("the schema is too large to turn into")) &&
+        !strstr(error.message, "elements"))
+        abort();
     buffer_free(&gbnf);
     buffer_free(&text);
     arena_free(&arena);
