@@ -39,7 +39,7 @@ def ask(server, **fields):
 def test_random_weights_make_only_valid_calls(build, tiny, template):
     schemas = {one["function"]["name"]: one["function"]["parameters"] for one in BOUNDED}
     with serve(build, tiny, template) as server:
-        choices = ask(server, tools=BOUNDED, tool_choice="required", reasoning_effort="none", n=12)
+        choices = ask(server, tools=BOUNDED, tool_choice="required", reasoning_effort="none", n=24)
     assert {choice["finish_reason"] for choice in choices} == {"tool_calls"}
     functions = [call["function"] for one in choices for call in one["message"]["tool_calls"]]
     assert {function["name"] for function in functions} == set(schemas)

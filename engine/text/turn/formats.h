@@ -13,13 +13,13 @@ enum { TURN_MAX_OPENERS = 4, TURN_MAX_NAME_BYTES = 128, TURN_ID_BYTES = 9 };
 struct CallFormat {
     const char *signs[3];                  // what the source of a template of this format holds
     const char *openers[TURN_MAX_OPENERS]; // any of them ends the content
-    bool only_at_start; // no marker sets calls apart, so no content comes before them
     const char *before_name, *before_arguments, *after_arguments;
     const char *between; // NULL if there is one call at most
     const char *end;
     // An id is optional. It follows either the name and `id_marker`, or the arguments and
     // `id_member`, as a JSON string.
     const char *id_marker, *id_member;
+    bool only_at_start;  // no marker sets calls apart, so no content comes before them
     bool has_parameters; // ARGUMENTS is a list of the parameters below, and not a JSON object
 };
 

@@ -222,10 +222,10 @@ static bool read_parameter_name(TurnParser *parser) {
 
 static bool read_parameter_start(TurnParser *parser) {
     parser->rest = turn_trim_start(parser->rest);
+    // This waits at the very end too, where a closing brace would say that nothing is missing.
     if (text_starts_with(TEXT(PARAMETER_BEFORE_NAME), parser->rest) &&
         parser->rest.size < strlen(PARAMETER_BEFORE_NAME))
-        return false; // at the very end too, where a closing brace would say that nothing is
-                      // missing
+        return false;
     if (take_marker(parser, &parser->rest, TEXT(PARAMETER_BEFORE_NAME)) != MATCH_YES) {
         give(parser, TURN_ARGUMENTS, TEXT("}"));
         return go_to(parser, read_between);

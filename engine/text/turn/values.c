@@ -69,8 +69,9 @@ const Json *value_parameters(const Json *function) {
 }
 
 static unsigned read_types(const Json *type) {
-    unsigned types = type ? 0 : TYPE_ANY;
-    for (size_t i = 0; json_is(type, JSON_ARRAY) && i < type->count; i++)
+    if (!type) return TYPE_ANY;
+    unsigned types = 0;
+    for (size_t i = 0; type->kind == JSON_ARRAY && i < type->count; i++)
         types |= read_types(&type->items[i]);
     for (size_t i = 0; i < COUNT_OF(type_names); i++)
         if (text_is(json_text(type), type_names[i].name)) types |= type_names[i].types;
