@@ -5,8 +5,11 @@ import select
 import socket
 from contextlib import ExitStack, suppress
 
+import gguf
+import numpy as np
 import pytest
 from support.server import Server, code_of, read_response
+from support.tiny_models import VOCABULARY_SIZE, llama_tensors, write_llama
 
 CHAT = "/v1/chat/completions"
 HI = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2}
@@ -89,30 +92,40 @@ def test_connection_serves_many_requests(tiny_server):
                 assert response.status == status and response.read()
 
 
+@pytest.fixture(scope="module")
+def wordy(tmp_path_factory):
+    """A model whose last token is very long."""
+    path = tmp_path_factory.mktemp("wordy") / "wordy.gguf"
+    tensors = llama_tensors()
+    for name in ("token_embd.weight", "output.weight"):
+        tensors[name] = np.vstack([tensors[name], tensors[name][:1]])
+    return write_llama(path, tensors, more_tokens=[("~" * 16_000, gguf.TokenType.NORMAL)])
+
+
 def send_without_reading(server):
     """Asks for a stream that is far larger than the sockets' buffers."""
     connection = socket.socket()
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
     connection.connect(server.address)
-    fields = {"max_tokens": 4000, "ignore_eos": True, "logprobs": True, "top_logprobs": 20}
+    fields = {"max_tokens": 400, "logit_bias": {VOCABULARY_SIZE: 100}}
     server.send(CHAT, HI | fields | {"stream": True}, connection)
     connection.recv(1, socket.MSG_PEEK)  # it has been queued
     return connection
 
 
-def test_slow_reader_holds_up_nobody_and_loses_nothing(build, tiny):
+def test_slow_reader_holds_up_nobody_and_loses_nothing(build, wordy):
     with (
-        Server(build, "-m", tiny, "-np", 1, "-t", 1) as server,
+        Server(build, "-m", wordy, "-np", 1, "-t", 1) as server,
         send_without_reading(server) as slow,
     ):
         server.json(CHAT, HI)  # runs after the slow reader's last token
         with read_response(slow) as response:
             events = response.read()
-    assert events.count(b'"top_logprobs"') == 4000 and events.endswith(b"data: [DONE]\n\n")
+    assert events.count(b"~") == 400 * 16_000 and events.endswith(b"data: [DONE]\n\n")
 
 
-def test_silent_clients_are_dropped(build, tiny):
-    with Server(build, "-m", tiny, "--timeout", 1, "-t", 1) as server:
+def test_silent_clients_are_dropped(build, wordy):
+    with Server(build, "-m", wordy, "--timeout", 1, "-t", 1) as server:
         with send_without_reading(server), server.connect() as mute, server.connect() as stalled:
             stalled.sendall(b"POST /v1/completions HTTP/1.1\r\nContent-Length: 9\r\n\r\n{")
             assert mute.recv(1) == stalled.recv(1) == b""
