@@ -23,7 +23,7 @@ CHAT = "/v1/chat/completions"
 SCHEMA = {"type": "object", "properties": {"size": {"enum": [1, 22, 333]}}, "required": ["size"]}
 TOOL = {"type": "function", "function": {"name": "measure", "parameters": SCHEMA}}
 # A pool that holds far fewer requests than may run, so that they preempt each other.
-FLAGS = ["-t", 1, "-c", 1024, "--kv-memory", "512K", "-np", 32, "--seed", 1]
+FLAGS = ["-t", 1, "-c", 1024, "--kv-memory", "256K", "-np", 32, "--seed", 1]
 # What differs between two replies to the same request.
 UNSTABLE = re.compile(r"id|created.*|completed_at|timings|.*_details|.*input_tokens")
 LEAVING_SHARE = 0.2
@@ -36,6 +36,7 @@ def mixed_requests(draw):
     text = " ".join(draw.choices(["ab", "pagoda", "漢字", "🦙", "42"], k=draw.randint(1, 24)))
     size = draw.randint(1, 48)
     chat = {"model": "any", "messages": [{"role": "user", "content": text}], "max_tokens": size}
+    several_long = {"n": 3, "max_tokens": 3 * size, "ignore_eos": True}
     json_format = {"type": "json_schema", "json_schema": {"name": "size", "schema": SCHEMA}}
     return [
         (CHAT, chat),
@@ -45,7 +46,7 @@ def mixed_requests(draw):
         (CHAT, chat | {"response_format": json_format}),
         (CHAT, chat | {"tools": [TOOL], "tool_choice": "none"}),
         ("/v1/completions", {"prompt": [text, text + "?"], "echo": True, "logprobs": 1}),
-        ("/v1/completions", {"prompt": text, "max_tokens": size, "stream": True}),
+        ("/v1/completions", {"prompt": text, "stream": True} | several_long),
         ("/v1/messages", chat),
         ("/v1/responses", {"model": "any", "input": text, "max_output_tokens": 16 + size}),
         ("/tokenize", {"content": text}),
