@@ -211,7 +211,9 @@ def test_compare_prints_the_first_server_over_the_others(build, mock):
     assert float(theirs[5][:-1]) == pytest.approx(float(ours[2]) / float(theirs[2]), 0.01, 0.01)
 
 
-def test_the_work_reported_for_a_shape_is_what_its_matrices_take(bench):
+def test_the_work_reported_for_a_shape_is_what_its_matrices_take(bench, sanitized):
+    if sanitized:
+        pytest.skip("a billion weights take minutes under a sanitizer")
     report = bench("--shape", "1b", "--quantize", "q4_0", "--profile", *TINY)
     assert (report["format"], report["parameters"]) == ("Q4_0", 1235814400)
     assert totals(report) == {"prefill": 4, "decode": 2, "streams": 4}
