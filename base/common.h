@@ -30,3 +30,7 @@ static inline uint64_t random_next(uint64_t *state) {
 static inline double random_unit(uint64_t *state) {
     return (double)(random_next(state) >> 11) * 0x1p-53;
 }
+
+static inline double mebibytes(uint64_t bytes) {
+    return (double)bytes / (1 << 20);
+}

@@ -10,6 +10,7 @@ typedef enum {
     ERROR_UNSUPPORTED,  // the input is well formed, but pagoda cannot do it
     ERROR_NOT_FOUND,    // a file, model or route does not exist
     ERROR_CONTEXT_FULL, // a prompt does not fit the context
+    ERROR_UNAVAILABLE,  // it cannot be done now, but a later try may work
     ERROR_MEMORY,       // an allocation failed
     ERROR_SYSTEM,       // the operating system, the network or a device failed
 } ErrorKind;

@@ -78,10 +78,24 @@ int machine_core_count(const char *root) {
     return quota > 0 && quota < count ? (int)quota : MAX(count, 1);
 }
 
-uint64_t machine_memory_bytes(void) {
-    uint64_t total = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+static uint64_t machine_available_bytes(const char *root) {
+    static const char label[] = "MemAvailable:";
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/proc/meminfo", root);
+    Buffer text = {0};
+    Error error;
+    buffer_read_file(&text, path, 65536, &error);
+    const char *line = strstr(buffer_text(&text).data, label);
+    uint64_t bytes = line ? strtoull(line + strlen(label), NULL, 10) << 10
+                          : (uint64_t)sysconf(_SC_AVPHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    buffer_free(&text);
+    return bytes;
+}
+
+uint64_t machine_free_bytes(const char *root) {
+    uint64_t available = machine_available_bytes(root);
     long long limit[2];
-    machine_read(limit, "/sys/fs/cgroup/memory/memory.limit_in_bytes");
-    if (limit[0] <= 0) limit[0] = machine_group_limit("", "memory.max");
-    return limit[0] > 0 ? MIN(total, (uint64_t)limit[0]) : total;
+    machine_read(limit, "%s/sys/fs/cgroup/memory/memory.limit_in_bytes", root);
+    if (limit[0] <= 0) limit[0] = machine_group_limit(root, "memory.max");
+    return limit[0] > 0 ? MIN(available, (uint64_t)limit[0]) : available;
 }

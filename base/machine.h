@@ -6,5 +6,5 @@
 // Physical cores in the affinity mask, capped by the container's CPU quota. `root` goes before /sys
 // and /proc in every path: "" for this machine.
 int machine_core_count(const char *root);
-// All memory, capped by the container's limit.
-uint64_t machine_memory_bytes(void);
+// The memory that can be had without swapping, capped by the container's limit.
+uint64_t machine_free_bytes(const char *root);

@@ -17,9 +17,10 @@ enum { SPINS_BEFORE_YIELD = 1000 };
 struct Workers {
     int count, started_count;
     pthread_t *threads;
-    pthread_mutex_t turn; // held for the length of a job
-    pthread_mutex_t lock; // for sleeping on `wake`
-    pthread_cond_t wake;
+    pthread_mutex_t lock; // for the tickets, and for sleeping on `wake`
+    pthread_cond_t wake, turn;
+    // A plain mutex would let a model that steps without pause keep the others out.
+    uint64_t next_ticket, served_ticket;
     WorkersJob *job; // NULL tells the workers to end
     void *context;
     atomic_int next_worker;
@@ -87,7 +88,7 @@ Workers *workers_create(int count, Error *error) {
     }
     *workers = (Workers){.count = count,
                          .threads = threads,
-                         .turn = PTHREAD_MUTEX_INITIALIZER,
+                         .turn = PTHREAD_COND_INITIALIZER,
                          .lock = PTHREAD_MUTEX_INITIALIZER,
                          .wake = PTHREAD_COND_INITIALIZER};
     for (; workers->started_count < count - 1; workers->started_count++) {
@@ -114,11 +115,17 @@ int workers_count(const Workers *workers) {
 }
 
 void workers_run(Workers *workers, WorkersJob *job, void *context) {
-    pthread_mutex_lock(&workers->turn);
+    pthread_mutex_lock(&workers->lock);
+    for (uint64_t ticket = workers->next_ticket++; ticket != workers->served_ticket;)
+        pthread_cond_wait(&workers->turn, &workers->lock);
+    pthread_mutex_unlock(&workers->lock);
     workers_announce(workers, job, context);
     job(context, 0);
     workers_barrier(workers);
-    pthread_mutex_unlock(&workers->turn);
+    pthread_mutex_lock(&workers->lock);
+    workers->served_ticket++;
+    pthread_cond_broadcast(&workers->turn);
+    pthread_mutex_unlock(&workers->lock);
 }
 
 void workers_barrier(Workers *workers) {

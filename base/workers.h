@@ -2,7 +2,7 @@
 //
 // A job is one function that every worker runs once, the calling thread being worker 0. Inside a
 // job the workers meet at barriers, where they spin; between jobs they sleep. Any thread may start
-// a job, and jobs from different threads take turns.
+// a job, and jobs from different threads take turns in the order of their coming.
 #pragma once
 
 #include "base/error.h"

@@ -1,12 +1,14 @@
 // The engine: requests in, tokens out. It holds one model on one device, and a thread that runs
 // steps.
 //
-// engine_open and engine_close block. Everything else may be called from any thread, and never
-// waits for a step. The engine queues what it produces, so a slow reader holds nothing up.
+// The functions that create, wake, put to sleep and close an engine block, and only one of them may
+// run at a time. Everything else may be called from any thread, and never waits for a step. The
+// engine queues what it produces, so a slow reader holds nothing up.
 #pragma once
 
 #include "base/buffer.h"
 #include "base/workers.h"
+#include "engine/kv/store.h"
 #include "engine/load/checkpoint.h"
 #include "engine/text/tokenizer.h"
 #include "kernels/profile.h"
@@ -24,6 +26,9 @@ typedef struct {
     int batch_rows;         // the most tokens in one step
     size_t kv_memory_bytes; // the page pool
     bool no_prefix_cache;   // never start from another request's pages
+    uint64_t memory_bytes;  // what models may use; by default all that is free
+    int sharer_count;       // how many of them may be awake at once
+    Store *store;           // where pages go when they leave the device; it must outlive the engine
 } EngineOptions;
 
 typedef struct {
@@ -32,9 +37,20 @@ typedef struct {
     const char *format;       // the format of most weight bytes
     int context_size, trained_context_size, parallel;
     int32_t vocabulary_size;
-    uint64_t parameter_count, weight_bytes;
+    uint64_t parameter_count, weight_bytes, work_bytes;
     size_t page_count, page_bytes;
 } EngineInfo;
+
+// The most that an engine holds while it is awake.
+static inline uint64_t engine_awake_bytes(const EngineInfo *info) {
+    return info->weight_bytes + info->work_bytes + info->page_count * info->page_bytes;
+}
+
+typedef enum {
+    SLEEP_NONE,
+    SLEEP_KEEP_WEIGHTS, // level 1: the weights stay in host memory
+    SLEEP_FREE_WEIGHTS, // level 2
+} SleepLevel;
 
 // Bucket i counts the times up to HISTOGRAM_FIRST_SECONDS * 2^i that no earlier bucket has, and the
 // last one all that are left.
@@ -48,6 +64,7 @@ typedef struct {
 
 typedef struct {
     size_t running_count, waiting_count;
+    size_t held_count; // those of the waiting that came during a sleep, and need a wake
     size_t used_page_count, cached_page_count; // the rest are free
     uint64_t step_count, preemption_count;
     uint64_t computed_token_count;                   // rows that went through the model
@@ -134,10 +151,24 @@ typedef struct {
     Error error;    // with FINISH_ERROR
 } Progress;
 
-// The checkpoint may be closed once this returns. `tokenizer` and `workers` must outlive the
-// engine. Without a tokenizer the engine makes tokens but no text, and no token ends an answer.
+// Plans a model without reading its weights. The engine starts asleep. The checkpoint's tensors,
+// `tokenizer` and `workers` must outlive it. Without a tokenizer the engine makes tokens but no
+// text, and no token ends an answer.
+Engine *engine_create(const Checkpoint *checkpoint, const Tokenizer *tokenizer, Workers *workers,
+                      const EngineOptions *options, Error *error);
+// An engine that is awake. If it never sleeps, the checkpoint may be closed once this returns.
 Engine *engine_open(const Checkpoint *checkpoint, const Tokenizer *tokenizer, Workers *workers,
                     const EngineOptions *options, Error *error);
+// Reads the weights, unless they were kept, and starts on the requests that wait. After a failure
+// the engine sleeps on.
+bool engine_wake(Engine *engine, Error *error);
+// Holds new requests back until the next wake, lets the others finish, and moves all pages to the
+// store. It also takes an engine that sleeps to a deeper level.
+void engine_sleep(Engine *engine, SleepLevel level);
+// The sleep that is under way, or the next one, waits for no request: they go on after the wake.
+void engine_pause(Engine *engine);
+// Ends all requests with `error`, within a step.
+void engine_abort(Engine *engine, const Error *error);
 // Every generation must have been released.
 void engine_close(Engine *engine);
 

@@ -32,7 +32,7 @@ static bool request_check(const Request *request, const EngineInfo *info, Error 
 }
 
 static PageName request_root(const Request *request, Engine *engine) {
-    PageName root = name_with_salt(&engine->root, request->cache_salt);
+    PageName root = name_with_salt(&(PageName){0}, request->cache_salt);
     if (!engine->no_prefix_cache) return root;
     // With a root of its own it shares nothing, and still finds its pages after a preemption.
     uint64_t number = engine->request_count++;
@@ -88,9 +88,16 @@ Generation *engine_submit(Engine *engine, const Request *request, Error *error) 
         return NULL;
     }
     pthread_mutex_lock(&engine->lock);
-    TAILQ_INSERT_TAIL(&engine->arrived, generation, link);
-    engine->arrived_count++;
-    pthread_cond_signal(&engine->wake);
+    generation->number = engine->submitted_count++;
+    if (engine->phase == ENGINE_AWAKE) {
+        generation->state = GENERATION_ARRIVED;
+        TAILQ_INSERT_TAIL(&engine->arrived, generation, link);
+        engine->arrived_count++;
+        pthread_cond_signal(&engine->wake);
+    } else {
+        TAILQ_INSERT_TAIL(&engine->held, generation, link);
+        engine->stats.held_count++;
+    }
     pthread_mutex_unlock(&engine->lock);
     return generation;
 }
@@ -220,8 +227,13 @@ void generation_release(Generation *generation) {
     pthread_mutex_lock(&engine->lock);
     bool in_use = generation->state == GENERATION_SCHEDULED;
     generation->released = true;
-    if (in_use) TAILQ_INSERT_TAIL(&engine->cancelled, generation, link);
-    if (generation->state == GENERATION_ARRIVED) {
+    if (in_use) {
+        TAILQ_INSERT_TAIL(&engine->cancelled, generation, link);
+        pthread_cond_signal(&engine->wake);
+    } else if (generation->state == GENERATION_HELD) {
+        TAILQ_REMOVE(&engine->held, generation, link);
+        engine->stats.held_count--;
+    } else if (generation->state == GENERATION_ARRIVED) {
         TAILQ_REMOVE(&engine->arrived, generation, link);
         engine->arrived_count--;
     }

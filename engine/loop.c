@@ -139,20 +139,71 @@ static void loop_update_stats(Engine *engine) {
     stats->preemption_count = scheduler->preemption_count;
 }
 
+static void loop_abort_requests(Engine *engine, uint64_t below) {
+    Sequence *next = TAILQ_FIRST(&engine->scheduler.sequences);
+    while (next) {
+        Generation *generation = (Generation *)next;
+        next = TAILQ_NEXT(next, link);
+        if (generation->number >= below) continue;
+        generation->progress.finish = FINISH_ERROR;
+        generation->progress.error = engine->abort_error;
+        loop_deliver(engine, generation, &(Run){0}, 0);
+    }
+    if (engine->abort_below == below) engine->abort_below = 0;
+}
+
+static void loop_save_evicted(Engine *engine, bool may_wait) {
+    pthread_mutex_unlock(&engine->lock);
+    mover_save_evicted(engine, may_wait);
+    pthread_mutex_lock(&engine->lock);
+}
+
+static void loop_fall_asleep(Engine *engine) {
+    scheduler_vacate(&engine->scheduler);
+    loop_save_evicted(engine, true);
+    loop_update_stats(engine);
+    engine->phase = ENGINE_ASLEEP;
+    pthread_cond_signal(&engine->fell_asleep);
+}
+
+// Does the next piece of work, during which the lock may be free. False if there is none.
+static bool loop_work(Engine *engine) {
+    Scheduler *scheduler = &engine->scheduler;
+    if (engine->phase == ENGINE_ASLEEP) return false;
+    if (engine->fetch_state == FETCH_MOVED) {
+        fetch_finish(&scheduler->fetch, &scheduler->cache);
+        engine->fetch_state = FETCH_NONE;
+    }
+    bool is_idle = TAILQ_EMPTY(&scheduler->sequences) && !engine->arrived_count;
+    if (engine->phase == ENGINE_DRAINING && (is_idle || engine->pausing)) {
+        if (engine->fetch_state != FETCH_NONE) return false;
+        loop_fall_asleep(engine);
+        return true;
+    }
+    scheduler_plan(scheduler);
+    loop_update_stats(engine);
+    bool has_evicted = scheduler->cache.pool.evicted_count > 0;
+    if (has_evicted) loop_save_evicted(engine, false);
+    if (scheduler->fetch.count && engine->fetch_state == FETCH_NONE) {
+        engine->fetch_state = FETCH_MOVING;
+        pthread_cond_signal(&engine->fetch_wanted);
+    }
+    if (scheduler->batch.row_count) loop_step(engine);
+    return has_evicted || scheduler->batch.row_count;
+}
+
 void *loop_thread(void *argument) {
     Engine *engine = argument;
     pthread_setname_np(pthread_self(), "pagoda-engine");
     pthread_mutex_lock(&engine->lock);
     for (;;) {
+        uint64_t abort_below = engine->abort_below; // these have all arrived by now
         loop_take_requests(engine);
-        scheduler_plan(&engine->scheduler);
+        if (abort_below) loop_abort_requests(engine, abort_below);
         loop_update_stats(engine);
         if (engine->closing) break;
-        if (engine->scheduler.batch.row_count) {
-            loop_step(engine);
-        } else if (!engine->arrived_count) {
+        if (!loop_work(engine) && !engine->arrived_count && !engine->abort_below)
             pthread_cond_wait(&engine->wake, &engine->lock);
-        }
     }
     pthread_mutex_unlock(&engine->lock);
     return NULL;

@@ -11,11 +11,12 @@ bool scheduler_create(Scheduler *scheduler, const Program *program, const Capaci
         (Scheduler){.cache = {.groups = program->groups, .group_count = program->group_count},
                     .capacity = *capacity,
                     .parallel = parallel,
+                    .fetch.items = calloc(DIVIDE_UP((size_t)capacity->context_size, PAGE_TOKENS) * program->group_count, sizeof(FetchedPage)),
                     .batch.runs = calloc((size_t)parallel, sizeof(Run)),
                     .batch.samples = calloc((size_t)capacity->output_count, sizeof(Sample)),
                     .planned = calloc((size_t)parallel, sizeof(Sequence *))};
     TAILQ_INIT(&scheduler->sequences);
-    if (!scheduler->batch.runs || !scheduler->batch.samples || !scheduler->planned) {
+    if (!scheduler->fetch.items || !scheduler->batch.runs || !scheduler->batch.samples || !scheduler->planned) {
         return error_memory(error);
     }
     return pages_create(&scheduler->cache.pool, capacity->page_count, error);
@@ -23,6 +24,7 @@ bool scheduler_create(Scheduler *scheduler, const Program *program, const Capaci
 
 void scheduler_destroy(Scheduler *scheduler) {
     pages_destroy(&scheduler->cache.pool);
+    free(scheduler->fetch.items);
     free(scheduler->batch.runs);
     free(scheduler->batch.samples);
     free(scheduler->planned);
@@ -42,17 +44,31 @@ void scheduler_remove(Scheduler *scheduler, Sequence *sequence) {
 }
 
 static void scheduler_preempt_youngest(Scheduler *scheduler) {
-    assert(scheduler->running_count > 1);
     Sequence *youngest = scheduler->first_waiting
                              ? TAILQ_PREV(scheduler->first_waiting, SequenceList, link)
                              : TAILQ_LAST(&scheduler->sequences, SequenceList);
     sequence_release(youngest, &scheduler->cache);
-    youngest->running = false;
+    youngest->running = youngest->fetched = false;
     youngest->preempted = true;
     scheduler->first_waiting = youngest;
     scheduler->running_count--;
     scheduler->waiting_count++;
     scheduler->preemption_count++;
+}
+
+void scheduler_vacate(Scheduler *scheduler) {
+    while (scheduler->running_count) scheduler_preempt_youngest(scheduler);
+    if (scheduler->first_waiting) scheduler->first_waiting->fetched = false;
+    scheduler->cache.pool.evicted_count = 0;
+    pages_evict_all(&scheduler->cache.pool);
+}
+
+// Frees pages for an older sequence. False if it is better to wait for those of the fetch.
+static bool scheduler_make_room(Scheduler *scheduler) {
+    if (scheduler->fetch.count) return false;
+    assert(scheduler->running_count > 1);
+    scheduler_preempt_youngest(scheduler);
+    return true;
 }
 
 static int pending_count(const Sequence *sequence) {
@@ -84,7 +100,7 @@ static void scheduler_plan_streams(Scheduler *scheduler) {
             return;
         if (pending_count(sequence) != 1) continue;
         while (sequence->running && !sequence_reserve(sequence, &scheduler->cache, 1)) {
-            scheduler_preempt_youngest(scheduler);
+            if (!scheduler_make_room(scheduler)) return;
         }
         if (sequence->running) scheduler_add_run(scheduler, sequence, 1);
     }
@@ -94,11 +110,13 @@ static void scheduler_plan_streams(Scheduler *scheduler) {
 // give way at once would have done its work for nothing.
 static bool scheduler_admit(Scheduler *scheduler, Sequence *sequence) {
     Cache *cache = &scheduler->cache;
-    if (scheduler->running_count == scheduler->parallel) return false;
+    if (scheduler->running_count == scheduler->parallel || scheduler->fetch.count) return false;
     int cached_count = sequence_resume(sequence, cache);
     int missing_count = DIVIDE_UP(sequence->token_count, PAGE_TOKENS) - sequence->page_count;
-    if ((missing_count + scheduler->running_count) * cache->group_count >
-        pages_available(&cache->pool)) {
+    bool fits = (missing_count + scheduler->running_count) * cache->group_count <=
+                pages_available(&cache->pool);
+    if (!fits || (!sequence->fetched && sequence_plan_fetch(sequence, cache, &scheduler->fetch))) {
+        sequence->fetched = fits; // pages that it has to wait with may be evicted again
         sequence_release(sequence, cache);
         return false;
     }
@@ -152,6 +170,7 @@ static void scheduler_plan_prompts(Scheduler *scheduler, int row_limit) {
 void scheduler_plan(Scheduler *scheduler) {
     Batch *batch = &scheduler->batch;
     batch->run_count = batch->row_count = batch->output_count = 0;
+    scheduler->cache.pool.evicted_count = 0;
     while (!TAILQ_EMPTY(&scheduler->sequences)) {
         scheduler_plan_streams(scheduler);
         int stream_count = batch->row_count, row_limit = scheduler->capacity.row_count;
@@ -160,8 +179,8 @@ void scheduler_plan(Scheduler *scheduler) {
                 MIN(row_limit, stream_count + MAX(stream_count, PROMPT_ROWS_BESIDE_STREAMS));
         }
         scheduler_plan_prompts(scheduler, row_limit);
-        if (batch->row_count) return;
-        scheduler_preempt_youngest(scheduler); // unfinished prompts hold all the pages
+        // With no rows, unfinished prompts hold all the pages.
+        if (batch->row_count || !scheduler_make_room(scheduler)) return;
     }
 }
 

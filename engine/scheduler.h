@@ -4,7 +4,7 @@
 // There are no phases. A step's budget goes first to sequences that lack one token, then to chunks
 // of prompts, oldest first. When pages run out the youngest sequence gives its own back, and later
 // resumes through the prefix cache. The pool holds a longest sequence, so the oldest always gets
-// on.
+// on. A sequence whose pages are in a lower tier starts when they have been fetched.
 #pragma once
 
 #include "engine/kv/sequence.h"
@@ -24,6 +24,7 @@ typedef struct {
     int running_count, waiting_count;
     uint64_t preemption_count;
 
+    Fetch fetch; // while it has pages, no sequence starts
     Batch batch;
     Sequence **planned; // the sequence of each run
 } Scheduler;
@@ -37,7 +38,11 @@ void scheduler_add(Scheduler *scheduler, Sequence *sequence);
 // Not between a plan and its commit.
 void scheduler_remove(Scheduler *scheduler, Sequence *sequence);
 
-// Fills `batch`, which has rows as long as there is any sequence.
+// Takes back the pages of all sequences, and evicts every page. No fetch may be under way.
+void scheduler_vacate(Scheduler *scheduler);
+
+// Fills `batch`, which has rows as long as there is any sequence, unless all wait for the fetch.
+// The pool then lists the pages that the batch or a new fetch will overwrite.
 void scheduler_plan(Scheduler *scheduler);
 // The batch was computed. A sequence that now has all of its tokens computed must get another one,
 // or be removed, before the next plan.

@@ -1,5 +1,5 @@
-// What the engine's files share: engine.c loads a model, generation.c follows one request, and
-// loop.c runs the steps.
+// What the engine's files share: engine.c loads a model and puts it to sleep, generation.c follows
+// one request, loop.c runs the steps, and mover.c moves pages.
 #pragma once
 
 #include <pthread.h>
@@ -18,22 +18,34 @@ struct Engine {
     EngineInfo info;
     Vocabulary vocabulary;
     Model model;
-    PageName root;
+    const Checkpoint *checkpoint;
+    Workers *workers;
+    Store *store; // or NULL
     bool no_prefix_cache;
     atomic_uint_fast64_t request_count;
 
-    // The engine's thread alone uses these.
+    // These change only while the engine sleeps. Without weights there is no device.
     Device *device;
+    PageName root;
+
+    void *transit; // one page, for the mover's thread
+    // The engine's thread alone uses these, but lends the scheduler's fetch to the mover.
     Scheduler scheduler;
     float *logits;         // one row, for inspect_logits
     int32_t *token_places; // for steering_apply
 
-    pthread_t thread;
-    bool thread_started;
-    pthread_mutex_t
-        lock; // for all that follows, and the same part of each Generation; free in a step
-    pthread_cond_t wake;
-    GenerationList arrived, cancelled;
+    pthread_t threads[2];
+    size_t thread_count;
+    // For all that follows, and the same part of each Generation. It is free during a step.
+    pthread_mutex_t lock;
+    pthread_cond_t wake, fetch_wanted, fell_asleep;
+    enum { ENGINE_ASLEEP, ENGINE_AWAKE, ENGINE_DRAINING } phase;
+    enum { FETCH_NONE, FETCH_MOVING, FETCH_MOVED } fetch_state;
+    bool pausing;
+    uint64_t submitted_count;
+    uint64_t abort_below; // generations with lower numbers are to end with `abort_error`
+    Error abort_error;
+    GenerationList held, arrived, cancelled;
     size_t arrived_count; // which `stats` leaves out
     Profile *profile;
     EngineStats stats;
@@ -51,13 +63,19 @@ struct Generation {
     Progress progress;
 
     // Under the engine's lock.
-    enum { GENERATION_ARRIVED, GENERATION_SCHEDULED, GENERATION_FINISHED } state;
+    enum { GENERATION_HELD, GENERATION_ARRIVED, GENERATION_SCHEDULED, GENERATION_FINISHED } state;
+    uint64_t number;
     bool released;
     Progress news;                // moved from `progress` after each step, and on to the caller
-    TAILQ_ENTRY(Generation) link; // in `arrived` or `cancelled`
+    TAILQ_ENTRY(Generation) link; // in `held`, `arrived` or `cancelled`
 };
 
 void *loop_thread(void *engine);
+void *mover_thread(void *engine);
+// Gives the store the pages that the pool lists as evicted. For the engine's thread.
+void mover_save_evicted(Engine *engine, bool may_wait);
+// The cache's `is_stored`.
+bool mover_is_stored(void *engine, const PageName *name, int group);
 
 // On the engine's thread: before the first step, and with the sample for each wanted position.
 // Either may set `progress.finish`.

@@ -2,7 +2,7 @@
 //
 // Every device is exact: a row's results depend only on its token and those before it, and not on
 // the rest of the batch, on how the sequence was cut into runs, or on the number of workers. One
-// thread calls a device at a time, except for `upload`.
+// thread calls a device at a time, except for `upload`, `copy_out` and `copy_in`.
 #pragma once
 
 #include "kernels/batch.h"
@@ -29,6 +29,13 @@ typedef struct {
     void (*upload)(Device *device, int weight, int first_row, int row_count, const void *rows);
     // Computes a batch, and adds to `profile` unless that is NULL.
     bool (*run)(Device *device, Batch *batch, Profile *profile, Error *error);
+    // A page's bytes are in the device's own layout, which its numerics stand for. A page that the
+    // running batch does not write may be copied meanwhile.
+    void (*copy_out)(Device *device, int32_t page, void *bytes);
+    void (*copy_in)(Device *device, int32_t page, const void *bytes);
+    // Gives back the memory of pages and activations, and keeps the weights in host memory. NULL
+    // if the device cannot.
+    void (*suspend)(Device *device);
     // Copies out one row of an activation, as the last batch left it.
     void (*read)(Device *device, int activation, int row, float *values);
     bool (*measure)(Device *device, DeviceLimits *limits, Error *error);
@@ -38,7 +45,8 @@ typedef struct {
 struct Device {
     const DeviceFunctions *functions;
     const char *name;
-    // Devices with the same numerics compute the same bits. It is part of every page's name.
+    // Devices with the same numerics compute the same bits, and lay pages out alike. It is part of
+    // every stored page's key.
     const char *numerics;
 };
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 TESTS = Path(__file__).parent
-THREADED = {"test_exact", "test_ops", "test_chat"}
+THREADED = {"test_exact", "test_ops", "test_chat", "test_store"}
 PROGRAMS = [
     pytest.param(source, id=source.stem, marks=[pytest.mark.threads] * (source.stem in THREADED))
     for source in sorted(TESTS.glob("*/test_*.c"))

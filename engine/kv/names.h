@@ -8,9 +8,15 @@ typedef struct {
     uint8_t bytes[32]; // SHA-256
 } PageName;
 
-// What stands before a model's first page: its program, a digest of its weights, and the numerics
-// of the device, which cover the KV format.
-PageName name_of_model(const Program *program, Text weights_digest, const char *numerics);
-// A root of its own for the sequences with this salt.
+// What stands before the first page of the sequences with this salt.
 PageName name_with_salt(const PageName *root, Text salt);
+// A page's name in its model's pool. It needs no weights, so a model that sleeps can take requests.
 PageName name_of_page(const PageName *parent, const int32_t tokens[PAGE_TOKENS]);
+
+// All else that decides a page's bits: the program, a digest of the weights, and the numerics of
+// the device, which cover the KV format.
+PageName name_of_model(const Program *program, Text weights_digest, const char *numerics);
+// A page's key outside the pool, where all models' pages meet.
+PageName name_in_store(const PageName *model, const PageName *page, int group);
+
+int name_compare(const void *left, const void *right);

@@ -21,8 +21,9 @@ bool pages_create(PagePool *pool, int page_count, Error *error) {
                        .page_count = page_count,
                        .first_free = NO_PAGE,
                        .oldest_cached = NO_PAGE,
-                       .newest_cached = NO_PAGE};
-    if (!pool->pages || !pool->buckets) return error_memory(error);
+                       .newest_cached = NO_PAGE,
+                       .evicted = calloc((size_t)page_count, sizeof(PageRecord))};
+    if (!pool->pages || !pool->buckets || !pool->evicted) return error_memory(error);
     for (size_t i = 0; i < bucket_count; i++) pool->buckets[i] = NO_PAGE;
     return true;
 }
@@ -30,6 +31,7 @@ bool pages_create(PagePool *pool, int page_count, Error *error) {
 void pages_destroy(PagePool *pool) {
     free(pool->pages);
     free(pool->buckets);
+    free(pool->evicted);
 }
 
 // The link that leads to the page with this name, or the one at the end of its bucket.
@@ -53,6 +55,22 @@ static void pages_leave_cache(PagePool *pool, const Page *page) {
     pool->cached_count--;
 }
 
+static int32_t pages_evict_oldest(PagePool *pool) {
+    int32_t index = pool->oldest_cached;
+    const Page *page = &pool->pages[index];
+    pages_leave_cache(pool, page);
+    *pages_link(pool, &page->name, page->group) = page->next_in_bucket;
+    pool->evicted[pool->evicted_count++] = (PageRecord){page->name, page->group, index};
+    return index;
+}
+
+void pages_evict_all(PagePool *pool) {
+    assert(!pool->used_count);
+    while (pool->cached_count) pages_evict_oldest(pool);
+    pool->first_free = NO_PAGE;
+    pool->touched_count = 0;
+}
+
 int32_t pages_acquire(PagePool *pool) {
     assert(pages_available(pool) > 0);
     int32_t index = pool->first_free;
@@ -61,10 +79,7 @@ int32_t pages_acquire(PagePool *pool) {
     } else if (pool->touched_count < pool->page_count) {
         index = pool->touched_count++;
     } else {
-        index = pool->oldest_cached;
-        const Page *evicted = &pool->pages[index];
-        pages_leave_cache(pool, evicted);
-        *pages_link(pool, &evicted->name, evicted->group) = evicted->next_in_bucket;
+        index = pages_evict_oldest(pool);
     }
     pool->pages[index] = (Page){.reference_count = 1};
     pool->used_count++;

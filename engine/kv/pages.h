@@ -11,12 +11,22 @@
 enum { NO_PAGE = -1 };
 
 typedef struct {
+    PageName name;
+    int group;
+    int32_t page;
+} PageRecord;
+
+typedef struct {
     struct Page *pages;
     int32_t *buckets;
     uint32_t bucket_mask;
     int page_count, used_count, cached_count;
     int touched_count; // pages from here on have never been used, and cost no memory
     int32_t first_free, oldest_cached, newest_cached;
+    // Cached pages that lost their names, oldest first. Their bytes are whole until the next write.
+    // The owner empties the list before it names another page.
+    PageRecord *evicted;
+    int evicted_count;
 } PagePool;
 
 bool pages_create(PagePool *pool, int page_count, Error *error);
@@ -28,6 +38,8 @@ static inline int pages_available(const PagePool *pool) {
 
 // An unnamed page with one reference. Some page must be available.
 int32_t pages_acquire(PagePool *pool);
+// Evicts every cached page. None may be in use.
+void pages_evict_all(PagePool *pool);
 void pages_retain(PagePool *pool, int32_t page);
 void pages_release(PagePool *pool, int32_t page);
 int pages_reference_count(const PagePool *pool, int32_t page);

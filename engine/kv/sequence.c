@@ -64,13 +64,20 @@ static void sequence_leave_windows(Sequence *sequence, Cache *cache) {
     }
 }
 
+static bool sequence_can_have(const Sequence *sequence, const Cache *cache, int group, int page,
+                              bool with_stored) {
+    return sequence_find(sequence, cache, group, page) != NO_PAGE ||
+           (with_stored && cache->is_stored(cache->context, &sequence->names[1 + page], group));
+}
+
 // The most pages that the sequence could count as computed, having `own_count` full ones itself.
-static int sequence_longest_hit(const Sequence *sequence, const Cache *cache, int own_count) {
+static int sequence_longest_hit(const Sequence *sequence, const Cache *cache, int own_count,
+                                bool with_stored) {
     int after_gap[MAX_CACHE_GROUPS] = {0}, longest = own_count;
     for (int count = own_count + 1; count * PAGE_TOKENS <= sequence->wanted_position; count++) {
         bool resumable = true;
         for (int group = 0; group < cache->group_count; group++) {
-            if (sequence_find(sequence, cache, group, count - 1) == NO_PAGE) {
+            if (!sequence_can_have(sequence, cache, group, count - 1, with_stored)) {
                 if (!cache->groups[group].window) return longest;
                 after_gap[group] = count;
             }
@@ -84,7 +91,7 @@ static int sequence_longest_hit(const Sequence *sequence, const Cache *cache, in
 
 int sequence_resume(Sequence *sequence, Cache *cache) {
     int before = sequence->computed_count, own_count = before / PAGE_TOKENS;
-    int hit_count = sequence_longest_hit(sequence, cache, own_count);
+    int hit_count = sequence_longest_hit(sequence, cache, own_count, false);
     if (hit_count == own_count) return 0;
     sequence_trim(sequence, cache, own_count);
     sequence->computed_count = hit_count * PAGE_TOKENS;
@@ -97,6 +104,40 @@ int sequence_resume(Sequence *sequence, Cache *cache) {
     }
     sequence->page_count = hit_count;
     return sequence->computed_count - before;
+}
+
+bool sequence_plan_fetch(const Sequence *sequence, Cache *cache, Fetch *fetch) {
+    PagePool *pool = &cache->pool;
+    int own_count = sequence->computed_count / PAGE_TOKENS;
+    int hit_count = sequence_longest_hit(sequence, cache, own_count, cache->is_stored != NULL);
+    if (hit_count == own_count) return false;
+    for (int page = 0; page < hit_count; page++) {
+        for (int group = 0; group < cache->group_count; group++) {
+            if (page < first_page_seen(&cache->groups[group], hit_count * PAGE_TOKENS)) continue;
+            int32_t found = sequence_find(sequence, cache, group, page);
+            if (found != NO_PAGE) pages_retain(pool, found);
+            fetch->items[fetch->count++] = (FetchedPage){{sequence->names[1 + page], group, found},
+                                                         {.page = NO_PAGE}, found != NO_PAGE};
+        }
+    }
+    // Only now, so that no page of the hit is evicted for another.
+    for (FetchedPage *item = fetch->items; item < fetch->items + fetch->count; item++) {
+        if (item->is_filled) continue;
+        int evicted_count = pool->evicted_count;
+        item->wanted.page = pages_acquire(pool);
+        if (pool->evicted_count > evicted_count) item->evicted = pool->evicted[--pool->evicted_count];
+    }
+    return true;
+}
+
+void fetch_finish(Fetch *fetch, Cache *cache) {
+    while (fetch->count) {
+        const FetchedPage *item = &fetch->items[--fetch->count];
+        int32_t page = item->wanted.page;
+        if (item->is_filled)
+            page = pages_publish(&cache->pool, page, &item->wanted.name, item->wanted.group);
+        pages_release(&cache->pool, page);
+    }
 }
 
 int sequence_reserve(Sequence *sequence, Cache *cache, int row_count) {

@@ -13,7 +13,23 @@ typedef struct {
     PagePool pool;
     const CacheGroup *groups;
     int group_count;
+    // Whether a lower tier has a page. NULL if there is none.
+    bool (*is_stored)(void *context, const PageName *name, int group);
+    void *context;
 } Cache;
+
+typedef struct {
+    PageRecord wanted;
+    PageRecord evicted; // what the page holds until it is filled, if that is not NO_PAGE
+    bool is_filled;
+} FetchedPage;
+
+// The pages of one hit, some of which are on their way up from a lower tier. The fetch holds them
+// itself, so the sequence that asked for them may leave meanwhile.
+typedef struct {
+    FetchedPage *items;
+    int count;
+} Fetch;
 
 typedef struct Sequence {
     int32_t *tokens;
@@ -30,6 +46,7 @@ typedef struct Sequence {
     Sampling sampling;
     uint64_t seed;
     bool running;
+    bool fetched;     // its stored pages were asked for since it last ran
     bool preempted;   // at some time
     int cached_count; // tokens that it got from the cache, other than back after a preemption
     TAILQ_ENTRY(Sequence) link;
@@ -45,6 +62,11 @@ void sequence_append(Sequence *sequence, int32_t token);
 // Skips ahead to the longest prefix that every group can resume from the cache. Returns by how
 // much.
 int sequence_resume(Sequence *sequence, Cache *cache);
+// If stored pages would take a resumed sequence further, lists all pages of that hit in an empty
+// fetch. The pool must have room for the sequence's tokens.
+bool sequence_plan_fetch(const Sequence *sequence, Cache *cache, Fetch *fetch);
+// Names the pages that were filled, lets go of all, and empties the fetch.
+void fetch_finish(Fetch *fetch, Cache *cache);
 // Takes pages for up to `row_count` more tokens, as far as the pool allows. Returns for how many.
 int sequence_reserve(Sequence *sequence, Cache *cache, int row_count);
 // Counts `row_count` more tokens as computed: names the pages that they fill, and gives back those

@@ -49,6 +49,14 @@ const Tensor *checkpoint_find(const Checkpoint *checkpoint, const char *name);
 bool checkpoint_side_file(const Checkpoint *checkpoint, const char *name, Arena *arena,
                           const Json **json, Error *error);
 
+// These three are for a checkpoint from checkpoint_open whose model sleeps, and need it to
+// themselves. Resting frees the metadata for good and closes the files; the tensors stay where they
+// are, and can be read again after checkpoint_reopen.
+void checkpoint_rest(Checkpoint *checkpoint);
+bool checkpoint_reopen(Checkpoint *checkpoint, Error *error);
+// ERROR_UNAVAILABLE if a weight file was written, replaced or removed since checkpoint_open.
+bool checkpoint_check_unchanged(const Checkpoint *checkpoint, Error *error);
+
 static inline bool checkpoint_read(const Checkpoint *checkpoint, const Tensor *tensor,
                                    size_t first_row, size_t row_count, void *rows, Error *error) {
     return checkpoint->read(checkpoint, tensor, first_row, row_count, rows, error);

@@ -78,10 +78,17 @@ static bool loader_read(const Checkpoint *checkpoint, const Tensor *tensor, size
                             error);
 }
 
+static void loader_close_files(Loader *loader) {
+    for (size_t i = 0; i < BUFFER_COUNT(&loader->files, WeightFile); i++) {
+        WeightFile *file = &BUFFER_ITEMS(&loader->files, WeightFile)[i];
+        if (file->descriptor >= 0) close(file->descriptor);
+        file->descriptor = -1;
+    }
+}
+
 static void loader_close(Checkpoint *checkpoint) {
     Loader *loader = (Loader *)checkpoint;
-    for (size_t i = 0; i < BUFFER_COUNT(&loader->files, WeightFile); i++)
-        close(BUFFER_ITEMS(&loader->files, WeightFile)[i].descriptor);
+    loader_close_files(loader);
     buffer_free(&loader->files);
     buffer_free(&loader->tensors);
     arena_free(&loader->arena);
@@ -98,18 +105,20 @@ Loader *loader_create(Error *error) {
     return loader;
 }
 
-bool loader_open_file(Loader *loader, const char *path, WeightFile *file, Error *error) {
+static bool weight_file_open(WeightFile *file, Error *error) {
     // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-    *file = (WeightFile){.path = path,
-                         .descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK),
-                         .index = (int)BUFFER_COUNT(&loader->files, WeightFile)};
-    if (file->descriptor < 0) return error_errno(error, "cannot open %s", path);
-    struct stat status;
-    if (fstat(file->descriptor, &status) != 0 || !S_ISREG(status.st_mode)) {
+    file->descriptor = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    return file->descriptor >= 0 || error_errno(error, "cannot open %s", file->path);
+}
+
+bool loader_open_file(Loader *loader, const char *path, WeightFile *file, Error *error) {
+    *file = (WeightFile){.path = path, .index = (int)BUFFER_COUNT(&loader->files, WeightFile)};
+    if (!weight_file_open(file, error)) return false;
+    if (fstat(file->descriptor, &file->status) != 0 || !S_ISREG(file->status.st_mode)) {
         error_set(error, ERROR_INVALID, "%s is not a regular file", path);
         goto failed;
     }
-    file->size_bytes = (uint64_t)status.st_size;
+    file->size_bytes = (uint64_t)file->status.st_size;
     loader->checkpoint.size_bytes += file->size_bytes;
     buffer_append(&loader->files, file, sizeof *file);
     if (!loader->files.failed) return true;
@@ -180,4 +189,68 @@ const Tensor *checkpoint_find(const Checkpoint *checkpoint, const char *name) {
     if (!checkpoint->tensor_count) return NULL;
     return bsearch(&(Tensor){.name = text_of(name)}, checkpoint->tensors, checkpoint->tensor_count,
                    sizeof(Tensor), tensor_compare);
+}
+
+// ---- Resting ----
+
+static const char *names_add(char **next, Text name) {
+    char *copy = memcpy(*next, name.data, name.size);
+    *next += name.size + 1;
+    return copy;
+}
+
+// Moves the names that are still needed to an arena of their own. Without the memory for that, all
+// stays as it is.
+static void loader_drop_metadata(Loader *loader) {
+    WeightFile *files = BUFFER_ITEMS(&loader->files, WeightFile);
+    Tensor *tensors = BUFFER_ITEMS(&loader->tensors, Tensor);
+    size_t file_count = BUFFER_COUNT(&loader->files, WeightFile);
+    size_t size_bytes = strlen(loader->checkpoint.path) + 1;
+    for (size_t i = 0; i < file_count; i++) size_bytes += strlen(files[i].path) + 1;
+    for (size_t i = 0; i < loader->checkpoint.tensor_count; i++)
+        size_bytes += tensors[i].name.size + 1;
+    Arena arena = {0};
+    char *next = ARENA_NEW(&arena, char, size_bytes);
+    if (!next) return;
+    loader->checkpoint.path = names_add(&next, text_of(loader->checkpoint.path));
+    for (size_t i = 0; i < file_count; i++) files[i].path = names_add(&next, text_of(files[i].path));
+    for (size_t i = 0; i < loader->checkpoint.tensor_count; i++) {
+        tensors[i].name.data = names_add(&next, tensors[i].name);
+        if (tensors[i].unsupported_type) tensors[i].unsupported_type = "unknown";
+    }
+    arena_free(&loader->arena);
+    loader->arena = arena;
+    loader->checkpoint.metadata = NULL;
+}
+
+void checkpoint_rest(Checkpoint *checkpoint) {
+    loader_close_files((Loader *)checkpoint);
+    if (checkpoint->metadata) loader_drop_metadata((Loader *)checkpoint);
+}
+
+bool checkpoint_reopen(Checkpoint *checkpoint, Error *error) {
+    Loader *loader = (Loader *)checkpoint;
+    bool ok = checkpoint_check_unchanged(checkpoint, error);
+    for (size_t i = 0; ok && i < BUFFER_COUNT(&loader->files, WeightFile); i++)
+        ok = weight_file_open(&BUFFER_ITEMS(&loader->files, WeightFile)[i], error);
+    return ok;
+}
+
+// Every write moves the change time, which no program can set back.
+static bool weight_file_is_unchanged(const WeightFile *file) {
+    struct stat now;
+    const struct stat *then = &file->status;
+    return !stat(file->path, &now) && now.st_dev == then->st_dev && now.st_ino == then->st_ino &&
+           now.st_size == then->st_size && now.st_ctim.tv_sec == then->st_ctim.tv_sec &&
+           now.st_ctim.tv_nsec == then->st_ctim.tv_nsec;
+}
+
+bool checkpoint_check_unchanged(const Checkpoint *checkpoint, Error *error) {
+    const Loader *loader = (const Loader *)checkpoint;
+    for (size_t i = 0; i < BUFFER_COUNT(&loader->files, WeightFile); i++) {
+        const WeightFile *file = &BUFFER_ITEMS(&loader->files, WeightFile)[i];
+        if (!weight_file_is_unchanged(file))
+            return error_set(error, ERROR_UNAVAILABLE, "%s has changed since it was opened", file->path);
+    }
+    return true;
 }

@@ -3,15 +3,18 @@
 // A loader is the checkpoint that it becomes, and owns all its memory. One thread builds it.
 #pragma once
 
+#include <sys/stat.h>
+
 #include "engine/load/checkpoint.h"
 
 enum { LOADER_MAX_DIMENSIONS = 8 };
 
 typedef struct {
     const char *path;
-    int descriptor;
+    int descriptor; // -1 while the checkpoint rests
     int index; // in the loader's files
     uint64_t size_bytes;
+    struct stat status; // when its header was read
 } WeightFile;
 
 typedef struct {

@@ -11,6 +11,9 @@
 #include "base/common.h"
 #include "engine/model/model.h"
 
+// After so long the workers are let go, so that another model's step can have its turn.
+#define TURN_SECONDS 0.05
+
 enum {
     CHUNK_VALUES = 1 << 18,
     // A transposed chunk reads all of its tensor, so it is made larger.
@@ -30,13 +33,14 @@ typedef struct {
     Buffer chunks;
     XXH128_hash_t *hashes; // of each chunk
     size_t claim_size;
+    struct Staging *stagings; // for each worker
     atomic_size_t next_chunk;
     atomic_bool failed;
     Error *error; // written by the worker that fails first
 } Upload;
 
 // One worker's memory.
-typedef struct {
+typedef struct Staging {
     Buffer stored, floats, encoded;
     Error error;
 } Staging;
@@ -140,19 +144,14 @@ static void upload_chunk(Upload *upload, size_t index, Staging *staging) {
 }
 
 static void upload_job(void *context, int worker) {
-    (void)worker;
     Upload *upload = context;
-    Staging staging = {0};
     size_t count = BUFFER_COUNT(&upload->chunks, Chunk);
-    for (size_t first;
-         (first = atomic_fetch_add(&upload->next_chunk, upload->claim_size)) < count;) {
-        for (size_t i = first; i < MIN(count, first + upload->claim_size) && !upload->failed; i++) {
-            upload_chunk(upload, i, &staging);
-        }
+    double end_seconds = clock_seconds() + TURN_SECONDS;
+    for (size_t first; (first = atomic_fetch_add(&upload->next_chunk, upload->claim_size)) < count;) {
+        for (size_t i = first; i < MIN(count, first + upload->claim_size) && !upload->failed; i++)
+            upload_chunk(upload, i, &upload->stagings[worker]);
+        if (clock_seconds() > end_seconds) return;
     }
-    buffer_free(&staging.stored);
-    buffer_free(&staging.floats);
-    buffer_free(&staging.encoded);
 }
 
 static void list_chunks(const Model *model, Buffer *chunks) {
@@ -175,14 +174,23 @@ bool model_upload(const Model *model, const Checkpoint *checkpoint, Device *devi
     size_t count = BUFFER_COUNT(&upload.chunks, Chunk);
     upload.claim_size = MAX(1, MIN(CHUNKS_PER_CLAIM, count / (4 * (size_t)workers_count(workers))));
     upload.hashes = calloc(count + 1, sizeof *upload.hashes);
-    if (upload.chunks.failed || !upload.hashes) {
-        upload.failed = !error_memory(error);
-    } else {
+    upload.stagings = calloc((size_t)workers_count(workers), sizeof *upload.stagings);
+    bool ok = (!upload.chunks.failed && upload.hashes && upload.stagings) || error_memory(error);
+    while (ok && upload.next_chunk < count) {
         workers_run(workers, upload_job, &upload);
+        ok = !upload.failed;
+    }
+    if (ok) {
         XXH128_hash_t hash = XXH3_128bits(upload.hashes, count * sizeof *upload.hashes);
         *digest = (WeightsDigest){{hash.low64, hash.high64}};
     }
+    for (int i = 0; upload.stagings && i < workers_count(workers); i++) {
+        buffer_free(&upload.stagings[i].stored);
+        buffer_free(&upload.stagings[i].floats);
+        buffer_free(&upload.stagings[i].encoded);
+    }
+    free(upload.stagings);
     free(upload.hashes);
     buffer_free(&upload.chunks);
-    return !upload.failed;
+    return ok;
 }

@@ -169,6 +169,26 @@ static void cpu_upload(Device *device, int weight, int first_row, int row_count,
     }
 }
 
+static uint16_t *cpu_page(const Cpu *cpu, int32_t page) {
+    return (uint16_t *)cpu->page_memory.start + (size_t)page * cpu->page_halves;
+}
+
+static void cpu_copy_out(Device *device, int32_t page, void *bytes) {
+    const Cpu *cpu = (Cpu *)device;
+    memcpy(bytes, cpu_page(cpu, page), cpu->page_halves * sizeof(uint16_t));
+}
+
+static void cpu_copy_in(Device *device, int32_t page, const void *bytes) {
+    const Cpu *cpu = (Cpu *)device;
+    memcpy(cpu_page(cpu, page), bytes, cpu->page_halves * sizeof(uint16_t));
+}
+
+static void cpu_suspend(Device *device) {
+    const Cpu *cpu = (Cpu *)device;
+    madvise(cpu->work_memory.start, cpu->work_memory.size_bytes, MADV_DONTNEED);
+    madvise(cpu->page_memory.start, cpu->page_memory.size_bytes, MADV_DONTNEED);
+}
+
 static void cpu_read(Device *device, int activation, int row, float *values) {
     Cpu *cpu = (Cpu *)device;
     memcpy(values, cpu_row(cpu, activation, row), cpu_width(cpu, activation) * sizeof(float));
@@ -189,6 +209,9 @@ Device *cpu_open(const CpuVariant *variant, Workers *workers, Error *error) {
         .prepare = cpu_prepare,
         .upload = cpu_upload,
         .run = cpu_run,
+        .copy_out = cpu_copy_out,
+        .copy_in = cpu_copy_in,
+        .suspend = cpu_suspend,
         .read = cpu_read,
         .measure = cpu_measure,
         .close = cpu_close,

@@ -71,6 +71,18 @@ static bool reference_run(Device *device, Batch *batch, Profile *profile, Error 
     return true;
 }
 
+static void reference_copy_out(Device *device, int32_t page, void *bytes) {
+    const Reference *reference = (Reference *)device;
+    memcpy(bytes, reference->pages + page * reference->page_size,
+           reference->page_size * sizeof(uint16_t));
+}
+
+static void reference_copy_in(Device *device, int32_t page, const void *bytes) {
+    const Reference *reference = (Reference *)device;
+    memcpy(reference->pages + page * reference->page_size, bytes,
+           reference->page_size * sizeof(uint16_t));
+}
+
 static void reference_read(Device *device, int activation, int row, float *values) {
     Reference *reference = (Reference *)device;
     memcpy(values, reference_row(reference, activation, row),
@@ -94,6 +106,8 @@ Device *reference_open(Error *error) {
         .prepare = reference_prepare,
         .upload = reference_upload,
         .run = reference_run,
+        .copy_out = reference_copy_out,
+        .copy_in = reference_copy_in,
         .read = reference_read,
         .measure = reference_measure,
         .close = reference_close,

@@ -13,6 +13,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "base/files.h"
 #include "base/log.h"
 #include "server/hub/progress.h"
 #include "server/hub/remote.h"
@@ -36,20 +37,9 @@ bool hub_cache_list(HubRepository *repository, Error *error) {
 }
 
 // Creates the folders that lead to `path`.
-static bool cache_make_parents(char *path, Error *error) {
-    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        bool ok = mkdir(path, 0777) == 0 || errno == EEXIST ||
-                  error_errno(error, "cannot create %s", path);
-        *slash = '/';
-        if (!ok) return false;
-    }
-    return true;
-}
-
 // Opens `path` for appending, creating it and its folders. Returns -1 on failure.
-static int cache_open(char *path, Error *error) {
-    if (!cache_make_parents(path, error)) return -1;
+static int cache_open(const char *path, Error *error) {
+    if (!files_make_parents(path, 0777, error)) return -1;
     int descriptor = open(path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
     if (descriptor < 0) error_errno(error, "cannot write %s", path);
     return descriptor;
@@ -141,7 +131,7 @@ static bool cache_provide_blob(HubRepository *repository, const HubFile *file, E
 
 static bool cache_link(char *path, const HubFile *file, Error *error) {
     if (cache_has(path, file)) return true;
-    if (!cache_make_parents(path, error)) return false;
+    if (!files_make_parents(path, 0777, error)) return false;
     Buffer target = {0};
     for (const char *at = file->name; (at = strchr(at, '/')); at++) buffer_printf(&target, "../");
     buffer_printf(&target, "../../blobs/%s", file->hash);
@@ -184,7 +174,7 @@ bool hub_cache_publish(HubRepository *repository, Error *error) {
     int lock = cache_lock(repository, "main", repository->name, error);
     if (lock < 0) return false;
     bool ok =
-        cache_make_parents(path, error) && cache_replace(path, partial, repository->commit, error);
+        files_make_parents(path, 0777, error) && cache_replace(path, partial, repository->commit, error);
     close(lock);
     return ok;
 }

@@ -1,6 +1,9 @@
 // The promise: a token's logits are the same bits however they come to be computed.
+#include <glob.h>
 #include <inttypes.h>
+#include <sched.h>
 #include <semaphore.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <xxhash.h>
 
@@ -8,6 +11,7 @@
 #include "engine/engine.h"
 #include "engine/load/synthetic.h"
 #include "kernels/device.h"
+#include "tests/support/folders.h"
 #include "tests/support/testing.h"
 
 enum { VOCABULARY = 333, PROMPTS = 5, LONGEST_PROMPT = 270, ANSWER = 36, CONTEXT = 320 };
@@ -19,6 +23,7 @@ static const int PROMPT_SIZES[PROMPTS] = {LONGEST_PROMPT, 1, 33, 240, 16};
 typedef struct {
     Workers *workers;
     Engine *engine;
+    Checkpoint *checkpoint;
 } Setup;
 
 typedef struct {
@@ -33,13 +38,13 @@ static Setup setup_open(const char *format, int thread_count, EngineOptions opti
     Checkpoint *checkpoint = synthetic_open(&SHAPE, format, &error);
     Workers *workers = workers_create(thread_count, &error);
     Engine *engine = engine_open(checkpoint, NULL, workers, &options, &error);
-    checkpoint_close(checkpoint);
     if (!engine) fail_msg("%s", error.message);
-    return (Setup){workers, engine};
+    return (Setup){workers, engine, checkpoint};
 }
 
 static void setup_close(Setup setup) {
     engine_close(setup.engine);
+    checkpoint_close(setup.checkpoint);
     workers_destroy(setup.workers);
 }
 
@@ -206,14 +211,88 @@ static void logits_are_the_same_from_the_cache(void **state) {
     }
 }
 
+static size_t smallest_pool_bytes(void) {
+    return sizeof(uint16_t) * 2 * CONTEXT * SHAPE.layer_count * SHAPE.kv_head_count * SHAPE.head_size;
+}
+
 static void logits_are_the_same_after_preemption(void **state) {
     (void)state;
-    size_t token_bytes =
-        2 * sizeof(uint16_t) * SHAPE.layer_count * SHAPE.kv_head_count * SHAPE.head_size;
     FOR_BASELINES (baseline) {
-        EngineOptions options = {.kv_memory_bytes = CONTEXT * token_bytes};
+        EngineOptions options = {.kv_memory_bytes = smallest_pool_bytes()};
         assert_true(check_together(baseline, 1, options).preemption_count > 0);
     }
+}
+
+static Store *store_in(const char *folder) {
+    Error error;
+    Store *store = store_open(&(StoreLimits){folder ? 0 : 1 << 30, folder, 1 << 30}, &error);
+    assert_non_null(store);
+    return store;
+}
+
+static void wake(Setup setup) {
+    Error error;
+    if (!engine_wake(setup.engine, &error)) fail_msg("%s", error.message);
+}
+
+static void check_answer(Setup setup, const Baseline *baseline, int prompt, size_t expected_count) {
+    size_t cached_count;
+    assert_int_equal(answer(setup, prompt, (Request){0}, &cached_count), baseline->hashes[prompt]);
+    assert_int_equal(cached_count, expected_count);
+}
+
+static void logits_are_the_same_after_eviction_and_sleep(void **state) {
+    (void)state;
+    Store *store = store_in(NULL); // shared, so each baseline also meets the others' pages
+    for (size_t i = baseline_count - 3; i < baseline_count; i++) {
+        const Baseline *baseline = &baselines[i];
+        EngineOptions options = {baseline->device, .kv_memory_bytes = smallest_pool_bytes(), .store = store};
+        Setup setup = setup_open(baseline->format, 1, options);
+        check_answer(setup, baseline, 0, 0);
+        check_answer(setup, baseline, 3, 96);
+        check_answer(setup, baseline, 0, 256);
+        for (SleepLevel level = SLEEP_KEEP_WEIGHTS; level <= SLEEP_FREE_WEIGHTS; level++) {
+            engine_sleep(setup.engine, level);
+            assert_int_equal(engine_stats(setup.engine).cached_page_count, 0);
+            wake(setup);
+            check_answer(setup, baseline, 3, 224);
+        }
+        setup_close(setup);
+        check_together(baseline, 2, options);
+    }
+    store_close(store);
+}
+
+static void logits_are_the_same_from_the_disk(void **folder) {
+    for (size_t expected_count = 0; expected_count <= 256; expected_count += 256) {
+        Store *store = store_in(*folder);
+        Setup setup = setup_open(baselines[0].format, 1, (EngineOptions){.store = store});
+        check_answer(setup, &baselines[0], 0, expected_count);
+        engine_sleep(setup.engine, SLEEP_FREE_WEIGHTS);
+        setup_close(setup);
+        store_close(store);
+    }
+}
+
+static void logits_are_the_same_across_pauses(void **state) {
+    (void)state;
+    Store *store = store_in(NULL);
+    Setup setup = setup_open(baselines[0].format, 1, (EngineOptions){.batch_rows = 40, .store = store});
+    Crowd crowd = {.setup = setup};
+    crowd_start(&crowd, 0);
+    for (int i = 0; i < 8; i++) {
+        engine_pause(setup.engine);
+        engine_sleep(setup.engine, i % 2 ? SLEEP_KEEP_WEIGHTS : SLEEP_FREE_WEIGHTS);
+        EngineStats stats = engine_stats(setup.engine);
+        assert_int_equal(stats.used_page_count + stats.running_count + stats.held_count, 0);
+        wake(setup);
+        while (stats.waiting_count && engine_stats(setup.engine).step_count == stats.step_count)
+            sched_yield();
+    }
+    for (int i = 0; i < PROMPTS; i++)
+        assert_int_equal(trace_finish(&crowd.traces[i]), baselines[0].hashes[i]);
+    setup_close(setup);
+    store_close(store);
 }
 
 static void seed_and_choice_each_change_the_draws(void **state) {
@@ -227,23 +306,42 @@ static void seed_and_choice_each_change_the_draws(void **state) {
     setup_close(setup);
 }
 
-// Pages are found by a name that includes the numerics. If this fails because a kernel's bits were
-// meant to change, raise the version in that kernel's `numerics`, and record the new hash under it.
-static void numerics_names_stand_for_fixed_bits(void **state) {
-    (void)state;
+// Hashes the stored files, with their keys and pages, and removes them.
+static uint64_t take_stored_files(const char *folder) {
+    Buffer text = {0};
+    glob_t files;
+    Error error;
+    buffer_printf(&text, "%s/*/*", folder);
+    assert_int_equal(glob(text.data, 0, NULL, &files), 0);
+    buffer_truncate(&text, 0);
+    for (size_t i = 0; i < files.gl_pathc; i++)
+        assert_true(buffer_read_file(&text, files.gl_pathv[i], 1 << 30, &error) && !remove(files.gl_pathv[i]));
+    uint64_t hash = XXH3_64bits(text.data, text.size);
+    globfree(&files);
+    buffer_free(&text);
+    return hash;
+}
+
+// Stored pages are found by a key that includes the numerics. If this fails because a kernel's bits
+// or a page's layout were meant to change, raise the version in that kernel's `numerics`, and
+// record the new hash under it.
+static void numerics_names_stand_for_fixed_bits(void **folder) {
     static const struct {
         const char *numerics;
         uint64_t hash;
-    } known[] = {{"cpu fused 1", 0x6943f1e45b319f17}, {"cpu portable 1", 0x92d46702216b5eae}};
+    } known[] = {{"cpu fused 1", 0xce129a2ee4250083}, {"cpu portable 1", 0xe8f7145265db1e20}};
     DeviceEntry entry;
     for (int i = 0; device_list(i, &entry); i++) {
         if (!entry.available || !strcmp(entry.name, "reference")) continue;
         uint64_t hash = 0;
         for (Format format = 0; format < FORMAT_COUNT; format++) {
-            Setup setup =
-                setup_open(FORMATS[format].name, 1, (EngineOptions){.device = entry.name});
+            Store *store = store_in(*folder);
+            Setup setup = setup_open(FORMATS[format].name, 1, (EngineOptions){entry.name, .store = store});
             hash = hash * 31 + answer(setup, 3, (Request){0}, NULL);
+            engine_sleep(setup.engine, SLEEP_FREE_WEIGHTS);
             setup_close(setup);
+            store_close(store);
+            hash = hash * 31 + take_stored_files(*folder);
         }
         Error error;
         Workers *workers = workers_create(1, &error);
@@ -265,8 +363,11 @@ int main(void) {
         cmocka_unit_test(logits_are_the_same_at_any_thread_count),
         cmocka_unit_test(logits_are_the_same_from_the_cache),
         cmocka_unit_test(logits_are_the_same_after_preemption),
+        cmocka_unit_test(logits_are_the_same_after_eviction_and_sleep),
+        TEST_IN_FOLDER(logits_are_the_same_from_the_disk),
+        cmocka_unit_test(logits_are_the_same_across_pauses),
         cmocka_unit_test(seed_and_choice_each_change_the_draws),
-        cmocka_unit_test(numerics_names_stand_for_fixed_bits),
+        TEST_IN_FOLDER(numerics_names_stand_for_fixed_bits),
     };
     return cmocka_run_group_tests(tests, find_baselines, NULL);
 }

@@ -1,13 +1,13 @@
-// The JSON wrapper's promises, and the count of cores.
-#include <ftw.h>
+// The JSON wrapper's promises, and what the machine offers.
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
 #include "base/common.h"
+#include "base/files.h"
 #include "base/json.h"
 #include "base/machine.h"
+#include "tests/support/folders.h"
 #include "tests/support/testing.h"
 
 static void json_strings_keep_nuls_and_mend_what_is_not_unicode(void **state) {
@@ -60,33 +60,27 @@ static void bad_json_is_refused_with_its_place(void **state) {
     }
 }
 
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk) {
-    (void)status, (void)kind, (void)walk;
-    return remove(path);
-}
-
-// The count of cores on a machine whose system files are `files`: paths and contents in turn.
-static int core_count_with(const char *const *files) {
-    char root[] = "/tmp/pagoda-machine-XXXXXX", path[256];
-    assert_non_null(mkdtemp(root));
+// Measures a machine whose system files are `files`: paths and contents in turn.
+static uint64_t measure_with(bool memory, const char *const *files) {
+    void *root;
+    assert_int_equal(folder_set_up(&root), 0);
     for (; *files; files += 2) {
-        snprintf(path, sizeof path, "%s/%s", root, files[0]);
-        for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
-            *slash = '\0';
-            mkdir(path, 0700);
-            *slash = '/';
-        }
+        char path[256];
+        Error error;
+        snprintf(path, sizeof path, "%s/%s", (char *)root, files[0]);
+        assert_true(files_make_parents(path, 0700, &error));
         FILE *file = fopen(path, "w");
         assert_non_null(file);
         fputs(files[1], file);
         fclose(file);
     }
-    int count = machine_core_count(root);
-    nftw(root, remove_entry, 8, FTW_DEPTH);
-    return count;
+    uint64_t figure = memory ? machine_free_bytes(root) : (uint64_t)machine_core_count(root);
+    folder_tear_down(&root);
+    return figure;
 }
 
-#define CORE_COUNT_WITH(...) core_count_with((const char *const[]){__VA_ARGS__, NULL})
+#define CORE_COUNT_WITH(...) measure_with(false, (const char *const[]){__VA_ARGS__, NULL})
+#define FREE_BYTES_WITH(...) measure_with(true, (const char *const[]){__VA_ARGS__, NULL})
 
 static void core_count_follows_siblings_and_the_containers_quota(void **state) {
     (void)state;
@@ -112,12 +106,21 @@ static void core_count_follows_siblings_and_the_containers_quota(void **state) {
         all - 1);
 }
 
+static void free_memory_follows_the_containers_limit(void **state) {
+    (void)state;
+    const char *info = "MemTotal: 9000 kB\nMemFree: 10 kB\nMemAvailable:    5000 kB\n";
+    assert_int_equal(FREE_BYTES_WITH("proc/meminfo", info, "sys/fs/cgroup/memory.max", "max\n"), 5000 << 10);
+    assert_int_equal(FREE_BYTES_WITH("proc/meminfo", info, "sys/fs/cgroup/memory.max", "8192\n"), 8192);
+    assert_int_equal(FREE_BYTES_WITH("proc/meminfo", info, "sys/fs/cgroup/memory/memory.limit_in_bytes", "4096\n"), 4096);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(json_strings_keep_nuls_and_mend_what_is_not_unicode),
         cmocka_unit_test(json_numbers_keep_their_spelling_and_all_64_bits),
         cmocka_unit_test(bad_json_is_refused_with_its_place),
         cmocka_unit_test(core_count_follows_siblings_and_the_containers_quota),
+        cmocka_unit_test(free_memory_follows_the_containers_limit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -7,7 +7,7 @@
 #include "engine/scheduler.h"
 #include "tests/support/testing.h"
 
-enum { CONTEXT = 160, CONTEXT_PAGES = CONTEXT / PAGE_TOKENS, JOBS = 40, MOST_PAGES = 128 };
+enum { CONTEXT = 160, CONTEXT_PAGES = CONTEXT / PAGE_TOKENS, JOBS = 40, MOST_PAGES = 128, STORED_PAGES = 256 };
 
 typedef struct {
     Sequence sequence;
@@ -16,13 +16,19 @@ typedef struct {
 } Job;
 
 typedef struct {
+    PageRecord record;
+    uint64_t slots[PAGE_TOKENS];
+} Stored;
+
+typedef struct {
     uint64_t random;
     Program program;
     Scheduler scheduler;
     Job jobs[JOBS];
     int job_count, active_count;
     uint64_t slots[MOST_PAGES][PAGE_TOKENS];
-    long computed_count;
+    Stored stored[STORED_PAGES]; // a lower tier, which forgets at random
+    long computed_count, fetched_count;
 } World;
 
 static int below(World *world, int limit) {
@@ -45,7 +51,54 @@ static World *world_open_plain(int page_count) {
     return world_open(0, (int[]){0}, 1, (Capacity){128, 8, CONTEXT, page_count}, 8);
 }
 
+static Stored *stored_place(World *world, const PageName *name, int group) {
+    return &world->stored[(name->bytes[0] + group) % STORED_PAGES];
+}
+
+static bool world_is_stored(void *world, const PageName *name, int group) {
+    const PageRecord *record = &stored_place(world, name, group)->record;
+    return record->group == group && !name_compare(&record->name, name);
+}
+
+static void world_add_store(World *world) {
+    world->scheduler.cache.is_stored = world_is_stored;
+    world->scheduler.cache.context = world;
+}
+
+static void world_save(World *world, const PageRecord *record) {
+    Stored *stored = stored_place(world, &record->name, record->group);
+    stored->record = *record;
+    memcpy(stored->slots, world->slots[record->page], sizeof stored->slots);
+}
+
+static void world_save_evicted(World *world) {
+    const PagePool *pool = &world->scheduler.cache.pool;
+    for (int i = 0; i < pool->evicted_count; i++) world_save(world, &pool->evicted[i]);
+}
+
+static void world_finish_fetch(World *world) {
+    Fetch *fetch = &world->scheduler.fetch;
+    for (FetchedPage *item = fetch->items; item < fetch->items + fetch->count; item++) {
+        const PageRecord *wanted = &item->wanted;
+        if (item->evicted.page != NO_PAGE) world_save(world, &item->evicted);
+        if (item->is_filled || !world_is_stored(world, &wanted->name, wanted->group)) continue;
+        memcpy(world->slots[wanted->page], stored_place(world, &wanted->name, wanted->group)->slots,
+               sizeof *world->slots);
+        item->is_filled = true;
+        world->fetched_count++;
+    }
+    fetch_finish(fetch, &world->scheduler.cache);
+}
+
+static void world_sleep(World *world) {
+    world_finish_fetch(world);
+    scheduler_vacate(&world->scheduler);
+    world_save_evicted(world);
+    memset(world->slots, 0, sizeof world->slots);
+}
+
 static void world_close(World *world) {
+    world_finish_fetch(world);
     assert_int_equal(world->scheduler.cache.pool.used_count, 0);
     for (int i = 0; i < world->job_count; i++) sequence_destroy(&world->jobs[i].sequence);
     scheduler_destroy(&world->scheduler);
@@ -106,6 +159,8 @@ static void check_pages_add_up(const World *world) {
             }
         }
     }
+    const Fetch *fetch = &world->scheduler.fetch;
+    for (int i = 0; i < fetch->count; i++) used_count += references[fetch->items[i].wanted.page]++ == 0;
     for (int page = 0; page < pool->page_count; page++) {
         assert_int_equal(pages_reference_count(pool, page), references[page]);
     }
@@ -118,8 +173,10 @@ static void check_pages_add_up(const World *world) {
 static void world_step(World *world) {
     Scheduler *scheduler = &world->scheduler;
     const Batch *batch = &scheduler->batch;
+    if (scheduler->fetch.count && !below(world, 20)) world_finish_fetch(world);
     scheduler_plan(scheduler);
-    assert_int_equal(batch->row_count > 0, world->active_count > 0);
+    world_save_evicted(world);
+    if (!scheduler->fetch.count) assert_int_equal(batch->row_count > 0, world->active_count > 0);
     assert_true(batch->row_count <= scheduler->capacity.row_count);
     assert_true(batch->output_count <= scheduler->capacity.output_count);
     assert_true(scheduler->running_count <= scheduler->parallel);
@@ -155,13 +212,15 @@ static void random_load_finishes_with_the_right_pages(void **state) {
     (void)state;
     static const int windows[][3] = {{0}, {0, 20}, {33}, {1, 0, 48}};
     static const int group_counts[] = {1, 2, 1, 3};
-    uint64_t preemption_count = 0, cached_count = 0;
+    uint64_t preemption_count = 0, cached_count = 0, fetched_count = 0;
     for (uint64_t seed = 0; seed < 200; seed++) {
         int group_count = group_counts[seed % 4], parallel = 1 + (int)(seed % 7);
         Capacity capacity = {1 + (int)(seed * 13 % 90), parallel + (int)(seed % 3), CONTEXT,
                              CONTEXT_PAGES * group_count + (int)(seed % 5 * 4)};
         World *world = world_open(seed, windows[seed % 4], group_count, capacity, parallel);
+        if (seed % 3) world_add_store(world);
         while (world->job_count < JOBS) {
+            if (!below(world, 15)) world_sleep(world);
             int size = 1 + below(world, CONTEXT);
             Job *job = job_start(world, below(world, 4), size, below(world, CONTEXT - size + 1));
             if (!below(world, 6)) job->next_output = job->sequence.wanted_position = 0;
@@ -170,12 +229,14 @@ static void random_load_finishes_with_the_right_pages(void **state) {
             if (leaver->state == JOB_ACTIVE && !below(world, 3)) job_end(world, leaver);
         }
         world_drain(world);
+        fetched_count += (uint64_t)world->fetched_count;
         preemption_count += world->scheduler.preemption_count;
         for (int i = 0; i < JOBS; i++)
             cached_count += (uint64_t)world->jobs[i].sequence.cached_count;
         world_close(world);
     }
-    assert_true(preemption_count > 100 && cached_count > 10000); // or the run has shown little
+    // Or the run has shown little.
+    assert_true(preemption_count > 100 && cached_count > 10000 && fetched_count > 1000);
 }
 
 static void streams_go_first_and_shrink_the_budget(void **state) {
@@ -216,6 +277,21 @@ static void eviction_takes_a_chain_from_its_tail(void **state) {
     world_close(world);
 }
 
+static void evicted_pages_come_back_from_the_store(void **state) {
+    (void)state;
+    World *world = world_open_plain(CONTEXT_PAGES);
+    world_add_store(world);
+    for (int family = 0; family < 2; family++) {
+        job_start(world, family, 8 * PAGE_TOKENS + 1, 0);
+        world_drain(world);
+    }
+    Job *again = job_start(world, 0, 8 * PAGE_TOKENS + 1, 0);
+    world_drain(world);
+    assert_int_equal(again->sequence.cached_count, 8 * PAGE_TOKENS);
+    assert_int_equal(world->fetched_count, 7); // the first page never left
+    world_close(world);
+}
+
 static void equal_prompts_that_arrive_together_share_their_pages(void **state) {
     (void)state;
     World *world = world_open_plain(MOST_PAGES);
@@ -245,6 +321,7 @@ int main(void) {
         cmocka_unit_test(streams_go_first_and_shrink_the_budget),
         cmocka_unit_test(preempted_sequence_resumes_from_its_cached_pages),
         cmocka_unit_test(eviction_takes_a_chain_from_its_tail),
+        cmocka_unit_test(evicted_pages_come_back_from_the_store),
         cmocka_unit_test(equal_prompts_that_arrive_together_share_their_pages),
         cmocka_unit_test(windowed_group_stops_growing_past_its_window),
     };

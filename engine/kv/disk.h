@@ -1,0 +1,28 @@
+// The disk tier: a folder with one file for each page, named by the page's key in hexadecimal.
+//
+//   "PGKV" | version: 4 bytes | key: 32 | size: 8 | XXH3-128 of the page: 16 | the page
+//
+// Numbers are little-endian. Nothing in the folder is trusted, locked or synced: a file that is
+// torn, damaged or gone is a miss, so processes may share a folder, or die in mid-write. A file's
+// modification time is that of its last use.
+//
+// Any thread may look and read. One thread at a time writes.
+#pragma once
+
+#include "base/error.h"
+#include "engine/kv/names.h"
+
+typedef struct Disk Disk;
+
+// Makes a private folder inside `folder`, and lists the pages that are in it.
+Disk *disk_open(const char *folder, uint64_t limit_bytes, Error *error);
+void disk_close(Disk *disk);
+
+// These two answer from memory.
+bool disk_has(Disk *disk, const PageName *key);
+uint64_t disk_used_bytes(Disk *disk);
+
+// False for a miss. A damaged file is removed.
+bool disk_read(Disk *disk, const PageName *key, void *page, size_t size_bytes);
+// Makes room by removing the pages that were used longest ago. A failure is only logged.
+void disk_write(Disk *disk, const PageName *key, const void *page, size_t size_bytes);

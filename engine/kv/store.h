@@ -1,0 +1,40 @@
+// The tiers below the devices: host memory and, if there is a folder, the disk. One store serves
+// all models of a process, and any thread may call it.
+//
+// A page enters host memory, from where the store's own thread writes it to disk. Each tier drops
+// the page that was used longest ago when it is full. The store is a cache: a page for which there
+// is no room or no memory is lost, which costs only time.
+#pragma once
+
+#include "base/error.h"
+#include "engine/kv/names.h"
+
+// Pages on their way to the disk may take this much host memory, even if its limit is lower.
+enum { STORE_STAGING_BYTES = 32 << 20 };
+
+typedef struct Store Store;
+
+typedef struct {
+    uint64_t host_bytes;
+    const char *folder; // or NULL
+    uint64_t disk_bytes;
+} StoreLimits;
+
+typedef struct {
+    uint64_t host_bytes, disk_bytes;
+    uint64_t host_hit_count, disk_hit_count; // pages that were handed back
+} StoreStats;
+
+Store *store_open(const StoreLimits *limits, Error *error);
+// Waits until all pages are on disk.
+void store_close(Store *store);
+StoreStats store_stats(Store *store);
+
+// Does no I/O.
+bool store_has(Store *store, const PageName *key);
+// Copies a page out, perhaps from disk. False for a miss.
+bool store_get(Store *store, const PageName *key, void *page, size_t size_bytes);
+// Adds a page, whose bytes `fill` is asked for unless they are in host memory already. With
+// `may_wait` it waits for the disk to catch up, where it would otherwise drop the page.
+void store_put(Store *store, const PageName *key, size_t size_bytes, bool may_wait,
+               void (*fill)(void *context, void *page), void *context);

@@ -1,0 +1,63 @@
+// Moves pages between the device and the store. Pages come back on a thread of their own, beside
+// the steps. One that a step is about to overwrite is copied out just before it, to host memory
+// only.
+#include "base/common.h"
+#include "engine/state.h"
+
+typedef struct {
+    Device *device;
+    int32_t page;
+} Source;
+
+static void mover_copy_out(void *context, void *bytes) {
+    const Source *source = context;
+    source->device->functions->copy_out(source->device, source->page, bytes);
+}
+
+static void mover_save(Engine *engine, const PageRecord *record, bool may_wait) {
+    PageName key = name_in_store(&engine->root, &record->name, record->group);
+    store_put(engine->store, &key, engine->info.page_bytes, may_wait, mover_copy_out,
+              &(Source){engine->device, record->page});
+}
+
+void mover_save_evicted(Engine *engine, bool may_wait) {
+    const PagePool *pool = &engine->scheduler.cache.pool;
+    for (int i = 0; engine->store && i < pool->evicted_count; i++)
+        mover_save(engine, &pool->evicted[i], may_wait);
+}
+
+bool mover_is_stored(void *context, const PageName *name, int group) {
+    Engine *engine = context;
+    PageName key = name_in_store(&engine->root, name, group);
+    return store_has(engine->store, &key);
+}
+
+static void mover_fetch(Engine *engine, Fetch *fetch) {
+    for (FetchedPage *item = fetch->items; item < fetch->items + fetch->count; item++) {
+        if (item->is_filled) continue;
+        if (item->evicted.page != NO_PAGE) mover_save(engine, &item->evicted, true);
+        PageName key = name_in_store(&engine->root, &item->wanted.name, item->wanted.group);
+        item->is_filled = store_get(engine->store, &key, engine->transit, engine->info.page_bytes);
+        if (item->is_filled)
+            engine->device->functions->copy_in(engine->device, item->wanted.page, engine->transit);
+    }
+}
+
+void *mover_thread(void *argument) {
+    Engine *engine = argument;
+    pthread_setname_np(pthread_self(), "pagoda-mover");
+    pthread_mutex_lock(&engine->lock);
+    while (!engine->closing) {
+        if (engine->fetch_state != FETCH_MOVING) {
+            pthread_cond_wait(&engine->fetch_wanted, &engine->lock);
+            continue;
+        }
+        pthread_mutex_unlock(&engine->lock);
+        mover_fetch(engine, &engine->scheduler.fetch);
+        pthread_mutex_lock(&engine->lock);
+        engine->fetch_state = FETCH_MOVED;
+        pthread_cond_signal(&engine->wake);
+    }
+    pthread_mutex_unlock(&engine->lock);
+    return NULL;
+}
