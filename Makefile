@@ -10,11 +10,13 @@ MAKEFLAGS += --no-print-directory $(if $(filter 0,$(MAKELEVEL)),-j$(shell nproc)
 
 # ---- What has to be installed ----
 
-LIBRARIES := libmicrohttpd libuv libcjson libpcre2-8 libutf8proc libcurl libxxhash nettle
+LIBRARIES := libmicrohttpd libuv libcjson libpcre2-8 libutf8proc libcurl libxxhash nettle \
+	inih libsystemd
 BUILD_PACKAGES := gcc libc6-dev pkg-config ca-certificates libmicrohttpd-dev libuv1-dev \
-	libcjson-dev libpcre2-dev libutf8proc-dev libcurl4-gnutls-dev libxxhash-dev nettle-dev
+	libcjson-dev libpcre2-dev libutf8proc-dev libcurl4-gnutls-dev libxxhash-dev nettle-dev \
+	libinih-dev libsystemd-dev
 TEST_PACKAGES := libcmocka-dev libsimde-dev python3-venv qemu-user clang clang-format clang-tidy \
-	libclang-rt-dev
+	libclang-rt-dev openssl
 
 # ---- Compiling ----
 

@@ -89,6 +89,15 @@ bool buffer_read_file(Buffer *buffer, const char *path, size_t limit_bytes, Erro
     return ok;
 }
 
+bool buffer_read_typed_file(Buffer *buffer, const char *path, size_t limit_bytes, Error *error) {
+    if (!buffer_read_file(buffer, path, limit_bytes, error)) return false;
+    Text text = text_without_byte_order_mark(buffer_text(buffer));
+    if (memchr(text.data, '\0', text.size))
+        return error_set(error, ERROR_INVALID, "%s is not UTF-8 text; save it as that", path);
+    if (text.size < buffer->size) buffer_drop_front(buffer, buffer->size - text.size);
+    return true;
+}
+
 void buffer_truncate(Buffer *buffer, size_t size) {
     if (size >= buffer->size) return;
     buffer->size = size;

@@ -23,6 +23,8 @@ void buffer_printf(Buffer *buffer, const char *format, ...) __attribute__((forma
 void buffer_append_utf8(Buffer *buffer, Text text);
 // Appends a whole file. One above `limit_bytes` is refused.
 bool buffer_read_file(Buffer *buffer, const char *path, size_t limit_bytes, Error *error);
+// Fills an empty buffer with a file that a person typed: UTF-8, here without its byte-order mark.
+bool buffer_read_typed_file(Buffer *buffer, const char *path, size_t limit_bytes, Error *error);
 void buffer_truncate(Buffer *buffer, size_t size);
 void buffer_drop_front(Buffer *buffer, size_t size);
 void buffer_free(Buffer *buffer);

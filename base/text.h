@@ -1,6 +1,7 @@
 // Text travels as pointer and length. A Text borrows its bytes, and may hold NULs.
 #pragma once
 
+#include <ctype.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <string.h>
@@ -41,4 +42,10 @@ static inline bool text_is(Text text, const char *string) {
 
 static inline Text text_without_byte_order_mark(Text text) {
     return text_starts_with(text, TEXT("\xef\xbb\xbf")) ? text_slice(text, 3, text.size) : text;
+}
+
+static inline Text text_trim(Text text) {
+    while (text.size && isspace((unsigned char)text.data[text.size - 1])) text.size--;
+    while (text.size && isspace((unsigned char)*text.data)) text = text_slice(text, 1, text.size);
+    return text;
 }

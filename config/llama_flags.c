@@ -7,6 +7,7 @@ static const LlamaFlag LLAMA_FLAGS[] = {
     {"--temperature", LLAMA_RENAMED, .setting = "--temp"},
     {"--predict", LLAMA_RENAMED, .setting = "--n-predict"},
     {"-hfr", LLAMA_RENAMED, .setting = "--hf-repo"},
+    {"--models-preset", LLAMA_RENAMED, .setting = "--config"},
     {"--no-cache-prompt", LLAMA_RENAMED, .setting = "--no-prefix-cache"},
 
     // Threads, memory and devices
@@ -24,7 +25,7 @@ static const LlamaFlag LLAMA_FLAGS[] = {
     // The KV cache
     {"-ctk --cache-type-k -ctv --cache-type-v -dt --defrag-thold --keep -cram --cache-ram "
      "--cache-reuse -ctxcp --ctx-checkpoints --swa-checkpoints -cms --checkpoint-min-step -sps "
-     "--slot-prompt-similarity --slot-save-path --sleep-idle-seconds",
+     "--slot-prompt-similarity --slot-save-path",
      LLAMA_IGNORED, LLAMA_VALUE},
     {"--swa-full -kvo --kv-offload -nkvo --no-kv-offload -kvu --kv-unified -no-kvu --no-kv-unified "
      "--cache-idle-slots --no-cache-idle-slots --cache-prompt --no-context-shift",
@@ -49,7 +50,7 @@ static const LlamaFlag LLAMA_FLAGS[] = {
      "--slots --no-slots --ui --webui --no-ui --no-webui --no-ui-mcp-proxy --no-webui-mcp-proxy "
      "-no-ag --no-agent --mmproj-auto --no-mmproj* --mmproj-offload --no-skip-chat-parsing "
      "--prefill-assistant --no-prefill-assistant --cors-credentials --no-cors-credentials "
-     "--reuse-port",
+     "--reuse-port --models-autoload",
      LLAMA_IGNORED, LLAMA_NO_VALUE},
 
     // Samplers that pagoda lacks: the flags that turn them on, and those that only tune them
@@ -75,7 +76,8 @@ static const LlamaFlag LLAMA_FLAGS[] = {
     {"--samplers --sampler-seq --sampling-seq --rope-* --yarn-* --override-kv --lora* "
      "--control-vector* --context-shift -sp --special --no-jinja --skip-chat-parsing "
      "--reasoning-budget-message -mm -mmu --mmproj* --image-* --media-path --embedding* --embd-* "
-     "--pooling --rerank* --spm-infill --rpc --api-prefix --path --models-* --tools --mcp-* -ag "
+     "--pooling --rerank* --spm-infill --rpc --api-prefix --path --no-models-autoload --tools "
+     "--mcp-* -ag "
      "--agent --ui-mcp-proxy --webui-mcp-proxy -mv --model-vocoder --fim-* --gpt-oss-* --vision-*",
      LLAMA_REFUSED},
 };

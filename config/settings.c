@@ -14,8 +14,9 @@ enum { MAX_FLAG_SIZE = 48, HELP_COLUMN = 30 };
 static const struct {
     const char *name, *arguments, *help;
 } COMMANDS[COMMAND_COUNT] = {
-    [COMMAND_SERVE] = {"serve", " -m PATH | -hf OWNER/REPO[:QUANT] [FLAGS]",
-                       "Serve a model through OpenAI's API"},
+    [COMMAND_SERVE] =
+        {"serve", " -m PATH | -hf OWNER/REPO[:QUANT] | --models-dir DIR | --config FILE [FLAGS]",
+         "Serve models through OpenAI's API"},
     [COMMAND_PULL] = {"pull", " OWNER/REPO[:QUANT]",
                       "Download a model from Hugging Face, and print its path"},
     [COMMAND_BENCH] = {"bench",
@@ -79,8 +80,10 @@ static bool parse_integer(const Setting *setting, const char *text, int *value, 
 }
 
 // 512M, 1.5G, 2GiB and 2gb all count in powers of 1024.
-static bool parse_size(const char *text, size_t *value, Error *error) {
+static bool parse_size(const Setting *setting, const char *text, size_t *value, Error *error) {
     static const char units[] = "KMGT";
+    *value = SETTING_AUTOMATIC_SIZE;
+    if (!strcmp(setting->default_value, "auto") && !strcasecmp(text, "auto")) return true;
     char *end;
     double bytes = strtod(text, &end);
     const char *unit = *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
@@ -95,9 +98,8 @@ static bool parse_size(const char *text, size_t *value, Error *error) {
     return true;
 }
 
-// `source` is the flag or variable that gave `text`.
-static bool setting_store(const Setting *setting, const char *source, const char *text,
-                          Settings *settings, Error *error) {
+bool setting_store(const Setting *setting, const char *source, const char *text, Settings *settings,
+                   Error *error) {
     void *field = (char *)settings + setting->offset;
     bool ok = true;
     if (!*text) return error_set(error, ERROR_INVALID, "%s needs a value", source);
@@ -106,7 +108,7 @@ static bool setting_store(const Setting *setting, const char *source, const char
     case SETTING_TEXT: *(const char **)field = text; break;
     case SETTING_CHOICE: ok = parse_choice(setting, text, field, error); break;
     case SETTING_INTEGER: ok = parse_integer(setting, text, field, error); break;
-    case SETTING_SIZE: ok = parse_size(text, field, error); break;
+    case SETTING_SIZE: ok = parse_size(setting, text, field, error); break;
     case SETTING_NUMBER:
     case SETTING_WHOLE: ok = parse_number(setting, text, field, error); break;
     }
@@ -176,6 +178,24 @@ static const Setting *setting_find(Text flag, Command command, Error *error) {
     return NULL;
 }
 
+const Setting *setting_for_key(const char *key, Error *error) {
+    char spelling[MAX_FLAG_SIZE];
+    Text typed = {spelling, 0};
+    for (const char *at = key + strspn(key, "-"); *at && typed.size < MAX_FLAG_SIZE; at++)
+        spelling[typed.size++] =
+            (char)(*at == '_' || *at == ' ' ? '-' : tolower((unsigned char)*at));
+    Nearest nearest = {0};
+    for (const Setting *setting = SETTINGS; setting < SETTINGS + SETTING_COUNT; setting++) {
+        if (!setting_applies(setting, COMMAND_SERVE)) continue;
+        const char *own = setting->flag + strlen("--");
+        if (text_is(typed, own) || (setting->short_flag && text_is(typed, setting->short_flag + 1)))
+            return setting;
+        nearest_consider(&nearest, typed, own);
+    }
+    error_set(error, ERROR_INVALID, "unknown key '%.80s'; the nearest is '%s'", key, nearest.name);
+    return NULL;
+}
+
 // ---- Parsing ----
 
 // The arguments that are still to be read.
@@ -219,9 +239,28 @@ static bool settings_pass_over(Settings *settings, const LlamaFlag *row, Text fl
     return true;
 }
 
-// Reads one flag with its value, and marks its setting in `given`.
-static bool settings_read_flag(Settings *settings, Arguments *arguments, bool given[],
-                               Error *error) {
+// `serve` takes many models, and an alias for each in the same order.
+static bool settings_note_source(Settings *settings, const Setting *setting, Error *error) {
+    bool is_alias = setting->offset == offsetof(Settings, alias);
+    int *count = is_alias ? &settings->alias_count : &settings->source_count;
+    if (settings->command != COMMAND_SERVE || (!is_alias && !setting->names_model)) return true;
+    if (*count == SETTINGS_MAX_SOURCES) {
+        return error_set(error, ERROR_INVALID, "%s is given more than %d times; use --config",
+                         setting->flag, SETTINGS_MAX_SOURCES);
+    }
+    ModelSource *source = &settings->sources[(*count)++];
+    if (is_alias) {
+        source->alias = settings->alias;
+    } else if (setting->offset == offsetof(Settings, model)) {
+        source->model = settings->model;
+    } else {
+        source->hf_repo = settings->hf_repo;
+    }
+    return true;
+}
+
+// Reads one flag with its value.
+static bool settings_read_flag(Settings *settings, Arguments *arguments, Error *error) {
     char spelling[MAX_FLAG_SIZE];
     const char *argument = *arguments->next;
     Text flag = arguments_take_flag(arguments, spelling);
@@ -239,24 +278,28 @@ static bool settings_read_flag(Settings *settings, Arguments *arguments, bool gi
     if (row) setting = setting_find(text_of(row->setting), settings->command, error);
     if (!setting) return false;
 
-    if (setting->holds_keys && given[setting - SETTINGS])
+    if (setting->holds_keys && settings->is_given[setting - SETTINGS])
         return error_set(error, ERROR_INVALID, "%s is given twice; list all keys in one",
                          setting->flag);
-    given[setting - SETTINGS] = true;
+    settings->is_given[setting - SETTINGS] = true;
     if (setting->type == SETTING_SWITCH && !arguments->value) arguments->value = "true";
-    return setting_store(setting, setting->flag, arguments_take_value(arguments), settings, error);
+    return setting_store(setting, setting->flag, arguments_take_value(arguments), settings,
+                         error) &&
+           settings_note_source(settings, setting, error);
 }
 
 // Fills in what no flag gave. An empty variable counts as unset, except where that would turn a
 // missing secret into an open server.
-static bool settings_read_environment(Settings *settings, const bool given[], Error *error) {
+static bool settings_read_environment(Settings *settings, Error *error) {
     bool flag_names_model = settings->model || settings->hf_repo || settings->shape;
     for (const Setting *setting = SETTINGS; setting < SETTINGS + SETTING_COUNT; setting++) {
-        if (given[setting - SETTINGS] || (setting->names_model && flag_names_model)) continue;
+        bool *is_given = &settings->is_given[setting - SETTINGS];
+        if (*is_given || (setting->names_model && flag_names_model)) continue;
         char variable[SETTING_VARIABLE_SIZE];
         setting_variable(setting, variable);
         const char *value = setting_applies(setting, settings->command) ? getenv(variable) : NULL;
-        if (!value || (!*value && !setting->holds_keys)) value = setting->default_value;
+        *is_given = value && (*value || setting->holds_keys);
+        if (!*is_given) value = setting->default_value;
         if (setting->type == SETTING_NUMBER || setting->type == SETTING_WHOLE)
             *(double *)((char *)settings + setting->offset) = NAN;
         if (value && !setting_store(setting, variable, value, settings, error)) return false;
@@ -264,14 +307,31 @@ static bool settings_read_environment(Settings *settings, const bool given[], Er
     return true;
 }
 
-static bool settings_check_model(const Settings *settings, Error *error) {
-    int count = !!settings->model + !!settings->hf_repo + !!settings->shape;
-    if (count > 1) {
-        return error_set(error, ERROR_INVALID, "%s and %s both name a model; give only one",
-                         settings->model ? "--model" : "--hf-repo",
-                         settings->shape ? "--shape" : "--hf-repo");
+bool settings_finish(Settings *settings, Error *error) {
+    // llama-server's words for "automatic" and for "no GPU".
+    settings->threads = MAX(settings->threads, 0);
+    settings->parallel = MAX(settings->parallel, 0);
+    if (!strcmp(settings->device, "none")) settings->device = "cpu";
+    return !!settings->model + !!settings->hf_repo + !!settings->shape <= 1 ||
+           error_set(error, ERROR_INVALID, "%s and %s both name a model; give only one",
+                     settings->model ? "--model" : "--hf-repo",
+                     settings->shape ? "--shape" : "--hf-repo");
+}
+
+static bool settings_check_models(Settings *settings, Error *error) {
+    bool has_model = settings->model || settings->hf_repo || settings->shape;
+    // A model that is named here beats one at the top of the settings file, of either kind.
+    for (size_t i = 0; i < SETTING_COUNT; i++)
+        settings->is_given[i] |= has_model && SETTINGS[i].names_model;
+    if (settings->source_count > 1) {
+        settings->model = settings->hf_repo = settings->alias = NULL;
+        return !settings->alias_count || settings->alias_count == settings->source_count ||
+               error_set(error, ERROR_INVALID,
+                         "there are %d models and %d of --alias; give one for each, or none",
+                         settings->source_count, settings->alias_count);
     }
-    if (count || settings->command == COMMAND_BENCH || settings->command == COMMAND_DEVICES)
+    if (has_model || settings->models_dir || settings->config_file ||
+        settings->command == COMMAND_BENCH || settings->command == COMMAND_DEVICES)
         return true;
     return error_set(error, ERROR_INVALID, "name a model: pagoda %s%s",
                      command_name(settings->command), COMMANDS[settings->command].arguments);
@@ -288,17 +348,12 @@ bool settings_parse(Settings *settings, int argc, char *const argv[], Error *err
     if (settings->help || settings->version) return true;
     if (!has_command) settings->command = COMMAND_SERVE;
 
-    bool given[SETTING_MAX_COUNT] = {0};
     Arguments arguments = {.next = argv + 1 + has_command, .end = argv + argc};
     while (arguments.next < arguments.end) {
-        if (!settings_read_flag(settings, &arguments, given, error)) return false;
+        if (!settings_read_flag(settings, &arguments, error)) return false;
     }
-    if (!settings_read_environment(settings, given, error)) return false;
-    // llama-server's words for "automatic" and for "no GPU".
-    settings->threads = MAX(settings->threads, 0);
-    settings->parallel = MAX(settings->parallel, 0);
-    if (!strcmp(settings->device, "none")) settings->device = "cpu";
-    return settings_check_model(settings, error);
+    return settings_read_environment(settings, error) && settings_check_models(settings, error) &&
+           settings_finish(settings, error);
 }
 
 // ---- Help ----
@@ -353,6 +408,31 @@ void settings_help(Command command, Buffer *out) {
 }
 
 // ---- Uses ----
+
+static bool setting_is_equal(const Setting *setting, const Settings *first,
+                             const Settings *second) {
+    const void *a = (const char *)first + setting->offset,
+               *b = (const char *)second + setting->offset;
+    switch (setting->type) {
+    case SETTING_TEXT:
+    case SETTING_CHOICE: {
+        const char *text = *(const char *const *)a, *other = *(const char *const *)b;
+        if (!text || !other) return text == other;
+        return !(setting->is_path ? strcmp : strcasecmp)(text, other);
+    }
+    case SETTING_SWITCH: return !memcmp(a, b, sizeof(bool));
+    case SETTING_INTEGER: return !memcmp(a, b, sizeof(int));
+    case SETTING_SIZE: return !memcmp(a, b, sizeof(size_t));
+    default: return !memcmp(a, b, sizeof(double));
+    }
+}
+
+bool settings_load_alike(const Settings *first, const Settings *second) {
+    for (const Setting *setting = SETTINGS; setting < SETTINGS + SETTING_COUNT; setting++) {
+        if (setting->scope == SCOPE_LOAD && !setting_is_equal(setting, first, second)) return false;
+    }
+    return true;
+}
 
 EngineOptions settings_engine_options(const Settings *settings) {
     return (EngineOptions){

@@ -1,5 +1,5 @@
 // The command line and the environment. One table row for each setting yields its flag, its
-// PAGODA_* variable, its default and its line of help.
+// PAGODA_* variable, its key in the settings file, its default and its line of help.
 //
 // Settings borrow their strings from `argv` and the environment. Parse before other threads start;
 // after that any thread may read them.
@@ -16,6 +16,14 @@ typedef enum {
     COMMAND_COUNT,
 } Command;
 
+enum { SETTING_VARIABLE_SIZE = 64, SETTING_MAX_COUNT = 128, SETTINGS_MAX_SOURCES = 32 };
+#define SETTING_AUTOMATIC_SIZE SIZE_MAX
+
+typedef struct {
+    const char *model, *hf_repo; // one of the two
+    const char *alias;
+} ModelSource;
+
 // A string that was not given is NULL. A size or count of 0 leaves the choice to the engine.
 typedef struct {
     Command command;
@@ -23,10 +31,19 @@ typedef struct {
 
     const char *model, *hf_repo, *shape; // at most one of the three is set
     const char *alias, *chat_template_file;
+    // What -m and -hf named. If there are several, the fields above name none.
+    ModelSource sources[SETTINGS_MAX_SOURCES];
+    int source_count, alias_count;
+    bool is_given[SETTING_MAX_COUNT]; // by a flag or a variable, for each row of the table
+
+    const char *config_file, *models_dir, *kv_dir;
+    int models_max, sleep_idle_seconds, drain_seconds;
+    size_t models_memory_bytes, kv_host_bytes, kv_dir_bytes;
+    bool pinned;
 
     const char *host, *certificate_file, *private_key_file;
     const char *api_key, *cors_origins, *allowed_hosts; // lists, with commas between the items
-    const char *api_key_file;
+    const char *api_key_file, *admin_key, *admin_key_file;
     int port, timeout_seconds, max_connections, max_queue;
     int sse_keepalive_seconds; // 0 or less sends none
     bool log_prompts, log_json;
@@ -59,6 +76,12 @@ typedef enum {
     SETTING_WHOLE,   // the same, for whole numbers
 } SettingType;
 
+typedef enum {
+    SCOPE_SERVER,
+    SCOPE_LOAD, // a model's: names that differ in it cannot share a loaded model
+    SCOPE_NAME, // a model's, and each of its names may have its own
+} SettingScope;
+
 typedef struct {
     const char *flag, *short_flag; // "--ctx-size" and "-c"; the second may be NULL
     const char *value_name;        // "N"; NULL for a switch
@@ -70,12 +93,12 @@ typedef struct {
     double minimum, maximum;   // of a number
     bool names_model;          // such settings exclude each other
     bool holds_keys;           // it is a mistake to give it twice, or to leave its variable empty
+    bool is_path;
+    SettingScope scope;
 } Setting;
 
 extern const Setting SETTINGS[];
 extern const size_t SETTING_COUNT;
-
-enum { SETTING_VARIABLE_SIZE = 64, SETTING_MAX_COUNT = 128 };
 
 // Writes the name of the setting's environment variable, such as "PAGODA_CTX_SIZE".
 void setting_variable(const Setting *setting, char name[SETTING_VARIABLE_SIZE]);
@@ -87,6 +110,16 @@ bool settings_parse(Settings *settings, int argc, char *const argv[], Error *err
 // Appends the help for `command`, or the general help for COMMAND_NONE.
 void settings_help(Command command, Buffer *out);
 
+// For the settings file. A key is one of `serve`'s flags without its dashes, in any letter case.
+const Setting *setting_for_key(const char *key, Error *error);
+// `source` is what gave `text`, which the settings then borrow.
+bool setting_store(const Setting *setting, const char *source, const char *text, Settings *settings,
+                   Error *error);
+// Checks and completes settings once all have been stored.
+bool settings_finish(Settings *settings, Error *error);
+
+// Whether one loaded model can serve both.
+bool settings_load_alike(const Settings *first, const Settings *second);
 EngineOptions settings_engine_options(const Settings *settings);
 // The size of the worker pool: --threads, or else what suits this machine.
 int settings_thread_count(const Settings *settings);

@@ -27,7 +27,8 @@ static void engine_describe(EngineInfo *info, const Model *model, const Device *
 static bool engine_plan(Engine *engine, const EngineOptions *options, Error *error) {
     Model *model = &engine->model;
     EngineInfo *info = &engine->info;
-    Device *device = device_open(options->device ? options->device : "auto", engine->workers, error);
+    Device *device =
+        device_open(options->device ? options->device : "auto", engine->workers, error);
     bool ok = device && model_build(model, engine->checkpoint, options->quantize, error);
     if (ok) engine_describe(info, model, device);
     device_close(device);
@@ -113,8 +114,10 @@ static bool engine_load_weights(Engine *engine, Error *error) {
     const Program *program = &engine->model.program;
     Device *device = device_open(engine->info.device, engine->workers, error);
     WeightsDigest digest;
-    if (!device || !device->functions->prepare(device, program, &engine->scheduler.capacity, error) ||
-        !model_upload(&engine->model, engine->checkpoint, device, engine->workers, &digest, error)) {
+    if (!device ||
+        !device->functions->prepare(device, program, &engine->scheduler.capacity, error) ||
+        !model_upload(&engine->model, engine->checkpoint, device, engine->workers, &digest,
+                      error)) {
         device_close(device);
         return false;
     }
@@ -185,6 +188,22 @@ EngineStats engine_stats(Engine *engine) {
     stats.waiting_count += engine->arrived_count + stats.held_count;
     pthread_mutex_unlock(&engine->lock);
     return stats;
+}
+
+static void histogram_merge(Histogram *sum, const Histogram *part) {
+    for (int i = 0; i < HISTOGRAM_BUCKETS; i++) sum->counts[i] += part->counts[i];
+    sum->sum_seconds += part->sum_seconds;
+}
+
+void engine_stats_add_counts(EngineStats *sum, const EngineStats *part) {
+    sum->step_count += part->step_count;
+    sum->preemption_count += part->preemption_count;
+    sum->computed_token_count += part->computed_token_count;
+    sum->prompt_token_count += part->prompt_token_count;
+    sum->cached_token_count += part->cached_token_count;
+    sum->generated_token_count += part->generated_token_count;
+    histogram_merge(&sum->first_token, &part->first_token);
+    histogram_merge(&sum->token_gap, &part->token_gap);
 }
 
 void engine_profile(Engine *engine, Profile *profile) {

@@ -17,6 +17,8 @@
 typedef struct Engine Engine;
 typedef struct Generation Generation;
 
+enum { ENGINE_DEFAULT_PARALLEL = 64 };
+
 // Zero, or NULL, picks the default.
 typedef struct {
     const char *device;     // "auto", "cpu", "reference", or a CPU variant such as "cpu:avx2"
@@ -27,6 +29,7 @@ typedef struct {
     size_t kv_memory_bytes; // the page pool
     bool no_prefix_cache;   // never start from another request's pages
     uint64_t memory_bytes;  // what models may use; by default all that is free
+    uint64_t spare_bytes;   // more, which this one may have only if it cannot fit without
     int sharer_count;       // how many of them may be awake at once
     Store *store;           // where pages go when they leave the device; it must outlive the engine
 } EngineOptions;
@@ -174,6 +177,8 @@ void engine_close(Engine *engine);
 
 const EngineInfo *engine_info(const Engine *engine);
 EngineStats engine_stats(Engine *engine);
+// Adds what only grows: the counts of steps and tokens, and the histograms.
+void engine_stats_add_counts(EngineStats *sum, const EngineStats *part);
 // Steps add to `profile` from now on; NULL stops that. Call it, and read the profile, while idle.
 void engine_profile(Engine *engine, Profile *profile);
 

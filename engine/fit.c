@@ -7,9 +7,8 @@
 #include "base/machine.h"
 
 enum {
-    DEFAULT_PARALLEL = 64,
     DEFAULT_BATCH_ROWS = 512,
-    LEAST_OUTPUTS = 64, // so that scoring a prompt goes in tiles of a useful size
+    LEAST_OUTPUTS = 64,  // so that scoring a prompt goes in tiles of a useful size
     LEAST_CONTEXT = 256, // a model that would get less, unasked, does not fit
     MAX_PAGES = 1 << 24,
     POOL_SHARE_OF_MEMORY = 4, // beyond one longest sequence, the pool takes at most a quarter
@@ -61,8 +60,8 @@ static bool fit_choose_pool(EngineInfo *info, int group_count, const EngineOptio
     uint64_t longest = fit_pages_for(info->context_size, group_count);
     uint64_t count = options->kv_memory_bytes / info->page_bytes;
     if (!options->kv_memory_bytes) {
-        uint64_t least = fit_pages_for(options->context_size ? options->context_size : LEAST_CONTEXT,
-                                       group_count);
+        uint64_t least = fit_pages_for(
+            options->context_size ? options->context_size : LEAST_CONTEXT, group_count);
         count = memory_bytes / POOL_SHARE_OF_MEMORY / info->page_bytes;
         count = MAX(longest, MIN(count, longest * (uint64_t)info->parallel));
         count = MIN(count, fit_room_in_pages(info, memory_bytes, MAX(options->sharer_count, 1)));
@@ -77,7 +76,6 @@ static bool fit_choose_pool(EngineInfo *info, int group_count, const EngineOptio
                          " MiB of it",
                          held, info->context_size, DIVIDE_UP(longest * info->page_bytes, 1 << 20));
     }
-    log_info("the context is %d tokens, as many as the KV memory holds", held);
     info->context_size = held;
     return true;
 }
@@ -95,14 +93,15 @@ static bool fit_check(const EngineInfo *info, uint64_t memory_bytes, Error *erro
 bool fit_choose(const Model *model, const EngineOptions *options, EngineInfo *info,
                 Capacity *capacity, Error *error) {
     uint64_t memory_bytes = options->memory_bytes ? options->memory_bytes : machine_free_bytes("");
-    info->parallel = options->parallel ? options->parallel : DEFAULT_PARALLEL;
-    *capacity = (Capacity){.row_count = options->batch_rows ? options->batch_rows : DEFAULT_BATCH_ROWS,
-                           .output_count = MAX(info->parallel, LEAST_OUTPUTS)};
+    info->parallel = options->parallel ? options->parallel : ENGINE_DEFAULT_PARALLEL;
+    *capacity =
+        (Capacity){.row_count = options->batch_rows ? options->batch_rows : DEFAULT_BATCH_ROWS,
+                   .output_count = MAX(info->parallel, LEAST_OUTPUTS)};
     info->work_bytes = fit_work_bytes(&model->program, capacity);
     if (!fit_choose_context(info, &model->config, options->context_size, error) ||
         !fit_choose_pool(info, model->program.group_count, options, memory_bytes, error))
         return false;
     capacity->context_size = info->context_size;
     capacity->page_count = (int)info->page_count;
-    return fit_check(info, memory_bytes, error);
+    return fit_check(info, memory_bytes + options->spare_bytes, error);
 }

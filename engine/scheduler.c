@@ -11,12 +11,15 @@ bool scheduler_create(Scheduler *scheduler, const Program *program, const Capaci
         (Scheduler){.cache = {.groups = program->groups, .group_count = program->group_count},
                     .capacity = *capacity,
                     .parallel = parallel,
-                    .fetch.items = calloc(DIVIDE_UP((size_t)capacity->context_size, PAGE_TOKENS) * program->group_count, sizeof(FetchedPage)),
+                    .fetch.items = calloc(DIVIDE_UP((size_t)capacity->context_size, PAGE_TOKENS) *
+                                              program->group_count,
+                                          sizeof(FetchedPage)),
                     .batch.runs = calloc((size_t)parallel, sizeof(Run)),
                     .batch.samples = calloc((size_t)capacity->output_count, sizeof(Sample)),
                     .planned = calloc((size_t)parallel, sizeof(Sequence *))};
     TAILQ_INIT(&scheduler->sequences);
-    if (!scheduler->fetch.items || !scheduler->batch.runs || !scheduler->batch.samples || !scheduler->planned) {
+    if (!scheduler->fetch.items || !scheduler->batch.runs || !scheduler->batch.samples ||
+        !scheduler->planned) {
         return error_memory(error);
     }
     return pages_create(&scheduler->cache.pool, capacity->page_count, error);

@@ -7,7 +7,7 @@
 #include "base/common.h"
 #include "base/log.h"
 #include "server/api/answer.h"
-#include "server/api/prompt.h"
+#include "server/reply.h"
 
 enum {
     // Writing more tokens than this at once could hold the loop up, so the pool does it.
@@ -16,7 +16,7 @@ enum {
 };
 
 typedef struct {
-    const Slot *slot;
+    Ticket *ticket;
     Exchange *exchange;   // NULL once the client has left or has its whole reply
     uv_async_t news;      // from the engine
     uv_timer_t keepalive; // of a stream that has nothing to say
@@ -24,8 +24,7 @@ typedef struct {
     // While `in_pool`, the pool's thread has the rest to itself.
     uv_work_t work;
     bool in_pool;
-    Buffer body, output;
-    Arena arena;
+    Buffer output;
     Query query;
     Answer answer;
     Buffer prompts[QUERY_MAX_CHOICES]; // the tokens of each
@@ -33,23 +32,14 @@ typedef struct {
     ApiError error;
 } Call;
 
-void call_refuse(Exchange *exchange, const Dialect *dialect, const ApiError *error) {
-    Buffer body = {0};
-    dialect->write_error(error, &body);
-    // The message stays out of the log, because it may quote the request.
-    exchange_note(exchange, "%s%s%s", error->code, *error->param ? " in " : "", error->param);
-    exchange_reply(exchange, error->status, &body);
-}
-
 // ---- The end ----
 
 static void call_free(uv_handle_t *keepalive) {
     Call *call = keepalive->data;
     answer_free(&call->answer);
     for (size_t i = 0; i < QUERY_MAX_CHOICES; i++) buffer_free(&call->prompts[i]);
-    buffer_free(&call->body);
     buffer_free(&call->output);
-    arena_free(&call->arena);
+    ticket_close(call->ticket);
     free(call);
 }
 
@@ -106,23 +96,22 @@ static void call_notify(void *context) {
 static void call_log_prompt(const Call *call, const Buffer *tokens) {
     Buffer text = {0};
     for (size_t i = 0; i < BUFFER_COUNT(tokens, int32_t); i++) {
-        buffer_append_text(
-            &text, tokenizer_piece(call->slot->tokenizer, BUFFER_ITEMS(tokens, int32_t)[i]));
+        buffer_append_text(&text, tokenizer_piece(call->ticket->model->tokenizer,
+                                                  BUFFER_ITEMS(tokens, int32_t)[i]));
     }
     log_text(buffer_text(&text), "prompt of %s", call->answer.reply.id);
     buffer_free(&text);
 }
 
 static bool call_build_prompts(Call *call) {
-    const Slot *slot = call->slot;
-    Prompter prompter = slot_prompter(slot);
+    Prompter prompter = open_model_prompter(call->ticket->model);
     for (size_t i = 0; i < call->query.prompt_count; i++) {
-        if (!prompt_build(&prompter, &call->query, i, &call->arena, &call->prompts[i],
+        if (!prompt_build(&prompter, &call->query, i, &call->ticket->arena, &call->prompts[i],
                           &call->error))
             return false;
-        if (slot->settings->log_prompts) call_log_prompt(call, &call->prompts[i]);
+        if (call->ticket->entry->settings.log_prompts) call_log_prompt(call, &call->prompts[i]);
     }
-    if (!answer_open(&call->answer, call->prompts, &call->arena))
+    if (!answer_open(&call->answer, call->prompts, &call->ticket->arena))
         return api_error_memory(&call->error);
     return query_limit_logprobs(&call->query, call->answer.reply.usage.prompt_count, &call->error);
 }
@@ -131,7 +120,7 @@ static bool call_check_grammar(Call *call) {
     const Query *query = &call->query;
     Error cause;
     return !query->request.grammar.size ||
-           engine_check_grammar(call->slot->engine, query->request.grammar, &cause) ||
+           engine_check_grammar(call->ticket->model->engine, query->request.grammar, &cause) ||
            api_error_from(&call->error, &cause, query_grammar_field(query));
 }
 
@@ -146,7 +135,7 @@ static bool call_submit(Call *call) {
         request.prompt_size = call->answer.strands[i].prompt_size;
         request.choice = (int)i % call->query.choice_count;
         Error cause;
-        call->generations[i] = engine_submit(call->slot->engine, &request, &cause);
+        call->generations[i] = engine_submit(call->ticket->model->engine, &request, &cause);
         if (!call->generations[i])
             return api_error_from(&call->error, &cause, query_prompt_field(&call->query));
     }
@@ -155,11 +144,10 @@ static bool call_submit(Call *call) {
 
 static void call_prepare(uv_work_t *work) {
     Call *call = work->data;
-    if (query_read(&call->query, call->answer.dialect, buffer_text(&call->body), &call->arena,
+    if (query_read(&call->query, call->answer.dialect, call->ticket->body, &call->ticket->arena,
                    &call->error) &&
         call_build_prompts(call) && call_check_grammar(call))
         call_submit(call);
-    buffer_free(&call->body);
 }
 
 static void call_write(uv_work_t *work) {
@@ -185,7 +173,7 @@ static bool call_send(Call *call) {
 }
 
 static void call_fail(Call *call) {
-    call_refuse(call->exchange, call->answer.dialect, &call->error);
+    reply_error(call->exchange, call->answer.dialect, &call->error);
     call_end(call);
 }
 
@@ -240,7 +228,8 @@ static void call_open_stream(Call *call) {
     Event start = {EVENT_START, .text = TEXT("")};
     call->answer.dialect->write_event(&call->answer.reply, &start, &call->output);
     exchange_stream(call->exchange, &call->output, false);
-    uint64_t interval_ms = MAX(call->slot->settings->sse_keepalive_seconds, 0) * UINT64_C(1000);
+    uint64_t interval_ms =
+        MAX(call->ticket->catalog->settings.sse_keepalive_seconds, 0) * UINT64_C(1000);
     if (interval_ms) uv_timer_start(&call->keepalive, call_on_silence, interval_ms, interval_ms);
 }
 
@@ -252,11 +241,15 @@ static void call_on_prepared(uv_work_t *work, int status) {
         call_fail(call);
         return;
     }
+    if (call->generations[0])
+        slot_note_request(call->ticket->slot, call->ticket->keep_alive_seconds);
     if (call->query.stream) call_open_stream(call);
     call_on_news(&call->news);
 }
 
-void call_start(uv_loop_t *loop, const Slot *slot, const Dialect *dialect, Exchange *exchange) {
+void call_start(Ticket *ticket) {
+    uv_loop_t *loop = ticket->slots->home.changed.loop;
+    const Dialect *dialect = ticket->dialect;
     struct {
         uint64_t seed, id[3];
     } drawn;
@@ -267,25 +260,22 @@ void call_start(uv_loop_t *loop, const Slot *slot, const Dialect *dialect, Excha
         ApiError error = {0};
         api_error_set(&error, STATUS_SERVER_ERROR, "server_error", "cannot start the request: %s",
                       uv_strerror(status));
-        call_refuse(exchange, dialect, &error);
+        reply_error(ticket->exchange, dialect, &error);
+        ticket_close(ticket);
         free(call);
         return;
     }
     uv_timer_init(loop, &call->keepalive);
-    call->slot = slot;
-    call->exchange = exchange;
+    call->ticket = ticket;
+    call->exchange = ticket->exchange;
     call->news.data = call->keepalive.data = call->work.data = call;
-    call->query =
-        query_create(&slot->defaults, drawn.seed, engine_info(slot->engine)->vocabulary_size);
-    call->answer = (Answer){dialect,
-                            {&call->query, slot->tokenizer, slot->name, .created = time(NULL)},
-                            .id_state = drawn.id[2]};
+    call->query = ticket_create_query(ticket, drawn.seed);
+    call->answer = (Answer){
+        dialect,
+        {&call->query, ticket->model->tokenizer, ticket->entry->name, .created = time(NULL)},
+        .id_state = drawn.id[2]};
     snprintf(call->answer.reply.id, sizeof call->answer.reply.id, "%s%016" PRIx64 "%016" PRIx64,
              dialect->id_prefix, drawn.id[0], drawn.id[1]);
-
-    Buffer *body = &exchange_request(exchange)->body;
-    call->body = *body;
-    *body = (Buffer){0};
-    exchange_hold(exchange, call_on_leave, call);
+    exchange_hold(call->exchange, call_on_leave, call);
     call_use_pool(call, call_prepare, call_on_prepared);
 }

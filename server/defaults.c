@@ -8,30 +8,22 @@
 
 enum { NO_LIMIT = -1 };
 
-typedef enum { TEMPERATURE, TOP_K, TOP_P, MIN_P, REPEAT_PENALTY, REPEAT_WINDOW } Knob;
-
 static const struct {
     const char *folder_key, *gguf_key; // NULL where that kind of file has none
     double minimum, maximum, neutral;
 } KNOBS[] = {
-    [TEMPERATURE] = {"temperature", "general.sampling.temp", 0, 100, 1},
-    [TOP_K] = {"top_k", "general.sampling.top_k", NO_LIMIT, INT_MAX, 0},
-    [TOP_P] = {"top_p", "general.sampling.top_p", 0, 1, 1},
-    [MIN_P] = {"min_p", "general.sampling.min_p", 0, 1, 0},
-    [REPEAT_PENALTY] = {"repetition_penalty", "general.sampling.penalty_repeat", 0.01, 100, 1},
-    [REPEAT_WINDOW] = {NULL, "general.sampling.penalty_last_n", NO_LIMIT, INT_MAX, NO_LIMIT},
+    [KNOB_TEMPERATURE] = {"temperature", "general.sampling.temp", 0, 100, 1},
+    [KNOB_TOP_K] = {"top_k", "general.sampling.top_k", NO_LIMIT, INT_MAX, 0},
+    [KNOB_TOP_P] = {"top_p", "general.sampling.top_p", 0, 1, 1},
+    [KNOB_MIN_P] = {"min_p", "general.sampling.min_p", 0, 1, 0},
+    [KNOB_REPEAT_PENALTY] = {"repetition_penalty", "general.sampling.penalty_repeat", 0.01, 100, 1},
+    [KNOB_REPEAT_WINDOW] = {NULL, "general.sampling.penalty_last_n", NO_LIMIT, INT_MAX, NO_LIMIT},
 };
 
-typedef struct {
-    const Json *object; // may be NULL
-    bool is_gguf;
-} ModelFile;
-
 // A faulty suggestion is no reason to refuse a model.
-static double knob_choose(Knob knob, double setting, const ModelFile *file) {
-    if (!isnan(setting)) return setting;
-    const char *key = file->is_gguf ? KNOBS[knob].gguf_key : KNOBS[knob].folder_key;
-    const Json *value = key ? json_get(file->object, key) : NULL;
+static double knob_read(Knob knob, const Json *file, bool is_gguf) {
+    const char *key = is_gguf ? KNOBS[knob].gguf_key : KNOBS[knob].folder_key;
+    const Json *value = key ? json_get(file, key) : NULL;
     if (json_is(value, JSON_NUMBER) && value->number >= KNOBS[knob].minimum &&
         value->number <= KNOBS[knob].maximum)
         return value->number;
@@ -42,63 +34,57 @@ static double knob_choose(Knob knob, double setting, const ModelFile *file) {
     return KNOBS[knob].neutral;
 }
 
-static Sampling defaults_sampling(const Settings *settings, const ModelFile *file) {
+bool suggestions_read(Suggestions *suggestions, const Checkpoint *checkpoint, Error *error) {
+    Arena arena = {0};
+    const Json *file = checkpoint->metadata;
+    bool is_gguf = checkpoint->kind == CHECKPOINT_GGUF;
+    bool ok =
+        is_gguf || checkpoint_side_file(checkpoint, "generation_config.json", &arena, &file, error);
+    for (Knob knob = 0; ok && knob < KNOB_COUNT; knob++)
+        suggestions->knobs[knob] = knob_read(knob, file, is_gguf);
+    arena_free(&arena);
+    return ok;
+}
+
+static double given_or(double setting, double fallback) {
+    return isnan(setting) ? fallback : setting;
+}
+
+static Sampling defaults_sampling(const Settings *settings, const double *knobs) {
     return (Sampling){
-        .temperature = (float)knob_choose(TEMPERATURE, settings->temperature, file),
-        .top_k = (int)fmax(knob_choose(TOP_K, settings->top_k, file), 0),
-        .top_p = (float)knob_choose(TOP_P, settings->top_p, file),
-        .min_p = (float)knob_choose(MIN_P, settings->min_p, file),
+        .temperature = (float)given_or(settings->temperature, knobs[KNOB_TEMPERATURE]),
+        .top_k = (int)fmax(given_or(settings->top_k, knobs[KNOB_TOP_K]), 0),
+        .top_p = (float)given_or(settings->top_p, knobs[KNOB_TOP_P]),
+        .min_p = (float)given_or(settings->min_p, knobs[KNOB_MIN_P]),
     };
 }
 
 // A window of 0 is no token to llama-server and GGUF, and every token to the engine.
-static Penalties defaults_penalties(const Settings *settings, const ModelFile *file) {
-    int window = (int)knob_choose(REPEAT_WINDOW, settings->repeat_window, file);
+static Penalties defaults_penalties(const Settings *settings, const double *knobs) {
+    int window = (int)given_or(settings->repeat_window, knobs[KNOB_REPEAT_WINDOW]);
     return (Penalties){
         .repetition =
-            window ? (float)knob_choose(REPEAT_PENALTY, settings->repeat_penalty, file) : 1,
+            window ? (float)given_or(settings->repeat_penalty, knobs[KNOB_REPEAT_PENALTY]) : 1,
         .repetition_window = window == NO_LIMIT ? 0 : window,
-        .frequency = isnan(settings->frequency_penalty) ? 0 : (float)settings->frequency_penalty,
-        .presence = isnan(settings->presence_penalty) ? 0 : (float)settings->presence_penalty,
+        .frequency = (float)given_or(settings->frequency_penalty, 0),
+        .presence = (float)given_or(settings->presence_penalty, 0),
     };
 }
 
-static bool defaults_read_variables(Defaults *defaults, const char *source, Error *error) {
-    if (!source) return true;
-    const Json *variables = json_parse(&defaults->arena, text_of(source), error);
-    defaults->template_variables = variables;
-    if (json_is(variables, JSON_OBJECT)) return true;
-    if (variables)
-        error_set(error, ERROR_INVALID, "expected an object, not %s",
-                  json_kind_name(variables->kind));
-    return error_prefix(error, "--chat-template-kwargs");
-}
-
-bool defaults_load(Defaults *defaults, const Checkpoint *checkpoint, const Settings *settings,
-                   Error *error) {
-    *defaults = (Defaults){
+Defaults defaults_choose(const CatalogEntry *entry, const Suggestions *suggestions) {
+    const Settings *settings = &entry->settings;
+    Defaults defaults = {
+        .request = {.sampling = defaults_sampling(settings, suggestions->knobs),
+                    .penalties = defaults_penalties(settings, suggestions->knobs),
+                    .max_tokens = settings->max_tokens > 0 ? (int)settings->max_tokens : NO_LIMIT,
+                    .seed = settings->seed >= 0 ? (uint64_t)settings->seed : 0,
+                    .ignore_eos = settings->ignore_eos},
         .has_seed = settings->seed >= 0,
         .has_max_tokens = !isnan(settings->max_tokens),
+        .template_variables = entry->template_variables,
         .reasoning_budget = settings->reasoning_budget,
     };
-    if (!strcasecmp(settings->reasoning, "on")) defaults->reasoning = REASONING_ON;
-    if (!strcasecmp(settings->reasoning, "off")) defaults->reasoning = REASONING_OFF;
-
-    ModelFile file = {checkpoint->metadata, .is_gguf = checkpoint->kind == CHECKPOINT_GGUF};
-    if (!file.is_gguf && !checkpoint_side_file(checkpoint, "generation_config.json",
-                                               &defaults->arena, &file.object, error))
-        return false;
-    defaults->request = (Request){
-        .sampling = defaults_sampling(settings, &file),
-        .penalties = defaults_penalties(settings, &file),
-        .max_tokens = settings->max_tokens > 0 ? (int)settings->max_tokens : NO_LIMIT,
-        .seed = defaults->has_seed ? (uint64_t)settings->seed : 0,
-        .ignore_eos = settings->ignore_eos,
-    };
-    return defaults_read_variables(defaults, settings->template_variables, error);
-}
-
-void defaults_free(Defaults *defaults) {
-    arena_free(&defaults->arena);
-    *defaults = (Defaults){0};
+    if (!strcasecmp(settings->reasoning, "on")) defaults.reasoning = REASONING_ON;
+    if (!strcasecmp(settings->reasoning, "off")) defaults.reasoning = REASONING_OFF;
+    return defaults;
 }

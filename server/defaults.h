@@ -1,10 +1,10 @@
 // What a request gets for the fields that it leaves out. A setting beats the model's files
 // (generation_config.json, or GGUF's general.sampling.*), which beat OpenAI's neutral values.
 //
-// Defaults own their memory and never change once loaded, so any thread may read them.
+// Plain values, for any thread. Defaults borrow from their catalog.
 #pragma once
 
-#include "config/settings.h"
+#include "config/catalog.h"
 
 typedef enum { REASONING_AUTO, REASONING_ON, REASONING_OFF } Reasoning;
 
@@ -17,10 +17,22 @@ typedef struct {
     const Json *template_variables;
     Reasoning reasoning;  // REASONING_AUTO leaves it to the template
     int reasoning_budget; // in tokens; -1 for no limit
-    Arena arena;
 } Defaults;
 
-// Call defaults_free afterwards, also on failure.
-bool defaults_load(Defaults *defaults, const Checkpoint *checkpoint, const Settings *settings,
-                   Error *error);
-void defaults_free(Defaults *defaults);
+typedef enum {
+    KNOB_TEMPERATURE,
+    KNOB_TOP_K,
+    KNOB_TOP_P,
+    KNOB_MIN_P,
+    KNOB_REPEAT_PENALTY,
+    KNOB_REPEAT_WINDOW,
+    KNOB_COUNT
+} Knob;
+
+// What the model's files say, or else the neutral value.
+typedef struct {
+    double knobs[KNOB_COUNT];
+} Suggestions;
+
+bool suggestions_read(Suggestions *suggestions, const Checkpoint *checkpoint, Error *error);
+Defaults defaults_choose(const CatalogEntry *entry, const Suggestions *suggestions);

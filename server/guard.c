@@ -15,17 +15,11 @@ typedef struct {
 
 // ---- Lists ----
 
-static Text trim(Text text) {
-    while (text.size && isspace((unsigned char)text.data[text.size - 1])) text.size--;
-    while (text.size && isspace((unsigned char)*text.data)) text = text_slice(text, 1, text.size);
-    return text;
-}
-
 // Takes the next item off `*list`, without the blanks around it. False if there is none.
 static bool list_next(const char **list, const char *separators, Text *item) {
     while (*list && **list) {
         size_t size = strcspn(*list, separators);
-        *item = trim((Text){*list, size});
+        *item = text_trim((Text){*list, size});
         *list += size + ((*list)[size] != '\0');
         if (item->size) return true;
     }
@@ -52,53 +46,54 @@ static Digest digest_of(Text key) {
 static Text without_comment(Text line) {
     for (size_t i = 0; i < line.size; i++) {
         if (line.data[i] == '#' && (!i || isblank((unsigned char)line.data[i - 1])))
-            return trim(text_slice(line, 0, i));
+            return text_trim(text_slice(line, 0, i));
     }
     return line;
 }
 
-static bool guard_add_keys(Guard *guard, const char *list, bool is_file, const char *source,
-                           Error *error) {
-    size_t old_size = guard->key_digests.size;
+static bool keys_add(Buffer *digests, const char *list, bool is_file, const char *source,
+                     Error *error) {
+    size_t old_size = digests->size;
     for (Text key; list_next(&list, is_file ? "\r\n" : ",", &key);) {
         if (is_file) key = without_comment(key);
         Digest digest = digest_of(key);
-        if (key.size) buffer_append(&guard->key_digests, &digest, sizeof digest);
+        if (key.size) buffer_append(digests, &digest, sizeof digest);
     }
-    if (guard->key_digests.failed) return error_memory(error);
-    return guard->key_digests.size > old_size ||
+    if (digests->failed) return error_memory(error);
+    return digests->size > old_size ||
            error_set(error, ERROR_INVALID, "%s holds no API key", source);
 }
 
-static bool guard_read_keys(Guard *guard, const char *path, Error *error) {
+static bool keys_load(Buffer *digests, const char *flag, const char *list, const char *path,
+                      Error *error) {
+    if (list && !keys_add(digests, list, false, flag, error)) return false;
+    if (!path) return true;
     Buffer file = {0};
-    bool ok = buffer_read_file(&file, path, MAX_KEY_FILE_BYTES, error);
-    Text text = text_without_byte_order_mark(buffer_text(&file));
-    if (ok && memchr(text.data, '\0', text.size))
-        ok = error_set(error, ERROR_INVALID, "%s is not UTF-8 text; save it as that", path);
-    ok = ok && guard_add_keys(guard, text.data, true, path, error);
+    bool ok = buffer_read_typed_file(&file, path, MAX_KEY_FILE_BYTES, error) &&
+              keys_add(digests, buffer_text(&file).data, true, path, error);
     buffer_free(&file);
     return ok;
 }
 
-bool guard_has_keys(const Guard *guard) {
-    return guard->key_digests.size > 0;
-}
-
-static bool guard_has_key(const Guard *guard, const char *key) {
-    Digest given = digest_of(trim(text_of(key)));
-    const Digest *known = BUFFER_ITEMS(&guard->key_digests, Digest);
+static bool keys_include(const Buffer *digests, const char *key) {
+    Digest given = digest_of(text_trim(text_of(key)));
+    const Digest *known = BUFFER_ITEMS(digests, Digest);
     int matches = 0;
-    for (size_t i = 0; i < BUFFER_COUNT(&guard->key_digests, Digest); i++)
+    for (size_t i = 0; i < BUFFER_COUNT(digests, Digest); i++)
         matches |= memeql_sec(&given, &known[i], sizeof given);
     return matches;
 }
 
-bool guard_knows_key(const Guard *guard, const char *authorization, const char *api_key) {
+bool guard_has_keys(const Guard *guard, KeyKind kind) {
+    return guard->digests[kind].size > 0;
+}
+
+bool guard_knows_key(const Guard *guard, KeyKind kind, const char *authorization,
+                     const char *api_key) {
     static const char scheme[] = "Bearer ";
     bool is_bearer = authorization && !strncasecmp(authorization, scheme, strlen(scheme));
-    return (is_bearer && guard_has_key(guard, authorization + strlen(scheme))) ||
-           (api_key && guard_has_key(guard, api_key));
+    return (is_bearer && keys_include(&guard->digests[kind], authorization + strlen(scheme))) ||
+           (api_key && keys_include(&guard->digests[kind], api_key));
 }
 
 // ---- Hosts and origins ----
@@ -133,7 +128,7 @@ static bool is_address(Text name) {
 }
 
 bool guard_knows_host(const Guard *guard, const char *host) {
-    Text name = host_name(trim(text_of(host)));
+    Text name = host_name(text_trim(text_of(host)));
     const char *list = guard->settings->allowed_hosts;
     for (Text item; list_next(&list, ",", &item);) {
         if (text_is(item, "*") || same_name(host_name(item), name)) return true;
@@ -181,11 +176,12 @@ static bool check_origins(const char *list, Error *error) {
 bool guard_open(Guard *guard, const Settings *settings, Error *error) {
     *guard = (Guard){.settings = settings};
     return check_origins(settings->cors_origins, error) &&
-           (!settings->api_key ||
-            guard_add_keys(guard, settings->api_key, false, "--api-key", error)) &&
-           (!settings->api_key_file || guard_read_keys(guard, settings->api_key_file, error));
+           keys_load(&guard->digests[KEY_API], "--api-key", settings->api_key,
+                     settings->api_key_file, error) &&
+           keys_load(&guard->digests[KEY_ADMIN], "--admin-key", settings->admin_key,
+                     settings->admin_key_file, error);
 }
 
 void guard_close(Guard *guard) {
-    buffer_free(&guard->key_digests);
+    for (KeyKind kind = 0; kind < KEY_KIND_COUNT; kind++) buffer_free(&guard->digests[kind]);
 }

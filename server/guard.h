@@ -6,18 +6,21 @@
 
 #include "config/settings.h"
 
+typedef enum { KEY_API, KEY_ADMIN, KEY_KIND_COUNT } KeyKind;
+
 typedef struct {
     const Settings *settings;
-    Buffer key_digests;
+    Buffer digests[KEY_KIND_COUNT];
 } Guard;
 
 // Fails if a source of keys is named and holds none. Call guard_close afterwards, also on failure.
 bool guard_open(Guard *guard, const Settings *settings, Error *error);
 void guard_close(Guard *guard);
 
-bool guard_has_keys(const Guard *guard);
+bool guard_has_keys(const Guard *guard, KeyKind kind);
 // Takes the Authorization and x-api-key headers, which may be NULL. Either may hold a key.
-bool guard_knows_key(const Guard *guard, const char *authorization, const char *api_key);
+bool guard_knows_key(const Guard *guard, KeyKind kind, const char *authorization,
+                     const char *api_key);
 // Whether a Host header is safe from DNS rebinding: an address, localhost, or a name from the
 // settings.
 bool guard_knows_host(const Guard *guard, const char *host);

@@ -215,6 +215,7 @@ static Exchange *exchange_create(Http *http, struct MHD_Connection *connection, 
     snprintf(exchange->path, sizeof exchange->path, "%s", path);
     exchange_add_header(exchange, "X-Request-Id", exchange->id);
     LIST_INSERT_HEAD(&http->exchanges, exchange, link);
+    http->stats.exchange_count++;
     return exchange;
 }
 
@@ -355,6 +356,7 @@ static void http_on_request_end(void *context, struct MHD_Connection *connection
     peer_expect_within(exchange->peer, http->options.timeout_seconds);
     if (exchange->response) MHD_destroy_response(exchange->response);
     LIST_REMOVE(exchange, link);
+    http->stats.exchange_count--;
     exchange_free_body(exchange);
     buffer_free(&exchange->headers);
     buffer_free(&exchange->stream);
@@ -370,6 +372,10 @@ const char *exchange_header(const Exchange *exchange, const char *name) {
     return MHD_lookup_connection_value(exchange->connection, MHD_HEADER_KIND, name);
 }
 
+const char *exchange_query(const Exchange *exchange, const char *name) {
+    return MHD_lookup_connection_value(exchange->connection, MHD_GET_ARGUMENT_KIND, name);
+}
+
 void exchange_note(Exchange *exchange, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
@@ -378,7 +384,7 @@ void exchange_note(Exchange *exchange, const char *format, ...) {
 }
 
 void exchange_hold(Exchange *exchange, void (*on_leave)(void *context), void *context) {
-    exchange->http->stats.held_count++;
+    exchange->http->stats.held_count += !exchange->on_leave;
     exchange->on_leave = on_leave;
     exchange->context = context;
 }

@@ -25,7 +25,7 @@ typedef struct {
 typedef enum { HTTP_BODY_TOO_LARGE, HTTP_TOO_MUCH_HELD } HttpExcess;
 
 typedef struct {
-    size_t connection_count;
+    size_t connection_count, exchange_count;
     size_t held_count; // exchanges between exchange_hold and the end of their reply
     size_t held_bytes;
     // A request that timed out counts as 408, and one whose client left as 499.
@@ -58,11 +58,14 @@ void http_stop(Http *http);
 HttpRequest *exchange_request(Exchange *exchange);
 // NULL if the request has no such header.
 const char *exchange_header(const Exchange *exchange, const char *name);
+// A value from the query, or NULL.
+const char *exchange_query(const Exchange *exchange, const char *name);
 // Sets what the request's log line says after its status.
 void exchange_note(Exchange *exchange, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
-// `on_leave` is called if the connection ends before the reply is complete.
+// `on_leave` is called if the connection ends before the reply is complete. A later call replaces
+// it.
 void exchange_hold(Exchange *exchange, void (*on_leave)(void *context), void *context);
 // The whole reply: JSON, unless a Content-Type header is added. Takes the bytes of `body`; a failed
 // buffer drops the connection.

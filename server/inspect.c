@@ -1,42 +1,27 @@
 #include "server/inspect.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-
 #include "server/api/fields.h"
 #include "server/api/openai.h"
-#include "server/call.h"
 
 enum { MAX_TOKENS = 1 << 20 };
 
-static bool read_body(Text body, Arena *arena, Fields *fields, ApiError *error) {
-    Error cause;
-    *fields = (Fields){.object = json_parse(arena, body, &cause), .error = error};
-    if (json_is(fields->object, JSON_OBJECT)) return true;
-    return api_error_set(error, STATUS_BAD_REQUEST, "invalid_json", "%s",
-                         fields->object ? "the body must be a JSON object" : cause.message);
-}
-
-static bool read_chat(const Slot *slot, const Fields *fields, Arena *arena, Query *query) {
-    *query = query_create(&slot->defaults, 0, engine_info(slot->engine)->vocabulary_size);
-    query->body = fields->object;
-    return OPENAI_CHAT.read(fields->object, arena, query, fields->error);
+static bool read_chat(Ticket *ticket, Query *query) {
+    *query = ticket_create_query(ticket, 0);
+    return query_read(query, &OPENAI_CHAT, ticket->body, &ticket->arena, &ticket->error);
 }
 
 // ---- /apply-template ----
 
-bool inspect_template(const Slot *slot, Text body, Arena *arena, Buffer *out, ApiError *error) {
-    Prompter prompter = slot_prompter(slot);
-    Fields fields;
+static void job_template(Ticket *ticket) {
+    Prompter prompter = open_model_prompter(ticket->model);
     Query query;
     Text prompt;
-    if (!read_body(body, arena, &fields, error) || !read_chat(slot, &fields, arena, &query) ||
-        !prompt_render(&prompter, &query, arena, &prompt, error))
-        return false;
+    if (!read_chat(ticket, &query) ||
+        !prompt_render(&prompter, &query, &ticket->arena, &prompt, &ticket->error))
+        return;
     cJSON *reply = cJSON_CreateObject();
     json_add_text(reply, "prompt", prompt);
-    json_print(reply, out);
-    return true;
+    json_print(reply, &ticket->bytes);
 }
 
 // ---- /tokenize ----
@@ -56,21 +41,23 @@ static void write_piece(Text piece, Buffer *out) {
 }
 
 // Printed directly, since a tree would take twenty times the memory.
-static void write_tokens(const Slot *slot, const Buffer *tokens, bool with_pieces, Buffer *out) {
+static void write_tokens(const OpenModel *model, const Buffer *tokens, bool with_pieces,
+                         Buffer *out) {
     size_t count = BUFFER_COUNT(tokens, int32_t);
     buffer_printf(out, "{\"tokens\":[");
     for (size_t i = 0; i < count; i++) {
         int32_t token = BUFFER_ITEMS(tokens, int32_t)[i];
         buffer_printf(out, with_pieces ? "%s{\"id\":%d,\"piece\":" : "%s%d", i ? "," : "", token);
         if (!with_pieces) continue;
-        write_piece(tokenizer_piece(slot->tokenizer, token), out);
+        write_piece(tokenizer_piece(model->tokenizer, token), out);
         buffer_printf(out, "}");
     }
     buffer_printf(out, "],\"count\":%zu,\"max_model_len\":%d}", count,
-                  engine_info(slot->engine)->context_size);
+                  engine_info(model->engine)->context_size);
 }
 
-static bool encode_text(const Slot *slot, const Fields *fields, const char *key, Buffer *tokens) {
+static bool encode_text(const OpenModel *model, const Fields *fields, const char *key,
+                        Buffer *tokens) {
     // vLLM's clients say `prompt`, and expect special tokens unless they decline them.
     bool add_special = fields_bool(fields, "add_special_tokens", !strcmp(key, "prompt"));
     TokenizerInput input = {
@@ -79,35 +66,33 @@ static bool encode_text(const Slot *slot, const Fields *fields, const char *key,
         .add_special = fields_bool(fields, "add_special", add_special),
     };
     Error cause;
-    return fields_ok(fields) && (tokenizer_encode(slot->tokenizer, &input, tokens, &cause) ||
+    return fields_ok(fields) && (tokenizer_encode(model->tokenizer, &input, tokens, &cause) ||
                                  api_error_from(fields->error, &cause, key));
 }
 
-static bool encode_chat(const Slot *slot, const Fields *fields, Arena *arena, Buffer *tokens) {
-    Prompter prompter = slot_prompter(slot);
+static bool encode_chat(Ticket *ticket, Buffer *tokens) {
+    Prompter prompter = open_model_prompter(ticket->model);
     Query query;
-    return read_chat(slot, fields, arena, &query) &&
-           prompt_build(&prompter, &query, 0, arena, tokens, fields->error);
+    return read_chat(ticket, &query) &&
+           prompt_build(&prompter, &query, 0, &ticket->arena, tokens, &ticket->error);
 }
 
-bool inspect_tokenize(const Slot *slot, Text body, Arena *arena, Buffer *out, ApiError *error) {
-    Fields fields;
-    if (!read_body(body, arena, &fields, error)) return false;
+static void job_tokenize(Ticket *ticket) {
+    Fields fields = {ticket->body, &ticket->error};
     bool is_chat = json_get(fields.object, "messages");
     const char *key = is_chat                             ? "messages"
                       : json_get(fields.object, "prompt") ? "prompt"
                                                           : "content";
     bool with_pieces = fields_bool(&fields, "with_pieces", false);
     Buffer tokens = {0};
-    bool ok = fields_ok(&fields) && (is_chat ? encode_chat(slot, &fields, arena, &tokens)
-                                             : encode_text(slot, &fields, key, &tokens));
+    bool ok = fields_ok(&fields) && (is_chat ? encode_chat(ticket, &tokens)
+                                             : encode_text(ticket->model, &fields, key, &tokens));
     if (ok && BUFFER_COUNT(&tokens, int32_t) > MAX_TOKENS) {
         ok = fields_refuse(&fields, key, "invalid_value", "has %zu tokens, and the limit is %d",
                            BUFFER_COUNT(&tokens, int32_t), MAX_TOKENS);
     }
-    if (ok) write_tokens(slot, &tokens, with_pieces, out);
+    if (ok) write_tokens(ticket->model, &tokens, with_pieces, &ticket->bytes);
     buffer_free(&tokens);
-    return ok;
 }
 
 // ---- /detokenize ----
@@ -131,116 +116,32 @@ static bool join_pieces(const Tokenizer *tokenizer, const Fields *fields, Buffer
     return ids && (!text->failed || api_error_memory(fields->error));
 }
 
-bool inspect_detokenize(const Slot *slot, Text body, Arena *arena, Buffer *out, ApiError *error) {
-    Fields fields;
+static void job_detokenize(Ticket *ticket) {
     Buffer text = {0};
-    bool ok =
-        read_body(body, arena, &fields, error) && join_pieces(slot->tokenizer, &fields, &text);
-    if (ok) {
+    if (join_pieces(ticket->model->tokenizer, &(Fields){ticket->body, &ticket->error}, &text)) {
         cJSON *reply = cJSON_CreateObject();
         json_add_text(reply, "content", buffer_text(&text));
         json_add_text(reply, "prompt", buffer_text(&text)); // vLLM's name
-        json_print(reply, out);
+        json_print(reply, &ticket->bytes);
     }
     buffer_free(&text);
-    return ok;
 }
 
-// ---- /props ----
+// ---- Replying ----
 
-// Through six digits, so that 0.7 is not shown as 0.699999988.
-static void add_float(cJSON *object, const char *key, float value) {
-    char digits[32];
-    snprintf(digits, sizeof digits, "%g", value);
-    cJSON_AddRawToObject(object, key, digits);
+static void inspect_on_done(Ticket *ticket) {
+    exchange_reply(ticket->exchange, STATUS_OK, &ticket->bytes);
+    ticket_close(ticket);
 }
 
-static void describe_defaults(const Defaults *defaults, cJSON *params) {
-    const Request *request = &defaults->request;
-    int window = request->penalties.repetition_window;
-    add_float(params, "temperature", request->sampling.temperature);
-    cJSON_AddNumberToObject(params, "top_k", request->sampling.top_k);
-    add_float(params, "top_p", request->sampling.top_p);
-    add_float(params, "min_p", request->sampling.min_p);
-    add_float(params, "repeat_penalty", request->penalties.repetition);
-    cJSON_AddNumberToObject(params, "repeat_last_n", window ? window : -1);
-    add_float(params, "presence_penalty", request->penalties.presence);
-    add_float(params, "frequency_penalty", request->penalties.frequency);
-    cJSON_AddNumberToObject(params, "seed", defaults->has_seed ? (double)request->seed : -1);
-    cJSON_AddNumberToObject(params, "n_predict", request->max_tokens);
-    cJSON_AddBoolToObject(params, "ignore_eos", request->ignore_eos);
+void inspect_template(Ticket *ticket) {
+    ticket_use_pool(ticket, job_template, inspect_on_done);
 }
 
-cJSON *inspect_properties(const Slot *slot) {
-    const EngineInfo *info = engine_info(slot->engine);
-    const Tokenizer *tokenizer = slot->tokenizer;
-    const Settings *settings = slot->settings;
-    cJSON *reply = cJSON_CreateObject();
-    cJSON *generation = cJSON_AddObjectToObject(reply, "default_generation_settings");
-    cJSON_AddNumberToObject(generation, "n_ctx", info->context_size);
-    describe_defaults(&slot->defaults, cJSON_AddObjectToObject(generation, "params"));
-    cJSON_AddNumberToObject(reply, "total_slots", info->parallel);
-    json_add_text(reply, "model_alias", text_of(slot->name));
-    json_add_text(reply, "model_path",
-                  text_of(settings->model ? settings->model : settings->hf_repo));
-    json_add_text(reply, "chat_template", slot->chat ? chat_template_source(slot->chat) : TEXT(""));
-    json_add_text(reply, "bos_token", tokenizer_piece(tokenizer, tokenizer_bos(tokenizer)));
-    json_add_text(reply, "eos_token", tokenizer_piece(tokenizer, tokenizer_eos(tokenizer)));
-    cJSON *modalities = cJSON_AddObjectToObject(reply, "modalities");
-    cJSON_AddFalseToObject(modalities, "vision");
-    cJSON_AddFalseToObject(modalities, "audio");
-    cJSON_AddFalseToObject(reply, "is_sleeping");
-    return reply;
+void inspect_tokenize(Ticket *ticket) {
+    ticket_use_pool(ticket, job_tokenize, inspect_on_done);
 }
 
-// ---- On the pool ----
-
-typedef struct {
-    uv_work_t work;
-    Exchange *exchange; // the loop's alone; NULL once the client has left
-    const Slot *slot;
-    Inspection *inspection;
-    Buffer body, output;
-    ApiError error;
-} Job;
-
-static void job_run(uv_work_t *work) {
-    Job *job = work->data;
-    Arena arena = {0};
-    job->inspection(job->slot, buffer_text(&job->body), &arena, &job->output, &job->error);
-    arena_free(&arena);
-}
-
-static void job_on_done(uv_work_t *work, int status) {
-    (void)status;
-    Job *job = work->data;
-    if (job->exchange && job->error.status) {
-        call_refuse(job->exchange, &OPENAI_CHAT, &job->error);
-    } else if (job->exchange) {
-        exchange_reply(job->exchange, STATUS_OK, &job->output);
-    }
-    buffer_free(&job->body);
-    buffer_free(&job->output);
-    free(job);
-}
-
-static void job_on_leave(void *context) {
-    Job *job = context;
-    job->exchange = NULL;
-    uv_cancel((uv_req_t *)&job->work); // either way, job_on_done follows
-}
-
-void inspect_start(uv_loop_t *loop, const Slot *slot, Inspection *inspection, Exchange *exchange) {
-    Job *job = malloc(sizeof *job);
-    if (!job) {
-        ApiError error;
-        api_error_memory(&error);
-        call_refuse(exchange, &OPENAI_CHAT, &error);
-        return;
-    }
-    Buffer *body = &exchange_request(exchange)->body;
-    *job = (Job){{.data = job}, exchange, slot, inspection, .body = *body};
-    *body = (Buffer){0};
-    exchange_hold(exchange, job_on_leave, job);
-    uv_queue_work(loop, &job->work, job_run, job_on_done);
+void inspect_detokenize(Ticket *ticket) {
+    ticket_use_pool(ticket, job_detokenize, inspect_on_done);
 }

@@ -15,16 +15,22 @@ static void metrics_write_head(const char *name, const char *type, const char *h
     buffer_printf(out, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, type);
 }
 
-static void metrics_write_plain(const EngineInfo *info, const EngineStats *stats,
-                                const HttpStats *http, Buffer *out) {
-    double usage = (double)stats->used_page_count / (double)info->page_count;
+static void metrics_write_plain(size_t page_count, const EngineStats *stats,
+                                const StoreStats *store, const HttpStats *http, Buffer *out) {
+    double usage = (double)stats->used_page_count / (double)MAX(page_count, 1);
     const Metric metrics[] = {
         {"pagoda_requests_waiting", "Answers in the engine's queue.", (double)stats->waiting_count},
         {"pagoda_requests_running", "Answers being computed.", (double)stats->running_count},
-        {"pagoda_kv_pages", "Pages in the KV pool.", (double)info->page_count},
+        {"pagoda_kv_pages", "Pages in the KV pools of the open models.", (double)page_count},
         {"pagoda_kv_pages_used", "Pages that requests hold.", (double)stats->used_page_count},
         {"pagoda_kv_pages_cached", "Pages that only the prefix cache holds.",
          (double)stats->cached_page_count},
+        {"pagoda_kv_host_bytes", "KV pages in host memory.", (double)store->host_bytes},
+        {"pagoda_kv_disk_bytes", "KV pages on disk.", (double)store->disk_bytes},
+        {"pagoda_kv_host_hits_total", "Pages that came back from host memory.",
+         (double)store->host_hit_count},
+        {"pagoda_kv_disk_hits_total", "Pages that came back from disk.",
+         (double)store->disk_hit_count},
         {"pagoda_prompt_tokens_total", "Tokens of prompts.", (double)stats->prompt_token_count},
         {"pagoda_cached_tokens_total", "Tokens of prompts that the prefix cache had.",
          (double)stats->cached_token_count},
@@ -76,17 +82,48 @@ static void metrics_write_requests(const HttpStats *http, Buffer *out) {
     }
 }
 
-static void metrics_write_pool(const EngineInfo *info, Buffer *out) {
+static void metrics_write_pool(size_t page_count, Buffer *out) {
     const char *name = "vllm:cache_config_info";
     metrics_write_head(name, "gauge", "The shape of the KV pool.", out);
     buffer_printf(out, "%s{block_size=\"%d\",num_gpu_blocks=\"%zu\"} 1\n", name, PAGE_TOKENS,
-                  info->page_count);
+                  page_count);
 }
 
-void metrics_write(Engine *engine, const HttpStats *http, Buffer *out) {
-    EngineStats stats = engine_stats(engine);
-    metrics_write_plain(engine_info(engine), &stats, http, out);
-    metrics_write_pool(engine_info(engine), out);
+static void metrics_write_model_label(const char *metric, const char *name, Buffer *out) {
+    Buffer valid = {0};
+    buffer_append_utf8(&valid, text_of(name));
+    buffer_printf(out, "%s{model=\"", metric);
+    for (const char *at = buffer_text(&valid).data; *at; at++)
+        buffer_printf(out, strchr("\\\"\n", *at) ? "\\%c" : "%c", *at == '\n' ? 'n' : *at);
+    buffer_printf(out, "\"} ");
+    buffer_free(&valid);
+}
+
+static void metrics_write_models(const Slots *slots, Buffer *out) {
+    const char *awake = "pagoda_model_awake", *wakes = "pagoda_model_wakes_total";
+    const CatalogEntry *first = slots->catalog->entries;
+    size_t count = slots->catalog->entry_count;
+    metrics_write_head(awake, "gauge", "Whether a model is awake.", out);
+    for (size_t i = 0; i < count; i++) {
+        metrics_write_model_label(awake, first[i].name, out);
+        buffer_printf(out, "%d\n", !slot_is_sleeping(slots->entry_slots[i]));
+    }
+    metrics_write_head(wakes, "counter", "Times that a model was loaded or woken.", out);
+    for (size_t i = 0; i < count; i++) {
+        metrics_write_model_label(wakes, first[i].name, out);
+        buffer_printf(out, "%" PRIu64 "\n", slots->entry_slots[i]->wake_count);
+    }
+}
+
+void metrics_write(const Slots *slots, const HttpStats *http, Buffer *out) {
+    EngineStats stats = slots_stats(slots);
+    StoreStats store = store_stats(slots->home.store);
+    size_t page_count = 0;
+    const Slot *slot;
+    TAILQ_FOREACH (slot, &slots->list, link) page_count += slot->model ? slot->info.page_count : 0;
+    metrics_write_plain(page_count, &stats, &store, http, out);
+    metrics_write_pool(page_count, out);
+    metrics_write_models(slots, out);
     metrics_write_requests(http, out);
     metrics_write_histogram("pagoda_time_to_first_token_seconds",
                             "From entering the engine's queue to the first token.",

@@ -1,9 +1,9 @@
 // The server's numbers in Prometheus's text format. For the loop's thread.
 #pragma once
 
-#include "engine/engine.h"
 #include "server/http.h"
+#include "server/slots.h"
 
 #define METRICS_CONTENT_TYPE "text/plain; version=0.0.4; charset=utf-8"
 
-void metrics_write(Engine *engine, const HttpStats *http, Buffer *out);
+void metrics_write(const Slots *slots, const HttpStats *http, Buffer *out);

@@ -5,89 +5,65 @@
 #include "server/api/openai.h"
 #include "server/api/responses.h"
 #include "server/call.h"
+#include "server/controls.h"
 #include "server/inspect.h"
+#include "server/listings.h"
 #include "server/metrics.h"
+#include "server/reply.h"
 
 // Parsed, an item of two bytes takes some two hundred.
 enum { MAX_JSON_ITEMS = 1 << 20 };
 
-typedef struct Route Route;
-
-struct Route {
+// Of the three kinds of handler, a route has one.
+typedef struct {
     const char *method;
     const char *path; // one that ends in a slash stands for all that is below it
-    void (*handle)(const Routes *routes, const Route *route, Exchange *exchange);
-    const Dialect *dialect; // of a route that generates
-    Inspection *inspection;
-    bool is_open; // needs no key
-};
+    void (*of_server)(const Routes *routes, Exchange *exchange);
+    void (*of_slots)(Slots *slots, Exchange *exchange);
+    TicketHandler *of_model;
+    const Dialect *dialect; // in whose shape it refuses, if not OpenAI's
+    enum { ACCESS_KEY, ACCESS_OPEN, ACCESS_ADMIN } access;
+} Route;
 
-static void reply_with(Exchange *exchange, cJSON *tree) {
-    Buffer body = {0};
-    json_print(tree, &body);
-    exchange_reply(exchange, STATUS_OK, &body);
-}
-
-static void handle_health(const Routes *routes, const Route *route, Exchange *exchange) {
-    (void)routes, (void)route;
+static void handle_health(const Routes *routes, Exchange *exchange) {
+    if (routes->is_starting) {
+        ApiError error;
+        api_error_set(&error, STATUS_UNAVAILABLE, "model_loading", "the model is still loading");
+        reply_error(exchange, &OPENAI_CHAT, &error);
+        return;
+    }
     cJSON *health = cJSON_CreateObject();
     cJSON_AddStringToObject(health, "status", "ok");
-    reply_with(exchange, health);
+    reply_json(exchange, health);
 }
 
-static cJSON *describe_slot(const Slot *slot) {
-    return openai_model(slot->name, slot->created, engine_info(slot->engine));
-}
-
-static void handle_models(const Routes *routes, const Route *route, Exchange *exchange) {
-    (void)route;
-    cJSON *list = cJSON_CreateObject();
-    cJSON_AddStringToObject(list, "object", "list");
-    api_append(cJSON_AddArrayToObject(list, "data"), describe_slot(routes->slot));
-    reply_with(exchange, list);
-}
-
-// With a single model, any name will do.
-static void handle_model(const Routes *routes, const Route *route, Exchange *exchange) {
-    (void)route;
-    reply_with(exchange, describe_slot(routes->slot));
-}
-
-static void handle_generate(const Routes *routes, const Route *route, Exchange *exchange) {
-    call_start(routes->loop, routes->slot, route->dialect, exchange);
-}
-
-static void handle_inspect(const Routes *routes, const Route *route, Exchange *exchange) {
-    inspect_start(routes->loop, routes->slot, route->inspection, exchange);
-}
-
-static void handle_properties(const Routes *routes, const Route *route, Exchange *exchange) {
-    (void)route;
-    reply_with(exchange, inspect_properties(routes->slot));
-}
-
-static void handle_metrics(const Routes *routes, const Route *route, Exchange *exchange) {
-    (void)route;
+static void handle_metrics(const Routes *routes, Exchange *exchange) {
     Buffer body = {0};
-    metrics_write(routes->slot->engine, http_stats(routes->http), &body);
+    metrics_write(routes->slots, http_stats(routes->http), &body);
     exchange_add_header(exchange, "Content-Type", METRICS_CONTENT_TYPE);
     exchange_reply(exchange, STATUS_OK, &body);
 }
 
 static const Route ROUTES[] = {
-    {"GET", "/health", handle_health, .is_open = true},
-    {"GET", "/metrics", .handle = handle_metrics},
-    {"GET", "/props", .handle = handle_properties},
-    {"POST", "/apply-template", handle_inspect, .inspection = inspect_template},
-    {"POST", "/tokenize", handle_inspect, .inspection = inspect_tokenize},
-    {"POST", "/detokenize", handle_inspect, .inspection = inspect_detokenize},
-    {"GET", "/v1/models", .handle = handle_models},
-    {"GET", "/v1/models/", .handle = handle_model},
-    {"POST", "/v1/chat/completions", handle_generate, .dialect = &OPENAI_CHAT},
-    {"POST", "/v1/completions", handle_generate, .dialect = &OPENAI_COMPLETIONS},
-    {"POST", "/v1/responses", handle_generate, .dialect = &OPENAI_RESPONSES},
-    {"POST", "/v1/messages", handle_generate, .dialect = &ANTHROPIC_MESSAGES},
-    {"POST", "/v1/messages/count_tokens", handle_generate, .dialect = &ANTHROPIC_COUNT},
+    {"GET", "/health", .of_server = handle_health, .access = ACCESS_OPEN},
+    {"GET", "/metrics", .of_server = handle_metrics},
+    {"GET", "/props", .of_slots = listings_reply_properties},
+    {"GET", "/is_sleeping", .of_slots = listings_reply_is_sleeping},
+    {"GET", "/models", .of_slots = listings_reply_models},
+    {"GET", "/v1/models", .of_slots = listings_reply_models},
+    {"GET", "/v1/models/", .of_slots = listings_reply_model},
+    {"POST", "/sleep", .of_slots = controls_sleep, .access = ACCESS_ADMIN},
+    {"POST", "/wake_up", .of_slots = controls_wake, .access = ACCESS_ADMIN},
+    {"POST", "/models/load", .of_slots = controls_load, .access = ACCESS_ADMIN},
+    {"POST", "/models/unload", .of_slots = controls_unload, .access = ACCESS_ADMIN},
+    {"POST", "/apply-template", .of_model = inspect_template},
+    {"POST", "/tokenize", .of_model = inspect_tokenize},
+    {"POST", "/detokenize", .of_model = inspect_detokenize},
+    {"POST", "/v1/chat/completions", .of_model = call_start, .dialect = &OPENAI_CHAT},
+    {"POST", "/v1/completions", .of_model = call_start, .dialect = &OPENAI_COMPLETIONS},
+    {"POST", "/v1/responses", .of_model = call_start, .dialect = &OPENAI_RESPONSES},
+    {"POST", "/v1/messages", .of_model = call_start, .dialect = &ANTHROPIC_MESSAGES},
+    {"POST", "/v1/messages/count_tokens", .of_model = call_start, .dialect = &ANTHROPIC_COUNT},
 };
 
 static const Route *route_find(const char *path) {
@@ -105,13 +81,12 @@ static bool route_takes(const Route *route, const char *method) {
 
 // ---- Refusing ----
 
+static const Dialect *route_dialect(const Route *route) {
+    return route && route->dialect ? route->dialect : &OPENAI_CHAT;
+}
+
 static void refuse(Exchange *exchange, const ApiError *error) {
-    const Route *route = route_find(exchange_request(exchange)->path);
-    if (error->status == STATUS_UNAUTHORIZED)
-        exchange_add_header(exchange, "WWW-Authenticate", "Bearer");
-    if (error->status == STATUS_BUSY || error->status == STATUS_UNAVAILABLE)
-        exchange_add_header(exchange, "Retry-After", "1");
-    call_refuse(exchange, route && route->dialect ? route->dialect : &OPENAI_CHAT, error);
+    reply_error(exchange, route_dialect(route_find(exchange_request(exchange)->path)), error);
 }
 
 void routes_refuse(void *context, Exchange *exchange, HttpExcess excess) {
@@ -148,7 +123,7 @@ static void handle_preflight(Exchange *exchange) {
 // A page can point its own name at 127.0.0.1, and is then of the same origin. It cannot know a key.
 static bool check_host(const Routes *routes, Exchange *exchange, ApiError *error) {
     const char *host = exchange_header(exchange, "Host");
-    if (!host || guard_has_keys(routes->guard) || !http_is_loopback(routes->http) ||
+    if (!host || guard_has_keys(routes->guard, KEY_API) || !http_is_loopback(routes->http) ||
         guard_knows_host(routes->guard, host))
         return true;
     return api_error_set(error, STATUS_FORBIDDEN, "host_not_allowed",
@@ -159,7 +134,7 @@ static bool check_host(const Routes *routes, Exchange *exchange, ApiError *error
 // Browsers send some POSTs without asking first, so withholding the CORS headers is not enough.
 static bool check_origin(const Routes *routes, Exchange *exchange, ApiError *error) {
     const char *origin = exchange_header(exchange, "Origin");
-    if (routes->slot->settings->cors_origins) exchange_add_header(exchange, "Vary", "Origin");
+    if (routes->guard->settings->cors_origins) exchange_add_header(exchange, "Vary", "Origin");
     if (!origin || !*origin) return true;
     if (guard_knows_origin(routes->guard, origin)) {
         exchange_add_header(exchange, "Access-Control-Allow-Origin", origin);
@@ -167,20 +142,30 @@ static bool check_origin(const Routes *routes, Exchange *exchange, ApiError *err
         return true;
     }
     if (guard_is_same_origin(origin, exchange_header(exchange, "Host")) ||
-        (guard_has_keys(routes->guard) && !is_preflight(exchange)))
+        (guard_has_keys(routes->guard, KEY_API) && !is_preflight(exchange)))
         return true;
     return api_error_set(error, STATUS_FORBIDDEN, "origin_not_allowed",
                          "pages from '%.200s' may not call the server; add it to --cors-origins",
                          origin);
 }
 
+static bool has_key(const Routes *routes, Exchange *exchange, KeyKind kind) {
+    return guard_knows_key(routes->guard, kind, exchange_header(exchange, "Authorization"),
+                           exchange_header(exchange, "X-Api-Key"));
+}
+
+// An admin key opens every route.
 static bool check_key(const Routes *routes, const Route *route, Exchange *exchange,
                       ApiError *error) {
-    if (!guard_has_keys(routes->guard) || (route && route->is_open) ||
-        guard_knows_key(routes->guard, exchange_header(exchange, "Authorization"),
-                        exchange_header(exchange, "X-Api-Key")))
+    if ((route && route->access == ACCESS_OPEN) || has_key(routes, exchange, KEY_ADMIN))
         return true;
-    return api_error_set(error, STATUS_UNAUTHORIZED, "invalid_api_key",
+    if (route && route->access == ACCESS_ADMIN && guard_has_keys(routes->guard, KEY_ADMIN)) {
+        Status status = has_key(routes, exchange, KEY_API) ? STATUS_FORBIDDEN : STATUS_UNAUTHORIZED;
+        return api_error_set(error, status, "invalid_api_key", "%s needs the admin key",
+                             route->path);
+    }
+    return !guard_has_keys(routes->guard, KEY_API) || has_key(routes, exchange, KEY_API) ||
+           api_error_set(error, STATUS_UNAUTHORIZED, "invalid_api_key",
                          "the API key is missing or wrong; send it as 'Authorization: Bearer KEY'");
 }
 
@@ -196,8 +181,8 @@ static bool check_route(const Routes *routes, const Route *route, Exchange *exch
         return api_error_set(error, STATUS_WRONG_METHOD, "method_not_allowed",
                              "%s takes %s, not %.20s", route->path, route->method, request->method);
     }
-    return routes->slot->state == SLOT_READY ||
-           api_error_set(error, STATUS_UNAVAILABLE, "model_loading", "the model is still loading");
+    return !routes->is_draining ||
+           api_error_set(error, STATUS_UNAVAILABLE, "server_stopping", "the server is stopping");
 }
 
 void routes_admit(void *context, Exchange *exchange) {
@@ -216,7 +201,7 @@ void routes_admit(void *context, Exchange *exchange) {
 // ---- With the body ----
 
 static bool check_queue(const Routes *routes, ApiError *error) {
-    int limit = engine_info(routes->slot->engine)->parallel + routes->slot->settings->max_queue;
+    int limit = routes->slots->parallel + routes->slots->catalog->settings.max_queue;
     return http_stats(routes->http)->held_count < (size_t)limit ||
            api_error_set(error, STATUS_BUSY, "queue_full",
                          "the queue is full: %d requests are running or waiting", limit);
@@ -240,9 +225,12 @@ void routes_handle(void *context, Exchange *exchange) {
     const Route *route = route_find(request->path);
     ApiError error;
     if (!route) return;
-    if (route_takes(route, "GET") ||
-        (check_queue(routes, &error) && check_items(buffer_text(&request->body), &error))) {
-        route->handle(routes, route, exchange);
+    if (route->of_server) {
+        route->of_server(routes, exchange);
+    } else if (route->of_slots) {
+        route->of_slots(routes->slots, exchange);
+    } else if (check_queue(routes, &error) && check_items(buffer_text(&request->body), &error)) {
+        ticket_start(routes->slots, exchange, route_dialect(route), route->of_model);
     } else {
         refuse(exchange, &error);
     }

@@ -3,14 +3,15 @@
 
 #include "server/guard.h"
 #include "server/http.h"
-#include "server/slot.h"
+#include "server/slots.h"
 
 // Borrows all that it points to.
 typedef struct {
-    uv_loop_t *loop;
     const Http *http;
     const Guard *guard;
-    Slot *slot;
+    Slots *slots;
+    bool is_starting; // the models that load at the start have not all done so
+    bool is_draining; // no new request is taken
 } Routes;
 
 // The handlers of HttpOptions. Their context is a Routes.

@@ -3,52 +3,160 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <systemd/sd-daemon.h>
 
 #include "base/common.h"
 #include "base/log.h"
 #include "server/routes.h"
 
-enum { SPARE_FILES = 64 }; // for the loop, the log and a model's files
+enum {
+    SPARE_FILES = 64, // for the loop, the log and a model's files
+    DRAIN_POLL_MS = 10,
+};
 
-static const int STOP_SIGNALS[] = {SIGINT, SIGTERM};
+static const int SIGNALS[] = {SIGINT, SIGTERM, SIGHUP};
 
 typedef struct {
+    const Settings *command_line;
     uv_loop_t loop;
-    uv_signal_t signals[COUNT_OF(STOP_SIGNALS)];
-    Http *http; // NULL once stopped
+    uv_signal_t signals[COUNT_OF(SIGNALS)];
+    uv_timer_t drain;
+    double start_seconds, drain_end_seconds;
+    Catalog *first_catalog; // which the listener and the store borrow from
+    Http *http;             // NULL once stopped
     Guard guard;
     Routes routes;
-    Slot slot;
+    Slots slots;
+    Wish *first_loads; // for each entry of the first catalog
+    size_t loading_count;
+    Error error; // that it stops for
 } Server;
 
-// Lets the loop run dry: the requests that are cancelled here still have to release their parts.
+// ---- Stopping ----
+
+// Lets the loop run dry: the requests that are cancelled here still have to release their parts,
+// and the slots to save their pages.
 static void server_stop(Server *server) {
     if (server->http) http_stop(server->http);
     server->http = NULL;
-    for (size_t i = 0; i < COUNT_OF(server->signals); i++) {
-        uv_handle_t *handle = (uv_handle_t *)&server->signals[i];
-        if (handle->data && !uv_is_closing(handle)) uv_close(handle, NULL);
+    for (size_t i = 0; i < COUNT_OF(server->signals); i++)
+        uv_unref((uv_handle_t *)&server->signals[i]);
+    uv_timer_stop(&server->drain);
+    slots_stop(&server->slots);
+}
+
+static void server_on_drain(uv_timer_t *drain) {
+    Server *server = drain->data;
+    size_t count = http_stats(server->http)->exchange_count;
+    if (count && clock_seconds() < server->drain_end_seconds) return;
+    if (count) log_warning("%zu requests have not finished in time, and are cut off", count);
+    server_stop(server);
+}
+
+static void server_drain(Server *server) {
+    server->routes.is_draining = true;
+    server->drain_end_seconds = clock_seconds() + server->slots.catalog->settings.drain_seconds;
+    slots_finish_requests(&server->slots);
+    uv_timer_start(&server->drain, server_on_drain, 0, DRAIN_POLL_MS);
+}
+
+// ---- Reloading ----
+
+// A mistake in a file must not open the server to everybody.
+static bool server_keeps_keys(const Server *server, const Guard *guard, Error *error) {
+    for (KeyKind kind = 0; kind < KEY_KIND_COUNT; kind++) {
+        if (guard_has_keys(&server->guard, kind) && !guard_has_keys(guard, kind))
+            return error_set(error, ERROR_INVALID, "it takes a restart to remove the last key");
     }
-    if (server->slot.state == SLOT_LOADING) uv_unref((uv_handle_t *)&server->slot.loaded);
+    return true;
 }
 
+static void on_pinned_load(void *wish, const Error *error) {
+    (void)error; // which the slot has logged
+    free(wish);
+}
+
+static void server_load_pinned(Server *server) {
+    Slot *slot;
+    TAILQ_FOREACH (slot, &server->slots.list, link) {
+        Wish *wish = slot->is_pinned && !slot->was_sent_to_sleep ? malloc(sizeof *wish) : NULL;
+        if (!wish) continue;
+        *wish = (Wish){GOAL_AWAKE, .on_end = on_pinned_load, .context = wish};
+        slot_wish(slot, wish);
+    }
+}
+
+static void server_reload(Server *server) {
+    Error error;
+    Guard guard = {0};
+    Catalog *catalog = catalog_load(server->command_line, &error);
+    if (catalog && guard_open(&guard, &catalog->settings, &error) &&
+        server_keeps_keys(server, &guard, &error) &&
+        slots_use_catalog(&server->slots, catalog, &error)) {
+        guard_close(&server->guard);
+        server->guard = guard;
+        server_load_pinned(server);
+        log_info("reloaded, with %zu models", catalog->entry_count);
+    } else {
+        guard_close(&guard);
+        log_error("nothing is reloaded: %s", error.message);
+    }
+    catalog_release(catalog);
+}
+
+// SIGINT, or a second SIGTERM, does not wait for requests. No signal interrupts the saving.
 static void server_on_signal(uv_signal_t *handle, int number) {
-    log_info("stopping on SIG%s", sigabbrev_np(number));
-    server_stop(handle->data);
-}
-
-static void server_on_loaded(Slot *slot) {
-    Server *server = slot->context;
-    if (slot->state == SLOT_FAILED || !server->http) {
-        server_stop(server);
+    Server *server = handle->data;
+    if (!server->http) return;
+    if (number == SIGHUP) {
+        if (!server->routes.is_draining) server_reload(server);
         return;
     }
-    const EngineInfo *info = engine_info(slot->engine);
-    log_info("ready at %s: %s (%s, %s) on %s with %d threads, context %d, KV pool %.1f MiB, "
-             "loaded in %.2f s",
-             http_url(server->http), slot->name, info->architecture, info->format, info->device,
-             workers_count(slot->workers), info->context_size,
-             (double)(info->page_count * info->page_bytes) / (1 << 20), slot->load_seconds);
+    log_info("stopping on SIG%s", sigabbrev_np(number));
+    sd_notify(0, "STOPPING=1");
+    if (number == SIGTERM && !server->routes.is_draining) {
+        server_drain(server);
+    } else {
+        server_stop(server);
+    }
+}
+
+// ---- Starting ----
+
+static void server_on_first_load(void *context, const Error *error) {
+    Server *server = context;
+    if (!server->http) return;
+    const Catalog *catalog = server->first_catalog;
+    if (error && catalog->is_lone) {
+        server->error = *error;
+        server->drain_end_seconds = clock_seconds() + 1; // to tell those who waited for it
+        uv_timer_start(&server->drain, server_on_drain, 0, DRAIN_POLL_MS);
+    } else if (!--server->loading_count) {
+        server->routes.is_starting = false;
+        log_info("ready at %s in %.2f s, with %zu model%s and %d threads", http_url(server->http),
+                 clock_seconds() - server->start_seconds, catalog->entry_count,
+                 catalog->entry_count == 1 ? "" : "s", workers_count(server->slots.home.workers));
+        sd_notify(0, "READY=1");
+    }
+}
+
+// A single model loads at once, like the pinned ones. The others wait for their first request.
+static bool server_load_first(Server *server, Error *error) {
+    const Catalog *catalog = server->first_catalog;
+    server->first_loads = calloc(catalog->entry_count + 1, sizeof(Wish));
+    if (!server->first_loads) return error_memory(error);
+    for (size_t i = 0; i < catalog->entry_count; i++) {
+        if (catalog->entry_count > 1 && !catalog->entries[i].settings.pinned) continue;
+        server->first_loads[i] =
+            (Wish){GOAL_AWAKE, .on_end = server_on_first_load, .context = server};
+        slot_wish(server->slots.entry_slots[i], &server->first_loads[i]);
+        server->loading_count++;
+    }
+    if (!server->loading_count) {
+        server->loading_count = 1;
+        server_on_first_load(server, NULL);
+    }
+    return true;
 }
 
 static bool server_watch_signals(Server *server, Error *error) {
@@ -57,7 +165,7 @@ static bool server_watch_signals(Server *server, Error *error) {
         int status = uv_signal_init(&server->loop, handle);
         if (!status) {
             handle->data = server;
-            status = uv_signal_start(handle, server_on_signal, STOP_SIGNALS[i]);
+            status = uv_signal_start(handle, server_on_signal, SIGNALS[i]);
         }
         if (status)
             return error_set(error, ERROR_SYSTEM, "cannot watch signals: %s", uv_strerror(status));
@@ -93,55 +201,68 @@ static bool server_listen(Server *server, const Settings *settings, Error *error
     };
     server->http = http_start(&server->loop, &options, error);
     if (!server->http) return false;
-    server->routes = (Routes){&server->loop, server->http, &server->guard, &server->slot};
+    server->routes = (Routes){server->http, &server->guard, &server->slots, .is_starting = true};
     log_info("listening at %s", http_url(server->http));
-    if (!http_is_loopback(server->http) && !guard_has_keys(&server->guard))
+    if (!http_is_loopback(server->http) && !guard_has_keys(&server->guard, KEY_API))
         log_warning("there is no API key, so whoever can reach this port can use the server");
     return true;
 }
 
-// The port comes before the model, so that a port in use fails at once.
-static bool server_start(Server *server, const Settings *settings, Error *error) {
-    Slot *slot = &server->slot;
-    *slot = (Slot){.settings = settings, .on_loaded = server_on_loaded, .context = server};
+// The port comes before the models, so that a port in use fails at once.
+static bool server_start(Server *server, Error *error) {
+    Catalog *catalog = server->first_catalog = catalog_load(server->command_line, error);
+    if (!catalog) return false;
+    const Settings *settings = &catalog->settings;
+    if (settings->log_json) log_use_json();
     if (*settings->ignored_flags)
         log_info("these flags of llama-server have no effect here:%s", settings->ignored_flags);
-    if (!guard_open(&server->guard, settings, error) || !server_watch_signals(server, error) ||
-        !server_listen(server, settings, error))
-        return false;
-    slot->workers = workers_create(settings_thread_count(settings), error);
-    return slot->workers && slot_load(slot, &server->loop, error);
+    if (!catalog->entry_count) log_warning("%s holds no model yet", settings->models_dir);
+    return guard_open(&server->guard, settings, error) && server_watch_signals(server, error) &&
+           server_listen(server, settings, error) &&
+           slots_open(&server->slots, &server->loop, catalog, error) &&
+           server_load_first(server, error);
+}
+
+static void handle_close(uv_handle_t *handle, void *context) {
+    (void)context;
+    if (!uv_is_closing(handle)) uv_close(handle, NULL);
 }
 
 static void server_close(Server *server) {
-    if (server->slot.engine) {
-        EngineStats stats = engine_stats(server->slot.engine);
+    const EngineStats *stats = &server->slots.past_stats;
+    if (!server->error.kind) {
         log_info("computed %" PRIu64 " tokens in %" PRIu64 " steps, with %" PRIu64 " preemptions",
-                 stats.computed_token_count, stats.step_count, stats.preemption_count);
+                 stats->computed_token_count, stats->step_count, stats->preemption_count);
     }
-    slot_close(&server->slot);
-    if (server->slot.workers) workers_destroy(server->slot.workers);
-    guard_close(&server->guard);
+    uv_walk(&server->loop, handle_close, NULL);
+    uv_run(&server->loop, UV_RUN_DEFAULT);
     uv_loop_close(&server->loop);
+    guard_close(&server->guard);
+    free(server->first_loads);
+    catalog_release(server->first_catalog);
 }
 
 ServeResult serve_run(const Settings *settings, Error *error) {
     static Server server; // a load that is left running outlives this call
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN); // a limit on files' size is a full disk like any other
     if (settings->log_json) log_use_json();
     int status = uv_loop_init(&server.loop);
     if (status) {
         error_set(error, ERROR_SYSTEM, "cannot start the event loop: %s", uv_strerror(status));
         return SERVE_FAILED;
     }
-    bool ok = server_start(&server, settings, error);
-    if (!ok) server_stop(&server);
-    uv_run(&server.loop, UV_RUN_DEFAULT);
-    if (server.slot.state == SLOT_LOADING) return SERVE_STOPPED_LOADING;
-    if (server.slot.state == SLOT_FAILED) {
-        *error = server.slot.error;
-        ok = false;
+    server.command_line = settings;
+    server.start_seconds = clock_seconds();
+    uv_timer_init(&server.loop, &server.drain);
+    server.drain.data = &server;
+    if (!server_start(&server, error)) {
+        server.error = *error;
+        server_stop(&server);
     }
+    uv_run(&server.loop, UV_RUN_DEFAULT);
+    if (!slots_close(&server.slots)) return SERVE_STOPPED_LOADING;
     server_close(&server);
-    return ok ? SERVE_STOPPED : SERVE_FAILED;
+    *error = server.error;
+    return error->kind ? SERVE_FAILED : SERVE_STOPPED;
 }

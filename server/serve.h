@@ -1,5 +1,5 @@
-// `pagoda serve`: binds the port, loads the model, and serves until SIGINT or SIGTERM. For the main
-// thread.
+// `pagoda serve`: binds the port, loads the first models, and serves until SIGINT or SIGTERM. For
+// the main thread.
 #pragma once
 
 #include "config/settings.h"

@@ -1,96 +1,319 @@
 #include "server/slot.h"
 
-#include <malloc.h>
-#include <stdio.h>
+#include <math.h>
+#include <stdlib.h>
 
 #include "base/common.h"
 #include "base/log.h"
 #include "server/hub.h"
 
-// The alias, or the repository, or the last part of the path.
-static Text slot_choose_name(const Settings *settings) {
-    if (settings->alias) return text_of(settings->alias);
-    if (settings->hf_repo) return text_of(settings->hf_repo);
-    Text path = text_of(settings->model);
-    while (text_ends_with(path, TEXT("/"))) path.size--;
-    const char *slash = memrchr(path.data, '/', path.size);
-    return slash ? text_slice(path, (size_t)(slash + 1 - path.data), path.size) : path;
+Slot *slot_create(SlotHome *home, Catalog *catalog, const CatalogEntry *entry) {
+    Slot *slot = malloc(sizeof *slot);
+    if (!slot) return NULL;
+    *slot = (Slot){home, catalog_retain(catalog), entry,
+                   .wishes = TAILQ_HEAD_INITIALIZER(slot->wishes), .keep_alive_seconds = NAN};
+    return slot;
 }
 
-// A model without a usable template of its own still serves completions.
-static bool slot_load_template(Slot *slot, const Checkpoint *checkpoint, Error *error) {
-    const Tokenizer *tokenizer = slot->tokenizer;
-    const char *path = slot->settings->chat_template_file;
-    Text bos = tokenizer_piece(tokenizer, tokenizer_bos(tokenizer));
-    Text eos = tokenizer_piece(tokenizer, tokenizer_eos(tokenizer));
-    slot->chat = chat_template_load(checkpoint, path, bos, eos, path ? error : &slot->chat_error);
-    return slot->chat || !path;
+void slot_free(Slot *slot) {
+    catalog_release(slot->catalog);
+    free(slot);
 }
 
-static bool slot_open(Slot *slot, const char *path, Error *error) {
-    double start_seconds = clock_seconds();
-    EngineOptions options = settings_engine_options(slot->settings);
-    Checkpoint *checkpoint = checkpoint_open(path, error);
-    if (checkpoint && defaults_load(&slot->defaults, checkpoint, slot->settings, error))
-        slot->tokenizer = tokenizer_load(checkpoint, error);
-    if (slot->tokenizer && slot_load_template(slot, checkpoint, error))
-        slot->engine = engine_open(checkpoint, slot->tokenizer, slot->workers, &options, error);
-    checkpoint_close(checkpoint);
-    malloc_trim(0); // the parsed metadata was tens of megabytes, which malloc would keep
-    slot->load_seconds = clock_seconds() - start_seconds;
-    return slot->engine != NULL;
-}
+// ---- Jobs ----
 
-static void slot_run_loader(void *context) {
-    Slot *slot = context;
-    const Settings *settings = slot->settings;
+static void job_open(Slot *slot) {
+    const Settings *settings = &slot->entry->settings;
+    Error *error = &slot->job.error;
+    if (slot->model && checkpoint_check_unchanged(slot->model->checkpoint, error)) return;
+    if (slot->model) log_info("%s: %s", slot->entry->name, error->message);
     Buffer fetched = {0};
-    if (settings->model) {
-        slot_open(slot, settings->model, &slot->error);
-    } else if (hub_fetch(settings->hf_repo, false, &fetched, &slot->error)) {
-        slot_open(slot, fetched.data, &slot->error);
+    slot->job.is_downloading = !settings->model;
+    bool ok = settings->model || hub_fetch(settings->hf_repo, false, &fetched, error);
+    slot->job.is_downloading = false;
+    if (ok) {
+        slot->job.opened = open_model_create(settings->model ? settings->model : fetched.data,
+                                             settings->chat_template_file, slot->home->workers,
+                                             &slot->job.options, error);
     }
+    if (slot->job.opened) error->kind = ERROR_NONE;
     buffer_free(&fetched);
-    uv_async_send(&slot->loaded);
 }
 
-static void slot_on_loaded(uv_async_t *loaded) {
-    Slot *slot = loaded->data;
-    uv_thread_join(&slot->loader);
-    uv_close((uv_handle_t *)loaded, NULL);
-    slot->state = slot->engine ? SLOT_READY : SLOT_FAILED;
-    if (slot->engine && !slot->chat)
-        log_warning("only completions are served, not chat: %s", slot->chat_error.message);
-    slot->on_loaded(slot);
+static void *job_run(void *context) {
+    Slot *slot = context;
+    double start_seconds = clock_seconds();
+    slot->job.error.kind = ERROR_NONE;
+    if (slot->state == SLOT_OPENING) job_open(slot);
+    if (slot->state == SLOT_WAKING) open_model_wake(slot->model, slot->level, &slot->job.error);
+    if (slot->state == SLOT_DRAINING) open_model_sleep(slot->model, slot->level);
+    slot->job.seconds = clock_seconds() - start_seconds;
+    slot->job.is_done = true;
+    uv_async_send(&slot->home->changed);
+    return NULL;
 }
 
-bool slot_load(Slot *slot, uv_loop_t *loop, Error *error) {
-    Text name = slot_choose_name(slot->settings);
-    snprintf(slot->name, sizeof slot->name, "%.*s", (int)name.size, name.data);
-    slot->created = time(NULL);
-    slot->loaded.data = slot;
-    int status = uv_async_init(loop, &slot->loaded, slot_on_loaded);
-    if (!status) {
-        status = uv_thread_create(&slot->loader, slot_run_loader, slot);
-        if (status) uv_close((uv_handle_t *)&slot->loaded, NULL);
+// Without a thread the job holds the loop up, but the slot gets on.
+static void slot_start_job(Slot *slot, SlotState state) {
+    slot->state = state;
+    slot->job.options = slot->options;
+    slot->job.has_thread = !pthread_create(&slot->job.thread, NULL, job_run, slot);
+    if (!slot->job.has_thread) job_run(slot);
+}
+
+void slot_wake(Slot *slot) {
+    slot->wanted_seconds = 0;
+    slot_start_job(slot, SLOT_WAKING);
+}
+
+void slot_sleep(Slot *slot, SleepLevel level) {
+    slot->level = level;
+    slot_start_job(slot, SLOT_DRAINING);
+}
+
+// ---- Wishes ----
+
+void slot_wish(Slot *slot, Wish *wish) {
+    if (wish->goal == GOAL_ASLEEP && wish->mode == MODE_ABORT && slot->model)
+        engine_abort(slot->model->engine,
+                     &(Error){ERROR_UNAVAILABLE, "the model was put to sleep"});
+    TAILQ_INSERT_TAIL(&slot->wishes, wish, link);
+    uv_async_send(&slot->home->changed);
+}
+
+void slot_withdraw(Slot *slot, Wish *wish) {
+    TAILQ_REMOVE(&slot->wishes, wish, link);
+    uv_async_send(&slot->home->changed);
+}
+
+void slot_note_request(Slot *slot, double keep_alive_seconds) {
+    slot->keep_alive_seconds = keep_alive_seconds;
+    uv_async_send(&slot->home->changed);
+}
+
+void slot_leave(Slot *slot) {
+    slot->user_count--;
+    slot->used_seconds = clock_seconds();
+    uv_async_send(&slot->home->changed);
+}
+
+static bool slot_is_wished(const Slot *slot, Goal goal) {
+    const Wish *wish;
+    TAILQ_FOREACH (wish, &slot->wishes, link) {
+        if (wish->goal == goal) return true;
     }
-    if (status)
-        return error_set(error, ERROR_SYSTEM, "cannot start a load: %s", uv_strerror(status));
-    slot->state = SLOT_LOADING;
-    return true;
+    return false;
 }
 
-Prompter slot_prompter(const Slot *slot) {
-    return (Prompter){slot->tokenizer, slot->chat, slot->chat_error.message};
+// A request is tokenized for the files that were opened, so they are looked at before it is let in.
+static bool slot_is_open(const Slot *slot) {
+    if (!slot->model || slot->state == SLOT_OPENING || slot->is_stale) return false;
+    return slot->state != SLOT_ASLEEP || slot->level == SLEEP_KEEP_WEIGHTS || slot->is_checked ||
+           slot->user_count;
 }
 
-void slot_close(Slot *slot) {
-    if (slot->engine) engine_close(slot->engine);
-    if (slot->chat) chat_template_free(slot->chat);
-    if (slot->tokenizer) tokenizer_free(slot->tokenizer);
-    defaults_free(&slot->defaults);
-    slot->engine = NULL;
-    slot->chat = NULL;
-    slot->tokenizer = NULL;
-    slot->state = SLOT_EMPTY;
+static bool slot_grants(const Slot *slot, const Wish *wish) {
+    switch (wish->goal) {
+    case GOAL_OPEN: return slot_is_open(slot);
+    case GOAL_AWAKE: return slot->state == SLOT_AWAKE;
+    case GOAL_ASLEEP:
+        return slot->state == SLOT_UNLOADED ||
+               (slot->state == SLOT_ASLEEP && slot->level >= wish->level);
+    case GOAL_UNLOADED: // if it is wanted again already, it is as far down as it will get
+        return slot->state == SLOT_UNLOADED ||
+               (slot->state == SLOT_ASLEEP && slot->level == SLEEP_FREE_WEIGHTS &&
+                slot->wanted_seconds);
+    }
+    return false;
+}
+
+static void slot_grant_wishes(Slot *slot) {
+    for (Wish *wish = TAILQ_FIRST(&slot->wishes), *next; wish; wish = next) {
+        next = TAILQ_NEXT(wish, link);
+        if (!slot_grants(slot, wish)) continue;
+        TAILQ_REMOVE(&slot->wishes, wish, link);
+        slot->user_count += wish->goal == GOAL_OPEN;
+        wish->on_end(wish->context, NULL);
+    }
+}
+
+void slot_fail(Slot *slot, const Error *cause) {
+    slot->error = *cause;
+    slot->wanted_seconds = 0;
+    // The fault is not the request's.
+    if (cause->kind != ERROR_UNAVAILABLE) slot->error.kind = ERROR_SYSTEM;
+    if (!slot->catalog->is_lone || slot->wake_count) {
+        error_prefix(&slot->error, "cannot load %s", slot->entry->name);
+        log_error("%s", slot->error.message);
+    }
+    if (slot->model) engine_abort(slot->model->engine, &slot->error);
+    for (Wish *wish = TAILQ_FIRST(&slot->wishes), *next; wish; wish = next) {
+        next = TAILQ_NEXT(wish, link);
+        if (wish->goal != GOAL_AWAKE && (wish->goal != GOAL_OPEN || slot->model)) continue;
+        TAILQ_REMOVE(&slot->wishes, wish, link);
+        wish->on_end(wish->context, &slot->error);
+    }
+}
+
+void slot_dismiss_wishes(Slot *slot, const Error *error) {
+    for (Wish *wish; (wish = TAILQ_FIRST(&slot->wishes));) {
+        TAILQ_REMOVE(&slot->wishes, wish, link);
+        wish->on_end(wish->context, error);
+    }
+}
+
+// ---- Moving on ----
+
+static void slot_close(Slot *slot) {
+    EngineStats stats = slot_stats(slot);
+    slot->past_stats = (EngineStats){0};
+    engine_stats_add_counts(&slot->past_stats, &stats);
+    open_model_free(slot->model);
+    slot->model = NULL;
+    slot->state = SLOT_UNLOADED;
+    slot->is_stale = false;
+}
+
+static void slot_log_plan(const Slot *slot) {
+    const EngineInfo *info = &slot->info;
+    log_info("the plan for %s, in MiB:", slot->entry->name);
+    log_info("  weights  %9.1f  %s in %s, on %s", mebibytes(info->weight_bytes), info->architecture,
+             info->format, info->device);
+    log_info("  batch    %9.1f  up to %d requests at once", mebibytes(info->work_bytes),
+             info->parallel);
+    log_info("  KV pool  %9.1f  %zu pages, and a context of %d tokens",
+             mebibytes(info->page_count * info->page_bytes), info->page_count, info->context_size);
+    log_info("  at most  %9.1f  of %.1f for %d awake", mebibytes(engine_awake_bytes(info)),
+             mebibytes(slot->job.options.memory_bytes), slot->job.options.sharer_count);
+    if (!slot->model->chat)
+        log_warning("only completions are served, not chat: %s", slot->model->chat_error.message);
+}
+
+static void slot_on_opened(Slot *slot) {
+    if (slot->job.opened || slot->job.error.kind) slot_close(slot);
+    if (slot->job.error.kind) return;
+    if (slot->job.opened) {
+        slot->model = slot->job.opened;
+        slot->job.opened = NULL;
+        slot->info = *engine_info(slot->model->engine);
+        slot_log_plan(slot);
+    }
+    slot->state = SLOT_ASLEEP;
+    slot->level = SLEEP_FREE_WEIGHTS;
+    slot->is_checked = true;
+    slot->is_stale = false;
+}
+
+static void slot_on_woken(Slot *slot) {
+    slot->state = slot->job.error.kind ? SLOT_ASLEEP : SLOT_AWAKE;
+    slot->is_stale = slot->job.error.kind != ERROR_NONE;
+    slot->is_checked = false;
+    if (slot->job.error.kind) return;
+    slot->error.kind = ERROR_NONE;
+    slot->was_sent_to_sleep = false;
+    slot->used_seconds = clock_seconds();
+    slot->wake_count++;
+    log_info("%s woke in %.2f s", slot->entry->name, slot->job.seconds);
+}
+
+static void slot_end_job(Slot *slot) {
+    if (slot->job.has_thread) pthread_join(slot->job.thread, NULL);
+    slot->job.is_done = false;
+    if (slot->state == SLOT_OPENING) {
+        slot_on_opened(slot);
+    } else if (slot->state == SLOT_WAKING) {
+        slot_on_woken(slot);
+    } else {
+        slot->state = SLOT_ASLEEP;
+        log_info("%s sleeps at level %d", slot->entry->name, slot->level);
+    }
+    if (slot->job.error.kind) slot_fail(slot, &slot->job.error);
+}
+
+static void slot_note_demand(Slot *slot) {
+    EngineStats stats = slot_stats(slot);
+    bool is_wanted =
+        stats.held_count || slot_is_wished(slot, GOAL_AWAKE) ||
+        (slot->must_finish && slot->state == SLOT_ASLEEP && !slot->is_stale && stats.waiting_count);
+    if (!is_wanted || slot->state == SLOT_WAKING || slot->state == SLOT_AWAKE) {
+        slot->wanted_seconds = 0;
+    } else if (!slot->wanted_seconds) {
+        slot->wanted_seconds = clock_seconds();
+    }
+}
+
+double slot_bedtime_seconds(const Slot *slot) {
+    if (slot->state != SLOT_AWAKE || slot->user_count || slot->is_pinned) return INFINITY;
+    return slot->used_seconds +
+           (isnan(slot->keep_alive_seconds) ? slot->idle_seconds : slot->keep_alive_seconds);
+}
+
+// The deepest sleep that is due.
+static SleepLevel slot_due_level(Slot *slot, bool is_closing) {
+    SleepLevel level = SLEEP_NONE;
+    const Wish *wish;
+    TAILQ_FOREACH (wish, &slot->wishes, link) {
+        if (wish->goal == GOAL_ASLEEP) level = MAX(level, wish->level);
+    }
+    slot->was_sent_to_sleep |= level && slot->state == SLOT_AWAKE;
+    return is_closing || clock_seconds() >= slot_bedtime_seconds(slot) ? SLEEP_FREE_WEIGHTS : level;
+}
+
+static void slot_start_what_is_due(Slot *slot) {
+    bool is_sought = slot_is_wished(slot, GOAL_OPEN) || slot_is_wished(slot, GOAL_AWAKE);
+    bool is_abandoned = slot->is_retired && !slot->user_count && !is_sought;
+    bool is_closing = is_abandoned || slot_is_wished(slot, GOAL_UNLOADED);
+    SleepLevel level = slot_due_level(slot, is_closing);
+    if (is_abandoned && slot->skips_saving) {
+        slot_close(slot);
+    } else if (slot->model && level > (slot->state == SLOT_AWAKE ? SLEEP_NONE : slot->level)) {
+        slot_sleep(slot, level);
+    } else if (slot->model && is_closing && !slot->user_count) {
+        slot_close(slot);
+        log_info("%s is unloaded", slot->entry->name);
+        uv_async_send(&slot->home->changed);
+    } else if (slot->model && is_closing) { // requests that a sleep has kept would never leave
+        if (slot_stats(slot).waiting_count > slot_stats(slot).held_count)
+            engine_abort(slot->model->engine,
+                         &(Error){ERROR_UNAVAILABLE, "the model was unloaded"});
+    } else if (is_sought && !slot_is_open(slot) && !slot->user_count) {
+        slot_start_job(slot, SLOT_OPENING);
+    }
+}
+
+static void slot_pause_if_wished(const Slot *slot) {
+    const Wish *wish;
+    TAILQ_FOREACH (wish, &slot->wishes, link) {
+        if (wish->goal == GOAL_ASLEEP && wish->mode == MODE_KEEP) engine_pause(slot->model->engine);
+    }
+}
+
+void slot_update(Slot *slot) {
+    if (slot->job.is_done) slot_end_job(slot);
+    slot_note_demand(slot);
+    slot_grant_wishes(slot);
+    if (!slot->user_count && !slot->wanted_seconds) slot->is_checked = false;
+    if (slot->state == SLOT_UNLOADED || slot->state == SLOT_ASLEEP || slot->state == SLOT_AWAKE)
+        slot_start_what_is_due(slot);
+    if (slot->state == SLOT_DRAINING) slot_pause_if_wished(slot);
+}
+
+// ---- Looking ----
+
+EngineStats slot_stats(const Slot *slot) {
+    EngineStats stats = slot->model ? engine_stats(slot->model->engine) : (EngineStats){0};
+    engine_stats_add_counts(&stats, &slot->past_stats);
+    return stats;
+}
+
+const char *slot_status(const Slot *slot) {
+    static const char *const words[] = {
+        [SLOT_UNLOADED] = "unloaded", [SLOT_OPENING] = "loading", [SLOT_ASLEEP] = "sleeping",
+        [SLOT_WAKING] = "loading",    [SLOT_AWAKE] = "loaded",    [SLOT_DRAINING] = "loaded",
+    };
+    return slot->job.is_downloading ? "downloading" : words[slot->state];
+}
+
+bool slot_is_sleeping(const Slot *slot) {
+    return slot->state != SLOT_AWAKE && slot->state != SLOT_DRAINING;
 }

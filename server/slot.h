@@ -1,48 +1,119 @@
-// A slot: one model under its name, and the state that it is in. It loads on a thread of its own.
+// A slot: one model, under one or more names, and the state that it is in.
 //
-//   SLOT_EMPTY --slot_load--> SLOT_LOADING --+--> SLOT_READY --slot_close--> SLOT_EMPTY
-//                                            +--> SLOT_FAILED
+//   UNLOADED --> OPENING --> ASLEEP --> WAKING --> AWAKE
+//       ^           |  ^      | ^ ^        |         |
+//       |   fails   |  +------+ | +--------+         v
+//       +-----------+   check   |    fails        DRAINING
+//       +------- unload --------+<-------------------+
 //
-// Only the loop's thread may call these or read `state`. The parts of a ready slot may be used from
-// any thread.
+// OPENING, WAKING and DRAINING each run on a thread of their own. Those who want something of a
+// slot make a wish, and slot_update alone moves it on. Only the loop's thread may use any of this.
 #pragma once
 
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/queue.h>
 #include <uv.h>
 
-#include "config/settings.h"
-#include "server/api/prompt.h"
-#include "server/defaults.h"
+#include "config/catalog.h"
+#include "server/open_model.h"
 
-typedef enum { SLOT_EMPTY, SLOT_LOADING, SLOT_READY, SLOT_FAILED } SlotState;
+typedef enum {
+    SLOT_UNLOADED,
+    SLOT_OPENING, // downloads and reads the headers, or checks that the files are as they were
+    SLOT_ASLEEP,  // takes requests, which wait in the engine
+    SLOT_WAKING,
+    SLOT_AWAKE,
+    SLOT_DRAINING, // running requests finish, and the pages move to the store
+} SlotState;
 
-typedef struct Slot Slot;
+typedef enum { GOAL_OPEN, GOAL_AWAKE, GOAL_ASLEEP, GOAL_UNLOADED } Goal;
+// What a sleep does with running requests: lets them finish, ends them, or resumes them at the
+// wake.
+typedef enum { MODE_WAIT, MODE_ABORT, MODE_KEEP } SleepMode;
 
-// The owner fills the first group and leaves the rest zero. What it points to outlives the slot.
-struct Slot {
-    const Settings *settings;
-    Workers *workers;
-    void (*on_loaded)(Slot *slot); // called on the loop, when the slot is ready or has failed
+// It belongs to whoever made it. A granted GOAL_OPEN makes them a user, until slot_leave.
+typedef struct Wish {
+    Goal goal;
+    SleepLevel level; // with GOAL_ASLEEP, like the next
+    SleepMode mode;
+    void (*on_end)(void *context, const Error *error); // NULL if it was granted
     void *context;
+    TAILQ_ENTRY(Wish) link;
+} Wish;
+
+// What all slots share.
+typedef struct {
+    uv_async_t changed; // asks for slot_update, from any thread
+    Workers *workers;
+    Store *store;
+} SlotHome;
+
+typedef struct Slot {
+    SlotHome *home;
+    Catalog *catalog;          // retained, for `entry`
+    const CatalogEntry *entry; // its first name, whose settings load it
+    TAILQ_ENTRY(Slot) link;
+
+    // The owner sets these.
+    EngineOptions options;
+    bool is_pinned;
+    double idle_seconds; // it sleeps after so long without users
+    bool is_retired;     // it closes once it has no users
+    bool skips_saving;   // and its pages are of no further use
+    bool must_finish;    // requests that a sleep has kept wake it
 
     SlotState state;
-    char name[256];
-    int64_t created; // Unix time
-    Error error;     // why it failed
+    OpenModel *model; // NULL while unloaded
+    EngineInfo info;  // of the model that it last opened, or zero
+    SleepLevel level; // that it sleeps at, or is on its way to or from
+    Error error;      // why it last failed to open or wake; of kind ERROR_NONE after a success
+    TAILQ_HEAD(, Wish) wishes;
+    int user_count;
+    bool was_sent_to_sleep;    // by a wish, and has not woken since
+    bool is_checked;           // its files were found unchanged, and it has had users ever since
+    bool is_stale;             // they were found changed
+    double keep_alive_seconds; // the last request's, in place of `idle_seconds`; or NAN
+    double used_seconds, wanted_seconds; // by clock_seconds; the second is 0 unless it is to wake
+    uint64_t wake_count;
+    EngineStats past_stats; // of the engines that it has closed
 
-    Tokenizer *tokenizer;
-    ChatTemplate *chat; // NULL if the model cannot chat
-    Error chat_error;   // and then, why not
-    Defaults defaults;
-    Engine *engine;
-    double load_seconds; // without the download
+    // While there is a job, its thread has the rest to itself.
+    struct {
+        pthread_t thread;
+        bool has_thread;
+        atomic_bool is_done, is_downloading;
+        EngineOptions options;
+        OpenModel *opened;
+        Error error;
+        double seconds;
+    } job;
+} Slot;
 
-    uv_thread_t loader;
-    uv_async_t loaded;
-};
+Slot *slot_create(SlotHome *home, Catalog *catalog, const CatalogEntry *entry);
+// It must be unloaded.
+void slot_free(Slot *slot);
 
-// Starts to download and load the model. That cannot be interrupted.
-bool slot_load(Slot *slot, uv_loop_t *loop, Error *error);
-// The parts of a ready slot that make prompts. Any thread may call it.
-Prompter slot_prompter(const Slot *slot);
-// Frees the model. The slot must not be loading, and no request may be using it.
-void slot_close(Slot *slot);
+// `on_end` is called later, never from within this call.
+void slot_wish(Slot *slot, Wish *wish);
+void slot_withdraw(Slot *slot, Wish *wish);
+void slot_dismiss_wishes(Slot *slot, const Error *error);
+// A user has submitted a request to the engine. `keep_alive_seconds` may be NAN.
+void slot_note_request(Slot *slot, double keep_alive_seconds);
+void slot_leave(Slot *slot);
+
+// Ends a job that is done, grants what can be granted, and starts what is due, but for a wake:
+// that needs room, which is the owner's to find. `wanted_seconds` tells it.
+void slot_update(Slot *slot);
+void slot_wake(Slot *slot);
+// Gives up on opening or waking it, and tells all who waited for that.
+void slot_fail(Slot *slot, const Error *cause);
+void slot_sleep(Slot *slot, SleepLevel level);
+
+// When the idle timer will put it to sleep, or INFINITY.
+double slot_bedtime_seconds(const Slot *slot);
+// The engine's, with the counts of all earlier ones.
+EngineStats slot_stats(const Slot *slot);
+// llama-server's word for the state.
+const char *slot_status(const Slot *slot);
+bool slot_is_sleeping(const Slot *slot);

@@ -142,7 +142,8 @@ static bool disk_survey(Disk *disk, uint64_t limit_bytes) {
 
 static bool disk_open_folder(Disk *disk, const char *path, Error *error) {
     if (!files_make_parents(path, S_IRWXU, error)) return false;
-    if (mkdir(path, S_IRWXU) && errno != EEXIST) return error_errno(error, "cannot create %s", path);
+    if (mkdir(path, S_IRWXU) && errno != EEXIST)
+        return error_errno(error, "cannot create %s", path);
     int descriptor = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (descriptor < 0) return error_errno(error, "cannot open %s", path);
     disk->folder = fdopendir(descriptor);

@@ -43,7 +43,8 @@ PageName name_of_page(const PageName *parent, const int32_t tokens[PAGE_TOKENS])
 }
 
 PageName name_in_store(const PageName *model, const PageName *page, int group) {
-    return name_of_parts('K', (Text[]){BYTES_OF(model, 1), BYTES_OF(page, 1), BYTES_OF(&group, 1)}, 3);
+    return name_of_parts('K', (Text[]){BYTES_OF(model, 1), BYTES_OF(page, 1), BYTES_OF(&group, 1)},
+                         3);
 }
 
 int name_compare(const void *left, const void *right) {

@@ -116,8 +116,8 @@ bool sequence_plan_fetch(const Sequence *sequence, Cache *cache, Fetch *fetch) {
             if (page < first_page_seen(&cache->groups[group], hit_count * PAGE_TOKENS)) continue;
             int32_t found = sequence_find(sequence, cache, group, page);
             if (found != NO_PAGE) pages_retain(pool, found);
-            fetch->items[fetch->count++] = (FetchedPage){{sequence->names[1 + page], group, found},
-                                                         {.page = NO_PAGE}, found != NO_PAGE};
+            fetch->items[fetch->count++] = (FetchedPage){
+                {sequence->names[1 + page], group, found}, {.page = NO_PAGE}, found != NO_PAGE};
         }
     }
     // Only now, so that no page of the hit is evicted for another.
@@ -125,7 +125,8 @@ bool sequence_plan_fetch(const Sequence *sequence, Cache *cache, Fetch *fetch) {
         if (item->is_filled) continue;
         int evicted_count = pool->evicted_count;
         item->wanted.page = pages_acquire(pool);
-        if (pool->evicted_count > evicted_count) item->evicted = pool->evicted[--pool->evicted_count];
+        if (pool->evicted_count > evicted_count)
+            item->evicted = pool->evicted[--pool->evicted_count];
     }
     return true;
 }

@@ -38,6 +38,7 @@ struct Checkpoint {
     bool (*read)(const Checkpoint *checkpoint, const Tensor *tensor, size_t first_row,
                  size_t row_count, void *rows, Error *error);
     void (*close)(Checkpoint *checkpoint);
+    bool has_files;
 };
 
 // `path` is a GGUF file, any part of a split one, a Hugging Face folder or a safetensors file in
@@ -49,7 +50,7 @@ const Tensor *checkpoint_find(const Checkpoint *checkpoint, const char *name);
 bool checkpoint_side_file(const Checkpoint *checkpoint, const char *name, Arena *arena,
                           const Json **json, Error *error);
 
-// These three are for a checkpoint from checkpoint_open whose model sleeps, and need it to
+// These two are for a checkpoint from checkpoint_open whose model sleeps, and need it to
 // themselves. Resting frees the metadata for good and closes the files; the tensors stay where they
 // are, and can be read again after checkpoint_reopen.
 void checkpoint_rest(Checkpoint *checkpoint);

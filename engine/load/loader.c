@@ -101,7 +101,8 @@ Loader *loader_create(Error *error) {
         error_memory(error);
         return NULL;
     }
-    *loader = (Loader){.checkpoint = {.read = loader_read, .close = loader_close}};
+    *loader =
+        (Loader){.checkpoint = {.read = loader_read, .close = loader_close, .has_files = true}};
     return loader;
 }
 
@@ -213,7 +214,8 @@ static void loader_drop_metadata(Loader *loader) {
     char *next = ARENA_NEW(&arena, char, size_bytes);
     if (!next) return;
     loader->checkpoint.path = names_add(&next, text_of(loader->checkpoint.path));
-    for (size_t i = 0; i < file_count; i++) files[i].path = names_add(&next, text_of(files[i].path));
+    for (size_t i = 0; i < file_count; i++)
+        files[i].path = names_add(&next, text_of(files[i].path));
     for (size_t i = 0; i < loader->checkpoint.tensor_count; i++) {
         tensors[i].name.data = names_add(&next, tensors[i].name);
         if (tensors[i].unsupported_type) tensors[i].unsupported_type = "unknown";
@@ -247,10 +249,11 @@ static bool weight_file_is_unchanged(const WeightFile *file) {
 
 bool checkpoint_check_unchanged(const Checkpoint *checkpoint, Error *error) {
     const Loader *loader = (const Loader *)checkpoint;
-    for (size_t i = 0; i < BUFFER_COUNT(&loader->files, WeightFile); i++) {
+    for (size_t i = 0; checkpoint->has_files && i < BUFFER_COUNT(&loader->files, WeightFile); i++) {
         const WeightFile *file = &BUFFER_ITEMS(&loader->files, WeightFile)[i];
         if (!weight_file_is_unchanged(file))
-            return error_set(error, ERROR_UNAVAILABLE, "%s has changed since it was opened", file->path);
+            return error_set(error, ERROR_UNAVAILABLE, "%s has changed since it was opened",
+                             file->path);
     }
     return true;
 }

@@ -12,7 +12,7 @@ enum { LOADER_MAX_DIMENSIONS = 8 };
 typedef struct {
     const char *path;
     int descriptor; // -1 while the checkpoint rests
-    int index; // in the loader's files
+    int index;      // in the loader's files
     uint64_t size_bytes;
     struct stat status; // when its header was read
 } WeightFile;

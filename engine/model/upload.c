@@ -147,7 +147,8 @@ static void upload_job(void *context, int worker) {
     Upload *upload = context;
     size_t count = BUFFER_COUNT(&upload->chunks, Chunk);
     double end_seconds = clock_seconds() + TURN_SECONDS;
-    for (size_t first; (first = atomic_fetch_add(&upload->next_chunk, upload->claim_size)) < count;) {
+    for (size_t first;
+         (first = atomic_fetch_add(&upload->next_chunk, upload->claim_size)) < count;) {
         for (size_t i = first; i < MIN(count, first + upload->claim_size) && !upload->failed; i++)
             upload_chunk(upload, i, &upload->stagings[worker]);
         if (clock_seconds() > end_seconds) return;
@@ -180,6 +181,7 @@ bool model_upload(const Model *model, const Checkpoint *checkpoint, Device *devi
         workers_run(workers, upload_job, &upload);
         ok = !upload.failed;
     }
+    ok = ok && checkpoint_check_unchanged(checkpoint, error); // or they may be of two models
     if (ok) {
         XXH128_hash_t hash = XXH3_128bits(upload.hashes, count * sizeof *upload.hashes);
         *digest = (WeightsDigest){{hash.low64, hash.high64}};

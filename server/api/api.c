@@ -13,15 +13,19 @@ bool api_error_set(ApiError *error, Status status, const char *code, const char 
 }
 
 bool api_error_from(ApiError *error, const Error *cause, const char *param) {
-    static const char *const client_codes[ERROR_SYSTEM + 1] = {
-        [ERROR_INVALID] = "invalid_value",
-        [ERROR_UNSUPPORTED] = "unsupported_value",
-        [ERROR_CONTEXT_FULL] = "context_length_exceeded",
+    static const struct {
+        Status status;
+        const char *code;
+    } kinds[ERROR_SYSTEM + 1] = {
+        [ERROR_INVALID] = {STATUS_BAD_REQUEST, "invalid_value"},
+        [ERROR_UNSUPPORTED] = {STATUS_BAD_REQUEST, "unsupported_value"},
+        [ERROR_NOT_FOUND] = {STATUS_NOT_FOUND, "model_not_found"},
+        [ERROR_CONTEXT_FULL] = {STATUS_BAD_REQUEST, "context_length_exceeded"},
+        [ERROR_UNAVAILABLE] = {STATUS_UNAVAILABLE, "model_unavailable"},
     };
-    const char *code = client_codes[cause->kind];
-    if (!code)
+    if (!kinds[cause->kind].code)
         return api_error_set(error, STATUS_SERVER_ERROR, "server_error", "%s", cause->message);
-    api_error_set(error, STATUS_BAD_REQUEST, code, "%s", cause->message);
+    api_error_set(error, kinds[cause->kind].status, kinds[cause->kind].code, "%s", cause->message);
     snprintf(error->param, sizeof error->param, "%s", param);
     return false;
 }
@@ -48,19 +52,26 @@ Query query_create(const Defaults *defaults, uint64_t seed, int32_t vocabulary_s
     return query;
 }
 
-bool query_read(Query *query, const Dialect *dialect, Text body, Arena *arena, ApiError *error) {
+const Json *api_parse_body(Text body, Arena *arena, ApiError *error) {
     Error cause;
     const Json *json = json_parse(arena, body, &cause);
-    if (!json_is(json, JSON_OBJECT)) {
-        if (json) {
-            error_set(&cause, ERROR_INVALID, "the body must be a JSON object, not %s",
-                      json_kind_name(json->kind));
-        }
-        if (cause.kind == ERROR_MEMORY) return api_error_memory(error);
-        return api_error_set(error, STATUS_BAD_REQUEST, "invalid_json", "%s", cause.message);
+    if (json_is(json, JSON_OBJECT)) return json;
+    if (json) {
+        error_set(&cause, ERROR_INVALID, "the body must be a JSON object, not %s",
+                  json_kind_name(json->kind));
     }
-    query->body = json;
-    if (!dialect->read(json, arena, query, error)) return false;
+    if (cause.kind == ERROR_MEMORY) {
+        api_error_memory(error);
+    } else {
+        api_error_set(error, STATUS_BAD_REQUEST, "invalid_json", "%s", cause.message);
+    }
+    return NULL;
+}
+
+bool query_read(Query *query, const Dialect *dialect, const Json *body, Arena *arena,
+                ApiError *error) {
+    query->body = body;
+    if (!dialect->read(body, arena, query, error)) return false;
     // A stop string may start inside a token, where no grammar can tell whether the text is whole.
     if (query->rules.response != RESPONSE_TEXT) query->request.stop_count = 0;
     return true;

@@ -180,10 +180,14 @@ bool api_error_set(ApiError *error, Status status, const char *code, const char 
 bool api_error_from(ApiError *error, const Error *cause, const char *param);
 bool api_error_memory(ApiError *error);
 
+// An object, or NULL.
+const Json *api_parse_body(Text body, Arena *arena, ApiError *error);
+
 // What a body that names nothing would ask for. It borrows from `defaults`, and has `seed` unless
 // they fix one.
 Query query_create(const Defaults *defaults, uint64_t seed, int32_t vocabulary_size);
-bool query_read(Query *query, const Dialect *dialect, Text body, Arena *arena, ApiError *error);
+bool query_read(Query *query, const Dialect *dialect, const Json *body, Arena *arena,
+                ApiError *error);
 // Holds a reply with log probabilities to QUERY_MAX_LOGPROBS of them, by lowering the limit on its
 // answers' tokens. Refuses it if the `prompt_count` tokens that it echoes leave no room.
 bool query_limit_logprobs(Query *query, size_t prompt_count, ApiError *error);

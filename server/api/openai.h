@@ -7,7 +7,7 @@
 
 extern const Dialect OPENAI_CHAT, OPENAI_COMPLETIONS;
 
-// One entry of /v1/models. The caller owns it.
+// One entry of /v1/models. The caller owns it. `info` is NULL for a model that was never opened.
 cJSON *openai_model(const char *name, int64_t created, const EngineInfo *info);
 
 // Between this module's files.

@@ -29,6 +29,7 @@ cJSON *openai_model(const char *name, int64_t created, const EngineInfo *info) {
     cJSON_AddStringToObject(model, "object", "model");
     cJSON_AddNumberToObject(model, "created", (double)created);
     cJSON_AddStringToObject(model, "owned_by", "pagoda");
+    if (!info) return model;
     cJSON_AddNumberToObject(model, "max_model_len", info->context_size);
     cJSON *meta = cJSON_AddObjectToObject(model, "meta");
     cJSON_AddNumberToObject(meta, "n_ctx", info->context_size);

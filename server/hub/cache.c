@@ -173,8 +173,8 @@ bool hub_cache_publish(HubRepository *repository, Error *error) {
     if (text_is(hub_read_word(&repository->arena, path), repository->commit)) return true;
     int lock = cache_lock(repository, "main", repository->name, error);
     if (lock < 0) return false;
-    bool ok =
-        files_make_parents(path, 0777, error) && cache_replace(path, partial, repository->commit, error);
+    bool ok = files_make_parents(path, 0777, error) &&
+              cache_replace(path, partial, repository->commit, error);
     close(lock);
     return ok;
 }

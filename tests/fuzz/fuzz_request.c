@@ -6,6 +6,7 @@
 #include "base/common.h"
 #include "server/api/answer.h"
 #include "server/api/anthropic.h"
+#include "server/api/keep_alive.h"
 #include "server/api/openai.h"
 #include "server/api/prompt.h"
 #include "server/api/responses.h"
@@ -105,7 +106,9 @@ static void run_request(const Dialect *dialect, Text body, Text said) {
     Buffer prompts[MAX_ANSWERS] = {0}, out = {0};
     ApiError error = {0};
     Query query = query_create(&defaults, 0, tokenizer_size(prompter.tokenizer));
-    bool ok = query_read(&query, dialect, body, &arena, &error);
+    const Json *json = api_parse_body(body, &arena, &error);
+    keep_alive_read(&(Fields){json, &error});
+    bool ok = !error.status && query_read(&query, dialect, json, &arena, &error);
     if (ok && !query_is_sound(&query)) abort();
     ok = ok && query.prompt_count * query.choice_count <= MAX_ANSWERS;
     for (size_t i = 0; ok && i < query.prompt_count; i++) // the engine refuses an empty prompt

@@ -212,7 +212,8 @@ static void logits_are_the_same_from_the_cache(void **state) {
 }
 
 static size_t smallest_pool_bytes(void) {
-    return sizeof(uint16_t) * 2 * CONTEXT * SHAPE.layer_count * SHAPE.kv_head_count * SHAPE.head_size;
+    return sizeof(uint16_t) * 2 * CONTEXT * SHAPE.layer_count * SHAPE.kv_head_count *
+           SHAPE.head_size;
 }
 
 static void logits_are_the_same_after_preemption(void **state) {
@@ -246,7 +247,8 @@ static void logits_are_the_same_after_eviction_and_sleep(void **state) {
     Store *store = store_in(NULL); // shared, so each baseline also meets the others' pages
     for (size_t i = baseline_count - 3; i < baseline_count; i++) {
         const Baseline *baseline = &baselines[i];
-        EngineOptions options = {baseline->device, .kv_memory_bytes = smallest_pool_bytes(), .store = store};
+        EngineOptions options = {baseline->device, .kv_memory_bytes = smallest_pool_bytes(),
+                                 .store = store};
         Setup setup = setup_open(baseline->format, 1, options);
         check_answer(setup, baseline, 0, 0);
         check_answer(setup, baseline, 3, 96);
@@ -277,7 +279,8 @@ static void logits_are_the_same_from_the_disk(void **folder) {
 static void logits_are_the_same_across_pauses(void **state) {
     (void)state;
     Store *store = store_in(NULL);
-    Setup setup = setup_open(baselines[0].format, 1, (EngineOptions){.batch_rows = 40, .store = store});
+    Setup setup =
+        setup_open(baselines[0].format, 1, (EngineOptions){.batch_rows = 40, .store = store});
     Crowd crowd = {.setup = setup};
     crowd_start(&crowd, 0);
     for (int i = 0; i < 8; i++) {
@@ -315,7 +318,8 @@ static uint64_t take_stored_files(const char *folder) {
     assert_int_equal(glob(text.data, 0, NULL, &files), 0);
     buffer_truncate(&text, 0);
     for (size_t i = 0; i < files.gl_pathc; i++)
-        assert_true(buffer_read_file(&text, files.gl_pathv[i], 1 << 30, &error) && !remove(files.gl_pathv[i]));
+        assert_true(buffer_read_file(&text, files.gl_pathv[i], 1 << 30, &error) &&
+                    !remove(files.gl_pathv[i]));
     uint64_t hash = XXH3_64bits(text.data, text.size);
     globfree(&files);
     buffer_free(&text);
@@ -336,7 +340,8 @@ static void numerics_names_stand_for_fixed_bits(void **folder) {
         uint64_t hash = 0;
         for (Format format = 0; format < FORMAT_COUNT; format++) {
             Store *store = store_in(*folder);
-            Setup setup = setup_open(FORMATS[format].name, 1, (EngineOptions){entry.name, .store = store});
+            Setup setup =
+                setup_open(FORMATS[format].name, 1, (EngineOptions){entry.name, .store = store});
             hash = hash * 31 + answer(setup, 3, (Request){0}, NULL);
             engine_sleep(setup.engine, SLEEP_FREE_WEIGHTS);
             setup_close(setup);

@@ -5,5 +5,6 @@
 
 typedef bool WeightFileReader(Loader *loader, const WeightFile *file, Error *error);
 
-// Aborts if `reader` refuses `data` without naming the file, or accepts a tensor that cannot be read.
+// Aborts if `reader` refuses `data` without naming the file, or accepts a tensor that cannot be
+// read.
 void fuzz_weight_file(WeightFileReader *reader, const uint8_t *data, size_t size);

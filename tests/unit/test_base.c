@@ -109,9 +109,13 @@ static void core_count_follows_siblings_and_the_containers_quota(void **state) {
 static void free_memory_follows_the_containers_limit(void **state) {
     (void)state;
     const char *info = "MemTotal: 9000 kB\nMemFree: 10 kB\nMemAvailable:    5000 kB\n";
-    assert_int_equal(FREE_BYTES_WITH("proc/meminfo", info, "sys/fs/cgroup/memory.max", "max\n"), 5000 << 10);
-    assert_int_equal(FREE_BYTES_WITH("proc/meminfo", info, "sys/fs/cgroup/memory.max", "8192\n"), 8192);
-    assert_int_equal(FREE_BYTES_WITH("proc/meminfo", info, "sys/fs/cgroup/memory/memory.limit_in_bytes", "4096\n"), 4096);
+    assert_int_equal(FREE_BYTES_WITH("proc/meminfo", info, "sys/fs/cgroup/memory.max", "max\n"),
+                     5000 << 10);
+    assert_int_equal(FREE_BYTES_WITH("proc/meminfo", info, "sys/fs/cgroup/memory.max", "8192\n"),
+                     8192);
+    assert_int_equal(FREE_BYTES_WITH("proc/meminfo", info,
+                                     "sys/fs/cgroup/memory/memory.limit_in_bytes", "4096\n"),
+                     4096);
 }
 
 int main(void) {

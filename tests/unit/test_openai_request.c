@@ -30,7 +30,8 @@ static bool read_with(const Dialect *dialect, const char *members) {
     buffer_printf(&body, "}");
     query = query_create(&NEUTRAL, DRAWN_SEED, VOCABULARY_SIZE);
     error = (ApiError){0};
-    bool ok = query_read(&query, dialect, buffer_text(&body), &arena, &error);
+    const Json *json = api_parse_body(buffer_text(&body), &arena, &error);
+    bool ok = json && query_read(&query, dialect, json, &arena, &error);
     buffer_free(&body);
     return ok;
 }

@@ -7,7 +7,13 @@
 #include "engine/scheduler.h"
 #include "tests/support/testing.h"
 
-enum { CONTEXT = 160, CONTEXT_PAGES = CONTEXT / PAGE_TOKENS, JOBS = 40, MOST_PAGES = 128, STORED_PAGES = 256 };
+enum {
+    CONTEXT = 160,
+    CONTEXT_PAGES = CONTEXT / PAGE_TOKENS,
+    JOBS = 40,
+    MOST_PAGES = 128,
+    STORED_PAGES = 256
+};
 
 typedef struct {
     Sequence sequence;
@@ -160,7 +166,8 @@ static void check_pages_add_up(const World *world) {
         }
     }
     const Fetch *fetch = &world->scheduler.fetch;
-    for (int i = 0; i < fetch->count; i++) used_count += references[fetch->items[i].wanted.page]++ == 0;
+    for (int i = 0; i < fetch->count; i++)
+        used_count += references[fetch->items[i].wanted.page]++ == 0;
     for (int page = 0; page < pool->page_count; page++) {
         assert_int_equal(pages_reference_count(pool, page), references[page]);
     }

@@ -101,9 +101,8 @@ static void pages_outlive_the_store_and_are_private(void **folder) {
 // Users have such files: this must keep passing.
 static void file_of_version_1_is_read(void **folder) {
     static const uint8_t file_bytes[] = {
-        'P',  'G',  'K',  'V',  1,    [8] = 7, [40] = 3, [48] = 0x06, 0xb0, 0x5a, 0xb6, 0x73,
-        0x3a, 0x61, 0x85, 0x78, 0xaf, 0x5f,    0x94,     0x89,        0x2f, 0x39, 0x50, 'a',
-        'b',  'c'};
+        'P',  'G',  'K',  'V',  1,    [8] = 7, [40] = 3, [48] = 0x06, 0xb0, 0x5a, 0xb6, 0x73, 0x3a,
+        0x61, 0x85, 0x78, 0xaf, 0x5f, 0x94,    0x89,     0x2f,        0x39, 0x50, 'a',  'b',  'c'};
     Error error;
     assert_true(files_make_parents(path_of(*folder, 7), 0700, &error));
     FILE *file = fopen(path_of(*folder, 7), "wb");

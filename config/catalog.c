@@ -1,0 +1,308 @@
+#include "config/catalog.h"
+
+#include <dirent.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "config/file.h"
+#include "engine/load/gguf.h"
+
+// ---- Entries ----
+
+static CatalogEntry *catalog_entry_named(const Catalog *catalog, Text name) {
+    CatalogEntry *entries = BUFFER_ITEMS(&catalog->entry_list, CatalogEntry);
+    for (size_t i = 0; i < BUFFER_COUNT(&catalog->entry_list, CatalogEntry); i++) {
+        if (strlen(entries[i].name) == name.size &&
+            !strncasecmp(entries[i].name, name.data, name.size))
+            return &entries[i];
+    }
+    return NULL;
+}
+
+// The result is valid until the next is added.
+static CatalogEntry *catalog_add(Catalog *catalog, Text name, const ModelSource *source,
+                                 Error *error) {
+    CatalogEntry *entry = NULL;
+    const CatalogEntry *twin = catalog_entry_named(catalog, name);
+    if (twin) {
+        error_set(error, ERROR_INVALID, "two models have the name '%s': %s and %s", twin->name,
+                  twin->settings.model ? twin->settings.model : twin->settings.hf_repo,
+                  source->model ? source->model : source->hf_repo);
+    } else if (!name.size || name.size > CATALOG_MAX_NAME_BYTES) {
+        error_set(error, ERROR_INVALID, "a model's name must have from 1 to %d bytes",
+                  CATALOG_MAX_NAME_BYTES);
+    } else if (BUFFER_COUNT(&catalog->entry_list, CatalogEntry) == CATALOG_MAX_ENTRIES) {
+        error_set(error, ERROR_INVALID, "there are more than %d models", CATALOG_MAX_ENTRIES);
+    } else {
+        const char *copy = arena_copy(&catalog->arena, name);
+        entry = copy ? buffer_extend(&catalog->entry_list, sizeof *entry) : NULL;
+        if (!entry) error_memory(error);
+        if (entry) *entry = (CatalogEntry){copy, catalog->settings};
+    }
+    if (!entry) return NULL;
+    entry->settings.model = source->model;
+    entry->settings.hf_repo = source->hf_repo;
+    return entry;
+}
+
+// The alias, or the repository, or the last part of the path.
+static Text source_name(const ModelSource *source) {
+    if (source->alias) return text_of(source->alias);
+    if (source->hf_repo) return text_of(source->hf_repo);
+    Text path = text_of(source->model);
+    while (path.size > 1 && text_ends_with(path, TEXT("/"))) path.size--;
+    const char *slash = memrchr(path.data, '/', path.size - 1);
+    return slash ? text_slice(path, (size_t)(slash + 1 - path.data), path.size) : path;
+}
+
+static bool catalog_add_sources(Catalog *catalog, Error *error) {
+    const Settings *settings = &catalog->settings;
+    ModelSource single = {settings->model, settings->hf_repo, settings->alias};
+    if (settings->source_count < 2) {
+        return (!single.model && !single.hf_repo) ||
+               catalog_add(catalog, source_name(&single), &single, error);
+    }
+    for (int i = 0; i < settings->source_count; i++) {
+        const ModelSource *source = &settings->sources[i];
+        if (!catalog_add(catalog, source_name(source), source, error)) return false;
+    }
+    return true;
+}
+
+// ---- The models folder ----
+
+static int is_visible(const struct dirent *entry) {
+    return entry->d_name[0] != '.';
+}
+
+static bool is_weight_file(const struct dirent *entry) {
+    GgufName name;
+    return is_visible(entry) &&
+           (text_ends_with(text_of(entry->d_name), TEXT(".safetensors")) ||
+            (gguf_parse_name(entry->d_name, &name) && gguf_is_model(entry->d_name)));
+}
+
+static bool holds_weights(const char *folder) {
+    DIR *directory = opendir(folder);
+    const struct dirent *entry = NULL;
+    while (directory && (entry = readdir(directory)) && !is_weight_file(entry)) continue;
+    if (directory) closedir(directory);
+    return entry != NULL;
+}
+
+// A GGUF file goes by its stem, and a folder with weights in it by its name.
+static bool catalog_add_file(Catalog *catalog, const char *file_name, Error *error) {
+    ModelSource source = {
+        arena_printf(&catalog->arena, "%s/%s", catalog->settings.models_dir, file_name)};
+    if (!source.model) return error_memory(error);
+    if (holds_weights(source.model))
+        return catalog_add(catalog, text_of(file_name), &source, error);
+    GgufName name;
+    return !gguf_parse_name(file_name, &name) || !gguf_is_model(file_name) || name.part != 1 ||
+           catalog_add(catalog, name.stem, &source, error);
+}
+
+static bool catalog_add_folder(Catalog *catalog, Error *error) {
+    const char *folder = catalog->settings.models_dir;
+    struct dirent **files = NULL;
+    int count = folder ? scandir(folder, &files, is_visible, alphasort) : 0;
+    bool ok = count >= 0 || error_errno(error, "cannot list the models in %s", folder);
+    for (int i = 0; i < count; i++) {
+        ok = ok && catalog_add_file(catalog, files[i]->d_name, error);
+        free(files[i]);
+    }
+    free(files);
+    return ok;
+}
+
+// ---- The settings file ----
+
+// A path starts at the file's own folder, or with "~/" at the user's.
+static const char *catalog_resolve(Catalog *catalog, const char *path) {
+    const char *file = catalog->settings.config_file, *slash = strrchr(file, '/');
+    const char *home = getenv("HOME");
+    if (home && text_starts_with(text_of(path), TEXT("~/")))
+        return arena_printf(&catalog->arena, "%s%s", home, path + 1);
+    if (!slash || !*path || *path == '/') return path;
+    return arena_printf(&catalog->arena, "%.*s/%s", (int)(slash - file), file, path);
+}
+
+// The lines that set one thing: the server, or a model.
+typedef struct {
+    Settings *settings;
+    bool is_model;
+    int line_numbers[SETTING_MAX_COUNT]; // where each setting was last given
+} Part;
+
+static bool setting_names_or_aliases(const Setting *setting) {
+    return setting->names_model || setting->offset == offsetof(Settings, alias);
+}
+
+static bool catalog_apply(Catalog *catalog, Part *part, const FileLine *line, Error *error) {
+    const Setting *setting = setting_for_key(line->key, error);
+    if (!setting) return false;
+    if (part->is_model && setting->scope == SCOPE_SERVER)
+        return error_set(error, ERROR_INVALID,
+                         "%s is no model's setting; move it above the first section", line->key);
+    int *earlier = &part->line_numbers[setting - SETTINGS];
+    if (*earlier)
+        return error_set(error, ERROR_INVALID, "%s was given on line %d already", line->key,
+                         *earlier);
+    *earlier = line->number;
+    const char *value = setting->is_path ? catalog_resolve(catalog, line->value) : line->value;
+    if (!value) return error_memory(error);
+    // A value that a flag beats is checked all the same.
+    Settings beaten, *settings = part->settings;
+    if (settings->is_given[setting - SETTINGS] &&
+        !(part->is_model && setting_names_or_aliases(setting)))
+        settings = &beaten;
+    return setting_store(setting, line->key, value, settings, error);
+}
+
+static bool line_opens_model(const FileLine *line) {
+    return line->section && strcmp(line->section, "*") != 0;
+}
+
+// The lines before the first section, and those of [*], hold for the server and all its models.
+static bool catalog_apply_common(Catalog *catalog, const FileLine *lines, size_t count,
+                                 Error *error) {
+    Part part = {&catalog->settings};
+    bool is_common = true;
+    for (const FileLine *line = lines; line < lines + count; line++) {
+        if (line->section) is_common = !line_opens_model(line);
+        if (!line->section && is_common && !catalog_apply(catalog, &part, line, error))
+            return error_prefix(error, "line %d", line->number);
+    }
+    return settings_finish(&catalog->settings, error);
+}
+
+// A section adds a model, or has settings for one that is listed already.
+static bool catalog_add_section(Catalog *catalog, const FileLine *head, const FileLine *end,
+                                Error *error) {
+    Settings settings = catalog->settings;
+    settings.model = settings.hf_repo = settings.alias = NULL;
+    Part part = {&settings, .is_model = true};
+    for (const FileLine *line = head + 1; line < end && !line->section; line++) {
+        if (!catalog_apply(catalog, &part, line, error))
+            return error_prefix(error, "line %d", line->number);
+    }
+    CatalogEntry *entry = catalog_entry_named(catalog, text_of(head->section));
+    bool amends = entry && !settings.model && !settings.hf_repo;
+    if (amends) {
+        settings.model = entry->settings.model;
+        settings.hf_repo = entry->settings.hf_repo;
+    }
+    ModelSource source = {settings.model, settings.hf_repo,
+                          settings.alias ? settings.alias : head->section};
+    if (!settings_finish(&settings, error) ||
+        !(source.model || source.hf_repo ||
+          error_set(error, ERROR_INVALID, "[%s] needs a model or an hf-repo", head->section))) {
+        entry = NULL;
+    } else if (!amends || settings.alias) {
+        entry = catalog_add(catalog, source_name(&source), &source, error);
+    }
+    if (entry) entry->settings = settings;
+    return entry || error_prefix(error, "line %d", head->number);
+}
+
+static bool catalog_add_sections(Catalog *catalog, const FileLine *lines, size_t count,
+                                 Error *error) {
+    for (const FileLine *head = lines; head < lines + count; head++) {
+        if (!line_opens_model(head)) continue;
+        for (const FileLine *other = lines; other < head; other++) {
+            if (other->section && !strcasecmp(other->section, head->section))
+                return error_set(error, ERROR_INVALID,
+                                 "line %d: [%s] was opened on line %d already", head->number,
+                                 head->section, other->number);
+        }
+        if (!catalog_add_section(catalog, head, lines + count, error)) return false;
+    }
+    return true;
+}
+
+// ---- The whole ----
+
+static bool entry_read_variables(CatalogEntry *entry, Arena *arena, Error *error) {
+    const char *source = entry->settings.template_variables;
+    if (!source) return true;
+    const Json *variables = entry->template_variables = json_parse(arena, text_of(source), error);
+    if (json_is(variables, JSON_OBJECT)) return true;
+    if (variables)
+        error_set(error, ERROR_INVALID, "expected an object, not %s",
+                  json_kind_name(variables->kind));
+    return error_prefix(error, "--chat-template-kwargs of %s", entry->name);
+}
+
+static bool catalog_fill(Catalog *catalog, Buffer *line_list, Error *error) {
+    const Settings *settings = &catalog->settings;
+    const char *path = settings->config_file;
+    if (path && !file_read(path, &catalog->arena, line_list, error)) return false;
+    const FileLine *lines = BUFFER_ITEMS(line_list, FileLine);
+    size_t count = BUFFER_COUNT(line_list, FileLine);
+    if (count && !catalog_apply_common(catalog, lines, count, error))
+        return error_prefix(error, "%s", path);
+    if (!catalog_add_sources(catalog, error) || !catalog_add_folder(catalog, error)) return false;
+    if (count && !catalog_add_sections(catalog, lines, count, error))
+        return error_prefix(error, "%s", path);
+
+    CatalogEntry *entries = BUFFER_ITEMS(&catalog->entry_list, CatalogEntry);
+    catalog->entries = entries;
+    catalog->entry_count = BUFFER_COUNT(&catalog->entry_list, CatalogEntry);
+    catalog->is_lone = catalog->entry_count == 1 && !path && !settings->models_dir;
+    for (size_t i = 0; i < catalog->entry_count; i++) {
+        if (!entry_read_variables(&entries[i], &catalog->arena, error)) return false;
+    }
+    return catalog->entry_count || settings->models_dir ||
+           error_set(error, ERROR_INVALID, "%s names no model and no models-dir", path);
+}
+
+Catalog *catalog_load(const Settings *command_line, Error *error) {
+    Catalog *catalog = malloc(sizeof *catalog);
+    if (!catalog) {
+        error_memory(error);
+        return NULL;
+    }
+    *catalog = (Catalog){*command_line, .reference_count = 1};
+    Buffer lines = {0};
+    bool ok = catalog_fill(catalog, &lines, error);
+    buffer_free(&lines);
+    if (ok) return catalog;
+    catalog_release(catalog);
+    return NULL;
+}
+
+Catalog *catalog_retain(Catalog *catalog) {
+    catalog->reference_count++;
+    return catalog;
+}
+
+void catalog_release(Catalog *catalog) {
+    if (!catalog || --catalog->reference_count) return;
+    buffer_free(&catalog->entry_list);
+    arena_free(&catalog->arena);
+    free(catalog);
+}
+
+const CatalogEntry *catalog_find(const Catalog *catalog, Text name, Error *error) {
+    enum { LIST_BYTES = 320 }; // so that the sentence fits an error
+    if (catalog->entry_count == 1) return catalog->entries;
+    const CatalogEntry *entry = catalog_entry_named(catalog, name);
+    if (entry) return entry;
+    Buffer list = {0};
+    size_t count = 0;
+    for (; count < catalog->entry_count &&
+           list.size + strlen(catalog->entries[count].name) < LIST_BYTES;
+         count++)
+        buffer_printf(&list, "%s%s", count ? ", " : "", catalog->entries[count].name);
+    if (count < catalog->entry_count)
+        buffer_printf(&list, " and %zu more, which /v1/models lists", catalog->entry_count - count);
+    const char *known = count ? buffer_text(&list).data : "none";
+    if (name.size) {
+        error_set(error, ERROR_NOT_FOUND, "there is no model '%.*s'; the models are %s",
+                  TEXT_ARGS(name), known);
+    } else {
+        error_set(error, ERROR_INVALID, "name a model; the models are %s", known);
+    }
+    buffer_free(&list);
+    return NULL;
+}

@@ -1,0 +1,35 @@
+// The catalog: the names that a server answers to, each with its settings. It is made from the
+// command line, the settings file and the models folder.
+//
+// A catalog never changes, so any thread may read it. One thread loads, retains and releases.
+#pragma once
+
+#include "config/settings.h"
+
+enum { CATALOG_MAX_ENTRIES = 1024, CATALOG_MAX_NAME_BYTES = 255 };
+
+typedef struct {
+    const char *name;
+    Settings settings;              // of which `model` or `hf_repo` is set
+    const Json *template_variables; // an object, or NULL
+} CatalogEntry;
+
+typedef struct {
+    Settings settings; // the server's
+    const CatalogEntry *entries;
+    size_t entry_count;
+    bool is_lone; // one model was named, and there is no list that could name another
+
+    Arena arena;
+    Buffer entry_list;
+    int reference_count;
+} Catalog;
+
+// `command_line` must outlive the catalog, which starts with one reference.
+Catalog *catalog_load(const Settings *command_line, Error *error);
+Catalog *catalog_retain(Catalog *catalog);
+void catalog_release(Catalog *catalog);
+
+// Names match in any letter case. With a single model, any name will do. ERROR_NOT_FOUND lists the
+// known ones.
+const CatalogEntry *catalog_find(const Catalog *catalog, Text name, Error *error);

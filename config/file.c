@@ -1,0 +1,95 @@
+#include "config/file.h"
+
+#include <ini.h>
+#include <stdio.h>
+
+typedef struct {
+    Arena *arena;
+    Buffer *lines;
+    Text rest;
+    int number;
+    Error *error; // of kind ERROR_NONE until a line is refused
+} Reader;
+
+static bool is_blank_or_comment(const char *text) {
+    text += strspn(text, " \t");
+    return !*text || *text == ';' || *text == '#';
+}
+
+// A value in quotes is taken whole. Any other ends at a ';' or '#' that follows a blank.
+static bool value_unwrap(const char *typed, Text *value, Error *error) {
+    if (*typed == '"' || *typed == '\'') {
+        for (const char *end = typed; (end = strchr(end + 1, *typed));) {
+            *value = (Text){typed + 1, (size_t)(end - typed - 1)};
+            if (is_blank_or_comment(end + 1)) return true;
+        }
+        return error_set(error, ERROR_INVALID, "the value opens a quote, and does not end with it");
+    }
+    *value = (Text){typed, 0};
+    for (const char *at = typed; *at && !(strchr(" \t", *at) && is_blank_or_comment(at)); at++)
+        value->size++;
+    return true;
+}
+
+static bool reader_add(Reader *reader, FileLine line) {
+    line.number = reader->number;
+    buffer_append(reader->lines, &line, sizeof line);
+    return (!reader->lines->failed && (line.section || (line.key && line.value))) ||
+           error_memory(reader->error);
+}
+
+static int reader_on_setting(void *context, const char *section, const char *key,
+                             const char *typed) {
+    (void)section;
+    Reader *reader = context;
+    Text value;
+    return value_unwrap(typed, &value, reader->error) &&
+           reader_add(reader, (FileLine){.key = arena_copy(reader->arena, text_of(key)),
+                                         .value = arena_copy(reader->arena, value)});
+}
+
+// inih cuts a section's name at 49 bytes, and does not report one without keys.
+static bool reader_on_section(Reader *reader, const char *line) {
+    const char *end = strchr(line, ']');
+    if (!end || !is_blank_or_comment(end + 1))
+        return error_set(reader->error, ERROR_INVALID, "expected a model's name, as in [small]");
+    Text name = text_trim((Text){line + 1, (size_t)(end - line - 1)});
+    return reader_add(reader, (FileLine){.section = arena_copy(reader->arena, name)});
+}
+
+// Hands inih one line at a time, whichever of LF, CRLF and CR ends it.
+static char *reader_next_line(char *line, int capacity, void *context) {
+    Reader *reader = context;
+    if (!reader->rest.size) return NULL;
+    size_t size = strcspn(reader->rest.data, "\r\n");
+    Text text = text_trim(text_slice(reader->rest, 0, size));
+    size += text_starts_with(text_slice(reader->rest, size, reader->rest.size), TEXT("\r\n"));
+    reader->rest = text_slice(reader->rest, size + (size < reader->rest.size), reader->rest.size);
+    reader->number++;
+    if (text.size >= (size_t)capacity) {
+        error_set(reader->error, ERROR_INVALID, "it is longer than %d bytes", capacity - 1);
+        return NULL;
+    }
+    snprintf(line, (size_t)capacity, "%.*s", (int)text.size, text.data);
+    return *line != '[' || reader_on_section(reader, line) ? line : NULL;
+}
+
+static bool file_parse(Text text, Arena *arena, Buffer *lines, Error *error) {
+    *error = (Error){0};
+    Reader reader = {arena, lines, text, .error = error};
+    ini_max_line = 1 << 16;
+    ini_allow_inline_comments = false; // which would also cut a value in quotes
+    ini_stop_on_first_error = true;
+    if (ini_parse_stream(reader_next_line, &reader, reader_on_setting, &reader) && !error->kind)
+        error_set(error, ERROR_INVALID, "expected KEY = VALUE, or [MODEL]");
+    return !error->kind || error_prefix(error, "line %d", reader.number);
+}
+
+bool file_read(const char *path, Arena *arena, Buffer *lines, Error *error) {
+    Buffer file = {0};
+    bool ok =
+        buffer_read_typed_file(&file, path, FILE_MAX_BYTES, error) &&
+        (file_parse(buffer_text(&file), arena, lines, error) || error_prefix(error, "%s", path));
+    buffer_free(&file);
+    return ok;
+}

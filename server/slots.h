@@ -1,0 +1,39 @@
+// All slots of the server, one for each distinct model of the catalog, with the memory and the KV
+// store that they share. For the loop's thread.
+#pragma once
+
+#include "server/room.h"
+
+typedef struct {
+    SlotHome home;
+    uv_timer_t bedtime;
+    Catalog *catalog;                   // retained
+    Slot **entry_slots;                 // for each of its entries
+    SlotList list;                      // which also has the retired ones that are still in use
+    uint64_t memory_bytes, spare_bytes; // for models; and for pages in host memory
+    int parallel;                       // the most requests that run at once, in all
+    int64_t created;                    // Unix time
+    EngineStats past_stats;             // of the slots that are gone
+    bool saves_pages, is_stopping;
+} Slots;
+
+// Call slots_stop, run the loop dry, and call slots_close, also if this fails.
+bool slots_open(Slots *slots, uv_loop_t *loop, Catalog *catalog, Error *error);
+// A model whose settings are the same stays as it is; others finish their requests and close. After
+// a failure nothing has changed.
+bool slots_use_catalog(Slots *slots, Catalog *catalog, Error *error);
+
+// Wakes the models that hold requests from before a sleep.
+void slots_finish_requests(Slots *slots);
+// Closes every slot once its users have left, saving its pages if they go to disk.
+void slots_stop(Slots *slots);
+// Waits for the disk; closing the loop's handles is left to the caller. False if a download or a
+// load runs on, which cannot be interrupted.
+bool slots_close(Slots *slots);
+
+// Of all slots together.
+EngineStats slots_stats(const Slots *slots);
+
+static inline Slot *slots_slot_of(const Slots *slots, const CatalogEntry *entry) {
+    return slots->entry_slots[entry - slots->catalog->entries];
+}
