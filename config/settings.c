@@ -12,11 +12,12 @@
 enum { MAX_FLAG_SIZE = 48, HELP_COLUMN = 30 };
 
 static const struct {
-    const char *name, *arguments, *help;
+    const char *name, *arguments, *help, *note;
 } COMMANDS[COMMAND_COUNT] = {
     [COMMAND_SERVE] =
         {"serve", " -m PATH | -hf OWNER/REPO[:QUANT] | --models-dir DIR | --config FILE [FLAGS]",
-         "Serve models through OpenAI's API"},
+         "Serve models through OpenAI's API",
+         "Repeat or mix -m and -hf to serve several models, with one --alias for each or none.\n"},
     [COMMAND_PULL] = {"pull", " OWNER/REPO[:QUANT]",
                       "Download a model from Hugging Face, and print its path"},
     [COMMAND_BENCH] = {"bench",
@@ -391,6 +392,7 @@ void settings_help(Command command, Buffer *out) {
     }
     buffer_printf(out, "%s.\n\nUsage: pagoda %s%s\n", COMMANDS[command].help, command_name(command),
                   COMMANDS[command].arguments);
+    if (COMMANDS[command].note) buffer_printf(out, "%s", COMMANDS[command].note);
     const Setting *example = NULL;
     for (const Setting *setting = SETTINGS; setting < SETTINGS + SETTING_COUNT; setting++) {
         if (!setting_applies(setting, command)) continue;

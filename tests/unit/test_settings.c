@@ -87,6 +87,16 @@ static void llama_server_command_line_is_read(void **state) {
     assert_true(isnan(settings.top_p) && settings.no_prefix_cache);
 }
 
+static void models_are_repeated_and_mixed(void **state) {
+    (void)state;
+    assert_true(PARSE("-m", "a.gguf", "-a", "one", "-a", "two", "-hf", "a/b"));
+    assert_int_equal(settings.source_count, 2);
+    assert_string_equal(settings.sources[0].model, "a.gguf");
+    assert_string_equal(settings.sources[0].alias, "one");
+    assert_string_equal(settings.sources[1].hf_repo, "a/b");
+    assert_string_equal(settings.sources[1].alias, "two");
+}
+
 static void sizes_count_in_powers_of_1024(void **state) {
     (void)state;
     static const struct {
@@ -131,7 +141,8 @@ static void mistakes_are_named(void **state) {
         {{"", "serve", "-t", "2x"}, "--threads cannot be '2x'"},
         {{"", "serve", "--kv-type", "q8"}, "expected f16"},
         {{"", "serve", "--no-prefix-cache=maybe"}, "expected true or false"},
-        {{"", "serve", "-m", "a", "-hf", "a/b"}, "--model and --hf-repo both name a model"},
+        {{"", "bench", "-m", "a", "-hf", "a/b"}, "--model and --hf-repo both name a model"},
+        {{"", "-m", "a", "-m", "b", "-a", "c"}, "give one for each, or none"},
     };
     for (size_t i = 0; i < COUNT_OF(mistakes); i++) {
         assert_false(parse(mistakes[i].arguments));
@@ -191,6 +202,7 @@ int main(void) {
         cmocka_unit_test(flags_reach_the_engine_in_every_spelling),
         cmocka_unit_test_teardown(flag_beats_variable_beats_default, clear_environment),
         cmocka_unit_test(llama_server_command_line_is_read),
+        cmocka_unit_test(models_are_repeated_and_mixed),
         cmocka_unit_test(sizes_count_in_powers_of_1024),
         cmocka_unit_test(mistakes_are_named),
         cmocka_unit_test(help_lists_just_the_flags_of_its_command),
