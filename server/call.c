@@ -21,9 +21,10 @@ typedef struct {
     uv_async_t news;      // from the engine
     uv_timer_t keepalive; // of a stream that has nothing to say
 
-    // While `in_pool`, the pool's thread has the rest to itself.
+    // While `in_pool`, the pool's thread has the rest to itself; the generations only until the
+    // call `is_prepared`.
     uv_work_t work;
-    bool in_pool;
+    bool in_pool, is_prepared;
     Buffer output;
     Query query;
     Answer answer;
@@ -48,10 +49,16 @@ static void call_on_closed(uv_handle_t *news) {
     uv_close((uv_handle_t *)&call->keepalive, call_free);
 }
 
+static void call_release(Call *call) {
+    for (size_t i = 0; i < QUERY_MAX_CHOICES && call->generations[i]; i++) {
+        generation_release(call->generations[i]);
+        call->generations[i] = NULL;
+    }
+}
+
 static void call_end(Call *call) {
     call->exchange = NULL;
-    for (size_t i = 0; i < QUERY_MAX_CHOICES && call->generations[i]; i++)
-        generation_release(call->generations[i]);
+    call_release(call);
     uv_close((uv_handle_t *)&call->news, call_on_closed);
 }
 
@@ -66,6 +73,7 @@ static void call_on_leave(void *context) {
     Call *call = context;
     if (call->in_pool) {
         uv_cancel((uv_req_t *)&call->work); // either way, its completion ends the call
+        if (call->is_prepared) call_release(call);
     } else {
         call_note(call);
         call_end(call);
@@ -241,6 +249,7 @@ static void call_on_prepared(uv_work_t *work, int status) {
         call_fail(call);
         return;
     }
+    call->is_prepared = true;
     if (call->generations[0])
         slot_note_request(call->ticket->slot, call->ticket->keep_alive_seconds);
     if (call->query.stream) call_open_stream(call);
