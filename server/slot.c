@@ -63,6 +63,7 @@ static void slot_start_job(Slot *slot, SlotState state) {
 
 void slot_wake(Slot *slot) {
     slot->wanted_seconds = 0;
+    if (!slot_stats(slot).waiting_count) slot->keep_alive_seconds = NAN; // that request is over
     slot_start_job(slot, SLOT_WAKING);
 }
 
@@ -73,10 +74,11 @@ void slot_sleep(Slot *slot, SleepLevel level) {
 
 // ---- Wishes ----
 
+static const Error PUT_TO_SLEEP = {ERROR_UNAVAILABLE, "the model was put to sleep"};
+
 void slot_wish(Slot *slot, Wish *wish) {
     if (wish->goal == GOAL_ASLEEP && wish->mode == MODE_ABORT && slot->model)
-        engine_abort(slot->model->engine,
-                     &(Error){ERROR_UNAVAILABLE, "the model was put to sleep"});
+        engine_abort(slot->model->engine, &PUT_TO_SLEEP);
     TAILQ_INSERT_TAIL(&slot->wishes, wish, link);
     uv_async_send(&slot->home->changed);
 }
@@ -195,6 +197,7 @@ static void slot_on_opened(Slot *slot) {
     if (slot->job.opened) {
         slot->model = slot->job.opened;
         slot->job.opened = NULL;
+        slot->error.kind = ERROR_NONE;
         slot->info = *engine_info(slot->model->engine);
         slot_log_plan(slot);
     }
@@ -273,7 +276,7 @@ static void slot_start_what_is_due(Slot *slot) {
         log_info("%s is unloaded", slot->entry->name);
         uv_async_send(&slot->home->changed);
     } else if (slot->model && is_closing) { // requests that a sleep has kept would never leave
-        if (slot_stats(slot).waiting_count > slot_stats(slot).held_count)
+        if (slot_has_begun_requests(slot))
             engine_abort(slot->model->engine,
                          &(Error){ERROR_UNAVAILABLE, "the model was unloaded"});
     } else if (is_sought && !slot_is_open(slot) && !slot->user_count) {
@@ -281,10 +284,14 @@ static void slot_start_what_is_due(Slot *slot) {
     }
 }
 
-static void slot_pause_if_wished(const Slot *slot) {
+// A request may have got in between an abort and the start of the drain.
+static void slot_hurry_if_wished(const Slot *slot) {
     const Wish *wish;
     TAILQ_FOREACH (wish, &slot->wishes, link) {
-        if (wish->goal == GOAL_ASLEEP && wish->mode == MODE_KEEP) engine_pause(slot->model->engine);
+        if (wish->goal != GOAL_ASLEEP) continue;
+        if (wish->mode == MODE_KEEP) engine_pause(slot->model->engine);
+        if (wish->mode == MODE_ABORT && slot_has_begun_requests(slot))
+            engine_abort(slot->model->engine, &PUT_TO_SLEEP);
     }
 }
 
@@ -295,7 +302,7 @@ void slot_update(Slot *slot) {
     if (!slot->user_count && !slot->wanted_seconds) slot->is_checked = false;
     if (slot->state == SLOT_UNLOADED || slot->state == SLOT_ASLEEP || slot->state == SLOT_AWAKE)
         slot_start_what_is_due(slot);
-    if (slot->state == SLOT_DRAINING) slot_pause_if_wished(slot);
+    if (slot->state == SLOT_DRAINING) slot_hurry_if_wished(slot);
 }
 
 // ---- Looking ----
@@ -304,6 +311,11 @@ EngineStats slot_stats(const Slot *slot) {
     EngineStats stats = slot->model ? engine_stats(slot->model->engine) : (EngineStats){0};
     engine_stats_add_counts(&stats, &slot->past_stats);
     return stats;
+}
+
+bool slot_has_begun_requests(const Slot *slot) {
+    EngineStats stats = slot_stats(slot);
+    return stats.running_count + stats.waiting_count > stats.held_count;
 }
 
 const char *slot_status(const Slot *slot) {

@@ -114,6 +114,8 @@ void slot_sleep(Slot *slot, SleepLevel level);
 double slot_bedtime_seconds(const Slot *slot);
 // The engine's, with the counts of all earlier ones.
 EngineStats slot_stats(const Slot *slot);
+// Whether the engine has any but those that it holds back for the next wake.
+bool slot_has_begun_requests(const Slot *slot);
 // llama-server's word for the state.
 const char *slot_status(const Slot *slot);
 bool slot_is_sleeping(const Slot *slot);
