@@ -1,12 +1,17 @@
 """Company, the cache and preemption change no answer, and a client that leaves costs nothing."""
 
-import re
-import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from signal import SIGINT, SIGTERM
 
 import pytest
-from support.server import Server, code_of, read_response, reset_on_close
+from support.server import (
+    PATIENCE_SECONDS,
+    Server,
+    code_of,
+    read_response,
+    reply_of,
+    reset_on_close,
+)
 from support.tiny_models import write_llama
 
 COMPLETIONS = "/v1/completions"
@@ -84,7 +89,8 @@ def long_model(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def one_at_a_time(build, long_model):
-    with Server(build, "-m", long_model, "-t", 1, "-np", 1, "-b", 32, "--max-queue", 2) as server:
+    flags = ["-t", 1, "-np", 1, "-b", 32, "--max-queue", 2]
+    with Server(build, "-m", long_model, *flags, UV_THREADPOOL_SIZE="1") as server:
         yield server
 
 
@@ -110,7 +116,11 @@ def leave(server, connection, reset=False):
 def test_work_stops_within_a_step_of_its_client_leaving(one_at_a_time, prompt_size, stream, reset):
     server = one_at_a_time
     body = ENDLESS | {"prompt": "x" * prompt_size, "stream": stream}
-    leave(server, start_running(server, body), reset)
+    running = start_running(server, body)
+    # The thread that submitted the request has to return before it can be cancelled. The pool has
+    # no other, so it has returned once this is answered.
+    server.json("/tokenize", {"content": ""})
+    leave(server, running, reset)
     steps = server.metrics()["pagoda_steps_total"]
     assert server.wait_until_idle()["pagoda_steps_total"] <= steps + 1
 
@@ -171,36 +181,39 @@ def test_waiting_in_the_queue_is_no_timeout(build, long_model):
         assert "timed out" not in server.log
 
 
-def test_signal_ends_running_and_queued_requests(build, long_model):
+@pytest.mark.parametrize(
+    ("drain_seconds", "signals"),
+    [(9999, [SIGINT]), (9999, [SIGTERM, SIGTERM]), (9999, [SIGTERM, SIGINT]), (0, [SIGTERM])],
+)
+def test_impatient_stop_cuts_requests_off(build, long_model, drain_seconds, signals):
+    flags = ["-t", 1, "-np", 1, "--drain-seconds", drain_seconds]
     with (
-        Server(build, "-m", long_model, "-t", 1, "-np", 1) as server,
+        Server(build, "-m", long_model, *flags) as server,
         start_running(server, ENDLESS | {"stream": True}),
         server.send(COMPLETIONS, ENDLESS),
     ):
         server.wait_for_metrics(requests_waiting=1)
-        assert server.stop() == 0
+        for number in signals[:-1]:
+            server.process.send_signal(number)
+            server.wait_for_log("stopping on")
+        assert server.stop(signals[-1]) == 0
         assert server.log.count(" cancelled ") == 2
+
+
+def test_sigterm_refuses_new_requests_and_finishes_the_others(build, long_model):
+    with Server(build, "-m", long_model, "-t", 1, "-np", 1, "--drain-seconds", 9999) as server:
+        with start_running(server, ENDLESS):
+            queued = server.send(COMPLETIONS, SHORT)
+            server.wait_for_metrics(requests_waiting=1)
+            server.process.send_signal(SIGTERM)
+            server.wait_for_log("stopping on SIGTERM")
+            assert code_of(server.request("POST", COMPLETIONS, SHORT)) == (503, "server_stopping")
+        assert reply_of(queued)["usage"]["completion_tokens"] == 1
+        assert server.process.wait(PATIENCE_SECONDS) == 0
 
 
 def test_idle_server_never_wakes(one_at_a_time, sanitized):
     if sanitized:
         pytest.skip("a sanitizer has a thread of its own")
-
-    def activity():
-        """Each thread's CPU time and count of context switches."""
-        threads = Path(f"/proc/{one_at_a_time.process.pid}/task").iterdir()
-        return [
-            (
-                (thread / "stat").read_text().split()[13:15],
-                re.findall(r"ctxt_switches:\s*(\d+)", (thread / "status").read_text()),
-            )
-            for thread in threads
-        ]
-
-    def is_quiet():
-        before = activity()
-        time.sleep(0.5)
-        return activity() == before
-
     one_at_a_time.json(COMPLETIONS, SHORT)
-    assert any(is_quiet() for _ in range(10))
+    one_at_a_time.wait_until_quiet()

@@ -6,7 +6,7 @@ import signal
 import socket
 
 import pytest
-from support.server import Server, failure_of, run_pagoda
+from support.server import Server, failure_of, reply_of, run_pagoda
 from support.tiny_models import write_llama
 
 
@@ -21,9 +21,18 @@ def test_mistyped_flag_names_the_nearest(build):
     assert "--parallel" in failure_of(build, "--paralel", 2, status=2)
 
 
-def test_ready_line_says_what_runs(build, tiny):
+def test_log_shows_the_plan_and_then_that_the_server_is_ready(build, tiny):
     with Server(build, "-m", tiny, "-t", 2, "-c", 64, "--device", "reference") as server:
-        server.wait_for_log(r"tiny.gguf .* on reference with 2 threads, context 64, KV pool .* s\n")
+        lines = [
+            "the plan for tiny.gguf, in MiB:",
+            r"weights +0\.4  llama in F32, on reference",
+            r"batch +[\d.]+  up to 64 requests at once",
+            r"KV pool +[\d.]+  256 pages, and a context of 64 tokens",
+            r"at most +[\d.]+  of [\d.]+ for 1 awake",
+            r"tiny.gguf woke in [\d.]+ s",
+            r"ready at \S+ in [\d.]+ s, with 1 model and 2 threads",
+        ]
+        assert re.search("\n.*".join(lines), server.log), server.log
 
 
 def test_port_in_use_fails_before_the_model_is_read(build):
@@ -81,12 +90,16 @@ def loading(build, tiny, tmp_path):
         yield server, pipe
 
 
-def test_routes_answer_503_until_the_model_is_ready(loading):
+def test_health_answers_503_during_the_load_and_requests_wait_for_it(loading):
     server, pipe = loading
     assert server.json("/health", status=503)["error"]["code"] == "model_loading"
-    assert server.request("POST", "/v1/completions", {}).headers["Retry-After"] == "1"
+    assert server.json("/models")["data"][0]["status"] == {"value": "loading"}
+    waiting = [server.send("/v1/completions", {"prompt": "Hi", "max_tokens": 1}) for _ in range(3)]
+    server.wait_for_metrics(http_requests_active=3)
     pipe.write_text("{{ messages[0].content }}")
+    assert [reply_of(connection)["usage"]["completion_tokens"] for connection in waiting] == [1] * 3
     server.wait_for_log("ready at")
+    assert server.metrics()['pagoda_model_wakes_total{model="tiny.gguf"}'] == 1
     assert server.json("/health") == {"status": "ok"}
     assert server.stop(signal.SIGINT) == 0
 

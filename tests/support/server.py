@@ -34,6 +34,14 @@ def run_pagoda(build, *arguments, **variables):
     )
 
 
+def wait_until(look, wanted=True):
+    """Calls `look` until it returns `wanted`."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while (found := look()) != wanted:
+        assert time.monotonic() < deadline, found
+        time.sleep(0.01)
+
+
 def failure_of(build, *arguments, status=1):
     """The one sentence that `pagoda serve` fails with."""
     result = run_pagoda(build, "serve", "--port", 0, *arguments)
@@ -131,14 +139,14 @@ class Server:
 
     def wait_for_metrics(self, **wanted):
         """Names go without their `pagoda_`. Returns all metrics, once these have their values."""
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while True:
-            metrics = self.metrics()
-            found = {name: metrics["pagoda_" + name] for name in wanted}
-            if found == wanted:
-                return metrics
-            assert time.monotonic() < deadline, found
-            time.sleep(0.01)
+        metrics = {}
+
+        def look():
+            metrics.update(self.metrics())
+            return {name: metrics["pagoda_" + name] for name in wanted}
+
+        wait_until(look, wanted)
+        return metrics
 
     def wait_until_idle(self):
         """Returns the metrics, once no request holds a place, a page or a byte."""
@@ -149,6 +157,25 @@ class Server:
             requests_waiting=0,
             kv_pages_used=0,
         )
+
+    def wait_until_quiet(self):
+        """Returns after half a second in which no thread of the server has run."""
+
+        def activity():
+            return [
+                (
+                    (thread / "stat").read_text().split()[13:15],
+                    re.findall(r"ctxt_switches:\s*(\d+)", (thread / "status").read_text()),
+                )
+                for thread in Path(f"/proc/{self.process.pid}/task").iterdir()
+            ]
+
+        def is_quiet():
+            before = activity()
+            time.sleep(0.5)
+            return activity() == before
+
+        wait_until(is_quiet)
 
     def connect(self):
         return socket.create_connection(self.address, PATIENCE_SECONDS)
@@ -167,6 +194,14 @@ def read_response(connection):
     response = http.client.HTTPResponse(connection)
     response.begin()
     return response
+
+
+def reply_of(connection, status=200):
+    """Reads a whole JSON reply from a socket, and closes it."""
+    with connection, read_response(connection) as response:
+        body = response.read()
+    assert response.status == status, body
+    return json.loads(body)
 
 
 def reset_on_close(connection):
