@@ -3,8 +3,12 @@
 #include <dirent.h>
 #include <stdlib.h>
 #include <strings.h>
+#include <sys/stat.h>
 
+#include "base/common.h"
 #include "config/file.h"
+#include "config/names.h"
+#include "config/values.h"
 #include "engine/load/gguf.h"
 
 // ---- Entries ----
@@ -58,10 +62,12 @@ static Text source_name(const ModelSource *source) {
 static bool catalog_add_sources(Catalog *catalog, Error *error) {
     const Settings *settings = &catalog->settings;
     ModelSource single = {settings->model, settings->hf_repo, settings->alias};
-    if (settings->source_count < 2) {
-        return (!single.model && !single.hf_repo) ||
-               catalog_add(catalog, source_name(&single), &single, error);
-    }
+    if (single.model || single.hf_repo)
+        return catalog_add(catalog, source_name(&single), &single, error);
+    if (single.alias)
+        return error_set(error, ERROR_INVALID,
+                         "the alias '%.80s' needs a single model or hf-repo beside it",
+                         single.alias);
     for (int i = 0; i < settings->source_count; i++) {
         const ModelSource *source = &settings->sources[i];
         if (!catalog_add(catalog, source_name(source), source, error)) return false;
@@ -95,8 +101,10 @@ static bool catalog_add_file(Catalog *catalog, const char *file_name, Error *err
     ModelSource source = {
         arena_printf(&catalog->arena, "%s/%s", catalog->settings.models_dir, file_name)};
     if (!source.model) return error_memory(error);
-    if (holds_weights(source.model))
-        return catalog_add(catalog, text_of(file_name), &source, error);
+    struct stat status;
+    if (!stat(source.model, &status) && !S_ISREG(status.st_mode))
+        return !holds_weights(source.model) ||
+               catalog_add(catalog, text_of(file_name), &source, error);
     GgufName name;
     return !gguf_parse_name(file_name, &name) || !gguf_is_model(file_name) || name.part != 1 ||
            catalog_add(catalog, name.stem, &source, error);
@@ -139,8 +147,14 @@ static bool setting_names_or_aliases(const Setting *setting) {
 }
 
 static bool catalog_apply(Catalog *catalog, Part *part, const FileLine *line, Error *error) {
-    const Setting *setting = setting_for_key(line->key, error);
-    if (!setting) return false;
+    Meaning meaning;
+    if (!names_find_key(line->key, &meaning, error)) return false;
+    const Setting *setting = meaning.setting;
+    if (!setting)
+        return llama_flag_pass_over(meaning.llama_flag, text_of(line->key), line->value,
+                                    &catalog->settings, error);
+    if (setting->offset == offsetof(Settings, config_file))
+        return error_set(error, ERROR_INVALID, "a settings file cannot name another");
     if (part->is_model && setting->scope == SCOPE_SERVER)
         return error_set(error, ERROR_INVALID,
                          "%s is no model's setting; move it above the first section", line->key);
@@ -156,7 +170,7 @@ static bool catalog_apply(Catalog *catalog, Part *part, const FileLine *line, Er
     if (settings->is_given[setting - SETTINGS] &&
         !(part->is_model && setting_names_or_aliases(setting)))
         settings = &beaten;
-    return setting_store(setting, line->key, value, settings, error);
+    return value_store(setting, line->key, value, settings, error);
 }
 
 static bool line_opens_model(const FileLine *line) {
@@ -176,61 +190,80 @@ static bool catalog_apply_common(Catalog *catalog, const FileLine *lines, size_t
     return settings_finish(&catalog->settings, error);
 }
 
-// A section adds a model, or has settings for one that is listed already.
-static bool catalog_add_section(Catalog *catalog, const FileLine *head, const FileLine *end,
+// A section adds a model, or has settings for one that is listed already. With an alias, it then
+// adds a further name for that one.
+static bool catalog_add_section(Catalog *catalog, const FileLine *head, Settings *settings,
                                 Error *error) {
-    Settings settings = catalog->settings;
-    settings.model = settings.hf_repo = settings.alias = NULL;
-    Part part = {&settings, .is_model = true};
-    for (const FileLine *line = head + 1; line < end && !line->section; line++) {
-        if (!catalog_apply(catalog, &part, line, error))
-            return error_prefix(error, "line %d", line->number);
-    }
+    if (!settings_finish(settings, error)) return false;
     CatalogEntry *entry = catalog_entry_named(catalog, text_of(head->section));
-    bool amends = entry && !settings.model && !settings.hf_repo;
+    if (entry && entry->line_number)
+        return error_set(error, ERROR_INVALID, "[%s] has the section on line %d already",
+                         entry->name, entry->line_number);
+    bool amends = !settings->model && !settings->hf_repo;
+    if (amends && !entry)
+        return error_set(error, ERROR_INVALID,
+                         "[%.255s] is not the name of a model, so it needs a model or an hf-repo",
+                         head->section);
     if (amends) {
-        settings.model = entry->settings.model;
-        settings.hf_repo = entry->settings.hf_repo;
+        settings->model = entry->settings.model;
+        settings->hf_repo = entry->settings.hf_repo;
     }
-    ModelSource source = {settings.model, settings.hf_repo,
-                          settings.alias ? settings.alias : head->section};
-    if (!settings_finish(&settings, error) ||
-        !(source.model || source.hf_repo ||
-          error_set(error, ERROR_INVALID, "[%s] needs a model or an hf-repo", head->section))) {
-        entry = NULL;
-    } else if (!amends || settings.alias) {
+    if (!amends || settings->alias) {
+        ModelSource source = {settings->model, settings->hf_repo,
+                              settings->alias ? settings->alias : head->section};
         entry = catalog_add(catalog, source_name(&source), &source, error);
+        if (!entry) return false;
     }
-    if (entry) entry->settings = settings;
-    return entry || error_prefix(error, "line %d", head->number);
+    entry->settings = *settings;
+    entry->line_number = head->number;
+    return true;
 }
 
 static bool catalog_add_sections(Catalog *catalog, const FileLine *lines, size_t count,
                                  Error *error) {
-    for (const FileLine *head = lines; head < lines + count; head++) {
+    const FileLine *end = lines + count;
+    for (const FileLine *head = lines; head < end; head++) {
         if (!line_opens_model(head)) continue;
-        for (const FileLine *other = lines; other < head; other++) {
-            if (other->section && !strcasecmp(other->section, head->section))
-                return error_set(error, ERROR_INVALID,
-                                 "line %d: [%s] was opened on line %d already", head->number,
-                                 head->section, other->number);
+        Settings settings = catalog->settings;
+        settings.model = settings.hf_repo = settings.alias = NULL;
+        Part part = {&settings, .is_model = true};
+        for (const FileLine *line = head + 1; line < end && !line->section; line++) {
+            if (!catalog_apply(catalog, &part, line, error))
+                return error_prefix(error, "line %d", line->number);
         }
-        if (!catalog_add_section(catalog, head, lines + count, error)) return false;
+        if (!catalog_add_section(catalog, head, &settings, error))
+            return error_prefix(error, "line %d", head->number);
     }
     return true;
 }
 
 // ---- The whole ----
 
-static bool entry_read_variables(CatalogEntry *entry, Arena *arena, Error *error) {
-    const char *source = entry->settings.template_variables;
-    if (!source) return true;
-    const Json *variables = entry->template_variables = json_parse(arena, text_of(source), error);
-    if (json_is(variables, JSON_OBJECT)) return true;
-    if (variables)
+static bool variables_parse(const char *source, Arena *arena, const Json **variables,
+                            Error *error) {
+    *variables = source ? json_parse(arena, text_of(source), error) : NULL;
+    if (!source || json_is(*variables, JSON_OBJECT)) return true;
+    if (*variables)
         error_set(error, ERROR_INVALID, "expected an object, not %s",
-                  json_kind_name(variables->kind));
-    return error_prefix(error, "--chat-template-kwargs of %s", entry->name);
+                  json_kind_name((*variables)->kind));
+    return error_prefix(error, "--chat-template-kwargs");
+}
+
+// What the entries inherit is parsed once for all of them.
+static bool catalog_read_variables(Catalog *catalog, Error *error) {
+    const char *common_source = catalog->settings.template_variables;
+    const Json *common;
+    if (!variables_parse(common_source, &catalog->arena, &common, error)) return false;
+    for (size_t i = 0; i < catalog->entry_count; i++) {
+        CatalogEntry *entry = &BUFFER_ITEMS(&catalog->entry_list, CatalogEntry)[i];
+        const char *source = entry->settings.template_variables;
+        entry->template_variables = common;
+        if (source != common_source &&
+            !variables_parse(source, &catalog->arena, &entry->template_variables, error))
+            return error_prefix(error, "%s: line %d: [%s]", catalog->settings.config_file,
+                                entry->line_number, entry->name);
+    }
+    return true;
 }
 
 static bool catalog_fill(Catalog *catalog, Buffer *line_list, Error *error) {
@@ -245,15 +278,12 @@ static bool catalog_fill(Catalog *catalog, Buffer *line_list, Error *error) {
     if (count && !catalog_add_sections(catalog, lines, count, error))
         return error_prefix(error, "%s", path);
 
-    CatalogEntry *entries = BUFFER_ITEMS(&catalog->entry_list, CatalogEntry);
-    catalog->entries = entries;
+    catalog->entries = BUFFER_ITEMS(&catalog->entry_list, CatalogEntry);
     catalog->entry_count = BUFFER_COUNT(&catalog->entry_list, CatalogEntry);
     catalog->is_lone = catalog->entry_count == 1 && !path && !settings->models_dir;
-    for (size_t i = 0; i < catalog->entry_count; i++) {
-        if (!entry_read_variables(&entries[i], &catalog->arena, error)) return false;
-    }
-    return catalog->entry_count || settings->models_dir ||
-           error_set(error, ERROR_INVALID, "%s names no model and no models-dir", path);
+    if (!catalog->entry_count && !settings->models_dir)
+        return error_set(error, ERROR_INVALID, "%s names no model and no models-dir", path);
+    return catalog_read_variables(catalog, error);
 }
 
 Catalog *catalog_load(const Settings *command_line, Error *error) {
@@ -284,7 +314,7 @@ void catalog_release(Catalog *catalog) {
 }
 
 const CatalogEntry *catalog_find(const Catalog *catalog, Text name, Error *error) {
-    enum { LIST_BYTES = 320 }; // so that the sentence fits an error
+    enum { LIST_BYTES = 320, NAME_BYTES = 100 }; // so that the sentence fits an error
     if (catalog->entry_count == 1) return catalog->entries;
     const CatalogEntry *entry = catalog_entry_named(catalog, name);
     if (entry) return entry;
@@ -299,7 +329,7 @@ const CatalogEntry *catalog_find(const Catalog *catalog, Text name, Error *error
     const char *known = count ? buffer_text(&list).data : "none";
     if (name.size) {
         error_set(error, ERROR_NOT_FOUND, "there is no model '%.*s'; the models are %s",
-                  TEXT_ARGS(name), known);
+                  (int)MIN(name.size, NAME_BYTES), name.data, known);
     } else {
         error_set(error, ERROR_INVALID, "name a model; the models are %s", known);
     }

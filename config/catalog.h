@@ -12,6 +12,7 @@ typedef struct {
     const char *name;
     Settings settings;              // of which `model` or `hf_repo` is set
     const Json *template_variables; // an object, or NULL
+    int line_number;                // of its section in the settings file, or 0
 } CatalogEntry;
 
 typedef struct {

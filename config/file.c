@@ -16,7 +16,8 @@ static bool is_blank_or_comment(const char *text) {
     return !*text || *text == ';' || *text == '#';
 }
 
-// A value in quotes is taken whole. Any other ends at a ';' or '#' that follows a blank.
+// A value in quotes is taken whole. Any other ends at a ';' or '#' that opens it or follows a
+// blank.
 static bool value_unwrap(const char *typed, Text *value, Error *error) {
     if (*typed == '"' || *typed == '\'') {
         for (const char *end = typed; (end = strchr(end + 1, *typed));) {
@@ -26,6 +27,7 @@ static bool value_unwrap(const char *typed, Text *value, Error *error) {
         return error_set(error, ERROR_INVALID, "the value opens a quote, and does not end with it");
     }
     *value = (Text){typed, 0};
+    if (is_blank_or_comment(typed)) return true;
     for (const char *at = typed; *at && !(strchr(" \t", *at) && is_blank_or_comment(at)); at++)
         value->size++;
     return true;
@@ -79,6 +81,7 @@ static bool file_parse(Text text, Arena *arena, Buffer *lines, Error *error) {
     Reader reader = {arena, lines, text, .error = error};
     ini_max_line = 1 << 16;
     ini_allow_inline_comments = false; // which would also cut a value in quotes
+    ini_allow_bom = false;             // a second one would hide a section from the reader
     ini_stop_on_first_error = true;
     if (ini_parse_stream(reader_next_line, &reader, reader_on_setting, &reader) && !error->kind)
         error_set(error, ERROR_INVALID, "expected KEY = VALUE, or [MODEL]");

@@ -1,6 +1,9 @@
 #include "config/llama_flags.h"
 
+#include <stdio.h>
+
 #include "base/common.h"
+#include "config/values.h"
 
 // The first row that matches counts.
 static const LlamaFlag LLAMA_FLAGS[] = {
@@ -53,6 +56,8 @@ static const LlamaFlag LLAMA_FLAGS[] = {
      "--reuse-port --models-autoload",
      LLAMA_IGNORED, LLAMA_NO_VALUE},
 
+    {"--version", LLAMA_IGNORED}, // as the key that opens a preset file
+
     // Samplers that pagoda lacks: the flags that turn them on, and those that only tune them
     {"--mirostat --dry-multiplier --xtc-probability --dynatemp-range", LLAMA_REFUSED, LLAMA_VALUE,
      .neutral = "0|0.0|0.00"},
@@ -97,4 +102,18 @@ const LlamaFlag *llama_flag_find(Text flag) {
         if (llama_flag_is_named(&LLAMA_FLAGS[i], flag)) return &LLAMA_FLAGS[i];
     }
     return NULL;
+}
+
+bool llama_flag_pass_over(const LlamaFlag *row, Text flag, const char *value, Settings *settings,
+                          Error *error) {
+    if (row->treatment == LLAMA_REFUSED && !(row->neutral && value_is_among(row->neutral, value))) {
+        return error_set(error, ERROR_UNSUPPORTED,
+                         "llama-server's %.*s%s%.80s is not supported; %s", TEXT_ARGS(flag),
+                         *value ? " " : "", value,
+                         row->advice ? row->advice : "leave it out to start without it");
+    }
+    size_t size = strlen(settings->ignored_flags);
+    snprintf(settings->ignored_flags + size, sizeof settings->ignored_flags - size, " %.*s",
+             TEXT_ARGS(flag));
+    return true;
 }

@@ -2,7 +2,7 @@
 // fail for a stated reason. A constant table, which any thread may read.
 #pragma once
 
-#include "base/text.h"
+#include "config/settings.h"
 
 typedef enum {
     LLAMA_RENAMED, // another spelling of a setting
@@ -23,3 +23,6 @@ typedef struct {
 
 // NULL if llama-server has no such flag.
 const LlamaFlag *llama_flag_find(Text flag);
+// Adds the flag to the settings' ignored ones, or refuses it. `value` is empty if it has none.
+bool llama_flag_pass_over(const LlamaFlag *row, Text flag, const char *value, Settings *settings,
+                          Error *error);

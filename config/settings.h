@@ -1,8 +1,7 @@
-// The command line and the environment. One table row for each setting yields its flag, its
-// PAGODA_* variable, its key in the settings file, its default and its line of help.
+// What the user has set, by a flag, a variable or the settings file.
 //
-// Settings borrow their strings from `argv` and the environment. Parse before other threads start;
-// after that any thread may read them.
+// Settings borrow their strings from those sources. Once they are filled in, any thread may read
+// them.
 #pragma once
 
 #include "engine/engine.h"
@@ -16,7 +15,7 @@ typedef enum {
     COMMAND_COUNT,
 } Command;
 
-enum { SETTING_VARIABLE_SIZE = 64, SETTING_MAX_COUNT = 128, SETTINGS_MAX_SOURCES = 32 };
+enum { SETTING_MAX_COUNT = 128, SETTINGS_MAX_SOURCES = 32 };
 #define SETTING_AUTOMATIC_SIZE SIZE_MAX
 
 typedef struct {
@@ -66,55 +65,6 @@ typedef struct {
     bool profile, json;
 } Settings;
 
-typedef enum {
-    SETTING_SWITCH,  // bool
-    SETTING_TEXT,    // const char *
-    SETTING_CHOICE,  // const char *, one of `value_name`, as in "one|other", in any letter case
-    SETTING_INTEGER, // int
-    SETTING_SIZE,    // size_t
-    SETTING_NUMBER,  // double, NAN unless given
-    SETTING_WHOLE,   // the same, for whole numbers
-} SettingType;
-
-typedef enum {
-    SCOPE_SERVER,
-    SCOPE_LOAD, // a model's: names that differ in it cannot share a loaded model
-    SCOPE_NAME, // a model's, and each of its names may have its own
-} SettingScope;
-
-typedef struct {
-    const char *flag, *short_flag; // "--ctx-size" and "-c"; the second may be NULL
-    const char *value_name;        // "N"; NULL for a switch
-    size_t offset;                 // in Settings
-    SettingType type;
-    unsigned commands; // bit `1 << command` for each Command that takes it
-    const char *help;
-    const char *default_value; // as a user would type it, or NULL
-    double minimum, maximum;   // of a number
-    bool names_model;          // such settings exclude each other
-    bool holds_keys;           // it is a mistake to give it twice, or to leave its variable empty
-    bool is_path;
-    SettingScope scope;
-} Setting;
-
-extern const Setting SETTINGS[];
-extern const size_t SETTING_COUNT;
-
-// Writes the name of the setting's environment variable, such as "PAGODA_CTX_SIZE".
-void setting_variable(const Setting *setting, char name[SETTING_VARIABLE_SIZE]);
-// "serve", and so on.
-const char *command_name(Command command);
-
-// A flag beats a variable, which beats the default.
-bool settings_parse(Settings *settings, int argc, char *const argv[], Error *error);
-// Appends the help for `command`, or the general help for COMMAND_NONE.
-void settings_help(Command command, Buffer *out);
-
-// For the settings file. A key is one of `serve`'s flags without its dashes, in any letter case.
-const Setting *setting_for_key(const char *key, Error *error);
-// `source` is what gave `text`, which the settings then borrow.
-bool setting_store(const Setting *setting, const char *source, const char *text, Settings *settings,
-                   Error *error);
 // Checks and completes settings once all have been stored.
 bool settings_finish(Settings *settings, Error *error);
 

@@ -1,5 +1,6 @@
+#include "config/settings_table.h"
+
 #include "base/common.h"
-#include "config/settings.h"
 
 enum {
     SERVE = 1 << COMMAND_SERVE,
@@ -9,9 +10,23 @@ enum {
     MAX_SEQUENCES = 1024,
 };
 
+const CommandInfo COMMANDS[COMMAND_COUNT] = {
+    [COMMAND_SERVE] =
+        {"serve", " -m PATH | -hf OWNER/REPO[:QUANT] | --models-dir DIR | --config FILE [FLAGS]",
+         "Serve models through OpenAI's API",
+         "Repeat or mix -m and -hf to serve several models, with one --alias for each or none.\n"},
+    [COMMAND_PULL] = {"pull", " OWNER/REPO[:QUANT]",
+                      "Download a model from Hugging Face, and print its path"},
+    [COMMAND_BENCH] = {"bench",
+                       " -m PATH | -hf OWNER/REPO[:QUANT] | --shape NAME | --url URL [FLAGS]",
+                       "Measure prefill, decode and many streams"},
+    [COMMAND_DEVICES] = {"devices", "", "List the devices that --device takes"},
+};
+
 #define AS(type, field) offsetof(Settings, field), SETTING_##type
 #define LOAD .scope = SCOPE_LOAD
 #define NAME .scope = SCOPE_NAME
+#define RESTART .needs_restart = true
 #define RANGE(low, high) .minimum = (low), .maximum = (high)
 
 const Setting SETTINGS[] = {
@@ -34,24 +49,24 @@ const Setting SETTINGS[] = {
     {"--models-max", NULL, "N", AS(INTEGER, models_max), SERVE,
      "The most models awake at once; 0 is no limit", "4", RANGE(0, 1 << 20)},
     {"--models-memory", NULL, "SIZE", AS(SIZE, models_memory_bytes), SERVE,
-     "The memory for awake models; 0 follows what is free", .default_value = "0"},
+     "The memory for awake models; 0 follows what is free", .default_value = "0", RESTART},
     {"--sleep-idle-seconds", NULL, "N", AS(INTEGER, sleep_idle_seconds), SERVE,
      "Put a model to sleep when idle this long; -1 never does", "-1", RANGE(-1, 1 << 30), NAME},
     {"--pinned", NULL, NULL, AS(SWITCH, pinned), SERVE,
      .help = "Load at the start, and sleep only when told to", NAME},
     {"--kv-host-memory", NULL, "SIZE", AS(SIZE, kv_host_bytes), SERVE,
-     "Host memory for KV pages that leave a pool", .default_value = "auto"},
+     "Host memory for KV pages that leave a pool", .default_value = "auto", RESTART},
     {"--kv-dir", NULL, "DIR", AS(TEXT, kv_dir), SERVE,
-     .help = "Keep KV pages in this folder, across restarts", .is_path = true},
+     .help = "Keep KV pages in this folder, across restarts", .is_path = true, RESTART},
     {"--kv-dir-size", NULL, "SIZE", AS(SIZE, kv_dir_bytes), SERVE, "The most that it holds",
-     .default_value = "16G"},
+     .default_value = "16G", RESTART},
     {"--drain-seconds", NULL, "N", AS(INTEGER, drain_seconds), SERVE,
      "How long SIGTERM waits for running requests", "60", RANGE(0, 86400)},
 
     {"--host", NULL, "HOST", AS(TEXT, host), SERVE, "The name, IPv4 or IPv6 address to listen on",
-     .default_value = "127.0.0.1"},
+     .default_value = "127.0.0.1", RESTART},
     {"--port", NULL, "N", AS(INTEGER, port), SERVE, "The port; 0 picks a free one", "8080",
-     RANGE(0, UINT16_MAX)},
+     RANGE(0, UINT16_MAX), RESTART},
     {"--api-key", NULL, "KEY,...", AS(TEXT, api_key), SERVE | BENCH,
      "Keys, of which a request must carry one", .holds_keys = true},
     {"--api-key-file", NULL, "FILE", AS(TEXT, api_key_file), SERVE, "More keys, one on each line",
@@ -61,24 +76,25 @@ const Setting SETTINGS[] = {
     {"--admin-key-file", NULL, "FILE", AS(TEXT, admin_key_file), SERVE,
      "More of those, one on each line", .holds_keys = true, .is_path = true},
     {"--ssl-cert-file", NULL, "FILE", AS(TEXT, certificate_file), SERVE,
-     .help = "Serve HTTPS with this PEM certificate chain", .is_path = true},
+     .help = "Serve HTTPS with this PEM certificate chain", .is_path = true, RESTART},
     {"--ssl-key-file", NULL, "FILE", AS(TEXT, private_key_file), SERVE,
-     .help = "The certificate's PEM private key", .is_path = true},
+     .help = "The certificate's PEM private key", .is_path = true, RESTART},
     {"--cors-origins", NULL, "ORIGIN,...", AS(TEXT, cors_origins), SERVE,
      .help = "Web pages that may call the server"},
     {"--allowed-hosts", NULL, "NAME,...", AS(TEXT, allowed_hosts), SERVE,
      .help = "Further names for a server on loopback with no key"},
     {"--timeout", "-to", "SECONDS", AS(INTEGER, timeout_seconds), SERVE,
-     "Drop a client that stalls for this long", "75", RANGE(1, 86400)},
+     "Drop a client that stalls for this long", "75", RANGE(1, 86400), RESTART},
     {"--max-connections", NULL, "N", AS(INTEGER, max_connections), SERVE,
-     "The most open connections", "4096", RANGE(1, 1 << 20)},
+     "The most open connections", "4096", RANGE(1, 1 << 20), RESTART},
     {"--max-queue", NULL, "N", AS(INTEGER, max_queue), SERVE,
      "The most requests that wait, beyond --parallel", "1024", RANGE(0, 1 << 20)},
     {"--sse-ping-interval", NULL, "SECONDS", AS(INTEGER, sse_keepalive_seconds), SERVE,
      "Send a comment on a stream this quiet; -1 never does", "15", RANGE(-1, 86400)},
     {"--log-prompts", NULL, NULL, AS(SWITCH, log_prompts), SERVE,
      .help = "Log each prompt as the model reads it", NAME},
-    {"--log-json", NULL, NULL, AS(SWITCH, log_json), SERVE, .help = "Write the log as JSON lines"},
+    {"--log-json", NULL, NULL, AS(SWITCH, log_json), SERVE, .help = "Write the log as JSON lines",
+     RESTART},
 
     {"--temp", NULL, "X", AS(NUMBER, temperature), SERVE, "The default temperature", RANGE(0, 100),
      NAME},
@@ -110,7 +126,7 @@ const Setting SETTINGS[] = {
     {"--device", "-dev", "NAME", AS(TEXT, device), SERVE | BENCH, "One that `pagoda devices` lists",
      .default_value = "auto", LOAD},
     {"--threads", "-t", "N", AS(INTEGER, threads), SERVE | BENCH,
-     "CPU threads; 0 is one for each usable core", "0", RANGE(-1, WORKERS_MAX)},
+     "CPU threads; 0 is one for each usable core", "0", RANGE(-1, WORKERS_MAX), RESTART},
     {"--quantize", NULL, "TYPE", AS(TEXT, quantize), SERVE | BENCH,
      .help = "Quantize float weights on load, as in q8_0", LOAD},
     {"--ctx-size", "-c", "N", AS(INTEGER, context_size), SERVE | BENCH,

@@ -5,6 +5,8 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "config/command_line.h"
+#include "config/help.h"
 #include "server/bench.h"
 #include "server/hub.h"
 #include "server/serve.h"
@@ -15,7 +17,7 @@ enum { EXIT_USAGE = 2 };
 
 static bool run_help(const Settings *settings, Error *error) {
     Buffer help = {0};
-    settings_help(settings->command, &help);
+    help_write(settings->command, &help);
     bool ok = !help.failed || error_memory(error);
     if (ok) fputs(help.data, stdout);
     buffer_free(&help);
@@ -24,8 +26,9 @@ static bool run_help(const Settings *settings, Error *error) {
 
 static bool run_serve(const Settings *settings, Error *error) {
     ServeResult result = serve_run(settings, error);
-    if (result == SERVE_STOPPED_LOADING) _exit(EXIT_SUCCESS);
-    return result == SERVE_STOPPED;
+    if (result != SERVE_STOPPED_LOADING) return result == SERVE_STOPPED;
+    if (error->kind) log_error("%s", error->message);
+    _exit(error->kind ? EXIT_FAILURE : EXIT_SUCCESS);
 }
 
 static bool run_pull(const Settings *settings, Error *error) {
@@ -69,7 +72,7 @@ static bool run(const Settings *settings, Error *error) {
 int main(int argc, char *argv[]) {
     Settings settings;
     Error error = {0};
-    bool parsed = settings_parse(&settings, argc, argv, &error);
+    bool parsed = command_line_read(&settings, argc, argv, &error);
     if (parsed && run(&settings, &error) &&
         (!fflush(stdout) || error_errno(&error, "cannot write the output")))
         return EXIT_SUCCESS;

@@ -1,12 +1,15 @@
 #include "server/serve.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <systemd/sd-daemon.h>
+#include <unistd.h>
 
 #include "base/common.h"
 #include "base/log.h"
+#include "config/values.h"
 #include "server/routes.h"
 
 enum {
@@ -53,14 +56,36 @@ static void server_on_drain(uv_timer_t *drain) {
     server_stop(server);
 }
 
-static void server_drain(Server *server) {
+static void server_drain(Server *server, double seconds) {
     server->routes.is_draining = true;
-    server->drain_end_seconds = clock_seconds() + server->slots.catalog->settings.drain_seconds;
+    server->drain_end_seconds = clock_seconds() + seconds;
     slots_finish_requests(&server->slots);
     uv_timer_start(&server->drain, server_on_drain, 0, DRAIN_POLL_MS);
 }
 
 // ---- Reloading ----
+
+// A model among several is opened only for its first request, which may come days later.
+static void catalog_log_doubts(const Catalog *catalog) {
+    const Settings *settings = &catalog->settings;
+    if (*settings->ignored_flags)
+        log_info("these flags of llama-server have no effect here:%s", settings->ignored_flags);
+    if (!catalog->entry_count) log_warning("%s holds no model yet", settings->models_dir);
+    for (size_t i = 0; !catalog->is_lone && i < catalog->entry_count; i++) {
+        const CatalogEntry *entry = &catalog->entries[i];
+        if (entry->settings.model && access(entry->settings.model, R_OK))
+            log_warning("%s will not load: cannot open %s: %s", entry->name, entry->settings.model,
+                        strerror(errno));
+    }
+}
+
+static void server_log_unapplied(const Server *server, const Settings *settings) {
+    for (const Setting *setting = SETTINGS; setting < SETTINGS + SETTING_COUNT; setting++) {
+        if (setting->needs_restart &&
+            !value_is_equal(setting, &server->first_catalog->settings, settings))
+            log_warning("it takes a restart to change %s", setting->flag + strlen("--"));
+    }
+}
 
 // A mistake in a file must not open the server to everybody.
 static bool server_keeps_keys(const Server *server, const Guard *guard, Error *error) {
@@ -96,7 +121,10 @@ static void server_reload(Server *server) {
         guard_close(&server->guard);
         server->guard = guard;
         server_load_pinned(server);
-        log_info("reloaded, with %zu models", catalog->entry_count);
+        catalog_log_doubts(catalog);
+        server_log_unapplied(server, &catalog->settings);
+        log_info("reloaded, with %zu model%s", catalog->entry_count,
+                 catalog->entry_count == 1 ? "" : "s");
     } else {
         guard_close(&guard);
         log_error("nothing is reloaded: %s", error.message);
@@ -115,7 +143,7 @@ static void server_on_signal(uv_signal_t *handle, int number) {
     log_info("stopping on SIG%s", sigabbrev_np(number));
     sd_notify(0, "STOPPING=1");
     if (number == SIGTERM && !server->routes.is_draining) {
-        server_drain(server);
+        server_drain(server, server->slots.catalog->settings.drain_seconds);
     } else {
         server_stop(server);
     }
@@ -129,9 +157,8 @@ static void server_on_first_load(void *context, const Error *error) {
     const Catalog *catalog = server->first_catalog;
     if (error && catalog->is_lone) {
         server->error = *error;
-        server->drain_end_seconds = clock_seconds() + 1; // to tell those who waited for it
-        uv_timer_start(&server->drain, server_on_drain, 0, DRAIN_POLL_MS);
-    } else if (!--server->loading_count) {
+        server_drain(server, 1); // to tell those who waited for it
+    } else if (!--server->loading_count && !server->routes.is_draining) {
         server->routes.is_starting = false;
         log_info("ready at %s in %.2f s, with %zu model%s and %d threads", http_url(server->http),
                  clock_seconds() - server->start_seconds, catalog->entry_count,
@@ -214,9 +241,7 @@ static bool server_start(Server *server, Error *error) {
     if (!catalog) return false;
     const Settings *settings = &catalog->settings;
     if (settings->log_json) log_use_json();
-    if (*settings->ignored_flags)
-        log_info("these flags of llama-server have no effect here:%s", settings->ignored_flags);
-    if (!catalog->entry_count) log_warning("%s holds no model yet", settings->models_dir);
+    catalog_log_doubts(catalog);
     return guard_open(&server->guard, settings, error) && server_watch_signals(server, error) &&
            server_listen(server, settings, error) &&
            slots_open(&server->slots, &server->loop, catalog, error) &&
@@ -261,8 +286,8 @@ ServeResult serve_run(const Settings *settings, Error *error) {
         server_stop(&server);
     }
     uv_run(&server.loop, UV_RUN_DEFAULT);
+    *error = server.error;
     if (!slots_close(&server.slots)) return SERVE_STOPPED_LOADING;
     server_close(&server);
-    *error = server.error;
     return error->kind ? SERVE_FAILED : SERVE_STOPPED;
 }

@@ -9,6 +9,7 @@ typedef enum {
     SERVE_FAILED,
     // Stopped during a download or a load, whose thread runs on and still uses `settings`. End the
     // process with _exit, so that no exit handler takes a library away from under that thread.
+    // The error's kind tells whether it had failed before.
     SERVE_STOPPED_LOADING,
 } ServeResult;
 

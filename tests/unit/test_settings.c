@@ -8,7 +8,9 @@
 #include <cmocka.h>
 
 #include "base/common.h"
-#include "config/settings.h"
+#include "config/command_line.h"
+#include "config/help.h"
+#include "config/names.h"
 
 #define PARSE(...) parse((char *[]){"pagoda", __VA_ARGS__, NULL})
 
@@ -18,7 +20,7 @@ static Error error;
 static bool parse(char *arguments[]) {
     int count = 0;
     while (arguments[count]) count++;
-    return settings_parse(&settings, count, arguments, &error);
+    return command_line_read(&settings, count, arguments, &error);
 }
 
 static int clear_environment(void **state) {
@@ -156,7 +158,7 @@ static void help_lists_just_the_flags_of_its_command(void **state) {
     assert_true(settings.help);
     for (Command command = COMMAND_SERVE; command < COMMAND_COUNT; command++) {
         Buffer help = {0};
-        settings_help(command, &help);
+        help_write(command, &help);
         for (const Setting *setting = SETTINGS; setting < SETTINGS + SETTING_COUNT; setting++) {
             bool is_listed = strstr(help.data, setting->help);
             assert_int_equal(is_listed, setting->commands >> command & 1);
@@ -172,10 +174,10 @@ static void append_manual_row(const Setting *setting, Buffer *out) {
     for (const char *at = setting->value_name; at && *at; at++)
         buffer_printf(out, "%s%c", *at == '|' ? "\\" : "", *at);
     char variable[SETTING_VARIABLE_SIZE];
-    setting_variable(setting, variable);
+    names_variable(setting, variable);
     buffer_printf(out, "` | `%s` |", variable);
     for (Command command = COMMAND_SERVE; command < COMMAND_COUNT; command++) {
-        if (setting->commands >> command & 1) buffer_printf(out, " %s", command_name(command));
+        if (setting->commands >> command & 1) buffer_printf(out, " %s", COMMANDS[command].name);
     }
     buffer_printf(out, " | %s | %s |\n", setting->default_value ? setting->default_value : "",
                   setting->help);

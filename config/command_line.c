@@ -1,0 +1,142 @@
+#include "config/command_line.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/common.h"
+#include "config/names.h"
+#include "config/values.h"
+
+// The arguments that are still to be read.
+typedef struct {
+    char *const *next, *const *end;
+    const char *value; // what followed the last flag's '=', or NULL
+} Arguments;
+
+static const char *arguments_take_value(Arguments *arguments) {
+    if (arguments->value) return arguments->value;
+    return arguments->next < arguments->end ? *arguments->next++ : "";
+}
+
+// As in llama-server, --top_p is --top-p.
+static Text arguments_take_flag(Arguments *arguments, char flag[MAX_FLAG_SIZE]) {
+    const char *argument = *arguments->next++;
+    size_t size = strcspn(argument, "=");
+    arguments->value = argument[size] ? argument + size + 1 : NULL;
+    size = MIN(size, MAX_FLAG_SIZE);
+    for (size_t i = 0; i < size; i++) flag[i] = (char)(argument[i] == '_' ? '-' : argument[i]);
+    return (Text){flag, size};
+}
+
+static bool settings_pass_over(Settings *settings, const LlamaFlag *row, Text flag,
+                               Arguments *arguments, Error *error) {
+    bool has_value =
+        row->arity == LLAMA_VALUE || (row->arity == LLAMA_OPTIONAL_VALUE &&
+                                      arguments->next < arguments->end && **arguments->next != '-');
+    const char *value = has_value ? arguments_take_value(arguments) : "";
+    if (has_value && !*value)
+        return error_set(error, ERROR_INVALID, "%.*s needs a value", TEXT_ARGS(flag));
+    return llama_flag_pass_over(row, flag, value, settings, error);
+}
+
+// `serve` takes many models, and an alias for each in the same order.
+static bool settings_note_source(Settings *settings, const Setting *setting, Error *error) {
+    bool is_alias = setting->offset == offsetof(Settings, alias);
+    int *count = is_alias ? &settings->alias_count : &settings->source_count;
+    if (settings->command != COMMAND_SERVE || (!is_alias && !setting->names_model)) return true;
+    if (*count == SETTINGS_MAX_SOURCES) {
+        return error_set(error, ERROR_INVALID, "%s is given more than %d times; use --config",
+                         setting->flag, SETTINGS_MAX_SOURCES);
+    }
+    ModelSource *source = &settings->sources[(*count)++];
+    if (is_alias) {
+        source->alias = settings->alias;
+    } else if (setting->offset == offsetof(Settings, model)) {
+        source->model = settings->model;
+    } else {
+        source->hf_repo = settings->hf_repo;
+    }
+    return true;
+}
+
+// Reads one flag with its value.
+static bool settings_read_flag(Settings *settings, Arguments *arguments, Error *error) {
+    char spelling[MAX_FLAG_SIZE];
+    const char *argument = *arguments->next;
+    Text flag = arguments_take_flag(arguments, spelling);
+    if (*argument != '-') {
+        if (settings->command != COMMAND_PULL || settings->hf_repo)
+            return error_set(error, ERROR_INVALID, "expected a flag, not '%.80s'", argument);
+        flag = TEXT("--hf-repo");
+        arguments->value = argument;
+    }
+    Meaning meaning;
+    if (!names_find_flag(flag, settings->command, &meaning, error)) return false;
+    const Setting *setting = meaning.setting;
+    if (!setting) return settings_pass_over(settings, meaning.llama_flag, flag, arguments, error);
+
+    if (setting->holds_keys && settings->is_given[setting - SETTINGS])
+        return error_set(error, ERROR_INVALID, "%s is given twice; list all keys in one",
+                         setting->flag);
+    settings->is_given[setting - SETTINGS] = true;
+    if (setting->type == SETTING_SWITCH && !arguments->value) arguments->value = "true";
+    return value_store(setting, setting->flag, arguments_take_value(arguments), settings, error) &&
+           settings_note_source(settings, setting, error);
+}
+
+// Fills in what no flag gave. An empty variable counts as unset, except where that would turn a
+// missing secret into an open server.
+static bool settings_read_environment(Settings *settings, Error *error) {
+    bool flag_names_model = settings->model || settings->hf_repo || settings->shape;
+    for (const Setting *setting = SETTINGS; setting < SETTINGS + SETTING_COUNT; setting++) {
+        bool *is_given = &settings->is_given[setting - SETTINGS];
+        if (*is_given || (setting->names_model && flag_names_model)) continue;
+        char variable[SETTING_VARIABLE_SIZE];
+        names_variable(setting, variable);
+        const char *value = setting_applies(setting, settings->command) ? getenv(variable) : NULL;
+        *is_given = value && (*value || setting->holds_keys);
+        if (!*is_given) value = setting->default_value;
+        if (setting->type == SETTING_NUMBER || setting->type == SETTING_WHOLE)
+            *(double *)((char *)settings + setting->offset) = NAN;
+        if (value && !value_store(setting, variable, value, settings, error)) return false;
+    }
+    return true;
+}
+
+static bool settings_check_models(Settings *settings, Error *error) {
+    bool has_model = settings->model || settings->hf_repo || settings->shape;
+    // A model that is named here beats one at the top of the settings file, of either kind.
+    for (size_t i = 0; i < SETTING_COUNT; i++)
+        settings->is_given[i] |= has_model && SETTINGS[i].names_model;
+    if (settings->source_count > 1) {
+        settings->model = settings->hf_repo = settings->alias = NULL;
+        return !settings->alias_count || settings->alias_count == settings->source_count ||
+               error_set(error, ERROR_INVALID,
+                         "there are %d models and %d of --alias; give one for each, or none",
+                         settings->source_count, settings->alias_count);
+    }
+    if (has_model || settings->models_dir || settings->config_file ||
+        settings->command == COMMAND_BENCH || settings->command == COMMAND_DEVICES)
+        return true;
+    return error_set(error, ERROR_INVALID, "name a model: pagoda %s%s",
+                     COMMANDS[settings->command].name, COMMANDS[settings->command].arguments);
+}
+
+bool command_line_read(Settings *settings, int argc, char *const argv[], Error *error) {
+    *settings = (Settings){.help = argc < 2};
+    for (int i = 1; i < argc; i++) {
+        settings->help |= !strcmp(argv[i], "--help") || !strcmp(argv[i], "-h");
+        settings->version |= !strcmp(argv[i], "--version");
+    }
+    bool has_command = argc > 1 && argv[1][0] != '-';
+    if (has_command && !names_find_command(argv[1], &settings->command, error)) return false;
+    if (settings->help || settings->version) return true;
+    if (!has_command) settings->command = COMMAND_SERVE;
+
+    Arguments arguments = {.next = argv + 1 + has_command, .end = argv + argc};
+    while (arguments.next < arguments.end) {
+        if (!settings_read_flag(settings, &arguments, error)) return false;
+    }
+    return settings_read_environment(settings, error) && settings_check_models(settings, error) &&
+           settings_finish(settings, error);
+}

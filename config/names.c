@@ -1,0 +1,101 @@
+#include "config/names.h"
+
+#include <stdio.h>
+
+#include "base/common.h"
+
+// The edits that turn the start of `typed` into `known`.
+static size_t edit_distance(Text typed, const char *known) {
+    size_t size = MIN(typed.size, MAX_FLAG_SIZE), row[MAX_FLAG_SIZE + 1];
+    for (size_t i = 0; i <= size; i++) row[i] = i;
+    for (; *known; known++) {
+        size_t diagonal = row[0]++;
+        for (size_t i = 1; i <= size; i++) {
+            size_t replaced = diagonal + (tolower((unsigned char)typed.data[i - 1]) != *known);
+            diagonal = row[i];
+            row[i] = MIN(replaced, MIN(row[i], row[i - 1]) + 1);
+        }
+    }
+    return row[size];
+}
+
+typedef struct {
+    const char *name;
+    size_t distance;
+} Nearest;
+
+static void nearest_consider(Nearest *nearest, Text typed, const char *known) {
+    if (!known) return;
+    // The start of a name, as in --ctx, is closer than any misspelling.
+    size_t distance = text_starts_with(text_of(known), typed) ? 0 : edit_distance(typed, known);
+    if (!nearest->name || distance < nearest->distance) *nearest = (Nearest){known, distance};
+}
+
+bool names_find_command(const char *name, Command *command, Error *error) {
+    Nearest nearest = {0};
+    for (*command = COMMAND_SERVE; *command < COMMAND_COUNT; ++*command) {
+        if (!strcmp(name, COMMANDS[*command].name)) return true;
+        nearest_consider(&nearest, text_of(name), COMMANDS[*command].name);
+    }
+    return error_set(error, ERROR_INVALID, "unknown command '%.80s'; the nearest is '%s'", name,
+                     nearest.name);
+}
+
+static const Setting *setting_named(Text flag, Command command) {
+    for (const Setting *setting = SETTINGS; setting < SETTINGS + SETTING_COUNT; setting++) {
+        bool is_named = text_is(flag, setting->flag) ||
+                        (setting->short_flag && text_is(flag, setting->short_flag));
+        if (is_named && setting_applies(setting, command)) return setting;
+    }
+    return NULL;
+}
+
+static bool meaning_of(Text flag, Command command, Meaning *meaning) {
+    *meaning = (Meaning){setting_named(flag, command)};
+    if (meaning->setting || command != COMMAND_SERVE) return meaning->setting;
+    const LlamaFlag *row = meaning->llama_flag = llama_flag_find(flag);
+    if (row && row->treatment == LLAMA_RENAMED)
+        *meaning = (Meaning){setting_named(text_of(row->setting), command)};
+    return row;
+}
+
+bool names_find_flag(Text flag, Command command, Meaning *meaning, Error *error) {
+    if (meaning_of(flag, command, meaning)) return true;
+    for (Command other = COMMAND_SERVE; other < COMMAND_COUNT; other++) {
+        if (setting_named(flag, other))
+            return error_set(error, ERROR_INVALID, "'pagoda %s' does not take %.*s",
+                             COMMANDS[command].name, TEXT_ARGS(flag));
+    }
+    Nearest nearest = {0};
+    for (const Setting *setting = SETTINGS; setting < SETTINGS + SETTING_COUNT; setting++) {
+        if (!setting_applies(setting, command)) continue;
+        nearest_consider(&nearest, flag, setting->flag);
+        nearest_consider(&nearest, flag, setting->short_flag);
+    }
+    nearest_consider(&nearest, flag, "--help");
+    return error_set(error, ERROR_INVALID, "unknown flag %.*s; the nearest is %s", TEXT_ARGS(flag),
+                     nearest.name);
+}
+
+bool names_find_key(const char *key, Meaning *meaning, Error *error) {
+    char spelling[MAX_FLAG_SIZE] = "--";
+    Text flag = {spelling, strlen("--")};
+    for (const char *at = key + strspn(key, "-"); *at && flag.size < MAX_FLAG_SIZE; at++)
+        spelling[flag.size++] =
+            (char)(*at == '_' || *at == ' ' ? '-' : tolower((unsigned char)*at));
+    if (meaning_of(flag, COMMAND_SERVE, meaning) ||
+        meaning_of(text_slice(flag, 1, flag.size), COMMAND_SERVE, meaning))
+        return true;
+    Nearest nearest = {0};
+    for (const Setting *setting = SETTINGS; setting < SETTINGS + SETTING_COUNT; setting++) {
+        if (setting_applies(setting, COMMAND_SERVE))
+            nearest_consider(&nearest, flag, setting->flag);
+    }
+    return error_set(error, ERROR_INVALID, "unknown key '%.80s'; the nearest is '%s'", key,
+                     nearest.name + strlen("--"));
+}
+
+void names_variable(const Setting *setting, char name[SETTING_VARIABLE_SIZE]) {
+    snprintf(name, SETTING_VARIABLE_SIZE, "PAGODA_%s", setting->flag + strlen("--"));
+    for (char *at = name; *at; at++) *at = (char)(*at == '-' ? '_' : toupper((unsigned char)*at));
+}

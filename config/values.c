@@ -1,0 +1,95 @@
+#include "config/values.h"
+
+#include <stdlib.h>
+#include <strings.h>
+
+bool value_is_among(const char *choices, const char *word) {
+    for (const char *at = choices; *at; at += *at == '|') {
+        size_t size = strcspn(at, "|");
+        if (size == strlen(word) && !strncasecmp(at, word, size)) return true;
+        at += size;
+    }
+    return false;
+}
+
+static bool parse_switch(const char *text, bool *value, Error *error) {
+    *value = value_is_among("1|true|yes|on", text);
+    return *value || value_is_among("0|false|no|off", text) ||
+           error_set(error, ERROR_INVALID, "expected true or false");
+}
+
+static bool parse_choice(const Setting *setting, const char *text, const char **value,
+                         Error *error) {
+    *value = text;
+    return value_is_among(setting->value_name, text) ||
+           error_set(error, ERROR_INVALID, "expected %s", setting->value_name);
+}
+
+static bool parse_number(const Setting *setting, const char *text, double *value, Error *error) {
+    char *end;
+    bool is_whole = setting->type != SETTING_NUMBER;
+    *value = is_whole ? (double)strtoll(text, &end, 10) : strtod(text, &end);
+    if (!*end && *value >= setting->minimum && *value <= setting->maximum) return true;
+    return error_set(error, ERROR_INVALID, "expected a %snumber from %.16g to %.16g",
+                     is_whole ? "whole " : "", setting->minimum, setting->maximum);
+}
+
+static bool parse_integer(const Setting *setting, const char *text, int *value, Error *error) {
+    double number;
+    if (!parse_number(setting, text, &number, error)) return false;
+    *value = (int)number;
+    return true;
+}
+
+// 512M, 1.5G, 2GiB and 2gb all count in powers of 1024.
+static bool parse_size(const Setting *setting, const char *text, size_t *value, Error *error) {
+    static const char units[] = "KMGT";
+    *value = SETTING_AUTOMATIC_SIZE;
+    if (!strcmp(setting->default_value, "auto") && !strcasecmp(text, "auto")) return true;
+    char *end;
+    double bytes = strtod(text, &end);
+    const char *unit = *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
+    if (unit) {
+        bytes *= (double)(1ull << 10 * (unit - units + 1));
+        end++;
+    }
+    bool ends_well = !*end || value_is_among(unit ? "B|iB" : "B", end);
+    if (!isdigit((unsigned char)*text) || !ends_well || bytes >= 0x1p60)
+        return error_set(error, ERROR_INVALID, "expected a size such as 512M or 2G");
+    *value = (size_t)bytes;
+    return true;
+}
+
+bool value_store(const Setting *setting, const char *source, const char *text, Settings *settings,
+                 Error *error) {
+    void *field = (char *)settings + setting->offset;
+    bool ok = true;
+    if (!*text) return error_set(error, ERROR_INVALID, "%s needs a value", source);
+    switch (setting->type) {
+    case SETTING_SWITCH: ok = parse_switch(text, field, error); break;
+    case SETTING_TEXT: *(const char **)field = text; break;
+    case SETTING_CHOICE: ok = parse_choice(setting, text, field, error); break;
+    case SETTING_INTEGER: ok = parse_integer(setting, text, field, error); break;
+    case SETTING_SIZE: ok = parse_size(setting, text, field, error); break;
+    case SETTING_NUMBER:
+    case SETTING_WHOLE: ok = parse_number(setting, text, field, error); break;
+    }
+    return ok || error_prefix(error, "%s cannot be '%.80s'", source, text);
+}
+
+bool value_is_equal(const Setting *setting, const Settings *first, const Settings *second) {
+    const void *a = (const char *)first + setting->offset,
+               *b = (const char *)second + setting->offset;
+    switch (setting->type) {
+    case SETTING_TEXT:
+    case SETTING_CHOICE: {
+        const char *text = *(const char *const *)a, *other = *(const char *const *)b;
+        if (!text || !other) return text == other;
+        return !(setting->is_path ? strcmp : strcasecmp)(text, other);
+    }
+    case SETTING_SWITCH: return !memcmp(a, b, sizeof(bool));
+    case SETTING_INTEGER: return !memcmp(a, b, sizeof(int));
+    case SETTING_SIZE: return !memcmp(a, b, sizeof(size_t));
+    default: return !memcmp(a, b, sizeof(double));
+    }
+}

@@ -1,0 +1,11 @@
+// A setting's value: from what a user typed to its field. Any thread may call these.
+#pragma once
+
+#include "config/settings_table.h"
+
+// Whether `word` stands in "one|other", in any letter case.
+bool value_is_among(const char *choices, const char *word);
+// `source` is what gave `text`, which the settings then borrow.
+bool value_store(const Setting *setting, const char *source, const char *text, Settings *settings,
+                 Error *error);
+bool value_is_equal(const Setting *setting, const Settings *first, const Settings *second);
