@@ -20,7 +20,8 @@ static int slots_most_awake(const Slots *slots) {
     return limit ? limit : INT_MAX;
 }
 
-// Pinned models keep what they have, and the others share the rest.
+// Pinned models keep what they have, and the others share the rest. One that fits only without them
+// still opens, since they may be sent to sleep.
 static void slots_share_memory(Slots *slots) {
     uint64_t memory_bytes = slots->memory_bytes;
     int count = 0, pinned_count = 0;
@@ -35,6 +36,8 @@ static void slots_share_memory(Slots *slots) {
     TAILQ_FOREACH (slot, &slots->list, link) {
         bool is_counted = slot->is_pinned && slot->model;
         slot->options.memory_bytes = is_counted ? slots->memory_bytes : MAX(memory_bytes, 1);
+        slot->options.spare_bytes =
+            slots->spare_bytes + slots->memory_bytes - slot->options.memory_bytes;
         slot->options.sharer_count = MAX(is_counted ? count : count - pinned_count, 1);
     }
 }
@@ -88,7 +91,6 @@ static Slot *slots_find_or_add(Slots *slots, Catalog *catalog, const CatalogEntr
     if (!slot) return NULL;
     slot->options = settings_engine_options(&entry->settings);
     slot->options.store = slots->home.store;
-    slot->options.spare_bytes = slots->spare_bytes;
     slot->is_retired = true; // until the whole catalog is taken
     TAILQ_INSERT_TAIL(&slots->list, slot, link);
     return slot;
