@@ -4,6 +4,7 @@ import json
 
 import jsonschema
 import pytest
+from support.fleet import NAMES, Fleet, write_models
 from support.server import Server
 from support.tiny_models import write_llama
 
@@ -25,6 +26,22 @@ def tiny(tmp_path_factory):
 def tiny_server(build, tiny):
     with Server(build, "-m", tiny, "-t", 1) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def models_dir(tmp_path_factory):
+    return write_models(tmp_path_factory.mktemp("models"))
+
+
+@pytest.fixture(scope="session")
+def stories(build, models_dir):
+    """What each model in `models_dir` answers to STORY in a server of its own."""
+    answers = {}
+    for name in NAMES:
+        with Fleet(build, "-m", models_dir / f"{name}.gguf") as server:
+            answers[name] = server.ask(name)
+    assert len(set(answers.values())) == len(NAMES)
+    return answers
 
 
 def with_nulls(schema):
