@@ -26,7 +26,8 @@ PROJECT_FLAGS = -std=gnu11 -D_GNU_SOURCE -I. -pthread -ffp-contract=off -fno-mat
 	-Wno-missing-field-initializers $(if $(findstring -fsanitize,$(CFLAGS)),-DROLLED_KERNELS)
 # Only these files may use newer instructions, so that one binary runs on any x86-64.
 FLAGS_kernels/cpu/simd/avx2.c := -mavx2 -mfma -mf16c
-FLAGS_kernels/cpu/simd/avx512.c := -mavx512f -mavx512bw -mavx512vl -mavx512vnni -mfma -mf16c
+FLAGS_kernels/cpu/simd/avx512bw.c := -mavx512f -mavx512bw -mavx512vl -mfma -mf16c
+FLAGS_kernels/cpu/simd/avx512.c := $(FLAGS_kernels/cpu/simd/avx512bw.c) -mavx512vnni
 FLAGS_tests/kernel/emulated_avx512.c := -mavx2 -mfma -mf16c -Wno-psabi -DROLLED_KERNELS -O0
 flags_for = $(PROJECT_FLAGS) $(WERROR) $(CPPFLAGS) $(CFLAGS) $(FLAGS_$(1))
 LDLIBS = $(shell pkg-config --libs $(LIBRARIES)) -lm -pthread

@@ -17,8 +17,14 @@ PROGRAMS = [
 @pytest.mark.parametrize("source", PROGRAMS)
 def test_program_passes(build, source):
     program = build / source.relative_to(TESTS.parent).with_suffix("")
-    result = subprocess.run(program, cwd=TESTS.parent, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
-                            text=True, errors="replace")
+    result = subprocess.run(
+        program,
+        cwd=TESTS.parent,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    )
     assert result.returncode == 0, result.stdout
     if "SKIPPED" in result.stdout:
         lines = result.stdout.splitlines()

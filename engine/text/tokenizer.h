@@ -18,6 +18,7 @@ typedef struct {
     const uint8_t *from_user;
     // Add what the tokenizer's files put around a text (BOS, mostly), unless it is there already.
     bool add_special;
+    bool is_unfinished; // so nothing is put after it
 } TokenizerInput;
 
 Tokenizer *tokenizer_load(const Checkpoint *checkpoint, Error *error);

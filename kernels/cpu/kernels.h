@@ -63,4 +63,5 @@ struct CpuKernels {
     uint64_t (*loop_floats)(int iteration_count);
 };
 
-extern const CpuKernels CPU_KERNELS_AVX512, CPU_KERNELS_AVX2, CPU_KERNELS_PORTABLE;
+extern const CpuKernels CPU_KERNELS_AVX512, CPU_KERNELS_AVX512BW, CPU_KERNELS_AVX2,
+    CPU_KERNELS_PORTABLE;

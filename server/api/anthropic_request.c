@@ -1,6 +1,6 @@
 #include "base/common.h"
 #include "server/api/anthropic.h"
-#include "server/api/keyword.h"
+#include "server/api/fields.h"
 #include "server/api/options.h"
 #include "server/api/transcript.h"
 
@@ -116,7 +116,7 @@ static void read_messages(const Fields *body, Transcript *transcript) {
     for (size_t i = 0; i < messages->count && fields_ok(body); i++) {
         Fields message = fields_item(body, messages, i);
         fields_require(&message, "role", JSON_STRING);
-        const char *role = roles[keyword_read(&message, "role", roles, COUNT_OF(roles))];
+        const char *role = roles[fields_keyword(&message, "role", roles, COUNT_OF(roles))];
         if (!json_get(message.object, "content"))
             fields_refuse(&message, "content", "missing_required_parameter", "is required");
         const Place place = {transcript, text_of(role), i + 1 == messages->count};
@@ -148,7 +148,7 @@ static void read_tool_choice(const Fields *body, TurnRules *rules) {
                                         [TOOL_CHOICE_REQUIRED] = "any",
                                         [TOOL_CHOICE_NAMED] = "tool"};
     Fields choice = fields_object(body, "tool_choice");
-    rules->tool_choice = keyword_read(&choice, "type", types, COUNT_OF(types));
+    rules->tool_choice = fields_keyword(&choice, "type", types, COUNT_OF(types));
     if (rules->tool_choice == TOOL_CHOICE_NAMED)
         rules->tool_name = json_text(fields_require(&choice, "name", JSON_STRING));
     rules->parallel = !fields_bool(&choice, "disable_parallel_tool_use", false);
@@ -158,7 +158,7 @@ static void read_format(const Fields *owner, const char *key, TurnRules *rules) 
     static const char *const types[] = {"json_schema"};
     Fields format = fields_object(owner, key);
     if (!format.object) return;
-    keyword_read(&format, "type", types, COUNT_OF(types));
+    fields_keyword(&format, "type", types, COUNT_OF(types));
     rules->response = RESPONSE_JSON_SCHEMA;
     rules->schema = fields_require(&format, "schema", JSON_OBJECT);
     rules->strict = true;
@@ -169,7 +169,7 @@ static void read_thinking(const Fields *body, Query *query) {
     enum { DISABLED, ENABLED };
     static const char *const types[] = {"disabled", "enabled", "adaptive", "between_tools"};
     Fields thinking = fields_object(body, "thinking");
-    int type = keyword_read(&thinking, "type", types, COUNT_OF(types));
+    int type = fields_keyword(&thinking, "type", types, COUNT_OF(types));
     query->thinking = type == DISABLED ? THINKING_OFF : THINKING_ON;
     if (type == ENABLED && json_get(thinking.object, "budget_tokens"))
         query->thinking_budget = fields_limit(&thinking, "budget_tokens", 0, 0);

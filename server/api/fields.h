@@ -39,6 +39,10 @@ int fields_integer(const Fields *fields, const char *key, int minimum, int maxim
 // A whole number of at least `minimum`. All that are too large for an int give INT_MAX.
 int fields_limit(const Fields *fields, const char *key, int minimum, int fallback);
 
+// The index of the field's word. An absent field gives 0, and so does any other word, which is
+// refused.
+int fields_keyword(const Fields *fields, const char *key, const char *const *words, size_t count);
+
 // A field that cannot be honoured. Clients send these by habit, so each is accepted while it asks
 // for nothing: when it is empty, false, or has a neutral value.
 typedef struct {

@@ -69,7 +69,8 @@ static bool render(const Prompter *prompter, const Query *query, Arena *arena, R
 static bool encode(const Prompter *prompter, const Query *query, Text text,
                    const uint8_t *from_user, Buffer *tokens, ApiError *error) {
     Error cause;
-    TokenizerInput input = {text, .parse_control = true, from_user, .add_special = true};
+    TokenizerInput input = {text, .parse_control = true, from_user, .add_special = true,
+                            .is_unfinished = query->messages != NULL};
     return tokenizer_encode(prompter->tokenizer, &input, tokens, &cause) ||
            api_error_from(error, &cause, query_prompt_field(query));
 }

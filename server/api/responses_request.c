@@ -1,5 +1,5 @@
 #include "base/common.h"
-#include "server/api/keyword.h"
+#include "server/api/fields.h"
 #include "server/api/options.h"
 #include "server/api/responses.h"
 
@@ -36,7 +36,7 @@ static void read_message(const Fields *item, bool is_last, Transcript *transcrip
     static const char *const roles[] = {"user", "assistant", "system", "developer"};
     fields_require(item, "role", JSON_STRING);
     transcript_speak(transcript,
-                     text_of(roles[keyword_read(item, "role", roles, COUNT_OF(roles))]));
+                     text_of(roles[fields_keyword(item, "role", roles, COUNT_OF(roles))]));
     read_content(item, "content", is_last, transcript);
 }
 
@@ -114,7 +114,7 @@ static void read_format(const Fields *body, TurnRules *rules) {
                                         [RESPONSE_JSON_OBJECT] = "json_object",
                                         [RESPONSE_JSON_SCHEMA] = "json_schema"};
     Fields text = fields_object(body, "text"), format = fields_object(&text, "format");
-    rules->response = keyword_read(&format, "type", types, COUNT_OF(types));
+    rules->response = fields_keyword(&format, "type", types, COUNT_OF(types));
     if (rules->response != RESPONSE_JSON_SCHEMA) return;
     rules->schema = fields_require(&format, "schema", JSON_OBJECT);
     rules->strict = fields_bool(&format, "strict", false);

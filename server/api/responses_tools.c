@@ -1,5 +1,5 @@
 #include "base/common.h"
-#include "server/api/keyword.h"
+#include "server/api/fields.h"
 #include "server/api/responses.h"
 
 // No name of OpenAI's has a dot, so "namespace.name" cannot be taken for another tool's.
@@ -77,7 +77,7 @@ static void read_namespace(const Fields *namespace, Transcript *transcript) {
     }
     for (size_t i = 0; tools && i < tools->count && fields_ok(namespace); i++) {
         Fields tool = fields_item(namespace, tools, i);
-        keyword_read(&tool, "type", types, COUNT_OF(types));
+        fields_keyword(&tool, "type", types, COUNT_OF(types));
         read_tool(&tool, name, i ? TEXT("") : description, transcript);
     }
 }
@@ -88,12 +88,12 @@ static void read_tool_choice(const Fields *body, Transcript *transcript, TurnRul
                                         [TOOL_CHOICE_REQUIRED] = "required"};
     static const char *const types[] = {"function", "custom"};
     if (!json_is(json_get(body->object, "tool_choice"), JSON_OBJECT)) {
-        rules->tool_choice = keyword_read(body, "tool_choice", words, COUNT_OF(words));
+        rules->tool_choice = fields_keyword(body, "tool_choice", words, COUNT_OF(words));
         return;
     }
     Fields choice = fields_object(body, "tool_choice");
     fields_require(&choice, "type", JSON_STRING);
-    keyword_read(&choice, "type", types, COUNT_OF(types));
+    fields_keyword(&choice, "type", types, COUNT_OF(types));
     rules->tool_choice = TOOL_CHOICE_NAMED;
     rules->tool_name = read_reference(&choice, transcript);
 }

@@ -77,9 +77,10 @@ def test_thinking_that_ends_within_its_budget_is_not_closed_again(build, tmp_pat
     assert (reply["reasoning_content"], reply["content"]) == ("Hm.", "A longer answer than that.")
 
 
-def test_prompt_has_one_bos_whoever_writes_it(build, tmp_path):
+def test_prompt_has_one_bos_whoever_writes_it_and_no_eos(build, tmp_path):
     template = "{{ bos_token if writes_bos }}{{ messages[0].content }}"
     metadata = {"tokenizer.ggml.bos_token_id": IM_END - 1, "tokenizer.ggml.add_bos_token": True}
+    metadata["tokenizer.ggml.add_eos_token"] = True
     model = write_llama(tmp_path / "model.gguf", chat_template=template, metadata=metadata)
     with Server(build, "-m", model, "-t", 1) as server:
         for writes_bos in (False, True):

@@ -160,7 +160,7 @@ static bool encode_raw(Encoder *encoder, Text text, bool first) {
 }
 
 // Puts the frames around the ids from byte `start` on, unless they are there already.
-static void add_frames(const Tokenizer *tokenizer, Buffer *tokens, size_t start) {
+static void add_frames(const Tokenizer *tokenizer, Buffer *tokens, size_t start, bool with_end) {
     Text before = {(const char *)tokenizer->before.tokens,
                    tokenizer->before.count * sizeof(int32_t)};
     Text after = {(const char *)tokenizer->after.tokens, tokenizer->after.count * sizeof(int32_t)};
@@ -169,7 +169,7 @@ static void add_frames(const Tokenizer *tokenizer, Buffer *tokens, size_t start)
         memmove(tokens->data + start + before.size, tokens->data + start, ids.size);
         memcpy(tokens->data + start, before.data, before.size);
     }
-    if (tokens->failed) return;
+    if (tokens->failed || !with_end) return;
     ids = text_slice(buffer_text(tokens), start + before.size, tokens->size);
     if (!text_ends_with(ids, after)) buffer_append_text(tokens, after);
 }
@@ -183,7 +183,7 @@ bool tokenizer_encode(const Tokenizer *tokenizer, const TokenizerInput *input, B
     Encoder encoder = encoder_start(tokenizer, input->text, tokens, error);
     bool ok = cut_at_added(&encoder, &tokenizer->added, input, true, encode_raw);
     encoder_free(&encoder);
-    if (ok && input->add_special) add_frames(tokenizer, tokens, start);
+    if (ok && input->add_special) add_frames(tokenizer, tokens, start, !input->is_unfinished);
     return ok && (!tokens->failed || error_memory(error));
 }
 

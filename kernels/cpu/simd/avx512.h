@@ -1,0 +1,36 @@
+// What the two AVX-512 variants share: all but the dot product of bytes.
+#pragma once
+
+#define LANES 16
+#define INT8_TILE_ROWS 12
+#define FLOAT_TILE_ROWS 12
+#define ROUNDING "fused"
+#include "kernels/cpu/simd/vector.h"
+
+INLINE Floats floats_multiply_add(Floats a, Floats b, Floats c) {
+    return _mm512_fmadd_ps(a, b, c);
+}
+
+INLINE Floats floats_max(Floats a, Floats b) {
+    return _mm512_max_ps(a, b);
+}
+
+INLINE Floats floats_from_halves(const void *halves) {
+    return _mm512_cvtph_ps(_mm256_loadu_si256(halves));
+}
+
+INLINE void floats_to_halves(Floats values, void *halves) {
+    _mm256_storeu_si256(halves, _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+}
+
+INLINE Words words_from_shorts(const void *shorts) {
+    return (Words)_mm512_cvtepu16_epi32(_mm256_loadu_si256(shorts));
+}
+
+INLINE void ints_to_bytes(Ints values, void *bytes) {
+    _mm_storeu_si128(bytes, _mm512_cvtsepi32_epi8((__m512i)values));
+}
+
+INLINE Ints pairs_dot(Words a, Words b) {
+    return (Ints)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+}
