@@ -27,9 +27,11 @@ static bool value_unwrap(const char *typed, Text *value, Error *error) {
         return error_set(error, ERROR_INVALID, "the value opens a quote, and does not end with it");
     }
     *value = (Text){typed, 0};
-    if (is_blank_or_comment(typed)) return true;
-    for (const char *at = typed; *at && !(strchr(" \t", *at) && is_blank_or_comment(at)); at++)
-        value->size++;
+    for (const char *word = typed; !is_blank_or_comment(word);) {
+        word += strspn(word, " \t");
+        word += strcspn(word, " \t");
+        value->size = (size_t)(word - typed);
+    }
     return true;
 }
 
@@ -79,7 +81,7 @@ static char *reader_next_line(char *line, int capacity, void *context) {
 static bool file_parse(Text text, Arena *arena, Buffer *lines, Error *error) {
     *error = (Error){0};
     Reader reader = {arena, lines, text, .error = error};
-    ini_max_line = 1 << 16;
+    ini_max_line = FILE_MAX_LINE_BYTES + 1;
     ini_allow_inline_comments = false; // which would also cut a value in quotes
     ini_allow_bom = false;             // a second one would hide a section from the reader
     ini_stop_on_first_error = true;

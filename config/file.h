@@ -4,7 +4,7 @@
 #include "base/arena.h"
 #include "base/buffer.h"
 
-enum { FILE_MAX_BYTES = 1 << 20 };
+enum { FILE_MAX_BYTES = 1 << 20, FILE_MAX_LINE_BYTES = (1 << 16) - 1 };
 
 typedef struct {
     int number;

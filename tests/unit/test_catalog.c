@@ -1,0 +1,337 @@
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/common.h"
+#include "base/files.h"
+#include "config/catalog.h"
+#include "config/command_line.h"
+#include "config/file.h"
+#include "tests/support/folders.h"
+#include "tests/support/testing.h"
+
+#define LOAD(...) load((char *[]){"pagoda", __VA_ARGS__, NULL})
+// Loads `text` as a settings file, with any further flags.
+#define LOAD_FILE(text, ...) (save(INI, text_of(text)), LOAD("--config", INI, ##__VA_ARGS__))
+#define TEST(test) cmocka_unit_test_setup_teardown(test, enter_folder, leave_folder)
+#define INI "etc/p.ini"
+
+static Settings command_line;
+static Catalog *catalog;
+static Error error;
+static Buffer sample;
+
+static int enter_folder(void **state) {
+    return folder_set_up(state) || chdir(*state) || clearenv();
+}
+
+static int leave_folder(void **state) {
+    catalog_release(catalog);
+    catalog = NULL;
+    return chdir("/") || folder_tear_down(state);
+}
+
+static void save(const char *path, Text text) {
+    assert_true(files_make_parents(path, 0700, &error));
+    FILE *file = fopen(path, "w");
+    assert_non_null(file);
+    assert_int_equal(fwrite(text.data, 1, text.size, file), text.size);
+    assert_int_equal(fclose(file), 0);
+}
+
+static bool load(char *arguments[]) {
+    int count = 0;
+    while (arguments[count]) count++;
+    catalog_release(catalog);
+    assert_true(command_line_read(&command_line, count, arguments, &error));
+    catalog = catalog_load(&command_line, &error);
+    return catalog;
+}
+
+static const Settings *settings_of(const char *name) {
+    const CatalogEntry *entry = catalog_find(catalog, text_of(name), &error);
+    assert_non_null(entry);
+    return &entry->settings;
+}
+
+static void assert_names(const char *wanted) {
+    Buffer names = {0};
+    for (size_t i = 0; i < catalog->entry_count; i++)
+        buffer_printf(&names, "%s%s", i ? " " : "", catalog->entries[i].name);
+    assert_string_equal(buffer_text(&names).data, wanted);
+    buffer_free(&names);
+}
+
+static void assert_refused(bool loaded, const char *cause) {
+    if (loaded || !strstr(error.message, cause))
+        fail_msg("wanted: %s\ngot: %s", cause, loaded ? "no error" : error.message);
+}
+
+// ---- Which value counts ----
+
+static void flag_beats_variable_beats_section_beats_top_beats_default(void **state) {
+    (void)state;
+    setenv("PAGODA_CTX_SIZE", "2", 1);
+    setenv("PAGODA_PARALLEL", "2", 1);
+    setenv("PAGODA_PORT", "2", 1);
+    assert_true(LOAD_FILE("port=4\nctx-size=4\nparallel=4\nbatch-size=4\ntop-k=4\n"
+                          "[a]\nmodel=a\nctx-size=3\nparallel=3\nbatch-size=3\n[b]\nmodel=b\n",
+                          "-c", "1"));
+    const Settings *a = settings_of("a");
+    assert_int_equal(a->context_size, 1);
+    assert_int_equal(a->parallel, 2);
+    assert_int_equal(a->batch_rows, 3);
+    assert_true(a->top_k == 4 && isnan(a->top_p));
+    assert_int_equal(a->reasoning_budget, -1);
+    assert_int_equal(settings_of("b")->batch_rows, 4);
+    assert_int_equal(catalog->settings.port, 2);
+    assert_refused(LOAD_FILE("port = many"), "line 1: port cannot be 'many'");
+}
+
+static void star_section_holds_for_all_wherever_it_stands(void **state) {
+    (void)state;
+    assert_true(LOAD_FILE("[a]\nm=a\n[*]\nc=9\nport=5\n[b]\nm=b\nc=8\n", "-m", "flag"));
+    assert_names("flag a b");
+    assert_int_equal(settings_of("flag")->context_size, 9);
+    assert_int_equal(settings_of("a")->context_size, 9);
+    assert_int_equal(settings_of("b")->context_size, 8);
+    assert_int_equal(catalog->settings.port, 5);
+}
+
+static void flag_replaces_the_model_at_the_top_but_not_a_sections(void **state) {
+    (void)state;
+    const char *text = "hf-repo = a/top\nalias = top\n[own]\nmodel = /own\n";
+    assert_true(LOAD_FILE(text));
+    assert_names("top own");
+    assert_true(LOAD_FILE(text, "-m", "flag", "-a", "named"));
+    assert_names("named own");
+    assert_null(settings_of("named")->hf_repo);
+    assert_string_equal(settings_of("own")->model, "/own");
+}
+
+static void llama_server_preset_is_read(void **state) {
+    (void)state;
+    assert_true(LOAD_FILE("version = 1\n[*]\nngl = 9\n[a]\nhf = a/b\njinja = true\n"
+                          "temperature = 0.5\nmirostat = 0\n"));
+    assert_true(settings_of("a")->temperature == 0.5);
+    assert_string_equal(catalog->settings.ignored_flags, " version ngl jinja mirostat");
+}
+
+// ---- Names and paths ----
+
+static void flags_name_models_by_alias_repository_or_file(void **state) {
+    (void)state;
+    assert_true(LOAD("-m", "x/a.gguf", "-hf", "o/r:Q8_0", "-m", "/y/folder//"));
+    assert_names("a.gguf o/r:Q8_0 folder");
+    assert_false(catalog->is_lone);
+    assert_string_equal(settings_of("A.GGUF")->model, "x/a.gguf");
+    assert_refused(catalog_find(catalog, TEXT("b"), &error), "are a.gguf, o/r:Q8_0, folder");
+    assert_refused(LOAD("-m", "x/a", "-m", "y/A"), "two models have the name 'a': x/a and y/A");
+    assert_true(LOAD("-m", "x/a", "-m", "y/a", "-a", "one", "-a", "two"));
+    assert_names("one two");
+    assert_true(LOAD("-m", "a"));
+    assert_true(catalog->is_lone);
+    assert_string_equal(settings_of("anything")->model, "a");
+}
+
+static void names_share_a_model_unless_it_loads_differently(void **state) {
+    (void)state;
+    assert_true(LOAD_FILE("[a]\nm=x\n[b]\nm=x\ntemp=0\nrea=off\n[c]\nm=x\nc=64\n[d]\nm=X\n"));
+    assert_true(settings_load_alike(settings_of("a"), settings_of("b")));
+    assert_false(settings_load_alike(settings_of("a"), settings_of("c")));
+    assert_false(settings_load_alike(settings_of("a"), settings_of("d")));
+}
+
+static void paths_start_at_the_files_folder(void **state) {
+    (void)state;
+    setenv("HOME", "/home/u", 1);
+    assert_true(LOAD_FILE("kv-dir = kv\napi-key-file = ../keys\n[a]\nmodel = a b.gguf\n"
+                          "chat-template-file = /t\n[b]\nmodel = ~/b\n[c]\nhf-repo = o/r\n",
+                          "-m", "here"));
+    assert_string_equal(catalog->settings.kv_dir, "etc/kv");
+    assert_string_equal(catalog->settings.api_key_file, "etc/../keys");
+    assert_string_equal(settings_of("a")->model, "etc/a b.gguf");
+    assert_string_equal(settings_of("a")->chat_template_file, "/t");
+    assert_string_equal(settings_of("b")->model, "/home/u/b");
+    assert_string_equal(settings_of("c")->hf_repo, "o/r");
+    assert_string_equal(settings_of("here")->model, "here");
+}
+
+static void folder_lists_each_model_once_and_no_junk(void **state) {
+    (void)state;
+    static const char *const files[] = {
+        "m/a.gguf", "m/big-00001-of-00002.gguf", "m/big-00002-of-00002.gguf",
+        "m/hf/model.safetensors", "m/vision/v.gguf", "m/vision/mmproj-v.gguf",
+        // The junk:
+        "m/mmproj-a.gguf", "m/a.imatrix.gguf", "m/._a.gguf", "m/b.gguf.part", "m/README.md",
+        "m/loose.safetensors", "m/notes/x.txt", "m/eye/mmproj.gguf", "m/hollow.gguf/x",
+        "m/.cache/c.gguf", "m/tail-00002-of-00002.gguf"};
+    for (size_t i = 0; i < COUNT_OF(files); i++) save(files[i], TEXT(""));
+    assert_int_equal(mkfifo("m/pipe.gguf", 0600) | symlink("a.gguf", "m/link.gguf"), 0);
+    assert_true(LOAD("--models-dir", "m"));
+    assert_names("a big hf link vision");
+    assert_string_equal(settings_of("big")->model, "m/big-00001-of-00002.gguf");
+    assert_string_equal(settings_of("hf")->model, "m/hf");
+
+    assert_true(LOAD("--models-dir", "m/notes"));
+    assert_refused(catalog_find(catalog, TEXT("a"), &error), "the models are none");
+    assert_refused(LOAD("--models-dir", "absent"), "absent: No such file");
+    assert_refused(LOAD("--models-dir", "m", "-a", "x"), "the alias 'x' needs a single model");
+    save("m/hf.gguf", TEXT(""));
+    assert_refused(LOAD("--models-dir", "m"), "the name 'hf': m/hf and m/hf.gguf");
+}
+
+static void section_amends_a_listed_model_or_gives_it_another_name(void **state) {
+    (void)state;
+    save("etc/m/a.gguf", TEXT(""));
+    save("etc/m/b.gguf", TEXT(""));
+    assert_true(LOAD_FILE("models-dir=m\n[A]\nc=9\n[b]\nalias=cold\ntemp=0\n[c]\nm=x\na=d\n"));
+    assert_names("a b cold d");
+    assert_int_equal(settings_of("a")->context_size, 9);
+    assert_string_equal(settings_of("a")->model, "etc/m/a.gguf");
+    assert_true(isnan(settings_of("b")->temperature) && settings_of("cold")->temperature == 0);
+    assert_true(settings_load_alike(settings_of("b"), settings_of("cold")));
+    assert_refused(LOAD_FILE("models-dir=m\n[a]\nm=/x"), "line 2: two models have the name 'a'");
+}
+
+// ---- The file's form ----
+
+static void file_reads_the_same_however_it_is_saved(void **state) {
+    (void)state;
+    static const char *const forms[] = {
+        "port = 5\n[my model]\nmodel = /a#b;c\ntop-k = 3\npinned = true\n",
+        "port = 5\r\n[my model]\r\nmodel = /a#b;c\r\ntop-k = 3\r\npinned = true\r\n",
+        "port = 5\r[my model]\rmodel = /a#b;c\rtop-k = 3\rpinned = true",
+        "\xef\xbb\xbf[my model]\nmodel=/a#b;c\ntop-k=3\npinned=1\n[*]\nport=5",
+        "PORT = 5\n[my model]\nModel = /a#b;c\nTOP_K = 3\nPinned = YES\n",
+        " port\t=\t5 \n\t[ my model ] \n  --model : /a#b;c\t\n    top k = 3\n\tpinned = on\n",
+        "port = \"5\"\n[my model]\nmodel = '/a#b;c'\ntop-k = \"3\" # \"k\"\npinned = 'true';\n",
+        "\n# a\n; b\nport = 5 ; c\n\n \n[my model] # d\n #\nm = /a#b;c\t# "
+        "e\ntop-k=3\npinned=on\n\n",
+    };
+    for (size_t i = 0; i < COUNT_OF(forms); i++) {
+        if (!LOAD_FILE(forms[i])) fail_msg("form %zu: %s", i, error.message);
+        assert_names("my model");
+        const Settings *settings = settings_of("my model");
+        assert_string_equal(settings->model, "/a#b;c");
+        assert_true(catalog->settings.port == 5 && settings->top_k == 3 && settings->pinned);
+    }
+}
+
+static void quotes_keep_blanks_and_comment_signs(void **state) {
+    (void)state;
+    assert_true(LOAD_FILE("m = \"/a #1; b \"\nchat-template-kwargs = '{\"a\": \"it's #1\"}' # c"));
+    assert_string_equal(catalog->entries->settings.model, "/a #1; b ");
+    assert_true(text_is(json_text(json_get(catalog->entries->template_variables, "a")), "it's #1"));
+}
+
+static void mistakes_name_their_line_and_cause(void **state) {
+    (void)state;
+    static const char *const mistakes[][2] = {
+        {"\r\n\r[a]\nctx-sise = 1",
+         INI ": line 4: unknown key 'ctx-sise'; the nearest is 'ctx-size'"},
+        {"Sleep_Idle = 1", "line 1: unknown key 'Sleep_Idle'; the nearest is 'sleep-idle-seconds'"},
+        {"rounds = 1", "line 1: unknown key 'rounds'"},
+        {"m=a\npinned", "line 2: expected KEY = VALUE"},
+        {"[a\nm=a", "line 1: expected a model's name"},
+        {"[a] m=a", "line 1: expected a model's name"},
+        {"\n[]\nm=a", "line 2: a model's name must have from 1"},
+        {"m = \"a", "line 1: the value opens a quote"},
+        {"m = a\napi-key =", "line 2: api-key needs a value"},
+        {"m = a\napi-key = # to do", "line 2: api-key needs a value"},
+        {"m = a\ntemp = 0,7", "line 2: temp cannot be '0,7'"},
+        {"c=1\n[*]\nctx-size=2", "line 3: ctx-size was given on line 1 already"},
+        {"[a]\nm=a\n[A]\nc=1", "line 3: [a] has the section on line 1 already"},
+        {"[a]\nm=a\nalias=b\n[b]\nc=1", "line 4: [b] has the section on line 1 already"},
+        {"[a]\nm=a\nport=1", "line 3: port is no model's setting"},
+        {"m=a\n[b]\nc=1", "line 2: [b] is not the name of a model"},
+        {"[a]\nm=a\nhf=o/r", "line 1: --model and --hf-repo both name a model"},
+        {"[a]\nm=a\nlora=b", "line 3: llama-server's lora b is not supported"},
+        {"\n[a]\nm=a\nchat-template-kwargs=[]", "line 2: [a]: --chat-template-kwargs: expected an"},
+        {"config = other.ini", "line 1: a settings file cannot name another"},
+        {"", "names no model"},
+    };
+    for (size_t i = 0; i < COUNT_OF(mistakes); i++)
+        assert_refused(LOAD_FILE(mistakes[i][0]), mistakes[i][1]);
+    save(INI, TEXT("\xff\xfem\0=\0a\0"));
+    assert_refused(LOAD("--config", INI), "is not UTF-8");
+    assert_refused(LOAD("--config", "absent.ini"), "absent.ini: No such file");
+}
+
+static void sample_loads_with_and_without_its_options(void **state) {
+    (void)state;
+    assert_true(LOAD_FILE(sample.data));
+    assert_names("smol smol-greedy");
+    assert_true(settings_load_alike(settings_of("smol"), settings_of("smol-greedy")));
+    for (char *at = sample.data; (at = strstr(at, "\n;"));) *++at = ' ';
+    save("etc/models/a.gguf", TEXT(""));
+    assert_true(LOAD_FILE(sample.data));
+    assert_names("a smol smol-greedy assistant");
+    assert_true(settings_of("assistant")->pinned);
+}
+
+// ---- Limits ----
+
+static void most_models_share_what_they_inherit(void **state) {
+    (void)state;
+    Buffer text = {0};
+    buffer_printf(&text, "chat-template-kwargs = {\"a\": \"%060000d\"}\n", 0);
+    for (int i = 0; i < 100000; i++) buffer_printf(&text, "[*]\n");
+    for (int i = 0; i < CATALOG_MAX_ENTRIES; i++)
+        buffer_printf(&text, "[%0*d]\nm=a\n", CATALOG_MAX_NAME_BYTES, i);
+    assert_true(LOAD_FILE(text.data));
+    assert_int_equal(catalog->entry_count, CATALOG_MAX_ENTRIES);
+    assert_in_range(catalog->arena.used_bytes, 0, 4 * text.size);
+    assert_refused(catalog_find(catalog, buffer_text(&text), &error),
+                   "and 1023 more, which /v1/models lists");
+    buffer_printf(&text, "[one more]\nm=a\n");
+    assert_refused(LOAD_FILE(text.data), "more than 1024 models");
+    buffer_free(&text);
+}
+
+static bool load_padded(const char *start, int size, const char *end) {
+    Buffer text = {0};
+    buffer_printf(&text, "%s%0*d%s", start, size, 0, end);
+    bool loaded = LOAD_FILE(text.data);
+    buffer_free(&text);
+    return loaded;
+}
+
+static void long_line_is_read_whole_or_refused(void **state) {
+    (void)state;
+    enum { PADDING = FILE_MAX_LINE_BYTES - sizeof "api-key=" + 1 };
+    assert_true(load_padded("api-key=", PADDING, "\nm=a"));
+    assert_int_equal(strlen(catalog->settings.api_key), PADDING);
+    assert_refused(load_padded("api-key=", PADDING + 1, "\nm=a"), "line 1: it is longer than");
+    assert_refused(load_padded("[", CATALOG_MAX_NAME_BYTES + 1, "]\nm=a"), "from 1 to 255 bytes");
+    assert_refused(load_padded("#", FILE_MAX_BYTES, ""), "larger than the limit");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(flag_beats_variable_beats_section_beats_top_beats_default),
+        TEST(star_section_holds_for_all_wherever_it_stands),
+        TEST(flag_replaces_the_model_at_the_top_but_not_a_sections),
+        TEST(llama_server_preset_is_read),
+        TEST(flags_name_models_by_alias_repository_or_file),
+        TEST(names_share_a_model_unless_it_loads_differently),
+        TEST(paths_start_at_the_files_folder),
+        TEST(folder_lists_each_model_once_and_no_junk),
+        TEST(section_amends_a_listed_model_or_gives_it_another_name),
+        TEST(file_reads_the_same_however_it_is_saved),
+        TEST(quotes_keep_blanks_and_comment_signs),
+        TEST(mistakes_name_their_line_and_cause),
+        TEST(sample_loads_with_and_without_its_options),
+        TEST(most_models_share_what_they_inherit),
+        TEST(long_line_is_read_whole_or_refused),
+    };
+    if (!buffer_read_file(&sample, "config/pagoda.ini", FILE_MAX_BYTES, &error)) {
+        puts(error.message);
+        return EXIT_FAILURE;
+    }
+    int failure_count = cmocka_run_group_tests(tests, NULL, NULL);
+    buffer_free(&sample);
+    return failure_count;
+}
