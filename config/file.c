@@ -1,7 +1,6 @@
 #include "config/file.h"
 
 #include <ini.h>
-#include <stdio.h>
 
 typedef struct {
     Arena *arena;
@@ -26,6 +25,8 @@ static bool value_unwrap(const char *typed, Text *value, Error *error) {
         }
         return error_set(error, ERROR_INVALID, "the value opens a quote, and does not end with it");
     }
+    if (text_starts_with(text_of(typed), TEXT("“")) || text_starts_with(text_of(typed), TEXT("‘")))
+        return error_set(error, ERROR_INVALID, "the value is in curly quotes; use straight ones");
     *value = (Text){typed, 0};
     for (const char *word = typed; !is_blank_or_comment(word);) {
         word += strspn(word, " \t");
@@ -61,12 +62,30 @@ static bool reader_on_section(Reader *reader, const char *line) {
     return reader_add(reader, (FileLine){.section = arena_copy(reader->arena, name)});
 }
 
+// Text that was pasted from a web page has no-break spaces for blanks. Those in quotes stay.
+static void line_copy(char *line, Text text) {
+    char *out = line;
+    bool has_quote = false;
+    for (size_t i = 0; i < text.size; i++) {
+        has_quote |= text.data[i] == '"' || text.data[i] == '\'';
+        if (has_quote || !text_starts_with(text_slice(text, i, text.size), TEXT("\u00a0"))) {
+            *out++ = text.data[i];
+            continue;
+        }
+        *out++ = ' ';
+        i++;
+    }
+    Text trimmed = text_trim((Text){line, (size_t)(out - line)});
+    memmove(line, trimmed.data, trimmed.size);
+    line[trimmed.size] = '\0';
+}
+
 // Hands inih one line at a time, whichever of LF, CRLF and CR ends it.
 static char *reader_next_line(char *line, int capacity, void *context) {
     Reader *reader = context;
     if (!reader->rest.size) return NULL;
     size_t size = strcspn(reader->rest.data, "\r\n");
-    Text text = text_trim(text_slice(reader->rest, 0, size));
+    Text text = text_slice(reader->rest, 0, size);
     size += text_starts_with(text_slice(reader->rest, size, reader->rest.size), TEXT("\r\n"));
     reader->rest = text_slice(reader->rest, size + (size < reader->rest.size), reader->rest.size);
     reader->number++;
@@ -74,7 +93,7 @@ static char *reader_next_line(char *line, int capacity, void *context) {
         error_set(reader->error, ERROR_INVALID, "it is longer than %d bytes", capacity - 1);
         return NULL;
     }
-    snprintf(line, (size_t)capacity, "%.*s", (int)text.size, text.data);
+    line_copy(line, text);
     return *line != '[' || reader_on_section(reader, line) ? line : NULL;
 }
 

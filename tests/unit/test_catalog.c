@@ -205,6 +205,7 @@ static void file_reads_the_same_however_it_is_saved(void **state) {
         "port = 5\r\n[my model]\r\nmodel = /a#b;c\r\ntop-k = 3\r\npinned = true\r\n",
         "port = 5\r[my model]\rmodel = /a#b;c\rtop-k = 3\rpinned = true",
         "\xef\xbb\xbf[my model]\nmodel=/a#b;c\ntop-k=3\npinned=1\n[*]\nport=5",
+        "port\u00a0=\u00a05\n\u00a0[my\u00a0model]\nm =\u00a0/a#b;c\u00a0# d\ntop-k=3\npinned=on",
         "PORT = 5\n[my model]\nModel = /a#b;c\nTOP_K = 3\nPinned = YES\n",
         " port\t=\t5 \n\t[ my model ] \n  --model : /a#b;c\t\n    top k = 3\n\tpinned = on\n",
         "port = \"5\"\n[my model]\nmodel = '/a#b;c'\ntop-k = \"3\" # \"k\"\npinned = 'true';\n",
@@ -222,8 +223,9 @@ static void file_reads_the_same_however_it_is_saved(void **state) {
 
 static void quotes_keep_blanks_and_comment_signs(void **state) {
     (void)state;
-    assert_true(LOAD_FILE("m = \"/a #1; b \"\nchat-template-kwargs = '{\"a\": \"it's #1\"}' # c"));
-    assert_string_equal(catalog->entries->settings.model, "/a #1; b ");
+    assert_true(
+        LOAD_FILE("m = \"/a\u00a0#1; b \"\nchat-template-kwargs = '{\"a\": \"it's #1\"}' # c"));
+    assert_string_equal(catalog->entries->settings.model, "/a\u00a0#1; b ");
     assert_true(text_is(json_text(json_get(catalog->entries->template_variables, "a")), "it's #1"));
 }
 
@@ -239,6 +241,7 @@ static void mistakes_name_their_line_and_cause(void **state) {
         {"[a] m=a", "line 1: expected a model's name"},
         {"\n[]\nm=a", "line 2: a model's name must have from 1"},
         {"m = \"a", "line 1: the value opens a quote"},
+        {"m = a\napi-key = “key”", "line 2: the value is in curly quotes"},
         {"m = a\napi-key =", "line 2: api-key needs a value"},
         {"m = a\napi-key = # to do", "line 2: api-key needs a value"},
         {"m = a\ntemp = 0,7", "line 2: temp cannot be '0,7'"},
