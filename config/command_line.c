@@ -45,8 +45,8 @@ static bool settings_note_source(Settings *settings, const Setting *setting, Err
     int *count = is_alias ? &settings->alias_count : &settings->source_count;
     if (settings->command != COMMAND_SERVE || (!is_alias && !setting->names_model)) return true;
     if (*count == SETTINGS_MAX_SOURCES) {
-        return error_set(error, ERROR_INVALID, "%s is given more than %d times; use --config",
-                         setting->flag, SETTINGS_MAX_SOURCES);
+        return error_set(error, ERROR_INVALID, "flags can name only %d models; use --config",
+                         SETTINGS_MAX_SOURCES);
     }
     ModelSource *source = &settings->sources[(*count)++];
     if (is_alias) {

@@ -209,8 +209,7 @@ static void file_reads_the_same_however_it_is_saved(void **state) {
         "PORT = 5\n[my model]\nModel = /a#b;c\nTOP_K = 3\nPinned = YES\n",
         " port\t=\t5 \n\t[ my model ] \n  --model : /a#b;c\t\n    top k = 3\n\tpinned = on\n",
         "port = \"5\"\n[my model]\nmodel = '/a#b;c'\ntop-k = \"3\" # \"k\"\npinned = 'true';\n",
-        "\n# a\n; b\nport = 5 ; c\n\n \n[my model] # d\n #\nm = /a#b;c\t# "
-        "e\ntop-k=3\npinned=on\n\n",
+        "\n# a\n;\nport=5 ; c\n\n \n[my model] # d\n #\nm=/a#b;c\t# e\ntop-k=3\npinned=on\n\n",
     };
     for (size_t i = 0; i < COUNT_OF(forms); i++) {
         if (!LOAD_FILE(forms[i])) fail_msg("form %zu: %s", i, error.message);

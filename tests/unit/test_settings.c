@@ -97,6 +97,13 @@ static void models_are_repeated_and_mixed(void **state) {
     assert_string_equal(settings.sources[0].alias, "one");
     assert_string_equal(settings.sources[1].hf_repo, "a/b");
     assert_string_equal(settings.sources[1].alias, "two");
+
+    char *many[SETTINGS_MAX_SOURCES + 3] = {"pagoda"};
+    for (int i = 1; i <= SETTINGS_MAX_SOURCES; i++) many[i] = "-m=a";
+    assert_true(parse(many));
+    many[SETTINGS_MAX_SOURCES + 1] = "-hf=a/b";
+    assert_false(parse(many));
+    assert_non_null(strstr(error.message, "use --config"));
 }
 
 static void sizes_count_in_powers_of_1024(void **state) {
