@@ -83,6 +83,12 @@ $(C_TESTS) $(TOOLS): %: %.o $(BUILD)/libsupport.a $(BUILD)/libpagoda.a
 
 $(BUILD)/tests/kernel/test_ops: $(BUILD)/tests/kernel/rig.o $(BUILD)/tests/kernel/emulated_avx512.o
 
+# Without CFLAGS: a sanitizer has an allocator of its own.
+$(BUILD)/tests/preload/scarcity.so: tests/preload/scarcity.c tests/preload/scarcity.h
+	@mkdir -p $(@D)
+	@echo "cc $<"
+	@$(CC) $(PROJECT_FLAGS) $(WERROR) -O2 -shared -fPIC $< -o $@
+
 $(FUZZERS): %: %.o $(BUILD)/libsupport.a $(BUILD)/libpagoda.a
 	$(LINK) -fsanitize=fuzzer
 
@@ -103,7 +109,7 @@ $(VENV)/installed: tests/requirements.txt | test-packages
 	$(VENV)/bin/pip install --quiet -r tests/requirements.txt
 	@touch $@
 
-programs: $(BUILD)/pagoda $(C_TESTS) $(TOOLS)
+programs: $(BUILD)/pagoda $(C_TESTS) $(TOOLS) $(BUILD)/tests/preload/scarcity.so
 
 test: $(VENV)/installed test-packages ## install what the tests need, and run them; TESTS narrows them
 	@$(MAKE) programs

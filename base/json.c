@@ -137,9 +137,14 @@ const Json *json_parse(Arena *arena, Text source, Error *error) {
 
     Text text = buffer_text(&prepared);
     const char *fault = text.data;
+    errno = 0; // cJSON reports a failed allocation as it does a fault in the text
     tree = cJSON_ParseWithLengthOpts(text.data, text.size + 1, &fault, true);
     if (!tree) {
-        json_syntax_error(text, fault, error);
+        if (errno == ENOMEM) {
+            error_memory(error);
+        } else {
+            json_syntax_error(text, fault, error);
+        }
         goto done;
     }
     const Text *next_number = BUFFER_ITEMS(&numbers, Text);

@@ -61,7 +61,8 @@ static void scheduler_preempt_youngest(Scheduler *scheduler) {
 
 void scheduler_vacate(Scheduler *scheduler) {
     while (scheduler->running_count) scheduler_preempt_youngest(scheduler);
-    if (scheduler->first_waiting) scheduler->first_waiting->fetched = false;
+    Sequence *sequence;
+    TAILQ_FOREACH (sequence, &scheduler->sequences, link) sequence->fetched = false;
     scheduler->cache.pool.evicted_count = 0;
     pages_evict_all(&scheduler->cache.pool);
 }

@@ -37,6 +37,7 @@ typedef struct {
 _Static_assert(sizeof(Header) == 64, "the header has no padding");
 
 struct Disk {
+    Buffer path;
     DIR *folder;
     uint64_t limit_bytes;
     uint64_t unsurveyed_bytes; // the writer's, like the next
@@ -140,33 +141,45 @@ static bool disk_survey(Disk *disk, uint64_t limit_bytes) {
     return ok;
 }
 
-static bool disk_open_folder(Disk *disk, const char *path, Error *error) {
-    if (!files_make_parents(path, S_IRWXU, error)) return false;
-    if (mkdir(path, S_IRWXU) && errno != EEXIST)
-        return error_errno(error, "cannot create %s", path);
-    int descriptor = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    if (descriptor < 0) return error_errno(error, "cannot open %s", path);
-    disk->folder = fdopendir(descriptor);
-    if (!disk->folder) {
-        close(descriptor);
-        return error_memory(error);
-    }
+static bool folder_make_private(int descriptor, const char *path, Error *error) {
     struct stat status;
     if (fstat(descriptor, &status) || status.st_uid != geteuid())
         return error_set(error, ERROR_INVALID, "%s belongs to another user", path);
     return !fchmod(descriptor, S_IRWXU) || error_errno(error, "cannot make %s private", path);
 }
 
+// Makes the folder if it is not there. One that was open before keeps its descriptor, which other
+// threads may be reading through.
+static bool disk_open_folder(Disk *disk, Error *error) {
+    const char *path = disk->path.data;
+    if (!files_make_parents(path, S_IRWXU, error)) return false;
+    if (mkdir(path, S_IRWXU) && errno != EEXIST)
+        return error_errno(error, "cannot create %s", path);
+    int descriptor = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (descriptor < 0) return error_errno(error, "cannot open %s", path);
+    bool ok = folder_make_private(descriptor, path, error);
+    if (ok && !disk->folder) {
+        disk->folder = fdopendir(descriptor);
+        if (disk->folder) return true;
+        ok = error_memory(error);
+    }
+    ok = ok && (dup3(descriptor, dirfd(disk->folder), O_CLOEXEC) >= 0 ||
+                error_errno(error, "cannot open %s", path));
+    close(descriptor);
+    return ok;
+}
+
 Disk *disk_open(const char *folder, uint64_t limit_bytes, Error *error) {
-    Buffer path = {0};
-    buffer_printf(&path, "%s/pages-v%d", folder, DISK_VERSION);
     Disk *disk = malloc(sizeof *disk);
-    if (disk) *disk = (Disk){.limit_bytes = limit_bytes, .lock = PTHREAD_MUTEX_INITIALIZER};
-    bool ok = ((disk && !path.failed) || error_memory(error)) &&
-              disk_open_folder(disk, path.data, error) &&
-              (disk_survey(disk, limit_bytes) || error_memory(error));
-    buffer_free(&path);
-    if (ok) return disk;
+    if (!disk) {
+        error_memory(error);
+        return NULL;
+    }
+    *disk = (Disk){.limit_bytes = limit_bytes, .lock = PTHREAD_MUTEX_INITIALIZER};
+    buffer_printf(&disk->path, "%s/pages-v%d", folder, DISK_VERSION);
+    if ((!disk->path.failed || error_memory(error)) && disk_open_folder(disk, error) &&
+        (disk_survey(disk, limit_bytes) || error_memory(error)))
+        return disk;
     disk_close(disk);
     return NULL;
 }
@@ -175,6 +188,7 @@ void disk_close(Disk *disk) {
     if (!disk) return;
     if (disk->folder) closedir(disk->folder);
     tdestroy(disk->keys, free);
+    buffer_free(&disk->path);
     free(disk);
 }
 
@@ -234,6 +248,15 @@ static bool disk_make_room(Disk *disk, uint64_t file_bytes) {
            disk_survey(disk, disk->limit_bytes - slack_bytes);
 }
 
+// To delete the folder is how one clears it, so it is made again.
+static bool disk_create_page(Disk *disk, const char *name, const Header *header, const void *page,
+                             size_t size_bytes) {
+    return disk_create_file(disk, name, header, page, size_bytes) ||
+           (errno == ENOENT && disk_open_folder(disk, &(Error){0}) &&
+            disk_survey(disk, disk->limit_bytes) &&
+            disk_create_file(disk, name, header, page, size_bytes));
+}
+
 void disk_write(Disk *disk, const PageName *key, const void *page, size_t size_bytes) {
     char name[FILE_NAME_SIZE];
     key_spell(key, name);
@@ -243,7 +266,7 @@ void disk_write(Disk *disk, const PageName *key, const void *page, size_t size_b
         if (!disk_make_room(disk, added_bytes)) return;
         Header header = header_of(key, page, size_bytes);
         bool was_failing = disk->is_failing;
-        disk->is_failing = !disk_create_file(disk, name, &header, page, size_bytes);
+        disk->is_failing = !disk_create_page(disk, name, &header, page, size_bytes);
         if (disk->is_failing && !was_failing) log_warning("cannot store KV pages on disk: %m");
         if (disk->is_failing) return;
     }

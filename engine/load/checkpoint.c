@@ -67,6 +67,7 @@ static bool checkpoint_load_config(Loader *loader, const char *folder, Error *er
     Checkpoint *checkpoint = &loader->checkpoint;
     checkpoint->kind = CHECKPOINT_FOLDER;
     checkpoint->path = folder;
+    loader->side_stamp = loader_stamp_side_files(folder);
     if (!checkpoint_side_file(checkpoint, "config.json", &loader->arena, &checkpoint->metadata,
                               error))
         return false;

@@ -55,7 +55,8 @@ bool checkpoint_side_file(const Checkpoint *checkpoint, const char *name, Arena 
 // are, and can be read again after checkpoint_reopen.
 void checkpoint_rest(Checkpoint *checkpoint);
 bool checkpoint_reopen(Checkpoint *checkpoint, Error *error);
-// ERROR_UNAVAILABLE if a weight file was written, replaced or removed since checkpoint_open.
+// ERROR_UNAVAILABLE if one of the model's files was written, replaced or removed since
+// checkpoint_open.
 bool checkpoint_check_unchanged(const Checkpoint *checkpoint, Error *error);
 
 static inline bool checkpoint_read(const Checkpoint *checkpoint, const Tensor *tensor,

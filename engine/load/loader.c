@@ -3,9 +3,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 #include "base/common.h"
 
@@ -106,6 +109,39 @@ Loader *loader_create(Error *error) {
     return loader;
 }
 
+// Every write moves the change time, which no program can set back.
+static uint64_t stamp_of(const struct stat *status, uint64_t earlier_stamp) {
+    uint64_t marks[] = {status->st_dev, status->st_ino, status->st_size, status->st_ctim.tv_sec,
+                        status->st_ctim.tv_nsec};
+    return XXH3_64bits_withSeed(marks, sizeof marks, earlier_stamp);
+}
+
+static uint64_t stamp_of_path(const char *path, uint64_t earlier_stamp) {
+    struct stat status;
+    return stamp_of(stat(path, &status) ? &(struct stat){0} : &status, earlier_stamp);
+}
+
+uint64_t loader_stamp_side_files(const char *folder) {
+    static const char *const names[] = {
+        "config.json",
+        "generation_config.json",
+        "tokenizer.json",
+        "tokenizer_config.json",
+        "special_tokens_map.json",
+        "model.safetensors.index.json",
+        "chat_template.jinja",
+        "chat_template.json",
+        "additional_chat_templates/tool_use.jinja",
+    };
+    uint64_t stamp = 0;
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        char path[PATH_MAX];
+        snprintf(path, sizeof path, "%s/%s", folder, names[i]);
+        stamp = stamp_of_path(path, stamp);
+    }
+    return stamp;
+}
+
 static bool weight_file_open(WeightFile *file, Error *error) {
     // Without O_NONBLOCK, opening a named pipe would wait for a writer.
     file->descriptor = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -115,11 +151,13 @@ static bool weight_file_open(WeightFile *file, Error *error) {
 bool loader_open_file(Loader *loader, const char *path, WeightFile *file, Error *error) {
     *file = (WeightFile){.path = path, .index = (int)BUFFER_COUNT(&loader->files, WeightFile)};
     if (!weight_file_open(file, error)) return false;
-    if (fstat(file->descriptor, &file->status) != 0 || !S_ISREG(file->status.st_mode)) {
+    struct stat status;
+    if (fstat(file->descriptor, &status) != 0 || !S_ISREG(status.st_mode)) {
         error_set(error, ERROR_INVALID, "%s is not a regular file", path);
         goto failed;
     }
-    file->size_bytes = (uint64_t)file->status.st_size;
+    file->size_bytes = (uint64_t)status.st_size;
+    file->stamp = stamp_of(&status, 0);
     loader->checkpoint.size_bytes += file->size_bytes;
     buffer_append(&loader->files, file, sizeof *file);
     if (!loader->files.failed) return true;
@@ -238,22 +276,19 @@ bool checkpoint_reopen(Checkpoint *checkpoint, Error *error) {
     return ok;
 }
 
-// Every write moves the change time, which no program can set back.
-static bool weight_file_is_unchanged(const WeightFile *file) {
-    struct stat now;
-    const struct stat *then = &file->status;
-    return !stat(file->path, &now) && now.st_dev == then->st_dev && now.st_ino == then->st_ino &&
-           now.st_size == then->st_size && now.st_ctim.tv_sec == then->st_ctim.tv_sec &&
-           now.st_ctim.tv_nsec == then->st_ctim.tv_nsec;
+static const char *loader_changed_path(const Loader *loader) {
+    for (size_t i = 0; i < BUFFER_COUNT(&loader->files, WeightFile); i++) {
+        const WeightFile *file = &BUFFER_ITEMS(&loader->files, WeightFile)[i];
+        if (stamp_of_path(file->path, 0) != file->stamp) return file->path;
+    }
+    const Checkpoint *checkpoint = &loader->checkpoint;
+    bool is_same = checkpoint->kind != CHECKPOINT_FOLDER ||
+                   loader_stamp_side_files(checkpoint->path) == loader->side_stamp;
+    return is_same ? NULL : checkpoint->path;
 }
 
 bool checkpoint_check_unchanged(const Checkpoint *checkpoint, Error *error) {
-    const Loader *loader = (const Loader *)checkpoint;
-    for (size_t i = 0; checkpoint->has_files && i < BUFFER_COUNT(&loader->files, WeightFile); i++) {
-        const WeightFile *file = &BUFFER_ITEMS(&loader->files, WeightFile)[i];
-        if (!weight_file_is_unchanged(file))
-            return error_set(error, ERROR_UNAVAILABLE, "%s has changed since it was opened",
-                             file->path);
-    }
-    return true;
+    const char *path =
+        checkpoint->has_files ? loader_changed_path((const Loader *)checkpoint) : NULL;
+    return !path || error_set(error, ERROR_UNAVAILABLE, "%s has changed since it was opened", path);
 }

@@ -3,8 +3,6 @@
 // A loader is the checkpoint that it becomes, and owns all its memory. One thread builds it.
 #pragma once
 
-#include <sys/stat.h>
-
 #include "engine/load/checkpoint.h"
 
 enum { LOADER_MAX_DIMENSIONS = 8 };
@@ -14,20 +12,23 @@ typedef struct {
     int descriptor; // -1 while the checkpoint rests
     int index;      // in the loader's files
     uint64_t size_bytes;
-    struct stat status; // when its header was read
+    uint64_t stamp; // from before its header was read; it changes whenever the file does
 } WeightFile;
 
 typedef struct {
     Checkpoint checkpoint;
     Arena arena;
-    Buffer files;   // of WeightFile
-    Buffer tensors; // of Tensor
+    Buffer files;        // of WeightFile
+    Buffer tensors;      // of Tensor
+    uint64_t side_stamp; // a folder's, from before any of its files was read
 } Loader;
 
 // Release it with checkpoint_close(&loader->checkpoint).
 Loader *loader_create(Error *error);
 // `path` must live as long as the loader.
 bool loader_open_file(Loader *loader, const char *path, WeightFile *file, Error *error);
+// One stamp for the files that describe a folder's model, be they there or not.
+uint64_t loader_stamp_side_files(const char *folder);
 // Adds a tensor that lacks only its shape. `dimensions` starts with the width.
 bool loader_add_tensor(Loader *loader, Tensor tensor, const uint64_t *dimensions, size_t count,
                        Error *error);

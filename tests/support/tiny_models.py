@@ -1,9 +1,11 @@
-"""Tiny GGUF models with a byte tokenizer and a ChatML template: random ones, and scripted ones."""
+"""Tiny models with a byte tokenizer and a ChatML template: random ones, and scripted ones."""
 
+import json
 import re
 
 import gguf
 import numpy as np
+from safetensors.numpy import save_file
 
 CHAT_TEMPLATE = (
     "{% for message in messages %}"
@@ -104,6 +106,58 @@ def write_llama(
         writer.add_tensor(name, gguf.quantize(value, kind), raw_dtype=kind)
     finish(writer)
     return path
+
+
+FOLDER_NAMES = {
+    "token_embd": "model.embed_tokens",
+    "output_norm": "model.norm",
+    "output": "lm_head",
+    "blk": "model.layers",
+    "attn_norm": "input_layernorm",
+    "attn_output": "self_attn.o_proj",
+    "ffn_norm": "post_attention_layernorm",
+    **{f"attn_{part}": f"self_attn.{part}_proj" for part in "qkv"},
+    **{f"ffn_{part}": f"mlp.{part}_proj" for part in ("gate", "up", "down")},
+}
+
+
+def write_llama_folder(folder, tensors=None):
+    """A model of write_llama's shape and tokenizer, as a Hugging Face folder."""
+    folder.mkdir()
+    renamed = {
+        ".".join(FOLDER_NAMES.get(part, part) for part in name.split(".")): value
+        for name, value in (tensors or llama_tensors()).items()
+    }
+    save_file(renamed, folder / "model.safetensors")
+    vocabulary = {spelling: id for id, spelling in enumerate((*byte_spellings(), "ab"))}
+    files = {
+        "config": {
+            "model_type": "llama",
+            "vocab_size": VOCABULARY_SIZE,
+            "hidden_size": WIDTH,
+            "intermediate_size": HIDDEN_WIDTH,
+            "num_hidden_layers": LAYER_COUNT,
+            "num_attention_heads": HEAD_COUNT,
+            "num_key_value_heads": KV_HEAD_COUNT,
+            "max_position_embeddings": 2048,
+            "rms_norm_eps": 1e-5,
+        },
+        "generation_config": {"eos_token_id": IM_END, "temperature": 0.5},
+        "tokenizer": {
+            "model": {"type": "BPE", "vocab": vocabulary, "merges": ["a b"]},
+            "added_tokens": [
+                {"id": IM_START, "content": "<|im_start|>", "special": True},
+                {"id": IM_END, "content": "<|im_end|>", "special": True},
+            ],
+            "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": False},
+            "decoder": {"type": "ByteLevel"},
+        },
+        "tokenizer_config": {"eos_token": "<|im_end|>"},
+    }
+    for name, content in files.items():
+        (folder / f"{name}.json").write_text(json.dumps(content))
+    (folder / "chat_template.jinja").write_text(CHAT_TEMPLATE)
+    return folder
 
 
 # A scripted model's hidden state: two ones that number a step of a script (0 outside of any), a

@@ -60,10 +60,11 @@ static bool translate(Text source, Buffer *out, Error *error) {
     return !out->failed || error_memory(error);
 }
 
-static bool report(int code, ErrorKind kind, Error *error) {
+static bool report(int code, Error *error) {
+    if (code == PCRE2_ERROR_HEAP_FAILED || code == PCRE2_ERROR_NOMEMORY) return error_memory(error);
     PCRE2_UCHAR message[128];
     pcre2_get_error_message(code, message, sizeof message);
-    return error_set(error, kind, "%s", (const char *)message);
+    return error_set(error, ERROR_INVALID, "%s", (const char *)message);
 }
 
 static pcre2_code *compile(Text source, uint32_t options, Error *error) {
@@ -72,7 +73,7 @@ static pcre2_code *compile(Text source, uint32_t options, Error *error) {
     pcre2_code *pattern = pcre2_compile((PCRE2_SPTR)source.data, source.size, PCRE2_UTF | options,
                                         &code, &offset, NULL);
     if (!pattern) {
-        report(code, ERROR_INVALID, error);
+        report(code, error);
         error_prefix(error, "cannot compile the pattern \"%.*s\"", TEXT_ARGS(source));
         return NULL;
     }
@@ -112,7 +113,7 @@ bool pattern_next(const pcre2_code *pattern, PatternSearch *search, Text text, P
     }
     *match = (PatternMatch){text.size, text.size, false};
     if (code == PCRE2_ERROR_NOMATCH) return true;
-    report(code, ERROR_INVALID, error);
+    report(code, error);
     return error_prefix(error, "the tokenizer's pattern failed on this text");
 }
 

@@ -1,0 +1,93 @@
+"""Loads and wakes in which one allocation fails."""
+
+import ctypes
+import http.client
+import mmap
+import os
+import re
+import subprocess
+
+import pytest
+from support.server import Server, environment
+from support.tiny_models import write_llama_folder
+
+SHORTAGE = r"(out of memory|Cannot allocate memory|threads?: Resource temporarily unavailable)"
+# A daemon's allocations are sampled, but for those at both ends of a load. 1 takes them all.
+STRIDE = int(os.environ.get("PAGODA_TEST_STRIDE", 101))
+END_COUNT = 40
+
+
+class Scarcity(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_int64) for name in ("countdown", "block_count", "mapped_bytes")]
+
+
+@pytest.fixture
+def preload(build, sanitized):
+    if sanitized:
+        pytest.skip("a sanitizer's allocator cannot be replaced")
+    library = build / "tests" / "preload" / "scarcity.so"
+    return {"LD_PRELOAD": str(library), "MALLOC_PERTURB_": "165"}  # which spoils freed memory
+
+
+@pytest.fixture(params=["gguf", "folder"])
+def model(request, tiny, tmp_path):
+    return tiny if request.param == "gguf" else write_llama_folder(tmp_path / "folder")
+
+
+def test_each_allocation_of_a_models_life_may_fail(build, preload, model, tmp_path):
+    command = [build / "tests" / "tools" / "starve", model, tmp_path / "kv"]
+    result = subprocess.run(command, env=environment(**preload), capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    failures = set(result.stdout.splitlines())
+    assert {line for line in failures if not re.search(SHORTAGE + "$", line)} == set()
+    assert {line.split(":")[0] for line in failures} == {"store", "load", "wake", "answer"}
+
+
+def answer_of(server, name):
+    body = {"model": name, "messages": [{"role": "user", "content": "a drab cab"}]}
+    body |= {"max_tokens": 2, "temperature": 0, "logprobs": True}
+    return server.json("/v1/chat/completions", body)["choices"]
+
+
+@pytest.mark.parametrize("rest", ["/models/unload", "/sleep?level=2"], ids=["load", "wake"])
+def test_daemon_serves_on_when_an_allocation_fails(build, preload, model, tmp_path, rest):
+    settings, numbers = tmp_path / "models.ini", tmp_path / "numbers"
+    settings.write_text(
+        f"[starved]\nmodel = {model}\n[other]\nmodel = {model}\nquantize = q8_0\npinned = true\n"
+    )
+    numbers.write_bytes(bytes(Scarcity()))
+    with numbers.open("r+b") as file:
+        scarcity = Scarcity.from_buffer(mmap.mmap(file.fileno(), 0))
+    options = "--config", settings, "--models-max", 2, "-t", 1, "-c", 64, "-np", 1
+    with Server(build, *options, **preload, SCARCITY_FILE=str(numbers)) as server:
+        expected = {name: answer_of(server, name) for name in ("other", "starved")}
+
+        def load_is_refused(number):
+            """Also returns how many allocations there were."""
+            server.json(rest, {"model": "starved"})
+            scarcity.countdown = number
+            try:
+                response = server.request("POST", "/models/load", {"model": "starved"})
+                refused = response.status != 200
+                assert not refused or re.search(SHORTAGE, response.body.decode()), response.body
+            except (ConnectionError, http.client.HTTPException):
+                refused = False  # it was the connection that lacked memory
+            count, scarcity.countdown = number - scarcity.countdown, 0
+            assert {name: answer_of(server, name) for name in expected} == expected, number
+            return refused, count
+
+        def holdings():
+            server.json("/models/unload", {"model": "starved"})
+            server.wait_until_idle()
+            return scarcity.block_count, scarcity.mapped_bytes
+
+        _, count = load_is_refused(0)
+        block_count, mapped_bytes = holdings()
+        answer_of(server, "starved")
+        chosen = [
+            number
+            for number in range(1, count + 1)
+            if number % STRIDE == 0 or not END_COUNT < number <= count - END_COUNT
+        ]
+        assert sum(load_is_refused(number)[0] for number in chosen) > len(chosen) / 4
+        assert holdings() == (block_count, mapped_bytes)
