@@ -35,9 +35,10 @@ bool mover_is_stored(void *context, const PageName *name, int group) {
 static void mover_fetch(Engine *engine, Fetch *fetch) {
     for (FetchedPage *item = fetch->items; item < fetch->items + fetch->count; item++) {
         if (item->is_filled) continue;
-        if (item->evicted.page != NO_PAGE) mover_save(engine, &item->evicted, true);
         PageName key = name_in_store(&engine->root, &item->wanted.name, item->wanted.group);
         item->is_filled = store_get(engine->store, &key, engine->transit, engine->info.page_bytes);
+        // Only now, so that in a full store the two pages trade places.
+        if (item->evicted.page != NO_PAGE) mover_save(engine, &item->evicted, true);
         if (item->is_filled)
             engine->device->functions->copy_in(engine->device, item->wanted.page, engine->transit);
     }

@@ -257,11 +257,21 @@ static bool disk_create_page(Disk *disk, const char *name, const Header *header,
             disk_create_file(disk, name, header, page, size_bytes));
 }
 
+// A file that a kill has cut short may never be read, and would then stand in for its page for
+// good.
+static bool disk_keep_if_whole(Disk *disk, const char *name, size_t size_bytes) {
+    struct stat status;
+    if (fstatat(dirfd(disk->folder), name, &status, AT_SYMLINK_NOFOLLOW)) return false;
+    if ((size_t)status.st_size == sizeof(Header) + size_bytes) return disk_touch(disk, name);
+    unlinkat(dirfd(disk->folder), name, 0);
+    return false;
+}
+
 void disk_write(Disk *disk, const PageName *key, const void *page, size_t size_bytes) {
     char name[FILE_NAME_SIZE];
     key_spell(key, name);
     uint64_t added_bytes = 0;
-    if (!disk_touch(disk, name)) {
+    if (!disk_keep_if_whole(disk, name, size_bytes)) {
         added_bytes = ROUND_UP(sizeof(Header) + size_bytes, BLOCK_BYTES);
         if (!disk_make_room(disk, added_bytes)) return;
         Header header = header_of(key, page, size_bytes);

@@ -30,13 +30,9 @@ struct Store {
     bool closing;
 };
 
-// Finding an entry counts as using it.
-static Entry *store_use(Store *store, const PageName *key) {
+static Entry *store_find(Store *store, const PageName *key) {
     Entry **found = tfind(key, &store->entries, name_compare);
-    if (!found) return NULL;
-    TAILQ_REMOVE(&store->by_use, *found, by_use);
-    TAILQ_INSERT_TAIL(&store->by_use, *found, by_use);
-    return *found;
+    return found ? *found : NULL;
 }
 
 // False if a page that the disk still lacks is in the way.
@@ -120,15 +116,19 @@ StoreStats store_stats(Store *store) {
 
 bool store_has(Store *store, const PageName *key) {
     pthread_mutex_lock(&store->lock);
-    bool found = tfind(key, &store->entries, name_compare);
+    bool found = store_find(store, key);
     pthread_mutex_unlock(&store->lock);
     return found || (store->disk && disk_has(store->disk, key));
 }
 
 bool store_get(Store *store, const PageName *key, void *page, size_t size_bytes) {
     pthread_mutex_lock(&store->lock);
-    const Entry *entry = store_use(store, key);
+    Entry *entry = store_find(store, key);
     if (entry) memcpy(page, entry->page, size_bytes);
+    if (entry && !entry->is_unsaved) {
+        TAILQ_REMOVE(&store->by_use, entry, by_use);
+        TAILQ_INSERT_HEAD(&store->by_use, entry, by_use);
+    }
     store->stats.host_hit_count += entry != NULL;
     pthread_mutex_unlock(&store->lock);
     if (entry) return true;
@@ -161,8 +161,12 @@ static bool store_reserve(Store *store, size_t size_bytes, bool may_wait) {
 void store_put(Store *store, const PageName *key, size_t size_bytes, bool may_wait,
                void (*fill)(void *context, void *page), void *context) {
     pthread_mutex_lock(&store->lock);
-    Entry *known = store_use(store, key);
-    if (known) store_save(store, known); // which tells the disk of the use
+    Entry *known = store_find(store, key);
+    if (known) {
+        TAILQ_REMOVE(&store->by_use, known, by_use);
+        TAILQ_INSERT_TAIL(&store->by_use, known, by_use);
+        store_save(store, known); // which tells the disk of the use
+    }
     bool has_room = !known && store_reserve(store, size_bytes, may_wait);
     pthread_mutex_unlock(&store->lock);
     if (!has_room) return;

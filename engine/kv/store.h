@@ -32,7 +32,8 @@ StoreStats store_stats(Store *store);
 
 // Does no I/O.
 bool store_has(Store *store, const PageName *key);
-// Copies a page out, perhaps from disk. False for a miss.
+// Copies a page out, perhaps from disk. False for a miss. The caller is expected to put it again
+// when done with it, so until then it is the first that host memory drops.
 bool store_get(Store *store, const PageName *key, void *page, size_t size_bytes);
 // Adds a page, whose bytes `fill` is asked for unless they are in host memory already. With
 // `may_wait` it waits for the disk to catch up, where it would otherwise drop the page.

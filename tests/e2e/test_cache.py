@@ -82,12 +82,18 @@ def stored(serve, cached, folder):
 
 @pytest.mark.parametrize("tier", ["host", "disk"])
 def test_pages_that_a_small_pool_evicts_come_back(serve, cached, folder, tier):
-    with serve(*SMALL_POOL, *((*DISK_ONLY, folder) if tier == "disk" else ())) as server:
+    options = (*DISK_ONLY, folder) if tier == "disk" else ("--kv-host-memory", "1M")
+    with serve(*SMALL_POOL, *options) as server:
         assert [cached(server, seed) for seed in range(3)] == [0] * 3
         if tier == "disk":
             wait_for_disk(server)
         assert [cached(server, seed) for seed in range(3)] == [WHOLE] * 3
         assert server.metrics()[f"pagoda_kv_{tier}_hits_total"] >= PAGES
+
+
+def test_pool_and_host_memory_add_up(serve, cached):
+    with serve(*SMALL_POOL, "--kv-host-memory", 12 * PAGE_BYTES) as server:
+        assert [cached(server, turn % 2) for turn in range(6)] == [0, 0] + [WHOLE] * 4
 
 
 @pytest.mark.parametrize("route", ["/sleep?level=1", "/sleep?level=2", "/models/unload"])
@@ -156,6 +162,15 @@ def test_damaged_page_is_computed_and_stored_again(serve, cached, folder, stored
                 sleep(server)
                 wait_for_disk(server)
         assert server.log.count("a stored KV page is damaged") == 7
+
+
+def test_torn_page_is_replaced_without_being_read(serve, cached, folder, stored):
+    for file in stored[:-1]:  # a prompt's last page is written first
+        file.unlink()
+    os.truncate(stored[-1], 100)
+    for count in (0, WHOLE):
+        with serve("--kv-dir", folder) as server:
+            assert cached(server, 0) == count
 
 
 def test_kill_while_pages_are_written(serve, cached, folder):

@@ -74,10 +74,13 @@ static void host_memory_drops_the_page_used_longest_ago(void **state) {
     (void)state;
     Store *store = open_with(3 * PAGE_BYTES, NULL, 0);
     put(store, 0, 3);
-    assert_true(gets(store, 0));
+    put(store, 0, 1);
     put(store, 3, 4);
     assert_false(gets(store, 1));
-    assert_true(gets(store, 0) && gets(store, 2) && gets(store, 3));
+    assert_true(gets(store, 3)); // which a device now has, so it goes first
+    put(store, 4, 5);
+    assert_false(gets(store, 3));
+    assert_true(gets(store, 0) && gets(store, 2) && gets(store, 4));
     assert_int_equal(store_stats(store).host_bytes, 3 * PAGE_BYTES);
     store_close(store);
 }
