@@ -106,6 +106,23 @@ def test_cache_outlives_the_pool(serve, cached, route):
             assert cached(server, 0) == WHOLE
 
 
+def test_sleeps_amid_fetches_change_no_answer(serve, cached, folder):
+    generator = random.Random(0)
+    options = "-c", 192, "--kv-memory", 27 * PAGE_BYTES, "--kv-host-memory", 8 * PAGE_BYTES
+    with serve(*options, "--kv-dir", folder) as server, ThreadPoolExecutor(6) as pool:
+
+        def act(seed):
+            if seed < 2:
+                server.json(f"/sleep?mode=keep&level={seed + 1}", {})
+                server.json("/wake_up", {})
+            else:
+                cached(server, seed)
+
+        list(pool.map(act, generator.choices(range(9), k=100)))
+        metrics = server.wait_until_idle()
+        assert metrics["pagoda_kv_host_hits_total"] + metrics["pagoda_kv_disk_hits_total"] > 0
+
+
 def test_cache_outlives_a_restart_with_other_sizes(serve, cached, folder, stored):
     assert len(stored) == PAGES
     assert {file.stat().st_mode & 0o777 for file in stored} == {0o600}
