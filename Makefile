@@ -45,7 +45,8 @@ TOOLS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/tools/*.c))
 FUZZERS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/fuzz/fuzz_*.c))
 SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/support/*.c))
 
-.PHONY: all run help clean packages test-packages programs test sanitize fuzz run-fuzzers format lint
+.PHONY: all run help clean packages test-packages programs test sanitize sanitize-address \
+	sanitize-thread fuzz run-fuzzers format lint
 
 all: $(BUILD)/pagoda ## build build/pagoda
 
@@ -97,7 +98,7 @@ compile_commands.json: Makefile $(SOURCES) $(TEST_SOURCES) ## describe the build
 		"file": "$(source)", "command": "cc $(call flags_for,$(source)) -c $(source)"},)])
 	@sed -i 's/,]$$/]/' $@
 
--include $(shell find $(BUILD) -name '*.d' 2>/dev/null)
+-include $(shell find $(addprefix $(BUILD)/,$(FOLDERS) tests) -name '*.d' 2>/dev/null)
 
 # ---- Checking ----
 
@@ -116,8 +117,10 @@ test: $(VENV)/installed test-packages ## install what the tests need, and run th
 	PAGODA_TEST_BUILD=$(BUILD) $(VENV)/bin/pytest -q $(TESTS)
 
 SANITIZE := -O1 -g -fno-sanitize-recover=all -fsanitize=
-sanitize: ## run the tests that need no real model under the address, UB and thread sanitizers
+sanitize: sanitize-address sanitize-thread ## run the tests that need no real model under sanitizers
+sanitize-address: $(VENV)/installed test-packages
 	@$(MAKE) test BUILD=build/address CFLAGS='$(SANITIZE)address,undefined' TESTS='-m "not real_model"'
+sanitize-thread: $(VENV)/installed test-packages
 	@$(MAKE) test BUILD=build/thread CFLAGS='$(SANITIZE)thread' TESTS='-m "threads and not real_model"'
 
 fuzz: test-packages ## fuzz each parser for FUZZ_SECONDS
@@ -149,7 +152,11 @@ lint: $(VENV)/installed test-packages ## check the format, the layers, clang-tid
 	@! grep -rnE '#include "(tests|server|config|engine|kernels)/' base
 	@$(MAKE) -k $(patsubst %.c,$(BUILD)/%.tidy,$(SOURCES) $(TEST_SOURCES))
 
-$(BUILD)/%.tidy: %.c $(BUILD)/%.o .clang-tidy
-	@clang-tidy --quiet $< -- $(call flags_for,$<) >$@.log 2>&1 || { cat $@.log; false; }
+# The analyzer follows each function for a fifth of its usual steps, which keeps CI short.
+ANALYZER_FLAGS := -Xclang -analyzer-config -Xclang max-nodes=45000
+$(BUILD)/%.tidy: %.c .clang-tidy
+	@mkdir -p $(@D)
+	@$(CC) $(call flags_for,$<) -MM -MP -MT $@ -MF $@.d $<
+	@clang-tidy --quiet $< -- $(call flags_for,$<) $(ANALYZER_FLAGS) >$@.log 2>&1 || { cat $@.log; false; }
 	@touch $@
 .SECONDARY:

@@ -14,7 +14,8 @@
 // A longer wait suggests that the awaited thread has no processor: offer it this one.
 enum { SPINS_BEFORE_YIELD = 1000 };
 
-struct Workers {
+// What workers spin on has cache lines of its own.
+struct Workers { // NOLINT(clang-analyzer-optin.performance.Padding)
     int count, started_count;
     pthread_t *threads;
     pthread_mutex_t lock; // for the tickets, and for sleeping on `wake`

@@ -5,6 +5,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from support.server import Server
+from support.tiny_models import write_llama
 
 TESTS = Path(__file__).parent
 THREADED = {"test_exact", "test_ops", "test_chat", "test_store"}
@@ -34,13 +36,11 @@ def test_program_passes(build, source):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="this is about x86-64 processors")
 @pytest.mark.parametrize("processor, device", [("qemu64", "cpu:portable"), ("Haswell", "cpu:avx2")])
 def test_one_binary_runs_on_older_processors(build, sanitized, tmp_path, processor, device):
-    from support.tiny_models import write_llama
-
     if sanitized:
         pytest.skip("sanitizers do not run under qemu")
     model = write_llama(tmp_path / "tiny.gguf")
-    command = ["qemu-x86_64", "-cpu", processor, build / "pagoda", "bench", "-m", model]
-    command += ["--quantize", "q4_0", "-p", "20", "-n", "4", "--streams", "0", "--rounds", "1"]
-    result = subprocess.run(command, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    assert device in result.stdout
+    runner = ["qemu-x86_64", "-cpu", processor]
+    with Server(build, "-m", model, "--quantize", "q4_0", runner=runner) as server:
+        body = {"prompt": "a" * 20, "max_tokens": 4, "ignore_eos": True}
+        assert server.json("/v1/completions", body)["usage"]["completion_tokens"] == 4
+        assert f"on {device}\n" in server.log

@@ -55,12 +55,12 @@ class Server:
     """Leaving its `with` block stops it and checks that it exits with 0, so a sanitizer's report
     fails the test."""
 
-    def __init__(self, build, *arguments, until="ready", **variables):
+    def __init__(self, build, *arguments, until="ready", runner=(), **variables):
         self._folder = tempfile.TemporaryDirectory()
         self._log_path = Path(self._folder.name) / "log"
         with self._log_path.open("wb") as log:
             self.process = subprocess.Popen(
-                [build / "pagoda", "serve", "--port", "0", *map(str, arguments)],
+                [*runner, build / "pagoda", "serve", "--port", "0", *map(str, arguments)],
                 env=environment(**variables),
                 stderr=log,
             )
