@@ -105,6 +105,7 @@ void engine_close(Engine *engine) {
     free(engine->transit);
     free(engine->logits);
     free(engine->token_places);
+    buffer_free(&engine->adjustments);
     free(engine);
 }
 

@@ -92,13 +92,15 @@ typedef struct {
     float bias; // added to its logit; -INFINITY bans the token
 } TokenBias;
 
-// A limit on thinking: the text between `open` and `close`. After `budget` tokens of it the engine
-// writes `close` itself, and the answer goes on. With an empty `close` there is no limit.
+// Thinking: the text between `open` and `close`, at the start of an answer. No stop string applies
+// to it, or to the blanks around it. After `budget` tokens of it the engine writes `close` itself,
+// and the answer goes on. With an empty `close` there is no thinking.
 typedef struct {
     Text open, close;
-    Text closing;     // if not empty, written instead: `close` with the blanks around it
-    bool starts_open; // the prompt ends inside it
-    int budget;
+    Text closing;       // if not empty, written instead: `close` with the blanks around it
+    bool starts_open;   // the prompt ends inside it
+    bool starts_closed; // or just after it
+    int budget;         // negative for no limit
 } ThinkingLimit;
 
 // The engine copies all that a request points to.
@@ -109,6 +111,9 @@ typedef struct {
     Sampling sampling;
     uint64_t seed;
     int choice; // which of several answers to one seed this is
+    // NULL, or a generation, not yet released, of a request that differs only in prompt and choice.
+    // Siblings share their copies, and count as one when places and time are divided.
+    const Generation *sibling;
     Penalties penalties;
     const TokenBias *biases;
     size_t bias_count;

@@ -48,17 +48,16 @@ static bool generation_create(Generation *generation, Engine *engine, const Requ
     generation->progress.stop_index = generation->news.stop_index = -1;
     generation->request = (Request){.prompt_size = request->prompt_size,
                                     .max_tokens = max_tokens,
+                                    .stop_token_count = request->stop_token_count,
+                                    .spelled_token_count = request->spelled_token_count,
                                     .ignore_eos = request->ignore_eos,
                                     .report_prompt = request->report_prompt,
                                     .notify = request->notify,
                                     .inspect_logits = request->inspect_logits,
                                     .context = request->context};
-    buffer_append(&generation->stop_tokens, request->stop_tokens,
-                  request->stop_token_count * sizeof(int32_t));
-    buffer_append(&generation->spelled_tokens, request->spelled_tokens,
-                  request->spelled_token_count * sizeof(int32_t));
-    if (generation->stop_tokens.failed || generation->spelled_tokens.failed)
-        return error_memory(error);
+    Family *family = generation->family =
+        request->sibling ? family_retain(request->sibling->family) : family_create(request, error);
+    if (!family) return false;
 
     Sequence *sequence = &generation->sequence;
     PageName root = request_root(request, engine);
@@ -71,9 +70,12 @@ static bool generation_create(Generation *generation, Engine *engine, const Requ
     sequence->sampling = request->sampling;
     sequence->sampling.logprobs |= request->score_prompt;
     if (request->score_prompt) sequence->wanted_position = 0;
-    return steering_create(&generation->steering, request, max_tokens, &engine->vocabulary,
+    sequence->family_running_count = &family->running_count;
+    Request lasting = *request;
+    lasting.biases = family->biases;
+    return steering_create(&generation->steering, &lasting, max_tokens, &engine->vocabulary,
                            error) &&
-           detokenizer_create(&generation->detokenizer, request->stops, request->stop_count, error);
+           detokenizer_create(&generation->detokenizer, family->stops, error);
 }
 
 Generation *engine_submit(Engine *engine, const Request *request, Error *error) {
@@ -114,25 +116,25 @@ bool engine_check_grammar(Engine *engine, Text grammar, Error *error) {
 
 void generation_start(Generation *generation) {
     Error *error = &generation->progress.error;
-    if (!steering_start(&generation->steering, error) ||
-        !steering_close_thinking(&generation->steering, &generation->sequence, error)) {
+    if (!steering_close_thinking(&generation->steering, &generation->sequence, error)) {
         generation->progress.finish = FINISH_ERROR;
     }
 }
 
-static bool tokens_include(const Buffer *tokens, int32_t token) {
-    for (size_t i = 0; i < BUFFER_COUNT(tokens, int32_t); i++) {
-        if (BUFFER_ITEMS(tokens, int32_t)[i] == token) return true;
+static bool tokens_include(const int32_t *tokens, size_t count, int32_t token) {
+    for (size_t i = 0; i < count; i++) {
+        if (tokens[i] == token) return true;
     }
     return false;
 }
 
-static bool generation_ends_at(const Generation *generation, int32_t token) {
+static bool generation_ends_at(Generation *generation, int32_t token) {
     const Tokenizer *tokenizer = generation->engine->vocabulary.tokenizer;
     // Nothing can follow an end token in a grammar.
     bool ignores_end = generation->request.ignore_eos && !generation->steering.matcher;
     if (tokenizer && !ignores_end && tokenizer_is_end(tokenizer, token)) return true;
-    return tokens_include(&generation->stop_tokens, token) &&
+    return tokens_include(generation->family->stop_tokens, generation->request.stop_token_count,
+                          token) &&
            steering_may_end(&generation->steering);
 }
 
@@ -140,8 +142,26 @@ static Text generation_piece(const Generation *generation, int32_t token) {
     const Tokenizer *tokenizer = generation->engine->vocabulary.tokenizer;
     if (!tokenizer) return TEXT("");
     bool silent = tokenizer_is_control(tokenizer, token) &&
-                  !tokens_include(&generation->spelled_tokens, token);
+                  !tokens_include(generation->family->spelled_tokens,
+                                  generation->request.spelled_token_count, token);
     return silent ? TEXT("") : tokenizer_piece(tokenizer, token);
+}
+
+// Adds the text of a token that the steering is past. Returns the index of a stop, or -1.
+static int generation_add_text(Generation *generation, int32_t token, bool may_stop) {
+    Steering *steering = &generation->steering;
+    Buffer *out = &generation->progress.text;
+    Text piece = generation_piece(generation, token);
+    size_t thought_size = MIN(steering->thought_size, piece.size);
+    if (thought_size)
+        detokenizer_add(&generation->detokenizer, text_slice(piece, 0, thought_size), STOPPABLE_NO,
+                        out);
+    Stoppable stoppable = STOPPABLE_NO;
+    if (may_stop && steering_may_end(steering))
+        stoppable =
+            steering->thinking_state == THINKING_AHEAD ? STOPPABLE_UNDECIDED : STOPPABLE_YES;
+    return detokenizer_add(&generation->detokenizer, text_slice(piece, thought_size, piece.size),
+                           stoppable, out);
 }
 
 // A token that was `forced` is in the sequence already, and the steering is past it.
@@ -153,11 +173,9 @@ static FinishReason generation_add_token(Generation *generation, int32_t token, 
         detokenizer_finish(detokenizer, &progress->text);
         return FINISH_STOP;
     }
-    bool may_stop = steering_may_end(steering);
+    bool may_stop = !forced && detokenizer->stops.count && steering_may_end(steering);
     if (!forced && !steering_advance(steering, token, &progress->error)) return FINISH_ERROR;
-    may_stop &= steering_may_end(steering);
-    progress->stop_index = detokenizer_add(detokenizer, generation_piece(generation, token),
-                                           may_stop, &progress->text);
+    progress->stop_index = generation_add_text(generation, token, may_stop);
     if (progress->stop_index >= 0) return FINISH_STOP;
     if (progress->generated_count == (size_t)generation->request.max_tokens) {
         detokenizer_finish(detokenizer, &progress->text);
@@ -245,8 +263,7 @@ void generation_free(Generation *generation) {
     sequence_destroy(&generation->sequence);
     steering_free(&generation->steering);
     detokenizer_free(&generation->detokenizer);
-    buffer_free(&generation->stop_tokens);
-    buffer_free(&generation->spelled_tokens);
+    family_release(generation->family);
     progress_free(&generation->progress);
     progress_free(&generation->news);
     free(generation);

@@ -3,6 +3,9 @@
 #include "base/common.h"
 #include "engine/state.h"
 
+// Between two steps, masks may take as long as the last step did, and at least this long.
+#define LEAST_MASK_SECONDS 0.0005
+
 static Generation *planned_generation(const Engine *engine, int run) {
     return (Generation *)engine->scheduler.planned[run];
 }
@@ -21,22 +24,38 @@ static void loop_accept(Generation *generation, const Run *run, const Sample *sa
     }
 }
 
+static bool loop_steer(Engine *engine, Error *error) {
+    Batch *batch = &engine->scheduler.batch;
+    size_t most = 1;
+    for (int i = 0; i < batch->run_count; i++)
+        most += planned_generation(engine, i)->steering.most_adjustments;
+    buffer_truncate(&engine->adjustments, 0);
+    Adjustment *room = buffer_extend(&engine->adjustments, most * sizeof *room);
+    if (!room) {
+        buffer_free(&engine->adjustments);
+        return error_memory(error);
+    }
+    for (int i = 0; i < batch->run_count; room += batch->runs[i++].adjustment_count) {
+        if (!batch->runs[i].output_count) continue;
+        steering_apply(&planned_generation(engine, i)->steering, &batch->runs[i], room,
+                       engine->token_places);
+    }
+    return true;
+}
+
 static void loop_compute(Engine *engine, Profile *profile) {
     Batch *batch = &engine->scheduler.batch;
     double start_seconds = clock_seconds();
-    for (int i = 0; i < batch->run_count; i++) {
-        Generation *generation = planned_generation(engine, i);
-        Run *run = &batch->runs[i];
-        if (!generation->progress.start_seconds) generation->progress.start_seconds = start_seconds;
-        if (run->output_count) steering_apply(&generation->steering, run, engine->token_places);
-    }
     Error error;
-    bool ok = engine->device->functions->run(engine->device, batch, profile, &error);
+    bool ok = loop_steer(engine, &error) &&
+              engine->device->functions->run(engine->device, batch, profile, &error);
     if (ok) scheduler_commit(&engine->scheduler);
     double end_seconds = clock_seconds();
+    engine->step_seconds = end_seconds - start_seconds;
     const Sample *samples = batch->samples;
     for (int i = 0; i < batch->run_count; samples += batch->runs[i++].output_count) {
         Generation *generation = planned_generation(engine, i);
+        if (!generation->progress.start_seconds) generation->progress.start_seconds = start_seconds;
         if (!ok) {
             generation->progress.finish = FINISH_ERROR;
             generation->progress.error = error;
@@ -104,6 +123,44 @@ static void loop_step(Engine *engine) {
         Generation *generation = planned_generation(engine, i);
         if (!generation->released) loop_deliver(engine, generation, &batch->runs[i], first_output);
     }
+}
+
+// Returns how long it took.
+static double loop_find_mask(Engine *engine, Generation *generation) {
+    pthread_mutex_unlock(&engine->lock);
+    double start_seconds = clock_seconds();
+    bool ok = steering_find_mask(&generation->steering, &generation->progress.error);
+    double seconds = clock_seconds() - start_seconds;
+    pthread_mutex_lock(&engine->lock);
+    generation->family->mask_seconds += seconds;
+    generation->sequence.is_paused = !ok;
+    if (!ok) generation->progress.finish = FINISH_ERROR;
+    if (!ok && !generation->released) loop_deliver(engine, generation, &(Run){0}, 0);
+    return seconds;
+}
+
+// Each running sequence earns its family an equal part of the time for masks. A family that is a
+// whole step's time in debt gets no mask, and its sequences sit steps out; so do all that come
+// after twice that time. True if it worked on any.
+static bool loop_find_masks(Engine *engine) {
+    const Scheduler *scheduler = &engine->scheduler;
+    double allowed_seconds = MAX(engine->step_seconds, LEAST_MASK_SECONDS), spent_seconds = 0;
+    bool has_worked = false;
+    for (Sequence *sequence = TAILQ_FIRST(&scheduler->sequences), *next; sequence;
+         sequence = next) {
+        next = TAILQ_NEXT(sequence, link);
+        Generation *generation = (Generation *)sequence;
+        double *debt_seconds = &generation->family->mask_seconds;
+        if (sequence->running)
+            *debt_seconds = MAX(0, *debt_seconds - allowed_seconds / scheduler->running_count);
+        sequence->is_paused = steering_lacks_mask(&generation->steering);
+        if (!sequence->is_paused || *debt_seconds >= allowed_seconds ||
+            spent_seconds >= 2 * allowed_seconds)
+            continue;
+        spent_seconds += loop_find_mask(engine, generation);
+        has_worked = true;
+    }
+    return has_worked;
 }
 
 static void loop_take_requests(Engine *engine) {
@@ -180,6 +237,7 @@ static bool loop_work(Engine *engine) {
         loop_fall_asleep(engine);
         return true;
     }
+    bool has_masks = loop_find_masks(engine);
     scheduler_plan(scheduler);
     loop_update_stats(engine);
     bool has_evicted = scheduler->cache.pool.evicted_count > 0;
@@ -189,7 +247,8 @@ static bool loop_work(Engine *engine) {
         pthread_cond_signal(&engine->fetch_wanted);
     }
     if (scheduler->batch.row_count) loop_step(engine);
-    return has_evicted || scheduler->batch.row_count;
+    return has_masks || has_evicted || scheduler->batch.row_count ||
+           scheduler_has_paused(scheduler);
 }
 
 void *loop_thread(void *argument) {

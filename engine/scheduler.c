@@ -10,7 +10,7 @@ bool scheduler_create(Scheduler *scheduler, const Program *program, const Capaci
     *scheduler =
         (Scheduler){.cache = {.groups = program->groups, .group_count = program->group_count},
                     .capacity = *capacity,
-                    .parallel = parallel,
+                    .parallel = MIN(parallel, capacity->row_count),
                     .fetch.items = calloc(DIVIDE_UP((size_t)capacity->context_size, PAGE_TOKENS) *
                                               program->group_count,
                                           sizeof(FetchedPage)),
@@ -39,24 +39,51 @@ void scheduler_add(Scheduler *scheduler, Sequence *sequence) {
     scheduler->waiting_count++;
 }
 
+static int family_running_count(const Sequence *sequence) {
+    return sequence->family_running_count ? *sequence->family_running_count : sequence->running;
+}
+
+// Leaves its place in the list to the caller.
+static void scheduler_set_running(Scheduler *scheduler, Sequence *sequence, bool running) {
+    int change = running - sequence->running;
+    sequence->running = running;
+    scheduler->running_count += change;
+    scheduler->waiting_count -= change;
+    if (sequence->family_running_count) *sequence->family_running_count += change;
+}
+
+static void scheduler_put_first_waiting(Scheduler *scheduler, Sequence *sequence) {
+    if (sequence == scheduler->first_waiting) return;
+    TAILQ_REMOVE(&scheduler->sequences, sequence, link);
+    if (scheduler->first_waiting) {
+        TAILQ_INSERT_BEFORE(scheduler->first_waiting, sequence, link);
+    } else {
+        TAILQ_INSERT_TAIL(&scheduler->sequences, sequence, link);
+    }
+    scheduler->first_waiting = sequence;
+}
+
 void scheduler_remove(Scheduler *scheduler, Sequence *sequence) {
     sequence_release(sequence, &scheduler->cache);
     if (scheduler->first_waiting == sequence) scheduler->first_waiting = TAILQ_NEXT(sequence, link);
     TAILQ_REMOVE(&scheduler->sequences, sequence, link);
-    *(sequence->running ? &scheduler->running_count : &scheduler->waiting_count) -= 1;
+    scheduler_set_running(scheduler, sequence, false);
+    scheduler->waiting_count--;
+}
+
+static void scheduler_preempt(Scheduler *scheduler, Sequence *sequence) {
+    sequence_release(sequence, &scheduler->cache);
+    sequence->fetched = false;
+    sequence->preempted = true;
+    scheduler_set_running(scheduler, sequence, false);
+    scheduler_put_first_waiting(scheduler, sequence);
+    scheduler->preemption_count++;
 }
 
 static void scheduler_preempt_youngest(Scheduler *scheduler) {
-    Sequence *youngest = scheduler->first_waiting
-                             ? TAILQ_PREV(scheduler->first_waiting, SequenceList, link)
-                             : TAILQ_LAST(&scheduler->sequences, SequenceList);
-    sequence_release(youngest, &scheduler->cache);
-    youngest->running = youngest->fetched = false;
-    youngest->preempted = true;
-    scheduler->first_waiting = youngest;
-    scheduler->running_count--;
-    scheduler->waiting_count++;
-    scheduler->preemption_count++;
+    scheduler_preempt(scheduler, scheduler->first_waiting
+                                     ? TAILQ_PREV(scheduler->first_waiting, SequenceList, link)
+                                     : TAILQ_LAST(&scheduler->sequences, SequenceList));
 }
 
 void scheduler_vacate(Scheduler *scheduler) {
@@ -102,7 +129,7 @@ static void scheduler_plan_streams(Scheduler *scheduler) {
     TAILQ_FOREACH (sequence, &scheduler->sequences, link) {
         if (!sequence->running || scheduler->batch.row_count == scheduler->capacity.row_count)
             return;
-        if (pending_count(sequence) != 1) continue;
+        if (pending_count(sequence) != 1 || sequence->is_paused) continue;
         while (sequence->running && !sequence_reserve(sequence, &scheduler->cache, 1)) {
             if (!scheduler_make_room(scheduler)) return;
         }
@@ -125,11 +152,44 @@ static bool scheduler_admit(Scheduler *scheduler, Sequence *sequence) {
         return false;
     }
     if (!sequence->preempted) sequence->cached_count = cached_count;
-    sequence->running = true;
+    scheduler_set_running(scheduler, sequence, true);
     scheduler->first_waiting = TAILQ_NEXT(sequence, link);
-    scheduler->running_count++;
-    scheduler->waiting_count--;
     return true;
+}
+
+// Of the waiting sequences, the first of the family with the fewest running goes to the front.
+static Sequence *scheduler_pick_next(Scheduler *scheduler) {
+    Sequence *next = scheduler->first_waiting;
+    for (Sequence *other = next; other && family_running_count(next);
+         other = TAILQ_NEXT(other, link)) {
+        if (family_running_count(other) < family_running_count(next)) next = other;
+    }
+    scheduler_put_first_waiting(scheduler, next);
+    return next;
+}
+
+// The youngest of the largest family, if that has at least two more running than `next`'s.
+static Sequence *scheduler_find_surplus(const Scheduler *scheduler, const Sequence *next) {
+    Sequence *surplus = NULL;
+    int most = family_running_count(next) + 2;
+    for (Sequence *other = TAILQ_FIRST(&scheduler->sequences); other->running;
+         other = TAILQ_NEXT(other, link)) {
+        if (family_running_count(other) < most) continue;
+        most = family_running_count(other);
+        surplus = other;
+    }
+    return surplus;
+}
+
+// Starts at most one sequence at the cost of larger families.
+static void scheduler_even_out(Scheduler *scheduler) {
+    while (scheduler->first_waiting) {
+        Sequence *next = scheduler_pick_next(scheduler);
+        Sequence *surplus = scheduler_find_surplus(scheduler, next);
+        if (!surplus || scheduler_admit(scheduler, next) || scheduler->fetch.count) return;
+        scheduler_preempt(scheduler, surplus);
+        scheduler_put_first_waiting(scheduler, next);
+    }
 }
 
 // Whether this step already computes the page that `sequence` needs next. It then waits, and shares
@@ -153,6 +213,7 @@ static void scheduler_plan_prompts(Scheduler *scheduler, int row_limit) {
     TAILQ_FOREACH (sequence, &scheduler->sequences, link) {
         if (batch->row_count == row_limit) return;
         if (!sequence->running) {
+            sequence = scheduler_pick_next(scheduler);
             if (!scheduler_admit(scheduler, sequence)) return;
         } else if (pending_count(sequence) == 1) {
             continue;
@@ -162,7 +223,8 @@ static void scheduler_plan_prompts(Scheduler *scheduler, int row_limit) {
         }
         if (scheduler_has_twin(scheduler, sequence)) continue;
         int outputs_left = scheduler->capacity.output_count - batch->output_count;
-        int row_count = MIN(pending_count(sequence), row_limit - batch->row_count);
+        int row_count =
+            MIN(pending_count(sequence) - sequence->is_paused, row_limit - batch->row_count);
         row_count =
             MIN(row_count, sequence->wanted_position - sequence->computed_count + outputs_left);
         int reserved_count = sequence_reserve(sequence, &scheduler->cache, row_count);
@@ -171,10 +233,18 @@ static void scheduler_plan_prompts(Scheduler *scheduler, int row_limit) {
     }
 }
 
+bool scheduler_has_paused(const Scheduler *scheduler) {
+    const Sequence *sequence = TAILQ_FIRST(&scheduler->sequences);
+    while (sequence && sequence->running && !sequence->is_paused)
+        sequence = TAILQ_NEXT(sequence, link);
+    return sequence && sequence->running;
+}
+
 void scheduler_plan(Scheduler *scheduler) {
     Batch *batch = &scheduler->batch;
     batch->run_count = batch->row_count = batch->output_count = 0;
     scheduler->cache.pool.evicted_count = 0;
+    scheduler_even_out(scheduler);
     while (!TAILQ_EMPTY(&scheduler->sequences)) {
         scheduler_plan_streams(scheduler);
         int stream_count = batch->row_count, row_limit = scheduler->capacity.row_count;
@@ -183,8 +253,8 @@ void scheduler_plan(Scheduler *scheduler) {
                 MIN(row_limit, stream_count + MAX(stream_count, PROMPT_ROWS_BESIDE_STREAMS));
         }
         scheduler_plan_prompts(scheduler, row_limit);
-        // With no rows, unfinished prompts hold all the pages.
-        if (batch->row_count || !scheduler_make_room(scheduler)) return;
+        if (batch->row_count || scheduler_has_paused(scheduler)) return;
+        if (!scheduler_make_room(scheduler)) return; // unfinished prompts hold all the pages
     }
 }
 

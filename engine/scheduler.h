@@ -5,6 +5,9 @@
 // of prompts, oldest first. When pages run out the youngest sequence gives its own back, and later
 // resumes through the prefix cache. The pool holds a longest sequence, so the oldest always gets
 // on. A sequence whose pages are in a lower tier starts when they have been fetched.
+//
+// Families divide the places evenly. The one with the fewest running starts a sequence next, and if
+// there is no room, one that has at least two more gives way. A family alone may have all places.
 #pragma once
 
 #include "engine/kv/sequence.h"
@@ -18,7 +21,7 @@ typedef struct {
     Cache cache;
     Capacity capacity;
     int parallel;
-    // In order of arrival, which is also the running ones and then the waiting ones.
+    // The running ones, oldest first, and then the waiting ones.
     TAILQ_HEAD(SequenceList, Sequence) sequences;
     Sequence *first_waiting;
     int running_count, waiting_count;
@@ -41,9 +44,11 @@ void scheduler_remove(Scheduler *scheduler, Sequence *sequence);
 // Takes back the pages of all sequences, and evicts every page. No fetch may be under way.
 void scheduler_vacate(Scheduler *scheduler);
 
-// Fills `batch`, which has rows as long as there is any sequence, unless all wait for the fetch.
-// The pool then lists the pages that the batch or a new fetch will overwrite.
+// Fills `batch`, which has rows as long as there is any sequence, unless they wait for the fetch or
+// one is paused. The pool then lists the pages that the batch or a new fetch will overwrite.
 void scheduler_plan(Scheduler *scheduler);
+// Whether a running sequence is paused.
+bool scheduler_has_paused(const Scheduler *scheduler);
 // The batch was computed. A sequence that now has all of its tokens computed must get another one,
 // or be removed, before the next plan.
 void scheduler_commit(Scheduler *scheduler);

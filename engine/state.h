@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 
 #include "engine/engine.h"
+#include "engine/family.h"
 #include "engine/model/model.h"
 #include "engine/scheduler.h"
 #include "engine/steering.h"
@@ -33,6 +34,8 @@ struct Engine {
     Scheduler scheduler;
     float *logits;         // one row, for inspect_logits
     int32_t *token_places; // for steering_apply
+    Buffer adjustments;    // of all runs of a step
+    double step_seconds;   // how long the last one took the device
 
     pthread_t threads[2];
     size_t thread_count;
@@ -55,8 +58,8 @@ struct Engine {
 struct Generation {
     Sequence sequence; // first, so that the scheduler's pointer is the generation's
     Engine *engine;
+    Family *family;
     Request request; // without what it pointed to
-    Buffer stop_tokens, spelled_tokens;
     double submit_seconds;
     Steering steering;
     Detokenizer detokenizer;

@@ -8,7 +8,7 @@ static bool penalizes_repeats(const Penalties *penalties) {
     return penalties->repetition != 0 && penalties->repetition != 1;
 }
 
-static bool steering_copy_adjustments(Steering *steering, const Request *request, int max_tokens,
+static bool steering_plan_adjustments(Steering *steering, const Request *request, int max_tokens,
                                       int32_t vocabulary_size, Error *error) {
     const Penalties *penalties = &request->penalties;
     if (!(penalties->repetition >= 0 &&
@@ -19,15 +19,12 @@ static bool steering_copy_adjustments(Steering *steering, const Request *request
     if (penalizes_repeats(penalties)) most += request->prompt_size;
     if (penalizes_repeats(penalties) || penalties->frequency != 0 || penalties->presence != 0)
         most += (size_t)max_tokens;
-    if (!most) return true;
+    steering->most_adjustments = MIN(most, (size_t)vocabulary_size);
     steering->penalties = *penalties;
-    steering->adjustments =
-        ARENA_NEW(&steering->arena, Adjustment, MIN(most, (size_t)vocabulary_size));
-    steering->biases = ARENA_NEW(&steering->arena, TokenBias, request->bias_count);
-    if (!steering->adjustments || !steering->biases) return error_memory(error);
-    for (; steering->bias_count < request->bias_count; steering->bias_count++) {
-        TokenBias bias = steering->biases[steering->bias_count] =
-            request->biases[steering->bias_count];
+    steering->biases = request->biases;
+    steering->bias_count = request->bias_count;
+    for (size_t i = 0; i < request->bias_count; i++) {
+        TokenBias bias = request->biases[i];
         if (bias.token >= 0 && bias.token < vocabulary_size && bias.bias < INFINITY) continue;
         return error_set(error, ERROR_INVALID,
                          "cannot bias token id %d by %g in a vocabulary of %d tokens", bias.token,
@@ -39,7 +36,9 @@ static bool steering_copy_adjustments(Steering *steering, const Request *request
 static bool steering_copy_thinking(Steering *steering, const ThinkingLimit *limit, Error *error) {
     steering->thinking_state = THINKING_OVER;
     if (!limit->close.size) return true;
-    steering->thinking_state = limit->starts_open ? THINKING_OPEN : THINKING_AHEAD;
+    steering->thinking_state = limit->starts_open     ? THINKING_OPEN
+                               : limit->starts_closed ? THINKING_CLOSED
+                                                      : THINKING_AHEAD;
     steering->thinking = *limit;
     steering->thinking.open.data = arena_copy(&steering->arena, limit->open);
     steering->thinking.close.data = arena_copy(&steering->arena, limit->close);
@@ -60,7 +59,7 @@ bool steering_create(Steering *steering, const Request *request, int max_tokens,
         steering->matcher = matcher_create(vocabulary->grammars, request->grammar, error);
         if (!steering->matcher) return false;
     }
-    return steering_copy_adjustments(steering, request, max_tokens, vocabulary->size, error) &&
+    return steering_plan_adjustments(steering, request, max_tokens, vocabulary->size, error) &&
            steering_copy_thinking(steering, &request->thinking, error);
 }
 
@@ -71,26 +70,20 @@ void steering_free(Steering *steering) {
     arena_free(&steering->arena);
 }
 
-bool steering_start(Steering *steering, Error *error) {
-    if (!steering->matcher) return true;
+bool steering_find_mask(Steering *steering, Error *error) {
     steering->allowed = matcher_mask(steering->matcher, error);
     return steering->allowed != NULL;
 }
 
-static void steering_follow_thinking(Steering *steering, int32_t token) {
-    if (steering->thinking_state == THINKING_OVER) return;
-    Text open = steering->thinking.open, close = steering->thinking.close;
+static void drop_blanks(Buffer *text) {
+    buffer_drop_front(text, strspn(buffer_text(text).data, " \t\r\n"));
+}
+
+// Only blanks may come before thinking: later, its marker is part of the answer.
+static void steering_seek_open(Steering *steering) {
+    Text open = steering->thinking.open;
     Buffer *recent = &steering->recent;
-    buffer_append_text(recent, tokenizer_piece(steering->tokenizer, token));
-    if (steering->thinking_state == THINKING_OPEN) {
-        steering->thought_count++;
-        if (memmem(buffer_text(recent).data, recent->size, close.data, close.size))
-            steering->thinking_state = THINKING_OVER;
-        buffer_drop_front(recent, recent->size - MIN(recent->size, close.size));
-        return;
-    }
-    // Only blanks may come before thinking: later, its marker is part of the answer.
-    buffer_drop_front(recent, strspn(buffer_text(recent).data, " \t\r\n"));
+    drop_blanks(recent);
     if (text_starts_with(buffer_text(recent), open)) {
         steering->thinking_state = THINKING_OPEN;
     } else if (!text_starts_with(open, buffer_text(recent))) {
@@ -98,20 +91,41 @@ static void steering_follow_thinking(Steering *steering, int32_t token) {
     }
 }
 
-bool steering_advance(Steering *steering, int32_t token, Error *error) {
-    steering_follow_thinking(steering, token);
-    return !steering->matcher ||
-           (matcher_accept(steering->matcher, token, error) && steering_start(steering, error));
+static void steering_seek_close(Steering *steering) {
+    Text close = steering->thinking.close, recent = buffer_text(&steering->recent);
+    const char *found = memmem(recent.data, recent.size, close.data, close.size);
+    if (found) steering->thinking_state = THINKING_CLOSED;
+    buffer_drop_front(&steering->recent, found ? (size_t)(found - recent.data) + close.size
+                                               : recent.size - MIN(recent.size, close.size));
 }
 
-bool steering_may_end(const Steering *steering) {
-    if (!steering->matcher) return true;
-    int32_t end = tokenizer_eos(steering->tokenizer);
-    return end >= 0 && mask_allows(steering->allowed, end);
+static void steering_follow_thinking(Steering *steering, int32_t token) {
+    steering->thought_size = 0;
+    if (steering->thinking_state == THINKING_OVER) return;
+    Text piece = tokenizer_piece(steering->tokenizer, token);
+    buffer_append_text(&steering->recent, piece);
+    steering->thought_count += steering->thinking_state == THINKING_OPEN;
+    if (steering->thinking_state == THINKING_AHEAD) steering_seek_open(steering);
+    if (steering->thinking_state == THINKING_OPEN) steering_seek_close(steering);
+    if (steering->thinking_state == THINKING_OPEN) steering->thought_size = piece.size;
+    if (steering->thinking_state != THINKING_CLOSED) return;
+    drop_blanks(&steering->recent);
+    steering->thought_size = piece.size - steering->recent.size;
+    if (steering->recent.size) steering->thinking_state = THINKING_OVER;
+}
+
+bool steering_advance(Steering *steering, int32_t token, Error *error) {
+    steering_follow_thinking(steering, token);
+    steering->allowed = NULL;
+    return !steering->matcher || matcher_accept(steering->matcher, token, error);
+}
+
+bool steering_may_end(Steering *steering) {
+    return !steering->matcher || matcher_is_complete(steering->matcher);
 }
 
 bool steering_close_thinking(Steering *steering, Sequence *sequence, Error *error) {
-    if (steering->thinking_state != THINKING_OPEN ||
+    if (steering->thinking_state != THINKING_OPEN || steering->thinking.budget < 0 ||
         steering->thought_count < steering->thinking.budget)
         return true;
     steering->thinking_state = THINKING_OVER;
@@ -121,42 +135,43 @@ bool steering_close_thinking(Steering *steering, Sequence *sequence, Error *erro
         if (!steering_advance(steering, token, error)) return false;
         sequence_append(sequence, token);
     }
+    steering->thinking_state = THINKING_CLOSED;
+    buffer_truncate(&steering->recent, 0);
     return true;
 }
 
 // The run's adjustment for `token`, which is added if it has none.
-static Adjustment *adjustment_for(Steering *steering, Run *run, int32_t *places, int32_t token) {
+static Adjustment *adjustment_for(Adjustment *room, Run *run, int32_t *places, int32_t token) {
     if (!places[token]) {
-        steering->adjustments[run->adjustment_count] = (Adjustment){token, .repetition = 1};
+        room[run->adjustment_count] = (Adjustment){token, .repetition = 1};
         places[token] = ++run->adjustment_count;
     }
-    return &steering->adjustments[places[token] - 1];
+    return &room[places[token] - 1];
 }
 
 // Worked out afresh from the tokens, so that a preemption or a forced token cannot put it out of
 // step.
-void steering_apply(Steering *steering, Run *run, int32_t *places) {
+void steering_apply(const Steering *steering, Run *run, Adjustment *room, int32_t *places) {
     run->allowed = steering->allowed;
-    run->adjustments = steering->adjustments;
-    if (!steering->adjustments) return;
+    run->adjustments = room;
+    if (!steering->most_adjustments) return;
     const Penalties *penalties = &steering->penalties;
     int end = run->token_count;
     if (penalties->frequency != 0 || penalties->presence != 0) {
         for (int i = steering->prompt_size; i < end; i++) {
             float presence = places[run->tokens[i]] ? 0 : penalties->presence;
-            adjustment_for(steering, run, places, run->tokens[i])->penalty +=
+            adjustment_for(room, run, places, run->tokens[i])->penalty +=
                 presence + penalties->frequency;
         }
     }
     if (penalizes_repeats(penalties)) {
         int window = penalties->repetition_window;
         for (int i = window > 0 ? MAX(0, end - window) : 0; i < end; i++) {
-            adjustment_for(steering, run, places, run->tokens[i])->repetition =
-                penalties->repetition;
+            adjustment_for(room, run, places, run->tokens[i])->repetition = penalties->repetition;
         }
     }
     for (size_t i = 0; i < steering->bias_count; i++) {
-        adjustment_for(steering, run, places, steering->biases[i].token)->bias =
+        adjustment_for(room, run, places, steering->biases[i].token)->bias =
             steering->biases[i].bias;
     }
     for (int i = 0; i < run->adjustment_count; i++) places[run->adjustments[i].token] = 0;

@@ -13,16 +13,17 @@ typedef struct {
     int prompt_size;
 
     Penalties penalties;
-    TokenBias *biases;
+    const TokenBias *biases;
     size_t bias_count;
-    Adjustment *adjustments; // NULL if there is nothing to adjust
+    size_t most_adjustments; // in one step
 
     Matcher *matcher;        // NULL without a grammar
-    const uint32_t *allowed; // its mask for the token after the sequence's last
+    const uint32_t *allowed; // its mask for the token after the sequence's last, once found
 
     ThinkingLimit thinking;
-    enum { THINKING_AHEAD, THINKING_OPEN, THINKING_OVER } thinking_state;
+    enum { THINKING_AHEAD, THINKING_OPEN, THINKING_CLOSED, THINKING_OVER } thinking_state;
     int thought_count;
+    size_t thought_size; // how many of the last token's bytes are thinking, or blanks after it
     Buffer closing_tokens;
     Buffer recent; // the last bytes, in which a marker may have begun
 } Steering;
@@ -34,20 +35,24 @@ typedef struct {
     int32_t size;
 } Vocabulary;
 
-// `max_tokens` bounds the answer. Free the steering even if this fails.
+// `max_tokens` bounds the answer. It borrows the biases. Free the steering even if this fails.
 bool steering_create(Steering *steering, const Request *request, int max_tokens,
                      const Vocabulary *vocabulary, Error *error);
 void steering_free(Steering *steering);
 
-// Before the first step.
-bool steering_start(Steering *steering, Error *error);
+// Whether steering_find_mask has to come before the next token is sampled.
+static inline bool steering_lacks_mask(const Steering *steering) {
+    return steering->matcher && !steering->allowed;
+}
+
+bool steering_find_mask(Steering *steering, Error *error);
 // Follows a token that joins the answer.
 bool steering_advance(Steering *steering, int32_t token, Error *error);
 // Whether the grammar, if there is one, lets the answer end here.
-bool steering_may_end(const Steering *steering);
+bool steering_may_end(Steering *steering);
 // If thinking has used up its budget, appends the tokens that close it, as far as there is room.
 bool steering_close_thinking(Steering *steering, Sequence *sequence, Error *error);
 
-// Fills the run's mask and adjustments. `places` has a zero for each token of the vocabulary, and
-// is left that way.
-void steering_apply(Steering *steering, Run *run, int32_t *places);
+// Fills the run's mask and adjustments, for which `room` holds `most_adjustments`. `places` has a
+// zero for each token of the vocabulary, and is left that way.
+void steering_apply(const Steering *steering, Run *run, Adjustment *room, int32_t *places);

@@ -25,6 +25,7 @@ typedef struct {
     // call `is_prepared`.
     uv_work_t work;
     bool in_pool, is_prepared;
+    size_t queue_limit, queued_count; // in choices
     Buffer output;
     Query query;
     Answer answer;
@@ -59,6 +60,7 @@ static void call_release(Call *call) {
 static void call_end(Call *call) {
     call->exchange = NULL;
     call_release(call);
+    call->ticket->slots->choice_count -= call->queued_count;
     uv_close((uv_handle_t *)&call->news, call_on_closed);
 }
 
@@ -111,6 +113,24 @@ static void call_log_prompt(const Call *call, const Buffer *tokens) {
     buffer_free(&text);
 }
 
+// A request that is alone always gets in, or one with more choices than the limit never would.
+static bool call_join_queue(Call *call) {
+    const Query *query = &call->query;
+    if (query->count_only) return true;
+    atomic_size_t *total = &call->ticket->slots->choice_count;
+    size_t count = query->prompt_count * (size_t)query->choice_count, others = *total;
+    do {
+        if (others && others + count > call->queue_limit) {
+            return api_error_set(&call->error, STATUS_BUSY, "queue_full",
+                                 "the queue is full: %zu answers are running or waiting, this "
+                                 "request asks for %zu, and the limit is %zu",
+                                 others, count, call->queue_limit);
+        }
+    } while (!atomic_compare_exchange_weak(total, &others, others + count));
+    call->queued_count = count;
+    return true;
+}
+
 static bool call_build_prompts(Call *call) {
     Prompter prompter = open_model_prompter(call->ticket->model);
     for (size_t i = 0; i < call->query.prompt_count; i++) {
@@ -142,6 +162,7 @@ static bool call_submit(Call *call) {
         request.prompt = call->answer.strands[i].prompt;
         request.prompt_size = call->answer.strands[i].prompt_size;
         request.choice = (int)i % call->query.choice_count;
+        request.sibling = call->generations[0];
         Error cause;
         call->generations[i] = engine_submit(call->ticket->model->engine, &request, &cause);
         if (!call->generations[i])
@@ -154,7 +175,7 @@ static void call_prepare(uv_work_t *work) {
     Call *call = work->data;
     if (query_read(&call->query, call->answer.dialect, call->ticket->body, &call->ticket->arena,
                    &call->error) &&
-        call_build_prompts(call) && call_check_grammar(call))
+        call_join_queue(call) && call_build_prompts(call) && call_check_grammar(call))
         call_submit(call);
 }
 
@@ -276,6 +297,7 @@ void call_start(Ticket *ticket) {
     }
     uv_timer_init(loop, &call->keepalive);
     call->ticket = ticket;
+    call->queue_limit = slots_queue_limit(ticket->slots);
     call->exchange = ticket->exchange;
     call->news.data = call->keepalive.data = call->work.data = call;
     call->query = ticket_create_query(ticket, drawn.seed);

@@ -3,8 +3,6 @@
 #include "server/api/fields.h"
 #include "server/api/openai.h"
 
-enum { MAX_TOKENS = 1 << 20 };
-
 static bool read_chat(Ticket *ticket, Query *query) {
     *query = ticket_create_query(ticket, 0);
     return query_read(query, &OPENAI_CHAT, ticket->body, &ticket->arena, &ticket->error);
@@ -64,6 +62,7 @@ static bool encode_text(const OpenModel *model, const Fields *fields, const char
         .text = json_text(fields_require(fields, key, JSON_STRING)),
         .parse_control = fields_bool(fields, "parse_special", true),
         .add_special = fields_bool(fields, "add_special", add_special),
+        .token_limit = PROMPT_MAX_COUNTED_TOKENS,
     };
     Error cause;
     return fields_ok(fields) && (tokenizer_encode(model->tokenizer, &input, tokens, &cause) ||
@@ -73,24 +72,19 @@ static bool encode_text(const OpenModel *model, const Fields *fields, const char
 static bool encode_chat(Ticket *ticket, Buffer *tokens) {
     Prompter prompter = open_model_prompter(ticket->model);
     Query query;
-    return read_chat(ticket, &query) &&
-           prompt_build(&prompter, &query, 0, &ticket->arena, tokens, &ticket->error);
+    if (!read_chat(ticket, &query)) return false;
+    query.count_only = true;
+    return prompt_build(&prompter, &query, 0, &ticket->arena, tokens, &ticket->error);
 }
 
 static void job_tokenize(Ticket *ticket) {
     Fields fields = {ticket->body, &ticket->error};
     bool is_chat = json_get(fields.object, "messages");
-    const char *key = is_chat                             ? "messages"
-                      : json_get(fields.object, "prompt") ? "prompt"
-                                                          : "content";
+    const char *key = json_get(fields.object, "prompt") ? "prompt" : "content";
     bool with_pieces = fields_bool(&fields, "with_pieces", false);
     Buffer tokens = {0};
     bool ok = fields_ok(&fields) && (is_chat ? encode_chat(ticket, &tokens)
                                              : encode_text(ticket->model, &fields, key, &tokens));
-    if (ok && BUFFER_COUNT(&tokens, int32_t) > MAX_TOKENS) {
-        ok = fields_refuse(&fields, key, "invalid_value", "has %zu tokens, and the limit is %d",
-                           BUFFER_COUNT(&tokens, int32_t), MAX_TOKENS);
-    }
     if (ok) write_tokens(ticket->model, &tokens, with_pieces, &ticket->bytes);
     buffer_free(&tokens);
 }

@@ -201,10 +201,10 @@ void routes_admit(void *context, Exchange *exchange) {
 // ---- With the body ----
 
 static bool check_queue(const Routes *routes, ApiError *error) {
-    int limit = routes->slots->parallel + routes->slots->catalog->settings.max_queue;
-    return http_stats(routes->http)->held_count < (size_t)limit ||
+    size_t limit = slots_queue_limit(routes->slots);
+    return http_stats(routes->http)->held_count < limit ||
            api_error_set(error, STATUS_BUSY, "queue_full",
-                         "the queue is full: %d requests are running or waiting", limit);
+                         "the queue is full: %zu requests are running or waiting", limit);
 }
 
 // Each item follows a comma or an opening bracket. Those in strings count too, because some strings

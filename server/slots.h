@@ -2,6 +2,8 @@
 // store that they share. For the loop's thread.
 #pragma once
 
+#include <stdatomic.h>
+
 #include "server/room.h"
 
 typedef struct {
@@ -12,6 +14,7 @@ typedef struct {
     SlotList list;                      // which also has the retired ones that are still in use
     uint64_t memory_bytes, spare_bytes; // for models; and for pages in host memory
     int parallel;                       // the most requests that run at once, in all
+    atomic_size_t choice_count;         // of all unfinished requests; for any thread
     int64_t created;                    // Unix time
     EngineStats past_stats;             // of the slots that are gone
     bool saves_pages, is_stopping;
@@ -33,6 +36,11 @@ bool slots_close(Slots *slots);
 
 // Of all slots together.
 EngineStats slots_stats(const Slots *slots);
+
+// The most requests, and the most choices of theirs, that may run or wait.
+static inline size_t slots_queue_limit(const Slots *slots) {
+    return (size_t)slots->parallel + (size_t)slots->catalog->settings.max_queue;
+}
 
 static inline Slot *slots_slot_of(const Slots *slots, const CatalogEntry *entry) {
     return slots->entry_slots[entry - slots->catalog->entries];

@@ -45,6 +45,8 @@ typedef struct Sequence {
     // For the scheduler.
     Sampling sampling;
     uint64_t seed;
+    int *family_running_count; // which its siblings share; NULL if it has none
+    bool is_paused;            // its last token is not to be computed yet
     bool running;
     bool fetched;     // its stored pages were asked for since it last ran
     bool preempted;   // at some time

@@ -5,22 +5,32 @@
 #include "base/arena.h"
 #include "base/buffer.h"
 
+// Stop strings, ready for matching. They never change, so detokenizers may share them.
 typedef struct {
-    Arena arena;
-    struct StopString *stops;
-    size_t stop_count;
-    Buffer unfinished; // the start of a character
-    Buffer held;       // text that some stop string starts with
+    struct StopString *items;
+    size_t count;
+} Stops;
+
+// Copies the texts to the arena, leaving out empty ones. False if memory runs out.
+bool stops_create(Stops *stops, const Text *texts, size_t count, Arena *arena);
+
+typedef struct {
+    Stops stops;
+    size_t *matched_sizes; // of each stop
+    Buffer unfinished;     // the start of a character
+    Buffer held;           // text that some stop string starts with, or that is undecided
+    size_t searched_size;  // of `held`
 } Detokenizer;
 
-// Copies the stops, leaving out empty ones. Free it even if this fails.
-bool detokenizer_create(Detokenizer *detokenizer, const Text *stops, size_t stop_count,
-                        Error *error);
+// Whether a stop may cover a piece. An undecided one is held, and goes as the next that is decided.
+typedef enum { STOPPABLE_NO, STOPPABLE_YES, STOPPABLE_UNDECIDED } Stoppable;
+
+// Borrows the stops. Free it even if this fails.
+bool detokenizer_create(Detokenizer *detokenizer, Stops stops, Error *error);
 void detokenizer_free(Detokenizer *detokenizer);
 
 // Appends to `out` whatever `piece` settles. If a stop string is now whole, returns its index, and
-// `out` ends just before it; otherwise -1. No stop can cover a piece that is not `stoppable`. If
-// memory runs out, `out` is marked as failed.
-int detokenizer_add(Detokenizer *detokenizer, Text piece, bool stoppable, Buffer *out);
+// `out` ends just before it; otherwise -1. If memory runs out, `out` is marked as failed.
+int detokenizer_add(Detokenizer *detokenizer, Text piece, Stoppable stoppable, Buffer *out);
 // No more tokens follow: appends all that was held back.
 void detokenizer_finish(Detokenizer *detokenizer, Buffer *out);

@@ -4,7 +4,7 @@
 // of a character. Control tokens match only token terminals (`<[id]>`, `<token>`, `!<token>`),
 // never text; other tokens match both.
 //
-// Any thread may create and free a matcher. All calls of matcher_mask and matcher_accept for one
+// Any thread may create and free a matcher. All other calls for one
 // cache come from one thread, because matchers of the same grammar share what they work out.
 #pragma once
 
@@ -32,6 +32,8 @@ void matcher_free(Matcher *matcher);
 const uint32_t *matcher_mask(Matcher *matcher, Error *error);
 // Moves past a token. One that the mask would not have allowed is an error.
 bool matcher_accept(Matcher *matcher, int32_t token, Error *error);
+// Whether the text so far is a whole match. False also if the next mask is going to fail.
+bool matcher_is_complete(Matcher *matcher);
 
 // For writing GBNF. Rule names are letters, digits, '-' and '_'. A helper that defines `rule` may
 // also define rules named `rule--...`, and the caller checks `gbnf->failed` at its end.

@@ -19,6 +19,8 @@ typedef struct {
     // Add what the tokenizer's files put around a text (BOS, mostly), unless it is there already.
     bool add_special;
     bool is_unfinished; // so nothing is put after it
+    // If not 0, encoding fails soon after it has appended more tokens than this, and leaves them.
+    size_t token_limit;
 } TokenizerInput;
 
 Tokenizer *tokenizer_load(const Checkpoint *checkpoint, Error *error);

@@ -2,6 +2,9 @@
 
 #include "server/api/conversation.h"
 
+// A prompt is counted to its end if it has at most twice the context, and this many tokens more.
+enum { EXTRA_COUNTED_TOKENS = 1 << 14 };
+
 // The caller starts from zeroes, and frees it with rendering_free.
 typedef struct {
     ChatPrompt prompt;
@@ -69,10 +72,24 @@ static bool render(const Prompter *prompter, const Query *query, Arena *arena, R
 static bool encode(const Prompter *prompter, const Query *query, Text text,
                    const uint8_t *from_user, Buffer *tokens, ApiError *error) {
     Error cause;
-    TokenizerInput input = {text, .parse_control = true, from_user, .add_special = true,
-                            .is_unfinished = query->messages != NULL};
-    return tokenizer_encode(prompter->tokenizer, &input, tokens, &cause) ||
-           api_error_from(error, &cause, query_prompt_field(query));
+    size_t start = tokens->size;
+    size_t limit = query->count_only ? PROMPT_MAX_COUNTED_TOKENS
+                                     : 2 * (size_t)prompter->context_size + EXTRA_COUNTED_TOKENS;
+    TokenizerInput input = {text,
+                            .parse_control = true,
+                            from_user,
+                            .add_special = true,
+                            .is_unfinished = query->messages != NULL,
+                            .token_limit = limit};
+    if (tokenizer_encode(prompter->tokenizer, &input, tokens, &cause)) return true;
+    size_t count = (tokens->size - start) / sizeof(int32_t);
+    if (count > limit && !query->count_only) {
+        error_set(&cause, ERROR_CONTEXT_FULL,
+                  "the prompt has at least %zu tokens, which leaves no room for an answer in the "
+                  "context of %d tokens",
+                  count, prompter->context_size);
+    }
+    return api_error_from(error, &cause, query_prompt_field(query));
 }
 
 static bool plan(const Prompter *prompter, Query *query, const Rendering *rendering, Arena *arena,
@@ -87,11 +104,12 @@ static bool plan(const Prompter *prompter, Query *query, const Rendering *render
     request->spelled_tokens = query->plan.spelled_tokens;
     request->spelled_token_count = query->plan.spelled_token_count;
     const ThinkingMarkers *markers = &rendering->format.thinking;
-    if (query->thinking_budget >= 0 && query->plan.thinking != THINKING_NEVER) {
+    if (query->plan.thinking != THINKING_NEVER || query->plan.after_marker) {
         request->thinking = (ThinkingLimit){.open = markers->open,
                                             .close = markers->close,
                                             .closing = markers->closing,
                                             .starts_open = query->plan.thinking == THINKING_IS_OPEN,
+                                            .starts_closed = query->plan.thinking == THINKING_NEVER,
                                             .budget = query->thinking_budget};
     }
     return true;

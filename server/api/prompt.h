@@ -5,11 +5,14 @@
 #include "engine/text/chat.h"
 #include "server/api/api.h"
 
+enum { PROMPT_MAX_COUNTED_TOKENS = 1 << 20 }; // of a text that is only counted or tokenized
+
 // Borrows all that it points to.
 typedef struct {
     const Tokenizer *tokenizer;
     const ChatTemplate *chat;   // NULL if the model cannot chat
     const char *no_chat_reason; // and then, why not
+    int context_size;
 } Prompter;
 
 // Appends the int32_t ids of prompt number `index` to `tokens`. With the first prompt it also sets

@@ -13,19 +13,23 @@ static void check(const char *pieces, const char *stops, const char *expected) {
     }
     Detokenizer detokenizer;
     Error error;
-    assert_true(detokenizer_create(&detokenizer, texts, count, &error));
+    Arena arena = {0};
+    Stops prepared;
+    assert_true(stops_create(&prepared, texts, count, &arena));
+    assert_true(detokenizer_create(&detokenizer, prepared, &error));
     Buffer out = {0};
     bool stopped = false;
     for (; *pieces && !stopped; pieces += *pieces == '|') {
         Text piece = {pieces, strcspn(pieces, "|")};
         pieces += piece.size;
-        stopped = detokenizer_add(&detokenizer, piece, true, &out) >= 0;
+        stopped = detokenizer_add(&detokenizer, piece, STOPPABLE_YES, &out) >= 0;
         buffer_append_text(&out, stopped ? TEXT("!") : TEXT("|"));
     }
     if (!stopped) detokenizer_finish(&detokenizer, &out);
     assert_string_equal(buffer_text(&out).data, expected);
     buffer_free(&out);
     detokenizer_free(&detokenizer);
+    arena_free(&arena);
 }
 
 static void character_over_several_tokens_comes_out_whole(void **state) {

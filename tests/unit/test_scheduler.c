@@ -32,6 +32,7 @@ typedef struct {
     Scheduler scheduler;
     Job jobs[JOBS];
     int job_count, active_count;
+    int running_counts[3]; // of the families of siblings
     uint64_t slots[MOST_PAGES][PAGE_TOKENS];
     Stored stored[STORED_PAGES]; // a lower tier, which forgets at random
     long computed_count, fetched_count;
@@ -106,6 +107,8 @@ static void world_sleep(World *world) {
 static void world_close(World *world) {
     world_finish_fetch(world);
     assert_int_equal(world->scheduler.cache.pool.used_count, 0);
+    for (size_t i = 0; i < COUNT_OF(world->running_counts); i++)
+        assert_int_equal(world->running_counts[i], 0);
     for (int i = 0; i < world->job_count; i++) sequence_destroy(&world->jobs[i].sequence);
     scheduler_destroy(&world->scheduler);
     free(world);
@@ -123,6 +126,12 @@ static Job *job_start(World *world, int family, int prompt_size, int answer_size
     job->next_output = prompt_size - 1;
     scheduler_add(&world->scheduler, &job->sequence);
     world->active_count++;
+    return job;
+}
+
+static Job *sibling_start(World *world, int family, int prompt_size, int answer_size) {
+    Job *job = job_start(world, family, prompt_size, answer_size);
+    job->sequence.family_running_count = &world->running_counts[family];
     return job;
 }
 
@@ -183,7 +192,8 @@ static void world_step(World *world) {
     if (scheduler->fetch.count && !below(world, 20)) world_finish_fetch(world);
     scheduler_plan(scheduler);
     world_save_evicted(world);
-    if (!scheduler->fetch.count) assert_int_equal(batch->row_count > 0, world->active_count > 0);
+    if (!scheduler->fetch.count && !scheduler_has_paused(scheduler))
+        assert_int_equal(batch->row_count > 0, world->active_count > 0);
     assert_true(batch->row_count <= scheduler->capacity.row_count);
     assert_true(batch->output_count <= scheduler->capacity.output_count);
     assert_true(scheduler->running_count <= scheduler->parallel);
@@ -198,6 +208,7 @@ static void world_step(World *world) {
         if (run->output_count) assert_int_equal(end - run->output_count, job->next_output);
         job->next_output += run->output_count;
         if (end < run->token_count) continue;
+        assert_false(job->sequence.is_paused);
         assert_int_equal(job->next_output, end);
         if (end == job->sequence.token_capacity) {
             job_end(world, job);
@@ -229,9 +240,13 @@ static void random_load_finishes_with_the_right_pages(void **state) {
         while (world->job_count < JOBS) {
             if (!below(world, 15)) world_sleep(world);
             int size = 1 + below(world, CONTEXT);
-            Job *job = job_start(world, below(world, 4), size, below(world, CONTEXT - size + 1));
+            int family = below(world, 4), answer_size = below(world, CONTEXT - size + 1);
+            Job *job = (family < 3 ? sibling_start : job_start)(world, family, size, answer_size);
             if (!below(world, 6)) job->next_output = job->sequence.wanted_position = 0;
+            Sequence *sitter = &world->jobs[below(world, world->job_count)].sequence;
+            sitter->is_paused = true;
             for (int i = below(world, 30); i > 0; i--) world_step(world);
+            sitter->is_paused = false;
             Job *leaver = &world->jobs[below(world, world->job_count)];
             if (leaver->state == JOB_ACTIVE && !below(world, 3)) job_end(world, leaver);
         }
@@ -322,6 +337,43 @@ static void windowed_group_stops_growing_past_its_window(void **state) {
     world_close(world);
 }
 
+static void families_divide_the_places_evenly(void **state) {
+    (void)state;
+    World *world = world_open_plain(MOST_PAGES);
+    static const int expected[][3] = {{8, 0, 0}, {4, 4, 0}, {3, 3, 2}};
+    for (int family = 0; family < 3; family++) {
+        for (int i = 0; i < 12; i++) sibling_start(world, family, 3, 100);
+        for (int i = 0; i < 10; i++) world_step(world);
+        assert_memory_equal(world->running_counts, expected[family], sizeof *expected);
+    }
+    assert_int_equal(world->scheduler.preemption_count, 4 + 2);
+    world_drain(world);
+    world_close(world);
+}
+
+static void family_that_fills_the_pool_gives_way_at_once(void **state) {
+    (void)state;
+    World *world = world_open_plain(2 * CONTEXT_PAGES);
+    for (int i = 0; i < 20; i++) sibling_start(world, 0, 3, CONTEXT - 3);
+    for (int i = 0; i < 4 * PAGE_TOKENS; i++) world_step(world);
+    Job *other = job_start(world, 1, 3 * PAGE_TOKENS, 0);
+    world_step(world);
+    assert_int_equal(other->state, JOB_DONE);
+    world_drain(world);
+    world_close(world);
+}
+
+static void with_one_place_a_request_goes_before_waiting_siblings(void **state) {
+    (void)state;
+    World *world = world_open(0, (int[]){0}, 1, (Capacity){128, 1, CONTEXT, MOST_PAGES}, 1);
+    for (int i = 0; i < 5; i++) sibling_start(world, 0, 3, 10);
+    Job *other = job_start(world, 1, 3, 0);
+    while (other->state != JOB_DONE) world_step(world);
+    assert_int_equal(world->active_count, 4);
+    world_drain(world);
+    world_close(world);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_load_finishes_with_the_right_pages),
@@ -331,6 +383,9 @@ int main(void) {
         cmocka_unit_test(evicted_pages_come_back_from_the_store),
         cmocka_unit_test(equal_prompts_that_arrive_together_share_their_pages),
         cmocka_unit_test(windowed_group_stops_growing_past_its_window),
+        cmocka_unit_test(families_divide_the_places_evenly),
+        cmocka_unit_test(family_that_fills_the_pool_gives_way_at_once),
+        cmocka_unit_test(with_one_place_a_request_goes_before_waiting_siblings),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -70,6 +70,23 @@ static void each_text_is_appended_with_its_own_bos(void **state) {
     buffer_free(&tokens);
 }
 
+static void encoding_stops_soon_after_its_token_limit(void **state) {
+    static char word[1 << 20];
+    memset(word, 'a', sizeof word);
+    TokenizerInput input = {.text = {word, 10000}, .add_special = true, .token_limit = 10001};
+    Buffer tokens = {0};
+    Error error;
+    assert_true(tokenizer_encode(*state, &input, &tokens, &error));
+    input.token_limit--;
+    assert_false(tokenizer_encode(*state, &input, &tokens, &error));
+    assert_string_equal(error.message, "the text has more tokens than the limit of 10000");
+    buffer_truncate(&tokens, 0);
+    input.text.size = sizeof word;
+    assert_false(tokenizer_encode(*state, &input, &tokens, &error));
+    assert_in_range(BUFFER_COUNT(&tokens, int32_t), 10001, 15000);
+    buffer_free(&tokens);
+}
+
 static void ids_outside_the_vocabulary_are_nothing(void **state) {
     const int32_t ids[] = {-1, INT32_MIN, tokenizer_size(*state), INT32_MAX};
     for (size_t i = 0; i < COUNT_OF(ids); i++) {
@@ -82,6 +99,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_bytes_come_back_as_mended_utf8),
         cmocka_unit_test(each_text_is_appended_with_its_own_bos),
+        cmocka_unit_test(encoding_stops_soon_after_its_token_limit),
         cmocka_unit_test(ids_outside_the_vocabulary_are_nothing),
     };
     return cmocka_run_group_tests(tests, load, unload);

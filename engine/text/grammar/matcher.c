@@ -222,3 +222,11 @@ bool matcher_accept(Matcher *matcher, int32_t token, Error *error) {
     matcher->state = next;
     return true;
 }
+
+bool matcher_is_complete(Matcher *matcher) {
+    Automaton *automaton = prepare(matcher, &(Error){0});
+    if (!automaton) return false;
+    bool complete = automaton_expand(automaton, matcher->state)->complete;
+    matcher->work_saved = MIN(matcher->work_saved, automaton->work_left); // it earns none
+    return complete;
+}

@@ -12,6 +12,7 @@ typedef struct {
     Buffer *tokens;
     Error *error;
     size_t budget_bytes;
+    size_t token_limit, limit_bytes; // the second is the size of `tokens` at that limit
     Buffer mended, outputs[MAX_STEPS];
     PatternSearch search;
     MergeScratch merge;
@@ -29,6 +30,12 @@ static void encoder_free(Encoder *encoder) {
     for (size_t i = 0; i < MAX_STEPS; i++) buffer_free(&encoder->outputs[i]);
     pattern_search_free(&encoder->search);
     merge_scratch_free(&encoder->merge);
+}
+
+static bool check_limit(const Encoder *encoder) {
+    return encoder->tokens->size <= encoder->limit_bytes ||
+           error_set(encoder->error, ERROR_INVALID,
+                     "the text has more tokens than the limit of %zu", encoder->token_limit);
 }
 
 static bool replace(Encoder *encoder, const Step *step, Text text, Buffer *out) {
@@ -126,8 +133,9 @@ static bool run_steps(Encoder *encoder, size_t index, Text text, bool first) {
             return run_split(encoder, (Split){.index = index, .text = text, .first = first});
         if (!rewrite(encoder, index, &text, first)) return false;
     }
-    return merge_word(&tokenizer->vocabulary, text, &encoder->merge, encoder->tokens) ||
-           error_memory(encoder->error);
+    return merge_word(&tokenizer->vocabulary, text, &encoder->merge, encoder->tokens,
+                      encoder->limit_bytes, encoder->error) &&
+           check_limit(encoder);
 }
 
 typedef bool EncodeStretch(Encoder *encoder, Text text, bool first);
@@ -140,6 +148,7 @@ static bool cut_at_added(Encoder *encoder, const AddedTokens *added, const Token
         if (!encode(encoder, text_slice(input->text, at, match.start), first && !at)) return false;
         if (match.token != NO_TOKEN)
             buffer_append(encoder->tokens, &match.token, sizeof match.token);
+        if (!check_limit(encoder)) return false;
         at = match.end;
     }
     return true;
@@ -181,10 +190,13 @@ bool tokenizer_encode(const Tokenizer *tokenizer, const TokenizerInput *input, B
                          MAX_INPUT_BYTES);
     size_t start = tokens->size;
     Encoder encoder = encoder_start(tokenizer, input->text, tokens, error);
+    encoder.token_limit = input->token_limit;
+    encoder.limit_bytes =
+        input->token_limit ? start + input->token_limit * sizeof(int32_t) : SIZE_MAX;
     bool ok = cut_at_added(&encoder, &tokenizer->added, input, true, encode_raw);
     encoder_free(&encoder);
     if (ok && input->add_special) add_frames(tokenizer, tokens, start, !input->is_unfinished);
-    return ok && (!tokens->failed || error_memory(error));
+    return ok && check_limit(&encoder) && (!tokens->failed || error_memory(error));
 }
 
 bool tokenizer_normalize(const Tokenizer *tokenizer, Text text, Buffer *out, Error *error) {

@@ -1,15 +1,28 @@
 // Byte-pair merging. A word starts as characters; the best pair of neighbours merges until none
-// can. A heap of candidates keeps that at n log n, however long the word is.
+// can, by a heap of candidates.
+//
+// A long word is merged in overlapping windows, so its time is linear and its memory fixed. That is
+// exact: if a merge crossed a border between tokens in the whole word, the first to do so would
+// also cross it in any window where the same two tokens are neighbours. So each window starts with
+// a token of the one before, and has to arrive at that token again.
 #include <utf8proc.h>
 
 #include "base/common.h"
 #include "engine/text/tokenizer/vocabulary.h"
+
+enum {
+    FIRST_WINDOW_BYTES = 1 << 12,
+    WINDOW_GROWTH = 16, // if two windows disagree
+    MAX_WINDOW_BYTES = 1 << 20,
+    WINDOW_MARGIN_DIVISOR = 16, // the last part of a window is left to the next one
+};
 
 // A run of the word that is one token so far. Symbols are indexed by their first byte's offset.
 typedef struct {
     uint32_t previous;
     uint32_t end; // 0 once it has merged into the symbol before it
     int32_t token;
+    uint32_t source; // its offset before characters were left out
 } Symbol;
 
 typedef struct {
@@ -21,7 +34,8 @@ typedef struct {
     const Vocabulary *vocabulary;
     Text word;
     Symbol *symbols;
-    Buffer *queue; // a binary heap of Candidate
+    Buffer *queue;      // a binary heap of Candidate
+    bool after_unknown; // the last symbol that was written
 } Merger;
 
 static bool comes_first(Candidate a, Candidate b) {
@@ -113,15 +127,15 @@ static void split_characters(const Vocabulary *vocabulary, Text word, Symbol *sy
         }
         uint32_t start = (uint32_t)kept->size;
         buffer_append_text(kept, character);
-        symbols[start] = (Symbol){previous, (uint32_t)kept->size, token};
+        symbols[start] =
+            (Symbol){previous, (uint32_t)kept->size, token, (uint32_t)(character.data - word.data)};
         previous = start;
     }
 }
 
-static void write_tokens(const Merger *merger, Buffer *tokens) {
+static void write_tokens(Merger *merger, uint32_t end, Buffer *tokens) {
     const Vocabulary *vocabulary = merger->vocabulary;
-    bool after_unknown = false;
-    for (uint32_t at = 0; at < merger->word.size; at = merger->symbols[at].end) {
+    for (uint32_t at = 0; at < end; at = merger->symbols[at].end) {
         const Symbol *symbol = &merger->symbols[at];
         Text text = text_slice(merger->word, at, symbol->end);
         bool unknown = symbol->token == NO_TOKEN && !has_byte_tokens(vocabulary, text);
@@ -131,29 +145,72 @@ static void write_tokens(const Merger *merger, Buffer *tokens) {
             for (size_t i = 0; i < text.size; i++)
                 buffer_append(tokens, &vocabulary->byte_tokens[(uint8_t)text.data[i]],
                               sizeof(int32_t));
-        } else if (!after_unknown || !vocabulary->fuse_unknown) {
+        } else if (!merger->after_unknown || !vocabulary->fuse_unknown) {
             buffer_append(tokens, &vocabulary->unknown, sizeof(int32_t));
         }
-        after_unknown = unknown;
+        merger->after_unknown = unknown;
     }
 }
 
-bool merge_word(const Vocabulary *vocabulary, Text word, MergeScratch *scratch, Buffer *tokens) {
-    int32_t whole = vocabulary->whole_words ? vocabulary_find(vocabulary, word) : NO_TOKEN;
-    if (vocabulary_is_ordinary(vocabulary, whole)) {
-        buffer_append(tokens, &whole, sizeof whole);
-        return !tokens->failed;
-    }
+// False if memory runs out.
+static bool merge_window(Merger *merger, Text window, MergeScratch *scratch) {
     buffer_truncate(&scratch->word, 0);
     buffer_truncate(&scratch->symbols, 0);
     // The symbol past the end is only written to.
-    Symbol *symbols = buffer_extend(&scratch->symbols, (word.size + 1) * sizeof *symbols);
-    if (!symbols) return false;
-    split_characters(vocabulary, word, symbols, &scratch->word);
-    Merger merger = {vocabulary, buffer_text(&scratch->word), symbols, &scratch->queue};
-    merge_symbols(&merger);
-    write_tokens(&merger, tokens);
-    return !scratch->word.failed && !scratch->queue.failed && !tokens->failed;
+    merger->symbols = buffer_extend(&scratch->symbols, (window.size + 1) * sizeof(Symbol));
+    if (!merger->symbols) return false;
+    split_characters(merger->vocabulary, window, merger->symbols, &scratch->word);
+    merger->word = buffer_text(&scratch->word);
+    merge_symbols(merger);
+    return !scratch->word.failed && !scratch->queue.failed;
+}
+
+// The last symbol that ends before the window's margin, or else the first.
+static uint32_t find_overlap(const Merger *merger) {
+    size_t margin = merger->word.size - merger->word.size / WINDOW_MARGIN_DIVISOR;
+    uint32_t last = 0;
+    for (uint32_t at = 0; at < margin && merger->symbols[at].end < margin;
+         at = merger->symbols[at].end)
+        last = at;
+    return last;
+}
+
+// False if the windows are too small. If memory runs out, `tokens` is marked as failed.
+static bool merge_windows(const Vocabulary *vocabulary, Text word, size_t window_bytes,
+                          MergeScratch *scratch, Buffer *tokens, size_t limit_bytes) {
+    Merger merger = {vocabulary, .queue = &scratch->queue};
+    for (uint32_t overlap_size = 0; tokens->size <= limit_bytes;) {
+        size_t size = MIN(window_bytes, word.size);
+        while (size < word.size && (word.data[size] & 0xc0) == 0x80) size++;
+        tokens->failed |= !merge_window(&merger, text_slice(word, 0, size), scratch);
+        if (tokens->failed) break;
+        if (overlap_size && merger.symbols[0].end != overlap_size) return false;
+        uint32_t end = size == word.size ? (uint32_t)merger.word.size : find_overlap(&merger);
+        write_tokens(&merger, end, tokens);
+        if (size == word.size) break;
+        if (!end) return false;
+        overlap_size = merger.symbols[end].end - end;
+        word = text_slice(word, merger.symbols[end].source, word.size);
+    }
+    return true;
+}
+
+bool merge_word(const Vocabulary *vocabulary, Text word, MergeScratch *scratch, Buffer *tokens,
+                size_t limit_bytes, Error *error) {
+    int32_t whole = vocabulary->whole_words ? vocabulary_find(vocabulary, word) : NO_TOKEN;
+    if (vocabulary_is_ordinary(vocabulary, whole)) {
+        buffer_append(tokens, &whole, sizeof whole);
+        return !tokens->failed || error_memory(error);
+    }
+    size_t start = tokens->size;
+    for (size_t size = FIRST_WINDOW_BYTES; size <= MAX_WINDOW_BYTES; size *= WINDOW_GROWTH) {
+        if (merge_windows(vocabulary, word, size, scratch, tokens, limit_bytes))
+            return !tokens->failed || error_memory(error);
+        buffer_truncate(tokens, start);
+    }
+    return error_set(error, ERROR_INVALID,
+                     "the text has a word that cannot be tokenized in parts of %d bytes",
+                     MAX_WINDOW_BYTES);
 }
 
 void merge_scratch_free(MergeScratch *scratch) {

@@ -105,6 +105,8 @@ typedef struct {
     Buffer word, symbols, queue;
 } MergeScratch;
 
-// Appends the ids of `word`, which is UTF-8 and below 4 GiB. False if memory runs out.
-bool merge_word(const Vocabulary *vocabulary, Text word, MergeScratch *scratch, Buffer *tokens);
+// Appends the ids of `word`, which is UTF-8. It may stop early once `tokens` is above
+// `limit_bytes`.
+bool merge_word(const Vocabulary *vocabulary, Text word, MergeScratch *scratch, Buffer *tokens,
+                size_t limit_bytes, Error *error);
 void merge_scratch_free(MergeScratch *scratch);
