@@ -43,6 +43,10 @@ void listings_reply_models(Slots *slots, Exchange *exchange) {
 
 void listings_reply_model(Slots *slots, Exchange *exchange) {
     const char *name = exchange_request(exchange)->path + strlen("/v1/models/");
+    if (!*name) {
+        listings_reply_models(slots, exchange);
+        return;
+    }
     const CatalogEntry *entry = listings_find(slots, exchange, name);
     if (entry) reply_json(exchange, describe_model(slots, entry));
 }

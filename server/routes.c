@@ -45,11 +45,10 @@ static void handle_metrics(const Routes *routes, Exchange *exchange) {
 }
 
 static const Route ROUTES[] = {
-    {"GET", "/health", .of_server = handle_health, .access = ACCESS_OPEN},
+    {"GET", "/v1/health", .of_server = handle_health, .access = ACCESS_OPEN},
     {"GET", "/metrics", .of_server = handle_metrics},
     {"GET", "/props", .of_slots = listings_reply_properties},
     {"GET", "/is_sleeping", .of_slots = listings_reply_is_sleeping},
-    {"GET", "/models", .of_slots = listings_reply_models},
     {"GET", "/v1/models", .of_slots = listings_reply_models},
     {"GET", "/v1/models/", .of_slots = listings_reply_model},
     {"POST", "/sleep", .of_slots = controls_sleep, .access = ACCESS_ADMIN},
@@ -66,11 +65,18 @@ static const Route ROUTES[] = {
     {"POST", "/v1/messages/count_tokens", .of_model = call_start, .dialect = &ANTHROPIC_COUNT},
 };
 
+// A request may leave out a route's "/v1". It may not add one, or a proxy that passes on only those
+// paths would open the other routes too.
+static bool route_matches(const Route *route, Text path) {
+    Text own = text_of(route->path), version = TEXT("/v1");
+    if (text_ends_with(own, TEXT("/"))) return text_starts_with(path, own);
+    return text_equal(path, own) || (text_starts_with(own, version) &&
+                                     text_equal(path, text_slice(own, version.size, own.size)));
+}
+
 static const Route *route_find(const char *path) {
     for (const Route *route = ROUTES; route < ROUTES + COUNT_OF(ROUTES); route++) {
-        Text own = text_of(route->path);
-        bool is_folder = text_ends_with(own, TEXT("/"));
-        if (is_folder ? text_starts_with(text_of(path), own) : text_is(own, path)) return route;
+        if (route_matches(route, text_of(path))) return route;
     }
     return NULL;
 }
@@ -179,7 +185,8 @@ static bool check_route(const Routes *routes, const Route *route, Exchange *exch
     if (!route_takes(route, request->method)) {
         exchange_add_header(exchange, "Allow", route->method);
         return api_error_set(error, STATUS_WRONG_METHOD, "method_not_allowed",
-                             "%s takes %s, not %.20s", route->path, route->method, request->method);
+                             "%.200s takes %s, not %.20s", request->path, route->method,
+                             request->method);
     }
     return !routes->is_draining ||
            api_error_set(error, STATUS_UNAVAILABLE, "server_stopping", "the server is stopping");

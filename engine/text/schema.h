@@ -8,15 +8,31 @@
 // A schema's JSON values at every depth, and the bytes of its keys, strings and numbers.
 enum { SCHEMA_MAX_VALUES = 1 << 15, SCHEMA_MAX_TEXT_BYTES = 1 << 19 };
 
+typedef enum {
+    SCHEMA_LENIENT, // passes over a keyword that cannot be enforced
+    SCHEMA_STRICT,  // refuses it by name, with ERROR_UNSUPPORTED
+    // Also passes over what is malformed. Of a schema that no value satisfies, only the type holds.
+    SCHEMA_FORGIVING,
+} SchemaMode;
+
+// A set of types has a bit for each JsonKind. That of JSON_NUMBER is for numbers with a fraction.
+#define TYPE_OF(kind) (1u << (kind))
+enum { TYPE_INTEGER = TYPE_OF(JSON_OBJECT + 1), ALL_TYPES = TYPE_INTEGER * 2 - 1 };
+
+// What the value of a `type` keyword most likely means: "str" and "STRING" are strings, and NULL or
+// an unknown name is any type.
+unsigned schema_guess_types(const Json *type);
+// Whether an array of values has one of these types.
+bool schema_lists_type(const Json *values, unsigned types);
+
 // Appends whole lines that define `rule` as one JSON value, with no blanks around it. They also
 // define rules named `rule--...`, so several schemas can share a grammar.
 //
 // A NULL `schema` is any JSON object. `$ref` is resolved against `root`, or against `schema` if
-// that is NULL. A keyword that cannot be enforced is passed over, or with `strict` refused by name
-// with ERROR_UNSUPPORTED. A malformed schema, or one that no value satisfies, is ERROR_INVALID.
-// On failure `gbnf` is left as it was.
+// that is NULL. A schema past a limit is ERROR_INVALID, as is a malformed one, or one that no value
+// satisfies, unless it is forgiven. On failure `gbnf` is left as it was.
 //
 // `*work` starts at 0 and grows with the time spent. The schemas of one request share it, so that
 // together they cost no more than one may.
 bool schema_append_part(long *work, Buffer *gbnf, const char *rule, const Json *schema,
-                        const Json *root, bool strict, Error *error);
+                        const Json *root, SchemaMode mode, Error *error);

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "base/common.h"
+#include "server/api/conversation.h"
 
 // The work of one answer_write on one choice.
 typedef struct {
@@ -40,11 +41,14 @@ static void writer_add_token(const Writer *writer, ScoredToken token, Text text)
 
 static void writer_add_samples(const Writer *writer) {
     const Reply *reply = &writer->answer->reply;
+    const Query *query = reply->query;
     const Buffer *samples = &writer->strand->progress.samples;
     for (size_t i = 0; i < BUFFER_COUNT(samples, Sample); i++) {
         ScoredToken token = {BUFFER_ITEMS(samples, Sample)[i], .has_logprob = true};
         int32_t id = token.sample.token;
-        if (tokenizer_is_end(reply->tokenizer, id) && !reply->query->request.ignore_eos) continue;
+        // A completion keeps its end token: evaluation harnesses count entries from the back.
+        if (query->messages && tokenizer_is_end(reply->tokenizer, id) && !query->request.ignore_eos)
+            continue;
         bool is_silent = tokenizer_is_control(reply->tokenizer, id);
         writer_add_token(writer, token,
                          is_silent ? TEXT("") : tokenizer_piece(reply->tokenizer, id));
@@ -200,6 +204,14 @@ static void writer_report_progress(const Writer *writer) {
     writer_emit(writer, (Event){EVENT_PROGRESS, .progress = report});
 }
 
+// Then the space that starts every text is no part of the answer.
+static bool starts_own_text(const Query *query) {
+    if (!query->messages) return false;
+    const Json *prefill = conversation_prefill(query);
+    return !json_text(json_get(prefill, "content")).size &&
+           !json_text(json_get(prefill, "reasoning_content")).size;
+}
+
 static void writer_take_output(Writer *writer) {
     const Reply *reply = &writer->answer->reply;
     const Query *query = reply->query;
@@ -207,8 +219,7 @@ static void writer_take_output(Writer *writer) {
     Progress *progress = &strand->progress;
     Text text = buffer_text(&progress->text);
     if (!strand->has_begun && query->echo) writer_echo(writer);
-    // A chat's answer is a text of its own, so the space that starts every text is no part of it.
-    if (!strand->has_begun && query->messages && tokenizer_adds_space(reply->tokenizer))
+    if (!strand->has_begun && starts_own_text(query) && tokenizer_adds_space(reply->tokenizer))
         text = text_slice(text, text_starts_with(text, TEXT(" ")), text.size);
     strand->has_begun |= query->echo || progress->text.size;
     if (query->request.sampling.logprobs) writer_add_samples(writer);

@@ -2,13 +2,14 @@
 #include "server/api/anthropic.h"
 #include "server/api/fields.h"
 #include "server/api/options.h"
+#include "server/api/parts.h"
 #include "server/api/transcript.h"
 
 // Where a run of blocks stands in the conversation.
 typedef struct {
     Transcript *transcript;
     Text role;
-    bool in_last_message;
+    bool is_new; // after the assistant's last finished turn
 } Place;
 
 // ---- Content ----
@@ -29,20 +30,6 @@ static void add_text(const Place *place, Text text) {
     transcript_add_text(place->transcript, text);
 }
 
-// A block that stands for text: in the system prompt, a message or a tool's result.
-static void read_plain_block(const Place *place, const Fields *block) {
-    Text type = json_text(fields_require(block, "type", JSON_STRING));
-    Text source_type = json_text(json_get(json_get(block->object, "source"), "type"));
-    if (text_is(type, "text")) {
-        add_text(place, json_text(fields_require(block, "text", JSON_STRING)));
-    } else if (text_is(type, "document") && text_is(source_type, "text")) {
-        Fields source = fields_object(block, "source");
-        add_text(place, json_text(fields_require(&source, "data", JSON_STRING)));
-    } else {
-        add_text(place, options_media_placeholder(block, place->in_last_message));
-    }
-}
-
 // The field `key`: a string, or blocks.
 static void read_content(const Place *place, const Fields *owner, const char *key,
                          void (*read_block)(const Place *place, const Fields *block)) {
@@ -59,6 +46,25 @@ static void read_content(const Place *place, const Fields *owner, const char *ke
     }
 }
 
+// A block that stands for text: in the system prompt, a message or a tool's result.
+static void read_plain_block(const Place *place, const Fields *block) {
+    Text type = json_text(json_get(block->object, "type"));
+    Text source_type = json_text(json_get(json_get(block->object, "source"), "type"));
+    if (text_is(type, "search_result")) {
+        add_text(place, json_text(fields_get(block, "title", JSON_STRING)));
+        add_text(place, json_text(fields_get(block, "source", JSON_STRING)));
+        read_content(place, block, "content", read_plain_block);
+    } else if (text_is(type, "document") && text_is(source_type, "text")) {
+        Fields source = fields_object(block, "source");
+        add_text(place, json_text(fields_require(&source, "data", JSON_STRING)));
+    } else if (text_is(type, "document") && text_is(source_type, "content")) {
+        Fields source = fields_object(block, "source");
+        read_content(place, &source, "content", read_plain_block);
+    } else {
+        add_text(place, parts_read_text(block, place->is_new));
+    }
+}
+
 static void read_thinking_block(const Place *place, const Fields *block) {
     Text thinking = json_text(fields_require(block, "thinking", JSON_STRING));
     transcript_add_reasoning(place->transcript, thinking);
@@ -72,7 +78,7 @@ static void read_tool_use(const Place *place, const Fields *block) {
 }
 
 static void read_tool_result(const Place *place, const Fields *block) {
-    const Place result = {place->transcript, TEXT("tool"), place->in_last_message};
+    const Place result = {place->transcript, TEXT("tool"), place->is_new};
     transcript_answer(place->transcript,
                       json_text(fields_require(block, "tool_use_id", JSON_STRING)));
     if (fields_bool(block, "is_error", false)) add_text(&result, TEXT("Error:"));
@@ -113,13 +119,14 @@ static void read_messages(const Fields *body, Transcript *transcript) {
     const Json *messages = fields_require(body, "messages", JSON_ARRAY);
     if (!messages) return;
     if (!messages->count) fields_refuse(body, "messages", "invalid_value", "must not be empty");
+    size_t history_count = parts_history_count(messages, true);
     for (size_t i = 0; i < messages->count && fields_ok(body); i++) {
         Fields message = fields_item(body, messages, i);
         fields_require(&message, "role", JSON_STRING);
         const char *role = roles[fields_keyword(&message, "role", roles, COUNT_OF(roles))];
         if (!json_get(message.object, "content"))
             fields_refuse(&message, "content", "missing_required_parameter", "is required");
-        const Place place = {transcript, text_of(role), i + 1 == messages->count};
+        const Place place = {transcript, text_of(role), i >= history_count};
         read_content(&place, &message, "content", read_message_block);
     }
 }
@@ -193,19 +200,10 @@ static void read_prompt(const Fields *body, Arena *arena, Query *query) {
     options_read_template(body, arena, query);
 }
 
-// A last message of the assistant's asks for the rest of that very message.
-static void refuse_prefill(const Fields *body, const Json *messages) {
-    const Json *last = messages ? &messages->items[messages->count - 1] : NULL;
-    if (!text_is(json_text(json_get(last, "role")), "assistant")) return;
-    fields_refuse(body, "messages", "unsupported_value",
-                  "must end with a user message: continuing the assistant's is not supported");
-}
-
 bool anthropic_read_messages(const Json *json, Arena *arena, Query *query, ApiError *error) {
     const Fields body = {.object = json, .error = error};
     Request *request = &query->request;
     read_prompt(&body, arena, query);
-    refuse_prefill(&body, query->messages);
     options_read_sampling(&body, arena, query);
     options_read_stops(&body, "stop_sequences", arena, request);
     request->max_tokens = options_read_limit(&body, "max_tokens", 1, request->max_tokens);

@@ -68,6 +68,14 @@ const Json *api_parse_body(Text body, Arena *arena, ApiError *error) {
     return NULL;
 }
 
+Json api_parse_arguments(const Json *spelled, Arena *arena, ApiError *error) {
+    if (!spelled->text.size) return (Json){.kind = JSON_OBJECT};
+    Error cause;
+    const Json *parsed = json_parse(arena, spelled->text, &cause);
+    if (!parsed && cause.kind == ERROR_MEMORY) api_error_memory(error);
+    return json_is(parsed, JSON_OBJECT) ? *parsed : *spelled;
+}
+
 bool query_read(Query *query, const Dialect *dialect, const Json *body, Arena *arena,
                 ApiError *error) {
     query->body = body;

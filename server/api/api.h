@@ -183,6 +183,10 @@ bool api_error_memory(ApiError *error);
 // An object, or NULL.
 const Json *api_parse_body(Text body, Arena *arena, ApiError *error);
 
+// A call's arguments are JSON inside a string on the wire, and templates expect the object itself.
+// Those that a model once got wrong stay the string that they are.
+Json api_parse_arguments(const Json *spelled, Arena *arena, ApiError *error);
+
 // What a body that names nothing would ask for. It borrows from `defaults`, and has `seed` unless
 // they fix one.
 Query query_create(const Defaults *defaults, uint64_t seed, int32_t vocabulary_size);

@@ -298,7 +298,7 @@ static Json shape_variables(const Shaper *shaper, const Query *query) {
 
 // ---- The conversation ----
 
-static const Json *find_prefill(const Query *query) {
+const Json *conversation_prefill(const Query *query) {
     const Json *messages = query->messages;
     if (!query->add_generation_prompt || messages->count < 2) return NULL;
     const Json *last = &messages->items[messages->count - 1];
@@ -324,7 +324,7 @@ bool conversation_shape(Conversation *conversation, const ChatTemplate *chat, co
         {&parts->messages, shows_tools && !is_generic ? &parts->tools : NULL, &parts->variables,
          query->add_generation_prompt},
         {is_generic ? turn_generic_calls() : traits->format.calls, traits->format.thinking},
-        find_prefill(query)};
+        conversation_prefill(query)};
     Shaper shaper = {traits,
                      chat_template_knows_role(chat, "developer"),
                      .writes_calls = is_generic || !traits->shows_calls,

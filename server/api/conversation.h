@@ -14,6 +14,9 @@ typedef struct {
     const Json *prefill; // a last message of the assistant, which the answer continues; or NULL
 } Conversation;
 
+// The message that the answer continues, or NULL.
+const Json *conversation_prefill(const Query *query);
+
 bool conversation_shape(Conversation *conversation, const ChatTemplate *chat, const Query *query,
                         Arena *arena, ApiError *error);
 

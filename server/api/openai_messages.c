@@ -1,72 +1,57 @@
 #include "base/common.h"
 #include "server/api/openai.h"
+#include "server/api/parts.h"
 
-static bool is_role(Text role) {
-    static const char *const roles[] = {"system",    "developer", "user",
-                                        "assistant", "tool",      "function"};
-    for (size_t i = 0; i < COUNT_OF(roles); i++) {
-        if (text_is(role, roles[i])) return true;
-    }
-    return false;
+// ---- Content ----
+
+// Makes `lines` the member `key` of a message, and frees them.
+static void set_lines(const Fields *message, const char *key, Buffer *lines, Arena *arena,
+                      Json *out) {
+    Json joined = {JSON_STRING, .text = {arena_copy(arena, buffer_text(lines)), lines->size}};
+    if (lines->failed || !joined.text.data) api_error_memory(message->error);
+    api_set_member(arena, out, key, joined, message->error);
+    buffer_free(lines);
 }
 
-static Text read_part(const Fields *part, bool in_last_message) {
-    Text type = json_text(fields_require(part, "type", JSON_STRING));
-    if (text_is(type, "text") || text_is(type, "refusal"))
-        return json_text(fields_require(part, type.data, JSON_STRING));
-    return options_media_placeholder(part, in_last_message);
+// Anthropic's part holds a string, and Mistral's a list of parts.
+static void read_thinking(const Fields *part, Buffer *thought) {
+    const Json *thinking = json_get(part->object, "thinking");
+    buffer_append_text(thought, json_text(thinking));
+    for (size_t i = 0; json_is(thinking, JSON_ARRAY) && i < thinking->count; i++)
+        buffer_append_text(thought, json_text(json_get(&thinking->items[i], "text")));
 }
 
-static Text read_parts(const Fields *message, const Json *parts, bool is_last, Arena *arena) {
-    Buffer joined = {0};
-    for (size_t i = 0; i < parts->count && fields_ok(message); i++) {
+static void read_parts(const Fields *message, const Json *parts, bool is_new, Arena *arena,
+                       Json *out) {
+    bool may_think = text_is(json_text(json_get(out, "role")), "assistant");
+    Buffer content = {0}, thought = {0};
+    for (size_t i = 0, line_count = 0; i < parts->count && fields_ok(message); i++) {
         Fields part = fields_item(message, parts, i);
-        if (i) buffer_append_text(&joined, TEXT("\n"));
-        buffer_append_text(&joined, read_part(&part, is_last));
+        if (may_think &&
+            text_ends_with(json_text(json_get(part.object, "type")), TEXT("thinking"))) {
+            read_thinking(&part, &thought);
+            continue;
+        }
+        if (line_count++) buffer_append_text(&content, TEXT("\n"));
+        buffer_append_text(&content, parts_read_text(&part, is_new));
     }
-    Text content = {arena_copy(arena, buffer_text(&joined)), joined.size};
-    if (joined.failed || !content.data) api_error_memory(message->error);
-    buffer_free(&joined);
-    return content;
+    set_lines(message, "content", &content, arena, out);
+    if (thought.size || thought.failed)
+        set_lines(message, "reasoning_content", &thought, arena, out);
+    buffer_free(&thought);
 }
 
-static Text read_content(const Fields *message, bool is_last, Arena *arena) {
+static bool read_content(const Fields *message, bool is_new, Arena *arena, Json *out) {
     const Json *content = json_get(message->object, "content");
-    if (json_is(content, JSON_ARRAY)) return read_parts(message, content, is_last, arena);
-    if (content && content->kind != JSON_STRING)
+    if (json_is(content, JSON_ARRAY)) {
+        read_parts(message, content, is_new, arena, out);
+    } else if (content && content->kind != JSON_STRING) {
         fields_refuse(message, "content", "invalid_type", "must be a string or an array of parts");
-    return json_text(content);
-}
-
-// On the wire, arguments are JSON inside a string; templates expect the object itself. Arguments
-// that a model once got wrong stay the string that they are.
-static bool read_tool_call(const Fields *call, Arena *arena, Json *out) {
-    fields_get(call, "id", JSON_STRING);
-    if (!fields_require(call, "function", JSON_OBJECT)) return false;
-    *out = *call->object;
-    Json function = *json_get(call->object, "function");
-    const Json *spelled = json_get(&function, "arguments");
-    if (!json_is(spelled, JSON_STRING)) return true;
-    Error error;
-    const Json *parsed = json_parse(arena, spelled->text.size ? spelled->text : TEXT("{}"), &error);
-    if (!parsed && error.kind == ERROR_MEMORY) return api_error_memory(call->error);
-    if (!json_is(parsed, JSON_OBJECT)) return true;
-    return api_set_member(arena, &function, "arguments", *parsed, call->error) &&
-           api_set_member(arena, out, "function", function, call->error);
-}
-
-static bool read_tool_calls(const Fields *message, Arena *arena, Json *out) {
-    const Json *given = fields_get(message, "tool_calls", JSON_ARRAY);
-    if (!given) return fields_ok(message);
-    Json *calls = ARENA_NEW(arena, Json, given->count);
-    if (!calls) return api_error_memory(message->error);
-    for (size_t i = 0; i < given->count; i++) {
-        Fields call = fields_item(message, given, i);
-        if (!read_tool_call(&call, arena, &calls[i])) return false;
+    } else {
+        Json text = {JSON_STRING, .text = json_text(content)};
+        api_set_member(arena, out, "content", text, message->error);
     }
-    // Templates ask whether a message has the member at all, so an empty list has to go.
-    Json list = {given->count ? JSON_ARRAY : JSON_NULL, .count = given->count, .items = calls};
-    return api_set_member(arena, out, "tool_calls", list, message->error);
+    return fields_ok(message);
 }
 
 // vLLM says `reasoning`; templates and llama-server say `reasoning_content`.
@@ -77,28 +62,84 @@ static bool read_reasoning(const Fields *message, Arena *arena, Json *out) {
     return api_set_member(arena, out, "reasoning_content", *reasoning, message->error);
 }
 
-static bool read_message(const Fields *message, bool is_last, Arena *arena, Json *out) {
-    if (!is_role(json_text(fields_require(message, "role", JSON_STRING)))) {
-        return fields_refuse(message, "role", "invalid_value",
-                             "must be system, developer, user, assistant or tool");
+// ---- Calls ----
+
+// Gives `call` the function in the field `key`, with its arguments parsed.
+static bool read_function(const Fields *owner, const char *key, Arena *arena, Json *call) {
+    const Json *given = fields_require(owner, key, JSON_OBJECT);
+    if (!given) return false;
+    Json function = *given;
+    const Json *spelled = json_get(given, "arguments");
+    if (json_is(spelled, JSON_STRING)) {
+        Json arguments = api_parse_arguments(spelled, arena, owner->error);
+        api_set_member(arena, &function, "arguments", arguments, owner->error);
     }
-    *out = *message->object;
-    Json content = {JSON_STRING, .text = read_content(message, is_last, arena)};
-    fields_get(message, "tool_call_id", JSON_STRING);
-    return read_reasoning(message, arena, out) && read_tool_calls(message, arena, out) &&
-           api_set_member(arena, out, "content", content, message->error);
+    return api_set_member(arena, call, "function", function, owner->error) && fields_ok(owner);
 }
 
-const Json *openai_read_messages(const Fields *body, Arena *arena) {
+// Before `tool_calls` a message had one `function_call`, whose result came from the role
+// `function`. Neither has an id, so the function's name serves as one.
+static bool read_legacy_call(const Fields *message, Arena *arena, Json *call) {
+    Fields function = fields_object(message, "function_call");
+    const Json *name = fields_require(&function, "name", JSON_STRING);
+    *call = (Json){JSON_OBJECT};
+    return name && api_set_member(arena, call, "id", *name, message->error) &&
+           read_function(message, "function_call", arena, call);
+}
+
+static bool read_call_id(const Fields *message, Arena *arena, Json *out) {
+    const Json *name = json_get(message->object, "name");
+    if (fields_get(message, "tool_call_id", JSON_STRING) || !json_is(name, JSON_STRING) ||
+        !text_is(json_text(json_get(out, "role")), "function"))
+        return fields_ok(message);
+    return api_set_member(arena, out, "tool_call_id", *name, message->error);
+}
+
+static bool read_tool_calls(const Fields *message, Arena *arena, Json *out) {
+    const Json *given = fields_get(message, "tool_calls", JSON_ARRAY);
+    const Json *legacy = fields_get(message, "function_call", JSON_OBJECT);
+    if (!given && !legacy) return fields_ok(message);
+    size_t count = given ? given->count : 0;
+    Json *calls = ARENA_NEW(arena, Json, count + 1);
+    if (!calls) return api_error_memory(message->error);
+    for (size_t i = 0; i < count; i++) {
+        Fields call = fields_item(message, given, i);
+        calls[i] = given->items[i];
+        fields_get(&call, "id", JSON_STRING);
+        if (!read_function(&call, "function", arena, &calls[i])) return false;
+    }
+    if (!count && legacy && legacy->count && !read_legacy_call(message, arena, &calls[count++]))
+        return false;
+    // Templates ask whether a message has the member at all, so an empty list has to go.
+    Json list = {count ? JSON_ARRAY : JSON_NULL, .count = count, .items = calls};
+    return api_set_member(arena, out, "function_call", (Json){JSON_NULL}, message->error) &&
+           api_set_member(arena, out, "tool_calls", list, message->error);
+}
+
+// ---- Messages ----
+
+static bool read_message(const Fields *message, bool is_new, Arena *arena, Json *out) {
+    static const char *const roles[] = {"system",    "developer", "user",
+                                        "assistant", "tool",      "function"};
+    fields_require(message, "role", JSON_STRING);
+    fields_keyword(message, "role", roles, COUNT_OF(roles));
+    if (!fields_ok(message)) return false;
+    *out = *message->object;
+    return read_reasoning(message, arena, out) && read_tool_calls(message, arena, out) &&
+           read_call_id(message, arena, out) && read_content(message, is_new, arena, out);
+}
+
+const Json *openai_read_messages(const Fields *body, bool may_continue, Arena *arena) {
     const Json *given = fields_require(body, "messages", JSON_ARRAY);
     if (!given) return NULL;
     if (!given->count) fields_refuse(body, "messages", "invalid_value", "must not be empty");
     Json *messages;
     const Json *list = api_create_list(arena, JSON_ARRAY, given->count, &messages, body->error);
     if (!list) return NULL;
+    size_t history_count = parts_history_count(given, may_continue);
     for (size_t i = 0; i < given->count; i++) {
         Fields message = fields_item(body, given, i);
-        if (!read_message(&message, i + 1 == given->count, arena, &messages[i])) return NULL;
+        if (!read_message(&message, i >= history_count, arena, &messages[i])) return NULL;
     }
     return list;
 }

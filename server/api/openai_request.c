@@ -1,4 +1,5 @@
 #include "base/common.h"
+#include "server/api/conversation.h"
 #include "server/api/openai.h"
 
 enum { COMPLETION_DEFAULT_TOKENS = 16 };
@@ -15,7 +16,6 @@ static const Unsupported UNSUPPORTED[] = {
     // llama-server
     {"reasoning_format", .neutral_words = {"auto", "deepseek"}},
     {"t_max_predict_ms", .or_less = true},
-    {.name = "continue_final_message"},
     {.name = "n_probs"},
     {.name = "n_indent"},
     {.name = "post_sampling_probs"},
@@ -66,11 +66,22 @@ static void read_common(const Fields *body, int min_tokens, Arena *arena, Query 
 
 // ---- Chat ----
 
+// A prefill follows the generation prompt, which vLLM's clients turn off to ask for one.
+static void read_conversation(const Fields *body, Arena *arena, Query *query) {
+    const char *key = "continue_final_message";
+    bool continues = fields_bool(body, key, false);
+    query->add_generation_prompt = fields_bool(body, "add_generation_prompt", true) || continues;
+    query->messages = openai_read_messages(body, query->add_generation_prompt, arena);
+    if (continues && query->messages && !conversation_prefill(query)) {
+        fields_refuse(body, key, "invalid_value",
+                      "needs the last of several messages to be the assistant's, without calls");
+    }
+}
+
 bool openai_read_chat(const Json *json, Arena *arena, Query *query, ApiError *error) {
     const Fields body = {.object = json, .error = error};
     Sampling *sampling = &query->request.sampling;
-    query->messages = openai_read_messages(&body, arena);
-    query->add_generation_prompt = fields_bool(&body, "add_generation_prompt", true);
+    read_conversation(&body, arena, query);
     read_common(&body, 1, arena, query);
     fields_refuse_unsupported(&body, &(Unsupported){.name = "echo"}, 1);
     openai_read_tools(&body, arena, &query->rules);

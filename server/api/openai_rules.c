@@ -1,4 +1,5 @@
 #include "base/common.h"
+#include "engine/text/grammar/interner.h"
 #include "server/api/openai.h"
 
 enum { MAX_TOOLS = 1024 };
@@ -7,13 +8,6 @@ enum { MAX_TOOLS = 1024 };
 
 static Text function_name(const Json *tool) {
     return json_text(json_get(json_get(tool, "function"), "name"));
-}
-
-static bool has_function(const Json *tools, Text name) {
-    for (size_t i = 0; tools && i < tools->count; i++) {
-        if (text_equal(function_name(&tools->items[i]), name)) return true;
-    }
-    return false;
 }
 
 // Both a tool and a mention of one are {"type": "function", "function": {"name": ...}}.
@@ -33,10 +27,11 @@ static bool check_function(const Fields *tool) {
     return fields_ok(tool);
 }
 
-static bool check_mention(const Fields *mention, const Json *tools) {
+// `names` are those of the tools. Gives the number of the one that is mentioned.
+static bool find_mention(const Fields *mention, const Interner *names, uint32_t *number) {
     if (!check_function(mention)) return false;
     Text name = function_name(mention->object);
-    return has_function(tools, name) ||
+    return interner_find(names, name.data, name.size, number) ||
            fields_refuse(mention, NULL, "invalid_value", "names '%.*s', which is not in 'tools'",
                          TEXT_ARGS(name));
 }
@@ -49,29 +44,20 @@ static const Json *read_tool_list(const Fields *fields) {
     return list && list->count && fields_ok(fields) ? list : NULL;
 }
 
-static bool read_mode(const Fields *fields, const char *key, TurnRules *rules) {
-    static const char *const modes[] = {[TOOL_CHOICE_AUTO] = "auto",
-                                        [TOOL_CHOICE_NONE] = "none",
-                                        [TOOL_CHOICE_REQUIRED] = "required"};
-    const Json *mode = fields_get(fields, key, JSON_STRING);
-    if (!mode) return true;
-    for (size_t i = 0; i < COUNT_OF(modes); i++) {
-        rules->tool_choice = (ToolChoice)i;
-        if (text_is(mode->text, modes[i])) return true;
-    }
-    return fields_refuse(fields, key, "invalid_value", "must be auto, none or required");
-}
-
 // The model is shown only the tools that it may call.
-static bool read_allowed_tools(const Fields *choice, Arena *arena, TurnRules *rules) {
+static bool read_allowed_tools(const Fields *choice, const Interner *names, Arena *arena,
+                               TurnRules *rules) {
     fields_require(choice, "allowed_tools", JSON_OBJECT);
     Fields allowed = fields_object(choice, "allowed_tools");
-    read_mode(&allowed, "mode", rules);
+    rules->tool_choice = options_read_tool_mode(&allowed, "mode");
     const Json *mentions = read_tool_list(&allowed), *tools = rules->tools;
     rules->tools = NULL;
+    bool is_mentioned[MAX_TOOLS] = {0};
+    uint32_t number = 0;
     for (size_t i = 0; mentions && i < mentions->count; i++) {
         Fields mention = fields_item(&allowed, mentions, i);
-        if (!check_mention(&mention, tools)) return false;
+        if (!find_mention(&mention, names, &number)) return false;
+        is_mentioned[number] = true;
     }
     if (!mentions || !tools) return true;
     Json *kept;
@@ -79,31 +65,43 @@ static bool read_allowed_tools(const Fields *choice, Arena *arena, TurnRules *ru
     if (!list) return false;
     list->count = 0;
     for (const Json *tool = tools->items; tool < tools->items + tools->count; tool++) {
-        if (has_function(mentions, function_name(tool))) kept[list->count++] = *tool;
+        Text name = function_name(tool);
+        if (interner_find(names, name.data, name.size, &number) && is_mentioned[number])
+            kept[list->count++] = *tool;
     }
     rules->tools = list;
     return true;
 }
 
-static bool read_tool_choice(const Fields *body, Arena *arena, TurnRules *rules) {
-    if (!json_is(json_get(body->object, "tool_choice"), JSON_OBJECT))
-        return read_mode(body, "tool_choice", rules);
+static void read_tool_choice(const Fields *body, const Interner *names, Arena *arena,
+                             TurnRules *rules) {
+    if (!json_is(json_get(body->object, "tool_choice"), JSON_OBJECT)) {
+        rules->tool_choice = options_read_tool_mode(body, "tool_choice");
+        return;
+    }
     Fields choice = fields_object(body, "tool_choice");
-    if (text_is(json_text(json_get(choice.object, "type")), "allowed_tools"))
-        return read_allowed_tools(&choice, arena, rules);
+    if (text_is(json_text(json_get(choice.object, "type")), "allowed_tools")) {
+        read_allowed_tools(&choice, names, arena, rules);
+        return;
+    }
     rules->tool_choice = TOOL_CHOICE_NAMED;
     rules->tool_name = function_name(choice.object);
-    return check_mention(&choice, rules->tools);
+    find_mention(&choice, names, &(uint32_t){0});
 }
 
 void openai_read_tools(const Fields *body, Arena *arena, TurnRules *rules) {
+    Interner names = {0};
     rules->tools = read_tool_list(body);
     for (size_t i = 0; rules->tools && i < rules->tools->count; i++) {
         Fields tool = fields_item(body, rules->tools, i);
-        if (!check_function(&tool)) return;
+        if (!check_function(&tool)) break;
+        Text name = function_name(tool.object);
+        interner_add(&names, name.data, name.size);
     }
+    if (names.failed) api_error_memory(body->error);
     rules->parallel = fields_bool(body, "parallel_tool_calls", true);
-    read_tool_choice(body, arena, rules);
+    if (fields_ok(body)) read_tool_choice(body, &names, arena, rules);
+    interner_free(&names);
     if (!rules->tools && rules->tool_choice == TOOL_CHOICE_REQUIRED)
         fields_refuse(body, "tool_choice", "invalid_value",
                       "requires a call, but there is no tool");
@@ -144,17 +142,15 @@ static void read_grammar(const Fields *fields, const char *key, TurnRules *rules
 static void read_response_format(const Fields *body, Arena *arena, TurnRules *rules) {
     Fields format = fields_object(body, "response_format");
     if (!format.object || !format.object->count) return;
-    Text type = json_text(fields_require(&format, "type", JSON_STRING));
-    if (text_is(type, "text")) return;
-    if (!text_is(type, "json_object") && !text_is(type, "json_schema")) {
-        fields_refuse(&format, "type", "invalid_value", "must be text, json_object or json_schema");
-        return;
-    }
+    fields_require(&format, "type", JSON_STRING);
+    ResponseFormat type = options_read_format_type(&format);
+    if (type == RESPONSE_TEXT) return;
     // llama-server takes a schema beside either type.
+    rules->strict = fields_bool(&format, "strict", false);
     if (read_schema(&format, "schema", arena, rules)) return;
-    if (text_is(type, "json_schema")) fields_require(&format, "json_schema", JSON_OBJECT);
+    if (type == RESPONSE_JSON_SCHEMA) fields_require(&format, "json_schema", JSON_OBJECT);
     Fields wrapper = fields_object(&format, "json_schema");
-    rules->strict = fields_bool(&wrapper, "strict", false);
+    rules->strict = fields_bool(&wrapper, "strict", rules->strict);
     if (!read_schema(&wrapper, "schema", arena, rules)) rules->response = RESPONSE_JSON_OBJECT;
 }
 

@@ -242,19 +242,16 @@ void options_read_effort(const Fields *fields, const char *key, Query *query) {
     if (text_is(effort->text, "none")) query->thinking = THINKING_OFF;
 }
 
-Text options_media_placeholder(const Fields *part, bool in_last_message) {
-    static const struct {
-        const char *type, *placeholder;
-    } media[] = {
-        {"image_url", "[image]"},   {"input_image", "[image]"}, {"image", "[image]"},
-        {"input_audio", "[audio]"}, {"file", "[file]"},         {"input_file", "[file]"},
-        {"document", "[file]"},
-    };
-    Text type = json_text(fields_require(part, "type", JSON_STRING));
-    for (size_t i = 0; i < COUNT_OF(media); i++) {
-        if (text_is(type, media[i].type) && !in_last_message) return text_of(media[i].placeholder);
-    }
-    fields_refuse(part, "type", "unsupported_value", "is '%.*s', but this model reads only text",
-                  TEXT_ARGS(type));
-    return TEXT("");
+ToolChoice options_read_tool_mode(const Fields *fields, const char *key) {
+    static const char *const modes[] = {[TOOL_CHOICE_AUTO] = "auto",
+                                        [TOOL_CHOICE_NONE] = "none",
+                                        [TOOL_CHOICE_REQUIRED] = "required"};
+    return fields_keyword(fields, key, modes, COUNT_OF(modes));
+}
+
+ResponseFormat options_read_format_type(const Fields *format) {
+    static const char *const types[] = {[RESPONSE_TEXT] = "text",
+                                        [RESPONSE_JSON_OBJECT] = "json_object",
+                                        [RESPONSE_JSON_SCHEMA] = "json_schema"};
+    return fields_keyword(format, "type", types, COUNT_OF(types));
 }

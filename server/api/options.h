@@ -13,6 +13,9 @@ void options_read_sampling(const Fields *body, Arena *arena, Query *query);
 void options_read_template(const Fields *body, Arena *arena, Query *query);
 // A word such as "high". "none" turns thinking off.
 void options_read_effort(const Fields *fields, const char *key, Query *query);
+// OpenAI's words for a tool choice, and for the `type` of a format.
+ToolChoice options_read_tool_mode(const Fields *fields, const char *key);
+ResponseFormat options_read_format_type(const Fields *format);
 // A string or an array of them.
 bool options_read_stops(const Fields *body, const char *key, Arena *arena, Request *request);
 // A count of at least `minimum`, or OPTIONS_NO_LIMIT, which clients of llama-server send.
@@ -21,8 +24,3 @@ int options_read_limit(const Fields *body, const char *key, int minimum, int fal
 // Reads an array of token ids, the value of the field `key`, into the arena. NULL on failure.
 const int32_t *options_read_tokens(const Fields *body, const char *key, const Json *ids,
                                    Arena *arena, const Query *query);
-
-// What the model reads in place of a part that is no text, such as "[image]". A picture far back in
-// a conversation must not make all of its later turns fail, so only in the last message is one
-// refused, as is a part of an unknown `type` anywhere.
-Text options_media_placeholder(const Fields *part, bool in_last_message);

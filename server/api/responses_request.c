@@ -1,26 +1,15 @@
 #include "base/common.h"
 #include "server/api/fields.h"
 #include "server/api/options.h"
+#include "server/api/parts.h"
 #include "server/api/responses.h"
 
 #define STORES_NOTHING "this server stores nothing; send the whole conversation as 'input'"
 
 // ---- Input ----
 
-static Text read_part(const Fields *part, bool is_last) {
-    static const char *const text_types[] = {"input_text", "output_text", "text"};
-    Text type = json_text(fields_require(part, "type", JSON_STRING));
-    for (size_t i = 0; i < COUNT_OF(text_types); i++) {
-        if (text_is(type, text_types[i]))
-            return json_text(fields_require(part, "text", JSON_STRING));
-    }
-    if (text_is(type, "refusal")) return json_text(fields_require(part, "refusal", JSON_STRING));
-    return options_media_placeholder(part, is_last);
-}
-
 // The field `key`: a string, or parts.
-static void read_content(const Fields *item, const char *key, bool is_last,
-                         Transcript *transcript) {
+static void read_content(const Fields *item, const char *key, bool is_new, Transcript *transcript) {
     const Json *content = json_get(item->object, key);
     if (!json_is(content, JSON_ARRAY)) {
         transcript_add_text(transcript, json_text(fields_require(item, key, JSON_STRING)));
@@ -28,16 +17,16 @@ static void read_content(const Fields *item, const char *key, bool is_last,
     }
     for (size_t i = 0; i < content->count && fields_ok(item); i++) {
         Fields part = fields_item(item, content, i);
-        transcript_add_text(transcript, read_part(&part, is_last));
+        transcript_add_text(transcript, parts_read_text(&part, is_new));
     }
 }
 
-static void read_message(const Fields *item, bool is_last, Transcript *transcript) {
+static void read_message(const Fields *item, bool is_new, Transcript *transcript) {
     static const char *const roles[] = {"user", "assistant", "system", "developer"};
     fields_require(item, "role", JSON_STRING);
     transcript_speak(transcript,
                      text_of(roles[fields_keyword(item, "role", roles, COUNT_OF(roles))]));
-    read_content(item, "content", is_last, transcript);
+    read_content(item, "content", is_new, transcript);
 }
 
 // The reasoning itself or, from a server that hid it, its summary.
@@ -56,17 +45,17 @@ static bool is_hosted_work(Text type) {
            text_starts_with(type, TEXT("mcp_"));
 }
 
-static void read_item(const Fields *item, bool is_last, Transcript *transcript) {
+static void read_item(const Fields *item, bool is_new, Transcript *transcript) {
     Text type = json_text(fields_get(item, "type", JSON_STRING));
     if (!type.size || text_is(type, "message")) {
-        read_message(item, is_last, transcript);
+        read_message(item, is_new, transcript);
     } else if (text_is(type, "reasoning")) {
         read_reasoning(item, transcript);
     } else if (text_is(type, "function_call") || text_is(type, "custom_tool_call")) {
         responses_read_call(item, transcript);
     } else if (text_is(type, "function_call_output") || text_is(type, "custom_tool_call_output")) {
         transcript_answer(transcript, json_text(fields_require(item, "call_id", JSON_STRING)));
-        read_content(item, "output", is_last, transcript);
+        read_content(item, "output", is_new, transcript);
     } else if (text_is(type, "item_reference")) {
         fields_refuse(item, NULL, "unsupported_value", "is a reference, but " STORES_NOTHING);
     } else if (!is_hosted_work(type)) {
@@ -83,9 +72,10 @@ static void read_input(const Fields *body, Transcript *transcript) {
     }
     const Json *input = json_get(body->object, "input");
     if (json_is(input, JSON_ARRAY)) {
+        size_t history_count = parts_history_count(input, true);
         for (size_t i = 0; i < input->count && fields_ok(body); i++) {
             Fields item = fields_item(body, input, i);
-            read_item(&item, i + 1 == input->count, transcript);
+            read_item(&item, i >= history_count, transcript);
         }
     } else if (json_is(input, JSON_STRING)) {
         transcript_speak(transcript, TEXT("user"));
@@ -110,11 +100,8 @@ static void refuse_state(const Fields *body) {
 }
 
 static void read_format(const Fields *body, TurnRules *rules) {
-    static const char *const types[] = {[RESPONSE_TEXT] = "text",
-                                        [RESPONSE_JSON_OBJECT] = "json_object",
-                                        [RESPONSE_JSON_SCHEMA] = "json_schema"};
     Fields text = fields_object(body, "text"), format = fields_object(&text, "format");
-    rules->response = fields_keyword(&format, "type", types, COUNT_OF(types));
+    rules->response = options_read_format_type(&format);
     if (rules->response != RESPONSE_JSON_SCHEMA) return;
     rules->schema = fields_require(&format, "schema", JSON_OBJECT);
     rules->strict = fields_bool(&format, "strict", false);

@@ -1,5 +1,6 @@
 #include "base/common.h"
 #include "server/api/fields.h"
+#include "server/api/options.h"
 #include "server/api/responses.h"
 
 // No name of OpenAI's has a dot, so "namespace.name" cannot be taken for another tool's.
@@ -83,12 +84,9 @@ static void read_namespace(const Fields *namespace, Transcript *transcript) {
 }
 
 static void read_tool_choice(const Fields *body, Transcript *transcript, TurnRules *rules) {
-    static const char *const words[] = {[TOOL_CHOICE_AUTO] = "auto",
-                                        [TOOL_CHOICE_NONE] = "none",
-                                        [TOOL_CHOICE_REQUIRED] = "required"};
     static const char *const types[] = {"function", "custom"};
     if (!json_is(json_get(body->object, "tool_choice"), JSON_OBJECT)) {
-        rules->tool_choice = fields_keyword(body, "tool_choice", words, COUNT_OF(words));
+        rules->tool_choice = options_read_tool_mode(body, "tool_choice");
         return;
     }
     Fields choice = fields_object(body, "tool_choice");
@@ -114,15 +112,6 @@ void responses_read_tools(const Fields *body, Transcript *transcript, TurnRules 
     read_tool_choice(body, transcript, rules);
 }
 
-// Arguments that a model once got wrong stay the string that they are.
-static Json parse_arguments(const Json *spelled, Transcript *transcript) {
-    if (!spelled->text.size) return (Json){.kind = JSON_OBJECT};
-    Error cause;
-    const Json *parsed = json_parse(transcript->arena, spelled->text, &cause);
-    if (!parsed && cause.kind == ERROR_MEMORY) api_error_memory(transcript->error);
-    return json_is(parsed, JSON_OBJECT) ? *parsed : *spelled;
-}
-
 void responses_read_call(const Fields *item, Transcript *transcript) {
     bool is_custom = has_type(item->object, "custom_tool_call");
     Text id = json_text(fields_require(item, "call_id", JSON_STRING));
@@ -131,7 +120,7 @@ void responses_read_call(const Fields *item, Transcript *transcript) {
     if (!given) return;
     // The item's own `input` serves as the one member of the arguments.
     Json arguments = is_custom ? (Json){JSON_OBJECT, .count = 1, .items = given}
-                               : parse_arguments(given, transcript);
+                               : api_parse_arguments(given, transcript->arena, item->error);
     transcript_add_call(transcript, id, name, arguments);
 }
 

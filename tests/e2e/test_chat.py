@@ -249,12 +249,13 @@ def test_prompt_past_the_context_is_refused_with_both_numbers(chat_server, strea
     assert "512" in refusal.value.message and str(overhead + 600) in refusal.value.message
 
 
-def test_image_is_refused_in_the_last_message_and_named_in_an_earlier_one(tiny_server):
+def test_image_is_refused_in_the_newest_turn_and_named_in_an_earlier_one(tiny_server):
     image = user([{"type": "image_url", "image_url": {"url": "data:,"}}])
     with pytest.raises(openai.BadRequestError, match="reads only text"):
         ask(tiny_server, image)
-    named = fingerprint(tiny_server, [user("[image]"), user("Hi")])
-    assert fingerprint(tiny_server, [image, user("Hi")]) == named
+    rest = [{"role": "assistant", "content": "Yes?"}, user("Hi")]
+    named = fingerprint(tiny_server, [user("[image]"), *rest])
+    assert fingerprint(tiny_server, [image, *rest]) == named
 
 
 def test_replies_match_openais_description(tiny_server, validate):

@@ -4,24 +4,12 @@ import json
 
 import jsonschema
 import pytest
+from support.agent_model import TEMPLATE, spell_call
 from support.server import Server
 from support.tiny_models import write_scripted
+from support.turns import user
 
 CHAT = "/v1/chat/completions"
-TEMPLATE = r"""
-{%- if tools %}{{ '<|im_start|>system\n' ~ (tools | tojson) ~ '<|im_end|>\n' }}{% endif %}
-{%- for message in messages %}
-    {{- '<|im_start|>' ~ message.role ~ '\n' ~ message.content }}
-    {%- for call in message.tool_calls or [] %}
-        {{- '<tool_call>\n{"name": "' ~ call.function.name ~ '", "arguments": ' }}
-        {{- (call.function.arguments | tojson) ~ '}\n</tool_call>' }}
-    {%- endfor %}
-    {{- '<|im_end|>\n' }}
-{%- endfor %}
-{%- if add_generation_prompt %}
-    {{- '<|im_start|>assistant\n' }}
-    {%- if enable_thinking is false %}{{ '<think>\n\n</think>\n\n' }}{% endif %}
-{%- endif %}"""
 PARAMETERS = {
     "type": "object",
     "properties": {"city": {"type": "string", "maxLength": 8}},
@@ -34,11 +22,7 @@ TOOLS = [
 ]
 TIME = {"type": "function", "function": {"name": "time"}}
 CALLS = [("weather", {"city": "Köln"}), ("time", {"city": "Oslo"})]
-SPELLED_CALLS = "\n".join(
-    f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments}, ensure_ascii=False)}"
-    "\n</tool_call>"
-    for name, arguments in CALLS
-)
+SPELLED_CALLS = "\n".join(spell_call(name, **arguments) for name, arguments in CALLS)
 THOUGHT = ["<think>", "\n", "One", " two", " three", "\n", "</think>", "\n\n"]
 
 
@@ -59,10 +43,6 @@ def model(tmp_path_factory):
 def server(build, model):
     with Server(build, "-m", model, "-t", 1) as running:
         yield running
-
-
-def user(content):
-    return {"role": "user", "content": content}
 
 
 def answer(server, messages, stream, **fields):

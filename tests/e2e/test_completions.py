@@ -3,6 +3,7 @@
 import openai
 import pytest
 from support.server import Server
+from support.tiny_models import IM_END
 from tokenizers import Tokenizer
 
 COMPLETIONS = "/v1/completions"
@@ -83,6 +84,22 @@ def test_list_of_prompts_gives_each_the_answers_that_it_gets_alone(server):
     assert together["choices"] == [choice | {"index": i} for i, choice in enumerate(choices)]
     for count in ("prompt_tokens", "completion_tokens"):
         assert together["usage"][count] == sum(reply["usage"][count] for reply in alone)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_end_token_has_its_entry_so_that_entries_equal_total_tokens(tiny_server, stream):
+    body = {"prompt": "Hi", "echo": True, "logprobs": 1, "max_tokens": 1, "temperature": 0}
+    body |= {"logit_bias": {IM_END: 100}}
+    reply = tiny_server.json(COMPLETIONS, body)
+    choices = [
+        chunk["choices"][0]
+        for chunk in (tiny_server.chunks(COMPLETIONS, body) if stream else [reply])
+    ]
+    assert ("".join(c["text"] for c in choices), choices[-1]["finish_reason"]) == ("Hi", "stop")
+    scores = [choice["logprobs"] for choice in choices if choice["logprobs"]]
+    assert (scores[-1]["tokens"][-1], scores[-1]["text_offset"][-1]) == ("<|im_end|>", 2)
+    for name in scores[0]:
+        assert sum(len(part[name]) for part in scores) == reply["usage"]["total_tokens"] == 3
 
 
 def test_reply_with_too_many_log_probabilities_is_refused(tiny_server):

@@ -7,7 +7,7 @@ import jsonschema
 import pydantic
 import pytest
 from support.server import Server
-from support.tiny_models import CHAT_TEMPLATE, IM_END, write_llama
+from support.tiny_models import CHAT_TEMPLATE, IM_END, write_llama, write_scripted
 
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 HI = [{"role": "user", "content": "Hi"}]
@@ -136,6 +136,29 @@ def test_official_client_parses_a_model_class(tiny_server):
     assert isinstance(pet, Pet)
     with completions.stream(response_format=Pet, **arguments) as stream:
         assert stream.get_final_completion().choices[0].message.parsed == pet
+
+
+def test_official_client_parses_a_class_with_urls(build, tmp_path):
+    class Links(pydantic.BaseModel):
+        home: pydantic.HttpUrl
+        more: list[pydantic.HttpUrl]
+
+    links = Links(home="https://example.com/", more=["http://example.org/a?b=c"])
+    with Server(
+        build, "-m", write_scripted(tmp_path / "m.gguf", links.model_dump_json()), "-t", 1
+    ) as server:
+        reply = server.client.chat.completions.parse(
+            model="any", messages=[{"role": "user", "content": "Hi"}], response_format=Links
+        )
+    assert reply.choices[0].message.parsed == links
+
+
+def test_strict_counts_beside_a_schema_that_has_no_wrapper(tiny_server):
+    format = {"type": "json_schema", "schema": {"type": "array", "uniqueItems": True}}
+    body = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
+    tiny_server.json(CHAT, body | {"response_format": format})
+    refusal = tiny_server.json(CHAT, body | {"response_format": format | {"strict": True}}, 400)
+    assert "'uniqueItems'" in refusal["error"]["message"]
 
 
 def test_keyword_that_cannot_be_enforced_is_refused_only_when_strict(tiny_server):

@@ -184,3 +184,13 @@ def test_ipv6_host(build, tiny):
     with Server(build, "-m", tiny, "--host", "[::1]") as server:
         assert server.url.startswith("http://[::1]:")
         assert server.client.models.list().data
+
+
+def test_routes_answer_without_their_version_but_none_gains_one(tiny_server):
+    body = HI | {"input": "Hi", "max_tokens": 1, "max_output_tokens": 1}
+    assert tiny_server.json("/chat/completions", body)["object"] == "chat.completion"
+    assert tiny_server.json("/responses", body)["object"] == "response"
+    assert tiny_server.json("/completions", body | {"prompt": "Hi"})["object"] == "text_completion"
+    for path, alias in ("/health", "/v1/health"), ("/v1/models", "/v1/models/"):
+        assert tiny_server.request("GET", alias).body == tiny_server.request("GET", path).body
+    assert code_of(tiny_server.request("POST", "/v1/sleep", {})) == (404, "unknown_url")

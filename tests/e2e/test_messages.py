@@ -239,9 +239,19 @@ def test_bad_field_is_refused_by_name_in_anthropics_shape(server, path, fields, 
     assert reply["error"]["message"].startswith(f"'{name}' ")
 
 
-def test_answer_that_the_client_has_begun_is_refused(create):
-    with pytest.raises(anthropic.BadRequestError, match="must end with a user message"):
-        create([*asking("Hi"), {"role": "assistant", "content": "{"}])
+def test_answer_that_the_client_has_begun_is_continued(server, create):
+    messages = [*asking("Hi"), {"role": "assistant", "content": [text("Well:")]}]
+    assert prompt_of(server, PATH, {"messages": messages}) == turn("user", "Hi") + OPENING + "Well:"
+    assert [block.text for block in create(messages).content] == [GREETING]
+
+
+def test_blocks_that_hold_text_are_read_in_the_newest_turn(server):
+    found = {"type": "search_result", "source": "s", "title": "T", "content": [text("Found.")]}
+    document = {"type": "document", "source": {"type": "content", "content": [text("Notes.")]}}
+    reference = {"type": "tool_reference", "tool_name": "weather"}
+    result = {"type": "tool_result", "tool_use_id": "a", "content": [reference, found]}
+    prompt = prompt_of(server, PATH, {"messages": asking([result, document])})
+    assert prompt == turn("tool", "a: weather\nT\ns\nFound.") + turn("user", "Notes.") + OPENING
 
 
 def test_long_prompt_is_refused_before_any_event(create):

@@ -104,6 +104,7 @@ def test_items_become_turns_of_the_prompt(server):
         ),
         {"type": "function_call_output", "call_id": "a", "output": "warm"},
         {"type": "function_call_output", "call_id": "b", "output": IMAGE["content"]},
+        {"role": "assistant", "content": "Done."},
         {"role": "user", "content": "So?"},
     ]
     assert prompt_of(server, PATH, {"instructions": "Be brief.", "input": items}) == (
@@ -112,6 +113,7 @@ def test_items_become_turns_of_the_prompt(server):
         + turn("assistant", f"<think>\nHm.\n</think>\n\nWait.{LIMA}{OSLO}")
         + turn("tool", "a: warm")
         + turn("tool", "b: [image]")
+        + turn("assistant", "Done.")
         + turn("user", "So?")
         + OPENING
     )

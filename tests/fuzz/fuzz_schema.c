@@ -11,7 +11,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     Buffer gbnf = {0}, text = {0};
     Error error = {0};
     const Json *schema = json_parse(&arena, (Text){(const char *)data, size}, &error);
-    if (schema && schema_append_part(&(long){0}, &gbnf, "root", schema, NULL, size % 2, &error) &&
+    if (schema &&
+        schema_append_part(&(long){0}, &gbnf, "root", schema, NULL, size % (SCHEMA_FORGIVING + 1),
+                           &error) &&
         grammar_walk(buffer_text(&gbnf), &text, &error)) {
         // The parser reads no number longer than 63 bytes, and a listed one may be.
         if (text.size < 64 && !json_parse(&arena, buffer_text(&text), &error)) abort();

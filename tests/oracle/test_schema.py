@@ -265,6 +265,11 @@ SPELLINGS = {
     "hostname": (formatted("hostname"), ['"a-1.example.com"'], ['"-a.com"', '"a..b"']),
     "ipv6": (formatted("ipv6"), ['"::1"', '"2001:db8::8a2e:370:7334"'], ['"1::2::3"']),
     "uri": (formatted("uri"), ['"https://example.com:8080/a%20b?c=d#e"'], ['"http://a/ b"']),
+    "a generous bound on a format is tightened": (
+        formatted("uri") | {"minLength": 1, "maxLength": 2083},
+        [dumps("http://a/".ljust(512, "b"))],
+        [dumps("http://a/".ljust(513, "b")), '"a"'],
+    ),
 }
 
 

@@ -225,6 +225,9 @@ def test_response_format_holds_the_content_but_not_thinking_or_calls(hermes, for
         ({"anyOf": [{"type": "integer"}, {"enum": ["all"]}]}, "all", "all"),
         ({"anyOf": [{"type": "integer"}, {"enum": ["all"]}]}, "7", 7),
         ({"type": "object"}, '{"a": [1]}', {"a": [1]}),
+        ({"type": "str"}, "12", "12"),
+        ({"type": "FLOAT"}, "1.5", 1.5),
+        ({"type": "string", "enum": []}, "12", "12"),
         ({}, "[1, 2]", [1, 2]),
         ({}, "007", "007"),
         ({}, "[a link]", "[a link]"),
@@ -245,11 +248,66 @@ def test_parameter_without_quotes_takes_its_type_from_the_schema(
     [
         ([tool("two words")], "tool 'two words': a name must be"),
         ([WEATHER, WEATHER], "an earlier tool has the same name"),
-        ([tool("f", parameters={"type": "string"})], "must be the schema of an object"),
-        ([tool("f", {"x": {"$ref": "#/nowhere"}})], "#/nowhere"),
+        (
+            [tool("f", parameters={"type": "string"}, strict=True)],
+            "must be the schema of an object",
+        ),
+        ([tool("f", {"x": {"$ref": "#/nowhere"}}, strict=True)], "#/nowhere"),
         ([tool("f", {"x": {"type": "array", "uniqueItems": True}}, strict=True)], "uniqueItems"),
     ],
 )
 def test_unusable_tool_is_refused_by_name(build, name, tools, words):
     [refusal] = run_turns(build, own_template(name), [{"tools": tools}])
     assert refusal["param"].startswith("tools") and words in refusal["error"]
+
+
+def with_x(schema, **members):
+    properties = {"x": schema, "n": {"type": "integer"}}
+    return {"type": "object", "properties": properties, "required": ["x"]} | members
+
+
+# Parameters with a fault, arguments that they allow, and any that the sound part still forbids.
+SLOPPY = [
+    *(
+        (with_x(schema), {"x": value}, {"x": value, "n": "a"})
+        for schema, value in [
+            ({"type": "dict"}, {"a": 1}),
+            ({"type": "any"}, [1]),
+            ({"type": "string", "enum": []}, "a"),
+            ({"type": "string", "enum": [1, 2]}, "a"),
+            ({"type": "array", "enum": ["a", "b"]}, ["a"]),
+            ({"type": "object", "properties": []}, {"a": 1}),
+            ({"$ref": "#/components/X"}, 1),
+            ("string", "a"),
+        ]
+    ),
+    (with_x({"type": "float"}, type="dict"), {"x": 1.5}, {"x": "a"}),
+    (with_x({"type": "STRING"}, type="OBJECT"), {"x": "a"}, {"n": 1}),
+    (with_x({"type": "integer", "minimum": "0", "maximum": 5}), {"x": 5}, {"x": 6}),
+    (with_x({}, required=["y"], additionalProperties=False), {"n": 1, "y": 1}, {"n": 1}),
+    (with_x({"type": "integer"}, required="x"), {"x": 1}, {"x": "a"}),
+    (with_x({"type": "integer", "minimum": 2, "maximum": 1}), {"x": 1}, None),
+    ({"type": "object", "properties": []}, {"x": 1}, None),
+    ({"$ref": "#/nowhere"}, {"x": 1}, None),
+]
+
+
+@pytest.mark.parametrize("name", ["hermes", "parameters"])
+@pytest.mark.parametrize("schema, good, bad", SLOPPY)
+def test_sloppy_schema_is_refused_only_when_strict(build, name, schema, good, bad):
+    model, tools = Model(build, own_template(name)), [tool("f", parameters=schema)]
+    [answer] = model.read(model.spell(("f", good)), tools=tools)
+    assert answer["allowed"] and calls_of(answer) == [("f", good)]
+    if bad:
+        assert model.allows(model.spell(("f", bad)), tools=tools) == [False]
+    strict = {"tools": [tool("f", parameters=schema, strict=True)]}
+    assert run_turns(build, model.template, [strict])[0]["param"] == "tools"
+
+
+def test_templates_take_sloppy_schemas(model):
+    if "Hermes-3" in model.template.name:
+        pytest.skip("this template calls itself without end on an unknown type")
+    bodies = [{"tools": [tool("f", parameters=schema)]} for schema, *_ in SLOPPY]
+    assert [
+        one["error"] for one in run_turns(model.build, model.template, bodies) if "error" in one
+    ] == []

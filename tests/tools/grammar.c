@@ -148,8 +148,10 @@ static bool write_grammar(Driver *driver, const Json *request) {
     buffer_truncate(&driver->gbnf, 0);
     const Json *gbnf = json_get(request, "gbnf"), *list = json_get(request, "markers");
     if (!gbnf)
-        return schema_append_part(&(long){0}, &driver->gbnf, "root", json_get(request, "schema"),
-                                  NULL, json_true(json_get(request, "strict")), &driver->error);
+        return schema_append_part(
+            &(long){0}, &driver->gbnf, "root", json_get(request, "schema"), NULL,
+            json_true(json_get(request, "strict")) ? SCHEMA_STRICT : SCHEMA_LENIENT,
+            &driver->error);
     Text markers[MAX_MARKERS];
     size_t count = list ? MIN(list->count, MAX_MARKERS) : 0;
     for (size_t i = 0; i < count; i++) markers[i] = list->items[i].text;

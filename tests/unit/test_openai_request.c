@@ -107,9 +107,9 @@ static void prompt_may_be_wrapped_in_a_list(void **state) {
 
 static void content_becomes_one_string(void **state) {
     (void)state;
-    assert_true(
-        read_chat("'messages':[{'role':'user','content':[{'type':'text','text':'a\\u0000'},"
-                  "{'type':'image_url'}]},{'role':'assistant','content':null,'name':null}]"));
+    assert_true(read_chat("'messages':[{'role':'user','content':[{'type':'text','text':'a\\u0000'},"
+                          "{'type':'image_url'}]},{'role':'assistant','content':null,'name':null},"
+                          "{'role':'user'}]"));
     assert_true(text_equal(json_text(message_member(0, "content")), TEXT("a\0\n[image]")));
     assert_true(json_is(message_member(1, "content"), JSON_STRING));
     assert_int_equal(query.messages->items[1].count, 2);

@@ -10,7 +10,7 @@
 #include "engine/text/grammar/gbnf.h"
 #include "engine/text/grammar/subschemas.h"
 
-enum { WORK_FOR_RULE = 64 };
+enum { WORK_FOR_RULE = 64, MAX_FORMAT_LENGTH = 512 };
 
 #define WRITE(compiler, ...) compiler_printf(compiler, &(compiler)->gbnf, __VA_ARGS__)
 
@@ -122,8 +122,19 @@ static void write_counts(Compiler *compiler, Range counts) {
     WRITE(compiler, "}");
 }
 
-static void write_string(Compiler *compiler, const Together *together, uint32_t id) {
+// Counting characters takes rules for each length. What has a format is short, so a generous bound
+// on it, such as the 2,083 of Pydantic's URLs, is kept by means of a tighter one.
+static Range lengths_of(Compiler *compiler, const Together *together) {
     Range length = together_counts(together, KEY_MIN_LENGTH);
+    const Json *format = together_find(together, KEY_FORMAT);
+    if (format && length.high <= MAX_COUNT && length.low <= MAX_FORMAT_LENGTH &&
+        language_format(&compiler->languages, format->text, &(Term){0}))
+        length.high = MIN(length.high, MAX_FORMAT_LENGTH);
+    return length;
+}
+
+static void write_string(Compiler *compiler, const Together *together, uint32_t id) {
+    Range length = lengths_of(compiler, together);
     Term patterns = patterns_of(compiler, together);
     if (patterns != compiler->languages.text || length.low > length.high) {
         Term exact = with_length(&compiler->languages, patterns, length);
@@ -361,7 +372,7 @@ static bool write_branches(Compiler *compiler, Together *together, uint32_t id) 
             const Json *branches = together->members[i].schema->at[keyword];
             if (!branches || together->members[i].settled & 1u << keyword) continue;
             together->members[i].settled |= 1u << keyword;
-            if (keyword == KEY_ONE_OF && compiler->strict &&
+            if (keyword == KEY_ONE_OF && compiler->mode == SCHEMA_STRICT &&
                 !are_disjoint(compiler, together, branches))
                 compiler_pass_over(compiler, keyword, "unless its branches exclude each other");
             WRITE(compiler, "@%u ::= []", id);
@@ -452,26 +463,26 @@ static void write_rules(Compiler *compiler, const Json *schema) {
         compiler_pass_over(compiler, KEY_REF, "where a subschema has an $id of its own");
 }
 
-static bool check_rules(const Compiler *compiler, Error *error) {
+static bool check_rules(const Compiler *compiler, bool *is_empty, Error *error) {
     Grammar grammar;
     if (!gbnf_parse(buffer_text(&compiler->gbnf), compiler->rule, NULL, &grammar, error))
         return error_prefix(error, "the schema is too large to turn into a grammar");
     buffer_free(&grammar.nodes);
-    return grammar.root != NODE_NOTHING ||
+    *is_empty = grammar.root == NODE_NOTHING;
+    return !*is_empty ||
            error_set(error, ERROR_INVALID, "no value that can be generated satisfies the schema");
 }
 
 bool schema_append_part(long *work, Buffer *gbnf, const char *rule, const Json *schema,
-                        const Json *root, bool strict, Error *error) {
+                        const Json *root, SchemaMode mode, Error *error) {
     if (!schema) schema = &any_object;
     if (!check_size(schema, error)) return false;
-    Compiler compiler = {
-        .rule = rule, .root = root ? root : schema, .strict = strict, .error = error};
+    Compiler compiler = {.rule = rule, .root = root ? root : schema, .mode = mode, .error = error};
     languages_init(&compiler.languages);
     compiler.languages.work += *work;
     write_rules(&compiler, schema);
     *work = compiler.languages.work + (long)compiler.gbnf.size; // for check_rules
-    bool ok = !compiler.failed && check_rules(&compiler, error);
+    bool is_empty = false, ok = !compiler.failed && check_rules(&compiler, &is_empty, error);
     if (ok) buffer_append_text(gbnf, buffer_text(&compiler.gbnf));
 
     arena_free(&compiler.arena);
@@ -481,5 +492,10 @@ bool schema_append_part(long *work, Buffer *gbnf, const char *rule, const Json *
     buffer_free(&compiler.known_values);
     buffer_free(&compiler.scratch);
     buffer_free(&compiler.gbnf);
+    if (is_empty && mode == SCHEMA_FORGIVING) {
+        const Json *type = json_get(schema, "type");
+        Json only_type = {JSON_OBJECT, .count = type != NULL, .items = type};
+        return schema_append_part(work, gbnf, rule, &only_type, NULL, mode, error);
+    }
     return ok && (!gbnf->failed || error_memory(error));
 }

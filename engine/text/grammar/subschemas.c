@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <strings.h>
 
 #include "base/common.h"
 #include "engine/text/grammar.h"
@@ -69,6 +70,51 @@ static const char *const unenforced_keywords[] = {
     "$recursiveRef",
 };
 
+#define REFUSE_MALFORMED(compiler, ...)                                                            \
+    ((compiler)->mode == SCHEMA_FORGIVING ? (void)0                                                \
+                                          : COMPILER_FAIL(compiler, ERROR_INVALID, __VA_ARGS__))
+
+// ---- Types ----
+
+// The standard's name, and then Python's.
+static const struct {
+    unsigned types;
+    const char *names[3];
+} type_names[] = {
+    {TYPE_OF(JSON_NULL), {"null", "none"}},
+    {A_BOOL, {"boolean", "bool"}},
+    {A_NUMBER | TYPE_INTEGER, {"number", "float"}},
+    {TYPE_INTEGER, {"integer", "int"}},
+    {A_STRING, {"string", "str"}},
+    {AN_ARRAY, {"array", "list", "tuple"}},
+    {AN_OBJECT, {"object", "dict"}},
+};
+
+static unsigned guess_type(Text name) {
+    for (size_t i = 0; i < COUNT_OF(type_names); i++)
+        for (size_t j = 0; j < COUNT_OF(type_names[i].names) && type_names[i].names[j]; j++)
+            if (!strcasecmp(name.data, type_names[i].names[j])) return type_names[i].types;
+    return ALL_TYPES;
+}
+
+unsigned schema_guess_types(const Json *type) {
+    unsigned types = 0;
+    for (size_t i = 0; json_is(type, JSON_ARRAY) && i < type->count; i++)
+        types |= guess_type(json_text(&type->items[i]));
+    return types ? types : guess_type(json_text(type));
+}
+
+static unsigned type_of_value(const Json *value) {
+    bool is_integer = value->kind == JSON_NUMBER && value->number == trunc(value->number);
+    return is_integer ? TYPE_INTEGER : TYPE_OF(value->kind);
+}
+
+bool schema_lists_type(const Json *values, unsigned types) {
+    for (size_t i = 0; i < values->count; i++)
+        if (type_of_value(&values->items[i]) & types) return true;
+    return false;
+}
+
 // ---- The compiler ----
 
 bool compiler_spend(Compiler *compiler, size_t work) {
@@ -89,7 +135,7 @@ bool compiler_spend(Compiler *compiler, size_t work) {
 }
 
 static void pass_over(Compiler *compiler, const char *name, const char *reason) {
-    if (compiler->strict)
+    if (compiler->mode == SCHEMA_STRICT)
         COMPILER_FAIL(compiler, ERROR_UNSUPPORTED, "the schema's '%s' cannot be enforced%s%s", name,
                       *reason ? " " : "", reason);
 }
@@ -200,14 +246,18 @@ static const Json *find_item(Compiler *compiler, const Json *container, const Js
 // ---- Reading one subschema ----
 
 static unsigned read_type(Compiler *compiler, const Json *type) {
-    static const char *const names[] = {"null",  "boolean", "number", "string",
-                                        "array", "object",  "integer"};
-    for (size_t kind = 0; kind < COUNT_OF(names); kind++)
-        if (text_is(json_text(type), names[kind]))
-            return TYPE_OF(kind) | (kind == JSON_NUMBER ? TYPE_INTEGER : 0);
+    for (size_t i = 0; i < COUNT_OF(type_names); i++)
+        if (text_is(json_text(type), type_names[i].names[0])) return type_names[i].types;
     COMPILER_FAIL(compiler, ERROR_INVALID, "the schema's type '%.*s' is unknown",
                   TEXT_ARGS(json_text(type)));
     return 0;
+}
+
+static unsigned read_types(Compiler *compiler, const Json *type) {
+    if (!type || compiler->mode == SCHEMA_FORGIVING) return schema_guess_types(type);
+    unsigned types = type->kind == JSON_STRING ? read_type(compiler, type) : 0;
+    for (size_t i = 0; i < type->count; i++) types |= read_type(compiler, &type->items[i]);
+    return types;
 }
 
 static bool has_kind(const Json *value, Keyword keyword) {
@@ -230,10 +280,11 @@ static void read_keyword(Compiler *compiler, Subschema *schema, const Json *valu
         if (has_kind(value, keyword)) {
             schema->at[keyword] = value;
             schema->constrains |= keyword >= KEY_TYPE;
-        } else if (keyword != KEY_REQUIRED || value->kind != JSON_BOOL || compiler->strict) {
+        } else if (keyword != KEY_REQUIRED || value->kind != JSON_BOOL ||
+                   compiler->mode == SCHEMA_STRICT) {
             // A property's own "required": true is a common slip, and harmless.
-            COMPILER_FAIL(compiler, ERROR_INVALID, "the schema's '%s' has an invalid value",
-                          keywords[keyword].name);
+            REFUSE_MALFORMED(compiler, "the schema's '%s' has an invalid value",
+                             keywords[keyword].name);
         }
     }
 }
@@ -258,9 +309,10 @@ static void note_id(Compiler *compiler, const Json *json) {
 
 static void read_subschema(Compiler *compiler, const Json *json, Subschema *schema, Json *list) {
     if (!(TYPE_OF(json->kind) & A_SCHEMA))
-        COMPILER_FAIL(compiler, ERROR_INVALID, "a schema must be an object, not %s",
-                      json_kind_name(json->kind));
-    for (size_t i = 0; i < json->count && compiler_spend(compiler, 8); i++)
+        REFUSE_MALFORMED(compiler, "a schema must be an object, not %s",
+                         json_kind_name(json->kind));
+    for (size_t i = 0; json->kind == JSON_OBJECT && i < json->count && compiler_spend(compiler, 8);
+         i++)
         read_keyword(compiler, schema, &json->items[i]);
     modernize(schema);
     note_id(compiler, json);
@@ -269,14 +321,13 @@ static void read_subschema(Compiler *compiler, const Json *json, Subschema *sche
     *list = (Json){.kind = JSON_ARRAY, .count = 1, .items = schema->at[KEY_CONST]};
     if (list->items) schema->at[KEY_CONST] = list;
 
-    const Json *type = schema->at[KEY_TYPE];
     bool is_false = json->kind == JSON_BOOL && !json->boolean;
     schema->constrains |= is_false;
-    schema->types = type || is_false ? 0 : ALL_TYPES;
-    if (json_is(type, JSON_STRING)) schema->types = read_type(compiler, type);
-    for (size_t i = 0; type && i < type->count; i++)
-        schema->types |= read_type(compiler, &type->items[i]);
+    schema->types = is_false ? 0 : read_types(compiler, schema->at[KEY_TYPE]);
     if (json_true(schema->at[KEY_NULLABLE])) schema->types |= TYPE_OF(JSON_NULL);
+    const Json *values = schema->at[KEY_ENUM];
+    if (compiler->mode == SCHEMA_FORGIVING && values && !schema_lists_type(values, schema->types))
+        schema->at[KEY_ENUM] = NULL;
 }
 
 // NULL once the compiler has stopped.
@@ -357,8 +408,8 @@ static const Json *follow_reference(Compiler *compiler, Text reference) {
     }
     const Json *target = follow_pointer(compiler, pointer);
     if (!target && compiler_spend(compiler, 0))
-        COMPILER_FAIL(compiler, ERROR_INVALID, "the schema's $ref '%.*s' points at nothing",
-                      TEXT_ARGS(reference));
+        REFUSE_MALFORMED(compiler, "the schema's $ref '%.*s' points at nothing",
+                         TEXT_ARGS(reference));
     return target;
 }
 
@@ -382,6 +433,13 @@ void together_add(Compiler *compiler, Together *together, const Json *json) {
         together_add(compiler, together, &all->items[i]);
 }
 
+// Whether a subschema requires a key that it does not declare, and forbids all such keys.
+static bool forbids_required(Compiler *compiler, const Json *const *at, Text key) {
+    const Json *others = at[KEY_ADDITIONAL_PROPERTIES];
+    return json_is(others, JSON_BOOL) && !others->boolean &&
+           find_item(compiler, at[KEY_REQUIRED], &(Json){JSON_STRING, .text = key});
+}
+
 void together_property(Compiler *compiler, const Together *together, const Text *key,
                        Together *inner) {
     inner->count = 0;
@@ -389,6 +447,9 @@ void together_property(Compiler *compiler, const Together *together, const Text 
         const Json *const *at = together->members[i].schema->at;
         const Json *own =
             key ? find_item(compiler, at[KEY_PROPERTIES], &(Json){.key = *key}) : NULL;
+        if (key && !own && compiler->mode == SCHEMA_FORGIVING &&
+            forbids_required(compiler, at, *key))
+            continue;
         together_add(compiler, inner, own ? own : at[KEY_ADDITIONAL_PROPERTIES]);
     }
 }
@@ -430,11 +491,6 @@ Range together_counts(const Together *together, Keyword min_keyword) {
 const Json *together_values(const Together *together) {
     const Json *values = together_find(together, KEY_CONST);
     return values ? values : together_find(together, KEY_ENUM);
-}
-
-static unsigned type_of_value(const Json *value) {
-    bool is_integer = value->kind == JSON_NUMBER && value->number == trunc(value->number);
-    return is_integer ? TYPE_INTEGER : TYPE_OF(value->kind);
 }
 
 bool together_lists(Compiler *compiler, const Together *together, const Json *value) {

@@ -5,10 +5,7 @@
 #pragma once
 
 #include "engine/text/grammar/language.h"
-
-// A set of types has a bit for each JsonKind. That of JSON_NUMBER is for numbers with a fraction.
-#define TYPE_OF(kind) (1u << (kind))
-enum { TYPE_INTEGER = TYPE_OF(JSON_OBJECT + 1), ALL_TYPES = TYPE_INTEGER * 2 - 1 };
+#include "engine/text/schema.h"
 
 typedef enum {
     KEY_REF,
@@ -63,7 +60,8 @@ typedef struct {
 typedef struct {
     const char *rule;
     const Json *root;
-    bool strict, failed;
+    SchemaMode mode;
+    bool failed;
     bool has_reference, has_inner_id;
     Error *error;
     Arena arena;

@@ -8,6 +8,7 @@
 
 #include "base/common.h"
 #include "engine/text/grammar.h"
+#include "engine/text/grammar/interner.h"
 #include "engine/text/schema.h"
 #include "engine/text/turn/formats.h"
 #include "engine/text/turn/values.h"
@@ -71,6 +72,11 @@ static bool check_size(const Writer *writer) {
 
 // ---- Arguments ----
 
+// A client passes on the tools of many authors, so one sloppy schema must not fail the request.
+static SchemaMode mode_of(const Json *function) {
+    return json_true(json_get(function, "strict")) ? SCHEMA_STRICT : SCHEMA_FORGIVING;
+}
+
 static bool put_json_arguments(Writer *writer, const char *rule, const Json *function) {
     const Json *root = json_get(function, "parameters");
     if (!root) {
@@ -84,8 +90,8 @@ static bool put_json_arguments(Writer *writer, const char *rule, const Json *fun
     for (size_t i = 0; i < root->count; i++)
         if (!text_is(root->items[i].key, "type")) members[schema.count++] = root->items[i];
     members[schema.count++] = (Json){JSON_STRING, .key = TEXT("type"), .text = TEXT("object")};
-    return schema_append_part(&writer->work, &writer->gbnf, rule, &schema, root,
-                              json_true(json_get(function, "strict")), writer->error);
+    return schema_append_part(&writer->work, &writer->gbnf, rule, &schema, root, mode_of(function),
+                              writer->error);
 }
 
 static bool put_parameter(Writer *writer, const char *rule, const Json *function, Text name,
@@ -99,8 +105,7 @@ static bool put_parameter(Writer *writer, const char *rule, const Json *function
     // Even where it goes unused, the schema's grammar finds what is wrong with the schema.
     size_t start = writer->gbnf.size;
     if (!schema_append_part(&writer->work, &writer->gbnf, json_rule, schema,
-                            json_get(function, "parameters"),
-                            json_true(json_get(function, "strict")), writer->error))
+                            json_get(function, "parameters"), mode_of(function), writer->error))
         return error_prefix(writer->error, "parameter '%.*s'", TEXT_ARGS(name));
     if (!check_size(writer)) return false;
     if (!shape.is_json) buffer_truncate(&writer->gbnf, start);
@@ -126,7 +131,7 @@ static bool lists_name(const Json *names, Text name) {
 }
 
 // A list of parameters can follow "properties" and "required", and no more.
-static bool check_parameter_list(const Json *function, const Json *schema, Error *error) {
+static bool check_strict_list(const Json *schema, Error *error) {
     static const char *const others[] = {"anyOf",
                                          "oneOf",
                                          "allOf",
@@ -140,42 +145,58 @@ static bool check_parameter_list(const Json *function, const Json *schema, Error
                                          "propertyNames",
                                          "dependentRequired",
                                          "dependentSchemas"};
-    for (size_t i = 0; json_true(json_get(function, "strict")) && i < COUNT_OF(others); i++) {
+    for (size_t i = 0; i < COUNT_OF(others); i++) {
         if (json_get(schema, others[i]))
             return error_set(error, ERROR_UNSUPPORTED,
                              "'%s' cannot be enforced across parameters in this model's format",
                              others[i]);
     }
     const Json *properties = json_get(schema, "properties"), *names = json_get(schema, "required");
-    if ((properties && properties->kind != JSON_OBJECT) || (names && names->kind != JSON_ARRAY))
-        return error_set(error, ERROR_INVALID,
-                         "'properties' must be an object, and 'required' an array");
-    return MAX(properties ? properties->count : 0, names ? names->count : 0) <= MAX_PARAMETERS ||
-           error_set(error, ERROR_INVALID, "there are more than %d parameters", MAX_PARAMETERS);
+    return ((!properties || properties->kind == JSON_OBJECT) &&
+            (!names || names->kind == JSON_ARRAY)) ||
+           error_set(error, ERROR_INVALID,
+                     "'properties' must be an object, and 'required' an array");
+}
+
+static const Json *member_of_kind(const Json *object, const char *key, JsonKind kind) {
+    const Json *member = json_get(object, key);
+    return json_is(member, kind) ? member : NULL;
 }
 
 // The properties in their order, and then the required names that are not among them.
 static bool put_parameter_list(Writer *writer, const char *rule, const Json *function) {
     static const Json anything = {JSON_BOOL, .boolean = true};
-    const Json *schema = value_parameters(function);
-    if (!check_parameter_list(function, schema, writer->error)) return false;
-    const Json *properties = json_get(schema, "properties"), *names = json_get(schema, "required");
-    size_t described = properties ? properties->count : 0;
+    const Json *root = json_get(function, "parameters"), *schema = value_parameters(function);
+    bool is_strict = mode_of(function) == SCHEMA_STRICT;
+    if (is_strict && root && !schema)
+        return error_set(writer->error, ERROR_INVALID, "the schema's $ref points at nothing");
+    if (is_strict && !check_strict_list(schema, writer->error)) return false;
+    const Json *properties = member_of_kind(schema, "properties", JSON_OBJECT);
+    const Json *names = member_of_kind(schema, "required", JSON_ARRAY);
+    size_t described = properties ? properties->count : 0, required = names ? names->count : 0;
+    if (MAX(described, required) > MAX_PARAMETERS)
+        return error_set(writer->error, ERROR_INVALID, "there are more than %d parameters",
+                         MAX_PARAMETERS);
+    const Json *more = json_get(schema, "additionalProperties");
+    bool takes_any = !more || json_true(more);
     Buffer list = {0};
     bool ok = true;
-    for (size_t i = 0; ok && i < described + (names ? names->count : 0); i++) {
+    for (size_t i = 0; ok && i < described + required; i++) {
         Text name =
             i < described ? properties->items[i].key : json_text(&names->items[i - described]);
         const Json *property = json_get(properties, name.data);
-        if (i >= described && property) continue;
+        if (i >= described && (property || !name.size)) continue;
         char parameter[RULE_NAME_BYTES + 24];
         snprintf(parameter, sizeof parameter, "%s-%zu", rule, i);
+        if (is_strict && i >= described && !takes_any) {
+            ok = error_set(writer->error, ERROR_INVALID,
+                           "the required parameter '%.*s' is not in 'properties'", TEXT_ARGS(name));
+            break;
+        }
         ok = put_parameter(writer, parameter, function, name, property ? property : &anything);
         buffer_printf(&list, " %s%s", parameter, lists_name(names, name) ? "" : "?");
     }
-    const Json *more = json_get(schema, "additionalProperties");
-    bool is_free = schema && !properties && !names && (!more || json_true(more)) &&
-                   !json_true(json_get(function, "strict"));
+    bool is_free = root && !properties && !names && takes_any && !is_strict;
     buffer_printf(&writer->gbnf, "%s ::= \"\"%s\n", rule,
                   is_free ? " parameter-any*" : buffer_text(&list).data);
     writer->gbnf.failed |= list.failed;
@@ -196,19 +217,22 @@ static void put_parameter_rules(Writer *writer) {
 
 // ---- Calls ----
 
-static bool check_function(const Json *tools, const Json *function, Text name, Error *error) {
+// `names` are those of the tools before it.
+static bool check_function(Interner *names, const Json *function, Text name, Error *error) {
     bool is_plain = name.size && name.size <= TURN_MAX_NAME_BYTES;
     for (size_t i = 0; is_plain && i < name.size; i++) is_plain = turn_is_name_byte(name.data[i]);
     if (!is_plain)
         return error_set(error, ERROR_INVALID,
                          "a name must be 1 to %d bytes, without blanks or any of \"\\<>[]",
                          TURN_MAX_NAME_BYTES);
-    if (turn_find_function(tools, name) != function)
+    uint32_t known_count = names->count, number = interner_add(names, name.data, name.size);
+    if (names->failed) return error_memory(error);
+    if (number < known_count)
         return error_set(error, ERROR_INVALID, "an earlier tool has the same name");
-    const Json *parameters = json_get(function, "parameters"), *type = json_get(parameters, "type");
-    bool is_object =
-        json_is(parameters, JSON_OBJECT) &&
-        (!type || text_is(json_text(type), "object") || lists_name(type, TEXT("object")));
+    const Json *parameters = json_get(function, "parameters");
+    bool is_object = json_is(parameters, JSON_OBJECT) &&
+                     (mode_of(function) == SCHEMA_FORGIVING ||
+                      schema_guess_types(json_get(parameters, "type")) & TYPE_OF(JSON_OBJECT));
     return !parameters || is_object ||
            error_set(error, ERROR_INVALID, "its parameters must be the schema of an object");
 }
@@ -217,6 +241,7 @@ static bool check_function(const Json *tools, const Json *function, Text name, E
 static bool put_tools(Writer *writer) {
     const TurnRules *rules = &writer->plan->rules;
     Buffer choices = {0};
+    Interner names = {0};
     bool ok = true;
     for (size_t i = 0; ok && i < rules->tools->count; i++) {
         const Json *function = json_get(&rules->tools->items[i], "function");
@@ -225,7 +250,7 @@ static bool put_tools(Writer *writer) {
             continue;
         char rule[RULE_NAME_BYTES];
         snprintf(rule, sizeof rule, "tool-%zu", i);
-        ok = check_function(rules->tools, function, name, writer->error) &&
+        ok = check_function(&names, function, name, writer->error) &&
              (writer->plan->format.calls->has_parameters
                   ? put_parameter_list(writer, rule, function)
                   : put_json_arguments(writer, rule, function)) &&
@@ -238,6 +263,7 @@ static bool put_tools(Writer *writer) {
     buffer_printf(&writer->gbnf, "call ::= (%s) after-arguments\n", buffer_text(&choices).data);
     writer->gbnf.failed |= choices.failed;
     buffer_free(&choices);
+    interner_free(&names);
     return ok;
 }
 
@@ -331,8 +357,8 @@ static bool put_response(Writer *writer) {
     if (rules->response == RESPONSE_GBNF) put_renamed_grammar(writer, rules->gbnf);
     if (rules->response == RESPONSE_GBNF || rules->response == RESPONSE_TEXT) return true;
     const Json *schema = rules->response == RESPONSE_JSON_SCHEMA ? rules->schema : NULL;
-    return schema_append_part(&writer->work, &writer->gbnf, "response", schema, NULL, rules->strict,
-                              writer->error);
+    return schema_append_part(&writer->work, &writer->gbnf, "response", schema, NULL,
+                              rules->strict ? SCHEMA_STRICT : SCHEMA_LENIENT, writer->error);
 }
 
 // Defines `rule` as what follows the thinking. Free text in it does not start with `banned`.

@@ -4,29 +4,18 @@
 
 #include "base/common.h"
 #include "engine/text/grammar.h"
+#include "engine/text/schema.h"
 #include "engine/text/turn/formats.h"
 
 // References may form cycles. A schema that takes more visits than this is spelled as JSON.
 enum { MAX_VISITS = 512 };
 
 enum {
-    TYPE_NULL = 1 << JSON_NULL,
-    TYPE_BOOL = 1 << JSON_BOOL,
-    TYPE_NUMBER = 1 << JSON_NUMBER,
-    TYPE_STRING = 1 << JSON_STRING,
-    TYPE_ARRAY = 1 << JSON_ARRAY,
-    TYPE_OBJECT = 1 << JSON_OBJECT,
-    TYPE_INTEGER = TYPE_OBJECT << 1,
-    TYPE_ANY = (TYPE_INTEGER << 1) - 1,
-};
-
-static const struct {
-    const char *name;
-    unsigned types;
-} type_names[] = {
-    {"null", TYPE_NULL},     {"boolean", TYPE_BOOL},    {"number", TYPE_NUMBER | TYPE_INTEGER},
-    {"string", TYPE_STRING}, {"integer", TYPE_INTEGER}, {"array", TYPE_ARRAY},
-    {"object", TYPE_OBJECT},
+    TYPE_NULL = TYPE_OF(JSON_NULL),
+    TYPE_BOOL = TYPE_OF(JSON_BOOL),
+    TYPE_STRING = TYPE_OF(JSON_STRING),
+    TYPE_ARRAY = TYPE_OF(JSON_ARRAY),
+    TYPE_OBJECT = TYPE_OF(JSON_OBJECT),
 };
 
 // Templates print these as Python does, so models have seen both spellings.
@@ -44,7 +33,7 @@ typedef struct {
     ValueShape *shape;
     const Json *root;
     int visits;
-    bool is_constrained, is_unknown;
+    bool is_strict, is_constrained, is_unknown;
 } Walk;
 
 // Follows a pointer such as "#/$defs/Unit".
@@ -68,16 +57,6 @@ const Json *value_parameters(const Json *function) {
     return reference ? resolve(root, json_text(reference)) : root;
 }
 
-static unsigned read_types(const Json *type) {
-    if (!type) return TYPE_ANY;
-    unsigned types = 0;
-    for (size_t i = 0; type->kind == JSON_ARRAY && i < type->count; i++)
-        types |= read_types(&type->items[i]);
-    for (size_t i = 0; i < COUNT_OF(type_names); i++)
-        if (text_is(json_text(type), type_names[i].name)) types |= type_names[i].types;
-    return types;
-}
-
 static void visit_constant(Walk *walk, const Json *value, unsigned allowed) {
     ValueShape *shape = walk->shape;
     Text word = json_text(value);
@@ -94,7 +73,8 @@ static void visit_constant(Walk *walk, const Json *value, unsigned allowed) {
 static void visit(Walk *walk, const Json *schema, unsigned allowed) {
     walk->is_unknown |= ++walk->visits > MAX_VISITS;
     if (walk->is_unknown) return;
-    allowed &= read_types(json_get(schema, "type"));
+    unsigned own_types = schema_guess_types(json_get(schema, "type"));
+    allowed &= own_types;
     for (size_t i = 0; i < COUNT_OF(text_constraints); i++)
         walk->is_constrained |= json_get(schema, text_constraints[i]) != NULL;
 
@@ -104,7 +84,8 @@ static void visit(Walk *walk, const Json *schema, unsigned allowed) {
     walk->is_constrained |= !!reference + !!values + !!branches > 1;
     if (json_get(schema, "const")) {
         visit_constant(walk, json_get(schema, "const"), allowed);
-    } else if (json_is(values, JSON_ARRAY)) {
+    } else if (json_is(values, JSON_ARRAY) &&
+               (walk->is_strict || schema_lists_type(values, own_types))) {
         for (size_t i = 0; i < values->count; i++) visit_constant(walk, &values->items[i], allowed);
     } else if (reference) {
         const Json *target = resolve(walk->root, json_text(reference));
@@ -121,11 +102,12 @@ static void visit(Walk *walk, const Json *schema, unsigned allowed) {
 
 void value_shape(ValueShape *shape, const Json *function, const Json *schema) {
     *shape = (ValueShape){0};
-    Walk walk = {shape, .root = json_get(function, "parameters")};
-    visit(&walk, schema, TYPE_ANY);
+    Walk walk = {shape, .root = json_get(function, "parameters"),
+                 .is_strict = json_true(json_get(function, "strict"))};
+    visit(&walk, schema, ALL_TYPES);
     // Bare text that happens to be JSON is read as such, unchecked, which `strict` cannot allow.
     bool is_loose = walk.is_constrained || (shape->is_text && shape->types & ~TYPE_NULL);
-    if (walk.is_unknown || (is_loose && json_true(json_get(function, "strict")))) {
+    if (walk.is_unknown || (is_loose && walk.is_strict)) {
         *shape = (ValueShape){.is_json = true};
     } else {
         shape->is_json = !shape->is_text && (shape->is_json || shape->types || !shape->word_count);
@@ -175,7 +157,7 @@ static bool append_if_typed(Buffer *out, const ValueShape *shape, Text value) {
     int64_t integer;
     const Json *json = json_parse(&arena, value, &error);
     out->failed |= !json && error.kind == ERROR_MEMORY;
-    unsigned type = !json ? 0 : json_integer(json, &integer) ? TYPE_INTEGER : 1u << json->kind;
+    unsigned type = !json ? 0 : json_integer(json, &integer) ? TYPE_INTEGER : TYPE_OF(json->kind);
     bool is_typed = json && shape->types & type && numbers_are_proper(json);
     if (is_typed) turn_append_json(out, json);
     arena_free(&arena);

@@ -10,7 +10,7 @@ enum { VALUE_MAX_WORDS = 256 };
 typedef struct {
     bool is_text;   // any text, which stands for itself
     bool is_json;   // JSON that fits the schema
-    unsigned types; // the other types that it may have, as private bits
+    unsigned types; // the other types that it may have, as in schema.h
     size_t word_count;
     Text words[VALUE_MAX_WORDS]; // strings of an `enum`, without quotes
 } ValueShape;
