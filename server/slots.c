@@ -191,6 +191,7 @@ void slots_stop(Slots *slots) {
     Slot *slot;
     TAILQ_FOREACH (slot, &slots->list, link) {
         slot->skips_saving = !slots->saves_pages;
+        slot->must_finish = false; // its requests are being cancelled
         slot_dismiss_wishes(slot, &(Error){ERROR_UNAVAILABLE, "the server is stopping"});
     }
     uv_async_send(&slots->home.changed);

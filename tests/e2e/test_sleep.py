@@ -229,6 +229,7 @@ def test_sigterm_finishes_kept_requests(server, kept, stories):
 def test_sigint_does_not_wait_for_kept_requests(server, kept):
     with kept:
         assert server.stop(signal.SIGINT) == 0
+    assert server.log.count("a woke") == 1
 
 
 def test_unload_ends_kept_requests(server, kept):
