@@ -8,7 +8,7 @@ typedef enum { GONE_NONE, GONE_SOON, GONE_WHEN_DRAINED, GONE_UNLESS_PINNED } Out
 static bool slot_is_gone(const Slot *slot, Outlook outlook) {
     if (outlook == GONE_UNLESS_PINNED && !slot->is_pinned) return true;
     if (outlook == GONE_NONE || slot->state != SLOT_DRAINING) return false;
-    return outlook > GONE_SOON || !slot_has_begun_requests(slot);
+    return outlook > GONE_SOON || slot->was_asleep || !slot_has_begun_requests(slot);
 }
 
 static Room room_taken_by(const Slot *slot) {

@@ -69,6 +69,7 @@ void slot_wake(Slot *slot) {
 
 void slot_sleep(Slot *slot, SleepLevel level) {
     slot->level = level;
+    slot->was_asleep = slot->state == SLOT_ASLEEP;
     slot_start_job(slot, SLOT_DRAINING);
 }
 
@@ -320,12 +321,13 @@ bool slot_has_begun_requests(const Slot *slot) {
 
 const char *slot_status(const Slot *slot) {
     static const char *const words[] = {
-        [SLOT_UNLOADED] = "unloaded", [SLOT_OPENING] = "loading", [SLOT_ASLEEP] = "sleeping",
-        [SLOT_WAKING] = "loading",    [SLOT_AWAKE] = "loaded",    [SLOT_DRAINING] = "loaded",
+        [SLOT_UNLOADED] = "unloaded", [SLOT_OPENING] = "loading",   [SLOT_ASLEEP] = "sleeping",
+        [SLOT_WAKING] = "loading",    [SLOT_DRAINING] = "sleeping",
     };
+    if (!slot_is_sleeping(slot)) return "loaded";
     return slot->job.is_downloading ? "downloading" : words[slot->state];
 }
 
 bool slot_is_sleeping(const Slot *slot) {
-    return slot->state != SLOT_AWAKE && slot->state != SLOT_DRAINING;
+    return slot->state == SLOT_DRAINING ? slot->was_asleep : slot->state != SLOT_AWAKE;
 }

@@ -67,6 +67,7 @@ typedef struct Slot {
     OpenModel *model; // NULL while unloaded
     EngineInfo info;  // of the model that it last opened, or zero
     SleepLevel level; // that it sleeps at, or is on its way to or from
+    bool was_asleep;  // while DRAINING: it only goes to a deeper level
     Error error;      // why it last failed to open or wake; of kind ERROR_NONE after a success
     TAILQ_HEAD(, Wish) wishes;
     int user_count;
