@@ -190,7 +190,10 @@ static void call_write(uv_work_t *work) {
 static bool call_send(Call *call) {
     bool is_last = call->error.status || answer_is_complete(&call->answer);
     if (!is_last && !call->output.size && !call->output.failed) return true;
-    if (is_last) call_note(call);
+    if (is_last) {
+        call_note(call);
+        slot_note_answer(call->ticket->slot);
+    }
     if (call->query.stream) {
         exchange_stream(call->exchange, &call->output, is_last);
         uv_timer_again(&call->keepalive);

@@ -63,7 +63,9 @@ static void slot_start_job(Slot *slot, SlotState state) {
 
 void slot_wake(Slot *slot) {
     slot->wanted_seconds = 0;
-    if (!slot_stats(slot).waiting_count) slot->keep_alive_seconds = NAN; // that request is over
+    EngineStats stats = slot_stats(slot);
+    slot->slept_step_count = stats.step_count;
+    if (!stats.waiting_count) slot->keep_alive_seconds = NAN; // that request is over
     slot_start_job(slot, SLOT_WAKING);
 }
 
@@ -232,6 +234,12 @@ static void slot_end_job(Slot *slot) {
         log_info("%s sleeps at level %d", slot->entry->name, slot->level);
     }
     if (slot->job.error.kind) slot_fail(slot, &slot->job.error);
+}
+
+// The engine steps only once the wake has succeeded, and its thread has just to tidy up.
+void slot_note_answer(Slot *slot) {
+    if (slot->state == SLOT_WAKING && slot_stats(slot).step_count > slot->slept_step_count)
+        slot_end_job(slot);
 }
 
 static void slot_note_demand(Slot *slot) {

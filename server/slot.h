@@ -77,7 +77,8 @@ typedef struct Slot {
     double keep_alive_seconds; // the last request's, in place of `idle_seconds`; or NAN
     double used_seconds, wanted_seconds; // by clock_seconds; the second is 0 unless it is to wake
     uint64_t wake_count;
-    EngineStats past_stats; // of the engines that it has closed
+    uint64_t slept_step_count; // its steps before the last wake
+    EngineStats past_stats;    // of the engines that it has closed
 
     // While there is a job, its thread has the rest to itself.
     struct {
@@ -101,6 +102,8 @@ void slot_withdraw(Slot *slot, Wish *wish);
 void slot_dismiss_wishes(Slot *slot, const Error *error);
 // A user has submitted a request to the engine. `keep_alive_seconds` may be NAN.
 void slot_note_request(Slot *slot, double keep_alive_seconds);
+// A user is about to end its reply, after which the slot must not still seem to be waking.
+void slot_note_answer(Slot *slot);
 void slot_leave(Slot *slot);
 
 // Ends a job that is done, grants what can be granted, and starts what is due, but for a wake:

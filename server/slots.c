@@ -116,9 +116,10 @@ static void slot_take_entry(Slot *slot, const Settings *settings) {
 
 bool slots_use_catalog(Slots *slots, Catalog *catalog, Error *error) {
     uv_async_send(&slots->home.changed);
-    Slot **entry_slots = calloc(catalog->entry_count + 1, sizeof(Slot *));
+    size_t entry_count = catalog->entry_count;
+    Slot **entry_slots = calloc(entry_count + 1, sizeof(Slot *));
     bool ok = entry_slots;
-    for (size_t i = 0; ok && i < catalog->entry_count; i++) {
+    for (size_t i = 0; ok && i < entry_count; i++) {
         entry_slots[i] = slots_find_or_add(slots, catalog, &catalog->entries[i]);
         ok = entry_slots[i];
     }
@@ -132,7 +133,7 @@ bool slots_use_catalog(Slots *slots, Catalog *catalog, Error *error) {
     catalog_release(slots->catalog);
     slots->catalog = catalog_retain(catalog);
     int count = 0, parallel = 0;
-    for (size_t i = 0; i < catalog->entry_count; i++) {
+    for (size_t i = 0; i < entry_count; i++) {
         const Settings *settings = &catalog->entries[i].settings;
         count += entry_slots[i]->is_retired;
         parallel = MAX(parallel, settings->parallel ? settings->parallel : ENGINE_DEFAULT_PARALLEL);
