@@ -17,7 +17,16 @@ typedef enum {
 
 // A set of types has a bit for each JsonKind. That of JSON_NUMBER is for numbers with a fraction.
 #define TYPE_OF(kind) (1u << (kind))
-enum { TYPE_INTEGER = TYPE_OF(JSON_OBJECT + 1), ALL_TYPES = TYPE_INTEGER * 2 - 1 };
+enum {
+    TYPE_NULL = TYPE_OF(JSON_NULL),
+    TYPE_BOOL = TYPE_OF(JSON_BOOL),
+    TYPE_NUMBER = TYPE_OF(JSON_NUMBER),
+    TYPE_STRING = TYPE_OF(JSON_STRING),
+    TYPE_ARRAY = TYPE_OF(JSON_ARRAY),
+    TYPE_OBJECT = TYPE_OF(JSON_OBJECT),
+    TYPE_INTEGER = TYPE_OBJECT << 1,
+    ALL_TYPES = TYPE_INTEGER * 2 - 1,
+};
 
 // What the value of a `type` keyword most likely means: "str" and "STRING" are strings, and NULL or
 // an unknown name is any type.

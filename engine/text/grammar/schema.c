@@ -151,7 +151,7 @@ static void write_string(Compiler *compiler, const Together *together, uint32_t 
 
 static void write_number(Compiler *compiler, const Together *together, uint32_t id) {
     Languages *languages = &compiler->languages;
-    bool fractions = together_types(together) & TYPE_OF(JSON_NUMBER);
+    bool fractions = together_types(together) & TYPE_NUMBER;
     Term bounds = bounds_of(compiler, together), exact = with_multiples(compiler, together, bounds);
     if (exact == languages->text) {
         WRITE(compiler, "@%u-number ::= @%s\n", id, fractions ? "number" : "integer");
@@ -332,10 +332,10 @@ static void write_values(Compiler *compiler, const Together *together, const Jso
     unsigned kinds = 0;
     for (size_t i = 0; i < values->count; i++) kinds |= TYPE_OF(values->items[i].kind);
     Term texts = TERM_NOTHING, numbers = TERM_NOTHING;
-    if (kinds & TYPE_OF(JSON_STRING))
+    if (kinds & TYPE_STRING)
         texts = with_length(&compiler->languages, patterns_of(compiler, together),
                             together_counts(together, KEY_MIN_LENGTH));
-    if (kinds & TYPE_OF(JSON_NUMBER))
+    if (kinds & TYPE_NUMBER)
         numbers = with_multiples(compiler, together, bounds_of(compiler, together));
     WRITE(compiler, "@%u ::= []", id);
     for (size_t i = 0; i < values->count && compiler_spend(compiler, 1); i++) {
@@ -391,9 +391,9 @@ static bool write_branches(Compiler *compiler, Together *together, uint32_t id) 
 // A schema with properties or items, but no type, allows any type and surely means the one.
 static unsigned intended_types(const Together *together) {
     unsigned types = together_types(together), hinted = 0;
-    if (together_find(together, KEY_PROPERTIES)) hinted |= TYPE_OF(JSON_OBJECT);
+    if (together_find(together, KEY_PROPERTIES)) hinted |= TYPE_OBJECT;
     if (together_find(together, KEY_ITEMS) || together_find(together, KEY_PREFIX_ITEMS))
-        hinted |= TYPE_OF(JSON_ARRAY);
+        hinted |= TYPE_ARRAY;
     return types == ALL_TYPES && hinted ? hinted : types;
 }
 
@@ -403,14 +403,14 @@ static void write_types(Compiler *compiler, const Together *together, uint32_t i
         const char *name;
         void (*write)(Compiler *, const Together *, uint32_t id);
     } writers[] = {
-        {TYPE_OF(JSON_NUMBER) | TYPE_INTEGER, "number", write_number},
-        {TYPE_OF(JSON_STRING), "string", write_string},
-        {TYPE_OF(JSON_ARRAY), "array", write_array},
-        {TYPE_OF(JSON_OBJECT), "object", write_object},
+        {TYPE_NUMBER | TYPE_INTEGER, "number", write_number},
+        {TYPE_STRING, "string", write_string},
+        {TYPE_ARRAY, "array", write_array},
+        {TYPE_OBJECT, "object", write_object},
     };
     unsigned types = intended_types(together);
-    WRITE(compiler, "@%u ::= []%s%s", id, types & TYPE_OF(JSON_NULL) ? " | \"null\"" : "",
-          types & TYPE_OF(JSON_BOOL) ? " | \"true\" | \"false\"" : "");
+    WRITE(compiler, "@%u ::= []%s%s", id, types & TYPE_NULL ? " | \"null\"" : "",
+          types & TYPE_BOOL ? " | \"true\" | \"false\"" : "");
     for (size_t i = 0; i < COUNT_OF(writers); i++)
         if (types & writers[i].types) WRITE(compiler, " | @%u-%s", id, writers[i].name);
     WRITE(compiler, "\n");

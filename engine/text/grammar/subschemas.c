@@ -10,45 +10,37 @@
 
 enum { MAX_WORK = 1 << 23, WORK_FOR_SUBSCHEMA = 64, WORK_FOR_FRACTION = 512, MAX_PROOF_DEPTH = 4 };
 
-enum {
-    A_BOOL = TYPE_OF(JSON_BOOL),
-    A_NUMBER = TYPE_OF(JSON_NUMBER),
-    A_STRING = TYPE_OF(JSON_STRING),
-    AN_ARRAY = TYPE_OF(JSON_ARRAY),
-    AN_OBJECT = TYPE_OF(JSON_OBJECT),
-    A_SCHEMA = A_BOOL | AN_OBJECT,
-    A_COUNT = A_NUMBER | TYPE_INTEGER,
-};
+enum { A_SCHEMA = TYPE_BOOL | TYPE_OBJECT, A_COUNT = TYPE_NUMBER | TYPE_INTEGER };
 
 static const struct {
     const char *name;
     unsigned kinds;
 } keywords[KEY_COUNT] = {
-    [KEY_REF] = {"$ref", A_STRING},
-    [KEY_ALL_OF] = {"allOf", AN_ARRAY},
-    [KEY_NULLABLE] = {"nullable", A_BOOL},
-    [KEY_TYPE] = {"type", A_STRING | AN_ARRAY},
-    [KEY_ENUM] = {"enum", AN_ARRAY},
+    [KEY_REF] = {"$ref", TYPE_STRING},
+    [KEY_ALL_OF] = {"allOf", TYPE_ARRAY},
+    [KEY_NULLABLE] = {"nullable", TYPE_BOOL},
+    [KEY_TYPE] = {"type", TYPE_STRING | TYPE_ARRAY},
+    [KEY_ENUM] = {"enum", TYPE_ARRAY},
     [KEY_CONST] = {"const", ALL_TYPES},
-    [KEY_ANY_OF] = {"anyOf", AN_ARRAY},
-    [KEY_ONE_OF] = {"oneOf", AN_ARRAY},
+    [KEY_ANY_OF] = {"anyOf", TYPE_ARRAY},
+    [KEY_ONE_OF] = {"oneOf", TYPE_ARRAY},
     [KEY_MIN_LENGTH] = {"minLength", A_COUNT},
     [KEY_MAX_LENGTH] = {"maxLength", A_COUNT},
-    [KEY_PATTERN] = {"pattern", A_STRING},
-    [KEY_FORMAT] = {"format", A_STRING},
-    [KEY_MINIMUM] = {"minimum", A_NUMBER},
-    [KEY_EXCLUSIVE_MINIMUM] = {"exclusiveMinimum", A_NUMBER | A_BOOL},
-    [KEY_MAXIMUM] = {"maximum", A_NUMBER},
-    [KEY_EXCLUSIVE_MAXIMUM] = {"exclusiveMaximum", A_NUMBER | A_BOOL},
-    [KEY_MULTIPLE_OF] = {"multipleOf", A_NUMBER},
-    [KEY_PREFIX_ITEMS] = {"prefixItems", AN_ARRAY},
-    [KEY_ITEMS] = {"items", A_SCHEMA | AN_ARRAY},
+    [KEY_PATTERN] = {"pattern", TYPE_STRING},
+    [KEY_FORMAT] = {"format", TYPE_STRING},
+    [KEY_MINIMUM] = {"minimum", TYPE_NUMBER},
+    [KEY_EXCLUSIVE_MINIMUM] = {"exclusiveMinimum", TYPE_NUMBER | TYPE_BOOL},
+    [KEY_MAXIMUM] = {"maximum", TYPE_NUMBER},
+    [KEY_EXCLUSIVE_MAXIMUM] = {"exclusiveMaximum", TYPE_NUMBER | TYPE_BOOL},
+    [KEY_MULTIPLE_OF] = {"multipleOf", TYPE_NUMBER},
+    [KEY_PREFIX_ITEMS] = {"prefixItems", TYPE_ARRAY},
+    [KEY_ITEMS] = {"items", A_SCHEMA | TYPE_ARRAY},
     [KEY_ADDITIONAL_ITEMS] = {"additionalItems", A_SCHEMA},
     [KEY_MIN_ITEMS] = {"minItems", A_COUNT},
     [KEY_MAX_ITEMS] = {"maxItems", A_COUNT},
-    [KEY_UNIQUE_ITEMS] = {"uniqueItems", A_BOOL},
-    [KEY_PROPERTIES] = {"properties", AN_OBJECT},
-    [KEY_REQUIRED] = {"required", AN_ARRAY},
+    [KEY_UNIQUE_ITEMS] = {"uniqueItems", TYPE_BOOL},
+    [KEY_PROPERTIES] = {"properties", TYPE_OBJECT},
+    [KEY_REQUIRED] = {"required", TYPE_ARRAY},
     [KEY_ADDITIONAL_PROPERTIES] = {"additionalProperties", A_SCHEMA},
     [KEY_PROPERTY_NAMES] = {"propertyNames", A_SCHEMA},
     [KEY_MIN_PROPERTIES] = {"minProperties", A_COUNT},
@@ -81,13 +73,13 @@ static const struct {
     unsigned types;
     const char *names[3];
 } type_names[] = {
-    {TYPE_OF(JSON_NULL), {"null", "none"}},
-    {A_BOOL, {"boolean", "bool"}},
-    {A_NUMBER | TYPE_INTEGER, {"number", "float"}},
+    {TYPE_NULL, {"null", "none"}},
+    {TYPE_BOOL, {"boolean", "bool"}},
+    {TYPE_NUMBER | TYPE_INTEGER, {"number", "float"}},
     {TYPE_INTEGER, {"integer", "int"}},
-    {A_STRING, {"string", "str"}},
-    {AN_ARRAY, {"array", "list", "tuple"}},
-    {AN_OBJECT, {"object", "dict"}},
+    {TYPE_STRING, {"string", "str"}},
+    {TYPE_ARRAY, {"array", "list", "tuple"}},
+    {TYPE_OBJECT, {"object", "dict"}},
 };
 
 static unsigned guess_type(Text name) {
@@ -324,7 +316,7 @@ static void read_subschema(Compiler *compiler, const Json *json, Subschema *sche
     bool is_false = json->kind == JSON_BOOL && !json->boolean;
     schema->constrains |= is_false;
     schema->types = is_false ? 0 : read_types(compiler, schema->at[KEY_TYPE]);
-    if (json_true(schema->at[KEY_NULLABLE])) schema->types |= TYPE_OF(JSON_NULL);
+    if (json_true(schema->at[KEY_NULLABLE])) schema->types |= TYPE_NULL;
     const Json *values = schema->at[KEY_ENUM];
     if (compiler->mode == SCHEMA_FORGIVING && values && !schema_lists_type(values, schema->types))
         schema->at[KEY_ENUM] = NULL;
@@ -557,8 +549,8 @@ bool together_impossible(Compiler *compiler, const Together *together, int depth
         }
         types &= listed;
     }
-    if (no_number_fits(together)) types &= ~(A_NUMBER | TYPE_INTEGER);
-    if (no_count_fits(together, KEY_MIN_LENGTH)) types &= ~A_STRING;
-    if (no_count_fits(together, KEY_MIN_ITEMS)) types &= ~AN_ARRAY;
-    return !types || (types == AN_OBJECT && no_object_fits(compiler, together, depth));
+    if (no_number_fits(together)) types &= ~(TYPE_NUMBER | TYPE_INTEGER);
+    if (no_count_fits(together, KEY_MIN_LENGTH)) types &= ~TYPE_STRING;
+    if (no_count_fits(together, KEY_MIN_ITEMS)) types &= ~TYPE_ARRAY;
+    return !types || (types == TYPE_OBJECT && no_object_fits(compiler, together, depth));
 }

@@ -232,7 +232,7 @@ static bool check_function(Interner *names, const Json *function, Text name, Err
     const Json *parameters = json_get(function, "parameters");
     bool is_object = json_is(parameters, JSON_OBJECT) &&
                      (mode_of(function) == SCHEMA_FORGIVING ||
-                      schema_guess_types(json_get(parameters, "type")) & TYPE_OF(JSON_OBJECT));
+                      schema_guess_types(json_get(parameters, "type")) & TYPE_OBJECT);
     return !parameters || is_object ||
            error_set(error, ERROR_INVALID, "its parameters must be the schema of an object");
 }

@@ -10,14 +10,6 @@
 // References may form cycles. A schema that takes more visits than this is spelled as JSON.
 enum { MAX_VISITS = 512 };
 
-enum {
-    TYPE_NULL = TYPE_OF(JSON_NULL),
-    TYPE_BOOL = TYPE_OF(JSON_BOOL),
-    TYPE_STRING = TYPE_OF(JSON_STRING),
-    TYPE_ARRAY = TYPE_OF(JSON_ARRAY),
-    TYPE_OBJECT = TYPE_OF(JSON_OBJECT),
-};
-
 // Templates print these as Python does, so models have seen both spellings.
 static const struct {
     const char *python, *json;
