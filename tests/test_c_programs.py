@@ -1,6 +1,7 @@
 """Runs the cmocka programs, so that one command reports on all tests."""
 
 import platform
+import signal
 import subprocess
 from pathlib import Path
 
@@ -40,7 +41,10 @@ def test_one_binary_runs_on_older_processors(build, sanitized, tmp_path, process
         pytest.skip("sanitizers do not run under qemu")
     model = write_llama(tmp_path / "tiny.gguf")
     runner = ["qemu-x86_64", "-cpu", processor]
-    with Server(build, "-m", model, "--quantize", "q4_0", runner=runner) as server:
+    server = Server(build, "-m", model, "--quantize", "q4_0", runner=runner)
+    try:
         body = {"prompt": "a" * 20, "max_tokens": 4, "ignore_eos": True}
         assert server.json("/v1/completions", body)["usage"]["completion_tokens"] == 4
         assert f"on {device}\n" in server.log
+    finally:
+        server.stop(signal.SIGKILL)  # qemu 7.2 calls signal handlers on a misaligned stack

@@ -119,7 +119,7 @@ static void read_messages(const Fields *body, Transcript *transcript) {
     const Json *messages = fields_require(body, "messages", JSON_ARRAY);
     if (!messages) return;
     if (!messages->count) fields_refuse(body, "messages", "invalid_value", "must not be empty");
-    size_t history_count = parts_history_count(messages, true);
+    size_t history_count = parts_history_count(messages);
     for (size_t i = 0; i < messages->count && fields_ok(body); i++) {
         Fields message = fields_item(body, messages, i);
         fields_require(&message, "role", JSON_STRING);

@@ -129,14 +129,14 @@ static bool read_message(const Fields *message, bool is_new, Arena *arena, Json 
            read_call_id(message, arena, out) && read_content(message, is_new, arena, out);
 }
 
-const Json *openai_read_messages(const Fields *body, bool may_continue, Arena *arena) {
+const Json *openai_read_messages(const Fields *body, Arena *arena) {
     const Json *given = fields_require(body, "messages", JSON_ARRAY);
     if (!given) return NULL;
     if (!given->count) fields_refuse(body, "messages", "invalid_value", "must not be empty");
     Json *messages;
     const Json *list = api_create_list(arena, JSON_ARRAY, given->count, &messages, body->error);
     if (!list) return NULL;
-    size_t history_count = parts_history_count(given, may_continue);
+    size_t history_count = parts_history_count(given);
     for (size_t i = 0; i < given->count; i++) {
         Fields message = fields_item(body, given, i);
         if (!read_message(&message, i >= history_count, arena, &messages[i])) return NULL;

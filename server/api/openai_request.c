@@ -71,7 +71,7 @@ static void read_conversation(const Fields *body, Arena *arena, Query *query) {
     const char *key = "continue_final_message";
     bool continues = fields_bool(body, key, false);
     query->add_generation_prompt = fields_bool(body, "add_generation_prompt", true) || continues;
-    query->messages = openai_read_messages(body, query->add_generation_prompt, arena);
+    query->messages = openai_read_messages(body, arena);
     if (continues && query->messages && !conversation_prefill(query)) {
         fields_refuse(body, key, "invalid_value",
                       "needs the last of several messages to be the assistant's, without calls");

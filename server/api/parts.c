@@ -2,14 +2,11 @@
 
 #include "base/common.h"
 
-size_t parts_history_count(const Json *messages, bool may_continue) {
-    for (size_t count = messages->count; count > 0; count--) {
-        const Json *message = &messages->items[count - 1];
-        bool has_calls = json_get(message, "tool_calls") ||
-                         text_ends_with(json_text(json_get(message, "type")), TEXT("_call"));
-        bool is_continued = may_continue && count == messages->count;
-        if (has_calls ||
-            (!is_continued && text_is(json_text(json_get(message, "role")), "assistant")))
+size_t parts_history_count(const Json *messages) {
+    size_t count = messages->count;
+    while (count--) {
+        Text role = json_text(json_get(&messages->items[count], "role"));
+        if (!text_is(role, "assistant") && !text_is(role, "system") && !text_is(role, "developer"))
             return count;
     }
     return 0;

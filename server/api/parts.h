@@ -4,9 +4,9 @@
 
 #include "server/api/fields.h"
 
-// How many of a conversation's messages or items are history: all up to the assistant's last
-// finished turn. With `may_continue`, a message of the assistant's at the very end is not finished.
-size_t parts_history_count(const Json *messages, bool may_continue);
+// How many of a conversation's messages or items are history: those before the user's or a tool's
+// last one. So a client that keeps a refused message can still go on.
+size_t parts_history_count(const Json *messages);
 
 // A part's text. One that has none is refused if it `is_new`. In the history it must not make all
 // later turns fail, so there it gives a placeholder, such as "[image]".

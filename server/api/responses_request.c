@@ -72,7 +72,7 @@ static void read_input(const Fields *body, Transcript *transcript) {
     }
     const Json *input = json_get(body->object, "input");
     if (json_is(input, JSON_ARRAY)) {
-        size_t history_count = parts_history_count(input, true);
+        size_t history_count = parts_history_count(input);
         for (size_t i = 0; i < input->count && fields_ok(body); i++) {
             Fields item = fields_item(body, input, i);
             read_item(&item, i >= history_count, transcript);

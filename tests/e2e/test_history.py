@@ -26,8 +26,8 @@ def rendered(server, *messages, **fields):
 
 
 @pytest.mark.parametrize("path", DIALECTS)
-@pytest.mark.parametrize("after", [message("system", "Be brief."), assistant("It is"), user("So?")])
-def test_image_is_refused_until_the_assistant_has_finished_a_turn(server, path, after):
+@pytest.mark.parametrize("after", [message("system", "Be brief."), assistant("It is")])
+def test_image_is_refused_in_the_users_last_message_whatever_follows(server, path, after):
     messages = [user("Hi"), assistant("Yes?"), user([{"type": "image"}]), after]
     refusal = server.json(path, {DIALECTS[path]: messages}, 400)["error"]["message"]
     assert "[2].content[0].type' is 'image'" in refusal
