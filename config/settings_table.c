@@ -88,7 +88,7 @@ const Setting SETTINGS[] = {
     {"--max-connections", NULL, "N", AS(INTEGER, max_connections), SERVE,
      "The most open connections", "4096", RANGE(1, 1 << 20), RESTART},
     {"--max-queue", NULL, "N", AS(INTEGER, max_queue), SERVE,
-     "The most requests that wait, beyond --parallel", "1024", RANGE(0, 1 << 20)},
+     "The most answers that wait, beyond --parallel", "1024", RANGE(0, 1 << 20)},
     {"--sse-ping-interval", NULL, "SECONDS", AS(INTEGER, sse_keepalive_seconds), SERVE,
      "Send a comment on a stream this quiet; -1 never does", "15", RANGE(-1, 86400)},
     {"--log-prompts", NULL, NULL, AS(SWITCH, log_prompts), SERVE,

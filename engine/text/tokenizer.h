@@ -19,7 +19,8 @@ typedef struct {
     // Add what the tokenizer's files put around a text (BOS, mostly), unless it is there already.
     bool add_special;
     bool is_unfinished; // so nothing is put after it
-    // If not 0, encoding fails soon after it has appended more tokens than this, and leaves them.
+    // If not 0, encoding fails soon after it has appended more tokens than this, and leaves them;
+    // or at once, if tokenizer_least_count is above it.
     size_t token_limit;
 } TokenizerInput;
 
@@ -29,6 +30,8 @@ void tokenizer_free(Tokenizer *tokenizer);
 // Appends int32_t ids to `tokens`.
 bool tokenizer_encode(const Tokenizer *tokenizer, const TokenizerInput *input, Buffer *tokens,
                       Error *error);
+// How many of the longest token it would take to spell as many bytes.
+size_t tokenizer_least_count(const Tokenizer *tokenizer, Text text);
 
 int32_t tokenizer_size(const Tokenizer *tokenizer);
 // The bytes that a token stands for, which may be part of a character; a control token's spelling;

@@ -1,5 +1,6 @@
 #include "server/api/prompt.h"
 
+#include "base/common.h"
 #include "server/api/conversation.h"
 
 // A prompt is counted to its end if it has at most twice the context, and this many tokens more.
@@ -82,7 +83,8 @@ static bool encode(const Prompter *prompter, const Query *query, Text text,
                             .is_unfinished = query->messages != NULL,
                             .token_limit = limit};
     if (tokenizer_encode(prompter->tokenizer, &input, tokens, &cause)) return true;
-    size_t count = (tokens->size - start) / sizeof(int32_t);
+    size_t count = MAX((tokens->size - start) / sizeof(int32_t),
+                       tokenizer_least_count(prompter->tokenizer, text));
     if (count > limit && !query->count_only) {
         error_set(&cause, ERROR_CONTEXT_FULL,
                   "the prompt has at least %zu tokens, which leaves no room for an answer in the "

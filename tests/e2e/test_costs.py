@@ -30,10 +30,11 @@ def peak_mebibytes(server):
 def test_prompt_is_counted_exactly_unless_it_is_far_too_long(tiny_server):
     error = tiny_server.json(COMPLETIONS, {"prompt": "x" * 24576}, 400)["error"]
     assert re.search("has 24576 tokens.* 4096 tokens", error["message"])
-    error = tiny_server.json("/v1/chat/completions", chat("x" * 2_000_000), 400)["error"]
-    assert (error["code"], error["param"]) == ("context_length_exceeded", "messages")
-    count = re.search(r"has at least (\d+) tokens.* 4096 tokens", error["message"])[1]
-    assert 24576 < int(count) < 30000
+    for size, least, most in ((100_000, 24577, 30_000), (2_000_000, 100_000, 2_000_000)):
+        error = tiny_server.json("/v1/chat/completions", chat("x" * size), 400)["error"]
+        assert (error["code"], error["param"]) == ("context_length_exceeded", "messages")
+        count = re.search(r"has at least (\d+) tokens.* 4096 tokens", error["message"])[1]
+        assert least <= int(count) <= most
 
 
 @pytest.mark.parametrize("path", ["/tokenize", "/v1/messages/count_tokens"])

@@ -83,6 +83,9 @@ static void encoding_stops_soon_after_its_token_limit(void **state) {
     buffer_truncate(&tokens, 0);
     input.text.size = sizeof word;
     assert_false(tokenizer_encode(*state, &input, &tokens, &error));
+    assert_int_equal(tokens.size, 0);
+    input.text.size = 40000;
+    assert_false(tokenizer_encode(*state, &input, &tokens, &error));
     assert_in_range(BUFFER_COUNT(&tokens, int32_t), 10001, 15000);
     buffer_free(&tokens);
 }

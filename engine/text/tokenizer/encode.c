@@ -32,10 +32,14 @@ static void encoder_free(Encoder *encoder) {
     merge_scratch_free(&encoder->merge);
 }
 
+static bool refuse_count(size_t token_limit, Error *error) {
+    return error_set(error, ERROR_INVALID, "the text has more tokens than the limit of %zu",
+                     token_limit);
+}
+
 static bool check_limit(const Encoder *encoder) {
     return encoder->tokens->size <= encoder->limit_bytes ||
-           error_set(encoder->error, ERROR_INVALID,
-                     "the text has more tokens than the limit of %zu", encoder->token_limit);
+           refuse_count(encoder->token_limit, encoder->error);
 }
 
 static bool replace(Encoder *encoder, const Step *step, Text text, Buffer *out) {
@@ -183,11 +187,17 @@ static void add_frames(const Tokenizer *tokenizer, Buffer *tokens, size_t start,
     if (!text_ends_with(ids, after)) buffer_append_text(tokens, after);
 }
 
+size_t tokenizer_least_count(const Tokenizer *tokenizer, Text text) {
+    return text.size / MAX(tokenizer->vocabulary.longest_piece_bytes, 1);
+}
+
 bool tokenizer_encode(const Tokenizer *tokenizer, const TokenizerInput *input, Buffer *tokens,
                       Error *error) {
     if (input->text.size > MAX_INPUT_BYTES)
         return error_set(error, ERROR_INVALID, "the text is longer than the limit of %d bytes",
                          MAX_INPUT_BYTES);
+    if (input->token_limit && tokenizer_least_count(tokenizer, input->text) > input->token_limit)
+        return refuse_count(input->token_limit, error);
     size_t start = tokens->size;
     Encoder encoder = encoder_start(tokenizer, input->text, tokens, error);
     encoder.token_limit = input->token_limit;

@@ -189,6 +189,7 @@ static void set_piece(Vocabulary *vocabulary, int32_t id, Text piece) {
     Token *token = BUFFER_ITEMS(&vocabulary->tokens, Token) + id;
     token->piece_offset = token->spelling_offset;
     token->piece_size = (uint16_t)piece.size;
+    vocabulary->longest_piece_bytes = MAX(vocabulary->longest_piece_bytes, piece.size);
     if (text_equal(piece, vocabulary_spelling(vocabulary, id))) return;
     token->piece_offset = (uint32_t)vocabulary->texts.size;
     buffer_append_text(&vocabulary->texts, piece);

@@ -44,6 +44,7 @@ typedef struct {
     int32_t byte_tokens[256];
 
     Buffer tokens, texts, merges;
+    size_t longest_piece_bytes;
     uint32_t *slots; // a hash table from spelling to id
     size_t slot_mask;
     uint8_t byte_pairs[256][256 / 8]; // a bit for each two bytes that are neighbours in a spelling
