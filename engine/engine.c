@@ -162,9 +162,10 @@ void engine_sleep(Engine *engine, SleepLevel level) {
     }
 }
 
-void engine_pause(Engine *engine) {
+void engine_pause(Engine *engine, bool with_held) {
     pthread_mutex_lock(&engine->lock);
     engine->pausing = true;
+    if (with_held) engine_let_held_in(engine);
     pthread_cond_signal(&engine->wake);
     pthread_mutex_unlock(&engine->lock);
 }

@@ -174,7 +174,8 @@ bool engine_wake(Engine *engine, Error *error);
 // store. It also takes an engine that sleeps to a deeper level.
 void engine_sleep(Engine *engine, SleepLevel level);
 // The sleep that is under way, or the next one, waits for no request: they go on after the wake.
-void engine_pause(Engine *engine);
+// `with_held`, those that wait for a wake already stop counting as held, like the others.
+void engine_pause(Engine *engine, bool with_held);
 // Ends all requests with `error`, within a step.
 void engine_abort(Engine *engine, const Error *error);
 // Every generation must have been released.

@@ -141,7 +141,11 @@ static void scheduler_plan_streams(Scheduler *scheduler) {
 // give way at once would have done its work for nothing.
 static bool scheduler_admit(Scheduler *scheduler, Sequence *sequence) {
     Cache *cache = &scheduler->cache;
-    if (scheduler->running_count == scheduler->parallel || scheduler->fetch.count) return false;
+    if (scheduler->fetch.count) return false;
+    if (scheduler->running_count == scheduler->parallel) {
+        sequence->fetched = false;
+        return false;
+    }
     int cached_count = sequence_resume(sequence, cache);
     int missing_count = DIVIDE_UP(sequence->token_count, PAGE_TOKENS) - sequence->page_count;
     bool fits = (missing_count + scheduler->running_count) * cache->group_count <=
@@ -181,12 +185,28 @@ static Sequence *scheduler_find_surplus(const Scheduler *scheduler, const Sequen
     return surplus;
 }
 
+// Whether the pages that only larger families' running sequences hold would be enough for `next`.
+static bool scheduler_surplus_has_room(const Scheduler *scheduler, const Sequence *next) {
+    const Cache *cache = &scheduler->cache;
+    int lacking_count = DIVIDE_UP(next->token_count, PAGE_TOKENS) * cache->group_count -
+                        pages_available(&cache->pool);
+    for (Sequence *other = TAILQ_FIRST(&scheduler->sequences); other->running;
+         other = TAILQ_NEXT(other, link)) {
+        bool is_surplus = family_running_count(other) >= family_running_count(next) + 2;
+        lacking_count += is_surplus ? -sequence_own_page_count(other, cache) : cache->group_count;
+    }
+    return lacking_count <= 0;
+}
+
 // Starts at most one sequence at the cost of larger families.
 static void scheduler_even_out(Scheduler *scheduler) {
     while (scheduler->first_waiting) {
         Sequence *next = scheduler_pick_next(scheduler);
         Sequence *surplus = scheduler_find_surplus(scheduler, next);
         if (!surplus || scheduler_admit(scheduler, next) || scheduler->fetch.count) return;
+        if (scheduler->running_count < scheduler->parallel &&
+            !scheduler_surplus_has_room(scheduler, next))
+            return;
         scheduler_preempt(scheduler, surplus);
         scheduler_put_first_waiting(scheduler, next);
     }

@@ -42,8 +42,9 @@ static void order_on_leave(void *context) {
 // To wake "all" is to undo the sleeps that were asked for.
 static bool order_concerns(const Slot *slot, const Slot *named, Goal goal) {
     if (named) return slot == named;
+    bool keeps_requests = slot->state == SLOT_ASLEEP && slot_has_begun_requests(slot);
     return goal != GOAL_AWAKE ||
-           (!slot->is_retired && (slot->was_sent_to_sleep || slot->is_pinned));
+           (!slot->is_retired && (slot->was_sent_to_sleep || keeps_requests || slot->is_pinned));
 }
 
 static void order_start(Slots *slots, Exchange *exchange, const Slot *named, Wish wish) {

@@ -104,7 +104,8 @@ static void on_pinned_load(void *wish, const Error *error) {
 static void server_load_pinned(Server *server) {
     Slot *slot;
     TAILQ_FOREACH (slot, &server->slots.list, link) {
-        Wish *wish = slot->is_pinned && !slot->was_sent_to_sleep ? malloc(sizeof *wish) : NULL;
+        bool is_due = slot->is_pinned && (!slot->was_pinned || slot->error.kind);
+        Wish *wish = is_due ? malloc(sizeof *wish) : NULL;
         if (!wish) continue;
         *wish = (Wish){GOAL_AWAKE, .on_end = on_pinned_load, .context = wish};
         slot_wish(slot, wish);

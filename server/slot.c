@@ -79,9 +79,26 @@ void slot_sleep(Slot *slot, SleepLevel level) {
 
 static const Error PUT_TO_SLEEP = {ERROR_UNAVAILABLE, "the model was put to sleep"};
 
+// Of the wishes before `end`, or of all if that is NULL.
+static bool slot_was_wished(const Slot *slot, Goal goal, const Wish *end) {
+    for (const Wish *wish = TAILQ_FIRST(&slot->wishes); wish != end;
+         wish = TAILQ_NEXT(wish, link)) {
+        if (wish->goal == goal) return true;
+    }
+    return false;
+}
+
+static bool slot_is_sought(const Slot *slot) {
+    return slot_was_wished(slot, GOAL_OPEN, NULL) || slot_was_wished(slot, GOAL_AWAKE, NULL);
+}
+
 void slot_wish(Slot *slot, Wish *wish) {
-    if (wish->goal == GOAL_ASLEEP && wish->mode == MODE_ABORT && slot->model)
-        engine_abort(slot->model->engine, &PUT_TO_SLEEP);
+    bool is_order = wish->goal == GOAL_ASLEEP || wish->goal == GOAL_UNLOADED;
+    if (is_order && wish->mode == MODE_WAIT && slot->state != SLOT_AWAKE &&
+        (slot_stats(slot).held_count || slot_was_wished(slot, GOAL_OPEN, NULL)))
+        wish->due_wake_count = slot->wake_count + 1;
+    if (wish->mode == MODE_ABORT && slot->model) engine_abort(slot->model->engine, &PUT_TO_SLEEP);
+    if (wish->mode == MODE_KEEP && slot->model) engine_pause(slot->model->engine, true);
     TAILQ_INSERT_TAIL(&slot->wishes, wish, link);
     uv_async_send(&slot->home->changed);
 }
@@ -102,12 +119,11 @@ void slot_leave(Slot *slot) {
     uv_async_send(&slot->home->changed);
 }
 
-static bool slot_is_wished(const Slot *slot, Goal goal) {
-    const Wish *wish;
-    TAILQ_FOREACH (wish, &slot->wishes, link) {
-        if (wish->goal == goal) return true;
-    }
-    return false;
+// An order waits for the wake that earlier requests need, unless they have gone.
+static bool slot_is_due(const Slot *slot, const Wish *order) {
+    if (slot->wake_count >= order->due_wake_count) return true;
+    return !slot_was_wished(slot, GOAL_OPEN, order) && !slot_stats(slot).held_count &&
+           (!slot->user_count || slot_has_begun_requests(slot));
 }
 
 // A request is tokenized for the files that were opened, so they are looked at before it is let in.
@@ -119,26 +135,39 @@ static bool slot_is_open(const Slot *slot) {
 
 static bool slot_grants(const Slot *slot, const Wish *wish) {
     switch (wish->goal) {
-    case GOAL_OPEN: return slot_is_open(slot);
+    case GOAL_OPEN: return slot_is_open(slot) && !slot_was_wished(slot, GOAL_UNLOADED, wish);
     case GOAL_AWAKE: return slot->state == SLOT_AWAKE;
     case GOAL_ASLEEP:
-        return slot->state == SLOT_UNLOADED ||
-               (slot->state == SLOT_ASLEEP && slot->level >= wish->level);
-    case GOAL_UNLOADED: // if it is wanted again already, it is as far down as it will get
-        return slot->state == SLOT_UNLOADED ||
-               (slot->state == SLOT_ASLEEP && slot->level == SLEEP_FREE_WEIGHTS &&
-                slot->wanted_seconds);
+        return slot_is_due(slot, wish) &&
+               (slot->state == SLOT_UNLOADED ||
+                (slot->state == SLOT_OPENING && !slot_is_sought(slot)) ||
+                (slot->state == SLOT_ASLEEP && slot->level >= wish->level));
+    case GOAL_UNLOADED: return slot_is_due(slot, wish) && slot->state == SLOT_UNLOADED;
     }
     return false;
 }
 
+static void slot_end_wish(Slot *slot, Wish *wish, const Error *error) {
+    TAILQ_REMOVE(&slot->wishes, wish, link);
+    wish->on_end(wish->context, error);
+}
+
+static bool wish_is_aborted(const Wish *wish) {
+    const Wish *later = wish;
+    while (later && later->mode != MODE_ABORT) later = TAILQ_NEXT(later, link);
+    return later != NULL;
+}
+
 static void slot_grant_wishes(Slot *slot) {
+    bool may_abort = wish_is_aborted(TAILQ_FIRST(&slot->wishes));
     for (Wish *wish = TAILQ_FIRST(&slot->wishes), *next; wish; wish = next) {
         next = TAILQ_NEXT(wish, link);
-        if (!slot_grants(slot, wish)) continue;
-        TAILQ_REMOVE(&slot->wishes, wish, link);
-        slot->user_count += wish->goal == GOAL_OPEN;
-        wish->on_end(wish->context, NULL);
+        if (may_abort && wish->goal == GOAL_OPEN && wish_is_aborted(wish)) {
+            slot_end_wish(slot, wish, &PUT_TO_SLEEP);
+        } else if (slot_grants(slot, wish)) {
+            slot->user_count += wish->goal == GOAL_OPEN;
+            slot_end_wish(slot, wish, NULL);
+        }
     }
 }
 
@@ -154,17 +183,14 @@ void slot_fail(Slot *slot, const Error *cause) {
     if (slot->model) engine_abort(slot->model->engine, &slot->error);
     for (Wish *wish = TAILQ_FIRST(&slot->wishes), *next; wish; wish = next) {
         next = TAILQ_NEXT(wish, link);
-        if (wish->goal != GOAL_AWAKE && (wish->goal != GOAL_OPEN || slot->model)) continue;
-        TAILQ_REMOVE(&slot->wishes, wish, link);
-        wish->on_end(wish->context, &slot->error);
+        wish->due_wake_count = 0;
+        if (wish->goal == GOAL_AWAKE || (wish->goal == GOAL_OPEN && !slot->model))
+            slot_end_wish(slot, wish, &slot->error);
     }
 }
 
 void slot_dismiss_wishes(Slot *slot, const Error *error) {
-    for (Wish *wish; (wish = TAILQ_FIRST(&slot->wishes));) {
-        TAILQ_REMOVE(&slot->wishes, wish, link);
-        wish->on_end(wish->context, error);
-    }
+    for (Wish *wish; (wish = TAILQ_FIRST(&slot->wishes));) slot_end_wish(slot, wish, error);
 }
 
 // ---- Moving on ----
@@ -245,7 +271,7 @@ void slot_note_answer(Slot *slot) {
 static void slot_note_demand(Slot *slot) {
     EngineStats stats = slot_stats(slot);
     bool is_wanted =
-        stats.held_count || slot_is_wished(slot, GOAL_AWAKE) ||
+        stats.held_count || slot_was_wished(slot, GOAL_AWAKE, NULL) ||
         (slot->must_finish && slot->state == SLOT_ASLEEP && !slot->is_stale && stats.waiting_count);
     if (!is_wanted || slot->state == SLOT_WAKING || slot->state == SLOT_AWAKE) {
         slot->wanted_seconds = 0;
@@ -255,7 +281,10 @@ static void slot_note_demand(Slot *slot) {
 }
 
 double slot_bedtime_seconds(const Slot *slot) {
-    if (slot->state != SLOT_AWAKE || slot->user_count || slot->is_pinned) return INFINITY;
+    bool has_weights = slot->state == SLOT_AWAKE ||
+                       (slot->state == SLOT_ASLEEP && slot->level == SLEEP_KEEP_WEIGHTS);
+    if (!has_weights || slot->user_count || slot->wanted_seconds || slot->is_pinned)
+        return INFINITY;
     return slot->used_seconds +
            (isnan(slot->keep_alive_seconds) ? slot->idle_seconds : slot->keep_alive_seconds);
 }
@@ -265,16 +294,24 @@ static SleepLevel slot_due_level(Slot *slot, bool is_closing) {
     SleepLevel level = SLEEP_NONE;
     const Wish *wish;
     TAILQ_FOREACH (wish, &slot->wishes, link) {
-        if (wish->goal == GOAL_ASLEEP) level = MAX(level, wish->level);
+        if (wish->goal == GOAL_ASLEEP && slot_is_due(slot, wish)) level = MAX(level, wish->level);
     }
     slot->was_sent_to_sleep |= level && slot->state == SLOT_AWAKE;
     return is_closing || clock_seconds() >= slot_bedtime_seconds(slot) ? SLEEP_FREE_WEIGHTS : level;
 }
 
+static bool slot_is_to_unload(const Slot *slot) {
+    const Wish *wish;
+    TAILQ_FOREACH (wish, &slot->wishes, link) {
+        if (wish->goal == GOAL_UNLOADED && slot_is_due(slot, wish)) return true;
+    }
+    return false;
+}
+
 static void slot_start_what_is_due(Slot *slot) {
-    bool is_sought = slot_is_wished(slot, GOAL_OPEN) || slot_is_wished(slot, GOAL_AWAKE);
+    bool is_sought = slot_is_sought(slot);
     bool is_abandoned = slot->is_retired && !slot->user_count && !is_sought;
-    bool is_closing = is_abandoned || slot_is_wished(slot, GOAL_UNLOADED);
+    bool is_closing = is_abandoned || slot_is_to_unload(slot);
     SleepLevel level = slot_due_level(slot, is_closing);
     if (is_abandoned && slot->skips_saving) {
         slot_close(slot);
@@ -282,6 +319,7 @@ static void slot_start_what_is_due(Slot *slot) {
         slot_sleep(slot, level);
     } else if (slot->model && is_closing && !slot->user_count) {
         slot_close(slot);
+        slot->was_sent_to_sleep = false;
         log_info("%s is unloaded", slot->entry->name);
         uv_async_send(&slot->home->changed);
     } else if (slot->model && is_closing) { // requests that a sleep has kept would never leave
@@ -298,7 +336,7 @@ static void slot_hurry_if_wished(const Slot *slot) {
     const Wish *wish;
     TAILQ_FOREACH (wish, &slot->wishes, link) {
         if (wish->goal != GOAL_ASLEEP) continue;
-        if (wish->mode == MODE_KEEP) engine_pause(slot->model->engine);
+        if (wish->mode == MODE_KEEP) engine_pause(slot->model->engine, false);
         if (wish->mode == MODE_ABORT && slot_has_begun_requests(slot))
             engine_abort(slot->model->engine, &PUT_TO_SLEEP);
     }

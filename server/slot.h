@@ -39,6 +39,7 @@ typedef struct Wish {
     SleepMode mode;
     void (*on_end)(void *context, const Error *error); // NULL if it was granted
     void *context;
+    uint64_t due_wake_count; // the slot's own
     TAILQ_ENTRY(Wish) link;
 } Wish;
 
@@ -57,11 +58,11 @@ typedef struct Slot {
 
     // The owner sets these.
     EngineOptions options;
-    bool is_pinned;
-    double idle_seconds; // it sleeps after so long without users
-    bool is_retired;     // it closes once it has no users
-    bool skips_saving;   // and its pages are of no further use
-    bool must_finish;    // requests that a sleep has kept wake it
+    bool is_pinned, was_pinned; // by this catalog, and by the one before
+    double idle_seconds;        // it sleeps after so long without users
+    bool is_retired;            // it closes once it has no users
+    bool skips_saving;          // and its pages are of no further use
+    bool must_finish;           // requests that a sleep has kept wake it
 
     SlotState state;
     OpenModel *model; // NULL while unloaded

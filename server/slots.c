@@ -100,6 +100,7 @@ static void slots_retire_all(Slots *slots) {
     Slot *slot;
     TAILQ_FOREACH (slot, &slots->list, link) {
         slot->is_retired = slot->must_finish = true;
+        slot->was_pinned = slot->is_pinned;
         slot->is_pinned = false;
         slot->idle_seconds = 0;
     }

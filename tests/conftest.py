@@ -17,9 +17,9 @@ def build():
 @pytest.fixture(scope="session")
 def testdata():
     """Other people's test files, which are kept beside the checkout and not in it."""
-    folder = ROOT.parent / "shared" / "testdata"
+    folder = Path(os.environ.get("PAGODA_TEST_DATA", ROOT.parent / "shared" / "testdata"))
     if not folder.is_dir():
-        pytest.skip("the public test data is not beside the checkout, in ../shared/testdata")
+        pytest.skip(f"other projects' test data is not in {folder}; see PAGODA_TEST_DATA")
     return folder
 
 

@@ -164,6 +164,15 @@ void sequence_commit(Sequence *sequence, Cache *cache, int row_count) {
     sequence_leave_windows(sequence, cache);
 }
 
+int sequence_own_page_count(const Sequence *sequence, const Cache *cache) {
+    int count = 0;
+    for (int group = 0; group < cache->group_count; group++) {
+        for (int page = sequence->first_pages[group]; page < sequence->page_count; page++)
+            count += pages_reference_count(&cache->pool, sequence->pages[group][page]) == 1;
+    }
+    return count;
+}
+
 void sequence_release(Sequence *sequence, Cache *cache) {
     sequence_trim(sequence, cache, 0);
     sequence->computed_count = 0;

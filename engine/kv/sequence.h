@@ -74,5 +74,7 @@ int sequence_reserve(Sequence *sequence, Cache *cache, int row_count);
 // Counts `row_count` more tokens as computed: names the pages that they fill, and gives back those
 // that have left a window.
 void sequence_commit(Sequence *sequence, Cache *cache, int row_count);
+// The pages that nothing else holds.
+int sequence_own_page_count(const Sequence *sequence, const Cache *cache);
 // Gives all pages back. The full ones stay findable until their room is needed.
 void sequence_release(Sequence *sequence, Cache *cache);

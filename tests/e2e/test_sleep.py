@@ -142,7 +142,7 @@ def test_sleep_lets_a_stream_finish_whole(server, stories, path):
 def test_request_that_comes_during_a_drain_is_answered(server, stories, path):
     with server.occupy("a"):
         order = server.begin_order(path)
-        late = server.enqueue("a")
+        late = server.begin_order(COMPLETIONS, model="a", **STORY)
     assert reply_of(order) == SUCCESS
     assert text_of(reply_of(late)) == stories["a"]
 

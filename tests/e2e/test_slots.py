@@ -7,6 +7,7 @@ import random
 import re
 import shutil
 import signal
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -277,7 +278,8 @@ class RandomRun:
         body = self.BODIES[index] | {"model": name, "stream": draw.random() < 0.5}
         body["keep_alive"] = draw.choice([None, None, 0, "1ms"])
         with self.server.send(COMPLETIONS, body) as connection:
-            if body["stream"]:
+            status_line = connection.recv(12, socket.MSG_PEEK | socket.MSG_WAITALL)
+            if body["stream"] and status_line.endswith(b"200"):
                 reply = (events := events_of(connection))[-1]
             else:
                 reply = json.load(read_response(connection))
@@ -288,7 +290,8 @@ class RandomRun:
             assert text == self.answers[name][index]
 
     def disconnect(self, name, draw):
-        body = draw.choice(self.BODIES) | {"model": name, "stream": True}
+        body = draw.choice(self.BODIES) | {"model": name, "stream": True, "n": draw.randint(1, 6)}
+        body["grammar"] = draw.choice([None, "root ::= [a-z ]+"])
         with self.server.send(COMPLETIONS, body) as connection:
             if draw.random() < 0.5:
                 reset_on_close(connection)
@@ -303,6 +306,8 @@ class RandomRun:
 
     def sleep_all(self, _, draw):
         self.server.order("/sleep", level=draw.choice([1, 2]))
+        if draw.random() < 0.5:
+            self.server.order("/wake_up")
 
     def wake(self, name, draw):
         self.server.order(draw.choice(["/wake_up", "/models/load"]), model=name)

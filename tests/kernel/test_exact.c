@@ -284,7 +284,7 @@ static void logits_are_the_same_across_pauses(void **state) {
     Crowd crowd = {.setup = setup};
     crowd_start(&crowd, 0);
     for (int i = 0; i < 8; i++) {
-        engine_pause(setup.engine);
+        engine_pause(setup.engine, true);
         engine_sleep(setup.engine, i % 2 ? SLEEP_KEEP_WEIGHTS : SLEEP_FREE_WEIGHTS);
         EngineStats stats = engine_stats(setup.engine);
         assert_int_equal(stats.used_page_count + stats.running_count + stats.held_count, 0);

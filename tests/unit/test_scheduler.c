@@ -363,6 +363,18 @@ static void family_that_fills_the_pool_gives_way_at_once(void **state) {
     world_close(world);
 }
 
+static void family_keeps_its_places_if_they_would_not_make_room(void **state) {
+    (void)state;
+    World *world = world_open_plain(CONTEXT_PAGES + 4);
+    job_start(world, 1, 5 * PAGE_TOKENS, 12);
+    for (int i = 0; i < 4; i++) sibling_start(world, 0, 3, 12);
+    world_step(world);
+    job_start(world, 2, CONTEXT - 1, 0);
+    world_drain(world);
+    assert_int_equal(world->scheduler.preemption_count, 0);
+    world_close(world);
+}
+
 static void with_one_place_a_request_goes_before_waiting_siblings(void **state) {
     (void)state;
     World *world = world_open(0, (int[]){0}, 1, (Capacity){128, 1, CONTEXT, MOST_PAGES}, 1);
@@ -385,6 +397,7 @@ int main(void) {
         cmocka_unit_test(windowed_group_stops_growing_past_its_window),
         cmocka_unit_test(families_divide_the_places_evenly),
         cmocka_unit_test(family_that_fills_the_pool_gives_way_at_once),
+        cmocka_unit_test(family_keeps_its_places_if_they_would_not_make_room),
         cmocka_unit_test(with_one_place_a_request_goes_before_waiting_siblings),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
