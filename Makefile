@@ -117,11 +117,11 @@ test: $(VENV)/installed test-packages ## install what the tests need, and run th
 	PAGODA_TEST_BUILD=$(BUILD) $(VENV)/bin/pytest -q $(TESTS)
 
 SANITIZE := -O1 -g -fno-sanitize-recover=all -fsanitize=
-sanitize: sanitize-address sanitize-thread ## run the tests that need no real model under sanitizers
+sanitize: sanitize-address sanitize-thread ## run the tests that matter most under sanitizers; SANITIZED=all runs the rest too
 sanitize-address: $(VENV)/installed test-packages
-	@$(MAKE) test BUILD=build/address CFLAGS='$(SANITIZE)address,undefined' TESTS='-m "not real_model"'
+	@$(MAKE) test BUILD=build/address CFLAGS='$(SANITIZE)address,undefined' TESTS='-m "$(if $(SANITIZED),,memory and )not real_model"'
 sanitize-thread: $(VENV)/installed test-packages
-	@$(MAKE) test BUILD=build/thread CFLAGS='$(SANITIZE)thread' TESTS='-m "threads and not real_model"'
+	@$(MAKE) test BUILD=build/thread CFLAGS='$(SANITIZE)thread' TESTS='-m "$(if $(SANITIZED),(threads or e2e),threads) and not real_model"'
 
 fuzz: test-packages ## fuzz each parser for FUZZ_SECONDS
 	@$(MAKE) run-fuzzers BUILD=build/fuzz CC=clang CFLAGS='$(SANITIZE)fuzzer-no-link,address,undefined'

@@ -29,13 +29,33 @@ def sanitized(build):
     return any(mark in (build / "pagoda").read_bytes() for mark in (b"__asan_init", b"__tsan_init"))
 
 
+# What `make sanitize` runs, for the time that CI has. The fuzzers cover the parsers.
+THREAD_FILES = {"concurrency", "daemon", "orders", "sleep", "slots"}
+MEMORY_FILES = THREAD_FILES | {
+    "c_programs",
+    "cache",
+    "chat",
+    "http",
+    "model_errors",
+    "pull",
+    "startup",
+}
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"smollm", "gpt2"} & set(item.fixturenames):
-            item.add_marker("real_model")
-        if item.path.parent.name == "e2e":
-            item.add_marker("threads")
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        names = {*item.fixturenames, *(value for value in parameters if isinstance(value, str))}
+        topic = item.path.stem.removeprefix("test_")
+        marks = {
+            "real_model": {"smollm", "gpt2"} & names,
+            "e2e": item.path.parent.name == "e2e",
+            "threads": topic in THREAD_FILES,
+            "memory": topic in MEMORY_FILES,
+        }
+        for mark in filter(marks.get, marks):
+            item.add_marker(mark)
 
 
 def download(repository):

@@ -17,7 +17,8 @@ static bool region_map(CpuRegion *region, size_t size_bytes, int flags, const ch
     void *start =
         mmap(NULL, size_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
     if (start == MAP_FAILED) {
-        return error_errno(error, "cannot set aside %zu MiB for %s", DIVIDE_UP(size_bytes, 1 << 20), purpose);
+        return error_errno(error, "cannot set aside %zu MiB for %s", DIVIDE_UP(size_bytes, 1 << 20),
+                           purpose);
     }
     *region = (CpuRegion){start, size_bytes};
     return true;
