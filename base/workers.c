@@ -15,7 +15,7 @@
 enum { SPINS_BEFORE_YIELD = 1000 };
 
 // What workers spin on has cache lines of its own.
-struct Workers { // NOLINT(clang-analyzer-optin.performance.Padding)
+struct Workers {
     int count, started_count;
     pthread_t *threads;
     pthread_mutex_t lock; // for the tickets, and for sleeping on `wake`

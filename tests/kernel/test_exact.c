@@ -16,6 +16,13 @@
 
 enum { VOCABULARY = 333, PROMPTS = 5, LONGEST_PROMPT = 270, ANSWER = 36, CONTEXT = 320 };
 
+// Each device and format then takes a minute, so one has to do.
+#ifdef ROLLED_KERNELS
+#define IS_SANITIZED true
+#else
+#define IS_SANITIZED false
+#endif
+
 // Past one span of attention, with ragged panels, and with the heads sharing KV heads.
 static const Shape SHAPE = {2, 256, 512, 4, 2, 64, VOCABULARY, CONTEXT, .tied = true};
 static const int PROMPT_SIZES[PROMPTS] = {LONGEST_PROMPT, 1, 33, 240, 16};
@@ -123,6 +130,10 @@ static void add_baseline(const char *device, const char *format) {
 
 static int find_baselines(void **state) {
     (void)state;
+    if (IS_SANITIZED) {
+        add_baseline("auto", "Q4_K_M");
+        return 0;
+    }
     DeviceEntry entry;
     for (int i = 0; device_list(i, &entry); i++) {
         if (entry.available && strcmp(entry.name, "reference") != 0)
@@ -245,7 +256,7 @@ static void check_answer(Setup setup, const Baseline *baseline, int prompt, size
 static void logits_are_the_same_after_eviction_and_sleep(void **state) {
     (void)state;
     Store *store = store_in(NULL); // shared, so each baseline also meets the others' pages
-    for (size_t i = baseline_count - 3; i < baseline_count; i++) {
+    for (size_t i = baseline_count - MIN(baseline_count, 3); i < baseline_count; i++) {
         const Baseline *baseline = &baselines[i];
         EngineOptions options = {baseline->device, .kv_memory_bytes = smallest_pool_bytes(),
                                  .store = store};
@@ -334,6 +345,10 @@ static void numerics_names_stand_for_fixed_bits(void **folder) {
         const char *numerics;
         uint64_t hash;
     } known[] = {{"cpu fused 1", 0xce129a2ee4250083}, {"cpu portable 1", 0xe8f7145265db1e20}};
+    if (IS_SANITIZED) {
+        print_message("the bits of every device and format take minutes under a sanitizer\n");
+        skip();
+    }
     DeviceEntry entry;
     for (int i = 0; device_list(i, &entry); i++) {
         if (!entry.available || !strcmp(entry.name, "reference")) continue;

@@ -23,6 +23,7 @@
 #endif
 // A panel's 16 lanes take this many registers.
 #define PARTS (PANEL_ROWS / LANES)
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define FOR_PARTS(part) UNROLL for (int part = 0; (part) < PARTS; (part)++)
 
 typedef float Floats __attribute__((vector_size(4 * LANES)));
