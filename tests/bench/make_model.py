@@ -67,14 +67,17 @@ def rope_divisors(factor=32, low=1, high=4, original_context=8192):
 def add_tensors(writer, layers, usual, fine):
     rng = np.random.default_rng(0)
 
-    def matrix(name, rows, width, kind):
-        writer.add_tensor(f"{name}.weight", random_matrix(rng, rows, width, kind), raw_dtype=kind)
+    def matrix(name, rows, width, kind, zero_rows=slice(0)):
+        values = random_matrix(rng, rows, width, kind)
+        values[zero_rows] = 0
+        writer.add_tensor(f"{name}.weight", values, raw_dtype=kind)
 
     def norm(name):
         writer.add_tensor(f"{name}.weight", rng.normal(1, 0.05, WIDTH).astype(np.float32))
 
     writer.add_tensor("rope_freqs.weight", rope_divisors())
-    matrix("token_embd", WORD_COUNT + CONTROL_COUNT, WIDTH, fine)
+    # No greedy answer then has a stray byte, for which llama-server fails the request.
+    matrix("token_embd", WORD_COUNT + CONTROL_COUNT, WIDTH, fine, zero_rows=slice(128, 256))
     for layer in range(layers):
         inner = layers // 8 <= layer < 7 * layers // 8
         favoured = usual if inner and (layer - layers // 8) % 3 != 2 else fine

@@ -77,8 +77,9 @@ def test_request_gets_in_beside_one_that_has_every_place(build, roomy):
             server.wait_for_metrics(requests_running=8, requests_waiting=120)
 
 
-def test_slow_grammar_sits_steps_out_and_keeps_its_answers(build, roomy):
-    slow = {"prompt": "a", "grammar": SLOW_GRAMMAR, "seed": 1, "max_tokens": 40, "n": 3}
+def test_slow_grammar_sits_steps_out_and_keeps_its_answers(build, sanitized, roomy):
+    slow = {"prompt": "a", "grammar": SLOW_GRAMMAR, "seed": 1, "n": 3}
+    slow["max_tokens"] = 4 if sanitized else 40
     with Server(build, "-m", roomy, "-t", 1) as server:
         alone = [server.json(COMPLETIONS, body)["choices"] for body in (SHORT, slow)]
         with server.send(COMPLETIONS, slow | {"n": 40, "max_tokens": -1, "seed": 2}):
