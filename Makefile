@@ -50,9 +50,10 @@ SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/support/*.c))
 
 all: $(BUILD)/pagoda ## build build/pagoda
 
+# A small model rambles at the usual temperature of 1.
 run: packages ## install what is missing, build, download MODEL and serve it, with ARGS
 	@$(MAKE) all
-	$(BUILD)/pagoda serve -hf $(MODEL) --quantize q8_0 $(ARGS)
+	$(BUILD)/pagoda serve -hf $(MODEL) --quantize q8_0 --temp 0.2 $(ARGS)
 
 help: ## list these targets
 	@sed -n 's/^\([a-z_.-]*\):.*## /\1\t/p' Makefile | expand -t 24
