@@ -48,9 +48,10 @@ static bool order_concerns(const Slot *slot, const Slot *named, Goal goal) {
 }
 
 static void order_start(Slots *slots, Exchange *exchange, const Slot *named, Wish wish) {
+    // Room for every slot: which of them are concerned can change on their engines' threads.
     size_t count = 0;
     Slot *slot;
-    TAILQ_FOREACH (slot, &slots->list, link) count += order_concerns(slot, named, wish.goal);
+    TAILQ_FOREACH (slot, &slots->list, link) count++;
     Order *order = calloc(1, sizeof *order + count * sizeof(Wish));
     if (!order) {
         reply_out_of_memory(exchange, &OPENAI_CHAT);
@@ -65,7 +66,7 @@ static void order_start(Slots *slots, Exchange *exchange, const Slot *named, Wis
         order->wishes[order->open_count] = wish;
         slot_wish(slot, &order->wishes[order->open_count++]);
     }
-    if (!count) order_finish(order);
+    if (!order->open_count) order_finish(order);
 }
 
 // ---- Reading ----
