@@ -1,7 +1,5 @@
 #include "server/listings.h"
 
-#include <stdio.h>
-
 #include "server/api/openai.h"
 #include "server/reply.h"
 
@@ -73,24 +71,17 @@ void listings_reply_is_sleeping(Slots *slots, Exchange *exchange) {
 
 // ---- /props ----
 
-// Through six digits, so that 0.7 is not shown as 0.699999988.
-static void add_float(cJSON *object, const char *key, float value) {
-    char digits[32];
-    snprintf(digits, sizeof digits, "%g", value);
-    cJSON_AddRawToObject(object, key, digits);
-}
-
 static void describe_defaults(const Defaults *defaults, cJSON *params) {
     const Request *request = &defaults->request;
     int window = request->penalties.repetition_window;
-    add_float(params, "temperature", request->sampling.temperature);
+    api_add_float(params, "temperature", request->sampling.temperature);
     cJSON_AddNumberToObject(params, "top_k", request->sampling.top_k);
-    add_float(params, "top_p", request->sampling.top_p);
-    add_float(params, "min_p", request->sampling.min_p);
-    add_float(params, "repeat_penalty", request->penalties.repetition);
+    api_add_float(params, "top_p", request->sampling.top_p);
+    api_add_float(params, "min_p", request->sampling.min_p);
+    api_add_float(params, "repeat_penalty", request->penalties.repetition);
     cJSON_AddNumberToObject(params, "repeat_last_n", window ? window : -1);
-    add_float(params, "presence_penalty", request->penalties.presence);
-    add_float(params, "frequency_penalty", request->penalties.frequency);
+    api_add_float(params, "presence_penalty", request->penalties.presence);
+    api_add_float(params, "frequency_penalty", request->penalties.frequency);
     cJSON_AddNumberToObject(params, "seed", defaults->has_seed ? (double)request->seed : -1);
     cJSON_AddNumberToObject(params, "n_predict", request->max_tokens);
     cJSON_AddBoolToObject(params, "ignore_eos", request->ignore_eos);

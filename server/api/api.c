@@ -145,6 +145,12 @@ void api_append(cJSON *array, cJSON *item) {
     if (!cJSON_AddItemToArray(array, item)) cJSON_Delete(item);
 }
 
+void api_add_float(cJSON *object, const char *key, float value) {
+    char digits[32];
+    snprintf(digits, sizeof digits, "%g", value);
+    cJSON_AddRawToObject(object, key, digits);
+}
+
 void api_write_sse(const char *name, cJSON *data, Buffer *out) {
     if (name) buffer_printf(out, "event: %s\n", name);
     buffer_append_text(out, TEXT("data: "));

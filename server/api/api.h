@@ -205,5 +205,7 @@ bool api_set_member(Arena *arena, Json *object, const char *key, Json value, Api
 Json *api_create_list(Arena *arena, JsonKind kind, size_t count, Json **items, ApiError *error);
 // Appends `item`, or deletes it if that fails.
 void api_append(cJSON *array, cJSON *item);
+// Through six digits, so that 0.7 is not shown as 0.699999988.
+void api_add_float(cJSON *object, const char *key, float value);
 // Appends one server-sent event, and deletes `data`. `name` may be NULL.
 void api_write_sse(const char *name, cJSON *data, Buffer *out);

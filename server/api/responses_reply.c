@@ -120,13 +120,6 @@ static void add_tools(cJSON *response, const Json *given) {
     }
 }
 
-// With the digits that a float has, so that 0.7 does not come back as 0.699999988079071.
-static void add_float(cJSON *tree, const char *key, float value) {
-    char digits[32];
-    snprintf(digits, sizeof digits, "%g", value);
-    cJSON_AddRawToObject(tree, key, digits);
-}
-
 // A response repeats the options of its request.
 static void add_options(cJSON *response, const Query *query) {
     static const struct {
@@ -143,8 +136,8 @@ static void add_options(cJSON *response, const Query *query) {
                  given ? create_copy(given) : cJSON_CreateRaw(repeated[i].fallback));
     }
     add_tools(response, json_get(query->body, "tools"));
-    add_float(response, "temperature", query->request.sampling.temperature);
-    add_float(response, "top_p", query->request.sampling.top_p);
+    api_add_float(response, "temperature", query->request.sampling.temperature);
+    api_add_float(response, "top_p", query->request.sampling.top_p);
 }
 
 static void add_usage(cJSON *response, const Usage *counts) {

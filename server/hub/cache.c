@@ -36,7 +36,6 @@ bool hub_cache_list(HubRepository *repository, Error *error) {
     return ok || error_memory(error);
 }
 
-// Creates the folders that lead to `path`.
 // Opens `path` for appending, creating it and its folders. Returns -1 on failure.
 static int cache_open(const char *path, Error *error) {
     if (!files_make_parents(path, 0777, error)) return -1;
