@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <string.h>
+#include <strings.h>
 
 typedef struct {
     const char *data;
@@ -34,6 +35,10 @@ static inline bool text_ends_with(Text text, Text end) {
 
 static inline bool text_equal(Text a, Text b) {
     return a.size == b.size && text_starts_with(a, b);
+}
+
+static inline bool text_equal_in_any_case(Text a, Text b) {
+    return a.size == b.size && !strncasecmp(a.data, b.data, a.size);
 }
 
 static inline bool text_is(Text text, const char *string) {

@@ -2,7 +2,6 @@
 
 #include <dirent.h>
 #include <stdlib.h>
-#include <strings.h>
 #include <sys/stat.h>
 
 #include "base/common.h"
@@ -16,9 +15,7 @@
 static CatalogEntry *catalog_entry_named(const Catalog *catalog, Text name) {
     CatalogEntry *entries = BUFFER_ITEMS(&catalog->entry_list, CatalogEntry);
     for (size_t i = 0; i < BUFFER_COUNT(&catalog->entry_list, CatalogEntry); i++) {
-        if (strlen(entries[i].name) == name.size &&
-            !strncasecmp(entries[i].name, name.data, name.size))
-            return &entries[i];
+        if (text_equal_in_any_case(text_of(entries[i].name), name)) return &entries[i];
     }
     return NULL;
 }

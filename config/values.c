@@ -3,10 +3,12 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "base/text.h"
+
 bool value_is_among(const char *choices, const char *word) {
     for (const char *at = choices; *at; at += *at == '|') {
         size_t size = strcspn(at, "|");
-        if (size == strlen(word) && !strncasecmp(at, word, size)) return true;
+        if (text_equal_in_any_case((Text){at, size}, text_of(word))) return true;
         at += size;
     }
     return false;

@@ -26,10 +26,6 @@ static bool list_next(const char **list, const char *separators, Text *item) {
     return false;
 }
 
-static bool same_name(Text a, Text b) {
-    return a.size == b.size && !strncasecmp(a.data, b.data, a.size);
-}
-
 // ---- Keys ----
 
 // Comparing digests gives away neither a key's bytes nor its length.
@@ -117,7 +113,7 @@ static Text origin_host(Text origin) {
 static bool is_localhost(Text name) {
     const char *dot = memrchr(name.data, '.', name.size);
     size_t start = dot ? (size_t)(dot + 1 - name.data) : 0;
-    return same_name(text_slice(name, start, name.size), TEXT("localhost"));
+    return text_equal_in_any_case(text_slice(name, start, name.size), TEXT("localhost"));
 }
 
 static bool is_address(Text name) {
@@ -131,10 +127,10 @@ bool guard_knows_host(const Guard *guard, const char *host) {
     Text name = host_name(text_trim(text_of(host)));
     const char *list = guard->settings->allowed_hosts;
     for (Text item; list_next(&list, ",", &item);) {
-        if (text_is(item, "*") || same_name(host_name(item), name)) return true;
+        if (text_is(item, "*") || text_equal_in_any_case(host_name(item), name)) return true;
     }
     return is_address(name) || is_localhost(name) ||
-           same_name(name, text_of(guard->settings->host));
+           text_equal_in_any_case(name, text_of(guard->settings->host));
 }
 
 bool guard_knows_origin(const Guard *guard, const char *origin) {
@@ -143,15 +139,15 @@ bool guard_knows_origin(const Guard *guard, const char *origin) {
     const char *list = guard->settings->cors_origins;
     for (Text item; list_next(&list, ",", &item);) {
         item.size -= text_ends_with(item, TEXT("/"));
-        if (text_is(item, "*") || same_name(item, text_of(origin)) ||
-            (is_local && same_name(item, TEXT("localhost"))))
+        if (text_is(item, "*") || text_equal_in_any_case(item, text_of(origin)) ||
+            (is_local && text_equal_in_any_case(item, TEXT("localhost"))))
             return true;
     }
     return false;
 }
 
 bool guard_is_same_origin(const char *origin, const char *host) {
-    return host && *host && same_name(origin_host(text_of(origin)), text_of(host));
+    return host && *host && text_equal_in_any_case(origin_host(text_of(origin)), text_of(host));
 }
 
 // ---- Opening ----
@@ -163,7 +159,7 @@ static bool check_origins(const char *list, Error *error) {
         host.size -= text_ends_with(host, TEXT("/"));
         bool is_origin =
             host.size && !memchr(host.data, '/', host.size) && !memchr(host.data, '*', host.size);
-        if (!is_origin && !text_is(item, "*") && !same_name(item, TEXT("localhost"))) {
+        if (!is_origin && !text_is(item, "*") && !text_equal_in_any_case(item, TEXT("localhost"))) {
             return error_set(error, ERROR_INVALID,
                              "--cors-origins takes *, localhost and origins such as "
                              "https://example.com, not '%.*s'",

@@ -60,17 +60,14 @@ static Text hub_quant_label(Text stem) {
     return TEXT("");
 }
 
-static bool hub_equal_in_any_case(Text text, const char *string) {
-    return text.size == strlen(string) && strncasecmp(text.data, string, text.size) == 0;
-}
-
 // Whether `quant` is the file's label, its whole name, or its last words, as in "UD-Q4_K_XL".
 static bool hub_has_quant(const HubFile *file, Text stem, const char *quant) {
     Text label = hub_quant_label(stem);
-    if (hub_equal_in_any_case(label, quant) || strcasecmp(file->name, quant) == 0) return true;
+    if (text_equal_in_any_case(label, text_of(quant)) || strcasecmp(file->name, quant) == 0)
+        return true;
     size_t size = strlen(quant);
     return size > label.size && size <= stem.size && hub_starts_word(stem, stem.size - size) &&
-           hub_equal_in_any_case(text_slice(stem, stem.size - size, stem.size), quant);
+           text_equal_in_any_case(text_slice(stem, stem.size - size, stem.size), text_of(quant));
 }
 
 // Whether `file` is a GGUF model, or the first part of one.

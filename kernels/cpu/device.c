@@ -170,10 +170,6 @@ static void cpu_upload(Device *device, int weight, int first_row, int row_count,
     }
 }
 
-static uint16_t *cpu_page(const Cpu *cpu, int32_t page) {
-    return (uint16_t *)cpu->page_memory.start + (size_t)page * cpu->page_halves;
-}
-
 static void cpu_copy_out(Device *device, int32_t page, void *bytes) {
     const Cpu *cpu = (Cpu *)device;
     memcpy(bytes, cpu_page(cpu, page), cpu->page_halves * sizeof(uint16_t));

@@ -117,11 +117,14 @@ static inline const CpuPlan *cpu_plan(const Cpu *cpu, const Op *op) {
     return &cpu->plans[op - cpu->program->ops];
 }
 
+static inline uint16_t *cpu_page(const Cpu *cpu, int32_t page) {
+    return (uint16_t *)cpu->page_memory.start + (size_t)page * cpu->page_halves;
+}
+
 // One KV head's keys, and then values, in the page that holds `position`.
 static inline uint16_t *cpu_cached_head(const Cpu *cpu, int layer, const Run *run, int position,
                                         int head) {
     const CacheLayer *shape = &cpu->program->cache_layers[layer];
-    size_t page = (size_t)run->pages[shape->group][position / PAGE_TOKENS];
-    return (uint16_t *)cpu->page_memory.start + page * cpu->page_halves +
-           cpu->layer_offsets[layer] + head * head_halves(shape);
+    int32_t page = run->pages[shape->group][position / PAGE_TOKENS];
+    return cpu_page(cpu, page) + cpu->layer_offsets[layer] + head * head_halves(shape);
 }
