@@ -12,7 +12,8 @@ typedef enum {
     ERROR_CONTEXT_FULL, // a prompt does not fit the context
     ERROR_UNAVAILABLE,  // it cannot be done now, but a later try may work
     ERROR_MEMORY,       // an allocation failed
-    ERROR_SYSTEM,       // the operating system, the network or a device failed
+    ERROR_SYSTEM,       // the operating system or the network failed
+    ERROR_DEVICE,       // a GPU or its driver failed
 } ErrorKind;
 
 typedef struct {

@@ -21,7 +21,7 @@ static void engine_describe(EngineInfo *info, const Model *model, const Device *
     info->device = device->name;
     info->format = FORMATS[commonest].name;
     info->vocabulary_size = model->vocabulary_size;
-    info->page_bytes = device->functions->page_bytes(&model->program);
+    info->page_bytes = device->functions->footprint(&model->program, &(Capacity){0}).page_bytes;
 }
 
 static bool engine_plan(Engine *engine, const EngineOptions *options, Error *error) {
@@ -140,6 +140,7 @@ static void engine_let_held_in(Engine *engine) {
 
 bool engine_wake(Engine *engine, Error *error) {
     if (!engine->device && !engine_load_weights(engine, error)) return false;
+    if (!device_resume(engine->device, error)) return false;
     pthread_mutex_lock(&engine->lock);
     engine->phase = ENGINE_AWAKE;
     engine->pausing = false;
@@ -158,7 +159,7 @@ void engine_sleep(Engine *engine, SleepLevel level) {
         device_close(engine->device);
         engine->device = NULL;
     } else if (engine->device && engine->device->functions->suspend) {
-        engine->device->functions->suspend(engine->device);
+        engine->device->functions->suspend(engine->device, &(Error){0});
     }
 }
 

@@ -47,8 +47,7 @@ static void loop_compute(Engine *engine, Profile *profile) {
     Batch *batch = &engine->scheduler.batch;
     double start_seconds = clock_seconds();
     Error error;
-    bool ok = loop_steer(engine, &error) &&
-              engine->device->functions->run(engine->device, batch, profile, &error);
+    bool ok = loop_steer(engine, &error) && device_run(engine->device, batch, profile, &error);
     if (ok) scheduler_commit(&engine->scheduler);
     double end_seconds = clock_seconds();
     engine->step_seconds = end_seconds - start_seconds;

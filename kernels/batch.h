@@ -32,6 +32,9 @@ typedef struct {
     // So many of the last rows give a Sample: none, one or all. Where `tokens` has the next token
     // already, the Sample scores that token and draws nothing.
     int output_count;
+    // If not 0, the run has one row, whose token `tokens` lacks: it is the one that output
+    // `earlier_output - 1` of the batch submitted just before draws, or 0 if that draw fails.
+    int earlier_output;
     bool causal; // a row sees no later position; otherwise it sees to the run's end
     // For each cache group, the page that holds each PAGE_TOKENS positions, from position 0.
     // Entries that have left a window are not read.

@@ -18,44 +18,79 @@ typedef struct {
     int page_count;
 } Capacity;
 
+// What a program takes of a device's memory, in the device's own layout.
+typedef struct {
+    uint64_t weight_bytes;
+    uint64_t work_bytes; // for a batch
+    size_t page_bytes;   // for each KV page
+} Footprint;
+
 typedef struct Device Device;
 
+// Those that fail because the device has faulted say ERROR_DEVICE. It is then only fit to close.
 typedef struct {
-    // What one KV page of this program takes, in the device's own layout.
-    size_t (*page_bytes)(const Program *program);
+    // Reads only the rows and outputs of the capacity.
+    Footprint (*footprint)(const Program *program, const Capacity *capacity);
     // Sets memory aside for a program. Called once, before all that follow.
     bool (*prepare)(Device *device, const Program *program, const Capacity *capacity, Error *error);
     // Copies rows of a weight, given in its format. Workers may upload different rows at once.
     void (*upload)(Device *device, int weight, int first_row, int row_count, const void *rows);
-    // Computes a batch, and adds to `profile` unless that is NULL.
-    bool (*run)(Device *device, Batch *batch, Profile *profile, Error *error);
-    // A page's bytes are in the device's own layout, which its numerics stand for. A page that the
-    // running batch does not write may be copied meanwhile.
-    void (*copy_out)(Device *device, int32_t page, void *bytes);
-    void (*copy_in)(Device *device, int32_t page, const void *bytes);
-    // Gives back the memory of pages and activations, and keeps the weights in host memory. NULL
-    // if the device cannot.
-    void (*suspend)(Device *device);
-    // Copies out one row of an activation, as the last batch left it.
+    // Gets ready for batches, after the last upload or after `suspend`. After a failure the device
+    // is as it was. NULL if there is nothing to do.
+    bool (*resume)(Device *device, Error *error);
+    // Starts on a batch, and adds to `profile` unless that is NULL.
+    bool (*submit)(Device *device, Batch *batch, Profile *profile, Error *error);
+    // Waits for the oldest batch, and fills its samples. Two batches may be under way, and what
+    // they point to may change once they are submitted, except for a profile that times ops. NULL
+    // if `submit` returns only when the samples are filled; such a device takes no
+    // `earlier_output`.
+    bool (*wait)(Device *device, Batch *batch, Error *error);
+    // A page's bytes are in the device's own layout, which its numerics stand for. A page that no
+    // batch under way writes may be copied meanwhile. False if the device has faulted.
+    bool (*copy_out)(Device *device, int32_t page, void *bytes);
+    bool (*copy_in)(Device *device, int32_t page, const void *bytes);
+    // Gives back the memory of pages and activations, and keeps the weights in host memory. After a
+    // failure the device is only fit to close. NULL if the device keeps all.
+    bool (*suspend)(Device *device, Error *error);
+    // Copies out one row of an activation, as the last batch left it. No batch may be under way.
     void (*read)(Device *device, int activation, int row, float *values);
     bool (*measure)(Device *device, DeviceLimits *limits, Error *error);
+    // Batches that are still under way are dropped.
     void (*close)(Device *device);
 } DeviceFunctions;
 
 struct Device {
     const DeviceFunctions *functions;
-    const char *name;
+    const char *name; // lasts as long as the process
     // Devices with the same numerics compute the same bits, and lay pages out alike. It is part of
     // every stored page's key.
     const char *numerics;
+    // Whose memory it computes in: 0 for the host's, and a number up to MAX_CARDS for each card's.
+    int card;
+    // What all models of this process may take of the card's memory, as of the device's opening.
+    uint64_t card_bytes;
 };
 
-// `name` is one from device_list, or "auto" or "cpu" for the best that this machine has.
+// `name` is one from device_list, or "cpu" or "cuda" for the best of that kind, or "auto" for the
+// best that works.
 Device *device_open(const char *name, Workers *workers, Error *error);
 
 static inline void device_close(Device *device) {
     if (device) device->functions->close(device);
 }
+
+static inline bool device_resume(Device *device, Error *error) {
+    return !device->functions->resume || device->functions->resume(device, error);
+}
+
+// Computes one batch, with no other under way.
+static inline bool device_run(Device *device, Batch *batch, Profile *profile, Error *error) {
+    return device->functions->submit(device, batch, profile, error) &&
+           (!device->functions->wait || device->functions->wait(device, batch, error));
+}
+
+// For devices that keep weights as they come, and activations in host memory.
+Footprint footprint_on_host(const Program *program, const Capacity *capacity, size_t page_bytes);
 
 // For devices: counts one op of a batch, which took `seconds`.
 void profile_add(Profile *profile, const Program *program, const Op *op, const Batch *batch,

@@ -5,7 +5,7 @@
 
 #include "base/workers.h"
 
-enum { PROFILE_MAX_ROWS = 32 };
+enum { PROFILE_MAX_ROWS = 32, MAX_CARDS = 16 };
 
 // All ops of one kind and weight format.
 typedef struct {
@@ -19,6 +19,7 @@ typedef struct {
 
 // Start from zeroes.
 typedef struct {
+    bool times_ops; // if not, a device that would be slowed by timing them leaves `seconds` alone
     int row_count;
     ProfileRow rows[PROFILE_MAX_ROWS];
 } Profile;

@@ -32,8 +32,9 @@ static size_t cpu_layer_halves(const CacheLayer *layer) {
     return layer->kv_head_count * head_halves(layer);
 }
 
-static size_t cpu_page_bytes(const Program *program) {
-    return program_lay_out_page(program, cpu_layer_halves, NULL) * sizeof(uint16_t);
+static Footprint cpu_footprint(const Program *program, const Capacity *capacity) {
+    size_t page_halves = program_lay_out_page(program, cpu_layer_halves, NULL);
+    return footprint_on_host(program, capacity, page_halves * sizeof(uint16_t));
 }
 
 static bool op_is_matmul(const Op *op) {
@@ -170,20 +171,24 @@ static void cpu_upload(Device *device, int weight, int first_row, int row_count,
     }
 }
 
-static void cpu_copy_out(Device *device, int32_t page, void *bytes) {
+static bool cpu_copy_out(Device *device, int32_t page, void *bytes) {
     const Cpu *cpu = (Cpu *)device;
     memcpy(bytes, cpu_page(cpu, page), cpu->page_halves * sizeof(uint16_t));
+    return true;
 }
 
-static void cpu_copy_in(Device *device, int32_t page, const void *bytes) {
+static bool cpu_copy_in(Device *device, int32_t page, const void *bytes) {
     const Cpu *cpu = (Cpu *)device;
     memcpy(cpu_page(cpu, page), bytes, cpu->page_halves * sizeof(uint16_t));
+    return true;
 }
 
-static void cpu_suspend(Device *device) {
+static bool cpu_suspend(Device *device, Error *error) {
+    (void)error;
     const Cpu *cpu = (Cpu *)device;
     madvise(cpu->work_memory.start, cpu->work_memory.size_bytes, MADV_DONTNEED);
     madvise(cpu->page_memory.start, cpu->page_memory.size_bytes, MADV_DONTNEED);
+    return true;
 }
 
 static void cpu_read(Device *device, int activation, int row, float *values) {
@@ -202,10 +207,10 @@ static void cpu_close(Device *device) {
 
 Device *cpu_open(const CpuVariant *variant, Workers *workers, Error *error) {
     static const DeviceFunctions functions = {
-        .page_bytes = cpu_page_bytes,
+        .footprint = cpu_footprint,
         .prepare = cpu_prepare,
         .upload = cpu_upload,
-        .run = cpu_run,
+        .submit = cpu_run,
         .copy_out = cpu_copy_out,
         .copy_in = cpu_copy_in,
         .suspend = cpu_suspend,

@@ -8,8 +8,9 @@ static size_t reference_layer_halves(const CacheLayer *layer) {
     return (size_t)PAGE_TOKENS * 2 * layer->kv_head_count * layer->head_size;
 }
 
-static size_t reference_page_bytes(const Program *program) {
-    return program_lay_out_page(program, reference_layer_halves, NULL) * sizeof(uint16_t);
+static Footprint reference_footprint(const Program *program, const Capacity *capacity) {
+    size_t page_halves = program_lay_out_page(program, reference_layer_halves, NULL);
+    return footprint_on_host(program, capacity, page_halves * sizeof(uint16_t));
 }
 
 static bool reference_prepare(Device *device, const Program *program, const Capacity *capacity,
@@ -71,16 +72,18 @@ static bool reference_run(Device *device, Batch *batch, Profile *profile, Error 
     return true;
 }
 
-static void reference_copy_out(Device *device, int32_t page, void *bytes) {
+static bool reference_copy_out(Device *device, int32_t page, void *bytes) {
     const Reference *reference = (Reference *)device;
     memcpy(bytes, reference->pages + page * reference->page_size,
            reference->page_size * sizeof(uint16_t));
+    return true;
 }
 
-static void reference_copy_in(Device *device, int32_t page, const void *bytes) {
+static bool reference_copy_in(Device *device, int32_t page, const void *bytes) {
     const Reference *reference = (Reference *)device;
     memcpy(reference->pages + page * reference->page_size, bytes,
            reference->page_size * sizeof(uint16_t));
+    return true;
 }
 
 static void reference_read(Device *device, int activation, int row, float *values) {
@@ -102,10 +105,10 @@ static void reference_close(Device *device) {
 
 Device *reference_open(Error *error) {
     static const DeviceFunctions functions = {
-        .page_bytes = reference_page_bytes,
+        .footprint = reference_footprint,
         .prepare = reference_prepare,
         .upload = reference_upload,
-        .run = reference_run,
+        .submit = reference_run,
         .copy_out = reference_copy_out,
         .copy_in = reference_copy_in,
         .read = reference_read,

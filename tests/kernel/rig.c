@@ -61,6 +61,7 @@ static void rig_add_device(Rig *rig, Device *device, const Capacity *capacity) {
     for (int i = 1; i < rig->program.weight_count; i++) {
         device->functions->upload(device, i, 0, rig->weights[i].row_count, rig->weight_data[i]);
     }
+    assert_true(device_resume(device, &error));
     rig->devices[rig->device_count++] = device;
 }
 
@@ -87,7 +88,7 @@ void rig_run(Rig *rig, int device, Run *runs, int run_count, Sample *samples) {
         batch.output_count += runs[i].output_count;
     }
     Error error;
-    assert_true(rig->devices[device]->functions->run(rig->devices[device], &batch, NULL, &error));
+    assert_true(device_run(rig->devices[device], &batch, NULL, &error));
 }
 
 void rig_compare(Rig *rig, int activation, int row_count, double tolerance) {
