@@ -15,7 +15,7 @@ LIBRARIES := libmicrohttpd libuv libcjson libpcre2-8 libutf8proc libcurl libxxha
 BUILD_PACKAGES := gcc libc6-dev pkg-config ca-certificates libmicrohttpd-dev libuv1-dev \
 	libcjson-dev libpcre2-dev libutf8proc-dev libcurl4-gnutls-dev libxxhash-dev nettle-dev \
 	libinih-dev libsystemd-dev
-TEST_PACKAGES := libcmocka-dev libsimde-dev python3-venv qemu-user clang clang-format clang-tidy \
+TEST_PACKAGES := g++ libcmocka-dev libsimde-dev python3-venv qemu-user clang clang-format clang-tidy \
 	libclang-rt-dev openssl
 
 # ---- Compiling ----
@@ -33,12 +33,12 @@ flags_for = $(PROJECT_FLAGS) $(WERROR) $(CPPFLAGS) $(CFLAGS) $(FLAGS_$(1))
 LDLIBS = $(shell pkg-config --libs $(LIBRARIES)) -lm -pthread
 
 FOLDERS := base kernels engine config server
-SOURCES := $(shell find $(FOLDERS) -name '*.c')
+SOURCES := $(filter-out kernels/cuda/%,$(shell find $(FOLDERS) -name '*.c' 2>/dev/null))
 ifeq ($(filter x86_64,$(shell uname -m)),)
 SOURCES := $(filter-out kernels/cpu/simd/avx%,$(SOURCES))
 FLAGS_tests/kernel/emulated_avx512.c :=
 endif
-TEST_SOURCES := $(shell find tests -name '*.c')
+TEST_SOURCES := $(shell find tests -name '*.c' 2>/dev/null)
 OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(filter-out server/main.c,$(SOURCES)))
 C_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c tests/kernel/test_*.c))
 TOOLS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/tools/*.c))
@@ -48,7 +48,10 @@ SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/support/*.c))
 .PHONY: all run help clean packages test-packages programs test sanitize sanitize-address \
 	sanitize-thread fuzz run-fuzzers format lint
 
-all: $(BUILD)/pagoda ## build build/pagoda
+.DEFAULT_GOAL := all
+-include kernels/cuda/module.mk tests/emulator/emulator.mk
+
+all: $(BUILD)/pagoda $(MODULES) ## build build/pagoda, and its CUDA module if there is nvcc
 
 # A small model rambles at the usual temperature of 1.
 run: packages ## install what is missing, build, download MODEL and serve it, with ARGS
@@ -77,11 +80,14 @@ $(BUILD)/libpagoda.a $(BUILD)/libsupport.a:
 
 LINK = @echo "ld $@"; $(CC) $(CFLAGS) $(LDFLAGS) $(filter %.o,$^) $(filter %.a,$^) $(LDLIBS) -o $@
 
+# Modules are found through the run path. Only its old form holds under a sanitizer's dlopen.
+run_path = -Wl,--disable-new-dtags,-rpath,'$$ORIGIN$(1)'
+
 $(BUILD)/pagoda: $(BUILD)/server/main.o $(BUILD)/libpagoda.a
-	$(LINK)
+	$(LINK) $(call run_path)
 
 $(C_TESTS) $(TOOLS): %: %.o $(BUILD)/libsupport.a $(BUILD)/libpagoda.a
-	$(LINK) -lcmocka
+	$(LINK) -lcmocka $(call run_path,/../..)
 
 $(BUILD)/tests/kernel/test_ops: $(BUILD)/tests/kernel/rig.o $(BUILD)/tests/kernel/emulated_avx512.o
 
@@ -111,7 +117,7 @@ $(VENV)/installed: tests/requirements.txt | test-packages
 	$(VENV)/bin/pip install --quiet -r tests/requirements.txt
 	@touch $@
 
-programs: $(BUILD)/pagoda $(C_TESTS) $(TOOLS) $(BUILD)/tests/preload/scarcity.so
+programs: all $(EMULATOR) $(C_TESTS) $(TOOLS) $(BUILD)/tests/preload/scarcity.so
 
 test: $(VENV)/installed test-packages ## install what the tests need, and run them; TESTS narrows them
 	@$(MAKE) programs
@@ -135,7 +141,7 @@ $(BUILD)/tests/fuzz/fuzz_%.run: $(BUILD)/tests/fuzz/fuzz_%
 		|| { tail -n 60 $<.log; false; }
 	@echo "fuzz $*: $$(grep '^Done' $<.log)"
 
-C_FILES = $(shell find $(FOLDERS) tests -name '*.[ch]')
+C_FILES = $(shell find $(FOLDERS) tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
 
 format: $(VENV)/installed test-packages ## format all C and Python
 	clang-format -i $(C_FILES)

@@ -3,27 +3,9 @@
 // All that a batch points to belongs to the scheduler, and stays put while a device runs it.
 #pragma once
 
-#include <float.h>
-
 #include "base/common.h"
 #include "kernels/program.h"
 #include "kernels/sampling.h"
-
-// A change to one token's logit before a draw.
-typedef struct {
-    int32_t token;
-    float bias, repetition, penalty;
-} Adjustment;
-
-static inline float adjustment_apply(const Adjustment *adjustment, float logit) {
-    logit += adjustment->bias;
-    logit = logit > 0 ? logit / adjustment->repetition : logit * adjustment->repetition;
-    return MIN(logit - adjustment->penalty, FLT_MAX);
-}
-
-static inline bool mask_allows(const uint32_t *mask, int32_t token) {
-    return mask[token / 32] >> token % 32 & 1;
-}
 
 typedef struct {
     const int32_t *tokens; // the whole sequence, from position 0
@@ -52,9 +34,6 @@ typedef struct {
     int run_count, row_count, output_count;
     Sample *samples; // the device's answer: one for each output, in the order of the runs
 } Batch;
-
-// In place of a Sample's token: the logits were not finite, or every token was ruled out.
-enum { SAMPLE_FAILED = -1, SAMPLE_NONE_ALLOWED = -2 };
 
 // One row of a batch, for devices.
 typedef struct {

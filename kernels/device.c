@@ -1,11 +1,14 @@
 #include "kernels/device.h"
 
+#include <stdatomic.h>
 #include <strings.h>
 
+#include "base/log.h"
 #include "kernels/cpu/cpu.h"
+#include "kernels/gpu/gpu.h"
 #include "kernels/reference/reference.h"
 
-bool device_list(int index, DeviceEntry *entry) {
+static bool host_list(int index, DeviceEntry *entry) {
     if (index < CPU_VARIANT_COUNT) {
         const CpuVariant *variant = &CPU_VARIANTS[index];
         *entry = (DeviceEntry){variant->name, variant->description, variant->available()};
@@ -15,10 +18,14 @@ bool device_list(int index, DeviceEntry *entry) {
     return index <= CPU_VARIANT_COUNT;
 }
 
-Device *device_open(const char *name, Workers *workers, Error *error) {
-    bool best = !strcasecmp(name, "auto") || !strcasecmp(name, "cpu");
+bool device_list(int index, DeviceEntry *entry) {
+    return gpu_list(&index, entry) || host_list(index, entry);
+}
+
+static Device *host_open(const char *name, Workers *workers, Error *error) {
+    bool best = !strcasecmp(name, "cpu");
     DeviceEntry entry;
-    for (int index = 0; device_list(index, &entry); index++) {
+    for (int index = 0; host_list(index, &entry); index++) {
         if (best ? !entry.available : strcasecmp(name, entry.name) != 0) continue;
         if (!entry.available) {
             error_set(error, ERROR_UNSUPPORTED, "this processor cannot run %s, which needs %s",
@@ -31,6 +38,25 @@ Device *device_open(const char *name, Workers *workers, Error *error) {
     error_set(error, ERROR_UNSUPPORTED, "there is no device \"%s\"; `pagoda devices` lists them",
               name);
     return NULL;
+}
+
+Device *device_open(const char *name, Workers *workers, Error *error) {
+    bool is_automatic = !strcasecmp(name, "auto");
+    if (!is_automatic && !gpu_is_name(name)) return host_open(name, workers, error);
+    Error problem;
+    Device *device = gpu_open(is_automatic ? NULL : name, &problem);
+    if (device) return device;
+    if (!is_automatic) {
+        *error = problem;
+        error_prefix(error, "cannot use the device %s", name);
+        return NULL;
+    }
+    // A host without a GPU hears it once; a card that fails, each time.
+    static atomic_bool is_told;
+    bool is_absent = problem.kind == ERROR_UNSUPPORTED;
+    if (!is_absent || !atomic_exchange(&is_told, true))
+        log_write(is_absent ? LOG_INFO : LOG_WARNING, "no GPU is used: %s", problem.message);
+    return host_open("cpu", workers, error);
 }
 
 bool device_measure(const char *name, Workers *workers, DeviceLimits *limits, Error *error) {

@@ -7,6 +7,13 @@
 #include <stdint.h>
 #include <string.h>
 
+// Marks a function that CUDA kernels call too.
+#ifdef __CUDACC__
+#define SHARED static inline __host__ __device__
+#else
+#define SHARED static inline
+#endif
+
 typedef enum {
     FORMAT_F32,
     FORMAT_F16,
@@ -30,7 +37,7 @@ typedef struct {
 
 extern const FormatInfo FORMATS[FORMAT_COUNT];
 
-static inline bool format_is_float(Format format) {
+SHARED bool format_is_float(Format format) {
     return format <= FORMAT_BF16;
 }
 

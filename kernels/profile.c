@@ -1,16 +1,5 @@
 #include "kernels/device.h"
 
-static const char *const OP_NAMES[OP_KIND_COUNT] = {
-    [OP_EMBED] = "embed",
-    [OP_NORM] = "norm",
-    [OP_MATMUL] = "matmul",
-    [OP_GATED_MATMUL] = "gated matmul",
-    [OP_STORE_KV] = "store KV",
-    [OP_ATTENTION] = "attention",
-    [OP_SELECT_ROWS] = "select rows",
-    [OP_SAMPLE] = "sample",
-};
-
 static ProfileRow *profile_row(Profile *profile, const char *op, const char *format) {
     for (ProfileRow *row = profile->rows; row < profile->rows + profile->row_count; row++) {
         if (row->op == op && !strcmp(row->format, format)) return row;
@@ -40,7 +29,7 @@ static void profile_count_attention(ProfileRow *row, const Program *program, con
 
 void profile_add(Profile *profile, const Program *program, const Op *op, const Batch *batch,
                  double seconds) {
-    bool matmul = op->kind == OP_MATMUL || op->kind == OP_GATED_MATMUL;
+    bool matmul = op_is_matmul(op);
     const char *format = matmul ? FORMATS[program->weights[op->weight].format].name : "";
     ProfileRow *row = profile_row(profile, OP_NAMES[op->kind], format);
     row->seconds += seconds;

@@ -37,6 +37,7 @@ typedef struct {
     const char *name; // what --device takes
     const char *description;
     bool available; // on this machine
+    bool is_gpu;
 } DeviceEntry;
 
 // Device `index` of those that this build knows, best first. False past the last.

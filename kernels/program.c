@@ -2,6 +2,17 @@
 
 #include "base/common.h"
 
+const char *const OP_NAMES[OP_KIND_COUNT] = {
+    [OP_EMBED] = "embed",
+    [OP_NORM] = "norm",
+    [OP_MATMUL] = "matmul",
+    [OP_GATED_MATMUL] = "gated matmul",
+    [OP_STORE_KV] = "store KV",
+    [OP_ATTENTION] = "attention",
+    [OP_SELECT_ROWS] = "select rows",
+    [OP_SAMPLE] = "sample",
+};
+
 size_t program_lay_out_page(const Program *program, size_t (*layer_size)(const CacheLayer *layer),
                             size_t *offsets) {
     size_t group_sizes[MAX_CACHE_GROUPS] = {0}, largest = 0;

@@ -51,6 +51,8 @@ typedef enum {
     OP_KIND_COUNT,
 } OpKind;
 
+extern const char *const OP_NAMES[OP_KIND_COUNT];
+
 typedef enum { NORM_RMS, NORM_LAYER } NormKind;
 typedef enum { FUNCTION_NONE, FUNCTION_SILU, FUNCTION_GELU_TANH } Function;
 // Which channels a frequency rotates: 2i and 2i + 1, or i and i + the count of frequencies.
@@ -90,11 +92,19 @@ typedef struct {
 size_t program_lay_out_page(const Program *program, size_t (*layer_size)(const CacheLayer *layer),
                             size_t *offsets);
 
+static inline bool op_is_matmul(const Op *op) {
+    return op->kind == OP_MATMUL || op->kind == OP_GATED_MATMUL;
+}
+
+static inline bool op_writes(const Op *op, int activation) {
+    return op->kind != OP_STORE_KV && op->kind != OP_SAMPLE && op->output == activation;
+}
+
 static inline size_t weight_bytes(const Weight *weight) {
     return (size_t)weight->row_count * format_row_bytes(weight->format, (size_t)weight->width);
 }
 
 // The first position that a token at `position` sees.
-static inline int group_first_visible(const CacheGroup *group, int position) {
+SHARED int group_first_visible(const CacheGroup *group, int position) {
     return group->window && position >= group->window ? position - group->window + 1 : 0;
 }

@@ -1,8 +1,9 @@
 // How one row of logits becomes one token, and the few numbers that leave the device with it.
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
+#include <float.h>
+
+#include "kernels/formats.h"
 
 enum { SAMPLE_MAX_TOP = 20 };
 
@@ -28,3 +29,23 @@ typedef struct {
     int top_count;
     TokenLogprob top[SAMPLE_MAX_TOP]; // likeliest first
 } Sample;
+
+// In place of a Sample's token: the logits were not finite, or every token was ruled out.
+enum { SAMPLE_FAILED = -1, SAMPLE_NONE_ALLOWED = -2 };
+
+// A change to one token's logit before a draw.
+typedef struct {
+    int32_t token;
+    float bias, repetition, penalty;
+} Adjustment;
+
+SHARED float adjustment_apply(const Adjustment *adjustment, float logit) {
+    logit += adjustment->bias;
+    logit = logit > 0 ? logit / adjustment->repetition : logit * adjustment->repetition;
+    logit -= adjustment->penalty;
+    return logit < FLT_MAX ? logit : FLT_MAX;
+}
+
+SHARED bool mask_allows(const uint32_t *mask, int32_t token) {
+    return mask[token / 32] >> token % 32 & 1;
+}

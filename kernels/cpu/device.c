@@ -37,14 +37,6 @@ static Footprint cpu_footprint(const Program *program, const Capacity *capacity)
     return footprint_on_host(program, capacity, page_halves * sizeof(uint16_t));
 }
 
-static bool op_is_matmul(const Op *op) {
-    return op->kind == OP_MATMUL || op->kind == OP_GATED_MATMUL;
-}
-
-static bool op_writes(const Op *op, int activation) {
-    return op->kind != OP_STORE_KV && op->kind != OP_SAMPLE && op->output == activation;
-}
-
 static void cpu_plan_rounding(Cpu *cpu, int reader, int weight) {
     const Program *program = cpu->program;
     Form form = format_form(program->weights[weight].format);

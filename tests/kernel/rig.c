@@ -4,6 +4,7 @@
 
 #include "base/common.h"
 #include "tests/kernel/emulated_avx512.h"
+#include "tests/support/devices.h"
 #include "tests/support/testing.h"
 
 void rig_start(Rig *rig, uint64_t seed) {
@@ -69,9 +70,10 @@ void rig_open(Rig *rig, Workers *workers, Capacity capacity) {
     Error error;
     rig_add_device(rig, device_open("reference", workers, &error), &capacity);
     DeviceEntry entry;
-    for (int i = 0; device_list(i, &entry); i++) {
-        if (!entry.available || !strcmp(entry.name, "reference")) continue;
-        rig_add_device(rig, device_open(entry.name, workers, &error), &capacity);
+    for (int i = 0; devices_next(&i, &entry);) {
+        Device *device = device_open(entry.name, workers, &error);
+        if (!device) fail_msg("%s", error.message);
+        rig_add_device(rig, device, &capacity);
 #ifdef __x86_64__
         static const CpuVariant emulated = {"emulated cpu:avx512",
                                             .kernels = &CPU_KERNELS_EMULATED_AVX512};
@@ -91,13 +93,14 @@ void rig_run(Rig *rig, int device, Run *runs, int run_count, Sample *samples) {
     assert_true(device_run(rig->devices[device], &batch, NULL, &error));
 }
 
-void rig_compare(Rig *rig, int activation, int row_count, double tolerance) {
+void rig_compare(Rig *rig, int activation, int row_count, double host_tolerance) {
     size_t width = (size_t)rig->activations[activation].width;
     float *rows = ARENA_NEW(&rig->arena, float, rig->device_count *width);
     for (int row = 0; row < row_count; row++) {
         for (int i = 0; i < rig->device_count; i++) {
             Device *device = rig->devices[i];
             float *values = rows + i * width;
+            double tolerance = host_tolerance + (device->card ? rig->halves_tolerance : 0);
             device->functions->read(device, activation, row, values);
             for (size_t k = 0; k < width; k++) {
                 if (fabs((double)values[k] - rows[k]) <= tolerance) continue;

@@ -6,7 +6,7 @@
 #include "base/arena.h"
 #include "kernels/device.h"
 
-enum { RIG_MOST = 16, RIG_MOST_DEVICES = 8 };
+enum { RIG_MOST = 16, RIG_MOST_DEVICES = 8 + MAX_CARDS };
 
 typedef struct {
     Arena arena;
@@ -20,6 +20,7 @@ typedef struct {
     // The reference, and then every other device that this machine can run or emulate.
     Device *devices[RIG_MOST_DEVICES];
     int device_count;
+    double halves_tolerance; // what a GPU may be off by besides, as its tensor cores take halves
 } Rig;
 
 void rig_start(Rig *rig, uint64_t seed);

@@ -58,23 +58,56 @@ static void embedding_gives_back_every_format_exactly(void **state) {
     }
 }
 
+static void check_matmul(Format format, int row_count, int output_count, int slab_count) {
+    Rig rig;
+    rig_start(&rig, (uint64_t)row_count);
+    int width = ragged_width(format, slab_count);
+    int input = add_input(&rig, row_count, width), output = rig_activation(&rig, output_count);
+    int weight = add_matrix(&rig, format, output_count, width, 1.0f / (float)width);
+    rig_op(&rig, (Op){OP_MATMUL, .input = input, .output = output, .weight = weight});
+    // Two halves keep 22 bits of each factor, and the product of the trailing ones is left out.
+    rig.halves_tolerance = format_is_float(format) ? 3 * 0x1p-22 : 0;
+    check_rows(&rig, output, row_count, dot_roundings(format, width) * ROUNDOFF);
+}
+
 static void matmul_matches_at_every_tile_edge(void **state) {
     (void)state;
-    static const int row_counts[] = {1, 2, 3, 4, 5, 6, 7, 11, 12, 13, 27, 128, 129};
+    static const int row_counts[] = {1, 2, 3, 4, 5, 6, 7, 11, 12, 13, 27, 128, 129, 8, 16, 17, 65};
     static const int output_counts[] = {1, 15, 16, 17, 403};
     for (Format format = 0; format < FORMAT_COUNT; format++) {
         for (size_t i = 0; i < COUNT_OF(row_counts); i++) {
-            Rig rig;
-            rig_start(&rig, i);
-            int row_count = row_counts[i], width = ragged_width(format, (int)i % 3);
             int output_count = output_counts[(i + 4) % COUNT_OF(output_counts)];
-            int input = add_input(&rig, row_count, width),
-                output = rig_activation(&rig, output_count);
-            int weight = add_matrix(&rig, format, output_count, width, 1.0f / (float)width);
-            rig_op(&rig, (Op){OP_MATMUL, .input = input, .output = output, .weight = weight});
-            check_rows(&rig, output, row_count, dot_roundings(format, width) * ROUNDOFF);
+            check_matmul(format, row_counts[i], output_count, (int)i % 3);
         }
+        // More slabs than a GPU's block has warps, and than it stages.
+        check_matmul(format, 1, 17, 17);
+        check_matmul(format, 9, 17, 8);
+        check_matmul(format, 17, 17, 4);
     }
+}
+
+// One launch has up to three products of an input on a GPU, and a product may feed the next.
+static void matmuls_share_an_input_and_feed_each_other(void **state) {
+    (void)state;
+    enum { ROWS = 19, WIDTH = 256 };
+    static const Format formats[] = {FORMAT_Q4_K, FORMAT_F16, FORMAT_Q8_0, FORMAT_Q6_K,
+                                     FORMAT_BF16};
+    static const int widths[] = {70, 33, 16, 100, 5};
+    Rig rig;
+    rig_start(&rig, 0);
+    int input = add_input(&rig, ROWS, WIDTH), outputs[COUNT_OF(formats)];
+    for (size_t i = 0; i < COUNT_OF(formats); i++) {
+        if (i == 4) input = outputs[1];
+        int width = rig.activations[input].width;
+        outputs[i] = rig_activation(&rig, widths[i]);
+        rig_op(&rig, (Op){OP_MATMUL, .input = input, .output = outputs[i],
+                          .weight = add_matrix(&rig, formats[i], widths[i], width, 1.0f / WIDTH)});
+    }
+    rig_open(&rig, workers, (Capacity){ROWS, 1, ROWS, 1});
+    run_everywhere(&rig, (Run){rig_counting(&rig, ROWS), ROWS, .row_count = ROWS});
+    for (size_t i = 0; i < COUNT_OF(formats); i++)
+        rig_compare(&rig, outputs[i], ROWS, dot_roundings(FORMAT_F16, WIDTH) * ROUNDOFF);
+    rig_end(&rig);
 }
 
 // The largest codes against the largest inputs, where a 16-bit sum that was too long would wrap.
@@ -137,7 +170,7 @@ static void matmul_fuses_bias_function_gate_and_residual(void **state) {
 
 static void norms_match_at_any_width(void **state) {
     (void)state;
-    static const int widths[] = {15, 16, 17, 100, 576};
+    static const int widths[] = {15, 16, 17, 100, 576, 2049};
     for (size_t i = 0; i < 2 * COUNT_OF(widths); i++) {
         Rig rig;
         rig_start(&rig, i);
@@ -159,14 +192,15 @@ typedef struct {
     CacheLayer layer;
     int window, frequency_count;
     Pairing pairing;
-    bool sees_ahead;
+    bool sees_ahead, is_long;
 } AttentionCase;
 
 enum {
     TOKEN_KINDS = 61,
     POISON = TOKEN_KINDS,
-    LENGTH = 530,
-    PAGES = DIVIDE_UP(LENGTH, PAGE_TOKENS)
+    SHORT_LENGTH = 530,
+    LONG_LENGTH = 1330, // past a GPU's short spans
+    MOST_PAGES = DIVIDE_UP(LONG_LENGTH, PAGE_TOKENS),
 };
 
 static int add_poisoned_input(Rig *rig, int width) {
@@ -196,40 +230,48 @@ static void check_attention(const AttentionCase *test) {
     Rig rig;
     rig_start(&rig, (uint64_t)test->layer.head_size);
     Op op = add_attention(&rig, test);
-    rig_open(&rig, workers, (Capacity){PAGES * PAGE_TOKENS, 1, PAGES * PAGE_TOKENS, PAGES});
+    int size = test->layer.head_size;
+    int length = test->is_long ? LONG_LENGTH : size > 64 ? 117 : SHORT_LENGTH;
+    int page_count = DIVIDE_UP(length, PAGE_TOKENS), room = page_count * PAGE_TOKENS;
+    rig_open(&rig, workers, (Capacity){room, 1, room, page_count});
 
     // Pages in a scattered order, which all start out full of NaNs.
-    int32_t pages[PAGES], tokens[PAGES * PAGE_TOKENS];
-    for (int i = 0; i < PAGES; i++) pages[i] = i * 7 % PAGES;
-    for (size_t i = 0; i < COUNT_OF(tokens); i++) tokens[i] = POISON;
-    Run run = {tokens, COUNT_OF(tokens), .causal = true, .pages = {pages},
-               .row_count = COUNT_OF(tokens)};
+    int32_t pages[MOST_PAGES], tokens[MOST_PAGES * PAGE_TOKENS];
+    for (int i = 0; i < page_count; i++) pages[i] = i * 11 % page_count;
+    for (int i = 0; i < room; i++) tokens[i] = POISON;
+    Run run = {tokens, room, .causal = true, .pages = {pages}, .row_count = room};
     for (int device = 1; device < rig.device_count; device++) rig_run(&rig, device, &run, 1, NULL);
 
     // A score is off by its sum's roundings, and by a last bit of a rotated key's half. That moves
     // each weight by as much in relative terms, and values are at most 1.
-    int size = test->layer.head_size;
     double score_error =
         op.scale * (2 * size * 2.0 * size * ROUNDOFF + (test->frequency_count ? 0x1p-9 : 0));
-    double tolerance = 2 * score_error + 2 * LENGTH * ROUNDOFF;
-    static const int chunks[] = {1, 14, 1, 1, 100, 138, 1, 1, 2, 252, 1, 1, 16, 1};
-    for (int i = 0; i < LENGTH; i++) tokens[i] = (int32_t)(random_next(&rig.random) % TOKEN_KINDS);
+    double tolerance = 2 * score_error + 2 * length * ROUNDOFF;
+    static const int chunks[] = {1, 14, 1,  1, 100, 138, 1, 1, 2,   252,
+                                 1, 1,  16, 1, 493, 1,   1, 1, 303, 1};
+    for (int i = 0; i < length; i++) tokens[i] = (int32_t)(random_next(&rig.random) % TOKEN_KINDS);
     run.causal = !test->sees_ahead;
-    for (size_t i = 0; i < COUNT_OF(chunks); run.position += chunks[i++]) {
+    for (size_t i = 0; run.position < length; run.position += chunks[i++]) {
         run.row_count = chunks[i];
         run_everywhere(&rig, run);
+        rig.halves_tolerance = 0;
         rig_compare(&rig, op.input, run.row_count, 8 * ROUNDOFF); // the rotated queries
+        // Queries and weights are rounded to halves. A rotation keeps the length of a query or key.
+        rig.halves_tolerance = (2.0 * op.scale * size + 1) * 0x1p-11;
         rig_compare(&rig, op.output, run.row_count, tolerance);
     }
-    assert_int_equal(run.position, LENGTH);
+    assert_int_equal(run.position, length);
     rig_end(&rig);
 }
 
 static void attention_matches_across_pages_and_spans_over_stale_nans(void **state) {
     (void)state;
-    static const CacheLayer layers[] = {{0, 4, 1, 64}, {0, 6, 2, 24}, {0, 2, 2, 7}, {0, 50, 1, 2}};
+    static const CacheLayer layers[] = {{0, 4, 1, 64},           {0, 6, 2, 24},  {0, 2, 2, 7},
+                                        {0, 50, 1, 2},           {0, 4, 2, 128}, {0, 2, 1, 136},
+                                        {0, 1, 1, MAX_HEAD_SIZE}};
     for (size_t i = 0; i < COUNT_OF(layers); i++)
         check_attention(&(AttentionCase){.layer = layers[i]});
+    check_attention(&(AttentionCase){{0, 1, 1, 16}, .is_long = true});
 }
 
 static void attention_keeps_to_its_window(void **state) {
@@ -256,9 +298,8 @@ static void rotation_matches_in_both_pairings_and_on_part_of_a_head(void **state
 
 enum { VOCABULARY = 1003, DRAWS = 64 };
 
-static void open_sampler(Rig *rig, const float *logits, int row_count) {
-    int input = rig_input(rig, logits, row_count, VOCABULARY),
-        selected = rig_activation(rig, VOCABULARY);
+static void open_sampler(Rig *rig, const float *logits, int row_count, int size) {
+    int input = rig_input(rig, logits, row_count, size), selected = rig_activation(rig, size);
     rig->activations[selected].selected = true;
     rig_op(rig, (Op){OP_SELECT_ROWS, .selected = true, .input = input, .output = selected});
     rig_op(rig, (Op){OP_SAMPLE, .selected = true, .input = selected});
@@ -290,7 +331,7 @@ static void sampling_picks_what_sorting_picks(void **state) {
     rig_start(&rig, 1);
     float *logits = rig_numbers(&rig, (size_t)DRAWS * VOCABULARY, 8);
     for (int i = 0; i < DRAWS * VOCABULARY / 2; i++) logits[i] = roundf(logits[i]); // many ties
-    open_sampler(&rig, logits, DRAWS);
+    open_sampler(&rig, logits, DRAWS, VOCABULARY);
     const int32_t *tokens = rig_counting(&rig, DRAWS + 2);
     uint32_t masks[2][DIVIDE_UP(VOCABULARY, 32)] = {0};
     for (size_t i = 0; i < COUNT_OF(masks[0]); i++)
@@ -330,7 +371,7 @@ static void draws_follow_the_probabilities(void **state) {
     rig_start(&rig, 2);
     float logits[VOCABULARY];
     for (int i = 0; i < VOCABULARY; i++) logits[i] = i < 4 ? (float)log(shares[i]) * 0.5f : -100;
-    open_sampler(&rig, logits, 1);
+    open_sampler(&rig, logits, 1, VOCABULARY);
     int counts[VOCABULARY] = {0};
     for (int round = 0; round < ROUNDS; round++) {
         Run runs[DRAWS];
@@ -355,6 +396,54 @@ static void draws_follow_the_probabilities(void **state) {
     rig_end(&rig);
 }
 
+// As wide as a real vocabulary, which a GPU gives more threads and narrows in more rounds.
+static void sampling_matches_on_a_large_vocabulary(void **state) {
+    (void)state;
+    enum { SIZE = 40001 };
+    static const Sampling settings[] = {{0, 0, 1}, {1, 0, 1}, {1, 3000, 0.9f}, {0.5f, 0, 0.5f}};
+    Rig rig;
+    rig_start(&rig, 4);
+    open_sampler(&rig, rig_numbers(&rig, SIZE, 8), 1, SIZE);
+    for (size_t i = 0; i < COUNT_OF(settings); i++) {
+        Run run = {rig_counting(&rig, 1), 1, 0, 1, 1, .sampling = settings[i], .seed = i};
+        Sample expected, sample;
+        rig_run(&rig, 0, &run, 1, &expected);
+        for (int device = 1; device < rig.device_count; device++) {
+            rig_run(&rig, device, &run, 1, &sample);
+            assert_int_equal(sample.token, expected.token);
+        }
+    }
+    rig_end(&rig);
+}
+
+static void a_batch_under_way_gives_the_next_its_tokens(void **state) {
+    (void)state;
+    enum { ROWS = 3 };
+    Rig rig;
+    rig_start(&rig, 5);
+    float *logits = rig_numbers(&rig, ROWS * VOCABULARY, 1);
+    for (int row = 0; row < ROWS; row++) logits[row * VOCABULARY + (row + 1) % ROWS] = 2;
+    open_sampler(&rig, logits, ROWS, VOCABULARY);
+    const int32_t *tokens = rig_counting(&rig, 2);
+    for (int i = 0; i < rig.device_count; i++) {
+        Device *device = rig.devices[i];
+        if (!device->functions->wait) continue;
+        Run first[] = {{tokens, 1, 0, 1, 1}, {tokens + 1, 1, 0, 1, 1}};
+        Run second[] = {{tokens, 1, 1, 1, 1, .earlier_output = 2},
+                        {tokens, 1, 1, 1, 1, .earlier_output = 1}};
+        Sample samples[4];
+        Batch batches[] = {{first, 2, 2, 2, samples}, {second, 2, 2, 2, samples + 2}};
+        Error error;
+        for (int k = 0; k < 2; k++)
+            assert_true(device->functions->submit(device, &batches[k], NULL, &error));
+        for (int k = 0; k < 2; k++)
+            assert_true(device->functions->wait(device, &batches[k], &error));
+        static const int32_t expected[] = {1, 2, 0, 2};
+        for (int k = 0; k < 4; k++) assert_int_equal(samples[k].token, expected[k]);
+    }
+    rig_end(&rig);
+}
+
 static void logits_that_are_not_finite_fail_the_sample(void **state) {
     (void)state;
     Rig rig;
@@ -362,7 +451,7 @@ static void logits_that_are_not_finite_fail_the_sample(void **state) {
     float *logits = rig_numbers(&rig, 2 * VOCABULARY, 1);
     logits[500] = NAN;
     logits[2 * VOCABULARY - 1] = INFINITY;
-    open_sampler(&rig, logits, 2);
+    open_sampler(&rig, logits, 2, VOCABULARY);
     for (int device = 0; device < rig.device_count; device++) {
         Sample samples[2];
         rig_run(&rig, device, &(Run){rig_counting(&rig, 2), 2, 0, 2, 2, .causal = true}, 1,
@@ -373,10 +462,13 @@ static void logits_that_are_not_finite_fail_the_sample(void **state) {
     rig_end(&rig);
 }
 
-int main(void) {
+// An argument narrows the tests, with * for any text.
+int main(int argc, char *argv[]) {
+    if (argc > 1) cmocka_set_test_filter(argv[1]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(embedding_gives_back_every_format_exactly),
         cmocka_unit_test(matmul_matches_at_every_tile_edge),
+        cmocka_unit_test(matmuls_share_an_input_and_feed_each_other),
         cmocka_unit_test(matmul_sums_never_overflow),
         cmocka_unit_test(matmul_fuses_bias_function_gate_and_residual),
         cmocka_unit_test(norms_match_at_any_width),
@@ -386,6 +478,8 @@ int main(void) {
         cmocka_unit_test(rotation_matches_in_both_pairings_and_on_part_of_a_head),
         cmocka_unit_test(sampling_picks_what_sorting_picks),
         cmocka_unit_test(draws_follow_the_probabilities),
+        cmocka_unit_test(sampling_matches_on_a_large_vocabulary),
+        cmocka_unit_test(a_batch_under_way_gives_the_next_its_tokens),
         cmocka_unit_test(logits_that_are_not_finite_fail_the_sample),
     };
     Error error;

@@ -1,0 +1,323 @@
+// Paged flash attention.
+//
+// The queries that share a KV head, of all rows of a task, are the rows of a matrix. A warp takes
+// 16 of them, and goes through a span two pages at a time, with a running softmax. Spans start from
+// nothing and are blended in order: by the same warp, or by the merge kernel out of slots. Both do
+// the same arithmetic, and a position that a query does not see leaves its sums as they were.
+#pragma once
+
+#include "kernels/cuda/rows.cuh"
+#include "kernels/cuda/store.cuh"
+
+#define NO_SCORE (-1e30f)  // the largest of none; finite, so that it can be taken from itself
+#define SHARE_UNIT 0x1p14f // of the largest score, so that small shares stay normal halves
+
+// Scores are powers of two.
+struct Blend {
+    float keep, add;
+
+    METHOD Blend(float &largest, float span_largest) {
+        float both = fmaxf(largest, span_largest);
+        keep = fast_exp2(largest - both);
+        add = fast_exp2(span_largest - both);
+        largest = both;
+    }
+
+    METHOD void operator()(float &sum, float span_sum) const {
+        sum = fmaf(span_sum, add, sum * keep);
+    }
+};
+
+DEVICE float *slot_head(GpuAddress slots, const CacheLayer &layer, int slot, int head) {
+    return global<float>(slots) +
+           ((size_t)slot * layer.head_count + head) * slot_head_floats(layer.head_size);
+}
+
+enum { OCTETS = 2 * ATTENTION_PART_CHUNKS, STRIDE_PAGES = 2, STRIDE = STRIDE_PAGES * PAGE_TOKENS };
+
+// A lane's part of the result for queries g and g + 8: of each 8 channels, 2t and 2t + 1.
+struct Softmax {
+    float largest[2] = {NO_SCORE, NO_SCORE}, totals[2] = {0}, sums[OCTETS][4] = {};
+
+    METHOD void blend(const Softmax &span) {
+        UNROLLED for (int half = 0; half < 2; half++) {
+            Blend blend(largest[half], span.largest[half]);
+            blend(totals[half], span.totals[half]);
+            UNROLLED for (int i = 0; i < 2 * OCTETS; i++) {
+                blend(sums[i / 2][2 * half + i % 2], span.sums[i / 2][2 * half + i % 2]);
+            }
+        }
+    }
+};
+
+struct AttentionWarp {
+    const GpuAttentionArguments &attention;
+    const Step &step;
+    const GpuTask task;
+    int kv_head, first_query, first_chunk; // its part of the values starts there
+    int chunk_count;                       // of a head
+    int firsts[2], ends[2];                // the positions that queries g and g + 8 see
+    int first, end;                        // and that any of the warp's does
+    const int32_t *pages;
+
+    METHOD int sharer_count() const {
+        return attention.cache.layer.head_count / attention.cache.layer.kv_head_count;
+    }
+
+    METHOD bool has_query(int half) const {
+        return first_query + quad_index() + 8 * half < task.row_count * sharer_count();
+    }
+
+    // Lanes that have no query repeat the last.
+    METHOD void locate(int half, int &row, int &head) const {
+        int query = MIN(first_query + quad_index() + 8 * half, task.row_count * sharer_count() - 1);
+        row = task.first_row + query / sharer_count();
+        head = kv_head * sharer_count() + query % sharer_count();
+    }
+
+    METHOD float *head_in(GpuAddress rows, int row, int head) const {
+        const CacheLayer &layer = attention.cache.layer;
+        return float_row(rows, layer.head_count * layer.head_size, row) + head * layer.head_size;
+    }
+
+    METHOD void find_positions() {
+        UNROLLED for (int half = 0; half < 2; half++) {
+            int index, head;
+            locate(half, index, head);
+            GpuRow row = step.row(index);
+            firsts[half] = group_first_visible(&attention.cache.group, row.position);
+            ends[half] = row.visible_end;
+            pages = step.page_table(row, attention.cache);
+        }
+        first = __shfl_sync(ALL_LANES, firsts[0], 0);
+        end = __shfl_sync(ALL_LANES, ends[1], LANES - 1);
+        if (task.span < 0) return;
+        first = MAX(first, span_start(task.span));
+        end = MIN(end, span_start(task.span + 1));
+    }
+
+    // Shared memory only stands in for registers here: a lane reads what it wrote itself.
+    METHOD uint4 &query_words(int chunk) const {
+        return shared_memory<uint4>()[(warp_index() * chunk_count + chunk) * LANES + lane_index()];
+    }
+
+    METHOD void load_queries() const {
+        const float *heads[2];
+        UNROLLED for (int half = 0; half < 2; half++) {
+            int row, head;
+            locate(half, row, head);
+            heads[half] = head_in(attention.queries, row, head);
+        }
+        float factor = attention.scale * (float)M_LOG2E;
+        _Pragma("unroll 4") for (int chunk = 0; chunk < chunk_count; chunk++) {
+            float values[2][4];
+            UNROLLED for (int i = 0; i < 8; i++) {
+                int channel = chunk * STEP_WIDTH + 4 * quad_lane() + i % 4;
+                bool is_real = channel < attention.cache.layer.head_size;
+                values[i / 4][i % 4] = is_real ? heads[i / 4][channel] * factor : 0;
+            }
+            query_words(chunk) = make_uint4(
+                halves_pack(values[0][0], values[0][1]), halves_pack(values[1][0], values[1][1]),
+                halves_pack(values[0][2], values[0][3]), halves_pack(values[1][2], values[1][3]));
+        }
+    }
+
+    // A page that the warp does not see may not exist, so the nearest stands in for it.
+    METHOD const uint8_t *page_at(int position) const {
+        int32_t page = pages[MIN(MAX(position, first), end - 1) / PAGE_TOKENS];
+        return cache_head(attention.cache, page, kv_head);
+    }
+
+    METHOD void prefetch(int start) const {
+        UNROLLED for (int page = 0; page < STRIDE_PAGES; page++) {
+            int position = start + page * PAGE_TOKENS;
+            if (position < end) warp_prefetch(page_at(position), 2 * chunk_count * CHUNK_BYTES);
+        }
+    }
+
+    // Loads all COUNT chunks before any is used. Those past the head's end repeat its last.
+    template <int COUNT>
+    METHOD void load_chunks(const uint4 *chunks, int from, uint32_t (*words)[4]) const {
+        UNROLLED for (int i = 0; i < COUNT; i++) {
+            words_set(words[i], chunks[MIN(from + i, chunk_count - 1) * LANES]);
+        }
+    }
+
+    // For each 8 positions, in the layout of an mma's result.
+    METHOD void score(const uint4 *const *keys, float (*scores)[4]) const {
+        enum { BATCH = 4 };
+        for (int from = 0; from < chunk_count; from += BATCH) {
+            uint32_t words[STRIDE_PAGES][BATCH][4], queries[4];
+            UNROLLED for (int page = 0; page < STRIDE_PAGES; page++) {
+                load_chunks<BATCH>(keys[page], from, words[page]);
+            }
+            UNROLLED for (int i = 0; i < BATCH; i++) {
+                if (from + i >= chunk_count) break;
+                words_set(queries, query_words(from + i));
+                UNROLLED for (int octet = 0; octet < STRIDE / 8; octet++) {
+                    multiply_16_halves(scores[octet], queries, words[octet / 2][i] + octet % 2 * 2);
+                }
+            }
+        }
+    }
+
+    // Turns scores into shares, and scales the span's sums to their new largest.
+    METHOD void weigh(int start, float (*scores)[4], Softmax &span) const {
+        UNROLLED for (int half = 0; half < 2; half++) {
+            float largest = span.largest[half];
+            UNROLLED for (int i = 0; i < STRIDE / 4; i++) {
+                int position = start + i / 2 * 8 + 2 * quad_lane() + i % 2;
+                float &score = scores[i / 2][2 * half + i % 2];
+                if (position < firsts[half] || position >= ends[half]) score = -INFINITY;
+                largest = fmaxf(largest, score);
+            }
+            largest = lanes_reduce<4>(largest, Most());
+            float keep = fast_exp2(span.largest[half] - largest);
+            span.largest[half] = largest;
+            span.totals[half] *= keep;
+            UNROLLED for (int i = 0; i < 2 * OCTETS; i++) span.sums[i / 2][2 * half + i % 2] *=
+                keep;
+            UNROLLED for (int i = 0; i < STRIDE / 4; i++) {
+                float &score = scores[i / 2][2 * half + i % 2];
+                score = fast_exp2(score - largest) * SHARE_UNIT;
+                span.totals[half] += score;
+            }
+        }
+    }
+
+    // Keeps the halves of two neighbouring positions if the warp sees them. Others may be stale.
+    METHOD uint32_t mask_of(int position) const {
+        return (position >= first && position < end ? 0xffffu : 0) |
+               (position + 1 >= first && position + 1 < end ? 0xffff0000u : 0);
+    }
+
+    METHOD void add_values(int start, const uint4 *values, const float (*shares)[4],
+                           Softmax &span) const {
+        uint32_t words[ATTENTION_PART_CHUNKS][4], halves[4], masks[2];
+        load_chunks<ATTENTION_PART_CHUNKS>(values, first_chunk, words);
+        UNROLLED for (int i = 0; i < 4; i++) {
+            halves[i] = halves_pack(shares[i / 2][i % 2 * 2], shares[i / 2][i % 2 * 2 + 1]);
+        }
+        UNROLLED for (int i = 0; i < 2; i++) masks[i] = mask_of(start + 8 * i + 2 * quad_lane());
+        UNROLLED for (int octet = 0; octet < OCTETS; octet++) {
+            if (octet % 2 == 0 && first_chunk + octet / 2 >= chunk_count) break;
+            const uint32_t *pair = words[octet / 2] + octet % 2 * 2;
+            uint32_t seen[2] = {pair[0] & masks[0], pair[1] & masks[1]};
+            multiply_16_halves(span.sums[octet], halves, seen);
+        }
+    }
+
+    METHOD void attend_to_span(int index, Softmax &span) const {
+        int start = MAX(span_start(index), first / STRIDE * STRIDE);
+        for (; start < MIN(span_start(index + 1), end); start += STRIDE) {
+            prefetch(start + STRIDE);
+            const uint4 *keys[STRIDE_PAGES];
+            UNROLLED for (int page = 0; page < STRIDE_PAGES; page++) {
+                keys[page] = (const uint4 *)page_at(start + page * PAGE_TOKENS) + lane_index();
+            }
+            float scores[STRIDE / 8][4] = {};
+            score(keys, scores);
+            weigh(start, scores, span);
+            UNROLLED for (int page = 0; page < STRIDE_PAGES; page++) {
+                add_values(start + page * PAGE_TOKENS, keys[page] + chunk_count * LANES,
+                           scores + 2 * page, span);
+            }
+        }
+        UNROLLED for (int half = 0; half < 2; half++) {
+            span.totals[half] = lanes_reduce<4>(span.totals[half], Sum());
+        }
+    }
+
+    // One span goes to its slot as it is; all of them give the output.
+    METHOD void write(const Softmax &result) const {
+        const CacheLayer &layer = attention.cache.layer;
+        UNROLLED for (int half = 0; half < 2; half++) {
+            if (!has_query(half)) continue;
+            int row, head;
+            locate(half, row, head);
+            float *to = head_in(attention.output, row, head), factor = 1 / result.totals[half];
+            if (task.span >= 0) {
+                to = slot_head(attention.slots, layer, step.row(row).first_slot + task.span, head);
+                if (first_chunk == 0 && quad_lane() == 0)
+                    *(float2 *)to = make_float2(result.largest[half], result.totals[half]);
+                to += SLOT_HEADER_FLOATS, factor = 1;
+            }
+            UNROLLED for (int i = 0; i < 2 * OCTETS; i++) {
+                int channel = first_chunk * STEP_WIDTH + i / 2 * 8 + 2 * quad_lane() + i % 2;
+                if (channel < layer.head_size)
+                    to[channel] = result.sums[i / 2][2 * half + i % 2] * factor;
+            }
+        }
+    }
+
+    // Neighbouring warps read the same pages if the task has more than 16 queries for them.
+    METHOD void run(int warp) {
+        const CacheLayer &layer = attention.cache.layer;
+        int tile_count = DIVIDE_UP(task.row_count * sharer_count(), TILE_ROWS);
+        chunk_count = head_chunk_count(layer.head_size);
+        first_query = warp % tile_count * TILE_ROWS;
+        kv_head = warp / tile_count % layer.kv_head_count;
+        first_chunk = warp / tile_count / layer.kv_head_count * ATTENTION_PART_CHUNKS;
+        if (first_chunk >= chunk_count) return;
+        find_positions();
+        if (first >= end) return;
+        prefetch(first / STRIDE * STRIDE);
+        load_queries();
+        Softmax result;
+        for (int index = span_of(first); index <= span_of(end - 1); index++) {
+            Softmax span;
+            attend_to_span(index, span);
+            result.blend(span); // the first comes out as it went in
+        }
+        write(result);
+    }
+};
+
+// As many blocks as the card holds at once share out the tasks, whose number the launch cannot
+// know.
+DEVICE void attend(const GpuArguments &arguments) {
+    const CacheLayer &layer = arguments.attention.cache.layer;
+    Step step(arguments);
+    await_earlier_kernels();
+    int part_count = DIVIDE_UP(head_chunk_count(layer.head_size), ATTENTION_PART_CHUNKS);
+    int blocks_per_task = DIVIDE_UP(layer.head_count * part_count, warp_count());
+    int task_count = step.header.task_count;
+    for (int unit = (int)blockIdx.x; unit < task_count * blocks_per_task; unit += (int)gridDim.x) {
+        GpuTask task = step.at<GpuTask>(step.header.tasks)[unit % task_count];
+        AttentionWarp warp = {arguments.attention, step, task};
+        warp.run(unit / task_count * warp_count() + warp_index());
+    }
+}
+
+// COUNT values of one head, from `column` on.
+template <int COUNT>
+DEVICE void merge_spans(const GpuRowsArguments &rows, const GpuRow &row, int column, float *sums) {
+    const CacheLayer &layer = rows.cache.layer;
+    int first = span_of(group_first_visible(&rows.cache.group, row.position));
+    float largest = NO_SCORE, total = 0;
+    _Pragma("unroll 4") for (int span = first; span <= span_of(row.visible_end - 1); span++) {
+        const float *slot =
+            slot_head(rows.input, layer, row.first_slot + span, column / layer.head_size);
+        Blend blend(largest, slot[0]);
+        blend(total, slot[1]);
+        UNROLLED for (int i = 0; i < COUNT; i++) {
+            blend(sums[i], slot[SLOT_HEADER_FLOATS + column % layer.head_size + i]);
+        }
+    }
+    UNROLLED for (int i = 0; i < COUNT; i++) sums[i] *= 1 / total;
+}
+
+DEVICE bool fill_merged(const Step &step, const GpuRowsArguments &rows, Piece &piece) {
+    GpuRow row = step.row(piece.row);
+    if (row.first_slot < 0) return fill_from_output(step, rows, piece);
+    if (rows.cache.layer.head_size % LANE_VALUES == 0) {
+        if (piece.has(0)) merge_spans<LANE_VALUES>(rows, row, piece.column, piece.values);
+        return true;
+    }
+    ROLLED for (int i = 0; i < LANE_VALUES && piece.has(i); i++) {
+        float value = 0;
+        merge_spans<1>(rows, row, piece.column + i, &value);
+        float_row(rows.output, rows.width, piece.row)[piece.column + i] = value;
+    }
+    return fill_from_output(step, rows, piece);
+}

@@ -1,0 +1,294 @@
+// The CUDA module: kernels/gpu/driver.h on top of NVIDIA's driver API, with the kernels built in.
+#include "kernels/gpu/driver.h"
+
+#include <cuda.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+// Raise it when a kernel's results or a page's layout change.
+#define NUMERICS_VERSION 1
+
+enum {
+    OLDEST_CAPABILITY = 75,
+    EARLY_START_CAPABILITY = 90,
+    EARLY_START_DRIVER = 12030, // the first whose graphs keep it
+    MOST_MARKS = 1 << 14,
+};
+
+__asm__(".pushsection .rodata\n.balign 16\n"
+        "KERNEL_IMAGE: .incbin \"" KERNEL_IMAGE_PATH "\"\n"
+        ".popsection");
+extern const char KERNEL_IMAGE[] __attribute__((visibility("hidden")));
+
+struct GpuContext {
+    int card;
+    CUdevice device;
+    CUcontext context;
+    CUmodule module;
+    CUfunction kernels[KERNEL_COUNT];
+    CUstream lanes[LANE_COUNT];
+    CUevent marks[MOST_MARKS];
+    bool starts_early; // a kernel may start while those before it run
+
+    pthread_mutex_t lock; // for the failure
+    CUresult failure;
+    const char *failed_call;
+};
+
+static const char *cuda_describe(CUresult result) {
+    const char *text = NULL;
+    cuGetErrorString(result, &text);
+    return text ? text : "an unknown error";
+}
+
+static bool cuda_note(GpuContext *context, CUresult result, const char *call) {
+    if (result == CUDA_SUCCESS) return true;
+    pthread_mutex_lock(&context->lock);
+    if (!context->failure) context->failure = result, context->failed_call = call;
+    pthread_mutex_unlock(&context->lock);
+    return false;
+}
+
+// Any thread may be calling, so each call names its context first.
+#define ATTEMPT(context, function, ...)                                                            \
+    (cuCtxSetCurrent((context)->context) ?: function(__VA_ARGS__))
+#define CALL(context, function, ...)                                                               \
+    cuda_note(context, ATTEMPT(context, function, __VA_ARGS__), #function)
+
+static bool cuda_check(GpuContext *context, Error *error) {
+    pthread_mutex_lock(&context->lock);
+    CUresult failure = context->failure;
+    pthread_mutex_unlock(&context->lock);
+    return !failure || error_set(error, ERROR_DEVICE, "cuda:%d failed in %s: %s", context->card,
+                                 context->failed_call, cuda_describe(failure));
+}
+
+// ---- Cards ----
+
+static int cuda_attribute(CUdevice device, CUdevice_attribute attribute) {
+    int value = 0;
+    cuDeviceGetAttribute(&value, attribute, device);
+    return value;
+}
+
+static int cuda_capability(CUdevice device) {
+    return 10 * cuda_attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+           cuda_attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+}
+
+static int cuda_driver_version(void) {
+    int version = 0;
+    cuDriverGetVersion(&version);
+    return version;
+}
+
+static void cuda_describe_card(int index, GpuCard *card) {
+    CUdevice device = 0;
+    char name[100] = "";
+    size_t size_bytes = 0;
+    cuDeviceGet(&device, index);
+    cuDeviceGetName(name, sizeof name, device);
+    cuDeviceTotalMem(&size_bytes, device);
+    int capability = cuda_capability(device);
+    card->processor_count = cuda_attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    snprintf(card->description, sizeof card->description, "%s, %zu MiB, compute capability %d.%d",
+             name, size_bytes >> 20, capability / 10, capability % 10);
+    // Tensor cores round differently in each generation, and toolkits differ in exp and sin.
+    snprintf(card->numerics, sizeof card->numerics, "cuda %d sm_%d toolkit %d", NUMERICS_VERSION,
+             capability, CUDA_VERSION);
+    if (capability >= OLDEST_CAPABILITY) return;
+    error_set(&card->problem, ERROR_UNSUPPORTED,
+              "%s has compute capability %d.%d, and the kernels need 7.5", name, capability / 10,
+              capability % 10);
+}
+
+// The module binds its calls lazily, so that it gets this far with a driver that lacks some.
+static bool cuda_list(GpuCard *cards, int *count, Error *error) {
+    int version = cuda_driver_version();
+    if (version && version / 1000 < CUDA_VERSION / 1000) {
+        return error_set(error, ERROR_UNSUPPORTED,
+                         "the NVIDIA driver is for CUDA %d.%d, and this build needs one for CUDA "
+                         "%d; update the driver, or build with an older toolkit",
+                         version / 1000, version % 1000 / 10, CUDA_VERSION / 1000);
+    }
+    CUresult result = cuInit(0) ?: cuDeviceGetCount(count) ?: *count ? 0 : CUDA_ERROR_NO_DEVICE;
+    if (result)
+        return error_set(error, ERROR_UNSUPPORTED, "the NVIDIA driver says: %s",
+                         cuda_describe(result));
+    *count = MIN(*count, MAX_CARDS);
+    for (int i = 0; i < *count; i++) cuda_describe_card(i, &cards[i]);
+    return true;
+}
+
+// The driver counts the users of a card's primary context, and ends it with the last.
+static void cuda_close(GpuContext *context) {
+    if (context->context) {
+        cuCtxSetCurrent(context->context);
+        for (int i = 0; i < MOST_MARKS; i++) {
+            if (context->marks[i]) cuEventDestroy(context->marks[i]);
+        }
+        for (int i = 0; i < LANE_COUNT && context->lanes[i]; i++)
+            cuStreamDestroy(context->lanes[i]);
+        if (context->module) cuModuleUnload(context->module);
+        cuCtxSetCurrent(NULL);
+        cuDevicePrimaryCtxRelease(context->device);
+    }
+    free(context);
+}
+
+static bool cuda_load(GpuContext *context) {
+#define KERNEL_NAME(name) "pagoda_" #name,
+    static const char *const names[KERNEL_COUNT] = {GPU_KERNELS(KERNEL_NAME)};
+    bool ok = cuda_note(context, cuDeviceGet(&context->device, context->card), "cuDeviceGet") &&
+              cuda_note(context, cuDevicePrimaryCtxRetain(&context->context, context->device),
+                        "cuDevicePrimaryCtxRetain") &&
+              CALL(context, cuModuleLoadData, &context->module, KERNEL_IMAGE);
+    for (int i = 0; ok && i < KERNEL_COUNT; i++)
+        ok = CALL(context, cuModuleGetFunction, &context->kernels[i], context->module, names[i]);
+    for (int i = 0; ok && i < LANE_COUNT; i++)
+        ok = CALL(context, cuStreamCreate, &context->lanes[i], CU_STREAM_NON_BLOCKING);
+    context->starts_early = cuda_capability(context->device) >= EARLY_START_CAPABILITY &&
+                            cuda_driver_version() >= EARLY_START_DRIVER;
+    return ok;
+}
+
+static GpuContext *cuda_open(int card, Error *error) {
+    GpuContext *context = calloc(1, sizeof *context);
+    if (!context) {
+        error_memory(error);
+        return NULL;
+    }
+    context->card = card;
+    pthread_mutex_init(&context->lock, NULL);
+    if (cuda_load(context)) return context;
+    cuda_check(context, error);
+    if (context->failure == CUDA_ERROR_OUT_OF_MEMORY) error->kind = ERROR_MEMORY;
+    cuda_close(context);
+    return NULL;
+}
+
+// ---- Memory ----
+
+static uint64_t cuda_free_bytes(GpuContext *context) {
+    size_t free_bytes = 0, total_bytes;
+    CALL(context, cuMemGetInfo, &free_bytes, &total_bytes);
+    return free_bytes;
+}
+
+static GpuAddress cuda_allocate(GpuContext *context, size_t size_bytes) {
+    CUdeviceptr address;
+    CUresult result = ATTEMPT(context, cuMemAlloc, &address, size_bytes);
+    if (result != CUDA_ERROR_OUT_OF_MEMORY) cuda_note(context, result, "cuMemAlloc");
+    return result ? 0 : address;
+}
+
+static void *cuda_allocate_pinned(GpuContext *context, size_t size_bytes) {
+    void *memory;
+    CUresult result = ATTEMPT(context, cuMemHostAlloc, &memory, size_bytes, 0);
+    if (result != CUDA_ERROR_OUT_OF_MEMORY) cuda_note(context, result, "cuMemHostAlloc");
+    return result ? NULL : memory;
+}
+
+static void cuda_release(GpuContext *context, GpuAddress address) {
+    CALL(context, cuMemFree, address);
+}
+
+static void cuda_release_pinned(GpuContext *context, void *memory) {
+    CALL(context, cuMemFreeHost, memory);
+}
+
+static void cuda_copy_to(GpuContext *context, int lane, GpuAddress to, const void *pinned,
+                         size_t size) {
+    CALL(context, cuMemcpyHtoDAsync, to, pinned, size, context->lanes[lane]);
+}
+
+static void cuda_copy_from(GpuContext *context, int lane, void *pinned, GpuAddress from,
+                           size_t size) {
+    CALL(context, cuMemcpyDtoHAsync, pinned, from, size, context->lanes[lane]);
+}
+
+static void cuda_finish(GpuContext *context, int lane) {
+    CALL(context, cuStreamSynchronize, context->lanes[lane]);
+}
+
+// ---- The compute lane ----
+
+static void cuda_launch(GpuContext *context, const GpuLaunch *launch) {
+    CUlaunchAttribute early = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                               .value.programmaticStreamSerializationAllowed = 1};
+    CUlaunchConfig config = {.gridDimX = (unsigned)launch->block_count,
+                             .gridDimY = 1,
+                             .gridDimZ = 1,
+                             .blockDimX = (unsigned)launch->thread_count,
+                             .blockDimY = 1,
+                             .blockDimZ = 1,
+                             .sharedMemBytes = (unsigned)launch->shared_bytes,
+                             .hStream = context->lanes[COMPUTE_LANE],
+                             .attrs = &early,
+                             .numAttrs = context->starts_early};
+    void *parameters[] = {(void *)&launch->arguments};
+    CALL(context, cuLaunchKernelEx, &config, context->kernels[launch->kernel], parameters, NULL);
+}
+
+// Captured for this thread alone, so that others may go on allocating and copying.
+static GpuRecording *cuda_record(GpuContext *context, const GpuLaunch *launches, int count) {
+    CUstream lane = context->lanes[COMPUTE_LANE];
+    CUgraph graph;
+    CUgraphExec recording = NULL;
+    if (!CALL(context, cuStreamBeginCapture, lane, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL))
+        return NULL;
+    for (int i = 0; i < count; i++) cuda_launch(context, &launches[i]);
+    if (!CALL(context, cuStreamEndCapture, lane, &graph)) return NULL;
+    bool ok = CALL(context, cuGraphInstantiateWithFlags, &recording, graph, 0);
+    CALL(context, cuGraphDestroy, graph);
+    return ok ? (GpuRecording *)recording : NULL;
+}
+
+static void cuda_replay(GpuContext *context, GpuRecording *recording) {
+    CALL(context, cuGraphLaunch, (CUgraphExec)recording, context->lanes[COMPUTE_LANE]);
+}
+
+static void cuda_forget(GpuContext *context, GpuRecording *recording) {
+    CALL(context, cuGraphExecDestroy, (CUgraphExec)recording);
+}
+
+// A thread that waits for a mark sleeps, and so takes nothing from a container's CPU quota.
+static void cuda_mark(GpuContext *context, int mark) {
+    CUevent *event = &context->marks[mark % MOST_MARKS];
+    if (*event || CALL(context, cuEventCreate, event, CU_EVENT_BLOCKING_SYNC))
+        CALL(context, cuEventRecord, *event, context->lanes[COMPUTE_LANE]);
+}
+
+static void cuda_wait(GpuContext *context, int mark) {
+    CALL(context, cuEventSynchronize, context->marks[mark % MOST_MARKS]);
+}
+
+static double cuda_seconds_between(GpuContext *context, int first_mark, int second_mark) {
+    float milliseconds = 0;
+    CALL(context, cuEventElapsedTime, &milliseconds, context->marks[first_mark % MOST_MARKS],
+         context->marks[second_mark % MOST_MARKS]);
+    return milliseconds / 1e3;
+}
+
+__attribute__((visibility("default"))) const GpuDriver GPU_DRIVER_SYMBOL = {
+    .list = cuda_list,
+    .open = cuda_open,
+    .close = cuda_close,
+    .check = cuda_check,
+    .free_bytes = cuda_free_bytes,
+    .allocate = cuda_allocate,
+    .allocate_pinned = cuda_allocate_pinned,
+    .release = cuda_release,
+    .release_pinned = cuda_release_pinned,
+    .copy_to = cuda_copy_to,
+    .copy_from = cuda_copy_from,
+    .finish = cuda_finish,
+    .launch = cuda_launch,
+    .record = cuda_record,
+    .replay = cuda_replay,
+    .forget = cuda_forget,
+    .mark = cuda_mark,
+    .wait = cuda_wait,
+    .seconds_between = cuda_seconds_between,
+};

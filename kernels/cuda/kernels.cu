@@ -1,0 +1,28 @@
+// The entry points, as GPU_KERNELS lists them.
+#include "kernels/cuda/attention.cuh"
+#include "kernels/cuda/matmul.cuh"
+#include "kernels/cuda/probe.cuh"
+#include "kernels/cuda/sample.cuh"
+
+// A block has at most `threads`, and so few registers that a processor holds `blocks` of them.
+#define ENTRY(name, threads, blocks, call)                                                         \
+    KERNEL(threads, blocks) pagoda_##name(const __grid_constant__ GpuArguments arguments) {        \
+        call;                                                                                      \
+    }
+
+enum { PIECE_THREADS = PIECE_WARPS * LANES, MATMUL_THREADS = MATMUL_WARPS * LANES };
+
+ENTRY(embed, PIECE_THREADS, 2, make_rows(arguments, fill_embedded))
+ENTRY(norm, PIECE_THREADS, 4, make_rows(arguments, fill_normalized))
+ENTRY(select, PIECE_THREADS, 4, make_rows(arguments, fill_selected))
+ENTRY(merge, PIECE_THREADS, 2, make_rows(arguments, fill_merged))
+ENTRY(gate, PIECE_THREADS, 4, make_rows(arguments, fill_gated))
+ENTRY(round, PIECE_THREADS, 4, make_rows(arguments, fill_from_output))
+ENTRY(matmul_8, MATMUL_THREADS, 2, matmul<1>(arguments))
+ENTRY(matmul_16, MATMUL_THREADS, 2, matmul<2>(arguments))
+ENTRY(matmul_32, MATMUL_THREADS, 2, matmul<4>(arguments))
+ENTRY(matmul_64, MATMUL_THREADS, 2, matmul<8>(arguments))
+ENTRY(store, STORE_WARPS *LANES, 4, store_kv(arguments))
+ENTRY(attention, ATTENTION_MOST_WARPS *LANES, 2, attend(arguments))
+ENTRY(sample, SAMPLE_MOST_THREADS, 1, sample_rows(arguments))
+ENTRY(probe, PROBE_THREADS, 2, probe_limit(arguments.probe))

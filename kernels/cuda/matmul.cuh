@@ -1,0 +1,187 @@
+// Matmul, for blocks of TILES tiles of tokens.
+//
+// A warp streams the tiles of one panel from global memory straight into registers, and multiplies
+// each with all of the block's tokens. Where several warps share a panel, they take a round of
+// slabs at a time, and the first adds up their terms in order. Where several panels share the
+// input, the next round's is copied to shared memory while this one's is used.
+#pragma once
+
+#include "kernels/cuda/tiles.cuh"
+
+DEVICE float function_apply(Function function, float x) {
+    if (function == FUNCTION_NONE) return x;
+    // (1 + tanh y) / 2 is the logistic function of 2y.
+    float power = function == FUNCTION_SILU ? x : x * fmaf(x * x, 0.0713548163f, 1.5957691216f);
+    return __fdividef(x, 1 + expf(-power));
+}
+
+template <int TILES> struct MatmulBlock {
+    enum {
+        PANELS = matmul_panel_count(TILES),
+        TURNS = MATMUL_WARPS / PANELS, // slabs in a round
+        IS_STAGED = PANELS > 1,
+        PREFETCHED_ROUNDS = 2,
+        TILE_LOADS = sizeof(InputTile) / LANE_BYTES,
+    };
+
+    const GpuProduct &product;
+    int warp, panel, turn;
+    int first_token, token_count; // the block's
+    float sums[TILES][4];
+
+    METHOD MatmulBlock(const GpuProduct &wanted, int own_warp, int panel_block, int token_block,
+                       int row_count)
+        : product(wanted), warp(own_warp), panel(panel_block * PANELS + warp % PANELS),
+          turn(warp / PANELS), first_token(token_block * TILES * TILE_TOKENS),
+          token_count(MIN(row_count - first_token, TILES * TILE_TOKENS)), sums() {}
+
+    METHOD bool has_slab(int slab) const {
+        return slab < product.matrix.slab_count && panel * TILE_ROWS < product.matrix.row_count;
+    }
+
+    METHOD void prefetch(int round) const {
+        int slab = round * TURNS + turn;
+        if (!has_slab(slab)) return;
+        warp_prefetch(matrix_tile(product.matrix, panel, slab), product.matrix.tile_bytes);
+    }
+
+    METHOD const InputTile *global_input(int tile, int slab) const {
+        size_t index =
+            (size_t)(first_token / TILE_TOKENS + tile) * product.matrix.slab_count + slab;
+        return global<const InputTile>(product.input) + index;
+    }
+
+    METHOD static InputTile *staged_input(int tile, int slab) {
+        return shared_memory<InputTile>() + slab % (2 * TURNS) * TILES + tile;
+    }
+
+    // A round has one tile of input for each warp.
+    METHOD void stage(int round) const {
+        int tile = warp % TILES, slab = round * TURNS + warp / TILES;
+        if (slab >= product.matrix.slab_count || tile * TILE_TOKENS >= token_count) return;
+        UNROLLED for (int first = 0; first < TILE_LOADS; first += LANES) {
+            int i = first + lane_index();
+            if (i >= TILE_LOADS) break;
+            copy_async((uint4 *)staged_input(tile, slab) + i,
+                       (const uint4 *)global_input(tile, slab) + i);
+        }
+    }
+
+    // Where the warp that has a later turn of a round leaves this lane's term.
+    METHOD float4 *waiting_term(int round, int later_turn, int tile) const {
+        float4 *terms = (float4 *)(shared_memory<InputTile>() + matmul_staged_tile_count(TILES));
+        int place = (later_turn - 1) * PANELS + warp % PANELS;
+        if (!IS_STAGED) place += round % 2 * (MATMUL_WARPS - PANELS);
+        return terms + (place * TILES + tile) * LANES + lane_index();
+    }
+
+    template <class Tile> METHOD void multiply(int round, int slab) {
+        Tile weights(matrix_tile(product.matrix, panel, slab));
+        UNROLLED for (int tile = 0; tile < TILES; tile++) {
+            int left_count = token_count - tile * TILE_TOKENS;
+            if (left_count <= 0) break;
+            // Lanes without a token read the last one's, which costs no traffic.
+            int lane = MIN(quad_index(), left_count - 1) * 4 + quad_lane();
+            float term[4];
+            weights.multiply(IS_STAGED ? Input{*staged_input(tile, slab), lane_index()}
+                                       : Input{*global_input(tile, slab), lane},
+                             term);
+            if (TURNS > 1 && turn > 0) {
+                *waiting_term(round, turn, tile) = make_float4(term[0], term[1], term[2], term[3]);
+            } else {
+                UNROLLED for (int i = 0; i < 4; i++) sums[tile][i] += term[i];
+            }
+        }
+    }
+
+    METHOD void add_waiting_terms(int round) {
+        if (!has_slab(0)) return;
+        int turn_count = MIN(product.matrix.slab_count - round * TURNS, (int)TURNS);
+        UNROLLED for (int later = 1; later < TURNS; later++) {
+            if (later >= turn_count) break;
+            UNROLLED for (int tile = 0; tile < TILES; tile++) {
+                if (tile * TILE_TOKENS >= token_count) break;
+                float term[4];
+                floats_set(term, *waiting_term(round, later, tile));
+                UNROLLED for (int i = 0; i < 4; i++) sums[tile][i] += term[i];
+            }
+        }
+    }
+
+    template <class Tile> METHOD void sum_with() {
+        if (IS_STAGED) stage(0);
+        for (int round = 0; round * TURNS < product.matrix.slab_count; round++) {
+            if (IS_STAGED) {
+                copy_wait();
+                __syncthreads();
+                stage(round + 1);
+            }
+            prefetch(round + PREFETCHED_ROUNDS);
+            int slab = round * TURNS + turn;
+            if (has_slab(slab)) multiply<Tile>(round, slab);
+            if (TURNS > 1) __syncthreads();
+            if (turn == 0) add_waiting_terms(round);
+        }
+    }
+
+    METHOD void sum() {
+        switch (product.matrix.format) {
+        case FORMAT_F16: return sum_with<HalfTile<FORMAT_F16>>();
+        case FORMAT_BF16: return sum_with<HalfTile<FORMAT_BF16>>();
+        case FORMAT_Q8_0: return sum_with<GroupTile<FORMAT_Q8_0>>();
+        case FORMAT_Q4_0: return sum_with<GroupTile<FORMAT_Q4_0>>();
+        case FORMAT_Q5_0: return sum_with<GroupTile<FORMAT_Q5_0>>();
+        case FORMAT_Q4_K: return sum_with<MinimumTile<FORMAT_Q4_K>>();
+        case FORMAT_Q5_K: return sum_with<MinimumTile<FORMAT_Q5_K>>();
+        case FORMAT_Q6_K: return sum_with<StepTile>();
+        default: return sum_with<FloatTile>();
+        }
+    }
+
+    // Calls `visit` with each sum that has a place in the output, its row, and that place.
+    template <class Visit> METHOD void each_output(Visit visit) {
+        UNROLLED for (int i = 0; i < 4 * TILES; i++) {
+            int token = i / 4 * TILE_TOKENS + 2 * quad_lane() + i % 2;
+            int row = panel * TILE_ROWS + quad_index() + i % 4 / 2 * 8;
+            if (token >= token_count || row >= product.matrix.row_count) continue;
+            visit(sums[i / 4][i % 4], row,
+                  float_row(product.output, product.matrix.row_count, first_token + token)[row]);
+        }
+    }
+
+    // All loads come before all stores, so that they are in flight together.
+    METHOD void write() {
+        if (turn > 0) return;
+        if (product.bias) {
+            const float *bias = global<const float>(product.bias);
+            each_output([&](float &sum, int row, float &) { sum += bias[row]; });
+        }
+        if (product.function != FUNCTION_NONE) {
+            UNROLLED for (int i = 0; i < 4 * TILES; i++) {
+                sums[i / 4][i % 4] = function_apply(product.function, sums[i / 4][i % 4]);
+            }
+        }
+        if (product.accumulate) each_output([](float &sum, int, float &old) { sum += old; });
+        each_output([](float &sum, int, float &output) { output = sum; });
+    }
+};
+
+template <int TILES> DEVICE void matmul(const GpuArguments &arguments) {
+    typedef MatmulBlock<TILES> Block;
+    const GpuMatmulArguments &matmul = arguments.matmul;
+    // Blocks that read the same weights are neighbours, and so run at the same time.
+    int token_block = (int)blockIdx.x % matmul.token_block_count;
+    int panel_block = (int)blockIdx.x / matmul.token_block_count, index = 0;
+    for (; index < MATMUL_MOST_PRODUCTS - 1; index++) {
+        int count = DIVIDE_UP(matmul.products[index].matrix.row_count, Block::PANELS * TILE_ROWS);
+        if (panel_block < count) break;
+        panel_block -= count;
+    }
+    int warp = warp_index() % MATMUL_WARPS;
+    Block block(matmul.products[index], warp, panel_block, token_block, Step(arguments).count);
+    UNROLLED for (int round = 0; round < Block::PREFETCHED_ROUNDS; round++) block.prefetch(round);
+    await_earlier_kernels();
+    if (block.token_count <= 0) return;
+    block.sum();
+    block.write();
+}

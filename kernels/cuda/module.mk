@@ -1,0 +1,34 @@
+# The CUDA module. It needs nvcc of CUDA 12.1 or later; without that, nothing here is built.
+
+NVCC ?= $(shell command -v nvcc || ls /usr/local/cuda/bin/nvcc 2>/dev/null)
+NVCC := $(NVCC)
+ifneq ($(NVCC),)
+CUDA_HOME := $(realpath $(dir $(realpath $(NVCC)))..)
+MODULES += $(BUILD)/pagoda-cuda.so
+
+# Cards of 8.x run the code for 8.0. Those that this toolkit does not know compile the PTX.
+comma := ,
+CUDA_LATER := $(filter sm_100 sm_120,$(shell $(NVCC) --list-gpu-code))
+CUDA_TARGETS ?= -gencode arch=compute_75,code=sm_75 -gencode arch=compute_80,code=sm_80 \
+	$(addprefix -gencode arch=compute_90$(comma)code=,sm_90 $(CUDA_LATER) compute_90)
+# Level 2 keeps ptxas from trading spills for longer reordering. With WERROR a spill is an error.
+NVCC_FLAGS = -std=c++17 -I. --fmad=false --threads 0 -Xptxas --register-usage-level=2,-warn-spills \
+	$(if $(WERROR),-Werror all-warnings -Xptxas --warning-as-error)
+
+# One for all builds: sanitizers do not touch it.
+KERNEL_IMAGE := build/kernels/cuda/kernels.fatbin
+KERNEL_HEADERS := $(wildcard kernels/cuda/*.cuh) kernels/gpu/launch.h kernels/gpu/layout.h \
+	kernels/program.h kernels/sampling.h kernels/formats.h
+$(KERNEL_IMAGE): kernels/cuda/kernels.cu $(KERNEL_HEADERS)
+	@mkdir -p $(@D)
+	@echo "nvcc $<"
+	@$(NVCC) $(NVCC_FLAGS) $(CUDA_TARGETS) -fatbin $< -o $@
+
+CUDA_INCLUDES := -isystem $(CUDA_HOME)/include
+FLAGS_kernels/cuda/driver.c := $(CUDA_INCLUDES) -DKERNEL_IMAGE_PATH='"$(KERNEL_IMAGE)"'
+$(BUILD)/pagoda-cuda.so: kernels/cuda/driver.c base/error.c kernels/gpu/driver.h $(KERNEL_IMAGE)
+	@mkdir -p $(@D)
+	@echo "ld $@"
+	@$(CC) $(call flags_for,$<) -shared -fPIC -fvisibility=hidden $(filter %.c,$^) \
+		-L$(CUDA_HOME)/lib64/stubs -lcuda -Wl,-z,lazy -o $@
+endif

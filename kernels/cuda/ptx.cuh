@@ -1,0 +1,160 @@
+// The instructions that CUDA C++ has no words for. tests/emulator has a twin of each.
+//
+// In the mma instructions, lane 4g + t holds of C and D columns 2t and 2t + 1 of row g, and then of
+// row g + 8. A word of A or B holds the t-th four bytes or two halves of a run along k: A's words
+// alternate between rows g and g + 8, and B's belong to column g.
+#pragma once
+
+#include <stdint.h>
+
+#define DEVICE static __device__ __forceinline__
+#define METHOD __device__ __forceinline__
+#define KERNEL(threads, blocks) extern "C" __global__ void __launch_bounds__(threads, blocks)
+
+// Compute capability 7.5 has only the smaller shapes.
+DEVICE bool has_large_mma() {
+#if __CUDA_ARCH__ >= 800
+    return true;
+#else
+    return false;
+#endif
+}
+
+template <class T> DEVICE T *global(uint64_t address) {
+    return (T *)__cvta_global_to_generic(address);
+}
+
+template <class T> DEVICE T *shared_memory() {
+    extern __shared__ uint4 block_memory[];
+    return (T *)block_memory;
+}
+
+#define MMA_M16N8K32(type)                                                                         \
+    asm("mma.sync.aligned.m16n8k32.row.col.s32." type ".s8.s32 "                                   \
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                          \
+        : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])                                           \
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+
+template <bool SIGNED> DEVICE void mma_m16n8k32(int *c, const uint32_t *a, const uint32_t *b) {
+#if __CUDA_ARCH__ >= 800
+    if (SIGNED) MMA_M16N8K32("s8");
+    if (!SIGNED) MMA_M16N8K32("u8");
+#endif
+}
+
+DEVICE void mma_m16n8k16(int *c, const uint32_t *a, uint32_t b) {
+#if __CUDA_ARCH__ >= 800
+    asm("mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 "
+        "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
+        : "r"(a[0]), "r"(a[1]), "r"(b));
+#endif
+}
+
+#define MMA_M8N8K16(type)                                                                          \
+    asm("mma.sync.aligned.m8n8k16.row.col.s32." type ".s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"     \
+        : "+r"(c[0]), "+r"(c[1])                                                                   \
+        : "r"(a), "r"(b))
+
+template <bool SIGNED> DEVICE void mma_m8n8k16(int *c, uint32_t a, uint32_t b) {
+#if __CUDA_ARCH__ < 800
+    if (SIGNED) MMA_M8N8K16("s8");
+    if (!SIGNED) MMA_M8N8K16("u8");
+#endif
+}
+
+DEVICE void mma_m16n8k16(float *c, const uint32_t *a, const uint32_t *b) {
+#if __CUDA_ARCH__ >= 800
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+#endif
+}
+
+DEVICE void mma_m16n8k8(float *c, const uint32_t *a, uint32_t b) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
+        "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+        : "r"(a[0]), "r"(a[1]), "r"(b));
+}
+
+// Starts to copy 16 bytes from global to shared memory.
+DEVICE void copy_async(uint4 *to, const uint4 *from) {
+#if __CUDA_ARCH__ >= 800
+    asm volatile(
+        "cp.async.cg.shared.global [%0], [%1], 16;" ::"r"((uint32_t)__cvta_generic_to_shared(to)),
+        "l"(__cvta_generic_to_global(from))
+        : "memory");
+#else
+    *to = *from;
+#endif
+}
+
+// Waits for this thread's copies.
+DEVICE void copy_wait() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
+
+// For memory that no kernel writes, and that a processor reads once. Volatile, so that it is never
+// moved out of the branch that makes its address valid.
+DEVICE uint4 load_streaming(const void *from) {
+    uint4 value;
+    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
+                 : "l"(__cvta_generic_to_global(from)));
+    return value;
+}
+
+DEVICE void prefetch_line(const void *address) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)));
+}
+
+// From compute capability 9.0 a kernel may start before the ones ahead of it have ended. Until it
+// has called this it may read only weights and the step's record. Every thread must call it, so
+// that a kernel's end implies the end of all earlier ones.
+DEVICE void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Each nibble of `picks` chooses a byte of the word, or zero from 4 on; with 8 added, its sign.
+DEVICE uint32_t permute_bytes(uint32_t word, uint32_t picks) {
+    asm("prmt.b32 %0, %0, 0, %1;" : "+r"(word) : "r"(picks));
+    return word;
+}
+
+// Keeps the compiler from holding on to what it has worked out from a word, for lack of registers.
+DEVICE uint32_t afresh(uint32_t word) {
+    asm volatile("prmt.b32 %0, %0, 0, 0x3210;" : "+r"(word));
+    return word;
+}
+
+DEVICE float fast_exp2(float power) {
+    float result;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(power));
+    return result;
+}
+
+DEVICE uint32_t halves_pack(float low, float high) {
+    uint32_t word;
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(low), "f"(high));
+#else
+    asm("{ .reg .f16 l, h; cvt.rn.f16.f32 l, %1; cvt.rn.f16.f32 h, %2; mov.b32 %0, {l, h}; }"
+        : "=r"(word)
+        : "f"(low), "f"(high));
+#endif
+    return word;
+}
+
+// Of the low half of a word.
+DEVICE float half_value(uint32_t word) {
+    float value;
+    asm("{ .reg .f16 l, h; mov.b32 {l, h}, %1; cvt.f32.f16 %0, l; }" : "=f"(value) : "r"(word));
+    return value;
+}

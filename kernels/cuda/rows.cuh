@@ -1,0 +1,172 @@
+// The kernels that make whole rows. A warp has a piece of a row, 8 values in each lane, and writes
+// it as floats and in each form that a matmul will read.
+#pragma once
+
+#include "kernels/cuda/tiles.cuh"
+
+enum { LANE_VALUES = PIECE_WIDTH / LANES };
+
+struct Piece {
+    const GpuRowsArguments &rows;
+    int row, column; // of this lane's first value
+    float values[LANE_VALUES];
+
+    METHOD explicit Piece(const GpuRowsArguments &arguments) : rows(arguments), values() {
+        int blocks_per_row = DIVIDE_UP(rows.width, PIECE_WARPS * PIECE_WIDTH);
+        row = (int)blockIdx.x / blocks_per_row;
+        column = (int)(blockIdx.x % blocks_per_row * blockDim.x + threadIdx.x) * LANE_VALUES;
+    }
+
+    METHOD bool has(int index) const {
+        return column + index < rows.width;
+    }
+
+    // This lane's part of a row, with zeroes past its end.
+    METHOD void load(const float *from, float *to) const {
+        if (has(0)) {
+            floats_set(to, *(const float4 *)(from + column));
+            floats_set(to + 4, *(const float4 *)(from + column + 4));
+        }
+        UNROLLED for (int i = 0; i < LANE_VALUES; i++) to[i] = has(i) ? to[i] : 0;
+    }
+
+    METHOD void store() const {
+        if (!has(0)) return;
+        float4 *to = (float4 *)(float_row(rows.output, rows.width, row) + column);
+        to[0] = make_float4(values[0], values[1], values[2], values[3]);
+        to[1] = make_float4(values[4], values[5], values[6], values[7]);
+    }
+
+    // As bits, so that a NaN is the largest and reaches the product through the scale.
+    template <int WIDTH> METHOD uint32_t largest_bits() const {
+        uint32_t largest = 0;
+        UNROLLED for (int i = 0; i < LANE_VALUES; i++) {
+            largest = MAX(largest, magnitude_bits(values[i]));
+        }
+        return lanes_reduce<WIDTH / LANE_VALUES>(largest, Most());
+    }
+
+    METHOD InputTile &input_tile(InputForm form, int slab) const {
+        size_t first = (size_t)(row / TILE_TOKENS) * input_slab_count(form, rows.width);
+        return global<InputTile>(rows.forms[form])[first + slab];
+    }
+
+    // The lane of a matmul that reads this lane's first four values. The next reads the others.
+    METHOD int reading_lane() const {
+        return row % TILE_TOKENS * 4 + column % STEP_WIDTH / 4;
+    }
+
+    template <int WIDTH> METHOD void round_to_bytes(InputForm form) const {
+        float largest = __uint_as_float(largest_bits<WIDTH>());
+        float inverse = largest < INPUT_SMALLEST_MAGNITUDE ? 0 : 127 / largest;
+        uint32_t words[2] = {0};
+        int sum = 0;
+        UNROLLED for (int i = 0; i < LANE_VALUES; i++) {
+            int code = __float2int_rn(values[i] * inverse);
+            words[i / 4] |= (uint32_t)(code & 0xff) << i % 4 * 8;
+            sum += code;
+        }
+        InputTile &tile = input_tile(form, column / LEVEL_SLAB_WIDTH);
+        int step = column % LEVEL_SLAB_WIDTH / STEP_WIDTH, token = row % TILE_TOKENS;
+        tile.words[step / 4][reading_lane()][step % 4] = words[0];
+        tile.words[step / 4][reading_lane() + 1][step % 4] = words[1];
+        float *scales = form == INPUT_BY_32 ? tile.group_scales[step / 2] : tile.scales;
+        if (column % WIDTH == 0) scales[token] = largest / 127;
+        if (form == INPUT_BY_32) return;
+        uint16_t half = (uint16_t)halves_pack((float)lanes_reduce<2>(sum, Sum()), 0);
+        if (column % STEP_WIDTH == 0)
+            tile.step_sums[token * 4 + step % 8 / 2][step / 8 * 2 + step % 2] = half;
+    }
+
+    METHOD void round_to_halves() const {
+        uint32_t exponent = exponent_to_fit_halves(largest_bits<FLOAT_SLAB_WIDTH>());
+        int slab = column / FLOAT_SLAB_WIDTH, step = column % FLOAT_SLAB_WIDTH / STEP_WIDTH;
+        if (slab * FLOAT_SLAB_WIDTH >= rows.width) return;
+        InputTile &tile = input_tile(INPUT_HALVES, slab);
+        float factor = inverse_power_of_two(exponent);
+        UNROLLED for (int i = 0; i < 2; i++) {
+            const float *four = values + 4 * i;
+            uint4 words;
+            halves_split(four[0] * factor, four[1] * factor, words.x, words.z);
+            halves_split(four[2] * factor, four[3] * factor, words.y, words.w);
+            *(uint4 *)tile.words[step][reading_lane() + i] = words;
+        }
+        if (column % FLOAT_SLAB_WIDTH == 0) tile.scales[row % TILE_TOKENS] = power_of_two(exponent);
+    }
+
+    METHOD void round() const {
+        if (column / PIECE_WIDTH * PIECE_WIDTH >= rows.width) return;
+        if (rows.forms[INPUT_BY_32]) round_to_bytes<GROUP_WIDTH>(INPUT_BY_32);
+        if (rows.forms[INPUT_BY_256]) round_to_bytes<LEVEL_SLAB_WIDTH>(INPUT_BY_256);
+        if (rows.forms[INPUT_HALVES]) round_to_halves();
+    }
+};
+
+// `fill` sets a piece's values, and returns whether the output's floats lack them.
+template <class Fill> DEVICE void make_rows(const GpuArguments &arguments, Fill fill) {
+    Step step(arguments);
+    Piece piece(arguments.rows);
+    await_earlier_kernels();
+    if (piece.row >= step.count) return;
+    if (fill(step, arguments.rows, piece)) piece.store();
+    piece.round();
+}
+
+DEVICE bool fill_from_output(const Step &, const GpuRowsArguments &rows, Piece &piece) {
+    piece.load(float_row(rows.output, rows.width, piece.row), piece.values);
+    return false;
+}
+
+// The two products of a gated matmul are computed side by side, and meet here.
+DEVICE bool fill_gated(const Step &step, const GpuRowsArguments &rows, Piece &piece) {
+    float factors[LANE_VALUES] = {0};
+    piece.load(float_row(rows.input, rows.width, piece.row), factors);
+    fill_from_output(step, rows, piece);
+    UNROLLED for (int i = 0; i < LANE_VALUES; i++) piece.values[i] *= factors[i];
+    return true;
+}
+
+DEVICE bool fill_selected(const Step &step, const GpuRowsArguments &rows, Piece &piece) {
+    piece.load(float_row(rows.input, rows.width, step.output(piece.row).row), piece.values);
+    return true;
+}
+
+DEVICE bool fill_embedded(const Step &step, const GpuRowsArguments &rows, Piece &piece) {
+    GpuRow row = step.row(piece.row);
+    if (row.token < 0) row.token = MAX(0, global<const Sample>(rows.input)[-1 - row.token].token);
+    // Rolled, since each format's decoding would be repeated 16 times.
+    ROLLED for (int i = 0; i < LANE_VALUES && piece.has(i); i++) {
+        float value = matrix_value(rows.table, row.token, piece.column + i);
+        if (rows.positions.tiles)
+            value += matrix_value(rows.positions, row.position, piece.column + i);
+        float_row(rows.output, rows.width, piece.row)[piece.column + i] = value;
+    }
+    return fill_from_output(step, rows, piece);
+}
+
+// The mean of `term` over a whole row. Each block of the row works it out for itself.
+template <class Term> DEVICE float row_mean(const float *input, int width, Term term) {
+    float sum = 0;
+    _Pragma("unroll 4") for (int at = 4 * (int)threadIdx.x; at < width; at += 4 * (int)blockDim.x) {
+        float values[4];
+        floats_set(values, *(const float4 *)(input + at));
+        UNROLLED for (int i = 0; i < 4; i++) sum += at + i < width ? term(values[i]) : 0;
+    }
+    return block_reduce(sum, Sum(), 0.0f) / (float)width;
+}
+
+DEVICE bool fill_normalized(const Step &, const GpuRowsArguments &rows, Piece &piece) {
+    const float *input = float_row(rows.input, rows.width, piece.row);
+    float scales[LANE_VALUES] = {0}, biases[LANE_VALUES] = {0}, mean = 0;
+    piece.load(input, piece.values);
+    piece.load(global<const float>(rows.scale), scales);
+    if (rows.bias) piece.load(global<const float>(rows.bias), biases);
+    if (rows.norm == NORM_LAYER) mean = row_mean(input, rows.width, [](float x) { return x; });
+    float variance = row_mean(input, rows.width, [=](float x) { return (x - mean) * (x - mean); });
+    float inverse = 1 / sqrtf(variance + rows.epsilon);
+    UNROLLED for (int i = 0; i < LANE_VALUES; i++) {
+        float normal = (piece.values[i] - mean) * inverse;
+        piece.values[i] = piece.has(i) ? fmaf(normal, scales[i], biases[i]) : 0;
+    }
+    return true;
+}

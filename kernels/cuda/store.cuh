@@ -1,0 +1,73 @@
+// RoPE and the write to the KV page. A warp has one head of one row: of the queries, which it turns
+// where they are, or of the keys and values.
+#pragma once
+
+#include "kernels/cuda/warp.cuh"
+
+DEVICE uint8_t *cache_head(const GpuCache &cache, int32_t page, int kv_head) {
+    return global<uint8_t>(cache.pages) + page * cache.page_bytes +
+           kv_head * head_bytes(cache.layer.head_size);
+}
+
+// Calls `put` with each channel that turns, and its new value.
+template <class Put>
+DEVICE void head_rotate(const GpuStoreArguments &store, const float *head, int position, Put put) {
+    for (int i = lane_index(); i < store.frequency_count; i += LANES) {
+        int first = store.pairing == PAIRING_HALVES ? i : 2 * i;
+        int second = store.pairing == PAIRING_HALVES ? i + store.frequency_count : 2 * i + 1;
+        float x = head[first], y = head[second], sine, cosine;
+        sincosf((float)position * global<const float>(store.frequencies)[i], &sine, &cosine);
+        put(first, fmaf(x, cosine, -y * sine));
+        put(second, fmaf(x, sine, y * cosine));
+    }
+}
+
+DEVICE void store_head(const GpuStoreArguments &store, int row, int kv_head, int position,
+                       uint16_t *stored) {
+    const CacheLayer &layer = store.cache.layer;
+    int size = layer.head_size, padded_size = head_chunk_count(size) * STEP_WIDTH;
+    int token = position % PAGE_TOKENS;
+    const float *keys = float_row(store.keys, layer.kv_head_count * size, row) + kv_head * size;
+    const float *values = float_row(store.values, layer.kv_head_count * size, row) + kv_head * size;
+
+    // Tensor cores also multiply the values of positions that a row does not see, by zero. So a
+    // value that is not finite is stored as zero, and spoils its keys instead.
+    bool is_spoiled = false;
+    for (int channel = lane_index(); channel < padded_size; channel += LANES) {
+        uint16_t half = (uint16_t)halves_pack(channel < size ? values[channel] : 0, 0);
+        bool is_finite = (half & 0x7c00) != 0x7c00;
+        stored[padded_size * PAGE_TOKENS + value_index(token, channel)] = is_finite ? half : 0;
+        is_spoiled |= !is_finite;
+    }
+    is_spoiled = __ballot_sync(ALL_LANES, is_spoiled);
+    auto put = [&](int channel, float key) {
+        stored[key_index(token, channel)] = (uint16_t)halves_pack(is_spoiled ? NAN : key, 0);
+    };
+    head_rotate(store, keys, position, put);
+    for (int channel = 2 * store.frequency_count + lane_index(); channel < padded_size;
+         channel += LANES)
+        put(channel, channel < size ? keys[channel] : 0);
+}
+
+DEVICE void store_kv(const GpuArguments &arguments) {
+    const GpuStoreArguments &store = arguments.store;
+    const CacheLayer &layer = store.cache.layer;
+    Step step(arguments);
+    int warp = (int)blockIdx.x * STORE_WARPS + warp_index();
+    int index = warp / (layer.kv_head_count + layer.head_count);
+    int head = warp % (layer.kv_head_count + layer.head_count);
+    GpuRow row = step.row(MIN(index, step.count - 1));
+    int32_t page = step.page_table(row, store.cache)[row.position / PAGE_TOKENS];
+    await_earlier_kernels();
+    if (index >= step.count) return;
+
+    if (head < layer.kv_head_count) {
+        store_head(store, index, head, row.position,
+                   (uint16_t *)cache_head(store.cache, page, head));
+        return;
+    }
+    float *queries = float_row(store.queries, layer.head_count * layer.head_size, index) +
+                     (head - layer.kv_head_count) * layer.head_size;
+    head_rotate(store, queries, row.position,
+                [&](int channel, float query) { queries[channel] = query; });
+}

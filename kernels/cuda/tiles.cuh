@@ -1,0 +1,319 @@
+// Tiles of weights, unpacked in registers. Each kind of tile gives the term that its slab adds to
+// the product with a tile of input: of rows g and g + 8, for tokens 2t and 2t + 1.
+//
+// A term starts from zero and never depends on other tokens, and sums of levels are exact integers.
+// That makes a product the same bits in every kernel that adds the terms in order.
+#pragma once
+
+#include "kernels/cuda/warp.cuh"
+
+DEVICE const uint8_t *matrix_tile(const GpuMatrix &matrix, int panel, int slab) {
+    size_t index = (size_t)panel * matrix.slab_count + slab;
+    return global<const uint8_t>(matrix.tiles) + index * matrix.tile_bytes;
+}
+
+// Four levels, from the same word of their group's two chunks.
+DEVICE uint32_t levels_join(int bits, int group, uint32_t top, uint32_t rest) {
+    if (bits == 8) return top;
+    uint32_t levels = top << group % 2 * 4 & 0xf0f0f0f0u;
+    if (bits == 4) return levels;
+    int distance = 8 - bits - level_rest_shift(bits, group);
+    rest = distance >= 0 ? rest << distance : rest >> -distance;
+    return levels | (rest & (bits == 5 ? 0x08080808u : 0x0c0c0c0cu));
+}
+
+// A row's 16 bytes in Q4_K and Q5_K, where blocks.h draws them.
+struct PackedScales {
+    uint32_t words[4];
+
+    // The scales of groups 0 to 3, or of 4 to 7, one in each byte.
+    METHOD uint32_t scales(bool late) const {
+        return late ? (words[3] & 0x0f0f0f0fu) | (words[1] >> 2 & 0x30303030u)
+                    : words[1] & 0x3f3f3f3fu;
+    }
+
+    METHOD uint32_t minimums(bool late) const {
+        return late ? (words[3] >> 4 & 0x0f0f0f0fu) | (words[2] >> 2 & 0x30303030u)
+                    : words[2] & 0x3f3f3f3fu;
+    }
+};
+
+DEVICE int byte_of(uint32_t word, int index) {
+    return (int)permute_bytes(word, 0x4440 + index);
+}
+
+DEVICE int signed_byte_of(uint32_t word, int index) {
+    return (int)permute_bytes(word, 0x8880 + 0x1111 * index);
+}
+
+// One weight, exactly as format_decode gives it.
+DEVICE float matrix_value(const GpuMatrix &matrix, int row, int column) {
+    Format format = matrix.format;
+    const uint8_t *tile = matrix_tile(matrix, row / TILE_ROWS, column / tile_width(format));
+    row %= TILE_ROWS, column %= tile_width(format);
+    const uint8_t *lane = tile + (row % 8 * 4 + column % STEP_WIDTH / 4) * LANE_BYTES;
+    int step = column / STEP_WIDTH, group = step / 2, bits = tile_bits(format);
+    if (format == FORMAT_F32)
+        return ((const float *)(lane + (2 * step + row / 8) * CHUNK_BYTES))[column % 4];
+    if (format_is_float(format)) {
+        uint32_t half = ((const uint16_t *)(lane + step * CHUNK_BYTES))[row / 8 * 4 + column % 4];
+        return format == FORMAT_F16 ? half_value(half) : __uint_as_float(half << 16);
+    }
+
+    const uint32_t *word = (const uint32_t *)lane + step % 2 * 2 + row / 8;
+    uint32_t levels = levels_join(bits, group, word[level_top_chunk(bits, group) * CHUNK_BYTES / 4],
+                                  word[level_rest_chunk(bits, group) * CHUNK_BYTES / 4]);
+    int level = byte_of(levels, column % 4);
+    float signed_level = (float)(signed_byte_of(levels, column % 4) >> (8 - bits));
+    const uint8_t *scales = tile + tile_scales_offset(format) + row * ROW_SCALES_BYTES;
+    if (input_form(format) == INPUT_BY_32)
+        return half_value(((const uint16_t *)scales)[group]) * signed_level;
+    if (format == FORMAT_Q6_K) {
+        float scale = half_value(((const uint16_t *)(tile + tile_halves_offset(format)))[row]);
+        return scale * (float)((const int8_t *)scales)[step] * signed_level;
+    }
+    PackedScales packed;
+    words_set(packed.words, *(const uint4 *)scales);
+    float scale =
+        half_value(packed.words[0]) * (float)byte_of(packed.scales(group >= 4), group % 4);
+    float minimum =
+        half_value(packed.words[0] >> 16) * (float)byte_of(packed.minimums(group >= 4), group % 4);
+    return scale * (float)(level >> (8 - bits)) - minimum;
+}
+
+// ---- For matmuls ----
+
+enum { FLOAT_STEPS = FLOAT_SLAB_WIDTH / STEP_WIDTH };
+
+DEVICE uint4 tile_chunk(const uint8_t *tile, int chunk) {
+    return load_streaming((const uint4 *)tile + lane_index() + chunk * LANES);
+}
+
+// Of row g, or of row g + 8.
+DEVICE uint4 tile_row_scales(const uint8_t *tile, Format format, int half) {
+    int row = quad_index() + 8 * half;
+    return load_streaming(tile + tile_scales_offset(format) + row * ROW_SCALES_BYTES);
+}
+
+DEVICE uint32_t tile_row_half(const uint8_t *tile, Format format, int half) {
+    return ((const uint16_t *)(tile + tile_halves_offset(format)))[quad_index() + 8 * half];
+}
+
+// What the lowest bit of an unpacked byte is worth in levels.
+DEVICE float level_unit(Format format) {
+    return 1.0f / (float)(1 << (8 - tile_bits(format)));
+}
+
+template <Format FORMAT> DEVICE void tile_levels(const uint8_t *tile, uint32_t (*levels)[4]) {
+    constexpr int BITS = tile_bits(FORMAT);
+    uint32_t chunks[BITS][4];
+    UNROLLED for (int chunk = 0; chunk < BITS; chunk++) {
+        words_set(chunks[chunk], tile_chunk(tile, chunk));
+    }
+    UNROLLED for (int group = 0; group < SLAB_GROUPS; group++) {
+        UNROLLED for (int i = 0; i < 4; i++) {
+            levels[group][i] = levels_join(BITS, group, chunks[level_top_chunk(BITS, group)][i],
+                                           chunks[level_rest_chunk(BITS, group)][i]);
+        }
+    }
+}
+
+// A tile of input, as one lane reads it.
+struct Input {
+    const InputTile &tile;
+    int lane;
+
+    METHOD void chunk(int index, uint32_t *words) const {
+        words_set(words, *(const uint4 *)tile.words[index][lane]);
+    }
+
+    // Multiplies a term by a float for each token.
+    METHOD static void scale(const float *token_scales, float *term) {
+        float2 scales = ((const float2 *)token_scales)[quad_lane()];
+        UNROLLED for (int i = 0; i < 4; i++) term[i] *= i % 2 ? scales.y : scales.x;
+    }
+};
+
+// Q8_0, Q4_0 and Q5_0.
+template <Format FORMAT> struct GroupTile {
+    uint32_t levels[SLAB_GROUPS][4], scales[2][4];
+
+    METHOD explicit GroupTile(const uint8_t *tile) {
+        UNROLLED for (int half = 0; half < 2; half++) {
+            words_set(scales[half], tile_row_scales(tile, FORMAT, half));
+        }
+        tile_levels<FORMAT>(tile, levels);
+    }
+
+    METHOD void multiply(Input input, float *term) const {
+        // A sum that starts at this float's bits becomes a float by one subtraction.
+        const float start = 0x1.8p23f;
+        const int start_bits = (int)__float_as_uint(start);
+        uint32_t codes[4];
+        UNROLLED for (int i = 0; i < 4; i++) term[i] = 0;
+        UNROLLED for (int group = 0; group < SLAB_GROUPS; group++) {
+            if (group % 2 == 0) input.chunk(group / 2, codes);
+            int sums[4] = {start_bits, start_bits, start_bits, start_bits};
+            multiply_32_bytes<true>(sums, levels[group], codes + group % 2 * 2);
+            float values[4];
+            UNROLLED for (int i = 0; i < 4; i++) values[i] = __uint_as_float(sums[i]) - start;
+            Input::scale(input.tile.group_scales[group], values);
+            UNROLLED for (int i = 0; i < 4; i++) {
+                float scale = half_value(scales[i / 2][group / 2] >> group % 2 * 16);
+                term[i] = fmaf(values[i], scale, term[i]);
+            }
+        }
+        UNROLLED for (int i = 0; i < 4; i++) term[i] *= level_unit(FORMAT);
+    }
+};
+
+// Q4_K and Q5_K.
+template <Format FORMAT> struct MinimumTile {
+    uint32_t levels[SLAB_GROUPS][4], group_scales[2][2];
+    uint32_t group_minimums[4]; // for each step, as a half: an integer's bits stand for 2^-24 of it
+    float scales[2], minimums[2];
+
+    METHOD explicit MinimumTile(const uint8_t *tile) {
+        PackedScales rows[2];
+        UNROLLED for (int half = 0; half < 2; half++) {
+            words_set(rows[half].words, tile_row_scales(tile, FORMAT, half));
+        }
+        tile_levels<FORMAT>(tile, levels);
+        UNROLLED for (int half = 0; half < 2; half++) {
+            const PackedScales &row = rows[half];
+            scales[half] = half_value(row.words[0]) * level_unit(FORMAT);
+            minimums[half] = half_value(row.words[0] >> 16) * -0x1p24f;
+            UNROLLED for (int late = 0; late < 2; late++) {
+                group_scales[half][late] = row.scales(late);
+                group_minimums[2 * late + half] =
+                    byte_of(row.minimums(late), quad_lane()) * 0x10001u;
+            }
+        }
+    }
+
+    METHOD void multiply(Input input, float *term) const {
+        int totals[4] = {0};
+        uint32_t codes[4];
+        UNROLLED for (int group = 0; group < SLAB_GROUPS; group++) {
+            if (group % 2 == 0) input.chunk(group / 2, codes);
+            int sums[4] = {0};
+            multiply_32_bytes<false>(sums, levels[group], codes + group % 2 * 2);
+            UNROLLED for (int i = 0; i < 4; i++) {
+                totals[i] += sums[i] * byte_of(group_scales[i / 2][group / 4], group % 4);
+            }
+        }
+        uint2 step_sums = *(const uint2 *)input.tile.step_sums[input.lane];
+        codes[0] = step_sums.x, codes[1] = step_sums.y;
+        float offsets[4] = {0};
+        multiply_16_halves(offsets, group_minimums, codes);
+        UNROLLED for (int i = 0; i < 4; i++) {
+            term[i] = fmaf((float)totals[i], scales[i / 2], offsets[i] * minimums[i / 2]);
+        }
+        Input::scale(input.tile.scales, term);
+    }
+};
+
+// Q6_K.
+struct StepTile {
+    uint32_t levels[SLAB_GROUPS][4], step_scales[2][4];
+    float scales[2];
+
+    METHOD explicit StepTile(const uint8_t *tile) {
+        UNROLLED for (int half = 0; half < 2; half++) {
+            words_set(step_scales[half], tile_row_scales(tile, FORMAT_Q6_K, half));
+            scales[half] =
+                half_value(tile_row_half(tile, FORMAT_Q6_K, half)) * level_unit(FORMAT_Q6_K);
+        }
+        tile_levels<FORMAT_Q6_K>(tile, levels);
+    }
+
+    METHOD void multiply(Input input, float *term) const {
+        int totals[4] = {0};
+        uint32_t codes[4], four_scales[2];
+        UNROLLED for (int step = 0; step < 2 * SLAB_GROUPS; step++) {
+            if (step % 4 == 0) {
+                input.chunk(step / 4, codes);
+                UNROLLED for (int i = 0; i < 2; i++) four_scales[i] =
+                    afresh(step_scales[i][step / 4]);
+            }
+            int sums[4] = {0};
+            multiply_16_bytes(sums, levels[step / 2] + step % 2 * 2, codes[step % 4]);
+            UNROLLED for (int i = 0; i < 4; i++) {
+                totals[i] += sums[i] * signed_byte_of(four_scales[i / 2], step % 4);
+            }
+        }
+        UNROLLED for (int i = 0; i < 4; i++) term[i] = (float)totals[i] * scales[i / 2];
+        Input::scale(input.tile.scales, term);
+    }
+};
+
+// F16, and BF16 scaled to fit halves.
+template <Format FORMAT> struct HalfTile {
+    uint32_t halves[FLOAT_STEPS][4];
+    float scales[2];
+
+    METHOD explicit HalfTile(const uint8_t *tile) {
+        UNROLLED for (int step = 0; step < FLOAT_STEPS; step++) {
+            uint4 chunk = tile_chunk(tile, step);
+            words_set(halves[step], make_uint4(chunk.x, chunk.z, chunk.y, chunk.w));
+        }
+        scales[0] = scales[1] = 1;
+        if (FORMAT == FORMAT_BF16) scale_to_halves(tile);
+    }
+
+    METHOD void scale_to_halves(const uint8_t *tile) {
+        UNROLLED for (int half = 0; half < 2; half++) {
+            uint32_t exponent = tile_row_half(tile, FORMAT, half);
+            scales[half] = power_of_two(exponent);
+            float factor = inverse_power_of_two(exponent);
+            UNROLLED for (int i = 0; i < 2 * FLOAT_STEPS; i++) {
+                uint32_t &word = halves[i / 2][i % 2 * 2 + half];
+                word = halves_pack(__uint_as_float(word << 16) * factor,
+                                   __uint_as_float(word & 0xffff0000u) * factor);
+            }
+        }
+    }
+
+    METHOD void multiply(Input input, float *term) const {
+        float large[4] = {0}, small[4] = {0};
+        UNROLLED for (int step = 0; step < FLOAT_STEPS; step++) {
+            uint32_t inputs[4];
+            input.chunk(step, inputs);
+            multiply_16_halves(large, halves[step], inputs);
+            multiply_16_halves(small, halves[step], inputs + 2);
+        }
+        UNROLLED for (int i = 0; i < 4; i++) term[i] = (large[i] + small[i]) * scales[i / 2];
+        Input::scale(input.tile.scales, term);
+    }
+};
+
+// F32, as leading and trailing halves. Few matrices have it, so it is read again for each input.
+struct FloatTile {
+    const uint8_t *tile;
+
+    METHOD explicit FloatTile(const uint8_t *start) : tile(start) {}
+
+    METHOD void multiply(Input input, float *term) const {
+        uint32_t exponents[2] = {tile_row_half(tile, FORMAT_F32, 0),
+                                 tile_row_half(tile, FORMAT_F32, 1)};
+        float large[4] = {0}, small[4] = {0};
+        _Pragma("unroll 2") for (int step = 0; step < FLOAT_STEPS; step++) {
+            uint32_t leading[4], trailing[4], inputs[4];
+            UNROLLED for (int half = 0; half < 2; half++) {
+                float4 four = ((const float4 *)tile)[(2 * step + half) * LANES + lane_index()];
+                float factor = inverse_power_of_two(exponents[half]);
+                halves_split(four.x * factor, four.y * factor, leading[half], trailing[half]);
+                halves_split(four.z * factor, four.w * factor, leading[2 + half],
+                             trailing[2 + half]);
+            }
+            input.chunk(step, inputs);
+            multiply_16_halves(large, leading, inputs);
+            multiply_16_halves(small, leading, inputs + 2);
+            multiply_16_halves(small, trailing, inputs);
+        }
+        UNROLLED for (int i = 0; i < 4; i++) {
+            term[i] = (large[i] + small[i]) * power_of_two(exponents[i / 2]);
+        }
+        Input::scale(input.tile.scales, term);
+    }
+};

@@ -1,0 +1,175 @@
+// The self-check: a small program with every op and format, on a card and on the reference. It is
+// there to catch a wrong compiler, driver or card, whose errors are gross; tests/kernel has the
+// fine tolerances.
+#include <math.h>
+#include <stdlib.h>
+
+#include "kernels/gpu/state.h"
+#include "kernels/reference/reference.h"
+
+#define TOLERANCE 0.02f // of values near 1
+
+enum {
+    MOST = 24, // ops, weights or activations
+    TOKEN_KINDS = 7,
+    WIDTH = 2 * LEVEL_SLAB_WIDTH,
+    OUTPUT_WIDTH = TILE_ROWS + 1,
+    HEAD_SIZE = 32,
+    LENGTH = 131, // three spans, and the widest matmul
+    PAGE_COUNT = DIVIDE_UP(LENGTH, PAGE_TOKENS),
+    COMPARED_EVERY = 13, // rows; the last is one of them
+};
+
+// The ends of the sequence that are computed again, one for each of the other matmul kernels.
+static const int TAILS[] = {20, 9, 1};
+
+typedef struct {
+    Program program;
+    Op ops[MOST];
+    Weight weights[MOST];
+    Activation activations[MOST];
+    int keys; // the one activation whose contents are left open
+    int32_t tokens[LENGTH], pages[PAGE_COUNT];
+    float values[OUTPUT_WIDTH * WIDTH], encoded[OUTPUT_WIDTH * WIDTH];
+    float last_rows[MOST][WIDTH];
+    Device *devices[2]; // the reference, and the card
+} Check;
+
+static int check_weight(Check *check, Format format, int row_count, int width) {
+    check->weights[check->program.weight_count] =
+        (Weight){row_count > 1 ? WEIGHT_MATRIX : WEIGHT_VECTOR, format, row_count, width};
+    return check->program.weight_count++;
+}
+
+// Returns its output.
+static int check_op(Check *check, Op op, int width) {
+    op.output = check->program.activation_count;
+    if (width)
+        check->activations[check->program.activation_count++] = (Activation){width, op.selected};
+    check->ops[check->program.op_count++] = op;
+    return op.output;
+}
+
+static int check_embed(Check *check, Format format, int width) {
+    return check_op(
+        check, (Op){OP_EMBED, .weight = check_weight(check, format, TOKEN_KINDS, width)}, width);
+}
+
+static void check_build(Check *check) {
+    static const CacheLayer layer = {0, 2, 1, HEAD_SIZE};
+    check->program =
+        (Program){check->ops,        check->weights,         check->activations, &layer,
+                  .weight_count = 1, .cache_layer_count = 1, .group_count = 1};
+    int input = check_embed(check, FORMAT_Q6_K, WIDTH);
+    Op op = {OP_NORM, .input = input, .weight = check_weight(check, FORMAT_F32, 1, WIDTH)};
+    int normed = check_op(check, op, WIDTH);
+    for (Format format = 0; format < FORMAT_COUNT; format++) {
+        // Rounding to int8 would make more of the last bits in which two norms differ.
+        op = (Op){OP_MATMUL, .input = format_is_float(format) ? normed : input,
+                  .weight = check_weight(check, format, OUTPUT_WIDTH, WIDTH)};
+        check_op(check, op, OUTPUT_WIDTH);
+    }
+    op.kind = OP_GATED_MATMUL, op.function = FUNCTION_SILU, op.second_weight = op.weight - 1;
+    check_op(check, op, OUTPUT_WIDTH);
+
+    op = (Op){OP_STORE_KV, .weight = check_weight(check, FORMAT_F32, 1, HEAD_SIZE / 2)};
+    op.input = check_embed(check, FORMAT_Q8_0, 2 * HEAD_SIZE);
+    op.keys = check->keys = check_embed(check, FORMAT_Q5_0, HEAD_SIZE);
+    op.values = check_embed(check, FORMAT_BF16, HEAD_SIZE);
+    check_op(check, op, 0);
+    check_op(check, (Op){OP_ATTENTION, .input = op.input, .scale = 2}, 2 * HEAD_SIZE);
+    int logits = check_op(check, (Op){OP_SELECT_ROWS, .selected = true, .input = input}, WIDTH);
+    check_op(check, (Op){OP_SAMPLE, .selected = true, .input = logits}, 0);
+}
+
+static bool check_load(Check *check, Device *device, Error *error) {
+    const Program *program = &check->program;
+    Capacity capacity = {LENGTH, 1, LENGTH, PAGE_COUNT};
+    if (!device->functions->prepare(device, program, &capacity, error)) return false;
+    uint64_t random = 0;
+    for (int i = 1; i < program->weight_count; i++) {
+        const Weight *weight = &program->weights[i];
+        size_t count = (size_t)weight->row_count * weight->width;
+        double magnitude = weight->row_count == OUTPUT_WIDTH ? 0.125 : 1;
+        for (size_t k = 0; k < count; k++)
+            check->values[k] = (float)((2 * random_unit(&random) - 1) * magnitude);
+        format_encode(weight->format, check->values, count, check->encoded);
+        device->functions->upload(device, i, 0, weight->row_count, check->encoded);
+    }
+    return device_resume(device, error);
+}
+
+static bool check_run(Check *check, Device *device, int row_count, Sample *sample, Error *error) {
+    Run run = {.tokens = check->tokens,
+               .token_count = LENGTH,
+               .position = LENGTH - row_count,
+               .row_count = row_count,
+               .output_count = 1,
+               .causal = true,
+               .pages = {check->pages},
+               .sampling = {0.5f, 100, 0.9f, .logprobs = true}};
+    return device_run(device, &(Batch){&run, 1, row_count, 1, sample}, NULL, error);
+}
+
+static bool op_is_compared(const Check *check, const Op *op) {
+    return !op->selected && op_writes(op, op->output) && op->output != check->keys;
+}
+
+static bool check_fail(const Check *check, const Op *op, const char *what, Error *error) {
+    const char *format =
+        op->weight ? FORMATS[check->weights[op->weight].format].name : "no weights";
+    return error_set(error, ERROR_DEVICE, "%s fails its self-check: %s (%s) %s",
+                     check->devices[1]->name, OP_NAMES[op->kind], format, what);
+}
+
+static bool check_against_reference(Check *check, Error *error) {
+    Sample samples[2];
+    if (!check_run(check, check->devices[0], LENGTH, &samples[0], error) ||
+        !check_run(check, check->devices[1], LENGTH, &samples[1], error))
+        return false;
+    const Op *op = check->ops;
+    for (; op->kind != OP_SAMPLE; op++) {
+        float *values = check->last_rows[op->output];
+        for (int row = 0; op_is_compared(check, op) && row < LENGTH; row += COMPARED_EVERY) {
+            check->devices[0]->functions->read(check->devices[0], op->output, row, check->values);
+            check->devices[1]->functions->read(check->devices[1], op->output, row, values);
+            for (int i = 0; i < check->activations[op->output].width; i++) {
+                if (!(fabsf(values[i] - check->values[i]) <= TOLERANCE))
+                    return check_fail(check, op, "differs from the reference", error);
+            }
+        }
+    }
+    return (samples[0].token == samples[1].token &&
+            fabsf(samples[0].logprob - samples[1].logprob) <= TOLERANCE) ||
+           check_fail(check, op, "differs from the reference", error);
+}
+
+static bool check_exactness(Check *check, int row_count, Error *error) {
+    Device *device = check->devices[1];
+    if (!check_run(check, device, row_count, &(Sample){0}, error)) return false;
+    for (const Op *op = check->ops; op->kind != OP_SAMPLE; op++) {
+        if (!op_is_compared(check, op)) continue;
+        device->functions->read(device, op->output, row_count - 1, check->values);
+        if (memcmp(check->values, check->last_rows[op->output],
+                   check->activations[op->output].width * sizeof(float)) != 0)
+            return check_fail(check, op, "depends on the size of the batch", error);
+    }
+    return true;
+}
+
+bool gpu_check_card(Card *card, Error *error) {
+    Check *check = calloc(1, sizeof *check);
+    if (!check) return error_memory(error);
+    check_build(check);
+    for (int i = 0; i < LENGTH; i++) check->tokens[i] = (i * i + i / 3) % TOKEN_KINDS;
+    for (int i = 0; i < PAGE_COUNT; i++) check->pages[i] = PAGE_COUNT - 1 - i;
+    check->devices[0] = reference_open(error);
+    check->devices[1] = check->devices[0] ? (Device *)gpu_create(card, error) : NULL;
+    bool ok = check->devices[1] && check_load(check, check->devices[0], error) &&
+              check_load(check, check->devices[1], error) && check_against_reference(check, error);
+    for (size_t i = 0; ok && i < COUNT_OF(TAILS); i++) ok = check_exactness(check, TAILS[i], error);
+    device_close(check->devices[0]);
+    device_close(check->devices[1]);
+    free(check);
+    return ok;
+}

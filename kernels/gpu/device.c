@@ -1,0 +1,297 @@
+// A GPU device's memory: setting it aside, giving it back for a sleep, and taking it again.
+#include <stdlib.h>
+
+#include "base/machine.h"
+#include "kernels/gpu/state.h"
+
+enum {
+    WEIGHT_ALIGNMENT = 256,
+    LEAST_STAGING_BYTES = 1 << 20,
+    // Left on a card for recordings, the batch's record and the driver's rounding up.
+    MOST_RESERVE_BYTES = 512 << 20,
+    RESERVE_SHARE = 16,
+};
+
+bool gpu_allocate(Gpu *gpu, Allocation *allocation, size_t size_bytes, const char *purpose,
+                  Error *error) {
+    GpuAddress address = gpu->driver->allocate(gpu->context, MAX(size_bytes, 1));
+    if (address) {
+        *allocation = (Allocation){address, size_bytes};
+        gpu->card->held_bytes += size_bytes;
+        return true;
+    }
+    uint64_t free_bytes = gpu->driver->free_bytes(gpu->context);
+    return gpu_is_sound(gpu, error) &&
+           error_set(error, ERROR_MEMORY,
+                     "%s is out of memory: %.1f MiB are free, and %.1f are "
+                     "needed for %s",
+                     gpu->card->name, mebibytes(free_bytes), mebibytes(size_bytes), purpose);
+}
+
+void *gpu_allocate_pinned(Gpu *gpu, size_t size_bytes, const char *purpose, Error *error) {
+    void *memory = gpu->driver->allocate_pinned(gpu->context, MAX(size_bytes, 1));
+    if (!memory && gpu_is_sound(gpu, error)) {
+        error_set(error, ERROR_MEMORY, "cannot pin %.1f MiB of host memory for %s",
+                  mebibytes(size_bytes), purpose);
+    }
+    return memory;
+}
+
+void gpu_release(Gpu *gpu, Allocation *allocation) {
+    if (allocation->address) gpu->driver->release(gpu->context, allocation->address);
+    gpu->card->held_bytes -= allocation->size_bytes;
+    *allocation = (Allocation){0};
+}
+
+void gpu_release_pinned(Gpu *gpu, void *memory) {
+    if (memory) gpu->driver->release_pinned(gpu->context, memory);
+}
+
+// ---- Sizes ----
+
+static size_t gpu_layer_bytes(const CacheLayer *layer) {
+    return (size_t)layer->kv_head_count * head_bytes(layer->head_size);
+}
+
+static uint64_t gpu_lay_out_weights(const Program *program, size_t *offsets) {
+    uint64_t size_bytes = 0;
+    for (int i = 1; i < program->weight_count; i++) {
+        const Weight *weight = &program->weights[i];
+        if (offsets) offsets[i] = size_bytes;
+        size_bytes += weight->kind == WEIGHT_VECTOR
+                          ? weight_bytes(weight)
+                          : DIVIDE_UP(weight->row_count, TILE_ROWS) * weight_panel_bytes(weight);
+        size_bytes = ROUND_UP(size_bytes, WEIGHT_ALIGNMENT);
+    }
+    return size_bytes;
+}
+
+// The arrays of a batch, each in an allocation of its own, where a memory checker sees its ends.
+// Without a device it only adds their sizes up.
+typedef struct {
+    Gpu *gpu;
+    Error *error;
+    uint64_t size_bytes;
+    bool has_failed;
+} Taker;
+
+static GpuAddress taker_take(Taker *taker, size_t size_bytes, const char *purpose) {
+    taker->size_bytes += size_bytes;
+    if (!taker->gpu || taker->has_failed || !size_bytes) return 0;
+    Allocation allocation = {0};
+    Buffer *allocations = &taker->gpu->allocations;
+    taker->has_failed = !gpu_allocate(taker->gpu, &allocation, size_bytes, purpose, taker->error);
+    buffer_append(allocations, &allocation, sizeof allocation);
+    if (!allocations->failed) return allocation.address;
+    gpu_release(taker->gpu, &allocation);
+    taker->has_failed = !error_memory(taker->error);
+    return 0;
+}
+
+static size_t gpu_row_count(const Program *program, const Capacity *capacity, int activation) {
+    return program->activations[activation].selected ? capacity->output_count : capacity->row_count;
+}
+
+static size_t gpu_values_bytes(const Program *program, const Capacity *capacity, int activation) {
+    return gpu_row_count(program, capacity, activation) * sizeof(float) *
+           row_stride(program->activations[activation].width);
+}
+
+static void gpu_take_work(Taker *taker, const Program *program, const Capacity *capacity) {
+    for (int i = 0; i < program->activation_count; i++) {
+        GpuActivation activation = {
+            taker_take(taker, gpu_values_bytes(program, capacity, i), "a batch")};
+        unsigned forms = gpu_forms_read(program, i, -1);
+        for (InputForm form = 0; form < INPUT_FORM_COUNT; form++) {
+            size_t tile_count = DIVIDE_UP(gpu_row_count(program, capacity, i), TILE_TOKENS) *
+                                input_slab_count(form, program->activations[i].width);
+            if (forms >> form & 1)
+                activation.forms[form] =
+                    taker_take(taker, tile_count * sizeof(InputTile), "a batch");
+        }
+        if (taker->gpu) taker->gpu->activations[i] = activation;
+    }
+    size_t factors_bytes = 0, steered_bytes = 0, slot_floats = 0;
+    for (const Op *op = program->ops; op < program->ops + program->op_count; op++) {
+        if (op->kind == OP_GATED_MATMUL)
+            factors_bytes = MAX(factors_bytes, gpu_values_bytes(program, capacity, op->output));
+        if (op->kind == OP_SAMPLE) steered_bytes = gpu_values_bytes(program, capacity, op->input);
+        if (op->kind != OP_ATTENTION) continue;
+        const CacheLayer *layer = &program->cache_layers[op->layer];
+        slot_floats =
+            MAX(slot_floats, (size_t)layer->head_count * slot_head_floats(layer->head_size));
+    }
+    size_t slots_bytes = slot_floats * sizeof(float) * SLOTS_PER_OUTPUT * capacity->output_count;
+    Gpu *gpu = taker->gpu ? taker->gpu : &(Gpu){0};
+    gpu->factors = taker_take(taker, factors_bytes, "a batch");
+    gpu->steered = taker_take(taker, steered_bytes, "a batch");
+    gpu->slots = taker_take(taker, slots_bytes, "a batch");
+    gpu->samples = taker_take(taker, capacity->output_count * sizeof(Sample), "a batch");
+}
+
+static Footprint gpu_footprint(const Program *program, const Capacity *capacity) {
+    Taker counter = {0};
+    gpu_take_work(&counter, program, capacity);
+    return (Footprint){gpu_lay_out_weights(program, NULL), counter.size_bytes,
+                       program_lay_out_page(program, gpu_layer_bytes, NULL)};
+}
+
+// ---- On the card, and off it ----
+
+static void gpu_finish_all(Gpu *gpu) {
+    for (int lane = 0; lane < LANE_COUNT; lane++) gpu->driver->finish(gpu->context, lane);
+}
+
+static void gpu_leave_card(Gpu *gpu) {
+    gpu_finish_all(gpu);
+    gpu_forget_steps(gpu);
+    for (size_t i = 0; i < BUFFER_COUNT(&gpu->allocations, Allocation); i++)
+        gpu_release(gpu, &BUFFER_ITEMS(&gpu->allocations, Allocation)[i]);
+    buffer_free(&gpu->allocations);
+    gpu->weights = 0;
+}
+
+static bool gpu_enter_card(Gpu *gpu, Error *error) {
+    Taker taker = {gpu, error};
+    gpu->weights = taker_take(&taker, gpu->footprint.weight_bytes, "the weights");
+    gpu_take_work(&taker, gpu->program, &gpu->capacity);
+    gpu->pages =
+        taker_take(&taker, gpu->capacity.page_count * gpu->footprint.page_bytes, "the KV pages");
+    if (taker.has_failed) gpu_leave_card(gpu);
+    return !taker.has_failed;
+}
+
+// A lane's staging holds any one panel, vector, page or row.
+static bool gpu_pin_buffers(Gpu *gpu, Error *error) {
+    const Program *program = gpu->program;
+    size_t size_bytes = MAX(gpu->footprint.page_bytes,
+                            MIN(gpu->footprint.weight_bytes, (size_t)LEAST_STAGING_BYTES));
+    for (const Weight *weight = program->weights + 1;
+         weight < program->weights + program->weight_count; weight++) {
+        size_bytes = MAX(size_bytes, weight->kind == WEIGHT_VECTOR ? weight_bytes(weight)
+                                                                   : weight_panel_bytes(weight));
+    }
+    for (int i = 0; i < program->activation_count; i++)
+        size_bytes = MAX(size_bytes, gpu_width(gpu, i) * sizeof(float));
+    gpu->staging_bytes = ROUND_UP(size_bytes, WEIGHT_ALIGNMENT);
+    size_t samples_bytes = gpu->capacity.output_count * sizeof(Sample);
+    uint8_t *pinned = gpu_allocate_pinned(
+        gpu, TRANSFER_LANE_COUNT * gpu->staging_bytes + FLIGHT_COUNT * samples_bytes, "copies",
+        error);
+    if (!pinned) return false;
+    for (int i = 0; i < TRANSFER_LANE_COUNT; i++, pinned += gpu->staging_bytes)
+        gpu->lanes[i].staging = pinned;
+    for (int i = 0; i < FLIGHT_COUNT; i++, pinned += samples_bytes)
+        gpu->flights[i].samples = (Sample *)pinned;
+    return true;
+}
+
+static bool gpu_prepare(Device *device, const Program *program, const Capacity *capacity,
+                        Error *error) {
+    Gpu *gpu = (Gpu *)device;
+    gpu->program = program;
+    gpu->capacity = *capacity;
+    gpu->footprint = gpu_footprint(program, capacity);
+    gpu->weight_offsets = ARENA_NEW(&gpu->arena, size_t, program->weight_count);
+    gpu->layer_offsets = ARENA_NEW(&gpu->arena, size_t, program->cache_layer_count);
+    gpu->activations = ARENA_NEW(&gpu->arena, GpuActivation, program->activation_count);
+    if (!gpu->weight_offsets || !gpu->layer_offsets || !gpu->activations)
+        return error_memory(error);
+    gpu_lay_out_weights(program, gpu->weight_offsets);
+    program_lay_out_page(program, gpu_layer_bytes, gpu->layer_offsets);
+    for (int i = 0; i < program->op_count; i++) {
+        if (program->ops[i].selected) continue;
+        if (gpu->first_selected_op++ < i)
+            return error_set(error, ERROR_UNSUPPORTED,
+                             "a GPU needs the ops on outputs to come last");
+    }
+    return gpu_pin_buffers(gpu, error) && gpu_enter_card(gpu, error);
+}
+
+static void *gpu_release_kept_weights(void *context) {
+    Gpu *gpu = context;
+    gpu_release_pinned(gpu, gpu->kept_weights);
+    gpu->kept_weights = NULL;
+    return NULL;
+}
+
+static void gpu_join_releaser(Gpu *gpu) {
+    if (gpu->has_releaser) pthread_join(gpu->releaser, NULL);
+    gpu->has_releaser = false;
+}
+
+static bool gpu_suspend(Device *device, Error *error) {
+    Gpu *gpu = (Gpu *)device;
+    gpu_join_releaser(gpu);
+    if (!gpu->weights) return true;
+    uint64_t size_bytes = gpu->footprint.weight_bytes, free_bytes = machine_free_bytes("");
+    if (size_bytes > free_bytes) { // pinning them would call the kernel's OOM killer
+        return error_set(error, ERROR_MEMORY, "the weights take %.1f MiB, and the host has %.1f",
+                         mebibytes(size_bytes), mebibytes(free_bytes));
+    }
+    gpu->kept_weights = gpu_allocate_pinned(gpu, size_bytes, "the weights", error);
+    if (!gpu->kept_weights) return false;
+    gpu->driver->copy_from(gpu->context, COMPUTE_LANE, gpu->kept_weights, gpu->weights, size_bytes);
+    gpu_leave_card(gpu);
+    return gpu_is_sound(gpu, error);
+}
+
+static bool gpu_resume(Device *device, Error *error) {
+    Gpu *gpu = (Gpu *)device;
+    bool is_suspended = !gpu->weights;
+    if (is_suspended) {
+        if (!gpu_enter_card(gpu, error)) return false;
+        gpu->driver->copy_to(gpu->context, COMPUTE_LANE, gpu->weights, gpu->kept_weights,
+                             gpu->footprint.weight_bytes);
+    }
+    gpu_finish_all(gpu);
+    if (is_suspended) { // unpinning takes longer than the copy did, and the wake need not wait
+        gpu->has_releaser = !pthread_create(&gpu->releaser, NULL, gpu_release_kept_weights, gpu);
+        if (!gpu->has_releaser) gpu_release_kept_weights(gpu);
+    }
+    return gpu_is_sound(gpu, error);
+}
+
+static void gpu_close(Device *device) {
+    Gpu *gpu = (Gpu *)device;
+    gpu_join_releaser(gpu);
+    gpu_leave_card(gpu);
+    gpu_release_kept_weights(gpu);
+    gpu_release_pinned(gpu, gpu->lanes[0].staging);
+    gpu->driver->close(gpu->context);
+    buffer_free(&gpu->next_record);
+    arena_free(&gpu->arena);
+    free(gpu);
+}
+
+Gpu *gpu_create(Card *card, Error *error) {
+    static const DeviceFunctions functions = {
+        .footprint = gpu_footprint,
+        .prepare = gpu_prepare,
+        .upload = gpu_upload,
+        .resume = gpu_resume,
+        .submit = gpu_submit,
+        .wait = gpu_wait,
+        .copy_out = gpu_copy_out,
+        .copy_in = gpu_copy_in,
+        .suspend = gpu_suspend,
+        .read = gpu_read,
+        .measure = gpu_measure,
+        .close = gpu_close,
+    };
+    Gpu *gpu = calloc(1, sizeof *gpu);
+    if (!gpu) error_memory(error);
+    GpuContext *context = gpu ? card->driver->open(card->index, error) : NULL;
+    if (!context) {
+        free(gpu);
+        return NULL;
+    }
+    uint64_t card_bytes = card->driver->free_bytes(context) + card->held_bytes;
+    card_bytes -= MIN(card_bytes / RESERVE_SHARE, (uint64_t)MOST_RESERVE_BYTES);
+    gpu->device = (Device){&functions, card->name, card->facts.numerics, card->number, card_bytes};
+    gpu->card = card;
+    gpu->driver = card->driver;
+    gpu->context = context;
+    for (int i = 0; i < TRANSFER_LANE_COUNT; i++) pthread_mutex_init(&gpu->lanes[i].lock, NULL);
+    return gpu;
+}

@@ -1,0 +1,57 @@
+// What a GPU module gives the server: its cards, their memory, and queues of work.
+//
+// Work goes into lanes. Each lane runs in order, beside the others, and one thread uses it at a
+// time. The functions that queue work return nothing: a context keeps its first failure, and
+// `check` reports it.
+#pragma once
+
+#include "base/error.h"
+#include "kernels/gpu/launch.h"
+#include "kernels/profile.h"
+
+// A module exports its GpuDriver under this name. Raise the number when this file, launch.h or
+// layout.h changes, so that a module from another build is refused.
+#define GPU_DRIVER_SYMBOL pagoda_gpu_driver_1
+
+enum { COMPUTE_LANE = 0, TRANSFER_LANE_COUNT = 16, LANE_COUNT = 1 + TRANSFER_LANE_COUNT };
+
+typedef struct GpuContext GpuContext;
+typedef struct GpuRecording GpuRecording;
+
+typedef struct {
+    char description[160];
+    char numerics[64];
+    int processor_count;
+    Error problem; // why it cannot be used; of kind ERROR_NONE if it can
+} GpuCard;
+
+typedef struct {
+    // Fills up to MAX_CARDS, and fails if there is none. Called once.
+    bool (*list)(GpuCard *cards, int *count, Error *error);
+    // A card rests once its last context is closed.
+    GpuContext *(*open)(int card, Error *error);
+    void (*close)(GpuContext *context);
+    bool (*check)(GpuContext *context, Error *error);
+
+    uint64_t (*free_bytes)(GpuContext *context);
+    // These two return 0 if there is no room, which is not a failure of the context.
+    GpuAddress (*allocate)(GpuContext *context, size_t size_bytes);
+    void *(*allocate_pinned)(GpuContext *context, size_t size_bytes);
+    void (*release)(GpuContext *context, GpuAddress address);
+    void (*release_pinned)(GpuContext *context, void *memory);
+
+    void (*copy_to)(GpuContext *context, int lane, GpuAddress to, const void *pinned, size_t size);
+    void (*copy_from)(GpuContext *context, int lane, void *pinned, GpuAddress from, size_t size);
+    void (*finish)(GpuContext *context, int lane);
+
+    // The rest is about the compute lane.
+    void (*launch)(GpuContext *context, const GpuLaunch *launch);
+    // NULL after a failure.
+    GpuRecording *(*record)(GpuContext *context, const GpuLaunch *launches, int count);
+    void (*replay)(GpuContext *context, GpuRecording *recording);
+    void (*forget)(GpuContext *context, GpuRecording *recording);
+    // A mark is a small number that stands for a point in the lane, until it is set again.
+    void (*mark)(GpuContext *context, int mark);
+    void (*wait)(GpuContext *context, int mark);
+    double (*seconds_between)(GpuContext *context, int first_mark, int second_mark);
+} GpuDriver;

@@ -1,0 +1,188 @@
+// Where each number sits in a GPU's memory. Host code and kernels both read this file.
+//
+// All is stored in the order in which tensor cores take it, so that a warp's load is 512 bytes in a
+// row, 16 for each lane, and lands in the right registers. Such a load is a chunk. Lane 4g + t
+// works on rows g and g + 8 of a matrix, or on token g of an input, and of each 16 columns it has
+// the four from 4t on.
+#pragma once
+
+#include "base/common.h"
+#include "kernels/program.h"
+
+// For functions whose results kernels need when they are compiled.
+#ifdef __cplusplus
+#define CONSTANT constexpr
+#else
+#define CONSTANT
+#endif
+
+enum {
+    LANES = 32,
+    LANE_BYTES = 16,
+    CHUNK_BYTES = LANES * LANE_BYTES,
+    STEP_WIDTH = 16, // the columns that four lanes share
+};
+
+// ---- Weights ----
+//
+// A tile is a panel of 16 rows by a slab of columns, padded with zeroes. A panel's tiles follow one
+// another. A tile holds chunks, then 16 bytes of scales for each row if it is quantized, then 2
+// bytes for each row if it is floats or Q6_K.
+//
+// Levels unpack to the top bits of bytes, which needs no sign extension. They are signed, except in
+// the formats with minimums. Of each group of 32 columns a lane has four words: for rows g and g +
+// 8 of the first step, and then of the second. With 8 bits, chunk j is group j. Otherwise chunk j
+// has the top four bits of group 2j above those of group 2j + 1, and the last chunks have the
+// remaining bits of each group in turn.
+//
+// Floats are kept as they come. Of each step a lane has four of row g, and then four of row g + 8.
+
+enum {
+    TILE_ROWS = 16,
+    LEVEL_SLAB_WIDTH = 256,
+    FLOAT_SLAB_WIDTH = 64,
+    GROUP_WIDTH = 32,
+    SLAB_GROUPS = LEVEL_SLAB_WIDTH / GROUP_WIDTH,
+    ROW_SCALES_BYTES = 16,
+};
+
+SHARED int tile_width(Format format) {
+    return format_is_float(format) ? FLOAT_SLAB_WIDTH : LEVEL_SLAB_WIDTH;
+}
+
+SHARED CONSTANT int tile_bits(Format format) {
+    switch (format) {
+    case FORMAT_Q4_0:
+    case FORMAT_Q4_K: return 4;
+    case FORMAT_Q5_0:
+    case FORMAT_Q5_K: return 5;
+    case FORMAT_Q6_K: return 6;
+    case FORMAT_Q8_0: return 8;
+    case FORMAT_F32: return 32;
+    default: return 16;
+    }
+}
+
+SHARED int tile_scales_offset(Format format) {
+    return TILE_ROWS * tile_width(format) * tile_bits(format) / 8;
+}
+
+SHARED int tile_halves_offset(Format format) {
+    return tile_scales_offset(format) +
+           (format_is_float(format) ? 0 : TILE_ROWS * ROW_SCALES_BYTES);
+}
+
+SHARED int tile_bytes(Format format) {
+    bool has_halves = format_is_float(format) || format == FORMAT_Q6_K;
+    return tile_halves_offset(format) + (has_halves ? TILE_ROWS * 2 : 0);
+}
+
+SHARED int level_top_chunk(int bits, int group) {
+    return bits == 8 ? group : group / 2;
+}
+
+SHARED int level_rest_chunk(int bits, int group) {
+    return bits == 6 ? 4 + group / 4 : bits - 1;
+}
+
+// Where a group's remaining bits are in each byte of that chunk.
+SHARED int level_rest_shift(int bits, int group) {
+    return bits == 6 ? group % 4 * 2 : group;
+}
+
+// Tensor cores multiply halves. Floats whose largest has these bits fit them well once they are
+// divided by the power of two that has the returned exponent field. A tile of floats keeps that
+// field for each row.
+SHARED uint32_t exponent_to_fit_halves(uint32_t largest_bits) {
+    return MAX(largest_bits >> 23, 15u) - 14;
+}
+
+// ---- A matmul's input ----
+//
+// A tile is 8 tokens by a slab. The tiles of the same tokens follow one another.
+
+typedef enum {
+    INPUT_BY_32,  // int8, with a scale for each group
+    INPUT_BY_256, // int8, with one scale and the sum of each step
+    INPUT_HALVES, // each float as the sum of two halves, with one scale
+    INPUT_FORM_COUNT,
+} InputForm;
+
+enum { TILE_TOKENS = 8 };
+
+typedef struct {
+    // In int8, a word for each step. In halves, a chunk for each: four leading, four trailing.
+    uint32_t words[4][LANES][4];
+    union {
+        float group_scales[SLAB_GROUPS][TILE_TOKENS];
+        uint16_t step_sums[LANES][4]; // lane 4g + t: steps 2t, 2t + 1, 2t + 8, 2t + 9, as halves
+    };
+    float scales[TILE_TOKENS];
+} InputTile;
+
+SHARED InputForm input_form(Format format) {
+    if (format_is_float(format)) return INPUT_HALVES;
+    return format >= FORMAT_Q4_K ? INPUT_BY_256 : INPUT_BY_32;
+}
+
+SHARED int input_slab_count(InputForm form, int width) {
+    return DIVIDE_UP(width, form == INPUT_HALVES ? FLOAT_SLAB_WIDTH : LEVEL_SLAB_WIDTH);
+}
+
+// Rows of floats start at multiples of 32 bytes.
+SHARED int row_stride(int width) {
+    return ROUND_UP(width, 8);
+}
+
+// ---- KV pages ----
+//
+// For each KV head, a chunk of keys for each 16 channels and then as many of values, in halves.
+
+SHARED int head_chunk_count(int head_size) {
+    return DIVIDE_UP(head_size, STEP_WIDTH);
+}
+
+SHARED int head_bytes(int head_size) {
+    return 2 * head_chunk_count(head_size) * CHUNK_BYTES;
+}
+
+// Lane 4g + t has channels 4t to 4t + 3 of token g, and then of token g + 8.
+SHARED int key_index(int token, int channel) {
+    int lane = token % 8 * 4 + channel % 16 / 4;
+    return (channel / 16 * LANES + lane) * 8 + token / 8 * 4 + channel % 4;
+}
+
+// Lane 4g + t has tokens 2t, 2t + 1, 2t + 8 and 2t + 9 of channel g, and then of channel g + 8.
+SHARED int value_index(int token, int channel) {
+    int lane = channel % 8 * 4 + token % 8 / 2;
+    return (channel / 16 * LANES + lane) * 8 + channel % 16 / 8 * 4 + token / 8 * 2 + token % 2;
+}
+
+// ---- Spans of attention ----
+//
+// The first are short, so that one short sequence has work for many warps.
+
+enum {
+    SHORT_SPAN = 64,
+    LONG_SPAN = 256,
+    SHORT_SPAN_COUNT = 16,
+    SHORT_SPANS_END = SHORT_SPAN * SHORT_SPAN_COUNT,
+};
+
+SHARED int span_of(int position) {
+    return position < SHORT_SPANS_END ? position / SHORT_SPAN
+                                      : SHORT_SPAN_COUNT + (position - SHORT_SPANS_END) / LONG_SPAN;
+}
+
+SHARED int span_start(int span) {
+    return span < SHORT_SPAN_COUNT ? span * SHORT_SPAN
+                                   : SHORT_SPANS_END + (span - SHORT_SPAN_COUNT) * LONG_SPAN;
+}
+
+// A slot holds one span's result for one row. For each head: the largest score, the sum of the
+// shares, two floats of padding, and the sums of values.
+enum { SLOT_HEADER_FLOATS = 4 };
+
+SHARED int slot_head_floats(int head_size) {
+    return SLOT_HEADER_FLOATS + head_chunk_count(head_size) * STEP_WIDTH;
+}

@@ -1,0 +1,142 @@
+// From a file's rows to the tiles of layout.h. Inner loops have fixed counts, so that the compiler
+// vectorizes them.
+#include "kernels/blocks.h"
+#include "kernels/gpu/state.h"
+
+enum { SIGN = 0x80 }; // flipping it takes half the range from a level in a byte's top bits
+
+// One row of a slab of levels.
+typedef struct {
+    union {
+        uint8_t levels[SLAB_GROUPS][GROUP_WIDTH];
+        uint32_t words[SLAB_GROUPS][GROUP_WIDTH / 4];
+    };
+    uint8_t scales[ROW_SCALES_BYTES];
+    uint16_t half;
+} SlabRow;
+
+static void read_group(Format format, const void *restrict block, uint8_t *restrict levels) {
+    if (format == FORMAT_Q8_0) {
+        memcpy(levels, ((const BlockQ8_0 *)block)->levels, GROUP_WIDTH);
+        return;
+    }
+    const BlockQ5_0 *five = block;
+    const uint8_t *nibbles = format == FORMAT_Q5_0 ? five->nibbles : ((BlockQ4_0 *)block)->nibbles;
+    for (int i = 0; i < 16; i++) {
+        levels[i] = (uint8_t)(nibbles[i] << 4 ^ SIGN);
+        levels[i + 16] = (uint8_t)((nibbles[i] & 0xf0) ^ SIGN);
+    }
+    for (int i = 0; format == FORMAT_Q5_0 && i < GROUP_WIDTH; i++)
+        levels[i] = (uint8_t)(((levels[i] >> 1 & 0x78) ^ 0x40) | (~five->high_bits >> i & 1) << 7);
+}
+
+static void read_with_minimums(const BlockScales *scales, const uint8_t *restrict nibbles,
+                               const uint8_t *restrict high_bits, SlabRow *restrict row) {
+    memcpy(row->scales, scales, ROW_SCALES_BYTES);
+    for (int group = 0; group < SLAB_GROUPS; group++) {
+        uint8_t *levels = row->levels[group];
+        for (int i = 0; i < GROUP_WIDTH; i++)
+            levels[i] = (uint8_t)(nibbles[group / 2 * 32 + i] >> group % 2 * 4 << 4);
+        if (!high_bits) continue;
+        for (int i = 0; i < GROUP_WIDTH; i++)
+            levels[i] = (uint8_t)(levels[i] >> 1 | high_bits[i] >> group << 7);
+    }
+}
+
+static void read_q6_k(const BlockQ6_K *restrict block, SlabRow *restrict row) {
+    memcpy(row->scales, block->group_scales, ROW_SCALES_BYTES);
+    row->half = block->scale;
+    for (int group = 0; group < SLAB_GROUPS; group++) {
+        const uint8_t *nibbles = block->nibbles[group / 4] + group % 2 * 32;
+        for (int i = 0; i < GROUP_WIDTH; i++) {
+            int low = nibbles[i] >> group % 4 / 2 * 4 & 15;
+            int high = block->high_bits[group / 4][i] >> group % 4 * 2;
+            row->levels[group][i] = (uint8_t)((low << 2 | high << 6) ^ SIGN);
+        }
+    }
+}
+
+static void read_slab_row(Format format, const uint8_t *blocks, int width, SlabRow *row) {
+    const BlockQ4_K *four = (const BlockQ4_K *)blocks;
+    const BlockQ5_K *five = (const BlockQ5_K *)blocks;
+    switch (format) {
+    case FORMAT_Q4_K: read_with_minimums(&four->scales, four->nibbles, NULL, row); break;
+    case FORMAT_Q5_K: read_with_minimums(&five->scales, five->nibbles, five->high_bits, row); break;
+    case FORMAT_Q6_K: read_q6_k((const BlockQ6_K *)blocks, row); break;
+    default:
+        for (int group = 0; group < width / GROUP_WIDTH; group++) {
+            memcpy(row->scales + 2 * group, blocks, 2); // each block starts with its scale
+            read_group(format, blocks, row->levels[group]);
+            blocks += FORMATS[format].block_bytes;
+        }
+    }
+}
+
+static void pack_levels(Format format, const uint8_t *blocks, int width, int index, uint8_t *tile) {
+    enum { WORDS = GROUP_WIDTH / 4 };
+    SlabRow row = {0};
+    read_slab_row(format, blocks, width, &row);
+    int bits = tile_bits(format);
+    uint32_t chunks[8][WORDS] = {0};
+    uint32_t top_mask = bits == 8 ? UINT32_MAX : 0xf0f0f0f0u;
+    uint32_t rest_mask = bits == 5 ? 0x01010101u : bits == 6 ? 0x03030303u : 0;
+    for (int group = 0; group < SLAB_GROUPS; group++) {
+        const uint32_t *words = row.words[group];
+        uint32_t *top = chunks[level_top_chunk(bits, group)];
+        uint32_t *rest = chunks[level_rest_chunk(bits, group)];
+        int top_shift = bits == 8 ? 0 : group % 2 * 4, rest_shift = level_rest_shift(bits, group);
+        for (int i = 0; i < WORDS; i++) top[i] |= (words[i] & top_mask) >> top_shift;
+        for (int i = 0; i < WORDS; i++)
+            rest[i] |= (words[i] >> (8 - bits) & rest_mask) << rest_shift;
+    }
+    uint32_t(*lanes)[LANES][4] = (void *)tile;
+    for (int chunk = 0; chunk < bits; chunk++) {
+#pragma GCC unroll 8
+        for (int i = 0; i < WORDS; i++)
+            lanes[chunk][index % 8 * 4 + i % 4][i / 4 * 2 + index / 8] = chunks[chunk][i];
+    }
+    memcpy(tile + tile_scales_offset(format) + index * ROW_SCALES_BYTES, row.scales,
+           ROW_SCALES_BYTES);
+    if (format == FORMAT_Q6_K) memcpy(tile + tile_halves_offset(format) + 2 * index, &row.half, 2);
+}
+
+static void pack_floats(Format format, const uint8_t *values, int width, int index, uint8_t *tile) {
+    union {
+        uint32_t floats[FLOAT_SLAB_WIDTH];
+        uint16_t halves[FLOAT_SLAB_WIDTH];
+    } row = {0};
+    memcpy(&row, values, format_row_bytes(format, (size_t)width));
+    uint32_t largest = 0;
+    uint8_t *lanes = tile + index % 8 * 4 * LANE_BYTES;
+    if (format == FORMAT_F32) {
+        for (int i = 0; i < FLOAT_SLAB_WIDTH; i++)
+            largest = MAX(largest, row.floats[i] & FLOAT_MAGNITUDE);
+        for (int step = 0; step < FLOAT_SLAB_WIDTH / STEP_WIDTH; step++) {
+            memcpy(lanes + (2 * step + index / 8) * CHUNK_BYTES, row.floats + step * STEP_WIDTH,
+                   4 * LANE_BYTES);
+        }
+    } else {
+        int16_t most = 0;
+        for (int i = 0; i < FLOAT_SLAB_WIDTH; i++)
+            most = MAX(most, (int16_t)(row.halves[i] & 0x7fff));
+        largest = (uint32_t)most << 16; // as BF16; F16 needs no scale
+        for (int i = 0; i < FLOAT_SLAB_WIDTH / 4; i++)
+            memcpy(lanes + i / 4 * CHUNK_BYTES + i % 4 * LANE_BYTES + index / 8 * 8,
+                   row.halves + 4 * i, 8);
+    }
+    uint16_t exponent = (uint16_t)exponent_to_fit_halves(largest);
+    memcpy(tile + tile_halves_offset(format) + 2 * index, &exponent, sizeof exponent);
+}
+
+void gpu_pack_panel(const Weight *weight, const uint8_t *rows, int row_count, uint8_t *panel) {
+    Format format = weight->format;
+    size_t row_bytes = format_row_bytes(format, (size_t)weight->width);
+    if (row_count < TILE_ROWS) memset(panel, 0, weight_panel_bytes(weight));
+    for (int column = 0; column < weight->width; column += tile_width(format)) {
+        int width = MIN(tile_width(format), weight->width - column);
+        const uint8_t *part = rows + format_row_bytes(format, (size_t)column);
+        for (int row = 0; row < row_count; row++, part += row_bytes)
+            (format_is_float(format) ? pack_floats : pack_levels)(format, part, width, row, panel);
+        panel += tile_bytes(format);
+    }
+}

@@ -1,0 +1,112 @@
+// Writes a batch as the record of launch.h: all that the kernels know of it, in one copy.
+#include "kernels/gpu/state.h"
+
+// Longer runs have enough warps without computing their spans apart.
+enum { MOST_SPLIT_ROWS = 64 };
+
+typedef struct {
+    const Gpu *gpu;
+    Buffer *record;
+    GpuStep step; // its counts grow as runs are added
+    int free_slot;
+} Writer;
+
+// Returns the offset. Without `bytes` it only makes room.
+static uint32_t writer_add(Writer *writer, const void *bytes, size_t size_bytes) {
+    size_t offset = writer->record->size;
+    void *room = buffer_extend(writer->record, ROUND_UP(size_bytes, sizeof(double)));
+    if (room && bytes) memcpy(room, bytes, size_bytes);
+    return (uint32_t)offset;
+}
+
+static void writer_set(Writer *writer, uint32_t offset, int index, const void *item, size_t size) {
+    if (!writer->record->failed) memcpy(writer->record->data + offset + index * size, item, size);
+}
+
+static int slot_count(const Gpu *gpu) {
+    return SLOTS_PER_OUTPUT * gpu->capacity.output_count;
+}
+
+// How many slots each of the run's rows gets; 0 if one warp goes through all of its spans.
+static int run_slot_count(const Gpu *gpu, const Run *run, int free_slot) {
+    int count = span_of(run->position + run->row_count - 1) + 1;
+    bool splits = count > 1 && run->row_count <= MOST_SPLIT_ROWS &&
+                  free_slot + count * run->row_count <= slot_count(gpu);
+    return splits ? count : 0;
+}
+
+static void writer_add_rows(Writer *writer, const Run *run) {
+    const Program *program = writer->gpu->program;
+    size_t table_bytes = DIVIDE_UP(run->position + run->row_count, PAGE_TOKENS) * sizeof(int32_t);
+    GpuRow row = {.page_tables = (uint32_t)writer->record->size,
+                  .page_table_bytes = (uint32_t)ROUND_UP(table_bytes, sizeof(double))};
+    for (int group = 0; program->cache_layer_count && group < program->group_count; group++)
+        writer_add(writer, run->pages[group], table_bytes);
+    int span_count = run_slot_count(writer->gpu, run, writer->free_slot);
+    for (int i = 0; i < run->row_count; i++, writer->free_slot += span_count) {
+        row.position = run->position + i;
+        row.token = run->earlier_output ? -run->earlier_output : run->tokens[row.position];
+        row.visible_end = row_visible_end(&(Row){run, row.position});
+        row.first_slot = span_count ? writer->free_slot : -1;
+        writer_set(writer, writer->step.rows, writer->step.counts[0]++, &row, sizeof row);
+    }
+}
+
+// After the run's rows.
+static void writer_add_outputs(Writer *writer, const Run *run) {
+    if (!run->output_count) return;
+    const Program *program = writer->gpu->program;
+    const Sampling *sampling = &run->sampling;
+    int vocabulary_size = gpu_width(writer->gpu, program->ops[program->op_count - 1].input);
+    GpuOutput output = {.temperature = sampling->temperature,
+                        .top_p = sampling->top_p,
+                        .min_p = sampling->min_p,
+                        .top_k = sampling->top_k,
+                        .top_count = sampling->logprobs ? sampling->top_count : -1,
+                        .adjustment_count = run->adjustment_count};
+    output.adjustments =
+        writer_add(writer, run->adjustments, run->adjustment_count * sizeof(Adjustment));
+    if (run->allowed) {
+        output.allowed =
+            writer_add(writer, run->allowed, DIVIDE_UP(vocabulary_size, 32) * sizeof(uint32_t));
+    }
+    for (int left = run->output_count; left > 0; left--) {
+        Row row = {run, run->position + run->row_count - left};
+        output.row = writer->step.counts[0] - left;
+        output.random = row_random(&row);
+        output.next_token = row_next_token(&row);
+        writer_set(writer, writer->step.outputs, writer->step.counts[1]++, &output, sizeof output);
+    }
+}
+
+// The last rows of a run see the most, so they start first.
+static void writer_add_tasks(Writer *writer, const Batch *batch) {
+    writer->step.tasks = (uint32_t)writer->record->size;
+    int first_row = 0, free_slot = 0;
+    for (const Run *run = batch->runs; run < batch->runs + batch->run_count; run++) {
+        int span_count = run_slot_count(writer->gpu, run, free_slot);
+        for (int row = (run->row_count - 1) / TASK_ROWS * TASK_ROWS; row >= 0; row -= TASK_ROWS) {
+            for (int span = span_count ? 0 : -1; span < span_count; span++) {
+                GpuTask task = {first_row + row, MIN(TASK_ROWS, run->row_count - row), span};
+                buffer_append(writer->record, &task, sizeof task);
+                writer->step.task_count++;
+            }
+        }
+        first_row += run->row_count;
+        free_slot += span_count * run->row_count;
+    }
+}
+
+void gpu_write_record(Gpu *gpu, const Batch *batch) {
+    Writer writer = {gpu, &gpu->next_record};
+    buffer_truncate(writer.record, 0);
+    writer_add(&writer, NULL, sizeof(GpuStep));
+    writer.step.rows = writer_add(&writer, NULL, batch->row_count * sizeof(GpuRow));
+    writer.step.outputs = writer_add(&writer, NULL, batch->output_count * sizeof(GpuOutput));
+    for (const Run *run = batch->runs; run < batch->runs + batch->run_count; run++) {
+        writer_add_rows(&writer, run);
+        writer_add_outputs(&writer, run);
+    }
+    writer_add_tasks(&writer, batch);
+    writer_set(&writer, 0, 0, &writer.step, sizeof writer.step);
+}

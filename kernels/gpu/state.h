@@ -1,0 +1,141 @@
+// What the files of this folder share. cards.c finds cards, device.c keeps a program's memory,
+// transfer.c and pack.c move weights and pages, plan.c turns ops into launches, record.c describes
+// a batch to them, step.c runs it, and check.c and measure.c try a card out.
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "base/arena.h"
+#include "base/buffer.h"
+#include "kernels/device.h"
+#include "kernels/gpu/driver.h"
+
+enum {
+    FLIGHT_COUNT = 2,     // batches under way; each has the mark with its number
+    BUCKET_COUNT = 32,    // bucket i is for up to 2^i rows
+    SLOTS_PER_OUTPUT = 64 // for spans of attention: every stream's, up to 13,000 positions
+};
+
+typedef struct {
+    GpuCard facts;
+    const GpuDriver *driver;
+    char name[24];
+    int index, number; // in its module, and as Device.card
+    atomic_bool has_passed_check;
+    _Atomic uint64_t held_bytes; // by this process's devices
+} Card;
+
+typedef struct {
+    GpuAddress address;
+    size_t size_bytes;
+} Allocation;
+
+typedef struct {
+    GpuAddress values, forms[INPUT_FORM_COUNT];
+} GpuActivation;
+
+typedef struct {
+    pthread_mutex_t lock;
+    uint8_t *staging; // pinned
+} Lane;
+
+typedef struct {
+    void *record; // pinned, like the samples
+    Sample *samples;
+} Flight;
+
+typedef struct {
+    Device device;
+    Card *card;
+    const GpuDriver *driver;
+    GpuContext *context;
+
+    const Program *program;
+    Capacity capacity;
+    Footprint footprint;
+    Arena arena;
+    size_t *weight_offsets, *layer_offsets;
+    int first_selected_op; // all from here on are
+    Lane lanes[TRANSFER_LANE_COUNT];
+    size_t staging_bytes;
+    atomic_uint next_lane;
+
+    // On the card, unless it is suspended.
+    Buffer allocations;
+    GpuAddress weights, pages, slots, factors, steered, samples;
+    GpuActivation *activations;
+    Allocation record;
+    GpuRecording *recordings[2][BUCKET_COUNT]; // of the ops on rows, and of those on outputs
+
+    Flight flights[FLIGHT_COUNT];
+    unsigned submitted_count, waited_count;
+    Buffer next_record;
+
+    void *kept_weights; // pinned, while it is suspended
+    pthread_t releaser; // gives those back after a wake
+    bool has_releaser;
+} Gpu;
+
+// ---- device.c ----
+
+Gpu *gpu_create(Card *card, Error *error);
+// Each says what there was no room for.
+bool gpu_allocate(Gpu *gpu, Allocation *allocation, size_t size_bytes, const char *purpose,
+                  Error *error);
+void *gpu_allocate_pinned(Gpu *gpu, size_t size_bytes, const char *purpose, Error *error);
+void gpu_release(Gpu *gpu, Allocation *allocation);
+void gpu_release_pinned(Gpu *gpu, void *memory);
+
+static inline bool gpu_is_sound(const Gpu *gpu, Error *error) {
+    return gpu->driver->check(gpu->context, error);
+}
+
+static inline int gpu_width(const Gpu *gpu, int activation) {
+    return gpu->program->activations[activation].width;
+}
+
+// ---- transfer.c and pack.c ----
+
+void gpu_upload(Device *device, int weight, int first_row, int row_count, const void *rows);
+bool gpu_copy_out(Device *device, int32_t page, void *bytes);
+bool gpu_copy_in(Device *device, int32_t page, const void *bytes);
+void gpu_read(Device *device, int activation, int row, float *values);
+
+static inline int weight_slab_count(const Weight *weight) {
+    return DIVIDE_UP(weight->width, tile_width(weight->format));
+}
+
+static inline size_t weight_panel_bytes(const Weight *weight) {
+    return (size_t)weight_slab_count(weight) * tile_bytes(weight->format);
+}
+
+// Lays up to TILE_ROWS rows out as a panel.
+void gpu_pack_panel(const Weight *weight, const uint8_t *rows, int row_count, uint8_t *panel);
+
+// ---- plan.c, record.c and step.c ----
+
+// The forms that matmuls read of `activation` as op `writer` leaves it, a bit for each. With a
+// negative `writer`, at any time.
+unsigned gpu_forms_read(const Program *program, int activation, int writer);
+
+// One or a few ops, and the launches that compute them for up to `row_count` rows.
+typedef struct {
+    int op_count, launch_count;
+    GpuLaunch launches[1 + MATMUL_MOST_PRODUCTS];
+} Stage;
+
+Stage gpu_plan_stage(const Gpu *gpu, int first_op, int row_count);
+// Fills `next_record`.
+void gpu_write_record(Gpu *gpu, const Batch *batch);
+
+bool gpu_submit(Device *device, Batch *batch, Profile *profile, Error *error);
+bool gpu_wait(Device *device, Batch *batch, Error *error);
+// Frees the record and all recordings, which hold addresses. The compute lane must be finished.
+void gpu_forget_steps(Gpu *gpu);
+
+// ---- check.c and measure.c ----
+
+// Compares the card's kernels with the reference, and with each other.
+bool gpu_check_card(Card *card, Error *error);
+bool gpu_measure(Device *device, DeviceLimits *limits, Error *error);

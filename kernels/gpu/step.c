@@ -1,0 +1,140 @@
+// Runs a batch: one copy to the card, a recording for the rows and one for the outputs, and one
+// copy back. A recording is made when its bucket is first needed.
+#include "kernels/gpu/state.h"
+
+enum { LEAST_RECORD_BYTES = 256 << 10, MOST_RECORD_BYTES = 1 << 30 };
+
+void gpu_forget_steps(Gpu *gpu) {
+    for (int i = 0; i < 2 * BUCKET_COUNT; i++) {
+        GpuRecording **recording = &gpu->recordings[i % 2][i / 2];
+        if (*recording) gpu->driver->forget(gpu->context, *recording);
+        *recording = NULL;
+    }
+    gpu_release(gpu, &gpu->record);
+    for (Flight *flight = gpu->flights; flight < gpu->flights + FLIGHT_COUNT; flight++) {
+        gpu_release_pinned(gpu, flight->record);
+        flight->record = NULL;
+    }
+}
+
+// Penalties and masks for every stream could take a hundred times what a batch mostly needs.
+static bool step_make_room(Gpu *gpu, Error *error) {
+    if (gpu->next_record.failed || gpu->next_record.size > MOST_RECORD_BYTES) {
+        buffer_free(&gpu->next_record);
+        return error_memory(error);
+    }
+    if (gpu->next_record.size <= gpu->record.size_bytes) return true;
+    gpu->driver->finish(gpu->context, COMPUTE_LANE);
+    gpu_forget_steps(gpu);
+    size_t size_bytes = MAX(2 * gpu->next_record.size, (size_t)LEAST_RECORD_BYTES);
+    for (Flight *flight = gpu->flights; flight < gpu->flights + FLIGHT_COUNT; flight++) {
+        flight->record = gpu_allocate_pinned(gpu, size_bytes, "a batch", error);
+        if (!flight->record) return false;
+    }
+    return gpu_allocate(gpu, &gpu->record, size_bytes, "a batch", error);
+}
+
+// The ops on rows, or those on outputs.
+typedef struct {
+    int first_op, end_op, bucket;
+    GpuRecording **recording;
+} Part;
+
+// Without ops if the batch has nothing for them.
+static Part step_part(Gpu *gpu, const Batch *batch, bool selected) {
+    int count = selected ? batch->output_count : batch->row_count, bucket = 0;
+    while (1 << bucket < count) bucket++;
+    int first_op = selected ? gpu->first_selected_op : 0;
+    int end_op = selected ? gpu->program->op_count : gpu->first_selected_op;
+    return (Part){first_op, count ? end_op : first_op, bucket, &gpu->recordings[selected][bucket]};
+}
+
+static bool part_record(Gpu *gpu, Part part, Error *error) {
+    if (*part.recording || part.first_op == part.end_op) return true;
+    Buffer launches = {0};
+    for (int op = part.first_op; op < part.end_op;) {
+        Stage stage = gpu_plan_stage(gpu, op, 1 << part.bucket);
+        buffer_append(&launches, stage.launches, stage.launch_count * sizeof(GpuLaunch));
+        op += stage.op_count;
+    }
+    bool ok = !launches.failed || error_memory(error);
+    if (ok) {
+        *part.recording = gpu->driver->record(gpu->context, BUFFER_ITEMS(&launches, GpuLaunch),
+                                              (int)BUFFER_COUNT(&launches, GpuLaunch));
+    }
+    buffer_free(&launches);
+    return ok && gpu_is_sound(gpu, error);
+}
+
+static void part_replay(Gpu *gpu, Part part, const Batch *batch, Profile *profile) {
+    if (part.first_op < part.end_op) gpu->driver->replay(gpu->context, *part.recording);
+    for (int op = part.first_op; profile && op < part.end_op; op++)
+        profile_add(profile, gpu->program, &gpu->program->ops[op], batch, 0);
+}
+
+// Ops that share a launch share its time by the size of their weights.
+static void stage_add_seconds(const Program *program, const Op *first, int op_count, double seconds,
+                              const Batch *batch, Profile *profile) {
+    double total_bytes = 0;
+    for (const Op *op = first; op_count > 1 && op < first + op_count; op++)
+        total_bytes += (double)weight_bytes(&program->weights[op->weight]);
+    for (const Op *op = first; op < first + op_count; op++) {
+        double share =
+            op_count > 1 ? (double)weight_bytes(&program->weights[op->weight]) / total_bytes : 1;
+        profile_add(profile, program, op, batch, seconds * share);
+    }
+}
+
+// Launches the stages one by one, with a mark before each, and waits for them.
+static void part_time(Gpu *gpu, Part part, const Batch *batch, Profile *profile) {
+    const GpuDriver *driver = gpu->driver;
+    for (int op = part.first_op; op < part.end_op;) {
+        Stage stage = gpu_plan_stage(gpu, op, 1 << part.bucket);
+        driver->mark(gpu->context, FLIGHT_COUNT + op);
+        for (int i = 0; i < stage.launch_count; i++)
+            driver->launch(gpu->context, &stage.launches[i]);
+        op += stage.op_count;
+    }
+    driver->mark(gpu->context, FLIGHT_COUNT + part.end_op);
+    driver->finish(gpu->context, COMPUTE_LANE);
+    for (int op = part.first_op, count; op < part.end_op; op += count) {
+        count = gpu_plan_stage(gpu, op, 1).op_count;
+        double seconds =
+            driver->seconds_between(gpu->context, FLIGHT_COUNT + op, FLIGHT_COUNT + op + count);
+        stage_add_seconds(gpu->program, &gpu->program->ops[op], count, seconds, batch, profile);
+    }
+}
+
+bool gpu_submit(Device *device, Batch *batch, Profile *profile, Error *error) {
+    Gpu *gpu = (Gpu *)device;
+    const GpuDriver *driver = gpu->driver;
+    Part parts[] = {step_part(gpu, batch, false), step_part(gpu, batch, true)};
+    gpu_write_record(gpu, batch);
+    if (!step_make_room(gpu, error) || !part_record(gpu, parts[0], error) ||
+        !part_record(gpu, parts[1], error))
+        return false;
+
+    int number = (int)(gpu->submitted_count++ % FLIGHT_COUNT);
+    const Flight *flight = &gpu->flights[number];
+    size_t size_bytes = gpu->next_record.size;
+    memcpy(flight->record, gpu->next_record.data, size_bytes);
+    driver->copy_to(gpu->context, COMPUTE_LANE, gpu->record.address, flight->record, size_bytes);
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        (profile && profile->times_ops ? part_time : part_replay)(gpu, parts[i], batch, profile);
+    if (batch->output_count) {
+        driver->copy_from(gpu->context, COMPUTE_LANE, flight->samples, gpu->samples,
+                          batch->output_count * sizeof(Sample));
+    }
+    driver->mark(gpu->context, number);
+    return gpu_is_sound(gpu, error);
+}
+
+bool gpu_wait(Device *device, Batch *batch, Error *error) {
+    Gpu *gpu = (Gpu *)device;
+    int number = (int)(gpu->waited_count++ % FLIGHT_COUNT);
+    gpu->driver->wait(gpu->context, number);
+    if (!gpu_is_sound(gpu, error)) return false;
+    for (int i = 0; i < batch->output_count; i++)
+        batch->samples[i] = gpu->flights[number].samples[i];
+    return true;
+}

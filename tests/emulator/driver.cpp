@@ -1,0 +1,368 @@
+// A libcuda.so.1 without a GPU. With its folder in LD_LIBRARY_PATH, the real CUDA module runs on
+// it.
+//
+// Work waits in its stream until the host waits for it, so a missing wait shows. New memory is full
+// of NaNs, and copies must be between a card's memory and pinned memory. These variables shape it:
+//
+//   EMULATOR_CARDS        how many there are (1)
+//   EMULATOR_MIB          the memory of each (1024)
+//   EMULATOR_CAPABILITY   90 for compute capability 9.0 (90)
+//   EMULATOR_DRIVER       12040 for a driver of CUDA 12.4 (the toolkit's)
+//   EMULATOR_FOLDER       a folder whose files are looked at all the time:
+//       fault             while it exists, kernels fault, which lasts as long as their context
+//       full              while it exists, the cards have no free memory
+//       unpinnable        while it exists, no host memory can be pinned
+//       cardN             is written by the emulator: the context's users, and the bytes in use
+#include <cuda.h>
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "tests/emulator/fibres.h"
+
+typedef std::function<void()> Work;
+
+struct CUctx_st {
+    int user_count;
+    size_t used_bytes;
+    bool has_faulted;
+};
+
+struct CUgraph_st {
+    std::vector<Work> work;
+};
+
+struct CUstream_st {
+    CUcontext context;
+    std::deque<Work> queue;
+    CUgraph capture;
+};
+
+struct CUevent_st {
+    CUstream stream; // until it is reached
+    double seconds;
+};
+
+namespace {
+
+enum { MOST_CARDS = 16, PROCESSOR_COUNT = 2, MOST_SHARED_BYTES = 48 << 10 };
+
+struct Block {
+    size_t size_bytes;
+    CUcontext card; // null if it is pinned
+};
+
+std::mutex lock;
+CUctx_st cards[MOST_CARDS];
+auto &blocks = *new std::map<uintptr_t, Block>; // never destroyed: threads may outlive main
+thread_local CUcontext current;
+
+int setting(const char *name, int usual) {
+    return getenv(name) ? (int)strtol(getenv(name), nullptr, 10) : usual;
+}
+
+std::string path_of(const std::string &name) {
+    return getenv("EMULATOR_FOLDER") ? getenv("EMULATOR_FOLDER") + ("/" + name) : "";
+}
+
+bool is_asked(const char *name) {
+    return !access(path_of(name).c_str(), F_OK);
+}
+
+size_t total_bytes() {
+    return (size_t)setting("EMULATOR_MIB", 1024) << 20;
+}
+
+size_t free_bytes() {
+    return is_asked("full") ? 0 : total_bytes() - current->used_bytes;
+}
+
+void card_report(CUcontext card) {
+    std::string path = path_of("card" + std::to_string(card - cards));
+    FILE *file = path.empty() ? nullptr : fopen((path + ".new").c_str(), "w");
+    if (!file) return;
+    fprintf(file, "%d %zu\n", card->user_count, card->used_bytes);
+    fclose(file);
+    rename((path + ".new").c_str(), path.c_str());
+}
+
+// Does something in the thread's context, and returns that context's state afterwards.
+template <class Action> CUresult in_context(Action action) {
+    std::lock_guard<std::mutex> guard(lock);
+    if (!current || !current->user_count) emulator_fail("a call has no context");
+    CUresult result = action();
+    return current->has_faulted ? CUDA_ERROR_ILLEGAL_ADDRESS : result;
+}
+
+CUresult enqueue(CUstream stream, const Work &work) {
+    return in_context([&] {
+        if (stream->context != current) emulator_fail("a stream is used in another context");
+        stream->capture ? stream->capture->work.push_back(work) : stream->queue.push_back(work);
+        return CUDA_SUCCESS;
+    });
+}
+
+CUresult drain(CUstream stream, CUevent until) {
+    if (stream->capture) emulator_fail("the host waits for a stream that is being captured");
+    for (; !stream->queue.empty() && (!until || until->stream); stream->queue.pop_front())
+        stream->queue.front()();
+    return CUDA_SUCCESS;
+}
+
+CUresult block_allocate(void **memory, size_t size_bytes, CUcontext card) {
+    if (!size_bytes) return CUDA_ERROR_INVALID_VALUE;
+    if (current->has_faulted || (card ? size_bytes > free_bytes() : is_asked("unpinnable")) ||
+        posix_memalign(memory, 256, size_bytes))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    memset(*memory, 0xff, size_bytes);
+    blocks[(uintptr_t)*memory] = {size_bytes, card};
+    if (card) card->used_bytes += size_bytes, card_report(card);
+    return CUDA_SUCCESS;
+}
+
+void block_check(const void *start, size_t size_bytes, CUcontext card) {
+    auto found = blocks.upper_bound((uintptr_t)start);
+    if (found == blocks.begin() || (--found)->second.card != card ||
+        (uintptr_t)start + size_bytes > found->first + found->second.size_bytes)
+        emulator_fail("%zu bytes are not in %s memory", size_bytes, card ? "the card's" : "pinned");
+}
+
+CUresult block_free(void *memory, CUcontext card) {
+    block_check(memory, 1, card);
+    if (card) card->used_bytes -= blocks.at((uintptr_t)memory).size_bytes, card_report(card);
+    blocks.erase((uintptr_t)memory);
+    free(memory);
+    return CUDA_SUCCESS;
+}
+
+CUresult copy(CUstream stream, void *to, const void *from, size_t size_bytes, bool is_to_card) {
+    return enqueue(stream, [=] {
+        block_check(to, size_bytes, is_to_card ? stream->context : nullptr);
+        block_check(from, size_bytes, is_to_card ? nullptr : stream->context);
+        if (!stream->context->has_faulted) memcpy(to, from, size_bytes);
+    });
+}
+
+void *pointer_of(CUdeviceptr address) {
+    return (void *)address; // NOLINT(performance-no-int-to-ptr)
+}
+
+template <class T, class Value> CUresult answer(T *to, Value value) {
+    *to = (T)value;
+    return CUDA_SUCCESS;
+}
+
+template <class T> CUresult destroy(T *object) {
+    delete object;
+    return CUDA_SUCCESS;
+}
+
+} // namespace
+
+// ---- Cards and contexts ----
+
+CUresult cuInit(unsigned) {
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    emulated_capability = setting("EMULATOR_CAPABILITY", 90);
+    bool has_cards = setting("EMULATOR_CARDS", 1) && (!visible || *visible);
+    return has_cards ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+}
+
+CUresult cuDriverGetVersion(int *version) {
+    return answer(version, setting("EMULATOR_DRIVER", CUDA_VERSION));
+}
+
+CUresult cuGetErrorString(CUresult result, const char **text) {
+    switch (result) {
+    case CUDA_ERROR_NO_DEVICE: return answer(text, "no CUDA-capable device is detected");
+    case CUDA_ERROR_OUT_OF_MEMORY: return answer(text, "out of memory");
+    case CUDA_ERROR_ILLEGAL_ADDRESS:
+        return answer(text, "an illegal memory access was encountered");
+    default: return answer(text, "invalid argument");
+    }
+}
+
+CUresult cuDeviceGetCount(int *count) {
+    return answer(count, setting("EMULATOR_CARDS", 1));
+}
+
+CUresult cuDeviceGet(CUdevice *device, int index) {
+    return answer(device, index);
+}
+
+CUresult cuDeviceGetName(char *name, int size, CUdevice) {
+    snprintf(name, size, "Emulator");
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceTotalMem(size_t *bytes, CUdevice) {
+    return answer(bytes, total_bytes());
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice) {
+    switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
+        return answer(value, emulated_capability / 10);
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
+        return answer(value, emulated_capability % 10);
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return answer(value, PROCESSOR_COUNT);
+    default: return CUDA_ERROR_INVALID_VALUE;
+    }
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
+    std::lock_guard<std::mutex> guard(lock);
+    if (!cards[device].user_count && is_asked("full")) return CUDA_ERROR_OUT_OF_MEMORY;
+    cards[device].user_count++;
+    card_report(&cards[device]);
+    return answer(context, &cards[device]);
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
+    std::lock_guard<std::mutex> guard(lock);
+    CUctx_st &card = cards[device];
+    if (!--card.user_count) card.has_faulted = false;
+    if (!card.user_count && card.used_bytes) emulator_fail("memory outlives its context");
+    card_report(&card);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetCurrent(CUcontext context) {
+    return answer(&current, context);
+}
+
+// ---- Memory ----
+
+CUresult cuMemGetInfo(size_t *free, size_t *total) {
+    *total = total_bytes();
+    return in_context([&] { return answer(free, free_bytes()); });
+}
+
+CUresult cuMemAlloc(CUdeviceptr *address, size_t size) {
+    return in_context([&] { return block_allocate((void **)address, size, current); });
+}
+
+CUresult cuMemHostAlloc(void **memory, size_t size, unsigned) {
+    return in_context([&] { return block_allocate(memory, size, nullptr); });
+}
+
+CUresult cuMemFree(CUdeviceptr address) {
+    return in_context([&] { return block_free(pointer_of(address), current); });
+}
+
+CUresult cuMemFreeHost(void *memory) {
+    return in_context([&] { return block_free(memory, nullptr); });
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t size, CUstream stream) {
+    return copy(stream, pointer_of(to), from, size, true);
+}
+
+CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t size, CUstream stream) {
+    return copy(stream, to, pointer_of(from), size, false);
+}
+
+// ---- Streams and events ----
+
+CUresult cuStreamCreate(CUstream *stream, unsigned) {
+    return answer(stream, new CUstream_st{current, {}, nullptr});
+}
+
+CUresult cuStreamDestroy(CUstream stream) {
+    if (!stream->queue.empty()) emulator_fail("a stream ends with work that nobody waited for");
+    return destroy(stream);
+}
+
+CUresult cuStreamSynchronize(CUstream stream) {
+    return in_context([&] { return drain(stream, nullptr); });
+}
+
+CUresult cuEventCreate(CUevent *event, unsigned) {
+    return answer(event, new CUevent_st{});
+}
+
+CUresult cuEventDestroy(CUevent event) {
+    return destroy(event);
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+    event->stream = stream;
+    return enqueue(stream, [=] { *event = {nullptr, clock_seconds()}; });
+}
+
+CUresult cuEventSynchronize(CUevent event) {
+    return in_context([&] { return event->stream ? drain(event->stream, event) : CUDA_SUCCESS; });
+}
+
+CUresult cuEventElapsedTime(float *milliseconds, CUevent first, CUevent second) {
+    if (first->stream || second->stream) return CUDA_ERROR_NOT_READY;
+    return answer(milliseconds, (second->seconds - first->seconds) * 1e3);
+}
+
+// ---- Kernels and graphs ----
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image) {
+    const uint32_t fatbin_magic = 0xba55ed50;
+    if (memcmp(image, &fatbin_magic, sizeof fatbin_magic) != 0) return CUDA_ERROR_INVALID_IMAGE;
+    return in_context([&] { return answer(module, image); });
+}
+
+CUresult cuModuleUnload(CUmodule) {
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule, const char *name) {
+    *function = (CUfunction)dlsym(dlopen("libcuda.so.1", RTLD_LAZY), name);
+    return *function ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **parameters,
+                          void **) {
+    GpuLaunch launch = {KERNEL_COUNT, (int)config->gridDimX, (int)config->blockDimX,
+                        (int)config->sharedMemBytes, *(const GpuArguments *)parameters[0]};
+    if (launch.block_count < 1 || launch.thread_count < 1 || launch.thread_count > 1024 ||
+        launch.thread_count % LANES || launch.shared_bytes > MOST_SHARED_BYTES ||
+        (config->numAttrs && emulated_capability < 90))
+        return CUDA_ERROR_INVALID_VALUE;
+    CUcontext card = current;
+    return enqueue(config->hStream, [=] {
+        card->has_faulted |= is_asked("fault");
+        if (!card->has_faulted) fibres_launch((EmulatedKernel *)function, launch);
+    });
+}
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
+    return answer(&stream->capture, new CUgraph_st);
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
+    *graph = stream->capture;
+    return answer(&stream->capture, nullptr);
+}
+
+CUresult cuGraphDestroy(CUgraph graph) {
+    return destroy(graph);
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *recording, CUgraph graph, unsigned long long) {
+    return answer(recording, new CUgraph_st(*graph));
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec recording) {
+    return destroy((CUgraph)recording);
+}
+
+CUresult cuGraphLaunch(CUgraphExec recording, CUstream stream) {
+    return enqueue(stream, [=] {
+        for (const Work &work : ((CUgraph)recording)->work) work();
+    });
+}

@@ -1,0 +1,24 @@
+# The emulated NVIDIA driver. It needs the toolkit's cuda.h, and ThreadSanitizer cannot follow its fibres.
+
+EMULATOR_SOURCES := $(wildcard tests/emulator/*.cpp)
+# No fortified or protected jumps, since they refuse to change stacks.
+EMULATOR_FLAGS = -std=c++17 -I. $(CUDA_INCLUDES) -pthread -fPIC -fno-semantic-interposition -ffp-contract=off \
+	-fno-strict-aliasing -fcf-protection=none -Wall -Wextra -Wshadow -Wno-unknown-pragmas \
+	-Wno-missing-field-initializers -Drestrict=__restrict__ $(WERROR)
+# Tensor cores and the switch between fibres are most of the time, and touch no kernel's memory.
+emulator_flags_for = $(EMULATOR_FLAGS) $(if $(filter %/mma.cpp,$(1)),-O2,$(CFLAGS))
+
+ifneq ($(NVCC),)
+ifeq ($(findstring sanitize=thread,$(CFLAGS)),)
+EMULATOR := $(BUILD)/tests/emulator/libcuda.so.1
+endif
+
+$(BUILD)/tests/emulator/%.o: tests/emulator/%.cpp
+	@mkdir -p $(@D)
+	@echo "c++ $<"
+	@$(CXX) $(call emulator_flags_for,$<) -MMD -MP -c $< -o $@
+
+$(BUILD)/tests/emulator/libcuda.so.1: $(EMULATOR_SOURCES:%.cpp=$(BUILD)/%.o)
+	@echo "ld $@"
+	@$(CXX) $(CFLAGS) -shared -Wl,-soname,libcuda.so.1,-Bsymbolic $^ -o $@
+endif

@@ -1,0 +1,156 @@
+#include "tests/emulator/fibres.h"
+
+#include <cstdarg>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <sys/mman.h>
+#include <ucontext.h>
+#include <utility>
+#include <vector>
+
+Dimension threadIdx, blockIdx, blockDim, gridDim;
+int emulated_capability;
+void *emulated_shared_memory;
+
+namespace {
+
+enum { MOST_THREADS = 1024, STACK_BYTES = 256 << 10 };
+
+// What a fibre waits for: one of these, or the name of a warp's instruction.
+const char ENDED[] = "its end", AT_BARRIER[] = "a barrier";
+
+// __builtin_setjmp, because swapcontext makes a system call and a launch switches millions of
+// times.
+typedef void *Place[5];
+
+struct Fibre {
+    Place place;
+    bool is_started;
+    const char *waits_for;
+    std::vector<std::pair<void *, const void *>> copies;
+};
+
+Fibre fibres[MOST_THREADS];
+Place scheduler;
+Exchange exchanges[2]; // a lane may fill the next while others still read the last
+unsigned exchange_count;
+EmulatedKernel *running_kernel;
+const GpuArguments *running_arguments;
+
+// A sanitizer would take these jumps for ones that unwind a stack.
+#define SWITCHES __attribute__((noinline, no_sanitize("address", "undefined")))
+
+SWITCHES void jump_to(Place place) {
+    __builtin_longjmp(place, 1);
+}
+
+SWITCHES void switch_to(Place from, Place to) {
+    static void (*volatile const jump)(Place) = jump_to; // hides that it does not return
+    if (!__builtin_setjmp(from)) jump(to);
+}
+
+void fibre_yield(const char *waits_for) {
+    Fibre &fibre = fibres[threadIdx.x];
+    fibre.waits_for = waits_for;
+    switch_to(fibre.place, scheduler);
+}
+
+void fibre_main() {
+    for (;;) {
+        running_kernel(*running_arguments);
+        if (!fibres[threadIdx.x].copies.empty()) emulator_fail("a thread ended during its copy");
+        fibre_yield(ENDED);
+    }
+}
+
+SWITCHES void fibre_start() {
+    static ucontext_t context;
+    getcontext(&context);
+    context.uc_stack.ss_size = STACK_BYTES;
+    context.uc_stack.ss_sp =
+        mmap(nullptr, STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    makecontext(&context, fibre_main, 0);
+    if (!__builtin_setjmp(scheduler)) setcontext(&context);
+}
+
+// Until all of its lanes have ended or are at a barrier. Returns which.
+const char *warp_run(unsigned warp) {
+    for (;; exchange_count++) {
+        Fibre *lanes = fibres + warp * LANES;
+        for (unsigned lane = 0; lane < LANES; lane++) {
+            threadIdx.x = warp * LANES + lane;
+            if (std::exchange(lanes[lane].is_started, true)) {
+                switch_to(scheduler, lanes[lane].place);
+            } else {
+                fibre_start();
+            }
+            if (lanes[lane].waits_for == lanes[0].waits_for) continue;
+            emulator_fail("in one warp, lane 0 is at %s and lane %u at %s", lanes[0].waits_for,
+                          lane, lanes[lane].waits_for);
+        }
+        if (lanes[0].waits_for == ENDED || lanes[0].waits_for == AT_BARRIER)
+            return lanes[0].waits_for;
+    }
+}
+
+void block_run() {
+    static uint64_t random;
+    unsigned warp_count = blockDim.x / LANES;
+    for (const char *state = AT_BARRIER; state != ENDED;) {
+        uint64_t order = random_next(&random);
+        for (unsigned i = 0; i < warp_count; i++) {
+            const char *own = warp_run((order / 2 + (order % 2 ? i : warp_count - i)) % warp_count);
+            if (i && own != state) emulator_fail("some warps ended while others are at a barrier");
+            state = own;
+        }
+    }
+}
+
+} // namespace
+
+void fibres_launch(EmulatedKernel *kernel, const GpuLaunch &launch) {
+    running_kernel = kernel;
+    running_arguments = &launch.arguments;
+    gridDim.x = launch.block_count;
+    blockDim.x = launch.thread_count;
+    // Of just its size, so that AddressSanitizer sees its ends.
+    std::vector<char> shared(launch.shared_bytes);
+    emulated_shared_memory = shared.data();
+    for (blockIdx.x = gridDim.x; blockIdx.x-- > 0;) {
+        if (!shared.empty()) memset(shared.data(), 0xff, shared.size());
+        block_run();
+    }
+}
+
+Exchange &warp_exchange() {
+    return exchanges[exchange_count % 2];
+}
+
+void warp_meet(const char *instruction) {
+    fibre_yield(instruction);
+}
+
+void block_meet() {
+    fibre_yield(AT_BARRIER);
+}
+
+void thread_copy_later(void *to, const void *from) {
+    memset(to, 0xff, LANE_BYTES);
+    fibres[threadIdx.x].copies.emplace_back(to, from);
+}
+
+void thread_finish_copies() {
+    for (auto [to, from] : fibres[threadIdx.x].copies) memcpy(to, from, LANE_BYTES);
+    fibres[threadIdx.x].copies.clear();
+}
+
+void emulator_fail(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    fputs("emulator: ", stderr);
+    vfprintf(stderr, format, arguments);
+    fputc('\n', stderr);
+    va_end(arguments);
+    abort();
+}

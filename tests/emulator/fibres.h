@@ -1,0 +1,47 @@
+// Runs a launch on the calling thread, with a fibre for each of a block's threads.
+//
+// Blocks run one after another. Within a block each warp runs alone until it reaches a barrier, in
+// an order that changes, so that a missing barrier shows. A warp's lanes take turns between its
+// collective instructions. One launch at a time.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/gpu/launch.h"
+
+struct Dimension {
+    unsigned x;
+};
+
+extern Dimension threadIdx, blockIdx, blockDim, gridDim;
+extern int emulated_capability; // as 90 for 9.0
+extern void *emulated_shared_memory;
+
+typedef void EmulatedKernel(GpuArguments arguments);
+
+void fibres_launch(EmulatedKernel *kernel, const GpuLaunch &launch);
+
+// What a warp's lanes hand each other in a collective instruction.
+union Exchange {
+    uint64_t values[LANES];
+    struct {
+        int16_t a[16][32], b[8][32];
+    } bytes;
+    struct {
+        float a[16][16], b[8][16];
+    } halves;
+};
+
+// A lane fills its part, meets the others, and reads what it needs. `instruction` must be the same
+// in all lanes.
+Exchange &warp_exchange();
+void warp_meet(const char *instruction);
+void block_meet();
+
+// The destination holds garbage from the start of a copy until the thread waits for it.
+void thread_copy_later(void *to, const void *from);
+void thread_finish_copies();
+
+// For what a card would not survive, or would get wrong in silence.
+[[noreturn]] void emulator_fail(const char *format, ...) __attribute__((format(printf, 1, 2)));

@@ -1,0 +1,159 @@
+// What CUDA C++ and kernels/cuda/ptx.cuh give the kernels, for the host's compiler.
+#pragma once
+
+#include <cmath>
+#include <cstring>
+
+#include "tests/emulator/fibres.h"
+
+#define DEVICE static inline
+#define METHOD
+#define KERNEL(threads, blocks) extern "C" void
+#define __grid_constant__ // NOLINT(bugprone-reserved-identifier): CUDA's names, here and below
+
+// With CUDA's alignments, which UndefinedBehaviorSanitizer then checks.
+struct alignas(8) uint2 {
+    uint32_t x, y;
+};
+struct alignas(16) uint4 {
+    uint32_t x, y, z, w;
+};
+struct alignas(8) float2 {
+    float x, y;
+};
+struct alignas(16) float4 {
+    float x, y, z, w;
+};
+
+#define make_uint4(...) (uint4{__VA_ARGS__})
+#define make_float2(...) (float2{__VA_ARGS__})
+#define make_float4(...) (float4{__VA_ARGS__})
+
+// NOLINTBEGIN(bugprone-reserved-identifier)
+DEVICE uint32_t __float_as_uint(float value) {
+    return __builtin_bit_cast(uint32_t, value);
+}
+
+DEVICE float __uint_as_float(uint32_t bits) {
+    return __builtin_bit_cast(float, bits);
+}
+
+DEVICE int __float2int_rn(float value) {
+    return std::isnan(value) ? 0 : (int)lrintf(value);
+}
+
+DEVICE float __fdividef(float dividend, float divisor) {
+    return dividend * (divisor > 0x1p126f ? 0 : 1 / divisor);
+}
+
+DEVICE int __ffs(int word) {
+    return __builtin_ffs(word);
+}
+
+DEVICE void __syncthreads() {
+    block_meet();
+}
+
+template <class T> DEVICE T __shfl_sync(uint32_t, T value, int source) {
+    Exchange &exchange = warp_exchange();
+    memcpy(&exchange.values[threadIdx.x % LANES], &value, sizeof value);
+    warp_meet("a shuffle");
+    memcpy(&value, &exchange.values[source % LANES], sizeof value);
+    return value;
+}
+
+template <class T> DEVICE T __shfl_xor_sync(uint32_t lanes, T value, int distance) {
+    return __shfl_sync(lanes, value, (int)(threadIdx.x % LANES) ^ distance);
+}
+
+DEVICE uint32_t __ballot_sync(uint32_t, bool vote) {
+    Exchange &exchange = warp_exchange();
+    exchange.values[threadIdx.x % LANES] = vote;
+    warp_meet("a ballot");
+    uint32_t votes = 0;
+    for (int lane = 0; lane < LANES; lane++) votes |= (uint32_t)exchange.values[lane] << lane;
+    return votes;
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
+DEVICE uint32_t atomicAdd(uint32_t *sum, uint32_t term) {
+    return (*sum += term) - term;
+}
+
+// ---- ptx.cuh ----
+
+DEVICE bool has_large_mma() {
+    return emulated_capability >= 80;
+}
+
+template <class T> DEVICE T *global(uint64_t address) {
+    return (T *)address; // NOLINT(performance-no-int-to-ptr)
+}
+
+template <class T> DEVICE T *shared_memory() {
+    return (T *)emulated_shared_memory;
+}
+
+// In mma.cpp. `row_count` and `depth` are the m and the k of the instruction's name.
+void emulated_mma(int *c, const uint32_t *a, const uint32_t *b, int row_count, int depth,
+                  bool is_signed);
+void emulated_mma(float *c, const uint32_t *a, const uint32_t *b, int depth);
+uint32_t halves_pack(float low, float high);
+float half_value(uint32_t word);
+
+template <bool SIGNED> DEVICE void mma_m16n8k32(int *c, const uint32_t *a, const uint32_t *b) {
+    emulated_mma(c, a, b, 16, 32, SIGNED);
+}
+
+DEVICE void mma_m16n8k16(int *c, const uint32_t *a, uint32_t b) {
+    emulated_mma(c, a, &b, 16, 16, true);
+}
+
+template <bool SIGNED> DEVICE void mma_m8n8k16(int *c, uint32_t a, uint32_t b) {
+    emulated_mma(c, &a, &b, 8, 16, SIGNED);
+}
+
+DEVICE void mma_m16n8k16(float *c, const uint32_t *a, const uint32_t *b) {
+    emulated_mma(c, a, b, 16);
+}
+
+DEVICE void mma_m16n8k8(float *c, const uint32_t *a, uint32_t b) {
+    emulated_mma(c, a, &b, 8);
+}
+
+DEVICE void copy_async(uint4 *to, const uint4 *from) {
+    if (((uintptr_t)to | (uintptr_t)from) % sizeof *to) emulator_fail("a copy is not aligned");
+    thread_copy_later(to, from);
+}
+
+DEVICE void copy_wait() {
+    thread_finish_copies();
+}
+
+DEVICE uint4 load_streaming(const void *from) {
+    return *(const uint4 *)from;
+}
+
+// A card forgives a prefetch of a wrong address, but it would be a fault all the same.
+DEVICE void prefetch_line(const void *address) {
+    (void)*(const volatile char *)address;
+}
+
+DEVICE void await_earlier_kernels() {}
+
+DEVICE uint32_t permute_bytes(uint32_t word, uint32_t picks) {
+    uint32_t result = 0;
+    for (int i = 0; i < 4; i++, picks >>= 4) {
+        uint32_t byte = picks & 4 ? 0 : word >> (picks & 3) * 8 & 0xff;
+        result |= (picks & 8 ? (byte >> 7) * 0xff : byte) << 8 * i;
+    }
+    return result;
+}
+
+DEVICE uint32_t afresh(uint32_t word) {
+    return word;
+}
+
+DEVICE float fast_exp2(float power) {
+    return power < -126 ? 0 : exp2f(power);
+}

@@ -1,0 +1,4 @@
+// The kernels' own source, compiled for the host.
+#include "tests/emulator/instructions.h"
+
+#include "kernels/cuda/kernels.cu" // NOLINT(bugprone-suspicious-include)
