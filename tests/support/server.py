@@ -16,11 +16,13 @@ from urllib.parse import urlsplit
 import openai
 
 PATIENCE_SECONDS = 120  # only a hang takes this long
+ROUTINE = re.compile("listening at|no GPU is used: ")  # lines that may come before any failure
 
 
 def environment(**variables):
-    """This process's environment without its pagoda settings, and with `variables`."""
-    return {k: v for k, v in os.environ.items() if not k.startswith("PAGODA_")} | variables
+    """This process's environment without its pagoda settings and GPUs, and with `variables`."""
+    kept = {k: v for k, v in os.environ.items() if not k.startswith("PAGODA_")}
+    return kept | {"CUDA_VISIBLE_DEVICES": ""} | variables
 
 
 def run_pagoda(build, *arguments, **variables):
@@ -42,10 +44,10 @@ def wait_until(look, wanted=True):
         time.sleep(0.01)
 
 
-def failure_of(build, *arguments, status=1):
+def failure_of(build, *arguments, status=1, **variables):
     """The one sentence that `pagoda serve` fails with."""
-    result = run_pagoda(build, "serve", "--port", 0, *arguments)
-    lines = [line for line in result.stderr.splitlines() if "listening at" not in line]
+    result = run_pagoda(build, "serve", "--port", 0, *arguments, **variables)
+    lines = [line for line in result.stderr.splitlines() if not ROUTINE.search(line)]
     assert (result.returncode, len(lines)) == (status, 1), result.stderr
     assert lines[0].startswith("pagoda: error: ")
     return lines[0]
