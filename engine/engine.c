@@ -200,6 +200,7 @@ static void histogram_merge(Histogram *sum, const Histogram *part) {
 
 void engine_stats_add_counts(EngineStats *sum, const EngineStats *part) {
     sum->step_count += part->step_count;
+    sum->ahead_step_count += part->ahead_step_count;
     sum->preemption_count += part->preemption_count;
     sum->computed_token_count += part->computed_token_count;
     sum->prompt_token_count += part->prompt_token_count;

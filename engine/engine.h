@@ -70,7 +70,8 @@ typedef struct {
     size_t held_count; // those of the waiting that came during a sleep, and need a wake
     size_t used_page_count, cached_page_count; // the rest are free
     uint64_t step_count, preemption_count;
-    uint64_t computed_token_count;                   // rows that went through the model
+    uint64_t ahead_step_count;     // those that were submitted while another was under way
+    uint64_t computed_token_count; // rows that went through the model
     uint64_t prompt_token_count, cached_token_count; // of all prompts, and of those the cache's
     uint64_t generated_token_count;
     Histogram first_token; // seconds from engine_submit

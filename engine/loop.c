@@ -1,13 +1,17 @@
 // The engine's thread. Under the lock it takes requests in and hands news out; all that takes time,
 // from grammars' masks to the device's step, happens without it.
+//
+// Where it can, it submits a step before it waits for the one before, so that a device which works
+// by itself has something to do while the host hands out tokens.
 #include "base/common.h"
 #include "engine/state.h"
 
 // Between two steps, masks may take as long as the last step did, and at least this long.
 #define LEAST_MASK_SECONDS 0.0005
 
-static Generation *planned_generation(const Engine *engine, int run) {
-    return (Generation *)engine->scheduler.planned[run];
+// NULL if it has ended since the step was planned.
+static Generation *step_generation(const Step *step, int run) {
+    return (Generation *)step->sequences[run];
 }
 
 // ---- Without the lock ----
@@ -24,11 +28,11 @@ static void loop_accept(Generation *generation, const Run *run, const Sample *sa
     }
 }
 
-static bool loop_steer(Engine *engine, Error *error) {
-    Batch *batch = &engine->scheduler.batch;
+static bool loop_steer(Engine *engine, Step *step, Error *error) {
+    Batch *batch = &step->batch;
     size_t most = 1;
     for (int i = 0; i < batch->run_count; i++)
-        most += planned_generation(engine, i)->steering.most_adjustments;
+        most += step_generation(step, i)->steering.most_adjustments;
     buffer_truncate(&engine->adjustments, 0);
     Adjustment *room = buffer_extend(&engine->adjustments, most * sizeof *room);
     if (!room) {
@@ -37,30 +41,26 @@ static bool loop_steer(Engine *engine, Error *error) {
     }
     for (int i = 0; i < batch->run_count; room += batch->runs[i++].adjustment_count) {
         if (!batch->runs[i].output_count) continue;
-        steering_apply(&planned_generation(engine, i)->steering, &batch->runs[i], room,
+        steering_apply(&step_generation(step, i)->steering, &batch->runs[i], room,
                        engine->token_places);
     }
     return true;
 }
 
-static void loop_compute(Engine *engine, Profile *profile) {
-    Batch *batch = &engine->scheduler.batch;
-    double start_seconds = clock_seconds();
-    Error error;
-    bool ok = loop_steer(engine, &error) && device_run(engine->device, batch, profile, &error);
-    if (ok) scheduler_commit(&engine->scheduler);
+static bool loop_collect(Engine *engine, Error *error) {
+    Step *step = engine->scheduler.step;
+    Device *device = engine->device;
+    if (device->functions->wait && !device->functions->wait(device, &step->batch, error))
+        return false;
+    scheduler_commit(&engine->scheduler);
     double end_seconds = clock_seconds();
-    engine->step_seconds = end_seconds - start_seconds;
-    const Sample *samples = batch->samples;
-    for (int i = 0; i < batch->run_count; samples += batch->runs[i++].output_count) {
-        Generation *generation = planned_generation(engine, i);
-        if (!generation->progress.start_seconds) generation->progress.start_seconds = start_seconds;
-        if (!ok) {
-            generation->progress.finish = FINISH_ERROR;
-            generation->progress.error = error;
-        }
-        loop_accept(generation, &batch->runs[i], samples, end_seconds);
+    engine->step_seconds = end_seconds - engine->submit_seconds;
+    const Sample *samples = step->batch.samples;
+    for (int i = 0; i < step->batch.run_count; samples += step->batch.runs[i++].output_count) {
+        Generation *generation = step_generation(step, i);
+        if (generation) loop_accept(generation, &step->batch.runs[i], samples, end_seconds);
     }
+    return true;
 }
 
 // ---- Under the lock ----
@@ -108,19 +108,90 @@ static void loop_deliver(Engine *engine, Generation *generation, const Run *run,
     if (request->notify && has_news) request->notify(request->context);
 }
 
-static void loop_step(Engine *engine) {
-    const Batch *batch = &engine->scheduler.batch;
+static void loop_save_evicted(Engine *engine, bool may_wait) {
+    if (!engine->scheduler.cache.pool.evicted_count) return;
+    pthread_mutex_unlock(&engine->lock);
+    mover_save_evicted(engine, may_wait);
+    pthread_mutex_lock(&engine->lock);
+}
+
+static bool loop_submit(Engine *engine, Step *step, Error *error) {
     Profile *profile = engine->profile;
     pthread_mutex_unlock(&engine->lock);
-    loop_compute(engine, profile);
+    engine->submit_seconds = clock_seconds();
+    for (int i = 0; i < step->batch.run_count; i++) {
+        Progress *progress = &step_generation(step, i)->progress;
+        if (!progress->start_seconds) progress->start_seconds = engine->submit_seconds;
+    }
+    bool ok = loop_steer(engine, step, error) &&
+              engine->device->functions->submit(engine->device, &step->batch, profile, error);
     pthread_mutex_lock(&engine->lock);
+    return ok;
+}
 
+// Hands out what the step has made, or else ends its requests with `error`.
+static void loop_end_step(Engine *engine, const Error *error) {
+    const Step *step = engine->scheduler.step;
+    const Batch *batch = &step->batch;
     engine->stats.step_count++;
     engine->stats.computed_token_count += (uint64_t)batch->row_count;
     for (int i = 0, first_output = 0; i < batch->run_count;
          first_output += batch->runs[i++].output_count) {
-        Generation *generation = planned_generation(engine, i);
-        if (!generation->released) loop_deliver(engine, generation, &batch->runs[i], first_output);
+        Generation *generation = step_generation(step, i);
+        if (!generation || generation->released) continue;
+        if (error) {
+            generation->progress.finish = FINISH_ERROR;
+            generation->progress.error = *error;
+        }
+        loop_deliver(engine, generation, &batch->runs[i], first_output);
+    }
+    scheduler_advance(&engine->scheduler);
+}
+
+// Whether nothing wants the host between this step and the next.
+static bool loop_may_look_ahead(const Engine *engine) {
+    const Step *step = engine->scheduler.step;
+    if (!engine->device->functions->wait || (engine->profile && engine->profile->times_ops) ||
+        engine->arrived_count || engine->pausing || engine->abort_below || engine->closing)
+        return false;
+    for (int i = 0; i < step->batch.run_count; i++) {
+        const Generation *generation = step_generation(step, i);
+        if (generation && (generation->request.inspect_logits ||
+                           steering_needs_next_token(&generation->steering)))
+            return false;
+    }
+    return true;
+}
+
+// A step that cannot be submitted now is planned again in its turn.
+static void loop_look_ahead(Engine *engine) {
+    Scheduler *scheduler = &engine->scheduler;
+    if (!loop_may_look_ahead(engine) || !scheduler_plan_ahead(scheduler)) return;
+    loop_save_evicted(engine, false);
+    Error error;
+    if (loop_submit(engine, scheduler->ahead, &error)) {
+        engine->stats.ahead_step_count++;
+    } else {
+        scheduler_drop_ahead(scheduler);
+    }
+}
+
+// For the step that is under way. It may leave the next one under way.
+static void loop_finish_step(Engine *engine) {
+    loop_look_ahead(engine);
+    Error error;
+    pthread_mutex_unlock(&engine->lock);
+    bool ok = loop_collect(engine, &error);
+    pthread_mutex_lock(&engine->lock);
+    loop_end_step(engine, ok ? NULL : &error);
+}
+
+static void loop_step(Engine *engine) {
+    Error error;
+    if (loop_submit(engine, engine->scheduler.step, &error)) {
+        loop_finish_step(engine);
+    } else {
+        loop_end_step(engine, &error);
     }
 }
 
@@ -208,12 +279,6 @@ static void loop_abort_requests(Engine *engine, uint64_t below) {
     if (engine->abort_below == below) engine->abort_below = 0;
 }
 
-static void loop_save_evicted(Engine *engine, bool may_wait) {
-    pthread_mutex_unlock(&engine->lock);
-    mover_save_evicted(engine, may_wait);
-    pthread_mutex_lock(&engine->lock);
-}
-
 static void loop_fall_asleep(Engine *engine) {
     scheduler_vacate(&engine->scheduler);
     loop_save_evicted(engine, true);
@@ -226,6 +291,10 @@ static void loop_fall_asleep(Engine *engine) {
 static bool loop_work(Engine *engine) {
     Scheduler *scheduler = &engine->scheduler;
     if (engine->phase == ENGINE_ASLEEP) return false;
+    if (scheduler->step->batch.row_count) {
+        loop_finish_step(engine);
+        return true;
+    }
     if (engine->fetch_state == FETCH_MOVED) {
         fetch_finish(&scheduler->fetch, &scheduler->cache);
         engine->fetch_state = FETCH_NONE;
@@ -240,14 +309,14 @@ static bool loop_work(Engine *engine) {
     scheduler_plan(scheduler);
     loop_update_stats(engine);
     bool has_evicted = scheduler->cache.pool.evicted_count > 0;
-    if (has_evicted) loop_save_evicted(engine, false);
+    bool has_rows = scheduler->step->batch.row_count > 0;
+    loop_save_evicted(engine, false);
     if (scheduler->fetch.count && engine->fetch_state == FETCH_NONE) {
         engine->fetch_state = FETCH_MOVING;
         pthread_cond_signal(&engine->fetch_wanted);
     }
-    if (scheduler->batch.row_count) loop_step(engine);
-    return has_masks || has_evicted || scheduler->batch.row_count ||
-           scheduler_has_paused(scheduler);
+    if (has_rows) loop_step(engine);
+    return has_masks || has_evicted || has_rows || scheduler_has_paused(scheduler);
 }
 
 void *loop_thread(void *argument) {

@@ -5,6 +5,48 @@
 
 #include "base/common.h"
 
+// ---- Steps ----
+
+static bool step_create(Step *step, const Capacity *capacity, int parallel) {
+    *step = (Step){.batch.runs = calloc((size_t)parallel, sizeof(Run)),
+                   .batch.samples = calloc((size_t)capacity->output_count, sizeof(Sample)),
+                   .sequences = calloc((size_t)parallel, sizeof(Sequence *))};
+    return step->batch.runs && step->batch.samples && step->sequences;
+}
+
+static void step_destroy(Step *step) {
+    free(step->batch.runs);
+    free(step->batch.samples);
+    free(step->sequences);
+}
+
+static void step_clear(Step *step) {
+    step->batch.run_count = step->batch.row_count = step->batch.output_count = 0;
+}
+
+// `run` has its rows and outputs, and gets the rest from the sequence.
+static void step_add_run(Step *step, Sequence *sequence, Run run) {
+    Batch *batch = &step->batch;
+    run.tokens = sequence->tokens;
+    run.token_count = sequence->token_count;
+    run.causal = true;
+    run.sampling = sequence->sampling;
+    run.seed = sequence->seed;
+    memcpy(run.pages, sequence->pages, sizeof run.pages);
+    step->sequences[batch->run_count] = sequence;
+    batch->runs[batch->run_count++] = run;
+    batch->row_count += run.row_count;
+    batch->output_count += run.output_count;
+}
+
+static void step_forget(Step *step, const Sequence *sequence) {
+    for (int i = 0; i < step->batch.run_count; i++) {
+        if (step->sequences[i] == sequence) step->sequences[i] = NULL;
+    }
+}
+
+// ---- Sequences ----
+
 bool scheduler_create(Scheduler *scheduler, const Program *program, const Capacity *capacity,
                       int parallel, Error *error) {
     *scheduler =
@@ -14,12 +56,11 @@ bool scheduler_create(Scheduler *scheduler, const Program *program, const Capaci
                     .fetch.items = calloc(DIVIDE_UP((size_t)capacity->context_size, PAGE_TOKENS) *
                                               program->group_count,
                                           sizeof(FetchedPage)),
-                    .batch.runs = calloc((size_t)parallel, sizeof(Run)),
-                    .batch.samples = calloc((size_t)capacity->output_count, sizeof(Sample)),
-                    .planned = calloc((size_t)parallel, sizeof(Sequence *))};
+                    .step = &scheduler->steps[0],
+                    .ahead = &scheduler->steps[1]};
     TAILQ_INIT(&scheduler->sequences);
-    if (!scheduler->fetch.items || !scheduler->batch.runs || !scheduler->batch.samples ||
-        !scheduler->planned) {
+    if (!scheduler->fetch.items || !step_create(scheduler->step, capacity, parallel) ||
+        !step_create(scheduler->ahead, capacity, parallel)) {
         return error_memory(error);
     }
     return pages_create(&scheduler->cache.pool, capacity->page_count, error);
@@ -28,15 +69,15 @@ bool scheduler_create(Scheduler *scheduler, const Program *program, const Capaci
 void scheduler_destroy(Scheduler *scheduler) {
     pages_destroy(&scheduler->cache.pool);
     free(scheduler->fetch.items);
-    free(scheduler->batch.runs);
-    free(scheduler->batch.samples);
-    free(scheduler->planned);
+    step_destroy(&scheduler->steps[0]);
+    step_destroy(&scheduler->steps[1]);
 }
 
 void scheduler_add(Scheduler *scheduler, Sequence *sequence) {
     TAILQ_INSERT_TAIL(&scheduler->sequences, sequence, link);
     if (!scheduler->first_waiting) scheduler->first_waiting = sequence;
     scheduler->waiting_count++;
+    scheduler->is_settled = false;
 }
 
 static int family_running_count(const Sequence *sequence) {
@@ -49,6 +90,7 @@ static void scheduler_set_running(Scheduler *scheduler, Sequence *sequence, bool
     sequence->running = running;
     scheduler->running_count += change;
     scheduler->waiting_count -= change;
+    scheduler->is_settled = false;
     if (sequence->family_running_count) *sequence->family_running_count += change;
 }
 
@@ -64,6 +106,8 @@ static void scheduler_put_first_waiting(Scheduler *scheduler, Sequence *sequence
 }
 
 void scheduler_remove(Scheduler *scheduler, Sequence *sequence) {
+    step_forget(scheduler->step, sequence);
+    step_forget(scheduler->ahead, sequence);
     sequence_release(sequence, &scheduler->cache);
     if (scheduler->first_waiting == sequence) scheduler->first_waiting = TAILQ_NEXT(sequence, link);
     TAILQ_REMOVE(&scheduler->sequences, sequence, link);
@@ -94,6 +138,8 @@ void scheduler_vacate(Scheduler *scheduler) {
     pages_evict_all(&scheduler->cache.pool);
 }
 
+// ---- Planning ----
+
 // Frees pages for an older sequence. False if it is better to wait for those of the fetch.
 static bool scheduler_make_room(Scheduler *scheduler) {
     if (scheduler->fetch.count) return false;
@@ -107,27 +153,17 @@ static int pending_count(const Sequence *sequence) {
 }
 
 static void scheduler_add_run(Scheduler *scheduler, Sequence *sequence, int row_count) {
-    Batch *batch = &scheduler->batch;
     int end = sequence->computed_count + row_count;
-    Run *run = &batch->runs[batch->run_count];
-    *run = (Run){.tokens = sequence->tokens,
-                 .token_count = sequence->token_count,
-                 .position = sequence->computed_count,
-                 .row_count = row_count,
-                 .output_count = MAX(0, end - sequence->wanted_position),
-                 .causal = true,
-                 .sampling = sequence->sampling,
-                 .seed = sequence->seed};
-    memcpy(run->pages, sequence->pages, sizeof run->pages);
-    scheduler->planned[batch->run_count++] = sequence;
-    batch->row_count += row_count;
-    batch->output_count += run->output_count;
+    step_add_run(scheduler->step, sequence,
+                 (Run){.position = sequence->computed_count,
+                       .row_count = row_count,
+                       .output_count = MAX(0, end - sequence->wanted_position)});
 }
 
 static void scheduler_plan_streams(Scheduler *scheduler) {
     Sequence *sequence;
     TAILQ_FOREACH (sequence, &scheduler->sequences, link) {
-        if (!sequence->running || scheduler->batch.row_count == scheduler->capacity.row_count)
+        if (!sequence->running || scheduler->step->batch.row_count == scheduler->capacity.row_count)
             return;
         if (pending_count(sequence) != 1 || sequence->is_paused) continue;
         while (sequence->running && !sequence_reserve(sequence, &scheduler->cache, 1)) {
@@ -216,10 +252,10 @@ static void scheduler_even_out(Scheduler *scheduler) {
 // it.
 static bool scheduler_has_twin(const Scheduler *scheduler, const Sequence *sequence) {
     int page = sequence->computed_count / PAGE_TOKENS, end = (page + 1) * PAGE_TOKENS;
-    for (int i = 0; end <= sequence->wanted_position && i < scheduler->batch.run_count; i++) {
-        const Run *run = &scheduler->batch.runs[i];
+    for (int i = 0; end <= sequence->wanted_position && i < scheduler->step->batch.run_count; i++) {
+        const Run *run = &scheduler->step->batch.runs[i];
         if (run->position < end && end <= run->position + run->row_count &&
-            !memcmp(&scheduler->planned[i]->names[1 + page], &sequence->names[1 + page],
+            !memcmp(&scheduler->step->sequences[i]->names[1 + page], &sequence->names[1 + page],
                     sizeof(PageName))) {
             return true;
         }
@@ -228,7 +264,7 @@ static bool scheduler_has_twin(const Scheduler *scheduler, const Sequence *seque
 }
 
 static void scheduler_plan_prompts(Scheduler *scheduler, int row_limit) {
-    const Batch *batch = &scheduler->batch;
+    const Batch *batch = &scheduler->step->batch;
     Sequence *sequence;
     TAILQ_FOREACH (sequence, &scheduler->sequences, link) {
         if (batch->row_count == row_limit) return;
@@ -261,8 +297,9 @@ bool scheduler_has_paused(const Scheduler *scheduler) {
 }
 
 void scheduler_plan(Scheduler *scheduler) {
-    Batch *batch = &scheduler->batch;
-    batch->run_count = batch->row_count = batch->output_count = 0;
+    const Batch *batch = &scheduler->step->batch;
+    assert(!batch->row_count);
+    scheduler->is_settled = true;
     scheduler->cache.pool.evicted_count = 0;
     scheduler_even_out(scheduler);
     while (!TAILQ_EMPTY(&scheduler->sequences)) {
@@ -278,10 +315,72 @@ void scheduler_plan(Scheduler *scheduler) {
     }
 }
 
-void scheduler_commit(Scheduler *scheduler) {
-    for (int i = 0; i < scheduler->batch.run_count; i++) {
-        const Run *run = &scheduler->batch.runs[i];
-        sequence_commit(scheduler->planned[i], &scheduler->cache, run->row_count);
-        scheduler->planned[i]->wanted_position += run->output_count;
+// ---- Looking ahead ----
+
+static int run_end(const Run *run) {
+    return run->position + run->row_count;
+}
+
+// Whether the token that the run draws will have to be computed.
+static bool run_goes_on(const Run *run, const Sequence *sequence) {
+    return sequence && run_end(run) + 1 < sequence->token_capacity;
+}
+
+static bool scheduler_can_plan_ahead(const Scheduler *scheduler) {
+    const Step *step = scheduler->step;
+    int drawing_count = 0, row_count = 0, lacking_count = 0;
+    for (int i = 0; i < step->batch.run_count; i++) {
+        const Run *run = &step->batch.runs[i];
+        const Sequence *sequence = step->sequences[i];
+        drawing_count += sequence && run_end(run) >= sequence->token_count;
+        if (!run_goes_on(run, sequence)) continue;
+        row_count++;
+        lacking_count += run_end(run) == sequence->page_count * PAGE_TOKENS;
     }
+    // Those that the last plan left waiting go on waiting as long as its streams stay the same.
+    bool is_repeat = scheduler->is_settled && row_count == step->batch.row_count;
+    return row_count && drawing_count == scheduler->running_count && !scheduler->fetch.count &&
+           (!scheduler->waiting_count || is_repeat) &&
+           lacking_count * scheduler->cache.group_count <= pages_available(&scheduler->cache.pool);
+}
+
+bool scheduler_plan_ahead(Scheduler *scheduler) {
+    if (!scheduler_can_plan_ahead(scheduler)) return false;
+    const Step *step = scheduler->step;
+    scheduler->cache.pool.evicted_count = 0;
+    for (int i = 0, output_count = 0; i < step->batch.run_count; i++) {
+        const Run *run = &step->batch.runs[i];
+        Sequence *sequence = step->sequences[i];
+        output_count += run->output_count;
+        if (!run_goes_on(run, sequence)) continue;
+        sequence_reserve(sequence, &scheduler->cache, run->row_count + 1);
+        step_add_run(scheduler->ahead, sequence,
+                     (Run){.position = run_end(run),
+                           .row_count = 1,
+                           .output_count = 1,
+                           .earlier_output = output_count});
+    }
+    return true;
+}
+
+void scheduler_drop_ahead(Scheduler *scheduler) {
+    step_clear(scheduler->ahead);
+}
+
+// ---- After a step ----
+
+void scheduler_commit(Scheduler *scheduler) {
+    const Step *step = scheduler->step;
+    for (int i = 0; i < step->batch.run_count; i++) {
+        if (!step->sequences[i]) continue;
+        sequence_commit(step->sequences[i], &scheduler->cache, step->batch.runs[i].row_count);
+        step->sequences[i]->wanted_position += step->batch.runs[i].output_count;
+    }
+}
+
+void scheduler_advance(Scheduler *scheduler) {
+    Step *over = scheduler->step;
+    step_clear(over);
+    scheduler->step = scheduler->ahead;
+    scheduler->ahead = over;
 }

@@ -8,6 +8,10 @@
 //
 // Families divide the places evenly. The one with the fewest running starts a sequence next, and if
 // there is no room, one that has at least two more gives way. A family alone may have all places.
+//
+// A step may be planned ahead, while the one before is under way. Pages that a step under way uses
+// may be given back, and given to the next: steps run in order. A fetch does not, so it is planned
+// only while no step is under way.
 #pragma once
 
 #include "engine/kv/sequence.h"
@@ -18,6 +22,11 @@
 enum { PROMPT_ROWS_BESIDE_STREAMS = 64 };
 
 typedef struct {
+    Batch batch;
+    Sequence **sequences; // of each run; NULL once it has been removed
+} Step;
+
+typedef struct {
     Cache cache;
     Capacity capacity;
     int parallel;
@@ -26,10 +35,11 @@ typedef struct {
     Sequence *first_waiting;
     int running_count, waiting_count;
     uint64_t preemption_count;
+    bool is_settled; // no sequence has come, started, stopped or left since the last plan began
 
     Fetch fetch; // while it has pages, no sequence starts
-    Batch batch;
-    Sequence **planned; // the sequence of each run
+    Step steps[2];
+    Step *step, *ahead; // the next to be committed, and the one after it; either may have no rows
 } Scheduler;
 
 // `parallel` is at most the capacity's outputs. Destroy the scheduler even if this fails.
@@ -38,17 +48,26 @@ bool scheduler_create(Scheduler *scheduler, const Program *program, const Capaci
 void scheduler_destroy(Scheduler *scheduler);
 
 void scheduler_add(Scheduler *scheduler, Sequence *sequence);
-// Not between a plan and its commit.
+// Its rows in steps that are planned stay there, and count for nothing.
 void scheduler_remove(Scheduler *scheduler, Sequence *sequence);
 
 // Takes back the pages of all sequences, and evicts every page. No fetch may be under way.
 void scheduler_vacate(Scheduler *scheduler);
 
-// Fills `batch`, which has rows as long as there is any sequence, unless they wait for the fetch or
-// one is paused. The pool then lists the pages that the batch or a new fetch will overwrite.
+// Fills `step`, which has rows as long as there is any sequence, unless they wait for the fetch or
+// one is paused. The pool then lists the pages that the step or a new fetch will overwrite. No
+// step may be under way.
 void scheduler_plan(Scheduler *scheduler);
+// Before `step` is committed: fills `ahead` with a row for each token that `step` draws, if the
+// next plan would hold just those, and lists the pages that they will overwrite. Otherwise it
+// changes nothing. A token that fills its sequence gets no row.
+bool scheduler_plan_ahead(Scheduler *scheduler);
+// Takes back a step that was planned ahead. Its sequences keep the pages.
+void scheduler_drop_ahead(Scheduler *scheduler);
 // Whether a running sequence is paused.
 bool scheduler_has_paused(const Scheduler *scheduler);
-// The batch was computed. A sequence that now has all of its tokens computed must get another one,
+// The step was computed. A sequence that now has all of its tokens computed must get another one,
 // or be removed, before the next plan.
 void scheduler_commit(Scheduler *scheduler);
+// The step is over, committed or not, and `ahead` takes its place.
+void scheduler_advance(Scheduler *scheduler);

@@ -35,7 +35,8 @@ struct Engine {
     float *logits;         // one row, for inspect_logits
     int32_t *token_places; // for steering_apply
     Buffer adjustments;    // of all runs of a step
-    double step_seconds;   // how long the last one took the device
+    double submit_seconds; // when the last step was submitted
+    double step_seconds;   // how long it took the device, unless another was submitted meanwhile
 
     pthread_t threads[2];
     size_t thread_count;

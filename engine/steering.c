@@ -8,6 +8,10 @@ static bool penalizes_repeats(const Penalties *penalties) {
     return penalties->repetition != 0 && penalties->repetition != 1;
 }
 
+static bool penalizes_answer(const Penalties *penalties) {
+    return penalties->frequency != 0 || penalties->presence != 0;
+}
+
 static bool steering_plan_adjustments(Steering *steering, const Request *request, int max_tokens,
                                       int32_t vocabulary_size, Error *error) {
     const Penalties *penalties = &request->penalties;
@@ -17,8 +21,7 @@ static bool steering_plan_adjustments(Steering *steering, const Request *request
     }
     size_t most = request->bias_count;
     if (penalizes_repeats(penalties)) most += request->prompt_size;
-    if (penalizes_repeats(penalties) || penalties->frequency != 0 || penalties->presence != 0)
-        most += (size_t)max_tokens;
+    if (penalizes_repeats(penalties) || penalizes_answer(penalties)) most += (size_t)max_tokens;
     steering->most_adjustments = MIN(most, (size_t)vocabulary_size);
     steering->penalties = *penalties;
     steering->biases = request->biases;
@@ -73,6 +76,13 @@ void steering_free(Steering *steering) {
 bool steering_find_mask(Steering *steering, Error *error) {
     steering->allowed = matcher_mask(steering->matcher, error);
     return steering->allowed != NULL;
+}
+
+bool steering_needs_next_token(const Steering *steering) {
+    bool may_close = steering->thinking_state <= THINKING_OPEN && steering->thinking.budget >= 0 &&
+                     steering->thought_count + 1 >= steering->thinking.budget;
+    return steering->matcher || may_close || penalizes_repeats(&steering->penalties) ||
+           penalizes_answer(&steering->penalties);
 }
 
 static void drop_blanks(Buffer *text) {
@@ -157,7 +167,7 @@ void steering_apply(const Steering *steering, Run *run, Adjustment *room, int32_
     if (!steering->most_adjustments) return;
     const Penalties *penalties = &steering->penalties;
     int end = run->token_count;
-    if (penalties->frequency != 0 || penalties->presence != 0) {
+    if (penalizes_answer(penalties)) {
         for (int i = steering->prompt_size; i < end; i++) {
             float presence = places[run->tokens[i]] ? 0 : penalties->presence;
             adjustment_for(room, run, places, run->tokens[i])->penalty +=

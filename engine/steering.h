@@ -46,6 +46,8 @@ static inline bool steering_lacks_mask(const Steering *steering) {
 }
 
 bool steering_find_mask(Steering *steering, Error *error);
+// Whether it has to see the token that is being drawn before the one after that can be.
+bool steering_needs_next_token(const Steering *steering);
 // Follows a token that joins the answer.
 bool steering_advance(Steering *steering, int32_t token, Error *error);
 // Whether the grammar, if there is one, lets the answer end here.

@@ -1,4 +1,5 @@
 // The reference device's memory, and its loop over the ops.
+#include <assert.h>
 #include <stdlib.h>
 
 #include "base/common.h"
@@ -44,6 +45,10 @@ static bool reference_prepare(Device *device, const Program *program, const Capa
     reference->decoded = ARENA_NEW(arena, float, widest);
     reference->numbers = ARENA_NEW(arena, double, widest);
     reference->candidates = ARENA_NEW(arena, ReferenceCandidate, widest);
+    for (size_t i = 0; i < COUNT_OF(reference->samples); i++) {
+        reference->samples[i] = ARENA_NEW(arena, Sample, capacity->output_count);
+        if (!reference->samples[i]) return error_memory(error);
+    }
     return (reference->pages && reference->rows && reference->output_rows && reference->decoded &&
             reference->numbers && reference->candidates) ||
            error_memory(error);
@@ -57,11 +62,11 @@ static void reference_upload(Device *device, int weight, int first_row, int row_
     memcpy(reference->weights[weight] + first_row * row_bytes, rows, row_count * row_bytes);
 }
 
-static bool reference_run(Device *device, Batch *batch, Profile *profile, Error *error) {
+static bool reference_submit(Device *device, Batch *batch, Profile *profile, Error *error) {
     (void)error;
     Reference *reference = (Reference *)device;
     const Program *program = reference->program;
-    reference->batch = batch;
+    assert(reference->submitted_count - reference->waited_count < COUNT_OF(reference->samples));
     batch_list_rows(batch, reference->rows, reference->output_rows);
     for (const Op *op = program->ops; op < program->ops + program->op_count; op++) {
         double start = clock_seconds();
@@ -69,6 +74,16 @@ static bool reference_run(Device *device, Batch *batch, Profile *profile, Error 
         for (int row = 0; row < row_count; row++) reference_compute(reference, op, row);
         if (profile && row_count) profile_add(profile, program, op, batch, clock_seconds() - start);
     }
+    reference->submitted_count++;
+    return true;
+}
+
+static bool reference_wait(Device *device, Batch *batch, Error *error) {
+    (void)error;
+    Reference *reference = (Reference *)device;
+    assert(reference->waited_count < reference->submitted_count);
+    const Sample *samples = reference_samples(reference, reference->waited_count++);
+    for (int i = 0; i < batch->output_count; i++) batch->samples[i] = samples[i];
     return true;
 }
 
@@ -88,6 +103,7 @@ static bool reference_copy_in(Device *device, int32_t page, const void *bytes) {
 
 static void reference_read(Device *device, int activation, int row, float *values) {
     Reference *reference = (Reference *)device;
+    assert(reference->waited_count == reference->submitted_count);
     memcpy(values, reference_row(reference, activation, row),
            reference->program->activations[activation].width * sizeof(float));
 }
@@ -108,7 +124,8 @@ Device *reference_open(Error *error) {
         .footprint = reference_footprint,
         .prepare = reference_prepare,
         .upload = reference_upload,
-        .submit = reference_run,
+        .submit = reference_submit,
+        .wait = reference_wait,
         .copy_out = reference_copy_out,
         .copy_in = reference_copy_in,
         .read = reference_read,

@@ -21,11 +21,17 @@ static const float *matrix_row(Reference *reference, int weight, int row) {
     return reference->decoded;
 }
 
+static int32_t token_of(const Reference *reference, const Row *row) {
+    if (!row->run->earlier_output) return row->run->tokens[row->position];
+    const Sample *earlier = reference_samples(reference, reference->submitted_count - 1);
+    return MAX(earlier[row->run->earlier_output - 1].token, 0);
+}
+
 static void embed(Reference *reference, const Op *op, int row) {
     const Row *place = &reference->rows[row];
     float *output = reference_row(reference, op->output, row);
     int width = width_of(reference, op->output);
-    memcpy(output, matrix_row(reference, op->weight, place->run->tokens[place->position]),
+    memcpy(output, matrix_row(reference, op->weight, token_of(reference, place)),
            width * sizeof(float));
     if (!op->second_weight) return;
     const float *learned = matrix_row(reference, op->second_weight, place->position);
@@ -178,7 +184,7 @@ static void select_rows(Reference *reference, const Op *op, int output) {
 static void sample(Reference *reference, const Op *op, int output) {
     reference_sample(reference_row(reference, op->input, output), width_of(reference, op->input),
                      &reference->rows[reference->output_rows[output]], reference->candidates,
-                     &reference->batch->samples[output]);
+                     &reference_samples(reference, reference->submitted_count)[output]);
 }
 
 void reference_compute(Reference *reference, const Op *op, int row) {

@@ -24,7 +24,9 @@ typedef struct {
     // [page][layer of the group][token][keys, values][KV head][channel], in half precision
     uint16_t *pages;
     size_t page_size, *layer_offsets; // in halves
-    Batch *batch;
+    // A batch is computed when it is submitted. Batch i keeps its samples in `samples[i % 2]`.
+    Sample *samples[2];
+    uint64_t submitted_count, waited_count;
     Row *rows;
     int *output_rows;
     float *decoded;  // one row of a weight
@@ -36,6 +38,10 @@ typedef struct {
 void reference_compute(Reference *reference, const Op *op, int row);
 void reference_sample(const float *logits, int count, const Row *row,
                       ReferenceCandidate *candidates, Sample *sample);
+
+static inline Sample *reference_samples(const Reference *reference, uint64_t batch) {
+    return reference->samples[batch % 2];
+}
 
 static inline float *reference_row(const Reference *reference, int activation, int row) {
     size_t width = (size_t)reference->program->activations[activation].width;

@@ -35,7 +35,9 @@ typedef struct {
     int running_counts[3]; // of the families of siblings
     uint64_t slots[MOST_PAGES][PAGE_TOKENS];
     Stored stored[STORED_PAGES]; // a lower tier, which forgets at random
-    long computed_count, fetched_count;
+    bool looks_ahead;
+    bool has_mishaps; // answers end early, and steps that were planned ahead are dropped
+    long computed_count, fetched_count, ahead_count;
 } World;
 
 static int below(World *world, int limit) {
@@ -97,13 +99,6 @@ static void world_finish_fetch(World *world) {
     fetch_finish(fetch, &world->scheduler.cache);
 }
 
-static void world_sleep(World *world) {
-    world_finish_fetch(world);
-    scheduler_vacate(&world->scheduler);
-    world_save_evicted(world);
-    memset(world->slots, 0, sizeof world->slots);
-}
-
 static void world_close(World *world) {
     world_finish_fetch(world);
     assert_int_equal(world->scheduler.cache.pool.used_count, 0);
@@ -141,14 +136,16 @@ static void job_end(World *world, Job *job) {
     world->active_count--;
 }
 
-// Returns the token that follows the run.
-static int32_t compute_run(World *world, const Run *run) {
+// Returns the token that follows the run. `earlier` is what each output of the step before drew.
+static int32_t compute_run(World *world, const Run *run, const Sample *earlier) {
     uint64_t hash = 0;
     for (int group = 0; group < world->program.group_count; group++) {
         int first = group_first_visible(&world->program.groups[group], run->position);
         hash = (uint64_t)group;
         for (int position = 0; position < run->position + run->row_count; position++) {
-            hash += (uint64_t)run->tokens[position];
+            hash +=
+                (uint64_t)(position < run->token_count ? run->tokens[position]
+                                                       : earlier[run->earlier_output - 1].token);
             hash = random_next(&hash);
             if (position < first) continue;
             int32_t page = run->pages[group][position / PAGE_TOKENS];
@@ -161,6 +158,23 @@ static int32_t compute_run(World *world, const Run *run) {
         }
     }
     return (int32_t)(hash % 3);
+}
+
+static void world_submit(World *world, Step *step) {
+    const Scheduler *scheduler = &world->scheduler;
+    Batch *batch = &step->batch;
+    assert_true(batch->row_count <= scheduler->capacity.row_count);
+    assert_true(batch->output_count <= scheduler->capacity.output_count);
+    assert_true(scheduler->running_count <= scheduler->parallel);
+    for (int i = 0, output_count = 0; i < batch->run_count; i++) {
+        const Run *run = &batch->runs[i];
+        if (run->position + run->row_count >= run->token_count)
+            assert_false(step->sequences[i]->is_paused);
+        int32_t token = compute_run(world, run, scheduler->step->batch.samples);
+        output_count += run->output_count;
+        if (run->output_count) batch->samples[output_count - 1].token = token;
+    }
+    world->computed_count += batch->row_count;
 }
 
 static void check_pages_add_up(const World *world) {
@@ -186,37 +200,66 @@ static void check_pages_add_up(const World *world) {
                      world->active_count);
 }
 
-static void world_step(World *world) {
+static void world_plan(World *world) {
     Scheduler *scheduler = &world->scheduler;
-    const Batch *batch = &scheduler->batch;
     if (scheduler->fetch.count && !below(world, 20)) world_finish_fetch(world);
     scheduler_plan(scheduler);
     world_save_evicted(world);
     if (!scheduler->fetch.count && !scheduler_has_paused(scheduler))
-        assert_int_equal(batch->row_count > 0, world->active_count > 0);
-    assert_true(batch->row_count <= scheduler->capacity.row_count);
-    assert_true(batch->output_count <= scheduler->capacity.output_count);
-    assert_true(scheduler->running_count <= scheduler->parallel);
-    int32_t next_tokens[JOBS] = {0};
-    for (int i = 0; i < batch->run_count; i++) next_tokens[i] = compute_run(world, &batch->runs[i]);
-    world->computed_count += batch->row_count;
-    scheduler_commit(scheduler);
-    for (int i = 0; i < batch->run_count; i++) {
-        const Run *run = &batch->runs[i];
-        Job *job = (Job *)scheduler->planned[i];
-        int end = run->position + run->row_count;
-        if (run->output_count) assert_int_equal(end - run->output_count, job->next_output);
-        job->next_output += run->output_count;
-        if (end < run->token_count) continue;
-        assert_false(job->sequence.is_paused);
-        assert_int_equal(job->next_output, end);
-        if (end == job->sequence.token_capacity) {
-            job_end(world, job);
-        } else {
-            sequence_append(&job->sequence, next_tokens[i]);
-        }
+        assert_int_equal(scheduler->step->batch.row_count > 0, world->active_count > 0);
+    world_submit(world, scheduler->step);
+}
+
+static void world_look_ahead(World *world) {
+    Scheduler *scheduler = &world->scheduler;
+    if (scheduler_has_paused(scheduler) || !scheduler_plan_ahead(scheduler)) return;
+    world_save_evicted(world);
+    if (world->has_mishaps && !below(world, 20)) {
+        scheduler_drop_ahead(scheduler);
+    } else {
+        world_submit(world, scheduler->ahead);
+        world->ahead_count++;
     }
+}
+
+static void job_accept(World *world, Job *job, const Run *run, int32_t token) {
+    int end = run->position + run->row_count;
+    if (run->output_count) assert_int_equal(end - run->output_count, job->next_output);
+    job->next_output += run->output_count;
+    if (end < run->token_count) return;
+    assert_int_equal(job->next_output, end);
+    if (end == job->sequence.token_capacity || (world->has_mishaps && !below(world, 100))) {
+        job_end(world, job);
+    } else {
+        sequence_append(&job->sequence, token);
+    }
+}
+
+static void world_finish_step(World *world) {
+    const Step *step = world->scheduler.step;
+    scheduler_commit(&world->scheduler);
+    for (int i = 0, output_count = 0; i < step->batch.run_count; i++) {
+        const Run *run = &step->batch.runs[i];
+        output_count += run->output_count;
+        int32_t token = run->output_count ? step->batch.samples[output_count - 1].token : 0;
+        if (step->sequences[i]) job_accept(world, (Job *)step->sequences[i], run, token);
+    }
+    scheduler_advance(&world->scheduler);
     check_pages_add_up(world);
+}
+
+static void world_step(World *world) {
+    if (!world->scheduler.step->batch.row_count) world_plan(world);
+    if (world->looks_ahead) world_look_ahead(world);
+    world_finish_step(world);
+}
+
+static void world_sleep(World *world) {
+    world_finish_step(world);
+    world_finish_fetch(world);
+    scheduler_vacate(&world->scheduler);
+    world_save_evicted(world);
+    memset(world->slots, 0, sizeof world->slots);
 }
 
 static void world_drain(World *world) {
@@ -230,13 +273,14 @@ static void random_load_finishes_with_the_right_pages(void **state) {
     (void)state;
     static const int windows[][3] = {{0}, {0, 20}, {33}, {1, 0, 48}};
     static const int group_counts[] = {1, 2, 1, 3};
-    uint64_t preemption_count = 0, cached_count = 0, fetched_count = 0;
-    for (uint64_t seed = 0; seed < 200; seed++) {
+    uint64_t preemption_count = 0, cached_count = 0, fetched_count = 0, ahead_count = 0;
+    for (uint64_t seed = 0; seed < 300; seed++) {
         int group_count = group_counts[seed % 4], parallel = 1 + (int)(seed % 7);
         Capacity capacity = {1 + (int)(seed * 13 % 90), parallel + (int)(seed % 3), CONTEXT,
                              CONTEXT_PAGES * group_count + (int)(seed % 5 * 4)};
         World *world = world_open(seed, windows[seed % 4], group_count, capacity, parallel);
         if (seed % 3) world_add_store(world);
+        world->looks_ahead = world->has_mishaps = seed >= 150;
         while (world->job_count < JOBS) {
             if (!below(world, 15)) world_sleep(world);
             int size = 1 + below(world, CONTEXT);
@@ -252,6 +296,7 @@ static void random_load_finishes_with_the_right_pages(void **state) {
         }
         world_drain(world);
         fetched_count += (uint64_t)world->fetched_count;
+        ahead_count += (uint64_t)world->ahead_count;
         preemption_count += world->scheduler.preemption_count;
         for (int i = 0; i < JOBS; i++)
             cached_count += (uint64_t)world->jobs[i].sequence.cached_count;
@@ -259,6 +304,7 @@ static void random_load_finishes_with_the_right_pages(void **state) {
     }
     // Or the run has shown little.
     assert_true(preemption_count > 100 && cached_count > 10000 && fetched_count > 1000);
+    assert_true(ahead_count > 10000);
 }
 
 static void streams_go_first_and_shrink_the_budget(void **state) {
@@ -267,9 +313,9 @@ static void streams_go_first_and_shrink_the_budget(void **state) {
     Job *stream = job_start(world, 0, 3, 50);
     world_step(world);
     job_start(world, 1, 150, 1);
-    world_step(world);
-    assert_ptr_equal(world->scheduler.planned[0], &stream->sequence);
-    assert_int_equal(world->scheduler.batch.row_count, 1 + PROMPT_ROWS_BESIDE_STREAMS);
+    world_plan(world);
+    assert_ptr_equal(world->scheduler.step->sequences[0], &stream->sequence);
+    assert_int_equal(world->scheduler.step->batch.row_count, 1 + PROMPT_ROWS_BESIDE_STREAMS);
     world_drain(world);
     world_close(world);
 }
@@ -386,6 +432,32 @@ static void with_one_place_a_request_goes_before_waiting_siblings(void **state) 
     world_close(world);
 }
 
+static void arrival_waits_only_for_the_step_that_was_planned_ahead(void **state) {
+    (void)state;
+    World *world = world_open_plain(MOST_PAGES);
+    world->looks_ahead = true;
+    job_start(world, 0, 3, 50);
+    for (int i = 0; i < 5; i++) world_step(world);
+    assert_int_equal(world->ahead_count, 5);
+    Job *other = job_start(world, 1, 20, 0);
+    for (int i = 0; i < 2; i++) world_step(world);
+    assert_int_equal(other->state, JOB_DONE);
+    world_drain(world);
+    world_close(world);
+}
+
+static void steps_are_planned_ahead_while_a_queue_has_to_wait(void **state) {
+    (void)state;
+    World *world = world_open(0, (int[]){0}, 1, (Capacity){128, 1, CONTEXT, MOST_PAGES}, 1);
+    world->looks_ahead = true;
+    Job *first = job_start(world, 0, 3, 50), *second = job_start(world, 1, 3, 0);
+    while (first->state != JOB_DONE) world_step(world);
+    assert_true(world->ahead_count > 45);
+    world_step(world);
+    assert_int_equal(second->state, JOB_DONE);
+    world_close(world);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_load_finishes_with_the_right_pages),
@@ -399,6 +471,8 @@ int main(void) {
         cmocka_unit_test(family_that_fills_the_pool_gives_way_at_once),
         cmocka_unit_test(family_keeps_its_places_if_they_would_not_make_room),
         cmocka_unit_test(with_one_place_a_request_goes_before_waiting_siblings),
+        cmocka_unit_test(arrival_waits_only_for_the_step_that_was_planned_ahead),
+        cmocka_unit_test(steps_are_planned_ahead_while_a_queue_has_to_wait),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,231 @@
+// The engine on a device that works while the host goes on: the reference, behind a table of
+// functions that the tests change.
+#include <math.h>
+#include <sched.h>
+#include <semaphore.h>
+
+#include "base/common.h"
+#include "engine/load/synthetic.h"
+#include "engine/state.h"
+#include "tests/support/small_tokenizer.h"
+#include "tests/support/testing.h"
+
+enum { VOCABULARY = 264, CONTEXT = 96, ANSWER = 50, PAGE_BYTES = PAGE_TOKENS * 2 * 16 * 2 };
+
+static const Shape SHAPE = {1, 32, 32, 2, 1, 16, VOCABULARY, CONTEXT, .tied = true};
+
+static struct {
+    Checkpoint *checkpoint;
+    Tokenizer *tokenizer;
+    Workers *workers;
+    Store *store;
+    Engine *engine;
+    const DeviceFunctions *reference;
+    DeviceFunctions functions;
+    sem_t news;
+} rig;
+
+static void rig_open(EngineOptions options) {
+    Error error;
+    rig.checkpoint = synthetic_open(&SHAPE, "F32", &error);
+    rig.tokenizer = small_tokenizer_create();
+    rig.workers = workers_create(1, &error);
+    options.device = "reference";
+    options.store = rig.store = store_open(&(StoreLimits){.host_bytes = 1 << 20}, &error);
+    rig.engine = engine_open(rig.checkpoint, rig.tokenizer, rig.workers, &options, &error);
+    assert_non_null(rig.engine);
+    rig.reference = rig.engine->device->functions;
+    rig.functions = *rig.reference;
+    rig.engine->device->functions = &rig.functions;
+    sem_init(&rig.news, 0, 0);
+}
+
+static EngineStats rig_close(void) {
+    EngineStats stats = engine_stats(rig.engine);
+    engine_close(rig.engine);
+    store_close(rig.store);
+    workers_destroy(rig.workers);
+    tokenizer_free(rig.tokenizer);
+    checkpoint_close(rig.checkpoint);
+    sem_destroy(&rig.news);
+    return stats;
+}
+
+static void on_news(void *news) {
+    sem_post(news);
+}
+
+// Each `story` has a prompt of its own.
+static Generation *start(int story, Request request) {
+    int32_t prompt[CONTEXT];
+    request.prompt = prompt;
+    request.prompt_size = 1 + (size_t)story * 7 % 40;
+    for (size_t i = 0; i < request.prompt_size; i++) prompt[i] = story + (int32_t)i;
+    request.max_tokens = request.max_tokens ? request.max_tokens : ANSWER;
+    request.sampling = (Sampling){.temperature = 1, .top_p = 1, .logprobs = true, .top_count = 1};
+    request.ignore_eos = true;
+    request.notify = on_news;
+    request.context = &rig.news;
+    Error error;
+    Generation *generation = engine_submit(rig.engine, &request, &error);
+    assert_non_null(generation);
+    return generation;
+}
+
+typedef struct {
+    uint64_t hash; // of its tokens and their log probabilities
+    size_t cached_count;
+    FinishReason finish;
+    Error error;
+} Outcome;
+
+static Outcome finish(Generation *generation) {
+    Progress progress = {0};
+    for (generation_take(generation, &progress); !progress.finish;
+         generation_take(generation, &progress))
+        sem_wait(&rig.news);
+    generation_release(generation);
+    Outcome outcome = {0, progress.cached_count, progress.finish, progress.error};
+    for (size_t i = 0; i < progress.generated_count; i++) {
+        const Sample *sample = &BUFFER_ITEMS(&progress.samples, Sample)[i];
+        uint32_t bits;
+        memcpy(&bits, &sample->logprob, sizeof bits);
+        outcome.hash = (outcome.hash * 31 + (uint64_t)sample->token) * 31 + bits;
+    }
+    progress_free(&progress);
+    return outcome;
+}
+
+static Outcome answer(int story, Request request) {
+    return finish(start(story, request));
+}
+
+// ---- Looking ahead ----
+
+static bool submit_and_wait(Device *device, Batch *batch, Profile *profile, Error *error) {
+    return rig.reference->submit(device, batch, profile, error) &&
+           rig.reference->wait(device, batch, error);
+}
+
+static void rig_open_like_a_cpu(void) {
+    rig_open((EngineOptions){0});
+    rig.functions.submit = submit_and_wait;
+    rig.functions.wait = NULL;
+}
+
+static const Text STOPS[] = {{"b", 1}, {"c", 1}, {"d", 1}, {"e", 1}, {"f", 1}, {"g", 1}};
+static const int32_t STOP_TOKENS[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10};
+static const TokenBias BIASES[] = {{'x', 4}, {'y', -INFINITY}};
+
+static const struct {
+    Request request;
+    int ahead_count; // of its steps when it is alone, or -1 for all but the first
+} KINDS[] = {
+    {{0}, -1},
+    {{.max_tokens = 1}, -1},
+    {{.max_tokens = 17, .score_prompt = true}, -1},
+    {{.stops = STOPS, .stop_count = COUNT_OF(STOPS)}, -1},
+    {{.stop_tokens = STOP_TOKENS, .stop_token_count = COUNT_OF(STOP_TOKENS)}, -1},
+    {{.biases = BIASES, .bias_count = COUNT_OF(BIASES)}, -1},
+    {{.thinking = {.close = {"</t>", 4}, .starts_open = true, .budget = -1}}, -1},
+    // Only the token that uses up the budget has to be seen first.
+    {{.max_tokens = 10, .thinking = {.close = {"</t>", 4}, .starts_open = true, .budget = 9}}, 8},
+    {{.penalties.repetition = 2}, 0},
+    {{.penalties.presence = 2}, 0},
+    {{.grammar = {"root ::= [a-z]+ \".\"", 19}}, 0},
+};
+
+static void only_streams_that_need_no_host_are_run_ahead(void **state) {
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(KINDS); i++) {
+        rig_open((EngineOptions){0});
+        Outcome outcome = answer(3, KINDS[i].request);
+        engine_sleep(rig.engine, SLEEP_KEEP_WEIGHTS); // which waits for a row that is dropped
+        EngineStats stats = rig_close();
+        int ahead_count = KINDS[i].ahead_count;
+        assert_int_equal(stats.ahead_step_count,
+                         ahead_count < 0 ? stats.step_count - 1 : (uint64_t)ahead_count);
+        bool drops_row = ahead_count && outcome.finish == FINISH_STOP;
+        assert_int_equal(stats.step_count, stats.generated_token_count + drops_row);
+    }
+}
+
+static void profile_that_times_ops_gets_one_step_at_a_time(void **state) {
+    (void)state;
+    rig_open((EngineOptions){0});
+    Profile profile = {.times_ops = true};
+    engine_profile(rig.engine, &profile);
+    answer(3, (Request){0});
+    assert_int_equal(rig_close().ahead_step_count, 0);
+}
+
+enum { CROWD = 40 };
+
+static Request crowd_request(int index) {
+    Request request = KINDS[(size_t)index % COUNT_OF(KINDS)].request;
+    if (request.thinking.budget > 0) request.max_tokens = ANSWER;
+    return request;
+}
+
+// Each story comes twice, so that pages meet their twins; some answers are given up.
+static void run_crowd(uint64_t *hashes) {
+    Generation *generations[CROWD];
+    for (int i = 0; i < CROWD; i++) generations[i] = start(i / 2, crowd_request(i / 2));
+    for (int i = 0; i < CROWD; i++) {
+        if (i % 7 == 6) {
+            generation_release(generations[i]);
+            continue;
+        }
+        Outcome outcome = finish(generations[i]);
+        assert_int_not_equal(outcome.finish, FINISH_ERROR);
+        hashes[i] = outcome.hash;
+    }
+}
+
+static void answers_are_the_same_bits_as_without_looking_ahead(void **state) {
+    (void)state;
+    uint64_t expected[CROWD] = {0}, hashes[CROWD] = {0};
+    rig_open_like_a_cpu();
+    run_crowd(expected);
+    assert_int_equal(rig_close().ahead_step_count, 0);
+    static const EngineOptions options[] = {
+        {.parallel = 1, .kv_memory_bytes = 8 * (size_t)PAGE_BYTES},
+        {.parallel = 3, .batch_rows = 5},
+        {.parallel = 4, .kv_memory_bytes = 12 * (size_t)PAGE_BYTES},
+    };
+    for (size_t i = 0; i < COUNT_OF(options); i++) {
+        rig_open(options[i]);
+        for (int round = 0; round < 2; round++) { // the second meets stored pages
+            run_crowd(hashes);
+            assert_memory_equal(hashes, expected, sizeof hashes);
+        }
+        assert_true(rig_close().ahead_step_count > 200);
+    }
+}
+
+static void streams_that_run_ahead_go_on_after_a_pause(void **state) {
+    (void)state;
+    rig_open_like_a_cpu();
+    uint64_t expected = answer(3, (Request){0}).hash;
+    rig_close();
+    rig_open((EngineOptions){0});
+    Generation *generation = start(3, (Request){0});
+    for (uint64_t count = 3; count < ANSWER; count += 10) {
+        while (engine_stats(rig.engine).generated_token_count < count) sched_yield();
+        engine_pause(rig.engine, true);
+        engine_sleep(rig.engine, SLEEP_FREE_WEIGHTS);
+        assert_true(engine_wake(rig.engine, &(Error){0}));
+    }
+    assert_int_equal(finish(generation).hash, expected);
+    rig_close();
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(only_streams_that_need_no_host_are_run_ahead),
+        cmocka_unit_test(profile_that_times_ops_gets_one_step_at_a_time),
+        cmocka_unit_test(answers_are_the_same_bits_as_without_looking_ahead),
+        cmocka_unit_test(streams_that_run_ahead_go_on_after_a_pause),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
