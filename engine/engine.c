@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/common.h"
+#include "base/log.h"
 #include "engine/fit.h"
 #include "engine/state.h"
 
@@ -68,6 +69,8 @@ Engine *engine_create(const Checkpoint *checkpoint, const Tokenizer *tokenizer, 
                        .workers = workers,
                        .store = options->no_prefix_cache ? NULL : options->store,
                        .no_prefix_cache = options->no_prefix_cache,
+                       .on_fault = options->on_fault,
+                       .context = options->context,
                        .lock = PTHREAD_MUTEX_INITIALIZER,
                        .wake = PTHREAD_COND_INITIALIZER,
                        .fetch_wanted = PTHREAD_COND_INITIALIZER,
@@ -138,29 +141,77 @@ static void engine_let_held_in(Engine *engine) {
     pthread_cond_signal(&engine->wake);
 }
 
+// Under the lock.
+static void engine_end_requests(Engine *engine, const Error *error) {
+    engine->abort_below = engine->submitted_count;
+    engine->abort_error = *error;
+    engine_let_held_in(engine);
+}
+
+void engine_note_fault(Engine *engine, const Error *error) {
+    if (error->kind != ERROR_DEVICE || engine->fault.kind) return;
+    engine->fault = *error;
+    engine_end_requests(engine, error);
+    if (engine->phase == ENGINE_AWAKE) engine->phase = ENGINE_DRAINING;
+    engine->pausing = true;
+    if (engine->on_fault) engine->on_fault(engine->context);
+}
+
+static void engine_free_weights(Engine *engine) {
+    device_close(engine->device);
+    engine->device = NULL;
+}
+
+// For an engine that sleeps, whose device has failed with `error`.
+static void engine_give_up_device(Engine *engine, const Error *error) {
+    pthread_mutex_lock(&engine->lock);
+    engine_note_fault(engine, error);
+    pthread_mutex_unlock(&engine->lock);
+    engine_free_weights(engine);
+}
+
 bool engine_wake(Engine *engine, Error *error) {
-    if (!engine->device && !engine_load_weights(engine, error)) return false;
-    if (!device_resume(engine->device, error)) return false;
+    if (engine_fault(engine, &(Error){0})) engine_sleep(engine, SLEEP_FREE_WEIGHTS);
+    bool has_weights = engine->device != NULL;
+    if (!has_weights && !engine_load_weights(engine, error)) return false;
+    if (!device_resume(engine->device, error)) {
+        if (!has_weights || error->kind == ERROR_DEVICE) engine_give_up_device(engine, error);
+        return false;
+    }
     pthread_mutex_lock(&engine->lock);
     engine->phase = ENGINE_AWAKE;
     engine->pausing = false;
+    engine->fault.kind = ERROR_NONE;
     engine_let_held_in(engine);
     pthread_mutex_unlock(&engine->lock);
     return true;
 }
 
+static void engine_suspend(Engine *engine) {
+    Device *device = engine->device;
+    Error error;
+    if (!device->functions->suspend || device->functions->suspend(device, &error)) return;
+    log_warning("the weights cannot be kept for a sleep at level 1: %s", error.message);
+    engine_give_up_device(engine, &error);
+}
+
 void engine_sleep(Engine *engine, SleepLevel level) {
     pthread_mutex_lock(&engine->lock);
-    if (engine->phase == ENGINE_AWAKE) engine->phase = ENGINE_DRAINING;
+    bool was_awake = engine->phase != ENGINE_ASLEEP;
+    if (was_awake) engine->phase = ENGINE_DRAINING;
     pthread_cond_signal(&engine->wake);
     while (engine->phase != ENGINE_ASLEEP) pthread_cond_wait(&engine->fell_asleep, &engine->lock);
+    bool has_faulted = engine->fault.kind != ERROR_NONE;
     pthread_mutex_unlock(&engine->lock);
-    if (level == SLEEP_FREE_WEIGHTS) {
-        device_close(engine->device);
-        engine->device = NULL;
-    } else if (engine->device && engine->device->functions->suspend) {
-        engine->device->functions->suspend(engine->device, &(Error){0});
+    if (level == SLEEP_FREE_WEIGHTS || has_faulted) {
+        engine_free_weights(engine);
+    } else if (was_awake) {
+        engine_suspend(engine);
     }
+}
+
+SleepLevel engine_sleep_level(const Engine *engine) {
+    return engine->device ? SLEEP_KEEP_WEIGHTS : SLEEP_FREE_WEIGHTS;
 }
 
 void engine_pause(Engine *engine, bool with_held) {
@@ -173,9 +224,7 @@ void engine_pause(Engine *engine, bool with_held) {
 
 void engine_abort(Engine *engine, const Error *error) {
     pthread_mutex_lock(&engine->lock);
-    engine->abort_below = engine->submitted_count;
-    engine->abort_error = *error;
-    engine_let_held_in(engine);
+    engine_end_requests(engine, error);
     pthread_mutex_unlock(&engine->lock);
 }
 
@@ -183,6 +232,14 @@ void engine_abort(Engine *engine, const Error *error) {
 
 const EngineInfo *engine_info(const Engine *engine) {
     return &engine->info;
+}
+
+bool engine_fault(Engine *engine, Error *fault) {
+    pthread_mutex_lock(&engine->lock);
+    bool has_faulted = engine->fault.kind != ERROR_NONE;
+    if (has_faulted) *fault = engine->fault;
+    pthread_mutex_unlock(&engine->lock);
+    return has_faulted;
 }
 
 EngineStats engine_stats(Engine *engine) {

@@ -32,6 +32,9 @@ typedef struct {
     uint64_t spare_bytes;   // more, which this one may have only if it cannot fit without
     int sharer_count;       // how many of them may be awake at once
     Store *store;           // where pages go when they leave the device; it must outlive the engine
+    // Called on any thread when engine_fault has news. It must be quick, and not call the engine.
+    void (*on_fault)(void *context);
+    void *context;
 } EngineOptions;
 
 typedef struct {
@@ -169,11 +172,14 @@ Engine *engine_create(const Checkpoint *checkpoint, const Tokenizer *tokenizer, 
 Engine *engine_open(const Checkpoint *checkpoint, const Tokenizer *tokenizer, Workers *workers,
                     const EngineOptions *options, Error *error);
 // Reads the weights, unless they were kept, and starts on the requests that wait. After a failure
-// the engine sleeps on.
+// the engine sleeps on, at the same level unless its device has faulted.
 bool engine_wake(Engine *engine, Error *error);
 // Holds new requests back until the next wake, lets the others finish, and moves all pages to the
-// store. It also takes an engine that sleeps to a deeper level.
+// store. It also takes an engine that sleeps to a deeper level. If the weights cannot be kept, the
+// sleep is at level 2.
 void engine_sleep(Engine *engine, SleepLevel level);
+// The level of an engine that sleeps. Not during one of the calls that block.
+SleepLevel engine_sleep_level(const Engine *engine);
 // The sleep that is under way, or the next one, waits for no request: they go on after the wake.
 // `with_held`, those that wait for a wake already stop counting as held, like the others.
 void engine_pause(Engine *engine, bool with_held);
@@ -183,6 +189,9 @@ void engine_abort(Engine *engine, const Error *error);
 void engine_close(Engine *engine);
 
 const EngineInfo *engine_info(const Engine *engine);
+// Whether the device has faulted since the last wake that succeeded. All requests have then ended
+// with `fault`, and new ones are held back. The next sleep or wake closes the device.
+bool engine_fault(Engine *engine, Error *fault);
 EngineStats engine_stats(Engine *engine);
 // Adds what only grows: the counts of steps and tokens, and the histograms.
 void engine_stats_add_counts(EngineStats *sum, const EngineStats *part);

@@ -108,14 +108,8 @@ static void loop_deliver(Engine *engine, Generation *generation, const Run *run,
     if (request->notify && has_news) request->notify(request->context);
 }
 
-static void loop_save_evicted(Engine *engine, bool may_wait) {
-    if (!engine->scheduler.cache.pool.evicted_count) return;
-    pthread_mutex_unlock(&engine->lock);
-    mover_save_evicted(engine, may_wait);
-    pthread_mutex_lock(&engine->lock);
-}
-
 static bool loop_submit(Engine *engine, Step *step, Error *error) {
+    if (engine->fault.kind) return error_set(error, ERROR_DEVICE, "%s", engine->fault.message);
     Profile *profile = engine->profile;
     pthread_mutex_unlock(&engine->lock);
     engine->submit_seconds = clock_seconds();
@@ -126,6 +120,7 @@ static bool loop_submit(Engine *engine, Step *step, Error *error) {
     bool ok = loop_steer(engine, step, error) &&
               engine->device->functions->submit(engine->device, &step->batch, profile, error);
     pthread_mutex_lock(&engine->lock);
+    if (!ok) engine_note_fault(engine, error);
     return ok;
 }
 
@@ -167,7 +162,7 @@ static bool loop_may_look_ahead(const Engine *engine) {
 static void loop_look_ahead(Engine *engine) {
     Scheduler *scheduler = &engine->scheduler;
     if (!loop_may_look_ahead(engine) || !scheduler_plan_ahead(scheduler)) return;
-    loop_save_evicted(engine, false);
+    mover_save_evicted(engine, false);
     Error error;
     if (loop_submit(engine, scheduler->ahead, &error)) {
         engine->stats.ahead_step_count++;
@@ -179,10 +174,15 @@ static void loop_look_ahead(Engine *engine) {
 // For the step that is under way. It may leave the next one under way.
 static void loop_finish_step(Engine *engine) {
     loop_look_ahead(engine);
+    if (engine->fault.kind) {
+        loop_end_step(engine, &engine->fault);
+        return;
+    }
     Error error;
     pthread_mutex_unlock(&engine->lock);
     bool ok = loop_collect(engine, &error);
     pthread_mutex_lock(&engine->lock);
+    if (!ok) engine_note_fault(engine, &error);
     loop_end_step(engine, ok ? NULL : &error);
 }
 
@@ -281,7 +281,7 @@ static void loop_abort_requests(Engine *engine, uint64_t below) {
 
 static void loop_fall_asleep(Engine *engine) {
     scheduler_vacate(&engine->scheduler);
-    loop_save_evicted(engine, true);
+    mover_save_evicted(engine, true);
     loop_update_stats(engine);
     engine->phase = ENGINE_ASLEEP;
     pthread_cond_signal(&engine->fell_asleep);
@@ -310,7 +310,7 @@ static bool loop_work(Engine *engine) {
     loop_update_stats(engine);
     bool has_evicted = scheduler->cache.pool.evicted_count > 0;
     bool has_rows = scheduler->step->batch.row_count > 0;
-    loop_save_evicted(engine, false);
+    mover_save_evicted(engine, false);
     if (scheduler->fetch.count && engine->fetch_state == FETCH_NONE) {
         engine->fetch_state = FETCH_MOVING;
         pthread_cond_signal(&engine->fetch_wanted);

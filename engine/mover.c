@@ -9,21 +9,32 @@ typedef struct {
     int32_t page;
 } Source;
 
-static void mover_copy_out(void *context, void *bytes) {
+static bool mover_copy_out(void *context, void *bytes) {
     const Source *source = context;
-    source->device->functions->copy_out(source->device, source->page, bytes);
+    return source->device->functions->copy_out(source->device, source->page, bytes);
 }
 
-static void mover_save(Engine *engine, const PageRecord *record, bool may_wait) {
+static bool mover_save(Engine *engine, const PageRecord *record, bool may_wait) {
     PageName key = name_in_store(&engine->root, &record->name, record->group);
-    store_put(engine->store, &key, engine->info.page_bytes, may_wait, mover_copy_out,
-              &(Source){engine->device, record->page});
+    return store_put(engine->store, &key, engine->info.page_bytes, may_wait, mover_copy_out,
+                     &(Source){engine->device, record->page});
+}
+
+static void mover_note_fault(Engine *engine) {
+    Error error;
+    error_set(&error, ERROR_DEVICE, "%s failed while a KV page was copied", engine->info.device);
+    engine_note_fault(engine, &error);
 }
 
 void mover_save_evicted(Engine *engine, bool may_wait) {
     const PagePool *pool = &engine->scheduler.cache.pool;
-    for (int i = 0; engine->store && i < pool->evicted_count; i++)
-        mover_save(engine, &pool->evicted[i], may_wait);
+    if (!engine->store || !pool->evicted_count || engine->fault.kind) return;
+    pthread_mutex_unlock(&engine->lock);
+    bool ok = true;
+    for (int i = 0; ok && i < pool->evicted_count; i++)
+        ok = mover_save(engine, &pool->evicted[i], may_wait);
+    pthread_mutex_lock(&engine->lock);
+    if (!ok) mover_note_fault(engine);
 }
 
 bool mover_is_stored(void *context, const PageName *name, int group) {
@@ -32,16 +43,20 @@ bool mover_is_stored(void *context, const PageName *name, int group) {
     return store_has(engine->store, &key);
 }
 
-static void mover_fetch(Engine *engine, Fetch *fetch) {
+static bool mover_fetch(Engine *engine, Fetch *fetch) {
+    Device *device = engine->device;
     for (FetchedPage *item = fetch->items; item < fetch->items + fetch->count; item++) {
         if (item->is_filled) continue;
         PageName key = name_in_store(&engine->root, &item->wanted.name, item->wanted.group);
-        item->is_filled = store_get(engine->store, &key, engine->transit, engine->info.page_bytes);
+        bool is_found = store_get(engine->store, &key, engine->transit, engine->info.page_bytes);
         // Only now, so that in a full store the two pages trade places.
-        if (item->evicted.page != NO_PAGE) mover_save(engine, &item->evicted, true);
-        if (item->is_filled)
-            engine->device->functions->copy_in(engine->device, item->wanted.page, engine->transit);
+        if (item->evicted.page != NO_PAGE && !mover_save(engine, &item->evicted, true))
+            return false;
+        if (is_found && !device->functions->copy_in(device, item->wanted.page, engine->transit))
+            return false;
+        item->is_filled = is_found;
     }
+    return true;
 }
 
 void *mover_thread(void *argument) {
@@ -54,8 +69,9 @@ void *mover_thread(void *argument) {
             continue;
         }
         pthread_mutex_unlock(&engine->lock);
-        mover_fetch(engine, &engine->scheduler.fetch);
+        bool ok = mover_fetch(engine, &engine->scheduler.fetch);
         pthread_mutex_lock(&engine->lock);
+        if (!ok) mover_note_fault(engine);
         engine->fetch_state = FETCH_MOVED;
         pthread_cond_signal(&engine->wake);
     }

@@ -23,6 +23,8 @@ struct Engine {
     Workers *workers;
     Store *store; // or NULL
     bool no_prefix_cache;
+    void (*on_fault)(void *context);
+    void *context;
     atomic_uint_fast64_t request_count;
 
     // These change only while the engine sleeps. Without weights there is no device.
@@ -49,6 +51,7 @@ struct Engine {
     uint64_t submitted_count;
     uint64_t abort_below; // generations with lower numbers are to end with `abort_error`
     Error abort_error;
+    Error fault; // of the device, which then gets no more work; it stays until a wake succeeds
     GenerationList held, arrived, cancelled;
     size_t arrived_count; // which `stats` leaves out
     Profile *profile;
@@ -74,9 +77,13 @@ struct Generation {
     TAILQ_ENTRY(Generation) link; // in `held`, `arrived` or `cancelled`
 };
 
+// Under the lock: if `error` is the device's first fault, ends all requests and starts a sleep.
+void engine_note_fault(Engine *engine, const Error *error);
+
 void *loop_thread(void *engine);
 void *mover_thread(void *engine);
-// Gives the store the pages that the pool lists as evicted. For the engine's thread.
+// Gives the store the pages that the pool lists as evicted, unless the device has faulted. For the
+// engine's thread, under the lock, which is free meanwhile.
 void mover_save_evicted(Engine *engine, bool may_wait);
 // The cache's `is_stored`.
 bool mover_is_stored(void *engine, const PageName *name, int group);

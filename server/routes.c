@@ -25,10 +25,18 @@ typedef struct {
     enum { ACCESS_KEY, ACCESS_OPEN, ACCESS_ADMIN } access;
 } Route;
 
-static void handle_health(const Routes *routes, Exchange *exchange) {
+static bool check_health(const Routes *routes, ApiError *error) {
     if (routes->is_starting) {
-        ApiError error;
-        api_error_set(&error, STATUS_UNAVAILABLE, "model_loading", "the model is still loading");
+        return api_error_set(error, STATUS_UNAVAILABLE, "model_loading",
+                             "the model is still loading");
+    }
+    const Error *fault = slots_find_fault(routes->slots);
+    return !fault || api_error_set(error, STATUS_UNAVAILABLE, "device_fault", "%s", fault->message);
+}
+
+static void handle_health(const Routes *routes, Exchange *exchange) {
+    ApiError error;
+    if (!check_health(routes, &error)) {
         reply_error(exchange, &OPENAI_CHAT, &error);
         return;
     }

@@ -40,6 +40,10 @@ static void job_open(Slot *slot) {
     buffer_free(&fetched);
 }
 
+static void job_on_fault(void *home) {
+    uv_async_send(&((SlotHome *)home)->changed);
+}
+
 static void *job_run(void *context) {
     Slot *slot = context;
     double start_seconds = clock_seconds();
@@ -57,6 +61,8 @@ static void *job_run(void *context) {
 static void slot_start_job(Slot *slot, SlotState state) {
     slot->state = state;
     slot->job.options = slot->options;
+    slot->job.options.on_fault = job_on_fault;
+    slot->job.options.context = slot->home;
     slot->job.has_thread = !pthread_create(&slot->job.thread, NULL, job_run, slot);
     if (!slot->job.has_thread) job_run(slot);
 }
@@ -166,6 +172,7 @@ static void slot_grant_wishes(Slot *slot) {
             slot_end_wish(slot, wish, &PUT_TO_SLEEP);
         } else if (slot_grants(slot, wish)) {
             slot->user_count += wish->goal == GOAL_OPEN;
+            if (wish->goal == GOAL_UNLOADED) slot->fault.kind = ERROR_NONE;
             slot_end_wish(slot, wish, NULL);
         }
     }
@@ -175,7 +182,8 @@ void slot_fail(Slot *slot, const Error *cause) {
     slot->error = *cause;
     slot->wanted_seconds = 0;
     // The fault is not the request's.
-    if (cause->kind != ERROR_UNAVAILABLE) slot->error.kind = ERROR_SYSTEM;
+    if (cause->kind != ERROR_UNAVAILABLE && cause->kind != ERROR_DEVICE)
+        slot->error.kind = ERROR_SYSTEM;
     if (!slot->catalog->is_lone || slot->wake_count) {
         error_prefix(&slot->error, "cannot load %s", slot->entry->name);
         log_error("%s", slot->error.message);
@@ -237,11 +245,12 @@ static void slot_on_opened(Slot *slot) {
 }
 
 static void slot_on_woken(Slot *slot) {
+    if (slot->job.error.kind) slot->level = engine_sleep_level(slot->model->engine);
     slot->state = slot->job.error.kind ? SLOT_ASLEEP : SLOT_AWAKE;
-    slot->is_stale = slot->job.error.kind != ERROR_NONE;
+    slot->is_stale = slot->job.error.kind && slot->level == SLEEP_FREE_WEIGHTS;
     slot->is_checked = false;
     if (slot->job.error.kind) return;
-    slot->error.kind = ERROR_NONE;
+    slot->error.kind = slot->fault.kind = ERROR_NONE;
     slot->was_sent_to_sleep = false;
     slot->used_seconds = clock_seconds();
     slot->wake_count++;
@@ -257,6 +266,7 @@ static void slot_end_job(Slot *slot) {
         slot_on_woken(slot);
     } else {
         slot->state = SLOT_ASLEEP;
+        slot->level = engine_sleep_level(slot->model->engine);
         log_info("%s sleeps at level %d", slot->entry->name, slot->level);
     }
     if (slot->job.error.kind) slot_fail(slot, &slot->job.error);
@@ -266,6 +276,15 @@ static void slot_end_job(Slot *slot) {
 void slot_note_answer(Slot *slot) {
     if (slot->state == SLOT_WAKING && slot_stats(slot).step_count > slot->slept_step_count)
         slot_end_job(slot);
+}
+
+void slot_note_fault(Slot *slot) {
+    if (slot->fault.kind || !slot->model || !engine_fault(slot->model->engine, &slot->fault))
+        return;
+    slot->was_sent_to_sleep = true;               // so that the order to wake all brings it back
+    if (slot->error.kind == ERROR_DEVICE) return; // a failed wake has told of it
+    slot->error = slot->fault;
+    log_error("the device of %s has faulted: %s", slot->entry->name, slot->fault.message);
 }
 
 static void slot_note_demand(Slot *slot) {
@@ -344,6 +363,8 @@ static void slot_hurry_if_wished(const Slot *slot) {
 
 void slot_update(Slot *slot) {
     if (slot->job.is_done) slot_end_job(slot);
+    slot_note_fault(slot);
+    if (slot->fault.kind && slot->state == SLOT_AWAKE) slot_sleep(slot, SLEEP_FREE_WEIGHTS);
     slot_note_demand(slot);
     slot_grant_wishes(slot);
     if (!slot->user_count && !slot->wanted_seconds) slot->is_checked = false;

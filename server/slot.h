@@ -70,9 +70,10 @@ typedef struct Slot {
     SleepLevel level; // that it sleeps at, or is on its way to or from
     bool was_asleep;  // while DRAINING: it only goes to a deeper level
     Error error;      // why it last failed to open or wake; of kind ERROR_NONE after a success
+    Error fault;      // of its device, until it wakes again or is told to unload
     TAILQ_HEAD(, Wish) wishes;
     int user_count;
-    bool was_sent_to_sleep;    // by a wish, and has not woken since
+    bool was_sent_to_sleep;    // by a wish or a fault, and has not woken since
     bool is_checked;           // its files were found unchanged, and it has had users ever since
     bool is_stale;             // they were found changed
     double keep_alive_seconds; // the last request's, in place of `idle_seconds`; or NAN
@@ -114,6 +115,9 @@ void slot_wake(Slot *slot);
 // Gives up on opening or waking it, and tells all who waited for that.
 void slot_fail(Slot *slot, const Error *cause);
 void slot_sleep(Slot *slot, SleepLevel level);
+
+// Brings `fault` up to date: a client may hear of one before slot_update does.
+void slot_note_fault(Slot *slot);
 
 // When the idle timer will put it to sleep, or INFINITY.
 double slot_bedtime_seconds(const Slot *slot);

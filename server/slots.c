@@ -208,6 +208,15 @@ bool slots_close(Slots *slots) {
     return true;
 }
 
+const Error *slots_find_fault(Slots *slots) {
+    Slot *slot;
+    TAILQ_FOREACH (slot, &slots->list, link) {
+        slot_note_fault(slot);
+        if (slot->fault.kind && !slot->is_retired) return &slot->fault;
+    }
+    return NULL;
+}
+
 EngineStats slots_stats(const Slots *slots) {
     EngineStats sum = slots->past_stats;
     const Slot *slot;

@@ -34,6 +34,8 @@ void slots_stop(Slots *slots);
 // load runs on, which cannot be interrupted.
 bool slots_close(Slots *slots);
 
+// The fault of any model's device that has not been put right, or NULL.
+const Error *slots_find_fault(Slots *slots);
 // Of all slots together.
 EngineStats slots_stats(const Slots *slots);
 

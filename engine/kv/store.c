@@ -158,8 +158,8 @@ static bool store_reserve(Store *store, size_t size_bytes, bool may_wait) {
     return true;
 }
 
-void store_put(Store *store, const PageName *key, size_t size_bytes, bool may_wait,
-               void (*fill)(void *context, void *page), void *context) {
+bool store_put(Store *store, const PageName *key, size_t size_bytes, bool may_wait,
+               bool (*fill)(void *context, void *page), void *context) {
     pthread_mutex_lock(&store->lock);
     Entry *known = store_find(store, key);
     if (known) {
@@ -169,15 +169,13 @@ void store_put(Store *store, const PageName *key, size_t size_bytes, bool may_wa
     }
     bool has_room = !known && store_reserve(store, size_bytes, may_wait);
     pthread_mutex_unlock(&store->lock);
-    if (!has_room) return;
+    if (!has_room) return true;
 
     Entry *entry = malloc(sizeof *entry + size_bytes);
-    if (entry) {
-        *entry = (Entry){*key, size_bytes};
-        fill(context, entry->page);
-    }
+    if (entry) *entry = (Entry){*key, size_bytes};
+    bool ok = !entry || fill(context, entry->page);
     pthread_mutex_lock(&store->lock);
-    Entry **added = entry ? tsearch(entry, &store->entries, name_compare) : NULL;
+    Entry **added = entry && ok ? tsearch(entry, &store->entries, name_compare) : NULL;
     if (added && *added == entry) {
         TAILQ_INSERT_TAIL(&store->by_use, entry, by_use);
         store_save(store, entry);
@@ -186,4 +184,5 @@ void store_put(Store *store, const PageName *key, size_t size_bytes, bool may_wa
         free(entry);
     }
     pthread_mutex_unlock(&store->lock);
+    return ok;
 }

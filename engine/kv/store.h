@@ -36,6 +36,7 @@ bool store_has(Store *store, const PageName *key);
 // when done with it, so until then it is the first that host memory drops.
 bool store_get(Store *store, const PageName *key, void *page, size_t size_bytes);
 // Adds a page, whose bytes `fill` is asked for unless they are in host memory already. With
-// `may_wait` it waits for the disk to catch up, where it would otherwise drop the page.
-void store_put(Store *store, const PageName *key, size_t size_bytes, bool may_wait,
-               void (*fill)(void *context, void *page), void *context);
+// `may_wait` it waits for the disk to catch up, where it would otherwise drop the page. False only
+// if `fill` fails, and then nothing is added.
+bool store_put(Store *store, const PageName *key, size_t size_bytes, bool may_wait,
+               bool (*fill)(void *context, void *page), void *context);

@@ -16,12 +16,13 @@ bool api_error_from(ApiError *error, const Error *cause, const char *param) {
     static const struct {
         Status status;
         const char *code;
-    } kinds[ERROR_SYSTEM + 1] = {
+    } kinds[ERROR_DEVICE + 1] = {
         [ERROR_INVALID] = {STATUS_BAD_REQUEST, "invalid_value"},
         [ERROR_UNSUPPORTED] = {STATUS_BAD_REQUEST, "unsupported_value"},
         [ERROR_NOT_FOUND] = {STATUS_NOT_FOUND, "model_not_found"},
         [ERROR_CONTEXT_FULL] = {STATUS_BAD_REQUEST, "context_length_exceeded"},
         [ERROR_UNAVAILABLE] = {STATUS_UNAVAILABLE, "model_unavailable"},
+        [ERROR_DEVICE] = {STATUS_SERVER_ERROR, "device_fault"},
     };
     if (!kinds[cause->kind].code)
         return api_error_set(error, STATUS_SERVER_ERROR, "server_error", "%s", cause->message);

@@ -23,10 +23,19 @@ static struct {
     const DeviceFunctions *reference;
     DeviceFunctions functions;
     sem_t news;
+    atomic_int calls_left, fault_count; // before the one that fails; and as on_fault counts them
+    ErrorKind failure;
 } rig;
+
+static void on_fault(void *context) {
+    (void)context;
+    rig.fault_count++;
+}
 
 static void rig_open(EngineOptions options) {
     Error error;
+    rig.fault_count = 0;
+    options.on_fault = on_fault;
     rig.checkpoint = synthetic_open(&SHAPE, "F32", &error);
     rig.tokenizer = small_tokenizer_create();
     rig.workers = workers_create(1, &error);
@@ -220,12 +229,145 @@ static void streams_that_run_ahead_go_on_after_a_pause(void **state) {
     rig_close();
 }
 
+// ---- Failures ----
+
+static bool call_works(Error *error) {
+    return rig.calls_left-- != 0 || error_set(error, rig.failure, "as planned");
+}
+
+static bool failing_submit(Device *device, Batch *batch, Profile *profile, Error *error) {
+    return call_works(error) && rig.reference->submit(device, batch, profile, error);
+}
+
+static bool failing_wait(Device *device, Batch *batch, Error *error) {
+    return call_works(error) && rig.reference->wait(device, batch, error);
+}
+
+static bool failing_copy_out(Device *device, int32_t page, void *bytes) {
+    memset(bytes, 0x3c, PAGE_BYTES);
+    return call_works(&(Error){0}) && rig.reference->copy_out(device, page, bytes);
+}
+
+static bool failing_copy_in(Device *device, int32_t page, const void *bytes) {
+    return call_works(&(Error){0}) && rig.reference->copy_in(device, page, bytes);
+}
+
+static bool failing_change(Device *device, Error *error) {
+    (void)device;
+    return call_works(error);
+}
+
+static void rig_plan_failure(ErrorKind kind, int calls_before) {
+    rig.failure = kind;
+    rig.calls_left = calls_before;
+}
+
+enum { STORIES = 4 };
+
+// Their prompts push each other out of the smallest pool. Returns how many end with the fault.
+static int run_stories(const uint64_t *expected) {
+    Generation *generations[2 * STORIES];
+    for (int i = 0; i < 2 * STORIES; i++)
+        generations[i] = start(5 + 6 * (i % STORIES), (Request){0});
+    assert_true(engine_wake(rig.engine, &(Error){0}));
+    int failed_count = 0;
+    for (int i = 0; i < 2 * STORIES; i++) {
+        Outcome outcome = finish(generations[i]);
+        if (outcome.finish == FINISH_ERROR) {
+            assert_int_equal(outcome.error.kind, ERROR_DEVICE);
+            failed_count++;
+        } else {
+            assert_int_equal(outcome.hash, expected[i % STORIES]);
+        }
+    }
+    return failed_count;
+}
+
+static void fault_in_any_call_ends_all_requests_and_leaves_no_bad_page(void **state) {
+    (void)state;
+    uint64_t expected[STORIES];
+    rig_open_like_a_cpu();
+    for (int i = 0; i < STORIES; i++) expected[i] = answer(5 + 6 * i, (Request){0}).hash;
+    rig_close();
+    enum { CALL_KINDS = 4 };
+    for (int i = 0; i < 3 * CALL_KINDS; i++) {
+        rig_open((EngineOptions){.parallel = 2, .kv_memory_bytes = 6 * (size_t)PAGE_BYTES});
+        engine_sleep(rig.engine, SLEEP_KEEP_WEIGHTS);
+        rig_plan_failure(ERROR_DEVICE, i / CALL_KINDS);
+        if (i % CALL_KINDS == 0) rig.functions.submit = failing_submit;
+        if (i % CALL_KINDS == 1) rig.functions.wait = failing_wait;
+        if (i % CALL_KINDS == 2) rig.functions.copy_out = failing_copy_out;
+        if (i % CALL_KINDS == 3) rig.functions.copy_in = failing_copy_in;
+        assert_true(run_stories(expected) > 0);
+        Error fault;
+        assert_true(engine_fault(rig.engine, &fault));
+        engine_sleep(rig.engine, SLEEP_KEEP_WEIGHTS);
+        assert_int_equal(engine_sleep_level(rig.engine), SLEEP_FREE_WEIGHTS);
+        assert_int_equal(run_stories(expected), 0);
+        assert_false(engine_fault(rig.engine, &fault));
+        assert_int_equal(rig.fault_count, 1);
+        assert_int_equal(rig_close().used_page_count, 0);
+    }
+}
+
+static void step_without_memory_fails_only_its_own_requests(void **state) {
+    (void)state;
+    rig_open((EngineOptions){.parallel = 1});
+    rig.functions.submit = failing_submit;
+    rig_plan_failure(ERROR_MEMORY, 0);
+    Generation *first = start(3, (Request){0}), *second = start(3, (Request){0});
+    assert_int_equal(finish(first).error.kind, ERROR_MEMORY);
+    Outcome outcome = finish(second);
+    assert_int_equal(outcome.finish, FINISH_LENGTH);
+    rig_plan_failure(ERROR_MEMORY, 5); // a step that was planned ahead gets a second try
+    assert_int_equal(answer(3, (Request){0}).hash, outcome.hash);
+    assert_int_equal(rig.fault_count, 0);
+    rig_close();
+}
+
+static void weights_that_cannot_be_kept_are_freed(void **state) {
+    (void)state;
+    for (int is_fault = 0; is_fault < 2; is_fault++) {
+        rig_open((EngineOptions){0});
+        uint64_t expected = answer(3, (Request){0}).hash;
+        rig.functions.suspend = failing_change;
+        rig_plan_failure(is_fault ? ERROR_DEVICE : ERROR_MEMORY, 0);
+        engine_sleep(rig.engine, SLEEP_KEEP_WEIGHTS);
+        assert_int_equal(engine_sleep_level(rig.engine), SLEEP_FREE_WEIGHTS);
+        assert_int_equal(rig.fault_count, is_fault);
+        assert_true(engine_wake(rig.engine, &(Error){0}));
+        Outcome outcome = answer(3, (Request){0});
+        assert_true(outcome.hash == expected && outcome.cached_count);
+        rig_close();
+    }
+}
+
+static void failed_wake_keeps_the_weights_unless_the_device_has_faulted(void **state) {
+    (void)state;
+    for (int is_fault = 0; is_fault < 2; is_fault++) {
+        rig_open((EngineOptions){0});
+        engine_sleep(rig.engine, SLEEP_KEEP_WEIGHTS);
+        rig.functions.resume = failing_change;
+        rig_plan_failure(is_fault ? ERROR_DEVICE : ERROR_MEMORY, 0);
+        assert_false(engine_wake(rig.engine, &(Error){0}));
+        assert_int_equal(engine_sleep_level(rig.engine), SLEEP_KEEP_WEIGHTS + is_fault);
+        assert_int_equal(rig.fault_count, is_fault);
+        assert_true(engine_wake(rig.engine, &(Error){0}));
+        assert_int_equal(answer(3, (Request){0}).finish, FINISH_LENGTH);
+        rig_close();
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_streams_that_need_no_host_are_run_ahead),
         cmocka_unit_test(profile_that_times_ops_gets_one_step_at_a_time),
         cmocka_unit_test(answers_are_the_same_bits_as_without_looking_ahead),
         cmocka_unit_test(streams_that_run_ahead_go_on_after_a_pause),
+        cmocka_unit_test(fault_in_any_call_ends_all_requests_and_leaves_no_bad_page),
+        cmocka_unit_test(step_without_memory_fails_only_its_own_requests),
+        cmocka_unit_test(weights_that_cannot_be_kept_are_freed),
+        cmocka_unit_test(failed_wake_keeps_the_weights_unless_the_device_has_faulted),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

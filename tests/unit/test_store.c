@@ -27,8 +27,9 @@ static PageName key_of(int number) {
     return (PageName){{(uint8_t)number}};
 }
 
-static void fill(void *number, void *page) {
+static bool fill(void *number, void *page) {
     memset(page, *(int *)number, PAGE_BYTES);
+    return true;
 }
 
 static void put(Store *store, int first, int end) {
