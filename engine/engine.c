@@ -1,40 +1,56 @@
 // An engine's life: planning a model, waking it, putting it to sleep, and closing it.
 #include <errno.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #include "base/common.h"
 #include "base/log.h"
 #include "engine/fit.h"
 #include "engine/state.h"
 
-static void engine_describe(EngineInfo *info, const Model *model, const Device *device) {
+static void engine_describe(EngineInfo *info, const Model *model) {
     uint64_t format_bytes[FORMAT_COUNT] = {0};
     Format commonest = FORMAT_F32;
     for (int i = 1; i < model->program.weight_count; i++) {
         const Weight *weight = &model->program.weights[i];
         if (!BUFFER_ITEMS(&model->sources, WeightSource)[i].tensor) continue;
         info->parameter_count += (uint64_t)weight->row_count * weight->width;
-        info->weight_bytes += weight_bytes(weight);
         format_bytes[weight->format] += weight_bytes(weight);
         if (format_bytes[weight->format] > format_bytes[commonest]) commonest = weight->format;
     }
     info->architecture = model->config.architecture->name;
-    info->device = device->name;
     info->format = FORMATS[commonest].name;
     info->vocabulary_size = model->vocabulary_size;
-    info->page_bytes = device->functions->footprint(&model->program, &(Capacity){0}).page_bytes;
+}
+
+static bool engine_plan_for(Engine *engine, const char *name, const EngineOptions *options,
+                            Capacity *capacity, Error *error) {
+    Device *device = device_open(name, engine->workers, error);
+    bool ok = device && fit_choose(&engine->model, device, options, &engine->info, capacity, error);
+    device_close(device);
+    return ok;
+}
+
+static bool engine_choose_device(Engine *engine, const EngineOptions *options, Capacity *capacity,
+                                 Error *error) {
+    const char *name = options->device ? options->device : "auto";
+    if (!engine_plan_for(engine, name, options, capacity, error)) return false;
+    if (fit_check(&engine->info, options, error)) return true;
+    if (engine->info.place == PLACE_HOST || strcasecmp(name, "auto") != 0) return false;
+    log_warning("%s runs on the CPU: %s", engine->checkpoint->path, error->message);
+    error->kind = ERROR_NONE;
+    return engine_plan_for(engine, "cpu", options, capacity, error) &&
+           fit_check(&engine->info, options, error);
 }
 
 static bool engine_plan(Engine *engine, const EngineOptions *options, Error *error) {
     Model *model = &engine->model;
     EngineInfo *info = &engine->info;
-    Device *device =
-        device_open(options->device ? options->device : "auto", engine->workers, error);
-    bool ok = device && model_build(model, engine->checkpoint, options->quantize, error);
-    if (ok) engine_describe(info, model, device);
-    device_close(device);
+    if (!model_build(model, engine->checkpoint, options->quantize, error)) return false;
+    engine_describe(info, model);
     Capacity capacity;
-    if (!ok || !fit_choose(model, options, info, &capacity, error) ||
+    if (!fit_check_context(&model->config, options->context_size, error) ||
+        !engine_choose_device(engine, options, &capacity, error) ||
         !scheduler_create(&engine->scheduler, &model->program, &capacity, info->parallel, error))
         return false;
     engine->scheduler.cache.is_stored = engine->store ? mover_is_stored : NULL;

@@ -19,19 +19,29 @@ typedef struct Generation Generation;
 
 enum { ENGINE_DEFAULT_PARALLEL = 64 };
 
+// A place is the memory that a device computes in, by the device's `card`.
+enum { PLACE_HOST, PLACE_COUNT = 1 + MAX_CARDS };
+
+// What other models claim of a place.
+typedef struct {
+    uint64_t pinned_bytes; // which this one may have only if it cannot fit without
+    int sharer_count;      // how many may be awake at once in the rest, this one included
+} Claims;
+
 // Zero, or NULL, picks the default.
 typedef struct {
-    const char *device;     // "auto", "cpu", "reference", or a CPU variant such as "cpu:avx2"
+    const char *device;     // as device_open takes it; "auto" is the CPU if the card is too small
     const char *quantize;   // the format that float weights are given on load
     int context_size;       // the longest sequence; by default the model's own limit
     int parallel;           // the most sequences that run at once
     int batch_rows;         // the most tokens in one step
     size_t kv_memory_bytes; // the page pool
     bool no_prefix_cache;   // never start from another request's pages
-    uint64_t memory_bytes;  // what models may use; by default all that is free
-    uint64_t spare_bytes;   // more, which this one may have only if it cannot fit without
-    int sharer_count;       // how many of them may be awake at once
-    Store *store;           // where pages go when they leave the device; it must outlive the engine
+    uint64_t memory_bytes;  // what models may use of the host's; by default all that is free
+    uint64_t spare_bytes;   // more of it, which this one may have only if it cannot fit without
+    uint64_t card_limit_bytes; // the most that they may use of any card
+    Claims claims[PLACE_COUNT];
+    Store *store; // where pages go when they leave the device; it must outlive the engine
     // Called on any thread when engine_fault has news. It must be quick, and not call the engine.
     void (*on_fault)(void *context);
     void *context;
@@ -45,6 +55,10 @@ typedef struct {
     int32_t vocabulary_size;
     uint64_t parameter_count, weight_bytes, work_bytes;
     size_t page_count, page_bytes;
+    int place;
+    uint64_t place_bytes;  // what all models may use there
+    uint64_t shared_bytes; // what it was planned to share of that, with `sharer_count - 1` others
+    int sharer_count;
 } EngineInfo;
 
 // The most that an engine holds while it is awake.

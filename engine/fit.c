@@ -11,15 +11,12 @@ enum {
     LEAST_OUTPUTS = 64,  // so that scoring a prompt goes in tiles of a useful size
     LEAST_CONTEXT = 256, // a model that would get less, unasked, does not fit
     MAX_PAGES = 1 << 24,
-    POOL_SHARE_OF_MEMORY = 4, // beyond one longest sequence, the pool takes at most a quarter
-    BYTES_PER_ACTIVATION = 7, // a float, and its forms in int8
+    POOL_SHARE_OF_HOST = 4, // beyond one longest sequence, the pool takes at most a quarter
+    CARD_MARGIN_SHARE = 8, // or all but an eighth of what is left of a card, which has no other use
 };
 
-static bool fit_choose_context(EngineInfo *info, const ModelConfig *config, int wanted,
-                               Error *error) {
-    info->trained_context_size = config->context_size;
-    info->context_size = wanted ? wanted : config->context_size;
-    if (info->context_size <= config->context_size) return true;
+bool fit_check_context(const ModelConfig *config, int wanted, Error *error) {
+    if (wanted <= config->context_size) return true;
     if (config->architecture->learned_positions || wanted > MAX_DIMENSION) {
         return error_set(error, ERROR_INVALID,
                          "a context of %d tokens is more than the %d positions that the model has",
@@ -30,41 +27,52 @@ static bool fit_choose_context(EngineInfo *info, const ModelConfig *config, int 
     return true;
 }
 
-static uint64_t fit_work_bytes(const Program *program, const Capacity *capacity) {
-    uint64_t count = 0;
-    for (int i = 0; i < program->activation_count; i++) {
-        const Activation *activation = &program->activations[i];
-        count += (uint64_t)activation->width *
-                 (uint64_t)(activation->selected ? capacity->output_count : capacity->row_count);
+static void fit_find_place(EngineInfo *info, const Device *device, const EngineOptions *options) {
+    info->place = device->card;
+    if (info->place == PLACE_HOST) {
+        info->place_bytes = options->memory_bytes ? options->memory_bytes : machine_free_bytes("");
+    } else {
+        info->place_bytes = MIN(device->card_bytes, options->card_limit_bytes ?: UINT64_MAX);
     }
-    return count * BYTES_PER_ACTIVATION;
+    const Claims *claims = &options->claims[info->place];
+    info->shared_bytes = info->place_bytes - MIN(info->place_bytes, claims->pinned_bytes);
+    info->sharer_count = MAX(claims->sharer_count, 1);
 }
 
 static uint64_t fit_pages_for(int token_count, int group_count) {
     return DIVIDE_UP((uint64_t)token_count, PAGE_TOKENS) * (uint64_t)group_count;
 }
 
+static uint64_t fit_left_bytes(const EngineInfo *info) {
+    return info->shared_bytes - MIN(info->weight_bytes + info->work_bytes, info->shared_bytes);
+}
+
 // The pages that a pool of no given size may take. Each model that shares the memory has an equal
 // part; one whose weights alone fill its part still gets some of the rest.
-static uint64_t fit_room_in_pages(const EngineInfo *info, uint64_t memory_bytes, int sharer_count) {
-    uint64_t fixed_bytes = MIN(info->weight_bytes + info->work_bytes, memory_bytes);
-    uint64_t part_bytes = MAX(memory_bytes / (uint64_t)sharer_count, fixed_bytes);
-    uint64_t rest_bytes = (memory_bytes - fixed_bytes) / (2 * (uint64_t)sharer_count);
+static uint64_t fit_room_in_pages(const EngineInfo *info) {
+    uint64_t fixed_bytes = info->shared_bytes - fit_left_bytes(info);
+    uint64_t part_bytes = MAX(info->shared_bytes / (uint64_t)info->sharer_count, fixed_bytes);
+    uint64_t rest_bytes = fit_left_bytes(info) / (2 * (uint64_t)info->sharer_count);
     return MAX(part_bytes - fixed_bytes, rest_bytes) / info->page_bytes;
+}
+
+static uint64_t fit_ample_bytes(const EngineInfo *info) {
+    if (info->place == PLACE_HOST) return info->shared_bytes / POOL_SHARE_OF_HOST;
+    return fit_left_bytes(info) - fit_left_bytes(info) / CARD_MARGIN_SHARE;
 }
 
 // The pool always holds one longest sequence. Of the pool and the context, one that was not given
 // yields.
 static bool fit_choose_pool(EngineInfo *info, int group_count, const EngineOptions *options,
-                            uint64_t memory_bytes, Error *error) {
+                            Error *error) {
     uint64_t longest = fit_pages_for(info->context_size, group_count);
     uint64_t count = options->kv_memory_bytes / info->page_bytes;
     if (!options->kv_memory_bytes) {
         uint64_t least = fit_pages_for(
             options->context_size ? options->context_size : LEAST_CONTEXT, group_count);
-        count = memory_bytes / POOL_SHARE_OF_MEMORY / info->page_bytes;
+        count = fit_ample_bytes(info) / info->page_bytes;
         count = MAX(longest, MIN(count, longest * (uint64_t)info->parallel));
-        count = MIN(count, fit_room_in_pages(info, memory_bytes, MAX(options->sharer_count, 1)));
+        count = MIN(count, fit_room_in_pages(info));
         count = MAX(count, MIN(least, longest));
     }
     info->page_count = MIN(count, MAX_PAGES);
@@ -80,28 +88,35 @@ static bool fit_choose_pool(EngineInfo *info, int group_count, const EngineOptio
     return true;
 }
 
-static bool fit_check(const EngineInfo *info, uint64_t memory_bytes, Error *error) {
-    if (engine_awake_bytes(info) <= memory_bytes) return true;
-    return error_set(error, ERROR_INVALID,
-                     "the model does not fit: it needs %.1f MiB (%.1f for weights, %.1f for a "
-                     "batch, %.1f for KV pages with a context of %d), and there are %.1f MiB",
-                     mebibytes(engine_awake_bytes(info)), mebibytes(info->weight_bytes),
-                     mebibytes(info->work_bytes), mebibytes(info->page_count * info->page_bytes),
-                     info->context_size, mebibytes(memory_bytes));
-}
-
-bool fit_choose(const Model *model, const EngineOptions *options, EngineInfo *info,
-                Capacity *capacity, Error *error) {
-    uint64_t memory_bytes = options->memory_bytes ? options->memory_bytes : machine_free_bytes("");
+bool fit_choose(const Model *model, const Device *device, const EngineOptions *options,
+                EngineInfo *info, Capacity *capacity, Error *error) {
+    info->device = device->name;
     info->parallel = options->parallel ? options->parallel : ENGINE_DEFAULT_PARALLEL;
+    info->trained_context_size = model->config.context_size;
+    info->context_size = options->context_size ?: info->trained_context_size;
     *capacity =
         (Capacity){.row_count = options->batch_rows ? options->batch_rows : DEFAULT_BATCH_ROWS,
                    .output_count = MAX(info->parallel, LEAST_OUTPUTS)};
-    info->work_bytes = fit_work_bytes(&model->program, capacity);
-    if (!fit_choose_context(info, &model->config, options->context_size, error) ||
-        !fit_choose_pool(info, model->program.group_count, options, memory_bytes, error))
-        return false;
+    Footprint footprint = device->functions->footprint(&model->program, capacity);
+    info->weight_bytes = footprint.weight_bytes;
+    info->work_bytes = footprint.work_bytes;
+    info->page_bytes = footprint.page_bytes;
+    fit_find_place(info, device, options);
+    if (!fit_choose_pool(info, model->program.group_count, options, error)) return false;
     capacity->context_size = info->context_size;
     capacity->page_count = (int)info->page_count;
-    return fit_check(info, memory_bytes + options->spare_bytes, error);
+    return true;
+}
+
+bool fit_check(const EngineInfo *info, const EngineOptions *options, Error *error) {
+    bool is_on_host = info->place == PLACE_HOST;
+    uint64_t most_bytes = info->place_bytes + (is_on_host ? options->spare_bytes : 0);
+    if (engine_awake_bytes(info) <= most_bytes) return true;
+    return error_set(error, ERROR_INVALID,
+                     "the model does not fit%s%s: it needs %.1f MiB (%.1f for weights, %.1f for a "
+                     "batch, %.1f for KV pages with a context of %d), and there are %.1f MiB",
+                     is_on_host ? "" : " on ", is_on_host ? "" : info->device,
+                     mebibytes(engine_awake_bytes(info)), mebibytes(info->weight_bytes),
+                     mebibytes(info->work_bytes), mebibytes(info->page_count * info->page_bytes),
+                     info->context_size, mebibytes(most_bytes));
 }

@@ -5,7 +5,10 @@
 #include "engine/engine.h"
 #include "engine/model/model.h"
 
-// Completes `info`, which has the sizes of the weights and of a page, and fills `capacity`. A model
-// that cannot fit is refused with the numbers.
-bool fit_choose(const Model *model, const EngineOptions *options, EngineInfo *info,
-                Capacity *capacity, Error *error);
+// Whether the model can have a context of `wanted` tokens.
+bool fit_check_context(const ModelConfig *config, int wanted, Error *error);
+// Fills `capacity`, and the sizes in `info`, as small as they may be if the model does not fit.
+bool fit_choose(const Model *model, const Device *device, const EngineOptions *options,
+                EngineInfo *info, Capacity *capacity, Error *error);
+// Refuses a model that does not fit, with the numbers.
+bool fit_check(const EngineInfo *info, const EngineOptions *options, Error *error);

@@ -2,6 +2,11 @@
 
 #include "base/common.h"
 
+typedef struct {
+    int awake_count;       // in all places
+    uint64_t memory_bytes; // in one
+} Room;
+
 // Which slots are thought of as gone. Each takes in those before it.
 typedef enum { GONE_NONE, GONE_SOON, GONE_WHEN_DRAINED, GONE_UNLESS_PINNED } Outlook;
 
@@ -11,11 +16,24 @@ static bool slot_is_gone(const Slot *slot, Outlook outlook) {
     return outlook > GONE_SOON || slot->was_asleep || !slot_has_begun_requests(slot);
 }
 
-static Room room_taken_by(const Slot *slot) {
+// Weights that sleep at level 1 are in host memory, and so are those on their way to or from that.
+static Room room_taken_by(const Slot *slot, int place) {
     if (!slot->model || slot->state == SLOT_OPENING) return (Room){0};
     const EngineInfo *info = &slot->info;
-    if (slot->state != SLOT_ASLEEP) return (Room){1, engine_awake_bytes(info)};
-    return (Room){0, slot->level == SLEEP_KEEP_WEIGHTS ? info->weight_bytes : 0};
+    bool is_up = slot->state != SLOT_ASLEEP;
+    if (is_up && place == info->place) return (Room){1, engine_awake_bytes(info)};
+    bool is_kept =
+        slot->state != SLOT_AWAKE &&
+        (slot->level == SLEEP_KEEP_WEIGHTS || (slot->state == SLOT_DRAINING && slot->was_asleep));
+    return (Room){is_up, is_kept && place == PLACE_HOST ? info->weight_bytes : 0};
+}
+
+bool room_holds_weights(const SlotList *slots, const Slot *slot, uint64_t host_bytes) {
+    if (slot->info.place == PLACE_HOST) return true;
+    uint64_t sum_bytes = slot->info.weight_bytes;
+    const Slot *other;
+    TAILQ_FOREACH (other, slots, link) sum_bytes += room_taken_by(other, PLACE_HOST).memory_bytes;
+    return sum_bytes <= host_bytes;
 }
 
 // What would be taken with `wanted` awake.
@@ -24,8 +42,9 @@ static Room room_needed(const SlotList *slots, const Slot *wanted, Outlook outlo
     const Slot *slot;
     TAILQ_FOREACH (slot, slots, link) {
         if (slot == wanted || slot_is_gone(slot, outlook)) continue;
-        sum.awake_count += room_taken_by(slot).awake_count;
-        sum.memory_bytes += room_taken_by(slot).memory_bytes;
+        Room taken = room_taken_by(slot, wanted->info.place);
+        sum.awake_count += taken.awake_count;
+        sum.memory_bytes += taken.memory_bytes;
     }
     return sum;
 }
@@ -34,7 +53,8 @@ static bool room_fits(Room needed, Room limit) {
     return needed.awake_count <= limit.awake_count && needed.memory_bytes <= limit.memory_bytes;
 }
 
-// Weights that sleep at level 1 take only memory, so they go only if that is short.
+// Weights that sleep at level 1 take only memory, so they go only if that is short. As long as it
+// is, only those go that hold some of it.
 static Slot *room_find_victim(SlotList *slots, const Slot *wanted, bool lacks_memory,
                               bool may_be_busy) {
     Slot *slot, *victim = NULL;
@@ -43,6 +63,7 @@ static Slot *room_find_victim(SlotList *slots, const Slot *wanted, bool lacks_me
             slot->state == SLOT_AWAKE
                 ? may_be_busy || !slot->user_count
                 : slot->state == SLOT_ASLEEP && slot->level == SLEEP_KEEP_WEIGHTS && lacks_memory;
+        if (lacks_memory) can_go &= room_taken_by(slot, wanted->info.place).memory_bytes > 0;
         if (can_go && slot != wanted && !slot->is_pinned &&
             (!victim || slot->used_seconds < victim->used_seconds))
             victim = slot;
@@ -59,34 +80,47 @@ static void room_clear(SlotList *slots, const Slot *wanted, Room limit, Outlook 
     }
 }
 
-static Slot *room_find_wanted(SlotList *slots) {
+static Slot *room_find_wanted(SlotList *slots, const bool *is_taken) {
     Slot *slot, *first = NULL;
     TAILQ_FOREACH (slot, slots, link) {
-        if (slot->state == SLOT_ASLEEP && slot->wanted_seconds &&
+        if (slot->state == SLOT_ASLEEP && slot->wanted_seconds && !is_taken[slot->info.place] &&
             (!first || slot->wanted_seconds < first->wanted_seconds))
             first = slot;
     }
     return first;
 }
 
-void room_update(SlotList *slots, Room limit) {
-    for (Slot *wanted; (wanted = room_find_wanted(slots));) {
-        Room own_limit = limit, least = room_needed(slots, wanted, GONE_UNLESS_PINNED);
-        own_limit.memory_bytes = MAX(limit.memory_bytes, engine_awake_bytes(&wanted->info));
-        if (room_fits(room_needed(slots, wanted, GONE_NONE), own_limit)) {
+static void room_refuse(Slot *wanted, Room least, Room limit) {
+    Error error;
+    error_set(&error, ERROR_UNAVAILABLE,
+              "pinned models leave no room: with them it would make %d awake, of at most %d, in "
+              "%.1f MiB, of at most %.1f",
+              least.awake_count, limit.awake_count, mebibytes(least.memory_bytes),
+              mebibytes(wanted->info.place_bytes));
+    slot_fail(wanted, &error);
+}
+
+// One that has to wait for memory holds up those after it in its place, and keeps its turn to be
+// awake from the others.
+void room_update(SlotList *slots, int most_awake) {
+    bool is_taken[PLACE_COUNT] = {false};
+    int waiting_count = 0;
+    for (Slot *wanted; (wanted = room_find_wanted(slots, is_taken));) {
+        const EngineInfo *info = &wanted->info;
+        Room limit = {most_awake, MAX(info->place_bytes, engine_awake_bytes(info))};
+        Room needed = room_needed(slots, wanted, GONE_NONE);
+        Room least = room_needed(slots, wanted, GONE_UNLESS_PINNED);
+        needed.awake_count += waiting_count;
+        if (room_fits(needed, limit)) {
             slot_wake(wanted);
-        } else if (room_fits(least, own_limit)) {
-            room_clear(slots, wanted, own_limit, GONE_SOON);
-            room_clear(slots, wanted, own_limit, GONE_WHEN_DRAINED);
-            return;
+        } else if (room_fits(least, limit)) {
+            room_clear(slots, wanted, limit, GONE_SOON);
+            room_clear(slots, wanted, limit, GONE_WHEN_DRAINED);
+            if (needed.awake_count > most_awake) return;
+            is_taken[info->place] = true;
+            waiting_count++;
         } else {
-            Error error;
-            error_set(&error, ERROR_UNAVAILABLE,
-                      "pinned models leave no room: with them it would make %d awake, of at most "
-                      "%d, in %.1f MiB, of at most %.1f",
-                      least.awake_count, limit.awake_count, mebibytes(least.memory_bytes),
-                      mebibytes(limit.memory_bytes));
-            slot_fail(wanted, &error);
+            room_refuse(wanted, least, limit);
         }
     }
 }

@@ -2,17 +2,15 @@
 // they came to be, by putting others to sleep. For the loop's thread.
 //
 // The idle go first, the least recently used of them first. A busy one holds new requests back and
-// drains; it then waits its own turn, so no model starves. A pinned one stays.
+// drains; it then waits its own turn, so no model starves. A pinned one stays. Memory is counted
+// for each place, the host or a card, and only models in the same place compete for it.
 #pragma once
 
 #include "server/slot.h"
 
 typedef TAILQ_HEAD(SlotList, Slot) SlotList;
 
-typedef struct {
-    int awake_count;
-    uint64_t memory_bytes;
-} Room;
-
 // Starts all the wakes and sleeps that it can. One model alone always has room.
-void room_update(SlotList *slots, Room limit);
+void room_update(SlotList *slots, int most_awake);
+// Whether an awake slot may sleep at level 1, if models may use `host_bytes` of the host's memory.
+bool room_holds_weights(const SlotList *slots, const Slot *slot, uint64_t host_bytes);

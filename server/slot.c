@@ -76,6 +76,11 @@ void slot_wake(Slot *slot) {
 }
 
 void slot_sleep(Slot *slot, SleepLevel level) {
+    if (level == SLEEP_KEEP_WEIGHTS && !slot->may_keep_weights) {
+        log_warning("host memory has no room for the %.1f MiB of weights of %s",
+                    mebibytes(slot->info.weight_bytes), slot->entry->name);
+        level = SLEEP_FREE_WEIGHTS;
+    }
     slot->level = level;
     slot->was_asleep = slot->state == SLOT_ASLEEP;
     slot_start_job(slot, SLOT_DRAINING);
@@ -223,7 +228,7 @@ static void slot_log_plan(const Slot *slot) {
     log_info("  KV pool  %9.1f  %zu pages, and a context of %d tokens",
              mebibytes(info->page_count * info->page_bytes), info->page_count, info->context_size);
     log_info("  at most  %9.1f  of %.1f for %d awake", mebibytes(engine_awake_bytes(info)),
-             mebibytes(slot->job.options.memory_bytes), slot->job.options.sharer_count);
+             mebibytes(info->shared_bytes), info->sharer_count);
     if (!slot->model->chat)
         log_warning("only completions are served, not chat: %s", slot->model->chat_error.message);
 }

@@ -62,6 +62,7 @@ typedef struct Slot {
     double idle_seconds;        // it sleeps after so long without users
     bool is_retired;            // it closes once it has no users
     bool skips_saving;          // and its pages are of no further use
+    bool may_keep_weights;      // host memory has room for a sleep at level 1
     bool must_finish;           // requests that a sleep has kept wake it
 
     SlotState state;

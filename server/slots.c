@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <math.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #include "base/common.h"
 #include "base/machine.h"
@@ -20,25 +21,34 @@ static int slots_most_awake(const Slots *slots) {
     return limit ? limit : INT_MAX;
 }
 
+// Until a slot has been opened, only its device's name hints at its place.
+static bool slot_may_be_in(const Slot *slot, int place) {
+    if (slot->info.device) return slot->info.place == place;
+    const char *name = slot->options.device;
+    if (!strcasecmp(name, "auto")) return true;
+    if (strncasecmp(name, "cuda", strlen("cuda")) != 0) return place == PLACE_HOST;
+    const char *number = strchr(name, ':');
+    return number ? strtol(number + 1, NULL, 10) == place - 1 : place != PLACE_HOST;
+}
+
 // Pinned models keep what they have, and the others share the rest. One that fits only without them
 // still opens, since they may be sent to sleep.
-static void slots_share_memory(Slots *slots) {
-    uint64_t memory_bytes = slots->memory_bytes;
+static void slots_share_place(Slots *slots, int place) {
+    uint64_t pinned_bytes = 0;
     int count = 0, pinned_count = 0;
     Slot *slot;
     TAILQ_FOREACH (slot, &slots->list, link) {
+        if (!slot_may_be_in(slot, place)) continue;
         count += !slot->is_retired;
         if (!slot->is_pinned || !slot->model) continue;
-        memory_bytes -= MIN(memory_bytes, engine_awake_bytes(&slot->info));
+        pinned_bytes += engine_awake_bytes(&slot->info);
         pinned_count++;
     }
     count = MIN(count, slots_most_awake(slots));
     TAILQ_FOREACH (slot, &slots->list, link) {
         bool is_counted = slot->is_pinned && slot->model;
-        slot->options.memory_bytes = is_counted ? slots->memory_bytes : MAX(memory_bytes, 1);
-        slot->options.spare_bytes =
-            slots->spare_bytes + slots->memory_bytes - slot->options.memory_bytes;
-        slot->options.sharer_count = MAX(is_counted ? count : count - pinned_count, 1);
+        slot->options.claims[place] =
+            is_counted ? (Claims){0, count} : (Claims){pinned_bytes, count - pinned_count};
     }
 }
 
@@ -53,9 +63,10 @@ static bool slot_has_stopped(const Slot *slot) {
 
 static void slots_on_change(uv_async_t *changed) {
     Slots *slots = changed->data;
-    slots_share_memory(slots);
+    for (int place = 0; place < PLACE_COUNT; place++) slots_share_place(slots, place);
     for (Slot *slot = TAILQ_FIRST(&slots->list), *next; slot; slot = next) {
         next = TAILQ_NEXT(slot, link);
+        slot->may_keep_weights = room_holds_weights(&slots->list, slot, slots->memory_bytes);
         slot_update(slot);
         if (!slot->is_retired || slot->state != SLOT_UNLOADED || !TAILQ_EMPTY(&slot->wishes))
             continue;
@@ -63,7 +74,7 @@ static void slots_on_change(uv_async_t *changed) {
         TAILQ_REMOVE(&slots->list, slot, link);
         slot_free(slot);
     }
-    room_update(&slots->list, (Room){slots_most_awake(slots), slots->memory_bytes});
+    room_update(&slots->list, slots_most_awake(slots));
 
     double bedtime_seconds = INFINITY;
     bool has_stopped = slots->is_stopping;
@@ -91,6 +102,9 @@ static Slot *slots_find_or_add(Slots *slots, Catalog *catalog, const CatalogEntr
     if (!slot) return NULL;
     slot->options = settings_engine_options(&entry->settings);
     slot->options.store = slots->home.store;
+    slot->options.memory_bytes = MAX(slots->memory_bytes, 1);
+    slot->options.spare_bytes = slots->spare_bytes;
+    slot->options.card_limit_bytes = slots->card_limit_bytes;
     slot->is_retired = true; // until the whole catalog is taken
     TAILQ_INSERT_TAIL(&slots->list, slot, link);
     return slot;
@@ -155,7 +169,7 @@ static void slots_plan_memory(Slots *slots, const Settings *settings, StoreLimit
         if (settings->kv_memory_bytes)
             limits->host_bytes = MIN(limits->host_bytes, settings->kv_memory_bytes);
     }
-    slots->memory_bytes = settings->models_memory_bytes;
+    slots->memory_bytes = slots->card_limit_bytes = settings->models_memory_bytes;
     if (slots->memory_bytes) return;
     uint64_t usable_bytes = free_bytes - free_bytes / HEADROOM_SHARE;
     slots->spare_bytes = MIN(limits->host_bytes, usable_bytes);

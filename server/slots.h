@@ -12,7 +12,8 @@ typedef struct {
     Catalog *catalog;                   // retained
     Slot **entry_slots;                 // for each of its entries
     SlotList list;                      // which also has the retired ones that are still in use
-    uint64_t memory_bytes, spare_bytes; // for models; and for pages in host memory
+    uint64_t memory_bytes, spare_bytes; // of the host's: for models; and for pages
+    uint64_t card_limit_bytes;          // for the models on each card, or 0
     int parallel;                       // the most requests that run at once, in all
     atomic_size_t choice_count;         // of all unfinished requests; for any thread
     int64_t created;                    // Unix time

@@ -1,6 +1,6 @@
 // The context and the pool that a model gets from the memory at hand.
 #include "base/common.h"
-#include "engine/engine.h"
+#include "engine/fit.h"
 #include "engine/load/synthetic.h"
 #include "tests/support/testing.h"
 
@@ -43,15 +43,17 @@ static void context_shrinks_to_what_is_left(void **state) {
 
 static void models_that_share_memory_leave_room_for_each_other(void **state) {
     (void)state;
-    EngineInfo info = planned((EngineOptions){.memory_bytes = 6 * GIB, .sharer_count = 3});
+    EngineInfo info =
+        planned((EngineOptions){.memory_bytes = 6 * GIB, .claims[PLACE_HOST].sharer_count = 3});
     assert_in_range(3 * engine_awake_bytes(&info), 5 * GIB, 6 * GIB);
-    info = planned((EngineOptions){.memory_bytes = 6 * GIB, .sharer_count = 10});
+    info = planned((EngineOptions){.memory_bytes = 6 * GIB, .claims[PLACE_HOST].sharer_count = 10});
     assert_true(info.context_size >= 8192); // though the weights alone are more than a tenth
 }
 
 static void given_context_beats_the_share(void **state) {
     (void)state;
-    EngineOptions options = {.memory_bytes = 6 * GIB, .sharer_count = 3, .context_size = 100000};
+    EngineOptions options = {
+        .memory_bytes = 6 * GIB, .claims[PLACE_HOST].sharer_count = 3, .context_size = 100000};
     assert_int_equal(planned(options).context_size, 100000);
 }
 
@@ -73,6 +75,55 @@ static void model_that_cannot_fit_is_refused_with_the_numbers(void **state) {
     }
 }
 
+enum { CARD = 2 };
+
+// Only the arithmetic, for a device that is said to be on a card.
+static bool plan_on_card(uint64_t card_bytes, EngineOptions options, EngineInfo *info,
+                         Error *error) {
+    Checkpoint *checkpoint = synthetic_open(synthetic_shape("1B", error), NULL, error);
+    Device *device = device_open("reference", NULL, error);
+    assert_non_null(device);
+    device->card = CARD;
+    device->card_bytes = card_bytes;
+    Model model;
+    bool ok = model_build(&model, checkpoint, NULL, error) &&
+              fit_choose(&model, device, &options, info, &(Capacity){0}, error) &&
+              fit_check(info, &options, error);
+    model_free(&model);
+    device_close(device);
+    checkpoint_close(checkpoint);
+    return ok;
+}
+
+static void pool_takes_most_of_what_is_left_of_a_card(void **state) {
+    (void)state;
+    static const struct {
+        EngineOptions options;
+        uint64_t pool_gibibytes; // rounded down
+    } cases[] = {
+        {{.memory_bytes = GIB}, 55},
+        {{.parallel = 3}, 12},
+        {{.card_limit_bytes = 16 * GIB}, 13},
+        {{.claims[CARD].sharer_count = 4}, 15},
+        {{.claims[CARD].pinned_bytes = 48 * GIB}, 13},
+        {{.claims[PLACE_HOST] = {48 * GIB, 4}, .claims[CARD - 1] = {48 * GIB, 4}}, 55},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        EngineInfo info = {0};
+        assert_true(plan_on_card(64 * GIB, cases[i].options, &info, &(Error){0}));
+        assert_int_equal(info.page_count * info.page_bytes / GIB, cases[i].pool_gibibytes);
+    }
+}
+
+static void host_memory_does_not_help_a_model_to_fit_a_card(void **state) {
+    (void)state;
+    EngineOptions options = {.memory_bytes = 64 * GIB, .spare_bytes = 8 * GIB};
+    Error error;
+    assert_false(plan_on_card(GIB / 2, options, &(EngineInfo){0}, &error));
+    assert_non_null(strstr(error.message, "does not fit on reference: it needs"));
+    assert_non_null(strstr(error.message, "there are 512.0 MiB"));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(ample_memory_gives_the_whole_context_and_a_quarter_for_pages),
@@ -80,6 +131,8 @@ int main(void) {
         cmocka_unit_test(models_that_share_memory_leave_room_for_each_other),
         cmocka_unit_test(given_context_beats_the_share),
         cmocka_unit_test(model_that_cannot_fit_is_refused_with_the_numbers),
+        cmocka_unit_test(pool_takes_most_of_what_is_left_of_a_card),
+        cmocka_unit_test(host_memory_does_not_help_a_model_to_fit_a_card),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
