@@ -117,8 +117,9 @@ static bool bench_plan(Bench *bench, const Settings *settings, Error *error) {
     };
     for (const Workload *workload = workloads; workload < workloads + WORKLOAD_COUNT; workload++) {
         if (!workload->stream_count || !workload->prompt_size || !workload->max_tokens) continue;
-        bench->results[bench->result_count++] =
-            (Result){.workload = *workload, .round_count = settings->rounds};
+        bench->results[bench->result_count++] = (Result){.workload = *workload,
+                                                         .round_count = settings->rounds,
+                                                         .profile.times_ops = settings->profile};
     }
     return bench->result_count ||
            error_set(error, ERROR_INVALID, "with -p 0 and -n 0 there is nothing to measure");
@@ -160,6 +161,7 @@ bool bench_run(const Settings *settings, Error *error) {
         ok = bench_measure(&bench, result, error) ||
              error_prefix(error, "%s", result->workload.name);
     }
+    if (ok && bench.target->time_wake) ok = bench.target->time_wake(bench.target, error);
     ok = ok && bench_print(&bench, settings, error);
     bench.target->close(bench.target);
     return ok;

@@ -1,6 +1,7 @@
 // The target that is an engine in this process.
 #include "server/bench/target.h"
 
+#include <math.h>
 #include <semaphore.h>
 #include <stdlib.h>
 #include <uv.h>
@@ -74,6 +75,14 @@ static Checkpoint *local_open_shape(const Settings *settings, Error *error) {
     return shape ? synthetic_open(shape, settings->quantize, error) : NULL;
 }
 
+// Before the wake, after which a card has no memory left to be measured with.
+static bool local_measure(Local *local, Error *error) {
+    LocalFacts *facts = &local->facts;
+    facts->info = engine_info(local->engine);
+    facts->thread_count = workers_count(local->workers);
+    return device_measure(facts->info->device, local->workers, &facts->limits, error);
+}
+
 // `path` is NULL for a shape.
 static bool local_load(Local *local, const Settings *settings, const char *path, Error *error) {
     EngineOptions options = settings_engine_options(settings);
@@ -84,16 +93,28 @@ static bool local_load(Local *local, const Settings *settings, const char *path,
     Checkpoint *checkpoint =
         path ? checkpoint_open(path, error) : local_open_shape(settings, error);
     if (!checkpoint) return false;
-    local->engine = engine_open(checkpoint, NULL, local->workers, &options, error);
-    checkpoint_close(checkpoint);
-    if (!local->engine) return false;
-
+    local->engine = engine_create(checkpoint, NULL, local->workers, &options, error);
     LocalFacts *facts = &local->facts;
     facts->load_seconds = clock_seconds() - start_seconds;
-    facts->info = engine_info(local->engine);
-    facts->thread_count = workers_count(local->workers);
+    bool ok = local->engine && local_measure(local, error);
+    start_seconds = clock_seconds();
+    ok = ok && engine_wake(local->engine, error);
+    checkpoint_close(checkpoint);
+    facts->load_seconds += clock_seconds() - start_seconds;
     uv_resident_set_memory(&facts->loaded_resident_bytes);
-    return device_measure(facts->info->device, local->workers, &facts->limits, error);
+    return ok;
+}
+
+static bool local_time_wake(Target *target, Error *error) {
+    Local *local = (Local *)target;
+    local->facts.wake_seconds = NAN;
+    engine_sleep(local->engine, SLEEP_KEEP_WEIGHTS);
+    if (engine_fault(local->engine, error)) return false;
+    if (engine_sleep_level(local->engine) != SLEEP_KEEP_WEIGHTS) return true;
+    double start_seconds = clock_seconds();
+    if (!engine_wake(local->engine, error)) return false;
+    local->facts.wake_seconds = clock_seconds() - start_seconds;
+    return true;
 }
 
 static void local_close(Target *target) {
@@ -113,6 +134,7 @@ Target *local_open(const Settings *settings, Error *error) {
     local->target = (Target){.model = settings->model ?: settings->hf_repo ?: settings->shape,
                              .local = &local->facts,
                              .run = local_run,
+                             .time_wake = local_time_wake,
                              .close = local_close};
     sem_init(&local->news, 0, 0);
     local->workers = workers_create(settings_thread_count(settings), error);

@@ -1,6 +1,7 @@
 #include "server/bench/report.h"
 
 #include <ctype.h>
+#include <math.h>
 
 #include "base/common.h"
 
@@ -63,6 +64,8 @@ static void report_text_heading(const Target *target, Buffer *out) {
     buffer_printf(out, "load     %.2f s; resident %.0f MiB, and %.0f MiB at the end\n",
                   local->load_seconds, (double)local->loaded_resident_bytes / MEBIBYTE,
                   (double)local->resident_bytes / MEBIBYTE);
+    if (!isnan(local->wake_seconds))
+        buffer_printf(out, "wake     %.3f s from level 1\n", local->wake_seconds);
     buffer_printf(out, "device   %s, %d thread%s\n", info->device, local->thread_count,
                   local->thread_count == 1 ? "" : "s");
     buffer_printf(out, "limits   memory %.1f GB/s; arithmetic %.0f int8 or %.0f float GMAC/s\n",
@@ -128,6 +131,8 @@ static void report_json_local(const LocalFacts *local, cJSON *root) {
     cJSON_AddNumberToObject(root, "parameters", (double)local->info->parameter_count);
     cJSON_AddNumberToObject(root, "weight_bytes", (double)local->info->weight_bytes);
     cJSON_AddNumberToObject(root, "load_seconds", local->load_seconds);
+    if (!isnan(local->wake_seconds))
+        cJSON_AddNumberToObject(root, "wake_seconds", local->wake_seconds);
     cJSON_AddNumberToObject(root, "loaded_resident_bytes", (double)local->loaded_resident_bytes);
     cJSON_AddNumberToObject(root, "resident_bytes", (double)local->resident_bytes);
     cJSON *object = cJSON_AddObjectToObject(root, "limits");

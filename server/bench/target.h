@@ -19,6 +19,7 @@ typedef struct {
     DeviceLimits limits;
     int thread_count;
     double load_seconds;
+    double wake_seconds; // from level 1; NAN if the weights could not be kept
     size_t loaded_resident_bytes, resident_bytes; // after the load, and after the latest run
 } LocalFacts;
 
@@ -30,6 +31,8 @@ struct Target {
     // Starts all queries at once and waits for them. The engine adds to `profile`, unless it is
     // NULL.
     bool (*run)(Target *target, Query *queries, int query_count, Profile *profile, Error *error);
+    // After the last run. NULL for a server.
+    bool (*time_wake)(Target *target, Error *error);
     void (*close)(Target *target);
 };
 

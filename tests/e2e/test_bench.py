@@ -225,6 +225,7 @@ def test_the_work_reported_for_a_shape_is_what_its_matrices_take(bench, sanitize
     assert decode["memory_share"] == pytest.approx(decode["bytes_per_second"] / bandwidth)
     assert decode["outside_device_share"] >= 0
     assert report["resident_bytes"] > report["weight_bytes"]
+    assert 0 <= report["wake_seconds"] < report["load_seconds"]
 
 
 def test_a_real_model_gets_a_table_of_ops_for_each_test(run, smollm):
