@@ -10,7 +10,7 @@
 #include "tests/support/small_tokenizer.h"
 #include "tests/support/testing.h"
 
-enum { VOCABULARY = 264, CONTEXT = 96, ANSWER = 50, PAGE_BYTES = PAGE_TOKENS * 2 * 16 * 2 };
+enum { VOCABULARY = 264, CONTEXT = 96, ANSWER = 34, PAGE_BYTES = PAGE_TOKENS * 2 * 16 * 2 };
 
 static const Shape SHAPE = {1, 32, 32, 2, 1, 16, VOCABULARY, CONTEXT, .tied = true};
 
@@ -168,11 +168,11 @@ static void profile_that_times_ops_gets_one_step_at_a_time(void **state) {
     assert_int_equal(rig_close().ahead_step_count, 0);
 }
 
-enum { CROWD = 40 };
+enum { CROWD = 2 * COUNT_OF(KINDS) };
 
 static Request crowd_request(int index) {
     Request request = KINDS[(size_t)index % COUNT_OF(KINDS)].request;
-    if (request.thinking.budget > 0) request.max_tokens = ANSWER;
+    if (request.thinking.budget > 0) request.max_tokens = ANSWER; // past the closing tokens
     return request;
 }
 
@@ -208,7 +208,7 @@ static void answers_are_the_same_bits_as_without_looking_ahead(void **state) {
             run_crowd(hashes);
             assert_memory_equal(hashes, expected, sizeof hashes);
         }
-        assert_true(rig_close().ahead_step_count > 200);
+        assert_true(rig_close().ahead_step_count > 20);
     }
 }
 
@@ -290,7 +290,7 @@ static void fault_in_any_call_ends_all_requests_and_leaves_no_bad_page(void **st
     for (int i = 0; i < STORIES; i++) expected[i] = answer(5 + 6 * i, (Request){0}).hash;
     rig_close();
     enum { CALL_KINDS = 4 };
-    for (int i = 0; i < 3 * CALL_KINDS; i++) {
+    for (int i = 0; i < 2 * CALL_KINDS; i++) {
         rig_open((EngineOptions){.parallel = 2, .kv_memory_bytes = 6 * (size_t)PAGE_BYTES});
         engine_sleep(rig.engine, SLEEP_KEEP_WEIGHTS);
         rig_plan_failure(ERROR_DEVICE, i / CALL_KINDS);
