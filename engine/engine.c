@@ -1,39 +1,56 @@
 // An engine's life: planning a model, waking it, putting it to sleep, and closing it.
 #include <errno.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #include "base/common.h"
+#include "base/log.h"
 #include "engine/fit.h"
 #include "engine/state.h"
 
-static void engine_describe(EngineInfo *info, const Model *model, const Device *device) {
+static void engine_describe(EngineInfo *info, const Model *model) {
     uint64_t format_bytes[FORMAT_COUNT] = {0};
     Format commonest = FORMAT_F32;
     for (int i = 1; i < model->program.weight_count; i++) {
         const Weight *weight = &model->program.weights[i];
         if (!BUFFER_ITEMS(&model->sources, WeightSource)[i].tensor) continue;
         info->parameter_count += (uint64_t)weight->row_count * weight->width;
-        info->weight_bytes += weight_bytes(weight);
         format_bytes[weight->format] += weight_bytes(weight);
         if (format_bytes[weight->format] > format_bytes[commonest]) commonest = weight->format;
     }
     info->architecture = model->config.architecture->name;
-    info->device = device->name;
     info->format = FORMATS[commonest].name;
     info->vocabulary_size = model->vocabulary_size;
-    info->page_bytes = device->functions->footprint(&model->program, &(Capacity){0}).page_bytes;
+}
+
+static bool engine_plan_for(Engine *engine, const char *name, const EngineOptions *options,
+                            Capacity *capacity, Error *error) {
+    Device *device = device_open(name, engine->workers, error);
+    bool ok = device && fit_choose(&engine->model, device, options, &engine->info, capacity, error);
+    device_close(device);
+    return ok;
+}
+
+static bool engine_choose_device(Engine *engine, const EngineOptions *options, Capacity *capacity,
+                                 Error *error) {
+    const char *name = options->device ? options->device : "auto";
+    if (!engine_plan_for(engine, name, options, capacity, error)) return false;
+    if (fit_check(&engine->info, options, error)) return true;
+    if (engine->info.place == PLACE_HOST || strcasecmp(name, "auto") != 0) return false;
+    log_warning("%s runs on the CPU: %s", engine->checkpoint->path, error->message);
+    error->kind = ERROR_NONE;
+    return engine_plan_for(engine, "cpu", options, capacity, error) &&
+           fit_check(&engine->info, options, error);
 }
 
 static bool engine_plan(Engine *engine, const EngineOptions *options, Error *error) {
     Model *model = &engine->model;
     EngineInfo *info = &engine->info;
-    Device *device =
-        device_open(options->device ? options->device : "auto", engine->workers, error);
-    bool ok = device && model_build(model, engine->checkpoint, options->quantize, error);
-    if (ok) engine_describe(info, model, device);
-    device_close(device);
+    if (!model_build(model, engine->checkpoint, options->quantize, error)) return false;
+    engine_describe(info, model);
     Capacity capacity;
-    if (!ok || !fit_choose(model, options, info, &capacity, error) ||
+    if (!fit_check_context(&model->config, options->context_size, error) ||
+        !engine_choose_device(engine, options, &capacity, error) ||
         !scheduler_create(&engine->scheduler, &model->program, &capacity, info->parallel, error))
         return false;
     engine->scheduler.cache.is_stored = engine->store ? mover_is_stored : NULL;
@@ -68,6 +85,8 @@ Engine *engine_create(const Checkpoint *checkpoint, const Tokenizer *tokenizer, 
                        .workers = workers,
                        .store = options->no_prefix_cache ? NULL : options->store,
                        .no_prefix_cache = options->no_prefix_cache,
+                       .on_fault = options->on_fault,
+                       .context = options->context,
                        .lock = PTHREAD_MUTEX_INITIALIZER,
                        .wake = PTHREAD_COND_INITIALIZER,
                        .fetch_wanted = PTHREAD_COND_INITIALIZER,
@@ -138,29 +157,77 @@ static void engine_let_held_in(Engine *engine) {
     pthread_cond_signal(&engine->wake);
 }
 
+// Under the lock.
+static void engine_end_requests(Engine *engine, const Error *error) {
+    engine->abort_below = engine->submitted_count;
+    engine->abort_error = *error;
+    engine_let_held_in(engine);
+}
+
+void engine_note_fault(Engine *engine, const Error *error) {
+    if (error->kind != ERROR_DEVICE || engine->fault.kind) return;
+    engine->fault = *error;
+    engine_end_requests(engine, error);
+    if (engine->phase == ENGINE_AWAKE) engine->phase = ENGINE_DRAINING;
+    engine->pausing = true;
+    if (engine->on_fault) engine->on_fault(engine->context);
+}
+
+static void engine_free_weights(Engine *engine) {
+    device_close(engine->device);
+    engine->device = NULL;
+}
+
+// For an engine that sleeps, whose device has failed with `error`.
+static void engine_give_up_device(Engine *engine, const Error *error) {
+    pthread_mutex_lock(&engine->lock);
+    engine_note_fault(engine, error);
+    pthread_mutex_unlock(&engine->lock);
+    engine_free_weights(engine);
+}
+
 bool engine_wake(Engine *engine, Error *error) {
-    if (!engine->device && !engine_load_weights(engine, error)) return false;
-    if (!device_resume(engine->device, error)) return false;
+    if (engine_fault(engine, &(Error){0})) engine_sleep(engine, SLEEP_FREE_WEIGHTS);
+    bool has_weights = engine->device != NULL;
+    if (!has_weights && !engine_load_weights(engine, error)) return false;
+    if (!device_resume(engine->device, error)) {
+        if (!has_weights || error->kind == ERROR_DEVICE) engine_give_up_device(engine, error);
+        return false;
+    }
     pthread_mutex_lock(&engine->lock);
     engine->phase = ENGINE_AWAKE;
     engine->pausing = false;
+    engine->fault.kind = ERROR_NONE;
     engine_let_held_in(engine);
     pthread_mutex_unlock(&engine->lock);
     return true;
 }
 
+static void engine_suspend(Engine *engine) {
+    Device *device = engine->device;
+    Error error;
+    if (!device->functions->suspend || device->functions->suspend(device, &error)) return;
+    log_warning("the weights cannot be kept for a sleep at level 1: %s", error.message);
+    engine_give_up_device(engine, &error);
+}
+
 void engine_sleep(Engine *engine, SleepLevel level) {
     pthread_mutex_lock(&engine->lock);
-    if (engine->phase == ENGINE_AWAKE) engine->phase = ENGINE_DRAINING;
+    bool was_awake = engine->phase != ENGINE_ASLEEP;
+    if (was_awake) engine->phase = ENGINE_DRAINING;
     pthread_cond_signal(&engine->wake);
     while (engine->phase != ENGINE_ASLEEP) pthread_cond_wait(&engine->fell_asleep, &engine->lock);
+    bool has_faulted = engine->fault.kind != ERROR_NONE;
     pthread_mutex_unlock(&engine->lock);
-    if (level == SLEEP_FREE_WEIGHTS) {
-        device_close(engine->device);
-        engine->device = NULL;
-    } else if (engine->device && engine->device->functions->suspend) {
-        engine->device->functions->suspend(engine->device, &(Error){0});
+    if (level == SLEEP_FREE_WEIGHTS || has_faulted) {
+        engine_free_weights(engine);
+    } else if (was_awake) {
+        engine_suspend(engine);
     }
+}
+
+SleepLevel engine_sleep_level(const Engine *engine) {
+    return engine->device ? SLEEP_KEEP_WEIGHTS : SLEEP_FREE_WEIGHTS;
 }
 
 void engine_pause(Engine *engine, bool with_held) {
@@ -173,9 +240,7 @@ void engine_pause(Engine *engine, bool with_held) {
 
 void engine_abort(Engine *engine, const Error *error) {
     pthread_mutex_lock(&engine->lock);
-    engine->abort_below = engine->submitted_count;
-    engine->abort_error = *error;
-    engine_let_held_in(engine);
+    engine_end_requests(engine, error);
     pthread_mutex_unlock(&engine->lock);
 }
 
@@ -183,6 +248,14 @@ void engine_abort(Engine *engine, const Error *error) {
 
 const EngineInfo *engine_info(const Engine *engine) {
     return &engine->info;
+}
+
+bool engine_fault(Engine *engine, Error *fault) {
+    pthread_mutex_lock(&engine->lock);
+    bool has_faulted = engine->fault.kind != ERROR_NONE;
+    if (has_faulted) *fault = engine->fault;
+    pthread_mutex_unlock(&engine->lock);
+    return has_faulted;
 }
 
 EngineStats engine_stats(Engine *engine) {
@@ -200,6 +273,7 @@ static void histogram_merge(Histogram *sum, const Histogram *part) {
 
 void engine_stats_add_counts(EngineStats *sum, const EngineStats *part) {
     sum->step_count += part->step_count;
+    sum->ahead_step_count += part->ahead_step_count;
     sum->preemption_count += part->preemption_count;
     sum->computed_token_count += part->computed_token_count;
     sum->prompt_token_count += part->prompt_token_count;

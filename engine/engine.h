@@ -19,19 +19,32 @@ typedef struct Generation Generation;
 
 enum { ENGINE_DEFAULT_PARALLEL = 64 };
 
+// A place is the memory that a device computes in, by the device's `card`.
+enum { PLACE_HOST, PLACE_COUNT = 1 + MAX_CARDS };
+
+// What other models claim of a place.
+typedef struct {
+    uint64_t pinned_bytes; // which this one may have only if it cannot fit without
+    int sharer_count;      // how many may be awake at once in the rest, this one included
+} Claims;
+
 // Zero, or NULL, picks the default.
 typedef struct {
-    const char *device;     // "auto", "cpu", "reference", or a CPU variant such as "cpu:avx2"
+    const char *device;     // as device_open takes it; "auto" is the CPU if the card is too small
     const char *quantize;   // the format that float weights are given on load
     int context_size;       // the longest sequence; by default the model's own limit
     int parallel;           // the most sequences that run at once
     int batch_rows;         // the most tokens in one step
     size_t kv_memory_bytes; // the page pool
     bool no_prefix_cache;   // never start from another request's pages
-    uint64_t memory_bytes;  // what models may use; by default all that is free
-    uint64_t spare_bytes;   // more, which this one may have only if it cannot fit without
-    int sharer_count;       // how many of them may be awake at once
-    Store *store;           // where pages go when they leave the device; it must outlive the engine
+    uint64_t memory_bytes;  // what models may use of the host's; by default all that is free
+    uint64_t spare_bytes;   // more of it, which this one may have only if it cannot fit without
+    uint64_t card_limit_bytes; // the most that they may use of any card
+    Claims claims[PLACE_COUNT];
+    Store *store; // where pages go when they leave the device; it must outlive the engine
+    // Called on any thread when engine_fault has news. It must be quick, and not call the engine.
+    void (*on_fault)(void *context);
+    void *context;
 } EngineOptions;
 
 typedef struct {
@@ -42,6 +55,10 @@ typedef struct {
     int32_t vocabulary_size;
     uint64_t parameter_count, weight_bytes, work_bytes;
     size_t page_count, page_bytes;
+    int place;
+    uint64_t place_bytes;  // what all models may use there
+    uint64_t shared_bytes; // what it was planned to share of that, with `sharer_count - 1` others
+    int sharer_count;
 } EngineInfo;
 
 // The most that an engine holds while it is awake.
@@ -70,7 +87,8 @@ typedef struct {
     size_t held_count; // those of the waiting that came during a sleep, and need a wake
     size_t used_page_count, cached_page_count; // the rest are free
     uint64_t step_count, preemption_count;
-    uint64_t computed_token_count;                   // rows that went through the model
+    uint64_t ahead_step_count;     // those that were submitted while another was under way
+    uint64_t computed_token_count; // rows that went through the model
     uint64_t prompt_token_count, cached_token_count; // of all prompts, and of those the cache's
     uint64_t generated_token_count;
     Histogram first_token; // seconds from engine_submit
@@ -168,11 +186,14 @@ Engine *engine_create(const Checkpoint *checkpoint, const Tokenizer *tokenizer, 
 Engine *engine_open(const Checkpoint *checkpoint, const Tokenizer *tokenizer, Workers *workers,
                     const EngineOptions *options, Error *error);
 // Reads the weights, unless they were kept, and starts on the requests that wait. After a failure
-// the engine sleeps on.
+// the engine sleeps on, at the same level unless its device has faulted.
 bool engine_wake(Engine *engine, Error *error);
 // Holds new requests back until the next wake, lets the others finish, and moves all pages to the
-// store. It also takes an engine that sleeps to a deeper level.
+// store. It also takes an engine that sleeps to a deeper level. If the weights cannot be kept, the
+// sleep is at level 2.
 void engine_sleep(Engine *engine, SleepLevel level);
+// The level of an engine that sleeps. Not during one of the calls that block.
+SleepLevel engine_sleep_level(const Engine *engine);
 // The sleep that is under way, or the next one, waits for no request: they go on after the wake.
 // `with_held`, those that wait for a wake already stop counting as held, like the others.
 void engine_pause(Engine *engine, bool with_held);
@@ -182,6 +203,9 @@ void engine_abort(Engine *engine, const Error *error);
 void engine_close(Engine *engine);
 
 const EngineInfo *engine_info(const Engine *engine);
+// Whether the device has faulted since the last wake that succeeded. All requests have then ended
+// with `fault`, and new ones are held back. The next sleep or wake closes the device.
+bool engine_fault(Engine *engine, Error *fault);
 EngineStats engine_stats(Engine *engine);
 // Adds what only grows: the counts of steps and tokens, and the histograms.
 void engine_stats_add_counts(EngineStats *sum, const EngineStats *part);

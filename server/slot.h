@@ -62,6 +62,7 @@ typedef struct Slot {
     double idle_seconds;        // it sleeps after so long without users
     bool is_retired;            // it closes once it has no users
     bool skips_saving;          // and its pages are of no further use
+    bool may_keep_weights;      // host memory has room for a sleep at level 1
     bool must_finish;           // requests that a sleep has kept wake it
 
     SlotState state;
@@ -70,9 +71,10 @@ typedef struct Slot {
     SleepLevel level; // that it sleeps at, or is on its way to or from
     bool was_asleep;  // while DRAINING: it only goes to a deeper level
     Error error;      // why it last failed to open or wake; of kind ERROR_NONE after a success
+    Error fault;      // of its device, until it wakes again or is told to unload
     TAILQ_HEAD(, Wish) wishes;
     int user_count;
-    bool was_sent_to_sleep;    // by a wish, and has not woken since
+    bool was_sent_to_sleep;    // by a wish or a fault, and has not woken since
     bool is_checked;           // its files were found unchanged, and it has had users ever since
     bool is_stale;             // they were found changed
     double keep_alive_seconds; // the last request's, in place of `idle_seconds`; or NAN
@@ -114,6 +116,9 @@ void slot_wake(Slot *slot);
 // Gives up on opening or waking it, and tells all who waited for that.
 void slot_fail(Slot *slot, const Error *cause);
 void slot_sleep(Slot *slot, SleepLevel level);
+
+// Brings `fault` up to date: a client may hear of one before slot_update does.
+void slot_note_fault(Slot *slot);
 
 // When the idle timer will put it to sleep, or INFINITY.
 double slot_bedtime_seconds(const Slot *slot);

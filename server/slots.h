@@ -12,7 +12,8 @@ typedef struct {
     Catalog *catalog;                   // retained
     Slot **entry_slots;                 // for each of its entries
     SlotList list;                      // which also has the retired ones that are still in use
-    uint64_t memory_bytes, spare_bytes; // for models; and for pages in host memory
+    uint64_t memory_bytes, spare_bytes; // of the host's: for models; and for pages
+    uint64_t card_limit_bytes;          // for the models on each card, or 0
     int parallel;                       // the most requests that run at once, in all
     atomic_size_t choice_count;         // of all unfinished requests; for any thread
     int64_t created;                    // Unix time
@@ -34,6 +35,8 @@ void slots_stop(Slots *slots);
 // load runs on, which cannot be interrupted.
 bool slots_close(Slots *slots);
 
+// The fault of any model's device that has not been put right, or NULL.
+const Error *slots_find_fault(Slots *slots);
 // Of all slots together.
 EngineStats slots_stats(const Slots *slots);
 
