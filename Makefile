@@ -12,10 +12,10 @@ MAKEFLAGS += --no-print-directory $(if $(filter 0,$(MAKELEVEL)),-j$(shell nproc)
 
 LIBRARIES := libmicrohttpd libuv libcjson libpcre2-8 libutf8proc libcurl libxxhash nettle \
 	inih libsystemd
-BUILD_PACKAGES := gcc libc6-dev pkg-config ca-certificates libmicrohttpd-dev libuv1-dev \
+BUILD_PACKAGES := gcc g++ libc6-dev pkg-config ca-certificates libmicrohttpd-dev libuv1-dev \
 	libcjson-dev libpcre2-dev libutf8proc-dev libcurl4-gnutls-dev libxxhash-dev nettle-dev \
 	libinih-dev libsystemd-dev
-TEST_PACKAGES := g++ libcmocka-dev libsimde-dev python3-venv qemu-user clang clang-format clang-tidy \
+TEST_PACKAGES := libcmocka-dev libsimde-dev python3-venv qemu-user clang clang-format clang-tidy \
 	libclang-rt-dev openssl
 
 # ---- Compiling ----
@@ -49,7 +49,7 @@ SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/support/*.c))
 	sanitize-thread fuzz run-fuzzers format lint
 
 .DEFAULT_GOAL := all
--include kernels/cuda/module.mk tests/emulator/emulator.mk
+-include kernels/cuda/module.mk tests/emulator/emulator.mk tests/gpu/gpu.mk
 
 all: $(BUILD)/pagoda $(MODULES) ## build build/pagoda, and its CUDA module if there is nvcc
 
@@ -59,7 +59,7 @@ run: packages ## install what is missing, build, download MODEL and serve it, wi
 	$(BUILD)/pagoda serve -hf $(MODEL) --quantize q8_0 --temp 0.2 $(ARGS)
 
 help: ## list these targets
-	@sed -n 's/^\([a-z_.-]*\):.*## /\1\t/p' Makefile | expand -t 24
+	@sed -n 's/^\([a-z_.-]*\):.*## /\1\t/p' $(filter-out %.d,$(MAKEFILE_LIST)) | expand -t 24
 
 clean: ## remove all that was built
 	rm -rf build compile_commands.json
@@ -87,7 +87,7 @@ $(BUILD)/pagoda: $(BUILD)/server/main.o $(BUILD)/libpagoda.a
 	$(LINK) $(call run_path)
 
 $(C_TESTS) $(TOOLS): %: %.o $(BUILD)/libsupport.a $(BUILD)/libpagoda.a
-	$(LINK) -lcmocka $(call run_path,/../..)
+	$(LINK) -lcmocka $(call run_path,:$$ORIGIN/../..)
 
 $(BUILD)/tests/kernel/test_ops: $(BUILD)/tests/kernel/rig.o $(BUILD)/tests/kernel/emulated_avx512.o
 
@@ -157,7 +157,7 @@ lint: $(VENV)/installed test-packages ## check the format, the layers, clang-tid
 	@! grep -rnE '#include "(tests|server|config)/' engine
 	@! grep -rnE '#include "(tests|server|config|engine)/' kernels
 	@! grep -rnE '#include "(tests|server|config|engine|kernels)/' base
-	@$(MAKE) -k $(patsubst %.c,$(BUILD)/%.tidy,$(SOURCES) $(TEST_SOURCES))
+	@$(MAKE) -k $(patsubst %.c,$(BUILD)/%.tidy,$(SOURCES) $(TEST_SOURCES)) $(MODULE_LINTS)
 
 # The analyzer follows each function for a fifth of its usual steps, which keeps CI short.
 ANALYZER_FLAGS := -Xclang -analyzer-config -Xclang max-nodes=45000

@@ -29,12 +29,23 @@ def sanitized(build):
     return any(mark in (build / "pagoda").read_bytes() for mark in (b"__asan_init", b"__tsan_init"))
 
 
+@pytest.fixture(scope="session")
+def emulator(build):
+    """The variables that make tests/emulator a program's NVIDIA driver."""
+    folder = build / "tests" / "emulator"
+    if not (folder / "libcuda.so.1").exists():
+        pytest.skip("the GPU emulator needs nvcc, and does not run under ThreadSanitizer")
+    return {"LD_LIBRARY_PATH": str(folder), "CUDA_VISIBLE_DEVICES": "0"}
+
+
 # What `make sanitize` runs, for the time that CI has. The fuzzers cover the parsers.
 THREAD_FILES = {"concurrency", "daemon", "orders", "sleep", "slots"}
 MEMORY_FILES = THREAD_FILES | {
     "c_programs",
     "cache",
+    "cards",
     "chat",
+    "gpu",
     "http",
     "model_errors",
     "pull",

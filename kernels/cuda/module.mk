@@ -5,6 +5,7 @@ NVCC := $(NVCC)
 ifneq ($(NVCC),)
 CUDA_HOME := $(realpath $(dir $(realpath $(NVCC)))..)
 MODULES += $(BUILD)/pagoda-cuda.so
+MODULE_LINTS += $(BUILD)/kernels/cuda/driver.tidy
 
 # Cards of 8.x run the code for 8.0. Those that this toolkit does not know compile the PTX.
 comma := ,

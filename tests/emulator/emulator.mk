@@ -18,6 +18,13 @@ $(BUILD)/tests/emulator/%.o: tests/emulator/%.cpp
 	@echo "c++ $<"
 	@$(CXX) $(call emulator_flags_for,$<) -MMD -MP -c $< -o $@
 
+# This is also how the kernels are linted.
+MODULE_LINTS += $(EMULATOR_SOURCES:%.cpp=$(BUILD)/%.tidy)
+$(BUILD)/tests/emulator/%.tidy: tests/emulator/%.cpp $(KERNEL_HEADERS) .clang-tidy
+	@mkdir -p $(@D)
+	@clang-tidy --quiet $< -- $(EMULATOR_FLAGS) $(ANALYZER_FLAGS) >$@.log 2>&1 || { cat $@.log; false; }
+	@touch $@
+
 $(BUILD)/tests/emulator/libcuda.so.1: $(EMULATOR_SOURCES:%.cpp=$(BUILD)/%.o)
 	@echo "ld $@"
 	@$(CXX) $(CFLAGS) -shared -Wl,-soname,libcuda.so.1,-Bsymbolic $^ -o $@

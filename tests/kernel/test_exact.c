@@ -11,6 +11,7 @@
 #include "engine/engine.h"
 #include "engine/load/synthetic.h"
 #include "kernels/device.h"
+#include "tests/support/devices.h"
 #include "tests/support/folders.h"
 #include "tests/support/testing.h"
 
@@ -117,7 +118,7 @@ typedef struct {
     uint64_t hashes[PROMPTS];
 } Baseline;
 
-static Baseline baselines[16];
+static Baseline baselines[16 + MAX_CARDS];
 static size_t baseline_count;
 
 static void add_baseline(const char *device, const char *format) {
@@ -130,17 +131,13 @@ static void add_baseline(const char *device, const char *format) {
 
 static int find_baselines(void **state) {
     (void)state;
-    if (IS_SANITIZED) {
-        add_baseline("auto", "Q4_K_M");
-        return 0;
-    }
     DeviceEntry entry;
-    for (int i = 0; device_list(i, &entry); i++) {
-        if (entry.available && strcmp(entry.name, "reference") != 0)
-            add_baseline(entry.name, "Q4_K_M");
+    for (int i = 0; devices_next(&i, &entry);) {
+        add_baseline(entry.name, "Q4_K_M");
+        if (IS_SANITIZED || device_is_emulated(&entry)) return 0;
     }
-    add_baseline("auto", "Q8_0");
-    add_baseline("auto", "BF16");
+    add_baseline(baselines[0].device, "Q8_0");
+    add_baseline(baselines[0].device, "BF16");
     return 0;
 }
 
@@ -279,7 +276,8 @@ static void logits_are_the_same_after_eviction_and_sleep(void **state) {
 static void logits_are_the_same_from_the_disk(void **folder) {
     for (size_t expected_count = 0; expected_count <= 256; expected_count += 256) {
         Store *store = store_in(*folder);
-        Setup setup = setup_open(baselines[0].format, 1, (EngineOptions){.store = store});
+        Setup setup = setup_open(baselines[0].format, 1,
+                                 (EngineOptions){baselines[0].device, .store = store});
         check_answer(setup, &baselines[0], 0, expected_count);
         engine_sleep(setup.engine, SLEEP_FREE_WEIGHTS);
         setup_close(setup);
@@ -291,7 +289,8 @@ static void logits_are_the_same_across_pauses(void **state) {
     (void)state;
     Store *store = store_in(NULL);
     Setup setup =
-        setup_open(baselines[0].format, 1, (EngineOptions){.batch_rows = 40, .store = store});
+        setup_open(baselines[0].format, 1,
+                   (EngineOptions){baselines[0].device, .batch_rows = 40, .store = store});
     Crowd crowd = {.setup = setup};
     crowd_start(&crowd, 0);
     for (int i = 0; i < 8; i++) {
@@ -311,7 +310,7 @@ static void logits_are_the_same_across_pauses(void **state) {
 
 static void seed_and_choice_each_change_the_draws(void **state) {
     (void)state;
-    Setup setup = setup_open("Q4_K_M", 1, (EngineOptions){0});
+    Setup setup = setup_open("Q4_K_M", 1, (EngineOptions){baselines[0].device});
     uint64_t by_seed = answer(setup, 1, (Request){.seed = 1}, NULL);
     uint64_t by_choice = answer(setup, 1, (Request){.choice = 1}, NULL);
     assert_int_not_equal(by_seed, baselines[0].hashes[1]);
@@ -344,20 +343,23 @@ static void numerics_names_stand_for_fixed_bits(void **folder) {
     static const struct {
         const char *numerics;
         uint64_t hash;
-    } known[] = {{"cpu fused 1", 0xce129a2ee4250083}, {"cpu portable 1", 0xe8f7145265db1e20}};
+    } known[] = {{"cpu fused 1", 0xce129a2ee4250083},
+                 {"cpu portable 1", 0xe8f7145265db1e20},
+                 {"cuda 1 sm_90", 0xfee3c195fb449b3e}};
     if (IS_SANITIZED) {
         print_message("the bits of every device and format take minutes under a sanitizer\n");
         skip();
     }
     DeviceEntry entry;
-    for (int i = 0; device_list(i, &entry); i++) {
-        if (!entry.available || !strcmp(entry.name, "reference")) continue;
+    for (int i = 0; devices_next(&i, &entry);) {
+        // Each kind of card has bits of its own, so the emulator's stand for the kernels' source.
+        if (entry.is_gpu && !device_is_emulated(&entry)) continue;
         uint64_t hash = 0;
         for (Format format = 0; format < FORMAT_COUNT; format++) {
             Store *store = store_in(*folder);
             Setup setup =
                 setup_open(FORMATS[format].name, 1, (EngineOptions){entry.name, .store = store});
-            hash = hash * 31 + answer(setup, 3, (Request){0}, NULL);
+            hash = hash * 31 + answer(setup, entry.is_gpu ? 2 : 3, (Request){0}, NULL);
             engine_sleep(setup.engine, SLEEP_FREE_WEIGHTS);
             setup_close(setup);
             store_close(store);
@@ -368,7 +370,8 @@ static void numerics_names_stand_for_fixed_bits(void **folder) {
         Device *device = device_open(entry.name, workers, &error);
         bool is_known = false;
         for (size_t k = 0; k < COUNT_OF(known); k++) {
-            is_known |= !strcmp(known[k].numerics, device->numerics) && known[k].hash == hash;
+            is_known |= known[k].hash == hash &&
+                        text_starts_with(text_of(device->numerics), text_of(known[k].numerics));
         }
         if (!is_known) fail_msg("\"%s\" now gives 0x%016" PRIx64, device->numerics, hash);
         device_close(device);
@@ -376,7 +379,9 @@ static void numerics_names_stand_for_fixed_bits(void **folder) {
     }
 }
 
-int main(void) {
+// An argument narrows the tests, with * for any text.
+int main(int argc, char *argv[]) {
+    if (argc > 1) cmocka_set_test_filter(argv[1]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(logits_are_the_same_in_a_batch),
         cmocka_unit_test(logits_are_the_same_at_any_chunk_size),
@@ -389,5 +394,8 @@ int main(void) {
         cmocka_unit_test(seed_and_choice_each_change_the_draws),
         TEST_IN_FOLDER(numerics_names_stand_for_fixed_bits),
     };
-    return cmocka_run_group_tests(tests, find_baselines, NULL);
+    devices_hold();
+    int failed_count = cmocka_run_group_tests(tests, find_baselines, NULL);
+    devices_let_go();
+    return failed_count;
 }

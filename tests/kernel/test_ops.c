@@ -6,6 +6,7 @@
 
 #include "kernels/cpu/layout.h"
 #include "tests/kernel/rig.h"
+#include "tests/support/devices.h"
 #include "tests/support/testing.h"
 
 #define ROUNDOFF 0x1p-24
@@ -484,7 +485,9 @@ int main(int argc, char *argv[]) {
     };
     Error error;
     workers = workers_create(3, &error);
+    devices_hold();
     int failed_count = cmocka_run_group_tests(tests, NULL, NULL);
+    devices_let_go();
     workers_destroy(workers);
     return failed_count;
 }

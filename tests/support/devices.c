@@ -3,17 +3,37 @@
 #include <stdlib.h>
 
 #include "base/text.h"
+#include "kernels/device.h"
 #include "tests/support/testing.h"
 
+static Device *held[MAX_CARDS];
+
+static const char *wanted_name(void) {
+    return getenv("PAGODA_TEST_DEVICE") ?: "";
+}
+
+static bool is_tested(const DeviceEntry *entry) {
+    return entry->available && strcmp(entry->name, "reference") != 0 &&
+           text_starts_with(text_of(entry->name), text_of(wanted_name()));
+}
+
+void devices_hold(void) {
+    DeviceEntry entry;
+    for (int i = 0; i < MAX_CARDS && device_list(i, &entry) && entry.is_gpu; i++) {
+        if (is_tested(&entry)) held[i] = device_open(entry.name, NULL, &(Error){0});
+    }
+}
+
+void devices_let_go(void) {
+    for (int i = 0; i < MAX_CARDS; i++) device_close(held[i]);
+}
+
 bool devices_next(int *index, DeviceEntry *entry) {
-    const char *wanted = getenv("PAGODA_TEST_DEVICE") ?: "";
     bool is_first = *index == 0;
     while (device_list((*index)++, entry)) {
-        if (entry->available && strcmp(entry->name, "reference") != 0 &&
-            text_starts_with(text_of(entry->name), text_of(wanted)))
-            return true;
+        if (is_tested(entry)) return true;
     }
-    if (is_first) fail_msg("this machine has no device \"%s\"", wanted);
+    if (is_first) fail_msg("this machine has no device \"%s\"", wanted_name());
     return false;
 }
 

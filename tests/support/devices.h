@@ -8,3 +8,8 @@
 bool devices_next(int *index, DeviceEntry *entry);
 // Whether it is a GPU that tests/emulator stands in for, and so is thousands of times slower.
 bool device_is_emulated(const DeviceEntry *entry);
+
+// A GPU takes a good part of a second to start once its last device is closed. Between these calls
+// one stays open on each.
+void devices_hold(void);
+void devices_let_go(void);
