@@ -100,11 +100,29 @@ static void room_refuse(Slot *wanted, Room least, Room limit) {
     slot_fail(wanted, &error);
 }
 
+// A card's fault lasts as long as any model has its device open, so all of them go to level 2.
+// Marks the places where that is still under way.
+static void room_clear_spoiled(SlotList *slots, bool *is_taken) {
+    bool is_spoiled[PLACE_COUNT] = {false};
+    Slot *slot;
+    TAILQ_FOREACH (slot, slots, link) is_spoiled[slot->info.place] |= slot->is_spoiled;
+    TAILQ_FOREACH (slot, slots, link) {
+        bool is_up = room_taken_by(slot, slot->info.place).awake_count;
+        bool has_kept = slot->state == SLOT_ASLEEP && slot->level == SLEEP_KEEP_WEIGHTS;
+        slot->is_spoiled = is_spoiled[slot->info.place] && (is_up || has_kept);
+        if (!slot->is_spoiled) continue;
+        is_taken[slot->info.place] = true;
+        slot->was_sent_to_sleep |= slot->state == SLOT_AWAKE;
+        if (has_kept || slot->state == SLOT_AWAKE) slot_sleep(slot, SLEEP_FREE_WEIGHTS);
+    }
+}
+
 // One that has to wait for memory holds up those after it in its place, and keeps its turn to be
 // awake from the others.
 void room_update(SlotList *slots, int most_awake) {
     bool is_taken[PLACE_COUNT] = {false};
     int waiting_count = 0;
+    room_clear_spoiled(slots, is_taken);
     for (Slot *wanted; (wanted = room_find_wanted(slots, is_taken));) {
         const EngineInfo *info = &wanted->info;
         Room limit = {most_awake, MAX(info->place_bytes, engine_awake_bytes(info))};

@@ -286,6 +286,7 @@ void slot_note_answer(Slot *slot) {
 void slot_note_fault(Slot *slot) {
     if (slot->fault.kind || !slot->model || !engine_fault(slot->model->engine, &slot->fault))
         return;
+    slot->is_spoiled = true;
     slot->was_sent_to_sleep = true;               // so that the order to wake all brings it back
     if (slot->error.kind == ERROR_DEVICE) return; // a failed wake has told of it
     slot->error = slot->fault;

@@ -72,6 +72,7 @@ typedef struct Slot {
     bool was_asleep;  // while DRAINING: it only goes to a deeper level
     Error error;      // why it last failed to open or wake; of kind ERROR_NONE after a success
     Error fault;      // of its device, until it wakes again or is told to unload
+    bool is_spoiled;  // its card has faulted, and has yet to be cleared
     TAILQ_HEAD(, Wish) wishes;
     int user_count;
     bool was_sent_to_sleep;    // by a wish or a fault, and has not woken since

@@ -27,8 +27,8 @@ static bool slot_may_be_in(const Slot *slot, int place) {
     const char *name = slot->options.device;
     if (!strcasecmp(name, "auto")) return true;
     if (strncasecmp(name, "cuda", strlen("cuda")) != 0) return place == PLACE_HOST;
-    const char *number = strchr(name, ':');
-    return number ? strtol(number + 1, NULL, 10) == place - 1 : place != PLACE_HOST;
+    const char *number = strpbrk(name, "0123456789");
+    return number ? strtol(number, NULL, 10) == place - 1 : place != PLACE_HOST;
 }
 
 // Pinned models keep what they have, and the others share the rest. One that fits only without them
