@@ -10,7 +10,7 @@ from support.server import Server
 from support.tiny_models import write_llama
 
 TESTS = Path(__file__).parent
-THREADED = {"test_exact", "test_chat", "test_store"}
+THREADED = {"test_exact", "test_chat", "test_store", "test_steps"}
 PROGRAMS = [
     pytest.param(source, id=source.stem, marks=[pytest.mark.threads] * (source.stem in THREADED))
     for source in sorted(TESTS.glob("*/test_*.c"))

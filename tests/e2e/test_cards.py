@@ -52,9 +52,7 @@ class Cards(Fleet):
 
 
 @pytest.fixture
-def cards(build, models_dir, tmp_path):
-    if not (build / "tests" / "emulator" / "libcuda.so.1").exists():
-        pytest.skip("this build has no emulated driver")
+def cards(build, emulator, models_dir, tmp_path):
     return lambda *arguments, **options: Cards(build, models_dir, tmp_path, *arguments, **options)
 
 

@@ -67,7 +67,8 @@ auto &blocks = *new std::map<uintptr_t, Block>; // never destroyed: threads may 
 thread_local CUcontext current;
 
 int setting(const char *name, int usual) {
-    return getenv(name) ? (int)strtol(getenv(name), nullptr, 10) : usual;
+    const char *text = getenv(name);
+    return text ? (int)strtol(text, nullptr, 10) : usual;
 }
 
 std::string path_of(const std::string &name) {
