@@ -14,9 +14,9 @@ LIBRARIES := libmicrohttpd libuv libcjson libpcre2-8 libutf8proc libcurl libxxha
 	inih libsystemd
 BUILD_PACKAGES := gcc g++ libc6-dev pkg-config ca-certificates libmicrohttpd-dev libuv1-dev \
 	libcjson-dev libpcre2-dev libutf8proc-dev libcurl4-gnutls-dev libxxhash-dev nettle-dev \
-	libinih-dev libsystemd-dev
+	libinih-dev libsystemd-dev libvulkan-dev glslc
 TEST_PACKAGES := libcmocka-dev libsimde-dev python3-venv qemu-user clang clang-format clang-tidy \
-	libclang-rt-dev openssl
+	libclang-rt-dev openssl mesa-vulkan-drivers vulkan-validationlayers
 
 # ---- Compiling ----
 
@@ -33,7 +33,7 @@ flags_for = $(PROJECT_FLAGS) $(WERROR) $(CPPFLAGS) $(CFLAGS) $(FLAGS_$(1))
 LDLIBS = $(shell pkg-config --libs $(LIBRARIES)) -lm -pthread
 
 FOLDERS := base kernels engine config server
-SOURCES := $(filter-out kernels/cuda/%,$(shell find $(FOLDERS) -name '*.c' 2>/dev/null))
+SOURCES := $(filter-out kernels/cuda/% kernels/vulkan/%,$(shell find $(FOLDERS) -name '*.c' 2>/dev/null))
 ifeq ($(filter x86_64,$(shell uname -m)),)
 SOURCES := $(filter-out kernels/cpu/simd/avx%,$(SOURCES))
 FLAGS_tests/kernel/emulated_avx512.c :=
@@ -49,9 +49,9 @@ SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/support/*.c))
 	sanitize-thread fuzz run-fuzzers format lint
 
 .DEFAULT_GOAL := all
--include kernels/cuda/module.mk tests/emulator/emulator.mk tests/gpu/gpu.mk
+-include kernels/cuda/module.mk kernels/vulkan/module.mk tests/emulator/emulator.mk tests/gpu/gpu.mk
 
-all: $(BUILD)/pagoda $(MODULES) ## build build/pagoda, and its CUDA module if there is nvcc
+all: $(BUILD)/pagoda $(MODULES) ## build build/pagoda, and each GPU module whose tools are here
 
 # A small model rambles at the usual temperature of 1.
 run: packages ## install what is missing, build, download MODEL and serve it, with ARGS

@@ -78,3 +78,8 @@ Footprint footprint_on_host(const Program *program, const Capacity *capacity, si
     }
     return footprint;
 }
+
+bool device_may_be_on(const char *name, int card) {
+    if (!strcasecmp(name, "auto")) return true;
+    return card ? gpu_may_be_on(name, card) : !gpu_is_name(name);
+}

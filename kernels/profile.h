@@ -5,7 +5,7 @@
 
 #include "base/workers.h"
 
-enum { PROFILE_MAX_ROWS = 32, MAX_CARDS = 16 };
+enum { PROFILE_MAX_ROWS = 32, MAX_CARDS = 32 };
 
 // All ops of one kind and weight format.
 typedef struct {
@@ -38,7 +38,10 @@ typedef struct {
     const char *description;
     bool available; // on this machine
     bool is_gpu;
+    bool is_software; // a GPU's driver that computes on the CPU
 } DeviceEntry;
 
 // Device `index` of those that this build knows, best first. False past the last.
 bool device_list(int index, DeviceEntry *entry);
+// Whether opening `name` could give a device with this `card`. It loads no driver.
+bool device_may_be_on(const char *name, int card);

@@ -3,7 +3,6 @@
 #include <limits.h>
 #include <math.h>
 #include <stdlib.h>
-#include <strings.h>
 
 #include "base/common.h"
 #include "base/machine.h"
@@ -23,12 +22,7 @@ static int slots_most_awake(const Slots *slots) {
 
 // Until a slot has been opened, only its device's name hints at its place.
 static bool slot_may_be_in(const Slot *slot, int place) {
-    if (slot->info.device) return slot->info.place == place;
-    const char *name = slot->options.device;
-    if (!strcasecmp(name, "auto")) return true;
-    if (strncasecmp(name, "cuda", strlen("cuda")) != 0) return place == PLACE_HOST;
-    const char *number = strpbrk(name, "0123456789");
-    return number ? strtol(number, NULL, 10) == place - 1 : place != PLACE_HOST;
+    return slot->info.device ? slot->info.place == place : device_may_be_on(slot->options.device, place);
 }
 
 // Pinned models keep what they have, and the others share the rest. One that fits only without them

@@ -58,7 +58,7 @@ struct AttentionWarp {
     int chunk_count;                       // of a head
     int firsts[2], ends[2];                // the positions that queries g and g + 8 see
     int first, end;                        // and that any of the warp's does
-    const int32_t *pages;
+    const GpuAddress *pages;
 
     METHOD int sharer_count() const {
         return attention.cache.layer.head_count / attention.cache.layer.kv_head_count;
@@ -124,7 +124,7 @@ struct AttentionWarp {
 
     // A page that the warp does not see may not exist, so the nearest stands in for it.
     METHOD const uint8_t *page_at(int position) const {
-        int32_t page = pages[MIN(MAX(position, first), end - 1) / PAGE_TOKENS];
+        GpuAddress page = pages[MIN(MAX(position, first), end - 1) / PAGE_TOKENS];
         return cache_head(attention.cache, page, kv_head);
     }
 

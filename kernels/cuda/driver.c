@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "kernels/cuda/geometry.h"
+
 // Raise it when a kernel's results or a page's layout change.
 #define NUMERICS_VERSION 1
 
@@ -13,7 +15,6 @@ enum {
     OLDEST_CAPABILITY = 75,
     EARLY_START_CAPABILITY = 90,
     EARLY_START_DRIVER = 12030, // the first whose graphs keep it
-    MOST_MARKS = 1 << 14,
 };
 
 __asm__(".pushsection .rodata\n.balign 16\n"
@@ -22,11 +23,11 @@ __asm__(".pushsection .rodata\n.balign 16\n"
 extern const char KERNEL_IMAGE[] __attribute__((visibility("hidden")));
 
 struct GpuContext {
-    int card;
+    int card, processor_count;
     CUdevice device;
     CUcontext context;
-    CUmodule module;
-    CUfunction kernels[KERNEL_COUNT];
+    bool has_module;
+    CUfunction kernels[ENTRY_COUNT];
     CUstream lanes[LANE_COUNT];
     CUevent marks[MOST_MARKS];
     bool starts_early; // a kernel may start while those before it run
@@ -35,6 +36,13 @@ struct GpuContext {
     CUresult failure;
     const char *failed_call;
 };
+
+// The contexts of a card share its kernels.
+static struct {
+    CUmodule module;
+    int user_count;
+} modules[MODULE_CARDS];
+static pthread_mutex_t modules_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static const char *cuda_describe(CUresult result) {
     const char *text = NULL;
@@ -60,8 +68,11 @@ static bool cuda_check(GpuContext *context, Error *error) {
     pthread_mutex_lock(&context->lock);
     CUresult failure = context->failure;
     pthread_mutex_unlock(&context->lock);
-    return !failure || error_set(error, ERROR_DEVICE, "cuda:%d failed in %s: %s", context->card,
-                                 context->failed_call, cuda_describe(failure));
+    // NVIDIA's manual promises nothing more of a process whose kernel has faulted.
+    bool may_last = failure >= CUDA_ERROR_ILLEGAL_ADDRESS;
+    return !failure || error_set(error, ERROR_DEVICE, "cuda:%d failed in %s: %s%s", context->card,
+                                 context->failed_call, cuda_describe(failure),
+                                 may_last ? "; if it fails again, restart pagoda" : "");
 }
 
 // ---- Cards ----
@@ -92,6 +103,7 @@ static void cuda_describe_card(int index, GpuCard *card) {
     cuDeviceTotalMem(&size_bytes, device);
     int capability = cuda_capability(device);
     card->processor_count = cuda_attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    card->most_allocation_bytes = UINT64_MAX;
     snprintf(card->description, sizeof card->description, "%s, %zu MiB, compute capability %d.%d",
              name, size_bytes >> 20, capability / 10, capability % 10);
     // Tensor cores round differently in each generation, and toolkits differ in exp and sin.
@@ -107,7 +119,7 @@ static void cuda_describe_card(int index, GpuCard *card) {
 static bool cuda_list(GpuCard *cards, int *count, Error *error) {
     int version = cuda_driver_version();
     if (version && version / 1000 < CUDA_VERSION / 1000) {
-        return error_set(error, ERROR_UNSUPPORTED,
+        return error_set(error, ERROR_DEVICE,
                          "the NVIDIA driver is for CUDA %d.%d, and this build needs one for CUDA "
                          "%d; update the driver, or build with an older toolkit",
                          version / 1000, version % 1000 / 10, CUDA_VERSION / 1000);
@@ -116,7 +128,7 @@ static bool cuda_list(GpuCard *cards, int *count, Error *error) {
     if (result)
         return error_set(error, ERROR_UNSUPPORTED, "the NVIDIA driver says: %s",
                          cuda_describe(result));
-    *count = MIN(*count, MAX_CARDS);
+    *count = MIN(*count, MODULE_CARDS);
     for (int i = 0; i < *count; i++) cuda_describe_card(i, &cards[i]);
     return true;
 }
@@ -130,26 +142,39 @@ static void cuda_close(GpuContext *context) {
         }
         for (int i = 0; i < LANE_COUNT && context->lanes[i]; i++)
             cuStreamDestroy(context->lanes[i]);
-        if (context->module) cuModuleUnload(context->module);
+        pthread_mutex_lock(&modules_lock);
+        if (context->has_module && !--modules[context->card].user_count)
+            cuModuleUnload(modules[context->card].module);
+        pthread_mutex_unlock(&modules_lock);
         cuCtxSetCurrent(NULL);
         cuDevicePrimaryCtxRelease(context->device);
     }
     free(context);
 }
 
+static bool cuda_load_module(GpuContext *context) {
+    pthread_mutex_lock(&modules_lock);
+    context->has_module = modules[context->card].user_count ||
+                          CALL(context, cuModuleLoadData, &modules[context->card].module, KERNEL_IMAGE);
+    modules[context->card].user_count += context->has_module;
+    pthread_mutex_unlock(&modules_lock);
+    return context->has_module;
+}
+
 static bool cuda_load(GpuContext *context) {
 #define KERNEL_NAME(name) "pagoda_" #name,
-    static const char *const names[KERNEL_COUNT] = {GPU_KERNELS(KERNEL_NAME)};
+    static const char *const names[ENTRY_COUNT] = {CUDA_ENTRIES(KERNEL_NAME)};
     bool ok = cuda_note(context, cuDeviceGet(&context->device, context->card), "cuDeviceGet") &&
               cuda_note(context, cuDevicePrimaryCtxRetain(&context->context, context->device),
                         "cuDevicePrimaryCtxRetain") &&
-              CALL(context, cuModuleLoadData, &context->module, KERNEL_IMAGE);
-    for (int i = 0; ok && i < KERNEL_COUNT; i++)
-        ok = CALL(context, cuModuleGetFunction, &context->kernels[i], context->module, names[i]);
+              cuda_load_module(context);
+    for (int i = 0; ok && i < ENTRY_COUNT; i++)
+        ok = CALL(context, cuModuleGetFunction, &context->kernels[i], modules[context->card].module, names[i]);
     for (int i = 0; ok && i < LANE_COUNT; i++)
         ok = CALL(context, cuStreamCreate, &context->lanes[i], CU_STREAM_NON_BLOCKING);
+    context->processor_count = cuda_attribute(context->device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     context->starts_early = cuda_capability(context->device) >= EARLY_START_CAPABILITY &&
-                            cuda_driver_version() >= EARLY_START_DRIVER;
+                            cuda_driver_version() >= EARLY_START_DRIVER && !gpu_goes_without("overlap");
     return ok;
 }
 
@@ -214,21 +239,23 @@ static void cuda_finish(GpuContext *context, int lane) {
 
 // ---- The compute lane ----
 
-static void cuda_launch(GpuContext *context, const GpuLaunch *launch) {
+static void cuda_launch(GpuContext *context, const GpuLaunch *wanted, GpuLoad load) {
+    (void)load;
+    CudaLaunch launch = cuda_shape_launch(wanted, context->processor_count);
     CUlaunchAttribute early = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                                .value.programmaticStreamSerializationAllowed = 1};
-    CUlaunchConfig config = {.gridDimX = (unsigned)launch->block_count,
+    CUlaunchConfig config = {.gridDimX = (unsigned)launch.block_count,
                              .gridDimY = 1,
                              .gridDimZ = 1,
-                             .blockDimX = (unsigned)launch->thread_count,
+                             .blockDimX = (unsigned)launch.warp_count * LANES,
                              .blockDimY = 1,
                              .blockDimZ = 1,
-                             .sharedMemBytes = (unsigned)launch->shared_bytes,
+                             .sharedMemBytes = (unsigned)launch.shared_bytes,
                              .hStream = context->lanes[COMPUTE_LANE],
                              .attrs = &early,
                              .numAttrs = context->starts_early};
-    void *parameters[] = {(void *)&launch->arguments};
-    CALL(context, cuLaunchKernelEx, &config, context->kernels[launch->kernel], parameters, NULL);
+    void *parameters[] = {&launch.arguments};
+    CALL(context, cuLaunchKernelEx, &config, context->kernels[launch.entry], parameters, NULL);
 }
 
 // Captured for this thread alone, so that others may go on allocating and copying.
@@ -238,14 +265,16 @@ static GpuRecording *cuda_record(GpuContext *context, const GpuLaunch *launches,
     CUgraphExec recording = NULL;
     if (!CALL(context, cuStreamBeginCapture, lane, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL))
         return NULL;
-    for (int i = 0; i < count; i++) cuda_launch(context, &launches[i]);
+    for (int i = 0; i < count; i++) cuda_launch(context, &launches[i], (GpuLoad){0});
     if (!CALL(context, cuStreamEndCapture, lane, &graph)) return NULL;
-    bool ok = CALL(context, cuGraphInstantiateWithFlags, &recording, graph, 0);
+    CUresult result = cuGraphInstantiateWithFlags(&recording, graph, 0);
+    if (result != CUDA_ERROR_OUT_OF_MEMORY) cuda_note(context, result, "cuGraphInstantiate");
     CALL(context, cuGraphDestroy, graph);
-    return ok ? (GpuRecording *)recording : NULL;
+    return result ? NULL : (GpuRecording *)recording;
 }
 
-static void cuda_replay(GpuContext *context, GpuRecording *recording) {
+static void cuda_replay(GpuContext *context, GpuRecording *recording, GpuLoad load) {
+    (void)load;
     CALL(context, cuGraphLaunch, (CUgraphExec)recording, context->lanes[COMPUTE_LANE]);
 }
 
@@ -255,19 +284,19 @@ static void cuda_forget(GpuContext *context, GpuRecording *recording) {
 
 // A thread that waits for a mark sleeps, and so takes nothing from a container's CPU quota.
 static void cuda_mark(GpuContext *context, int mark) {
-    CUevent *event = &context->marks[mark % MOST_MARKS];
+    CUevent *event = &context->marks[mark];
     if (*event || CALL(context, cuEventCreate, event, CU_EVENT_BLOCKING_SYNC))
         CALL(context, cuEventRecord, *event, context->lanes[COMPUTE_LANE]);
 }
 
 static void cuda_wait(GpuContext *context, int mark) {
-    CALL(context, cuEventSynchronize, context->marks[mark % MOST_MARKS]);
+    CALL(context, cuEventSynchronize, context->marks[mark]);
 }
 
 static double cuda_seconds_between(GpuContext *context, int first_mark, int second_mark) {
     float milliseconds = 0;
-    CALL(context, cuEventElapsedTime, &milliseconds, context->marks[first_mark % MOST_MARKS],
-         context->marks[second_mark % MOST_MARKS]);
+    CALL(context, cuEventElapsedTime, &milliseconds, context->marks[first_mark],
+         context->marks[second_mark]);
     return milliseconds / 1e3;
 }
 

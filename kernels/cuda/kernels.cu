@@ -1,4 +1,4 @@
-// The entry points, as GPU_KERNELS lists them.
+// The entry points, as CUDA_ENTRIES lists them.
 #include "kernels/cuda/attention.cuh"
 #include "kernels/cuda/matmul.cuh"
 #include "kernels/cuda/probe.cuh"

@@ -1,11 +1,17 @@
-# The CUDA module. It needs nvcc of CUDA 12.1 or later; without that, nothing here is built.
+# The CUDA module. It needs nvcc of CUDA 12.1 or later; without that, or with NVCC=, nothing here is built.
 
 NVCC ?= $(shell command -v nvcc || ls /usr/local/cuda/bin/nvcc 2>/dev/null)
 NVCC := $(NVCC)
 ifneq ($(NVCC),)
+ifeq ($(shell $(NVCC) --version | grep -E 'release (12\.[1-9]|1[3-9]|[2-9][0-9])'),)
+$(info $(NVCC) is older than CUDA 12.1, so the CUDA module is left out)
+override NVCC :=
+endif
+endif
+ifneq ($(NVCC),)
 CUDA_HOME := $(realpath $(dir $(realpath $(NVCC)))..)
 MODULES += $(BUILD)/pagoda-cuda.so
-MODULE_LINTS += $(BUILD)/kernels/cuda/driver.tidy
+MODULE_LINTS += $(BUILD)/kernels/cuda/driver.tidy $(BUILD)/kernels/cuda/geometry.tidy
 
 # Cards of 8.x run the code for 8.0. Those that this toolkit does not know compile the PTX.
 comma := ,
@@ -18,7 +24,8 @@ NVCC_FLAGS = -std=c++17 -I. --fmad=false --threads 0 -Xptxas --register-usage-le
 
 # One for all builds: sanitizers do not touch it.
 KERNEL_IMAGE := build/kernels/cuda/kernels.fatbin
-KERNEL_HEADERS := $(wildcard kernels/cuda/*.cuh) kernels/gpu/launch.h kernels/gpu/layout.h \
+KERNEL_HEADERS := $(wildcard kernels/cuda/*.cuh) kernels/cuda/geometry.h \
+	$(addprefix kernels/gpu/,launch.h layout.h record.h) \
 	kernels/program.h kernels/sampling.h kernels/formats.h
 $(KERNEL_IMAGE): kernels/cuda/kernels.cu $(KERNEL_HEADERS)
 	@mkdir -p $(@D)
@@ -27,7 +34,7 @@ $(KERNEL_IMAGE): kernels/cuda/kernels.cu $(KERNEL_HEADERS)
 
 CUDA_INCLUDES := -isystem $(CUDA_HOME)/include
 FLAGS_kernels/cuda/driver.c := $(CUDA_INCLUDES) -DKERNEL_IMAGE_PATH='"$(KERNEL_IMAGE)"'
-$(BUILD)/pagoda-cuda.so: kernels/cuda/driver.c base/error.c kernels/gpu/driver.h $(KERNEL_IMAGE)
+$(BUILD)/pagoda-cuda.so: kernels/cuda/driver.c kernels/cuda/geometry.c base/error.c kernels/gpu/driver.h $(KERNEL_IMAGE)
 	@mkdir -p $(@D)
 	@echo "ld $@"
 	@$(CC) $(call flags_for,$<) -shared -fPIC -fvisibility=hidden $(filter %.c,$^) \

@@ -75,8 +75,8 @@ struct Candidates {
 
     // Sorts the candidates whose keys start with `prefix` into bins by their next digit.
     METHOD void fill_bins(uint64_t prefix, int shift, bool by_mass) const {
-        GpuSampleShared &bins = *shared_memory<GpuSampleShared>();
-        for (int i = (int)threadIdx.x; i < 1 << SAMPLE_DIGIT_BITS; i += (int)blockDim.x)
+        SampleShared &bins = *shared_memory<SampleShared>();
+        for (int i = (int)threadIdx.x; i < SAMPLE_BINS; i += (int)blockDim.x)
             bins.counts[i] = bins.low[i] = bins.high[i] = 0;
         __syncthreads();
         each_logit([&](float logit, int token) {
@@ -93,7 +93,7 @@ struct Candidates {
 
     // Keeps the fewest likeliest whose masses, or whose number, add up to `wanted`.
     METHOD void keep_likeliest(bool by_mass, uint64_t wanted) {
-        const GpuSampleShared &bins = *shared_memory<GpuSampleShared>();
+        const SampleShared &bins = *shared_memory<SampleShared>();
         auto share_of = [&](int bin) {
             return by_mass ? (uint64_t)bins.high[bin] << 32 | bins.low[bin] : bins.counts[bin];
         };
@@ -167,7 +167,7 @@ struct Candidates {
             keep_likeliest(true, MAX(wanted, 1));
         }
         least_mass = MAX((uint64_t)(output.min_p * MASS_OF_LIKELIEST), 1);
-        return draw(output.random);
+        return draw((double)output.random * 0x1p-64);
     }
 };
 

@@ -4,8 +4,8 @@
 
 #include "kernels/cuda/warp.cuh"
 
-DEVICE uint8_t *cache_head(const GpuCache &cache, int32_t page, int kv_head) {
-    return global<uint8_t>(cache.pages) + page * cache.page_bytes +
+DEVICE uint8_t *cache_head(const GpuCache &cache, GpuAddress page, int kv_head) {
+    return global<uint8_t>(page + cache.page_offset) +
            kv_head * head_bytes(cache.layer.head_size);
 }
 
@@ -57,7 +57,7 @@ DEVICE void store_kv(const GpuArguments &arguments) {
     int index = warp / (layer.kv_head_count + layer.head_count);
     int head = warp % (layer.kv_head_count + layer.head_count);
     GpuRow row = step.row(MIN(index, step.count - 1));
-    int32_t page = step.page_table(row, store.cache)[row.position / PAGE_TOKENS];
+    GpuAddress page = step.page_table(row, store.cache)[row.position / PAGE_TOKENS];
     await_earlier_kernels();
     if (index >= step.count) return;
 

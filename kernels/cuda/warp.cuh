@@ -6,7 +6,7 @@
 #ifdef __CUDACC__
 #include "kernels/cuda/ptx.cuh"
 #endif
-#include "kernels/gpu/launch.h"
+#include "kernels/cuda/geometry.h"
 
 #define UNROLLED _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
@@ -149,8 +149,8 @@ struct Step {
         return at<GpuOutput>(header.outputs)[index];
     }
 
-    METHOD const int32_t *page_table(const GpuRow &row, const GpuCache &cache) const {
-        return at<int32_t>(row.page_tables + cache.layer.group * row.page_table_bytes);
+    METHOD const GpuAddress *page_table(const GpuRow &row, const GpuCache &cache) const {
+        return at<GpuAddress>(row.page_tables + cache.layer.group * row.page_table_bytes);
     }
 };
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "base/log.h"
 #include "kernels/gpu/gpu.h"
 #include "kernels/gpu/state.h"
 
@@ -24,12 +25,14 @@ typedef struct {
 
 static Module modules[] = {
     {"cuda", "pagoda-cuda.so", "libcuda.so.1",
-     "no NVIDIA driver was found; in a container, is --gpus missing?",
+     "no NVIDIA driver was found, which a container gets from --gpus",
      "this build has no CUDA module, which takes nvcc to make"},
+    {"vulkan", "pagoda-vulkan.so", "libvulkan.so.1", "the Vulkan loader was not found",
+     "this build has no Vulkan module, which takes glslc and Vulkan's headers to make"},
 };
 
 static pthread_mutex_t modules_lock = PTHREAD_MUTEX_INITIALIZER;
-static int numbered_count;
+_Static_assert(COUNT_OF(modules) * MODULE_CARDS == MAX_CARDS, "each module has its numbers");
 
 static bool module_load(Module *module, Error *error) {
     if (!dlopen(module->driver_library, RTLD_LAZY))
@@ -40,17 +43,17 @@ static bool module_load(Module *module, Error *error) {
     const GpuDriver *driver = dlsym(library, NAME_OF(GPU_DRIVER_SYMBOL));
     if (!driver)
         return error_set(error, ERROR_UNSUPPORTED, "%s is from another version", module->file);
-    GpuCard facts[MAX_CARDS] = {0};
+    GpuCard facts[MODULE_CARDS] = {0};
     int count;
     if (!driver->list(facts, &count, error)) return false;
     module->cards = calloc((size_t)count, sizeof(Card));
     if (!module->cards) return error_memory(error);
-    for (int i = 0; i < count && numbered_count < MAX_CARDS; i++) {
+    for (int i = 0; i < count; i++) {
         Card *card = &module->cards[module->card_count++];
         card->facts = facts[i];
         card->driver = driver;
         card->index = i;
-        card->number = ++numbered_count;
+        card->number = 1 + (int)(module - modules) * MODULE_CARDS + i;
         snprintf(card->name, sizeof card->name, "%s:%d", module->name, i);
     }
     return true;
@@ -73,7 +76,7 @@ bool gpu_list(int *index, DeviceEntry *entry) {
             const Error *problem = &card->facts.problem;
             *entry = (DeviceEntry){card->name,
                                    problem->kind ? problem->message : card->facts.description,
-                                   .available = !problem->kind, .is_gpu = true};
+                                   .available = !problem->kind, .is_gpu = true, .is_software = card->facts.is_software};
             return true;
         }
         *entry = (DeviceEntry){module->name, module->problem.message, .is_gpu = true};
@@ -103,6 +106,12 @@ bool gpu_is_name(const char *name) {
     return false;
 }
 
+bool gpu_may_be_on(const char *name, int card) {
+    long wanted;
+    return module_has_name(&modules[(card - 1) / MODULE_CARDS], name, &wanted) &&
+           (wanted < 0 || wanted == (card - 1) % MODULE_CARDS);
+}
+
 static Device *card_open(Card *card, Error *error) {
     *error = card->facts.problem;
     Gpu *gpu = error->kind ? NULL : gpu_create(card, error);
@@ -116,25 +125,42 @@ static Device *card_open(Card *card, Error *error) {
     return NULL;
 }
 
+// `problem` gets the first failure, also if a later card works.
+static Device *module_open(const Module *module, long wanted, bool may_be_software, Error *problem) {
+    *problem = module->problem;
+    for (int index = 0; index < module->card_count; index++) {
+        Card *card = &module->cards[index];
+        if (wanted >= 0 ? wanted != index : card->facts.is_software && !may_be_software) continue;
+        Error error;
+        Device *device = card_open(card, &error);
+        if (device) return device;
+        if (!problem->kind) *problem = error;
+    }
+    if (problem->kind) return NULL;
+    if (wanted < 0) {
+        error_set(problem, ERROR_UNSUPPORTED, "%s has only a software driver", module->name);
+    } else {
+        error_set(problem, ERROR_UNSUPPORTED, "the last card is %s:%d; `pagoda devices` lists them",
+                  module->name, module->card_count - 1);
+    }
+    return NULL;
+}
+
 Device *gpu_open(const char *name, Error *error) {
-    Error first = {0}; // the best candidate's failure is the one to tell
-    for (size_t i = 0; i < COUNT_OF(modules); i++) {
+    Error all = {0};
+    Device *device = NULL;
+    for (size_t i = 0; !device && i < COUNT_OF(modules); i++) {
         long wanted;
         if (!module_has_name(&modules[i], name, &wanted)) continue;
-        const Module *module = module_get(i);
-        for (int index = 0; index < module->card_count; index++) {
-            if (wanted >= 0 && wanted != index) continue;
-            Device *device = card_open(&module->cards[index], error);
-            if (device) return device;
-            if (!first.kind) first = *error;
-        }
-        if (!first.kind) first = module->problem;
-        if (!first.kind) {
-            error_set(&first, ERROR_UNSUPPORTED,
-                      "the last card is %s:%d; `pagoda devices` lists them", module->name,
-                      module->card_count - 1);
-        }
+        Error problem, earlier = all;
+        device = module_open(module_get(i), wanted, name != NULL, &problem);
+        if (!problem.kind) continue;
+        bool is_graver = earlier.kind && earlier.kind != ERROR_UNSUPPORTED;
+        error_set(&all, is_graver ? earlier.kind : problem.kind, "%s%s%s", earlier.message,
+                  earlier.kind ? "; " : "", problem.message);
     }
-    *error = first;
-    return NULL;
+    if (!device) *error = all;
+    if (device && all.kind && all.kind != ERROR_UNSUPPORTED)
+        log_warning("%s is used instead of an earlier card: %s", device->name, all.message);
+    return device;
 }

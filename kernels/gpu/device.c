@@ -1,5 +1,6 @@
 // A GPU device's memory: setting it aside, giving it back for a sleep, and taking it again.
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/machine.h"
 #include "kernels/gpu/state.h"
@@ -7,6 +8,10 @@
 enum {
     WEIGHT_ALIGNMENT = 256,
     LEAST_STAGING_BYTES = 1 << 20,
+    // Pinning and unpinning hold the driver's other calls up, so weights are kept in blocks of about
+    // this size, which are given back with pauses.
+    BLOCK_BYTES = 128 << 20,
+    UNPIN_PAUSE_MICROSECONDS = 20000,
     // Left on a card for recordings, the batch's record and the driver's rounding up.
     MOST_RESERVE_BYTES = 512 << 20,
     RESERVE_SHARE = 16,
@@ -14,6 +19,12 @@ enum {
 
 bool gpu_allocate(Gpu *gpu, Allocation *allocation, size_t size_bytes, const char *purpose,
                   Error *error) {
+    uint64_t most_bytes = gpu->card->facts.most_allocation_bytes;
+    if (size_bytes > most_bytes) {
+        return error_set(error, ERROR_UNSUPPORTED,
+                         "%s allocates at most %.1f MiB in one piece, and %.1f are needed for %s",
+                         gpu->card->name, mebibytes(most_bytes), mebibytes(size_bytes), purpose);
+    }
     GpuAddress address = gpu->driver->allocate(gpu->context, MAX(size_bytes, 1));
     if (address) {
         *allocation = (Allocation){address, size_bytes};
@@ -64,6 +75,33 @@ static uint64_t gpu_lay_out_weights(const Program *program, size_t *offsets) {
         size_bytes = ROUND_UP(size_bytes, WEIGHT_ALIGNMENT);
     }
     return size_bytes;
+}
+
+// Divides the weights and the pool into pieces that the card can allocate.
+static bool gpu_divide_memory(Gpu *gpu, Error *error) {
+    uint64_t most_bytes = gpu->card->facts.most_allocation_bytes;
+    int weight_count = gpu->program->weight_count;
+    while (1 << gpu->chunk_shift < gpu->capacity.page_count &&
+           gpu->footprint.page_bytes << (gpu->chunk_shift + 1) <= most_bytes)
+        gpu->chunk_shift++;
+    gpu->chunks = ARENA_NEW(&gpu->arena, GpuAddress, 1 + (gpu->capacity.page_count >> gpu->chunk_shift));
+    gpu->blocks = ARENA_NEW(&gpu->arena, WeightBlock, weight_count);
+    if (!gpu->chunks || !gpu->blocks) return error_memory(error);
+    for (int i = 1; i < weight_count; i++) {
+        size_t end = i + 1 < weight_count ? gpu->weight_offsets[i + 1] : gpu->footprint.weight_bytes;
+        if (i == 1 || end - gpu->blocks[gpu->block_count - 1].offset > MIN(most_bytes, (uint64_t)BLOCK_BYTES))
+            gpu->blocks[gpu->block_count++].offset = gpu->weight_offsets[i];
+        WeightBlock *block = &gpu->blocks[gpu->block_count - 1];
+        block->size_bytes = end - block->offset;
+    }
+    return true;
+}
+
+GpuAddress gpu_weight_address(const Gpu *gpu, int weight) {
+    if (!weight) return 0;
+    const WeightBlock *block = gpu->blocks;
+    while (gpu->weight_offsets[weight] >= block->offset + block->size_bytes) block++;
+    return block->address + (gpu->weight_offsets[weight] - block->offset);
 }
 
 // The arrays of a batch, each in an allocation of its own, where a memory checker sees its ends.
@@ -138,6 +176,8 @@ static Footprint gpu_footprint(const Program *program, const Capacity *capacity)
 
 // ---- On the card, and off it ----
 
+#define FOR_BLOCKS(block, gpu) for (WeightBlock *(block) = (gpu)->blocks; (block) < (gpu)->blocks + (gpu)->block_count; (block)++)
+
 static void gpu_finish_all(Gpu *gpu) {
     for (int lane = 0; lane < LANE_COUNT; lane++) gpu->driver->finish(gpu->context, lane);
 }
@@ -148,15 +188,19 @@ static void gpu_leave_card(Gpu *gpu) {
     for (size_t i = 0; i < BUFFER_COUNT(&gpu->allocations, Allocation); i++)
         gpu_release(gpu, &BUFFER_ITEMS(&gpu->allocations, Allocation)[i]);
     buffer_free(&gpu->allocations);
-    gpu->weights = 0;
+    gpu->is_on_card = false;
 }
 
 static bool gpu_enter_card(Gpu *gpu, Error *error) {
     Taker taker = {gpu, error};
-    gpu->weights = taker_take(&taker, gpu->footprint.weight_bytes, "the weights");
+    gpu->is_on_card = true;
+    FOR_BLOCKS (block, gpu) block->address = taker_take(&taker, block->size_bytes, "the weights");
     gpu_take_work(&taker, gpu->program, &gpu->capacity);
-    gpu->pages =
-        taker_take(&taker, gpu->capacity.page_count * gpu->footprint.page_bytes, "the KV pages");
+    int chunk_size = 1 << gpu->chunk_shift, page_count = gpu->capacity.page_count;
+    for (int page = 0; page < page_count; page += chunk_size) {
+        size_t size_bytes = MIN(chunk_size, page_count - page) * gpu->footprint.page_bytes;
+        gpu->chunks[page / chunk_size] = taker_take(&taker, size_bytes, "the KV pages");
+    }
     if (taker.has_failed) gpu_leave_card(gpu);
     return !taker.has_failed;
 }
@@ -197,6 +241,8 @@ static bool gpu_prepare(Device *device, const Program *program, const Capacity *
     gpu->activations = ARENA_NEW(&gpu->arena, GpuActivation, program->activation_count);
     if (!gpu->weight_offsets || !gpu->layer_offsets || !gpu->activations)
         return error_memory(error);
+    if (FLIGHT_COUNT + program->op_count >= MOST_MARKS)
+        return error_set(error, ERROR_UNSUPPORTED, "the model has too many layers for a GPU");
     gpu_lay_out_weights(program, gpu->weight_offsets);
     program_lay_out_page(program, gpu_layer_bytes, gpu->layer_offsets);
     for (int i = 0; i < program->op_count; i++) {
@@ -205,13 +251,16 @@ static bool gpu_prepare(Device *device, const Program *program, const Capacity *
             return error_set(error, ERROR_UNSUPPORTED,
                              "a GPU needs the ops on outputs to come last");
     }
-    return gpu_pin_buffers(gpu, error) && gpu_enter_card(gpu, error);
+    return gpu_divide_memory(gpu, error) && gpu_pin_buffers(gpu, error) && gpu_enter_card(gpu, error);
 }
 
 static void *gpu_release_kept_weights(void *context) {
     Gpu *gpu = context;
-    gpu_release_pinned(gpu, gpu->kept_weights);
-    gpu->kept_weights = NULL;
+    FOR_BLOCKS (block, gpu) {
+        if (block->kept && block > gpu->blocks) usleep(UNPIN_PAUSE_MICROSECONDS);
+        gpu_release_pinned(gpu, block->kept);
+        block->kept = NULL;
+    }
     return NULL;
 }
 
@@ -223,26 +272,29 @@ static void gpu_join_releaser(Gpu *gpu) {
 static bool gpu_suspend(Device *device, Error *error) {
     Gpu *gpu = (Gpu *)device;
     gpu_join_releaser(gpu);
-    if (!gpu->weights) return true;
+    if (!gpu->is_on_card) return true;
     uint64_t size_bytes = gpu->footprint.weight_bytes, free_bytes = machine_free_bytes("");
     if (size_bytes > free_bytes) { // pinning them would call the kernel's OOM killer
         return error_set(error, ERROR_MEMORY, "the weights take %.1f MiB, and the host has %.1f",
                          mebibytes(size_bytes), mebibytes(free_bytes));
     }
-    gpu->kept_weights = gpu_allocate_pinned(gpu, size_bytes, "the weights", error);
-    if (!gpu->kept_weights) return false;
-    gpu->driver->copy_from(gpu->context, COMPUTE_LANE, gpu->kept_weights, gpu->weights, size_bytes);
+    FOR_BLOCKS (block, gpu) {
+        block->kept = gpu_allocate_pinned(gpu, block->size_bytes, "the weights", error);
+        if (!block->kept) return false;
+        gpu->driver->copy_from(gpu->context, COMPUTE_LANE, block->kept, block->address, block->size_bytes);
+    }
     gpu_leave_card(gpu);
     return gpu_is_sound(gpu, error);
 }
 
 static bool gpu_resume(Device *device, Error *error) {
     Gpu *gpu = (Gpu *)device;
-    bool is_suspended = !gpu->weights;
+    bool is_suspended = !gpu->is_on_card;
     if (is_suspended) {
         if (!gpu_enter_card(gpu, error)) return false;
-        gpu->driver->copy_to(gpu->context, COMPUTE_LANE, gpu->weights, gpu->kept_weights,
-                             gpu->footprint.weight_bytes);
+        FOR_BLOCKS (block, gpu) {
+            gpu->driver->copy_to(gpu->context, COMPUTE_LANE, block->address, block->kept, block->size_bytes);
+        }
     }
     gpu_finish_all(gpu);
     if (is_suspended) { // unpinning takes longer than the copy did, and the wake need not wait

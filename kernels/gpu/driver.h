@@ -5,14 +5,17 @@
 // `check` reports it.
 #pragma once
 
+#include <stdlib.h>
+#include <string.h>
+
 #include "base/error.h"
 #include "kernels/gpu/launch.h"
-#include "kernels/profile.h"
 
 // A module exports its GpuDriver under this name. Raise the number when this file, launch.h or
 // layout.h changes, so that a module from another build is refused.
 #define GPU_DRIVER_SYMBOL pagoda_gpu_driver_1
 
+enum { MODULE_CARDS = 16, MOST_MARKS = 1 << 14 };
 enum { COMPUTE_LANE = 0, TRANSFER_LANE_COUNT = 16, LANE_COUNT = 1 + TRANSFER_LANE_COUNT };
 
 typedef struct GpuContext GpuContext;
@@ -21,12 +24,14 @@ typedef struct GpuRecording GpuRecording;
 typedef struct {
     char description[160];
     char numerics[64];
-    int processor_count;
+    int processor_count;           // or what the card is about worth in NVIDIA's
+    uint64_t most_allocation_bytes; // on the card, or pinned
+    bool is_software;
     Error problem; // why it cannot be used; of kind ERROR_NONE if it can
 } GpuCard;
 
 typedef struct {
-    // Fills up to MAX_CARDS, and fails if there is none. Called once.
+    // Fills up to MODULE_CARDS, and fails if there is none. Called once.
     bool (*list)(GpuCard *cards, int *count, Error *error);
     // A card rests once its last context is closed.
     GpuContext *(*open)(int card, Error *error);
@@ -45,13 +50,19 @@ typedef struct {
     void (*finish)(GpuContext *context, int lane);
 
     // The rest is about the compute lane.
-    void (*launch)(GpuContext *context, const GpuLaunch *launch);
-    // NULL after a failure.
+    void (*launch)(GpuContext *context, const GpuLaunch *launch, GpuLoad load);
+    // NULL after a failure, or if there is no memory for it.
     GpuRecording *(*record)(GpuContext *context, const GpuLaunch *launches, int count);
-    void (*replay)(GpuContext *context, GpuRecording *recording);
+    void (*replay)(GpuContext *context, GpuRecording *recording, GpuLoad load);
     void (*forget)(GpuContext *context, GpuRecording *recording);
-    // A mark is a small number that stands for a point in the lane, until it is set again.
+    // A mark is a number below MOST_MARKS that stands for a point in the lane, until it is set again.
     void (*mark)(GpuContext *context, int mark);
     void (*wait)(GpuContext *context, int mark);
     double (*seconds_between)(GpuContext *context, int first_mark, int second_mark);
 } GpuDriver;
+
+// Whether PAGODA_GPU_WITHOUT names a feature, for a driver that gets it wrong. docs/gpu.md has them.
+static inline bool gpu_goes_without(const char *feature) {
+    const char *features = getenv("PAGODA_GPU_WITHOUT");
+    return features && strcasestr(features, feature);
+}

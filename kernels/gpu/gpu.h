@@ -10,5 +10,7 @@
 bool gpu_list(int *index, DeviceEntry *entry);
 // Whether it is a module's name, alone or with a number.
 bool gpu_is_name(const char *name);
-// A module's name alone stands for its first card that works, and NULL for the first of any module.
+bool gpu_may_be_on(const char *name, int card);
+// A module's name alone stands for its first card that works, and NULL for the first of any module
+// that is not software.
 Device *gpu_open(const char *name, Error *error);

@@ -12,7 +12,7 @@ enum {
 
 static double probe_seconds(Gpu *gpu, const GpuLaunch *launch) {
     gpu->driver->mark(gpu->context, FLIGHT_COUNT);
-    gpu->driver->launch(gpu->context, launch);
+    gpu->driver->launch(gpu->context, launch, (GpuLoad){0});
     gpu->driver->mark(gpu->context, FLIGHT_COUNT + 1);
     gpu->driver->finish(gpu->context, COMPUTE_LANE);
     return gpu->driver->seconds_between(gpu->context, FLIGHT_COUNT, FLIGHT_COUNT + 1);
@@ -32,7 +32,7 @@ static double probe_rate(Gpu *gpu, GpuLaunch launch, Probe kind, double amount) 
         double seconds = probe_seconds(gpu, &launch);
         best = MIN(best, seconds);
     }
-    int warp_count = launch.block_count * (PROBE_THREADS / LANES);
+    int warp_count = launch.row_count * (PROBE_THREADS / LANES);
     return amount * warp_count * probe->round_count * PROBE_CHAINS / best;
 }
 
@@ -43,12 +43,12 @@ bool gpu_measure(Device *device, DeviceLimits *limits, Error *error) {
         (size_t)block_count * READ_ROUNDS * PROBE_CHAINS * PROBE_THREADS * LANE_BYTES;
     Allocation memory;
     if (!gpu_allocate(gpu, &memory, size_bytes, "measuring it", error)) return false;
-    GpuLaunch launch = {KERNEL_probe, block_count, PROBE_THREADS,
+    GpuLaunch launch = {KERNEL_PROBE, block_count,
                         .arguments.probe.memory = memory.address};
     *limits = (DeviceLimits){
         probe_rate(gpu, launch, PROBE_READ, CHUNK_BYTES),
         probe_rate(gpu, launch, PROBE_INT8, TILE_ROWS * TILE_TOKENS * GROUP_WIDTH),
-        probe_rate(gpu, launch, PROBE_HALVES, TILE_ROWS * TILE_TOKENS * STEP_WIDTH),
+        probe_rate(gpu, launch, PROBE_FLOATS, TILE_ROWS * TILE_TOKENS * STEP_WIDTH),
     };
     gpu_release(gpu, &memory);
     return gpu_is_sound(gpu, error);

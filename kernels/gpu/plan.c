@@ -1,13 +1,5 @@
-// From ops to launches. Which kernel computes an op depends on the number of rows and on the card,
-// and never changes a result.
+// From ops to launches.
 #include "kernels/gpu/state.h"
-
-enum {
-    ALWAYS_WIDE_ROWS = 256,
-    ATTENTION_WARPS_PER_PROCESSOR = 8, // as many as its registers hold
-    ATTENTION_SHARED_BYTES = 32 << 10,
-    LOGITS_PER_THREAD = 16,
-};
 
 typedef struct {
     const Gpu *gpu;
@@ -29,10 +21,6 @@ unsigned gpu_forms_read(const Program *program, int activation, int writer) {
     return forms;
 }
 
-static GpuAddress weight_address(const Gpu *gpu, int weight) {
-    return weight ? gpu->weights + gpu->weight_offsets[weight] : 0;
-}
-
 static GpuAddress values_address(const Gpu *gpu, int activation) {
     return gpu->activations[activation].values;
 }
@@ -40,24 +28,19 @@ static GpuAddress values_address(const Gpu *gpu, int activation) {
 static GpuMatrix matrix_of(const Gpu *gpu, int weight) {
     if (!weight) return (GpuMatrix){0};
     const Weight *shape = &gpu->program->weights[weight];
-    return (GpuMatrix){weight_address(gpu, weight), shape->format, shape->row_count,
+    return (GpuMatrix){gpu_weight_address(gpu, weight), shape->format, shape->row_count,
                        weight_slab_count(shape), tile_bytes(shape->format)};
 }
 
 static GpuCache cache_of(const Gpu *gpu, const Op *op) {
     const CacheLayer *layer = &gpu->program->cache_layers[op->layer];
-    return (GpuCache){gpu->pages + gpu->layer_offsets[op->layer], gpu->footprint.page_bytes, *layer,
+    return (GpuCache){gpu->layer_offsets[op->layer], *layer,
                       gpu->program->groups[layer->group]};
 }
 
-static GpuArguments *plan_launch(Planner *planner, GpuKernel kernel, int block_count,
-                                 int warp_count, int shared_bytes) {
+static GpuArguments *plan_launch(Planner *planner, GpuKernel kernel) {
     GpuLaunch *launch = &planner->stage.launches[planner->stage.launch_count++];
-    *launch = (GpuLaunch){kernel,
-                          block_count,
-                          warp_count * LANES,
-                          shared_bytes,
-                          {planner->gpu->record.address, planner->op->selected}};
+    *launch = (GpuLaunch){kernel, planner->row_count, {planner->gpu->record.address, planner->op->selected}};
     return &launch->arguments;
 }
 
@@ -74,10 +57,7 @@ static void plan_rows(Planner *planner, const Op *op, GpuKernel kernel, GpuRowsA
     rows.width = gpu_width(planner->gpu, op->output);
     for (InputForm form = 0; form < INPUT_FORM_COUNT; form++)
         rows.forms[form] = forms >> form & 1 ? output->forms[form] : 0;
-    int piece_count = DIVIDE_UP(rows.width, PIECE_WIDTH);
-    plan_launch(planner, kernel, planner->row_count * DIVIDE_UP(piece_count, PIECE_WARPS),
-                MIN(piece_count, PIECE_WARPS), LANES * sizeof(float))
-        ->rows = rows;
+    plan_launch(planner, kernel)->rows = rows;
 }
 
 // ---- Matmuls ----
@@ -86,35 +66,10 @@ static GpuProduct product_of(const Gpu *gpu, const Op *op, int weight, int bias)
     GpuMatrix matrix = matrix_of(gpu, weight);
     return (GpuProduct){matrix,
                         gpu->activations[op->input].forms[input_form(matrix.format)],
-                        weight_address(gpu, bias),
+                        gpu_weight_address(gpu, bias),
                         values_address(gpu, op->output),
                         op->function,
                         op->accumulate};
-}
-
-static int matmul_block_count(const GpuMatmulArguments *matmul, int tile_count, int row_count) {
-    int count = 0;
-    for (int i = 0; i < MATMUL_MOST_PRODUCTS; i++) {
-        count += DIVIDE_UP(matmul->products[i].matrix.row_count,
-                           matmul_panel_count(tile_count) * TILE_ROWS);
-    }
-    return count * DIVIDE_UP(row_count, tile_count * TILE_TOKENS);
-}
-
-// The widest blocks move the fewest bytes, but a card needs enough of them to be busy.
-static void plan_products(Planner *planner, GpuMatmulArguments matmul) {
-    int row_count = planner->row_count;
-    int level = row_count <= 8 ? 0 : row_count <= 16 ? 1 : 2;
-    if (row_count >= ALWAYS_WIDE_ROWS ||
-        (row_count > 32 &&
-         matmul_block_count(&matmul, 8, row_count) >= planner->gpu->card->facts.processor_count))
-        level = 3;
-    int tile_count = 1 << level;
-    matmul.token_block_count = DIVIDE_UP(row_count, tile_count * TILE_TOKENS);
-    plan_launch(planner, KERNEL_matmul_8 + level,
-                matmul_block_count(&matmul, tile_count, row_count), MATMUL_WARPS,
-                matmul_shared_bytes(tile_count))
-        ->matmul = matmul;
 }
 
 // Queries, keys and values: different products of one input.
@@ -134,9 +89,9 @@ static void plan_matmuls(Planner *planner) {
          op++)
         matmul.products[count++] = product_of(gpu, op, op->weight, op->bias);
     planner->stage.op_count = count;
-    plan_products(planner, matmul);
+    plan_launch(planner, KERNEL_MATMUL)->matmul = matmul;
     for (const Op *op = first; op < first + count; op++) {
-        if (plan_forms(planner, op)) plan_rows(planner, op, KERNEL_round, (GpuRowsArguments){0});
+        if (plan_forms(planner, op)) plan_rows(planner, op, KERNEL_ROUND, (GpuRowsArguments){0});
     }
 }
 
@@ -145,8 +100,8 @@ static void plan_gated_matmul(Planner *planner) {
     const Op *op = planner->op;
     GpuProduct up = product_of(gpu, op, op->second_weight, op->second_bias);
     up.output = gpu->factors, up.function = FUNCTION_NONE, up.accumulate = false;
-    plan_products(planner, (GpuMatmulArguments){{product_of(gpu, op, op->weight, op->bias), up}});
-    plan_rows(planner, op, KERNEL_gate, (GpuRowsArguments){gpu->factors});
+    plan_launch(planner, KERNEL_MATMUL)->matmul = (GpuMatmulArguments){{product_of(gpu, op, op->weight, op->bias), up}};
+    plan_rows(planner, op, KERNEL_GATE, (GpuRowsArguments){gpu->factors});
 }
 
 // ---- The other ops ----
@@ -154,7 +109,7 @@ static void plan_gated_matmul(Planner *planner) {
 static void plan_embed(Planner *planner) {
     const Gpu *gpu = planner->gpu;
     const Op *op = planner->op;
-    plan_rows(planner, op, KERNEL_embed,
+    plan_rows(planner, op, KERNEL_EMBED,
               (GpuRowsArguments){gpu->samples, .table = matrix_of(gpu, op->weight),
                                  .positions = matrix_of(gpu, op->second_weight)});
 }
@@ -162,23 +117,22 @@ static void plan_embed(Planner *planner) {
 static void plan_norm(Planner *planner) {
     const Gpu *gpu = planner->gpu;
     const Op *op = planner->op;
-    plan_rows(planner, op, KERNEL_norm,
+    plan_rows(planner, op, KERNEL_NORM,
               (GpuRowsArguments){values_address(gpu, op->input), .norm = op->norm,
-                                 .epsilon = op->epsilon, .scale = weight_address(gpu, op->weight),
-                                 .bias = weight_address(gpu, op->bias)});
+                                 .epsilon = op->epsilon, .scale = gpu_weight_address(gpu, op->weight),
+                                 .bias = gpu_weight_address(gpu, op->bias)});
 }
 
 static void plan_store(Planner *planner) {
     const Gpu *gpu = planner->gpu;
     const Op *op = planner->op;
     GpuCache cache = cache_of(gpu, op);
-    int warp_count = planner->row_count * (cache.layer.head_count + cache.layer.kv_head_count);
-    plan_launch(planner, KERNEL_store, DIVIDE_UP(warp_count, STORE_WARPS), STORE_WARPS, 0)->store =
+    plan_launch(planner, KERNEL_STORE)->store =
         (GpuStoreArguments){cache,
                             values_address(gpu, op->input),
                             values_address(gpu, op->keys),
                             values_address(gpu, op->values),
-                            weight_address(gpu, op->weight),
+                            gpu_weight_address(gpu, op->weight),
                             op->weight ? gpu->program->weights[op->weight].width : 0,
                             op->pairing};
 }
@@ -187,29 +141,21 @@ static void plan_attention(Planner *planner) {
     const Gpu *gpu = planner->gpu;
     const Op *op = planner->op;
     GpuCache cache = cache_of(gpu, op);
-    int queries_bytes = head_chunk_count(cache.layer.head_size) * CHUNK_BYTES;
-    int warp_count = MIN(ATTENTION_SHARED_BYTES / queries_bytes, ATTENTION_MOST_WARPS);
-    int block_count =
-        gpu->card->facts.processor_count * (ATTENTION_WARPS_PER_PROCESSOR / warp_count);
-    plan_launch(planner, KERNEL_attention, block_count, warp_count, warp_count * queries_bytes)
-        ->attention =
+    plan_launch(planner, KERNEL_ATTENTION)->attention =
         (GpuAttentionArguments){cache, values_address(gpu, op->input),
                                 values_address(gpu, op->output), gpu->slots, op->scale};
-    plan_rows(planner, op, KERNEL_merge, (GpuRowsArguments){gpu->slots, .cache = cache});
+    plan_rows(planner, op, KERNEL_MERGE, (GpuRowsArguments){gpu->slots, .cache = cache});
 }
 
 static void plan_select(Planner *planner) {
-    plan_rows(planner, planner->op, KERNEL_select,
+    plan_rows(planner, planner->op, KERNEL_SELECT,
               (GpuRowsArguments){values_address(planner->gpu, planner->op->input)});
 }
 
 static void plan_sample(Planner *planner) {
     const Gpu *gpu = planner->gpu;
     int input = planner->op->input, size = gpu_width(gpu, input);
-    // A draw narrows by the number of warps, so it needs two.
-    int warp_count = MAX(2, MIN(size / LOGITS_PER_THREAD, SAMPLE_MOST_THREADS) / LANES);
-    plan_launch(planner, KERNEL_sample, planner->row_count, warp_count, sizeof(GpuSampleShared))
-        ->sample =
+    plan_launch(planner, KERNEL_SAMPLE)->sample =
         (GpuSampleArguments){values_address(gpu, input), gpu->steered, gpu->samples, size};
 }
 

@@ -1,4 +1,4 @@
-// Writes a batch as the record of launch.h: all that the kernels know of it, in one copy.
+// Writes a batch as the record of record.h: all that the kernels know of it, in one copy.
 #include "kernels/gpu/state.h"
 
 // Longer runs have enough warps without computing their spans apart.
@@ -9,12 +9,13 @@ typedef struct {
     Buffer *record;
     GpuStep step; // its counts grow as runs are added
     int free_slot;
+    uint64_t seen_count;
 } Writer;
 
 // Returns the offset. Without `bytes` it only makes room.
 static uint32_t writer_add(Writer *writer, const void *bytes, size_t size_bytes) {
     size_t offset = writer->record->size;
-    void *room = buffer_extend(writer->record, ROUND_UP(size_bytes, sizeof(double)));
+    void *room = buffer_extend(writer->record, ROUND_UP(size_bytes, sizeof(GpuAddress)));
     if (room && bytes) memcpy(room, bytes, size_bytes);
     return (uint32_t)offset;
 }
@@ -35,18 +36,28 @@ static int run_slot_count(const Gpu *gpu, const Run *run, int free_slot) {
     return splits ? count : 0;
 }
 
+// Entries that have left the window are not read.
+static void writer_add_page_table(Writer *writer, const Run *run, int group, size_t page_count) {
+    const Gpu *gpu = writer->gpu;
+    GpuAddress *table = buffer_extend(writer->record, page_count * sizeof *table);
+    size_t first = group_first_visible(&gpu->program->groups[group], run->position) / PAGE_TOKENS;
+    for (size_t i = 0; table && i < page_count; i++)
+        table[i] = i < first ? 0 : gpu_page_address(gpu, run->pages[group][i]);
+}
+
 static void writer_add_rows(Writer *writer, const Run *run) {
     const Program *program = writer->gpu->program;
-    size_t table_bytes = DIVIDE_UP(run->position + run->row_count, PAGE_TOKENS) * sizeof(int32_t);
+    size_t page_count = DIVIDE_UP(run->position + run->row_count, PAGE_TOKENS);
     GpuRow row = {.page_tables = (uint32_t)writer->record->size,
-                  .page_table_bytes = (uint32_t)ROUND_UP(table_bytes, sizeof(double))};
+                  .page_table_bytes = (uint32_t)(page_count * sizeof(GpuAddress))};
     for (int group = 0; program->cache_layer_count && group < program->group_count; group++)
-        writer_add(writer, run->pages[group], table_bytes);
+        writer_add_page_table(writer, run, group, page_count);
     int span_count = run_slot_count(writer->gpu, run, writer->free_slot);
     for (int i = 0; i < run->row_count; i++, writer->free_slot += span_count) {
         row.position = run->position + i;
         row.token = run->earlier_output ? -run->earlier_output : run->tokens[row.position];
         row.visible_end = row_visible_end(&(Row){run, row.position});
+        writer->seen_count += row.visible_end;
         row.first_slot = span_count ? writer->free_slot : -1;
         writer_set(writer, writer->step.rows, writer->step.counts[0]++, &row, sizeof row);
     }
@@ -73,7 +84,7 @@ static void writer_add_outputs(Writer *writer, const Run *run) {
     for (int left = run->output_count; left > 0; left--) {
         Row row = {run, run->position + run->row_count - left};
         output.row = writer->step.counts[0] - left;
-        output.random = row_random(&row);
+        output.random = (uint64_t)(row_random(&row) * 0x1p64);
         output.next_token = row_next_token(&row);
         writer_set(writer, writer->step.outputs, writer->step.counts[1]++, &output, sizeof output);
     }
@@ -109,4 +120,5 @@ void gpu_write_record(Gpu *gpu, const Batch *batch) {
     }
     writer_add_tasks(&writer, batch);
     writer_set(&writer, 0, 0, &writer.step, sizeof writer.step);
+    gpu->next_load = (GpuLoad){writer.step.task_count, writer.seen_count};
 }

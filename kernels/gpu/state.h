@@ -31,6 +31,13 @@ typedef struct {
     size_t size_bytes;
 } Allocation;
 
+// Weights that share an allocation. Offsets are in a layout of all weights, end to end.
+typedef struct {
+    size_t offset, size_bytes;
+    GpuAddress address;
+    void *kept; // pinned, while the device is suspended
+} WeightBlock;
+
 typedef struct {
     GpuAddress values, forms[INPUT_FORM_COUNT];
 } GpuActivation;
@@ -56,14 +63,18 @@ typedef struct {
     Footprint footprint;
     Arena arena;
     size_t *weight_offsets, *layer_offsets;
+    WeightBlock *blocks;
+    int block_count;
+    int chunk_shift; // the pool is allocated in chunks of two to this power of pages
     int first_selected_op; // all from here on are
     Lane lanes[TRANSFER_LANE_COUNT];
     size_t staging_bytes;
     atomic_uint next_lane;
 
     // On the card, unless it is suspended.
+    bool is_on_card;
     Buffer allocations;
-    GpuAddress weights, pages, slots, factors, steered, samples;
+    GpuAddress *chunks, slots, factors, steered, samples;
     GpuActivation *activations;
     Allocation record;
     GpuRecording *recordings[2][BUCKET_COUNT]; // of the ops on rows, and of those on outputs
@@ -71,9 +82,9 @@ typedef struct {
     Flight flights[FLIGHT_COUNT];
     unsigned submitted_count, waited_count;
     Buffer next_record;
+    GpuLoad next_load;
 
-    void *kept_weights; // pinned, while it is suspended
-    pthread_t releaser; // gives those back after a wake
+    pthread_t releaser; // unpins the kept weights after a wake
     bool has_releaser;
 } Gpu;
 
@@ -89,6 +100,13 @@ void gpu_release_pinned(Gpu *gpu, void *memory);
 
 static inline bool gpu_is_sound(const Gpu *gpu, Error *error) {
     return gpu->driver->check(gpu->context, error);
+}
+
+GpuAddress gpu_weight_address(const Gpu *gpu, int weight);
+
+static inline GpuAddress gpu_page_address(const Gpu *gpu, int32_t page) {
+    size_t place = (size_t)page & (((size_t)1 << gpu->chunk_shift) - 1);
+    return gpu->chunks[page >> gpu->chunk_shift] + place * gpu->footprint.page_bytes;
 }
 
 static inline int gpu_width(const Gpu *gpu, int activation) {
@@ -126,7 +144,7 @@ typedef struct {
 } Stage;
 
 Stage gpu_plan_stage(const Gpu *gpu, int first_op, int row_count);
-// Fills `next_record`.
+// Fills `next_record` and `next_load`.
 void gpu_write_record(Gpu *gpu, const Batch *batch);
 
 bool gpu_submit(Device *device, Batch *batch, Profile *profile, Error *error);

@@ -63,11 +63,12 @@ static bool part_record(Gpu *gpu, Part part, Error *error) {
                                               (int)BUFFER_COUNT(&launches, GpuLaunch));
     }
     buffer_free(&launches);
-    return ok && gpu_is_sound(gpu, error);
+    return ok && gpu_is_sound(gpu, error) &&
+           (*part.recording || error_set(error, ERROR_MEMORY, "%s has no memory to record a step", gpu->card->name));
 }
 
 static void part_replay(Gpu *gpu, Part part, const Batch *batch, Profile *profile) {
-    if (part.first_op < part.end_op) gpu->driver->replay(gpu->context, *part.recording);
+    if (part.first_op < part.end_op) gpu->driver->replay(gpu->context, *part.recording, gpu->next_load);
     for (int op = part.first_op; profile && op < part.end_op; op++)
         profile_add(profile, gpu->program, &gpu->program->ops[op], batch, 0);
 }
@@ -92,7 +93,7 @@ static void part_time(Gpu *gpu, Part part, const Batch *batch, Profile *profile)
         Stage stage = gpu_plan_stage(gpu, op, 1 << part.bucket);
         driver->mark(gpu->context, FLIGHT_COUNT + op);
         for (int i = 0; i < stage.launch_count; i++)
-            driver->launch(gpu->context, &stage.launches[i]);
+            driver->launch(gpu->context, &stage.launches[i], gpu->next_load);
         op += stage.op_count;
     }
     driver->mark(gpu->context, FLIGHT_COUNT + part.end_op);

@@ -42,7 +42,7 @@ static bool gpu_fetch(Gpu *gpu, void *bytes, GpuAddress from, size_t size_bytes)
 void gpu_upload(Device *device, int weight, int first_row, int row_count, const void *rows) {
     Gpu *gpu = (Gpu *)device;
     const Weight *shape = &gpu->program->weights[weight];
-    GpuAddress start = gpu->weights + gpu->weight_offsets[weight];
+    GpuAddress start = gpu_weight_address(gpu, weight);
     if (shape->kind == WEIGHT_VECTOR) {
         gpu_write(gpu, start, rows, weight_bytes(shape), false);
         return;
@@ -65,14 +65,12 @@ void gpu_upload(Device *device, int weight, int first_row, int row_count, const 
 
 bool gpu_copy_out(Device *device, int32_t page, void *bytes) {
     Gpu *gpu = (Gpu *)device;
-    size_t size_bytes = gpu->footprint.page_bytes;
-    return gpu_fetch(gpu, bytes, gpu->pages + page * size_bytes, size_bytes);
+    return gpu_fetch(gpu, bytes, gpu_page_address(gpu, page), gpu->footprint.page_bytes);
 }
 
 bool gpu_copy_in(Device *device, int32_t page, const void *bytes) {
     Gpu *gpu = (Gpu *)device;
-    size_t size_bytes = gpu->footprint.page_bytes;
-    return gpu_write(gpu, gpu->pages + page * size_bytes, bytes, size_bytes, true);
+    return gpu_write(gpu, gpu_page_address(gpu, page), bytes, gpu->footprint.page_bytes, true);
 }
 
 void gpu_read(Device *device, int activation, int row, float *values) {

@@ -109,7 +109,7 @@ void block_run() {
 
 } // namespace
 
-void fibres_launch(EmulatedKernel *kernel, const GpuLaunch &launch) {
+void fibres_launch(EmulatedKernel *kernel, const EmulatedLaunch &launch) {
     running_kernel = kernel;
     running_arguments = &launch.arguments;
     gridDim.x = launch.block_count;

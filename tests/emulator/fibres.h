@@ -20,7 +20,12 @@ extern void *emulated_shared_memory;
 
 typedef void EmulatedKernel(GpuArguments arguments);
 
-void fibres_launch(EmulatedKernel *kernel, const GpuLaunch &launch);
+struct EmulatedLaunch {
+    int block_count, thread_count, shared_bytes;
+    GpuArguments arguments;
+};
+
+void fibres_launch(EmulatedKernel *kernel, const EmulatedLaunch &launch);
 
 // What a warp's lanes hand each other in a collective instruction.
 union Exchange {

@@ -13,7 +13,7 @@ static const char *wanted_name(void) {
 }
 
 static bool is_tested(const DeviceEntry *entry) {
-    return entry->available && strcmp(entry->name, "reference") != 0 &&
+    return entry->available && strcmp(entry->name, "reference") != 0 && (!entry->is_software || *wanted_name()) &&
            text_starts_with(text_of(entry->name), text_of(wanted_name()));
 }
 
@@ -38,5 +38,5 @@ bool devices_next(int *index, DeviceEntry *entry) {
 }
 
 bool device_is_emulated(const DeviceEntry *entry) {
-    return text_starts_with(text_of(entry->description), TEXT("Emulator"));
+    return entry->is_software || text_starts_with(text_of(entry->description), TEXT("Emulator"));
 }

@@ -22,7 +22,7 @@ ROUTINE = re.compile("listening at|no GPU is used: ")  # lines that may come bef
 def environment(**variables):
     """This process's environment without its pagoda settings and GPUs, and with `variables`."""
     kept = {k: v for k, v in os.environ.items() if not k.startswith("PAGODA_")}
-    return kept | {"CUDA_VISIBLE_DEVICES": ""} | variables
+    return kept | {"CUDA_VISIBLE_DEVICES": "", "VK_ICD_FILENAMES": "/nonexistent"} | variables
 
 
 def run_pagoda(build, *arguments, **variables):

@@ -1,0 +1,55 @@
+// How the CUDA kernels divide their work into blocks and warps. The module and the kernels both read
+// this file.
+#pragma once
+
+#include "kernels/gpu/launch.h"
+
+#define CUDA_ENTRIES(X) X(embed) X(norm) X(select) X(merge) X(gate) X(round) X(store) X(attention) X(sample) X(probe) X(matmul_8) X(matmul_16) X(matmul_32) X(matmul_64)
+
+#define CUDA_ENTRY_ENUMERATOR(name) ENTRY_##name,
+typedef enum { CUDA_ENTRIES(CUDA_ENTRY_ENUMERATOR) ENTRY_COUNT } CudaEntry;
+
+enum {
+    PIECE_WIDTH = 256, // of a row, for one warp
+    PIECE_WARPS = 8,
+    MATMUL_WARPS = 8,
+    STORE_WARPS = 4,
+    ATTENTION_MOST_WARPS = 4,
+    ATTENTION_PART_CHUNKS = 8, // a warp sums so many of a head's
+    SAMPLE_MOST_THREADS = 1024,
+    SAMPLE_DIGIT_BITS = 10,
+    SAMPLE_BINS = 1 << SAMPLE_DIGIT_BITS,
+};
+
+typedef struct {
+    uint64_t partials[LANES];
+    uint32_t counts[SAMPLE_BINS], low[SAMPLE_BINS], high[SAMPLE_BINS];
+} SampleShared;
+
+// A block of a matmul has so many tiles of tokens. Its warps divide into panels, and the warps of a
+// panel take slabs in turn: the fewer tokens, the more a matrix has to be spread over the card.
+SHARED CONSTANT int matmul_panel_count(int tile_count) {
+    return tile_count <= 2 ? 1 : tile_count;
+}
+
+// Panels that share an input stage it in shared memory, two rounds of slabs at a time.
+SHARED int matmul_staged_tile_count(int tile_count) {
+    return matmul_panel_count(tile_count) > 1 ? 2 * MATMUL_WARPS : 0;
+}
+
+// Terms wait in shared memory for their panel's first warp; for two rounds if nothing is staged.
+SHARED int matmul_shared_bytes(int tile_count) {
+    int staged_count = matmul_staged_tile_count(tile_count);
+    int term_count = (MATMUL_WARPS - matmul_panel_count(tile_count)) * tile_count;
+    return staged_count * (int)sizeof(InputTile) +
+           (staged_count ? 1 : 2) * term_count * CHUNK_BYTES;
+}
+
+typedef struct {
+    CudaEntry entry;
+    int block_count, warp_count, shared_bytes;
+    GpuArguments arguments;
+} CudaLaunch;
+
+// The choice depends on the number of rows and on the card, and never changes a result.
+CudaLaunch cuda_shape_launch(const GpuLaunch *launch, int processor_count);

@@ -1,0 +1,75 @@
+// What the module and its shaders agree on: push constants, and the sizes of workgroups. It is valid
+// C and GLSL.
+#ifndef PAGODA_VULKAN_INTERFACE_H
+#define PAGODA_VULKAN_INTERFACE_H
+
+#include "kernels/gpu/record.h"
+
+#define GROUP_THREADS 128 // in a workgroup, unless it says otherwise
+#define THREAD_VALUES 8   // of a row, in rows.comp
+#define TILED_PANELS 4    // a workgroup of a tiled matmul has so many panels,
+#define TILED_TILES 4     // and so many tiles of tokens
+#define PART_CHANNELS 128 // of a head, that a workgroup of attention sums
+
+// Every shader's push constants start with this.
+STRUCTURE(Dispatch) {
+    uint64_t step;
+    int32_t selected;
+    int32_t first_group; // a long launch is cut into several dispatches
+};
+
+STRUCTURE(CacheShape) {
+    int32_t page_offset, group, window;
+    int32_t head_count, kv_head_count, head_size;
+};
+
+// Constants: the GpuKernel, and the formats of an embedding's two matrices.
+STRUCTURE(RowsPush) {
+    Dispatch dispatch;
+    uint64_t source, target, forms[3];
+    uint64_t first_weight, second_weight; // a norm's scale and bias, or an embedding's matrices
+    int32_t width, is_layer_norm;
+    float epsilon;
+    CacheShape cache;
+};
+
+// Constants: the format, the tokens of a thread, and whether it is tiled. With cooperative matrices:
+// the format, the threads of a workgroup, and M, N and K.
+STRUCTURE(MatmulPush) {
+    Dispatch dispatch;
+    uint64_t tiles, source, bias, target;
+    int32_t row_count, slab_count, token_block_count;
+    int32_t function, accumulate;
+};
+
+STRUCTURE(StorePush) {
+    Dispatch dispatch;
+    uint64_t queries, keys, values, frequencies;
+    int32_t frequency_count, pairs_halves;
+    CacheShape cache;
+};
+
+// Constants: the chunks of a head, and the queries of a workgroup.
+STRUCTURE(AttentionPush) {
+    Dispatch dispatch;
+    uint64_t queries, target, slots;
+    float scale;
+    int32_t most_tasks;
+    CacheShape cache;
+};
+
+// Constant: the threads of a workgroup.
+STRUCTURE(SamplePush) {
+    Dispatch dispatch;
+    uint64_t logits, steered, samples;
+    int32_t vocabulary_size;
+};
+
+// Constant: the Probe.
+STRUCTURE(ProbePush) {
+    Dispatch dispatch;
+    uint64_t memory;
+    int32_t round_count;
+};
+
+#endif

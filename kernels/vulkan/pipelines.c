@@ -1,0 +1,166 @@
+// Shaders, compiled for the card when they are first needed, and a cache of that on disk.
+//
+// The file is the driver's data and then its XXH3, since drivers do not all survive damaged data. It
+// is only a cache: one that cannot be read or written costs time, and no error.
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include "base/files.h"
+#include "kernels/vulkan/state.h"
+
+enum { MOST_CACHE_BYTES = 256 << 20 };
+
+#define EMBED(name)                                                                                \
+    __asm__(".pushsection .rodata\n.balign 4\n" #name ": .incbin \"" SHADER_FOLDER "/" #name       \
+            ".spv\"\n" #name "_end:\n.popsection");                                                \
+    extern const char(name)[] __attribute__((visibility("hidden")));                               \
+    extern const char name##_end[] __attribute__((visibility("hidden")))
+#define CODE(name) (Text){name, (size_t)(name##_end - (name))}
+
+// A shader may not even mention what a card lacks, so some are built with a feature and without.
+EMBED(rows_1);
+EMBED(rows_0);
+EMBED(sample_1);
+EMBED(sample_0);
+EMBED(matmul_1);
+EMBED(matmul_0);
+EMBED(probe_1);
+EMBED(probe_0);
+EMBED(store_0);
+EMBED(attention_0);
+#if HAS_MATRICES
+EMBED(matrices_0);
+#endif
+
+static Text shader_code(const Abilities *can, Shader shader) {
+    switch (shader) {
+    case SHADER_ROWS: return can->has_subgroups ? CODE(rows_1) : CODE(rows_0);
+    case SHADER_SAMPLE: return can->has_subgroups ? CODE(sample_1) : CODE(sample_0);
+    case SHADER_MATMUL: return can->has_dot ? CODE(matmul_1) : CODE(matmul_0);
+    case SHADER_PROBE: return can->has_dot ? CODE(probe_1) : CODE(probe_0);
+#if HAS_MATRICES
+    case SHADER_MATRICES: return CODE(matrices_0);
+#endif
+    case SHADER_STORE: return CODE(store_0);
+    default: return CODE(attention_0);
+    }
+}
+
+typedef struct {
+    PipelineKey key;
+    VkPipeline handle;
+} Pipeline;
+
+// Empty if the user has no folder for caches.
+static void cache_path(const Vulkan *vulkan, char path[PATH_MAX]) {
+    const char *caches = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
+    const VkPhysicalDeviceProperties *properties = &vulkan->can.properties;
+    bool has_caches = caches && *caches;
+    *path = '\0';
+    if (!has_caches && !(home && *home)) return;
+    snprintf(path, PATH_MAX, "%s%s/pagoda/vulkan-%x-%x.bin", has_caches ? caches : home,
+             has_caches ? "" : "/.cache", properties->vendorID, properties->deviceID);
+}
+
+VkResult pipelines_open(Vulkan *vulkan) {
+    char path[PATH_MAX];
+    cache_path(vulkan, path);
+    Buffer file = {0};
+    VkPipelineCacheCreateInfo cache = {VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO};
+    if (buffer_read_file(&file, path, MOST_CACHE_BYTES, &(Error){0}) && file.size > sizeof(uint64_t)) {
+        size_t size_bytes = file.size - sizeof(uint64_t);
+        uint64_t hash = XXH3_64bits(file.data, size_bytes);
+        if (!memcmp(file.data + size_bytes, &hash, sizeof hash))
+            cache.pInitialData = file.data, cache.initialDataSize = size_bytes;
+    }
+    VkPushConstantRange range = {VK_SHADER_STAGE_COMPUTE_BIT, 0, PUSH_BYTES};
+    VkPipelineLayoutCreateInfo layout = {VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
+                                         .pushConstantRangeCount = 1, .pPushConstantRanges = &range};
+    VkResult result = vkCreatePipelineCache(vulkan->handle, &cache, NULL, &vulkan->cache)
+                          ?: vkCreatePipelineLayout(vulkan->handle, &layout, NULL, &vulkan->layout);
+    buffer_free(&file);
+    return result;
+}
+
+static void cache_write(const Vulkan *vulkan, const void *data, size_t size_bytes) {
+    char path[PATH_MAX], draft[PATH_MAX + 8];
+    cache_path(vulkan, path);
+    snprintf(draft, sizeof draft, "%s.XXXXXX", path);
+    int file = *path && files_make_parents(path, 0700, &(Error){0}) ? mkstemp(draft) : -1;
+    if (file < 0) return;
+    uint64_t hash = XXH3_64bits(data, size_bytes);
+    bool ok = write(file, data, size_bytes) == (ssize_t)size_bytes &&
+              write(file, &hash, sizeof hash) == sizeof hash;
+    if (close(file) || !ok || rename(draft, path)) unlink(draft);
+}
+
+void pipelines_save(Vulkan *vulkan) {
+    pthread_mutex_lock(&vulkan->pipeline_lock);
+    size_t size_bytes = 0;
+    if (vulkan->has_new_pipelines) vkGetPipelineCacheData(vulkan->handle, vulkan->cache, &size_bytes, NULL);
+    void *data = size_bytes ? malloc(size_bytes) : NULL;
+    if (data && !vkGetPipelineCacheData(vulkan->handle, vulkan->cache, &size_bytes, data))
+        cache_write(vulkan, data, size_bytes);
+    free(data);
+    vulkan->has_new_pipelines = false;
+    pthread_mutex_unlock(&vulkan->pipeline_lock);
+}
+
+void pipelines_close(Vulkan *vulkan) {
+    pipelines_save(vulkan);
+    for (size_t i = 0; i < BUFFER_COUNT(&vulkan->pipelines, Pipeline); i++)
+        vkDestroyPipeline(vulkan->handle, BUFFER_ITEMS(&vulkan->pipelines, Pipeline)[i].handle, NULL);
+    buffer_free(&vulkan->pipelines);
+    vkDestroyPipelineCache(vulkan->handle, vulkan->cache, NULL);
+    vkDestroyPipelineLayout(vulkan->handle, vulkan->layout, NULL);
+}
+
+static VkPipeline pipeline_compile(GpuContext *context, const PipelineKey *key) {
+    const Vulkan *vulkan = context->vulkan;
+    VkSpecializationMapEntry entries[PIPELINE_CONSTANTS];
+    for (uint32_t i = 0; i < PIPELINE_CONSTANTS; i++)
+        entries[i] = (VkSpecializationMapEntry){i, i * (uint32_t)sizeof(int32_t), sizeof(int32_t)};
+    VkSpecializationInfo constants = {PIPELINE_CONSTANTS, entries, sizeof key->constants, key->constants};
+    VkComputePipelineCreateInfo info = {
+        VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO, .layout = vulkan->layout,
+        .stage = {VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO, .stage = VK_SHADER_STAGE_COMPUTE_BIT,
+                  .pName = "main", .pSpecializationInfo = &constants}};
+    // It counts on one whole subgroup of the usual size for each panel.
+    if (key->shader == SHADER_MATRICES) info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
+    Text code = shader_code(&vulkan->can, key->shader);
+    VkShaderModuleCreateInfo module = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, .codeSize = code.size,
+                                       .pCode = (const void *)code.data};
+    VkPipeline pipeline = VK_NULL_HANDLE;
+    if (CALL(context, vkCreateShaderModule, vulkan->handle, &module, NULL, &info.stage.module)) {
+        CALL(context, vkCreateComputePipelines, vulkan->handle, vulkan->cache, 1, &info, NULL, &pipeline);
+        vkDestroyShaderModule(vulkan->handle, info.stage.module, NULL);
+    }
+    return pipeline;
+}
+
+static VkPipeline pipelines_find_or_add(GpuContext *context, const PipelineKey *key) {
+    Vulkan *vulkan = context->vulkan;
+    for (size_t i = 0; i < BUFFER_COUNT(&vulkan->pipelines, Pipeline); i++) {
+        const Pipeline *pipeline = &BUFFER_ITEMS(&vulkan->pipelines, Pipeline)[i];
+        if (!memcmp(&pipeline->key, key, sizeof *key)) return pipeline->handle;
+    }
+    Pipeline pipeline = {*key, pipeline_compile(context, key)};
+    if (!pipeline.handle) return VK_NULL_HANDLE;
+    buffer_append(&vulkan->pipelines, &pipeline, sizeof pipeline);
+    vulkan->has_new_pipelines = true;
+    if (!vulkan->pipelines.failed) return pipeline.handle;
+    vkDestroyPipeline(vulkan->handle, pipeline.handle, NULL);
+    vulkan_note(context, VK_ERROR_OUT_OF_HOST_MEMORY, "a pipeline");
+    return VK_NULL_HANDLE;
+}
+
+VkPipeline pipelines_get(GpuContext *context, PipelineKey key) {
+    pthread_mutex_lock(&context->vulkan->pipeline_lock);
+    VkPipeline pipeline = pipelines_find_or_add(context, &key);
+    pthread_mutex_unlock(&context->vulkan->pipeline_lock);
+    return pipeline;
+}

@@ -1,0 +1,62 @@
+// KV pages, spans and slots, as kernels/gpu/layout.h draws them.
+
+#define NO_SCORE -1e30 // the largest of none; finite, so that it can be taken from itself
+
+const int SHORT_SPAN = 64, LONG_SPAN = 256, SHORT_SPAN_COUNT = 16, SHORT_SPANS_END = 1024;
+const int SLOT_HEADER_FLOATS = 4;
+
+int head_chunk_count() {
+    return DIVIDE_UP(push.cache.head_size, 16);
+}
+
+Addresses page_table(GpuRow row) {
+    return Addresses(push.dispatch.step + (row.page_tables + push.cache.group * row.page_table_bytes));
+}
+
+uint64_t cache_head(Addresses pages, int position, int kv_head) {
+    return pages.at[position / PAGE_TOKENS] +
+           uint(push.cache.page_offset + kv_head * head_chunk_count() * 2 * 16 * CHUNK_QUADS);
+}
+
+int first_visible(int position) {
+    return push.cache.window == 0 ? 0 : max(0, position - push.cache.window + 1);
+}
+
+int span_of(int position) {
+    return position < SHORT_SPANS_END ? position / SHORT_SPAN
+                                      : SHORT_SPAN_COUNT + (position - SHORT_SPANS_END) / LONG_SPAN;
+}
+
+int span_start(int span) {
+    return span < SHORT_SPAN_COUNT ? span * SHORT_SPAN
+                                   : SHORT_SPANS_END + (span - SHORT_SPAN_COUNT) * LONG_SPAN;
+}
+
+Floats slot_head(uint64_t slots, int slot, int head) {
+    int head_bytes = 4 * (SLOT_HEADER_FLOATS + 16 * head_chunk_count());
+    return Floats(slots + uint64_t(slot * push.cache.head_count + head) * uint64_t(head_bytes));
+}
+
+// Scores are powers of two. A GPU's exp2 need not give 1 for 0.
+float share_of(float score, float largest) {
+    precise float power = score - largest;
+    return power == 0 ? 1 : power < -126 ? 0 : exp2(power);
+}
+
+// What to multiply the sums so far by, and those of the next span.
+vec2 blend_factors(inout float largest, float span_largest) {
+    float both = max(largest, span_largest);
+    vec2 factors = vec2(share_of(largest, both), share_of(span_largest, both));
+    largest = both;
+    return factors;
+}
+
+float blend(vec2 factors, float sum, float span_sum) {
+    precise float blended = sum * factors.x + span_sum * factors.y;
+    return blended;
+}
+
+float attention_result(float sum, float total) {
+    precise float result = sum / total;
+    return result;
+}

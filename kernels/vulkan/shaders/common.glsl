@@ -1,0 +1,57 @@
+// What all shaders use: memory by address, the step's record, and the layouts of kernels/gpu/layout.h.
+// A shader first defines PUSH as the type of its push constants.
+//
+// All arithmetic that two shaders must do alike is `precise`.
+#extension GL_EXT_buffer_reference : require
+#extension GL_EXT_control_flow_attributes : require
+#extension GL_EXT_shader_explicit_arithmetic_types_int32 : require
+#extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
+
+#include "kernels/vulkan/interface.h"
+
+layout(push_constant, std430) uniform Pushed {
+    PUSH push;
+};
+
+#define ARRAY_OF(Name, Type, alignment) \
+    layout(buffer_reference, std430, buffer_reference_align = alignment) buffer Name { Type at[]; }
+
+ARRAY_OF(Words, uint, 4);
+ARRAY_OF(Floats, float, 4);
+ARRAY_OF(Quads, uvec4, 16);
+ARRAY_OF(Vectors, vec4, 16);
+ARRAY_OF(Addresses, uint64_t, 8);
+ARRAY_OF(Steps, GpuStep, 4);
+ARRAY_OF(Rows, GpuRow, 4);
+ARRAY_OF(Outputs, GpuOutput, 8);
+ARRAY_OF(Tasks, GpuTask, 4);
+
+#define DIVIDE_UP(value, divisor) (((value) + (divisor) - 1) / (divisor))
+#define THREAD int(gl_LocalInvocationID.x)
+#define WORKGROUP (push.dispatch.first_group + int(gl_WorkGroupID.x))
+#define STEP Steps(push.dispatch.step).at[0]
+#define INFINITY uintBitsToFloat(0x7f800000u)
+#define LARGEST_FLOAT uintBitsToFloat(0x7f7fffffu)
+
+const int PAGE_TOKENS = 16, CHUNK_QUADS = 32, SAMPLE_WORDS = 43;
+
+// Of the rows, or the outputs, that this dispatch is about.
+int step_count() {
+    return STEP.counts[push.dispatch.selected];
+}
+
+GpuRow step_row(int index) {
+    return Rows(push.dispatch.step + STEP.rows).at[index];
+}
+
+GpuOutput step_output(int index) {
+    return Outputs(push.dispatch.step + STEP.outputs).at[index];
+}
+
+uint64_t float_row(uint64_t rows, int width, int row) {
+    return rows + uint64_t(row) * uint64_t(DIVIDE_UP(width, 8) * 32);
+}
+
+uint magnitude_bits(float value) {
+    return floatBitsToUint(value) & 0x7fffffffu;
+}

@@ -1,0 +1,175 @@
+#version 460
+// Matmul with dot products. A thread has rows g and g + 8 of a whole tile, so no sum crosses
+// threads, and multiplies them with TOKENS tokens.
+//
+// For few tokens a workgroup has one panel: its threads take 16 slabs at a time, and their terms are
+// added in order. Tiled, it has several panels and tiles of tokens, and stages the input.
+#define PUSH MatmulPush
+#include "common.glsl"
+#include "dot.glsl"
+#include "tiles.glsl"
+#include "product.glsl"
+
+layout(local_size_x = GROUP_THREADS) in;
+layout(constant_id = 0) const int FORMAT = 0;
+layout(constant_id = 1) const int TOKENS = 1;
+layout(constant_id = 2) const int IS_TILED = 0;
+
+const int TURNS = GROUP_THREADS / 8;
+
+shared uvec4 staged[IS_TILED * TILED_TILES * INPUT_QUADS + 1];
+shared float waiting[(1 - IS_TILED) * TURNS * TOKENS * 16 + 1];
+
+Quads own_input;
+int own_staged;
+
+uvec4 input_quad(int index) {
+    return IS_TILED != 0 ? staged[own_staged + index] : own_input.at[index];
+}
+
+float input_float(int word) {
+    return uintBitsToFloat(IS_TILED != 0 ? staged[own_staged + word / 4][word % 4]
+                                         : Words(uint64_t(own_input)).at[word]);
+}
+
+vec2 terms[TOKENS]; // of this thread's two rows
+
+void multiply_floats(Quads tile, int g) {
+    for (int step = 0; step < 4; step++) {
+        [[unroll]] for (int t = 0; t < 4; t++) {
+            vec4 upper = tile_floats(tile, FORMAT, step, 4 * g + t, 0);
+            vec4 lower = tile_floats(tile, FORMAT, step, 4 * g + t, 1);
+            [[unroll]] for (int token = 0; token < TOKENS; token++) {
+                vec4 values = uintBitsToFloat(input_quad(step * CHUNK_QUADS + 4 * token + t));
+                precise vec2 term = terms[token];
+                [[unroll]] for (int i = 0; i < 4; i++) {
+                    term = fma(vec2(upper[i], lower[i]), vec2(values[i]), term);
+                }
+                terms[token] = term;
+            }
+        }
+    }
+}
+
+#define FOR_ROWS(Type, function, index) Type(function(upper, index), function(lower, index))
+
+void multiply_levels(Quads tile, int g) {
+    RowScales upper = tile_row_scales(tile, FORMAT, g), lower = tile_row_scales(tile, FORMAT, g + 8);
+    ivec2 totals[TOKENS];
+    vec2 offsets[TOKENS];
+    [[unroll]] for (int token = 0; token < TOKENS; token++) totals[token] = ivec2(0), offsets[token] = vec2(0);
+    for (int pair = 0; pair < 4; pair++) {
+        uvec4 even[4], odd[4];
+        [[unroll]] for (int t = 0; t < 4; t++) tile_levels(tile, FORMAT, pair, 4 * g + t, even[t], odd[t]);
+        [[unroll]] for (int token = 0; token < TOKENS; token++) {
+            ivec2 sums[4] = {ivec2(0), ivec2(0), ivec2(0), ivec2(0)}; // of each step
+            [[unroll]] for (int t = 0; t < 4; t++) {
+                uvec4 codes = input_quad(pair * CHUNK_QUADS + 4 * token + t);
+                sums[0] += ivec2(DOT(even[t].x, codes.x), DOT(even[t].y, codes.x));
+                sums[1] += ivec2(DOT(even[t].z, codes.y), DOT(even[t].w, codes.y));
+                sums[2] += ivec2(DOT(odd[t].x, codes.z), DOT(odd[t].y, codes.z));
+                sums[3] += ivec2(DOT(odd[t].z, codes.w), DOT(odd[t].w, codes.w));
+            }
+            [[unroll]] for (int i = 0; i < 2; i++) {
+                int group = 2 * pair + i;
+                if (FORMAT == Q6_K) {
+                    totals[token] += sums[2 * i] * FOR_ROWS(ivec2, step_multiplier, 2 * group) +
+                                     sums[2 * i + 1] * FOR_ROWS(ivec2, step_multiplier, 2 * group + 1);
+                    continue;
+                }
+                ivec2 sum = sums[2 * i] + sums[2 * i + 1];
+                float of_input = input_float(INPUT_GROUP_WORDS + 8 * group + token);
+                if (HAS_MINIMUMS(FORMAT)) {
+                    totals[token] += sum * FOR_ROWS(ivec2, group_multiplier, group);
+                    offsets[token] += of_input * FOR_ROWS(vec2, group_minimum, group);
+                } else {
+                    terms[token].x = term_add_group(terms[token].x, sum.x, group_scale(upper, group), of_input);
+                    terms[token].y = term_add_group(terms[token].y, sum.y, group_scale(lower, group), of_input);
+                }
+            }
+        }
+    }
+    [[unroll]] for (int token = 0; token < TOKENS; token++) {
+        [[unroll]] for (int i = 0; i < 2; i++) {
+            terms[token][i] = HAS_GROUP_SCALES(FORMAT)
+                ? term_of_groups(FORMAT, terms[token][i])
+                : term_of_slab(FORMAT, totals[token][i], offsets[token][i], i == 0 ? upper.slab : lower.slab,
+                               input_float(INPUT_SCALE_WORDS + token));
+        }
+    }
+}
+
+void multiply(int panel, int slab) {
+    Quads tile = tile_at(push.tiles, FORMAT, push.slab_count, panel, slab);
+    [[unroll]] for (int token = 0; token < TOKENS; token++) terms[token] = vec2(0);
+    if (IS_FLOAT(FORMAT)) {
+        multiply_floats(tile, THREAD % 8);
+    } else {
+        multiply_levels(tile, THREAD % 8);
+    }
+}
+
+void compute_panel(int panel, int first_token) {
+    int turn = THREAD / 8;
+    float sum = 0; // of row THREAD % 16, for token THREAD / 16
+    for (int first = 0; first < push.slab_count; first += TURNS) {
+        if (first + turn < push.slab_count) {
+            own_input = input_tile(first_token, first + turn);
+            multiply(panel, first + turn);
+            [[unroll]] for (int i = 0; i < 2 * TOKENS; i++) {
+                waiting[turn * TOKENS * 16 + 8 * i + THREAD % 8] = terms[i / 2][i % 2];
+            }
+        }
+        barrier();
+        for (int i = 0; THREAD < TOKENS * 16 && i < min(TURNS, push.slab_count - first); i++) {
+            sum = sum_add(sum, waiting[i * TOKENS * 16 + THREAD]);
+        }
+        barrier();
+    }
+    if (THREAD < TOKENS * 16) product_write(16 * panel + THREAD % 16, first_token + THREAD / 16, sum);
+}
+
+void compute_tiled(int first_panel, int first_token) {
+    int panel = first_panel + THREAD / 8 % TILED_PANELS, tile = THREAD / (8 * TILED_PANELS);
+    int token = first_token + 8 * tile;
+    bool has_tokens = token < step_count();
+    own_staged = tile * INPUT_QUADS;
+    vec2 sums[TOKENS];
+    [[unroll]] for (int i = 0; i < TOKENS; i++) sums[i] = vec2(0);
+    for (int slab = 0; slab < push.slab_count; slab++) {
+        [[unroll]] for (int first = 0; first < INPUT_QUADS; first += 8 * TILED_PANELS) {
+            int i = first + THREAD % (8 * TILED_PANELS);
+            if (has_tokens && i < INPUT_QUADS) staged[own_staged + i] = input_tile(token, slab).at[i];
+        }
+        barrier();
+        if (has_tokens && 16 * panel < push.row_count) {
+            multiply(panel, slab);
+            [[unroll]] for (int i = 0; i < TOKENS; i++) {
+                sums[i] = vec2(sum_add(sums[i].x, terms[i].x), sum_add(sums[i].y, terms[i].y));
+            }
+        }
+        barrier();
+    }
+    // Through the staging, so that the writing is one short loop.
+    for (int first = 0; first < TOKENS; first += 2) {
+        [[unroll]] for (int i = 0; i + 1 < TOKENS; i += 2) {
+            if (i == first) staged[THREAD] = floatBitsToUint(vec4(sums[i], sums[(i + 1) % TOKENS]));
+        }
+        [[dont_unroll]] for (int i = 0; i < 4; i++) {
+            product_write(16 * panel + THREAD % 8 + i % 2 * 8, token + first + i / 2,
+                          uintBitsToFloat(staged[THREAD][i]));
+        }
+    }
+}
+
+// Workgroups that read the same weights are neighbours.
+void main() {
+    int token_block = WORKGROUP % push.token_block_count, panel_block = WORKGROUP / push.token_block_count;
+    int first_token = token_block * 8 * (IS_TILED != 0 ? TILED_TILES : 1);
+    if (first_token >= step_count()) return;
+    if (IS_TILED != 0) {
+        compute_tiled(panel_block * TILED_PANELS, first_token);
+    } else {
+        compute_panel(panel_block, first_token);
+    }
+}

@@ -1,0 +1,167 @@
+#version 460
+// Tiled matmul of quantized weights with cooperative matrices of bytes. A subgroup has one panel and
+// all of the workgroup's tokens. Sums are exact integers and are scaled by the functions that
+// matmul.comp uses, so the two give the same bits.
+//
+// Which element of a matrix an invocation holds is the driver's secret. It is found out once, by
+// loading a matrix whose elements are their own places.
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_KHR_shader_subgroup_basic : require
+#extension GL_EXT_shader_explicit_arithmetic_types_int8 : require
+#define PUSH MatmulPush
+#include "common.glsl"
+#include "tiles.glsl"
+#include "product.glsl"
+
+layout(constant_id = 0) const int FORMAT = 0;
+layout(local_size_x_id = 1) in; // a subgroup for each panel
+layout(constant_id = 2) const int M = 16;
+layout(constant_id = 3) const int N = 16;
+layout(constant_id = 4) const int K = 16;
+
+const int THREADS = int(gl_WorkGroupSize.x);
+const int ROWS = 16 * TILED_PANELS, TOKENS = 8 * TILED_TILES;
+const int DOWN = 16 / M, ACROSS = TOKENS / N; // a subgroup's matrices
+
+// Two groups are staged at a time, in parts of 32 bytes that have one multiplier each. In Q6_K a part
+// is one step, with zeroes in the place of its group's other step.
+const int PARTS = FORMAT == Q6_K ? 4 : 2;
+const int LEVELS_STRIDE = 8 * PARTS + 4, CODES_STRIDE = 20; // in words, spread over the banks
+
+shared uint levels[ROWS * LEVELS_STRIDE], codes[TOKENS * CODES_STRIDE];
+shared int multipliers[4 * PARTS][ROWS]; // or the bits of the groups' scales
+shared float minimums[8][ROWS], of_inputs[9][TOKENS]; // of each group, and then the slab's scale
+shared vec2 slab_scales[ROWS];
+
+#define Sums coopmat<int, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator>
+
+int first_panel, first_token;
+
+bool has_panel(int panel) {
+    return 16 * (first_panel + panel) < push.row_count;
+}
+
+Quads own_tile(int panel, int slab) {
+    return tile_at(push.tiles, FORMAT, push.slab_count, first_panel + panel, slab);
+}
+
+void stage_scales(int slab) {
+    for (int row = THREAD; row < ROWS && has_panel(row / 16); row += THREADS) {
+        RowScales scales = tile_row_scales(own_tile(row / 16, slab), FORMAT, row % 16);
+        slab_scales[row] = scales.slab;
+        [[unroll]] for (int part = 0; part < 4 * PARTS; part++) {
+            multipliers[part][row] = FORMAT == Q6_K        ? step_multiplier(scales, part)
+                                     : HAS_MINIMUMS(FORMAT) ? group_multiplier(scales, part)
+                                                            : floatBitsToInt(group_scale(scales, part));
+            if (HAS_MINIMUMS(FORMAT)) minimums[part % 8][row] = float(group_minimum(scales, part));
+        }
+    }
+    for (int i = THREAD; i < 9 * TOKENS; i += THREADS) {
+        int token = i % TOKENS, word = INPUT_GROUP_WORDS + i / TOKENS * 8 + token % 8;
+        if (first_token + token >= step_count()) continue;
+        of_inputs[i / TOKENS][token] = Floats(uint64_t(input_tile(first_token + token, slab))).at[word];
+    }
+}
+
+void stage_pair(int slab, int pair) {
+    for (int i = THREAD; i < TILED_PANELS * 32 && has_panel(i / 32); i += THREADS) {
+        uvec4 groups[2];
+        tile_levels(own_tile(i / 32, slab), FORMAT, pair, i % 32, groups[0], groups[1]);
+        [[unroll]] for (int word = 0; word < 8; word++) {
+            int step = word / 2, row = i / 32 * 16 + i % 32 / 4 + word % 2 * 8;
+            int place = FORMAT == Q6_K ? 8 * step + step % 2 * 4 : 4 * step;
+            levels[row * LEVELS_STRIDE + place + i % 4] = groups[word / 4][word % 4];
+        }
+    }
+    for (int i = THREAD; i < 4 * TOKENS && first_token + i / 4 < step_count(); i += THREADS) {
+        uvec4 quad = input_tile(first_token + i / 4, slab).at[pair * CHUNK_QUADS + i % 32];
+        [[unroll]] for (int step = 0; step < 4; step++) codes[i / 4 * CODES_STRIDE + 4 * step + i % 4] = quad[step];
+    }
+}
+
+Sums multiply_part(int part, int row, int token) {
+    Sums sums = Sums(0);
+    [[unroll]] for (int k = 0; k < 32; k += K) {
+        coopmat<int8_t, gl_ScopeSubgroup, M, K, gl_MatrixUseA> a;
+        coopmat<int8_t, gl_ScopeSubgroup, K, N, gl_MatrixUseB> b;
+        coopMatLoad(a, levels, row * LEVELS_STRIDE + 8 * part + k / 4, LEVELS_STRIDE,
+                    gl_CooperativeMatrixLayoutRowMajor);
+        coopMatLoad(b, codes, token * CODES_STRIDE + part / (PARTS / 2) * 8 + k / 4, CODES_STRIDE,
+                    gl_CooperativeMatrixLayoutColumnMajor);
+        sums = coopMatMulAdd(a, b, sums);
+    }
+    return sums;
+}
+
+// Floats are kept as their bits, since a matrix of floats may place its elements otherwise.
+float finish_term(int total, int row, int token) {
+    if (HAS_GROUP_SCALES(FORMAT)) return term_of_groups(FORMAT, intBitsToFloat(total));
+    float offset = 0;
+    [[unroll]] for (int group = 0; group < 8; group++) {
+        if (HAS_MINIMUMS(FORMAT)) offset += minimums[group][row] * of_inputs[group][token];
+    }
+    return term_of_slab(FORMAT, total, offset, slab_scales[row], of_inputs[8][token]);
+}
+
+#define FOR_MATRICES(m) [[unroll]] for (int m = 0; m < DOWN * ACROSS; m++)
+#define FOR_ELEMENTS(i) [[unroll]] for (int i = 0; i < places.length(); i++)
+#define FIRST_ROW(m) (16 * int(gl_SubgroupID) + (m) / ACROSS * M)
+#define FIRST_TOKEN(m) ((m) % ACROSS * N)
+#define ROW(m, i) (FIRST_ROW(m) + places[i] / N)
+#define TOKEN(m, i) (FIRST_TOKEN(m) + places[i] % N)
+
+void main() {
+    first_panel = WORKGROUP / push.token_block_count * TILED_PANELS;
+    first_token = WORKGROUP % push.token_block_count * TOKENS;
+    if (first_token >= step_count()) return;
+    Sums places, totals[DOWN * ACROSS], results[DOWN * ACROSS];
+    for (int i = THREAD; i < M * N; i += THREADS) codes[i] = i;
+    for (int i = THREAD; FORMAT == Q6_K && i < ROWS * LEVELS_STRIDE; i += THREADS) levels[i] = 0;
+    barrier();
+    coopMatLoad(places, codes, 0, N, gl_CooperativeMatrixLayoutRowMajor);
+    FOR_MATRICES(m) results[m] = Sums(0);
+
+    for (int slab = 0; slab < push.slab_count; slab++) {
+        FOR_MATRICES(m) totals[m] = Sums(0);
+        for (int pair = 0; pair < 4; pair++) {
+            barrier();
+            if (pair == 0) stage_scales(slab);
+            stage_pair(slab, pair);
+            barrier();
+            for (int part = 0; part < PARTS; part++) {
+                int index = pair * PARTS + part;
+                FOR_MATRICES(m) {
+                    Sums sums = multiply_part(part, FIRST_ROW(m), FIRST_TOKEN(m));
+                    FOR_ELEMENTS(i) {
+                        int multiplier = multipliers[index][ROW(m, i)];
+                        totals[m][i] = HAS_GROUP_SCALES(FORMAT)
+                            ? floatBitsToInt(term_add_group(intBitsToFloat(totals[m][i]), sums[i],
+                                                            intBitsToFloat(multiplier),
+                                                            of_inputs[index % 8][TOKEN(m, i)]))
+                            : totals[m][i] + sums[i] * multiplier;
+                    }
+                }
+            }
+        }
+        FOR_MATRICES(m) FOR_ELEMENTS(i) {
+            float term = finish_term(totals[m][i], ROW(m, i), TOKEN(m, i));
+            results[m][i] = floatBitsToInt(sum_add(intBitsToFloat(results[m][i]), term));
+        }
+    }
+
+    // Through shared memory, so that each sum is written once, and rows side by side.
+    for (int first = 0; first < TOKENS; first += 16) {
+        barrier();
+        FOR_MATRICES(m) {
+            if (FIRST_TOKEN(m) / 16 * 16 != first) continue;
+            coopMatStore(results[m], levels, FIRST_TOKEN(m) % 16 * ROWS + FIRST_ROW(m), ROWS,
+                         gl_CooperativeMatrixLayoutColumnMajor);
+        }
+        barrier();
+        for (int i = THREAD; i < 16 * ROWS; i += THREADS) {
+            product_write(16 * first_panel + i % ROWS, first_token + first + i / ROWS,
+                          uintBitsToFloat(levels[i]));
+        }
+    }
+}
