@@ -45,6 +45,22 @@ HEALTHCHECK --start-period=6h --interval=30s --timeout=10s \
 ENTRYPOINT ["pagoda"]
 CMD ["serve"]
 
+# ---- Vulkan ----
+
+FROM server-build AS vulkan-build
+RUN make build/pagoda-vulkan.so CFLAGS=-O2
+
+# Mesa drives AMD's and Intel's cards.
+FROM cpu AS vulkan
+USER root
+RUN apt-get update -qq \
+    && DEBIAN_FRONTEND=noninteractive \
+        apt-get install -qq --no-install-recommends libvulkan1 mesa-vulkan-drivers \
+    && rm -rf /var/lib/apt/lists/*
+COPY --from=vulkan-build /src/build/pagoda-vulkan.so /usr/local/bin/
+ENV XDG_CACHE_HOME=/data/cache
+USER 1000:1000
+
 # ---- CUDA ----
 
 FROM ${CUDA_IMAGE} AS cuda-build

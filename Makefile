@@ -49,7 +49,8 @@ SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/support/*.c))
 	sanitize-thread fuzz run-fuzzers format lint
 
 .DEFAULT_GOAL := all
--include kernels/cuda/module.mk kernels/vulkan/module.mk tests/emulator/emulator.mk tests/gpu/gpu.mk
+-include kernels/cuda/module.mk kernels/vulkan/module.mk tests/emulator/emulator.mk tests/gpu/gpu.mk \
+	tests/gpu/vulkan.mk
 
 all: $(BUILD)/pagoda $(MODULES) ## build build/pagoda, and each GPU module whose tools are here
 
@@ -92,7 +93,7 @@ $(C_TESTS) $(TOOLS): %: %.o $(BUILD)/libsupport.a $(BUILD)/libpagoda.a
 $(BUILD)/tests/kernel/test_ops: $(BUILD)/tests/kernel/rig.o $(BUILD)/tests/kernel/emulated_avx512.o
 
 # Without CFLAGS: a sanitizer has an allocator of its own.
-$(BUILD)/tests/preload/scarcity.so: tests/preload/scarcity.c tests/preload/scarcity.h
+$(BUILD)/tests/preload/%.so: tests/preload/%.c tests/preload/scarcity.h
 	@mkdir -p $(@D)
 	@echo "cc $<"
 	@$(CC) $(PROJECT_FLAGS) $(WERROR) -O2 -shared -fPIC $< -o $@
@@ -117,7 +118,7 @@ $(VENV)/installed: tests/requirements.txt | test-packages
 	$(VENV)/bin/pip install --quiet -r tests/requirements.txt
 	@touch $@
 
-programs: all $(EMULATOR) $(C_TESTS) $(TOOLS) $(BUILD)/tests/preload/scarcity.so
+programs: all $(EMULATOR) $(VULKAN_TOOLS) $(C_TESTS) $(TOOLS) $(BUILD)/tests/preload/scarcity.so
 
 test: $(VENV)/installed test-packages ## install what the tests need, and run them; TESTS narrows them
 	@$(MAKE) programs
@@ -141,7 +142,7 @@ $(BUILD)/tests/fuzz/fuzz_%.run: $(BUILD)/tests/fuzz/fuzz_%
 		|| { tail -n 60 $<.log; false; }
 	@echo "fuzz $*: $$(grep '^Done' $<.log)"
 
-C_FILES = $(shell find $(FOLDERS) tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
+C_FILES = $(shell find $(FOLDERS) tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp' -o -name '*.comp' -o -name '*.glsl')
 
 format: $(VENV)/installed test-packages ## format all C and Python
 	clang-format -i $(C_FILES)

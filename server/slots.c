@@ -22,7 +22,8 @@ static int slots_most_awake(const Slots *slots) {
 
 // Until a slot has been opened, only its device's name hints at its place.
 static bool slot_may_be_in(const Slot *slot, int place) {
-    return slot->info.device ? slot->info.place == place : device_may_be_on(slot->options.device, place);
+    return slot->info.device ? slot->info.place == place
+                             : device_may_be_on(slot->options.device, place);
 }
 
 // Pinned models keep what they have, and the others share the rest. One that fits only without them

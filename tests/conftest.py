@@ -60,7 +60,7 @@ def pytest_collection_modifyitems(items):
         names = {*item.fixturenames, *(value for value in parameters if isinstance(value, str))}
         topic = item.path.stem.removeprefix("test_")
         marks = {
-            "real_model": {"smollm", "gpt2"} & names,
+            "real_model": {"smollm", "gpt2", "default_model"} & names,
             "e2e": item.path.parent.name == "e2e",
             "threads": topic in THREAD_FILES,
             "memory": topic in MEMORY_FILES,
@@ -84,6 +84,12 @@ def download(repository):
 def smollm():
     """The folder of a real Llama-architecture chat model."""
     return download("HuggingFaceTB/SmolLM2-135M-Instruct")
+
+
+@pytest.fixture(scope="session")
+def default_model():
+    """The one that `make run` serves."""
+    return download("HuggingFaceTB/SmolLM2-360M-Instruct")
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support.server import Server
+from support.server import Server, environment
 from support.tiny_models import write_llama
 
 TESTS = Path(__file__).parent
@@ -23,6 +23,7 @@ def test_program_passes(build, source):
     result = subprocess.run(
         program,
         cwd=TESTS.parent,
+        env=environment(),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

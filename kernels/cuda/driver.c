@@ -154,8 +154,9 @@ static void cuda_close(GpuContext *context) {
 
 static bool cuda_load_module(GpuContext *context) {
     pthread_mutex_lock(&modules_lock);
-    context->has_module = modules[context->card].user_count ||
-                          CALL(context, cuModuleLoadData, &modules[context->card].module, KERNEL_IMAGE);
+    context->has_module =
+        modules[context->card].user_count ||
+        CALL(context, cuModuleLoadData, &modules[context->card].module, KERNEL_IMAGE);
     modules[context->card].user_count += context->has_module;
     pthread_mutex_unlock(&modules_lock);
     return context->has_module;
@@ -169,12 +170,15 @@ static bool cuda_load(GpuContext *context) {
                         "cuDevicePrimaryCtxRetain") &&
               cuda_load_module(context);
     for (int i = 0; ok && i < ENTRY_COUNT; i++)
-        ok = CALL(context, cuModuleGetFunction, &context->kernels[i], modules[context->card].module, names[i]);
+        ok = CALL(context, cuModuleGetFunction, &context->kernels[i], modules[context->card].module,
+                  names[i]);
     for (int i = 0; ok && i < LANE_COUNT; i++)
         ok = CALL(context, cuStreamCreate, &context->lanes[i], CU_STREAM_NON_BLOCKING);
-    context->processor_count = cuda_attribute(context->device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    context->processor_count =
+        cuda_attribute(context->device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     context->starts_early = cuda_capability(context->device) >= EARLY_START_CAPABILITY &&
-                            cuda_driver_version() >= EARLY_START_DRIVER && !gpu_goes_without("overlap");
+                            cuda_driver_version() >= EARLY_START_DRIVER &&
+                            !gpu_goes_without("overlap");
     return ok;
 }
 

@@ -71,6 +71,8 @@ CudaLaunch cuda_shape_launch(const GpuLaunch *launch, int processor_count) {
     case KERNEL_STORE: return shape_store(launch);
     case KERNEL_ATTENTION: return shape_attention(launch, processor_count);
     case KERNEL_SAMPLE: return shape_sample(launch);
-    default: return (CudaLaunch){ENTRY_probe, launch->row_count, PROBE_THREADS / LANES, 0, launch->arguments};
+    default:
+        return (CudaLaunch){ENTRY_probe, launch->row_count, PROBE_THREADS / LANES, 0,
+                            launch->arguments};
     }
 }

@@ -1,10 +1,14 @@
-// How the CUDA kernels divide their work into blocks and warps. The module and the kernels both read
-// this file.
+// How the CUDA kernels divide their work into blocks and warps. The module and the kernels both
+// read this file.
 #pragma once
 
 #include "kernels/gpu/launch.h"
 
-#define CUDA_ENTRIES(X) X(embed) X(norm) X(select) X(merge) X(gate) X(round) X(store) X(attention) X(sample) X(probe) X(matmul_8) X(matmul_16) X(matmul_32) X(matmul_64)
+#define CUDA_ENTRIES(X)                                                                            \
+    X(embed)                                                                                       \
+    X(norm)                                                                                        \
+    X(select) X(merge) X(gate) X(round) X(store) X(attention) X(sample) X(probe) X(matmul_8)       \
+        X(matmul_16) X(matmul_32) X(matmul_64)
 
 #define CUDA_ENTRY_ENUMERATOR(name) ENTRY_##name,
 typedef enum { CUDA_ENTRIES(CUDA_ENTRY_ENUMERATOR) ENTRY_COUNT } CudaEntry;

@@ -5,8 +5,7 @@
 #include "kernels/cuda/warp.cuh"
 
 DEVICE uint8_t *cache_head(const GpuCache &cache, GpuAddress page, int kv_head) {
-    return global<uint8_t>(page + cache.page_offset) +
-           kv_head * head_bytes(cache.layer.head_size);
+    return global<uint8_t>(page + cache.page_offset) + kv_head * head_bytes(cache.layer.head_size);
 }
 
 // Calls `put` with each channel that turns, and its new value.

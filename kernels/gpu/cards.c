@@ -76,7 +76,8 @@ bool gpu_list(int *index, DeviceEntry *entry) {
             const Error *problem = &card->facts.problem;
             *entry = (DeviceEntry){card->name,
                                    problem->kind ? problem->message : card->facts.description,
-                                   .available = !problem->kind, .is_gpu = true, .is_software = card->facts.is_software};
+                                   .available = !problem->kind, .is_gpu = true,
+                                   .is_software = card->facts.is_software};
             return true;
         }
         *entry = (DeviceEntry){module->name, module->problem.message, .is_gpu = true};
@@ -117,7 +118,7 @@ static Device *card_open(Card *card, Error *error) {
     Gpu *gpu = error->kind ? NULL : gpu_create(card, error);
     if (!gpu) return NULL;
     // While this device holds the context, so that the check need not start one of its own.
-    if (card->has_passed_check || gpu_check_card(card, error)) {
+    if (card->has_passed_check || gpu_goes_without("self-check") || gpu_check_card(card, error)) {
         card->has_passed_check = true;
         return &gpu->device;
     }
@@ -126,7 +127,8 @@ static Device *card_open(Card *card, Error *error) {
 }
 
 // `problem` gets the first failure, also if a later card works.
-static Device *module_open(const Module *module, long wanted, bool may_be_software, Error *problem) {
+static Device *module_open(const Module *module, long wanted, bool may_be_software,
+                           Error *problem) {
     *problem = module->problem;
     for (int index = 0; index < module->card_count; index++) {
         Card *card = &module->cards[index];

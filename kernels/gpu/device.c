@@ -8,10 +8,11 @@
 enum {
     WEIGHT_ALIGNMENT = 256,
     LEAST_STAGING_BYTES = 1 << 20,
-    // Pinning and unpinning hold the driver's other calls up, so weights are kept in blocks of about
-    // this size, which are given back with pauses.
+    // Pinning and unpinning hold the driver's other calls up, so weights are kept in blocks of
+    // about this size, which are given back with pauses.
     BLOCK_BYTES = 128 << 20,
     UNPIN_PAUSE_MICROSECONDS = 20000,
+    SMALL_PIECE_BYTES = 256 << 10, // so that tests can divide small models
     // Left on a card for recordings, the batch's record and the driver's rounding up.
     MOST_RESERVE_BYTES = 512 << 20,
     RESERVE_SHARE = 16,
@@ -80,16 +81,20 @@ static uint64_t gpu_lay_out_weights(const Program *program, size_t *offsets) {
 // Divides the weights and the pool into pieces that the card can allocate.
 static bool gpu_divide_memory(Gpu *gpu, Error *error) {
     uint64_t most_bytes = gpu->card->facts.most_allocation_bytes;
+    if (gpu_goes_without("large")) most_bytes = SMALL_PIECE_BYTES;
     int weight_count = gpu->program->weight_count;
     while (1 << gpu->chunk_shift < gpu->capacity.page_count &&
            gpu->footprint.page_bytes << (gpu->chunk_shift + 1) <= most_bytes)
         gpu->chunk_shift++;
-    gpu->chunks = ARENA_NEW(&gpu->arena, GpuAddress, 1 + (gpu->capacity.page_count >> gpu->chunk_shift));
+    gpu->chunks =
+        ARENA_NEW(&gpu->arena, GpuAddress, 1 + (gpu->capacity.page_count >> gpu->chunk_shift));
     gpu->blocks = ARENA_NEW(&gpu->arena, WeightBlock, weight_count);
     if (!gpu->chunks || !gpu->blocks) return error_memory(error);
     for (int i = 1; i < weight_count; i++) {
-        size_t end = i + 1 < weight_count ? gpu->weight_offsets[i + 1] : gpu->footprint.weight_bytes;
-        if (i == 1 || end - gpu->blocks[gpu->block_count - 1].offset > MIN(most_bytes, (uint64_t)BLOCK_BYTES))
+        size_t end =
+            i + 1 < weight_count ? gpu->weight_offsets[i + 1] : gpu->footprint.weight_bytes;
+        if (i == 1 ||
+            end - gpu->blocks[gpu->block_count - 1].offset > MIN(most_bytes, (uint64_t)BLOCK_BYTES))
             gpu->blocks[gpu->block_count++].offset = gpu->weight_offsets[i];
         WeightBlock *block = &gpu->blocks[gpu->block_count - 1];
         block->size_bytes = end - block->offset;
@@ -176,7 +181,9 @@ static Footprint gpu_footprint(const Program *program, const Capacity *capacity)
 
 // ---- On the card, and off it ----
 
-#define FOR_BLOCKS(block, gpu) for (WeightBlock *(block) = (gpu)->blocks; (block) < (gpu)->blocks + (gpu)->block_count; (block)++)
+#define FOR_BLOCKS(block, gpu)                                                                     \
+    for (WeightBlock * (block) = (gpu)->blocks; (block) < (gpu)->blocks + (gpu)->block_count;      \
+         (block)++)
 
 static void gpu_finish_all(Gpu *gpu) {
     for (int lane = 0; lane < LANE_COUNT; lane++) gpu->driver->finish(gpu->context, lane);
@@ -251,13 +258,14 @@ static bool gpu_prepare(Device *device, const Program *program, const Capacity *
             return error_set(error, ERROR_UNSUPPORTED,
                              "a GPU needs the ops on outputs to come last");
     }
-    return gpu_divide_memory(gpu, error) && gpu_pin_buffers(gpu, error) && gpu_enter_card(gpu, error);
+    return gpu_divide_memory(gpu, error) && gpu_pin_buffers(gpu, error) &&
+           gpu_enter_card(gpu, error);
 }
 
 static void *gpu_release_kept_weights(void *context) {
     Gpu *gpu = context;
     FOR_BLOCKS (block, gpu) {
-        if (block->kept && block > gpu->blocks) usleep(UNPIN_PAUSE_MICROSECONDS);
+        if (block->kept && gpu->is_on_card && !gpu->is_awaited) usleep(UNPIN_PAUSE_MICROSECONDS);
         gpu_release_pinned(gpu, block->kept);
         block->kept = NULL;
     }
@@ -265,8 +273,9 @@ static void *gpu_release_kept_weights(void *context) {
 }
 
 static void gpu_join_releaser(Gpu *gpu) {
+    gpu->is_awaited = true;
     if (gpu->has_releaser) pthread_join(gpu->releaser, NULL);
-    gpu->has_releaser = false;
+    gpu->has_releaser = gpu->is_awaited = false;
 }
 
 static bool gpu_suspend(Device *device, Error *error) {
@@ -281,7 +290,8 @@ static bool gpu_suspend(Device *device, Error *error) {
     FOR_BLOCKS (block, gpu) {
         block->kept = gpu_allocate_pinned(gpu, block->size_bytes, "the weights", error);
         if (!block->kept) return false;
-        gpu->driver->copy_from(gpu->context, COMPUTE_LANE, block->kept, block->address, block->size_bytes);
+        gpu->driver->copy_from(gpu->context, COMPUTE_LANE, block->kept, block->address,
+                               block->size_bytes);
     }
     gpu_leave_card(gpu);
     return gpu_is_sound(gpu, error);
@@ -293,7 +303,8 @@ static bool gpu_resume(Device *device, Error *error) {
     if (is_suspended) {
         if (!gpu_enter_card(gpu, error)) return false;
         FOR_BLOCKS (block, gpu) {
-            gpu->driver->copy_to(gpu->context, COMPUTE_LANE, block->address, block->kept, block->size_bytes);
+            gpu->driver->copy_to(gpu->context, COMPUTE_LANE, block->address, block->kept,
+                                 block->size_bytes);
         }
     }
     gpu_finish_all(gpu);

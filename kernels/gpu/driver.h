@@ -24,7 +24,7 @@ typedef struct GpuRecording GpuRecording;
 typedef struct {
     char description[160];
     char numerics[64];
-    int processor_count;           // or what the card is about worth in NVIDIA's
+    int processor_count;            // or what the card is about worth in NVIDIA's
     uint64_t most_allocation_bytes; // on the card, or pinned
     bool is_software;
     Error problem; // why it cannot be used; of kind ERROR_NONE if it can
@@ -55,13 +55,15 @@ typedef struct {
     GpuRecording *(*record)(GpuContext *context, const GpuLaunch *launches, int count);
     void (*replay)(GpuContext *context, GpuRecording *recording, GpuLoad load);
     void (*forget)(GpuContext *context, GpuRecording *recording);
-    // A mark is a number below MOST_MARKS that stands for a point in the lane, until it is set again.
+    // A mark is a number below MOST_MARKS that stands for a point in the lane, until it is set
+    // again.
     void (*mark)(GpuContext *context, int mark);
     void (*wait)(GpuContext *context, int mark);
     double (*seconds_between)(GpuContext *context, int first_mark, int second_mark);
 } GpuDriver;
 
-// Whether PAGODA_GPU_WITHOUT names a feature, for a driver that gets it wrong. docs/gpu.md has them.
+// Whether PAGODA_GPU_WITHOUT names a feature, for a driver that gets it wrong. docs/gpu.md has
+// them.
 static inline bool gpu_goes_without(const char *feature) {
     const char *features = getenv("PAGODA_GPU_WITHOUT");
     return features && strcasestr(features, feature);

@@ -43,8 +43,7 @@ bool gpu_measure(Device *device, DeviceLimits *limits, Error *error) {
         (size_t)block_count * READ_ROUNDS * PROBE_CHAINS * PROBE_THREADS * LANE_BYTES;
     Allocation memory;
     if (!gpu_allocate(gpu, &memory, size_bytes, "measuring it", error)) return false;
-    GpuLaunch launch = {KERNEL_PROBE, block_count,
-                        .arguments.probe.memory = memory.address};
+    GpuLaunch launch = {KERNEL_PROBE, block_count, .arguments.probe.memory = memory.address};
     *limits = (DeviceLimits){
         probe_rate(gpu, launch, PROBE_READ, CHUNK_BYTES),
         probe_rate(gpu, launch, PROBE_INT8, TILE_ROWS * TILE_TOKENS * GROUP_WIDTH),

@@ -34,13 +34,13 @@ static GpuMatrix matrix_of(const Gpu *gpu, int weight) {
 
 static GpuCache cache_of(const Gpu *gpu, const Op *op) {
     const CacheLayer *layer = &gpu->program->cache_layers[op->layer];
-    return (GpuCache){gpu->layer_offsets[op->layer], *layer,
-                      gpu->program->groups[layer->group]};
+    return (GpuCache){gpu->layer_offsets[op->layer], *layer, gpu->program->groups[layer->group]};
 }
 
 static GpuArguments *plan_launch(Planner *planner, GpuKernel kernel) {
     GpuLaunch *launch = &planner->stage.launches[planner->stage.launch_count++];
-    *launch = (GpuLaunch){kernel, planner->row_count, {planner->gpu->record.address, planner->op->selected}};
+    *launch = (GpuLaunch){
+        kernel, planner->row_count, {planner->gpu->record.address, planner->op->selected}};
     return &launch->arguments;
 }
 
@@ -100,7 +100,8 @@ static void plan_gated_matmul(Planner *planner) {
     const Op *op = planner->op;
     GpuProduct up = product_of(gpu, op, op->second_weight, op->second_bias);
     up.output = gpu->factors, up.function = FUNCTION_NONE, up.accumulate = false;
-    plan_launch(planner, KERNEL_MATMUL)->matmul = (GpuMatmulArguments){{product_of(gpu, op, op->weight, op->bias), up}};
+    plan_launch(planner, KERNEL_MATMUL)->matmul =
+        (GpuMatmulArguments){{product_of(gpu, op, op->weight, op->bias), up}};
     plan_rows(planner, op, KERNEL_GATE, (GpuRowsArguments){gpu->factors});
 }
 
@@ -119,7 +120,8 @@ static void plan_norm(Planner *planner) {
     const Op *op = planner->op;
     plan_rows(planner, op, KERNEL_NORM,
               (GpuRowsArguments){values_address(gpu, op->input), .norm = op->norm,
-                                 .epsilon = op->epsilon, .scale = gpu_weight_address(gpu, op->weight),
+                                 .epsilon = op->epsilon,
+                                 .scale = gpu_weight_address(gpu, op->weight),
                                  .bias = gpu_weight_address(gpu, op->bias)});
 }
 

@@ -8,7 +8,9 @@
 #define STRUCTURE(name) struct name
 #else
 #include <stdint.h>
-#define STRUCTURE(name) typedef struct name name; struct name
+#define STRUCTURE(name)                                                                            \
+    typedef struct name name;                                                                      \
+    struct name
 #endif
 
 STRUCTURE(GpuStep) {

@@ -65,7 +65,7 @@ typedef struct {
     size_t *weight_offsets, *layer_offsets;
     WeightBlock *blocks;
     int block_count;
-    int chunk_shift; // the pool is allocated in chunks of two to this power of pages
+    int chunk_shift;       // the pool is allocated in chunks of two to this power of pages
     int first_selected_op; // all from here on are
     Lane lanes[TRANSFER_LANE_COUNT];
     size_t staging_bytes;
@@ -86,6 +86,7 @@ typedef struct {
 
     pthread_t releaser; // unpins the kept weights after a wake
     bool has_releaser;
+    atomic_bool is_awaited; // the releaser is, and so makes no pauses
 } Gpu;
 
 // ---- device.c ----

@@ -64,11 +64,13 @@ static bool part_record(Gpu *gpu, Part part, Error *error) {
     }
     buffer_free(&launches);
     return ok && gpu_is_sound(gpu, error) &&
-           (*part.recording || error_set(error, ERROR_MEMORY, "%s has no memory to record a step", gpu->card->name));
+           (*part.recording ||
+            error_set(error, ERROR_MEMORY, "%s has no memory to record a step", gpu->card->name));
 }
 
 static void part_replay(Gpu *gpu, Part part, const Batch *batch, Profile *profile) {
-    if (part.first_op < part.end_op) gpu->driver->replay(gpu->context, *part.recording, gpu->next_load);
+    if (part.first_op < part.end_op)
+        gpu->driver->replay(gpu->context, *part.recording, gpu->next_load);
     for (int op = part.first_op; profile && op < part.end_op; op++)
         profile_add(profile, gpu->program, &gpu->program->ops[op], batch, 0);
 }

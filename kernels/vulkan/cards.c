@@ -5,10 +5,8 @@
 #include "kernels/vulkan/interface.h"
 #include "kernels/vulkan/state.h"
 
-// Raise it when a shader's results or a page's layout change.
-#define NUMERICS_VERSION 1
-
-// A submission may take this much, so that it ends long before any driver's watchdog, at 2 s or more.
+// A submission may take this much, so that it ends long before any driver's watchdog, at 2 s or
+// more.
 #define DISCRETE_SUBMIT_WORK 0x1p37
 #define OTHER_SUBMIT_WORK 0x1p34
 // What "large" in PAGODA_GPU_WITHOUT leaves, so that small models meet the limits too.
@@ -20,7 +18,6 @@ enum {
     MOST_SHAPES = 128,
     LEAST_THREADS = PROBE_THREADS,
     LEAST_SHARED_BYTES = 32 << 10,
-    SMALL_ALLOCATION_BYTES = 2 << 20,
 };
 // Some drivers report more than their kernel grants.
 static const uint64_t MOST_ALLOCATION_BYTES = (UINT64_C(4) << 30) - (1 << 20);
@@ -48,10 +45,13 @@ static int device_rank(VkPhysicalDevice device) {
     }
 }
 
-static bool instance_start(VkInstance *instance, VkPhysicalDevice *ranked, int *count, Error *error) {
-    VkApplicationInfo application = {VK_STRUCTURE_TYPE_APPLICATION_INFO, .pApplicationName = "pagoda",
+static bool instance_start(VkInstance *instance, VkPhysicalDevice *ranked, int *count,
+                           Error *error) {
+    VkApplicationInfo application = {VK_STRUCTURE_TYPE_APPLICATION_INFO,
+                                     .pApplicationName = "pagoda",
                                      .apiVersion = VK_API_VERSION_1_3};
-    VkInstanceCreateInfo info = {VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO, .pApplicationInfo = &application};
+    VkInstanceCreateInfo info = {VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
+                                 .pApplicationInfo = &application};
     VkPhysicalDevice devices[MOST_DEVICES];
     uint32_t device_count = MOST_DEVICES;
     *instance = NULL;
@@ -74,7 +74,8 @@ static bool device_has_extension(VkPhysicalDevice device, const char *name) {
     VkExtensionProperties *extensions = calloc(count + 1, sizeof *extensions);
     bool found = false;
     if (extensions) vkEnumerateDeviceExtensionProperties(device, NULL, &count, extensions);
-    for (uint32_t i = 0; extensions && i < count; i++) found |= !strcmp(extensions[i].extensionName, name);
+    for (uint32_t i = 0; extensions && i < count; i++)
+        found |= !strcmp(extensions[i].extensionName, name);
     free(extensions);
     return found;
 }
@@ -90,7 +91,8 @@ static bool abilities_find_queues(Abilities *can) {
     can->has_timestamps = families[compute].timestampValidBits;
     for (uint32_t i = count; i-- > 0;) {
         VkQueueFlags kinds = VK_QUEUE_GRAPHICS_BIT | VK_QUEUE_COMPUTE_BIT | VK_QUEUE_TRANSFER_BIT;
-        if ((families[i].queueFlags & kinds) == VK_QUEUE_TRANSFER_BIT) can->families[TRANSFER_QUEUE] = i;
+        if ((families[i].queueFlags & kinds) == VK_QUEUE_TRANSFER_BIT)
+            can->families[TRANSFER_QUEUE] = i;
     }
     return true;
 }
@@ -100,19 +102,21 @@ static void abilities_find_matrices(Abilities *can, VkInstance instance) {
     if (can->properties.apiVersion < VK_API_VERSION_1_3 ||
         !device_has_extension(can->physical, VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME))
         return;
-    PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR list =
-        (void *)vkGetInstanceProcAddr(instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR");
+    PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR list = (void *)vkGetInstanceProcAddr(
+        instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR");
     VkCooperativeMatrixPropertiesKHR shapes[MOST_SHAPES];
     for (int i = 0; i < MOST_SHAPES; i++)
-        shapes[i] = (VkCooperativeMatrixPropertiesKHR){VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR};
+        shapes[i] =
+            (VkCooperativeMatrixPropertiesKHR){VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR};
     uint32_t count = MOST_SHAPES, largest = 0;
     if (!list || list(can->physical, &count, shapes) < 0) return;
     for (const VkCooperativeMatrixPropertiesKHR *shape = shapes; shape < shapes + count; shape++) {
         uint32_t size = shape->MSize * shape->NSize * shape->KSize;
         if (shape->AType != VK_COMPONENT_TYPE_SINT8_KHR || shape->BType != shape->AType ||
             shape->CType != VK_COMPONENT_TYPE_SINT32_KHR || shape->ResultType != shape->CType ||
-            shape->saturatingAccumulation || shape->scope != VK_SCOPE_SUBGROUP_KHR || size <= largest ||
-            16 % shape->MSize || 16 % shape->NSize || GROUP_WIDTH % shape->KSize || shape->KSize % 4)
+            shape->saturatingAccumulation || shape->scope != VK_SCOPE_SUBGROUP_KHR ||
+            size <= largest || 16 % shape->MSize || 16 % shape->NSize ||
+            GROUP_WIDTH % shape->KSize || shape->KSize % 4)
             continue;
         largest = size;
         can->matrix_shape[0] = (int)shape->MSize;
@@ -131,15 +135,19 @@ static const char *abilities_find(Abilities *can, VkInstance instance, VkPhysica
     vkGetPhysicalDeviceProperties(physical, &can->properties);
     vkGetPhysicalDeviceMemoryProperties(physical, &can->memory);
     if (can->properties.apiVersion < VK_API_VERSION_1_2) return "Vulkan 1.2";
-    VkPhysicalDeviceVulkan11Properties eleven = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES};
+    VkPhysicalDeviceVulkan11Properties eleven = {
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES};
     vkGetPhysicalDeviceProperties2(
-        physical, &(VkPhysicalDeviceProperties2){VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &eleven});
+        physical,
+        &(VkPhysicalDeviceProperties2){VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &eleven});
     VkPhysicalDeviceShaderIntegerDotProductFeatures dot = {
         VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES};
-    bool knows_dot = device_has_extension(physical, VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME);
-    VkPhysicalDeviceVulkan12Features twelve = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES,
-                                               knows_dot ? &dot : NULL};
-    VkPhysicalDevice16BitStorageFeatures halves = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_16BIT_STORAGE_FEATURES, &twelve};
+    bool knows_dot =
+        device_has_extension(physical, VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME);
+    VkPhysicalDeviceVulkan12Features twelve = {
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES, knows_dot ? &dot : NULL};
+    VkPhysicalDevice16BitStorageFeatures halves = {
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_16BIT_STORAGE_FEATURES, &twelve};
     VkPhysicalDeviceFeatures2 features = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, &halves};
     vkGetPhysicalDeviceFeatures2(physical, &features);
 
@@ -151,8 +159,10 @@ static const char *abilities_find(Abilities *can, VkInstance instance, VkPhysica
     can->has_dot = dot.shaderIntegerDotProduct && !gpu_goes_without("dot");
     can->has_budget = device_has_extension(physical, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
     can->maps_memory = !is_discrete && !gpu_goes_without("mapping");
-    can->most_submit_work = is_small ? SMALL_SUBMIT_WORK : is_discrete ? DISCRETE_SUBMIT_WORK : OTHER_SUBMIT_WORK;
-    *most_allocation_bytes = is_small ? SMALL_ALLOCATION_BYTES : MIN(eleven.maxMemoryAllocationSize, MOST_ALLOCATION_BYTES);
+    can->most_submit_work = is_small      ? SMALL_SUBMIT_WORK
+                            : is_discrete ? DISCRETE_SUBMIT_WORK
+                                          : OTHER_SUBMIT_WORK;
+    *most_allocation_bytes = MIN(eleven.maxMemoryAllocationSize, MOST_ALLOCATION_BYTES);
     if (can->has_subgroups && twelve.shaderInt8 && !gpu_goes_without("matrices"))
         abilities_find_matrices(can, instance);
 
@@ -161,7 +171,8 @@ static const char *abilities_find(Abilities *can, VkInstance instance, VkPhysica
     if (!twelve.timelineSemaphore) return "timelineSemaphore";
     if (!features.features.shaderInt64) return "shaderInt64";
     if (!halves.storageBuffer16BitAccess) return "storageBuffer16BitAccess";
-    if (MIN(limits->maxComputeWorkGroupInvocations, limits->maxComputeWorkGroupSize[0]) < LEAST_THREADS)
+    if (MIN(limits->maxComputeWorkGroupInvocations, limits->maxComputeWorkGroupSize[0]) <
+        LEAST_THREADS)
         return "workgroups of 256";
     if (limits->maxComputeSharedMemorySize < LEAST_SHARED_BYTES) return "32 KiB of shared memory";
     return abilities_find_queues(can) ? NULL : "a compute queue";
@@ -177,15 +188,16 @@ static void card_describe(GpuCard *card, VkInstance instance, VkPhysicalDevice p
     card->is_software = properties->deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
     card->processor_count = processor_counts[rank];
     char subgroups[32] = "";
-    if (can.has_subgroups) snprintf(subgroups, sizeof subgroups, ", subgroups of %u", can.subgroup_size);
+    if (can.has_subgroups)
+        snprintf(subgroups, sizeof subgroups, ", subgroups of %u", can.subgroup_size);
     snprintf(card->description, sizeof card->description, "%.64s, %s%s%s%s", properties->deviceName,
              kinds[rank], subgroups, can.has_dot ? ", dot products" : "",
              can.matrix_shape[0] ? ", cooperative matrices" : "");
-    // Integer sums are the same by any instructions. The order of a reduction is not.
-    snprintf(card->numerics, sizeof card->numerics, "vulkan %d %x:%x driver %x subgroups %u",
-             NUMERICS_VERSION, properties->vendorID, properties->deviceID, properties->driverVersion,
-             can.has_subgroups ? can.subgroup_size : 0);
-    if (lack) error_set(&card->problem, ERROR_UNSUPPORTED, "%s lacks %s", properties->deviceName, lack);
+    snprintf(card->numerics, sizeof card->numerics, "vulkan %x %x:%x driver %x subgroups %u",
+             pipelines_shader_hash(&can), properties->vendorID, properties->deviceID,
+             properties->driverVersion, can.has_subgroups ? can.subgroup_size : 0);
+    if (lack)
+        error_set(&card->problem, ERROR_UNSUPPORTED, "%s lacks %s", properties->deviceName, lack);
 }
 
 // The instance ends again, so that drivers that are not used leave the process.

@@ -51,29 +51,34 @@ static VkResult vulkan_create_device(Vulkan *vulkan) {
     VkDeviceCreateInfo info = {VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
                                .queueCreateInfoCount = can->families[0] == can->families[1] ? 1 : 2,
                                .pQueueCreateInfos = queues, .ppEnabledExtensionNames = extensions,
-                               .pEnabledFeatures = &(VkPhysicalDeviceFeatures){.shaderInt64 = true}};
-    VkPhysicalDeviceVulkan11Features eleven = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES,
-                                               .storageBuffer16BitAccess = true};
-    VkPhysicalDeviceVulkan12Features twelve = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES,
-                                               .bufferDeviceAddress = true, .timelineSemaphore = true};
+                               .pEnabledFeatures =
+                                   &(VkPhysicalDeviceFeatures){.shaderInt64 = true}};
+    VkPhysicalDeviceVulkan11Features eleven = {
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES, .storageBuffer16BitAccess = true};
+    VkPhysicalDeviceVulkan12Features twelve = {
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES, .bufferDeviceAddress = true,
+        .timelineSemaphore = true};
     VkPhysicalDeviceShaderIntegerDotProductFeatures dot = {
-        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES, .shaderIntegerDotProduct = true};
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES,
+        .shaderIntegerDotProduct = true};
     features_add(&info, &eleven);
     features_add(&info, &twelve);
-    if (can->has_budget) extensions[info.enabledExtensionCount++] = VK_EXT_MEMORY_BUDGET_EXTENSION_NAME;
+    if (can->has_budget)
+        extensions[info.enabledExtensionCount++] = VK_EXT_MEMORY_BUDGET_EXTENSION_NAME;
     if (can->has_dot) {
         extensions[info.enabledExtensionCount++] = VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME;
         features_add(&info, &dot);
     }
 #if HAS_MATRICES
     VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrices = {
-        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR, .cooperativeMatrix = true};
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR,
+        .cooperativeMatrix = true};
     VkPhysicalDeviceSubgroupSizeControlFeatures sizes = {
-        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES, .subgroupSizeControl = true,
-        .computeFullSubgroups = true};
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES,
+        .subgroupSizeControl = true, .computeFullSubgroups = true};
     if (can->matrix_shape[0]) { // Vulkan 1.3 has all of these but int8, which was checked
         extensions[info.enabledExtensionCount++] = VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME;
-        twelve.shaderInt8 = twelve.vulkanMemoryModel = true;
+        twelve.shaderInt8 = twelve.vulkanMemoryModel = twelve.vulkanMemoryModelDeviceScope = true;
         features_add(&info, &matrices);
         features_add(&info, &sizes);
     }
@@ -99,7 +104,8 @@ static void vulkan_leave(Vulkan *vulkan) {
     if (vulkan->handle) {
         vkDeviceWaitIdle(vulkan->handle);
         pipelines_close(vulkan);
-        for (int i = 0; i < QUEUE_COUNT; i++) vkDestroySemaphore(vulkan->handle, vulkan->queues[i].timeline, NULL);
+        for (int i = 0; i < QUEUE_COUNT; i++)
+            vkDestroySemaphore(vulkan->handle, vulkan->queues[i].timeline, NULL);
         vkDestroyDevice(vulkan->handle, NULL);
     }
     vkDestroyInstance(vulkan->instance, NULL);
@@ -108,7 +114,8 @@ static void vulkan_leave(Vulkan *vulkan) {
 // Leave it even if this fails.
 static bool vulkan_enter(Vulkan *vulkan, int card, Error *error) {
     if (vulkan->user_count++) return true;
-    *vulkan = (Vulkan){card, 1, .queue_lock = PTHREAD_MUTEX_INITIALIZER, .pipeline_lock = PTHREAD_MUTEX_INITIALIZER};
+    *vulkan = (Vulkan){card, 1, .queue_lock = PTHREAD_MUTEX_INITIALIZER,
+                       .pipeline_lock = PTHREAD_MUTEX_INITIALIZER};
     if (!vulkan_find_card(card, &vulkan->instance, &vulkan->can, error)) return false;
     VkResult result = vulkan_create_device(vulkan) ?: vulkan_create_queues(vulkan) ?: pipelines_open(vulkan);
     return !result || vulkan_fail(card, result, "starting", error);

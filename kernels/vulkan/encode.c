@@ -1,9 +1,9 @@
 // Writes launches into command buffers, and keeps those of a recording.
 //
-// Drivers reset a card whose submission runs for seconds. So a command buffer ends when it has enough
-// work and is then submitted alone, and a job with more than that is cut by its workgroups. Since the
-// work of attention depends on the batch, a recording is written once for each load that it meets,
-// rounded up to powers of two.
+// Drivers reset a card whose submission runs for seconds. So a command buffer ends when it has
+// enough work and is then submitted alone, and a job with more than that is cut by its workgroups.
+// Since the work of attention depends on the batch, a recording is written once for each load that
+// it meets, rounded up to powers of two.
 #include <stdlib.h>
 
 #include "kernels/vulkan/interface.h"
@@ -35,7 +35,8 @@ static void encoder_end(Encoder *encoder) {
     lane_end(encoder->context, encoder->commands);
     if (encoder->kept) {
         buffer_append(encoder->kept, &encoder->commands, sizeof(VkCommandBuffer));
-        if (encoder->kept->failed) vulkan_note(encoder->context, VK_ERROR_OUT_OF_HOST_MEMORY, "recording");
+        if (encoder->kept->failed)
+            vulkan_note(encoder->context, VK_ERROR_OUT_OF_HOST_MEMORY, "recording");
     } else {
         lane_add(encoder->context, COMPUTE_LANE, encoder->commands);
         lane_submit(encoder->context, COMPUTE_LANE);
@@ -52,17 +53,20 @@ static void encoder_add_job(Encoder *encoder, Job *job) {
     for (int32_t first = 0; pipeline && first < job->group_count; first += most_groups) {
         int count = MIN(most_groups, job->group_count - first);
         if (encoder->work + count * group_work > most_work) encoder_end(encoder);
-        if (!encoder->commands) encoder->commands = lane_begin(context, COMPUTE_LANE, encoder->kept);
+        if (!encoder->commands)
+            encoder->commands = lane_begin(context, COMPUTE_LANE, encoder->kept);
         if (!encoder->commands) return;
         memcpy(job->push + offsetof(Dispatch, first_group), &first, sizeof first);
         vkCmdBindPipeline(encoder->commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline);
-        vkCmdPushConstants(encoder->commands, vulkan->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, PUSH_BYTES, job->push);
+        vkCmdPushConstants(encoder->commands, vulkan->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
+                           PUSH_BYTES, job->push);
         vkCmdDispatch(encoder->commands, (uint32_t)count, 1, 1);
         encoder->work += count * group_work;
     }
 }
 
-static void encode(GpuContext *context, const GpuLaunch *launches, int count, GpuLoad load, Buffer *kept) {
+static void encode(GpuContext *context, const GpuLaunch *launches, int count, GpuLoad load,
+                   Buffer *kept) {
     Encoder encoder = {context, kept};
     for (const GpuLaunch *launch = launches; launch < launches + count; launch++) {
         Job jobs[MATMUL_MOST_PRODUCTS];
@@ -84,7 +88,8 @@ GpuRecording *vulkan_record(GpuContext *context, const GpuLaunch *launches, int 
     if (!recording) return NULL;
     recording->launch_count = count;
     memcpy(recording->launches, launches, count * sizeof *launches);
-    for (int i = 0; i < count; i++) recording->has_attention |= launches[i].kernel == KERNEL_ATTENTION;
+    for (int i = 0; i < count; i++)
+        recording->has_attention |= launches[i].kernel == KERNEL_ATTENTION;
     return recording;
 }
 
@@ -108,10 +113,14 @@ static GpuLoad load_round_up(GpuLoad load) {
     return rounded;
 }
 
-static const Variant *recording_variant(GpuContext *context, GpuRecording *recording, GpuLoad load) {
+static const Variant *recording_variant(GpuContext *context, GpuRecording *recording,
+                                        GpuLoad load) {
     load = load_round_up(recording->has_attention ? load : (GpuLoad){0});
-    for (const Variant *variant = recording->variants; variant < recording->variants + recording->variant_count; variant++) {
-        if (variant->load.task_count == load.task_count && variant->load.seen_count == load.seen_count) return variant;
+    for (const Variant *variant = recording->variants;
+         variant < recording->variants + recording->variant_count; variant++) {
+        if (variant->load.task_count == load.task_count &&
+            variant->load.seen_count == load.seen_count)
+            return variant;
     }
     if (recording->variant_count == MOST_VARIANTS) {
         vulkan_finish(context, COMPUTE_LANE);

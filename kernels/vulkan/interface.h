@@ -1,5 +1,5 @@
-// What the module and its shaders agree on: push constants, and the sizes of workgroups. It is valid
-// C and GLSL.
+// What the module and its shaders agree on: push constants, and the sizes of workgroups. It is
+// valid C and GLSL.
 #ifndef PAGODA_VULKAN_INTERFACE_H
 #define PAGODA_VULKAN_INTERFACE_H
 
@@ -33,8 +33,8 @@ STRUCTURE(RowsPush) {
     CacheShape cache;
 };
 
-// Constants: the format, the tokens of a thread, and whether it is tiled. With cooperative matrices:
-// the format, the threads of a workgroup, and M, N and K.
+// Constants: the format, the tokens of a thread, and whether it is tiled. With cooperative
+// matrices: the format, the threads of a workgroup, and M, N and K.
 STRUCTURE(MatmulPush) {
     Dispatch dispatch;
     uint64_t tiles, source, bias, target;

@@ -41,14 +41,19 @@ static CacheShape shape_of(const GpuCache *cache) {
 static Job rows_job(const GpuLaunch *launch) {
     const GpuRowsArguments *rows = &launch->arguments.rows;
     bool embeds = launch->kernel == KERNEL_EMBED;
-    RowsPush push = {dispatch_of(launch), rows->input, rows->output,
+    RowsPush push = {dispatch_of(launch),
+                     rows->input,
+                     rows->output,
                      .first_weight = embeds ? rows->table.tiles : rows->scale,
                      .second_weight = embeds ? rows->positions.tiles : rows->bias,
-                     .width = rows->width, .is_layer_norm = rows->norm == NORM_LAYER,
-                     .epsilon = rows->epsilon, .cache = shape_of(&rows->cache)};
+                     .width = rows->width,
+                     .is_layer_norm = rows->norm == NORM_LAYER,
+                     .epsilon = rows->epsilon,
+                     .cache = shape_of(&rows->cache)};
     memcpy(push.forms, rows->forms, sizeof push.forms);
     return JOB(push, {SHADER_ROWS, {launch->kernel, rows->table.format, rows->positions.format}},
-               .group_count = launch->row_count * DIVIDE_UP(rows->width, GROUP_THREADS * THREAD_VALUES));
+               .group_count =
+                   launch->row_count * DIVIDE_UP(rows->width, GROUP_THREADS * THREAD_VALUES));
 }
 
 static Job product_job(const Abilities *can, const GpuLaunch *launch, const GpuProduct *product) {
@@ -56,51 +61,74 @@ static Job product_job(const Abilities *can, const GpuLaunch *launch, const GpuP
     int row_count = launch->row_count;
     bool is_tiled = row_count > MOST_UNTILED_ROWS;
     bool is_float = format_is_float(matrix->format);
-    PipelineKey key = {SHADER_MATMUL, {matrix->format, row_count == 1 ? 1 : row_count <= 4 ? 4 : 8, is_tiled}};
+    PipelineKey key = {SHADER_MATMUL,
+                       {matrix->format,
+                        row_count == 1   ? 1
+                        : row_count <= 4 ? 4
+                                         : 8,
+                        is_tiled}};
     if (is_tiled && can->matrix_shape[0] && !is_float) {
         const int *shape = can->matrix_shape;
-        key = (PipelineKey){SHADER_MATRICES, {matrix->format, TILED_PANELS * (int)can->subgroup_size,
-                                              shape[0], shape[1], shape[2]}};
+        key = (PipelineKey){
+            SHADER_MATRICES,
+            {matrix->format, TILED_PANELS * (int)can->subgroup_size, shape[0], shape[1], shape[2]}};
     }
-    MatmulPush push = {dispatch_of(launch), matrix->tiles,      product->input, product->bias,
-                       product->output,     matrix->row_count, matrix->slab_count,
-                       DIVIDE_UP(row_count, TILE_TOKENS * (is_tiled ? TILED_TILES : 1)),
-                       product->function,   product->accumulate};
+    MatmulPush push = {
+        dispatch_of(launch), matrix->tiles,
+        product->input,      product->bias,
+        product->output,     matrix->row_count,
+        matrix->slab_count,  DIVIDE_UP(row_count, TILE_TOKENS * (is_tiled ? TILED_TILES : 1)),
+        product->function,   product->accumulate};
     int panel_block_count = DIVIDE_UP(matrix->row_count, TILE_ROWS * (is_tiled ? TILED_PANELS : 1));
-    double weight_count = (double)matrix->row_count * matrix->slab_count * tile_width(matrix->format);
+    double weight_count =
+        (double)matrix->row_count * matrix->slab_count * tile_width(matrix->format);
     return JOB(push, key, .group_count = panel_block_count * push.token_block_count,
-               .work = weight_count * MAX(row_count, LEAST_WORK_PER_WEIGHT) * (is_float ? FLOAT_WORK : 1));
+               .work = weight_count * MAX(row_count, LEAST_WORK_PER_WEIGHT) *
+                       (is_float ? FLOAT_WORK : 1));
 }
 
 static Job store_job(const GpuLaunch *launch) {
     const GpuStoreArguments *store = &launch->arguments.store;
     const CacheLayer *layer = &store->cache.layer;
-    StorePush push = {dispatch_of(launch), store->queries, store->keys, store->values, store->frequencies,
-                      store->frequency_count, store->pairing == PAIRING_HALVES, shape_of(&store->cache)};
-    int pair_count = (layer->head_count + layer->kv_head_count) * head_chunk_count(layer->head_size) * STEP_WIDTH / 2;
-    return JOB(push, {SHADER_STORE}, .group_count = launch->row_count * DIVIDE_UP(pair_count, GROUP_THREADS));
+    StorePush push = {dispatch_of(launch),
+                      store->queries,
+                      store->keys,
+                      store->values,
+                      store->frequencies,
+                      store->frequency_count,
+                      store->pairing == PAIRING_HALVES,
+                      shape_of(&store->cache)};
+    int pair_count = (layer->head_count + layer->kv_head_count) *
+                     head_chunk_count(layer->head_size) * STEP_WIDTH / 2;
+    return JOB(push, {SHADER_STORE},
+               .group_count = launch->row_count * DIVIDE_UP(pair_count, GROUP_THREADS));
 }
 
 static Job attention_job(const GpuLaunch *launch, GpuLoad load) {
     const GpuAttentionArguments *attention = &launch->arguments.attention;
     const CacheLayer *layer = &attention->cache.layer;
-    AttentionPush push = {dispatch_of(launch), attention->queries, attention->output, attention->slots,
-                          attention->scale,    load.task_count,    shape_of(&attention->cache)};
+    AttentionPush push = {dispatch_of(launch),        attention->queries, attention->output,
+                          attention->slots,           attention->scale,   load.task_count,
+                          shape_of(&attention->cache)};
     int query_count = layer->head_size > 256 ? 8 : 16; // what shared memory holds
     int task_queries = MIN(launch->row_count, TASK_ROWS) * layer->head_count / layer->kv_head_count;
     int part_count = DIVIDE_UP(layer->head_size, PART_CHANNELS);
     return JOB(push, {SHADER_ATTENTION, {head_chunk_count(layer->head_size), query_count}},
-               .group_count = load.task_count * DIVIDE_UP(task_queries, query_count) * layer->kv_head_count * part_count,
-               .work = (double)load.seen_count * layer->head_count * layer->head_size * (1 + part_count) * FLOAT_WORK);
+               .group_count = load.task_count * DIVIDE_UP(task_queries, query_count) *
+                              layer->kv_head_count * part_count,
+               .work = (double)load.seen_count * layer->head_count * layer->head_size *
+                       (1 + part_count) * FLOAT_WORK);
 }
 
 static Job sample_job(const Abilities *can, const GpuLaunch *launch) {
     const GpuSampleArguments *sample = &launch->arguments.sample;
     const VkPhysicalDeviceLimits *limits = &can->properties.limits;
-    SamplePush push = {dispatch_of(launch), sample->logits, sample->steered, sample->samples, sample->vocabulary_size};
+    SamplePush push = {dispatch_of(launch), sample->logits, sample->steered, sample->samples,
+                       sample->vocabulary_size};
     int most = (int)MIN(limits->maxComputeWorkGroupInvocations, limits->maxComputeWorkGroupSize[0]);
     int thread_count = GROUP_THREADS;
-    while (2 * thread_count <= MIN(most, MOST_SAMPLE_THREADS) && thread_count * LOGITS_PER_THREAD < sample->vocabulary_size)
+    while (2 * thread_count <= MIN(most, MOST_SAMPLE_THREADS) &&
+           thread_count * LOGITS_PER_THREAD < sample->vocabulary_size)
         thread_count *= 2;
     return JOB(push, {SHADER_SAMPLE, {thread_count}}, .group_count = launch->row_count);
 }

@@ -16,7 +16,9 @@ static uint32_t card_heap(const Abilities *can) {
     uint32_t best = 0;
     for (uint32_t i = 1; i < can->memory.memoryHeapCount; i++) {
         if (!(heaps[i].flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT)) continue;
-        if (!(heaps[best].flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT) || heaps[i].size > heaps[best].size) best = i;
+        if (!(heaps[best].flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT) ||
+            heaps[i].size > heaps[best].size)
+            best = i;
     }
     return best;
 }
@@ -24,17 +26,21 @@ static uint32_t card_heap(const Abilities *can) {
 uint64_t vulkan_free_bytes(GpuContext *context) {
     const Abilities *can = &context->vulkan->can;
     uint32_t heap = card_heap(can);
-    uint64_t total_bytes = can->memory.memoryHeaps[heap].size, used_bytes = context->vulkan->used_bytes;
+    uint64_t total_bytes = can->memory.memoryHeaps[heap].size,
+             used_bytes = context->vulkan->used_bytes;
     if (can->has_budget) {
-        VkPhysicalDeviceMemoryBudgetPropertiesEXT budget = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_BUDGET_PROPERTIES_EXT};
-        VkPhysicalDeviceMemoryProperties2 properties = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2, &budget};
+        VkPhysicalDeviceMemoryBudgetPropertiesEXT budget = {
+            VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_BUDGET_PROPERTIES_EXT};
+        VkPhysicalDeviceMemoryProperties2 properties = {
+            VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2, &budget};
         vkGetPhysicalDeviceMemoryProperties2(can->physical, &properties);
         total_bytes = budget.heapBudget[heap], used_bytes = budget.heapUsage[heap];
     }
     return total_bytes - MIN(used_bytes, total_bytes);
 }
 
-// The first of the `allowed` types with all `needed` flags, preferring one with the `liked` too; or -1.
+// The first of the `allowed` types with all `needed` flags, preferring one with the `liked` too; or
+// -1.
 static int memory_type(const Abilities *can, uint32_t allowed, unsigned needed, unsigned liked) {
     for (int round = 0; round < 2; round++, liked = 0) {
         for (uint32_t i = 0; i < can->memory.memoryTypeCount; i++) {
@@ -51,28 +57,34 @@ static VkResult block_create(const Vulkan *vulkan, Block *block, bool is_on_card
     const Abilities *can = &vulkan->can;
     bool is_shared = can->families[COMPUTE_QUEUE] != can->families[TRANSFER_QUEUE];
     VkBufferCreateInfo buffer = {
-        VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO, .size = block->size_bytes,
+        VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
+        .size = block->size_bytes,
         .usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT |
-                 (is_on_card ? VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT : 0),
+                 (is_on_card ? VK_BUFFER_USAGE_STORAGE_BUFFER_BIT |
+                                   VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT
+                             : 0),
         .sharingMode = is_shared ? VK_SHARING_MODE_CONCURRENT : VK_SHARING_MODE_EXCLUSIVE,
-        .queueFamilyIndexCount = QUEUE_COUNT, .pQueueFamilyIndices = can->families};
+        .queueFamilyIndexCount = QUEUE_COUNT,
+        .pQueueFamilyIndices = can->families};
     VkResult result = vkCreateBuffer(vulkan->handle, &buffer, NULL, &block->buffer);
     if (result) return result;
 
     VkMemoryRequirements needs;
     vkGetBufferMemoryRequirements(vulkan->handle, block->buffer, &needs);
-    int type = is_on_card ? memory_type(can, needs.memoryTypeBits, ON_CARD, can->maps_memory ? MAPPABLE : 0)
+    int type = is_on_card ? memory_type(can, needs.memoryTypeBits, ON_CARD,
+                                        can->maps_memory ? MAPPABLE : 0)
                           : memory_type(can, needs.memoryTypeBits, MAPPABLE, CACHED);
     if (type < 0) return VK_ERROR_FEATURE_NOT_PRESENT;
     VkMemoryAllocateFlagsInfo flags = {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
                                        .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
-    VkMemoryAllocateInfo memory = {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, is_on_card ? &flags : NULL,
-                                   needs.size, (uint32_t)type};
+    VkMemoryAllocateInfo memory = {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
+                                   is_on_card ? &flags : NULL, needs.size, (uint32_t)type};
     result = vkAllocateMemory(vulkan->handle, &memory, NULL, &block->memory)
                  ?: vkBindBufferMemory(vulkan->handle, block->buffer, block->memory, 0);
     if (result) return result;
 
-    VkBufferDeviceAddressInfo address = {VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO, .buffer = block->buffer};
+    VkBufferDeviceAddressInfo address = {VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,
+                                         .buffer = block->buffer};
     if (is_on_card) block->address = vkGetBufferDeviceAddress(vulkan->handle, &address);
     bool is_mappable = (can->memory.memoryTypes[type].propertyFlags & MAPPABLE) == MAPPABLE;
     if (is_on_card && !(can->maps_memory && is_mappable)) return VK_SUCCESS;
@@ -125,8 +137,10 @@ static Place place_of(GpuContext *context, uint64_t address, bool is_on_card) {
     pthread_mutex_lock(&context->lock);
     Place place = {LIST_FIRST(&context->blocks)};
     for (;; place.block = LIST_NEXT(place.block, link)) {
-        place.offset = address - (is_on_card ? place.block->address : (uintptr_t)place.block->mapped);
-        if (is_on_card == (place.block->address != 0) && place.offset < place.block->size_bytes) break;
+        place.offset =
+            address - (is_on_card ? place.block->address : (uintptr_t)place.block->mapped);
+        if (is_on_card == (place.block->address != 0) && place.offset < place.block->size_bytes)
+            break;
     }
     pthread_mutex_unlock(&context->lock);
     return place;
@@ -148,7 +162,8 @@ void vulkan_release_pinned(GpuContext *context, void *memory) {
     block_release(context, place_of(context, (uintptr_t)memory, false).block);
 }
 
-// Memory that an integrated card shares with the host is simply copied, where no step has to come first.
+// Memory that an integrated card shares with the host is simply copied, where no step has to come
+// first.
 static void vulkan_copy(GpuContext *context, int lane, Place to, Place from, size_t size_bytes) {
     if (lane != COMPUTE_LANE && to.block->mapped && from.block->mapped) {
         memcpy(to.block->mapped + to.offset, from.block->mapped + from.offset, size_bytes);
@@ -165,9 +180,11 @@ static void vulkan_copy(GpuContext *context, int lane, Place to, Place from, siz
 }
 
 void vulkan_copy_to(GpuContext *context, int lane, GpuAddress to, const void *pinned, size_t size) {
-    vulkan_copy(context, lane, place_of(context, to, true), place_of(context, (uintptr_t)pinned, false), size);
+    vulkan_copy(context, lane, place_of(context, to, true),
+                place_of(context, (uintptr_t)pinned, false), size);
 }
 
 void vulkan_copy_from(GpuContext *context, int lane, void *pinned, GpuAddress from, size_t size) {
-    vulkan_copy(context, lane, place_of(context, (uintptr_t)pinned, false), place_of(context, from, true), size);
+    vulkan_copy(context, lane, place_of(context, (uintptr_t)pinned, false),
+                place_of(context, from, true), size);
 }

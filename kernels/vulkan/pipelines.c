@@ -1,7 +1,7 @@
 // Shaders, compiled for the card when they are first needed, and a cache of that on disk.
 //
-// The file is the driver's data and then its XXH3, since drivers do not all survive damaged data. It
-// is only a cache: one that cannot be read or written costs time, and no error.
+// The file is the driver's data and then its XXH3, since drivers do not all survive damaged data.
+// It is only a cache: one that cannot be read or written costs time, and no error.
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,7 +19,10 @@ enum { MOST_CACHE_BYTES = 256 << 20 };
             ".spv\"\n" #name "_end:\n.popsection");                                                \
     extern const char(name)[] __attribute__((visibility("hidden")));                               \
     extern const char name##_end[] __attribute__((visibility("hidden")))
-#define CODE(name) (Text){name, (size_t)(name##_end - (name))}
+#define CODE(name)                                                                                 \
+    (Text) {                                                                                       \
+        name, (size_t)(name##_end - (name))                                                        \
+    }
 
 // A shader may not even mention what a card lacks, so some are built with a feature and without.
 EMBED(rows_1);
@@ -50,6 +53,15 @@ static Text shader_code(const Abilities *can, Shader shader) {
     }
 }
 
+uint32_t pipelines_shader_hash(const Abilities *can) {
+    uint64_t hash = 0;
+    for (Shader shader = 0; shader < SHADER_PROBE; shader++) {
+        Text code = shader_code(can, shader);
+        hash = XXH3_64bits_withSeed(code.data, code.size, hash);
+    }
+    return (uint32_t)hash;
+}
+
 typedef struct {
     PipelineKey key;
     VkPipeline handle;
@@ -71,7 +83,8 @@ VkResult pipelines_open(Vulkan *vulkan) {
     cache_path(vulkan, path);
     Buffer file = {0};
     VkPipelineCacheCreateInfo cache = {VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO};
-    if (buffer_read_file(&file, path, MOST_CACHE_BYTES, &(Error){0}) && file.size > sizeof(uint64_t)) {
+    if (buffer_read_file(&file, path, MOST_CACHE_BYTES, &(Error){0}) &&
+        file.size > sizeof(uint64_t)) {
         size_t size_bytes = file.size - sizeof(uint64_t);
         uint64_t hash = XXH3_64bits(file.data, size_bytes);
         if (!memcmp(file.data + size_bytes, &hash, sizeof hash))
@@ -79,7 +92,8 @@ VkResult pipelines_open(Vulkan *vulkan) {
     }
     VkPushConstantRange range = {VK_SHADER_STAGE_COMPUTE_BIT, 0, PUSH_BYTES};
     VkPipelineLayoutCreateInfo layout = {VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
-                                         .pushConstantRangeCount = 1, .pPushConstantRanges = &range};
+                                         .pushConstantRangeCount = 1,
+                                         .pPushConstantRanges = &range};
     VkResult result = vkCreatePipelineCache(vulkan->handle, &cache, NULL, &vulkan->cache)
                           ?: vkCreatePipelineLayout(vulkan->handle, &layout, NULL, &vulkan->layout);
     buffer_free(&file);
@@ -101,7 +115,8 @@ static void cache_write(const Vulkan *vulkan, const void *data, size_t size_byte
 void pipelines_save(Vulkan *vulkan) {
     pthread_mutex_lock(&vulkan->pipeline_lock);
     size_t size_bytes = 0;
-    if (vulkan->has_new_pipelines) vkGetPipelineCacheData(vulkan->handle, vulkan->cache, &size_bytes, NULL);
+    if (vulkan->has_new_pipelines)
+        vkGetPipelineCacheData(vulkan->handle, vulkan->cache, &size_bytes, NULL);
     void *data = size_bytes ? malloc(size_bytes) : NULL;
     if (data && !vkGetPipelineCacheData(vulkan->handle, vulkan->cache, &size_bytes, data))
         cache_write(vulkan, data, size_bytes);
@@ -113,7 +128,8 @@ void pipelines_save(Vulkan *vulkan) {
 void pipelines_close(Vulkan *vulkan) {
     pipelines_save(vulkan);
     for (size_t i = 0; i < BUFFER_COUNT(&vulkan->pipelines, Pipeline); i++)
-        vkDestroyPipeline(vulkan->handle, BUFFER_ITEMS(&vulkan->pipelines, Pipeline)[i].handle, NULL);
+        vkDestroyPipeline(vulkan->handle, BUFFER_ITEMS(&vulkan->pipelines, Pipeline)[i].handle,
+                          NULL);
     buffer_free(&vulkan->pipelines);
     vkDestroyPipelineCache(vulkan->handle, vulkan->cache, NULL);
     vkDestroyPipelineLayout(vulkan->handle, vulkan->layout, NULL);
@@ -124,19 +140,23 @@ static VkPipeline pipeline_compile(GpuContext *context, const PipelineKey *key) 
     VkSpecializationMapEntry entries[PIPELINE_CONSTANTS];
     for (uint32_t i = 0; i < PIPELINE_CONSTANTS; i++)
         entries[i] = (VkSpecializationMapEntry){i, i * (uint32_t)sizeof(int32_t), sizeof(int32_t)};
-    VkSpecializationInfo constants = {PIPELINE_CONSTANTS, entries, sizeof key->constants, key->constants};
+    VkSpecializationInfo constants = {PIPELINE_CONSTANTS, entries, sizeof key->constants,
+                                      key->constants};
     VkComputePipelineCreateInfo info = {
         VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO, .layout = vulkan->layout,
-        .stage = {VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO, .stage = VK_SHADER_STAGE_COMPUTE_BIT,
-                  .pName = "main", .pSpecializationInfo = &constants}};
+        .stage = {VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
+                  .stage = VK_SHADER_STAGE_COMPUTE_BIT, .pName = "main",
+                  .pSpecializationInfo = &constants}};
     // It counts on one whole subgroup of the usual size for each panel.
-    if (key->shader == SHADER_MATRICES) info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
+    if (key->shader == SHADER_MATRICES)
+        info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
     Text code = shader_code(&vulkan->can, key->shader);
-    VkShaderModuleCreateInfo module = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, .codeSize = code.size,
-                                       .pCode = (const void *)code.data};
+    VkShaderModuleCreateInfo module = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
+                                       .codeSize = code.size, .pCode = (const void *)code.data};
     VkPipeline pipeline = VK_NULL_HANDLE;
     if (CALL(context, vkCreateShaderModule, vulkan->handle, &module, NULL, &info.stage.module)) {
-        CALL(context, vkCreateComputePipelines, vulkan->handle, vulkan->cache, 1, &info, NULL, &pipeline);
+        CALL(context, vkCreateComputePipelines, vulkan->handle, vulkan->cache, 1, &info, NULL,
+             &pipeline);
         vkDestroyShaderModule(vulkan->handle, info.stage.module, NULL);
     }
     return pipeline;

@@ -137,6 +137,8 @@ double vulkan_seconds_between(GpuContext *context, int first_mark, int second_ma
 
 // ---- pipelines.c ----
 
+// Of the shaders that decide the card's results.
+uint32_t pipelines_shader_hash(const Abilities *can);
 VkResult pipelines_open(Vulkan *vulkan);
 void pipelines_close(Vulkan *vulkan);
 // Compiles it if it is new. NULL after a failure.

@@ -6,19 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from support.gpus import ask, run_kernel_tests
 from support.server import Server, environment, failure_of, run_pagoda
 
 ROOT = Path(__file__).resolve().parents[2]
-
-
-def run_kernel_tests(build, program, pattern, **variables):
-    return subprocess.run(
-        [build / "tests" / "kernel" / program, pattern],
-        env=environment(PAGODA_TEST_DEVICE="cuda", **variables),
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
+KERNEL_TESTS = Path("tests/kernel")
 
 
 @pytest.mark.parametrize(
@@ -26,6 +18,7 @@ def run_kernel_tests(build, program, pattern, **variables):
     [
         ("test_ops", "*", "90", True),
         ("test_ops", "*at*_matches_a*", "75", False),  # it has other mma instructions
+        ("test_exact", "*overlap", "90", False),
         ("test_exact", "*in_a_batch", "90", False),
         ("test_exact", "*from_the_cache", "90", False),
         ("test_exact", "numerics*", "90", False),
@@ -34,15 +27,10 @@ def run_kernel_tests(build, program, pattern, **variables):
 def test_kernels(build, emulator, sanitized, program, pattern, capability, is_sanitized_too):
     if sanitized and not is_sanitized_too:
         pytest.skip("this takes minutes under a sanitizer")
-    result = run_kernel_tests(build, program, pattern, **emulator, EMULATOR_CAPABILITY=capability)
+    result = run_kernel_tests(
+        build / KERNEL_TESTS / program, "cuda", pattern, **emulator, EMULATOR_CAPABILITY=capability
+    )
     assert result.returncode == 0 and "[       OK ]" in result.stdout, result.stdout
-
-
-def ask(server, text, **fields):
-    body = {"messages": [{"role": "user", "content": text}], "max_tokens": 8, "logprobs": True}
-    reply = server.json("/v1/chat/completions", body | {"seed": 1, "ignore_eos": True} | fields)
-    tokens = [(t["bytes"], t["logprob"]) for t in reply["choices"][0]["logprobs"]["content"]]
-    return tokens, reply["usage"]["prompt_tokens_details"]["cached_tokens"]
 
 
 def test_chat_is_exact_and_agrees_with_the_cpu(build, emulator, tiny, tiny_server):
@@ -93,7 +81,9 @@ def faulty(build, emulator, sanitized, tmp_path_factory):
 
 
 def test_harness_finds_a_planted_bug(build, faulty):
-    result = run_kernel_tests(build, "test_ops", "*window", **faulty, EMULATOR_CAPABILITY="89")
+    result = run_kernel_tests(
+        build / KERNEL_TESTS / "test_ops", "cuda", "*window", **faulty, EMULATOR_CAPABILITY="89"
+    )
     assert result.returncode and "cuda:0: row" in result.stdout, result.stdout
 
 
@@ -146,9 +136,11 @@ def test_gpu_check_writes_one_report(build, emulator, sanitized, tiny, tmp_path)
     (tmp_path / "test_exact").symlink_to("/bin/false")
     bench = f"-m {tiny} -c 64 -p 4 -n 2 --streams 0 --rounds 1"
     command = [tmp_path / "check", tmp_path / "report"]
-    result = subprocess.run(command, env=environment(**emulator, BENCH=bench), capture_output=True)
+    result = subprocess.run(
+        command, env=environment(**emulator, BENCH=bench, DEVICES="cuda:0"), capture_output=True
+    )
     report, summary = (tmp_path / "report").read_text().split("==== summary ====\n")
-    verdicts = {line[:28].strip(): line.split()[-1] for line in summary.splitlines()}
+    verdicts = {line[7:34].strip(): line.split()[-1] for line in summary.splitlines()}
     assert result.returncode == 1 and verdicts["exactness"] == "FAILED"
     assert verdicts["speed"] == verdicts["profile"] == "passed"
     assert "gated matmul" in report and "cuda:0" in report

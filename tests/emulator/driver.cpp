@@ -329,7 +329,7 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule, const char *name) {
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **parameters,
                           void **) {
     EmulatedLaunch launch = {(int)config->gridDimX, (int)config->blockDimX,
-                        (int)config->sharedMemBytes, *(const GpuArguments *)parameters[0]};
+                             (int)config->sharedMemBytes, *(const GpuArguments *)parameters[0]};
     if (launch.block_count < 1 || launch.thread_count < 1 || launch.thread_count > 1024 ||
         launch.thread_count % LANES || launch.shared_bytes > MOST_SHARED_BYTES ||
         (config->numAttrs && emulated_capability < 90))

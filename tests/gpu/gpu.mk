@@ -7,12 +7,13 @@ REPORT ?= $(BUILD)/gpu-check.txt
 
 # The C library stays the host's own, since its driver is built against that.
 gpu-kit: $(KIT_PROGRAMS) $(MODULES) ## put all that gpu-check needs into build/gpu-kit
-	@test -n "$(MODULES)" || { echo "there is no GPU module to check: nvcc was not found"; false; }
+	@test -n "$(MODULES)" || { echo "there is no GPU module to check: neither nvcc nor glslc was found"; false; }
 	@rm -rf $(KIT) && mkdir -p $(KIT)
 	@cp $^ tests/gpu/check $(KIT)
 	@strip $(addprefix $(KIT)/,$(notdir $^))
 	@ldd $(KIT_PROGRAMS) | awk '$$2 == "=>" && $$1 !~ /^lib(c|m|resolv)\.so/ { print $$3 }' \
 		| sort -u | xargs cp -t $(KIT)
+	@$(if $(VULKAN_SOURCES),cp -L "$$($(CC) -print-file-name=libvulkan.so.1)" $(KIT)/libvulkan.so.1)
 	@du -sh $(KIT)
 
 gpu-check: ## test and measure on this host's GPU, and write REPORT

@@ -41,13 +41,18 @@ typedef struct {
     Progress progress;
 } Trace;
 
-static Setup setup_open(const char *format, int thread_count, EngineOptions options) {
+static Setup setup_open_shape(const Shape *shape, const char *format, int thread_count,
+                              EngineOptions options) {
     Error error;
-    Checkpoint *checkpoint = synthetic_open(&SHAPE, format, &error);
+    Checkpoint *checkpoint = synthetic_open(shape, format, &error);
     Workers *workers = workers_create(thread_count, &error);
     Engine *engine = engine_open(checkpoint, NULL, workers, &options, &error);
     if (!engine) fail_msg("%s", error.message);
     return (Setup){workers, engine, checkpoint};
+}
+
+static Setup setup_open(const char *format, int thread_count, EngineOptions options) {
+    return setup_open_shape(&SHAPE, format, thread_count, options);
 }
 
 static void setup_close(Setup setup) {
@@ -308,6 +313,79 @@ static void logits_are_the_same_across_pauses(void **state) {
     store_close(store);
 }
 
+// Without inspect_logits, which would keep steps from running ahead. Log probabilities stand in.
+static uint64_t hash_of_samples(Generation *generation, sem_t *news) {
+    Progress progress = {0};
+    for (generation_take(generation, &progress); !progress.finish;
+         generation_take(generation, &progress))
+        sem_wait(news);
+    generation_release(generation);
+    assert_int_equal(progress.finish, FINISH_LENGTH);
+    uint64_t hash = XXH3_64bits(progress.samples.data, progress.samples.size);
+    progress_free(&progress);
+    return hash;
+}
+
+static void post_news(void *news) {
+    sem_post(news);
+}
+
+static void ignore_logits(void *context, const float *logits) {
+    (void)context, (void)logits;
+}
+
+// Returns a hash of the answers. Unhurried, they come one by one, and no step or kernel starts
+// early.
+static uint64_t answer_many(const char *device, const Shape *shape, int count, bool is_hurried) {
+    enum { MOST = 40 };
+    char *without = strdup(getenv("PAGODA_GPU_WITHOUT") ?: ""), more[256];
+    assert_non_null(without);
+    snprintf(more, sizeof more, "%s,overlap", without);
+    setenv("PAGODA_GPU_WITHOUT", is_hurried ? without : more, true);
+    Setup setup =
+        setup_open_shape(shape, "Q4_K_M", workers_default_count(), (EngineOptions){device});
+    setenv("PAGODA_GPU_WITHOUT", without, true);
+    free(without);
+    sem_t news;
+    sem_init(&news, 0, 0);
+    Generation *generations[MOST];
+    uint64_t hash = 0, random = 0;
+    for (int i = 0, taken = 0; i < count; i++) {
+        int32_t tokens[LONGEST_PROMPT];
+        for (int k = 0; k < LONGEST_PROMPT; k++)
+            tokens[k] = (int32_t)(random_next(&random) % VOCABULARY);
+        Request request = {tokens,
+                           1 + (size_t)i * i % LONGEST_PROMPT,
+                           4 + i,
+                           {1, 0, 1, 0, true, 3},
+                           .notify = post_news,
+                           .inspect_logits = is_hurried ? NULL : ignore_logits,
+                           .context = &news};
+        generations[i] = engine_submit(setup.engine, &request, &(Error){0});
+        assert_non_null(generations[i]);
+        while (taken <= i && (!is_hurried || i == count - 1))
+            hash = hash * 31 + hash_of_samples(generations[taken++], &news);
+    }
+    assert_int_equal(engine_stats(setup.engine).ahead_step_count > 0,
+                     is_hurried && engine_info(setup.engine)->place != PLACE_HOST);
+    setup_close(setup);
+    sem_destroy(&news);
+    return hash;
+}
+
+// On a real card with layers as wide as Llama 3.1 8B's, whose kernels take several waves of blocks.
+static void answers_are_the_same_when_steps_and_kernels_overlap(void **state) {
+    (void)state;
+    static const Shape WIDE = {3, 4096, 14336, 32, 8, 128, 32000, CONTEXT};
+    DeviceEntry entry;
+    assert_true(devices_next(&(int){0}, &entry));
+    bool is_real_card = entry.is_gpu && !device_is_emulated(&entry);
+    const Shape *shape = is_real_card ? &WIDE : &SHAPE;
+    int count = is_real_card ? 40 : 4;
+    assert_int_equal(answer_many(entry.name, shape, count, true),
+                     answer_many(entry.name, shape, count, false));
+}
+
 static void seed_and_choice_each_change_the_draws(void **state) {
     (void)state;
     Setup setup = setup_open("Q4_K_M", 1, (EngineOptions){baselines[0].device});
@@ -352,8 +430,9 @@ static void numerics_names_stand_for_fixed_bits(void **folder) {
     }
     DeviceEntry entry;
     for (int i = 0; devices_next(&i, &entry);) {
-        // Each kind of card has bits of its own, so the emulator's stand for the kernels' source.
-        if (entry.is_gpu && !device_is_emulated(&entry)) continue;
+        // Each card has bits of its own. The emulator's stand for CUDA's source, and Vulkan's
+        // numerics hold a hash of its shaders.
+        if (entry.is_gpu && (entry.is_software || !device_is_emulated(&entry))) continue;
         uint64_t hash = 0;
         for (Format format = 0; format < FORMAT_COUNT; format++) {
             Store *store = store_in(*folder);
@@ -379,9 +458,10 @@ static void numerics_names_stand_for_fixed_bits(void **folder) {
     }
 }
 
-// An argument narrows the tests, with * for any text.
+// Arguments name the tests to run and those to leave out, with * for any text.
 int main(int argc, char *argv[]) {
     if (argc > 1) cmocka_set_test_filter(argv[1]);
+    if (argc > 2) cmocka_set_skip_filter(argv[2]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(logits_are_the_same_in_a_batch),
         cmocka_unit_test(logits_are_the_same_at_any_chunk_size),
@@ -391,6 +471,7 @@ int main(int argc, char *argv[]) {
         cmocka_unit_test(logits_are_the_same_after_eviction_and_sleep),
         TEST_IN_FOLDER(logits_are_the_same_from_the_disk),
         cmocka_unit_test(logits_are_the_same_across_pauses),
+        cmocka_unit_test(answers_are_the_same_when_steps_and_kernels_overlap),
         cmocka_unit_test(seed_and_choice_each_change_the_draws),
         TEST_IN_FOLDER(numerics_names_stand_for_fixed_bits),
     };

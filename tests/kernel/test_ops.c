@@ -463,9 +463,10 @@ static void logits_that_are_not_finite_fail_the_sample(void **state) {
     rig_end(&rig);
 }
 
-// An argument narrows the tests, with * for any text.
+// Arguments name the tests to run and those to leave out, with * for any text.
 int main(int argc, char *argv[]) {
     if (argc > 1) cmocka_set_test_filter(argv[1]);
+    if (argc > 2) cmocka_set_skip_filter(argv[2]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(embedding_gives_back_every_format_exactly),
         cmocka_unit_test(matmul_matches_at_every_tile_edge),

@@ -13,7 +13,8 @@ static const char *wanted_name(void) {
 }
 
 static bool is_tested(const DeviceEntry *entry) {
-    return entry->available && strcmp(entry->name, "reference") != 0 && (!entry->is_software || *wanted_name()) &&
+    return entry->available && strcmp(entry->name, "reference") != 0 &&
+           (!entry->is_software || *wanted_name()) &&
            text_starts_with(text_of(entry->name), text_of(wanted_name()));
 }
 

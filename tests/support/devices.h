@@ -3,8 +3,8 @@
 
 #include "kernels/profile.h"
 
-// The next from `*index` on: those that this machine has, but the reference and software GPUs. If PAGODA_TEST_DEVICE
-// is set, only those whose names start with it, and then there has to be one.
+// The next from `*index` on: those that this machine has, but the reference and software GPUs. If
+// PAGODA_TEST_DEVICE is set, only those whose names start with it, and then there has to be one.
 bool devices_next(int *index, DeviceEntry *entry);
 // Whether it is a GPU that the CPU stands in for, and so is thousands of times slower.
 bool device_is_emulated(const DeviceEntry *entry);

@@ -1,18 +1,19 @@
 #version 460
-// Paged attention. A workgroup has up to QUERIES queries that share a KV head, and goes through a span
-// four pages at a time with a running softmax. For the scores a thread has two positions; for the
-// values, two channels. Spans start from nothing and are blended in order: here, or by the merge
-// kernel out of slots.
+// Paged attention. A workgroup has up to QUERIES queries that share a KV head, and goes through a
+// span four pages at a time with a running softmax. For the scores a thread has two positions; for
+// the values, two channels. Spans start from nothing and are blended in order: here, or by the
+// merge kernel out of slots.
 #define PUSH AttentionPush
-#include "common.glsl"
 #include "cache.glsl"
+#include "common.glsl"
 
 layout(local_size_x = GROUP_THREADS) in;
 layout(constant_id = 0) const int CHUNKS = 8;
 layout(constant_id = 1) const int QUERIES = 16;
 
 const int STRIDE = 64;
-const int SCORED = QUERIES / 4, SUMMED = QUERIES / 2; // the queries of a thread, in each half of a stride
+const int SCORED = QUERIES / 4,
+          SUMMED = QUERIES / 2; // the queries of a thread, in each half of a stride
 
 shared vec4 queries[QUERIES][4 * CHUNKS];
 shared ivec2 bounds[QUERIES]; // the positions that each sees
@@ -39,7 +40,8 @@ int head_of(int query) {
 
 Floats head_in(uint64_t rows, int query) {
     int size = push.cache.head_size;
-    return Floats(float_row(rows, push.cache.head_count * size, row_of(query)) + uint(4 * head_of(query) * size));
+    return Floats(float_row(rows, push.cache.head_count * size, row_of(query)) +
+                  uint(4 * head_of(query) * size));
 }
 
 // A page that the workgroup does not see may not exist, so the nearest stands in for it.
@@ -52,7 +54,8 @@ void load_queries() {
         int query = i / (4 * CHUNKS), channel = i % (4 * CHUNKS) * 4;
         Floats head = head_in(push.queries, query);
         vec4 four;
-        [[unroll]] for (int k = 0; k < 4; k++) four[k] = channel + k < push.cache.head_size ? head.at[channel + k] : 0;
+        [[unroll]] for (int k = 0; k < 4; k++) four[k] =
+            channel + k < push.cache.head_size ? head.at[channel + k] : 0;
         queries[query][channel / 4] = four * (push.scale * 1.44269504089);
     }
     if (THREAD < query_count) {
@@ -67,7 +70,8 @@ vec4 floats_of(uvec2 halves) {
 
 vec2 multiply_add(vec2 sums, vec4 upper, vec4 lower, vec4 factors) {
     precise vec2 more = sums;
-    [[unroll]] for (int i = 0; i < 4; i++) more = fma(vec2(upper[i], lower[i]), vec2(factors[i]), more);
+    [[unroll]] for (int i = 0; i < 4; i++) more =
+        fma(vec2(upper[i], lower[i]), vec2(factors[i]), more);
     return more;
 }
 
@@ -79,7 +83,8 @@ void score(int start) {
     [[unroll]] for (int i = 0; i < SCORED; i++) scores[i] = vec2(0);
     for (int chunk = 0; chunk < CHUNKS; chunk++) {
         uvec4 quads[4];
-        [[unroll]] for (int t = 0; t < 4; t++) quads[t] = keys.at[chunk * CHUNK_QUADS + THREAD % 8 * 4 + t];
+        [[unroll]] for (int t = 0; t < 4; t++) quads[t] =
+            keys.at[chunk * CHUNK_QUADS + THREAD % 8 * 4 + t];
         [[unroll]] for (int i = 0; i < SCORED; i++) {
             if (own + 4 * i >= query_count) continue;
             [[unroll]] for (int t = 0; t < 4; t++) {
@@ -156,7 +161,8 @@ void add_values(int start, int chunk) {
             if (query >= query_count) continue;
             [[unroll]] for (int t = 0; t < 4; t++) {
                 int at = page + 2 * t;
-                vec4 four = vec4(shares[query][at], shares[query][at + 1], shares[query][at + 8], shares[query][at + 9]);
+                vec4 four = vec4(shares[query][at], shares[query][at + 1], shares[query][at + 8],
+                                 shares[query][at + 9]);
                 span_sums[i] = multiply_add(span_sums[i], upper[t], lower[t], four);
             }
         }
@@ -168,7 +174,8 @@ void write(int query, int chunk, float largest, float total, vec2 sums) {
     int channel = 16 * chunk + THREAD % 8;
     Floats target = head_in(push.target, query);
     if (task.span >= 0) {
-        Floats slot = slot_head(push.slots, step_row(row_of(query)).first_slot + task.span, head_of(query));
+        Floats slot =
+            slot_head(push.slots, step_row(row_of(query)).first_slot + task.span, head_of(query));
         if (channel == 0) slot.at[0] = largest, slot.at[1] = total;
         target = Floats(uint64_t(slot) + 4 * SLOT_HEADER_FLOATS);
     } else {
@@ -181,7 +188,8 @@ void write(int query, int chunk, float largest, float total, vec2 sums) {
 void main() {
     if (WORKGROUP % push.most_tasks >= STEP.task_count) return;
     task = Tasks(push.dispatch.step + STEP.tasks).at[WORKGROUP % push.most_tasks];
-    int unit = WORKGROUP / push.most_tasks, tile_count = DIVIDE_UP(task.row_count * sharer_count(), QUERIES);
+    int unit = WORKGROUP / push.most_tasks,
+        tile_count = DIVIDE_UP(task.row_count * sharer_count(), QUERIES);
     int first_chunk = unit / tile_count / push.cache.kv_head_count * (PART_CHANNELS / 16);
     if (first_chunk >= CHUNKS) return;
     kv_head = unit / tile_count % push.cache.kv_head_count;
@@ -190,7 +198,8 @@ void main() {
     GpuRow row = step_row(row_of(0));
     pages = page_table(row);
     first = first_visible(row.position), end = step_row(row_of(query_count - 1)).visible_end;
-    if (task.span >= 0) first = max(first, span_start(task.span)), end = min(end, span_start(task.span + 1));
+    if (task.span >= 0)
+        first = max(first, span_start(task.span)), end = min(end, span_start(task.span + 1));
     if (first >= end) return;
     load_queries();
 
@@ -212,11 +221,13 @@ void main() {
         [[unroll]] for (int i = 0; i < SUMMED; i++) { // the first span comes out as it went in
             vec2 factors = blend_factors(largest[i], span_largest[own + 2 * i]);
             total[i] = blend(factors, total[i], span_total[own + 2 * i]);
-            sums[i] = vec2(blend(factors, sums[i].x, span_sums[i].x), blend(factors, sums[i].y, span_sums[i].y));
+            sums[i] = vec2(blend(factors, sums[i].x, span_sums[i].x),
+                           blend(factors, sums[i].y, span_sums[i].y));
             span_sums[i] = vec2(0);
         }
     }
     [[unroll]] for (int i = 0; i < SUMMED; i++) {
-        if (chunk < CHUNKS && own + 2 * i < query_count) write(own + 2 * i, chunk, largest[i], total[i], sums[i]);
+        if (chunk < CHUNKS && own + 2 * i < query_count)
+            write(own + 2 * i, chunk, largest[i], total[i], sums[i]);
     }
 }

@@ -1,4 +1,8 @@
 // KV pages, spans and slots, as kernels/gpu/layout.h draws them.
+#ifndef CACHE_GLSL
+#define CACHE_GLSL
+
+#include "common.glsl"
 
 #define NO_SCORE -1e30 // the largest of none; finite, so that it can be taken from itself
 
@@ -10,7 +14,8 @@ int head_chunk_count() {
 }
 
 Addresses page_table(GpuRow row) {
-    return Addresses(push.dispatch.step + (row.page_tables + push.cache.group * row.page_table_bytes));
+    return Addresses(push.dispatch.step +
+                     (row.page_tables + push.cache.group * row.page_table_bytes));
 }
 
 uint64_t cache_head(Addresses pages, int position, int kv_head) {
@@ -60,3 +65,5 @@ float attention_result(float sum, float total) {
     precise float result = sum / total;
     return result;
 }
+
+#endif

@@ -1,7 +1,10 @@
-// What all shaders use: memory by address, the step's record, and the layouts of kernels/gpu/layout.h.
-// A shader first defines PUSH as the type of its push constants.
+// What all shaders use: memory by address, the step's record, and the layouts of
+// kernels/gpu/layout.h. A shader first defines PUSH as the type of its push constants.
 //
 // All arithmetic that two shaders must do alike is `precise`.
+#ifndef COMMON_GLSL
+#define COMMON_GLSL
+
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_shader_explicit_arithmetic_types_int32 : require
@@ -13,8 +16,10 @@ layout(push_constant, std430) uniform Pushed {
     PUSH push;
 };
 
-#define ARRAY_OF(Name, Type, alignment) \
-    layout(buffer_reference, std430, buffer_reference_align = alignment) buffer Name { Type at[]; }
+#define ARRAY_OF(Name, Type, alignment)                                                            \
+    layout(buffer_reference, std430, buffer_reference_align = alignment) buffer Name {             \
+        Type at[];                                                                                 \
+    }
 
 ARRAY_OF(Words, uint, 4);
 ARRAY_OF(Floats, float, 4);
@@ -26,7 +31,7 @@ ARRAY_OF(Rows, GpuRow, 4);
 ARRAY_OF(Outputs, GpuOutput, 8);
 ARRAY_OF(Tasks, GpuTask, 4);
 
-#define DIVIDE_UP(value, divisor) (((value) + (divisor) - 1) / (divisor))
+#define DIVIDE_UP(value, divisor) (((value) + (divisor)-1) / (divisor))
 #define THREAD int(gl_LocalInvocationID.x)
 #define WORKGROUP (push.dispatch.first_group + int(gl_WorkGroupID.x))
 #define STEP Steps(push.dispatch.step).at[0]
@@ -55,3 +60,5 @@ uint64_t float_row(uint64_t rows, int width, int row) {
 uint magnitude_bits(float value) {
     return floatBitsToUint(value) & 0x7fffffffu;
 }
+
+#endif

@@ -2,13 +2,13 @@
 // Matmul with dot products. A thread has rows g and g + 8 of a whole tile, so no sum crosses
 // threads, and multiplies them with TOKENS tokens.
 //
-// For few tokens a workgroup has one panel: its threads take 16 slabs at a time, and their terms are
-// added in order. Tiled, it has several panels and tiles of tokens, and stages the input.
+// For few tokens a workgroup has one panel: its threads take 16 slabs at a time, and their terms
+// are added in order. Tiled, it has several panels and tiles of tokens, and stages the input.
 #define PUSH MatmulPush
 #include "common.glsl"
 #include "dot.glsl"
-#include "tiles.glsl"
 #include "product.glsl"
+#include "tiles.glsl"
 
 layout(local_size_x = GROUP_THREADS) in;
 layout(constant_id = 0) const int FORMAT = 0;
@@ -54,13 +54,16 @@ void multiply_floats(Quads tile, int g) {
 #define FOR_ROWS(Type, function, index) Type(function(upper, index), function(lower, index))
 
 void multiply_levels(Quads tile, int g) {
-    RowScales upper = tile_row_scales(tile, FORMAT, g), lower = tile_row_scales(tile, FORMAT, g + 8);
+    RowScales upper = tile_row_scales(tile, FORMAT, g),
+              lower = tile_row_scales(tile, FORMAT, g + 8);
     ivec2 totals[TOKENS];
     vec2 offsets[TOKENS];
-    [[unroll]] for (int token = 0; token < TOKENS; token++) totals[token] = ivec2(0), offsets[token] = vec2(0);
+    [[unroll]] for (int token = 0; token < TOKENS; token++) totals[token] = ivec2(0),
+                                                            offsets[token] = vec2(0);
     for (int pair = 0; pair < 4; pair++) {
         uvec4 even[4], odd[4];
-        [[unroll]] for (int t = 0; t < 4; t++) tile_levels(tile, FORMAT, pair, 4 * g + t, even[t], odd[t]);
+        [[unroll]] for (int t = 0; t < 4; t++)
+            tile_levels(tile, FORMAT, pair, 4 * g + t, even[t], odd[t]);
         [[unroll]] for (int token = 0; token < TOKENS; token++) {
             ivec2 sums[4] = {ivec2(0), ivec2(0), ivec2(0), ivec2(0)}; // of each step
             [[unroll]] for (int t = 0; t < 4; t++) {
@@ -73,8 +76,9 @@ void multiply_levels(Quads tile, int g) {
             [[unroll]] for (int i = 0; i < 2; i++) {
                 int group = 2 * pair + i;
                 if (FORMAT == Q6_K) {
-                    totals[token] += sums[2 * i] * FOR_ROWS(ivec2, step_multiplier, 2 * group) +
-                                     sums[2 * i + 1] * FOR_ROWS(ivec2, step_multiplier, 2 * group + 1);
+                    totals[token] +=
+                        sums[2 * i] * FOR_ROWS(ivec2, step_multiplier, 2 * group) +
+                        sums[2 * i + 1] * FOR_ROWS(ivec2, step_multiplier, 2 * group + 1);
                     continue;
                 }
                 ivec2 sum = sums[2 * i] + sums[2 * i + 1];
@@ -83,8 +87,10 @@ void multiply_levels(Quads tile, int g) {
                     totals[token] += sum * FOR_ROWS(ivec2, group_multiplier, group);
                     offsets[token] += of_input * FOR_ROWS(vec2, group_minimum, group);
                 } else {
-                    terms[token].x = term_add_group(terms[token].x, sum.x, group_scale(upper, group), of_input);
-                    terms[token].y = term_add_group(terms[token].y, sum.y, group_scale(lower, group), of_input);
+                    terms[token].x =
+                        term_add_group(terms[token].x, sum.x, group_scale(upper, group), of_input);
+                    terms[token].y =
+                        term_add_group(terms[token].y, sum.y, group_scale(lower, group), of_input);
                 }
             }
         }
@@ -92,9 +98,10 @@ void multiply_levels(Quads tile, int g) {
     [[unroll]] for (int token = 0; token < TOKENS; token++) {
         [[unroll]] for (int i = 0; i < 2; i++) {
             terms[token][i] = HAS_GROUP_SCALES(FORMAT)
-                ? term_of_groups(FORMAT, terms[token][i])
-                : term_of_slab(FORMAT, totals[token][i], offsets[token][i], i == 0 ? upper.slab : lower.slab,
-                               input_float(INPUT_SCALE_WORDS + token));
+                                  ? term_of_groups(FORMAT, terms[token][i])
+                                  : term_of_slab(FORMAT, totals[token][i], offsets[token][i],
+                                                 i == 0 ? upper.slab : lower.slab,
+                                                 input_float(INPUT_SCALE_WORDS + token));
         }
     }
 }
@@ -126,7 +133,8 @@ void compute_panel(int panel, int first_token) {
         }
         barrier();
     }
-    if (THREAD < TOKENS * 16) product_write(16 * panel + THREAD % 16, first_token + THREAD / 16, sum);
+    if (THREAD < TOKENS * 16)
+        product_write(16 * panel + THREAD % 16, first_token + THREAD / 16, sum);
 }
 
 void compute_tiled(int first_panel, int first_token) {
@@ -139,7 +147,8 @@ void compute_tiled(int first_panel, int first_token) {
     for (int slab = 0; slab < push.slab_count; slab++) {
         [[unroll]] for (int first = 0; first < INPUT_QUADS; first += 8 * TILED_PANELS) {
             int i = first + THREAD % (8 * TILED_PANELS);
-            if (has_tokens && i < INPUT_QUADS) staged[own_staged + i] = input_tile(token, slab).at[i];
+            if (has_tokens && i < INPUT_QUADS)
+                staged[own_staged + i] = input_tile(token, slab).at[i];
         }
         barrier();
         if (has_tokens && 16 * panel < push.row_count) {
@@ -164,7 +173,8 @@ void compute_tiled(int first_panel, int first_token) {
 
 // Workgroups that read the same weights are neighbours.
 void main() {
-    int token_block = WORKGROUP % push.token_block_count, panel_block = WORKGROUP / push.token_block_count;
+    int token_block = WORKGROUP % push.token_block_count,
+        panel_block = WORKGROUP / push.token_block_count;
     int first_token = token_block * 8 * (IS_TILED != 0 ? TILED_TILES : 1);
     if (first_token >= step_count()) return;
     if (IS_TILED != 0) {

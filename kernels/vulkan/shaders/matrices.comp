@@ -1,6 +1,6 @@
 #version 460
-// Tiled matmul of quantized weights with cooperative matrices of bytes. A subgroup has one panel and
-// all of the workgroup's tokens. Sums are exact integers and are scaled by the functions that
+// Tiled matmul of quantized weights with cooperative matrices of bytes. A subgroup has one panel
+// and all of the workgroup's tokens. Sums are exact integers and are scaled by the functions that
 // matmul.comp uses, so the two give the same bits.
 //
 // Which element of a matrix an invocation holds is the driver's secret. It is found out once, by
@@ -11,8 +11,8 @@
 #extension GL_EXT_shader_explicit_arithmetic_types_int8 : require
 #define PUSH MatmulPush
 #include "common.glsl"
-#include "tiles.glsl"
 #include "product.glsl"
+#include "tiles.glsl"
 
 layout(constant_id = 0) const int FORMAT = 0;
 layout(local_size_x_id = 1) in; // a subgroup for each panel
@@ -24,13 +24,13 @@ const int THREADS = int(gl_WorkGroupSize.x);
 const int ROWS = 16 * TILED_PANELS, TOKENS = 8 * TILED_TILES;
 const int DOWN = 16 / M, ACROSS = TOKENS / N; // a subgroup's matrices
 
-// Two groups are staged at a time, in parts of 32 bytes that have one multiplier each. In Q6_K a part
-// is one step, with zeroes in the place of its group's other step.
+// Two groups are staged at a time, in parts of 32 bytes that have one multiplier each. In Q6_K a
+// part is one step, with zeroes in the place of its group's other step.
 const int PARTS = FORMAT == Q6_K ? 4 : 2;
 const int LEVELS_STRIDE = 8 * PARTS + 4, CODES_STRIDE = 20; // in words, spread over the banks
 
 shared uint levels[ROWS * LEVELS_STRIDE], codes[TOKENS * CODES_STRIDE];
-shared int multipliers[4 * PARTS][ROWS]; // or the bits of the groups' scales
+shared int multipliers[4 * PARTS][ROWS];              // or the bits of the groups' scales
 shared float minimums[8][ROWS], of_inputs[9][TOKENS]; // of each group, and then the slab's scale
 shared vec2 slab_scales[ROWS];
 
@@ -51,16 +51,18 @@ void stage_scales(int slab) {
         RowScales scales = tile_row_scales(own_tile(row / 16, slab), FORMAT, row % 16);
         slab_scales[row] = scales.slab;
         [[unroll]] for (int part = 0; part < 4 * PARTS; part++) {
-            multipliers[part][row] = FORMAT == Q6_K        ? step_multiplier(scales, part)
-                                     : HAS_MINIMUMS(FORMAT) ? group_multiplier(scales, part)
-                                                            : floatBitsToInt(group_scale(scales, part));
+            multipliers[part][row] = FORMAT == Q6_K ? step_multiplier(scales, part)
+                                     : HAS_MINIMUMS(FORMAT)
+                                         ? group_multiplier(scales, part)
+                                         : floatBitsToInt(group_scale(scales, part));
             if (HAS_MINIMUMS(FORMAT)) minimums[part % 8][row] = float(group_minimum(scales, part));
         }
     }
     for (int i = THREAD; i < 9 * TOKENS; i += THREADS) {
         int token = i % TOKENS, word = INPUT_GROUP_WORDS + i / TOKENS * 8 + token % 8;
         if (first_token + token >= step_count()) continue;
-        of_inputs[i / TOKENS][token] = Floats(uint64_t(input_tile(first_token + token, slab))).at[word];
+        of_inputs[i / TOKENS][token] =
+            Floats(uint64_t(input_tile(first_token + token, slab))).at[word];
     }
 }
 
@@ -76,7 +78,8 @@ void stage_pair(int slab, int pair) {
     }
     for (int i = THREAD; i < 4 * TOKENS && first_token + i / 4 < step_count(); i += THREADS) {
         uvec4 quad = input_tile(first_token + i / 4, slab).at[pair * CHUNK_QUADS + i % 32];
-        [[unroll]] for (int step = 0; step < 4; step++) codes[i / 4 * CODES_STRIDE + 4 * step + i % 4] = quad[step];
+        [[unroll]] for (int step = 0; step < 4; step++)
+            codes[i / 4 * CODES_STRIDE + 4 * step + i % 4] = quad[step];
     }
 }
 
@@ -135,11 +138,12 @@ void main() {
                     Sums sums = multiply_part(part, FIRST_ROW(m), FIRST_TOKEN(m));
                     FOR_ELEMENTS(i) {
                         int multiplier = multipliers[index][ROW(m, i)];
-                        totals[m][i] = HAS_GROUP_SCALES(FORMAT)
-                            ? floatBitsToInt(term_add_group(intBitsToFloat(totals[m][i]), sums[i],
-                                                            intBitsToFloat(multiplier),
-                                                            of_inputs[index % 8][TOKEN(m, i)]))
-                            : totals[m][i] + sums[i] * multiplier;
+                        totals[m][i] =
+                            HAS_GROUP_SCALES(FORMAT)
+                                ? floatBitsToInt(term_add_group(intBitsToFloat(totals[m][i]),
+                                                                sums[i], intBitsToFloat(multiplier),
+                                                                of_inputs[index % 8][TOKEN(m, i)]))
+                                : totals[m][i] + sums[i] * multiplier;
                     }
                 }
             }

@@ -1,11 +1,11 @@
 #version 460
-// The kernels that make whole rows. A thread has 8 values, and writes them as floats and in each form
-// that a matmul will read.
+// The kernels that make whole rows. A thread has 8 values, and writes them as floats and in each
+// form that a matmul will read.
 #define PUSH RowsPush
 #define THREADS GROUP_THREADS
+#include "cache.glsl"
 #include "common.glsl"
 #include "reduce.glsl"
-#include "cache.glsl"
 #include "tiles.glsl"
 
 layout(local_size_x = GROUP_THREADS) in;
@@ -21,7 +21,8 @@ int row, column; // of this thread's first value
 // Zeroes past the row's end.
 vec4 load_four(uint64_t from, int at) {
     if (at >= push.width) return vec4(0);
-    return mix(vec4(0), Vectors(from).at[at / 4], lessThan(at + ivec4(0, 1, 2, 3), ivec4(push.width)));
+    return mix(vec4(0), Vectors(from).at[at / 4],
+               lessThan(at + ivec4(0, 1, 2, 3), ivec4(push.width)));
 }
 
 mat2x4 load(uint64_t from) {
@@ -39,11 +40,12 @@ mat2x4 embed() {
     [[dont_unroll]] for (int at = column; at < min(column + THREAD_VALUES, push.width); at++) {
         precise float value = matrix_value(push.first_weight, FORMAT, push.width, token, at);
         if (push.second_weight != 0) {
-            value += matrix_value(push.second_weight, POSITIONS_FORMAT, push.width, place.position, at);
+            value +=
+                matrix_value(push.second_weight, POSITIONS_FORMAT, push.width, place.position, at);
         }
         Floats(own_row()).at[at] = value;
     }
-    memoryBarrierBuffer(); // pointers of two types may be taken not to alias
+    groupMemoryBarrier(); // pointers of two types may be taken not to alias
     return load(own_row());
 }
 
@@ -70,12 +72,14 @@ mat2x4 normalize_row() {
 void merge_spans(GpuRow place, int at, int count) {
     float largest = NO_SCORE, total = 0, sums[THREAD_VALUES] = {0, 0, 0, 0, 0, 0, 0, 0};
     int head = at / push.cache.head_size, channel = at % push.cache.head_size;
-    for (int span = span_of(first_visible(place.position)); span <= span_of(place.visible_end - 1); span++) {
+    for (int span = span_of(first_visible(place.position)); span <= span_of(place.visible_end - 1);
+         span++) {
         Floats slot = slot_head(push.source, place.first_slot + span, head);
         vec2 factors = blend_factors(largest, slot.at[0]);
         total = blend(factors, total, slot.at[1]);
         [[unroll]] for (int i = 0; i < THREAD_VALUES; i++) {
-            sums[i] = blend(factors, sums[i], slot.at[SLOT_HEADER_FLOATS + channel + min(i, count - 1)]);
+            sums[i] =
+                blend(factors, sums[i], slot.at[SLOT_HEADER_FLOATS + channel + min(i, count - 1)]);
         }
     }
     [[unroll]] for (int i = 0; i < THREAD_VALUES; i++) {
@@ -90,7 +94,7 @@ mat2x4 merge() {
         count = min(end - at, push.cache.head_size - at % push.cache.head_size);
         merge_spans(place, at, count);
     }
-    memoryBarrierBuffer();
+    groupMemoryBarrier();
     return load(own_row());
 }
 
@@ -101,7 +105,8 @@ uint64_t input_tile(int form, int slab_width) {
     return push.forms[form] + uint64_t(index) * uint64_t(16 * INPUT_QUADS);
 }
 
-// 127 / largest as the CPU rounds it. A GPU's division may be some bits off, which would change codes.
+// 127 / largest as the CPU rounds it. A GPU's division may be some bits off, which would change
+// codes.
 float inverse_of(uint largest_bits) {
     if (largest_bits < (127 - 100) << 23) return 0; // INPUT_SMALLEST_MAGNITUDE
     uint64_t dividend = uint64_t(127) << 44, divisor = largest_bits & 0x7fffffu | 0x800000u;
@@ -119,7 +124,8 @@ uint neighbours_largest(int count) {
 
 void round_to_bytes(mat2x4 values, int form, int block_width) {
     // As bits, so that a NaN is the largest and reaches the product through the scale.
-    uvec4 bits = max(floatBitsToUint(values[0]) & 0x7fffffffu, floatBitsToUint(values[1]) & 0x7fffffffu);
+    uvec4 bits =
+        max(floatBitsToUint(values[0]) & 0x7fffffffu, floatBitsToUint(values[1]) & 0x7fffffffu);
     partials[THREAD] = max(max(bits.x, bits.y), max(bits.z, bits.w));
     barrier();
     uint largest = neighbours_largest(block_width / THREAD_VALUES);
@@ -133,7 +139,9 @@ void round_to_bytes(mat2x4 values, int form, int block_width) {
         ivec4 codes = ivec4(roundEven(scaled));
         uvec4 bytes = uvec4(codes & 0xff) << uvec4(0, 8, 16, 24);
         int lane = 4 * token + column % 16 / 4 + i;
-        if (is_in_slab) tile.at[(step / 4 * CHUNK_QUADS + lane) * 4 + step % 4] = bytes.x | bytes.y | bytes.z | bytes.w;
+        if (is_in_slab)
+            tile.at[(step / 4 * CHUNK_QUADS + lane) * 4 + step % 4] =
+                bytes.x | bytes.y | bytes.z | bytes.w;
         sum += codes.x + codes.y + codes.z + codes.w;
     }
     partials[THREAD] = uint(sum);
@@ -141,7 +149,8 @@ void round_to_bytes(mat2x4 values, int form, int block_width) {
     if (is_in_slab && column % 32 == 0) {
         uint scale = floatBitsToUint(uintBitsToFloat(largest) / 127);
         sum += int(partials[THREAD + 1] + partials[THREAD + 2] + partials[THREAD + 3]);
-        tile.at[INPUT_GROUP_WORDS + step / 2 * 8 + token] = form == BY_32 ? scale : floatBitsToUint(float(sum));
+        tile.at[INPUT_GROUP_WORDS + step / 2 * 8 + token] =
+            form == BY_32 ? scale : floatBitsToUint(float(sum));
         if (step == 0) tile.at[INPUT_SCALE_WORDS + token] = scale;
     }
     barrier();
@@ -170,7 +179,8 @@ void main() {
         values = merge();
     } else {
         values = load(own_row());
-        if (KERNEL == GATE) values = matrixCompMult(values, load(float_row(push.source, push.width, row)));
+        if (KERNEL == GATE)
+            values = matrixCompMult(values, load(float_row(push.source, push.width, row)));
     }
     if ((KERNEL == NORM || KERNEL == SELECT || KERNEL == GATE) && column < push.width) {
         [[unroll]] for (int i = 0; i < 2; i++) Vectors(own_row()).at[column / 4 + i] = values[i];

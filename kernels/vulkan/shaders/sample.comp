@@ -1,8 +1,8 @@
 #version 460
 // Sampling without sorting. A workgroup has one row of logits.
 //
-// Each token has a key, which is lower for a likelier one, and an integer mass, so that sums are exact
-// in any order. Top-k and top-p lower the highest key that may be drawn, by radix selection.
+// Each token has a key, which is lower for a likelier one, and an integer mass, so that sums are
+// exact in any order. Top-k and top-p lower the highest key that may be drawn, by radix selection.
 #define PUSH SamplePush
 #include "common.glsl"
 
@@ -18,8 +18,12 @@ const int FAILED = -1, NONE_ALLOWED = -2;
 const int TOKEN_BITS = 28, KEY_BITS = 32 + TOKEN_BITS, DIGIT_BITS = 10, BINS = 1 << DIGIT_BITS;
 
 // Steered logits are written and read by different threads.
-layout(buffer_reference, std430, buffer_reference_align = 16) coherent buffer Logits { float at[]; };
-layout(buffer_reference, std430, buffer_reference_align = 16) coherent buffer LogitQuads { vec4 at[]; };
+layout(buffer_reference, std430, buffer_reference_align = 16) coherent buffer Logits {
+    float at[];
+};
+layout(buffer_reference, std430, buffer_reference_align = 16) coherent buffer LogitQuads {
+    vec4 at[];
+};
 
 shared uint counts[BINS], low[BINS], high[BINS];
 shared uint64_t coarse[32];
@@ -28,14 +32,14 @@ uint64_t logits;
 float largest, factor;
 uint64_t highest_key, least_mass;
 
-#define FOR_LOGITS(logit, token, body) \
-    for (int first = 4 * THREAD; first < push.vocabulary_size; first += 4 * THREADS) { \
-        vec4 four = LogitQuads(logits).at[first / 4]; \
-        [[unroll]] for (int i = 0; i < 4; i++) { \
-            int token = first + i; \
-            float logit = four[i]; \
-            if (token < push.vocabulary_size) body \
-        } \
+#define FOR_LOGITS(logit, token, body)                                                             \
+    for (int first = 4 * THREAD; first < push.vocabulary_size; first += 4 * THREADS) {             \
+        vec4 four = LogitQuads(logits).at[first / 4];                                              \
+        [[unroll]] for (int i = 0; i < 4; i++) {                                                   \
+            int token = first + i;                                                                 \
+            float logit = four[i];                                                                 \
+            if (token < push.vocabulary_size) body                                                 \
+        }                                                                                          \
     }
 
 uint64_t key_of(float logit, int token) {
@@ -60,7 +64,8 @@ uint64_t next_key(uint64_t after, bool checks) {
         if (checks && magnitude_bits(logit) >= 0x7f800000u) best = 0;
     })
     uint upper = workgroup_least(uint(best >> 32));
-    return uint64_t(upper) << 32 | workgroup_least(uint(best >> 32) == upper ? uint(best) : 0xffffffffu);
+    return uint64_t(upper) << 32 |
+           workgroup_least(uint(best >> 32) == upper ? uint(best) : 0xffffffffu);
 }
 
 void weigh_from(uint64_t key, float temperature) {
@@ -80,7 +85,8 @@ uint64_t mass_of(float logit, int token) {
 uint64_t total_mass() {
     uint64_t own = 0, total = 0;
     FOR_LOGITS(logit, token, { own += mass_of(logit, token); })
-    for (int shift = 0; shift < 63; shift += 21) total += uint64_t(workgroup_sum(uint(own >> shift) & 0x1fffffu)) << shift;
+    for (int shift = 0; shift < 63; shift += 21)
+        total += uint64_t(workgroup_sum(uint(own >> shift) & 0x1fffffu)) << shift;
     return total;
 }
 
@@ -146,15 +152,16 @@ void keep_likeliest(bool by_mass, uint64_t wanted) {
     }
 }
 
-// In the order of the tokens: each thread weighs a part, and all go on with the one that `wanted` falls
-// into.
+// In the order of the tokens: each thread weighs a part, and all go on with the one that `wanted`
+// falls into.
 int draw(uint64_t wanted) {
     int first = 0;
     for (int size = push.vocabulary_size; size > 1;) {
         int end = min(first + size, push.vocabulary_size);
         size = DIVIDE_UP(size, THREADS);
         uint64_t mass = 0;
-        for (int token = first + THREAD * size; token < min(first + (THREAD + 1) * size, end); token++) {
+        for (int token = first + THREAD * size; token < min(first + (THREAD + 1) * size, end);
+             token++) {
             mass += mass_of(Logits(logits).at[token], token);
         }
         bins_clear();
@@ -172,7 +179,7 @@ void steer(GpuOutput wish) {
         bool is_out = wish.allowed != 0 && (allowed.at[token / 32] >> token % 32 & 1) == 0;
         steered.at[token] = is_out ? -INFINITY : logit;
     })
-    memoryBarrierBuffer();
+    groupMemoryBarrier();
     barrier();
     for (int i = THREAD; i < wish.adjustment_count; i += THREADS) {
         Words adjustment = Words(push.dispatch.step + wish.adjustments + uint(16 * i));
@@ -181,7 +188,7 @@ void steer(GpuOutput wish) {
         logit = logit > 0 ? logit / by.y : logit * by.y;
         steered.at[adjustment.at[0]] = min(logit - by.z, LARGEST_FLOAT);
     }
-    memoryBarrierBuffer();
+    groupMemoryBarrier();
     barrier();
     logits = uint64_t(steered);
 }
@@ -201,7 +208,8 @@ int pick(GpuOutput wish, uint64_t key) {
         if (cut == 2) least_mass = max(uint64_t(wish.min_p * MASS_OF_LIKELIEST), 1UL);
         if (cut > 0) total = total_mass();
         if (cut == 2) break;
-        keep_likeliest(cut == 1, cut == 0 ? uint64_t(wish.top_k) : share_rounded_up(total, wish.top_p));
+        keep_likeliest(cut == 1,
+                       cut == 0 ? uint64_t(wish.top_k) : share_rounded_up(total, wish.top_p));
     }
     return draw(fraction_of(total, wish.random) + 1);
 }
@@ -231,6 +239,7 @@ void main() {
             }
         }
     }
-    if (THREAD == 0) result.at[0] = token, result.at[1] = floatBitsToUint(logprob), result.at[2] = top_count;
+    if (THREAD == 0)
+        result.at[0] = token, result.at[1] = floatBitsToUint(logprob), result.at[2] = top_count;
     if (THREAD >= 3 + 2 * top_count && THREAD < SAMPLE_WORDS) result.at[THREAD] = 0;
 }

@@ -3,6 +3,10 @@
 // Two things differ from that file, since only shaders read these inputs: the form for floats holds
 // four floats for each lane and step, and the form by 256 has each group's sum as a float where the
 // form by 32 has its scale.
+#ifndef TILES_GLSL
+#define TILES_GLSL
+
+#include "common.glsl"
 
 const int F32 = 0, F16 = 1, BF16 = 2, Q8_0 = 3, Q4_0 = 4, Q5_0 = 5, Q4_K = 6, Q5_K = 7, Q6_K = 8;
 const int INPUT_QUADS = 146, INPUT_GROUP_WORDS = 512, INPUT_SCALE_WORDS = 576;
@@ -35,7 +39,8 @@ vec4 tile_floats(Quads tile, int format, int step, int lane, int row_half) {
     uvec4 quad = tile.at[step * CHUNK_QUADS + lane];
     uvec2 words = row_half == 0 ? quad.xy : quad.zw;
     if (format == F16) return vec4(unpackHalf2x16(words.x), unpackHalf2x16(words.y));
-    return uintBitsToFloat(uvec4(words.x << 16, words.x & 0xffff0000u, words.y << 16, words.y & 0xffff0000u));
+    return uintBitsToFloat(
+        uvec4(words.x << 16, words.x & 0xffff0000u, words.y << 16, words.y & 0xffff0000u));
 }
 
 // A lane's signed bytes for groups 2 * pair and 2 * pair + 1. In the formats with minimums they are
@@ -81,7 +86,8 @@ struct RowScales {
 RowScales tile_row_scales(Quads tile, int format, int row) {
     uvec4 words = tile.at[tile_scales_quad(format) + row];
     if (format != Q6_K) return RowScales(words, unpackHalf2x16(words.x));
-    vec2 halves = unpackHalf2x16(Words(uint64_t(tile)).at[4 * (tile_scales_quad(format) + 16) + row / 2]);
+    vec2 halves =
+        unpackHalf2x16(Words(uint64_t(tile)).at[4 * (tile_scales_quad(format) + 16) + row / 2]);
     return RowScales(words, vec2(row % 2 == 0 ? halves.x : halves.y, 0));
 }
 
@@ -115,7 +121,8 @@ int step_multiplier(RowScales scales, int step) {
 // One weight, exactly as format_decode gives it.
 float matrix_value(uint64_t tiles, int format, int width, int row, int column) {
     int slab_width = tile_width(format);
-    Quads tile = tile_at(tiles, format, DIVIDE_UP(width, slab_width), row / 16, column / slab_width);
+    Quads tile =
+        tile_at(tiles, format, DIVIDE_UP(width, slab_width), row / 16, column / slab_width);
     row %= 16, column %= slab_width;
     int lane = row % 8 * 4 + column % 16 / 4, step = column / 16;
     if (IS_FLOAT(format)) {
@@ -157,3 +164,5 @@ float term_of_slab(int format, int total, float offset, vec2 scales, float input
     term *= input_scale;
     return term;
 }
+
+#endif

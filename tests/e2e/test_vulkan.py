@@ -1,0 +1,241 @@
+"""The Vulkan module on Mesa's lavapipe, with the validation layers on."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy
+import pytest
+from support.gpus import ask, run_kernel_tests
+from support.server import Server, code_of, environment, failure_of, run_pagoda
+from support.tiny_models import WIDTH, llama_tensors, write_llama
+
+ROOT = Path(__file__).resolve().parents[2]
+COMPLAINT = re.compile("Validation|VUID|SYNC-")
+
+
+@pytest.fixture(scope="session")
+def lavapipe(build, sanitized, tmp_path_factory):
+    """The variables for the system's lavapipe."""
+    drivers = sorted(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))
+    if not drivers or not (build / "pagoda-vulkan.so").exists():
+        pytest.skip("this needs the Vulkan module and Mesa's lavapipe")
+    return {
+        "VK_ICD_FILENAMES": ":".join(map(str, drivers)),
+        "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
+        "VK_LAYER_ENABLES": "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT",
+        "XDG_CACHE_HOME": str(tmp_path_factory.mktemp("caches")),
+        "LP_NATIVE_VECTOR_WIDTH": "256",
+        "ASAN_OPTIONS": "detect_leaks=0",  # drivers that are unloaded leave their memory behind
+    }
+
+
+@pytest.fixture(scope="session")
+def newer(lavapipe):
+    """The variables for conda-forge's lavapipe."""
+    sdk = ROOT / "build" / "vulkan-sdk"
+    if not sdk.exists():
+        pytest.skip("conda-forge's lavapipe needs micromamba")
+    return {name: value for name, value in lavapipe.items() if name != "VK_LAYER_ENABLES"} | {
+        "VK_ICD_FILENAMES": str(next(sdk.glob("share/vulkan/icd.d/lvp_icd*.json"))),
+        "VK_LAYER_PATH": str(sdk / "share" / "vulkan" / "explicit_layer.d"),
+        "VK_LAYER_VALIDATE_SYNC": "1",
+        "LD_LIBRARY_PATH": str(layer_folder(sdk, Path(lavapipe["XDG_CACHE_HOME"]))),
+    }
+
+
+def layer_folder(sdk, folder):
+    """A library path with only the layer, so that pagoda keeps the system's other libraries."""
+    name = "libVkLayer_khronos_validation.so"
+    (folder / name).symlink_to(sdk / "lib" / name)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def with_matrices(build, newer, tmp_path_factory):
+    """A folder of programs beside the module that conda-forge's glslc built."""
+    folder = tmp_path_factory.mktemp("matrices")
+    for name in (
+        "pagoda",
+        "tests/kernel/test_ops",
+        "tests/kernel/test_exact",
+        "matrices/pagoda-vulkan.so",
+    ):
+        shutil.copy(build / name, folder)
+    return folder
+
+
+def check_passes(program, *patterns, **variables):
+    result = run_kernel_tests(program, "vulkan", *patterns, **variables)
+    assert result.returncode == 0 and "[       OK ]" in result.stdout, result.stdout
+    assert not COMPLAINT.search(result.stdout), result.stdout
+
+
+def description(folder, **variables):
+    rows = run_pagoda(folder, "devices", **variables).stdout.splitlines()
+    return next(row for row in rows if row.startswith("vulkan"))
+
+
+@pytest.mark.parametrize("layers", ["lavapipe", "newer"])
+def test_validation_layers_are_at_work(build, request, layers):
+    variables = request.getfixturevalue(layers) | {"VK_LOADER_DEBUG": "layer"}
+    log = run_pagoda(build, "devices", **variables).stderr
+    assert re.search("Insert instance layer .?VK_LAYER_KHRONOS_validation", log), log
+
+
+def test_ops_on_the_system_s_lavapipe(build, lavapipe):
+    check_passes(build / "tests" / "kernel" / "test_ops", **lavapipe)
+
+
+@pytest.mark.parametrize(
+    "width, without, abilities",
+    [
+        (128, "", "subgroups of 4, dot products"),
+        (256, "", "subgroups of 8, dot products, cooperative matrices"),
+        (512, "", "subgroups of 16, dot products"),
+        (256, "subgroups,dot,mapping,large", "software"),
+    ],
+)
+def test_ops(with_matrices, newer, width, without, abilities):
+    variables = newer | {"LP_NATIVE_VECTOR_WIDTH": str(width), "PAGODA_GPU_WITHOUT": without}
+    assert description(with_matrices, **variables).endswith(abilities)
+    check_passes(with_matrices / "test_ops", **variables)
+
+
+def test_exactness(with_matrices, newer):
+    check_passes(with_matrices / "test_exact", **newer, PAGODA_GPU_WITHOUT="mapping,large")
+
+
+def logits_of(build, model, device, tokens, path, *flags, **variables):
+    command = [
+        build / "tests" / "tools" / "logits",
+        "-d",
+        device,
+        "-o",
+        path,
+        *flags,
+        model,
+        *tokens,
+    ]
+    result = subprocess.run(
+        list(map(str, command)), env=environment(**variables), capture_output=True, text=True
+    )
+    assert result.returncode == 0 and not COMPLAINT.search(result.stdout), result
+    return numpy.fromfile(path, numpy.float32).reshape(len(tokens) - 1, -1)
+
+
+def test_tensor_larger_than_a_bound_buffer_may_be(build, lavapipe, tmp_path):
+    row_count = (129 << 20) // (4 * WIDTH)
+    tensors = llama_tensors()
+    tensors["token_embd.weight"] = numpy.random.default_rng(0).standard_normal(
+        (row_count, WIDTH), numpy.float32
+    )
+    tensors.pop("output.weight", None)
+    model, tokens = write_llama(tmp_path / "m.gguf", tensors), [row_count - 1, 5, 0]
+    ours, theirs = (
+        logits_of(build, model, device, tokens, tmp_path / device, **lavapipe)
+        for device in ("vulkan", "cpu")
+    )
+    assert ours.shape == (2, row_count)
+    # A key that rounds to the other half moves an output by about 2^-11 of its size.
+    assert numpy.abs(ours - theirs).max() < 2**-11 * numpy.abs(theirs).max()
+
+
+def test_default_model_chats_as_on_the_cpu(build, with_matrices, newer, default_model, tmp_path):
+    flags = "-m", default_model, "--quantize", "q8_0", "-c", 256
+    question = [{"role": "user", "content": "What is the capital of France?"}]
+    with Server(with_matrices, *flags, "--device", "vulkan", **newer) as server:
+        reply = server.json(
+            "/v1/chat/completions", {"messages": question, "temperature": 0, "max_tokens": 8}
+        )
+        tokens = server.json("/tokenize", {"content": "The capital of France is Paris."})["tokens"]
+    assert "Paris" in reply["choices"][0]["message"]["content"]
+
+    def logits(device, form):
+        return logits_of(
+            build, default_model, device, tokens, tmp_path / "logits", "-q", form, **newer
+        )
+
+    # Rounding inputs to int8 turns last bits into whole steps, so two devices differ by as much as
+    # each does from the weights in floats, on which they agree closely.
+    exact, rounded = logits("cpu", "bf16"), logits("cpu", "q8_0")
+    distance = numpy.linalg.norm
+    assert distance(logits("vulkan", "q8_0") - rounded) < 2 * distance(rounded - exact)
+
+
+@pytest.fixture
+def discrete(build, newer, tmp_path):
+    """The variables for a lavapipe that seems a discrete card, with its troubles in `tmp_path`."""
+    preload = build / "tests" / "preload" / "vulkan_trouble.so"
+    return newer | {"LD_PRELOAD": str(preload), "VULKAN_TROUBLE": str(tmp_path)}
+
+
+def test_auto_takes_cuda_then_a_real_card_and_never_software(build, request, newer, discrete, tiny):
+    with Server(build, "-m", tiny, **newer) as server:
+        assert "vulkan has only a software driver" in server.log and "on cpu:" in server.log
+    with Server(build, "-m", tiny, **discrete) as server:
+        assert "on vulkan:0\n" in server.log
+    emulator = request.getfixturevalue("emulator")
+    emulator = emulator | {
+        "LD_LIBRARY_PATH": f"{emulator['LD_LIBRARY_PATH']}:{newer['LD_LIBRARY_PATH']}"
+    }
+    with Server(build, "-m", tiny, **discrete | emulator) as server:
+        assert "on cuda:0\n" in server.log
+
+
+def test_sleep_a_full_card_and_a_lost_device(build, discrete, tiny, tmp_path):
+    question, body = "Tell me about pagodas. " * 3, {"prompt": "Hi", "max_tokens": 2}
+    with Server(build, "-m", tiny, "-c", 256, "--device", "vulkan:0", **discrete) as server:
+        answer = ask(server, question)[0]
+        for level in (1, 2):
+            assert server.request("POST", f"/sleep?level={level}").status == 200
+            (tmp_path / "full").touch()
+            assert (
+                "vulkan:0 is out of memory"
+                in server.json("/v1/completions", body, 500)["error"]["message"]
+            )
+            (tmp_path / "full").unlink()
+            assert ask(server, question) == (answer, 80)
+
+        (tmp_path / "lost").touch()
+        assert (
+            "the device was lost" in server.json("/v1/completions", body, 500)["error"]["message"]
+        )
+        assert code_of(server.request("GET", "/health")) == (503, "device_fault")
+        (tmp_path / "lost").unlink()
+        assert ask(server, question)[0] == answer
+        assert server.json("/health") == {"status": "ok"}
+
+
+def test_long_step_is_cut_into_submissions(build, discrete, tiny, tmp_path):
+    results = []
+    for without in ("", "large"):  # which makes this step a long one
+        with Server(build, "-m", tiny, **discrete, PAGODA_GPU_WITHOUT=without) as server:
+            (tmp_path / "submissions").unlink()
+            answer = ask(server, "pagoda " * 60, max_tokens=1)[0]
+            results.append((answer, (tmp_path / "submissions").stat().st_size))
+    (whole, few), (cut, many) = results
+    assert cut == whole and few <= 2 and many > 100
+
+
+def test_missing_driver_or_feature_is_named(build, lavapipe, discrete, tiny, tmp_path):
+    (tmp_path / "old").touch()
+    for variables, cause in [
+        ({}, "no Vulkan driver is installed"),
+        (discrete, "lacks shaderInt64"),
+    ]:
+        assert cause in failure_of(build, "-m", tiny, "--device", "vulkan", **variables)
+        assert cause in description(build, **variables)
+
+
+def test_pipeline_cache_is_kept_and_a_damaged_one_is_replaced(build, newer, tiny):
+    def serve():
+        with Server(build, "-m", tiny, "--device", "vulkan", **newer) as server:
+            return ask(server, "Hi")
+
+    answer = serve()
+    (path,) = Path(newer["XDG_CACHE_HOME"]).glob("pagoda/vulkan-*.bin")
+    whole = path.read_bytes()
+    path.write_bytes(whole[:20] + bytes(100))
+    assert serve() == answer and path.read_bytes() == whole

@@ -1,0 +1,24 @@
+"""What the tests of both GPU modules do."""
+
+import subprocess
+
+from support.server import environment
+
+
+def run_kernel_tests(program, device, *patterns, **variables):
+    """`patterns` name the tests to run, and those to leave out."""
+    return subprocess.run(
+        [program, *patterns],
+        env=environment(PAGODA_TEST_DEVICE=device, **variables),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+def ask(server, text, **fields):
+    """Each token of a chat's answer with its log probability, and the prompt tokens that were cached."""
+    body = {"messages": [{"role": "user", "content": text}], "max_tokens": 8, "logprobs": True}
+    reply = server.json("/v1/chat/completions", body | {"seed": 1, "ignore_eos": True} | fields)
+    tokens = [(t["bytes"], t["logprob"]) for t in reply["choices"][0]["logprobs"]["content"]]
+    return tokens, reply["usage"]["prompt_tokens_details"]["cached_tokens"]
