@@ -124,7 +124,7 @@ const Setting SETTINGS[] = {
      "The default limit on thinking tokens; -1 is none", "-1", RANGE(-1, MAX_TOKENS), NAME},
 
     {"--device", "-dev", "NAME", AS(TEXT, device), SERVE | BENCH,
-     "auto, cpu, cuda, cuda:N, reference, or a CPU variant", .default_value = "auto", LOAD},
+     "auto, cpu, cuda, vulkan, or one that `devices` lists", .default_value = "auto", LOAD},
     {"--threads", "-t", "N", AS(INTEGER, threads), SERVE | BENCH,
      "CPU threads; 0 is one for each usable core", "0", RANGE(-1, WORKERS_MAX), RESTART},
     {"--quantize", NULL, "TYPE", AS(TEXT, quantize), SERVE | BENCH,

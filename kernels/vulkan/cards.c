@@ -2,7 +2,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "kernels/vulkan/interface.h"
 #include "kernels/vulkan/state.h"
 
 // A submission may take this much, so that it ends long before any driver's watchdog, at 2 s or
@@ -157,6 +156,7 @@ static const char *abilities_find(Abilities *can, VkInstance instance, VkPhysica
                          eleven.subgroupSupportedStages & VK_SHADER_STAGE_COMPUTE_BIT &&
                          !gpu_goes_without("subgroups");
     can->has_dot = dot.shaderIntegerDotProduct && !gpu_goes_without("dot");
+    can->is_rolled = can->properties.vendorID == VK_VENDOR_ID_MESA && !gpu_goes_without("rolling");
     can->has_budget = device_has_extension(physical, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
     can->maps_memory = !is_discrete && !gpu_goes_without("mapping");
     can->most_submit_work = is_small      ? SMALL_SUBMIT_WORK

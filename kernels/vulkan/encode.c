@@ -6,7 +6,6 @@
 // it meets, rounded up to powers of two.
 #include <stdlib.h>
 
-#include "kernels/vulkan/interface.h"
 #include "kernels/vulkan/state.h"
 
 enum { MOST_DISPATCH_GROUPS = 65535, MOST_VARIANTS = 16 };

@@ -34,7 +34,7 @@ STRUCTURE(RowsPush) {
 };
 
 // Constants: the format, the tokens of a thread, and whether it is tiled. With cooperative
-// matrices: the format, the threads of a workgroup, and M, N and K.
+// matrices: the format, the threads of a workgroup, M, N and K, and whether its loops stay rolled.
 STRUCTURE(MatmulPush) {
     Dispatch dispatch;
     uint64_t tiles, source, bias, target;

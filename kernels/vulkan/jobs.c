@@ -2,7 +2,6 @@
 // of rows and on the card, and never changes a result.
 #include <stddef.h>
 
-#include "kernels/vulkan/interface.h"
 #include "kernels/vulkan/state.h"
 
 // The shaders repeat these.
@@ -69,9 +68,9 @@ static Job product_job(const Abilities *can, const GpuLaunch *launch, const GpuP
                         is_tiled}};
     if (is_tiled && can->matrix_shape[0] && !is_float) {
         const int *shape = can->matrix_shape;
-        key = (PipelineKey){
-            SHADER_MATRICES,
-            {matrix->format, TILED_PANELS * (int)can->subgroup_size, shape[0], shape[1], shape[2]}};
+        key = (PipelineKey){SHADER_MATRICES,
+                            {matrix->format, TILED_PANELS * (int)can->subgroup_size, shape[0],
+                             shape[1], shape[2], can->is_rolled}};
     }
     MatmulPush push = {
         dispatch_of(launch), matrix->tiles,

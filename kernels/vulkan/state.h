@@ -9,9 +9,10 @@
 
 #include "base/buffer.h"
 #include "kernels/gpu/driver.h"
+#include "kernels/vulkan/interface.h"
 
 enum { COMPUTE_QUEUE, TRANSFER_QUEUE, QUEUE_COUNT };
-enum { PUSH_BYTES = 128, PIPELINE_CONSTANTS = 5 };
+enum { PUSH_BYTES = 128, PIPELINE_CONSTANTS = 6 };
 
 // What a card can do, less what the user has turned off.
 typedef struct {
@@ -20,7 +21,7 @@ typedef struct {
     VkPhysicalDeviceMemoryProperties memory;
     uint32_t families[QUEUE_COUNT]; // the same twice, if there is no other for transfers
     bool has_timestamps, has_budget;
-    bool has_dot, has_subgroups, maps_memory;
+    bool has_dot, has_subgroups, maps_memory, is_rolled;
     uint32_t subgroup_size;
     int matrix_shape[3];     // M, N and K of its cooperative matrices of bytes, or zeroes
     double most_submit_work; // in multiply-adds

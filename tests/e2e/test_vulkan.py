@@ -60,9 +60,11 @@ def with_matrices(build, newer, tmp_path_factory):
         "pagoda",
         "tests/kernel/test_ops",
         "tests/kernel/test_exact",
+        "tests/tools/logits",
         "matrices/pagoda-vulkan.so",
     ):
         shutil.copy(build / name, folder)
+    (folder / "pagoda-cuda.so").symlink_to(build / "pagoda-cuda.so")
     return folder
 
 
@@ -88,28 +90,37 @@ def test_ops_on_the_system_s_lavapipe(build, lavapipe):
     check_passes(build / "tests" / "kernel" / "test_ops", **lavapipe)
 
 
+def test_cooperative_matrices(with_matrices, newer):
+    assert description(with_matrices, **newer).endswith("of 8, dot products, cooperative matrices")
+    check_passes(with_matrices / "test_ops", "matmul*", **newer)
+
+
+# Compiling takes lavapipe a second for each format and number of rows. The shader with dot products
+# has nothing of subgroups, so here only one test of it runs, and no self-check.
 @pytest.mark.parametrize(
     "width, without, abilities",
     [
-        (128, "", "subgroups of 4, dot products"),
-        (256, "", "subgroups of 8, dot products, cooperative matrices"),
-        (512, "", "subgroups of 16, dot products"),
+        (128, "matrices", "subgroups of 4, dot products"),
+        (512, "matrices", "subgroups of 16, dot products"),
         (256, "subgroups,dot,mapping,large", "software"),
     ],
 )
-def test_ops(with_matrices, newer, width, without, abilities):
-    variables = newer | {"LP_NATIVE_VECTOR_WIDTH": str(width), "PAGODA_GPU_WITHOUT": without}
-    assert description(with_matrices, **variables).endswith(abilities)
-    check_passes(with_matrices / "test_ops", **variables)
+def test_ops_at_other_subgroup_sizes(build, lavapipe, width, without, abilities):
+    variables = {
+        "LP_NATIVE_VECTOR_WIDTH": str(width),
+        "PAGODA_GPU_WITHOUT": f"self-check,{without}",
+    }
+    assert description(build, **lavapipe | variables).endswith(abilities)
+    check_passes(build / "tests/kernel/test_ops", "*", "matmul_*", **lavapipe | variables)
 
 
 def test_exactness(with_matrices, newer):
     check_passes(with_matrices / "test_exact", **newer, PAGODA_GPU_WITHOUT="mapping,large")
 
 
-def logits_of(build, model, device, tokens, path, *flags, **variables):
+def logits_of(tools, model, device, tokens, path, *flags, **variables):
     command = [
-        build / "tests" / "tools" / "logits",
+        tools / "logits",
         "-d",
         device,
         "-o",
@@ -134,7 +145,7 @@ def test_tensor_larger_than_a_bound_buffer_may_be(build, lavapipe, tmp_path):
     tensors.pop("output.weight", None)
     model, tokens = write_llama(tmp_path / "m.gguf", tensors), [row_count - 1, 5, 0]
     ours, theirs = (
-        logits_of(build, model, device, tokens, tmp_path / device, **lavapipe)
+        logits_of(build / "tests" / "tools", model, device, tokens, tmp_path / device, **lavapipe)
         for device in ("vulkan", "cpu")
     )
     assert ours.shape == (2, row_count)
@@ -142,19 +153,19 @@ def test_tensor_larger_than_a_bound_buffer_may_be(build, lavapipe, tmp_path):
     assert numpy.abs(ours - theirs).max() < 2**-11 * numpy.abs(theirs).max()
 
 
-def test_default_model_chats_as_on_the_cpu(build, with_matrices, newer, default_model, tmp_path):
+def test_default_model_chats_as_on_the_cpu(with_matrices, newer, default_model, tmp_path):
     flags = "-m", default_model, "--quantize", "q8_0", "-c", 256
     question = [{"role": "user", "content": "What is the capital of France?"}]
     with Server(with_matrices, *flags, "--device", "vulkan", **newer) as server:
         reply = server.json(
-            "/v1/chat/completions", {"messages": question, "temperature": 0, "max_tokens": 8}
+            "/v1/chat/completions", {"messages": question, "temperature": 0, "max_tokens": 7}
         )
         tokens = server.json("/tokenize", {"content": "The capital of France is Paris."})["tokens"]
     assert "Paris" in reply["choices"][0]["message"]["content"]
 
     def logits(device, form):
         return logits_of(
-            build, default_model, device, tokens, tmp_path / "logits", "-q", form, **newer
+            with_matrices, default_model, device, tokens, tmp_path / "logits", "-q", form, **newer
         )
 
     # Rounding inputs to int8 turns last bits into whole steps, so two devices differ by as much as
@@ -171,22 +182,24 @@ def discrete(build, newer, tmp_path):
     return newer | {"LD_PRELOAD": str(preload), "VULKAN_TROUBLE": str(tmp_path)}
 
 
-def test_auto_takes_cuda_then_a_real_card_and_never_software(build, request, newer, discrete, tiny):
-    with Server(build, "-m", tiny, **newer) as server:
+def test_auto_takes_cuda_then_a_real_card_and_never_software(
+    with_matrices, request, newer, discrete, tiny
+):
+    with Server(with_matrices, "-m", tiny, **newer) as server:
         assert "vulkan has only a software driver" in server.log and "on cpu:" in server.log
-    with Server(build, "-m", tiny, **discrete) as server:
+    with Server(with_matrices, "-m", tiny, **discrete) as server:
         assert "on vulkan:0\n" in server.log
     emulator = request.getfixturevalue("emulator")
     emulator = emulator | {
         "LD_LIBRARY_PATH": f"{emulator['LD_LIBRARY_PATH']}:{newer['LD_LIBRARY_PATH']}"
     }
-    with Server(build, "-m", tiny, **discrete | emulator) as server:
+    with Server(with_matrices, "-m", tiny, **discrete | emulator) as server:
         assert "on cuda:0\n" in server.log
 
 
-def test_sleep_a_full_card_and_a_lost_device(build, discrete, tiny, tmp_path):
+def test_sleep_a_full_card_and_a_lost_device(with_matrices, discrete, tiny, tmp_path):
     question, body = "Tell me about pagodas. " * 3, {"prompt": "Hi", "max_tokens": 2}
-    with Server(build, "-m", tiny, "-c", 256, "--device", "vulkan:0", **discrete) as server:
+    with Server(with_matrices, "-m", tiny, "-c", 256, "--device", "vulkan:0", **discrete) as server:
         answer = ask(server, question)[0]
         for level in (1, 2):
             assert server.request("POST", f"/sleep?level={level}").status == 200
@@ -208,10 +221,10 @@ def test_sleep_a_full_card_and_a_lost_device(build, discrete, tiny, tmp_path):
         assert server.json("/health") == {"status": "ok"}
 
 
-def test_long_step_is_cut_into_submissions(build, discrete, tiny, tmp_path):
+def test_long_step_is_cut_into_submissions(with_matrices, discrete, tiny, tmp_path):
     results = []
     for without in ("", "large"):  # which makes this step a long one
-        with Server(build, "-m", tiny, **discrete, PAGODA_GPU_WITHOUT=without) as server:
+        with Server(with_matrices, "-m", tiny, **discrete, PAGODA_GPU_WITHOUT=without) as server:
             (tmp_path / "submissions").unlink()
             answer = ask(server, "pagoda " * 60, max_tokens=1)[0]
             results.append((answer, (tmp_path / "submissions").stat().st_size))
@@ -229,9 +242,9 @@ def test_missing_driver_or_feature_is_named(build, lavapipe, discrete, tiny, tmp
         assert cause in description(build, **variables)
 
 
-def test_pipeline_cache_is_kept_and_a_damaged_one_is_replaced(build, newer, tiny):
+def test_pipeline_cache_is_kept_and_a_damaged_one_is_replaced(with_matrices, newer, tiny):
     def serve():
-        with Server(build, "-m", tiny, "--device", "vulkan", **newer) as server:
+        with Server(with_matrices, "-m", tiny, "--device", "vulkan", **newer) as server:
             return ask(server, "Hi")
 
     answer = serve()

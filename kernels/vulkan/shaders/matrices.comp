@@ -19,6 +19,11 @@ layout(local_size_x_id = 1) in; // a subgroup for each panel
 layout(constant_id = 2) const int M = 16;
 layout(constant_id = 3) const int N = 16;
 layout(constant_id = 4) const int K = 16;
+layout(constant_id = 5) const int IS_ROLLED = 0;
+
+// With its narrow subgroups a software driver takes minutes to compile the unrolled loops, so it is
+// not told their counts.
+#define HIDDEN(count) (IS_ROLLED != 0 ? (count) + (push.dispatch.selected >> 1) : (count))
 
 const int THREADS = int(gl_WorkGroupSize.x);
 const int ROWS = 16 * TILED_PANELS, TOKENS = 8 * TILED_TILES;
@@ -50,7 +55,7 @@ void stage_scales(int slab) {
     for (int row = THREAD; row < ROWS && has_panel(row / 16); row += THREADS) {
         RowScales scales = tile_row_scales(own_tile(row / 16, slab), FORMAT, row % 16);
         slab_scales[row] = scales.slab;
-        [[unroll]] for (int part = 0; part < 4 * PARTS; part++) {
+        [[unroll]] for (int part = 0; part < HIDDEN(4 * PARTS); part++) {
             multipliers[part][row] = FORMAT == Q6_K ? step_multiplier(scales, part)
                                      : HAS_MINIMUMS(FORMAT)
                                          ? group_multiplier(scales, part)
@@ -70,7 +75,7 @@ void stage_pair(int slab, int pair) {
     for (int i = THREAD; i < TILED_PANELS * 32 && has_panel(i / 32); i += THREADS) {
         uvec4 groups[2];
         tile_levels(own_tile(i / 32, slab), FORMAT, pair, i % 32, groups[0], groups[1]);
-        [[unroll]] for (int word = 0; word < 8; word++) {
+        [[unroll]] for (int word = 0; word < HIDDEN(8); word++) {
             int step = word / 2, row = i / 32 * 16 + i % 32 / 4 + word % 2 * 8;
             int place = FORMAT == Q6_K ? 8 * step + step % 2 * 4 : 4 * step;
             levels[row * LEVELS_STRIDE + place + i % 4] = groups[word / 4][word % 4];
@@ -85,7 +90,7 @@ void stage_pair(int slab, int pair) {
 
 Sums multiply_part(int part, int row, int token) {
     Sums sums = Sums(0);
-    [[unroll]] for (int k = 0; k < 32; k += K) {
+    [[unroll]] for (int k = 0; k < HIDDEN(32); k += K) {
         coopmat<int8_t, gl_ScopeSubgroup, M, K, gl_MatrixUseA> a;
         coopmat<int8_t, gl_ScopeSubgroup, K, N, gl_MatrixUseB> b;
         coopMatLoad(a, levels, row * LEVELS_STRIDE + 8 * part + k / 4, LEVELS_STRIDE,
@@ -101,14 +106,14 @@ Sums multiply_part(int part, int row, int token) {
 float finish_term(int total, int row, int token) {
     if (HAS_GROUP_SCALES(FORMAT)) return term_of_groups(FORMAT, intBitsToFloat(total));
     float offset = 0;
-    [[unroll]] for (int group = 0; group < 8; group++) {
+    [[unroll]] for (int group = 0; group < HIDDEN(8); group++) {
         if (HAS_MINIMUMS(FORMAT)) offset += minimums[group][row] * of_inputs[group][token];
     }
     return term_of_slab(FORMAT, total, offset, slab_scales[row], of_inputs[8][token]);
 }
 
-#define FOR_MATRICES(m) [[unroll]] for (int m = 0; m < DOWN * ACROSS; m++)
-#define FOR_ELEMENTS(i) [[unroll]] for (int i = 0; i < places.length(); i++)
+#define FOR_MATRICES(m) [[unroll]] for (int m = 0; m < HIDDEN(DOWN * ACROSS); m++)
+#define FOR_ELEMENTS(i) [[unroll]] for (int i = 0; i < HIDDEN(places.length()); i++)
 #define FIRST_ROW(m) (16 * int(gl_SubgroupID) + (m) / ACROSS * M)
 #define FIRST_TOKEN(m) ((m) % ACROSS * N)
 #define ROW(m, i) (FIRST_ROW(m) + places[i] / N)
@@ -127,12 +132,12 @@ void main() {
 
     for (int slab = 0; slab < push.slab_count; slab++) {
         FOR_MATRICES(m) totals[m] = Sums(0);
-        for (int pair = 0; pair < 4; pair++) {
+        for (int pair = 0; pair < HIDDEN(4); pair++) {
             barrier();
             if (pair == 0) stage_scales(slab);
             stage_pair(slab, pair);
             barrier();
-            for (int part = 0; part < PARTS; part++) {
+            for (int part = 0; part < HIDDEN(PARTS); part++) {
                 int index = pair * PARTS + part;
                 FOR_MATRICES(m) {
                     Sums sums = multiply_part(part, FIRST_ROW(m), FIRST_TOKEN(m));
@@ -155,7 +160,7 @@ void main() {
     }
 
     // Through shared memory, so that each sum is written once, and rows side by side.
-    for (int first = 0; first < TOKENS; first += 16) {
+    for (int first = 0; first < HIDDEN(TOKENS); first += 16) {
         barrier();
         FOR_MATRICES(m) {
             if (FIRST_TOKEN(m) / 16 * 16 != first) continue;
