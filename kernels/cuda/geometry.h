@@ -4,13 +4,11 @@
 
 #include "kernels/gpu/launch.h"
 
-#define CUDA_ENTRIES(X)                                                                            \
-    X(embed)                                                                                       \
-    X(norm)                                                                                        \
-    X(select)                                                                                      \
-    X(merge)                                                                                       \
-    X(gate) X(round) X(store) X(attention) X(sample) X(probe) X(matmul_8) X(matmul_16)             \
-        X(matmul_32) X(matmul_64)
+// clang-format off
+#define CUDA_ENTRIES(X) \
+    X(embed) X(norm) X(select) X(merge) X(gate) X(round) X(store) X(attention) X(sample) X(probe) \
+    X(matmul_8) X(matmul_16) X(matmul_32) X(matmul_64)
+// clang-format on
 
 #define CUDA_ENTRY_ENUMERATOR(name) ENTRY_##name,
 typedef enum { CUDA_ENTRIES(CUDA_ENTRY_ENUMERATOR) ENTRY_COUNT } CudaEntry;

@@ -17,7 +17,7 @@ def run_kernel_tests(program, device, *patterns, **variables):
 
 
 def ask(server, text, **fields):
-    """Each token of a chat's answer with its log probability, and the prompt tokens that were cached."""
+    """Each token of a chat with its log probability, and how many prompt tokens were cached."""
     body = {"messages": [{"role": "user", "content": text}], "max_tokens": 8, "logprobs": True}
     reply = server.json("/v1/chat/completions", body | {"seed": 1, "ignore_eos": True} | fields)
     tokens = [(t["bytes"], t["logprob"]) for t in reply["choices"][0]["logprobs"]["content"]]
