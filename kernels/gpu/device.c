@@ -275,7 +275,8 @@ static void *gpu_release_kept_weights(void *context) {
 static void gpu_join_releaser(Gpu *gpu) {
     gpu->is_awaited = true;
     if (gpu->has_releaser) pthread_join(gpu->releaser, NULL);
-    gpu->has_releaser = gpu->is_awaited = false;
+    gpu->has_releaser = false;
+    gpu->is_awaited = false;
 }
 
 static bool gpu_suspend(Device *device, Error *error) {

@@ -51,7 +51,7 @@ static bool instance_start(VkInstance *instance, VkPhysicalDevice *ranked, int *
                                      .apiVersion = VK_API_VERSION_1_3};
     VkInstanceCreateInfo info = {VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
                                  .pApplicationInfo = &application};
-    VkPhysicalDevice devices[MOST_DEVICES];
+    VkPhysicalDevice devices[MOST_DEVICES] = {0};
     uint32_t device_count = MOST_DEVICES;
     *instance = NULL;
     VkResult result = vkCreateInstance(&info, NULL, instance)
