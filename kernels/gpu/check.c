@@ -118,7 +118,8 @@ static bool op_is_compared(const Check *check, const Op *op) {
 static bool check_fail(const Check *check, const Op *op, const char *what, Error *error) {
     const char *format =
         op->weight ? FORMATS[check->weights[op->weight].format].name : "no weights";
-    return error_set(error, ERROR_DEVICE, "%s fails its self-check: %s (%s) %s",
+    return error_set(error, ERROR_DEVICE,
+                     "%s fails its self-check: %s (%s) %s; PAGODA_GPU_WITHOUT may get around it",
                      check->devices[1]->name, OP_NAMES[op->kind], format, what);
 }
 

@@ -106,7 +106,7 @@ GpuAddress gpu_weight_address(const Gpu *gpu, int weight) {
     if (!weight) return 0;
     const WeightBlock *block = gpu->blocks;
     while (gpu->weight_offsets[weight] >= block->offset + block->size_bytes) block++;
-    return block->address + (gpu->weight_offsets[weight] - block->offset);
+    return block->on_card.address + (gpu->weight_offsets[weight] - block->offset);
 }
 
 // The arrays of a batch, each in an allocation of its own, where a memory checker sees its ends.
@@ -189,19 +189,29 @@ static void gpu_finish_all(Gpu *gpu) {
     for (int lane = 0; lane < LANE_COUNT; lane++) gpu->driver->finish(gpu->context, lane);
 }
 
+static void gpu_release_weights(Gpu *gpu) {
+    FOR_BLOCKS (block, gpu) gpu_release(gpu, &block->on_card);
+}
+
+// On a card that shares the host's memory the weights stay: a copy would only double them.
 static void gpu_leave_card(Gpu *gpu) {
     gpu_finish_all(gpu);
     gpu_forget_steps(gpu);
     for (size_t i = 0; i < BUFFER_COUNT(&gpu->allocations, Allocation); i++)
         gpu_release(gpu, &BUFFER_ITEMS(&gpu->allocations, Allocation)[i]);
     buffer_free(&gpu->allocations);
+    if (!gpu->card->facts.shares_host_memory) gpu_release_weights(gpu);
     gpu->is_on_card = false;
 }
 
 static bool gpu_enter_card(Gpu *gpu, Error *error) {
     Taker taker = {gpu, error};
     gpu->is_on_card = true;
-    FOR_BLOCKS (block, gpu) block->address = taker_take(&taker, block->size_bytes, "the weights");
+    FOR_BLOCKS (block, gpu) {
+        if (block->on_card.address || taker.has_failed) continue;
+        taker.has_failed =
+            !gpu_allocate(gpu, &block->on_card, block->size_bytes, "the weights", error);
+    }
     gpu_take_work(&taker, gpu->program, &gpu->capacity);
     int chunk_size = 1 << gpu->chunk_shift, page_count = gpu->capacity.page_count;
     for (int page = 0; page < page_count; page += chunk_size) {
@@ -279,10 +289,7 @@ static void gpu_join_releaser(Gpu *gpu) {
     gpu->is_awaited = false;
 }
 
-static bool gpu_suspend(Device *device, Error *error) {
-    Gpu *gpu = (Gpu *)device;
-    gpu_join_releaser(gpu);
-    if (!gpu->is_on_card) return true;
+static bool gpu_keep_weights(Gpu *gpu, Error *error) {
     uint64_t size_bytes = gpu->footprint.weight_bytes, free_bytes = machine_free_bytes("");
     if (size_bytes > free_bytes) { // pinning them would call the kernel's OOM killer
         return error_set(error, ERROR_MEMORY, "the weights take %.1f MiB, and the host has %.1f",
@@ -291,25 +298,32 @@ static bool gpu_suspend(Device *device, Error *error) {
     FOR_BLOCKS (block, gpu) {
         block->kept = gpu_allocate_pinned(gpu, block->size_bytes, "the weights", error);
         if (!block->kept) return false;
-        gpu->driver->copy_from(gpu->context, COMPUTE_LANE, block->kept, block->address,
+        gpu->driver->copy_from(gpu->context, COMPUTE_LANE, block->kept, block->on_card.address,
                                block->size_bytes);
     }
+    return true;
+}
+
+static bool gpu_suspend(Device *device, Error *error) {
+    Gpu *gpu = (Gpu *)device;
+    gpu_join_releaser(gpu);
+    if (!gpu->is_on_card) return true;
+    if (!gpu->card->facts.shares_host_memory && !gpu_keep_weights(gpu, error)) return false;
     gpu_leave_card(gpu);
     return gpu_is_sound(gpu, error);
 }
 
 static bool gpu_resume(Device *device, Error *error) {
     Gpu *gpu = (Gpu *)device;
-    bool is_suspended = !gpu->is_on_card;
-    if (is_suspended) {
-        if (!gpu_enter_card(gpu, error)) return false;
-        FOR_BLOCKS (block, gpu) {
-            gpu->driver->copy_to(gpu->context, COMPUTE_LANE, block->address, block->kept,
-                                 block->size_bytes);
-        }
+    bool has_kept = !gpu->is_on_card && !gpu->card->facts.shares_host_memory;
+    if (!gpu->is_on_card && !gpu_enter_card(gpu, error)) return false;
+    FOR_BLOCKS (block, gpu) {
+        if (!has_kept) break;
+        gpu->driver->copy_to(gpu->context, COMPUTE_LANE, block->on_card.address, block->kept,
+                             block->size_bytes);
     }
     gpu_finish_all(gpu);
-    if (is_suspended) { // unpinning takes longer than the copy did, and the wake need not wait
+    if (has_kept) { // unpinning takes longer than the copy did, and the wake need not wait
         gpu->has_releaser = !pthread_create(&gpu->releaser, NULL, gpu_release_kept_weights, gpu);
         if (!gpu->has_releaser) gpu_release_kept_weights(gpu);
     }
@@ -320,6 +334,7 @@ static void gpu_close(Device *device) {
     Gpu *gpu = (Gpu *)device;
     gpu_join_releaser(gpu);
     gpu_leave_card(gpu);
+    gpu_release_weights(gpu);
     gpu_release_kept_weights(gpu);
     gpu_release_pinned(gpu, gpu->lanes[0].staging);
     gpu->driver->close(gpu->context);

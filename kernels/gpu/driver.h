@@ -26,7 +26,7 @@ typedef struct {
     char numerics[64];
     int processor_count;            // or what the card is about worth in NVIDIA's
     uint64_t most_allocation_bytes; // on the card, or pinned
-    bool is_software;
+    bool is_software, shares_host_memory;
     Error problem; // why it cannot be used; of kind ERROR_NONE if it can
 } GpuCard;
 

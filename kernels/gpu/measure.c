@@ -11,11 +11,13 @@ enum {
 };
 
 static double probe_seconds(Gpu *gpu, const GpuLaunch *launch) {
+    double start_seconds = clock_seconds();
     gpu->driver->mark(gpu->context, FLIGHT_COUNT);
     gpu->driver->launch(gpu->context, launch, (GpuLoad){0});
     gpu->driver->mark(gpu->context, FLIGHT_COUNT + 1);
     gpu->driver->finish(gpu->context, COMPUTE_LANE);
-    return gpu->driver->seconds_between(gpu->context, FLIGHT_COUNT, FLIGHT_COUNT + 1);
+    double seconds = gpu->driver->seconds_between(gpu->context, FLIGHT_COUNT, FLIGHT_COUNT + 1);
+    return seconds > 0 ? seconds : clock_seconds() - start_seconds; // not every card has a clock
 }
 
 // `amount` is what a warp does in one link of a chain.

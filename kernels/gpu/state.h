@@ -34,7 +34,7 @@ typedef struct {
 // Weights that share an allocation. Offsets are in a layout of all weights, end to end.
 typedef struct {
     size_t offset, size_bytes;
-    GpuAddress address;
+    Allocation on_card;
     void *kept; // pinned, while the device is suspended
 } WeightBlock;
 

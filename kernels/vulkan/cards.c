@@ -21,6 +21,9 @@ enum {
 // Some drivers report more than their kernel grants.
 static const uint64_t MOST_ALLOCATION_BYTES = (UINT64_C(4) << 30) - (1 << 20);
 
+// What each card was when they were listed. One that is lost may change the order.
+static uint8_t listed_identities[MODULE_CARDS][2 * VK_UUID_SIZE];
+
 const char *vulkan_describe(VkResult result) {
     switch (result) {
     case VK_ERROR_OUT_OF_HOST_MEMORY: return "the host is out of memory";
@@ -151,6 +154,8 @@ static const char *abilities_find(Abilities *can, VkInstance instance, VkPhysica
     vkGetPhysicalDeviceFeatures2(physical, &features);
 
     bool is_discrete = device_rank(physical) == 0, is_small = gpu_goes_without("large");
+    memcpy(can->identity, eleven.deviceUUID, VK_UUID_SIZE);
+    memcpy(can->identity + VK_UUID_SIZE, eleven.driverUUID, VK_UUID_SIZE);
     can->subgroup_size = eleven.subgroupSize;
     can->has_subgroups = eleven.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_ARITHMETIC_BIT &&
                          eleven.subgroupSupportedStages & VK_SHADER_STAGE_COMPUTE_BIT &&
@@ -178,7 +183,8 @@ static const char *abilities_find(Abilities *can, VkInstance instance, VkPhysica
     return abilities_find_queues(can) ? NULL : "a compute queue";
 }
 
-static void card_describe(GpuCard *card, VkInstance instance, VkPhysicalDevice physical) {
+static void card_describe(int index, GpuCard *card, VkInstance instance,
+                          VkPhysicalDevice physical) {
     static const char *const kinds[] = {"discrete", "integrated", "software"};
     static const int processor_counts[] = {64, 16, 2};
     Abilities can;
@@ -186,6 +192,8 @@ static void card_describe(GpuCard *card, VkInstance instance, VkPhysicalDevice p
     const VkPhysicalDeviceProperties *properties = &can.properties;
     int rank = device_rank(physical);
     card->is_software = properties->deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+    card->shares_host_memory = can.maps_memory;
+    memcpy(listed_identities[index], can.identity, sizeof can.identity);
     card->processor_count = processor_counts[rank];
     char subgroups[32] = "";
     if (can.has_subgroups)
@@ -205,7 +213,7 @@ bool vulkan_list(GpuCard *cards, int *count, Error *error) {
     VkInstance instance;
     VkPhysicalDevice devices[MODULE_CARDS];
     bool ok = instance_start(&instance, devices, count, error);
-    for (int i = 0; ok && i < *count; i++) card_describe(&cards[i], instance, devices[i]);
+    for (int i = 0; ok && i < *count; i++) card_describe(i, &cards[i], instance, devices[i]);
     vkDestroyInstance(instance, NULL);
     return ok;
 }
@@ -214,6 +222,11 @@ bool vulkan_find_card(int card, VkInstance *instance, Abilities *can, Error *err
     VkPhysicalDevice devices[MODULE_CARDS];
     int count;
     if (!instance_start(instance, devices, &count, error)) return false;
-    if (card < count && !abilities_find(can, *instance, devices[card], &(uint64_t){0})) return true;
+    // From its old place on, since cards of one make may have the same identity.
+    for (int i = 0; i < count; i++) {
+        if (!abilities_find(can, *instance, devices[(card + i) % count], &(uint64_t){0}) &&
+            !memcmp(can->identity, listed_identities[card], sizeof can->identity))
+            return true;
+    }
     return error_set(error, ERROR_DEVICE, "vulkan:%d has gone", card);
 }

@@ -86,6 +86,7 @@ static VkResult block_create(const Vulkan *vulkan, Block *block, bool is_on_card
     VkBufferDeviceAddressInfo address = {VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,
                                          .buffer = block->buffer};
     if (is_on_card) block->address = vkGetBufferDeviceAddress(vulkan->handle, &address);
+    block->is_cached = can->memory.memoryTypes[type].propertyFlags & CACHED;
     bool is_mappable = (can->memory.memoryTypes[type].propertyFlags & MAPPABLE) == MAPPABLE;
     if (is_on_card && !(can->maps_memory && is_mappable)) return VK_SUCCESS;
     return vkMapMemory(vulkan->handle, block->memory, 0, VK_WHOLE_SIZE, 0, (void **)&block->mapped);
@@ -165,7 +166,8 @@ void vulkan_release_pinned(GpuContext *context, void *memory) {
 // Memory that an integrated card shares with the host is simply copied, where no step has to come
 // first.
 static void vulkan_copy(GpuContext *context, int lane, Place to, Place from, size_t size_bytes) {
-    if (lane != COMPUTE_LANE && to.block->mapped && from.block->mapped) {
+    bool is_quick_to_read = from.block->is_cached || !from.block->address;
+    if (lane != COMPUTE_LANE && to.block->mapped && from.block->mapped && is_quick_to_read) {
         memcpy(to.block->mapped + to.offset, from.block->mapped + from.offset, size_bytes);
         return;
     }

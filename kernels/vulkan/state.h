@@ -17,6 +17,7 @@ enum { PUSH_BYTES = 128, PIPELINE_CONSTANTS = 6 };
 // What a card can do, less what the user has turned off.
 typedef struct {
     VkPhysicalDevice physical;
+    uint8_t identity[2 * VK_UUID_SIZE]; // of the card and of its driver
     VkPhysicalDeviceProperties properties;
     VkPhysicalDeviceMemoryProperties memory;
     uint32_t families[QUEUE_COUNT]; // the same twice, if there is no other for transfers
@@ -73,6 +74,7 @@ typedef struct Block {
     size_t size_bytes;
     GpuAddress address; // 0 if it is pinned
     uint8_t *mapped;    // or NULL
+    bool is_cached;     // by the host
     LIST_ENTRY(Block) link;
 } Block;
 

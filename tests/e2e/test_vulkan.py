@@ -68,6 +68,16 @@ def with_matrices(build, newer, tmp_path_factory):
     return folder
 
 
+class Validated(Server):
+    """A server of which the validation layers have nothing to say, up to its exit."""
+
+    def __exit__(self, *details):
+        self.stop()
+        log = self.log
+        super().__exit__(*details)
+        assert not COMPLAINT.search(log), log
+
+
 def check_passes(program, *patterns, **variables):
     result = run_kernel_tests(program, "vulkan", *patterns, **variables)
     assert result.returncode == 0 and "[       OK ]" in result.stdout, result.stdout
@@ -156,7 +166,7 @@ def test_tensor_larger_than_a_bound_buffer_may_be(build, lavapipe, tmp_path):
 def test_default_model_chats_as_on_the_cpu(with_matrices, newer, default_model, tmp_path):
     flags = "-m", default_model, "--quantize", "q8_0", "-c", 256
     question = [{"role": "user", "content": "What is the capital of France?"}]
-    with Server(with_matrices, *flags, "--device", "vulkan", **newer) as server:
+    with Validated(with_matrices, *flags, "--device", "vulkan", **newer) as server:
         reply = server.json(
             "/v1/chat/completions", {"messages": question, "temperature": 0, "max_tokens": 7}
         )
@@ -173,6 +183,9 @@ def test_default_model_chats_as_on_the_cpu(with_matrices, newer, default_model, 
     exact, rounded = logits("cpu", "bf16"), logits("cpu", "q8_0")
     distance = numpy.linalg.norm
     assert distance(logits("vulkan", "q8_0") - rounded) < 2 * distance(rounded - exact)
+    assert distance(logits("vulkan", "bf16") - exact) < 2**-11 * distance(
+        exact
+    )  # a half's rounding
 
 
 @pytest.fixture
@@ -185,21 +198,30 @@ def discrete(build, newer, tmp_path):
 def test_auto_takes_cuda_then_a_real_card_and_never_software(
     with_matrices, request, newer, discrete, tiny
 ):
-    with Server(with_matrices, "-m", tiny, **newer) as server:
+    with Validated(with_matrices, "-m", tiny, **newer) as server:
         assert "vulkan has only a software driver" in server.log and "on cpu:" in server.log
-    with Server(with_matrices, "-m", tiny, **discrete) as server:
+    with Validated(with_matrices, "-m", tiny, **discrete) as server:
         assert "on vulkan:0\n" in server.log
     emulator = request.getfixturevalue("emulator")
     emulator = emulator | {
         "LD_LIBRARY_PATH": f"{emulator['LD_LIBRARY_PATH']}:{newer['LD_LIBRARY_PATH']}"
     }
-    with Server(with_matrices, "-m", tiny, **discrete | emulator) as server:
+    with Validated(with_matrices, "-m", tiny, **discrete | emulator) as server:
         assert "on cuda:0\n" in server.log
+
+
+def test_integrated_card_sleeps_and_wakes(with_matrices, newer, tiny):
+    with Validated(with_matrices, "-m", tiny, "-c", 256, "--device", "vulkan", **newer) as server:
+        answer = ask(server, "Tell me about pagodas.")[0]
+        assert server.request("POST", "/sleep?level=1").status == 200
+        assert ask(server, "Tell me about pagodas.") == (answer, 32)
 
 
 def test_sleep_a_full_card_and_a_lost_device(with_matrices, discrete, tiny, tmp_path):
     question, body = "Tell me about pagodas. " * 3, {"prompt": "Hi", "max_tokens": 2}
-    with Server(with_matrices, "-m", tiny, "-c", 256, "--device", "vulkan:0", **discrete) as server:
+    with Validated(
+        with_matrices, "-m", tiny, "-c", 256, "--device", "vulkan:0", **discrete
+    ) as server:
         answer = ask(server, question)[0]
         for level in (1, 2):
             assert server.request("POST", f"/sleep?level={level}").status == 200
@@ -224,7 +246,7 @@ def test_sleep_a_full_card_and_a_lost_device(with_matrices, discrete, tiny, tmp_
 def test_long_step_is_cut_into_submissions(with_matrices, discrete, tiny, tmp_path):
     results = []
     for without in ("", "large"):  # which makes this step a long one
-        with Server(with_matrices, "-m", tiny, **discrete, PAGODA_GPU_WITHOUT=without) as server:
+        with Validated(with_matrices, "-m", tiny, **discrete, PAGODA_GPU_WITHOUT=without) as server:
             (tmp_path / "submissions").unlink()
             answer = ask(server, "pagoda " * 60, max_tokens=1)[0]
             results.append((answer, (tmp_path / "submissions").stat().st_size))
@@ -244,7 +266,7 @@ def test_missing_driver_or_feature_is_named(build, lavapipe, discrete, tiny, tmp
 
 def test_pipeline_cache_is_kept_and_a_damaged_one_is_replaced(with_matrices, newer, tiny):
     def serve():
-        with Server(with_matrices, "-m", tiny, "--device", "vulkan", **newer) as server:
+        with Validated(with_matrices, "-m", tiny, "--device", "vulkan", **newer) as server:
             return ask(server, "Hi")
 
     answer = serve()

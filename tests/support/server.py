@@ -64,6 +64,7 @@ class Server:
             self.process = subprocess.Popen(
                 [*runner, build / "pagoda", "serve", "--port", "0", *map(str, arguments)],
                 env=environment(**variables),
+                stdout=log,
                 stderr=log,
             )
         try:

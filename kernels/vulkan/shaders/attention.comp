@@ -70,8 +70,7 @@ vec4 floats_of(uvec2 halves) {
 
 vec2 multiply_add(vec2 sums, vec4 upper, vec4 lower, vec4 factors) {
     precise vec2 more = sums;
-    [[unroll]] for (int i = 0; i < 4; i++) more =
-        fma(vec2(upper[i], lower[i]), vec2(factors[i]), more);
+    [[unroll]] for (int i = 0; i < 4; i++) more += vec2(upper[i], lower[i]) * factors[i];
     return more;
 }
 

@@ -1,7 +1,8 @@
 // What all shaders use: memory by address, the step's record, and the layouts of
 // kernels/gpu/layout.h. A shader first defines PUSH as the type of its push constants.
 //
-// All arithmetic that two shaders must do alike is `precise`.
+// All arithmetic that two shaders must do alike is `precise`. That has no hold on fma(), which a
+// driver may fuse in one place and not in another, so it is not used there.
 #ifndef COMMON_GLSL
 #define COMMON_GLSL
 

@@ -43,7 +43,7 @@ void multiply_floats(Quads tile, int g) {
                 vec4 values = uintBitsToFloat(input_quad(step * CHUNK_QUADS + 4 * token + t));
                 precise vec2 term = terms[token];
                 [[unroll]] for (int i = 0; i < 4; i++) {
-                    term = fma(vec2(upper[i], lower[i]), vec2(values[i]), term);
+                    term += vec2(upper[i], lower[i]) * values[i];
                 }
                 terms[token] = term;
             }
