@@ -14,7 +14,9 @@ LIBRARIES := libmicrohttpd libuv libcjson libpcre2-8 libutf8proc libcurl libxxha
 	inih libsystemd
 BUILD_PACKAGES := gcc g++ libc6-dev pkg-config ca-certificates libmicrohttpd-dev libuv1-dev \
 	libcjson-dev libpcre2-dev libutf8proc-dev libcurl4-gnutls-dev libxxhash-dev nettle-dev \
-	libinih-dev libsystemd-dev libvulkan-dev glslc
+	libinih-dev libsystemd-dev
+# Older releases have no glslc, and then get no Vulkan module.
+VULKAN_PACKAGES := libvulkan-dev glslc
 TEST_PACKAGES := libcmocka-dev libsimde-dev python3-venv qemu-user clang clang-format clang-tidy \
 	libclang-rt-dev openssl mesa-vulkan-drivers vulkan-validationlayers
 
@@ -67,6 +69,7 @@ clean: ## remove all that was built
 
 packages: ## install the Debian packages that the build needs
 	@config/install-packages $(BUILD_PACKAGES)
+	@config/install-packages $(VULKAN_PACKAGES) || echo "The Vulkan module is left out."
 
 $(BUILD)/%.o: %.c
 	@mkdir -p $(@D)
@@ -110,8 +113,8 @@ compile_commands.json: Makefile $(SOURCES) $(TEST_SOURCES) ## describe the build
 
 # ---- Checking ----
 
-test-packages:
-	@config/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
+test-packages: packages
+	@config/install-packages $(TEST_PACKAGES)
 
 $(VENV)/installed: tests/requirements.txt | test-packages
 	$(PYTHON) -m venv $(VENV)

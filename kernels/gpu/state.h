@@ -1,6 +1,6 @@
-// What the files of this folder share. cards.c finds cards, device.c keeps a program's memory,
-// transfer.c and pack.c move weights and pages, plan.c turns ops into launches, record.c describes
-// a batch to them, step.c runs it, and check.c and measure.c try a card out.
+// What the files of this folder share. cards.c finds cards, device.c opens one, memory.c keeps a
+// program's memory, transfer.c and pack.c move weights and pages, plan.c turns ops into launches,
+// record.c describes a batch to them, step.c runs it, and check.c and measure.c try a card out.
 #pragma once
 
 #include <pthread.h>
@@ -92,6 +92,21 @@ typedef struct {
 // ---- device.c ----
 
 Gpu *gpu_create(Card *card, Error *error);
+
+// ---- memory.c ----
+
+#define FOR_BLOCKS(block, gpu)                                                                     \
+    for (WeightBlock * (block) = (gpu)->blocks; (block) < (gpu)->blocks + (gpu)->block_count;      \
+         (block)++)
+
+Footprint gpu_footprint(const Program *program, const Capacity *capacity);
+bool gpu_prepare(Device *device, const Program *program, const Capacity *capacity, Error *error);
+// Takes all memory that the program needs on the card, or none.
+bool gpu_enter_card(Gpu *gpu, Error *error);
+void gpu_leave_card(Gpu *gpu);
+void gpu_release_weights(Gpu *gpu);
+void gpu_finish_all(Gpu *gpu);
+
 // Each says what there was no room for.
 bool gpu_allocate(Gpu *gpu, Allocation *allocation, size_t size_bytes, const char *purpose,
                   Error *error);

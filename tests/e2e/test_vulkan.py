@@ -16,7 +16,7 @@ COMPLAINT = re.compile("Validation|VUID|SYNC-")
 
 
 @pytest.fixture(scope="session")
-def lavapipe(build, sanitized, tmp_path_factory):
+def lavapipe(build, tmp_path_factory):
     """The variables for the system's lavapipe."""
     drivers = sorted(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))
     if not drivers or not (build / "pagoda-vulkan.so").exists():
@@ -32,8 +32,10 @@ def lavapipe(build, sanitized, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def newer(lavapipe):
+def newer(lavapipe, sanitized):
     """The variables for conda-forge's lavapipe."""
+    if sanitized:
+        pytest.skip("only the plain build has a module for conda-forge's lavapipe")
     sdk = ROOT / "build" / "vulkan-sdk"
     if not sdk.exists():
         pytest.skip("conda-forge's lavapipe needs micromamba")
@@ -98,6 +100,13 @@ def test_validation_layers_are_at_work(build, request, layers):
 
 def test_ops_on_the_system_s_lavapipe(build, lavapipe):
     check_passes(build / "tests" / "kernel" / "test_ops", **lavapipe)
+
+
+@pytest.mark.memory
+def test_batches_under_way_through_staging(build, lavapipe):
+    """Quick, so that the module's own code also runs under AddressSanitizer."""
+    without = {"PAGODA_GPU_WITHOUT": "self-check,mapping,large"}
+    check_passes(build / "tests" / "kernel" / "test_ops", "a_batch*", **lavapipe | without)
 
 
 def test_cooperative_matrices(with_matrices, newer):
