@@ -26,7 +26,7 @@ static const LlamaFlag LLAMA_FLAGS[] = {
     {"-fa --flash-attn -fit --fit --log-colors", LLAMA_IGNORED, LLAMA_OPTIONAL_VALUE},
 
     // The KV cache
-    {"-ctk --cache-type-k -ctv --cache-type-v -dt --defrag-thold --keep -cram --cache-ram "
+    {"-dt --defrag-thold --keep -cram --cache-ram "
      "--cache-reuse -ctxcp --ctx-checkpoints --swa-checkpoints -cms --checkpoint-min-step -sps "
      "--slot-prompt-similarity --slot-save-path",
      LLAMA_IGNORED, LLAMA_VALUE},

@@ -8,6 +8,7 @@ bool settings_finish(Settings *settings, Error *error) {
     settings->threads = MAX(settings->threads, 0);
     settings->parallel = MAX(settings->parallel, 0);
     if (!strcmp(settings->device, "none")) settings->device = "cpu";
+    if (!cache_choice_check(&settings->cache, error)) return false;
     return !!settings->model + !!settings->hf_repo + !!settings->shape <= 1 ||
            error_set(error, ERROR_INVALID, "%s and %s both name a model; give only one",
                      settings->model ? "--model" : "--hf-repo",
@@ -29,6 +30,7 @@ EngineOptions settings_engine_options(const Settings *settings) {
         .parallel = settings->parallel,
         .batch_rows = settings->batch_rows,
         .kv_memory_bytes = settings->kv_memory_bytes,
+        .cache = settings->cache,
         .no_prefix_cache = settings->no_prefix_cache,
     };
 }

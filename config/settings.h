@@ -55,13 +55,15 @@ typedef struct {
     int reasoning_budget;
     bool ignore_eos;
 
-    const char *device, *quantize, *kv_type;
+    const char *device, *quantize;
+    CacheChoice cache;
     int context_size, parallel, batch_rows, threads;
     size_t kv_memory_bytes;
     bool no_prefix_cache;
 
-    const char *url;
-    int prompt_tokens, generate_tokens, streams, stream_prompt_tokens, rounds;
+    const char *url, *quality_file;
+    int prompt_tokens, generate_tokens, streams, stream_prompt_tokens, depth, rounds,
+        quality_tokens;
     bool profile, json;
 } Settings;
 

@@ -21,6 +21,7 @@ static void engine_describe(EngineInfo *info, const Model *model) {
     info->architecture = model->config.architecture->name;
     info->format = FORMATS[commonest].name;
     info->vocabulary_size = model->vocabulary_size;
+    info->kv_bits = cache_mean_bits(model->program.cache_layers, model->program.cache_layer_count);
 }
 
 static bool engine_plan_for(Engine *engine, const char *name, const EngineOptions *options,
@@ -46,7 +47,10 @@ static bool engine_choose_device(Engine *engine, const EngineOptions *options, C
 static bool engine_plan(Engine *engine, const EngineOptions *options, Error *error) {
     Model *model = &engine->model;
     EngineInfo *info = &engine->info;
-    if (!model_build(model, engine->checkpoint, options->quantize, error)) return false;
+    if (!model_build(model, engine->checkpoint, options->quantize, error) ||
+        !cache_choice_apply(&options->cache, BUFFER_ITEMS(&model->cache_layers, CacheLayer),
+                            model->program.cache_layer_count, error))
+        return false;
     engine_describe(info, model);
     Capacity capacity;
     if (!fit_check_context(&model->config, options->context_size, error) ||
@@ -248,6 +252,11 @@ void engine_abort(Engine *engine, const Error *error) {
 
 const EngineInfo *engine_info(const Engine *engine) {
     return &engine->info;
+}
+
+const CacheLayer *engine_cache_layers(const Engine *engine, int *count) {
+    *count = engine->model.program.cache_layer_count;
+    return engine->model.program.cache_layers;
 }
 
 bool engine_fault(Engine *engine, Error *fault) {

@@ -10,6 +10,7 @@
 #include "base/workers.h"
 #include "engine/kv/store.h"
 #include "engine/load/checkpoint.h"
+#include "engine/model/cache_types.h"
 #include "engine/text/tokenizer.h"
 #include "kernels/profile.h"
 #include "kernels/sampling.h"
@@ -36,6 +37,7 @@ typedef struct {
     int parallel;           // the most sequences that run at once
     int batch_rows;         // the most tokens in one step
     size_t kv_memory_bytes; // the page pool
+    CacheChoice cache;      // what pages keep; by default f16
     bool no_prefix_cache;   // never start from another request's pages
     uint64_t memory_bytes;  // what models may use of the host's; by default all that is free
     uint64_t spare_bytes;   // more of it, which this one may have only if it cannot fit without
@@ -55,6 +57,7 @@ typedef struct {
     int32_t vocabulary_size;
     uint64_t parameter_count, weight_bytes, work_bytes;
     size_t page_count, page_bytes;
+    double kv_bits; // for each key or value, on average
     int place;
     uint64_t place_bytes;  // what all models may use there
     uint64_t shared_bytes; // what it was planned to share of that, with `sharer_count - 1` others
@@ -203,6 +206,8 @@ void engine_abort(Engine *engine, const Error *error);
 void engine_close(Engine *engine);
 
 const EngineInfo *engine_info(const Engine *engine);
+// They last as long as the engine.
+const CacheLayer *engine_cache_layers(const Engine *engine, int *count);
 // Whether the device has faulted since the last wake that succeeded. All requests have then ended
 // with `fault`, and new ones are held back. The next sleep or wake closes the device.
 bool engine_fault(Engine *engine, Error *fault);

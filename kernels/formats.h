@@ -14,6 +14,13 @@
 #define SHARED static inline
 #endif
 
+// For functions whose results kernels need when they are compiled.
+#ifdef __cplusplus
+#define CONSTANT constexpr
+#else
+#define CONSTANT
+#endif
+
 typedef enum {
     FORMAT_F32,
     FORMAT_F16,

@@ -1,3 +1,4 @@
+#include "kernels/codes.h"
 #include "kernels/device.h"
 
 static ProfileRow *profile_row(Profile *profile, const char *op, const char *format) {
@@ -11,7 +12,9 @@ static ProfileRow *profile_row(Profile *profile, const char *op, const char *for
 
 static void profile_count_matmul(ProfileRow *row, const Weight *weight, int row_count) {
     row->bytes += weight_bytes(weight);
-    row->multiply_adds += (uint64_t)weight->row_count * weight->width * row_count;
+    uint64_t count = (uint64_t)weight->row_count * weight->width * row_count;
+    row->multiply_adds += count;
+    if (!format_is_float(weight->format)) row->int8_multiply_adds += count;
 }
 
 static void profile_count_attention(ProfileRow *row, const Program *program, const Op *op,
@@ -19,11 +22,15 @@ static void profile_count_attention(ProfileRow *row, const Program *program, con
     const CacheLayer *layer = &program->cache_layers[op->layer];
     const CacheGroup *group = &program->groups[layer->group];
     int end = run->position + run->row_count;
-    uint64_t position_bytes = 2 * sizeof(uint16_t) * layer->kv_head_count * layer->head_size;
+    int width = layer->kv_head_count * layer->head_size;
+    uint64_t position_bytes =
+        cache_bytes(layer->key_type, width) + cache_bytes(layer->value_type, width);
     row->bytes += position_bytes * (end - group_first_visible(group, run->position));
     for (Row query = {run, run->position}; query.position < end; query.position++) {
         uint64_t seen = row_visible_end(&query) - group_first_visible(group, query.position);
-        row->multiply_adds += 2 * seen * layer->head_count * layer->head_size;
+        uint64_t count = seen * layer->head_count * layer->head_size;
+        row->multiply_adds += 2 * count;
+        if (layer->key_type != CACHE_F16) row->int8_multiply_adds += count;
     }
 }
 

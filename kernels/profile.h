@@ -13,8 +13,8 @@ typedef struct {
     const char *format; // "Q4_K", or "" for an op without a weight matrix
     double seconds;
     uint64_t call_count;
-    uint64_t bytes;         // of weights or KV pages that had to be read
-    uint64_t multiply_adds; // in int8 for quantized weights, otherwise in floats
+    uint64_t bytes;                             // of weights or KV pages that had to be read
+    uint64_t multiply_adds, int8_multiply_adds; // all, and those of them that are not in floats
 } ProfileRow;
 
 // Start from zeroes.

@@ -13,6 +13,8 @@ const char *const OP_NAMES[OP_KIND_COUNT] = {
     [OP_SAMPLE] = "sample",
 };
 
+const char *const CACHE_TYPE_NAMES[CACHE_TYPE_COUNT] = {"f16", "q8", "q6", "q4"};
+
 size_t program_lay_out_page(const Program *program, size_t (*layer_size)(const CacheLayer *layer),
                             size_t *offsets) {
     size_t group_sizes[MAX_CACHE_GROUPS] = {0}, largest = 0;

@@ -32,9 +32,16 @@ typedef struct {
     int window; // how many positions a token sees, its own included; 0 for all of them
 } CacheGroup;
 
+// How keys or values are kept: as halves, or as the codes of codes.h. From widest to narrowest.
+typedef enum { CACHE_F16, CACHE_Q8, CACHE_Q6, CACHE_Q4, CACHE_TYPE_COUNT } CacheType;
+
+extern const char *const CACHE_TYPE_NAMES[CACHE_TYPE_COUNT];
+
 typedef struct {
     int group;
-    int head_count, kv_head_count, head_size;
+    int head_count, kv_head_count;
+    uint16_t head_size;
+    uint8_t key_type, value_type; // each a CacheType
 } CacheLayer;
 
 typedef enum {
@@ -44,7 +51,8 @@ typedef enum {
     OP_GATED_MATMUL, // output = function(weight · input + bias) * (second_weight · input +
                      // second_bias)
     OP_STORE_KV,     // rotates the queries (input) and keys by the frequencies (weight), if there
-                     // are any, and writes keys and values to the layer's pages
+                     // are any, and writes keys and values to the layer's pages; it may spoil
+                     // both, and mixes the queries if keys are codes
     OP_ATTENTION,    // output = softmax(scale * input · keys) · values
     OP_SELECT_ROWS,  // output = the input's rows that the batch wants an output for
     OP_SAMPLE,       // the batch's samples, from the logits (input)

@@ -6,6 +6,7 @@
 
 #include "base/common.h"
 #include "base/log.h"
+#include "server/bench/quality.h"
 #include "server/bench/report.h"
 
 enum {
@@ -36,18 +37,20 @@ static double bench_median(double *values, int count) {
     return (values[(count - 1) / 2] + values[count / 2]) / 2;
 }
 
-// Prompts are new each time, so that no cache holds them.
+// Prompts are new each time, so that no cache holds them. The depth before them never changes.
 static Query *bench_make_queries(Bench *bench, const Workload *workload, Arena *arena) {
     Query *queries = ARENA_NEW(arena, Query, workload->stream_count);
     for (int i = 0; queries && i < workload->stream_count; i++) {
-        int32_t *prompt = ARENA_NEW(arena, int32_t, workload->prompt_size);
+        int size = workload->depth + workload->prompt_size;
+        int32_t *prompt = ARENA_NEW(arena, int32_t, size);
         if (!prompt) return NULL;
-        for (int at = 0; at < workload->prompt_size; at++) {
-            prompt[at] = (int32_t)(random_next(&bench->random) % PROMPT_ID_COUNT);
+        uint64_t fixed = 0;
+        for (int at = 0; at < size; at++) {
+            prompt[at] = (int32_t)(random_next(at < workload->depth ? &fixed : &bench->random) %
+                                   PROMPT_ID_COUNT);
         }
-        queries[i] = (Query){.prompt = prompt,
-                             .prompt_size = workload->prompt_size,
-                             .max_tokens = workload->max_tokens};
+        queries[i] =
+            (Query){.prompt = prompt, .prompt_size = size, .max_tokens = workload->max_tokens};
     }
     return queries;
 }
@@ -70,8 +73,11 @@ static bool bench_round(Bench *bench, const Workload *workload, Profile *profile
         waits[i] = query->first_token_seconds - start_seconds;
     }
     if (ok) {
-        double seconds = end_seconds - start_seconds;
-        *round = (Round){seconds, token_count / seconds, bench_median(waits, count)};
+        double seconds = end_seconds - start_seconds, rate = token_count / seconds;
+        // Finding a long prompt in the cache is no part of decoding.
+        if (workload->depth && workload->memory_bound && seconds > waits[0])
+            rate = (token_count - 1) / (seconds - waits[0]);
+        *round = (Round){seconds, rate, bench_median(waits, count)};
     }
     arena_free(&arena);
     return ok;
@@ -117,9 +123,10 @@ static bool bench_plan(Bench *bench, const Settings *settings, Error *error) {
     };
     for (const Workload *workload = workloads; workload < workloads + WORKLOAD_COUNT; workload++) {
         if (!workload->stream_count || !workload->prompt_size || !workload->max_tokens) continue;
-        bench->results[bench->result_count++] = (Result){.workload = *workload,
-                                                         .round_count = settings->rounds,
-                                                         .profile.times_ops = settings->profile};
+        Result *result = &bench->results[bench->result_count++];
+        *result = (Result){*workload, .round_count = settings->rounds,
+                           .profile.times_ops = settings->profile};
+        result->workload.depth = settings->depth;
     }
     return bench->result_count ||
            error_set(error, ERROR_INVALID, "with -p 0 and -n 0 there is nothing to measure");
@@ -133,23 +140,15 @@ static bool bench_open_target(Bench *bench, const Settings *settings, Error *err
     if (settings->url && settings->profile) {
         return error_set(error, ERROR_INVALID, "--profile cannot see inside the server at --url");
     }
+    if (settings->depth && settings->no_prefix_cache) {
+        return error_set(error, ERROR_INVALID,
+                         "--depth needs the cache that --no-prefix-cache turns off");
+    }
     bench->target = settings->url ? endpoint_open(settings, error) : local_open(settings, error);
     return bench->target != NULL;
 }
 
-static bool bench_print(const Bench *bench, const Settings *settings, Error *error) {
-    Report report = {bench->target, bench->results, bench->result_count, settings->profile};
-    Buffer out = {0};
-    (settings->json ? report_json : report_text)(&report, &out);
-    bool ok = !out.failed || error_memory(error);
-    if (ok && (fputs(out.data, stdout) == EOF || fflush(stdout))) {
-        ok = error_errno(error, "cannot write the results");
-    }
-    buffer_free(&out);
-    return ok;
-}
-
-bool bench_run(const Settings *settings, Error *error) {
+static bool bench_speed(const Settings *settings, Buffer *out, Error *error) {
     // Seeded by the clock, because a server may remember the prompts of an earlier run.
     Bench bench = {.random = (uint64_t)(clock_seconds() * 1e9)};
     if (!bench_plan(&bench, settings, error) || !bench_open_target(&bench, settings, error)) {
@@ -161,8 +160,21 @@ bool bench_run(const Settings *settings, Error *error) {
         ok = bench_measure(&bench, result, error) ||
              error_prefix(error, "%s", result->workload.name);
     }
-    if (ok && bench.target->time_wake) ok = bench.target->time_wake(bench.target, error);
-    ok = ok && bench_print(&bench, settings, error);
+    if (ok && bench.target->time_wake && !bench.target->time_wake(bench.target, error))
+        log_warning("the wake was not timed: %s", error->message);
+    Report report = {bench.target, bench.results, bench.result_count, settings->profile};
+    if (ok) (settings->json ? report_json : report_text)(&report, out);
     bench.target->close(bench.target);
+    return ok;
+}
+
+bool bench_run(const Settings *settings, Error *error) {
+    Buffer out = {0};
+    bool ok = (settings->quality_file ? quality_run : bench_speed)(settings, &out, error) &&
+              (!out.failed || error_memory(error));
+    if (ok && (fputs(out.data, stdout) == EOF || fflush(stdout))) {
+        ok = error_errno(error, "cannot write the results");
+    }
+    buffer_free(&out);
     return ok;
 }

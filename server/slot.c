@@ -225,8 +225,9 @@ static void slot_log_plan(const Slot *slot) {
              info->format, info->device);
     log_info("  batch    %9.1f  up to %d requests at once", mebibytes(info->work_bytes),
              info->parallel);
-    log_info("  KV pool  %9.1f  %zu pages, and a context of %d tokens",
-             mebibytes(info->page_count * info->page_bytes), info->page_count, info->context_size);
+    log_info("  KV pool  %9.1f  %zu pages at %.3g bits a value, and a context of %d tokens",
+             mebibytes(info->page_count * info->page_bytes), info->page_count, info->kv_bits,
+             info->context_size);
     log_info("  at most  %9.1f  of %.1f for %d awake", mebibytes(engine_awake_bytes(info)),
              mebibytes(info->shared_bytes), info->sharer_count);
     if (!slot->model->chat)

@@ -47,6 +47,7 @@ MEMORY_FILES = THREAD_FILES | {
     "chat",
     "gpu",
     "http",
+    "kv_types",
     "model_errors",
     "pull",
     "startup",

@@ -10,7 +10,6 @@
 #include "kernels/cpu/state.h"
 
 enum {
-    SPAN_PAGES = SPAN_TOKENS / PAGE_TOKENS,
     TILE_QUERIES = 48,
     SPLIT_BELOW_TASKS_PER_WORKER = 4,
 };
@@ -57,7 +56,7 @@ size_t cpu_span_results_bytes(const Cpu *cpu, const CacheLayer *layer) {
 }
 
 typedef struct {
-    float *queries;
+    void *queries; // floats, or a QueryGroup for each group
     Lanes *scores; // [page of the span][query]
     Lanes *span, *merged;
 } Scratch;
@@ -96,7 +95,7 @@ static Range tile_reach(const Tile *tile, Range bounds) {
                    tile_visible(tile, tile->row_count - 1, bounds).end};
 }
 
-static const uint16_t *tile_page(const Tile *tile, int position) {
+static const uint8_t *tile_page(const Tile *tile, int position) {
     const Run *run = tile->cpu->rows[tile->first_row].run;
     return cpu_cached_head(tile->cpu, tile->op->layer, run, position, tile->head);
 }
@@ -105,32 +104,64 @@ static Lanes *page_scores(const Tile *tile, Lanes *scores, int position) {
     return scores + position % SPAN_TOKENS / PAGE_TOKENS * tile->query_count;
 }
 
-static void gather_queries(const Tile *tile, float *queries) {
-    size_t row_size = (size_t)tile->group_size * tile->layer->head_size;
+static void gather_queries(const Tile *tile, void *queries) {
+    CacheType type = tile->layer->key_type;
+    int row_size = tile->group_size * tile->layer->head_size, count = row_size / CODE_GROUP;
     for (int row = 0; row < tile->row_count; row++) {
-        memcpy(queries + row * row_size, tile_heads(tile, tile->op->input, row),
-               row_size * sizeof(float));
+        const float *heads = tile_heads(tile, tile->op->input, row);
+        if (type == CACHE_F16) {
+            memcpy((float *)queries + row * row_size, heads, row_size * sizeof(float));
+        } else {
+            tile->cpu->kernels->round_queries(type, heads, count,
+                                              (QueryGroup *)queries + row * count);
+        }
     }
 }
 
-// Pages lie apart, so the processor cannot guess what comes next.
-static void prefetch_halves(const uint16_t *halves, size_t count) {
-    for (size_t i = 0; i < count; i += 32) __builtin_prefetch(halves + i, 0, 2);
+// The pages of a span that a tile reaches, and those at the same places in the next span.
+typedef struct {
+    int start, count; // the first one's first position
+    const uint8_t *heads[SPAN_PAGES], *upcoming[SPAN_PAGES];
+} SpanPages;
+
+static void find_pages(const Tile *tile, Range reach, SpanPages *pages) {
+    int end = tile_reach(tile, (Range){0, INT32_MAX}).end;
+    pages->start = reach.first / PAGE_TOKENS * PAGE_TOKENS;
+    pages->count = DIVIDE_UP(reach.end - pages->start, PAGE_TOKENS);
+    for (int i = 0, at = pages->start; i < pages->count; i++, at += PAGE_TOKENS) {
+        pages->heads[i] = tile_page(tile, at);
+        pages->upcoming[i] = at + SPAN_TOKENS < end ? tile_page(tile, at + SPAN_TOKENS) : NULL;
+    }
 }
 
-static void score_pages(const Tile *tile, Range reach, const Scratch *scratch) {
-    int size = tile->layer->head_size;
-    size_t key_halves = head_key_halves(tile->layer);
-    for (int start = reach.first / PAGE_TOKENS * PAGE_TOKENS; start < reach.end;
-         start += PAGE_TOKENS) {
-        const uint16_t *keys = tile_page(tile, start);
-        prefetch_halves(keys + key_halves, key_halves);
-        if (start + PAGE_TOKENS < reach.end)
-            prefetch_halves(tile_page(tile, start + PAGE_TOKENS), key_halves);
-        Lanes *scores = page_scores(tile, scratch->scores, start);
+static CodedPages coded_pages(const Tile *tile, const SpanPages *pages, CacheType type,
+                              size_t offset) {
+    return (CodedPages){type,         tile->layer->head_size / CODE_GROUP,
+                        pages->count, pages->heads,
+                        offset,       pages->upcoming};
+}
+
+// Pages lie apart, so the processor cannot guess what comes next.
+static void prefetch_bytes(const uint8_t *bytes, size_t count) {
+    for (size_t i = 0; i < count; i += CACHE_LINE_BYTES) __builtin_prefetch(bytes + i, 0, 2);
+}
+
+static void score_pages(const Tile *tile, const SpanPages *pages, const Scratch *scratch) {
+    const CacheLayer *layer = tile->layer;
+    Lanes *scores = page_scores(tile, scratch->scores, pages->start);
+    if (layer->key_type != CACHE_F16) {
+        CodedPages keys = coded_pages(tile, pages, layer->key_type, 0);
+        tile->cpu->kernels->score_codes(&keys, scratch->queries, tile->query_count, scores);
+        return;
+    }
+    size_t key_bytes = head_key_bytes(layer);
+    for (int i = 0; i < pages->count; i++, scores += tile->query_count) {
+        prefetch_bytes(pages->heads[i] + key_bytes, head_value_bytes(layer));
+        if (i + 1 < pages->count) prefetch_bytes(pages->heads[i + 1], key_bytes);
         memset(scores, 0, tile->query_count * sizeof(Lanes));
-        tile->cpu->kernels->multiply_floats(FORMAT_F16, keys, size, scratch->queries, size,
-                                            tile->query_count, scores);
+        tile->cpu->kernels->multiply_floats(FORMAT_F16, pages->heads[i], layer->head_size,
+                                            scratch->queries, layer->head_size, tile->query_count,
+                                            scores);
     }
 }
 
@@ -155,7 +186,8 @@ static void add_values(const Tile *tile, int first_row, int row_count, Range see
                        Lanes *result) {
     if (seen.first >= seen.end) return;
     int token = seen.first % PAGE_TOKENS, first_query = first_row * tile->group_size;
-    const uint16_t *values = tile_page(tile, seen.first) + head_key_halves(tile->layer);
+    const uint16_t *values =
+        (const uint16_t *)(tile_page(tile, seen.first) + head_key_bytes(tile->layer));
     const float *weights = page_scores(tile, scores, seen.first)[first_query].lane + token;
     for (int panel = 0; panel < head_panel_count(tile->layer); panel++) {
         tile->cpu->kernels->multiply_floats(
@@ -165,12 +197,49 @@ static void add_values(const Tile *tile, int first_row, int row_count, Range see
     }
 }
 
+static void sum_halves(const Tile *tile, const SpanPages *pages, Lanes *scores, Lanes *result) {
+    for (int i = 0, start = pages->start; i < pages->count; i++, start += PAGE_TOKENS) {
+        if (tile->layer->key_type != CACHE_F16 && pages->upcoming[i])
+            prefetch_bytes(pages->upcoming[i] + head_key_bytes(tile->layer),
+                           head_value_bytes(tile->layer));
+        Range page = {start, start + PAGE_TOKENS};
+        Range first = tile_visible(tile, 0, page),
+              last = tile_visible(tile, tile->row_count - 1, page);
+        if (first.first == last.first && first.end == last.end) {
+            add_values(tile, 0, tile->row_count, first, scores, result);
+            continue;
+        }
+        for (int row = 0; row < tile->row_count; row++) {
+            add_values(tile, row, 1, tile_visible(tile, row, page), scores, result);
+        }
+    }
+}
+
+// All queries go through all pages, with weights of 0 where they see nothing.
+static void sum_codes(const Tile *tile, const SpanPages *pages, Lanes *scores, Lanes *result) {
+    for (int i = 0, start = pages->start; tile->row_count > 1 && i < pages->count;
+         i++, start += PAGE_TOKENS) {
+        for (int row = 0; row < tile->row_count; row++) {
+            Range seen = tile_visible(tile, row, (Range){start, start + PAGE_TOKENS});
+            if (seen.first < seen.end) continue;
+            memset(page_scores(tile, scores, start) + row * tile->group_size, 0,
+                   tile->group_size * sizeof(Lanes));
+        }
+    }
+    CodedPages values =
+        coded_pages(tile, pages, tile->layer->value_type, head_key_bytes(tile->layer));
+    tile->cpu->kernels->sum_codes(&values, page_scores(tile, scores, pages->start),
+                                  tile->query_count, result + tile->query_count);
+}
+
 // A query that sees nothing of the span is left with a total of 0.
 static void attend_span(const Tile *tile, int span, const Scratch *scratch, Lanes *result) {
     Range bounds = {span * SPAN_TOKENS, (span + 1) * SPAN_TOKENS}, reach = tile_reach(tile, bounds);
     memset(result, 0, tile->query_count * result_size(tile->layer) * sizeof(Lanes));
     if (reach.first >= reach.end) return;
-    score_pages(tile, reach, scratch);
+    SpanPages pages;
+    find_pages(tile, reach, &pages);
+    score_pages(tile, &pages, scratch);
     for (int row = 0, query = 0; row < tile->row_count; row++) {
         Range seen = tile_visible(tile, row, bounds);
         for (int i = 0; i < tile->group_size; i++, query++) {
@@ -178,19 +247,8 @@ static void attend_span(const Tile *tile, int span, const Scratch *scratch, Lane
                 weigh_scores(tile, seen, scratch->scores + query, result + query);
         }
     }
-    for (int start = reach.first / PAGE_TOKENS * PAGE_TOKENS; start < reach.end;
-         start += PAGE_TOKENS) {
-        Range page = {start, start + PAGE_TOKENS};
-        Range first = tile_visible(tile, 0, page),
-              last = tile_visible(tile, tile->row_count - 1, page);
-        if (first.first == last.first && first.end == last.end) {
-            add_values(tile, 0, tile->row_count, first, scratch->scores, result);
-            continue;
-        }
-        for (int row = 0; row < tile->row_count; row++) {
-            add_values(tile, row, 1, tile_visible(tile, row, page), scratch->scores, result);
-        }
-    }
+    (tile->layer->value_type == CACHE_F16 ? sum_halves : sum_codes)(tile, &pages, scratch->scores,
+                                                                    result);
 }
 
 static void merge_span(const Tile *tile, const Lanes *span, Lanes *merged) {
@@ -223,6 +281,8 @@ static void write_outputs(const Tile *tile, const Lanes *merged) {
             for (int lane = 0; lane < PANEL_ROWS; lane++) values.lane[lane] *= factor;
             memcpy(output + start, values.lane, MIN(PANEL_ROWS, size - start) * sizeof(float));
         }
+        if (tile->layer->value_type != CACHE_F16)
+            tile->cpu->kernels->mix(output, size, CODE_GROUP, 1.0f / CODE_GROUP);
     }
 }
 
@@ -244,12 +304,13 @@ static void attend_by_spans(CpuWorker *worker, const Op *op, int row_count, int 
     const Cpu *cpu = worker->cpu;
     const CacheLayer *layer = &cpu->program->cache_layers[op->layer];
     size_t size = group_size_of(layer) * result_size(layer);
-    int tile_count = row_count * layer->kv_head_count, task;
+    int tile_count = row_count * layer->kv_head_count, task, gathered = -1;
     for (Tasks tasks = tasks_begin(worker, tile_count * span_count); tasks_next(&tasks, &task);) {
         int index = task / span_count;
         Tile tile = tile_at(cpu, op, index % row_count, 1, index / row_count);
         Scratch scratch = scratch_of(worker, &tile);
-        gather_queries(&tile, scratch.queries);
+        if (index != gathered) gather_queries(&tile, scratch.queries);
+        gathered = index;
         attend_span(&tile, task % span_count, &scratch, cpu->span_results + task * size);
     }
     workers_barrier(cpu->pool);

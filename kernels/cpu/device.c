@@ -28,13 +28,13 @@ static void region_unmap(CpuRegion *region) {
     if (region->start) munmap(region->start, region->size_bytes);
 }
 
-static size_t cpu_layer_halves(const CacheLayer *layer) {
-    return layer->kv_head_count * head_halves(layer);
+static size_t cpu_layer_bytes(const CacheLayer *layer) {
+    return layer->kv_head_count * head_bytes(layer);
 }
 
 static Footprint cpu_footprint(const Program *program, const Capacity *capacity) {
-    size_t page_halves = program_lay_out_page(program, cpu_layer_halves, NULL);
-    return footprint_on_host(program, capacity, page_halves * sizeof(uint16_t));
+    return footprint_on_host(program, capacity,
+                             program_lay_out_page(program, cpu_layer_bytes, NULL));
 }
 
 static void cpu_plan_rounding(Cpu *cpu, int reader, int weight) {
@@ -134,14 +134,16 @@ static bool cpu_prepare(Device *device, const Program *program, const Capacity *
         return error_memory(error);
     }
     cpu_plan_ops(cpu);
-    cpu->page_halves = program_lay_out_page(program, cpu_layer_halves, cpu->layer_offsets);
-    size_t pool_bytes = capacity->page_count * cpu->page_halves * sizeof(uint16_t);
+    cpu->page_bytes = program_lay_out_page(program, cpu_layer_bytes, cpu->layer_offsets);
+    size_t pool_bytes = capacity->page_count * cpu->page_bytes;
     if (!region_map(&cpu->weight_memory, cpu_lay_out_weights(cpu), 0, "the weights", error) ||
         !region_map(&cpu->work_memory, cpu_lay_out_work(cpu), MAP_NORESERVE, "a batch", error) ||
         !region_map(&cpu->page_memory, pool_bytes, MAP_NORESERVE, "the KV pages", error)) {
         return false;
     }
-    // Huge pages make weights quicker to load and to stream. Elsewhere they would only cost memory.
+    // Huge pages make weights quicker to load and to stream, and spare attention a walk of the page
+    // tables for each KV page. Elsewhere they would only cost memory.
+    madvise(cpu->page_memory.start, cpu->page_memory.size_bytes, MADV_HUGEPAGE);
     madvise(cpu->weight_memory.start, cpu->weight_memory.size_bytes, MADV_HUGEPAGE);
     madvise(cpu->work_memory.start, cpu->work_memory.size_bytes, MADV_NOHUGEPAGE);
     cpu_lay_out_weights(cpu);
@@ -165,13 +167,13 @@ static void cpu_upload(Device *device, int weight, int first_row, int row_count,
 
 static bool cpu_copy_out(Device *device, int32_t page, void *bytes) {
     const Cpu *cpu = (Cpu *)device;
-    memcpy(bytes, cpu_page(cpu, page), cpu->page_halves * sizeof(uint16_t));
+    memcpy(bytes, cpu_page(cpu, page), cpu->page_bytes);
     return true;
 }
 
 static bool cpu_copy_in(Device *device, int32_t page, const void *bytes) {
     const Cpu *cpu = (Cpu *)device;
-    memcpy(cpu_page(cpu, page), bytes, cpu->page_halves * sizeof(uint16_t));
+    memcpy(cpu_page(cpu, page), bytes, cpu->page_bytes);
     return true;
 }
 

@@ -17,6 +17,16 @@ typedef struct {
     int step_bytes, round_count;
 } Upcoming;
 
+// One KV head's keys or values in consecutive pages, as codes.
+typedef struct {
+    CacheType type;
+    int group_count, page_count;
+    const uint8_t *const *heads;
+    size_t offset; // from each of `heads`
+    // To fetch into the cache meanwhile: one for each page, of which some may be NULL.
+    const uint8_t *const *upcoming;
+} CodedPages;
+
 struct CpuKernels {
     // Changes whenever a kernel's bits do: a test holds it to known logits.
     const char *numerics;
@@ -42,6 +52,17 @@ struct CpuKernels {
     void (*rotate)(Pairing pairing, const float *cosines, const float *sines, int count,
                    float *head);
     void (*to_halves)(const float *values, int count, uint16_t *halves);
+
+    // The Hadamard transform of each `width` of `count` values, times `factor`.
+    void (*mix)(float *values, int count, int width, float factor);
+    // Finds a group's codes as codes.h describes, and returns their scale.
+    uint16_t (*fit)(CacheType type, const float *values, const float *guide, int8_t *codes);
+    void (*round_queries)(CacheType type, const float *values, int group_count, QueryGroup *groups);
+    // Fills scores[page][query], from queries[query][group].
+    void (*score_codes)(const CodedPages *keys, const QueryGroup *queries, int query_count,
+                        Lanes *scores);
+    // Fills sums[panel][query], from shares[page][query]. A share of 0 adds nothing, even of a NaN.
+    void (*sum_codes)(const CodedPages *values, const Lanes *shares, int query_count, Lanes *sums);
 
     // These take `count` groups of 16, which lie `stride` groups apart.
     // The largest that is not NaN.

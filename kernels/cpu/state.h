@@ -13,7 +13,6 @@
 enum {
     MATMUL_TASK_ROWS = 128, // batch rows that share one unpacking of the weights
     MATMUL_TASK_PANELS = 4, // panels that share one read of those rows
-    SPAN_TOKENS = 256,      // attention takes its softmax over so many positions at a time
     PHASES_PER_OP = 3,      // the most times that an op hands out tasks
 };
 
@@ -61,9 +60,9 @@ struct Cpu {
     CpuActivation *activations;
     CpuPlan *plans;
     CpuWorker *workers;
-    size_t page_halves, *layer_offsets; // in halves
-    float *angles;                      // [row][cosines, sines][MAX_HEAD_SIZE]
-    Lanes *span_results;                // of attention that is split across workers
+    size_t page_bytes, *layer_offsets;
+    float *angles;       // [row][cosines, sines][MAX_HEAD_SIZE]
+    Lanes *span_results; // of attention that is split across workers
 
     // The step at hand.
     Batch *batch;
@@ -117,14 +116,14 @@ static inline const CpuPlan *cpu_plan(const Cpu *cpu, const Op *op) {
     return &cpu->plans[op - cpu->program->ops];
 }
 
-static inline uint16_t *cpu_page(const Cpu *cpu, int32_t page) {
-    return (uint16_t *)cpu->page_memory.start + (size_t)page * cpu->page_halves;
+static inline uint8_t *cpu_page(const Cpu *cpu, int32_t page) {
+    return (uint8_t *)cpu->page_memory.start + (size_t)page * cpu->page_bytes;
 }
 
 // One KV head's keys, and then values, in the page that holds `position`.
-static inline uint16_t *cpu_cached_head(const Cpu *cpu, int layer, const Run *run, int position,
-                                        int head) {
+static inline uint8_t *cpu_cached_head(const Cpu *cpu, int layer, const Run *run, int position,
+                                       int head) {
     const CacheLayer *shape = &cpu->program->cache_layers[layer];
     int32_t page = run->pages[shape->group][position / PAGE_TOKENS];
-    return cpu_page(cpu, page) + cpu->layer_offsets[layer] + head * head_halves(shape);
+    return cpu_page(cpu, page) + cpu->layer_offsets[layer] + head * head_bytes(shape);
 }

@@ -35,22 +35,86 @@ static void rotate_row(const Cpu *cpu, const Op *op, int row) {
     }
 }
 
+static void store_key_halves(const Cpu *cpu, const float *keys, int size, int token,
+                             uint16_t *stored) {
+    uint16_t halves[MAX_HEAD_SIZE];
+    cpu->kernels->to_halves(keys, size, halves);
+    for (int channel = 0; channel < size; channel++)
+        stored[channel * PAGE_TOKENS + token] = halves[channel];
+}
+
+static void store_value_halves(const Cpu *cpu, const float *values, int size, int token,
+                               uint16_t *stored) {
+    uint16_t halves[MAX_HEAD_SIZE];
+    cpu->kernels->to_halves(values, size, halves);
+    memset(halves + size, 0, (ROUND_UP(size, PANEL_ROWS) - size) * sizeof *halves);
+    for (int start = 0; start < size; start += PANEL_ROWS) {
+        memcpy(stored + start * PAGE_TOKENS + token * PANEL_ROWS, halves + start,
+               PANEL_ROWS * sizeof *halves);
+    }
+}
+
+// Turns a byte for each code into the words of layout.h.
+static void pack_codes(CacheType type, uint32_t words[CODE_GROUP / 4]) {
+    if (type == CACHE_Q8) return;
+    uint32_t tops[2] = {0};
+    for (int i = 0; i < 8; i++) tops[i / 4] |= (words[i] >> 4 & 0x03030303u) << i % 4 * 2;
+    for (int i = 0; i < 4; i++)
+        words[i] = (words[i] & 0x0f0f0f0fu) | (words[4 + i] << 4 & 0xf0f0f0f0u);
+    words[4] = tops[0], words[5] = tops[1];
+}
+
+// They are keys if they have a guide.
+static void store_codes(const Cpu *cpu, CacheType type, const float *mixed, const float *guide,
+                        int size, int token, uint8_t *stored) {
+    for (int group = 0, start = 0; start < size; group++, start += CODE_GROUP) {
+        uint32_t words[CODE_GROUP / 4];
+        uint16_t scale =
+            cpu->kernels->fit(type, mixed + start, guide ? guide + start : NULL, (int8_t *)words);
+        ((uint16_t *)(stored + group_scales_offset(type, size / CODE_GROUP, group)))[token] = scale;
+        for (size_t i = 0; guide && i < COUNT_OF(words); i++)
+            words[i] ^= code_limit(type) * 0x01010101u;
+        pack_codes(type, words);
+        uint32_t *codes = (uint32_t *)(stored + group_codes_offset(type, group));
+        for (int i = 0, count = group_code_bytes(type) / 4; i < count; i++)
+            codes[guide ? i * PAGE_TOKENS + token : token * count + i] = words[i];
+    }
+}
+
+// Mixes the queries that share a KV head, and adds them up.
+static void mix_queries(const Cpu *cpu, const Op *op, int row, int head, float *sum) {
+    const CacheLayer *layer = &cpu->program->cache_layers[op->layer];
+    int size = layer->head_size, width = key_mix_width(layer);
+    int count = layer->head_count / layer->kv_head_count * size;
+    float *queries = cpu_row(cpu, op->input, row) + head * count;
+    cpu->kernels->mix(queries, count, width, 1 / (float)width);
+    memcpy(sum, queries, size * sizeof(float));
+    for (int start = size; start < count; start += size) {
+        cpu->kernels->blend((Lanes *)sum, 1, (Lanes *)(queries + start), 1, 1, size / PANEL_ROWS);
+    }
+}
+
 static void store_head(const Cpu *cpu, const Op *op, int row, int head) {
     const CacheLayer *layer = &cpu->program->cache_layers[op->layer];
     const Row *place = &cpu->rows[row];
     int size = layer->head_size, token = place->position % PAGE_TOKENS;
-    uint16_t *keys = cpu_cached_head(cpu, op->layer, place->run, place->position, head);
-    uint16_t *values = keys + head_key_halves(layer), halves[MAX_HEAD_SIZE];
-
-    cpu->kernels->to_halves(cpu_row(cpu, op->keys, row) + head * size, size, halves);
-    for (int channel = 0; channel < size; channel++)
-        keys[channel * PAGE_TOKENS + token] = halves[channel];
-
-    cpu->kernels->to_halves(cpu_row(cpu, op->values, row) + head * size, size, halves);
-    memset(halves + size, 0, (ROUND_UP(size, PANEL_ROWS) - size) * sizeof *halves);
-    for (int start = 0; start < size; start += PANEL_ROWS) {
-        memcpy(values + start * PAGE_TOKENS + token * PANEL_ROWS, halves + start,
-               PANEL_ROWS * sizeof *halves);
+    uint8_t *stored = cpu_cached_head(cpu, op->layer, place->run, place->position, head);
+    float *keys = cpu_row(cpu, op->keys, row) + head * size;
+    float *values = cpu_row(cpu, op->values, row) + head * size;
+    if (layer->key_type == CACHE_F16) {
+        store_key_halves(cpu, keys, size, token, (uint16_t *)stored);
+    } else {
+        _Alignas(Lanes) float guide[MAX_HEAD_SIZE];
+        mix_queries(cpu, op, row, head, guide);
+        cpu->kernels->mix(keys, size, key_mix_width(layer), 1);
+        store_codes(cpu, layer->key_type, keys, guide, size, token, stored);
+    }
+    stored += head_key_bytes(layer);
+    if (layer->value_type == CACHE_F16) {
+        store_value_halves(cpu, values, size, token, (uint16_t *)stored);
+    } else {
+        cpu->kernels->mix(values, size, CODE_GROUP, 1);
+        store_codes(cpu, layer->value_type, values, NULL, size, token, stored);
     }
 }
 

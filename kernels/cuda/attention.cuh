@@ -6,36 +6,15 @@
 // the same arithmetic, and a position that a query does not see leaves its sums as they were.
 #pragma once
 
-#include "kernels/cuda/rows.cuh"
+#include "kernels/cuda/merge.cuh"
 #include "kernels/cuda/store.cuh"
 
-#define NO_SCORE (-1e30f)  // the largest of none; finite, so that it can be taken from itself
 #define SHARE_UNIT 0x1p14f // of the largest score, so that small shares stay normal halves
-
-// Scores are powers of two.
-struct Blend {
-    float keep, add;
-
-    METHOD Blend(float &largest, float span_largest) {
-        float both = fmaxf(largest, span_largest);
-        keep = fast_exp2(largest - both);
-        add = fast_exp2(span_largest - both);
-        largest = both;
-    }
-
-    METHOD void operator()(float &sum, float span_sum) const {
-        sum = fmaf(span_sum, add, sum * keep);
-    }
-};
-
-DEVICE float *slot_head(GpuAddress slots, const CacheLayer &layer, int slot, int head) {
-    return global<float>(slots) +
-           ((size_t)slot * layer.head_count + head) * slot_head_floats(layer.head_size);
-}
 
 enum { OCTETS = 2 * ATTENTION_PART_CHUNKS, STRIDE_PAGES = 2, STRIDE = STRIDE_PAGES * PAGE_TOKENS };
 
-// A lane's part of the result for queries g and g + 8: of each 8 channels, 2t and 2t + 1.
+// A lane's part of the result for queries g and g + 8: of each 8 channels, 2t and 2t + 1. With
+// codes, those 8 are every fourth of a group.
 struct Softmax {
     float largest[2] = {NO_SCORE, NO_SCORE}, totals[2] = {0}, sums[OCTETS][4] = {};
 
@@ -50,7 +29,8 @@ struct Softmax {
     }
 };
 
-struct AttentionWarp {
+// Without CODES, keys and values are both halves.
+template <bool CODES> struct AttentionWarp {
     const GpuAttentionArguments &attention;
     const Step &step;
     const GpuTask task;
@@ -59,6 +39,14 @@ struct AttentionWarp {
     int firsts[2], ends[2];                // the positions that queries g and g + 8 see
     int first, end;                        // and that any of the warp's does
     const GpuAddress *pages;
+
+    METHOD int key_type() const {
+        return CODES ? attention.cache.layer.key_type : (int)CACHE_F16;
+    }
+
+    METHOD int value_type() const {
+        return CODES ? attention.cache.layer.value_type : (int)CACHE_F16;
+    }
 
     METHOD int sharer_count() const {
         return attention.cache.layer.head_count / attention.cache.layer.kv_head_count;
@@ -101,6 +89,20 @@ struct AttentionWarp {
         return shared_memory<uint4>()[(warp_index() * chunk_count + chunk) * LANES + lane_index()];
     }
 
+    // A group takes the room of two chunks: its codes, and its scales.
+    METHOD void round_queries(const float *const *heads, float factor) const {
+        factor /= (float)(1 << (8 - cache_bits(key_type()))); // keys unpack to the top of bytes
+        ROLLED for (int group = 0; 2 * group < chunk_count; group++) {
+            int channel = group * CODE_GROUP + 8 * quad_lane();
+            uint4 codes;
+            float upper = round_query(heads[0] + channel, codes.x, codes.z) * factor;
+            float lower = round_query(heads[1] + channel, codes.y, codes.w) * factor;
+            query_words(2 * group) = codes;
+            query_words(2 * group + 1) =
+                make_uint4(__float_as_uint(upper), __float_as_uint(lower), 0, 0);
+        }
+    }
+
     METHOD void load_queries() const {
         const float *heads[2];
         UNROLLED for (int half = 0; half < 2; half++) {
@@ -109,6 +111,7 @@ struct AttentionWarp {
             heads[half] = head_in(attention.queries, row, head);
         }
         float factor = attention.scale * (float)M_LOG2E;
+        if (key_type() != CACHE_F16) return round_queries(heads, factor);
         _Pragma("unroll 4") for (int chunk = 0; chunk < chunk_count; chunk++) {
             float values[2][4];
             UNROLLED for (int i = 0; i < 8; i++) {
@@ -128,23 +131,30 @@ struct AttentionWarp {
         return cache_head(attention.cache, page, kv_head);
     }
 
+    // In positions. Smaller pages need more of them on their way to keep the memory busy.
+    METHOD int prefetch_distance() const {
+        return STRIDE * DIVIDE_UP(32, cache_bits(key_type()) + cache_bits(value_type()));
+    }
+
     METHOD void prefetch(int start) const {
         UNROLLED for (int page = 0; page < STRIDE_PAGES; page++) {
             int position = start + page * PAGE_TOKENS;
-            if (position < end) warp_prefetch(page_at(position), 2 * chunk_count * CHUNK_BYTES);
+            if (position < end)
+                warp_prefetch(page_at(position), head_bytes(&attention.cache.layer));
         }
     }
 
     // Loads all COUNT chunks before any is used. Those past the head's end repeat its last.
     template <int COUNT>
-    METHOD void load_chunks(const uint4 *chunks, int from, uint32_t (*words)[4]) const {
+    METHOD void load_chunks(const uint8_t *side, int from, uint32_t (*words)[4]) const {
+        const uint4 *chunks = (const uint4 *)side + lane_index();
         UNROLLED for (int i = 0; i < COUNT; i++) {
             words_set(words[i], chunks[MIN(from + i, chunk_count - 1) * LANES]);
         }
     }
 
     // For each 8 positions, in the layout of an mma's result.
-    METHOD void score(const uint4 *const *keys, float (*scores)[4]) const {
+    METHOD void score_halves(const uint8_t *const *keys, float (*scores)[4]) const {
         enum { BATCH = 4 };
         for (int from = 0; from < chunk_count; from += BATCH) {
             uint32_t words[STRIDE_PAGES][BATCH][4], queries[4];
@@ -158,6 +168,47 @@ struct AttentionWarp {
                     multiply_16_halves(scores[octet], queries, words[octet / 2][i] + octet % 2 * 2);
                 }
             }
+        }
+    }
+
+    template <int TYPE>
+    METHOD void score_codes(const uint8_t *const *keys, float (*scores)[4]) const {
+        enum { BATCH = TYPE == CACHE_Q4 ? 2 : 1 }; // as registers allow
+        const float start = 0x1.8p23f; // an integer added to its bits comes out as a float
+        const int start_bits = (int)__float_as_uint(start);
+        for (int from = 0; 2 * from < chunk_count; from += BATCH) {
+            CodeBlock<TYPE> blocks[STRIDE_PAGES][BATCH];
+            UNROLLED for (int i = 0; i < STRIDE_PAGES * BATCH; i++) {
+                blocks[i / BATCH][i % BATCH].load(keys[i / BATCH],
+                                                  MIN(from + i % BATCH, chunk_count / 2 - 1));
+            }
+            UNROLLED for (int i = 0; i < BATCH; i++) {
+                if (2 * (from + i) >= chunk_count) break;
+                uint32_t queries[4], factors[4], bytes[2];
+                words_set(queries, query_words(2 * (from + i)));
+                words_set(factors, query_words(2 * (from + i) + 1));
+                UNROLLED for (int octet = 0; octet < STRIDE / 8; octet++) {
+                    const CodeBlock<TYPE> &block = blocks[octet / 2][i];
+                    int sums[4] = {start_bits, start_bits, start_bits, start_bits};
+                    block.unpack(octet % 2, bytes);
+                    multiply_32_bytes<true>(sums, queries, bytes);
+                    UNROLLED for (int k = 0; k < 4; k++) {
+                        float scale = half_value(block.scale_pair(octet % 2) >> k % 2 * 16) *
+                                      __uint_as_float(factors[k / 2]);
+                        scores[octet][k] =
+                            fmaf(__uint_as_float(sums[k]) - start, scale, scores[octet][k]);
+                    }
+                }
+            }
+        }
+    }
+
+    METHOD void score(const uint8_t *const *keys, float (*scores)[4]) const {
+        switch (key_type()) {
+        case CACHE_Q8: return score_codes<CACHE_Q8>(keys, scores);
+        case CACHE_Q6: return score_codes<CACHE_Q6>(keys, scores);
+        case CACHE_Q4: return score_codes<CACHE_Q4>(keys, scores);
+        default: return score_halves(keys, scores);
         }
     }
 
@@ -191,36 +242,68 @@ struct AttentionWarp {
                (position + 1 >= first && position + 1 < end ? 0xffff0000u : 0);
     }
 
-    METHOD void add_values(int start, const uint4 *values, const float (*shares)[4],
+    METHOD void add_halves(const uint8_t *values, const uint32_t *shares, const uint32_t *masks,
                            Softmax &span) const {
-        uint32_t words[ATTENTION_PART_CHUNKS][4], halves[4], masks[2];
+        uint32_t words[ATTENTION_PART_CHUNKS][4];
         load_chunks<ATTENTION_PART_CHUNKS>(values, first_chunk, words);
-        UNROLLED for (int i = 0; i < 4; i++) {
-            halves[i] = halves_pack(shares[i / 2][i % 2 * 2], shares[i / 2][i % 2 * 2 + 1]);
-        }
-        UNROLLED for (int i = 0; i < 2; i++) masks[i] = mask_of(start + 8 * i + 2 * quad_lane());
         UNROLLED for (int octet = 0; octet < OCTETS; octet++) {
             if (octet % 2 == 0 && first_chunk + octet / 2 >= chunk_count) break;
             const uint32_t *pair = words[octet / 2] + octet % 2 * 2;
             uint32_t seen[2] = {pair[0] & masks[0], pair[1] & masks[1]};
-            multiply_16_halves(span.sums[octet], halves, seen);
+            multiply_16_halves(span.sums[octet], shares, seen);
+        }
+    }
+
+    template <int TYPE>
+    METHOD void add_codes(const uint8_t *values, const uint32_t *shares, const uint32_t *masks,
+                          Softmax &span) const {
+        CodeBlock<TYPE> blocks[OCTETS / 4];
+        UNROLLED for (int i = 0; i < OCTETS / 4; i++) {
+            blocks[i].load(values, MIN(first_chunk / 2 + i, chunk_count / 2 - 1));
+        }
+        UNROLLED for (int i = 0; i < OCTETS / 4; i++) {
+            if (first_chunk + 2 * i >= chunk_count) break;
+            uint32_t bytes[2][2], seen[2];
+            UNROLLED for (int k = 0; k < 2; k++) blocks[i].unpack(k, bytes[k]);
+            UNROLLED for (int code = 0; code < 4; code++) {
+                UNROLLED for (int k = 0; k < 2; k++) {
+                    seen[k] =
+                        CodeBlock<TYPE>::widen(bytes[k], code, blocks[i].scale_pair(k) & masks[k]);
+                }
+                multiply_16_halves(span.sums[4 * i + code], shares, seen);
+            }
+        }
+    }
+
+    METHOD void add_values(int start, const uint8_t *head, const float (*shares)[4],
+                           Softmax &span) const {
+        const uint8_t *values = head + head_side_bytes(key_type(), attention.cache.layer.head_size);
+        uint32_t halves[4], masks[2];
+        UNROLLED for (int i = 0; i < 4; i++) {
+            halves[i] = halves_pack(shares[i / 2][i % 2 * 2], shares[i / 2][i % 2 * 2 + 1]);
+        }
+        UNROLLED for (int i = 0; i < 2; i++) masks[i] = mask_of(start + 8 * i + 2 * quad_lane());
+        switch (value_type()) {
+        case CACHE_Q8: return add_codes<CACHE_Q8>(values, halves, masks, span);
+        case CACHE_Q6: return add_codes<CACHE_Q6>(values, halves, masks, span);
+        case CACHE_Q4: return add_codes<CACHE_Q4>(values, halves, masks, span);
+        default: return add_halves(values, halves, masks, span);
         }
     }
 
     METHOD void attend_to_span(int index, Softmax &span) const {
         int start = MAX(span_start(index), first / STRIDE * STRIDE);
         for (; start < MIN(span_start(index + 1), end); start += STRIDE) {
-            prefetch(start + STRIDE);
-            const uint4 *keys[STRIDE_PAGES];
+            prefetch(start + prefetch_distance());
+            const uint8_t *keys[STRIDE_PAGES];
             UNROLLED for (int page = 0; page < STRIDE_PAGES; page++) {
-                keys[page] = (const uint4 *)page_at(start + page * PAGE_TOKENS) + lane_index();
+                keys[page] = page_at(start + page * PAGE_TOKENS);
             }
             float scores[STRIDE / 8][4] = {};
             score(keys, scores);
             weigh(start, scores, span);
             UNROLLED for (int page = 0; page < STRIDE_PAGES; page++) {
-                add_values(start + page * PAGE_TOKENS, keys[page] + chunk_count * LANES,
-                           scores + 2 * page, span);
+                add_values(start + page * PAGE_TOKENS, keys[page], scores + 2 * page, span);
             }
         }
         UNROLLED for (int half = 0; half < 2; half++) {
@@ -243,7 +326,11 @@ struct AttentionWarp {
                 to += SLOT_HEADER_FLOATS, factor = 1;
             }
             UNROLLED for (int i = 0; i < 2 * OCTETS; i++) {
-                int channel = first_chunk * STEP_WIDTH + i / 2 * 8 + 2 * quad_lane() + i % 2;
+                int octet = i / 2, column = 2 * quad_lane() + i % 2;
+                int channel =
+                    first_chunk * STEP_WIDTH +
+                    (value_type() == CACHE_F16 ? 8 * octet + column
+                                               : octet / 4 * CODE_GROUP + 4 * column + octet % 4);
                 if (channel < layer.head_size)
                     to[channel] = result.sums[i / 2][2 * half + i % 2] * factor;
             }
@@ -261,7 +348,8 @@ struct AttentionWarp {
         if (first_chunk >= chunk_count) return;
         find_positions();
         if (first >= end) return;
-        prefetch(first / STRIDE * STRIDE);
+        ROLLED for (int at = 0; at < prefetch_distance(); at += STRIDE)
+            prefetch(first / STRIDE * STRIDE + at);
         load_queries();
         Softmax result;
         for (int index = span_of(first); index <= span_of(end - 1); index++) {
@@ -275,7 +363,7 @@ struct AttentionWarp {
 
 // As many blocks as the card holds at once share out the tasks, whose number the launch cannot
 // know.
-DEVICE void attend(const GpuArguments &arguments) {
+template <bool CODES> DEVICE void attend(const GpuArguments &arguments) {
     const CacheLayer &layer = arguments.attention.cache.layer;
     Step step(arguments);
     await_earlier_kernels();
@@ -284,40 +372,7 @@ DEVICE void attend(const GpuArguments &arguments) {
     int task_count = step.header.task_count;
     for (int unit = (int)blockIdx.x; unit < task_count * blocks_per_task; unit += (int)gridDim.x) {
         GpuTask task = step.at<GpuTask>(step.header.tasks)[unit % task_count];
-        AttentionWarp warp = {arguments.attention, step, task};
+        AttentionWarp<CODES> warp = {arguments.attention, step, task};
         warp.run(unit / task_count * warp_count() + warp_index());
     }
-}
-
-// COUNT values of one head, from `column` on.
-template <int COUNT>
-DEVICE void merge_spans(const GpuRowsArguments &rows, const GpuRow &row, int column, float *sums) {
-    const CacheLayer &layer = rows.cache.layer;
-    int first = span_of(group_first_visible(&rows.cache.group, row.position));
-    float largest = NO_SCORE, total = 0;
-    _Pragma("unroll 4") for (int span = first; span <= span_of(row.visible_end - 1); span++) {
-        const float *slot =
-            slot_head(rows.input, layer, row.first_slot + span, column / layer.head_size);
-        Blend blend(largest, slot[0]);
-        blend(total, slot[1]);
-        UNROLLED for (int i = 0; i < COUNT; i++) {
-            blend(sums[i], slot[SLOT_HEADER_FLOATS + column % layer.head_size + i]);
-        }
-    }
-    UNROLLED for (int i = 0; i < COUNT; i++) sums[i] *= 1 / total;
-}
-
-DEVICE bool fill_merged(const Step &step, const GpuRowsArguments &rows, Piece &piece) {
-    GpuRow row = step.row(piece.row);
-    if (row.first_slot < 0) return fill_from_output(step, rows, piece);
-    if (rows.cache.layer.head_size % LANE_VALUES == 0) {
-        if (piece.has(0)) merge_spans<LANE_VALUES>(rows, row, piece.column, piece.values);
-        return true;
-    }
-    ROLLED for (int i = 0; i < LANE_VALUES && piece.has(i); i++) {
-        float value = 0;
-        merge_spans<1>(rows, row, piece.column + i, &value);
-        float_row(rows.output, rows.width, piece.row)[piece.column + i] = value;
-    }
-    return fill_from_output(step, rows, piece);
 }

@@ -37,16 +37,20 @@ static CudaLaunch shape_matmul(const GpuLaunch *launch, int processor_count) {
 
 static CudaLaunch shape_store(const GpuLaunch *launch) {
     const CacheLayer *layer = &launch->arguments.store.cache.layer;
+    if (layer_has_codes(layer)) {
+        return (CudaLaunch){ENTRY_encode, launch->row_count * layer->kv_head_count,
+                            ENCODE_THREADS / LANES, sizeof(EncodeShared), launch->arguments};
+    }
     int warp_count = launch->row_count * (layer->head_count + layer->kv_head_count);
     return (CudaLaunch){ENTRY_store, DIVIDE_UP(warp_count, STORE_WARPS), STORE_WARPS, 0,
                         launch->arguments};
 }
 
 static CudaLaunch shape_attention(const GpuLaunch *launch, int processor_count) {
-    int head_size = launch->arguments.attention.cache.layer.head_size;
-    int queries_bytes = head_chunk_count(head_size) * CHUNK_BYTES;
+    const CacheLayer *layer = &launch->arguments.attention.cache.layer;
+    int queries_bytes = head_chunk_count(layer->head_size) * CHUNK_BYTES;
     int warp_count = MIN(ATTENTION_SHARED_BYTES / queries_bytes, ATTENTION_MOST_WARPS);
-    return (CudaLaunch){ENTRY_attention,
+    return (CudaLaunch){layer_has_codes(layer) ? ENTRY_attention_on_codes : ENTRY_attention,
                         processor_count * (ATTENTION_WARPS_PER_PROCESSOR / warp_count), warp_count,
                         warp_count * queries_bytes, launch->arguments};
 }

@@ -7,7 +7,7 @@
 // clang-format off
 #define CUDA_ENTRIES(X) \
     X(embed) X(norm) X(select) X(merge) X(gate) X(round) X(store) X(attention) X(sample) X(probe) \
-    X(matmul_8) X(matmul_16) X(matmul_32) X(matmul_64)
+    X(encode) X(attention_on_codes) X(matmul_8) X(matmul_16) X(matmul_32) X(matmul_64)
 // clang-format on
 
 #define CUDA_ENTRY_ENUMERATOR(name) ENTRY_##name,
@@ -18,6 +18,7 @@ enum {
     PIECE_WARPS = 8,
     MATMUL_WARPS = 8,
     STORE_WARPS = 4,
+    ENCODE_THREADS = 128,
     ATTENTION_MOST_WARPS = 4,
     ATTENTION_PART_CHUNKS = 8, // a warp sums so many of a head's
     SAMPLE_MOST_THREADS = 1024,
@@ -29,6 +30,11 @@ typedef struct {
     uint64_t partials[LANES];
     uint32_t counts[SAMPLE_BINS], low[SAMPLE_BINS], high[SAMPLE_BINS];
 } SampleShared;
+
+typedef struct {
+    int partials[LANES];
+    float heads[4 * MAX_HEAD_SIZE], guide[MAX_HEAD_SIZE];
+} EncodeShared;
 
 // A block of a matmul has so many tiles of tokens. Its warps divide into panels, and the warps of a
 // panel take slabs in turn: the fewer tokens, the more a matrix has to be spread over the card.

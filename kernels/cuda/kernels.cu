@@ -1,5 +1,6 @@
 // The entry points, as CUDA_ENTRIES lists them.
 #include "kernels/cuda/attention.cuh"
+#include "kernels/cuda/encode.cuh"
 #include "kernels/cuda/matmul.cuh"
 #include "kernels/cuda/probe.cuh"
 #include "kernels/cuda/sample.cuh"
@@ -23,6 +24,8 @@ ENTRY(matmul_16, MATMUL_THREADS, 2, matmul<2>(arguments))
 ENTRY(matmul_32, MATMUL_THREADS, 2, matmul<4>(arguments))
 ENTRY(matmul_64, MATMUL_THREADS, 2, matmul<8>(arguments))
 ENTRY(store, STORE_WARPS *LANES, 4, store_kv(arguments))
-ENTRY(attention, ATTENTION_MOST_WARPS *LANES, 2, attend(arguments))
+ENTRY(attention, ATTENTION_MOST_WARPS *LANES, 2, attend<false>(arguments))
+ENTRY(encode, ENCODE_THREADS, 4, encode_kv(arguments))
+ENTRY(attention_on_codes, ATTENTION_MOST_WARPS *LANES, 2, attend<true>(arguments))
 ENTRY(sample, SAMPLE_MOST_THREADS, 1, sample_rows(arguments))
 ENTRY(probe, PROBE_THREADS, 2, probe_limit(arguments.probe))

@@ -152,6 +152,13 @@ DEVICE uint32_t halves_pack(float low, float high) {
     return word;
 }
 
+// On both halves of the words.
+DEVICE uint32_t halves_multiply_add(uint32_t a, uint32_t b, uint32_t c) {
+    uint32_t word;
+    asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(word) : "r"(a), "r"(b), "r"(c));
+    return word;
+}
+
 // Of the low half of a word.
 DEVICE float half_value(uint32_t word) {
     float value;

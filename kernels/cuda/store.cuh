@@ -1,11 +1,21 @@
-// RoPE and the write to the KV page. A warp has one head of one row: of the queries, which it turns
-// where they are, or of the keys and values.
+// RoPE and the write to the KV page, for layers that keep only halves. A warp has one head of one
+// row: of the queries, which it turns where they are, or of the keys and values.
 #pragma once
 
 #include "kernels/cuda/warp.cuh"
 
 DEVICE uint8_t *cache_head(const GpuCache &cache, GpuAddress page, int kv_head) {
-    return global<uint8_t>(page + cache.page_offset) + kv_head * head_bytes(cache.layer.head_size);
+    return global<uint8_t>(page + cache.page_offset) + kv_head * head_bytes(&cache.layer);
+}
+
+DEVICE bool half_is_finite(uint32_t half) {
+    return (half & 0x7c00) != 0x7c00;
+}
+
+DEVICE float2 pair_rotate(const GpuStoreArguments &store, float2 pair, int position, int index) {
+    float sine, cosine;
+    sincosf((float)position * global<const float>(store.frequencies)[index], &sine, &cosine);
+    return make_float2(fmaf(pair.x, cosine, -pair.y * sine), fmaf(pair.x, sine, pair.y * cosine));
 }
 
 // Calls `put` with each channel that turns, and its new value.
@@ -14,10 +24,9 @@ DEVICE void head_rotate(const GpuStoreArguments &store, const float *head, int p
     for (int i = lane_index(); i < store.frequency_count; i += LANES) {
         int first = store.pairing == PAIRING_HALVES ? i : 2 * i;
         int second = store.pairing == PAIRING_HALVES ? i + store.frequency_count : 2 * i + 1;
-        float x = head[first], y = head[second], sine, cosine;
-        sincosf((float)position * global<const float>(store.frequencies)[i], &sine, &cosine);
-        put(first, fmaf(x, cosine, -y * sine));
-        put(second, fmaf(x, sine, y * cosine));
+        float2 turned = pair_rotate(store, make_float2(head[first], head[second]), position, i);
+        put(first, turned.x);
+        put(second, turned.y);
     }
 }
 
@@ -34,7 +43,7 @@ DEVICE void store_head(const GpuStoreArguments &store, int row, int kv_head, int
     bool is_spoiled = false;
     for (int channel = lane_index(); channel < padded_size; channel += LANES) {
         uint16_t half = (uint16_t)halves_pack(channel < size ? values[channel] : 0, 0);
-        bool is_finite = (half & 0x7c00) != 0x7c00;
+        bool is_finite = half_is_finite(half);
         stored[padded_size * PAGE_TOKENS + value_index(token, channel)] = is_finite ? half : 0;
         is_spoiled |= !is_finite;
     }

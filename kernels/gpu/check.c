@@ -10,7 +10,7 @@
 #define TOLERANCE 0.02f // of values near 1
 
 enum {
-    MOST = 24, // ops, weights or activations
+    MOST = 32, // ops, weights or activations
     TOKEN_KINDS = 7,
     WIDTH = 2 * LEVEL_SLAB_WIDTH,
     OUTPUT_WIDTH = TILE_ROWS + 1,
@@ -28,7 +28,7 @@ typedef struct {
     Op ops[MOST];
     Weight weights[MOST];
     Activation activations[MOST];
-    int keys; // the one activation whose contents are left open
+    bool is_spoiled[MOST]; // an activation whose contents are left open
     int32_t tokens[LENGTH], pages[PAGE_COUNT];
     float values[OUTPUT_WIDTH * WIDTH], encoded[OUTPUT_WIDTH * WIDTH];
     float last_rows[MOST][WIDTH];
@@ -55,11 +55,24 @@ static int check_embed(Check *check, Format format, int width) {
         check, (Op){OP_EMBED, .weight = check_weight(check, format, TOKEN_KINDS, width)}, width);
 }
 
+static void check_attention(Check *check, int layer, int frequencies) {
+    Op op = {OP_STORE_KV, .layer = layer, .weight = frequencies};
+    op.input = check_embed(check, FORMAT_Q8_0, 2 * HEAD_SIZE);
+    op.keys = check_embed(check, FORMAT_Q5_0, HEAD_SIZE);
+    op.values = check_embed(check, FORMAT_BF16, HEAD_SIZE);
+    check->is_spoiled[op.keys] = check->is_spoiled[op.values] = true;
+    check_op(check, op, 0);
+    check_op(check, (Op){OP_ATTENTION, .layer = layer, .input = op.input, .scale = 2},
+             2 * HEAD_SIZE);
+}
+
 static void check_build(Check *check) {
-    static const CacheLayer layer = {0, 2, 1, HEAD_SIZE};
+    static const CacheLayer layers[] = {{0, 2, 1, HEAD_SIZE},
+                                        {0, 2, 1, HEAD_SIZE, CACHE_Q4, CACHE_Q6}};
     check->program =
-        (Program){check->ops,        check->weights,         check->activations, &layer,
-                  .weight_count = 1, .cache_layer_count = 1, .group_count = 1};
+        (Program){check->ops,      check->weights,    check->activations,
+                  layers,          .weight_count = 1, .cache_layer_count = COUNT_OF(layers),
+                  .group_count = 1};
     int input = check_embed(check, FORMAT_Q6_K, WIDTH);
     Op op = {OP_NORM, .input = input, .weight = check_weight(check, FORMAT_F32, 1, WIDTH)};
     int normed = check_op(check, op, WIDTH);
@@ -72,12 +85,8 @@ static void check_build(Check *check) {
     op.kind = OP_GATED_MATMUL, op.function = FUNCTION_SILU, op.second_weight = op.weight - 1;
     check_op(check, op, OUTPUT_WIDTH);
 
-    op = (Op){OP_STORE_KV, .weight = check_weight(check, FORMAT_F32, 1, HEAD_SIZE / 2)};
-    op.input = check_embed(check, FORMAT_Q8_0, 2 * HEAD_SIZE);
-    op.keys = check->keys = check_embed(check, FORMAT_Q5_0, HEAD_SIZE);
-    op.values = check_embed(check, FORMAT_BF16, HEAD_SIZE);
-    check_op(check, op, 0);
-    check_op(check, (Op){OP_ATTENTION, .input = op.input, .scale = 2}, 2 * HEAD_SIZE);
+    check_attention(check, 0, check_weight(check, FORMAT_F32, 1, HEAD_SIZE / 2));
+    check_attention(check, 1, 0); // a rotation's last bits could change codes
     int logits = check_op(check, (Op){OP_SELECT_ROWS, .selected = true, .input = input}, WIDTH);
     check_op(check, (Op){OP_SAMPLE, .selected = true, .input = logits}, 0);
 }
@@ -112,7 +121,7 @@ static bool check_run(Check *check, Device *device, int row_count, Sample *sampl
 }
 
 static bool op_is_compared(const Check *check, const Op *op) {
-    return !op->selected && op_writes(op, op->output) && op->output != check->keys;
+    return !op->selected && op_writes(op, op->output) && !check->is_spoiled[op->output];
 }
 
 static bool check_fail(const Check *check, const Op *op, const char *what, Error *error) {

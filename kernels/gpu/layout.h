@@ -7,14 +7,7 @@
 #pragma once
 
 #include "base/common.h"
-#include "kernels/program.h"
-
-// For functions whose results kernels need when they are compiled.
-#ifdef __cplusplus
-#define CONSTANT constexpr
-#else
-#define CONSTANT
-#endif
+#include "kernels/codes.h"
 
 enum {
     LANES = 32,
@@ -136,14 +129,26 @@ SHARED int row_stride(int width) {
 
 // ---- KV pages ----
 //
-// For each KV head, a chunk of keys for each 16 channels and then as many of values, in halves.
+// Each KV head has its keys and then its values. Halves take a chunk for each 16 channels.
 
 SHARED int head_chunk_count(int head_size) {
     return DIVIDE_UP(head_size, STEP_WIDTH);
 }
 
-SHARED int head_bytes(int head_size) {
-    return 2 * head_chunk_count(head_size) * CHUNK_BYTES;
+SHARED int head_side_bytes(int type, int head_size) {
+    return cache_bytes(type, head_chunk_count(head_size) * STEP_WIDTH * PAGE_TOKENS);
+}
+
+SHARED int head_key_bytes(const CacheLayer *layer) {
+    return head_side_bytes(layer->key_type, layer->head_size);
+}
+
+SHARED int head_bytes(const CacheLayer *layer) {
+    return head_key_bytes(layer) + head_side_bytes(layer->value_type, layer->head_size);
+}
+
+SHARED bool layer_has_codes(const CacheLayer *layer) {
+    return layer->key_type != CACHE_F16 || layer->value_type != CACHE_F16;
 }
 
 // Lane 4g + t has channels 4t to 4t + 3 of token g, and then of token g + 8.
@@ -156,6 +161,39 @@ SHARED int key_index(int token, int channel) {
 SHARED int value_index(int token, int channel) {
     int lane = channel % 8 * 4 + token % 8 / 2;
     return (channel / 16 * LANES + lane) * 8 + channel % 16 / 8 * 4 + token / 8 * 2 + token % 2;
+}
+
+// Codes take a block for each group: one or two planes, and the tokens' scales. A four is a token's
+// codes of four neighbouring channels, and has the same index in both planes. No byte has codes of
+// two tokens.
+//
+//           first plane, 16 bits        second plane
+//     q4    the codes
+//     q6    their top four bits         8 bits: the other two
+//     q8    codes 0 and 2               16 bits: codes 1 and 3
+enum { CODE_PLANE_BYTES = PAGE_TOKENS * CODE_GROUP / 2 };
+
+SHARED int code_scales_offset(int type) {
+    return CODE_PLANE_BYTES * cache_bits(type) / 4;
+}
+
+SHARED int code_block_bytes(int type) {
+    return cache_bytes(type, PAGE_TOKENS * CODE_GROUP);
+}
+
+// Lane 4g + t has fours 2t and 2t + 1 of token g, and then of token g + 8.
+SHARED int key_four_index(int token, int four) {
+    return (token % 8 * 4 + four / 2) * 4 + token / 8 * 2 + four % 2;
+}
+
+// Tokens 2t, 2t + 1, 2t + 8 and 2t + 9 are together.
+SHARED int scale_index(int token) {
+    return token % 8 / 2 * 4 + token / 8 * 2 + token % 2;
+}
+
+// Lane 4g + t has four g of those tokens.
+SHARED int value_four_index(int token, int four) {
+    return four * PAGE_TOKENS + scale_index(token);
 }
 
 // ---- Spans of attention ----

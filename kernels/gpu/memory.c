@@ -53,7 +53,7 @@ void gpu_release_pinned(Gpu *gpu, void *memory) {
 // ---- Sizes ----
 
 static size_t gpu_layer_bytes(const CacheLayer *layer) {
-    return (size_t)layer->kv_head_count * head_bytes(layer->head_size);
+    return (size_t)layer->kv_head_count * head_bytes(layer);
 }
 
 static uint64_t gpu_lay_out_weights(const Program *program, size_t *offsets) {

@@ -5,10 +5,6 @@
 #include "base/common.h"
 #include "kernels/reference/reference.h"
 
-static size_t reference_layer_halves(const CacheLayer *layer) {
-    return (size_t)PAGE_TOKENS * 2 * layer->kv_head_count * layer->head_size;
-}
-
 static Footprint reference_footprint(const Program *program, const Capacity *capacity) {
     size_t page_halves = program_lay_out_page(program, reference_layer_halves, NULL);
     return footprint_on_host(program, capacity, page_halves * sizeof(uint16_t));

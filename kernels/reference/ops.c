@@ -52,8 +52,7 @@ static void norm(Reference *reference, const Op *op, int row) {
     }
 }
 
-// The numbers that a weight of `format` sees of its input: see INPUT_SMALLEST_MAGNITUDE.
-static void round_input(Format format, const float *input, int width, double *rounded) {
+void reference_round_input(Format format, const float *input, int width, double *rounded) {
     int block_width = (int)FORMATS[format].block_width;
     for (int start = 0; start < width; start += block_width) {
         float largest = 0;
@@ -74,7 +73,7 @@ static double apply(Function function, double x) {
     }
 }
 
-// Element `index` of weight · input + bias, for the input that round_input left in `numbers`.
+// Element `index` of weight · input + bias, for the rounded input in `numbers`.
 static double project(Reference *reference, int weight, int bias, int index) {
     const float *values = matrix_row(reference, weight, index);
     double sum = vector_at(reference, bias, index);
@@ -89,90 +88,17 @@ static void matmul(Reference *reference, const Op *op, int row) {
     const float *input = reference_row(reference, op->input, row);
     float *output = reference_row(reference, op->output, row);
     int input_width = width_of(reference, op->input), width = width_of(reference, op->output);
-    round_input(weights[op->weight].format, input, input_width, reference->numbers);
+    reference_round_input(weights[op->weight].format, input, input_width, reference->numbers);
     for (int i = 0; i < width; i++) {
         double value = apply(op->function, project(reference, op->weight, op->bias, i));
         output[i] = (float)(op->accumulate ? output[i] + value : value);
     }
     if (op->kind != OP_GATED_MATMUL) return;
-    round_input(weights[op->second_weight].format, input, input_width, reference->numbers);
+    reference_round_input(weights[op->second_weight].format, input, input_width,
+                          reference->numbers);
     for (int i = 0; i < width; i++) {
         output[i] *= (float)project(reference, op->second_weight, op->second_bias, i);
     }
-}
-
-static void rotate(const Reference *reference, const Op *op, float *head, int position) {
-    int count = reference->program->weights[op->weight].width;
-    for (int i = 0; i < count; i++) {
-        float *x = &head[op->pairing == PAIRING_HALVES ? i : 2 * i];
-        float *y = &head[op->pairing == PAIRING_HALVES ? i + count : 2 * i + 1];
-        // Models are trained with the angle rounded to a float.
-        double angle = (float)position * vector_at(reference, op->weight, i);
-        double turned_x = *x * cos(angle) - *y * sin(angle);
-        *y = (float)(*x * sin(angle) + *y * cos(angle));
-        *x = (float)turned_x;
-    }
-}
-
-// The keys of all KV heads at `position`; their values follow.
-static uint16_t *cached(const Reference *reference, const Op *op, const Run *run, int position) {
-    const CacheLayer *layer = &reference->program->cache_layers[op->layer];
-    size_t page = (size_t)run->pages[layer->group][position / PAGE_TOKENS];
-    size_t token_size = (size_t)2 * layer->kv_head_count * layer->head_size;
-    return reference->pages + page * reference->page_size + reference->layer_offsets[op->layer] +
-           position % PAGE_TOKENS * token_size;
-}
-
-static void store_kv(Reference *reference, const Op *op, int row) {
-    const CacheLayer *layer = &reference->program->cache_layers[op->layer];
-    const Row *place = &reference->rows[row];
-    float *queries = reference_row(reference, op->input, row);
-    float *keys = reference_row(reference, op->keys, row);
-    const float *values = reference_row(reference, op->values, row);
-    for (int head = 0; op->weight && head < layer->head_count; head++) {
-        int start = head * layer->head_size;
-        rotate(reference, op, queries + start, place->position);
-        if (head < layer->kv_head_count) rotate(reference, op, keys + start, place->position);
-    }
-    uint16_t *stored = cached(reference, op, place->run, place->position);
-    int width = layer->kv_head_count * layer->head_size;
-    for (int i = 0; i < width; i++) {
-        stored[i] = half_from_float(keys[i]);
-        stored[width + i] = half_from_float(values[i]);
-    }
-}
-
-static void attend(Reference *reference, const Op *op, int row, int head) {
-    const CacheLayer *layer = &reference->program->cache_layers[op->layer];
-    const Row *place = &reference->rows[row];
-    int size = layer->head_size, end = row_visible_end(place);
-    int first = group_first_visible(&reference->program->groups[layer->group], place->position);
-    int key_start = head / (layer->head_count / layer->kv_head_count) * size;
-    int value_start = key_start + layer->kv_head_count * size;
-    const float *query = reference_row(reference, op->input, row) + head * size;
-
-    double *scores = reference->numbers, largest = -INFINITY;
-    for (int position = first; position < end; position++) {
-        const uint16_t *key = cached(reference, op, place->run, position) + key_start;
-        double score = 0;
-        for (int i = 0; i < size; i++) score += (double)query[i] * half_to_float(key[i]);
-        scores[position] = score * op->scale;
-        largest = fmax(largest, scores[position]);
-    }
-    double total = 0, sums[MAX_HEAD_SIZE] = {0};
-    for (int position = first; position < end; position++) {
-        const uint16_t *value = cached(reference, op, place->run, position) + value_start;
-        double share = exp(scores[position] - largest);
-        total += share;
-        for (int i = 0; i < size; i++) sums[i] += share * half_to_float(value[i]);
-    }
-    float *output = reference_row(reference, op->output, row) + head * size;
-    for (int i = 0; i < size; i++) output[i] = (float)(sums[i] / total);
-}
-
-static void attention(Reference *reference, const Op *op, int row) {
-    int head_count = reference->program->cache_layers[op->layer].head_count;
-    for (int head = 0; head < head_count; head++) attend(reference, op, row, head);
 }
 
 static void select_rows(Reference *reference, const Op *op, int output) {
@@ -193,8 +119,8 @@ void reference_compute(Reference *reference, const Op *op, int row) {
         [OP_NORM] = norm,
         [OP_MATMUL] = matmul,
         [OP_GATED_MATMUL] = matmul,
-        [OP_STORE_KV] = store_kv,
-        [OP_ATTENTION] = attention,
+        [OP_STORE_KV] = reference_store_kv,
+        [OP_ATTENTION] = reference_attention,
         [OP_SELECT_ROWS] = select_rows,
         [OP_SAMPLE] = sample,
     };

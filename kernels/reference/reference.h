@@ -21,7 +21,8 @@ typedef struct {
     Arena arena;
     uint8_t **weights; // in their own formats
     float **activations;
-    // [page][layer of the group][token][keys, values][KV head][channel], in half precision
+    // [page][layer of the group][token][KV head][keys, values]: a half or a code for each channel,
+    // and then the codes' scales
     uint16_t *pages;
     size_t page_size, *layer_offsets; // in halves
     // A batch is computed when it is submitted. Batch i keeps its samples in `samples[i % 2]`.
@@ -36,6 +37,11 @@ typedef struct {
 
 // Computes one row, or one output, of an op.
 void reference_compute(Reference *reference, const Op *op, int row);
+void reference_store_kv(Reference *reference, const Op *op, int row);
+void reference_attention(Reference *reference, const Op *op, int row);
+size_t reference_layer_halves(const CacheLayer *layer);
+// The numbers that a weight of `format` sees of its input: see INPUT_SMALLEST_MAGNITUDE.
+void reference_round_input(Format format, const float *input, int width, double *rounded);
 void reference_sample(const float *logits, int count, const Row *row,
                       ReferenceCandidate *candidates, Sample *sample);
 

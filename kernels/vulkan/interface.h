@@ -21,6 +21,7 @@ STRUCTURE(Dispatch) {
 STRUCTURE(CacheShape) {
     int32_t page_offset, group, window;
     int32_t head_count, kv_head_count, head_size;
+    int32_t key_bits, value_bits; // 16 for halves
 };
 
 // Constants: the GpuKernel, and the formats of an embedding's two matrices.
@@ -49,7 +50,7 @@ STRUCTURE(StorePush) {
     CacheShape cache;
 };
 
-// Constants: the chunks of a head, and the queries of a workgroup.
+// Constants: the chunks of a head, the queries of a workgroup, and the bits of keys and values.
 STRUCTURE(AttentionPush) {
     Dispatch dispatch;
     uint64_t queries, target, slots;

@@ -8,7 +8,8 @@
 _Static_assert(FORMAT_BF16 == 2 && FORMAT_Q8_0 == 3 && FORMAT_Q4_K == 6 && FORMAT_COUNT == 9 &&
                    sizeof(InputTile) == 146 * 16UL && offsetof(InputTile, scales) == 576 * 4UL &&
                    sizeof(Sample) == 43 * 4UL && sizeof(Adjustment) == 16 && KERNEL_GATE == 4 &&
-                   FUNCTION_SILU == 1 && SHORT_SPANS_END == 1024 && LONG_SPAN == 256,
+                   FUNCTION_SILU == 1 && SHORT_SPANS_END == 1024 && LONG_SPAN == 256 &&
+                   FIT_CANDIDATES == 16 && FIT_GUIDE_WEIGHT == 32,
                "the shaders have the same numbers");
 _Static_assert(sizeof(RowsPush) <= PUSH_BYTES, "the largest push constants fit");
 
@@ -33,8 +34,10 @@ static Dispatch dispatch_of(const GpuLaunch *launch) {
 
 static CacheShape shape_of(const GpuCache *cache) {
     const CacheLayer *layer = &cache->layer;
-    return (CacheShape){(int32_t)cache->page_offset, layer->group,         cache->group.window,
-                        layer->head_count,           layer->kv_head_count, layer->head_size};
+    return (CacheShape){(int32_t)cache->page_offset, layer->group,
+                        cache->group.window,         layer->head_count,
+                        layer->kv_head_count,        layer->head_size,
+                        cache_bits(layer->key_type), cache_bits(layer->value_type)};
 }
 
 static Job rows_job(const GpuLaunch *launch) {
@@ -97,6 +100,8 @@ static Job store_job(const GpuLaunch *launch) {
                       store->frequency_count,
                       store->pairing == PAIRING_HALVES,
                       shape_of(&store->cache)};
+    if (layer_has_codes(layer))
+        return JOB(push, {SHADER_ENCODE}, .group_count = launch->row_count * layer->kv_head_count);
     int pair_count = (layer->head_count + layer->kv_head_count) *
                      head_chunk_count(layer->head_size) * STEP_WIDTH / 2;
     return JOB(push, {SHADER_STORE},
@@ -112,7 +117,10 @@ static Job attention_job(const GpuLaunch *launch, GpuLoad load) {
     int query_count = layer->head_size > 256 ? 8 : 16; // what shared memory holds
     int task_queries = MIN(launch->row_count, TASK_ROWS) * layer->head_count / layer->kv_head_count;
     int part_count = DIVIDE_UP(layer->head_size, PART_CHANNELS);
-    return JOB(push, {SHADER_ATTENTION, {head_chunk_count(layer->head_size), query_count}},
+    return JOB(push,
+               {SHADER_ATTENTION,
+                {head_chunk_count(layer->head_size), query_count, push.cache.key_bits,
+                 push.cache.value_bits}},
                .group_count = load.task_count * DIVIDE_UP(task_queries, query_count) *
                               layer->kv_head_count * part_count,
                .work = (double)load.seen_count * layer->head_count * layer->head_size *

@@ -34,6 +34,8 @@ EMBED(matmul_0);
 EMBED(probe_1);
 EMBED(probe_0);
 EMBED(store_0);
+EMBED(encode_0);
+EMBED(attention_1);
 EMBED(attention_0);
 #if HAS_MATRICES
 EMBED(matrices_0);
@@ -49,7 +51,8 @@ static Text shader_code(const Abilities *can, Shader shader) {
     case SHADER_MATRICES: return CODE(matrices_0);
 #endif
     case SHADER_STORE: return CODE(store_0);
-    default: return CODE(attention_0);
+    case SHADER_ENCODE: return CODE(encode_0);
+    default: return can->has_dot ? CODE(attention_1) : CODE(attention_0);
     }
 }
 

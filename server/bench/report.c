@@ -17,13 +17,11 @@ typedef struct {
 
 static Pace pace_of_op(const ProfileRow *op, double seconds, const DeviceLimits *limits) {
     if (seconds <= 0) return (Pace){0};
-    Format format;
-    bool is_int8 = format_parse(op->format, &format) && !format_is_float(format);
     double bytes = (double)op->bytes / seconds, multiply_adds = (double)op->multiply_adds / seconds;
-    double peak =
-        is_int8 ? limits->int8_multiply_adds_per_second : limits->float_multiply_adds_per_second;
+    double in_int8 = (double)op->int8_multiply_adds / seconds;
     return (Pace){bytes, multiply_adds, bytes / limits->read_bytes_per_second,
-                  multiply_adds / peak};
+                  in_int8 / limits->int8_multiply_adds_per_second +
+                      (multiply_adds - in_int8) / limits->float_multiply_adds_per_second};
 }
 
 // Every round does the same work, so this is the pace of the median round.
@@ -61,6 +59,8 @@ static void report_text_heading(const Target *target, Buffer *out) {
     buffer_printf(out, "weights  %s, %.2f G parameters, mostly %s, %.0f MiB\n", info->architecture,
                   (double)info->parameter_count / GIGA, info->format,
                   (double)info->weight_bytes / MEBIBYTE);
+    buffer_printf(out, "cache    %.3g bits a value, %zu bytes a token\n", info->kv_bits,
+                  info->page_bytes / PAGE_TOKENS);
     buffer_printf(out, "load     %.2f s; resident %.0f MiB, and %.0f MiB at the end\n",
                   local->load_seconds, (double)local->loaded_resident_bytes / MEBIBYTE,
                   (double)local->resident_bytes / MEBIBYTE);
@@ -110,6 +110,8 @@ static void report_text_ops(const Result *result, const DeviceLimits *limits, Bu
 void report_text(const Report *report, Buffer *out) {
     const LocalFacts *local = report->target->local;
     report_text_heading(report->target, out);
+    int depth = report->results[0].workload.depth;
+    if (depth) buffer_printf(out, "depth    %d cached tokens before each prompt\n", depth);
     buffer_printf(out, "\ntest     streams  prompt  answer   tokens/s  first token%s\n",
                   local ? "     GB/s   GMAC/s  limit" : "");
     for (size_t i = 0; i < report->result_count; i++) {
@@ -130,6 +132,8 @@ static void report_json_local(const LocalFacts *local, cJSON *root) {
     cJSON_AddNumberToObject(root, "threads", local->thread_count);
     cJSON_AddNumberToObject(root, "parameters", (double)local->info->parameter_count);
     cJSON_AddNumberToObject(root, "weight_bytes", (double)local->info->weight_bytes);
+    cJSON_AddNumberToObject(root, "kv_bits", local->info->kv_bits);
+    cJSON_AddNumberToObject(root, "page_bytes", (double)local->info->page_bytes);
     cJSON_AddNumberToObject(root, "load_seconds", local->load_seconds);
     if (!isnan(local->wake_seconds))
         cJSON_AddNumberToObject(root, "wake_seconds", local->wake_seconds);
@@ -174,6 +178,7 @@ void report_json(const Report *report, Buffer *out) {
         const Result *result = &report->results[i];
         cJSON *test = cJSON_AddObjectToObject(tests, result->workload.name);
         cJSON_AddNumberToObject(test, "streams", result->workload.stream_count);
+        cJSON_AddNumberToObject(test, "depth", result->workload.depth);
         cJSON_AddNumberToObject(test, "prompt_tokens", result->workload.prompt_size);
         cJSON_AddNumberToObject(test, "max_tokens", result->workload.max_tokens);
         cJSON_AddNumberToObject(test, "seconds", result->seconds);

@@ -8,6 +8,7 @@ typedef struct {
     int stream_count, prompt_size, max_tokens; // the last two for each stream
     bool counts_prompt; // its rate is of prompt tokens, not of generated ones
     bool memory_bound;  // it is held against the memory's limit, not the arithmetic's
+    int depth;          // cached tokens before each prompt
 } Workload;
 
 typedef struct {

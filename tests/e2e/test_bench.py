@@ -114,6 +114,17 @@ def test_requests_are_greedy_and_no_run_repeats_a_prompt(bench, mock):
     assert len(set(pages)) == len(pages)
 
 
+def test_depth_is_read_once_and_not_counted(bench, run, tiny, tiny_server):
+    for target in (["-m", tiny], ["--url", tiny_server.url]):
+        tests = bench(*target, *SMALL, "--depth", 320)["tests"]
+        assert [test["depth"] for test in tests.values()] == [320] * 3
+        assert (total(tests["prefill"]), total(tests["streams"])) == (40, 18)
+    decode = bench("-m", tiny, *SMALL, "-d", 320)["tests"]["decode"]
+    after_first = decode["seconds"] - decode["first_token_seconds"]
+    assert decode["tokens_per_second"] * after_first == pytest.approx(5)
+    assert_refused(run("-m", tiny, "-d", 16, "--no-prefix-cache"), "--depth needs the cache")
+
+
 def test_streams_are_all_in_flight_at_once(bench, mock):
     everyone = threading.Barrier(3, timeout=20)
 

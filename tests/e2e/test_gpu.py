@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support.gpus import ask, run_kernel_tests
+from support.gpus import MIXED_KV_LAYERS, ask, run_kernel_tests
 from support.server import Server, environment, failure_of, run_pagoda
+from support.tiny_models import write_llama
 
 ROOT = Path(__file__).resolve().parents[2]
 KERNEL_TESTS = Path("tests/kernel")
@@ -18,6 +19,7 @@ KERNEL_TESTS = Path("tests/kernel")
     [
         ("test_ops", "*", "90", True),
         ("test_ops", "*at*_matches_a*", "75", False),  # it has other mma instructions
+        ("test_ops", "*mixed_types", "75", False),
         ("test_exact", "*overlap", "90", False),
         ("test_exact", "*in_a_batch", "90", False),
         ("test_exact", "*from_the_cache", "90", False),
@@ -29,6 +31,17 @@ def test_kernels(build, emulator, sanitized, program, pattern, capability, is_sa
         pytest.skip("this takes minutes under a sanitizer")
     result = run_kernel_tests(
         build / KERNEL_TESTS / program, "cuda", pattern, **emulator, EMULATOR_CAPABILITY=capability
+    )
+    assert result.returncode == 0 and "[       OK ]" in result.stdout, result.stdout
+
+
+@pytest.mark.parametrize("layers", MIXED_KV_LAYERS)
+def test_codes_are_exact(build, emulator, sanitized, layers):
+    if sanitized:
+        pytest.skip("this takes minutes under a sanitizer")
+    variables = emulator | {"PAGODA_TEST_KV_LAYERS": layers}
+    result = run_kernel_tests(
+        build / KERNEL_TESTS / "test_exact", "cuda", "*in_a_batch", **variables
     )
     assert result.returncode == 0 and "[       OK ]" in result.stdout, result.stdout
 
@@ -126,7 +139,7 @@ def test_cards_are_listed_and_named(build, emulator, tiny):
         assert cause in failure_of(build, "-m", tiny, "--device", name, **variables)
 
 
-def test_gpu_check_writes_one_report(build, emulator, sanitized, tiny, tmp_path):
+def test_gpu_check_writes_one_report(build, emulator, sanitized, tmp_path):
     """With the kernel tests replaced, which the tests above run."""
     if sanitized:
         pytest.skip("measuring the emulator takes long under a sanitizer")
@@ -134,13 +147,16 @@ def test_gpu_check_writes_one_report(build, emulator, sanitized, tiny, tmp_path)
         shutil.copy(path, tmp_path)
     (tmp_path / "test_ops").symlink_to("/bin/true")
     (tmp_path / "test_exact").symlink_to("/bin/false")
-    bench = f"-m {tiny} -c 64 -p 4 -n 2 --streams 0 --rounds 1"
+    model = write_llama(tmp_path / "m.gguf", head_size=32)
+    bench = f"-m {model} -c 64 -p 4 -n 2 --streams 0 --rounds 1"
     command = [tmp_path / "check", tmp_path / "report"]
     result = subprocess.run(
-        command, env=environment(**emulator, BENCH=bench, DEVICES="cuda:0"), capture_output=True
+        command,
+        env=environment(**emulator, BENCH=bench, DEPTH="16", DEVICES="cuda:0"),
+        capture_output=True,
     )
     report, summary = (tmp_path / "report").read_text().split("==== summary ====\n")
     verdicts = {line[7:34].strip(): line.split()[-1] for line in summary.splitlines()}
     assert result.returncode == 1 and verdicts["exactness"] == "FAILED"
-    assert verdicts["speed"] == verdicts["profile"] == "passed"
+    assert verdicts["speed"] == verdicts["profile"] == verdicts["q4 at depth"] == "passed"
     assert "gated matmul" in report and "cuda:0" in report

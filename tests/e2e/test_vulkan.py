@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy
 import pytest
-from support.gpus import ask, run_kernel_tests
+from support.gpus import MIXED_KV_LAYERS, ask, run_kernel_tests
 from support.server import Server, code_of, environment, failure_of, run_pagoda
 from support.tiny_models import WIDTH, llama_tensors, write_llama
 
@@ -130,11 +130,20 @@ def test_ops_at_other_subgroup_sizes(build, lavapipe, width, without, abilities)
         "PAGODA_GPU_WITHOUT": f"self-check,{without}",
     }
     assert description(build, **lavapipe | variables).endswith(abilities)
-    check_passes(build / "tests/kernel/test_ops", "*", "matmul_*", **lavapipe | variables)
+    # Attention has nothing of subgroups either.
+    codes = "codes_match_a*" if "dot" in without else "codes*"
+    left_out = f"@(matmul_*|{codes})"
+    check_passes(build / "tests/kernel/test_ops", "*", left_out, **lavapipe | variables)
 
 
 def test_exactness(with_matrices, newer):
     check_passes(with_matrices / "test_exact", **newer, PAGODA_GPU_WITHOUT="mapping,large")
+
+
+@pytest.mark.parametrize("layers", MIXED_KV_LAYERS)
+def test_codes_are_exact(build, lavapipe, layers):
+    variables = lavapipe | {"PAGODA_TEST_KV_LAYERS": layers}
+    check_passes(build / "tests" / "kernel" / "test_exact", "*in_a_batch", **variables)
 
 
 def logits_of(tools, model, device, tokens, path, *flags, **variables):

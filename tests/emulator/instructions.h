@@ -101,6 +101,12 @@ void emulated_mma(float *c, const uint32_t *a, const uint32_t *b, int depth);
 uint32_t halves_pack(float low, float high);
 float half_value(uint32_t word);
 
+// It rounds twice, which the kernels' uses cannot tell: their float results are exact.
+DEVICE uint32_t halves_multiply_add(uint32_t a, uint32_t b, uint32_t c) {
+    return halves_pack(half_value(a) * half_value(b) + half_value(c),
+                       half_value(a >> 16) * half_value(b >> 16) + half_value(c >> 16));
+}
+
 template <bool SIGNED> DEVICE void mma_m16n8k32(int *c, const uint32_t *a, const uint32_t *b) {
     emulated_mma(c, a, b, 16, 32, SIGNED);
 }

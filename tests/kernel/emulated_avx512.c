@@ -11,7 +11,7 @@
 #include <simde/x86/avx512/madd.h>
 #include <simde/x86/avx512/max.h>
 
-// SIMDe lacks three conversions. Each is its 256-bit form on both halves.
+// SIMDe lacks four conversions. Each is its 256-bit form on both halves.
 #define ON_HALVES(Result, Half, Part, whole, convert)                                              \
     ({                                                                                             \
         union {                                                                                    \
@@ -25,6 +25,7 @@
         to.all;                                                                                    \
     })
 #define TO_NEAREST_HALVES(part) _mm256_cvtps_ph(part, _MM_FROUND_TO_NEAREST_INT)
+#define WIDEN_BYTES(part) _mm256_cvtepi8_epi32(_mm_cvtsi64_si128(part))
 // NOLINTBEGIN(bugprone-reserved-identifier)
 #undef _mm512_madd_epi16 // SIMDe 0.7.4 gives this alias the wrong arguments
 #define _mm512_madd_epi16 simde_mm512_madd_epi16
@@ -33,6 +34,8 @@
 #define _mm512_cvtps_ph(values, mode) ON_HALVES(__m256i, __m128i, __m256, values, TO_NEAREST_HALVES)
 #define _mm512_cvtepu16_epi32(shorts)                                                              \
     ON_HALVES(__m512i, __m256i, __m128i, shorts, _mm256_cvtepu16_epi32)
+#undef _mm512_cvtepi8_epi32
+#define _mm512_cvtepi8_epi32(bytes) ON_HALVES(__m512i, __m256i, int64_t, bytes, WIDEN_BYTES)
 // NOLINTEND(bugprone-reserved-identifier)
 
 #define KERNELS CPU_KERNELS_EMULATED_AVX512

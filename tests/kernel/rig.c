@@ -7,6 +7,8 @@
 #include "tests/support/devices.h"
 #include "tests/support/testing.h"
 
+Workers *rig_workers;
+
 void rig_start(Rig *rig, uint64_t seed) {
     *rig = (Rig){.random = seed};
     rig->program = (Program){rig->ops,    rig->weights,      rig->activations,
@@ -66,19 +68,19 @@ static void rig_add_device(Rig *rig, Device *device, const Capacity *capacity) {
     rig->devices[rig->device_count++] = device;
 }
 
-void rig_open(Rig *rig, Workers *workers, Capacity capacity) {
+void rig_open(Rig *rig, Capacity capacity) {
     Error error;
-    rig_add_device(rig, device_open("reference", workers, &error), &capacity);
+    rig_add_device(rig, device_open("reference", rig_workers, &error), &capacity);
     DeviceEntry entry;
     for (int i = 0; devices_next(&i, &entry);) {
-        Device *device = device_open(entry.name, workers, &error);
+        Device *device = device_open(entry.name, rig_workers, &error);
         if (!device) fail_msg("%s", error.message);
         rig_add_device(rig, device, &capacity);
 #ifdef __x86_64__
         static const CpuVariant emulated = {"emulated cpu:avx512",
                                             .kernels = &CPU_KERNELS_EMULATED_AVX512};
         if (!strcmp(entry.name, "cpu:avx2"))
-            rig_add_device(rig, cpu_open(&emulated, workers, &error), &capacity);
+            rig_add_device(rig, cpu_open(&emulated, rig_workers, &error), &capacity);
 #endif
     }
 }
@@ -91,6 +93,10 @@ void rig_run(Rig *rig, int device, Run *runs, int run_count, Sample *samples) {
     }
     Error error;
     assert_true(device_run(rig->devices[device], &batch, NULL, &error));
+}
+
+void rig_run_everywhere(Rig *rig, Run run) {
+    for (int device = 0; device < rig->device_count; device++) rig_run(rig, device, &run, 1, NULL);
 }
 
 void rig_compare(Rig *rig, int activation, int row_count, double host_tolerance) {

@@ -6,6 +6,10 @@
 #include "base/arena.h"
 #include "kernels/device.h"
 
+#define ROUNDOFF 0x1p-24
+
+extern Workers *rig_workers; // the test program provides them
+
 enum { RIG_MOST = 16, RIG_MOST_DEVICES = 8 + MAX_CARDS };
 
 typedef struct {
@@ -36,8 +40,9 @@ int rig_input(Rig *rig, const float *table, int row_count, int width);
 void rig_op(Rig *rig, Op op);
 
 // Prepares the program on every device.
-void rig_open(Rig *rig, Workers *workers, Capacity capacity);
+void rig_open(Rig *rig, Capacity capacity);
 void rig_run(Rig *rig, int device, Run *runs, int run_count, Sample *samples);
+void rig_run_everywhere(Rig *rig, Run run);
 // Fails unless each device's rows are within `tolerance` of the reference's, and are the same bits
 // on devices that claim the same numerics.
 void rig_compare(Rig *rig, int activation, int row_count, double tolerance);

@@ -120,29 +120,48 @@ static uint64_t answer(Setup setup, int prompt, Request request, size_t *cached_
 // A device and a format, with each prompt's answer when it is alone: one thread, no cache.
 typedef struct {
     const char *device, *format;
+    CacheChoice cache;
+    size_t page_bytes;
     uint64_t hashes[PROMPTS];
 } Baseline;
 
-static Baseline baselines[16 + MAX_CARDS];
+static Baseline baselines[2 * (16 + MAX_CARDS)];
 static size_t baseline_count;
 
-static void add_baseline(const char *device, const char *format) {
+// Between them, these two have each type of codes for keys and for values.
+static const CacheChoice MIXED_CACHES[] = {{.layers = "0=q4/q8,1=q6/q4"},
+                                           {.layers = "0=q8/q6,1=q4/f16"}};
+
+static Setup setup_open_baseline(const Baseline *baseline, int thread_count,
+                                 EngineOptions options) {
+    options.device = baseline->device;
+    options.cache = baseline->cache;
+    return setup_open(baseline->format, thread_count, options);
+}
+
+static void add_baseline(const char *device, const char *format, CacheChoice cache) {
     Baseline *baseline = &baselines[baseline_count++];
-    *baseline = (Baseline){.device = device, .format = format};
-    Setup setup = setup_open(format, 1, (EngineOptions){device, .no_prefix_cache = true});
+    *baseline = (Baseline){device, format, cache};
+    Setup setup = setup_open_baseline(baseline, 1, (EngineOptions){.no_prefix_cache = true});
     for (int i = 0; i < PROMPTS; i++) baseline->hashes[i] = answer(setup, i, (Request){0}, NULL);
+    baseline->page_bytes = engine_info(setup.engine)->page_bytes;
     setup_close(setup);
 }
 
+// Where one baseline has to do, PAGODA_TEST_KV_LAYERS may give it types.
 static int find_baselines(void **state) {
     (void)state;
     DeviceEntry entry;
     for (int i = 0; devices_next(&i, &entry);) {
-        add_baseline(entry.name, "Q4_K_M");
+        add_baseline(entry.name, "Q4_K_M",
+                     (CacheChoice){.layers = getenv("PAGODA_TEST_KV_LAYERS")});
         if (IS_SANITIZED || device_is_emulated(&entry)) return 0;
+        add_baseline(entry.name, "Q4_K_M", MIXED_CACHES[i % 2]);
     }
-    add_baseline(baselines[0].device, "Q8_0");
-    add_baseline(baselines[0].device, "BF16");
+    add_baseline(baselines[0].device, "Q8_0", (CacheChoice){0});
+    add_baseline(baselines[0].device, "BF16", (CacheChoice){0});
+    for (CacheType type = CACHE_Q8; type < CACHE_TYPE_COUNT; type++)
+        add_baseline(baselines[0].device, "Q4_K_M", (CacheChoice){CACHE_TYPE_NAMES[type]});
     return 0;
 }
 
@@ -165,8 +184,7 @@ static void crowd_start(void *context, int worker) {
 
 static EngineStats check_together(const Baseline *baseline, int thread_count,
                                   EngineOptions options) {
-    options.device = baseline->device;
-    Setup setup = setup_open(baseline->format, thread_count, options);
+    Setup setup = setup_open_baseline(baseline, thread_count, options);
     Crowd crowd = {.setup = setup};
     workers_run(setup.workers, crowd_start, &crowd);
     for (int i = 0; i < PROMPTS; i++)
@@ -205,7 +223,7 @@ static void logits_are_the_same_at_any_thread_count(void **state) {
 static void logits_are_the_same_from_the_cache(void **state) {
     (void)state;
     FOR_BASELINES (baseline) {
-        Setup setup = setup_open(baseline->format, 1, (EngineOptions){.device = baseline->device});
+        Setup setup = setup_open_baseline(baseline, 1, (EngineOptions){0});
         static const struct {
             int prompt;
             const char *salt;
@@ -224,15 +242,14 @@ static void logits_are_the_same_from_the_cache(void **state) {
     }
 }
 
-static size_t smallest_pool_bytes(void) {
-    return sizeof(uint16_t) * 2 * CONTEXT * SHAPE.layer_count * SHAPE.kv_head_count *
-           SHAPE.head_size;
+static size_t smallest_pool_bytes(const Baseline *baseline) {
+    return baseline->page_bytes * (CONTEXT / PAGE_TOKENS);
 }
 
 static void logits_are_the_same_after_preemption(void **state) {
     (void)state;
     FOR_BASELINES (baseline) {
-        EngineOptions options = {.kv_memory_bytes = smallest_pool_bytes()};
+        EngineOptions options = {.kv_memory_bytes = smallest_pool_bytes(baseline)};
         assert_true(check_together(baseline, 1, options).preemption_count > 0);
     }
 }
@@ -258,11 +275,10 @@ static void check_answer(Setup setup, const Baseline *baseline, int prompt, size
 static void logits_are_the_same_after_eviction_and_sleep(void **state) {
     (void)state;
     Store *store = store_in(NULL); // shared, so each baseline also meets the others' pages
-    for (size_t i = baseline_count - MIN(baseline_count, 3); i < baseline_count; i++) {
+    for (size_t i = baseline_count - MIN(baseline_count, 5); i < baseline_count; i++) {
         const Baseline *baseline = &baselines[i];
-        EngineOptions options = {baseline->device, .kv_memory_bytes = smallest_pool_bytes(),
-                                 .store = store};
-        Setup setup = setup_open(baseline->format, 1, options);
+        EngineOptions options = {.kv_memory_bytes = smallest_pool_bytes(baseline), .store = store};
+        Setup setup = setup_open_baseline(baseline, 1, options);
         check_answer(setup, baseline, 0, 0);
         check_answer(setup, baseline, 3, 96);
         check_answer(setup, baseline, 0, 256);
@@ -279,11 +295,12 @@ static void logits_are_the_same_after_eviction_and_sleep(void **state) {
 }
 
 static void logits_are_the_same_from_the_disk(void **folder) {
-    for (size_t expected_count = 0; expected_count <= 256; expected_count += 256) {
+    // All types share the folder, and none finds another's pages.
+    for (size_t i = 0, count = MIN(baseline_count, 5); i < 2 * count; i++) {
+        const Baseline *baseline = &baselines[baseline_count - 1 - i % count];
         Store *store = store_in(*folder);
-        Setup setup = setup_open(baselines[0].format, 1,
-                                 (EngineOptions){baselines[0].device, .store = store});
-        check_answer(setup, &baselines[0], 0, expected_count);
+        Setup setup = setup_open_baseline(baseline, 1, (EngineOptions){.store = store});
+        check_answer(setup, baseline, 0, i < count ? 0 : 256);
         engine_sleep(setup.engine, SLEEP_FREE_WEIGHTS);
         setup_close(setup);
         store_close(store);
@@ -294,8 +311,7 @@ static void logits_are_the_same_across_pauses(void **state) {
     (void)state;
     Store *store = store_in(NULL);
     Setup setup =
-        setup_open(baselines[0].format, 1,
-                   (EngineOptions){baselines[0].device, .batch_rows = 40, .store = store});
+        setup_open_baseline(baselines, 1, (EngineOptions){.batch_rows = 40, .store = store});
     Crowd crowd = {.setup = setup};
     crowd_start(&crowd, 0);
     for (int i = 0; i < 8; i++) {
@@ -388,7 +404,7 @@ static void answers_are_the_same_when_steps_and_kernels_overlap(void **state) {
 
 static void seed_and_choice_each_change_the_draws(void **state) {
     (void)state;
-    Setup setup = setup_open("Q4_K_M", 1, (EngineOptions){baselines[0].device});
+    Setup setup = setup_open_baseline(baselines, 1, (EngineOptions){0});
     uint64_t by_seed = answer(setup, 1, (Request){.seed = 1}, NULL);
     uint64_t by_choice = answer(setup, 1, (Request){.choice = 1}, NULL);
     assert_int_not_equal(by_seed, baselines[0].hashes[1]);
@@ -414,16 +430,29 @@ static uint64_t take_stored_files(const char *folder) {
     return hash;
 }
 
+// Of an answer and the pages that it leaves, after `hash`.
+static uint64_t hash_with_pages(uint64_t hash, const DeviceEntry *entry, const char *format,
+                                CacheChoice cache, const char *folder) {
+    Store *store = store_in(folder);
+    Setup setup =
+        setup_open(format, 1, (EngineOptions){entry->name, .cache = cache, .store = store});
+    hash = hash * 31 + answer(setup, entry->is_gpu ? 2 : 3, (Request){0}, NULL);
+    engine_sleep(setup.engine, SLEEP_FREE_WEIGHTS);
+    setup_close(setup);
+    store_close(store);
+    return hash * 31 + take_stored_files(folder);
+}
+
 // Stored pages are found by a key that includes the numerics. If this fails because a kernel's bits
 // or a page's layout were meant to change, raise the version in that kernel's `numerics`, and
 // record the new hash under it.
 static void numerics_names_stand_for_fixed_bits(void **folder) {
     static const struct {
         const char *numerics;
-        uint64_t hash;
-    } known[] = {{"cpu fused 1", 0xce129a2ee4250083},
-                 {"cpu portable 1", 0xe8f7145265db1e20},
-                 {"cuda 1 sm_90", 0xfee3c195fb449b3e}};
+        uint64_t hash, hash_with_codes;
+    } known[] = {{"cpu fused 1", 0xce129a2ee4250083, 0x6d100086a363d033},
+                 {"cpu portable 1", 0xe8f7145265db1e20, 0xdf4534ad072efc8b},
+                 {"cuda 1 sm_90", 0xfee3c195fb449b3e, 0x455360dcc2d65d0a}};
     if (IS_SANITIZED) {
         print_message("the bits of every device and format take minutes under a sanitizer\n");
         skip();
@@ -433,26 +462,22 @@ static void numerics_names_stand_for_fixed_bits(void **folder) {
         // Each card has bits of its own. The emulator's stand for CUDA's source, and Vulkan's
         // numerics hold a hash of its shaders.
         if (entry.is_gpu && (entry.is_software || !device_is_emulated(&entry))) continue;
-        uint64_t hash = 0;
-        for (Format format = 0; format < FORMAT_COUNT; format++) {
-            Store *store = store_in(*folder);
-            Setup setup =
-                setup_open(FORMATS[format].name, 1, (EngineOptions){entry.name, .store = store});
-            hash = hash * 31 + answer(setup, entry.is_gpu ? 2 : 3, (Request){0}, NULL);
-            engine_sleep(setup.engine, SLEEP_FREE_WEIGHTS);
-            setup_close(setup);
-            store_close(store);
-            hash = hash * 31 + take_stored_files(*folder);
-        }
+        uint64_t hash = 0, with_codes = 0;
+        for (Format format = 0; format < FORMAT_COUNT; format++)
+            hash = hash_with_pages(hash, &entry, FORMATS[format].name, (CacheChoice){0}, *folder);
+        for (size_t k = 0; k < COUNT_OF(MIXED_CACHES); k++)
+            with_codes = hash_with_pages(with_codes, &entry, "Q4_K", MIXED_CACHES[k], *folder);
         Error error;
         Workers *workers = workers_create(1, &error);
         Device *device = device_open(entry.name, workers, &error);
         bool is_known = false;
         for (size_t k = 0; k < COUNT_OF(known); k++) {
-            is_known |= known[k].hash == hash &&
+            is_known |= known[k].hash == hash && known[k].hash_with_codes == with_codes &&
                         text_starts_with(text_of(device->numerics), text_of(known[k].numerics));
         }
-        if (!is_known) fail_msg("\"%s\" now gives 0x%016" PRIx64, device->numerics, hash);
+        if (!is_known)
+            fail_msg("\"%s\" now gives 0x%016" PRIx64 ", 0x%016" PRIx64, device->numerics, hash,
+                     with_codes);
         device_close(device);
         workers_destroy(workers);
     }

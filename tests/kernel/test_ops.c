@@ -2,24 +2,18 @@
 //
 // Tolerances count roundings: a sum that takes n of them is off by at most n units of roundoff
 // times the sum of its terms' magnitudes.
+#include <fnmatch.h>
 #include <math.h>
 
 #include "kernels/cpu/layout.h"
+#include "tests/kernel/attention.h"
 #include "tests/kernel/rig.h"
 #include "tests/support/devices.h"
 #include "tests/support/testing.h"
 
-#define ROUNDOFF 0x1p-24
-
-static Workers *workers;
-
-static void run_everywhere(Rig *rig, Run run) {
-    for (int device = 0; device < rig->device_count; device++) rig_run(rig, device, &run, 1, NULL);
-}
-
 static void check_rows(Rig *rig, int output, int row_count, double tolerance) {
-    rig_open(rig, workers, (Capacity){row_count, 1, row_count, 1});
-    run_everywhere(rig, (Run){rig_counting(rig, row_count), row_count, .row_count = row_count});
+    rig_open(rig, (Capacity){row_count, 1, row_count, 1});
+    rig_run_everywhere(rig, (Run){rig_counting(rig, row_count), row_count, .row_count = row_count});
     rig_compare(rig, output, row_count, tolerance);
     rig_end(rig);
 }
@@ -104,8 +98,8 @@ static void matmuls_share_an_input_and_feed_each_other(void **state) {
         rig_op(&rig, (Op){OP_MATMUL, .input = input, .output = outputs[i],
                           .weight = add_matrix(&rig, formats[i], widths[i], width, 1.0f / WIDTH)});
     }
-    rig_open(&rig, workers, (Capacity){ROWS, 1, ROWS, 1});
-    run_everywhere(&rig, (Run){rig_counting(&rig, ROWS), ROWS, .row_count = ROWS});
+    rig_open(&rig, (Capacity){ROWS, 1, ROWS, 1});
+    rig_run_everywhere(&rig, (Run){rig_counting(&rig, ROWS), ROWS, .row_count = ROWS});
     for (size_t i = 0; i < COUNT_OF(formats); i++)
         rig_compare(&rig, outputs[i], ROWS, dot_roundings(FORMAT_F16, WIDTH) * ROUNDOFF);
     rig_end(&rig);
@@ -187,114 +181,6 @@ static void norms_match_at_any_width(void **state) {
     }
 }
 
-// ---- Attention ----
-
-typedef struct {
-    CacheLayer layer;
-    int window, frequency_count;
-    Pairing pairing;
-    bool sees_ahead, is_long;
-} AttentionCase;
-
-enum {
-    TOKEN_KINDS = 61,
-    POISON = TOKEN_KINDS,
-    SHORT_LENGTH = 530,
-    LONG_LENGTH = 1330, // past a GPU's short spans
-    MOST_PAGES = DIVIDE_UP(LONG_LENGTH, PAGE_TOKENS),
-};
-
-static int add_poisoned_input(Rig *rig, int width) {
-    float *table = rig_numbers(rig, (size_t)(TOKEN_KINDS + 1) * width, 1);
-    for (int i = 0; i < width; i++) table[POISON * width + i] = NAN;
-    return rig_input(rig, table, TOKEN_KINDS + 1, width);
-}
-
-static Op add_attention(Rig *rig, const AttentionCase *test) {
-    const CacheLayer *layer = &test->layer;
-    rig->layer = *layer;
-    rig->program.cache_layer_count = 1;
-    rig->program.groups[0].window = test->window;
-    Op store = {OP_STORE_KV, .pairing = test->pairing};
-    store.input = add_poisoned_input(rig, layer->head_count * layer->head_size);
-    store.keys = add_poisoned_input(rig, layer->kv_head_count * layer->head_size);
-    store.values = add_poisoned_input(rig, layer->kv_head_count * layer->head_size);
-    if (test->frequency_count) store.weight = rig_vector(rig, test->frequency_count, 1);
-    rig_op(rig, store);
-    Op attention = {OP_ATTENTION, .input = store.input, .scale = 4 / sqrtf((float)layer->head_size),
-                    .output = rig_activation(rig, layer->head_count * layer->head_size)};
-    rig_op(rig, attention);
-    return attention;
-}
-
-static void check_attention(const AttentionCase *test) {
-    Rig rig;
-    rig_start(&rig, (uint64_t)test->layer.head_size);
-    Op op = add_attention(&rig, test);
-    int size = test->layer.head_size;
-    int length = test->is_long ? LONG_LENGTH : size > 64 ? 117 : SHORT_LENGTH;
-    int page_count = DIVIDE_UP(length, PAGE_TOKENS), room = page_count * PAGE_TOKENS;
-    rig_open(&rig, workers, (Capacity){room, 1, room, page_count});
-
-    // Pages in a scattered order, which all start out full of NaNs.
-    int32_t pages[MOST_PAGES], tokens[MOST_PAGES * PAGE_TOKENS];
-    for (int i = 0; i < page_count; i++) pages[i] = i * 11 % page_count;
-    for (int i = 0; i < room; i++) tokens[i] = POISON;
-    Run run = {tokens, room, .causal = true, .pages = {pages}, .row_count = room};
-    for (int device = 1; device < rig.device_count; device++) rig_run(&rig, device, &run, 1, NULL);
-
-    // A score is off by its sum's roundings, and by a last bit of a rotated key's half. That moves
-    // each weight by as much in relative terms, and values are at most 1.
-    double score_error =
-        op.scale * (2 * size * 2.0 * size * ROUNDOFF + (test->frequency_count ? 0x1p-9 : 0));
-    double tolerance = 2 * score_error + 2 * length * ROUNDOFF;
-    static const int chunks[] = {1, 14, 1,  1, 100, 138, 1, 1, 2,   252,
-                                 1, 1,  16, 1, 493, 1,   1, 1, 303, 1};
-    for (int i = 0; i < length; i++) tokens[i] = (int32_t)(random_next(&rig.random) % TOKEN_KINDS);
-    run.causal = !test->sees_ahead;
-    for (size_t i = 0; run.position < length; run.position += chunks[i++]) {
-        run.row_count = chunks[i];
-        run_everywhere(&rig, run);
-        rig.halves_tolerance = 0;
-        rig_compare(&rig, op.input, run.row_count, 8 * ROUNDOFF); // the rotated queries
-        // Queries and weights are rounded to halves. A rotation keeps the length of a query or key.
-        rig.halves_tolerance = (2.0 * op.scale * size + 1) * 0x1p-11;
-        rig_compare(&rig, op.output, run.row_count, tolerance);
-    }
-    assert_int_equal(run.position, length);
-    rig_end(&rig);
-}
-
-static void attention_matches_across_pages_and_spans_over_stale_nans(void **state) {
-    (void)state;
-    static const CacheLayer layers[] = {{0, 4, 1, 64},           {0, 6, 2, 24},  {0, 2, 2, 7},
-                                        {0, 50, 1, 2},           {0, 4, 2, 128}, {0, 2, 1, 136},
-                                        {0, 1, 1, MAX_HEAD_SIZE}};
-    for (size_t i = 0; i < COUNT_OF(layers); i++)
-        check_attention(&(AttentionCase){.layer = layers[i]});
-    check_attention(&(AttentionCase){{0, 1, 1, 16}, .is_long = true});
-}
-
-static void attention_keeps_to_its_window(void **state) {
-    (void)state;
-    static const int windows[] = {1, 16, 37, 300};
-    for (size_t i = 0; i < COUNT_OF(windows); i++)
-        check_attention(&(AttentionCase){{0, 2, 1, 16}, .window = windows[i]});
-}
-
-static void attention_sees_its_whole_run_when_not_causal(void **state) {
-    (void)state;
-    check_attention(&(AttentionCase){{0, 2, 1, 16}, .sees_ahead = true});
-}
-
-static void rotation_matches_in_both_pairings_and_on_part_of_a_head(void **state) {
-    (void)state;
-    for (int i = 0; i < 4; i++) {
-        check_attention(
-            &(AttentionCase){{0, 2, 1, 32}, .frequency_count = i / 2 ? 16 : 11, .pairing = i % 2});
-    }
-}
-
 // ---- Sampling ----
 
 enum { VOCABULARY = 1003, DRAWS = 64 };
@@ -304,7 +190,7 @@ static void open_sampler(Rig *rig, const float *logits, int row_count, int size)
     rig->activations[selected].selected = true;
     rig_op(rig, (Op){OP_SELECT_ROWS, .selected = true, .input = input, .output = selected});
     rig_op(rig, (Op){OP_SAMPLE, .selected = true, .input = selected});
-    rig_open(rig, workers, (Capacity){2 * DRAWS, DRAWS, 2, 1});
+    rig_open(rig, (Capacity){2 * DRAWS, DRAWS, 2, 1});
 }
 
 static void check_samples(const Sample *samples, const Sample *expected) {
@@ -463,11 +349,11 @@ static void logits_that_are_not_finite_fail_the_sample(void **state) {
     rig_end(&rig);
 }
 
-// Arguments name the tests to run and those to leave out, with * for any text.
+// Arguments name the tests to run and those to leave out, with * for any text. The second may list
+// several, as in @(matmul*|codes*).
 int main(int argc, char *argv[]) {
     if (argc > 1) cmocka_set_test_filter(argv[1]);
-    if (argc > 2) cmocka_set_skip_filter(argv[2]);
-    const struct CMUnitTest tests[] = {
+    struct CMUnitTest tests[] = {
         cmocka_unit_test(embedding_gives_back_every_format_exactly),
         cmocka_unit_test(matmul_matches_at_every_tile_edge),
         cmocka_unit_test(matmuls_share_an_input_and_feed_each_other),
@@ -478,17 +364,26 @@ int main(int argc, char *argv[]) {
         cmocka_unit_test(attention_keeps_to_its_window),
         cmocka_unit_test(attention_sees_its_whole_run_when_not_causal),
         cmocka_unit_test(rotation_matches_in_both_pairings_and_on_part_of_a_head),
+        cmocka_unit_test(codes_match_across_pages_and_spans_over_stale_nans),
+        cmocka_unit_test(codes_match_at_other_head_sizes_and_in_mixed_types),
+        cmocka_unit_test(codes_match_with_windows_and_rotation),
+        cmocka_unit_test(codes_are_chosen_as_the_reference_chooses_them),
+        cmocka_unit_test(codes_spoil_only_the_rows_that_see_a_nan),
         cmocka_unit_test(sampling_picks_what_sorting_picks),
         cmocka_unit_test(draws_follow_the_probabilities),
         cmocka_unit_test(sampling_matches_on_a_large_vocabulary),
         cmocka_unit_test(a_batch_under_way_gives_the_next_its_tokens),
         cmocka_unit_test(logits_that_are_not_finite_fail_the_sample),
     };
+    size_t count = 0;
+    for (size_t i = 0; i < COUNT_OF(tests); i++) {
+        if (argc <= 2 || fnmatch(argv[2], tests[i].name, FNM_EXTMATCH)) tests[count++] = tests[i];
+    }
     Error error;
-    workers = workers_create(3, &error);
+    rig_workers = workers_create(3, &error);
     devices_hold();
-    int failed_count = cmocka_run_group_tests(tests, NULL, NULL);
+    int failed_count = _cmocka_run_group_tests("tests", tests, count, NULL, NULL);
     devices_let_go();
-    workers_destroy(workers);
+    workers_destroy(rig_workers);
     return failed_count;
 }

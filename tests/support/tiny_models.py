@@ -87,6 +87,7 @@ def write_llama(
     matrix_type="F32",
     more_tokens=(),
     metadata=None,
+    head_size=WIDTH // HEAD_COUNT,
 ):
     """`metadata` maps further keys to floats, ints or bools."""
     writer = gguf.GGUFWriter(path, architecture)
@@ -97,8 +98,8 @@ def write_llama(
     writer.add_context_length(context_size)
     writer.add_embedding_length(WIDTH)
     writer.add_feed_forward_length(HIDDEN_WIDTH)
-    writer.add_head_count(HEAD_COUNT)
-    writer.add_head_count_kv(KV_HEAD_COUNT)
+    writer.add_head_count(WIDTH // head_size)
+    writer.add_head_count_kv(WIDTH // head_size * KV_HEAD_COUNT // HEAD_COUNT)
     writer.add_layer_norm_rms_eps(1e-5)
     add_byte_tokenizer(writer, chat_template, more_tokens)
     for name, value in (tensors or llama_tensors()).items():

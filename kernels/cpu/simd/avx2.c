@@ -27,6 +27,10 @@ INLINE Words words_from_shorts(const void *shorts) {
     return (Words)_mm256_cvtepu16_epi32(_mm_loadu_si128(shorts));
 }
 
+INLINE Ints ints_from_bytes(const void *bytes) {
+    return (Ints)_mm256_cvtepi8_epi32(_mm_loadl_epi64(bytes));
+}
+
 INLINE void ints_to_bytes(Ints values, void *bytes) {
     __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)values),
                                      _mm256_extracti128_si256((__m256i)values, 1));

@@ -27,6 +27,10 @@ INLINE Words words_from_shorts(const void *shorts) {
     return (Words)_mm512_cvtepu16_epi32(_mm256_loadu_si256(shorts));
 }
 
+INLINE Ints ints_from_bytes(const void *bytes) {
+    return (Ints)_mm512_cvtepi8_epi32(_mm_loadu_si128(bytes));
+}
+
 INLINE void ints_to_bytes(Ints values, void *bytes) {
     _mm_storeu_si128(bytes, _mm512_cvtsepi32_epi8((__m512i)values));
 }

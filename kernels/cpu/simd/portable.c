@@ -33,6 +33,12 @@ INLINE Words words_from_shorts(const void *shorts) {
     return __builtin_convertvector(narrow, Words);
 }
 
+INLINE Ints ints_from_bytes(const void *bytes) {
+    int8_t __attribute__((vector_size(LANES))) narrow;
+    memcpy(&narrow, bytes, sizeof narrow);
+    return __builtin_convertvector(narrow, Ints);
+}
+
 INLINE void ints_to_bytes(Ints values, void *bytes) {
     for (int i = 0; i < LANES; i++) ((int8_t *)bytes)[i] = (int8_t)values[i];
 }

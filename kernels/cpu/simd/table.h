@@ -1,6 +1,8 @@
 // Compiles every kernel for the including variant, and lists them in its table KERNELS.
 #pragma once
 
+#include "kernels/cpu/simd/attend_codes.h"
+#include "kernels/cpu/simd/encode.h"
 #include "kernels/cpu/simd/matmul_float.h"
 #include "kernels/cpu/simd/matmul_int8.h"
 #include "kernels/cpu/simd/peaks.h"
@@ -16,6 +18,11 @@ const CpuKernels KERNELS = {
     .norm = norm,
     .rotate = rotate,
     .to_halves = to_halves,
+    .mix = mix,
+    .fit = fit,
+    .round_queries = round_queries,
+    .score_codes = score_codes,
+    .sum_codes = sum_codes,
     .maximum = maximum,
     .weigh = weigh,
     .blend = blend,

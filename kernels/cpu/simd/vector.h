@@ -40,7 +40,9 @@ INLINE Floats floats_from_halves(const void *halves);
 INLINE void floats_to_halves(Floats values, void *halves);
 // Loads LANES 16-bit numbers, each into a lane.
 INLINE Words words_from_shorts(const void *shorts);
-// Stores the low byte of each lane. They are within -127 and 127.
+// Loads LANES signed bytes, each into a lane.
+INLINE Ints ints_from_bytes(const void *bytes);
+// Stores the low byte of each lane. They are within -128 and 127.
 INLINE void ints_to_bytes(Ints values, void *bytes);
 // Adds to each lane the products of its four unsigned `codes` with its four signed `inputs`.
 // 16-bit halves wrap around, which does no harm as long as the final sums fit.

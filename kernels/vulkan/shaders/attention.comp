@@ -5,17 +5,22 @@
 // merge kernel out of slots.
 #define PUSH AttentionPush
 #include "cache.glsl"
+#include "codes.glsl"
 #include "common.glsl"
+#include "dot.glsl"
 
 layout(local_size_x = GROUP_THREADS) in;
 layout(constant_id = 0) const int CHUNKS = 8;
 layout(constant_id = 1) const int QUERIES = 16;
+layout(constant_id = 2) const int KEY_BITS = 16;
+layout(constant_id = 3) const int VALUE_BITS = 16;
 
 const int STRIDE = 64;
 const int SCORED = QUERIES / 4,
           SUMMED = QUERIES / 2; // the queries of a thread, in each half of a stride
 
-shared vec4 queries[QUERIES][4 * CHUNKS];
+// Floats, or for each group of codes: the even channels of each 8, the odd ones, and the scale.
+shared uvec4 queries[QUERIES][KEY_BITS == 16 ? 4 * CHUNKS : 3 * CHUNKS / 2];
 shared ivec2 bounds[QUERIES]; // the positions that each sees
 shared float shares[QUERIES][STRIDE + 1], maxima[QUERIES][8], totals[QUERIES][8];
 // Of the span so far, and what the last stride multiplied its sums by.
@@ -45,18 +50,37 @@ Floats head_in(uint64_t rows, int query) {
 }
 
 // A page that the workgroup does not see may not exist, so the nearest stands in for it.
-Quads page_at(int position) {
-    return Quads(cache_head(pages, clamp(position, first, end - 1), kv_head));
+uint64_t page_at(int position) {
+    return cache_head(pages, clamp(position, first, end - 1), kv_head);
+}
+
+void round_query(int query, int group, float factor) {
+    Floats head = Floats(uint64_t(head_in(push.queries, query)) + uint(4 * CODE_GROUP * group));
+    uint largest = 0;
+    for (int i = 0; i < CODE_GROUP; i++) largest = max(largest, magnitude_bits(head.at[i]));
+    float inverse = inverse_of(largest);
+    uvec4 words[2] = {uvec4(0), uvec4(0)};
+    [[unroll]] for (int i = 0; i < CODE_GROUP; i++) {
+        precise float scaled = head.at[i] * inverse;
+        words[i % 2][i / 8] |= uint(int(roundEven(scaled)) & 0xff) << i % 8 / 2 * 8;
+    }
+    // Keys unpack to the top of bytes.
+    precise float scale = uintBitsToFloat(largest) * (factor / float(127 * 256 >> KEY_BITS));
+    queries[query][3 * group] = words[0], queries[query][3 * group + 1] = words[1];
+    queries[query][3 * group + 2].x = floatBitsToUint(scale);
 }
 
 void load_queries() {
-    for (int i = THREAD; i < query_count * 4 * CHUNKS; i += GROUP_THREADS) {
+    float factor = push.scale * 1.44269504089;
+    for (int i = THREAD; KEY_BITS != 16 && i < query_count * CHUNKS / 2; i += GROUP_THREADS)
+        round_query(i % query_count, i / query_count, factor);
+    for (int i = THREAD; KEY_BITS == 16 && i < query_count * 4 * CHUNKS; i += GROUP_THREADS) {
         int query = i / (4 * CHUNKS), channel = i % (4 * CHUNKS) * 4;
         Floats head = head_in(push.queries, query);
         vec4 four;
         [[unroll]] for (int k = 0; k < 4; k++) four[k] =
             channel + k < push.cache.head_size ? head.at[channel + k] : 0;
-        queries[query][channel / 4] = four * (push.scale * 1.44269504089);
+        queries[query][channel / 4] = floatBitsToUint(four * factor);
     }
     if (THREAD < query_count) {
         GpuRow row = step_row(row_of(THREAD));
@@ -74,12 +98,9 @@ vec2 multiply_add(vec2 sums, vec4 upper, vec4 lower, vec4 factors) {
     return more;
 }
 
-void score(int start) {
-    int place = THREAD % 32 / 8 * PAGE_TOKENS + THREAD % 8, own = THREAD / 32;
-    if (own >= query_count) return;
-    Quads keys = page_at(start + place / PAGE_TOKENS * PAGE_TOKENS);
-    vec2 scores[SCORED];
-    [[unroll]] for (int i = 0; i < SCORED; i++) scores[i] = vec2(0);
+// These two add to the scores of tokens g and g + 8 of a page, for queries `own`, `own` + 4 and so
+// on.
+void score_halves(Quads keys, int own, inout vec2 scores[SCORED]) {
     for (int chunk = 0; chunk < CHUNKS; chunk++) {
         uvec4 quads[4];
         [[unroll]] for (int t = 0; t < 4; t++) quads[t] =
@@ -88,9 +109,44 @@ void score(int start) {
             if (own + 4 * i >= query_count) continue;
             [[unroll]] for (int t = 0; t < 4; t++) {
                 scores[i] = multiply_add(scores[i], floats_of(quads[t].xy), floats_of(quads[t].zw),
-                                         queries[own + 4 * i][4 * chunk + t]);
+                                         uintBitsToFloat(queries[own + 4 * i][4 * chunk + t]));
             }
         }
+    }
+}
+
+void score_codes(uint64_t keys, int own, inout vec2 scores[SCORED]) {
+    for (int group = 0; group < CHUNKS / 2; group++) {
+        uint64_t block = keys + uint(group * code_block_bytes(KEY_BITS));
+        Codes codes = load_codes(block, KEY_BITS, THREAD % 8);
+        uvec2 pairs = load_scales(block, KEY_BITS, THREAD % 8 / 2) >> THREAD % 2 * 16;
+        vec2 scales = vec2(unpackHalf2x16(pairs.x).x, unpackHalf2x16(pairs.y).x);
+        [[unroll]] for (int i = 0; i < SCORED; i++) {
+            if (own + 4 * i >= query_count) continue;
+            uvec4 even = queries[own + 4 * i][3 * group], odd = queries[own + 4 * i][3 * group + 1];
+            ivec2 sums = ivec2(0);
+            [[unroll]] for (int k = 0; k < 8; k++) {
+                sums[k % 2] += DOT(codes.even[k % 2][k / 2], even[k / 2]) +
+                               DOT(codes.odd[k % 2][k / 2], odd[k / 2]);
+            }
+            precise vec2 more =
+                scores[i] +
+                vec2(sums) * (scales * uintBitsToFloat(queries[own + 4 * i][3 * group + 2].x));
+            scores[i] = more;
+        }
+    }
+}
+
+void score(int start) {
+    int place = THREAD % 32 / 8 * PAGE_TOKENS + THREAD % 8, own = THREAD / 32;
+    if (own >= query_count) return;
+    uint64_t keys = page_at(start + place / PAGE_TOKENS * PAGE_TOKENS);
+    vec2 scores[SCORED];
+    [[unroll]] for (int i = 0; i < SCORED; i++) scores[i] = vec2(0);
+    if (KEY_BITS == 16) {
+        score_halves(Quads(keys), own, scores);
+    } else {
+        score_codes(keys, own, scores);
     }
     [[unroll]] for (int i = 0; i < SCORED; i++) {
         shares[own + 4 * i][place] = scores[i].x;
@@ -140,6 +196,31 @@ uint mask_of(int position) {
            (position + 1 >= first && position + 1 < end ? 0xffff0000u : 0);
 }
 
+// Which two channels this thread sums: of a chunk, or with codes of the group that holds the chunk.
+ivec2 channels_of(int chunk) {
+    if (VALUE_BITS == 16) return 16 * chunk + THREAD % 8 + ivec2(0, 8);
+    return chunk / 2 * CODE_GROUP + THREAD % 8 * 4 + chunk % 2 * 2 + ivec2(0, 1);
+}
+
+// Both channels, each for tokens 2t, 2t + 1, 2t + 8 and 2t + 9 of the page at `start`.
+void load_values(int start, int chunk, out vec4 upper[4], out vec4 lower[4]) {
+    uint64_t values = head_values(page_at(start));
+    uint64_t block = values + uint(chunk / 2 * code_block_bytes(VALUE_BITS));
+    Codes codes;
+    if (VALUE_BITS != 16) codes = load_codes(block, VALUE_BITS, THREAD % 8);
+    [[unroll]] for (int t = 0; t < 4; t++) {
+        uvec2 masks = uvec2(mask_of(start + 2 * t), mask_of(start + 2 * t + 8));
+        if (VALUE_BITS == 16) {
+            uvec4 quad = Quads(values).at[chunk * CHUNK_QUADS + THREAD % 8 * 4 + t];
+            upper[t] = floats_of(quad.xy & masks), lower[t] = floats_of(quad.zw & masks);
+            continue;
+        }
+        vec4 scales = floats_of(load_scales(block, VALUE_BITS, t) & masks);
+        upper[t] = scales * widen(codes.even[0][t], codes.even[1][t], VALUE_BITS, chunk % 2);
+        lower[t] = scales * widen(codes.odd[0][t], codes.odd[1][t], VALUE_BITS, chunk % 2);
+    }
+}
+
 void add_values(int start, int chunk) {
     int own = THREAD / 64;
     if (chunk >= CHUNKS || own >= query_count) return;
@@ -148,13 +229,8 @@ void add_values(int start, int chunk) {
         span_sums[i] = kept;
     }
     for (int page = 0; page < STRIDE && start + page < end; page += PAGE_TOKENS) {
-        Quads values = page_at(start + page);
         vec4 upper[4], lower[4];
-        [[unroll]] for (int t = 0; t < 4; t++) {
-            uvec4 quad = values.at[(CHUNKS + chunk) * CHUNK_QUADS + THREAD % 8 * 4 + t];
-            uvec2 masks = uvec2(mask_of(start + page + 2 * t), mask_of(start + page + 2 * t + 8));
-            upper[t] = floats_of(quad.xy & masks), lower[t] = floats_of(quad.zw & masks);
-        }
+        load_values(start + page, chunk, upper, lower);
         [[unroll]] for (int i = 0; i < SUMMED; i++) {
             int query = own + 2 * i;
             if (query >= query_count) continue;
@@ -170,18 +246,18 @@ void add_values(int start, int chunk) {
 
 // One span goes to its slot as it is; all of them give the output.
 void write(int query, int chunk, float largest, float total, vec2 sums) {
-    int channel = 16 * chunk + THREAD % 8;
+    ivec2 channels = channels_of(chunk);
     Floats target = head_in(push.target, query);
     if (task.span >= 0) {
         Floats slot =
             slot_head(push.slots, step_row(row_of(query)).first_slot + task.span, head_of(query));
-        if (channel == 0) slot.at[0] = largest, slot.at[1] = total;
+        if (channels.x == 0) slot.at[0] = largest, slot.at[1] = total;
         target = Floats(uint64_t(slot) + 4 * SLOT_HEADER_FLOATS);
     } else {
         sums = vec2(attention_result(sums.x, total), attention_result(sums.y, total));
     }
-    if (channel < push.cache.head_size) target.at[channel] = sums.x;
-    if (channel + 8 < push.cache.head_size) target.at[channel + 8] = sums.y;
+    if (channels.x < push.cache.head_size) target.at[channels.x] = sums.x;
+    if (channels.y < push.cache.head_size) target.at[channels.y] = sums.y;
 }
 
 void main() {

@@ -7,7 +7,7 @@
 #define NO_SCORE -1e30 // the largest of none; finite, so that it can be taken from itself
 
 const int SHORT_SPAN = 64, LONG_SPAN = 256, SHORT_SPAN_COUNT = 16, SHORT_SPANS_END = 1024;
-const int SLOT_HEADER_FLOATS = 4;
+const int SLOT_HEADER_FLOATS = 4, CODE_GROUP = 32, CODE_PLANE_BYTES = 256;
 
 int head_chunk_count() {
     return DIVIDE_UP(push.cache.head_size, 16);
@@ -18,9 +18,30 @@ Addresses page_table(GpuRow row) {
                      (row.page_tables + push.cache.group * row.page_table_bytes));
 }
 
+int code_scales_offset(int bits) {
+    return CODE_PLANE_BYTES * bits / 4;
+}
+
+int code_block_bytes(int bits) {
+    return code_scales_offset(bits) + 2 * PAGE_TOKENS;
+}
+
+int head_side_bytes(int bits) {
+    return bits == 16 ? head_chunk_count() * 16 * CHUNK_QUADS
+                      : push.cache.head_size / CODE_GROUP * code_block_bytes(bits);
+}
+
 uint64_t cache_head(Addresses pages, int position, int kv_head) {
-    return pages.at[position / PAGE_TOKENS] +
-           uint(push.cache.page_offset + kv_head * head_chunk_count() * 2 * 16 * CHUNK_QUADS);
+    int head_bytes = head_side_bytes(push.cache.key_bits) + head_side_bytes(push.cache.value_bits);
+    return pages.at[position / PAGE_TOKENS] + uint(push.cache.page_offset + kv_head * head_bytes);
+}
+
+uint64_t head_values(uint64_t head) {
+    return head + uint(head_side_bytes(push.cache.key_bits));
+}
+
+int scale_index(int token) {
+    return token % 8 / 2 * 4 + token / 8 * 2 + token % 2;
 }
 
 int first_visible(int position) {

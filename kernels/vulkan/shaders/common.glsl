@@ -62,4 +62,14 @@ uint magnitude_bits(float value) {
     return floatBitsToUint(value) & 0x7fffffffu;
 }
 
+// 127 / largest as the CPU rounds it. A GPU's division may be some bits off, which would change
+// codes.
+float inverse_of(uint largest_bits) {
+    if (largest_bits < (127 - 100) << 23) return 0; // INPUT_SMALLEST_MAGNITUDE
+    uint64_t dividend = uint64_t(127) << 44, divisor = largest_bits & 0x7fffffu | 0x800000u;
+    uint64_t quotient = dividend / divisor;
+    float rounded = float(uint(quotient) | uint(quotient * divisor != dividend));
+    return ldexp(rounded * (1.0 / float(1 << 21)), 127 - int(largest_bits >> 23));
+}
+
 #endif

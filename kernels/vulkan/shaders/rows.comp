@@ -17,6 +17,7 @@ const int EMBED = 0, NORM = 1, SELECT = 2, MERGE = 3, GATE = 4;
 const int BY_32 = 0, BY_256 = 1, FLOATS = 2;
 
 int row, column; // of this thread's first value
+shared vec4 fours[2 * THREADS];
 
 // Zeroes past the row's end.
 vec4 load_four(uint64_t from, int at) {
@@ -98,21 +99,30 @@ mat2x4 merge() {
     return load(own_row());
 }
 
+// Undoes the mixing of values, of which four neighbouring threads have 8 each.
+mat2x4 unmix(mat2x4 values) {
+    [[unroll]] for (int i = 0; i < 2; i++) {
+        precise vec4 pairs = values[i].xxzz + values[i].yyww * vec4(1, -1, 1, -1);
+        precise vec4 four = pairs.xyxy + pairs.zwzw * vec4(1, 1, -1, -1);
+        fours[2 * THREAD + i] = four;
+    }
+    barrier();
+    [[unroll]] for (int i = 0; i < 2; i++) {
+        precise vec4 sum = vec4(0);
+        [[unroll]] for (int k = 0; k < 8; k++) {
+            vec4 four = fours[THREAD / 4 * 8 + k];
+            sum += (bitCount(k & (2 * THREAD + i)) & 1) != 0 ? -four : four;
+        }
+        values[i] = sum * (1.0 / CODE_GROUP);
+    }
+    return values;
+}
+
 // ---- Rounding ----
 
 uint64_t input_tile(int form, int slab_width) {
     int index = row / 8 * DIVIDE_UP(push.width, slab_width) + column / slab_width;
     return push.forms[form] + uint64_t(index) * uint64_t(16 * INPUT_QUADS);
-}
-
-// 127 / largest as the CPU rounds it. A GPU's division may be some bits off, which would change
-// codes.
-float inverse_of(uint largest_bits) {
-    if (largest_bits < (127 - 100) << 23) return 0; // INPUT_SMALLEST_MAGNITUDE
-    uint64_t dividend = uint64_t(127) << 44, divisor = largest_bits & 0x7fffffu | 0x800000u;
-    uint64_t quotient = dividend / divisor;
-    float rounded = float(uint(quotient) | uint(quotient * divisor != dividend));
-    return ldexp(rounded * (1.0 / float(1 << 21)), 127 - int(largest_bits >> 23));
 }
 
 // Of the values that the `count` threads around this one have left in `partials`.
@@ -169,6 +179,7 @@ void main() {
     if (row >= step_count()) return;
 
     mat2x4 values;
+    bool unmixes = KERNEL == MERGE && push.cache.value_bits != 16;
     if (KERNEL == EMBED) {
         values = embed();
     } else if (KERNEL == NORM) {
@@ -177,12 +188,13 @@ void main() {
         values = load(float_row(push.source, push.width, step_output(row).row));
     } else if (KERNEL == MERGE) {
         values = merge();
+        if (unmixes) values = unmix(values);
     } else {
         values = load(own_row());
         if (KERNEL == GATE)
             values = matrixCompMult(values, load(float_row(push.source, push.width, row)));
     }
-    if ((KERNEL == NORM || KERNEL == SELECT || KERNEL == GATE) && column < push.width) {
+    if ((KERNEL == NORM || KERNEL == SELECT || KERNEL == GATE || unmixes) && column < push.width) {
         [[unroll]] for (int i = 0; i < 2; i++) Vectors(own_row()).at[column / 4 + i] = values[i];
     }
     for (int form = BY_32; form <= BY_256; form++) {

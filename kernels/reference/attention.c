@@ -1,0 +1,125 @@
+// What storing keys and values means, and attending to them.
+#include <math.h>
+
+#include "kernels/codes.h"
+#include "kernels/reference/reference.h"
+
+static int side_halves(CacheType type, int size) {
+    return size + (type == CACHE_F16 ? 0 : size / CODE_GROUP);
+}
+
+static size_t head_halves(const CacheLayer *layer) {
+    return (size_t)side_halves(layer->key_type, layer->head_size) +
+           side_halves(layer->value_type, layer->head_size);
+}
+
+size_t reference_layer_halves(const CacheLayer *layer) {
+    return head_halves(layer) * PAGE_TOKENS * layer->kv_head_count;
+}
+
+// A KV head's keys at `position`; its values follow.
+static uint16_t *cached(const Reference *reference, const Op *op, const Run *run, int position,
+                        int head) {
+    const CacheLayer *layer = &reference->program->cache_layers[op->layer];
+    size_t page = (size_t)run->pages[layer->group][position / PAGE_TOKENS];
+    return reference->pages + page * reference->page_size + reference->layer_offsets[op->layer] +
+           (position % PAGE_TOKENS * layer->kv_head_count + head) * head_halves(layer);
+}
+
+static void rotate(const Reference *reference, const Op *op, float *head, int position) {
+    int count = op->weight ? reference->program->weights[op->weight].width : 0;
+    for (int i = 0; i < count; i++) {
+        float *x = &head[op->pairing == PAIRING_HALVES ? i : 2 * i];
+        float *y = &head[op->pairing == PAIRING_HALVES ? i + count : 2 * i + 1];
+        // Models are trained with the angle rounded to a float.
+        double angle = (float)position * ((const float *)reference->weights[op->weight])[i];
+        double turned_x = *x * cos(angle) - *y * sin(angle);
+        *y = (float)(*x * sin(angle) + *y * cos(angle));
+        *x = (float)turned_x;
+    }
+}
+
+static void mix(float *values, int count, int width, float factor) {
+    for (int distance = 1; distance < width; distance *= 2) {
+        for (int pair = 0; pair < count / 2; pair++) mix_pair(values, distance, pair);
+    }
+    for (int i = 0; i < count; i++) values[i] *= factor;
+}
+
+static void encode(CacheType type, float *values, int size, int mix_width, const float *guide,
+                   uint16_t *stored) {
+    if (type == CACHE_F16) {
+        for (int i = 0; i < size; i++) stored[i] = half_from_float(values[i]);
+        return;
+    }
+    mix(values, size, mix_width, 1);
+    for (int start = 0; start < size; start += CODE_GROUP) {
+        Fit fit = fit_begin(type, values + start, guide ? guide + start : NULL);
+        int best = fit_best(&fit);
+        for (int i = 0; i < CODE_GROUP; i++) stored[start + i] = (int16_t)fit_code(&fit, best, i);
+        stored[size + start / CODE_GROUP] = half_from_float(fit_try(&fit, best).scale);
+    }
+}
+
+static double decode(CacheType type, const uint16_t *stored, int size, int channel) {
+    if (type == CACHE_F16) return half_to_float(stored[channel]);
+    return (double)(int16_t)stored[channel] * half_to_float(stored[size + channel / CODE_GROUP]);
+}
+
+void reference_store_kv(Reference *reference, const Op *op, int row) {
+    const CacheLayer *layer = &reference->program->cache_layers[op->layer];
+    const Row *place = &reference->rows[row];
+    int size = layer->head_size, width = key_mix_width(layer);
+    float *query = reference_row(reference, op->input, row);
+    for (int head = 0; head < layer->kv_head_count; head++) {
+        float guide[MAX_HEAD_SIZE] = {0};
+        for (int i = 0; i < layer->head_count / layer->kv_head_count; i++, query += size) {
+            rotate(reference, op, query, place->position);
+            if (layer->key_type != CACHE_F16) mix(query, size, width, 1 / (float)width);
+            for (int channel = 0; channel < size; channel++) guide[channel] += query[channel];
+        }
+        float *keys = reference_row(reference, op->keys, row) + head * size;
+        float *values = reference_row(reference, op->values, row) + head * size;
+        uint16_t *stored = cached(reference, op, place->run, place->position, head);
+        rotate(reference, op, keys, place->position);
+        encode(layer->key_type, keys, size, width, guide, stored);
+        encode(layer->value_type, values, size, CODE_GROUP, NULL,
+               stored + side_halves(layer->key_type, size));
+    }
+}
+
+static void attend(Reference *reference, const Op *op, int row, int head) {
+    const CacheLayer *layer = &reference->program->cache_layers[op->layer];
+    const Row *place = &reference->rows[row];
+    int size = layer->head_size, end = row_visible_end(place);
+    int first = group_first_visible(&reference->program->groups[layer->group], place->position);
+    int kv_head = head / (layer->head_count / layer->kv_head_count);
+    double query[MAX_HEAD_SIZE];
+    reference_round_input(layer->key_type == CACHE_F16 ? FORMAT_F16 : FORMAT_Q8_0,
+                          reference_row(reference, op->input, row) + head * size, size, query);
+
+    double *scores = reference->numbers, largest = -INFINITY;
+    for (int position = first; position < end; position++) {
+        const uint16_t *key = cached(reference, op, place->run, position, kv_head);
+        double score = 0;
+        for (int i = 0; i < size; i++) score += query[i] * decode(layer->key_type, key, size, i);
+        scores[position] = score * op->scale;
+        largest = fmax(largest, scores[position]);
+    }
+    double total = 0, sums[MAX_HEAD_SIZE] = {0};
+    for (int position = first; position < end; position++) {
+        const uint16_t *value = cached(reference, op, place->run, position, kv_head) +
+                                side_halves(layer->key_type, size);
+        double share = exp(scores[position] - largest);
+        total += share;
+        for (int i = 0; i < size; i++) sums[i] += share * decode(layer->value_type, value, size, i);
+    }
+    float *output = reference_row(reference, op->output, row) + head * size;
+    for (int i = 0; i < size; i++) output[i] = (float)(sums[i] / total);
+    if (layer->value_type != CACHE_F16) mix(output, size, CODE_GROUP, 1.0f / CODE_GROUP);
+}
+
+void reference_attention(Reference *reference, const Op *op, int row) {
+    int head_count = reference->program->cache_layers[op->layer].head_count;
+    for (int head = 0; head < head_count; head++) attend(reference, op, row, head);
+}

@@ -1,0 +1,269 @@
+#include "tests/kernel/attention.h"
+
+#include "kernels/codes.h"
+#include "tests/kernel/rig.h"
+#include "tests/support/testing.h"
+
+typedef struct {
+    CacheLayer layer;
+    int window, frequency_count;
+    Pairing pairing;
+    bool sees_ahead, is_long, is_short;
+    bool is_off_grid; // the inputs are not made to be codes exactly
+} AttentionCase;
+
+enum {
+    TOKEN_KINDS = 127,
+    POISON = TOKEN_KINDS,
+    SHORT_LENGTH = 530,
+    LONG_LENGTH = 1330, // past a GPU's short spans
+    MOST_PAGES = DIVIDE_UP(LONG_LENGTH, PAGE_TOKENS),
+};
+
+// Fills heads with what mixes to exactly codes from -limit on, so that every device finds the same
+// codes. Like the other inputs they are no longer than as many ones.
+static void put_on_grid(Rig *rig, float *values, int count, int mix_width, int limit) {
+    for (int start = 0; start < count; start += CODE_GROUP) {
+        uint64_t bits = random_next(&rig->random);
+        float scale = (float)(int)(sqrt(mix_width) * (8 + (double)(bits % 9))) / 16 /
+                      (float)ROUND_UP(limit, 2);
+        for (int i = 0; i < CODE_GROUP; i++) {
+            int code = (int)(random_next(&rig->random) % (2 * limit - 1)) - limit + 1;
+            if ((uint64_t)i == (bits >> 8) % CODE_GROUP) code = -limit;
+            values[start + i] = (float)code * (bits >> 63 ? scale : -scale) / (float)mix_width;
+        }
+    }
+    for (int distance = 1; distance < mix_width; distance *= 2) {
+        for (int pair = 0; pair < count / 2; pair++) mix_pair(values, distance, pair);
+    }
+}
+
+// Token i is then still on the grid at position i.
+static void turn_back(const Rig *rig, const Op *store, float *table, int head_count) {
+    const float *frequencies = rig->weight_data[store->weight];
+    int count = rig->weights[store->weight].width;
+    bool halves = store->pairing == PAIRING_HALVES;
+    for (int head = 0; head < TOKEN_KINDS * head_count; head++, table += rig->layer.head_size) {
+        for (int i = 0, position = head / head_count; i < count; i++) {
+            float *first = &table[halves ? i : 2 * i], *second = first + (halves ? count : 1);
+            double angle = (float)position * frequencies[i], x = *first, y = *second;
+            *first = (float)(x * cos(angle) + y * sin(angle));
+            *second = (float)(y * cos(angle) - x * sin(angle));
+        }
+    }
+}
+
+typedef enum { QUERIES, KEYS, VALUES } Side;
+
+static int add_poisoned_input(Rig *rig, const AttentionCase *test, const Op *store, Side side) {
+    const CacheLayer *layer = &test->layer;
+    int head_count = side == QUERIES ? layer->head_count : layer->kv_head_count;
+    int width = head_count * layer->head_size;
+    CacheType type = side == VALUES ? layer->value_type : layer->key_type;
+    float *table = rig_numbers(rig, (size_t)(TOKEN_KINDS + 1) * width, 1);
+    if (type != CACHE_F16 && !test->is_off_grid) {
+        put_on_grid(rig, table, TOKEN_KINDS * width,
+                    side == VALUES ? CODE_GROUP : key_mix_width(layer),
+                    side == QUERIES ? 127 : code_limit(type));
+        if (store->weight && side != VALUES) turn_back(rig, store, table, head_count);
+    }
+    for (int i = 0; i < width; i++) table[POISON * width + i] = NAN;
+    return rig_input(rig, table, TOKEN_KINDS + 1, width);
+}
+
+static Op add_attention(Rig *rig, const AttentionCase *test) {
+    const CacheLayer *layer = &test->layer;
+    rig->layer = *layer;
+    rig->program.cache_layer_count = 1;
+    rig->program.groups[0].window = test->window;
+    Op store = {OP_STORE_KV, .pairing = test->pairing};
+    if (test->frequency_count) store.weight = rig_vector(rig, test->frequency_count, 1);
+    store.input = add_poisoned_input(rig, test, &store, QUERIES);
+    store.keys = add_poisoned_input(rig, test, &store, KEYS);
+    store.values = add_poisoned_input(rig, test, &store, VALUES);
+    rig_op(rig, store);
+    Op attention = {OP_ATTENTION, .input = store.input, .scale = 4 / sqrtf((float)layer->head_size),
+                    .output = rig_activation(rig, layer->head_count * layer->head_size)};
+    rig_op(rig, attention);
+    return attention;
+}
+
+static void check_attention(const AttentionCase *test) {
+    Rig rig;
+    rig_start(&rig, (uint64_t)test->layer.head_size);
+    Op op = add_attention(&rig, test);
+    int size = test->layer.head_size;
+    int length = test->is_long ? LONG_LENGTH : size > 64 || test->is_short ? 117 : SHORT_LENGTH;
+    int page_count = DIVIDE_UP(length, PAGE_TOKENS), room = page_count * PAGE_TOKENS;
+    rig_open(&rig, (Capacity){room, 1, room, page_count});
+
+    // Pages in a scattered order, which all start out full of NaNs.
+    int32_t pages[MOST_PAGES], tokens[MOST_PAGES * PAGE_TOKENS];
+    for (int i = 0; i < page_count; i++) pages[i] = i * 11 % page_count;
+    for (int i = 0; i < room; i++) tokens[i] = POISON;
+    Run run = {tokens, room, .causal = true, .pages = {pages}, .row_count = room};
+    for (int device = 1; device < rig.device_count; device++) rig_run(&rig, device, &run, 1, NULL);
+
+    // A score is off by its sum's roundings, and by a last bit of a rotated key's half. That moves
+    // each weight by as much in relative terms, and values are at most 1.
+    double score_error =
+        op.scale * (2 * size * 2.0 * size * ROUNDOFF +
+                    (test->frequency_count && test->layer.key_type == CACHE_F16 ? 0x1p-9 : 0));
+    // Mixed values are larger, and on a GPU they are rounded to halves too.
+    bool mixes_values = test->layer.value_type != CACHE_F16;
+    double largest = mixes_values ? sqrt(CODE_GROUP) : 1;
+    double tolerance = (2 * score_error + 2 * length * ROUNDOFF) * largest;
+    double half_roundings =
+        (test->layer.key_type == CACHE_F16 ? 2.0 * op.scale * size : 0) + 1 + mixes_values;
+    static const int chunks[] = {1, 14, 1,  1, 100, 138, 1, 1, 2,   252,
+                                 1, 1,  16, 1, 493, 1,   1, 1, 303, 1};
+    for (int i = 0; i < length; i++)
+        tokens[i] = i < TOKEN_KINDS ? i : (int32_t)(random_next(&rig.random) % TOKEN_KINDS);
+    run.causal = !test->sees_ahead;
+    for (size_t i = 0; run.position < length; run.position += chunks[i++]) {
+        run.row_count = chunks[i];
+        rig_run_everywhere(&rig, run);
+        rig.halves_tolerance = 0;
+        rig_compare(&rig, op.input, run.row_count, 8 * ROUNDOFF); // the rotated queries
+        // Queries and weights are rounded to halves. A rotation keeps the length of a query or key.
+        rig.halves_tolerance = half_roundings * largest * 0x1p-11;
+        rig_compare(&rig, op.output, run.row_count, tolerance);
+    }
+    assert_int_equal(run.position, length);
+    rig_end(&rig);
+}
+
+void attention_matches_across_pages_and_spans_over_stale_nans(void **state) {
+    (void)state;
+    static const CacheLayer layers[] = {{0, 4, 1, 64},           {0, 6, 2, 24},  {0, 2, 2, 7},
+                                        {0, 50, 1, 2},           {0, 4, 2, 128}, {0, 2, 1, 136},
+                                        {0, 1, 1, MAX_HEAD_SIZE}};
+    for (size_t i = 0; i < COUNT_OF(layers); i++)
+        check_attention(&(AttentionCase){.layer = layers[i]});
+    check_attention(&(AttentionCase){{0, 1, 1, 16}, .is_long = true});
+}
+
+void attention_keeps_to_its_window(void **state) {
+    (void)state;
+    static const int windows[] = {1, 16, 37, 300};
+    for (size_t i = 0; i < COUNT_OF(windows); i++)
+        check_attention(&(AttentionCase){{0, 2, 1, 16}, .window = windows[i]});
+}
+
+void attention_sees_its_whole_run_when_not_causal(void **state) {
+    (void)state;
+    check_attention(&(AttentionCase){{0, 2, 1, 16}, .sees_ahead = true});
+}
+
+void rotation_matches_in_both_pairings_and_on_part_of_a_head(void **state) {
+    (void)state;
+    for (int i = 0; i < 4; i++) {
+        check_attention(
+            &(AttentionCase){{0, 2, 1, 32}, .frequency_count = i / 2 ? 16 : 11, .pairing = i % 2});
+    }
+}
+
+// ---- Codes ----
+
+void codes_match_across_pages_and_spans_over_stale_nans(void **state) {
+    (void)state;
+    for (CacheType type = CACHE_Q8; type < CACHE_TYPE_COUNT; type++)
+        check_attention(&(AttentionCase){{0, 5 - type, 1, 32, type, type}});
+    check_attention(&(AttentionCase){{0, 1, 1, 32, CACHE_Q4, CACHE_Q4}, .is_long = true});
+}
+
+void codes_match_at_other_head_sizes_and_in_mixed_types(void **state) {
+    (void)state;
+    static const CacheLayer layers[] = {
+        {0, 4, 2, 128, CACHE_Q8, CACHE_Q4}, {0, 2, 1, 160, CACHE_Q4, CACHE_Q6},
+        {0, 2, 2, 96, CACHE_Q6, CACHE_F16}, {0, 5, 1, MAX_HEAD_SIZE, CACHE_Q6, CACHE_Q8},
+        {0, 2, 2, 64, CACHE_F16, CACHE_Q8},
+    };
+    for (size_t i = 0; i < COUNT_OF(layers); i++)
+        check_attention(&(AttentionCase){layers[i], .is_short = true});
+}
+
+void codes_match_with_windows_and_rotation(void **state) {
+    (void)state;
+    const CacheLayer layer = {0, 2, 1, 32, CACHE_Q4, CACHE_Q4};
+    check_attention(&(AttentionCase){layer, .window = 37});
+    check_attention(&(AttentionCase){layer, .sees_ahead = true, .is_short = true});
+    for (int i = 0; i < 4; i++) {
+        check_attention(&(AttentionCase){layer, .frequency_count = i / 2 ? 16 : 11,
+                                         .pairing = i % 2, .is_short = true});
+    }
+}
+
+enum { FEW_ROWS = 3 * PAGE_TOKENS, FEW_WIDTH = 2 * 64 };
+
+// Two query heads over one KV head. Returns the activation that has the results.
+static int attend_off_grid(Rig *rig, CacheType keys, CacheType values) {
+    rig_start(rig, 1);
+    Op op = add_attention(
+        rig, &(AttentionCase){{0, 2, 1, FEW_WIDTH / 2, keys, values}, .is_off_grid = true});
+    return op.output;
+}
+
+static void run_few_rows(Rig *rig) {
+    rig_open(rig, (Capacity){FEW_ROWS, 1, FEW_ROWS, FEW_ROWS / PAGE_TOKENS});
+    const int32_t *counting = rig_counting(rig, FEW_ROWS);
+    rig_run_everywhere(rig,
+                       (Run){counting, FEW_ROWS, 0, FEW_ROWS, .causal = true, .pages = {counting}});
+}
+
+static double squared_distance(Device *first, Device *second, int activation) {
+    double sum = 0;
+    for (int row = 0; row < FEW_ROWS; row++) {
+        float a[FEW_WIDTH], b[FEW_WIDTH];
+        first->functions->read(first, activation, row, a);
+        second->functions->read(second, activation, row, b);
+        for (int i = 0; i < FEW_WIDTH; i++) sum += (a[i] - b[i]) * (a[i] - b[i]);
+    }
+    return sum;
+}
+
+// A last bit may tip the choice between two candidates. A device that chose in some other way would
+// be as far from the reference as that is from f16.
+void codes_are_chosen_as_the_reference_chooses_them(void **state) {
+    (void)state;
+    Rig exact, rig;
+    int output = attend_off_grid(&exact, CACHE_F16, CACHE_F16);
+    run_few_rows(&exact);
+    for (CacheType type = CACHE_Q8; type < CACHE_TYPE_COUNT; type++) {
+        attend_off_grid(&rig, type, type);
+        run_few_rows(&rig);
+        double loss = squared_distance(rig.devices[0], exact.devices[0], output);
+        // No output is off by more than a step of the codes, in the mean.
+        assert_true(loss < FEW_ROWS * FEW_WIDTH * pow(code_limit(type), -2));
+        for (int i = 1; i < rig.device_count; i++) {
+            double distance = squared_distance(rig.devices[i], rig.devices[0], output);
+            if (!(distance < loss / 10))
+                fail_msg("%s is %g from the reference, which loses %g", rig.devices[i]->name,
+                         distance, loss);
+        }
+        rig_compare(&rig, output, FEW_ROWS, INFINITY); // for devices that claim the same bits
+        rig_end(&rig);
+    }
+    rig_end(&exact);
+}
+
+void codes_spoil_only_the_rows_that_see_a_nan(void **state) {
+    (void)state;
+    enum { SPOILED_ROW = PAGE_TOKENS + 5 };
+    for (int i = 0; i < 4; i++) {
+        Rig rig;
+        int output = attend_off_grid(&rig, CACHE_Q4, CACHE_Q4);
+        const Op *embed = &rig.ops[i % 2 ? KEYS : VALUES];
+        float *table = rig.weight_data[embed->weight];
+        table[SPOILED_ROW * FEW_WIDTH / 2 + 3] = i / 2 ? NAN : INFINITY;
+        run_few_rows(&rig);
+        for (int k = 0; k < rig.device_count * FEW_ROWS; k++) {
+            Device *device = rig.devices[k / FEW_ROWS];
+            float values[FEW_WIDTH];
+            device->functions->read(device, output, k % FEW_ROWS, values);
+            if (!isfinite(values[3]) != (k % FEW_ROWS >= SPOILED_ROW))
+                fail_msg("%s: case %d, row %d has %g", device->name, i, k % FEW_ROWS, values[3]);
+        }
+        rig_end(&rig);
+    }
+}

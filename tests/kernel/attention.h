@@ -1,0 +1,12 @@
+// The tests of test_ops.c that store keys and values and attend to them.
+#pragma once
+
+void attention_matches_across_pages_and_spans_over_stale_nans(void **state);
+void attention_keeps_to_its_window(void **state);
+void attention_sees_its_whole_run_when_not_causal(void **state);
+void rotation_matches_in_both_pairings_and_on_part_of_a_head(void **state);
+void codes_match_across_pages_and_spans_over_stale_nans(void **state);
+void codes_match_at_other_head_sizes_and_in_mixed_types(void **state);
+void codes_match_with_windows_and_rotation(void **state);
+void codes_are_chosen_as_the_reference_chooses_them(void **state);
+void codes_spoil_only_the_rows_that_see_a_nan(void **state);
