@@ -161,7 +161,7 @@ const Setting SETTINGS[] = {
     {"--quality", NULL, "FILE", AS(TEXT, quality_file), BENCH,
      .help = "Instead of speed, compare KV types on this text", .is_path = true},
     {"--quality-tokens", NULL, "N", AS(INTEGER, quality_tokens), BENCH,
-     "The most tokens of it that are scored", "20480", RANGE(1, MAX_TOKENS)},
+     "Score whole windows until this many tokens", "20480", RANGE(1, MAX_TOKENS)},
     {"--rounds", NULL, "N", AS(INTEGER, rounds), BENCH, "How often each test runs", "3",
      RANGE(1, 1000)},
     {"--profile", NULL, NULL, AS(SWITCH, profile), BENCH,

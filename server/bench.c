@@ -67,7 +67,9 @@ static bool bench_round(Bench *bench, const Workload *workload, Profile *profile
     for (int i = 0; ok && i < count; i++) {
         const Query *query = &queries[i];
         bool prefill = workload->counts_prompt;
-        token_count += prefill ? query->prompt_size - query->cached_count : query->generated_count;
+        // Not every server tells what it had cached.
+        int cached_count = query->cached_count ?: workload->depth;
+        token_count += prefill ? query->prompt_size - cached_count : query->generated_count;
         end_seconds =
             MAX(end_seconds, prefill ? query->first_token_seconds : query->last_token_seconds);
         waits[i] = query->first_token_seconds - start_seconds;
@@ -89,12 +91,22 @@ static bool bench_warm_up(Bench *bench, Workload workload, Error *error) {
     return bench_round(bench, &workload, NULL, &(Round){0}, error);
 }
 
+static bool bench_check_depth(const Bench *bench, const Workload *workload, Error *error) {
+    const LocalFacts *local = bench->target->local;
+    int size = workload->depth + workload->prompt_size + workload->max_tokens;
+    return !local || !workload->depth || size <= local->info->context_size ||
+           error_set(error, ERROR_INVALID,
+                     "at this depth it needs a context of %d tokens, and has %d", size,
+                     local->info->context_size);
+}
+
 static bool bench_measure(Bench *bench, Result *result, Error *error) {
     int count = result->round_count;
     double *seconds = calloc(3 * (size_t)count, sizeof *seconds);
     if (!seconds) return error_memory(error);
     double *rates = seconds + count, *waits = rates + count;
-    bool ok = bench_warm_up(bench, result->workload, error);
+    bool ok = bench_check_depth(bench, &result->workload, error) &&
+              bench_warm_up(bench, result->workload, error);
     for (int i = 0; ok && i < count; i++) {
         Round round = {0};
         ok = bench_round(bench, &result->workload, &result->profile, &round, error);

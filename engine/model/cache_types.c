@@ -6,7 +6,7 @@
 enum { MOST_DIGITS = 6 };
 
 static bool parse_type(Text name, uint8_t *type, Error *error) {
-    // llama.cpp's names, each under the narrowest type that is no coarser.
+    // llama.cpp's names, each under the nearest type.
     static const char *const OTHER_NAMES[CACHE_TYPE_COUNT][3] = {
         {"bf16", "f32"}, {"q8_0"}, {"q5_0", "q5_1"}, {"q4_0", "q4_1", "iq4_nl"}};
     name = text_trim(name);

@@ -55,20 +55,20 @@ static int check_embed(Check *check, Format format, int width) {
         check, (Op){OP_EMBED, .weight = check_weight(check, format, TOKEN_KINDS, width)}, width);
 }
 
-static void check_attention(Check *check, int layer, int frequencies) {
+static void check_attention(Check *check, int layer, int frequencies, float scale) {
     Op op = {OP_STORE_KV, .layer = layer, .weight = frequencies};
     op.input = check_embed(check, FORMAT_Q8_0, 2 * HEAD_SIZE);
     op.keys = check_embed(check, FORMAT_Q5_0, HEAD_SIZE);
     op.values = check_embed(check, FORMAT_BF16, HEAD_SIZE);
     check->is_spoiled[op.keys] = check->is_spoiled[op.values] = true;
     check_op(check, op, 0);
-    check_op(check, (Op){OP_ATTENTION, .layer = layer, .input = op.input, .scale = 2},
+    check_op(check, (Op){OP_ATTENTION, .layer = layer, .input = op.input, .scale = scale},
              2 * HEAD_SIZE);
 }
 
 static void check_build(Check *check) {
     static const CacheLayer layers[] = {{0, 2, 1, HEAD_SIZE},
-                                        {0, 2, 1, HEAD_SIZE, CACHE_Q4, CACHE_Q6}};
+                                        {0, 2, 1, HEAD_SIZE, CACHE_Q8, CACHE_Q8}};
     check->program =
         (Program){check->ops,      check->weights,    check->activations,
                   layers,          .weight_count = 1, .cache_layer_count = COUNT_OF(layers),
@@ -85,8 +85,9 @@ static void check_build(Check *check) {
     op.kind = OP_GATED_MATMUL, op.function = FUNCTION_SILU, op.second_weight = op.weight - 1;
     check_op(check, op, OUTPUT_WIDTH);
 
-    check_attention(check, 0, check_weight(check, FORMAT_F32, 1, HEAD_SIZE / 2));
-    check_attention(check, 1, 0); // a rotation's last bits could change codes
+    check_attention(check, 0, check_weight(check, FORMAT_F32, 1, HEAD_SIZE / 2), 2);
+    // A last bit may change a code, so codes are fine and scores small.
+    check_attention(check, 1, 0, 0.25f);
     int logits = check_op(check, (Op){OP_SELECT_ROWS, .selected = true, .input = input}, WIDTH);
     check_op(check, (Op){OP_SAMPLE, .selected = true, .input = logits}, 0);
 }

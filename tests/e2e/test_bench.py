@@ -114,7 +114,7 @@ def test_requests_are_greedy_and_no_run_repeats_a_prompt(bench, mock):
     assert len(set(pages)) == len(pages)
 
 
-def test_depth_is_read_once_and_not_counted(bench, run, tiny, tiny_server):
+def test_depth_is_read_once_and_not_counted(bench, run, mock, tiny, tiny_server):
     for target in (["-m", tiny], ["--url", tiny_server.url]):
         tests = bench(*target, *SMALL, "--depth", 320)["tests"]
         assert [test["depth"] for test in tests.values()] == [320] * 3
@@ -122,6 +122,8 @@ def test_depth_is_read_once_and_not_counted(bench, run, tiny, tiny_server):
     decode = bench("-m", tiny, *SMALL, "-d", 320)["tests"]["decode"]
     after_first = decode["seconds"] - decode["first_token_seconds"]
     assert decode["tokens_per_second"] * after_first == pytest.approx(5)
+    assert_refused(run("-m", tiny, *SMALL, "-c", 128, "-d", 126), "it needs a context of 167")
+    assert total(bench("--url", mock.url, *SMALL, "-d", 320)["tests"]["prefill"]) == 40
     assert_refused(run("-m", tiny, "-d", 16, "--no-prefix-cache"), "--depth needs the cache")
 
 

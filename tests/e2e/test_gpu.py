@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support.gpus import MIXED_KV_LAYERS, ask, run_kernel_tests
+from support.gpus import CODED_CASES, ask, run_kernel_tests
 from support.server import Server, environment, failure_of, run_pagoda
 from support.tiny_models import write_llama
 
@@ -35,14 +35,12 @@ def test_kernels(build, emulator, sanitized, program, pattern, capability, is_sa
     assert result.returncode == 0 and "[       OK ]" in result.stdout, result.stdout
 
 
-@pytest.mark.parametrize("layers", MIXED_KV_LAYERS)
-def test_codes_are_exact(build, emulator, sanitized, layers):
+@pytest.mark.parametrize("layers, pattern", CODED_CASES)
+def test_codes_are_exact(build, emulator, sanitized, layers, pattern):
     if sanitized:
         pytest.skip("this takes minutes under a sanitizer")
     variables = emulator | {"PAGODA_TEST_KV_LAYERS": layers}
-    result = run_kernel_tests(
-        build / KERNEL_TESTS / "test_exact", "cuda", "*in_a_batch", **variables
-    )
+    result = run_kernel_tests(build / KERNEL_TESTS / "test_exact", "cuda", pattern, **variables)
     assert result.returncode == 0 and "[       OK ]" in result.stdout, result.stdout
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy
 import pytest
-from support.gpus import MIXED_KV_LAYERS, ask, run_kernel_tests
+from support.gpus import CODED_CASES, ask, run_kernel_tests
 from support.server import Server, code_of, environment, failure_of, run_pagoda
 from support.tiny_models import WIDTH, llama_tensors, write_llama
 
@@ -140,10 +140,10 @@ def test_exactness(with_matrices, newer):
     check_passes(with_matrices / "test_exact", **newer, PAGODA_GPU_WITHOUT="mapping,large")
 
 
-@pytest.mark.parametrize("layers", MIXED_KV_LAYERS)
-def test_codes_are_exact(build, lavapipe, layers):
+@pytest.mark.parametrize("layers, pattern", CODED_CASES)
+def test_codes_are_exact(build, lavapipe, layers, pattern):
     variables = lavapipe | {"PAGODA_TEST_KV_LAYERS": layers}
-    check_passes(build / "tests" / "kernel" / "test_exact", "*in_a_batch", **variables)
+    check_passes(build / "tests" / "kernel" / "test_exact", pattern, **variables)
 
 
 def logits_of(tools, model, device, tokens, path, *flags, **variables):

@@ -5,7 +5,7 @@ import subprocess
 from support.server import environment
 
 # Between them, each type of codes for keys and for values.
-MIXED_KV_LAYERS = ["0=q4/q8,1=q6/q4", "0=q8/q6,1=q4/f16"]
+CODED_CASES = [("0=q4/q8,1=q6/q4", "*in_a_batch"), ("0=q8/q6,1=q4/f16", "*after_preemption")]
 
 
 def run_kernel_tests(program, device, *patterns, **variables):
