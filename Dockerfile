@@ -12,6 +12,7 @@ ARG CUDA_IMAGE=nvidia/cuda:${CUDA_VERSION}-devel-ubuntu22.04
 FROM ${BASE_IMAGE} AS server-build
 WORKDIR /src
 COPY Makefile ./
+COPY webui/webui.mk webui/
 COPY config/install-packages config/
 RUN config/install-packages make && make packages
 COPY . .

@@ -18,7 +18,7 @@ BUILD_PACKAGES := gcc g++ libc6-dev pkg-config ca-certificates libmicrohttpd-dev
 # Older releases have no glslc, and then get no Vulkan module.
 VULKAN_PACKAGES := libvulkan-dev glslc
 TEST_PACKAGES := libcmocka-dev libsimde-dev python3-venv qemu-user clang clang-format clang-tidy \
-	libclang-rt-dev openssl mesa-vulkan-drivers vulkan-validationlayers
+	libclang-rt-dev openssl mesa-vulkan-drivers vulkan-validationlayers chromium
 
 # ---- Compiling ----
 
@@ -52,7 +52,7 @@ SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/support/*.c))
 
 .DEFAULT_GOAL := all
 -include kernels/cuda/module.mk kernels/vulkan/module.mk tests/emulator/emulator.mk tests/gpu/gpu.mk \
-	tests/gpu/vulkan.mk
+	tests/gpu/vulkan.mk webui/webui.mk
 
 all: $(BUILD)/pagoda $(MODULES) ## build build/pagoda, and each GPU module whose tools are here
 
@@ -68,7 +68,7 @@ clean: ## remove all that was built
 	rm -rf build compile_commands.json
 
 packages: ## install the Debian packages that the build needs
-	@config/install-packages $(BUILD_PACKAGES)
+	@config/install-packages $(BUILD_PACKAGES) $(WEBUI_PACKAGES)
 	@config/install-packages $(VULKAN_PACKAGES) || echo "The Vulkan module is left out."
 
 $(BUILD)/%.o: %.c
@@ -147,11 +147,11 @@ $(BUILD)/tests/fuzz/fuzz_%.run: $(BUILD)/tests/fuzz/fuzz_%
 
 C_FILES = $(shell find $(FOLDERS) tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp' -o -name '*.comp' -o -name '*.glsl')
 
-format: $(VENV)/installed test-packages ## format all C and Python
-	clang-format -i $(C_FILES)
+format: $(VENV)/installed test-packages format-webui ## format all C, Python and the web UI
+	@clang-format -i $(C_FILES)
 	$(VENV)/bin/ruff format --quiet tests
 
-lint: $(VENV)/installed test-packages ## check the format, the layers, clang-tidy and ruff
+lint: $(VENV)/installed test-packages lint-webui ## check the format, the layers, the types and the linters
 	@clang-format --dry-run --Werror $(C_FILES)
 	@$(VENV)/bin/ruff format --check --quiet tests
 	@$(VENV)/bin/ruff check --quiet tests

@@ -88,6 +88,7 @@ Engine *engine_create(const Checkpoint *checkpoint, const Tokenizer *tokenizer, 
                        .checkpoint = checkpoint,
                        .workers = workers,
                        .store = options->no_prefix_cache ? NULL : options->store,
+                       .meter = options->meter,
                        .no_prefix_cache = options->no_prefix_cache,
                        .on_fault = options->on_fault,
                        .context = options->context,
@@ -140,8 +141,8 @@ static bool engine_load_weights(Engine *engine, Error *error) {
     WeightsDigest digest;
     if (!device ||
         !device->functions->prepare(device, program, &engine->scheduler.capacity, error) ||
-        !model_upload(&engine->model, engine->checkpoint, device, engine->workers, &digest,
-                      error)) {
+        !model_upload(&engine->model, engine->checkpoint, device, engine->workers, engine->meter,
+                      &digest, error)) {
         device_close(device);
         return false;
     }
@@ -273,6 +274,30 @@ EngineStats engine_stats(Engine *engine) {
     stats.waiting_count += engine->arrived_count + stats.held_count;
     pthread_mutex_unlock(&engine->lock);
     return stats;
+}
+
+static RequestGlance glance_at(const Generation *generation, bool is_running) {
+    const Progress *news = &generation->news;
+    return (RequestGlance){generation->number,         is_running,
+                           generation->submit_seconds, generation->request.prompt_size,
+                           news->cached_count,         news->computed_count,
+                           news->generated_count};
+}
+
+size_t engine_glance(Engine *engine, RequestGlance *requests, size_t most) {
+    size_t count = 0;
+    pthread_mutex_lock(&engine->lock);
+    const Sequence *sequence = TAILQ_FIRST(&engine->scheduler.sequences);
+    for (; sequence && count < most; sequence = TAILQ_NEXT(sequence, link))
+        requests[count++] = glance_at((const Generation *)sequence, sequence->running);
+    const GenerationList *lists[] = {&engine->arrived, &engine->held};
+    for (size_t i = 0; i < COUNT_OF(lists); i++) {
+        const Generation *generation = TAILQ_FIRST(lists[i]);
+        for (; generation && count < most; generation = TAILQ_NEXT(generation, link))
+            requests[count++] = glance_at(generation, false);
+    }
+    pthread_mutex_unlock(&engine->lock);
+    return count;
 }
 
 static void histogram_merge(Histogram *sum, const Histogram *part) {

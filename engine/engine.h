@@ -7,6 +7,7 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "base/meter.h"
 #include "base/workers.h"
 #include "engine/kv/store.h"
 #include "engine/load/checkpoint.h"
@@ -44,6 +45,7 @@ typedef struct {
     uint64_t card_limit_bytes; // the most that they may use of any card
     Claims claims[PLACE_COUNT];
     Store *store; // where pages go when they leave the device; it must outlive the engine
+    Meter *meter; // follows each reading of the weights; the same goes for it
     // Called on any thread when engine_fault has news. It must be quick, and not call the engine.
     void (*on_fault)(void *context);
     void *context;
@@ -89,6 +91,7 @@ typedef struct {
     size_t running_count, waiting_count;
     size_t held_count; // those of the waiting that came during a sleep, and need a wake
     size_t used_page_count, cached_page_count; // the rest are free
+    size_t shared_page_count;                  // those of the used that several requests hold
     uint64_t step_count, preemption_count;
     uint64_t ahead_step_count;     // those that were submitted while another was under way
     uint64_t computed_token_count; // rows that went through the model
@@ -97,6 +100,14 @@ typedef struct {
     Histogram first_token; // seconds from engine_submit
     Histogram token_gap;   // seconds between two tokens of an answer
 } EngineStats;
+
+// How far a request has come. The counts are of tokens, as in Progress.
+typedef struct {
+    uint64_t number; // in the order of arrival, from 0
+    bool is_running;
+    double submit_seconds; // by clock_seconds
+    size_t prompt_count, cached_count, computed_count, generated_count;
+} RequestGlance;
 
 // All zero changes nothing. They apply in this order, after the biases and before the sampling.
 typedef struct {
@@ -212,6 +223,8 @@ const CacheLayer *engine_cache_layers(const Engine *engine, int *count);
 // with `fault`, and new ones are held back. The next sleep or wake closes the device.
 bool engine_fault(Engine *engine, Error *fault);
 EngineStats engine_stats(Engine *engine);
+// Lists up to `most` requests, the running ones first, and returns how many.
+size_t engine_glance(Engine *engine, RequestGlance *requests, size_t most);
 // Adds what only grows: the counts of steps and tokens, and the histograms.
 void engine_stats_add_counts(EngineStats *sum, const EngineStats *part);
 // Steps add to `profile` from now on; NULL stops that. Call it, and read the profile, while idle.

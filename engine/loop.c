@@ -262,6 +262,7 @@ static void loop_update_stats(Engine *engine) {
     stats->running_count = (size_t)scheduler->running_count;
     stats->waiting_count = (size_t)scheduler->waiting_count;
     stats->used_page_count = (size_t)scheduler->cache.pool.used_count;
+    stats->shared_page_count = (size_t)scheduler->cache.pool.shared_count;
     stats->cached_page_count = (size_t)scheduler->cache.pool.cached_count;
     stats->preemption_count = scheduler->preemption_count;
 }

@@ -22,6 +22,7 @@ struct Engine {
     const Checkpoint *checkpoint;
     Workers *workers;
     Store *store; // or NULL
+    Meter *meter; // or NULL
     bool no_prefix_cache;
     void (*on_fault)(void *context);
     void *context;

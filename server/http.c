@@ -75,6 +75,7 @@ struct Exchange {
 
     double start_seconds;
     char id[24], method[16], path[100], note[192]; // for the log
+    bool skips_log;
 };
 
 // ---- Running the daemon ----
@@ -325,6 +326,7 @@ static void exchange_record(const Exchange *exchange, enum MHD_RequestTerminatio
         status = STATUS_CLIENT_LEFT, word = "cancelled";
     }
     exchange->http->stats.request_counts[status]++;
+    if (exchange->skips_log && !*word) return;
 
     char number[16];
     snprintf(number, sizeof number, "%d", status);
@@ -381,6 +383,10 @@ void exchange_note(Exchange *exchange, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(exchange->note, sizeof exchange->note, format, arguments);
     va_end(arguments);
+}
+
+void exchange_skip_log(Exchange *exchange) {
+    exchange->skips_log = true;
 }
 
 void exchange_hold(Exchange *exchange, void (*on_leave)(void *context), void *context) {

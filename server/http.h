@@ -64,6 +64,9 @@ const char *exchange_query(const Exchange *exchange, const char *name);
 void exchange_note(Exchange *exchange, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
+// Leaves the request out of the log unless it fails: for what a page asks again and again.
+void exchange_skip_log(Exchange *exchange);
+
 // `on_leave` is called if the connection ends before the reply is complete. A later call replaces
 // it.
 void exchange_hold(Exchange *exchange, void (*on_leave)(void *context), void *context);

@@ -163,12 +163,13 @@ static bool hub_take_model(HubRepository *repository, const char *quant, Buffer 
                 : hub_refuse_choice(repository, quant, error);
 }
 
-bool hub_fetch(const char *reference, bool refresh, Buffer *path, Error *error) {
+bool hub_fetch(const char *reference, bool refresh, Meter *meter, Buffer *path, Error *error) {
     Text name = {reference, strcspn(reference, ":")};
     const char *quant = reference[name.size] ? reference + name.size + 1 : "";
     HubRepository repository;
     bool ok = hub_repository_open(&repository, name, error);
     if (!ok) goto done;
+    repository.meter = meter;
     Error miss;
     if (!refresh && hub_cache_list(&repository, &miss) &&
         hub_take_model(&repository, quant, path, &miss))

@@ -5,7 +5,9 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "base/meter.h"
 
 // Fetches `reference`, which is OWNER/REPO[:QUANT], and appends a path for checkpoint_open. Without
-// `refresh`, a complete copy in the cache is used and the network is not touched.
-bool hub_fetch(const char *reference, bool refresh, Buffer *path, Error *error);
+// `refresh`, a complete copy in the cache is used and the network is not touched. `meter`, which
+// may be NULL, follows each file in turn.
+bool hub_fetch(const char *reference, bool refresh, Meter *meter, Buffer *path, Error *error);

@@ -33,7 +33,7 @@ static bool run_serve(const Settings *settings, Error *error) {
 
 static bool run_pull(const Settings *settings, Error *error) {
     Buffer path = {0};
-    bool ok = hub_fetch(settings->hf_repo, true, &path, error);
+    bool ok = hub_fetch(settings->hf_repo, true, NULL, &path, error);
     if (ok) puts(path.data);
     buffer_free(&path);
     return ok;

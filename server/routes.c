@@ -10,6 +10,8 @@
 #include "server/listings.h"
 #include "server/metrics.h"
 #include "server/reply.h"
+#include "server/status.h"
+#include "server/webui.h"
 
 // Parsed, an item of two bytes takes some two hundred.
 enum { MAX_JSON_ITEMS = 1 << 20 };
@@ -17,7 +19,7 @@ enum { MAX_JSON_ITEMS = 1 << 20 };
 // Of the three kinds of handler, a route has one.
 typedef struct {
     const char *method;
-    const char *path; // one that ends in a slash stands for all that is below it
+    const char *path; // one that ends in a slash, but for the root, stands for all that is below it
     void (*of_server)(const Routes *routes, Exchange *exchange);
     void (*of_slots)(Slots *slots, Exchange *exchange);
     TicketHandler *of_model;
@@ -52,7 +54,22 @@ static void handle_metrics(const Routes *routes, Exchange *exchange) {
     exchange_reply(exchange, STATUS_OK, &body);
 }
 
+static bool lack_route(const char *path, ApiError *error) {
+    return api_error_set(error, STATUS_NOT_FOUND, "unknown_url", "there is no route %.200s", path);
+}
+
+static void handle_webui(const Routes *routes, Exchange *exchange) {
+    (void)routes;
+    if (webui_reply(exchange)) return;
+    ApiError error;
+    lack_route(exchange_request(exchange)->path, &error);
+    reply_error(exchange, &OPENAI_CHAT, &error);
+}
+
 static const Route ROUTES[] = {
+    {"GET", "/", .of_server = handle_webui, .access = ACCESS_OPEN},
+    {"GET", "/ui/", .of_server = handle_webui, .access = ACCESS_OPEN},
+    {"GET", "/status", .of_slots = status_reply},
     {"GET", "/v1/health", .of_server = handle_health, .access = ACCESS_OPEN},
     {"GET", "/metrics", .of_server = handle_metrics},
     {"GET", "/props", .of_slots = listings_reply_properties},
@@ -77,7 +94,7 @@ static const Route ROUTES[] = {
 // paths would open the other routes too.
 static bool route_matches(const Route *route, Text path) {
     Text own = text_of(route->path), version = TEXT("/v1");
-    if (text_ends_with(own, TEXT("/"))) return text_starts_with(path, own);
+    if (own.size > 1 && text_ends_with(own, TEXT("/"))) return text_starts_with(path, own);
     return text_equal(path, own) || (text_starts_with(own, version) &&
                                      text_equal(path, text_slice(own, version.size, own.size)));
 }
@@ -186,10 +203,7 @@ static bool check_key(const Routes *routes, const Route *route, Exchange *exchan
 static bool check_route(const Routes *routes, const Route *route, Exchange *exchange,
                         ApiError *error) {
     const HttpRequest *request = exchange_request(exchange);
-    if (!route) {
-        return api_error_set(error, STATUS_NOT_FOUND, "unknown_url", "there is no route %.200s",
-                             request->path);
-    }
+    if (!route) return lack_route(request->path, error);
     if (!route_takes(route, request->method)) {
         exchange_add_header(exchange, "Allow", route->method);
         return api_error_set(error, STATUS_WRONG_METHOD, "method_not_allowed",

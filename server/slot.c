@@ -29,7 +29,8 @@ static void job_open(Slot *slot) {
     if (slot->model) log_info("%s: %s", slot->entry->name, error->message);
     Buffer fetched = {0};
     slot->job.is_downloading = !settings->model;
-    bool ok = settings->model || hub_fetch(settings->hf_repo, false, &fetched, error);
+    bool ok =
+        settings->model || hub_fetch(settings->hf_repo, false, &slot->job.meter, &fetched, error);
     slot->job.is_downloading = false;
     if (ok) {
         slot->job.opened = open_model_create(settings->model ? settings->model : fetched.data,
@@ -63,6 +64,8 @@ static void slot_start_job(Slot *slot, SlotState state) {
     slot->job.options = slot->options;
     slot->job.options.on_fault = job_on_fault;
     slot->job.options.context = slot->home;
+    slot->job.options.meter = &slot->job.meter;
+    meter_set(&slot->job.meter, 0, 0);
     slot->job.has_thread = !pthread_create(&slot->job.thread, NULL, job_run, slot);
     if (!slot->job.has_thread) job_run(slot);
 }

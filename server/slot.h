@@ -89,6 +89,7 @@ typedef struct Slot {
         pthread_t thread;
         bool has_thread;
         atomic_bool is_done, is_downloading;
+        Meter meter;
         EngineOptions options;
         OpenModel *opened;
         Error error;

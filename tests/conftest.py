@@ -39,7 +39,7 @@ def emulator(build):
 
 
 # What `make sanitize` runs, for the time that CI has. The fuzzers cover the parsers.
-THREAD_FILES = {"concurrency", "daemon", "orders", "sleep", "slots"}
+THREAD_FILES = {"concurrency", "daemon", "orders", "sleep", "slots", "status"}
 MEMORY_FILES = THREAD_FILES | {
     "c_programs",
     "cache",

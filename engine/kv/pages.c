@@ -89,6 +89,7 @@ int32_t pages_acquire(PagePool *pool) {
 void pages_retain(PagePool *pool, int32_t index) {
     Page *page = &pool->pages[index];
     assert(page->named);
+    pool->shared_count += page->reference_count == 1;
     if (page->reference_count++ > 0) return;
     pages_leave_cache(pool, page);
     pool->used_count++;
@@ -97,6 +98,7 @@ void pages_retain(PagePool *pool, int32_t index) {
 void pages_release(PagePool *pool, int32_t index) {
     Page *page = &pool->pages[index];
     assert(page->reference_count > 0);
+    pool->shared_count -= page->reference_count == 2;
     if (--page->reference_count > 0) return;
     pool->used_count--;
     if (!page->named) {

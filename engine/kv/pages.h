@@ -21,6 +21,7 @@ typedef struct {
     int32_t *buckets;
     uint32_t bucket_mask;
     int page_count, used_count, cached_count;
+    int shared_count;  // those in use that have several references
     int touched_count; // pages from here on have never been used, and cost no memory
     int32_t first_free, oldest_cached, newest_cached;
     // Cached pages that lost their names, oldest first. Their bytes are whole until the next write.

@@ -18,7 +18,6 @@ typedef struct Entry {
 } Entry;
 
 struct Store {
-    uint64_t limit_bytes;
     Disk *disk;
     pthread_t writer; // runs if there is a disk
 
@@ -63,7 +62,7 @@ static void *store_run_writer(void *context) {
         pthread_mutex_lock(&store->lock);
         TAILQ_REMOVE(&store->to_save, entry, to_save);
         entry->is_unsaved = false;
-        store_shrink(store, store->limit_bytes);
+        store_shrink(store, store->stats.host_limit_bytes);
         pthread_cond_broadcast(&store->saved);
     }
     pthread_mutex_unlock(&store->lock);
@@ -76,7 +75,8 @@ Store *store_open(const StoreLimits *limits, Error *error) {
         error_memory(error);
         return NULL;
     }
-    *store = (Store){.limit_bytes = limits->host_bytes,
+    *store = (Store){.stats = {.host_limit_bytes = limits->host_bytes,
+                               .disk_limit_bytes = limits->folder ? limits->disk_bytes : 0},
                      .lock = PTHREAD_MUTEX_INITIALIZER,
                      .queued = PTHREAD_COND_INITIALIZER,
                      .saved = PTHREAD_COND_INITIALIZER,
@@ -147,7 +147,7 @@ static void store_save(Store *store, Entry *entry) {
 }
 
 static bool store_reserve(Store *store, size_t size_bytes, bool may_wait) {
-    uint64_t limit_bytes = store->limit_bytes;
+    uint64_t limit_bytes = store->stats.host_limit_bytes;
     if (store->disk) limit_bytes = MAX(limit_bytes, MAX(STORE_STAGING_BYTES, size_bytes));
     if (size_bytes > limit_bytes) return false;
     while (!store_shrink(store, limit_bytes - size_bytes)) {

@@ -22,7 +22,8 @@ typedef struct {
 
 typedef struct {
     uint64_t host_bytes, disk_bytes;
-    uint64_t host_hit_count, disk_hit_count; // pages that were handed back
+    uint64_t host_limit_bytes, disk_limit_bytes; // the second is 0 without a folder
+    uint64_t host_hit_count, disk_hit_count;     // pages that were handed back
 } StoreStats;
 
 Store *store_open(const StoreLimits *limits, Error *error);

@@ -4,6 +4,7 @@
 // which has to stay open until the weights are uploaded.
 #pragma once
 
+#include "base/meter.h"
 #include "engine/model/config.h"
 #include "kernels/device.h"
 
@@ -35,4 +36,4 @@ void model_free(Model *model);
 
 // Reads, converts and uploads all weights to a device that is prepared for the model's program.
 bool model_upload(const Model *model, const Checkpoint *checkpoint, Device *device,
-                  Workers *workers, WeightsDigest *digest, Error *error);
+                  Workers *workers, Meter *meter, WeightsDigest *digest, Error *error);

@@ -35,6 +35,7 @@ typedef struct {
     size_t claim_size;
     struct Staging *stagings; // for each worker
     atomic_size_t next_chunk;
+    _Atomic uint64_t done_bytes;
     atomic_bool failed;
     Error *error; // written by the worker that fails first
 } Upload;
@@ -141,6 +142,7 @@ static void upload_chunk(Upload *upload, size_t index, Staging *staging) {
     upload->hashes[index] = XXH3_128bits(rows, size_bytes);
     upload->device->functions->upload(upload->device, chunk->weight, chunk->first_row,
                                       chunk->row_count, rows);
+    upload->done_bytes += size_bytes;
 }
 
 static void upload_job(void *context, int worker) {
@@ -169,7 +171,7 @@ static void list_chunks(const Model *model, Buffer *chunks) {
 }
 
 bool model_upload(const Model *model, const Checkpoint *checkpoint, Device *device,
-                  Workers *workers, WeightsDigest *digest, Error *error) {
+                  Workers *workers, Meter *meter, WeightsDigest *digest, Error *error) {
     Upload upload = {model, checkpoint, device, .error = error};
     list_chunks(model, &upload.chunks);
     size_t count = BUFFER_COUNT(&upload.chunks, Chunk);
@@ -177,7 +179,11 @@ bool model_upload(const Model *model, const Checkpoint *checkpoint, Device *devi
     upload.hashes = calloc(count + 1, sizeof *upload.hashes);
     upload.stagings = calloc((size_t)workers_count(workers), sizeof *upload.stagings);
     bool ok = (!upload.chunks.failed && upload.hashes && upload.stagings) || error_memory(error);
+    uint64_t total_bytes = 0;
+    for (int i = 1; i < model->program.weight_count; i++)
+        total_bytes += weight_bytes(&model->program.weights[i]);
     while (ok && upload.next_chunk < count) {
+        meter_set(meter, upload.done_bytes, total_bytes);
         workers_run(workers, upload_job, &upload);
         ok = !upload.failed;
     }

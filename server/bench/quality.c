@@ -219,7 +219,7 @@ bool quality_run(const Settings *settings, Buffer *out, Error *error) {
     study.options.parallel = 1;
     study.options.no_prefix_cache = true;
     Buffer fetched = {0};
-    if (!settings->hf_repo || hub_fetch(settings->hf_repo, false, &fetched, error))
+    if (!settings->hf_repo || hub_fetch(settings->hf_repo, false, NULL, &fetched, error))
         study.checkpoint = checkpoint_open(settings->model ?: fetched.data, error);
     if (study.checkpoint) study.workers = workers_create(settings_thread_count(settings), error);
     bool ok = study.workers && study_measure(&study, error);

@@ -64,6 +64,7 @@ static bool transfer_keep_file(Transfer *transfer, Text bytes) {
         bytes = text_slice(bytes, (size_t)count, bytes.size);
         transfer->done_bytes += (size_t)count;
     }
+    meter_set(transfer->repository->meter, transfer->done_bytes, transfer->file->size_bytes);
     hub_progress_update(&transfer->progress, transfer->done_bytes);
     return true;
 }
@@ -147,6 +148,7 @@ static CURLcode transfer_try(Transfer *transfer) {
     curl_easy_setopt(transfer->curl, CURLOPT_RANGE, transfer->done_bytes ? range : NULL);
     transfer->body_started = false;
     transfer->progress = hub_progress_start(file->name, transfer->done_bytes, file->size_bytes);
+    meter_set(transfer->repository->meter, transfer->done_bytes, file->size_bytes);
     CURLcode code = curl_easy_perform(transfer->curl);
     hub_progress_stop(&transfer->progress);
     if (transfer->done_bytes == file->size_bytes) return CURLE_OK;

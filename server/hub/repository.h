@@ -4,6 +4,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "base/meter.h"
 
 enum { HUB_SHA1_DIGITS = 40, HUB_SHA256_DIGITS = 64 };
 
@@ -21,6 +22,7 @@ typedef struct {
     const char *endpoint; // with no final slash
     const char *token;    // or NULL
     long stall_seconds;
+    Meter *meter;                     // or NULL
     const char *folder, *lock_folder; // the repository's places in the cache
     const char *commit, *snapshot;    // and that commit's folder
     Buffer files;                     // of HubFile

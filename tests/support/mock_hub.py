@@ -65,6 +65,10 @@ class Handler(BaseHTTPRequestHandler):
         if start:
             headers["Content-Range"] = f"bytes {start}-{len(data) - 1}/{len(data)}"
         body = {"corrupt": data[::-1], "overlong": data * 2}.get(fault, data)[start:]
+        if fault == "pause":
+            self.answer(200, body, headers, len(body) // 2)
+            hub.released.wait(20)
+            return self.wfile.write(body[len(body) // 2 :])
         self.answer(206 if start else 200, body, headers, 1000 if fault == "cut" else None)
 
     def do_GET(self):

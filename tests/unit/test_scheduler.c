@@ -191,9 +191,12 @@ static void check_pages_add_up(const World *world) {
     const Fetch *fetch = &world->scheduler.fetch;
     for (int i = 0; i < fetch->count; i++)
         used_count += references[fetch->items[i].wanted.page]++ == 0;
+    int shared_count = 0;
     for (int page = 0; page < pool->page_count; page++) {
         assert_int_equal(pages_reference_count(pool, page), references[page]);
+        shared_count += references[page] > 1;
     }
+    assert_int_equal(pool->shared_count, shared_count);
     assert_int_equal(pool->used_count, used_count);
     assert_true(pool->used_count + pool->cached_count <= pool->touched_count);
     assert_int_equal(world->scheduler.running_count + world->scheduler.waiting_count,

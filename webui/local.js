@@ -1,0 +1,40 @@
+// Small records in localStorage, which can be written at the very moment that a page closes.
+import { warn } from "./notices.js";
+
+const PREFIX = "pagoda.1."; // with the version of their formats
+
+/**
+ * @param {string} name
+ * @returns {any} null if there is none
+ */
+export function readLocal(name) {
+  try {
+    return JSON.parse(localStorage.getItem(PREFIX + name) ?? "null");
+  } catch {
+    return null;
+  }
+}
+
+/**
+ * @param {string} name
+ * @param {unknown} value null removes it
+ * @returns {boolean} whether it is kept
+ */
+export function writeLocal(name, value) {
+  try {
+    if (value === null) localStorage.removeItem(PREFIX + name);
+    else localStorage.setItem(PREFIX + name, JSON.stringify(value));
+    return true;
+  } catch {
+    warn(
+      "The browser's storage is full or blocked, so drafts and settings may not outlast a reload.",
+    );
+    return false;
+  }
+}
+
+/** @param {string} start */
+export function localNames(start) {
+  const keys = Object.keys(localStorage).filter((key) => key.startsWith(PREFIX + start));
+  return keys.map((key) => key.slice(PREFIX.length));
+}

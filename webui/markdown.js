@@ -1,0 +1,206 @@
+// Markdown that grows. marked only finds the structure: the elements are made here, so HTML in the
+// text stays text, and an image is just a link.
+import { renderCode } from "./code.js";
+import { make, patch } from "./dom.js";
+import { MATHS_EXTENSIONS, renderMaths } from "./maths.js";
+
+const OPEN_BLOCKS = 2; // at the end, which more text may still change
+const LONGEST_PARSED_PARAGRAPH = 8000; // marked's time grows with the square of its length
+
+const ignore = () => undefined;
+globalThis.marked?.use({
+  mangle: false,
+  breaks: true,
+  tokenizer: { html: ignore, tag: ignore, def: ignore },
+  extensions: MATHS_EXTENSIONS,
+});
+
+/** @type {Map<string, string>} */
+const entities = new Map();
+
+/**
+ * marked has escaped the text for HTML.
+ * @param {string} text
+ */
+function unescaped(text) {
+  return text.replace(/&#?\w{1,32};/g, (entity) => {
+    if (!entities.has(entity))
+      entities.set(
+        entity,
+        new DOMParser().parseFromString(`.${entity}`, "text/html").body.textContent?.slice(1) ??
+          entity,
+      );
+    return entities.get(entity) ?? entity;
+  });
+}
+
+/**
+ * @param {any} token
+ * @param {import("./dom.js").Child[]} children
+ */
+function renderLink(token, children) {
+  const href = unescaped(token.href ?? "");
+  if (!/^(https?:\/\/|mailto:)/i.test(href)) return token.raw;
+  return make("a", { href, target: "_blank", rel: "noopener noreferrer", title: href }, children);
+}
+
+/**
+ * @param {any} token
+ * @param {(tokens: any[]) => import("./dom.js").Child[]} all
+ */
+function renderTable(token, all) {
+  /** @type {(tag: "th" | "td", cells: any[]) => Node} */
+  const row = (tag, cells) =>
+    make(
+      "tr",
+      {},
+      cells.map((cell, i) => make(tag, { class: token.align[i] ?? false }, all(cell.tokens))),
+    );
+  const body = token.rows.map((/** @type {any[]} */ cells) => row("td", cells));
+  const table = make(
+    "table",
+    {},
+    make("thead", {}, row("th", token.header)),
+    make("tbody", {}, body),
+  );
+  return make("div", { class: "table", tabindex: 0 }, table);
+}
+
+/**
+ * @param {any} token
+ * @param {() => void} again
+ * @returns {Node | string}
+ */
+function render(token, again) {
+  /** @param {any[]} tokens */
+  const all = (tokens) => tokens.map((each) => render(each, again));
+  switch (token.type) {
+    case "space":
+      return "";
+    case "paragraph":
+      return make("p", {}, all(token.tokens));
+    case "heading":
+      return make(/** @type {"h2"} */ (`h${Math.min(token.depth + 1, 6)}`), {}, all(token.tokens));
+    case "blockquote":
+    case "strong":
+    case "em":
+    case "del":
+      return make(token.type, {}, all(token.tokens));
+    case "hr":
+    case "br":
+      return make(token.type);
+    case "list":
+      return make(
+        token.ordered ? "ol" : "ul",
+        { start: token.ordered && token.start },
+        all(token.items),
+      );
+    case "list_item":
+      return make("li", {}, token.task && (token.checked ? "☑ " : "☐ "), all(token.tokens));
+    case "table":
+      return renderTable(token, all);
+    case "code":
+      return renderCode(token.text, token.lang ?? "", again);
+    case "codespan":
+      return make("code", {}, unescaped(token.text));
+    case "maths":
+      return renderMaths(token, again);
+    case "link":
+      return renderLink(token, all(token.tokens));
+    case "image":
+      return renderLink(token, [`Image: ${unescaped(token.text) || token.href}`]);
+    case "text":
+    case "escape":
+      return token.tokens ? make("span", {}, all(token.tokens)) : unescaped(token.text);
+    default:
+      return make("span", { class: "plain" }, token.raw);
+  }
+}
+
+/**
+ * @param {string} text
+ * @returns {any[]}
+ */
+function lex(text) {
+  try {
+    const lexer = new marked.Lexer();
+    const parseInline = lexer.inlineTokens.bind(lexer);
+    lexer.inlineTokens = (/** @type {string} */ raw, /** @type {any[]} */ tokens = []) => {
+      if (raw.length <= LONGEST_PARSED_PARAGRAPH) return parseInline(raw, tokens);
+      tokens.push({ raw });
+      return tokens;
+    };
+    return lexer.lex(`${text}\n`); // marked sees an open fence only up to the end of a line
+  } catch {
+    return [{ raw: text }]; // such as quotes nested deeper than the stack
+  }
+}
+
+class Block {
+  /** @type {ChildNode} */
+  node = new Text();
+  /** @type {any} */
+  token = { raw: "" };
+  #again = () => this.node.parentNode && this.show(this.token);
+
+  /** @param {any} token */
+  show(token) {
+    this.token = token;
+    /** @type {Node | string} */
+    let fresh;
+    try {
+      fresh = render(token, this.#again);
+    } catch {
+      fresh = token.raw;
+    }
+    this.node = patch(
+      this.node,
+      typeof fresh === "string" ? new Text(fresh) : /** @type {ChildNode} */ (fresh),
+    );
+  }
+}
+
+export class Markdown {
+  element = make("div", { class: "markdown" });
+  /** @type {Block[]} */
+  #blocks = [];
+  #text = "";
+  // The blocks that are not read again, and the text that they hold.
+  #closedCount = 0;
+  #closedLength = 0;
+
+  /** @param {string} source */
+  show(source) {
+    // As marked would, so that its blocks add up to the text.
+    const text = source
+      .replace(/\r\n?/g, "\n")
+      .replace(/^( *)(\t+)/gm, (_, blanks, tabs) => blanks + "    ".repeat(tabs.length));
+    if (text === this.#text) return;
+    if (!text.startsWith(this.#text.slice(0, this.#closedLength)))
+      this.#closedCount = this.#closedLength = 0;
+    this.#text = text;
+    const tokens = lex(text.slice(this.#closedLength));
+    const first = this.#closedCount;
+    for (const block of this.#blocks.splice(first + tokens.length)) block.node.remove();
+    const open = this.#firstOpen(tokens);
+    tokens.forEach((token, i) => {
+      const block = (this.#blocks[first + i] ??= new Block());
+      if (!block.node.parentNode) this.element.append(block.node);
+      if (block.token.raw !== token.raw || block.token.type !== token.type) block.show(token);
+      if (
+        i < open &&
+        this.#closedCount === first + i &&
+        text.startsWith(token.raw, this.#closedLength)
+      ) {
+        this.#closedCount++;
+        this.#closedLength += token.raw.length;
+      }
+    });
+  }
+
+  /** @param {any[]} tokens */
+  #firstOpen(tokens) {
+    const solid = [...tokens.keys()].filter((i) => tokens[i].type !== "space");
+    return solid.at(-OPEN_BLOCKS) ?? 0;
+  }
+}

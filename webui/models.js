@@ -1,0 +1,132 @@
+// The models view: a card for each slot.
+import { ask } from "./api.js";
+import { byId, make, onAction, patchChildren } from "./dom.js";
+import { bytes, compact, count, duration } from "./format.js";
+import { messageOf, warn } from "./notices.js";
+import { setSetting } from "./settings.js";
+import { refreshStatus, server, stateOf } from "./status.js";
+
+const cards = byId("cards", HTMLElement);
+/** @type {Map<string, string>} the order that each model is carrying out */
+const orders = new Map();
+
+/** @param {Slot} slot */
+function factsOf({ plan, status, level }) {
+  if (!plan) return [];
+  const all = plan.weight_bytes + plan.batch_bytes + plan.pool_bytes;
+  const held =
+    status === "loaded" ? `up to ${bytes(all)}` : level === 1 ? bytes(plan.weight_bytes) : "none";
+  return [
+    ["Device", plan.device],
+    ["Format", `${plan.architecture}, ${compact(plan.parameters)}, ${plan.format}`],
+    ["Context", `${count(plan.context_tokens)} tokens`],
+    ["Weights", bytes(plan.weight_bytes)],
+    ["KV pool", `${bytes(plan.pool_bytes)} at ${count(plan.kv_bits)} bits`],
+    ["Memory", status === "loading" ? "" : held],
+  ].filter(([, value]) => value);
+}
+
+/** @param {Slot} slot */
+function remarkOn({ status, level, pinned, sleeps_in_seconds, progress, requests, names, error }) {
+  const left =
+    sleeps_in_seconds === undefined ? "" : duration(Math.max(1, Math.round(sleeps_in_seconds)));
+  if (progress) return `${bytes(progress.done_bytes)} of ${bytes(progress.total_bytes)}`;
+  if (status === "loading" || status === "downloading") return "Getting ready.";
+  if (status === "unloaded")
+    return error ? "Its next request tries again." : "It loads at its first request.";
+  if (status === "sleeping" && level === 1)
+    return `Its weights stay in memory${left && ` for ${left}`}.`;
+  if (status === "sleeping") return "It wakes at its next request.";
+  if (orders.get(names[0]) === "sleep") return "It sleeps once its requests have ended.";
+  if (requests.length) return "At work.";
+  if (left) return `Idle. It sleeps in ${left}.`;
+  return pinned ? "Idle. It is pinned, and stays awake." : "Idle.";
+}
+
+/** @param {Slot} slot */
+function renderCard(slot) {
+  const [name, ...others] = slot.names;
+  const state = stateOf(slot);
+  const isMoving = slot.status === "loading" || slot.status === "downloading";
+  const share = slot.progress && slot.progress.done_bytes / slot.progress.total_bytes;
+  /** @type {(action: string, label: string, isOff: boolean) => Node} */
+  const button = (action, label, isOff) =>
+    make(
+      "button",
+      {
+        type: "button",
+        "data-action": action,
+        "data-name": name,
+        "aria-disabled": isOff && "true",
+      },
+      label,
+    );
+  const isOrdered = orders.has(name) || isMoving || !!server.problem;
+  return make(
+    "section",
+    { class: "card model", "aria-label": name },
+    make(
+      "header",
+      {},
+      make("h2", {}, name),
+      make("span", { class: "state", "data-state": state }, state),
+    ),
+    make(
+      "div",
+      { class: "about" },
+      others.length > 0 && make("p", {}, `Also named ${others.join(", ")}.`),
+      make("p", {}, remarkOn(slot)),
+      isMoving && make("progress", { value: share, "aria-label": `Progress of ${state}` }),
+      slot.error && make("p", { class: "problem" }, slot.error),
+      make(
+        "dl",
+        {},
+        factsOf(slot).flatMap(([term, value]) => [make("dt", {}, term), make("dd", {}, value)]),
+      ),
+    ),
+    make(
+      "footer",
+      {},
+      slot.status === "loaded"
+        ? button("sleep", "Sleep", isOrdered)
+        : button("wake", "Wake", isOrdered),
+      button("free", "Free memory", isOrdered || (slot.status !== "loaded" && slot.level !== 1)),
+      button("chat", "Chat", false),
+    ),
+  );
+}
+
+export function drawModels() {
+  const slots = server.status?.slots ?? [];
+  const nothing = make(
+    "p",
+    { class: "remark" },
+    server.status ? "The server has no models." : "The server has not answered yet.",
+  );
+  patchChildren(cards, slots.length ? slots.map(renderCard) : [nothing]);
+}
+
+/**
+ * @param {HTMLElement} button
+ * @param {"sleep" | "wake_up"} route
+ * @param {number} [level]
+ */
+async function order(button, route, level) {
+  const model = button.dataset.name ?? "";
+  orders.set(model, route);
+  drawModels();
+  await ask(route, { model, level }).catch((error) => warn(messageOf(error)));
+  orders.delete(model);
+  refreshStatus();
+}
+
+onAction(cards, {
+  wake: (button) => order(button, "wake_up"),
+  sleep: (button) => order(button, "sleep", 1),
+  free: (button) => order(button, "sleep", 2),
+  chat: (button) => {
+    setSetting("model", button.dataset.name ?? "");
+    location.hash = "#/";
+    refreshStatus();
+  },
+});

@@ -1,0 +1,93 @@
+// The shapes that the modules share. docs/webui.md describes the stored ones.
+
+interface Attachment {
+  name: string;
+  text: string;
+}
+
+interface ToolCall {
+  id: string;
+  name: string;
+  arguments: string;
+}
+
+interface Message {
+  id: string;
+  parent: string; // "" for the first
+  updated: number;
+  role: "user" | "assistant" | "tool";
+  content: string;
+  files: Attachment[];
+  reasoning: string;
+  calls: ToolCall[];
+  callId: string; // of the call that a tool's message answers
+  model: string;
+  ending: string; // a finish_reason, "stopped" or "error"; "" if it never ended
+  error: string;
+  stats: Record<string, number>;
+  tokens: string; // a line of JSON for each: [text, logprob, [[text, logprob], ...]]
+}
+
+interface Conversation {
+  id: string;
+  title: string;
+  named: number;
+  updated: number;
+  leaf: string; // the last message of the branch that is shown
+  messages: Message[]; // a parent comes before its children
+}
+
+interface RequestGlance {
+  number: number;
+  running: boolean;
+  seconds: number;
+  prompt_tokens: number;
+  cached_tokens: number;
+  read_tokens: number;
+  generated_tokens: number;
+}
+
+interface Slot {
+  names: string[];
+  status: "unloaded" | "downloading" | "loading" | "loaded" | "sleeping";
+  pinned: boolean;
+  level?: number;
+  error?: string;
+  sleeps_in_seconds?: number;
+  progress?: { done_bytes: number; total_bytes: number };
+  plan?: Record<"architecture" | "device" | "format", string> &
+    Record<
+      "parameters" | "context_tokens" | "kv_bits" | "weight_bytes" | "batch_bytes" | "pool_bytes",
+      number
+    >;
+  pages?: Record<"used" | "shared" | "cached" | "free", number>;
+  requests: RequestGlance[];
+}
+
+interface Tier {
+  bytes: number;
+  limit_bytes: number;
+  hit_pages: number;
+}
+
+interface Status {
+  created: number;
+  clock_seconds: number;
+  page_tokens: number;
+  totals: Record<
+    | "running"
+    | "waiting"
+    | "prompt_tokens"
+    | "cached_tokens"
+    | "generated_tokens"
+    | "first_tokens"
+    | "first_token_seconds",
+    number
+  >;
+  tiers: { host: Tier; disk: Tier };
+  slots: Slot[];
+}
+
+// The libraries put themselves here.
+declare var marked: any, katex: any, hljs: any;
+declare function importScripts(url: string): void;
