@@ -4,8 +4,10 @@
 
 #include "kernels/cuda/store.cuh"
 
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define FOR_THREADS(index, count)                                                                  \
     ROLLED for (int index = (int)threadIdx.x; (index) < (count); (index) += ENCODE_THREADS)
+// NOLINTEND(bugprone-macro-parentheses)
 
 // Attention widens codes to halves, so mixed values have to stay well below the largest.
 #define LARGEST_MIXED_VALUE 32768.0f

@@ -46,7 +46,8 @@ def plot(depths, speeds):
         )
         label_y = max(label_y + LABEL_HEIGHT, y_of(speeds[name][-1]) + 4)
         parts.append(text(RIGHT + 8, label_y, name, "start", colour))
-    head = '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 680 350" font-family="sans-serif" font-size="12">'
+    font = 'font-family="sans-serif" font-size="12"'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 680 350" {font}>'
     return "\n".join([head, '<rect width="680" height="350" fill="white"/>', *parts, "</svg>\n"])
 
 

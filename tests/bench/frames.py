@@ -52,7 +52,9 @@ def main():
                 chat.page.close()
             late = sum(gap > 51 for gap in gaps) / len(gaps)
             print(
-                f"{name}: {10_000_000 / sum(gaps):.0f} tokens/s; frames take {gaps[len(gaps) // 2]:.0f} ms, {late:.1%} over 50 ms, at worst {gaps[-1]:.0f} ms"
+                f"{name}: {10_000_000 / sum(gaps):.0f} tokens/s; "
+                f"frames take {gaps[len(gaps) // 2]:.0f} ms, "
+                f"{late:.1%} over 50 ms, at worst {gaps[-1]:.0f} ms"
             )
 
 

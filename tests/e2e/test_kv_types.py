@@ -146,6 +146,6 @@ def test_real_model_loses_little(build, smollm, tmp_path):
     names = ("f16", "q8", "q6", "q4")
     exact, *others = (Pagoda(build, smollm, kv_type=name).logits(tokens, 0)[1] for name in names)
     errors = [np.std(logits - exact - (logits - exact).mean(1, keepdims=True)) for logits in others]
-    # Two bits fewer make steps four times as large. At 8 bits the queries' own rounding adds as much.
+    # Two bits fewer make steps four times as large. At 8 bits the queries' rounding adds as much.
     assert errors[0] * 2 < errors[1] < errors[2] / 2 < errors[0] * 12
     assert errors[2] < np.std(exact - exact.mean(1, keepdims=True)) / 8

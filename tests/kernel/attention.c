@@ -26,7 +26,7 @@ static void put_on_grid(Rig *rig, float *values, int count, int mix_width, int l
     for (int start = 0; start < count; start += CODE_GROUP) {
         uint64_t bits = random_next(&rig->random);
         float scale = (float)(int)(sqrt(mix_width) * (8 + (double)(bits % 9))) / 16 /
-                      (float)ROUND_UP(limit, 2);
+                      (float)(limit + limit % 2);
         for (int i = 0; i < CODE_GROUP; i++) {
             int code = (int)(random_next(&rig->random) % (2 * limit - 1)) - limit + 1;
             if ((uint64_t)i == (bits >> 8) % CODE_GROUP) code = -limit;

@@ -297,7 +297,7 @@ static void logits_are_the_same_after_eviction_and_sleep(void **state) {
 static void logits_are_the_same_from_the_disk(void **folder) {
     // All types share the folder, and none finds another's pages.
     for (size_t i = 0, count = MIN(baseline_count, 5); i < 2 * count; i++) {
-        const Baseline *baseline = &baselines[baseline_count - 1 - i % count];
+        const Baseline *baseline = &baselines[baseline_count - 1 - (i < count ? i : i - count)];
         Store *store = store_in(*folder);
         Setup setup = setup_open_baseline(baseline, 1, (EngineOptions){.store = store});
         check_answer(setup, baseline, 0, i < count ? 0 : 256);

@@ -31,8 +31,10 @@ def roofs(n):
 """
 ATTACK = [
     "<script>window.hacked = 1</script> <img src=x onerror='window.hacked = 1'>\n\n",
-    "[a](javascript:window.hacked=1) [b](JaVa&#115;cript:window.hacked=1) <javascript:window.hacked=1>\n\n",
-    "![cat](http://pagoda.test/cat.png) ![icon](/ui/secret.png) [fine](https://example.com/?a=1&b=2)\n\n",
+    "[a](javascript:window.hacked=1) [b](JaVa&#115;cript:window.hacked=1) ",
+    "<javascript:window.hacked=1>\n\n",
+    "![cat](http://pagoda.test/cat.png) ![icon](/ui/secret.png) ",
+    "[fine](https://example.com/?a=1&b=2)\n\n",
     "$\\href{javascript:window.hacked=1}{x}$ $\\includegraphics{/ui/secret.png}$\n\n",
     "```<b>html</b>\n<i>\n```\n\n```html\n</span><img src=x onerror='window.hacked = 1'>\n```\n",
 ]

@@ -69,10 +69,10 @@ INLINE void score_run(CacheType type, int count, const uint8_t *codes, int run, 
             dots[query] = dot_add(dots[query], keys, inputs);
         }
     }
-    Words multiplier = dots_multiplier((Words){0} + (keys_go_by_nibbles(type) && run ? 16 : 1));
     UNROLL for (int query = 0; query < count; query++) {
-        totals[query] =
-            NARROW_DOTS ? totals[query] + pairs_dot(dots[query], multiplier) : (Ints)dots[query];
+        Words multiplier = dots_multiplier((Words){0} + (keys_go_by_nibbles(type) && run ? 16 : 1));
+        Ints before = NARROW_DOTS ? totals[query] : (Ints){0};
+        totals[query] = before + dots_widen(dots[query], multiplier);
     }
 }
 
