@@ -3,7 +3,13 @@ import { iconButton, make } from "./dom.js";
 
 const LONGEST = 100_000;
 const KEPT_RESULTS = 64;
-const ENTITIES = /** @type {Record<string, string>} */ ({ "&lt;": "<", "&gt;": ">", "&amp;": "&" });
+const ENTITIES = /** @type {Record<string, string>} */ ({
+  "&lt;": "<",
+  "&gt;": ">",
+  "&amp;": "&",
+  "&quot;": '"',
+  "&#x27;": "'",
+});
 
 /** @typedef {{language: string, code: string, markup?: string | null, listeners: Set<() => void>}} Job */
 
@@ -53,7 +59,7 @@ function appendSpans(markup, root) {
     if (kind !== undefined)
       parent = parent.appendChild(make("span", { class: kind.startsWith("hljs-") && kind }));
     else if (piece === "</span>") parent = parent.parentElement ?? root;
-    else parent.append(piece.replace(/&\w+;/g, (entity) => ENTITIES[entity] ?? entity));
+    else parent.append(piece.replace(/&#?\w+;/g, (entity) => ENTITIES[entity] ?? entity));
   }
 }
 

@@ -10,7 +10,7 @@ const MOST_FILES = 16;
 
 /**
  * While it replaces the message `editing`, what had been typed before waits in `shelved`.
- * @typedef {{content: string, files: Attachment[], editing?: string, shelved?: Draft}} Draft
+ * @typedef {{content: string, files: Attachment[], editing?: string, original?: string, shelved?: Draft}} Draft
  */
 
 const form = byId("composer", HTMLFormElement);
@@ -25,8 +25,10 @@ function emptyDraft() {
   return { content: "", files: [] };
 }
 
-function keep() {
-  writeLocal(key, draft.content || draft.files.length || draft.editing ? draft : null);
+// For this tab, which other tabs cannot touch; and for after it has been closed.
+function keep(name = key, kept = draft) {
+  for (const area of /** @type {const} */ (["sessionStorage", "localStorage"]))
+    writeLocal(name, kept.content || kept.files.length || kept.editing ? kept : null, area);
 }
 
 function show() {
@@ -51,7 +53,7 @@ function change(next) {
 /** @param {string} id of a conversation, or "" for one that has yet to begin */
 export function openDraft(id) {
   key = `draft.${id}`;
-  draft = readLocal(key) ?? emptyDraft();
+  draft = readLocal(key, "sessionStorage") ?? readLocal(key) ?? emptyDraft();
   show();
 }
 
@@ -59,19 +61,29 @@ export function focusComposer() {
   input.focus();
 }
 
+function mayDropEdit() {
+  return (
+    !draft.editing ||
+    draft.content === draft.original ||
+    confirm("Discard your changes to this message?")
+  );
+}
+
 /** @param {Message} message */
 export function startEditing({ id, content, files }) {
+  if (!mayDropEdit()) return;
   change({
     content,
     files: [...files],
     editing: id,
+    original: content,
     shelved: draft.editing ? draft.shelved : draft,
   });
   input.focus();
 }
 
 function cancelEditing() {
-  if (draft.editing) change(draft.shelved ?? emptyDraft());
+  if (draft.editing && mayDropEdit()) change(draft.shelved ?? emptyDraft());
   input.focus();
 }
 
@@ -102,7 +114,7 @@ export function onSend(send) {
     input.focus();
     // The kept copy goes only once the conversation has it.
     if (!(await storing)) return;
-    if (sentKey !== key) writeLocal(sentKey, null);
+    if (sentKey !== key) keep(sentKey, emptyDraft());
     keep();
   });
 }
@@ -128,7 +140,8 @@ input.addEventListener("input", () => {
 });
 input.addEventListener("keydown", (event) => {
   if (event.key === "Escape" && !event.isComposing) cancelEditing();
-  if (!isSubmitKey(event)) return;
+  // A keyboard on a screen has no other way to start a line.
+  if (!isSubmitKey(event) || matchMedia("(pointer: coarse)").matches) return;
   event.preventDefault();
   form.requestSubmit();
 });

@@ -93,11 +93,15 @@ export function merge(own, other) {
   const known = new Map(own.messages.map((message) => [message.id, message]));
   for (const message of other.messages) {
     const mine = known.get(message.id);
-    if (!mine) own.messages.push(message);
-    else if (message.updated > mine.updated) Object.assign(mine, message, { parent: mine.parent });
+    if (mine && message.updated > mine.updated)
+      Object.assign(mine, message, { parent: mine.parent });
+    if (mine || (message.parent && !known.has(message.parent))) continue;
+    own.messages.push(message);
+    known.set(message.id, message);
   }
   if (other.named > own.named) Object.assign(own, { title: other.title, named: other.named });
-  if (other.updated > own.updated) Object.assign(own, { leaf: other.leaf, updated: other.updated });
+  if (other.updated > own.updated && known.has(other.leaf))
+    Object.assign(own, { leaf: other.leaf, updated: other.updated });
 }
 
 /**

@@ -94,9 +94,10 @@ export function patch(old, fresh) {
 /**
  * @param {Element} parent
  * @param {(ChildNode | false | undefined)[]} children
+ * @param {number} keptCount of the first children, which stay as they are
  */
-export function patchChildren(parent, children) {
-  const old = [...parent.childNodes];
+export function patchChildren(parent, children, keptCount = 0) {
+  const old = [...parent.childNodes].slice(keptCount);
   const fresh = children.filter((child) => !!child);
   fresh.forEach((child, i) => (i < old.length ? patch(old[i], child) : parent.append(child)));
   for (const child of old.slice(fresh.length)) child.remove();

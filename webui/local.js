@@ -1,15 +1,18 @@
 // Small records in localStorage, which can be written at the very moment that a page closes.
 import { warn } from "./notices.js";
 
+/** @typedef {"localStorage" | "sessionStorage"} Area the second is this tab's own */
+
 const PREFIX = "pagoda.1."; // with the version of their formats
 
 /**
  * @param {string} name
+ * @param {Area} area
  * @returns {any} null if there is none
  */
-export function readLocal(name) {
+export function readLocal(name, area = "localStorage") {
   try {
-    return JSON.parse(localStorage.getItem(PREFIX + name) ?? "null");
+    return JSON.parse(window[area].getItem(PREFIX + name) ?? "null");
   } catch {
     return null;
   }
@@ -18,12 +21,13 @@ export function readLocal(name) {
 /**
  * @param {string} name
  * @param {unknown} value null removes it
+ * @param {Area} area
  * @returns {boolean} whether it is kept
  */
-export function writeLocal(name, value) {
+export function writeLocal(name, value, area = "localStorage") {
   try {
-    if (value === null) localStorage.removeItem(PREFIX + name);
-    else localStorage.setItem(PREFIX + name, JSON.stringify(value));
+    if (value === null) window[area].removeItem(PREFIX + name);
+    else window[area].setItem(PREFIX + name, JSON.stringify(value));
     return true;
   } catch {
     warn(

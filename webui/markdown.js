@@ -1,17 +1,29 @@
 // Markdown that grows. marked only finds the structure: the elements are made here, so HTML in the
 // text stays text, and an image is just a link.
 import { renderCode } from "./code.js";
-import { make, patch } from "./dom.js";
-import { MATHS_EXTENSIONS, renderMaths } from "./maths.js";
+import { make, patch, patchChildren } from "./dom.js";
+import { DISPLAY_OPENER, MATHS_EXTENSIONS, renderMaths } from "./maths.js";
 
 const OPEN_BLOCKS = 2; // at the end, which more text may still change
 const LONGEST_PARSED_PARAGRAPH = 8000; // marked's time grows with the square of its length
+
+const LONGEST_OPEN_FORMULA = 10_000;
+const TAB = "\ufdd0"; // no character; it stands for a tab in code, which marked would make blanks
+const FENCED = /^ *(`{3,}|~{3,})[^`\n]*\n[^]*?(?:^ *\1|(?![^]))/gm;
+
+/**
+ * A lone "=" in a formula underlines no heading. False leaves the rest to marked.
+ * @param {string} source
+ */
+function lheading(source) {
+  return DISPLAY_OPENER.test(source.split("\n\n", 1)[0]) ? undefined : false;
+}
 
 const ignore = () => undefined;
 globalThis.marked?.use({
   mangle: false,
   breaks: true,
-  tokenizer: { html: ignore, tag: ignore, def: ignore },
+  tokenizer: { html: ignore, tag: ignore, def: ignore, lheading },
   extensions: MATHS_EXTENSIONS,
 });
 
@@ -100,7 +112,7 @@ function render(token, again) {
     case "table":
       return renderTable(token, all);
     case "code":
-      return renderCode(token.text, token.lang ?? "", again);
+      return renderCode(token.text.replaceAll(TAB, "\t"), token.lang ?? "", again);
     case "codespan":
       return make("code", {}, unescaped(token.text));
     case "maths":
@@ -141,22 +153,45 @@ class Block {
   node = new Text();
   /** @type {any} */
   token = { raw: "" };
-  #again = () => this.node.parentNode && this.show(this.token);
+  #again = () => this.node.parentNode && this.#draw(this.token);
 
   /** @param {any} token */
-  show(token) {
-    this.token = token;
-    /** @type {Node | string} */
-    let fresh;
+  #render(token) {
     try {
-      fresh = render(token, this.#again);
+      const fresh = render(token, this.#again);
+      return typeof fresh === "string" ? new Text(fresh) : /** @type {ChildNode} */ (fresh);
     } catch {
-      fresh = token.raw;
+      return new Text(token.raw);
     }
-    this.node = patch(
-      this.node,
-      typeof fresh === "string" ? new Text(fresh) : /** @type {ChildNode} */ (fresh),
-    );
+  }
+
+  /** @param {any} token */
+  #draw(token) {
+    this.node = patch(this.node, this.#render(token));
+  }
+
+  /**
+   * A list or a table that has only grown keeps all of its rows but the last two.
+   * @param {any} token
+   */
+  show(token) {
+    const old = this.token;
+    const name = token.type === "list" ? "items" : "rows";
+    const hasGrown =
+      old.type === token.type &&
+      old.loose === token.loose &&
+      token.raw.startsWith(old.raw.trimEnd());
+    const keptCount =
+      hasGrown && token[name] ? Math.min(old[name].length, token[name].length) - 2 : 0;
+    /** @param {Node} node */
+    const rowsOf = (node) =>
+      node instanceof Element && (name === "rows" ? node.querySelector("tbody") : node);
+    const rows = rowsOf(this.node);
+    const fresh =
+      keptCount > 0 && rowsOf(this.#render({ ...token, [name]: token[name].slice(keptCount) }));
+    this.token = token;
+    if (rows && fresh) patchChildren(rows, [...fresh.childNodes], keptCount);
+    else this.#draw(token);
   }
 }
 
@@ -174,6 +209,7 @@ export class Markdown {
     // As marked would, so that its blocks add up to the text.
     const text = source
       .replace(/\r\n?/g, "\n")
+      .replace(FENCED, (code) => code.replaceAll("\t", TAB))
       .replace(/^( *)(\t+)/gm, (_, blanks, tabs) => blanks + "    ".repeat(tabs.length));
     if (text === this.#text) return;
     if (!text.startsWith(this.#text.slice(0, this.#closedLength)))
@@ -201,6 +237,11 @@ export class Markdown {
   /** @param {any[]} tokens */
   #firstOpen(tokens) {
     const solid = [...tokens.keys()].filter((i) => tokens[i].type !== "space");
-    return solid.at(-OPEN_BLOCKS) ?? 0;
+    // A formula that has yet to close may take in any number of blocks.
+    const mayClose = this.#text.length - this.#closedLength < LONGEST_OPEN_FORMULA;
+    const formula = tokens.findIndex(
+      ({ type, raw }) => mayClose && type === "paragraph" && DISPLAY_OPENER.test(raw),
+    );
+    return Math.min(solid.at(-OPEN_BLOCKS) ?? 0, formula < 0 ? Infinity : formula);
   }
 }

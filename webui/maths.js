@@ -41,9 +41,10 @@ export function renderMaths({ text, raw, isDisplay }, again) {
 }
 
 // A lone dollar opens a formula only before a non-blank, and closes it only after one and before no
-// digit. That leaves prices alone.
-const DISPLAY = /^\$\$([^$]{1,10000}?)\$\$|^\\\[([^]{1,10000}?)\\\]/;
-const INLINE = /^\\\(([^]{1,1000}?)\\\)|^\$(?!\s)((?:\\.|[^\\$\n]){1,300}?)(?<!\s)\$(?!\d)/;
+// word. That leaves prices and a shell's variables alone.
+const DISPLAY = /^\$\$([^$]{1,10000}?)\$\$|^\\\[(?!\w*\\\])([^]{1,10000}?)\\\]/;
+const INLINE = /^\\\(([^]{1,1000}?)\\\)|^\$(?!\s)((?:\\.|[^\\$\n]){1,300}?)(?<!\s)\$(?![\w{])/;
+export const DISPLAY_OPENER = /^ {0,3}(\$\$|\\\[)/m;
 
 /** @param {string} source */
 function readFormula(source) {
@@ -60,9 +61,13 @@ export const MATHS_EXTENSIONS = [
     name: "mathsBlock",
     level: "block",
     /** @param {string} source */
+    start: (source) => /\n {0,3}(\$\$|\\\[)/.exec(source.slice(0, LONGEST))?.index,
+    /** @param {string} source */
     tokenizer(source) {
-      const formula = DISPLAY.test(source) ? readFormula(source) : undefined;
-      return formula && /^ *(\n|$)/.test(source.slice(formula.raw.length)) ? formula : undefined;
+      const formula = readFormula(source.slice(0, LONGEST + 8).replace(/^ {1,3}/, ""));
+      if (!formula?.isDisplay) return undefined;
+      const raw = source.slice(0, source.indexOf(formula.raw) + formula.raw.length);
+      return /^ *(\n|$)/.test(source.slice(raw.length)) ? { ...formula, raw } : undefined;
     },
   },
   {

@@ -11,7 +11,8 @@ import { TokenView } from "./tokens.js";
 
 /** @type {Record<string, string>} */
 const ENDINGS = {
-  "": "This answer was interrupted.",
+  "": "This answer is not finished. Another tab may still be writing it.",
+  interrupted: "This answer was interrupted.",
   stopped: "Stopped.",
   length: "The answer reached the limit of tokens.",
 };
@@ -148,7 +149,7 @@ export class MessageView {
     ]);
     this.#thought.show(reasoning);
     if (isColoured) (this.#tokens ??= new TokenView()).show(tokens);
-    else this.#markdown.show(/^\s*[[{]\s*["[{]/.test(content) ? asJsonBlock(content) : content);
+    else this.#markdown.show(withJsonFenced(content, ending === "stop"));
     const wanted = isColoured && this.#tokens ? this.#tokens.element : this.#markdown.element;
     if (this.#body.firstChild !== wanted) this.#body.replaceChildren(wanted);
     patchChildren(this.#extras, [
@@ -184,7 +185,14 @@ export class MessageView {
 /**
  * Markdown would eat the backslashes and the indentation of an answer that is JSON.
  * @param {string} content
+ * @param {boolean} isWhole
  */
-function asJsonBlock(content) {
+function withJsonFenced(content, isWhole) {
+  if (!/^\s*(\[\s*)*(\{\s*"|\[\s*")/.test(content)) return content;
+  try {
+    if (isWhole) JSON.parse(content);
+  } catch {
+    return content;
+  }
   return `${"`".repeat(12)}json\n${content}`;
 }

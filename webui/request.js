@@ -31,6 +31,22 @@ function onWire(message) {
 }
 
 /**
+ * An answer that failed before its first word is left out. Some templates insist on turns, so the
+ * questions around it become one.
+ * @param {Message[]} branch
+ */
+function turnsOf(branch) {
+  /** @type {ReturnType<typeof onWire>[]} */
+  const turns = [];
+  for (const turn of branch.map(onWire)) {
+    const last = turns.at(-1);
+    if (turn.role === "user" && last?.role === "user") last.content += `\n\n${turn.content}`;
+    else if (turn.role !== "assistant" || turn.content || "tool_calls" in turn) turns.push(turn);
+  }
+  return turns;
+}
+
+/**
  * Throws if a setting cannot be read.
  * @param {Message[]} branch
  * @param {string} model
@@ -44,7 +60,7 @@ export function chatRequest(branch, model) {
   const schema = jsonSetting("schema");
   return {
     model: model || undefined,
-    messages: [...system, ...branch.map(onWire)],
+    messages: [...system, ...turnsOf(branch)],
     ...Object.fromEntries(sampling),
     reasoning_effort: settings.thinking || undefined,
     response_format:

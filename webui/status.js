@@ -3,6 +3,7 @@ import { ApiError, ask } from "./api.js";
 import { settings, settingsNews } from "./settings.js";
 
 const INTERVAL_MS = 1000;
+const REFUSED_INTERVAL_MS = 15_000; // each refusal is a line in the server's log
 const PATIENCE_MS = 8000;
 export const HISTORY_SECONDS = 120;
 
@@ -39,7 +40,8 @@ export async function refreshStatus() {
   if (own !== latest) return;
   server.problem = result instanceof ApiError ? result : null;
   if (!server.problem) remember(result);
-  if (!document.hidden) timer = setTimeout(refreshStatus, INTERVAL_MS);
+  const pause = server.problem?.status === 401 ? REFUSED_INTERVAL_MS : INTERVAL_MS;
+  if (!document.hidden) timer = setTimeout(refreshStatus, pause);
   statusNews.dispatchEvent(new Event("change"));
 }
 

@@ -85,14 +85,15 @@ export function remove(id) {
 /**
  * For a page that is closing, which IndexedDB no longer serves. The next page saves it.
  * @param {Conversation} conversation
- * @param {Message} message
+ * @param {Message} answer
  */
-export function rescue(conversation, message) {
-  const name = `rescued.${message.id}`;
-  const part = { ...conversation, messages: [message] };
-  return (
-    writeLocal(name, part) || writeLocal(name, { ...part, messages: [{ ...message, tokens: "" }] })
-  );
+export function rescue(conversation, answer) {
+  const ended = { ...answer, ending: answer.ending || "interrupted", updated: answer.updated + 1 };
+  const question = conversation.messages.filter((message) => message.id === answer.parent);
+  // Less, if there is no room for all.
+  for (const messages of [[...question, ended], [{ ...ended, tokens: "" }]]) {
+    if (writeLocal(`rescued.${answer.id}`, { ...conversation, messages })) return;
+  }
 }
 
 export async function openStore() {
@@ -104,7 +105,8 @@ export async function openStore() {
     (await resultOf(database.transaction(TABLE).objectStore(TABLE).getAll())).forEach(takeIn);
     for (const name of localNames("rescued.")) {
       const part = readLocal(name);
-      if (!conversations.has(part?.id) || (await save(part))) writeLocal(name, null);
+      const fits = part && (conversations.has(part.id) || !part.messages[0].parent);
+      if (!fits || (await save(part))) writeLocal(name, null);
     }
   } catch (error) {
     warn(

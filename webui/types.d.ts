@@ -22,7 +22,7 @@ interface Message {
   calls: ToolCall[];
   callId: string; // of the call that a tool's message answers
   model: string;
-  ending: string; // a finish_reason, "stopped" or "error"; "" if it never ended
+  ending: string; // a finish_reason, "stopped", "interrupted" or "error"; "" until it ends
   error: string;
   stats: Record<string, number>;
   tokens: string; // a line of JSON for each: [text, logprob, [[text, logprob], ...]]

@@ -10,9 +10,16 @@ WEBUI_FONTS := $(wildcard $(JAVASCRIPT)/katex/fonts/*.woff2)
 WEBUI_LICENCES := $(wildcard $(patsubst %,/usr/share/doc/%/copyright,$(WEBUI_PACKAGES)))
 WEBUI_FOLDER := $(BUILD)/webui
 
-# The folder is listed too, so that a file's removal counts as a change.
-$(WEBUI_FOLDER).inc: webui $(WEBUI_OWN) $(WEBUI_LIBRARIES) $(WEBUI_FONTS)
-	@echo "pack webui"
+WEBUI_SOURCES := $(WEBUI_OWN) $(WEBUI_LIBRARIES) $(WEBUI_FONTS)
+
+# A package's files keep their old times, so it is their content that tells of a change.
+.PHONY: always
+$(WEBUI_FOLDER).sums: always
+	@mkdir -p $(@D)
+	@cksum $(WEBUI_SOURCES) | cmp -s - $@ || cksum $(WEBUI_SOURCES) >$@
+
+$(WEBUI_FOLDER).inc: $(WEBUI_FOLDER).sums
+	@echo "pack webui$(if $(word 4,$(WEBUI_LIBRARIES)),, without all of $(WEBUI_PACKAGES); see make packages)"
 	@rm -rf $(WEBUI_FOLDER) && mkdir -p $(WEBUI_FOLDER)/lib/fonts
 	@cp $(WEBUI_OWN) $(WEBUI_FOLDER)
 	@$(if $(WEBUI_LIBRARIES),cp $(WEBUI_LIBRARIES) $(WEBUI_FOLDER)/lib)
@@ -32,11 +39,14 @@ WEB_TOOL = CONDA_PREFIX=$(CURDIR)/$(WEB_TOOLS) PATH=$(CURDIR)/$(WEB_TOOLS)/bin:$
 WEBUI_CHECKED := $(filter-out %.svg,$(WEBUI_OWN)) $(wildcard webui/*.mjs webui/*.ts webui/*.json)
 
 $(WEB_TOOLS)/bin/prettier:
-	@command -v micromamba >/dev/null || { echo "Checking the web UI needs micromamba."; false; }
 	micromamba create --yes --quiet --prefix $(CURDIR)/$(WEB_TOOLS) --channel conda-forge \
 		eslint=10.1 typescript=5.9 prettier=3.8
 
 .PHONY: format-webui lint-webui
+ifeq ($(shell command -v micromamba),)
+format-webui lint-webui:
+	@echo "Skipped: the web UI's formatter and linters need micromamba."
+else
 format-webui: $(WEB_TOOLS)/bin/prettier
 	@$(WEB_TOOL) prettier --print-width 100 --log-level warn --write $(WEBUI_CHECKED)
 
@@ -44,3 +54,4 @@ lint-webui: $(WEB_TOOLS)/bin/prettier
 	@$(WEB_TOOL) prettier --print-width 100 --log-level warn --check $(WEBUI_CHECKED)
 	@cd webui && $(WEB_TOOL) eslint --max-warnings 0 .
 	@$(WEB_TOOL) tsc --project webui
+endif

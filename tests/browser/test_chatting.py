@@ -168,6 +168,12 @@ def test_enter_in_an_input_method_does_not_send(chat):
     expect(chat.questions).to_contain_text(["塔"])
 
 
+def test_enter_starts_a_line_on_a_touch_screen(visit, server):
+    chat = visit(server, has_touch=True, is_mobile=True)
+    chat.send("One")
+    expect(chat.box).to_have_value("One\n")
+
+
 def test_streaming_leaves_the_reader_s_place_and_selection_alone(visit, rambling):
     chat = visit(rambling)
     chat.send("Go")

@@ -32,6 +32,29 @@ def test_reload_in_mid_answer_loses_nothing(visit, rambling):
     expect(chat.button("Remove a.txt")).to_be_visible()
 
 
+def test_reload_at_the_moment_of_sending_keeps_the_chat_whole(chat, visit):
+    chat.ask("One")
+    chat.box.fill("Two")
+    with chat.page.expect_navigation():
+        chat.page.evaluate("document.forms.composer.requestSubmit(), location.reload()")
+    expect(chat.questions.locator(".body")).to_have_text(["One", "Two"])
+    other = visit(chat.server)
+    other.choose("Import", {"chats.json": chat.export()})
+    expect(other.chats).to_have_text(["One"])
+
+
+def test_draft_outlasts_another_tab_and_an_edit_is_not_dropped_unasked(chat):
+    chat.box.fill("Mine")
+    other = Chat(chat.page.context.new_page(), chat.server)
+    other.ask("Theirs")
+    chat.page.reload()
+    expect(chat.box).to_have_value("Mine")
+    other.button("Edit").click()
+    other.box.fill("Rewritten")
+    other.box.press("Escape")  # and Playwright answers the question with no
+    expect(other.box).to_have_value("Rewritten")
+
+
 def test_server_goes_away_and_comes_back(serve, visit, rambler, talker):
     server = serve("-m", rambler, "--ignore-eos", "--device", "reference", "--drain-seconds", 0)
     chat = visit(server)
@@ -52,7 +75,7 @@ def test_server_goes_away_and_comes_back(serve, visit, rambler, talker):
 
 
 def test_wrong_key_is_named_and_can_be_put_right(serve, visit, talker):
-    chat = visit(serve("-m", talker, "--api-key", "sesame"))
+    chat = visit(serve("-m", talker, "--api-key", "sesame", "--log-prompts"))
     chat.set({"API key": "barley"})
     expect(chat.page.get_by_role("alert")).to_have_text("The API key is missing or wrong.")
     chat.ask("Hi")
@@ -62,8 +85,9 @@ def test_wrong_key_is_named_and_can_be_put_right(serve, visit, talker):
     chat.page.get_by_label("API key").fill(" sesame ")
     chat.page.keyboard.press("Escape")
     expect(chat.page.get_by_role("alert")).to_be_hidden()
-    chat.button("Regenerate").click()
+    chat.ask("Ho")
     expect(chat.answer).to_have_text(GREETING)
+    assert r"user\nHi\n\nHo<|im_end|>" in chat.server.log
 
 
 def test_search_rename_and_delete(chat):
