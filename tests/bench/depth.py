@@ -60,13 +60,13 @@ def main():
     parser.add_argument("--plot", type=Path, metavar="FILE")
     options = parser.parse_args()
     depths, speeds = sorted(options.depths), {name: [] for name, _ in options.servers}
-    for depth in depths:
+    for depth in reversed(depths):  # so that a cache of one sequence has each in turn
         flags = ["-p", "0", "--streams", "0", "-n", "24", "--depth", str(depth)]
         rounds = run_rounds(options.pagoda, options.servers, options.rounds, flags)
         print(f"\ndepth {depth}")
         print_table(rounds)
         for name, runs in rounds.items():
-            speeds[name].append(median(run["decode"]["tokens_per_second"] for run in runs))
+            speeds[name].insert(0, median(run["decode"]["tokens_per_second"] for run in runs))
     if options.plot:
         options.plot.write_text(plot(depths, speeds))
 
