@@ -47,7 +47,7 @@ static bool engine_choose_device(Engine *engine, const EngineOptions *options, C
 static bool engine_plan(Engine *engine, const EngineOptions *options, Error *error) {
     Model *model = &engine->model;
     EngineInfo *info = &engine->info;
-    if (!model_build(model, engine->checkpoint, options->quantize, error) ||
+    if (!model_build(model, engine->checkpoint, options->quantize, options->context_size, error) ||
         !cache_choice_apply(&options->cache, BUFFER_ITEMS(&model->cache_layers, CacheLayer),
                             model->program.cache_layer_count, error))
         return false;

@@ -5,6 +5,7 @@
 #include "base/common.h"
 #include "base/log.h"
 #include "base/machine.h"
+#include "engine/scheduler.h"
 
 enum {
     DEFAULT_BATCH_ROWS = 512,
@@ -39,8 +40,14 @@ static void fit_find_place(EngineInfo *info, const Device *device, const EngineO
     info->sharer_count = MAX(claims->sharer_count, 1);
 }
 
-static uint64_t fit_pages_for(int token_count, int group_count) {
-    return DIVIDE_UP((uint64_t)token_count, PAGE_TOKENS) * (uint64_t)group_count;
+// The longest context, in whole pages, that a pool holds.
+static int fit_longest_context(const Program *program, int row_count, size_t page_count) {
+    int pages = 0;
+    for (int step = MAX_DIMENSION / PAGE_TOKENS; step; step /= 2) {
+        if (scheduler_least_pages(program, row_count, (pages + step) * PAGE_TOKENS) <= page_count)
+            pages += step;
+    }
+    return pages * PAGE_TOKENS;
 }
 
 static uint64_t fit_left_bytes(const EngineInfo *info) {
@@ -63,13 +70,13 @@ static uint64_t fit_ample_bytes(const EngineInfo *info) {
 
 // The pool always holds one longest sequence. Of the pool and the context, one that was not given
 // yields.
-static bool fit_choose_pool(EngineInfo *info, int group_count, const EngineOptions *options,
-                            Error *error) {
-    uint64_t longest = fit_pages_for(info->context_size, group_count);
+static bool fit_choose_pool(EngineInfo *info, const Program *program, int row_count,
+                            const EngineOptions *options, Error *error) {
+    uint64_t longest = scheduler_least_pages(program, row_count, info->context_size);
     uint64_t count = options->kv_memory_bytes / info->page_bytes;
     if (!options->kv_memory_bytes) {
-        uint64_t least = fit_pages_for(
-            options->context_size ? options->context_size : LEAST_CONTEXT, group_count);
+        uint64_t least =
+            scheduler_least_pages(program, row_count, options->context_size ?: LEAST_CONTEXT);
         count = fit_ample_bytes(info) / info->page_bytes;
         count = MAX(longest, MIN(count, longest * (uint64_t)info->parallel));
         count = MIN(count, fit_room_in_pages(info));
@@ -77,7 +84,7 @@ static bool fit_choose_pool(EngineInfo *info, int group_count, const EngineOptio
     }
     info->page_count = MIN(count, MAX_PAGES);
     if (info->page_count >= longest) return true;
-    int held = (int)(info->page_count / (size_t)group_count * PAGE_TOKENS);
+    int held = fit_longest_context(program, row_count, info->page_count);
     if (options->context_size || !held) {
         return error_set(error, ERROR_INVALID,
                          "the KV memory holds %d tokens, and a context of %d needs %" PRIu64
@@ -102,7 +109,7 @@ bool fit_choose(const Model *model, const Device *device, const EngineOptions *o
     info->work_bytes = footprint.work_bytes;
     info->page_bytes = footprint.page_bytes;
     fit_find_place(info, device, options);
-    if (!fit_choose_pool(info, model->program.group_count, options, error)) return false;
+    if (!fit_choose_pool(info, &model->program, capacity->row_count, options, error)) return false;
     capacity->context_size = info->context_size;
     capacity->page_count = (int)info->page_count;
     return true;

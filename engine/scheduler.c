@@ -47,6 +47,31 @@ static void step_forget(Step *step, const Sequence *sequence) {
 
 // ---- Sequences ----
 
+// The most pages of a group that a sequence holds at once: its window, a step and a row ahead,
+// which need not start with a page.
+static int group_most_pages(const CacheGroup *group, int row_count) {
+    return group->window ? DIVIDE_UP(group->window + row_count + 1, PAGE_TOKENS) + 1
+                         : INT32_MAX / 2;
+}
+
+// For a sequence to get so many pages further.
+static int scheduler_pages_for(const Scheduler *scheduler, int page_count) {
+    int sum = 0;
+    for (int i = 0; i < scheduler->cache.group_count; i++)
+        sum += MIN(page_count,
+                   group_most_pages(&scheduler->cache.groups[i], scheduler->capacity.row_count));
+    return sum;
+}
+
+uint64_t scheduler_least_pages(const Program *program, int row_count, int context_size) {
+    uint64_t sum = 0;
+    // Twice a window: a sequence holds the one that it has resumed from while another is fetched.
+    for (int i = 0; i < program->group_count; i++)
+        sum += MIN(DIVIDE_UP(context_size, PAGE_TOKENS),
+                   2 * group_most_pages(&program->groups[i], row_count));
+    return sum;
+}
+
 bool scheduler_create(Scheduler *scheduler, const Program *program, const Capacity *capacity,
                       int parallel, Error *error) {
     *scheduler =
@@ -184,7 +209,8 @@ static bool scheduler_admit(Scheduler *scheduler, Sequence *sequence) {
     }
     int cached_count = sequence_resume(sequence, cache);
     int missing_count = DIVIDE_UP(sequence->token_count, PAGE_TOKENS) - sequence->page_count;
-    bool fits = (missing_count + scheduler->running_count) * cache->group_count <=
+    bool fits = scheduler_pages_for(scheduler, missing_count) +
+                    scheduler->running_count * cache->group_count <=
                 pages_available(&cache->pool);
     if (!fits || (!sequence->fetched && sequence_plan_fetch(sequence, cache, &scheduler->fetch))) {
         sequence->fetched = fits; // pages that it has to wait with may be evicted again
@@ -224,7 +250,7 @@ static Sequence *scheduler_find_surplus(const Scheduler *scheduler, const Sequen
 // Whether the pages that only larger families' running sequences hold would be enough for `next`.
 static bool scheduler_surplus_has_room(const Scheduler *scheduler, const Sequence *next) {
     const Cache *cache = &scheduler->cache;
-    int lacking_count = DIVIDE_UP(next->token_count, PAGE_TOKENS) * cache->group_count -
+    int lacking_count = scheduler_pages_for(scheduler, DIVIDE_UP(next->token_count, PAGE_TOKENS)) -
                         pages_available(&cache->pool);
     for (Sequence *other = TAILQ_FIRST(&scheduler->sequences); other->running;
          other = TAILQ_NEXT(other, link)) {

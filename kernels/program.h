@@ -11,6 +11,7 @@ enum {
     PAGE_TOKENS = 16,
     MAX_CACHE_GROUPS = 8,
     MAX_HEAD_SIZE = 512,
+    NORM_PART_MULTIPLE = 8,
 };
 
 // A matrix has one row for each output. A vector (a norm's scale, a bias, a frequency table) is
@@ -45,14 +46,15 @@ typedef struct {
 } CacheLayer;
 
 typedef enum {
-    OP_EMBED,        // output = weight[token] + second_weight[position]
-    OP_NORM,         // output = norm(input) * weight + bias
+    OP_EMBED,        // output = weight[token] * scale + second_weight[position]
+    OP_NORM,         // output (+)= norm(input) * weight + bias, of each part that is as wide as the
+                     // weight; several parts are multiples of NORM_PART_MULTIPLE, and not in place
     OP_MATMUL,       // output (+)= function(weight · input + bias)
     OP_GATED_MATMUL, // output = function(weight · input + bias) * (second_weight · input +
                      // second_bias)
     OP_STORE_KV,     // rotates the queries (input) and keys by the frequencies (weight), if there
-                     // are any, and writes keys and values to the layer's pages; it may spoil
-                     // both, and mixes the queries if keys are codes
+                     // are any, scales what it rotates, and writes keys and values to the layer's
+                     // pages; it may spoil both, and mixes the queries if keys are codes
     OP_ATTENTION,    // output = softmax(scale * input · keys) · values
     OP_SELECT_ROWS,  // output = the input's rows that the batch wants an output for
     OP_SAMPLE,       // the batch's samples, from the logits (input)
@@ -78,7 +80,7 @@ typedef struct {
     int keys, values; // activations
     int layer;        // in `cache_layers`
     Pairing pairing;
-    float scale;
+    float scale; // 0 stands for 1
 } Op;
 
 typedef struct {
@@ -102,6 +104,10 @@ size_t program_lay_out_page(const Program *program, size_t (*layer_size)(const C
 
 static inline bool op_is_matmul(const Op *op) {
     return op->kind == OP_MATMUL || op->kind == OP_GATED_MATMUL;
+}
+
+static inline float op_scale(const Op *op) {
+    return op->scale ? op->scale : 1;
 }
 
 static inline bool op_writes(const Op *op, int activation) {

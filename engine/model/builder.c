@@ -62,16 +62,21 @@ static const Tensor *builder_find(Builder *builder, Role role, const char *part)
     if (!builder_ok(builder)) return NULL;
     const Names *names = builder->model->config.names;
     const char *pattern = names->tensors[role], *mark = strchr(pattern, '#');
-    char name[NAME_BYTES];
+    char bare_name[NAME_BYTES], name[2 * NAME_BYTES];
     if (mark) {
-        snprintf(name, sizeof name, "%s%.*s%d%s.%s", names->optional_prefix, (int)(mark - pattern),
-                 pattern, builder->layer, mark + 1, part);
+        snprintf(bare_name, sizeof bare_name, "%.*s%d%s.%s", (int)(mark - pattern), pattern,
+                 builder->layer, mark + 1, part);
     } else {
-        snprintf(name, sizeof name, "%s%s.%s", names->optional_prefix, pattern, part);
+        snprintf(bare_name, sizeof bare_name, "%s.%s", pattern, part);
     }
-    const char *bare_name = name + strlen(names->optional_prefix);
-    const Tensor *tensor = checkpoint_find(builder->checkpoint, name);
-    if (!tensor) tensor = checkpoint_find(builder->checkpoint, bare_name);
+    // The last three are for the text part of a model that also takes images.
+    const char *prefixes[] = {names->optional_prefix, "", "language_model.model.",
+                              "model.language_model.", "language_model."};
+    const Tensor *tensor = NULL;
+    for (size_t i = 0; !tensor && i < COUNT_OF(prefixes); i++) {
+        snprintf(name, sizeof name, "%s%s", prefixes[i], bare_name);
+        tensor = checkpoint_find(builder->checkpoint, name);
+    }
     if (!tensor && !strcmp(part, "weight")) {
         error_set(builder->error, ERROR_INVALID, "the tensor %s is missing", bare_name);
     } else if (tensor && tensor->unsupported_type) {
@@ -99,8 +104,10 @@ int builder_row_count(Builder *builder, Role role) {
 static int builder_add_vector(Builder *builder, Role role, const char *part, Rows rows) {
     const Tensor *tensor = builder_find(builder, role, part);
     if (!builder_check_shape(builder, tensor, 1, rows.total)) return 0;
+    bool lacks_one = builder->checkpoint->kind == CHECKPOINT_FOLDER && !strcmp(part, "weight") &&
+                     builder->model->config.architecture->folder_norms_lack_one;
     return builder_add_weight(builder, (Weight){WEIGHT_VECTOR, FORMAT_F32, 1, rows.count},
-                              (WeightSource){tensor, rows.first, false});
+                              (WeightSource){tensor, rows.first, .lacks_one = lacks_one});
 }
 
 Parameters builder_vector(Builder *builder, Role role, int width) {
@@ -141,9 +148,9 @@ Parameters builder_matrix(Builder *builder, Role role, Rows rows, int width) {
     return (Parameters){index, builder_add_vector(builder, role, "bias", rows)};
 }
 
-int builder_frequencies(Builder *builder) {
-    Weight weight = {WEIGHT_VECTOR, FORMAT_F32, 1, builder->model->config.frequency_count};
-    return weight.width ? builder_add_weight(builder, weight, (WeightSource){0}) : 0;
+int builder_frequencies(Builder *builder, LayerKind kind) {
+    Weight weight = {WEIGHT_VECTOR, FORMAT_F32, 1, builder->model->config.rotations[kind].count};
+    return weight.width ? builder_add_weight(builder, weight, (WeightSource){.rotation = kind}) : 0;
 }
 
 int builder_activation(Builder *builder, int width) {

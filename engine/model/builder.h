@@ -36,7 +36,8 @@ bool builder_finish(Builder *builder);
 int builder_row_count(Builder *builder, Role role);
 Parameters builder_matrix(Builder *builder, Role role, Rows rows, int width);
 Parameters builder_vector(Builder *builder, Role role, int width);
-int builder_frequencies(Builder *builder);
+// 0 if that rotation is empty.
+int builder_frequencies(Builder *builder, LayerKind kind);
 int builder_activation(Builder *builder, int width);
 int builder_cache_layer(Builder *builder, CacheLayer layer);
 void builder_op(Builder *builder, Op op);

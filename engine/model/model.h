@@ -12,6 +12,8 @@ typedef struct {
     const Tensor *tensor; // NULL for the rotation's frequencies
     int first_row;        // a weight may be a part of its tensor: rows, or a vector's elements
     bool transposed;      // the tensor's columns are the weight's rows
+    bool lacks_one;       // a vector, to which 1 is to be added
+    LayerKind rotation;   // whose frequencies they are
 } WeightSource;
 
 typedef struct {
@@ -29,9 +31,10 @@ typedef struct {
     uint64_t bits[2];
 } WeightsDigest;
 
-// `quantize` names the format that float matrices are given, or is NULL. Free the model even if
-// this fails.
-bool model_build(Model *model, const Checkpoint *checkpoint, const char *quantize, Error *error);
+// `quantize` names the format that float matrices are given, or is NULL. `context_size` is as
+// config_read takes it. Free the model even if this fails.
+bool model_build(Model *model, const Checkpoint *checkpoint, const char *quantize, int context_size,
+                 Error *error);
 void model_free(Model *model);
 
 // Reads, converts and uploads all weights to a device that is prepared for the model's program.

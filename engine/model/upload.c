@@ -66,11 +66,12 @@ static const uint8_t *read_rows(const Upload *upload, const Tensor *tensor, size
 static const void *fetch_vector(const Upload *upload, const WeightSource *source,
                                 Staging *staging) {
     const Tensor *tensor = source->tensor;
-    if (!tensor) return upload->model->config.frequencies;
+    if (!tensor) return upload->model->config.rotations[source->rotation].frequencies;
     const uint8_t *stored = read_rows(upload, tensor, 0, 1, staging);
     float *values = staging_room(staging, &staging->floats, tensor->width * sizeof(float));
     if (!stored || !values) return NULL;
     format_decode(tensor->format, stored, tensor->width, values);
+    for (size_t i = 0; source->lacks_one && i < tensor->width; i++) values[i] += 1;
     return values + source->first_row;
 }
 

@@ -61,8 +61,9 @@ static void cpu_plan_ops(Cpu *cpu) {
                                           op[1].output != op->output;
         }
         if (op->kind == OP_STORE_KV && op->weight) {
-            cpu->plans[i].computes_angles =
-                !rotation || rotation->weight != op->weight || rotation->pairing != op->pairing;
+            cpu->plans[i].computes_angles = !rotation || rotation->weight != op->weight ||
+                                            rotation->pairing != op->pairing ||
+                                            rotation->scale != op->scale;
             rotation = op;
         }
     }

@@ -42,15 +42,20 @@ static void embed(const Cpu *cpu, const Op *op, int row) {
     memset(output, 0, cpu->activations[op->output].stride * sizeof(float));
     panel_add_row(&weights[op->weight], cpu->weights[op->weight],
                   place->run->tokens[place->position], output);
+    for (int i = 0; op->scale && i < cpu_width(cpu, op->output); i++) output[i] *= op->scale;
     if (!op->second_weight) return;
     panel_add_row(&weights[op->second_weight], cpu->weights[op->second_weight], place->position,
                   output);
 }
 
+// A part may write past its end, where the next one then writes.
 static void norm(const Cpu *cpu, const Op *op, int row) {
-    cpu->kernels->norm(op, cpu_row(cpu, op->input, row), cpu_width(cpu, op->input),
-                       cpu_vector(cpu, op->weight), cpu_vector(cpu, op->bias),
-                       cpu_row(cpu, op->output, row));
+    int width = cpu->program->weights[op->weight].width;
+    for (int start = 0; start < cpu_width(cpu, op->input); start += width) {
+        cpu->kernels->norm(op, cpu_row(cpu, op->input, row) + start, width,
+                           cpu_vector(cpu, op->weight), cpu_vector(cpu, op->bias),
+                           cpu_row(cpu, op->output, row) + start);
+    }
 }
 
 static void select_rows(const Cpu *cpu, const Op *op, int output) {

@@ -9,6 +9,7 @@ static void compute_angles(const Cpu *cpu, const Op *op, int position, float *co
     for (int i = 0; i < count; i++) {
         double sine, cosine;
         sincos((float)position * cpu_vector(cpu, op->weight)[i], &sine, &cosine);
+        sine *= op_scale(op), cosine *= op_scale(op);
         int first = op->pairing == PAIRING_HALVES ? i : 2 * i;
         int second = op->pairing == PAIRING_HALVES ? i + count : 2 * i + 1;
         cosines[first] = cosines[second] = (float)cosine;

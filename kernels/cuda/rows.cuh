@@ -136,7 +136,7 @@ DEVICE bool fill_embedded(const Step &step, const GpuRowsArguments &rows, Piece 
     if (row.token < 0) row.token = MAX(0, global<const Sample>(rows.input)[-1 - row.token].token);
     // Rolled, since each format's decoding would be repeated 16 times.
     ROLLED for (int i = 0; i < LANE_VALUES && piece.has(i); i++) {
-        float value = matrix_value(rows.table, row.token, piece.column + i);
+        float value = matrix_value(rows.table, row.token, piece.column + i) * rows.factor;
         if (rows.positions.tiles)
             value += matrix_value(rows.positions, row.position, piece.column + i);
         float_row(rows.output, rows.width, piece.row)[piece.column + i] = value;
@@ -144,29 +144,39 @@ DEVICE bool fill_embedded(const Step &step, const GpuRowsArguments &rows, Piece 
     return fill_from_output(step, rows, piece);
 }
 
-// The mean of `term` over a whole row. Each block of the row works it out for itself.
-template <class Term> DEVICE float row_mean(const float *input, int width, Term term) {
+// The mean of `term` over a whole row, which each block of the row works out for itself; or over a
+// part, which each lane does.
+template <class Term>
+DEVICE float part_mean(const GpuRowsArguments &rows, const float *part, Term term) {
+    bool is_whole = rows.part_width == rows.width;
+    int width = rows.part_width, step = is_whole ? 4 * (int)blockDim.x : 4;
     float sum = 0;
-    _Pragma("unroll 4") for (int at = 4 * (int)threadIdx.x; at < width; at += 4 * (int)blockDim.x) {
+    _Pragma("unroll 4") for (int at = is_whole ? 4 * (int)threadIdx.x : 0; at < width; at += step) {
         float values[4];
-        floats_set(values, *(const float4 *)(input + at));
+        floats_set(values, *(const float4 *)(part + at));
         UNROLLED for (int i = 0; i < 4; i++) sum += at + i < width ? term(values[i]) : 0;
     }
-    return block_reduce(sum, Sum(), 0.0f) / (float)width;
+    return (is_whole ? block_reduce(sum, Sum(), 0.0f) : sum) / (float)width;
 }
 
 DEVICE bool fill_normalized(const Step &, const GpuRowsArguments &rows, Piece &piece) {
     const float *input = float_row(rows.input, rows.width, piece.row);
+    int start = MIN(piece.column, rows.width - 1) / rows.part_width * rows.part_width;
     float scales[LANE_VALUES] = {0}, biases[LANE_VALUES] = {0}, mean = 0;
     piece.load(input, piece.values);
-    piece.load(global<const float>(rows.scale), scales);
-    if (rows.bias) piece.load(global<const float>(rows.bias), biases);
-    if (rows.norm == NORM_LAYER) mean = row_mean(input, rows.width, [](float x) { return x; });
-    float variance = row_mean(input, rows.width, [=](float x) { return (x - mean) * (x - mean); });
+    piece.load(global<const float>(rows.scale) - start, scales);
+    if (rows.bias) piece.load(global<const float>(rows.bias) - start, biases);
+    if (rows.norm == NORM_LAYER) mean = part_mean(rows, input + start, [](float x) { return x; });
+    float variance =
+        part_mean(rows, input + start, [=](float x) { return (x - mean) * (x - mean); });
     float inverse = 1 / sqrtf(variance + rows.epsilon);
     UNROLLED for (int i = 0; i < LANE_VALUES; i++) {
         float normal = (piece.values[i] - mean) * inverse;
         piece.values[i] = piece.has(i) ? fmaf(normal, scales[i], biases[i]) : 0;
     }
+    if (!rows.accumulate) return true;
+    float before[LANE_VALUES] = {0};
+    piece.load(float_row(rows.output, rows.width, piece.row), before);
+    UNROLLED for (int i = 0; i < LANE_VALUES; i++) piece.values[i] += before[i];
     return true;
 }

@@ -15,6 +15,7 @@ DEVICE bool half_is_finite(uint32_t half) {
 DEVICE float2 pair_rotate(const GpuStoreArguments &store, float2 pair, int position, int index) {
     float sine, cosine;
     sincosf((float)position * global<const float>(store.frequencies)[index], &sine, &cosine);
+    sine *= store.magnitude, cosine *= store.magnitude;
     return make_float2(fmaf(pair.x, cosine, -pair.y * sine), fmaf(pair.x, sine, pair.y * cosine));
 }
 

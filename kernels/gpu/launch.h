@@ -27,7 +27,8 @@ typedef struct {
     GpuAddress input, output, forms[INPUT_FORM_COUNT];
     int32_t width;
     NormKind norm;
-    float epsilon;
+    float epsilon, factor;          // the second of an embedding
+    int32_t part_width, accumulate; // of a norm
     GpuAddress scale, bias;
     GpuMatrix table, positions; // of an embedding, whose `input` is the last step's samples
     GpuCache cache;             // of a merge, whose `input` is the slots
@@ -52,6 +53,7 @@ typedef struct {
     GpuAddress queries, keys, values, frequencies;
     int32_t frequency_count;
     Pairing pairing;
+    float magnitude;
 } GpuStoreArguments;
 
 typedef struct {

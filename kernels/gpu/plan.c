@@ -111,7 +111,8 @@ static void plan_embed(Planner *planner) {
     const Gpu *gpu = planner->gpu;
     const Op *op = planner->op;
     plan_rows(planner, op, KERNEL_EMBED,
-              (GpuRowsArguments){gpu->samples, .table = matrix_of(gpu, op->weight),
+              (GpuRowsArguments){gpu->samples, .factor = op_scale(op),
+                                 .table = matrix_of(gpu, op->weight),
                                  .positions = matrix_of(gpu, op->second_weight)});
 }
 
@@ -119,10 +120,11 @@ static void plan_norm(Planner *planner) {
     const Gpu *gpu = planner->gpu;
     const Op *op = planner->op;
     plan_rows(planner, op, KERNEL_NORM,
-              (GpuRowsArguments){values_address(gpu, op->input), .norm = op->norm,
-                                 .epsilon = op->epsilon,
-                                 .scale = gpu_weight_address(gpu, op->weight),
-                                 .bias = gpu_weight_address(gpu, op->bias)});
+              (GpuRowsArguments){
+                  values_address(gpu, op->input), .norm = op->norm, .epsilon = op->epsilon,
+                  .part_width = gpu->program->weights[op->weight].width,
+                  .accumulate = op->accumulate, .scale = gpu_weight_address(gpu, op->weight),
+                  .bias = gpu_weight_address(gpu, op->bias)});
 }
 
 static void plan_store(Planner *planner) {
@@ -136,7 +138,8 @@ static void plan_store(Planner *planner) {
                             values_address(gpu, op->values),
                             gpu_weight_address(gpu, op->weight),
                             op->weight ? gpu->program->weights[op->weight].width : 0,
-                            op->pairing};
+                            op->pairing,
+                            op_scale(op)};
 }
 
 static void plan_attention(Planner *planner) {

@@ -34,8 +34,8 @@ static void rotate(const Reference *reference, const Op *op, float *head, int po
         // Models are trained with the angle rounded to a float.
         double angle = (float)position * ((const float *)reference->weights[op->weight])[i];
         double turned_x = *x * cos(angle) - *y * sin(angle);
-        *y = (float)(*x * sin(angle) + *y * cos(angle));
-        *x = (float)turned_x;
+        *y = (float)((*x * sin(angle) + *y * cos(angle)) * op_scale(op));
+        *x = (float)(turned_x * op_scale(op));
     }
 }
 

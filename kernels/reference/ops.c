@@ -33,22 +33,30 @@ static void embed(Reference *reference, const Op *op, int row) {
     int width = width_of(reference, op->output);
     memcpy(output, matrix_row(reference, op->weight, token_of(reference, place)),
            width * sizeof(float));
+    for (int i = 0; i < width; i++) output[i] *= op_scale(op);
     if (!op->second_weight) return;
     const float *learned = matrix_row(reference, op->second_weight, place->position);
     for (int i = 0; i < width; i++) output[i] += learned[i];
 }
 
-static void norm(Reference *reference, const Op *op, int row) {
-    const float *input = reference_row(reference, op->input, row);
-    float *output = reference_row(reference, op->output, row);
-    int width = width_of(reference, op->input);
+static void norm_part(const Reference *reference, const Op *op, const float *input, int width,
+                      float *output) {
     double mean = 0, variance = 0;
     for (int i = 0; op->norm == NORM_LAYER && i < width; i++) mean += (double)input[i] / width;
     for (int i = 0; i < width; i++) variance += (input[i] - mean) * (input[i] - mean) / width;
     for (int i = 0; i < width; i++) {
         double normal = (input[i] - mean) / sqrt(variance + op->epsilon);
-        output[i] = (float)(normal * vector_at(reference, op->weight, i) +
-                            vector_at(reference, op->bias, i));
+        double value =
+            normal * vector_at(reference, op->weight, i) + vector_at(reference, op->bias, i);
+        output[i] = (float)(op->accumulate ? output[i] + value : value);
+    }
+}
+
+static void norm(Reference *reference, const Op *op, int row) {
+    int width = reference->program->weights[op->weight].width;
+    for (int start = 0; start < width_of(reference, op->input); start += width) {
+        norm_part(reference, op, reference_row(reference, op->input, row) + start, width,
+                  reference_row(reference, op->output, row) + start);
     }
 }
 

@@ -29,8 +29,8 @@ STRUCTURE(RowsPush) {
     Dispatch dispatch;
     uint64_t source, target, forms[3];
     uint64_t first_weight, second_weight; // a norm's scale and bias, or an embedding's matrices
-    int32_t width, is_layer_norm;
-    float epsilon;
+    int32_t width, part_width, is_layer_norm, accumulate;
+    float epsilon, factor;
     CacheShape cache;
 };
 
@@ -47,6 +47,7 @@ STRUCTURE(StorePush) {
     Dispatch dispatch;
     uint64_t queries, keys, values, frequencies;
     int32_t frequency_count, pairs_halves;
+    float magnitude;
     CacheShape cache;
 };
 

@@ -50,7 +50,10 @@ static Job rows_job(const GpuLaunch *launch) {
                      .second_weight = embeds ? rows->positions.tiles : rows->bias,
                      .width = rows->width,
                      .is_layer_norm = rows->norm == NORM_LAYER,
+                     .part_width = rows->part_width,
+                     .accumulate = rows->accumulate,
                      .epsilon = rows->epsilon,
+                     .factor = rows->factor,
                      .cache = shape_of(&rows->cache)};
     memcpy(push.forms, rows->forms, sizeof push.forms);
     return JOB(push, {SHADER_ROWS, {launch->kernel, rows->table.format, rows->positions.format}},
@@ -99,6 +102,7 @@ static Job store_job(const GpuLaunch *launch) {
                       store->frequencies,
                       store->frequency_count,
                       store->pairing == PAIRING_HALVES,
+                      store->magnitude,
                       shape_of(&store->cache)};
     if (layer_has_codes(layer))
         return JOB(push, {SHADER_ENCODE}, .group_count = launch->row_count * layer->kv_head_count);

@@ -59,8 +59,7 @@ static void report_text_heading(const Target *target, Buffer *out) {
     buffer_printf(out, "weights  %s, %.2f G parameters, mostly %s, %.0f MiB\n", info->architecture,
                   (double)info->parameter_count / GIGA, info->format,
                   (double)info->weight_bytes / MEBIBYTE);
-    buffer_printf(out, "cache    %.3g bits a value, %zu bytes a token\n", info->kv_bits,
-                  info->page_bytes / PAGE_TOKENS);
+    buffer_printf(out, "cache    %.3g bits a value\n", info->kv_bits);
     buffer_printf(out, "load     %.2f s; resident %.0f MiB, and %.0f MiB at the end\n",
                   local->load_seconds, (double)local->loaded_resident_bytes / MEBIBYTE,
                   (double)local->resident_bytes / MEBIBYTE);

@@ -7,7 +7,10 @@ from pathlib import Path
 
 import numpy
 import pytest
+from support.accuracy import Oracle, Pagoda, compare
+from support.families import FAMILIES
 from support.gpus import CODED_CASES, ask, run_kernel_tests
+from support.random_models import write_folder
 from support.server import Server, code_of, environment, failure_of, run_pagoda
 from support.tiny_models import WIDTH, llama_tensors, write_llama
 
@@ -179,6 +182,16 @@ def test_tensor_larger_than_a_bound_buffer_may_be(build, lavapipe, tmp_path):
     assert ours.shape == (2, row_count)
     # A key that rounds to the other half moves an output by about 2^-11 of its size.
     assert numpy.abs(ours - theirs).max() < 2**-11 * numpy.abs(theirs).max()
+
+
+def test_family_with_windows_and_all_kinds_of_norm(build, lavapipe, monkeypatch, tmp_path):
+    for variable, value in lavapipe.items():
+        monkeypatch.setenv(variable, value)
+    folder = write_folder(tmp_path, FAMILIES["gemma3"])
+    distance, tolerance = compare(
+        Pagoda(build, folder, "vulkan"), Oracle(folder), list(range(120)), 1
+    )
+    assert distance.within(tolerance)
 
 
 def test_default_model_chats_as_on_the_cpu(with_matrices, newer, default_model, tmp_path):

@@ -8,6 +8,7 @@ typedef struct {
     CacheLayer layer;
     int window, frequency_count;
     Pairing pairing;
+    float magnitude; // of the rotation; a power of two, so that codes stay on their grid
     bool sees_ahead, is_long, is_short;
     bool is_off_grid; // the inputs are not made to be codes exactly
 } AttentionCase;
@@ -76,7 +77,7 @@ static Op add_attention(Rig *rig, const AttentionCase *test) {
     rig->layer = *layer;
     rig->program.cache_layer_count = 1;
     rig->program.groups[0].window = test->window;
-    Op store = {OP_STORE_KV, .pairing = test->pairing};
+    Op store = {OP_STORE_KV, .pairing = test->pairing, .scale = test->magnitude};
     if (test->frequency_count) store.weight = rig_vector(rig, test->frequency_count, 1);
     store.input = add_poisoned_input(rig, test, &store, QUERIES);
     store.keys = add_poisoned_input(rig, test, &store, KEYS);
@@ -158,8 +159,10 @@ void attention_sees_its_whole_run_when_not_causal(void **state) {
 void rotation_matches_in_both_pairings_and_on_part_of_a_head(void **state) {
     (void)state;
     for (int i = 0; i < 4; i++) {
-        check_attention(
-            &(AttentionCase){{0, 2, 1, 32}, .frequency_count = i / 2 ? 16 : 11, .pairing = i % 2});
+        check_attention(&(AttentionCase){{0, 2, 1, 32},
+                                         .frequency_count = i / 2 ? 16 : 11,
+                                         .pairing = i % 2,
+                                         .magnitude = i % 3 ? 0.5f : 0});
     }
 }
 
@@ -190,7 +193,8 @@ void codes_match_with_windows_and_rotation(void **state) {
     check_attention(&(AttentionCase){layer, .sees_ahead = true, .is_short = true});
     for (int i = 0; i < 4; i++) {
         check_attention(&(AttentionCase){layer, .frequency_count = i / 2 ? 16 : 11,
-                                         .pairing = i % 2, .is_short = true});
+                                         .pairing = i % 2, .magnitude = i == 3 ? 0.5f : 0,
+                                         .is_short = true});
     }
 }
 

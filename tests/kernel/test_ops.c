@@ -181,6 +181,25 @@ static void norms_match_at_any_width(void **state) {
     }
 }
 
+static void norms_match_by_parts_and_onto_a_scaled_embedding(void **state) {
+    (void)state;
+    static const int parts[][2] = {{8, 3}, {24, 5}, {128, 17}, {100, 1}}; // width and count
+    for (size_t i = 0; i < 2 * COUNT_OF(parts); i++) {
+        Rig rig;
+        rig_start(&rig, i);
+        int part = parts[i / 2][0], width = part * parts[i / 2][1];
+        Op op = {OP_NORM, .norm = i % 2 ? NORM_LAYER : NORM_RMS, .epsilon = 0.01f,
+                 .accumulate = i % 3 == 0};
+        op.input = add_input(&rig, 5, width);
+        op.output = add_input(&rig, 5, width);
+        rig.ops[1].scale = 1.7f;
+        op.weight = rig_vector(&rig, part, 1);
+        op.bias = i % 2 ? rig_vector(&rig, part, 1) : 0;
+        rig_op(&rig, op);
+        check_rows(&rig, op.output, 5, (part + 16.0) * ROUNDOFF * 4); // one lane may sum a part
+    }
+}
+
 // ---- Sampling ----
 
 enum { VOCABULARY = 1003, DRAWS = 64 };
@@ -360,6 +379,7 @@ int main(int argc, char *argv[]) {
         cmocka_unit_test(matmul_sums_never_overflow),
         cmocka_unit_test(matmul_fuses_bias_function_gate_and_residual),
         cmocka_unit_test(norms_match_at_any_width),
+        cmocka_unit_test(norms_match_by_parts_and_onto_a_scaled_embedding),
         cmocka_unit_test(attention_matches_across_pages_and_spans_over_stale_nans),
         cmocka_unit_test(attention_keeps_to_its_window),
         cmocka_unit_test(attention_sees_its_whole_run_when_not_causal),

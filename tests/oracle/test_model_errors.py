@@ -45,11 +45,11 @@ def assert_refused(pagoda, cause):
 @pytest.mark.parametrize(
     ("name", "changes", "cause"),
     [
-        ("llama", {"model_type": "mamba"}, '"mamba" is not supported; pagoda runs llama, gpt2'),
+        ("llama", {"model_type": "mamba"}, '"mamba" is not supported; pagoda runs llama, mis'),
         ("llama", {"model_type": None}, "does not name its architecture in model_type"),
         ("llama", {"quantization_config": {"quant_method": "awq"}}, 'quantization "awq" is not'),
         ("llama", {"hidden_act": "relu"}, 'hidden_act "relu" is not supported'),
-        ("llama", {"rope_parameters": {"rope_type": "yarn"}}, 'RoPE scaling "yarn" is not'),
+        ("llama", {"rope_parameters": {"rope_type": "spiral"}}, 'RoPE scaling "spiral" is not'),
         ("llama", {"rope_scaling": {"type": "dynamic"}}, 'RoPE scaling "dynamic" is not'),
         ("llama", {"rope_scaling": {"rope_type": "llama3"}}, "factor is missing"),
         ("llama", {"rope_scaling": "linear"}, "rope_scaling is not an object"),
@@ -113,7 +113,7 @@ def replace_with_q2_k(writer):
         (lambda w: w.add_block_count(2**32 - 1), "block_count is 4294967295, not a whole number"),
         (lambda w: w.add_rope_dimension_count(66), "rope.dimension_count is 66"),
         (lambda w: w.add_rope_freq_base(math.nan), "rope.freq_base is not a positive number"),
-        (lambda w: w.add_rope_scaling_type(gguf.RopeScalingType.YARN), 'RoPE scaling "yarn"'),
+        (lambda w: w.add_string("llama.rope.scaling.type", "spiral"), 'RoPE scaling "spiral"'),
         (lambda w: w.add_tensor("rope_freqs.weight", np.ones(999, "f4")), "is not 32 floats"),
         (lambda w: w.add_expert_count(8), '"mixture of experts" is not supported'),
     ],

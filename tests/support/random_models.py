@@ -1,6 +1,7 @@
 """Small random models that transformers makes, as Hugging Face folders and as GGUF files."""
 
 import json
+import math
 
 import gguf
 import torch
@@ -61,22 +62,46 @@ def interleave_halves(rows, head_size):
     return rows[order.flatten()]
 
 
+def head_size_of(config):
+    return getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+
+
+def add_rope_scaling(writer, config, rope):
+    kind, size = rope["rope_type"], head_size_of(config)
+    if kind in ("linear", "yarn"):
+        writer.add_rope_scaling_type(gguf.RopeScalingType(kind))
+        writer.add_rope_scaling_factor(rope["factor"])
+    if kind in ("yarn", "longrope"):
+        writer.add_rope_scaling_orig_ctx_len(original := rope["original_max_position_embeddings"])
+    if kind == "longrope":
+        stretch = config.max_position_embeddings / original
+        writer.add_rope_scaling_attn_factors(math.sqrt(1 + math.log(stretch, original)))
+        for table in ("long", "short"):
+            writer.add_tensor(
+                f"rope_factors_{table}.weight", torch.tensor(rope[f"{table}_factor"]).numpy()
+            )
+    if kind == "llama3":
+        plain = rope["rope_theta"] ** (-torch.arange(0, size, 2) / size)
+        scaled = transformers.models.llama.modeling_llama.LlamaRotaryEmbedding(config).inv_freq
+        writer.add_tensor("rope_freqs.weight", (plain / scaled).numpy())
+
+
 def add_llama_keys(writer, config):
-    rope, size = config.rope_parameters, config.head_dim
+    """And those of the families that descend from it."""
+    rope, size = config.rope_parameters, head_size_of(config)
+    if "sliding_attention" in rope:
+        writer.add_rope_freq_base_swa(rope["sliding_attention"]["rope_theta"])
+        rope = rope["full_attention"]
+    if writer.arch in ("phi3", "gemma3"):
+        writer.add_sliding_window(config.sliding_window or 0)
     writer.add_feed_forward_length(config.intermediate_size)
     writer.add_head_count_kv(config.num_key_value_heads)
     writer.add_key_length(size)
     writer.add_value_length(size)
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
-    writer.add_rope_dimension_count(size)
+    writer.add_rope_dimension_count(int(size * rope.get("partial_rotary_factor", 1)))
     writer.add_rope_freq_base(rope["rope_theta"])
-    if rope["rope_type"] == "linear":
-        writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
-        writer.add_rope_scaling_factor(rope["factor"])
-    if rope["rope_type"] == "llama3":
-        plain = rope["rope_theta"] ** (-torch.arange(0, size, 2) / size)
-        scaled = transformers.models.llama.modeling_llama.LlamaRotaryEmbedding(config).inv_freq
-        writer.add_tensor("rope_freqs.weight", (plain / scaled).numpy())
+    add_rope_scaling(writer, config, rope)
 
 
 def add_gpt2_keys(writer, config):
@@ -88,17 +113,20 @@ def write_gguf(path, folder, edit=None, **writer_options):
     """The folder's model with the names and layouts of llama.cpp's converter, but no tokenizer.
     `edit` may change the writer before it writes. Returns the file, or the last of its parts."""
     config = transformers.AutoConfig.from_pretrained(folder)
-    writer = gguf.GGUFWriter(path, config.model_type, **writer_options)
+    family = {"mistral": "llama", "gemma3_text": "gemma3"}.get(config.model_type, config.model_type)
+    writer = gguf.GGUFWriter(path, family, **writer_options)
     writer.add_block_count(config.num_hidden_layers)
     writer.add_context_length(config.max_position_embeddings)
     writer.add_embedding_length(config.hidden_size)
     writer.add_head_count(config.num_attention_heads)
-    {"llama": add_llama_keys, "gpt2": add_gpt2_keys}[config.model_type](writer, config)
+    (add_gpt2_keys if family == "gpt2" else add_llama_keys)(writer, config)
 
-    names = gguf.TensorNameMap(gguf.MODEL_ARCH[config.model_type.upper()], config.num_hidden_layers)
+    names = gguf.TensorNameMap(gguf.MODEL_ARCH[family.upper()], config.num_hidden_layers)
     for shard in sorted(folder.glob("*.safetensors")):
         for name, tensor in load_file(shard).items():
-            if "q_proj" in name or "k_proj" in name:
+            if family == "gemma3" and "norm" in name:
+                tensor = tensor + 1
+            if family == "llama" and ("q_proj" in name or "k_proj" in name):
                 tensor = interleave_halves(tensor, config.head_dim)
             if ".c_" in name:  # GPT-2's layers hold one row for each input
                 tensor = tensor.t()

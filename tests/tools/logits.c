@@ -1,4 +1,4 @@
-// logits [-d DEVICE] [-q FORMAT] [-k KV_TYPE] [-n COUNT] [-o FILE] MODEL TOKEN...
+// logits [-d DEVICE] [-q FORMAT] [-k KV_TYPE] [-c CONTEXT] [-n COUNT] [-o FILE] MODEL TOKEN...
 //
 // Scores the tokens and adds COUNT greedy ones. For each token but the first, it prints the id and
 // the log probability, and writes the logits that predicted it to FILE as floats.
@@ -78,8 +78,9 @@ int main(int count, char **arguments) {
     EngineOptions options = {.parallel = 1};
     int new_count = 0;
     const char *logits_path = NULL;
-    for (int option; (option = getopt(count, arguments, "d:k:q:n:o:")) != -1;) {
+    for (int option; (option = getopt(count, arguments, "c:d:k:q:n:o:")) != -1;) {
         switch (option) {
+        case 'c': options.context_size = (int)strtol(optarg, NULL, 10); break;
         case 'd': options.device = optarg; break;
         case 'k': options.cache.type = optarg; break;
         case 'q': options.quantize = optarg; break;

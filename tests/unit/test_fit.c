@@ -86,7 +86,7 @@ static bool plan_on_card(uint64_t card_bytes, EngineOptions options, EngineInfo 
     device->card = CARD;
     device->card_bytes = card_bytes;
     Model model;
-    bool ok = model_build(&model, checkpoint, NULL, error) &&
+    bool ok = model_build(&model, checkpoint, NULL, 0, error) &&
               fit_choose(&model, device, &options, info, &(Capacity){0}, error) &&
               fit_check(info, &options, error);
     model_free(&model);

@@ -274,13 +274,17 @@ static void world_drain(World *world) {
 
 static void random_load_finishes_with_the_right_pages(void **state) {
     (void)state;
-    static const int windows[][3] = {{0}, {0, 20}, {33}, {1, 0, 48}};
+    static const int windows[][3] = {{0}, {0, 20}, {13}, {1, 0, 48}};
     static const int group_counts[] = {1, 2, 1, 3};
     uint64_t preemption_count = 0, cached_count = 0, fetched_count = 0, ahead_count = 0;
     for (uint64_t seed = 0; seed < 300; seed++) {
         int group_count = group_counts[seed % 4], parallel = 1 + (int)(seed % 7);
-        Capacity capacity = {1 + (int)(seed * 13 % 90), parallel + (int)(seed % 3), CONTEXT,
-                             CONTEXT_PAGES * group_count + (int)(seed % 5 * 4)};
+        Capacity capacity = {1 + (int)(seed * 13 % 90), parallel + (int)(seed % 3), CONTEXT};
+        if (seed % 8 > 4) capacity.row_count = 1 + capacity.row_count / 8;
+        Program program = {.group_count = group_count};
+        for (int i = 0; i < group_count; i++) program.groups[i].window = windows[seed % 4][i];
+        capacity.page_count =
+            (int)(scheduler_least_pages(&program, capacity.row_count, CONTEXT) + seed % 5 * 4);
         World *world = world_open(seed, windows[seed % 4], group_count, capacity, parallel);
         if (seed % 3) world_add_store(world);
         world->looks_ahead = world->has_mishaps = seed >= 150;

@@ -22,7 +22,9 @@ static void norm(const Op *op, const float *input, int width, const float *scale
     float factor = 1 / sqrtf(row_mean(input, width, mean, true) + op->epsilon);
     for (int i = 0; i < width; i += LANES) {
         Floats value = (floats_load(input + i) - mean) * factor * floats_load(scale + i);
-        floats_store(output + i, bias ? value + floats_load(bias + i) : value);
+        if (bias) value += floats_load(bias + i);
+        if (op->accumulate) value = floats_load(output + i) + floats_first(value, width - i);
+        floats_store(output + i, value);
     }
 }
 

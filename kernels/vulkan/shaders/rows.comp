@@ -39,7 +39,8 @@ mat2x4 embed() {
     int token = place.token;
     if (token < 0) token = max(0, int(Words(push.source).at[(-1 - token) * SAMPLE_WORDS]));
     [[dont_unroll]] for (int at = column; at < min(column + THREAD_VALUES, push.width); at++) {
-        precise float value = matrix_value(push.first_weight, FORMAT, push.width, token, at);
+        precise float value =
+            matrix_value(push.first_weight, FORMAT, push.width, token, at) * push.factor;
         if (push.second_weight != 0) {
             value +=
                 matrix_value(push.second_weight, POSITIONS_FORMAT, push.width, place.position, at);
@@ -50,23 +51,29 @@ mat2x4 embed() {
     return load(own_row());
 }
 
-// Each workgroup of a row works these out for itself.
-float row_mean(uint64_t source, float centre, bool squares) {
+// Each workgroup of a row works these out for itself, or each thread those of its part.
+float part_mean(uint64_t part, float centre, bool squares) {
+    bool is_whole = push.part_width == push.width;
     float sum = 0;
-    for (int at = 4 * THREAD; at < push.width; at += 4 * THREADS) {
-        bvec4 is_real = lessThan(at + ivec4(0, 1, 2, 3), ivec4(push.width));
-        vec4 four = mix(vec4(0), Vectors(source).at[at / 4] - centre, is_real);
+    for (int at = is_whole ? 4 * THREAD : 0; at < push.part_width;
+         at += is_whole ? 4 * THREADS : 4) {
+        bvec4 is_real = lessThan(at + ivec4(0, 1, 2, 3), ivec4(push.part_width));
+        vec4 four = mix(vec4(0), Vectors(part).at[at / 4] - centre, is_real);
         sum += dot(four, squares ? four : vec4(1));
     }
-    return workgroup_sum(sum) / float(push.width);
+    if (is_whole) sum = workgroup_sum(sum);
+    return sum / float(push.part_width);
 }
 
 mat2x4 normalize_row() {
     uint64_t source = float_row(push.source, push.width, row);
-    float mean = push.is_layer_norm != 0 ? row_mean(source, 0, false) : 0;
-    float inverse = inversesqrt(row_mean(source, mean, true) + push.epsilon);
-    mat2x4 values = matrixCompMult((load(source) - mean) * inverse, load(push.first_weight));
-    return push.second_weight != 0 ? values + load(push.second_weight) : values;
+    uint start = 4 * (min(column, push.width - 1) / push.part_width * push.part_width); // in bytes
+    float mean = push.is_layer_norm != 0 ? part_mean(source + start, 0, false) : 0;
+    float inverse = inversesqrt(part_mean(source + start, mean, true) + push.epsilon);
+    mat2x4 values =
+        matrixCompMult((load(source) - mean) * inverse, load(push.first_weight - start));
+    if (push.second_weight != 0) values += load(push.second_weight - start);
+    return push.accumulate != 0 ? values + load(own_row()) : values;
 }
 
 // Up to 8 values of one head.

@@ -53,7 +53,7 @@ ivec2 pair_channels(int pair, int frequency_count) {
 
 vec2 pair_rotate(vec2 two, int position, int pair) {
     precise float angle = float(position) * Floats(push.frequencies).at[pair];
-    vec2 turn = cosine_and_sine(angle);
+    vec2 turn = cosine_and_sine(angle) * push.magnitude;
     return vec2(two.x * turn.x - two.y * turn.y, two.x * turn.y + two.y * turn.x);
 }
 

@@ -1,0 +1,46 @@
+#include "engine/model/reader.h"
+
+#include <math.h>
+#include <stdio.h>
+
+const Json *reader_get(const Reader *reader, const char *key) {
+    if (!key || !reader->prefix) return key ? json_get(reader->object, key) : NULL;
+    char full_key[128];
+    snprintf(full_key, sizeof full_key, "%s.%s", reader->prefix, key);
+    return json_get(reader->object, full_key);
+}
+
+double reader_positive(const Reader *reader, const char *key, double fallback) {
+    const Json *json = reader_get(reader, key);
+    if (!json && fallback != READER_REQUIRED) return fallback;
+    if (json_is(json, JSON_NUMBER) && json->number > 0 && json->number < 1e30) return json->number;
+    if (reader_ok(reader)) {
+        error_set(reader->error, ERROR_INVALID, "the model's %s is %s", key,
+                  json ? "not a positive number" : "missing");
+    }
+    return 1;
+}
+
+int reader_size(const Reader *reader, const char *key, int fallback, int limit) {
+    double size = reader_positive(reader, key, fallback);
+    if (size == floor(size) && size >= 1 && size <= limit) return (int)size;
+    if (reader_ok(reader)) {
+        error_set(reader->error, ERROR_UNSUPPORTED,
+                  "the model's %s is %.15g, not a whole number from 1 to %d",
+                  key ? key : "head size", size, limit);
+    }
+    return 1;
+}
+
+void reader_refuse(const Reader *reader, const char *what, Text value) {
+    if (!reader_ok(reader)) return;
+    error_set(reader->error, ERROR_UNSUPPORTED, "the model's %s \"%.*s\" is not supported", what,
+              TEXT_ARGS(value));
+}
+
+Reader reader_enter(const Reader *reader, const char *key) {
+    Reader inner = {reader_get(reader, key), NULL, reader->error};
+    if (inner.object && !json_is(inner.object, JSON_OBJECT) && reader_ok(reader))
+        error_set(reader->error, ERROR_INVALID, "the model's %s is not an object", key);
+    return inner;
+}

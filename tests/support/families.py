@@ -1,0 +1,78 @@
+"""Small random models of each family beyond Llama and GPT-2, with all that is particular to it."""
+
+import transformers
+from support.random_models import CONTEXT_SIZE, LLAMA, TOKENS
+
+# Heads of 32 can be kept as codes. Prompts go far past a window.
+SHAPE = (
+    TOKENS
+    | LLAMA
+    | {"pad_token_id": 0, "num_attention_heads": 4, "num_key_value_heads": 2, "hidden_size": 128}
+)
+WINDOW = 50
+YARN = {
+    "rope_type": "yarn",
+    "rope_theta": 1e6,
+    "factor": 4.0,
+    "original_max_position_embeddings": 160,
+}
+
+
+def longrope(count, **more):
+    return {
+        "rope_type": "longrope",
+        "rope_theta": 10000.0,
+        "short_factor": [1 + i / 50 for i in range(count)],
+        "long_factor": [1 + i / 2 for i in range(count)],
+        **more,
+    }
+
+
+def gemma3(**settings):
+    rope = {
+        "full_attention": {"rope_type": "linear", "rope_theta": 1e6, "factor": 8.0},
+        "sliding_attention": {"rope_type": "default", "rope_theta": 20000.0},
+    }
+    own = {"hidden_size": 72, "num_hidden_layers": 7, "head_dim": 32, "query_pre_attn_scalar": 32}
+    return transformers.Gemma3TextConfig(
+        **SHAPE | own | {"sliding_window": WINDOW, "rope_parameters": rope} | settings
+    )
+
+
+def phi3(**settings):
+    return transformers.Phi3Config(
+        **SHAPE | {"original_max_position_embeddings": CONTEXT_SIZE} | settings
+    )
+
+
+# GGUF can state all of these.
+FAMILIES = {
+    "mistral": transformers.MistralConfig(**SHAPE, sliding_window=None),
+    "qwen2": transformers.Qwen2Config(**SHAPE, rope_parameters=YARN),
+    "qwen3": transformers.Qwen3Config(
+        **SHAPE | {"hidden_size": 72}, head_dim=32, tie_word_embeddings=True
+    ),
+    "phi3": phi3(sliding_window=WINDOW),
+    "phi3-long": phi3(
+        original_max_position_embeddings=160,
+        rope_parameters=longrope(12, partial_rotary_factor=0.75),
+    ),
+    "gemma3": gemma3(),
+}
+FOLDERS_ONLY = {
+    "mistral-window": transformers.MistralConfig(**SHAPE, sliding_window=WINDOW),
+    "qwen2-window": transformers.Qwen2Config(
+        **SHAPE, use_sliding_window=True, sliding_window=WINDOW, max_window_layers=1
+    ),
+    "qwen3-yarn": transformers.Qwen3Config(
+        **SHAPE,
+        head_dim=24,
+        rope_parameters=YARN
+        | {"truncate": False, "beta_fast": 8.0, "mscale": 2.0, "mscale_all_dim": 0.5},
+    ),
+    "gemma3-scalar": gemma3(
+        query_pre_attn_scalar=18,
+        num_hidden_layers=2,
+        layer_types=["full_attention", "sliding_attention"],
+    ),
+}
