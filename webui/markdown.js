@@ -6,7 +6,6 @@ import { DISPLAY_OPENER, MATHS_EXTENSIONS, renderMaths } from "./maths.js";
 
 const OPEN_BLOCKS = 2; // at the end, which more text may still change
 const LONGEST_PARSED_PARAGRAPH = 8000; // marked's time grows with the square of its length
-
 const LONGEST_OPEN_FORMULA = 10_000;
 const TAB = "\ufdd0"; // no character; it stands for a tab in code, which marked would make blanks
 const FENCED = /^ *(`{3,}|~{3,})[^`\n]*\n[^]*?(?:^ *\1|(?![^]))/gm;

@@ -10,7 +10,9 @@
 enum {
     HTTP_OK = 200,
     CONNECT_TIMEOUT_SECONDS = 10,
+    // A server may be silent while it reads a prompt: so long, and a second for each few tokens.
     SILENCE_TIMEOUT_SECONDS = 600,
+    SLOWEST_TOKENS_PER_SECOND = 5,
     POLL_TIMEOUT_MS = 1000,
     // An answer that never ends is cut off after this much, and this much more for each token.
     ANSWER_LIMIT_BYTES = 16 << 20,
@@ -90,7 +92,9 @@ static bool transfer_start(Transfer *transfer, Endpoint *endpoint, Error *error)
     curl_easy_setopt(handle, CURLOPT_HTTPHEADER, endpoint->headers);
     curl_easy_setopt(handle, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_TIMEOUT_SECONDS);
     curl_easy_setopt(handle, CURLOPT_LOW_SPEED_LIMIT, 1L);
-    curl_easy_setopt(handle, CURLOPT_LOW_SPEED_TIME, (long)SILENCE_TIMEOUT_SECONDS);
+    long prompt_size = transfer->reply.query ? transfer->reply.query->prompt_size : 0;
+    curl_easy_setopt(handle, CURLOPT_LOW_SPEED_TIME,
+                     SILENCE_TIMEOUT_SECONDS + prompt_size / SLOWEST_TOKENS_PER_SECOND);
     curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, transfer_receive);
     curl_easy_setopt(handle, CURLOPT_WRITEDATA, transfer);
     curl_easy_setopt(handle, CURLOPT_PRIVATE, transfer);
