@@ -1,7 +1,8 @@
 // Blocks of code. They appear plain, and gain their colours when the worker has found them.
 import { iconButton, make } from "./dom.js";
 
-const LONGEST = 100_000;
+const PART_LENGTH = 4000;
+const MOST_COLOURED_PARTS = 24;
 const KEPT_RESULTS = 64;
 const ENTITIES = /** @type {Record<string, string>} */ ({
   "&lt;": "<",
@@ -14,7 +15,7 @@ const ENTITIES = /** @type {Record<string, string>} */ ({
 /** @typedef {{language: string, code: string, markup?: string | null, listeners: Set<() => void>}} Job */
 
 /** @type {Job[]} newest first */
-const results = [];
+let results = [];
 /** @type {Job[]} of which the worker has the first */
 const queue = [];
 /** @type {Worker | undefined} */
@@ -26,6 +27,7 @@ function startNext() {
     worker = new Worker("ui/highlight_worker.js");
     worker.onmessage = ({ data }) => {
       const job = /** @type {Job} */ (queue.shift());
+      results = results.filter((older) => !continues(job, older));
       results.unshift({ ...job, markup: data, listeners: new Set() });
       results.length = Math.min(results.length, KEPT_RESULTS);
       startNext();
@@ -70,13 +72,13 @@ function appendSpans(markup, root) {
  * @param {() => void} again
  */
 function highlighted(code, language, again) {
-  const element = make("code");
+  const element = make("span");
   const starts = results.filter((job) => continues({ language, code }, job));
   const known = starts.sort((a, b) => b.code.length - a.code.length).at(0);
   if (known?.markup) appendSpans(known.markup, element);
   element.append(code.slice(known?.markup ? known.code.length : 0));
   element.normalize();
-  if (!language || code.length > LONGEST || known?.code === code || known?.markup === null)
+  if (!language || code.length > 4 * PART_LENGTH || known?.code === code || known?.markup === null)
     return element;
   // A block has one job at a time. Its end brings the block back here for what has come since.
   const waiting = queue.find((job) => continues({ language, code }, job));
@@ -86,11 +88,27 @@ function highlighted(code, language, again) {
 }
 
 /**
+ * Long code is coloured and laid out in parts, so that its growth costs little. A part ends before a
+ * line without indentation if one is near, since that is seldom inside a string or a comment.
  * @param {string} code
+ */
+export function partsOf(code) {
+  const parts = [];
+  for (let start = 0, end; start < code.length; start = end) {
+    const from = start + PART_LENGTH;
+    const near = code.slice(from, from + PART_LENGTH).search(/\n\S/);
+    end = (near < 0 ? code.indexOf("\n", from + PART_LENGTH) : from + near) + 1 || code.length;
+    parts.push(code.slice(start, end));
+  }
+  return parts;
+}
+
+/**
+ * @param {string[]} parts
  * @param {string} label the language, and perhaps more words
  * @param {() => void} again is called when the result would be better
  */
-export function renderCode(code, label, again) {
+export function renderCode(parts, label, again) {
   const language = label.trim().split(/\s/)[0].toLowerCase();
   return make(
     "figure",
@@ -101,6 +119,14 @@ export function renderCode(code, label, again) {
       make("span", {}, language || "text"),
       iconButton("copy", "Copy code", { "data-action": "copy-code" }),
     ),
-    make("pre", { tabindex: 0 }, highlighted(code, language, again)),
+    make(
+      "pre",
+      { tabindex: 0 },
+      make(
+        "code",
+        {},
+        parts.map((part, i) => highlighted(part, i < MOST_COLOURED_PARTS ? language : "", again)),
+      ),
+    ),
   );
 }

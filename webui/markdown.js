@@ -1,6 +1,6 @@
 // Markdown that grows. marked only finds the structure: the elements are made here, so HTML in the
 // text stays text, and an image is just a link.
-import { renderCode } from "./code.js";
+import { partsOf, renderCode } from "./code.js";
 import { make, patch, patchChildren } from "./dom.js";
 import { DISPLAY_OPENER, MATHS_EXTENSIONS, renderMaths } from "./maths.js";
 
@@ -77,6 +77,11 @@ function renderTable(token, all) {
   return make("div", { class: "table", tabindex: 0 }, table);
 }
 
+/** @param {any} token */
+function codeParts(token) {
+  return partsOf(token.text.replaceAll(TAB, "\t"));
+}
+
 /**
  * @param {any} token
  * @param {() => void} again
@@ -111,7 +116,7 @@ function render(token, again) {
     case "table":
       return renderTable(token, all);
     case "code":
-      return renderCode(token.text.replaceAll(TAB, "\t"), token.lang ?? "", again);
+      return renderCode(token.parts ?? codeParts(token), token.lang ?? "", again);
     case "codespan":
       return make("code", {}, unescaped(token.text));
     case "maths":
@@ -147,50 +152,62 @@ function lex(text) {
   }
 }
 
+// For blocks of many rows: the token's member that has those, and what holds them in the page.
+/** @type {Record<string, [string, string?] | undefined>} */
+const ROWS = { list: ["items"], table: ["rows", "tbody"], code: ["parts", "code"] };
+
 class Block {
   /** @type {ChildNode} */
   node = new Text();
   /** @type {any} */
   token = { raw: "" };
-  #again = () => this.node.parentNode && this.#draw(this.token);
+  /** @type {(() => void)[]} each draws again from the row of its index on */
+  #agains = [];
 
-  /** @param {any} token */
-  #render(token) {
+  /**
+   * @param {any} token
+   * @param {number} firstRow
+   */
+  #render(token, firstRow) {
+    this.#agains[firstRow] ??= () => this.node.parentNode && this.#draw(firstRow);
     try {
-      const fresh = render(token, this.#again);
+      const fresh = render(token, this.#agains[firstRow]);
       return typeof fresh === "string" ? new Text(fresh) : /** @type {ChildNode} */ (fresh);
     } catch {
       return new Text(token.raw);
     }
   }
 
-  /** @param {any} token */
-  #draw(token) {
-    this.node = patch(this.node, this.#render(token));
+  /** @param {number} firstRow */
+  #draw(firstRow) {
+    const { token } = this;
+    const [name = "", holder] = ROWS[token.type] ?? [];
+    /** @param {Node} node */
+    const rowsOf = (node) =>
+      node instanceof Element && (holder ? node.querySelector(holder) : node);
+    const rows = firstRow > 0 && name && rowsOf(this.node);
+    const fresh =
+      rows && rowsOf(this.#render({ ...token, [name]: token[name].slice(firstRow) }, firstRow));
+    if (rows && fresh) patchChildren(rows, [...fresh.childNodes], firstRow);
+    else this.node = patch(this.node, this.#render(token, 0));
   }
 
   /**
-   * A list or a table that has only grown keeps all of its rows but the last two.
+   * A block that has only grown keeps all of its rows but the last two.
    * @param {any} token
    */
   show(token) {
     const old = this.token;
-    const name = token.type === "list" ? "items" : "rows";
+    const [name] = ROWS[token.type] ?? [];
+    if (token.type === "code") token.parts = codeParts(token);
     const hasGrown =
       old.type === token.type &&
       old.loose === token.loose &&
       token.raw.startsWith(old.raw.trimEnd());
-    const keptCount =
-      hasGrown && token[name] ? Math.min(old[name].length, token[name].length) - 2 : 0;
-    /** @param {Node} node */
-    const rowsOf = (node) =>
-      node instanceof Element && (name === "rows" ? node.querySelector("tbody") : node);
-    const rows = rowsOf(this.node);
-    const fresh =
-      keptCount > 0 && rowsOf(this.#render({ ...token, [name]: token[name].slice(keptCount) }));
     this.token = token;
-    if (rows && fresh) patchChildren(rows, [...fresh.childNodes], keptCount);
-    else this.#draw(token);
+    this.#draw(
+      hasGrown && name ? Math.max(0, Math.min(old[name].length, token[name].length) - 2) : 0,
+    );
   }
 }
 

@@ -11,6 +11,8 @@ CASES = [
     ("$HOME/$USER, ${A}:${B} and a\\[0\\]", {".maths": 0}, "$HOME/$USER, ${A}:${B} and a[0]"),
     ("Title\n=====\n\nA &copy; &lt;b&gt; `&amp;` <b>", {"h2": 1, "b": 0}, "A © <b> &amp; <b>"),
     ("```make\nall:\n\tcc a.c\n```\n\n- a\n\t- b", {"li li": 1}, "all:\n\tcc a.c"),
+    ("```\n" + (LONG := ("x" * 700 + "\n") * 24), {"code > span": 4}, LONG.strip()),
+    ("def f():\n    return 1", {"p": 1}, "def f():    return 1"),
     ("```\nnever closed", {"pre": 1}, "never closed"),
     ("".join(f"- *{i}*\n  - x\n" for i in range(8)) + "\n- loose\n\nEnd", {"li": 17}, "End"),
     ("| a | b |\n|-|-|\n" + "".join(f"| **{i}** | x |\n" for i in range(8)), {"strong": 8}, "7x"),
@@ -19,7 +21,8 @@ RENDER = """async ([text, selectors]) => {
   const { Markdown } = await import("./ui/markdown.js");
   const [whole, grown] = [new Markdown(), new Markdown()];
   whole.show(text);
-  for (let i = 1; i <= text.length; i++) grown.show(text.slice(0, i));
+  for (let i = 1; i < text.length; i += 1 + (i >> 8)) grown.show(text.slice(0, i));
+  grown.show(text);
   return [whole, grown].map(({ element }) => [
     Object.fromEntries(selectors.map((each) => [each, element.querySelectorAll(each).length])),
     [...element.querySelectorAll(":not(pre *)")].map((each) => each.tagName).join(),
