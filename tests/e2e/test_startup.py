@@ -27,7 +27,7 @@ def test_log_shows_the_plan_and_then_that_the_server_is_ready(build, tiny):
             "the plan for tiny.gguf, in MiB:",
             r"weights +0\.4  llama in F32, on reference",
             r"batch +[\d.]+  up to 64 requests at once",
-            r"KV pool +[\d.]+  256 pages, and a context of 64 tokens",
+            r"KV pool +[\d.]+  256 pages at 16 bits a value, and a context of 64 tokens",
             r"at most +[\d.]+  of [\d.]+ for 1 awake",
             r"tiny.gguf woke in [\d.]+ s",
             r"ready at \S+ in [\d.]+ s, with 1 model and 2 threads",
