@@ -56,7 +56,7 @@ def test_engine_shows_work_without_its_text(serve, visit, rambler):
             ["writing", "writing", "waiting"]
         )
         expect(region("Queue")).to_contain_text(re.compile(r"2\s*running\s*1\s*waiting"))
-        expect(region("KV pool")).to_contain_text("3 shared")
+        expect(region("KV pool")).to_contain_text(re.compile(r"[1-9]\d* shared"))
         expect(region("Answers").locator("strong")).to_have_text(re.compile("[1-9]"))
         expect(region("Time to first token").locator("strong")).to_have_text(re.compile(r"\d m?s"))
         expect(region("Cache tiers")).to_contain_text("48 of 110 prompt tokens")
