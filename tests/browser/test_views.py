@@ -113,13 +113,13 @@ def test_keyboard_alone_reaches_every_control(chat):
     expect(chat.box).to_be_focused()
     keyboard.type("Essay!\n")
     chat.wait(1)
-    chat.page.evaluate("addEventListener('focusin', (event) => (event.target.dataset.reached = 1))")
+    chat.page.evaluate("addEventListener('focusin', (event) => (event.target.reached = true))")
     controls = chat.page.locator(":is(button, a, input, select, textarea, summary):visible")
     for _ in range(controls.count() + 8):
         keyboard.press("Tab")
     assert (
         controls.evaluate_all(
-            "(all) => all.filter((each) => !each.dataset.reached).map((each) => each.outerHTML)"
+            "(all) => all.filter((each) => !each.reached).map((each) => each.outerHTML)"
         )
         == []
     )
