@@ -8,7 +8,7 @@ import { copy, messageOf, warn } from "./notices.js";
 import { asCurl, chatRequest } from "./request.js";
 import { follow } from "./scrolling.js";
 import { setSetting, settings } from "./settings.js";
-import { chosenModel, server, stateOf, statusNews } from "./status.js";
+import { chosenModel, server, slotOf, stateOf, statusNews } from "./status.js";
 import { conversations, save, storeNews } from "./store.js";
 
 const REST_PER_WORK = 3; // after drawing, the page is left alone for so many times as long
@@ -70,7 +70,7 @@ function drawPicker() {
   patchChildren(picker, options.length ? options : [make("option", { value: "" }, "No models")]);
   const name = options.length ? chosenModel() : "";
   if (picker.value !== name) picker.value = name;
-  const slot = server.status?.slots.find((each) => each.names.includes(name));
+  const slot = slotOf(name);
   byId("model-state", HTMLElement).dataset.state = slot && !server.problem ? stateOf(slot) : "";
 }
 
