@@ -21,6 +21,9 @@ typedef struct {
     // For each cache group, the page that holds each PAGE_TOKENS positions, from position 0.
     // Entries that have left a window are not read.
     const int32_t *pages[MAX_CACHE_GROUPS];
+    // The pages of the recurrent state as it is before the run, which is NULL at position 0, and of
+    // where it goes. They are all the same, or none is.
+    const int32_t *state_before, *state_after;
     Sampling sampling;
     uint64_t seed;
     // These steer the draw, and leave the log probabilities alone.

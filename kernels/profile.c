@@ -1,3 +1,5 @@
+#include <math.h>
+
 #include "kernels/codes.h"
 #include "kernels/device.h"
 
@@ -5,16 +7,27 @@ static ProfileRow *profile_row(Profile *profile, const char *op, const char *for
     for (ProfileRow *row = profile->rows; row < profile->rows + profile->row_count; row++) {
         if (row->op == op && !strcmp(row->format, format)) return row;
     }
-    _Static_assert(OP_KIND_COUNT + 2 * FORMAT_COUNT <= PROFILE_MAX_ROWS, "every row has a place");
+    _Static_assert(OP_KIND_COUNT + 4 * FORMAT_COUNT <= PROFILE_MAX_ROWS, "every row has a place");
     profile->rows[profile->row_count] = (ProfileRow){.op = op, .format = format};
     return &profile->rows[profile->row_count++];
 }
 
-static void profile_count_matmul(ProfileRow *row, const Weight *weight, int row_count) {
-    row->bytes += weight_bytes(weight);
-    uint64_t count = (uint64_t)weight->row_count * weight->width * row_count;
+// Of experts it counts as many as rows that chose at random would read.
+static void profile_count_matmul(ProfileRow *row, const Program *program, const Op *op,
+                                 const Weight *weight, int row_count) {
+    Experts experts =
+        op_is_expert(op) ? op_experts(program, op) : (Experts){1, 1, weight->row_count};
+    double unread = pow(1 - (double)experts.chosen_count / experts.count, row_count);
+    row->bytes += (uint64_t)((double)weight_bytes(weight) * (1 - unread));
+    uint64_t count = (uint64_t)experts.chosen_count * experts.row_count * weight->width * row_count;
     row->multiply_adds += count;
     if (!format_is_float(weight->format)) row->int8_multiply_adds += count;
+}
+
+static void profile_count_delta(ProfileRow *row, const Recurrence *shape, const Batch *batch) {
+    uint64_t count = (uint64_t)matrix_strip_count(shape) * strip_floats(shape);
+    row->bytes += count * sizeof(float) * batch->run_count;
+    row->multiply_adds += 4 * count * batch->row_count;
 }
 
 static void profile_count_attention(ProfileRow *row, const Program *program, const Op *op,
@@ -42,10 +55,10 @@ void profile_add(Profile *profile, const Program *program, const Op *op, const B
     row->seconds += seconds;
     row->call_count++;
     int row_count = op->selected ? batch->output_count : batch->row_count;
-    if (matmul) profile_count_matmul(row, &program->weights[op->weight], row_count);
-    if (op->kind == OP_GATED_MATMUL) {
-        profile_count_matmul(row, &program->weights[op->second_weight], row_count);
-    }
+    if (matmul) profile_count_matmul(row, program, op, &program->weights[op->weight], row_count);
+    if (op_is_gated(op))
+        profile_count_matmul(row, program, op, &program->weights[op->second_weight], row_count);
+    if (op->kind == OP_DELTA) profile_count_delta(row, &program->recurrence, batch);
     for (int i = 0; op->kind == OP_ATTENTION && i < batch->run_count; i++) {
         profile_count_attention(row, program, op, &batch->runs[i]);
     }

@@ -5,7 +5,7 @@
 
 #include "base/workers.h"
 
-enum { PROFILE_MAX_ROWS = 32, MAX_CARDS = 32 };
+enum { PROFILE_MAX_ROWS = 96, MAX_CARDS = 32 };
 
 // All ops of one kind and weight format.
 typedef struct {

@@ -11,17 +11,24 @@ const char *const OP_NAMES[OP_KIND_COUNT] = {
     [OP_ATTENTION] = "attention",
     [OP_SELECT_ROWS] = "select rows",
     [OP_SAMPLE] = "sample",
+    [OP_MULTIPLY] = "multiply",
+    [OP_ROUTE] = "route",
+    [OP_EXPERT_UP] = "expert up",
+    [OP_EXPERT_DOWN] = "expert down",
+    [OP_CONVOLVE] = "convolve",
+    [OP_DELTA] = "delta rule",
 };
 
 const char *const CACHE_TYPE_NAMES[CACHE_TYPE_COUNT] = {"f16", "q8", "q6", "q4"};
 
-size_t program_lay_out_page(const Program *program, size_t (*layer_size)(const CacheLayer *layer),
+size_t program_lay_out_page(const Program *program, size_t (*layer_bytes)(const CacheLayer *layer),
                             size_t *offsets) {
-    size_t group_sizes[MAX_CACHE_GROUPS] = {0}, largest = 0;
+    size_t group_sizes[MAX_CACHE_GROUPS] = {0};
+    size_t largest = strip_floats(&program->recurrence) * sizeof(float);
     for (int i = 0; i < program->cache_layer_count; i++) {
         const CacheLayer *layer = &program->cache_layers[i];
         if (offsets) offsets[i] = group_sizes[layer->group];
-        group_sizes[layer->group] += layer_size(layer);
+        group_sizes[layer->group] += layer_bytes(layer);
         largest = MAX(largest, group_sizes[layer->group]);
     }
     return largest;

@@ -6,16 +6,21 @@
 #pragma once
 
 #include "kernels/formats.h"
+#include "kernels/recurrence.h"
 
 enum {
     PAGE_TOKENS = 16,
-    MAX_CACHE_GROUPS = 8,
+    MAX_CACHE_GROUPS = 16,
     MAX_HEAD_SIZE = 512,
     NORM_PART_MULTIPLE = 8,
+    MAX_EXPERTS = 512,
+    MAX_CHOSEN_EXPERTS = 16,
+    EXPERT_ROW_MULTIPLE = 16,
 };
 
 // A matrix has one row for each output. A vector (a norm's scale, a bias, a frequency table) is
-// F32.
+// F32. A weight of experts has their matrices or vectors one after another, and each of those has a
+// multiple of EXPERT_ROW_MULTIPLE outputs.
 typedef struct {
     enum { WEIGHT_MATRIX, WEIGHT_VECTOR } kind;
     Format format;
@@ -46,26 +51,64 @@ typedef struct {
 } CacheLayer;
 
 typedef enum {
-    OP_EMBED,        // output = weight[token] * scale + second_weight[position]
-    OP_NORM,         // output (+)= norm(input) * weight + bias, of each part that is as wide as the
-                     // weight; several parts are multiples of NORM_PART_MULTIPLE, and not in place
-    OP_MATMUL,       // output (+)= function(weight · input + bias)
-    OP_GATED_MATMUL, // output = function(weight · input + bias) * (second_weight · input +
-                     // second_bias)
-    OP_STORE_KV,     // rotates the queries (input) and keys by the frequencies (weight), if there
-                     // are any, scales what it rotates, and writes keys and values to the layer's
-                     // pages; it may spoil both, and mixes the queries if keys are codes
-    OP_ATTENTION,    // output = softmax(scale * input · keys) · values
-    OP_SELECT_ROWS,  // output = the input's rows that the batch wants an output for
-    OP_SAMPLE,       // the batch's samples, from the logits (input)
+    // output = weight[token] * scale + second_weight[position]
+    OP_EMBED,
+    // output (+)= norm(input) * weight + bias, of each part that is as wide as the weight. Several
+    // parts are multiples of NORM_PART_MULTIPLE, and not in place.
+    OP_NORM,
+    // output (+)= function(weight · input + bias)
+    OP_MATMUL,
+    // output = function(weight · input + bias) * (second_weight · input + second_bias)
+    OP_GATED_MATMUL,
+    // Rotates the queries (input) and keys by the frequencies (weight), if there are any, scales
+    // what it rotates, and writes keys and values to the layer's pages. It may spoil both, and
+    // mixes the queries if keys are codes.
+    OP_STORE_KV,
+    // output = softmax(scale * input · keys) · values. A weight has a sink for each head: one more
+    // score, which is not scaled and has no value.
+    OP_ATTENTION,
+    // output = the input's rows that the batch wants an output for
+    OP_SELECT_ROWS,
+    // The batch's samples, from the logits (input).
+    OP_SAMPLE,
+    // output *= input, from its channel `offset` on. An input of one channel, or a weight of one
+    // in its place, multiplies them all.
+    OP_MULTIPLY,
+    // Chooses the experts with the largest logits (input); ties go to the lower one, and a NaN is
+    // last. The output has their numbers in that order, and then their shares: the softmax, times
+    // weight[expert] if there is a weight. A NaN among the logits spoils every share.
+    OP_ROUTE,
+    // A gated matmul by each expert of `routes`. The output has a part for each, in their order.
+    OP_EXPERT_UP,
+    // output (+)= the sum of share * (weight · part + bias) over the experts of `routes`, in their
+    // order. Each part of the input is rounded by itself.
+    OP_EXPERT_DOWN,
+    // output = silu(the sum of weight[tap] * input, over the last TAP_COUNT positions), for each
+    // channel. The weight is [tap][channel], the oldest first. Not in place.
+    OP_CONVOLVE,
+    // The gated delta rule of recurrence.h. The input has the heads of queries, of keys and of
+    // values; `decays`, `gains`, the weight (rate) and the bias have a number for each value head.
+    OP_DELTA,
     OP_KIND_COUNT,
 } OpKind;
 
 extern const char *const OP_NAMES[OP_KIND_COUNT];
 
 typedef enum { NORM_RMS, NORM_LAYER } NormKind;
-typedef enum { FUNCTION_NONE, FUNCTION_SILU, FUNCTION_GELU_TANH } Function;
+typedef enum {
+    FUNCTION_NONE,
+    FUNCTION_SILU,
+    FUNCTION_GELU_TANH,
+    FUNCTION_SIGMOID,
+    FUNCTION_SOFT_CAP, // scale * tanh(x / scale)
+    // Only for a gate: y * sigmoid(CLAMPED_GATE_SLOPE * y), where y = min(x, scale). What it
+    // multiplies is clamped to ±scale, and has 1 added. A NaN stays one.
+    FUNCTION_CLAMPED_GATE,
+} Function;
+#define CLAMPED_GATE_SLOPE 1.702f
 // Which channels a frequency rotates: 2i and 2i + 1, or i and i + the count of frequencies.
+// Likewise, the value heads that share a key head of the delta rule: neighbours, or those that are
+// the count of key heads apart.
 typedef enum { PAIRING_ADJACENT, PAIRING_HALVES } Pairing;
 
 typedef struct {
@@ -78,9 +121,14 @@ typedef struct {
     NormKind norm;
     float epsilon;
     int keys, values; // activations
-    int layer;        // in `cache_layers`
+    int layer;        // in `cache_layers`, or among those of the recurrence
     Pairing pairing;
-    float scale; // 0 stands for 1
+    float scale;       // 0 stands for 1
+    int queries_only;  // it stores nothing: the layer attends to an earlier one's keys and values
+    int offset;        // of a multiplication
+    int among_chosen;  // a route's softmax leaves the other experts out
+    int routes;        // an activation, which the latest OP_ROUTE has written
+    int decays, gains; // activations
 } Op;
 
 typedef struct {
@@ -90,6 +138,7 @@ typedef struct {
     const CacheLayer *cache_layers;
     CacheGroup groups[MAX_CACHE_GROUPS];
     int op_count, weight_count, activation_count, cache_layer_count, group_count;
+    Recurrence recurrence; // without layers if there is none
 } Program;
 
 // A matmul rounds its input to int8 in blocks as wide as its weight's, with one scale for each:
@@ -97,13 +146,36 @@ typedef struct {
 // largest magnitude is below this is all zeroes. Float weights take their input as it is.
 #define INPUT_SMALLEST_MAGNITUDE 0x1p-100f
 
-// Puts each group's layers one after another in a page. Returns the size of a page, in the unit of
-// `layer_size`, and fills `offsets` with each layer's place unless it is NULL.
-size_t program_lay_out_page(const Program *program, size_t (*layer_size)(const CacheLayer *layer),
+// Puts each group's layers one after another in a page. Returns the size of a page, which also
+// holds a strip of a recurrent state, and fills `offsets` with each layer's place unless it is
+// NULL.
+size_t program_lay_out_page(const Program *program, size_t (*layer_bytes)(const CacheLayer *layer),
                             size_t *offsets);
 
+static inline bool op_is_expert(const Op *op) {
+    return op->kind == OP_EXPERT_UP || op->kind == OP_EXPERT_DOWN;
+}
+
+static inline bool op_is_gated(const Op *op) {
+    return op->kind == OP_GATED_MATMUL || op->kind == OP_EXPERT_UP;
+}
+
+// Those of experts included.
 static inline bool op_is_matmul(const Op *op) {
-    return op->kind == OP_MATMUL || op->kind == OP_GATED_MATMUL;
+    return op->kind == OP_MATMUL || op->kind == OP_GATED_MATMUL || op_is_expert(op);
+}
+
+// The sizes of an op of experts.
+typedef struct {
+    int count, chosen_count;
+    int row_count; // of each one's matrix
+} Experts;
+
+static inline Experts op_experts(const Program *program, const Op *op) {
+    int chosen_count = program->activations[op->routes].width / 2;
+    int row_count = program->activations[op->output].width;
+    if (op->kind == OP_EXPERT_UP) row_count /= chosen_count;
+    return (Experts){program->weights[op->weight].row_count / row_count, chosen_count, row_count};
 }
 
 static inline float op_scale(const Op *op) {
@@ -121,4 +193,11 @@ static inline size_t weight_bytes(const Weight *weight) {
 // The first position that a token at `position` sees.
 SHARED int group_first_visible(const CacheGroup *group, int position) {
     return group->window && position >= group->window ? position - group->window + 1 : 0;
+}
+
+// The head of queries and keys that a value head of OP_DELTA takes.
+SHARED int delta_key_head(const Recurrence *shape, Pairing pairing, int value_head) {
+    return pairing == PAIRING_HALVES
+               ? value_head % shape->key_head_count
+               : value_head / (shape->value_head_count / shape->key_head_count);
 }

@@ -28,6 +28,7 @@ PageName name_of_model(const Program *program, Text weights_digest, const char *
         BYTES_OF(program->weights, program->weight_count),
         BYTES_OF(program->cache_layers, program->cache_layer_count),
         BYTES_OF(program->groups, program->group_count),
+        BYTES_OF(&program->recurrence, 1),
         weights_digest,
         text_of(numerics),
     };

@@ -13,16 +13,16 @@ static size_t head_halves(const CacheLayer *layer) {
            side_halves(layer->value_type, layer->head_size);
 }
 
-size_t reference_layer_halves(const CacheLayer *layer) {
-    return head_halves(layer) * PAGE_TOKENS * layer->kv_head_count;
+size_t reference_layer_bytes(const CacheLayer *layer) {
+    return sizeof(uint16_t) * head_halves(layer) * PAGE_TOKENS * layer->kv_head_count;
 }
 
 // A KV head's keys at `position`; its values follow.
 static uint16_t *cached(const Reference *reference, const Op *op, const Run *run, int position,
                         int head) {
     const CacheLayer *layer = &reference->program->cache_layers[op->layer];
-    size_t page = (size_t)run->pages[layer->group][position / PAGE_TOKENS];
-    return reference->pages + page * reference->page_size + reference->layer_offsets[op->layer] +
+    uint8_t *page = reference_page(reference, run->pages[layer->group][position / PAGE_TOKENS]);
+    return (uint16_t *)(page + reference->layer_offsets[op->layer]) +
            (position % PAGE_TOKENS * layer->kv_head_count + head) * head_halves(layer);
 }
 
@@ -78,6 +78,7 @@ void reference_store_kv(Reference *reference, const Op *op, int row) {
             if (layer->key_type != CACHE_F16) mix(query, size, width, 1 / (float)width);
             for (int channel = 0; channel < size; channel++) guide[channel] += query[channel];
         }
+        if (op->queries_only) continue;
         float *keys = reference_row(reference, op->keys, row) + head * size;
         float *values = reference_row(reference, op->values, row) + head * size;
         uint16_t *stored = cached(reference, op, place->run, place->position, head);
@@ -98,7 +99,8 @@ static void attend(Reference *reference, const Op *op, int row, int head) {
     reference_round_input(layer->key_type == CACHE_F16 ? FORMAT_F16 : FORMAT_Q8_0,
                           reference_row(reference, op->input, row) + head * size, size, query);
 
-    double *scores = reference->numbers, largest = -INFINITY;
+    double sink = op->weight ? reference_vector(reference, op->weight, head) : -INFINITY;
+    double *scores = reference->numbers, largest = sink;
     for (int position = first; position < end; position++) {
         const uint16_t *key = cached(reference, op, place->run, position, kv_head);
         double score = 0;
@@ -106,7 +108,7 @@ static void attend(Reference *reference, const Op *op, int row, int head) {
         scores[position] = score * op->scale;
         largest = fmax(largest, scores[position]);
     }
-    double total = 0, sums[MAX_HEAD_SIZE] = {0};
+    double total = exp(sink - largest), sums[MAX_HEAD_SIZE] = {0};
     for (int position = first; position < end; position++) {
         const uint16_t *value = cached(reference, op, place->run, position, kv_head) +
                                 side_halves(layer->key_type, size);

@@ -6,8 +6,8 @@
 #include "kernels/reference/reference.h"
 
 static Footprint reference_footprint(const Program *program, const Capacity *capacity) {
-    size_t page_halves = program_lay_out_page(program, reference_layer_halves, NULL);
-    return footprint_on_host(program, capacity, page_halves * sizeof(uint16_t));
+    return footprint_on_host(program, capacity,
+                             program_lay_out_page(program, reference_layer_bytes, NULL));
 }
 
 static bool reference_prepare(Device *device, const Program *program, const Capacity *capacity,
@@ -33,9 +33,9 @@ static bool reference_prepare(Device *device, const Program *program, const Capa
         if (!reference->activations[i]) return error_memory(error);
         widest = MAX(widest, (size_t)activation->width);
     }
-    reference->page_size =
-        program_lay_out_page(program, reference_layer_halves, reference->layer_offsets);
-    reference->pages = ARENA_NEW(arena, uint16_t, reference->page_size * capacity->page_count);
+    reference->page_bytes =
+        program_lay_out_page(program, reference_layer_bytes, reference->layer_offsets);
+    reference->pages = ARENA_NEW(arena, uint8_t, reference->page_bytes * capacity->page_count);
     reference->rows = ARENA_NEW(arena, Row, capacity->row_count);
     reference->output_rows = ARENA_NEW(arena, int, capacity->output_count);
     reference->decoded = ARENA_NEW(arena, float, widest);
@@ -85,15 +85,13 @@ static bool reference_wait(Device *device, Batch *batch, Error *error) {
 
 static bool reference_copy_out(Device *device, int32_t page, void *bytes) {
     const Reference *reference = (Reference *)device;
-    memcpy(bytes, reference->pages + page * reference->page_size,
-           reference->page_size * sizeof(uint16_t));
+    memcpy(bytes, reference_page(reference, page), reference->page_bytes);
     return true;
 }
 
 static bool reference_copy_in(Device *device, int32_t page, const void *bytes) {
     const Reference *reference = (Reference *)device;
-    memcpy(reference->pages + page * reference->page_size, bytes,
-           reference->page_size * sizeof(uint16_t));
+    memcpy(reference_page(reference, page), bytes, reference->page_bytes);
     return true;
 }
 

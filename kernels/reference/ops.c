@@ -8,11 +8,6 @@ static int width_of(const Reference *reference, int activation) {
     return reference->program->activations[activation].width;
 }
 
-// Element `index` of a vector, or 0 if the op has no such vector.
-static float vector_at(const Reference *reference, int weight, int index) {
-    return weight ? ((const float *)reference->weights[weight])[index] : 0;
-}
-
 static const float *matrix_row(Reference *reference, int weight, int row) {
     const Weight *shape = &reference->program->weights[weight];
     size_t row_bytes = format_row_bytes(shape->format, (size_t)shape->width);
@@ -46,8 +41,8 @@ static void norm_part(const Reference *reference, const Op *op, const float *inp
     for (int i = 0; i < width; i++) variance += (input[i] - mean) * (input[i] - mean) / width;
     for (int i = 0; i < width; i++) {
         double normal = (input[i] - mean) / sqrt(variance + op->epsilon);
-        double value =
-            normal * vector_at(reference, op->weight, i) + vector_at(reference, op->bias, i);
+        double value = normal * reference_vector(reference, op->weight, i) +
+                       reference_vector(reference, op->bias, i);
         output[i] = (float)(op->accumulate ? output[i] + value : value);
     }
 }
@@ -73,10 +68,19 @@ void reference_round_input(Format format, const float *input, int width, double 
     }
 }
 
-static double apply(Function function, double x) {
-    switch (function) {
+static double clamp(double x, double low, double high) {
+    return x < low ? low : x > high ? high : x;
+}
+
+static double apply(const Op *op, double x) {
+    switch (op->function) {
     case FUNCTION_SILU: return x / (1 + exp(-x));
     case FUNCTION_GELU_TANH: return x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+    case FUNCTION_SIGMOID: return 1 / (1 + exp(-x));
+    case FUNCTION_SOFT_CAP: return op->scale * tanh(x / op->scale);
+    case FUNCTION_CLAMPED_GATE:
+        x = clamp(x, -INFINITY, op->scale);
+        return x / (1 + exp(-CLAMPED_GATE_SLOPE * x));
     default: return x;
     }
 }
@@ -84,29 +88,97 @@ static double apply(Function function, double x) {
 // Element `index` of weight · input + bias, for the rounded input in `numbers`.
 static double project(Reference *reference, int weight, int bias, int index) {
     const float *values = matrix_row(reference, weight, index);
-    double sum = vector_at(reference, bias, index);
+    double sum = reference_vector(reference, bias, index);
     for (int i = 0; i < reference->program->weights[weight].width; i++) {
         sum += values[i] * reference->numbers[i];
     }
     return sum;
 }
 
-static void matmul(Reference *reference, const Op *op, int row) {
+// Makes `width` outputs, with the weights' rows from `first` on.
+static void multiply_rows(Reference *reference, const Op *op, const float *input, int first,
+                          int width, float *output) {
     const Weight *weights = reference->program->weights;
-    const float *input = reference_row(reference, op->input, row);
-    float *output = reference_row(reference, op->output, row);
-    int input_width = width_of(reference, op->input), width = width_of(reference, op->output);
+    int input_width = weights[op->weight].width;
     reference_round_input(weights[op->weight].format, input, input_width, reference->numbers);
     for (int i = 0; i < width; i++) {
-        double value = apply(op->function, project(reference, op->weight, op->bias, i));
+        double value = apply(op, project(reference, op->weight, op->bias, first + i));
         output[i] = (float)(op->accumulate ? output[i] + value : value);
     }
-    if (op->kind != OP_GATED_MATMUL) return;
+    if (!op_is_gated(op)) return;
     reference_round_input(weights[op->second_weight].format, input, input_width,
                           reference->numbers);
     for (int i = 0; i < width; i++) {
-        output[i] *= (float)project(reference, op->second_weight, op->second_bias, i);
+        double factor = project(reference, op->second_weight, op->second_bias, first + i);
+        if (op->function == FUNCTION_CLAMPED_GATE)
+            factor = clamp(factor, -op->scale, op->scale) + 1;
+        output[i] *= (float)factor;
     }
+}
+
+static void matmul(Reference *reference, const Op *op, int row) {
+    multiply_rows(reference, op, reference_row(reference, op->input, row), 0,
+                  width_of(reference, op->output), reference_row(reference, op->output, row));
+}
+
+static void expert_up(Reference *reference, const Op *op, int row) {
+    Experts experts = op_experts(reference->program, op);
+    const float *routes = reference_row(reference, op->routes, row);
+    for (int rank = 0; rank < experts.chosen_count; rank++) {
+        multiply_rows(reference, op, reference_row(reference, op->input, row),
+                      (int)routes[rank] * experts.row_count, experts.row_count,
+                      reference_row(reference, op->output, row) + rank * experts.row_count);
+    }
+}
+
+static void expert_down(Reference *reference, const Op *op, int row) {
+    Experts experts = op_experts(reference->program, op);
+    const Weight *weight = &reference->program->weights[op->weight];
+    const float *routes = reference_row(reference, op->routes, row);
+    float *output = reference_row(reference, op->output, row);
+    if (!op->accumulate) memset(output, 0, experts.row_count * sizeof(float));
+    for (int rank = 0; rank < experts.chosen_count; rank++) {
+        reference_round_input(weight->format,
+                              reference_row(reference, op->input, row) + rank * weight->width,
+                              weight->width, reference->numbers);
+        for (int i = 0, first = (int)routes[rank] * experts.row_count; i < experts.row_count; i++) {
+            double value = project(reference, op->weight, op->bias, first + i);
+            output[i] = (float)(output[i] + routes[experts.chosen_count + rank] * value);
+        }
+    }
+}
+
+static void route(Reference *reference, const Op *op, int row) {
+    const float *logits = reference_row(reference, op->input, row);
+    float *output = reference_row(reference, op->output, row);
+    int count = width_of(reference, op->input), chosen_count = width_of(reference, op->output) / 2;
+    bool is_chosen[MAX_EXPERTS] = {0};
+    for (int rank = 0; rank < chosen_count; rank++) {
+        int best = -1;
+        for (int i = 0; i < count; i++) {
+            if (is_chosen[i]) continue;
+            if (best < 0 || fmaxf(logits[i], -INFINITY) > fmaxf(logits[best], -INFINITY)) best = i;
+        }
+        is_chosen[best] = true;
+        output[rank] = (float)best;
+    }
+    double largest = logits[(int)output[0]], total = 0;
+    for (int i = 0; i < count; i++)
+        total += exp(logits[i] - largest) * (is_chosen[i] || !op->among_chosen);
+    for (int rank = 0; rank < chosen_count; rank++) {
+        int expert = (int)output[rank];
+        double factor = op->weight ? reference_vector(reference, op->weight, expert) : 1;
+        output[chosen_count + rank] = (float)(exp(logits[expert] - largest) / total * factor);
+    }
+}
+
+static void multiply(Reference *reference, const Op *op, int row) {
+    const float *factors = op->weight ? (const float *)reference->weights[op->weight]
+                                      : reference_row(reference, op->input, row) + op->offset;
+    bool is_single = op->weight || width_of(reference, op->input) == 1;
+    float *output = reference_row(reference, op->output, row);
+    for (int i = 0; i < width_of(reference, op->output); i++)
+        output[i] *= factors[is_single ? 0 : i];
 }
 
 static void select_rows(Reference *reference, const Op *op, int output) {
@@ -131,6 +203,12 @@ void reference_compute(Reference *reference, const Op *op, int row) {
         [OP_ATTENTION] = reference_attention,
         [OP_SELECT_ROWS] = select_rows,
         [OP_SAMPLE] = sample,
+        [OP_MULTIPLY] = multiply,
+        [OP_ROUTE] = route,
+        [OP_EXPERT_UP] = expert_up,
+        [OP_EXPERT_DOWN] = expert_down,
+        [OP_CONVOLVE] = reference_convolve,
+        [OP_DELTA] = reference_delta,
     };
     functions[op->kind](reference, op, row);
 }

@@ -23,8 +23,8 @@ typedef struct {
     float **activations;
     // [page][layer of the group][token][KV head][keys, values]: a half or a code for each channel,
     // and then the codes' scales
-    uint16_t *pages;
-    size_t page_size, *layer_offsets; // in halves
+    uint8_t *pages;
+    size_t page_bytes, *layer_offsets;
     // A batch is computed when it is submitted. Batch i keeps its samples in `samples[i % 2]`.
     Sample *samples[2];
     uint64_t submitted_count, waited_count;
@@ -39,7 +39,9 @@ typedef struct {
 void reference_compute(Reference *reference, const Op *op, int row);
 void reference_store_kv(Reference *reference, const Op *op, int row);
 void reference_attention(Reference *reference, const Op *op, int row);
-size_t reference_layer_halves(const CacheLayer *layer);
+void reference_convolve(Reference *reference, const Op *op, int row);
+void reference_delta(Reference *reference, const Op *op, int row);
+size_t reference_layer_bytes(const CacheLayer *layer);
 // The numbers that a weight of `format` sees of its input: see INPUT_SMALLEST_MAGNITUDE.
 void reference_round_input(Format format, const float *input, int width, double *rounded);
 void reference_sample(const float *logits, int count, const Row *row,
@@ -52,4 +54,13 @@ static inline Sample *reference_samples(const Reference *reference, uint64_t bat
 static inline float *reference_row(const Reference *reference, int activation, int row) {
     size_t width = (size_t)reference->program->activations[activation].width;
     return reference->activations[activation] + row * width;
+}
+
+// Element `index` of a vector, or 0 if the op has no such vector.
+static inline float reference_vector(const Reference *reference, int weight, int index) {
+    return weight ? ((const float *)reference->weights[weight])[index] : 0;
+}
+
+static inline uint8_t *reference_page(const Reference *reference, int32_t page) {
+    return reference->pages + (size_t)page * reference->page_bytes;
 }

@@ -1,0 +1,88 @@
+// Recurrent layers, and where their state lies. It is the same for all devices.
+//
+// A layer convolves each channel over its last few positions, and then applies the gated delta
+// rule. For that each value head keeps a square matrix S, which starts from zeroes:
+//
+//     q, k  = the key head's query and key, each over sqrt(its sum of squares + DELTA_EPSILON)
+//     decay = exp(rate * softplus(decays + bias))
+//     S     = decay * S + k ⊗ sigmoid(gains) * (v - decay * Sᵀ k)
+//     out   = Sᵀ q / sqrt(head size)
+//
+// A sequence's state is floats in pages of the KV pool, so that it is named, evicted and stored as
+// they are. It is cut into strips, and a page holds as many whole ones as fit. Each layer has
+//
+//     a strip for each STRIP_LANES value channels   [key channel][lane] of S
+//     strips of histories, as many as fit in each   [STRIP_LANES channels][position][lane]
+//
+// A history is the convolution's last TAP_COUNT - 1 inputs, the oldest first.
+#pragma once
+
+#include "kernels/formats.h"
+
+enum {
+    TAP_COUNT = 4,
+    STRIP_LANES = 16,
+    HISTORY_FLOATS = (TAP_COUNT - 1) * STRIP_LANES,
+    DELTA_HEAD_MULTIPLE = 32,
+    MAX_DELTA_HEAD_SIZE = 128,
+};
+
+#define DELTA_EPSILON 1e-6f
+
+typedef struct {
+    int layer_count;
+    int key_head_count, value_head_count; // the second is a multiple of the first
+    int head_size;
+} Recurrence;
+
+// One of a state's pages, and a float in it.
+typedef struct {
+    int page, offset;
+} StatePlace;
+
+// The channels that are convolved: queries, keys and values.
+SHARED int recurrence_width(const Recurrence *shape) {
+    return (2 * shape->key_head_count + shape->value_head_count) * shape->head_size;
+}
+
+SHARED int strip_floats(const Recurrence *shape) {
+    return shape->head_size * STRIP_LANES;
+}
+
+SHARED int matrix_strip_count(const Recurrence *shape) {
+    return shape->value_head_count * shape->head_size / STRIP_LANES;
+}
+
+SHARED int layer_strip_count(const Recurrence *shape) {
+    int per_strip = strip_floats(shape) / HISTORY_FLOATS;
+    return matrix_strip_count(shape) +
+           (recurrence_width(shape) / STRIP_LANES + per_strip - 1) / per_strip;
+}
+
+SHARED int page_strip_count(const Recurrence *shape, size_t page_bytes) {
+    return (int)(page_bytes / sizeof(float) / strip_floats(shape));
+}
+
+static inline int state_page_count(const Recurrence *shape, size_t page_bytes) {
+    if (!shape->layer_count) return 0;
+    return (shape->layer_count * layer_strip_count(shape) - 1) /
+               page_strip_count(shape, page_bytes) +
+           1;
+}
+
+// Strip i is for the value channels from i * STRIP_LANES on, counted over all heads.
+SHARED StatePlace strip_place(const Recurrence *shape, size_t page_bytes, int layer, int strip) {
+    int index = layer * layer_strip_count(shape) + strip,
+        per_page = page_strip_count(shape, page_bytes);
+    StatePlace place = {index / per_page, index % per_page * strip_floats(shape)};
+    return place;
+}
+
+// Of the channels from `index` * STRIP_LANES on.
+SHARED StatePlace history_place(const Recurrence *shape, size_t page_bytes, int layer, int index) {
+    int per_strip = strip_floats(shape) / HISTORY_FLOATS;
+    StatePlace place =
+        strip_place(shape, page_bytes, layer, matrix_strip_count(shape) + index / per_strip);
+    place.offset += index % per_strip * HISTORY_FLOATS;
+    return place;
+}
