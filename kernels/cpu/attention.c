@@ -125,7 +125,8 @@ typedef struct {
 } SpanPages;
 
 static void find_pages(const Tile *tile, Range reach, SpanPages *pages) {
-    int end = tile_reach(tile, (Range){0, INT32_MAX}).end;
+    bool has_codes = tile->layer->key_type != CACHE_F16 || tile->layer->value_type != CACHE_F16;
+    int end = has_codes ? tile_reach(tile, (Range){0, INT32_MAX}).end : 0; // halves look no further
     pages->start = reach.first / PAGE_TOKENS * PAGE_TOKENS;
     pages->count = DIVIDE_UP(reach.end - pages->start, PAGE_TOKENS);
     for (int i = 0, at = pages->start; i < pages->count; i++, at += PAGE_TOKENS) {
@@ -182,12 +183,11 @@ static void weigh_scores(const Tile *tile, Range seen, Lanes *scores, Lanes *res
 }
 
 // Adds the values of the positions `seen`, all in one page, for some of the tile's rows.
-static void add_values(const Tile *tile, int first_row, int row_count, Range seen, Lanes *scores,
-                       Lanes *result) {
+static void add_values(const Tile *tile, const uint8_t *head, int first_row, int row_count,
+                       Range seen, Lanes *scores, Lanes *result) {
     if (seen.first >= seen.end) return;
     int token = seen.first % PAGE_TOKENS, first_query = first_row * tile->group_size;
-    const uint16_t *values =
-        (const uint16_t *)(tile_page(tile, seen.first) + head_key_bytes(tile->layer));
+    const uint16_t *values = (const uint16_t *)(head + head_key_bytes(tile->layer));
     const float *weights = page_scores(tile, scores, seen.first)[first_query].lane + token;
     for (int panel = 0; panel < head_panel_count(tile->layer); panel++) {
         tile->cpu->kernels->multiply_floats(
@@ -206,11 +206,12 @@ static void sum_halves(const Tile *tile, const SpanPages *pages, Lanes *scores, 
         Range first = tile_visible(tile, 0, page),
               last = tile_visible(tile, tile->row_count - 1, page);
         if (first.first == last.first && first.end == last.end) {
-            add_values(tile, 0, tile->row_count, first, scores, result);
+            add_values(tile, pages->heads[i], 0, tile->row_count, first, scores, result);
             continue;
         }
         for (int row = 0; row < tile->row_count; row++) {
-            add_values(tile, row, 1, tile_visible(tile, row, page), scores, result);
+            add_values(tile, pages->heads[i], row, 1, tile_visible(tile, row, page), scores,
+                       result);
         }
     }
 }
@@ -270,12 +271,19 @@ static void merge_span(const Tile *tile, const Lanes *span, Lanes *merged) {
     }
 }
 
+static float sink_weight(const Tile *tile, int query, const Lanes *merged) {
+    if (!tile->op->weight) return 0;
+    int head = tile->head * tile->group_size + query % tile->group_size;
+    return (float)exp(cpu_vector(tile->cpu, tile->op->weight)[head] -
+                      (double)merged[query].lane[LANE_MAXIMUM] * tile->op->scale);
+}
+
 static void write_outputs(const Tile *tile, const Lanes *merged) {
     int size = tile->layer->head_size;
     for (int query = 0; query < tile->query_count; query++) {
         float *output = tile_heads(tile, tile->op->output, query / tile->group_size) +
                         query % tile->group_size * size;
-        float factor = 1 / merged[query].lane[LANE_TOTAL];
+        float factor = 1 / (merged[query].lane[LANE_TOTAL] + sink_weight(tile, query, merged));
         for (int start = 0; start < size; start += PANEL_ROWS) {
             Lanes values = merged[(1 + start / PANEL_ROWS) * tile->query_count + query];
             for (int lane = 0; lane < PANEL_ROWS; lane++) values.lane[lane] *= factor;

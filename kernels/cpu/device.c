@@ -32,9 +32,21 @@ static size_t cpu_layer_bytes(const CacheLayer *layer) {
     return layer->kv_head_count * head_bytes(layer);
 }
 
+static size_t cpu_expert_outputs_bytes(const Program *program, const Capacity *capacity) {
+    size_t most = 0;
+    for (const Op *op = program->ops; op < program->ops + program->op_count; op++) {
+        if (op->kind != OP_EXPERT_DOWN) continue;
+        Experts experts = op_experts(program, op);
+        most = MAX(most, (size_t)experts.chosen_count * experts.row_count);
+    }
+    return most * capacity->row_count * sizeof(float);
+}
+
 static Footprint cpu_footprint(const Program *program, const Capacity *capacity) {
-    return footprint_on_host(program, capacity,
-                             program_lay_out_page(program, cpu_layer_bytes, NULL));
+    Footprint footprint =
+        footprint_on_host(program, capacity, program_lay_out_page(program, cpu_layer_bytes, NULL));
+    footprint.work_bytes += cpu_expert_outputs_bytes(program, capacity);
+    return footprint;
 }
 
 static void cpu_plan_rounding(Cpu *cpu, int reader, int weight) {
@@ -85,7 +97,8 @@ static size_t cpu_lay_out_work(Cpu *cpu) {
     const Program *program = cpu->program;
     const Capacity *capacity = &cpu->capacity;
     CpuRegion layout = {cpu->work_memory.start, 0};
-    size_t scratch_bytes = cpu_matmul_scratch_bytes(), span_results_bytes = 0;
+    size_t scratch_bytes = cpu_experts_scratch_bytes(capacity->row_count * MAX_CHOSEN_EXPERTS);
+    size_t span_results_bytes = 0;
     for (const Op *op = program->ops; op < program->ops + program->op_count; op++) {
         if (op->kind == OP_SAMPLE) {
             scratch_bytes = MAX(scratch_bytes, cpu_sample_scratch_bytes(cpu_width(cpu, op->input)));
@@ -109,13 +122,14 @@ static size_t cpu_lay_out_work(Cpu *cpu) {
         // The extra line keeps rows whose width is a power of two out of each other's cache sets.
         activation->stride = ROUND_UP(shape->width, PANEL_ROWS) + PANEL_ROWS;
         activation->values = layout_take(&layout, row_count * activation->stride, sizeof(float));
-        for (Form form = 0; form < FORM_FLOATS; form++) {
-            activation->slabs[form] =
-                layout_take(&layout, row_count * DIVIDE_UP(shape->width, SLAB_WIDTH), sizeof(Slab));
-        }
+        size_t slab_count =
+            shape->width / SLAB_WIDTH + MAX_CHOSEN_EXPERTS; // parts end in short ones
+        for (Form form = 0; form < FORM_FLOATS; form++)
+            activation->slabs[form] = layout_take(&layout, row_count * slab_count, sizeof(Slab));
     }
     cpu->angles = layout_take(&layout, capacity->row_count, sizeof(float) * 2 * MAX_HEAD_SIZE);
     cpu->span_results = layout_take(&layout, 1, span_results_bytes);
+    cpu->expert_outputs = layout_take(&layout, 1, cpu_expert_outputs_bytes(program, capacity));
     cpu->rows = layout_take(&layout, capacity->row_count, sizeof(Row));
     cpu->output_rows = layout_take(&layout, capacity->output_count, sizeof(int));
     return layout.size_bytes;

@@ -27,6 +27,14 @@ typedef struct {
     const uint8_t *const *upcoming;
 } CodedPages;
 
+// One position of one value head of the delta rule.
+typedef struct {
+    const float *query, *key, *value;
+    float *output;
+    float query_factor, key_factor; // what the first two still have to be multiplied by
+    float decay, gain;
+} DeltaStep;
+
 struct CpuKernels {
     // Changes whenever a kernel's bits do: a test holds it to known logits.
     const char *numerics;
@@ -47,6 +55,8 @@ struct CpuKernels {
 
     void (*norm)(const Op *op, const float *input, int width, const float *scale, const float *bias,
                  float *output);
+    // By a factor each, or all by the first.
+    void (*multiply)(float *values, int width, const float *factors, bool is_single);
     // Rotates `count` pairs of a head's channels, by angles given for each channel: its cosine, and
     // its sine with the sign that the channel's partner takes.
     void (*rotate)(Pairing pairing, const float *cosines, const float *sines, int count,
@@ -63,6 +73,15 @@ struct CpuKernels {
                         Lanes *scores);
     // Fills sums[panel][query], from shares[page][query]. A share of 0 adds nothing, even of a NaN.
     void (*sum_codes)(const CodedPages *values, const Lanes *shares, int query_count, Lanes *sums);
+
+    // One position of OP_CONVOLVE. Each tap's weights lie `stride` after those of the one before.
+    void (*convolve)(const float *const inputs[TAP_COUNT], const float *taps, size_t stride,
+                     int width, float *output);
+    // What makes a query or key of the delta rule a unit vector.
+    float (*inverse_length)(const float *head, int size);
+    // For the strip of the head's value channels from `channel` on. It may be in place.
+    void (*delta_step)(const DeltaStep *step, int size, int channel, const Lanes *before,
+                       Lanes *after);
 
     // These take `count` groups of 16, which lie `stride` groups apart.
     // The largest that is not NaN.

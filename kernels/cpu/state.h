@@ -61,8 +61,9 @@ struct Cpu {
     CpuPlan *plans;
     CpuWorker *workers;
     size_t page_bytes, *layer_offsets;
-    float *angles;       // [row][cosines, sines][MAX_HEAD_SIZE]
-    Lanes *span_results; // of attention that is split across workers
+    float *angles;         // [row][cosines, sines][MAX_HEAD_SIZE]
+    Lanes *span_results;   // of attention that is split across workers
+    float *expert_outputs; // [row][chosen expert], before they are added up
 
     // The step at hand.
     Batch *batch;
@@ -84,14 +85,53 @@ static inline Tasks tasks_begin(CpuWorker *worker, int count) {
 
 bool tasks_next(Tasks *tasks, int *task);
 
+// Some panels of a matmul's weights, by some rows of its input.
+typedef struct {
+    int first_panel, panel_count;
+    int first_row, row_count;
+    int batch_row_count;
+    // If not NULL, the rows are these and need not be consecutive.
+    const struct Pick *picks;
+    bool takes_parts; // of each, the part of the input at the pick's rank
+} MatmulTask;
+
+// A row, and which of its experts it is here for.
+typedef struct Pick {
+    int row, rank;
+} Pick;
+
+typedef Lanes TaskSums[MATMUL_TASK_PANELS][MATMUL_TASK_ROWS];
+
+// The start of a worker's scratch memory during a matmul.
+typedef struct {
+    TaskSums sums, second_sums;
+    union { // a slab of the picked rows
+        Slab slabs[MATMUL_TASK_ROWS];
+        float floats[MATMUL_TASK_ROWS][SLAB_WIDTH];
+    };
+} MatmulScratch;
+
+// Fills the scratch memory's sums.
+void cpu_multiply_task(const CpuWorker *worker, const Op *op, const MatmulTask *task);
+// Ends `row_count` rows of a task, from its row `row` on. `output` is where its first panel goes.
+void cpu_finish_rows(const CpuWorker *worker, const Op *op, const MatmulTask *task, int row,
+                     int row_count, float *output);
+// How many panels a task takes, if there are so many for each of the tasks' rows together.
+int cpu_task_panels(const Cpu *cpu, int panel_count);
+
+void cpu_route(const Cpu *cpu, const Op *op, int row);
+
 // All workers call these together, each with the op's row count.
 void cpu_matmul(CpuWorker *worker, const Op *op, int row_count);
+void cpu_experts(CpuWorker *worker, const Op *op, int row_count);
+void cpu_convolve(CpuWorker *worker, const Op *op, int row_count);
+void cpu_delta(CpuWorker *worker, const Op *op, int row_count);
 void cpu_store_kv(CpuWorker *worker, const Op *op, int row_count);
 void cpu_attention(CpuWorker *worker, const Op *op, int row_count);
 void cpu_sample(CpuWorker *worker, const Op *op, int row_count);
 
 // What each needs of a worker's scratch memory.
-size_t cpu_matmul_scratch_bytes(void);
+size_t cpu_experts_scratch_bytes(int pick_count);
 size_t cpu_attention_scratch_bytes(const CacheLayer *layer);
 size_t cpu_sample_scratch_bytes(int vocabulary_size);
 size_t cpu_span_results_bytes(const Cpu *cpu, const CacheLayer *layer);

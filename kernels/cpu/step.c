@@ -19,20 +19,24 @@ bool tasks_next(Tasks *tasks, int *task) {
     return false;
 }
 
-// Writes one slab of a row of the op's output in each int8 form that will be read.
-static void round_output(const Cpu *cpu, const Op *op, int row, int row_count, int slab) {
-    int start = slab * SLAB_WIDTH, width = MIN(SLAB_WIDTH, cpu_width(cpu, op->output) - start);
-    for (Form form = 0; form < FORM_FLOATS; form++) {
-        if (!cpu_plan(cpu, op)->rounds_to[form]) continue;
-        cpu->kernels->round_slab(form, cpu_row(cpu, op->output, row) + start, width,
-                                 &cpu->activations[op->output].slabs[form][slab * row_count + row]);
-    }
+static bool output_is_rounded(const Cpu *cpu, const Op *op) {
+    const bool *rounds_to = cpu_plan(cpu, op)->rounds_to;
+    return rounds_to[FORM_BLOCKS_OF_32] || rounds_to[FORM_BLOCKS_OF_256];
 }
 
-static int output_slab_count(const Cpu *cpu, const Op *op) {
-    const bool *rounds_to = cpu_plan(cpu, op)->rounds_to;
-    bool rounds = rounds_to[FORM_BLOCKS_OF_32] || rounds_to[FORM_BLOCKS_OF_256];
-    return rounds ? DIVIDE_UP(cpu_width(cpu, op->output), SLAB_WIDTH) : 0;
+// Writes a row of the op's output in each int8 form that will be read. Each expert's part starts a
+// slab.
+static void round_output(const Cpu *cpu, const Op *op, int row, int row_count) {
+    int width = cpu_width(cpu, op->output);
+    int part_width = op->kind == OP_EXPERT_UP ? op_experts(cpu->program, op).row_count : width;
+    for (Form form = 0; form < FORM_FLOATS; form++) {
+        if (!cpu_plan(cpu, op)->rounds_to[form]) continue;
+        Slab *slab = cpu->activations[op->output].slabs[form] + row;
+        for (int start = 0, count; start < width; start += count, slab += row_count) {
+            count = MIN(SLAB_WIDTH, part_width - start % part_width);
+            cpu->kernels->round_slab(form, cpu_row(cpu, op->output, row) + start, count, slab);
+        }
+    }
 }
 
 static void embed(const Cpu *cpu, const Op *op, int row) {
@@ -58,6 +62,13 @@ static void norm(const Cpu *cpu, const Op *op, int row) {
     }
 }
 
+static void multiply(const Cpu *cpu, const Op *op, int row) {
+    const float *factors =
+        op->weight ? cpu_vector(cpu, op->weight) : cpu_row(cpu, op->input, row) + op->offset;
+    cpu->kernels->multiply(cpu_row(cpu, op->output, row), cpu_width(cpu, op->output), factors,
+                           op->weight || cpu_width(cpu, op->input) == 1);
+}
+
 static void select_rows(const Cpu *cpu, const Op *op, int output) {
     memcpy(cpu_row(cpu, op->output, output), cpu_row(cpu, op->input, cpu->output_rows[output]),
            cpu->activations[op->output].stride * sizeof(float));
@@ -71,6 +82,12 @@ static const struct {
     [OP_EMBED] = {.compute_row = embed},
     [OP_NORM] = {.compute_row = norm},
     [OP_SELECT_ROWS] = {.compute_row = select_rows},
+    [OP_MULTIPLY] = {.compute_row = multiply},
+    [OP_ROUTE] = {.compute_row = cpu_route},
+    [OP_EXPERT_UP] = {.compute = cpu_experts},
+    [OP_EXPERT_DOWN] = {.compute = cpu_experts},
+    [OP_CONVOLVE] = {.compute = cpu_convolve},
+    [OP_DELTA] = {.compute = cpu_delta},
     [OP_MATMUL] = {.compute = cpu_matmul},
     [OP_GATED_MATMUL] = {.compute = cpu_matmul},
     [OP_STORE_KV] = {.compute = cpu_store_kv},
@@ -80,15 +97,15 @@ static const struct {
 
 static void compute_op(CpuWorker *worker, const Op *op, int row_count) {
     const Cpu *cpu = worker->cpu;
-    int slab_count = output_slab_count(cpu, op), row;
+    int row;
     if (OPS[op->kind].compute) {
         OPS[op->kind].compute(worker, op, row_count);
-        if (!slab_count) return;
+        if (!output_is_rounded(cpu, op)) return;
         workers_barrier(cpu->pool);
     }
     for (Tasks tasks = tasks_begin(worker, row_count); tasks_next(&tasks, &row);) {
         if (OPS[op->kind].compute_row) OPS[op->kind].compute_row(cpu, op, row);
-        for (int slab = 0; slab < slab_count; slab++) round_output(cpu, op, row, row_count, slab);
+        round_output(cpu, op, row, row_count);
     }
 }
 

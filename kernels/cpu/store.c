@@ -30,7 +30,7 @@ static void rotate_row(const Cpu *cpu, const Op *op, int row) {
         int start = head * layer->head_size;
         cpu->kernels->rotate(op->pairing, cosines, sines, count,
                              cpu_row(cpu, op->input, row) + start);
-        if (head >= layer->kv_head_count) continue;
+        if (head >= layer->kv_head_count || op->queries_only) continue;
         cpu->kernels->rotate(op->pairing, cosines, sines, count,
                              cpu_row(cpu, op->keys, row) + start);
     }
@@ -95,7 +95,7 @@ static void mix_queries(const Cpu *cpu, const Op *op, int row, int head, float *
     }
 }
 
-static void store_head(const Cpu *cpu, const Op *op, int row, int head) {
+static void store_head(const Cpu *cpu, const Op *op, int row, int head, const float *guide) {
     const CacheLayer *layer = &cpu->program->cache_layers[op->layer];
     const Row *place = &cpu->rows[row];
     int size = layer->head_size, token = place->position % PAGE_TOKENS;
@@ -105,8 +105,6 @@ static void store_head(const Cpu *cpu, const Op *op, int row, int head) {
     if (layer->key_type == CACHE_F16) {
         store_key_halves(cpu, keys, size, token, (uint16_t *)stored);
     } else {
-        _Alignas(Lanes) float guide[MAX_HEAD_SIZE];
-        mix_queries(cpu, op, row, head, guide);
         cpu->kernels->mix(keys, size, key_mix_width(layer), 1);
         store_codes(cpu, layer->key_type, keys, guide, size, token, stored);
     }
@@ -121,9 +119,14 @@ static void store_head(const Cpu *cpu, const Op *op, int row, int head) {
 
 void cpu_store_kv(CpuWorker *worker, const Op *op, int row_count) {
     const Cpu *cpu = worker->cpu;
-    int kv_head_count = cpu->program->cache_layers[op->layer].kv_head_count, row;
+    const CacheLayer *layer = &cpu->program->cache_layers[op->layer];
+    int row;
     for (Tasks tasks = tasks_begin(worker, row_count); tasks_next(&tasks, &row);) {
         if (op->weight) rotate_row(cpu, op, row);
-        for (int head = 0; head < kv_head_count; head++) store_head(cpu, op, row, head);
+        for (int head = 0; head < layer->kv_head_count; head++) {
+            _Alignas(Lanes) float guide[MAX_HEAD_SIZE];
+            if (layer->key_type != CACHE_F16) mix_queries(cpu, op, row, head, guide);
+            if (!op->queries_only) store_head(cpu, op, row, head, guide);
+        }
     }
 }

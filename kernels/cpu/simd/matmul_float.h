@@ -49,12 +49,32 @@ static void multiply_floats(Format format, const void *vectors, int depth, const
     }
 }
 
-INLINE Floats apply_function(Function function, Floats x) {
-    if (function == FUNCTION_NONE) return x;
-    // Both are x times a logistic curve, since (1 + tanh y) / 2 = 1 / (1 + e^-2y).
+INLINE Floats floats_silu(Floats x) {
+    return x / (1.0f + floats_exp(-x));
+}
+
+// A NaN stays one.
+INLINE Floats floats_at_most(Floats x, float limit) {
+    return -floats_max(floats_of(-limit), -x);
+}
+
+// Each is a logistic curve, since (1 + tanh y) / 2 = 1 / (1 + e^-2y).
+INLINE Floats apply_function(Function function, float scale, Floats x) {
     const float gelu_factor = (float)(2 * M_2_SQRTPI * M_SQRT1_2);
-    Floats argument = function == FUNCTION_SILU ? x : gelu_factor * (x + 0.044715f * x * x * x);
-    return x / (1.0f + floats_exp(-argument));
+    switch (function) {
+    case FUNCTION_NONE: return x;
+    case FUNCTION_SILU: return floats_silu(x);
+    case FUNCTION_GELU_TANH:
+        return x / (1.0f + floats_exp(-(gelu_factor * (x + 0.044715f * x * x * x))));
+    case FUNCTION_SIGMOID: return 1.0f / (1.0f + floats_exp(-x));
+    case FUNCTION_SOFT_CAP: return 2 * scale / (1.0f + floats_exp(x * (-2 / scale))) - scale;
+    default: x = floats_at_most(x, scale); return x / (1.0f + floats_exp(x * -CLAMPED_GATE_SLOPE));
+    }
+}
+
+INLINE Floats gated_factor(Function function, float scale, Floats x) {
+    if (function != FUNCTION_CLAMPED_GATE) return x;
+    return floats_max(floats_of(-scale), floats_at_most(x, scale)) + 1.0f;
 }
 
 INLINE Floats load_biased(const Lanes *sums, const float *bias, int lane) {
@@ -66,12 +86,15 @@ static void finish_panel(const Op *op, const Lanes *sums, const float *bias,
                          const Lanes *second_sums, const float *second_bias, int row_count,
                          float *output, size_t stride) {
     Function function = op->function;
-    bool gated = op->kind == OP_GATED_MATMUL, accumulate = op->accumulate;
+    float scale = op->scale;
+    bool gated = op_is_gated(op), accumulate = op->accumulate;
     for (int row = 0; row < row_count; row++, output += stride) {
         FOR_PARTS (part) {
             int lane = part * LANES;
-            Floats value = apply_function(function, load_biased(&sums[row], bias, lane));
-            if (gated) value *= load_biased(&second_sums[row], second_bias, lane);
+            Floats value = apply_function(function, scale, load_biased(&sums[row], bias, lane));
+            if (gated)
+                value *= gated_factor(function, scale,
+                                      load_biased(&second_sums[row], second_bias, lane));
             if (accumulate) value += floats_load(output + lane);
             floats_store(output + lane, value);
         }

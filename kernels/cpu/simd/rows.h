@@ -28,6 +28,13 @@ static void norm(const Op *op, const float *input, int width, const float *scale
     }
 }
 
+static void multiply(float *values, int width, const float *factors, bool is_single) {
+    for (int i = 0; i < width; i += LANES) {
+        Floats factor = is_single ? floats_of(*factors) : floats_load(factors + i);
+        floats_store(values + i, floats_load(values + i) * factor);
+    }
+}
+
 static void rotate(Pairing pairing, const float *cosines, const float *sines, int count,
                    float *head) {
     float partners[MAX_HEAD_SIZE];

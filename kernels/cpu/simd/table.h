@@ -6,6 +6,7 @@
 #include "kernels/cpu/simd/matmul_float.h"
 #include "kernels/cpu/simd/matmul_int8.h"
 #include "kernels/cpu/simd/peaks.h"
+#include "kernels/cpu/simd/recurrence.h"
 #include "kernels/cpu/simd/round.h"
 #include "kernels/cpu/simd/rows.h"
 
@@ -16,6 +17,7 @@ const CpuKernels KERNELS = {
     .round_slab = round_slab,
     .finish_panel = finish_panel,
     .norm = norm,
+    .multiply = multiply,
     .rotate = rotate,
     .to_halves = to_halves,
     .mix = mix,
@@ -23,6 +25,9 @@ const CpuKernels KERNELS = {
     .round_queries = round_queries,
     .score_codes = score_codes,
     .sum_codes = sum_codes,
+    .convolve = convolve,
+    .inverse_length = inverse_length,
+    .delta_step = delta_step,
     .maximum = maximum,
     .weigh = weigh,
     .blend = blend,

@@ -1,0 +1,128 @@
+// Mixtures of experts. Rows are sorted by expert, so that a step reads each one's weights once.
+#include <math.h>
+
+#include "kernels/cpu/state.h"
+
+// Up to a task's rows, all for one expert.
+typedef struct {
+    int expert, first_pick, pick_count;
+} Chunk;
+
+typedef struct {
+    MatmulScratch matmul;
+    Pick picks[]; // by expert; the chunks follow
+} Scratch;
+
+size_t cpu_experts_scratch_bytes(int pick_count) {
+    return sizeof(Scratch) + pick_count * (sizeof(Pick) + sizeof(Chunk));
+}
+
+// Keeps the best so far in order, which few logits have to enter.
+static void choose(const float *logits, int count, int chosen_count, int *chosen) {
+    float best[MAX_CHOSEN_EXPERTS + 1];
+    for (int i = 0; i < count; i++) {
+        float logit = isnan(logits[i]) ? -INFINITY : logits[i];
+        int rank = MIN(i, chosen_count);
+        for (; rank && logit > best[rank - 1]; rank--)
+            best[rank] = best[rank - 1], chosen[rank] = chosen[rank - 1];
+        best[rank] = logit, chosen[rank] = i;
+    }
+}
+
+void cpu_route(const Cpu *cpu, const Op *op, int row) {
+    const float *logits = cpu_row(cpu, op->input, row);
+    int count = cpu_width(cpu, op->input), chosen_count = cpu_width(cpu, op->output) / 2;
+    int chosen[MAX_CHOSEN_EXPERTS + 1] = {0};
+    choose(logits, count, chosen_count, chosen);
+    _Alignas(Lanes) float weights[MAX_EXPERTS];
+    for (int i = 0; i < ROUND_UP(count, PANEL_ROWS); i++)
+        weights[i] = i < count ? logits[i] : -INFINITY;
+    float total = cpu->kernels->weigh((Lanes *)weights, 1, DIVIDE_UP(count, PANEL_ROWS),
+                                      logits[chosen[0]], 1, (Lanes *)weights);
+    if (op->among_chosen) total *= 0; // which keeps a NaN
+    for (int rank = 0; op->among_chosen && rank < chosen_count; rank++)
+        total += weights[chosen[rank]];
+    float *output = cpu_row(cpu, op->output, row);
+    for (int rank = 0; rank < chosen_count; rank++) {
+        float factor = op->weight ? cpu_vector(cpu, op->weight)[chosen[rank]] : 1;
+        output[rank] = (float)chosen[rank];
+        output[chosen_count + rank] = weights[chosen[rank]] / total * factor;
+    }
+}
+
+// Each worker sorts for itself, which is quicker than waiting for one. Returns how many chunks
+// there are.
+static int sort_rows(const Cpu *cpu, const Op *op, int row_count, Pick *picks, Chunk *chunks) {
+    Experts experts = op_experts(cpu->program, op);
+    int places[MAX_EXPERTS] = {0}, chunk_count = 0;
+    for (int row = 0; row < row_count; row++) {
+        const float *routes = cpu_row(cpu, op->routes, row);
+        for (int rank = 0; rank < experts.chosen_count; rank++) places[(int)routes[rank]]++;
+    }
+    for (int expert = 0, first = 0; expert < experts.count; expert++) {
+        int count = places[expert];
+        for (int done = 0; done < count; done += MATMUL_TASK_ROWS)
+            chunks[chunk_count++] =
+                (Chunk){expert, first + done, MIN(MATMUL_TASK_ROWS, count - done)};
+        places[expert] = first;
+        first += count;
+    }
+    for (int row = 0; row < row_count; row++) {
+        const float *routes = cpu_row(cpu, op->routes, row);
+        for (int rank = 0; rank < experts.chosen_count; rank++)
+            picks[places[(int)routes[rank]]++] = (Pick){row, rank};
+    }
+    return chunk_count;
+}
+
+static float *pick_output(const Cpu *cpu, const Op *op, Experts experts, Pick pick) {
+    float *row =
+        op->kind == OP_EXPERT_UP
+            ? cpu_row(cpu, op->output, pick.row)
+            : cpu->expert_outputs + (size_t)pick.row * experts.chosen_count * experts.row_count;
+    return row + pick.rank * experts.row_count;
+}
+
+static void add_outputs(const Cpu *cpu, const Op *op, Experts experts, int row) {
+    const float *shares = cpu_row(cpu, op->routes, row) + experts.chosen_count;
+    float *output = cpu_row(cpu, op->output, row);
+    if (!op->accumulate) memset(output, 0, experts.row_count * sizeof(float));
+    for (int rank = 0; rank < experts.chosen_count; rank++) {
+        cpu->kernels->blend((Lanes *)output, 1,
+                            (Lanes *)pick_output(cpu, op, experts, (Pick){row, rank}), shares[rank],
+                            1, experts.row_count / PANEL_ROWS);
+    }
+}
+
+void cpu_experts(CpuWorker *worker, const Op *op, int row_count) {
+    const Cpu *cpu = worker->cpu;
+    Experts experts = op_experts(cpu->program, op);
+    Pick *picks = ((Scratch *)worker->scratch)->picks;
+    Chunk *chunks = (Chunk *)(picks + row_count * experts.chosen_count);
+    int chunk_count = sort_rows(cpu, op, row_count, picks, chunks);
+    int panel_count = experts.row_count / PANEL_ROWS;
+    int group_panels = cpu_task_panels(cpu, panel_count * chunk_count);
+    int group_count = DIVIDE_UP(panel_count, group_panels), index;
+    Op product = *op;
+    product.accumulate = false;
+    for (Tasks tasks = tasks_begin(worker, chunk_count * group_count);
+         tasks_next(&tasks, &index);) {
+        const Chunk *chunk = &chunks[index / group_count];
+        int panel = index % group_count * group_panels;
+        MatmulTask task = {.first_panel = chunk->expert * panel_count + panel,
+                           .panel_count = MIN(group_panels, panel_count - panel),
+                           .row_count = chunk->pick_count,
+                           .batch_row_count = row_count,
+                           .picks = picks + chunk->first_pick,
+                           .takes_parts = op->kind == OP_EXPERT_DOWN};
+        cpu_multiply_task(worker, op, &task);
+        for (int i = 0; i < task.row_count; i++) {
+            cpu_finish_rows(worker, &product, &task, i, 1,
+                            pick_output(cpu, op, experts, task.picks[i]) + panel * PANEL_ROWS);
+        }
+    }
+    if (op->kind == OP_EXPERT_UP) return;
+    workers_barrier(cpu->pool);
+    for (Tasks tasks = tasks_begin(worker, row_count); tasks_next(&tasks, &index);)
+        add_outputs(cpu, op, experts, index);
+}
