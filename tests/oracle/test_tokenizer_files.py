@@ -164,3 +164,40 @@ def test_runaway_steps_are_stopped(files):
     assert "makes this text too long" in files.refusal(files.write_folder(file), "a")
     file = tokenizer_json(pre_tokenizer=split(r"(a|aa)+\d"))
     assert "match limit" in files.refusal(files.write_folder(file), "a" * 200)
+
+
+@pytest.mark.parametrize("kind", ["gguf", "folder"])
+@pytest.mark.parametrize(
+    ("ends", "others"),
+    [
+        ("<|return|> <|call|>", "<|end|> <|start|> <|channel|> <|constrain|> <|message|>"),
+        ("<turn|> <|tool_response> <eos>", '<|turn> <|channel> <channel|> <|tool_call> <|"|>'),
+        ("<end_of_turn> <eos>", "<start_of_turn>"),
+        ("<|end|>", "<|user|> <|assistant|> <|system|>"),
+    ],
+)
+def test_markers_of_a_family_are_right_whatever_its_files_say(files, kind, ends, others):
+    """These files call every marker plain text, and end on the wrong one."""
+    tokens = [*TOKENS[:7], *others.split(), *ends.split()]
+    markers = range(7, len(tokens))
+    if kind == "gguf":
+        types = SENTENCEPIECE["token_type"][:7] + [4] * len(markers)
+        keys = {"tokens": tokens, "token_type": types, "scores": [0.0] * len(tokens)}
+        model = files.write_gguf(model="llama", eot_token_id=7, **keys)
+    else:
+        vocabulary = {token: index for index, token in enumerate(tokens)}
+        added = [{"id": index, "content": tokens[index]} for index in markers]
+        file = tokenizer_json({"vocab": vocabulary}, added_tokens=added)
+        model = files.write_folder(file, config={"text_config": {"eos_token_id": [2, 7]}})
+    description = files.describe(model)
+    assert [tokens[index] for index in description["end"]] == ["</s>", *ends.split()]
+    assert set(markers) <= set(description["control"])
+
+
+def test_gemma4_gguf_merges_by_its_list_and_always_has_a_bos(files):
+    tokens = [*TOKENS[:7], "▁a", "\n", "\n\n", "<0xC3>", "<0xA9>"]
+    keys = {"tokens": tokens, "token_type": [3] * 3 + [1] * 7 + [6] * 2, "bos_token_id": 1}
+    merges = ["▁ a", "a b", "\n \n"]
+    model = files.write_gguf(model="gemma4", merges=merges, add_bos_token=False, **keys)
+    assert files.encode(model, ["ab ab\n\né"], add_special=True) == [[1, 6, 7, 5, 9, 10, 11]]
+    assert files.describe(model)["pieces"][7:] == [b" a", b"\n", b"\n\n", b"\xc3", b"\xa9"]

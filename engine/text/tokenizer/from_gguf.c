@@ -214,6 +214,13 @@ static void strip_like_phi3(Tokenizer *tokenizer) {
     }
 }
 
+static bool add_space_steps(Tokenizer *tokenizer, bool adds_space, Error *error) {
+    Step prepend = {.kind = STEP_PREPEND, .text = TEXT(SPACE_MARK)};
+    Step replace = {.kind = STEP_REPLACE, .text = TEXT(SPACE_MARK)};
+    return (!adds_space || tokenizer_add_step(tokenizer, prepend, error)) &&
+           tokenizer_add_pattern_step(tokenizer, replace, TEXT(" "), true, error);
+}
+
 static bool read_sentencepiece(Tokenizer *tokenizer, const Json *metadata, Error *error) {
     enum { USUAL_UNKNOWN, USUAL_BOS, USUAL_EOS };
     Vocabulary *vocabulary = &tokenizer->vocabulary;
@@ -232,12 +239,23 @@ static bool read_sentencepiece(Tokenizer *tokenizer, const Json *metadata, Error
     vocabulary->unknown = read_id(tokenizer, metadata, KEY("unknown_token_id"), USUAL_UNKNOWN);
     if (text_is(json_text(json_get(metadata, "general.architecture")), "phi3"))
         strip_like_phi3(tokenizer);
+    return add_space_steps(tokenizer, read_switch(metadata, KEY("add_space_prefix"), true), error);
+}
 
-    Step prepend = {.kind = STEP_PREPEND, .text = TEXT(SPACE_MARK)};
-    Step replace = {.kind = STEP_REPLACE, .text = TEXT(SPACE_MARK)};
-    return (!read_switch(metadata, KEY("add_space_prefix"), true) ||
-            tokenizer_add_step(tokenizer, prepend, error)) &&
-           tokenizer_add_pattern_step(tokenizer, replace, TEXT(" "), true, error);
+// SentencePiece's spellings, with a list of merges in place of scores.
+static bool read_gemma4(Tokenizer *tokenizer, const Json *metadata, Error *error) {
+    Vocabulary *vocabulary = &tokenizer->vocabulary;
+    if (!read_tokens(tokenizer, metadata, error) ||
+        !tokenizer_add_merges(tokenizer, json_get(metadata, KEY("merges")), error) ||
+        !read_frames(tokenizer, metadata, NO_TOKEN, NO_TOKEN, true, error))
+        return false;
+    vocabulary->byte_fallback = vocabulary->fuse_unknown = true;
+    vocabulary->unknown = read_id(tokenizer, metadata, KEY("unknown_token_id"), NO_TOKEN);
+    // The model needs its BOS, which the first files that were published turn off.
+    bool lacks_bos = !tokenizer->before.count && tokenizer->bos != NO_TOKEN;
+    return (!lacks_bos ||
+            tokenizer_add_to_frame(tokenizer, &tokenizer->before, tokenizer->bos, error)) &&
+           add_space_steps(tokenizer, false, error);
 }
 
 static void mark_end_tokens(Tokenizer *tokenizer, const Json *metadata) {
@@ -260,15 +278,17 @@ static void mark_end_tokens(Tokenizer *tokenizer, const Json *metadata) {
 bool tokenizer_read_gguf(Tokenizer *tokenizer, const Json *metadata, Error *error) {
     Text model = json_text(json_get(metadata, KEY("model")));
     if (!model.size) return error_set(error, ERROR_INVALID, KEY("model") " is missing");
-    bool byte_level = text_is(model, "gpt2");
-    if (!byte_level && !text_is(model, "llama"))
+    __auto_type read = text_is(model, "gpt2")     ? read_byte_level
+                       : text_is(model, "llama")  ? read_sentencepiece
+                       : text_is(model, "gemma4") ? read_gemma4
+                                                  : NULL;
+    if (!read)
         return error_set(error, ERROR_UNSUPPORTED,
                          "the tokenizer model \"%.*s\"%s is not supported", TEXT_ARGS(model),
                          text_is(model, "bert") ? " (WordPiece)"
                          : text_is(model, "t5") ? " (Unigram)"
                                                 : "");
-    if (!(byte_level ? read_byte_level : read_sentencepiece)(tokenizer, metadata, error))
-        return false;
+    if (!read(tokenizer, metadata, error)) return false;
     mark_end_tokens(tokenizer, metadata);
     return true;
 }

@@ -64,6 +64,8 @@ struct Tokenizer {
 // These two fill in all but the pieces and the AddedTokens.
 bool tokenizer_read_gguf(Tokenizer *tokenizer, const Json *metadata, Error *error);
 bool tokenizer_read_folder(Tokenizer *tokenizer, const Checkpoint *checkpoint, Error *error);
+// Makes the control and end tokens of a known family what they are, whatever its files say.
+void tokenizer_correct_markers(Tokenizer *tokenizer);
 // The steps that a tokenizer.json describes.
 bool tokenizer_read_steps(Tokenizer *tokenizer, const Json *file, Error *error);
 

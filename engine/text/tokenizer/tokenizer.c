@@ -83,6 +83,7 @@ static bool index_added_token(Tokenizer *tokenizer, int32_t id, Buffer *scratch,
 
 static bool finish(Tokenizer *tokenizer, Error *error) {
     tokenizer_add_flags(tokenizer, tokenizer->eos, TOKEN_END);
+    tokenizer_correct_markers(tokenizer);
     bool byte_level = false;
     for (size_t i = 0; i < tokenizer->step_count; i++)
         byte_level |= tokenizer->steps[i].kind == STEP_SPELL_BYTES;
