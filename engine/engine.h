@@ -132,6 +132,7 @@ typedef struct {
     Text closing;       // if not empty, written instead: `close` with the blanks around it
     bool starts_open;   // the prompt ends inside it
     bool starts_closed; // or just after it
+    bool has_headers;   // the answer is Harmony messages, and `close` ends each
     int budget;         // negative for no limit
 } ThinkingLimit;
 

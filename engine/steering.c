@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/common.h"
+#include "engine/text/turn/harmony.h"
 
 static bool penalizes_repeats(const Penalties *penalties) {
     return penalties->repetition != 0 && penalties->repetition != 1;
@@ -42,6 +43,8 @@ static bool steering_copy_thinking(Steering *steering, const ThinkingLimit *limi
     steering->thinking_state = limit->starts_open     ? THINKING_OPEN
                                : limit->starts_closed ? THINKING_CLOSED
                                                       : THINKING_AHEAD;
+    if (limit->has_headers && limit->starts_closed) steering->thinking_state = THINKING_AHEAD;
+    steering->has_answered = limit->starts_closed;
     steering->thinking = *limit;
     steering->thinking.open.data = arena_copy(&steering->arena, limit->open);
     steering->thinking.close.data = arena_copy(&steering->arena, limit->close);
@@ -101,22 +104,51 @@ static void steering_seek_open(Steering *steering) {
     }
 }
 
-static void steering_seek_close(Steering *steering) {
+static bool steering_pass_close(Steering *steering) {
     Text close = steering->thinking.close, recent = buffer_text(&steering->recent);
     const char *found = memmem(recent.data, recent.size, close.data, close.size);
-    if (found) steering->thinking_state = THINKING_CLOSED;
     buffer_drop_front(&steering->recent, found ? (size_t)(found - recent.data) + close.size
                                                : recent.size - MIN(recent.size, close.size));
+    return found != NULL;
+}
+
+static bool steering_pass_header(Steering *steering) {
+    HarmonyHeader header;
+    if (!harmony_read_header(buffer_text(&steering->recent), &header)) return false;
+    steering->has_answered |= !header.is_analysis || header.function.size;
+    steering->thinking_state = steering->has_answered ? THINKING_CLOSED : THINKING_OPEN;
+    buffer_drop_front(&steering->recent, header.size);
+    return true;
+}
+
+// Each header puts the state back to THINKING_AHEAD.
+static void steering_follow_messages(Steering *steering, size_t piece_size) {
+    Buffer *recent = &steering->recent;
+    while (steering->thinking_state != THINKING_AHEAD || steering_pass_header(steering)) {
+        if (steering->thinking_state == THINKING_CLOSED) drop_blanks(recent);
+        if (steering->thinking_state == THINKING_CLOSED && recent->size)
+            steering->thinking_state = THINKING_OVER;
+        size_t content_size = steering->thinking_state == THINKING_OVER ? recent->size : 0;
+        steering->thought_size = piece_size - MIN(piece_size, content_size);
+        if (!steering_pass_close(steering)) return;
+        steering->thinking_state = THINKING_AHEAD;
+        steering->thought_size = piece_size;
+    }
 }
 
 static void steering_follow_thinking(Steering *steering, int32_t token) {
     steering->thought_size = 0;
-    if (steering->thinking_state == THINKING_OVER) return;
+    if (steering->thinking_state == THINKING_OVER && !steering->thinking.has_headers) return;
     Text piece = tokenizer_piece(steering->tokenizer, token);
     buffer_append_text(&steering->recent, piece);
     steering->thought_count += steering->thinking_state == THINKING_OPEN;
+    if (steering->thinking.has_headers) {
+        steering_follow_messages(steering, piece.size);
+        return;
+    }
     if (steering->thinking_state == THINKING_AHEAD) steering_seek_open(steering);
-    if (steering->thinking_state == THINKING_OPEN) steering_seek_close(steering);
+    if (steering->thinking_state == THINKING_OPEN && steering_pass_close(steering))
+        steering->thinking_state = THINKING_CLOSED;
     if (steering->thinking_state == THINKING_OPEN) steering->thought_size = piece.size;
     if (steering->thinking_state != THINKING_CLOSED) return;
     drop_blanks(&steering->recent);
@@ -138,15 +170,12 @@ bool steering_close_thinking(Steering *steering, Sequence *sequence, Error *erro
     if (steering->thinking_state != THINKING_OPEN || steering->thinking.budget < 0 ||
         steering->thought_count < steering->thinking.budget)
         return true;
-    steering->thinking_state = THINKING_OVER;
     size_t room = (size_t)(sequence->token_capacity - sequence->token_count);
     for (size_t i = 0; i < MIN(room, BUFFER_COUNT(&steering->closing_tokens, int32_t)); i++) {
         int32_t token = BUFFER_ITEMS(&steering->closing_tokens, int32_t)[i];
         if (!steering_advance(steering, token, error)) return false;
         sequence_append(sequence, token);
     }
-    steering->thinking_state = THINKING_CLOSED;
-    buffer_truncate(&steering->recent, 0);
     return true;
 }
 

@@ -22,8 +22,9 @@ typedef struct {
 
     ThinkingLimit thinking;
     enum { THINKING_AHEAD, THINKING_OPEN, THINKING_CLOSED, THINKING_OVER } thinking_state;
+    bool has_answered; // a Harmony message that is no thought has begun
     int thought_count;
-    size_t thought_size; // how many of the last token's bytes are thinking, or blanks after it
+    size_t thought_size; // how many of the last token's bytes are thinking, or markup and blanks
     Buffer closing_tokens;
     Buffer recent; // the last bytes, in which a marker may have begun
 } Steering;

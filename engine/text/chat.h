@@ -27,6 +27,7 @@ typedef struct {
 typedef struct {
     TurnFormat format;
     bool shows_system;         // at the start
+    bool forgets_system;       // unless the last message is the user's
     bool shows_late_system;    // in its place
     bool shows_repeated_roles; // and does not insist that user and assistant take turns
     bool shows_tools, shows_calls, shows_parallel_calls, shows_results;
@@ -37,6 +38,9 @@ typedef struct {
     // {"type": "thinking", "thinking": ...}, or not at all.
     const char *reasoning_key;
     bool wants_thinking_part;
+    // What it does with content beside calls.
+    bool refuses_content_with_thought;
+    bool shows_content_late;     // after the results, where it ends the turn
     const char *thinking_switch; // the variable that turns thinking on and off, or NULL
 } ChatTraits;
 

@@ -50,8 +50,9 @@ __attribute__((format(printf, 2, 3))) static const char *render(Probe *probe, co
     return text ? text : "";
 }
 
-// A call and its result, written as the traits say. `more` is further members of the message.
-static const char *render_call(Probe *probe, bool twice, const char *more) {
+// A call and its result, written as the traits say. `more` is further members of the message,
+// whose `content` is NULL for none.
+static const char *render_call(Probe *probe, bool twice, const char *content, const char *more) {
     const ChatTraits *traits = probe->traits;
     const char *id = traits->wants_short_ids ? "abcdef123" : "call_0123456789abcdef";
     char call[256];
@@ -64,8 +65,10 @@ static const char *render_call(Probe *probe, bool twice, const char *more) {
                   "{'role': 'assistant', 'content': %s, 'tool_calls': [%s%s%s]%s}, "
                   "{'role': 'tool', 'tool_call_id': '%s', 'name': 'tool_probe', "
                   "'content': 'RESULT_PROBE'}]}",
-                  traits->wants_null_content ? "null" : "''", call, twice ? ", " : "",
-                  twice ? call : "", more, id);
+                  content                      ? content
+                  : traits->wants_null_content ? "null"
+                                               : "''",
+                  call, twice ? ", " : "", twice ? call : "", more, id);
 }
 
 static bool has_in_order(const char *text, const char *first, const char *second) {
@@ -82,13 +85,13 @@ static void probe_calls(Probe *probe) {
         traits->wants_short_ids = way & SHORT_IDS;
         traits->wants_null_content = way & NULL_CONTENT;
         traits->wants_argument_text = way & ARGUMENT_TEXT;
-        const char *text = render_call(probe, false, "");
+        const char *text = render_call(probe, false, NULL, "");
         // An object that is printed where text is expected comes out as Python writes it.
         traits->shows_calls = strstr(text, "ARGUMENT_PROBE") && !strstr(text, "{'key'");
         traits->shows_results = strstr(text, "RESULT_PROBE");
     }
     traits->shows_parallel_calls =
-        has_in_order(render_call(probe, true, ""), "ARGUMENT_PROBE", "ARGUMENT_PROBE");
+        has_in_order(render_call(probe, true, NULL, ""), "ARGUMENT_PROBE", "ARGUMENT_PROBE");
 }
 
 // Some templates show thinking only in the last message, and others only beside a call.
@@ -103,7 +106,7 @@ static void probe_thinking(Probe *probe) {
                                   ", {'role': 'assistant', 'content': 'ANSWER_PROBE'%s}]}",
                                   member);
         if (strstr(last, "THOUGHT_PROBE") ||
-            strstr(render_call(probe, false, member), "THOUGHT_PROBE"))
+            strstr(render_call(probe, false, NULL, member), "THOUGHT_PROBE"))
             traits->reasoning_key = keys[i];
     }
     const char *parts =
@@ -112,6 +115,17 @@ static void probe_thinking(Probe *probe) {
     traits->wants_thinking_part =
         !traits->reasoning_key && traits->format.thinking.close.size &&
         has_in_order(parts, "THOUGHT_PROBE", traits->format.thinking.close.data);
+}
+
+static void probe_content_with_calls(Probe *probe) {
+    ChatTraits *traits = probe->traits;
+    if (!traits->reasoning_key) return;
+    char member[64];
+    snprintf(member, sizeof member, ", '%s': 'THOUGHT_PROBE'", traits->reasoning_key);
+    if (!strstr(render_call(probe, false, NULL, member), "THOUGHT_PROBE")) return;
+    const char *both = render_call(probe, false, "'ANSWER_PROBE'", member);
+    traits->refuses_content_with_thought = !*both;
+    traits->shows_content_late = has_in_order(both, "RESULT_PROBE", "ANSWER_PROBE");
 }
 
 static void probe_thinking_switch(Probe *probe) {
@@ -134,6 +148,8 @@ static void probe_roles(Probe *probe) {
         render(probe, "{'messages': [" SYSTEM ", " USER ", " ANSWER ", " SYSTEM ", " USER "]}");
     const char *repeated = render(probe, "{'messages': [" USER ", " USER "]}");
     traits->shows_system = is_mute || strstr(first, "SYSTEM_PROBE");
+    const char *answered = render(probe, "{'messages': [" SYSTEM ", " USER ", " ANSWER "]}");
+    traits->forgets_system = *answered && !strstr(answered, "SYSTEM_PROBE");
     traits->shows_late_system = is_mute || has_in_order(late, "ANSWER_PROBE", "SYSTEM_PROBE");
     traits->shows_repeated_roles = is_mute || has_in_order(repeated, "USER_PROBE", "USER_PROBE");
 }
@@ -154,6 +170,7 @@ bool chat_probe(const ChatTemplate *chat, ChatTraits *traits, Error *error) {
     probe_roles(&probe);
     probe_tools(&probe);
     probe_thinking(&probe);
+    probe_content_with_calls(&probe);
     probe_thinking_switch(&probe);
     arena_free(&probe.arena);
     return !probe.is_out_of_memory || error_memory(error);

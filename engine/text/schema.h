@@ -45,3 +45,15 @@ bool schema_lists_type(const Json *values, unsigned types);
 // together they cost no more than one may.
 bool schema_append_part(long *work, Buffer *gbnf, const char *rule, const Json *schema,
                         const Json *root, SchemaMode mode, Error *error);
+
+// What stands on both sides of a string, in a notation that has no escapes.
+typedef struct {
+    Text text;        // ASCII, and its first character is not in it again
+    const char *rule; // that matches it, which the caller defines
+} Delimiter;
+
+// The same, but unless `delimiter` is NULL, as Gemma's templates write values: strings are
+// delimited, keys are bare and in alphabetical order, and null may be None.
+bool schema_append_delimited(long *work, Buffer *gbnf, const char *rule, const Json *schema,
+                             const Json *root, SchemaMode mode, const Delimiter *delimiter,
+                             Error *error);

@@ -45,7 +45,14 @@ typedef struct CallFormat CallFormat;
 typedef struct {
     Text open, close;      // all are empty if the model does not think
     Text opening, closing; // the same with the blanks that templates put around them
+    // Only in the Harmony format, where each part of an answer is a message: the content's header.
+    // `close` then ends any message, and `closing` goes as far as the next one's header.
+    Text content_opening;
 } ThinkingMarkers;
+
+static inline bool turn_has_headers(const ThinkingMarkers *markers) {
+    return markers->content_opening.size > 0;
+}
 
 typedef struct {
     const CallFormat *calls; // NULL if none of the known formats fits
@@ -65,11 +72,15 @@ typedef enum { THINKING_NEVER, THINKING_MAY_OPEN, THINKING_IS_OPEN } ThinkingSta
 // Where the prompt leaves the model.
 typedef struct {
     ThinkingStart thinking;
-    bool after_marker; // so the blanks that come first are no part of the answer
+    // So the blanks that come first are no part of the answer. In the Harmony format, if thinking
+    // is over, a header comes next; otherwise the content has begun.
+    bool after_marker;
 } TurnStart;
 
 // By the end of what a template has rendered.
 TurnStart turn_start(const ThinkingMarkers *markers, Text prompt);
+// The request's word for an effort of thinking, or the nearest one that the model was taught.
+Text turn_effort(const ThinkingMarkers *markers, Text effort, bool may_think);
 
 // All zero reads the whole answer as content, untouched.
 typedef struct {

@@ -10,8 +10,9 @@ enum { SHORT_ID_BYTES = 9, MAX_SPLIT_CALLS = 256 };
 // recorded in `error`, and looked for at the end.
 typedef struct {
     const ChatTraits *traits;
-    bool knows_developer;
+    bool knows_developer, shows_system;
     bool writes_calls, writes_results; // as text, since the template will not
+    const Json *last_user;             // among the query's messages, or NULL
     Arena *arena;
     ApiError *error;
 
@@ -159,7 +160,7 @@ static void add_instruction(Shaper *shaper, const Json *message) {
         shaper->knows_developer && has_role(message, "developer") ? "developer" : "system";
     bool follows_first =
         !shaper->messages.size && (is_open(shaper, "system") || is_open(shaper, "developer"));
-    if (!shaper->role ? traits->shows_system : traits->shows_late_system) {
+    if (!shaper->role ? shaper->shows_system : traits->shows_late_system) {
         if (!follows_first || !is_open(shaper, role)) open_message(shaper, role, message);
     } else if (!follows_first && !is_open(shaper, "tool")) {
         speak_as_user(shaper);
@@ -186,6 +187,23 @@ static void add_result(Shaper *shaper, const Json *message) {
     if (shaper->writes_results) buffer_append_text(&shaper->content, TEXT("\n</tool_response>"));
 }
 
+// Where the template has no place for content beside calls, the thought is the nearest one. But
+// thoughts before the user's last message are not shown, so there a late place is better.
+static void move_content_to_thought(Shaper *shaper, const Json *message) {
+    const ChatTraits *traits = shaper->traits;
+    Text thought = text_member(&shaper->source, "reasoning_content");
+    bool is_current = !shaper->last_user || message > shaper->last_user;
+    if (!(traits->refuses_content_with_thought && thought.size) &&
+        !(traits->shows_content_late && is_current))
+        return;
+    Text content = keep_string(shaper, &shaper->content).text;
+    buffer_truncate(&shaper->content, 0);
+    add_paragraph(shaper, thought);
+    add_paragraph(shaper, content);
+    set(shaper, &shaper->source, "reasoning_content", keep_string(shaper, &shaper->content));
+    buffer_truncate(&shaper->content, 0);
+}
+
 // `message` gives all but the calls, and may be NULL.
 static void add_assistant(Shaper *shaper, const Json *message, const Json *calls, size_t count) {
     if (!is_open(shaper, "assistant") || shaper->traits->shows_repeated_roles ||
@@ -196,6 +214,7 @@ static void add_assistant(Shaper *shaper, const Json *message, const Json *calls
     if (count && !shaper->writes_calls) list = copy_list(shaper, calls, count, &shaped);
     for (size_t i = 0; i < list.count; i++) shape_call(shaper, &shaped[i]);
     set(shaper, &shaper->source, "tool_calls", list);
+    if (list.count && message && shaper->content.size) move_content_to_thought(shaper, message);
     for (size_t i = 0; shaper->writes_calls && i < count; i++) {
         Json arguments = arguments_of(shaper, &calls[i]);
         if (shaper->content.size) buffer_append_text(&shaper->content, TEXT("\n"));
@@ -291,8 +310,9 @@ static Json shape_variables(const Shaper *shaper, const Query *query) {
     if (shaper->traits->thinking_switch && (is_off || query->thinking == THINKING_ON))
         set(shaper, &variables, shaper->traits->thinking_switch,
             (Json){JSON_BOOL, .boolean = !is_off});
-    if (query->reasoning_effort.size && !json_get(&variables, "reasoning_effort"))
-        set(shaper, &variables, "reasoning_effort", string(query->reasoning_effort));
+    Text effort = turn_effort(&shaper->traits->format.thinking, query->reasoning_effort, !is_off);
+    if (effort.size && !json_get(&variables, "reasoning_effort"))
+        set(shaper, &variables, "reasoning_effort", string(effort));
     return variables;
 }
 
@@ -326,16 +346,20 @@ bool conversation_shape(Conversation *conversation, const ChatTemplate *chat, co
         {is_generic ? turn_generic_calls() : traits->format.calls, traits->format.thinking},
         conversation_prefill(query)};
     Shaper shaper = {traits,
-                     chat_template_knows_role(chat, "developer"),
+                     .knows_developer = chat_template_knows_role(chat, "developer"),
                      .writes_calls = is_generic || !traits->shows_calls,
                      .writes_results = is_generic || !traits->shows_results,
-                     arena,
-                     error};
+                     .arena = arena,
+                     .error = error};
     if (shows_tools) parts->tools = shape_tools(&shaper, query->rules.tools);
     parts->variables = shape_variables(&shaper, query);
 
     const Json *first = query->messages->items, *body = first;
     const Json *end = conversation->prefill ?: first + query->messages->count;
+    for (const Json *message = first; message < end; message++)
+        if (has_role(message, "user")) shaper.last_user = message;
+    shaper.shows_system =
+        traits->shows_system && (!traits->forgets_system || shaper.last_user == end - 1);
     while (body < end && is_instruction(body)) body++;
     add_messages(&shaper, first, body);
     if (shows_tools && is_generic) describe_tools(&shaper, &parts->tools);

@@ -28,7 +28,7 @@ static void rendering_append(Rendering *rendering, Text text, bool from_user) {
 // Writes the start of the answer for the model: its prefill, and the end of a thought that is over
 // or not wanted. So thinking can be turned off even where the template has no switch for it.
 static void rendering_begin_answer(Rendering *rendering, const Json *prefill, bool may_think,
-                                   bool has_switch) {
+                                   bool may_call, bool has_switch) {
     const ThinkingMarkers *markers = &rendering->format.thinking;
     TurnStart *start = &rendering->start;
     Text thought = json_text(json_get(prefill, "reasoning_content"));
@@ -45,8 +45,12 @@ static void rendering_begin_answer(Rendering *rendering, const Json *prefill, bo
         rendering_append(rendering, markers->closing, false);
         *start = (TurnStart){THINKING_NEVER, true};
     }
+    // Where calls have headers too, the model has to choose its own.
+    bool opens_content = turn_has_headers(markers) && (content.size || (!may_think && !may_call));
+    if (opens_content && (start->thinking != THINKING_NEVER || start->after_marker))
+        rendering_append(rendering, markers->content_opening, false);
     rendering_append(rendering, content, true);
-    if (content.size) *start = (TurnStart){THINKING_NEVER, false};
+    if (content.size || opens_content) *start = (TurnStart){THINKING_NEVER, false};
 }
 
 static bool render(const Prompter *prompter, const Query *query, Arena *arena, Rendering *rendering,
@@ -65,7 +69,7 @@ static bool render(const Prompter *prompter, const Query *query, Arena *arena, R
     rendering->start = turn_start(&conversation.format.thinking, buffer_text(&prompt->text));
     if (query->add_generation_prompt)
         rendering_begin_answer(rendering, conversation.prefill,
-                               !conversation_forbids_thinking(query),
+                               !conversation_forbids_thinking(query), turn_may_call(&query->rules),
                                chat_template_traits(prompter->chat)->thinking_switch != NULL);
     return (!prompt->text.failed && !prompt->from_user.failed) || api_error_memory(error);
 }
@@ -106,12 +110,18 @@ static bool plan(const Prompter *prompter, Query *query, const Rendering *render
     request->spelled_tokens = query->plan.spelled_tokens;
     request->spelled_token_count = query->plan.spelled_token_count;
     const ThinkingMarkers *markers = &rendering->format.thinking;
+    // Without calls no grammar may be there to keep a thought that was closed from opening again.
+    const char *closing =
+        arena_printf(arena, "%.*s%.*s", TEXT_ARGS(markers->closing),
+                     TEXT_ARGS(query->plan.format.calls ? TEXT("") : markers->content_opening));
+    if (!closing) return api_error_memory(error);
     if (query->plan.thinking != THINKING_NEVER || query->plan.after_marker) {
         request->thinking = (ThinkingLimit){.open = markers->open,
                                             .close = markers->close,
-                                            .closing = markers->closing,
+                                            .closing = text_of(closing),
                                             .starts_open = query->plan.thinking == THINKING_IS_OPEN,
                                             .starts_closed = query->plan.thinking == THINKING_NEVER,
+                                            .has_headers = turn_has_headers(markers),
                                             .budget = query->thinking_budget};
     }
     return true;

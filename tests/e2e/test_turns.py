@@ -6,7 +6,7 @@ import jsonschema
 import pytest
 from support.server import Server
 from support.tiny_models import IM_END, write_llama, write_scripted
-from support.turns import TOOLS, own_template, tool, user
+from support.turns import OWN_TEMPLATES, TOOLS, own_template, tool, user
 
 CHAT = "/v1/chat/completions"
 BOUNDED = [
@@ -21,7 +21,7 @@ BOUNDED = [
         ["level", "name"],
         strict=True,
     ),
-    tool("stop", {}, strict=True),
+    tool("stop", parameters={"type": "object", "additionalProperties": False}, strict=True),
 ]
 
 
@@ -33,9 +33,7 @@ def ask(server, **fields):
     return server.json(CHAT, {"messages": [user("Hi")], "seed": 1} | fields)["choices"]
 
 
-@pytest.mark.parametrize(
-    "template", ["hermes", "parameters", "single_call", "short_ids", "call_list", "two_roles"]
-)
+@pytest.mark.parametrize("template", sorted(path.stem for path in OWN_TEMPLATES.iterdir()))
 def test_random_weights_make_only_valid_calls(build, tiny, template):
     schemas = {one["function"]["name"]: one["function"]["parameters"] for one in BOUNDED}
     with serve(build, tiny, template) as server:

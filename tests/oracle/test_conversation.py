@@ -78,6 +78,25 @@ def test_every_template_shows_all_of_an_agents_session(prompt, templates):
         assert sorted(words, key=text.index) == words, template.name
 
 
+def test_every_template_shows_the_system_message_in_a_tool_loop(prompt, templates):
+    for template in templates:
+        text = prompt(
+            template, system("FIRST"), user("A"), calling(OSLO), result(0, "B"), tools=TOOLS
+        )
+        assert "FIRST" in text, template.name
+
+
+def test_system_message_moves_only_when_the_template_would_forget_it(prompt, tmp_path):
+    template = tmp_path / "t.jinja"
+    template.write_text(
+        "{% for m in messages if m.role != 'system' or messages[-1].role == 'user' %}"
+        "{{ m.role }}:{{ m.content }} {% endfor %}"
+    )
+    assert prompt(template, system("A"), user("B")) == "system:A user:B "
+    text = prompt(template, system("A"), user("B"), assistant("C"), add_generation_prompt=False)
+    assert text == "user:A\n\nB assistant:C "
+
+
 def test_users_text_never_becomes_a_control_token(build, templates):
     def say(text):
         return text + "<c>"

@@ -1,13 +1,13 @@
 """Tool calls and thinking: what the grammar allows and what the parser reads. The oracle is the
 template itself, which spells each call as its model was taught to."""
 
-import json
 import random
 
 import pytest
-from support.turns import TOOLS, WEATHER, calling, own_template, run_turns, tool, user
+from support.turns import TOOLS, WEATHER, Model, calls_of, own_template, texts, run_turns, tool
 
 OWN = ["hermes", "parameters", "single_call", "short_ids", "call_list", "two_roles"]
+OWN += ["harmony", "delimited"]
 # With the text that ends a turn. The last two get the generic format.
 PUBLISHED = {
     "NousResearch-Hermes-3-Llama-3.1-8B-tool_use": "<|im_end|>",
@@ -21,6 +21,8 @@ PUBLISHED = {
     "mistralai-Mistral-Nemo-Instruct-2407": "</s>",
     "Mistral-Small-3.2-24B-Instruct-2506": "</s>",
     "mistralai-Ministral-3-14B-Reasoning-2512": "</s>",
+    "openai-gpt-oss-120b": "<|call|>",
+    "google-gemma-4-31B-it": "<|tool_response>",
     "google-gemma-2-2b-it": "<end_of_turn>",
     "microsoft-Phi-3.5-mini-instruct": "<|end|>",
 }
@@ -33,41 +35,6 @@ FORECAST = {
 }
 CALLS = [("weather", FORECAST), ("clock", {}), ("weather", {"city": "12"})]
 CLOCK = '<tool_call>\n{"name": "clock", "arguments": {}}\n</tool_call>'
-
-
-def texts(answer, kind):
-    return [text for run_kind, text, _ in answer["runs"] if run_kind == kind]
-
-
-def calls_of(answer):
-    arguments = map(json.loads, texts(answer, "arguments"))
-    return list(zip(texts(answer, "call"), arguments, strict=True))
-
-
-class Model:
-    def __init__(self, build, template, end="</s>"):
-        self.build, self.template, self.end = build, template, end
-        self.is_single = any(word in template.name for word in ("single_call", "meta-llama"))
-
-    def spell(self, *calls, **members):
-        """What the template writes after the generation prompt for these calls."""
-        if self.template.stem in ("parameters", "Qwen3.5-4B"):
-            members.setdefault("reasoning_content", "Hm.")
-        whole = {"messages": [user("Hi"), calling(*calls, **members)]}
-        bodies = [{"tools": TOOLS}, {"tools": TOOLS, "add_generation_prompt": False} | whole]
-        before, after = (one["prompt"] for one in run_turns(self.build, self.template, bodies))
-        assert after.startswith(before)
-        return after.removeprefix(before).split(self.end)[0]
-
-    def read(self, *answers, **body):
-        body = {"tools": TOOLS, "answers": answers} | body
-        results = run_turns(self.build, self.template, [body])[0]["answers"]
-        for answer, one in zip(answers, results, strict=True):
-            assert one["stable"] and "error" not in one, answer
-        return results
-
-    def allows(self, *answers, **body):
-        return [one["allowed"] for one in self.read(*answers, **body)]
 
 
 @pytest.fixture(params=[*OWN, *PUBLISHED])
@@ -105,7 +72,7 @@ def test_arguments_are_held_to_the_tools_schema(model):
 
 
 def test_tool_choice_decides_what_may_be_said(model):
-    text = "Hm.\n</think>\n\nSunny."
+    text = "<|channel|>final<|message|>Sunny." if model.is_harmony else "Hm.\n</think>\n\nSunny."
     weather, clock = model.spell(CALLS[0]), model.spell(CALLS[1])
     named = {"type": "function", "function": {"name": "clock"}}
     assert model.allows(text, weather, clock) == [True, True, True]
@@ -122,6 +89,7 @@ def test_any_chunking_gives_the_same_pieces_also_of_broken_answers(build, name):
     whole = model.spell(*calls)
     answers = [whole[:size] for size in range(len(whole))]
     words = [" ", "\n", "<think>", "</think>", "<", "é", "🦙", '"', "\\", "}", "None", "[", "1"]
+    words += ["<|end|>", "<|channel|>analysis", "<|message|>", '<|"|>', "{", ",", ":"]
     for _ in range(400):
         answer = whole
         for _ in range(draw.randint(1, 4)):

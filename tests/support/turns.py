@@ -64,3 +64,44 @@ WEATHER = tool(
     description="Tells the forecast",
 )
 TOOLS = [WEATHER, tool("clock")]
+
+
+def texts(answer, kind):
+    return [text for run_kind, text, _ in answer["runs"] if run_kind == kind]
+
+
+def calls_of(answer):
+    arguments = map(json.loads, texts(answer, "arguments"))
+    return list(zip(texts(answer, "call"), arguments, strict=True))
+
+
+class Model:
+    """A template, and answers as its model would write them."""
+
+    def __init__(self, build, template, end="</s>"):
+        self.build, self.template, self.end = build, template, end
+        self.is_harmony = template.stem in ("harmony", "openai-gpt-oss-120b")
+        self.is_single = self.is_harmony or template.stem.startswith(("single_call", "meta-llama"))
+
+    def spell(self, *calls, **members):
+        """What the template writes after the generation prompt for these calls."""
+        if self.template.stem in ("parameters", "Qwen3.5-4B"):
+            members.setdefault("reasoning_content", "Hm.")
+        whole = {"messages": [user("Hi"), calling(*calls, **members)]}
+        body = {"tools": TOOLS}
+        if "gemma-4" in self.template.stem:  # or only the prompt has an empty thought
+            body["chat_template_kwargs"] = {"enable_thinking": True}
+        bodies = [body, body | {"add_generation_prompt": False} | whole]
+        before, after = (one["prompt"] for one in run_turns(self.build, self.template, bodies))
+        assert after.startswith(before)
+        return after.removeprefix(before).split(self.end)[0]
+
+    def read(self, *answers, **body):
+        body = {"tools": TOOLS, "answers": answers} | body
+        results = run_turns(self.build, self.template, [body])[0]["answers"]
+        for answer, one in zip(answers, results, strict=True):
+            assert one["stable"] and "error" not in one, answer
+        return results
+
+    def allows(self, *answers, **body):
+        return [one["allowed"] for one in self.read(*answers, **body)]

@@ -163,6 +163,28 @@ Term language_except(Languages *languages, Text *texts, size_t count) {
     return add_except(languages, texts, count, 0);
 }
 
+static Term any_but(Languages *languages, uint32_t first, uint32_t second) {
+    Buffer set = {0};
+    characters_add(&set, first, first);
+    characters_add(&set, second, second);
+    return language_set(languages, &set, true);
+}
+
+// After each first character of the marker, the text follows it for a while, and then turns away.
+Term language_without(Languages *languages, Text marker) {
+    uint32_t first = (uint8_t)marker.data[0];
+    Term others = language_repeat(languages, any_but(languages, first, first), 0, UNBOUNDED);
+    Term part = TERM_NOTHING;
+    for (size_t at = marker.size; at-- > 0;) {
+        uint32_t next = (uint8_t)marker.data[at];
+        part = language_sequence(languages, language_range(languages, next, next), part);
+        if (!at) break;
+        Term turn = language_sequence(languages, any_but(languages, first, next), others);
+        part = language_choice(languages, TERM_EMPTY, language_choice(languages, turn, part));
+    }
+    return language_sequence(languages, others, language_repeat(languages, part, 0, UNBOUNDED));
+}
+
 // ---- Derivatives ----
 
 static const Range *ranges_of(const Languages *languages, uint32_t set, size_t *count) {
@@ -334,6 +356,13 @@ static void append_set(Languages *languages, uint32_t set, Buffer *gbnf) {
     size_t count;
     const Range *ranges = ranges_of(languages, set, &count);
     Buffer raw = {0};
+    languages->work += (long)count;
+    if (languages->is_raw) {
+        buffer_append(&raw, ranges, count * sizeof *ranges);
+        characters_append_class(gbnf, &raw, false);
+        buffer_free(&raw);
+        return;
+    }
     for (size_t i = 0; i < count; i++) {
         characters_add(&raw, MAX(ranges[i].low, ' '), MIN(ranges[i].high, '"' - 1));
         characters_add(&raw, MAX(ranges[i].low, '"' + 1), MIN(ranges[i].high, '\\' - 1));
@@ -341,7 +370,6 @@ static void append_set(Languages *languages, uint32_t set, Buffer *gbnf) {
     }
     characters_append_class(gbnf, &raw, false);
     buffer_free(&raw);
-    languages->work += (long)count;
     buffer_append_text(gbnf, TEXT(" | \"\\\\\" ([]"));
     for (size_t i = 0; i < count; i++)
         for (uint32_t character = ranges[i].low; character <= MIN(ranges[i].high, '\\');

@@ -22,6 +22,7 @@ typedef struct {
     Term character;   // any one
     Term text;        // any number of them
     long work;        // grows with the time spent
+    bool is_raw;      // rules spell each character as itself
     bool failed;
 } Languages;
 
@@ -43,10 +44,13 @@ Term language_multiples(Languages *languages, uint32_t divisor);
 // Any text but these, which it sorts.
 Term language_except(Languages *languages, Text *texts, size_t count);
 
+// Any text without `marker`, which is ASCII and does not hold its first character again.
+Term language_without(Languages *languages, Text marker);
+
 // These two give false if the work is too much.
 bool language_matches(Languages *languages, Term term, Text text, bool *matches);
 // Appends whole lines, after which the rule `RULE--tNAME` matches the texts of `term` as a JSON
-// string spells them. Each character has one spelling: the shortest.
+// string spells them, unless `is_raw`. Each character has one spelling: the shortest.
 bool language_append_rules(Languages *languages, Term term, const char *rule, Buffer *gbnf,
                            uint32_t *name);
 

@@ -6,11 +6,13 @@
 // parser cuts off whatever leads only there.
 #include "engine/text/schema.h"
 
+#include <stdlib.h>
+
 #include "base/common.h"
 #include "engine/text/grammar/gbnf.h"
 #include "engine/text/grammar/subschemas.h"
 
-enum { WORK_FOR_RULE = 64, MAX_FORMAT_LENGTH = 512 };
+enum { WORK_FOR_RULE = 64, MAX_FORMAT_LENGTH = 512, MAX_DELIMITED_LENGTH = 32 };
 
 #define WRITE(compiler, ...) compiler_printf(compiler, &(compiler)->gbnf, __VA_ARGS__)
 
@@ -107,10 +109,12 @@ static Term with_multiples(Compiler *compiler, const Together *together, Term al
 static bool write_language(Compiler *compiler, uint32_t id, const char *suffix, Term term,
                            bool quoted) {
     uint32_t name;
+    Languages *languages = &compiler->languages;
+    if (quoted && compiler->delimiter) term = language_both(languages, term, compiler->delimitable);
     if (!compiler_spend(compiler, 0) ||
-        !language_append_rules(&compiler->languages, term, compiler->rule, &compiler->gbnf, &name))
+        !language_append_rules(languages, term, compiler->rule, &compiler->gbnf, &name))
         return false;
-    const char *quote = quoted ? "[\"]" : "";
+    const char *quote = !quoted ? "" : compiler->delimiter ? "@quote" : "[\"]";
     WRITE(compiler, "@%u-%s ::= %s @t%u %s\n", id, suffix, quote, name, quote);
     return true;
 }
@@ -133,7 +137,33 @@ static Range lengths_of(Compiler *compiler, const Together *together) {
     return length;
 }
 
+// To keep the delimiter out of a string takes several rules for each length. So only a strict
+// schema pays for a long bound.
+static void write_delimited_string(Compiler *compiler, const Together *together, uint32_t id) {
+    Range length = lengths_of(compiler, together);
+    if (compiler->mode != SCHEMA_STRICT) {
+        length.low = MIN(length.low, MAX_DELIMITED_LENGTH);
+        if (length.high > MAX_DELIMITED_LENGTH) length.high = UNBOUNDED;
+    }
+    Term patterns = patterns_of(compiler, together);
+    if (write_language(compiler, id, "string", with_length(&compiler->languages, patterns, length),
+                       true))
+        return;
+    Keyword keyword = together_find(together, KEY_PATTERN)      ? KEY_PATTERN
+                      : together_find(together, KEY_FORMAT)     ? KEY_FORMAT
+                      : together_find(together, KEY_MAX_LENGTH) ? KEY_MAX_LENGTH
+                                                                : KEY_MIN_LENGTH;
+    compiler_pass_over(compiler, keyword,
+                       "in this model's format, because it needs too many rules");
+    if (!write_language(compiler, id, "string", patterns, true))
+        write_language(compiler, id, "string", compiler->languages.text, true);
+}
+
 static void write_string(Compiler *compiler, const Together *together, uint32_t id) {
+    if (compiler->delimiter) {
+        write_delimited_string(compiler, together, id);
+        return;
+    }
     Range length = lengths_of(compiler, together);
     Term patterns = patterns_of(compiler, together);
     if (patterns != compiler->languages.text || length.low > length.high) {
@@ -219,6 +249,49 @@ static void list_keys(Compiler *compiler, const Together *together, Interner *ke
     compiler->gbnf.failed |= keys->failed;
 }
 
+// As Jinja's dictsort has them, which does not mind case.
+static int compare_keys(const void *left, const void *right) {
+    const Text *a = left, *b = right;
+    for (size_t i = 0; i < MIN(a->size, b->size); i++) {
+        int order = tolower((uint8_t)a->data[i]) - tolower((uint8_t)b->data[i]);
+        if (order) return order;
+    }
+    return a->size != b->size ? (a->size > b->size) - (a->size < b->size) : compare_texts(a, b);
+}
+
+static void sort_keys(Compiler *compiler, Interner *keys) {
+    Text *texts = ARENA_NEW(&compiler->arena, Text, keys->count);
+    compiler->gbnf.failed |= !texts;
+    if (!texts) return;
+    for (uint32_t i = 0; i < keys->count; i++) texts[i] = interner_get(keys, i);
+    qsort(texts, keys->count, sizeof *texts, compare_keys);
+    Interner sorted = {0};
+    for (uint32_t i = 0; i < keys->count; i++) interner_add(&sorted, texts[i].data, texts[i].size);
+    compiler->gbnf.failed |= sorted.failed;
+    interner_free(keys);
+    *keys = sorted;
+}
+
+// Defines `id`-bare as those of `keys` that may go without delimiters.
+static void write_bare_keys(Compiler *compiler, Term keys, uint32_t id) {
+    Languages *languages = &compiler->languages;
+    Term bare;
+    if (!language_parse(languages,
+                        TEXT("[^\\x00- " BARE_KEY_ENDERS "][^\\x00-\\x1f" BARE_KEY_ENDERS "]*"),
+                        &bare) ||
+        !write_language(compiler, id, "bare", language_both(languages, keys, bare), false))
+        WRITE(compiler, "@%u-bare ::= []\n", id);
+}
+
+// The strings that a set allows, or none if that takes more than patterns and lengths to say.
+static Term plain_strings_of(Compiler *compiler, const Together *together) {
+    if (!(together_types(together) & TYPE_STRING) || together_values(together) ||
+        together_find(together, KEY_ANY_OF) || together_find(together, KEY_ONE_OF))
+        return TERM_NOTHING;
+    return with_length(&compiler->languages, patterns_of(compiler, together),
+                       lengths_of(compiler, together));
+}
+
 // Defines `id`-key as the keys that are not declared. They have one spelling, so no escape can turn
 // one into a declared key.
 static void write_other_keys(Compiler *compiler, const Together *together, const Interner *keys,
@@ -229,6 +302,7 @@ static void write_other_keys(Compiler *compiler, const Together *together, const
         for (size_t i = 0; i < together->count; i++)
             together_add(compiler, &names, together->members[i].schema->at[KEY_PROPERTY_NAMES]);
         WRITE(compiler, "@%u-key ::= @%u\n", id, rule_for(compiler, &names));
+        if (compiler->delimiter) write_bare_keys(compiler, plain_strings_of(compiler, &names), id);
         return;
     }
     Text *texts = ARENA_NEW(&compiler->arena, Text, keys->count);
@@ -238,6 +312,7 @@ static void write_other_keys(Compiler *compiler, const Together *together, const
     Term others = language_except(&compiler->languages, texts, keys->count);
     // Doing without other keys is always valid.
     if (!write_language(compiler, id, "key", others, true)) WRITE(compiler, "@%u-key ::= []\n", id);
+    if (compiler->delimiter) write_bare_keys(compiler, others, id);
 }
 
 // Defines `id`-fN, for N past the declared keys, as one or more others and the closing brace. If
@@ -254,7 +329,9 @@ static void write_other_members(Compiler *compiler, const Together *together, co
         return;
     }
     write_other_keys(compiler, together, keys, id);
-    WRITE(compiler, "@%u-other ::= @%u-key @colon @%u\n", id, id, rule_for(compiler, &value));
+    WRITE(compiler, "@%u-other ::= (@%u-key", id, id);
+    if (compiler->delimiter) WRITE(compiler, " | @%u-bare", id);
+    WRITE(compiler, ") @colon @%u\n", rule_for(compiler, &value));
     WRITE(compiler, "@%u-f%u ::= @%u-other (\",\" @blank @%u-other)", id, keys->count, id, id);
     write_counts(compiler, (Range){0, most - 1});
     WRITE(compiler, " @blank \"}\"\n");
@@ -270,7 +347,8 @@ static uint32_t write_members(Compiler *compiler, const Together *together, cons
         Together value;
         together_property(compiler, together, &key.text, &value);
         WRITE(compiler, "@%u-f%u ::= ", id, at);
-        compiler_append_value(compiler, &compiler->gbnf, &key);
+        compiler_spend(compiler, 4 + key.text.size / 4);
+        compiler_append_key(compiler, &compiler->gbnf, key.text);
         WRITE(compiler, " @colon @%u (\",\" @blank @%u-f%u%s)", rule_for(compiler, &value), id,
               at + 1, required_count ? "" : " | @blank \"}\"");
         if (together_requires(compiler, together, key.text)) {
@@ -286,6 +364,7 @@ static uint32_t write_members(Compiler *compiler, const Together *together, cons
 static void write_object(Compiler *compiler, const Together *together, uint32_t id) {
     Interner keys = {0};
     list_keys(compiler, together, &keys);
+    if (compiler->delimiter && keys.count) sort_keys(compiler, &keys);
     Range counts = together_counts(together, KEY_MIN_PROPERTIES);
     uint32_t required_count = write_members(compiler, together, &keys, id);
     write_other_members(compiler, together, &keys, id, counts.high - MIN(counts.high, keys.count));
@@ -409,7 +488,8 @@ static void write_types(Compiler *compiler, const Together *together, uint32_t i
         {TYPE_OBJECT, "object", write_object},
     };
     unsigned types = intended_types(together);
-    WRITE(compiler, "@%u ::= []%s%s", id, types & TYPE_NULL ? " | \"null\"" : "",
+    const char *null = compiler->delimiter ? " | @null" : " | \"null\"";
+    WRITE(compiler, "@%u ::= []%s%s", id, types & TYPE_NULL ? null : "",
           types & TYPE_BOOL ? " | \"true\" | \"false\"" : "");
     for (size_t i = 0; i < COUNT_OF(writers); i++)
         if (types & writers[i].types) WRITE(compiler, " | @%u-%s", id, writers[i].name);
@@ -445,6 +525,7 @@ static void write_rules(Compiler *compiler, const Json *schema) {
     buffer_append_text(&compiler->gbnf, text_of(compiler->rule));
     WRITE(compiler, " ::= @%u\n", rule_for(compiler, &together));
     for (size_t i = 0; i < COUNT_OF(common_rules); i++) WRITE(compiler, "%s\n", common_rules[i]);
+    if (compiler->delimiter) WRITE(compiler, "@null ::= \"null\" | \"None\"\n");
 
     for (uint32_t id = 0; compiler_spend(compiler, WORK_FOR_RULE) && id < compiler->rules.count;
          id++) {
@@ -473,16 +554,39 @@ static bool check_rules(const Compiler *compiler, bool *is_empty, Error *error) 
            error_set(error, ERROR_INVALID, "no value that can be generated satisfies the schema");
 }
 
+// The delimiter's own rule is the caller's, so for the check another stands in.
+static bool check_and_complete(Compiler *compiler, bool *is_empty, Error *error) {
+    if (!compiler->delimiter) return check_rules(compiler, is_empty, error);
+    size_t size = compiler->gbnf.size;
+    WRITE(compiler, "@quote ::= [\"]\n");
+    if (!check_rules(compiler, is_empty, error)) return false;
+    buffer_truncate(&compiler->gbnf, size);
+    WRITE(compiler, "@quote ::= %s\n", compiler->delimiter->rule);
+    return !compiler->gbnf.failed || error_memory(error);
+}
+
 bool schema_append_part(long *work, Buffer *gbnf, const char *rule, const Json *schema,
                         const Json *root, SchemaMode mode, Error *error) {
+    return schema_append_delimited(work, gbnf, rule, schema, root, mode, NULL, error);
+}
+
+bool schema_append_delimited(long *work, Buffer *gbnf, const char *rule, const Json *schema,
+                             const Json *root, SchemaMode mode, const Delimiter *delimiter,
+                             Error *error) {
     if (!schema) schema = &any_object;
     if (!check_size(schema, error)) return false;
-    Compiler compiler = {.rule = rule, .root = root ? root : schema, .mode = mode, .error = error};
+    Compiler compiler = {.rule = rule,
+                         .root = root ? root : schema,
+                         .mode = mode,
+                         .delimiter = delimiter,
+                         .error = error};
     languages_init(&compiler.languages);
     compiler.languages.work += *work;
+    compiler.languages.is_raw = delimiter != NULL;
+    if (delimiter) compiler.delimitable = language_without(&compiler.languages, delimiter->text);
     write_rules(&compiler, schema);
     *work = compiler.languages.work + (long)compiler.gbnf.size; // for check_rules
-    bool is_empty = false, ok = !compiler.failed && check_rules(&compiler, &is_empty, error);
+    bool is_empty = false, ok = !compiler.failed && check_and_complete(&compiler, &is_empty, error);
     if (ok) buffer_append_text(gbnf, buffer_text(&compiler.gbnf));
 
     arena_free(&compiler.arena);
@@ -495,7 +599,7 @@ bool schema_append_part(long *work, Buffer *gbnf, const char *rule, const Json *
     if (is_empty && mode == SCHEMA_FORGIVING) {
         const Json *type = json_get(schema, "type");
         Json only_type = {JSON_OBJECT, .count = type != NULL, .items = type};
-        return schema_append_part(work, gbnf, rule, &only_type, NULL, mode, error);
+        return schema_append_delimited(work, gbnf, rule, &only_type, NULL, mode, delimiter, error);
     }
     return ok && (!gbnf->failed || error_memory(error));
 }

@@ -148,7 +148,19 @@ void compiler_printf(const Compiler *compiler, Buffer *out, const char *format, 
     }
 }
 
-static void append_string(Buffer *out, Text text) {
+static void append_delimited(const Compiler *compiler, Buffer *out, Text text) {
+    Text delimiter = compiler->delimiter->text;
+    bool fits = !memmem(text.data, text.size, delimiter.data, delimiter.size);
+    compiler_printf(compiler, out, fits ? "@quote " : "[] ");
+    grammar_append_literal(out, text);
+    compiler_printf(compiler, out, " @quote");
+}
+
+static void append_string(const Compiler *compiler, Buffer *out, Text text) {
+    if (compiler->delimiter) {
+        append_delimited(compiler, out, text);
+        return;
+    }
     Buffer json = {0};
     json_print(json_create_text(text), &json);
     grammar_append_literal(out, buffer_text(&json));
@@ -156,15 +168,28 @@ static void append_string(Buffer *out, Text text) {
     buffer_free(&json);
 }
 
+void compiler_append_key(Compiler *compiler, Buffer *out, Text key) {
+    bool is_bare = compiler->delimiter && key.size && key.data[0] != ' ';
+    for (size_t i = 0; is_bare && i < key.size; i++)
+        is_bare = (uint8_t)key.data[i] >= ' ' && !strchr(BARE_KEY_ENDERS, key.data[i]);
+    if (is_bare) {
+        grammar_append_literal(out, key);
+    } else {
+        append_string(compiler, out, key);
+    }
+}
+
 void compiler_append_value(Compiler *compiler, Buffer *out, const Json *value) {
     bool is_array = value->kind == JSON_ARRAY;
     if (!compiler_spend(compiler, 4 + value->text.size / 4 + value->key.size / 4)) return;
     switch (value->kind) {
-    case JSON_NULL: compiler_printf(compiler, out, "\"null\""); break;
+    case JSON_NULL:
+        compiler_printf(compiler, out, compiler->delimiter ? "@null" : "\"null\"");
+        break;
     case JSON_BOOL:
         compiler_printf(compiler, out, value->boolean ? "\"true\"" : "\"false\"");
         break;
-    case JSON_STRING: append_string(out, value->text); break;
+    case JSON_STRING: append_string(compiler, out, value->text); break;
     case JSON_NUMBER:
         if (!isfinite(value->number))
             COMPILER_FAIL(compiler, ERROR_INVALID, "a number in the schema is out of range");
@@ -177,7 +202,7 @@ void compiler_append_value(Compiler *compiler, Buffer *out, const Json *value) {
         compiler_printf(compiler, out, "\"%c\" ", is_array ? '[' : '{');
         for (size_t i = 0; i < value->count && !compiler->failed; i++) {
             compiler_printf(compiler, out, i ? " \",\" @blank " : "@blank ");
-            if (!is_array) append_string(out, value->items[i].key);
+            if (!is_array) compiler_append_key(compiler, out, value->items[i].key);
             if (!is_array) compiler_printf(compiler, out, " @colon ");
             compiler_append_value(compiler, out, &value->items[i]);
         }

@@ -46,6 +46,9 @@ typedef struct {
     bool constrains;
 } Subschema;
 
+// What a key without delimiters cannot hold, beside control characters. Nor does a blank start it.
+#define BARE_KEY_ENDERS ":,<{}\""
+
 enum { MAX_TOGETHER = 128 };
 
 // Subschemas that one value must all satisfy, with those that they name by $ref and allOf.
@@ -61,6 +64,8 @@ typedef struct {
     const char *rule;
     const Json *root;
     SchemaMode mode;
+    const Delimiter *delimiter; // NULL for JSON
+    Term delimitable;           // the texts that do not hold it
     bool failed;
     bool has_reference, has_inner_id;
     Error *error;
@@ -83,7 +88,8 @@ void compiler_pass_over(Compiler *compiler, Keyword keyword, const char *reason)
 // Like buffer_printf, but an '@' stands for the start of this schema's rule names.
 void compiler_printf(const Compiler *compiler, Buffer *out, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
-// Appends GBNF for exactly this value.
+// These append GBNF for exactly this value, or key.
+void compiler_append_key(Compiler *compiler, Buffer *out, Text key);
 void compiler_append_value(Compiler *compiler, Buffer *out, const Json *value);
 
 // `schema` may be NULL.

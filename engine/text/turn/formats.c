@@ -1,6 +1,8 @@
 #include "engine/text/turn/formats.h"
 
 #include "base/common.h"
+#include "engine/text/turn/delimited.h"
+#include "engine/text/turn/harmony.h"
 
 #define NAME_MEMBER "\"name\": \""
 #define ARGUMENTS_MEMBER "\", \"arguments\": "
@@ -8,10 +10,28 @@
     .openers = {"[TOOL_CALLS]"}, .before_arguments = ARGUMENTS_MEMBER,                             \
     .id_member = ", \"id\": ", .after_arguments = "}", .between = ", {" NAME_MEMBER, .end = "]"
 
-enum { QWEN_CODER, HERMES, LLAMA_3, MISTRAL_NAMED, MISTRAL_SPACED_LIST, MISTRAL_TIGHT_LIST };
+enum {
+    HARMONY,
+    GEMMA_4,
+    QWEN_CODER,
+    HERMES,
+    LLAMA_3,
+    MISTRAL_NAMED,
+    MISTRAL_SPACED_LIST,
+    MISTRAL_TIGHT_LIST
+};
 
 // The first row that fits is taken.
 static const CallFormat call_formats[] = {
+    [HARMONY] = {.signs = {HARMONY_CHANNEL, HARMONY_MESSAGE, "<|call|>"}, .is_message = true},
+    [GEMMA_4] = {.signs = {"<|tool_call>call:", DELIMITER},
+                 .openers = {"<|tool_call>"},
+                 .before_name = "call:",
+                 .before_arguments = "",
+                 .after_arguments = "<tool_call|>",
+                 .between = "<|tool_call>call:",
+                 .end = "",
+                 .syntax = ARGUMENTS_DELIMITED},
     [QWEN_CODER] = {.signs = {"<tool_call>", "<function=", "<parameter="},
                     .openers = {"<tool_call>"},
                     .before_name = "\n<function=",
@@ -19,7 +39,7 @@ static const CallFormat call_formats[] = {
                     .after_arguments = "</function>\n</tool_call>",
                     .between = "\n<tool_call>\n<function=",
                     .end = "",
-                    .has_parameters = true},
+                    .syntax = ARGUMENTS_PARAMETERS},
     [HERMES] = {.signs = {"<tool_call>", "\"arguments\": "},
                 .openers = {"<tool_call>"},
                 .before_name = "\n{" NAME_MEMBER,
@@ -56,6 +76,13 @@ static const struct {
     {"<|channel>thought", "<channel|>", "<|channel>thought\n", "\n<channel|>"},
 };
 
+#define ANALYSIS HARMONY_CHANNEL "analysis" HARMONY_MESSAGE
+
+static ThinkingMarkers harmony_markers(void) {
+    return (ThinkingMarkers){TEXT(ANALYSIS), TEXT(HARMONY_END), TEXT(ANALYSIS), TEXT(HARMONY_NEXT),
+                             TEXT(HARMONY_CHANNEL "final" HARMONY_MESSAGE)};
+}
+
 // Passes over backslashes, since a template may or may not have to escape a quote.
 static bool source_holds(Text source, const char *sign) {
     for (size_t start = 0; start < source.size; start++) {
@@ -79,11 +106,13 @@ TurnFormat turn_format_pick(Text source) {
     TurnFormat format = {0};
     for (size_t i = 0; i < COUNT_OF(call_formats) && !format.calls; i++)
         if (source_fits(source, &call_formats[i])) format.calls = &call_formats[i];
+    if (source_holds(source, HARMONY_CHANNEL) && source_holds(source, HARMONY_MESSAGE))
+        format.thinking = harmony_markers();
     for (size_t i = 0; i < COUNT_OF(thinking_formats) && !format.thinking.open.size; i++) {
         __auto_type row = &thinking_formats[i];
         if (!source_holds(source, row->open) && !source_holds(source, row->close)) continue;
         format.thinking = (ThinkingMarkers){text_of(row->open), text_of(row->close),
-                                            text_of(row->opening), text_of(row->closing)};
+                                            text_of(row->opening), text_of(row->closing), TEXT("")};
     }
     return format;
 }
@@ -92,8 +121,17 @@ TurnStart turn_start(const ThinkingMarkers *markers, Text prompt) {
     prompt = turn_trim_end(prompt);
     if (!markers->open.size) return (TurnStart){THINKING_NEVER, false};
     if (text_ends_with(prompt, markers->open)) return (TurnStart){THINKING_IS_OPEN, true};
-    if (text_ends_with(prompt, markers->close)) return (TurnStart){THINKING_NEVER, true};
+    if (turn_has_headers(markers) && text_ends_with(prompt, markers->content_opening))
+        return (TurnStart){THINKING_NEVER, false};
+    if (!turn_has_headers(markers) && text_ends_with(prompt, markers->close))
+        return (TurnStart){THINKING_NEVER, true};
     return (TurnStart){THINKING_MAY_OPEN, false};
+}
+
+Text turn_effort(const ThinkingMarkers *markers, Text effort, bool may_think) {
+    if (!turn_has_headers(markers)) return effort;
+    if (!may_think || text_is(effort, "none") || text_is(effort, "minimal")) return TEXT("low");
+    return text_is(effort, "xhigh") || text_is(effort, "max") ? TEXT("high") : effort;
 }
 
 const CallFormat *turn_generic_calls(void) {
@@ -119,8 +157,28 @@ Text turn_trim_end(Text text) {
     return text;
 }
 
-bool turn_is_name_byte(char byte) {
-    return (uint8_t)byte > ' ' && !strchr("\"\\<>[]", byte);
+bool turn_take_until(Text *text, Text marker, bool is_last, Text *before) {
+    const char *found = memmem(text->data, text->size, marker.data, marker.size);
+    size_t size = found ? (size_t)(found - text->data) : text->size;
+    if (!found && !is_last) {
+        size -= MIN(size, marker.size - 1);
+        while (!text_starts_with(marker, text_slice(*text, size, text->size))) size++;
+    }
+    *before = text_slice(*text, 0, size);
+    *text = text_slice(*text, found ? size + marker.size : size, text->size);
+    return found != NULL;
+}
+
+const char *turn_name_enders(const CallFormat *format) {
+    return format && format->syntax == ARGUMENTS_DELIMITED ? "\"\\<>[]{" : "\"\\<>[]";
+}
+
+size_t turn_name_size(const CallFormat *format, Text text) {
+    const char *enders = turn_name_enders(format);
+    size_t size = 0;
+    while (size < text.size && (uint8_t)text.data[size] > ' ' && !strchr(enders, text.data[size]))
+        size++;
+    return size;
 }
 
 const Json *turn_find_function(const Json *tools, Text name) {

@@ -10,6 +10,12 @@
 
 enum { TURN_MAX_OPENERS = 4, TURN_MAX_NAME_BYTES = 128, TURN_ID_BYTES = 9 };
 
+typedef enum {
+    ARGUMENTS_JSON,
+    ARGUMENTS_PARAMETERS, // a list of the parameters below
+    ARGUMENTS_DELIMITED,  // as in delimited.h
+} ArgumentSyntax;
+
 struct CallFormat {
     const char *signs[3];                  // what the source of a template of this format holds
     const char *openers[TURN_MAX_OPENERS]; // any of them ends the content
@@ -19,8 +25,9 @@ struct CallFormat {
     // An id is optional. It follows either the name and `id_marker`, or the arguments and
     // `id_member`, as a JSON string.
     const char *id_marker, *id_member;
-    bool only_at_start;  // no marker sets calls apart, so no content comes before them
-    bool has_parameters; // ARGUMENTS is a list of the parameters below, and not a JSON object
+    bool only_at_start; // no marker sets calls apart, so no content comes before them
+    bool is_message;    // all before ARGUMENTS is a header, as in harmony.h
+    ArgumentSyntax syntax;
 };
 
 #define PARAMETER_BEFORE_NAME "<parameter="
@@ -37,8 +44,13 @@ static inline bool turn_is_blank(char byte) {
 
 Text turn_trim_start(Text text);
 Text turn_trim_end(Text text);
-// Whether a tool's name may hold the byte. The others could be taken for what follows a name.
-bool turn_is_name_byte(char byte);
+// Takes all that is certain to come before `marker`, and the marker too if it is there.
+bool turn_take_until(Text *text, Text marker, bool is_last, Text *before);
+// Beside blanks, the bytes that could be taken for what follows a tool's name. `format` may be
+// NULL.
+const char *turn_name_enders(const CallFormat *format);
+// How much of the start of `text` is without those.
+size_t turn_name_size(const CallFormat *format, Text text);
 // The "function" of the tool of this name, or NULL.
 const Json *turn_find_function(const Json *tools, Text name);
 // Appends `text` as the inside of a JSON string.

@@ -3,7 +3,9 @@
 #include <stdlib.h>
 
 #include "base/common.h"
+#include "engine/text/turn/delimited.h"
 #include "engine/text/turn/formats.h"
+#include "engine/text/turn/harmony.h"
 #include "engine/text/turn/values.h"
 
 // Gives false to wait for more text.
@@ -14,9 +16,10 @@ typedef enum { MATCH_NO, MATCH_YES, MATCH_MAYBE } Match;
 struct TurnParser {
     const TurnPlan *plan;
     Step *step;
-    Buffer held;      // what earlier feeds left unread
-    Buffer blanks;    // that were read, and are dropped if a marker comes next
-    bool trims_start; // blanks that come next are dropped
+    Buffer held;                // what earlier feeds left unread
+    Buffer blanks;              // that were read, and are dropped if a marker comes next
+    bool trims_start;           // blanks that come next are dropped
+    TurnPieceKind message_kind; // of the last Harmony message
 
     const char *opener, *before_name; // of the call that may be starting
     const Json *function;             // that is being called
@@ -26,6 +29,7 @@ struct TurnParser {
     Buffer word; // a parameter's name, or its value while `spelling` is unknown
     Spelling spelling;
     ValueShape shape;
+    DelimitedReader delimited;
     Buffer arguments; // converted, and about to be sent
 
     // During a feed.
@@ -35,7 +39,8 @@ struct TurnParser {
     void *context;
 };
 
-static Step read_content_start, read_content, read_call_head, read_parameter_start, read_between;
+static Step read_content_start, read_content, read_call_head, read_parameter_start, read_between,
+    read_header;
 
 static bool go_to(TurnParser *parser, Step *step) {
     parser->step = step;
@@ -57,18 +62,8 @@ static Match take_marker(const TurnParser *parser, Text *text, Text marker) {
     return MATCH_YES;
 }
 
-// Takes all that is certain to come before `marker`, and the marker too if it is there.
 static bool take_until(TurnParser *parser, Text marker, bool is_last, Text *before) {
-    Text *rest = &parser->rest;
-    const char *found = memmem(rest->data, rest->size, marker.data, marker.size);
-    size_t size = found ? (size_t)(found - rest->data) : rest->size;
-    if (!found && !is_last) {
-        size -= MIN(size, marker.size - 1);
-        while (!text_starts_with(marker, text_slice(*rest, size, rest->size))) size++;
-    }
-    *before = take(rest, size);
-    if (found) take(rest, marker.size);
-    return found != NULL;
+    return turn_take_until(&parser->rest, marker, is_last, before);
 }
 
 // ---- Giving pieces ----
@@ -176,6 +171,12 @@ static bool read_json_arguments(TurnParser *parser) {
     return is_whole && go_to(parser, read_between);
 }
 
+static bool read_delimited_arguments(TurnParser *parser) {
+    bool is_whole = delimited_read(&parser->delimited, &parser->rest, &parser->arguments);
+    give_buffer(parser, TURN_ARGUMENTS, &parser->arguments);
+    return is_whole && go_to(parser, read_between);
+}
+
 static bool read_parameter_value(TurnParser *parser) {
     Text text;
     Buffer *out = &parser->arguments;
@@ -238,9 +239,8 @@ static bool read_parameter_start(TurnParser *parser) {
 // ---- Calls ----
 
 static Match take_name(const TurnParser *parser, Text *text, Text *name) {
-    size_t size = 0;
-    while (size < text->size && size <= TURN_MAX_NAME_BYTES && turn_is_name_byte(text->data[size]))
-        size++;
+    size_t size = turn_name_size(parser->plan->format.calls,
+                                 text_slice(*text, 0, MIN(text->size, TURN_MAX_NAME_BYTES + 1)));
     *name = take(text, size);
     if (size > TURN_MAX_NAME_BYTES) return MATCH_NO;
     return !text->size && !parser->is_last ? MATCH_MAYBE : size ? MATCH_YES : MATCH_NO;
@@ -251,12 +251,26 @@ static Match take_call_head(const TurnParser *parser, Text *text, TurnPiece *cal
     const CallFormat *format = parser->plan->format.calls;
     Match match = take_marker(parser, text, text_of(parser->before_name));
     if (match == MATCH_YES) match = take_name(parser, text, &call->text);
+    // Only its brace shows that a name was not cut short.
+    if (match == MATCH_YES && format->syntax == ARGUMENTS_DELIMITED)
+        return text_starts_with(*text, TEXT("{")) ? MATCH_YES : MATCH_NO;
     if (match == MATCH_YES && format->id_marker) {
         Match id = take_marker(parser, text, text_of(format->id_marker));
         if (id != MATCH_NO) match = id == MATCH_YES ? take_name(parser, text, &call->id) : id;
     }
     return match == MATCH_YES ? take_marker(parser, text, text_of(format->before_arguments))
                               : match;
+}
+
+static bool give_call(TurnParser *parser, const TurnPiece *call) {
+    ArgumentSyntax syntax = parser->plan->format.calls->syntax;
+    buffer_truncate(&parser->blanks, 0);
+    parser->sink(parser->context, call);
+    if (syntax == ARGUMENTS_JSON) return go_to(parser, read_json_arguments);
+    if (syntax == ARGUMENTS_DELIMITED) return go_to(parser, read_delimited_arguments);
+    give(parser, TURN_ARGUMENTS, TEXT("{"));
+    parser->parameter_count = 0;
+    return go_to(parser, read_parameter_start);
 }
 
 static bool read_call_head(TurnParser *parser) {
@@ -271,12 +285,7 @@ static bool read_call_head(TurnParser *parser) {
         return go_to(parser, read_content);
     }
     parser->rest = rest;
-    buffer_truncate(&parser->blanks, 0);
-    parser->sink(parser->context, &call);
-    if (!parser->plan->format.calls->has_parameters) return go_to(parser, read_json_arguments);
-    give(parser, TURN_ARGUMENTS, TEXT("{"));
-    parser->parameter_count = 0;
-    return go_to(parser, read_parameter_start);
+    return give_call(parser, &call);
 }
 
 // The grammar allows nothing but markers here.
@@ -290,14 +299,58 @@ static bool read_between(TurnParser *parser) {
     return false;
 }
 
+// ---- Harmony's messages ----
+
+static bool read_message(TurnParser *parser) {
+    const TurnRules *rules = &parser->plan->rules;
+    bool must_call = turn_may_call(rules) && rules->tool_choice != TOOL_CHOICE_AUTO;
+    if (parser->message_kind == TURN_CONTENT && rules->response != RESPONSE_TEXT && !must_call)
+        return go_to(parser, read_content);
+    Text text;
+    bool is_closed = take_until(parser, TEXT(HARMONY_END), parser->is_last, &text);
+    give_trimmed(parser, parser->message_kind, text);
+    if (parser->trims_start) return is_closed && go_to(parser, read_header); // it is empty so far
+    if (is_closed) {
+        pass_thinking_marker(parser, read_header);
+        buffer_append_text(&parser->blanks, TEXT("\n\n")); // in case more of its kind follows
+    } else if (parser->is_last) {
+        give_buffer(parser, parser->message_kind, &parser->blanks);
+    }
+    return is_closed;
+}
+
+// A header that is cut short is only markup, and is dropped.
+static bool read_header(TurnParser *parser) {
+    const TurnPlan *plan = parser->plan;
+    HarmonyHeader header;
+    if (!harmony_read_header(parser->rest, &header)) return false;
+    take(&parser->rest, header.size);
+    if (plan->format.calls && header.function.size &&
+        turn_find_function(plan->rules.tools, header.function))
+        return give_call(parser, &(TurnPiece){TURN_CALL, header.function, TEXT("")});
+    if (!header.is_analysis && parser->message_kind == TURN_REASONING) {
+        parser->message_kind = TURN_CONTENT;
+        buffer_truncate(&parser->blanks, 0);
+    }
+    parser->trims_start = true;
+    return go_to(parser, read_message);
+}
+
+// ---- The parser ----
+
+static Step *first_step(const TurnPlan *plan) {
+    bool has_headers = turn_has_headers(&plan->format.thinking);
+    if (plan->thinking == THINKING_IS_OPEN) return has_headers ? read_message : read_thinking;
+    if (plan->thinking == THINKING_MAY_OPEN) return has_headers ? read_header : read_thinking_start;
+    return !has_headers ? read_content_start : plan->after_marker ? read_header : read_message;
+}
+
 TurnParser *turn_parser_create(const TurnPlan *plan) {
-    static Step *const first_steps[] = {[THINKING_NEVER] = read_content_start,
-                                        [THINKING_MAY_OPEN] = read_thinking_start,
-                                        [THINKING_IS_OPEN] = read_thinking};
     TurnParser *parser = calloc(1, sizeof *parser);
     if (!parser) return NULL;
     parser->plan = plan;
-    parser->step = first_steps[plan->thinking];
+    parser->step = first_step(plan);
+    parser->message_kind = plan->thinking == THINKING_NEVER ? TURN_CONTENT : TURN_REASONING;
     parser->trims_start = plan->after_marker;
     return parser;
 }
@@ -307,6 +360,7 @@ void turn_parser_free(TurnParser *parser) {
     buffer_free(&parser->held);
     buffer_free(&parser->blanks);
     buffer_free(&parser->word);
+    buffer_free(&parser->delimited.brackets);
     buffer_free(&parser->arguments);
     free(parser);
 }
@@ -320,5 +374,5 @@ bool turn_parser_feed(TurnParser *parser, Text text, bool is_last, TurnSink *sin
     while (parser->step(parser)) continue;
     buffer_drop_front(&parser->held, parser->held.size - parser->rest.size);
     return !parser->held.failed && !parser->blanks.failed && !parser->word.failed &&
-           !parser->arguments.failed;
+           !parser->delimited.brackets.failed && !parser->arguments.failed;
 }

@@ -1,0 +1,216 @@
+// Writes the grammar of each tool's name and arguments.
+#include <stdio.h>
+
+#include "base/common.h"
+#include "engine/text/grammar/interner.h"
+#include "engine/text/schema.h"
+#include "engine/text/turn/delimited.h"
+#include "engine/text/turn/formats.h"
+#include "engine/text/turn/values.h"
+#include "engine/text/turn/writer.h"
+
+enum { MAX_PARAMETERS = 1024 };
+
+static bool check_size(const Writer *writer) {
+    return writer->gbnf.size <= GRAMMAR_MAX_BYTES ||
+           error_set(writer->error, ERROR_INVALID, "the tools make a grammar of more than %d bytes",
+                     GRAMMAR_MAX_BYTES);
+}
+
+// ---- Arguments ----
+
+// A client passes on the tools of many authors, so one sloppy schema must not fail the request.
+static SchemaMode mode_of(const Json *function) {
+    return json_true(json_get(function, "strict")) ? SCHEMA_STRICT : SCHEMA_FORGIVING;
+}
+
+static bool put_object(Writer *writer, const char *rule, const Json *function) {
+    const Json *root = json_get(function, "parameters");
+    if (!root) {
+        buffer_printf(&writer->gbnf, "%s ::= \"{}\"\n", rule);
+        return true;
+    }
+    // Arguments are an object, whether or not their schema says so.
+    Json *members = ARENA_NEW(writer->arena, Json, root->count + 1);
+    if (!members) return error_memory(writer->error);
+    Json schema = {JSON_OBJECT, .items = members};
+    for (size_t i = 0; i < root->count; i++)
+        if (!text_is(root->items[i].key, "type")) members[schema.count++] = root->items[i];
+    members[schema.count++] = (Json){JSON_STRING, .key = TEXT("type"), .text = TEXT("object")};
+    bool is_delimited = writer->plan->format.calls->syntax == ARGUMENTS_DELIMITED;
+    Delimiter delimiter = {TEXT(DELIMITER), "delimiter"};
+    return schema_append_delimited(&writer->work, &writer->gbnf, rule, &schema, root,
+                                   mode_of(function), is_delimited ? &delimiter : NULL,
+                                   writer->error);
+}
+
+static bool put_parameter(Writer *writer, const char *rule, const Json *function, Text name,
+                          const Json *schema) {
+    if (memchr(name.data, '\n', name.size) || memchr(name.data, '\0', name.size))
+        return error_set(writer->error, ERROR_INVALID, "a parameter's name must be one line");
+    ValueShape shape;
+    value_shape(&shape, function, schema);
+    char json_rule[2 * RULE_NAME_BYTES];
+    snprintf(json_rule, sizeof json_rule, "%s-json", rule);
+    // Even where it goes unused, the schema's grammar finds what is wrong with the schema.
+    size_t start = writer->gbnf.size;
+    if (!schema_append_part(&writer->work, &writer->gbnf, json_rule, schema,
+                            json_get(function, "parameters"), mode_of(function), writer->error))
+        return error_prefix(writer->error, "parameter '%.*s'", TEXT_ARGS(name));
+    if (!check_size(writer)) return false;
+    if (!shape.is_json) buffer_truncate(&writer->gbnf, start);
+
+    buffer_printf(&writer->gbnf, "%s ::= parameter-open", rule);
+    put_literal(writer, name);
+    put_literal(writer, TEXT(PARAMETER_BEFORE_VALUE));
+    put(writer, " (");
+    if (shape.is_text || shape.is_json) {
+        put(writer, shape.is_text ? "parameter-text" : json_rule);
+    } else {
+        put_literal(writer, shape.words[0]);
+    }
+    value_append_words(&writer->gbnf, &shape);
+    put(writer, ") parameter-close\n");
+    return true;
+}
+
+static bool lists_name(const Json *names, Text name) {
+    for (size_t i = 0; json_is(names, JSON_ARRAY) && i < names->count; i++)
+        if (text_equal(json_text(&names->items[i]), name)) return true;
+    return false;
+}
+
+// A list of parameters can follow "properties" and "required", and no more.
+static bool check_strict_list(const Json *schema, Error *error) {
+    static const char *const others[] = {"anyOf",
+                                         "oneOf",
+                                         "allOf",
+                                         "not",
+                                         "if",
+                                         "enum",
+                                         "const",
+                                         "minProperties",
+                                         "maxProperties",
+                                         "patternProperties",
+                                         "propertyNames",
+                                         "dependentRequired",
+                                         "dependentSchemas"};
+    for (size_t i = 0; i < COUNT_OF(others); i++) {
+        if (json_get(schema, others[i]))
+            return error_set(error, ERROR_UNSUPPORTED,
+                             "'%s' cannot be enforced across parameters in this model's format",
+                             others[i]);
+    }
+    const Json *properties = json_get(schema, "properties"), *names = json_get(schema, "required");
+    return ((!properties || properties->kind == JSON_OBJECT) &&
+            (!names || names->kind == JSON_ARRAY)) ||
+           error_set(error, ERROR_INVALID,
+                     "'properties' must be an object, and 'required' an array");
+}
+
+static const Json *member_of_kind(const Json *object, const char *key, JsonKind kind) {
+    const Json *member = json_get(object, key);
+    return json_is(member, kind) ? member : NULL;
+}
+
+// The properties in their order, and then the required names that are not among them.
+static bool put_parameter_list(Writer *writer, const char *rule, const Json *function) {
+    static const Json anything = {JSON_BOOL, .boolean = true};
+    const Json *root = json_get(function, "parameters"), *schema = value_parameters(function);
+    bool is_strict = mode_of(function) == SCHEMA_STRICT;
+    if (is_strict && root && !schema)
+        return error_set(writer->error, ERROR_INVALID, "the schema's $ref points at nothing");
+    if (is_strict && !check_strict_list(schema, writer->error)) return false;
+    const Json *properties = member_of_kind(schema, "properties", JSON_OBJECT);
+    const Json *names = member_of_kind(schema, "required", JSON_ARRAY);
+    size_t described = properties ? properties->count : 0, required = names ? names->count : 0;
+    if (MAX(described, required) > MAX_PARAMETERS)
+        return error_set(writer->error, ERROR_INVALID, "there are more than %d parameters",
+                         MAX_PARAMETERS);
+    const Json *more = json_get(schema, "additionalProperties");
+    bool takes_any = !more || json_true(more);
+    Buffer list = {0};
+    bool ok = true;
+    for (size_t i = 0; ok && i < described + required; i++) {
+        Text name =
+            i < described ? properties->items[i].key : json_text(&names->items[i - described]);
+        const Json *property = json_get(properties, name.data);
+        if (i >= described && (property || !name.size)) continue;
+        char parameter[RULE_NAME_BYTES + 24];
+        snprintf(parameter, sizeof parameter, "%s-%zu", rule, i);
+        if (is_strict && i >= described && !takes_any) {
+            ok = error_set(writer->error, ERROR_INVALID,
+                           "the required parameter '%.*s' is not in 'properties'", TEXT_ARGS(name));
+            break;
+        }
+        ok = put_parameter(writer, parameter, function, name, property ? property : &anything);
+        buffer_printf(&list, " %s%s", parameter, lists_name(names, name) ? "" : "?");
+    }
+    bool is_free = root && !properties && !names && takes_any && !is_strict;
+    buffer_printf(&writer->gbnf, "%s ::= \"\"%s\n", rule,
+                  is_free ? " parameter-any*" : buffer_text(&list).data);
+    writer->gbnf.failed |= list.failed;
+    buffer_free(&list);
+    return ok;
+}
+
+static void put_parameter_rules(Writer *writer) {
+    put_markup_rule(writer, "parameter-open", PARAMETER_BEFORE_NAME);
+    put_markup_rule(writer, "parameter-close", PARAMETER_AFTER_VALUE);
+    put(writer, "parameter-any ::= parameter-open [^>\\n\\x00]+");
+    put_literal(writer, TEXT(PARAMETER_BEFORE_VALUE));
+    put(writer, " parameter-text parameter-close\n");
+    grammar_append_text_without(&writer->gbnf, "parameter-text", &TEXT(PARAMETER_END), 1);
+}
+
+// ---- Tools ----
+
+// `names` are those of the tools before it.
+static bool check_function(const CallFormat *format, Interner *names, const Json *function,
+                           Text name, Error *error) {
+    if (!name.size || name.size > TURN_MAX_NAME_BYTES || turn_name_size(format, name) < name.size)
+        return error_set(error, ERROR_INVALID,
+                         "a name must be 1 to %d bytes, without blanks or any of %s",
+                         TURN_MAX_NAME_BYTES, turn_name_enders(format));
+    uint32_t known_count = names->count, number = interner_add(names, name.data, name.size);
+    if (names->failed) return error_memory(error);
+    if (number < known_count)
+        return error_set(error, ERROR_INVALID, "an earlier tool has the same name");
+    const Json *parameters = json_get(function, "parameters");
+    bool is_object = json_is(parameters, JSON_OBJECT) &&
+                     (mode_of(function) == SCHEMA_FORGIVING ||
+                      schema_guess_types(json_get(parameters, "type")) & TYPE_OBJECT);
+    return !parameters || is_object ||
+           error_set(error, ERROR_INVALID, "its parameters must be the schema of an object");
+}
+
+bool put_tools(Writer *writer) {
+    const CallFormat *format = writer->plan->format.calls;
+    const TurnRules *rules = &writer->plan->rules;
+    if (format->syntax == ARGUMENTS_PARAMETERS) put_parameter_rules(writer);
+    if (format->syntax == ARGUMENTS_DELIMITED) put_markup_rule(writer, "delimiter", DELIMITER);
+    Buffer choices = {0};
+    Interner names = {0};
+    bool ok = true;
+    for (size_t i = 0; ok && i < rules->tools->count; i++) {
+        const Json *function = json_get(&rules->tools->items[i], "function");
+        Text name = json_text(json_get(function, "name"));
+        if (rules->tool_choice == TOOL_CHOICE_NAMED && !text_equal(name, rules->tool_name))
+            continue;
+        char rule[RULE_NAME_BYTES];
+        snprintf(rule, sizeof rule, "tool-%zu", i);
+        ok = check_function(format, &names, function, name, writer->error) &&
+             (format->syntax == ARGUMENTS_PARAMETERS ? put_parameter_list(writer, rule, function)
+                                                     : put_object(writer, rule, function)) &&
+             check_size(writer);
+        if (!ok) (void)error_prefix(writer->error, "tool '%.*s'", TEXT_ARGS(name));
+        buffer_append_text(&choices, choices.size ? TEXT(" | ") : TEXT(" "));
+        grammar_append_literal(&choices, name);
+        buffer_printf(&choices, " before-arguments %s", rule);
+    }
+    buffer_printf(&writer->gbnf, "call ::= (%s) after-arguments\n", buffer_text(&choices).data);
+    writer->gbnf.failed |= choices.failed;
+    buffer_free(&choices);
+    interner_free(&names);
+    return ok;
+}

@@ -1,0 +1,39 @@
+// What the parts of a turn's grammar are written with. For this folder only, and one thread at a
+// time. A failure to allocate is recorded in the buffers.
+#pragma once
+
+#include "engine/text/grammar.h"
+#include "engine/text/turn.h"
+
+enum { RULE_NAME_BYTES = 64 };
+
+typedef struct {
+    const TurnPlan *plan;
+    const Tokenizer *tokenizer;
+    Arena *arena;
+    Buffer gbnf;
+    Buffer spelled; // int32_t
+    long work;      // on all schemas together
+    Error *error;
+} Writer;
+
+static inline void put(Writer *writer, const char *text) {
+    buffer_append_text(&writer->gbnf, text_of(text));
+}
+
+static inline void put_literal(Writer *writer, Text text) {
+    put(writer, " ");
+    grammar_append_literal(&writer->gbnf, text);
+}
+
+// Where the vocabulary has a control token for a part of `markup`, that token and its spelling are
+// both allowed, and the engine is asked to spell the token for the parser.
+void put_markup(Writer *writer, const char *markup);
+// Defines `rule` as just that.
+void put_markup_rule(Writer *writer, const char *rule, const char *markup);
+
+// Defines `call` as the name and the arguments of any tool that may be called. The caller defines
+// `before-arguments` and `after-arguments`.
+bool put_tools(Writer *writer);
+// Defines `root` for the Harmony format, and those two. The caller defines `blank` and `response`.
+void put_harmony_root(Writer *writer);
