@@ -29,6 +29,27 @@ typedef struct __attribute__((packed)) {
     uint8_t nibbles[16];
 } BlockQ5_0;
 
+// weight = scale * level + min, with levels placed as in Q4_0 and Q5_0
+typedef struct __attribute__((packed)) {
+    uint16_t scale, min;
+    uint8_t nibbles[16];
+} BlockQ4_1;
+
+typedef struct __attribute__((packed)) {
+    uint16_t scale, min;
+    uint32_t high_bits;
+    uint8_t nibbles[16];
+} BlockQ5_1;
+
+// weight = 2^(exponent - 128) * level. Nibbles are placed as in Q4_0, and pick from MXFP4_LEVELS.
+typedef struct {
+    uint8_t exponent;
+    uint8_t nibbles[16];
+} BlockMXFP4;
+
+// weight = scale * level. Nibbles pick from IQ4_LEVELS.
+typedef BlockQ4_0 BlockIQ4_NL;
+
 // Q4_K and Q5_K have 8 groups of 32 weights, each with a scale and a min of 6 bits:
 //   weight = scale * group's scale * level - min * group's min
 // For i < 4, bytes i and i + 4 hold group i's scale and min, below the top two bits of group
@@ -60,6 +81,44 @@ typedef struct __attribute__((packed)) {
     int8_t group_scales[16];
     uint16_t scale;
 } BlockQ6_K;
+
+// 8 groups like IQ4_NL's blocks: weight = scale * group's scale * level. Group g has nibble g of
+// `low_scales` and the bits from 2g of `high_scales`, which together are its scale plus 32.
+typedef struct __attribute__((packed)) {
+    uint16_t scale, high_scales;
+    uint32_t low_scales;
+    uint8_t nibbles[8][16];
+} BlockIQ4_XS;
+
+// 16 groups of 16 weights: weight = scale * group's scale * level - min * group's min. A group's
+// byte has its scale under its min. In each half of the block, byte i holds levels i, i + 32,
+// i + 64 and i + 96.
+typedef struct __attribute__((packed)) {
+    uint8_t groups[16];
+    uint8_t low_bits[2][32];
+    uint16_t scale, min;
+} BlockQ2_K;
+
+// 16 groups of 16 weights: weight = scale * group's scale * (level - 4). A level's low bits are
+// placed as in Q2_K, and its third bit as Q5_K's fifth. The groups' scales, plus 32, have six bits:
+// byte i of `low_scales` is for groups i and i + 8, and of `high_scales` for i, i + 4, i + 8, i
+// + 12.
+typedef struct __attribute__((packed)) {
+    uint8_t high_bits[32];
+    uint8_t low_bits[2][32];
+    uint8_t low_scales[8], high_scales[4];
+    uint16_t scale;
+} BlockQ3_K;
+
+static inline int iq4_xs_group_scale(const BlockIQ4_XS *block, int group) {
+    int low = (int)(block->low_scales >> 4 * group & 15);
+    return (low | (block->high_scales >> 2 * group & 3) << 4) - 32;
+}
+
+static inline int q3_k_group_scale(const BlockQ3_K *block, int group) {
+    int low = block->low_scales[group % 8] >> group / 8 * 4 & 15;
+    return (low | (block->high_scales[group % 4] >> group / 4 * 2 & 3) << 4) - 32;
+}
 
 enum { FLOAT_MAGNITUDE = 0x7fffffff, FLOAT_INFINITY = 0x7f800000, HALF_INFINITY = 0x7c00 };
 // What turns a half's exponent into a float's, once it is shifted into place.

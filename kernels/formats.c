@@ -16,6 +16,13 @@ const FormatInfo FORMATS[FORMAT_COUNT] = {
     [FORMAT_Q4_K] = {"Q4_K", K_BLOCK_WIDTH, sizeof(BlockQ4_K)},
     [FORMAT_Q5_K] = {"Q5_K", K_BLOCK_WIDTH, sizeof(BlockQ5_K)},
     [FORMAT_Q6_K] = {"Q6_K", K_BLOCK_WIDTH, sizeof(BlockQ6_K)},
+    [FORMAT_MXFP4] = {"MXFP4", BLOCK_WIDTH, sizeof(BlockMXFP4)},
+    [FORMAT_Q4_1] = {"Q4_1", BLOCK_WIDTH, sizeof(BlockQ4_1)},
+    [FORMAT_Q5_1] = {"Q5_1", BLOCK_WIDTH, sizeof(BlockQ5_1)},
+    [FORMAT_IQ4_NL] = {"IQ4_NL", BLOCK_WIDTH, sizeof(BlockIQ4_NL)},
+    [FORMAT_IQ4_XS] = {"IQ4_XS", K_BLOCK_WIDTH, sizeof(BlockIQ4_XS)},
+    [FORMAT_Q2_K] = {"Q2_K", K_BLOCK_WIDTH, sizeof(BlockQ2_K)},
+    [FORMAT_Q3_K] = {"Q3_K", K_BLOCK_WIDTH, sizeof(BlockQ3_K)},
 };
 
 bool format_parse(const char *name, Format *format) {
@@ -114,9 +121,83 @@ static void decode_q6_k(const void *restrict source, float *restrict values) {
     }
 }
 
+static void decode_with_min(uint16_t scale, uint16_t min, const uint8_t *restrict nibbles,
+                            uint32_t high_bits, float *restrict values) {
+    for (int i = 0; i < BLOCK_WIDTH; i++) {
+        int low = nibbles[i % 16] >> (i / 16 * 4) & 15, high = (int)(high_bits >> i & 1);
+        values[i] = half_widen(scale) * (float)(low | high << 4) + half_widen(min);
+    }
+}
+
+static void decode_q4_1(const void *restrict source, float *restrict values) {
+    const BlockQ4_1 *block = source;
+    decode_with_min(block->scale, block->min, block->nibbles, 0, values);
+}
+
+static void decode_q5_1(const void *restrict source, float *restrict values) {
+    const BlockQ5_1 *block = source;
+    decode_with_min(block->scale, block->min, block->nibbles, block->high_bits, values);
+}
+
+static const float MXFP4_TABLE[] = {MXFP4_LEVELS}, IQ4_TABLE[] = {IQ4_LEVELS};
+
+static void decode_by_table(const float *restrict table, float scale,
+                            const uint8_t *restrict nibbles, float *restrict values) {
+    for (int i = 0; i < 16; i++) {
+        values[i] = scale * table[nibbles[i] & 15];
+        values[i + 16] = scale * table[nibbles[i] >> 4];
+    }
+}
+
+static void decode_mxfp4(const void *restrict source, float *restrict values) {
+    const BlockMXFP4 *block = source;
+    uint32_t exponent = block->exponent;
+    float scale = float_from_bits(exponent < 2 ? 0x200000u << exponent : (exponent - 1) << 23);
+    decode_by_table(MXFP4_TABLE, scale, block->nibbles, values);
+}
+
+static void decode_iq4_nl(const void *restrict source, float *restrict values) {
+    const BlockIQ4_NL *block = source;
+    decode_by_table(IQ4_TABLE, half_widen(block->scale), block->nibbles, values);
+}
+
+static void decode_iq4_xs(const void *restrict source, float *restrict values) {
+    const BlockIQ4_XS *block = source;
+    for (int group = 0; group < 8; group++) {
+        float scale = half_widen(block->scale) * (float)iq4_xs_group_scale(block, group);
+        decode_by_table(IQ4_TABLE, scale, block->nibbles[group], values + group * 32);
+    }
+}
+
+static void decode_q2_k(const void *restrict source, float *restrict values) {
+    const BlockQ2_K *block = source;
+    for (int group = 0; group < 16; group++) {
+        const uint8_t *low_bits = block->low_bits[group / 8] + group % 2 * 16;
+        float scale = half_widen(block->scale) * (float)(block->groups[group] & 15);
+        float min = half_widen(block->min) * (float)(block->groups[group] >> 4);
+        for (int i = 0; i < 16; i++)
+            values[group * 16 + i] = scale * (float)(low_bits[i] >> group % 8 / 2 * 2 & 3) - min;
+    }
+}
+
+static void decode_q3_k(const void *restrict source, float *restrict values) {
+    const BlockQ3_K *block = source;
+    for (int group = 0; group < 16; group++) {
+        float scale = half_widen(block->scale) * (float)q3_k_group_scale(block, group);
+        for (int i = 0; i < 16; i++) {
+            int low = block->low_bits[group / 8][group % 2 * 16 + i] >> group % 8 / 2 * 2 & 3;
+            int high = block->high_bits[group % 2 * 16 + i] >> group / 2 & 1;
+            values[group * 16 + i] = scale * (float)((low | high << 2) - 4);
+        }
+    }
+}
+
 static void (*const BLOCK_DECODERS[FORMAT_COUNT])(const void *, float *) = {
-    [FORMAT_Q8_0] = decode_q8_0, [FORMAT_Q4_0] = decode_q4_0, [FORMAT_Q5_0] = decode_q5_0,
-    [FORMAT_Q4_K] = decode_q4_k, [FORMAT_Q5_K] = decode_q5_k, [FORMAT_Q6_K] = decode_q6_k,
+    [FORMAT_Q8_0] = decode_q8_0,     [FORMAT_Q4_0] = decode_q4_0,     [FORMAT_Q5_0] = decode_q5_0,
+    [FORMAT_Q4_K] = decode_q4_k,     [FORMAT_Q5_K] = decode_q5_k,     [FORMAT_Q6_K] = decode_q6_k,
+    [FORMAT_MXFP4] = decode_mxfp4,   [FORMAT_Q4_1] = decode_q4_1,     [FORMAT_Q5_1] = decode_q5_1,
+    [FORMAT_IQ4_NL] = decode_iq4_nl, [FORMAT_IQ4_XS] = decode_iq4_xs, [FORMAT_Q2_K] = decode_q2_k,
+    [FORMAT_Q3_K] = decode_q3_k,
 };
 
 void format_decode(Format format, const void *blocks, size_t width, float *values) {

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "engine/load/gguf.h"
+#include "engine/load/quantization.h"
 #include "engine/load/safetensors.h"
 
 // The weight files in a folder.
@@ -125,7 +126,8 @@ static bool checkpoint_load(Loader *loader, const char *given_path, Error *error
 Checkpoint *checkpoint_open(const char *path, Error *error) {
     Loader *loader = loader_create(error);
     if (!loader) return NULL;
-    if (checkpoint_load(loader, path, error) && loader_finish(loader, error))
+    if (checkpoint_load(loader, path, error) && loader_finish(loader, error) &&
+        quantization_apply(loader, error))
         return &loader->checkpoint;
     checkpoint_close(&loader->checkpoint);
     return NULL;

@@ -11,6 +11,23 @@
 
 typedef enum { CHECKPOINT_GGUF, CHECKPOINT_FOLDER } CheckpointKind;
 
+// A quantized folder has a tensor's numbers in one place, and their scales in another.
+typedef enum {
+    SCALING_NONE,
+    SCALING_MXFP4, // it is read as GGUF's blocks
+    SCALING_FP8,   // it is read as F32, with its scales applied
+} Scaling;
+
+// Each matrix of a tensor has a grid of scales. One scale covers `height` rows by `width` columns,
+// or fewer at the edges.
+typedef struct {
+    Scaling kind;
+    Format format; // of FP8's scales
+    size_t matrix_rows, height, width;
+    int file;
+    uint64_t offset;
+} TensorScales;
+
 typedef struct {
     Text name;
     // The last dimension in memory order is the row: a vector has one row, and a tensor of three
@@ -22,6 +39,9 @@ typedef struct {
     const char *unsupported_type;
     int file;
     uint64_t offset;
+    int dimension_count;
+    size_t matrix_rows; // the dimension before the last, or 1
+    TensorScales scales;
 } Tensor;
 
 typedef struct Checkpoint Checkpoint;

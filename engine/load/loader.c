@@ -11,6 +11,7 @@
 #include <xxhash.h>
 
 #include "base/common.h"
+#include "engine/load/scaled.h"
 
 // Far above any real tensor, and low enough that no sum or product of checked sizes overflows.
 static const uint64_t TENSOR_MAX_WEIGHTS = (uint64_t)1 << 48, TENSOR_MAX_OFFSET = (uint64_t)1 << 60;
@@ -75,10 +76,11 @@ static bool loader_read(const Checkpoint *checkpoint, const Tensor *tensor, size
         return error_set(error, ERROR_INVALID, "tensor %.*s has only %zu rows",
                          TEXT_ARGS(tensor->name), tensor->row_count);
     }
+    const WeightFile *files = BUFFER_ITEMS(&loader->files, WeightFile);
+    if (tensor->scales.kind) return scaled_read(files, tensor, first_row, row_count, rows, error);
     size_t row_bytes = format_row_bytes(tensor->format, tensor->width);
-    return weight_file_read(&BUFFER_ITEMS(&loader->files, WeightFile)[tensor->file],
-                            tensor->offset + first_row * row_bytes, row_count * row_bytes, rows,
-                            error);
+    return weight_file_read(&files[tensor->file], tensor->offset + first_row * row_bytes,
+                            row_count * row_bytes, rows, error);
 }
 
 static void loader_close_files(Loader *loader) {
@@ -174,6 +176,8 @@ bool loader_add_tensor(Loader *loader, Tensor tensor, const uint64_t *dimensions
     uint64_t bound = 1; // leaves zeros out, so that an empty tensor's other sizes are bounded too
     tensor.width = count ? dimensions[0] : 1;
     tensor.row_count = 1;
+    tensor.dimension_count = (int)count;
+    tensor.matrix_rows = count > 1 ? dimensions[1] : 1;
     for (size_t i = 0; i < count; i++) {
         too_large |= __builtin_mul_overflow(bound, MAX(dimensions[i], 1), &bound);
         if (i > 0) tensor.row_count *= dimensions[i];
@@ -212,6 +216,13 @@ bool loader_finish(Loader *loader, Error *error) {
         if (!weight_file_require(&files[tensors[i].file], end, error)) return false;
         end = 0;
     }
+    return loader_sort(loader, error);
+}
+
+bool loader_sort(Loader *loader, Error *error) {
+    const WeightFile *files = BUFFER_ITEMS(&loader->files, WeightFile);
+    Tensor *tensors = BUFFER_ITEMS(&loader->tensors, Tensor);
+    size_t count = BUFFER_COUNT(&loader->tensors, Tensor);
     if (count) qsort(tensors, count, sizeof *tensors, tensor_compare);
     for (size_t i = 1; i < count; i++) {
         if (text_equal(tensors[i - 1].name, tensors[i].name)) {

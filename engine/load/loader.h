@@ -34,6 +34,8 @@ bool loader_add_tensor(Loader *loader, Tensor tensor, const uint64_t *dimensions
                        Error *error);
 // Checks that every tensor lies inside its file and has its own name, and fills the checkpoint.
 bool loader_finish(Loader *loader, Error *error);
+// Fills the checkpoint again, after tensors were renamed or taken out.
+bool loader_sort(Loader *loader, Error *error);
 
 bool weight_file_read(const WeightFile *file, uint64_t offset, size_t size, void *bytes,
                       Error *error);

@@ -40,7 +40,10 @@ static bool safetensors_add(Loader *loader, const WeightFile *file, const Json *
     }
     if (!loader_add_tensor(loader, tensor, dimensions, shape->count, error)) return false;
     const Tensor *added = (const Tensor *)(loader->tensors.data + loader->tensors.size) - 1;
-    if (!tensor.unsupported_type && start + tensor_size_bytes(added) != end) {
+    // Quantized folders are made of these two, so their sizes are checked as well.
+    bool has_bytes = text_is(type, "U8") || text_is(type, "F8_E4M3");
+    uint64_t size_bytes = has_bytes ? added->row_count * added->width : tensor_size_bytes(added);
+    if ((has_bytes || !tensor.unsupported_type) && start + size_bytes != end) {
         return error_set(error, ERROR_INVALID,
                          "%s is damaged: the shape of tensor %.*s does not match its data_offsets",
                          file->path, TEXT_ARGS(entry->key));

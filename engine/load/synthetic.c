@@ -6,7 +6,7 @@
 
 #include "base/common.h"
 
-enum { LEVEL_COUNT = 256, HALF_SIGN = 0x8000 };
+enum { LEVEL_COUNT = 256 };
 
 static const float NORM_DEVIATION = 0.05f;
 
@@ -29,17 +29,6 @@ static const Mix MIXES[] = {
     {"Q5_K_M", FORMAT_Q5_K, FORMAT_Q6_K},
 };
 
-// What it takes to turn random bytes into a sane block.
-static const struct {
-    size_t scale_offset;
-    float deviation;  // of the weights when the scale is 1
-    float mean_quant; // if a second scale follows, that of the minimums: it cancels this mean
-} BLOCKS[FORMAT_COUNT] = {
-    [FORMAT_Q8_0] = {0, 73.9f, 0},      [FORMAT_Q4_0] = {0, 4.64f, 0},
-    [FORMAT_Q5_0] = {0, 9.25f, 0},      [FORMAT_Q4_K] = {0, 258.3f, 7.5f},
-    [FORMAT_Q5_K] = {0, 526.9f, 15.5f}, [FORMAT_Q6_K] = {208, 1365.6f, 0},
-};
-
 typedef struct {
     Checkpoint checkpoint;
     Arena arena;
@@ -56,21 +45,6 @@ static void synthetic_fill_bytes(uint64_t seed, uint8_t *bytes, size_t size) {
     }
     bits = random_next(&seed);
     memcpy(bytes, &bits, size);
-}
-
-static void synthetic_mend_blocks(const Tensor *tensor, uint8_t *bytes, size_t size) {
-    Format format = tensor->format;
-    float scale = 1 / (sqrtf((float)tensor->width) * BLOCKS[format].deviation);
-    uint16_t scales[] = {half_from_float(scale),
-                         half_from_float(scale * BLOCKS[format].mean_quant)};
-    for (size_t at = BLOCKS[format].scale_offset; at < size; at += FORMATS[format].block_bytes) {
-        if (BLOCKS[format].mean_quant > 0) {
-            memcpy(bytes + at, scales, sizeof scales);
-        } else { // these quants reach further below 0 than above, so the scale keeps a random sign
-            uint16_t half = scales[0] | (bytes[at + 1] << 8 & HALF_SIGN);
-            memcpy(bytes + at, &half, sizeof half);
-        }
-    }
 }
 
 // Each weight's first byte picks one of evenly spaced levels, which is quicker than encoding it.
@@ -106,7 +80,8 @@ static bool synthetic_read(const Checkpoint *checkpoint, const Tensor *tensor, s
     if (format_is_float(tensor->format)) {
         synthetic_mend_floats(tensor, rows, row_count * row_bytes);
     } else {
-        synthetic_mend_blocks(tensor, rows, row_count * row_bytes);
+        format_mend_random(tensor->format, 1 / sqrtf((float)tensor->width),
+                           row_count * tensor->width, rows);
     }
     return true;
 }

@@ -27,9 +27,11 @@ bool builder_start(Builder *builder, Model *model, const Checkpoint *checkpoint,
     *builder = (Builder){model, checkpoint, .quantizes = quantize != NULL, .error = error};
     builder_add_weight(builder, (Weight){0}, (WeightSource){0});
     error->kind = ERROR_NONE;
-    if (!quantize || format_parse(quantize, &builder->quantize)) return true;
+    if (!quantize) return true;
+    if (format_parse(quantize, &builder->quantize) && format_has_encoder(builder->quantize))
+        return true;
     Buffer known = {0};
-    for (Format format = 0; format < FORMAT_COUNT; format++) {
+    for (Format format = 0; format_has_encoder(format); format++) {
         buffer_printf(&known, "%s%s", format ? ", " : "", FORMATS[format].name);
     }
     error_set(error, ERROR_UNSUPPORTED, "cannot quantize to \"%s\"; the formats are %s", quantize,
@@ -117,10 +119,12 @@ Parameters builder_vector(Builder *builder, Role role, int width) {
 
 // What --quantize makes of a matrix. The vocabulary's matrices keep at least 6 bits, since the
 // answers depend most on them, and a width that is no multiple of 256 takes blocks of 32 with more
-// bits.
-static Format builder_format(const Builder *builder, Role role, Format stored, int width) {
-    if (!builder->quantizes || !format_is_float(stored) || role == ROLE_POSITIONS) return stored;
-    Format format = builder->quantize;
+// bits. FP8, which is read as F32, stays about as large as its file unless a format is asked for.
+static Format builder_format(const Builder *builder, Role role, const Tensor *tensor, int width) {
+    Format stored = tensor->format;
+    bool converts = builder->quantizes || tensor->scales.kind == SCALING_FP8;
+    if (!converts || !format_is_float(stored) || role == ROLE_POSITIONS) return stored;
+    Format format = builder->quantizes ? builder->quantize : FORMAT_Q8_0;
     bool vocabulary = role == ROLE_EMBEDDING || role == ROLE_OUTPUT;
     if (vocabulary && !format_is_float(format) && format != FORMAT_Q8_0) format = FORMAT_Q6_K;
     if (width % FORMATS[format].block_width)
@@ -138,7 +142,7 @@ Parameters builder_matrix(Builder *builder, Role role, Rows rows, int width) {
                              transposed ? rows.total : width)) {
         return (Parameters){0};
     }
-    Format format = builder_format(builder, role, tensor->format, width);
+    Format format = builder_format(builder, role, tensor, width);
     bool output = role == (config->tied ? ROLE_EMBEDDING : ROLE_OUTPUT);
     if (output && config->architecture->output_needs_floats && !format_is_float(format)) {
         format = FORMAT_F16;

@@ -18,11 +18,8 @@ static Function read_function(const Reader *reader, const char *key, Function fa
 
 // Settings that would change the answers if they were passed over.
 static void refuse_variants(const Reader *reader) {
-    const Json *quantization = reader_get(reader, "quantization_config");
     const Json *experts = reader_get(reader, "expert_count");
     const Json *scaled = reader_get(reader, "scale_attn_weights");
-    if (quantization)
-        reader_refuse(reader, "quantization", json_text(json_get(quantization, "quant_method")));
     if (experts && experts->number > 0)
         reader_refuse(reader, "feed-forward", TEXT("mixture of experts"));
     if (scaled && !json_true(scaled)) reader_refuse(reader, "scale_attn_weights", TEXT("false"));

@@ -30,6 +30,7 @@ typedef struct {
 typedef struct {
     int word_offset, word_count; // in the file's block
     int half_offset, half_count;
+    int byte_count; // MXFP4's exponent, which is first in the file and last in the panel
 } BlockLayout;
 
 static inline BlockLayout block_layout(Format format) {
@@ -41,13 +42,20 @@ static inline BlockLayout block_layout(Format format) {
     case FORMAT_Q4_K: return (BlockLayout){4, 35, 0, 2};
     case FORMAT_Q5_K: return (BlockLayout){4, 43, 0, 2};
     case FORMAT_Q6_K: return (BlockLayout){0, 52, 208, 1};
+    case FORMAT_MXFP4: return (BlockLayout){1, 4, 0, 0, 1};
+    case FORMAT_Q4_1: return (BlockLayout){4, 4, 0, 2};
+    case FORMAT_Q5_1: return (BlockLayout){4, 5, 0, 2};
+    case FORMAT_IQ4_NL: return (BlockLayout){2, 4, 0, 1};
+    case FORMAT_IQ4_XS: return (BlockLayout){4, 33, 0, 2};
+    case FORMAT_Q2_K: return (BlockLayout){0, 20, 80, 2};
+    case FORMAT_Q3_K: return (BlockLayout){0, 27, 108, 1};
     default: return (BlockLayout){0, 0, 0, 1};
     }
 }
 
 static inline size_t panel_block_bytes(Format format) {
     BlockLayout layout = block_layout(format);
-    return (size_t)PANEL_ROWS * (4 * layout.word_count + 2 * layout.half_count);
+    return (size_t)PANEL_ROWS * (4 * layout.word_count + 2 * layout.half_count + layout.byte_count);
 }
 
 static inline size_t panel_bytes(const Weight *weight) {
@@ -64,7 +72,7 @@ typedef enum { FORM_BLOCKS_OF_32, FORM_BLOCKS_OF_256, FORM_FLOATS } Form;
 
 static inline Form format_form(Format format) {
     if (format_is_float(format)) return FORM_FLOATS;
-    return format >= FORMAT_Q4_K ? FORM_BLOCKS_OF_256 : FORM_BLOCKS_OF_32;
+    return format_is_k(format) ? FORM_BLOCKS_OF_256 : FORM_BLOCKS_OF_32;
 }
 
 // 256 inputs of one row, rounded to int8. A batch is stored [slab][row], as the matmul reads it.

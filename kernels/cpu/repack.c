@@ -1,7 +1,11 @@
 // Between a file's rows and the panels of layout.h.
 #include "kernels/cpu/layout.h"
 
-// Q5_0's first word has the fifth bit of code i at bit i. In a panel, the bits of four consecutive
+static bool has_fifth_bits(Format format) {
+    return format == FORMAT_Q5_0 || format == FORMAT_Q5_1;
+}
+
+// Their first word has the fifth bit of code i at bit i. In a panel, the bits of four consecutive
 // codes sit in the same place of four bytes, like all other codes: bit 4s + b moves to bit 8b + s.
 static uint32_t fifth_bits_spread(uint32_t bits) {
     uint32_t spread = 0;
@@ -42,7 +46,8 @@ void panel_pack(const Weight *weight, const uint8_t *rows, int row_count, uint8_
         for (size_t i = 0; i < (size_t)layout.half_count; i++) {
             panel = gather_column(panel, starts, block + layout.half_offset + 2 * i, 2);
         }
-        for (int row = 0; weight->format == FORMAT_Q5_0 && row < PANEL_ROWS; row++) {
+        if (layout.byte_count) panel = gather_column(panel, starts, block, 1);
+        for (int row = 0; has_fifth_bits(weight->format) && row < PANEL_ROWS; row++) {
             first_words[row] = fifth_bits_spread(first_words[row]);
         }
     }
@@ -53,12 +58,13 @@ static void block_unpack(Format format, const uint8_t *packed, size_t lane, uint
     for (size_t i = 0; i < (size_t)layout.word_count; i++, packed += 4 * PANEL_ROWS) {
         uint32_t word;
         memcpy(&word, packed + 4 * lane, 4);
-        if (format == FORMAT_Q5_0 && i == 0) word = fifth_bits_gather(word);
+        if (has_fifth_bits(format) && i == 0) word = fifth_bits_gather(word);
         memcpy(block + layout.word_offset + 4 * i, &word, 4);
     }
     for (size_t i = 0; i < (size_t)layout.half_count; i++, packed += 2 * PANEL_ROWS) {
         memcpy(block + layout.half_offset + 2 * i, packed + 2 * lane, 2);
     }
+    if (layout.byte_count) block[0] = packed[lane];
 }
 
 void panel_add_row(const Weight *weight, const uint8_t *panels, int row, float *values) {

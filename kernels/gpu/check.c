@@ -76,7 +76,7 @@ static void check_build(Check *check) {
     int input = check_embed(check, FORMAT_Q6_K, WIDTH);
     Op op = {OP_NORM, .input = input, .weight = check_weight(check, FORMAT_F32, 1, WIDTH)};
     int normed = check_op(check, op, WIDTH);
-    for (Format format = 0; format < FORMAT_COUNT; format++) {
+    for (Format format = 0; format_has_encoder(format); format++) {
         // Rounding to int8 would make more of the last bits in which two norms differ.
         op = (Op){OP_MATMUL, .input = format_is_float(format) ? normed : input,
                   .weight = check_weight(check, format, OUTPUT_WIDTH, WIDTH)};
@@ -103,7 +103,7 @@ static bool check_load(Check *check, Device *device, Error *error) {
         double magnitude = weight->row_count == OUTPUT_WIDTH ? 0.125 : 1;
         for (size_t k = 0; k < count; k++)
             check->values[k] = (float)((2 * random_unit(&random) - 1) * magnitude);
-        format_encode(weight->format, check->values, count, check->encoded);
+        format_imitate(weight->format, check->values, count, check->encoded);
         device->functions->upload(device, i, 0, weight->row_count, check->encoded);
     }
     return device_resume(device, error);

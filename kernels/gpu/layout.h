@@ -115,7 +115,7 @@ typedef struct {
 
 SHARED InputForm input_form(Format format) {
     if (format_is_float(format)) return INPUT_HALVES;
-    return format >= FORMAT_Q4_K ? INPUT_BY_256 : INPUT_BY_32;
+    return format_is_k(format) ? INPUT_BY_256 : INPUT_BY_32;
 }
 
 SHARED int input_slab_count(InputForm form, int width) {

@@ -5,7 +5,7 @@
 #include "kernels/vulkan/state.h"
 
 // The shaders repeat these.
-_Static_assert(FORMAT_BF16 == 2 && FORMAT_Q8_0 == 3 && FORMAT_Q4_K == 6 && FORMAT_COUNT == 9 &&
+_Static_assert(FORMAT_BF16 == 2 && FORMAT_Q8_0 == 3 && FORMAT_Q4_K == 6 && FORMAT_COUNT == 16 &&
                    sizeof(InputTile) == 146 * 16UL && offsetof(InputTile, scales) == 576 * 4UL &&
                    sizeof(Sample) == 43 * 4UL && sizeof(Adjustment) == 16 && KERNEL_GATE == 4 &&
                    FUNCTION_SILU == 1 && SHORT_SPANS_END == 1024 && LONG_SPAN == 256 &&

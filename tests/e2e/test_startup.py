@@ -63,8 +63,8 @@ def test_unknown_architecture_is_named(build, tmp_path):
 
 
 def test_unknown_weight_format_is_named(build, tmp_path):
-    path = write_llama(tmp_path / "other.gguf", matrix_type="Q4_1")
-    assert "Q4_1" in failure_of(build, "-m", path)
+    path = write_llama(tmp_path / "other.gguf", matrix_type="F64")
+    assert "F64" in failure_of(build, "-m", path)
 
 
 @pytest.mark.parametrize("flag", ["--device", "--quantize", "--chat-template-file"])

@@ -31,8 +31,8 @@ int rig_weight(Rig *rig, Weight weight, const float *values) {
     int index = rig->program.weight_count++;
     rig->weights[index] = weight;
     rig->weight_data[index] = arena_allocate(&rig->arena, weight_bytes(&weight), 1);
-    format_encode(weight.format, values, (size_t)weight.row_count * weight.width,
-                  rig->weight_data[index]);
+    format_imitate(weight.format, values, (size_t)weight.row_count * weight.width,
+                   rig->weight_data[index]);
     return index;
 }
 

@@ -463,7 +463,7 @@ static void numerics_names_stand_for_fixed_bits(void **folder) {
         // numerics hold a hash of its shaders.
         if (entry.is_gpu && (entry.is_software || !device_is_emulated(&entry))) continue;
         uint64_t hash = 0, with_codes = 0;
-        for (Format format = 0; format < FORMAT_COUNT; format++)
+        for (Format format = 0; format_has_encoder(format); format++)
             hash = hash_with_pages(hash, &entry, FORMATS[format].name, (CacheChoice){0}, *folder);
         for (size_t k = 0; k < COUNT_OF(MIXED_CACHES); k++)
             with_codes = hash_with_pages(with_codes, &entry, "Q4_K", MIXED_CACHES[k], *folder);

@@ -126,7 +126,10 @@ static void matmul_sums_never_overflow(void **state) {
             for (size_t at = 0; at < size; at += FORMATS[format].block_bytes) {
                 // Q6_K's multipliers follow its codes; 0x00 there would hide the codes.
                 if (format == FORMAT_Q6_K) memset(bytes + 192, i % 2 ? 0x80 : 0x7f, 16);
-                memcpy(bytes + at + layout.half_offset, scales, 2 * (size_t)layout.half_count);
+                if (format == FORMAT_MXFP4) bytes[at] = 128;
+                // IQ4_XS's second half is no float, but bits of its multipliers.
+                size_t half_count = format == FORMAT_IQ4_XS ? 1 : (size_t)layout.half_count;
+                memcpy(bytes + at + layout.half_offset, scales, 2 * half_count);
             }
             format_decode(format, bytes, WIDTH, decoded);
             for (int k = 0; k < WIDTH; k++) largest = fmaxf(largest, fabsf(decoded[k]));

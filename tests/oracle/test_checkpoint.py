@@ -3,7 +3,6 @@
 import json
 import os
 import struct
-import subprocess
 
 import gguf
 import numpy as np
@@ -11,37 +10,18 @@ import pytest
 from gguf import GGMLQuantizationType as Type
 from gguf import GGUFValueType
 from safetensors.numpy import save_file
+from support.checkpoint_tool import Tool
 
 FORMATS = ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q5_0", "Q4_K", "Q5_K", "Q6_K"]
+FORMATS += ["MXFP4", "Q4_1", "Q5_1", "IQ4_NL", "IQ4_XS", "Q2_K", "Q3_K"]
 WEIGHTS = {f"t{i}": np.arange(64, dtype=np.float32).reshape(2, 32) + i for i in range(3)}
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 5\n"
 
 
-class Tool:
-    def __init__(self, build):
-        self.path = build / "tests/tools/checkpoint"
-
-    def run(self, *arguments, status=0):
-        result = subprocess.run([self.path, *arguments], capture_output=True, timeout=60)
-        assert result.returncode == status, result.stderr
-        return result
-
-    def describe(self, path):
-        return json.loads(self.run(path).stdout)
-
-    def convert(self, path, name, target):
-        return np.frombuffer(self.run(path, name, target).stdout, np.uint8)
-
-    def values(self, path, name):
-        return self.convert(path, name, "F32").view(np.float32)
-
-    def refusal(self, *arguments):
-        return self.run(*arguments, status=3).stderr.decode()
-
-    def assert_has_weights(self, path):
-        assert self.describe(path)["tensors"] == dict.fromkeys(WEIGHTS, "F32 2x32")
-        for name, weights in WEIGHTS.items():
-            np.testing.assert_array_equal(self.values(path, name), weights.ravel())
+def assert_has_weights(tool, path):
+    assert tool.describe(path)["tensors"] == dict.fromkeys(WEIGHTS, "F32 2x32")
+    for name, weights in WEIGHTS.items():
+        np.testing.assert_array_equal(tool.values(path, name), weights.ravel())
 
 
 @pytest.fixture
@@ -109,7 +89,7 @@ def write_shards(folder):
 def test_random_blocks_decode_bit_for_bit(tool, tmp_path, name):
     width, size = gguf.GGML_QUANT_SIZES[Type[name]]
     blocks = np.random.default_rng(1).integers(0, 256, (65536 // width, 37 * size), np.uint8)
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore", over="ignore"):
         expected = gguf.dequantize(blocks, Type[name]).ravel()
     values = tool.values(write_gguf(tmp_path / "m.gguf", {"t": blocks}, Type[name]), "t")
     numbers = ~np.isnan(expected)
@@ -183,7 +163,7 @@ def test_every_kind_of_value_is_read(tool, tmp_path):
 
 def test_alignment_is_honoured(tool, tmp_path):
     path = write_gguf(tmp_path / "m.gguf", prepare=lambda w: w.add_custom_alignment(1024))
-    tool.assert_has_weights(path)
+    assert_has_weights(tool, path)
 
 
 def test_version_2_opens_and_outer_dimensions_are_rows(tool, tmp_path):
@@ -202,7 +182,7 @@ def test_split_model_opens_from_any_part_or_its_folder(tool, tmp_path):
     parts = write_split_gguf(tmp_path)
     (tmp_path / "mmproj-F16.gguf").touch()
     for path in [*parts, tmp_path]:
-        tool.assert_has_weights(path)
+        assert_has_weights(tool, path)
         assert tool.describe(path)["metadata"]["general.architecture"] == "llama"
         assert tool.describe(path)["size_bytes"] == sum(part.stat().st_size for part in parts)
 
@@ -255,6 +235,8 @@ BAD_SAFETENSORS = [
     (struct.pack("<Q", 2) + b"{]", "invalid JSON"),
     (raw_safetensors(shape=[3]), "does not match its data_offsets"),
     (raw_safetensors(data_offsets=[8, 0]), "does not match its data_offsets"),
+    (raw_safetensors(dtype="U8"), "does not match its data_offsets"),
+    (raw_safetensors(dtype="F8_E4M3"), "does not match its data_offsets"),
     (raw_safetensors(shape=[2**32, 2**32]), "impossible size"),
     (raw_safetensors(shape=[-2]), "lacks a valid"),
     (raw_safetensors(data_offsets=[8]), "lacks a valid"),
@@ -289,15 +271,15 @@ def test_named_pipe_is_refused_without_waiting(tool, tmp_path):
 @pytest.mark.parametrize("name", ["model.safetensors", "weights.safetensors"])
 def test_folder_opens_by_itself_or_by_its_file(tool, folder, name):
     save_file(WEIGHTS, folder / name, metadata={"format": "pt"})
-    tool.assert_has_weights(folder)
+    assert_has_weights(tool, folder)
     assert tool.describe(folder / name)["metadata"] == {"model_type": "llama"}
 
 
 def test_shards_are_joined_and_other_files_ignored_unless_named(tool, folder):
     write_shards(folder)
     save_file({"other": WEIGHTS["t0"]}, folder / "consolidated.safetensors")
-    tool.assert_has_weights(folder)
-    tool.assert_has_weights(folder / "a-2-of-2.safetensors")
+    assert_has_weights(tool, folder)
+    assert_has_weights(tool, folder / "a-2-of-2.safetensors")
     assert list(tool.describe(folder / "consolidated.safetensors")["tensors"]) == ["other"]
 
 

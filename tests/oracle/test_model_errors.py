@@ -96,9 +96,9 @@ def test_bad_tensor_is_refused(build, copy_of, name, edit, cause):
     assert_refused(Pagoda(build, folder), cause)
 
 
-def replace_with_q2_k(writer):
+def replace_with_iq2_s(writer):
     del writer.tensors[0]["blk.0.ffn_up.weight"]
-    kind = gguf.GGMLQuantizationType.Q2_K
+    kind = gguf.GGMLQuantizationType.IQ2_S
     blocks = np.zeros((256, gguf.GGML_QUANT_SIZES[kind][1]), np.uint8)
     writer.add_tensor("blk.0.ffn_up.weight", blocks, raw_dtype=kind)
 
@@ -107,7 +107,7 @@ def replace_with_q2_k(writer):
     ("edit", "cause"),
     [
         (lambda w: w.add_string("general.architecture", "rwkv7"), '"rwkv7" is not supported'),
-        (replace_with_q2_k, "blk.0.ffn_up.weight has the weight format Q2_K"),
+        (replace_with_iq2_s, "blk.0.ffn_up.weight has the weight format IQ2_S"),
         (lambda w: w.tensors[0].pop("blk.1.attn_v.weight"), "blk.1.attn_v.weight is missing"),
         (lambda w: w.add_head_count_kv(2), "attn_k.weight is 256 by 256, where the model's sizes"),
         (lambda w: w.add_block_count(2**32 - 1), "block_count is 4294967295, not a whole number"),
@@ -124,9 +124,11 @@ def test_bad_gguf_is_refused(build, sound_folders, tmp_path, edit, cause):
     )
 
 
-def test_unknown_format_to_quantize_to_is_refused(build, sound_folders):
-    pagoda = Pagoda(build, sound_folders["llama"], quantize="q3_k")
-    assert_refused(pagoda, 'cannot quantize to "q3_k"; the formats are')
+@pytest.mark.parametrize("name", ["q3_k", "q7_0"])
+def test_format_without_an_encoder_cannot_be_quantized_to(build, sound_folders, name):
+    pagoda = Pagoda(build, sound_folders["llama"], quantize=name)
+    assert_refused(pagoda, f'cannot quantize to "{name}"; the formats are')
+    assert pagoda.refusal().endswith("Q5_K, Q6_K")
 
 
 @pytest.mark.parametrize("device", ["cpu", "reference"])

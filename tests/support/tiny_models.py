@@ -104,7 +104,8 @@ def write_llama(
     add_byte_tokenizer(writer, chat_template, more_tokens)
     for name, value in (tensors or llama_tensors()).items():
         kind = gguf.GGMLQuantizationType[matrix_type if value.ndim == 2 else "F32"]
-        writer.add_tensor(name, gguf.quantize(value, kind), raw_dtype=kind)
+        stored = value.astype("f8") if kind.name == "F64" else gguf.quantize(value, kind)
+        writer.add_tensor(name, stored, raw_dtype=kind)
     finish(writer)
     return path
 

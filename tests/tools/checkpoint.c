@@ -5,7 +5,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { EXIT_REFUSED = 3 }; // not 1, which is what a sanitizer exits with
+#include "base/common.h"
+
+enum { EXIT_REFUSED = 3 };  // not 1, which is what a sanitizer exits with
+enum { ROWS_PER_READ = 7 }; // so that reads start anywhere in a block of scales, and cross its end
 
 static cJSON *describe_value(const Json *json) {
     switch (json->kind) {
@@ -46,17 +49,21 @@ static bool convert(const Checkpoint *checkpoint, const char *name, const char *
                     Buffer *out, Error *error) {
     const Tensor *tensor = checkpoint_find(checkpoint, name);
     Format format;
-    if (!tensor || !format_parse(format_name, &format))
+    if (!tensor || !format_parse(format_name, &format) || !format_has_encoder(format))
         return error_set(error, ERROR_NOT_FOUND, "no such tensor or format");
-    void *stored = malloc(format_row_bytes(tensor->format, tensor->width));
+    size_t row_bytes = format_row_bytes(tensor->format, tensor->width);
+    char *stored = malloc(ROWS_PER_READ * row_bytes);
     float *values = malloc(tensor->width * sizeof *values);
     bool ok = (stored && values) || error_memory(error);
     for (size_t row = 0; ok && row < tensor->row_count; row++) {
         void *converted = buffer_extend(out, format_row_bytes(format, tensor->width));
-        ok = converted ? checkpoint_read(checkpoint, tensor, row, 1, stored, error)
+        size_t count = MIN(ROWS_PER_READ, tensor->row_count - row);
+        ok = converted ? row % ROWS_PER_READ ||
+                             checkpoint_read(checkpoint, tensor, row, count, stored, error)
                        : error_memory(error);
         if (!ok) break;
-        format_decode(tensor->format, stored, tensor->width, values);
+        format_decode(tensor->format, stored + row % ROWS_PER_READ * row_bytes, tensor->width,
+                      values);
         format_encode(format, values, tensor->width, converted);
     }
     free(stored);

@@ -48,6 +48,11 @@ INLINE Ints pairs_dot(Words a, Words b) {
     return (Ints)_mm256_madd_epi16((__m256i)a, (__m256i)b);
 }
 
+INLINE Words bytes_look_up(ByteTable table, Words indexes) {
+    return (Words)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256((__m128i)table),
+                                      (__m256i)indexes);
+}
+
 #define KERNELS CPU_KERNELS_AVX2
 #define ROUNDING "fused"
 #include "kernels/cpu/simd/table.h"

@@ -38,3 +38,7 @@ INLINE void ints_to_bytes(Ints values, void *bytes) {
 INLINE Ints pairs_dot(Words a, Words b) {
     return (Ints)_mm512_madd_epi16((__m512i)a, (__m512i)b);
 }
+
+INLINE Words bytes_look_up(ByteTable table, Words indexes) {
+    return (Words)_mm512_shuffle_epi8(_mm512_broadcast_i32x4((__m128i)table), (__m512i)indexes);
+}

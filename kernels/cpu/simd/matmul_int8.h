@@ -44,7 +44,7 @@ INLINE void tile_run(Format format, bool direct, int row_count, TileBlock block,
         FOR_PARTS (part) dots[row][part] = dots_seed(format, &slabs[row], block.index, run);
     }
     int first_step = run * run_steps(format);
-    size_t first_input = is_k(format) ? 4 * first_step : 32 * block.index;
+    size_t first_input = 32 * block.index + run_first_input(format, run);
     UNROLL for (int step = 0; step < run_steps(format); step++) {
         Words codes[PARTS];
         FOR_PARTS (part) {
@@ -69,14 +69,12 @@ INLINE void tile_add_block(Format format, TileBlock block, const Slab *slab,
     float input_scale = slab->scales[block.index];
     FOR_PARTS (part) {
         Floats sum = floats_load(sums->lane + part * LANES);
-        sum = floats_multiply_add(floats_from_ints(totals[part]),
-                                  block.scales->scale[part] * input_scale, sum);
+        Ints total = totals[part];
+        if (format == FORMAT_IQ4_XS) total -= minimums_dot(format, block.scales, slab, 0, part);
+        sum = floats_multiply_add(floats_from_ints(total), block.scales->scale[part] * input_scale,
+                                  sum);
         if (has_minimums(format)) {
-            Ints minimum = {0};
-            UNROLL for (int pair = 0; pair < 4; pair++) {
-                minimum += pairs_dot(block.scales->minimums[pair][part],
-                                     words_broadcast(&slab->sums[2 * pair]));
-            }
+            Ints minimum = minimums_dot(format, block.scales, slab, block.index, part);
             sum = floats_multiply_add(floats_from_ints(minimum),
                                       block.scales->minimum_scale[part] * input_scale, sum);
         }
@@ -120,9 +118,46 @@ INLINE void tile_direct(Format format, const uint8_t *packed, int block_count, c
     }
 }
 
+INLINE int slab_block_count(Format format, int width) {
+    return format_is_k(format) ? 1 : width / 32;
+}
+
+INLINE void multiply_unpacked(Format format, const Unpacked *unpacked, int width, const Slab *slabs,
+                              int row_count, Lanes *sums, const Upcoming *upcoming) {
+    int block_count = slab_block_count(format, width);
+    int round = 0, rounds_per_row = rounds_per_part(upcoming, row_count);
+#define TILE(first, count)                                                                         \
+    fetch_share(upcoming, &round, rounds_per_row, (first) + (count)),                              \
+        tile_unpacked(format, count, unpacked, block_count, slabs + (first), sums + (first))
+    FOR_TILES(row_count, INT8_TILE_ROWS, TILE)
+#undef TILE
+}
+
+// A function for each format keeps each one's registers and stack frame its own.
+#define DEFINE_TILES(FORMAT)                                                                       \
+    static __attribute__((noinline)) void tiles_##FORMAT(                                          \
+        const Unpacked *restrict unpacked, int width, const Slab *slabs, int row_count,            \
+        Lanes *sums, const Upcoming *upcoming) {                                                   \
+        multiply_unpacked(FORMAT_##FORMAT, unpacked, width, slabs, row_count, sums, upcoming);     \
+    }
+DEFINE_TILES(Q8_0)
+DEFINE_TILES(Q4_0)
+DEFINE_TILES(Q5_0)
+DEFINE_TILES(Q5_1)
+DEFINE_TILES(Q4_K)
+DEFINE_TILES(Q5_K)
+DEFINE_TILES(Q6_K)
+DEFINE_TILES(IQ4_XS)
+DEFINE_TILES(Q2_K)
+
 INLINE void multiply_slab_of(Format format, const uint8_t *packed, int width, const Slab *slabs,
                              int row_count, Lanes *sums, const Upcoming *upcoming) {
-    int block_count = is_k(format) ? 1 : width / 32;
+    static __typeof__(tiles_Q8_0) *const tiles[FORMAT_COUNT] = {
+        [FORMAT_Q8_0] = tiles_Q8_0, [FORMAT_Q4_0] = tiles_Q4_0,     [FORMAT_Q5_0] = tiles_Q5_0,
+        [FORMAT_Q5_1] = tiles_Q5_1, [FORMAT_Q4_K] = tiles_Q4_K,     [FORMAT_Q5_K] = tiles_Q5_K,
+        [FORMAT_Q6_K] = tiles_Q6_K, [FORMAT_IQ4_XS] = tiles_IQ4_XS, [FORMAT_Q2_K] = tiles_Q2_K,
+    };
+    int block_count = slab_block_count(format, width);
     if (row_count == 1) {
         tile_direct(format, packed, block_count, slabs, sums, upcoming);
         return;
@@ -135,15 +170,9 @@ INLINE void multiply_slab_of(Format format, const uint8_t *packed, int width, co
             FOR_PARTS (part) codes[step][part] = unpack_codes(format, packed, step, part);
         }
     }
-    int round = 0, rounds_per_row = rounds_per_part(upcoming, row_count);
-#define TILE(first, count)                                                                         \
-    fetch_share(upcoming, &round, rounds_per_row, (first) + (count)),                              \
-        tile_unpacked(format, count, &unpacked, block_count, slabs + (first), sums + (first))
-    FOR_TILES(row_count, INT8_TILE_ROWS, TILE)
-#undef TILE
+    tiles[unpacked_as(format)](&unpacked, width, slabs, row_count, sums, upcoming);
 }
 
-// A function for each format keeps each one's registers and stack frame its own.
 #define DEFINE_MULTIPLY(FORMAT)                                                                    \
     static __attribute__((noinline)) void multiply_##FORMAT(                                       \
         const uint8_t *packed, int width, const Slab *slabs, int row_count, Lanes *sums,           \
@@ -156,12 +185,24 @@ DEFINE_MULTIPLY(Q5_0)
 DEFINE_MULTIPLY(Q4_K)
 DEFINE_MULTIPLY(Q5_K)
 DEFINE_MULTIPLY(Q6_K)
+DEFINE_MULTIPLY(MXFP4)
+DEFINE_MULTIPLY(Q4_1)
+DEFINE_MULTIPLY(Q5_1)
+DEFINE_MULTIPLY(IQ4_NL)
+DEFINE_MULTIPLY(IQ4_XS)
+DEFINE_MULTIPLY(Q2_K)
+DEFINE_MULTIPLY(Q3_K)
 
 static void multiply_slab(Format format, const uint8_t *packed, int width, const Slab *slabs,
                           int row_count, Lanes *sums, const Upcoming *upcoming) {
     static __typeof__(multiply_Q8_0) *const functions[FORMAT_COUNT] = {
-        [FORMAT_Q8_0] = multiply_Q8_0, [FORMAT_Q4_0] = multiply_Q4_0, [FORMAT_Q5_0] = multiply_Q5_0,
-        [FORMAT_Q4_K] = multiply_Q4_K, [FORMAT_Q5_K] = multiply_Q5_K, [FORMAT_Q6_K] = multiply_Q6_K,
+        [FORMAT_Q8_0] = multiply_Q8_0,     [FORMAT_Q4_0] = multiply_Q4_0,
+        [FORMAT_Q5_0] = multiply_Q5_0,     [FORMAT_Q4_K] = multiply_Q4_K,
+        [FORMAT_Q5_K] = multiply_Q5_K,     [FORMAT_Q6_K] = multiply_Q6_K,
+        [FORMAT_MXFP4] = multiply_MXFP4,   [FORMAT_Q4_1] = multiply_Q4_1,
+        [FORMAT_Q5_1] = multiply_Q5_1,     [FORMAT_IQ4_NL] = multiply_IQ4_NL,
+        [FORMAT_IQ4_XS] = multiply_IQ4_XS, [FORMAT_Q2_K] = multiply_Q2_K,
+        [FORMAT_Q3_K] = multiply_Q3_K,
     };
     functions[format](packed, width, slabs, row_count, sums, upcoming);
 }

@@ -53,6 +53,20 @@ INLINE Ints pairs_dot(Words a, Words b) {
     return ((Ints)(a << 16) >> 16) * ((Ints)(b << 16) >> 16) + ((Ints)a >> 16) * ((Ints)b >> 16);
 }
 
+// A processor without a shuffle of bytes takes many instructions, too many to repeat.
+static __attribute__((noinline)) ByteTable bytes_shuffle(ByteTable table, ByteTable indexes) {
+#ifdef __clang__
+    for (int i = 0; i < 16; i++) indexes[i] = table[indexes[i]];
+    return indexes;
+#else
+    return __builtin_shuffle(table, indexes);
+#endif
+}
+
+INLINE Words bytes_look_up(ByteTable table, Words indexes) {
+    return (Words)bytes_shuffle(table, (ByteTable)indexes);
+}
+
 #define KERNELS CPU_KERNELS_PORTABLE
 #define ROUNDING "portable"
 #include "kernels/cpu/simd/table.h"

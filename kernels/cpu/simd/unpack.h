@@ -4,7 +4,8 @@
 // A step is one vector of codes: four inputs' worth. A run is the steps that share an integer
 // multiplier and one dot-product sum. Where that sum has 16-bit halves, runs are short enough that
 // it fits: each half takes 2 products a step, and 16 products of 16 * 127, or 8 of 32 * 127, stay
-// below 32768. Q8_0 then goes as two runs over the same inputs, its high nibbles and its low ones.
+// below 32768. Levels of 8 bits then go as two runs over the same inputs: high nibbles, then low
+// ones.
 #pragma once
 
 #include "kernels/cpu/simd/vector.h"
@@ -16,24 +17,36 @@ enum { MOST_RUNS = 16 };
 
 typedef struct {
     Words multipliers[MOST_RUNS][PARTS]; // for each run of a K format, as dots_widen takes them
-    Words minimums[4][PARTS];            // in pairs, in the order of a Slab's sums
     Floats scale[PARTS], minimum_scale[PARTS];
+    Words minimums[MOST_RUNS][PARTS]; // four pairs in the order of a Slab's sums; in Q2_K as above
 } BlockScales;
 
-INLINE bool is_k(Format format) {
-    return format_form(format) == FORM_BLOCKS_OF_256;
+// Once they are unpacked, some formats look like others, and share their tiles.
+INLINE Format unpacked_as(Format format) {
+    switch (format) {
+    case FORMAT_MXFP4: return FORMAT_Q5_0;
+    case FORMAT_Q4_1: return FORMAT_Q5_1;
+    case FORMAT_IQ4_NL: return FORMAT_Q8_0;
+    case FORMAT_Q3_K: return FORMAT_Q6_K;
+    default: return format;
+    }
 }
 
-INLINE bool has_minimums(Format format) {
+INLINE bool has_six_bit_scales(Format format) {
     return format == FORMAT_Q4_K || format == FORMAT_Q5_K;
 }
 
+INLINE bool has_minimums(Format format) {
+    return has_six_bit_scales(format) || unpacked_as(format) == FORMAT_Q5_1 ||
+           format == FORMAT_Q2_K;
+}
+
 INLINE bool goes_by_nibbles(Format format) {
-    return format == FORMAT_Q8_0 && NARROW_DOTS;
+    return (unpacked_as(format) == FORMAT_Q8_0 || format == FORMAT_IQ4_XS) && NARROW_DOTS;
 }
 
 INLINE int block_width(Format format) {
-    return is_k(format) ? 256 : 32;
+    return format_is_k(format) ? 256 : 32;
 }
 
 INLINE int block_steps(Format format) {
@@ -41,11 +54,17 @@ INLINE int block_steps(Format format) {
 }
 
 INLINE int run_steps(Format format) {
-    return format == FORMAT_Q6_K || (format == FORMAT_Q5_K && NARROW_DOTS) ? 4 : 8;
+    if (unpacked_as(format) == FORMAT_Q6_K || format == FORMAT_Q2_K) return 4;
+    return (format == FORMAT_Q5_K || format == FORMAT_Q5_1) && NARROW_DOTS ? 4 : 8;
 }
 
 INLINE int block_runs(Format format) {
     return block_steps(format) / run_steps(format);
+}
+
+// Where a run's inputs start in its block.
+INLINE int run_first_input(Format format, int run) {
+    return 4 * run_steps(format) * (goes_by_nibbles(format) ? run / 2 : run);
 }
 
 // A small signed number in each lane, in the form that dots_widen multiplies by.
@@ -59,8 +78,10 @@ INLINE Ints dots_widen(Words dots, Words multiplier) {
 
 // What the sum of run `run` of block `block` starts from.
 INLINE Words dots_seed(Format format, const Slab *slab, int block, int run) {
-    if (has_minimums(format) || (goes_by_nibbles(format) && run == 1)) return (Words){0};
-    Words seed = words_broadcast(&slab->seeds[is_k(format) ? run : block]);
+    format = unpacked_as(format);
+    if (has_minimums(format) || format == FORMAT_IQ4_XS) return (Words){0};
+    if (goes_by_nibbles(format) && run == 1) return (Words){0};
+    Words seed = words_broadcast(&slab->seeds[format_is_k(format) ? run : block]);
     int doublings = format == FORMAT_Q5_0 ? 1 : format == FORMAT_Q8_0 && !NARROW_DOTS ? 4 : 0;
     return NARROW_DOTS ? (Words)((Pairs)seed << doublings) : seed << doublings;
 }
@@ -69,9 +90,28 @@ INLINE Words block_word(const uint8_t *block, int index, int part) {
     return words_load(block + 4 * (index * PANEL_ROWS + part * LANES));
 }
 
-// Moves the bits `mask << from` of each byte to `mask << 4`, above a nibble.
+// Moves the bits `mask << from` of each byte to `mask << to`.
+INLINE Words bits_moved(Words bits, int from, int to, uint32_t mask) {
+    return (from < to ? bits << (to - from) : bits >> (from - to)) & (mask << to) * 0x01010101u;
+}
+
+// The same, to just above a nibble.
 INLINE Words high_bits(Words bits, int from, uint32_t mask) {
-    return (from < 4 ? bits << (4 - from) : bits >> (from - 4)) & mask * 0x10101010u;
+    return bits_moved(bits, from, 4, mask);
+}
+
+// Step `step` of a group whose four words of nibbles start at `first_word`.
+INLINE Words group_nibbles(const uint8_t *block, int first_word, int step, int part) {
+    return block_word(block, first_word + step % 4, part) >> step / 4 * 4 & NIBBLES;
+}
+
+typedef int8_t LevelTable __attribute__((vector_size(16)));
+
+// The levels plus 128: whole, or else the high nibbles in an even run and the low ones in an odd.
+INLINE Words iq4_codes(Words nibbles, int run) {
+    ByteTable table = (ByteTable)(LevelTable){IQ4_LEVELS} ^ 0x80;
+    if (NARROW_DOTS) table = run % 2 == 0 ? table >> 4 : table & 15;
+    return bytes_look_up(table, nibbles);
 }
 
 INLINE Words unpack_codes(Format format, const uint8_t *block, int step, int part) {
@@ -82,10 +122,24 @@ INLINE Words unpack_codes(Format format, const uint8_t *block, int step, int par
         if (!NARROW_DOTS) return codes ^ 0x80808080u;
         return group == 0 ? (codes >> 4 & NIBBLES) ^ 0x08080808u : codes & NIBBLES;
     }
-    case FORMAT_Q4_0: return block_word(block, word % 4, part) >> word / 4 * 4 & NIBBLES;
+    case FORMAT_Q4_0:
+    case FORMAT_Q4_1: return group_nibbles(block, 0, word, part);
     case FORMAT_Q5_0:
-        return (block_word(block, 1 + word % 4, part) >> word / 4 * 4 & NIBBLES) |
-               high_bits(block_word(block, 0, part), word, 1);
+    case FORMAT_Q5_1:
+        return group_nibbles(block, 1, word, part) | high_bits(block_word(block, 0, part), word, 1);
+    case FORMAT_MXFP4:
+        return bytes_look_up((ByteTable)((LevelTable){MXFP4_LEVELS} + 16),
+                             group_nibbles(block, 0, word, part));
+    case FORMAT_IQ4_NL: return iq4_codes(group_nibbles(block, 0, word, part), group);
+    case FORMAT_IQ4_XS: {
+        int first_word = 1 + 4 * (NARROW_DOTS ? group / 2 : group);
+        return iq4_codes(group_nibbles(block, first_word, word, part), group);
+    }
+    case FORMAT_Q2_K:
+        return bits_moved(block_word(block, 4 + group / 4 * 8 + word, part), group % 4 * 2, 0, 3);
+    case FORMAT_Q3_K: // times 8, which makes its offset that of Q6_K
+        return bits_moved(block_word(block, 8 + group / 4 * 8 + word, part), group % 4 * 2, 3, 3) |
+               bits_moved(block_word(block, word, part), group, 5, 1);
     case FORMAT_Q4_K:
         return block_word(block, 3 + group / 2 * 8 + word, part) >> group % 2 * 4 & NIBBLES;
     case FORMAT_Q5_K:
@@ -117,24 +171,87 @@ INLINE void unpack_six_bit_scales(Format format, const uint8_t *block, int part,
     }
 }
 
+INLINE Words signed_byte(Words bytes, int index) {
+    return (Words)((Ints)(bytes << (24 - index * 8)) >> 24);
+}
+
+// Its minimums cancel the 128 that its codes are above its levels.
+INLINE void unpack_iq4_xs_scales(const uint8_t *block, const uint8_t *halves, int part,
+                                 BlockScales *scales) {
+    Words low = block_word(block, 0, part), groups[8];
+    Words high = words_from_shorts(halves + 2 * (PANEL_ROWS + part * LANES));
+    UNROLL for (int group = 0; group < 8; group++) {
+        groups[group] = ((low >> 4 * group & 15) | (high << 4 >> 2 * group & 0x30)) - 32;
+        Words multiplier = dots_multiplier(groups[group]);
+        if (NARROW_DOTS) scales->multipliers[2 * group][part] = (Words)((Pairs)multiplier << 4);
+        scales->multipliers[NARROW_DOTS ? 2 * group + 1 : group][part] = multiplier;
+    }
+    UNROLL for (int pair = 0; pair < 4; pair++) {
+        int first = pair / 2 * 4 + pair % 2;
+        Words both = (groups[first] & 0xffff) | groups[first + 2] << 16;
+        scales->minimums[pair][part] = (Words)((Pairs)both << 7);
+    }
+}
+
+// The multipliers of four runs, as signed bytes, in the formats that have one for each 16 inputs.
+INLINE Words four_multipliers(Format format, const uint8_t *block, int index, int part) {
+    if (format == FORMAT_Q6_K) return block_word(block, 48 + index, part);
+    if (format == FORMAT_Q2_K) return block_word(block, index, part) & NIBBLES;
+    Words low = block_word(block, 24 + index % 2, part) >> index / 2 * 4 & NIBBLES;
+    Words six_bits = low | high_bits(block_word(block, 26, part), 2 * index, 3);
+    return (six_bits + 0x60606060u) ^ 0x80808080u; // less 32, with no borrow between bytes
+}
+
+INLINE Floats unpack_scale(Format format, const uint8_t *halves, int part) {
+    if (format == FORMAT_MXFP4) // the least exponent, for 2^-128, counts as 0
+        return (Floats)((Words)ints_from_bytes(halves + part * LANES) << 24 >> 1) * 0.5f;
+    Floats scale = floats_from_halves(halves + 2 * part * LANES);
+    return format == FORMAT_Q3_K ? scale * 0.125f : scale;
+}
+
 INLINE void unpack_scales(Format format, const uint8_t *block, BlockScales *scales) {
     const uint8_t *halves = block + 4 * PANEL_ROWS * block_layout(format).word_count;
     FOR_PARTS (part) {
-        scales->scale[part] = floats_from_halves(halves + 2 * part * LANES);
+        scales->scale[part] = unpack_scale(format, halves, part);
         if (has_minimums(format)) {
-            scales->minimum_scale[part] =
-                -floats_from_halves(halves + 2 * (PANEL_ROWS + part * LANES));
-            unpack_six_bit_scales(format, block, part, scales);
+            Floats minimum = floats_from_halves(halves + 2 * (PANEL_ROWS + part * LANES));
+            // Where seeds stand for the inputs' sums, their factor is divided out here.
+            scales->minimum_scale[part] = has_six_bit_scales(format) ? -minimum
+                                          : format == FORMAT_Q2_K    ? minimum * (1 / 32.0f)
+                                                                     : minimum * (-1 / 8.0f);
         }
-        if (format != FORMAT_Q6_K) continue;
+        if (has_six_bit_scales(format)) unpack_six_bit_scales(format, block, part, scales);
+        if (format == FORMAT_IQ4_XS) unpack_iq4_xs_scales(block, halves, part, scales);
+        if (unpacked_as(format) != FORMAT_Q6_K && format != FORMAT_Q2_K) continue;
+        UNROLL for (int index = 0; index < 4; index++) {
+            Words four = four_multipliers(format, block, index, part);
+            UNROLL for (int i = 0; i < 4; i++) scales->multipliers[4 * index + i][part] =
+                dots_multiplier(signed_byte(four, i));
+        }
+        if (format != FORMAT_Q2_K) continue;
         UNROLL for (int run = 0; run < MOST_RUNS; run++) {
-            Ints on_top = (Ints)(block_word(block, 48 + run / 4, part) << (24 - run % 4 * 8));
-            scales->multipliers[run][part] = dots_multiplier((Words)(on_top >> 24));
+            Words minimum = block_word(block, run / 4, part) >> (run % 4 * 8 + 4) & 15;
+            scales->minimums[run][part] = dots_multiplier(minimum);
         }
     }
 }
 
 INLINE Words run_multiplier(Format format, const BlockScales *scales, int run, int part) {
-    if (is_k(format)) return scales->multipliers[run][part];
+    if (format_is_k(format)) return scales->multipliers[run][part];
     return dots_multiplier((Words){0} + (goes_by_nibbles(format) && run == 0 ? 16 : 1));
+}
+
+// The sum of a block's minimums, each times the sum of its inputs.
+INLINE Ints minimums_dot(Format format, const BlockScales *scales, const Slab *slab, int block,
+                         int part) {
+    if (!format_is_k(format))
+        return dots_widen(words_broadcast(&slab->seeds[block]), dots_multiplier((Words){0} + 1));
+    Ints sum = {0};
+    int count = format == FORMAT_Q2_K ? MOST_RUNS : 4;
+    UNROLL for (int i = 0; i < count; i++) {
+        sum += format == FORMAT_Q2_K
+                   ? dots_widen(words_broadcast(&slab->seeds[i]), scales->minimums[i][part])
+                   : pairs_dot(scales->minimums[i][part], words_broadcast(&slab->sums[2 * i]));
+    }
+    return sum;
 }

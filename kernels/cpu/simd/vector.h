@@ -30,6 +30,7 @@ typedef float Floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
 typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
 typedef uint16_t Pairs __attribute__((vector_size(4 * LANES))); // each lane as two halves
+typedef uint8_t ByteTable __attribute__((vector_size(16)));
 
 // ---- What a variant defines ----
 
@@ -49,6 +50,8 @@ INLINE void ints_to_bytes(Ints values, void *bytes);
 INLINE Words dot_add(Words dots, Words codes, Words inputs);
 // Each lane's two signed halves times those of `b`, added up.
 INLINE Ints pairs_dot(Words a, Words b);
+// Each byte of `indexes`, which are below 16, picks one of the table's.
+INLINE Words bytes_look_up(ByteTable table, Words indexes);
 
 // ---- The same everywhere ----
 

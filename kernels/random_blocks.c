@@ -1,0 +1,66 @@
+// Made-up weights for benchmarks and checks: random levels under scales that keep them sane.
+#include <math.h>
+
+#include "base/common.h"
+#include "kernels/blocks.h"
+
+enum { HALF_SIGN = 0x8000 };
+
+static const struct {
+    size_t scale_offset;
+    float deviation;  // of the weights when the scale is 1
+    float min_factor; // if a second scale follows, how many times the first cancels the mean
+} BLOCKS[FORMAT_COUNT] = {
+    [FORMAT_Q8_0] = {0, 73.9f, 0},      [FORMAT_Q4_0] = {0, 4.64f, 0},
+    [FORMAT_Q5_0] = {0, 9.25f, 0},      [FORMAT_Q4_K] = {0, 258.3f, 7.5f},
+    [FORMAT_Q5_K] = {0, 526.9f, 15.5f}, [FORMAT_Q6_K] = {208, 1365.6f, 0},
+    [FORMAT_MXFP4] = {0, 5.85f, 0},     [FORMAT_Q4_1] = {0, 4.61f, -7.5f},
+    [FORMAT_Q5_1] = {0, 9.23f, -15.5f}, [FORMAT_IQ4_NL] = {0, 67.4f, 0},
+    [FORMAT_IQ4_XS] = {0, 1245.5f, 0},  [FORMAT_Q2_K] = {80, 13.87f, 1.5f},
+    [FORMAT_Q3_K] = {108, 43.3f, 0},
+};
+
+// Each block takes the power of two below `scale` or the one above, so that the mean square is
+// right.
+static void mend_exponents(float scale, size_t count, BlockMXFP4 *blocks) {
+    uint32_t bits = float_to_bits(scale);
+    float ratio = float_from_bits((bits & 0x7fffff) | float_to_bits(1));
+    int upper_share = (int)((ratio * ratio - 1) / 3 * 256);
+    for (size_t i = 0; i < count; i++)
+        blocks[i].exponent = (uint8_t)((bits >> 23) + 1 + (blocks[i].exponent < upper_share));
+}
+
+void format_mend_random(Format format, float deviation, size_t width, void *blocks) {
+    float scale = deviation / BLOCKS[format].deviation;
+    if (format == FORMAT_MXFP4) {
+        mend_exponents(scale, width / BLOCK_WIDTH, blocks);
+        return;
+    }
+    uint8_t *bytes = blocks;
+    size_t size = format_row_bytes(format, width);
+    uint16_t scales[] = {half_narrow(scale), half_narrow(scale * BLOCKS[format].min_factor)};
+    for (size_t at = BLOCKS[format].scale_offset; at < size; at += FORMATS[format].block_bytes) {
+        if (BLOCKS[format].min_factor != 0) {
+            memcpy(bytes + at, scales, sizeof scales);
+        } else { // these levels reach further below 0 than above, so the scale keeps a random sign
+            uint16_t half = scales[0] | (bytes[at + 1] << 8 & HALF_SIGN);
+            memcpy(bytes + at, &half, sizeof half);
+        }
+    }
+}
+
+void format_imitate(Format format, const float *values, size_t width, void *blocks) {
+    if (format_has_encoder(format)) {
+        format_encode(format, values, width, blocks);
+        return;
+    }
+    const FormatInfo *info = &FORMATS[format];
+    uint8_t *block = blocks;
+    for (size_t at = 0; at < width; at += info->block_width, block += info->block_bytes) {
+        uint64_t seed = at << 32 | float_to_bits(values[at]);
+        for (size_t i = 0; i < info->block_bytes; i++) block[i] = (uint8_t)random_next(&seed);
+        // Two values alone set the size, so that neighbouring blocks' scales differ.
+        float deviation = (fabsf(values[at]) + fabsf(values[at + 1])) / 2;
+        format_mend_random(format, deviation, info->block_width, block);
+    }
+}

@@ -1,0 +1,28 @@
+"""Drives tests/tools/checkpoint."""
+
+import json
+import subprocess
+
+import numpy as np
+
+
+class Tool:
+    def __init__(self, build):
+        self.path = build / "tests/tools/checkpoint"
+
+    def run(self, *arguments, status=0):
+        result = subprocess.run([self.path, *arguments], capture_output=True, timeout=60)
+        assert result.returncode == status, result.stderr
+        return result
+
+    def describe(self, path):
+        return json.loads(self.run(path).stdout)
+
+    def convert(self, path, name, target):
+        return np.frombuffer(self.run(path, name, target).stdout, np.uint8)
+
+    def values(self, path, name):
+        return self.convert(path, name, "F32").view(np.float32)
+
+    def refusal(self, *arguments):
+        return self.run(*arguments, status=3).stderr.decode()
