@@ -15,8 +15,9 @@ THOUGHT = "Is it final?"
 FAMILIES = {
     "harmony": {
         "control": "<|end|> <|start|> <|channel|> <|constrain|> <|message|> <|call|> <|return|>",
-        "call": f"<|channel|>analysis<|message|>{THOUGHT}{NEXT}<|channel|>commentary<|message|>Wait."
-        f"{NEXT}<|channel|>commentary to=functions.weather <|constrain|>json<|message|>"
+        "call": f"<|channel|>analysis<|message|>{THOUGHT}{NEXT}"
+        f"<|channel|>commentary<|message|>Wait.{NEXT}"
+        "<|channel|>commentary to=functions.weather <|constrain|>json<|message|>"
         '{"city": "Li\\"ma"}<|call|>',
         "answer": f"<|channel|>analysis<|message|>{THOUGHT}{NEXT}<|channel|>final<|message|>"
         "Mild, at last.<|return|>",

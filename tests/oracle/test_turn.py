@@ -4,7 +4,7 @@ template itself, which spells each call as its model was taught to."""
 import random
 
 import pytest
-from support.turns import TOOLS, WEATHER, Model, calls_of, own_template, texts, run_turns, tool
+from support.turns import WEATHER, Model, calls_of, own_template, run_turns, texts, tool
 
 OWN = ["hermes", "parameters", "single_call", "short_ids", "call_list", "two_roles"]
 OWN += ["harmony", "delimited"]
