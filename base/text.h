@@ -45,6 +45,14 @@ static inline bool text_is(Text text, const char *string) {
     return text_equal(text, text_of(string));
 }
 
+// Takes what comes before the first `mark` off `*rest`, and the mark too. Without one, all of it.
+static inline Text text_take_until(Text *rest, char mark) {
+    const char *at = rest->size ? memchr(rest->data, mark, rest->size) : NULL;
+    Text taken = {rest->data, at ? (size_t)(at - rest->data) : rest->size};
+    *rest = text_slice(*rest, taken.size + (at != NULL), rest->size);
+    return taken;
+}
+
 static inline Text text_without_byte_order_mark(Text text) {
     return text_starts_with(text, TEXT("\xef\xbb\xbf")) ? text_slice(text, 3, text.size) : text;
 }

@@ -41,10 +41,11 @@ static void fit_find_place(EngineInfo *info, const Device *device, const EngineO
 }
 
 // The longest context, in whole pages, that a pool holds.
-static int fit_longest_context(const Program *program, int row_count, size_t page_count) {
+static int fit_longest_context(const Program *program, const Capacity *capacity,
+                               size_t page_count) {
     int pages = 0;
     for (int step = MAX_DIMENSION / PAGE_TOKENS; step; step /= 2) {
-        if (scheduler_least_pages(program, row_count, (pages + step) * PAGE_TOKENS) <= page_count)
+        if (scheduler_least_pages(program, capacity, (pages + step) * PAGE_TOKENS) <= page_count)
             pages += step;
     }
     return pages * PAGE_TOKENS;
@@ -70,21 +71,22 @@ static uint64_t fit_ample_bytes(const EngineInfo *info) {
 
 // The pool always holds one longest sequence. Of the pool and the context, one that was not given
 // yields.
-static bool fit_choose_pool(EngineInfo *info, const Program *program, int row_count,
+static bool fit_choose_pool(EngineInfo *info, const Program *program, const Capacity *capacity,
                             const EngineOptions *options, Error *error) {
-    uint64_t longest = scheduler_least_pages(program, row_count, info->context_size);
+    uint64_t longest = scheduler_least_pages(program, capacity, info->context_size);
     uint64_t count = options->kv_memory_bytes / info->page_bytes;
     if (!options->kv_memory_bytes) {
         uint64_t least =
-            scheduler_least_pages(program, row_count, options->context_size ?: LEAST_CONTEXT);
+            scheduler_least_pages(program, capacity, options->context_size ?: LEAST_CONTEXT);
         count = fit_ample_bytes(info) / info->page_bytes;
-        count = MAX(longest, MIN(count, longest * (uint64_t)info->parallel));
+        uint64_t with_snapshots = longest + (uint64_t)MARK_COUNT * capacity->state_page_count;
+        count = MAX(longest, MIN(count, with_snapshots * (uint64_t)info->parallel));
         count = MIN(count, fit_room_in_pages(info));
         count = MAX(count, MIN(least, longest));
     }
     info->page_count = MIN(count, MAX_PAGES);
     if (info->page_count >= longest) return true;
-    int held = fit_longest_context(program, row_count, info->page_count);
+    int held = fit_longest_context(program, capacity, info->page_count);
     if (options->context_size || !held) {
         return error_set(error, ERROR_INVALID,
                          "the KV memory holds %d tokens, and a context of %d needs %" PRIu64
@@ -108,8 +110,9 @@ bool fit_choose(const Model *model, const Device *device, const EngineOptions *o
     info->weight_bytes = footprint.weight_bytes;
     info->work_bytes = footprint.work_bytes;
     info->page_bytes = footprint.page_bytes;
+    capacity->state_page_count = state_page_count(&model->program.recurrence, info->page_bytes);
     fit_find_place(info, device, options);
-    if (!fit_choose_pool(info, &model->program, capacity->row_count, options, error)) return false;
+    if (!fit_choose_pool(info, &model->program, capacity, options, error)) return false;
     capacity->context_size = info->context_size;
     capacity->page_count = (int)info->page_count;
     return true;

@@ -39,6 +39,17 @@ static PageName request_root(const Request *request, Engine *engine) {
     return name_with_salt(&root, (Text){(const char *)&number, sizeof number});
 }
 
+// Where later prompts are likely to part from this one. Messages end in end tokens.
+static void mark_prompt(Sequence *sequence, const Tokenizer *tokenizer) {
+    States *states = &sequence->states;
+    states->marks[MARK_PROMPT_END] = sequence->token_count - 1;
+    if (!tokenizer || !states->page_count) return;
+    Mark mark = MARK_LAST_MESSAGE_END;
+    for (int end = sequence->token_count - 1; end > 0 && mark <= MARK_LAST_MESSAGE_START; end--) {
+        if (tokenizer_is_end(tokenizer, sequence->tokens[end - 1])) states->marks[mark++] = end;
+    }
+}
+
 static bool generation_create(Generation *generation, Engine *engine, const Request *request,
                               Error *error) {
     int prompt_size = (int)request->prompt_size, room = engine->info.context_size - prompt_size;
@@ -62,9 +73,10 @@ static bool generation_create(Generation *generation, Engine *engine, const Requ
     Sequence *sequence = &generation->sequence;
     PageName root = request_root(request, engine);
     if (!sequence_create(sequence, request->prompt, prompt_size, prompt_size + max_tokens,
-                         engine->model.program.group_count, &root, error)) {
+                         &engine->scheduler.cache, &root, error)) {
         return false;
     }
+    if (!engine->no_prefix_cache) mark_prompt(sequence, engine->vocabulary.tokenizer);
     uint64_t state = request->seed;
     sequence->seed = random_next(&state) + (uint64_t)request->choice;
     sequence->sampling = request->sampling;

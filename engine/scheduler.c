@@ -33,6 +33,7 @@ static void step_add_run(Step *step, Sequence *sequence, Run run) {
     run.sampling = sequence->sampling;
     run.seed = sequence->seed;
     memcpy(run.pages, sequence->pages, sizeof run.pages);
+    states_fill_run(&sequence->states, run.position, &run.state_before, &run.state_after);
     step->sequences[batch->run_count] = sequence;
     batch->runs[batch->run_count++] = run;
     batch->row_count += run.row_count;
@@ -54,32 +55,41 @@ static int group_most_pages(const CacheGroup *group, int row_count) {
                          : INT32_MAX / 2;
 }
 
-// For a sequence to get so many pages further.
-static int scheduler_pages_for(const Scheduler *scheduler, int page_count) {
-    int sum = 0;
+// What a running sequence needs at its next page boundary.
+static int scheduler_spare_count(const Scheduler *scheduler) {
+    return scheduler->cache.group_count + scheduler->cache.state_page_count;
+}
+
+// For a sequence that waits to get to its last token. At a boundary it has two states.
+static int scheduler_pages_for(const Scheduler *scheduler, const Sequence *sequence) {
+    int page_count = DIVIDE_UP(sequence->token_count, PAGE_TOKENS) - sequence->page_count;
+    int sum = (2 - sequence->states.count) * sequence->states.page_count;
     for (int i = 0; i < scheduler->cache.group_count; i++)
         sum += MIN(page_count,
                    group_most_pages(&scheduler->cache.groups[i], scheduler->capacity.row_count));
     return sum;
 }
 
-uint64_t scheduler_least_pages(const Program *program, int row_count, int context_size) {
-    uint64_t sum = 0;
+uint64_t scheduler_least_pages(const Program *program, const Capacity *capacity, int context_size) {
+    uint64_t sum = 2 * (uint64_t)capacity->state_page_count;
     // Twice a window: a sequence holds the one that it has resumed from while another is fetched.
     for (int i = 0; i < program->group_count; i++)
         sum += MIN(DIVIDE_UP(context_size, PAGE_TOKENS),
-                   2 * group_most_pages(&program->groups[i], row_count));
+                   2 * group_most_pages(&program->groups[i], capacity->row_count));
     return sum;
 }
 
 bool scheduler_create(Scheduler *scheduler, const Program *program, const Capacity *capacity,
                       int parallel, Error *error) {
     *scheduler =
-        (Scheduler){.cache = {.groups = program->groups, .group_count = program->group_count},
+        (Scheduler){.cache = {.groups = program->groups,
+                              .group_count = program->group_count,
+                              .state_page_count = capacity->state_page_count},
                     .capacity = *capacity,
                     .parallel = MIN(parallel, capacity->row_count),
                     .fetch.items = calloc(DIVIDE_UP((size_t)capacity->context_size, PAGE_TOKENS) *
-                                              program->group_count,
+                                                  program->group_count +
+                                              capacity->state_page_count,
                                           sizeof(FetchedPage)),
                     .step = &scheduler->steps[0],
                     .ahead = &scheduler->steps[1]};
@@ -177,6 +187,14 @@ static int pending_count(const Sequence *sequence) {
     return sequence->token_count - sequence->computed_count;
 }
 
+// Returns for how many of `row_count` more rows the pool has room.
+static int scheduler_reserve(Scheduler *scheduler, Sequence *sequence, int row_count) {
+    Cache *cache = &scheduler->cache;
+    if (!row_count || !states_reserve(&sequence->states, &cache->pool, sequence->computed_count))
+        return 0;
+    return sequence_reserve(sequence, cache, row_count);
+}
+
 static void scheduler_add_run(Scheduler *scheduler, Sequence *sequence, int row_count) {
     int end = sequence->computed_count + row_count;
     step_add_run(scheduler->step, sequence,
@@ -191,7 +209,7 @@ static void scheduler_plan_streams(Scheduler *scheduler) {
         if (!sequence->running || scheduler->step->batch.row_count == scheduler->capacity.row_count)
             return;
         if (pending_count(sequence) != 1 || sequence->is_paused) continue;
-        while (sequence->running && !sequence_reserve(sequence, &scheduler->cache, 1)) {
+        while (sequence->running && !scheduler_reserve(scheduler, sequence, 1)) {
             if (!scheduler_make_room(scheduler)) return;
         }
         if (sequence->running) scheduler_add_run(scheduler, sequence, 1);
@@ -208,9 +226,8 @@ static bool scheduler_admit(Scheduler *scheduler, Sequence *sequence) {
         return false;
     }
     int cached_count = sequence_resume(sequence, cache);
-    int missing_count = DIVIDE_UP(sequence->token_count, PAGE_TOKENS) - sequence->page_count;
-    bool fits = scheduler_pages_for(scheduler, missing_count) +
-                    scheduler->running_count * cache->group_count <=
+    bool fits = scheduler_pages_for(scheduler, sequence) +
+                    scheduler->running_count * scheduler_spare_count(scheduler) <=
                 pages_available(&cache->pool);
     if (!fits || (!sequence->fetched && sequence_plan_fetch(sequence, cache, &scheduler->fetch))) {
         sequence->fetched = fits; // pages that it has to wait with may be evicted again
@@ -250,12 +267,12 @@ static Sequence *scheduler_find_surplus(const Scheduler *scheduler, const Sequen
 // Whether the pages that only larger families' running sequences hold would be enough for `next`.
 static bool scheduler_surplus_has_room(const Scheduler *scheduler, const Sequence *next) {
     const Cache *cache = &scheduler->cache;
-    int lacking_count = scheduler_pages_for(scheduler, DIVIDE_UP(next->token_count, PAGE_TOKENS)) -
-                        pages_available(&cache->pool);
+    int lacking_count = scheduler_pages_for(scheduler, next) - pages_available(&cache->pool);
     for (Sequence *other = TAILQ_FIRST(&scheduler->sequences); other->running;
          other = TAILQ_NEXT(other, link)) {
         bool is_surplus = family_running_count(other) >= family_running_count(next) + 2;
-        lacking_count += is_surplus ? -sequence_own_page_count(other, cache) : cache->group_count;
+        lacking_count +=
+            is_surplus ? -sequence_own_page_count(other, cache) : scheduler_spare_count(scheduler);
     }
     return lacking_count <= 0;
 }
@@ -309,7 +326,11 @@ static void scheduler_plan_prompts(Scheduler *scheduler, int row_limit) {
             MIN(pending_count(sequence) - sequence->is_paused, row_limit - batch->row_count);
         row_count =
             MIN(row_count, sequence->wanted_position - sequence->computed_count + outputs_left);
-        int reserved_count = sequence_reserve(sequence, &scheduler->cache, row_count);
+        int position = sequence->computed_count;
+        row_count =
+            states_cut(&sequence->states, position, position + row_count, sequence->token_count) -
+            position;
+        int reserved_count = scheduler_reserve(scheduler, sequence, row_count);
         if (reserved_count) scheduler_add_run(scheduler, sequence, reserved_count);
         if (reserved_count < row_count) return;
     }
@@ -361,13 +382,15 @@ static bool scheduler_can_plan_ahead(const Scheduler *scheduler) {
         drawing_count += sequence && run_end(run) >= sequence->token_count;
         if (!run_goes_on(run, sequence)) continue;
         row_count++;
-        lacking_count += run_end(run) == sequence->page_count * PAGE_TOKENS;
+        lacking_count += states_lacking_count(&sequence->states, run_end(run));
+        if (run_end(run) == sequence->page_count * PAGE_TOKENS)
+            lacking_count += scheduler->cache.group_count;
     }
     // Those that the last plan left waiting go on waiting as long as its streams stay the same.
     bool is_repeat = scheduler->is_settled && row_count == step->batch.row_count;
     return row_count && drawing_count == scheduler->running_count && !scheduler->fetch.count &&
            (!scheduler->waiting_count || is_repeat) &&
-           lacking_count * scheduler->cache.group_count <= pages_available(&scheduler->cache.pool);
+           lacking_count <= pages_available(&scheduler->cache.pool);
 }
 
 bool scheduler_plan_ahead(Scheduler *scheduler) {
@@ -380,6 +403,7 @@ bool scheduler_plan_ahead(Scheduler *scheduler) {
         output_count += run->output_count;
         if (!run_goes_on(run, sequence)) continue;
         sequence_reserve(sequence, &scheduler->cache, run->row_count + 1);
+        states_reserve(&sequence->states, &scheduler->cache.pool, run_end(run));
         step_add_run(scheduler->ahead, sequence,
                      (Run){.position = run_end(run),
                            .row_count = 1,

@@ -42,8 +42,8 @@ typedef struct {
     Step *step, *ahead; // the next to be committed, and the one after it; either may have no rows
 } Scheduler;
 
-// What a pool needs for one longest sequence, with steps of `row_count` rows.
-uint64_t scheduler_least_pages(const Program *program, int row_count, int context_size);
+// What a pool needs for one longest sequence, with the capacity's rows and states.
+uint64_t scheduler_least_pages(const Program *program, const Capacity *capacity, int context_size);
 
 // `parallel` is at most the capacity's outputs. Destroy the scheduler even if this fails.
 bool scheduler_create(Scheduler *scheduler, const Program *program, const Capacity *capacity,

@@ -16,6 +16,7 @@ typedef struct {
     int row_count, output_count; // in a batch
     int context_size;
     int page_count;
+    int state_page_count; // how many of them a recurrent state takes
 } Capacity;
 
 // What a program takes of a device's memory, in the device's own layout.

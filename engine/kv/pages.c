@@ -55,11 +55,20 @@ static void pages_leave_cache(PagePool *pool, const Page *page) {
     pool->cached_count--;
 }
 
+static void pages_unlist(PagePool *pool, const Page *page) {
+    pages_leave_cache(pool, page);
+    *pages_link(pool, &page->name, page->group) = page->next_in_bucket;
+}
+
+static void pages_free(PagePool *pool, int32_t index) {
+    pool->pages[index].newer = pool->first_free;
+    pool->first_free = index;
+}
+
 static int32_t pages_evict_oldest(PagePool *pool) {
     int32_t index = pool->oldest_cached;
     const Page *page = &pool->pages[index];
-    pages_leave_cache(pool, page);
-    *pages_link(pool, &page->name, page->group) = page->next_in_bucket;
+    pages_unlist(pool, page);
     pool->evicted[pool->evicted_count++] = (PageRecord){page->name, page->group, index};
     return index;
 }
@@ -102,8 +111,7 @@ void pages_release(PagePool *pool, int32_t index) {
     if (--page->reference_count > 0) return;
     pool->used_count--;
     if (!page->named) {
-        page->newer = pool->first_free;
-        pool->first_free = index;
+        pages_free(pool, index);
         return;
     }
     page->older = pool->newest_cached;
@@ -115,6 +123,12 @@ void pages_release(PagePool *pool, int32_t index) {
 
 int pages_reference_count(const PagePool *pool, int32_t page) {
     return pool->pages[page].reference_count;
+}
+
+void pages_forget(PagePool *pool, int32_t index) {
+    if (pool->pages[index].reference_count) return;
+    pages_unlist(pool, &pool->pages[index]);
+    pages_free(pool, index);
 }
 
 int32_t pages_find(const PagePool *pool, const PageName *name, int group) {

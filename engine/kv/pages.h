@@ -45,6 +45,9 @@ void pages_retain(PagePool *pool, int32_t page);
 void pages_release(PagePool *pool, int32_t page);
 int pages_reference_count(const PagePool *pool, int32_t page);
 
+// Frees a cached page, which no lower tier then hears of. One that is in use stays as it is.
+void pages_forget(PagePool *pool, int32_t page);
+
 int32_t pages_find(const PagePool *pool, const PageName *name, int group);
 // Names a page that has just been filled; it is never written again. If another page has that name,
 // it holds the same bits: the caller's reference moves to it. Returns the page that the caller now

@@ -6,16 +6,19 @@
 #include "base/common.h"
 
 bool sequence_create(Sequence *sequence, const int32_t *prompt, int prompt_size, int capacity,
-                     int group_count, const PageName *root, Error *error) {
+                     const Cache *cache, const PageName *root, Error *error) {
     size_t page_capacity = DIVIDE_UP((size_t)capacity, PAGE_TOKENS);
     *sequence = (Sequence){.tokens = malloc(capacity * sizeof(int32_t)),
                            .token_capacity = capacity,
                            .wanted_position = prompt_size - 1,
                            .names = malloc((1 + page_capacity) * sizeof(PageName))};
-    int32_t *tables = sequence->pages[0] = malloc(group_count * page_capacity * sizeof(int32_t));
+    size_t entry_count = cache->group_count * page_capacity;
+    int32_t *tables = sequence->pages[0] =
+        malloc((entry_count + (size_t)MOST_STATES * cache->state_page_count) * sizeof(int32_t));
     if (!sequence->tokens || !sequence->names || !tables) return error_memory(error);
-    for (int group = 1; group < group_count; group++)
+    for (int group = 1; group < cache->group_count; group++)
         sequence->pages[group] = tables + group * page_capacity;
+    sequence->states = (States){cache->state_page_count, tables + entry_count};
     sequence->names[0] = *root;
     for (int i = 0; i < prompt_size; i++) sequence_append(sequence, prompt[i]);
     return true;
@@ -70,8 +73,18 @@ static bool sequence_can_have(const Sequence *sequence, const Cache *cache, int 
            (with_stored && cache->is_stored(cache->context, &sequence->names[1 + page], group));
 }
 
+static bool sequence_can_have_state(const Sequence *sequence, const Cache *cache, int page,
+                                    bool with_stored) {
+    for (int i = 0; i < cache->state_page_count; i++) {
+        if (!sequence_can_have(sequence, cache, FIRST_STATE_GROUP + i, page, with_stored))
+            return false;
+    }
+    return true;
+}
+
 // The most pages that the sequence could count as computed, having `own_count` full ones itself.
-static int sequence_longest_hit(const Sequence *sequence, const Cache *cache, int own_count,
+// Marks the last place where only the state is missing.
+static int sequence_longest_hit(Sequence *sequence, const Cache *cache, int own_count,
                                 bool with_stored) {
     int after_gap[MAX_CACHE_GROUPS] = {0}, longest = own_count;
     for (int count = own_count + 1; count * PAGE_TOKENS <= sequence->wanted_position; count++) {
@@ -84,7 +97,13 @@ static int sequence_longest_hit(const Sequence *sequence, const Cache *cache, in
             resumable &=
                 after_gap[group] <= first_page_seen(&cache->groups[group], count * PAGE_TOKENS);
         }
-        if (resumable) longest = count;
+        if (!resumable) continue;
+        int *fork = &sequence->states.marks[MARK_FORK];
+        if (sequence_can_have_state(sequence, cache, count - 1, with_stored)) {
+            longest = count;
+        } else {
+            *fork = MAX(*fork, count * PAGE_TOKENS);
+        }
     }
     return longest;
 }
@@ -103,10 +122,18 @@ int sequence_resume(Sequence *sequence, Cache *cache) {
         }
     }
     sequence->page_count = hit_count;
+    states_resume(&sequence->states, &cache->pool, &sequence->names[hit_count]);
     return sequence->computed_count - before;
 }
 
-bool sequence_plan_fetch(const Sequence *sequence, Cache *cache, Fetch *fetch) {
+static void fetch_add(Fetch *fetch, PagePool *pool, const PageName *name, int group) {
+    int32_t found = pages_find(pool, name, group);
+    if (found != NO_PAGE) pages_retain(pool, found);
+    fetch->items[fetch->count++] =
+        (FetchedPage){{*name, group, found}, {.page = NO_PAGE}, found != NO_PAGE};
+}
+
+bool sequence_plan_fetch(Sequence *sequence, Cache *cache, Fetch *fetch) {
     PagePool *pool = &cache->pool;
     int own_count = sequence->computed_count / PAGE_TOKENS;
     int hit_count = sequence_longest_hit(sequence, cache, own_count, cache->is_stored != NULL);
@@ -114,12 +141,11 @@ bool sequence_plan_fetch(const Sequence *sequence, Cache *cache, Fetch *fetch) {
     for (int page = 0; page < hit_count; page++) {
         for (int group = 0; group < cache->group_count; group++) {
             if (page < first_page_seen(&cache->groups[group], hit_count * PAGE_TOKENS)) continue;
-            int32_t found = sequence_find(sequence, cache, group, page);
-            if (found != NO_PAGE) pages_retain(pool, found);
-            fetch->items[fetch->count++] = (FetchedPage){
-                {sequence->names[1 + page], group, found}, {.page = NO_PAGE}, found != NO_PAGE};
+            fetch_add(fetch, pool, &sequence->names[1 + page], group);
         }
     }
+    for (int i = 0; i < cache->state_page_count; i++)
+        fetch_add(fetch, pool, &sequence->names[hit_count], FIRST_STATE_GROUP + i);
     // Only now, so that no page of the hit is evicted for another.
     for (FetchedPage *item = fetch->items; item < fetch->items + fetch->count; item++) {
         if (item->is_filled) continue;
@@ -162,10 +188,14 @@ void sequence_commit(Sequence *sequence, Cache *cache, int row_count) {
         }
     }
     sequence_leave_windows(sequence, cache);
+    states_commit(&sequence->states, &cache->pool, sequence->computed_count, sequence->names);
 }
 
 int sequence_own_page_count(const Sequence *sequence, const Cache *cache) {
+    const States *states = &sequence->states;
     int count = 0;
+    for (int i = 0; i < states->count * states->page_count; i++)
+        count += pages_reference_count(&cache->pool, states->tables[i]) == 1;
     for (int group = 0; group < cache->group_count; group++) {
         for (int page = sequence->first_pages[group]; page < sequence->page_count; page++)
             count += pages_reference_count(&cache->pool, sequence->pages[group][page]) == 1;
@@ -174,6 +204,7 @@ int sequence_own_page_count(const Sequence *sequence, const Cache *cache) {
 }
 
 void sequence_release(Sequence *sequence, Cache *cache) {
+    states_release(&sequence->states, &cache->pool);
     sequence_trim(sequence, cache, 0);
     sequence->computed_count = 0;
     memset(sequence->first_pages, 0, sizeof sequence->first_pages);

@@ -5,7 +5,7 @@
 
 #include <sys/queue.h>
 
-#include "engine/kv/pages.h"
+#include "engine/kv/states.h"
 #include "kernels/sampling.h"
 
 // The pool, and the groups whose pages it holds.
@@ -13,6 +13,7 @@ typedef struct {
     PagePool pool;
     const CacheGroup *groups;
     int group_count;
+    int state_page_count; // of a recurrent state
     // Whether a lower tier has a page. NULL if there is none.
     bool (*is_stored)(void *context, const PageName *name, int group);
     void *context;
@@ -41,6 +42,7 @@ typedef struct Sequence {
     // Each group holds its table's entries from `first_pages[group]` up to `page_count`.
     int32_t *pages[MAX_CACHE_GROUPS];
     int first_pages[MAX_CACHE_GROUPS], page_count;
+    States states;
 
     // For the scheduler.
     Sampling sampling;
@@ -57,16 +59,16 @@ typedef struct Sequence {
 // Sets aside all that the sequence will need up to `capacity` tokens. Destroy it even if this
 // fails.
 bool sequence_create(Sequence *sequence, const int32_t *prompt, int prompt_size, int capacity,
-                     int group_count, const PageName *root, Error *error);
+                     const Cache *cache, const PageName *root, Error *error);
 void sequence_destroy(Sequence *sequence);
 void sequence_append(Sequence *sequence, int32_t token);
 
-// Skips ahead to the longest prefix that every group can resume from the cache. Returns by how
-// much.
+// Skips ahead to the longest prefix that every group, and the state, can resume from the cache.
+// Returns by how much.
 int sequence_resume(Sequence *sequence, Cache *cache);
 // If stored pages would take a resumed sequence further, lists all pages of that hit in an empty
 // fetch. The pool must have room for the sequence's tokens.
-bool sequence_plan_fetch(const Sequence *sequence, Cache *cache, Fetch *fetch);
+bool sequence_plan_fetch(Sequence *sequence, Cache *cache, Fetch *fetch);
 // Names the pages that were filled, lets go of all, and empties the fetch.
 void fetch_finish(Fetch *fetch, Cache *cache);
 // Takes pages for up to `row_count` more tokens, as far as the pool allows. Returns for how many.

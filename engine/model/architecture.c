@@ -1,138 +1,51 @@
 #include "engine/model/architecture.h"
 
 #include "base/common.h"
-
-const Names GGUF_NAMES = {
-    .keys = {[KEY_LAYER_COUNT] = "block_count",
-             [KEY_WIDTH] = "embedding_length",
-             [KEY_HIDDEN_WIDTH] = "feed_forward_length",
-             [KEY_HEAD_COUNT] = "attention.head_count",
-             [KEY_KV_HEAD_COUNT] = "attention.head_count_kv",
-             [KEY_HEAD_SIZE] = "attention.key_length",
-             [KEY_CONTEXT_SIZE] = "context_length",
-             [KEY_WINDOW] = "attention.sliding_window"},
-    .tensors = {[ROLE_EMBEDDING] = "token_embd",
-                [ROLE_POSITIONS] = "position_embd",
-                [ROLE_ATTENTION_NORM] = "blk.#.attn_norm",
-                [ROLE_QUERY] = "blk.#.attn_q",
-                [ROLE_KEY] = "blk.#.attn_k",
-                [ROLE_VALUE] = "blk.#.attn_v",
-                [ROLE_QUERY_KEY_VALUE] = "blk.#.attn_qkv",
-                [ROLE_QUERY_NORM] = "blk.#.attn_q_norm",
-                [ROLE_KEY_NORM] = "blk.#.attn_k_norm",
-                [ROLE_ATTENTION_POST_NORM] = "blk.#.post_attention_norm",
-                [ROLE_FEED_FORWARD_POST_NORM] = "blk.#.post_ffw_norm",
-                [ROLE_ATTENTION_OUTPUT] = "blk.#.attn_output",
-                [ROLE_FEED_FORWARD_NORM] = "blk.#.ffn_norm",
-                [ROLE_GATE] = "blk.#.ffn_gate",
-                [ROLE_UP] = "blk.#.ffn_up",
-                [ROLE_DOWN] = "blk.#.ffn_down",
-                [ROLE_OUTPUT_NORM] = "output_norm",
-                [ROLE_OUTPUT] = "output"},
-    .optional_prefix = "",
-};
-
-// What most folders have in common.
-#define USUAL_KEYS                                                                                 \
-    [KEY_LAYER_COUNT] = "num_hidden_layers", [KEY_WIDTH] = "hidden_size",                          \
-    [KEY_HIDDEN_WIDTH] = "intermediate_size", [KEY_HEAD_COUNT] = "num_attention_heads",            \
-    [KEY_KV_HEAD_COUNT] = "num_key_value_heads", [KEY_HEAD_SIZE] = "head_dim",                     \
-    [KEY_CONTEXT_SIZE] = "max_position_embeddings", [KEY_NORM_EPSILON] = "rms_norm_eps",           \
-    [KEY_WINDOW] = "sliding_window"
-#define USUAL_TENSORS                                                                              \
-    [ROLE_EMBEDDING] = "embed_tokens", [ROLE_ATTENTION_NORM] = "layers.#.input_layernorm",         \
-    [ROLE_QUERY] = "layers.#.self_attn.q_proj", [ROLE_KEY] = "layers.#.self_attn.k_proj",          \
-    [ROLE_VALUE] = "layers.#.self_attn.v_proj",                                                    \
-    [ROLE_QUERY_KEY_VALUE] = "layers.#.self_attn.qkv_proj",                                        \
-    [ROLE_QUERY_NORM] = "layers.#.self_attn.q_norm",                                               \
-    [ROLE_KEY_NORM] = "layers.#.self_attn.k_norm",                                                 \
-    [ROLE_ATTENTION_OUTPUT] = "layers.#.self_attn.o_proj", [ROLE_GATE] = "layers.#.mlp.gate_proj", \
-    [ROLE_DOWN] = "layers.#.mlp.down_proj", [ROLE_OUTPUT_NORM] = "norm", [ROLE_OUTPUT] = "lm_head"
-
-static const Names LLAMA_NAMES = {
-    .keys = {USUAL_KEYS, [KEY_FUNCTION] = "hidden_act"},
-    .tensors = {USUAL_TENSORS, [ROLE_FEED_FORWARD_NORM] = "layers.#.post_attention_layernorm",
-                [ROLE_UP] = "layers.#.mlp.up_proj"},
-    .optional_prefix = "model.",
-};
-
-static const Names PHI3_NAMES = {
-    .keys = {USUAL_KEYS, [KEY_FUNCTION] = "hidden_act"},
-    .tensors = {USUAL_TENSORS, [ROLE_FEED_FORWARD_NORM] = "layers.#.post_attention_layernorm",
-                [ROLE_UP] = "layers.#.mlp.gate_up_proj"},
-    .optional_prefix = "model.",
-};
-
-static const Names GEMMA3_NAMES = {
-    .keys = {USUAL_KEYS, [KEY_FUNCTION] = "hidden_activation",
-             [KEY_QUERY_SIZE] = "query_pre_attn_scalar"},
-    .tensors = {USUAL_TENSORS, [ROLE_ATTENTION_POST_NORM] = "layers.#.post_attention_layernorm",
-                [ROLE_FEED_FORWARD_NORM] = "layers.#.pre_feedforward_layernorm",
-                [ROLE_UP] = "layers.#.mlp.up_proj",
-                [ROLE_FEED_FORWARD_POST_NORM] = "layers.#.post_feedforward_layernorm"},
-    .optional_prefix = "model.",
-    .defaults = {[KEY_HEAD_COUNT] = 8,
-                 [KEY_KV_HEAD_COUNT] = 4,
-                 [KEY_HEAD_SIZE] = 256,
-                 [KEY_CONTEXT_SIZE] = 131072,
-                 [KEY_WINDOW] = 4096,
-                 [KEY_QUERY_SIZE] = 256},
-};
-
-static const Names GPT2_NAMES = {
-    .keys = {[KEY_LAYER_COUNT] = "n_layer",
-             [KEY_WIDTH] = "n_embd",
-             [KEY_HIDDEN_WIDTH] = "n_inner",
-             [KEY_HEAD_COUNT] = "n_head",
-             [KEY_CONTEXT_SIZE] = "n_positions",
-             [KEY_NORM_EPSILON] = "layer_norm_epsilon",
-             [KEY_FUNCTION] = "activation_function"},
-    .tensors = {[ROLE_EMBEDDING] = "wte",
-                [ROLE_POSITIONS] = "wpe",
-                [ROLE_ATTENTION_NORM] = "h.#.ln_1",
-                [ROLE_QUERY_KEY_VALUE] = "h.#.attn.c_attn",
-                [ROLE_ATTENTION_OUTPUT] = "h.#.attn.c_proj",
-                [ROLE_FEED_FORWARD_NORM] = "h.#.ln_2",
-                [ROLE_UP] = "h.#.mlp.c_fc",
-                [ROLE_DOWN] = "h.#.mlp.c_proj",
-                [ROLE_OUTPUT_NORM] = "ln_f",
-                [ROLE_OUTPUT] = "lm_head"},
-    .optional_prefix = "transformer.",
-};
+#include "engine/model/names.h"
 
 #define LIKE_LLAMA .norm = NORM_RMS, .function = FUNCTION_SILU, .gated = true
+#define LIKE_QWEN3                                                                                 \
+    LIKE_LLAMA, .norms_heads = true, .norm_epsilon = 1e-6, .gguf_pairing = PAIRING_HALVES
+#define LIKE_QWEN3_5                                                                               \
+    LIKE_QWEN3, .gates_attention = true, .is_recurrent = true, .period = 4, .rotated_share = 0.25, \
+                .folder_norms_lack_one = true, .folder_names = &QWEN3_5_NAMES
+#define LIKE_GEMMA                                                                                 \
+    .norm = NORM_RMS, .function = FUNCTION_GELU_TANH, .gated = true, .norms_heads = true,          \
+    .post_norms = true, .scales_embedding = true, .windows = WINDOWS_IN_TURN, .period = 6,         \
+    .windows_rotate_apart = true, .rope_base = 1e6, .norm_epsilon = 1e-6,                          \
+    .gguf_pairing = PAIRING_HALVES, .folder_ties = true
 
 static const Architecture ARCHITECTURES[] = {
     {"llama", LIKE_LLAMA, .norm_epsilon = 1e-6, .gguf_pairing = PAIRING_ADJACENT,
      .folder_names = &LLAMA_NAMES},
-    // In GGUF it goes as llama.
+    // In GGUF these two go as llama.
     {"mistral", LIKE_LLAMA, .windows = WINDOWS_ALL, .norm_epsilon = 1e-6,
      .gguf_pairing = PAIRING_ADJACENT, .folder_names = &LLAMA_NAMES},
-    {"qwen2", LIKE_LLAMA, .windows = WINDOWS_IF_ASKED, .norm_epsilon = 1e-6,
-     .gguf_pairing = PAIRING_HALVES, .folder_names = &LLAMA_NAMES},
-    {"qwen3", LIKE_LLAMA, .norms_heads = true, .windows = WINDOWS_IF_ASKED, .norm_epsilon = 1e-6,
-     .gguf_pairing = PAIRING_HALVES, .folder_names = &LLAMA_NAMES},
-    {"phi3", LIKE_LLAMA, .fused_qkv = true, .fused_gate = true, .rotates_part = true,
+    {"mixtral", LIKE_LLAMA, .windows = WINDOWS_ALL, .rope_base = 1e6, .norm_epsilon = 1e-5,
+     .gguf_pairing = PAIRING_ADJACENT, .folder_names = &MIXTURE_NAMES},
+    // What GGUF calls the text part of a Mistral that also takes images.
+    {"mistral3", LIKE_LLAMA, .gguf_pairing = PAIRING_ADJACENT, .folder_names = &LLAMA_NAMES},
+    {"qwen2", LIKE_LLAMA, .windows = WINDOWS_LATER, .windows_need_asking = true,
+     .norm_epsilon = 1e-6, .gguf_pairing = PAIRING_HALVES, .folder_names = &LLAMA_NAMES},
+    {"qwen3", LIKE_QWEN3, .windows = WINDOWS_LATER, .windows_need_asking = true,
+     .folder_names = &LLAMA_NAMES},
+    {"qwen3moe", "qwen3_moe", LIKE_QWEN3, .windows = WINDOWS_ALL, .windows_need_asking = true,
+     .folder_names = &QWEN3_MOE_NAMES},
+    {"qwen35", "qwen3_5_text", LIKE_QWEN3_5},
+    {"qwen35moe", "qwen3_5_moe_text", LIKE_QWEN3_5},
+    {"phi3", LIKE_LLAMA, .fused_qkv = true, .fused_gate = true, .rotated_share = 1,
      .windows = WINDOWS_ALL, .norm_epsilon = 1e-5, .gguf_pairing = PAIRING_HALVES,
      .folder_names = &PHI3_NAMES},
-    {
-        .name = "gemma3",
-        .folder_name = "gemma3_text",
-        .norm = NORM_RMS,
-        .function = FUNCTION_GELU_TANH,
-        .gated = true,
-        .norms_heads = true,
-        .post_norms = true,
-        .scales_embedding = true,
-        .windows = WINDOWS_IN_TURN,
-        .windows_rotate_apart = true,
-        .rope_base = 1e6,
-        .norm_epsilon = 1e-6,
-        .gguf_pairing = PAIRING_HALVES,
-        .folder_ties = true,
-        .folder_norms_lack_one = true,
-        .folder_names = &GEMMA3_NAMES,
-    },
+    {"gemma3", "gemma3_text", LIKE_GEMMA, .gguf_narrow_layer_count = 62,
+     .folder_norms_lack_one = true, .folder_names = &GEMMA3_NAMES},
+    {"gemma4", "gemma4_text", LIKE_GEMMA, .norms_values = true, .scales_layers = true,
+     .has_dense_beside_experts = true, .heads_differ = true, .needs_rope_keys = true,
+     .folder_names = &GEMMA4_NAMES},
+    {"gpt-oss", "gpt_oss", .norm = NORM_RMS, .function = FUNCTION_CLAMPED_GATE, .gated = true,
+     .has_sinks = true, .windows = WINDOWS_IN_TURN, .period = 2, .rope_base = 150000,
+     .norm_epsilon = 1e-5, .needs_rope_keys = true, .gguf_yarn_is_smooth = true,
+     .gguf_pairing = PAIRING_HALVES, .folder_interleaves_experts = true,
+     .folder_names = &GPT_OSS_NAMES},
     {
         .name = "gpt2",
         .norm = NORM_LAYER,

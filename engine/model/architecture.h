@@ -24,6 +24,43 @@ typedef enum {
     ROLE_FEED_FORWARD_POST_NORM,
     ROLE_OUTPUT_NORM,
     ROLE_OUTPUT,
+    ROLE_SINKS,
+    ROLE_LAYER_SCALE,
+
+    ROLE_ROUTER,
+    ROLE_EXPERT_GATE,
+    ROLE_EXPERT_UP,
+    ROLE_EXPERT_GATE_UP, // the two above in one tensor
+    ROLE_EXPERT_DOWN,
+    // An expert that every token takes, and how much of it.
+    ROLE_SHARED_GATE,
+    ROLE_SHARED_UP,
+    ROLE_SHARED_DOWN,
+    ROLE_SHARED_ROUTER,
+    // For experts that stand beside a dense feed-forward.
+    ROLE_ROUTER_NORM,
+    ROLE_EXPERT_SCALES,
+    ROLE_EXPERT_NORM,
+    ROLE_EXPERT_POST_NORM,
+    ROLE_DENSE_POST_NORM,
+
+    ROLE_DELTA_INPUT,
+    ROLE_DELTA_GATE,
+    ROLE_DELTA_DECAYS,
+    ROLE_DELTA_GAINS,
+    ROLE_DELTA_TAPS,
+    ROLE_DELTA_RATES,
+    ROLE_DELTA_BIAS,
+    ROLE_DELTA_NORM,
+    ROLE_DELTA_OUTPUT,
+
+    // A second embedding, which has a part for each layer.
+    ROLE_EXTRA_EMBEDDING,
+    ROLE_EXTRA_PROJECTION,
+    ROLE_EXTRA_NORM,
+    ROLE_EXTRA_GATE,
+    ROLE_EXTRA_OUTPUT,
+    ROLE_EXTRA_POST_NORM,
     ROLE_COUNT,
 } Role;
 
@@ -40,11 +77,25 @@ typedef enum {
     KEY_FUNCTION,
     KEY_WINDOW,
     KEY_QUERY_SIZE, // scores are divided by its root
+    KEY_PERIOD,     // of the layers that see everything
+    KEY_LOGIT_CAP,
+    KEY_SHARING_LAYER_COUNT,
+    KEY_EXTRA_WIDTH,
+    KEY_EXPERT_COUNT,
+    KEY_CHOSEN_COUNT,
+    KEY_EXPERT_WIDTH,
+    KEY_SHARED_WIDTH,
+    KEY_AMONG_CHOSEN, // without this name, shares are always a softmax among the chosen
+    KEY_DELTA_KEY_HEAD_COUNT,
+    KEY_DELTA_VALUE_HEAD_COUNT,
+    KEY_DELTA_HEAD_SIZE,
+    KEY_TAP_COUNT,
     KEY_COUNT,
 } Key;
 
-// What the files of one kind call things. Tensors go without ".weight" and ".bias", and '#' stands
-// for the layer's number.
+// What the files of one kind call things. A '|' parts names of which any will do. Tensors go
+// without
+// ".weight" and ".bias"; '#' stands for the layer's number, and '@' for an expert's.
 typedef struct {
     const char *keys[KEY_COUNT];
     const char *tensors[ROLE_COUNT];
@@ -56,8 +107,8 @@ typedef struct {
 typedef enum {
     WINDOWS_NONE,
     WINDOWS_ALL,
-    WINDOWS_IF_ASKED, // by use_sliding_window, and then all after max_window_layers
-    WINDOWS_IN_TURN,  // all but every sixth
+    WINDOWS_LATER,   // all after max_window_layers
+    WINDOWS_IN_TURN, // all but the last of each period
 } Windows;
 
 typedef struct {
@@ -72,22 +123,36 @@ typedef struct {
     bool norms_heads;      // of queries and keys, before they rotate
     bool post_norms;       // attention and feed-forward each end in a norm
     bool scales_embedding; // by the root of its width
-    bool rotates_part;     // config.json's partial_rotary_factor counts
+    bool has_sinks;
+    bool
+        gates_attention; // ROLE_QUERY has each head's rows, and then those of a gate for its output
+    // Values are normed too, and may be the keys; scores are not scaled.
+    bool norms_values;
+    bool scales_layers; // each layer ends by multiplying all by a number
+    bool has_dense_beside_experts;
+    bool is_recurrent;    // in all layers but the last of each period
+    int period;           // unless the files say otherwise
+    double rotated_share; // likewise, of a head; if 0, partial_rotary_factor does not count
     Windows windows;
+    bool windows_need_asking;       // by use_sliding_window
+    bool heads_differ;              // between windowed layers and the others
     bool windows_rotate_apart;      // windowed layers have frequencies of their own
     double rope_base, norm_epsilon; // unless config.json says otherwise
     // A few channels of the last norm are hundreds of times the others, which int8 would round
     // away.
     bool output_needs_floats;
+    bool needs_rope_keys;     // its RoPE has no defaults here
+    bool gguf_yarn_is_smooth; // its ramp does not start and end at whole channels
+    // GGUF does not state KEY_QUERY_SIZE. With so many layers it is the width over the heads.
+    int gguf_narrow_layer_count;
     Pairing gguf_pairing;   // in a folder it is always halves
     bool folder_transposes; // a folder stores the layers' matrices with one row for each input
     bool folder_ties;       // unless config.json says otherwise, the embedding is the output matrix
     bool folder_norms_lack_one; // a folder stores each norm's scale less 1
+    // A folder's float experts have one row for each input, and gate and up take turns.
+    bool folder_interleaves_experts;
     const Names *folder_names;
 } Architecture;
-
-// GGUF has one set of names. Its keys go without the architecture's name before them.
-extern const Names GGUF_NAMES;
 
 // The metadata, or of a model that also takes images, the part about its text.
 const Json *architecture_text_part(const Checkpoint *checkpoint);

@@ -44,7 +44,7 @@ bool builder_finish(Builder *builder) {
     Model *model = builder->model;
     if (!builder_ok(builder)) return false;
     if (model->ops.failed || model->weights.failed || model->activations.failed ||
-        model->cache_layers.failed || model->sources.failed) {
+        model->cache_layers.failed || model->sources.failed || model->expert_tensors.failed) {
         return error_memory(builder->error);
     }
     Program *program = &model->program;
@@ -59,32 +59,62 @@ bool builder_finish(Builder *builder) {
     return true;
 }
 
-// The role's "weight", which has to be there, or its "bias", which need not.
-static const Tensor *builder_find(Builder *builder, Role role, const char *part) {
-    if (!builder_ok(builder)) return NULL;
-    const Names *names = builder->model->config.names;
-    const char *pattern = names->tensors[role], *mark = strchr(pattern, '#');
-    char bare_name[NAME_BYTES], name[2 * NAME_BYTES];
-    if (mark) {
-        snprintf(bare_name, sizeof bare_name, "%.*s%d%s.%s", (int)(mark - pattern), pattern,
-                 builder->layer, mark + 1, part);
-    } else {
-        snprintf(bare_name, sizeof bare_name, "%s.%s", pattern, part);
+// ---- Finding tensors ----
+
+typedef enum { PART_WEIGHT, PART_BIAS } Part;
+
+static void spell_name(Text pattern, int layer, int expert, char name[NAME_BYTES]) {
+    for (size_t i = 0, size = 0; i < pattern.size && size < NAME_BYTES; i++) {
+        char letter = pattern.data[i];
+        size += letter == '#' || letter == '@'
+                    ? snprintf(name + size, NAME_BYTES - size, "%d", letter == '#' ? layer : expert)
+                    : snprintf(name + size, NAME_BYTES - size, "%c", letter);
     }
+}
+
+static const Tensor *builder_look_up(const Builder *builder, Text pattern, int expert, Part part) {
+    static const char *const ENDINGS[][2] = {{".weight", ""}, {".bias", "_bias"}};
     // The last three are for the text part of a model that also takes images.
-    const char *prefixes[] = {names->optional_prefix, "", "language_model.model.",
-                              "model.language_model.", "language_model."};
+    const char *prefixes[] = {builder->model->config.names->optional_prefix, "",
+                              "language_model.model.", "model.language_model.", "language_model."};
+    char bare_name[NAME_BYTES] = "", name[2 * NAME_BYTES];
+    spell_name(pattern, builder->layer, expert, bare_name);
     const Tensor *tensor = NULL;
-    for (size_t i = 0; !tensor && i < COUNT_OF(prefixes); i++) {
-        snprintf(name, sizeof name, "%s%s", prefixes[i], bare_name);
+    for (size_t i = 0; !tensor && i < 2 * COUNT_OF(prefixes); i++) {
+        snprintf(name, sizeof name, "%s%s%s", prefixes[i / 2], bare_name, ENDINGS[part][i % 2]);
         tensor = checkpoint_find(builder->checkpoint, name);
     }
-    if (!tensor && !strcmp(part, "weight")) {
-        error_set(builder->error, ERROR_INVALID, "the tensor %s is missing", bare_name);
+    return tensor;
+}
+
+// The one of the role's names that the checkpoint uses, or else the first.
+static Text builder_pattern(const Builder *builder, Role role) {
+    Text all = text_of(builder->model->config.names->tensors[role] ?: "");
+    for (Text rest = all; rest.size;) {
+        Text pattern = text_take_until(&rest, '|');
+        if (builder_look_up(builder, pattern, 0, PART_WEIGHT)) return pattern;
+    }
+    return text_take_until(&all, '|');
+}
+
+bool builder_has(const Builder *builder, Role role) {
+    Text pattern = builder_pattern(builder, role);
+    return pattern.size && builder_look_up(builder, pattern, 0, PART_WEIGHT);
+}
+
+// A weight has to be there, and a bias need not.
+static const Tensor *builder_find(Builder *builder, Role role, int expert, Part part) {
+    if (!builder_ok(builder)) return NULL;
+    Text pattern = builder_pattern(builder, role);
+    const Tensor *tensor = builder_look_up(builder, pattern, expert, part);
+    char name[NAME_BYTES] = "";
+    spell_name(pattern, builder->layer, expert, name);
+    if (!tensor && part == PART_WEIGHT) {
+        error_set(builder->error, ERROR_INVALID, "the tensor %s.weight is missing", name);
     } else if (tensor && tensor->unsupported_type) {
         error_set(builder->error, ERROR_UNSUPPORTED,
-                  "the tensor %s has the weight format %s, which is not supported", bare_name,
-                  tensor->unsupported_type);
+                  "the tensor %s.%s has the weight format %s, which is not supported", name,
+                  part == PART_WEIGHT ? "weight" : "bias", tensor->unsupported_type);
     }
     return builder_ok(builder) ? tensor : NULL;
 }
@@ -98,23 +128,68 @@ static bool builder_check_shape(Builder *builder, const Tensor *tensor, int row_
 }
 
 int builder_row_count(Builder *builder, Role role) {
-    const Tensor *tensor = builder_find(builder, role, "weight");
+    const Tensor *tensor = builder_find(builder, role, 0, PART_WEIGHT);
     // A count out of range then fails the check of the tensor's shape.
     return tensor ? (int)MAX(1, MIN(tensor->row_count, MAX_DIMENSION)) : 1;
 }
 
-static int builder_add_vector(Builder *builder, Role role, const char *part, Rows rows) {
-    const Tensor *tensor = builder_find(builder, role, part);
-    if (!builder_check_shape(builder, tensor, 1, rows.total)) return 0;
-    bool lacks_one = builder->checkpoint->kind == CHECKPOINT_FOLDER && !strcmp(part, "weight") &&
-                     builder->model->config.architecture->folder_norms_lack_one;
-    return builder_add_weight(builder, (Weight){WEIGHT_VECTOR, FORMAT_F32, 1, rows.count},
-                              (WeightSource){tensor, rows.first, .lacks_one = lacks_one});
+// ---- Vectors ----
+
+// The source lacks only its tensor.
+static int builder_add_vector(Builder *builder, Role role, Part part, WeightSource source) {
+    Rows rows = source.rows;
+    source.tensor = builder_find(builder, role, 0, part);
+    if (!builder_check_shape(builder, source.tensor, source.expert_count,
+                             rows.total * rows.repeat_count))
+        return 0;
+    int width = source.expert_count * rows.repeat_count * rows.count;
+    return builder_add_weight(builder, (Weight){WEIGHT_VECTOR, FORMAT_F32, 1, width}, source);
 }
 
-Parameters builder_vector(Builder *builder, Role role, int width) {
-    int weight = builder_add_vector(builder, role, "weight", ALL_ROWS(width));
-    return (Parameters){weight, builder_add_vector(builder, role, "bias", ALL_ROWS(width))};
+static int builder_add_bias(Builder *builder, Role role, Rows rows, int expert_count) {
+    return builder_add_vector(builder, role, PART_BIAS,
+                              (WeightSource){.rows = rows, .expert_count = expert_count});
+}
+
+int builder_vector(Builder *builder, Role role, int width, Conversion conversion) {
+    return builder_add_vector(
+        builder, role, PART_WEIGHT,
+        (WeightSource){.rows = ALL_ROWS(width), .expert_count = 1, .conversion = conversion});
+}
+
+Parameters builder_norm(Builder *builder, Role role, int width, double factor) {
+    bool lacks_one = builder->checkpoint->kind == CHECKPOINT_FOLDER && role != ROLE_DELTA_NORM &&
+                     builder->model->config.architecture->folder_norms_lack_one;
+    int weight =
+        builder_vector(builder, role, width, (Conversion){lacks_one, .factor = (float)factor});
+    return (Parameters){weight, builder_add_bias(builder, role, ALL_ROWS(width), 1)};
+}
+
+int builder_taps(Builder *builder, Role role, int width) {
+    const Tensor *tensor = builder_find(builder, role, 0, PART_WEIGHT);
+    if (!builder_check_shape(builder, tensor, width, TAP_COUNT)) return 0;
+    return builder_add_weight(builder, (Weight){WEIGHT_VECTOR, FORMAT_F32, 1, TAP_COUNT * width},
+                              (WeightSource){tensor, .expert_count = 1, .transposed = true});
+}
+
+int builder_ones(Builder *builder, int width) {
+    return builder_add_weight(builder, (Weight){WEIGHT_VECTOR, FORMAT_F32, 1, width},
+                              (WeightSource){.expert_count = 1});
+}
+
+int builder_frequencies(Builder *builder, LayerKind kind) {
+    const Rotation *rotation = &builder->model->config.rotations[kind];
+    if (!rotation->count) return 0;
+    return builder_add_weight(builder, (Weight){WEIGHT_VECTOR, FORMAT_F32, 1, rotation->count},
+                              (WeightSource){.rotation = rotation, .expert_count = 1});
+}
+
+// ---- Matrices ----
+
+// These are small, and a rounding error in them counts for much.
+static bool role_stays_float(Role role) {
+    return role == ROLE_POSITIONS || role == ROLE_ROUTER || role == ROLE_SHARED_ROUTER ||
+           role == ROLE_DELTA_DECAYS || role == ROLE_DELTA_GAINS;
 }
 
 // What --quantize makes of a matrix. The vocabulary's matrices keep at least 6 bits, since the
@@ -123,39 +198,82 @@ Parameters builder_vector(Builder *builder, Role role, int width) {
 static Format builder_format(const Builder *builder, Role role, const Tensor *tensor, int width) {
     Format stored = tensor->format;
     bool converts = builder->quantizes || tensor->scales.kind == SCALING_FP8;
-    if (!converts || !format_is_float(stored) || role == ROLE_POSITIONS) return stored;
+    if (!converts || !format_is_float(stored) || role_stays_float(role)) return stored;
     Format format = builder->quantizes ? builder->quantize : FORMAT_Q8_0;
-    bool vocabulary = role == ROLE_EMBEDDING || role == ROLE_OUTPUT;
+    bool vocabulary = role == ROLE_EMBEDDING || role == ROLE_EXTRA_EMBEDDING || role == ROLE_OUTPUT;
     if (vocabulary && !format_is_float(format) && format != FORMAT_Q8_0) format = FORMAT_Q6_K;
     if (width % FORMATS[format].block_width)
         format = format == FORMAT_Q4_K ? FORMAT_Q5_0 : FORMAT_Q8_0;
     return width % FORMATS[format].block_width ? stored : format;
 }
 
-Parameters builder_matrix(Builder *builder, Role role, Rows rows, int width) {
+// A tensor may hold several matrices, one after another.
+static bool builder_check_matrix(Builder *builder, const Tensor *tensor, const WeightSource *source,
+                                 int matrix_count, int width) {
+    int row_count = source->rows.total * source->rows.repeat_count;
+    return builder_check_shape(builder, tensor,
+                               matrix_count * (source->transposed ? width : row_count),
+                               source->transposed ? row_count : width);
+}
+
+static Parameters builder_add_matrix(Builder *builder, Role role, WeightSource source, int width) {
     const ModelConfig *config = &builder->model->config;
-    bool transposed = builder->checkpoint->kind == CHECKPOINT_FOLDER &&
-                      config->architecture->folder_transposes &&
-                      strchr(config->names->tensors[role], '#');
-    const Tensor *tensor = builder_find(builder, role, "weight");
-    if (!builder_check_shape(builder, tensor, transposed ? width : rows.total,
-                             transposed ? rows.total : width)) {
-        return (Parameters){0};
-    }
-    Format format = builder_format(builder, role, tensor, width);
+    Format format = builder_format(builder, role, source.tensor, width);
     bool output = role == (config->tied ? ROLE_EMBEDDING : ROLE_OUTPUT);
     if (output && config->architecture->output_needs_floats && !format_is_float(format)) {
         format = FORMAT_F16;
     }
-    Weight weight = {WEIGHT_MATRIX, format, rows.count, width};
-    int index = builder_add_weight(builder, weight, (WeightSource){tensor, rows.first, transposed});
-    return (Parameters){index, builder_add_vector(builder, role, "bias", rows)};
+    int row_count = source.expert_count * source.rows.repeat_count * source.rows.count;
+    int index =
+        builder_add_weight(builder, (Weight){WEIGHT_MATRIX, format, row_count, width}, source);
+    return (Parameters){index, builder_add_bias(builder, role, source.rows, source.expert_count)};
 }
 
-int builder_frequencies(Builder *builder, LayerKind kind) {
-    Weight weight = {WEIGHT_VECTOR, FORMAT_F32, 1, builder->model->config.rotations[kind].count};
-    return weight.width ? builder_add_weight(builder, weight, (WeightSource){.rotation = kind}) : 0;
+Parameters builder_matrix(Builder *builder, Role role, Rows rows, int width) {
+    const ModelConfig *config = &builder->model->config;
+    WeightSource source = {builder_find(builder, role, 0, PART_WEIGHT), .rows = rows,
+                           .expert_count = 1};
+    source.transposed = builder->checkpoint->kind == CHECKPOINT_FOLDER &&
+                        config->architecture->folder_transposes &&
+                        strchr(config->names->tensors[role], '#');
+    if (!builder_check_matrix(builder, source.tensor, &source, 1, width)) return (Parameters){0};
+    return builder_add_matrix(builder, role, source, width);
 }
+
+static bool builder_list_experts(Builder *builder, Role role, WeightSource *source, int width) {
+    Buffer *list = &builder->model->expert_tensors;
+    source->expert_list = 1 + (int)BUFFER_COUNT(list, const Tensor *);
+    for (int expert = 0; expert < source->expert_count; expert++) {
+        const Tensor *tensor = builder_find(builder, role, expert, PART_WEIGHT);
+        if (!builder_check_matrix(builder, tensor, source, 1, width)) return false;
+        if (tensor->format != source->tensor->format) {
+            return error_set(builder->error, ERROR_UNSUPPORTED,
+                             "the tensor %.*s is %s, and that of the first expert %s",
+                             TEXT_ARGS(tensor->name), FORMATS[tensor->format].name,
+                             FORMATS[source->tensor->format].name);
+        }
+        buffer_append(list, &tensor, sizeof(const Tensor *));
+    }
+    return true;
+}
+
+Parameters builder_experts(Builder *builder, Role role, Rows rows, int width) {
+    const ModelConfig *config = &builder->model->config;
+    WeightSource source = {builder_find(builder, role, 0, PART_WEIGHT), .rows = rows,
+                           .expert_count = config->mixture.count};
+    if (!source.tensor) return (Parameters){0};
+    source.transposed = builder->checkpoint->kind == CHECKPOINT_FOLDER &&
+                        config->architecture->folder_interleaves_experts &&
+                        format_is_float(source.tensor->format);
+    Text pattern = builder_pattern(builder, role);
+    bool ok =
+        memchr(pattern.data, '@', pattern.size)
+            ? builder_list_experts(builder, role, &source, width)
+            : builder_check_matrix(builder, source.tensor, &source, source.expert_count, width);
+    return ok ? builder_add_matrix(builder, role, source, width) : (Parameters){0};
+}
+
+// ---- The rest ----
 
 int builder_activation(Builder *builder, int width) {
     Activation activation = {width, builder->selected};

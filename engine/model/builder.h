@@ -20,22 +20,24 @@ typedef struct {
     int weight, bias; // the bias is 0 if the checkpoint has none
 } Parameters;
 
-// The rows of a tensor that make one weight.
-typedef struct {
-    int first, count, total;
-} Rows;
-
-#define ALL_ROWS(count) ((Rows){0, count, count})
-
 bool builder_start(Builder *builder, Model *model, const Checkpoint *checkpoint,
                    const char *quantize, Error *error);
 // Points the model's program at all that was added.
 bool builder_finish(Builder *builder);
 
-// How many rows the tensor for `role` has.
+// Whether the checkpoint has a tensor for `role`.
+bool builder_has(const Builder *builder, Role role);
+// How many rows it has.
 int builder_row_count(Builder *builder, Role role);
 Parameters builder_matrix(Builder *builder, Role role, Rows rows, int width);
-Parameters builder_vector(Builder *builder, Role role, int width);
+// The same rows of each of the model's experts.
+Parameters builder_experts(Builder *builder, Role role, Rows rows, int width);
+// The scale is multiplied by `factor`.
+Parameters builder_norm(Builder *builder, Role role, int width, double factor);
+int builder_vector(Builder *builder, Role role, int width, Conversion conversion);
+// From a tensor with a row of taps for each channel.
+int builder_taps(Builder *builder, Role role, int width);
+int builder_ones(Builder *builder, int width);
 // 0 if that rotation is empty.
 int builder_frequencies(Builder *builder, LayerKind kind);
 int builder_activation(Builder *builder, int width);

@@ -69,10 +69,8 @@ static bool choose(const CacheChoice *choice, CacheLayer *layers, int count, Err
         return error_prefix(error, "the values' type");
     for (int i = 0; i < count; i++)
         layers[i].key_type = key_type, layers[i].value_type = value_type;
-    for (const char *at = choice->layers ?: ""; *at; at += *at == ',') {
-        Text item = {at, strcspn(at, ",")};
-        at += item.size;
-        item = text_trim(item);
+    for (Text rest = text_of(choice->layers ?: ""); rest.size;) {
+        Text item = text_trim(text_take_until(&rest, ','));
         if (item.size && !apply_override(item, layers, count, error))
             return error_prefix(error, "--kv-layers");
     }

@@ -1,11 +1,13 @@
 #include "engine/model/config.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "base/common.h"
+#include "engine/model/names.h"
 #include "engine/model/rotation.h"
 
-enum { MAX_HEADS = 1024, USUAL_FULL_LAYERS = 28, USUAL_PERIOD = 6 };
+enum { MAX_HEADS = 1024, USUAL_FULL_LAYERS = 28, USUAL_GATE_LIMIT = 7, USUAL_FULL_HEAD_SIZE = 512 };
 
 static Function read_function(const Reader *reader, const char *key, Function fallback) {
     const Json *json = reader_get(reader, key);
@@ -18,16 +20,13 @@ static Function read_function(const Reader *reader, const char *key, Function fa
 
 // Settings that would change the answers if they were passed over.
 static void refuse_variants(const Reader *reader) {
-    const Json *experts = reader_get(reader, "expert_count");
     const Json *scaled = reader_get(reader, "scale_attn_weights");
-    if (experts && experts->number > 0)
-        reader_refuse(reader, "feed-forward", TEXT("mixture of experts"));
     if (scaled && !json_true(scaled)) reader_refuse(reader, "scale_attn_weights", TEXT("false"));
-    static const char *const UNKNOWN[] = {"final_logit_softcapping", "attn_logit_softcapping",
+    static const char *const UNKNOWN[] = {"attention.temperature_scale", "attn_logit_softcapping",
                                           "use_bidirectional_attention"};
     for (size_t i = 0; i < COUNT_OF(UNKNOWN); i++) {
         const Json *json = reader_get(reader, UNKNOWN[i]);
-        if (json && (json_true(json) || json->number))
+        if (json && (json_true(json) || json->number || text_is(json_text(json), "all")))
             reader_refuse(reader, "setting", text_of(UNKNOWN[i]));
     }
     if (json_true(reader_get(reader, "scale_attn_by_inverse_layer_idx"))) {
@@ -42,73 +41,211 @@ static int read_key(const Reader *reader, const ModelConfig *config, Key key, in
     return reader_size(reader, names->keys[key], names->defaults[key] ?: fallback, limit);
 }
 
+static int read_count(const Reader *reader, const ModelConfig *config, Key key, int limit) {
+    return reader_count(reader, config->names->keys[key], config->names->defaults[key], limit);
+}
+
+static void require_multiple(const Reader *reader, const char *what, int value, const char *who,
+                             int multiple) {
+    if (!reader_ok(reader) || value % multiple == 0) return;
+    error_set(reader->error, ERROR_UNSUPPORTED,
+              "the model's %s is %d, and its %s need a multiple of %d", what, value, who, multiple);
+}
+
 static void read_sizes(const Reader *reader, ModelConfig *config) {
     config->layer_count = read_key(reader, config, KEY_LAYER_COUNT, READER_REQUIRED, MAX_LAYERS);
+    // These only guess further tokens.
+    config->layer_count -= reader_count(reader, "nextn_predict_layers", 0, config->layer_count - 1);
+    config->storing_layer_count =
+        config->layer_count -
+        read_count(reader, config, KEY_SHARING_LAYER_COUNT, config->layer_count - 1);
     config->width = read_key(reader, config, KEY_WIDTH, READER_REQUIRED, MAX_DIMENSION);
     config->hidden_width =
         read_key(reader, config, KEY_HIDDEN_WIDTH, 4 * config->width, MAX_DIMENSION);
+    Reader last = *reader;
+    last.layer = config->layer_count - 1;
+    config->sharing_hidden_width =
+        read_key(&last, config, KEY_HIDDEN_WIDTH, 4 * config->width, MAX_DIMENSION) *
+        (1 + json_true(reader_get(reader, "use_double_wide_mlp")));
+    config->extra_width = read_count(reader, config, KEY_EXTRA_WIDTH, MAX_DIMENSION / MAX_LAYERS);
+    require_multiple(reader, "embedding for each layer", config->extra_width, "norms",
+                     NORM_PART_MULTIPLE);
     config->head_count = read_key(reader, config, KEY_HEAD_COUNT, READER_REQUIRED, MAX_HEADS);
-    config->kv_head_count =
-        read_key(reader, config, KEY_KV_HEAD_COUNT, config->head_count, MAX_HEADS);
-    config->head_size =
-        read_key(reader, config, KEY_HEAD_SIZE, config->width / config->head_count, MAX_HEAD_SIZE);
     config->context_size =
         read_key(reader, config, KEY_CONTEXT_SIZE, READER_REQUIRED, MAX_DIMENSION);
-    if (!reader_ok(reader)) return;
-    if (config->head_count % config->kv_head_count) {
-        error_set(reader->error, ERROR_INVALID, "the model's %d heads cannot share its %d KV heads",
-                  config->head_count, config->kv_head_count);
-    } else if (config->architecture->norms_heads && config->head_size % NORM_PART_MULTIPLE) {
-        error_set(reader->error, ERROR_UNSUPPORTED,
-                  "the model's head size is %d, and its norms need a multiple of %d",
-                  config->head_size, NORM_PART_MULTIPLE);
-    }
 }
 
-static void read_listed_kinds(const Reader *reader, const Json *list, ModelConfig *config) {
+// ---- Kinds of layer ----
+
+// A folder lists names, and GGUF whether each layer is of the `other` kind.
+static void read_listed_kinds(const Reader *reader, const Json *list, LayerKind other,
+                              ModelConfig *config) {
     if (list->count != (size_t)config->layer_count && reader_ok(reader))
         error_set(reader->error, ERROR_INVALID,
                   "the model's layer_types does not list its %d layers", config->layer_count);
+    const char *other_name = other == LAYER_WINDOWED ? "sliding_attention" : "linear_attention";
     for (int i = 0; reader_ok(reader) && i < config->layer_count; i++) {
-        Text type = json_text(&list->items[i]);
-        config->kinds[i] = text_is(type, "sliding_attention") ? LAYER_WINDOWED : LAYER_FULL;
-        if (config->kinds[i] == LAYER_FULL && !text_is(type, "full_attention"))
+        const Json *item = &list->items[i];
+        Text type = json_text(item);
+        bool is_other =
+            reader->prefix ? json_true(item) || item->number : text_is(type, other_name);
+        config->kinds[i] = is_other ? other : LAYER_FULL;
+        if (!is_other && !reader->prefix && !text_is(type, "full_attention"))
             reader_refuse(reader, "layer type", type);
     }
 }
 
-static void read_windows(const Reader *reader, bool is_gguf, ModelConfig *config) {
+static void read_window(const Reader *reader, ModelConfig *config) {
     const Architecture *architecture = config->architecture;
-    const Json *window = reader_get(reader, config->names->keys[KEY_WINDOW]);
-    bool is_off = architecture->windows == WINDOWS_NONE ||
-                  (window ? !window->number : !config->names->defaults[KEY_WINDOW]);
-    bool is_asked = architecture->windows == WINDOWS_IF_ASKED;
-    if (is_off || (is_asked && !json_true(reader_get(reader, "use_sliding_window")))) return;
-    config->window = read_key(reader, config, KEY_WINDOW, READER_REQUIRED, MAX_DIMENSION);
-    const Json *list =
-        architecture->windows == WINDOWS_ALL ? NULL : reader_get(reader, "layer_types");
-    if (list) {
-        read_listed_kinds(reader, list, config);
-        return;
-    }
-    const Json *full = is_asked ? reader_get(reader, "max_window_layers") : NULL;
-    double full_count = full ? full->number : is_asked ? USUAL_FULL_LAYERS : 0;
-    int period =
-        architecture->windows != WINDOWS_IN_TURN
-            ? 0
-            : reader_size(reader,
-                          is_gguf ? "attention.sliding_window_pattern" : "sliding_window_pattern",
-                          USUAL_PERIOD, MAX_LAYERS);
-    for (int i = 0; i < config->layer_count; i++)
-        config->kinds[i] =
-            i < full_count || (period && i % period == period - 1) ? LAYER_FULL : LAYER_WINDOWED;
+    bool is_off =
+        architecture->windows == WINDOWS_NONE ||
+        (architecture->windows_need_asking && !json_true(reader_get(reader, "use_sliding_window")));
+    config->window = is_off ? 0 : read_count(reader, config, KEY_WINDOW, MAX_DIMENSION);
 }
 
-static double read_query_size(const Reader *reader, bool is_gguf, const ModelConfig *config) {
-    if (!is_gguf) return read_key(reader, config, KEY_QUERY_SIZE, config->head_size, MAX_DIMENSION);
-    // GGUF does not say. Only Gemma 3 27B differs, and it is known by its layers.
-    bool differs = config->architecture->windows == WINDOWS_IN_TURN && config->layer_count == 62;
-    return differs ? (double)config->width / config->head_count : config->head_size;
+static void read_kinds(const Reader *reader, ModelConfig *config) {
+    const Architecture *architecture = config->architecture;
+    if (!config->window && !architecture->is_recurrent) return;
+    LayerKind other = architecture->is_recurrent ? LAYER_RECURRENT : LAYER_WINDOWED;
+    const Json *list =
+        reader_get(reader, reader->prefix ? config->names->keys[KEY_PERIOD] : "layer_types");
+    if (list && architecture->windows != WINDOWS_ALL &&
+        (!reader->prefix || json_is(list, JSON_ARRAY))) {
+        read_listed_kinds(reader, list, other, config);
+        return;
+    }
+    int full_count =
+        architecture->windows == WINDOWS_LATER
+            ? reader_count(reader, "max_window_layers", USUAL_FULL_LAYERS, MAX_DIMENSION)
+            : 0;
+    int period = architecture->period
+                     ? read_key(reader, config, KEY_PERIOD, architecture->period, MAX_LAYERS)
+                     : 0;
+    for (int i = 0; i < config->layer_count; i++)
+        config->kinds[i] =
+            i < full_count || (period && i % period == period - 1) ? LAYER_FULL : other;
+}
+
+// ---- Heads ----
+
+static Heads read_heads(const Reader *reader, const ModelConfig *config, Heads usual) {
+    const char *const *keys = config->names->keys;
+    return (Heads){reader_size(reader, keys[KEY_KV_HEAD_COUNT], usual.kv_count, MAX_HEADS),
+                   reader_size(reader, keys[KEY_HEAD_SIZE], usual.size, MAX_HEAD_SIZE)};
+}
+
+// GGUF states the windowed layers' size apart. A folder lists what differs for each layer or, if it
+// is older, states the full layers' heads apart.
+static Heads read_own_heads(const Reader *reader, const ModelConfig *config, Heads heads) {
+    bool is_windowed = config->kinds[reader->layer] == LAYER_WINDOWED;
+    const Json *layers = reader_enter(reader, "per_layer_config").object;
+    for (size_t i = 0; reader_ok(reader) && layers && i < layers->count; i++) {
+        if (strtol(layers->items[i].key.data, NULL, 10) != reader->layer) continue;
+        return read_heads(&(Reader){&layers->items[i], NULL, reader->error}, config, heads);
+    }
+    if (reader->prefix && is_windowed)
+        heads.size = reader_size(reader, "attention.key_length_swa", heads.size, MAX_HEAD_SIZE);
+    if (reader->prefix || is_windowed || layers) return heads;
+    heads.size = reader_size(reader, "global_head_dim", USUAL_FULL_HEAD_SIZE, MAX_HEAD_SIZE);
+    if (config->values_may_be_keys)
+        heads.kv_count =
+            reader_size(reader, "num_global_key_value_heads", heads.kv_count, MAX_HEADS);
+    return heads;
+}
+
+// A kind's first layer speaks for it. The tensors of one that differs are refused for their shapes.
+static void read_all_heads(const Reader *whole, ModelConfig *config) {
+    const int *defaults = config->names->defaults;
+    Heads usual = {defaults[KEY_KV_HEAD_COUNT] ?: config->head_count,
+                   defaults[KEY_HEAD_SIZE] ?: config->width / config->head_count};
+    config->values_may_be_keys =
+        config->architecture->norms_values &&
+        (whole->prefix || json_true(reader_get(whole, "attention_k_eq_v")));
+    for (LayerKind kind = LAYER_FULL; kind <= LAYER_WINDOWED; kind++) {
+        const uint8_t *first = memchr(config->kinds, kind, (size_t)config->layer_count);
+        Reader reader = *whole;
+        reader.layer = first ? (int)(first - config->kinds) : 0;
+        Heads heads = read_heads(&reader, config, usual);
+        if (config->architecture->heads_differ) heads = read_own_heads(&reader, config, heads);
+        config->heads[kind] = heads;
+        if (reader_ok(&reader) && config->head_count % heads.kv_count) {
+            error_set(reader.error, ERROR_INVALID,
+                      "the model's %d heads cannot share its %d KV heads", config->head_count,
+                      heads.kv_count);
+        }
+        if (reader_ok(&reader) && reader.layer >= config->storing_layer_count) {
+            error_set(reader.error, ERROR_INVALID,
+                      "the model's layer %d has no earlier one to share keys with", reader.layer);
+        }
+        if (config->architecture->norms_heads)
+            require_multiple(&reader, "head size", heads.size, "norms", NORM_PART_MULTIPLE);
+    }
+}
+
+static double read_query_size(const Reader *reader, const ModelConfig *config) {
+    const Architecture *architecture = config->architecture;
+    if (architecture->norms_values) return 1;
+    if (reader->prefix && config->layer_count == architecture->gguf_narrow_layer_count)
+        return (double)config->width / config->head_count;
+    return read_key(reader, config, KEY_QUERY_SIZE, config->heads[LAYER_FULL].size, MAX_DIMENSION);
+}
+
+// ---- The rest ----
+
+static void read_mixture(const Reader *reader, ModelConfig *config) {
+    Mixture *mixture = &config->mixture;
+    mixture->count = read_count(reader, config, KEY_EXPERT_COUNT, MAX_EXPERTS);
+    if (!mixture->count) return;
+    mixture->chosen_count = read_key(reader, config, KEY_CHOSEN_COUNT, READER_REQUIRED,
+                                     MIN(mixture->count, MAX_CHOSEN_EXPERTS));
+    mixture->width =
+        read_key(reader, config, KEY_EXPERT_WIDTH, READER_REQUIRED, MAX_DIMENSION / MAX_EXPERTS);
+    mixture->shared_width = read_count(reader, config, KEY_SHARED_WIDTH, MAX_DIMENSION);
+    const char *key = config->names->keys[KEY_AMONG_CHOSEN];
+    mixture->among_chosen = !key || json_true(reader_get(reader, key));
+    read_key(reader, config, KEY_WIDTH, READER_REQUIRED, MAX_DIMENSION / MAX_EXPERTS);
+    require_multiple(reader, "width", config->width, "experts", EXPERT_ROW_MULTIPLE);
+    require_multiple(reader, "hidden width", mixture->width, "experts", EXPERT_ROW_MULTIPLE);
+}
+
+static void read_recurrence(const Reader *reader, ModelConfig *config) {
+    Recurrence *shape = &config->recurrence;
+    for (int i = 0; i < config->layer_count; i++)
+        shape->layer_count += config->kinds[i] == LAYER_RECURRENT;
+    if (!shape->layer_count) return;
+    if (shape->layer_count == config->layer_count && reader_ok(reader))
+        error_set(reader->error, ERROR_UNSUPPORTED, "the model has no layer of attention");
+    shape->key_head_count =
+        read_key(reader, config, KEY_DELTA_KEY_HEAD_COUNT, READER_REQUIRED, MAX_HEADS);
+    shape->value_head_count =
+        read_key(reader, config, KEY_DELTA_VALUE_HEAD_COUNT, READER_REQUIRED, MAX_HEADS);
+    shape->head_size =
+        read_key(reader, config, KEY_DELTA_HEAD_SIZE, READER_REQUIRED, MAX_DELTA_HEAD_SIZE);
+    const char *who = "recurrent layers";
+    require_multiple(reader, "head size", shape->head_size, who, DELTA_HEAD_MULTIPLE);
+    require_multiple(reader, "count of value heads", shape->value_head_count, who,
+                     shape->key_head_count);
+    int tap_count = read_key(reader, config, KEY_TAP_COUNT, TAP_COUNT, MAX_DIMENSION);
+    if (reader_ok(reader) && tap_count != TAP_COUNT) {
+        error_set(reader->error, ERROR_UNSUPPORTED,
+                  "the model's convolutions span %d positions, and only %d are supported",
+                  tap_count, TAP_COUNT);
+    }
+}
+
+static void read_functions(const Reader *reader, ModelConfig *config) {
+    const char *const *keys = config->names->keys;
+    config->function = read_function(reader, keys[KEY_FUNCTION], config->architecture->function);
+    const Json *cap = reader_get(reader, keys[KEY_LOGIT_CAP]);
+    if (cap && cap->number)
+        config->logit_cap = (float)reader_positive(reader, keys[KEY_LOGIT_CAP], 0);
+    if (config->recurrence.layer_count && config->function != FUNCTION_SILU)
+        reader_refuse(reader, keys[KEY_FUNCTION],
+                      json_text(reader_get(reader, keys[KEY_FUNCTION])));
+    if (config->function != FUNCTION_CLAMPED_GATE) return;
+    config->gate_limit = (float)reader_positive(reader, "swiglu_limit", USUAL_GATE_LIMIT);
+    if ((float)reader_positive(reader, "swiglu_alpha", CLAMPED_GATE_SLOPE) != CLAMPED_GATE_SLOPE)
+        reader_refuse(reader, "setting", TEXT("swiglu_alpha"));
 }
 
 bool config_read(const Checkpoint *checkpoint, int context_size, ModelConfig *config,
@@ -126,10 +263,13 @@ bool config_read(const Checkpoint *checkpoint, int context_size, ModelConfig *co
     refuse_variants(&whole);
     refuse_variants(&reader);
     read_sizes(&reader, config);
-    read_windows(&reader, is_gguf, config);
-    config->attention_scale = (float)(1 / sqrt(read_query_size(&reader, is_gguf, config)));
-    config->function =
-        read_function(&reader, config->names->keys[KEY_FUNCTION], architecture->function);
+    read_window(&reader, config);
+    read_kinds(&reader, config);
+    read_all_heads(&reader, config);
+    config->attention_scale = (float)(1 / sqrt(read_query_size(&reader, config)));
+    read_mixture(&reader, config);
+    read_recurrence(&reader, config);
+    read_functions(&reader, config);
     if (is_gguf) {
         const char *key =
             is_rms ? "attention.layer_norm_rms_epsilon" : "attention.layer_norm_epsilon";

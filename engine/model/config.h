@@ -8,7 +8,7 @@ enum { MAX_DIMENSION = 1 << 24 };
 
 enum { MAX_LAYERS = 1024 };
 
-typedef enum { LAYER_FULL, LAYER_WINDOWED, LAYER_KIND_COUNT } LayerKind;
+typedef enum { LAYER_FULL, LAYER_WINDOWED, LAYER_RECURRENT, LAYER_KIND_COUNT } LayerKind;
 
 typedef struct {
     int count;       // of rotated pairs in a head; 0 with learned positions
@@ -16,15 +16,36 @@ typedef struct {
     float frequencies[MAX_HEAD_SIZE / 2];
 } Rotation;
 
+// Of the layers of one kind.
+typedef struct {
+    int kv_count, size;
+} Heads;
+
+typedef struct {
+    int count, chosen_count; // 0 without experts
+    int width, shared_width; // hidden; the second is 0 without a shared expert
+    bool among_chosen;
+} Mixture;
+
 typedef struct {
     const Architecture *architecture;
     const Names *names;
     int layer_count, width, hidden_width;
-    int head_count, kv_head_count, head_size;
+    // The layers after these attend to the keys and values of the last earlier one of their kind.
+    int storing_layer_count;
+    int sharing_hidden_width; // of those later layers
+    int extra_width;          // of each layer's part of the second embedding; 0 without one
+    int head_count;
+    Heads heads[LAYER_KIND_COUNT];
+    bool values_may_be_keys; // in full layers that have no matrix for them
+    Mixture mixture;
+    Recurrence recurrence;
     int context_size;
     float norm_epsilon;
     Function function;
-    bool tied; // the output matrix is the embedding
+    float gate_limit; // of FUNCTION_CLAMPED_GATE
+    float logit_cap;  // 0 for none
+    bool tied;        // the output matrix is the embedding
     Pairing pairing;
     Rotation rotations[LAYER_KIND_COUNT]; // if the second is empty, all layers have the first
     float attention_scale;

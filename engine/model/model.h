@@ -1,19 +1,39 @@
 // A model: the program that a checkpoint describes, and where each of its weights comes from.
 //
-// A model owns its program and never changes once built. Its sources point into the checkpoint,
-// which has to stay open until the weights are uploaded.
+// A model owns its program and never changes or moves once built. Its sources point into the
+// checkpoint, which has to stay open until the weights are uploaded.
 #pragma once
 
 #include "base/meter.h"
 #include "engine/model/config.h"
 #include "kernels/device.h"
 
+// The rows of a tensor that make a weight, or its elements that make a vector: `count` from `first`
+// on, out of each `total`.
 typedef struct {
-    const Tensor *tensor; // NULL for the rotation's frequencies
-    int first_row;        // a weight may be a part of its tensor: rows, or a vector's elements
-    bool transposed;      // the tensor's columns are the weight's rows
-    bool lacks_one;       // a vector, to which 1 is to be added
-    LayerKind rotation;   // whose frequencies they are
+    int first, count, total;
+    int repeat_count; // how many times `total` the tensor has, for each expert
+} Rows;
+
+#define SOME_ROWS(first, count, total) ((Rows){first, count, total, 1})
+#define ALL_ROWS(count) SOME_ROWS(0, count, count)
+
+// What is done to the numbers of a vector.
+typedef struct {
+    bool adds_one;
+    bool is_logarithm; // of the negative of what is wanted
+    float factor;      // applied last; 0 stands for 1
+} Conversion;
+
+typedef struct {
+    const Tensor *tensor; // if NULL, it is the frequencies of `rotation`, or ones
+    const Rotation *rotation;
+    Rows rows;
+    int expert_count; // 1 for any other weight
+    // If each expert has a tensor of its own, 1 more than where they start in `expert_tensors`.
+    int expert_list;
+    bool transposed; // the tensor's columns are the weight's rows
+    Conversion conversion;
 } WeightSource;
 
 typedef struct {
@@ -23,7 +43,8 @@ typedef struct {
     int logits;                       // the activation that holds them
     Buffer ops, weights, activations; // behind `program`
     Buffer cache_layers;
-    Buffer sources; // a WeightSource for each weight
+    Buffer sources;        // a WeightSource for each weight
+    Buffer expert_tensors; // of `const Tensor *`
 } Model;
 
 // Stands for every weight byte.

@@ -4,14 +4,21 @@
 #include <stdio.h>
 
 const Json *reader_get(const Reader *reader, const char *key) {
-    if (!key || !reader->prefix) return key ? json_get(reader->object, key) : NULL;
-    char full_key[128];
-    snprintf(full_key, sizeof full_key, "%s.%s", reader->prefix, key);
-    return json_get(reader->object, full_key);
+    const Json *json = NULL;
+    for (Text rest = text_of(key ?: ""); !json && rest.size;) {
+        Text name = text_take_until(&rest, '|');
+        char full_key[128];
+        snprintf(full_key, sizeof full_key, "%s%s%.*s", reader->prefix ?: "",
+                 reader->prefix ? "." : "", TEXT_ARGS(name));
+        json = json_get(reader->object, full_key);
+    }
+    return json;
 }
 
 double reader_positive(const Reader *reader, const char *key, double fallback) {
     const Json *json = reader_get(reader, key);
+    if (reader->prefix && json_is(json, JSON_ARRAY) && json->count > (size_t)reader->layer)
+        json = &json->items[reader->layer];
     if (!json && fallback != READER_REQUIRED) return fallback;
     if (json_is(json, JSON_NUMBER) && json->number > 0 && json->number < 1e30) return json->number;
     if (reader_ok(reader)) {
@@ -30,6 +37,13 @@ int reader_size(const Reader *reader, const char *key, int fallback, int limit) 
                   key ? key : "head size", size, limit);
     }
     return 1;
+}
+
+int reader_count(const Reader *reader, const char *key, int fallback, int limit) {
+    const Json *json = reader_get(reader, key);
+    if (!json) return fallback;
+    return json_is(json, JSON_NUMBER) && !json->number ? 0
+                                                       : reader_size(reader, key, fallback, limit);
 }
 
 void reader_refuse(const Reader *reader, const char *what, Text value) {

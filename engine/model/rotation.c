@@ -98,22 +98,22 @@ static void read_folder_longrope(const Reader *scaling, double original, int con
 }
 
 // Older files have some of the scaling's keys beside it.
-static double read_either(const Reader *scaling, const Reader *reader, const char *key,
+static double read_either(const Reader *first, const Reader *second, const char *key,
                           double fallback) {
-    return reader_positive(reader_get(scaling, key) ? scaling : reader, key, fallback);
+    return reader_positive(reader_get(first, key) ? first : second, key, fallback);
 }
 
 static void read_folder_rotation(const Reader *reader, const Reader *scaling, double usual_base,
-                                 int context_size, const ModelConfig *config, Rotation *rotation) {
+                                 int context_size, ModelConfig *config, LayerKind kind) {
+    Rotation *rotation = &config->rotations[kind];
     double base = reader_positive(scaling, "rope_theta", usual_base);
-    double share = config->architecture->rotates_part
-                       ? read_either(scaling, reader, "partial_rotary_factor", 1)
-                       : 1;
+    double share = config->architecture->rotated_share;
+    share = share ? read_either(scaling, reader, "partial_rotary_factor", share) : 1;
     double original =
         read_either(reader, scaling, "original_max_position_embeddings", config->context_size);
     Text type = json_text(reader_get(scaling, "rope_type") ?: reader_get(scaling, "type"));
     bool linear = text_is(type, "linear");
-    fill_frequencies(rotation, (int)(config->head_size * fmin(share, 1)), base,
+    fill_frequencies(rotation, (int)(config->heads[kind].size * fmin(share, 1)), base,
                      linear ? reader_positive(scaling, "factor", READER_REQUIRED) : 1);
     if (text_is(type, "llama3")) {
         scale_as_llama3(scaling, rotation);
@@ -122,6 +122,13 @@ static void read_folder_rotation(const Reader *reader, const Reader *scaling, do
         read_folder_longrope(scaling, original, context_size, config, rotation);
     } else if (text_is(type, "yarn")) {
         read_folder_yarn(scaling, base, original, config, rotation);
+    } else if (text_is(type, "proportional")) { // only the fastest pairs turn
+        double turning_count =
+            floor(rotation->count * reader_positive(scaling, "partial_rotary_factor", 1));
+        double factor = reader_positive(scaling, "factor", 1);
+        for (int i = 0; i < rotation->count; i++)
+            rotation->frequencies[i] =
+                i < turning_count ? (float)(rotation->frequencies[i] / factor) : 0;
     } else if (type.size && !linear && !text_is(type, "default")) {
         reader_refuse(reader, "RoPE scaling", type);
     }
@@ -131,14 +138,15 @@ static void read_folder_rotations(const Reader *reader, int context_size, ModelC
     const Architecture *architecture = config->architecture;
     Reader all = reader_enter(reader, reader_get(reader, "rope_scaling") ? "rope_scaling"
                                                                          : "rope_parameters");
+    if (architecture->needs_rope_keys && !all.object && reader_ok(reader))
+        error_set(reader->error, ERROR_INVALID, "the model's rope_parameters is missing");
     Reader full = reader_get(&all, "full_attention") ? reader_enter(&all, "full_attention") : all;
     Reader windowed = reader_enter(&all, "sliding_attention");
     double base = reader_positive(reader, "rope_theta", architecture->rope_base ?: USUAL_BASE);
-    read_folder_rotation(reader, &full, base, context_size, config, &config->rotations[LAYER_FULL]);
+    read_folder_rotation(reader, &full, base, context_size, config, LAYER_FULL);
     if (!architecture->windows_rotate_apart) return;
     base = reader_positive(reader, "rope_local_base_freq", USUAL_BASE);
-    read_folder_rotation(reader, &windowed, base, context_size, config,
-                         &config->rotations[LAYER_WINDOWED]);
+    read_folder_rotation(reader, &windowed, base, context_size, config, LAYER_WINDOWED);
 }
 
 // ---- GGUF ----
@@ -170,12 +178,14 @@ static void read_gguf_rotations(const Reader *reader, const Checkpoint *checkpoi
     double base = reader_positive(reader, "rope.freq_base", USUAL_BASE);
     double original =
         reader_positive(reader, "rope.scaling.original_context_length", config->context_size);
-    int width = reader_size(reader, "rope.dimension_count", config->head_size, config->head_size);
+    int size = config->heads[LAYER_FULL].size;
+    int width = reader_size(reader, "rope.dimension_count", size, size);
     fill_frequencies(rotation, width, base, is_linear ? factor : 1);
     if (is_yarn) {
         scale_as_yarn((Yarn){base, factor, original,
                              reader_positive(reader, "rope.scaling.yarn_beta_fast", 32),
-                             reader_positive(reader, "rope.scaling.yarn_beta_slow", 1), true},
+                             reader_positive(reader, "rope.scaling.yarn_beta_slow", 1),
+                             !config->architecture->gguf_yarn_is_smooth},
                       rotation);
         rotation->magnitude = (float)reader_positive(reader, "rope.scaling.yarn_attn_factor",
                                                      yarn_magnitude(factor, 1));
@@ -189,6 +199,8 @@ static void read_gguf_rotations(const Reader *reader, const Checkpoint *checkpoi
                                              : "rope_factors_short.weight",
                      rotation);
     if (!config->architecture->windows_rotate_apart) return;
+    size = config->heads[LAYER_WINDOWED].size;
+    width = reader_size(reader, "rope.dimension_count_swa", MIN(width, size), size);
     fill_frequencies(&config->rotations[LAYER_WINDOWED], width,
                      reader_positive(reader, "rope.freq_base_swa", USUAL_BASE), 1);
 }

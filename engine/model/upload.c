@@ -1,6 +1,7 @@
 // Moves weights from a checkpoint to a device. Every worker takes chunks that fit its cache, and
 // reads, converts, hashes and uploads each in one go, so a byte crosses memory once and no file is
 // held.
+#include <math.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <xxhash.h>
@@ -63,72 +64,127 @@ static const uint8_t *read_rows(const Upload *upload, const Tensor *tensor, size
                : NULL;
 }
 
-static const void *fetch_vector(const Upload *upload, const WeightSource *source,
-                                Staging *staging) {
-    const Tensor *tensor = source->tensor;
-    if (!tensor) return upload->model->config.rotations[source->rotation].frequencies;
-    const uint8_t *stored = read_rows(upload, tensor, 0, 1, staging);
-    float *values = staging_room(staging, &staging->floats, tensor->width * sizeof(float));
-    if (!stored || !values) return NULL;
-    format_decode(tensor->format, stored, tensor->width, values);
-    for (size_t i = 0; source->lacks_one && i < tensor->width; i++) values[i] += 1;
-    return values + source->first_row;
+// Which of its tensor's rows is a weight's row `index`.
+static size_t source_row(const WeightSource *source, size_t index) {
+    const Rows *rows = &source->rows;
+    return index / rows->count * rows->total + rows->first + index % rows->count;
 }
 
+static float convert(Conversion conversion, float value) {
+    if (conversion.adds_one) value += 1;
+    if (conversion.is_logarithm) value = (float)-exp(value);
+    return value * (conversion.factor ?: 1);
+}
+
+static const void *fetch_vector(const Upload *upload, const WeightSource *source, size_t width,
+                                Staging *staging) {
+    if (source->rotation) return source->rotation->frequencies;
+    const Tensor *tensor = source->tensor;
+    size_t count = tensor ? tensor->row_count * tensor->width : 0;
+    float *values = staging_room(staging, &staging->floats, (width + count) * sizeof(float));
+    if (!values) return NULL;
+    if (!tensor) {
+        for (size_t i = 0; i < width; i++) values[i] = 1;
+        return values;
+    }
+    const uint8_t *stored = read_rows(upload, tensor, 0, tensor->row_count, staging);
+    if (!stored) return NULL;
+    format_decode(tensor->format, stored, count, values + width);
+    for (size_t i = 0; i < width; i++) {
+        size_t index = source->transposed
+                           ? i % tensor->row_count * tensor->width + i / tensor->row_count
+                           : source_row(source, i);
+        values[i] = convert(source->conversion, values[width + index]);
+    }
+    return values;
+}
+
+// Where a chunk lies in the checkpoint.
+typedef struct {
+    const Weight *weight;
+    const WeightSource *source;
+    const Tensor *tensor;
+    size_t base_row;     // where its expert starts in the tensor
+    size_t first, count; // among that expert's rows of the weight
+    size_t start, span;  // the expert's rows in the tensor, or columns, that hold those
+} Piece;
+
 // Only folders transpose, and their tensors are floats, so a part of a row can be decoded.
-static const void *fetch_columns(const Upload *upload, const Tensor *tensor, const Weight *weight,
-                                 size_t first_column, size_t count, Staging *staging) {
+static const void *fetch_columns(const Upload *upload, const Piece *piece, Staging *staging) {
     enum { BAND_ROWS = 16 };
-    size_t width = tensor->row_count, value_bytes = FORMATS[tensor->format].block_bytes;
+    const Tensor *tensor = piece->tensor;
+    size_t width = (size_t)piece->weight->width, count = piece->count, span = piece->span;
+    size_t value_bytes = FORMATS[tensor->format].block_bytes;
     float *values =
-        staging_room(staging, &staging->floats, (width + BAND_ROWS) * count * sizeof(float));
-    void *encoded =
-        staging_room(staging, &staging->encoded, format_row_bytes(weight->format, count * width));
+        staging_room(staging, &staging->floats, (width * count + BAND_ROWS * span) * sizeof(float));
+    void *encoded = staging_room(staging, &staging->encoded,
+                                 format_row_bytes(piece->weight->format, count * width));
     if (!values || !encoded) return NULL;
     float *band = values + width * count;
     for (size_t start = 0; start < width; start += BAND_ROWS) {
         size_t band_rows = MIN(BAND_ROWS, width - start);
-        const uint8_t *stored = read_rows(upload, tensor, start, band_rows, staging);
+        const uint8_t *stored =
+            read_rows(upload, tensor, piece->base_row + start, band_rows, staging);
         if (!stored) return NULL;
         for (size_t row = 0; row < band_rows; row++) {
             format_decode(tensor->format,
-                          stored + (row * tensor->width + first_column) * value_bytes, count,
-                          band + row * count);
+                          stored + (row * tensor->width + piece->start) * value_bytes, span,
+                          band + row * span);
         }
-        for (size_t column = 0; column < count; column++) {
-            for (size_t row = 0; row < band_rows; row++) {
-                values[column * width + start + row] = band[row * count + column];
-            }
+        for (size_t i = 0; i < count; i++) {
+            size_t column = source_row(piece->source, piece->first + i) - piece->start;
+            for (size_t row = 0; row < band_rows; row++)
+                values[i * width + start + row] = band[row * span + column];
         }
     }
-    format_encode(weight->format, values, count * width, encoded);
+    format_encode(piece->weight->format, values, count * width, encoded);
+    return encoded;
+}
+
+static const void *fetch_rows(const Upload *upload, const Piece *piece, Staging *staging) {
+    const Tensor *tensor = piece->tensor;
+    Format format = piece->weight->format;
+    const uint8_t *stored =
+        read_rows(upload, tensor, piece->base_row + piece->start, piece->span, staging);
+    if (!stored || (tensor->format == format && piece->span == piece->count)) return stored;
+    size_t width = tensor->width, row_bytes = format_row_bytes(format, width);
+    float *values = staging_room(staging, &staging->floats, width * sizeof(float));
+    uint8_t *encoded = staging_room(staging, &staging->encoded, piece->count * row_bytes);
+    if (!values || !encoded) return NULL;
+    for (size_t i = 0; i < piece->count; i++) {
+        const uint8_t *row = stored + (source_row(piece->source, piece->first + i) - piece->start) *
+                                          format_row_bytes(tensor->format, width);
+        if (tensor->format == format) {
+            memcpy(encoded + i * row_bytes, row, row_bytes);
+            continue;
+        }
+        format_decode(tensor->format, row, width, values);
+        format_encode(format, values, width, encoded + i * row_bytes);
+    }
     return encoded;
 }
 
 // The chunk's rows in the weight's format, or NULL.
 static const void *fetch_chunk(const Upload *upload, const Chunk *chunk, Staging *staging) {
-    const Weight *weight = &upload->model->program.weights[chunk->weight];
-    const WeightSource *source =
-        &BUFFER_ITEMS(&upload->model->sources, WeightSource)[chunk->weight];
-    const Tensor *tensor = source->tensor;
-    size_t first_row = (size_t)source->first_row + chunk->first_row,
-           row_count = (size_t)chunk->row_count;
-    if (weight->kind == WEIGHT_VECTOR) return fetch_vector(upload, source, staging);
-    if (source->transposed)
-        return fetch_columns(upload, tensor, weight, first_row, row_count, staging);
-
-    const uint8_t *stored = read_rows(upload, tensor, first_row, row_count, staging);
-    if (!stored || tensor->format == weight->format) return stored;
-    size_t width = tensor->width, row_bytes = format_row_bytes(weight->format, width);
-    float *values = staging_room(staging, &staging->floats, width * sizeof(float));
-    uint8_t *encoded = staging_room(staging, &staging->encoded, row_count * row_bytes);
-    if (!values || !encoded) return NULL;
-    for (size_t row = 0; row < row_count; row++) {
-        format_decode(tensor->format, stored + row * format_row_bytes(tensor->format, width), width,
-                      values);
-        format_encode(weight->format, values, width, encoded + row * row_bytes);
+    const Model *model = upload->model;
+    const Weight *weight = &model->program.weights[chunk->weight];
+    const WeightSource *source = &BUFFER_ITEMS(&model->sources, WeightSource)[chunk->weight];
+    if (weight->kind == WEIGHT_VECTOR)
+        return fetch_vector(upload, source, (size_t)weight->width, staging);
+    int expert_rows = weight->row_count / source->expert_count,
+        expert = chunk->first_row / expert_rows;
+    Piece piece = {weight, source, source->tensor,
+                   .first = (size_t)(chunk->first_row % expert_rows),
+                   .count = (size_t)chunk->row_count};
+    if (source->expert_list) {
+        piece.tensor =
+            BUFFER_ITEMS(&model->expert_tensors, const Tensor *)[source->expert_list - 1 + expert];
+    } else {
+        piece.base_row = piece.tensor->row_count / source->expert_count * expert;
     }
-    return encoded;
+    piece.start = source_row(source, piece.first);
+    piece.span = source_row(source, piece.first + piece.count - 1) + 1 - piece.start;
+    return (source->transposed ? fetch_columns : fetch_rows)(upload, &piece, staging);
 }
 
 static void upload_chunk(Upload *upload, size_t index, Staging *staging) {
@@ -161,12 +217,13 @@ static void upload_job(void *context, int worker) {
 static void list_chunks(const Model *model, Buffer *chunks) {
     for (int i = 1; i < model->program.weight_count; i++) {
         const Weight *weight = &model->program.weights[i];
-        bool transposed = BUFFER_ITEMS(&model->sources, WeightSource)[i].transposed;
-        int value_count = transposed ? TRANSPOSED_CHUNK_VALUES : CHUNK_VALUES;
+        const WeightSource *source = &BUFFER_ITEMS(&model->sources, WeightSource)[i];
+        int value_count = source->transposed ? TRANSPOSED_CHUNK_VALUES : CHUNK_VALUES;
         int step = ROUND_UP(DIVIDE_UP(value_count, weight->width), UPLOAD_ROW_MULTIPLE);
-        for (int row = 0; row < weight->row_count; row += step) {
-            buffer_append(chunks, &(Chunk){i, row, MIN(step, weight->row_count - row)},
-                          sizeof(Chunk));
+        int expert_rows = DIVIDE_UP(weight->row_count, source->expert_count);
+        for (int row = 0, count; row < weight->row_count; row += count) {
+            count = MIN(step, expert_rows - row % expert_rows);
+            buffer_append(chunks, &(Chunk){i, row, count}, sizeof(Chunk));
         }
     }
 }

@@ -116,7 +116,8 @@ static Job *job_start(World *world, int family, int prompt_size, int answer_size
     Job *job = &world->jobs[world->job_count++];
     Error error;
     assert_true(sequence_create(&job->sequence, prompt, prompt_size, prompt_size + answer_size,
-                                world->program.group_count, &(PageName){0}, &error));
+                                &world->scheduler.cache, &(PageName){0}, &error));
+    job->sequence.states.marks[MARK_PROMPT_END] = prompt_size - 1;
     job->state = JOB_ACTIVE;
     job->next_output = prompt_size - 1;
     scheduler_add(&world->scheduler, &job->sequence);
@@ -136,6 +137,28 @@ static void job_end(World *world, Job *job) {
     world->active_count--;
 }
 
+static uint64_t hash_tokens(const Run *run, const Sample *earlier, uint64_t hash, int first,
+                            int end) {
+    for (int position = first; position < end; position++) {
+        hash += (uint64_t)(position < run->token_count ? run->tokens[position]
+                                                       : earlier[run->earlier_output - 1].token);
+        hash = random_next(&hash);
+    }
+    return hash;
+}
+
+// Each page of a state has a hash of all tokens so far in its first slot.
+static void compute_state(World *world, const Run *run, const Sample *earlier) {
+    const Cache *cache = &world->scheduler.cache;
+    for (int i = 0; i < cache->state_page_count; i++) {
+        uint64_t seed = 100 + (uint64_t)i, hash = hash_tokens(run, earlier, seed, 0, run->position);
+        assert_int_equal(run->state_before ? world->slots[run->state_before[i]][0] : seed, hash);
+        assert_int_equal(pages_reference_count(&cache->pool, run->state_after[i]), 1);
+        world->slots[run->state_after[i]][0] =
+            hash_tokens(run, earlier, hash, run->position, run->position + run->row_count);
+    }
+}
+
 // Returns the token that follows the run. `earlier` is what each output of the step before drew.
 static int32_t compute_run(World *world, const Run *run, const Sample *earlier) {
     uint64_t hash = 0;
@@ -143,10 +166,7 @@ static int32_t compute_run(World *world, const Run *run, const Sample *earlier) 
         int first = group_first_visible(&world->program.groups[group], run->position);
         hash = (uint64_t)group;
         for (int position = 0; position < run->position + run->row_count; position++) {
-            hash +=
-                (uint64_t)(position < run->token_count ? run->tokens[position]
-                                                       : earlier[run->earlier_output - 1].token);
-            hash = random_next(&hash);
+            hash = hash_tokens(run, earlier, hash, position, position + 1);
             if (position < first) continue;
             int32_t page = run->pages[group][position / PAGE_TOKENS];
             uint64_t *slot = &world->slots[page][position % PAGE_TOKENS];
@@ -157,6 +177,7 @@ static int32_t compute_run(World *world, const Run *run, const Sample *earlier) 
             assert_int_equal(*slot, hash);
         }
     }
+    compute_state(world, run, earlier);
     return (int32_t)(hash % 3);
 }
 
@@ -182,6 +203,8 @@ static void check_pages_add_up(const World *world) {
     int references[MOST_PAGES] = {0}, used_count = 0;
     for (const Job *job = world->jobs; job < world->jobs + world->job_count; job++) {
         const Sequence *sequence = &job->sequence;
+        for (int i = 0; i < sequence->states.count * sequence->states.page_count; i++)
+            used_count += references[sequence->states.tables[i]]++ == 0;
         for (int group = 0; group < world->program.group_count; group++) {
             for (int i = sequence->first_pages[group]; i < sequence->page_count; i++) {
                 used_count += references[sequence->pages[group][i]]++ == 0;
@@ -272,8 +295,7 @@ static void world_drain(World *world) {
     }
 }
 
-static void random_load_finishes_with_the_right_pages(void **state) {
-    (void)state;
+static void run_random_loads(bool has_states) {
     static const int windows[][3] = {{0}, {0, 20}, {13}, {1, 0, 48}};
     static const int group_counts[] = {1, 2, 1, 3};
     uint64_t preemption_count = 0, cached_count = 0, fetched_count = 0, ahead_count = 0;
@@ -283,8 +305,9 @@ static void random_load_finishes_with_the_right_pages(void **state) {
         if (seed % 8 > 4) capacity.row_count = 1 + capacity.row_count / 8;
         Program program = {.group_count = group_count};
         for (int i = 0; i < group_count; i++) program.groups[i].window = windows[seed % 4][i];
-        capacity.page_count =
-            (int)(scheduler_least_pages(&program, capacity.row_count, CONTEXT) + seed % 5 * 4);
+        capacity.state_page_count = has_states ? 1 + (int)(seed / 5 % 3) : 0;
+        capacity.page_count = (int)(scheduler_least_pages(&program, &capacity, CONTEXT) +
+                                    seed % 5 * (4 + capacity.state_page_count));
         World *world = world_open(seed, windows[seed % 4], group_count, capacity, parallel);
         if (seed % 3) world_add_store(world);
         world->looks_ahead = world->has_mishaps = seed >= 150;
@@ -312,6 +335,69 @@ static void random_load_finishes_with_the_right_pages(void **state) {
     // Or the run has shown little.
     assert_true(preemption_count > 100 && cached_count > 10000 && fetched_count > 1000);
     assert_true(ahead_count > 10000);
+}
+
+static void random_load_finishes_with_the_right_pages(void **state) {
+    (void)state;
+    run_random_loads(false);
+}
+
+static void random_load_finishes_with_the_right_states(void **state) {
+    (void)state;
+    run_random_loads(true);
+}
+
+enum { STATE_PAGES = 5 };
+
+static World *world_open_recurrent(void) {
+    return world_open(0, (int[]){0}, 1, (Capacity){48, 8, CONTEXT, MOST_PAGES, STATE_PAGES}, 8);
+}
+
+// How much of its prompt a job has from the cache.
+static int cached_count_of(World *world, int prompt_size) {
+    Job *job = job_start(world, 0, prompt_size, 0);
+    world_drain(world);
+    return job->sequence.cached_count;
+}
+
+static void snapshots_stay_at_marks_and_at_the_end(void **state) {
+    (void)state;
+    World *world = world_open_recurrent();
+    Job *job = job_start(world, 0, 100, 59);
+    job->sequence.states.marks[MARK_LAST_MESSAGE_END] = 70;
+    world_drain(world);
+    assert_int_equal(world->scheduler.cache.pool.cached_count, 9 + 3 * STATE_PAGES);
+    const PageName *last = &job->sequence.names[9];
+    assert_int_not_equal(pages_find(&world->scheduler.cache.pool, last, FIRST_STATE_GROUP),
+                         NO_PAGE);
+    assert_int_equal(cached_count_of(world, 100), 96);
+    assert_int_equal(cached_count_of(world, 95), 64);
+    assert_int_equal(cached_count_of(world, 63), 0);
+    world_close(world);
+}
+
+static void sequence_that_parts_from_another_leaves_a_snapshot_there(void **state) {
+    (void)state;
+    World *world = world_open_recurrent();
+    static const int expected[] = {0, 0, 32};
+    for (int i = 0; i < 3; i++) {
+        Job *job = job_start(world, 0, 40, CONTEXT - 40);
+        while (job->sequence.token_count < CONTEXT) sequence_append(&job->sequence, i);
+        job->next_output = job->sequence.wanted_position = CONTEXT - 1;
+        job->sequence.states.marks[MARK_PROMPT_END] = CONTEXT - 1;
+        world_drain(world);
+        assert_int_equal(job->sequence.cached_count, expected[i]);
+    }
+    world_close(world);
+}
+
+static void equal_prompts_share_one_pass_through_a_recurrence(void **state) {
+    (void)state;
+    World *world = world_open_recurrent();
+    for (int i = 0; i < 4; i++) job_start(world, 0, 7 * PAGE_TOKENS + 1, 8);
+    world_drain(world);
+    assert_int_equal(world->computed_count, 7 * PAGE_TOKENS + 4 * 9);
+    world_close(world);
 }
 
 static void streams_go_first_and_shrink_the_budget(void **state) {
@@ -468,6 +554,10 @@ static void steps_are_planned_ahead_while_a_queue_has_to_wait(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_load_finishes_with_the_right_pages),
+        cmocka_unit_test(random_load_finishes_with_the_right_states),
+        cmocka_unit_test(snapshots_stay_at_marks_and_at_the_end),
+        cmocka_unit_test(sequence_that_parts_from_another_leaves_a_snapshot_there),
+        cmocka_unit_test(equal_prompts_share_one_pass_through_a_recurrence),
         cmocka_unit_test(streams_go_first_and_shrink_the_budget),
         cmocka_unit_test(preempted_sequence_resumes_from_its_cached_pages),
         cmocka_unit_test(eviction_takes_a_chain_from_its_tail),

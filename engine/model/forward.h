@@ -1,0 +1,65 @@
+// What the files that describe the forward pass share: model.c has its outline, mixers.c the part
+// of a layer that looks at other positions, and feed_forward.c the part that does not.
+#pragma once
+
+#include "engine/model/builder.h"
+
+// What an activation holds. Layers share the one of each use and width.
+typedef enum {
+    USE_RESIDUAL,
+    USE_NORMED,
+    USE_BRANCH, // what a post-norm adds to the residual
+    USE_QUERIES,
+    USE_KEYS,
+    USE_VALUES,
+    USE_RAW_QUERIES, // these three before their norms
+    USE_RAW_KEYS,
+    USE_RAW_VALUES,
+    USE_MIXED,
+    USE_GATE,
+    USE_HIDDEN,
+    USE_LOGITS, // of experts
+    USE_ROUTES,
+    USE_PARTIAL, // of a branch
+    USE_DECAYS,
+    USE_GAINS,
+    USE_EXTRA,
+} Use;
+
+typedef struct {
+    Builder builder;
+    const ModelConfig *config;
+    Buffer uses;                        // for each activation
+    int frequencies[LAYER_KIND_COUNT];  // weights
+    int cache_layers[LAYER_KIND_COUNT]; // the latest of each kind
+    int recurrent_count;                // layers so far
+    int residual, extra;                // activations
+} Forward;
+
+// The activation for a use.
+int forward_activation(Forward *forward, Use use, int width);
+int forward_width(const Forward *forward, int activation);
+
+// Adds `op` as a norm with this scale, and returns its output.
+int forward_norm_with(Forward *forward, Parameters scale, Op op);
+// The same for the whole input, with the vectors for `role`.
+int forward_norm(Forward *forward, Role role, Op op);
+// The residual, normed.
+int forward_normed(Forward *forward, Role role);
+// Adds `op` as a matmul with some rows of the matrix for `role`, and returns its output.
+int forward_product_of(Forward *forward, Role role, Rows rows, Op op);
+// The same with all of them.
+int forward_product(Forward *forward, Role role, Op op);
+// Where a layer's branch goes: an op without an input that adds to the residual, or else fills an
+// activation for the post-norm.
+Op forward_branch(Forward *forward);
+// Ends that branch.
+void forward_join(Forward *forward, Role post_norm);
+
+// Each takes the residual, and returns what its output matrix takes.
+int forward_attention(Forward *forward, int group);
+int forward_delta(Forward *forward);
+
+// These add to the residual.
+void forward_feed(Forward *forward);
+void forward_extra(Forward *forward);
