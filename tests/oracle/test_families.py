@@ -10,7 +10,8 @@ import transformers
 from safetensors.torch import load_file, save_file
 from support.accuracy import Oracle, Pagoda, compare
 from support.families import FAMILIES, FOLDERS_ONLY, WINDOW
-from support.random_models import VOCABULARY_SIZE, edit_config, write_folder, write_gguf
+from support.gguf_forms import write_gguf
+from support.random_models import VOCABULARY_SIZE, edit_config, write_folder
 
 PROMPT = random.Random(0).choices(range(VOCABULARY_SIZE), k=600)
 
@@ -37,6 +38,26 @@ def test_gguf_agrees_on_the_reference(build, folder_of, tmp_path, name):
     assert agree(Pagoda(build, model, "reference"), folder_of(name))
 
 
+def test_mistral3_gguf_agrees(build, folder_of, tmp_path):
+    model = write_gguf(tmp_path / "m.gguf", folder_of("mistral"), family="mistral3")
+    assert agree(Pagoda(build, model), folder_of("mistral"))
+
+
+def test_experts_in_one_tensor_agree(build, folder_of, tmp_path):
+    write_folder(tmp_path, FAMILIES["qwen3-moe"], save_original_format=False)
+    assert "model.layers.0.mlp.experts.gate_up_proj" in load_file(tmp_path / "model.safetensors")
+    assert agree(Pagoda(build, tmp_path), folder_of("qwen3-moe"))
+
+
+def test_gguf_layers_that_guess_further_tokens_are_left_out(build, folder_of, tmp_path):
+    def add_layer(writer):
+        writer.add_block_count(FAMILIES["qwen3.5"].num_hidden_layers + 1)
+        writer.add_nextn_predict_layers(1)
+
+    model = write_gguf(tmp_path / "m.gguf", folder_of("qwen3.5"), add_layer)
+    assert agree(Pagoda(build, model), folder_of("qwen3.5"))
+
+
 @pytest.mark.parametrize("name", ["phi3-long", "gemma3"])
 def test_cuda_agrees(build, emulator, monkeypatch, folder_of, name):
     for variable, value in emulator.items():
@@ -55,6 +76,8 @@ def test_longrope_takes_its_short_table_for_a_short_context(build, folder_of):
     [
         ("qwen2", {"sliding_window": WINDOW, "use_sliding_window": False, "max_window_layers": 0}),
         ("qwen2-window", {}),
+        ("qwen3-moe", {"num_local_experts": None, "num_experts": 19}),
+        ("qwen3.5", {"full_attention_interval": 2}),
         (
             "gemma3",
             {
@@ -69,6 +92,12 @@ def test_config_as_transformers_4_wrote_it(build, folder_of, tmp_path, name, cha
     folder = shutil.copytree(folder_of(name), tmp_path / "old")
     edit_config(folder, layer_types=None, tie_word_embeddings=None, **changes)
     assert agree(Pagoda(build, folder), folder_of(name))
+
+
+def test_gemma4_config_that_states_its_full_heads_apart(build, folder_of, tmp_path):
+    folder = shutil.copytree(folder_of("gemma4-moe"), tmp_path / "old")
+    edit_config(folder, per_layer_config=None, global_head_dim=64, num_global_key_value_heads=1)
+    assert agree(Pagoda(build, folder), folder_of("gemma4-moe"))
 
 
 @pytest.mark.parametrize("prefix", ["language_model.model.", "model.language_model."])
@@ -86,7 +115,21 @@ def test_model_that_also_takes_images_loads_its_text_part(build, folder_of, tmp_
 @pytest.mark.parametrize(
     "name, changes, cause",
     [
-        ("gemma3", {"final_logit_softcapping": 30}, '"final_logit_softcapping" is not supported'),
+        ("gemma3", {"attn_logit_softcapping": 30}, '"attn_logit_softcapping" is not supported'),
+        ("gemma4", {"use_bidirectional_attention": "all"}, '"use_bidirectional_attention" is not'),
+        ("gemma4", {"num_kv_shared_layers": 4}, "layer 2 has no earlier one to share keys with"),
+        ("gemma4", {"rope_parameters": None}, "rope_parameters is missing"),
+        ("gpt-oss", {"swiglu_alpha": 1}, '"swiglu_alpha" is not supported'),
+        ("mixtral", {"num_local_experts": 5}, "call for 5 by 128"),
+        ("mixtral", {"num_experts_per_tok": 5}, "is 5, not a whole number from 1 to 4"),
+        (
+            "qwen3-moe",
+            {"moe_intermediate_size": 40},
+            "is 40, and its experts need a multiple of 16",
+        ),
+        ("qwen3.5", {"linear_conv_kernel_dim": 3}, "convolutions span 3 positions"),
+        ("qwen3.5", {"linear_num_value_heads": 5}, "recurrent layers need a multiple of 2"),
+        ("qwen3.5", {"layer_types": ["linear_attention"] * 4}, "no layer of attention"),
         ("gemma3", {"layer_types": ["full_attention"]}, "does not list its 7 layers"),
         ("gemma3", {"layer_types": ["linear_attention"] * 7}, 'layer type "linear_attention"'),
         ("qwen3", {"head_dim": 12}, "head size is 12, and its norms need a multiple of 8"),

@@ -9,7 +9,8 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 from support.accuracy import Pagoda
-from support.random_models import edit_config, gpt2_config, llama_config, write_folder, write_gguf
+from support.gguf_forms import write_gguf
+from support.random_models import edit_config, gpt2_config, llama_config, write_folder
 
 UP = "model.layers.1.mlp.up_proj.weight"
 
@@ -115,7 +116,7 @@ def replace_with_iq2_s(writer):
         (lambda w: w.add_rope_freq_base(math.nan), "rope.freq_base is not a positive number"),
         (lambda w: w.add_string("llama.rope.scaling.type", "spiral"), 'RoPE scaling "spiral"'),
         (lambda w: w.add_tensor("rope_freqs.weight", np.ones(999, "f4")), "is not 32 floats"),
-        (lambda w: w.add_expert_count(8), '"mixture of experts" is not supported'),
+        (lambda w: w.add_expert_count(8), "expert_used_count is missing"),
     ],
 )
 def test_bad_gguf_is_refused(build, sound_folders, tmp_path, edit, cause):

@@ -10,7 +10,8 @@ import torch
 import transformers
 from support import random_models
 from support.accuracy import TEXT, Oracle, Pagoda, compare, windows_of
-from support.random_models import edit_config, gpt2_config, llama_config, write_folder, write_gguf
+from support.gguf_forms import write_gguf
+from support.random_models import edit_config, gpt2_config, llama_config, write_folder
 from support.tokenizer_driver import TokenizerDriver
 
 # With a head of 24, this keeps 3 frequencies, blends 1 and slows 8.

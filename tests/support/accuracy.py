@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import torch
@@ -77,8 +78,8 @@ class Distance(NamedTuple):
 class WorstRoundingCache(transformers.DynamicCache):
     """Moves every key and value, up or down, by the most that rounding to f16 could."""
 
-    def __init__(self):
-        super().__init__()
+    def __init__(self, config):
+        super().__init__(config=config)
         self.generator = torch.Generator().manual_seed(0)
 
     def disturb(self, values):
@@ -87,6 +88,11 @@ class WorstRoundingCache(transformers.DynamicCache):
 
     def update(self, keys, values, *arguments, **options):
         return super().update(self.disturb(keys), self.disturb(values), *arguments, **options)
+
+
+class HalfCache(WorstRoundingCache):
+    def disturb(self, values):
+        return values.half().float()
 
 
 class Oracle:
@@ -101,8 +107,32 @@ class Oracle:
 
     def expect(self, tokens):
         """The right logits, and how far from them an f16 KV cache may lead."""
+        config = self.model.config
+        if getattr(config, "num_experts", None):
+            return self.expect_with_experts(tokens)
         exact = self.logits(tokens)
-        return exact, Distance.between(exact, self.logits(tokens, WorstRoundingCache()))
+        return exact, Distance.between(exact, self.logits(tokens, WorstRoundingCache(config)))
+
+    def expect_with_experts(self, tokens):
+        """A rounding that tips the choice of an expert would swamp all else. So the right logits
+        have pagoda's roundings, and the tolerance keeps their choices."""
+        choices, choose = [], torch.topk
+
+        def record(*arguments, **options):
+            chosen = choose(*arguments, **options)
+            choices.append(chosen.indices)
+            return chosen
+
+        def replay(scores, *_, **__):
+            indices = choices.pop(0)
+            return scores.gather(-1, indices), indices
+
+        with mock.patch("torch.topk", record):
+            right = self.logits(tokens, HalfCache(self.model.config))
+        with mock.patch("torch.topk", replay):
+            worst = self.logits(tokens, WorstRoundingCache(self.model.config))
+        assert not choices
+        return right, Distance.between(right, worst)
 
     def logprobs(self, tokens):
         logits, targets = torch.from_numpy(self.logits(tokens)), torch.tensor(tokens[1:])

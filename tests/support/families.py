@@ -45,6 +45,36 @@ def phi3(**settings):
     )
 
 
+def gemma4(**settings):
+    own = {
+        "hidden_size": 80,
+        "num_hidden_layers": 6,
+        "layer_types": ["sliding_attention", "sliding_attention", "full_attention"] * 2,
+        "head_dim": 32,
+        "global_head_dim": 64,
+        "sliding_window": WINDOW,
+        "hidden_size_per_layer_input": 0,
+        "vocab_size_per_layer_input": SHAPE["vocab_size"],
+        "final_logit_softcapping": 0.6,
+    }
+    return transformers.Gemma4TextConfig(**SHAPE | own | settings)
+
+
+def qwen3_moe(**settings):
+    own = {"head_dim": 32, "num_experts": 19, "num_experts_per_tok": 3, "moe_intermediate_size": 48}
+    return transformers.Qwen3MoeConfig(**SHAPE | own | settings)
+
+
+HYBRID = SHAPE | {
+    "num_hidden_layers": 4,
+    "full_attention_interval": 2,
+    "head_dim": 32,
+    "linear_key_head_dim": 32,
+    "linear_value_head_dim": 32,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 6,
+}
+
 # GGUF can state all of these.
 FAMILIES = {
     "mistral": transformers.MistralConfig(**SHAPE, sliding_window=None),
@@ -58,6 +88,35 @@ FAMILIES = {
         rope_parameters=longrope(12, partial_rotary_factor=0.75),
     ),
     "gemma3": gemma3(),
+    "mixtral": transformers.MixtralConfig(**SHAPE | {"intermediate_size": 80}, num_local_experts=4),
+    "qwen3-moe": qwen3_moe(norm_topk_prob=True),
+    "gpt-oss": transformers.GptOssConfig(
+        **SHAPE | {"intermediate_size": 96},
+        head_dim=32,
+        num_local_experts=6,
+        num_experts_per_tok=2,
+        sliding_window=WINDOW,
+        rope_parameters=YARN | {"truncate": False},
+    ),
+    "qwen3.5": transformers.Qwen3_5TextConfig(**HYBRID),
+    "qwen3.5-moe": transformers.Qwen3_5MoeTextConfig(
+        **{key: value for key, value in HYBRID.items() if key != "intermediate_size"},
+        num_experts=8,
+        num_experts_per_tok=3,
+        moe_intermediate_size=32,
+        shared_expert_intermediate_size=40,
+    ),
+    "gemma4": gemma4(
+        num_kv_shared_layers=3, use_double_wide_mlp=True, hidden_size_per_layer_input=24
+    ),
+    "gemma4-moe": gemma4(
+        attention_k_eq_v=True,
+        num_global_key_value_heads=1,
+        enable_moe_block=True,
+        num_experts=5,
+        top_k_experts=2,
+        moe_intermediate_size=32,
+    ),
 }
 FOLDERS_ONLY = {
     "mistral-window": transformers.MistralConfig(**SHAPE, sliding_window=WINDOW),
@@ -69,6 +128,16 @@ FOLDERS_ONLY = {
         head_dim=24,
         rope_parameters=YARN
         | {"truncate": False, "beta_fast": 8.0, "mscale": 2.0, "mscale_all_dim": 0.5},
+    ),
+    "qwen3-moe-mixed": qwen3_moe(
+        mlp_only_layers=[0], use_sliding_window=True, sliding_window=WINDOW
+    ),
+    "gpt-oss-clamped": transformers.GptOssConfig(
+        **SHAPE | {"intermediate_size": 128}, head_dim=32, num_local_experts=4, swiglu_limit=0.7
+    ),
+    "qwen3.5-recurrent-last": transformers.Qwen3_5TextConfig(
+        **HYBRID
+        | {"num_hidden_layers": 3, "linear_key_head_dim": 128, "linear_value_head_dim": 128}
     ),
     "gemma3-scalar": gemma3(
         query_pre_attn_scalar=18,
