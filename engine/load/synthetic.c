@@ -6,7 +6,7 @@
 
 #include "base/common.h"
 
-enum { LEVEL_COUNT = 256 };
+enum { LEVEL_COUNT = 256, TAPS = 4, ATTENTION_PERIOD = 4 };
 
 static const float NORM_DEVIATION = 0.05f;
 
@@ -16,6 +16,8 @@ static const struct {
 } SHAPES[] = {
     {"1B", {16, 2048, 8192, 32, 8, 64, 128256, 131072, true}},
     {"8B", {32, 4096, 14336, 32, 8, 128, 128256, 131072, false}},
+    {"30B-A3B", {48, 2048, 768, 32, 4, 128, 151936, 40960, false, 128, 8}},
+    {"4B-hybrid", {32, 2560, 9216, 16, 4, 256, 248320, 262144, true, 0, 0, 16, 32, 128}},
 };
 
 // A mix gives the matrices that matter most a finer format.
@@ -50,10 +52,12 @@ static void synthetic_fill_bytes(uint64_t seed, uint8_t *bytes, size_t size) {
 // Each weight's first byte picks one of evenly spaced levels, which is quicker than encoding it.
 static void synthetic_mend_floats(const Tensor *tensor, uint8_t *bytes, size_t size) {
     bool is_norm = text_ends_with(tensor->name, TEXT("norm.weight"));
-    float deviation = is_norm ? NORM_DEVIATION : 1 / sqrtf((float)tensor->width);
+    bool is_rate = text_ends_with(tensor->name, TEXT("ssm_a.weight")); // which has to be negative
+    float mean = is_norm ? 1 : is_rate ? -2 * NORM_DEVIATION : 0;
+    float deviation = is_norm || is_rate ? NORM_DEVIATION : 1 / sqrtf((float)tensor->width);
     float step = deviation * sqrtf(12) / LEVEL_COUNT, levels[LEVEL_COUNT];
     for (int i = 0; i < LEVEL_COUNT; i++) {
-        levels[i] = (is_norm ? 1.f : 0.f) + step * ((float)i - (LEVEL_COUNT - 1) / 2.f);
+        levels[i] = mean + step * ((float)i - (LEVEL_COUNT - 1) / 2.f);
     }
     if (tensor->format == FORMAT_F32) {
         for (size_t at = 0; at < size; at += sizeof *levels) {
@@ -121,25 +125,69 @@ static void synthetic_add(Synthetic *synthetic, const char *prefix, const char *
     synthetic->checkpoint.size_bytes += row_count * format_row_bytes(format, width);
 }
 
-static void synthetic_add_tensors(Synthetic *synthetic, const Shape *shape, Mix mix) {
-    size_t width = shape->width, hidden = shape->hidden_width, tokens = shape->vocabulary_size;
-    size_t queries = (size_t)shape->head_count * shape->head_size;
+static const char *shape_architecture(const Shape *shape) {
+    if (shape->delta_head_size) return shape->expert_count ? "qwen35moe" : "qwen35";
+    return shape->expert_count ? "qwen3moe" : "llama";
+}
+
+static void synthetic_add_attention(Synthetic *synthetic, const char *prefix, const Shape *shape,
+                                    Mix mix) {
+    size_t width = shape->width, queries = (size_t)shape->head_count * shape->head_size;
     size_t keys = (size_t)shape->kv_head_count * shape->head_size;
+    synthetic_add(synthetic, prefix, "attn_q", queries * (shape->delta_head_size ? 2 : 1), width,
+                  mix.usual);
+    synthetic_add(synthetic, prefix, "attn_k", keys, width, mix.usual);
+    synthetic_add(synthetic, prefix, "attn_v", keys, width, mix.fine);
+    synthetic_add(synthetic, prefix, "attn_output", width, queries, mix.usual);
+    if (!shape->expert_count && !shape->delta_head_size) return;
+    synthetic_add(synthetic, prefix, "attn_q_norm", 1, shape->head_size, FORMAT_F32);
+    synthetic_add(synthetic, prefix, "attn_k_norm", 1, shape->head_size, FORMAT_F32);
+}
+
+static void synthetic_add_recurrence(Synthetic *synthetic, const char *prefix, const Shape *shape,
+                                     Mix mix) {
+    size_t width = shape->width, heads = shape->delta_value_head_count,
+           size = shape->delta_head_size;
+    size_t channels = (2 * (size_t)shape->delta_key_head_count + heads) * size;
+    synthetic_add(synthetic, prefix, "attn_qkv", channels, width, mix.usual);
+    synthetic_add(synthetic, prefix, "attn_gate", heads * size, width, mix.usual);
+    synthetic_add(synthetic, prefix, "ssm_alpha", heads, width, mix.usual);
+    synthetic_add(synthetic, prefix, "ssm_beta", heads, width, mix.usual);
+    synthetic_add(synthetic, prefix, "ssm_conv1d", channels, TAPS, FORMAT_F32);
+    synthetic_add(synthetic, prefix, "ssm_a", 1, heads, FORMAT_F32);
+    synthetic_add(synthetic, prefix, "ssm_dt.bias", 1, heads, FORMAT_F32);
+    synthetic_add(synthetic, prefix, "ssm_norm", 1, size, FORMAT_F32);
+    synthetic_add(synthetic, prefix, "ssm_out", width, heads * size, mix.usual);
+}
+
+static void synthetic_add_feed_forward(Synthetic *synthetic, const char *prefix, const Shape *shape,
+                                       Mix mix) {
+    size_t width = shape->width, hidden = shape->hidden_width, experts = shape->expert_count;
+    size_t count = MAX(experts, 1);
+    synthetic_add(synthetic, prefix, "ffn_norm", 1, width, FORMAT_F32);
+    synthetic_add(synthetic, prefix, experts ? "ffn_gate_exps" : "ffn_gate", count * hidden, width,
+                  mix.usual);
+    synthetic_add(synthetic, prefix, experts ? "ffn_up_exps" : "ffn_up", count * hidden, width,
+                  mix.usual);
+    synthetic_add(synthetic, prefix, experts ? "ffn_down_exps" : "ffn_down", count * width, hidden,
+                  mix.fine);
+    if (experts) synthetic_add(synthetic, prefix, "ffn_gate_inp", experts, width, FORMAT_F32);
+}
+
+static void synthetic_add_tensors(Synthetic *synthetic, const Shape *shape, Mix mix) {
+    size_t width = shape->width, tokens = shape->vocabulary_size;
     synthetic_add(synthetic, "", "token_embd", tokens, width, shape->tied ? mix.fine : mix.usual);
     synthetic_add(synthetic, "", "output_norm", 1, width, FORMAT_F32);
     if (!shape->tied) synthetic_add(synthetic, "", "output", tokens, width, mix.fine);
     for (int layer = 0; layer < shape->layer_count; layer++) {
         const char *prefix = arena_printf(&synthetic->arena, "blk.%d.", layer);
-        Format favoured = synthetic_is_fine_layer(layer, shape->layer_count) ? mix.fine : mix.usual;
+        Mix own = mix;
+        if (!synthetic_is_fine_layer(layer, shape->layer_count)) own.fine = mix.usual;
+        bool is_recurrent = shape->delta_head_size && (layer + 1) % ATTENTION_PERIOD;
         synthetic_add(synthetic, prefix, "attn_norm", 1, width, FORMAT_F32);
-        synthetic_add(synthetic, prefix, "attn_q", queries, width, mix.usual);
-        synthetic_add(synthetic, prefix, "attn_k", keys, width, mix.usual);
-        synthetic_add(synthetic, prefix, "attn_v", keys, width, favoured);
-        synthetic_add(synthetic, prefix, "attn_output", width, queries, mix.usual);
-        synthetic_add(synthetic, prefix, "ffn_norm", 1, width, FORMAT_F32);
-        synthetic_add(synthetic, prefix, "ffn_gate", hidden, width, mix.usual);
-        synthetic_add(synthetic, prefix, "ffn_up", hidden, width, mix.usual);
-        synthetic_add(synthetic, prefix, "ffn_down", width, hidden, favoured);
+        (is_recurrent ? synthetic_add_recurrence : synthetic_add_attention)(synthetic, prefix,
+                                                                            shape, own);
+        synthetic_add_feed_forward(synthetic, prefix, shape, own);
     }
 }
 
@@ -182,11 +230,17 @@ static bool synthetic_describe(Synthetic *synthetic, const Shape *shape, Error *
         {"attention.layer_norm_rms_epsilon", 1e-5},
         {"rope.dimension_count", shape->head_size},
         {"rope.freq_base", 500000},
+        {"expert_count", shape->expert_count},
+        {"expert_used_count", shape->chosen_count},
+        {"ssm.group_count", shape->delta_key_head_count},
+        {"ssm.time_step_rank", shape->delta_value_head_count},
+        {"ssm.state_size", shape->delta_head_size},
     };
     Buffer source = {0};
-    buffer_printf(&source, "{\"general.architecture\": \"llama\"");
+    buffer_printf(&source, "{\"general.architecture\": \"%s\"", shape_architecture(shape));
     for (size_t i = 0; i < COUNT_OF(numbers); i++) {
-        buffer_printf(&source, ", \"llama.%s\": %.10g", numbers[i].key, numbers[i].value);
+        buffer_printf(&source, ", \"%s.%s\": %.10g", shape_architecture(shape), numbers[i].key,
+                      numbers[i].value);
     }
     buffer_printf(&source, "}");
     if (source.failed) {
@@ -209,7 +263,8 @@ const Shape *synthetic_shape(const char *name, Error *error) {
     for (size_t i = 0; i < COUNT_OF(SHAPES); i++) {
         if (!strcasecmp(name, SHAPES[i].name)) return &SHAPES[i].shape;
     }
-    error_set(error, ERROR_INVALID, "there is no shape \"%s\"; the shapes are 1B and 8B", name);
+    error_set(error, ERROR_INVALID,
+              "there is no shape \"%s\"; the shapes are 1B, 8B, 30B-A3B and 4B-hybrid", name);
     return NULL;
 }
 

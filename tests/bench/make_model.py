@@ -1,4 +1,5 @@
 """Write a GGUF file of random weights in the shape of Llama 3.2 1B, which any server can load.
+With --experts, its layers are those of Qwen3-30B-A3B.
 
 Its vocabulary is made up too, but is as large as Llama 3's and has as many merges, so that loading
 it costs what the real one does.
@@ -14,6 +15,7 @@ import numpy as np
 from gguf import GGMLQuantizationType as Format
 
 LAYERS, WIDTH, HIDDEN, HEADS, KV_HEADS, HEAD_SIZE = 16, 2048, 8192, 32, 8, 64
+EXPERTS, CHOSEN, EXPERT_HIDDEN, EXPERT_KV_HEADS, EXPERT_HEAD_SIZE = 128, 8, 768, 4, 128
 CONTEXT, ROPE_BASE = 131072, 500000.0
 WORD_COUNT, CONTROL_COUNT, MERGE_COUNT = 128000, 256, 280147
 BEGIN, END = "<|begin_of_text|>", "<|eot_id|>"
@@ -64,32 +66,46 @@ def rope_divisors(factor=32, low=1, high=4, original_context=8192):
     return (1 / ((1 - kept) / factor + kept)).astype(np.float32)
 
 
+def heads_of(writer):
+    """How many KV heads, and their size."""
+    return (KV_HEADS, HEAD_SIZE) if writer.arch == "llama" else (EXPERT_KV_HEADS, EXPERT_HEAD_SIZE)
+
+
 def add_tensors(writer, layers, usual, fine):
     rng = np.random.default_rng(0)
+    kv_heads, size = heads_of(writer)
 
-    def matrix(name, rows, width, kind, zero_rows=slice(0)):
-        values = random_matrix(rng, rows, width, kind)
+    def matrix(name, rows, width, kind, zero_rows=slice(0), count=()):
+        values = random_matrix(rng, math.prod(count) * rows, width, kind)
         values[zero_rows] = 0
-        writer.add_tensor(f"{name}.weight", values, raw_dtype=kind)
+        writer.add_tensor(f"{name}.weight", values.reshape(*count, rows, -1), raw_dtype=kind)
 
-    def norm(name):
-        writer.add_tensor(f"{name}.weight", rng.normal(1, 0.05, WIDTH).astype(np.float32))
+    def norm(name, width=WIDTH, mean=1):
+        writer.add_tensor(f"{name}.weight", rng.normal(mean, 0.05, width).astype(np.float32))
 
-    writer.add_tensor("rope_freqs.weight", rope_divisors())
+    if writer.arch == "llama":
+        writer.add_tensor("rope_freqs.weight", rope_divisors())
     # No greedy answer then has a stray byte, for which llama-server fails the request.
     matrix("token_embd", WORD_COUNT + CONTROL_COUNT, WIDTH, fine, zero_rows=slice(128, 256))
     for layer in range(layers):
         inner = layers // 8 <= layer < 7 * layers // 8
         favoured = usual if inner and (layer - layers // 8) % 3 != 2 else fine
         norm(f"blk.{layer}.attn_norm")
-        matrix(f"blk.{layer}.attn_q", HEADS * HEAD_SIZE, WIDTH, usual)
-        matrix(f"blk.{layer}.attn_k", KV_HEADS * HEAD_SIZE, WIDTH, usual)
-        matrix(f"blk.{layer}.attn_v", KV_HEADS * HEAD_SIZE, WIDTH, favoured)
-        matrix(f"blk.{layer}.attn_output", WIDTH, HEADS * HEAD_SIZE, usual)
+        matrix(f"blk.{layer}.attn_q", HEADS * size, WIDTH, usual)
+        matrix(f"blk.{layer}.attn_k", kv_heads * size, WIDTH, usual)
+        matrix(f"blk.{layer}.attn_v", kv_heads * size, WIDTH, favoured)
+        matrix(f"blk.{layer}.attn_output", WIDTH, HEADS * size, usual)
         norm(f"blk.{layer}.ffn_norm")
-        matrix(f"blk.{layer}.ffn_gate", HIDDEN, WIDTH, usual)
-        matrix(f"blk.{layer}.ffn_up", HIDDEN, WIDTH, usual)
-        matrix(f"blk.{layer}.ffn_down", WIDTH, HIDDEN, favoured)
+        hidden, ending, count = HIDDEN, "", ()
+        if writer.arch != "llama":
+            hidden, ending, count = EXPERT_HIDDEN, "_exps", (EXPERTS,)
+            # Even attention would make all rows alike, and send them to the same few experts.
+            norm(f"blk.{layer}.attn_q_norm", size, mean=4)
+            norm(f"blk.{layer}.attn_k_norm", size)
+            matrix(f"blk.{layer}.ffn_gate_inp", EXPERTS, WIDTH, Format.F32)
+        matrix(f"blk.{layer}.ffn_gate{ending}", hidden, WIDTH, usual, count=count)
+        matrix(f"blk.{layer}.ffn_up{ending}", hidden, WIDTH, usual, count=count)
+        matrix(f"blk.{layer}.ffn_down{ending}", WIDTH, hidden, favoured, count=count)
     norm("output_norm")
 
 
@@ -129,20 +145,25 @@ def add_tokenizer(writer):
     writer.add_chat_template(TEMPLATE)
 
 
-def write_model(path, mix, layers):
-    writer = gguf.GGUFWriter(path, "llama")
-    writer.add_name("Random 1B")
+def write_model(path, mix, layers, experts=False):
+    writer = gguf.GGUFWriter(path, "qwen3moe" if experts else "llama")
+    writer.add_name("Random experts" if experts else "Random 1B")
+    kv_heads, size = heads_of(writer)
+    if experts:
+        writer.add_expert_count(EXPERTS)
+        writer.add_expert_used_count(CHOSEN)
+        writer.add_expert_feed_forward_length(EXPERT_HIDDEN)
     writer.add_block_count(layers)
     writer.add_context_length(CONTEXT)
     writer.add_embedding_length(WIDTH)
     writer.add_feed_forward_length(HIDDEN)
     writer.add_vocab_size(WORD_COUNT + CONTROL_COUNT)
     writer.add_head_count(HEADS)
-    writer.add_head_count_kv(KV_HEADS)
-    writer.add_key_length(HEAD_SIZE)
-    writer.add_value_length(HEAD_SIZE)
+    writer.add_head_count_kv(kv_heads)
+    writer.add_key_length(size)
+    writer.add_value_length(size)
     writer.add_layer_norm_rms_eps(1e-5)
-    writer.add_rope_dimension_count(HEAD_SIZE)
+    writer.add_rope_dimension_count(size)
     writer.add_rope_freq_base(ROPE_BASE)
     add_tokenizer(writer)
     add_tensors(writer, layers, *MIXES[mix])
@@ -157,5 +178,6 @@ if __name__ == "__main__":
     parser.add_argument("path", help="the file to write")
     parser.add_argument("--format", type=str.upper, choices=MIXES, default="Q4_K_M")
     parser.add_argument("--layers", type=int, default=LAYERS)
+    parser.add_argument("--experts", action="store_true")
     arguments = parser.parse_args()
-    write_model(arguments.path, arguments.format, arguments.layers)
+    write_model(arguments.path, arguments.format, arguments.layers, arguments.experts)
