@@ -56,6 +56,7 @@ static void cpu_plan_rounding(Cpu *cpu, int reader, int weight) {
     int writer = reader - 1;
     while (!op_writes(&program->ops[writer], program->ops[reader].input)) writer--;
     cpu->plans[writer].rounds_to[form] = true;
+    cpu->plans[writer].part_width = program->weights[weight].width;
     cpu->plans[writer].overlaps_next = false;
 }
 

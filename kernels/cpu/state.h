@@ -25,6 +25,7 @@ typedef struct {
 // What is worked out about an op before any batch.
 typedef struct {
     bool rounds_to[FORM_FLOATS]; // the forms in which its output will be read
+    int part_width;              // what each of those readers' products takes of a row
     bool overlaps_next;          // the next op needs nothing from it, so no barrier follows
     bool computes_angles;        // its rotation differs from the one before
 } CpuPlan;

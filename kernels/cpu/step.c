@@ -28,7 +28,7 @@ static bool output_is_rounded(const Cpu *cpu, const Op *op) {
 // slab.
 static void round_output(const Cpu *cpu, const Op *op, int row, int row_count) {
     int width = cpu_width(cpu, op->output);
-    int part_width = op->kind == OP_EXPERT_UP ? op_experts(cpu->program, op).row_count : width;
+    int part_width = cpu_plan(cpu, op)->part_width;
     for (Form form = 0; form < FORM_FLOATS; form++) {
         if (!cpu_plan(cpu, op)->rounds_to[form]) continue;
         Slab *slab = cpu->activations[op->output].slabs[form] + row;
