@@ -10,6 +10,10 @@ typedef struct {
     Pairing pairing;
     float magnitude; // of the rotation; a power of two, so that codes stay on their grid
     bool sees_ahead, is_long, is_short;
+    bool has_sinks;
+    bool borrows; // a second layer attends to the keys and values, with queries of its own
+    // Its layer is in the last cache group, beside one with heads of half the size.
+    bool has_neighbour;
     bool is_off_grid; // the inputs are not made to be codes exactly
 } AttentionCase;
 
@@ -72,19 +76,50 @@ static int add_poisoned_input(Rig *rig, const AttentionCase *test, const Op *sto
     return rig_input(rig, table, TOKEN_KINDS + 1, width);
 }
 
+// From far below every score to far above.
+static int add_sinks(Rig *rig, int head_count) {
+    float *sinks = rig_numbers(rig, head_count, 4);
+    for (int i = 2; i < head_count; i++) sinks[i] = i % 2 ? 200 : -200;
+    return rig_weight(rig, (Weight){WEIGHT_VECTOR, FORMAT_F32, 1, head_count}, sinks);
+}
+
+// It runs between the store and the attention of layer 1, and comes before that in the page.
+static void add_neighbour(Rig *rig) {
+    CacheLayer *layers = ARENA_NEW(&rig->arena, CacheLayer, 2);
+    layers[1] = rig->layer, layers[1].group = MAX_CACHE_GROUPS - 1;
+    layers[0] = (CacheLayer){layers[1].group, 1, 1, rig->layer.head_size / 2};
+    rig->program.cache_layers = layers, rig->program.cache_layer_count = 2;
+    rig->program.group_count = MAX_CACHE_GROUPS;
+    int size = layers[0].head_size, inputs[3];
+    for (int i = 0; i < 3; i++)
+        inputs[i] = rig_input(rig, rig_numbers(rig, (POISON + 1) * size, 1), POISON + 1, size);
+    rig_op(rig, (Op){OP_STORE_KV, .input = inputs[0], .keys = inputs[1], .values = inputs[2]});
+    rig_op(rig,
+           (Op){OP_ATTENTION, .input = inputs[0], .output = rig_activation(rig, size), .scale = 1});
+}
+
 static Op add_attention(Rig *rig, const AttentionCase *test) {
     const CacheLayer *layer = &test->layer;
     rig->layer = *layer;
     rig->program.cache_layer_count = 1;
     rig->program.groups[0].window = test->window;
-    Op store = {OP_STORE_KV, .pairing = test->pairing, .scale = test->magnitude};
+    Op store = {OP_STORE_KV, .pairing = test->pairing, .scale = test->magnitude,
+                .layer = test->has_neighbour};
     if (test->frequency_count) store.weight = rig_vector(rig, test->frequency_count, 1);
     store.input = add_poisoned_input(rig, test, &store, QUERIES);
     store.keys = add_poisoned_input(rig, test, &store, KEYS);
     store.values = add_poisoned_input(rig, test, &store, VALUES);
     rig_op(rig, store);
+    if (test->has_neighbour) add_neighbour(rig);
+    if (test->borrows) {
+        store.input = add_poisoned_input(rig, test, &store, QUERIES);
+        store.queries_only = true, store.keys = store.values = 0;
+        rig_op(rig, store);
+    }
     Op attention = {OP_ATTENTION, .input = store.input, .scale = 4 / sqrtf((float)layer->head_size),
                     .output = rig_activation(rig, layer->head_count * layer->head_size)};
+    attention.layer = store.layer;
+    if (test->has_sinks) attention.weight = add_sinks(rig, layer->head_count);
     rig_op(rig, attention);
     return attention;
 }
@@ -102,7 +137,11 @@ static void check_attention(const AttentionCase *test) {
     int32_t pages[MOST_PAGES], tokens[MOST_PAGES * PAGE_TOKENS];
     for (int i = 0; i < page_count; i++) pages[i] = i * 11 % page_count;
     for (int i = 0; i < room; i++) tokens[i] = POISON;
-    Run run = {tokens, room, .causal = true, .pages = {pages}, .row_count = room};
+    Run run = {tokens, room, .causal = true, .row_count = room};
+    // The other groups have no layers, and pages in another order.
+    for (int group = 0; group < rig.program.group_count; group++)
+        run.pages[group] =
+            group < rig.program.group_count - 1 ? rig_counting(&rig, page_count) : pages;
     for (int device = 1; device < rig.device_count; device++) rig_run(&rig, device, &run, 1, NULL);
 
     // A score is off by its sum's roundings, and by a last bit of a rotated key's half. That moves
@@ -131,6 +170,15 @@ static void check_attention(const AttentionCase *test) {
         rig_compare(&rig, op.output, run.row_count, tolerance);
     }
     assert_int_equal(run.position, length);
+    // On a GPU the last row alone has its spans merged, and that of a long run does not.
+    for (int device = 1; test->has_sinks && device < rig.device_count; device++) {
+        const float *last = rig_read(&rig, device, op.output, run.row_count) +
+                            (run.row_count - 1) * rig.activations[op.output].width;
+        Run alone = run;
+        alone.position = length - 1, alone.row_count = 1;
+        rig_run(&rig, device, &alone, 1, NULL);
+        rig_expect_bits(&rig, device, op.output, 0, 1, last);
+    }
     rig_end(&rig);
 }
 
@@ -142,6 +190,25 @@ void attention_matches_across_pages_and_spans_over_stale_nans(void **state) {
     for (size_t i = 0; i < COUNT_OF(layers); i++)
         check_attention(&(AttentionCase){.layer = layers[i]});
     check_attention(&(AttentionCase){{0, 1, 1, 16}, .is_long = true});
+}
+
+void attention_matches_with_sinks_and_shared_layers(void **state) {
+    (void)state;
+    static const AttentionCase tests[] = {
+        {{0, 4, 1, 64},
+         .window = 70,
+         .frequency_count = 16,
+         .has_sinks = true,
+         .borrows = true,
+         .is_short = true},
+        {{0, 2, 1, 32, CACHE_Q4, CACHE_Q4},
+         .frequency_count = 16,
+         .has_sinks = true,
+         .borrows = true,
+         .is_short = true},
+        {{0, 1, 1, MAX_HEAD_SIZE}, .has_neighbour = true},
+    };
+    for (size_t i = 0; i < COUNT_OF(tests); i++) check_attention(&tests[i]);
 }
 
 void attention_keeps_to_its_window(void **state) {

@@ -110,12 +110,39 @@ void rig_compare(Rig *rig, int activation, int row_count, double host_tolerance)
             device->functions->read(device, activation, row, values);
             for (size_t k = 0; k < width; k++) {
                 if (fabs((double)values[k] - rows[k]) <= tolerance) continue;
+                if (rig->allows_nan && isnan(values[k]) && isnan(rows[k])) {
+                    values[k] = NAN; // its other bits are left open
+                    continue;
+                }
                 fail_msg("%s: row %d of %d, column %zu of %zu is %.9g, not %.9g within %.3g",
                          device->name, row, row_count, k, width, values[k], rows[k], tolerance);
             }
             if (i && !strcmp(device->numerics, rig->devices[i - 1]->numerics)) {
                 assert_memory_equal(values, values - width, width * sizeof(float));
             }
+        }
+    }
+}
+
+const float *rig_read(Rig *rig, int device, int activation, int row_count) {
+    size_t width = (size_t)rig->activations[activation].width;
+    float *rows = ARENA_NEW(&rig->arena, float, width *row_count);
+    for (int row = 0; row < row_count; row++)
+        rig->devices[device]->functions->read(rig->devices[device], activation, row,
+                                              rows + row * width);
+    return rows;
+}
+
+void rig_expect_bits(Rig *rig, int index, int activation, int first_row, int row_count,
+                     const float *expected) {
+    Device *device = rig->devices[index];
+    size_t width = (size_t)rig->activations[activation].width, size_bytes = width * sizeof(float);
+    void *values = ARENA_NEW(&rig->arena, float, width);
+    for (int row = 0; row < row_count; row++) {
+        device->functions->read(device, activation, first_row + row, values);
+        if (memcmp(values, expected + row * width, size_bytes) != 0) {
+            fail_msg("%s: row %d of activation %d has other bits in this batch", device->name,
+                     first_row + row, activation);
         }
     }
 }

@@ -25,6 +25,7 @@ typedef struct {
     Device *devices[RIG_MOST_DEVICES];
     int device_count;
     double halves_tolerance; // what a GPU may be off by besides, as its tensor cores take halves
+    bool allows_nan;         // in a comparison, just where the reference has one
 } Rig;
 
 void rig_start(Rig *rig, uint64_t seed);
@@ -46,6 +47,11 @@ void rig_run_everywhere(Rig *rig, Run run);
 // Fails unless each device's rows are within `tolerance` of the reference's, and are the same bits
 // on devices that claim the same numerics.
 void rig_compare(Rig *rig, int activation, int row_count, double tolerance);
+
+// A copy of the first rows, which lasts as long as the rig.
+const float *rig_read(Rig *rig, int device, int activation, int row_count);
+void rig_expect_bits(Rig *rig, int device, int activation, int first_row, int row_count,
+                     const float *expected);
 
 // 0, 1, 2 and so on.
 const int32_t *rig_counting(Rig *rig, int count);

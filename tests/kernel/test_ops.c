@@ -7,6 +7,9 @@
 
 #include "kernels/cpu/layout.h"
 #include "tests/kernel/attention.h"
+#include "tests/kernel/elements.h"
+#include "tests/kernel/experts.h"
+#include "tests/kernel/recurrence.h"
 #include "tests/kernel/rig.h"
 #include "tests/support/devices.h"
 #include "tests/support/testing.h"
@@ -381,9 +384,17 @@ int main(int argc, char *argv[]) {
         cmocka_unit_test(matmuls_share_an_input_and_feed_each_other),
         cmocka_unit_test(matmul_sums_never_overflow),
         cmocka_unit_test(matmul_fuses_bias_function_gate_and_residual),
+        cmocka_unit_test(matmul_applies_sigmoids_caps_and_clamped_gates),
+        cmocka_unit_test(matmul_of_experts_is_right_and_exact_in_every_format),
+        cmocka_unit_test(matmul_of_experts_takes_any_load),
+        cmocka_unit_test(matmul_of_experts_feeds_the_next_on_outputs),
+        cmocka_unit_test(routes_match_with_ties_and_nans),
+        cmocka_unit_test(multiplication_takes_a_view_a_channel_or_a_weight),
+        cmocka_unit_test(recurrence_is_right_and_exact_however_it_is_cut),
         cmocka_unit_test(norms_match_at_any_width),
         cmocka_unit_test(norms_match_by_parts_and_onto_a_scaled_embedding),
         cmocka_unit_test(attention_matches_across_pages_and_spans_over_stale_nans),
+        cmocka_unit_test(attention_matches_with_sinks_and_shared_layers),
         cmocka_unit_test(attention_keeps_to_its_window),
         cmocka_unit_test(attention_sees_its_whole_run_when_not_causal),
         cmocka_unit_test(rotation_matches_in_both_pairings_and_on_part_of_a_head),

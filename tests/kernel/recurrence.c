@@ -1,0 +1,191 @@
+#include "tests/kernel/recurrence.h"
+
+#include <math.h>
+
+#include "tests/kernel/rig.h"
+#include "tests/support/testing.h"
+
+enum { MOST_SEQUENCES = 35, MOST_RESULTS = 5, PRODUCT_WIDTH = 3 };
+// Tokens with odd inputs.
+enum { WITHOUT_LENGTH = 2, FORGETS_ALL = 20, FORGETS_NOTHING = 22 };
+
+// Shorter than a history, and on both sides of the rows that a GPU takes at a time.
+static const int CUTS[] = {1, 2, 9, 1, 3, 17, 8, 4, 16};
+
+typedef struct {
+    Recurrence shape;
+    Pairing pairing;
+    int length, sequence_count;
+    int page_channels; // of a layer of attention that sets the size of a page; 0 for one strip
+} RecurrenceCase;
+
+typedef struct {
+    Rig rig;
+    const RecurrenceCase *test;
+    int results[MOST_RESULTS], result_count; // activations
+    double tolerances[MOST_RESULTS];
+} Bench;
+
+static int bench_add(Bench *bench, Op op, int width, double tolerance) {
+    op.output = rig_activation(&bench->rig, width);
+    rig_op(&bench->rig, op);
+    bench->tolerances[bench->result_count] = tolerance;
+    return bench->results[bench->result_count++] = op.output;
+}
+
+// All but one decay are below 7/8, so a column of the state is never longer than 9, and its errors
+// add up to no more than 9 times those of a step. A step has two sums over a head, and its scalars.
+static double delta_error(int size) {
+    return 9 * 9 * (2 * size + 32) * ROUNDOFF / sqrt(size);
+}
+
+static void bench_build(Bench *bench) {
+    Rig *rig = &bench->rig;
+    const RecurrenceCase *test = bench->test;
+    const Recurrence *shape = &test->shape;
+    int width = recurrence_width(shape), heads = shape->value_head_count, length = test->length;
+    int value_width = heads * shape->head_size, output = 0;
+    rig->program.recurrence = *shape;
+    rig->layer = (CacheLayer){0, 1, 1, (uint16_t)test->page_channels};
+    rig->program.cache_layer_count = test->page_channels > 0;
+
+    float *inputs = rig_numbers(rig, (size_t)length * width, 1);
+    float *steps = rig_numbers(rig, (size_t)length * heads, 1);
+    for (int i = 0; length > FORGETS_NOTHING && i < width; i++) {
+        inputs[WITHOUT_LENGTH * width + i] *= 1e-4f;
+        steps[FORGETS_ALL * heads + i % heads] = 100;
+        steps[FORGETS_NOTHING * heads + i % heads] = -100;
+    }
+    Op delta = {OP_DELTA, .pairing = test->pairing, .input = rig_input(rig, inputs, length, width)};
+    delta.decays = rig_input(rig, steps, length, heads);
+    delta.gains = rig_input(rig, rig_numbers(rig, (size_t)length * heads, 4), length, heads);
+    for (; delta.layer < shape->layer_count; delta.layer++) {
+        // Four products of at most 1, and a function that takes a dozen roundings of their sum.
+        bench_add(bench,
+                  (Op){OP_CONVOLVE, .input = delta.input, .layer = delta.layer,
+                       .weight = rig_vector(rig, TAP_COUNT * width, 1)},
+                  width, TAP_COUNT * (2 * TAP_COUNT + 12) * ROUNDOFF);
+        float *rates = rig_numbers(rig, heads, 0.4f);
+        for (int i = 0; i < heads; i++) rates[i] -= 1.5f;
+        delta.weight = rig_weight(rig, (Weight){WEIGHT_VECTOR, FORMAT_F32, 1, heads}, rates);
+        delta.bias = rig_vector(rig, heads, 1);
+        output = bench_add(bench, delta, value_width, delta_error(shape->head_size));
+    }
+    if (shape->layer_count == 1) return;
+    // A matmul may read the output as it is.
+    int weight = rig_weight(
+        rig, (Weight){WEIGHT_MATRIX, FORMAT_F16, PRODUCT_WIDTH, value_width},
+        rig_numbers(rig, (size_t)PRODUCT_WIDTH * value_width, 1.0f / (float)value_width));
+    bench_add(bench, (Op){OP_MATMUL, .input = output, .weight = weight}, PRODUCT_WIDTH,
+              delta_error(shape->head_size) + 4 * value_width * ROUNDOFF);
+}
+
+// The states of one device, in pages that are scattered and start out full of NaNs.
+typedef struct {
+    Device *device;
+    size_t page_bytes;
+    int page_count; // of one
+    int32_t *pages;
+} States;
+
+static States states_of(Bench *bench, int index, const Capacity *capacity) {
+    Rig *rig = &bench->rig;
+    States states = {rig->devices[index]};
+    states.page_bytes = states.device->functions->footprint(&rig->program, capacity).page_bytes;
+    states.page_count = state_page_count(&rig->program.recurrence, states.page_bytes);
+    int count = 2 * bench->test->sequence_count * states.page_count;
+    states.pages = ARENA_NEW(&rig->arena, int32_t, count);
+    void *nans = memset(ARENA_NEW(&rig->arena, char, states.page_bytes), 0xff, states.page_bytes);
+    for (int i = 0; i < count; i++) {
+        states.pages[i] = (int32_t)(i * 7919 % capacity->page_count);
+        assert_true(states.device->functions->copy_in(states.device, states.pages[i], nans));
+    }
+    return states;
+}
+
+static char *states_copy(Rig *rig, const States *states, const int32_t *pages) {
+    char *bytes = ARENA_NEW(&rig->arena, char, states->page_count * states->page_bytes);
+    for (int i = 0; i < states->page_count; i++) {
+        assert_true(states->device->functions->copy_out(states->device, pages[i],
+                                                        bytes + i * states->page_bytes));
+    }
+    return bytes;
+}
+
+// All sequences have the same tokens, each cut in its own way. Each has two states, and goes from
+// one to the other in every third run. Returns false once all have ended.
+static bool run_step(Bench *bench, int device, const States *states, Run *sequences, int step,
+                     const float *const *expected) {
+    Rig *rig = &bench->rig;
+    Run runs[MOST_SEQUENCES];
+    const char *kept[MOST_SEQUENCES] = {0};
+    int count = 0;
+    for (int i = 0; i < bench->test->sequence_count; i++) {
+        Run *run = &sequences[i];
+        run->position += run->row_count;
+        run->row_count = MIN(CUTS[(step + i) % COUNT_OF(CUTS)], run->token_count - run->position);
+        if (!run->row_count) continue;
+        run->state_before = run->state_after;
+        run->state_after = states->pages + (2 * i + (step + i) / 3 % 2) * states->page_count;
+        if (run->state_before && run->state_before != run->state_after)
+            kept[count] = states_copy(rig, states, run->state_before);
+        runs[count++] = *run;
+    }
+    if (count) rig_run(rig, device, runs, count, NULL);
+    for (int i = 0, row = 0; i < count; row += runs[i++].row_count) {
+        for (int k = 0; k < bench->result_count; k++) {
+            int width = rig->activations[bench->results[k]].width;
+            rig_expect_bits(rig, device, bench->results[k], row, runs[i].row_count,
+                            expected[k] + runs[i].position * width);
+        }
+        if (kept[i] && memcmp(kept[i], states_copy(rig, states, runs[i].state_before),
+                              states->page_count * states->page_bytes) != 0)
+            fail_msg("%s changed the state before a run", states->device->name);
+    }
+    return count;
+}
+
+static void check_recurrence(const RecurrenceCase *test) {
+    Bench bench = {.test = test};
+    Rig *rig = &bench.rig;
+    rig_start(rig, (uint64_t)test->shape.head_size);
+    bench_build(&bench);
+    int length = test->length,
+        most_pages = test->shape.layer_count * layer_strip_count(&test->shape);
+    Capacity capacity = {length * test->sequence_count, 1, length,
+                         2 * test->sequence_count * most_pages};
+    rig_open(rig, capacity);
+    const int32_t *tokens = rig_counting(rig, length);
+    Run start = {tokens, length, .causal = true, .pages = {tokens}}; // no op uses those pages
+
+    States states[RIG_MOST_DEVICES];
+    for (int i = 0; i < rig->device_count; i++) {
+        states[i] = states_of(&bench, i, &capacity);
+        Run whole = start;
+        whole.row_count = length, whole.state_after = states[i].pages;
+        rig_run(rig, i, &whole, 1, NULL);
+    }
+    for (int k = 0; k < bench.result_count; k++)
+        rig_compare(rig, bench.results[k], length, bench.tolerances[k]);
+    for (int i = 0; i < rig->device_count; i++) {
+        const float *expected[MOST_RESULTS] = {0};
+        for (int k = 0; k < bench.result_count; k++)
+            expected[k] = rig_read(rig, i, bench.results[k], length);
+        Run sequences[MOST_SEQUENCES];
+        for (int k = 0; k < test->sequence_count; k++) sequences[k] = start;
+        for (int step = 0; run_step(&bench, i, &states[i], sequences, step, expected);) step++;
+    }
+    rig_end(rig);
+}
+
+void recurrence_is_right_and_exact_however_it_is_cut(void **state) {
+    (void)state;
+    static const RecurrenceCase tests[] = {
+        {{2, 2, 4, 32}, PAIRING_ADJACENT, 35, 2, 112}, // three and a half strips to a page
+        {{1, 2, 6, 32}, PAIRING_HALVES, 5, 1},
+        {{1, 1, 1, 96}, PAIRING_ADJACENT, 13, 1, 400},
+        {{1, 2, 2, MAX_DELTA_HEAD_SIZE}, PAIRING_HALVES, 17, 1},
+        {{1, 1, 1, 32}, PAIRING_ADJACENT, 3, MOST_SEQUENCES, 128}, // more than a GPU starts at once
+    };
+    for (size_t i = 0; i < COUNT_OF(tests); i++) check_recurrence(&tests[i]);
+}
