@@ -9,8 +9,6 @@
 #include "kernels/cuda/merge.cuh"
 #include "kernels/cuda/store.cuh"
 
-#define SHARE_UNIT 0x1p14f // of the largest score, so that small shares stay normal halves
-
 enum { OCTETS = 2 * ATTENTION_PART_CHUNKS, STRIDE_PAGES = 2, STRIDE = STRIDE_PAGES * PAGE_TOKENS };
 
 // A lane's part of the result for queries g and g + 8: of each 8 channels, 2t and 2t + 1. With
@@ -318,7 +316,9 @@ template <bool CODES> struct AttentionWarp {
             if (!has_query(half)) continue;
             int row, head;
             locate(half, row, head);
-            float *to = head_in(attention.output, row, head), factor = 1 / result.totals[half];
+            float *to = head_in(attention.output, row, head);
+            float factor =
+                attention_factor(attention.sinks, head, result.largest[half], result.totals[half]);
             if (task.span >= 0) {
                 to = slot_head(attention.slots, layer, step.row(row).first_slot + task.span, head);
                 if (first_chunk == 0 && quad_lane() == 0)

@@ -119,6 +119,7 @@ struct Encoder {
         int sharer_count = layer.head_count / layer.kv_head_count;
         prepare_queries(float_row(store.queries, sharer_count * width, row) +
                         kv_head * sharer_count * size);
+        if (!store.keys) return;
         float *keys = memory.heads, *values = keys + size;
         load(float_row(store.keys, width, row) + kv_head * size, 1, store.frequency_count, keys);
         load(float_row(store.values, width, row) + kv_head * size, 1, 0, values);

@@ -7,6 +7,7 @@
 // clang-format off
 #define CUDA_ENTRIES(X) \
     X(embed) X(norm) X(select) X(merge) X(gate) X(round) X(store) X(attention) X(sample) X(probe) \
+    X(multiply) X(route) X(group) X(seat) X(expert_gate) X(combine) X(convolve) X(delta) \
     X(encode) X(attention_on_codes) X(matmul_8) X(matmul_16) X(matmul_32) X(matmul_64)
 // clang-format on
 
@@ -21,6 +22,10 @@ enum {
     ENCODE_THREADS = 128,
     ATTENTION_MOST_WARPS = 4,
     ATTENTION_PART_CHUNKS = 8, // a warp sums so many of a head's
+    CONVOLVE_THREADS = 128,
+    DELTA_WARPS = 2, // a strip each
+    DELTA_CHANNELS = DELTA_WARPS * STRIP_LANES,
+    DELTA_ROUND_ROWS = 8,
     SAMPLE_MOST_THREADS = 1024,
     SAMPLE_DIGIT_BITS = 10,
     SAMPLE_BINS = 1 << SAMPLE_DIGIT_BITS,
@@ -36,8 +41,22 @@ typedef struct {
     float heads[4 * MAX_HEAD_SIZE], guide[MAX_HEAD_SIZE];
 } EncodeShared;
 
+typedef struct {
+    uint32_t counters[MAX_EXPERTS], seat_count, block_count;
+} GroupShared;
+
+typedef struct {
+    float heads[2][MAX_DELTA_HEAD_SIZE], values[DELTA_CHANNELS]; // the query and the key come first
+    float inverses[2], decay, gain;
+} DeltaRow;
+
+typedef struct {
+    DeltaRow rows[2][DELTA_ROUND_ROWS];
+} DeltaShared;
+
 // A block of a matmul has so many tiles of tokens. Its warps divide into panels, and the warps of a
 // panel take slabs in turn: the fewer tokens, the more a matrix has to be spread over the card.
+// Where this gives one panel, a launch may ask for more.
 SHARED CONSTANT int matmul_panel_count(int tile_count) {
     return tile_count <= 2 ? 1 : tile_count;
 }

@@ -1,8 +1,10 @@
 // The entry points, as CUDA_ENTRIES lists them.
 #include "kernels/cuda/attention.cuh"
 #include "kernels/cuda/encode.cuh"
+#include "kernels/cuda/experts.cuh"
 #include "kernels/cuda/matmul.cuh"
 #include "kernels/cuda/probe.cuh"
+#include "kernels/cuda/recurrence.cuh"
 #include "kernels/cuda/sample.cuh"
 
 // A block has at most `threads`, and so few registers that a processor holds `blocks` of them.
@@ -19,6 +21,14 @@ ENTRY(select, PIECE_THREADS, 4, make_rows(arguments, fill_selected))
 ENTRY(merge, PIECE_THREADS, 2, make_rows(arguments, fill_merged))
 ENTRY(gate, PIECE_THREADS, 4, make_rows(arguments, fill_gated))
 ENTRY(round, PIECE_THREADS, 4, make_rows(arguments, fill_from_output))
+ENTRY(multiply, PIECE_THREADS, 4, make_rows(arguments, fill_multiplied))
+ENTRY(route, LANES, 8, route_rows(arguments))
+ENTRY(group, MAX_EXPERTS, 1, group_rows(arguments))
+ENTRY(seat, PIECE_THREADS, 4, make_choices(arguments, fill_seated))
+ENTRY(expert_gate, PIECE_THREADS, 4, make_choices(arguments, fill_expert_gated))
+ENTRY(combine, PIECE_THREADS, 2, make_rows(arguments, fill_combined))
+ENTRY(convolve, CONVOLVE_THREADS, 4, convolve(arguments))
+ENTRY(delta, DELTA_WARPS *LANES, 4, apply_delta_rule(arguments))
 ENTRY(matmul_8, MATMUL_THREADS, 2, matmul<1>(arguments))
 ENTRY(matmul_16, MATMUL_THREADS, 2, matmul<2>(arguments))
 ENTRY(matmul_32, MATMUL_THREADS, 2, matmul<4>(arguments))

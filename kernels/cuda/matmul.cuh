@@ -4,50 +4,63 @@
 // each with all of the block's tokens. Where several warps share a panel, they take a round of
 // slabs at a time, and the first adds up their terms in order. Where several panels share the
 // input, the next round's is copied to shared memory while this one's is used.
+//
+// With experts, a block's tokens are seats of one of them, and its panels are that one's.
 #pragma once
 
+#include "kernels/cuda/functions.cuh"
 #include "kernels/cuda/tiles.cuh"
-
-DEVICE float function_apply(Function function, float x) {
-    if (function == FUNCTION_NONE) return x;
-    // (1 + tanh y) / 2 is the logistic function of 2y.
-    float power = function == FUNCTION_SILU ? x : x * fmaf(x * x, 0.0713548163f, 1.5957691216f);
-    return __fdividef(x, 1 + expf(-power));
-}
 
 template <int TILES> struct MatmulBlock {
     enum {
         PANELS = matmul_panel_count(TILES),
-        TURNS = MATMUL_WARPS / PANELS, // slabs in a round
+        TURNS = MATMUL_WARPS / PANELS, // slabs in a round, at most
         IS_STAGED = PANELS > 1,
         PREFETCHED_ROUNDS = 2,
         TILE_LOADS = sizeof(InputTile) / LANE_BYTES,
     };
 
+    const GpuMatmulArguments &matmul;
     const GpuProduct &product;
-    int warp, panel, turn;
+    int warp, turn;
+    int panel;                    // among those of all experts, or -1 for none
     int first_token, token_count; // the block's
     float sums[TILES][4];
 
-    METHOD MatmulBlock(const GpuProduct &wanted, int own_warp, int panel_block, int token_block,
-                       int row_count)
-        : product(wanted), warp(own_warp), panel(panel_block * PANELS + warp % PANELS),
-          turn(warp / PANELS), first_token(token_block * TILES * TILE_TOKENS),
-          token_count(MIN(row_count - first_token, TILES * TILE_TOKENS)), sums() {}
+    METHOD MatmulBlock(const GpuMatmulArguments &arguments, int index, const GpuGroup &group,
+                       int panel_block, int token_block)
+        : matmul(arguments), product(matmul.products[index]), warp(warp_index() % MATMUL_WARPS),
+          turn(warp / panels()), first_token(group.first_seat + token_block * TILES * TILE_TOKENS),
+          token_count(MIN(group.first_seat + group.seat_count - first_token, TILES * TILE_TOKENS)),
+          sums() {
+        int own = panel_block * panels() + warp % panels();
+        panel = own < matrix_panels() ? group.expert * matrix_panels() + own : -1;
+    }
+
+    METHOD int panels() const {
+        return IS_STAGED ? (int)PANELS : matmul.panel_count;
+    }
+
+    METHOD int turns() const {
+        return IS_STAGED ? (int)TURNS : matmul.turn_count;
+    }
+
+    METHOD int matrix_panels() const {
+        return DIVIDE_UP(product.matrix.row_count, TILE_ROWS);
+    }
 
     METHOD bool has_slab(int slab) const {
-        return slab < product.matrix.slab_count && panel * TILE_ROWS < product.matrix.row_count;
+        return slab < product.matrix.slab_count && panel >= 0;
     }
 
     METHOD void prefetch(int round) const {
-        int slab = round * TURNS + turn;
+        int slab = round * turns() + turn;
         if (!has_slab(slab)) return;
         warp_prefetch(matrix_tile(product.matrix, panel, slab), product.matrix.tile_bytes);
     }
 
     METHOD const InputTile *global_input(int tile, int slab) const {
-        size_t index =
-            (size_t)(first_token / TILE_TOKENS + tile) * product.matrix.slab_count + slab;
+        size_t index = (size_t)(first_token / TILE_TOKENS + tile) * product.input_stride + slab;
         return global<const InputTile>(product.input) + index;
     }
 
@@ -70,7 +83,7 @@ template <int TILES> struct MatmulBlock {
     // Where the warp that has a later turn of a round leaves this lane's term.
     METHOD float4 *waiting_term(int round, int later_turn, int tile) const {
         float4 *terms = (float4 *)(shared_memory<InputTile>() + matmul_staged_tile_count(TILES));
-        int place = (later_turn - 1) * PANELS + warp % PANELS;
+        int place = (later_turn - turn - 1) * panels() + warp;
         if (!IS_STAGED) place += round % 2 * (MATMUL_WARPS - PANELS);
         return terms + (place * TILES + tile) * LANES + lane_index();
     }
@@ -96,7 +109,7 @@ template <int TILES> struct MatmulBlock {
 
     METHOD void add_waiting_terms(int round) {
         if (!has_slab(0)) return;
-        int turn_count = MIN(product.matrix.slab_count - round * TURNS, (int)TURNS);
+        int turn_count = MIN(product.matrix.slab_count - round * turns(), turns());
         UNROLLED for (int later = 1; later < TURNS; later++) {
             if (later >= turn_count) break;
             UNROLLED for (int tile = 0; tile < TILES; tile++) {
@@ -110,16 +123,16 @@ template <int TILES> struct MatmulBlock {
 
     template <class Tile> METHOD void sum_with() {
         if (IS_STAGED) stage(0);
-        for (int round = 0; round * TURNS < product.matrix.slab_count; round++) {
+        for (int round = 0; round * turns() < product.matrix.slab_count; round++) {
             if (IS_STAGED) {
                 copy_wait();
                 __syncthreads();
                 stage(round + 1);
             }
             prefetch(round + PREFETCHED_ROUNDS);
-            int slab = round * TURNS + turn;
+            int slab = round * turns() + turn;
             if (has_slab(slab)) multiply<Tile>(round, slab);
-            if (TURNS > 1) __syncthreads();
+            if (turns() > 1) __syncthreads();
             if (turn == 0) add_waiting_terms(round);
         }
     }
@@ -138,27 +151,30 @@ template <int TILES> struct MatmulBlock {
         }
     }
 
-    // Calls `visit` with each sum that has a place in the output, its row, and that place.
+    // Calls `visit` with each sum that has a place in the output, its row of weights, and that
+    // place.
     template <class Visit> METHOD void each_output(Visit visit) {
+        int own = panel % matrix_panels();
         UNROLLED for (int i = 0; i < 4 * TILES; i++) {
             int token = i / 4 * TILE_TOKENS + 2 * quad_lane() + i % 2;
-            int row = panel * TILE_ROWS + quad_index() + i % 4 / 2 * 8;
+            int row = own * TILE_ROWS + quad_index() + i % 4 / 2 * 8;
             if (token >= token_count || row >= product.matrix.row_count) continue;
-            visit(sums[i / 4][i % 4], row,
+            visit(sums[i / 4][i % 4], row + (panel - own) * TILE_ROWS,
                   float_row(product.output, product.matrix.row_count, first_token + token)[row]);
         }
     }
 
     // All loads come before all stores, so that they are in flight together.
     METHOD void write() {
-        if (turn > 0) return;
+        if (turn > 0 || panel < 0) return;
         if (product.bias) {
             const float *bias = global<const float>(product.bias);
             each_output([&](float &sum, int row, float &) { sum += bias[row]; });
         }
         if (product.function != FUNCTION_NONE) {
+            Activator activate(product.function, product.limit);
             UNROLLED for (int i = 0; i < 4 * TILES; i++) {
-                sums[i / 4][i % 4] = function_apply(product.function, sums[i / 4][i % 4]);
+                sums[i / 4][i % 4] = activate(sums[i / 4][i % 4]);
             }
         }
         if (product.accumulate) each_output([](float &sum, int, float &old) { sum += old; });
@@ -169,18 +185,27 @@ template <int TILES> struct MatmulBlock {
 template <int TILES> DEVICE void matmul(const GpuArguments &arguments) {
     typedef MatmulBlock<TILES> Block;
     const GpuMatmulArguments &matmul = arguments.matmul;
+    GpuGroup group = {0, 0, Step(arguments).count, 0};
+    int token_block_count = matmul.token_block_count;
+    if (matmul.grouping.groups) { // which weights to prefetch is not known any earlier
+        await_earlier_kernels();
+        group =
+            global<const GpuGroup>(matmul.grouping.groups)[blockIdx.x / matmul.panel_block_count];
+        if (!group.seat_count) return;
+        token_block_count = DIVIDE_UP(group.seat_count, TILES * TILE_TOKENS);
+    }
     // Blocks that read the same weights are neighbours, and so run at the same time.
-    int token_block = (int)blockIdx.x % matmul.token_block_count;
-    int panel_block = (int)blockIdx.x / matmul.token_block_count, index = 0;
+    int unit = (int)blockIdx.x - group.first_block * matmul.panel_block_count;
+    int panel_block = unit / token_block_count, index = 0;
     for (; index < MATMUL_MOST_PRODUCTS - 1; index++) {
-        int count = DIVIDE_UP(matmul.products[index].matrix.row_count, Block::PANELS * TILE_ROWS);
+        int count =
+            DIVIDE_UP(matmul.products[index].matrix.row_count, matmul.panel_count * TILE_ROWS);
         if (panel_block < count) break;
         panel_block -= count;
     }
-    int warp = warp_index() % MATMUL_WARPS;
-    Block block(matmul.products[index], warp, panel_block, token_block, Step(arguments).count);
+    Block block(matmul, index, group, panel_block, unit % token_block_count);
     UNROLLED for (int round = 0; round < Block::PREFETCHED_ROUNDS; round++) block.prefetch(round);
-    await_earlier_kernels();
+    if (!matmul.grouping.groups) await_earlier_kernels();
     if (block.token_count <= 0) return;
     block.sum();
     block.write();

@@ -4,7 +4,8 @@
 #include "kernels/cuda/codes.cuh"
 #include "kernels/cuda/rows.cuh"
 
-#define NO_SCORE (-1e30f) // the largest of none; finite, so that it can be taken from itself
+#define NO_SCORE (-1e30f)  // the largest of none; finite, so that it can be taken from itself
+#define SHARE_UNIT 0x1p14f // of the largest score, so that small shares stay normal halves
 
 // Scores are powers of two.
 struct Blend {
@@ -21,6 +22,14 @@ struct Blend {
         sum = fmaf(span_sum, add, sum * keep);
     }
 };
+
+// What turns a head's sums into its output, once all spans are blended.
+DEVICE float attention_factor(GpuAddress sinks, int head, float largest, float total) {
+    if (sinks)
+        total += SHARE_UNIT *
+                 fast_exp2(fmaf(global<const float>(sinks)[head], (float)M_LOG2E, -largest));
+    return 1 / total;
+}
 
 DEVICE float *slot_head(GpuAddress slots, const CacheLayer &layer, int slot, int head) {
     return global<float>(slots) +
@@ -42,7 +51,8 @@ DEVICE void merge_spans(const GpuRowsArguments &rows, const GpuRow &row, int col
             blend(sums[i], slot[SLOT_HEADER_FLOATS + column % layer.head_size + i]);
         }
     }
-    UNROLLED for (int i = 0; i < COUNT; i++) sums[i] *= 1 / total;
+    float factor = attention_factor(rows.bias, column / layer.head_size, largest, total);
+    UNROLLED for (int i = 0; i < COUNT; i++) sums[i] *= factor;
 }
 
 DEVICE bool fill_blended(const Step &step, const GpuRowsArguments &rows, Piece &piece) {

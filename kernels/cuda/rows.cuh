@@ -2,6 +2,7 @@
 // it as floats and in each form that a matmul will read.
 #pragma once
 
+#include "kernels/cuda/functions.cuh"
 #include "kernels/cuda/tiles.cuh"
 
 enum { LANE_VALUES = PIECE_WIDTH / LANES };
@@ -9,11 +10,12 @@ enum { LANE_VALUES = PIECE_WIDTH / LANES };
 struct Piece {
     const GpuRowsArguments &rows;
     int row, column; // of this lane's first value
+    int seat;        // its row in the forms
     float values[LANE_VALUES];
 
     METHOD explicit Piece(const GpuRowsArguments &arguments) : rows(arguments), values() {
         int blocks_per_row = DIVIDE_UP(rows.width, PIECE_WARPS * PIECE_WIDTH);
-        row = (int)blockIdx.x / blocks_per_row;
+        seat = row = (int)blockIdx.x / blocks_per_row;
         column = (int)(blockIdx.x % blocks_per_row * blockDim.x + threadIdx.x) * LANE_VALUES;
     }
 
@@ -28,6 +30,15 @@ struct Piece {
             floats_set(to + 4, *(const float4 *)(from + column + 4));
         }
         UNROLLED for (int i = 0; i < LANE_VALUES; i++) to[i] = has(i) ? to[i] : 0;
+    }
+
+    // The two products of a gated matmul are computed side by side, and meet here.
+    METHOD void load_gated(GpuAddress gates, int index) {
+        float factors[LANE_VALUES] = {0};
+        load(float_row(rows.input, rows.width, index), factors);
+        load(float_row(gates, rows.width, index), values);
+        UNROLLED for (int i = 0; i < LANE_VALUES; i++) values[i] *=
+            gate_factor(factors[i], rows.limit);
     }
 
     METHOD void store() const {
@@ -47,13 +58,13 @@ struct Piece {
     }
 
     METHOD InputTile &input_tile(InputForm form, int slab) const {
-        size_t first = (size_t)(row / TILE_TOKENS) * input_slab_count(form, rows.width);
+        size_t first = (size_t)(seat / TILE_TOKENS) * input_slab_count(form, rows.width);
         return global<InputTile>(rows.forms[form])[first + slab];
     }
 
     // The lane of a matmul that reads this lane's first four values. The next reads the others.
     METHOD int reading_lane() const {
-        return row % TILE_TOKENS * 4 + column % STEP_WIDTH / 4;
+        return seat % TILE_TOKENS * 4 + column % STEP_WIDTH / 4;
     }
 
     template <int WIDTH> METHOD void round_to_bytes(InputForm form) const {
@@ -67,7 +78,7 @@ struct Piece {
             sum += code;
         }
         InputTile &tile = input_tile(form, column / LEVEL_SLAB_WIDTH);
-        int step = column % LEVEL_SLAB_WIDTH / STEP_WIDTH, token = row % TILE_TOKENS;
+        int step = column % LEVEL_SLAB_WIDTH / STEP_WIDTH, token = seat % TILE_TOKENS;
         tile.words[step / 4][reading_lane()][step % 4] = words[0];
         tile.words[step / 4][reading_lane() + 1][step % 4] = words[1];
         float *scales = form == INPUT_BY_32 ? tile.group_scales[step / 2] : tile.scales;
@@ -91,7 +102,8 @@ struct Piece {
             halves_split(four[2] * factor, four[3] * factor, words.y, words.w);
             *(uint4 *)tile.words[step][reading_lane() + i] = words;
         }
-        if (column % FLOAT_SLAB_WIDTH == 0) tile.scales[row % TILE_TOKENS] = power_of_two(exponent);
+        if (column % FLOAT_SLAB_WIDTH == 0)
+            tile.scales[seat % TILE_TOKENS] = power_of_two(exponent);
     }
 
     METHOD void round() const {
@@ -117,12 +129,18 @@ DEVICE bool fill_from_output(const Step &, const GpuRowsArguments &rows, Piece &
     return false;
 }
 
-// The two products of a gated matmul are computed side by side, and meet here.
-DEVICE bool fill_gated(const Step &step, const GpuRowsArguments &rows, Piece &piece) {
-    float factors[LANE_VALUES] = {0};
-    piece.load(float_row(rows.input, rows.width, piece.row), factors);
+DEVICE bool fill_gated(const Step &, const GpuRowsArguments &rows, Piece &piece) {
+    piece.load_gated(rows.output, piece.row);
+    return true;
+}
+
+// The factors may start at any float.
+DEVICE bool fill_multiplied(const Step &step, const GpuRowsArguments &rows, Piece &piece) {
+    const float *factors = float_row(rows.input, rows.input_width, piece.row);
     fill_from_output(step, rows, piece);
-    UNROLLED for (int i = 0; i < LANE_VALUES; i++) piece.values[i] *= factors[i];
+    UNROLLED for (int i = 0; i < LANE_VALUES; i++) {
+        if (piece.has(i)) piece.values[i] *= factors[rows.input_width > 1 ? piece.column + i : 0];
+    }
     return true;
 }
 

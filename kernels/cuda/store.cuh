@@ -71,8 +71,8 @@ DEVICE void store_kv(const GpuArguments &arguments) {
     if (index >= step.count) return;
 
     if (head < layer.kv_head_count) {
-        store_head(store, index, head, row.position,
-                   (uint16_t *)cache_head(store.cache, page, head));
+        uint16_t *stored = (uint16_t *)cache_head(store.cache, page, head);
+        if (store.keys) store_head(store, index, head, row.position, stored);
         return;
     }
     float *queries = float_row(store.queries, layer.head_count * layer.head_size, index) +

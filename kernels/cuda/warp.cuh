@@ -145,6 +145,10 @@ struct Step {
         return at<GpuRow>(header.rows)[index];
     }
 
+    METHOD GpuRun run(int index) const {
+        return at<GpuRun>(header.runs)[index];
+    }
+
     METHOD const GpuOutput &output(int index) const {
         return at<GpuOutput>(header.outputs)[index];
     }

@@ -4,11 +4,9 @@
 // is in the step's record, which stays at one address.
 #pragma once
 
-#include "kernels/gpu/layout.h"
+#include "kernels/gpu/grouping.h"
 #include "kernels/gpu/record.h"
 #include "kernels/sampling.h"
-
-typedef uint64_t GpuAddress; // 0 for none
 
 typedef struct {
     GpuAddress tiles;
@@ -29,28 +27,52 @@ typedef struct {
     NormKind norm;
     float epsilon, factor;          // the second of an embedding
     int32_t part_width, accumulate; // of a norm
-    GpuAddress scale, bias;
-    GpuMatrix table, positions; // of an embedding, whose `input` is the last step's samples
-    GpuCache cache;             // of a merge, whose `input` is the slots
+    GpuAddress scale, bias;         // the second is a merge's sinks
+    GpuMatrix table, positions;     // of an embedding, whose `input` is the last step's samples
+    GpuCache cache;                 // of a merge, whose `input` is the slots
+    float limit;                    // of a gate that is clamped, or 0
+    int32_t input_width;            // of a multiplication; 0 if all rows have one factor
+    GpuGrouping grouping;
+    GpuAddress gates;     // of experts; they and the `input` are by seat
+    int32_t repeat_count; // how many choices in turn are seated from one row of the input
 } GpuRowsArguments;
 
 typedef struct {
-    GpuMatrix matrix;
+    GpuMatrix matrix; // of experts, the first one's
     GpuAddress input, bias, output;
     Function function;
     int32_t accumulate;
+    float limit;          // the function's scale
+    int32_t input_stride; // in tiles, from 8 tokens to the next; 0 if all experts take the same
 } GpuProduct;
 
 enum { MATMUL_MOST_PRODUCTS = 3 };
 
 typedef struct {
     GpuProduct products[MATMUL_MOST_PRODUCTS];
-    int32_t token_block_count; // the module's own
+    GpuGrouping grouping; // with one, the tokens are seats
+    int32_t token_block_count, panel_block_count, panel_count, turn_count; // the module's own
 } GpuMatmulArguments;
 
 typedef struct {
+    GpuGrouping grouping;
+    GpuAddress logits, factors;
+    int32_t among_chosen;
+    int32_t seats_row;                // there is only one, whose choices each get a tile
+    int32_t block_seats, block_count; // the module's own
+} GpuRouteArguments;
+
+typedef struct {
+    Recurrence shape;
+    uint64_t page_bytes;
+    GpuAddress input, output, weight, bias, decays, gains;
+    int32_t layer;
+    Pairing pairing;
+} GpuRecurrenceArguments;
+
+typedef struct {
     GpuCache cache;
-    GpuAddress queries, keys, values, frequencies;
+    GpuAddress queries, keys, values, frequencies; // without keys it stores nothing
     int32_t frequency_count;
     Pairing pairing;
     float magnitude;
@@ -58,7 +80,7 @@ typedef struct {
 
 typedef struct {
     GpuCache cache;
-    GpuAddress queries, output, slots;
+    GpuAddress queries, output, slots, sinks;
     float scale;
 } GpuAttentionArguments;
 
@@ -85,6 +107,8 @@ typedef struct {
     union {
         GpuRowsArguments rows;
         GpuMatmulArguments matmul;
+        GpuRouteArguments route;
+        GpuRecurrenceArguments recurrence;
         GpuStoreArguments store;
         GpuAttentionArguments attention;
         GpuSampleArguments sample;
@@ -98,8 +122,16 @@ typedef enum {
     KERNEL_SELECT,
     KERNEL_MERGE, // blends the spans of the rows that have slots
     KERNEL_GATE,  // multiplies the output by the input
-    KERNEL_ROUND, // only rounds the output; it and all before it take `rows`
+    KERNEL_MULTIPLY,
+    KERNEL_SEAT,        // rounds the input of each choice into its seat
+    KERNEL_EXPERT_GATE, // the gate of each choice, which it also rounds into its seat
+    KERNEL_COMBINE,     // adds up a row's choices
+    KERNEL_ROUND,       // only rounds the output; it and all before it take `rows`
     KERNEL_MATMUL,
+    KERNEL_ROUTE,
+    KERNEL_GROUP, // gives each choice a seat
+    KERNEL_CONVOLVE,
+    KERNEL_DELTA,
     KERNEL_STORE,
     KERNEL_ATTENTION,
     KERNEL_SAMPLE,
@@ -108,7 +140,7 @@ typedef enum {
 
 typedef struct {
     GpuKernel kernel;
-    int row_count; // the most that the record may have for it; of a probe, its blocks
+    int row_count; // the most that the record may have for it, or their choices; a probe's blocks
     GpuArguments arguments;
 } GpuLaunch;
 

@@ -131,6 +131,38 @@ static size_t gpu_values_bytes(const Program *program, const Capacity *capacity,
            row_stride(program->activations[activation].width);
 }
 
+// What the largest op of experts needs: see grouping.h.
+typedef struct {
+    size_t choice_count, group_count, products_bytes, factors_bytes, tile_counts[INPUT_FORM_COUNT];
+} ExpertRoom;
+
+static void room_fit_route(ExpertRoom *room, const Program *program, const Capacity *capacity,
+                           const Op *op) {
+    GpuGrouping grouping = {.expert_count = program->activations[op->input].width,
+                            .chosen_count = program->activations[op->output].width / 2};
+    int row_count = (int)gpu_row_count(program, capacity, op->output);
+    room->choice_count = MAX(room->choice_count, (size_t)row_count * grouping.chosen_count);
+    // The list is as long as a whole bucket needs it.
+    room->group_count =
+        MAX(room->group_count, (size_t)grouping_most_blocks(&grouping, 2 * row_count, TILE_TOKENS));
+}
+
+static void room_fit_experts(ExpertRoom *room, const Program *program, const Capacity *capacity,
+                             const Op *op) {
+    Experts experts = op_experts(program, op);
+    GpuGrouping grouping = {.expert_count = experts.count, .chosen_count = experts.chosen_count};
+    int row_count = (int)gpu_row_count(program, capacity, op->output);
+    size_t tile_count = grouping_most_blocks(&grouping, row_count, TILE_TOKENS);
+    size_t size_bytes = tile_count * TILE_TOKENS * experts.row_count * sizeof(float);
+    room->products_bytes = MAX(room->products_bytes, size_bytes);
+    if (op_is_gated(op)) room->factors_bytes = MAX(room->factors_bytes, size_bytes);
+    for (InputForm form = 0; form < INPUT_FORM_COUNT; form++) {
+        size_t count = tile_count * input_slab_count(form, program->weights[op->weight].width);
+        if (gpu_input_forms(program, op) >> form & 1)
+            room->tile_counts[form] = MAX(room->tile_counts[form], count);
+    }
+}
+
 static void gpu_take_work(Taker *taker, const Program *program, const Capacity *capacity) {
     for (int i = 0; i < program->activation_count; i++) {
         GpuActivation activation = {
@@ -146,7 +178,10 @@ static void gpu_take_work(Taker *taker, const Program *program, const Capacity *
         if (taker->gpu) taker->gpu->activations[i] = activation;
     }
     size_t factors_bytes = 0, steered_bytes = 0, slot_floats = 0;
+    ExpertRoom room = {0};
     for (const Op *op = program->ops; op < program->ops + program->op_count; op++) {
+        if (op->kind == OP_ROUTE) room_fit_route(&room, program, capacity, op);
+        if (op_is_expert(op)) room_fit_experts(&room, program, capacity, op);
         if (op->kind == OP_GATED_MATMUL)
             factors_bytes = MAX(factors_bytes, gpu_values_bytes(program, capacity, op->output));
         if (op->kind == OP_SAMPLE) steered_bytes = gpu_values_bytes(program, capacity, op->input);
@@ -157,7 +192,14 @@ static void gpu_take_work(Taker *taker, const Program *program, const Capacity *
     }
     size_t slots_bytes = slot_floats * sizeof(float) * SLOTS_PER_OUTPUT * capacity->output_count;
     Gpu *gpu = taker->gpu ? taker->gpu : &(Gpu){0};
-    gpu->factors = taker_take(taker, factors_bytes, "a batch");
+    gpu->factors = taker_take(taker, MAX(factors_bytes, room.factors_bytes), "a batch");
+    gpu->seats = taker_take(taker, room.choice_count * sizeof(int32_t), "a batch");
+    gpu->groups = taker_take(taker, room.group_count * sizeof(GpuGroup), "a batch");
+    gpu->seated.values = taker_take(taker, room.products_bytes, "a batch");
+    for (InputForm form = 0; form < INPUT_FORM_COUNT; form++) {
+        gpu->seated.forms[form] =
+            taker_take(taker, room.tile_counts[form] * sizeof(InputTile), "a batch");
+    }
     gpu->steered = taker_take(taker, steered_bytes, "a batch");
     gpu->slots = taker_take(taker, slots_bytes, "a batch");
     gpu->samples = taker_take(taker, capacity->output_count * sizeof(Sample), "a batch");

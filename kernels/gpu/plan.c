@@ -8,14 +8,17 @@ typedef struct {
     Stage stage;
 } Planner;
 
+unsigned gpu_input_forms(const Program *program, const Op *op) {
+    unsigned forms = 1u << input_form(program->weights[op->weight].format);
+    if (op->second_weight) forms |= 1u << input_form(program->weights[op->second_weight].format);
+    return forms;
+}
+
 unsigned gpu_forms_read(const Program *program, int activation, int writer) {
     unsigned forms = 0;
     for (const Op *op = program->ops + writer + 1; op < program->ops + program->op_count; op++) {
-        if (op_is_matmul(op) && op->input == activation) {
-            forms |= 1u << input_form(program->weights[op->weight].format);
-            if (op->second_weight)
-                forms |= 1u << input_form(program->weights[op->second_weight].format);
-        }
+        if (op_is_matmul(op) && op->kind != OP_EXPERT_DOWN && op->input == activation)
+            forms |= gpu_input_forms(program, op);
         if (writer >= 0 && op_writes(op, activation)) break;
     }
     return forms;
@@ -60,6 +63,11 @@ static void plan_rows(Planner *planner, const Op *op, GpuKernel kernel, GpuRowsA
     plan_launch(planner, kernel)->rows = rows;
 }
 
+// After a kernel that writes only floats.
+static void plan_rounding(Planner *planner, const Op *op) {
+    if (plan_forms(planner, op)) plan_rows(planner, op, KERNEL_ROUND, (GpuRowsArguments){0});
+}
+
 // ---- Matmuls ----
 
 static GpuProduct product_of(const Gpu *gpu, const Op *op, int weight, int bias) {
@@ -69,7 +77,20 @@ static GpuProduct product_of(const Gpu *gpu, const Op *op, int weight, int bias)
                         gpu_weight_address(gpu, bias),
                         values_address(gpu, op->output),
                         op->function,
-                        op->accumulate};
+                        op->accumulate,
+                        op_scale(op),
+                        matrix.slab_count};
+}
+
+// What the gate multiplies.
+static GpuProduct factors_of(const Gpu *gpu, const Op *op) {
+    GpuProduct up = product_of(gpu, op, op->second_weight, op->second_bias);
+    up.output = gpu->factors, up.function = FUNCTION_NONE, up.accumulate = false;
+    return up;
+}
+
+static float gate_limit(const Op *op) {
+    return op->function == FUNCTION_CLAMPED_GATE ? op_scale(op) : 0;
 }
 
 // Queries, keys and values: different products of one input.
@@ -90,19 +111,107 @@ static void plan_matmuls(Planner *planner) {
         matmul.products[count++] = product_of(gpu, op, op->weight, op->bias);
     planner->stage.op_count = count;
     plan_launch(planner, KERNEL_MATMUL)->matmul = matmul;
-    for (const Op *op = first; op < first + count; op++) {
-        if (plan_forms(planner, op)) plan_rows(planner, op, KERNEL_ROUND, (GpuRowsArguments){0});
-    }
+    for (const Op *op = first; op < first + count; op++) plan_rounding(planner, op);
 }
 
 static void plan_gated_matmul(Planner *planner) {
     const Gpu *gpu = planner->gpu;
     const Op *op = planner->op;
-    GpuProduct up = product_of(gpu, op, op->second_weight, op->second_bias);
-    up.output = gpu->factors, up.function = FUNCTION_NONE, up.accumulate = false;
     plan_launch(planner, KERNEL_MATMUL)->matmul =
-        (GpuMatmulArguments){{product_of(gpu, op, op->weight, op->bias), up}};
-    plan_rows(planner, op, KERNEL_GATE, (GpuRowsArguments){gpu->factors});
+        (GpuMatmulArguments){{product_of(gpu, op, op->weight, op->bias), factors_of(gpu, op)}};
+    plan_rows(planner, op, KERNEL_GATE, (GpuRowsArguments){gpu->factors, .limit = gate_limit(op)});
+}
+
+// ---- Experts ----
+//
+// A single row takes two launches less: its route seats it, and all experts read it where it is.
+
+static GpuGrouping grouping_of(const Gpu *gpu, int routes, int expert_count) {
+    return (GpuGrouping){values_address(gpu, routes), gpu->seats, gpu->groups, expert_count,
+                         gpu_width(gpu, routes) / 2};
+}
+
+static GpuGrouping plan_grouping(const Planner *planner) {
+    const Gpu *gpu = planner->gpu;
+    return grouping_of(gpu, planner->op->routes, op_experts(gpu->program, planner->op).count);
+}
+
+static void plan_route(Planner *planner) {
+    const Gpu *gpu = planner->gpu;
+    const Op *op = planner->op;
+    GpuRouteArguments route = {grouping_of(gpu, op->output, gpu_width(gpu, op->input)),
+                               values_address(gpu, op->input), gpu_weight_address(gpu, op->weight),
+                               op->among_chosen, planner->row_count == 1};
+    plan_launch(planner, KERNEL_ROUTE)->route = route;
+    if (!route.seats_row) plan_launch(planner, KERNEL_GROUP)->route = route;
+}
+
+// A kernel with a row for each choice, which it leaves at its seat in `forms`.
+static void plan_choices(Planner *planner, GpuKernel kernel, unsigned forms,
+                         GpuRowsArguments rows) {
+    rows.grouping = plan_grouping(planner);
+    for (InputForm form = 0; form < INPUT_FORM_COUNT; form++)
+        rows.forms[form] = forms >> form & 1 ? planner->gpu->seated.forms[form] : 0;
+    plan_launch(planner, kernel)->rows = rows;
+    planner->stage.launches[planner->stage.launch_count - 1].row_count *=
+        rows.grouping.chosen_count;
+}
+
+static void plan_seating(Planner *planner, int repeat_count) {
+    const Gpu *gpu = planner->gpu;
+    const Op *op = planner->op;
+    plan_choices(planner, KERNEL_SEAT, gpu_input_forms(gpu->program, op),
+                 (GpuRowsArguments){values_address(gpu, op->input),
+                                    .width = gpu->program->weights[op->weight].width,
+                                    .repeat_count = repeat_count});
+}
+
+static void plan_expert_matmul(Planner *planner, bool is_seated) {
+    const Gpu *gpu = planner->gpu;
+    const Op *op = planner->op;
+    GpuMatmulArguments matmul = {{product_of(gpu, op, op->weight, op->bias)},
+                                 plan_grouping(planner)};
+    matmul.products[0].output = gpu->seated.values, matmul.products[0].accumulate = false;
+    if (op_is_gated(op)) matmul.products[1] = factors_of(gpu, op);
+    for (GpuProduct *product = matmul.products; product->matrix.tiles; product++) {
+        product->matrix.row_count /= matmul.grouping.expert_count;
+        if (is_seated) {
+            product->input = gpu->seated.forms[input_form(product->matrix.format)];
+        } else {
+            product->input_stride = 0;
+        }
+    }
+    plan_launch(planner, KERNEL_MATMUL)->matmul = matmul;
+}
+
+// Whether the op before `op` leaves its input at the seats.
+static bool op_finds_seated(const Program *program, const Op *op) {
+    return op < program->ops + program->op_count && op->kind == OP_EXPERT_DOWN &&
+           op[-1].kind == OP_EXPERT_UP && op[-1].output == op->input;
+}
+
+static void plan_expert_up(Planner *planner) {
+    const Gpu *gpu = planner->gpu;
+    const Op *op = planner->op;
+    Experts experts = op_experts(gpu->program, op);
+    if (planner->row_count > 1) plan_seating(planner, experts.chosen_count);
+    plan_expert_matmul(planner, planner->row_count > 1);
+    plan_choices(planner, KERNEL_EXPERT_GATE,
+                 op_finds_seated(gpu->program, op + 1) ? gpu_input_forms(gpu->program, op + 1) : 0,
+                 (GpuRowsArguments){gpu->factors, values_address(gpu, op->output),
+                                    .width = experts.row_count, .limit = gate_limit(op),
+                                    .gates = gpu->seated.values});
+    plan_rounding(planner, op);
+}
+
+static void plan_expert_down(Planner *planner) {
+    const Gpu *gpu = planner->gpu;
+    const Op *op = planner->op;
+    if (!op_finds_seated(gpu->program, op)) plan_seating(planner, 1);
+    plan_expert_matmul(planner, true);
+    plan_rows(planner, op, KERNEL_COMBINE,
+              (GpuRowsArguments){gpu->seated.values, .accumulate = op->accumulate,
+                                 .grouping = plan_grouping(planner)});
 }
 
 // ---- The other ops ----
@@ -127,6 +236,34 @@ static void plan_norm(Planner *planner) {
                   .bias = gpu_weight_address(gpu, op->bias)});
 }
 
+static void plan_multiply(Planner *planner) {
+    const Gpu *gpu = planner->gpu;
+    const Op *op = planner->op;
+    GpuRowsArguments rows = {gpu_weight_address(gpu, op->weight)};
+    if (!op->weight) {
+        rows.input = values_address(gpu, op->input) + op->offset * sizeof(float);
+        rows.input_width = gpu_width(gpu, op->input);
+    }
+    plan_rows(planner, op, KERNEL_MULTIPLY, rows);
+}
+
+static void plan_recurrence(Planner *planner) {
+    const Gpu *gpu = planner->gpu;
+    const Op *op = planner->op;
+    plan_launch(planner, op->kind == OP_DELTA ? KERNEL_DELTA : KERNEL_CONVOLVE)->recurrence =
+        (GpuRecurrenceArguments){gpu->program->recurrence,
+                                 gpu->footprint.page_bytes,
+                                 values_address(gpu, op->input),
+                                 values_address(gpu, op->output),
+                                 gpu_weight_address(gpu, op->weight),
+                                 gpu_weight_address(gpu, op->bias),
+                                 values_address(gpu, op->decays),
+                                 values_address(gpu, op->gains),
+                                 op->layer,
+                                 op->pairing};
+    plan_rounding(planner, op);
+}
+
 static void plan_store(Planner *planner) {
     const Gpu *gpu = planner->gpu;
     const Op *op = planner->op;
@@ -134,7 +271,7 @@ static void plan_store(Planner *planner) {
     plan_launch(planner, KERNEL_STORE)->store =
         (GpuStoreArguments){cache,
                             values_address(gpu, op->input),
-                            values_address(gpu, op->keys),
+                            op->queries_only ? 0 : values_address(gpu, op->keys),
                             values_address(gpu, op->values),
                             gpu_weight_address(gpu, op->weight),
                             op->weight ? gpu->program->weights[op->weight].width : 0,
@@ -146,10 +283,16 @@ static void plan_attention(Planner *planner) {
     const Gpu *gpu = planner->gpu;
     const Op *op = planner->op;
     GpuCache cache = cache_of(gpu, op);
+    GpuAddress sinks = gpu_weight_address(gpu, op->weight);
     plan_launch(planner, KERNEL_ATTENTION)->attention =
-        (GpuAttentionArguments){cache, values_address(gpu, op->input),
-                                values_address(gpu, op->output), gpu->slots, op->scale};
-    plan_rows(planner, op, KERNEL_MERGE, (GpuRowsArguments){gpu->slots, .cache = cache});
+        (GpuAttentionArguments){cache,
+                                values_address(gpu, op->input),
+                                values_address(gpu, op->output),
+                                gpu->slots,
+                                sinks,
+                                op->scale};
+    plan_rows(planner, op, KERNEL_MERGE,
+              (GpuRowsArguments){gpu->slots, .bias = sinks, .cache = cache});
 }
 
 static void plan_select(Planner *planner) {
@@ -166,10 +309,13 @@ static void plan_sample(Planner *planner) {
 
 Stage gpu_plan_stage(const Gpu *gpu, int first_op, int row_count) {
     static void (*const functions[OP_KIND_COUNT])(Planner *) = {
-        [OP_EMBED] = plan_embed,        [OP_NORM] = plan_norm,
-        [OP_MATMUL] = plan_matmuls,     [OP_GATED_MATMUL] = plan_gated_matmul,
-        [OP_STORE_KV] = plan_store,     [OP_ATTENTION] = plan_attention,
-        [OP_SELECT_ROWS] = plan_select, [OP_SAMPLE] = plan_sample,
+        [OP_EMBED] = plan_embed,         [OP_NORM] = plan_norm,
+        [OP_MATMUL] = plan_matmuls,      [OP_GATED_MATMUL] = plan_gated_matmul,
+        [OP_STORE_KV] = plan_store,      [OP_ATTENTION] = plan_attention,
+        [OP_SELECT_ROWS] = plan_select,  [OP_SAMPLE] = plan_sample,
+        [OP_MULTIPLY] = plan_multiply,   [OP_ROUTE] = plan_route,
+        [OP_EXPERT_UP] = plan_expert_up, [OP_EXPERT_DOWN] = plan_expert_down,
+        [OP_CONVOLVE] = plan_recurrence, [OP_DELTA] = plan_recurrence,
     };
     Planner planner = {gpu, &gpu->program->ops[first_op], row_count, {.op_count = 1}};
     functions[planner.op->kind](&planner);

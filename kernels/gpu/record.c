@@ -45,11 +45,33 @@ static void writer_add_page_table(Writer *writer, const Run *run, int group, siz
         table[i] = i < first ? 0 : gpu_page_address(gpu, run->pages[group][i]);
 }
 
+static uint32_t writer_add_state(Writer *writer, const int32_t *pages, int page_count) {
+    if (!pages) return 0;
+    uint32_t offset = (uint32_t)writer->record->size;
+    GpuAddress *table = buffer_extend(writer->record, page_count * sizeof *table);
+    for (int i = 0; table && i < page_count; i++)
+        table[i] = gpu_page_address(writer->gpu, pages[i]);
+    return offset;
+}
+
+// After the run's rows.
+static void writer_add_run(Writer *writer, const Run *run) {
+    const Gpu *gpu = writer->gpu;
+    int page_count = state_page_count(&gpu->program->recurrence, gpu->footprint.page_bytes);
+    GpuRun entry = {writer->step.counts[0] - run->row_count, run->row_count,
+                    .state_after = writer_add_state(writer, run->state_after, page_count)};
+    entry.state_before = run->state_before && run->state_before[0] == run->state_after[0]
+                             ? entry.state_after
+                             : writer_add_state(writer, run->state_before, page_count);
+    writer_set(writer, writer->step.runs, writer->step.run_count++, &entry, sizeof entry);
+}
+
 static void writer_add_rows(Writer *writer, const Run *run) {
     const Program *program = writer->gpu->program;
     size_t page_count = DIVIDE_UP(run->position + run->row_count, PAGE_TOKENS);
     GpuRow row = {.page_tables = (uint32_t)writer->record->size,
-                  .page_table_bytes = (uint32_t)(page_count * sizeof(GpuAddress))};
+                  .page_table_bytes = (uint32_t)(page_count * sizeof(GpuAddress)),
+                  .run = writer->step.run_count};
     for (int group = 0; program->cache_layer_count && group < program->group_count; group++)
         writer_add_page_table(writer, run, group, page_count);
     int span_count = run_slot_count(writer->gpu, run, writer->free_slot);
@@ -114,9 +136,12 @@ void gpu_write_record(Gpu *gpu, const Batch *batch) {
     writer_add(&writer, NULL, sizeof(GpuStep));
     writer.step.rows = writer_add(&writer, NULL, batch->row_count * sizeof(GpuRow));
     writer.step.outputs = writer_add(&writer, NULL, batch->output_count * sizeof(GpuOutput));
+    bool has_state = gpu->program->recurrence.layer_count;
+    if (has_state) writer.step.runs = writer_add(&writer, NULL, batch->run_count * sizeof(GpuRun));
     for (const Run *run = batch->runs; run < batch->runs + batch->run_count; run++) {
         writer_add_rows(&writer, run);
         writer_add_outputs(&writer, run);
+        if (has_state) writer_add_run(&writer, run);
     }
     writer_add_tasks(&writer, batch);
     writer_set(&writer, 0, 0, &writer.step, sizeof writer.step);

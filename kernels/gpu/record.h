@@ -14,9 +14,9 @@
 #endif
 
 STRUCTURE(GpuStep) {
-    int32_t counts[2]; // of rows, and of outputs: `selected` picks
-    int32_t task_count;
-    uint32_t rows, outputs, tasks;
+    int32_t counts[2];             // of rows, and of outputs: `selected` picks
+    int32_t task_count, run_count; // there are runs only if the program has a recurrence
+    uint32_t rows, outputs, tasks, runs;
 };
 
 STRUCTURE(GpuRow) {
@@ -24,6 +24,12 @@ STRUCTURE(GpuRow) {
     int32_t position, visible_end;
     int32_t first_slot;                     // -1 unless its spans are computed apart; then span 0's
     uint32_t page_tables, page_table_bytes; // one for each cache group, with the pages' addresses
+    int32_t run;
+};
+
+STRUCTURE(GpuRun) {
+    int32_t first_row, row_count;
+    uint32_t state_before, state_after; // tables of the pages' addresses
 };
 
 STRUCTURE(GpuOutput) {

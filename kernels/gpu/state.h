@@ -76,6 +76,8 @@ typedef struct {
     Buffer allocations;
     GpuAddress *chunks, slots, factors, steered, samples;
     GpuActivation *activations;
+    GpuAddress seats, groups; // as the latest route has left them
+    GpuActivation seated;     // by seat: the experts' products, and the forms of their input
     Allocation record;
     GpuRecording *recordings[2][BUCKET_COUNT]; // of the ops on rows, and of those on outputs
 
@@ -149,8 +151,10 @@ void gpu_pack_panel(const Weight *weight, const uint8_t *rows, int row_count, ui
 
 // ---- plan.c, record.c and step.c ----
 
-// The forms that matmuls read of `activation` as op `writer` leaves it, a bit for each. With a
-// negative `writer`, at any time.
+// The forms of its input that a matmul reads, a bit for each.
+unsigned gpu_input_forms(const Program *program, const Op *op);
+// Those that are read of `activation` as op `writer` leaves it. With a negative `writer`, at any
+// time.
 unsigned gpu_forms_read(const Program *program, int activation, int writer);
 
 // One or a few ops, and the launches that compute them for up to `row_count` rows.

@@ -43,12 +43,12 @@ void gpu_upload(Device *device, int weight, int first_row, int row_count, const 
     Gpu *gpu = (Gpu *)device;
     const Weight *shape = &gpu->program->weights[weight];
     GpuAddress start = gpu_weight_address(gpu, weight);
+    size_t row_bytes = format_row_bytes(shape->format, (size_t)shape->width);
     if (shape->kind == WEIGHT_VECTOR) {
-        gpu_write(gpu, start, rows, weight_bytes(shape), false);
+        gpu_write(gpu, start + first_row * row_bytes, rows, row_count * row_bytes, false);
         return;
     }
     size_t panel_bytes = weight_panel_bytes(shape);
-    size_t row_bytes = format_row_bytes(shape->format, (size_t)shape->width);
     for (int row = 0; row < row_count;) {
         Lane *lane = lane_acquire(gpu);
         GpuAddress to = start + (first_row + row) / TILE_ROWS * panel_bytes;

@@ -9,6 +9,10 @@
 #define THREAD_VALUES 8   // of a row, in rows.comp
 #define TILED_PANELS 4    // a workgroup of a tiled matmul has so many panels,
 #define TILED_TILES 4     // and so many tiles of tokens
+#define UNTILED_MOST_PANELS 8
+#define ROUTE_THREADS 256
+#define DELTA_CHANNELS 32 // of the values, in a workgroup of the delta rule
+#define DELTA_RUNS 16     // that it works on at once
 #define PART_CHANNELS 128 // of a head, that a workgroup of attention sums
 
 // Every shader's push constants start with this.
@@ -28,19 +32,42 @@ STRUCTURE(CacheShape) {
 STRUCTURE(RowsPush) {
     Dispatch dispatch;
     uint64_t source, target, forms[3];
-    uint64_t first_weight, second_weight; // a norm's scale and bias, or an embedding's matrices
+    uint64_t first_weight, second_weight; // a norm's vectors, an embedding's matrices, or sinks
     int32_t width, part_width, is_layer_norm, accumulate;
-    float epsilon, factor;
+    float epsilon, factor; // the second is also a gate's limit
     CacheShape cache;
+};
+
+STRUCTURE(ChoicesPush) {
+    Dispatch dispatch;
+    uint64_t source, target, forms[3], gates, routes, seats;
+    int32_t kernel, width, chosen_count, repeat_count, accumulate;
+    float limit;
+};
+
+STRUCTURE(RoutePush) {
+    Dispatch dispatch;
+    uint64_t logits, factors, routes, seats, groups;
+    int32_t expert_count, chosen_count, among_chosen, seats_row, block_seats, block_count;
+};
+
+// Constant of the delta rule: the head size.
+STRUCTURE(RecurrencePush) {
+    Dispatch dispatch;
+    uint64_t source, target, weight, bias, decays, gains;
+    int32_t key_head_count, value_head_count, head_size, pairs_halves;
+    int32_t first_strip, page_strip_count;
 };
 
 // Constants: the format, the tokens of a thread, and whether it is tiled. With cooperative
 // matrices: the format, the threads of a workgroup, M, N and K, and whether its loops stay rolled.
 STRUCTURE(MatmulPush) {
     Dispatch dispatch;
-    uint64_t tiles, source, bias, target;
-    int32_t row_count, slab_count, token_block_count;
+    uint64_t tiles, source, bias, target, groups;
+    int32_t row_count, slab_count, input_stride;
+    int32_t token_block_count, panel_block_count, panel_count;
     int32_t function, accumulate;
+    float limit;
 };
 
 STRUCTURE(StorePush) {
@@ -54,7 +81,7 @@ STRUCTURE(StorePush) {
 // Constants: the chunks of a head, the queries of a workgroup, and the bits of keys and values.
 STRUCTURE(AttentionPush) {
     Dispatch dispatch;
-    uint64_t queries, target, slots;
+    uint64_t queries, target, slots, sinks;
     float scale;
     int32_t most_tasks;
     CacheShape cache;

@@ -11,12 +11,18 @@ _Static_assert(FORMAT_BF16 == 2 && FORMAT_Q8_0 == 3 && FORMAT_Q4_K == 6 && FORMA
                    FUNCTION_SILU == 1 && SHORT_SPANS_END == 1024 && LONG_SPAN == 256 &&
                    FIT_CANDIDATES == 16 && FIT_GUIDE_WEIGHT == 32,
                "the shaders have the same numbers");
+_Static_assert(KERNEL_COMBINE == 8 && FUNCTION_CLAMPED_GATE == 5 && sizeof(GpuGroup) == 16 &&
+                   MAX_EXPERTS == 512 && MAX_CHOSEN_EXPERTS == 16 && TAP_COUNT == 4 &&
+                   STRIP_LANES == 16,
+               "and those of experts and recurrences");
 _Static_assert(sizeof(RowsPush) <= PUSH_BYTES, "the largest push constants fit");
 
 enum {
     MOST_UNTILED_ROWS = 32,
-    LEAST_WORK_PER_WEIGHT = 16, // reading a weight takes about as long as so many multiply-adds
-    FLOAT_WORK = 4,             // and one in floats as long as so many in bytes
+    MOST_UNTILED_SEATS = 16,     // of a busy expert
+    LEAST_WORK_PER_WEIGHT = 16,  // reading a weight takes about as long as so many multiply-adds
+    FLOAT_WORK = 4,              // and one in floats as long as so many in bytes
+    DELTA_WORK = 4 * FLOAT_WORK, // for a cell of the state
     LOGITS_PER_THREAD = 64,
     MOST_SAMPLE_THREADS = 1024,
 };
@@ -40,6 +46,11 @@ static CacheShape shape_of(const GpuCache *cache) {
                         cache_bits(layer->key_type), cache_bits(layer->value_type)};
 }
 
+static int rows_group_count(const GpuLaunch *launch) {
+    return launch->row_count *
+           DIVIDE_UP(launch->arguments.rows.width, GROUP_THREADS * THREAD_VALUES);
+}
+
 static Job rows_job(const GpuLaunch *launch) {
     const GpuRowsArguments *rows = &launch->arguments.rows;
     bool embeds = launch->kernel == KERNEL_EMBED;
@@ -50,21 +61,66 @@ static Job rows_job(const GpuLaunch *launch) {
                      .second_weight = embeds ? rows->positions.tiles : rows->bias,
                      .width = rows->width,
                      .is_layer_norm = rows->norm == NORM_LAYER,
-                     .part_width = rows->part_width,
+                     .part_width =
+                         launch->kernel == KERNEL_MULTIPLY ? rows->input_width : rows->part_width,
                      .accumulate = rows->accumulate,
                      .epsilon = rows->epsilon,
-                     .factor = rows->factor,
+                     .factor = embeds ? rows->factor : rows->limit,
                      .cache = shape_of(&rows->cache)};
     memcpy(push.forms, rows->forms, sizeof push.forms);
     return JOB(push, {SHADER_ROWS, {launch->kernel, rows->table.format, rows->positions.format}},
-               .group_count =
-                   launch->row_count * DIVIDE_UP(rows->width, GROUP_THREADS * THREAD_VALUES));
+               .group_count = rows_group_count(launch));
+}
+
+static Job choices_job(const GpuLaunch *launch) {
+    const GpuRowsArguments *rows = &launch->arguments.rows;
+    ChoicesPush push = {dispatch_of(launch),
+                        rows->input,
+                        rows->output,
+                        .gates = rows->gates,
+                        .routes = rows->grouping.routes,
+                        .seats = rows->grouping.seats,
+                        .kernel = launch->kernel,
+                        .width = rows->width,
+                        .chosen_count = rows->grouping.chosen_count,
+                        .repeat_count = rows->repeat_count,
+                        .accumulate = rows->accumulate,
+                        .limit = rows->limit};
+    memcpy(push.forms, rows->forms, sizeof push.forms);
+    return JOB(push, {SHADER_CHOICES}, .group_count = rows_group_count(launch));
+}
+
+// How a matmul divides its tokens, or its seats, among workgroups.
+typedef struct {
+    bool is_tiled;
+    int size, count;
+} TokenBlocks;
+
+static TokenBlocks token_blocks(const GpuGrouping *grouping, int row_count) {
+    bool is_tiled = grouping->groups
+                        ? grouping_busy_seat_count(grouping, row_count) > MOST_UNTILED_SEATS
+                        : row_count > MOST_UNTILED_ROWS;
+    int size = TILE_TOKENS * (is_tiled ? TILED_TILES : 1);
+    return (TokenBlocks){is_tiled, size,
+                         grouping->groups ? grouping_most_blocks(grouping, row_count, size)
+                                          : DIVIDE_UP(row_count, size)};
+}
+
+// Experts have few slabs, so a workgroup takes more panels while threads would lack a tile.
+static int untiled_panel_count(const GpuGrouping *grouping, int slab_count) {
+    int count = 1;
+    while (grouping->groups && count < UNTILED_MOST_PANELS &&
+           2 * count * slab_count <= GROUP_THREADS / 8)
+        count *= 2;
+    return count;
 }
 
 static Job product_job(const Abilities *can, const GpuLaunch *launch, const GpuProduct *product) {
     const GpuMatrix *matrix = &product->matrix;
+    const GpuGrouping *grouping = &launch->arguments.matmul.grouping;
     int row_count = launch->row_count;
-    bool is_tiled = row_count > MOST_UNTILED_ROWS;
+    TokenBlocks blocks = token_blocks(grouping, row_count);
+    bool is_tiled = blocks.is_tiled;
     bool is_float = format_is_float(matrix->format);
     PipelineKey key = {SHADER_MATMUL,
                        {matrix->format,
@@ -78,18 +134,75 @@ static Job product_job(const Abilities *can, const GpuLaunch *launch, const GpuP
                             {matrix->format, TILED_PANELS * (int)can->subgroup_size, shape[0],
                              shape[1], shape[2], can->is_rolled}};
     }
-    MatmulPush push = {
-        dispatch_of(launch), matrix->tiles,
-        product->input,      product->bias,
-        product->output,     matrix->row_count,
-        matrix->slab_count,  DIVIDE_UP(row_count, TILE_TOKENS * (is_tiled ? TILED_TILES : 1)),
-        product->function,   product->accumulate};
-    int panel_block_count = DIVIDE_UP(matrix->row_count, TILE_ROWS * (is_tiled ? TILED_PANELS : 1));
+    int panel_count = is_tiled ? TILED_PANELS : untiled_panel_count(grouping, matrix->slab_count);
+    MatmulPush push = {dispatch_of(launch),
+                       matrix->tiles,
+                       product->input,
+                       product->bias,
+                       product->output,
+                       grouping->groups,
+                       matrix->row_count,
+                       matrix->slab_count,
+                       product->input_stride,
+                       blocks.count,
+                       DIVIDE_UP(matrix->row_count, TILE_ROWS * panel_count),
+                       panel_count,
+                       product->function,
+                       product->accumulate,
+                       product->limit};
     double weight_count =
         (double)matrix->row_count * matrix->slab_count * tile_width(matrix->format);
-    return JOB(push, key, .group_count = panel_block_count * push.token_block_count,
-               .work = weight_count * MAX(row_count, LEAST_WORK_PER_WEIGHT) *
-                       (is_float ? FLOAT_WORK : 1));
+    int token_count = grouping->groups ? blocks.count * MAX(blocks.size, LEAST_WORK_PER_WEIGHT)
+                                       : MAX(row_count, LEAST_WORK_PER_WEIGHT);
+    return JOB(push, key, .group_count = push.panel_block_count * blocks.count,
+               .work = weight_count * token_count * (is_float ? FLOAT_WORK : 1));
+}
+
+static Job route_job(const GpuLaunch *launch) {
+    const GpuRouteArguments *route = &launch->arguments.route;
+    const GpuGrouping *grouping = &route->grouping;
+    TokenBlocks blocks = token_blocks(grouping, launch->row_count);
+    RoutePush push = {dispatch_of(launch),
+                      route->logits,
+                      route->factors,
+                      grouping->routes,
+                      grouping->seats,
+                      grouping->groups,
+                      grouping->expert_count,
+                      grouping->chosen_count,
+                      route->among_chosen,
+                      route->seats_row,
+                      blocks.size,
+                      blocks.count};
+    if (launch->kernel == KERNEL_GROUP) return JOB(push, {SHADER_GROUP}, .group_count = 1);
+    return JOB(push, {SHADER_ROUTE}, .group_count = launch->row_count);
+}
+
+static Job recurrence_job(const GpuLaunch *launch) {
+    const GpuRecurrenceArguments *recurrence = &launch->arguments.recurrence;
+    const Recurrence *shape = &recurrence->shape;
+    RecurrencePush push = {dispatch_of(launch),
+                           recurrence->input,
+                           recurrence->output,
+                           recurrence->weight,
+                           recurrence->bias,
+                           recurrence->decays,
+                           recurrence->gains,
+                           shape->key_head_count,
+                           shape->value_head_count,
+                           shape->head_size,
+                           recurrence->pairing == PAIRING_HALVES,
+                           recurrence->layer * layer_strip_count(shape),
+                           page_strip_count(shape, recurrence->page_bytes)};
+    if (launch->kernel == KERNEL_CONVOLVE) {
+        return JOB(push, {SHADER_CONVOLVE},
+                   .group_count =
+                       launch->row_count * DIVIDE_UP(recurrence_width(shape), 4 * GROUP_THREADS));
+    }
+    int channel_count = shape->value_head_count * shape->head_size;
+    return JOB(push, {SHADER_DELTA, {shape->head_size}},
+               .group_count = MIN(launch->row_count, DELTA_RUNS) * channel_count / DELTA_CHANNELS,
+               .work = (double)launch->row_count * channel_count * shape->head_size * DELTA_WORK);
 }
 
 static Job store_job(const GpuLaunch *launch) {
@@ -115,9 +228,9 @@ static Job store_job(const GpuLaunch *launch) {
 static Job attention_job(const GpuLaunch *launch, GpuLoad load) {
     const GpuAttentionArguments *attention = &launch->arguments.attention;
     const CacheLayer *layer = &attention->cache.layer;
-    AttentionPush push = {dispatch_of(launch),        attention->queries, attention->output,
-                          attention->slots,           attention->scale,   load.task_count,
-                          shape_of(&attention->cache)};
+    AttentionPush push = {dispatch_of(launch), attention->queries,         attention->output,
+                          attention->slots,    attention->sinks,           attention->scale,
+                          load.task_count,     shape_of(&attention->cache)};
     int query_count = layer->head_size > 256 ? 8 : 16; // what shared memory holds
     int task_queries = MIN(launch->row_count, TASK_ROWS) * layer->head_count / layer->kv_head_count;
     int part_count = DIVIDE_UP(layer->head_size, PART_CHANNELS);
@@ -159,6 +272,13 @@ int jobs_of_launch(const Abilities *can, const GpuLaunch *launch, GpuLoad load,
         for (; count < MATMUL_MOST_PRODUCTS && products[count].matrix.tiles; count++)
             jobs[count] = product_job(can, launch, &products[count]);
         return count;
+    case KERNEL_SEAT:
+    case KERNEL_EXPERT_GATE:
+    case KERNEL_COMBINE: *jobs = choices_job(launch); break;
+    case KERNEL_ROUTE:
+    case KERNEL_GROUP: *jobs = route_job(launch); break;
+    case KERNEL_CONVOLVE:
+    case KERNEL_DELTA: *jobs = recurrence_job(launch); break;
     case KERNEL_STORE: *jobs = store_job(launch); break;
     case KERNEL_ATTENTION: *jobs = attention_job(launch, load); break;
     case KERNEL_SAMPLE: *jobs = sample_job(can, launch); break;

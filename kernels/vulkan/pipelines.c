@@ -37,6 +37,11 @@ EMBED(store_0);
 EMBED(encode_0);
 EMBED(attention_1);
 EMBED(attention_0);
+EMBED(choices_0);
+EMBED(route_0);
+EMBED(group_0);
+EMBED(convolve_0);
+EMBED(delta_0);
 #if HAS_MATRICES
 EMBED(matrices_0);
 #endif
@@ -52,6 +57,11 @@ static Text shader_code(const Abilities *can, Shader shader) {
 #endif
     case SHADER_STORE: return CODE(store_0);
     case SHADER_ENCODE: return CODE(encode_0);
+    case SHADER_CHOICES: return CODE(choices_0);
+    case SHADER_ROUTE: return CODE(route_0);
+    case SHADER_GROUP: return CODE(group_0);
+    case SHADER_CONVOLVE: return CODE(convolve_0);
+    case SHADER_DELTA: return CODE(delta_0);
     default: return can->has_dot ? CODE(attention_1) : CODE(attention_0);
     }
 }

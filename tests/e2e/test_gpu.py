@@ -64,7 +64,7 @@ def test_chat_is_exact_and_agrees_with_the_cpu(build, emulator, tiny, tiny_serve
 
 # Each is switched on by a compute capability of its own, so that one build has both.
 PLANTED = {
-    "matmul.cuh": ("round * TURNS + turn;", "round * TURNS + turn + (emulated_capability == 86);"),
+    "matmul.cuh": ("turns() + turn;", "turns() + turn + (emulated_capability == 86);"),
     "attention.cuh": (
         "position < firsts[half]",
         "position + (emulated_capability == 89) < firsts[half]",

@@ -135,7 +135,7 @@ def test_ops_at_other_subgroup_sizes(build, lavapipe, width, without, abilities)
     assert description(build, **lavapipe | variables).endswith(abilities)
     # Attention has nothing of subgroups either, but it does have dot products.
     codes = "codes_match*|codes_are*" if "dot" in without else "codes*"
-    left_out = f"@(matmul_*|attention_matches*|{codes})"
+    left_out = f"@(matmul_*|attention_matches*|recurrence*|multiplication*|routes*|{codes})"
     check_passes(build / "tests/kernel/test_ops", "*", left_out, **lavapipe | variables)
 
 

@@ -254,6 +254,7 @@ void write(int query, int chunk, float largest, float total, vec2 sums) {
         if (channels.x == 0) slot.at[0] = largest, slot.at[1] = total;
         target = Floats(uint64_t(slot) + 4 * SLOT_HEADER_FLOATS);
     } else {
+        total = add_sink(push.sinks, head_of(query), largest, total);
         sums = vec2(attention_result(sums.x, total), attention_result(sums.y, total));
     }
     if (channels.x < push.cache.head_size) target.at[channels.x] = sums.x;

@@ -82,6 +82,13 @@ float blend(vec2 factors, float sum, float span_sum) {
     return blended;
 }
 
+// Once all spans are blended. A sink far above every score leaves nothing of the values.
+float add_sink(uint64_t sinks, int head, float largest, float total) {
+    if (sinks == 0) return total;
+    precise float more = total + exp2(min(Floats(sinks).at[head] * 1.44269504089 - largest, 100.0));
+    return more;
+}
+
 float attention_result(float sum, float total) {
     precise float result = sum / total;
     return result;

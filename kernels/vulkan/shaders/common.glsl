@@ -17,6 +17,10 @@ layout(push_constant, std430) uniform Pushed {
     PUSH push;
 };
 
+struct GpuGroup { // of kernels/gpu/grouping.h
+    int expert, first_seat, seat_count, first_block;
+};
+
 #define ARRAY_OF(Name, Type, alignment)                                                            \
     layout(buffer_reference, std430, buffer_reference_align = alignment) buffer Name {             \
         Type at[];                                                                                 \
@@ -31,6 +35,8 @@ ARRAY_OF(Steps, GpuStep, 4);
 ARRAY_OF(Rows, GpuRow, 4);
 ARRAY_OF(Outputs, GpuOutput, 8);
 ARRAY_OF(Tasks, GpuTask, 4);
+ARRAY_OF(Runs, GpuRun, 4);
+ARRAY_OF(Groups, GpuGroup, 16);
 
 #define DIVIDE_UP(value, divisor) (((value) + (divisor)-1) / (divisor))
 #define THREAD int(gl_LocalInvocationID.x)
@@ -40,6 +46,7 @@ ARRAY_OF(Tasks, GpuTask, 4);
 #define LARGEST_FLOAT uintBitsToFloat(0x7f7fffffu)
 
 const int PAGE_TOKENS = 16, CHUNK_QUADS = 32, SAMPLE_WORDS = 43;
+const int MAX_EXPERTS = 512, MAX_CHOSEN_EXPERTS = 16;
 
 // Of the rows, or the outputs, that this dispatch is about.
 int step_count() {
@@ -60,6 +67,10 @@ uint64_t float_row(uint64_t rows, int width, int row) {
 
 uint magnitude_bits(float value) {
     return floatBitsToUint(value) & 0x7fffffffu;
+}
+
+bool is_nan(float value) {
+    return magnitude_bits(value) > 0x7f800000u;
 }
 
 // 127 / largest as the CPU rounds it. A GPU's division may be some bits off, which would change

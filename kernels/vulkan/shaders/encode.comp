@@ -158,6 +158,7 @@ void main() {
     position = row.position;
     if (THREAD == 0) spoiled = 0;
     prepare_queries(index, head);
+    if (push.keys == 0) return;
     load(head_in(push.keys, push.cache.kv_head_count, index, head), 1, push.frequency_count, 0);
     load(head_in(push.values, push.cache.kv_head_count, index, head), 1, 0, SIZE);
     mix_heads(push.cache.key_bits, 0, SIZE, SIZE & -SIZE);

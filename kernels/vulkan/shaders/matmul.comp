@@ -2,8 +2,8 @@
 // Matmul with dot products. A thread has rows g and g + 8 of a whole tile, so no sum crosses
 // threads, and multiplies them with TOKENS tokens.
 //
-// For few tokens a workgroup has one panel: its threads take 16 slabs at a time, and their terms
-// are added in order. Tiled, it has several panels and tiles of tokens, and stages the input.
+// For few tokens a workgroup's threads take 16 tiles at a time, of one panel or a few, and their
+// terms are added in order. Tiled, it has several panels and tiles of tokens, and stages the input.
 #define PUSH MatmulPush
 #include "common.glsl"
 #include "dot.glsl"
@@ -19,6 +19,7 @@ const int TURNS = GROUP_THREADS / 8;
 
 shared uvec4 staged[IS_TILED * TILED_TILES * INPUT_QUADS + 1];
 shared float waiting[(1 - IS_TILED) * TURNS * TOKENS * 16 + 1];
+shared float panel_sums[(1 - IS_TILED) * UNTILED_MOST_PANELS * TOKENS * 16 + 1];
 
 Quads own_input;
 int own_staged;
@@ -116,31 +117,37 @@ void multiply(int panel, int slab) {
     }
 }
 
-void compute_panel(int panel, int first_token) {
-    int turn = THREAD / 8;
-    float sum = 0; // of row THREAD % 16, for token THREAD / 16
-    for (int first = 0; first < push.slab_count; first += TURNS) {
-        if (first + turn < push.slab_count) {
+// Sum i is of panel i / (16 * TOKENS), token i / 16 % TOKENS and row i % 16.
+void compute_panels() {
+    int panel = first_panel + THREAD / 8 % push.panel_count, turn = THREAD / 8 / push.panel_count;
+    int turn_count = TURNS / push.panel_count, sum_count = push.panel_count * TOKENS * 16;
+    for (int first = 0; first < push.slab_count; first += turn_count) {
+        if (first + turn < push.slab_count && 16 * panel < end_row) {
             own_input = input_tile(first_token, first + turn);
             multiply(panel, first + turn);
             [[unroll]] for (int i = 0; i < 2 * TOKENS; i++) {
-                waiting[turn * TOKENS * 16 + 8 * i + THREAD % 8] = terms[i / 2][i % 2];
+                waiting[THREAD / 8 * TOKENS * 16 + 8 * i + THREAD % 8] = terms[i / 2][i % 2];
             }
         }
         barrier();
-        for (int i = 0; THREAD < TOKENS * 16 && i < min(TURNS, push.slab_count - first); i++) {
-            sum = sum_add(sum, waiting[i * TOKENS * 16 + THREAD]);
+        for (int i = THREAD; i < sum_count; i += GROUP_THREADS) {
+            float sum = first == 0 ? 0 : panel_sums[i];
+            for (int k = 0; k < min(turn_count, push.slab_count - first); k++)
+                sum = sum_add(sum, waiting[k * sum_count + i]);
+            panel_sums[i] = sum;
         }
         barrier();
     }
-    if (THREAD < TOKENS * 16)
-        product_write(16 * panel + THREAD % 16, first_token + THREAD / 16, sum);
+    for (int i = THREAD; i < sum_count; i += GROUP_THREADS) {
+        product_write(16 * (first_panel + i / (16 * TOKENS)) + i % 16,
+                      first_token + i / 16 % TOKENS, panel_sums[i]);
+    }
 }
 
-void compute_tiled(int first_panel, int first_token) {
+void compute_tiled() {
     int panel = first_panel + THREAD / 8 % TILED_PANELS, tile = THREAD / (8 * TILED_PANELS);
     int token = first_token + 8 * tile;
-    bool has_tokens = token < step_count();
+    bool has_tokens = token < end_token;
     own_staged = tile * INPUT_QUADS;
     vec2 sums[TOKENS];
     [[unroll]] for (int i = 0; i < TOKENS; i++) sums[i] = vec2(0);
@@ -151,7 +158,7 @@ void compute_tiled(int first_panel, int first_token) {
                 staged[own_staged + i] = input_tile(token, slab).at[i];
         }
         barrier();
-        if (has_tokens && 16 * panel < push.row_count) {
+        if (has_tokens && 16 * panel < end_row) {
             multiply(panel, slab);
             [[unroll]] for (int i = 0; i < TOKENS; i++) {
                 sums[i] = vec2(sum_add(sums[i].x, terms[i].x), sum_add(sums[i].y, terms[i].y));
@@ -171,15 +178,11 @@ void compute_tiled(int first_panel, int first_token) {
     }
 }
 
-// Workgroups that read the same weights are neighbours.
 void main() {
-    int token_block = WORKGROUP % push.token_block_count,
-        panel_block = WORKGROUP / push.token_block_count;
-    int first_token = token_block * 8 * (IS_TILED != 0 ? TILED_TILES : 1);
-    if (first_token >= step_count()) return;
+    if (!locate_block(8 * (IS_TILED != 0 ? TILED_TILES : 1))) return;
     if (IS_TILED != 0) {
-        compute_tiled(panel_block * TILED_PANELS, first_token);
+        compute_tiled();
     } else {
-        compute_panel(panel_block, first_token);
+        compute_panels();
     }
 }

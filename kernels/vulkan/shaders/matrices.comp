@@ -41,10 +41,8 @@ shared vec2 slab_scales[ROWS];
 
 #define Sums coopmat<int, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator>
 
-int first_panel, first_token;
-
 bool has_panel(int panel) {
-    return 16 * (first_panel + panel) < push.row_count;
+    return 16 * (first_panel + panel) < end_row;
 }
 
 Quads own_tile(int panel, int slab) {
@@ -65,7 +63,7 @@ void stage_scales(int slab) {
     }
     for (int i = THREAD; i < 9 * TOKENS; i += THREADS) {
         int token = i % TOKENS, word = INPUT_GROUP_WORDS + i / TOKENS * 8 + token % 8;
-        if (first_token + token >= step_count()) continue;
+        if (first_token + token >= end_token) continue;
         of_inputs[i / TOKENS][token] =
             Floats(uint64_t(input_tile(first_token + token, slab))).at[word];
     }
@@ -81,7 +79,7 @@ void stage_pair(int slab, int pair) {
             levels[row * LEVELS_STRIDE + place + i % 4] = groups[word / 4][word % 4];
         }
     }
-    for (int i = THREAD; i < 4 * TOKENS && first_token + i / 4 < step_count(); i += THREADS) {
+    for (int i = THREAD; i < 4 * TOKENS && first_token + i / 4 < end_token; i += THREADS) {
         uvec4 quad = input_tile(first_token + i / 4, slab).at[pair * CHUNK_QUADS + i % 32];
         [[unroll]] for (int step = 0; step < 4; step++)
             codes[i / 4 * CODES_STRIDE + 4 * step + i % 4] = quad[step];
@@ -120,9 +118,7 @@ float finish_term(int total, int row, int token) {
 #define TOKEN(m, i) (FIRST_TOKEN(m) + places[i] % N)
 
 void main() {
-    first_panel = WORKGROUP / push.token_block_count * TILED_PANELS;
-    first_token = WORKGROUP % push.token_block_count * TOKENS;
-    if (first_token >= step_count()) return;
+    if (!locate_block(TOKENS)) return;
     Sums places, totals[DOWN * ACROSS], results[DOWN * ACROSS];
     for (int i = THREAD; i < M * N; i += THREADS) codes[i] = i;
     for (int i = THREAD; FORMAT == Q6_K && i < ROWS * LEVELS_STRIDE; i += THREADS) levels[i] = 0;

@@ -21,6 +21,7 @@ void main() {
     int head = item / pair_count, pair = item % pair_count;
     bool turns = pair < push.frequency_count, is_query = head < push.cache.head_count;
     ivec2 channels = pair_channels(pair, push.frequency_count);
+    if (!is_query && push.keys == 0) return;
     if (!is_query) head -= push.cache.head_count;
     Floats source = is_query ? head_in(push.queries, push.cache.head_count, index, head)
                              : head_in(push.keys, push.cache.kv_head_count, index, head);

@@ -1,0 +1,136 @@
+// All of a mixture of experts but its matmuls: choosing, seating, and the rows on either side.
+// kernels/gpu/grouping.h has the terms.
+#pragma once
+
+#include "kernels/cuda/rows.cuh"
+
+// ---- Choosing: a warp has a row ----
+
+// Larger for the expert that is chosen earlier, and never 0.
+DEVICE uint64_t expert_key(float logit, int expert) {
+    uint32_t bits = __float_as_uint(fmaxf(logit, -INFINITY) + 0.0f); // no NaN, and one zero
+    return (uint64_t)(bits >> 31 ? ~bits : bits | 0x80000000u) << 32 | ~(uint32_t)expert;
+}
+
+DEVICE void route_rows(const GpuArguments &arguments) {
+    enum { OWN = MAX_EXPERTS / LANES };
+    const GpuRouteArguments &route = arguments.route;
+    const GpuGrouping &grouping = route.grouping;
+    int row = (int)blockIdx.x, row_count = Step(arguments).count, rank = lane_index();
+    await_earlier_kernels();
+    if (row >= row_count) return;
+
+    const float *logits = float_row(route.logits, grouping.expert_count, row);
+    float own[OWN];
+    uint64_t keys[OWN], last = UINT64_MAX;
+    UNROLLED for (int i = 0; i < OWN; i++) {
+        int index = i * LANES + lane_index();
+        own[i] = index < grouping.expert_count ? logits[index] : -INFINITY;
+        keys[i] = index < grouping.expert_count ? expert_key(own[i], index) : 0;
+    }
+    int expert = 0;
+    ROLLED for (int turn = 0; turn < grouping.chosen_count; turn++) {
+        uint64_t best = 0;
+        UNROLLED for (int i = 0; i < OWN; i++) {
+            if (i % 4 == 0 && i * LANES >= grouping.expert_count) break;
+            if (keys[i] < last && keys[i] > best) best = keys[i];
+        }
+        last = lanes_reduce<LANES>(best, Most());
+        if (turn == rank) expert = (int)~(uint32_t)last;
+    }
+
+    float logit = logits[expert], largest = __shfl_sync(ALL_LANES, logit, 0), total = 0;
+    UNROLLED for (int i = 0; i < OWN; i++) { // times 0, which keeps a NaN
+        total += expf(own[i] - largest) * (keys[i] >= last || !route.among_chosen ? 1.0f : 0.0f);
+    }
+    float share = expf(logit - largest) / lanes_reduce<LANES>(total, Sum());
+    if (rank >= grouping.chosen_count) return;
+    float *routes = float_row(grouping.routes, 2 * grouping.chosen_count, row);
+    routes[rank] = (float)expert;
+    routes[grouping.chosen_count + rank] =
+        route.factors ? share * global<const float>(route.factors)[expert] : share;
+    if (!route.seats_row) return;
+    global<int>(grouping.seats)[rank] = rank * TILE_TOKENS;
+    global<GpuGroup>(grouping.groups)[rank] = {expert, rank * TILE_TOKENS, 1, rank};
+}
+
+// ---- Seating: one block, with a thread for each expert ----
+
+DEVICE void group_rows(const GpuArguments &arguments) {
+    const GpuRouteArguments &route = arguments.route;
+    const GpuGrouping &grouping = route.grouping;
+    GroupShared &memory = *shared_memory<GroupShared>();
+    int expert = (int)threadIdx.x, choice_count = Step(arguments).count * grouping.chosen_count;
+    auto counter_of = [&](int choice) {
+        const float *routes =
+            float_row(grouping.routes, 2 * grouping.chosen_count, choice / grouping.chosen_count);
+        return &memory.counters[(int)routes[choice % grouping.chosen_count]];
+    };
+    memory.counters[expert] = 0;
+    if (expert == 0) memory.seat_count = memory.block_count = 0;
+    await_earlier_kernels();
+    __syncthreads();
+    for (int choice = expert; choice < choice_count; choice += (int)blockDim.x)
+        atomicAdd(counter_of(choice), 1);
+    __syncthreads();
+
+    GpuGroup *groups = global<GpuGroup>(grouping.groups);
+    if (int count = (int)memory.counters[expert]) {
+        int block_count = DIVIDE_UP(count, route.block_seats);
+        GpuGroup group = {expert, (int)atomicAdd(&memory.seat_count, ROUND_UP(count, TILE_TOKENS)),
+                          count, (int)atomicAdd(&memory.block_count, block_count)};
+        ROLLED for (int i = 0; i < block_count; i++) groups[group.first_block + i] = group;
+        memory.counters[expert] = group.first_seat;
+    }
+    __syncthreads();
+    for (int choice = expert; choice < choice_count; choice += (int)blockDim.x)
+        global<uint32_t>(grouping.seats)[choice] = atomicAdd(counter_of(choice), 1);
+    ROLLED for (int i = (int)memory.block_count + expert; i < route.block_count;
+                i += (int)blockDim.x) groups[i] = {};
+}
+
+// ---- Rows ----
+
+// As make_rows, where a row is a choice and its forms go to its seat.
+template <class Fill> DEVICE void make_choices(const GpuArguments &arguments, Fill fill) {
+    const GpuRowsArguments &rows = arguments.rows;
+    int choice_count = Step(arguments).count * rows.grouping.chosen_count;
+    Piece piece(rows);
+    await_earlier_kernels();
+    if (piece.row >= choice_count) return;
+    piece.seat = global<const int>(rows.grouping.seats)[piece.row];
+    fill(rows, piece);
+    piece.round();
+}
+
+DEVICE void fill_seated(const GpuRowsArguments &rows, Piece &piece) {
+    piece.load(float_row(rows.input, rows.width, piece.row / rows.repeat_count), piece.values);
+}
+
+DEVICE void fill_expert_gated(const GpuRowsArguments &rows, Piece &piece) {
+    piece.load_gated(rows.gates, piece.seat);
+    piece.store();
+}
+
+DEVICE bool fill_combined(const Step &step, const GpuRowsArguments &rows, Piece &piece) {
+    int count = rows.grouping.chosen_count, rank = MIN(lane_index(), count - 1);
+    int seat = global<const int>(rows.grouping.seats)[piece.row * count + rank];
+    float share = float_row(rows.grouping.routes, 2 * count, piece.row)[count + rank];
+    if (rows.accumulate) fill_from_output(step, rows, piece);
+    enum { BATCH = 4 }; // loads that are in flight together
+    ROLLED for (int first = 0; first < count; first += BATCH) {
+        float products[BATCH][LANE_VALUES] = {};
+        UNROLLED for (int k = 0; k < BATCH; k++) {
+            piece.load(float_row(rows.input, rows.width, __shfl_sync(ALL_LANES, seat, first + k)),
+                       products[k]);
+        }
+        UNROLLED for (int k = 0; k < BATCH; k++) {
+            float factor = __shfl_sync(ALL_LANES, share, first + k);
+            UNROLLED for (int i = 0; i < LANE_VALUES; i++) {
+                if (first + k < count)
+                    piece.values[i] = fmaf(products[k][i], factor, piece.values[i]);
+            }
+        }
+    }
+    return true;
+}

@@ -1,0 +1,43 @@
+#version 460
+// The rows on either side of the experts' matmuls: a choice's input, its gate, and the sum of a
+// row's choices. kernels/gpu/grouping.h has the terms.
+#define PUSH ChoicesPush
+#define THREADS GROUP_THREADS
+#include "common.glsl"
+#include "functions.glsl"
+#include "pieces.glsl"
+
+layout(local_size_x = GROUP_THREADS) in;
+
+const int SEAT = 6, EXPERT_GATE = 7, COMBINE = 8;
+
+int seat_of(int choice) {
+    return int(Words(push.seats).at[choice]);
+}
+
+mat2x4 combine() {
+    Floats routes = Floats(float_row(push.routes, 2 * push.chosen_count, row));
+    precise mat2x4 sums = push.accumulate != 0 ? load(own_row()) : mat2x4(0);
+    for (int rank = 0; rank < push.chosen_count; rank++) {
+        sums += load(float_row(push.source, push.width, seat_of(row * push.chosen_count + rank))) *
+                routes.at[push.chosen_count + rank];
+    }
+    return sums;
+}
+
+void main() {
+    locate_piece();
+    if (row >= step_count() * (push.kernel == COMBINE ? 1 : push.chosen_count)) return;
+    int seat = push.kernel == COMBINE ? row : seat_of(row);
+    mat2x4 values;
+    if (push.kernel == COMBINE) {
+        values = combine();
+    } else {
+        values = load(float_row(push.source, push.width,
+                                push.kernel == SEAT ? row / push.repeat_count : seat));
+        if (push.kernel == EXPERT_GATE)
+            values = gated(load(float_row(push.gates, push.width, seat)), values, push.limit);
+    }
+    if (push.kernel != SEAT) store(values);
+    write_forms(values, seat);
+}

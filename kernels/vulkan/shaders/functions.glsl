@@ -1,0 +1,37 @@
+// The functions of kernels/program.h, all through the logistic function: (1 + tanh y) / 2 is that
+// of 2y. Vulkan's own min and max may drop a NaN.
+#ifndef FUNCTIONS_GLSL
+#define FUNCTIONS_GLSL
+
+#include "common.glsl"
+
+const int NO_FUNCTION = 0, SILU = 1, GELU_TANH = 2, SIGMOID = 3, SOFT_CAP = 4, CLAMPED_GATE = 5;
+
+// Dividing by more than 2^126 is undefined.
+float times_logistic(float factor, float power) {
+    precise float result = factor / (1 + exp(min(-power, 80.0)));
+    return is_nan(power) ? power : result;
+}
+
+float function_apply(int function, float limit, float x) {
+    if (function == CLAMPED_GATE && !is_nan(x)) x = min(x, limit);
+    precise float power = x * (function == GELU_TANH      ? x * x * 0.0713548163 + 1.5957691216
+                               : function == SOFT_CAP     ? 2 / limit
+                               : function == CLAMPED_GATE ? 1.702
+                                                          : 1);
+    float factor = function == SOFT_CAP ? 2 * limit : function == SIGMOID ? 1 : x;
+    precise float result = times_logistic(factor, power) - (function == SOFT_CAP ? limit : 0);
+    return result;
+}
+
+// `limit` is 0 unless the gate is clamped.
+mat2x4 gated(mat2x4 gates, mat2x4 factors, float limit) {
+    [[unroll]] for (int i = 0; i < 8; i++) {
+        float x = factors[i / 4][i % 4];
+        if (limit != 0 && !is_nan(x)) factors[i / 4][i % 4] = clamp(x, -limit, limit) + 1;
+    }
+    precise mat2x4 products = matrixCompMult(gates, factors);
+    return products;
+}
+
+#endif
