@@ -59,7 +59,8 @@ typedef struct {
     int32_t vocabulary_size;
     uint64_t parameter_count, weight_bytes, work_bytes;
     size_t page_count, page_bytes;
-    double kv_bits; // for each key or value, on average
+    size_t least_page_count; // for one longest sequence
+    double kv_bits;          // for each key or value, on average
     int place;
     uint64_t place_bytes;  // what all models may use there
     uint64_t shared_bytes; // what it was planned to share of that, with `sharer_count - 1` others

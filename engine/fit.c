@@ -113,6 +113,7 @@ bool fit_choose(const Model *model, const Device *device, const EngineOptions *o
     capacity->state_page_count = state_page_count(&model->program.recurrence, info->page_bytes);
     fit_find_place(info, device, options);
     if (!fit_choose_pool(info, &model->program, capacity, options, error)) return false;
+    info->least_page_count = scheduler_least_pages(&model->program, capacity, info->context_size);
     capacity->context_size = info->context_size;
     capacity->page_count = (int)info->page_count;
     return true;

@@ -26,6 +26,8 @@ enum { VOCABULARY = 333, PROMPTS = 5, LONGEST_PROMPT = 270, ANSWER = 36, CONTEXT
 
 // Past one span of attention, with ragged panels, and with the heads sharing KV heads.
 static const Shape SHAPE = {2, 256, 512, 4, 2, 64, VOCABULARY, CONTEXT, .tied = true};
+// With experts, and with a recurrent state of many pages.
+static const Shape HYBRID = {4, 256, 256, 4, 2, 64, VOCABULARY, CONTEXT, true, 5, 2, 2, 8, 32};
 static const int PROMPT_SIZES[PROMPTS] = {LONGEST_PROMPT, 1, 33, 240, 16};
 
 typedef struct {
@@ -121,7 +123,8 @@ static uint64_t answer(Setup setup, int prompt, Request request, size_t *cached_
 typedef struct {
     const char *device, *format;
     CacheChoice cache;
-    size_t page_bytes;
+    const Shape *shape;
+    size_t smallest_pool_bytes;
     uint64_t hashes[PROMPTS];
 } Baseline;
 
@@ -136,32 +139,36 @@ static Setup setup_open_baseline(const Baseline *baseline, int thread_count,
                                  EngineOptions options) {
     options.device = baseline->device;
     options.cache = baseline->cache;
-    return setup_open(baseline->format, thread_count, options);
+    return setup_open_shape(baseline->shape, baseline->format, thread_count, options);
 }
 
-static void add_baseline(const char *device, const char *format, CacheChoice cache) {
+static void add_baseline(const char *device, const char *format, CacheChoice cache,
+                         const Shape *shape) {
     Baseline *baseline = &baselines[baseline_count++];
-    *baseline = (Baseline){device, format, cache};
+    *baseline = (Baseline){device, format, cache, shape};
     Setup setup = setup_open_baseline(baseline, 1, (EngineOptions){.no_prefix_cache = true});
     for (int i = 0; i < PROMPTS; i++) baseline->hashes[i] = answer(setup, i, (Request){0}, NULL);
-    baseline->page_bytes = engine_info(setup.engine)->page_bytes;
+    const EngineInfo *info = engine_info(setup.engine);
+    baseline->smallest_pool_bytes = info->page_bytes * info->least_page_count;
     setup_close(setup);
 }
 
-// Where one baseline has to do, PAGODA_TEST_KV_LAYERS may give it types.
+// Where one baseline has to do, PAGODA_TEST_KV_LAYERS may give it types, and PAGODA_TEST_HYBRID
+// the other shape.
 static int find_baselines(void **state) {
     (void)state;
     DeviceEntry entry;
     for (int i = 0; devices_next(&i, &entry);) {
-        add_baseline(entry.name, "Q4_K_M",
-                     (CacheChoice){.layers = getenv("PAGODA_TEST_KV_LAYERS")});
+        add_baseline(entry.name, "Q4_K_M", (CacheChoice){.layers = getenv("PAGODA_TEST_KV_LAYERS")},
+                     getenv("PAGODA_TEST_HYBRID") ? &HYBRID : &SHAPE);
         if (IS_SANITIZED || device_is_emulated(&entry)) return 0;
-        add_baseline(entry.name, "Q4_K_M", MIXED_CACHES[i % 2]);
+        add_baseline(entry.name, "Q4_K_M", MIXED_CACHES[i % 2], &SHAPE);
     }
-    add_baseline(baselines[0].device, "Q8_0", (CacheChoice){0});
-    add_baseline(baselines[0].device, "BF16", (CacheChoice){0});
+    add_baseline(baselines[0].device, "Q8_0", (CacheChoice){0}, &SHAPE);
+    add_baseline(baselines[0].device, "BF16", (CacheChoice){0}, &SHAPE);
+    add_baseline(baselines[0].device, "Q4_K_M", (CacheChoice){0}, &HYBRID);
     for (CacheType type = CACHE_Q8; type < CACHE_TYPE_COUNT; type++)
-        add_baseline(baselines[0].device, "Q4_K_M", (CacheChoice){CACHE_TYPE_NAMES[type]});
+        add_baseline(baselines[0].device, "Q4_K_M", (CacheChoice){CACHE_TYPE_NAMES[type]}, &SHAPE);
     return 0;
 }
 
@@ -220,15 +227,24 @@ static void logits_are_the_same_at_any_thread_count(void **state) {
     }
 }
 
+// What prompt 3 finds of prompt 0, which has left no recurrent state where they part.
+static size_t common_count(const Baseline *baseline) {
+    return baseline->shape == &HYBRID ? 0 : 96;
+}
+
 static void logits_are_the_same_from_the_cache(void **state) {
     (void)state;
     FOR_BASELINES (baseline) {
         Setup setup = setup_open_baseline(baseline, 1, (EngineOptions){0});
-        static const struct {
+        const struct {
             int prompt;
             const char *salt;
             size_t cached_count;
-        } turns[] = {{0, "", 0}, {0, "", 256}, {3, "", 96}, {3, "", 224}, {3, "other", 0}};
+        } turns[] = {{0, "", 0},
+                     {0, "", 256},
+                     {3, "", common_count(baseline)},
+                     {3, "", 224},
+                     {3, "other", 0}};
         for (size_t i = 0; i < COUNT_OF(turns); i++) {
             size_t cached_count;
             Request request = {.cache_salt = text_of(turns[i].salt)};
@@ -242,14 +258,10 @@ static void logits_are_the_same_from_the_cache(void **state) {
     }
 }
 
-static size_t smallest_pool_bytes(const Baseline *baseline) {
-    return baseline->page_bytes * (CONTEXT / PAGE_TOKENS);
-}
-
 static void logits_are_the_same_after_preemption(void **state) {
     (void)state;
     FOR_BASELINES (baseline) {
-        EngineOptions options = {.kv_memory_bytes = smallest_pool_bytes(baseline)};
+        EngineOptions options = {.kv_memory_bytes = baseline->smallest_pool_bytes};
         assert_true(check_together(baseline, 1, options).preemption_count > 0);
     }
 }
@@ -277,10 +289,10 @@ static void logits_are_the_same_after_eviction_and_sleep(void **state) {
     Store *store = store_in(NULL); // shared, so each baseline also meets the others' pages
     for (size_t i = baseline_count - MIN(baseline_count, 5); i < baseline_count; i++) {
         const Baseline *baseline = &baselines[i];
-        EngineOptions options = {.kv_memory_bytes = smallest_pool_bytes(baseline), .store = store};
+        EngineOptions options = {.kv_memory_bytes = baseline->smallest_pool_bytes, .store = store};
         Setup setup = setup_open_baseline(baseline, 1, options);
         check_answer(setup, baseline, 0, 0);
-        check_answer(setup, baseline, 3, 96);
+        check_answer(setup, baseline, 3, common_count(baseline));
         check_answer(setup, baseline, 0, 256);
         for (SleepLevel level = SLEEP_KEEP_WEIGHTS; level <= SLEEP_FREE_WEIGHTS; level++) {
             engine_sleep(setup.engine, level);
