@@ -159,7 +159,10 @@ void matmul_of_experts_takes_any_load(void **state) {
         {FORMAT_Q8_0, 64, 2, 41, 32, 80, true, {9, 1}},
         {FORMAT_Q8_0, MAX_EXPERTS, 10, 9, 32, 16, .cuts = {1}},
         {FORMAT_Q8_0, 16, MAX_CHOSEN_EXPERTS, 5, 96, 16, .cuts = {1}},
-        {FORMAT_Q8_0, 4, 3, 5, 2880, 48, .cuts = {1}},
+        {FORMAT_Q8_0, 4, 3, 5, 2880, 16, .cuts = {1}},
+        // So few blocks that a GPU's have several panels, and several warps for each.
+        {FORMAT_Q8_0, 1, 1, 9, 1312, 48, .cuts = {1}},
+        {FORMAT_Q8_0, 1, 1, 9, 1312, 80, .cuts = {1}},
         {FORMAT_F16, 2, 1, 5, 17 * 64, 16, .cuts = {1}}, // more slabs than a GPU takes at once
     };
     for (size_t i = 0; i < 2 * COUNT_OF(tests); i++)
