@@ -150,11 +150,13 @@ def test_gpu_check_writes_one_report(build, emulator, sanitized, tmp_path):
     command = [tmp_path / "check", tmp_path / "report"]
     result = subprocess.run(
         command,
-        env=environment(**emulator, BENCH=bench, DEPTH="16", DEVICES="cuda:0"),
+        env=environment(**emulator, BENCH=bench, DEPTH="16", DEVICES="cuda:0", SHAPES="0B"),
         capture_output=True,
     )
     report, summary = (tmp_path / "report").read_text().split("==== summary ====\n")
     verdicts = {line[7:34].strip(): line.split()[-1] for line in summary.splitlines()}
     assert result.returncode == 1 and verdicts["exactness"] == "FAILED"
     assert verdicts["speed"] == verdicts["profile"] == verdicts["q4 at depth"] == "passed"
+    # No real shape is small enough for the emulator.
+    assert verdicts["0B profile"] == "FAILED" and "30B-A3B" in report.split("0B speed")[1]
     assert "gated matmul" in report and "cuda:0" in report
