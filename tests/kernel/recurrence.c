@@ -158,7 +158,7 @@ static void check_recurrence(const RecurrenceCase *test) {
     const int32_t *tokens = rig_counting(rig, length);
     Run start = {tokens, length, .causal = true, .pages = {tokens}}; // no op uses those pages
 
-    States states[RIG_MOST_DEVICES];
+    States states[RIG_MOST_DEVICES] = {0};
     for (int i = 0; i < rig->device_count; i++) {
         states[i] = states_of(&bench, i, &capacity);
         Run whole = start;
@@ -171,7 +171,7 @@ static void check_recurrence(const RecurrenceCase *test) {
         const float *expected[MOST_RESULTS] = {0};
         for (int k = 0; k < bench.result_count; k++)
             expected[k] = rig_read(rig, i, bench.results[k], length);
-        Run sequences[MOST_SEQUENCES];
+        Run sequences[MOST_SEQUENCES] = {0};
         for (int k = 0; k < test->sequence_count; k++) sequences[k] = start;
         for (int step = 0; run_step(&bench, i, &states[i], sequences, step, expected);) step++;
     }
