@@ -151,8 +151,7 @@ static void decode_by_table(const float *restrict table, float scale,
 
 static void decode_mxfp4(const void *restrict source, float *restrict values) {
     const BlockMXFP4 *block = source;
-    uint32_t exponent = block->exponent;
-    float scale = float_from_bits(exponent < 2 ? 0x200000u << exponent : (exponent - 1) << 23);
+    float scale = float_from_bits(mxfp4_scale_bits(block->exponent));
     decode_by_table(MXFP4_TABLE, scale, block->nibbles, values);
 }
 

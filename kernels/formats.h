@@ -69,6 +69,11 @@ SHARED CONSTANT bool format_has_table(Format format) {
     return format == FORMAT_MXFP4 || format == FORMAT_IQ4_NL || format == FORMAT_IQ4_XS;
 }
 
+// The bits of the float 2^(exponent - 128).
+SHARED uint32_t mxfp4_scale_bits(uint32_t exponent) {
+    return exponent < 2 ? 0x200000u << exponent : (exponent - 1) << 23;
+}
+
 static inline bool format_has_encoder(Format format) {
     return format <= FORMAT_Q6_K;
 }

@@ -146,7 +146,14 @@ template <int TILES> struct MatmulBlock {
         case FORMAT_Q5_0: return sum_with<GroupTile<FORMAT_Q5_0>>();
         case FORMAT_Q4_K: return sum_with<MinimumTile<FORMAT_Q4_K>>();
         case FORMAT_Q5_K: return sum_with<MinimumTile<FORMAT_Q5_K>>();
-        case FORMAT_Q6_K: return sum_with<StepTile>();
+        case FORMAT_Q6_K: return sum_with<StepTile<FORMAT_Q6_K>>();
+        case FORMAT_MXFP4: return sum_with<GroupTile<FORMAT_MXFP4>>();
+        case FORMAT_Q4_1: return sum_with<GroupTile<FORMAT_Q4_1>>();
+        case FORMAT_Q5_1: return sum_with<GroupTile<FORMAT_Q5_1>>();
+        case FORMAT_IQ4_NL: return sum_with<GroupTile<FORMAT_IQ4_NL>>();
+        case FORMAT_IQ4_XS: return sum_with<StepTile<FORMAT_IQ4_XS>>();
+        case FORMAT_Q2_K: return sum_with<ScaledLevelTile>();
+        case FORMAT_Q3_K: return sum_with<StepTile<FORMAT_Q3_K>>();
         default: return sum_with<FloatTile>();
         }
     }

@@ -108,6 +108,15 @@ DEVICE uint4 load_streaming(const void *from) {
     return value;
 }
 
+// The same for 8 bytes, with zeroes after them.
+DEVICE uint4 load_streaming_pair(const void *from) {
+    uint4 value = {};
+    asm volatile("ld.global.nc.L1::no_allocate.v2.u32 {%0, %1}, [%2];"
+                 : "=r"(value.x), "=r"(value.y)
+                 : "l"(__cvta_generic_to_global(from)));
+    return value;
+}
+
 DEVICE void prefetch_line(const void *address) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)));
 }
@@ -125,6 +134,13 @@ DEVICE void await_earlier_kernels() {
 // Each nibble of `picks` chooses a byte of the word, or zero from 4 on; with 8 added, its sign.
 DEVICE uint32_t permute_bytes(uint32_t word, uint32_t picks) {
     asm("prmt.b32 %0, %0, 0, %1;" : "+r"(word) : "r"(picks));
+    return word;
+}
+
+// Each of the four low nibbles of `picks`, which are below 8, chooses a byte of the two words.
+DEVICE uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t picks) {
+    uint32_t word;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(word) : "r"(low), "r"(high), "r"(picks));
     return word;
 }
 

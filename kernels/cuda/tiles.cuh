@@ -14,13 +14,33 @@ DEVICE const uint8_t *matrix_tile(const GpuMatrix &matrix, int panel, int slab) 
 
 // Four levels, from the same word of their group's two chunks.
 DEVICE uint32_t levels_join(int bits, int group, uint32_t top, uint32_t rest) {
-    if (bits == 8) return top;
-    uint32_t levels = top << group % 2 * 4 & 0xf0f0f0f0u;
-    if (bits == 4) return levels;
     int distance = 8 - bits - level_rest_shift(bits, group);
     rest = distance >= 0 ? rest << distance : rest >> -distance;
-    return levels | (rest & (bits == 5 ? 0x08080808u : 0x0c0c0c0cu));
+    return (top << level_top_shift(bits, group) & level_top_mask(bits)) |
+           (rest & level_rest_mask(bits) << (8 - bits));
 }
+
+constexpr uint32_t table_word(bool is_mxfp4, int index) {
+    const int8_t mxfp4[] = {MXFP4_LEVELS}, iq4[] = {IQ4_LEVELS};
+    uint32_t word = 0;
+    for (int i = 0; i < 4; i++)
+        word |= (uint32_t)(uint8_t)(is_mxfp4 ? mxfp4 : iq4)[4 * index + i] << 8 * i;
+    return word;
+}
+
+template <bool IS_MXFP4> struct LevelTable {
+    static constexpr uint32_t A = table_word(IS_MXFP4, 0), B = table_word(IS_MXFP4, 1),
+                              C = table_word(IS_MXFP4, 2), D = table_word(IS_MXFP4, 3);
+
+    // The signed levels that a word's high nibbles stand for, and its low ones.
+    METHOD static void look_up(uint32_t nibbles, uint32_t &even, uint32_t &odd) {
+        uint32_t picks = nibbles & 0x77777777u, sides = (nibbles >> 1 & 0x44444444u) | 0x32103210u;
+        uint32_t first = pick_bytes(pick_bytes(A, B, picks), pick_bytes(C, D, picks), sides);
+        picks >>= 16, sides >>= 16;
+        uint32_t second = pick_bytes(pick_bytes(A, B, picks), pick_bytes(C, D, picks), sides);
+        even = pick_bytes(first, second, 0x7531), odd = pick_bytes(first, second, 0x6420);
+    }
+};
 
 // A row's 16 bytes in Q4_K and Q5_K, where blocks.h draws them.
 struct PackedScales {
@@ -63,14 +83,31 @@ DEVICE float matrix_value(const GpuMatrix &matrix, int row, int column) {
     const uint32_t *word = (const uint32_t *)lane + step % 2 * 2 + row / 8;
     uint32_t levels = levels_join(bits, group, word[level_top_chunk(bits, group) * CHUNK_BYTES / 4],
                                   word[level_rest_chunk(bits, group) * CHUNK_BYTES / 4]);
-    int level = byte_of(levels, column % 4);
+    float level = (float)(byte_of(levels, column % 4) >> (8 - bits));
     float signed_level = (float)(signed_byte_of(levels, column % 4) >> (8 - bits));
-    const uint8_t *scales = tile + tile_scales_offset(format) + row * ROW_SCALES_BYTES;
-    if (input_form(format) == INPUT_BY_32)
-        return half_value(((const uint16_t *)scales)[group]) * signed_level;
-    if (format == FORMAT_Q6_K) {
-        float scale = half_value(((const uint16_t *)(tile + tile_halves_offset(format)))[row]);
-        return scale * (float)((const int8_t *)scales)[step] * signed_level;
+    if (format_has_table(format)) {
+        uint32_t unused;
+        if (format == FORMAT_MXFP4) LevelTable<true>::look_up(levels, levels, unused);
+        if (format != FORMAT_MXFP4) LevelTable<false>::look_up(levels, levels, unused);
+        signed_level = (float)signed_byte_of(levels, column % 4);
+    }
+    const uint8_t *scales = tile + tile_scales_offset(format) + row * row_scales_bytes(format);
+    const uint16_t *halves =
+        (const uint16_t *)(tile + tile_halves_offset(format)) + row * row_half_count(format);
+    if (format == FORMAT_MXFP4)
+        return __uint_as_float(mxfp4_scale_bits(scales[group])) * signed_level;
+    if (!format_is_k(format)) {
+        float scale = half_value(((const uint16_t *)scales)[group]);
+        return tile_has_group_minimums(format) ? scale * level + half_value(halves[group])
+                                               : scale * signed_level;
+    }
+    if (format == FORMAT_Q2_K) {
+        return half_value(halves[0]) * (float)(scales[step] & 15) * level -
+               half_value(halves[1]) * (float)(scales[step] >> 4);
+    }
+    if (format != FORMAT_Q4_K && format != FORMAT_Q5_K) {
+        int8_t multiplier = ((const int8_t *)scales)[format == FORMAT_IQ4_XS ? group : step];
+        return half_value(halves[0]) * (float)multiplier * signed_level;
     }
     PackedScales packed;
     words_set(packed.words, *(const uint4 *)scales);
@@ -78,7 +115,7 @@ DEVICE float matrix_value(const GpuMatrix &matrix, int row, int column) {
         half_value(packed.words[0]) * (float)byte_of(packed.scales(group >= 4), group % 4);
     float minimum =
         half_value(packed.words[0] >> 16) * (float)byte_of(packed.minimums(group >= 4), group % 4);
-    return scale * (float)(level >> (8 - bits)) - minimum;
+    return scale * level - minimum;
 }
 
 // ---- For matmuls ----
@@ -92,15 +129,22 @@ DEVICE uint4 tile_chunk(const uint8_t *tile, int chunk) {
 // Of row g, or of row g + 8.
 DEVICE uint4 tile_row_scales(const uint8_t *tile, Format format, int half) {
     int row = quad_index() + 8 * half;
-    return load_streaming(tile + tile_scales_offset(format) + row * ROW_SCALES_BYTES);
+    const uint8_t *scales = tile + tile_scales_offset(format) + row * row_scales_bytes(format);
+    return row_scales_bytes(format) == 8 ? load_streaming_pair(scales) : load_streaming(scales);
+}
+
+template <class Halves>
+DEVICE const Halves *tile_row_halves(const uint8_t *tile, Format format, int half) {
+    return (const Halves *)(tile + tile_halves_offset(format)) + quad_index() + 8 * half;
 }
 
 DEVICE uint32_t tile_row_half(const uint8_t *tile, Format format, int half) {
-    return ((const uint16_t *)(tile + tile_halves_offset(format)))[quad_index() + 8 * half];
+    return *tile_row_halves<uint16_t>(tile, format, half);
 }
 
-// What the lowest bit of an unpacked byte is worth in levels.
+// What the lowest bit of an unpacked byte is worth in levels. MXFP4's scales are taken doubled.
 DEVICE float level_unit(Format format) {
+    if (format_has_table(format)) return format == FORMAT_MXFP4 ? 0.5f : 1;
     return 1.0f / (float)(1 << (8 - tile_bits(format)));
 }
 
@@ -112,8 +156,14 @@ template <Format FORMAT> DEVICE void tile_levels(const uint8_t *tile, uint32_t (
     }
     UNROLLED for (int group = 0; group < SLAB_GROUPS; group++) {
         UNROLLED for (int i = 0; i < 4; i++) {
-            levels[group][i] = levels_join(BITS, group, chunks[level_top_chunk(BITS, group)][i],
-                                           chunks[level_rest_chunk(BITS, group)][i]);
+            uint32_t top = chunks[level_top_chunk(BITS, group)][i];
+            if constexpr (!format_has_table(FORMAT)) {
+                levels[group][i] =
+                    levels_join(BITS, group, top, chunks[level_rest_chunk(BITS, group)][i]);
+            } else if (group % 2 == 0) {
+                LevelTable<FORMAT == FORMAT_MXFP4>::look_up(top, levels[group][i],
+                                                            levels[group + 1][i]);
+            }
         }
     }
 }
@@ -134,44 +184,100 @@ struct Input {
     }
 };
 
-// Q8_0, Q4_0 and Q5_0.
+// The formats with blocks of 32.
 template <Format FORMAT> struct GroupTile {
+    static constexpr bool HAS_MINIMUMS = tile_has_group_minimums(FORMAT);
     uint32_t levels[SLAB_GROUPS][4], scales[2][4];
+    const uint4 *minimums; // of row g
 
-    METHOD explicit GroupTile(const uint8_t *tile) {
+    METHOD explicit GroupTile(const uint8_t *tile)
+        : minimums(tile_row_halves<uint4>(tile, FORMAT, 0)) {
         UNROLLED for (int half = 0; half < 2; half++) {
             words_set(scales[half], tile_row_scales(tile, FORMAT, half));
         }
         tile_levels<FORMAT>(tile, levels);
     }
 
-    METHOD void multiply(Input input, float *term) const {
+    // MXFP4's least exponent, for 2^-128, counts as 0.
+    METHOD float scale(int half, int group) const {
+        if (FORMAT == FORMAT_MXFP4)
+            return power_of_two(byte_of(scales[half][group / 4], group % 4));
+        uint32_t pair = scales[half][group / 2];
+        bool lacks_registers = HAS_MINIMUMS || FORMAT == FORMAT_IQ4_NL;
+        return half_value((lacks_registers ? afresh(pair) : pair) >> group % 2 * 16);
+    }
+
+    // The sums of a group's products, times the input's scales.
+    METHOD static void group_sums(const uint32_t *bytes, const uint32_t *codes,
+                                  const float *input_scales, float *values) {
         // A sum that starts at this float's bits becomes a float by one subtraction.
         const float start = 0x1.8p23f;
         const int start_bits = (int)__float_as_uint(start);
+        int sums[4] = {start_bits, start_bits, start_bits, start_bits};
+        multiply_32_bytes<!HAS_MINIMUMS>(sums, bytes, codes);
+        UNROLLED for (int i = 0; i < 4; i++) values[i] = __uint_as_float(sums[i]) - start;
+        Input::scale(input_scales, values);
+    }
+
+    METHOD void multiply(Input input, float *term) const {
         uint32_t codes[4];
         UNROLLED for (int i = 0; i < 4; i++) term[i] = 0;
         UNROLLED for (int group = 0; group < SLAB_GROUPS; group++) {
             if (group % 2 == 0) input.chunk(group / 2, codes);
-            int sums[4] = {start_bits, start_bits, start_bits, start_bits};
-            multiply_32_bytes<true>(sums, levels[group], codes + group % 2 * 2);
             float values[4];
-            UNROLLED for (int i = 0; i < 4; i++) values[i] = __uint_as_float(sums[i]) - start;
-            Input::scale(input.tile.group_scales[group], values);
-            UNROLLED for (int i = 0; i < 4; i++) {
-                float scale = half_value(scales[i / 2][group / 2] >> group % 2 * 16);
-                term[i] = fmaf(values[i], scale, term[i]);
-            }
+            group_sums(levels[group], codes + group % 2 * 2, input.tile.group_scales[group],
+                       values);
+            UNROLLED for (int i = 0; i < 4; i++) term[i] =
+                fmaf(values[i], scale(i / 2, group), term[i]);
         }
         UNROLLED for (int i = 0; i < 4; i++) term[i] *= level_unit(FORMAT);
+        if constexpr (HAS_MINIMUMS) add_minimums(input, term);
+    }
+
+    // They are read again for each input, for lack of registers. Levels of 1 give the input's sums.
+    METHOD void add_minimums(Input input, float *term) const {
+        const uint32_t ones[] = {0x01010101u, 0x01010101u, 0x01010101u, 0x01010101u};
+        ROLLED for (int pair = 0; pair < SLAB_GROUPS / 2; pair++) {
+            uint32_t codes[4], halves[] = {((const uint32_t *)minimums)[pair],
+                                           ((const uint32_t *)(minimums + 8))[pair]};
+            input.chunk(pair, codes);
+            UNROLLED for (int odd = 0; odd < 2; odd++) {
+                float sums[4];
+                group_sums(ones, codes + 2 * odd, input.tile.group_scales[2 * pair + odd], sums);
+                UNROLLED for (int i = 0; i < 4; i++) {
+                    term[i] = fmaf(sums[i % 2], half_value(halves[i / 2] >> 16 * odd), term[i]);
+                }
+            }
+        }
+    }
+};
+
+// How the K formats with minimums end a term.
+struct SlabScales {
+    uint32_t step_minimums[4]; // as halves: an integer's bits stand for 2^-24 of it
+    float scales[2], minimums[2];
+
+    METHOD void set(int half, uint32_t scale_and_minimum, float unit) {
+        scales[half] = half_value(scale_and_minimum) * unit;
+        minimums[half] = half_value(scale_and_minimum >> 16) * -0x1p24f;
+    }
+
+    METHOD void finish(Input input, const int *totals, float *term) const {
+        uint2 step_sums = *(const uint2 *)input.tile.step_sums[input.lane];
+        uint32_t sums[] = {step_sums.x, step_sums.y};
+        float offsets[4] = {0};
+        multiply_16_halves(offsets, step_minimums, sums);
+        UNROLLED for (int i = 0; i < 4; i++) {
+            term[i] = fmaf((float)totals[i], scales[i / 2], offsets[i] * minimums[i / 2]);
+        }
+        Input::scale(input.tile.scales, term);
     }
 };
 
 // Q4_K and Q5_K.
 template <Format FORMAT> struct MinimumTile {
     uint32_t levels[SLAB_GROUPS][4], group_scales[2][2];
-    uint32_t group_minimums[4]; // for each step, as a half: an integer's bits stand for 2^-24 of it
-    float scales[2], minimums[2];
+    SlabScales slab;
 
     METHOD explicit MinimumTile(const uint8_t *tile) {
         PackedScales rows[2];
@@ -181,11 +287,10 @@ template <Format FORMAT> struct MinimumTile {
         tile_levels<FORMAT>(tile, levels);
         UNROLLED for (int half = 0; half < 2; half++) {
             const PackedScales &row = rows[half];
-            scales[half] = half_value(row.words[0]) * level_unit(FORMAT);
-            minimums[half] = half_value(row.words[0] >> 16) * -0x1p24f;
+            slab.set(half, row.words[0], level_unit(FORMAT));
             UNROLLED for (int late = 0; late < 2; late++) {
                 group_scales[half][late] = row.scales(late);
-                group_minimums[2 * late + half] =
+                slab.step_minimums[2 * late + half] =
                     byte_of(row.minimums(late), quad_lane()) * 0x10001u;
             }
         }
@@ -202,44 +307,75 @@ template <Format FORMAT> struct MinimumTile {
                 totals[i] += sums[i] * byte_of(group_scales[i / 2][group / 4], group % 4);
             }
         }
-        uint2 step_sums = *(const uint2 *)input.tile.step_sums[input.lane];
-        codes[0] = step_sums.x, codes[1] = step_sums.y;
-        float offsets[4] = {0};
-        multiply_16_halves(offsets, group_minimums, codes);
-        UNROLLED for (int i = 0; i < 4; i++) {
-            term[i] = fmaf((float)totals[i], scales[i / 2], offsets[i] * minimums[i / 2]);
-        }
-        Input::scale(input.tile.scales, term);
+        slab.finish(input, totals, term);
     }
 };
 
-// Q6_K.
-struct StepTile {
-    uint32_t levels[SLAB_GROUPS][4], step_scales[2][4];
-    float scales[2];
+// Q2_K. A level times its step's scale fits a byte, so a whole slab is one sum.
+struct ScaledLevelTile {
+    uint32_t levels[SLAB_GROUPS][4];
+    SlabScales slab;
 
-    METHOD explicit StepTile(const uint8_t *tile) {
+    METHOD explicit ScaledLevelTile(const uint8_t *tile) {
+        uint32_t steps[2][4];
         UNROLLED for (int half = 0; half < 2; half++) {
-            words_set(step_scales[half], tile_row_scales(tile, FORMAT_Q6_K, half));
-            scales[half] =
-                half_value(tile_row_half(tile, FORMAT_Q6_K, half)) * level_unit(FORMAT_Q6_K);
+            words_set(steps[half], tile_row_scales(tile, FORMAT_Q2_K, half));
+            slab.set(half, *tile_row_halves<uint32_t>(tile, FORMAT_Q2_K, half), 1);
         }
-        tile_levels<FORMAT_Q6_K>(tile, levels);
+        tile_levels<FORMAT_Q2_K>(tile, levels);
+        UNROLLED for (int i = 0; i < 4 * SLAB_GROUPS; i++) {
+            uint32_t scale = steps[i % 2][i / 8] >> i / 2 % 4 * 8 & 15;
+            levels[i / 4][i % 4] = (levels[i / 4][i % 4] >> 6) * scale;
+        }
+        UNROLLED for (int i = 0; i < 4; i++) {
+            const uint32_t *eight = steps[i % 2] + i / 2 * 2;
+            uint32_t pair = pick_bytes(eight[0], eight[1], 0x100 + 0x202 * quad_lane());
+            slab.step_minimums[i] = pair >> 4 & 0x000f000fu;
+        }
     }
 
     METHOD void multiply(Input input, float *term) const {
         int totals[4] = {0};
-        uint32_t codes[4], four_scales[2];
-        UNROLLED for (int step = 0; step < 2 * SLAB_GROUPS; step++) {
+        uint32_t codes[4];
+        UNROLLED for (int group = 0; group < SLAB_GROUPS; group++) {
+            if (group % 2 == 0) input.chunk(group / 2, codes);
+            multiply_32_bytes<true>(totals, levels[group], codes + group % 2 * 2);
+        }
+        slab.finish(input, totals, term);
+    }
+};
+
+// Q3_K and Q6_K, with a signed multiplier for each step, and IQ4_XS, with one for each group.
+template <Format FORMAT> struct StepTile {
+    enum { STEPS = FORMAT == FORMAT_IQ4_XS ? 2 : 1 }; // that share a multiplier
+    uint32_t levels[SLAB_GROUPS][4], multipliers[2][4];
+    float scales[2];
+
+    METHOD explicit StepTile(const uint8_t *tile) {
+        UNROLLED for (int half = 0; half < 2; half++) {
+            words_set(multipliers[half], tile_row_scales(tile, FORMAT, half));
+            scales[half] = half_value(tile_row_half(tile, FORMAT, half)) * level_unit(FORMAT);
+        }
+        tile_levels<FORMAT>(tile, levels);
+    }
+
+    METHOD void multiply(Input input, float *term) const {
+        int totals[4] = {0};
+        uint32_t codes[4], fours[2];
+        UNROLLED for (int step = 0; step < 2 * SLAB_GROUPS; step += STEPS) {
             if (step % 4 == 0) {
                 input.chunk(step / 4, codes);
-                UNROLLED for (int i = 0; i < 2; i++) four_scales[i] =
-                    afresh(step_scales[i][step / 4]);
+                UNROLLED for (int i = 0; i < 2; i++) fours[i] =
+                    afresh(multipliers[i][step / STEPS / 4]);
             }
             int sums[4] = {0};
-            multiply_16_bytes(sums, levels[step / 2] + step % 2 * 2, codes[step % 4]);
+            if constexpr (STEPS == 2) {
+                multiply_32_bytes<true>(sums, levels[step / 2], codes + step % 4);
+            } else {
+                multiply_16_bytes(sums, levels[step / 2] + step % 2 * 2, codes[step % 4]);
+            }
             UNROLLED for (int i = 0; i < 4; i++) {
-                totals[i] += sums[i] * signed_byte_of(four_scales[i / 2], step % 4);
+                totals[i] += sums[i] * signed_byte_of(fours[i / 2], step / STEPS % 4);
             }
         }
         UNROLLED for (int i = 0; i < 4; i++) term[i] = (float)totals[i] * scales[i / 2];

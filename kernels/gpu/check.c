@@ -10,7 +10,7 @@
 #define TOLERANCE 0.02f // of values near 1
 
 enum {
-    MOST = 64, // ops, weights or activations
+    MOST = 80, // ops, weights or activations
     TOKEN_KINDS = 7,
     WIDTH = 2 * LEVEL_SLAB_WIDTH,
     OUTPUT_WIDTH = TILE_ROWS + 1,
@@ -109,7 +109,7 @@ static void check_build(Check *check) {
     int input = check_embed(check, FORMAT_Q6_K, WIDTH);
     Op op = {OP_NORM, .input = input, .weight = check_weight(check, FORMAT_F32, 1, WIDTH)};
     int normed = check_op(check, op, WIDTH);
-    for (Format format = 0; format_has_encoder(format); format++) {
+    for (Format format = 0; format < FORMAT_COUNT; format++) {
         // Rounding to int8 would make more of the last bits in which two norms differ.
         op = (Op){OP_MATMUL, .input = format_is_float(format) ? normed : input,
                   .weight = check_weight(check, format, OUTPUT_WIDTH, WIDTH)};

@@ -19,14 +19,22 @@ enum {
 // ---- Weights ----
 //
 // A tile is a panel of 16 rows by a slab of columns, padded with zeroes. A panel's tiles follow one
-// another. A tile holds chunks, then 16 bytes of scales for each row if it is quantized, then 2
-// bytes for each row if it is floats or Q6_K.
+// another. A tile holds chunks, then scales for each row, then halves for each row:
+//
+//                        scales                                  halves
+//     floats                                                     an exponent
+//     blocks of 32       a half for each group                   in Q4_1 and Q5_1, 8 minimums
+//     MXFP4              an exponent byte for each group
+//     Q4_K, Q5_K         the block's first 16 bytes
+//     Q2_K               the block's byte for each step          the scale and the minimum
+//     Q3_K, Q6_K         a signed byte for each step             the scale
+//     IQ4_XS             a signed byte for each group            the scale
 //
 // Levels unpack to the top bits of bytes, which needs no sign extension. They are signed, except in
-// the formats with minimums. Of each group of 32 columns a lane has four words: for rows g and g +
-// 8 of the first step, and then of the second. With 8 bits, chunk j is group j. Otherwise chunk j
-// has the top four bits of group 2j above those of group 2j + 1, and the last chunks have the
-// remaining bits of each group in turn.
+// the formats with minimums; the formats with a table keep their nibbles. Of each group of 32
+// columns a lane has four words: for rows g and g + 8 of the first step, and then of the second.
+// The first chunks have the top 8, 4 or 2 bits of each group in turn, from the top of each byte
+// down. The last chunks have the remaining bits, from the bottom up.
 //
 // Floats are kept as they come. Of each step a lane has four of row g, and then four of row g + 8.
 
@@ -36,7 +44,6 @@ enum {
     FLOAT_SLAB_WIDTH = 64,
     GROUP_WIDTH = 32,
     SLAB_GROUPS = LEVEL_SLAB_WIDTH / GROUP_WIDTH,
-    ROW_SCALES_BYTES = 16,
 };
 
 SHARED int tile_width(Format format) {
@@ -45,9 +52,16 @@ SHARED int tile_width(Format format) {
 
 SHARED CONSTANT int tile_bits(Format format) {
     switch (format) {
+    case FORMAT_Q2_K: return 2;
+    case FORMAT_Q3_K: return 3;
+    case FORMAT_MXFP4:
+    case FORMAT_IQ4_NL:
+    case FORMAT_IQ4_XS:
     case FORMAT_Q4_0:
+    case FORMAT_Q4_1:
     case FORMAT_Q4_K: return 4;
     case FORMAT_Q5_0:
+    case FORMAT_Q5_1:
     case FORMAT_Q5_K: return 5;
     case FORMAT_Q6_K: return 6;
     case FORMAT_Q8_0: return 8;
@@ -60,27 +74,65 @@ SHARED int tile_scales_offset(Format format) {
     return TILE_ROWS * tile_width(format) * tile_bits(format) / 8;
 }
 
+SHARED CONSTANT bool tile_has_group_minimums(Format format) {
+    return format == FORMAT_Q4_1 || format == FORMAT_Q5_1;
+}
+
+SHARED int row_scales_bytes(Format format) {
+    if (format_is_float(format)) return 0;
+    return format == FORMAT_MXFP4 || format == FORMAT_IQ4_XS ? 8 : 16;
+}
+
+SHARED int row_half_count(Format format) {
+    if (tile_has_group_minimums(format)) return SLAB_GROUPS;
+    if (format == FORMAT_Q2_K) return 2;
+    return format_is_float(format) || format == FORMAT_Q3_K || format == FORMAT_Q6_K ||
+           format == FORMAT_IQ4_XS;
+}
+
 SHARED int tile_halves_offset(Format format) {
-    return tile_scales_offset(format) +
-           (format_is_float(format) ? 0 : TILE_ROWS * ROW_SCALES_BYTES);
+    return tile_scales_offset(format) + TILE_ROWS * row_scales_bytes(format);
 }
 
 SHARED int tile_bytes(Format format) {
-    bool has_halves = format_is_float(format) || format == FORMAT_Q6_K;
-    return tile_halves_offset(format) + (has_halves ? TILE_ROWS * 2 : 0);
+    return tile_halves_offset(format) + TILE_ROWS * 2 * row_half_count(format);
+}
+
+SHARED int level_top_bits(int bits) {
+    return bits == 8 ? 8 : bits >= 4 ? 4 : 2;
 }
 
 SHARED int level_top_chunk(int bits, int group) {
-    return bits == 8 ? group : group / 2;
+    return group * level_top_bits(bits) / 8;
 }
 
+// How far a group's top bits are from the top of each byte of that chunk.
+SHARED int level_top_shift(int bits, int group) {
+    return group * level_top_bits(bits) % 8;
+}
+
+SHARED int level_rest_bits(int bits) {
+    return bits - level_top_bits(bits);
+}
+
+// Some chunk of the tile, if no bits remain.
 SHARED int level_rest_chunk(int bits, int group) {
     return bits == 6 ? 4 + group / 4 : bits - 1;
 }
 
 // Where a group's remaining bits are in each byte of that chunk.
 SHARED int level_rest_shift(int bits, int group) {
-    return bits == 6 ? group % 4 * 2 : group;
+    return group * level_rest_bits(bits) % 8;
+}
+
+// The top bits of four levels.
+SHARED uint32_t level_top_mask(int bits) {
+    return (0xff00u >> level_top_bits(bits) & 0xff) * 0x01010101u;
+}
+
+// Their remaining bits, at the bottom of each byte.
+SHARED uint32_t level_rest_mask(int bits) {
+    return ((1u << level_rest_bits(bits)) - 1) * 0x01010101u;
 }
 
 // Tensor cores multiply halves. Floats whose largest has these bits fit them well once they are

@@ -11,28 +11,43 @@ typedef struct {
         uint8_t levels[SLAB_GROUPS][GROUP_WIDTH];
         uint32_t words[SLAB_GROUPS][GROUP_WIDTH / 4];
     };
-    uint8_t scales[ROW_SCALES_BYTES];
-    uint16_t half;
+    uint8_t scales[16];
+    uint16_t halves[SLAB_GROUPS];
 } SlabRow;
 
-static void read_group(Format format, const void *restrict block, uint8_t *restrict levels) {
+static void read_nibbles(const uint8_t *restrict nibbles, int flip, uint8_t *restrict levels) {
+    for (int i = 0; i < 16; i++) {
+        levels[i] = (uint8_t)(nibbles[i] << 4 ^ flip);
+        levels[i + 16] = (uint8_t)((nibbles[i] & 0xf0) ^ flip);
+    }
+}
+
+// A block of 32 starts with its scale, and ends with its levels or their low nibbles.
+static void read_group(Format format, const uint8_t *restrict block, int group,
+                       SlabRow *restrict row) {
+    uint8_t *levels = row->levels[group];
+    const uint8_t *end = block + FORMATS[format].block_bytes;
+    if (format == FORMAT_MXFP4) {
+        row->scales[group] = block[0];
+    } else {
+        memcpy(row->scales + 2 * group, block, 2);
+    }
+    if (tile_has_group_minimums(format)) row->halves[group] = ((const BlockQ4_1 *)block)->min;
     if (format == FORMAT_Q8_0) {
-        memcpy(levels, ((const BlockQ8_0 *)block)->levels, GROUP_WIDTH);
+        memcpy(levels, end - GROUP_WIDTH, GROUP_WIDTH);
         return;
     }
-    const BlockQ5_0 *five = block;
-    const uint8_t *nibbles = format == FORMAT_Q5_0 ? five->nibbles : ((BlockQ4_0 *)block)->nibbles;
-    for (int i = 0; i < 16; i++) {
-        levels[i] = (uint8_t)(nibbles[i] << 4 ^ SIGN);
-        levels[i + 16] = (uint8_t)((nibbles[i] & 0xf0) ^ SIGN);
-    }
-    for (int i = 0; format == FORMAT_Q5_0 && i < GROUP_WIDTH; i++)
-        levels[i] = (uint8_t)(((levels[i] >> 1 & 0x78) ^ 0x40) | (~five->high_bits >> i & 1) << 7);
+    read_nibbles(end - 16, format == FORMAT_Q4_0 ? SIGN : 0, levels);
+    if (tile_bits(format) != 5) return;
+    uint32_t high_bits = format == FORMAT_Q5_0 ? ~((const BlockQ5_0 *)block)->high_bits
+                                               : ((const BlockQ5_1 *)block)->high_bits;
+    for (int i = 0; i < GROUP_WIDTH; i++)
+        levels[i] = (uint8_t)(levels[i] >> 1 | (high_bits >> i & 1) << 7);
 }
 
 static void read_with_minimums(const BlockScales *scales, const uint8_t *restrict nibbles,
                                const uint8_t *restrict high_bits, SlabRow *restrict row) {
-    memcpy(row->scales, scales, ROW_SCALES_BYTES);
+    memcpy(row->scales, scales, sizeof *scales);
     for (int group = 0; group < SLAB_GROUPS; group++) {
         uint8_t *levels = row->levels[group];
         for (int i = 0; i < GROUP_WIDTH; i++)
@@ -44,14 +59,44 @@ static void read_with_minimums(const BlockScales *scales, const uint8_t *restric
 }
 
 static void read_q6_k(const BlockQ6_K *restrict block, SlabRow *restrict row) {
-    memcpy(row->scales, block->group_scales, ROW_SCALES_BYTES);
-    row->half = block->scale;
+    memcpy(row->scales, block->group_scales, sizeof block->group_scales);
+    row->halves[0] = block->scale;
     for (int group = 0; group < SLAB_GROUPS; group++) {
         const uint8_t *nibbles = block->nibbles[group / 4] + group % 2 * 32;
         for (int i = 0; i < GROUP_WIDTH; i++) {
             int low = nibbles[i] >> group % 4 / 2 * 4 & 15;
             int high = block->high_bits[group / 4][i] >> group % 4 * 2;
             row->levels[group][i] = (uint8_t)((low << 2 | high << 6) ^ SIGN);
+        }
+    }
+}
+
+static void read_iq4_xs(const BlockIQ4_XS *restrict block, SlabRow *restrict row) {
+    row->halves[0] = block->scale;
+    for (int group = 0; group < SLAB_GROUPS; group++) {
+        row->scales[group] = (uint8_t)iq4_xs_group_scale(block, group);
+        read_nibbles(block->nibbles[group], 0, row->levels[group]);
+    }
+}
+
+static void read_q2_k(const BlockQ2_K *restrict block, SlabRow *restrict row) {
+    memcpy(row->scales, block->groups, sizeof block->groups);
+    row->halves[0] = block->scale, row->halves[1] = block->min;
+    for (int group = 0; group < SLAB_GROUPS; group++) {
+        for (int i = 0; i < GROUP_WIDTH; i++)
+            row->levels[group][i] = (uint8_t)(block->low_bits[group / 4][i] >> group % 4 * 2 << 6);
+    }
+}
+
+static void read_q3_k(const BlockQ3_K *restrict block, SlabRow *restrict row) {
+    for (int step = 0; step < 16; step++)
+        row->scales[step] = (uint8_t)q3_k_group_scale(block, step);
+    row->halves[0] = block->scale;
+    for (int group = 0; group < SLAB_GROUPS; group++) {
+        for (int i = 0; i < GROUP_WIDTH; i++) {
+            int low = block->low_bits[group / 4][i] >> group % 4 * 2 & 3;
+            row->levels[group][i] =
+                (uint8_t)((low << 5 | block->high_bits[i] >> group << 7) ^ SIGN);
         }
     }
 }
@@ -63,12 +108,12 @@ static void read_slab_row(Format format, const uint8_t *blocks, int width, SlabR
     case FORMAT_Q4_K: read_with_minimums(&four->scales, four->nibbles, NULL, row); break;
     case FORMAT_Q5_K: read_with_minimums(&five->scales, five->nibbles, five->high_bits, row); break;
     case FORMAT_Q6_K: read_q6_k((const BlockQ6_K *)blocks, row); break;
+    case FORMAT_IQ4_XS: read_iq4_xs((const BlockIQ4_XS *)blocks, row); break;
+    case FORMAT_Q2_K: read_q2_k((const BlockQ2_K *)blocks, row); break;
+    case FORMAT_Q3_K: read_q3_k((const BlockQ3_K *)blocks, row); break;
     default:
-        for (int group = 0; group < width / GROUP_WIDTH; group++) {
-            memcpy(row->scales + 2 * group, blocks, 2); // each block starts with its scale
-            read_group(format, blocks, row->levels[group]);
-            blocks += FORMATS[format].block_bytes;
-        }
+        for (int group = 0; group < width / GROUP_WIDTH; group++)
+            read_group(format, blocks + group * FORMATS[format].block_bytes, group, row);
     }
 }
 
@@ -78,13 +123,12 @@ static void pack_levels(Format format, const uint8_t *blocks, int width, int ind
     read_slab_row(format, blocks, width, &row);
     int bits = tile_bits(format);
     uint32_t chunks[8][WORDS] = {0};
-    uint32_t top_mask = bits == 8 ? UINT32_MAX : 0xf0f0f0f0u;
-    uint32_t rest_mask = bits == 5 ? 0x01010101u : bits == 6 ? 0x03030303u : 0;
+    uint32_t top_mask = level_top_mask(bits), rest_mask = level_rest_mask(bits);
     for (int group = 0; group < SLAB_GROUPS; group++) {
         const uint32_t *words = row.words[group];
         uint32_t *top = chunks[level_top_chunk(bits, group)];
         uint32_t *rest = chunks[level_rest_chunk(bits, group)];
-        int top_shift = bits == 8 ? 0 : group % 2 * 4, rest_shift = level_rest_shift(bits, group);
+        int top_shift = level_top_shift(bits, group), rest_shift = level_rest_shift(bits, group);
         for (int i = 0; i < WORDS; i++) top[i] |= (words[i] & top_mask) >> top_shift;
         for (int i = 0; i < WORDS; i++)
             rest[i] |= (words[i] >> (8 - bits) & rest_mask) << rest_shift;
@@ -95,9 +139,10 @@ static void pack_levels(Format format, const uint8_t *blocks, int width, int ind
         for (int i = 0; i < WORDS; i++)
             lanes[chunk][index % 8 * 4 + i % 4][i / 4 * 2 + index / 8] = chunks[chunk][i];
     }
-    memcpy(tile + tile_scales_offset(format) + index * ROW_SCALES_BYTES, row.scales,
-           ROW_SCALES_BYTES);
-    if (format == FORMAT_Q6_K) memcpy(tile + tile_halves_offset(format) + 2 * index, &row.half, 2);
+    size_t scales_bytes = (size_t)row_scales_bytes(format);
+    size_t halves_bytes = 2 * (size_t)row_half_count(format);
+    memcpy(tile + tile_scales_offset(format) + index * scales_bytes, row.scales, scales_bytes);
+    memcpy(tile + tile_halves_offset(format) + index * halves_bytes, row.halves, halves_bytes);
 }
 
 static void pack_floats(Format format, const uint8_t *values, int width, int index, uint8_t *tile) {

@@ -5,11 +5,12 @@
 #include "kernels/vulkan/state.h"
 
 // The shaders repeat these.
-_Static_assert(FORMAT_BF16 == 2 && FORMAT_Q8_0 == 3 && FORMAT_Q4_K == 6 && FORMAT_COUNT == 16 &&
-                   sizeof(InputTile) == 146 * 16UL && offsetof(InputTile, scales) == 576 * 4UL &&
-                   sizeof(Sample) == 43 * 4UL && sizeof(Adjustment) == 16 && KERNEL_GATE == 4 &&
-                   FUNCTION_SILU == 1 && SHORT_SPANS_END == 1024 && LONG_SPAN == 256 &&
-                   FIT_CANDIDATES == 16 && FIT_GUIDE_WEIGHT == 32,
+_Static_assert(FORMAT_BF16 == 2 && FORMAT_Q8_0 == 3 && FORMAT_Q4_K == 6 && FORMAT_MXFP4 == 9 &&
+                   FORMAT_IQ4_XS == 13 && FORMAT_COUNT == 16 && sizeof(InputTile) == 146 * 16UL &&
+                   offsetof(InputTile, scales) == 576 * 4UL && sizeof(Sample) == 43 * 4UL &&
+                   sizeof(Adjustment) == 16 && KERNEL_GATE == 4 && FUNCTION_SILU == 1 &&
+                   SHORT_SPANS_END == 1024 && LONG_SPAN == 256 && FIT_CANDIDATES == 16 &&
+                   FIT_GUIDE_WEIGHT == 32,
                "the shaders have the same numbers");
 _Static_assert(KERNEL_COMBINE == 8 && FUNCTION_CLAMPED_GATE == 5 && sizeof(GpuGroup) == 16 &&
                    MAX_EXPERTS == 512 && MAX_CHOSEN_EXPERTS == 16 && TAP_COUNT == 4 &&

@@ -141,6 +141,11 @@ DEVICE uint4 load_streaming(const void *from) {
 }
 
 // A card forgives a prefetch of a wrong address, but it would be a fault all the same.
+DEVICE uint4 load_streaming_pair(const void *from) {
+    uint2 pair = *(const uint2 *)from;
+    return make_uint4(pair.x, pair.y, 0, 0);
+}
+
 DEVICE void prefetch_line(const void *address) {
     (void)*(const volatile char *)address;
 }
@@ -154,6 +159,12 @@ DEVICE uint32_t permute_bytes(uint32_t word, uint32_t picks) {
         result |= (picks & 8 ? (byte >> 7) * 0xff : byte) << 8 * i;
     }
     return result;
+}
+
+// Out of line, since tiles repeat it hundreds of times.
+static __attribute__((noinline, unused)) uint32_t pick_bytes(uint32_t low, uint32_t high,
+                                                             uint32_t picks) {
+    return permute_bytes(low, picks) | permute_bytes(high, picks ^ 0x4444);
 }
 
 DEVICE uint32_t afresh(uint32_t word) {

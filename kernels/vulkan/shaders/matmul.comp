@@ -52,7 +52,17 @@ void multiply_floats(Quads tile, int g) {
     }
 }
 
-#define FOR_ROWS(Type, function, index) Type(function(upper, index), function(lower, index))
+#define FOR_ROWS(Type, function, index)                                                            \
+    Type(function(FORMAT, upper, index), function(FORMAT, lower, index))
+// Conditions that are constants drop their code before a driver expands its calls.
+const bool BY_STEPS = HAS_STEP_MULTIPLIERS(FORMAT), BY_GROUP_SCALES = HAS_GROUP_SCALES(FORMAT);
+const bool WITH_MINIMUMS = HAS_MINIMUMS(FORMAT), WITH_GROUP_MINIMUMS = HAS_GROUP_MINIMUMS(FORMAT);
+const bool SUMS_INPUT = WITH_GROUP_MINIMUMS || FORMAT == Q2_K; // the input has no such sums
+
+vec2 terms_add_group(vec2 two, ivec2 sums, vec2 scales, float input_scale) {
+    return vec2(term_add_group(two.x, sums.x, scales.x, input_scale),
+                term_add_group(two.y, sums.y, scales.y, input_scale));
+}
 
 void multiply_levels(Quads tile, int g) {
     RowScales upper = tile_row_scales(tile, FORMAT, g),
@@ -67,38 +77,52 @@ void multiply_levels(Quads tile, int g) {
             tile_levels(tile, FORMAT, pair, 4 * g + t, even[t], odd[t]);
         [[unroll]] for (int token = 0; token < TOKENS; token++) {
             ivec2 sums[4] = {ivec2(0), ivec2(0), ivec2(0), ivec2(0)}; // of each step
+            ivec4 input_sums = ivec4(0);
             [[unroll]] for (int t = 0; t < 4; t++) {
                 uvec4 codes = input_quad(pair * CHUNK_QUADS + 4 * token + t);
                 sums[0] += ivec2(DOT(even[t].x, codes.x), DOT(even[t].y, codes.x));
                 sums[1] += ivec2(DOT(even[t].z, codes.y), DOT(even[t].w, codes.y));
                 sums[2] += ivec2(DOT(odd[t].x, codes.z), DOT(odd[t].y, codes.z));
                 sums[3] += ivec2(DOT(odd[t].z, codes.w), DOT(odd[t].w, codes.w));
+                if (!SUMS_INPUT) continue;
+                [[unroll]] for (int step = 0; step < 4; step++) input_sums[step] +=
+                    DOT(0x01010101u, codes[step]);
             }
             [[unroll]] for (int i = 0; i < 2; i++) {
                 int group = 2 * pair + i;
-                if (FORMAT == Q6_K) {
-                    totals[token] +=
-                        sums[2 * i] * FOR_ROWS(ivec2, step_multiplier, 2 * group) +
-                        sums[2 * i + 1] * FOR_ROWS(ivec2, step_multiplier, 2 * group + 1);
+                if (BY_STEPS) {
+                    [[unroll]] for (int step = 2 * i; step < 2 * i + 2; step++) {
+                        totals[token] +=
+                            sums[step] * FOR_ROWS(ivec2, part_multiplier, 4 * pair + step);
+                        if (WITH_MINIMUMS)
+                            offsets[token] +=
+                                input_sums[step] * FOR_ROWS(vec2, part_minimum, 4 * pair + step);
+                    }
                     continue;
                 }
                 ivec2 sum = sums[2 * i] + sums[2 * i + 1];
                 float of_input = input_float(INPUT_GROUP_WORDS + 8 * group + token);
-                if (HAS_MINIMUMS(FORMAT)) {
-                    totals[token] += sum * FOR_ROWS(ivec2, group_multiplier, group);
-                    offsets[token] += of_input * FOR_ROWS(vec2, group_minimum, group);
-                } else {
-                    terms[token].x =
-                        term_add_group(terms[token].x, sum.x, group_scale(upper, group), of_input);
-                    terms[token].y =
-                        term_add_group(terms[token].y, sum.y, group_scale(lower, group), of_input);
+                if (!BY_GROUP_SCALES) {
+                    totals[token] += sum * FOR_ROWS(ivec2, part_multiplier, group);
+                    if (WITH_MINIMUMS)
+                        offsets[token] += of_input * FOR_ROWS(vec2, part_minimum, group);
+                    continue;
+                }
+                terms[token] = terms_add_group(terms[token], sum,
+                                               FOR_ROWS(vec2, group_scale, group), of_input);
+                if (WITH_GROUP_MINIMUMS) {
+                    vec2 minimums =
+                        vec2(half_of(upper.minimums, group), half_of(lower.minimums, group));
+                    terms[token] = terms_add_group(terms[token],
+                                                   ivec2(input_sums[2 * i] + input_sums[2 * i + 1]),
+                                                   minimums, of_input);
                 }
             }
         }
     }
     [[unroll]] for (int token = 0; token < TOKENS; token++) {
         [[unroll]] for (int i = 0; i < 2; i++) {
-            terms[token][i] = HAS_GROUP_SCALES(FORMAT)
+            terms[token][i] = BY_GROUP_SCALES
                                   ? term_of_groups(FORMAT, terms[token][i])
                                   : term_of_slab(FORMAT, totals[token][i], offsets[token][i],
                                                  i == 0 ? upper.slab : lower.slab,

@@ -29,14 +29,19 @@ const int THREADS = int(gl_WorkGroupSize.x);
 const int ROWS = 16 * TILED_PANELS, TOKENS = 8 * TILED_TILES;
 const int DOWN = 16 / M, ACROSS = TOKENS / N; // a subgroup's matrices
 
-// Two groups are staged at a time, in parts of 32 bytes that have one multiplier each. In Q6_K a
-// part is one step, with zeroes in the place of its group's other step.
-const int PARTS = FORMAT == Q6_K ? 4 : 2;
+// Two groups are staged at a time, in parts of 32 bytes that have one multiplier each. Where a part
+// is one step, it has zeroes in the place of its group's other step.
+const bool BY_STEPS = HAS_STEP_MULTIPLIERS(FORMAT),
+           WITH_GROUP_MINIMUMS = HAS_GROUP_MINIMUMS(FORMAT);
+const bool SUMS_INPUT = WITH_GROUP_MINIMUMS || FORMAT == Q2_K; // the input has no such sums
+const int PARTS = BY_STEPS ? 4 : 2, MINIMUM_COUNT = FORMAT == Q2_K ? 16 : 8;
 const int LEVELS_STRIDE = 8 * PARTS + 4, CODES_STRIDE = 20; // in words, spread over the banks
 
 shared uint levels[ROWS * LEVELS_STRIDE], codes[TOKENS * CODES_STRIDE];
-shared int multipliers[4 * PARTS][ROWS];              // or the bits of the groups' scales
-shared float minimums[8][ROWS], of_inputs[9][TOKENS]; // of each group, and then the slab's scale
+shared int multipliers[4 * PARTS][ROWS]; // or the bits of the groups' scales
+shared float minimums[MINIMUM_COUNT][ROWS];
+shared float of_inputs[9][TOKENS]; // of each group, and then the slab's scale
+shared int input_sums[SUMS_INPUT ? 4 * PARTS : 1][TOKENS]; // of each part
 shared vec2 slab_scales[ROWS];
 
 #define Sums coopmat<int, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator>
@@ -54,11 +59,13 @@ void stage_scales(int slab) {
         RowScales scales = tile_row_scales(own_tile(row / 16, slab), FORMAT, row % 16);
         slab_scales[row] = scales.slab;
         [[unroll]] for (int part = 0; part < HIDDEN(4 * PARTS); part++) {
-            multipliers[part][row] = FORMAT == Q6_K ? step_multiplier(scales, part)
-                                     : HAS_MINIMUMS(FORMAT)
-                                         ? group_multiplier(scales, part)
-                                         : floatBitsToInt(group_scale(scales, part));
-            if (HAS_MINIMUMS(FORMAT)) minimums[part % 8][row] = float(group_minimum(scales, part));
+            multipliers[part][row] = HAS_GROUP_SCALES(FORMAT)
+                                         ? floatBitsToInt(group_scale(FORMAT, scales, part))
+                                         : part_multiplier(FORMAT, scales, part);
+            if (HAS_MINIMUMS(FORMAT))
+                minimums[part % MINIMUM_COUNT][row] = float(part_minimum(FORMAT, scales, part));
+            if (WITH_GROUP_MINIMUMS)
+                minimums[part % MINIMUM_COUNT][row] = half_of(scales.minimums, part);
         }
     }
     for (int i = THREAD; i < 9 * TOKENS; i += THREADS) {
@@ -69,13 +76,29 @@ void stage_scales(int slab) {
     }
 }
 
+void stage_input_sums(int slab) {
+    for (int i = THREAD; i < 4 * PARTS * TOKENS; i += THREADS) {
+        int token = i % TOKENS, part = i / TOKENS, sum = 0;
+        if (first_token + token >= end_token) continue;
+        Words tile = Words(uint64_t(input_tile(first_token + token, slab)));
+        for (int k = 0; k < HIDDEN(16 / PARTS); k++) {
+            int step = part * 4 / PARTS + k / 4, lane = token % 8 * 4 + k % 4;
+            ivec4 bytes = ivec4(tile.at[(step / 4 * CHUNK_QUADS + lane) * 4 + step % 4])
+                              << ivec4(24, 16, 8, 0) >>
+                          24;
+            sum += bytes.x + bytes.y + bytes.z + bytes.w;
+        }
+        input_sums[part][token] = sum;
+    }
+}
+
 void stage_pair(int slab, int pair) {
     for (int i = THREAD; i < TILED_PANELS * 32 && has_panel(i / 32); i += THREADS) {
         uvec4 groups[2];
         tile_levels(own_tile(i / 32, slab), FORMAT, pair, i % 32, groups[0], groups[1]);
         [[unroll]] for (int word = 0; word < HIDDEN(8); word++) {
             int step = word / 2, row = i / 32 * 16 + i % 32 / 4 + word % 2 * 8;
-            int place = FORMAT == Q6_K ? 8 * step + step % 2 * 4 : 4 * step;
+            int place = BY_STEPS ? 8 * step + step % 2 * 4 : 4 * step;
             levels[row * LEVELS_STRIDE + place + i % 4] = groups[word / 4][word % 4];
         }
     }
@@ -101,11 +124,24 @@ Sums multiply_part(int part, int row, int token) {
 }
 
 // Floats are kept as their bits, since a matrix of floats may place its elements otherwise.
+int total_add_part(int total, int sum, int part, int row, int token) {
+    int multiplier = multipliers[part][row];
+    if (!HAS_GROUP_SCALES(FORMAT)) return total + sum * multiplier;
+    float input_scale = of_inputs[part % 8][token];
+    float term =
+        term_add_group(intBitsToFloat(total), sum, intBitsToFloat(multiplier), input_scale);
+    if (WITH_GROUP_MINIMUMS)
+        term = term_add_group(term, input_sums[part][token], minimums[part][row], input_scale);
+    return floatBitsToInt(term);
+}
+
 float finish_term(int total, int row, int token) {
     if (HAS_GROUP_SCALES(FORMAT)) return term_of_groups(FORMAT, intBitsToFloat(total));
     float offset = 0;
-    [[unroll]] for (int group = 0; group < HIDDEN(8); group++) {
-        if (HAS_MINIMUMS(FORMAT)) offset += minimums[group][row] * of_inputs[group][token];
+    [[unroll]] for (int part = 0; part < HIDDEN(MINIMUM_COUNT); part++) {
+        if (!HAS_MINIMUMS(FORMAT)) continue;
+        offset += minimums[part][row] *
+                  (SUMS_INPUT ? float(input_sums[part][token]) : of_inputs[part % 8][token]);
     }
     return term_of_slab(FORMAT, total, offset, slab_scales[row], of_inputs[8][token]);
 }
@@ -121,7 +157,7 @@ void main() {
     if (!locate_block(TOKENS)) return;
     Sums places, totals[DOWN * ACROSS], results[DOWN * ACROSS];
     for (int i = THREAD; i < M * N; i += THREADS) codes[i] = i;
-    for (int i = THREAD; FORMAT == Q6_K && i < ROWS * LEVELS_STRIDE; i += THREADS) levels[i] = 0;
+    for (int i = THREAD; BY_STEPS && i < ROWS * LEVELS_STRIDE; i += THREADS) levels[i] = 0;
     barrier();
     coopMatLoad(places, codes, 0, N, gl_CooperativeMatrixLayoutRowMajor);
     FOR_MATRICES(m) results[m] = Sums(0);
@@ -131,6 +167,7 @@ void main() {
         for (int pair = 0; pair < HIDDEN(4); pair++) {
             barrier();
             if (pair == 0) stage_scales(slab);
+            if (SUMS_INPUT && pair == 0) stage_input_sums(slab);
             stage_pair(slab, pair);
             barrier();
             for (int part = 0; part < HIDDEN(PARTS); part++) {
@@ -138,13 +175,8 @@ void main() {
                 FOR_MATRICES(m) {
                     Sums sums = multiply_part(part, FIRST_ROW(m), FIRST_TOKEN(m));
                     FOR_ELEMENTS(i) {
-                        int multiplier = multipliers[index][ROW(m, i)];
                         totals[m][i] =
-                            HAS_GROUP_SCALES(FORMAT)
-                                ? floatBitsToInt(term_add_group(intBitsToFloat(totals[m][i]),
-                                                                sums[i], intBitsToFloat(multiplier),
-                                                                of_inputs[index % 8][TOKEN(m, i)]))
-                                : totals[m][i] + sums[i] * multiplier;
+                            total_add_part(totals[m][i], sums[i], index, ROW(m, i), TOKEN(m, i));
                     }
                 }
             }
