@@ -13,8 +13,9 @@
 
 // For a reference that names none, best first. The last stands for a file with no label.
 static const char *const DEFAULT_QUANTS[] = {
-    "Q4_K_M", "Q4_K", "Q4_K_S", "Q5_K_M", "Q5_K", "Q5_K_S", "Q4_0", "Q5_0",
-    "Q6_K",   "Q8_0", "BF16",   "F16",    "FP16", "F32",    "FP32", "",
+    "Q4_K_M",    "Q4_K",   "Q4_K_S", "Q5_K_M", "Q5_K",   "Q5_K_S", "Q4_0",   "Q5_0", "MXFP4",
+    "MXFP4_MOE", "IQ4_XS", "IQ4_NL", "Q4_1",   "Q5_1",   "Q6_K",   "Q8_0",   "BF16", "F16",
+    "FP16",      "F32",    "FP32",   "Q3_K_L", "Q3_K_M", "Q3_K",   "Q3_K_S", "Q2_K", "",
 };
 
 // These are fetched before the weights, so a folder whose weights are whole has them all.

@@ -90,6 +90,8 @@ QUANTS = ["m-Q4_K_M.gguf", "m-Q4_K_S.gguf", "m.f16.q8_0.gguf", "m_bf16.gguf", "m
     [
         ("", QUANTS, "m-Q4_K_M.gguf"),
         ("", ["m-F16.gguf", "m-Q2_K.gguf", "m-Q8_0.gguf"], "m-Q8_0.gguf"),
+        ("", ["m-F16.gguf", "m-mxfp4.gguf"], "m-mxfp4.gguf"),
+        ("", ["m-IQ2_S.gguf", "m-Q2_K.gguf", "m-Q3_K_M.gguf"], "m-Q3_K_M.gguf"),
         ("", ["a model #1?.gguf", "imatrix.gguf"], "a model #1?.gguf"),
         (":q4_k_s", QUANTS, "m-Q4_K_S.gguf"),
         (":Q8_0", QUANTS, "m.f16.q8_0.gguf"),
