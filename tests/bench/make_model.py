@@ -30,8 +30,8 @@ TEMPLATE = (
 # A mix's usual format, and that of the matrices which matter most.
 MIXES = {"Q4_K_M": (Format.Q4_K, Format.Q6_K), "Q5_K_M": (Format.Q5_K, Format.Q6_K)}
 FLOATS = [Format.F32, Format.F16, Format.BF16]
-# Where a block's scale lies, the deviation of random bytes under a scale of 1, and the mean quant
-# that a second scale has to cancel.
+# Where a block's scale lies, the deviation of random bytes under a scale of 1, and how many times
+# that a second scale has to be, to cancel the mean.
 BLOCKS = {
     Format.Q8_0: (0, 73.9, 0),
     Format.Q4_0: (0, 4.64, 0),
@@ -39,6 +39,13 @@ BLOCKS = {
     Format.Q4_K: (0, 258.3, 7.5),
     Format.Q5_K: (0, 526.9, 15.5),
     Format.Q6_K: (208, 1365.6, 0),
+    Format.MXFP4: (0, 5.85, 0),
+    Format.Q4_1: (0, 4.61, -7.5),
+    Format.Q5_1: (0, 9.23, -15.5),
+    Format.IQ4_NL: (0, 67.4, 0),
+    Format.IQ4_XS: (0, 1245.5, 0),
+    Format.Q2_K: (80, 13.87, 1.5),
+    Format.Q3_K: (108, 43.3, 0),
 }
 MIXES |= {kind.name: (kind, kind) for kind in [*FLOATS, *BLOCKS]}
 
@@ -48,12 +55,16 @@ def random_matrix(rng, rows, width, kind):
     if kind in FLOATS:
         return gguf.quantize(rng.standard_normal((rows, width), "f4") / math.sqrt(width), kind)
     block_width, block_bytes = gguf.GGML_QUANT_SIZES[kind]
-    offset, deviation, mean_quant = BLOCKS[kind]
-    blocks = rng.integers(0, 1 << 16, (rows * width // block_width, block_bytes // 2), np.uint16)
+    offset, deviation, min_factor = BLOCKS[kind]
+    count, scale = rows * width // block_width, 1 / (math.sqrt(width) * deviation)
+    if kind == Format.MXFP4:
+        blocks = rng.integers(0, 256, (count, block_bytes), np.uint8)
+        blocks[:, 0] = rng.integers(0, 2, count) + 128 + math.floor(math.log2(scale))
+        return blocks.reshape(rows, -1)
+    blocks = rng.integers(0, 1 << 16, (count, block_bytes // 2), np.uint16)
     halves = blocks.view(np.float16)
-    scale = 1 / (math.sqrt(width) * deviation)
-    if mean_quant:
-        halves[:, offset // 2 : offset // 2 + 2] = scale, scale * mean_quant
+    if min_factor:
+        halves[:, offset // 2 : offset // 2 + 2] = scale, scale * min_factor
     else:
         halves[:, offset // 2] = rng.choice([-scale, scale], len(blocks))
     return blocks.view(np.uint8).reshape(rows, -1)
