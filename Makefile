@@ -26,9 +26,12 @@ TEST_PACKAGES := libcmocka-dev libsimde-dev python3-venv qemu-user clang clang-f
 PROJECT_FLAGS = -std=gnu11 -D_GNU_SOURCE -I. -pthread -ffp-contract=off -fno-math-errno \
 	-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes \
 	-Wno-missing-field-initializers $(if $(findstring -fsanitize,$(CFLAGS)),-DROLLED_KERNELS)
+# Tracking the variables of unrolled kernels for a debugger takes much of their time to compile.
+UNROLLED_FLAGS := $(if $(filter -g,$(CFLAGS)),-g1)
+FLAGS_kernels/cpu/simd/portable.c := $(UNROLLED_FLAGS)
 # Only these files may use newer instructions, so that one binary runs on any x86-64.
-FLAGS_kernels/cpu/simd/avx2.c := -mavx2 -mfma -mf16c
-FLAGS_kernels/cpu/simd/avx512bw.c := -mavx512f -mavx512bw -mavx512vl -mfma -mf16c
+FLAGS_kernels/cpu/simd/avx2.c := $(UNROLLED_FLAGS) -mavx2 -mfma -mf16c
+FLAGS_kernels/cpu/simd/avx512bw.c := $(UNROLLED_FLAGS) -mavx512f -mavx512bw -mavx512vl -mfma -mf16c
 FLAGS_kernels/cpu/simd/avx512.c := $(FLAGS_kernels/cpu/simd/avx512bw.c) -mavx512vnni
 FLAGS_tests/kernel/emulated_avx512.c := -mavx2 -mfma -mf16c -Wno-psabi -DROLLED_KERNELS -O0
 flags_for = $(PROJECT_FLAGS) $(WERROR) $(CPPFLAGS) $(CFLAGS) $(FLAGS_$(1))

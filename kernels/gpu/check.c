@@ -99,7 +99,7 @@ static void check_recurrence(Check *check) {
     check_op(check, op, HEAD_SIZE);
 }
 
-static void check_build(Check *check) {
+static void check_build(Check *check, bool is_software) {
     static const CacheLayer layers[] = {{0, 2, 1, HEAD_SIZE},
                                         {0, 2, 1, HEAD_SIZE, CACHE_Q8, CACHE_Q8}};
     check->program =
@@ -110,6 +110,8 @@ static void check_build(Check *check) {
     Op op = {OP_NORM, .input = input, .weight = check_weight(check, FORMAT_F32, 1, WIDTH)};
     int normed = check_op(check, op, WIDTH);
     for (Format format = 0; format < FORMAT_COUNT; format++) {
+        // A software driver takes seconds to compile each.
+        if (is_software && !format_has_encoder(format)) continue;
         // Rounding to int8 would make more of the last bits in which two norms differ.
         op = (Op){OP_MATMUL, .input = format_is_float(format) ? normed : input,
                   .weight = check_weight(check, format, OUTPUT_WIDTH, WIDTH)};
@@ -218,7 +220,7 @@ static bool check_exactness(Check *check, size_t index, Error *error) {
 bool gpu_check_card(Card *card, Error *error) {
     Check *check = calloc(1, sizeof *check);
     if (!check) return error_memory(error);
-    check_build(check);
+    check_build(check, card->facts.is_software);
     for (int i = 0; i < LENGTH; i++) check->tokens[i] = (i * i + i / 3) % TOKEN_KINDS;
     for (int i = 0; i < PAGE_COUNT; i++) check->pages[i] = PAGE_COUNT - 1 - i;
     check->devices[0] = reference_open(error);

@@ -30,6 +30,7 @@ def lavapipe(build, tmp_path_factory):
         "VK_LAYER_ENABLES": "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT",
         "XDG_CACHE_HOME": str(tmp_path_factory.mktemp("caches")),
         "LP_NATIVE_VECTOR_WIDTH": "256",
+        "PAGODA_TEST_FEW_FORMATS": "1",
         "ASAN_OPTIONS": "detect_leaks=0",  # drivers that are unloaded leave their memory behind
     }
 
@@ -42,7 +43,8 @@ def newer(lavapipe, sanitized):
     sdk = ROOT / "build" / "vulkan-sdk"
     if not sdk.exists():
         pytest.skip("conda-forge's lavapipe needs micromamba")
-    return {name: value for name, value in lavapipe.items() if name != "VK_LAYER_ENABLES"} | {
+    left_out = ("VK_LAYER_ENABLES", "PAGODA_TEST_FEW_FORMATS")
+    return {name: value for name, value in lavapipe.items() if name not in left_out} | {
         "VK_ICD_FILENAMES": str(next(sdk.glob("share/vulkan/icd.d/lvp_icd*.json"))),
         "VK_LAYER_PATH": str(sdk / "share" / "vulkan" / "explicit_layer.d"),
         "VK_LAYER_VALIDATE_SYNC": "1",
@@ -114,7 +116,7 @@ def test_batches_under_way_through_staging(build, lavapipe):
 
 def test_cooperative_matrices(with_matrices, newer):
     assert description(with_matrices, **newer).endswith("of 8, dot products, cooperative matrices")
-    check_passes(with_matrices / "test_ops", "matmul*", **newer)
+    check_passes(with_matrices / "test_ops", "*", "!(matmul*|embedding*)", **newer)
 
 
 # Compiling takes lavapipe a second for each format and number of rows. The shader with dot products

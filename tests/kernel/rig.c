@@ -1,6 +1,7 @@
 #include "tests/kernel/rig.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "base/common.h"
 #include "tests/kernel/emulated_avx512.h"
@@ -8,6 +9,10 @@
 #include "tests/support/testing.h"
 
 Workers *rig_workers;
+
+bool rig_takes(Format format) {
+    return format_has_encoder(format) || !getenv("PAGODA_TEST_FEW_FORMATS");
+}
 
 void rig_start(Rig *rig, uint64_t seed) {
     *rig = (Rig){.random = seed};

@@ -28,6 +28,9 @@ typedef struct {
     bool allows_nan;         // in a comparison, just where the reference has one
 } Rig;
 
+// PAGODA_TEST_FEW_FORMATS leaves out those without an encoder, for a driver that is slow to
+// compile.
+bool rig_takes(Format format);
 void rig_start(Rig *rig, uint64_t seed);
 void rig_end(Rig *rig);
 

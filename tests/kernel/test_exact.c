@@ -462,9 +462,9 @@ static void numerics_names_stand_for_fixed_bits(void **folder) {
     static const struct {
         const char *numerics;
         uint64_t hash, hash_with_codes;
-    } known[] = {{"cpu fused 1", 0xce129a2ee4250083, 0x6d100086a363d033},
-                 {"cpu portable 1", 0xe8f7145265db1e20, 0xdf4534ad072efc8b},
-                 {"cuda 1 sm_90", 0xfee3c195fb449b3e, 0x455360dcc2d65d0a}};
+    } known[] = {{"cpu fused 1", 0x1f04d1fccf5a0eb9, 0x1370cc283dddb640},
+                 {"cpu portable 1", 0x3ad14ac1e0a52019, 0x681f4731f0300fc9},
+                 {"cuda 1 sm_90", 0xc1b9252fda278789, 0xd752ecde94159fb5}};
     if (IS_SANITIZED) {
         print_message("the bits of every device and format take minutes under a sanitizer\n");
         skip();
@@ -475,7 +475,9 @@ static void numerics_names_stand_for_fixed_bits(void **folder) {
         // numerics hold a hash of its shaders.
         if (entry.is_gpu && (entry.is_software || !device_is_emulated(&entry))) continue;
         uint64_t hash = 0, with_codes = 0;
-        for (Format format = 0; format_has_encoder(format); format++)
+        // The emulator takes over a second for each.
+        Format last = entry.is_gpu ? FORMAT_MXFP4 : FORMAT_COUNT - 1;
+        for (Format format = 0; format <= last; format++)
             hash = hash_with_pages(hash, &entry, FORMATS[format].name, (CacheChoice){0}, *folder);
         for (size_t k = 0; k < COUNT_OF(MIXED_CACHES); k++)
             with_codes = hash_with_pages(with_codes, &entry, "Q4_K", MIXED_CACHES[k], *folder);

@@ -46,6 +46,7 @@ static int ragged_width(Format format, int slab_count) {
 static void embedding_gives_back_every_format_exactly(void **state) {
     (void)state;
     for (Format format = 0; format < FORMAT_COUNT; format++) {
+        if (!rig_takes(format)) continue;
         Rig rig;
         rig_start(&rig, format);
         int width = ragged_width(format, 1), output = rig_activation(&rig, width);
@@ -73,6 +74,7 @@ static void matmul_matches_at_every_tile_edge(void **state) {
     static const int row_counts[] = {1, 2, 3, 4, 5, 6, 7, 11, 12, 13, 27, 128, 129, 8, 16, 17, 65};
     static const int output_counts[] = {1, 15, 16, 17, 403};
     for (Format format = 0; format < FORMAT_COUNT; format++) {
+        if (!rig_takes(format)) continue;
         for (size_t i = 0; i < COUNT_OF(row_counts); i++) {
             int output_count = output_counts[(i + 4) % COUNT_OF(output_counts)];
             check_matmul(format, row_counts[i], output_count, (int)i % 3);
@@ -114,6 +116,7 @@ static void matmul_sums_never_overflow(void **state) {
     static const uint8_t fills[] = {0x00, 0xff, 0x80, 0x7f};
     enum { ROWS = 5, WIDTH = 256 };
     for (Format format = FORMAT_Q8_0; format < FORMAT_COUNT; format++) {
+        if (!rig_takes(format)) continue;
         for (size_t i = 0; i < 2 * COUNT_OF(fills); i++) {
             Rig rig;
             rig_start(&rig, 0);
