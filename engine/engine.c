@@ -1,11 +1,11 @@
 // An engine's life: planning a model, waking it, putting it to sleep, and closing it.
 #include <errno.h>
 #include <stdlib.h>
-#include <strings.h>
 
 #include "base/common.h"
 #include "base/log.h"
 #include "engine/fit.h"
+#include "engine/offer.h"
 #include "engine/state.h"
 
 static void engine_describe(EngineInfo *info, const Model *model) {
@@ -24,26 +24,6 @@ static void engine_describe(EngineInfo *info, const Model *model) {
     info->kv_bits = cache_mean_bits(model->program.cache_layers, model->program.cache_layer_count);
 }
 
-static bool engine_plan_for(Engine *engine, const char *name, const EngineOptions *options,
-                            Capacity *capacity, Error *error) {
-    Device *device = device_open(name, engine->workers, error);
-    bool ok = device && fit_choose(&engine->model, device, options, &engine->info, capacity, error);
-    device_close(device);
-    return ok;
-}
-
-static bool engine_choose_device(Engine *engine, const EngineOptions *options, Capacity *capacity,
-                                 Error *error) {
-    const char *name = options->device ? options->device : "auto";
-    if (!engine_plan_for(engine, name, options, capacity, error)) return false;
-    if (fit_check(&engine->info, options, error)) return true;
-    if (engine->info.place == PLACE_HOST || strcasecmp(name, "auto") != 0) return false;
-    log_warning("%s runs on the CPU: %s", engine->checkpoint->path, error->message);
-    error->kind = ERROR_NONE;
-    return engine_plan_for(engine, "cpu", options, capacity, error) &&
-           fit_check(&engine->info, options, error);
-}
-
 static bool engine_plan(Engine *engine, const EngineOptions *options, Error *error) {
     Model *model = &engine->model;
     EngineInfo *info = &engine->info;
@@ -54,7 +34,8 @@ static bool engine_plan(Engine *engine, const EngineOptions *options, Error *err
     engine_describe(info, model);
     Capacity capacity;
     if (!fit_check_context(&model->config, options->context_size, error) ||
-        !engine_choose_device(engine, options, &capacity, error) ||
+        !offer_fit(model, engine->checkpoint->path, options, engine->workers, info, &capacity,
+                   error) ||
         !scheduler_create(&engine->scheduler, &model->program, &capacity, info->parallel, error))
         return false;
     engine->scheduler.cache.is_stored = engine->store ? mover_is_stored : NULL;
@@ -137,7 +118,8 @@ void engine_close(Engine *engine) {
 
 static bool engine_load_weights(Engine *engine, Error *error) {
     const Program *program = &engine->model.program;
-    Device *device = device_open(engine->info.device, engine->workers, error);
+    Device *device =
+        placement_open(&engine->info.placement, &engine->model, engine->workers, error);
     WeightsDigest digest;
     if (!device ||
         !device->functions->prepare(device, program, &engine->scheduler.capacity, error) ||

@@ -1,19 +1,17 @@
 #include "engine/fit.h"
 
-#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
 
-#include "base/common.h"
 #include "base/log.h"
 #include "base/machine.h"
 #include "engine/scheduler.h"
 
 enum {
-    DEFAULT_BATCH_ROWS = 512,
-    LEAST_OUTPUTS = 64,  // so that scoring a prompt goes in tiles of a useful size
-    LEAST_CONTEXT = 256, // a model that would get less, unasked, does not fit
-    MAX_PAGES = 1 << 24,
-    POOL_SHARE_OF_HOST = 4, // beyond one longest sequence, the pool takes at most a quarter
-    CARD_MARGIN_SHARE = 8, // or all but an eighth of what is left of a card, which has no other use
+    DEFAULT_CHUNK_ROWS = 512,
+    CHUNKS_PER_CARD = 2,
+    LEAST_OUTPUTS = 64,    // so that scoring a prompt goes in tiles of a useful size
+    USEFUL_CONTEXT = 4096, // weights leave the cards to make room for so much, unasked
 };
 
 bool fit_check_context(const ModelConfig *config, int wanted, Error *error) {
@@ -28,106 +26,254 @@ bool fit_check_context(const ModelConfig *config, int wanted, Error *error) {
     return true;
 }
 
-static void fit_find_place(EngineInfo *info, const Device *device, const EngineOptions *options) {
-    info->place = device->card;
-    if (info->place == PLACE_HOST) {
-        info->place_bytes = options->memory_bytes ? options->memory_bytes : machine_free_bytes("");
-    } else {
-        info->place_bytes = MIN(device->card_bytes, options->card_limit_bytes ?: UINT64_MAX);
+// A placement, before its layers are divided.
+typedef struct {
+    const Device *const *devices;
+    int count;
+    int host_layer_count, host_expert_layer_count;
+} Outline;
+
+typedef struct {
+    const Model *model;
+    const Offer *offer;
+    const EngineOptions *options;
+    int least_context;
+    // As the last try left them.
+    EngineInfo *info;
+    Capacity *capacity;
+    Error *error;
+    bool has_failed; // for lack of memory, and not of room
+} Fit;
+
+static bool is_on_card(const Device *device) {
+    return device->card != PLACE_HOST;
+}
+
+static Budget find_budget(const Device *device, const EngineOptions *options) {
+    const PlacementWish *wish = &options->placement;
+    Budget budget = {options->memory_bytes ?: machine_free_bytes("")};
+    if (is_on_card(device)) {
+        budget.place_bytes = MIN(device->card_bytes, options->card_limit_bytes ?: UINT64_MAX);
+        int index = MIN(card_index(device->card), wish->card_limit_count - 1);
+        if (index >= 0)
+            budget.place_bytes =
+                MIN(budget.place_bytes, wish->card_limits_bytes[index] ?: UINT64_MAX);
     }
-    const Claims *claims = &options->claims[info->place];
-    info->shared_bytes = info->place_bytes - MIN(info->place_bytes, claims->pinned_bytes);
-    info->sharer_count = MAX(claims->sharer_count, 1);
+    const Claims *claims = &options->claims[device->card];
+    budget.shared_bytes = budget.place_bytes - MIN(budget.place_bytes, claims->pinned_bytes);
+    budget.sharer_count = MAX(claims->sharer_count, 1);
+    return budget;
 }
 
-// The longest context, in whole pages, that a pool holds.
-static int fit_longest_context(const Program *program, const Capacity *capacity,
-                               size_t page_count) {
-    int pages = 0;
-    for (int step = MAX_DIMENSION / PAGE_TOKENS; step; step /= 2) {
-        if (scheduler_least_pages(program, capacity, (pages + step) * PAGE_TOKENS) <= page_count)
-            pages += step;
+// ---- One try ----
+
+static bool has_experts(const Model *model) {
+    return model->config.mixture.count > 0;
+}
+
+static bool stage_may_start_at(const Model *model, int layer) {
+    return layer <= model->last_free_layer || layer == model->config.layer_count;
+}
+
+// Device i has the layers from starts[i] on. One between others that has no layer is left out.
+static void fit_arrange(Fit *fit, const Outline *outline, const int *starts) {
+    Placement *placement = &fit->info->placement;
+    const Device *devices[MAX_SHARES];
+    int count = 0, card_count = 0, layer_count = fit->model->config.layer_count;
+    *placement = (Placement){.host_expert_layer_count = outline->host_expert_layer_count};
+    for (int i = starts[0] || outline->host_expert_layer_count ? -1 : 0; i < outline->count; i++) {
+        int first = i < 0 ? 0 : starts[i],
+            end = i + 1 < outline->count ? starts[i + 1] : layer_count;
+        if (i >= 0 && first == end && i + 1 < outline->count) continue;
+        devices[count] = i < 0 ? fit->offer->host : outline->devices[i];
+        card_count += is_on_card(devices[count]);
+        placement->shares[count] =
+            (Share){devices[count]->name, devices[count]->card, first, end - first};
+        count++;
     }
-    return pages * PAGE_TOKENS;
+    placement->share_count = count;
+    bool is_chain = outline->host_expert_layer_count <= starts[0];
+    placement->chunk_count = is_chain && card_count > 1 ? CHUNKS_PER_CARD * card_count : 1;
+    *fit->capacity = (Capacity){.row_count = fit->options->batch_rows
+                                                 ?: DEFAULT_CHUNK_ROWS * placement->chunk_count,
+                                .output_count = MAX(fit->info->parallel, LEAST_OUTPUTS)};
+    fit->has_failed = fit->has_failed ||
+                      !placement_measure(placement, fit->model, devices, fit->capacity, fit->error);
 }
 
-static uint64_t fit_left_bytes(const EngineInfo *info) {
-    return info->shared_bytes - MIN(info->weight_bytes + info->work_bytes, info->shared_bytes);
-}
-
-// The pages that a pool of no given size may take. Each model that shares the memory has an equal
-// part; one whose weights alone fill its part still gets some of the rest.
-static uint64_t fit_room_in_pages(const EngineInfo *info) {
-    uint64_t fixed_bytes = info->shared_bytes - fit_left_bytes(info);
-    uint64_t part_bytes = MAX(info->shared_bytes / (uint64_t)info->sharer_count, fixed_bytes);
-    uint64_t rest_bytes = fit_left_bytes(info) / (2 * (uint64_t)info->sharer_count);
-    return MAX(part_bytes - fixed_bytes, rest_bytes) / info->page_bytes;
-}
-
-static uint64_t fit_ample_bytes(const EngineInfo *info) {
-    if (info->place == PLACE_HOST) return info->shared_bytes / POOL_SHARE_OF_HOST;
-    return fit_left_bytes(info) - fit_left_bytes(info) / CARD_MARGIN_SHARE;
-}
-
-// The pool always holds one longest sequence. Of the pool and the context, one that was not given
-// yields.
-static bool fit_choose_pool(EngineInfo *info, const Program *program, const Capacity *capacity,
-                            const EngineOptions *options, Error *error) {
-    uint64_t longest = scheduler_least_pages(program, capacity, info->context_size);
-    uint64_t count = options->kv_memory_bytes / info->page_bytes;
-    if (!options->kv_memory_bytes) {
-        uint64_t least =
-            scheduler_least_pages(program, capacity, options->context_size ?: LEAST_CONTEXT);
-        count = fit_ample_bytes(info) / info->page_bytes;
-        uint64_t with_snapshots = longest + (uint64_t)MARK_COUNT * capacity->state_page_count;
-        count = MAX(longest, MIN(count, with_snapshots * (uint64_t)info->parallel));
-        count = MIN(count, fit_room_in_pages(info));
-        count = MAX(count, MIN(least, longest));
+// It is least where the cards are equally full, with the pages of the least context.
+static double fit_strain(const Fit *fit) {
+    const EngineInfo *info = fit->info;
+    int context_size =
+        fit->options->context_size ?: MIN(fit->least_context, info->trained_context_size);
+    uint64_t page_count =
+        MAX(scheduler_least_pages(&fit->model->program, fit->capacity, context_size),
+            fit->options->kv_memory_bytes /
+                MAX(1, placement_footprint(&info->placement, -1).page_bytes));
+    double strain = 0;
+    for (int place = PLACE_HOST + 1; place < PLACE_COUNT; place++) {
+        double need_bytes =
+            (double)footprint_bytes(placement_footprint(&info->placement, place), page_count);
+        strain += pow(need_bytes / (double)MAX(1, info->budgets[place].place_bytes), 8);
     }
-    info->page_count = MIN(count, MAX_PAGES);
-    if (info->page_count >= longest) return true;
-    int held = fit_longest_context(program, capacity, info->page_count);
-    if (options->context_size || !held) {
-        return error_set(error, ERROR_INVALID,
-                         "the KV memory holds %d tokens, and a context of %d needs %" PRIu64
-                         " MiB of it",
-                         held, info->context_size, DIVIDE_UP(longest * info->page_bytes, 1 << 20));
+    return strain;
+}
+
+// Moves single layers from card to card, as long as that eases the fullest.
+static void fit_balance(Fit *fit, const Outline *outline, int *starts) {
+    int layer_count = fit->model->config.layer_count;
+    fit_arrange(fit, outline, starts);
+    double least = fit_strain(fit);
+    for (int move = 0, fruitless_count = 0, move_count = 2 * (outline->count - 1);
+         fruitless_count < move_count && !fit->has_failed; move = (move + 1) % move_count) {
+        int index = 1 + move / 2, step = move % 2 ? -1 : 1, before = starts[index];
+        int end = index + 1 < outline->count ? starts[index + 1] : layer_count;
+        do starts[index] += step;
+        while (starts[index] < layer_count && !stage_may_start_at(fit->model, starts[index]));
+        double strain = INFINITY;
+        if (starts[index] >= starts[index - 1] && starts[index] <= end) {
+            fit_arrange(fit, outline, starts);
+            strain = fit_strain(fit);
+        }
+        fruitless_count = strain < least ? 0 : fruitless_count + 1;
+        if (strain >= least) starts[index] = before;
+        least = fmin(least, strain);
     }
-    info->context_size = held;
-    return true;
 }
 
-bool fit_choose(const Model *model, const Device *device, const EngineOptions *options,
-                EngineInfo *info, Capacity *capacity, Error *error) {
-    info->device = device->name;
-    info->parallel = options->parallel ? options->parallel : ENGINE_DEFAULT_PARALLEL;
-    info->trained_context_size = model->config.context_size;
-    info->context_size = options->context_size ?: info->trained_context_size;
-    *capacity =
-        (Capacity){.row_count = options->batch_rows ? options->batch_rows : DEFAULT_BATCH_ROWS,
-                   .output_count = MAX(info->parallel, LEAST_OUTPUTS)};
-    Footprint footprint = device->functions->footprint(&model->program, capacity);
-    info->weight_bytes = footprint.weight_bytes;
-    info->work_bytes = footprint.work_bytes;
-    info->page_bytes = footprint.page_bytes;
-    capacity->state_page_count = state_page_count(&model->program.recurrence, info->page_bytes);
-    fit_find_place(info, device, options);
-    if (!fit_choose_pool(info, &model->program, capacity, options, error)) return false;
-    info->least_page_count = scheduler_least_pages(&model->program, capacity, info->context_size);
-    capacity->context_size = info->context_size;
-    capacity->page_count = (int)info->page_count;
-    return true;
+// Cards without a given split get layers by their memory, and other devices equally many.
+static void fit_divide(Fit *fit, const Outline *outline) {
+    const double *given = fit->options->placement.split;
+    double parts[MAX_SHARES], total = 0, given_total = 0, sum = 0;
+    bool balances = true;
+    for (int i = 0; i < outline->count; i++) {
+        given_total += given[i];
+        for (int k = 0; k <= i; k++)
+            balances &= k < i ? outline->devices[k]->card != outline->devices[i]->card
+                              : is_on_card(outline->devices[i]);
+    }
+    balances &= given_total == 0 && outline->count > 1;
+    for (int i = 0; i < outline->count; total += parts[i++]) {
+        double size_bytes =
+            (double)MAX(1, fit->info->budgets[outline->devices[i]->card].place_bytes);
+        parts[i] = given_total > 0 ? given[i] : balances ? size_bytes : 1;
+    }
+    int starts[MAX_SHARES] = {0}, first = outline->host_layer_count,
+        layer_count = fit->model->config.layer_count;
+    if (!stage_may_start_at(fit->model, first)) first = layer_count;
+    Outline used = *outline;
+    while (used.count > 1 && parts[used.count - 1] == 0) used.count--;
+    for (int i = 0; i < used.count; sum += parts[i++]) {
+        starts[i] = first + (int)lround((layer_count - first) * sum / total);
+        if (!stage_may_start_at(fit->model, starts[i])) starts[i] = fit->model->last_free_layer;
+    }
+    if (balances) fit_balance(fit, &used, starts);
+    fit_arrange(fit, &used, starts);
 }
 
-bool fit_check(const EngineInfo *info, const EngineOptions *options, Error *error) {
-    bool is_on_host = info->place == PLACE_HOST;
-    uint64_t most_bytes = info->place_bytes + (is_on_host ? options->spare_bytes : 0);
-    if (engine_awake_bytes(info) <= most_bytes) return true;
-    return error_set(error, ERROR_INVALID,
+static bool fit_check_place(const Fit *fit, int place) {
+    const EngineInfo *info = fit->info;
+    bool is_on_host = place == PLACE_HOST;
+    uint64_t most_bytes =
+        info->budgets[place].place_bytes + (is_on_host ? fit->options->spare_bytes : 0);
+    if (engine_awake_bytes(info, place) <= most_bytes) return true;
+    const Share *share = info->placement.shares;
+    while (share->place != place) share++;
+    bool is_named = !is_on_host || info->placement.share_count > 1;
+    Footprint footprint = placement_footprint(&info->placement, place);
+    return error_set(fit->error, ERROR_INVALID,
                      "the model does not fit%s%s: it needs %.1f MiB (%.1f for weights, %.1f for a "
                      "batch, %.1f for KV pages with a context of %d), and there are %.1f MiB",
-                     is_on_host ? "" : " on ", is_on_host ? "" : info->device,
-                     mebibytes(engine_awake_bytes(info)), mebibytes(info->weight_bytes),
-                     mebibytes(info->work_bytes), mebibytes(info->page_count * info->page_bytes),
-                     info->context_size, mebibytes(most_bytes));
+                     is_named ? " on " : "", is_named ? share->device : "",
+                     mebibytes(engine_awake_bytes(info, place)), mebibytes(footprint.weight_bytes),
+                     mebibytes(footprint.work_bytes),
+                     mebibytes(info->page_count * footprint.page_bytes), info->context_size,
+                     mebibytes(most_bytes));
+}
+
+// Whether the cards hold their shares.
+static bool fit_try(Fit *fit, const Outline *outline) {
+    fit_divide(fit, outline);
+    bool ok = !fit->has_failed && fit_size_pool(fit->info, &fit->model->program, fit->options,
+                                                fit->least_context, fit->capacity, fit->error);
+    for (int place = PLACE_HOST + 1; ok && place < PLACE_COUNT; place++)
+        ok = fit_check_place(fit, place);
+    return ok;
+}
+
+// ---- The search ----
+
+// Raises `*count`, a part of the outline that does not fit as it is, as little as will do. If even
+// `most` does not, it is left there.
+static bool fit_raise(Fit *fit, Outline *outline, int *count, int most) {
+    int too_few = *count, enough = most;
+    if (too_few >= most) return false;
+    *count = most;
+    if (!fit_try(fit, outline)) return false;
+    while (too_few + 1 < enough) {
+        *count = (too_few + enough) / 2;
+        *(fit_try(fit, outline) ? &enough : &too_few) = *count;
+    }
+    *count = enough;
+    return fit_try(fit, outline);
+}
+
+// As it was asked for.
+static Outline fit_first_outline(const Fit *fit) {
+    const PlacementWish *wish = &fit->options->placement;
+    int layer_count = fit->model->config.layer_count;
+    Outline outline = {fit->offer->devices, fit->offer->count};
+    if (!fit->offer->host) return outline;
+    if (wish->limits_layers)
+        outline.host_layer_count = MAX(0, layer_count - wish->card_layer_count);
+    if (has_experts(fit->model))
+        outline.host_expert_layer_count = MIN(wish->host_expert_layer_count, layer_count);
+    return outline;
+}
+
+static bool fit_search(Fit *fit) {
+    const Offer *offer = fit->offer;
+    int layer_count = fit->model->config.layer_count;
+    Outline outline = fit_first_outline(fit);
+    for (int i = 0; !offer->takes_all && offer->count > 1 && i < offer->count; i++) {
+        Outline alone = outline;
+        alone.devices += i, alone.count = 1;
+        if (fit_try(fit, &alone)) return true;
+    }
+    if (fit_try(fit, &outline)) return true;
+    if (!offer->host || fit->options->placement.is_strict) return false;
+    return (has_experts(fit->model) &&
+            fit_raise(fit, &outline, &outline.host_expert_layer_count, layer_count)) ||
+           fit_raise(fit, &outline, &outline.host_layer_count, layer_count - 1);
+}
+
+static void fit_name_devices(EngineInfo *info) {
+    size_t size = 0;
+    for (int i = 0; i < info->placement.share_count && size < sizeof info->device; i++) {
+        size += snprintf(info->device + size, sizeof info->device - size, "%s%s", i ? "," : "",
+                         info->placement.shares[i].device);
+    }
+}
+
+bool fit_choose(const Model *model, const Offer *offer, const EngineOptions *options,
+                EngineInfo *info, Capacity *capacity, Error *error) {
+    info->parallel = options->parallel ? options->parallel : ENGINE_DEFAULT_PARALLEL;
+    info->trained_context_size = model->config.context_size;
+    info->layer_count = model->config.layer_count;
+    for (int i = offer->host ? -1 : 0; i < offer->count; i++) {
+        const Device *device = i < 0 ? offer->host : offer->devices[i];
+        info->budgets[device->card] = find_budget(device, options);
+    }
+    Error problem = {0};
+    Fit fit = {model, offer,    options, offer->host ? USEFUL_CONTEXT : FIT_LEAST_CONTEXT,
+               info,  capacity, &problem};
+    bool ok = fit_search(&fit) && fit_check_place(&fit, PLACE_HOST);
+    if (!ok && offer->host && !fit.has_failed) {
+        fit.least_context = FIT_LEAST_CONTEXT;
+        ok = fit_search(&fit) && fit_check_place(&fit, PLACE_HOST);
+    }
+    if (fit.has_failed) return error_memory(error);
+    fit_name_devices(info);
+    if (!ok) *error = problem;
+    return ok;
 }

@@ -36,7 +36,18 @@ typedef struct {
     Run *runs;
     int run_count, row_count, output_count;
     Sample *samples; // the device's answer: one for each output, in the order of the runs
+    // The stage to compute, or all ops if `end_op` is 0. A batch goes through a device's stages in
+    // order, with no other between.
+    int first_op, end_op;
 } Batch;
+
+static inline int batch_end_op(const Batch *batch, const Program *program) {
+    return batch->end_op ? batch->end_op : program->op_count;
+}
+
+static inline int batch_row_count(const Batch *batch, const Op *op) {
+    return op->selected ? batch->output_count : batch->row_count;
+}
 
 // One row of a batch, for devices.
 typedef struct {

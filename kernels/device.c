@@ -1,9 +1,11 @@
 #include "kernels/device.h"
 
 #include <stdatomic.h>
+#include <stdio.h>
 #include <strings.h>
 
 #include "base/log.h"
+#include "base/text.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/gpu/gpu.h"
 #include "kernels/reference/reference.h"
@@ -59,6 +61,21 @@ Device *device_open(const char *name, Workers *workers, Error *error) {
     return host_open("cpu", workers, error);
 }
 
+bool device_names_card(const char *names) {
+    for (int card = 1; card <= MAX_CARDS; card++) {
+        if (device_may_be_on(names, card)) return true;
+    }
+    return false;
+}
+
+bool device_is_any_card(const char *name) {
+    return !strcasecmp(name, "auto") || (gpu_is_name(name) && !strpbrk(name, "0123456789"));
+}
+
+int device_open_others(const Device *card, Device **others, int most) {
+    return gpu_open_others(card->card, others, most);
+}
+
 bool device_measure(const char *name, Workers *workers, DeviceLimits *limits, Error *error) {
     Device *device = device_open(name ? name : "auto", workers, error);
     bool ok = device && device->functions->measure(device, limits, error);
@@ -79,7 +96,13 @@ Footprint footprint_on_host(const Program *program, const Capacity *capacity, si
     return footprint;
 }
 
-bool device_may_be_on(const char *name, int card) {
-    if (!strcasecmp(name, "auto")) return true;
-    return card ? gpu_may_be_on(name, card) : !gpu_is_name(name);
+bool device_may_be_on(const char *names, int card) {
+    for (Text rest = text_of(names); rest.size;) {
+        char name[64];
+        Text item = text_trim(text_take_until(&rest, ','));
+        snprintf(name, sizeof name, "%.*s", TEXT_ARGS(item));
+        if (!strcasecmp(name, "auto") || (card ? gpu_may_be_on(name, card) : !gpu_is_name(name)))
+            return true;
+    }
+    return false;
 }

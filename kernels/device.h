@@ -19,12 +19,11 @@ typedef struct {
     int state_page_count; // how many of them a recurrent state takes
 } Capacity;
 
-// What a program takes of a device's memory, in the device's own layout.
+// Host memory for the rows of an activation that is handed over.
 typedef struct {
-    uint64_t weight_bytes;
-    uint64_t work_bytes; // for a batch
-    size_t page_bytes;   // for each KV page
-} Footprint;
+    float *rows;
+    size_t stride; // in floats
+} Mailbox;
 
 typedef struct Device Device;
 
@@ -55,6 +54,13 @@ typedef struct {
     bool (*suspend)(Device *device, Error *error);
     // Copies out one row of an activation, as the last batch left it. No batch may be under way.
     void (*read)(Device *device, int activation, int row, float *values);
+    // For an activation of OP_SEND or OP_RECEIVE, to be used while no batch is under way.
+    Mailbox (*mailbox)(Device *device, int activation);
+    // Whether `pull` works from that device. It may be asked before `prepare`. Both may be NULL.
+    bool (*reaches)(Device *device, Device *source);
+    // Copies the first rows of an activation from the source's own, and waits for that. Neither may
+    // have a batch under way.
+    void (*pull)(Device *device, Device *source, int activation, int row_count);
     bool (*measure)(Device *device, DeviceLimits *limits, Error *error);
     // Batches that are still under way are dropped.
     void (*close)(Device *device);
@@ -75,6 +81,13 @@ struct Device {
 // `name` is one from device_list, or "cpu" or "cuda" for the best of that kind, or "auto" for the
 // best that works.
 Device *device_open(const char *name, Workers *workers, Error *error);
+
+// Whether any of `names`, which have commas between them, could be a card.
+bool device_names_card(const char *names);
+// Whether `name` leaves the choice of the card open.
+bool device_is_any_card(const char *name);
+// Opens up to `most` other cards of the kind of `card`, those that work. Returns how many.
+int device_open_others(const Device *card, Device **others, int most);
 
 static inline void device_close(Device *device) {
     if (device) device->functions->close(device);

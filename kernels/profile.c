@@ -54,7 +54,7 @@ void profile_add(Profile *profile, const Program *program, const Op *op, const B
     ProfileRow *row = profile_row(profile, OP_NAMES[op->kind], format);
     row->seconds += seconds;
     row->call_count++;
-    int row_count = op->selected ? batch->output_count : batch->row_count;
+    int row_count = batch_row_count(batch, op);
     if (matmul) profile_count_matmul(row, program, op, &program->weights[op->weight], row_count);
     if (op_is_gated(op))
         profile_count_matmul(row, program, op, &program->weights[op->second_weight], row_count);

@@ -1,11 +1,29 @@
-// Where a device's time goes, and what its hardware could do at best.
+// What is told of devices outside the engine: which there are, what a program takes of one, where
+// its time goes, and what its hardware could do at best.
 #pragma once
 
+#include <stddef.h>
 #include <stdint.h>
 
 #include "base/workers.h"
 
 enum { PROFILE_MAX_ROWS = 96, MAX_CARDS = 32 };
+enum { MODULE_CARDS = 16 }; // of one kind
+
+// A card's number is 1 or more. This is the 1 of "cuda:1".
+static inline int card_index(int card) {
+    return (card - 1) % MODULE_CARDS;
+}
+
+// The devices of one model: the host, and up to eight that are asked for or found.
+enum { MAX_SHARES = 9 };
+
+// What a program takes of a device's memory, in the device's own layout.
+typedef struct {
+    uint64_t weight_bytes;
+    uint64_t work_bytes; // for a batch
+    size_t page_bytes;   // for each KV page
+} Footprint;
 
 // All ops of one kind and weight format.
 typedef struct {
@@ -43,5 +61,6 @@ typedef struct {
 
 // Device `index` of those that this build knows, best first. False past the last.
 bool device_list(int index, DeviceEntry *entry);
-// Whether opening `name` could give a device with this `card`. It loads no driver.
-bool device_may_be_on(const char *name, int card);
+// Whether opening any of `names`, which have commas between them, could give a device with this
+// `card`. It loads no driver.
+bool device_may_be_on(const char *names, int card);

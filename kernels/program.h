@@ -89,6 +89,10 @@ typedef enum {
     // The gated delta rule of recurrence.h. The input has the heads of queries, of keys and of
     // values; `decays`, `gains`, the weight (rate) and the bias have a number for each value head.
     OP_DELTA,
+    // These two end and start a stage, if the program is one device's share of another. The first
+    // puts the input in its mailbox. The second takes the output from there.
+    OP_SEND,
+    OP_RECEIVE,
     OP_KIND_COUNT,
 } OpKind;
 
@@ -129,6 +133,7 @@ typedef struct {
     int among_chosen;  // a route's softmax leaves the other experts out
     int routes;        // an activation, which the latest OP_ROUTE has written
     int decays, gains; // activations
+    int is_direct;     // a hand-over goes from card to card, and past the mailboxes
 } Op;
 
 typedef struct {
@@ -139,6 +144,7 @@ typedef struct {
     CacheGroup groups[MAX_CACHE_GROUPS];
     int op_count, weight_count, activation_count, cache_layer_count, group_count;
     Recurrence recurrence; // without layers if there is none
+    int more_page_strips;  // a page has room for so many of its strips beyond the first
 } Program;
 
 // A matmul rounds its input to int8 in blocks as wide as its weight's, with one scale for each:
@@ -183,8 +189,14 @@ static inline float op_scale(const Op *op) {
 }
 
 static inline bool op_writes(const Op *op, int activation) {
-    return op->kind != OP_STORE_KV && op->kind != OP_SAMPLE && op->output == activation;
+    return op->kind != OP_STORE_KV && op->kind != OP_SAMPLE && op->kind != OP_SEND &&
+           op->output == activation;
 }
+
+enum { OP_MOST_INPUTS = 3 };
+
+// Lists the activations that an op reads, and returns how many.
+int op_list_inputs(const Op *op, int inputs[OP_MOST_INPUTS]);
 
 static inline size_t weight_bytes(const Weight *weight) {
     return (size_t)weight->row_count * format_row_bytes(weight->format, (size_t)weight->width);

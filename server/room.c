@@ -3,8 +3,8 @@
 #include "base/common.h"
 
 typedef struct {
-    int awake_count;       // in all places
-    uint64_t memory_bytes; // in one
+    int awake_count;
+    uint64_t bytes[PLACE_COUNT];
 } Room;
 
 // Which slots are thought of as gone. Each takes in those before it.
@@ -16,54 +16,94 @@ static bool slot_is_gone(const Slot *slot, Outlook outlook) {
     return outlook > GONE_SOON || slot->was_asleep || !slot_has_begun_requests(slot);
 }
 
+static bool slot_is_up(const Slot *slot) {
+    return slot->model && slot->state != SLOT_OPENING && slot->state != SLOT_ASLEEP;
+}
+
+// Of its weights.
+static uint64_t slot_card_bytes(const Slot *slot) {
+    return slot->info.weight_bytes -
+           placement_footprint(&slot->info.placement, PLACE_HOST).weight_bytes;
+}
+
 // Weights that sleep at level 1 are in host memory, and so are those on their way to or from that.
-static Room room_taken_by(const Slot *slot, int place) {
-    if (!slot->model || slot->state == SLOT_OPENING) return (Room){0};
-    const EngineInfo *info = &slot->info;
-    bool is_up = slot->state != SLOT_ASLEEP;
-    if (is_up && place == info->place) return (Room){1, engine_awake_bytes(info)};
+static uint64_t slot_taken_bytes(const Slot *slot, int place) {
+    if (!slot->model || slot->state == SLOT_OPENING) return 0;
     bool is_kept =
-        slot->state != SLOT_AWAKE &&
+        place == PLACE_HOST && slot->state != SLOT_AWAKE &&
         (slot->level == SLEEP_KEEP_WEIGHTS || (slot->state == SLOT_DRAINING && slot->was_asleep));
-    return (Room){is_up, is_kept && place == PLACE_HOST ? info->weight_bytes : 0};
+    if (!slot_is_up(slot)) return is_kept ? slot->info.weight_bytes : 0;
+    return engine_awake_bytes(&slot->info, place) + (is_kept ? slot_card_bytes(slot) : 0);
+}
+
+static bool slot_is_in_any(const Slot *slot, const bool places[PLACE_COUNT]) {
+    for (int i = 0; i < slot->info.placement.share_count; i++) {
+        if (places[slot->info.placement.shares[i].place]) return true;
+    }
+    return false;
+}
+
+static void slot_mark_places(const Slot *slot, bool places[PLACE_COUNT]) {
+    for (int i = 0; i < slot->info.placement.share_count; i++)
+        places[slot->info.placement.shares[i].place] = true;
 }
 
 bool room_holds_weights(const SlotList *slots, const Slot *slot, uint64_t host_bytes) {
-    if (slot->info.place == PLACE_HOST) return true;
-    uint64_t sum_bytes = slot->info.weight_bytes;
+    uint64_t sum_bytes = slot_card_bytes(slot);
+    if (!sum_bytes) return true;
     const Slot *other;
-    TAILQ_FOREACH (other, slots, link) sum_bytes += room_taken_by(other, PLACE_HOST).memory_bytes;
+    TAILQ_FOREACH (other, slots, link) sum_bytes += slot_taken_bytes(other, PLACE_HOST);
     return sum_bytes <= host_bytes;
 }
 
-// What would be taken with `wanted` awake.
+// What would be taken with `wanted` awake, in its own places.
 static Room room_needed(const SlotList *slots, const Slot *wanted, Outlook outlook) {
-    Room sum = {1, engine_awake_bytes(&wanted->info)};
+    Room sum = {1};
+    for (int place = 0; place < PLACE_COUNT; place++)
+        sum.bytes[place] = engine_awake_bytes(&wanted->info, place);
     const Slot *slot;
     TAILQ_FOREACH (slot, slots, link) {
         if (slot == wanted || slot_is_gone(slot, outlook)) continue;
-        Room taken = room_taken_by(slot, wanted->info.place);
-        sum.awake_count += taken.awake_count;
-        sum.memory_bytes += taken.memory_bytes;
+        sum.awake_count += slot_is_up(slot);
+        for (int place = 0; place < PLACE_COUNT; place++)
+            sum.bytes[place] += sum.bytes[place] ? slot_taken_bytes(slot, place) : 0;
     }
     return sum;
 }
 
-static bool room_fits(Room needed, Room limit) {
-    return needed.awake_count <= limit.awake_count && needed.memory_bytes <= limit.memory_bytes;
+// One model alone always has room.
+static Room room_limit(const Slot *wanted, int most_awake) {
+    Room limit = {most_awake};
+    for (int place = 0; place < PLACE_COUNT; place++)
+        limit.bytes[place] =
+            MAX(wanted->info.budgets[place].place_bytes, engine_awake_bytes(&wanted->info, place));
+    return limit;
+}
+
+// The first place that is short of memory, or -1.
+static int room_short_place(const Room *needed, const Room *limit) {
+    for (int place = 0; place < PLACE_COUNT; place++) {
+        if (needed->bytes[place] > limit->bytes[place]) return place;
+    }
+    return -1;
+}
+
+static bool room_fits(const Room *needed, const Room *limit) {
+    return needed->awake_count <= limit->awake_count && room_short_place(needed, limit) < 0;
 }
 
 // Weights that sleep at level 1 take only memory, so they go only if that is short. As long as it
 // is, only those go that hold some of it.
-static Slot *room_find_victim(SlotList *slots, const Slot *wanted, bool lacks_memory,
+static Slot *room_find_victim(SlotList *slots, const Slot *wanted, int short_place,
                               bool may_be_busy) {
+    bool lacks_memory = short_place >= 0;
     Slot *slot, *victim = NULL;
     TAILQ_FOREACH (slot, slots, link) {
         bool can_go =
             slot->state == SLOT_AWAKE
                 ? may_be_busy || !slot->user_count
                 : slot->state == SLOT_ASLEEP && slot->level == SLEEP_KEEP_WEIGHTS && lacks_memory;
-        if (lacks_memory) can_go &= room_taken_by(slot, wanted->info.place).memory_bytes > 0;
+        if (lacks_memory) can_go &= slot_taken_bytes(slot, short_place) > 0;
         if (can_go && slot != wanted && !slot->is_pinned &&
             (!victim || slot->used_seconds < victim->used_seconds))
             victim = slot;
@@ -71,9 +111,9 @@ static Slot *room_find_victim(SlotList *slots, const Slot *wanted, bool lacks_me
     return victim;
 }
 
-static void room_clear(SlotList *slots, const Slot *wanted, Room limit, Outlook outlook) {
-    for (Room needed; !room_fits(needed = room_needed(slots, wanted, outlook), limit);) {
-        Slot *victim = room_find_victim(slots, wanted, needed.memory_bytes > limit.memory_bytes,
+static void room_clear(SlotList *slots, const Slot *wanted, const Room *limit, Outlook outlook) {
+    for (Room needed; needed = room_needed(slots, wanted, outlook), !room_fits(&needed, limit);) {
+        Slot *victim = room_find_victim(slots, wanted, room_short_place(&needed, limit),
                                         outlook == GONE_WHEN_DRAINED);
         if (!victim) return;
         slot_sleep(victim, SLEEP_FREE_WEIGHTS);
@@ -83,20 +123,22 @@ static void room_clear(SlotList *slots, const Slot *wanted, Room limit, Outlook 
 static Slot *room_find_wanted(SlotList *slots, const bool *is_taken) {
     Slot *slot, *first = NULL;
     TAILQ_FOREACH (slot, slots, link) {
-        if (slot->state == SLOT_ASLEEP && slot->wanted_seconds && !is_taken[slot->info.place] &&
+        if (slot->state == SLOT_ASLEEP && slot->wanted_seconds && !slot_is_in_any(slot, is_taken) &&
             (!first || slot->wanted_seconds < first->wanted_seconds))
             first = slot;
     }
     return first;
 }
 
-static void room_refuse(Slot *wanted, Room least, Room limit) {
+static void room_refuse(Slot *wanted, const Room *least, const Room *limit) {
+    int place = room_short_place(least, limit);
+    if (place < 0) place = wanted->info.placement.shares[0].place;
     Error error;
     error_set(&error, ERROR_UNAVAILABLE,
               "pinned models leave no room: with them it would make %d awake, of at most %d, in "
               "%.1f MiB, of at most %.1f",
-              least.awake_count, limit.awake_count, mebibytes(least.memory_bytes),
-              mebibytes(wanted->info.place_bytes));
+              least->awake_count, limit->awake_count, mebibytes(least->bytes[place]),
+              mebibytes(wanted->info.budgets[place].place_bytes));
     slot_fail(wanted, &error);
 }
 
@@ -105,40 +147,41 @@ static void room_refuse(Slot *wanted, Room least, Room limit) {
 static void room_clear_spoiled(SlotList *slots, bool *is_taken) {
     bool is_spoiled[PLACE_COUNT] = {false};
     Slot *slot;
-    TAILQ_FOREACH (slot, slots, link) is_spoiled[slot->info.place] |= slot->is_spoiled;
     TAILQ_FOREACH (slot, slots, link) {
-        bool is_up = room_taken_by(slot, slot->info.place).awake_count;
+        if (slot->is_spoiled) slot_mark_places(slot, is_spoiled);
+    }
+    is_spoiled[PLACE_HOST] = false;
+    TAILQ_FOREACH (slot, slots, link) {
         bool has_kept = slot->state == SLOT_ASLEEP && slot->level == SLEEP_KEEP_WEIGHTS;
-        slot->is_spoiled = is_spoiled[slot->info.place] && (is_up || has_kept);
+        slot->is_spoiled = slot_is_in_any(slot, is_spoiled) && (slot_is_up(slot) || has_kept);
         if (!slot->is_spoiled) continue;
-        is_taken[slot->info.place] = true;
+        slot_mark_places(slot, is_taken);
         slot->was_sent_to_sleep |= slot->state == SLOT_AWAKE;
         if (has_kept || slot->state == SLOT_AWAKE) slot_sleep(slot, SLEEP_FREE_WEIGHTS);
     }
 }
 
-// One that has to wait for memory holds up those after it in its place, and keeps its turn to be
+// One that has to wait for memory holds up those after it in its places, and keeps its turn to be
 // awake from the others.
 void room_update(SlotList *slots, int most_awake) {
     bool is_taken[PLACE_COUNT] = {false};
     int waiting_count = 0;
     room_clear_spoiled(slots, is_taken);
     for (Slot *wanted; (wanted = room_find_wanted(slots, is_taken));) {
-        const EngineInfo *info = &wanted->info;
-        Room limit = {most_awake, MAX(info->place_bytes, engine_awake_bytes(info))};
+        Room limit = room_limit(wanted, most_awake);
         Room needed = room_needed(slots, wanted, GONE_NONE);
         Room least = room_needed(slots, wanted, GONE_UNLESS_PINNED);
         needed.awake_count += waiting_count;
-        if (room_fits(needed, limit)) {
+        if (room_fits(&needed, &limit)) {
             slot_wake(wanted);
-        } else if (room_fits(least, limit)) {
-            room_clear(slots, wanted, limit, GONE_SOON);
-            room_clear(slots, wanted, limit, GONE_WHEN_DRAINED);
+        } else if (room_fits(&least, &limit)) {
+            room_clear(slots, wanted, &limit, GONE_SOON);
+            room_clear(slots, wanted, &limit, GONE_WHEN_DRAINED);
             if (needed.awake_count > most_awake) return;
-            is_taken[info->place] = true;
+            slot_mark_places(wanted, is_taken);
             waiting_count++;
         } else {
-            room_refuse(wanted, least, limit);
+            room_refuse(wanted, &least, &limit);
         }
     }
 }

@@ -3,8 +3,8 @@
 //
 // The idle go first, the least recently used of them first. A busy one holds new requests back and
 // drains; it then waits its own turn, so no model starves. A pinned one stays. Memory is counted
-// for each place, the host or a card, and only models in the same place compete for it.
-// After a card's fault, all its models sleep at level 2 before any wakes there.
+// for each place, the host or a card, and only models with a share in the same place compete for
+// it. After a card's fault, all its models sleep at level 2 before any wakes there.
 #pragma once
 
 #include "server/slot.h"

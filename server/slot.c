@@ -231,8 +231,12 @@ static void slot_log_plan(const Slot *slot) {
     log_info("  KV pool  %9.1f  %zu pages at %.3g bits a value, and a context of %d tokens",
              mebibytes(info->page_count * info->page_bytes), info->page_count, info->kv_bits,
              info->context_size);
-    log_info("  at most  %9.1f  of %.1f for %d awake", mebibytes(engine_awake_bytes(info)),
-             mebibytes(info->shared_bytes), info->sharer_count);
+    for (int place = 0; place < PLACE_COUNT; place++) {
+        if (!engine_is_in(info, place)) continue;
+        log_info("  at most  %9.1f  of %.1f for %d awake",
+                 mebibytes(engine_awake_bytes(info, place)),
+                 mebibytes(info->budgets[place].shared_bytes), info->budgets[place].sharer_count);
+    }
     if (!slot->model->chat)
         log_warning("only completions are served, not chat: %s", slot->model->chat_error.message);
 }

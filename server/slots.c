@@ -22,8 +22,8 @@ static int slots_most_awake(const Slots *slots) {
 
 // Until a slot has been opened, only its device's name hints at its place.
 static bool slot_may_be_in(const Slot *slot, int place) {
-    return slot->info.device ? slot->info.place == place
-                             : device_may_be_on(slot->options.device, place);
+    return *slot->info.device ? engine_is_in(&slot->info, place)
+                              : device_may_be_on(slot->options.device, place);
 }
 
 // Pinned models keep what they have, and the others share the rest. One that fits only without them
@@ -36,7 +36,7 @@ static void slots_share_place(Slots *slots, int place) {
         if (!slot_may_be_in(slot, place)) continue;
         count += !slot->is_retired;
         if (!slot->is_pinned || !slot->model) continue;
-        pinned_bytes += engine_awake_bytes(&slot->info);
+        pinned_bytes += engine_awake_bytes(&slot->info, place);
         pinned_count++;
     }
     count = MIN(count, slots_most_awake(slots));

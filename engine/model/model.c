@@ -36,12 +36,17 @@ static void add_layer(Forward *forward, int layer, int group) {
                     .weight = builder_vector(builder, ROLE_LAYER_SCALE, 1, (Conversion){0})});
 }
 
+static int count_storing(const ModelConfig *config, LayerKind kind) {
+    int count = 0;
+    for (int layer = 0; layer < config->storing_layer_count; layer++)
+        count += config->kinds[layer] == kind;
+    return count;
+}
+
 // Pages have one size, so groups should be equally large: as the smaller of the two kinds of
 // attention, unless that makes too many groups. Finds how many layers a group of each kind has.
 static void size_groups(const ModelConfig *config, int sizes[LAYER_KIND_COUNT]) {
-    int counts[LAYER_KIND_COUNT] = {0};
-    for (int layer = 0; layer < config->storing_layer_count; layer++)
-        counts[config->kinds[layer]]++;
+    const int counts[] = {count_storing(config, LAYER_FULL), count_storing(config, LAYER_WINDOWED)};
     const Heads *heads = config->heads;
     int full = heads[LAYER_FULL].kv_count * heads[LAYER_FULL].size;
     int windowed = heads[LAYER_WINDOWED].kv_count * heads[LAYER_WINDOWED].size;
@@ -56,20 +61,43 @@ static void size_groups(const ModelConfig *config, int sizes[LAYER_KIND_COUNT]) 
     }
 }
 
-static void add_layers(Forward *forward, Program *program) {
-    const ModelConfig *config = forward->config;
-    int sizes[LAYER_KIND_COUNT], counts[LAYER_KIND_COUNT] = {0}, groups[LAYER_KIND_COUNT] = {0};
+// A kind's layers go to its groups in turn, so that any stretch of layers has about as much of
+// each.
+static void add_groups(const ModelConfig *config, Program *program, uint8_t groups[MAX_LAYERS]) {
+    int sizes[LAYER_KIND_COUNT];
     size_groups(config, sizes);
-    for (int layer = 0; layer < config->layer_count; layer++) {
-        LayerKind kind = config->kinds[layer];
-        bool stores = kind != LAYER_RECURRENT && layer < config->storing_layer_count;
-        if (stores && counts[kind]++ % sizes[kind] == 0) {
-            groups[kind] = program->group_count++;
-            program->groups[groups[kind]].window = kind == LAYER_WINDOWED ? config->window : 0;
+    for (LayerKind kind = LAYER_FULL; kind <= LAYER_WINDOWED; kind++) {
+        int count = count_storing(config, kind), group_count = DIVIDE_UP(count, sizes[kind]);
+        for (int layer = 0, index = 0; index < count; layer++) {
+            if (config->kinds[layer] == kind)
+                groups[layer] = (uint8_t)(program->group_count + index++ % group_count);
         }
-        add_layer(forward, layer, groups[kind]);
+        while (group_count--)
+            program->groups[program->group_count++].window =
+                kind == LAYER_WINDOWED ? config->window : 0;
     }
-    program->recurrence = config->recurrence;
+}
+
+static int find_last_free_layer(const ModelConfig *config) {
+    int last = config->layer_count;
+    for (int layer = config->storing_layer_count; layer < config->layer_count; layer++) {
+        const uint8_t *source =
+            memrchr(config->kinds, config->kinds[layer], (size_t)config->storing_layer_count);
+        last = MIN(last, source ? (int)(source - config->kinds) : last);
+    }
+    return last;
+}
+
+static void add_layers(Forward *forward, Model *model) {
+    const ModelConfig *config = forward->config;
+    uint8_t groups[MAX_LAYERS] = {0};
+    add_groups(config, &model->program, groups);
+    for (int layer = 0; layer < config->layer_count; layer++) {
+        add_layer(forward, layer, groups[layer]);
+        model->layer_starts[layer + 1] = (int)BUFFER_COUNT(&model->ops, Op);
+    }
+    model->program.recurrence = config->recurrence;
+    model->last_free_layer = find_last_free_layer(config);
 }
 
 // Each layer's part of the second embedding is the mean, at equal length, of a row of its own table
@@ -115,7 +143,7 @@ static void add_model(Forward *forward, Model *model) {
              .scale = config->architecture->scales_embedding ? (float)sqrt(config->width) : 0});
     if (config->extra_width) add_extra_embedding(forward, vocabulary);
 
-    add_layers(forward, &model->program);
+    add_layers(forward, model);
 
     int normed = forward_normed(forward, ROLE_OUTPUT_NORM);
     Parameters output =

@@ -40,6 +40,10 @@ typedef struct {
     ModelConfig config;
     Program program;
     int32_t vocabulary_size;
+    int layer_starts[MAX_LAYERS + 1]; // each one's first op, and then the output head's
+    // A stage may start with this layer or an earlier one, or with the head. Later layers read what
+    // this one or a later one stores.
+    int last_free_layer;
     int logits;                       // the activation that holds them
     Buffer ops, weights, activations; // behind `program`
     Buffer cache_layers;

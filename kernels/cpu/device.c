@@ -206,6 +206,11 @@ static void cpu_read(Device *device, int activation, int row, float *values) {
     memcpy(values, cpu_row(cpu, activation, row), cpu_width(cpu, activation) * sizeof(float));
 }
 
+static Mailbox cpu_mailbox(Device *device, int activation) {
+    const CpuActivation *own = &((Cpu *)device)->activations[activation];
+    return (Mailbox){own->values, own->stride};
+}
+
 static void cpu_close(Device *device) {
     Cpu *cpu = (Cpu *)device;
     region_unmap(&cpu->weight_memory);
@@ -225,6 +230,7 @@ Device *cpu_open(const CpuVariant *variant, Workers *workers, Error *error) {
         .copy_in = cpu_copy_in,
         .suspend = cpu_suspend,
         .read = cpu_read,
+        .mailbox = cpu_mailbox,
         .measure = cpu_measure,
         .close = cpu_close,
     };

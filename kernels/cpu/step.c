@@ -119,9 +119,12 @@ static void step_job(void *context, int index) {
 
     Profile *profile = index == 0 ? cpu->profile : NULL;
     double start = profile ? clock_seconds() : 0;
-    for (const Op *op = program->ops; op < program->ops + program->op_count; op++) {
-        int row_count = op->selected ? cpu->batch->output_count : cpu->batch->row_count;
-        if (!row_count) continue;
+    const Op *end_op = program->ops + batch_end_op(cpu->batch, program);
+    for (const Op *op = program->ops + cpu->batch->first_op; op < end_op; op++) {
+        int row_count = batch_row_count(cpu->batch, op);
+        // An activation is its own mailbox, so all that may be left to do is to round it.
+        bool is_hand_over = op->kind == OP_SEND || op->kind == OP_RECEIVE;
+        if (!row_count || (is_hand_over && !output_is_rounded(cpu, op))) continue;
         compute_op(worker, op, row_count);
         if (!cpu_plan(cpu, op)->overlaps_next) workers_barrier(cpu->pool);
         if (!profile) continue;
@@ -136,7 +139,7 @@ bool cpu_run(Device *device, Batch *batch, Profile *profile, Error *error) {
     Cpu *cpu = (Cpu *)device;
     cpu->batch = batch;
     cpu->profile = profile;
-    batch_list_rows(batch, cpu->rows, cpu->output_rows);
+    if (!batch->first_op) batch_list_rows(batch, cpu->rows, cpu->output_rows);
     workers_run(cpu->pool, step_job, cpu);
     return true;
 }

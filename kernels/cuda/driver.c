@@ -237,6 +237,20 @@ static void cuda_copy_from(GpuContext *context, int lane, void *pinned, GpuAddre
     CALL(context, cuMemcpyDtoHAsync, pinned, from, size, context->lanes[lane]);
 }
 
+static bool cuda_reach(GpuContext *context, GpuContext *source) {
+    if (context->card == source->card) return true;
+    int can = 0;
+    if (cuDeviceCanAccessPeer(&can, context->device, source->device) || !can) return false;
+    CUresult result = ATTEMPT(context, cuCtxEnablePeerAccess, source->context, 0);
+    return !result || result == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
+}
+
+static void cuda_copy_across(GpuContext *context, GpuAddress to, GpuContext *source,
+                             GpuAddress from, size_t size) {
+    CALL(context, cuMemcpyPeerAsync, to, context->context, from, source->context, size,
+         context->lanes[COMPUTE_LANE]);
+}
+
 static void cuda_finish(GpuContext *context, int lane) {
     CALL(context, cuStreamSynchronize, context->lanes[lane]);
 }
@@ -317,6 +331,8 @@ __attribute__((visibility("default"))) const GpuDriver GPU_DRIVER_SYMBOL = {
     .copy_to = cuda_copy_to,
     .copy_from = cuda_copy_from,
     .finish = cuda_finish,
+    .reach = cuda_reach,
+    .copy_across = cuda_copy_across,
     .launch = cuda_launch,
     .record = cuda_record,
     .replay = cuda_replay,

@@ -110,7 +110,7 @@ bool gpu_is_name(const char *name) {
 bool gpu_may_be_on(const char *name, int card) {
     long wanted;
     return module_has_name(&modules[(card - 1) / MODULE_CARDS], name, &wanted) &&
-           (wanted < 0 || wanted == (card - 1) % MODULE_CARDS);
+           (wanted < 0 || wanted == card_index(card));
 }
 
 static Device *card_open(Card *card, Error *error) {
@@ -165,4 +165,22 @@ Device *gpu_open(const char *name, Error *error) {
     if (device && all.kind && all.kind != ERROR_UNSUPPORTED)
         log_warning("%s is used instead of an earlier card: %s", device->name, all.message);
     return device;
+}
+
+int gpu_open_others(int number, Device **others, int most) {
+    const Module *module = &modules[(number - 1) / MODULE_CARDS];
+    const Card *first = &module->cards[card_index(number)];
+    int count = 0;
+    for (Card *card = module->cards; card < module->cards + module->card_count && count < most;
+         card++) {
+        if (card == first || card->facts.is_software != first->facts.is_software) continue;
+        Error error;
+        others[count] = card_open(card, &error);
+        if (others[count]) {
+            count++;
+        } else {
+            log_warning("%s is left out: %s", card->name, error.message);
+        }
+    }
+    return count;
 }

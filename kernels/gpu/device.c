@@ -95,6 +95,9 @@ Gpu *gpu_create(Card *card, Error *error) {
         .copy_in = gpu_copy_in,
         .suspend = gpu_suspend,
         .read = gpu_read,
+        .mailbox = gpu_mailbox,
+        .reaches = gpu_reaches,
+        .pull = gpu_pull,
         .measure = gpu_measure,
         .close = gpu_close,
     };

@@ -10,12 +10,13 @@
 
 #include "base/error.h"
 #include "kernels/gpu/launch.h"
+#include "kernels/profile.h"
 
 // A module exports its GpuDriver under this name. Raise the number when this file, launch.h or
 // layout.h changes, so that a module from another build is refused.
-#define GPU_DRIVER_SYMBOL pagoda_gpu_driver_3
+#define GPU_DRIVER_SYMBOL pagoda_gpu_driver_4
 
-enum { MODULE_CARDS = 16, MOST_MARKS = 1 << 14 };
+enum { MOST_MARKS = 1 << 14 };
 enum { COMPUTE_LANE = 0, TRANSFER_LANE_COUNT = 16, LANE_COUNT = 1 + TRANSFER_LANE_COUNT };
 
 typedef struct GpuContext GpuContext;
@@ -50,6 +51,10 @@ typedef struct {
     void (*finish)(GpuContext *context, int lane);
 
     // The rest is about the compute lane.
+    // Lets `copy_across` read another context's card. False if it cannot. Both may be NULL.
+    bool (*reach)(GpuContext *context, GpuContext *source);
+    void (*copy_across)(GpuContext *context, GpuAddress to, GpuContext *source, GpuAddress from,
+                        size_t size);
     void (*launch)(GpuContext *context, const GpuLaunch *launch, GpuLoad load);
     // NULL after a failure, or if there is no memory for it.
     GpuRecording *(*record)(GpuContext *context, const GpuLaunch *launches, int count);

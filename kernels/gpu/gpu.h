@@ -14,3 +14,5 @@ bool gpu_may_be_on(const char *name, int card);
 // A module's name alone stands for its first card that works, and NULL for the first of any module
 // that is not software.
 Device *gpu_open(const char *name, Error *error);
+// As device_open_others. A software driver counts only beside another.
+int gpu_open_others(int card, Device **others, int most);

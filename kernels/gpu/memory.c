@@ -265,12 +265,15 @@ static bool gpu_pin_buffers(Gpu *gpu, Error *error) {
         size_bytes = MAX(size_bytes, gpu_width(gpu, i) * sizeof(float));
     gpu->staging_bytes = ROUND_UP(size_bytes, WEIGHT_ALIGNMENT);
     size_t samples_bytes = gpu->capacity.output_count * sizeof(Sample);
-    uint8_t *pinned = gpu_allocate_pinned(
-        gpu, TRANSFER_LANE_COUNT * gpu->staging_bytes + FLIGHT_COUNT * samples_bytes, "copies",
-        error);
+    size_t mailbox_bytes = gpu_lay_out_mailboxes(gpu, NULL);
+    uint8_t *pinned = gpu_allocate_pinned(gpu,
+                                          TRANSFER_LANE_COUNT * gpu->staging_bytes + mailbox_bytes +
+                                              FLIGHT_COUNT * samples_bytes,
+                                          "copies", error);
     if (!pinned) return false;
     for (int i = 0; i < TRANSFER_LANE_COUNT; i++, pinned += gpu->staging_bytes)
         gpu->lanes[i].staging = pinned;
+    pinned += gpu_lay_out_mailboxes(gpu, pinned);
     for (int i = 0; i < FLIGHT_COUNT; i++, pinned += samples_bytes)
         gpu->flights[i].samples = (Sample *)pinned;
     return true;
@@ -284,7 +287,10 @@ bool gpu_prepare(Device *device, const Program *program, const Capacity *capacit
     gpu->weight_offsets = ARENA_NEW(&gpu->arena, size_t, program->weight_count);
     gpu->layer_offsets = ARENA_NEW(&gpu->arena, size_t, program->cache_layer_count);
     gpu->activations = ARENA_NEW(&gpu->arena, GpuActivation, program->activation_count);
-    if (!gpu->weight_offsets || !gpu->layer_offsets || !gpu->activations)
+    gpu->mailboxes = ARENA_NEW(&gpu->arena, float *, program->activation_count);
+    gpu->recordings = arena_allocate(&gpu->arena, program->op_count + 1, sizeof *gpu->recordings);
+    if (!gpu->weight_offsets || !gpu->layer_offsets || !gpu->activations || !gpu->mailboxes ||
+        !gpu->recordings)
         return error_memory(error);
     if (FLIGHT_COUNT + program->op_count >= MOST_MARKS)
         return error_set(error, ERROR_UNSUPPORTED, "the model has too many layers for a GPU");

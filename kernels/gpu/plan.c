@@ -3,9 +3,9 @@
 
 typedef struct {
     const Gpu *gpu;
-    const Op *op; // the stage's first
+    const Op *op; // the bundle's first
     int row_count;
-    Stage stage;
+    Bundle bundle;
 } Planner;
 
 unsigned gpu_input_forms(const Program *program, const Op *op) {
@@ -41,7 +41,7 @@ static GpuCache cache_of(const Gpu *gpu, const Op *op) {
 }
 
 static GpuArguments *plan_launch(Planner *planner, GpuKernel kernel) {
-    GpuLaunch *launch = &planner->stage.launches[planner->stage.launch_count++];
+    GpuLaunch *launch = &planner->bundle.launches[planner->bundle.launch_count++];
     *launch = (GpuLaunch){
         kernel, planner->row_count, {planner->gpu->record.address, planner->op->selected}};
     return &launch->arguments;
@@ -109,7 +109,7 @@ static void plan_matmuls(Planner *planner) {
     for (const Op *op = first; op < end && count < MATMUL_MOST_PRODUCTS && op_joins(first, op);
          op++)
         matmul.products[count++] = product_of(gpu, op, op->weight, op->bias);
-    planner->stage.op_count = count;
+    planner->bundle.op_count = count;
     plan_launch(planner, KERNEL_MATMUL)->matmul = matmul;
     for (const Op *op = first; op < first + count; op++) plan_rounding(planner, op);
 }
@@ -153,7 +153,7 @@ static void plan_choices(Planner *planner, GpuKernel kernel, unsigned forms,
     for (InputForm form = 0; form < INPUT_FORM_COUNT; form++)
         rows.forms[form] = forms >> form & 1 ? planner->gpu->seated.forms[form] : 0;
     plan_launch(planner, kernel)->rows = rows;
-    planner->stage.launches[planner->stage.launch_count - 1].row_count *=
+    planner->bundle.launches[planner->bundle.launch_count - 1].row_count *=
         rows.grouping.chosen_count;
 }
 
@@ -307,7 +307,12 @@ static void plan_sample(Planner *planner) {
         (GpuSampleArguments){values_address(gpu, input), gpu->steered, gpu->samples, size};
 }
 
-Stage gpu_plan_stage(const Gpu *gpu, int first_op, int row_count) {
+// The copies are not recorded: step.c queues them.
+static void plan_hand_over(Planner *planner) {
+    if (planner->op->kind == OP_RECEIVE) plan_rounding(planner, planner->op);
+}
+
+Bundle gpu_plan_bundle(const Gpu *gpu, int first_op, int row_count) {
     static void (*const functions[OP_KIND_COUNT])(Planner *) = {
         [OP_EMBED] = plan_embed,         [OP_NORM] = plan_norm,
         [OP_MATMUL] = plan_matmuls,      [OP_GATED_MATMUL] = plan_gated_matmul,
@@ -316,8 +321,9 @@ Stage gpu_plan_stage(const Gpu *gpu, int first_op, int row_count) {
         [OP_MULTIPLY] = plan_multiply,   [OP_ROUTE] = plan_route,
         [OP_EXPERT_UP] = plan_expert_up, [OP_EXPERT_DOWN] = plan_expert_down,
         [OP_CONVOLVE] = plan_recurrence, [OP_DELTA] = plan_recurrence,
+        [OP_SEND] = plan_hand_over,      [OP_RECEIVE] = plan_hand_over,
     };
     Planner planner = {gpu, &gpu->program->ops[first_op], row_count, {.op_count = 1}};
     functions[planner.op->kind](&planner);
-    return planner.stage;
+    return planner.bundle;
 }

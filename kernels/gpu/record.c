@@ -90,16 +90,18 @@ static void writer_add_outputs(Writer *writer, const Run *run) {
     if (!run->output_count) return;
     const Program *program = writer->gpu->program;
     const Sampling *sampling = &run->sampling;
-    int vocabulary_size = gpu_width(writer->gpu, program->ops[program->op_count - 1].input);
+    const Op *last = &program->ops[program->op_count - 1];
+    bool samples = last->kind == OP_SAMPLE; // or else a later stage does, on another device
     GpuOutput output = {.temperature = sampling->temperature,
                         .top_p = sampling->top_p,
                         .min_p = sampling->min_p,
                         .top_k = sampling->top_k,
                         .top_count = sampling->logprobs ? sampling->top_count : -1,
-                        .adjustment_count = run->adjustment_count};
+                        .adjustment_count = samples ? run->adjustment_count : 0};
     output.adjustments =
-        writer_add(writer, run->adjustments, run->adjustment_count * sizeof(Adjustment));
-    if (run->allowed) {
+        writer_add(writer, run->adjustments, output.adjustment_count * sizeof(Adjustment));
+    if (run->allowed && samples) {
+        int vocabulary_size = gpu_width(writer->gpu, last->input);
         output.allowed =
             writer_add(writer, run->allowed, DIVIDE_UP(vocabulary_size, 32) * sizeof(uint32_t));
     }

@@ -1,6 +1,7 @@
 // What the files of this folder share. cards.c finds cards, device.c opens one, memory.c keeps a
 // program's memory, transfer.c and pack.c move weights and pages, plan.c turns ops into launches,
-// record.c describes a batch to them, step.c runs it, and check.c and measure.c try a card out.
+// record.c describes a batch to them, step.c runs it, hand_over.c trades rows with other devices,
+// and check.c and measure.c try a card out.
 #pragma once
 
 #include <pthread.h>
@@ -69,6 +70,7 @@ typedef struct {
     int first_selected_op; // all from here on are
     Lane lanes[TRANSFER_LANE_COUNT];
     size_t staging_bytes;
+    float **mailboxes; // pinned; for each activation, or NULL
     atomic_uint next_lane;
 
     // On the card, unless it is suspended.
@@ -79,7 +81,8 @@ typedef struct {
     GpuAddress seats, groups; // as the latest route has left them
     GpuActivation seated;     // by seat: the experts' products, and the forms of their input
     Allocation record;
-    GpuRecording *recordings[2][BUCKET_COUNT]; // of the ops on rows, and of those on outputs
+    // For the first op of each stage, and the first on outputs.
+    GpuRecording *(*recordings)[BUCKET_COUNT];
 
     Flight flights[FLIGHT_COUNT];
     unsigned submitted_count, waited_count;
@@ -149,6 +152,16 @@ static inline size_t weight_panel_bytes(const Weight *weight) {
 // Lays up to TILE_ROWS rows out as a panel.
 void gpu_pack_panel(const Weight *weight, const uint8_t *rows, int row_count, uint8_t *panel);
 
+// ---- hand_over.c ----
+
+// Lays the mailboxes out from `pinned` on, unless that is NULL. Returns their size.
+size_t gpu_lay_out_mailboxes(Gpu *gpu, uint8_t *pinned);
+// Queues the copies of the stage's ops of one kind, OP_SEND or OP_RECEIVE.
+void gpu_queue_hand_overs(Gpu *gpu, const Batch *batch, OpKind kind);
+Mailbox gpu_mailbox(Device *device, int activation);
+bool gpu_reaches(Device *device, Device *source);
+void gpu_pull(Device *device, Device *source, int activation, int row_count);
+
 // ---- plan.c, record.c and step.c ----
 
 // The forms of its input that a matmul reads, a bit for each.
@@ -161,9 +174,9 @@ unsigned gpu_forms_read(const Program *program, int activation, int writer);
 typedef struct {
     int op_count, launch_count;
     GpuLaunch launches[1 + MATMUL_MOST_PRODUCTS];
-} Stage;
+} Bundle;
 
-Stage gpu_plan_stage(const Gpu *gpu, int first_op, int row_count);
+Bundle gpu_plan_bundle(const Gpu *gpu, int first_op, int row_count);
 // Fills `next_record` and `next_load`.
 void gpu_write_record(Gpu *gpu, const Batch *batch);
 

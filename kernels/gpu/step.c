@@ -5,8 +5,8 @@
 enum { LEAST_RECORD_BYTES = 256 << 10, MOST_RECORD_BYTES = 1 << 30 };
 
 void gpu_forget_steps(Gpu *gpu) {
-    for (int i = 0; i < 2 * BUCKET_COUNT; i++) {
-        GpuRecording **recording = &gpu->recordings[i % 2][i / 2];
+    for (int i = 0; gpu->recordings && i < gpu->program->op_count * BUCKET_COUNT; i++) {
+        GpuRecording **recording = &gpu->recordings[i / BUCKET_COUNT][i % BUCKET_COUNT];
         if (*recording) gpu->driver->forget(gpu->context, *recording);
         *recording = NULL;
     }
@@ -34,7 +34,7 @@ static bool step_make_room(Gpu *gpu, Error *error) {
     return gpu_allocate(gpu, &gpu->record, size_bytes, "a batch", error);
 }
 
-// The ops on rows, or those on outputs.
+// A stage's ops on rows, or those on outputs.
 typedef struct {
     int first_op, end_op, bucket;
     GpuRecording **recording;
@@ -44,18 +44,19 @@ typedef struct {
 static Part step_part(Gpu *gpu, const Batch *batch, bool selected) {
     int count = selected ? batch->output_count : batch->row_count, bucket = 0;
     while (1 << bucket < count) bucket++;
-    int first_op = selected ? gpu->first_selected_op : 0;
-    int end_op = selected ? gpu->program->op_count : gpu->first_selected_op;
-    return (Part){first_op, count ? end_op : first_op, bucket, &gpu->recordings[selected][bucket]};
+    int first_op = batch->first_op, end_op = batch_end_op(batch, gpu->program);
+    int middle = MAX(first_op, MIN(gpu->first_selected_op, end_op));
+    *(selected ? &first_op : &end_op) = middle;
+    return (Part){first_op, count ? end_op : first_op, bucket, &gpu->recordings[first_op][bucket]};
 }
 
 static bool part_record(Gpu *gpu, Part part, Error *error) {
     if (*part.recording || part.first_op == part.end_op) return true;
     Buffer launches = {0};
     for (int op = part.first_op; op < part.end_op;) {
-        Stage stage = gpu_plan_stage(gpu, op, 1 << part.bucket);
-        buffer_append(&launches, stage.launches, stage.launch_count * sizeof(GpuLaunch));
-        op += stage.op_count;
+        Bundle bundle = gpu_plan_bundle(gpu, op, 1 << part.bucket);
+        buffer_append(&launches, bundle.launches, bundle.launch_count * sizeof(GpuLaunch));
+        op += bundle.op_count;
     }
     bool ok = !launches.failed || error_memory(error);
     if (ok) {
@@ -76,8 +77,8 @@ static void part_replay(Gpu *gpu, Part part, const Batch *batch, Profile *profil
 }
 
 // Ops that share a launch share its time by the size of their weights.
-static void stage_add_seconds(const Program *program, const Op *first, int op_count, double seconds,
-                              const Batch *batch, Profile *profile) {
+static void bundle_add_seconds(const Program *program, const Op *first, int op_count,
+                               double seconds, const Batch *batch, Profile *profile) {
     double total_bytes = 0;
     for (const Op *op = first; op_count > 1 && op < first + op_count; op++)
         total_bytes += (double)weight_bytes(&program->weights[op->weight]);
@@ -88,23 +89,23 @@ static void stage_add_seconds(const Program *program, const Op *first, int op_co
     }
 }
 
-// Launches the stages one by one, with a mark before each, and waits for them.
+// Launches the bundles one by one, with a mark before each, and waits for them.
 static void part_time(Gpu *gpu, Part part, const Batch *batch, Profile *profile) {
     const GpuDriver *driver = gpu->driver;
     for (int op = part.first_op; op < part.end_op;) {
-        Stage stage = gpu_plan_stage(gpu, op, 1 << part.bucket);
+        Bundle bundle = gpu_plan_bundle(gpu, op, 1 << part.bucket);
         driver->mark(gpu->context, FLIGHT_COUNT + op);
-        for (int i = 0; i < stage.launch_count; i++)
-            driver->launch(gpu->context, &stage.launches[i], gpu->next_load);
-        op += stage.op_count;
+        for (int i = 0; i < bundle.launch_count; i++)
+            driver->launch(gpu->context, &bundle.launches[i], gpu->next_load);
+        op += bundle.op_count;
     }
     driver->mark(gpu->context, FLIGHT_COUNT + part.end_op);
     driver->finish(gpu->context, COMPUTE_LANE);
     for (int op = part.first_op, count; op < part.end_op; op += count) {
-        count = gpu_plan_stage(gpu, op, 1).op_count;
+        count = gpu_plan_bundle(gpu, op, 1).op_count;
         double seconds =
             driver->seconds_between(gpu->context, FLIGHT_COUNT + op, FLIGHT_COUNT + op + count);
-        stage_add_seconds(gpu->program, &gpu->program->ops[op], count, seconds, batch, profile);
+        bundle_add_seconds(gpu->program, &gpu->program->ops[op], count, seconds, batch, profile);
     }
 }
 
@@ -112,19 +113,26 @@ bool gpu_submit(Device *device, Batch *batch, Profile *profile, Error *error) {
     Gpu *gpu = (Gpu *)device;
     const GpuDriver *driver = gpu->driver;
     Part parts[] = {step_part(gpu, batch, false), step_part(gpu, batch, true)};
-    gpu_write_record(gpu, batch);
-    if (!step_make_room(gpu, error) || !part_record(gpu, parts[0], error) ||
+    bool starts = !batch->first_op; // later stages find the record on the card
+    if (starts) gpu_write_record(gpu, batch);
+    if ((starts && !step_make_room(gpu, error)) || !part_record(gpu, parts[0], error) ||
         !part_record(gpu, parts[1], error))
         return false;
 
     int number = (int)(gpu->submitted_count++ % FLIGHT_COUNT);
     const Flight *flight = &gpu->flights[number];
-    size_t size_bytes = gpu->next_record.size;
-    memcpy(flight->record, gpu->next_record.data, size_bytes);
-    driver->copy_to(gpu->context, COMPUTE_LANE, gpu->record.address, flight->record, size_bytes);
+    if (starts) {
+        size_t size_bytes = gpu->next_record.size;
+        memcpy(flight->record, gpu->next_record.data, size_bytes);
+        driver->copy_to(gpu->context, COMPUTE_LANE, gpu->record.address, flight->record,
+                        size_bytes);
+    }
+    gpu_queue_hand_overs(gpu, batch, OP_RECEIVE);
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         (profile && profile->times_ops ? part_time : part_replay)(gpu, parts[i], batch, profile);
-    if (batch->output_count) {
+    gpu_queue_hand_overs(gpu, batch, OP_SEND);
+    if (batch->output_count &&
+        gpu->program->ops[batch_end_op(batch, gpu->program) - 1].kind == OP_SAMPLE) {
         driver->copy_from(gpu->context, COMPUTE_LANE, flight->samples, gpu->samples,
                           batch->output_count * sizeof(Sample));
     }

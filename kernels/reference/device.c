@@ -64,9 +64,11 @@ static bool reference_submit(Device *device, Batch *batch, Profile *profile, Err
     const Program *program = reference->program;
     assert(reference->submitted_count - reference->waited_count < COUNT_OF(reference->samples));
     batch_list_rows(batch, reference->rows, reference->output_rows);
-    for (const Op *op = program->ops; op < program->ops + program->op_count; op++) {
+    const Op *end_op = program->ops + batch_end_op(batch, program);
+    for (const Op *op = program->ops + batch->first_op; op < end_op; op++) {
+        if (op->kind == OP_SEND || op->kind == OP_RECEIVE) continue;
         double start = clock_seconds();
-        int row_count = op->selected ? batch->output_count : batch->row_count;
+        int row_count = batch_row_count(batch, op);
         for (int row = 0; row < row_count; row++) reference_compute(reference, op, row);
         if (profile && row_count) profile_add(profile, program, op, batch, clock_seconds() - start);
     }
@@ -102,6 +104,12 @@ static void reference_read(Device *device, int activation, int row, float *value
            reference->program->activations[activation].width * sizeof(float));
 }
 
+static Mailbox reference_mailbox(Device *device, int activation) {
+    const Reference *reference = (Reference *)device;
+    return (Mailbox){reference->activations[activation],
+                     (size_t)reference->program->activations[activation].width};
+}
+
 static bool reference_measure(Device *device, DeviceLimits *limits, Error *error) {
     (void)device, (void)limits;
     return error_set(error, ERROR_UNSUPPORTED,
@@ -123,6 +131,7 @@ Device *reference_open(Error *error) {
         .copy_out = reference_copy_out,
         .copy_in = reference_copy_in,
         .read = reference_read,
+        .mailbox = reference_mailbox,
         .measure = reference_measure,
         .close = reference_close,
     };

@@ -80,7 +80,8 @@ static bool local_measure(Local *local, Error *error) {
     LocalFacts *facts = &local->facts;
     facts->info = engine_info(local->engine);
     facts->thread_count = workers_count(local->workers);
-    return device_measure(facts->info->device, local->workers, &facts->limits, error);
+    return device_measure(facts->info->placement.shares[0].device, local->workers, &facts->limits,
+                          error);
 }
 
 // `path` is NULL for a shape.

@@ -189,7 +189,8 @@ static bool study_plan(Study *study, CacheChoice *narrowest, bool *is_chosen, Er
     int count = quality->layer_count;
     *is_chosen = engine_info(engine)->kv_bits < 16;
     *narrowest = *is_chosen ? study->options.cache : (CacheChoice){CACHE_TYPE_NAMES[CACHE_Q4]};
-    study->options.device = engine_info(engine)->device;
+    const Placement *placement = &engine_info(engine)->placement;
+    if (placement->share_count == 1) study->options.device = placement->shares[0].device;
     quality->layers = ARENA_NEW(&study->arena, CacheLayer, count);
     quality->sensitivities = arena_allocate(&study->arena, count, sizeof *quality->sensitivities);
     bool ok = (quality->layers && quality->sensitivities) || error_memory(error);

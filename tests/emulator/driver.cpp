@@ -8,6 +8,7 @@
 //   EMULATOR_MIB          the memory of each (1024)
 //   EMULATOR_CAPABILITY   90 for compute capability 9.0 (90)
 //   EMULATOR_DRIVER       12040 for a driver of CUDA 12.4 (the toolkit's)
+//   EMULATOR_PEERS        1 if the cards reach each other, 0 if not, 2 if they only say so (1)
 //   EMULATOR_FOLDER       a folder whose files are looked at all the time:
 //       fault             while it exists, kernels fault, which lasts as long as their context
 //       full              while it exists, the cards have no free memory
@@ -35,6 +36,7 @@ struct CUctx_st {
     int user_count;
     size_t used_bytes;
     bool has_faulted;
+    unsigned peers; // a bit for each card that it may read
 };
 
 struct CUgraph_st {
@@ -270,6 +272,29 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t size, CUstre
 
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t size, CUstream stream) {
     return copy(stream, to, pointer_of(from), size, false);
+}
+
+CUresult cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer) {
+    return answer(can, device != peer && setting("EMULATOR_PEERS", 1));
+}
+
+CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned) {
+    return in_context([&] {
+        unsigned before = current->peers;
+        current->peers |= 1u << (peer - cards);
+        return current->peers == before ? CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED : CUDA_SUCCESS;
+    });
+}
+
+CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext card, CUdeviceptr from, CUcontext source,
+                           size_t size, CUstream stream) {
+    return enqueue(stream, [=] {
+        if (card != source && !(card->peers >> (source - cards) & 1))
+            emulator_fail("a card copies from one that it has not been given");
+        block_check(pointer_of(to), size, card);
+        block_check(pointer_of(from), size, source);
+        if (setting("EMULATOR_PEERS", 1) == 1) memcpy(pointer_of(to), pointer_of(from), size);
+    });
 }
 
 // ---- Streams and events ----

@@ -258,14 +258,6 @@ static void logits_are_the_same_from_the_cache(void **state) {
     }
 }
 
-static void logits_are_the_same_after_preemption(void **state) {
-    (void)state;
-    FOR_BASELINES (baseline) {
-        EngineOptions options = {.kv_memory_bytes = baseline->smallest_pool_bytes};
-        assert_true(check_together(baseline, 1, options).preemption_count > 0);
-    }
-}
-
 static Store *store_in(const char *folder) {
     Error error;
     Store *store = store_open(&(StoreLimits){folder ? 0 : 1 << 30, folder, 1 << 30}, &error);
@@ -319,11 +311,10 @@ static void logits_are_the_same_from_the_disk(void **folder) {
     }
 }
 
-static void logits_are_the_same_across_pauses(void **state) {
-    (void)state;
+static EngineStats check_across_pauses(const Baseline *baseline) {
     Store *store = store_in(NULL);
     Setup setup =
-        setup_open_baseline(baselines, 1, (EngineOptions){.batch_rows = 40, .store = store});
+        setup_open_baseline(baseline, 1, (EngineOptions){.batch_rows = 40, .store = store});
     Crowd crowd = {.setup = setup};
     crowd_start(&crowd, 0);
     for (int i = 0; i < 8; i++) {
@@ -336,9 +327,27 @@ static void logits_are_the_same_across_pauses(void **state) {
             sched_yield();
     }
     for (int i = 0; i < PROMPTS; i++)
-        assert_int_equal(trace_finish(&crowd.traces[i]), baselines[0].hashes[i]);
+        assert_int_equal(trace_finish(&crowd.traces[i]), baseline->hashes[i]);
+    EngineStats stats = engine_stats(setup.engine);
     setup_close(setup);
     store_close(store);
+    return stats;
+}
+
+static void logits_are_the_same_across_pauses(void **state) {
+    (void)state;
+    check_across_pauses(baselines);
+}
+
+// The room that is kept for a second state outlasts these answers, so pauses preempt those.
+static void logits_are_the_same_after_preemption(void **state) {
+    (void)state;
+    FOR_BASELINES (baseline) {
+        EngineOptions options = {.kv_memory_bytes = baseline->smallest_pool_bytes};
+        EngineStats stats = baseline->shape == &HYBRID ? check_across_pauses(baseline)
+                                                       : check_together(baseline, 1, options);
+        assert_true(stats.preemption_count > 0);
+    }
 }
 
 // Without inspect_logits, which would keep steps from running ahead. Log probabilities stand in.
@@ -395,7 +404,7 @@ static uint64_t answer_many(const char *device, const Shape *shape, int count, b
             hash = hash * 31 + hash_of_samples(generations[taken++], &news);
     }
     assert_int_equal(engine_stats(setup.engine).ahead_step_count > 0,
-                     is_hurried && engine_info(setup.engine)->place != PLACE_HOST);
+                     is_hurried && !engine_is_in(engine_info(setup.engine), PLACE_HOST));
     setup_close(setup);
     sem_destroy(&news);
     return hash;
@@ -412,6 +421,18 @@ static void answers_are_the_same_when_steps_and_kernels_overlap(void **state) {
     int count = is_real_card ? 40 : 4;
     assert_int_equal(answer_many(entry.name, shape, count, true),
                      answer_many(entry.name, shape, count, false));
+}
+
+static void two_stages_give_the_bits_of_one(void **state) {
+    (void)state;
+    FOR_BASELINES (baseline) {
+        if (baseline > baselines && baseline->shape != &HYBRID) continue;
+        char twice[64];
+        snprintf(twice, sizeof twice, "%s,%s", baseline->device, baseline->device);
+        Baseline staged = *baseline;
+        staged.device = twice;
+        check_together(&staged, 2, (EngineOptions){.batch_rows = 400});
+    }
 }
 
 static void seed_and_choice_each_change_the_draws(void **state) {
@@ -511,6 +532,7 @@ int main(int argc, char *argv[]) {
         TEST_IN_FOLDER(logits_are_the_same_from_the_disk),
         cmocka_unit_test(logits_are_the_same_across_pauses),
         cmocka_unit_test(answers_are_the_same_when_steps_and_kernels_overlap),
+        cmocka_unit_test(two_stages_give_the_bits_of_one),
         cmocka_unit_test(seed_and_choice_each_change_the_draws),
         TEST_IN_FOLDER(numerics_names_stand_for_fixed_bits),
     };

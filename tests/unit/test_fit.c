@@ -1,7 +1,8 @@
-// The context and the pool that a model gets from the memory at hand.
+// The placement, the context and the pool that a model gets from the memory at hand.
 #include "base/common.h"
 #include "engine/fit.h"
 #include "engine/load/synthetic.h"
+#include "kernels/gpu/state.h"
 #include "tests/support/testing.h"
 
 #define GIB (UINT64_C(1) << 30)
@@ -22,7 +23,7 @@ static EngineInfo planned(EngineOptions options) {
     EngineInfo info;
     Error error;
     if (!plan(options, &info, &error)) fail_msg("%s", error.message);
-    assert_true(engine_awake_bytes(&info) <= options.memory_bytes);
+    assert_true(engine_awake_bytes(&info, PLACE_HOST) <= options.memory_bytes);
     assert_true(info.page_count * PAGE_TOKENS >= (size_t)info.context_size);
     return info;
 }
@@ -37,7 +38,7 @@ static void ample_memory_gives_the_whole_context_and_a_quarter_for_pages(void **
 static void context_shrinks_to_what_is_left(void **state) {
     (void)state;
     EngineInfo info = planned((EngineOptions){.memory_bytes = 2 * GIB});
-    assert_true(engine_awake_bytes(&info) + info.page_bytes > 2 * GIB);
+    assert_true(engine_awake_bytes(&info, PLACE_HOST) + info.page_bytes > 2 * GIB);
     assert_int_equal(info.context_size, info.page_count * PAGE_TOKENS);
 }
 
@@ -45,7 +46,7 @@ static void models_that_share_memory_leave_room_for_each_other(void **state) {
     (void)state;
     EngineInfo info =
         planned((EngineOptions){.memory_bytes = 6 * GIB, .claims[PLACE_HOST].sharer_count = 3});
-    assert_in_range(3 * engine_awake_bytes(&info), 5 * GIB, 6 * GIB);
+    assert_in_range(3 * engine_awake_bytes(&info, PLACE_HOST), 5 * GIB, 6 * GIB);
     info = planned((EngineOptions){.memory_bytes = 6 * GIB, .claims[PLACE_HOST].sharer_count = 10});
     assert_true(info.context_size >= 8192); // though the weights alone are more than a tenth
 }
@@ -77,22 +78,40 @@ static void model_that_cannot_fit_is_refused_with_the_numbers(void **state) {
 
 enum { CARD = 2 };
 
-// Only the arithmetic, for a device that is said to be on a card.
-static bool plan_on_card(uint64_t card_bytes, EngineOptions options, EngineInfo *info,
-                         Error *error) {
-    Checkpoint *checkpoint = synthetic_open(synthetic_shape("1B", error), NULL, error);
-    Device *device = device_open("reference", NULL, error);
-    assert_non_null(device);
-    device->card = CARD;
-    device->card_bytes = card_bytes;
+typedef struct {
+    const Shape *shape;
+    const char *format;
+    double card_gibibytes[4]; // up to a 0
+} Machine;
+
+// Only the arithmetic, for cards that are made up, beside a host with 256 GiB.
+static bool plan_on_cards(Machine machine, EngineOptions options, EngineInfo *info, Error *error) {
+    static const DeviceFunctions functions = {.footprint = gpu_footprint};
+    static const char *const names[] = {"a", "b", "c", "d"};
+    Checkpoint *checkpoint = synthetic_open(machine.shape, machine.format, error);
+    Device *host = device_open("reference", NULL, error), cards[COUNT_OF(names)];
+    assert_true(checkpoint && host);
+    Offer offer = {host, .takes_all = options.placement.split[0] > 0};
+    for (int i = 0; i < (int)COUNT_OF(cards) && machine.card_gibibytes[i]; i++) {
+        cards[i] = (Device){&functions, names[i], "", CARD + i,
+                            (uint64_t)(machine.card_gibibytes[i] * GIB)};
+        offer.devices[offer.count++] = &cards[i];
+    }
+    options.memory_bytes = options.memory_bytes ?: 256 * GIB;
     Model model;
+    *info = (EngineInfo){0};
     bool ok = model_build(&model, checkpoint, NULL, 0, error) &&
-              fit_choose(&model, device, &options, info, &(Capacity){0}, error) &&
-              fit_check(info, &options, error);
+              fit_choose(&model, &offer, &options, info, &(Capacity){0}, error);
     model_free(&model);
-    device_close(device);
+    device_close(host);
     checkpoint_close(checkpoint);
     return ok;
+}
+
+static bool plan_on_card(uint64_t card_bytes, EngineOptions options, EngineInfo *info,
+                         Error *error) {
+    Machine machine = {synthetic_shape("1B", error), NULL, {(double)card_bytes / GIB}};
+    return plan_on_cards(machine, options, info, error);
 }
 
 static void pool_takes_most_of_what_is_left_of_a_card(void **state) {
@@ -117,11 +136,125 @@ static void pool_takes_most_of_what_is_left_of_a_card(void **state) {
 
 static void host_memory_does_not_help_a_model_to_fit_a_card(void **state) {
     (void)state;
-    EngineOptions options = {.memory_bytes = 64 * GIB, .spare_bytes = 8 * GIB};
+    EngineOptions options = {
+        .memory_bytes = 64 * GIB, .spare_bytes = 8 * GIB, .placement.is_strict = true};
     Error error;
     assert_false(plan_on_card(GIB / 2, options, &(EngineInfo){0}, &error));
-    assert_non_null(strstr(error.message, "does not fit on reference: it needs"));
+    assert_non_null(strstr(error.message, "does not fit on a: it needs"));
     assert_non_null(strstr(error.message, "there are 512.0 MiB"));
+}
+
+// Such as "host 0 e20, a 48": each share's layers, and the layers whose experts are on the host.
+static void check_placement(Machine machine, EngineOptions options, const char *expected) {
+    EngineInfo info;
+    Error error;
+    if (!plan_on_cards(machine, options, &info, &error)) fail_msg("%s", error.message);
+    const Placement *placement = &info.placement;
+    Buffer text = {0};
+    int layer_count = 0;
+    for (const Share *share = placement->shares; share < placement->shares + placement->share_count;
+         share++) {
+        assert_int_equal(share->first_layer, layer_count);
+        layer_count += share->layer_count;
+        assert_true(engine_awake_bytes(&info, share->place) <=
+                    info.budgets[share->place].place_bytes);
+        buffer_printf(&text, "%s%s %d", text.size ? ", " : "",
+                      share->place ? share->device : "host", share->layer_count);
+        if (!share->place && placement->host_expert_layer_count)
+            buffer_printf(&text, " e%d", placement->host_expert_layer_count);
+    }
+    assert_int_equal(layer_count, machine.shape->layer_count);
+    assert_true(info.context_size >= 4096);
+    assert_string_equal(text.data, expected);
+    buffer_free(&text);
+}
+
+static const Shape LLAMA_8B = {32, 4096, 14336, 32, 8, 128, 128256, 131072},
+                   LLAMA_70B = {80, 8192, 28672, 64, 8, 128, 128256, 131072},
+                   QWEN3_32B = {64, 5120, 25600, 64, 8, 128, 151936, 40960},
+                   QWEN3_30B_A3B = {48, 2048, 768, 32, 4, 128, 151936, 40960, false, 128, 8},
+                   QWEN3_235B_A22B = {94, 4096, 1536, 64, 4, 128, 151936, 40960, false, 128, 8},
+                   QWEN3_5_27B = {64,     5120,  17408, 24, 4,  256, 248320,
+                                  262144, false, 0,     0,  16, 48,  128};
+
+static void real_models_get_the_first_placement_that_fits(void **state) {
+    (void)state;
+    // What is left for models of cards with 8, 12, 24, twice 24, and 80 GB.
+    static const double cards[][4] = {{7}, {11}, {23}, {23, 23}, {78}};
+    static const struct {
+        const Shape *shape;
+        const char *placements[COUNT_OF(cards)];
+    } cases[] = {
+        {&LLAMA_8B, {"a 32", "a 32", "a 32", "a 32", "a 32"}},
+        {&QWEN3_5_27B, {"host 39, a 25", "host 20, a 44", "a 64", "a 64", "a 64"}},
+        {&QWEN3_32B, {"host 44, a 20", "host 30, a 34", "a 64", "a 64", "a 64"}},
+        {&LLAMA_70B, {"host 69, a 11", "host 61, a 19", "host 36, a 44", "a 40, b 40", "a 80"}},
+        {&QWEN3_30B_A3B, {"host 0 e32, a 48", "host 0 e20, a 48", "a 48", "a 48", "a 48"}},
+        {&QWEN3_235B_A22B,
+         {"host 0 e93, a 94", "host 0 e91, a 94", "host 0 e82, a 94", "host 0 e66, a 80, b 14",
+          "host 0 e41, a 94"}},
+
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        for (size_t k = 0; k < COUNT_OF(cards); k++) {
+            Machine machine = {cases[i].shape, "Q4_K_M", {cards[k][0], cards[k][1]}};
+            check_placement(machine, (EngineOptions){0}, cases[i].placements[k]);
+        }
+    }
+}
+
+static void one_less_on_the_host_would_not_fit(void **state) {
+    (void)state;
+    for (int size = 3; size < 18; size += 3) {
+        Machine machine = {size < 10 ? &QWEN3_32B : &QWEN3_30B_A3B, NULL, {size}};
+        EngineOptions options = {.context_size = 4096};
+        EngineInfo info;
+        Error error;
+        assert_true(plan_on_cards(machine, options, &info, &error));
+        options.placement =
+            (PlacementWish){true, info.placement.shares[1].layer_count,
+                            info.placement.host_expert_layer_count, .is_strict = true};
+        assert_true(plan_on_cards(machine, options, &info, &error));
+        *(size < 10 ? &options.placement.card_layer_count
+                    : &options.placement.host_expert_layer_count) += size < 10 ? 1 : -1;
+        assert_false(plan_on_cards(machine, options, &info, &error));
+        assert_non_null(strstr(error.message, "does not fit on a"));
+    }
+}
+
+static void wishes_shape_the_placement(void **state) {
+    (void)state;
+    static const struct {
+        Machine machine;
+        EngineOptions options;
+        const char *placement;
+    } cases[] = {
+        {{&LLAMA_8B, NULL, {23}}, {.placement = {true, 20}}, "host 12, a 20"},
+        {{&LLAMA_8B, NULL, {23}}, {.placement = {true, 99, 99}}, "a 32"},
+        {{&LLAMA_8B, NULL, {23, 23}}, {.placement.split = {3, 1}}, "a 24, b 8"},
+        {{&LLAMA_8B, NULL, {23, 23, 23}}, {.placement.split = {1, 0, 1}}, "a 16, c 16"},
+        {{&LLAMA_8B, NULL, {23, 23}},
+         {.placement = {true, 16, .split = {1, 1}}},
+         "host 16, a 8, b 8"},
+        {{&LLAMA_8B, NULL, {2, 23}}, {0}, "b 32"},
+        {{&LLAMA_8B, NULL, {23, 23}}, {.placement = {.card_limits_bytes = {0, GIB, 0}, 3}}, "b 32"},
+        {{&LLAMA_8B, NULL, {11}}, {.context_size = 65536}, "host 5, a 27"},
+        {{&QWEN3_32B, NULL, {7, 16}}, {0}, "a 17, b 47"},
+        {{&QWEN3_30B_A3B, NULL, {78}}, {.placement.host_expert_layer_count = 5}, "host 0 e5, a 48"},
+        {{&QWEN3_30B_A3B, NULL, {78}},
+         {.placement.host_expert_layer_count = 999},
+         "host 0 e48, a 48"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        check_placement(cases[i].machine, cases[i].options, cases[i].placement);
+}
+
+static void model_that_the_host_cannot_help_is_refused(void **state) {
+    (void)state;
+    Error error;
+    assert_false(plan_on_cards((Machine){&LLAMA_70B, NULL, {23}},
+                               (EngineOptions){.memory_bytes = 8 * GIB}, &(EngineInfo){0}, &error));
+    assert_non_null(strstr(error.message, "does not fit on reference: it needs"));
 }
 
 int main(void) {
@@ -133,6 +266,10 @@ int main(void) {
         cmocka_unit_test(model_that_cannot_fit_is_refused_with_the_numbers),
         cmocka_unit_test(pool_takes_most_of_what_is_left_of_a_card),
         cmocka_unit_test(host_memory_does_not_help_a_model_to_fit_a_card),
+        cmocka_unit_test(real_models_get_the_first_placement_that_fits),
+        cmocka_unit_test(one_less_on_the_host_would_not_fit),
+        cmocka_unit_test(wishes_shape_the_placement),
+        cmocka_unit_test(model_that_the_host_cannot_help_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

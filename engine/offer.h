@@ -1,0 +1,11 @@
+// Opens the devices that a model's options name, for as long as it takes to fit the model to them.
+// Any thread may call it.
+#pragma once
+
+#include "engine/engine.h"
+#include "engine/model/model.h"
+
+// As fit_choose. Further cards are opened only if the first does not hold all, since that takes
+// time and some of their memory. `name` is the model's, for the log.
+bool offer_fit(const Model *model, const char *name, const EngineOptions *options, Workers *workers,
+               EngineInfo *info, Capacity *capacity, Error *error);

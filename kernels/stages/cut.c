@@ -1,0 +1,181 @@
+#include "kernels/stages/cut.h"
+
+#include "kernels/codes.h"
+
+// What a stage does about an activation, beside its ops.
+typedef struct {
+    bool sends, receives;
+    bool sends_selected, receives_selected;
+    uint8_t source; // a device
+} Traffic;
+
+typedef struct {
+    int stage;        // that wrote it last
+    bool selected;    // as the op that did was
+    unsigned holders; // a bit for each device that has those values
+} Value;
+
+typedef struct {
+    Cut *cut;
+    const Program *program;
+    int device_count;
+    Traffic *traffic; // [stage][activation]
+    Value *values;    // for each activation
+} Cutter;
+
+static Traffic *traffic_at(const Cutter *cutter, int stage, int activation) {
+    return &cutter->traffic[(size_t)stage * cutter->program->activation_count + activation];
+}
+
+static void add_hand_over(const Cutter *cutter, int from, int to, int activation) {
+    Value *value = &cutter->values[activation];
+    Traffic *sender = traffic_at(cutter, from, activation),
+            *taker = traffic_at(cutter, to, activation);
+    sender->sends = taker->receives = true;
+    sender->sends_selected = taker->receives_selected = value->selected;
+    taker->source = (uint8_t)cutter->cut->stages[from].device;
+    value->holders |= 1u << cutter->cut->stages[to].device;
+}
+
+// Where each device has one stage, chunks may follow each other through them. So a value that skips
+// a stage goes through it too, or the next chunk's would overtake it.
+static void supply(const Cutter *cutter, int stage, int activation) {
+    const Cut *cut = cutter->cut;
+    const Value *value = &cutter->values[activation];
+    bool relays = cut->stage_count == cutter->device_count;
+    for (int to = relays ? value->stage + 1 : stage; to <= stage; to++) {
+        if (value->holders >> cut->stages[to].device & 1) continue;
+        add_hand_over(cutter, relays ? to - 1 : value->stage, to, activation);
+    }
+}
+
+static void find_traffic(const Cutter *cutter) {
+    for (int stage = 0; stage < cutter->cut->stage_count; stage++) {
+        const Stage *range = &cutter->cut->stages[stage];
+        for (int i = range->first_op; i < range->end_op; i++) {
+            const Op *op = &cutter->program->ops[i];
+            int inputs[OP_MOST_INPUTS];
+            for (int k = op_list_inputs(op, inputs); k--;) supply(cutter, stage, inputs[k]);
+            if (op_writes(op, op->output))
+                cutter->values[op->output] = (Value){stage, op->selected, 1u << range->device};
+        }
+    }
+}
+
+// Moves a stage from the whole program to its device's share.
+static void write_stage(const Cutter *cutter, int index) {
+    const Program *program = cutter->program;
+    Stage *stage = &cutter->cut->stages[index];
+    Op *ops = cutter->cut->ops[stage->device];
+    int *count = &cutter->cut->shares[stage->device].op_count, first = *count;
+    for (int selected = 0; selected < 2; selected++) {
+        for (int i = 0; i < program->activation_count; i++) {
+            const Traffic *traffic = traffic_at(cutter, index, i);
+            if (!traffic->receives || traffic->receives_selected != selected) continue;
+            cutter->cut->sources[stage->device][*count] = traffic->source;
+            ops[(*count)++] = (Op){OP_RECEIVE, selected, .output = i};
+        }
+    }
+    for (int i = stage->first_op; i < stage->end_op; i++) ops[(*count)++] = program->ops[i];
+    for (int i = 0; i < program->activation_count; i++) {
+        const Traffic *traffic = traffic_at(cutter, index, i);
+        if (traffic->sends) ops[(*count)++] = (Op){OP_SEND, traffic->sends_selected, .input = i};
+    }
+    stage->first_op = first, stage->end_op = *count;
+}
+
+static size_t plain_layer_bytes(const CacheLayer *layer) {
+    int count = PAGE_TOKENS * layer->kv_head_count * layer->head_size;
+    return (size_t)cache_bytes(layer->key_type, count) + cache_bytes(layer->value_type, count);
+}
+
+// A device with little attention has small pages. Its part of a state should still take no more of
+// them than the whole would, since each costs memory on the other devices too.
+static void share_recurrence(Program *share, const Program *program, int layer_count) {
+    const Recurrence *whole = &program->recurrence;
+    share->recurrence = layer_count ? *whole : (Recurrence){0};
+    share->recurrence.layer_count = layer_count;
+    if (!layer_count) return;
+    int strip_count =
+        page_strip_count(whole, program_lay_out_page(program, plain_layer_bytes, NULL));
+    share->more_page_strips = MAX(1, strip_count * layer_count / whole->layer_count) - 1;
+}
+
+// Gives the share all that its ops use.
+static bool furnish(Program *share, Op *ops, const Program *program, Arena *arena) {
+    Weight *weights = ARENA_NEW(arena, Weight, program->weight_count);
+    Activation *activations = ARENA_NEW(arena, Activation, program->activation_count);
+    CacheLayer *layers = ARENA_NEW(arena, CacheLayer, program->cache_layer_count + 1);
+    if (!weights || !activations || !layers) return false;
+    int recurrent_count = 0;
+    for (Op *op = ops; op < ops + share->op_count; op++) {
+        const int used[] = {op->weight, op->bias, op->second_weight, op->second_bias};
+        for (size_t i = 0; i < COUNT_OF(used); i++) weights[used[i]] = program->weights[used[i]];
+        if (op_writes(op, op->output)) activations[op->output] = program->activations[op->output];
+        recurrent_count += op->kind == OP_CONVOLVE;
+        if (op->kind == OP_CONVOLVE || op->kind == OP_DELTA) op->layer = recurrent_count - 1;
+        if (op->kind != OP_ATTENTION) continue;
+        layers[op->layer] = program->cache_layers[op->layer];
+        share->cache_layer_count = program->cache_layer_count;
+    }
+    share->ops = ops, share->weights = weights, share->activations = activations;
+    share->cache_layers = layers;
+    share_recurrence(share, program, recurrent_count);
+    return true;
+}
+
+static bool find_stages(Cut *cut, const Program *program, const uint8_t *op_devices, Arena *arena) {
+    cut->stages = ARENA_NEW(arena, Stage, program->op_count);
+    for (int i = 0; cut->stages && i < program->op_count; i++) {
+        if (!i || op_devices[i] != op_devices[i - 1])
+            cut->stages[cut->stage_count++] = (Stage){op_devices[i], i};
+        cut->stages[cut->stage_count - 1].end_op = i + 1;
+    }
+    return cut->stages != NULL;
+}
+
+static size_t count_share_ops(const Cutter *cutter, int device) {
+    size_t count = 0;
+    for (int index = 0; index < cutter->cut->stage_count; index++) {
+        const Stage *stage = &cutter->cut->stages[index];
+        if (stage->device != device) continue;
+        count += (size_t)(stage->end_op - stage->first_op);
+        for (int i = 0; i < cutter->program->activation_count; i++)
+            count += traffic_at(cutter, index, i)->sends + traffic_at(cutter, index, i)->receives;
+    }
+    return count;
+}
+
+bool cut_program(Cut *cut, const Program *program, const uint8_t *op_devices, int device_count,
+                 Arena *arena, Error *error) {
+    *cut = (Cut){0};
+    if (!find_stages(cut, program, op_devices, arena)) return error_memory(error);
+    Cutter cutter = {
+        cut, program, device_count,
+        ARENA_NEW(arena, Traffic, (size_t)cut->stage_count * program->activation_count),
+        ARENA_NEW(arena, Value, program->activation_count)};
+    if (!cutter.traffic || !cutter.values) return error_memory(error);
+    find_traffic(&cutter);
+    for (int device = 0; device < device_count; device++) {
+        size_t count = count_share_ops(&cutter, device);
+        cut->shares[device] = *program;
+        cut->shares[device].op_count = cut->shares[device].cache_layer_count = 0;
+        cut->ops[device] = ARENA_NEW(arena, Op, count);
+        cut->sources[device] = ARENA_NEW(arena, uint8_t, count);
+        if (!cut->ops[device] || !cut->sources[device]) return error_memory(error);
+    }
+    for (int stage = 0; stage < cut->stage_count; stage++) write_stage(&cutter, stage);
+    for (int device = 0; device < device_count; device++) {
+        if (!furnish(&cut->shares[device], cut->ops[device], program, arena))
+            return error_memory(error);
+    }
+    return true;
+}
+
+// The last chunk takes all rows that give an output.
+Capacity cut_capacity(const Capacity *whole, int chunk_count) {
+    Capacity capacity = *whole;
+    capacity.row_count =
+        MAX(DIVIDE_UP(whole->row_count, chunk_count), MIN(whole->output_count, whole->row_count));
+    return capacity;
+}

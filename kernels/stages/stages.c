@@ -1,0 +1,238 @@
+#include "kernels/stages/stages.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <xxhash.h>
+
+#include "kernels/stages/chunks.h"
+#include "kernels/stages/cut.h"
+
+typedef struct {
+    Device device;
+    Device *devices[MAX_SHARES];
+    int count, chunk_count;
+    Arena arena;
+    uint8_t *op_devices;
+
+    Cut cut;
+    int most_rows;
+    size_t page_bytes[MAX_SHARES]; // a page is those of the devices, one after another
+    Batch *chunks;
+    Run *runs;
+} Stages;
+
+// ---- Preparing ----
+
+// Only where each device has one stage, so that all it sends goes to the next.
+static void stages_find_direct_ways(Stages *stages) {
+    Cut *cut = &stages->cut;
+    if (cut->stage_count != stages->count) return;
+    for (int index = 1; index < cut->stage_count; index++) {
+        const Stage *to = &cut->stages[index], *from = to - 1;
+        Device *taker = stages->devices[to->device];
+        if (!taker->functions->reaches ||
+            !taker->functions->reaches(taker, stages->devices[from->device]))
+            continue;
+        for (Op *op = cut->ops[to->device] + to->first_op; op->kind == OP_RECEIVE; op++)
+            op->is_direct = true;
+        for (Op *op = cut->ops[from->device] + from->end_op - 1; op->kind == OP_SEND; op--)
+            op->is_direct = true;
+    }
+}
+
+static bool stages_prepare(Device *device, const Program *program, const Capacity *capacity,
+                           Error *error) {
+    Stages *stages = (Stages *)device;
+    stages->most_rows = capacity->row_count;
+    stages->chunks = ARENA_NEW(&stages->arena, Batch, stages->chunk_count);
+    size_t run_count = stages->chunk_count > 1 ? 2 * (size_t)capacity->row_count : 0;
+    stages->runs = ARENA_NEW(&stages->arena, Run, run_count + stages->chunk_count);
+    if (!stages->chunks || !stages->runs) return error_memory(error);
+    if (!cut_program(&stages->cut, program, stages->op_devices, stages->count, &stages->arena,
+                     error))
+        return false;
+    stages_find_direct_ways(stages);
+    Capacity each = cut_capacity(capacity, stages->chunk_count);
+    for (int i = 0; i < stages->count; i++) {
+        Device *member = stages->devices[i];
+        stages->page_bytes[i] =
+            member->functions->footprint(&stages->cut.shares[i], &each).page_bytes;
+        if (!member->functions->prepare(member, &stages->cut.shares[i], &each, error)) return false;
+    }
+    return true;
+}
+
+static void stages_upload(Device *device, int weight, int first_row, int row_count,
+                          const void *rows) {
+    Stages *stages = (Stages *)device;
+    for (int i = 0; i < stages->count; i++) {
+        if (!stages->cut.shares[i].weights[weight].width) continue;
+        stages->devices[i]->functions->upload(stages->devices[i], weight, first_row, row_count,
+                                              rows);
+    }
+}
+
+// ---- Sleeping ----
+
+static bool stages_suspend_first(Stages *stages, int count, Error *error) {
+    for (int i = 0; i < count; i++) {
+        Device *member = stages->devices[i];
+        if (member->functions->suspend && !member->functions->suspend(member, error)) return false;
+    }
+    return true;
+}
+
+static bool stages_suspend(Device *device, Error *error) {
+    return stages_suspend_first((Stages *)device, ((Stages *)device)->count, error);
+}
+
+static bool stages_resume(Device *device, Error *error) {
+    Stages *stages = (Stages *)device;
+    for (int i = 0; i < stages->count; i++) {
+        if (device_resume(stages->devices[i], error)) continue;
+        // Those before it must leave their cards again, or else all are only fit to close.
+        if (error->kind != ERROR_DEVICE && !stages_suspend_first(stages, i, &(Error){0}))
+            error->kind = ERROR_DEVICE;
+        return false;
+    }
+    return true;
+}
+
+// ---- Steps ----
+
+static void stage_take_inputs(const Stages *stages, const Stage *stage, const Batch *chunk) {
+    Device *taker = stages->devices[stage->device];
+    const Program *share = &stages->cut.shares[stage->device];
+    for (int i = stage->first_op; share->ops[i].kind == OP_RECEIVE; i++) {
+        const Op *op = &share->ops[i];
+        Device *source = stages->devices[stages->cut.sources[stage->device][i]];
+        int row_count = batch_row_count(chunk, op);
+        if (op->is_direct) {
+            if (row_count) taker->functions->pull(taker, source, op->output, row_count);
+            continue;
+        }
+        Mailbox from = source->functions->mailbox(source, op->output);
+        Mailbox to = taker->functions->mailbox(taker, op->output);
+        size_t size_bytes = share->activations[op->output].width * sizeof(float);
+        for (int row = 0; row < row_count; row++)
+            memcpy(to.rows + row * to.stride, from.rows + row * from.stride, size_bytes);
+    }
+}
+
+// The stages from `first` to `last` work at once, each on the chunk that has come that far. Later
+// ones start first, so that each has taken its inputs before the one before it makes the next.
+static bool stages_tick(Stages *stages, Batch *chunks, int tick, int first, int last,
+                        Profile *profile, Error *error) {
+    bool ok = true;
+    int started = last + 1;
+    for (; ok && started > first; started -= ok) {
+        const Stage *stage = &stages->cut.stages[started - 1];
+        Device *member = stages->devices[stage->device];
+        Batch *chunk = &chunks[tick - started + 1];
+        chunk->first_op = stage->first_op, chunk->end_op = stage->end_op;
+        stage_take_inputs(stages, stage, chunk);
+        ok = member->functions->submit(member, chunk, profile, error);
+    }
+    for (int index = started; index <= last; index++) {
+        Device *member = stages->devices[stages->cut.stages[index].device];
+        Error problem;
+        if (!member->functions->wait ||
+            member->functions->wait(member, &chunks[tick - index], &problem))
+            continue;
+        *error = problem;
+        ok = false;
+    }
+    return ok;
+}
+
+static bool stages_submit(Device *device, Batch *batch, Profile *profile, Error *error) {
+    Stages *stages = (Stages *)device;
+    int count = 1, stage_count = stages->cut.stage_count;
+    stages->chunks[0] = *batch;
+    if (stages->chunk_count > 1)
+        count =
+            chunks_cut(batch, stages->most_rows, stages->chunk_count, stages->chunks, stages->runs);
+    for (int tick = 0; tick < count + stage_count - 1; tick++) {
+        if (!stages_tick(stages, stages->chunks, tick, MAX(0, tick - count + 1),
+                         MIN(tick, stage_count - 1), profile, error))
+            return false;
+    }
+    return true;
+}
+
+// Only the last stage has whole results, such as the logits.
+static void stages_read(Device *device, int activation, int row, float *values) {
+    const Stages *stages = (Stages *)device;
+    Device *last = stages->devices[stages->cut.stages[stages->cut.stage_count - 1].device];
+    last->functions->read(last, activation, row, values);
+}
+
+// ---- Pages ----
+
+static bool stages_copy_out(Device *device, int32_t page, void *bytes) {
+    const Stages *stages = (Stages *)device;
+    for (int i = 0; i < stages->count; bytes = (char *)bytes + stages->page_bytes[i++]) {
+        Device *member = stages->devices[i];
+        if (stages->page_bytes[i] && !member->functions->copy_out(member, page, bytes))
+            return false;
+    }
+    return true;
+}
+
+static bool stages_copy_in(Device *device, int32_t page, const void *bytes) {
+    const Stages *stages = (Stages *)device;
+    for (int i = 0; i < stages->count; bytes = (const char *)bytes + stages->page_bytes[i++]) {
+        Device *member = stages->devices[i];
+        if (stages->page_bytes[i] && !member->functions->copy_in(member, page, bytes)) return false;
+    }
+    return true;
+}
+
+// ---- Opening and closing ----
+
+static void stages_close(Device *device) {
+    Stages *stages = (Stages *)device;
+    for (int i = 0; i < stages->count; i++) device_close(stages->devices[i]);
+    arena_free(&stages->arena);
+    free(stages);
+}
+
+// They cover which ops each device has, since that decides a page's bits and its layout.
+static const char *stages_numerics(Stages *stages, int op_count) {
+    const char *numerics =
+        arena_printf(&stages->arena, "stages 1 %016" PRIx64,
+                     (uint64_t)XXH3_64bits(stages->op_devices, (size_t)op_count));
+    for (int i = 0; numerics && i < stages->count; i++)
+        numerics = arena_printf(&stages->arena, "%s; %s", numerics, stages->devices[i]->numerics);
+    return numerics;
+}
+
+Device *stages_open(Device *const *devices, int count, const uint8_t *op_devices, int op_count,
+                    int chunk_count, Error *error) {
+    static const DeviceFunctions functions = {
+        .prepare = stages_prepare,
+        .upload = stages_upload,
+        .resume = stages_resume,
+        .submit = stages_submit,
+        .copy_out = stages_copy_out,
+        .copy_in = stages_copy_in,
+        .suspend = stages_suspend,
+        .read = stages_read,
+        .close = stages_close,
+    };
+    Stages *stages = malloc(sizeof *stages);
+    if (!stages) {
+        for (int i = 0; i < count; i++) device_close(devices[i]);
+        error_memory(error);
+        return NULL;
+    }
+    *stages = (Stages){{&functions, "stages"}, .count = count, .chunk_count = chunk_count};
+    memcpy(stages->devices, devices, count * sizeof(Device *));
+    stages->op_devices =
+        (uint8_t *)arena_copy(&stages->arena, (Text){(const char *)op_devices, (size_t)op_count});
+    if (stages->op_devices) stages->device.numerics = stages_numerics(stages, op_count);
+    if (stages->device.numerics) return &stages->device;
+    stages_close(&stages->device);
+    error_memory(error);
+    return NULL;
+}
