@@ -78,6 +78,7 @@ export function save(conversation) {
 export function remove(id) {
   conversations.delete(id);
   writeLocal(`draft.${id}`, null);
+  writeLocal(`draft.${id}`, null, "sessionStorage");
   tell();
   return write(id, (table) => table.delete(id));
 }
