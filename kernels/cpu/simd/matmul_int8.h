@@ -118,91 +118,70 @@ INLINE void tile_direct(Format format, const uint8_t *packed, int block_count, c
     }
 }
 
-INLINE int slab_block_count(Format format, int width) {
-    return format_is_k(format) ? 1 : width / 32;
-}
-
-INLINE void multiply_unpacked(Format format, const Unpacked *unpacked, int width, const Slab *slabs,
-                              int row_count, Lanes *sums, const Upcoming *upcoming) {
-    int block_count = slab_block_count(format, width);
-    int round = 0, rounds_per_row = rounds_per_part(upcoming, row_count);
-#define TILE(first, count)                                                                         \
-    fetch_share(upcoming, &round, rounds_per_row, (first) + (count)),                              \
-        tile_unpacked(format, count, unpacked, block_count, slabs + (first), sums + (first))
-    FOR_TILES(row_count, INT8_TILE_ROWS, TILE)
-#undef TILE
-}
-
-// A function for each format keeps each one's registers and stack frame its own.
-#define DEFINE_TILES(FORMAT)                                                                       \
-    static __attribute__((noinline)) void tiles_##FORMAT(                                          \
-        const Unpacked *restrict unpacked, int width, const Slab *slabs, int row_count,            \
-        Lanes *sums, const Upcoming *upcoming) {                                                   \
-        multiply_unpacked(FORMAT_##FORMAT, unpacked, width, slabs, row_count, sums, upcoming);     \
-    }
-DEFINE_TILES(Q8_0)
-DEFINE_TILES(Q4_0)
-DEFINE_TILES(Q5_0)
-DEFINE_TILES(Q5_1)
-DEFINE_TILES(Q4_K)
-DEFINE_TILES(Q5_K)
-DEFINE_TILES(Q6_K)
-DEFINE_TILES(IQ4_XS)
-DEFINE_TILES(Q2_K)
-
-INLINE void multiply_slab_of(Format format, const uint8_t *packed, int width, const Slab *slabs,
-                             int row_count, Lanes *sums, const Upcoming *upcoming) {
-    static __typeof__(tiles_Q8_0) *const tiles[FORMAT_COUNT] = {
-        [FORMAT_Q8_0] = tiles_Q8_0, [FORMAT_Q4_0] = tiles_Q4_0,     [FORMAT_Q5_0] = tiles_Q5_0,
-        [FORMAT_Q5_1] = tiles_Q5_1, [FORMAT_Q4_K] = tiles_Q4_K,     [FORMAT_Q5_K] = tiles_Q5_K,
-        [FORMAT_Q6_K] = tiles_Q6_K, [FORMAT_IQ4_XS] = tiles_IQ4_XS, [FORMAT_Q2_K] = tiles_Q2_K,
-    };
-    int block_count = slab_block_count(format, width);
+// For several rows this unpacks the slab. One row is multiplied at once, and gives false.
+INLINE bool unpack_or_multiply(Format format, const uint8_t *packed, int block_count,
+                               const Slab *slabs, int row_count, Lanes *sums,
+                               const Upcoming *upcoming, Unpacked *unpacked) {
     if (row_count == 1) {
         tile_direct(format, packed, block_count, slabs, sums, upcoming);
-        return;
+        return false;
     }
-    Unpacked unpacked;
     for (int index = 0; index < block_count; index++, packed += panel_block_bytes(format)) {
-        unpack_scales(format, packed, &unpacked.scales[index]);
-        Words(*codes)[PARTS] = unpacked.codes + index * block_steps(format);
+        unpack_scales(format, packed, &unpacked->scales[index]);
+        Words(*codes)[PARTS] = unpacked->codes + index * block_steps(format);
         UNROLL for (int step = 0; step < block_steps(format); step++) {
             FOR_PARTS (part) codes[step][part] = unpack_codes(format, packed, step, part);
         }
     }
-    tiles[unpacked_as(format)](&unpacked, width, slabs, row_count, sums, upcoming);
+    return true;
 }
 
-#define DEFINE_MULTIPLY(FORMAT)                                                                    \
+// `twin` is unpacked as `format` is, or is that format.
+INLINE void multiply_slab_of(Format format, Format twin, bool is_twin, const uint8_t *packed,
+                             int width, const Slab *slabs, int row_count, Lanes *sums,
+                             const Upcoming *upcoming) {
+    int block_count = format_is_k(format) ? 1 : width / 32;
+    Unpacked unpacked;
+#define START(own)                                                                                 \
+    unpack_or_multiply(own, packed, block_count, slabs, row_count, sums, upcoming, &unpacked)
+    if (!(twin != format && is_twin ? START(twin) : START(format))) return;
+#undef START
+    int round = 0, rounds_per_row = rounds_per_part(upcoming, row_count);
+#define TILE(first, count)                                                                         \
+    fetch_share(upcoming, &round, rounds_per_row, (first) + (count)),                              \
+        tile_unpacked(format, count, &unpacked, block_count, slabs + (first), sums + (first))
+    FOR_TILES(row_count, INT8_TILE_ROWS, TILE)
+#undef TILE
+}
+
+// A function for each kind of tile keeps each one's registers and stack frame its own.
+#define DEFINE_MULTIPLY(FORMAT, TWIN)                                                              \
     static __attribute__((noinline)) void multiply_##FORMAT(                                       \
-        const uint8_t *packed, int width, const Slab *slabs, int row_count, Lanes *sums,           \
-        const Upcoming *upcoming) {                                                                \
-        multiply_slab_of(FORMAT_##FORMAT, packed, width, slabs, row_count, sums, upcoming);        \
+        Format format, const uint8_t *packed, int width, const Slab *slabs, int row_count,         \
+        Lanes *sums, const Upcoming *upcoming) {                                                   \
+        multiply_slab_of(FORMAT_##FORMAT, FORMAT_##TWIN, format == FORMAT_##TWIN, packed, width,   \
+                         slabs, row_count, sums, upcoming);                                        \
     }
-DEFINE_MULTIPLY(Q8_0)
-DEFINE_MULTIPLY(Q4_0)
-DEFINE_MULTIPLY(Q5_0)
-DEFINE_MULTIPLY(Q4_K)
-DEFINE_MULTIPLY(Q5_K)
-DEFINE_MULTIPLY(Q6_K)
-DEFINE_MULTIPLY(MXFP4)
-DEFINE_MULTIPLY(Q4_1)
-DEFINE_MULTIPLY(Q5_1)
-DEFINE_MULTIPLY(IQ4_NL)
-DEFINE_MULTIPLY(IQ4_XS)
-DEFINE_MULTIPLY(Q2_K)
-DEFINE_MULTIPLY(Q3_K)
+DEFINE_MULTIPLY(Q8_0, IQ4_NL)
+DEFINE_MULTIPLY(Q4_0, Q4_0)
+DEFINE_MULTIPLY(Q5_0, MXFP4)
+DEFINE_MULTIPLY(Q5_1, Q4_1)
+DEFINE_MULTIPLY(Q4_K, Q4_K)
+DEFINE_MULTIPLY(Q5_K, Q5_K)
+DEFINE_MULTIPLY(Q6_K, Q3_K)
+DEFINE_MULTIPLY(IQ4_XS, IQ4_XS)
+DEFINE_MULTIPLY(Q2_K, Q2_K)
 
 static void multiply_slab(Format format, const uint8_t *packed, int width, const Slab *slabs,
                           int row_count, Lanes *sums, const Upcoming *upcoming) {
     static __typeof__(multiply_Q8_0) *const functions[FORMAT_COUNT] = {
-        [FORMAT_Q8_0] = multiply_Q8_0,     [FORMAT_Q4_0] = multiply_Q4_0,
-        [FORMAT_Q5_0] = multiply_Q5_0,     [FORMAT_Q4_K] = multiply_Q4_K,
-        [FORMAT_Q5_K] = multiply_Q5_K,     [FORMAT_Q6_K] = multiply_Q6_K,
-        [FORMAT_MXFP4] = multiply_MXFP4,   [FORMAT_Q4_1] = multiply_Q4_1,
-        [FORMAT_Q5_1] = multiply_Q5_1,     [FORMAT_IQ4_NL] = multiply_IQ4_NL,
-        [FORMAT_IQ4_XS] = multiply_IQ4_XS, [FORMAT_Q2_K] = multiply_Q2_K,
-        [FORMAT_Q3_K] = multiply_Q3_K,
+        [FORMAT_Q8_0] = multiply_Q8_0,  [FORMAT_IQ4_NL] = multiply_Q8_0,
+        [FORMAT_Q4_0] = multiply_Q4_0,  [FORMAT_Q5_0] = multiply_Q5_0,
+        [FORMAT_MXFP4] = multiply_Q5_0, [FORMAT_Q5_1] = multiply_Q5_1,
+        [FORMAT_Q4_1] = multiply_Q5_1,  [FORMAT_Q4_K] = multiply_Q4_K,
+        [FORMAT_Q5_K] = multiply_Q5_K,  [FORMAT_Q6_K] = multiply_Q6_K,
+        [FORMAT_Q3_K] = multiply_Q6_K,  [FORMAT_IQ4_XS] = multiply_IQ4_XS,
+        [FORMAT_Q2_K] = multiply_Q2_K,
     };
-    functions[format](packed, width, slabs, row_count, sums, upcoming);
+    functions[format](format, packed, width, slabs, row_count, sums, upcoming);
 }
