@@ -21,6 +21,7 @@ static void engine_describe(EngineInfo *info, const Model *model) {
     info->architecture = model->config.architecture->name;
     info->format = FORMATS[commonest].name;
     info->vocabulary_size = model->vocabulary_size;
+    info->forgets = model->config.window || model->program.recurrence.layer_count;
     info->kv_bits = cache_mean_bits(model->program.cache_layers, model->program.cache_layer_count);
 }
 
@@ -39,6 +40,7 @@ static bool engine_plan(Engine *engine, const EngineOptions *options, Error *err
         !scheduler_create(&engine->scheduler, &model->program, &capacity, info->parallel, error))
         return false;
     engine->scheduler.cache.is_stored = engine->store ? mover_is_stored : NULL;
+    engine->scheduler.cache.keep_stored = engine->store ? mover_keep_stored : NULL;
     engine->scheduler.cache.context = engine;
     engine->transit = malloc(info->page_bytes);
     engine->logits = calloc((size_t)model->vocabulary_size, sizeof(float));

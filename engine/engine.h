@@ -80,8 +80,9 @@ typedef struct {
     int32_t vocabulary_size;
     uint64_t parameter_count, weight_bytes, work_bytes;
     size_t page_count, page_bytes;
-    size_t least_page_count;     // for one longest sequence
-    double kv_bits;              // for each key or value, on average
+    size_t least_page_count; // for one longest sequence
+    bool forgets;            // it has windows or a recurrence, so a hit cannot end just anywhere
+    double kv_bits;          // for each key or value, on average
     Budget budgets[PLACE_COUNT]; // for the places of its shares
 } EngineInfo;
 
@@ -184,8 +185,11 @@ typedef struct {
     const Text *stops;
     size_t stop_count;
     bool ignore_eos;
-    bool score_prompt;  // also report the log probability of each prompt token but the first
-    Text cache_salt;    // requests with different salts share no pages
+    bool score_prompt; // also report the log probability of each prompt token but the first
+    Text cache_salt;   // requests with different salts share no pages
+    // If not 0, a later prompt is likely to part from this one after so many tokens. What it needs
+    // to resume there is kept in the cache, however long ago it was computed.
+    size_t turn_start;
     bool report_prompt; // each step through the prompt counts as news
     // Called on the engine's thread when generation_take has news. It must be quick, and must not
     // call the engine. It is not called once generation_release has returned.

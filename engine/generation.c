@@ -39,15 +39,27 @@ static PageName request_root(const Request *request, Engine *engine) {
     return name_with_salt(&root, (Text){(const char *)&number, sizeof number});
 }
 
-// Where later prompts are likely to part from this one. Messages end in end tokens.
-static void mark_prompt(Sequence *sequence, const Tokenizer *tokenizer) {
-    States *states = &sequence->states;
-    states->marks[MARK_PROMPT_END] = sequence->token_count - 1;
-    if (!tokenizer || !states->page_count) return;
-    Mark mark = MARK_LAST_MESSAGE_END;
-    for (int end = sequence->token_count - 1; end > 0 && mark <= MARK_LAST_MESSAGE_START; end--) {
-        if (tokenizer_is_end(tokenizer, sequence->tokens[end - 1])) states->marks[mark++] = end;
+// The last position up to `most` that follows an end token, or 0. Messages end in those.
+static int find_message_end(const Sequence *sequence, const Tokenizer *tokenizer, int most) {
+    int end = tokenizer ? MAX(most, 0) : 0;
+    while (end && !tokenizer_is_end(tokenizer, sequence->tokens[end - 1])) end--;
+    return end;
+}
+
+// Where later prompts are likely to part from this one.
+static void mark_prompt(Sequence *sequence, size_t turn_start, const Tokenizer *tokenizer) {
+    int *marks = sequence->states.marks, last = sequence->token_count - 1;
+    marks[MARK_PROMPT_END] = last;
+    marks[MARK_LAST_MESSAGE_END] = find_message_end(sequence, tokenizer, last);
+    if (!turn_start) { // nobody edits a tool's result
+        marks[MARK_LAST_MESSAGE_START] =
+            find_message_end(sequence, tokenizer, marks[MARK_LAST_MESSAGE_END] - 1);
+        return;
     }
+    // Where the turn's first prompt has left a snapshot.
+    int start = (int)MIN(turn_start, (size_t)last),
+        end = find_message_end(sequence, tokenizer, start);
+    marks[MARK_TURN_START] = start - end < PAGE_TOKENS ? end : start;
 }
 
 static bool generation_create(Generation *generation, Engine *engine, const Request *request,
@@ -76,7 +88,8 @@ static bool generation_create(Generation *generation, Engine *engine, const Requ
                          &engine->scheduler.cache, &root, error)) {
         return false;
     }
-    if (!engine->no_prefix_cache) mark_prompt(sequence, engine->vocabulary.tokenizer);
+    if (!engine->no_prefix_cache)
+        mark_prompt(sequence, request->turn_start, engine->vocabulary.tokenizer);
     uint64_t state = request->seed;
     sequence->seed = random_next(&state) + (uint64_t)request->choice;
     sequence->sampling = request->sampling;

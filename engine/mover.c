@@ -43,6 +43,12 @@ bool mover_is_stored(void *context, const PageName *name, int group) {
     return store_has(engine->store, &key);
 }
 
+void mover_keep_stored(void *context, const PageName *name, int group) {
+    Engine *engine = context;
+    PageName key = name_in_store(&engine->root, name, group);
+    store_touch(engine->store, &key);
+}
+
 static bool mover_fetch(Engine *engine, Fetch *fetch) {
     Device *device = engine->device;
     for (FetchedPage *item = fetch->items; item < fetch->items + fetch->count; item++) {

@@ -143,6 +143,7 @@ static void scheduler_put_first_waiting(Scheduler *scheduler, Sequence *sequence
 void scheduler_remove(Scheduler *scheduler, Sequence *sequence) {
     step_forget(scheduler->step, sequence);
     step_forget(scheduler->ahead, sequence);
+    if (sequence->running) sequence_keep_turn(sequence, &scheduler->cache);
     sequence_release(sequence, &scheduler->cache);
     if (scheduler->first_waiting == sequence) scheduler->first_waiting = TAILQ_NEXT(sequence, link);
     TAILQ_REMOVE(&scheduler->sequences, sequence, link);
@@ -234,6 +235,7 @@ static bool scheduler_admit(Scheduler *scheduler, Sequence *sequence) {
         sequence_release(sequence, cache);
         return false;
     }
+    sequence_keep_turn(sequence, cache);
     if (!sequence->preempted) sequence->cached_count = cached_count;
     scheduler_set_running(scheduler, sequence, true);
     scheduler->first_waiting = TAILQ_NEXT(sequence, link);

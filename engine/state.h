@@ -86,7 +86,8 @@ void *mover_thread(void *engine);
 // Gives the store the pages that the pool lists as evicted, unless the device has faulted. For the
 // engine's thread, under the lock, which is free meanwhile.
 void mover_save_evicted(Engine *engine, bool may_wait);
-// The cache's `is_stored`.
+// The cache's `is_stored` and `keep_stored`.
+void mover_keep_stored(void *engine, const PageName *name, int group);
 bool mover_is_stored(void *engine, const PageName *name, int group);
 
 // On the engine's thread: before the first step, and with the sample for each wanted position.

@@ -59,5 +59,6 @@ void open_model_sleep(OpenModel *model, SleepLevel level) {
 
 Prompter open_model_prompter(const OpenModel *model) {
     return (Prompter){model->tokenizer, model->chat, model->chat_error.message,
-                      engine_info(model->engine)->context_size};
+                      engine_info(model->engine)->context_size,
+                      engine_info(model->engine)->forgets};
 }

@@ -191,6 +191,29 @@ void sequence_commit(Sequence *sequence, Cache *cache, int row_count) {
     states_commit(&sequence->states, &cache->pool, sequence->computed_count, sequence->names);
 }
 
+static void cache_keep(Cache *cache, const PageName *name, int group) {
+    int32_t page = pages_find(&cache->pool, name, group);
+    if (page != NO_PAGE) {
+        pages_retain(&cache->pool, page);
+        pages_release(&cache->pool, page);
+    } else if (cache->keep_stored) {
+        cache->keep_stored(cache->context, name, group);
+    }
+}
+
+// The full groups' pages need no help: the sequence uses them itself.
+void sequence_keep_turn(const Sequence *sequence, Cache *cache) {
+    int count = sequence->states.marks[MARK_TURN_START] / PAGE_TOKENS;
+    for (int group = 0; group < cache->group_count; group++) {
+        if (!cache->groups[group].window) continue;
+        for (int page = first_page_seen(&cache->groups[group], count * PAGE_TOKENS); page < count;
+             page++)
+            cache_keep(cache, &sequence->names[1 + page], group);
+    }
+    for (int i = 0; count && i < cache->state_page_count; i++)
+        cache_keep(cache, &sequence->names[count], FIRST_STATE_GROUP + i);
+}
+
 int sequence_own_page_count(const Sequence *sequence, const Cache *cache) {
     const States *states = &sequence->states;
     int count = 0;

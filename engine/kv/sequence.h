@@ -16,6 +16,8 @@ typedef struct {
     int state_page_count; // of a recurrent state
     // Whether a lower tier has a page. NULL if there is none.
     bool (*is_stored)(void *context, const PageName *name, int group);
+    void (*keep_stored)(void *context, const PageName *name,
+                        int group); // a while longer; may be NULL
     void *context;
 } Cache;
 
@@ -76,6 +78,8 @@ int sequence_reserve(Sequence *sequence, Cache *cache, int row_count);
 // Counts `row_count` more tokens as computed: names the pages that they fill, and gives back those
 // that have left a window.
 void sequence_commit(Sequence *sequence, Cache *cache, int row_count);
+// Counts what a later sequence needs to resume at MARK_TURN_START as just used, in all tiers.
+void sequence_keep_turn(const Sequence *sequence, Cache *cache);
 // The pages that nothing else holds.
 int sequence_own_page_count(const Sequence *sequence, const Cache *cache);
 // Gives all pages back. The full ones stay findable until their room is needed.

@@ -121,6 +121,16 @@ bool store_has(Store *store, const PageName *key) {
     return found || (store->disk && disk_has(store->disk, key));
 }
 
+void store_touch(Store *store, const PageName *key) {
+    pthread_mutex_lock(&store->lock);
+    Entry *entry = store_find(store, key);
+    if (entry) {
+        TAILQ_REMOVE(&store->by_use, entry, by_use);
+        TAILQ_INSERT_TAIL(&store->by_use, entry, by_use);
+    }
+    pthread_mutex_unlock(&store->lock);
+}
+
 bool store_get(Store *store, const PageName *key, void *page, size_t size_bytes) {
     pthread_mutex_lock(&store->lock);
     Entry *entry = store_find(store, key);

@@ -33,6 +33,8 @@ StoreStats store_stats(Store *store);
 
 // Does no I/O.
 bool store_has(Store *store, const PageName *key);
+// If the page is in host memory, it is now the last to be dropped there.
+void store_touch(Store *store, const PageName *key);
 // Copies a page out, perhaps from disk. False for a miss. The caller is expected to put it again
 // when done with it, so until then it is the first that host memory drops.
 bool store_get(Store *store, const PageName *key, void *page, size_t size_bytes);

@@ -14,6 +14,9 @@
     .post_norms = true, .scales_embedding = true, .windows = WINDOWS_IN_TURN, .period = 6,         \
     .windows_rotate_apart = true, .rope_base = 1e6, .norm_epsilon = 1e-6,                          \
     .gguf_pairing = PAIRING_HALVES, .folder_ties = true
+#define LIKE_GEMMA4                                                                                \
+    LIKE_GEMMA, .norms_values = true, .scales_layers = true, .has_dense_beside_experts = true,     \
+                .heads_differ = true, .needs_rope_keys = true
 
 static const Architecture ARCHITECTURES[] = {
     {"llama", LIKE_LLAMA, .norm_epsilon = 1e-6, .gguf_pairing = PAIRING_ADJACENT,
@@ -38,9 +41,8 @@ static const Architecture ARCHITECTURES[] = {
      .folder_names = &PHI3_NAMES},
     {"gemma3", "gemma3_text", LIKE_GEMMA, .gguf_narrow_layer_count = 62,
      .folder_norms_lack_one = true, .folder_names = &GEMMA3_NAMES},
-    {"gemma4", "gemma4_text", LIKE_GEMMA, .norms_values = true, .scales_layers = true,
-     .has_dense_beside_experts = true, .heads_differ = true, .needs_rope_keys = true,
-     .folder_names = &GEMMA4_NAMES},
+    {"gemma4", "gemma4_text", LIKE_GEMMA4, .folder_names = &GEMMA4_NAMES},
+    {"gemma4", "gemma4_unified_text", LIKE_GEMMA4, .folder_names = &GEMMA4_UNIFIED_NAMES},
     {"gpt-oss", "gpt_oss", .norm = NORM_RMS, .function = FUNCTION_CLAMPED_GATE, .gated = true,
      .has_sinks = true, .windows = WINDOWS_IN_TURN, .period = 2, .rope_base = 150000,
      .norm_epsilon = 1e-5, .needs_rope_keys = true, .gguf_yarn_is_smooth = true,
@@ -78,6 +80,7 @@ const Architecture *architecture_find(const Checkpoint *checkpoint, Error *error
     }
     Buffer known = {0};
     for (size_t i = 0; i < COUNT_OF(ARCHITECTURES); i++) {
+        if (i && !strcmp(ARCHITECTURES[i].name, ARCHITECTURES[i - 1].name)) continue;
         buffer_printf(&known, "%s%s", i ? ", " : "", ARCHITECTURES[i].name);
     }
     error_set(error, ERROR_UNSUPPORTED,

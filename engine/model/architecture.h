@@ -84,7 +84,6 @@ typedef enum {
     KEY_EXPERT_COUNT,
     KEY_CHOSEN_COUNT,
     KEY_EXPERT_WIDTH,
-    KEY_SHARED_WIDTH,
     KEY_AMONG_CHOSEN, // without this name, shares are always a softmax among the chosen
     KEY_DELTA_KEY_HEAD_COUNT,
     KEY_DELTA_VALUE_HEAD_COUNT,

@@ -110,7 +110,8 @@ static const Tensor *builder_find(Builder *builder, Role role, int expert, Part 
     char name[NAME_BYTES] = "";
     spell_name(pattern, builder->layer, expert, name);
     if (!tensor && part == PART_WEIGHT) {
-        error_set(builder->error, ERROR_INVALID, "the tensor %s.weight is missing", name);
+        error_set(builder->error, ERROR_INVALID, "the tensor %s%s is missing", name,
+                  text_ends_with(text_of(name), TEXT("bias")) ? "" : ".weight");
     } else if (tensor && tensor->unsupported_type) {
         error_set(builder->error, ERROR_UNSUPPORTED,
                   "the tensor %s.%s has the weight format %s, which is not supported", name,
@@ -236,7 +237,8 @@ Parameters builder_matrix(Builder *builder, Role role, Rows rows, int width) {
     source.transposed = builder->checkpoint->kind == CHECKPOINT_FOLDER &&
                         config->architecture->folder_transposes &&
                         strchr(config->names->tensors[role], '#');
-    if (!builder_check_matrix(builder, source.tensor, &source, 1, width)) return (Parameters){0};
+    if (!source.tensor || !builder_check_matrix(builder, source.tensor, &source, 1, width))
+        return (Parameters){0};
     return builder_add_matrix(builder, role, source, width);
 }
 

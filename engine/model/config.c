@@ -200,9 +200,9 @@ static void read_mixture(const Reader *reader, ModelConfig *config) {
                                      MIN(mixture->count, MAX_CHOSEN_EXPERTS));
     mixture->width =
         read_key(reader, config, KEY_EXPERT_WIDTH, READER_REQUIRED, MAX_DIMENSION / MAX_EXPERTS);
-    mixture->shared_width = read_count(reader, config, KEY_SHARED_WIDTH, MAX_DIMENSION);
     const char *key = config->names->keys[KEY_AMONG_CHOSEN];
     mixture->among_chosen = !key || json_true(reader_get(reader, key));
+    // With experts, it has their limit too.
     read_key(reader, config, KEY_WIDTH, READER_REQUIRED, MAX_DIMENSION / MAX_EXPERTS);
     require_multiple(reader, "width", config->width, "experts", EXPERT_ROW_MULTIPLE);
     require_multiple(reader, "hidden width", mixture->width, "experts", EXPERT_ROW_MULTIPLE);
@@ -274,13 +274,16 @@ bool config_read(const Checkpoint *checkpoint, int context_size, ModelConfig *co
         const char *key =
             is_rms ? "attention.layer_norm_rms_epsilon" : "attention.layer_norm_epsilon";
         config->norm_epsilon = (float)reader_positive(&reader, key, READER_REQUIRED);
-        config->tied = !checkpoint_find(checkpoint, "output.weight");
+        config->may_tie = true;
     } else {
         const char *key = config->names->keys[KEY_NORM_EPSILON];
-        const Json *tied =
-            reader_get(&whole, "tie_word_embeddings") ?: reader_get(&reader, "tie_word_embeddings");
+        // A model that also takes images may say one thing, and its text part another.
+        const Json *outer = reader_get(&whole, "tie_word_embeddings");
+        const Json *inner = reader_get(&reader, "tie_word_embeddings") ?: outer;
         config->norm_epsilon = (float)reader_positive(&reader, key, architecture->norm_epsilon);
-        config->tied = tied ? json_true(tied) : architecture->folder_ties;
+        config->tied =
+            inner ? json_true(inner) && json_true(outer ?: inner) : architecture->folder_ties;
+        config->may_tie = json_true(inner) || json_true(outer);
     }
     if (!architecture->learned_positions)
         rotation_read(&reader, checkpoint, context_size ?: config->context_size, config);

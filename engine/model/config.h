@@ -23,7 +23,7 @@ typedef struct {
 
 typedef struct {
     int count, chosen_count; // 0 without experts
-    int width, shared_width; // hidden; the second is 0 without a shared expert
+    int width;               // hidden
     bool among_chosen;
 } Mixture;
 
@@ -46,6 +46,7 @@ typedef struct {
     float gate_limit; // of FUNCTION_CLAMPED_GATE
     float logit_cap;  // 0 for none
     bool tied;        // the output matrix is the embedding
+    bool may_tie;     // it is if there is no other
     Pairing pairing;
     Rotation rotations[LAYER_KIND_COUNT]; // if the second is empty, all layers have the first
     float attention_scale;

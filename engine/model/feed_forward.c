@@ -35,7 +35,8 @@ static void add_shared_expert(Forward *forward, int input, Op end) {
                  .output = forward_activation(forward, USE_GATE, 1),
                  .function = FUNCTION_SIGMOID};
     int share = forward_product(forward, ROLE_SHARED_ROUTER, router);
-    end.input = widen(forward, ROLE_SHARED_GATE, input, forward->config->mixture.shared_width);
+    end.input = widen(forward, ROLE_SHARED_GATE, input,
+                      builder_row_count(&forward->builder, ROLE_SHARED_UP));
     builder_op(&forward->builder, (Op){OP_MULTIPLY, .input = share, .output = end.input});
     forward_product(forward, ROLE_SHARED_DOWN, end);
 }
@@ -111,6 +112,10 @@ void forward_feed(Forward *forward) {
     int normed =
         forward_normed(forward, is_named_post ? ROLE_ATTENTION_POST_NORM : ROLE_FEED_FORWARD_NORM);
     Op end = forward_branch(forward);
+    if (!config->mixture.count && builder_has(builder, ROLE_ROUTER) && !builder->error->kind) {
+        error_set(builder->error, ERROR_INVALID, "the model has experts, but its %s is missing",
+                  config->names->keys[KEY_EXPERT_COUNT]);
+    }
     if (!config->mixture.count ||
         (!builder_has(builder, ROLE_ROUTER) && builder_has(builder, ROLE_UP))) {
         add_dense(forward, normed, end);
@@ -119,7 +124,7 @@ void forward_feed(Forward *forward) {
     } else {
         add_experts(forward, normed, add_router(forward, normed, 0), end);
         end.accumulate = true;
-        if (config->mixture.shared_width) add_shared_expert(forward, normed, end);
+        if (builder_has(builder, ROLE_SHARED_UP)) add_shared_expert(forward, normed, end);
     }
     forward_join(forward, ROLE_FEED_FORWARD_POST_NORM);
 }

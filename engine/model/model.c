@@ -128,6 +128,7 @@ static void add_model(Forward *forward, Model *model) {
     for (LayerKind kind = 0; kind < LAYER_KIND_COUNT; kind++)
         forward->frequencies[kind] = builder_frequencies(builder, kind);
     forward->residual = forward_activation(forward, USE_RESIDUAL, config->width);
+    model->config.tied |= config->may_tie && !builder_has(builder, ROLE_OUTPUT);
     model->vocabulary_size = builder_row_count(builder, ROLE_EMBEDDING);
     Rows vocabulary = ALL_ROWS(model->vocabulary_size);
     Parameters embedding = builder_matrix(builder, ROLE_EMBEDDING, vocabulary, config->width),

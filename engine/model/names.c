@@ -16,7 +16,6 @@ const Names GGUF_NAMES = {
              [KEY_EXPERT_COUNT] = "expert_count",
              [KEY_CHOSEN_COUNT] = "expert_used_count",
              [KEY_EXPERT_WIDTH] = "expert_feed_forward_length|feed_forward_length",
-             [KEY_SHARED_WIDTH] = "expert_shared_feed_forward_length",
              [KEY_DELTA_KEY_HEAD_COUNT] = "ssm.group_count",
              [KEY_DELTA_VALUE_HEAD_COUNT] = "ssm.time_step_rank",
              [KEY_DELTA_HEAD_SIZE] = "ssm.state_size",
@@ -104,8 +103,8 @@ const Names GGUF_NAMES = {
         "layers.#.mlp.experts.@.gate_proj|layers.#.block_sparse_moe.experts.@.w1",                 \
     [ROLE_EXPERT_UP] = "layers.#.mlp.experts.@.up_proj|layers.#.block_sparse_moe.experts.@.w3",    \
     [ROLE_EXPERT_GATE_UP] = "layers.#.mlp.experts.gate_up_proj",                                   \
-    [ROLE_EXPERT_DOWN] = "layers.#.mlp.experts.down_proj|layers.#.mlp.experts.@.down_proj|"        \
-                         "layers.#.block_sparse_moe.experts.@.w2"
+    [ROLE_EXPERT_DOWN] = ("layers.#.mlp.experts.down_proj|layers.#.mlp.experts.@.down_proj|"       \
+                          "layers.#.block_sparse_moe.experts.@.w2")
 
 const Names LLAMA_NAMES = {
     .keys = {LLAMA_KEYS}, .tensors = {LLAMA_TENSORS}, .optional_prefix = "model."};
@@ -132,7 +131,6 @@ const Names GPT_OSS_NAMES = {
 const Names QWEN3_5_NAMES = {
     .keys =
         {LLAMA_KEYS, EXPERT_KEYS, [KEY_PERIOD] = "full_attention_interval",
-         [KEY_SHARED_WIDTH] = "shared_expert_intermediate_size",
          [KEY_DELTA_KEY_HEAD_COUNT] = "linear_num_key_heads",
          [KEY_DELTA_VALUE_HEAD_COUNT] = "linear_num_value_heads",
          [KEY_DELTA_HEAD_SIZE] = "linear_key_head_dim", [KEY_TAP_COUNT] = "linear_conv_kernel_dim"},
@@ -211,6 +209,17 @@ const Names GEMMA4_NAMES = {
                  [KEY_CONTEXT_SIZE] = 131072,
                  [KEY_WINDOW] = 512,
                  [KEY_EXTRA_WIDTH] = 256},
+};
+
+const Names GEMMA4_UNIFIED_NAMES = {
+    .keys = {GEMMA_KEYS, [KEY_SHARING_LAYER_COUNT] = "num_kv_shared_layers"},
+    .tensors = {GEMMA_TENSORS, [ROLE_LAYER_SCALE] = "layers.#.layer_scalar"},
+    .optional_prefix = "model.",
+    .defaults = {[KEY_HEAD_COUNT] = 8,
+                 [KEY_KV_HEAD_COUNT] = 4,
+                 [KEY_HEAD_SIZE] = 256,
+                 [KEY_CONTEXT_SIZE] = 262144,
+                 [KEY_WINDOW] = 1024},
 };
 
 const Names GPT2_NAMES = {

@@ -72,7 +72,7 @@ static size_t source_row(const WeightSource *source, size_t index) {
 
 static float convert(Conversion conversion, float value) {
     if (conversion.adds_one) value += 1;
-    if (conversion.is_logarithm) value = (float)-exp(value);
+    if (conversion.is_logarithm) value = (float)-exp((double)value);
     return value * (conversion.factor ?: 1);
 }
 

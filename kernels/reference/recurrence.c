@@ -1,4 +1,5 @@
 // What the recurrent ops mean. Rows come in order, and each takes the state one position on.
+#include <assert.h>
 #include <math.h>
 
 #include "kernels/reference/reference.h"
@@ -45,6 +46,7 @@ static void normalize(const float *head, int size, double *unit) {
 
 static void delta_strip(const Reference *reference, const Op *op, int row, int strip) {
     const Recurrence *shape = &reference->program->recurrence;
+    assert(shape->head_size >= DELTA_HEAD_MULTIPLE);
     int size = shape->head_size, head = strip * STRIP_LANES / size;
     int key_width = shape->key_head_count * size;
     const float *input = reference_row(reference, op->input, row);

@@ -11,6 +11,7 @@ typedef struct {
     ChatPrompt prompt;
     TurnFormat format;
     TurnStart start;
+    ChatInput input;
 } Rendering;
 
 static void rendering_free(Rendering *rendering) {
@@ -65,6 +66,7 @@ static bool render(const Prompter *prompter, const Query *query, Arena *arena, R
     ChatPrompt *prompt = &rendering->prompt;
     if (!chat_template_render(prompter->chat, &conversation.input, prompt, &cause))
         return api_error_from(error, &cause, query_prompt_field(query));
+    rendering->input = conversation.input;
     rendering->format = conversation.format;
     rendering->start = turn_start(&conversation.format.thinking, buffer_text(&prompt->text));
     if (query->add_generation_prompt)
@@ -96,6 +98,32 @@ static bool encode(const Prompter *prompter, const Query *query, Text text,
                   count, prompter->context_size);
     }
     return api_error_from(error, &cause, query_prompt_field(query));
+}
+
+// In a loop of tool calls, many templates keep the thinking only until the user speaks again. The
+// next prompt then parts from this one after the user's last message. Returns how many tokens that
+// is, or 0 outside such a loop. A failure only costs the hint.
+static size_t find_turn_start(const Prompter *prompter, const Query *query, ChatInput input,
+                              const int32_t *tokens, size_t token_count) {
+    Json earlier = *input.messages;
+    while (earlier.count &&
+           !text_is(json_text(json_get(&earlier.items[earlier.count - 1], "role")), "user"))
+        earlier.count--;
+    if (!earlier.count || earlier.count == input.messages->count) return 0;
+    input.messages = &earlier;
+    input.add_generation_prompt = false;
+    Rendering start = {0};
+    Buffer own = {0};
+    size_t count = 0;
+    if (chat_template_render(prompter->chat, &input, &start.prompt, &(Error){0}) &&
+        encode(prompter, query, buffer_text(&start.prompt.text),
+               BUFFER_ITEMS(&start.prompt.from_user, uint8_t), &own, &(ApiError){0})) {
+        size_t most = MIN(token_count, BUFFER_COUNT(&own, int32_t));
+        while (count < most && tokens[count] == BUFFER_ITEMS(&own, int32_t)[count]) count++;
+    }
+    buffer_free(&own);
+    rendering_free(&start);
+    return count;
 }
 
 static bool plan(const Prompter *prompter, Query *query, const Rendering *rendering, Arena *arena,
@@ -139,6 +167,11 @@ bool prompt_build(const Prompter *prompter, Query *query, size_t index, Arena *a
     } else if (ok) {
         ok = encode(prompter, query, raw ? raw->text : buffer_text(&rendering.prompt.text),
                     BUFFER_ITEMS(&rendering.prompt.from_user, uint8_t), tokens, error);
+    }
+    if (ok && !raw && prompter->marks_turns && !query->count_only) {
+        query->request.turn_start =
+            find_turn_start(prompter, query, rendering.input, BUFFER_ITEMS(tokens, int32_t),
+                            BUFFER_COUNT(tokens, int32_t));
     }
     rendering_free(&rendering);
     return ok;

@@ -13,6 +13,7 @@ typedef struct {
     const ChatTemplate *chat;   // NULL if the model cannot chat
     const char *no_chat_reason; // and then, why not
     int context_size;
+    bool marks_turns; // the model has a use for a request's `turn_start`
 } Prompter;
 
 // Appends the int32_t ids of prompt number `index` to `tokens`. With the first prompt it also sets

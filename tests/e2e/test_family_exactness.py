@@ -85,3 +85,38 @@ def test_recurrent_model_goes_on_from_its_last_turn_after_a_restart(build, tmp_p
         assert chat(server, [system, {"role": "user", "content": "Other?"}])[1] == 96
     with Server(build, *flags, "--kv-dir", tmp_path / "kv") as server:
         assert chat(server, second_turn) == (alone, 192)
+
+
+# Like Qwen3.5's and Gemma 4's, it keeps the thinking since the user's last message.
+KEEPS_THINKING_IN_LOOPS = (
+    "{% for message in messages %}<|im_start|>{{ message.role }}\n"
+    "{% if message.role == 'assistant' and "
+    "not messages[loop.index:] | selectattr('role', 'eq', 'user') | list %}"
+    "<think>\nLet me see.</think>{% endif %}{{ message.content }}"
+    "{% for call in message.tool_calls %}{{ call.function | tojson }}{% endfor %}"
+    "<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n<think>\nLet me see.{% endif %}"
+)
+
+
+@pytest.mark.parametrize("name", ["qwen3.5", "gemma4"])
+@pytest.mark.parametrize("host_memory", ["0", "1M"])
+def test_turn_after_a_long_loop_of_calls_goes_on_from_its_start(build, tmp_path, name, host_memory):
+    template = tmp_path / "template.jinja"
+    template.write_text(KEEPS_THINKING_IN_LOOPS)
+    flags = "-m", write_model(tmp_path, name), "--chat-template-file", template, "-b", 64
+    with Server(build, *flags, "-c", 2000, "-np", 1, "--kv-host-memory", host_memory) as server:
+
+        def cached_count(messages):
+            body = {"messages": messages, "max_tokens": 20, "ignore_eos": True}
+            usage = server.json("/v1/chat/completions", body)["usage"]
+            return usage["prompt_tokens_details"]["cached_tokens"]
+
+        messages = [{"role": "user", "content": "q" * 200}]
+        for _ in range(18):
+            cached_count(messages)
+            messages += [
+                {"role": "assistant", "content": "call"},
+                {"role": "tool", "tool_call_id": "a", "content": "r" * 20},
+            ]
+        assert cached_count([*messages, {"role": "user", "content": "Next?"}]) == 208

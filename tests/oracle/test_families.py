@@ -77,7 +77,7 @@ def test_longrope_takes_its_short_table_for_a_short_context(build, folder_of):
         ("qwen2", {"sliding_window": WINDOW, "use_sliding_window": False, "max_window_layers": 0}),
         ("qwen2-window", {}),
         ("qwen3-moe", {"num_local_experts": None, "num_experts": 19}),
-        ("qwen3.5", {"full_attention_interval": 2}),
+        ("qwen3.5-moe", {"full_attention_interval": 2, "shared_expert_intermediate_size": None}),
         (
             "gemma3",
             {
@@ -112,6 +112,14 @@ def test_model_that_also_takes_images_loads_its_text_part(build, folder_of, tmp_
     assert agree(Pagoda(build, tmp_path), folder)
 
 
+def test_output_matrix_counts_if_the_text_part_does_not_tie_it(build, folder_of, tmp_path):
+    folder = shutil.copytree(folder_of("mistral"), tmp_path / "both")
+    text = json.loads((folder / "config.json").read_text())
+    whole = {"model_type": "mistral3", "tie_word_embeddings": True, "text_config": text}
+    (folder / "config.json").write_text(json.dumps(whole))
+    assert agree(Pagoda(build, folder), folder_of("mistral"))
+
+
 @pytest.mark.parametrize(
     "name, changes, cause",
     [
@@ -119,6 +127,7 @@ def test_model_that_also_takes_images_loads_its_text_part(build, folder_of, tmp_
         ("gemma4", {"use_bidirectional_attention": "all"}, '"use_bidirectional_attention" is not'),
         ("gemma4", {"num_kv_shared_layers": 4}, "layer 2 has no earlier one to share keys with"),
         ("gemma4", {"rope_parameters": None}, "rope_parameters is missing"),
+        ("gemma4-moe", {"num_experts": None}, "has experts, but its num_experts is missing"),
         ("gpt-oss", {"swiglu_alpha": 1}, '"swiglu_alpha" is not supported'),
         ("mixtral", {"num_local_experts": 5}, "call for 5 by 128"),
         ("mixtral", {"num_experts_per_tok": 5}, "is 5, not a whole number from 1 to 4"),

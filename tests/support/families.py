@@ -45,7 +45,7 @@ def phi3(**settings):
     )
 
 
-def gemma4(**settings):
+def gemma4(kind=transformers.Gemma4TextConfig, **settings):
     own = {
         "hidden_size": 80,
         "num_hidden_layers": 6,
@@ -57,7 +57,7 @@ def gemma4(**settings):
         "vocab_size_per_layer_input": SHAPE["vocab_size"],
         "final_logit_softcapping": 0.6,
     }
-    return transformers.Gemma4TextConfig(**SHAPE | own | settings)
+    return kind(**SHAPE | own | settings)
 
 
 def qwen3_moe(**settings):
@@ -139,6 +139,7 @@ FOLDERS_ONLY = {
         **HYBRID
         | {"num_hidden_layers": 3, "linear_key_head_dim": 128, "linear_value_head_dim": 128}
     ),
+    "gemma4-unified": gemma4(transformers.Gemma4UnifiedTextConfig, attention_k_eq_v=True),
     "gemma3-scalar": gemma3(
         query_pre_attn_scalar=18,
         num_hidden_layers=2,
