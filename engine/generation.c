@@ -88,7 +88,7 @@ static bool generation_create(Generation *generation, Engine *engine, const Requ
                          &engine->scheduler.cache, &root, error)) {
         return false;
     }
-    if (!engine->no_prefix_cache)
+    if (engine->info.forgets && !engine->no_prefix_cache)
         mark_prompt(sequence, request->turn_start, engine->vocabulary.tokenizer);
     uint64_t state = request->seed;
     sequence->seed = random_next(&state) + (uint64_t)request->choice;
