@@ -42,11 +42,12 @@ bool builder_start(Builder *builder, Model *model, const Checkpoint *checkpoint,
 
 bool builder_finish(Builder *builder) {
     Model *model = builder->model;
-    if (!builder_ok(builder)) return false;
+    // First, since a lost activation makes the tensors after it seem misshapen.
     if (model->ops.failed || model->weights.failed || model->activations.failed ||
         model->cache_layers.failed || model->sources.failed || model->expert_tensors.failed) {
         return error_memory(builder->error);
     }
+    if (!builder_ok(builder)) return false;
     Program *program = &model->program;
     program->ops = BUFFER_ITEMS(&model->ops, Op);
     program->op_count = (int)BUFFER_COUNT(&model->ops, Op);
