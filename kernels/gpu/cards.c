@@ -173,7 +173,10 @@ int gpu_open_others(int number, Device **others, int most) {
     int count = 0;
     for (Card *card = module->cards; card < module->cards + module->card_count && count < most;
          card++) {
-        if (card == first || card->facts.is_software != first->facts.is_software) continue;
+        // An integrated card has the most memory, and would take the model from a discrete one.
+        if (card == first || card->facts.is_software != first->facts.is_software ||
+            card->facts.shares_host_memory != first->facts.shares_host_memory)
+            continue;
         Error error;
         others[count] = card_open(card, &error);
         if (others[count]) {
