@@ -18,6 +18,10 @@ static const char *arguments_take_value(Arguments *arguments) {
     return arguments->next < arguments->end ? *arguments->next++ : "";
 }
 
+static bool arguments_have_value(const Arguments *arguments) {
+    return arguments->next < arguments->end && **arguments->next != '-';
+}
+
 // As in llama-server, --top_p is --top-p.
 static Text arguments_take_flag(Arguments *arguments, char flag[MAX_FLAG_SIZE]) {
     const char *argument = *arguments->next++;
@@ -30,9 +34,8 @@ static Text arguments_take_flag(Arguments *arguments, char flag[MAX_FLAG_SIZE]) 
 
 static bool settings_pass_over(Settings *settings, const LlamaFlag *row, Text flag,
                                Arguments *arguments, Error *error) {
-    bool has_value =
-        row->arity == LLAMA_VALUE || (row->arity == LLAMA_OPTIONAL_VALUE &&
-                                      arguments->next < arguments->end && **arguments->next != '-');
+    bool has_value = row->arity == LLAMA_VALUE ||
+                     (row->arity == LLAMA_OPTIONAL_VALUE && arguments_have_value(arguments));
     const char *value = has_value ? arguments_take_value(arguments) : "";
     if (has_value && !*value)
         return error_set(error, ERROR_INVALID, "%.*s needs a value", TEXT_ARGS(flag));
@@ -79,7 +82,8 @@ static bool settings_read_flag(Settings *settings, Arguments *arguments, Error *
         return error_set(error, ERROR_INVALID, "%s is given twice; list all keys in one",
                          setting->flag);
     settings->is_given[setting - SETTINGS] = true;
-    if (setting->type == SETTING_SWITCH && !arguments->value) arguments->value = "true";
+    bool has_value = arguments->value || (setting->value_name && arguments_have_value(arguments));
+    if (setting->type == SETTING_SWITCH && !has_value) arguments->value = "true";
     return value_store(setting, setting->flag, arguments_take_value(arguments), settings, error) &&
            settings_note_source(settings, setting, error);
 }

@@ -11,19 +11,19 @@ static const LlamaFlag LLAMA_FLAGS[] = {
     {"--predict", LLAMA_RENAMED, .setting = "--n-predict"},
     {"-hfr", LLAMA_RENAMED, .setting = "--hf-repo"},
     {"--models-preset", LLAMA_RENAMED, .setting = "--config"},
+    {"--n-gpu-layers", LLAMA_RENAMED, .setting = "--gpu-layers"},
     {"--no-cache-prompt", LLAMA_RENAMED, .setting = "--no-prefix-cache"},
 
     // Threads, memory and devices
     {"-tb --threads-batch --threads-http -C -Cb --cpu-mask* -Cr -Crb --cpu-range* --cpu-strict* "
-     "--prio* --poll* --numa -ub --ubatch-size -lm --load-mode -ngl --gpu-layers --n-gpu-layers "
-     "-sm --split-mode -ts --tensor-split -mg --main-gpu -ot --override-tensor -ncmoe --n-cpu-moe "
-     "-fitt --fit-target -fitc --fit-ctx",
+     "--prio* --poll* --numa -ub --ubatch-size -lm --load-mode -sm --split-mode -mg --main-gpu "
+     "-ot --override-tensor -fitt --fit-target -fitc --fit-ctx",
      LLAMA_IGNORED, LLAMA_VALUE},
     {"--mlock --mmap --no-mmap -dio --direct-io -ndio --no-direct-io --repack -nr --no-repack "
-     "--no-host --op-offload --no-op-offload -cmoe --cpu-moe --check-tensors --warmup --no-warmup "
+     "--no-host --op-offload --no-op-offload --check-tensors --warmup --no-warmup "
      "-cb --cont-batching -nocb --no-cont-batching -bs --backend-sampling",
      LLAMA_IGNORED, LLAMA_NO_VALUE},
-    {"-fa --flash-attn -fit --fit --log-colors", LLAMA_IGNORED, LLAMA_OPTIONAL_VALUE},
+    {"-fa --flash-attn --log-colors", LLAMA_IGNORED, LLAMA_OPTIONAL_VALUE},
 
     // The KV cache
     {"-dt --defrag-thold --keep -cram --cache-ram "

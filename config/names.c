@@ -52,11 +52,13 @@ static const Setting *setting_named(Text flag, Command command) {
 
 static bool meaning_of(Text flag, Command command, Meaning *meaning) {
     *meaning = (Meaning){setting_named(flag, command)};
-    if (meaning->setting || command != COMMAND_SERVE) return meaning->setting;
-    const LlamaFlag *row = meaning->llama_flag = llama_flag_find(flag);
-    if (row && row->treatment == LLAMA_RENAMED)
-        *meaning = (Meaning){setting_named(text_of(row->setting), command)};
-    return row;
+    const LlamaFlag *row = meaning->setting ? NULL : llama_flag_find(flag);
+    if (row && row->treatment == LLAMA_RENAMED) {
+        meaning->setting = setting_named(text_of(row->setting), command);
+    } else if (command == COMMAND_SERVE) {
+        meaning->llama_flag = row;
+    }
+    return meaning->setting || meaning->llama_flag;
 }
 
 bool names_find_flag(Text flag, Command command, Meaning *meaning, Error *error) {

@@ -1,5 +1,7 @@
 #include "config/settings.h"
 
+#include <limits.h>
+
 #include "base/common.h"
 #include "config/values.h"
 
@@ -22,9 +24,22 @@ bool settings_load_alike(const Settings *first, const Settings *second) {
     return true;
 }
 
+static PlacementWish settings_placement(const Settings *settings) {
+    PlacementWish wish = {.host_expert_layer_count =
+                              settings->cpu_moe ? INT_MAX : settings->cpu_moe_layer_count,
+                          .is_strict = !settings->fit};
+    for (const Setting *setting = SETTINGS; setting < SETTINGS + SETTING_COUNT; setting++) {
+        if (!setting->place) continue;
+        const char *text = *(const char *const *)((const char *)settings + setting->offset);
+        if (text) setting->place(text, &wish, &(Error){0}); // it was checked when it was stored
+    }
+    return wish;
+}
+
 EngineOptions settings_engine_options(const Settings *settings) {
     return (EngineOptions){
         .device = settings->device,
+        .placement = settings_placement(settings),
         .quantize = settings->quantize,
         .context_size = settings->context_size,
         .parallel = settings->parallel,

@@ -38,7 +38,7 @@ typedef struct {
     const char *config_file, *models_dir, *kv_dir;
     int models_max, sleep_idle_seconds, drain_seconds;
     size_t models_memory_bytes, kv_host_bytes, kv_dir_bytes;
-    bool pinned;
+    bool pinned, dry_run;
 
     const char *host, *certificate_file, *private_key_file;
     const char *api_key, *cors_origins, *allowed_hosts; // lists, with commas between the items
@@ -56,6 +56,9 @@ typedef struct {
     bool ignore_eos;
 
     const char *device, *quantize;
+    const char *gpu_layers, *tensor_split, *gpu_memory; // as placement_values.h reads them
+    int cpu_moe_layer_count;
+    bool cpu_moe, fit;
     CacheChoice cache;
     int context_size, parallel, batch_rows, threads;
     size_t kv_memory_bytes;

@@ -1,6 +1,7 @@
 #include "config/settings_table.h"
 
 #include "base/common.h"
+#include "config/placement_values.h"
 
 enum {
     SERVE = 1 << COMMAND_SERVE,
@@ -62,6 +63,8 @@ const Setting SETTINGS[] = {
      .default_value = "16G", RESTART},
     {"--drain-seconds", NULL, "N", AS(INTEGER, drain_seconds), SERVE,
      "How long SIGTERM waits for running requests", "60", RANGE(0, 86400)},
+    {"--dry-run", NULL, NULL, AS(SWITCH, dry_run), SERVE,
+     .help = "Print each model's plan, and exit", RESTART},
 
     {"--host", NULL, "HOST", AS(TEXT, host), SERVE, "The name, IPv4 or IPv6 address to listen on",
      .default_value = "127.0.0.1", RESTART},
@@ -123,8 +126,22 @@ const Setting SETTINGS[] = {
     {"--reasoning-budget", NULL, "N", AS(INTEGER, reasoning_budget), SERVE,
      "The default limit on thinking tokens; -1 is none", "-1", RANGE(-1, MAX_TOKENS), NAME},
 
-    {"--device", "-dev", "NAME", AS(TEXT, device), SERVE | BENCH,
-     "auto, cpu, cuda, vulkan, or one that `devices` lists", .default_value = "auto", LOAD},
+    {"--device", "-dev", "NAME,...", AS(TEXT, device), SERVE | BENCH,
+     "auto, cpu, cuda, vulkan, or those that `devices` lists", .default_value = "auto", LOAD},
+    {"--gpu-layers", "-ngl", "N", AS(TEXT, gpu_layers), SERVE | BENCH,
+     "The most layers on GPUs; auto and all set no limit", .default_value = "auto", LOAD,
+     .place = placement_read_layers},
+    {"--cpu-moe", "-cmoe", NULL, AS(SWITCH, cpu_moe), SERVE | BENCH,
+     .help = "Keep all experts on the CPU", LOAD},
+    {"--n-cpu-moe", "-ncmoe", "N", AS(INTEGER, cpu_moe_layer_count), SERVE | BENCH,
+     "Keep the first N layers' experts on the CPU", "0", RANGE(0, INT32_MAX), LOAD},
+    {"--tensor-split", "-ts", "N,...", AS(TEXT, tensor_split), SERVE | BENCH,
+     .help = "Each GPU's part of the layers, as in 3,1", LOAD, .place = placement_read_split},
+    {"--gpu-memory", NULL, "SIZE,...", AS(TEXT, gpu_memory), SERVE | BENCH,
+     "The most to use of each GPU; 0 is what is free", .default_value = "0", LOAD,
+     .place = placement_read_limits},
+    {"--fit", "-fit", "on|off", AS(SWITCH, fit), SERVE | BENCH,
+     "Move to the CPU what the GPUs cannot hold", .default_value = "on", LOAD},
     {"--threads", "-t", "N", AS(INTEGER, threads), SERVE | BENCH,
      "CPU threads; 0 is one for each usable core", "0", RANGE(-1, WORKERS_MAX), RESTART},
     {"--quantize", NULL, "TYPE", AS(TEXT, quantize), SERVE | BENCH,

@@ -29,7 +29,7 @@ typedef enum {
 
 typedef struct {
     const char *flag, *short_flag; // "--ctx-size" and "-c"; the second may be NULL
-    const char *value_name;        // "N"; NULL for a switch
+    const char *value_name;        // "N"; NULL for a switch that no value may follow
     size_t offset;                 // in Settings
     SettingType type;
     unsigned commands; // bit `1 << command` for each Command that takes it
@@ -41,6 +41,7 @@ typedef struct {
     bool is_path;
     bool needs_restart; // a reload does not change it
     SettingScope scope;
+    bool (*place)(const char *text, PlacementWish *wish, Error *error); // reads a text, or NULL
 } Setting;
 
 extern const CommandInfo COMMANDS[COMMAND_COUNT];

@@ -1,5 +1,6 @@
 #include "config/values.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 
@@ -15,8 +16,8 @@ bool value_is_among(const char *choices, const char *word) {
 }
 
 static bool parse_switch(const char *text, bool *value, Error *error) {
-    *value = value_is_among("1|true|yes|on", text);
-    return *value || value_is_among("0|false|no|off", text) ||
+    *value = value_is_among("1|true|yes|on|enabled", text);
+    return *value || value_is_among("0|false|no|off|disabled", text) ||
            error_set(error, ERROR_INVALID, "expected true or false");
 }
 
@@ -43,23 +44,32 @@ static bool parse_integer(const Setting *setting, const char *text, int *value, 
     return true;
 }
 
-// 512M, 1.5G, 2GiB and 2gb all count in powers of 1024.
-static bool parse_size(const Setting *setting, const char *text, size_t *value, Error *error) {
+bool value_read_size(Text text, size_t *size_bytes, Error *error) {
     static const char units[] = "KMGT";
-    *value = SETTING_AUTOMATIC_SIZE;
-    if (!strcmp(setting->default_value, "auto") && !strcasecmp(text, "auto")) return true;
-    char *end;
-    double bytes = strtod(text, &end);
+    char copy[64], *end;
+    snprintf(copy, sizeof copy, "%.*s", TEXT_ARGS(text));
+    double bytes = strtod(copy, &end);
     const char *unit = *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
     if (unit) {
         bytes *= (double)(1ull << 10 * (unit - units + 1));
         end++;
     }
-    bool ends_well = !*end || value_is_among(unit ? "B|iB" : "B", end);
-    if (!isdigit((unsigned char)*text) || !ends_well || bytes >= 0x1p60)
+    bool ends_well = text.size < sizeof copy && (!*end || value_is_among(unit ? "B|iB" : "B", end));
+    if (!isdigit((unsigned char)*copy) || !ends_well || bytes >= 0x1p60)
         return error_set(error, ERROR_INVALID, "expected a size such as 512M or 2G");
-    *value = (size_t)bytes;
+    *size_bytes = (size_t)bytes;
     return true;
+}
+
+static bool parse_size(const Setting *setting, const char *text, size_t *value, Error *error) {
+    *value = SETTING_AUTOMATIC_SIZE;
+    return (!strcmp(setting->default_value, "auto") && !strcasecmp(text, "auto")) ||
+           value_read_size(text_of(text), value, error);
+}
+
+static bool parse_text(const Setting *setting, const char *text, const char **value, Error *error) {
+    *value = text;
+    return !setting->place || setting->place(text, &(PlacementWish){0}, error);
 }
 
 bool value_store(const Setting *setting, const char *source, const char *text, Settings *settings,
@@ -69,7 +79,7 @@ bool value_store(const Setting *setting, const char *source, const char *text, S
     if (!*text) return error_set(error, ERROR_INVALID, "%s needs a value", source);
     switch (setting->type) {
     case SETTING_SWITCH: ok = parse_switch(text, field, error); break;
-    case SETTING_TEXT: *(const char **)field = text; break;
+    case SETTING_TEXT: ok = parse_text(setting, text, field, error); break;
     case SETTING_CHOICE: ok = parse_choice(setting, text, field, error); break;
     case SETTING_INTEGER: ok = parse_integer(setting, text, field, error); break;
     case SETTING_SIZE: ok = parse_size(setting, text, field, error); break;

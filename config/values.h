@@ -5,6 +5,8 @@
 
 // Whether `word` stands in "one|other", in any letter case.
 bool value_is_among(const char *choices, const char *word);
+// 512M, 1.5G, 2GiB and 2gb all count in powers of 1024.
+bool value_read_size(Text text, size_t *size_bytes, Error *error);
 // `source` is what gave `text`, which the settings then borrow.
 bool value_store(const Setting *setting, const char *source, const char *text, Settings *settings,
                  Error *error);

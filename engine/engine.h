@@ -255,7 +255,8 @@ EngineStats engine_stats(Engine *engine);
 size_t engine_glance(Engine *engine, RequestGlance *requests, size_t most);
 // Adds what only grows: the counts of steps and tokens, and the histograms.
 void engine_stats_add_counts(EngineStats *sum, const EngineStats *part);
-// Steps add to `profile` from now on; NULL stops that. Call it, and read the profile, while idle.
+// Steps add to `profile`, which is one for each share, from now on; NULL stops that. Call it, and
+// read them, while idle.
 void engine_profile(Engine *engine, Profile *profile);
 
 // Queues a request. A prompt that leaves no room for one more token is ERROR_CONTEXT_FULL; an empty

@@ -75,6 +75,12 @@ static bool stage_may_start_at(const Model *model, int layer) {
     return layer <= model->last_free_layer || layer == model->config.layer_count;
 }
 
+static void share_find_experts(Share *share, bool is_first, int host_expert_layer_count) {
+    int end = MAX(share->first_layer + share->layer_count, host_expert_layer_count);
+    share->first_expert_layer = is_first ? 0 : MAX(share->first_layer, host_expert_layer_count);
+    share->expert_layer_count = end - share->first_expert_layer;
+}
+
 // Device i has the layers from starts[i] on. One between others that has no layer is left out.
 static void fit_arrange(Fit *fit, const Outline *outline, const int *starts) {
     Placement *placement = &fit->info->placement;
@@ -89,6 +95,8 @@ static void fit_arrange(Fit *fit, const Outline *outline, const int *starts) {
         card_count += is_on_card(devices[count]);
         placement->shares[count] =
             (Share){devices[count]->name, devices[count]->card, first, end - first};
+        if (has_experts(fit->model))
+            share_find_experts(&placement->shares[count], !count, outline->host_expert_layer_count);
         count++;
     }
     placement->share_count = count;
@@ -144,7 +152,7 @@ static void fit_balance(Fit *fit, const Outline *outline, int *starts) {
 // Cards without a given split get layers by their memory, and other devices equally many.
 static void fit_divide(Fit *fit, const Outline *outline) {
     const double *given = fit->options->placement.split;
-    double parts[MAX_SHARES], total = 0, given_total = 0, sum = 0;
+    double parts[MAX_SHARES] = {0}, total = 0, given_total = 0, sum = 0;
     bool balances = true;
     for (int i = 0; i < outline->count; i++) {
         given_total += given[i];

@@ -84,8 +84,10 @@ bool offer_fit(const Model *model, const char *name, const EngineOptions *option
     bool had_card,
         ok = fit_to_named(device, model, options, workers, info, capacity, &had_card, &problem);
     if (!ok && had_card && !strcasecmp(device, "auto") && problem.kind != ERROR_MEMORY) {
-        log_warning("%s runs on the CPU: %s", name, problem.message);
-        ok = fit_to_named("cpu", model, options, workers, info, capacity, &had_card, &problem);
+        Error on_host;
+        ok = fit_to_named("cpu", model, options, workers, info, capacity, &had_card, &on_host);
+        if (ok) log_warning("%s runs on the CPU: %s", name, problem.message);
+        if (!ok && on_host.kind == ERROR_MEMORY) problem = on_host;
     }
     if (!ok) *error = problem;
     return ok;

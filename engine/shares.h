@@ -12,6 +12,7 @@ typedef struct {
     int place;
     int first_layer, layer_count;
     Footprint footprint;
+    int first_expert_layer, expert_layer_count; // the layers whose experts it has
 } Share;
 
 typedef struct {

@@ -109,7 +109,7 @@ static bool bench_measure(Bench *bench, Result *result, Error *error) {
               bench_warm_up(bench, result->workload, error);
     for (int i = 0; ok && i < count; i++) {
         Round round = {0};
-        ok = bench_round(bench, &result->workload, &result->profile, &round, error);
+        ok = bench_round(bench, &result->workload, result->profiles, &round, error);
         result->total_seconds += seconds[i] = round.seconds;
         rates[i] = round.tokens_per_second;
         waits[i] = round.first_token_seconds;
@@ -136,8 +136,8 @@ static bool bench_plan(Bench *bench, const Settings *settings, Error *error) {
     for (const Workload *workload = workloads; workload < workloads + WORKLOAD_COUNT; workload++) {
         if (!workload->stream_count || !workload->prompt_size || !workload->max_tokens) continue;
         Result *result = &bench->results[bench->result_count++];
-        *result = (Result){*workload, .round_count = settings->rounds,
-                           .profile.times_ops = settings->profile};
+        *result = (Result){*workload, .round_count = settings->rounds};
+        for (int i = 0; i < MAX_SHARES; i++) result->profiles[i].times_ops = settings->profile;
         result->workload.depth = settings->depth;
     }
     return bench->result_count ||

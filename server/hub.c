@@ -164,17 +164,36 @@ static bool hub_take_model(HubRepository *repository, const char *quant, Buffer 
                 : hub_refuse_choice(repository, quant, error);
 }
 
-bool hub_fetch(const char *reference, bool refresh, Meter *meter, Buffer *path, Error *error) {
+static bool hub_open(HubRepository *repository, const char *reference, const char **quant,
+                     Error *error) {
     Text name = {reference, strcspn(reference, ":")};
-    const char *quant = reference[name.size] ? reference + name.size + 1 : "";
+    *quant = reference[name.size] ? reference + name.size + 1 : "";
+    return hub_repository_open(repository, name, error);
+}
+
+static bool hub_take_cached(HubRepository *repository, const char *quant, Buffer *path) {
+    Error miss;
+    return hub_cache_list(repository, &miss) && hub_take_model(repository, quant, path, &miss);
+}
+
+bool hub_find(const char *reference, Buffer *path, Error *error) {
+    const char *quant;
     HubRepository repository;
-    bool ok = hub_repository_open(&repository, name, error);
+    bool ok = hub_open(&repository, reference, &quant, error) &&
+              (hub_take_cached(&repository, quant, path) ||
+               error_set(error, ERROR_NOT_FOUND, "%s is not downloaded; run `pagoda pull %s` first",
+                         reference, reference));
+    hub_repository_close(&repository);
+    return ok && (!path->failed || error_memory(error));
+}
+
+bool hub_fetch(const char *reference, bool refresh, Meter *meter, Buffer *path, Error *error) {
+    const char *quant;
+    HubRepository repository;
+    bool ok = hub_open(&repository, reference, &quant, error);
     if (!ok) goto done;
     repository.meter = meter;
-    Error miss;
-    if (!refresh && hub_cache_list(&repository, &miss) &&
-        hub_take_model(&repository, quant, path, &miss))
-        goto done;
+    if (!refresh && hub_take_cached(&repository, quant, path)) goto done;
     // The ref moves last, so an update that is cut short leaves the older copy in use.
     ok = hub_remote_list(&repository, error) && hub_take_model(&repository, quant, path, error) &&
          hub_cache_publish(&repository, error);

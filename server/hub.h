@@ -11,3 +11,5 @@
 // `refresh`, a complete copy in the cache is used and the network is not touched. `meter`, which
 // may be NULL, follows each file in turn.
 bool hub_fetch(const char *reference, bool refresh, Meter *meter, Buffer *path, Error *error);
+// The same for a model that is in the cache, without the network.
+bool hub_find(const char *reference, Buffer *path, Error *error);

@@ -1,6 +1,7 @@
 #include "server/listings.h"
 
 #include "server/api/openai.h"
+#include "server/plan.h"
 #include "server/reply.h"
 
 // NULL, after a refusal, if there is no such model.
@@ -102,6 +103,7 @@ static void describe_open_model(const CatalogEntry *entry, const OpenModel *mode
     cJSON *modalities = cJSON_AddObjectToObject(reply, "modalities");
     cJSON_AddFalseToObject(modalities, "vision");
     cJSON_AddFalseToObject(modalities, "audio");
+    plan_describe(info, cJSON_AddObjectToObject(reply, "plan"));
 }
 
 // With several models and none named, it describes the server.

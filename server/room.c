@@ -130,16 +130,18 @@ static Slot *room_find_wanted(SlotList *slots, const bool *is_taken) {
     return first;
 }
 
-static void room_refuse(Slot *wanted, const Room *least, const Room *limit) {
-    int place = room_short_place(least, limit);
+bool room_check(const SlotList *slots, const Slot *wanted, int most_awake, Error *error) {
+    Room limit = room_limit(wanted, most_awake);
+    Room least = room_needed(slots, wanted, GONE_UNLESS_PINNED);
+    if (room_fits(&least, &limit)) return true;
+    int place = room_short_place(&least, &limit);
     if (place < 0) place = wanted->info.placement.shares[0].place;
-    Error error;
-    error_set(&error, ERROR_UNAVAILABLE,
-              "pinned models leave no room: with them it would make %d awake, of at most %d, in "
-              "%.1f MiB, of at most %.1f",
-              least->awake_count, limit->awake_count, mebibytes(least->bytes[place]),
-              mebibytes(wanted->info.budgets[place].place_bytes));
-    slot_fail(wanted, &error);
+    return error_set(
+        error, ERROR_UNAVAILABLE,
+        "pinned models leave no room: with them it would make %d awake, of at most %d, in "
+        "%.1f MiB, of at most %.1f",
+        least.awake_count, limit.awake_count, mebibytes(least.bytes[place]),
+        mebibytes(wanted->info.budgets[place].place_bytes));
 }
 
 // A card's fault lasts as long as any model has its device open, so all of them go to level 2.
@@ -170,18 +172,18 @@ void room_update(SlotList *slots, int most_awake) {
     for (Slot *wanted; (wanted = room_find_wanted(slots, is_taken));) {
         Room limit = room_limit(wanted, most_awake);
         Room needed = room_needed(slots, wanted, GONE_NONE);
-        Room least = room_needed(slots, wanted, GONE_UNLESS_PINNED);
+        Error error;
         needed.awake_count += waiting_count;
         if (room_fits(&needed, &limit)) {
             slot_wake(wanted);
-        } else if (room_fits(&least, &limit)) {
+        } else if (room_check(slots, wanted, most_awake, &error)) {
             room_clear(slots, wanted, &limit, GONE_SOON);
             room_clear(slots, wanted, &limit, GONE_WHEN_DRAINED);
             if (needed.awake_count > most_awake) return;
             slot_mark_places(wanted, is_taken);
             waiting_count++;
         } else {
-            room_refuse(wanted, &least, &limit);
+            slot_fail(wanted, &error);
         }
     }
 }

@@ -13,5 +13,7 @@ typedef TAILQ_HEAD(SlotList, Slot) SlotList;
 
 // Starts all the wakes and sleeps that it can. One model alone always has room.
 void room_update(SlotList *slots, int most_awake);
+// Whether the pinned models that are awake leave room for `wanted`.
+bool room_check(const SlotList *slots, const Slot *wanted, int most_awake, Error *error);
 // Whether an awake slot may sleep at level 1, if models may use `host_bytes` of the host's memory.
 bool room_holds_weights(const SlotList *slots, const Slot *slot, uint64_t host_bytes);

@@ -10,6 +10,7 @@
 #include "base/common.h"
 #include "base/log.h"
 #include "config/values.h"
+#include "server/dry_run.h"
 #include "server/routes.h"
 
 enum {
@@ -243,8 +244,11 @@ static bool server_start(Server *server, Error *error) {
     const Settings *settings = &catalog->settings;
     if (settings->log_json) log_use_json();
     catalog_log_doubts(catalog);
-    return guard_open(&server->guard, settings, error) && server_watch_signals(server, error) &&
-           server_listen(server, settings, error) &&
+    if (!guard_open(&server->guard, settings, error)) return false;
+    if (settings->dry_run)
+        return slots_open(&server->slots, &server->loop, catalog, error) &&
+               dry_run(&server->slots, error);
+    return server_watch_signals(server, error) && server_listen(server, settings, error) &&
            slots_open(&server->slots, &server->loop, catalog, error) &&
            server_load_first(server, error);
 }
@@ -256,7 +260,7 @@ static void handle_close(uv_handle_t *handle, void *context) {
 
 static void server_close(Server *server) {
     const EngineStats *stats = &server->slots.past_stats;
-    if (!server->error.kind) {
+    if (!server->error.kind && !server->first_catalog->settings.dry_run) {
         log_info("computed %" PRIu64 " tokens in %" PRIu64 " steps, with %" PRIu64 " preemptions",
                  stats->computed_token_count, stats->step_count, stats->preemption_count);
     }
@@ -282,10 +286,8 @@ ServeResult serve_run(const Settings *settings, Error *error) {
     server.start_seconds = clock_seconds();
     uv_timer_init(&server.loop, &server.drain);
     server.drain.data = &server;
-    if (!server_start(&server, error)) {
-        server.error = *error;
-        server_stop(&server);
-    }
+    if (!server_start(&server, error)) server.error = *error;
+    if (server.error.kind || !server.http) server_stop(&server);
     uv_run(&server.loop, UV_RUN_DEFAULT);
     *error = server.error;
     if (!slots_close(&server.slots)) return SERVE_STOPPED_LOADING;

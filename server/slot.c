@@ -6,6 +6,7 @@
 #include "base/common.h"
 #include "base/log.h"
 #include "server/hub.h"
+#include "server/plan.h"
 
 Slot *slot_create(SlotHome *home, Catalog *catalog, const CatalogEntry *entry) {
     Slot *slot = malloc(sizeof *slot);
@@ -222,21 +223,13 @@ static void slot_close(Slot *slot) {
 }
 
 static void slot_log_plan(const Slot *slot) {
-    const EngineInfo *info = &slot->info;
-    log_info("the plan for %s, in MiB:", slot->entry->name);
-    log_info("  weights  %9.1f  %s in %s, on %s", mebibytes(info->weight_bytes), info->architecture,
-             info->format, info->device);
-    log_info("  batch    %9.1f  up to %d requests at once", mebibytes(info->work_bytes),
-             info->parallel);
-    log_info("  KV pool  %9.1f  %zu pages at %.3g bits a value, and a context of %d tokens",
-             mebibytes(info->page_count * info->page_bytes), info->page_count, info->kv_bits,
-             info->context_size);
-    for (int place = 0; place < PLACE_COUNT; place++) {
-        if (!engine_is_in(info, place)) continue;
-        log_info("  at most  %9.1f  of %.1f for %d awake",
-                 mebibytes(engine_awake_bytes(info, place)),
-                 mebibytes(info->budgets[place].shared_bytes), info->budgets[place].sharer_count);
+    Buffer plan = {0};
+    plan_write(slot->entry->name, &slot->info, &plan);
+    for (Text rest = buffer_text(&plan); rest.size;) {
+        Text line = text_take_until(&rest, '\n');
+        log_info("%.*s", TEXT_ARGS(line));
     }
+    buffer_free(&plan);
     if (!slot->model->chat)
         log_warning("only completions are served, not chat: %s", slot->model->chat_error.message);
 }

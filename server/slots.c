@@ -15,7 +15,7 @@ static const uint64_t MAX_DEFAULT_HOST_BYTES = UINT64_C(8) << 30;
 
 // ---- Moving on ----
 
-static int slots_most_awake(const Slots *slots) {
+int slots_most_awake(const Slots *slots) {
     int limit = slots->catalog->settings.models_max;
     return limit ? limit : INT_MAX;
 }
@@ -47,6 +47,10 @@ static void slots_share_place(Slots *slots, int place) {
     }
 }
 
+void slots_share_places(Slots *slots) {
+    for (int place = 0; place < PLACE_COUNT; place++) slots_share_place(slots, place);
+}
+
 static void slots_on_bedtime(uv_timer_t *timer) {
     uv_async_send(&((Slots *)timer->data)->home.changed);
 }
@@ -58,7 +62,7 @@ static bool slot_has_stopped(const Slot *slot) {
 
 static void slots_on_change(uv_async_t *changed) {
     Slots *slots = changed->data;
-    for (int place = 0; place < PLACE_COUNT; place++) slots_share_place(slots, place);
+    slots_share_places(slots);
     for (Slot *slot = TAILQ_FIRST(&slots->list), *next; slot; slot = next) {
         next = TAILQ_NEXT(slot, link);
         slot->may_keep_weights = room_holds_weights(&slots->list, slot, slots->memory_bytes);
@@ -158,7 +162,8 @@ bool slots_use_catalog(Slots *slots, Catalog *catalog, Error *error) {
 // The host tier is no larger than a pool whose size was given: its user wants memory bounded.
 static void slots_plan_memory(Slots *slots, const Settings *settings, StoreLimits *limits) {
     uint64_t free_bytes = machine_free_bytes("");
-    *limits = (StoreLimits){settings->kv_host_bytes, settings->kv_dir, settings->kv_dir_bytes};
+    *limits = (StoreLimits){settings->kv_host_bytes, settings->dry_run ? NULL : settings->kv_dir,
+                            settings->kv_dir_bytes};
     if (settings->kv_host_bytes == SETTING_AUTOMATIC_SIZE) {
         limits->host_bytes = MIN(free_bytes / HOST_TIER_SHARE, MAX_DEFAULT_HOST_BYTES);
         if (settings->kv_memory_bytes)

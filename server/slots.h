@@ -27,6 +27,10 @@ bool slots_open(Slots *slots, uv_loop_t *loop, Catalog *catalog, Error *error);
 // a failure nothing has changed.
 bool slots_use_catalog(Slots *slots, Catalog *catalog, Error *error);
 
+// Tells each slot what the others claim of each place, for when it next opens.
+void slots_share_places(Slots *slots);
+int slots_most_awake(const Slots *slots);
+
 // Wakes the models that hold requests from before a sleep.
 void slots_finish_requests(Slots *slots);
 // Closes every slot once its users have left, saving its pages if they go to disk.

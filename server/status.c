@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/common.h"
+#include "server/plan.h"
 #include "server/reply.h"
 
 enum { MOST_REQUESTS = 64 }; // for each slot
@@ -25,19 +26,6 @@ static void describe_requests(const Slot *slot, cJSON *list) {
         add_count(item, "generated_tokens", request->generated_count);
         api_append(list, item);
     }
-}
-
-static void describe_plan(const Slot *slot, cJSON *plan) {
-    const EngineInfo *info = &slot->info;
-    cJSON_AddStringToObject(plan, "architecture", info->architecture);
-    cJSON_AddStringToObject(plan, "device", info->device);
-    cJSON_AddStringToObject(plan, "format", info->format);
-    add_count(plan, "parameters", info->parameter_count);
-    add_count(plan, "context_tokens", (uint64_t)info->context_size);
-    cJSON_AddNumberToObject(plan, "kv_bits", info->kv_bits);
-    add_count(plan, "weight_bytes", info->weight_bytes);
-    add_count(plan, "batch_bytes", info->work_bytes);
-    add_count(plan, "pool_bytes", info->page_count * info->page_bytes);
 }
 
 static void describe_pages(const Slot *slot, cJSON *pages) {
@@ -72,7 +60,8 @@ static cJSON *describe_slot(const Slots *slots, const Slot *slot) {
             api_append(names, json_create_text(text_of(slots->catalog->entries[i].name)));
     }
     describe_state(slot, object);
-    if (slot->info.context_size) describe_plan(slot, cJSON_AddObjectToObject(object, "plan"));
+    if (slot->info.context_size)
+        plan_describe(&slot->info, cJSON_AddObjectToObject(object, "plan"));
     if (!slot_is_sleeping(slot)) describe_pages(slot, cJSON_AddObjectToObject(object, "pages"));
     describe_requests(slot, cJSON_AddArrayToObject(object, "requests"));
     return object;

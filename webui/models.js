@@ -10,14 +10,40 @@ const cards = byId("cards", HTMLElement);
 /** @type {Map<string, string>} the order that each model is carrying out */
 const orders = new Map();
 
+/** @param {Sizes} sizes */
+function totalOf({ weight_bytes, batch_bytes, pool_bytes }) {
+  return weight_bytes + batch_bytes + pool_bytes;
+}
+
+/**
+ * @param {number} first
+ * @param {number} size
+ */
+function layersOf(first, size) {
+  if (size < 2) return size ? `layer ${first}` : "";
+  return `layers ${first}–${first + size - 1}`;
+}
+
+/** @param {Share} share */
+function factOf(share) {
+  const layers = layersOf(share.first_layer, share.layers);
+  const experts = layersOf(share.first_expert_layer, share.expert_layers);
+  const parts = [
+    layers,
+    experts && experts !== layers && `experts of ${experts}`,
+    `${bytes(totalOf(share))} of ${bytes(share.budget_bytes)}`,
+  ];
+  return [share.device, parts.filter(Boolean).join(", ")];
+}
+
 /** @param {Slot} slot */
 function factsOf({ plan, status, level }) {
   if (!plan) return [];
-  const all = plan.weight_bytes + plan.batch_bytes + plan.pool_bytes;
+  const all = totalOf(plan);
   const held =
     status === "loaded" ? `up to ${bytes(all)}` : level === 1 ? bytes(plan.weight_bytes) : "none";
   return [
-    ["Device", plan.device],
+    ...(plan.shares.length > 1 ? plan.shares.map(factOf) : [["Device", plan.device]]),
     ["Format", `${plan.architecture}, ${compact(plan.parameters)}, ${plan.format}`],
     ["Context", `${count(plan.context_tokens)} tokens`],
     ["Weights", bytes(plan.weight_bytes)],

@@ -47,6 +47,17 @@ interface RequestGlance {
   generated_tokens: number;
 }
 
+type Sizes = Record<"weight_bytes" | "batch_bytes" | "pool_bytes", number>;
+
+interface Share extends Sizes {
+  device: string;
+  first_layer: number;
+  layers: number;
+  first_expert_layer: number;
+  expert_layers: number;
+  budget_bytes: number;
+}
+
 interface Slot {
   names: string[];
   status: "unloaded" | "downloading" | "loading" | "loaded" | "sleeping";
@@ -56,10 +67,8 @@ interface Slot {
   sleeps_in_seconds?: number;
   progress?: { done_bytes: number; total_bytes: number };
   plan?: Record<"architecture" | "device" | "format", string> &
-    Record<
-      "parameters" | "context_tokens" | "kv_bits" | "weight_bytes" | "batch_bytes" | "pool_bytes",
-      number
-    >;
+    Record<"parameters" | "context_tokens" | "kv_bits", number> &
+    Sizes & { shares: Share[] };
   pages?: Record<"used" | "shared" | "cached" | "free", number>;
   requests: RequestGlance[];
 }

@@ -131,7 +131,8 @@ static bool stages_tick(Stages *stages, Batch *chunks, int tick, int first, int 
         Batch *chunk = &chunks[tick - started + 1];
         chunk->first_op = stage->first_op, chunk->end_op = stage->end_op;
         stage_take_inputs(stages, stage, chunk);
-        ok = member->functions->submit(member, chunk, profile, error);
+        ok = member->functions->submit(member, chunk, profile ? &profile[stage->device] : NULL,
+                                       error);
     }
     for (int index = started; index <= last; index++) {
         Device *member = stages->devices[stages->cut.stages[index].device];

@@ -2,7 +2,7 @@
 // page, so nothing above this knows of them.
 //
 // The samples are filled when `submit` returns. It has no footprint and nothing to measure: ask the
-// devices for those of their shares.
+// devices for those of their shares. `submit` takes a profile for each device.
 #pragma once
 
 #include "kernels/device.h"

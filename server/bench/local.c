@@ -80,8 +80,12 @@ static bool local_measure(Local *local, Error *error) {
     LocalFacts *facts = &local->facts;
     facts->info = engine_info(local->engine);
     facts->thread_count = workers_count(local->workers);
-    return device_measure(facts->info->placement.shares[0].device, local->workers, &facts->limits,
-                          error);
+    const Placement *placement = &facts->info->placement;
+    for (int i = 0; i < placement->share_count; i++) {
+        if (!device_measure(placement->shares[i].device, local->workers, &facts->limits[i], error))
+            return false;
+    }
+    return true;
 }
 
 // `path` is NULL for a shape.

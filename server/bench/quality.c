@@ -26,6 +26,7 @@ typedef struct {
     Checkpoint *checkpoint;
     Workers *workers;
     EngineOptions options;
+    char devices[sizeof(EngineInfo){0}.device]; // behind `options`
     Buffer tokens;
     Windows windows;
     Predictions baseline;
@@ -180,6 +181,22 @@ static bool study_suggest(Study *study, CacheChoice choice, Error *error) {
 
 // ---- The whole ----
 
+// Another KV type could get another placement, whose last bits would then count as its cost.
+static void study_keep_placement(Study *study, const EngineInfo *info) {
+    const Placement *placement = &info->placement;
+    const Share *shares = placement->shares;
+    int first = placement->share_count > 1 && !shares[0].place && shares[1].place;
+    PlacementWish *wish = &study->options.placement;
+    wish->is_strict = wish->limits_layers = true;
+    wish->card_layer_count = MAX(1, info->layer_count - (first ? shares[0].layer_count : 0));
+    wish->host_expert_layer_count = placement->host_expert_layer_count;
+    for (int i = first; i < placement->share_count; i++)
+        wish->split[i - first] = shares[i].layer_count;
+    snprintf(study->devices, sizeof study->devices, "%s",
+             info->device + (first ? strlen(shares[0].device) + 1 : 0));
+    study->options.device = study->devices;
+}
+
 // Learns the model's layers and limits without reading its weights, and so fails early.
 static bool study_plan(Study *study, CacheChoice *narrowest, bool *is_chosen, Error *error) {
     Quality *quality = &study->quality;
@@ -189,8 +206,7 @@ static bool study_plan(Study *study, CacheChoice *narrowest, bool *is_chosen, Er
     int count = quality->layer_count;
     *is_chosen = engine_info(engine)->kv_bits < 16;
     *narrowest = *is_chosen ? study->options.cache : (CacheChoice){CACHE_TYPE_NAMES[CACHE_Q4]};
-    const Placement *placement = &engine_info(engine)->placement;
-    if (placement->share_count == 1) study->options.device = placement->shares[0].device;
+    study_keep_placement(study, engine_info(engine));
     quality->layers = ARENA_NEW(&study->arena, CacheLayer, count);
     quality->sensitivities = arena_allocate(&study->arena, count, sizeof *quality->sensitivities);
     bool ok = (quality->layers && quality->sensitivities) || error_memory(error);

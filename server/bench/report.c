@@ -4,6 +4,8 @@
 #include <math.h>
 
 #include "base/common.h"
+#include "kernels/program.h"
+#include "server/plan.h"
 
 static const double GIGA = 1e9, MEBIBYTE = 1 << 20;
 
@@ -24,28 +26,70 @@ static Pace pace_of_op(const ProfileRow *op, double seconds, const DeviceLimits 
                       (multiply_adds - in_int8) / limits->float_multiply_adds_per_second};
 }
 
-// Every round does the same work, so this is the pace of the median round.
-static Pace pace_of_result(const Result *result, const DeviceLimits *limits) {
+#define FOR_SHARES(share, local)                                                                   \
+    for (int(share) = 0; (share) < (local)->info->placement.share_count; (share)++)
+#define FOR_OPS(op, profile)                                                                       \
+    for (const ProfileRow *(op) = (profile).rows; (op) < (profile).rows + (profile).row_count;     \
+         (op)++)
+
+// Every round does the same work, so this is the pace of the median round. Each op is held against
+// its own device, so the shares are those of devices that take turns.
+static Pace pace_of_result(const Result *result, const LocalFacts *local) {
     Pace sum = {0};
-    for (int i = 0; i < result->profile.row_count; i++) {
-        const ProfileRow *op = &result->profile.rows[i];
-        Pace pace = pace_of_op(op, result->seconds * result->round_count, limits);
-        sum.multiply_adds_per_second += pace.multiply_adds_per_second;
-        sum.arithmetic_share += pace.arithmetic_share;
-        if (!*op->format) continue; // KV pages are not weights, and may well come from a cache
-        sum.bytes_per_second += pace.bytes_per_second;
-        sum.memory_share += pace.memory_share;
+    FOR_SHARES (share, local) {
+        FOR_OPS (op, result->profiles[share]) {
+            Pace pace =
+                pace_of_op(op, result->seconds * result->round_count, &local->limits[share]);
+            sum.multiply_adds_per_second += pace.multiply_adds_per_second;
+            sum.arithmetic_share += pace.arithmetic_share;
+            if (!*op->format) continue; // KV pages are not weights, and may well come from a cache
+            sum.bytes_per_second += pace.bytes_per_second;
+            sum.memory_share += pace.memory_share;
+        }
     }
     return sum;
 }
 
-static double report_share_outside_device(const Result *result) {
+// The ops of experts on the host, as one. The CPU always times its ops.
+static ProfileRow report_host_experts(const Result *result, const LocalFacts *local) {
+    ProfileRow sum = {0};
+    if (!local->info->placement.host_expert_layer_count) return sum;
+    FOR_OPS (op, result->profiles[0]) {
+        if (op->op != OP_NAMES[OP_EXPERT_UP] && op->op != OP_NAMES[OP_EXPERT_DOWN]) continue;
+        sum.seconds += op->seconds;
+        sum.bytes += op->bytes;
+        sum.multiply_adds += op->multiply_adds;
+        sum.int8_multiply_adds += op->int8_multiply_adds;
+    }
+    return sum;
+}
+
+// Cards that work at once may be busy for longer, together, than the test took.
+static double report_share_outside_device(const Result *result, const LocalFacts *local) {
     double seconds = result->total_seconds;
-    for (int i = 0; i < result->profile.row_count; i++) seconds -= result->profile.rows[i].seconds;
-    return seconds / result->total_seconds;
+    FOR_SHARES (share, local) {
+        FOR_OPS (op, result->profiles[share]) seconds -= op->seconds;
+    }
+    return MAX(0, seconds) / result->total_seconds;
 }
 
 // ---- Text ----
+
+static void report_text_limits(const LocalFacts *local, int index, Buffer *out) {
+    const DeviceLimits *limits = &local->limits[index];
+    const Share *share = &local->info->placement.shares[index];
+    buffer_printf(out, "limits   memory %.1f GB/s; arithmetic %.0f int8 or %.0f float GMAC/s",
+                  limits->read_bytes_per_second / GIGA,
+                  limits->int8_multiply_adds_per_second / GIGA,
+                  limits->float_multiply_adds_per_second / GIGA);
+    if (local->info->placement.share_count > 1) {
+        buffer_printf(out, " on %s, with %d layer%s", share->device, share->layer_count,
+                      share->layer_count == 1 ? "" : "s");
+        if (share->expert_layer_count != share->layer_count && share->expert_layer_count)
+            buffer_printf(out, " and the experts of %d", share->expert_layer_count);
+    }
+    buffer_printf(out, "\n");
+}
 
 static void report_text_heading(const Target *target, Buffer *out) {
     buffer_printf(out, "model    ");
@@ -67,10 +111,7 @@ static void report_text_heading(const Target *target, Buffer *out) {
         buffer_printf(out, "wake     %.3f s from level 1\n", local->wake_seconds);
     buffer_printf(out, "device   %s, %d thread%s\n", info->device, local->thread_count,
                   local->thread_count == 1 ? "" : "s");
-    buffer_printf(out, "limits   memory %.1f GB/s; arithmetic %.0f int8 or %.0f float GMAC/s\n",
-                  local->limits.read_bytes_per_second / GIGA,
-                  local->limits.int8_multiply_adds_per_second / GIGA,
-                  local->limits.float_multiply_adds_per_second / GIGA);
+    FOR_SHARES (share, local) report_text_limits(local, share, out);
 }
 
 static void report_text_pace(Pace pace, bool memory_bound, Buffer *out) {
@@ -85,25 +126,39 @@ static void report_text_result(const Result *result, const LocalFacts *local, Bu
     buffer_printf(out, "%-8s %7d %7d %7d %10.1f %9.0f ms", workload->name, workload->stream_count,
                   workload->prompt_size, workload->max_tokens, result->tokens_per_second,
                   1000 * result->first_token_seconds);
-    if (local)
-        report_text_pace(pace_of_result(result, &local->limits), workload->memory_bound, out);
+    if (local) report_text_pace(pace_of_result(result, local), workload->memory_bound, out);
     buffer_printf(out, "\n");
 }
 
-static void report_text_ops(const Result *result, const DeviceLimits *limits, Buffer *out) {
+static void report_text_host_experts(const Result *result, const LocalFacts *local, Buffer *out) {
+    ProfileRow experts = report_host_experts(result, local);
+    if (!experts.bytes || !result->workload.memory_bound) return;
+    Pace pace = pace_of_op(&experts, experts.seconds, local->limits);
+    buffer_printf(
+        out,
+        "\nexperts on the host decode at %.1f GB/s, %.0f%% of its memory, in %.0f%% of the time\n",
+        pace.bytes_per_second / GIGA, 100 * pace.memory_share,
+        100 * experts.seconds / result->total_seconds);
+}
+
+static void report_text_ops(const Result *result, const LocalFacts *local, Buffer *out) {
+    const Placement *placement = &local->info->placement;
     buffer_printf(out, "\n%-22s %7s     GB/s   GMAC/s  limit\n", result->workload.name, "time");
-    for (int i = 0; i < result->profile.row_count; i++) {
-        const ProfileRow *op = &result->profile.rows[i];
-        buffer_printf(out, "  %-14s %-5s %6.1f%%", op->op, op->format,
-                      100 * op->seconds / result->total_seconds);
-        Pace pace = pace_of_op(op, op->seconds, limits);
-        if (op->bytes || op->multiply_adds) {
-            report_text_pace(pace, pace.memory_share > pace.arithmetic_share, out);
+    FOR_SHARES (share, local) {
+        if (placement->share_count > 1)
+            buffer_printf(out, " on %s\n", placement->shares[share].device);
+        FOR_OPS (op, result->profiles[share]) {
+            buffer_printf(out, "  %-14s %-5s %6.1f%%", op->op, op->format,
+                          100 * op->seconds / result->total_seconds);
+            Pace pace = pace_of_op(op, op->seconds, &local->limits[share]);
+            if (op->bytes || op->multiply_adds) {
+                report_text_pace(pace, pace.memory_share > pace.arithmetic_share, out);
+            }
+            buffer_printf(out, "\n");
         }
-        buffer_printf(out, "\n");
     }
     buffer_printf(out, "  %-20s %6.1f%%\n", "outside the device",
-                  100 * report_share_outside_device(result));
+                  100 * report_share_outside_device(result, local));
 }
 
 void report_text(const Report *report, Buffer *out) {
@@ -116,15 +171,26 @@ void report_text(const Report *report, Buffer *out) {
     for (size_t i = 0; i < report->result_count; i++) {
         report_text_result(&report->results[i], local, out);
     }
+    for (size_t i = 0; local && i < report->result_count; i++) {
+        report_text_host_experts(&report->results[i], local, out);
+    }
     for (size_t i = 0; local && report->with_ops && i < report->result_count; i++) {
-        report_text_ops(&report->results[i], &local->limits, out);
+        report_text_ops(&report->results[i], local, out);
     }
 }
 
 // ---- JSON ----
 
+static void report_json_limits(const DeviceLimits *limits, cJSON *parent) {
+    cJSON *object = cJSON_AddObjectToObject(parent, "limits");
+    cJSON_AddNumberToObject(object, "read_bytes_per_second", limits->read_bytes_per_second);
+    cJSON_AddNumberToObject(object, "int8_multiply_adds_per_second",
+                            limits->int8_multiply_adds_per_second);
+    cJSON_AddNumberToObject(object, "float_multiply_adds_per_second",
+                            limits->float_multiply_adds_per_second);
+}
+
 static void report_json_local(const LocalFacts *local, cJSON *root) {
-    const DeviceLimits *limits = &local->limits;
     cJSON_AddStringToObject(root, "architecture", local->info->architecture);
     cJSON_AddStringToObject(root, "format", local->info->format);
     cJSON_AddStringToObject(root, "device", local->info->device);
@@ -138,12 +204,13 @@ static void report_json_local(const LocalFacts *local, cJSON *root) {
         cJSON_AddNumberToObject(root, "wake_seconds", local->wake_seconds);
     cJSON_AddNumberToObject(root, "loaded_resident_bytes", (double)local->loaded_resident_bytes);
     cJSON_AddNumberToObject(root, "resident_bytes", (double)local->resident_bytes);
-    cJSON *object = cJSON_AddObjectToObject(root, "limits");
-    cJSON_AddNumberToObject(object, "read_bytes_per_second", limits->read_bytes_per_second);
-    cJSON_AddNumberToObject(object, "int8_multiply_adds_per_second",
-                            limits->int8_multiply_adds_per_second);
-    cJSON_AddNumberToObject(object, "float_multiply_adds_per_second",
-                            limits->float_multiply_adds_per_second);
+    report_json_limits(local->limits, root);
+    cJSON *plan = cJSON_AddObjectToObject(root, "plan");
+    plan_describe(local->info, plan);
+    FOR_SHARES (share, local) {
+        report_json_limits(&local->limits[share],
+                           cJSON_GetArrayItem(cJSON_GetObjectItem(plan, "shares"), share));
+    }
 }
 
 static void report_json_pace(Pace pace, cJSON *object) {
@@ -153,17 +220,26 @@ static void report_json_pace(Pace pace, cJSON *object) {
     cJSON_AddNumberToObject(object, "arithmetic_share", pace.arithmetic_share);
 }
 
-static void report_json_ops(const Result *result, const DeviceLimits *limits, cJSON *test) {
-    cJSON_AddNumberToObject(test, "outside_device_share", report_share_outside_device(result));
+static void report_json_op(const Result *result, const ProfileRow *op, const DeviceLimits *limits,
+                           cJSON *object) {
+    cJSON_AddNumberToObject(object, "time_share", op->seconds / result->total_seconds);
+    report_json_pace(pace_of_op(op, op->seconds, limits), object);
+}
+
+static void report_json_ops(const Result *result, const LocalFacts *local, cJSON *test) {
+    cJSON_AddNumberToObject(test, "outside_device_share",
+                            report_share_outside_device(result, local));
     cJSON *ops = cJSON_AddArrayToObject(test, "ops");
-    for (int i = 0; ops && i < result->profile.row_count; i++) {
-        const ProfileRow *op = &result->profile.rows[i];
-        cJSON *object = cJSON_CreateObject();
-        cJSON_AddItemToArray(ops, object);
-        cJSON_AddStringToObject(object, "op", op->op);
-        cJSON_AddStringToObject(object, "format", op->format);
-        cJSON_AddNumberToObject(object, "time_share", op->seconds / result->total_seconds);
-        report_json_pace(pace_of_op(op, op->seconds, limits), object);
+    if (!ops) return;
+    FOR_SHARES (share, local) {
+        FOR_OPS (op, result->profiles[share]) {
+            cJSON *object = cJSON_CreateObject();
+            cJSON_AddItemToArray(ops, object);
+            cJSON_AddStringToObject(object, "op", op->op);
+            cJSON_AddStringToObject(object, "format", op->format);
+            cJSON_AddStringToObject(object, "device", local->info->placement.shares[share].device);
+            report_json_op(result, op, &local->limits[share], object);
+        }
     }
 }
 
@@ -184,8 +260,12 @@ void report_json(const Report *report, Buffer *out) {
         cJSON_AddNumberToObject(test, "tokens_per_second", result->tokens_per_second);
         cJSON_AddNumberToObject(test, "first_token_seconds", result->first_token_seconds);
         if (!local) continue;
-        report_json_pace(pace_of_result(result, &local->limits), test);
-        if (report->with_ops) report_json_ops(result, &local->limits, test);
+        report_json_pace(pace_of_result(result, local), test);
+        ProfileRow experts = report_host_experts(result, local);
+        if (experts.bytes)
+            report_json_op(result, &experts, local->limits,
+                           cJSON_AddObjectToObject(test, "host_experts"));
+        if (report->with_ops) report_json_ops(result, local, test);
     }
     json_print(root, out);
     buffer_printf(out, "\n");

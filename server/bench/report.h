@@ -18,7 +18,7 @@ typedef struct {
     // Sums of the rounds.
     int round_count;
     double total_seconds;
-    Profile profile;
+    Profile profiles[MAX_SHARES];
 } Result;
 
 typedef struct {

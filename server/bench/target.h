@@ -16,7 +16,7 @@ typedef struct {
 // What only the engine can tell.
 typedef struct {
     const EngineInfo *info;
-    DeviceLimits limits;
+    DeviceLimits limits[MAX_SHARES]; // of each share's device
     int thread_count;
     double load_seconds;
     double wake_seconds; // from level 1; NAN if the weights could not be kept
@@ -28,8 +28,8 @@ typedef struct Target Target;
 struct Target {
     const char *model;
     const LocalFacts *local; // NULL for a server
-    // Starts all queries at once and waits for them. The engine adds to `profile`, unless it is
-    // NULL.
+    // Starts all queries at once and waits for them. The engine adds to `profile`, which is one
+    // for each share, unless it is NULL.
     bool (*run)(Target *target, Query *queries, int query_count, Profile *profile, Error *error);
     // After the last run. NULL for a server.
     bool (*time_wake)(Target *target, Error *error);

@@ -35,6 +35,14 @@ def test_models_sleep_and_wake(serve, visit, talker, rambler):
     expect(options).to_have_text(["one (not loaded)", "two"])
 
 
+def test_card_shows_each_share_of_a_split_model(serve, visit, rambler):
+    chat = visit(serve("-m", rambler, "-a", "cut", "--device", "reference,cpu"))
+    chat.go("Models")
+    expect(chat.page.get_by_role("region", name="cut")).to_contain_text(
+        re.compile(r"reference\s*layer 0, [\d.,]+ .iB of .*cpu:\w+\s*layer 1, ")
+    )
+
+
 def test_order_without_the_admin_key_says_so(serve, visit, talker):
     chat = visit(serve("-m", talker, "--admin-key", "root"))
     chat.go("Models")

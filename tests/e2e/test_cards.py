@@ -108,8 +108,8 @@ def test_models_compete_only_for_their_own_card(cards):
         assert (server.awake(), server.level("b")) == ("ac", 1)
 
 
-def test_model_that_the_card_cannot_hold_is_refused_unless_its_device_is_auto(cards):
-    with cards(["cuda:0", "auto"], card_mib=2) as server:
+def test_without_the_fit_a_model_too_large_is_refused_unless_its_device_is_auto(cards):
+    with cards(["cuda:0", "auto"], "--fit", "off", "--gpu-memory", "2M") as server:
         assert "does not fit on cuda:0: it needs" in server.refusal("a")["message"]
         server.ask("b")
         assert "b.gguf runs on the CPU: the model does not fit on cuda:0" in server.log

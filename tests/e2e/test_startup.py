@@ -75,7 +75,7 @@ def test_unusable_setting_is_named(build, tiny, flag):
 def test_llama_server_command_line_starts_with_a_notice(build, tiny):
     flags = "--jinja -fa on -ngl 99 -c 128 -np 2 -ub 512 --no-mmap --metrics --temperature 0.6"
     with Server(build, "-m", tiny, *flags.split(), "--top_k", 20) as server:
-        server.wait_for_log("no effect here: --jinja -fa -ngl -ub --no-mmap --metrics\n")
+        server.wait_for_log("no effect here: --jinja -fa -ub --no-mmap --metrics\n")
         settings = server.json("/props")["default_generation_settings"]
     assert settings["n_ctx"] == 128
     assert (settings["params"]["temperature"], settings["params"]["top_k"]) == (0.6, 20)

@@ -116,7 +116,7 @@ static void llama_server_preset_is_read(void **state) {
     assert_true(LOAD_FILE("version = 1\n[*]\nngl = 9\n[a]\nhf = a/b\njinja = true\n"
                           "temperature = 0.5\nmirostat = 0\n"));
     assert_true(settings_of("a")->temperature == 0.5);
-    assert_string_equal(catalog->settings.ignored_flags, " version ngl jinja mirostat");
+    assert_string_equal(catalog->settings.ignored_flags, " version jinja mirostat");
 }
 
 // ---- Names and paths ----

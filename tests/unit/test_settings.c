@@ -81,12 +81,40 @@ static void llama_server_command_line_is_read(void **state) {
                       "--no-cache-prompt", "-fa"));
     assert_int_equal(settings.command, COMMAND_SERVE);
     assert_string_equal(settings.ignored_flags,
-                        " --jinja -fa -ngl --flash-attn --mirostat --spec-draft-n-max -fa");
+                        " --jinja -fa --flash-attn --mirostat --spec-draft-n-max -fa");
     assert_int_equal(settings.threads, 0);
     assert_int_equal(settings.parallel, 0);
     assert_string_equal(settings.device, "cpu");
     assert_true(settings.temperature == 0.5 && settings.top_k == 20 && settings.max_tokens == 9);
     assert_true(isnan(settings.top_p) && settings.no_prefix_cache);
+}
+
+static PlacementWish wish(void) {
+    return settings_engine_options(&settings).placement;
+}
+
+static void placement_is_read_in_llama_server_s_spellings(void **state) {
+    (void)state;
+    static char *const unlimited[] = {"auto", "ALL", "-1", "-2"};
+    for (size_t i = 0; i < COUNT_OF(unlimited); i++) {
+        assert_true(PARSE("-m", "a", "--fit", "-ngl", "3", "-ngl", unlimited[i]));
+        assert_false(wish().limits_layers || wish().is_strict || wish().host_expert_layer_count);
+    }
+    assert_true(
+        PARSE("bench", "--n-gpu-layers", "0", "-ncmoe", "7", "-fit", "off", "-ts", "3/0.5"));
+    assert_true(wish().limits_layers && wish().is_strict);
+    assert_int_equal(wish().card_layer_count, 0);
+    assert_int_equal(wish().host_expert_layer_count, 7);
+    assert_true(wish().split[0] == 3 && wish().split[1] == 0.5 && wish().split[2] == 0);
+
+    assert_true(PARSE("-m", "a", "-cmoe", "--gpu-layers=99999999999", "--gpu-memory", "20G, 512M",
+                      "-ts", "1,2,3,4,5,6,7,8,9,10,", "-ot", "exps=CPU", "--fit"));
+    assert_true(wish().card_layer_count > 1000 && wish().host_expert_layer_count > 1000);
+    assert_true(wish().split[7] == 8 && !wish().is_strict);
+    assert_int_equal(wish().card_limit_count, 2);
+    assert_int_equal(wish().card_limits_bytes[0], 20ull << 30);
+    assert_int_equal(wish().card_limits_bytes[1], 512 << 20);
+    assert_string_equal(settings.ignored_flags, " -ot");
 }
 
 static void models_are_repeated_and_mixed(void **state) {
@@ -132,7 +160,18 @@ static void mistakes_are_named(void **state) {
         {{"", "-m", "a", "--lora", "b"}, "llama-server's --lora is not supported"},
         {{"", "--mirostat", "2"}, "--mirostat 2 is not supported"},
         {{"", "--chat-template", "chatml"}, "use --chat-template-file"},
-        {{"", "-ngl"}, "-ngl needs a value"},
+        {{"", "-ngl"}, "--gpu-layers needs a value"},
+        {{"", "-ub"}, "-ub needs a value"},
+        {{"", "-ngl", "most"},
+         "--gpu-layers cannot be 'most': expected a whole number, auto or all"},
+        {{"", "-ncmoe", "-1"}, "--n-cpu-moe cannot be '-1'"},
+        {{"", "-ts", "3:1"}, "as in 3,1"},
+        {{"", "-ts", "3,-1"}, "as in 3,1"},
+        {{"", "-ts", "nan"}, "as in 3,1"},
+        {{"", "--fit", "maybe"}, "--fit cannot be 'maybe'"},
+        {{"", "--gpu-memory", "8G,,4G"}, "expected a size"},
+        {{"", "--gpu-memory", "1,2,3,4,5,6,7,8,9"}, "at most 8 sizes"},
+        {{"", "bench", "--predict", "1"}, "unknown flag --predict"},
         {{"", "--temp", "nan"}, "expected a number from 0 to 100"},
         {{"", "--top-k", "1.5"}, "expected a whole number"},
         {{"", "--api-key", "a", "--api-key", "b"}, "given twice"},
@@ -213,6 +252,7 @@ int main(void) {
         cmocka_unit_test(flags_reach_the_engine_in_every_spelling),
         cmocka_unit_test_teardown(flag_beats_variable_beats_default, clear_environment),
         cmocka_unit_test(llama_server_command_line_is_read),
+        cmocka_unit_test(placement_is_read_in_llama_server_s_spellings),
         cmocka_unit_test(models_are_repeated_and_mixed),
         cmocka_unit_test(sizes_count_in_powers_of_1024),
         cmocka_unit_test(mistakes_are_named),
