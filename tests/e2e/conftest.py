@@ -1,6 +1,7 @@
 """Servers and checks that the end-to-end tests share."""
 
 import json
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -42,6 +43,23 @@ def stories(build, models_dir):
             answers[name] = server.ask(name)
     assert len(set(answers.values())) == len(NAMES)
     return answers
+
+
+@pytest.fixture(scope="session")
+def lavapipe(build, tmp_path_factory):
+    """The variables for the system's lavapipe."""
+    drivers = sorted(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))
+    if not drivers or not (build / "pagoda-vulkan.so").exists():
+        pytest.skip("this needs the Vulkan module and Mesa's lavapipe")
+    return {
+        "VK_ICD_FILENAMES": ":".join(map(str, drivers)),
+        "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
+        "VK_LAYER_ENABLES": "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT",
+        "XDG_CACHE_HOME": str(tmp_path_factory.mktemp("caches")),
+        "LP_NATIVE_VECTOR_WIDTH": "256",
+        "PAGODA_TEST_FEW_FORMATS": "1",
+        "ASAN_OPTIONS": "detect_leaks=0",  # drivers that are unloaded leave their memory behind
+    }
 
 
 def with_nulls(schema):

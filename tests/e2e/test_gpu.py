@@ -1,12 +1,15 @@
 """The CUDA module through the emulated driver, and hosts on which it cannot run."""
 
+import re
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from support.families import FAMILIES
 from support.gpus import CODED_CASES, ask, run_kernel_tests
+from support.random_models import write_folder
 from support.server import Server, environment, failure_of, run_pagoda
 from support.tiny_models import write_llama
 
@@ -148,15 +151,21 @@ def test_gpu_check_writes_one_report(build, emulator, sanitized, tmp_path):
     model = write_llama(tmp_path / "m.gguf", head_size=32)
     bench = f"-m {model} -c 64 -p 4 -n 2 --streams 0 --rounds 1"
     command = [tmp_path / "check", tmp_path / "report"]
+    experts = write_folder(tmp_path / "experts", FAMILIES["qwen3-moe"])
+    variables = {"BENCH": bench, "DEPTH": "16", "DEVICES": "cuda:0", "SHAPES": "0B"}
+    variables |= {"EXPERTS": f"-m {experts} -p 0 -n 2", "EMULATOR_CARDS": "2"}
     result = subprocess.run(
         command,
-        env=environment(**emulator, BENCH=bench, DEPTH="16", DEVICES="cuda:0", SHAPES="0B"),
+        env=environment(**emulator, **variables, PAGODA_GPU_WITHOUT="self-check"),
         capture_output=True,
     )
     report, summary = (tmp_path / "report").read_text().split("==== summary ====\n")
     verdicts = {line[7:34].strip(): line.split()[-1] for line in summary.splitlines()}
     assert result.returncode == 1 and verdicts["exactness"] == "FAILED"
     assert verdicts["speed"] == verdicts["profile"] == verdicts["q4 at depth"] == "passed"
+    assert verdicts["host experts"] == verdicts["two cards' speed"] == "passed"
+    assert re.search(r"experts on the host decode at [\d.]+ GB/s, \d+% of its memory", summary)
+    assert "GMAC/s on cuda:1" in report
     # No real shape is small enough for the emulator.
     assert verdicts["0B profile"] == "FAILED" and "30B-A3B" in report.split("0B speed")[1]
     assert "gated matmul" in report and "cuda:0" in report

@@ -35,8 +35,14 @@ def model(request, tiny, tmp_path):
     return tiny if request.param == "gguf" else write_llama_folder(tmp_path / "folder")
 
 
-def test_each_allocation_of_a_models_life_may_fail(build, preload, model, tmp_path):
-    command = [build / "tests" / "tools" / "starve", model, tmp_path / "kv"]
+@pytest.fixture
+def device(model):
+    """The folder's model is cut into two stages."""
+    return "cpu,cpu" if model.is_dir() else "auto"
+
+
+def test_each_allocation_of_a_models_life_may_fail(build, preload, model, device, tmp_path):
+    command = [build / "tests" / "tools" / "starve", model, tmp_path / "kv", device]
     result = subprocess.run(command, env=environment(**preload), capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     failures = set(result.stdout.splitlines())
@@ -51,10 +57,11 @@ def answer_of(server, name):
 
 
 @pytest.mark.parametrize("rest", ["/models/unload", "/sleep?level=2"], ids=["load", "wake"])
-def test_daemon_serves_on_when_an_allocation_fails(build, preload, model, tmp_path, rest):
+def test_daemon_serves_on_when_an_allocation_fails(build, preload, model, device, tmp_path, rest):
     settings, numbers = tmp_path / "models.ini", tmp_path / "numbers"
     settings.write_text(
-        f"[starved]\nmodel = {model}\n[other]\nmodel = {model}\nquantize = q8_0\npinned = true\n"
+        f"[starved]\nmodel = {model}\ndevice = {device}\n"
+        f"[other]\nmodel = {model}\nquantize = q8_0\npinned = true\n"
     )
     numbers.write_bytes(bytes(Scarcity()))
     with numbers.open("r+b") as file:

@@ -9,30 +9,12 @@ import numpy
 import pytest
 from support.accuracy import Oracle, Pagoda, compare
 from support.families import FAMILIES
-from support.gpus import CODED_CASES, ask, run_kernel_tests
+from support.gpus import CODED_CASES, COMPLAINT, Validated, ask, run_kernel_tests
 from support.random_models import write_folder
-from support.server import Server, code_of, environment, failure_of, run_pagoda
+from support.server import code_of, environment, failure_of, run_pagoda
 from support.tiny_models import WIDTH, llama_tensors, write_llama
 
 ROOT = Path(__file__).resolve().parents[2]
-COMPLAINT = re.compile("Validation|VUID|SYNC-")
-
-
-@pytest.fixture(scope="session")
-def lavapipe(build, tmp_path_factory):
-    """The variables for the system's lavapipe."""
-    drivers = sorted(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))
-    if not drivers or not (build / "pagoda-vulkan.so").exists():
-        pytest.skip("this needs the Vulkan module and Mesa's lavapipe")
-    return {
-        "VK_ICD_FILENAMES": ":".join(map(str, drivers)),
-        "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
-        "VK_LAYER_ENABLES": "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT",
-        "XDG_CACHE_HOME": str(tmp_path_factory.mktemp("caches")),
-        "LP_NATIVE_VECTOR_WIDTH": "256",
-        "PAGODA_TEST_FEW_FORMATS": "1",
-        "ASAN_OPTIONS": "detect_leaks=0",  # drivers that are unloaded leave their memory behind
-    }
 
 
 @pytest.fixture(scope="session")
@@ -73,16 +55,6 @@ def with_matrices(build, newer, tmp_path_factory):
         shutil.copy(build / name, folder)
     (folder / "pagoda-cuda.so").symlink_to(build / "pagoda-cuda.so")
     return folder
-
-
-class Validated(Server):
-    """A server of which the validation layers have nothing to say, up to its exit."""
-
-    def __exit__(self, *details):
-        self.stop()
-        log = self.log
-        super().__exit__(*details)
-        assert not COMPLAINT.search(log), log
 
 
 def check_passes(program, *patterns, **variables):

@@ -12,6 +12,7 @@
 //   EMULATOR_FOLDER       a folder whose files are looked at all the time:
 //       fault             while it exists, kernels fault, which lasts as long as their context
 //       full              while it exists, the cards have no free memory
+//       faultN, fullN     the same for one card
 //       unpinnable        while it exists, no host memory can be pinned
 //       cardN             is written by the emulator: the context's users, and the bytes in use
 #include <cuda.h>
@@ -81,12 +82,16 @@ bool is_asked(const char *name) {
     return !access(path_of(name).c_str(), F_OK);
 }
 
+bool is_asked_of(CUcontext card, const std::string &name) {
+    return is_asked(name.c_str()) || is_asked((name + std::to_string(card - cards)).c_str());
+}
+
 size_t total_bytes() {
     return (size_t)setting("EMULATOR_MIB", 1024) << 20;
 }
 
 size_t free_bytes() {
-    return is_asked("full") ? 0 : total_bytes() - current->used_bytes;
+    return is_asked_of(current, "full") ? 0 : total_bytes() - current->used_bytes;
 }
 
 void card_report(CUcontext card) {
@@ -224,7 +229,8 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
     std::lock_guard<std::mutex> guard(lock);
-    if (!cards[device].user_count && is_asked("full")) return CUDA_ERROR_OUT_OF_MEMORY;
+    if (!cards[device].user_count && is_asked_of(&cards[device], "full"))
+        return CUDA_ERROR_OUT_OF_MEMORY;
     cards[device].user_count++;
     card_report(&cards[device]);
     return answer(context, &cards[device]);
@@ -361,7 +367,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
         return CUDA_ERROR_INVALID_VALUE;
     CUcontext card = current;
     return enqueue(config->hStream, [=] {
-        card->has_faulted |= is_asked("fault");
+        card->has_faulted |= is_asked_of(card, "fault");
         if (!card->has_faulted) fibres_launch((EmulatedKernel *)function, launch);
     });
 }

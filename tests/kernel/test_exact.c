@@ -135,10 +135,17 @@ static size_t baseline_count;
 static const CacheChoice MIXED_CACHES[] = {{.layers = "0=q4/q8,1=q6/q4"},
                                            {.layers = "0=q8/q6,1=q4/f16"}};
 
+static int number_in(const char *variable) {
+    return (int)strtol(getenv(variable) ?: "", NULL, 10);
+}
+
 static Setup setup_open_baseline(const Baseline *baseline, int thread_count,
                                  EngineOptions options) {
     options.device = baseline->device;
     options.cache = baseline->cache;
+    options.placement.host_expert_layer_count = number_in("PAGODA_TEST_HOST_EXPERTS");
+    options.placement.card_layer_count = number_in("PAGODA_TEST_CARD_LAYERS");
+    options.placement.limits_layers = options.placement.card_layer_count > 0;
     return setup_open_shape(baseline->shape, baseline->format, thread_count, options);
 }
 
@@ -154,14 +161,17 @@ static void add_baseline(const char *device, const char *format, CacheChoice cac
 }
 
 // Where one baseline has to do, PAGODA_TEST_KV_LAYERS may give it types, and PAGODA_TEST_HYBRID
-// the other shape.
+// the other shape. PAGODA_TEST_SHARES gives it a list of devices, and with that
+// PAGODA_TEST_HOST_EXPERTS is --n-cpu-moe and PAGODA_TEST_CARD_LAYERS is --gpu-layers.
 static int find_baselines(void **state) {
     (void)state;
     DeviceEntry entry;
     for (int i = 0; devices_next(&i, &entry);) {
-        add_baseline(entry.name, "Q4_K_M", (CacheChoice){.layers = getenv("PAGODA_TEST_KV_LAYERS")},
+        const char *shares = getenv("PAGODA_TEST_SHARES");
+        add_baseline(shares ?: entry.name, "Q4_K_M",
+                     (CacheChoice){.layers = getenv("PAGODA_TEST_KV_LAYERS")},
                      getenv("PAGODA_TEST_HYBRID") ? &HYBRID : &SHAPE);
-        if (IS_SANITIZED || device_is_emulated(&entry)) return 0;
+        if (shares || IS_SANITIZED || device_is_emulated(&entry)) return 0;
         add_baseline(entry.name, "Q4_K_M", MIXED_CACHES[i % 2], &SHAPE);
     }
     add_baseline(baselines[0].device, "Q8_0", (CacheChoice){0}, &SHAPE);

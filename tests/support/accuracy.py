@@ -41,6 +41,7 @@ class Pagoda:
         command = [str(word) for word in (*self.command, *options, *tokens)]
         result = subprocess.run(command, capture_output=True, text=True, timeout=600)
         assert result.returncode == status, result.stderr
+        self.remarks = result.stderr
         return result
 
     def logits(self, prompt, new_count):

@@ -1,11 +1,23 @@
 """What the tests of both GPU modules do."""
 
+import re
 import subprocess
 
-from support.server import environment
+from support.server import Server, environment
 
 # Between them, each type of codes for keys and for values.
 CODED_CASES = [("0=q4/q8,1=q6/q4", "*in_a_batch"), ("0=q8/q6,1=q4/f16", "*after_preemption")]
+COMPLAINT = re.compile("Validation|VUID|SYNC-")
+
+
+class Validated(Server):
+    """A server of which the validation layers have nothing to say, up to its exit."""
+
+    def __exit__(self, *details):
+        self.stop()
+        log = self.log
+        super().__exit__(*details)
+        assert not COMPLAINT.search(log), log
 
 
 def run_kernel_tests(program, device, *patterns, **variables):

@@ -1,13 +1,15 @@
-// logits [-d DEVICE] [-q FORMAT] [-k KV_TYPE] [-c CONTEXT] [-n COUNT] [-o FILE] MODEL TOKEN...
+// logits [-d DEVICE] [-q FORMAT] [-k KV_TYPE] [-c CONTEXT] [-b ROWS] [-g SIZES] [-n COUNT]
+//        [-o FILE] MODEL TOKEN...
 //
 // Scores the tokens and adds COUNT greedy ones. For each token but the first, it prints the id and
-// the log probability, and writes the logits that predicted it to FILE as floats.
+// the log probability, and writes the logits that predicted it to FILE as floats. -g is
+// --gpu-memory, and names the devices that the model then got on standard error.
 #include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "engine/engine.h"
+#include "config/placement_values.h"
 
 enum { EXIT_USAGE = 2, EXIT_REFUSED = 3 }; // not 1, which is what a sanitizer exits with
 
@@ -67,6 +69,8 @@ static bool run(const char *path, const EngineOptions *options, const Buffer *to
     Checkpoint *checkpoint = checkpoint_open(path, error);
     Workers *workers = checkpoint ? workers_create(workers_default_count(), error) : NULL;
     Engine *engine = workers ? engine_open(checkpoint, NULL, workers, options, error) : NULL;
+    if (engine && options->placement.card_limit_count)
+        fprintf(stderr, "on %s\n", engine_info(engine)->device);
     bool ok = engine && score(engine, tokens, new_count, file, error);
     if (engine) engine_close(engine);
     if (workers) workers_destroy(workers);
@@ -78,10 +82,14 @@ int main(int count, char **arguments) {
     EngineOptions options = {.parallel = 1};
     int new_count = 0;
     const char *logits_path = NULL;
-    for (int option; (option = getopt(count, arguments, "c:d:k:q:n:o:")) != -1;) {
+    for (int option; (option = getopt(count, arguments, "b:c:d:g:k:q:n:o:")) != -1;) {
         switch (option) {
+        case 'b': options.batch_rows = (int)strtol(optarg, NULL, 10); break;
         case 'c': options.context_size = (int)strtol(optarg, NULL, 10); break;
         case 'd': options.device = optarg; break;
+        case 'g':
+            if (!placement_read_limits(optarg, &options.placement, &(Error){0})) return EXIT_USAGE;
+            break;
         case 'k': options.cache.type = optarg; break;
         case 'q': options.quantize = optarg; break;
         case 'n': new_count = (int)strtol(optarg, NULL, 10); break;

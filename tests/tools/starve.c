@@ -1,4 +1,4 @@
-// starve MODEL KV_FOLDER, with tests/preload/scarcity preloaded
+// starve MODEL KV_FOLDER DEVICE, with tests/preload/scarcity preloaded
 //
 // Lives through a model's life again and again: load, wake, answer, sleep, wake, answer, close. In
 // life number N the Nth allocation fails, and the step that it stops is tried once more. It prints
@@ -26,7 +26,7 @@ typedef struct {
 } Outcome;
 
 typedef struct {
-    const char *path, *folder;
+    const char *path, *folder, *device;
     const Json *messages;
     int64_t number;
     Outcome expected; // the first, for which nothing failed
@@ -41,7 +41,8 @@ static bool open_store(Life *life, Error *error) {
 }
 
 static bool load(Life *life, Error *error) {
-    EngineOptions options = {.context_size = 64,
+    EngineOptions options = {.device = life->device,
+                             .context_size = 64,
                              .parallel = 1,
                              .batch_rows = 16,
                              .memory_bytes = 1 << 30,
@@ -139,13 +140,14 @@ static Holdings holdings_of(const Scarcity *scarcity) {
 
 int main(int count, char **arguments) {
     Scarcity **found = dlsym(RTLD_DEFAULT, "scarcity");
-    if (count != 3 || !found) errx(2, "usage: LD_PRELOAD=scarcity.so starve MODEL KV_FOLDER");
+    if (count != 4 || !found)
+        errx(2, "usage: LD_PRELOAD=scarcity.so starve MODEL KV_FOLDER DEVICE");
     Scarcity *scarcity = *found;
     setvbuf(stdout, NULL, _IONBF, 0); // a buffer would look like a leak
     Error error;
     Arena arena = {0};
     Text messages = TEXT("[{\"role\": \"user\", \"content\": \"a drab cab\"}]");
-    Life life = {arguments[1], arguments[2], json_parse(&arena, messages, &error),
+    Life life = {arguments[1], arguments[2], arguments[3], json_parse(&arena, messages, &error),
                  .workers = workers_create(1, &error)};
     live(&life); // the libraries keep some of what they allocate at first
     Holdings before = holdings_of(scarcity);
