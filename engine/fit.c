@@ -87,7 +87,8 @@ static void fit_arrange(Fit *fit, const Outline *outline, const int *starts) {
     const Device *devices[MAX_SHARES];
     int count = 0, card_count = 0, layer_count = fit->model->config.layer_count;
     *placement = (Placement){.host_expert_layer_count = outline->host_expert_layer_count};
-    for (int i = starts[0] || outline->host_expert_layer_count ? -1 : 0; i < outline->count; i++) {
+    bool uses_host = fit->offer->host && (starts[0] || outline->host_expert_layer_count);
+    for (int i = uses_host ? -1 : 0; i < outline->count; i++) {
         int first = i < 0 ? 0 : starts[i],
             end = i + 1 < outline->count ? starts[i + 1] : layer_count;
         if (i >= 0 && first == end && i + 1 < outline->count) continue;

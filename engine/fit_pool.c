@@ -59,7 +59,7 @@ bool fit_size_pool(EngineInfo *info, const Program *program, const EngineOptions
     info->page_bytes = whole.page_bytes;
     info->context_size = options->context_size ?: info->trained_context_size;
     uint64_t longest = scheduler_least_pages(program, capacity, info->context_size);
-    uint64_t count = options->kv_memory_bytes / info->page_bytes;
+    uint64_t count = options->kv_memory_bytes / MAX(1, info->page_bytes);
     if (!options->kv_memory_bytes) {
         PoolLimits limits = fit_pool_limits(info);
         uint64_t least =
