@@ -31,6 +31,7 @@ typedef struct {
     const Device *const *devices;
     int count;
     int host_layer_count, host_expert_layer_count;
+    bool ignores_split;
 } Outline;
 
 typedef struct {
@@ -38,6 +39,7 @@ typedef struct {
     const Offer *offer;
     const EngineOptions *options;
     int least_context;
+    bool spares_pinned; // it keeps to what pinned models leave
     // As the last try left them.
     EngineInfo *info;
     Capacity *capacity;
@@ -63,6 +65,11 @@ static Budget find_budget(const Device *device, const EngineOptions *options) {
     budget.shared_bytes = budget.place_bytes - MIN(budget.place_bytes, claims->pinned_bytes);
     budget.sharer_count = MAX(claims->sharer_count, 1);
     return budget;
+}
+
+static uint64_t fit_room_bytes(const Fit *fit, int place) {
+    const Budget *budget = &fit->info->budgets[place];
+    return fit->spares_pinned ? budget->shared_bytes : budget->place_bytes;
 }
 
 // ---- One try ----
@@ -123,7 +130,7 @@ static double fit_strain(const Fit *fit) {
     for (int place = PLACE_HOST + 1; place < PLACE_COUNT; place++) {
         double need_bytes =
             (double)footprint_bytes(placement_footprint(&info->placement, place), page_count);
-        strain += pow(need_bytes / (double)MAX(1, info->budgets[place].place_bytes), 8);
+        strain += pow(need_bytes / (double)MAX(1, fit_room_bytes(fit, place)), 8);
     }
     return strain;
 }
@@ -156,15 +163,14 @@ static void fit_divide(Fit *fit, const Outline *outline) {
     double parts[MAX_SHARES] = {0}, total = 0, given_total = 0, sum = 0;
     bool balances = true;
     for (int i = 0; i < outline->count; i++) {
-        given_total += given[i];
+        given_total += outline->ignores_split ? 0 : given[i];
         for (int k = 0; k <= i; k++)
             balances &= k < i ? outline->devices[k]->card != outline->devices[i]->card
                               : is_on_card(outline->devices[i]);
     }
     balances &= given_total == 0 && outline->count > 1;
     for (int i = 0; i < outline->count; total += parts[i++]) {
-        double size_bytes =
-            (double)MAX(1, fit->info->budgets[outline->devices[i]->card].place_bytes);
+        double size_bytes = (double)MAX(1, fit_room_bytes(fit, outline->devices[i]->card));
         parts[i] = given_total > 0 ? given[i] : balances ? size_bytes : 1;
     }
     int starts[MAX_SHARES] = {0}, first = outline->host_layer_count,
@@ -180,11 +186,21 @@ static void fit_divide(Fit *fit, const Outline *outline) {
     fit_arrange(fit, &used, starts);
 }
 
+// An integrated card's memory is the host's too.
+static uint64_t fit_borrowed_bytes(const Fit *fit) {
+    uint64_t sum_bytes = 0;
+    for (int i = 0; i < fit->offer->count && engine_is_in(fit->info, PLACE_HOST); i++) {
+        const Device *device = fit->offer->devices[i];
+        if (device->shares_host_memory) sum_bytes += engine_awake_bytes(fit->info, device->card);
+    }
+    return sum_bytes;
+}
+
 static bool fit_check_place(const Fit *fit, int place) {
     const EngineInfo *info = fit->info;
     bool is_on_host = place == PLACE_HOST;
-    uint64_t most_bytes =
-        info->budgets[place].place_bytes + (is_on_host ? fit->options->spare_bytes : 0);
+    uint64_t most_bytes = fit_room_bytes(fit, place) + (is_on_host ? fit->options->spare_bytes : 0);
+    if (is_on_host) most_bytes -= MIN(most_bytes, fit_borrowed_bytes(fit));
     if (engine_awake_bytes(info, place) <= most_bytes) return true;
     const Share *share = info->placement.shares;
     while (share->place != place) share++;
@@ -240,20 +256,63 @@ static Outline fit_first_outline(const Fit *fit) {
     return outline;
 }
 
-static bool fit_search(Fit *fit) {
+// The `count` devices with the most room, in the order of the offer.
+static Outline fit_outline_largest(const Fit *fit, int count, const Device **chosen) {
     const Offer *offer = fit->offer;
-    int layer_count = fit->model->config.layer_count;
     Outline outline = fit_first_outline(fit);
-    for (int i = 0; !offer->takes_all && offer->count > 1 && i < offer->count; i++) {
-        Outline alone = outline;
+    outline.devices = chosen, outline.count = 0;
+    for (int i = 0; i < offer->count; i++) {
+        int rank = 0;
+        for (int k = 0; k < offer->count; k++) {
+            uint64_t other_bytes = fit_room_bytes(fit, offer->devices[k]->card);
+            uint64_t own_bytes = fit_room_bytes(fit, offer->devices[i]->card);
+            rank += other_bytes > own_bytes || (other_bytes == own_bytes && k < i);
+        }
+        if (rank < count) chosen[outline.count++] = offer->devices[i];
+    }
+    return outline;
+}
+
+// Experts leave from the first layers, so a split by layers would then leave the first card empty.
+static bool fit_spill(Fit *fit, Outline outline) {
+    int layer_count = fit->model->config.layer_count;
+    outline.ignores_split = has_experts(fit->model);
+    for (int i = 0; i < outline.count; i++)
+        outline.ignores_split &= fit->options->placement.split[i] > 0;
+    return (outline.ignores_split && fit_try(fit, &outline)) ||
+           (has_experts(fit->model) &&
+            fit_raise(fit, &outline, &outline.host_expert_layer_count, layer_count)) ||
+           fit_raise(fit, &outline, &outline.host_layer_count, layer_count - 1);
+}
+
+static bool fit_search_cards(Fit *fit) {
+    const Offer *offer = fit->offer;
+    const Device *chosen[MAX_SHARES];
+    for (int i = 0; !offer->takes_all && i < offer->count; i++) {
+        Outline alone = fit_first_outline(fit);
         alone.devices += i, alone.count = 1;
         if (fit_try(fit, &alone)) return true;
     }
-    if (fit_try(fit, &outline)) return true;
+    for (int count = offer->takes_all ? offer->count : 2; count <= offer->count; count++) {
+        Outline outline = fit_outline_largest(fit, count, chosen);
+        if (fit_try(fit, &outline)) return true;
+    }
     if (!offer->host || fit->options->placement.is_strict) return false;
-    return (has_experts(fit->model) &&
-            fit_raise(fit, &outline, &outline.host_expert_layer_count, layer_count)) ||
-           fit_raise(fit, &outline, &outline.host_layer_count, layer_count - 1);
+    // A card may be too full even for the output head.
+    for (int count = offer->count; count >= (offer->takes_all ? offer->count : 1); count--) {
+        if (fit_spill(fit, fit_outline_largest(fit, count, chosen))) return true;
+    }
+    return false;
+}
+
+// A model that fits only without the pinned ones still gets a plan: they may be sent to sleep.
+static bool fit_search(Fit *fit) {
+    for (int round = fit->offer->host ? 0 : 3; round < 4 && !fit->has_failed; round++) {
+        fit->spares_pinned = round < 2;
+        fit->least_context = round % 2 ? FIT_LEAST_CONTEXT : USEFUL_CONTEXT;
+        if (fit_search_cards(fit) && fit_check_place(fit, PLACE_HOST)) return true;
+    }
+    return false;
 }
 
 static void fit_name_devices(EngineInfo *info) {
@@ -274,13 +333,8 @@ bool fit_choose(const Model *model, const Offer *offer, const EngineOptions *opt
         info->budgets[device->card] = find_budget(device, options);
     }
     Error problem = {0};
-    Fit fit = {model, offer,    options, offer->host ? USEFUL_CONTEXT : FIT_LEAST_CONTEXT,
-               info,  capacity, &problem};
-    bool ok = fit_search(&fit) && fit_check_place(&fit, PLACE_HOST);
-    if (!ok && offer->host && !fit.has_failed) {
-        fit.least_context = FIT_LEAST_CONTEXT;
-        ok = fit_search(&fit) && fit_check_place(&fit, PLACE_HOST);
-    }
+    Fit fit = {model, offer, options, .info = info, .capacity = capacity, .error = &problem};
+    bool ok = fit_search(&fit);
     if (fit.has_failed) return error_memory(error);
     fit_name_devices(info);
     if (!ok) *error = problem;

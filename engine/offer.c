@@ -46,11 +46,13 @@ static bool wish_has_split(const PlacementWish *wish) {
     return false;
 }
 
-// Whether the host has more of the model than was asked for.
+// Whether the host has more of the model than was asked for, or pinned models are in its way.
 static bool has_spilled(const EngineInfo *info, const PlacementWish *wish) {
     const Placement *placement = &info->placement;
     int asked_count = wish->limits_layers ? MAX(0, info->layer_count - wish->card_layer_count) : 0;
-    return placement->host_expert_layer_count > wish->host_expert_layer_count ||
+    int last = placement->shares[placement->share_count - 1].place;
+    return engine_awake_bytes(info, last) > info->budgets[last].shared_bytes ||
+           placement->host_expert_layer_count > wish->host_expert_layer_count ||
            (placement->shares[0].place == PLACE_HOST &&
             placement->shares[0].layer_count > asked_count);
 }

@@ -76,6 +76,7 @@ struct Device {
     int card;
     // What all models of this process may take of the card's memory, as of the device's opening.
     uint64_t card_bytes;
+    bool shares_host_memory; // of a card
 };
 
 // `name` is one from device_list, or "cpu" or "cuda" for the best of that kind, or "auto" for the

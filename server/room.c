@@ -163,8 +163,8 @@ static void room_clear_spoiled(SlotList *slots, bool *is_taken) {
     }
 }
 
-// One that has to wait for memory holds up those after it in its places, and keeps its turn to be
-// awake from the others.
+// One that has to wait for memory holds up those after it where that is short, and keeps its turn
+// to be awake from the others.
 void room_update(SlotList *slots, int most_awake) {
     bool is_taken[PLACE_COUNT] = {false};
     int waiting_count = 0;
@@ -180,7 +180,8 @@ void room_update(SlotList *slots, int most_awake) {
             room_clear(slots, wanted, &limit, GONE_SOON);
             room_clear(slots, wanted, &limit, GONE_WHEN_DRAINED);
             if (needed.awake_count > most_awake) return;
-            slot_mark_places(wanted, is_taken);
+            for (int place = 0; place < PLACE_COUNT; place++)
+                is_taken[place] |= needed.bytes[place] > limit.bytes[place];
             waiting_count++;
         } else {
             slot_fail(wanted, &error);

@@ -10,6 +10,7 @@
 
 // Raise it when a kernel's results or a page's layout change.
 #define NUMERICS_VERSION 1
+#define POLL_SECONDS 500e-6
 
 enum {
     OLDEST_CAPABILITY = 75,
@@ -307,7 +308,12 @@ static void cuda_mark(GpuContext *context, int mark) {
         CALL(context, cuEventRecord, *event, context->lanes[COMPUTE_LANE]);
 }
 
+// A stage between two layers' experts is over sooner than a thread that sleeps would wake.
 static void cuda_wait(GpuContext *context, int mark) {
+    double end_seconds = clock_seconds() + POLL_SECONDS;
+    while (ATTEMPT(context, cuEventQuery, context->marks[mark]) == CUDA_ERROR_NOT_READY &&
+           clock_seconds() < end_seconds) {
+    }
     CALL(context, cuEventSynchronize, context->marks[mark]);
 }
 

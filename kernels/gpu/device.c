@@ -110,7 +110,8 @@ Gpu *gpu_create(Card *card, Error *error) {
     }
     uint64_t card_bytes = card->driver->free_bytes(context) + card->held_bytes;
     card_bytes -= MIN(card_bytes / RESERVE_SHARE, (uint64_t)MOST_RESERVE_BYTES);
-    gpu->device = (Device){&functions, card->name, card->facts.numerics, card->number, card_bytes};
+    gpu->device = (Device){&functions,   card->name, card->facts.numerics,
+                           card->number, card_bytes, card->facts.shares_host_memory};
     gpu->card = card;
     gpu->driver = card->driver;
     gpu->context = context;

@@ -335,6 +335,10 @@ CUresult cuEventSynchronize(CUevent event) {
     return in_context([&] { return event->stream ? drain(event->stream, event) : CUDA_SUCCESS; });
 }
 
+CUresult cuEventQuery(CUevent event) {
+    return in_context([&] { return event->stream ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS; });
+}
+
 CUresult cuEventElapsedTime(float *milliseconds, CUevent first, CUevent second) {
     if (first->stream || second->stream) return CUDA_ERROR_NOT_READY;
     return answer(milliseconds, (second->seconds - first->seconds) * 1e3);

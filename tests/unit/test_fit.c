@@ -82,6 +82,7 @@ typedef struct {
     const Shape *shape;
     const char *format;
     double card_gibibytes[4]; // up to a 0
+    bool is_integrated;
 } Machine;
 
 // Only the arithmetic, for cards that are made up, beside a host with 256 GiB.
@@ -93,8 +94,12 @@ static bool plan_on_cards(Machine machine, EngineOptions options, EngineInfo *in
     assert_true(checkpoint && host);
     Offer offer = {host, .takes_all = options.placement.split[0] > 0};
     for (int i = 0; i < (int)COUNT_OF(cards) && machine.card_gibibytes[i]; i++) {
-        cards[i] = (Device){&functions, names[i], "", CARD + i,
-                            (uint64_t)(machine.card_gibibytes[i] * GIB)};
+        cards[i] = (Device){&functions,
+                            names[i],
+                            "",
+                            CARD + i,
+                            (uint64_t)(machine.card_gibibytes[i] * GIB),
+                            machine.is_integrated};
         offer.devices[offer.count++] = &cards[i];
     }
     options.memory_bytes = options.memory_bytes ?: 256 * GIB;
@@ -239,6 +244,11 @@ static void wishes_shape_the_placement(void **state) {
         {{&LLAMA_8B, NULL, {2, 23}}, {0}, "b 32"},
         {{&LLAMA_8B, NULL, {23, 23}}, {.placement = {.card_limits_bytes = {0, GIB, 0}, 3}}, "b 32"},
         {{&LLAMA_8B, NULL, {11}}, {.context_size = 65536}, "host 5, a 27"},
+        {{&QWEN3_32B, NULL, {11, 7, 11, 11}}, {0}, "a 32, c 32"},
+        {{&QWEN3_30B_A3B, NULL, {11, 0.1}}, {0}, "host 0 e20, a 48"},
+        {{&QWEN3_30B_A3B, NULL, {23}}, {.claims[CARD].pinned_bytes = 12 * GIB}, "host 0 e20, a 48"},
+        {{&LLAMA_8B, NULL, {23, 11}}, {.claims[CARD].pinned_bytes = 20 * GIB}, "b 32"},
+        {{&QWEN3_30B_A3B, NULL, {7, 7}}, {.placement.split = {1, 1}}, "host 0 e13, a 31, b 17"},
         {{&QWEN3_32B, NULL, {7, 16}}, {0}, "a 17, b 47"},
         {{&QWEN3_30B_A3B, NULL, {78}}, {.placement.host_expert_layer_count = 5}, "host 0 e5, a 48"},
         {{&QWEN3_30B_A3B, NULL, {78}},
@@ -257,6 +267,17 @@ static void model_that_the_host_cannot_help_is_refused(void **state) {
     assert_non_null(strstr(error.message, "does not fit on reference: it needs"));
 }
 
+static void integrated_card_and_the_host_share_their_memory(void **state) {
+    (void)state;
+    Machine machine = {&LLAMA_8B, NULL, {3}, .is_integrated = true};
+    Error error;
+    assert_true(plan_on_cards(
+        machine, (EngineOptions){.memory_bytes = 8 * GIB, .context_size = 4096, .parallel = 1},
+        &(EngineInfo){0}, &error));
+    assert_false(
+        plan_on_cards(machine, (EngineOptions){.memory_bytes = 4 * GIB}, &(EngineInfo){0}, &error));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(ample_memory_gives_the_whole_context_and_a_quarter_for_pages),
@@ -270,6 +291,7 @@ int main(void) {
         cmocka_unit_test(one_less_on_the_host_would_not_fit),
         cmocka_unit_test(wishes_shape_the_placement),
         cmocka_unit_test(model_that_the_host_cannot_help_is_refused),
+        cmocka_unit_test(integrated_card_and_the_host_share_their_memory),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
