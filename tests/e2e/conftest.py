@@ -57,6 +57,8 @@ def lavapipe(build, tmp_path_factory):
         "VK_LAYER_ENABLES": "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT",
         "XDG_CACHE_HOME": str(tmp_path_factory.mktemp("caches")),
         "LP_NATIVE_VECTOR_WIDTH": "256",
+        # It compiles shaders slowly, so the newer one has the self-check and the other formats.
+        "PAGODA_GPU_WITHOUT": "self-check",
         "PAGODA_TEST_FEW_FORMATS": "1",
         "ASAN_OPTIONS": "detect_leaks=0",  # drivers that are unloaded leave their memory behind
     }

@@ -32,9 +32,10 @@ KERNEL_TESTS = Path("tests/kernel")
 def test_kernels(build, emulator, sanitized, program, pattern, capability, is_sanitized_too):
     if sanitized and not is_sanitized_too:
         pytest.skip("this takes minutes under a sanitizer")
-    result = run_kernel_tests(
-        build / KERNEL_TESTS / program, "cuda", pattern, **emulator, EMULATOR_CAPABILITY=capability
-    )
+    variables = emulator | {"EMULATOR_CAPABILITY": capability}
+    if sanitized:
+        variables["PAGODA_TEST_FEW_FORMATS"] = "1"
+    result = run_kernel_tests(build / KERNEL_TESTS / program, "cuda", pattern, **variables)
     assert result.returncode == 0 and "[       OK ]" in result.stdout, result.stdout
 
 

@@ -25,7 +25,7 @@ def newer(lavapipe, sanitized):
     sdk = ROOT / "build" / "vulkan-sdk"
     if not sdk.exists():
         pytest.skip("conda-forge's lavapipe needs micromamba")
-    left_out = ("VK_LAYER_ENABLES", "PAGODA_TEST_FEW_FORMATS")
+    left_out = ("VK_LAYER_ENABLES", "PAGODA_GPU_WITHOUT", "PAGODA_TEST_FEW_FORMATS")
     return {name: value for name, value in lavapipe.items() if name not in left_out} | {
         "VK_ICD_FILENAMES": str(next(sdk.glob("share/vulkan/icd.d/lvp_icd*.json"))),
         "VK_LAYER_PATH": str(sdk / "share" / "vulkan" / "explicit_layer.d"),
@@ -76,7 +76,12 @@ def test_validation_layers_are_at_work(build, request, layers):
 
 
 def test_ops_on_the_system_s_lavapipe(build, lavapipe):
-    check_passes(build / "tests" / "kernel" / "test_ops", **lavapipe)
+    check_passes(
+        build / "tests" / "kernel" / "test_ops",
+        "*",
+        "@(attention_matches*|codes_match*|codes_are*)",
+        **lavapipe,
+    )
 
 
 @pytest.mark.memory
@@ -86,9 +91,9 @@ def test_batches_under_way_through_staging(build, lavapipe):
     check_passes(build / "tests" / "kernel" / "test_ops", "a_batch*", **lavapipe | without)
 
 
-def test_cooperative_matrices(with_matrices, newer):
+def test_ops_with_cooperative_matrices(with_matrices, newer):
     assert description(with_matrices, **newer).endswith("of 8, dot products, cooperative matrices")
-    check_passes(with_matrices / "test_ops", "*", "!(matmul*|embedding*)", **newer)
+    check_passes(with_matrices / "test_ops", **newer)
 
 
 # Compiling takes lavapipe a second for each format and number of rows. The shader with dot products
@@ -118,9 +123,8 @@ def test_exactness(with_matrices, newer):
 
 
 @pytest.mark.parametrize("layers, pattern", CODED_CASES)
-def test_codes_are_exact(build, lavapipe, layers, pattern):
-    variables = lavapipe | {"PAGODA_TEST_KV_LAYERS": layers}
-    check_passes(build / "tests" / "kernel" / "test_exact", pattern, **variables)
+def test_codes_are_exact(with_matrices, newer, layers, pattern):
+    check_passes(with_matrices / "test_exact", pattern, **newer, PAGODA_TEST_KV_LAYERS=layers)
 
 
 def logits_of(tools, model, device, tokens, path, *flags, **variables):

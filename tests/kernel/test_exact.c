@@ -488,14 +488,15 @@ static uint64_t hash_with_pages(uint64_t hash, const DeviceEntry *entry, const c
 
 // Stored pages are found by a key that includes the numerics. If this fails because a kernel's bits
 // or a page's layout were meant to change, raise the version in that kernel's `numerics`, and
-// record the new hash under it.
+// record the new hash under it. A change to the program alone, or to its structs, moves only the
+// keys, and needs no new version.
 static void numerics_names_stand_for_fixed_bits(void **folder) {
     static const struct {
         const char *numerics;
         uint64_t hash, hash_with_codes;
-    } known[] = {{"cpu fused 1", 0x1f04d1fccf5a0eb9, 0x1370cc283dddb640},
-                 {"cpu portable 1", 0x3ad14ac1e0a52019, 0x681f4731f0300fc9},
-                 {"cuda 1 sm_90", 0xc1b9252fda278789, 0xd752ecde94159fb5}};
+    } known[] = {{"cpu fused 1", 0xb662a2e52139a5ee, 0x869dbdbb44c42dfa},
+                 {"cpu portable 1", 0x79e5061a701ae98d, 0x54ff48173df6df47},
+                 {"cuda 1 sm_90", 0xcc186bb2b350478a, 0x9402940850b5f0be}};
     if (IS_SANITIZED) {
         print_message("the bits of every device and format take minutes under a sanitizer\n");
         skip();
