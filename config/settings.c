@@ -46,6 +46,7 @@ EngineOptions settings_engine_options(const Settings *settings) {
         .batch_rows = settings->batch_rows,
         .kv_memory_bytes = settings->kv_memory_bytes,
         .cache = settings->cache,
+        .speculates = settings->command == COMMAND_SERVE && !settings->no_speculation,
         .no_prefix_cache = settings->no_prefix_cache,
     };
 }

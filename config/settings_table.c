@@ -164,6 +164,8 @@ const Setting SETTINGS[] = {
      .help = "Others for some layers, as in 0=f16,3-5=q8/q4", LOAD},
     {"--no-prefix-cache", NULL, NULL, AS(SWITCH, no_prefix_cache), SERVE | BENCH,
      .help = "Never start from an earlier request's pages", LOAD},
+    {"--no-speculation", NULL, NULL, AS(SWITCH, no_speculation), SERVE,
+     .help = "Never guess tokens from the context; only the speed changes", LOAD},
 
     {"--n-prompt", "-p", "N", AS(INTEGER, prompt_tokens), BENCH, "Tokens in the prefill test",
      "512", RANGE(0, MAX_TOKENS)},

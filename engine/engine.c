@@ -33,6 +33,8 @@ static bool engine_plan(Engine *engine, const EngineOptions *options, Error *err
                             model->program.cache_layer_count, error))
         return false;
     engine_describe(info, model);
+    // A recurrent state cannot take rows back.
+    engine->speculates = options->speculates && !model->program.recurrence.layer_count;
     Capacity capacity;
     if (!fit_check_context(&model->config, options->context_size, error) ||
         !offer_fit(model, engine->checkpoint->path, options, engine->workers, info, &capacity,
@@ -297,6 +299,8 @@ void engine_stats_add_counts(EngineStats *sum, const EngineStats *part) {
     sum->prompt_token_count += part->prompt_token_count;
     sum->cached_token_count += part->cached_token_count;
     sum->generated_token_count += part->generated_token_count;
+    sum->drafted_token_count += part->drafted_token_count;
+    sum->kept_draft_count += part->kept_draft_count;
     histogram_merge(&sum->first_token, &part->first_token);
     histogram_merge(&sum->token_gap, &part->token_gap);
 }

@@ -45,15 +45,16 @@ typedef struct {
     // As device_open takes it, or several with commas between. "auto" is the CPU if no card helps.
     const char *device;
     PlacementWish placement;
-    const char *quantize;      // the format that float weights are given on load
-    int context_size;          // the longest sequence; by default the model's own limit
-    int parallel;              // the most sequences that run at once
-    int batch_rows;            // the most tokens in one step
-    size_t kv_memory_bytes;    // the page pool
-    CacheChoice cache;         // what pages keep; by default f16
-    bool no_prefix_cache;      // never start from another request's pages
-    uint64_t memory_bytes;     // what models may use of the host's; by default all that is free
-    uint64_t spare_bytes;      // more of it, which this one may have only if it cannot fit without
+    const char *quantize;   // the format that float weights are given on load
+    int context_size;       // the longest sequence; by default the model's own limit
+    int parallel;           // the most sequences that run at once
+    int batch_rows;         // the most tokens in one step
+    size_t kv_memory_bytes; // the page pool
+    CacheChoice cache;      // what pages keep; by default f16
+    bool no_prefix_cache;   // never start from another request's pages
+    bool speculates;        // computes guessed tokens beside streams, which changes only the speed
+    uint64_t memory_bytes;  // what models may use of the host's; by default all that is free
+    uint64_t spare_bytes;   // more of it, which this one may have only if it cannot fit without
     uint64_t card_limit_bytes; // the most that they may use of any card
     Claims claims[PLACE_COUNT];
     Store *store; // where pages go when they leave the device; it must outlive the engine
@@ -121,8 +122,9 @@ typedef struct {
     uint64_t computed_token_count; // rows that went through the model
     uint64_t prompt_token_count, cached_token_count; // of all prompts, and of those the cache's
     uint64_t generated_token_count;
-    Histogram first_token; // seconds from engine_submit
-    Histogram token_gap;   // seconds between two tokens of an answer
+    uint64_t drafted_token_count, kept_draft_count; // rows for guesses, and those that were right
+    Histogram first_token;                          // seconds from engine_submit
+    Histogram token_gap;                            // seconds between two tokens of an answer
 } EngineStats;
 
 // How far a request has come. The counts are of tokens, as in Progress.

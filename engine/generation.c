@@ -96,6 +96,9 @@ static bool generation_create(Generation *generation, Engine *engine, const Requ
     sequence->sampling.logprobs |= request->score_prompt;
     if (request->score_prompt) sequence->wanted_position = 0;
     sequence->family_running_count = &family->running_count;
+    if (engine->speculates &&
+        !drafter_create(&generation->drafter, sequence->token_capacity, error))
+        return false;
     Request lasting = *request;
     lasting.biases = family->biases;
     return steering_create(&generation->steering, &lasting, max_tokens, &engine->vocabulary,
@@ -287,6 +290,7 @@ void generation_release(Generation *generation) {
 void generation_free(Generation *generation) {
     sequence_destroy(&generation->sequence);
     steering_free(&generation->steering);
+    drafter_free(&generation->drafter);
     detokenizer_free(&generation->detokenizer);
     family_release(generation->family);
     progress_free(&generation->progress);

@@ -16,6 +16,24 @@ static Generation *step_generation(const Step *step, int run) {
 
 // ---- Without the lock ----
 
+// A row of a draft counts if the sampler has picked that very token, and nothing else was added.
+static void loop_accept_draft(Generation *generation, const Run *run, const Sample *samples,
+                              double seconds) {
+    Sequence *sequence = &generation->sequence;
+    int kept_count = 0;
+    for (int position = run->position;; position++, kept_count++) {
+        bool is_last = kept_count == run_draft_count(run);
+        int32_t drafted = is_last ? -1 : sequence->tokens[position + 1]; // which is now overwritten
+        generation_accept(generation, position, &samples[kept_count], seconds);
+        if (generation->progress.finish || samples[kept_count].token != drafted ||
+            sequence->token_count != position + 2)
+            break;
+        scheduler_keep_drafted(&generation->engine->scheduler, sequence);
+    }
+    drafter_judge(&generation->drafter, kept_count > 0);
+    generation->kept_draft_count = kept_count;
+}
+
 static void loop_accept(Generation *generation, const Run *run, const Sample *samples,
                         double seconds) {
     Progress *progress = &generation->progress;
@@ -23,6 +41,10 @@ static void loop_accept(Generation *generation, const Run *run, const Sample *sa
     progress->cached_count = (size_t)generation->sequence.cached_count;
     progress->computed_count =
         MAX(progress->computed_count, MIN((size_t)end, generation->request.prompt_size));
+    if (run_draft_count(run)) {
+        loop_accept_draft(generation, run, samples, seconds);
+        return;
+    }
     for (int i = 0; i < run->output_count && !progress->finish; i++) {
         generation_accept(generation, end - run->output_count + i, &samples[i], seconds);
     }
@@ -85,6 +107,8 @@ static void loop_count(EngineStats *stats, const Generation *generation) {
     } else {
         histogram_add(&stats->first_token, now->first_token_seconds - generation->submit_seconds);
     }
+    // The tokens of a draft come at once.
+    stats->token_gap.counts[0] += now->generated_count - before->generated_count - 1;
 }
 
 static void loop_deliver(Engine *engine, Generation *generation, const Run *run, int first_output) {
@@ -134,6 +158,9 @@ static void loop_end_step(Engine *engine, const Error *error) {
          first_output += batch->runs[i++].output_count) {
         Generation *generation = step_generation(step, i);
         if (!generation || generation->released) continue;
+        engine->stats.drafted_token_count += (uint64_t)run_draft_count(&batch->runs[i]);
+        engine->stats.kept_draft_count += (uint64_t)generation->kept_draft_count;
+        generation->kept_draft_count = 0;
         if (error) {
             generation->progress.finish = FINISH_ERROR;
             generation->progress.error = *error;
@@ -143,6 +170,27 @@ static void loop_end_step(Engine *engine, const Error *error) {
     scheduler_advance(&engine->scheduler);
 }
 
+// How many tokens it would draft. What steers by the tokens so far cannot steer a draft's rows.
+static int loop_draft_count(const Engine *engine, Generation *generation) {
+    const Sequence *sequence = &generation->sequence;
+    if (!engine->speculates || engine->scheduler.running_count >= DRAFT_STEP_ROWS ||
+        steering_needs_next_token(&generation->steering) || !generation->progress.generated_count)
+        return 0;
+    int count = drafter_follow(&generation->drafter, sequence->tokens, sequence->token_count);
+    return MAX(0, MIN(MIN(count, DRAFT_STEP_ROWS - 1),
+                      sequence->token_capacity - sequence->token_count - 1));
+}
+
+static void loop_offer_drafts(Engine *engine) {
+    Sequence *sequence;
+    TAILQ_FOREACH (sequence, &engine->scheduler.sequences, link) {
+        if (!sequence->running) return;
+        Generation *generation = (Generation *)sequence;
+        sequence->draft_count = loop_draft_count(engine, generation);
+        drafter_write(&generation->drafter, sequence->tokens, sequence->draft_count);
+    }
+}
+
 // Whether nothing wants the host between this step and the next.
 static bool loop_may_look_ahead(const Engine *engine) {
     const Step *step = engine->scheduler.step;
@@ -150,9 +198,10 @@ static bool loop_may_look_ahead(const Engine *engine) {
         engine->arrived_count || engine->pausing || engine->abort_below || engine->closing)
         return false;
     for (int i = 0; i < step->batch.run_count; i++) {
-        const Generation *generation = step_generation(step, i);
-        if (generation && (generation->request.inspect_logits ||
-                           steering_needs_next_token(&generation->steering)))
+        Generation *generation = step_generation(step, i);
+        if (generation &&
+            (generation->request.inspect_logits || loop_draft_count(engine, generation) ||
+             steering_needs_next_token(&generation->steering)))
             return false;
     }
     return true;
@@ -307,6 +356,7 @@ static bool loop_work(Engine *engine) {
         return true;
     }
     bool has_masks = loop_find_masks(engine);
+    loop_offer_drafts(engine);
     scheduler_plan(scheduler);
     loop_update_stats(engine);
     bool has_evicted = scheduler->cache.pool.evicted_count > 0;

@@ -338,6 +338,28 @@ static void scheduler_plan_prompts(Scheduler *scheduler, int row_limit) {
     }
 }
 
+// Drafts take only what is to spare: the rows of a step without prompts, and pages that are
+// available while nobody waits.
+static void scheduler_plan_drafts(Scheduler *scheduler) {
+    Batch *batch = &scheduler->step->batch;
+    int most =
+        MIN(DRAFT_STEP_ROWS, MIN(scheduler->capacity.row_count, scheduler->capacity.output_count));
+    int wanting_count = 0;
+    for (int i = 0; i < batch->run_count; i++)
+        wanting_count += scheduler->step->sequences[i]->draft_count > 0;
+    for (int i = 0; i < batch->run_count && batch->row_count < most; i++) {
+        Sequence *sequence = scheduler->step->sequences[i];
+        if (!sequence->draft_count) continue;
+        int count = MIN(sequence->draft_count, DIVIDE_UP(most - batch->row_count, wanting_count));
+        wanting_count--;
+        if (scheduler->waiting_count)
+            count = MIN(count, sequence->page_count * PAGE_TOKENS - sequence->token_count);
+        count = sequence_reserve(sequence, &scheduler->cache, 1 + count) - 1;
+        batch->runs[i].row_count += count, batch->runs[i].output_count += count;
+        batch->row_count += count, batch->output_count += count;
+    }
+}
+
 bool scheduler_has_paused(const Scheduler *scheduler) {
     const Sequence *sequence = TAILQ_FIRST(&scheduler->sequences);
     while (sequence && sequence->running && !sequence->is_paused)
@@ -359,6 +381,7 @@ void scheduler_plan(Scheduler *scheduler) {
                 MIN(row_limit, stream_count + MAX(stream_count, PROMPT_ROWS_BESIDE_STREAMS));
         }
         scheduler_plan_prompts(scheduler, row_limit);
+        if (batch->row_count == stream_count) scheduler_plan_drafts(scheduler);
         if (batch->row_count || scheduler_has_paused(scheduler)) return;
         if (!scheduler_make_room(scheduler)) return; // unfinished prompts hold all the pages
     }
@@ -381,6 +404,7 @@ static bool scheduler_can_plan_ahead(const Scheduler *scheduler) {
     for (int i = 0; i < step->batch.run_count; i++) {
         const Run *run = &step->batch.runs[i];
         const Sequence *sequence = step->sequences[i];
+        if (run_draft_count(run)) return false;
         drawing_count += sequence && run_end(run) >= sequence->token_count;
         if (!run_goes_on(run, sequence)) continue;
         row_count++;
@@ -425,9 +449,16 @@ void scheduler_commit(Scheduler *scheduler) {
     const Step *step = scheduler->step;
     for (int i = 0; i < step->batch.run_count; i++) {
         if (!step->sequences[i]) continue;
-        sequence_commit(step->sequences[i], &scheduler->cache, step->batch.runs[i].row_count);
-        step->sequences[i]->wanted_position += step->batch.runs[i].output_count;
+        const Run *run = &step->batch.runs[i];
+        sequence_commit(step->sequences[i], &scheduler->cache,
+                        run->row_count - run_draft_count(run));
+        step->sequences[i]->wanted_position += run->output_count - run_draft_count(run);
     }
+}
+
+void scheduler_keep_drafted(Scheduler *scheduler, Sequence *sequence) {
+    sequence_commit(sequence, &scheduler->cache, 1);
+    sequence->wanted_position++;
 }
 
 void scheduler_advance(Scheduler *scheduler) {

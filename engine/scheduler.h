@@ -21,6 +21,14 @@
 // do.
 enum { PROMPT_ROWS_BESIDE_STREAMS = 64 };
 
+// Drafts fill a step of streams up to so many rows, which cost little more than one.
+enum { DRAFT_STEP_ROWS = 12 };
+
+// Rows past a run's `token_count` are a draft, and each gives a Sample.
+static inline int run_draft_count(const Run *run) {
+    return run->earlier_output ? 0 : MAX(0, run->position + run->row_count - run->token_count);
+}
+
 typedef struct {
     Batch batch;
     Sequence **sequences; // of each run; NULL once it has been removed
@@ -70,7 +78,9 @@ void scheduler_drop_ahead(Scheduler *scheduler);
 // Whether a running sequence is paused.
 bool scheduler_has_paused(const Scheduler *scheduler);
 // The step was computed. A sequence that now has all of its tokens computed must get another one,
-// or be removed, before the next plan.
+// or be removed, before the next plan. Drafts do not count.
 void scheduler_commit(Scheduler *scheduler);
+// After that: the token that the sequence has just got was the next of its draft, whose row counts.
+void scheduler_keep_drafted(Scheduler *scheduler, Sequence *sequence);
 // The step is over, committed or not, and `ahead` takes its place.
 void scheduler_advance(Scheduler *scheduler);

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "engine/drafter.h"
 #include "engine/engine.h"
 #include "engine/family.h"
 #include "engine/model/model.h"
@@ -23,7 +24,7 @@ struct Engine {
     Workers *workers;
     Store *store; // or NULL
     Meter *meter; // or NULL
-    bool no_prefix_cache;
+    bool no_prefix_cache, speculates;
     void (*on_fault)(void *context);
     void *context;
     atomic_uint_fast64_t request_count;
@@ -67,6 +68,8 @@ struct Generation {
     Request request; // without what it pointed to
     double submit_seconds;
     Steering steering;
+    Drafter drafter;      // if the engine speculates
+    int kept_draft_count; // of the step that is being handed out
     Detokenizer detokenizer;
     Progress progress;
 

@@ -51,6 +51,7 @@ typedef struct Sequence {
     uint64_t seed;
     int *family_running_count; // which its siblings share; NULL if it has none
     bool is_paused;            // its last token is not to be computed yet
+    int draft_count;           // guessed tokens that follow its last, for the next plan
     bool running;
     bool fetched;     // its stored pages were asked for since it last ran
     bool preempted;   // at some time

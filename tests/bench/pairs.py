@@ -24,7 +24,7 @@ def seconds_for(url, prompt_size, answer_size):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("urls", nargs=2, metavar="URL", help="of servers with --no-prefix-cache")
+    parser.add_argument("urls", nargs=2, metavar="URL", help="of servers without a cache")
     parser.add_argument("--pairs", type=int, default=100)
     arguments = parser.parse_args()
     for name, sizes in TESTS.items():

@@ -83,7 +83,7 @@ static void trace_start(Trace *trace, Setup setup, int prompt, Request request) 
     request.prompt = tokens;
     request.prompt_size = (size_t)PROMPT_SIZES[prompt];
     request.max_tokens = ANSWER;
-    request.sampling = (Sampling){.temperature = 1, .top_p = 0.95f};
+    if (!request.sampling.top_p) request.sampling = (Sampling){.temperature = 1, .top_p = 0.95f};
     request.notify = on_news;
     request.inspect_logits = on_logits;
     request.context = trace;
@@ -433,6 +433,29 @@ static void answers_are_the_same_when_steps_and_kernels_overlap(void **state) {
                      answer_many(entry.name, shape, count, false));
 }
 
+// Answers keep to two tokens, so that many guesses hold for a while, and many do not.
+static void logits_are_the_same_with_drafts(void **state) {
+    (void)state;
+    static const TokenBias biases[] = {{7, 31}, {9, 30}};
+    Request request = {
+        .sampling = {.temperature = 1, .top_p = 1}, .biases = biases, .bias_count = 2};
+    uint64_t hashes[2][PROMPTS];
+    for (int speculates = 0; speculates < 2; speculates++) {
+        EngineOptions options = {.speculates = speculates,
+                                 .kv_memory_bytes = speculates * baselines->smallest_pool_bytes};
+        Setup setup = setup_open_baseline(baselines, 2, options);
+        Trace traces[PROMPTS];
+        for (int i = 0; i < PROMPTS; i++) trace_start(&traces[i], setup, i, request);
+        for (int i = 0; i < PROMPTS; i++) hashes[speculates][i] = trace_finish(&traces[i]);
+        EngineStats stats = engine_stats(setup.engine);
+        bool drafts = speculates && baselines->shape != &HYBRID;
+        assert_int_equal(stats.kept_draft_count > 0, drafts);
+        assert_int_equal(stats.drafted_token_count > stats.kept_draft_count, drafts);
+        setup_close(setup);
+    }
+    assert_memory_equal(hashes[0], hashes[1], sizeof *hashes);
+}
+
 static void two_stages_give_the_bits_of_one(void **state) {
     (void)state;
     FOR_BASELINES (baseline) {
@@ -543,6 +566,7 @@ int main(int argc, char *argv[]) {
         TEST_IN_FOLDER(logits_are_the_same_from_the_disk),
         cmocka_unit_test(logits_are_the_same_across_pauses),
         cmocka_unit_test(answers_are_the_same_when_steps_and_kernels_overlap),
+        cmocka_unit_test(logits_are_the_same_with_drafts),
         cmocka_unit_test(two_stages_give_the_bits_of_one),
         cmocka_unit_test(seed_and_choice_each_change_the_draws),
         TEST_IN_FOLDER(numerics_names_stand_for_fixed_bits),

@@ -35,9 +35,9 @@ typedef struct {
     int running_counts[3]; // of the families of siblings
     uint64_t slots[MOST_PAGES][PAGE_TOKENS];
     Stored stored[STORED_PAGES]; // a lower tier, which forgets at random
-    bool looks_ahead;
+    bool looks_ahead, drafts;
     bool has_mishaps; // answers end early, and steps that were planned ahead are dropped
-    long computed_count, fetched_count, ahead_count;
+    long computed_count, fetched_count, ahead_count, kept_count;
 } World;
 
 static int below(World *world, int limit) {
@@ -140,8 +140,9 @@ static void job_end(World *world, Job *job) {
 static uint64_t hash_tokens(const Run *run, const Sample *earlier, uint64_t hash, int first,
                             int end) {
     for (int position = first; position < end; position++) {
-        hash += (uint64_t)(position < run->token_count ? run->tokens[position]
-                                                       : earlier[run->earlier_output - 1].token);
+        hash += (uint64_t)(position < run->token_count || !run->earlier_output
+                               ? run->tokens[position]
+                               : earlier[run->earlier_output - 1].token);
         hash = random_next(&hash);
     }
     return hash;
@@ -229,6 +230,13 @@ static void check_pages_add_up(const World *world) {
 static void world_plan(World *world) {
     Scheduler *scheduler = &world->scheduler;
     if (scheduler->fetch.count && !below(world, 20)) world_finish_fetch(world);
+    for (Job *job = world->jobs; world->drafts && job < world->jobs + world->job_count; job++) {
+        Sequence *sequence = &job->sequence;
+        int room = MAX(0, sequence->token_capacity - sequence->token_count - 1);
+        sequence->draft_count = below(world, 1 + MIN(room, 5));
+        for (int i = 0; i < sequence->draft_count; i++)
+            sequence->tokens[sequence->token_count + i] = below(world, 3);
+    }
     scheduler_plan(scheduler);
     world_save_evicted(world);
     if (!scheduler->fetch.count && !scheduler_has_paused(scheduler))
@@ -261,6 +269,21 @@ static void job_accept(World *world, Job *job, const Run *run, int32_t token) {
     }
 }
 
+// Row by row, as long as the draft has the token that would be drawn.
+static void job_accept_draft(World *world, Job *job, const Run *run) {
+    Run row = *run;
+    for (row.row_count = row.output_count = 1;; row.position++, row.token_count++) {
+        uint64_t seed = (uint64_t)world->program.group_count - 1;
+        int32_t token = (int32_t)(hash_tokens(&row, NULL, seed, 0, row.token_count) % 3);
+        bool holds = row.position - run->position < run_draft_count(run) &&
+                     token == row.tokens[row.token_count];
+        job_accept(world, job, &row, token);
+        if (!holds || job->state == JOB_DONE) return;
+        scheduler_keep_drafted(&world->scheduler, &job->sequence);
+        world->kept_count++;
+    }
+}
+
 static void world_finish_step(World *world) {
     const Step *step = world->scheduler.step;
     scheduler_commit(&world->scheduler);
@@ -268,7 +291,12 @@ static void world_finish_step(World *world) {
         const Run *run = &step->batch.runs[i];
         output_count += run->output_count;
         int32_t token = run->output_count ? step->batch.samples[output_count - 1].token : 0;
-        if (step->sequences[i]) job_accept(world, (Job *)step->sequences[i], run, token);
+        Job *job = (Job *)step->sequences[i];
+        if (job && run_draft_count(run)) {
+            job_accept_draft(world, job, run);
+        } else if (job) {
+            job_accept(world, job, run, token);
+        }
     }
     scheduler_advance(&world->scheduler);
     check_pages_add_up(world);
@@ -299,6 +327,7 @@ static void run_random_loads(bool has_states) {
     static const int windows[][3] = {{0}, {0, 20}, {13}, {1, 0, 48}};
     static const int group_counts[] = {1, 2, 1, 3};
     uint64_t preemption_count = 0, cached_count = 0, fetched_count = 0, ahead_count = 0;
+    long kept_count = 0;
     for (uint64_t seed = 0; seed < 300; seed++) {
         int group_count = group_counts[seed % 4], parallel = 1 + (int)(seed % 7);
         Capacity capacity = {1 + (int)(seed * 13 % 90), parallel + (int)(seed % 3), CONTEXT};
@@ -310,6 +339,7 @@ static void run_random_loads(bool has_states) {
                                     seed % 5 * (4 + capacity.state_page_count));
         World *world = world_open(seed, windows[seed % 4], group_count, capacity, parallel);
         if (seed % 3) world_add_store(world);
+        world->drafts = !has_states && seed % 10 < 3;
         world->looks_ahead = world->has_mishaps = seed >= 150;
         while (world->job_count < JOBS) {
             if (!below(world, 15)) world_sleep(world);
@@ -327,6 +357,7 @@ static void run_random_loads(bool has_states) {
         world_drain(world);
         fetched_count += (uint64_t)world->fetched_count;
         ahead_count += (uint64_t)world->ahead_count;
+        kept_count += world->kept_count;
         preemption_count += world->scheduler.preemption_count;
         for (int i = 0; i < JOBS; i++)
             cached_count += (uint64_t)world->jobs[i].sequence.cached_count;
@@ -334,7 +365,7 @@ static void run_random_loads(bool has_states) {
     }
     // Or the run has shown little.
     assert_true(preemption_count > 100 && cached_count > 10000 && fetched_count > 1000);
-    assert_true(ahead_count > 10000);
+    assert_true(ahead_count > 10000 && (has_states || kept_count > 1000));
 }
 
 static void random_load_finishes_with_the_right_pages(void **state) {

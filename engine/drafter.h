@@ -1,0 +1,30 @@
+// Guesses a sequence's next tokens: those that followed its last few when they came up before.
+//
+// A guess is first followed in silence, which costs no row. Only one that has held is offered as a
+// draft, and the longer it has held, the more of it. One thread at a time.
+#pragma once
+
+#include <stdint.h>
+
+#include "base/error.h"
+
+typedef struct {
+    int32_t *places; // by the hash of a few tokens: the position after their latest occurrence
+    uint32_t place_mask;
+    int seen_count;
+    int source;     // the position whose token is expected next; 0 for none
+    int streak;     // how many tokens have come as expected
+    int miss_count; // recent drafts of which nothing was kept; the streak has to be longer than
+                    // this
+} Drafter;
+
+// For up to `capacity` tokens. Free the drafter even if this fails.
+bool drafter_create(Drafter *drafter, int capacity, Error *error);
+void drafter_free(Drafter *drafter);
+
+// Catches up with a sequence that has only grown, and returns how many tokens it would draft.
+int drafter_follow(Drafter *drafter, const int32_t *tokens, int token_count);
+// Writes that many, or fewer, after the tokens that it has followed.
+void drafter_write(const Drafter *drafter, int32_t *tokens, int count);
+// Says whether any of the last draft was kept.
+void drafter_judge(Drafter *drafter, bool has_hit);
