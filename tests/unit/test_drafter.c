@@ -1,4 +1,6 @@
 // What is guessed from a sequence's own tokens, and when.
+#include <string.h>
+
 #include "base/common.h"
 #include "engine/drafter.h"
 #include "tests/support/testing.h"
