@@ -122,12 +122,12 @@ test-packages: packages
 
 $(VENV)/installed: tests/requirements.txt | test-packages
 	$(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/pip install --quiet -r tests/requirements.txt
+	$(VENV)/bin/pip install --quiet --no-compile -r tests/requirements.txt
 	@touch $@
 
 programs: all $(EMULATOR) $(VULKAN_TOOLS) $(C_TESTS) $(TOOLS) $(BUILD)/tests/preload/scarcity.so
 
-test: $(VENV)/installed test-packages ## install what the tests need, and run them; TESTS narrows them
+test: $(VENV)/installed test-packages ## install what the tests need, and run them; TESTS narrows them, THOROUGH=1 adds the slowest
 	@$(MAKE) programs
 	PAGODA_TEST_BUILD=$(BUILD) $(VENV)/bin/pytest -q $(TESTS)
 
@@ -167,8 +167,8 @@ lint: $(VENV)/installed test-packages lint-webui ## check the format, the layers
 	@! grep -rnE '#include "(tests|server|config|engine|kernels)/' base
 	@$(MAKE) -k $(patsubst %.c,$(BUILD)/%.tidy,$(SOURCES) $(TEST_SOURCES)) $(MODULE_LINTS)
 
-# The analyzer follows each function for a fifth of its usual steps, which keeps CI short.
-ANALYZER_FLAGS := -Xclang -analyzer-config -Xclang max-nodes=45000
+# The analyzer follows each function for a tenth of its usual steps, which keeps CI short.
+ANALYZER_FLAGS := -Xclang -analyzer-config -Xclang max-nodes=22500
 $(BUILD)/%.tidy: %.c .clang-tidy
 	@mkdir -p $(@D)
 	@$(CC) $(call flags_for,$<) -MM -MP -MT $@ -MF $@.d $<

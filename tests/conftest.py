@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 
+# PyTorch's threads spin while they wait, which starves what runs beside them.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 ROOT = Path(__file__).resolve().parent.parent
 
 
@@ -68,6 +71,8 @@ def pytest_collection_modifyitems(items):
         }
         for mark in filter(marks.get, marks):
             item.add_marker(mark)
+        if item.get_closest_marker("thorough") and not os.environ.get("THOROUGH"):
+            item.add_marker(pytest.mark.skip("too slow for CI; `make test THOROUGH=1` runs it"))
 
 
 def download(repository):

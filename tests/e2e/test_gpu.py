@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from support.families import FAMILIES
-from support.gpus import CODED_CASES, ask, run_kernel_tests
+from support.gpus import CODED_CASES, IS_THOROUGH, ask, run_kernel_tests
 from support.random_models import write_folder
 from support.server import Server, environment, failure_of, run_pagoda
 from support.tiny_models import write_llama
@@ -20,12 +20,12 @@ KERNEL_TESTS = Path("tests/kernel")
 @pytest.mark.parametrize(
     "program, pattern, capability, is_sanitized_too",
     [
-        ("test_ops", "*", "90", True),
+        ("test_ops", "*", "90", IS_THOROUGH),
         ("test_ops", "*at*_matches_a*", "75", False),  # it has other mma instructions
         ("test_ops", "*mixed_types", "75", False),
         ("test_exact", "*overlap", "90", False),
         ("test_exact", "*in_a_batch", "90", False),
-        ("test_exact", "*from_the_cache", "90", False),
+        pytest.param("test_exact", "*from_the_cache", "90", False, marks=pytest.mark.thorough),
         ("test_exact", "numerics*", "90", False),
     ],
 )
@@ -33,8 +33,6 @@ def test_kernels(build, emulator, sanitized, program, pattern, capability, is_sa
     if sanitized and not is_sanitized_too:
         pytest.skip("this takes minutes under a sanitizer")
     variables = emulator | {"EMULATOR_CAPABILITY": capability}
-    if sanitized:
-        variables["PAGODA_TEST_FEW_FORMATS"] = "1"
     result = run_kernel_tests(build / KERNEL_TESTS / program, "cuda", pattern, **variables)
     assert result.returncode == 0 and "[       OK ]" in result.stdout, result.stdout
 

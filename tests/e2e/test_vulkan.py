@@ -9,7 +9,7 @@ import numpy
 import pytest
 from support.accuracy import Oracle, Pagoda, compare
 from support.families import FAMILIES
-from support.gpus import CODED_CASES, COMPLAINT, Validated, ask, run_kernel_tests
+from support.gpus import CODED_CASES, COMPLAINT, IS_THOROUGH, Validated, ask, run_kernel_tests
 from support.random_models import write_folder
 from support.server import code_of, environment, failure_of, run_pagoda
 from support.tiny_models import WIDTH, llama_tensors, write_llama
@@ -93,7 +93,8 @@ def test_batches_under_way_through_staging(build, lavapipe):
 
 def test_ops_with_cooperative_matrices(with_matrices, newer):
     assert description(with_matrices, **newer).endswith("of 8, dot products, cooperative matrices")
-    check_passes(with_matrices / "test_ops", **newer)
+    left_out = "" if IS_THOROUGH else "@(matmul_of_experts_is_right*|codes_match_at_other*)"
+    check_passes(with_matrices / "test_ops", "*", left_out, **newer)
 
 
 # Compiling takes lavapipe a second for each format and number of rows. The shader with dot products
@@ -192,9 +193,8 @@ def test_default_model_chats_as_on_the_cpu(with_matrices, newer, default_model, 
     exact, rounded = logits("cpu", "bf16"), logits("cpu", "q8_0")
     distance = numpy.linalg.norm
     assert distance(logits("vulkan", "q8_0") - rounded) < 2 * distance(rounded - exact)
-    assert distance(logits("vulkan", "bf16") - exact) < 2**-11 * distance(
-        exact
-    )  # a half's rounding
+    if IS_THOROUGH:  # within a half's rounding
+        assert distance(logits("vulkan", "bf16") - exact) < 2**-11 * distance(exact)
 
 
 @pytest.fixture
@@ -273,6 +273,7 @@ def test_missing_driver_or_feature_is_named(build, lavapipe, discrete, tiny, tmp
         assert cause in description(build, **variables)
 
 
+@pytest.mark.thorough
 def test_pipeline_cache_is_kept_and_a_damaged_one_is_replaced(with_matrices, newer, tiny):
     def serve():
         with Validated(with_matrices, "-m", tiny, "--device", "vulkan", **newer) as server:

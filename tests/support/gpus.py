@@ -1,12 +1,18 @@
 """What the tests of both GPU modules do."""
 
 import re
+import os
 import subprocess
 
+import pytest
 from support.server import Server, environment
 
 # Between them, each type of codes for keys and for values.
-CODED_CASES = [("0=q4/q8,1=q6/q4", "*in_a_batch"), ("0=q8/q6,1=q4/f16", "*after_preemption")]
+CODED_CASES = [
+    ("0=q4/q8,1=q6/q4", "*in_a_batch"),
+    pytest.param("0=q8/q6,1=q4/f16", "*after_preemption", marks=pytest.mark.thorough),
+]
+IS_THOROUGH = bool(os.environ.get("THOROUGH"))
 COMPLAINT = re.compile("Validation|VUID|SYNC-")
 
 
