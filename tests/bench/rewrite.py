@@ -1,7 +1,7 @@
 """Measure speculation: a real model writes a text again that is in its prompt, and a new one.
 
-It takes two running servers of one model without a cache, the second with --no-speculation. They take
-turns, and must give the same answers.
+It takes two running servers of one model without a cache, the second with --no-speculation.
+They take turns, and must give the same answers.
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """What the tests of both GPU modules do."""
 
-import re
 import os
+import re
 import subprocess
 
 import pytest
