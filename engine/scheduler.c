@@ -347,7 +347,7 @@ static void scheduler_plan_drafts(Scheduler *scheduler) {
     int wanting_count = 0;
     for (int i = 0; i < batch->run_count; i++)
         wanting_count += scheduler->step->sequences[i]->draft_count > 0;
-    for (int i = 0; i < batch->run_count && batch->row_count < most; i++) {
+    for (int i = 0; i < batch->run_count && wanting_count && batch->row_count < most; i++) {
         Sequence *sequence = scheduler->step->sequences[i];
         if (!sequence->draft_count) continue;
         int count = MIN(sequence->draft_count, DIVIDE_UP(most - batch->row_count, wanting_count));
