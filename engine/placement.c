@@ -21,24 +21,32 @@ uint8_t *placement_list_ops(const Placement *placement, const Model *model) {
     return shares;
 }
 
+static void measure_shares(Placement *placement, const Program *programs,
+                           const Device *const *devices, Capacity *capacity) {
+    Capacity each = cut_capacity(capacity, placement->chunk_count);
+    capacity->state_page_count = 0;
+    for (int i = 0; i < placement->share_count; i++) {
+        Footprint footprint = devices[i]->functions->footprint(&programs[i], &each);
+        placement->shares[i].footprint = footprint;
+        capacity->state_page_count =
+            MAX(capacity->state_page_count,
+                state_page_count(&programs[i].recurrence, footprint.page_bytes));
+    }
+}
+
 bool placement_measure(Placement *placement, const Model *model, const Device *const *devices,
                        Capacity *capacity, Error *error) {
+    if (placement->share_count == 1) {
+        measure_shares(placement, &model->program, devices, capacity);
+        return true;
+    }
     Arena arena = {0};
     Cut cut;
     uint8_t *op_shares = placement_list_ops(placement, model);
     bool ok = op_shares ? cut_program(&cut, &model->program, op_shares, placement->share_count,
                                       &arena, error)
                         : error_memory(error);
-    Capacity each = cut_capacity(capacity, placement->chunk_count);
-    capacity->state_page_count = 0;
-    for (int i = 0; ok && i < placement->share_count; i++) {
-        const Program *program = placement->share_count > 1 ? &cut.shares[i] : &model->program;
-        Footprint footprint = devices[i]->functions->footprint(program, &each);
-        placement->shares[i].footprint = footprint;
-        capacity->state_page_count =
-            MAX(capacity->state_page_count,
-                state_page_count(&program->recurrence, footprint.page_bytes));
-    }
+    if (ok) measure_shares(placement, cut.shares, devices, capacity);
     free(op_shares);
     arena_free(&arena);
     return ok;
