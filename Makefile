@@ -23,23 +23,30 @@ TEST_PACKAGES := libcmocka-dev libsimde-dev python3-venv qemu-user clang clang-f
 # ---- Compiling ----
 
 # Exact answers need every rounding written out, so the compiler may not fuse operations.
-PROJECT_FLAGS = -std=gnu11 -D_GNU_SOURCE -I. -pthread -ffp-contract=off -fno-math-errno \
+PROJECT_FLAGS = -std=gnu11 -D_GNU_SOURCE -I. -pthread -ffp-contract=off -fno-math-errno -fsigned-char \
 	-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes \
 	-Wno-missing-field-initializers $(if $(findstring -fsanitize,$(CFLAGS)),-DROLLED_KERNELS)
 # Tracking the variables of unrolled kernels for a debugger takes much of their time to compile.
 UNROLLED_FLAGS := $(if $(filter -g,$(CFLAGS)),-g1)
 FLAGS_kernels/cpu/simd/portable.c := $(UNROLLED_FLAGS)
-# Only these files may use newer instructions, so that one binary runs on any x86-64.
+# Only these files may use newer instructions, so that one binary runs on any x86-64 or Arm.
 FLAGS_kernels/cpu/simd/avx2.c := $(UNROLLED_FLAGS) -mavx2 -mfma -mf16c
+FLAGS_kernels/cpu/simd/avxvnni.c := $(FLAGS_kernels/cpu/simd/avx2.c) -mavxvnni
 FLAGS_kernels/cpu/simd/avx512bw.c := $(UNROLLED_FLAGS) -mavx512f -mavx512bw -mavx512vl -mfma -mf16c
 FLAGS_kernels/cpu/simd/avx512.c := $(FLAGS_kernels/cpu/simd/avx512bw.c) -mavx512vnni
+FLAGS_kernels/cpu/simd/arm_dot.c := $(UNROLLED_FLAGS) -march=armv8.2-a+dotprod
+FLAGS_kernels/cpu/simd/arm_i8mm.c := $(FLAGS_kernels/cpu/simd/arm_dot.c)+i8mm
 FLAGS_tests/kernel/emulated_avx512.c := -mavx2 -mfma -mf16c -Wno-psabi -DROLLED_KERNELS -O0
 flags_for = $(PROJECT_FLAGS) $(WERROR) $(CPPFLAGS) $(CFLAGS) $(FLAGS_$(1))
 LDLIBS = $(shell pkg-config --libs $(LIBRARIES)) -lm -pthread
 
 FOLDERS := base kernels engine config server
 SOURCES := $(filter-out kernels/cuda/% kernels/vulkan/%,$(shell find $(FOLDERS) -name '*.c' 2>/dev/null))
-ifeq ($(filter x86_64,$(shell uname -m)),)
+PROCESSOR := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine 2>/dev/null || uname -m)))
+ifneq ($(PROCESSOR),aarch64)
+SOURCES := $(filter-out kernels/cpu/simd/arm%,$(SOURCES))
+endif
+ifneq ($(PROCESSOR),x86_64)
 SOURCES := $(filter-out kernels/cpu/simd/avx%,$(SOURCES))
 FLAGS_tests/kernel/emulated_avx512.c :=
 endif
@@ -55,7 +62,7 @@ SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/support/*.c))
 
 .DEFAULT_GOAL := all
 -include kernels/cuda/module.mk kernels/vulkan/module.mk tests/emulator/emulator.mk tests/gpu/gpu.mk \
-	tests/gpu/vulkan.mk webui/webui.mk
+	tests/gpu/vulkan.mk tests/arm/arm.mk webui/webui.mk
 
 all: $(BUILD)/pagoda $(MODULES) ## build build/pagoda, and each GPU module whose tools are here
 
@@ -118,14 +125,14 @@ compile_commands.json: Makefile $(SOURCES) $(TEST_SOURCES) ## describe the build
 # ---- Checking ----
 
 test-packages: packages
-	@config/install-packages $(TEST_PACKAGES)
+	@config/install-packages $(TEST_PACKAGES) $(ARM_PACKAGES)
 
 $(VENV)/installed: tests/requirements.txt | test-packages
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --no-compile -r tests/requirements.txt
 	@touch $@
 
-programs: all $(EMULATOR) $(VULKAN_TOOLS) $(C_TESTS) $(TOOLS) $(BUILD)/tests/preload/scarcity.so
+programs: all $(EMULATOR) $(VULKAN_TOOLS) $(ARM_TOOLS) $(C_TESTS) $(TOOLS) $(BUILD)/tests/preload/scarcity.so
 
 test: $(VENV)/installed test-packages ## install what the tests need, and run them; TESTS narrows them, THOROUGH=1 adds the slowest
 	@$(MAKE) programs
@@ -165,10 +172,10 @@ lint: $(VENV)/installed test-packages lint-webui ## check the format, the layers
 	@! grep -rnE '#include "(tests|server|config)/' engine
 	@! grep -rnE '#include "(tests|server|config|engine)/' kernels
 	@! grep -rnE '#include "(tests|server|config|engine|kernels)/' base
-	@$(MAKE) -k $(patsubst %.c,$(BUILD)/%.tidy,$(SOURCES) $(TEST_SOURCES)) $(MODULE_LINTS)
+	@$(MAKE) -k $(patsubst %.c,$(BUILD)/%.tidy,$(SOURCES) $(TEST_SOURCES)) $(MODULE_LINTS) $(ARM_LINTS)
 
 # The analyzer follows each function for a tenth of its usual steps, which keeps CI short.
-ANALYZER_FLAGS := -Xclang -analyzer-config -Xclang max-nodes=22500
+ANALYZER_FLAGS = -Xclang -analyzer-config -Xclang max-nodes=22500
 $(BUILD)/%.tidy: %.c .clang-tidy
 	@mkdir -p $(@D)
 	@$(CC) $(call flags_for,$<) -MM -MP -MT $@ -MF $@.d $<

@@ -34,7 +34,7 @@ static bool engine_plan(Engine *engine, const EngineOptions *options, Error *err
         return false;
     engine_describe(info, model);
     // A recurrent state cannot take rows back.
-    engine->speculates = options->speculates && !model->program.recurrence.layer_count;
+    engine->speculates = options->speculates;
     Capacity capacity;
     if (!fit_check_context(&model->config, options->context_size, error) ||
         !offer_fit(model, engine->checkpoint->path, options, engine->workers, info, &capacity,
@@ -114,7 +114,7 @@ void engine_close(Engine *engine) {
     free(engine->transit);
     free(engine->logits);
     free(engine->token_places);
-    buffer_free(&engine->adjustments);
+    buffer_free(&engine->steers);
     free(engine);
 }
 

@@ -101,8 +101,11 @@ static bool generation_create(Generation *generation, Engine *engine, const Requ
         return false;
     Request lasting = *request;
     lasting.biases = family->biases;
-    return steering_create(&generation->steering, &lasting, max_tokens, &engine->vocabulary,
-                           error) &&
+    const Vocabulary *vocabulary = &engine->vocabulary;
+    return steering_create(&generation->steering, &lasting, max_tokens, vocabulary, error) &&
+           (!engine->speculates || !request->grammar.size ||
+            scout_create(&generation->scout, vocabulary->tokenizer, vocabulary->grammars,
+                         vocabulary->size, request->grammar, error)) &&
            detokenizer_create(&generation->detokenizer, family->stops, error);
 }
 
@@ -291,6 +294,7 @@ void generation_free(Generation *generation) {
     sequence_destroy(&generation->sequence);
     steering_free(&generation->steering);
     drafter_free(&generation->drafter);
+    scout_free(&generation->scout);
     detokenizer_free(&generation->detokenizer);
     family_release(generation->family);
     progress_free(&generation->progress);

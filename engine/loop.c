@@ -6,9 +6,6 @@
 #include "base/common.h"
 #include "engine/state.h"
 
-// Between two steps, masks may take as long as the last step did, and at least this long.
-#define LEAST_MASK_SECONDS 0.0005
-
 // NULL if it has ended since the step was planned.
 static Generation *step_generation(const Step *step, int run) {
     return (Generation *)step->sequences[run];
@@ -28,8 +25,8 @@ static void loop_accept_draft(Generation *generation, const Run *run, const Samp
         if (generation->progress.finish || samples[kept_count].token != drafted ||
             sequence->token_count != position + 2)
             break;
-        scheduler_keep_drafted(&generation->engine->scheduler, sequence);
     }
+    scheduler_commit_draft(&generation->engine->scheduler, sequence, run, kept_count);
     drafter_judge(&generation->drafter, kept_count > 0);
     generation->kept_draft_count = kept_count;
 }
@@ -50,21 +47,34 @@ static void loop_accept(Generation *generation, const Run *run, const Sample *sa
     }
 }
 
+static int run_draw_count(const Run *run) {
+    return run->output_count ? 1 + run_draft_count(run) : 0;
+}
+
 static bool loop_steer(Engine *engine, Step *step, Error *error) {
     Batch *batch = &step->batch;
-    size_t most = 1;
+    size_t steer_bytes = (1 + (size_t)batch->output_count) * sizeof(Steer), most = 0;
     for (int i = 0; i < batch->run_count; i++)
-        most += step_generation(step, i)->steering.most_adjustments;
-    buffer_truncate(&engine->adjustments, 0);
-    Adjustment *room = buffer_extend(&engine->adjustments, most * sizeof *room);
-    if (!room) {
-        buffer_free(&engine->adjustments);
+        most +=
+            run_draw_count(&batch->runs[i]) * step_generation(step, i)->steering.most_adjustments;
+    buffer_truncate(&engine->steers, 0);
+    Steer *steer = buffer_extend(&engine->steers, steer_bytes + most * sizeof(Adjustment));
+    if (!steer) {
+        buffer_free(&engine->steers);
         return error_memory(error);
     }
-    for (int i = 0; i < batch->run_count; room += batch->runs[i++].adjustment_count) {
-        if (!batch->runs[i].output_count) continue;
-        steering_apply(&step_generation(step, i)->steering, &batch->runs[i], room,
-                       engine->token_places);
+    Adjustment *room = (Adjustment *)(engine->steers.data + steer_bytes);
+    for (int i = 0; i < batch->run_count; i++) {
+        Run *run = &batch->runs[i];
+        const Generation *generation = step_generation(step, i);
+        const Steering *steering = &generation->steering;
+        run->steers = steer;
+        for (int k = 0; k < run_draw_count(run); k++, room += steer++->adjustment_count) {
+            *steer = steering_adjust(steering, run->tokens, run->token_count + k, room,
+                                     engine->token_places);
+            steer->allowed =
+                k && steering->matcher ? scout_mask(&generation->scout, k - 1) : steering->allowed;
+        }
     }
     return true;
 }
@@ -77,6 +87,8 @@ static bool loop_collect(Engine *engine, Error *error) {
     scheduler_commit(&engine->scheduler);
     double end_seconds = clock_seconds();
     engine->step_seconds = end_seconds - engine->submit_seconds;
+    if (step->stream_count)
+        pacer_note(&engine->pacer, step->prompt_row_count, engine->step_seconds);
     const Sample *samples = step->batch.samples;
     for (int i = 0; i < step->batch.run_count; samples += step->batch.runs[i++].output_count) {
         Generation *generation = step_generation(step, i);
@@ -111,7 +123,7 @@ static void loop_count(EngineStats *stats, const Generation *generation) {
     stats->token_gap.counts[0] += now->generated_count - before->generated_count - 1;
 }
 
-static void loop_deliver(Engine *engine, Generation *generation, const Run *run, int first_output) {
+void loop_deliver(Engine *engine, Generation *generation, const Run *run, int first_output) {
     const Request *request = &generation->request;
     const Progress *progress = &generation->progress;
     // A run's last output gives no Sample if no token was wanted.
@@ -170,27 +182,6 @@ static void loop_end_step(Engine *engine, const Error *error) {
     scheduler_advance(&engine->scheduler);
 }
 
-// How many tokens it would draft. What steers by the tokens so far cannot steer a draft's rows.
-static int loop_draft_count(const Engine *engine, Generation *generation) {
-    const Sequence *sequence = &generation->sequence;
-    if (!engine->speculates || engine->scheduler.running_count >= DRAFT_STEP_ROWS ||
-        steering_needs_next_token(&generation->steering) || !generation->progress.generated_count)
-        return 0;
-    int count = drafter_follow(&generation->drafter, sequence->tokens, sequence->token_count);
-    return MAX(0, MIN(MIN(count, DRAFT_STEP_ROWS - 1),
-                      sequence->token_capacity - sequence->token_count - 1));
-}
-
-static void loop_offer_drafts(Engine *engine) {
-    Sequence *sequence;
-    TAILQ_FOREACH (sequence, &engine->scheduler.sequences, link) {
-        if (!sequence->running) return;
-        Generation *generation = (Generation *)sequence;
-        sequence->draft_count = loop_draft_count(engine, generation);
-        drafter_write(&generation->drafter, sequence->tokens, sequence->draft_count);
-    }
-}
-
 // Whether nothing wants the host between this step and the next.
 static bool loop_may_look_ahead(const Engine *engine) {
     const Step *step = engine->scheduler.step;
@@ -199,9 +190,8 @@ static bool loop_may_look_ahead(const Engine *engine) {
         return false;
     for (int i = 0; i < step->batch.run_count; i++) {
         Generation *generation = step_generation(step, i);
-        if (generation &&
-            (generation->request.inspect_logits || loop_draft_count(engine, generation) ||
-             steering_needs_next_token(&generation->steering)))
+        if (generation && (generation->request.inspect_logits || guesses_count(generation) ||
+                           steering_needs_next_token(&generation->steering)))
             return false;
     }
     return true;
@@ -242,44 +232,6 @@ static void loop_step(Engine *engine) {
     } else {
         loop_end_step(engine, &error);
     }
-}
-
-// Returns how long it took.
-static double loop_find_mask(Engine *engine, Generation *generation) {
-    pthread_mutex_unlock(&engine->lock);
-    double start_seconds = clock_seconds();
-    bool ok = steering_find_mask(&generation->steering, &generation->progress.error);
-    double seconds = clock_seconds() - start_seconds;
-    pthread_mutex_lock(&engine->lock);
-    generation->family->mask_seconds += seconds;
-    generation->sequence.is_paused = !ok;
-    if (!ok) generation->progress.finish = FINISH_ERROR;
-    if (!ok && !generation->released) loop_deliver(engine, generation, &(Run){0}, 0);
-    return seconds;
-}
-
-// Each running sequence earns its family an equal part of the time for masks. A family that is a
-// whole step's time in debt gets no mask, and its sequences sit steps out; so do all that come
-// after twice that time. True if it worked on any.
-static bool loop_find_masks(Engine *engine) {
-    const Scheduler *scheduler = &engine->scheduler;
-    double allowed_seconds = MAX(engine->step_seconds, LEAST_MASK_SECONDS), spent_seconds = 0;
-    bool has_worked = false;
-    for (Sequence *sequence = TAILQ_FIRST(&scheduler->sequences), *next; sequence;
-         sequence = next) {
-        next = TAILQ_NEXT(sequence, link);
-        Generation *generation = (Generation *)sequence;
-        double *debt_seconds = &generation->family->mask_seconds;
-        if (sequence->running)
-            *debt_seconds = MAX(0, *debt_seconds - allowed_seconds / scheduler->running_count);
-        sequence->is_paused = steering_lacks_mask(&generation->steering);
-        if (!sequence->is_paused || *debt_seconds >= allowed_seconds ||
-            spent_seconds >= 2 * allowed_seconds)
-            continue;
-        spent_seconds += loop_find_mask(engine, generation);
-        has_worked = true;
-    }
-    return has_worked;
 }
 
 static void loop_take_requests(Engine *engine) {
@@ -355,8 +307,8 @@ static bool loop_work(Engine *engine) {
         loop_fall_asleep(engine);
         return true;
     }
-    bool has_masks = loop_find_masks(engine);
-    loop_offer_drafts(engine);
+    bool has_masks = guesses_prepare(engine);
+    scheduler->prompt_rows = pacer_rows(&engine->pacer);
     scheduler_plan(scheduler);
     loop_update_stats(engine);
     bool has_evicted = scheduler->cache.pool.evicted_count > 0;

@@ -22,6 +22,7 @@ static void step_destroy(Step *step) {
 
 static void step_clear(Step *step) {
     step->batch.run_count = step->batch.row_count = step->batch.output_count = 0;
+    step->stream_count = step->prompt_row_count = 0;
 }
 
 // `run` has its rows and outputs, and gets the rest from the sequence.
@@ -338,6 +339,19 @@ static void scheduler_plan_prompts(Scheduler *scheduler, int row_limit) {
     }
 }
 
+// Returns for how many of `count` drafted tokens there is room. With a recurrent state they end
+// with their page, where a snapshot is due, and that state goes to new pages.
+static int scheduler_reserve_draft(Scheduler *scheduler, Sequence *sequence, int count) {
+    States *states = &sequence->states;
+    if (scheduler->waiting_count || states->page_count)
+        count = MIN(count, ROUND_UP(sequence->token_count, PAGE_TOKENS) - sequence->token_count);
+    if (count && states->page_count &&
+        (scheduler->waiting_count ||
+         !states_branch(states, &scheduler->cache.pool, sequence->computed_count)))
+        return 0;
+    return sequence_reserve(sequence, &scheduler->cache, 1 + count) - 1;
+}
+
 // Drafts take only what is to spare: the rows of a step without prompts, and pages that are
 // available while nobody waits.
 static void scheduler_plan_drafts(Scheduler *scheduler) {
@@ -352,10 +366,10 @@ static void scheduler_plan_drafts(Scheduler *scheduler) {
         if (!sequence->draft_count) continue;
         int count = MIN(sequence->draft_count, DIVIDE_UP(most - batch->row_count, wanting_count));
         wanting_count--;
-        if (scheduler->waiting_count)
-            count = MIN(count, sequence->page_count * PAGE_TOKENS - sequence->token_count);
-        count = sequence_reserve(sequence, &scheduler->cache, 1 + count) - 1;
-        batch->runs[i].row_count += count, batch->runs[i].output_count += count;
+        count = scheduler_reserve_draft(scheduler, sequence, count);
+        Run *run = &batch->runs[i];
+        states_fill_run(&sequence->states, run->position, &run->state_before, &run->state_after);
+        run->row_count += count, run->output_count += count;
         batch->row_count += count, batch->output_count += count;
     }
 }
@@ -376,11 +390,11 @@ void scheduler_plan(Scheduler *scheduler) {
     while (!TAILQ_EMPTY(&scheduler->sequences)) {
         scheduler_plan_streams(scheduler);
         int stream_count = batch->row_count, row_limit = scheduler->capacity.row_count;
-        if (stream_count) {
-            row_limit =
-                MIN(row_limit, stream_count + MAX(stream_count, PROMPT_ROWS_BESIDE_STREAMS));
-        }
+        if (stream_count)
+            row_limit = MIN(row_limit, stream_count + MAX(stream_count, scheduler->prompt_rows));
         scheduler_plan_prompts(scheduler, row_limit);
+        scheduler->step->stream_count = stream_count;
+        scheduler->step->prompt_row_count = batch->row_count - stream_count;
         if (batch->row_count == stream_count) scheduler_plan_drafts(scheduler);
         if (batch->row_count || scheduler_has_paused(scheduler)) return;
         if (!scheduler_make_room(scheduler)) return; // unfinished prompts hold all the pages
@@ -436,6 +450,7 @@ bool scheduler_plan_ahead(Scheduler *scheduler) {
                            .output_count = 1,
                            .earlier_output = output_count});
     }
+    scheduler->ahead->stream_count = scheduler->ahead->batch.run_count;
     return true;
 }
 
@@ -448,17 +463,18 @@ void scheduler_drop_ahead(Scheduler *scheduler) {
 void scheduler_commit(Scheduler *scheduler) {
     const Step *step = scheduler->step;
     for (int i = 0; i < step->batch.run_count; i++) {
-        if (!step->sequences[i]) continue;
         const Run *run = &step->batch.runs[i];
-        sequence_commit(step->sequences[i], &scheduler->cache,
-                        run->row_count - run_draft_count(run));
-        step->sequences[i]->wanted_position += run->output_count - run_draft_count(run);
+        if (!step->sequences[i] || run_draft_count(run)) continue;
+        sequence_commit(step->sequences[i], &scheduler->cache, run->row_count);
+        step->sequences[i]->wanted_position += run->output_count;
     }
 }
 
-void scheduler_keep_drafted(Scheduler *scheduler, Sequence *sequence) {
-    sequence_commit(sequence, &scheduler->cache, 1);
-    sequence->wanted_position++;
+void scheduler_commit_draft(Scheduler *scheduler, Sequence *sequence, const Run *run,
+                            int kept_count) {
+    if (!sequence->states.page_count || kept_count == run_draft_count(run))
+        sequence_commit(sequence, &scheduler->cache, 1 + kept_count);
+    sequence->wanted_position += 1 + kept_count;
 }
 
 void scheduler_advance(Scheduler *scheduler) {

@@ -17,10 +17,6 @@
 #include "engine/kv/sequence.h"
 #include "kernels/device.h"
 
-// While some sequences decode, prompts get at most this many rows of a step, or as many as those
-// do.
-enum { PROMPT_ROWS_BESIDE_STREAMS = 64 };
-
 // Drafts fill a step of streams up to so many rows, which cost little more than one.
 enum { DRAFT_STEP_ROWS = 12 };
 
@@ -32,12 +28,15 @@ static inline int run_draft_count(const Run *run) {
 typedef struct {
     Batch batch;
     Sequence **sequences; // of each run; NULL once it has been removed
+    int stream_count, prompt_row_count;
 } Step;
 
 typedef struct {
     Cache cache;
     Capacity capacity;
     int parallel;
+    // While some sequences decode, prompts get so many rows of a step, or as many as those do.
+    int prompt_rows;
     // The running ones, oldest first, and then the waiting ones.
     TAILQ_HEAD(SequenceList, Sequence) sequences;
     Sequence *first_waiting;
@@ -78,9 +77,11 @@ void scheduler_drop_ahead(Scheduler *scheduler);
 // Whether a running sequence is paused.
 bool scheduler_has_paused(const Scheduler *scheduler);
 // The step was computed. A sequence that now has all of its tokens computed must get another one,
-// or be removed, before the next plan. Drafts do not count.
+// or be removed, before the next plan. It passes over runs with a draft.
 void scheduler_commit(Scheduler *scheduler);
-// After that: the token that the sequence has just got was the next of its draft, whose row counts.
-void scheduler_keep_drafted(Scheduler *scheduler, Sequence *sequence);
+// For such a run, once the sequence has got the first `kept_count` tokens of the draft. A recurrent
+// state counts only if all were kept. If not, the next run starts from the state before again.
+void scheduler_commit_draft(Scheduler *scheduler, Sequence *sequence, const Run *run,
+                            int kept_count);
 // The step is over, committed or not, and `ahead` takes its place.
 void scheduler_advance(Scheduler *scheduler);

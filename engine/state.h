@@ -1,5 +1,6 @@
 // What the engine's files share: engine.c loads a model and puts it to sleep, generation.c follows
-// one request, loop.c runs the steps, and mover.c moves pages.
+// one request, loop.c runs the steps, guesses.c prepares their drafts and masks, and mover.c moves
+// pages.
 #pragma once
 
 #include <pthread.h>
@@ -9,7 +10,9 @@
 #include "engine/engine.h"
 #include "engine/family.h"
 #include "engine/model/model.h"
+#include "engine/pacer.h"
 #include "engine/scheduler.h"
+#include "engine/scout.h"
 #include "engine/steering.h"
 #include "engine/text/detokenizer.h"
 
@@ -37,8 +40,9 @@ struct Engine {
     // The engine's thread alone uses these, but lends the scheduler's fetch to the mover.
     Scheduler scheduler;
     float *logits;         // one row, for inspect_logits
-    int32_t *token_places; // for steering_apply
-    Buffer adjustments;    // of all runs of a step
+    int32_t *token_places; // for steering_adjust
+    Buffer steers;         // of all runs of a step, and then their adjustments
+    Pacer pacer;
     double submit_seconds; // when the last step was submitted
     double step_seconds;   // how long it took the device, unless another was submitted meanwhile
 
@@ -69,6 +73,7 @@ struct Generation {
     double submit_seconds;
     Steering steering;
     Drafter drafter;      // if the engine speculates
+    Scout scout;          // and if there is a grammar too
     int kept_draft_count; // of the step that is being handed out
     Detokenizer detokenizer;
     Progress progress;
@@ -86,6 +91,16 @@ void engine_note_fault(Engine *engine, const Error *error);
 
 void *loop_thread(void *engine);
 void *mover_thread(void *engine);
+
+// For the engine's thread, under the lock.
+// Hands out a generation's progress, with the logits of `run` from the step's `first_output` on.
+void loop_deliver(Engine *engine, Generation *generation, const Run *run, int first_output);
+// Gives sequences their masks and drafts for the next plan, and pauses those that lack a mask. The
+// lock is free meanwhile. True if it worked on any mask.
+bool guesses_prepare(Engine *engine);
+// How many tokens it would draft from its context.
+int guesses_count(Generation *generation);
+
 // Gives the store the pages that the pool lists as evicted, unless the device has faulted. For the
 // engine's thread, under the lock, which is free meanwhile.
 void mover_save_evicted(Engine *engine, bool may_wait);

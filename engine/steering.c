@@ -179,39 +179,38 @@ bool steering_close_thinking(Steering *steering, Sequence *sequence, Error *erro
     return true;
 }
 
-// The run's adjustment for `token`, which is added if it has none.
-static Adjustment *adjustment_for(Adjustment *room, Run *run, int32_t *places, int32_t token) {
+// The adjustment for `token`, which is added if it has none.
+static Adjustment *adjustment_for(Adjustment *room, Steer *steer, int32_t *places, int32_t token) {
     if (!places[token]) {
-        room[run->adjustment_count] = (Adjustment){token, .repetition = 1};
-        places[token] = ++run->adjustment_count;
+        room[steer->adjustment_count] = (Adjustment){token, .repetition = 1};
+        places[token] = ++steer->adjustment_count;
     }
     return &room[places[token] - 1];
 }
 
-// Worked out afresh from the tokens, so that a preemption or a forced token cannot put it out of
-// step.
-void steering_apply(const Steering *steering, Run *run, Adjustment *room, int32_t *places) {
-    run->allowed = steering->allowed;
-    run->adjustments = room;
-    if (!steering->most_adjustments) return;
+// Worked out afresh from the tokens, so that a preemption, a draft or a forced token cannot put it
+// out of step.
+Steer steering_adjust(const Steering *steering, const int32_t *tokens, int count, Adjustment *room,
+                      int32_t *places) {
+    Steer steer = {room};
     const Penalties *penalties = &steering->penalties;
-    int end = run->token_count;
     if (penalizes_answer(penalties)) {
-        for (int i = steering->prompt_size; i < end; i++) {
-            float presence = places[run->tokens[i]] ? 0 : penalties->presence;
-            adjustment_for(room, run, places, run->tokens[i])->penalty +=
+        for (int i = steering->prompt_size; i < count; i++) {
+            float presence = places[tokens[i]] ? 0 : penalties->presence;
+            adjustment_for(room, &steer, places, tokens[i])->penalty +=
                 presence + penalties->frequency;
         }
     }
     if (penalizes_repeats(penalties)) {
         int window = penalties->repetition_window;
-        for (int i = window > 0 ? MAX(0, end - window) : 0; i < end; i++) {
-            adjustment_for(room, run, places, run->tokens[i])->repetition = penalties->repetition;
+        for (int i = window > 0 ? MAX(0, count - window) : 0; i < count; i++) {
+            adjustment_for(room, &steer, places, tokens[i])->repetition = penalties->repetition;
         }
     }
     for (size_t i = 0; i < steering->bias_count; i++) {
-        adjustment_for(room, run, places, steering->biases[i].token)->bias =
+        adjustment_for(room, &steer, places, steering->biases[i].token)->bias =
             steering->biases[i].bias;
     }
-    for (int i = 0; i < run->adjustment_count; i++) places[run->adjustments[i].token] = 0;
+    for (int i = 0; i < steer.adjustment_count; i++) places[room[i].token] = 0;
+    return steer;
 }

@@ -15,7 +15,7 @@ typedef struct {
     Penalties penalties;
     const TokenBias *biases;
     size_t bias_count;
-    size_t most_adjustments; // in one step
+    size_t most_adjustments; // for one token
 
     Matcher *matcher;        // NULL without a grammar
     const uint32_t *allowed; // its mask for the token after the sequence's last, once found
@@ -56,6 +56,7 @@ bool steering_may_end(Steering *steering);
 // If thinking has used up its budget, appends the tokens that close it, as far as there is room.
 bool steering_close_thinking(Steering *steering, Sequence *sequence, Error *error);
 
-// Fills the run's mask and adjustments, for which `room` holds `most_adjustments`. `places` has a
-// zero for each token of the vocabulary, and is left that way.
-void steering_apply(const Steering *steering, Run *run, Adjustment *room, int32_t *places);
+// The adjustments for the token after the first `count`, for which `room` holds `most_adjustments`.
+// `places` has a zero for each token of the vocabulary, and is left that way.
+Steer steering_adjust(const Steering *steering, const int32_t *tokens, int count, Adjustment *room,
+                      int32_t *places);

@@ -7,6 +7,13 @@
 #include "kernels/program.h"
 #include "kernels/sampling.h"
 
+// What steers one draw. It leaves the log probabilities alone.
+typedef struct {
+    const Adjustment *adjustments; // at most one for each token
+    int adjustment_count;
+    const uint32_t *allowed; // a bit for each token that may be drawn, or NULL
+} Steer;
+
 typedef struct {
     const int32_t *tokens; // the whole sequence, from position 0
     int token_count;
@@ -26,10 +33,7 @@ typedef struct {
     const int32_t *state_before, *state_after;
     Sampling sampling;
     uint64_t seed;
-    // These steer the draw, and leave the log probabilities alone.
-    const Adjustment *adjustments; // at most one for each token
-    int adjustment_count;
-    const uint32_t *allowed; // a bit for each token that may be drawn, or NULL
+    const Steer *steers; // one for each row that draws, or NULL
 } Run;
 
 typedef struct {
@@ -63,6 +67,12 @@ double row_random(const Row *row);
 // The token after `row` if it is known already, or -1.
 static inline int32_t row_next_token(const Row *row) {
     return row->position + 1 < row->run->token_count ? row->run->tokens[row->position + 1] : -1;
+}
+
+static inline Steer row_steer(const Row *row) {
+    const Run *run = row->run;
+    int index = row->position - MAX(run->position, run->token_count - 1);
+    return run->steers && index >= 0 ? run->steers[index] : (Steer){0};
 }
 
 // One past the last position that `row` sees.

@@ -17,7 +17,11 @@ int states_lacking_count(const States *states, int position) {
 }
 
 bool states_reserve(States *states, PagePool *pool, int position) {
-    if (!states_lacking_count(states, position)) return true;
+    return !states_lacking_count(states, position) || states_branch(states, pool, position);
+}
+
+bool states_branch(States *states, PagePool *pool, int position) {
+    if (states_start_at(states, position)) return true;
     if (pages_available(pool) < states->page_count) return false;
     assert(states->count < MOST_STATES);
     int32_t *table = states_table(states, states->count++);

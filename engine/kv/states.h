@@ -40,6 +40,9 @@ static inline int32_t *states_table(const States *states, int index) {
 int states_lacking_count(const States *states, int position);
 // False if the pool lacks them.
 bool states_reserve(States *states, PagePool *pool, int position);
+// Has a run from `position` on write to new pages in any case. Until it is committed, it can be
+// computed again. False if the pool lacks them.
+bool states_branch(States *states, PagePool *pool, int position);
 // For a run that has its pages.
 void states_fill_run(const States *states, int position, const int32_t **before,
                      const int32_t **after);

@@ -32,6 +32,8 @@ void matcher_free(Matcher *matcher);
 const uint32_t *matcher_mask(Matcher *matcher, Error *error);
 // Moves past a token. One that the mask would not have allowed is an error.
 bool matcher_accept(Matcher *matcher, int32_t token, Error *error);
+// Goes to where another matcher of the same grammar is.
+void matcher_join(Matcher *matcher, const Matcher *other);
 // Whether the text so far is a whole match. False also if the next mask is going to fail.
 bool matcher_is_complete(Matcher *matcher);
 

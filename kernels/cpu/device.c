@@ -132,6 +132,8 @@ static size_t cpu_lay_out_work(Cpu *cpu) {
     cpu->span_results = layout_take(&layout, 1, span_results_bytes);
     cpu->expert_outputs = layout_take(&layout, 1, cpu_expert_outputs_bytes(program, capacity));
     cpu->rows = layout_take(&layout, capacity->row_count, sizeof(Row));
+    cpu->seats = layout_take(&layout, capacity->row_count, sizeof(Seat));
+    cpu->kins = layout_take(&layout, capacity->row_count, sizeof(int32_t));
     cpu->output_rows = layout_take(&layout, capacity->output_count, sizeof(int));
     return layout.size_bytes;
 }

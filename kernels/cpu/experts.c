@@ -37,7 +37,7 @@ void cpu_route(const Cpu *cpu, const Op *op, int row) {
     _Alignas(Lanes) float weights[MAX_EXPERTS];
     for (int i = 0; i < ROUND_UP(count, PANEL_ROWS); i++)
         weights[i] = i < count ? logits[i] : -INFINITY;
-    float total = cpu->kernels->weigh((Lanes *)weights, 1, DIVIDE_UP(count, PANEL_ROWS),
+    float total = cpu->kernels->weigh((Lanes *)weights, DIVIDE_UP(count, PANEL_ROWS),
                                       logits[chosen[0]], 1, (Lanes *)weights);
     if (op->among_chosen) total *= 0; // which keeps a NaN
     for (int rank = 0; op->among_chosen && rank < chosen_count; rank++)
@@ -90,7 +90,7 @@ static void add_outputs(const Cpu *cpu, const Op *op, Experts experts, int row) 
     for (int rank = 0; rank < experts.chosen_count; rank++) {
         cpu->kernels->blend((Lanes *)output, 1,
                             (Lanes *)pick_output(cpu, op, experts, (Pick){row, rank}), shares[rank],
-                            1, experts.row_count / PANEL_ROWS);
+                            experts.row_count / PANEL_ROWS);
     }
 }
 
@@ -101,7 +101,7 @@ void cpu_experts(CpuWorker *worker, const Op *op, int row_count) {
     Chunk *chunks = (Chunk *)(picks + row_count * experts.chosen_count);
     int chunk_count = sort_rows(cpu, op, row_count, picks, chunks);
     int panel_count = experts.row_count / PANEL_ROWS;
-    int group_panels = cpu_task_panels(cpu, panel_count * chunk_count);
+    int group_panels = cpu_task_panels(cpu, panel_count * chunk_count, row_count);
     int group_count = DIVIDE_UP(panel_count, group_panels), index;
     Op product = *op;
     product.accumulate = false;

@@ -8,24 +8,38 @@
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/layout.h"
 
-enum { CACHE_LINE_BYTES = 64, FETCH_STREAMS = 4 };
+enum { CACHE_LINE_BYTES = 64 };
 
-// Weights to fetch into the cache during other work, in rounds of one line from each stream. Memory
-// serves several streams a quarter faster than one.
+enum {
+    MATMUL_TASK_ROWS = 128, // batch rows that share one unpacking of the weights
+    MATMUL_TASK_PANELS = 4, // panels that share one read of those rows
+    MOST_TILE_PANELS = 2,   // that a kernel takes at once, for several rows
+};
+
+typedef Lanes PanelSums[MATMUL_TASK_ROWS];
+
+// sums[panel][row] += each quantized panel times the row's inputs, from `start` up to `end`. The
+// sums have room for whole tiles of panels.
 typedef struct {
-    const uint8_t *streams[FETCH_STREAMS];
-    int step_bytes, round_count;
-} Upcoming;
+    Format format;
+    const uint8_t *panels;
+    size_t stride; // from one panel to the next
+    int panel_count, row_count;
+    int start, end;    // the first starts a slab
+    const Slab *slabs; // [slab from `start` on][row]
+    size_t slab_stride;
+    PanelSums *sums;
+} Product;
 
-// One KV head's keys or values in consecutive pages, as codes.
+// One KV head's keys or values in consecutive pages.
 typedef struct {
     CacheType type;
-    int group_count, page_count;
+    int size, page_count; // the first is the head's
     const uint8_t *const *heads;
     size_t offset; // from each of `heads`
     // To fetch into the cache meanwhile: one for each page, of which some may be NULL.
     const uint8_t *const *upcoming;
-} CodedPages;
+} HeadPages;
 
 // One position of one value head of the delta rule.
 typedef struct {
@@ -40,12 +54,10 @@ struct CpuKernels {
     const char *numerics;
 
     // sums[row] += vectors[i] * scalars[row * stride + i], for i from 0 to `depth` in turn, where
-    // vectors[i] is 16 numbers in a float format. Float matmuls and attention are all made of this.
+    // vectors[i] is 16 numbers in a float format.
     void (*multiply_floats)(Format format, const void *vectors, int depth, const float *scalars,
                             size_t stride, int row_count, Lanes *sums);
-    // sums[row] += one slab of a quantized panel, `width` wide, times slabs[row].
-    void (*multiply_slab)(Format format, const uint8_t *packed, int width, const Slab *slabs,
-                          int row_count, Lanes *sums, const Upcoming *upcoming);
+    void (*multiply_codes)(const Product *product);
     // Rounds `width` inputs, at most a slab's.
     void (*round_slab)(Form form, const float *values, int width, Slab *slab);
     // Ends a matmul for one panel: the op's bias, function, gate and residual. Biases may be NULL.
@@ -68,11 +80,17 @@ struct CpuKernels {
     // Finds a group's codes as codes.h describes, and returns their scale.
     uint16_t (*fit)(CacheType type, const float *values, const float *guide, int8_t *codes);
     void (*round_queries)(CacheType type, const float *values, int group_count, QueryGroup *groups);
-    // Fills scores[page][query], from queries[query][group].
-    void (*score_codes)(const CodedPages *keys, const QueryGroup *queries, int query_count,
+    // Scores and shares are [query][SPAN_PAGES], and sums [query][result_size]. Queries are
+    // [query][channel] for halves, and [query][group] for codes.
+    void (*score_halves)(const HeadPages *keys, const float *queries, int query_count,
+                         Lanes *scores);
+    void (*score_codes)(const HeadPages *keys, const QueryGroup *queries, int query_count,
                         Lanes *scores);
-    // Fills sums[panel][query], from shares[page][query]. A share of 0 adds nothing, even of a NaN.
-    void (*sum_codes)(const CodedPages *values, const Lanes *shares, int query_count, Lanes *sums);
+    // Adds the values of the tokens from `first` up to `end`, counted from the first page's start.
+    void (*sum_halves)(const HeadPages *values, int first, int end, const Lanes *shares,
+                       int query_count, Lanes *sums);
+    // Fills the sums, from all tokens. A share of 0 adds nothing, even of a NaN.
+    void (*sum_codes)(const HeadPages *values, const Lanes *shares, int query_count, Lanes *sums);
 
     // One position of OP_CONVOLVE. Each tap's weights lie `stride` after those of the one before.
     void (*convolve)(const float *const inputs[TAP_COUNT], const float *taps, size_t stride,
@@ -83,25 +101,23 @@ struct CpuKernels {
     void (*delta_step)(const DeltaStep *step, int size, int channel, const Lanes *before,
                        Lanes *after);
 
-    // These take `count` groups of 16, which lie `stride` groups apart.
+    // These take `count` groups of 16.
     // The largest that is not NaN.
-    float (*maximum)(const Lanes *values, size_t stride, int count);
+    float (*maximum)(const Lanes *values, int count);
     // weights = exp((values - maximum) * factor), which may be in place. Returns their sum, which a
     // NaN spoils.
-    float (*weigh)(const Lanes *values, size_t stride, int count, float maximum, float factor,
-                   Lanes *weights);
+    float (*weigh)(const Lanes *values, int count, float maximum, float factor, Lanes *weights);
     // into = into * into_factor + from * from_factor
-    void (*blend)(Lanes *into, float into_factor, const Lanes *from, float from_factor,
-                  size_t stride, int count);
+    void (*blend)(Lanes *into, float into_factor, const Lanes *from, float from_factor, int count);
 
     // Sets to -infinity each of `count` times 16 values whose bit is clear.
     void (*mask)(Lanes *values, const uint32_t *bits, int count);
 
     // For measuring the machine. The two loops return how many multiply-adds they did.
-    void (*read_memory)(const void *memory, size_t size_bytes);
+    void (*read_memory)(const void *memory, size_t size_bytes, bool is_one_stream);
     uint64_t (*loop_int8)(int iteration_count);
     uint64_t (*loop_floats)(int iteration_count);
 };
 
-extern const CpuKernels CPU_KERNELS_AVX512, CPU_KERNELS_AVX512BW, CPU_KERNELS_AVX2,
-    CPU_KERNELS_PORTABLE;
+extern const CpuKernels CPU_KERNELS_AVX512, CPU_KERNELS_AVX512BW, CPU_KERNELS_AVXVNNI,
+    CPU_KERNELS_AVX2, CPU_KERNELS_I8MM, CPU_KERNELS_NEON, CPU_KERNELS_PORTABLE;

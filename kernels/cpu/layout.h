@@ -140,3 +140,11 @@ typedef struct {
     float scale;
     int32_t seed; // what its dot product with keys starts from, since their codes have an offset
 } QueryGroup;
+
+// What some positions give a query: a Lanes with the two numbers below, and one for each panel of
+// the weighted sum of their values.
+enum { LANE_MAXIMUM, LANE_TOTAL };
+
+static inline int result_size(int head_size) {
+    return 1 + DIVIDE_UP(head_size, PANEL_ROWS);
+}

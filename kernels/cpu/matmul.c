@@ -1,42 +1,27 @@
-// Cuts a matmul into tasks of a few panels by many batch rows, and walks each slab by slab.
+// Cuts a matmul into tasks of a few panels by many batch rows.
 #include "kernels/cpu/state.h"
 
-// The slab at `start` of all the task's panels is fetched while the one before it is computed, a
-// share during each panel's turn. This is the first share.
-static Upcoming upcoming_slab(const Weight *shape, const uint8_t *panels, int panel_count,
-                              int start) {
-    size_t stride = panel_bytes(shape);
-    if (start == shape->width) { // the next task's first
-        panels += panel_count * stride;
-        start = 0;
+// Picked rows that lie apart are brought together, one slab at a time.
+static void multiply_codes(const CpuWorker *worker, const CpuActivation *input, const Weight *shape,
+                           const MatmulTask *task, Product product) {
+    const Slab *slabs = input->slabs[format_form(shape->format)];
+    size_t stride = product.slab_stride = task->batch_row_count;
+    size_t part_stride = task->takes_parts * DIVIDE_UP(shape->width, SLAB_WIDTH) * stride;
+    const Pick *picks = task->picks;
+    if (!picks || task->row_count == 1) {
+        product.slabs =
+            slabs + (picks ? picks->rank * part_stride + picks->row : (size_t)task->first_row);
+        worker->cpu->kernels->multiply_codes(&product);
+        return;
     }
-    panels += PANEL_ROWS * format_row_bytes(shape->format, (size_t)start);
-    int size_bytes =
-        PANEL_ROWS * (int)format_row_bytes(shape->format, MIN(SLAB_WIDTH, shape->width - start));
-    // With fewer panels than streams, a panel's streams take its lines in turn.
-    int panel_streams = panel_count == 1 ? FETCH_STREAMS : panel_count == 2 ? FETCH_STREAMS / 2 : 1;
-    Upcoming upcoming = {.step_bytes = panel_streams * CACHE_LINE_BYTES,
-                         .round_count = DIVIDE_UP(size_bytes, FETCH_STREAMS * CACHE_LINE_BYTES)};
-    for (int i = 0; i < FETCH_STREAMS; i++) {
-        upcoming.streams[i] =
-            panels + i / panel_streams * stride + i % panel_streams * CACHE_LINE_BYTES;
+    Slab *gathered = ((MatmulScratch *)worker->scratch)->slabs;
+    product.slabs = gathered;
+    for (; product.start < shape->width; product.start += SLAB_WIDTH, slabs += stride) {
+        for (int i = 0; i < task->row_count; i++)
+            gathered[i] = slabs[picks[i].rank * part_stride + picks[i].row];
+        product.end = MIN(product.start + SLAB_WIDTH, shape->width);
+        worker->cpu->kernels->multiply_codes(&product);
     }
-    return upcoming;
-}
-
-// One slab of the task's inputs, row after row.
-static const Slab *task_slabs(const CpuActivation *input, const Weight *shape,
-                              const MatmulTask *task, int slab, MatmulScratch *scratch) {
-    const Slab *slabs = input->slabs[format_form(shape->format)] + slab * task->batch_row_count;
-    if (!task->picks) return slabs + task->first_row;
-    int part_stride =
-        task->takes_parts * DIVIDE_UP(shape->width, SLAB_WIDTH) * task->batch_row_count;
-    for (int i = 0; i < task->row_count; i++) {
-        const Slab *picked = &slabs[task->picks[i].rank * part_stride + task->picks[i].row];
-        if (task->row_count == 1) return picked;
-        scratch->slabs[i] = *picked;
-    }
-    return scratch->slabs;
 }
 
 static const float *task_floats(const CpuActivation *input, const Weight *shape,
@@ -51,38 +36,33 @@ static const float *task_floats(const CpuActivation *input, const Weight *shape,
     return *scratch->floats;
 }
 
+static void multiply_floats(const CpuWorker *worker, const CpuActivation *input,
+                            const Weight *shape, const MatmulTask *task, Product product) {
+    size_t column_bytes = panel_block_bytes(shape->format);
+    for (int start = 0; start < shape->width; start += SLAB_WIDTH) {
+        const float *floats = task_floats(input, shape, task, start, worker->scratch);
+        for (int panel = 0; panel < task->panel_count; panel++) {
+            worker->cpu->kernels->multiply_floats(
+                shape->format, product.panels + panel * product.stride + start * column_bytes,
+                MIN(SLAB_WIDTH, shape->width - start), floats,
+                task->picks ? SLAB_WIDTH : input->stride, task->row_count, product.sums[panel]);
+        }
+    }
+}
+
 static void multiply(const CpuWorker *worker, const Op *op, int weight, const MatmulTask *task,
                      TaskSums sums) {
     const Cpu *cpu = worker->cpu;
     const Weight *shape = &cpu->program->weights[weight];
-    const CpuActivation *input = &cpu->activations[op->input];
-    size_t stride = panel_bytes(shape);
-    size_t slab_bytes = PANEL_ROWS * format_row_bytes(shape->format, SLAB_WIDTH);
-    const uint8_t *panels = cpu->weights[weight] + task->first_panel * stride;
-    for (int panel = 0; panel < task->panel_count; panel++) {
+    for (int panel = 0; panel < ROUND_UP(task->panel_count, MOST_TILE_PANELS); panel++)
         memset(sums[panel], 0, task->row_count * sizeof(Lanes));
-    }
-    for (int slab = 0, start = 0; start < shape->width; slab++, start += SLAB_WIDTH) {
-        int width = MIN(SLAB_WIDTH, shape->width - start);
-        const uint8_t *packed = panels + slab * slab_bytes;
-        if (format_is_float(shape->format)) {
-            const float *floats = task_floats(input, shape, task, start, worker->scratch);
-            for (int panel = 0; panel < task->panel_count; panel++, packed += stride) {
-                cpu->kernels->multiply_floats(shape->format, packed, width, floats,
-                                              task->picks ? SLAB_WIDTH : input->stride,
-                                              task->row_count, sums[panel]);
-            }
-            continue;
-        }
-        const Slab *slabs = task_slabs(input, shape, task, slab, worker->scratch);
-        Upcoming upcoming = upcoming_slab(shape, panels, task->panel_count, start + width);
-        for (int panel = 0; panel < task->panel_count; panel++, packed += stride) {
-            cpu->kernels->multiply_slab(shape->format, packed, width, slabs, task->row_count,
-                                        sums[panel], &upcoming);
-            for (int i = 0; i < FETCH_STREAMS; i++)
-                upcoming.streams[i] += upcoming.round_count * upcoming.step_bytes;
-        }
-    }
+    size_t stride = panel_bytes(shape);
+    Product product = {shape->format,   cpu->weights[weight] + task->first_panel * stride,
+                       stride,          task->panel_count,
+                       task->row_count, .end = shape->width,
+                       .sums = sums};
+    (format_is_float(shape->format) ? multiply_floats : multiply_codes)(
+        worker, &cpu->activations[op->input], shape, task, product);
 }
 
 void cpu_multiply_task(const CpuWorker *worker, const Op *op, const MatmulTask *task) {
@@ -108,10 +88,12 @@ void cpu_finish_rows(const CpuWorker *worker, const Op *op, const MatmulTask *ta
     }
 }
 
-// Narrower tasks, where there would be too few to keep the workers even.
-int cpu_task_panels(const Cpu *cpu, int panel_count) {
+// Narrower tasks, where there would be too few to keep the workers even. One row goes
+// fastest through two panels at a time.
+int cpu_task_panels(const Cpu *cpu, int panel_count, int row_count) {
     int count = panel_count / (4 * cpu->worker_count);
-    return count >= MATMUL_TASK_PANELS ? MATMUL_TASK_PANELS : count >= 2 ? 2 : 1;
+    if (row_count == 1) return count >= 2 ? 2 : 1;
+    return count >= MATMUL_TASK_PANELS ? MATMUL_TASK_PANELS : MOST_TILE_PANELS;
 }
 
 void cpu_matmul(CpuWorker *worker, const Op *op, int row_count) {
@@ -120,7 +102,7 @@ void cpu_matmul(CpuWorker *worker, const Op *op, int row_count) {
     // Rows are shared out evenly, in whole tiles.
     int chunk_count = DIVIDE_UP(row_count, MATMUL_TASK_ROWS);
     int chunk_rows = ROUND_UP(DIVIDE_UP(row_count, chunk_count), 4);
-    int group_panels = cpu_task_panels(cpu, panel_count * chunk_count);
+    int group_panels = cpu_task_panels(cpu, panel_count * chunk_count, row_count);
     int group_count = DIVIDE_UP(panel_count, group_panels), index;
     for (Tasks tasks = tasks_begin(worker, chunk_count * group_count);
          tasks_next(&tasks, &index);) {

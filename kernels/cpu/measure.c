@@ -14,6 +14,7 @@ typedef struct {
     const Cpu *cpu;
     char *memory;
     size_t share_bytes;
+    bool is_one_stream; // or several: processors differ in which they read faster
     uint64_t (*loop)(int iteration_count);
     _Atomic uint64_t amount;
 } Trial;
@@ -26,7 +27,7 @@ static void fill_job(void *context, int worker) {
 static void read_job(void *context, int worker) {
     Trial *trial = context;
     trial->cpu->kernels->read_memory(trial->memory + worker * trial->share_bytes,
-                                     trial->share_bytes);
+                                     trial->share_bytes, trial->is_one_stream);
     trial->amount += trial->share_bytes;
 }
 
@@ -55,7 +56,10 @@ bool cpu_measure(Device *device, DeviceLimits *limits, Error *error) {
     if (!trial.memory) return error_memory(error);
     madvise(trial.memory, READ_BYTES, MADV_HUGEPAGE); // as the weights are
     workers_run(cpu->pool, fill_job, &trial);
-    limits->read_bytes_per_second = best_rate(&trial, read_job);
+    double by_several = best_rate(&trial, read_job);
+    trial.is_one_stream = true;
+    double by_one = best_rate(&trial, read_job);
+    limits->read_bytes_per_second = MAX(by_several, by_one);
     free(trial.memory);
     trial.loop = cpu->kernels->loop_int8;
     limits->int8_multiply_adds_per_second = best_rate(&trial, loop_job);

@@ -10,11 +10,7 @@
 #include "base/arena.h"
 #include "kernels/cpu/kernels.h"
 
-enum {
-    MATMUL_TASK_ROWS = 128, // batch rows that share one unpacking of the weights
-    MATMUL_TASK_PANELS = 4, // panels that share one read of those rows
-    PHASES_PER_OP = 3,      // the most times that an op hands out tasks
-};
+enum { PHASES_PER_OP = 3 }; // the most times that an op hands out tasks
 
 typedef struct {
     float *values;
@@ -35,6 +31,12 @@ typedef struct {
     char *start;
     size_t size_bytes;
 } CpuRegion;
+
+// A row's place in attention, where rows that share pages sit together.
+typedef struct {
+    int row;
+    int index, count; // among those
+} Seat;
 
 typedef struct Cpu Cpu;
 
@@ -71,6 +73,8 @@ struct Cpu {
     Profile *profile;
     Row *rows;
     int *output_rows;
+    Seat *seats;
+    int32_t *kins; // for each run, while rows are being seated
 };
 
 // One phase's tasks, as one worker takes them: its own contiguous share first, so that its reads
@@ -86,22 +90,22 @@ static inline Tasks tasks_begin(CpuWorker *worker, int count) {
 
 bool tasks_next(Tasks *tasks, int *task);
 
+// A row, and which of its experts it is here for.
+typedef struct {
+    int row, rank;
+} Pick;
+
 // Some panels of a matmul's weights, by some rows of its input.
 typedef struct {
     int first_panel, panel_count;
     int first_row, row_count;
     int batch_row_count;
     // If not NULL, the rows are these and need not be consecutive.
-    const struct Pick *picks;
+    const Pick *picks;
     bool takes_parts; // of each, the part of the input at the pick's rank
 } MatmulTask;
 
-// A row, and which of its experts it is here for.
-typedef struct Pick {
-    int row, rank;
-} Pick;
-
-typedef Lanes TaskSums[MATMUL_TASK_PANELS][MATMUL_TASK_ROWS];
+typedef PanelSums TaskSums[MATMUL_TASK_PANELS];
 
 // The start of a worker's scratch memory during a matmul.
 typedef struct {
@@ -118,8 +122,10 @@ void cpu_multiply_task(const CpuWorker *worker, const Op *op, const MatmulTask *
 void cpu_finish_rows(const CpuWorker *worker, const Op *op, const MatmulTask *task, int row,
                      int row_count, float *output);
 // How many panels a task takes, if there are so many for each of the tasks' rows together.
-int cpu_task_panels(const Cpu *cpu, int panel_count);
+int cpu_task_panels(const Cpu *cpu, int panel_count, int row_count);
 
+// Before a batch's first op.
+void cpu_seat_rows(Cpu *cpu);
 void cpu_route(const Cpu *cpu, const Op *op, int row);
 
 // All workers call these together, each with the op's row count.

@@ -139,7 +139,10 @@ bool cpu_run(Device *device, Batch *batch, Profile *profile, Error *error) {
     Cpu *cpu = (Cpu *)device;
     cpu->batch = batch;
     cpu->profile = profile;
-    if (!batch->first_op) batch_list_rows(batch, cpu->rows, cpu->output_rows);
+    if (!batch->first_op) {
+        batch_list_rows(batch, cpu->rows, cpu->output_rows);
+        cpu_seat_rows(cpu);
+    }
     workers_run(cpu->pool, step_job, cpu);
     return true;
 }

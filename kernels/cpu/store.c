@@ -91,7 +91,7 @@ static void mix_queries(const Cpu *cpu, const Op *op, int row, int head, float *
     cpu->kernels->mix(queries, count, width, 1 / (float)width);
     memcpy(sum, queries, size * sizeof(float));
     for (int start = size; start < count; start += size) {
-        cpu->kernels->blend((Lanes *)sum, 1, (Lanes *)(queries + start), 1, 1, size / PANEL_ROWS);
+        cpu->kernels->blend((Lanes *)sum, 1, (Lanes *)(queries + start), 1, size / PANEL_ROWS);
     }
 }
 

@@ -2,9 +2,16 @@
 #include "kernels/cpu/kernels.h"
 
 #ifdef __x86_64__
+#include <cpuid.h>
+
 static bool has_avx2(void) {
     return __builtin_cpu_supports("avx2") &&
            __builtin_cpu_supports("fma"); // all of these have F16C
+}
+
+static bool has_avxvnni(void) {
+    unsigned a, b, c, d;
+    return has_avx2() && __get_cpuid_count(7, 1, &a, &b, &c, &d) && a & 1 << 4;
 }
 
 static bool has_avx512bw(void) {
@@ -14,6 +21,16 @@ static bool has_avx512bw(void) {
 
 static bool has_avx512(void) {
     return has_avx512bw() && __builtin_cpu_supports("avx512vnni");
+}
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
+
+static bool has_dot_product(void) {
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+}
+
+static bool has_i8mm(void) {
+    return has_dot_product() && getauxval(AT_HWCAP2) & HWCAP2_I8MM;
 }
 #endif
 
@@ -25,7 +42,11 @@ const CpuVariant CPU_VARIANTS[] = {
 #ifdef __x86_64__
     {"cpu:avx512", "AVX-512 with VNNI", has_avx512, &CPU_KERNELS_AVX512},
     {"cpu:avx512bw", "AVX-512", has_avx512bw, &CPU_KERNELS_AVX512BW},
+    {"cpu:avxvnni", "AVX2 with AVX-VNNI", has_avxvnni, &CPU_KERNELS_AVXVNNI},
     {"cpu:avx2", "AVX2 with FMA", has_avx2, &CPU_KERNELS_AVX2},
+#elif defined(__aarch64__)
+    {"cpu:i8mm", "NEON with i8mm", has_i8mm, &CPU_KERNELS_I8MM},
+    {"cpu:neon", "NEON with dot product", has_dot_product, &CPU_KERNELS_NEON},
 #endif
     {"cpu:portable", "portable C, for any processor", always, &CPU_KERNELS_PORTABLE},
 };

@@ -92,21 +92,19 @@ static void writer_add_outputs(Writer *writer, const Run *run) {
     const Sampling *sampling = &run->sampling;
     const Op *last = &program->ops[program->op_count - 1];
     bool samples = last->kind == OP_SAMPLE; // or else a later stage does, on another device
+    size_t mask_bytes = DIVIDE_UP(gpu_width(writer->gpu, last->input), 32) * sizeof(uint32_t);
     GpuOutput output = {.temperature = sampling->temperature,
                         .top_p = sampling->top_p,
                         .min_p = sampling->min_p,
                         .top_k = sampling->top_k,
-                        .top_count = sampling->logprobs ? sampling->top_count : -1,
-                        .adjustment_count = samples ? run->adjustment_count : 0};
-    output.adjustments =
-        writer_add(writer, run->adjustments, output.adjustment_count * sizeof(Adjustment));
-    if (run->allowed && samples) {
-        int vocabulary_size = gpu_width(writer->gpu, last->input);
-        output.allowed =
-            writer_add(writer, run->allowed, DIVIDE_UP(vocabulary_size, 32) * sizeof(uint32_t));
-    }
+                        .top_count = sampling->logprobs ? sampling->top_count : -1};
     for (int left = run->output_count; left > 0; left--) {
         Row row = {run, run->position + run->row_count - left};
+        Steer steer = samples ? row_steer(&row) : (Steer){0};
+        output.adjustment_count = steer.adjustment_count;
+        output.adjustments =
+            writer_add(writer, steer.adjustments, steer.adjustment_count * sizeof(Adjustment));
+        output.allowed = steer.allowed ? writer_add(writer, steer.allowed, mask_bytes) : 0;
         output.row = writer->step.counts[0] - left;
         output.random = (uint64_t)(row_random(&row) * 0x1p64);
         output.next_token = row_next_token(&row);

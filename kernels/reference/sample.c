@@ -25,21 +25,21 @@ static double weigh(ReferenceCandidate *sorted, int count, double temperature) {
     return total;
 }
 
-static void steer(ReferenceCandidate *candidates, int count, const Run *run) {
+static void steer(ReferenceCandidate *candidates, int count, Steer by) {
     qsort(candidates, (size_t)count, sizeof *candidates, by_token);
-    for (int i = 0; i < run->adjustment_count; i++) {
-        float *logit = &candidates[run->adjustments[i].token].logit;
-        *logit = adjustment_apply(&run->adjustments[i], *logit);
+    for (int i = 0; i < by.adjustment_count; i++) {
+        float *logit = &candidates[by.adjustments[i].token].logit;
+        *logit = adjustment_apply(&by.adjustments[i], *logit);
     }
-    for (int token = 0; run->allowed && token < count; token++) {
-        if (!mask_allows(run->allowed, token)) candidates[token].logit = -INFINITY;
+    for (int token = 0; by.allowed && token < count; token++) {
+        if (!mask_allows(by.allowed, token)) candidates[token].logit = -INFINITY;
     }
     qsort(candidates, (size_t)count, sizeof *candidates, by_likelihood);
 }
 
 static int32_t draw(ReferenceCandidate *sorted, int count, const Row *row) {
     const Sampling *sampling = &row->run->sampling;
-    steer(sorted, count, row->run);
+    steer(sorted, count, row_steer(row));
     while (count && sorted[count - 1].logit == -INFINITY) count--;
     if (!count) return SAMPLE_NONE_ALLOWED;
     if (sampling->temperature == 0) return sorted[0].token;

@@ -1,6 +1,6 @@
 #include "tests/kernel/attention.h"
 
-#include "kernels/codes.h"
+#include "kernels/cpu/layout.h"
 #include "tests/kernel/rig.h"
 #include "tests/support/testing.h"
 
@@ -337,4 +337,67 @@ void codes_spoil_only_the_rows_that_see_a_nan(void **state) {
         }
         rig_end(&rig);
     }
+}
+
+// ---- Shared pages ----
+
+// Runs of two families, in mixed order, have their family's pages up to different places.
+static void check_shared_pages(const AttentionCase *test) {
+    enum {
+        COMMON = 2 * SPAN_PAGES + 1,
+        OWN = 4,
+        TABLE = COMMON + OWN,
+        LENGTH = TABLE * PAGE_TOKENS
+    };
+    static const struct {
+        int family, shared_count, row_count;
+    } members[] = {{0, COMMON, 1},     {1, COMMON, 1},         {0, COMMON, 3}, {0, COMMON - 2, 1},
+                   {1, COMMON - 1, 2}, {0, SPAN_PAGES - 1, 1}, {0, COMMON, 17}};
+    enum { RUNS = COUNT_OF(members), MOST_ROWS = 26 };
+    Rig rig;
+    rig_start(&rig, 0);
+    Op op = add_attention(&rig, test);
+    rig_open(&rig, (Capacity){LENGTH, 1, LENGTH, 2 * COMMON + RUNS * OWN});
+    int32_t tokens[RUNS][LENGTH], pages[RUNS][TABLE];
+    Run runs[RUNS];
+    for (int i = 0; i < RUNS; i++) {
+        int shared_count = members[i].shared_count, family = members[i].family;
+        for (int k = 0; k < shared_count + OWN; k++)
+            pages[i][k] =
+                k < shared_count ? family * COMMON + k : 2 * COMMON + i * OWN + k - shared_count;
+        for (int k = 0; k < LENGTH; k++)
+            tokens[i][k] =
+                (k * k / 7 + (k / PAGE_TOKENS < shared_count ? family : 2 + i)) % TOKEN_KINDS;
+        runs[i] = (Run){tokens[i],
+                        LENGTH,
+                        (shared_count + 2) * PAGE_TOKENS + i,
+                        members[i].row_count,
+                        .causal = true,
+                        .pages = {pages[i]}};
+    }
+    size_t width = rig.activations[op.output].width;
+    // Cards treat all runs alike, and take long to emulate.
+    for (int device = 1; device < rig.device_count; device++) {
+        if (rig.devices[device]->card) continue;
+        for (int i = 0; i < RUNS; i++) {
+            Run before = runs[i];
+            before.position = i < 2 ? 0 : members[i].shared_count * PAGE_TOKENS;
+            before.row_count = runs[i].position - before.position;
+            rig_run(&rig, device, &before, 1, NULL);
+        }
+        rig_run(&rig, device, runs, RUNS, NULL);
+        const float *together = rig_read(&rig, device, op.output, MOST_ROWS);
+        for (int i = 0; i < RUNS; together += runs[i++].row_count * width) {
+            rig_run(&rig, device, &runs[i], 1, NULL);
+            rig_expect_bits(&rig, device, op.output, 0, runs[i].row_count, together);
+        }
+    }
+    rig_end(&rig);
+}
+
+void attention_is_the_same_for_runs_that_share_pages(void **state) {
+    (void)state;
+    check_shared_pages(&(AttentionCase){{0, 4, 2, 16}});
+    check_shared_pages(&(AttentionCase){{0, 4, 2, 16}, .window = 330});
+    check_shared_pages(&(AttentionCase){{0, 2, 2, 32, CACHE_Q8, CACHE_Q4}});
 }

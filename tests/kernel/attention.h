@@ -3,6 +3,7 @@
 
 void attention_matches_across_pages_and_spans_over_stale_nans(void **state);
 void attention_matches_with_sinks_and_shared_layers(void **state);
+void attention_is_the_same_for_runs_that_share_pages(void **state);
 void attention_keeps_to_its_window(void **state);
 void attention_sees_its_whole_run_when_not_causal(void **state);
 void rotation_matches_in_both_pairings_and_on_part_of_a_head(void **state);

@@ -434,26 +434,34 @@ static void answers_are_the_same_when_steps_and_kernels_overlap(void **state) {
 }
 
 // Answers keep to two tokens, so that many guesses hold for a while, and many do not.
-static void logits_are_the_same_with_drafts(void **state) {
-    (void)state;
+static void check_drafts(const Baseline *baseline) {
     static const TokenBias biases[] = {{7, 31}, {9, 30}};
-    Request request = {
-        .sampling = {.temperature = 1, .top_p = 1}, .biases = biases, .bias_count = 2};
+    Request request = {.sampling = {.temperature = 1, .top_p = 1},
+                       .penalties = {.frequency = 0.125f},
+                       .biases = biases,
+                       .bias_count = 2};
     uint64_t hashes[2][PROMPTS];
     for (int speculates = 0; speculates < 2; speculates++) {
-        EngineOptions options = {.speculates = speculates,
-                                 .kv_memory_bytes = speculates * baselines->smallest_pool_bytes};
-        Setup setup = setup_open_baseline(baselines, 2, options);
+        EngineOptions options = {.speculates = speculates};
+        // A recurrent model drafts only while nobody waits.
+        if (baseline->shape != &HYBRID) options.kv_memory_bytes = baseline->smallest_pool_bytes;
+        Setup setup = setup_open_baseline(baseline, 2, options);
         Trace traces[PROMPTS];
         for (int i = 0; i < PROMPTS; i++) trace_start(&traces[i], setup, i, request);
         for (int i = 0; i < PROMPTS; i++) hashes[speculates][i] = trace_finish(&traces[i]);
         EngineStats stats = engine_stats(setup.engine);
-        bool drafts = speculates && baselines->shape != &HYBRID;
-        assert_int_equal(stats.kept_draft_count > 0, drafts);
-        assert_int_equal(stats.drafted_token_count > stats.kept_draft_count, drafts);
+        assert_int_equal(stats.kept_draft_count > 0, speculates);
+        assert_int_equal(stats.drafted_token_count > stats.kept_draft_count, speculates);
         setup_close(setup);
     }
     assert_memory_equal(hashes[0], hashes[1], sizeof *hashes);
+}
+
+static void logits_are_the_same_with_drafts(void **state) {
+    (void)state;
+    FOR_BASELINES (baseline) {
+        if (baseline == baselines || baseline->shape == &HYBRID) check_drafts(baseline);
+    }
 }
 
 static void two_stages_give_the_bits_of_one(void **state) {

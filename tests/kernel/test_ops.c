@@ -256,15 +256,16 @@ static void sampling_picks_what_sorting_picks(void **state) {
         adjustments[i] = (Adjustment){2 * i, i % 5 ? (float)(i % 3) : -INFINITY, 1.25f, 0.5f};
     for (size_t i = 0; i < COUNT_OF(settings); i++) {
         Run runs[DRAWS];
+        Steer steers[DRAWS];
         for (int k = 0; k < DRAWS; k++) {
             // Some runs have a row before the one that is sampled; some know their next token.
             int row_count = k % 4 == 1 ? 2 : 1;
             runs[k] = (Run){
                 tokens + k - (row_count - 1), row_count + (k % 8 == 0),        0, row_count, 1,
                 .sampling = settings[i],      .seed = random_next(&rig.random)};
-            runs[k].adjustments = adjustments;
-            runs[k].adjustment_count = k % 3 ? 0 : VOCABULARY / 2;
-            runs[k].allowed = k % 5 ? NULL : masks[k == 5];
+            steers[k] =
+                (Steer){adjustments, k % 3 ? 0 : VOCABULARY / 2, k % 5 ? NULL : masks[k == 5]};
+            runs[k].steers = &steers[k];
         }
         Sample expected[DRAWS], samples[DRAWS];
         rig_run(&rig, 0, runs, DRAWS, expected);
@@ -398,6 +399,7 @@ int main(int argc, char *argv[]) {
         cmocka_unit_test(norms_match_by_parts_and_onto_a_scaled_embedding),
         cmocka_unit_test(attention_matches_across_pages_and_spans_over_stale_nans),
         cmocka_unit_test(attention_matches_with_sinks_and_shared_layers),
+        cmocka_unit_test(attention_is_the_same_for_runs_that_share_pages),
         cmocka_unit_test(attention_keeps_to_its_window),
         cmocka_unit_test(attention_sees_its_whole_run_when_not_causal),
         cmocka_unit_test(rotation_matches_in_both_pairings_and_on_part_of_a_head),

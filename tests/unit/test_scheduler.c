@@ -12,7 +12,8 @@ enum {
     CONTEXT_PAGES = CONTEXT / PAGE_TOKENS,
     JOBS = 40,
     MOST_PAGES = 128,
-    STORED_PAGES = 256
+    STORED_PAGES = 256,
+    PROMPT_ROWS = 64,
 };
 
 typedef struct {
@@ -53,6 +54,7 @@ static World *world_open(uint64_t seed, const int *windows, int group_count, Cap
     for (int i = 0; i < group_count; i++) world->program.groups[i].window = windows[i];
     Error error;
     assert_true(scheduler_create(&world->scheduler, &world->program, &capacity, parallel, &error));
+    world->scheduler.prompt_rows = PROMPT_ROWS;
     return world;
 }
 
@@ -278,10 +280,11 @@ static void job_accept_draft(World *world, Job *job, const Run *run) {
         bool holds = row.position - run->position < run_draft_count(run) &&
                      token == row.tokens[row.token_count];
         job_accept(world, job, &row, token);
-        if (!holds || job->state == JOB_DONE) return;
-        scheduler_keep_drafted(&world->scheduler, &job->sequence);
+        if (job->state == JOB_DONE) return;
+        if (!holds) break;
         world->kept_count++;
     }
+    scheduler_commit_draft(&world->scheduler, &job->sequence, run, row.position - run->position);
 }
 
 static void world_finish_step(World *world) {
@@ -339,7 +342,8 @@ static void run_random_loads(bool has_states) {
                                     seed % 5 * (4 + capacity.state_page_count));
         World *world = world_open(seed, windows[seed % 4], group_count, capacity, parallel);
         if (seed % 3) world_add_store(world);
-        world->drafts = !has_states && seed % 10 < 3;
+        world->drafts = seed % 10 < 3;
+        world->scheduler.prompt_rows = 1 << seed % 9;
         world->looks_ahead = world->has_mishaps = seed >= 150;
         while (world->job_count < JOBS) {
             if (!below(world, 15)) world_sleep(world);
@@ -365,7 +369,7 @@ static void run_random_loads(bool has_states) {
     }
     // Or the run has shown little.
     assert_true(preemption_count > 100 && cached_count > 10000 && fetched_count > 1000);
-    assert_true(ahead_count > 10000 && (has_states || kept_count > 1000));
+    assert_true(ahead_count > 10000 && kept_count > (has_states ? 200 : 1000));
 }
 
 static void random_load_finishes_with_the_right_pages(void **state) {
@@ -439,7 +443,7 @@ static void streams_go_first_and_shrink_the_budget(void **state) {
     job_start(world, 1, 150, 1);
     world_plan(world);
     assert_ptr_equal(world->scheduler.step->sequences[0], &stream->sequence);
-    assert_int_equal(world->scheduler.step->batch.row_count, 1 + PROMPT_ROWS_BESIDE_STREAMS);
+    assert_int_equal(world->scheduler.step->batch.row_count, 1 + PROMPT_ROWS);
     world_drain(world);
     world_close(world);
 }

@@ -223,6 +223,10 @@ bool matcher_accept(Matcher *matcher, int32_t token, Error *error) {
     return true;
 }
 
+void matcher_join(Matcher *matcher, const Matcher *other) {
+    matcher->state = other->state;
+}
+
 bool matcher_is_complete(Matcher *matcher) {
     Automaton *automaton = prepare(matcher, &(Error){0});
     if (!automaton) return false;

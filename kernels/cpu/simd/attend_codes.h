@@ -9,17 +9,17 @@
         if (type == (given_type)) FOR_TILES(total, largest, TILE)                                  \
     }
 
-INLINE const uint8_t *page_codes(CacheType type, const CodedPages *pages, int page, int group) {
+INLINE const uint8_t *page_codes(CacheType type, const HeadPages *pages, int page, int group) {
     return pages->heads[page] + pages->offset + group_codes_offset(type, group);
 }
 
-INLINE Floats page_scales(CacheType type, const CodedPages *pages, int page, int group, int part) {
-    size_t offset = pages->offset + group_scales_offset(type, pages->group_count, group);
+INLINE Floats page_scales(CacheType type, const HeadPages *pages, int page, int group, int part) {
+    size_t offset = pages->offset + group_scales_offset(type, pages->size / CODE_GROUP, group);
     return floats_from_halves(pages->heads[page] + offset + sizeof(uint16_t) * part * LANES);
 }
 
 // Fetches a group's share of an upcoming page.
-INLINE void fetch_group(CacheType type, const CodedPages *pages, int page, int group) {
+INLINE void fetch_group(CacheType type, const HeadPages *pages, int page, int group) {
     int size_bytes = cache_bytes(type, PAGE_TOKENS * CODE_GROUP);
     if (!pages->upcoming[page]) return;
     const uint8_t *start = pages->upcoming[page] + pages->offset + (size_t)group * size_bytes;
@@ -31,6 +31,8 @@ INLINE void fetch_group(CacheType type, const CodedPages *pages, int page, int g
 //
 // Steps and runs are as in unpack.h. Keys' codes start at 0, so 16-bit halves hold 8 steps of
 // nibbles, or 2 of six bits.
+
+enum { SCORE_TILE_QUERIES = MIN(INT8_TILE_ROWS * INT8_TILE_PANELS, 8) };
 
 INLINE bool keys_go_by_nibbles(CacheType type) {
     return NARROW_DOTS && type == CACHE_Q8;
@@ -47,7 +49,7 @@ INLINE int key_runs(CacheType type) {
 INLINE Words key_codes(CacheType type, const uint8_t *codes, int step, int part) {
     if (keys_go_by_nibbles(type))
         return block_word(codes, step % 8, part) >> step / 8 * 4 & NIBBLES;
-    if (type == CACHE_Q8) return block_word(codes, step, part);
+    if (type == CACHE_Q8) return block_word(codes, step, part) ^ (128 - BYTE_OFFSET) * 0x01010101u;
     Words low = block_word(codes, step % 4, part) >> step / 4 * 4 & NIBBLES;
     if (type == CACHE_Q4) return low;
     return low | high_bits(block_word(codes, 4 + step / 4, part), step % 4 * 2, 3);
@@ -58,7 +60,7 @@ INLINE void score_run(CacheType type, int count, const uint8_t *codes, int run, 
                       const QueryGroup *queries, int stride, Ints *totals) {
     // Left free, the compiler holds on to the queries of all runs and parts, and spills them.
     __asm__ volatile("" : "+r"(queries));
-    Words dots[INT8_TILE_ROWS];
+    Words dots[SCORE_TILE_QUERIES];
     UNROLL for (int query = 0; query < count; query++) dots[query] =
         NARROW_DOTS ? (Words){0} : (Words)totals[query];
     UNROLL for (int i = 0; i < key_run_steps(type); i++) {
@@ -76,19 +78,21 @@ INLINE void score_run(CacheType type, int count, const uint8_t *codes, int run, 
     }
 }
 
-INLINE void score_tile(CacheType type, int count, const CodedPages *keys, bool fetches,
-                       const QueryGroup *queries, size_t stride, Lanes *scores) {
-    int group_count = keys->group_count;
-    for (int page = 0; page < keys->page_count; page++, scores += stride) {
+INLINE void score_tile(CacheType type, int count, const HeadPages *keys, bool fetches,
+                       const QueryGroup *queries, Lanes *scores) {
+    int group_count = keys->size / CODE_GROUP;
+    for (int page = 0; page < keys->page_count; page++, scores++) {
         for (int part = 0; part < PARTS; part++) {
-            Floats sums[INT8_TILE_ROWS];
+            Floats sums[SCORE_TILE_QUERIES];
             UNROLL for (int query = 0; query < count; query++) sums[query] = (Floats){0};
             for (int group = 0; group < group_count; group++) {
                 if (fetches && !part) fetch_group(type, keys, page, group);
                 const QueryGroup *own = queries + group;
-                Ints totals[INT8_TILE_ROWS];
+                Ints totals[SCORE_TILE_QUERIES];
                 UNROLL for (int query = 0; query < count; query++) totals[query] =
-                    (Ints)words_broadcast(&own[query * group_count].seed);
+                    type == CACHE_Q8 && !BYTE_OFFSET
+                        ? (Ints){0}
+                        : (Ints)words_broadcast(&own[query * group_count].seed);
                 UNROLL for (int run = 0; run < key_runs(type); run++) {
                     score_run(type, count, page_codes(type, keys, page, group), run, part, own,
                               group_count, totals);
@@ -101,17 +105,17 @@ INLINE void score_tile(CacheType type, int count, const CodedPages *keys, bool f
                 }
             }
             UNROLL for (int query = 0; query < count; query++)
-                floats_store(scores[query].lane + part * LANES, sums[query]);
+                floats_store(scores[query * SPAN_PAGES].lane + part * LANES, sums[query]);
         }
     }
 }
 
-static void score_codes(const CodedPages *keys, const QueryGroup *queries, int query_count,
+static void score_codes(const HeadPages *keys, const QueryGroup *queries, int query_count,
                         Lanes *scores){
 #define TILE(first, count)                                                                         \
-    score_tile(type, count, keys, !(first), queries + (first)*keys->group_count, query_count,      \
-               scores + (first))
-    FOR_TYPED_TILES(keys->type, query_count, MIN(INT8_TILE_ROWS, 8), TILE)
+    score_tile(type, count, keys, !(first), queries + (first)*keys->size / CODE_GROUP,             \
+               scores + (first)*SPAN_PAGES)
+    FOR_TYPED_TILES(keys->type, query_count, SCORE_TILE_QUERIES, TILE)
 #undef TILE
 }
 
@@ -135,7 +139,7 @@ INLINE Floats value_codes(CacheType type, const uint8_t *codes, int half, int pa
         (Ints)((tops & 0xc0000000u) | ((Words)bytes << (26 - 4 * half) & 0x3c000000u)));
 }
 
-INLINE void sum_part(CacheType type, int count, const CodedPages *values, bool fetches, int group,
+INLINE void sum_part(CacheType type, int count, const HeadPages *values, bool fetches, int group,
                      int part, const Lanes *weights, size_t stride, Lanes *sums) {
     Floats tile[FLOAT_TILE_ROWS][2];
     UNROLL for (int i = 0; i < 2 * count; i++) tile[i / 2][i % 2] = (Floats){0};
@@ -153,20 +157,21 @@ INLINE void sum_part(CacheType type, int count, const CodedPages *values, bool f
         }
     }
     UNROLL for (int i = 0; i < 2 * count; i++) {
-        floats_store(sums[(2 * group + i % 2) * stride + i / 2].lane + part * LANES,
+        floats_store(sums[i / 2 * stride + 2 * group + i % 2].lane + part * LANES,
                      tile[i / 2][i % 2] * (1 / (float)(1 << value_shift(type, i % 2))));
     }
 }
 
-INLINE void sum_tile(CacheType type, int count, const CodedPages *values, bool fetches,
+INLINE void sum_tile(CacheType type, int count, const HeadPages *values, bool fetches,
                      const Lanes *shares, size_t stride, Lanes *sums) {
     Lanes weights[SPAN_PAGES * FLOAT_TILE_ROWS];
-    for (int group = 0; group < values->group_count; group++) {
+    for (int group = 0; group < values->size / CODE_GROUP; group++) {
         for (int page = 0; page < values->page_count; page++) {
             FOR_PARTS (part) {
                 Floats scales = page_scales(type, values, page, group, part);
                 UNROLL for (int query = 0; query < count; query++) {
-                    Floats share = floats_load(shares[page * stride + query].lane + part * LANES);
+                    Floats share =
+                        floats_load(shares[query * SPAN_PAGES + page].lane + part * LANES);
                     floats_store(weights[page * count + query].lane + part * LANES,
                                  (Floats)((Ints)(share * scales) & (share != 0)));
                 }
@@ -177,9 +182,11 @@ INLINE void sum_tile(CacheType type, int count, const CodedPages *values, bool f
     }
 }
 
-static void sum_codes(const CodedPages *values, const Lanes *shares, int query_count, Lanes *sums) {
+static void sum_codes(const HeadPages *values, const Lanes *shares, int query_count, Lanes *sums) {
+    size_t stride = result_size(values->size);
 #define TILE(first, count)                                                                         \
-    sum_tile(type, count, values, !(first), shares + (first), query_count, sums + (first))
+    sum_tile(type, count, values, !(first), shares + (first)*SPAN_PAGES, stride,                   \
+             sums + (first)*stride)
     FOR_TYPED_TILES(values->type, query_count, FLOAT_TILE_ROWS, TILE)
 #undef TILE
 }

@@ -2,7 +2,8 @@
 #pragma once
 
 #define LANES 16
-#define INT8_TILE_ROWS 12
+#define INT8_TILE_ROWS 6
+#define INT8_TILE_PANELS 2
 #define FLOAT_TILE_ROWS 12
 #define ROUNDING "fused"
 #include "kernels/cpu/simd/vector.h"

@@ -96,7 +96,7 @@ static void round_queries(CacheType type, const float *values, int group_count,
                           QueryGroup *groups) {
     for (QueryGroup *group = groups; group < groups + group_count; group++, values += CODE_GROUP) {
         group->scale = round_block(values, CODE_GROUP, group->codes);
-        Shorts sums = sum_halves(group->codes) + sum_halves(group->codes + 16);
+        Shorts sums = sum_pairs(group->codes) + sum_pairs(group->codes + 16);
         group->seed = -code_limit(type) * (sums[0] + sums[1]);
     }
 }

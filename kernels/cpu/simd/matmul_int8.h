@@ -5,78 +5,119 @@
 // tile's size nor the instruction set can change a bit.
 #pragma once
 
+#include "kernels/cpu/simd/fetch.h"
 #include "kernels/cpu/simd/unpack.h"
 
-// A slab of a panel, unpacked once for all rows of the batch.
+// A tile is a few rows by so many registers of outputs.
+enum { COLUMNS = INT8_TILE_PANELS * PARTS };
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define FOR_COLUMNS(column, count) UNROLL for (int column = 0; (column) < (count); (column)++)
+
+// A slab of a tile's panels, unpacked once for all rows of the batch.
 typedef struct {
-    Words codes[2 * SLAB_WIDTH / 4][PARTS];
-    BlockScales scales[SLAB_WIDTH / 32];
+    Words codes[2 * SLAB_WIDTH / 4][COLUMNS];
+    BlockScales scales[SLAB_WIDTH / 32][INT8_TILE_PANELS];
 } Unpacked;
 
-// One block of weights as a tile reads it: its codes are either unpacked or still `packed`.
+// One block of weights as a tile reads it: its codes are either unpacked, or still `packed` and of
+// one panel.
 typedef struct {
-    int index; // in the slab
-    const BlockScales *scales;
-    const Words (*codes)[PARTS];
+    int index;                 // in the slab
+    const BlockScales *scales; // of each panel
+    const Words (*codes)[COLUMNS];
     const uint8_t *packed;
 } TileBlock;
 
-// Fetching is spread evenly over the parts of the work, since a burst would stall the arithmetic.
-// The rate is in 256ths.
-INLINE int rounds_per_part(const Upcoming *upcoming, int part_count) {
-    return DIVIDE_UP(upcoming->round_count * 256, part_count);
-}
-
-INLINE void fetch_share(const Upcoming *upcoming, int *round, int rate, int parts_begun) {
-    for (int end = parts_begun * rate >> 8; *round < end; ++*round) {
-        size_t offset = (size_t)*round * upcoming->step_bytes;
-        UNROLL for (int i = 0; i < FETCH_STREAMS; i++)
-            __builtin_prefetch(upcoming->streams[i] + offset);
-    }
-}
-
-INLINE void tile_run(Format format, bool direct, int row_count, TileBlock block, int run,
-                     const Slab *slabs, Ints totals[][PARTS]) {
-    // Where two runs read the same inputs, the compiler would hold them all, and spill the sums.
-    if (goes_by_nibbles(format) && !direct) __asm__ volatile("" : "+r"(slabs));
-    Words dots[INT8_TILE_ROWS][PARTS];
-    UNROLL for (int row = 0; row < row_count; row++) {
-        FOR_PARTS (part) dots[row][part] = dots_seed(format, &slabs[row], block.index, run);
-    }
-    int first_step = run * run_steps(format);
-    size_t first_input = 32 * block.index + run_first_input(format, run);
-    UNROLL for (int step = 0; step < run_steps(format); step++) {
-        Words codes[PARTS];
-        FOR_PARTS (part) {
-            codes[part] = direct ? unpack_codes(format, block.packed, first_step + step, part)
-                                 : (block.codes + first_step)[step][part];
+// Adds `step_count` steps from `first_step` on, which take the inputs from `first_input` on.
+INLINE void tile_steps(Format format, bool direct, int row_count, TileBlock block, int first_step,
+                       int step_count, const Slab *slabs, size_t first_input,
+                       Words dots[][COLUMNS]) {
+    int count = direct ? PARTS : COLUMNS;
+    UNROLL for (int step = 0; step < step_count; step++) {
+        Words codes[COLUMNS];
+        FOR_COLUMNS (i, count) {
+            codes[i] = direct ? unpack_codes(format, block.packed, first_step + step, i)
+                              : (block.codes + first_step)[step][i];
         }
         UNROLL for (int row = 0; row < row_count; row++) {
             Words inputs = words_broadcast(slabs[row].codes + first_input + 4 * step);
-            FOR_PARTS (part) dots[row][part] = dot_add(dots[row][part], codes[part], inputs);
-        }
-    }
-    FOR_PARTS (part) {
-        Words multiplier = run_multiplier(format, block.scales, run, part);
-        UNROLL for (int row = 0; row < row_count; row++) {
-            totals[row][part] += dots_widen(dots[row][part], multiplier);
+            FOR_COLUMNS (i, count) dots[row][i] = dot_add(dots[row][i], codes[i], inputs);
         }
     }
 }
 
-INLINE void tile_add_block(Format format, TileBlock block, const Slab *slab,
+#ifdef DOT_SQUARES
+// Each two steps are unpacked as the codes of a column's first two outputs, and of its last two.
+INLINE Words tile_codes(Format format, const uint8_t *packed, int step, int part) {
+    Words even = unpack_codes(format, packed, step & ~1, part);
+    Words odd = unpack_codes(format, packed, step | 1, part);
+    return step % 2 ? __builtin_shufflevector(even, odd, 2, 6, 3, 7)
+                    : __builtin_shufflevector(even, odd, 0, 4, 1, 5);
+}
+
+// As tile_steps, from unpacked codes. An odd row is paired with itself.
+INLINE void tile_squares(int row_count, const Words (*codes)[COLUMNS], int step_count,
+                         const Slab *slabs, size_t first_input, Words dots[][COLUMNS]) {
+    Words squares[INT8_TILE_ROWS][COLUMNS] = {0};
+    UNROLL for (int step = 0; step < step_count; step++) {
+        size_t input = first_input + step / 2 * 8;
+        UNROLL for (int row = 0; row < row_count; row += 2) {
+            Words *own = squares[row + step % 2];
+            FOR_COLUMNS (i, COLUMNS)
+                own[i] = square_add(own[i], codes[step][i], slabs[row].codes + input,
+                                    slabs[MIN(row + 1, row_count - 1)].codes + input);
+        }
+    }
+    UNROLL for (int row = 0; row < row_count; row++) {
+        FOR_COLUMNS (i, COLUMNS) {
+            Words first = squares[row & ~1][i], last = squares[row | 1][i];
+            dots[row][i] += row % 2 ? __builtin_shufflevector(first, last, 2, 3, 6, 7)
+                                    : __builtin_shufflevector(first, last, 0, 1, 4, 5);
+        }
+    }
+}
+#else
+#define tile_codes unpack_codes
+#endif
+
+INLINE void tile_run(Format format, bool direct, int row_count, TileBlock block, int run,
+                     const Slab *slabs, Ints totals[][COLUMNS]) {
+    // Where two runs read the same inputs, the compiler would hold them all, and spill the sums.
+    if (goes_by_nibbles(format) && !direct) __asm__ volatile("" : "+r"(slabs));
+    int count = direct ? PARTS : COLUMNS;
+    Words dots[INT8_TILE_ROWS][COLUMNS];
+    UNROLL for (int row = 0; row < row_count; row++) {
+        FOR_COLUMNS (i, count) dots[row][i] = dots_seed(format, &slabs[row], block.index, run);
+    }
+    int step_count = run_steps(format), first_step = run * step_count;
+    size_t first_input = 32 * block.index + run_first_input(format, run);
+#ifdef DOT_SQUARES
+    if (!direct)
+        tile_squares(row_count, block.codes + first_step, step_count, slabs, first_input, dots);
+    else
+#endif
+        tile_steps(format, direct, row_count, block, first_step, step_count, slabs, first_input,
+                   dots);
+    FOR_COLUMNS (i, count) {
+        Words multiplier = run_multiplier(format, block.scales + i / PARTS, run, i % PARTS);
+        UNROLL for (int row = 0; row < row_count; row++) totals[row][i] +=
+            dots_widen(dots[row][i], multiplier);
+    }
+}
+
+INLINE void tile_add_block(Format format, const BlockScales *scales, int index, const Slab *slab,
                            const Ints totals[PARTS], Lanes *sums) {
-    float input_scale = slab->scales[block.index];
+    float input_scale = slab->scales[index];
     FOR_PARTS (part) {
         Floats sum = floats_load(sums->lane + part * LANES);
         Ints total = totals[part];
-        if (format == FORMAT_IQ4_XS) total -= minimums_dot(format, block.scales, slab, 0, part);
-        sum = floats_multiply_add(floats_from_ints(total), block.scales->scale[part] * input_scale,
-                                  sum);
+        if (format == FORMAT_IQ4_XS && BYTE_OFFSET)
+            total -= minimums_dot(format, scales, slab, 0, part);
+        sum = floats_multiply_add(floats_from_ints(total), scales->scale[part] * input_scale, sum);
         if (has_minimums(format)) {
-            Ints minimum = minimums_dot(format, block.scales, slab, block.index, part);
+            Ints minimum = minimums_dot(format, scales, slab, index, part);
             sum = floats_multiply_add(floats_from_ints(minimum),
-                                      block.scales->minimum_scale[part] * input_scale, sum);
+                                      scales->minimum_scale[part] * input_scale, sum);
         }
         floats_store(sums->lane + part * LANES, sum);
     }
@@ -84,83 +125,126 @@ INLINE void tile_add_block(Format format, TileBlock block, const Slab *slab,
 
 // Several rows, from the unpacked slab.
 INLINE void tile_unpacked(Format format, int row_count, const Unpacked *unpacked, int block_count,
-                          const Slab *slabs, Lanes *sums) {
+                          const Slab *slabs, Lanes *sums, Fetcher *fetcher, int rate) {
     for (int index = 0; index < block_count; index++) {
-        TileBlock block = {index, &unpacked->scales[index],
+        TileBlock block = {index, unpacked->scales[index],
                            unpacked->codes + index * block_steps(format), NULL};
-        Ints totals[INT8_TILE_ROWS][PARTS];
-        UNROLL for (int row = 0; row < row_count; row++) FOR_PARTS (part) totals[row][part] =
+        Ints totals[INT8_TILE_ROWS][COLUMNS];
+        UNROLL for (int row = 0; row < row_count; row++) FOR_COLUMNS (i, COLUMNS) totals[row][i] =
             (Ints){0};
-        _Pragma("GCC unroll 2") for (int run = 0; run < block_runs(format); run++) {
+        _Pragma("GCC unroll 1") for (int run = 0; run < block_runs(format); run++) {
+            fetch_share(fetcher, row_count * rate);
             tile_run(format, false, row_count, block, run, slabs, totals);
         }
         UNROLL for (int row = 0; row < row_count; row++) {
-            tile_add_block(format, block, &slabs[row], totals[row], &sums[row]);
+            FOR_COLUMNS (panel, INT8_TILE_PANELS)
+                tile_add_block(format, block.scales + panel, index, &slabs[row],
+                               totals[row] + panel * PARTS, sums + panel * MATMUL_TASK_ROWS + row);
         }
     }
 }
 
-// One row, unpacking in registers: decoding a single stream, where memory sets the pace.
-INLINE void tile_direct(Format format, const uint8_t *packed, int block_count, const Slab *slab,
-                        Lanes *sums, const Upcoming *upcoming) {
-    int round = 0, run_count = block_runs(format);
-    int rounds_per_run = rounds_per_part(upcoming, block_count * run_count);
-    for (int index = 0; index < block_count; index++, packed += panel_block_bytes(format)) {
-        BlockScales scales;
-        unpack_scales(format, packed, &scales);
-        TileBlock block = {index, &scales, NULL, packed};
-        Ints totals[1][PARTS] = {0};
-        UNROLL for (int run = 0; run < run_count; run++) {
-            fetch_share(upcoming, &round, rounds_per_run, index * run_count + run + 1);
-            tile_run(format, true, 1, block, run, slab, totals);
+// One slab of some panels, and of the rows.
+typedef struct {
+    const uint8_t *packed;
+    size_t stride;
+    int panel_count, block_count;
+    const Slab *slabs;
+    PanelSums *sums;
+} Slice;
+
+INLINE size_t panel_offset(Format format, int input) {
+    return (unsigned)input / block_width(format) * panel_block_bytes(format);
+}
+
+INLINE Slice slice_at(Format format, const Product *product, int start) {
+    return (Slice){product->panels + panel_offset(format, start),
+                   product->stride,
+                   product->panel_count,
+                   format_is_k(format) ? 1 : MIN(SLAB_WIDTH, product->end - start) / 32,
+                   product->slabs + (start - product->start) / SLAB_WIDTH * product->slab_stride,
+                   product->sums};
+}
+
+INLINE Fetcher fetcher_for(Format format, const Product *product) {
+    return fetcher_at(product->panels, product->stride, product->panel_count,
+                      panel_offset(format, product->start + SLAB_WIDTH));
+}
+
+// One row, unpacking in registers.
+INLINE void slice_by_row(Format format, Slice slice, Fetcher *fetcher) {
+    for (int panel = 0; panel < slice.panel_count; panel++) {
+        const uint8_t *packed = slice.packed + panel * slice.stride;
+        for (int index = 0; index < slice.block_count;
+             index++, packed += panel_block_bytes(format)) {
+            BlockScales scales;
+            unpack_scales(format, packed, &scales);
+            TileBlock block = {index, &scales, NULL, packed};
+            Ints totals[1][COLUMNS] = {0};
+            UNROLL for (int run = 0; run < block_runs(format); run++) {
+                fetch_share(fetcher, fetch_rate(panel_block_bytes(format), block_runs(format)));
+                tile_run(format, true, 1, block, run, slice.slabs, totals);
+            }
+            tile_add_block(format, &scales, index, slice.slabs, totals[0], slice.sums[panel]);
         }
-        tile_add_block(format, block, slab, totals[0], sums);
     }
 }
 
-// For several rows this unpacks the slab. One row is multiplied at once, and gives false.
-INLINE bool unpack_or_multiply(Format format, const uint8_t *packed, int block_count,
-                               const Slab *slabs, int row_count, Lanes *sums,
-                               const Upcoming *upcoming, Unpacked *unpacked) {
-    if (row_count == 1) {
-        tile_direct(format, packed, block_count, slabs, sums, upcoming);
-        return false;
-    }
-    for (int index = 0; index < block_count; index++, packed += panel_block_bytes(format)) {
-        unpack_scales(format, packed, &unpacked->scales[index]);
-        Words(*codes)[PARTS] = unpacked->codes + index * block_steps(format);
-        UNROLL for (int step = 0; step < block_steps(format); step++) {
-            FOR_PARTS (part) codes[step][part] = unpack_codes(format, packed, step, part);
+// Decoding a single stream, where memory sets the pace.
+INLINE void multiply_row(Format format, const Product *product) {
+    Fetcher fetcher = fetcher_for(format, product);
+    for (int start = product->start; start < product->end; start += SLAB_WIDTH)
+        slice_by_row(format, slice_at(format, product, start), &fetcher);
+}
+
+// A tile that lacks a panel takes the last one twice.
+INLINE void slice_unpack(Format format, Slice slice, int first, Unpacked *unpacked) {
+    for (int panel = 0; panel < INT8_TILE_PANELS; panel++) {
+        const uint8_t *packed =
+            slice.packed + MIN(first + panel, slice.panel_count - 1) * slice.stride;
+        for (int index = 0; index < slice.block_count;
+             index++, packed += panel_block_bytes(format)) {
+            unpack_scales(format, packed, &unpacked->scales[index][panel]);
+            Words(*codes)[COLUMNS] = unpacked->codes + index * block_steps(format);
+            UNROLL for (int step = 0; step < block_steps(format); step++) {
+                FOR_PARTS (part)
+                    codes[step][panel * PARTS + part] = tile_codes(format, packed, step, part);
+            }
         }
     }
-    return true;
 }
 
 // `twin` is unpacked as `format` is, or is that format.
-INLINE void multiply_slab_of(Format format, Format twin, bool is_twin, const uint8_t *packed,
-                             int width, const Slab *slabs, int row_count, Lanes *sums,
-                             const Upcoming *upcoming) {
-    int block_count = format_is_k(format) ? 1 : width / 32;
+INLINE void multiply_as(Format format, Format twin, const Product *product) {
+    bool is_twin = twin != format && product->format == twin;
+#define OWN(function, ...) (is_twin ? function(twin, __VA_ARGS__) : function(format, __VA_ARGS__))
+    int row_count = product->row_count;
+    if (row_count == 1) {
+        OWN(multiply_row, product);
+        return;
+    }
     Unpacked unpacked;
-#define START(own)                                                                                 \
-    unpack_or_multiply(own, packed, block_count, slabs, row_count, sums, upcoming, &unpacked)
-    if (!(twin != format && is_twin ? START(twin) : START(format))) return;
-#undef START
-    int round = 0, rounds_per_row = rounds_per_part(upcoming, row_count);
+    int rate = fetch_rate(INT8_TILE_PANELS * panel_block_bytes(is_twin ? twin : format),
+                          row_count * block_runs(format));
+    Fetcher fetcher = OWN(fetcher_for, product);
+    for (int start = product->start; start < product->end; start += SLAB_WIDTH) {
+        Slice slice = OWN(slice_at, product, start);
+        for (int panel = 0; panel < slice.panel_count; panel += INT8_TILE_PANELS) {
+            OWN(slice_unpack, slice, panel, &unpacked);
 #define TILE(first, count)                                                                         \
-    fetch_share(upcoming, &round, rounds_per_row, (first) + (count)),                              \
-        tile_unpacked(format, count, &unpacked, block_count, slabs + (first), sums + (first))
-    FOR_TILES(row_count, INT8_TILE_ROWS, TILE)
+    tile_unpacked(format, count, &unpacked, slice.block_count, slice.slabs + (first),              \
+                  slice.sums[panel] + (first), &fetcher, rate)
+            FOR_TILES(row_count, INT8_TILE_ROWS, TILE)
 #undef TILE
+        }
+    }
+#undef OWN
 }
 
 // A function for each kind of tile keeps each one's registers and stack frame its own.
 #define DEFINE_MULTIPLY(FORMAT, TWIN)                                                              \
-    static __attribute__((noinline)) void multiply_##FORMAT(                                       \
-        Format format, const uint8_t *packed, int width, const Slab *slabs, int row_count,         \
-        Lanes *sums, const Upcoming *upcoming) {                                                   \
-        multiply_slab_of(FORMAT_##FORMAT, FORMAT_##TWIN, format == FORMAT_##TWIN, packed, width,   \
-                         slabs, row_count, sums, upcoming);                                        \
+    static __attribute__((noinline)) void multiply_##FORMAT(const Product *product) {              \
+        multiply_as(FORMAT_##FORMAT, FORMAT_##TWIN, product);                                      \
     }
 DEFINE_MULTIPLY(Q8_0, IQ4_NL)
 DEFINE_MULTIPLY(Q4_0, Q4_0)
@@ -172,8 +256,7 @@ DEFINE_MULTIPLY(Q6_K, Q3_K)
 DEFINE_MULTIPLY(IQ4_XS, IQ4_XS)
 DEFINE_MULTIPLY(Q2_K, Q2_K)
 
-static void multiply_slab(Format format, const uint8_t *packed, int width, const Slab *slabs,
-                          int row_count, Lanes *sums, const Upcoming *upcoming) {
+static void multiply_codes(const Product *product) {
     static __typeof__(multiply_Q8_0) *const functions[FORMAT_COUNT] = {
         [FORMAT_Q8_0] = multiply_Q8_0,  [FORMAT_IQ4_NL] = multiply_Q8_0,
         [FORMAT_Q4_0] = multiply_Q4_0,  [FORMAT_Q5_0] = multiply_Q5_0,
@@ -183,5 +266,5 @@ static void multiply_slab(Format format, const uint8_t *packed, int width, const
         [FORMAT_Q3_K] = multiply_Q6_K,  [FORMAT_IQ4_XS] = multiply_IQ4_XS,
         [FORMAT_Q2_K] = multiply_Q2_K,
     };
-    functions[format](format, packed, width, slabs, row_count, sums, upcoming);
+    functions[product->format](product);
 }

@@ -24,7 +24,7 @@ typedef uint16_t UnsignedShorts __attribute__((vector_size(16)));
 
 // Sums 16 codes as a dot product's halves would take them: bytes 0 and 1 of each word in element 0,
 // bytes 2 and 3 in element 1.
-INLINE Shorts sum_halves(const int8_t *codes) {
+INLINE Shorts sum_pairs(const int8_t *codes) {
     Shorts sums;
     memcpy(&sums, codes, sizeof sums);
     sums = ((Shorts)((UnsignedShorts)sums << 8) >> 8) + (sums >> 8);
@@ -43,8 +43,8 @@ static void round_slab(Form form, const float *values, int width, Slab *slab) {
         slab->scales[group] = round_block(values + 32 * group, 32, slab->codes + 32 * group);
     }
     for (int group = 0; group < width / 32; group++) {
-        Shorts first = sum_halves(slab->codes + 32 * group);
-        Shorts second = sum_halves(slab->codes + 32 * group + 16), both = first + second;
+        Shorts first = sum_pairs(slab->codes + 32 * group);
+        Shorts second = sum_pairs(slab->codes + 32 * group + 16), both = first + second;
         if (form == FORM_BLOCKS_OF_32) {
             slab->seeds[group] = seed_from_sums(both, 8);
             continue;

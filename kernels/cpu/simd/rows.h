@@ -37,33 +37,35 @@ static void multiply(float *values, int width, const float *factors, bool is_sin
 
 static void rotate(Pairing pairing, const float *cosines, const float *sines, int count,
                    float *head) {
-    float partners[MAX_HEAD_SIZE];
-    if (pairing == PAIRING_HALVES) {
-        memcpy(partners, head + count, count * sizeof(float));
-        memcpy(partners + count, head, count * sizeof(float));
+    // The vectors at `i`, and at `i + distance`, hold whole pairs.
+    bool is_halves = pairing == PAIRING_HALVES;
+    int distance = is_halves ? count : LANES, pair = 0;
+    for (; pair + LANES <= count; pair += LANES) {
+        int i = is_halves ? pair : 2 * pair, k = i + distance;
+        Floats first = floats_load(head + i), second = floats_load(head + k);
+        floats_store(head + i,
+                     first * floats_load(cosines + i) +
+                         (is_halves ? second : SWAPPED_LANES(first, 1)) * floats_load(sines + i));
+        floats_store(head + k,
+                     second * floats_load(cosines + k) +
+                         (is_halves ? first : SWAPPED_LANES(second, 1)) * floats_load(sines + k));
     }
-    for (int i = 0; pairing == PAIRING_ADJACENT && i < 2 * count; i += 2) {
-        uint64_t pair;
-        memcpy(&pair, head + i, sizeof pair);
-        pair = pair << 32 | pair >> 32;
-        memcpy(partners + i, &pair, sizeof pair);
+    for (; pair < count; pair++) {
+        int i = is_halves ? pair : 2 * pair, k = is_halves ? pair + count : i + 1;
+        float first = head[i], second = head[k];
+        head[i] = first * cosines[i] + second * sines[i];
+        head[k] = second * cosines[k] + first * sines[k];
     }
-    int i = 0;
-    for (; i + LANES <= 2 * count; i += LANES) {
-        floats_store(head + i, floats_load(head + i) * floats_load(cosines + i) +
-                                   floats_load(partners + i) * floats_load(sines + i));
-    }
-    for (; i < 2 * count; i++) head[i] = head[i] * cosines[i] + partners[i] * sines[i];
 }
 
 static void to_halves(const float *values, int count, uint16_t *halves) {
     for (int i = 0; i < count; i += LANES) floats_to_halves(floats_load(values + i), halves + i);
 }
 
-static float maximum(const Lanes *values, size_t stride, int count) {
+static float maximum(const Lanes *values, int count) {
     Floats largest[PARTS];
     FOR_PARTS (part) largest[part] = floats_of(-INFINITY);
-    for (int i = 0; i < count; i++, values += stride) {
+    for (int i = 0; i < count; i++, values++) {
         FOR_PARTS (part) {
             largest[part] = floats_max(floats_load(values->lane + part * LANES), largest[part]);
         }
@@ -72,10 +74,9 @@ static float maximum(const Lanes *values, size_t stride, int count) {
     return floats_largest(largest[0]);
 }
 
-static float weigh(const Lanes *values, size_t stride, int count, float largest, float factor,
-                   Lanes *weights) {
+static float weigh(const Lanes *values, int count, float largest, float factor, Lanes *weights) {
     Floats sums[PARTS] = {0};
-    for (int i = 0; i < count; i++, values += stride, weights += stride) {
+    for (int i = 0; i < count; i++, values++, weights++) {
         FOR_PARTS (part) {
             Floats weight =
                 floats_exp((floats_load(values->lane + part * LANES) - largest) * factor);
@@ -86,9 +87,8 @@ static float weigh(const Lanes *values, size_t stride, int count, float largest,
     return panel_sum(sums);
 }
 
-static void blend(Lanes *into, float into_factor, const Lanes *from, float from_factor,
-                  size_t stride, int count) {
-    for (int i = 0; i < count; i++, into += stride, from += stride) {
+static void blend(Lanes *into, float into_factor, const Lanes *from, float from_factor, int count) {
+    for (int i = 0; i < count; i++, into++, from++) {
         FOR_PARTS (part) {
             float *lanes = into->lane + part * LANES;
             floats_store(lanes, floats_load(lanes) * into_factor +

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cpu/simd/attend_codes.h"
+#include "kernels/cpu/simd/attend_halves.h"
 #include "kernels/cpu/simd/encode.h"
 #include "kernels/cpu/simd/matmul_float.h"
 #include "kernels/cpu/simd/matmul_int8.h"
@@ -13,7 +14,7 @@
 const CpuKernels KERNELS = {
     .numerics = "cpu " ROUNDING " 1",
     .multiply_floats = multiply_floats,
-    .multiply_slab = multiply_slab,
+    .multiply_codes = multiply_codes,
     .round_slab = round_slab,
     .finish_panel = finish_panel,
     .norm = norm,
@@ -23,6 +24,8 @@ const CpuKernels KERNELS = {
     .mix = mix,
     .fit = fit,
     .round_queries = round_queries,
+    .score_halves = score_halves,
+    .sum_halves = sum_halves,
     .score_codes = score_codes,
     .sum_codes = sum_codes,
     .convolve = convolve,

@@ -12,6 +12,12 @@
 
 #define NIBBLES 0x0f0f0f0fu
 #define NARROW_DOTS (DOT_LANE_BITS == 16)
+// What a level of 8 bits is raised by, to make it a code. All other codes are below 128.
+#ifdef DOT_CODES_SIGNED
+#define BYTE_OFFSET 0u
+#else
+#define BYTE_OFFSET 128u
+#endif
 
 enum { MOST_RUNS = 16 };
 
@@ -80,7 +86,7 @@ INLINE Ints dots_widen(Words dots, Words multiplier) {
 INLINE Words dots_seed(Format format, const Slab *slab, int block, int run) {
     format = unpacked_as(format);
     if (has_minimums(format) || format == FORMAT_IQ4_XS) return (Words){0};
-    if (goes_by_nibbles(format) && run == 1) return (Words){0};
+    if (format == FORMAT_Q8_0 && (run == 1 || !BYTE_OFFSET)) return (Words){0};
     Words seed = words_broadcast(&slab->seeds[format_is_k(format) ? run : block]);
     int doublings = format == FORMAT_Q5_0 ? 1 : format == FORMAT_Q8_0 && !NARROW_DOTS ? 4 : 0;
     return NARROW_DOTS ? (Words)((Pairs)seed << doublings) : seed << doublings;
@@ -107,9 +113,10 @@ INLINE Words group_nibbles(const uint8_t *block, int first_word, int step, int p
 
 typedef int8_t LevelTable __attribute__((vector_size(16)));
 
-// The levels plus 128: whole, or else the high nibbles in an even run and the low ones in an odd.
+// The levels plus BYTE_OFFSET: whole, or else the high nibbles in an even run and the low ones in
+// an odd.
 INLINE Words iq4_codes(Words nibbles, int run) {
-    ByteTable table = (ByteTable)(LevelTable){IQ4_LEVELS} ^ 0x80;
+    ByteTable table = (ByteTable)(LevelTable){IQ4_LEVELS} ^ BYTE_OFFSET;
     if (NARROW_DOTS) table = run % 2 == 0 ? table >> 4 : table & 15;
     return bytes_look_up(table, nibbles);
 }
@@ -119,7 +126,7 @@ INLINE Words unpack_codes(Format format, const uint8_t *block, int step, int par
     switch (format) {
     case FORMAT_Q8_0: {
         Words codes = block_word(block, word, part);
-        if (!NARROW_DOTS) return codes ^ 0x80808080u;
+        if (!NARROW_DOTS) return codes ^ BYTE_OFFSET * 0x01010101u;
         return group == 0 ? (codes >> 4 & NIBBLES) ^ 0x08080808u : codes & NIBBLES;
     }
     case FORMAT_Q4_0:

@@ -4,7 +4,10 @@
 //
 //     LANES           floats in a register
 //     DOT_LANE_BITS   32 if a dot product of bytes sums into 32 bits; 16 if into two halves of 16
-//     INT8_TILE_ROWS, FLOAT_TILE_ROWS   batch rows whose sums for a whole panel fit the registers
+//     INT8_TILE_ROWS, INT8_TILE_PANELS   batch rows and panels whose sums fit the registers
+//     FLOAT_TILE_ROWS                    the same in floats, for one panel
+//     DOT_CODES_SIGNED   if defined, a dot product takes its codes as signed
+//     DOT_SQUARES        if defined, there is square_add
 #pragma once
 
 #include <math.h>
@@ -45,9 +48,15 @@ INLINE Words words_from_shorts(const void *shorts);
 INLINE Ints ints_from_bytes(const void *bytes);
 // Stores the low byte of each lane. They are within -128 and 127.
 INLINE void ints_to_bytes(Ints values, void *bytes);
-// Adds to each lane the products of its four unsigned `codes` with its four signed `inputs`.
+// Adds to each lane the products of its four `codes` with its four signed `inputs`.
 // 16-bit halves wrap around, which does no harm as long as the final sums fit.
 INLINE Words dot_add(Words dots, Words codes, Words inputs);
+#ifdef DOT_SQUARES
+// `codes` are eight for each of two outputs. Adds their products with eight inputs of a first row
+// to lanes 0 and 1, and with those of a second to lanes 2 and 3.
+INLINE Words square_add(Words square, Words codes, const void *first_inputs,
+                        const void *second_inputs);
+#endif
 // Each lane's two signed halves times those of `b`, added up.
 INLINE Ints pairs_dot(Words a, Words b);
 // Each byte of `indexes`, which are below 16, picks one of the table's.

@@ -1,0 +1,43 @@
+// Fetches weights into the cache ahead of the arithmetic. That is spread evenly over the work,
+// since a burst would stall it.
+#pragma once
+
+#include "kernels/cpu/simd/vector.h"
+
+// The distance is for all panels together, and beyond the slab at hand.
+enum { FETCH_LINES = 4, FETCH_UNIT = 1 << 16, FETCH_AHEAD_BYTES = 6144 };
+
+// A round is FETCH_LINES lines, shared among the panels that are computed side by side.
+typedef struct {
+    const uint8_t *panels;
+    size_t lines[FETCH_LINES]; // where each lies from the first
+    size_t offset, step_bytes; // in a panel
+    size_t stride, group_bytes;
+    int due; // in FETCH_UNITs of a round
+} Fetcher;
+
+INLINE Fetcher fetcher_at(const uint8_t *panels, size_t stride, int panel_count, size_t offset) {
+    int shift = panel_count == 1 ? 2 : panel_count == 2;
+    Fetcher fetcher = {panels, .offset = offset + (FETCH_AHEAD_BYTES / FETCH_LINES << shift),
+                       .step_bytes = CACHE_LINE_BYTES << shift, .stride = stride,
+                       .group_bytes = panel_count * stride};
+    UNROLL for (int i = 0; i < FETCH_LINES; i++) fetcher.lines[i] =
+        (i >> shift) * stride + (i & ((1 << shift) - 1)) * CACHE_LINE_BYTES;
+    return fetcher;
+}
+
+// What is due when `size_bytes` of a panel are worked off in `part_count` parts.
+INLINE int fetch_rate(size_t size_bytes, int part_count) {
+    return (int)size_bytes * (FETCH_UNIT / FETCH_LINES / CACHE_LINE_BYTES) / part_count;
+}
+
+// Past the panels' ends it goes on with those that follow them.
+INLINE void fetch_share(Fetcher *fetcher, int share) {
+    for (fetcher->due += share; fetcher->due > 0; fetcher->due -= FETCH_UNIT) {
+        if (fetcher->offset >= fetcher->stride)
+            fetcher->offset -= fetcher->stride, fetcher->panels += fetcher->group_bytes;
+        const uint8_t *first = fetcher->panels + fetcher->offset;
+        UNROLL for (int i = 0; i < FETCH_LINES; i++) __builtin_prefetch(first + fetcher->lines[i]);
+        fetcher->offset += fetcher->step_bytes;
+    }
+}

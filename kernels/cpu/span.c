@@ -1,0 +1,140 @@
+#include "kernels/cpu/span.h"
+
+#include <math.h>
+
+size_t span_query_bytes(const Tile *tile) {
+    size_t count = (size_t)tile->group_size * tile->layer->head_size;
+    return tile->layer->key_type == CACHE_F16 ? count * sizeof(float)
+                                              : count / CODE_GROUP * sizeof(QueryGroup);
+}
+
+void span_take_queries(const Tile *tile, const float *heads, void *queries) {
+    int count = tile->group_size * tile->layer->head_size;
+    if (tile->layer->key_type == CACHE_F16) {
+        memcpy(queries, heads, count * sizeof(float));
+    } else {
+        tile->cpu->kernels->round_queries(tile->layer->key_type, heads, count / CODE_GROUP,
+                                          queries);
+    }
+}
+
+// The pages of a span that any row reaches. Tokens count from the first one's start.
+typedef struct {
+    const Tile *tile;
+    int start, page_count;
+    Range common; // what all rows see; it may be empty
+    const uint8_t *heads[SPAN_PAGES], *upcoming[SPAN_PAGES];
+} Span;
+
+static Range span_seen(const Span *span, int row) {
+    Range visible = tile_visible(span->tile, row);
+    return range_within((Range){visible.first - span->start, visible.end - span->start}, 0,
+                        span->page_count * PAGE_TOKENS);
+}
+
+static const uint8_t *tile_page(const Tile *tile, int position) {
+    return cpu_cached_head(tile->cpu, tile->op->layer, tile_row(tile, 0)->run, position,
+                           tile->head);
+}
+
+// Pages lie apart, so the processor cannot guess what comes next.
+static void span_find_upcoming(Span *span, int end, const Tile *next) {
+    const Tile *tile = span->tile;
+    Range visible = {end, tile_visible(tile, 0).end};
+    if (visible.first >= visible.end) tile = next, visible = tile_visible(next, 0);
+    for (int i = 0, at = visible.first; i < span->page_count; i++, at += PAGE_TOKENS)
+        span->upcoming[i] = at < visible.end ? tile_page(tile, at) : NULL;
+}
+
+// False if no row reaches it.
+static bool span_find(Span *span, const Tile *tile, int start, const Tile *next) {
+    Range reach = {INT32_MAX, 0}, common = {0, INT32_MAX};
+    for (int row = 0; row < tile->row_count; row++) {
+        Range seen = range_within(tile_visible(tile, row), start, SPAN_TOKENS);
+        reach = (Range){MIN(reach.first, seen.first), MAX(reach.end, seen.end)};
+        common = (Range){MAX(common.first, seen.first), MIN(common.end, seen.end)};
+    }
+    if (reach.first >= reach.end) return false;
+    span->tile = tile;
+    span->start = reach.first / PAGE_TOKENS * PAGE_TOKENS;
+    span->page_count = DIVIDE_UP(reach.end - span->start, PAGE_TOKENS);
+    span->common = (Range){common.first - span->start, common.end - span->start};
+    for (int i = 0; i < span->page_count; i++)
+        span->heads[i] = tile_page(tile, span->start + i * PAGE_TOKENS);
+    span_find_upcoming(span, start + SPAN_TOKENS, next);
+    return true;
+}
+
+static HeadPages span_pages(const Span *span, CacheType type, size_t offset) {
+    return (HeadPages){
+        type, span->tile->layer->head_size, span->page_count, span->heads, offset, span->upcoming};
+}
+
+// Turns one query's scores into shares. What it does not see may be any bits, and gets a share of
+// 0.
+static void weigh_scores(const Span *span, Range seen, Lanes *scores, Lanes *result) {
+    if (seen.first >= seen.end) {
+        memset(scores, 0, span->page_count * sizeof(Lanes));
+        return;
+    }
+    int first = seen.first / PAGE_TOKENS, end = DIVIDE_UP(seen.end, PAGE_TOKENS);
+    for (int page = 0; page < first; page++) scores[page] = (Lanes){0};
+    for (int page = end; page < span->page_count; page++) scores[page] = (Lanes){0};
+    for (int at = first * PAGE_TOKENS; at < seen.first; at++) ((float *)scores)[at] = -INFINITY;
+    for (int at = seen.end; at < end * PAGE_TOKENS; at++) ((float *)scores)[at] = -INFINITY;
+    const CpuKernels *kernels = span->tile->cpu->kernels;
+    float maximum = result->lane[LANE_MAXIMUM] = kernels->maximum(scores + first, end - first);
+    result->lane[LANE_TOTAL] =
+        kernels->weigh(scores + first, end - first, maximum, span->tile->op->scale, scores + first);
+}
+
+// The tokens of `bounds` that each row sees, row by row.
+static void sum_rows(const Span *span, const HeadPages *values, Range bounds, const Lanes *shares,
+                     Lanes *sums) {
+    const Tile *tile = span->tile;
+    for (int row = 0; row < tile->row_count && bounds.first < bounds.end; row++) {
+        Range seen = range_within(span_seen(span, row), bounds.first, bounds.end - bounds.first);
+        int query = row * tile->group_size;
+        if (seen.first >= seen.end) continue;
+        tile->cpu->kernels->sum_halves(values, seen.first, seen.end, shares + query * SPAN_PAGES,
+                                       tile->group_size, sums + query * result_size(values->size));
+    }
+}
+
+static void sum_values(const Span *span, const Lanes *shares, Lanes *sums) {
+    const Tile *tile = span->tile;
+    int query_count = tile->row_count * tile->group_size;
+    HeadPages values = span_pages(span, tile->layer->value_type, head_key_bytes(tile->layer));
+    Range common = span->common;
+    if (values.type != CACHE_F16) {
+        tile->cpu->kernels->sum_codes(&values, shares, query_count, sums);
+    } else if (common.first >= common.end) {
+        sum_rows(span, &values, (Range){0, SPAN_TOKENS}, shares, sums);
+    } else {
+        sum_rows(span, &values, (Range){0, common.first}, shares, sums);
+        tile->cpu->kernels->sum_halves(&values, common.first, common.end, shares, query_count,
+                                       sums);
+        sum_rows(span, &values, (Range){common.end, SPAN_TOKENS}, shares, sums);
+    }
+}
+
+void span_attend(const Tile *tile, int start, const Tile *next, const void *queries, Lanes *scores,
+                 Lanes *results) {
+    int query_count = tile->row_count * tile->group_size,
+        size = result_size(tile->layer->head_size);
+    memset(results, 0, sizeof(Lanes) * query_count * size);
+    Span span;
+    if (!span_find(&span, tile, start, next)) return;
+    HeadPages keys = span_pages(&span, tile->layer->key_type, 0);
+    if (keys.type == CACHE_F16) {
+        tile->cpu->kernels->score_halves(&keys, queries, query_count, scores);
+    } else {
+        tile->cpu->kernels->score_codes(&keys, queries, query_count, scores);
+    }
+    for (int row = 0, query = 0; row < tile->row_count; row++) {
+        Range seen = span_seen(&span, row);
+        for (int i = 0; i < tile->group_size; i++, query++)
+            weigh_scores(&span, seen, scores + query * SPAN_PAGES, results + query * size);
+    }
+    sum_values(&span, scores, results + 1);
+}

@@ -1,0 +1,44 @@
+// One span of attention, for rows that read the same pages there. attention.c cuts the op into
+// these.
+#pragma once
+
+#include "kernels/cpu/state.h"
+
+// Some rows, and one KV head. A query is one of the heads that share it, in one of the rows.
+typedef struct {
+    const Cpu *cpu;
+    const Op *op;
+    const CacheLayer *layer;
+    const Seat *seats;
+    int row_count, head;
+    int group_size; // queries in each row
+} Tile;
+
+typedef struct {
+    int first, end;
+} Range;
+
+static inline const Row *tile_row(const Tile *tile, int row) {
+    return &tile->cpu->rows[tile->seats[row].row];
+}
+
+// The positions that a row of the tile sees.
+static inline Range tile_visible(const Tile *tile, int row) {
+    const Row *place = tile_row(tile, row);
+    const CacheGroup *group = &tile->cpu->program->groups[tile->layer->group];
+    return (Range){group_first_visible(group, place->position), row_visible_end(place)};
+}
+
+static inline Range range_within(Range range, int first, int count) {
+    return (Range){MAX(range.first, first), MIN(range.end, first + count)};
+}
+
+// Of the queries of one row, in the form that the layer's keys are multiplied with.
+size_t span_query_bytes(const Tile *tile);
+void span_take_queries(const Tile *tile, const float *heads, void *queries);
+
+// Fills `results` for the span at `start`; a query that sees nothing of it gets a total of 0.
+// `scores` is scratch memory. It fetches what the first row reads next, or else the start of what
+// `next` does.
+void span_attend(const Tile *tile, int start, const Tile *next, const void *queries, Lanes *scores,
+                 Lanes *results);

@@ -1,0 +1,37 @@
+"""The Arm kernels under qemu. They have to give the bits of those for x86-64, which the harness
+holds to the reference."""
+
+import csv
+import os
+import platform
+import subprocess
+
+import pytest
+
+pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="it is for a cross build")
+
+
+def bits_by_variant(*command):
+    lines = subprocess.check_output(command, text=True).splitlines()
+    bits = {}
+    for variant, *rest in csv.reader(lines):
+        bits.setdefault(variant, []).append(rest)
+    return bits
+
+
+@pytest.mark.parametrize(
+    "processor, variants",
+    [("cortex-a72", []), ("neoverse-n1", ["cpu:neon"]), ("max", ["cpu:i8mm", "cpu:neon"])],
+)
+def test_arm_gives_the_same_bits(build, sanitized, processor, variants):
+    if sanitized:
+        pytest.skip("sanitizers do not run under qemu")
+    native = bits_by_variant(build / "tests/tools/kernel_bits")
+    if "cpu:avx2" not in native:
+        pytest.skip("this processor has no AVX2 to compare with")
+    assert len({digest for *_, digest in native["cpu:avx2"]}) > 40
+    folder = "arm-unrolled" if os.environ.get("THOROUGH") else "arm"
+    arm = bits_by_variant("qemu-aarch64", "-cpu", processor, build / folder / "kernel_bits")
+    assert list(arm) == [*variants, "cpu:portable"]
+    for variant, lines in arm.items():
+        assert lines == native.get(variant, native["cpu:avx2"]), variant
