@@ -82,10 +82,11 @@ struct Cpu {
 typedef struct {
     const CpuWorker *worker;
     int phase, count, neighbour;
+    int next, end; // those that it has taken, and not yet done
 } Tasks;
 
 static inline Tasks tasks_begin(CpuWorker *worker, int count) {
-    return (Tasks){worker, worker->phase++, count, 0};
+    return (Tasks){worker, worker->phase++, count};
 }
 
 bool tasks_next(Tasks *tasks, int *task);

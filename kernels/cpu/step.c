@@ -4,19 +4,32 @@
 // Looking for work at every other worker would cost more, on many cores, than it could find.
 enum { NEIGHBOURS_HELPED = 3 };
 
-bool tasks_next(Tasks *tasks, int *task) {
+// Taking tasks stalls the processor, so a worker takes this part of what is left of a share at
+// once.
+enum { BITE_DIVISOR = 4 };
+
+static bool tasks_take(Tasks *tasks, int owner) {
     const Cpu *cpu = tasks->worker->cpu;
-    int64_t worker_count = cpu->worker_count;
-    for (; tasks->neighbour < MIN(worker_count, 1 + NEIGHBOURS_HELPED); tasks->neighbour++) {
-        int owner = (int)((tasks->worker->index + tasks->neighbour) % worker_count);
-        int first = (int)DIVIDE_UP((int64_t)tasks->count * owner, worker_count);
-        int end = (int)DIVIDE_UP((int64_t)tasks->count * (owner + 1), worker_count);
-        if (first == end) continue;
-        atomic_int *cursor = &cpu->workers[owner].cursors[tasks->phase];
-        *task = first + atomic_fetch_add_explicit(cursor, 1, memory_order_relaxed);
-        if (*task < end) return true;
+    int first = (int)DIVIDE_UP((int64_t)tasks->count * owner, cpu->worker_count);
+    int end = (int)DIVIDE_UP((int64_t)tasks->count * (owner + 1), cpu->worker_count);
+    if (first == end) return false;
+    atomic_int *cursor = &cpu->workers[owner].cursors[tasks->phase];
+    int left = end - first - atomic_load_explicit(cursor, memory_order_relaxed);
+    if (left <= 0) return false;
+    int count = MAX(1, left / BITE_DIVISOR);
+    tasks->next = first + atomic_fetch_add_explicit(cursor, count, memory_order_relaxed);
+    tasks->end = MIN(tasks->next + count, end);
+    return tasks->next < tasks->end;
+}
+
+bool tasks_next(Tasks *tasks, int *task) {
+    int worker_count = tasks->worker->cpu->worker_count;
+    while (tasks->next >= tasks->end &&
+           !tasks_take(tasks, (tasks->worker->index + tasks->neighbour) % worker_count)) {
+        if (++tasks->neighbour >= MIN(worker_count, 1 + NEIGHBOURS_HELPED)) return false;
     }
-    return false;
+    *task = tasks->next++;
+    return true;
 }
 
 static bool output_is_rounded(const Cpu *cpu, const Op *op) {
@@ -24,18 +37,26 @@ static bool output_is_rounded(const Cpu *cpu, const Op *op) {
     return rounds_to[FORM_BLOCKS_OF_32] || rounds_to[FORM_BLOCKS_OF_256];
 }
 
-// Writes a row of the op's output in each int8 form that will be read. Each expert's part starts a
-// slab.
-static void round_output(const Cpu *cpu, const Op *op, int row, int row_count) {
-    int width = cpu_width(cpu, op->output);
-    int part_width = cpu_plan(cpu, op)->part_width;
+static int part_slab_count(const Cpu *cpu, const Op *op) {
+    return DIVIDE_UP(cpu_plan(cpu, op)->part_width, SLAB_WIDTH);
+}
+
+// How many slabs a row of the op's output is rounded to. Each expert's part starts one.
+static int output_slab_count(const Cpu *cpu, const Op *op) {
+    if (!output_is_rounded(cpu, op)) return 0;
+    return cpu_width(cpu, op->output) / cpu_plan(cpu, op)->part_width * part_slab_count(cpu, op);
+}
+
+// Writes a slab of the op's output in each int8 form that will be read.
+static void round_output(const Cpu *cpu, const Op *op, int slab, int row, int row_count) {
+    const CpuPlan *plan = cpu_plan(cpu, op);
+    int part = slab / part_slab_count(cpu, op),
+        start = slab % part_slab_count(cpu, op) * SLAB_WIDTH;
+    const float *values = cpu_row(cpu, op->output, row) + part * plan->part_width + start;
     for (Form form = 0; form < FORM_FLOATS; form++) {
-        if (!cpu_plan(cpu, op)->rounds_to[form]) continue;
-        Slab *slab = cpu->activations[op->output].slabs[form] + row;
-        for (int start = 0, count; start < width; start += count, slab += row_count) {
-            count = MIN(SLAB_WIDTH, part_width - start % part_width);
-            cpu->kernels->round_slab(form, cpu_row(cpu, op->output, row) + start, count, slab);
-        }
+        if (!plan->rounds_to[form]) continue;
+        cpu->kernels->round_slab(form, values, MIN(SLAB_WIDTH, plan->part_width - start),
+                                 cpu->activations[op->output].slabs[form] + slab * row_count + row);
     }
 }
 
@@ -97,15 +118,23 @@ static const struct {
 
 static void compute_op(CpuWorker *worker, const Op *op, int row_count) {
     const Cpu *cpu = worker->cpu;
-    int row;
-    if (OPS[op->kind].compute) {
-        OPS[op->kind].compute(worker, op, row_count);
-        if (!output_is_rounded(cpu, op)) return;
-        workers_barrier(cpu->pool);
+    int slab_count = output_slab_count(cpu, op), task;
+    if (!OPS[op->kind].compute) {
+        for (Tasks tasks = tasks_begin(worker, row_count); tasks_next(&tasks, &task);) {
+            if (OPS[op->kind].compute_row) OPS[op->kind].compute_row(cpu, op, task);
+            for (int slab = 0; slab < slab_count; slab++)
+                round_output(cpu, op, slab, task, row_count);
+        }
+        return;
     }
-    for (Tasks tasks = tasks_begin(worker, row_count); tasks_next(&tasks, &row);) {
-        if (OPS[op->kind].compute_row) OPS[op->kind].compute_row(cpu, op, row);
-        round_output(cpu, op, row, row_count);
+    OPS[op->kind].compute(worker, op, row_count);
+    if (!slab_count) return;
+    workers_barrier(cpu->pool);
+    // In the order of the op's own tasks, so that each worker rounds mostly what it has written.
+    bool by_rows = row_count > MATMUL_TASK_ROWS;
+    for (Tasks tasks = tasks_begin(worker, row_count * slab_count); tasks_next(&tasks, &task);) {
+        round_output(cpu, op, by_rows ? task % slab_count : task / row_count,
+                     by_rows ? task / slab_count : task % row_count, row_count);
     }
 }
 

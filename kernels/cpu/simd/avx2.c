@@ -1,8 +1,5 @@
 // The kernels for AVX2 with FMA and F16C. They give the same bits as those for AVX-512.
 #define DOT_LANE_BITS 16
-#ifndef INT8_TILE_ROWS
-#define INT8_TILE_ROWS 4
-#endif
 #include "kernels/cpu/simd/avx2.h"
 
 INLINE Words dot_add(Words dots, Words codes, Words inputs) {

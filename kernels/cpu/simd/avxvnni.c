@@ -1,9 +1,6 @@
 // The kernels for AVX2 with AVX-VNNI, as on Intel's desktops since Alder Lake. They give the same
 // bits as the others.
 #define DOT_LANE_BITS 32
-#ifndef INT8_TILE_ROWS
-#define INT8_TILE_ROWS 6
-#endif
 #include "kernels/cpu/simd/avx2.h"
 
 INLINE Words dot_add(Words dots, Words codes, Words inputs) {
