@@ -165,7 +165,7 @@ const Setting SETTINGS[] = {
     {"--no-prefix-cache", NULL, NULL, AS(SWITCH, no_prefix_cache), SERVE | BENCH,
      .help = "Never start from an earlier request's pages", LOAD},
     {"--no-speculation", NULL, NULL, AS(SWITCH, no_speculation), SERVE,
-     .help = "Never guess tokens from the context; only the speed changes", LOAD},
+     .help = "Never guess tokens ahead; only the speed changes", LOAD},
 
     {"--n-prompt", "-p", "N", AS(INTEGER, prompt_tokens), BENCH, "Tokens in the prefill test",
      "512", RANGE(0, MAX_TOKENS)},

@@ -1,5 +1,5 @@
-"""Write a GGUF file of random weights in the shape of Llama 3.2 1B, which any server can load.
-With --experts, its layers are those of Qwen3-30B-A3B.
+"""Write a GGUF file of random weights, which any server can load. Its layers have the shape of
+Llama 3.2 1B, Llama 3.1 8B or Qwen3-30B-A3B.
 
 Its vocabulary is made up too, but is as large as Llama 3's and has as many merges, so that loading
 it costs what the real one does.
@@ -9,13 +9,29 @@ import argparse
 import itertools
 import math
 import random
+from typing import NamedTuple
 
 import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Format
 
-LAYERS, WIDTH, HIDDEN, HEADS, KV_HEADS, HEAD_SIZE = 16, 2048, 8192, 32, 8, 64
-EXPERTS, CHOSEN, EXPERT_HIDDEN, EXPERT_KV_HEADS, EXPERT_HEAD_SIZE = 128, 8, 768, 4, 128
+
+class Shape(NamedTuple):
+    layers: int
+    width: int
+    hidden: int
+    kv_heads: int
+    head_size: int
+    experts: int = 0
+    has_own_head: bool = False
+
+
+SHAPES = {
+    "1B": Shape(16, 2048, 8192, 8, 64),
+    "8B": Shape(32, 4096, 14336, 8, 128, has_own_head=True),
+    "30B-A3B": Shape(48, 2048, 768, 4, 128, experts=128),
+}
+HEADS, CHOSEN_EXPERTS = 32, 8
 CONTEXT, ROPE_BASE = 131072, 500000.0
 WORD_COUNT, CONTROL_COUNT, MERGE_COUNT = 128000, 256, 280147
 BEGIN, END = "<|begin_of_text|>", "<|eot_id|>"
@@ -70,53 +86,50 @@ def random_matrix(rng, rows, width, kind):
     return blocks.view(np.uint8).reshape(rows, -1)
 
 
-def rope_divisors(factor=32, low=1, high=4, original_context=8192):
+def rope_divisors(head_size, factor=32, low=1, high=4, original_context=8192):
     """What Llama 3 divides each rotary frequency by."""
-    wavelengths = 2 * math.pi * ROPE_BASE ** (np.arange(0, HEAD_SIZE, 2) / HEAD_SIZE)
+    wavelengths = 2 * math.pi * ROPE_BASE ** (np.arange(0, head_size, 2) / head_size)
     kept = np.clip((original_context / wavelengths - low) / (high - low), 0, 1)
     return (1 / ((1 - kept) / factor + kept)).astype(np.float32)
 
 
-def heads_of(writer):
-    """How many KV heads, and their size."""
-    return (KV_HEADS, HEAD_SIZE) if writer.arch == "llama" else (EXPERT_KV_HEADS, EXPERT_HEAD_SIZE)
-
-
-def add_tensors(writer, layers, usual, fine):
+def add_tensors(writer, shape, usual, fine):
     rng = np.random.default_rng(0)
-    kv_heads, size = heads_of(writer)
+    layers, width, hidden, kv_heads, size, experts, has_own_head = shape
 
     def matrix(name, rows, width, kind, zero_rows=slice(0), count=()):
         values = random_matrix(rng, math.prod(count) * rows, width, kind)
         values[zero_rows] = 0
         writer.add_tensor(f"{name}.weight", values.reshape(*count, rows, -1), raw_dtype=kind)
 
-    def norm(name, width=WIDTH, mean=1):
+    def norm(name, width=width, mean=1):
         writer.add_tensor(f"{name}.weight", rng.normal(mean, 0.05, width).astype(np.float32))
 
-    if writer.arch == "llama":
-        writer.add_tensor("rope_freqs.weight", rope_divisors())
+    if not experts:
+        writer.add_tensor("rope_freqs.weight", rope_divisors(size))
+    if has_own_head:
+        matrix("token_embd", WORD_COUNT + CONTROL_COUNT, width, usual)
     # No greedy answer then has a stray byte, for which llama-server fails the request.
-    matrix("token_embd", WORD_COUNT + CONTROL_COUNT, WIDTH, fine, zero_rows=slice(128, 256))
+    head = "output" if has_own_head else "token_embd"
+    matrix(head, WORD_COUNT + CONTROL_COUNT, width, fine, zero_rows=slice(128, 256))
     for layer in range(layers):
         inner = layers // 8 <= layer < 7 * layers // 8
         favoured = usual if inner and (layer - layers // 8) % 3 != 2 else fine
         norm(f"blk.{layer}.attn_norm")
-        matrix(f"blk.{layer}.attn_q", HEADS * size, WIDTH, usual)
-        matrix(f"blk.{layer}.attn_k", kv_heads * size, WIDTH, usual)
-        matrix(f"blk.{layer}.attn_v", kv_heads * size, WIDTH, favoured)
-        matrix(f"blk.{layer}.attn_output", WIDTH, HEADS * size, usual)
+        matrix(f"blk.{layer}.attn_q", HEADS * size, width, usual)
+        matrix(f"blk.{layer}.attn_k", kv_heads * size, width, usual)
+        matrix(f"blk.{layer}.attn_v", kv_heads * size, width, favoured)
+        matrix(f"blk.{layer}.attn_output", width, HEADS * size, usual)
         norm(f"blk.{layer}.ffn_norm")
-        hidden, ending, count = HIDDEN, "", ()
-        if writer.arch != "llama":
-            hidden, ending, count = EXPERT_HIDDEN, "_exps", (EXPERTS,)
+        ending, count = ("_exps", (experts,)) if experts else ("", ())
+        if experts:
             # Even attention would make all rows alike, and send them to the same few experts.
             norm(f"blk.{layer}.attn_q_norm", size, mean=4)
             norm(f"blk.{layer}.attn_k_norm", size)
-            matrix(f"blk.{layer}.ffn_gate_inp", EXPERTS, WIDTH, Format.F32)
-        matrix(f"blk.{layer}.ffn_gate{ending}", hidden, WIDTH, usual, count=count)
-        matrix(f"blk.{layer}.ffn_up{ending}", hidden, WIDTH, usual, count=count)
-        matrix(f"blk.{layer}.ffn_down{ending}", WIDTH, hidden, favoured, count=count)
+            matrix(f"blk.{layer}.ffn_gate_inp", experts, width, Format.F32)
+        matrix(f"blk.{layer}.ffn_gate{ending}", hidden, width, usual, count=count)
+        matrix(f"blk.{layer}.ffn_up{ending}", hidden, width, usual, count=count)
+        matrix(f"blk.{layer}.ffn_down{ending}", width, hidden, favoured, count=count)
     norm("output_norm")
 
 
@@ -156,18 +169,18 @@ def add_tokenizer(writer):
     writer.add_chat_template(TEMPLATE)
 
 
-def write_model(path, mix, layers, experts=False):
-    writer = gguf.GGUFWriter(path, "qwen3moe" if experts else "llama")
-    writer.add_name("Random experts" if experts else "Random 1B")
-    kv_heads, size = heads_of(writer)
-    if experts:
-        writer.add_expert_count(EXPERTS)
-        writer.add_expert_used_count(CHOSEN)
-        writer.add_expert_feed_forward_length(EXPERT_HIDDEN)
-    writer.add_block_count(layers)
+def write_model(path, mix, shape):
+    writer = gguf.GGUFWriter(path, "qwen3moe" if shape.experts else "llama")
+    writer.add_name("Random weights")
+    kv_heads, size = shape.kv_heads, shape.head_size
+    if shape.experts:
+        writer.add_expert_count(shape.experts)
+        writer.add_expert_used_count(CHOSEN_EXPERTS)
+        writer.add_expert_feed_forward_length(shape.hidden)
+    writer.add_block_count(shape.layers)
     writer.add_context_length(CONTEXT)
-    writer.add_embedding_length(WIDTH)
-    writer.add_feed_forward_length(HIDDEN)
+    writer.add_embedding_length(shape.width)
+    writer.add_feed_forward_length(shape.hidden)
     writer.add_vocab_size(WORD_COUNT + CONTROL_COUNT)
     writer.add_head_count(HEADS)
     writer.add_head_count_kv(kv_heads)
@@ -177,7 +190,7 @@ def write_model(path, mix, layers, experts=False):
     writer.add_rope_dimension_count(size)
     writer.add_rope_freq_base(ROPE_BASE)
     add_tokenizer(writer)
-    add_tensors(writer, layers, *MIXES[mix])
+    add_tensors(writer, shape, *MIXES[mix])
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -188,7 +201,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("path", help="the file to write")
     parser.add_argument("--format", type=str.upper, choices=MIXES, default="Q4_K_M")
-    parser.add_argument("--layers", type=int, default=LAYERS)
-    parser.add_argument("--experts", action="store_true")
+    parser.add_argument("--shape", type=str.upper, choices=SHAPES, default="1B")
+    parser.add_argument("--layers", type=int, help="fewer than the shape's, for a smaller file")
     arguments = parser.parse_args()
-    write_model(arguments.path, arguments.format, arguments.layers, arguments.experts)
+    shape = SHAPES[arguments.shape]
+    shape = shape._replace(layers=arguments.layers or shape.layers)
+    write_model(arguments.path, arguments.format, shape)

@@ -1,7 +1,8 @@
 """Compare two running servers whose speeds differ by only a few percent.
 
 A shared machine's speed swings more than that within a second, so they take turns with very short
-requests. The result is the median of the pairs' ratios, with a 95% interval for it.
+requests. The result is the median of the pairs' ratios, with a 95% interval for it. One server may
+stand for both, with other fields in the first's requests.
 """
 
 import argparse
@@ -10,12 +11,10 @@ import math
 import time
 import urllib.request
 
-TESTS = {"prefill": (48, 1), "decode": (1, 4)}  # the tokens of the prompt, and of the answer
 
-
-def seconds_for(url, prompt_size, answer_size):
+def seconds_for(url, fields, prompt_size, answer_size):
     body = {"prompt": list(range(prompt_size)), "max_tokens": answer_size, "temperature": 0}
-    request = json.dumps(body | {"ignore_eos": True}).encode()
+    request = json.dumps(body | {"ignore_eos": True} | fields).encode()
     start = time.perf_counter()
     with urllib.request.urlopen(f"{url}/v1/completions", request) as reply:
         reply.read()
@@ -26,13 +25,20 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("urls", nargs=2, metavar="URL", help="of servers without a cache")
     parser.add_argument("--pairs", type=int, default=100)
+    parser.add_argument("-p", type=int, default=48, help="tokens of prefill; 0 leaves it out")
+    parser.add_argument("-n", type=int, default=4, help="tokens of decode; 0 leaves it out")
+    parser.add_argument("--first", type=json.loads, default={}, metavar="JSON")
+    parser.add_argument("--both", type=json.loads, default={}, metavar="JSON")
     arguments = parser.parse_args()
-    for name, sizes in TESTS.items():
+    sides = list(zip(arguments.urls, [arguments.both | arguments.first, arguments.both], strict=True))
+    for name, sizes in {"prefill": (arguments.p, 1), "decode": (1, arguments.n)}.items():
+        if 0 in sizes:
+            continue
         ratios = []
         for index in range(arguments.pairs):
-            order = arguments.urls[:: -1 if index % 2 else 1]
-            seconds = {url: seconds_for(url, *sizes) for url in order}
-            ratios.append(seconds[arguments.urls[1]] / seconds[arguments.urls[0]])
+            order = (1, 0) if index % 2 else (0, 1)
+            seconds = {side: seconds_for(*sides[side], *sizes) for side in order}
+            ratios.append(seconds[1] / seconds[0])
         ratios.sort()
         middle = len(ratios) // 2
         reach = min(math.ceil(math.sqrt(len(ratios))), middle - 1)
