@@ -33,7 +33,6 @@ static bool engine_plan(Engine *engine, const EngineOptions *options, Error *err
                             model->program.cache_layer_count, error))
         return false;
     engine_describe(info, model);
-    // A recurrent state cannot take rows back.
     engine->speculates = options->speculates;
     Capacity capacity;
     if (!fit_check_context(&model->config, options->context_size, error) ||

@@ -12,10 +12,11 @@ typedef struct {
 static int draft_room(const Generation *generation) {
     const Engine *engine = generation->engine;
     const Sequence *sequence = &generation->sequence;
-    if (!engine->speculates || engine->scheduler.running_count >= DRAFT_STEP_ROWS ||
-        !sequence->running || sequence->is_paused || !generation->progress.generated_count)
+    if (!engine->speculates || !sequence->running || sequence->is_paused ||
+        !generation->progress.generated_count)
         return 0;
-    return MAX(0, MIN(DRAFT_STEP_ROWS - 1, sequence->token_capacity - sequence->token_count - 1));
+    return MAX(0, MIN(DRAFT_STEP_ROWS - engine->scheduler.running_count,
+                      sequence->token_capacity - sequence->token_count - 1));
 }
 
 int guesses_count(Generation *generation) {
@@ -69,13 +70,13 @@ static bool find_masks(const Scheduler *scheduler, MaskTime *budget) {
 }
 
 // The masks of drafts get what is left of half the time.
-static void offer_draft(Generation *generation, MaskTime *budget) {
+static void offer_draft(Generation *generation, bool is_beside_prompt, MaskTime *budget) {
     Sequence *sequence = &generation->sequence;
-    sequence->draft_count = guesses_count(generation);
+    sequence->draft_count = is_beside_prompt ? 0 : guesses_count(generation);
     drafter_write(&generation->drafter, sequence->tokens, sequence->draft_count);
     Draft draft = {sequence->tokens, sequence->token_count, sequence->draft_count,
                    draft_room(generation)};
-    if (!generation->scout.matcher || !draft.most) return;
+    if (!generation->scout.matcher || !draft.most || is_beside_prompt) return;
     double left_seconds =
         budget->allowed_seconds / 2 - MAX(budget->spent_seconds, generation->family->mask_seconds);
     pthread_mutex_unlock(&generation->engine->lock);
@@ -89,8 +90,9 @@ static void offer_draft(Generation *generation, MaskTime *budget) {
 bool guesses_prepare(Engine *engine) {
     MaskTime budget = {MAX(engine->step_seconds, LEAST_MASK_SECONDS)};
     bool has_worked = find_masks(&engine->scheduler, &budget);
+    bool has_prompt = scheduler_reads_prompt(&engine->scheduler);
     Sequence *sequence;
     TAILQ_FOREACH (sequence, &engine->scheduler.sequences, link)
-        offer_draft((Generation *)sequence, &budget);
+        offer_draft((Generation *)sequence, has_prompt, &budget);
     return has_worked;
 }

@@ -79,6 +79,17 @@ static bool loop_steer(Engine *engine, Step *step, Error *error) {
     return true;
 }
 
+static void loop_note_pace(Pacer *pacer, const Step *step, double seconds) {
+    if (!step->stream_count ||
+        step->batch.row_count > step->stream_count + step->prompt_row_count) {
+        pacer_note_other(pacer, step->stream_count);
+    } else if (step->prompt_row_count) {
+        pacer_note_prompt(pacer, step->prompt_row_count, seconds);
+    } else {
+        pacer_note_plain(pacer, seconds);
+    }
+}
+
 static bool loop_collect(Engine *engine, Error *error) {
     Step *step = engine->scheduler.step;
     Device *device = engine->device;
@@ -87,8 +98,7 @@ static bool loop_collect(Engine *engine, Error *error) {
     scheduler_commit(&engine->scheduler);
     double end_seconds = clock_seconds();
     engine->step_seconds = end_seconds - engine->submit_seconds;
-    if (step->stream_count)
-        pacer_note(&engine->pacer, step->prompt_row_count, engine->step_seconds);
+    loop_note_pace(&engine->pacer, step, engine->step_seconds);
     const Sample *samples = step->batch.samples;
     for (int i = 0; i < step->batch.run_count; samples += step->batch.runs[i++].output_count) {
         Generation *generation = step_generation(step, i);
@@ -322,6 +332,12 @@ static bool loop_work(Engine *engine) {
     return has_masks || has_evicted || has_rows || scheduler_has_paused(scheduler);
 }
 
+// What may have been signalled while the lock was free.
+static bool loop_has_news(const Engine *engine) {
+    return engine->arrived_count || engine->abort_below || engine->closing ||
+           !TAILQ_EMPTY(&engine->cancelled) || engine->fetch_state == FETCH_MOVED;
+}
+
 void *loop_thread(void *argument) {
     Engine *engine = argument;
     pthread_setname_np(pthread_self(), "pagoda-engine");
@@ -332,7 +348,7 @@ void *loop_thread(void *argument) {
         if (abort_below) loop_abort_requests(engine, abort_below);
         loop_update_stats(engine);
         if (engine->closing) break;
-        if (!loop_work(engine) && !engine->arrived_count && !engine->abort_below)
+        if (!loop_work(engine) && !loop_has_news(engine))
             pthread_cond_wait(&engine->wake, &engine->lock);
     }
     pthread_mutex_unlock(&engine->lock);

@@ -1,5 +1,6 @@
 // How many rows of a step prompts get beside running streams: as many as make it take PACER_GAPS
-// times as long as the streams' own. That follows the device, the model and the prompt's depth.
+// times as long as a plain one, which has only the streams' own rows. That follows the device, the
+// model and the prompt's depth.
 //
 // Start from zeroes. One thread at a time.
 #pragma once
@@ -7,10 +8,15 @@
 #define PACER_GAPS 2.8
 
 typedef struct {
-    double usual_seconds; // of recent steps without a prompt
+    double usual_seconds; // of recent plain steps
+    int trusted_count;    // for so many more other steps
+    double trial_seconds; // of the first of two plain steps that measure it anew, or 0
     double rows;
 } Pacer;
 
-// After each step with streams.
-void pacer_note(Pacer *pacer, int prompt_row_count, double seconds);
+// One of these after each step. The last is for one without streams, or with drafts.
+void pacer_note_plain(Pacer *pacer, double seconds);
+void pacer_note_prompt(Pacer *pacer, int prompt_row_count, double seconds);
+void pacer_note_other(Pacer *pacer, int stream_count);
+// 0 if the next step should be plain.
 int pacer_rows(const Pacer *pacer);

@@ -156,6 +156,7 @@ static void scheduler_preempt(Scheduler *scheduler, Sequence *sequence) {
     sequence_release(sequence, &scheduler->cache);
     sequence->fetched = false;
     sequence->preempted = true;
+    sequence->repeats_draft = false;
     scheduler_set_running(scheduler, sequence, false);
     scheduler_put_first_waiting(scheduler, sequence);
     scheduler->preemption_count++;
@@ -189,6 +190,14 @@ static int pending_count(const Sequence *sequence) {
     return sequence->token_count - sequence->computed_count;
 }
 
+// A draft that is repeated lies within one page.
+static bool is_stream(const Sequence *sequence) {
+    return pending_count(sequence) == 1 ||
+           (sequence->repeats_draft &&
+            sequence->computed_count / PAGE_TOKENS == (sequence->token_count - 1) / PAGE_TOKENS &&
+            sequence->wanted_position == sequence->token_count - 1);
+}
+
 // Returns for how many of `row_count` more rows the pool has room.
 static int scheduler_reserve(Scheduler *scheduler, Sequence *sequence, int row_count) {
     Cache *cache = &scheduler->cache;
@@ -210,11 +219,13 @@ static void scheduler_plan_streams(Scheduler *scheduler) {
     TAILQ_FOREACH (sequence, &scheduler->sequences, link) {
         if (!sequence->running || scheduler->step->batch.row_count == scheduler->capacity.row_count)
             return;
-        if (pending_count(sequence) != 1 || sequence->is_paused) continue;
+        if (!is_stream(sequence) || sequence->is_paused) continue;
         while (sequence->running && !scheduler_reserve(scheduler, sequence, 1)) {
             if (!scheduler_make_room(scheduler)) return;
         }
-        if (sequence->running) scheduler_add_run(scheduler, sequence, 1);
+        if (!sequence->running) continue;
+        int room = scheduler->capacity.row_count - scheduler->step->batch.row_count;
+        scheduler_add_run(scheduler, sequence, MIN(pending_count(sequence), room));
     }
 }
 
@@ -317,7 +328,7 @@ static void scheduler_plan_prompts(Scheduler *scheduler, int row_limit) {
         if (!sequence->running) {
             sequence = scheduler_pick_next(scheduler);
             if (!scheduler_admit(scheduler, sequence)) return;
-        } else if (pending_count(sequence) == 1) {
+        } else if (is_stream(sequence)) {
             continue;
         } else { // another sequence may have computed the same tokens meanwhile
             int cached_count = sequence_resume(sequence, &scheduler->cache);
@@ -366,12 +377,37 @@ static void scheduler_plan_drafts(Scheduler *scheduler) {
         if (!sequence->draft_count) continue;
         int count = MIN(sequence->draft_count, DIVIDE_UP(most - batch->row_count, wanting_count));
         wanting_count--;
+        if (pending_count(sequence) != 1) continue;
         count = scheduler_reserve_draft(scheduler, sequence, count);
         Run *run = &batch->runs[i];
         states_fill_run(&sequence->states, run->position, &run->state_before, &run->state_after);
         run->row_count += count, run->output_count += count;
         batch->row_count += count, batch->output_count += count;
     }
+}
+
+bool scheduler_reads_prompt(const Scheduler *scheduler) {
+    const Sequence *sequence = TAILQ_FIRST(&scheduler->sequences);
+    while (sequence && sequence->running && is_stream(sequence))
+        sequence = TAILQ_NEXT(sequence, link);
+    return sequence && sequence->running;
+}
+
+// What a step has beside its streams.
+static void scheduler_plan_rest(Scheduler *scheduler) {
+    Step *step = scheduler->step;
+    int stream_rows = step->batch.row_count, row_limit = scheduler->capacity.row_count;
+    step->stream_count = step->batch.run_count;
+    if (stream_rows && !scheduler->prompt_rows &&
+        (scheduler->waiting_count || scheduler_reads_prompt(scheduler))) {
+        scheduler->is_settled = false; // they have had no turn
+        return;
+    }
+    if (stream_rows)
+        row_limit = MIN(row_limit, stream_rows + MAX(step->stream_count, scheduler->prompt_rows));
+    scheduler_plan_prompts(scheduler, row_limit);
+    step->prompt_row_count = step->batch.row_count - stream_rows;
+    if (!step->prompt_row_count) scheduler_plan_drafts(scheduler);
 }
 
 bool scheduler_has_paused(const Scheduler *scheduler) {
@@ -389,13 +425,7 @@ void scheduler_plan(Scheduler *scheduler) {
     scheduler_even_out(scheduler);
     while (!TAILQ_EMPTY(&scheduler->sequences)) {
         scheduler_plan_streams(scheduler);
-        int stream_count = batch->row_count, row_limit = scheduler->capacity.row_count;
-        if (stream_count)
-            row_limit = MIN(row_limit, stream_count + MAX(stream_count, scheduler->prompt_rows));
-        scheduler_plan_prompts(scheduler, row_limit);
-        scheduler->step->stream_count = stream_count;
-        scheduler->step->prompt_row_count = batch->row_count - stream_count;
-        if (batch->row_count == stream_count) scheduler_plan_drafts(scheduler);
+        scheduler_plan_rest(scheduler);
         if (batch->row_count || scheduler_has_paused(scheduler)) return;
         if (!scheduler_make_room(scheduler)) return; // unfinished prompts hold all the pages
     }
@@ -467,13 +497,14 @@ void scheduler_commit(Scheduler *scheduler) {
         if (!step->sequences[i] || run_draft_count(run)) continue;
         sequence_commit(step->sequences[i], &scheduler->cache, run->row_count);
         step->sequences[i]->wanted_position += run->output_count;
+        step->sequences[i]->repeats_draft = false;
     }
 }
 
 void scheduler_commit_draft(Scheduler *scheduler, Sequence *sequence, const Run *run,
                             int kept_count) {
-    if (!sequence->states.page_count || kept_count == run_draft_count(run))
-        sequence_commit(sequence, &scheduler->cache, 1 + kept_count);
+    sequence->repeats_draft = sequence->states.page_count && kept_count < run_draft_count(run);
+    if (!sequence->repeats_draft) sequence_commit(sequence, &scheduler->cache, 1 + kept_count);
     sequence->wanted_position += 1 + kept_count;
 }
 

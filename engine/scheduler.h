@@ -17,7 +17,7 @@
 #include "engine/kv/sequence.h"
 #include "kernels/device.h"
 
-// Drafts fill a step of streams up to so many rows, which cost little more than one.
+// Drafts fill a step of streams up to so many rows, which share one read of the weights.
 enum { DRAFT_STEP_ROWS = 12 };
 
 // Rows past a run's `token_count` are a draft, and each gives a Sample.
@@ -27,8 +27,8 @@ static inline int run_draft_count(const Run *run) {
 
 typedef struct {
     Batch batch;
-    Sequence **sequences; // of each run; NULL once it has been removed
-    int stream_count, prompt_row_count;
+    Sequence **sequences;               // of each run; NULL once it has been removed
+    int stream_count, prompt_row_count; // its other rows are drafts, or what was kept of one
 } Step;
 
 typedef struct {
@@ -36,6 +36,7 @@ typedef struct {
     Capacity capacity;
     int parallel;
     // While some sequences decode, prompts get so many rows of a step, or as many as those do.
+    // With 0 they get none, and neither do drafts while they wait.
     int prompt_rows;
     // The running ones, oldest first, and then the waiting ones.
     TAILQ_HEAD(SequenceList, Sequence) sequences;
@@ -74,6 +75,8 @@ void scheduler_plan(Scheduler *scheduler);
 bool scheduler_plan_ahead(Scheduler *scheduler);
 // Takes back a step that was planned ahead. Its sequences keep the pages.
 void scheduler_drop_ahead(Scheduler *scheduler);
+// Whether a running sequence lacks more than its last token.
+bool scheduler_reads_prompt(const Scheduler *scheduler);
 // Whether a running sequence is paused.
 bool scheduler_has_paused(const Scheduler *scheduler);
 // The step was computed. A sequence that now has all of its tokens computed must get another one,

@@ -52,6 +52,7 @@ typedef struct Sequence {
     int *family_running_count; // which its siblings share; NULL if it has none
     bool is_paused;            // its last token is not to be computed yet
     int draft_count;           // guessed tokens that follow its last, for the next plan
+    bool repeats_draft;        // what was kept of its last draft has to be computed again
     bool running;
     bool fetched;     // its stored pages were asked for since it last ran
     bool preempted;   // at some time

@@ -6,7 +6,7 @@
 // task and the merge follows. Both do the same arithmetic for each query.
 //
 // A tile's rows are of one run, or of runs that start with the same pages. A span that they share
-// is read once for all of them.
+// is read once for the tile. With many workers tiles are smaller, so that each has a task.
 #include <math.h>
 
 #include "kernels/cpu/span.h"

@@ -7,8 +7,9 @@ from support.fleet import COMPLETIONS, STORY, Fleet
 TWO_LETTERS = {"logit_bias": {str(ord("a")): 21, str(ord("b")): 20}}
 VARIANTS = [
     TWO_LETTERS,
+    TWO_LETTERS | {"n": 3},
     TWO_LETTERS | {"frequency_penalty": 0.05, "repeat_penalty": 1.01},
-    TWO_LETTERS | {"stop": ["abbab"]},
+    TWO_LETTERS | {"stop": ["b" + "a" * 12]},
     {"grammar": 'root ::= ("the same words " [a-c])+'},
     TWO_LETTERS | {"grammar": 'root ::= ([ab]{5} "," | "b" [0-9])+', "presence_penalty": 1},
     {"grammar": 'root ::= "nothing here comes up twice"', "temperature": 0},
@@ -28,7 +29,8 @@ def test_answers_are_those_without_drafts(build, tiny):
         for fields, choices in zip(VARIANTS, expected, strict=True):
             kept_count = server.metrics()[KEPT]
             assert ask(server, fields) == choices
-            assert server.wait_until_idle()[KEPT] > kept_count or "stop" in fields, fields
+            assert server.wait_until_idle()[KEPT] > kept_count, fields
+            assert "stop" not in fields or choices[0]["finish_reason"] == "stop"
         assert server.metrics()[DRAFTED] > server.metrics()[KEPT]
         with ThreadPoolExecutor(len(VARIANTS)) as pool:
             assert list(pool.map(lambda fields: ask(server, fields), VARIANTS)) == expected

@@ -8,16 +8,36 @@
 
 static Pacer pacer_after_streams(void) {
     Pacer pacer = {0};
-    for (int i = 0; i < 10; i++) pacer_note(&pacer, 0, USUAL_SECONDS);
+    for (int i = 0; i < 10; i++) pacer_note_plain(&pacer, USUAL_SECONDS);
     return pacer;
 }
 
-// Returns how long it took.
-static double step(Pacer *pacer, double row_seconds) {
+// Up to the next step with a prompt. Returns how long that took.
+static double step_beside(Pacer *pacer, double plain_seconds, double row_seconds) {
+    for (int i = 0; i < 2 && !pacer_rows(pacer); i++) pacer_note_plain(pacer, plain_seconds);
     int rows = pacer_rows(pacer);
-    double seconds = USUAL_SECONDS + rows * row_seconds;
-    pacer_note(pacer, rows, seconds);
+    assert_true(rows > 0);
+    double seconds = plain_seconds + rows * row_seconds;
+    pacer_note_prompt(pacer, rows, seconds);
     return seconds;
+}
+
+static double step(Pacer *pacer, double row_seconds) {
+    return step_beside(pacer, USUAL_SECONDS, row_seconds);
+}
+
+// From a cold start, and when the streams have become slower or faster while prompts never paused.
+static void pace_follows_the_streams(void **state) {
+    (void)state;
+    Pacer pacer = {0};
+    static const double plain_seconds[] = {0.02, 0.2, 0.01};
+    for (size_t i = 0; i < COUNT_OF(plain_seconds); i++) {
+        for (int k = 0; k < 80; k++) step_beside(&pacer, plain_seconds[i], 1e-4);
+        double gaps = step_beside(&pacer, plain_seconds[i], 1e-4) / plain_seconds[i];
+        assert_true(gaps > 0.9 * PACER_GAPS && gaps < 1.1 * PACER_GAPS);
+    }
+    pacer_note_other(&pacer, 0);
+    assert_int_equal(pacer_rows(&pacer), 0);
 }
 
 static void gaps_stay_short_and_full_as_a_prompt_gets_deeper(void **state) {
@@ -45,15 +65,16 @@ static void short_prompts_and_a_stall_change_little(void **state) {
     Pacer pacer = pacer_after_streams();
     for (int i = 0; i < 30; i++) step(&pacer, 1e-4);
     int rows = pacer_rows(&pacer);
-    pacer_note(&pacer, 3, USUAL_SECONDS + 3e-4);
+    pacer_note_prompt(&pacer, 3, USUAL_SECONDS + 3e-4);
     assert_int_equal(pacer_rows(&pacer), rows);
-    pacer_note(&pacer, 0, 100 * USUAL_SECONDS);
+    pacer_note_plain(&pacer, 100 * USUAL_SECONDS);
     for (int i = 0; i < 30; i++) step(&pacer, 1e-4);
     assert_in_range(pacer_rows(&pacer), rows, rows * 5 / 4);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(pace_follows_the_streams),
         cmocka_unit_test(gaps_stay_short_and_full_as_a_prompt_gets_deeper),
         cmocka_unit_test(prompt_moves_however_slow_its_rows_are),
         cmocka_unit_test(short_prompts_and_a_stall_change_little),

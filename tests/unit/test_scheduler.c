@@ -353,6 +353,7 @@ static void run_random_loads(bool has_states) {
             if (!below(world, 6)) job->next_output = job->sequence.wanted_position = 0;
             Sequence *sitter = &world->jobs[below(world, world->job_count)].sequence;
             sitter->is_paused = true;
+            if (seed % 2) world->scheduler.prompt_rows = below(world, 4) ? 1 << seed % 9 : 0;
             for (int i = below(world, 30); i > 0; i--) world_step(world);
             sitter->is_paused = false;
             Job *leaver = &world->jobs[below(world, world->job_count)];
