@@ -7,6 +7,11 @@
 // The distance is for all panels together, and beyond the slab at hand.
 enum { FETCH_LINES = 4, FETCH_UNIT = 1 << 16, FETCH_AHEAD_BYTES = 6144 };
 
+// Only as far as the second-level cache, which can wait for many more lines at once than the first.
+INLINE void fetch_line(const void *line) {
+    __builtin_prefetch(line, 0, 2);
+}
+
 // A round is FETCH_LINES lines, shared among the panels that are computed side by side.
 typedef struct {
     const uint8_t *panels;
@@ -37,7 +42,7 @@ INLINE void fetch_share(Fetcher *fetcher, int share) {
         if (fetcher->offset >= fetcher->stride)
             fetcher->offset -= fetcher->stride, fetcher->panels += fetcher->group_bytes;
         const uint8_t *first = fetcher->panels + fetcher->offset;
-        UNROLL for (int i = 0; i < FETCH_LINES; i++) __builtin_prefetch(first + fetcher->lines[i]);
+        UNROLL for (int i = 0; i < FETCH_LINES; i++) fetch_line(first + fetcher->lines[i]);
         fetcher->offset += fetcher->step_bytes;
     }
 }

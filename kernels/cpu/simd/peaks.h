@@ -1,7 +1,7 @@
 // Loops that do nothing but read memory or multiply, to find the machine's limits.
 #pragma once
 
-#include "kernels/cpu/simd/vector.h"
+#include "kernels/cpu/simd/fetch.h"
 
 enum { PEAK_CHAINS = 12 };
 
@@ -19,7 +19,7 @@ INLINE void read_streams(const char *memory, size_t size_bytes, int count) {
     Words sum = {0};
     for (const char *at = memory; at < memory + stream_bytes; at += sizeof(Lanes)) {
         UNROLL for (int stream = 0; stream < count; stream++) {
-            __builtin_prefetch(at + stream * stream_bytes + 4096 / count);
+            fetch_line(at + stream * stream_bytes + FETCH_AHEAD_BYTES / count);
             FOR_PARTS (part) sum ^= words_load(at + stream * stream_bytes + part * sizeof sum);
         }
     }
