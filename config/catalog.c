@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/common.h"
+#include "config/adapter_list.h"
 #include "config/file.h"
 #include "config/names.h"
 #include "config/values.h"
@@ -43,6 +44,8 @@ static CatalogEntry *catalog_add(Catalog *catalog, Text name, const ModelSource 
     if (!entry) return NULL;
     entry->settings.model = source->model;
     entry->settings.hf_repo = source->hf_repo;
+    entry->settings.adapters = source->adapters;
+    if (source->pooling) entry->settings.pooling = source->pooling;
     return entry;
 }
 
@@ -56,18 +59,76 @@ static Text source_name(const ModelSource *source) {
     return slash ? text_slice(path, (size_t)(slash + 1 - path.data), path.size) : path;
 }
 
+// Ends a list of adapters, which then lasts as long as the catalog.
+static const char *catalog_keep_list(Catalog *catalog, Buffer *list) {
+    const char *copy = list->failed ? NULL : arena_copy(&catalog->arena, buffer_text(list));
+    buffer_free(list);
+    return copy;
+}
+
+static bool catalog_add_source(Catalog *catalog, ModelSource source, int index, Error *error) {
+    const Settings *settings = &catalog->settings;
+    Buffer list = {0};
+    for (int i = 0; i < settings->adapter_flag_count; i++) {
+        if (settings->adapter_flags[i].source == index)
+            buffer_printf(&list, "%s%s", list.size ? "," : "", settings->adapter_flags[i].list);
+    }
+    if ((list.size || list.failed) && !(source.adapters = catalog_keep_list(catalog, &list)))
+        return error_memory(error);
+    return catalog_add(catalog, source_name(&source), &source, error);
+}
+
 static bool catalog_add_sources(Catalog *catalog, Error *error) {
     const Settings *settings = &catalog->settings;
-    ModelSource single = {settings->model, settings->hf_repo, settings->alias};
-    if (single.model || single.hf_repo)
-        return catalog_add(catalog, source_name(&single), &single, error);
+    ModelSource single = {settings->model, settings->hf_repo, settings->alias, settings->adapters};
+    if (single.model || single.hf_repo) return catalog_add_source(catalog, single, 0, error);
+    if (single.adapters && !(settings->adapter_flag_count && settings->source_count))
+        return error_set(error, ERROR_INVALID,
+                         "lora needs a single model or hf-repo beside it, or a model's section");
     if (single.alias)
         return error_set(error, ERROR_INVALID,
                          "the alias '%.80s' needs a single model or hf-repo beside it",
                          single.alias);
     for (int i = 0; i < settings->source_count; i++) {
-        const ModelSource *source = &settings->sources[i];
-        if (!catalog_add(catalog, source_name(source), source, error)) return false;
+        if (!catalog_add_source(catalog, settings->sources[i], i, error)) return false;
+    }
+    return true;
+}
+
+// ---- Adapters ----
+
+static bool catalog_add_adapter(Catalog *catalog, CatalogEntry base, AdapterName item, int number,
+                                Error *error) {
+    if (!item.name.size || !item.path.size)
+        return error_set(error, ERROR_INVALID,
+                         "lora takes NAME=PATH, and '%.*s' is only one of them; requests choose an "
+                         "adapter by its name",
+                         TEXT_ARGS(item.name.size ? item.name : item.path));
+    if (number > MAX_ADAPTERS)
+        return error_set(error, ERROR_INVALID, "%s has more than %d adapters", base.name,
+                         MAX_ADAPTERS);
+    const CatalogEntry *twin = catalog_entry_named(catalog, item.name);
+    // A model's further names have its list too.
+    if (twin && twin->adapter == number && twin->settings.adapters == base.settings.adapters)
+        return true;
+    if (twin)
+        return error_set(error, ERROR_INVALID, "the name '%s' of an adapter is taken", twin->name);
+    CatalogEntry *entry = catalog_add(catalog, item.name, &(ModelSource){0}, error);
+    if (entry)
+        *entry = (CatalogEntry){entry->name, base.settings, .line_number = base.line_number,
+                                .adapter = number, .parent = base.name};
+    return entry != NULL;
+}
+
+static bool catalog_add_adapters(Catalog *catalog, Error *error) {
+    catalog->model_count = BUFFER_COUNT(&catalog->entry_list, CatalogEntry);
+    for (size_t i = 0; i < catalog->model_count; i++) {
+        CatalogEntry base = BUFFER_ITEMS(&catalog->entry_list, CatalogEntry)[i];
+        int number = 0;
+        for (Text rest = text_of(base.settings.adapters ?: ""); rest.size;) {
+            if (!catalog_add_adapter(catalog, base, adapter_list_take(&rest), ++number, error))
+                return false;
+        }
     }
     return true;
 }
@@ -132,6 +193,20 @@ static const char *catalog_resolve(Catalog *catalog, const char *path) {
     return arena_printf(&catalog->arena, "%.*s/%s", (int)(slash - file), file, path);
 }
 
+static const char *catalog_resolve_adapters(Catalog *catalog, const char *given) {
+    Buffer list = {0};
+    for (Text rest = text_of(given); rest.size;) {
+        AdapterName item = adapter_list_take(&rest);
+        const char *path = arena_copy(&catalog->arena, item.path);
+        if (path) path = catalog_resolve(catalog, path);
+        list.failed |= !path;
+        buffer_printf(&list, "%s", list.size ? "," : "");
+        buffer_append_text(&list, item.name);
+        buffer_printf(&list, "=%s", path ?: "");
+    }
+    return catalog_keep_list(catalog, &list);
+}
+
 // The lines that set one thing: the server, or a model.
 typedef struct {
     Settings *settings;
@@ -139,8 +214,10 @@ typedef struct {
     int line_numbers[SETTING_MAX_COUNT]; // where each setting was last given
 } Part;
 
-static bool setting_names_or_aliases(const Setting *setting) {
-    return setting->names_model || setting->offset == offsetof(Settings, alias);
+// Flags for such a setting leave the models of sections alone.
+static bool setting_is_of_source(const Setting *setting) {
+    return setting->names_model || setting->offset == offsetof(Settings, alias) ||
+           setting->offset == offsetof(Settings, adapters);
 }
 
 static bool catalog_apply(Catalog *catalog, Part *part, const FileLine *line, Error *error) {
@@ -160,12 +237,14 @@ static bool catalog_apply(Catalog *catalog, Part *part, const FileLine *line, Er
         return error_set(error, ERROR_INVALID, "%s was given on line %d already", line->key,
                          *earlier);
     *earlier = line->number;
-    const char *value = setting->is_path ? catalog_resolve(catalog, line->value) : line->value;
+    __auto_type resolve = setting->offset == offsetof(Settings, adapters) ? catalog_resolve_adapters
+                                                                          : catalog_resolve;
+    const char *value = setting->is_path ? resolve(catalog, line->value) : line->value;
     if (!value) return error_memory(error);
     // A value that a flag beats is checked all the same.
     Settings beaten, *settings = part->settings;
     if (settings->is_given[setting - SETTINGS] &&
-        !(part->is_model && setting_names_or_aliases(setting)))
+        !(part->is_model && setting_is_of_source(setting)))
         settings = &beaten;
     return value_store(setting, line->key, value, settings, error);
 }
@@ -204,6 +283,7 @@ static bool catalog_add_section(Catalog *catalog, const FileLine *head, Settings
     if (amends) {
         settings->model = entry->settings.model;
         settings->hf_repo = entry->settings.hf_repo;
+        settings->adapters = settings->adapters ?: entry->settings.adapters;
     }
     if (!amends || settings->alias) {
         ModelSource source = {settings->model, settings->hf_repo,
@@ -222,7 +302,7 @@ static bool catalog_add_sections(Catalog *catalog, const FileLine *lines, size_t
     for (const FileLine *head = lines; head < end; head++) {
         if (!line_opens_model(head)) continue;
         Settings settings = catalog->settings;
-        settings.model = settings.hf_repo = settings.alias = NULL;
+        settings.model = settings.hf_repo = settings.alias = settings.adapters = NULL;
         Part part = {&settings, .is_model = true};
         for (const FileLine *line = head + 1; line < end && !line->section; line++) {
             if (!catalog_apply(catalog, &part, line, error))
@@ -274,10 +354,11 @@ static bool catalog_fill(Catalog *catalog, Buffer *line_list, Error *error) {
     if (!catalog_add_sources(catalog, error) || !catalog_add_folder(catalog, error)) return false;
     if (count && !catalog_add_sections(catalog, lines, count, error))
         return error_prefix(error, "%s", path);
+    if (!catalog_add_adapters(catalog, error)) return false;
 
     catalog->entries = BUFFER_ITEMS(&catalog->entry_list, CatalogEntry);
     catalog->entry_count = BUFFER_COUNT(&catalog->entry_list, CatalogEntry);
-    catalog->is_lone = catalog->entry_count == 1 && !path && !settings->models_dir;
+    catalog->is_lone = catalog->model_count == 1 && !path && !settings->models_dir;
     if (!catalog->entry_count && !settings->models_dir)
         return error_set(error, ERROR_INVALID, "%s names no model and no models-dir", path);
     return catalog_read_variables(catalog, error);
@@ -312,7 +393,8 @@ void catalog_release(Catalog *catalog) {
 
 const CatalogEntry *catalog_find(const Catalog *catalog, Text name, Error *error) {
     enum { LIST_BYTES = 320, NAME_BYTES = 100 }; // so that the sentence fits an error
-    if (catalog->entry_count == 1) return catalog->entries;
+    if (catalog->entry_count == 1 || (catalog->model_count == 1 && !name.size))
+        return catalog->entries;
     const CatalogEntry *entry = catalog_entry_named(catalog, name);
     if (entry) return entry;
     Buffer list = {0};

@@ -13,13 +13,18 @@ typedef struct {
     Settings settings;              // of which `model` or `hf_repo` is set
     const Json *template_variables; // an object, or NULL
     int line_number;                // of its section in the settings file, or 0
+    // For the name of an adapter: which of its model's it is, counted from 1, and that model's
+    // name.
+    int adapter;
+    const char *parent;
 } CatalogEntry;
 
 typedef struct {
     Settings settings; // the server's
     const CatalogEntry *entries;
     size_t entry_count;
-    bool is_lone; // one model was named, and there is no list that could name another
+    size_t model_count; // so many come first, and the rest are adapters
+    bool is_lone;       // one model was named, and there is no list that could name another
 
     Arena arena;
     Buffer entry_list;
@@ -31,6 +36,6 @@ Catalog *catalog_load(const Settings *command_line, Error *error);
 Catalog *catalog_retain(Catalog *catalog);
 void catalog_release(Catalog *catalog);
 
-// Names match in any letter case. With a single model, any name will do. ERROR_NOT_FOUND lists the
-// known ones.
+// Names match in any letter case. With a single entry any name will do, and with a single model
+// none. ERROR_NOT_FOUND lists the known ones.
 const CatalogEntry *catalog_find(const Catalog *catalog, Text name, Error *error);

@@ -62,6 +62,20 @@ static bool settings_note_source(Settings *settings, const Setting *setting, Err
     return true;
 }
 
+// These two go with the model before them.
+static bool settings_note_addition(Settings *settings, const Setting *setting, Error *error) {
+    int source = MAX(0, settings->source_count - 1);
+    if (setting->offset == offsetof(Settings, pooling))
+        settings->sources[source].pooling = settings->pooling;
+    if (setting->offset != offsetof(Settings, adapters)) return true;
+    if (settings->adapter_flag_count == MAX_ADAPTERS)
+        return error_set(error, ERROR_INVALID, "--lora is given more than %d times; use --config",
+                         MAX_ADAPTERS);
+    settings->adapter_flags[settings->adapter_flag_count++] =
+        (AdapterFlag){settings->adapters, source};
+    return true;
+}
+
 // Reads one flag with its value.
 static bool settings_read_flag(Settings *settings, Arguments *arguments, Error *error) {
     char spelling[MAX_FLAG_SIZE];
@@ -85,7 +99,8 @@ static bool settings_read_flag(Settings *settings, Arguments *arguments, Error *
     bool has_value = arguments->value || (setting->value_name && arguments_have_value(arguments));
     if (setting->type == SETTING_SWITCH && !has_value) arguments->value = "true";
     return value_store(setting, setting->flag, arguments_take_value(arguments), settings, error) &&
-           settings_note_source(settings, setting, error);
+           settings_note_source(settings, setting, error) &&
+           settings_note_addition(settings, setting, error);
 }
 
 // Fills in what no flag gave. An empty variable counts as unset, except where that would turn a
@@ -114,6 +129,9 @@ static bool settings_check_models(Settings *settings, Error *error) {
         settings->is_given[i] |= has_model && SETTINGS[i].names_model;
     if (settings->source_count > 1) {
         settings->model = settings->hf_repo = settings->alias = NULL;
+        for (int i = 0; i < settings->source_count; i++) {
+            if (settings->sources[i].pooling) settings->pooling = "auto";
+        }
         return !settings->alias_count || settings->alias_count == settings->source_count ||
                error_set(error, ERROR_INVALID,
                          "there are %d models and %d of --alias; give one for each, or none",

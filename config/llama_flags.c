@@ -56,6 +56,9 @@ static const LlamaFlag LLAMA_FLAGS[] = {
      "--reuse-port --models-autoload",
      LLAMA_IGNORED, LLAMA_NO_VALUE},
 
+    // A model's own files say what it serves.
+    {"--embedding --embeddings --rerank --reranking", LLAMA_IGNORED, LLAMA_NO_VALUE},
+
     {"--version", LLAMA_IGNORED}, // as the key that opens a preset file
 
     // Samplers that pagoda lacks: the flags that turn them on, and those that only tune them
@@ -78,10 +81,10 @@ static const LlamaFlag LLAMA_FLAGS[] = {
     {"-hft --hf-token", LLAMA_REFUSED, .advice = "set HF_TOKEN"},
     {"--offline", LLAMA_REFUSED, .advice = "give -m the path that `pagoda pull` prints"},
     {"--log-prompts-dir", LLAMA_REFUSED, .advice = "use --log-prompts"},
-    {"--samplers --sampler-seq --sampling-seq --rope-* --yarn-* --override-kv --lora* "
+    {"--samplers --sampler-seq --sampling-seq --rope-* --yarn-* --override-kv --lora-* "
      "--control-vector* --context-shift -sp --special --no-jinja --skip-chat-parsing "
-     "--reasoning-budget-message -mm -mmu --mmproj* --image-* --media-path --embedding* --embd-* "
-     "--pooling --rerank* --spm-infill --rpc --api-prefix --path --no-models-autoload --tools "
+     "--reasoning-budget-message -mm -mmu --mmproj* --image-* --media-path --embd-* "
+     "--spm-infill --rpc --api-prefix --path --no-models-autoload --tools "
      "--mcp-* -ag "
      "--agent --ui-mcp-proxy --webui-mcp-proxy -mv --model-vocoder --fim-* --gpt-oss-* --vision-*",
      LLAMA_REFUSED},

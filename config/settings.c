@@ -41,6 +41,7 @@ EngineOptions settings_engine_options(const Settings *settings) {
         .device = settings->device,
         .placement = settings_placement(settings),
         .quantize = settings->quantize,
+        .pooling = settings->pooling,
         .context_size = settings->context_size,
         .parallel = settings->parallel,
         .batch_rows = settings->batch_rows,

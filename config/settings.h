@@ -18,9 +18,15 @@ typedef enum {
 enum { SETTING_MAX_COUNT = 128, SETTINGS_MAX_SOURCES = 32 };
 #define SETTING_AUTOMATIC_SIZE SIZE_MAX
 
+// One --lora on the command line.
+typedef struct {
+    const char *list;
+    int source; // the model before it
+} AdapterFlag;
+
 typedef struct {
     const char *model, *hf_repo; // one of the two
-    const char *alias;
+    const char *alias, *adapters, *pooling;
 } ModelSource;
 
 // A string that was not given is NULL. A size or count of 0 leaves the choice to the engine.
@@ -33,6 +39,10 @@ typedef struct {
     // What -m and -hf named. If there are several, the fields above name none.
     ModelSource sources[SETTINGS_MAX_SOURCES];
     int source_count, alias_count;
+    // As adapter_list.h reads them. The catalog joins the flags' for each model.
+    const char *adapters;
+    AdapterFlag adapter_flags[MAX_ADAPTERS];
+    int adapter_flag_count;
     bool is_given[SETTING_MAX_COUNT]; // by a flag or a variable, for each row of the table
 
     const char *config_file, *models_dir, *kv_dir;
@@ -55,7 +65,7 @@ typedef struct {
     int reasoning_budget;
     bool ignore_eos;
 
-    const char *device, *quantize;
+    const char *device, *quantize, *pooling;
     const char *gpu_layers, *tensor_split, *gpu_memory; // as placement_values.h reads them
     int cpu_moe_layer_count;
     bool cpu_moe, fit;

@@ -42,6 +42,10 @@ const Setting SETTINGS[] = {
      .help = "The model's name in the API, if not its file's", NAME},
     {"--chat-template-file", NULL, "FILE", AS(TEXT, chat_template_file), SERVE,
      .help = "A Jinja template to use for the model's own", .is_path = true, LOAD},
+    {"--lora", NULL, "NAME=PATH,...", AS(TEXT, adapters), SERVE,
+     .help = "Adapters for the model before it, each served under its name", .is_path = true, LOAD},
+    {"--pooling", NULL, "auto|mean|cls|last|rank", AS(CHOICE, pooling), SERVE,
+     "How the model before it makes one vector of a text", .default_value = "auto", LOAD},
 
     {"--config", NULL, "FILE", AS(TEXT, config_file), SERVE,
      .help = "An INI file of settings, with a section for each model", .is_path = true},

@@ -21,19 +21,38 @@ static void engine_describe(EngineInfo *info, const Model *model) {
     info->architecture = model->config.architecture->name;
     info->format = FORMATS[commonest].name;
     info->vocabulary_size = model->vocabulary_size;
+    info->generates = model->generates;
+    info->is_encoder = model->config.architecture->is_encoder;
+    info->readout = model->readout;
     info->forgets = model->config.window || model->program.recurrence.layer_count;
     info->kv_bits = cache_mean_bits(model->program.cache_layers, model->program.cache_layer_count);
 }
 
-static bool engine_plan(Engine *engine, const EngineOptions *options, Error *error) {
+// Settings are often given to all models at once, and an encoder has no use for those of a cache.
+static EngineOptions options_for_encoder(EngineOptions options, const Model *model) {
+    int most = model->config.context_size;
+    options.context_size = MIN(options.context_size ?: model->readout.usual_length ?: most, most);
+    options.batch_rows = MAX(options.batch_rows ?: FIT_CHUNK_ROWS, options.context_size);
+    options.cache = (CacheChoice){0};
+    options.kv_memory_bytes = 0;
+    return options;
+}
+
+static bool engine_plan(Engine *engine, const EngineOptions *given, Error *error) {
     Model *model = &engine->model;
     EngineInfo *info = &engine->info;
-    if (!model_build(model, engine->checkpoint, options->quantize, options->context_size, error) ||
-        !cache_choice_apply(&options->cache, BUFFER_ITEMS(&model->cache_layers, CacheLayer),
+    if (!model_build(model, engine->checkpoint,
+                     &(ModelOptions){given->quantize, given->context_size, given->pooling}, error))
+        return false;
+    bool is_encoder = model->config.architecture->is_encoder;
+    EngineOptions own = is_encoder ? options_for_encoder(*given, model) : *given, *options = &own;
+    if (!cache_choice_apply(&options->cache, BUFFER_ITEMS(&model->cache_layers, CacheLayer),
                             model->program.cache_layer_count, error))
         return false;
     engine_describe(info, model);
-    engine->speculates = options->speculates;
+    info->adapter_count = engine->checkpoint->adapter_count;
+    engine->speculates = options->speculates && model->generates;
+    if (is_encoder) engine->store = NULL;
     Capacity capacity;
     if (!fit_check_context(&model->config, options->context_size, error) ||
         !offer_fit(model, engine->checkpoint->path, options, engine->workers, info, &capacity,
@@ -49,7 +68,7 @@ static bool engine_plan(Engine *engine, const EngineOptions *options, Error *err
     if (!engine->transit || !engine->logits || !engine->token_places) return error_memory(error);
     Vocabulary *vocabulary = &engine->vocabulary;
     vocabulary->size = model->vocabulary_size;
-    if (!vocabulary->tokenizer) return true;
+    if (!vocabulary->tokenizer || !model->generates) return true;
     vocabulary->grammars = grammar_cache_create(vocabulary->tokenizer, vocabulary->size, error);
     return vocabulary->grammars != NULL;
 }

@@ -12,6 +12,7 @@
 #include "engine/kv/store.h"
 #include "engine/load/checkpoint.h"
 #include "engine/model/cache_types.h"
+#include "engine/model/readout.h"
 #include "engine/shares.h"
 #include "engine/text/tokenizer.h"
 #include "kernels/profile.h"
@@ -46,6 +47,7 @@ typedef struct {
     const char *device;
     PlacementWish placement;
     const char *quantize;   // the format that float weights are given on load
+    const char *pooling;    // as readout_read takes it
     int context_size;       // the longest sequence; by default the model's own limit
     int parallel;           // the most sequences that run at once
     int batch_rows;         // the most tokens in one step
@@ -83,7 +85,11 @@ typedef struct {
     size_t page_count, page_bytes;
     size_t least_page_count; // for one longest sequence
     bool forgets;            // it has windows or a recurrence, so a hit cannot end just anywhere
-    double kv_bits;          // for each key or value, on average
+    bool generates;          // tokens
+    bool is_encoder;         // it computes each prompt whole, in one step, and keeps no pages
+    Readout readout;
+    int adapter_count;
+    double kv_bits;              // for each key or value, on average
     Budget budgets[PLACE_COUNT]; // for the places of its shares
 } EngineInfo;
 
@@ -173,6 +179,9 @@ typedef struct {
     // NULL, or a generation, not yet released, of a request that differs only in prompt and choice.
     // Siblings share their copies, and count as one when places and time are divided.
     const Generation *sibling;
+    int adapter;        // which of the checkpoint's, counted from 1; 0 for none
+    bool wants_readout; // of the prompt, in place of an answer; `max_tokens` must be 0
+    size_t second_part; // where the second text starts, if the prompt is a pair
     Penalties penalties;
     const TokenBias *biases;
     size_t bias_count;
@@ -205,10 +214,11 @@ typedef enum { FINISH_NONE, FINISH_STOP, FINISH_LENGTH, FINISH_ERROR } FinishRea
 
 // What a generation has produced. Start from zeroes, and free with progress_free.
 typedef struct {
-    // generation_take appends to these three; the caller may empty them between calls.
+    // generation_take appends to these four; the caller may empty them between calls.
     Buffer text;    // whole UTF-8, without control tokens or any part of a stop string
     Buffer samples; // a Sample for each generated token, the one that ended the answer included
     Buffer prompt_samples; // with `score_prompt`, a Sample for each prompt token but the first
+    Buffer readout;        // with `wants_readout`, its floats, neither normalized nor squashed
     // It overwrites the rest.
     size_t cached_count;    // prompt tokens that came from the prefix cache
     size_t computed_count;  // prompt tokens that are done, the cached ones included

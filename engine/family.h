@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 
 #include "engine/engine.h"
+#include "engine/kv/sequence.h"
 #include "engine/text/detokenizer.h"
 
 typedef struct {
@@ -16,7 +17,7 @@ typedef struct {
     const int32_t *stop_tokens, *spelled_tokens;
     Stops stops;
 
-    int running_count;   // the scheduler's
+    Siblings siblings;
     double mask_seconds; // spent on its grammar's masks, and not yet earned back
 } Family;
 

@@ -8,7 +8,6 @@
 #include "engine/scheduler.h"
 
 enum {
-    DEFAULT_CHUNK_ROWS = 512,
     CHUNKS_PER_CARD = 2,
     LEAST_OUTPUTS = 64,    // so that scoring a prompt goes in tiles of a useful size
     USEFUL_CONTEXT = 4096, // weights leave the cards to make room for so much, unasked
@@ -109,10 +108,11 @@ static void fit_arrange(Fit *fit, const Outline *outline, const int *starts) {
     }
     placement->share_count = count;
     bool is_chain = outline->host_expert_layer_count <= starts[0];
-    placement->chunk_count = is_chain && card_count > 1 ? CHUNKS_PER_CARD * card_count : 1;
-    *fit->capacity = (Capacity){.row_count = fit->options->batch_rows
-                                                 ?: DEFAULT_CHUNK_ROWS * placement->chunk_count,
-                                .output_count = MAX(fit->info->parallel, LEAST_OUTPUTS)};
+    placement->chunk_count =
+        is_chain && card_count > 1 && !fit->info->is_encoder ? CHUNKS_PER_CARD * card_count : 1;
+    *fit->capacity =
+        (Capacity){.row_count = fit->options->batch_rows ?: FIT_CHUNK_ROWS * placement->chunk_count,
+                   .output_count = MAX(fit->info->parallel, LEAST_OUTPUTS)};
     fit->has_failed = fit->has_failed ||
                       !placement_measure(placement, fit->model, devices, fit->capacity, fit->error);
 }

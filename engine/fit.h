@@ -5,6 +5,8 @@
 #include "engine/engine.h"
 #include "engine/placement.h"
 
+enum { FIT_CHUNK_ROWS = 512 }; // of a batch on one device, unless a size is given
+
 // The devices that a model may use. Only their names, places, sizes and footprints count.
 typedef struct {
     const Device *host; // for what the cards cannot hold; NULL if there is no card

@@ -60,7 +60,10 @@ bool fit_size_pool(EngineInfo *info, const Program *program, const EngineOptions
     info->context_size = options->context_size ?: info->trained_context_size;
     uint64_t longest = scheduler_least_pages(program, capacity, info->context_size);
     uint64_t count = options->kv_memory_bytes / MAX(1, info->page_bytes);
-    if (!options->kv_memory_bytes) {
+    if (info->is_encoder) { // one step's: each of its sequences ends inside a page, and has one to
+                            // spare
+        count = DIVIDE_UP(capacity->row_count, PAGE_TOKENS) + 2 * (uint64_t)info->parallel;
+    } else if (!options->kv_memory_bytes) {
         PoolLimits limits = fit_pool_limits(info);
         uint64_t least =
             scheduler_least_pages(program, capacity, options->context_size ?: least_context);

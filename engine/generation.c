@@ -10,6 +10,11 @@
 
 static bool request_check(const Request *request, const EngineInfo *info, Error *error) {
     const Sampling *sampling = &request->sampling;
+    if (request->wants_readout ? !info->readout.kind : !info->generates)
+        return error_set(error, ERROR_UNSUPPORTED, "the model gives no %s",
+                         request->wants_readout ? "embeddings" : "tokens");
+    if (request->adapter < 0 || request->adapter > info->adapter_count)
+        return error_set(error, ERROR_INVALID, "the model has no adapter %d", request->adapter);
     if (!request->prompt_size) return error_set(error, ERROR_INVALID, "the prompt is empty");
     if (request->prompt_size + (request->max_tokens != 0) > (size_t)info->context_size) {
         return error_set(error, ERROR_CONTEXT_FULL,
@@ -32,7 +37,9 @@ static bool request_check(const Request *request, const EngineInfo *info, Error 
 }
 
 static PageName request_root(const Request *request, Engine *engine) {
-    PageName root = name_with_salt(&(PageName){0}, request->cache_salt);
+    PageName root = {0};
+    memcpy(root.bytes, &request->adapter, sizeof request->adapter);
+    root = name_with_salt(&root, request->cache_salt);
     if (!engine->no_prefix_cache) return root;
     // With a root of its own it shares nothing, and still finds its pages after a preemption.
     uint64_t number = engine->request_count++;
@@ -71,6 +78,7 @@ static bool generation_create(Generation *generation, Engine *engine, const Requ
     generation->progress.stop_index = generation->news.stop_index = -1;
     generation->request = (Request){.prompt_size = request->prompt_size,
                                     .max_tokens = max_tokens,
+                                    .wants_readout = request->wants_readout,
                                     .stop_token_count = request->stop_token_count,
                                     .spelled_token_count = request->spelled_token_count,
                                     .ignore_eos = request->ignore_eos,
@@ -88,6 +96,9 @@ static bool generation_create(Generation *generation, Engine *engine, const Requ
                          &engine->scheduler.cache, &root, error)) {
         return false;
     }
+    sequence->is_whole = engine->info.is_encoder;
+    sequence->adapter = request->adapter;
+    sequence->second_part = engine->model.tells_parts_apart ? (int)request->second_part : 0;
     if (engine->info.forgets && !engine->no_prefix_cache)
         mark_prompt(sequence, request->turn_start, engine->vocabulary.tokenizer);
     uint64_t state = request->seed;
@@ -95,7 +106,8 @@ static bool generation_create(Generation *generation, Engine *engine, const Requ
     sequence->sampling = request->sampling;
     sequence->sampling.logprobs |= request->score_prompt;
     if (request->score_prompt) sequence->wanted_position = 0;
-    sequence->family_running_count = &family->running_count;
+    sequence->siblings = &family->siblings;
+    sequence->takes_turns = request->wants_readout;
     if (engine->speculates &&
         !drafter_create(&generation->drafter, sequence->token_capacity, error))
         return false;
@@ -244,6 +256,22 @@ void generation_accept(Generation *generation, int position, const Sample *sampl
     }
 }
 
+void generation_read_out(Generation *generation, int output, double seconds) {
+    const Model *model = &generation->engine->model;
+    Device *device = generation->engine->device;
+    Progress *progress = &generation->progress;
+    float *values = buffer_extend(&progress->readout, model->readout.width * sizeof(float));
+    bool ok = values ? device->functions->read(device, model->readout_activation, output, values) ||
+                           error_set(&progress->error, ERROR_DEVICE, "%s has faulted", device->name)
+                     : error_memory(&progress->error);
+    for (int i = 0; ok && i < model->readout.width; i++)
+        ok = isfinite(values[i]) ||
+             error_set(&progress->error, ERROR_SYSTEM,
+                       "the model's results are not finite numbers; its weights may be damaged");
+    progress->first_token_seconds = progress->last_token_seconds = seconds;
+    progress->finish = ok ? FINISH_LENGTH : FINISH_ERROR;
+}
+
 // ---- Handing over ----
 
 static Buffer move_bytes(Buffer to, Buffer *from) {
@@ -258,8 +286,11 @@ void progress_move(Progress *to, Progress *from) {
     moved.text = move_bytes(to->text, &from->text);
     moved.samples = move_bytes(to->samples, &from->samples);
     moved.prompt_samples = move_bytes(to->prompt_samples, &from->prompt_samples);
+    moved.readout = move_bytes(to->readout, &from->readout);
     *to = moved;
-    if (!to->text.failed && !to->samples.failed && !to->prompt_samples.failed) return;
+    if (!to->text.failed && !to->samples.failed && !to->prompt_samples.failed &&
+        !to->readout.failed)
+        return;
     error_memory(&to->error);
     to->finish = FINISH_ERROR;
 }
@@ -306,4 +337,5 @@ void progress_free(Progress *progress) {
     buffer_free(&progress->text);
     buffer_free(&progress->samples);
     buffer_free(&progress->prompt_samples);
+    buffer_free(&progress->readout);
 }

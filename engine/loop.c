@@ -42,6 +42,10 @@ static void loop_accept(Generation *generation, const Run *run, const Sample *sa
         loop_accept_draft(generation, run, samples, seconds);
         return;
     }
+    if (generation->request.wants_readout && run->output_count)
+        generation_read_out(generation,
+                            (int)(samples - generation->engine->scheduler.step->batch.samples),
+                            seconds);
     for (int i = 0; i < run->output_count && !progress->finish; i++) {
         generation_accept(generation, end - run->output_count + i, &samples[i], seconds);
     }
@@ -200,8 +204,9 @@ static bool loop_may_look_ahead(const Engine *engine) {
         return false;
     for (int i = 0; i < step->batch.run_count; i++) {
         Generation *generation = step_generation(step, i);
-        if (generation && (generation->request.inspect_logits || guesses_count(generation) ||
-                           steering_needs_next_token(&generation->steering)))
+        if (generation &&
+            (generation->request.inspect_logits || generation->request.wants_readout ||
+             guesses_count(generation) || steering_needs_next_token(&generation->steering)))
             return false;
     }
     return true;
@@ -278,12 +283,15 @@ static void loop_update_stats(Engine *engine) {
     stats->preemption_count = scheduler->preemption_count;
 }
 
+// One that ends may bring a sibling into the list.
 static void loop_abort_requests(Engine *engine, uint64_t below) {
-    Sequence *next = TAILQ_FIRST(&engine->scheduler.sequences);
-    while (next) {
+    Sequence *spared = NULL, *next;
+    while ((next = spared ? TAILQ_NEXT(spared, link) : TAILQ_FIRST(&engine->scheduler.sequences))) {
         Generation *generation = (Generation *)next;
-        next = TAILQ_NEXT(next, link);
-        if (generation->number >= below) continue;
+        if (generation->number >= below) {
+            spared = next;
+            continue;
+        }
         generation->progress.finish = FINISH_ERROR;
         generation->progress.error = engine->abort_error;
         loop_deliver(engine, generation, &(Run){0}, 0);

@@ -30,7 +30,9 @@ static void step_add_run(Step *step, Sequence *sequence, Run run) {
     Batch *batch = &step->batch;
     run.tokens = sequence->tokens;
     run.token_count = sequence->token_count;
-    run.causal = true;
+    run.causal = !sequence->is_whole;
+    run.adapter = sequence->adapter;
+    run.second_part = sequence->second_part;
     run.sampling = sequence->sampling;
     run.seed = sequence->seed;
     memcpy(run.pages, sequence->pages, sizeof run.pages);
@@ -109,15 +111,40 @@ void scheduler_destroy(Scheduler *scheduler) {
     step_destroy(&scheduler->steps[1]);
 }
 
-void scheduler_add(Scheduler *scheduler, Sequence *sequence) {
+static void scheduler_enqueue(Scheduler *scheduler, Sequence *sequence) {
     TAILQ_INSERT_TAIL(&scheduler->sequences, sequence, link);
     if (!scheduler->first_waiting) scheduler->first_waiting = sequence;
+}
+
+void scheduler_add(Scheduler *scheduler, Sequence *sequence) {
+    Siblings *siblings = sequence->takes_turns ? sequence->siblings : NULL;
     scheduler->waiting_count++;
     scheduler->is_settled = false;
+    sequence->is_in_line = siblings && siblings->leader;
+    if (sequence->is_in_line) {
+        TAILQ_INSERT_TAIL(&siblings->line, sequence, link);
+        return;
+    }
+    if (siblings) {
+        siblings->leader = sequence;
+        TAILQ_INIT(&siblings->line);
+    }
+    scheduler_enqueue(scheduler, sequence);
+}
+
+// For a sequence that starts or leaves.
+static void scheduler_pass_turn(Scheduler *scheduler, const Sequence *sequence) {
+    Siblings *siblings = sequence->siblings;
+    if (!siblings || siblings->leader != sequence) return;
+    Sequence *next = siblings->leader = TAILQ_FIRST(&siblings->line);
+    if (!next) return;
+    TAILQ_REMOVE(&siblings->line, next, link);
+    next->is_in_line = false;
+    scheduler_enqueue(scheduler, next);
 }
 
 static int family_running_count(const Sequence *sequence) {
-    return sequence->family_running_count ? *sequence->family_running_count : sequence->running;
+    return sequence->siblings ? sequence->siblings->running_count : sequence->running;
 }
 
 // Leaves its place in the list to the caller.
@@ -127,7 +154,7 @@ static void scheduler_set_running(Scheduler *scheduler, Sequence *sequence, bool
     scheduler->running_count += change;
     scheduler->waiting_count -= change;
     scheduler->is_settled = false;
-    if (sequence->family_running_count) *sequence->family_running_count += change;
+    if (sequence->siblings) sequence->siblings->running_count += change;
 }
 
 static void scheduler_put_first_waiting(Scheduler *scheduler, Sequence *sequence) {
@@ -147,7 +174,9 @@ void scheduler_remove(Scheduler *scheduler, Sequence *sequence) {
     if (sequence->running) sequence_keep_turn(sequence, &scheduler->cache);
     sequence_release(sequence, &scheduler->cache);
     if (scheduler->first_waiting == sequence) scheduler->first_waiting = TAILQ_NEXT(sequence, link);
-    TAILQ_REMOVE(&scheduler->sequences, sequence, link);
+    SequenceList *list = sequence->is_in_line ? &sequence->siblings->line : &scheduler->sequences;
+    TAILQ_REMOVE(list, sequence, link);
+    scheduler_pass_turn(scheduler, sequence);
     scheduler_set_running(scheduler, sequence, false);
     scheduler->waiting_count--;
 }
@@ -251,6 +280,7 @@ static bool scheduler_admit(Scheduler *scheduler, Sequence *sequence) {
     if (!sequence->preempted) sequence->cached_count = cached_count;
     scheduler_set_running(scheduler, sequence, true);
     scheduler->first_waiting = TAILQ_NEXT(sequence, link);
+    scheduler_pass_turn(scheduler, sequence);
     return true;
 }
 
@@ -327,14 +357,16 @@ static void scheduler_plan_prompts(Scheduler *scheduler, int row_limit) {
         if (batch->row_count == row_limit) return;
         if (!sequence->running) {
             sequence = scheduler_pick_next(scheduler);
-            if (!scheduler_admit(scheduler, sequence)) return;
+            bool has_rows =
+                !sequence->is_whole || sequence->token_count <= row_limit - batch->row_count;
+            if (!has_rows || !scheduler_admit(scheduler, sequence)) return;
         } else if (is_stream(sequence)) {
             continue;
         } else { // another sequence may have computed the same tokens meanwhile
             int cached_count = sequence_resume(sequence, &scheduler->cache);
             if (!sequence->preempted) sequence->cached_count += cached_count;
         }
-        if (scheduler_has_twin(scheduler, sequence)) continue;
+        if (!sequence->is_whole && scheduler_has_twin(scheduler, sequence)) continue;
         int outputs_left = scheduler->capacity.output_count - batch->output_count;
         int row_count =
             MIN(pending_count(sequence) - sequence->is_paused, row_limit - batch->row_count);

@@ -6,6 +6,9 @@
 // resumes through the prefix cache. The pool holds a longest sequence, so the oldest always gets
 // on. A sequence whose pages are in a lower tier starts when they have been fetched.
 //
+// A sequence that is whole starts only in a step that has room for all of it. Either all of a
+// scheduler's sequences are whole, or none is.
+//
 // Families divide the places evenly. The one with the fewest running starts a sequence next, and if
 // there is no room, one that has at least two more gives way. A family alone may have all places.
 //
@@ -38,8 +41,8 @@ typedef struct {
     // While some sequences decode, prompts get so many rows of a step, or as many as those do.
     // With 0 they get none, and neither do drafts while they wait.
     int prompt_rows;
-    // The running ones, oldest first, and then the waiting ones.
-    TAILQ_HEAD(SequenceList, Sequence) sequences;
+    // The running ones, oldest first, and then the waiting ones that are in no family's line.
+    SequenceList sequences;
     Sequence *first_waiting;
     int running_count, waiting_count;
     uint64_t preemption_count;

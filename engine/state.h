@@ -112,6 +112,8 @@ bool mover_is_stored(void *engine, const PageName *name, int group);
 // Either may set `progress.finish`.
 void generation_start(Generation *generation);
 void generation_accept(Generation *generation, int position, const Sample *sample, double seconds);
+// In its place, for a request that wants a readout. No step may be under way.
+void generation_read_out(Generation *generation, int output, double seconds);
 void generation_free(Generation *generation);
 
 // Appends the buffers of `from`, empties them, and copies the rest.

@@ -24,7 +24,9 @@ typedef struct {
     // If not 0, the run has one row, whose token `tokens` lacks: it is the one that output
     // `earlier_output - 1` of the batch submitted just before draws, or 0 if that draw fails.
     int earlier_output;
-    bool causal; // a row sees no later position; otherwise it sees to the run's end
+    bool causal;     // a row sees no later position; otherwise it sees to the run's end
+    int adapter;     // counted from 1; 0 for none
+    int second_part; // where the second of two texts starts; 0 if there is only one
     // For each cache group, the page that holds each PAGE_TOKENS positions, from position 0.
     // Entries that have left a window are not read.
     const int32_t *pages[MAX_CACHE_GROUPS];
@@ -78,4 +80,8 @@ static inline Steer row_steer(const Row *row) {
 // One past the last position that `row` sees.
 static inline int row_visible_end(const Row *row) {
     return row->run->causal ? row->position + 1 : row->run->position + row->run->row_count;
+}
+
+static inline int row_part(const Row *row) {
+    return row->run->second_part && row->position >= row->run->second_part;
 }

@@ -53,7 +53,8 @@ typedef struct {
     // failure the device is only fit to close. NULL if the device keeps all.
     bool (*suspend)(Device *device, Error *error);
     // Copies out one row of an activation, as the last batch left it. No batch may be under way.
-    void (*read)(Device *device, int activation, int row, float *values);
+    // False if the device has faulted.
+    bool (*read)(Device *device, int activation, int row, float *values);
     // For an activation of OP_SEND or OP_RECEIVE, to be used while no batch is under way.
     Mailbox (*mailbox)(Device *device, int activation);
     // Whether `pull` works from that device. It may be asked before `prepare`. Both may be NULL.

@@ -17,6 +17,7 @@ const char *const OP_NAMES[OP_KIND_COUNT] = {
     [OP_EXPERT_DOWN] = "expert down",
     [OP_CONVOLVE] = "convolve",
     [OP_DELTA] = "delta rule",
+    [OP_ADAPT] = "adapt",
     [OP_SEND] = "send",
     [OP_RECEIVE] = "receive",
 };

@@ -5,6 +5,7 @@
 // structs have no padding, so that their bytes can be hashed.
 #pragma once
 
+#include "base/common.h"
 #include "kernels/formats.h"
 #include "kernels/recurrence.h"
 
@@ -16,6 +17,7 @@ enum {
     MAX_EXPERTS = 512,
     MAX_CHOSEN_EXPERTS = 16,
     EXPERT_ROW_MULTIPLE = 16,
+    MAX_ADAPTERS = 256,
 };
 
 // A matrix has one row for each output. A vector (a norm's scale, a bias, a frequency table) is
@@ -51,7 +53,8 @@ typedef struct {
 } CacheLayer;
 
 typedef enum {
-    // output = weight[token] * scale + second_weight[position]
+    // output = weight[token] * scale + second_weight[position], or `by_part`: output +=
+    // weight[part]
     OP_EMBED,
     // output (+)= norm(input) * weight + bias, of each part that is as wide as the weight. Several
     // parts are multiples of NORM_PART_MULTIPLE, and not in place.
@@ -67,12 +70,13 @@ typedef enum {
     // output = softmax(scale * input · keys) · values. A weight has a sink for each head: one more
     // score, which is not scaled and has no value.
     OP_ATTENTION,
-    // output = the input's rows that the batch wants an output for
+    // output = the input's rows that the batch wants an output for, or what their runs pool to
     OP_SELECT_ROWS,
     // The batch's samples, from the logits (input).
     OP_SAMPLE,
-    // output *= input, from its channel `offset` on. An input of one channel, or a weight of one
-    // in its place, multiplies them all.
+    // output = function(output) * input, from its channel `offset` on. An input of one channel, or
+    // a
+    // weight of one in its place, multiplies them all. The function takes no scale.
     OP_MULTIPLY,
     // Chooses the experts with the largest logits (input); ties go to the lower one, and a NaN is
     // last. The output has their numbers in that order, and then their shares: the softmax, times
@@ -89,6 +93,10 @@ typedef enum {
     // The gated delta rule of recurrence.h. The input has the heads of queries, of keys and of
     // values; `decays`, `gains`, the weight (rate) and the bias have a number for each value head.
     OP_DELTA,
+    // output (+)= weight[adapter] · input, only in the rows that have an adapter. The weight is
+    // F16,
+    // and laid out like one of experts.
+    OP_ADAPT,
     // These two end and start a stage, if the program is one device's share of another. The first
     // puts the input in its mailbox. The second takes the output from there.
     OP_SEND,
@@ -108,8 +116,18 @@ typedef enum {
     // Only for a gate: y * sigmoid(CLAMPED_GATE_SLOPE * y), where y = min(x, scale). What it
     // multiplies is clamped to ±scale, and has 1 added. A NaN stays one.
     FUNCTION_CLAMPED_GATE,
+    FUNCTION_GELU, // x times the normal distribution's share below x
 } Function;
 #define CLAMPED_GATE_SLOPE 1.702f
+// FUNCTION_GELU is x * sigmoid(x * GELU_SLOPE(x * x)), to within 7e-8: a minimax fit.
+#define GELU_SLOPE(s)                                                                              \
+    (1.59576843f +                                                                                 \
+     (s) * (0.072668567f +                                                                         \
+            (s) * (-6.6259968e-5f + (s) * (-1.10480323e-4f +                                       \
+                                           (s) * (7.93821973e-6f + (s) * (-2.66892869e-7f +        \
+                                                                          (s)*3.61123395e-9f))))))
+// All but the first take a run that starts at position 0, and has one output.
+typedef enum { POOLING_LAST, POOLING_FIRST, POOLING_MEAN } Pooling;
 // Which channels a frequency rotates: 2i and 2i + 1, or i and i + the count of frequencies.
 // Likewise, the value heads that share a key head of the delta rule: neighbours, or those that are
 // the count of key heads apart.
@@ -134,6 +152,8 @@ typedef struct {
     int routes;        // an activation, which the latest OP_ROUTE has written
     int decays, gains; // activations
     int is_direct;     // a hand-over goes from card to card, and past the mailboxes
+    int by_part;       // of an embedding, which then accumulates
+    Pooling pooling;
 } Op;
 
 typedef struct {
@@ -171,15 +191,16 @@ static inline bool op_is_matmul(const Op *op) {
     return op->kind == OP_MATMUL || op->kind == OP_GATED_MATMUL || op_is_expert(op);
 }
 
-// The sizes of an op of experts.
+// The sizes of an op of experts, or of adapters.
 typedef struct {
     int count, chosen_count;
     int row_count; // of each one's matrix
 } Experts;
 
 static inline Experts op_experts(const Program *program, const Op *op) {
-    int chosen_count = program->activations[op->routes].width / 2;
+    int chosen_count = op->kind == OP_ADAPT ? 1 : program->activations[op->routes].width / 2;
     int row_count = program->activations[op->output].width;
+    if (op->kind == OP_ADAPT) row_count = ROUND_UP(row_count, EXPERT_ROW_MULTIPLE);
     if (op->kind == OP_EXPERT_UP) row_count /= chosen_count;
     return (Experts){program->weights[op->weight].row_count / row_count, chosen_count, row_count};
 }

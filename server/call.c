@@ -155,6 +155,7 @@ static bool call_check_grammar(Call *call) {
 // The answers to one prompt go in one after another, so the engine computes it once.
 static bool call_submit(Call *call) {
     Request request = call->query.request;
+    request.adapter = call->ticket->entry->adapter;
     request.notify = call_notify;
     request.context = call;
     if (call->query.skips_cache) request.cache_salt = text_of(call->answer.reply.id);
@@ -173,7 +174,8 @@ static bool call_submit(Call *call) {
 
 static void call_prepare(uv_work_t *work) {
     Call *call = work->data;
-    if (query_read(&call->query, call->answer.dialect, call->ticket->body, &call->ticket->arena,
+    if (ticket_check_purpose(call->ticket, READOUT_NONE, &call->error) &&
+        query_read(&call->query, call->answer.dialect, call->ticket->body, &call->ticket->arena,
                    &call->error) &&
         call_join_queue(call) && call_build_prompts(call) && call_check_grammar(call))
         call_submit(call);

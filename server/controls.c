@@ -101,7 +101,7 @@ static const Slot *arguments_find_slot(const Arguments *arguments, const Slots *
                                        bool is_needed) {
     Text name = arguments_get(arguments, "model");
     if (!fields_ok(&arguments->fields) ||
-        (!name.size && !is_needed && slots->catalog->entry_count != 1))
+        (!name.size && !is_needed && slots->catalog->model_count != 1))
         return NULL;
     Error cause;
     const CatalogEntry *entry = catalog_find(slots->catalog, name, &cause);

@@ -28,7 +28,7 @@ static bool slot_rehearse(Slots *slots, Slot *slot, Error *error) {
     const Settings *settings = &slot->entry->settings;
     Buffer found = {0};
     if (settings->model || hub_find(settings->hf_repo, &found, error)) {
-        slot->model = open_model_create(settings->model ?: found.data, settings->chat_template_file,
+        slot->model = open_model_create(settings->model ?: found.data, settings,
                                         slots->home.workers, &slot->options, error);
     }
     buffer_free(&found);

@@ -31,6 +31,10 @@ static const struct {
     {"chat_template.jinja", false},
     {"chat_template.json", false},
     {"additional_chat_templates/tool_use.jinja", false},
+    {"modules.json", false},
+    {"1_Pooling/config.json", false},
+    {"sentence_bert_config.json", false},
+    {"config_sentence_transformers.json", false},
 };
 
 static bool hub_take(HubRepository *repository, const char *name, Error *error) {

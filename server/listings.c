@@ -21,6 +21,7 @@ static cJSON *describe_model(const Slots *slots, const CatalogEntry *entry) {
     const Slot *slot = slots_slot_of(slots, entry);
     cJSON *model =
         openai_model(entry->name, slots->created, slot->info.context_size ? &slot->info : NULL);
+    if (entry->parent) json_add_text(model, "parent", text_of(entry->parent));
     cJSON *status = cJSON_AddObjectToObject(model, "status");
     cJSON_AddStringToObject(status, "value", slot_status(slot));
     if (slot->state == SLOT_ASLEEP) cJSON_AddNumberToObject(status, "level", slot->level);
@@ -117,7 +118,7 @@ static cJSON *describe_server(const Slots *slots) {
 
 void listings_reply_properties(Slots *slots, Exchange *exchange) {
     const char *name = exchange_query(exchange, "model");
-    if (!name && slots->catalog->entry_count != 1) {
+    if (!name && slots->catalog->model_count != 1) {
         reply_json(exchange, describe_server(slots));
         return;
     }

@@ -3,6 +3,8 @@
 #include <malloc.h>
 #include <stdlib.h>
 
+#include "config/adapter_list.h"
+
 // A model without a usable template of its own still serves completions.
 static bool open_model_load_template(OpenModel *model, const char *path, Error *error) {
     const Tokenizer *tokenizer = model->tokenizer;
@@ -14,7 +16,18 @@ static bool open_model_load_template(OpenModel *model, const char *path, Error *
     return false;
 }
 
-OpenModel *open_model_create(const char *path, const char *template_path, Workers *workers,
+static bool open_model_add_adapters(OpenModel *model, const char *list, Error *error) {
+    Arena arena = {0};
+    bool ok = true;
+    for (Text rest = text_of(list ?: ""); ok && rest.size;) {
+        const char *path = arena_copy(&arena, adapter_list_take(&rest).path);
+        ok = path ? checkpoint_add_adapter(model->checkpoint, path, error) : error_memory(error);
+    }
+    arena_free(&arena);
+    return ok;
+}
+
+OpenModel *open_model_create(const char *path, const Settings *settings, Workers *workers,
                              const EngineOptions *options, Error *error) {
     OpenModel *model = calloc(1, sizeof *model);
     if (!model) {
@@ -22,9 +35,10 @@ OpenModel *open_model_create(const char *path, const char *template_path, Worker
         return NULL;
     }
     model->checkpoint = checkpoint_open(path, error);
-    if (model->checkpoint && suggestions_read(&model->suggestions, model->checkpoint, error))
+    if (model->checkpoint && open_model_add_adapters(model, settings->adapters, error) &&
+        suggestions_read(&model->suggestions, model->checkpoint, error))
         model->tokenizer = tokenizer_load(model->checkpoint, error);
-    if (model->tokenizer && open_model_load_template(model, template_path, error))
+    if (model->tokenizer && open_model_load_template(model, settings->chat_template_file, error))
         model->engine = engine_create(model->checkpoint, model->tokenizer, workers, options, error);
     if (!model->engine) {
         open_model_free(model);

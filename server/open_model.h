@@ -15,8 +15,8 @@ typedef struct {
     Engine *engine;
 } OpenModel;
 
-// The engine starts asleep.
-OpenModel *open_model_create(const char *path, const char *template_path, Workers *workers,
+// The engine starts asleep. Of the settings it reads the template and the adapters.
+OpenModel *open_model_create(const char *path, const Settings *settings, Workers *workers,
                              const EngineOptions *options, Error *error);
 // No request may be using it.
 void open_model_free(OpenModel *model);

@@ -9,6 +9,7 @@
 #include "server/inspect.h"
 #include "server/listings.h"
 #include "server/metrics.h"
+#include "server/reading.h"
 #include "server/reply.h"
 #include "server/status.h"
 #include "server/webui.h"
@@ -88,6 +89,9 @@ static const Route ROUTES[] = {
     {"POST", "/v1/responses", .of_model = call_start, .dialect = &OPENAI_RESPONSES},
     {"POST", "/v1/messages", .of_model = call_start, .dialect = &ANTHROPIC_MESSAGES},
     {"POST", "/v1/messages/count_tokens", .of_model = call_start, .dialect = &ANTHROPIC_COUNT},
+    {"POST", "/v1/embeddings", .of_model = reading_embed},
+    {"POST", "/v1/rerank", .of_model = reading_rank},
+    {"POST", "/v1/reranking", .of_model = reading_rank},
 };
 
 // A request may leave out a route's "/v1". It may not add one, or a proxy that passes on only those

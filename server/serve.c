@@ -72,7 +72,7 @@ static void catalog_log_doubts(const Catalog *catalog) {
     if (*settings->ignored_flags)
         log_info("these flags of llama-server have no effect here:%s", settings->ignored_flags);
     if (!catalog->entry_count) log_warning("%s holds no model yet", settings->models_dir);
-    for (size_t i = 0; !catalog->is_lone && i < catalog->entry_count; i++) {
+    for (size_t i = 0; !catalog->is_lone && i < catalog->model_count; i++) {
         const CatalogEntry *entry = &catalog->entries[i];
         if (entry->settings.model && access(entry->settings.model, R_OK))
             log_warning("%s will not load: cannot open %s: %s", entry->name, entry->settings.model,
@@ -174,8 +174,8 @@ static bool server_load_first(Server *server, Error *error) {
     const Catalog *catalog = server->first_catalog;
     server->first_loads = calloc(catalog->entry_count + 1, sizeof(Wish));
     if (!server->first_loads) return error_memory(error);
-    for (size_t i = 0; i < catalog->entry_count; i++) {
-        if (catalog->entry_count > 1 && !catalog->entries[i].settings.pinned) continue;
+    for (size_t i = 0; i < catalog->model_count; i++) {
+        if (catalog->model_count > 1 && !catalog->entries[i].settings.pinned) continue;
         server->first_loads[i] =
             (Wish){GOAL_AWAKE, .on_end = server_on_first_load, .context = server};
         slot_wish(server->slots.entry_slots[i], &server->first_loads[i]);

@@ -34,9 +34,9 @@ static void job_open(Slot *slot) {
         settings->model || hub_fetch(settings->hf_repo, false, &slot->job.meter, &fetched, error);
     slot->job.is_downloading = false;
     if (ok) {
-        slot->job.opened = open_model_create(settings->model ? settings->model : fetched.data,
-                                             settings->chat_template_file, slot->home->workers,
-                                             &slot->job.options, error);
+        slot->job.opened =
+            open_model_create(settings->model ? settings->model : fetched.data, settings,
+                              slot->home->workers, &slot->job.options, error);
     }
     if (slot->job.opened) error->kind = ERROR_NONE;
     buffer_free(&fetched);
@@ -230,7 +230,7 @@ static void slot_log_plan(const Slot *slot) {
         log_info("%.*s", TEXT_ARGS(line));
     }
     buffer_free(&plan);
-    if (!slot->model->chat)
+    if (!slot->model->chat && !slot->info.readout.kind)
         log_warning("only completions are served, not chat: %s", slot->model->chat_error.message);
 }
 

@@ -16,6 +16,7 @@ typedef struct {
     uint64_t card_limit_bytes;          // for the models on each card, or 0
     int parallel;                       // the most requests that run at once, in all
     atomic_size_t choice_count;         // of all unfinished requests; for any thread
+    atomic_size_t input_count;          // the same for the inputs of embeddings and rankings
     int64_t created;                    // Unix time
     EngineStats past_stats;             // of the slots that are gone
     bool saves_pages, is_stopping;

@@ -8,6 +8,7 @@
 #include "server/reply.h"
 
 void ticket_close(Ticket *ticket) {
+    if (ticket->on_close) ticket->on_close(ticket->state);
     if (ticket->model) slot_leave(ticket->slot);
     catalog_release(ticket->catalog);
     buffer_free(&ticket->bytes);
@@ -15,7 +16,7 @@ void ticket_close(Ticket *ticket) {
     free(ticket);
 }
 
-static void ticket_refuse(Ticket *ticket) {
+void ticket_refuse(Ticket *ticket) {
     if (ticket->exchange) reply_error(ticket->exchange, ticket->dialect, &ticket->error);
     ticket_close(ticket);
 }
@@ -110,4 +111,23 @@ void ticket_start(Slots *slots, Exchange *exchange, const Dialect *dialect,
 Query ticket_create_query(const Ticket *ticket, uint64_t seed) {
     return query_create(&ticket->defaults, seed,
                         engine_info(ticket->model->engine)->vocabulary_size);
+}
+
+bool ticket_check_purpose(const Ticket *ticket, ReadoutKind kind, ApiError *error) {
+    static const char *const ROUTES[] = {
+        [READOUT_EMBEDDING] = "/v1/embeddings", [READOUT_SCORE] = "/v1/rerank"};
+    const EngineInfo *info = engine_info(ticket->model->engine);
+    const Readout *readout = &info->readout;
+    if (kind ? readout->kind == kind : info->generates) return true;
+    Error cause;
+    if (readout->kind) {
+        error_set(&cause, ERROR_UNSUPPORTED, "the model '%s' is for %s", ticket->entry->name,
+                  ROUTES[readout->kind]);
+    } else {
+        error_set(&cause, ERROR_UNSUPPORTED, "the model '%s' is not for %s: %s",
+                  ticket->entry->name, ROUTES[kind],
+                  kind == READOUT_SCORE ? "that takes a BERT or XLM-RoBERTa cross-encoder"
+                                        : readout->obstacle.message);
+    }
+    return api_error_from(error, &cause, "model");
 }

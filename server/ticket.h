@@ -36,6 +36,9 @@ struct Ticket {
     uv_work_t work;
     void (*job)(Ticket *ticket);
     TicketHandler *after_job;
+    // For the handler. ticket_close calls the first, if it is set, while the model is still held.
+    void (*on_close)(void *state);
+    void *state;
 };
 
 // Takes the exchange's body.
@@ -43,7 +46,12 @@ void ticket_start(Slots *slots, Exchange *exchange, const Dialect *dialect, Tick
 // Runs `job` on the pool. If that sets the ticket's error, or the client leaves, the ticket is
 // closed; otherwise it goes to `then`.
 void ticket_use_pool(Ticket *ticket, void (*job)(Ticket *ticket), TicketHandler *then);
+// Replies with the ticket's error, and closes it.
+void ticket_refuse(Ticket *ticket);
 void ticket_close(Ticket *ticket);
+
+// Sets `error` unless the model gives that readout or, for READOUT_NONE, tokens.
+bool ticket_check_purpose(const Ticket *ticket, ReadoutKind kind, ApiError *error);
 
 // What a request starts from.
 Query ticket_create_query(const Ticket *ticket, uint64_t seed);

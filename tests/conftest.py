@@ -42,12 +42,13 @@ def emulator(build):
 
 
 # What `make sanitize` runs, for the time that CI has. The fuzzers cover the parsers.
-THREAD_FILES = {"concurrency", "daemon", "orders", "sleep", "slots", "status"}
+THREAD_FILES = {"concurrency", "daemon", "rerank", "orders", "sleep", "slots", "status"}
 MEMORY_FILES = THREAD_FILES | {
     "c_programs",
     "cache",
     "cards",
     "chat",
+    "embeddings",
     "gpu",
     "http",
     "kv_types",
@@ -55,6 +56,8 @@ MEMORY_FILES = THREAD_FILES | {
     "pull",
     "startup",
 }
+
+REAL_MODELS = {"smollm", "gpt2", "default_model", "minilm", "multilingual_minilm", "cross_encoder"}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -64,7 +67,7 @@ def pytest_collection_modifyitems(items):
         names = {*item.fixturenames, *(value for value in parameters if isinstance(value, str))}
         topic = item.path.stem.removeprefix("test_")
         marks = {
-            "real_model": {"smollm", "gpt2", "default_model"} & names,
+            "real_model": REAL_MODELS & names,
             "e2e": item.path.parent.name == "e2e",
             "threads": topic in THREAD_FILES,
             "memory": topic in MEMORY_FILES,
@@ -80,7 +83,7 @@ def download(repository):
 
     try:
         patterns = ["*.json", "*.safetensors"]
-        folder = snapshot_download(repository, allow_patterns=patterns, ignore_patterns=["*/*"])
+        folder = snapshot_download(repository, allow_patterns=patterns, ignore_patterns=["[!1]*/*"])
     except OSError as error:
         pytest.skip(f"{repository} could not be downloaded: {error}")
     return Path(folder)
@@ -101,3 +104,18 @@ def default_model():
 @pytest.fixture(scope="session")
 def gpt2():
     return download("openai-community/gpt2")
+
+
+@pytest.fixture(scope="session")
+def minilm():
+    return download("sentence-transformers/all-MiniLM-L6-v2")
+
+
+@pytest.fixture(scope="session")
+def multilingual_minilm():
+    return download("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2")
+
+
+@pytest.fixture(scope="session")
+def cross_encoder():
+    return download("cross-encoder/ms-marco-MiniLM-L6-v2")

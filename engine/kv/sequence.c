@@ -181,7 +181,7 @@ int sequence_reserve(Sequence *sequence, Cache *cache, int row_count) {
 void sequence_commit(Sequence *sequence, Cache *cache, int row_count) {
     int page = sequence->computed_count / PAGE_TOKENS;
     sequence->computed_count += row_count;
-    for (; page < sequence->computed_count / PAGE_TOKENS; page++) {
+    for (; !sequence->is_whole && page < sequence->computed_count / PAGE_TOKENS; page++) {
         for (int group = 0; group < cache->group_count; group++) {
             int32_t *entry = &sequence->pages[group][page];
             *entry = pages_publish(&cache->pool, *entry, &sequence->names[1 + page], group);

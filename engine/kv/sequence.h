@@ -34,6 +34,16 @@ typedef struct {
     int count;
 } Fetch;
 
+typedef TAILQ_HEAD(SequenceList, Sequence) SequenceList;
+
+// What the sequences of one family share. It starts as zeroes, and is the scheduler's.
+typedef struct {
+    int running_count;
+    // Of those that take turns: the one that waits in the scheduler's list, and those behind it.
+    struct Sequence *leader;
+    SequenceList line;
+} Siblings;
+
 typedef struct Sequence {
     int32_t *tokens;
     int token_count, token_capacity;
@@ -45,14 +55,20 @@ typedef struct Sequence {
     int32_t *pages[MAX_CACHE_GROUPS];
     int first_pages[MAX_CACHE_GROUPS], page_count;
     States states;
+    // Each token sees them all. So one run computes it, and its pages get no names.
+    bool is_whole;
+    int adapter, second_part; // as a run has them
 
     // For the scheduler.
     Sampling sampling;
     uint64_t seed;
-    int *family_running_count; // which its siblings share; NULL if it has none
-    bool is_paused;            // its last token is not to be computed yet
-    int draft_count;           // guessed tokens that follow its last, for the next plan
-    bool repeats_draft;        // what was kept of its last draft has to be computed again
+    Siblings *siblings; // or NULL
+    bool takes_turns;   // with other families: it joins the queue only when the sibling before it
+                        // starts
+    bool is_in_line;    // until then
+    bool is_paused;     // its last token is not to be computed yet
+    int draft_count;    // guessed tokens that follow its last, for the next plan
+    bool repeats_draft; // what was kept of its last draft has to be computed again
     bool running;
     bool fetched;     // its stored pages were asked for since it last ran
     bool preempted;   // at some time

@@ -9,9 +9,11 @@
 #include "engine/load/quantization.h"
 #include "engine/load/safetensors.h"
 
+#define ADAPTER_FILE "adapter_model.safetensors"
+
 // The weight files in a folder.
 typedef struct {
-    bool has_single_file, has_index, has_pytorch;
+    bool has_single_file, has_index, has_pytorch, has_adapter;
     size_t safetensors_count, gguf_count; // a split GGUF model counts once
     const char *safetensors_name, *gguf_name;
 } Listing;
@@ -22,7 +24,9 @@ static bool listing_add(Listing *listing, Arena *arena, const char *entry) {
     if (entry[0] == '.') return true; // such as the "._" companions that macOS writes
     listing->has_single_file |= text_is(name, SAFETENSORS_SINGLE_FILE);
     listing->has_index |= text_is(name, SAFETENSORS_INDEX_FILE);
-    listing->has_pytorch |= text_starts_with(name, TEXT("pytorch_model"));
+    listing->has_pytorch |=
+        text_starts_with(name, TEXT("pytorch_model")) || text_is(name, "adapter_model.bin");
+    listing->has_adapter |= text_is(name, ADAPTER_FILE);
     if (text_ends_with(name, TEXT(".safetensors"))) {
         listing->safetensors_count++;
         listing->safetensors_name = arena_copy(arena, name);
@@ -69,17 +73,24 @@ static bool checkpoint_load_config(Loader *loader, const char *folder, Error *er
     checkpoint->kind = CHECKPOINT_FOLDER;
     checkpoint->path = folder;
     loader->side_stamp = loader_stamp_side_files(folder);
-    if (!checkpoint_side_file(checkpoint, "config.json", &loader->arena, &checkpoint->metadata,
-                              error))
+    const char *name = loader->is_adapter ? "adapter_config.json" : "config.json";
+    if (!checkpoint_side_file(checkpoint, name, &loader->arena, &checkpoint->metadata, error))
         return false;
     if (!checkpoint->metadata)
-        return error_set(error, ERROR_NOT_FOUND, "%s has no config.json", folder);
+        return error_set(error, ERROR_NOT_FOUND, "%s has no %s", folder, name);
     return json_is(checkpoint->metadata, JSON_OBJECT) ||
-           error_set(error, ERROR_INVALID, "%s/config.json is not a JSON object", folder);
+           error_set(error, ERROR_INVALID, "%s/%s is not a JSON object", folder, name);
+}
+
+static bool refuse_adapter(const char *path, Error *error) {
+    return error_set(error, ERROR_INVALID, "%s is an adapter: give it to --lora, beside its model",
+                     path);
 }
 
 static bool checkpoint_load_safetensors(Loader *loader, const char *folder, const Listing *listing,
                                         Error *error) {
+    if (listing->has_adapter && loader->is_adapter)
+        return safetensors_load(loader, folder, ADAPTER_FILE, error);
     if (listing->has_single_file)
         return safetensors_load(loader, folder, SAFETENSORS_SINGLE_FILE, error);
     if (listing->has_index) return checkpoint_load_shards(loader, folder, error);
@@ -92,6 +103,8 @@ static bool checkpoint_load_safetensors(Loader *loader, const char *folder, cons
 static bool checkpoint_load_folder(Loader *loader, const char *folder, Error *error) {
     Listing listing = {0};
     if (!listing_read(&listing, &loader->arena, folder, error)) return false;
+    if (listing.has_adapter && listing.safetensors_count == 1 && !loader->is_adapter)
+        return refuse_adapter(folder, error);
     if (listing.safetensors_count || (listing.has_index && !listing.gguf_count)) {
         return checkpoint_load_config(loader, folder, error) &&
                checkpoint_load_safetensors(loader, folder, &listing, error);
@@ -123,14 +136,38 @@ static bool checkpoint_load(Loader *loader, const char *given_path, Error *error
            safetensors_load(loader, folder, name, error);
 }
 
-Checkpoint *checkpoint_open(const char *path, Error *error) {
+static bool loader_check_type(const Loader *loader, Error *error) {
+    const Checkpoint *checkpoint = &loader->checkpoint;
+    bool is_adapter = text_is(json_text(json_get(checkpoint->metadata, "general.type")), "adapter");
+    if (checkpoint->kind != CHECKPOINT_GGUF || is_adapter == loader->is_adapter) return true;
+    return is_adapter ? refuse_adapter(checkpoint->path, error)
+                      : error_set(error, ERROR_INVALID, "%s is not an adapter", checkpoint->path);
+}
+
+static Checkpoint *checkpoint_open_as(const char *path, bool is_adapter, Error *error) {
     Loader *loader = loader_create(error);
     if (!loader) return NULL;
-    if (checkpoint_load(loader, path, error) && loader_finish(loader, error) &&
-        quantization_apply(loader, error))
+    loader->is_adapter = is_adapter;
+    if (checkpoint_load(loader, path, error) && loader_check_type(loader, error) &&
+        loader_finish(loader, error) && quantization_apply(loader, error))
         return &loader->checkpoint;
     checkpoint_close(&loader->checkpoint);
     return NULL;
+}
+
+Checkpoint *checkpoint_open(const char *path, Error *error) {
+    return checkpoint_open_as(path, false, error);
+}
+
+bool checkpoint_add_adapter(Checkpoint *checkpoint, const char *path, Error *error) {
+    Buffer *adapters = &((Loader *)checkpoint)->adapters;
+    Checkpoint *adapter = checkpoint_open_as(path, true, error);
+    if (!adapter) return false;
+    buffer_append(adapters, &adapter, sizeof(Checkpoint *));
+    checkpoint->adapters = BUFFER_ITEMS(adapters, Checkpoint *);
+    checkpoint->adapter_count = (int)BUFFER_COUNT(adapters, Checkpoint *);
+    if (adapters->failed) checkpoint_close(adapter);
+    return !adapters->failed || error_memory(error);
 }
 
 bool checkpoint_side_file(const Checkpoint *checkpoint, const char *name, Arena *arena,

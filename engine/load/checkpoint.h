@@ -59,11 +59,17 @@ struct Checkpoint {
                  size_t row_count, void *rows, Error *error);
     void (*close)(Checkpoint *checkpoint);
     bool has_files;
+    // Its LoRA adapters, whose metadata is that of their GGUF file or adapter_config.json. They
+    // rest, reopen and close with it.
+    Checkpoint **adapters;
+    int adapter_count;
 };
 
 // `path` is a GGUF file, any part of a split one, a Hugging Face folder or a safetensors file in
 // one.
 Checkpoint *checkpoint_open(const char *path, Error *error);
+// To a checkpoint from checkpoint_open. `path` is a GGUF file or a PEFT folder.
+bool checkpoint_add_adapter(Checkpoint *checkpoint, const char *path, Error *error);
 const Tensor *checkpoint_find(const Checkpoint *checkpoint, const char *name);
 // Parses the folder's file `name`, such as "tokenizer.json". A missing one sets `json` to NULL and
 // is no failure; a GGUF checkpoint has none.

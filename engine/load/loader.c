@@ -93,6 +93,8 @@ static void loader_close_files(Loader *loader) {
 
 static void loader_close(Checkpoint *checkpoint) {
     Loader *loader = (Loader *)checkpoint;
+    for (int i = 0; i < checkpoint->adapter_count; i++) checkpoint_close(checkpoint->adapters[i]);
+    buffer_free(&loader->adapters);
     loader_close_files(loader);
     buffer_free(&loader->files);
     buffer_free(&loader->tensors);
@@ -134,6 +136,11 @@ uint64_t loader_stamp_side_files(const char *folder) {
         "chat_template.jinja",
         "chat_template.json",
         "additional_chat_templates/tool_use.jinja",
+        "modules.json",
+        "1_Pooling/config.json",
+        "sentence_bert_config.json",
+        "config_sentence_transformers.json",
+        "adapter_config.json",
     };
     uint64_t stamp = 0;
     for (size_t i = 0; i < COUNT_OF(names); i++) {
@@ -275,6 +282,7 @@ static void loader_drop_metadata(Loader *loader) {
 }
 
 void checkpoint_rest(Checkpoint *checkpoint) {
+    for (int i = 0; i < checkpoint->adapter_count; i++) checkpoint_rest(checkpoint->adapters[i]);
     loader_close_files((Loader *)checkpoint);
     if (checkpoint->metadata) loader_drop_metadata((Loader *)checkpoint);
 }
@@ -284,6 +292,8 @@ bool checkpoint_reopen(Checkpoint *checkpoint, Error *error) {
     bool ok = checkpoint_check_unchanged(checkpoint, error);
     for (size_t i = 0; ok && i < BUFFER_COUNT(&loader->files, WeightFile); i++)
         ok = weight_file_open(&BUFFER_ITEMS(&loader->files, WeightFile)[i], error);
+    for (int i = 0; ok && i < checkpoint->adapter_count; i++)
+        ok = checkpoint_reopen(checkpoint->adapters[i], error);
     return ok;
 }
 
@@ -293,6 +303,10 @@ static const char *loader_changed_path(const Loader *loader) {
         if (stamp_of_path(file->path, 0) != file->stamp) return file->path;
     }
     const Checkpoint *checkpoint = &loader->checkpoint;
+    for (int i = 0; i < checkpoint->adapter_count; i++) {
+        const char *path = loader_changed_path((const Loader *)checkpoint->adapters[i]);
+        if (path) return path;
+    }
     bool is_same = checkpoint->kind != CHECKPOINT_FOLDER ||
                    loader_stamp_side_files(checkpoint->path) == loader->side_stamp;
     return is_same ? NULL : checkpoint->path;

@@ -21,6 +21,8 @@ typedef struct {
     Buffer files;        // of WeightFile
     Buffer tensors;      // of Tensor
     uint64_t side_stamp; // a folder's, from before any of its files was read
+    Buffer adapters;     // behind the checkpoint's
+    bool is_adapter;
 } Loader;
 
 // Release it with checkpoint_close(&loader->checkpoint).

@@ -17,6 +17,9 @@
 #define LIKE_GEMMA4                                                                                \
     LIKE_GEMMA, .norms_values = true, .scales_layers = true, .has_dense_beside_experts = true,     \
                 .heads_differ = true, .needs_rope_keys = true
+#define LIKE_BERT                                                                                  \
+    .norm = NORM_LAYER, .function = FUNCTION_GELU, .learned_positions = true, .is_encoder = true,  \
+    .norm_epsilon = 1e-12
 
 static const Architecture ARCHITECTURES[] = {
     {"llama", LIKE_LLAMA, .norm_epsilon = 1e-6, .gguf_pairing = PAIRING_ADJACENT,
@@ -60,6 +63,10 @@ static const Architecture ARCHITECTURES[] = {
         .folder_ties = true,
         .folder_names = &GPT2_NAMES,
     },
+    // In GGUF these three go as bert.
+    {"bert", LIKE_BERT, .folder_names = &BERT_NAMES},
+    {"roberta", LIKE_BERT, .is_like_roberta = true, .folder_names = &ROBERTA_NAMES},
+    {"xlm-roberta", LIKE_BERT, .is_like_roberta = true, .folder_names = &ROBERTA_NAMES},
 };
 
 const Json *architecture_text_part(const Checkpoint *checkpoint) {

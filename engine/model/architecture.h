@@ -61,6 +61,15 @@ typedef enum {
     ROLE_EXTRA_GATE,
     ROLE_EXTRA_OUTPUT,
     ROLE_EXTRA_POST_NORM,
+
+    // An encoder's. Its norms take the sums of the embeddings, of attention and of the
+    // feed-forward.
+    ROLE_PARTS, // a row for each text of a pair
+    ROLE_EMBEDDING_NORM,
+    ROLE_MIXED_NORM,
+    ROLE_LAYER_NORM,
+    ROLE_POOLER,
+    ROLE_SCORE,
     ROLE_COUNT,
 } Role;
 
@@ -110,13 +119,15 @@ typedef enum {
     WINDOWS_IN_TURN, // all but the last of each period
 } Windows;
 
-typedef struct {
+typedef struct Architecture {
     const char *name;        // GGUF's general.architecture and config.json's model_type
     const char *folder_name; // a second model_type
     NormKind norm;
     Function function;
     bool gated;             // the feed-forward has a gate
     bool learned_positions; // and no rotation
+    bool is_encoder;        // each token sees the whole text, and norms follow the sums
+    bool is_like_roberta;   // a folder's positions start after pad_token_id, and a pair is one part
     bool fused_qkv;
     bool fused_gate;       // ROLE_UP has the gate's rows, and then its own
     bool norms_heads;      // of queries and keys, before they rotate

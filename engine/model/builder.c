@@ -6,10 +6,6 @@
 
 enum { NAME_BYTES = 128 };
 
-static bool builder_ok(const Builder *builder) {
-    return builder->error->kind == ERROR_NONE;
-}
-
 // Appends an item, and returns its index.
 static int builder_append(Buffer *items, const void *item, size_t size) {
     size_t index = items->size / size;
@@ -17,7 +13,7 @@ static int builder_append(Buffer *items, const void *item, size_t size) {
     return (int)index;
 }
 
-static int builder_add_weight(Builder *builder, Weight weight, WeightSource source) {
+int builder_add_weight(Builder *builder, Weight weight, WeightSource source) {
     builder_append(&builder->model->sources, &source, sizeof source);
     return builder_append(&builder->model->weights, &weight, sizeof weight);
 }
@@ -44,7 +40,8 @@ bool builder_finish(Builder *builder) {
     Model *model = builder->model;
     // First, since a lost activation makes the tensors after it seem misshapen.
     if (model->ops.failed || model->weights.failed || model->activations.failed ||
-        model->cache_layers.failed || model->sources.failed || model->expert_tensors.failed) {
+        model->cache_layers.failed || model->sources.failed || model->expert_tensors.failed ||
+        model->adapter_parts.failed) {
         return error_memory(builder->error);
     }
     if (!builder_ok(builder)) return false;
@@ -73,17 +70,40 @@ static void spell_name(Text pattern, int layer, int expert, char name[NAME_BYTES
     }
 }
 
-static const Tensor *builder_look_up(const Builder *builder, Text pattern, int expert, Part part) {
-    static const char *const ENDINGS[][2] = {{".weight", ""}, {".bias", "_bias"}};
+static const Tensor *find_named(const Checkpoint *checkpoint, const Names *names, const char *start,
+                                const char *bare_name, const char *ending) {
     // The last three are for the text part of a model that also takes images.
-    const char *prefixes[] = {builder->model->config.names->optional_prefix, "",
-                              "language_model.model.", "model.language_model.", "language_model."};
-    char bare_name[NAME_BYTES] = "", name[2 * NAME_BYTES];
-    spell_name(pattern, builder->layer, expert, bare_name);
+    const char *prefixes[] = {names->optional_prefix, "", "language_model.model.",
+                              "model.language_model.", "language_model."};
     const Tensor *tensor = NULL;
-    for (size_t i = 0; !tensor && i < 2 * COUNT_OF(prefixes); i++) {
-        snprintf(name, sizeof name, "%s%s%s", prefixes[i / 2], bare_name, ENDINGS[part][i % 2]);
-        tensor = checkpoint_find(builder->checkpoint, name);
+    for (size_t i = 0; !tensor && i < COUNT_OF(prefixes); i++) {
+        char name[2 * NAME_BYTES];
+        snprintf(name, sizeof name, "%s%s%s%s", start, prefixes[i], bare_name, ending);
+        tensor = checkpoint_find(checkpoint, name);
+    }
+    return tensor;
+}
+
+static const Tensor *builder_look_up(const Builder *builder, Text pattern, int expert, Part part) {
+    static const char *const ENDINGS[][3] = {{".weight", "", ".gamma"},
+                                             {".bias", "_bias", ".beta"}};
+    char name[NAME_BYTES] = "";
+    spell_name(pattern, builder->layer, expert, name);
+    const Tensor *tensor = NULL;
+    for (size_t i = 0; !tensor && i < COUNT_OF(*ENDINGS); i++)
+        tensor = find_named(builder->checkpoint, builder->model->config.names, "", name,
+                            ENDINGS[part][i]);
+    return tensor;
+}
+
+const Tensor *builder_look_up_in(const Builder *builder, const Checkpoint *checkpoint,
+                                 const Names *names, Role role, const char *start,
+                                 const char *ending) {
+    const Tensor *tensor = NULL;
+    for (Text rest = text_of(names->tensors[role] ?: ""); !tensor && rest.size;) {
+        char name[NAME_BYTES] = "";
+        spell_name(text_take_until(&rest, '|'), builder->layer, 0, name);
+        tensor = find_named(checkpoint, names, start, name, ending);
     }
     return tensor;
 }
@@ -191,7 +211,8 @@ int builder_frequencies(Builder *builder, LayerKind kind) {
 // These are small, and a rounding error in them counts for much.
 static bool role_stays_float(Role role) {
     return role == ROLE_POSITIONS || role == ROLE_ROUTER || role == ROLE_SHARED_ROUTER ||
-           role == ROLE_DELTA_DECAYS || role == ROLE_DELTA_GAINS;
+           role == ROLE_DELTA_DECAYS || role == ROLE_DELTA_GAINS || role == ROLE_PARTS ||
+           role == ROLE_POOLER || role == ROLE_SCORE;
 }
 
 // What --quantize makes of a matrix. The vocabulary's matrices keep at least 6 bits, since the
@@ -222,9 +243,10 @@ static Parameters builder_add_matrix(Builder *builder, Role role, WeightSource s
     const ModelConfig *config = &builder->model->config;
     Format format = builder_format(builder, role, source.tensor, width);
     bool output = role == (config->tied ? ROLE_EMBEDDING : ROLE_OUTPUT);
-    if (output && config->architecture->output_needs_floats && !format_is_float(format)) {
-        format = FORMAT_F16;
-    }
+    // Rounding the input of an encoder's values to int8 would cost its vectors as much as all else.
+    bool needs_floats = (output && config->architecture->output_needs_floats) ||
+                        (role == ROLE_VALUE && config->architecture->is_encoder);
+    if (needs_floats && !format_is_float(format)) format = FORMAT_F16;
     int row_count = source.expert_count * source.rows.repeat_count * source.rows.count;
     int index =
         builder_add_weight(builder, (Weight){WEIGHT_MATRIX, format, row_count, width}, source);

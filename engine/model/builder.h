@@ -16,6 +16,10 @@ typedef struct {
     Error *error;
 } Builder;
 
+static inline bool builder_ok(const Builder *builder) {
+    return builder->error->kind == ERROR_NONE;
+}
+
 typedef struct {
     int weight, bias; // the bias is 0 if the checkpoint has none
 } Parameters;
@@ -24,6 +28,14 @@ bool builder_start(Builder *builder, Model *model, const Checkpoint *checkpoint,
                    const char *quantize, Error *error);
 // Points the model's program at all that was added.
 bool builder_finish(Builder *builder);
+
+// Adds a weight whose source is known.
+int builder_add_weight(Builder *builder, Weight weight, WeightSource source);
+// The tensor for `role` in the current layer of some checkpoint, under a name with these two around
+// it. NULL if there is none.
+const Tensor *builder_look_up_in(const Builder *builder, const Checkpoint *checkpoint,
+                                 const Names *names, Role role, const char *start,
+                                 const char *ending);
 
 // Whether the checkpoint has a tensor for `role`.
 bool builder_has(const Builder *builder, Role role);

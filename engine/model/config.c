@@ -14,6 +14,7 @@ static Function read_function(const Reader *reader, const char *key, Function fa
     Text name = json_text(json);
     if (text_is(name, "silu") || text_is(name, "swish")) return FUNCTION_SILU;
     if (text_is(name, "gelu_new") || text_is(name, "gelu_pytorch_tanh")) return FUNCTION_GELU_TANH;
+    if (text_is(name, "gelu")) return FUNCTION_GELU;
     if (json) reader_refuse(reader, key, name);
     return fallback;
 }
@@ -32,6 +33,23 @@ static void refuse_variants(const Reader *reader) {
     if (json_true(reader_get(reader, "scale_attn_by_inverse_layer_idx"))) {
         reader_refuse(reader, "scale_attn_by_inverse_layer_idx", TEXT("true"));
     }
+}
+
+static void read_encoder(const Reader *reader, ModelConfig *config) {
+    Text positions = json_text(reader_get(reader, "position_embedding_type"));
+    if (positions.size && !text_is(positions, "absolute"))
+        reader_refuse(reader, "position_embedding_type", positions);
+    if (json_true(reader_get(reader, "is_decoder")))
+        reader_refuse(reader, "is_decoder", TEXT("true"));
+    if (!config->architecture->is_like_roberta || reader->prefix) return;
+    config->first_position = 1 + reader_count(reader, "pad_token_id", 1, MAX_DIMENSION);
+    config->context_size = MAX(1, config->context_size - config->first_position);
+}
+
+static void refuse_looking_ahead(const Reader *reader) {
+    const char *key = reader->prefix ? "attention.causal" : "is_causal";
+    const Json *causal = reader_get(reader, key);
+    if (json_is(causal, JSON_BOOL) && !causal->boolean) reader_refuse(reader, key, TEXT("false"));
 }
 
 // config.json may leave out what its class takes for granted.
@@ -263,6 +281,8 @@ bool config_read(const Checkpoint *checkpoint, int context_size, ModelConfig *co
     refuse_variants(&whole);
     refuse_variants(&reader);
     read_sizes(&reader, config);
+    if (architecture->is_encoder) read_encoder(&reader, config);
+    if (!architecture->is_encoder) refuse_looking_ahead(&reader);
     read_window(&reader, config);
     read_kinds(&reader, config);
     read_all_heads(&reader, config);

@@ -41,6 +41,7 @@ typedef struct {
     Mixture mixture;
     Recurrence recurrence;
     int context_size;
+    int first_position; // the row of the learned positions that a text starts with
     float norm_epsilon;
     Function function;
     float gate_limit; // of FUNCTION_CLAMPED_GATE

@@ -12,17 +12,12 @@ static int widen(Forward *forward, Role gate, int input, int count) {
              .output = forward_activation(forward, USE_HIDDEN, count),
              .function = config->function,
              .scale = config->gate_limit};
-    if (gated) {
-        Parameters up = builder_matrix(&forward->builder, gate + 1,
-                                       SOME_ROWS(total - count, count, total), config->width);
-        op.second_weight = up.weight, op.second_bias = up.bias;
-    }
-    return forward_product_of(forward, gated && !fused ? gate : gate + 1,
-                              SOME_ROWS(0, count, total), op);
+    Rows rows[] = {SOME_ROWS(0, count, total), SOME_ROWS(total - count, count, total)};
+    if (!gated) return forward_product_of(forward, gate + 1, rows[0], op);
+    return forward_gated_product(forward, (Role[]){fused ? gate + 1 : gate, gate + 1}, rows, op);
 }
 
-// Here and below, `end` has the output of the last op, and whether that adds to it.
-static void add_dense(Forward *forward, int input, Op end) {
+void forward_dense(Forward *forward, int input, Op end) {
     const ModelConfig *config = forward->config;
     bool stores = forward->builder.layer < config->storing_layer_count;
     end.input = widen(forward, ROLE_GATE, input,
@@ -30,6 +25,7 @@ static void add_dense(Forward *forward, int input, Op end) {
     forward_product(forward, ROLE_DOWN, end);
 }
 
+// Here and below, `end` is as in forward_dense.
 static void add_shared_expert(Forward *forward, int input, Op end) {
     Op router = {.input = input,
                  .output = forward_activation(forward, USE_GATE, 1),
@@ -88,7 +84,7 @@ static void add_dense_and_experts(Forward *forward, int normed, Op end) {
     const ModelConfig *config = forward->config;
     Builder *builder = &forward->builder;
     int partial = forward_activation(forward, USE_PARTIAL, config->width);
-    add_dense(forward, normed, (Op){.output = partial});
+    forward_dense(forward, normed, (Op){.output = partial});
     forward_norm(forward, ROLE_DENSE_POST_NORM, (Op){.input = partial, .output = end.output});
 
     Parameters scale =
@@ -118,7 +114,7 @@ void forward_feed(Forward *forward) {
     }
     if (!config->mixture.count ||
         (!builder_has(builder, ROLE_ROUTER) && builder_has(builder, ROLE_UP))) {
-        add_dense(forward, normed, end);
+        forward_dense(forward, normed, end);
     } else if (config->architecture->has_dense_beside_experts) {
         add_dense_and_experts(forward, normed, end);
     } else {

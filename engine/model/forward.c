@@ -1,5 +1,7 @@
 #include "engine/model/forward.h"
 
+#include <math.h>
+
 int forward_width(const Forward *forward, int activation) {
     const Buffer *all = &forward->builder.model->activations;
     return all->failed ? 1 : BUFFER_ITEMS(all, Activation)[activation].width;
@@ -11,6 +13,34 @@ int forward_activation(Forward *forward, Use use, int width) {
     }
     buffer_append(&forward->uses, &(char){(char)use}, 1);
     return builder_activation(&forward->builder, width);
+}
+
+int forward_select(Forward *forward, Use use, int input) {
+    forward->builder.selected = true;
+    if (!forward->uses.failed) forward->uses.data[input] = -1;
+    int output = forward_activation(forward, use, forward_width(forward, input));
+    builder_op(&forward->builder, (Op){OP_SELECT_ROWS, .input = input, .output = output,
+                                       .pooling = forward->builder.model->readout.pooling});
+    return output;
+}
+
+Parameters forward_embed(Forward *forward, int output) {
+    const ModelConfig *config = forward->config;
+    Builder *builder = &forward->builder;
+    int size = builder->model->vocabulary_size = builder_row_count(builder, ROLE_EMBEDDING);
+    Parameters embedding = builder_matrix(builder, ROLE_EMBEDDING, ALL_ROWS(size), config->width),
+               positions = {0};
+    if (config->architecture->learned_positions) {
+        int first = config->first_position, count = config->context_size;
+        positions = builder_matrix(builder, ROLE_POSITIONS, SOME_ROWS(first, count, first + count),
+                                   config->width);
+    }
+    builder_op(
+        builder,
+        (Op){OP_EMBED, .output = output, .weight = embedding.weight,
+             .second_weight = positions.weight,
+             .scale = config->architecture->scales_embedding ? (float)sqrt(config->width) : 0});
+    return embedding;
 }
 
 int forward_norm_with(Forward *forward, Parameters scale, Op op) {
@@ -31,12 +61,59 @@ int forward_normed(Forward *forward, Role role) {
     return forward_norm(forward, role, (Op){.input = forward->residual, .output = output});
 }
 
-int forward_product_of(Forward *forward, Role role, Rows rows, Op op) {
-    Parameters matrix =
-        builder_matrix(&forward->builder, role, rows, forward_width(forward, op.input));
+typedef struct {
+    Parameters matrix;
+    Adaptation adaptation;
+} Product;
+
+static Product find_product(Forward *forward, Role role, Rows rows, int input) {
+    int width = forward_width(forward, input);
+    Parameters matrix = builder_matrix(&forward->builder, role, rows, width);
+    return (Product){matrix, adapters_add(&forward->adapters, role, rows, width)};
+}
+
+// Adapters' first half comes before the matmul, so that a device may run the two at once.
+static void add_product(Forward *forward, Product product, Op op) {
+    Builder *builder = &forward->builder;
+    Adaptation adaptation = product.adaptation;
+    int lowered = adaptation.rank ? forward_activation(forward, USE_LOWERED, adaptation.rank) : 0;
+    if (adaptation.rank)
+        builder_op(builder, (Op){OP_ADAPT, .input = op.input, .output = lowered,
+                                 .weight = adaptation.lower});
     op.kind = op.second_weight ? OP_GATED_MATMUL : OP_MATMUL;
-    op.weight = matrix.weight, op.bias = matrix.bias;
-    builder_op(&forward->builder, op);
+    op.weight = product.matrix.weight, op.bias = product.matrix.bias;
+    builder_op(builder, op);
+    if (adaptation.rank)
+        builder_op(builder, (Op){OP_ADAPT, .input = lowered, .output = op.output,
+                                 .weight = adaptation.raise, .accumulate = true});
+}
+
+int forward_product_of(Forward *forward, Role role, Rows rows, Op op) {
+    Builder *builder = &forward->builder;
+    Product product = find_product(forward, role, rows, op.input);
+    if (!product.adaptation.rank || !op.function) {
+        add_product(forward, product, op);
+        return op.output;
+    }
+    add_product(forward, product, (Op){.input = op.input, .output = op.output});
+    builder_op(builder, (Op){OP_MULTIPLY, .output = op.output, .weight = builder_ones(builder, 1),
+                             .function = op.function, .scale = op.scale});
+    return op.output;
+}
+
+int forward_gated_product(Forward *forward, const Role roles[2], const Rows rows[2], Op op) {
+    Product up = find_product(forward, roles[1], rows[1], op.input);
+    Product gate = find_product(forward, roles[0], rows[0], op.input);
+    if (!gate.adaptation.rank && !up.adaptation.rank) {
+        op.second_weight = up.matrix.weight, op.second_bias = up.matrix.bias;
+        add_product(forward, gate, op);
+        return op.output;
+    }
+    int factors = forward_activation(forward, USE_UP, forward_width(forward, op.output));
+    add_product(forward, gate, (Op){.input = op.input, .output = op.output});
+    add_product(forward, up, (Op){.input = op.input, .output = factors});
+    builder_op(&forward->builder,
+               (Op){OP_MULTIPLY, .input = factors, .output = op.output, .function = op.function});
     return op.output;
 }
 

@@ -1,4 +1,4 @@
-// The part of a layer that looks at earlier positions: attention, or a recurrence.
+// The part of a layer that looks at other positions: attention, or a recurrence.
 #include "engine/model/forward.h"
 
 enum { QUERIES, KEYS, VALUES };
@@ -54,9 +54,12 @@ int forward_attention(Forward *forward, int group) {
     LayerKind rotation = forward->frequencies[kind] ? kind : LAYER_FULL;
     Heads heads = config->heads[kind];
     bool stores = builder->layer < config->storing_layer_count;
-    int normed = forward_normed(forward, ROLE_ATTENTION_NORM), parts[3] = {0};
+    bool is_encoder = config->architecture->is_encoder;
+    int normed = is_encoder ? forward->residual : forward_normed(forward, ROLE_ATTENTION_NORM),
+        parts[3] = {0};
     project(forward, normed, kind, stores ? 3 : 1, parts);
-    if (stores) {
+    // No later step reads an encoder's keys and values, so its layers take turns at one place.
+    if (stores && !(is_encoder && builder->layer)) {
         forward->cache_layers[kind] = builder_cache_layer(
             builder, (CacheLayer){group, config->head_count, heads.kv_count, heads.size});
     }

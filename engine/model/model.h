@@ -6,6 +6,7 @@
 
 #include "base/meter.h"
 #include "engine/model/config.h"
+#include "engine/model/readout.h"
 #include "kernels/device.h"
 
 // The rows of a tensor that make a weight, or its elements that make a vector: `count` from `first`
@@ -25,14 +26,23 @@ typedef struct {
     float factor;      // applied last; 0 stands for 1
 } Conversion;
 
+// One adapter's matrix in a weight of OP_ADAPT. Zeroes fill the rest of its place.
 typedef struct {
-    const Tensor *tensor; // if NULL, it is the frequencies of `rotation`, or ones
+    const Tensor *tensor; // NULL if it has none
+    float factor;
+    // If not 0, its rows are heads of this size that are paired the other way than the model's.
+    int head_size;
+} AdapterPart;
+
+typedef struct {
+    const Tensor *tensor; // if NULL, it is of adapters, or the frequencies of `rotation`, or ones
     const Rotation *rotation;
     Rows rows;
     int expert_count; // 1 for any other weight
     // If each expert has a tensor of its own, 1 more than where they start in `expert_tensors`.
     int expert_list;
-    bool transposed; // the tensor's columns are the weight's rows
+    int adapter_list; // the same for `adapter_parts`; each adapter then counts as an expert
+    bool transposed;  // the tensor's columns are the weight's rows
     Conversion conversion;
 } WeightSource;
 
@@ -44,11 +54,16 @@ typedef struct {
     // A stage may start with this layer or an earlier one, or with the head. Later layers read what
     // this one or a later one stores.
     int last_free_layer;
-    int logits;                       // the activation that holds them
+    bool generates; // it has an output matrix, and a program that samples
+    int logits;     // the activation that holds them
+    Readout readout;
+    int readout_activation;
+    bool tells_parts_apart;           // of a pair; otherwise no run may have a second one
     Buffer ops, weights, activations; // behind `program`
     Buffer cache_layers;
     Buffer sources;        // a WeightSource for each weight
     Buffer expert_tensors; // of `const Tensor *`
+    Buffer adapter_parts;
 } Model;
 
 // Stands for every weight byte.
@@ -56,9 +71,15 @@ typedef struct {
     uint64_t bits[2];
 } WeightsDigest;
 
-// `quantize` names the format that float matrices are given, or is NULL. `context_size` is as
-// config_read takes it. Free the model even if this fails.
-bool model_build(Model *model, const Checkpoint *checkpoint, const char *quantize, int context_size,
+// Zero, or NULL, picks the default.
+typedef struct {
+    const char *quantize; // the format that float matrices are given
+    int context_size;     // as config_read takes it
+    const char *pooling;  // as readout_read takes it
+} ModelOptions;
+
+// Free the model even if this fails.
+bool model_build(Model *model, const Checkpoint *checkpoint, const ModelOptions *options,
                  Error *error);
 void model_free(Model *model);
 

@@ -68,7 +68,13 @@ const Names GGUF_NAMES = {
                 [ROLE_EXTRA_NORM] = "per_layer_proj_norm",
                 [ROLE_EXTRA_GATE] = "blk.#.inp_gate",
                 [ROLE_EXTRA_OUTPUT] = "blk.#.proj",
-                [ROLE_EXTRA_POST_NORM] = "blk.#.post_norm"},
+                [ROLE_EXTRA_POST_NORM] = "blk.#.post_norm",
+                [ROLE_PARTS] = "token_types",
+                [ROLE_EMBEDDING_NORM] = "token_embd_norm",
+                [ROLE_MIXED_NORM] = "blk.#.attn_output_norm",
+                [ROLE_LAYER_NORM] = "blk.#.layer_output_norm",
+                [ROLE_POOLER] = "cls",
+                [ROLE_SCORE] = "cls.output"},
     .optional_prefix = "",
 };
 
@@ -241,4 +247,36 @@ const Names GPT2_NAMES = {
                 [ROLE_OUTPUT_NORM] = "ln_f",
                 [ROLE_OUTPUT] = "lm_head"},
     .optional_prefix = "transformer.",
+};
+
+#define BERT_KEYS                                                                                  \
+    [KEY_LAYER_COUNT] = "num_hidden_layers", [KEY_WIDTH] = "hidden_size",                          \
+    [KEY_HIDDEN_WIDTH] = "intermediate_size", [KEY_HEAD_COUNT] = "num_attention_heads",            \
+    [KEY_CONTEXT_SIZE] = "max_position_embeddings", [KEY_NORM_EPSILON] = "layer_norm_eps",         \
+    [KEY_FUNCTION] = "hidden_act"
+#define BERT_TENSORS                                                                               \
+    [ROLE_EMBEDDING] = "embeddings.word_embeddings",                                               \
+    [ROLE_POSITIONS] = "embeddings.position_embeddings",                                           \
+    [ROLE_PARTS] = "embeddings.token_type_embeddings",                                             \
+    [ROLE_EMBEDDING_NORM] = "embeddings.LayerNorm",                                                \
+    [ROLE_QUERY] = "encoder.layer.#.attention.self.query",                                         \
+    [ROLE_KEY] = "encoder.layer.#.attention.self.key",                                             \
+    [ROLE_VALUE] = "encoder.layer.#.attention.self.value",                                         \
+    [ROLE_ATTENTION_OUTPUT] = "encoder.layer.#.attention.output.dense",                            \
+    [ROLE_MIXED_NORM] = "encoder.layer.#.attention.output.LayerNorm",                              \
+    [ROLE_UP] = "encoder.layer.#.intermediate.dense",                                              \
+    [ROLE_DOWN] = "encoder.layer.#.output.dense",                                                  \
+    [ROLE_LAYER_NORM] = "encoder.layer.#.output.LayerNorm"
+
+const Names BERT_NAMES = {
+    .keys = {BERT_KEYS},
+    .tensors = {BERT_TENSORS, [ROLE_POOLER] = "pooler.dense", [ROLE_SCORE] = "classifier"},
+    .optional_prefix = "bert.",
+};
+
+const Names ROBERTA_NAMES = {
+    .keys = {BERT_KEYS},
+    .tensors =
+        {BERT_TENSORS, [ROLE_POOLER] = "classifier.dense", [ROLE_SCORE] = "classifier.out_proj"},
+    .optional_prefix = "roberta.",
 };

@@ -54,12 +54,11 @@ static void *staging_room(Staging *staging, Buffer *buffer, size_t size_bytes) {
     return room;
 }
 
-static const uint8_t *read_rows(const Upload *upload, const Tensor *tensor, size_t first_row,
-                                size_t row_count, Staging *staging) {
+static const uint8_t *read_rows(const Checkpoint *checkpoint, const Tensor *tensor,
+                                size_t first_row, size_t row_count, Staging *staging) {
     size_t size_bytes = row_count * format_row_bytes(tensor->format, tensor->width);
     uint8_t *rows = staging_room(staging, &staging->stored, size_bytes);
-    return rows && checkpoint_read(upload->checkpoint, tensor, first_row, row_count, rows,
-                                   &staging->error)
+    return rows && checkpoint_read(checkpoint, tensor, first_row, row_count, rows, &staging->error)
                ? rows
                : NULL;
 }
@@ -87,7 +86,7 @@ static const void *fetch_vector(const Upload *upload, const WeightSource *source
         for (size_t i = 0; i < width; i++) values[i] = 1;
         return values;
     }
-    const uint8_t *stored = read_rows(upload, tensor, 0, tensor->row_count, staging);
+    const uint8_t *stored = read_rows(upload->checkpoint, tensor, 0, tensor->row_count, staging);
     if (!stored) return NULL;
     format_decode(tensor->format, stored, count, values + width);
     for (size_t i = 0; i < width; i++) {
@@ -124,7 +123,7 @@ static const void *fetch_columns(const Upload *upload, const Piece *piece, Stagi
     for (size_t start = 0; start < width; start += BAND_ROWS) {
         size_t band_rows = MIN(BAND_ROWS, width - start);
         const uint8_t *stored =
-            read_rows(upload, tensor, piece->base_row + start, band_rows, staging);
+            read_rows(upload->checkpoint, tensor, piece->base_row + start, band_rows, staging);
         if (!stored) return NULL;
         for (size_t row = 0; row < band_rows; row++) {
             format_decode(tensor->format,
@@ -145,7 +144,7 @@ static const void *fetch_rows(const Upload *upload, const Piece *piece, Staging 
     const Tensor *tensor = piece->tensor;
     Format format = piece->weight->format;
     const uint8_t *stored =
-        read_rows(upload, tensor, piece->base_row + piece->start, piece->span, staging);
+        read_rows(upload->checkpoint, tensor, piece->base_row + piece->start, piece->span, staging);
     if (!stored || (tensor->format == format && piece->span == piece->count)) return stored;
     size_t width = tensor->width, row_bytes = format_row_bytes(format, width);
     float *values = staging_room(staging, &staging->floats, width * sizeof(float));
@@ -164,6 +163,49 @@ static const void *fetch_rows(const Upload *upload, const Piece *piece, Staging 
     return encoded;
 }
 
+// Which of its tensor's rows is row `index` of an adapter's matrix. It may have no such row.
+static size_t adapter_row(const Upload *upload, const WeightSource *source, const AdapterPart *part,
+                          size_t index) {
+    if (index >= (size_t)source->rows.count * source->rows.repeat_count) return SIZE_MAX;
+    size_t row = source_row(source, index), size = (size_t)part->head_size, half = size / 2;
+    if (!half) return row;
+    size_t at = row % size;
+    return row - at +
+           (upload->model->config.pairing == PAIRING_ADJACENT ? at % 2 * half + at / 2
+                                                              : at % half * 2 + at / half);
+}
+
+static const void *fetch_adapter(const Upload *upload, const Piece *piece, int adapter,
+                                 Staging *staging) {
+    const AdapterPart *part = &BUFFER_ITEMS(&upload->model->adapter_parts,
+                                            AdapterPart)[piece->source->adapter_list - 1 + adapter];
+    const Tensor *tensor = part->tensor;
+    size_t width = (size_t)piece->weight->width, count = piece->count * width;
+    float *values = staging_room(staging, &staging->floats, count * sizeof(float));
+    void *encoded =
+        staging_room(staging, &staging->encoded, format_row_bytes(piece->weight->format, count));
+    size_t first = SIZE_MAX, end = 0;
+    for (size_t i = 0; tensor && i < piece->count; i++) {
+        size_t row = adapter_row(upload, piece->source, part, piece->first + i);
+        if (row < tensor->row_count) first = MIN(first, row), end = MAX(end, row + 1);
+    }
+    const uint8_t *stored =
+        end ? read_rows(upload->checkpoint->adapters[adapter], tensor, first, end - first, staging)
+            : NULL;
+    if (!values || !encoded || (end && !stored)) return NULL;
+    memset(values, 0, count * sizeof(float));
+    for (size_t i = 0; stored && i < piece->count; i++) {
+        size_t row = adapter_row(upload, piece->source, part, piece->first + i);
+        if (row >= end) continue;
+        format_decode(tensor->format,
+                      stored + (row - first) * format_row_bytes(tensor->format, tensor->width),
+                      tensor->width, values + i * width);
+        for (size_t k = 0; k < tensor->width; k++) values[i * width + k] *= part->factor;
+    }
+    format_encode(piece->weight->format, values, count, encoded);
+    return encoded;
+}
+
 // The chunk's rows in the weight's format, or NULL.
 static const void *fetch_chunk(const Upload *upload, const Chunk *chunk, Staging *staging) {
     const Model *model = upload->model;
@@ -176,6 +218,7 @@ static const void *fetch_chunk(const Upload *upload, const Chunk *chunk, Staging
     Piece piece = {weight, source, source->tensor,
                    .first = (size_t)(chunk->first_row % expert_rows),
                    .count = (size_t)chunk->row_count};
+    if (source->adapter_list) return fetch_adapter(upload, &piece, expert, staging);
     if (source->expert_list) {
         piece.tensor =
             BUFFER_ITEMS(&model->expert_tensors, const Tensor *)[source->expert_list - 1 + expert];

@@ -1,4 +1,5 @@
-// Text to token ids and back: byte-level BPE and SentencePiece, from GGUF or tokenizer.json.
+// Text to token ids and back: BPE, SentencePiece, WordPiece and Unigram, from GGUF or
+// tokenizer.json.
 //
 // A tokenizer copies what it needs, so it outlives its checkpoint. It never changes once loaded:
 // any number of threads may use it at once.
@@ -22,6 +23,7 @@ typedef struct {
     // If not 0, encoding fails soon after it has appended more tokens than this, and leaves them;
     // or at once, if tokenizer_least_count is above it.
     size_t token_limit;
+    bool stops_quietly; // past that limit it succeeds, and never stops at once
 } TokenizerInput;
 
 Tokenizer *tokenizer_load(const Checkpoint *checkpoint, Error *error);
@@ -32,6 +34,19 @@ bool tokenizer_encode(const Tokenizer *tokenizer, const TokenizerInput *input, B
                       Error *error);
 // How many of the longest token it would take to spell as many bytes.
 size_t tokenizer_least_count(const Tokenizer *tokenizer, Text text);
+
+typedef struct {
+    const int32_t *items;
+    size_t count;
+} TokenList;
+
+// Each appends ids and what the tokenizer's files put around them, and cuts the ids so that all is
+// at most `most` tokens, as far as the rest allows. They return how many there would be without
+// that.
+size_t tokenizer_frame(const Tokenizer *tokenizer, TokenList text, size_t most, Buffer *tokens);
+// The longer text is cut first. `second_start` is counted from the first token that it appends.
+size_t tokenizer_frame_pair(const Tokenizer *tokenizer, TokenList first, TokenList second,
+                            size_t most, Buffer *tokens, size_t *second_start);
 
 int32_t tokenizer_size(const Tokenizer *tokenizer);
 // The bytes that a token stands for, which may be part of a character; a control token's spelling;

@@ -153,7 +153,7 @@ static void write_outputs(const Tile *tile, Lanes *merged) {
         float *output = tile_heads(tile, tile->op->output, query / tile->group_size) +
                         query % tile->group_size * size;
         float factor = 1 / (result->lane[LANE_TOTAL] + sink_weight(tile, query, result));
-        tile->cpu->kernels->multiply((float *)(result + 1), size, &factor, true);
+        tile->cpu->kernels->multiply(FUNCTION_NONE, (float *)(result + 1), size, &factor, true);
         memcpy(output, result + 1, size * sizeof(float));
         if (tile->layer->value_type != CACHE_F16)
             tile->cpu->kernels->mix(output, size, CODE_GROUP, 1.0f / CODE_GROUP);

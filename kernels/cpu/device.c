@@ -73,6 +73,9 @@ static void cpu_plan_ops(Cpu *cpu) {
                                           op[1].input == op->input && !op[1].accumulate &&
                                           op[1].output != op->output;
         }
+        if (op->kind == OP_ADAPT && i + 1 < program->op_count)
+            cpu->plans[i].overlaps_next =
+                op[1].kind == OP_MATMUL && op[1].input == op->input && op[1].output != op->output;
         if (op->kind == OP_STORE_KV && op->weight) {
             cpu->plans[i].computes_angles = !rotation || rotation->weight != op->weight ||
                                             rotation->pairing != op->pairing ||
@@ -203,9 +206,10 @@ static bool cpu_suspend(Device *device, Error *error) {
     return true;
 }
 
-static void cpu_read(Device *device, int activation, int row, float *values) {
+static bool cpu_read(Device *device, int activation, int row, float *values) {
     Cpu *cpu = (Cpu *)device;
     memcpy(values, cpu_row(cpu, activation, row), cpu_width(cpu, activation) * sizeof(float));
+    return true;
 }
 
 static Mailbox cpu_mailbox(Device *device, int activation) {

@@ -1,4 +1,5 @@
 // Mixtures of experts. Rows are sorted by expert, so that a step reads each one's weights once.
+// Adapters go the same way: a row has one of them, or none.
 #include <math.h>
 
 #include "kernels/cpu/state.h"
@@ -7,6 +8,8 @@
 typedef struct {
     int expert, first_pick, pick_count;
 } Chunk;
+
+_Static_assert((int)MAX_ADAPTERS <= MAX_EXPERTS, "adapters are sorted as experts are");
 
 typedef struct {
     MatmulScratch matmul;
@@ -50,14 +53,22 @@ void cpu_route(const Cpu *cpu, const Op *op, int row) {
     }
 }
 
+// -1 for none.
+static int expert_of(const Cpu *cpu, const Op *op, int row, int rank) {
+    if (op->kind != OP_ADAPT) return (int)cpu_row(cpu, op->routes, row)[rank];
+    return cpu->rows[op->selected ? cpu->output_rows[row] : row].run->adapter - 1;
+}
+
 // Each worker sorts for itself, which is quicker than waiting for one. Returns how many chunks
 // there are.
 static int sort_rows(const Cpu *cpu, const Op *op, int row_count, Pick *picks, Chunk *chunks) {
     Experts experts = op_experts(cpu->program, op);
     int places[MAX_EXPERTS] = {0}, chunk_count = 0;
     for (int row = 0; row < row_count; row++) {
-        const float *routes = cpu_row(cpu, op->routes, row);
-        for (int rank = 0; rank < experts.chosen_count; rank++) places[(int)routes[rank]]++;
+        for (int rank = 0; rank < experts.chosen_count; rank++) {
+            int expert = expert_of(cpu, op, row, rank);
+            if (expert >= 0) places[expert]++;
+        }
     }
     for (int expert = 0, first = 0; expert < experts.count; expert++) {
         int count = places[expert];
@@ -68,16 +79,17 @@ static int sort_rows(const Cpu *cpu, const Op *op, int row_count, Pick *picks, C
         first += count;
     }
     for (int row = 0; row < row_count; row++) {
-        const float *routes = cpu_row(cpu, op->routes, row);
-        for (int rank = 0; rank < experts.chosen_count; rank++)
-            picks[places[(int)routes[rank]]++] = (Pick){row, rank};
+        for (int rank = 0; rank < experts.chosen_count; rank++) {
+            int expert = expert_of(cpu, op, row, rank);
+            if (expert >= 0) picks[places[expert]++] = (Pick){row, rank};
+        }
     }
     return chunk_count;
 }
 
 static float *pick_output(const Cpu *cpu, const Op *op, Experts experts, Pick pick) {
     float *row =
-        op->kind == OP_EXPERT_UP
+        op->kind != OP_EXPERT_DOWN
             ? cpu_row(cpu, op->output, pick.row)
             : cpu->expert_outputs + (size_t)pick.row * experts.chosen_count * experts.row_count;
     return row + pick.rank * experts.row_count;
@@ -104,7 +116,7 @@ void cpu_experts(CpuWorker *worker, const Op *op, int row_count) {
     int group_panels = cpu_task_panels(cpu, panel_count * chunk_count, row_count);
     int group_count = DIVIDE_UP(panel_count, group_panels), index;
     Op product = *op;
-    product.accumulate = false;
+    product.accumulate = op->accumulate && op->kind == OP_ADAPT;
     for (Tasks tasks = tasks_begin(worker, chunk_count * group_count);
          tasks_next(&tasks, &index);) {
         const Chunk *chunk = &chunks[index / group_count];
@@ -121,7 +133,7 @@ void cpu_experts(CpuWorker *worker, const Op *op, int row_count) {
                             pick_output(cpu, op, experts, task.picks[i]) + panel * PANEL_ROWS);
         }
     }
-    if (op->kind == OP_EXPERT_UP) return;
+    if (op->kind != OP_EXPERT_DOWN) return;
     workers_barrier(cpu->pool);
     for (Tasks tasks = tasks_begin(worker, row_count); tasks_next(&tasks, &index);)
         add_outputs(cpu, op, experts, index);

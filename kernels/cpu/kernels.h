@@ -67,8 +67,9 @@ struct CpuKernels {
 
     void (*norm)(const Op *op, const float *input, int width, const float *scale, const float *bias,
                  float *output);
-    // By a factor each, or all by the first.
-    void (*multiply)(float *values, int width, const float *factors, bool is_single);
+    // The function of each value, by a factor each, or all by the first.
+    void (*multiply)(Function function, float *values, int width, const float *factors,
+                     bool is_single);
     // Rotates `count` pairs of a head's channels, by angles given for each channel: its cosine, and
     // its sine with the sign that the channel's partner takes.
     void (*rotate)(Pairing pairing, const float *cosines, const float *sines, int count,

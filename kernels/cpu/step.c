@@ -64,9 +64,9 @@ static void embed(const Cpu *cpu, const Op *op, int row) {
     const Weight *weights = cpu->program->weights;
     const Row *place = &cpu->rows[row];
     float *output = cpu_row(cpu, op->output, row);
-    memset(output, 0, cpu->activations[op->output].stride * sizeof(float));
+    if (!op->by_part) memset(output, 0, cpu->activations[op->output].stride * sizeof(float));
     panel_add_row(&weights[op->weight], cpu->weights[op->weight],
-                  place->run->tokens[place->position], output);
+                  op->by_part ? row_part(place) : place->run->tokens[place->position], output);
     for (int i = 0; op->scale && i < cpu_width(cpu, op->output); i++) output[i] *= op->scale;
     if (!op->second_weight) return;
     panel_add_row(&weights[op->second_weight], cpu->weights[op->second_weight], place->position,
@@ -86,13 +86,22 @@ static void norm(const Cpu *cpu, const Op *op, int row) {
 static void multiply(const Cpu *cpu, const Op *op, int row) {
     const float *factors =
         op->weight ? cpu_vector(cpu, op->weight) : cpu_row(cpu, op->input, row) + op->offset;
-    cpu->kernels->multiply(cpu_row(cpu, op->output, row), cpu_width(cpu, op->output), factors,
-                           op->weight || cpu_width(cpu, op->input) == 1);
+    cpu->kernels->multiply(op->function, cpu_row(cpu, op->output, row), cpu_width(cpu, op->output),
+                           factors, op->weight || cpu_width(cpu, op->input) == 1);
 }
 
 static void select_rows(const Cpu *cpu, const Op *op, int output) {
-    memcpy(cpu_row(cpu, op->output, output), cpu_row(cpu, op->input, cpu->output_rows[output]),
+    int last = cpu->output_rows[output], width = cpu_width(cpu, op->output);
+    int first = op->pooling == POOLING_LAST ? last : last - cpu->rows[last].position;
+    float *values = cpu_row(cpu, op->output, output), share = 1 / (float)(last - first + 1);
+    memcpy(values, cpu_row(cpu, op->input, first),
            cpu->activations[op->output].stride * sizeof(float));
+    if (op->pooling != POOLING_MEAN) return;
+    for (int row = first + 1; row <= last; row++) {
+        cpu->kernels->blend((Lanes *)values, 1, (Lanes *)cpu_row(cpu, op->input, row), 1,
+                            DIVIDE_UP(width, PANEL_ROWS));
+    }
+    cpu->kernels->multiply(FUNCTION_NONE, values, width, &share, true);
 }
 
 // An op either makes whole rows, and rounds each while it is at hand, or cuts its own tasks.
@@ -107,6 +116,7 @@ static const struct {
     [OP_ROUTE] = {.compute_row = cpu_route},
     [OP_EXPERT_UP] = {.compute = cpu_experts},
     [OP_EXPERT_DOWN] = {.compute = cpu_experts},
+    [OP_ADAPT] = {.compute = cpu_experts},
     [OP_CONVOLVE] = {.compute = cpu_convolve},
     [OP_DELTA] = {.compute = cpu_delta},
     [OP_MATMUL] = {.compute = cpu_matmul},

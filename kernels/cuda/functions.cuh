@@ -21,8 +21,9 @@ struct Activator {
     METHOD float operator()(float x) const {
         if (function == FUNCTION_CLAMPED_GATE && x > limit) x = limit;
         float power =
-            x *
-            (function == FUNCTION_GELU_TANH ? fmaf(x * x, 0.0713548163f, 1.5957691216f) : slope);
+            x * (function == FUNCTION_GELU_TANH ? fmaf(x * x, 0.0713548163f, 1.5957691216f)
+                 : function == FUNCTION_GELU    ? GELU_SLOPE(x * x)
+                                                : slope);
         bool caps = function == FUNCTION_SOFT_CAP;
         float result = times_logistic(caps                           ? 2 * limit
                                       : function == FUNCTION_SIGMOID ? 1

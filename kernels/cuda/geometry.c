@@ -79,6 +79,12 @@ static CudaLaunch shape_group(const GpuLaunch *launch) {
     return shaped;
 }
 
+static CudaLaunch shape_adapt(const GpuLaunch *launch) {
+    return (CudaLaunch){ENTRY_adapt,
+                        launch->row_count * adapt_block_count(&launch->arguments.adapt),
+                        ADAPT_WARPS, sizeof(float) * ADAPT_WARPS * TILE_ROWS, launch->arguments};
+}
+
 static CudaLaunch shape_convolve(const GpuLaunch *launch) {
     int width = recurrence_width(&launch->arguments.recurrence.shape);
     return (CudaLaunch){ENTRY_convolve, launch->row_count * DIVIDE_UP(width, 4 * CONVOLVE_THREADS),
@@ -138,6 +144,7 @@ CudaLaunch cuda_shape_launch(const GpuLaunch *launch, int processor_count) {
                    : shape_matmul(launch, processor_count);
     case KERNEL_ROUTE: return (CudaLaunch){ENTRY_route, launch->row_count, 1, 0, launch->arguments};
     case KERNEL_GROUP: return shape_group(launch);
+    case KERNEL_ADAPT: return shape_adapt(launch);
     case KERNEL_CONVOLVE: return shape_convolve(launch);
     case KERNEL_DELTA: return shape_delta(launch, processor_count);
     case KERNEL_STORE: return shape_store(launch);

@@ -8,7 +8,7 @@
 #define CUDA_ENTRIES(X) \
     X(embed) X(norm) X(select) X(merge) X(gate) X(round) X(store) X(attention) X(sample) X(probe) \
     X(multiply) X(route) X(group) X(seat) X(expert_gate) X(combine) X(convolve) X(delta) \
-    X(encode) X(attention_on_codes) X(matmul_8) X(matmul_16) X(matmul_32) X(matmul_64)
+    X(adapt) X(encode) X(attention_on_codes) X(matmul_8) X(matmul_16) X(matmul_32) X(matmul_64)
 // clang-format on
 
 #define CUDA_ENTRY_ENUMERATOR(name) ENTRY_##name,

@@ -1,4 +1,5 @@
 // The entry points, as CUDA_ENTRIES lists them.
+#include "kernels/cuda/adapt.cuh"
 #include "kernels/cuda/attention.cuh"
 #include "kernels/cuda/encode.cuh"
 #include "kernels/cuda/experts.cuh"
@@ -27,6 +28,7 @@ ENTRY(group, MAX_EXPERTS, 1, group_rows(arguments))
 ENTRY(seat, PIECE_THREADS, 4, make_choices(arguments, fill_seated))
 ENTRY(expert_gate, PIECE_THREADS, 4, make_choices(arguments, fill_expert_gated))
 ENTRY(combine, PIECE_THREADS, 2, make_rows(arguments, fill_combined))
+ENTRY(adapt, ADAPT_WARPS *LANES, 4, adapt_rows(arguments))
 ENTRY(convolve, CONVOLVE_THREADS, 4, convolve(arguments))
 ENTRY(delta, DELTA_WARPS *LANES, 4, apply_delta_rule(arguments))
 ENTRY(matmul_8, MATMUL_THREADS, 2, matmul<1>(arguments))

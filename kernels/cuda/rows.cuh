@@ -138,26 +138,40 @@ DEVICE bool fill_gated(const Step &, const GpuRowsArguments &rows, Piece &piece)
 DEVICE bool fill_multiplied(const Step &step, const GpuRowsArguments &rows, Piece &piece) {
     const float *factors = float_row(rows.input, rows.input_width, piece.row);
     fill_from_output(step, rows, piece);
+    Activator activate(rows.function, 1);
     UNROLLED for (int i = 0; i < LANE_VALUES; i++) {
-        if (piece.has(i)) piece.values[i] *= factors[rows.input_width > 1 ? piece.column + i : 0];
+        if (!piece.has(i)) continue;
+        if (rows.function != FUNCTION_NONE) piece.values[i] = activate(piece.values[i]);
+        piece.values[i] *= factors[rows.input_width > 1 ? piece.column + i : 0];
     }
     return true;
 }
 
 DEVICE bool fill_selected(const Step &step, const GpuRowsArguments &rows, Piece &piece) {
-    piece.load(float_row(rows.input, rows.width, step.output(piece.row).row), piece.values);
+    int last = step.output(piece.row).row;
+    int first = rows.pooling == POOLING_LAST ? last : last - step.row(last).position;
+    piece.load(float_row(rows.input, rows.width, first), piece.values);
+    if (rows.pooling != POOLING_MEAN) return true;
+    _Pragma("unroll 4") for (int row = first + 1; row <= last; row++) {
+        float more[LANE_VALUES] = {0};
+        piece.load(float_row(rows.input, rows.width, row), more);
+        UNROLLED for (int i = 0; i < LANE_VALUES; i++) piece.values[i] += more[i];
+    }
+    UNROLLED for (int i = 0; i < LANE_VALUES; i++) piece.values[i] /= (float)(last - first + 1);
     return true;
 }
 
 DEVICE bool fill_embedded(const Step &step, const GpuRowsArguments &rows, Piece &piece) {
     GpuRow row = step.row(piece.row);
     if (row.token < 0) row.token = MAX(0, global<const Sample>(rows.input)[-1 - row.token].token);
+    if (rows.accumulate) row.token = row.part;
+    float *output = float_row(rows.output, rows.width, piece.row) + piece.column;
     // Rolled, since each format's decoding would be repeated 16 times.
     ROLLED for (int i = 0; i < LANE_VALUES && piece.has(i); i++) {
         float value = matrix_value(rows.table, row.token, piece.column + i) * rows.factor;
         if (rows.positions.tiles)
             value += matrix_value(rows.positions, row.position, piece.column + i);
-        float_row(rows.output, rows.width, piece.row)[piece.column + i] = value;
+        output[i] = rows.accumulate ? output[i] + value : value;
     }
     return fill_from_output(step, rows, piece);
 }

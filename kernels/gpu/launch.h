@@ -26,12 +26,14 @@ typedef struct {
     int32_t width;
     NormKind norm;
     float epsilon, factor;          // the second of an embedding
-    int32_t part_width, accumulate; // of a norm
+    int32_t part_width, accumulate; // of a norm; an embedding that accumulates goes by part
     GpuAddress scale, bias;         // the second is a merge's sinks
     GpuMatrix table, positions;     // of an embedding, whose `input` is the last step's samples
     GpuCache cache;                 // of a merge, whose `input` is the slots
     float limit;                    // of a gate that is clamped, or 0
     int32_t input_width;            // of a multiplication; 0 if all rows have one factor
+    Function function;              // of a multiplication
+    Pooling pooling;
     GpuGrouping grouping;
     GpuAddress gates;     // of experts; they and the `input` are by seat
     int32_t repeat_count; // how many choices in turn are seated from one row of the input
@@ -61,6 +63,21 @@ typedef struct {
     int32_t seats_row;                // there is only one, whose choices each get a tile
     int32_t block_seats, block_count; // the module's own
 } GpuRouteArguments;
+
+// Some warps share a panel of a row's adapter, and take its steps in turn.
+typedef struct {
+    GpuMatrix matrix; // the first adapter's
+    GpuAddress input, output;
+    int32_t input_width, width, accumulate;
+    int32_t turn_count; // 1 or ADAPT_WARPS
+} GpuAdaptArguments;
+
+enum { ADAPT_WARPS = 4 };
+
+// For each row.
+SHARED int adapt_block_count(const GpuAdaptArguments *adapt) {
+    return DIVIDE_UP(adapt->matrix.row_count / TILE_ROWS * adapt->turn_count, ADAPT_WARPS);
+}
 
 typedef struct {
     Recurrence shape;
@@ -108,6 +125,7 @@ typedef struct {
         GpuRowsArguments rows;
         GpuMatmulArguments matmul;
         GpuRouteArguments route;
+        GpuAdaptArguments adapt;
         GpuRecurrenceArguments recurrence;
         GpuStoreArguments store;
         GpuAttentionArguments attention;
@@ -130,6 +148,7 @@ typedef enum {
     KERNEL_MATMUL,
     KERNEL_ROUTE,
     KERNEL_GROUP, // gives each choice a seat
+    KERNEL_ADAPT,
     KERNEL_CONVOLVE,
     KERNEL_DELTA,
     KERNEL_STORE,

@@ -216,11 +216,28 @@ static void plan_expert_down(Planner *planner) {
 
 // ---- The other ops ----
 
+// The product that adds to its output has many short panels, and the other a few long ones.
+static void plan_adapt(Planner *planner) {
+    const Gpu *gpu = planner->gpu;
+    const Op *op = planner->op;
+    GpuMatrix matrix = matrix_of(gpu, op->weight);
+    matrix.row_count = op_experts(gpu->program, op).row_count;
+    plan_launch(planner, KERNEL_ADAPT)->adapt =
+        (GpuAdaptArguments){matrix,
+                            values_address(gpu, op->input),
+                            values_address(gpu, op->output),
+                            gpu_width(gpu, op->input),
+                            gpu_width(gpu, op->output),
+                            op->accumulate,
+                            op->accumulate ? 1 : ADAPT_WARPS};
+    plan_rounding(planner, op);
+}
+
 static void plan_embed(Planner *planner) {
     const Gpu *gpu = planner->gpu;
     const Op *op = planner->op;
     plan_rows(planner, op, KERNEL_EMBED,
-              (GpuRowsArguments){gpu->samples, .factor = op_scale(op),
+              (GpuRowsArguments){gpu->samples, .factor = op_scale(op), .accumulate = op->by_part,
                                  .table = matrix_of(gpu, op->weight),
                                  .positions = matrix_of(gpu, op->second_weight)});
 }
@@ -239,7 +256,7 @@ static void plan_norm(Planner *planner) {
 static void plan_multiply(Planner *planner) {
     const Gpu *gpu = planner->gpu;
     const Op *op = planner->op;
-    GpuRowsArguments rows = {gpu_weight_address(gpu, op->weight)};
+    GpuRowsArguments rows = {gpu_weight_address(gpu, op->weight), .function = op->function};
     if (!op->weight) {
         rows.input = values_address(gpu, op->input) + op->offset * sizeof(float);
         rows.input_width = gpu_width(gpu, op->input);
@@ -297,7 +314,8 @@ static void plan_attention(Planner *planner) {
 
 static void plan_select(Planner *planner) {
     plan_rows(planner, planner->op, KERNEL_SELECT,
-              (GpuRowsArguments){values_address(planner->gpu, planner->op->input)});
+              (GpuRowsArguments){values_address(planner->gpu, planner->op->input),
+                                 .pooling = planner->op->pooling});
 }
 
 static void plan_sample(Planner *planner) {
@@ -322,6 +340,7 @@ Bundle gpu_plan_bundle(const Gpu *gpu, int first_op, int row_count) {
         [OP_EXPERT_UP] = plan_expert_up, [OP_EXPERT_DOWN] = plan_expert_down,
         [OP_CONVOLVE] = plan_recurrence, [OP_DELTA] = plan_recurrence,
         [OP_SEND] = plan_hand_over,      [OP_RECEIVE] = plan_hand_over,
+        [OP_ADAPT] = plan_adapt,
     };
     Planner planner = {gpu, &gpu->program->ops[first_op], row_count, {.op_count = 1}};
     functions[planner.op->kind](&planner);

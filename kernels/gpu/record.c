@@ -71,7 +71,8 @@ static void writer_add_rows(Writer *writer, const Run *run) {
     size_t page_count = DIVIDE_UP(run->position + run->row_count, PAGE_TOKENS);
     GpuRow row = {.page_tables = (uint32_t)writer->record->size,
                   .page_table_bytes = (uint32_t)(page_count * sizeof(GpuAddress)),
-                  .run = writer->step.run_count};
+                  .run = writer->step.run_count,
+                  .adapter = run->adapter};
     for (int group = 0; program->cache_layer_count && group < program->group_count; group++)
         writer_add_page_table(writer, run, group, page_count);
     int span_count = run_slot_count(writer->gpu, run, writer->free_slot);
@@ -79,6 +80,7 @@ static void writer_add_rows(Writer *writer, const Run *run) {
         row.position = run->position + i;
         row.token = run->earlier_output ? -run->earlier_output : run->tokens[row.position];
         row.visible_end = row_visible_end(&(Row){run, row.position});
+        row.part = row_part(&(Row){run, row.position});
         writer->seen_count += row.visible_end;
         row.first_slot = span_count ? writer->free_slot : -1;
         writer_set(writer, writer->step.rows, writer->step.counts[0]++, &row, sizeof row);

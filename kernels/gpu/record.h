@@ -25,6 +25,7 @@ STRUCTURE(GpuRow) {
     int32_t first_slot;                     // -1 unless its spans are computed apart; then span 0's
     uint32_t page_tables, page_table_bytes; // one for each cache group, with the pages' addresses
     int32_t run;
+    int32_t adapter, part; // the first is counted from 1
 };
 
 STRUCTURE(GpuRun) {

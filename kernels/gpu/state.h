@@ -139,7 +139,7 @@ static inline int gpu_width(const Gpu *gpu, int activation) {
 void gpu_upload(Device *device, int weight, int first_row, int row_count, const void *rows);
 bool gpu_copy_out(Device *device, int32_t page, void *bytes);
 bool gpu_copy_in(Device *device, int32_t page, const void *bytes);
-void gpu_read(Device *device, int activation, int row, float *values);
+bool gpu_read(Device *device, int activation, int row, float *values);
 
 static inline int weight_slab_count(const Weight *weight) {
     return DIVIDE_UP(weight->width, tile_width(weight->format));

@@ -73,9 +73,10 @@ bool gpu_copy_in(Device *device, int32_t page, const void *bytes) {
     return gpu_write(gpu, gpu_page_address(gpu, page), bytes, gpu->footprint.page_bytes, true);
 }
 
-void gpu_read(Device *device, int activation, int row, float *values) {
+bool gpu_read(Device *device, int activation, int row, float *values) {
     Gpu *gpu = (Gpu *)device;
     int width = gpu_width(gpu, activation);
     size_t offset = (size_t)row * row_stride(width) * sizeof(float);
-    gpu_fetch(gpu, values, gpu->activations[activation].values + offset, width * sizeof(float));
+    return gpu_fetch(gpu, values, gpu->activations[activation].values + offset,
+                     width * sizeof(float));
 }

@@ -97,11 +97,12 @@ static bool reference_copy_in(Device *device, int32_t page, const void *bytes) {
     return true;
 }
 
-static void reference_read(Device *device, int activation, int row, float *values) {
+static bool reference_read(Device *device, int activation, int row, float *values) {
     Reference *reference = (Reference *)device;
     assert(reference->waited_count == reference->submitted_count);
     memcpy(values, reference_row(reference, activation, row),
            reference->program->activations[activation].width * sizeof(float));
+    return true;
 }
 
 static Mailbox reference_mailbox(Device *device, int activation) {

@@ -26,6 +26,11 @@ static void embed(Reference *reference, const Op *op, int row) {
     const Row *place = &reference->rows[row];
     float *output = reference_row(reference, op->output, row);
     int width = width_of(reference, op->output);
+    if (op->by_part) {
+        const float *values = matrix_row(reference, op->weight, row_part(place));
+        for (int i = 0; i < width; i++) output[i] += values[i];
+        return;
+    }
     memcpy(output, matrix_row(reference, op->weight, token_of(reference, place)),
            width * sizeof(float));
     for (int i = 0; i < width; i++) output[i] *= op_scale(op);
@@ -76,6 +81,7 @@ static double apply(const Op *op, double x) {
     switch (op->function) {
     case FUNCTION_SILU: return x / (1 + exp(-x));
     case FUNCTION_GELU_TANH: return x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+    case FUNCTION_GELU: return x / 2 * erfc(-x * M_SQRT1_2);
     case FUNCTION_SIGMOID: return 1 / (1 + exp(-x));
     case FUNCTION_SOFT_CAP: return op->scale * tanh(x / op->scale);
     case FUNCTION_CLAMPED_GATE:
@@ -148,6 +154,14 @@ static void expert_down(Reference *reference, const Op *op, int row) {
     }
 }
 
+static void adapt(Reference *reference, const Op *op, int row) {
+    int adapter = reference->rows[op->selected ? reference->output_rows[row] : row].run->adapter;
+    if (!adapter) return;
+    multiply_rows(reference, op, reference_row(reference, op->input, row),
+                  (adapter - 1) * op_experts(reference->program, op).row_count,
+                  width_of(reference, op->output), reference_row(reference, op->output, row));
+}
+
 static void route(Reference *reference, const Op *op, int row) {
     const float *logits = reference_row(reference, op->input, row);
     float *output = reference_row(reference, op->output, row);
@@ -178,13 +192,18 @@ static void multiply(Reference *reference, const Op *op, int row) {
     bool is_single = op->weight || width_of(reference, op->input) == 1;
     float *output = reference_row(reference, op->output, row);
     for (int i = 0; i < width_of(reference, op->output); i++)
-        output[i] *= factors[is_single ? 0 : i];
+        output[i] = (float)apply(op, output[i]) * factors[is_single ? 0 : i];
 }
 
 static void select_rows(Reference *reference, const Op *op, int output) {
-    memcpy(reference_row(reference, op->output, output),
-           reference_row(reference, op->input, reference->output_rows[output]),
-           width_of(reference, op->input) * sizeof(float));
+    int last = reference->output_rows[output];
+    int first = op->pooling == POOLING_LAST ? last : last - reference->rows[last].position;
+    int count = op->pooling == POOLING_MEAN ? last - first + 1 : 1;
+    for (int i = 0; i < width_of(reference, op->input); i++) {
+        double sum = reference_row(reference, op->input, first)[i];
+        for (int k = 1; k < count; k++) sum += reference_row(reference, op->input, first + k)[i];
+        reference_row(reference, op->output, output)[i] = (float)(sum / count);
+    }
 }
 
 static void sample(Reference *reference, const Op *op, int output) {
@@ -209,6 +228,7 @@ void reference_compute(Reference *reference, const Op *op, int row) {
         [OP_EXPERT_DOWN] = expert_down,
         [OP_CONVOLVE] = reference_convolve,
         [OP_DELTA] = reference_delta,
+        [OP_ADAPT] = adapt,
     };
     functions[op->kind](reference, op, row);
 }

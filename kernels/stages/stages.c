@@ -162,10 +162,10 @@ static bool stages_submit(Device *device, Batch *batch, Profile *profile, Error 
 }
 
 // Only the last stage has whole results, such as the logits.
-static void stages_read(Device *device, int activation, int row, float *values) {
+static bool stages_read(Device *device, int activation, int row, float *values) {
     const Stages *stages = (Stages *)device;
     Device *last = stages->devices[stages->cut.stages[stages->cut.stage_count - 1].device];
-    last->functions->read(last, activation, row, values);
+    return last->functions->read(last, activation, row, values);
 }
 
 // ---- Pages ----

@@ -28,7 +28,7 @@ STRUCTURE(CacheShape) {
     int32_t key_bits, value_bits; // 16 for halves
 };
 
-// Constants: the GpuKernel, and the formats of an embedding's two matrices.
+// Constants: the GpuKernel, the formats of an embedding's two matrices, the Function, the Pooling.
 STRUCTURE(RowsPush) {
     Dispatch dispatch;
     uint64_t source, target, forms[3];
@@ -49,6 +49,12 @@ STRUCTURE(RoutePush) {
     Dispatch dispatch;
     uint64_t logits, factors, routes, seats, groups;
     int32_t expert_count, chosen_count, among_chosen, seats_row, block_seats, block_count;
+};
+
+STRUCTURE(AdaptPush) {
+    Dispatch dispatch;
+    uint64_t tiles, source, target;
+    int32_t input_width, width, accumulate, turn_count;
 };
 
 // Constant of the delta rule: the head size.

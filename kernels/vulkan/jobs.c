@@ -16,6 +16,8 @@ _Static_assert(KERNEL_COMBINE == 8 && FUNCTION_CLAMPED_GATE == 5 && sizeof(GpuGr
                    MAX_EXPERTS == 512 && MAX_CHOSEN_EXPERTS == 16 && TAP_COUNT == 4 &&
                    STRIP_LANES == 16,
                "and those of experts and recurrences");
+_Static_assert(FUNCTION_GELU == 6 && POOLING_MEAN == 2 && ADAPT_WARPS * LANES == GROUP_THREADS,
+               "and those of encoders and adapters");
 _Static_assert(sizeof(RowsPush) <= PUSH_BYTES, "the largest push constants fit");
 
 enum {
@@ -69,7 +71,10 @@ static Job rows_job(const GpuLaunch *launch) {
                      .factor = embeds ? rows->factor : rows->limit,
                      .cache = shape_of(&rows->cache)};
     memcpy(push.forms, rows->forms, sizeof push.forms);
-    return JOB(push, {SHADER_ROWS, {launch->kernel, rows->table.format, rows->positions.format}},
+    return JOB(push,
+               {SHADER_ROWS,
+                {launch->kernel, rows->table.format, rows->positions.format, rows->function,
+                 rows->pooling}},
                .group_count = rows_group_count(launch));
 }
 
@@ -179,6 +184,16 @@ static Job route_job(const GpuLaunch *launch) {
     return JOB(push, {SHADER_ROUTE}, .group_count = launch->row_count);
 }
 
+static Job adapt_job(const GpuLaunch *launch) {
+    const GpuAdaptArguments *adapt = &launch->arguments.adapt;
+    AdaptPush push = {dispatch_of(launch), adapt->matrix.tiles, adapt->input,
+                      adapt->output,       adapt->input_width,  adapt->width,
+                      adapt->accumulate,   adapt->turn_count};
+    return JOB(push, {SHADER_ADAPT}, .group_count = launch->row_count * adapt_block_count(adapt),
+               .work = (double)launch->row_count * adapt->input_width * adapt->width *
+                       LEAST_WORK_PER_WEIGHT);
+}
+
 static Job recurrence_job(const GpuLaunch *launch) {
     const GpuRecurrenceArguments *recurrence = &launch->arguments.recurrence;
     const Recurrence *shape = &recurrence->shape;
@@ -278,6 +293,7 @@ int jobs_of_launch(const Abilities *can, const GpuLaunch *launch, GpuLoad load,
     case KERNEL_COMBINE: *jobs = choices_job(launch); break;
     case KERNEL_ROUTE:
     case KERNEL_GROUP: *jobs = route_job(launch); break;
+    case KERNEL_ADAPT: *jobs = adapt_job(launch); break;
     case KERNEL_CONVOLVE:
     case KERNEL_DELTA: *jobs = recurrence_job(launch); break;
     case KERNEL_STORE: *jobs = store_job(launch); break;

@@ -17,7 +17,7 @@ HAS_MATRICES := $(if $(and $(call vulkan_has,VK_KHR_cooperative_matrix),$(shell 
 # NAME_1 uses the feature that its source asks about, and NAME_0 does without.
 SHADER_FOLDER := $(BUILD)/kernels/vulkan/shaders
 SHADERS := $(foreach name,rows sample matmul probe attention,$(name)_0 $(name)_1) \
-	$(addsuffix _0,store encode choices route group convolve delta) \
+	$(addsuffix _0,store encode choices route group adapt convolve delta) \
 	$(if $(filter 1,$(HAS_MATRICES)),matrices_0)
 SHADER_INCLUDES := $(wildcard kernels/vulkan/shaders/*.glsl) kernels/vulkan/interface.h kernels/gpu/record.h
 define SHADER_RULE

@@ -40,6 +40,7 @@ EMBED(attention_0);
 EMBED(choices_0);
 EMBED(route_0);
 EMBED(group_0);
+EMBED(adapt_0);
 EMBED(convolve_0);
 EMBED(delta_0);
 #if HAS_MATRICES
@@ -60,6 +61,7 @@ static Text shader_code(const Abilities *can, Shader shader) {
     case SHADER_CHOICES: return CODE(choices_0);
     case SHADER_ROUTE: return CODE(route_0);
     case SHADER_GROUP: return CODE(group_0);
+    case SHADER_ADAPT: return CODE(adapt_0);
     case SHADER_CONVOLVE: return CODE(convolve_0);
     case SHADER_DELTA: return CODE(delta_0);
     default: return can->has_dot ? CODE(attention_1) : CODE(attention_0);

@@ -30,7 +30,9 @@ def main():
     parser.add_argument("--first", type=json.loads, default={}, metavar="JSON")
     parser.add_argument("--both", type=json.loads, default={}, metavar="JSON")
     arguments = parser.parse_args()
-    sides = list(zip(arguments.urls, [arguments.both | arguments.first, arguments.both], strict=True))
+    sides = list(
+        zip(arguments.urls, [arguments.both | arguments.first, arguments.both], strict=True)
+    )
     for name, sizes in {"prefill": (arguments.p, 1), "decode": (1, arguments.n)}.items():
         if 0 in sizes:
             continue

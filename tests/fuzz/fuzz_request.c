@@ -6,6 +6,7 @@
 #include "base/common.h"
 #include "server/api/answer.h"
 #include "server/api/anthropic.h"
+#include "server/api/inputs.h"
 #include "server/api/keep_alive.h"
 #include "server/api/openai.h"
 #include "server/api/prompt.h"
@@ -124,6 +125,30 @@ static void run_request(const Dialect *dialect, Text body, Text said) {
     arena_free(&arena);
 }
 
+static void run_reading(const InputsRoute *route, Text body) {
+    enum { CONTEXT = 12, WIDTH = 3 };
+    EngineInfo info = {.context_size = CONTEXT,
+                       .vocabulary_size = tokenizer_size(prompter.tokenizer),
+                       .readout = {route->kind, .width = WIDTH}};
+    Arena arena = {0};
+    Buffer out = {0};
+    ApiError error = {0};
+    Inputs inputs = {"small", &info, prompter.tokenizer, &arena};
+    const Json *json = api_parse_body(body, &arena, &error);
+    if (json && route->read(&inputs, json, &error)) {
+        for (size_t i = 0; i < inputs.count; i++) {
+            if (inputs_request(&inputs, i).prompt_size - 1 >= CONTEXT) abort();
+        }
+        route->write(&inputs, ARENA_NEW(&arena, float, 1 + inputs.count * WIDTH), &out);
+    } else if (error.status != STATUS_BAD_REQUEST) {
+        abort();
+    }
+    check_lines(buffer_text(&out), &arena);
+    inputs_free(&inputs);
+    buffer_free(&out);
+    arena_free(&arena);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static const Dialect *const dialects[] = {&OPENAI_CHAT, &OPENAI_COMPLETIONS, &OPENAI_RESPONSES,
                                               &ANTHROPIC_MESSAGES, &ANTHROPIC_COUNT};
@@ -134,5 +159,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     Text said = text_slice(input, MIN(end + 1, size), MIN(end + MAX_ANSWER_BYTES, size));
     for (size_t i = 0; i < COUNT_OF(dialects); i++)
         run_request(dialects[i], text_slice(input, 0, end), said);
+    run_reading(&EMBEDDINGS_ROUTE, input);
+    run_reading(&RERANK_ROUTE, input);
     return 0;
 }

@@ -24,14 +24,14 @@ static int add_biases(Rig *rig, int count, float limit, int nan_index) {
     return rig_weight(rig, (Weight){WEIGHT_VECTOR, FORMAT_F32, 1, count}, biases);
 }
 
-void matmul_applies_sigmoids_caps_and_clamped_gates(void **state) {
+void matmul_applies_sigmoids_caps_clamped_gates_and_gelu(void **state) {
     (void)state;
     enum { WIDTH = 32, OUTPUTS = 75, LIMIT = 7 };
-    for (Function function = FUNCTION_SIGMOID; function <= FUNCTION_CLAMPED_GATE; function++) {
+    for (Function function = FUNCTION_SIGMOID; function <= FUNCTION_GELU; function++) {
         Rig rig;
         rig_start(&rig, function);
         Op op = {OP_MATMUL, .function = function,
-                 .scale = function == FUNCTION_SIGMOID ? 0 : LIMIT};
+                 .scale = function == FUNCTION_SIGMOID || function == FUNCTION_GELU ? 0 : LIMIT};
         op.input = rig_input(&rig, rig_numbers(&rig, ROWS * WIDTH, 1), ROWS, WIDTH);
         op.output = rig_activation(&rig, OUTPUTS);
         op.weight = add_weights(&rig, OUTPUTS, WIDTH);
@@ -79,4 +79,93 @@ void multiplication_takes_a_view_a_channel_or_a_weight(void **state) {
         rig_compare(&rig, product, ROWS, (2.0 * width + 12) * ROUNDOFF);
         rig_end(&rig);
     }
+}
+
+// An adapter takes a gate apart, which must change no bit for the rows without one.
+void multiplication_applies_a_function_as_a_gated_matmul_does(void **state) {
+    (void)state;
+    enum { WIDTH = 32, OUTPUTS = 75 };
+    static const Function functions[] = {FUNCTION_SILU, FUNCTION_GELU_TANH, FUNCTION_GELU};
+    for (size_t i = 0; i < COUNT_OF(functions); i++) {
+        Rig rig;
+        rig_start(&rig, i);
+        int input = rig_input(&rig, rig_numbers(&rig, ROWS * WIDTH, 20), ROWS, WIDTH);
+        int gate = add_weights(&rig, OUTPUTS, WIDTH), up = add_weights(&rig, OUTPUTS, WIDTH);
+        int fused = rig_activation(&rig, OUTPUTS), gates = rig_activation(&rig, OUTPUTS);
+        int factors = rig_activation(&rig, OUTPUTS);
+        rig_op(&rig, (Op){OP_GATED_MATMUL, .input = input, .output = fused, .weight = gate,
+                          .second_weight = up, .function = functions[i]});
+        rig_op(&rig, (Op){OP_MATMUL, .input = input, .output = gates, .weight = gate});
+        rig_op(&rig, (Op){OP_MATMUL, .input = input, .output = factors, .weight = up});
+        rig_op(&rig,
+               (Op){OP_MULTIPLY, .input = factors, .output = gates, .function = functions[i]});
+        open_and_run(&rig);
+        for (int device = 1; device < rig.device_count; device++)
+            rig_expect_bits(&rig, device, gates, 0, ROWS, rig_read(&rig, device, fused, ROWS));
+        rig_end(&rig);
+    }
+}
+
+void pooling_takes_the_last_row_the_first_or_the_mean_of_two_parts(void **state) {
+    (void)state;
+    enum { WIDTH = 300, TOKENS = 40 };
+    for (Pooling pooling = POOLING_LAST; pooling <= POOLING_MEAN; pooling++) {
+        Rig rig;
+        rig_start(&rig, pooling);
+        int rows = rig_input(&rig, rig_numbers(&rig, TOKENS * WIDTH, 1), TOKENS, WIDTH);
+        int parts = rig_weight(&rig, (Weight){WEIGHT_MATRIX, FORMAT_F32, 2, WIDTH},
+                               rig_numbers(&rig, 2 * WIDTH, 1));
+        int pooled = rig_activation(&rig, WIDTH);
+        rig_op(&rig, (Op){OP_EMBED, .output = rows, .weight = parts, .accumulate = true,
+                          .by_part = true});
+        rig_op(&rig, (Op){OP_SELECT_ROWS, true, rows, pooled, .pooling = pooling});
+        rig_open(&rig, (Capacity){2 * TOKENS, 3, TOKENS, 1});
+        const int32_t *tokens = rig_counting(&rig, TOKENS);
+        Run runs[] = {{tokens + 3, 7, .row_count = 7, .output_count = 1, .second_part = 6},
+                      {tokens + 9, 1, .row_count = 1, .output_count = 1},
+                      {tokens, TOKENS, .row_count = TOKENS, .output_count = 1, .second_part = 1}};
+        for (int device = 0; device < rig.device_count; device++)
+            rig_run(&rig, device, runs, COUNT_OF(runs), (Sample[COUNT_OF(runs)]){0});
+        rig_compare(&rig, rows, 8 + TOKENS, 0);
+        rig_compare(&rig, pooled, COUNT_OF(runs),
+                    pooling == POOLING_MEAN ? 2 * (TOKENS + 4) * ROUNDOFF : 0);
+        rig_end(&rig);
+    }
+}
+
+// Two products, down to the rank and up again: first for all rows, and then for the outputs.
+void adapters_change_only_their_own_rows_whatever_shares_the_batch(void **state) {
+    (void)state;
+    enum { WIDTH = 333, RANK = 32, OUTPUTS = 75, ADAPTERS = 3, LONG = 140, TOKENS = LONG + 6 };
+    Rig rig;
+    rig_start(&rig, 1);
+    int input = rig_input(&rig, rig_numbers(&rig, TOKENS * WIDTH, 1), TOKENS, WIDTH);
+    int output = rig_input(&rig, rig_numbers(&rig, TOKENS * OUTPUTS, 1), TOKENS, OUTPUTS);
+    int down = add_weights(&rig, ADAPTERS * RANK, WIDTH), lowered = rig_activation(&rig, RANK);
+    int up = add_weights(&rig, ADAPTERS * ROUND_UP(OUTPUTS, EXPERT_ROW_MULTIPLE), RANK);
+    int selected = rig_activation(&rig, WIDTH), last = rig_activation(&rig, OUTPUTS);
+    rig_op(&rig, (Op){OP_ADAPT, false, input, lowered, down});
+    rig_op(&rig, (Op){OP_ADAPT, false, lowered, output, up, .accumulate = true});
+    rig_op(&rig, (Op){OP_SELECT_ROWS, true, input, selected});
+    rig_op(&rig, (Op){OP_SELECT_ROWS, true, output, last});
+    rig_op(&rig, (Op){OP_ADAPT, true, selected, lowered, down});
+    rig_op(&rig, (Op){OP_ADAPT, true, lowered, last, up, .accumulate = true});
+    rig_open(&rig, (Capacity){TOKENS, 5, TOKENS, 1});
+    const int32_t *tokens = rig_counting(&rig, TOKENS);
+    Run runs[] = {{tokens, 2, .row_count = 2, .output_count = 1, .adapter = 3},
+                  {tokens + 2, 2, .row_count = 2, .output_count = 1},
+                  {tokens + 4, LONG, .row_count = LONG, .output_count = 1, .adapter = 1},
+                  {tokens + 4 + LONG, 1, .row_count = 1, .output_count = 1, .adapter = 3},
+                  {tokens + 5 + LONG, 1, .row_count = 1, .output_count = 1, .adapter = 2}};
+    for (int device = 0; device < rig.device_count; device++)
+        rig_run(&rig, device, runs, COUNT_OF(runs), (Sample[COUNT_OF(runs)]){0});
+    double tolerance = 2 * (WIDTH + RANK + 4) * ROUNDOFF;
+    rig_compare(&rig, output, TOKENS, tolerance);
+    rig_compare(&rig, last, COUNT_OF(runs), 2 * tolerance);
+    for (int device = 1; device < rig.device_count; device++) {
+        const float *together = rig_read(&rig, device, last, COUNT_OF(runs));
+        rig_run(&rig, device, &runs[3], 1, &(Sample){0});
+        rig_expect_bits(&rig, device, last, 0, 1, together + 3 * OUTPUTS);
+    }
+    rig_end(&rig);
 }

@@ -4,7 +4,7 @@ import json
 import unicodedata
 
 import pytest
-from support.tokenizer_driver import TokenizerDriver, varied_texts
+from support.tokenizer_driver import TokenizerDriver, public_vectors, varied_texts
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, processors, trainers
 from tokenizers import normalizers as norm
 from tokenizers import pre_tokenizers as pre
@@ -125,13 +125,10 @@ def decode(description, ids):
     "name", ["gpt-2", "falcon", "starcoder", "deepseek-coder", "llama-spm", "phi-3"]
 )
 def test_public_vectors_encode_and_decode(driver, testdata, name):
-    model = testdata / "tokenizers" / f"ggml-vocab-{name}.gguf"
-    texts = model.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")
-    lines = model.with_suffix(".gguf.out").read_text().splitlines()
-    expected = [[int(token) for token in line.split()] for line in lines]
-    assert driver.encode(model, texts[:-1], parse_control=False) == expected
+    model, texts, expected = public_vectors(testdata, name)
+    assert driver.encode(model, texts, parse_control=False) == expected
     description = driver.describe(model)
-    assert [decode(description, ids) for ids in expected] == texts[:-1]
+    assert [decode(description, ids) for ids in expected] == texts
 
 
 @pytest.mark.parametrize("name", ["smollm", "gpt2"])

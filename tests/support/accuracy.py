@@ -32,9 +32,11 @@ def perplexity_of(logprobs):
 class Pagoda:
     """Calls tests/tools/logits.c."""
 
-    def __init__(self, build, model, device="cpu", quantize=None, kv_type="f16", context_size=0):
+    def __init__(
+        self, build, model, device="cpu", quantize=None, kv_type="f16", context_size=0, adapters=()
+    ):
         self.command = [build / "tests" / "tools" / "logits", "-d", device, "-k", kv_type, model]
-        self.command += ["-c", context_size]
+        self.command += ["-c", context_size, *(f"-l{adapter}" for adapter in adapters)]
         self.command += ["-q", quantize] if quantize else []
 
     def _run(self, tokens, *options, status=0):

@@ -30,24 +30,28 @@ def gpt2_config(**settings):
 
 
 @torch.no_grad()
-def write_folder(folder, config, dtype=torch.float32, **save_options):
+def redraw(model):
     """A new model has norms of 1, biases of 0 and nearly even attention, which all hide mistakes,
     so every parameter is drawn again. Embeddings stay small, so that the norm's epsilon counts."""
-    torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
     for module in model.modules():
         for name, parameter in module.named_parameters(recurse=False):
             if isinstance(module, torch.nn.Embedding):
                 parameter.normal_(0, 0.02)
             elif parameter.ndim > 1 and not isinstance(module, torch.nn.Conv1d):
-                parameter.normal_(0, config.hidden_size**-0.5)
+                parameter.normal_(0, model.config.hidden_size**-0.5)
             else:
                 parameter.normal_(MEANS.get(name, 0) * (parameter.ndim == 1), 0.3)
     for layer in model.modules():
         if hasattr(layer, "layer_scalar"):  # Gemma 4, whose norms have to scale the scores
             layer.layer_scalar.normal_(1, 0.2)
             layer.self_attn.q_norm.weight *= layer.self_attn.head_dim**-0.5
-    model.to(dtype).save_pretrained(folder, **save_options)
+    return model
+
+
+def write_folder(folder, config, dtype=torch.float32, **save_options):
+    torch.manual_seed(0)
+    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+    redraw(model).to(dtype).save_pretrained(folder, **save_options)
     return folder
 
 

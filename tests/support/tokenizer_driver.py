@@ -33,6 +33,14 @@ def varied_texts(seed, count, extra_words=()):
     return texts
 
 
+def public_vectors(testdata, name):
+    """A vocabulary's file, some texts, and their ids."""
+    model = testdata / "tokenizers" / f"ggml-vocab-{name}.gguf"
+    texts = model.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")
+    lines = model.with_suffix(".gguf.out").read_text().splitlines()
+    return model, texts[:-1], [[int(token) for token in line.split()] for line in lines]
+
+
 class TokenizerDriver:
     """Calls tests/tools/tokenize.c, and keeps its files in `folder`."""
 

@@ -1,9 +1,10 @@
 // logits [-d DEVICE] [-q FORMAT] [-k KV_TYPE] [-c CONTEXT] [-b ROWS] [-g SIZES] [-n COUNT]
-//        [-o FILE] MODEL TOKEN...
+//        [-o FILE] [-l ADAPTER]... MODEL TOKEN...
 //
 // Scores the tokens and adds COUNT greedy ones. For each token but the first, it prints the id and
 // the log probability, and writes the logits that predicted it to FILE as floats. -g is
-// --gpu-memory, and names the devices that the model then got on standard error.
+// --gpu-memory, and names the devices that the model then got on standard error. Of the adapters it
+// uses the last.
 #include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -43,6 +44,7 @@ static bool score(Engine *engine, const Buffer *tokens, int new_count, FILE *fil
     Request request = {.prompt = BUFFER_ITEMS(tokens, int32_t),
                        .prompt_size = BUFFER_COUNT(tokens, int32_t),
                        .max_tokens = new_count,
+                       .adapter = engine_info(engine)->adapter_count,
                        .sampling = {.top_p = 1, .logprobs = true},
                        .score_prompt = true,
                        .notify = notify,
@@ -64,9 +66,19 @@ static bool score(Engine *engine, const Buffer *tokens, int new_count, FILE *fil
     return ok;
 }
 
-static bool run(const char *path, const EngineOptions *options, const Buffer *tokens, int new_count,
-                FILE *file, Error *error) {
+static Checkpoint *open_with_adapters(const char *path, const Buffer *adapters, Error *error) {
     Checkpoint *checkpoint = checkpoint_open(path, error);
+    for (size_t i = 0; checkpoint && i < BUFFER_COUNT(adapters, char *); i++) {
+        if (checkpoint_add_adapter(checkpoint, BUFFER_ITEMS(adapters, char *)[i], error)) continue;
+        checkpoint_close(checkpoint);
+        return NULL;
+    }
+    return checkpoint;
+}
+
+// Closes the checkpoint, which may be NULL.
+static bool run(Checkpoint *checkpoint, const EngineOptions *options, const Buffer *tokens,
+                int new_count, FILE *file, Error *error) {
     Workers *workers = checkpoint ? workers_create(workers_default_count(), error) : NULL;
     Engine *engine = workers ? engine_open(checkpoint, NULL, workers, options, error) : NULL;
     if (engine && options->placement.card_limit_count)
@@ -81,8 +93,9 @@ static bool run(const char *path, const EngineOptions *options, const Buffer *to
 int main(int count, char **arguments) {
     EngineOptions options = {.parallel = 1};
     int new_count = 0;
+    Buffer adapters = {0};
     const char *logits_path = NULL;
-    for (int option; (option = getopt(count, arguments, "b:c:d:g:k:q:n:o:")) != -1;) {
+    for (int option; (option = getopt(count, arguments, "b:c:d:g:k:l:q:n:o:")) != -1;) {
         switch (option) {
         case 'b': options.batch_rows = (int)strtol(optarg, NULL, 10); break;
         case 'c': options.context_size = (int)strtol(optarg, NULL, 10); break;
@@ -91,6 +104,7 @@ int main(int count, char **arguments) {
             if (!placement_read_limits(optarg, &options.placement, &(Error){0})) return EXIT_USAGE;
             break;
         case 'k': options.cache.type = optarg; break;
+        case 'l': buffer_append(&adapters, &optarg, sizeof optarg); break;
         case 'q': options.quantize = optarg; break;
         case 'n': new_count = (int)strtol(optarg, NULL, 10); break;
         case 'o': logits_path = optarg; break;
@@ -107,9 +121,11 @@ int main(int count, char **arguments) {
     FILE *file = logits_path ? fopen(logits_path, "wb") : NULL;
     bool ok = file || !logits_path || error_errno(&error, "cannot write %s", logits_path);
     ok = ok && (!tokens.failed || error_memory(&error)) &&
-         run(arguments[optind], &options, &tokens, new_count, file, &error);
+         run(open_with_adapters(arguments[optind], &adapters, &error), &options, &tokens, new_count,
+             file, &error);
     if (file && fclose(file) && ok) ok = error_errno(&error, "cannot write %s", logits_path);
     if (!ok) fputs(error.message, stderr);
     buffer_free(&tokens);
+    buffer_free(&adapters);
     return ok ? 0 : EXIT_REFUSED;
 }

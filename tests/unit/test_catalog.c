@@ -250,7 +250,10 @@ static void mistakes_name_their_line_and_cause(void **state) {
         {"[a]\nm=a\nport=1", "line 3: port is no model's setting"},
         {"m=a\n[b]\nc=1", "line 2: [b] is not the name of a model"},
         {"[a]\nm=a\nhf=o/r", "line 1: --model and --hf-repo both name a model"},
-        {"[a]\nm=a\nlora=b", "line 3: llama-server's lora b is not supported"},
+        {"[a]\nm=a\nlora=b", "lora takes NAME=PATH, and 'b' is only one"},
+        {"[a]\nm=a\nlora=A=b", "the name 'a' of an adapter is taken"},
+        {"lora=x=b\n[a]\nm=a", "lora needs a single model"},
+        {"[a]\nm=a\nmmproj=b", "line 3: llama-server's mmproj b is not supported"},
         {"\n[a]\nm=a\nchat-template-kwargs=[]", "line 2: [a]: --chat-template-kwargs: expected an"},
         {"config = other.ini", "line 1: a settings file cannot name another"},
         {"", "names no model"},
@@ -272,6 +275,21 @@ static void sample_loads_with_and_without_its_options(void **state) {
     assert_true(LOAD_FILE(sample.data));
     assert_names("a smol smol-greedy assistant");
     assert_true(settings_of("assistant")->pinned);
+}
+
+static void adapters_go_with_the_model_before_them(void **state) {
+    (void)state;
+    assert_true(LOAD_FILE("[c]\nm=c\nlora = w = ./w , z=/z\n[a]\nalias=again\n", "--lora", "u=1",
+                          "-m", "a", "--lora", "v=2,x=3", "-m", "b", "--lora", "y=4", "--pooling",
+                          "last"));
+    assert_names("a b c again u v x y w z");
+    assert_string_equal(settings_of("a")->pooling, "auto");
+    assert_string_equal(settings_of("b")->pooling, "last");
+    assert_string_equal(settings_of("again")->adapters, "u=1,v=2,x=3");
+    assert_string_equal(settings_of("c")->adapters, "w=etc/./w,z=/z");
+    assert_true(settings_load_alike(settings_of("y"), settings_of("b")));
+    assert_int_equal(catalog_find(catalog, TEXT("x"), &error)->adapter, 3);
+    assert_string_equal(catalog_find(catalog, TEXT("z"), &error)->parent, "c");
 }
 
 // ---- Limits ----
@@ -326,6 +344,7 @@ int main(void) {
         TEST(quotes_keep_blanks_and_comment_signs),
         TEST(mistakes_name_their_line_and_cause),
         TEST(sample_loads_with_and_without_its_options),
+        TEST(adapters_go_with_the_model_before_them),
         TEST(most_models_share_what_they_inherit),
         TEST(long_line_is_read_whole_or_refused),
     };

@@ -105,7 +105,7 @@ static bool plan_on_cards(Machine machine, EngineOptions options, EngineInfo *in
     options.memory_bytes = options.memory_bytes ?: 256 * GIB;
     Model model;
     *info = (EngineInfo){0};
-    bool ok = model_build(&model, checkpoint, NULL, 0, error) &&
+    bool ok = model_build(&model, checkpoint, &(ModelOptions){0}, error) &&
               fit_choose(&model, &offer, &options, info, &(Capacity){0}, error);
     model_free(&model);
     device_close(host);

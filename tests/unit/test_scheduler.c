@@ -33,10 +33,10 @@ typedef struct {
     Scheduler scheduler;
     Job jobs[JOBS];
     int job_count, active_count;
-    int running_counts[3]; // of the families of siblings
+    Siblings families[3];
     uint64_t slots[MOST_PAGES][PAGE_TOKENS];
     Stored stored[STORED_PAGES]; // a lower tier, which forgets at random
-    bool looks_ahead, drafts;
+    bool looks_ahead, drafts, takes_turns;
     bool has_mishaps; // answers end early, and steps that were planned ahead are dropped
     long computed_count, fetched_count, ahead_count, kept_count;
 } World;
@@ -104,15 +104,15 @@ static void world_finish_fetch(World *world) {
 static void world_close(World *world) {
     world_finish_fetch(world);
     assert_int_equal(world->scheduler.cache.pool.used_count, 0);
-    for (size_t i = 0; i < COUNT_OF(world->running_counts); i++)
-        assert_int_equal(world->running_counts[i], 0);
+    for (size_t i = 0; i < COUNT_OF(world->families); i++)
+        assert_true(!world->families[i].running_count && !world->families[i].leader);
     for (int i = 0; i < world->job_count; i++) sequence_destroy(&world->jobs[i].sequence);
     scheduler_destroy(&world->scheduler);
     free(world);
 }
 
 // Prompts of one family start alike.
-static Job *job_start(World *world, int family, int prompt_size, int answer_size) {
+static Job *job_create(World *world, int family, int prompt_size, int answer_size) {
     int32_t prompt[CONTEXT];
     for (int i = 0; i < prompt_size; i++) prompt[i] = family * 1000 + i;
     Job *job = &world->jobs[world->job_count++];
@@ -122,14 +122,21 @@ static Job *job_start(World *world, int family, int prompt_size, int answer_size
     job->sequence.states.marks[MARK_PROMPT_END] = prompt_size - 1;
     job->state = JOB_ACTIVE;
     job->next_output = prompt_size - 1;
-    scheduler_add(&world->scheduler, &job->sequence);
     world->active_count++;
     return job;
 }
 
+static Job *job_start(World *world, int family, int prompt_size, int answer_size) {
+    Job *job = job_create(world, family, prompt_size, answer_size);
+    scheduler_add(&world->scheduler, &job->sequence);
+    return job;
+}
+
 static Job *sibling_start(World *world, int family, int prompt_size, int answer_size) {
-    Job *job = job_start(world, family, prompt_size, answer_size);
-    job->sequence.family_running_count = &world->running_counts[family];
+    Job *job = job_create(world, family, prompt_size, answer_size);
+    job->sequence.siblings = &world->families[family];
+    job->sequence.takes_turns = world->takes_turns;
+    scheduler_add(&world->scheduler, &job->sequence);
     return job;
 }
 
@@ -343,6 +350,7 @@ static void run_random_loads(bool has_states) {
         World *world = world_open(seed, windows[seed % 4], group_count, capacity, parallel);
         if (seed % 3) world_add_store(world);
         world->drafts = seed % 10 < 3;
+        world->takes_turns = seed % 11 < 3;
         world->scheduler.prompt_rows = 1 << seed % 9;
         world->looks_ahead = world->has_mishaps = seed >= 150;
         while (world->job_count < JOBS) {
@@ -519,7 +527,8 @@ static void families_divide_the_places_evenly(void **state) {
     for (int family = 0; family < 3; family++) {
         for (int i = 0; i < 12; i++) sibling_start(world, family, 3, 100);
         for (int i = 0; i < 10; i++) world_step(world);
-        assert_memory_equal(world->running_counts, expected[family], sizeof *expected);
+        for (int i = 0; i < 3; i++)
+            assert_int_equal(world->families[i].running_count, expected[family][i]);
     }
     assert_int_equal(world->scheduler.preemption_count, 4 + 2);
     world_drain(world);
@@ -587,6 +596,38 @@ static void steps_are_planned_ahead_while_a_queue_has_to_wait(void **state) {
     world_close(world);
 }
 
+static void whole_sequences_fill_steps_uncut_and_leave_no_pages(void **state) {
+    (void)state;
+    static const int sizes[] = {100, 28, 40, 40, 1, 128}, step_rows[] = {128, 81, 128};
+    World *world = world_open_plain(MOST_PAGES);
+    for (size_t i = 0; i < COUNT_OF(sizes); i++)
+        sibling_start(world, 0, sizes[i], 0)->sequence.is_whole = true;
+    for (size_t i = 0; i < COUNT_OF(step_rows); i++) {
+        world_plan(world);
+        const Batch *batch = &world->scheduler.step->batch;
+        assert_int_equal(batch->row_count, step_rows[i]);
+        assert_int_equal(batch->output_count, batch->run_count);
+        assert_false(batch->runs->causal);
+        world_finish_step(world);
+    }
+    assert_int_equal(world->scheduler.cache.pool.cached_count, 0);
+    world_close(world);
+}
+
+static void query_waits_for_one_turn_of_each_batch_of_long_texts(void **state) {
+    (void)state;
+    World *world = world_open_plain(MOST_PAGES);
+    world->takes_turns = true;
+    for (int i = 0; i < 30; i++) sibling_start(world, i / 15, 128, 0)->sequence.is_whole = true;
+    world_step(world);
+    Job *query = sibling_start(world, 2, 5, 0);
+    query->sequence.is_whole = true;
+    for (int i = 0; i < 3; i++) world_step(world);
+    assert_int_equal(query->state, JOB_DONE);
+    world_drain(world);
+    world_close(world);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_load_finishes_with_the_right_pages),
@@ -604,6 +645,8 @@ int main(void) {
         cmocka_unit_test(family_that_fills_the_pool_gives_way_at_once),
         cmocka_unit_test(family_keeps_its_places_if_they_would_not_make_room),
         cmocka_unit_test(with_one_place_a_request_goes_before_waiting_siblings),
+        cmocka_unit_test(whole_sequences_fill_steps_uncut_and_leave_no_pages),
+        cmocka_unit_test(query_waits_for_one_turn_of_each_batch_of_long_texts),
         cmocka_unit_test(arrival_waits_only_for_the_step_that_was_planned_ahead),
         cmocka_unit_test(steps_are_planned_ahead_while_a_queue_has_to_wait),
     };

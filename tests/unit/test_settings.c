@@ -157,7 +157,7 @@ static void mistakes_are_named(void **state) {
         const char *message;
     } mistakes[] = {
         {{"", "serv"}, "the nearest is 'serve'"},
-        {{"", "-m", "a", "--lora", "b"}, "llama-server's --lora is not supported"},
+        {{"", "-m", "a", "--lora-scaled", "b"}, "llama-server's --lora-scaled is not supported"},
         {{"", "--mirostat", "2"}, "--mirostat 2 is not supported"},
         {{"", "--chat-template", "chatml"}, "use --chat-template-file"},
         {{"", "-ngl"}, "--gpu-layers needs a value"},

@@ -1,5 +1,6 @@
 // Runs a text through a tokenizer's steps.
 #include "base/common.h"
+#include "engine/text/tokenizer/character_map.h"
 #include "engine/text/tokenizer/internal.h"
 #include "engine/text/tokenizer/unicode.h"
 
@@ -62,6 +63,8 @@ static bool rewrite(Encoder *encoder, size_t index, Text *text, bool first) {
     if (!text->size || (step->kind == STEP_ENSURE_FIRST && !first)) return true;
     switch (step->kind) {
     case STEP_NORMALIZE: unicode_normalize(*text, step->form, out); break;
+    case STEP_LOWER: unicode_lower(*text, out); break;
+    case STEP_MAP: character_map_apply(step->text, *text, out); break;
     case STEP_SPELL_BYTES: vocabulary_spell_bytes(*text, out); break;
     case STEP_REPLACE:
         if (!replace(encoder, step, *text, out)) return false;
@@ -128,7 +131,7 @@ static bool run_split(Encoder *encoder, Split split) {
     return split_flush(encoder, &split);
 }
 
-// Takes `text` through the steps from `index` on, and merges the words that come out.
+// Takes `text` through the steps from `index` on, and cuts the words that come out.
 static bool run_steps(Encoder *encoder, size_t index, Text text, bool first) {
     const Tokenizer *tokenizer = encoder->tokenizer;
     if (!text.size) return true;
@@ -137,8 +140,12 @@ static bool run_steps(Encoder *encoder, size_t index, Text text, bool first) {
             return run_split(encoder, (Split){.index = index, .text = text, .first = first});
         if (!rewrite(encoder, index, &text, first)) return false;
     }
-    return merge_word(&tokenizer->vocabulary, text, &encoder->merge, encoder->tokens,
-                      encoder->limit_bytes, encoder->error) &&
+    static __typeof__(merge_word) *const CUTTERS[] = {[CUT_BY_MERGES] = merge_word,
+                                                      [CUT_AS_WORDPIECE] = wordpiece_cut,
+                                                      [CUT_AS_UNIGRAM] = unigram_cut};
+    return CUTTERS[tokenizer->vocabulary.cutting](&tokenizer->vocabulary, text, &encoder->merge,
+                                                  encoder->tokens, encoder->limit_bytes,
+                                                  encoder->error) &&
            check_limit(encoder);
 }
 
@@ -188,6 +195,8 @@ static void add_frames(const Tokenizer *tokenizer, Buffer *tokens, size_t start,
 }
 
 size_t tokenizer_least_count(const Tokenizer *tokenizer, Text text) {
+    // The others drop white space, and make one token of any amount of unknown text.
+    if (tokenizer->vocabulary.cutting != CUT_BY_MERGES) return 0;
     return text.size / MAX(tokenizer->vocabulary.longest_piece_bytes, 1);
 }
 
@@ -196,7 +205,8 @@ bool tokenizer_encode(const Tokenizer *tokenizer, const TokenizerInput *input, B
     if (input->text.size > MAX_INPUT_BYTES)
         return error_set(error, ERROR_INVALID, "the text is longer than the limit of %d bytes",
                          MAX_INPUT_BYTES);
-    if (input->token_limit && tokenizer_least_count(tokenizer, input->text) > input->token_limit)
+    if (input->token_limit && !input->stops_quietly &&
+        tokenizer_least_count(tokenizer, input->text) > input->token_limit)
         return refuse_count(input->token_limit, error);
     size_t start = tokens->size;
     Encoder encoder = encoder_start(tokenizer, input->text, tokens, error);
@@ -205,6 +215,7 @@ bool tokenizer_encode(const Tokenizer *tokenizer, const TokenizerInput *input, B
         input->token_limit ? start + input->token_limit * sizeof(int32_t) : SIZE_MAX;
     bool ok = cut_at_added(&encoder, &tokenizer->added, input, true, encode_raw);
     encoder_free(&encoder);
+    if (input->stops_quietly && tokens->size > encoder.limit_bytes && !tokens->failed) return true;
     if (ok && input->add_special) add_frames(tokenizer, tokens, start, !input->is_unfinished);
     return ok && check_limit(&encoder) && (!tokens->failed || error_memory(error));
 }

@@ -47,7 +47,8 @@ typedef struct {
 } PreTokenizer;
 
 static const PreTokenizer PRE_TOKENIZERS[] = {
-    {.names = "default gpt-2 phi-2 jais gigachat a.x-4.0 mellum exaone4 trillion granite-docling",
+    {.names = "default gpt-2 phi-2 jais gigachat a.x-4.0 mellum exaone4 trillion granite-docling "
+              "roberta-bpe",
      .patterns = {GPT2_PATTERN}},
     {.names = "mpt olmo", .patterns = {GPT2_PATTERN}, .composes = true},
     {.names = "smollm starcoder refact command-r codeshell exaone minerva-7b mellum2",
@@ -138,11 +139,22 @@ static bool read_tokens(Tokenizer *tokenizer, const Json *metadata, Error *error
     return vocabulary_index(&tokenizer->vocabulary, error);
 }
 
+// An encoder needs its frames, whatever the file says. `separator_count` stand between a pair.
+static bool add_encoder_frames(Tokenizer *tokenizer, int separator_count, Error *error) {
+    bool ok = tokenizer_add_to_frame(tokenizer, &tokenizer->before, tokenizer->bos, error) &&
+              tokenizer_add_to_frame(tokenizer, &tokenizer->after, tokenizer->eos, error);
+    while (ok && separator_count--)
+        ok = tokenizer_add_to_frame(tokenizer, &tokenizer->between, tokenizer->eos, error);
+    return ok;
+}
+
 // `usual_bos` and `usual_eos` are for a file that names none.
 static bool read_frames(Tokenizer *tokenizer, const Json *metadata, int32_t usual_bos,
                         int32_t usual_eos, bool adds_bos, Error *error) {
     tokenizer->bos = read_id(tokenizer, metadata, KEY("bos_token_id"), usual_bos);
     tokenizer->eos = read_id(tokenizer, metadata, KEY("eos_token_id"), usual_eos);
+    if (text_is(json_text(json_get(metadata, "general.architecture")), "bert"))
+        return add_encoder_frames(tokenizer, 2, error); // RoBERTa
     adds_bos = read_switch(metadata, KEY("add_bos_token"), adds_bos && tokenizer->bos != NO_TOKEN);
     bool adds_eos = read_switch(metadata, KEY("add_eos_token"), false);
     return (!adds_bos ||
@@ -258,6 +270,62 @@ static bool read_gemma4(Tokenizer *tokenizer, const Json *metadata, Error *error
            add_space_steps(tokenizer, false, error);
 }
 
+static bool read_wordpiece(Tokenizer *tokenizer, const Json *metadata, Error *error) {
+    enum { USUAL_UNKNOWN = 100, USUAL_FIRST, USUAL_SEPARATOR };
+    Vocabulary *vocabulary = &tokenizer->vocabulary;
+    if (!read_tokens(tokenizer, metadata, error)) return false;
+    vocabulary->cutting = CUT_AS_WORDPIECE;
+    vocabulary->marks_starts = true;
+    vocabulary->longest_word = WORDPIECE_LONGEST_WORD;
+    vocabulary->unknown = read_id(tokenizer, metadata, KEY("unknown_token_id"), USUAL_UNKNOWN);
+    tokenizer->bos = read_id(tokenizer, metadata, KEY("cls_token_id"),
+                             read_id(tokenizer, metadata, KEY("bos_token_id"), USUAL_FIRST));
+    tokenizer->eos = read_id(tokenizer, metadata, KEY("seperator_token_id"), USUAL_SEPARATOR);
+    bool lowers = read_switch(metadata, KEY("normalizer.lowercase"), true);
+    BertNormalizer wanted = {
+        true, true, read_switch(metadata, KEY("normalizer.strip_accents"), lowers), lowers};
+    return add_encoder_frames(tokenizer, 1, error) &&
+           tokenizer_add_bert_normalizer(tokenizer, wanted, error) &&
+           tokenizer_add_word_split(tokenizer, true, error);
+}
+
+static bool read_character_map(Tokenizer *tokenizer, const Json *bytes, Error *error) {
+    Buffer map = {0};
+    for (size_t i = 0; bytes && i < bytes->count; i++) {
+        int64_t byte = 0;
+        json_integer(&bytes->items[i], &byte);
+        buffer_append(&map, &(uint8_t){(uint8_t)byte}, 1);
+    }
+    bool ok =
+        (!map.failed || error_memory(error)) &&
+        (!map.size || tokenizer_add_step(tokenizer, (Step){STEP_MAP, buffer_text(&map)}, error));
+    buffer_free(&map);
+    return ok;
+}
+
+// As XLM-RoBERTa has it.
+static bool read_unigram(Tokenizer *tokenizer, const Json *metadata, Error *error) {
+    enum { USUAL_BOS, USUAL_EOS = 2, USUAL_UNKNOWN };
+    Vocabulary *vocabulary = &tokenizer->vocabulary;
+    const Json *scores = json_get(metadata, KEY("scores"));
+    if (!read_tokens(tokenizer, metadata, error) ||
+        !check_column(scores, KEY("scores"), (size_t)tokenizer_size(tokenizer), error))
+        return false;
+    for (int32_t id = 0; id < tokenizer_size(tokenizer); id++)
+        vocabulary_token(vocabulary, id)->score = (float)scores->items[id].number;
+    unigram_finish(vocabulary);
+    vocabulary->unknown = read_id(tokenizer, metadata, KEY("unknown_token_id"), USUAL_UNKNOWN);
+    tokenizer->bos = read_id(tokenizer, metadata, KEY("bos_token_id"), USUAL_BOS);
+    tokenizer->eos = read_id(tokenizer, metadata, KEY("eos_token_id"), USUAL_EOS);
+    return add_encoder_frames(tokenizer, 2, error) &&
+           read_character_map(tokenizer, json_get(metadata, KEY("precompiled_charsmap")), error) &&
+           (!read_switch(metadata, KEY("remove_extra_whitespaces"), false) ||
+            tokenizer_add_word_split(tokenizer, false, error)) &&
+           tokenizer_add_replacement(tokenizer, " ", SPACE_MARK, error) &&
+           (!read_switch(metadata, KEY("add_space_prefix"), true) ||
+            tokenizer_add_step(tokenizer, (Step){STEP_ENSURE, TEXT(SPACE_MARK)}, error));
+}
+
 static void mark_end_tokens(Tokenizer *tokenizer, const Json *metadata) {
     const Vocabulary *vocabulary = &tokenizer->vocabulary;
     tokenizer_add_flags(tokenizer, read_id(tokenizer, metadata, KEY("eot_token_id"), NO_TOKEN),
@@ -281,13 +349,12 @@ bool tokenizer_read_gguf(Tokenizer *tokenizer, const Json *metadata, Error *erro
     __auto_type read = text_is(model, "gpt2")     ? read_byte_level
                        : text_is(model, "llama")  ? read_sentencepiece
                        : text_is(model, "gemma4") ? read_gemma4
+                       : text_is(model, "bert")   ? read_wordpiece
+                       : text_is(model, "t5")     ? read_unigram
                                                   : NULL;
     if (!read)
-        return error_set(error, ERROR_UNSUPPORTED,
-                         "the tokenizer model \"%.*s\"%s is not supported", TEXT_ARGS(model),
-                         text_is(model, "bert") ? " (WordPiece)"
-                         : text_is(model, "t5") ? " (Unigram)"
-                                                : "");
+        return error_set(error, ERROR_UNSUPPORTED, "the tokenizer model \"%.*s\" is not supported",
+                         TEXT_ARGS(model));
     if (!read(tokenizer, metadata, error)) return false;
     mark_end_tokens(tokenizer, metadata);
     return true;

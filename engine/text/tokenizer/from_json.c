@@ -6,19 +6,10 @@
 
 // Any but the first may be NULL.
 typedef struct {
-    const Json *tokenizer, *settings, *special_tokens, *generation, *model_config;
+    const Json *tokenizer, *settings, *special_tokens, *generation, *model_config, *sentences;
 } Files;
 
-static bool check_model(const Json *model, Error *error) {
-    if (!model) return error_set(error, ERROR_INVALID, "tokenizer.json has no model");
-    Text type = json_text(json_get(model, "type"));
-    if (!type.size) // older files leave it to their fields
-        type = json_get(model, "merges")                       ? TEXT("BPE")
-               : json_is(json_get(model, "vocab"), JSON_ARRAY) ? TEXT("Unigram")
-                                                               : TEXT("WordPiece");
-    if (!text_is(type, "BPE"))
-        return error_set(error, ERROR_UNSUPPORTED, "the tokenizer model \"%.*s\" is not supported",
-                         TEXT_ARGS(type));
+static bool check_merging(const Json *model, Error *error) {
     static const char *const REFUSED[] = {"dropout", "continuing_subword_prefix",
                                           "end_of_word_suffix"};
     for (size_t i = 0; i < COUNT_OF(REFUSED); i++) {
@@ -56,13 +47,25 @@ static bool read_added_token(Vocabulary *vocabulary, int64_t id, const Json *jso
     return vocabulary_set(vocabulary, id, content->text, flags, error);
 }
 
+static bool read_scored_token(Vocabulary *vocabulary, size_t id, const Json *json, Error *error) {
+    if (json->kind != JSON_ARRAY || json->count != 2 || json->items[0].kind != JSON_STRING)
+        return error_set(error, ERROR_INVALID, "token %zu is not a spelling and a score", id);
+    if (!vocabulary_set(vocabulary, (int64_t)id, json->items[0].text, TOKEN_ORDINARY, error))
+        return false;
+    vocabulary_token(vocabulary, (int64_t)id)->score = (float)json->items[1].number;
+    return true;
+}
+
 static bool read_tokens(Vocabulary *vocabulary, const Files *files, Error *error) {
     const Json *tokens = json_get(json_get(files->tokenizer, "model"), "vocab");
-    if (!json_is(tokens, JSON_OBJECT))
+    bool is_scored = vocabulary->cutting == CUT_AS_UNIGRAM;
+    if (!json_is(tokens, is_scored ? JSON_ARRAY : JSON_OBJECT))
         return error_set(error, ERROR_INVALID, "tokenizer.json has no vocabulary");
     for (size_t i = 0; i < tokens->count; i++) {
         const Json *token = &tokens->items[i];
-        if (!vocabulary_set(vocabulary, id_or_none(token), token->key, TOKEN_ORDINARY, error))
+        if (is_scored
+                ? !read_scored_token(vocabulary, i, token, error)
+                : !vocabulary_set(vocabulary, id_or_none(token), token->key, TOKEN_ORDINARY, error))
             return false;
     }
     tokens = json_get(files->tokenizer, "added_tokens");
@@ -83,15 +86,46 @@ static bool read_tokens(Vocabulary *vocabulary, const Files *files, Error *error
     return vocabulary_index(vocabulary, error);
 }
 
+static bool read_wordpiece(Vocabulary *vocabulary, const Json *model, Error *error) {
+    Text mark = json_text(json_get(model, "continuing_subword_prefix"));
+    const Json *longest = json_get(model, "max_input_chars_per_word");
+    vocabulary->longest_word =
+        longest ? (size_t)MAX(0, id_or_none(longest)) : WORDPIECE_LONGEST_WORD;
+    return text_is(mark, "##") ||
+           error_set(error, ERROR_UNSUPPORTED, "the WordPiece prefix \"%.*s\" is not supported",
+                     TEXT_ARGS(mark));
+}
+
+static bool read_cutting(Vocabulary *vocabulary, const Json *model, Error *error) {
+    if (!model) return error_set(error, ERROR_INVALID, "tokenizer.json has no model");
+    Text type = json_text(json_get(model, "type"));
+    if (!type.size) // older files leave it to their fields
+        type = json_get(model, "merges")                       ? TEXT("BPE")
+               : json_is(json_get(model, "vocab"), JSON_ARRAY) ? TEXT("Unigram")
+                                                               : TEXT("WordPiece");
+    if (text_is(type, "BPE")) return check_merging(model, error);
+    vocabulary->cutting = text_is(type, "Unigram") ? CUT_AS_UNIGRAM : CUT_AS_WORDPIECE;
+    if (text_is(type, "WordPiece")) return read_wordpiece(vocabulary, model, error);
+    return text_is(type, "Unigram") ||
+           error_set(error, ERROR_UNSUPPORTED, "the tokenizer model \"%.*s\" is not supported",
+                     TEXT_ARGS(type));
+}
+
 static bool read_model(Tokenizer *tokenizer, const Files *files, Error *error) {
     Vocabulary *vocabulary = &tokenizer->vocabulary;
     const Json *model = json_get(files->tokenizer, "model");
-    if (!check_model(model, error) || !read_tokens(vocabulary, files, error)) return false;
+    if (!read_cutting(vocabulary, model, error) || !read_tokens(vocabulary, files, error))
+        return false;
     vocabulary->whole_words = json_true(json_get(model, "ignore_merges"));
     vocabulary->byte_fallback = json_true(json_get(model, "byte_fallback"));
     vocabulary->fuse_unknown = json_true(json_get(model, "fuse_unk"));
     vocabulary->unknown = vocabulary_find(vocabulary, json_text(json_get(model, "unk_token")));
-    return tokenizer_add_merges(tokenizer, json_get(model, "merges"), error);
+    if (vocabulary->cutting == CUT_AS_UNIGRAM) {
+        vocabulary->unknown = tokenizer_read_id(tokenizer, json_get(model, "unk_id"));
+        unigram_finish(vocabulary);
+    }
+    return vocabulary->cutting != CUT_BY_MERGES ||
+           tokenizer_add_merges(tokenizer, json_get(model, "merges"), error);
 }
 
 // The token that has a role, such as "bos_token". The files give its spelling, bare or in an
@@ -137,8 +171,16 @@ static bool read_files(const Checkpoint *checkpoint, Arena *arena, Files *files,
                                 error) &&
            checkpoint_side_file(checkpoint, "special_tokens_map.json", arena,
                                 &files->special_tokens, error) &&
+           checkpoint_side_file(checkpoint, "sentence_bert_config.json", arena, &files->sentences,
+                                error) &&
            checkpoint_side_file(checkpoint, "generation_config.json", arena, &files->generation,
                                 error);
+}
+
+// Its class in `transformers` drops spare white space, which many of its files forget to say.
+static bool is_xlm_roberta(const Files *files) {
+    return text_starts_with(json_text(json_get(files->settings, "tokenizer_class")),
+                            TEXT("XLMRobertaTokenizer"));
 }
 
 bool tokenizer_read_folder(Tokenizer *tokenizer, const Checkpoint *checkpoint, Error *error) {
@@ -146,7 +188,9 @@ bool tokenizer_read_folder(Tokenizer *tokenizer, const Checkpoint *checkpoint, E
     Files files = {0};
     bool ok = read_files(checkpoint, &arena, &files, error) &&
               read_model(tokenizer, &files, error) &&
-              tokenizer_read_steps(tokenizer, files.tokenizer, error);
+              (!json_true(json_get(files.sentences, "do_lower_case")) ||
+               tokenizer_add_step(tokenizer, (Step){.kind = STEP_LOWER}, error)) &&
+              tokenizer_read_steps(tokenizer, files.tokenizer, is_xlm_roberta(&files), error);
     if (ok) read_special_tokens(tokenizer, &files);
     arena_free(&arena);
     return ok;

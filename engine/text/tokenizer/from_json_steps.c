@@ -1,5 +1,7 @@
 // Reads the four stages around the model in tokenizer.json: normalizer, pre-tokenizer,
 // post-processor and decoder. Each is an object with a type, or a Sequence of them.
+#include <nettle/base64.h>
+
 #include "base/common.h"
 #include "engine/text/tokenizer/internal.h"
 #include "engine/text/tokenizer/unicode.h"
@@ -54,6 +56,47 @@ static bool read_replace(Tokenizer *tokenizer, const Json *json, Error *error) {
     return add_with_pattern_of(tokenizer, step, json, error);
 }
 
+static bool read_bert_normalizer(Tokenizer *tokenizer, const Json *json, Error *error) {
+    bool lowers = is_on(json, "lowercase");
+    const Json *strips = json_get(json, "strip_accents");
+    BertNormalizer wanted = {is_on(json, "clean_text"), is_on(json, "handle_chinese_chars"),
+                             strips ? json_true(strips) : lowers, lowers};
+    return tokenizer_add_bert_normalizer(tokenizer, wanted, error);
+}
+
+static bool read_lowercase(Tokenizer *tokenizer, const Json *json, Error *error) {
+    (void)json;
+    return tokenizer_add_step(tokenizer, (Step){.kind = STEP_LOWER}, error);
+}
+
+static bool read_strip(Tokenizer *tokenizer, const Json *json, Error *error) {
+    return (!is_on(json, "strip_left") ||
+            tokenizer_add_replacement(tokenizer, "\\A\\s+", "", error)) &&
+           (!is_on(json, "strip_right") ||
+            tokenizer_add_replacement(tokenizer, "(?<!\\s)(?>\\s+)\\z", "", error));
+}
+
+static bool read_precompiled(Tokenizer *tokenizer, const Json *json, Error *error) {
+    Text spelled = get_text(json, "precompiled_charsmap");
+    if (!spelled.size) return true;
+    Buffer map = {0};
+    struct base64_decode_ctx decoder;
+    base64_decode_init(&decoder);
+    size_t size = BASE64_DECODE_LENGTH(spelled.size);
+    uint8_t *bytes = buffer_extend(&map, size);
+    if (bytes && !base64_decode_update(&decoder, &size, bytes, spelled.size, spelled.data))
+        size = 0;
+    bool ok = bytes ? tokenizer_add_step(tokenizer, (Step){STEP_MAP, {map.data, size}}, error)
+                    : error_memory(error);
+    buffer_free(&map);
+    return ok;
+}
+
+static bool read_word_split(Tokenizer *tokenizer, const Json *json, Error *error) {
+    return tokenizer_add_word_split(tokenizer, text_is(get_text(json, "type"), "BertPreTokenizer"),
+                                    error);
+}
+
 static bool read_behavior(const Json *json, Step *step, Error *error) {
     static const char *const NAMES[] = {
         [SPLIT_ISOLATED] = "Isolated",
@@ -77,8 +120,7 @@ static bool read_split(Tokenizer *tokenizer, const Json *json, Error *error) {
 static bool read_punctuation(Tokenizer *tokenizer, const Json *json, Error *error) {
     Step step;
     return read_behavior(json, &step, error) &&
-           tokenizer_add_pattern_step(tokenizer, step, TEXT("[\\p{P}!-/:-@\\[-`{-~]"), false,
-                                      error);
+           tokenizer_add_pattern_step(tokenizer, step, TEXT(PUNCTUATION_PATTERN), false, error);
 }
 
 static bool read_digits(Tokenizer *tokenizer, const Json *json, Error *error) {
@@ -111,12 +153,12 @@ static bool read_metaspace(Tokenizer *tokenizer, const Json *json, Error *error)
             tokenizer_add_pattern_step(tokenizer, split, mark, true, error));
 }
 
-static bool read_template(Tokenizer *tokenizer, const Json *json, Error *error) {
-    const Json *parts = json_get(json, "single");
-    if (tokenizer->before.count || tokenizer->after.count)
-        return error_set(error, ERROR_UNSUPPORTED, "a second TemplateProcessing is not supported");
+// Fills the frames that stand before, between and after the template's texts; one may be NULL.
+static bool read_frames(Tokenizer *tokenizer, const Json *json, const char *key,
+                        Frame *const *frames, size_t wanted_count, Error *error) {
+    const Json *parts = json_get(json, key);
     size_t text_count = 0;
-    for (size_t i = 0; parts && i < parts->count; i++) {
+    for (size_t i = 0; parts && i < parts->count && text_count <= wanted_count; i++) {
         if (json_get(&parts->items[i], "Sequence")) {
             text_count++;
             continue;
@@ -126,14 +168,39 @@ static bool read_template(Tokenizer *tokenizer, const Json *json, Error *error) 
         if (!ids || !ids->count)
             return error_set(error, ERROR_INVALID, "TemplateProcessing has no ids for \"%.*s\"",
                              TEXT_ARGS(name));
-        Frame *frame = text_count ? &tokenizer->after : &tokenizer->before;
-        for (size_t k = 0; k < ids->count; k++)
-            if (!tokenizer_add_to_frame(tokenizer, frame,
+        for (size_t k = 0; frames[text_count] && k < ids->count; k++)
+            if (!tokenizer_add_to_frame(tokenizer, frames[text_count],
                                         tokenizer_read_id(tokenizer, &ids->items[k]), error))
                 return false;
     }
-    return text_count == 1 ||
+    return text_count == wanted_count ||
            error_set(error, ERROR_INVALID, "TemplateProcessing must hold the text exactly once");
+}
+
+// Few models take pairs, so a template for them that is faulty counts as none.
+static bool read_template(Tokenizer *tokenizer, const Json *json, Error *error) {
+    if (tokenizer->before.count || tokenizer->after.count)
+        return error_set(error, ERROR_UNSUPPORTED, "a second TemplateProcessing is not supported");
+    if (!read_frames(tokenizer, json, "pair", (Frame *[]){NULL, &tokenizer->between, NULL}, 2,
+                     &(Error){0}))
+        tokenizer->between.count = 0;
+    return read_frames(tokenizer, json, "single",
+                       (Frame *[]){&tokenizer->before, &tokenizer->after}, 1, error);
+}
+
+// Each of the two tokens is its spelling and its id.
+static bool read_bert_frames(Tokenizer *tokenizer, const Json *json, Error *error) {
+    const Json *first = json_get(json, "cls"), *last = json_get(json, "sep");
+    if (!json_is(first, JSON_ARRAY) || !json_is(last, JSON_ARRAY) || first->count != 2 ||
+        last->count != 2)
+        return error_set(error, ERROR_INVALID, "the post_processor lacks its cls or its sep");
+    int32_t end = tokenizer_read_id(tokenizer, &last->items[1]);
+    return tokenizer_add_to_frame(tokenizer, &tokenizer->before,
+                                  tokenizer_read_id(tokenizer, &first->items[1]), error) &&
+           tokenizer_add_to_frame(tokenizer, &tokenizer->after, end, error) &&
+           tokenizer_add_to_frame(tokenizer, &tokenizer->between, end, error) &&
+           (text_is(get_text(json, "type"), "BertProcessing") ||
+            tokenizer_add_to_frame(tokenizer, &tokenizer->between, end, error));
 }
 
 // A piece undoes the steps, so a decoder only has to ask for nothing more than that.
@@ -149,26 +216,34 @@ static bool check_decoder_replace(Tokenizer *tokenizer, const Json *json, Error 
 
 static const Stage NORMALIZER = {"normalizer", "normalizers",
                                  (const StageType[]){
+                                     {"BertNormalizer", read_bert_normalizer},
+                                     {"Lowercase", read_lowercase},
                                      {"NFC", read_normal_form},
                                      {"NFD", read_normal_form},
                                      {"NFKC", read_normal_form},
                                      {"NFKD", read_normal_form},
+                                     {"Precompiled", read_precompiled},
                                      {"Prepend", read_prepend},
                                      {"Replace", read_replace},
+                                     {"Strip", read_strip},
                                      {0},
                                  }};
 static const Stage PRE_TOKENIZER = {"pre_tokenizer", "pretokenizers",
                                     (const StageType[]){
+                                        {"BertPreTokenizer", read_word_split},
                                         {"ByteLevel", read_byte_level},
                                         {"Digits", read_digits},
                                         {"Metaspace", read_metaspace},
                                         {"Punctuation", read_punctuation},
                                         {"Split", read_split},
+                                        {"WhitespaceSplit", read_word_split},
                                         {0},
                                     }};
 static const Stage POST_PROCESSOR = {"post_processor", "processors",
                                      (const StageType[]){
                                          {"ByteLevel", NULL},
+                                         {"BertProcessing", read_bert_frames},
+                                         {"RobertaProcessing", read_bert_frames},
                                          {"TemplateProcessing", read_template},
                                          {0},
                                      }};
@@ -180,6 +255,7 @@ static const Stage DECODER = {"decoder", "decoders",
                                   {"Metaspace", NULL},
                                   {"Replace", check_decoder_replace},
                                   {"Strip", NULL},
+                                  {"WordPiece", NULL},
                                   {0},
                               }};
 
@@ -203,10 +279,11 @@ static bool read_stage(Tokenizer *tokenizer, const Stage *stage, const Json *fil
     return !json || read_part(tokenizer, stage, json, error);
 }
 
-bool tokenizer_read_steps(Tokenizer *tokenizer, const Json *file, Error *error) {
+bool tokenizer_read_steps(Tokenizer *tokenizer, const Json *file, bool splits_words, Error *error) {
     if (!read_stage(tokenizer, &NORMALIZER, file, error)) return false;
     tokenizer->normalizer_count = tokenizer->step_count;
-    return read_stage(tokenizer, &PRE_TOKENIZER, file, error) &&
+    return (!splits_words || tokenizer_add_word_split(tokenizer, false, error)) &&
+           read_stage(tokenizer, &PRE_TOKENIZER, file, error) &&
            read_stage(tokenizer, &POST_PROCESSOR, file, error) &&
            read_stage(tokenizer, &DECODER, file, error);
 }

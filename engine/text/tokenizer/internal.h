@@ -1,6 +1,6 @@
 // The one form that every kind of tokenizer file loads into. For this folder only.
 //
-//   text → added tokens → steps → words → merging → ids
+//   text → added tokens → steps → words → cutting → ids
 //
 // Each step takes a stretch of text, and hands it on to the next changed or in parts. Normalizers
 // and pre-tokenizers are all written as steps.
@@ -14,10 +14,15 @@
 #define GPT2_PATTERN                                                                               \
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 
+#define PUNCTUATION_PATTERN "[\\p{P}!-/:-@\\[-`{-~]"
+
+enum { WORDPIECE_LONGEST_WORD = 100 }; // unless the files say otherwise
 enum { MAX_STEPS = 32, MAX_FRAME_TOKENS = 8, STEP_MAX_TEXT_BYTES = 64 };
 
 typedef enum {
-    STEP_NORMALIZE,    // to the Unicode `form`
+    STEP_NORMALIZE, // to the Unicode `form`
+    STEP_LOWER,
+    STEP_MAP,          // by `text`, which is a character map
     STEP_REPLACE,      // each match of `pattern` by `text`
     STEP_PREPEND,      // `text`
     STEP_ENSURE,       // prepends `text` where it is missing
@@ -57,6 +62,7 @@ struct Tokenizer {
     size_t normalizer_count; // the steps before `normalized_added` is searched; none splits
     AddedTokens added, normalized_added;
     Frame before, after;
+    Frame between; // the two texts of a pair
     int32_t bos, eos;
     Arena arena; // the steps' texts
 };
@@ -67,13 +73,25 @@ bool tokenizer_read_folder(Tokenizer *tokenizer, const Checkpoint *checkpoint, E
 // Makes the control and end tokens of a known family what they are, whatever its files say.
 void tokenizer_correct_markers(Tokenizer *tokenizer);
 // The steps that a tokenizer.json describes.
-bool tokenizer_read_steps(Tokenizer *tokenizer, const Json *file, Error *error);
+// `splits_words` puts a split at white space before the file's pre-tokenizer.
+bool tokenizer_read_steps(Tokenizer *tokenizer, const Json *file, bool splits_words, Error *error);
 
 // Copies the step's text.
 bool tokenizer_add_step(Tokenizer *tokenizer, Step step, Error *error);
 // Adds `step` with a pattern, which is a regular expression or, if `literal`, the text to find.
 bool tokenizer_add_pattern_step(Tokenizer *tokenizer, Step step, Text pattern, bool literal,
                                 Error *error);
+// What BERT's normalizer may do, in this order.
+typedef struct {
+    bool cleans, parts_ideographs, strips_accents, lowers;
+} BertNormalizer;
+
+bool tokenizer_add_bert_normalizer(Tokenizer *tokenizer, BertNormalizer wanted, Error *error);
+// Words are what lies between white space. With `at_punctuation`, each such mark is one too.
+bool tokenizer_add_word_split(Tokenizer *tokenizer, bool at_punctuation, Error *error);
+// Replaces each match of a regular expression.
+bool tokenizer_add_replacement(Tokenizer *tokenizer, const char *pattern, const char *text,
+                               Error *error);
 // `merges` is an array of "left right" or of ["left", "right"].
 bool tokenizer_add_merges(Tokenizer *tokenizer, const Json *merges, Error *error);
 bool tokenizer_add_to_frame(Tokenizer *tokenizer, Frame *frame, int32_t token, Error *error);

@@ -1,12 +1,14 @@
 // A tokenizer's life, what its readers share, and the questions that it answers.
 #include <stdlib.h>
 
+#include "engine/text/tokenizer/character_map.h"
 #include "engine/text/tokenizer/internal.h"
 
 bool tokenizer_add_step(Tokenizer *tokenizer, Step step, Error *error) {
     if (tokenizer->step_count == MAX_STEPS)
         return error_set(error, ERROR_UNSUPPORTED, "there are more than %d steps", MAX_STEPS);
-    if (step.text.size > STEP_MAX_TEXT_BYTES)
+    if (step.kind == STEP_MAP && !character_map_check(step.text, error)) return false;
+    if (step.kind != STEP_MAP && step.text.size > STEP_MAX_TEXT_BYTES)
         return error_set(error, ERROR_UNSUPPORTED, "a step inserts more than %d bytes",
                          STEP_MAX_TEXT_BYTES);
     step.text.data = arena_copy(&tokenizer->arena, step.text);
@@ -21,6 +23,36 @@ bool tokenizer_add_pattern_step(Tokenizer *tokenizer, Step step, Text pattern, b
     if (step.pattern && tokenizer_add_step(tokenizer, step, error)) return true;
     pcre2_code_free(step.pattern);
     return false;
+}
+
+bool tokenizer_add_replacement(Tokenizer *tokenizer, const char *pattern, const char *text,
+                               Error *error) {
+    Step step = {.kind = STEP_REPLACE, .text = text_of(text)};
+    return tokenizer_add_pattern_step(tokenizer, step, text_of(pattern), false, error);
+}
+
+#define IDEOGRAPH                                                                                  \
+    "[\\x{3400}-\\x{4dbf}\\x{4e00}-\\x{9fff}\\x{f900}-\\x{faff}\\x{20000}-\\x{2a6df}"              \
+    "\\x{2a700}-\\x{2b81f}\\x{2b920}-\\x{2ceaf}\\x{2f800}-\\x{2fa1f}]"
+
+bool tokenizer_add_bert_normalizer(Tokenizer *tokenizer, BertNormalizer wanted, Error *error) {
+    const char *unseen = "[\\p{Cc}\\p{Cf}\\p{Co}\\x{fffd}](?<![\\t\\n\\r])";
+    return (!wanted.cleans || (tokenizer_add_replacement(tokenizer, unseen, "", error) &&
+                               tokenizer_add_replacement(tokenizer, "\\s(?<! )", " ", error))) &&
+           (!wanted.parts_ideographs ||
+            tokenizer_add_replacement(tokenizer, "(?=" IDEOGRAPH ")|(?<=" IDEOGRAPH ")", " ",
+                                      error)) &&
+           (!wanted.strips_accents ||
+            (tokenizer_add_step(tokenizer, (Step){.kind = STEP_NORMALIZE}, error) &&
+             tokenizer_add_replacement(tokenizer, "\\p{Mn}", "", error))) &&
+           (!wanted.lowers || tokenizer_add_step(tokenizer, (Step){.kind = STEP_LOWER}, error));
+}
+
+bool tokenizer_add_word_split(Tokenizer *tokenizer, bool at_punctuation, Error *error) {
+    Step spaces = {.kind = STEP_SPLIT, .behavior = SPLIT_REMOVED}, marks = {.kind = STEP_SPLIT};
+    return tokenizer_add_pattern_step(tokenizer, spaces, TEXT("\\s+"), false, error) &&
+           (!at_punctuation ||
+            tokenizer_add_pattern_step(tokenizer, marks, TEXT(PUNCTUATION_PATTERN), false, error));
 }
 
 bool tokenizer_add_merges(Tokenizer *tokenizer, const Json *merges, Error *error) {
@@ -152,5 +184,5 @@ bool tokenizer_adds_space(const Tokenizer *tokenizer) {
         bool is_space = text_is(step->text, " ") || text_is(step->text, SPACE_MARK);
         if (is_space && step->kind != STEP_REPLACE) return true;
     }
-    return false;
+    return tokenizer->vocabulary.cutting == CUT_AS_WORDPIECE;
 }

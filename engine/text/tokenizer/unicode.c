@@ -9,10 +9,10 @@ enum {
     LONGEST_DECOMPOSITION = 18, // U+FDFA
     CHARACTER_BITS = 21,
     NEXT_LINE = 0x85,
+    DOTTED_CAPITAL_I = 0x130,
 };
 
-// Reads the character at `*at` and moves past it. A byte that starts none gives -1.
-static int32_t next_character(Text text, size_t *at) {
+int32_t unicode_next(Text text, size_t *at) {
     int32_t character;
     utf8proc_ssize_t size = utf8proc_iterate((const uint8_t *)text.data + *at,
                                              (utf8proc_ssize_t)(text.size - *at), &character);
@@ -55,7 +55,7 @@ void unicode_normalize(Text text, unsigned form, Buffer *out) {
     Buffer decomposed = {0};
     for (size_t at = 0; at < text.size;) {
         int32_t parts[LONGEST_DECOMPOSITION];
-        size_t part_count = (size_t)utf8proc_decompose_char(next_character(text, &at), parts,
+        size_t part_count = (size_t)utf8proc_decompose_char(unicode_next(text, &at), parts,
                                                             COUNT_OF(parts), options, NULL);
         buffer_append(&decomposed, parts, MIN(part_count, COUNT_OF(parts)) * sizeof *parts);
     }
@@ -71,6 +71,15 @@ void unicode_normalize(Text text, unsigned form, Buffer *out) {
     buffer_free(&decomposed);
 }
 
+void unicode_lower(Text text, Buffer *out) {
+    for (size_t at = 0; at < text.size;) {
+        int32_t character = unicode_next(text, &at);
+        uint8_t bytes[4];
+        buffer_append(out, bytes, (size_t)utf8proc_encode_char(utf8proc_tolower(character), bytes));
+        if (character == DOTTED_CAPITAL_I) buffer_append_text(out, TEXT("\u0307")); // its dot stays
+    }
+}
+
 static bool is_space(int32_t character) {
     utf8proc_category_t category = utf8proc_category(character);
     return (character >= '\t' && character <= '\r') || character == NEXT_LINE ||
@@ -80,13 +89,13 @@ static bool is_space(int32_t character) {
 
 size_t unicode_leading_space(Text text) {
     size_t size = 0;
-    for (size_t at = 0; at < text.size && is_space(next_character(text, &at));) size = at;
+    for (size_t at = 0; at < text.size && is_space(unicode_next(text, &at));) size = at;
     return size;
 }
 
 size_t unicode_trailing_space(Text text) {
     size_t start = 0;
     for (size_t at = 0; at < text.size;)
-        if (!is_space(next_character(text, &at))) start = at;
+        if (!is_space(unicode_next(text, &at))) start = at;
     return text.size - start;
 }

@@ -161,7 +161,7 @@ void vocabulary_spell_bytes(Text bytes, Buffer *out) {
     buffer_truncate(out, (size_t)((char *)end - out->data));
 }
 
-// The next two write a piece, which is never longer than its spelling, to `room`.
+// The next three write a piece, which is at most a byte longer than its spelling, to `room`.
 static Text read_alphabet(Text spelling, char *room) {
     size_t size = 0;
     for (size_t at = 0; at < spelling.size;) {
@@ -183,6 +183,13 @@ static Text read_space_marks(Text spelling, char *room) {
         at += mark ? strlen(SPACE_MARK) : 1;
     }
     return (Text){room, size};
+}
+
+static Text read_continuation_mark(Text spelling, char *room) {
+    *room = ' ';
+    memcpy(room + 1, spelling.data, spelling.size);
+    Text piece = {room, 1 + spelling.size};
+    return text_slice(piece, text_starts_with(spelling, TEXT("##")) ? 3 : 0, piece.size);
 }
 
 static void set_piece(Vocabulary *vocabulary, int32_t id, Text piece) {
@@ -210,13 +217,17 @@ static void find_byte_tokens(Vocabulary *vocabulary) {
 }
 
 bool vocabulary_finish(Vocabulary *vocabulary, bool byte_level, Error *error) {
-    char room[TOKEN_MAX_BYTES];
+    char room[TOKEN_MAX_BYTES + 1];
+    bool continues = vocabulary->cutting == CUT_AS_WORDPIECE && !vocabulary->marks_starts;
+    __auto_type read = byte_level  ? read_alphabet
+                       : continues ? read_continuation_mark
+                                   : read_space_marks;
     for (int32_t id = 0; id < vocabulary_size(vocabulary); id++) {
         unsigned flags = vocabulary_flags(vocabulary, id);
         if (!flags) continue;
         Text text = vocabulary_spelling(vocabulary, id);
         bool literal = flags & (byte_level ? TOKEN_ADDED : TOKEN_CONTROL);
-        if (!literal) text = byte_level ? read_alphabet(text, room) : read_space_marks(text, room);
+        if (!literal) text = read(text, room);
         set_piece(vocabulary, id, text);
     }
     find_byte_tokens(vocabulary);

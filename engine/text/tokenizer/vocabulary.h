@@ -1,4 +1,4 @@
-// A tokenizer's tokens and merges, and the loop that cuts one word into tokens.
+// A tokenizer's tokens and merges, and the three ways to cut one word into tokens.
 //
 // A token has two texts. Its spelling is what the model's files call it ("Ġthe", "▁the", "<0x0A>"),
 // and is what merging works on. Its piece is the bytes that it stands for (" the", "\n").
@@ -30,13 +30,20 @@ typedef struct {
     uint8_t flags; // none for an id that the files leave unused
     union {
         uint32_t rank;       // if Vocabulary.scored; the lowest merges first
+        float score;         // for Unigram, in place of either
         uint32_t last_merge; // if not: the head of its list in Vocabulary.merges, from 1
     };
 } Token;
 
+typedef enum { CUT_BY_MERGES, CUT_AS_WORDPIECE, CUT_AS_UNIGRAM } Cutting;
+
 typedef struct {
-    bool scored;      // SentencePiece: any two neighbours that spell a token may merge
-    bool whole_words; // a word that spells a token is that token, whatever the merges say
+    Cutting cutting;
+    bool marks_starts;    // WordPiece: with SPACE_MARK, and not what continues a word with "##"
+    size_t longest_word;  // WordPiece: in characters; a longer one is `unknown`
+    double unknown_score; // Unigram
+    bool scored;          // SentencePiece: any two neighbours that spell a token may merge
+    bool whole_words;     // a word that spells a token is that token, whatever the merges say
     // A character that is no token becomes its bytes' tokens, or else `unknown`, or else nothing.
     bool byte_fallback;
     bool fuse_unknown; // one `unknown` for a whole run
@@ -101,13 +108,21 @@ static inline Text vocabulary_spelling(const Vocabulary *vocabulary, int32_t id)
     return (Text){vocabulary->texts.data + token->spelling_offset, token->spelling_size};
 }
 
-// Room that merge_word reuses from word to word. Start from zero; one thread at a time.
+// Room that these three reuse from word to word. Start from zero; one thread at a time.
 typedef struct {
     Buffer word, symbols, queue;
 } MergeScratch;
 
-// Appends the ids of `word`, which is UTF-8. It may stop early once `tokens` is above
+// Each appends the ids of `word`, which is UTF-8. It may stop early once `tokens` is above
 // `limit_bytes`.
 bool merge_word(const Vocabulary *vocabulary, Text word, MergeScratch *scratch, Buffer *tokens,
                 size_t limit_bytes, Error *error);
+// The longest token first, again and again.
+bool wordpiece_cut(const Vocabulary *vocabulary, Text word, MergeScratch *scratch, Buffer *tokens,
+                   size_t limit_bytes, Error *error);
+// The tokens with the highest sum of scores.
+bool unigram_cut(const Vocabulary *vocabulary, Text word, MergeScratch *scratch, Buffer *tokens,
+                 size_t limit_bytes, Error *error);
+// Makes the vocabulary one for Unigram, once each token has its score.
+void unigram_finish(Vocabulary *vocabulary);
 void merge_scratch_free(MergeScratch *scratch);

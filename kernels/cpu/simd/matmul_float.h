@@ -66,6 +66,7 @@ INLINE Floats apply_function(Function function, float scale, Floats x) {
     case FUNCTION_SILU: return floats_silu(x);
     case FUNCTION_GELU_TANH:
         return x / (1.0f + floats_exp(-(gelu_factor * (x + 0.044715f * x * x * x))));
+    case FUNCTION_GELU: return x / (1.0f + floats_exp(-x * GELU_SLOPE(x * x)));
     case FUNCTION_SIGMOID: return 1.0f / (1.0f + floats_exp(-x));
     case FUNCTION_SOFT_CAP: return 2 * scale / (1.0f + floats_exp(x * (-2 / scale))) - scale;
     default: x = floats_at_most(x, scale); return x / (1.0f + floats_exp(x * -CLAMPED_GATE_SLOPE));

@@ -1,7 +1,7 @@
 // Kernels that go once along a row: norm, rotation, and the parts of a softmax.
 #pragma once
 
-#include "kernels/cpu/simd/vector.h"
+#include "kernels/cpu/simd/matmul_float.h"
 
 // The mean of the input, or of its squared distance from `center`.
 INLINE float row_mean(const float *input, int width, float center, bool squared) {
@@ -28,10 +28,11 @@ static void norm(const Op *op, const float *input, int width, const float *scale
     }
 }
 
-static void multiply(float *values, int width, const float *factors, bool is_single) {
+static void multiply(Function function, float *values, int width, const float *factors,
+                     bool is_single) {
     for (int i = 0; i < width; i += LANES) {
         Floats factor = is_single ? floats_of(*factors) : floats_load(factors + i);
-        floats_store(values + i, floats_load(values + i) * factor);
+        floats_store(values + i, apply_function(function, 1, floats_load(values + i)) * factor);
     }
 }
 

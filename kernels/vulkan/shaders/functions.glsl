@@ -6,6 +6,7 @@
 #include "common.glsl"
 
 const int NO_FUNCTION = 0, SILU = 1, GELU_TANH = 2, SIGMOID = 3, SOFT_CAP = 4, CLAMPED_GATE = 5;
+const int GELU = 6;
 
 // Dividing by more than 2^126 is undefined.
 float times_logistic(float factor, float power) {
@@ -13,9 +14,18 @@ float times_logistic(float factor, float power) {
     return is_nan(power) ? power : result;
 }
 
+float gelu_slope(float square) {
+    const float terms[] = {-2.66892869e-7, 7.93821973e-6, -1.10480323e-4,
+                           -6.6259968e-5,  0.072668567,   1.59576843};
+    precise float slope = 3.61123395e-9;
+    [[unroll]] for (int i = 0; i < terms.length(); i++) slope = slope * square + terms[i];
+    return slope;
+}
+
 float function_apply(int function, float limit, float x) {
     if (function == CLAMPED_GATE && !is_nan(x)) x = min(x, limit);
     precise float power = x * (function == GELU_TANH      ? x * x * 0.0713548163 + 1.5957691216
+                               : function == GELU         ? gelu_slope(x * x)
                                : function == SOFT_CAP     ? 2 / limit
                                : function == CLAMPED_GATE ? 1.702
                                                           : 1);

@@ -13,8 +13,11 @@ layout(local_size_x = GROUP_THREADS) in;
 layout(constant_id = 0) const int KERNEL = 0;
 layout(constant_id = 1) const int FORMAT = 0;
 layout(constant_id = 2) const int POSITIONS_FORMAT = 0;
+layout(constant_id = 3) const int FUNCTION = 0;
+layout(constant_id = 4) const int POOLING = 0;
 
 const int EMBED = 0, NORM = 1, SELECT = 2, MERGE = 3, GATE = 4, MULTIPLY = 5;
+const int POOLING_LAST = 0, POOLING_MEAN = 2;
 
 shared vec4 fours[2 * THREADS];
 
@@ -22,6 +25,7 @@ mat2x4 embed() {
     GpuRow place = step_row(row);
     int token = place.token;
     if (token < 0) token = max(0, int(Words(push.source).at[(-1 - token) * SAMPLE_WORDS]));
+    if (push.accumulate != 0) token = place.part;
     [[dont_unroll]] for (int at = column; at < min(column + THREAD_VALUES, push.width); at++) {
         precise float value =
             matrix_value(push.first_weight, FORMAT, push.width, token, at) * push.factor;
@@ -29,6 +33,7 @@ mat2x4 embed() {
             value +=
                 matrix_value(push.second_weight, POSITIONS_FORMAT, push.width, place.position, at);
         }
+        if (push.accumulate != 0) value += Floats(own_row()).at[at];
         Floats(own_row()).at[at] = value;
     }
     groupMemoryBarrier(); // pointers of two types may be taken not to alias
@@ -115,10 +120,22 @@ mat2x4 multiply() {
     Floats factors = Floats(float_row(push.source, push.part_width, row));
     mat2x4 values = load(own_row());
     [[unroll]] for (int i = 0; i < THREAD_VALUES; i++) {
-        if (column + i < push.width)
-            values[i / 4][i % 4] *= factors.at[push.part_width > 1 ? column + i : 0];
+        if (column + i >= push.width) continue;
+        precise float value = values[i / 4][i % 4];
+        if (FUNCTION != NO_FUNCTION) value = function_apply(FUNCTION, 1, value);
+        value *= factors.at[push.part_width > 1 ? column + i : 0];
+        values[i / 4][i % 4] = value;
     }
     return values;
+}
+
+mat2x4 select_row() {
+    int last = step_output(row).row;
+    int first = POOLING == POOLING_LAST ? last : last - step_row(last).position;
+    mat2x4 values = load(float_row(push.source, push.width, first));
+    if (POOLING != POOLING_MEAN) return values;
+    for (int i = first + 1; i <= last; i++) values += load(float_row(push.source, push.width, i));
+    return values / float(last - first + 1);
 }
 
 void main() {
@@ -132,7 +149,7 @@ void main() {
     } else if (KERNEL == NORM) {
         values = normalize_row();
     } else if (KERNEL == SELECT) {
-        values = load(float_row(push.source, push.width, step_output(row).row));
+        values = select_row();
     } else if (KERNEL == MERGE) {
         values = merge();
         if (unmixes) values = unmix(values);

@@ -1,0 +1,152 @@
+#include "engine/model/readout.h"
+
+#include "base/common.h"
+#include "base/log.h"
+#include "engine/model/config.h"
+#include "engine/model/reader.h"
+
+#define POOLING_FOLDER "1_Pooling"
+
+static const struct {
+    const char *flag, *mode, *key; // for --pooling, and in newer and older folders
+    int number;                    // in GGUF
+    ReadoutKind kind;
+    Pooling pooling;
+} WAYS[] = {
+    {"mean", "mean", "pooling_mode_mean_tokens", 1, READOUT_EMBEDDING, POOLING_MEAN},
+    {"cls", "cls", "pooling_mode_cls_token", 2, READOUT_EMBEDDING, POOLING_FIRST},
+    {"last", "lasttoken", "pooling_mode_lasttoken", 3, READOUT_EMBEDDING, POOLING_LAST},
+    {"rank", "rank", "", 4, READOUT_SCORE, POOLING_FIRST},
+};
+enum { WAY_MEAN = 0, WAY_RANK = 3, NO_WAY = -1 };
+
+// Any may be NULL.
+typedef struct {
+    const Json *modules, *pooling, *sentences, *library, *tokenizer;
+} Files;
+
+static bool files_read(Files *files, const Checkpoint *checkpoint, Arena *arena, Error *error) {
+    return checkpoint_side_file(checkpoint, "modules.json", arena, &files->modules, error) &&
+           checkpoint_side_file(checkpoint, POOLING_FOLDER "/config.json", arena, &files->pooling,
+                                error) &&
+           checkpoint_side_file(checkpoint, "sentence_bert_config.json", arena, &files->sentences,
+                                error) &&
+           checkpoint_side_file(checkpoint, "config_sentence_transformers.json", arena,
+                                &files->library, error) &&
+           checkpoint_side_file(checkpoint, "tokenizer_config.json", arena, &files->tokenizer,
+                                error);
+}
+
+// Whether sentence-transformers would pool.
+static bool read_modules(const Reader *reader, const Json *modules, Readout *readout) {
+    bool pools = false;
+    for (size_t i = 0; modules && i < modules->count; i++) {
+        Text type = json_text(json_get(&modules->items[i], "type"));
+        if (text_ends_with(type, TEXT(".Normalize"))) {
+            readout->normalizes = true;
+        } else if (text_ends_with(type, TEXT(".Pooling"))) {
+            pools = true;
+        } else if (!text_ends_with(type, TEXT(".Transformer"))) {
+            reader_refuse(reader, "module", type);
+        }
+    }
+    return pools;
+}
+
+static int read_folder_way(const Reader *reader, const Json *pooling) {
+    int way = NO_WAY;
+    for (size_t i = 0; pooling && i < pooling->count; i++) {
+        const Json *item = &pooling->items[i];
+        if (!text_starts_with(item->key, TEXT("pooling_mode")) ||
+            (!item->boolean && item->kind <= JSON_BOOL))
+            continue;
+        if (item->kind == JSON_ARRAY && item->count == 1) item = item->items;
+        Text word = item->kind == JSON_STRING ? item->text : item->key;
+        int k = 0;
+        while (k < WAY_RANK && !text_is(word, WAYS[k].mode) && !text_is(word, WAYS[k].key)) k++;
+        if (k == WAY_RANK || (way != NO_WAY && way != k)) reader_refuse(reader, "pooling", word);
+        way = k;
+    }
+    if (way == NO_WAY && reader_ok(reader))
+        error_set(reader->error, ERROR_INVALID,
+                  "the model has no " POOLING_FOLDER "/config.json that names its pooling");
+    return way;
+}
+
+static int read_gguf_way(const Reader *reader) {
+    int number = reader_count(reader, "pooling_type", 0, WAYS[WAY_RANK].number);
+    for (int way = 0; way < (int)COUNT_OF(WAYS); way++) {
+        if (WAYS[way].number == number) return way;
+    }
+    return NO_WAY;
+}
+
+static int find_asked_way(const char *asked) {
+    for (int way = 0; asked && way < (int)COUNT_OF(WAYS); way++) {
+        if (!strcasecmp(asked, WAYS[way].flag)) return way;
+    }
+    return NO_WAY;
+}
+
+// A tokenizer without a limit states a huge one.
+static int read_length(const Files *files) {
+    const Json *length = json_get(files->sentences, "max_seq_length")
+                             ?: json_get(files->tokenizer, "model_max_length");
+    return length && length->number >= 1 && length->number <= MAX_DIMENSION ? (int)length->number
+                                                                            : 0;
+}
+
+static bool leaves_scores_raw(const Files *files, const Json *config) {
+    const Json *function = json_get(files->library, "activation_fn")
+        ?: json_get(json_get(config, "sentence_transformers"), "activation_fn")
+        ?: json_get(config, "sbert_ce_default_activation_function");
+    return text_ends_with(json_text(function), TEXT("Identity"));
+}
+
+// GGUF says nothing of what follows the pooling, so there it is as in llama-server.
+static int read_way(Readout *readout, const Checkpoint *checkpoint, const Reader *reader,
+                    int asked) {
+    if (checkpoint->kind == CHECKPOINT_GGUF) {
+        readout->normalizes = true;
+        return asked == NO_WAY ? read_gguf_way(reader) : asked;
+    }
+    Arena arena = {0};
+    Files files = {0};
+    int way = asked;
+    if (files_read(&files, checkpoint, &arena, reader->error)) {
+        reader->error->kind = ERROR_NONE;
+        if (read_modules(reader, files.modules, readout) && asked == NO_WAY)
+            way = read_folder_way(reader, files.pooling);
+        readout->squashes = !leaves_scores_raw(&files, checkpoint->metadata);
+        readout->usual_length = read_length(&files);
+    }
+    arena_free(&arena);
+    return way;
+}
+
+bool readout_read(Readout *readout, const Checkpoint *checkpoint, const Architecture *architecture,
+                  const char *asked, bool has_score, Error *error) {
+    bool is_encoder = architecture->is_encoder;
+    *readout = (Readout){0};
+    Error *obstacle = &readout->obstacle;
+    Reader reader = {checkpoint->metadata, architecture->name, obstacle};
+    int way = read_way(readout, checkpoint, &reader, find_asked_way(asked));
+    if (is_encoder && way == NO_WAY && !has_score && reader_ok(&reader))
+        log_warning("%s names no pooling, so the mean is taken; if another program downloaded it, "
+                    "`pagoda pull` fetches the files that it left out",
+                    checkpoint->path);
+    if (is_encoder && way == NO_WAY) way = has_score ? WAY_RANK : WAY_MEAN;
+    if (reader_ok(&reader) && way == NO_WAY) {
+        error_set(obstacle, ERROR_UNSUPPORTED,
+                  "the model's files name no pooling; --pooling last takes its last token");
+    } else if (reader_ok(&reader) && !is_encoder && WAYS[way].pooling != POOLING_LAST) {
+        error_set(obstacle, ERROR_UNSUPPORTED,
+                  "a decoder pools only by its last token, and not by \"%s\"", WAYS[way].flag);
+    } else if (reader_ok(&reader)) {
+        readout->kind = WAYS[way].kind, readout->pooling = WAYS[way].pooling;
+        return true;
+    }
+    if (!is_encoder && obstacle->kind != ERROR_MEMORY) return true;
+    *error = *obstacle;
+    return false;
+}

@@ -1,0 +1,25 @@
+// What a model gives for a whole text, beside tokens or in their place: as its files say.
+#pragma once
+
+#include "engine/load/checkpoint.h"
+#include "kernels/program.h"
+
+struct Architecture;
+
+typedef enum { READOUT_NONE, READOUT_EMBEDDING, READOUT_SCORE } ReadoutKind;
+
+typedef struct {
+    ReadoutKind kind;
+    Pooling pooling;
+    bool normalizes; // an embedding is scaled to length 1
+    bool squashes;   // a score goes through the sigmoid
+    int width;
+    int usual_length; // the most tokens that it is meant for; 0 if its files do not say
+    Error obstacle;   // with READOUT_NONE: why
+} Readout;
+
+// Fills all but the width. `asked` is a word of --pooling, or NULL. An encoder that would have no
+// readout is refused.
+bool readout_read(Readout *readout, const Checkpoint *checkpoint,
+                  const struct Architecture *architecture, const char *asked, bool has_score,
+                  Error *error);

@@ -1,0 +1,79 @@
+// /v1/embeddings. The reply is printed directly, since a tree would take sixteen times the memory.
+#include <math.h>
+#include <nettle/base64.h>
+
+#include "base/common.h"
+#include "server/api/inputs.h"
+
+typedef struct {
+    int width;
+    bool is_base64, normalizes;
+} Wishes;
+
+static bool add_input(Inputs *inputs, const Fields *field, const Json *given) {
+    if (given->kind == JSON_STRING) return inputs_add_text(inputs, field, given->text);
+    if (given->kind == JSON_ARRAY) return inputs_add_ids(inputs, field, given);
+    return fields_refuse(field, NULL, "invalid_type",
+                         "must be a string or an array of token ids, not %s",
+                         json_kind_name(given->kind));
+}
+
+static bool embeddings_read(Inputs *inputs, const Json *json, ApiError *error) {
+    static const char *const FORMATS_OF_REPLY[] = {"float", "base64"};
+    const Fields body = {json, error};
+    const Readout *readout = &inputs->info->readout;
+    Wishes *wishes = inputs->wishes = ARENA_NEW(inputs->arena, Wishes, 1);
+    if (!wishes) return api_error_memory(error);
+    wishes->width = fields_integer(&body, "dimensions", 1, readout->width, readout->width);
+    wishes->is_base64 =
+        fields_keyword(&body, "encoding_format", FORMATS_OF_REPLY, COUNT_OF(FORMATS_OF_REPLY));
+    wishes->normalizes = fields_bool(&body, "normalize", readout->normalizes);
+    fields_refuse_unsupported(&body,
+                              (Unsupported[]){{"embd_normalize", wishes->normalizes ? 2 : -1},
+                                              {"embed_dtype", .neutral_words = {"float32"}}},
+                              2);
+    const Json *given = json_get(json, "input");
+    if (!given) return fields_refuse(&body, "input", "missing_required_parameter", "is required");
+    bool is_list = given->kind == JSON_ARRAY && given->count && given->items->kind != JSON_NUMBER;
+    size_t count = is_list ? given->count : 1;
+    bool ok = inputs_start(inputs, &body, "input", count);
+    for (size_t i = 0; ok && i < count; i++)
+        ok = add_input(inputs, &(Fields){NULL, error, &body, "input", is_list, i},
+                       is_list ? &given->items[i] : given);
+    return ok;
+}
+
+static void normalize(float *values, int width) {
+    double sum = 0;
+    for (int i = 0; i < width; i++) sum += (double)values[i] * values[i];
+    for (int i = 0; sum > 0 && i < width; i++) values[i] = (float)(values[i] / sqrt(sum));
+}
+
+static void write_base64(const float *values, int width, Buffer *out) {
+    size_t size_bytes = width * sizeof *values;
+    buffer_printf(out, "\"");
+    char *text = buffer_extend(out, BASE64_ENCODE_RAW_LENGTH(size_bytes));
+    if (text) base64_encode_raw(text, size_bytes, (const uint8_t *)values);
+    buffer_printf(out, "\"");
+}
+
+// Nine digits tell any two floats apart.
+static void write_floats(const float *values, int width, Buffer *out) {
+    for (int i = 0; i < width; i++) buffer_printf(out, "%c%.9g", i ? ',' : '[', values[i]);
+    buffer_printf(out, "]");
+}
+
+static void embeddings_write(const Inputs *inputs, float *readouts, Buffer *out) {
+    const Wishes *wishes = inputs->wishes;
+    buffer_printf(out, "{\"data\":[");
+    for (size_t i = 0; i < inputs->count; i++, readouts += inputs->info->readout.width) {
+        if (wishes->normalizes) normalize(readouts, wishes->width);
+        buffer_printf(out, "%s{\"object\":\"embedding\",\"index\":%zu,\"embedding\":", i ? "," : "",
+                      i);
+        (wishes->is_base64 ? write_base64 : write_floats)(readouts, wishes->width, out);
+        buffer_printf(out, "}");
+    }
+    inputs_write_end(inputs, out);
+}
+
+const InputsRoute EMBEDDINGS_ROUTE = {READOUT_EMBEDDING, embeddings_read, embeddings_write};

@@ -1,0 +1,122 @@
+#include "server/api/inputs.h"
+
+#include <limits.h>
+
+#include "base/common.h"
+
+// Past its limit, an input is still counted for so long: for the message, and to tell which text of
+// a pair is longer.
+enum { EXTRA_COUNTED_TOKENS = 1 << 12 };
+
+typedef struct {
+    size_t start, count, second_part;
+} Place;
+
+bool inputs_start(Inputs *inputs, const Fields *body, const char *key, size_t count) {
+    const char *limit_key = "truncate_prompt_tokens";
+    int context_size = inputs->info->context_size,
+        limit = fields_limit(body, limit_key, -1, INT_MIN);
+    if (!limit)
+        fields_refuse(body, limit_key, "invalid_value",
+                      "must be positive, or -1 for the model's length");
+    inputs->truncates = fields_bool(body, "truncate", false) || limit != INT_MIN;
+    inputs->most_tokens = (size_t)(limit > 0 ? MIN(limit, context_size) : context_size);
+    inputs->cache_salt = json_text(fields_get(body, "cache_salt", JSON_STRING));
+    fields_refuse_unsupported(body,
+                              (Unsupported[]){{"add_special_tokens", .neutral_bool = true},
+                                              {"truncation_side", .neutral_words = {"right"}}},
+                              2);
+    if (count > INPUTS_MAX_COUNT)
+        fields_refuse(body, key, "invalid_value", "has %zu items, and the limit is %d", count,
+                      INPUTS_MAX_COUNT);
+    return fields_ok(body);
+}
+
+static size_t inputs_counted_tokens(const Inputs *inputs) {
+    return inputs->most_tokens + EXTRA_COUNTED_TOKENS;
+}
+
+bool inputs_encode(Inputs *inputs, const Fields *field, Text text, bool parse_control,
+                   TokenList *tokens) {
+    TokenizerInput input = {text, parse_control, .token_limit = inputs_counted_tokens(inputs),
+                            .stops_quietly = true};
+    Error cause;
+    buffer_truncate(&inputs->scratch, 0);
+    if (!tokenizer_encode(inputs->tokenizer, &input, &inputs->scratch, &cause)) {
+        if (cause.kind == ERROR_MEMORY) return api_error_memory(field->error);
+        return fields_refuse(field, NULL, "invalid_value", "cannot be read: %s", cause.message);
+    }
+    *tokens = (TokenList){BUFFER_ITEMS(&inputs->scratch, int32_t),
+                          BUFFER_COUNT(&inputs->scratch, int32_t)};
+    return true;
+}
+
+// For the tokens from `start` on, of which there were `whole_count` before they were cut.
+static bool inputs_close_one(Inputs *inputs, const Fields *field, size_t start, size_t second_part,
+                             size_t whole_count) {
+    Place place = {start, inputs_token_count(inputs) - start, second_part};
+    buffer_append(&inputs->places, &place, sizeof place);
+    if (inputs->tokens.failed || inputs->places.failed) return api_error_memory(field->error);
+    if (!place.count) return fields_refuse(field, NULL, "invalid_value", "is empty");
+    if (whole_count > inputs->most_tokens && !inputs->truncates) {
+        return fields_refuse(
+            field, NULL, "context_length_exceeded",
+            "makes %s%zu tokens, and the model takes %zu; shorten it, or set 'truncate' to true",
+            whole_count > inputs_counted_tokens(inputs) ? "at least " : "", whole_count,
+            inputs->most_tokens);
+    }
+    inputs->count++;
+    return true;
+}
+
+bool inputs_add_text(Inputs *inputs, const Fields *field, Text text) {
+    size_t start = inputs_token_count(inputs);
+    TokenList tokens = {0};
+    return inputs_encode(inputs, field, text, true, &tokens) &&
+           inputs_close_one(
+               inputs, field, start, 0,
+               tokenizer_frame(inputs->tokenizer, tokens, inputs->most_tokens, &inputs->tokens));
+}
+
+bool inputs_add_pair(Inputs *inputs, const Fields *field, TokenList first, Text second) {
+    size_t start = inputs_token_count(inputs), second_part;
+    TokenList tokens = {0};
+    if (!inputs_encode(inputs, field, second, false, &tokens)) return false;
+    size_t count = tokenizer_frame_pair(inputs->tokenizer, first, tokens, inputs->most_tokens,
+                                        &inputs->tokens, &second_part);
+    return inputs_close_one(inputs, field, start, second_part, count);
+}
+
+bool inputs_add_ids(Inputs *inputs, const Fields *field, const Json *ids) {
+    size_t start = inputs_token_count(inputs);
+    for (size_t i = 0; i < ids->count; i++) {
+        int64_t id;
+        if (!json_integer(&ids->items[i], &id) || id < 0 || id >= inputs->info->vocabulary_size)
+            return fields_refuse(field, NULL, "invalid_value",
+                                 "has no token id at index %zu: the vocabulary has %d tokens", i,
+                                 inputs->info->vocabulary_size);
+        if (i < inputs->most_tokens)
+            buffer_append(&inputs->tokens, &(int32_t){(int32_t)id}, sizeof(int32_t));
+    }
+    return inputs_close_one(inputs, field, start, 0, ids->count);
+}
+
+Request inputs_request(const Inputs *inputs, size_t index) {
+    const Place *place = &BUFFER_ITEMS(&inputs->places, Place)[index];
+    return (Request){BUFFER_ITEMS(&inputs->tokens, int32_t) + place->start, place->count,
+                     .wants_readout = true, .second_part = place->second_part,
+                     .cache_salt = inputs->cache_salt};
+}
+
+void inputs_write_end(const Inputs *inputs, Buffer *out) {
+    buffer_printf(out, "],\"object\":\"list\",\"model\":");
+    json_print(json_create_text(text_of(inputs->model)), out);
+    buffer_printf(out, ",\"usage\":{\"prompt_tokens\":%zu,\"total_tokens\":%zu}}",
+                  inputs_token_count(inputs), inputs_token_count(inputs));
+}
+
+void inputs_free(Inputs *inputs) {
+    buffer_free(&inputs->tokens);
+    buffer_free(&inputs->places);
+    buffer_free(&inputs->scratch);
+}

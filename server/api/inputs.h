@@ -1,0 +1,56 @@
+// The inputs of a request for embeddings or a ranking, as tokens. inputs.c makes those, and
+// embeddings.c and rerank.c each read one route's body and write its reply. One thread at a time.
+#pragma once
+
+#include "server/api/fields.h"
+
+enum { INPUTS_MAX_COUNT = 2048 };
+
+// The caller fills the first four, and the rest starts as zeroes.
+typedef struct {
+    const char *model;
+    const EngineInfo *info;
+    const Tokenizer *tokenizer;
+    Arena *arena;
+
+    size_t most_tokens; // of one input
+    bool truncates;     // a longer one is cut, and not refused
+    Text cache_salt;
+    void *wishes; // the route's own, for its reply
+
+    size_t count;
+    Buffer tokens, places; // of all inputs, and where each lies
+    Buffer scratch;
+} Inputs;
+
+typedef struct {
+    ReadoutKind kind;
+    bool (*read)(Inputs *inputs, const Json *body, ApiError *error);
+    // It may change the readouts, which come one after another.
+    void (*write)(const Inputs *inputs, float *readouts, Buffer *out);
+} InputsRoute;
+
+extern const InputsRoute EMBEDDINGS_ROUTE, RERANK_ROUTE;
+
+// All of it but the adapter, the sibling and the callbacks.
+Request inputs_request(const Inputs *inputs, size_t index);
+void inputs_free(Inputs *inputs);
+
+static inline size_t inputs_token_count(const Inputs *inputs) {
+    return BUFFER_COUNT(&inputs->tokens, int32_t);
+}
+
+// ---- For the routes. Those that fail keep the fault in the error of `field`, which they name.
+// ----
+
+// Reads the fields that both have, for `count` inputs under `key`.
+bool inputs_start(Inputs *inputs, const Fields *body, const char *key, size_t count);
+// Tokens without their frame, as far as an input can use them. They last until the next call.
+bool inputs_encode(Inputs *inputs, const Fields *field, Text text, bool parse_control,
+                   TokenList *tokens);
+bool inputs_add_text(Inputs *inputs, const Fields *field, Text text);
+bool inputs_add_pair(Inputs *inputs, const Fields *field, TokenList first, Text second);
+// They get no frame.
+bool inputs_add_ids(Inputs *inputs, const Fields *field, const Json *ids);
+// Ends a reply's list and the reply.
+void inputs_write_end(const Inputs *inputs, Buffer *out);

@@ -1,0 +1,81 @@
+// /v1/rerank.
+#include <limits.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/common.h"
+#include "server/api/inputs.h"
+
+typedef struct {
+    size_t index;
+    Text text;
+    float score;
+} Document;
+
+typedef struct {
+    size_t most_count;
+    bool shows_documents;
+    Document documents[];
+} Wishes;
+
+static bool read_query(Inputs *inputs, const Fields *body, TokenList *query) {
+    Text text = json_text(fields_require(body, "query", JSON_STRING));
+    if (!fields_ok(body) ||
+        !inputs_encode(inputs, &(Fields){NULL, body->error, body, "query"}, text, false, query))
+        return false;
+    query->items = (const int32_t *)arena_copy(inputs->arena, buffer_text(&inputs->scratch));
+    return query->items || api_error_memory(body->error);
+}
+
+static bool rerank_read(Inputs *inputs, const Json *json, ApiError *error) {
+    const Fields body = {json, error};
+    const Json *list = fields_require(&body, "documents", JSON_ARRAY);
+    TokenList query = {0};
+    if (!list || !inputs_start(inputs, &body, "documents", list->count) ||
+        !read_query(inputs, &body, &query))
+        return false;
+    Wishes *wishes = inputs->wishes =
+        arena_allocate(inputs->arena, 1, sizeof *wishes + list->count * sizeof(Document));
+    if (!wishes) return api_error_memory(error);
+    wishes->most_count = (size_t)(fields_limit(&body, "top_n", 0, 0) ?: INT_MAX);
+    wishes->shows_documents = fields_bool(&body, "return_documents", false);
+    for (size_t i = 0; fields_ok(&body) && i < list->count; i++) {
+        const Fields field = {NULL, error, &body, "documents", true, i};
+        const Json *text = json_get(&list->items[i], "text") ?: &list->items[i];
+        if (text->kind != JSON_STRING)
+            return fields_refuse(&field, NULL, "invalid_type",
+                                 "must be a string, or an object with one as its 'text'");
+        wishes->documents[i] = (Document){i, text->text};
+        inputs_add_pair(inputs, &field, query, text->text);
+    }
+    return fields_ok(&body);
+}
+
+// The best first, and the earlier of equals.
+static int document_compare(const void *left, const void *right) {
+    const Document *a = left, *b = right;
+    return a->score != b->score ? (a->score < b->score) - (a->score > b->score)
+                                : (a->index > b->index) - (a->index < b->index);
+}
+
+static void rerank_write(const Inputs *inputs, float *readouts, Buffer *out) {
+    Wishes *wishes = inputs->wishes;
+    for (size_t i = 0; i < inputs->count; i++) wishes->documents[i].score = readouts[i];
+    qsort(wishes->documents, inputs->count, sizeof(Document), document_compare);
+    buffer_printf(out, "{\"results\":[");
+    for (size_t i = 0; i < MIN(inputs->count, wishes->most_count); i++) {
+        const Document *document = &wishes->documents[i];
+        double score = inputs->info->readout.squashes ? 1 / (1 + exp(-(double)document->score))
+                                                      : document->score;
+        buffer_printf(out, "%s{\"index\":%zu,\"relevance_score\":%.9g", i ? "," : "",
+                      document->index, score);
+        if (wishes->shows_documents) {
+            buffer_printf(out, ",\"document\":{\"text\":");
+            json_print(json_create_text(document->text), out);
+        }
+        buffer_append_text(out, wishes->shows_documents ? TEXT("}}") : TEXT("}"));
+    }
+    inputs_write_end(inputs, out);
+}
+
+const InputsRoute RERANK_ROUTE = {READOUT_SCORE, rerank_read, rerank_write};
