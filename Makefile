@@ -11,14 +11,15 @@ MAKEFLAGS += --no-print-directory $(if $(filter 0,$(MAKELEVEL)),-j$(shell nproc)
 # ---- What has to be installed ----
 
 LIBRARIES := libmicrohttpd libuv libcjson libpcre2-8 libutf8proc libcurl libxxhash nettle \
-	inih libsystemd
+	inih libsystemd hiredis
 BUILD_PACKAGES := gcc g++ libc6-dev pkg-config ca-certificates libmicrohttpd-dev libuv1-dev \
 	libcjson-dev libpcre2-dev libutf8proc-dev libcurl4-gnutls-dev libxxhash-dev nettle-dev \
-	libinih-dev libsystemd-dev
+	libinih-dev libsystemd-dev libhiredis-dev
 # Older releases have no glslc, and then get no Vulkan module.
 VULKAN_PACKAGES := libvulkan-dev glslc
 TEST_PACKAGES := libcmocka-dev libsimde-dev python3-venv qemu-user clang clang-format clang-tidy \
-	libclang-rt-dev openssl mesa-vulkan-drivers vulkan-validationlayers chromium
+	libclang-rt-dev openssl mesa-vulkan-drivers vulkan-validationlayers chromium \
+	haproxy redis-tools dpkg-dev man-db
 
 # ---- Compiling ----
 
@@ -50,7 +51,7 @@ ifneq ($(PROCESSOR),x86_64)
 SOURCES := $(filter-out kernels/cpu/simd/avx%,$(SOURCES))
 FLAGS_tests/kernel/emulated_avx512.c :=
 endif
-TEST_SOURCES := $(shell find tests -name '*.c' 2>/dev/null)
+TEST_SOURCES := $(shell find tests packaging -name '*.c' 2>/dev/null)
 OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(filter-out server/main.c,$(SOURCES)))
 C_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c tests/kernel/test_*.c))
 TOOLS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/tools/*.c))
@@ -62,7 +63,7 @@ SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/support/*.c))
 
 .DEFAULT_GOAL := all
 -include kernels/cuda/module.mk kernels/vulkan/module.mk tests/emulator/emulator.mk tests/gpu/gpu.mk \
-	tests/gpu/vulkan.mk tests/arm/arm.mk webui/webui.mk
+	tests/gpu/vulkan.mk tests/arm/arm.mk tests/fleet/fleet.mk webui/webui.mk packaging/install.mk
 
 all: $(BUILD)/pagoda $(MODULES) ## build build/pagoda, and each GPU module whose tools are here
 
@@ -98,7 +99,7 @@ LINK = @echo "ld $@"; $(CC) $(CFLAGS) $(LDFLAGS) $(filter %.o,$^) $(filter %.a,$
 run_path = -Wl,--disable-new-dtags,-rpath,'$$ORIGIN$(1)'
 
 $(BUILD)/pagoda: $(BUILD)/server/main.o $(BUILD)/libpagoda.a
-	$(LINK) $(call run_path)
+	$(LINK) $(call run_path,:$$ORIGIN/../lib/pagoda)
 
 $(C_TESTS) $(TOOLS): %: %.o $(BUILD)/libsupport.a $(BUILD)/libpagoda.a
 	$(LINK) -lcmocka $(call run_path,:$$ORIGIN/../..)
@@ -120,7 +121,7 @@ compile_commands.json: Makefile $(SOURCES) $(TEST_SOURCES) ## describe the build
 		"file": "$(source)", "command": "cc $(call flags_for,$(source)) -c $(source)"},)])
 	@sed -i 's/,]$$/]/' $@
 
--include $(shell find $(addprefix $(BUILD)/,$(FOLDERS) tests) -name '*.d' 2>/dev/null)
+-include $(shell find $(addprefix $(BUILD)/,$(FOLDERS) tests packaging) -name '*.d' 2>/dev/null)
 
 # ---- Checking ----
 
@@ -132,7 +133,7 @@ $(VENV)/installed: tests/requirements.txt | test-packages
 	$(VENV)/bin/pip install --quiet --no-compile -r tests/requirements.txt
 	@touch $@
 
-programs: all $(EMULATOR) $(VULKAN_TOOLS) $(ARM_TOOLS) $(C_TESTS) $(TOOLS) $(BUILD)/tests/preload/scarcity.so
+programs: all $(DESCRIPTIONS) $(FLEET_TOOLS) $(EMULATOR) $(VULKAN_TOOLS) $(ARM_TOOLS) $(C_TESTS) $(TOOLS) $(BUILD)/tests/preload/scarcity.so
 
 test: $(VENV)/installed test-packages ## install what the tests need, and run them; TESTS narrows them, THOROUGH=1 adds the slowest
 	@$(MAKE) programs
@@ -156,7 +157,7 @@ $(BUILD)/tests/fuzz/fuzz_%.run: $(BUILD)/tests/fuzz/fuzz_%
 		|| { tail -n 60 $<.log; false; }
 	@echo "fuzz $*: $$(grep '^Done' $<.log)"
 
-C_FILES = $(shell find $(FOLDERS) tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp' -o -name '*.comp' -o -name '*.glsl')
+C_FILES = $(shell find $(FOLDERS) tests packaging -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp' -o -name '*.comp' -o -name '*.glsl')
 
 format: $(VENV)/installed test-packages format-webui ## format all C, Python and the web UI
 	@clang-format -i $(C_FILES)

@@ -45,8 +45,8 @@ typedef struct {
     int adapter_flag_count;
     bool is_given[SETTING_MAX_COUNT]; // by a flag or a variable, for each row of the table
 
-    const char *config_file, *models_dir, *kv_dir;
-    int models_max, sleep_idle_seconds, drain_seconds;
+    const char *config_file, *models_dir, *kv_dir, *kv_store, *kv_store_ca_file;
+    int models_max, sleep_idle_seconds, drain_seconds, drain_delay_seconds, kv_store_seconds;
     size_t models_memory_bytes, kv_host_bytes, kv_dir_bytes;
     bool pinned, dry_run;
 

@@ -53,6 +53,7 @@ static bool engine_plan(Engine *engine, const EngineOptions *given, Error *error
     info->adapter_count = engine->checkpoint->adapter_count;
     engine->speculates = options->speculates && model->generates;
     if (is_encoder) engine->store = NULL;
+    engine->remote = engine->store ? options->remote : NULL;
     Capacity capacity;
     if (!fit_check_context(&model->config, options->context_size, error) ||
         !offer_fit(model, engine->checkpoint->path, options, engine->workers, info, &capacity,
@@ -99,6 +100,7 @@ Engine *engine_create(const Checkpoint *checkpoint, const Tokenizer *tokenizer, 
                        .wake = PTHREAD_COND_INITIALIZER,
                        .fetch_wanted = PTHREAD_COND_INITIALIZER,
                        .fell_asleep = PTHREAD_COND_INITIALIZER,
+                       .publications = TAILQ_HEAD_INITIALIZER(engine->publications),
                        .held = TAILQ_HEAD_INITIALIZER(engine->held),
                        .arrived = TAILQ_HEAD_INITIALIZER(engine->arrived),
                        .cancelled = TAILQ_HEAD_INITIALIZER(engine->cancelled)};
@@ -133,6 +135,7 @@ void engine_close(Engine *engine) {
     free(engine->logits);
     free(engine->token_places);
     buffer_free(&engine->steers);
+    buffer_free(&engine->questions);
     free(engine);
 }
 

@@ -9,6 +9,7 @@
 #include "base/buffer.h"
 #include "base/meter.h"
 #include "base/workers.h"
+#include "engine/kv/remote.h"
 #include "engine/kv/store.h"
 #include "engine/load/checkpoint.h"
 #include "engine/model/cache_types.h"
@@ -60,7 +61,8 @@ typedef struct {
     uint64_t card_limit_bytes; // the most that they may use of any card
     Claims claims[PLACE_COUNT];
     Store *store; // where pages go when they leave the device; it must outlive the engine
-    Meter *meter; // follows each reading of the weights; the same goes for it
+    Remote *remote; // where they are shared, if there is a store too; the same goes for it
+    Meter *meter; // follows each reading of the weights; and for it
     // Called on any thread when engine_fault has news. It must be quick, and not call the engine.
     void (*on_fault)(void *context);
     void *context;
@@ -201,6 +203,7 @@ typedef struct {
     // If not 0, a later prompt is likely to part from this one after so many tokens. What it needs
     // to resume there is kept in the cache, however long ago it was computed.
     size_t turn_start;
+    bool waits_for_store; // it ends only once its pages are in the remote, or cannot get there
     bool report_prompt; // each step through the prompt counts as news
     // Called on the engine's thread when generation_take has news. It must be quick, and must not
     // call the engine. It is not called once generation_release has returned.

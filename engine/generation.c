@@ -78,7 +78,7 @@ static bool generation_create(Generation *generation, Engine *engine, const Requ
     generation->progress.stop_index = generation->news.stop_index = -1;
     generation->request = (Request){.prompt_size = request->prompt_size,
                                     .max_tokens = max_tokens,
-                                    .wants_readout = request->wants_readout,
+                                    .choice = request->choice, .waits_for_store = request->waits_for_store, .wants_readout = request->wants_readout,
                                     .stop_token_count = request->stop_token_count,
                                     .spelled_token_count = request->spelled_token_count,
                                     .ignore_eos = request->ignore_eos,
@@ -307,6 +307,7 @@ void generation_release(Generation *generation) {
     pthread_mutex_lock(&engine->lock);
     bool in_use = generation->state == GENERATION_SCHEDULED;
     generation->released = true;
+    sharing_forget(generation);
     if (in_use) {
         TAILQ_INSERT_TAIL(&engine->cancelled, generation, link);
         pthread_cond_signal(&engine->wake);

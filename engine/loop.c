@@ -3,8 +3,11 @@
 //
 // Where it can, it submits a step before it waits for the one before, so that a device which works
 // by itself has something to do while the host hands out tokens.
-#include "base/common.h"
+#include "base/wait.h"
 #include "engine/state.h"
+
+// Nothing tells the engine when the remote has written a page.
+#define PUBLISHING_POLL_SECONDS 0.002
 
 // NULL if it has ended since the step was planned.
 static Generation *step_generation(const Step *step, int run) {
@@ -150,7 +153,9 @@ void loop_deliver(Engine *engine, Generation *generation, const Run *run, int fi
     }
     loop_count(&engine->stats, generation);
     progress_move(&generation->news, &generation->progress);
-    if (generation->news.finish) {
+    bool has_ended = generation->news.finish;
+    sharing_publish(engine, generation);
+    if (has_ended) {
         scheduler_remove(&engine->scheduler, &generation->sequence);
         generation->state = GENERATION_FINISHED;
     }
@@ -200,7 +205,8 @@ static void loop_end_step(Engine *engine, const Error *error) {
 static bool loop_may_look_ahead(const Engine *engine) {
     const Step *step = engine->scheduler.step;
     if (!engine->device->functions->wait || (engine->profile && engine->profile->times_ops) ||
-        engine->arrived_count || engine->pausing || engine->abort_below || engine->closing)
+        engine->arrived_count || engine->pausing || engine->abort_below || engine->closing ||
+ engine->answered_round != engine->scheduler.answered_round)
         return false;
     for (int i = 0; i < step->batch.run_count; i++) {
         Generation *generation = step_generation(step, i);
@@ -257,6 +263,7 @@ static void loop_take_requests(Engine *engine) {
         TAILQ_REMOVE(&engine->arrived, generation, link);
         generation->state = GENERATION_SCHEDULED;
         scheduler_add(&engine->scheduler, &generation->sequence);
+        sharing_ask(engine, generation);
         pthread_mutex_unlock(&engine->lock);
         generation_start(generation);
         pthread_mutex_lock(&engine->lock);
@@ -311,6 +318,7 @@ static void loop_fall_asleep(Engine *engine) {
 static bool loop_work(Engine *engine) {
     Scheduler *scheduler = &engine->scheduler;
     if (engine->phase == ENGINE_ASLEEP) return false;
+    sharing_work(engine);
     if (scheduler->step->batch.row_count) {
         loop_finish_step(engine);
         return true;
@@ -321,12 +329,13 @@ static bool loop_work(Engine *engine) {
     }
     bool is_idle = TAILQ_EMPTY(&scheduler->sequences) && !engine->arrived_count;
     if (engine->phase == ENGINE_DRAINING && (is_idle || engine->pausing)) {
-        if (engine->fetch_state != FETCH_NONE) return false;
+        if (engine->fetch_state != FETCH_NONE || engine->publication_count) return false;
         loop_fall_asleep(engine);
         return true;
     }
     bool has_masks = guesses_prepare(engine);
     scheduler->prompt_rows = pacer_rows(&engine->pacer);
+    scheduler->answered_round = engine->answered_round;
     scheduler_plan(scheduler);
     loop_update_stats(engine);
     bool has_evicted = scheduler->cache.pool.evicted_count > 0;
@@ -343,7 +352,8 @@ static bool loop_work(Engine *engine) {
 // What may have been signalled while the lock was free.
 static bool loop_has_news(const Engine *engine) {
     return engine->arrived_count || engine->abort_below || engine->closing ||
-           !TAILQ_EMPTY(&engine->cancelled) || engine->fetch_state == FETCH_MOVED;
+           !TAILQ_EMPTY(&engine->cancelled) || engine->fetch_state == FETCH_MOVED ||
+ (engine->phase == ENGINE_AWAKE && engine->answered_round != engine->scheduler.answered_round);
 }
 
 void *loop_thread(void *argument) {
@@ -356,9 +366,14 @@ void *loop_thread(void *argument) {
         if (abort_below) loop_abort_requests(engine, abort_below);
         loop_update_stats(engine);
         if (engine->closing) break;
-        if (!loop_work(engine) && !loop_has_news(engine))
+        if (loop_work(engine) || loop_has_news(engine)) continue;
+        if (engine->publication_count) {
+            clock_wait(&engine->wake, &engine->lock, PUBLISHING_POLL_SECONDS);
+        } else {
             pthread_cond_wait(&engine->wake, &engine->lock);
+        }
     }
+    sharing_work(engine);
     pthread_mutex_unlock(&engine->lock);
     return NULL;
 }

@@ -4,23 +4,18 @@
 #include "base/common.h"
 #include "engine/state.h"
 
-typedef struct {
-    Device *device;
-    int32_t page;
-} Source;
-
-static bool mover_copy_out(void *context, void *bytes) {
-    const Source *source = context;
+bool mover_copy_out(void *context, void *bytes) {
+    const PageSource *source = context;
     return source->device->functions->copy_out(source->device, source->page, bytes);
 }
 
 static bool mover_save(Engine *engine, const PageRecord *record, bool may_wait) {
     PageName key = name_in_store(&engine->root, &record->name, record->group);
     return store_put(engine->store, &key, engine->info.page_bytes, may_wait, mover_copy_out,
-                     &(Source){engine->device, record->page});
+                     &(PageSource){engine->device, record->page});
 }
 
-static void mover_note_fault(Engine *engine) {
+void mover_note_fault(Engine *engine) {
     Error error;
     error_set(&error, ERROR_DEVICE, "%s failed while a KV page was copied", engine->info.device);
     engine_note_fault(engine, &error);
@@ -40,13 +35,40 @@ void mover_save_evicted(Engine *engine, bool may_wait) {
 bool mover_is_stored(void *context, const PageName *name, int group) {
     Engine *engine = context;
     PageName key = name_in_store(&engine->root, name, group);
-    return store_has(engine->store, &key);
+    return store_has(engine->store, &key) || sharing_has(engine, name, group);
 }
 
 void mover_keep_stored(void *context, const PageName *name, int group) {
     Engine *engine = context;
     PageName key = name_in_store(&engine->root, name, group);
     store_touch(engine->store, &key);
+}
+
+typedef struct {
+    Device *device;
+    Buffer keys, items;
+} Missing;
+
+static bool mover_take_remote(void *context, size_t index, const void *page) {
+    const Missing *missing = context;
+    FetchedPage *item = BUFFER_ITEMS(&missing->items, FetchedPage *)[index];
+    return item->is_filled = missing->device->functions->copy_in(missing->device, item->wanted.page, page);
+}
+
+static bool mover_fetch_remote(Engine *engine, Fetch *fetch) {
+    Missing missing = {engine->device};
+    for (FetchedPage *item = fetch->items; item < fetch->items + fetch->count; item++) {
+        if (item->is_filled) continue;
+        PageName key = name_in_store(&engine->root, &item->wanted.name, item->wanted.group);
+        buffer_append(&missing.keys, &key, sizeof key);
+        buffer_append(&missing.items, &item, sizeof(FetchedPage *));
+    }
+    bool ok = missing.keys.failed || missing.items.failed ||
+              remote_read(engine->remote, BUFFER_ITEMS(&missing.keys, PageName), BUFFER_COUNT(&missing.keys, PageName),
+                          engine->info.page_bytes, mover_take_remote, &missing);
+    buffer_free(&missing.keys);
+    buffer_free(&missing.items);
+    return ok;
 }
 
 static bool mover_fetch(Engine *engine, Fetch *fetch) {
@@ -62,7 +84,7 @@ static bool mover_fetch(Engine *engine, Fetch *fetch) {
             return false;
         item->is_filled = is_found;
     }
-    return true;
+    return !engine->remote || mover_fetch_remote(engine, fetch);
 }
 
 void *mover_thread(void *argument) {
@@ -70,6 +92,10 @@ void *mover_thread(void *argument) {
     pthread_setname_np(pthread_self(), "pagoda-mover");
     pthread_mutex_lock(&engine->lock);
     while (!engine->closing) {
+        if (engine->fetch_state != FETCH_MOVING && engine->questions.size) {
+            sharing_answer(engine);
+            continue;
+        }
         if (engine->fetch_state != FETCH_MOVING) {
             pthread_cond_wait(&engine->fetch_wanted, &engine->lock);
             continue;

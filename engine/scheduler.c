@@ -209,7 +209,7 @@ void scheduler_vacate(Scheduler *scheduler) {
 
 // Frees pages for an older sequence. False if it is better to wait for those of the fetch.
 static bool scheduler_make_room(Scheduler *scheduler) {
-    if (scheduler->fetch.count) return false;
+    if (scheduler->fetch.count || !scheduler->running_count) return false;
     assert(scheduler->running_count > 1);
     scheduler_preempt_youngest(scheduler);
     return true;
@@ -258,11 +258,15 @@ static void scheduler_plan_streams(Scheduler *scheduler) {
     }
 }
 
+static bool scheduler_must_wait(const Scheduler *scheduler, const Sequence *sequence) {
+    return scheduler->fetch.count || sequence->due_round > scheduler->answered_round;
+}
+
 // A sequence starts only if its tokens fit with a page to spare for each that runs: one that had to
 // give way at once would have done its work for nothing.
 static bool scheduler_admit(Scheduler *scheduler, Sequence *sequence) {
     Cache *cache = &scheduler->cache;
-    if (scheduler->fetch.count) return false;
+    if (scheduler_must_wait(scheduler, sequence)) return false;
     if (scheduler->running_count == scheduler->parallel) {
         sequence->fetched = false;
         return false;
@@ -326,7 +330,7 @@ static void scheduler_even_out(Scheduler *scheduler) {
     while (scheduler->first_waiting) {
         Sequence *next = scheduler_pick_next(scheduler);
         Sequence *surplus = scheduler_find_surplus(scheduler, next);
-        if (!surplus || scheduler_admit(scheduler, next) || scheduler->fetch.count) return;
+        if (!surplus || scheduler_admit(scheduler, next) || scheduler_must_wait(scheduler, next)) return;
         if (scheduler->running_count < scheduler->parallel &&
             !scheduler_surplus_has_room(scheduler, next))
             return;

@@ -1,6 +1,6 @@
 // What the engine's files share: engine.c loads a model and puts it to sleep, generation.c follows
-// one request, loop.c runs the steps, guesses.c prepares their drafts and masks, and mover.c moves
-// pages.
+// one request, loop.c runs the steps, guesses.c prepares their drafts and masks, mover.c moves
+// pages, and sharing.c shares them with other replicas.
 #pragma once
 
 #include <pthread.h>
@@ -17,6 +17,7 @@
 #include "engine/text/detokenizer.h"
 
 typedef TAILQ_HEAD(GenerationList, Generation) GenerationList;
+typedef struct Publication Publication;
 
 struct Engine {
     // Fixed once the engine is open.
@@ -26,6 +27,7 @@ struct Engine {
     const Checkpoint *checkpoint;
     Workers *workers;
     Store *store; // or NULL
+    Remote *remote; // or NULL
     Meter *meter; // or NULL
     bool no_prefix_cache, speculates;
     void (*on_fault)(void *context);
@@ -43,6 +45,8 @@ struct Engine {
     int32_t *token_places; // for steering_adjust
     Buffer steers;         // of all runs of a step, and then their adjustments
     Pacer pacer;
+    TAILQ_HEAD(, Publication) publications;
+    int publication_count;
     double submit_seconds; // when the last step was submitted
     double step_seconds;   // how long it took the device, unless another was submitted meanwhile
 
@@ -53,6 +57,8 @@ struct Engine {
     pthread_cond_t wake, fetch_wanted, fell_asleep;
     enum { ENGINE_ASLEEP, ENGINE_AWAKE, ENGINE_DRAINING } phase;
     enum { FETCH_NONE, FETCH_MOVING, FETCH_MOVED } fetch_state;
+    Buffer questions; // keys, for the next round of asking the remote
+    uint64_t asked_round, answered_round;
     bool pausing;
     uint64_t submitted_count;
     uint64_t abort_below; // generations with lower numbers are to end with `abort_error`
@@ -75,6 +81,7 @@ struct Generation {
     Drafter drafter;      // if the engine speculates
     Scout scout;          // and if there is a grammar too
     int kept_draft_count; // of the step that is being handed out
+    int published_count; // pages
     Detokenizer detokenizer;
     Progress progress;
 
@@ -82,6 +89,7 @@ struct Generation {
     enum { GENERATION_HELD, GENERATION_ARRIVED, GENERATION_SCHEDULED, GENERATION_FINISHED } state;
     uint64_t number;
     bool released;
+    Publication *publication; // that its end waits for, or NULL
     Progress news;                // moved from `progress` after each step, and on to the caller
     TAILQ_ENTRY(Generation) link; // in `held`, `arrived` or `cancelled`
 };
@@ -104,9 +112,31 @@ int guesses_count(Generation *generation);
 // Gives the store the pages that the pool lists as evicted, unless the device has faulted. For the
 // engine's thread, under the lock, which is free meanwhile.
 void mover_save_evicted(Engine *engine, bool may_wait);
+// For a store's `fill`, whose context is one of these.
+typedef struct {
+    Device *device;
+    int32_t page;
+} PageSource;
+bool mover_copy_out(void *source, void *bytes);
+// Under the lock, after a copy has failed.
+void mover_note_fault(Engine *engine);
 // The cache's `is_stored` and `keep_stored`.
 void mover_keep_stored(void *engine, const PageName *name, int group);
 bool mover_is_stored(void *engine, const PageName *name, int group);
+
+// Whether the remote is known to have a page.
+bool sharing_has(const Engine *engine, const PageName *name, int group);
+// The others are called under the lock, and the first three on the engine's thread.
+// For a generation that has arrived.
+void sharing_ask(Engine *engine, Generation *generation);
+// For one that has news. It may hold its end back.
+void sharing_publish(Engine *engine, Generation *generation);
+// Gets on with the publications. The lock is free meanwhile, as in the next.
+void sharing_work(Engine *engine);
+// On the mover's thread, when there are questions.
+void sharing_answer(Engine *engine);
+// For one that is released.
+void sharing_forget(Generation *generation);
 
 // On the engine's thread: before the first step, and with the sample for each wanted position.
 // Either may set `progress.finish`.

@@ -5,13 +5,12 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/version.h"
 #include "config/command_line.h"
 #include "config/help.h"
 #include "server/bench.h"
 #include "server/hub.h"
 #include "server/serve.h"
-
-#define PAGODA_VERSION "0.1.0"
 
 enum { EXIT_USAGE = 2 };
 

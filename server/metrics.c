@@ -15,6 +15,24 @@ static void metrics_write_head(const char *name, const char *type, const char *h
     buffer_printf(out, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, type);
 }
 
+static void metrics_write_list(const Metric *metrics, size_t count, Buffer *out) {
+    for (const Metric *metric = metrics; metric < metrics + count; metric++) {
+        bool is_counter = text_ends_with(text_of(metric->name), TEXT("_total"));
+        metrics_write_head(metric->name, is_counter ? "counter" : "gauge", metric->help, out);
+        buffer_printf(out, "%s %.16g\n", metric->name, metric->value);
+    }
+}
+
+static void metrics_write_remote(RemoteStats stats, Buffer *out) {
+    const Metric metrics[] = {
+        {"pagoda_kv_store_up", "Whether the shared KV store answers.", stats.is_up},
+        {"pagoda_kv_store_hits_total", "Pages that came from it.", (double)stats.hit_count},
+        {"pagoda_kv_store_writes_total", "Pages that it has taken.", (double)stats.written_count},
+        {"pagoda_kv_store_failures_total", "Times that it did not answer as it should.", (double)stats.failure_count},
+    };
+    metrics_write_list(metrics, COUNT_OF(metrics), out);
+}
+
 static void metrics_write_plain(size_t page_count, const EngineStats *stats,
                                 const StoreStats *store, const HttpStats *http, Buffer *out) {
     double usage = (double)stats->used_page_count / (double)MAX(page_count, 1);
@@ -57,11 +75,7 @@ static void metrics_write_plain(size_t page_count, const EngineStats *stats,
         {"vllm:kv_cache_usage_perc", "The used part of the KV pool, from 0 to 1.", usage},
         {"vllm:gpu_cache_usage_perc", "An older name of vllm:kv_cache_usage_perc.", usage},
     };
-    for (const Metric *metric = metrics; metric < metrics + COUNT_OF(metrics); metric++) {
-        bool is_counter = text_ends_with(text_of(metric->name), TEXT("_total"));
-        metrics_write_head(metric->name, is_counter ? "counter" : "gauge", metric->help, out);
-        buffer_printf(out, "%s %.16g\n", metric->name, metric->value);
-    }
+    metrics_write_list(metrics, COUNT_OF(metrics), out);
 }
 
 static void metrics_write_histogram(const char *name, const char *help, const Histogram *histogram,
@@ -128,6 +142,7 @@ void metrics_write(const Slots *slots, const HttpStats *http, Buffer *out) {
     const Slot *slot;
     TAILQ_FOREACH (slot, &slots->list, link) page_count += slot->model ? slot->info.page_count : 0;
     metrics_write_plain(page_count, &stats, &store, http, out);
+    if (slots->home.remote) metrics_write_remote(remote_stats(slots->home.remote), out);
     metrics_write_pool(page_count, out);
     metrics_write_models(slots, out);
     metrics_write_requests(http, out);

@@ -28,7 +28,12 @@ typedef struct {
     enum { ACCESS_KEY, ACCESS_OPEN, ACCESS_ADMIN } access;
 } Route;
 
+static bool refuse_for_stopping(ApiError *error) {
+    return api_error_set(error, STATUS_UNAVAILABLE, "server_stopping", "the server is stopping");
+}
+
 static bool check_health(const Routes *routes, ApiError *error) {
+    if (routes->is_leaving) return refuse_for_stopping(error);
     if (routes->is_starting) {
         return api_error_set(error, STATUS_UNAVAILABLE, "model_loading",
                              "the model is still loading");
@@ -214,8 +219,7 @@ static bool check_route(const Routes *routes, const Route *route, Exchange *exch
                              "%.200s takes %s, not %.20s", request->path, route->method,
                              request->method);
     }
-    return !routes->is_draining ||
-           api_error_set(error, STATUS_UNAVAILABLE, "server_stopping", "the server is stopping");
+    return !routes->is_draining || refuse_for_stopping(error);
 }
 
 void routes_admit(void *context, Exchange *exchange) {

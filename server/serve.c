@@ -58,10 +58,26 @@ static void server_on_drain(uv_timer_t *drain) {
 }
 
 static void server_drain(Server *server, double seconds) {
-    server->routes.is_draining = true;
+    server->routes.is_leaving = server->routes.is_draining = true;
     server->drain_end_seconds = clock_seconds() + seconds;
     slots_finish_requests(&server->slots);
     uv_timer_start(&server->drain, server_on_drain, 0, DRAIN_POLL_MS);
+}
+
+static void server_on_delay_end(uv_timer_t *drain) {
+    Server *server = drain->data;
+    server_drain(server, server->slots.catalog->settings.drain_seconds);
+}
+
+// The delay gives a gateway time to notice, and to send its requests elsewhere.
+static void server_leave(Server *server) {
+    int delay_seconds = server->slots.catalog->settings.drain_delay_seconds;
+    server->routes.is_leaving = true;
+    if (delay_seconds) {
+        uv_timer_start(&server->drain, server_on_delay_end, delay_seconds * UINT64_C(1000), 0);
+    } else {
+        server_on_delay_end(&server->drain);
+    }
 }
 
 // ---- Reloading ----
@@ -139,13 +155,13 @@ static void server_on_signal(uv_signal_t *handle, int number) {
     Server *server = handle->data;
     if (!server->http) return;
     if (number == SIGHUP) {
-        if (!server->routes.is_draining) server_reload(server);
+        if (!server->routes.is_leaving) server_reload(server);
         return;
     }
     log_info("stopping on SIG%s", sigabbrev_np(number));
     sd_notify(0, "STOPPING=1");
-    if (number == SIGTERM && !server->routes.is_draining) {
-        server_drain(server, server->slots.catalog->settings.drain_seconds);
+    if (number == SIGTERM && !server->routes.is_leaving) {
+        server_leave(server);
     } else {
         server_stop(server);
     }

@@ -48,6 +48,7 @@ typedef struct {
     uv_async_t changed; // asks for slot_update, from any thread
     Workers *workers;
     Store *store;
+    Remote *remote; // or NULL
 } SlotHome;
 
 typedef struct Slot {

@@ -101,6 +101,7 @@ static Slot *slots_find_or_add(Slots *slots, Catalog *catalog, const CatalogEntr
     if (!slot) return NULL;
     slot->options = settings_engine_options(&entry->settings);
     slot->options.store = slots->home.store;
+    slot->options.remote = slots->home.remote;
     slot->options.memory_bytes = MAX(slots->memory_bytes, 1);
     slot->options.spare_bytes = slots->spare_bytes;
     slot->options.card_limit_bytes = slots->card_limit_bytes;
@@ -181,7 +182,7 @@ bool slots_open(Slots *slots, uv_loop_t *loop, Catalog *catalog, Error *error) {
     *slots = (Slots){.catalog = catalog_retain(catalog),
                      .list = TAILQ_HEAD_INITIALIZER(slots->list),
                      .created = time(NULL),
-                     .saves_pages = settings->kv_dir != NULL};
+                     .saves_pages = settings->kv_dir || settings->kv_store};
     int status = uv_async_init(loop, &slots->home.changed, slots_on_change);
     if (status)
         return error_set(error, ERROR_SYSTEM, "cannot start the slots: %s", uv_strerror(status));
@@ -191,7 +192,10 @@ bool slots_open(Slots *slots, uv_loop_t *loop, Catalog *catalog, Error *error) {
     slots_plan_memory(slots, settings, &limits);
     slots->home.workers = workers_create(settings_thread_count(settings), error);
     if (slots->home.workers) slots->home.store = store_open(&limits, error);
-    return slots->home.store && slots_use_catalog(slots, catalog, error);
+    if (!slots->home.store) return false;
+    RemoteOptions remote = {settings->kv_store, settings->kv_store_ca_file, settings->kv_store_seconds};
+    if (remote.url && !settings->dry_run && !(slots->home.remote = remote_open(&remote, error))) return false;
+    return slots_use_catalog(slots, catalog, error);
 }
 
 void slots_finish_requests(Slots *slots) {
@@ -215,6 +219,7 @@ void slots_stop(Slots *slots) {
 
 bool slots_close(Slots *slots) {
     store_close(slots->home.store); // an engine that is still loading has no pages for it
+    remote_close(slots->home.remote);
     if (!TAILQ_EMPTY(&slots->list)) return false;
     workers_destroy(slots->home.workers);
     free(slots->entry_slots);

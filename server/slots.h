@@ -34,7 +34,7 @@ int slots_most_awake(const Slots *slots);
 
 // Wakes the models that hold requests from before a sleep.
 void slots_finish_requests(Slots *slots);
-// Closes every slot once its users have left, saving its pages if they go to disk.
+// Closes every slot once its users have left, saving its pages if they outlast the process.
 void slots_stop(Slots *slots);
 // Waits for the disk; closing the loop's handles is left to the caller. False if a download or a
 // load runs on, which cannot be interrupted.

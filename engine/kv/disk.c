@@ -1,7 +1,6 @@
 #include "engine/kv/disk.h"
 
 #include <dirent.h>
-#include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <nettle/base16.h>
@@ -11,30 +10,20 @@
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <unistd.h>
-#include <xxhash.h>
 
 #include "base/buffer.h"
 #include "base/common.h"
 #include "base/files.h"
 #include "base/log.h"
+#include "engine/kv/header.h"
 
 enum {
-    DISK_VERSION = 1,
     BLOCK_BYTES = 4096, // a file counts as whole blocks
     // A survey clears this part of the limit, and the next is due when that much was written. So a
     // write costs a few stat calls, and what other processes wrote is soon counted.
     SURVEY_SHARE = 8,
     FILE_NAME_SIZE = 2 * sizeof(PageName) + 1,
 };
-
-typedef struct {
-    char magic[4];
-    uint32_t version;
-    PageName key;
-    uint64_t size_bytes;
-    XXH128_canonical_t checksum;
-} Header;
-_Static_assert(sizeof(Header) == 64, "the header has no padding");
 
 struct Disk {
     Buffer path;
@@ -53,12 +42,6 @@ typedef struct {
     uint64_t size_bytes;
     struct timespec used;
 } Listed;
-
-static Header header_of(const PageName *key, const void *page, size_t size_bytes) {
-    Header header = {{'P', 'G', 'K', 'V'}, htole32(DISK_VERSION), *key, htole64(size_bytes)};
-    XXH128_canonicalFromHash(&header.checksum, XXH3_128bits(page, size_bytes));
-    return header;
-}
 
 static void key_spell(const PageName *key, char name[FILE_NAME_SIZE]) {
     base16_encode_update(name, sizeof key->bytes, key->bytes);
@@ -176,7 +159,7 @@ Disk *disk_open(const char *folder, uint64_t limit_bytes, Error *error) {
         return NULL;
     }
     *disk = (Disk){.limit_bytes = limit_bytes, .lock = PTHREAD_MUTEX_INITIALIZER};
-    buffer_printf(&disk->path, "%s/pages-v%d", folder, DISK_VERSION);
+    buffer_printf(&disk->path, "%s/pages-v%d", folder, PAGE_FORMAT_VERSION);
     if ((!disk->path.failed || error_memory(error)) && disk_open_folder(disk, error) &&
         (disk_survey(disk, limit_bytes) || error_memory(error)))
         return disk;
@@ -211,11 +194,11 @@ bool disk_read(Disk *disk, const PageName *key, void *page, size_t size_bytes) {
     key_spell(key, name);
     int file = openat(dirfd(disk->folder), name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     if (file < 0) return false;
-    Header header;
+    PageHeader header;
     struct iovec parts[] = {{&header, sizeof header}, {page, size_bytes}};
     bool is_whole = readv(file, parts, COUNT_OF(parts)) == (ssize_t)(sizeof header + size_bytes);
     close(file);
-    Header expected = header_of(key, page, size_bytes);
+    PageHeader expected = page_header_of(key, page, size_bytes);
     if (is_whole && !memcmp(&header, &expected, sizeof header)) {
         disk_touch(disk, name);
         return true;
@@ -225,7 +208,7 @@ bool disk_read(Disk *disk, const PageName *key, void *page, size_t size_bytes) {
     return false;
 }
 
-static bool disk_create_file(Disk *disk, const char *name, const Header *header, const void *page,
+static bool disk_create_file(Disk *disk, const char *name, const PageHeader *header, const void *page,
                              size_t size_bytes) {
     int file = openat(dirfd(disk->folder), name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
                       S_IRUSR | S_IWUSR);
@@ -249,7 +232,7 @@ static bool disk_make_room(Disk *disk, uint64_t file_bytes) {
 }
 
 // To delete the folder is how one clears it, so it is made again.
-static bool disk_create_page(Disk *disk, const char *name, const Header *header, const void *page,
+static bool disk_create_page(Disk *disk, const char *name, const PageHeader *header, const void *page,
                              size_t size_bytes) {
     return disk_create_file(disk, name, header, page, size_bytes) ||
            (errno == ENOENT && disk_open_folder(disk, &(Error){0}) &&
@@ -262,7 +245,7 @@ static bool disk_create_page(Disk *disk, const char *name, const Header *header,
 static bool disk_keep_if_whole(Disk *disk, const char *name, size_t size_bytes) {
     struct stat status;
     if (fstatat(dirfd(disk->folder), name, &status, AT_SYMLINK_NOFOLLOW)) return false;
-    if ((size_t)status.st_size == sizeof(Header) + size_bytes) return disk_touch(disk, name);
+    if ((size_t)status.st_size == sizeof(PageHeader) + size_bytes) return disk_touch(disk, name);
     unlinkat(dirfd(disk->folder), name, 0);
     return false;
 }
@@ -272,9 +255,9 @@ void disk_write(Disk *disk, const PageName *key, const void *page, size_t size_b
     key_spell(key, name);
     uint64_t added_bytes = 0;
     if (!disk_keep_if_whole(disk, name, size_bytes)) {
-        added_bytes = ROUND_UP(sizeof(Header) + size_bytes, BLOCK_BYTES);
+        added_bytes = ROUND_UP(sizeof(PageHeader) + size_bytes, BLOCK_BYTES);
         if (!disk_make_room(disk, added_bytes)) return;
-        Header header = header_of(key, page, size_bytes);
+        PageHeader header = page_header_of(key, page, size_bytes);
         bool was_failing = disk->is_failing;
         disk->is_failing = !disk_create_page(disk, name, &header, page, size_bytes);
         if (disk->is_failing && !was_failing) log_warning("cannot store KV pages on disk: %m");

@@ -1,8 +1,6 @@
 // The disk tier: a folder with one file for each page, named by the page's key in hexadecimal.
 //
-//   "PGKV" | version: 4 bytes | key: 32 | size: 8 | XXH3-128 of the page: 16 | the page
-//
-// Numbers are little-endian. Nothing in the folder is trusted, locked or synced: a file that is
+// Nothing in the folder is trusted, locked or synced: a file that is
 // torn, damaged or gone is a miss, so processes may share a folder, or die in mid-write. A file's
 // modification time is that of its last use.
 //

@@ -81,6 +81,7 @@ bool query_read(Query *query, const Dialect *dialect, const Json *body, Arena *a
                 ApiError *error) {
     query->body = body;
     if (!dialect->read(body, arena, query, error)) return false;
+    if (query->request.waits_for_store) query->request.max_tokens = 0;
     // A stop string may start inside a token, where no grammar can tell whether the text is whole.
     if (query->rules.response != RESPONSE_TEXT) query->request.stop_count = 0;
     return true;

@@ -53,7 +53,51 @@ def failure_of(build, *arguments, status=1, **variables):
     return lines[0]
 
 
-class Server:
+class Client:
+    """Talks to what listens at `self.address`."""
+
+    def request(self, method, path, body=None, headers=None):
+        """Returns the response, with its bytes as `.body`. A dict is sent as JSON."""
+        connection = http.client.HTTPConnection(*self.address, timeout=PATIENCE_SECONDS)
+        try:
+            body = json.dumps(body) if isinstance(body, dict) else body
+            connection.request(method, path, body, headers or {})
+            response = connection.getresponse()
+            response.body = response.read()
+            return response
+        finally:
+            connection.close()
+
+    def json(self, path, body=None, status=200):
+        """GETs, or POSTs `body`, and returns the parsed reply."""
+        response = self.request("GET" if body is None else "POST", path, body)
+        assert response.status == status, response.body
+        assert response.headers["Content-Type"] == "application/json"
+        return json.loads(response.body.decode())
+
+    def chunks(self, path, body):
+        """Streams `body`, checks the framing, and returns the parsed chunks."""
+        response = self.request("POST", path, body | {"stream": True})
+        assert response.status == 200, response.body
+        assert response.headers["Content-Type"] == "text/event-stream"
+        *events, done, rest = response.body.decode().split("\n\n")
+        assert (done, rest) == ("data: [DONE]", "")
+        assert all(event.startswith("data: ") for event in events)
+        return [json.loads(event.removeprefix("data: ")) for event in events]
+
+    def connect(self):
+        return socket.create_connection(self.address, PATIENCE_SECONDS)
+
+    def send(self, path, body, connection=None):
+        """POSTs `body`, and returns the socket without reading from it."""
+        connection = connection or self.connect()
+        data = json.dumps(body).encode()
+        head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(data)}\r\n\r\n"
+        connection.sendall(head.encode() + data)
+        return connection
+
+
+class Server(Client):
     """Leaving its `with` block stops it and checks that it exits with 0, so a sanitizer's report
     fails the test."""
 
@@ -105,35 +149,6 @@ class Server:
         finally:
             self.process.kill()
 
-    def request(self, method, path, body=None, headers=None):
-        """Returns the response, with its bytes as `.body`. A dict is sent as JSON."""
-        connection = http.client.HTTPConnection(*self.address, timeout=PATIENCE_SECONDS)
-        try:
-            body = json.dumps(body) if isinstance(body, dict) else body
-            connection.request(method, path, body, headers or {})
-            response = connection.getresponse()
-            response.body = response.read()
-            return response
-        finally:
-            connection.close()
-
-    def json(self, path, body=None, status=200):
-        """GETs, or POSTs `body`, and returns the parsed reply."""
-        response = self.request("GET" if body is None else "POST", path, body)
-        assert response.status == status, response.body
-        assert response.headers["Content-Type"] == "application/json"
-        return json.loads(response.body.decode())
-
-    def chunks(self, path, body):
-        """Streams `body`, checks the framing, and returns the parsed chunks."""
-        response = self.request("POST", path, body | {"stream": True})
-        assert response.status == 200, response.body
-        assert response.headers["Content-Type"] == "text/event-stream"
-        *events, done, rest = response.body.decode().split("\n\n")
-        assert (done, rest) == ("data: [DONE]", "")
-        assert all(event.startswith("data: ") for event in events)
-        return [json.loads(event.removeprefix("data: ")) for event in events]
-
     def metrics(self):
         """Each sample of /metrics, under its name with its labels."""
         lines = self.request("GET", "/metrics").body.decode().splitlines()
@@ -179,17 +194,6 @@ class Server:
             return activity() == before
 
         wait_until(is_quiet)
-
-    def connect(self):
-        return socket.create_connection(self.address, PATIENCE_SECONDS)
-
-    def send(self, path, body, connection=None):
-        """POSTs `body`, and returns the socket without reading from it."""
-        connection = connection or self.connect()
-        data = json.dumps(body).encode()
-        head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(data)}\r\n\r\n"
-        connection.sendall(head.encode() + data)
-        return connection
 
 
 def read_response(connection):
