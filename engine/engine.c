@@ -4,8 +4,8 @@
 
 #include "base/common.h"
 #include "base/log.h"
-#include "engine/fit.h"
-#include "engine/offer.h"
+#include "engine/fit/fit.h"
+#include "engine/fit/offer.h"
 #include "engine/state.h"
 
 static void engine_describe(EngineInfo *info, const Model *model) {

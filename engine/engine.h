@@ -14,7 +14,7 @@
 #include "engine/load/checkpoint.h"
 #include "engine/model/cache_types.h"
 #include "engine/model/readout.h"
-#include "engine/shares.h"
+#include "engine/fit/shares.h"
 #include "engine/text/tokenizer.h"
 #include "kernels/profile.h"
 #include "kernels/sampling.h"

@@ -6,13 +6,13 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "engine/drafter.h"
+#include "engine/speculation/drafter.h"
 #include "engine/engine.h"
 #include "engine/family.h"
 #include "engine/model/model.h"
 #include "engine/pacer.h"
 #include "engine/scheduler.h"
-#include "engine/scout.h"
+#include "engine/speculation/scout.h"
 #include "engine/steering.h"
 #include "engine/text/detokenizer.h"
 

@@ -8,8 +8,8 @@
 #include "base/version.h"
 #include "config/command_line.h"
 #include "config/help.h"
-#include "server/bench.h"
-#include "server/hub.h"
+#include "server/bench/bench.h"
+#include "server/hub/hub.h"
 #include "server/serve.h"
 
 enum { EXIT_USAGE = 2 };

@@ -29,8 +29,8 @@ $(WEBUI_FOLDER).inc: $(WEBUI_FOLDER).sums
 	@find $(WEBUI_FOLDER) -type f ! -name '*.gz' -printf '%P\n' | LC_ALL=C sort \
 		| awk '{ print "FILE_AT(" NR ", \"" $$0 "\")" }' >$@
 
-FLAGS_server/webui.c := -DWEBUI_FOLDER='"$(WEBUI_FOLDER)"' -DWEBUI_LIST='"$(WEBUI_FOLDER).inc"'
-$(BUILD)/server/webui.o $(BUILD)/server/webui.tidy: $(WEBUI_FOLDER).inc
+FLAGS_server/routes/webui.c := -DWEBUI_FOLDER='"$(WEBUI_FOLDER)"' -DWEBUI_LIST='"$(WEBUI_FOLDER).inc"'
+$(BUILD)/server/routes/webui.o $(BUILD)/server/routes/webui.tidy: $(WEBUI_FOLDER).inc
 
 # ---- Checking: Debian's tools are too old for today's JavaScript, so these are conda-forge's ----
 

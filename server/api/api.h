@@ -9,7 +9,7 @@
 #include "base/json.h"
 #include "engine/engine.h"
 #include "engine/text/turn.h"
-#include "server/defaults.h"
+#include "server/api/defaults.h"
 
 typedef enum {
     STATUS_OK = 200,

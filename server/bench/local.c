@@ -8,7 +8,7 @@
 
 #include "base/common.h"
 #include "engine/load/synthetic.h"
-#include "server/hub.h"
+#include "server/hub/hub.h"
 
 typedef struct {
     Target target;

@@ -8,7 +8,7 @@
 #include "base/arena.h"
 #include "base/common.h"
 #include "base/log.h"
-#include "server/hub.h"
+#include "server/hub/hub.h"
 
 enum {
     TEXT_LIMIT_BYTES = 64 << 20,

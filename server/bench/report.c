@@ -5,7 +5,7 @@
 
 #include "base/common.h"
 #include "kernels/program.h"
-#include "server/plan.h"
+#include "server/slots/plan.h"
 
 static const double GIGA = 1e9, MEBIBYTE = 1 << 20;
 

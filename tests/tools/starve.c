@@ -13,7 +13,7 @@
 #include <stdio.h>
 
 #include "base/common.h"
-#include "server/open_model.h"
+#include "server/slots/open_model.h"
 #include "tests/preload/scarcity.h"
 
 enum { ANSWER_TOKENS = 2, DESCRIPTORS_SEEN = 32, LOADS_PER_SECOND_TRY = 32 };

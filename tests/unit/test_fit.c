@@ -1,6 +1,6 @@
 // The placement, the context and the pool that a model gets from the memory at hand.
 #include "base/common.h"
-#include "engine/fit.h"
+#include "engine/fit/fit.h"
 #include "engine/load/synthetic.h"
 #include "kernels/gpu/state.h"
 #include "tests/support/testing.h"

@@ -1,5 +1,5 @@
 // Drafts under a grammar.
-#include "engine/scout.h"
+#include "engine/speculation/scout.h"
 
 #include <math.h>
 

@@ -1,0 +1,74 @@
+#include "engine/fit/placement.h"
+
+#include <stdlib.h>
+
+#include "kernels/stages/cut.h"
+#include "kernels/stages/stages.h"
+
+uint8_t *placement_list_ops(const Placement *placement, const Model *model) {
+    const Program *program = &model->program;
+    uint8_t *shares = malloc((size_t)program->op_count);
+    for (int i = 0, layer = 0, share = 0; shares && i < program->op_count; i++) {
+        layer += layer < model->config.layer_count && i == model->layer_starts[layer + 1];
+        while (share + 1 < placement->share_count &&
+               placement->shares[share + 1].first_layer <= layer)
+            share++;
+        const Op *op = &program->ops[i];
+        bool is_first = op->kind == OP_EMBED ||
+                        (op_is_expert(op) && layer < placement->host_expert_layer_count);
+        shares[i] = is_first ? 0 : (uint8_t)share;
+    }
+    return shares;
+}
+
+static void measure_shares(Placement *placement, const Program *programs,
+                           const Device *const *devices, Capacity *capacity) {
+    Capacity each = cut_capacity(capacity, placement->chunk_count);
+    capacity->state_page_count = 0;
+    for (int i = 0; i < placement->share_count; i++) {
+        Footprint footprint = devices[i]->functions->footprint(&programs[i], &each);
+        placement->shares[i].footprint = footprint;
+        capacity->state_page_count =
+            MAX(capacity->state_page_count,
+                state_page_count(&programs[i].recurrence, footprint.page_bytes));
+    }
+}
+
+bool placement_measure(Placement *placement, const Model *model, const Device *const *devices,
+                       Capacity *capacity, Error *error) {
+    if (placement->share_count == 1) {
+        measure_shares(placement, &model->program, devices, capacity);
+        return true;
+    }
+    Arena arena = {0};
+    Cut cut;
+    uint8_t *op_shares = placement_list_ops(placement, model);
+    bool ok = op_shares ? cut_program(&cut, &model->program, op_shares, placement->share_count,
+                                      &arena, error)
+                        : error_memory(error);
+    if (ok) measure_shares(placement, cut.shares, devices, capacity);
+    free(op_shares);
+    arena_free(&arena);
+    return ok;
+}
+
+Device *placement_open(const Placement *placement, const Model *model, Workers *workers,
+                       Error *error) {
+    if (placement->share_count == 1)
+        return device_open(placement->shares[0].device, workers, error);
+    uint8_t *op_shares = placement_list_ops(placement, model);
+    if (!op_shares) error_memory(error);
+    Device *devices[MAX_SHARES], *whole = NULL;
+    int count = 0;
+    while (op_shares && count < placement->share_count &&
+           (devices[count] = device_open(placement->shares[count].device, workers, error)))
+        count++;
+    if (count == placement->share_count) {
+        whole = stages_open(devices, count, op_shares, model->program.op_count,
+                            placement->chunk_count, error);
+    } else {
+        while (count) device_close(devices[--count]);
+    }
+    free(op_shares);
+    return whole;
+}

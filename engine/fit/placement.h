@@ -1,0 +1,16 @@
+// From a placement to its ops, its sizes and its devices. Any thread may call these.
+#pragma once
+
+#include "engine/model/model.h"
+#include "engine/fit/shares.h"
+
+// Each op's share. The caller frees it. NULL if there is no memory.
+uint8_t *placement_list_ops(const Placement *placement, const Model *model);
+
+// Fills each share's footprint, and the capacity's count of state pages. `devices` are the shares'.
+bool placement_measure(Placement *placement, const Model *model, const Device *const *devices,
+                       Capacity *capacity, Error *error);
+
+// Opens its devices, as one.
+Device *placement_open(const Placement *placement, const Model *model, Workers *workers,
+                       Error *error);

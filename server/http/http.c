@@ -1,0 +1,552 @@
+#include "server/http/http.h"
+
+#include <inttypes.h>
+#include <microhttpd.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <strings.h>
+#include <sys/queue.h>
+#include <sys/random.h>
+
+#include "base/common.h"
+#include "base/log.h"
+#include "server/http/listener.h"
+#include "server/http/tls.h"
+
+enum {
+    // A refused body is read and thrown away, since most clients send all of it before they look
+    // for a reply. Past this size the connection is dropped instead.
+    MAX_DISCARD_BYTES = 16 * HTTP_MAX_BODY_BYTES,
+    STREAM_BLOCK_BYTES = 16 << 10,
+    // A body gets the timeout, and one second more for each of these that has come.
+    MIN_UPLOAD_BYTES_PER_SECOND = 16 << 10,
+    CONNECTION_BYTES = 32 << 10, // the daemon's buffer, in which a request's head has to fit
+    STATUS_CLIENT_LEFT = 499,    // nginx's number, which dashboards know
+};
+
+struct Http {
+    HttpOptions options;
+    Listener listener;
+    char url[160];
+    uv_loop_t *loop;
+    Error complaint; // the daemon's first
+    HttpStats stats;
+    uint64_t id_state;
+    struct MHD_Daemon *daemon;
+    // Three reasons to run the daemon: its sockets, its next timeout, and work that is due now. A
+    // timer of 0 would serve for the last, but starves the rest of the loop.
+    uv_poll_t sockets;
+    uv_timer_t timer;
+    uv_idle_t idle;
+    int handle_count;
+    LIST_HEAD(, Exchange) exchanges;
+};
+
+// The daemon's own timeout restarts with each byte, so a client could trickle for ever. This
+// deadline runs whenever a request has yet to arrive in full.
+typedef struct {
+    uv_timer_t deadline;
+    int socket;
+    bool is_late;
+} Peer;
+
+struct Exchange {
+    Http *http;
+    LIST_ENTRY(Exchange) link;
+    struct MHD_Connection *connection;
+    HttpRequest request;
+    Peer *peer;
+    size_t received_bytes, held_bytes;
+    bool handled;
+
+    // A connection is suspended while it has nothing to send. The daemon then ignores its socket,
+    // so this watches for the client leaving. It exists exactly while the connection is suspended.
+    uv_poll_t *watcher;
+    void (*on_leave)(void *context);
+    void *context;
+    bool dropped; // the connection is to be closed
+
+    int status;                    // 0 until there is a reply
+    struct MHD_Response *response; // until the daemon has it
+    Buffer headers;                // names and values, each with its NUL
+    Buffer stream;
+    size_t stream_sent_bytes;
+    bool stream_ended;
+
+    double start_seconds;
+    char id[24], method[16], path[100], note[192]; // for the log
+    bool skips_log;
+};
+
+// ---- Running the daemon ----
+
+static void http_on_idle(uv_idle_t *idle);
+static void http_on_timer(uv_timer_t *timer);
+
+static void http_run_soon(Http *http) {
+    if (!uv_is_closing((uv_handle_t *)&http->idle)) uv_idle_start(&http->idle, http_on_idle);
+}
+
+static void http_run(Http *http) {
+    uv_idle_stop(&http->idle);
+    uv_timer_stop(&http->timer);
+    MHD_run(http->daemon);
+    MHD_UNSIGNED_LONG_LONG timeout_ms;
+    if (MHD_get_timeout(http->daemon, &timeout_ms) != MHD_YES) return;
+    if (timeout_ms) {
+        uv_timer_start(&http->timer, http_on_timer, timeout_ms, 0);
+    } else {
+        http_run_soon(http);
+    }
+}
+
+static void http_on_idle(uv_idle_t *idle) {
+    http_run(idle->data);
+}
+
+static void http_on_timer(uv_timer_t *timer) {
+    http_run(timer->data);
+}
+
+static void http_on_sockets(uv_poll_t *sockets, int status, int events) {
+    (void)status, (void)events;
+    http_run(sockets->data);
+}
+
+// ---- Connections ----
+
+static void handle_free(uv_handle_t *handle) {
+    free(handle);
+}
+
+// To the daemon it looks as if the client had left.
+static void peer_on_deadline(uv_timer_t *deadline) {
+    Peer *peer = deadline->data;
+    peer->is_late = true;
+    shutdown(peer->socket, SHUT_RDWR);
+}
+
+static void peer_expect_within(Peer *peer, double seconds) {
+    uv_timer_start(&peer->deadline, peer_on_deadline, (uint64_t)(MAX(seconds, 0) * 1e3), 0);
+}
+
+// The daemon waits for edges, and misses an end that came together with the bytes before it.
+// Shutting the socket down makes another edge.
+static void peer_repeat_end(const Peer *peer) {
+    char byte;
+    if (!recv(peer->socket, &byte, 1, MSG_PEEK | MSG_DONTWAIT)) shutdown(peer->socket, SHUT_RD);
+}
+
+static Peer *peer_create(Http *http, struct MHD_Connection *connection) {
+    int socket = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    Peer *peer = malloc(sizeof *peer);
+    if (!peer) {
+        shutdown(socket, SHUT_RDWR);
+        return NULL;
+    }
+    *peer = (Peer){.deadline.data = peer, .socket = socket};
+    uv_timer_init(http->loop, &peer->deadline);
+    peer_expect_within(peer, http->options.timeout_seconds);
+    return peer;
+}
+
+static void http_on_connection(void *context, struct MHD_Connection *connection, void **state,
+                               enum MHD_ConnectionNotificationCode code) {
+    Http *http = context;
+    if (code == MHD_CONNECTION_NOTIFY_STARTED) {
+        http->stats.connection_count++;
+        *state = peer_create(http, connection);
+        return;
+    }
+    http->stats.connection_count--;
+    if (*state) uv_close(*state, handle_free);
+    http_run_soon(http); // a daemon that was full listens again only on its next run
+}
+
+// ---- Suspending ----
+
+static void exchange_resume(Exchange *exchange) {
+    if (!exchange->watcher) return;
+    // First, because the daemon may close the socket as soon as it has it back.
+    uv_close((uv_handle_t *)exchange->watcher, handle_free);
+    exchange->watcher = NULL;
+    MHD_resume_connection(exchange->connection);
+    http_run_soon(exchange->http);
+}
+
+static void exchange_drop(Exchange *exchange) {
+    exchange->dropped = true;
+    exchange_resume(exchange);
+}
+
+// A reset comes as an error with no events, so any call means that the client has left.
+static void watcher_on_event(uv_poll_t *watcher, int status, int events) {
+    (void)status, (void)events;
+    exchange_drop(watcher->data);
+}
+
+static bool exchange_suspend(Exchange *exchange) {
+    uv_poll_t *watcher = malloc(sizeof *watcher);
+    if (!watcher || uv_poll_init_socket(exchange->http->loop, watcher, exchange->peer->socket)) {
+        free(watcher);
+        return false;
+    }
+    watcher->data = exchange;
+    exchange->watcher = watcher;
+    uv_poll_start(watcher, UV_DISCONNECT, watcher_on_event);
+    MHD_suspend_connection(exchange->connection);
+    return true;
+}
+
+// ---- Requests ----
+
+static Exchange *exchange_create(Http *http, struct MHD_Connection *connection, const char *method,
+                                 const char *path) {
+    Peer *peer =
+        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+    Exchange *exchange = peer ? malloc(sizeof *exchange) : NULL;
+    if (!exchange) return NULL;
+    *exchange = (Exchange){.http = http,
+                           .connection = connection,
+                           .request = {method, path},
+                           .peer = peer,
+                           .start_seconds = clock_seconds()};
+    snprintf(exchange->id, sizeof exchange->id, "req_%016" PRIx64, random_next(&http->id_state));
+    snprintf(exchange->method, sizeof exchange->method, "%s", method);
+    snprintf(exchange->path, sizeof exchange->path, "%s", path);
+    exchange_add_header(exchange, "X-Request-Id", exchange->id);
+    LIST_INSERT_HEAD(&http->exchanges, exchange, link);
+    http->stats.exchange_count++;
+    return exchange;
+}
+
+static bool exchange_write_headers(Exchange *exchange) {
+    struct MHD_Response *response = exchange->response;
+    if (exchange->headers.failed) return false;
+    const char *name = exchange->headers.data, *end = name + exchange->headers.size;
+    while (name < end) {
+        const char *value = name + strlen(name) + 1;
+        if (!MHD_add_response_header(response, name, value)) return false;
+        name = value + strlen(value) + 1;
+    }
+    return MHD_get_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE) ||
+           MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, "application/json");
+}
+
+static enum MHD_Result exchange_queue_response(Exchange *exchange) {
+    bool ok =
+        exchange_write_headers(exchange) &&
+        MHD_queue_response(exchange->connection, (unsigned)exchange->status, exchange->response);
+    MHD_destroy_response(exchange->response);
+    exchange->response = NULL;
+    return ok ? MHD_YES : MHD_NO;
+}
+
+static void exchange_free_body(Exchange *exchange) {
+    buffer_free(&exchange->request.body);
+    exchange->http->stats.held_bytes -= exchange->held_bytes;
+    exchange->held_bytes = 0;
+}
+
+static void exchange_refuse_body(Exchange *exchange, HttpExcess excess) {
+    exchange_free_body(exchange);
+    exchange->http->options.refuse(exchange->http->options.context, exchange, excess);
+}
+
+static void exchange_expect_body(Exchange *exchange) {
+    double allowed_seconds = exchange->http->options.timeout_seconds +
+                             (double)exchange->received_bytes / MIN_UPLOAD_BYTES_PER_SECOND;
+    peer_expect_within(exchange->peer, exchange->start_seconds + allowed_seconds - clock_seconds());
+    peer_repeat_end(exchange->peer);
+}
+
+static enum MHD_Result exchange_on_head(Exchange *exchange) {
+    const char *length = exchange_header(exchange, MHD_HTTP_HEADER_CONTENT_LENGTH);
+    const char *expect = exchange_header(exchange, MHD_HTTP_HEADER_EXPECT);
+    exchange_expect_body(exchange);
+    exchange->http->options.admit(exchange->http->options.context, exchange);
+    if (!exchange->status && length && strtoull(length, NULL, 10) > HTTP_MAX_BODY_BYTES)
+        exchange_refuse_body(exchange, HTTP_BODY_TOO_LARGE);
+    // Only a client that waits for leave to send its body can hear a refusal before sending it.
+    if (exchange->response && expect && !strcasecmp(expect, "100-continue"))
+        return exchange_queue_response(exchange);
+    return MHD_YES;
+}
+
+static enum MHD_Result exchange_on_data(Exchange *exchange, const char *data, size_t size) {
+    HttpStats *stats = &exchange->http->stats;
+    exchange->received_bytes += size;
+    exchange_expect_body(exchange);
+    if (exchange->status) return exchange->received_bytes <= MAX_DISCARD_BYTES ? MHD_YES : MHD_NO;
+    if (exchange->received_bytes > HTTP_MAX_BODY_BYTES) {
+        exchange_refuse_body(exchange, HTTP_BODY_TOO_LARGE);
+    } else if (stats->held_bytes + size > HTTP_MAX_HELD_BYTES) {
+        exchange_refuse_body(exchange, HTTP_TOO_MUCH_HELD);
+    } else {
+        // They count until the request ends, since what a handler makes of them lives that long.
+        buffer_append(&exchange->request.body, data, size);
+        exchange->held_bytes += size;
+        stats->held_bytes += size;
+    }
+    return exchange->request.body.failed ? MHD_NO : MHD_YES;
+}
+
+// Called at the end of the body, and again after each resume until there is a response.
+static enum MHD_Result exchange_on_body(Exchange *exchange) {
+    uv_timer_stop(&exchange->peer->deadline);
+    if (!exchange->status && !exchange->handled) {
+        exchange->handled = true;
+        exchange->http->options.handle(exchange->http->options.context, exchange);
+    }
+    if (exchange->response) return exchange_queue_response(exchange);
+    return !exchange->dropped && exchange_suspend(exchange) ? MHD_YES : MHD_NO;
+}
+
+static enum MHD_Result http_on_request(void *http, struct MHD_Connection *connection,
+                                       const char *path, const char *method, const char *version,
+                                       const char *data, size_t *data_size, void **state) {
+    (void)version;
+    Exchange *exchange = *state;
+    if (!exchange) {
+        *state = exchange = exchange_create(http, connection, method, path);
+        return exchange ? exchange_on_head(exchange) : MHD_NO;
+    }
+    if (exchange->dropped) return MHD_NO;
+    size_t size = *data_size;
+    *data_size = 0;
+    return size ? exchange_on_data(exchange, data, size) : exchange_on_body(exchange);
+}
+
+static void exchange_record(const Exchange *exchange, enum MHD_RequestTerminationCode reason) {
+    int status = exchange->status;
+    const char *word = "";
+    if (reason == MHD_REQUEST_TERMINATED_TIMEOUT_REACHED || exchange->peer->is_late) {
+        status = MHD_HTTP_REQUEST_TIMEOUT, word = "timed out";
+    } else if (reason != MHD_REQUEST_TERMINATED_COMPLETED_OK || !status) {
+        status = STATUS_CLIENT_LEFT, word = "cancelled";
+    }
+    exchange->http->stats.request_counts[status]++;
+    if (exchange->skips_log && !*word) return;
+
+    char number[16];
+    snprintf(number, sizeof number, "%d", status);
+    int duration_ms = (int)((clock_seconds() - exchange->start_seconds) * 1e3);
+    const LogField fields[] = {
+        {"id", .string = exchange->id},         {"method", .string = exchange->method},
+        {"path", .string = exchange->path},     {"status", .number = status},
+        {"duration_ms", .number = duration_ms},
+    };
+    log_fields(fields, COUNT_OF(fields), "%s %s %s %s in %d ms%s%s", exchange->id, exchange->method,
+               exchange->path, *word ? word : number, duration_ms, *exchange->note ? ": " : "",
+               exchange->note);
+}
+
+static void exchange_release(Exchange *exchange) {
+    if (exchange->on_leave) exchange->http->stats.held_count--;
+    exchange->on_leave = NULL;
+}
+
+static void http_on_request_end(void *context, struct MHD_Connection *connection, void **state,
+                                enum MHD_RequestTerminationCode reason) {
+    (void)connection;
+    Http *http = context;
+    Exchange *exchange = *state;
+    if (!exchange) return;
+    if (exchange->on_leave) exchange->on_leave(exchange->context);
+    exchange_release(exchange);
+    exchange_record(exchange, reason);
+    peer_expect_within(exchange->peer, http->options.timeout_seconds);
+    if (exchange->response) MHD_destroy_response(exchange->response);
+    LIST_REMOVE(exchange, link);
+    http->stats.exchange_count--;
+    exchange_free_body(exchange);
+    buffer_free(&exchange->headers);
+    buffer_free(&exchange->stream);
+    free(exchange);
+    *state = NULL;
+}
+
+HttpRequest *exchange_request(Exchange *exchange) {
+    return &exchange->request;
+}
+
+const char *exchange_header(const Exchange *exchange, const char *name) {
+    return MHD_lookup_connection_value(exchange->connection, MHD_HEADER_KIND, name);
+}
+
+const char *exchange_query(const Exchange *exchange, const char *name) {
+    return MHD_lookup_connection_value(exchange->connection, MHD_GET_ARGUMENT_KIND, name);
+}
+
+void exchange_note(Exchange *exchange, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(exchange->note, sizeof exchange->note, format, arguments);
+    va_end(arguments);
+}
+
+void exchange_skip_log(Exchange *exchange) {
+    exchange->skips_log = true;
+}
+
+void exchange_hold(Exchange *exchange, void (*on_leave)(void *context), void *context) {
+    exchange->http->stats.held_count += !exchange->on_leave;
+    exchange->on_leave = on_leave;
+    exchange->context = context;
+}
+
+// ---- Replies ----
+
+void exchange_add_header(Exchange *exchange, const char *name, const char *value) {
+    buffer_append(&exchange->headers, name, strlen(name) + 1);
+    buffer_append(&exchange->headers, value, strlen(value) + 1);
+}
+
+void exchange_reply(Exchange *exchange, int status, Buffer *body) {
+    exchange->status = status;
+    exchange_release(exchange);
+    if (!body->failed) {
+        exchange->response =
+            MHD_create_response_from_buffer(body->size, body->data, MHD_RESPMEM_MUST_COPY);
+    }
+    buffer_free(body);
+    exchange->dropped |= !exchange->response;
+    exchange_resume(exchange);
+}
+
+static ssize_t exchange_read_stream(void *context, uint64_t position, char *out, size_t capacity) {
+    (void)position;
+    Exchange *exchange = context;
+    if (exchange->dropped) return MHD_CONTENT_READER_END_WITH_ERROR;
+    size_t size = MIN(capacity, exchange->stream.size - exchange->stream_sent_bytes);
+    if (!size) {
+        if (exchange->stream_ended) return MHD_CONTENT_READER_END_OF_STREAM;
+        return exchange_suspend(exchange) ? 0 : MHD_CONTENT_READER_END_WITH_ERROR;
+    }
+    memcpy(out, exchange->stream.data + exchange->stream_sent_bytes, size);
+    exchange->stream_sent_bytes += size;
+    if (exchange->stream_sent_bytes == exchange->stream.size) {
+        buffer_truncate(&exchange->stream, 0);
+        exchange->stream_sent_bytes = 0;
+    }
+    return (ssize_t)size;
+}
+
+static void exchange_start_stream(Exchange *exchange) {
+    exchange->status = MHD_HTTP_OK;
+    exchange->response = MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK_BYTES,
+                                                           exchange_read_stream, exchange, NULL);
+    exchange->dropped |= !exchange->response;
+    exchange_add_header(exchange, MHD_HTTP_HEADER_CONTENT_TYPE, "text/event-stream");
+    exchange_add_header(exchange, MHD_HTTP_HEADER_CACHE_CONTROL, "no-cache");
+    exchange_add_header(exchange, "X-Accel-Buffering", "no"); // or nginx holds the events back
+}
+
+void exchange_stream(Exchange *exchange, Buffer *events, bool is_last) {
+    if (!exchange->status) exchange_start_stream(exchange);
+    buffer_append_text(&exchange->stream, buffer_text(events));
+    exchange->dropped |= events->failed || exchange->stream.failed;
+    buffer_free(events);
+    exchange->stream_ended = is_last;
+    if (is_last) exchange_release(exchange);
+    exchange_resume(exchange);
+}
+
+// ---- Starting and stopping ----
+
+// The daemon says only in its log why it cannot start. Its later remarks on clients are not shown.
+static void http_on_complaint(void *context, const char *format, va_list arguments) {
+    Error *complaint = &((Http *)context)->complaint;
+    if (*complaint->message) return;
+    vsnprintf(complaint->message, sizeof complaint->message, format, arguments);
+    complaint->message[strcspn(complaint->message, "\n")] = '\0';
+}
+
+static bool http_start_daemon(Http *http, const TlsFiles *tls, Error *error) {
+    const HttpOptions *options = &http->options;
+    bool has_tls = options->certificate_file;
+    struct MHD_OptionItem items[] = {
+        {MHD_OPTION_LISTEN_SOCKET, http->listener.socket},
+        {MHD_OPTION_CONNECTION_TIMEOUT, options->timeout_seconds},
+        {MHD_OPTION_CONNECTION_LIMIT, options->max_connections},
+        {MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_BYTES},
+        {has_tls ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, tls->certificate.data},
+        {MHD_OPTION_HTTPS_MEM_KEY, 0, tls->private_key.data},
+        {MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"},
+        {MHD_OPTION_END},
+    };
+    unsigned flags = MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | MHD_USE_ERROR_LOG;
+    // The daemon owns the listening socket from here on, even if it fails.
+    http->daemon = MHD_start_daemon(
+        flags | (has_tls ? MHD_USE_TLS : 0), 0, NULL, NULL, http_on_request, http,
+        MHD_OPTION_EXTERNAL_LOGGER, http_on_complaint, http, MHD_OPTION_NOTIFY_COMPLETED,
+        http_on_request_end, http, MHD_OPTION_NOTIFY_CONNECTION, http_on_connection, http,
+        MHD_OPTION_ARRAY, items, MHD_OPTION_END);
+    if (!http->daemon) {
+        error_set(error, ERROR_SYSTEM, "%s", http->complaint.message);
+        if (!has_tls) return error_prefix(error, "cannot start the HTTP server");
+        return error_prefix(error, "cannot serve HTTPS with %s and %s", options->certificate_file,
+                            options->private_key_file);
+    }
+    int epoll = MHD_get_daemon_info(http->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
+    int status = uv_poll_init(http->loop, &http->sockets, epoll);
+    if (!status) return true;
+    MHD_stop_daemon(http->daemon);
+    return error_set(error, ERROR_SYSTEM, "cannot start the HTTP server: %s", uv_strerror(status));
+}
+
+Http *http_start(uv_loop_t *loop, const HttpOptions *options, Error *error) {
+    Http *http = malloc(sizeof *http);
+    if (!http) {
+        error_memory(error);
+        return NULL;
+    }
+    *http = (Http){.options = *options, .loop = loop};
+    TlsFiles tls = {0};
+    bool ok = (getrandom(&http->id_state, sizeof http->id_state, 0) > 0 ||
+               error_errno(error, "cannot draw random numbers")) &&
+              tls_read(&tls, options->certificate_file, options->private_key_file, error) &&
+              listener_open(&http->listener, options->host, options->port, error) &&
+              http_start_daemon(http, &tls, error);
+    tls_free(&tls);
+    if (!ok) {
+        free(http);
+        return NULL;
+    }
+    snprintf(http->url, sizeof http->url, "%s://%s", options->certificate_file ? "https" : "http",
+             http->listener.address);
+    uv_timer_init(loop, &http->timer);
+    uv_idle_init(loop, &http->idle);
+    http->sockets.data = http->timer.data = http->idle.data = http;
+    uv_poll_start(&http->sockets, UV_READABLE, http_on_sockets);
+    http_run_soon(http);
+    return http;
+}
+
+const char *http_url(const Http *http) {
+    return http->url;
+}
+
+bool http_is_loopback(const Http *http) {
+    return http->listener.is_loopback;
+}
+
+const HttpStats *http_stats(const Http *http) {
+    return &http->stats;
+}
+
+static void http_on_handle_closed(uv_handle_t *handle) {
+    Http *http = handle->data;
+    if (--http->handle_count == 0) free(http);
+}
+
+void http_stop(Http *http) {
+    // MHD_stop_daemon aborts the process if any connection is suspended.
+    Exchange *exchange;
+    LIST_FOREACH(exchange, &http->exchanges, link) exchange_drop(exchange);
+    uv_handle_t *handles[] = {(uv_handle_t *)&http->sockets, (uv_handle_t *)&http->timer,
+                              (uv_handle_t *)&http->idle};
+    http->handle_count = COUNT_OF(handles);
+    for (size_t i = 0; i < COUNT_OF(handles); i++) uv_close(handles[i], http_on_handle_closed);
+    MHD_stop_daemon(http->daemon);
+}

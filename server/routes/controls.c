@@ -1,0 +1,153 @@
+#include "server/routes/controls.h"
+
+#include <stdlib.h>
+
+#include "base/common.h"
+#include "server/api/fields.h"
+#include "server/api/openai.h"
+#include "server/routes/reply.h"
+
+enum { MAX_BODY_BYTES = 4096 }; // it is parsed on the loop
+
+typedef struct {
+    Exchange *exchange; // NULL once the client has left
+    size_t open_count;  // of wishes
+    ApiError error;     // the first
+    Wish wishes[];
+} Order;
+
+// ---- Carrying out ----
+
+static void order_finish(Order *order) {
+    if (order->exchange && order->error.status) {
+        reply_error(order->exchange, &OPENAI_CHAT, &order->error);
+    } else if (order->exchange) {
+        cJSON *reply = cJSON_CreateObject();
+        cJSON_AddTrueToObject(reply, "success");
+        reply_json(order->exchange, reply);
+    }
+    free(order);
+}
+
+static void order_on_wish_end(void *context, const Error *error) {
+    Order *order = context;
+    if (error && !order->error.status) api_error_from(&order->error, error, "");
+    if (!--order->open_count) order_finish(order);
+}
+
+static void order_on_leave(void *context) {
+    ((Order *)context)->exchange = NULL;
+}
+
+// To wake "all" is to undo the sleeps that were asked for.
+static bool order_concerns(const Slot *slot, const Slot *named, Goal goal) {
+    if (named) return slot == named;
+    bool keeps_requests = slot->state == SLOT_ASLEEP && slot_has_begun_requests(slot);
+    return goal != GOAL_AWAKE ||
+           (!slot->is_retired && (slot->was_sent_to_sleep || keeps_requests || slot->is_pinned));
+}
+
+static void order_start(Slots *slots, Exchange *exchange, const Slot *named, Wish wish) {
+    // Room for every slot: which of them are concerned can change on their engines' threads.
+    size_t count = 0;
+    Slot *slot;
+    TAILQ_FOREACH (slot, &slots->list, link) count++;
+    Order *order = calloc(1, sizeof *order + count * sizeof(Wish));
+    if (!order) {
+        reply_out_of_memory(exchange, &OPENAI_CHAT);
+        return;
+    }
+    order->exchange = exchange;
+    exchange_hold(exchange, order_on_leave, order);
+    wish.on_end = order_on_wish_end;
+    wish.context = order;
+    TAILQ_FOREACH (slot, &slots->list, link) {
+        if (!order_concerns(slot, named, wish.goal)) continue;
+        order->wishes[order->open_count] = wish;
+        slot_wish(slot, &order->wishes[order->open_count++]);
+    }
+    if (!order->open_count) order_finish(order);
+}
+
+// ---- Reading ----
+
+// Each argument may be in the query or in a JSON body.
+typedef struct {
+    Exchange *exchange;
+    Fields fields;
+} Arguments;
+
+static Text arguments_get(const Arguments *arguments, const char *key) {
+    const char *given = exchange_query(arguments->exchange, key);
+    const Json *value = json_get(arguments->fields.object, key);
+    if (given) return text_of(given);
+    return json_is(value, JSON_NUMBER)
+               ? value->text
+               : json_text(fields_get(&arguments->fields, key, JSON_STRING));
+}
+
+// The index of an argument's value among `words`; 0 if it is absent.
+static int arguments_choose(const Arguments *arguments, const char *key, const char *const words[3],
+                            const char *expected) {
+    Text word = arguments_get(arguments, key);
+    for (int i = 0; i < 3 && words[i]; i++) {
+        if (!word.size || text_is(word, words[i])) return i;
+    }
+    fields_refuse(&arguments->fields, key, "invalid_value", "must be %s", expected);
+    return 0;
+}
+
+static const Slot *arguments_find_slot(const Arguments *arguments, const Slots *slots,
+                                       bool is_needed) {
+    Text name = arguments_get(arguments, "model");
+    if (!fields_ok(&arguments->fields) ||
+        (!name.size && !is_needed && slots->catalog->model_count != 1))
+        return NULL;
+    Error cause;
+    const CatalogEntry *entry = catalog_find(slots->catalog, name, &cause);
+    if (!entry) api_error_from(arguments->fields.error, &cause, "model");
+    return entry ? slots_slot_of(slots, entry) : NULL;
+}
+
+static void controls_handle(Slots *slots, Exchange *exchange, Goal goal, bool needs_model) {
+    Arena arena = {0};
+    ApiError error = {0};
+    Arguments arguments = {exchange, {.error = &error}};
+    Text body = buffer_text(&exchange_request(exchange)->body);
+    if (body.size > MAX_BODY_BYTES) {
+        api_error_set(&error, STATUS_TOO_LARGE, "request_too_large",
+                      "this route's body is limited to %d bytes", MAX_BODY_BYTES);
+    } else if (body.size) {
+        arguments.fields.object = api_parse_body(body, &arena, &error);
+    }
+    Wish wish = {goal};
+    if (goal == GOAL_ASLEEP) {
+        wish.level = SLEEP_KEEP_WEIGHTS +
+                     arguments_choose(&arguments, "level", (const char *[3]){"1", "2"}, "1 or 2");
+        wish.mode = arguments_choose(&arguments, "mode", (const char *[3]){"wait", "abort", "keep"},
+                                     "wait, abort or keep");
+    }
+    const Slot *slot = arguments_find_slot(&arguments, slots, needs_model);
+    arena_free(&arena);
+    if (error.status) {
+        reply_error(exchange, &OPENAI_CHAT, &error);
+    } else {
+        order_start(slots, exchange, slot, wish);
+    }
+}
+
+void controls_sleep(Slots *slots, Exchange *exchange) {
+    controls_handle(slots, exchange, GOAL_ASLEEP, false);
+}
+
+void controls_wake(Slots *slots, Exchange *exchange) {
+    controls_handle(slots, exchange, GOAL_AWAKE, false);
+}
+
+void controls_load(Slots *slots, Exchange *exchange) {
+    controls_handle(slots, exchange, GOAL_AWAKE, true);
+}
+
+void controls_unload(Slots *slots, Exchange *exchange) {
+    controls_handle(slots, exchange, GOAL_UNLOADED, true);
+}

@@ -1,0 +1,136 @@
+#include "server/routes/listings.h"
+
+#include "server/api/openai.h"
+#include "server/slots/plan.h"
+#include "server/routes/reply.h"
+
+// NULL, after a refusal, if there is no such model.
+static const CatalogEntry *listings_find(const Slots *slots, Exchange *exchange, const char *name) {
+    Error cause;
+    const CatalogEntry *entry = catalog_find(slots->catalog, text_of(name ? name : ""), &cause);
+    if (entry) return entry;
+    ApiError error;
+    api_error_from(&error, &cause, "model");
+    reply_error(exchange, &OPENAI_CHAT, &error);
+    return NULL;
+}
+
+// ---- /models ----
+
+static cJSON *describe_model(const Slots *slots, const CatalogEntry *entry) {
+    const Slot *slot = slots_slot_of(slots, entry);
+    cJSON *model =
+        openai_model(entry->name, slots->created, slot->info.context_size ? &slot->info : NULL);
+    if (entry->parent) json_add_text(model, "parent", text_of(entry->parent));
+    cJSON *status = cJSON_AddObjectToObject(model, "status");
+    cJSON_AddStringToObject(status, "value", slot_status(slot));
+    if (slot->state == SLOT_ASLEEP) cJSON_AddNumberToObject(status, "level", slot->level);
+    if (slot->error.kind) {
+        cJSON_AddTrueToObject(status, "failed");
+        json_add_text(status, "error", text_of(slot->error.message));
+    }
+    return model;
+}
+
+void listings_reply_models(Slots *slots, Exchange *exchange) {
+    cJSON *list = cJSON_CreateObject();
+    cJSON_AddStringToObject(list, "object", "list");
+    cJSON *data = cJSON_AddArrayToObject(list, "data");
+    for (size_t i = 0; i < slots->catalog->entry_count; i++)
+        api_append(data, describe_model(slots, &slots->catalog->entries[i]));
+    reply_json(exchange, list);
+}
+
+void listings_reply_model(Slots *slots, Exchange *exchange) {
+    const char *name = exchange_request(exchange)->path + strlen("/v1/models/");
+    if (!*name) {
+        listings_reply_models(slots, exchange);
+        return;
+    }
+    const CatalogEntry *entry = listings_find(slots, exchange, name);
+    if (entry) reply_json(exchange, describe_model(slots, entry));
+}
+
+// ---- /is_sleeping ----
+
+static bool all_are_sleeping(const Slots *slots) {
+    bool is_sleeping = true;
+    const Slot *slot;
+    TAILQ_FOREACH (slot, &slots->list, link) is_sleeping &= slot_is_sleeping(slot);
+    return is_sleeping;
+}
+
+void listings_reply_is_sleeping(Slots *slots, Exchange *exchange) {
+    const char *name = exchange_query(exchange, "model");
+    const CatalogEntry *entry = name ? listings_find(slots, exchange, name) : NULL;
+    if (name && !entry) return;
+    bool is_sleeping =
+        entry ? slot_is_sleeping(slots_slot_of(slots, entry)) : all_are_sleeping(slots);
+    cJSON *reply = cJSON_CreateObject();
+    cJSON_AddBoolToObject(reply, "is_sleeping", is_sleeping);
+    reply_json(exchange, reply);
+}
+
+// ---- /props ----
+
+static void describe_defaults(const Defaults *defaults, cJSON *params) {
+    const Request *request = &defaults->request;
+    int window = request->penalties.repetition_window;
+    api_add_float(params, "temperature", request->sampling.temperature);
+    cJSON_AddNumberToObject(params, "top_k", request->sampling.top_k);
+    api_add_float(params, "top_p", request->sampling.top_p);
+    api_add_float(params, "min_p", request->sampling.min_p);
+    api_add_float(params, "repeat_penalty", request->penalties.repetition);
+    cJSON_AddNumberToObject(params, "repeat_last_n", window ? window : -1);
+    api_add_float(params, "presence_penalty", request->penalties.presence);
+    api_add_float(params, "frequency_penalty", request->penalties.frequency);
+    cJSON_AddNumberToObject(params, "seed", defaults->has_seed ? (double)request->seed : -1);
+    cJSON_AddNumberToObject(params, "n_predict", request->max_tokens);
+    cJSON_AddBoolToObject(params, "ignore_eos", request->ignore_eos);
+}
+
+static void describe_open_model(const CatalogEntry *entry, const OpenModel *model, cJSON *reply) {
+    const EngineInfo *info = engine_info(model->engine);
+    const Tokenizer *tokenizer = model->tokenizer;
+    Defaults defaults = defaults_choose(entry, &model->suggestions);
+    cJSON *generation = cJSON_AddObjectToObject(reply, "default_generation_settings");
+    cJSON_AddNumberToObject(generation, "n_ctx", info->context_size);
+    describe_defaults(&defaults, cJSON_AddObjectToObject(generation, "params"));
+    cJSON_AddNumberToObject(reply, "total_slots", info->parallel);
+    json_add_text(reply, "chat_template",
+                  model->chat ? chat_template_source(model->chat) : TEXT(""));
+    json_add_text(reply, "bos_token", tokenizer_piece(tokenizer, tokenizer_bos(tokenizer)));
+    json_add_text(reply, "eos_token", tokenizer_piece(tokenizer, tokenizer_eos(tokenizer)));
+    cJSON *modalities = cJSON_AddObjectToObject(reply, "modalities");
+    cJSON_AddFalseToObject(modalities, "vision");
+    cJSON_AddFalseToObject(modalities, "audio");
+    plan_describe(info, cJSON_AddObjectToObject(reply, "plan"));
+}
+
+// With several models and none named, it describes the server.
+static cJSON *describe_server(const Slots *slots) {
+    cJSON *reply = cJSON_CreateObject();
+    cJSON_AddStringToObject(reply, "role", "router");
+    cJSON_AddNumberToObject(reply, "max_instances", slots->catalog->settings.models_max);
+    cJSON_AddBoolToObject(reply, "is_sleeping", all_are_sleeping(slots));
+    return reply;
+}
+
+void listings_reply_properties(Slots *slots, Exchange *exchange) {
+    const char *name = exchange_query(exchange, "model");
+    if (!name && slots->catalog->model_count != 1) {
+        reply_json(exchange, describe_server(slots));
+        return;
+    }
+    const CatalogEntry *entry = listings_find(slots, exchange, name);
+    if (!entry) return;
+    const Slot *slot = slots_slot_of(slots, entry);
+    const Settings *settings = &entry->settings;
+    cJSON *reply = cJSON_CreateObject();
+    json_add_text(reply, "model_alias", text_of(entry->name));
+    json_add_text(reply, "model_path",
+                  text_of(settings->model ? settings->model : settings->hf_repo));
+    if (slot->model) describe_open_model(entry, slot->model, reply);
+    cJSON_AddBoolToObject(reply, "is_sleeping", slot_is_sleeping(slot));
+    reply_json(exchange, reply);
+}

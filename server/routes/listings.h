@@ -1,0 +1,13 @@
+// The routes that describe the models. None of them wakes a model, or keeps it awake. For the
+// loop's thread.
+#pragma once
+
+#include "server/http/http.h"
+#include "server/slots/slots.h"
+
+void listings_reply_models(Slots *slots, Exchange *exchange);
+// Of the model that the path names, after "/v1/models/".
+void listings_reply_model(Slots *slots, Exchange *exchange);
+// These two take a `model` in the query.
+void listings_reply_properties(Slots *slots, Exchange *exchange);
+void listings_reply_is_sleeping(Slots *slots, Exchange *exchange);

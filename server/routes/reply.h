@@ -1,0 +1,11 @@
+// Whole replies, for the loop's thread.
+#pragma once
+
+#include "server/api/api.h"
+#include "server/http/http.h"
+
+// Deletes `tree`.
+void reply_json(Exchange *exchange, cJSON *tree);
+// In the dialect's shape, with the headers that its status calls for.
+void reply_error(Exchange *exchange, const Dialect *dialect, const ApiError *error);
+void reply_out_of_memory(Exchange *exchange, const Dialect *dialect);

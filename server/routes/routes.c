@@ -1,0 +1,274 @@
+#include "server/routes/routes.h"
+
+#include "base/common.h"
+#include "server/api/anthropic.h"
+#include "server/api/openai.h"
+#include "server/api/responses.h"
+#include "server/routes/call.h"
+#include "server/routes/controls.h"
+#include "server/routes/inspect.h"
+#include "server/routes/listings.h"
+#include "server/routes/metrics.h"
+#include "server/routes/reading.h"
+#include "server/routes/reply.h"
+#include "server/routes/status.h"
+#include "server/routes/webui.h"
+
+// Parsed, an item of two bytes takes some two hundred.
+enum { MAX_JSON_ITEMS = 1 << 20 };
+
+// Of the three kinds of handler, a route has one.
+typedef struct {
+    const char *method;
+    const char *path; // one that ends in a slash, but for the root, stands for all that is below it
+    void (*of_server)(const Routes *routes, Exchange *exchange);
+    void (*of_slots)(Slots *slots, Exchange *exchange);
+    TicketHandler *of_model;
+    const Dialect *dialect; // in whose shape it refuses, if not OpenAI's
+    enum { ACCESS_KEY, ACCESS_OPEN, ACCESS_ADMIN } access;
+} Route;
+
+static bool refuse_for_stopping(ApiError *error) {
+    return api_error_set(error, STATUS_UNAVAILABLE, "server_stopping", "the server is stopping");
+}
+
+static bool check_health(const Routes *routes, ApiError *error) {
+    if (routes->is_leaving) return refuse_for_stopping(error);
+    if (routes->is_starting) {
+        return api_error_set(error, STATUS_UNAVAILABLE, "model_loading",
+                             "the model is still loading");
+    }
+    const Error *fault = slots_find_fault(routes->slots);
+    return !fault || api_error_set(error, STATUS_UNAVAILABLE, "device_fault", "%s", fault->message);
+}
+
+static void handle_health(const Routes *routes, Exchange *exchange) {
+    ApiError error;
+    if (!check_health(routes, &error)) {
+        reply_error(exchange, &OPENAI_CHAT, &error);
+        return;
+    }
+    cJSON *health = cJSON_CreateObject();
+    cJSON_AddStringToObject(health, "status", "ok");
+    reply_json(exchange, health);
+}
+
+static void handle_metrics(const Routes *routes, Exchange *exchange) {
+    Buffer body = {0};
+    metrics_write(routes->slots, http_stats(routes->http), &body);
+    exchange_add_header(exchange, "Content-Type", METRICS_CONTENT_TYPE);
+    exchange_reply(exchange, STATUS_OK, &body);
+}
+
+static bool lack_route(const char *path, ApiError *error) {
+    return api_error_set(error, STATUS_NOT_FOUND, "unknown_url", "there is no route %.200s", path);
+}
+
+static void handle_webui(const Routes *routes, Exchange *exchange) {
+    (void)routes;
+    if (webui_reply(exchange)) return;
+    ApiError error;
+    lack_route(exchange_request(exchange)->path, &error);
+    reply_error(exchange, &OPENAI_CHAT, &error);
+}
+
+static const Route ROUTES[] = {
+    {"GET", "/", .of_server = handle_webui, .access = ACCESS_OPEN},
+    {"GET", "/ui/", .of_server = handle_webui, .access = ACCESS_OPEN},
+    {"GET", "/status", .of_slots = status_reply},
+    {"GET", "/v1/health", .of_server = handle_health, .access = ACCESS_OPEN},
+    {"GET", "/metrics", .of_server = handle_metrics},
+    {"GET", "/props", .of_slots = listings_reply_properties},
+    {"GET", "/is_sleeping", .of_slots = listings_reply_is_sleeping},
+    {"GET", "/v1/models", .of_slots = listings_reply_models},
+    {"GET", "/v1/models/", .of_slots = listings_reply_model},
+    {"POST", "/sleep", .of_slots = controls_sleep, .access = ACCESS_ADMIN},
+    {"POST", "/wake_up", .of_slots = controls_wake, .access = ACCESS_ADMIN},
+    {"POST", "/models/load", .of_slots = controls_load, .access = ACCESS_ADMIN},
+    {"POST", "/models/unload", .of_slots = controls_unload, .access = ACCESS_ADMIN},
+    {"POST", "/apply-template", .of_model = inspect_template},
+    {"POST", "/tokenize", .of_model = inspect_tokenize},
+    {"POST", "/detokenize", .of_model = inspect_detokenize},
+    {"POST", "/v1/chat/completions", .of_model = call_start, .dialect = &OPENAI_CHAT},
+    {"POST", "/v1/completions", .of_model = call_start, .dialect = &OPENAI_COMPLETIONS},
+    {"POST", "/v1/responses", .of_model = call_start, .dialect = &OPENAI_RESPONSES},
+    {"POST", "/v1/messages", .of_model = call_start, .dialect = &ANTHROPIC_MESSAGES},
+    {"POST", "/v1/messages/count_tokens", .of_model = call_start, .dialect = &ANTHROPIC_COUNT},
+    {"POST", "/v1/embeddings", .of_model = reading_embed},
+    {"POST", "/v1/rerank", .of_model = reading_rank},
+    {"POST", "/v1/reranking", .of_model = reading_rank},
+};
+
+// A request may leave out a route's "/v1". It may not add one, or a proxy that passes on only those
+// paths would open the other routes too.
+static bool route_matches(const Route *route, Text path) {
+    Text own = text_of(route->path), version = TEXT("/v1");
+    if (own.size > 1 && text_ends_with(own, TEXT("/"))) return text_starts_with(path, own);
+    return text_equal(path, own) || (text_starts_with(own, version) &&
+                                     text_equal(path, text_slice(own, version.size, own.size)));
+}
+
+static const Route *route_find(const char *path) {
+    for (const Route *route = ROUTES; route < ROUTES + COUNT_OF(ROUTES); route++) {
+        if (route_matches(route, text_of(path))) return route;
+    }
+    return NULL;
+}
+
+static bool route_takes(const Route *route, const char *method) {
+    return !strcmp(route->method, strcmp(method, "HEAD") ? method : "GET");
+}
+
+// ---- Refusing ----
+
+static const Dialect *route_dialect(const Route *route) {
+    return route && route->dialect ? route->dialect : &OPENAI_CHAT;
+}
+
+static void refuse(Exchange *exchange, const ApiError *error) {
+    reply_error(exchange, route_dialect(route_find(exchange_request(exchange)->path)), error);
+}
+
+void routes_refuse(void *context, Exchange *exchange, HttpExcess excess) {
+    (void)context;
+    ApiError error;
+    if (excess == HTTP_BODY_TOO_LARGE) {
+        api_error_set(&error, STATUS_TOO_LARGE, "request_too_large",
+                      "the request's body is larger than the limit of %d bytes",
+                      HTTP_MAX_BODY_BYTES);
+    } else {
+        api_error_set(&error, STATUS_BUSY, "server_busy",
+                      "other requests fill the %d bytes that the server has for bodies",
+                      HTTP_MAX_HELD_BYTES);
+    }
+    refuse(exchange, &error);
+}
+
+// ---- Before the body ----
+
+static bool is_preflight(Exchange *exchange) {
+    return !strcmp(exchange_request(exchange)->method, "OPTIONS") &&
+           exchange_header(exchange, "Origin") &&
+           exchange_header(exchange, "Access-Control-Request-Method");
+}
+
+static void handle_preflight(Exchange *exchange) {
+    const char *names = exchange_header(exchange, "Access-Control-Request-Headers");
+    if (names && *names) exchange_add_header(exchange, "Access-Control-Allow-Headers", names);
+    exchange_add_header(exchange, "Access-Control-Allow-Methods", "GET, POST");
+    exchange_add_header(exchange, "Access-Control-Max-Age", "600");
+    exchange_reply(exchange, STATUS_NO_CONTENT, &(Buffer){0});
+}
+
+// A page can point its own name at 127.0.0.1, and is then of the same origin. It cannot know a key.
+static bool check_host(const Routes *routes, Exchange *exchange, ApiError *error) {
+    const char *host = exchange_header(exchange, "Host");
+    if (!host || guard_has_keys(routes->guard, KEY_API) || !http_is_loopback(routes->http) ||
+        guard_knows_host(routes->guard, host))
+        return true;
+    return api_error_set(error, STATUS_FORBIDDEN, "host_not_allowed",
+                         "the server does not go by the name '%.200s'; add it to --allowed-hosts",
+                         host);
+}
+
+// Browsers send some POSTs without asking first, so withholding the CORS headers is not enough.
+static bool check_origin(const Routes *routes, Exchange *exchange, ApiError *error) {
+    const char *origin = exchange_header(exchange, "Origin");
+    if (routes->guard->settings->cors_origins) exchange_add_header(exchange, "Vary", "Origin");
+    if (!origin || !*origin) return true;
+    if (guard_knows_origin(routes->guard, origin)) {
+        exchange_add_header(exchange, "Access-Control-Allow-Origin", origin);
+        exchange_add_header(exchange, "Access-Control-Expose-Headers", "Retry-After, X-Request-Id");
+        return true;
+    }
+    if (guard_is_same_origin(origin, exchange_header(exchange, "Host")) ||
+        (guard_has_keys(routes->guard, KEY_API) && !is_preflight(exchange)))
+        return true;
+    return api_error_set(error, STATUS_FORBIDDEN, "origin_not_allowed",
+                         "pages from '%.200s' may not call the server; add it to --cors-origins",
+                         origin);
+}
+
+static bool has_key(const Routes *routes, Exchange *exchange, KeyKind kind) {
+    return guard_knows_key(routes->guard, kind, exchange_header(exchange, "Authorization"),
+                           exchange_header(exchange, "X-Api-Key"));
+}
+
+// An admin key opens every route.
+static bool check_key(const Routes *routes, const Route *route, Exchange *exchange,
+                      ApiError *error) {
+    if ((route && route->access == ACCESS_OPEN) || has_key(routes, exchange, KEY_ADMIN))
+        return true;
+    if (route && route->access == ACCESS_ADMIN && guard_has_keys(routes->guard, KEY_ADMIN)) {
+        Status status = has_key(routes, exchange, KEY_API) ? STATUS_FORBIDDEN : STATUS_UNAUTHORIZED;
+        return api_error_set(error, status, "invalid_api_key", "%s needs the admin key",
+                             route->path);
+    }
+    return !guard_has_keys(routes->guard, KEY_API) || has_key(routes, exchange, KEY_API) ||
+           api_error_set(error, STATUS_UNAUTHORIZED, "invalid_api_key",
+                         "the API key is missing or wrong; send it as 'Authorization: Bearer KEY'");
+}
+
+static bool check_route(const Routes *routes, const Route *route, Exchange *exchange,
+                        ApiError *error) {
+    const HttpRequest *request = exchange_request(exchange);
+    if (!route) return lack_route(request->path, error);
+    if (!route_takes(route, request->method)) {
+        exchange_add_header(exchange, "Allow", route->method);
+        return api_error_set(error, STATUS_WRONG_METHOD, "method_not_allowed",
+                             "%.200s takes %s, not %.20s", request->path, route->method,
+                             request->method);
+    }
+    return !routes->is_draining || refuse_for_stopping(error);
+}
+
+void routes_admit(void *context, Exchange *exchange) {
+    const Routes *routes = context;
+    const Route *route = route_find(exchange_request(exchange)->path);
+    ApiError error;
+    bool ok = check_host(routes, exchange, &error) && check_origin(routes, exchange, &error);
+    if (ok && is_preflight(exchange)) {
+        handle_preflight(exchange); // which carries no key
+    } else if (!ok || !check_key(routes, route, exchange, &error) ||
+               !check_route(routes, route, exchange, &error)) {
+        refuse(exchange, &error);
+    }
+}
+
+// ---- With the body ----
+
+static bool check_queue(const Routes *routes, ApiError *error) {
+    size_t limit = slots_queue_limit(routes->slots);
+    return http_stats(routes->http)->held_count < limit ||
+           api_error_set(error, STATUS_BUSY, "queue_full",
+                         "the queue is full: %zu requests are running or waiting", limit);
+}
+
+// Each item follows a comma or an opening bracket. Those in strings count too, because some strings
+// are parsed in their turn, as a tool call's arguments are.
+static bool check_items(Text body, ApiError *error) {
+    size_t count = 0;
+    for (size_t i = 0; i < body.size; i++)
+        count += (body.data[i] == ',') | (body.data[i] == '[') | (body.data[i] == '{');
+    return count <= MAX_JSON_ITEMS ||
+           api_error_set(error, STATUS_TOO_LARGE, "request_too_large",
+                         "the body has %zu commas and opening brackets, and the limit is %d", count,
+                         MAX_JSON_ITEMS);
+}
+
+void routes_handle(void *context, Exchange *exchange) {
+    const Routes *routes = context;
+    const HttpRequest *request = exchange_request(exchange);
+    const Route *route = route_find(request->path);
+    ApiError error;
+    if (!route) return;
+    if (route->of_server) {
+        route->of_server(routes, exchange);
+    } else if (route->of_slots) {
+        route->of_slots(routes->slots, exchange);
+    } else if (check_queue(routes, &error) && check_items(buffer_text(&request->body), &error)) {
+        ticket_start(routes->slots, exchange, route_dialect(route), route->of_model);
+    } else {
+        refuse(exchange, &error);
+    }
+}

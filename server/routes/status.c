@@ -1,0 +1,108 @@
+#include "server/routes/status.h"
+
+#include <math.h>
+
+#include "base/common.h"
+#include "server/slots/plan.h"
+#include "server/routes/reply.h"
+
+enum { MOST_REQUESTS = 64 }; // for each slot
+
+static void add_count(cJSON *object, const char *name, uint64_t count) {
+    cJSON_AddNumberToObject(object, name, (double)count);
+}
+
+static void describe_requests(const Slot *slot, cJSON *list) {
+    RequestGlance requests[MOST_REQUESTS];
+    size_t count = slot->model ? engine_glance(slot->model->engine, requests, MOST_REQUESTS) : 0;
+    for (const RequestGlance *request = requests; request < requests + count; request++) {
+        cJSON *item = cJSON_CreateObject();
+        add_count(item, "number", request->number + 1);
+        cJSON_AddBoolToObject(item, "running", request->is_running);
+        cJSON_AddNumberToObject(item, "seconds", clock_seconds() - request->submit_seconds);
+        add_count(item, "prompt_tokens", request->prompt_count);
+        add_count(item, "cached_tokens", request->cached_count);
+        add_count(item, "read_tokens", request->computed_count);
+        add_count(item, "generated_tokens", request->generated_count);
+        api_append(list, item);
+    }
+}
+
+static void describe_pages(const Slot *slot, cJSON *pages) {
+    EngineStats stats = slot_stats(slot);
+    size_t taken = stats.used_page_count + stats.cached_page_count;
+    add_count(pages, "used", stats.used_page_count - stats.shared_page_count);
+    add_count(pages, "shared", stats.shared_page_count);
+    add_count(pages, "cached", stats.cached_page_count);
+    add_count(pages, "free", slot->info.page_count - taken);
+}
+
+static void describe_state(const Slot *slot, cJSON *object) {
+    cJSON_AddStringToObject(object, "status", slot_status(slot));
+    cJSON_AddBoolToObject(object, "pinned", slot->is_pinned);
+    if (slot->state == SLOT_ASLEEP) cJSON_AddNumberToObject(object, "level", slot->level);
+    if (slot->error.kind) json_add_text(object, "error", text_of(slot->error.message));
+    double left_seconds = slot_bedtime_seconds(slot) - clock_seconds();
+    if (isfinite(left_seconds))
+        cJSON_AddNumberToObject(object, "sleeps_in_seconds", MAX(0, left_seconds));
+    uint64_t total_bytes = slot->job.meter.total_bytes, done_bytes = slot->job.meter.done_bytes;
+    if (total_bytes && (slot->job.is_downloading || slot->state == SLOT_WAKING)) {
+        cJSON *progress = cJSON_AddObjectToObject(object, "progress");
+        add_count(progress, "done_bytes", MIN(done_bytes, total_bytes));
+        add_count(progress, "total_bytes", total_bytes);
+    }
+}
+
+static cJSON *describe_slot(const Slots *slots, const Slot *slot) {
+    cJSON *object = cJSON_CreateObject(), *names = cJSON_AddArrayToObject(object, "names");
+    for (size_t i = 0; i < slots->catalog->entry_count; i++) {
+        if (slots->entry_slots[i] == slot)
+            api_append(names, json_create_text(text_of(slots->catalog->entries[i].name)));
+    }
+    describe_state(slot, object);
+    if (slot->info.context_size)
+        plan_describe(&slot->info, cJSON_AddObjectToObject(object, "plan"));
+    if (!slot_is_sleeping(slot)) describe_pages(slot, cJSON_AddObjectToObject(object, "pages"));
+    describe_requests(slot, cJSON_AddArrayToObject(object, "requests"));
+    return object;
+}
+
+static void describe_totals(const Slots *slots, cJSON *totals) {
+    EngineStats stats = slots_stats(slots);
+    uint64_t first_token_count = 0;
+    for (int i = 0; i < HISTOGRAM_BUCKETS; i++) first_token_count += stats.first_token.counts[i];
+    add_count(totals, "running", stats.running_count);
+    add_count(totals, "waiting", stats.waiting_count);
+    add_count(totals, "prompt_tokens", stats.prompt_token_count);
+    add_count(totals, "cached_tokens", stats.cached_token_count);
+    add_count(totals, "generated_tokens", stats.generated_token_count);
+    add_count(totals, "first_tokens", first_token_count);
+    cJSON_AddNumberToObject(totals, "first_token_seconds", stats.first_token.sum_seconds);
+}
+
+static void describe_tier(cJSON *tiers, const char *name, uint64_t bytes, uint64_t limit_bytes,
+                          uint64_t hit_count) {
+    cJSON *tier = cJSON_AddObjectToObject(tiers, name);
+    add_count(tier, "bytes", bytes);
+    add_count(tier, "limit_bytes", limit_bytes);
+    add_count(tier, "hit_pages", hit_count);
+}
+
+void status_reply(Slots *slots, Exchange *exchange) {
+    cJSON *status = cJSON_CreateObject();
+    cJSON_AddNumberToObject(status, "created", (double)slots->created);
+    cJSON_AddNumberToObject(status, "clock_seconds", clock_seconds());
+    add_count(status, "page_tokens", PAGE_TOKENS);
+    describe_totals(slots, cJSON_AddObjectToObject(status, "totals"));
+    StoreStats store = store_stats(slots->home.store);
+    cJSON *tiers = cJSON_AddObjectToObject(status, "tiers");
+    describe_tier(tiers, "host", store.host_bytes, store.host_limit_bytes, store.host_hit_count);
+    describe_tier(tiers, "disk", store.disk_bytes, store.disk_limit_bytes, store.disk_hit_count);
+    cJSON *list = cJSON_AddArrayToObject(status, "slots");
+    const Slot *slot;
+    TAILQ_FOREACH (slot, &slots->list, link) {
+        if (!slot->is_retired) api_append(list, describe_slot(slots, slot));
+    }
+    exchange_skip_log(exchange);
+    reply_json(exchange, status);
+}

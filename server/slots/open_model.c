@@ -1,0 +1,78 @@
+#include "server/slots/open_model.h"
+
+#include <malloc.h>
+#include <stdlib.h>
+
+#include "config/adapter_list.h"
+
+// A model without a usable template of its own still serves completions.
+static bool open_model_load_template(OpenModel *model, const char *path, Error *error) {
+    const Tokenizer *tokenizer = model->tokenizer;
+    Text bos = tokenizer_piece(tokenizer, tokenizer_bos(tokenizer));
+    Text eos = tokenizer_piece(tokenizer, tokenizer_eos(tokenizer));
+    model->chat = chat_template_load(model->checkpoint, path, bos, eos, &model->chat_error);
+    if (model->chat || (!path && model->chat_error.kind != ERROR_MEMORY)) return true;
+    *error = model->chat_error;
+    return false;
+}
+
+static bool open_model_add_adapters(OpenModel *model, const char *list, Error *error) {
+    Arena arena = {0};
+    bool ok = true;
+    for (Text rest = text_of(list ?: ""); ok && rest.size;) {
+        const char *path = arena_copy(&arena, adapter_list_take(&rest).path);
+        ok = path ? checkpoint_add_adapter(model->checkpoint, path, error) : error_memory(error);
+    }
+    arena_free(&arena);
+    return ok;
+}
+
+OpenModel *open_model_create(const char *path, const Settings *settings, Workers *workers,
+                             const EngineOptions *options, Error *error) {
+    OpenModel *model = calloc(1, sizeof *model);
+    if (!model) {
+        error_memory(error);
+        return NULL;
+    }
+    model->checkpoint = checkpoint_open(path, error);
+    if (model->checkpoint && open_model_add_adapters(model, settings->adapters, error) &&
+        suggestions_read(&model->suggestions, model->checkpoint, error))
+        model->tokenizer = tokenizer_load(model->checkpoint, error);
+    if (model->tokenizer && open_model_load_template(model, settings->chat_template_file, error))
+        model->engine = engine_create(model->checkpoint, model->tokenizer, workers, options, error);
+    if (!model->engine) {
+        open_model_free(model);
+        return NULL;
+    }
+    checkpoint_rest(model->checkpoint);
+    malloc_trim(0); // the parsed metadata was tens of megabytes, which malloc would keep
+    return model;
+}
+
+void open_model_free(OpenModel *model) {
+    if (!model) return;
+    engine_close(model->engine);
+    if (model->chat) chat_template_free(model->chat);
+    if (model->tokenizer) tokenizer_free(model->tokenizer);
+    checkpoint_close(model->checkpoint);
+    free(model);
+    malloc_trim(0);
+}
+
+bool open_model_wake(OpenModel *model, SleepLevel level, Error *error) {
+    bool ok = (level == SLEEP_KEEP_WEIGHTS || checkpoint_reopen(model->checkpoint, error)) &&
+              engine_wake(model->engine, error);
+    checkpoint_rest(model->checkpoint);
+    return ok;
+}
+
+void open_model_sleep(OpenModel *model, SleepLevel level) {
+    engine_sleep(model->engine, level);
+    malloc_trim(0);
+}
+
+Prompter open_model_prompter(const OpenModel *model) {
+    return (Prompter){model->tokenizer, model->chat, model->chat_error.message,
+                      engine_info(model->engine)->context_size,
+                      engine_info(model->engine)->forgets};
+}

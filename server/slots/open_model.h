@@ -1,0 +1,28 @@
+// A model whose files have been read but for the weights: all that a request needs until it is
+// queued. It never changes once open, so any thread may use it.
+#pragma once
+
+#include "config/settings.h"
+#include "server/api/prompt.h"
+#include "server/api/defaults.h"
+
+typedef struct {
+    Checkpoint *checkpoint; // resting, except during a wake
+    Tokenizer *tokenizer;
+    ChatTemplate *chat; // NULL if the model cannot chat
+    Error chat_error;   // and then, why not
+    Suggestions suggestions;
+    Engine *engine;
+} OpenModel;
+
+// The engine starts asleep. Of the settings it reads the template and the adapters.
+OpenModel *open_model_create(const char *path, const Settings *settings, Workers *workers,
+                             const EngineOptions *options, Error *error);
+// No request may be using it.
+void open_model_free(OpenModel *model);
+
+// These block, like the engine's own.
+bool open_model_wake(OpenModel *model, SleepLevel level, Error *error);
+void open_model_sleep(OpenModel *model, SleepLevel level);
+
+Prompter open_model_prompter(const OpenModel *model);

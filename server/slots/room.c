@@ -1,0 +1,190 @@
+#include "server/slots/room.h"
+
+#include "base/common.h"
+
+typedef struct {
+    int awake_count;
+    uint64_t bytes[PLACE_COUNT];
+} Room;
+
+// Which slots are thought of as gone. Each takes in those before it.
+typedef enum { GONE_NONE, GONE_SOON, GONE_WHEN_DRAINED, GONE_UNLESS_PINNED } Outlook;
+
+static bool slot_is_gone(const Slot *slot, Outlook outlook) {
+    if (outlook == GONE_UNLESS_PINNED && !slot->is_pinned) return true;
+    if (outlook == GONE_NONE || slot->state != SLOT_DRAINING) return false;
+    return outlook > GONE_SOON || slot->was_asleep || !slot_has_begun_requests(slot);
+}
+
+static bool slot_is_up(const Slot *slot) {
+    return slot->model && slot->state != SLOT_OPENING && slot->state != SLOT_ASLEEP;
+}
+
+// Of its weights.
+static uint64_t slot_card_bytes(const Slot *slot) {
+    return slot->info.weight_bytes -
+           placement_footprint(&slot->info.placement, PLACE_HOST).weight_bytes;
+}
+
+// Weights that sleep at level 1 are in host memory, and so are those on their way to or from that.
+static uint64_t slot_taken_bytes(const Slot *slot, int place) {
+    if (!slot->model || slot->state == SLOT_OPENING) return 0;
+    bool is_kept =
+        place == PLACE_HOST && slot->state != SLOT_AWAKE &&
+        (slot->level == SLEEP_KEEP_WEIGHTS || (slot->state == SLOT_DRAINING && slot->was_asleep));
+    if (!slot_is_up(slot)) return is_kept ? slot->info.weight_bytes : 0;
+    return engine_awake_bytes(&slot->info, place) + (is_kept ? slot_card_bytes(slot) : 0);
+}
+
+static bool slot_is_in_any(const Slot *slot, const bool places[PLACE_COUNT]) {
+    for (int i = 0; i < slot->info.placement.share_count; i++) {
+        if (places[slot->info.placement.shares[i].place]) return true;
+    }
+    return false;
+}
+
+static void slot_mark_places(const Slot *slot, bool places[PLACE_COUNT]) {
+    for (int i = 0; i < slot->info.placement.share_count; i++)
+        places[slot->info.placement.shares[i].place] = true;
+}
+
+bool room_holds_weights(const SlotList *slots, const Slot *slot, uint64_t host_bytes) {
+    uint64_t sum_bytes = slot_card_bytes(slot);
+    if (!sum_bytes) return true;
+    const Slot *other;
+    TAILQ_FOREACH (other, slots, link) sum_bytes += slot_taken_bytes(other, PLACE_HOST);
+    return sum_bytes <= host_bytes;
+}
+
+// What would be taken with `wanted` awake, in its own places.
+static Room room_needed(const SlotList *slots, const Slot *wanted, Outlook outlook) {
+    Room sum = {1};
+    for (int place = 0; place < PLACE_COUNT; place++)
+        sum.bytes[place] = engine_awake_bytes(&wanted->info, place);
+    const Slot *slot;
+    TAILQ_FOREACH (slot, slots, link) {
+        if (slot == wanted || slot_is_gone(slot, outlook)) continue;
+        sum.awake_count += slot_is_up(slot);
+        for (int place = 0; place < PLACE_COUNT; place++)
+            sum.bytes[place] += sum.bytes[place] ? slot_taken_bytes(slot, place) : 0;
+    }
+    return sum;
+}
+
+// One model alone always has room.
+static Room room_limit(const Slot *wanted, int most_awake) {
+    Room limit = {most_awake};
+    for (int place = 0; place < PLACE_COUNT; place++)
+        limit.bytes[place] =
+            MAX(wanted->info.budgets[place].place_bytes, engine_awake_bytes(&wanted->info, place));
+    return limit;
+}
+
+// The first place that is short of memory, or -1.
+static int room_short_place(const Room *needed, const Room *limit) {
+    for (int place = 0; place < PLACE_COUNT; place++) {
+        if (needed->bytes[place] > limit->bytes[place]) return place;
+    }
+    return -1;
+}
+
+static bool room_fits(const Room *needed, const Room *limit) {
+    return needed->awake_count <= limit->awake_count && room_short_place(needed, limit) < 0;
+}
+
+// Weights that sleep at level 1 take only memory, so they go only if that is short. As long as it
+// is, only those go that hold some of it.
+static Slot *room_find_victim(SlotList *slots, const Slot *wanted, int short_place,
+                              bool may_be_busy) {
+    bool lacks_memory = short_place >= 0;
+    Slot *slot, *victim = NULL;
+    TAILQ_FOREACH (slot, slots, link) {
+        bool can_go =
+            slot->state == SLOT_AWAKE
+                ? may_be_busy || !slot->user_count
+                : slot->state == SLOT_ASLEEP && slot->level == SLEEP_KEEP_WEIGHTS && lacks_memory;
+        if (lacks_memory) can_go &= slot_taken_bytes(slot, short_place) > 0;
+        if (can_go && slot != wanted && !slot->is_pinned &&
+            (!victim || slot->used_seconds < victim->used_seconds))
+            victim = slot;
+    }
+    return victim;
+}
+
+static void room_clear(SlotList *slots, const Slot *wanted, const Room *limit, Outlook outlook) {
+    for (Room needed; needed = room_needed(slots, wanted, outlook), !room_fits(&needed, limit);) {
+        Slot *victim = room_find_victim(slots, wanted, room_short_place(&needed, limit),
+                                        outlook == GONE_WHEN_DRAINED);
+        if (!victim) return;
+        slot_sleep(victim, SLEEP_FREE_WEIGHTS);
+    }
+}
+
+static Slot *room_find_wanted(SlotList *slots, const bool *is_taken) {
+    Slot *slot, *first = NULL;
+    TAILQ_FOREACH (slot, slots, link) {
+        if (slot->state == SLOT_ASLEEP && slot->wanted_seconds && !slot_is_in_any(slot, is_taken) &&
+            (!first || slot->wanted_seconds < first->wanted_seconds))
+            first = slot;
+    }
+    return first;
+}
+
+bool room_check(const SlotList *slots, const Slot *wanted, int most_awake, Error *error) {
+    Room limit = room_limit(wanted, most_awake);
+    Room least = room_needed(slots, wanted, GONE_UNLESS_PINNED);
+    if (room_fits(&least, &limit)) return true;
+    int place = room_short_place(&least, &limit);
+    if (place < 0) place = wanted->info.placement.shares[0].place;
+    return error_set(
+        error, ERROR_UNAVAILABLE,
+        "pinned models leave no room: with them it would make %d awake, of at most %d, in "
+        "%.1f MiB, of at most %.1f",
+        least.awake_count, limit.awake_count, mebibytes(least.bytes[place]),
+        mebibytes(wanted->info.budgets[place].place_bytes));
+}
+
+// A card's fault lasts as long as any model has its device open, so all of them go to level 2.
+// Marks the places where that is still under way.
+static void room_clear_spoiled(SlotList *slots, bool *is_taken) {
+    bool is_spoiled[PLACE_COUNT] = {false};
+    Slot *slot;
+    TAILQ_FOREACH (slot, slots, link) {
+        if (slot->is_spoiled) slot_mark_places(slot, is_spoiled);
+    }
+    is_spoiled[PLACE_HOST] = false;
+    TAILQ_FOREACH (slot, slots, link) {
+        bool has_kept = slot->state == SLOT_ASLEEP && slot->level == SLEEP_KEEP_WEIGHTS;
+        slot->is_spoiled = slot_is_in_any(slot, is_spoiled) && (slot_is_up(slot) || has_kept);
+        if (!slot->is_spoiled) continue;
+        slot_mark_places(slot, is_taken);
+        slot->was_sent_to_sleep |= slot->state == SLOT_AWAKE;
+        if (has_kept || slot->state == SLOT_AWAKE) slot_sleep(slot, SLEEP_FREE_WEIGHTS);
+    }
+}
+
+// One that has to wait for memory holds up those after it where that is short, and keeps its turn
+// to be awake from the others.
+void room_update(SlotList *slots, int most_awake) {
+    bool is_taken[PLACE_COUNT] = {false};
+    int waiting_count = 0;
+    room_clear_spoiled(slots, is_taken);
+    for (Slot *wanted; (wanted = room_find_wanted(slots, is_taken));) {
+        Room limit = room_limit(wanted, most_awake);
+        Room needed = room_needed(slots, wanted, GONE_NONE);
+        Error error;
+        needed.awake_count += waiting_count;
+        if (room_fits(&needed, &limit)) {
+            slot_wake(wanted);
+        } else if (room_check(slots, wanted, most_awake, &error)) {
+            room_clear(slots, wanted, &limit, GONE_SOON);
+            room_clear(slots, wanted, &limit, GONE_WHEN_DRAINED);
+            if (needed.awake_count > most_awake) return;
+            for (int place = 0; place < PLACE_COUNT; place++)
+                is_taken[place] |= needed.bytes[place] > limit.bytes[place];
+            waiting_count++;
+        } else {
+            slot_fail(wanted, &error);
+        }
+    }
+}

@@ -1,0 +1,55 @@
+// All slots of the server, one for each distinct model of the catalog, with the memory and the KV
+// store that they share. For the loop's thread.
+#pragma once
+
+#include <stdatomic.h>
+
+#include "server/slots/room.h"
+
+typedef struct {
+    SlotHome home;
+    uv_timer_t bedtime;
+    Catalog *catalog;                   // retained
+    Slot **entry_slots;                 // for each of its entries
+    SlotList list;                      // which also has the retired ones that are still in use
+    uint64_t memory_bytes, spare_bytes; // of the host's: for models; and for pages
+    uint64_t card_limit_bytes;          // for the models on each card, or 0
+    int parallel;                       // the most requests that run at once, in all
+    atomic_size_t choice_count;         // of all unfinished requests; for any thread
+    atomic_size_t input_count;          // the same for the inputs of embeddings and rankings
+    int64_t created;                    // Unix time
+    EngineStats past_stats;             // of the slots that are gone
+    bool saves_pages, is_stopping;
+} Slots;
+
+// Call slots_stop, run the loop dry, and call slots_close, also if this fails.
+bool slots_open(Slots *slots, uv_loop_t *loop, Catalog *catalog, Error *error);
+// A model whose settings are the same stays as it is; others finish their requests and close. After
+// a failure nothing has changed.
+bool slots_use_catalog(Slots *slots, Catalog *catalog, Error *error);
+
+// Tells each slot what the others claim of each place, for when it next opens.
+void slots_share_places(Slots *slots);
+int slots_most_awake(const Slots *slots);
+
+// Wakes the models that hold requests from before a sleep.
+void slots_finish_requests(Slots *slots);
+// Closes every slot once its users have left, saving its pages if they outlast the process.
+void slots_stop(Slots *slots);
+// Waits for the disk; closing the loop's handles is left to the caller. False if a download or a
+// load runs on, which cannot be interrupted.
+bool slots_close(Slots *slots);
+
+// The fault of any model's device that has not been put right, or NULL.
+const Error *slots_find_fault(Slots *slots);
+// Of all slots together.
+EngineStats slots_stats(const Slots *slots);
+
+// The most requests, and the most choices of theirs, that may run or wait.
+static inline size_t slots_queue_limit(const Slots *slots) {
+    return (size_t)slots->parallel + (size_t)slots->catalog->settings.max_queue;
+}
+
+static inline Slot *slots_slot_of(const Slots *slots, const CatalogEntry *entry) {
+    return slots->entry_slots[entry - slots->catalog->entries];
+}
