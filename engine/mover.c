@@ -66,6 +66,9 @@ static bool mover_fetch_remote(Engine *engine, Fetch *fetch) {
     bool ok = missing.keys.failed || missing.items.failed ||
               remote_read(engine->remote, BUFFER_ITEMS(&missing.keys, PageName), BUFFER_COUNT(&missing.keys, PageName),
                           engine->info.page_bytes, mover_take_remote, &missing);
+    for (FetchedPage *item = fetch->items; item < fetch->items + fetch->count; item++) {
+        if (!item->is_filled) sharing_note_missing(engine, &item->wanted);
+    }
     buffer_free(&missing.keys);
     buffer_free(&missing.items);
     return ok;

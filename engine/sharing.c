@@ -36,6 +36,11 @@ bool sharing_has(const Engine *engine, const PageName *name, int group) {
     return remote_has(engine->remote, &key);
 }
 
+void sharing_note_missing(const Engine *engine, const PageRecord *record) {
+    PageName key = key_for_asking(engine, &record->name, record->group);
+    remote_forget(engine->remote, &key);
+}
+
 void sharing_ask(Engine *engine, Generation *generation) {
     if (engine->phase == ENGINE_ASLEEP || !generation_shares(generation)) return;
     const Cache *cache = &engine->scheduler.cache;

@@ -126,6 +126,8 @@ bool mover_is_stored(void *engine, const PageName *name, int group);
 
 // Whether the remote is known to have a page.
 bool sharing_has(const Engine *engine, const PageName *name, int group);
+// So that it is published again, and with it all of its state.
+void sharing_note_missing(const Engine *engine, const PageRecord *record);
 // The others are called under the lock, and the first three on the engine's thread.
 // For a generation that has arrived.
 void sharing_ask(Engine *engine, Generation *generation);

@@ -79,6 +79,10 @@ static void remote_note(Remote *remote, const PageName *key, bool is_there) {
     pthread_mutex_unlock(&remote->lock);
 }
 
+void remote_forget(Remote *remote, const PageName *key) {
+    remote_note(remote, key, false);
+}
+
 bool remote_has(Remote *remote, const PageName *key) {
     pthread_mutex_lock(&remote->lock);
     bool has = remote->stats.is_up && known_find(remote, key);
@@ -144,9 +148,10 @@ static void remote_take_page(Remote *remote, Inquiry *inquiry, size_t index, con
 
 static bool remote_run_round(Remote *remote, Inquiry *inquiry, size_t first, size_t end, Error *error) {
     bool only_asks = !inquiry->page_bytes;
-    Text words[] = {only_asks ? TEXT("EXPIRE") : TEXT("GET"), {0}, text_of(remote->expiry)};
+    Text expiry = text_of(remote->expiry);
+    Text asking[] = {TEXT("EXPIRE"), {0}, expiry}, getting[] = {TEXT("GETEX"), {0}, TEXT("EX"), expiry};
     for (size_t i = first; i < end; i++)
-        add_command(&remote->reader, words, only_asks ? 3 : 2, &inquiry->keys[i], inquiry->page_bytes);
+        add_command(&remote->reader, only_asks ? asking : getting, only_asks ? 3 : 4, &inquiry->keys[i], inquiry->page_bytes);
     if (!redis_send(&remote->reader, error)) return false;
     for (size_t i = first; i < end; i++) {
         redisReply *reply = redis_receive(&remote->reader, false, error);
@@ -225,7 +230,7 @@ static bool remote_write_round(Remote *remote, Write *const *writes, size_t coun
         if (!reply) return false;
         bool refuses = reply->type == REDIS_REPLY_ERROR;
         if (refuses && !remote->is_refusing) log_warning("the KV store takes no pages: %s", reply->str);
-        if (refuses) remote_note(remote, &writes[i]->header.key, false);
+        if (refuses) remote_forget(remote, &writes[i]->header.key);
         remote->is_refusing = refuses;
         *written_count += !refuses;
         freeReplyObject(reply);

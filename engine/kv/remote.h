@@ -29,13 +29,14 @@ void remote_close(Remote *remote);
 // All zero for NULL.
 RemoteStats remote_stats(Remote *remote);
 
-// These two wait for the network. The first also counts as a use of the pages.
+// These two wait for the network. Each counts as a use of the pages.
 void remote_ask(Remote *remote, const PageName *keys, size_t count);
 // Hands each page that it gets whole to `take`. False only if that fails.
 bool remote_read(Remote *remote, const PageName *keys, size_t count, size_t page_bytes,
                  bool (*take)(void *context, size_t index, const void *page), void *context);
 
-// These three do no I/O.
+// The rest do no I/O.
+void remote_forget(Remote *remote, const PageName *key);
 bool remote_has(Remote *remote, const PageName *key);
 bool remote_has_room(Remote *remote);
 // Queues a page for writing. False only if `fill` fails.

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 from support.webui import GREETING, Chat
 
-VERSION_1 = (Path(__file__).parent / "export_version_1.json").read_bytes()
+VERSION_1 = (Path(__file__).parents[1] / "release/0.1/chats.json").read_bytes()
 EVIL = "<img src=x onerror='window.hacked = 1'>"
 
 

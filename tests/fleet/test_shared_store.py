@@ -1,14 +1,13 @@
 """Replicas that share their pages through Redis, and a store that fails them."""
 
 import signal
-import subprocess
 
 import pytest
 from support.families import FAMILIES
 from support.gguf_forms import write_gguf
 from support.gpus import ask
 from support.random_models import write_folder
-from support.server import Server, failure_of, wait_until
+from support.server import Server, failure_of, make_certificate, wait_until
 from support.services import Redis, free_port, is_listening
 from support.tiny_models import add_byte_tokenizer, llama_tensors, write_llama
 
@@ -121,9 +120,7 @@ def test_full_store_still_gives_its_pages(build, model, redis, answer):
 
 
 def test_password_and_tls(build, model, tmp_path, answer):
-    key, certificate, port = tmp_path / "key.pem", tmp_path / "certificate.pem", free_port()
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=store -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*command.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    (certificate, key), port = make_certificate(tmp_path), free_port()
     options = "--tls-port", port, "--tls-cert-file", certificate, "--tls-key-file", key, "--tls-auth-clients", "no"
     trust = "--kv-store-ca-file", certificate
     with Redis(*options, "--requirepass", "s3cr@t"):

@@ -53,6 +53,15 @@ def failure_of(build, *arguments, status=1, **variables):
     return lines[0]
 
 
+def make_certificate(folder):
+    """Returns the files of a certificate for 127.0.0.1, and of its key."""
+    certificate, key = folder / "certificate.pem", folder / "key.pem"
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    options = "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate
+    subprocess.run([*command.split(), *options], check=True, capture_output=True)
+    return certificate, key
+
+
 class Client:
     """Talks to what listens at `self.address`."""
 

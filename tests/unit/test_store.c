@@ -199,9 +199,33 @@ static void link_in_place_of_the_folder_is_refused(void **folder) {
     assert_non_null(strstr(error.message, path));
 }
 
+static void pages_of_the_first_release_are_read(void **state) {
+    enum { RELEASED_PAGE_BYTES = 4096 };
+    glob_t found;
+    assert_int_equal(glob("tests/release/0.1/kv/pages-v1/*", 0, NULL, &found), 0);
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        Error error;
+        Buffer file = {0}, path = {0};
+        assert_true(buffer_read_file(&file, found.gl_pathv[i], FILE_BYTES, &error));
+        buffer_printf(&path, "%s/pages-v1%s", (char *)*state, strrchr(found.gl_pathv[i], '/'));
+        assert_true(files_make_parents(path.data, 0700, &error));
+        FILE *copy = fopen(path.data, "w");
+        assert_true(copy && fwrite(file.data, file.size, 1, copy) && !fclose(copy));
+        Store *store = open_with(0, *state, PLENTY);
+        char page[RELEASED_PAGE_BYTES];
+        assert_true(store_get(store, (const PageName *)(file.data + 8), page, sizeof page));
+        assert_memory_equal(page, file.data + 64, sizeof page);
+        store_close(store);
+        buffer_free(&file);
+        buffer_free(&path);
+    }
+    globfree(&found);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(host_memory_drops_the_page_used_longest_ago),
+        cmocka_unit_test(pages_of_the_first_release_are_read),
+cmocka_unit_test(host_memory_drops_the_page_used_longest_ago),
         TEST_IN_FOLDER(pages_outlive_the_store_and_are_private),
         TEST_IN_FOLDER(file_of_version_1_is_read),
         TEST_IN_FOLDER(disk_keeps_the_pages_used_last_within_its_limit),
