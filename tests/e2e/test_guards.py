@@ -7,7 +7,7 @@ import subprocess
 
 import openai
 import pytest
-from support.server import Server, code_of, failure_of, read_response
+from support.server import make_certificate, Server, code_of, failure_of, read_response
 
 CHAT = "/v1/chat/completions"
 HI = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2}
@@ -134,21 +134,11 @@ def test_origin_that_could_match_nothing_stops_the_start(build, tiny):
     assert "not 'page.test'" in failure_of(build, "-m", tiny, "--cors-origins", "page.test")
 
 
-def write_certificate(folder):
-    if not shutil.which("openssl"):
-        pytest.skip("openssl is not installed")
-    certificate, key = folder / "certificate.pem", folder / "key.pem"
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -subj /CN=test"
-    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
-    subprocess.run([*command.split(), *names], check=True, capture_output=True)
-    return certificate, key
-
-
 @pytest.mark.parametrize(
     "start, newline", [("", "\n"), ("\ufeff", "\r\n")], ids=["unix", "windows"]
 )
 def test_https_serves_streams_and_no_plain_text(build, tiny, tmp_path, start, newline):
-    certificate, key = write_certificate(tmp_path)
+    certificate, key = make_certificate(tmp_path)
     context = ssl.create_default_context(cadata=certificate.read_text())
     for path in (certificate, key):
         path.write_text(start + path.read_text(), newline=newline)
@@ -165,8 +155,8 @@ def test_https_serves_streams_and_no_plain_text(build, tiny, tmp_path, start, ne
 
 
 def test_unusable_tls_files_are_named(build, tiny, tmp_path, tmp_path_factory):
-    certificate, key = write_certificate(tmp_path)
-    _, other_key = write_certificate(tmp_path_factory.mktemp("other"))
+    certificate, key = make_certificate(tmp_path)
+    _, other_key = make_certificate(tmp_path_factory.mktemp("other"))
 
     def failure(certificate, key):
         return failure_of(build, "-m", tiny, "--ssl-cert-file", certificate, "--ssl-key-file", key)

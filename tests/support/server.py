@@ -4,6 +4,7 @@ import http.client
 import json
 import os
 import re
+import shutil
 import signal
 import socket
 import struct
@@ -14,6 +15,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import openai
+import pytest
 
 PATIENCE_SECONDS = 120  # only a hang takes this long
 ROUTINE = re.compile("listening at|no GPU is used: ")  # lines that may come before any failure
@@ -55,6 +57,8 @@ def failure_of(build, *arguments, status=1, **variables):
 
 def make_certificate(folder):
     """Returns the files of a certificate for 127.0.0.1, and of its key."""
+    if not shutil.which("openssl"):
+        pytest.skip("openssl is not installed")
     certificate, key = folder / "certificate.pem", folder / "key.pem"
     command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
     options = "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate
