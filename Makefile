@@ -4,7 +4,6 @@ BUILD ?= build
 CFLAGS ?= -O2 -g
 VENV ?= .venv
 PYTHON ?= python3
-MODEL ?= HuggingFaceTB/SmolLM2-360M-Instruct
 FUZZ_SECONDS ?= 5
 MAKEFLAGS += --no-print-directory $(if $(filter 0,$(MAKELEVEL)),-j$(shell nproc))
 
@@ -67,10 +66,8 @@ SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/support/*.c))
 
 all: $(BUILD)/pagoda $(MODULES) ## build build/pagoda, and each GPU module whose tools are here
 
-# A small model rambles at the usual temperature of 1.
-run: packages ## install what is missing, build, download MODEL and serve it, with ARGS
-	@$(MAKE) all
-	$(BUILD)/pagoda serve -hf $(MODEL) --quantize q8_0 --temp 0.2 $(ARGS)
+run: ## do as ./run does, with MODEL and ARGS
+	@MODEL='$(MODEL)' MAKELEVEL=0 MAKEFLAGS= ./run $(ARGS)
 
 help: ## list these targets
 	@sed -n 's/^\([a-z_.-]*\):.*## /\1\t/p' $(filter-out %.d,$(MAKEFILE_LIST)) | expand -t 24

@@ -60,7 +60,7 @@ void buffer_append_utf8(Buffer *buffer, Text text) {
         // A character that was cut short counts as one fault, not one for each byte.
         uint8_t lead = (uint8_t)text.data[at++];
         int missing = lead > 0xf4 ? 0 : lead >= 0xf0 ? 2 : lead >= 0xe0 ? 1 : 0;
-        while (missing-- > 0 && at < text.size && (text.data[at] & 0xc0) == 0x80) at++;
+        while (missing-- > 0 && at < text.size && byte_continues_character(text.data[at])) at++;
         clean_start = at;
     }
     if (clean_start < text.size)

@@ -53,6 +53,17 @@ static inline Text text_take_until(Text *rest, char mark) {
     return taken;
 }
 
+static inline bool byte_continues_character(char byte) {
+    return (byte & 0xc0) == 0x80;
+}
+
+// Of UTF-8.
+static inline size_t text_character_count(Text text) {
+    size_t count = 0;
+    for (size_t i = 0; i < text.size; i++) count += !byte_continues_character(text.data[i]);
+    return count;
+}
+
 static inline Text text_without_byte_order_mark(Text text) {
     return text_starts_with(text, TEXT("\xef\xbb\xbf")) ? text_slice(text, 3, text.size) : text;
 }

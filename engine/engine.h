@@ -200,6 +200,7 @@ typedef struct {
     bool ignore_eos;
     bool score_prompt; // also report the log probability of each prompt token but the first
     Text cache_salt;   // requests with different salts share no pages
+    bool skips_cache; // no later request will have its salt, so its pages are not published
     // If not 0, a later prompt is likely to part from this one after so many tokens. What it needs
     // to resume there is kept in the cache, however long ago it was computed.
     size_t turn_start;

@@ -44,36 +44,6 @@ void mover_keep_stored(void *context, const PageName *name, int group) {
     store_touch(engine->store, &key);
 }
 
-typedef struct {
-    Device *device;
-    Buffer keys, items;
-} Missing;
-
-static bool mover_take_remote(void *context, size_t index, const void *page) {
-    const Missing *missing = context;
-    FetchedPage *item = BUFFER_ITEMS(&missing->items, FetchedPage *)[index];
-    return item->is_filled = missing->device->functions->copy_in(missing->device, item->wanted.page, page);
-}
-
-static bool mover_fetch_remote(Engine *engine, Fetch *fetch) {
-    Missing missing = {engine->device};
-    for (FetchedPage *item = fetch->items; item < fetch->items + fetch->count; item++) {
-        if (item->is_filled) continue;
-        PageName key = name_in_store(&engine->root, &item->wanted.name, item->wanted.group);
-        buffer_append(&missing.keys, &key, sizeof key);
-        buffer_append(&missing.items, &item, sizeof(FetchedPage *));
-    }
-    bool ok = missing.keys.failed || missing.items.failed ||
-              remote_read(engine->remote, BUFFER_ITEMS(&missing.keys, PageName), BUFFER_COUNT(&missing.keys, PageName),
-                          engine->info.page_bytes, mover_take_remote, &missing);
-    for (FetchedPage *item = fetch->items; item < fetch->items + fetch->count; item++) {
-        if (!item->is_filled) sharing_note_missing(engine, &item->wanted);
-    }
-    buffer_free(&missing.keys);
-    buffer_free(&missing.items);
-    return ok;
-}
-
 static bool mover_fetch(Engine *engine, Fetch *fetch) {
     Device *device = engine->device;
     for (FetchedPage *item = fetch->items; item < fetch->items + fetch->count; item++) {
@@ -87,7 +57,7 @@ static bool mover_fetch(Engine *engine, Fetch *fetch) {
             return false;
         item->is_filled = is_found;
     }
-    return !engine->remote || mover_fetch_remote(engine, fetch);
+    return !engine->remote || sharing_fetch(engine, fetch);
 }
 
 void *mover_thread(void *argument) {

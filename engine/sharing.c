@@ -7,7 +7,8 @@
 #include "engine/state.h"
 
 enum {
-    TURN_BYTES = 8 << 20, // copied between two steps
+    TURN_BYTES = 8 << 20, // copied between two steps, beyond as much as the last one has made
+    PARTING_SECONDS = 5, // how long a sleep waits for the publications
     MOST_PUBLICATIONS = 1024,
 };
 
@@ -20,7 +21,7 @@ struct Publication {
 };
 
 static bool generation_shares(const Generation *generation) {
-    return !generation->request.wants_readout && remote_stats(generation->engine->remote).is_up;
+    return !generation->request.wants_readout && !generation->request.skips_cache && remote_stats(generation->engine->remote).is_up;
 }
 
 // ---- Asking ----
@@ -34,11 +35,6 @@ bool sharing_has(const Engine *engine, const PageName *name, int group) {
     if (!engine->remote) return false;
     PageName key = key_for_asking(engine, name, group);
     return remote_has(engine->remote, &key);
-}
-
-void sharing_note_missing(const Engine *engine, const PageRecord *record) {
-    PageName key = key_for_asking(engine, &record->name, record->group);
-    remote_forget(engine->remote, &key);
 }
 
 void sharing_ask(Engine *engine, Generation *generation) {
@@ -68,6 +64,43 @@ void sharing_answer(Engine *engine) {
     pthread_mutex_lock(&engine->lock);
     engine->answered_round = engine->asked_round;
     pthread_cond_signal(&engine->wake);
+}
+
+// ---- Fetching ----
+
+typedef struct {
+    const Engine *engine;
+    Buffer items, keys; // that are wanted
+    Buffer spoiled_keys;
+} Wanted;
+
+static bool wanted_take(void *context, size_t index, const void *page) {
+    Wanted *wanted = context;
+    Device *device = wanted->engine->device;
+    FetchedPage *item = BUFFER_ITEMS(&wanted->items, FetchedPage *)[index];
+    if (page) return item->is_filled = device->functions->copy_in(device, item->wanted.page, page);
+    PageName key = key_for_asking(wanted->engine, &item->wanted.name, item->wanted.group);
+    buffer_append(&wanted->spoiled_keys, &key, sizeof key);
+    return true;
+}
+
+// What is spoiled is dropped, or it would never be published again.
+bool sharing_fetch(const Engine *engine, Fetch *fetch) {
+    Wanted wanted = {engine};
+    for (FetchedPage *item = fetch->items; item < fetch->items + fetch->count; item++) {
+        if (item->is_filled) continue;
+        PageName key = name_in_store(&engine->root, &item->wanted.name, item->wanted.group);
+        buffer_append(&wanted.keys, &key, sizeof key);
+        buffer_append(&wanted.items, &item, sizeof(FetchedPage *));
+    }
+    bool ok = wanted.keys.failed || wanted.items.failed ||
+              remote_read(engine->remote, BUFFER_ITEMS(&wanted.keys, PageName), BUFFER_COUNT(&wanted.keys, PageName),
+                          engine->info.page_bytes, wanted_take, &wanted);
+    remote_drop(engine->remote, BUFFER_ITEMS(&wanted.spoiled_keys, PageName), BUFFER_COUNT(&wanted.spoiled_keys, PageName));
+    buffer_free(&wanted.keys);
+    buffer_free(&wanted.items);
+    buffer_free(&wanted.spoiled_keys);
+    return ok;
 }
 
 // ---- Publishing ----
@@ -101,7 +134,7 @@ void sharing_forget(Generation *generation) {
 }
 
 // Without the lock. A page that has left the pool meanwhile is passed over.
-static bool publication_queue(Engine *engine, Publication *publication, size_t *copied_bytes) {
+static bool publication_queue(Engine *engine, Publication *publication, ptrdiff_t *allowed_bytes) {
     const Cache *cache = &engine->scheduler.cache;
     int place_count = (int)places_per_name(cache);
     for (; publication->next < publication->count; publication->next++) {
@@ -110,9 +143,9 @@ static bool publication_queue(Engine *engine, Publication *publication, size_t *
         int group = place < cache->group_count ? place : FIRST_STATE_GROUP + place_count - 1 - place;
         int32_t page = pages_find(&cache->pool, name, group);
         if (page == NO_PAGE || sharing_has(engine, name, group)) continue;
-        if (*copied_bytes >= TURN_BYTES || !remote_has_room(engine->remote)) return true;
+        if (*allowed_bytes <= 0 || !remote_has_room(engine->remote)) return true;
         PageName key = name_in_store(&engine->root, name, group);
-        *copied_bytes += engine->info.page_bytes;
+        *allowed_bytes -= (ptrdiff_t)engine->info.page_bytes;
         if (!remote_put(engine->remote, &key, engine->info.page_bytes, mover_copy_out, &(PageSource){engine->device, page}))
             return false;
     }
@@ -132,15 +165,20 @@ static void publication_end(Engine *engine, Publication *publication) {
 }
 
 void sharing_work(Engine *engine) {
+    uint64_t new_count = engine->stats.computed_token_count - engine->shared_token_count;
+    engine->shared_token_count += new_count;
+    if (new_count || engine->phase != ENGINE_DRAINING || !engine->publication_count) engine->parting_seconds = 0;
     if (!engine->publication_count) return;
-    bool gives_up = engine->fault.kind || engine->closing || !remote_stats(engine->remote).is_up;
+    if (engine->phase == ENGINE_DRAINING && !engine->parting_seconds) engine->parting_seconds = clock_seconds() + PARTING_SECONDS;
+    bool gives_up = engine->fault.kind || engine->closing || !remote_stats(engine->remote).is_up ||
+                    (engine->parting_seconds && clock_seconds() > engine->parting_seconds);
     pthread_mutex_unlock(&engine->lock);
-    size_t copied_bytes = 0;
+    ptrdiff_t allowed_bytes = (ptrdiff_t)(TURN_BYTES + new_count / PAGE_TOKENS * engine->scheduler.cache.group_count * engine->info.page_bytes);
     bool ok = true;
     Publication *publication, *next;
     TAILQ_FOREACH (publication, &engine->publications, link) {
         if (gives_up || publication->next == publication->count) continue;
-        ok = publication_queue(engine, publication, &copied_bytes);
+        ok = publication_queue(engine, publication, &allowed_bytes);
         if (publication->next < publication->count) break;
     }
     uint64_t done_count = remote_stats(engine->remote).done_count;

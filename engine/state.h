@@ -47,6 +47,8 @@ struct Engine {
     Pacer pacer;
     TAILQ_HEAD(, Publication) publications;
     int publication_count;
+    uint64_t shared_token_count; // how many had been computed at their last turn
+    double parting_seconds; // when a sleep gives up on them, or 0
     double submit_seconds; // when the last step was submitted
     double step_seconds;   // how long it took the device, unless another was submitted meanwhile
 
@@ -126,8 +128,8 @@ bool mover_is_stored(void *engine, const PageName *name, int group);
 
 // Whether the remote is known to have a page.
 bool sharing_has(const Engine *engine, const PageName *name, int group);
-// So that it is published again, and with it all of its state.
-void sharing_note_missing(const Engine *engine, const PageRecord *record);
+// On the mover's thread: fills what the nearer tiers have not. False if the device has faulted.
+bool sharing_fetch(const Engine *engine, Fetch *fetch);
 // The others are called under the lock, and the first three on the engine's thread.
 // For a generation that has arrived.
 void sharing_ask(Engine *engine, Generation *generation);

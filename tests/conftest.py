@@ -97,7 +97,7 @@ def smollm():
 
 @pytest.fixture(scope="session")
 def default_model():
-    """The one that `make run` serves."""
+    """The one that `./run` serves."""
     return download("HuggingFaceTB/SmolLM2-360M-Instruct")
 
 

@@ -5,7 +5,8 @@
 #include "kernels/stages/cut.h"
 #include "kernels/stages/stages.h"
 
-uint8_t *placement_list_ops(const Placement *placement, const Model *model) {
+// Each op's share. The caller frees it. NULL if there is no memory.
+static uint8_t *placement_list_ops(const Placement *placement, const Model *model) {
     const Program *program = &model->program;
     uint8_t *shares = malloc((size_t)program->op_count);
     for (int i = 0, layer = 0, share = 0; shares && i < program->op_count; i++) {

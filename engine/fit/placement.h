@@ -4,8 +4,6 @@
 #include "engine/model/model.h"
 #include "engine/fit/shares.h"
 
-// Each op's share. The caller frees it. NULL if there is no memory.
-uint8_t *placement_list_ops(const Placement *placement, const Model *model);
 
 // Fills each share's footprint, and the capacity's count of state pages. `devices` are the shares'.
 bool placement_measure(Placement *placement, const Model *model, const Device *const *devices,

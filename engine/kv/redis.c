@@ -120,7 +120,12 @@ bool redis_ping(Redis *redis, Error *error) {
 
 static bool redis_log_in(Redis *redis, const RedisAddress *address, Error *error) {
     Text words[] = {TEXT("AUTH"), text_of(*address->user ? address->user : address->password), text_of(address->password)};
-    return (!*address->password || redis_call(redis, words, *address->user ? 3 : 2, error)) &&
+    if (*address->password && !redis_call(redis, words, *address->user ? 3 : 2, error)) {
+        // The rest of an error reply may repeat the password.
+        if (error->kind == ERROR_INVALID) error->message[strcspn(error->message, " ")] = '\0';
+        return error_prefix(error, "cannot log in");
+    }
+    return
            (!*address->database || redis_call(redis, (Text[]){TEXT("SELECT"), text_of(address->database)}, 2, error));
 }
 
@@ -135,7 +140,10 @@ bool redis_open(Redis *redis, const RedisAddress *address, Error *error) {
     curl_easy_setopt(curl, CURLOPT_SSL_ENABLE_ALPN, 0L);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT_MS, (long)(REDIS_PATIENCE_SECONDS * 1e3));
-    if (address->ca_file) curl_easy_setopt(curl, CURLOPT_CAINFO, address->ca_file);
+    if (address->ca_file) {
+ curl_easy_setopt(curl, CURLOPT_CAINFO, address->ca_file);
+ curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
+ }
     CURLcode code = curl_easy_perform(curl);
     if (code) return error_set(error, ERROR_SYSTEM, "%s", curl_easy_strerror(code));
     return redis_log_in(redis, address, error) && redis_ping(redis, error);

@@ -19,6 +19,7 @@ enum {
     QUEUE_BYTES = 64 << 20,
     ROUND_BYTES = 8 << 20, // of pages that are under way at once
     ROUND_COMMANDS = 1024,
+    USEFUL_BYTES_PER_SECOND = 50000000,
     KNOWN_SETS = 1 << 16,
     KNOWN_WAYS = 4,
     RETRY_SECONDS = 1,
@@ -79,10 +80,6 @@ static void remote_note(Remote *remote, const PageName *key, bool is_there) {
     pthread_mutex_unlock(&remote->lock);
 }
 
-void remote_forget(Remote *remote, const PageName *key) {
-    remote_note(remote, key, false);
-}
-
 bool remote_has(Remote *remote, const PageName *key) {
     pthread_mutex_lock(&remote->lock);
     bool has = remote->stats.is_up && known_find(remote, key);
@@ -121,10 +118,11 @@ static void add_command(Redis *redis, Text *words, size_t count, const PageName 
 
 // ---- Reading ----
 
-// A command for each key, and what becomes of its reply.
+// Commands for each key, and what becomes of their replies.
 typedef struct {
+    enum { INQUIRY_ASK, INQUIRY_READ, INQUIRY_DROP } kind;
     const PageName *keys;
-    size_t count, page_bytes; // the second is 0 if it only asks
+    size_t count, page_bytes;
     bool (*take)(void *context, size_t index, const void *page);
     void *context;
     bool has_failed; // in `take`
@@ -137,53 +135,80 @@ static void remote_take_page(Remote *remote, Inquiry *inquiry, size_t index, con
         PageHeader expected = page_header_of(key, reply->str + sizeof expected, inquiry->page_bytes);
         is_whole = !memcmp(reply->str, &expected, sizeof expected);
     }
-    if (!is_whole && reply->type != REDIS_REPLY_NIL) log_warning("a shared KV page is damaged, and will be computed again");
-    if (is_whole && !inquiry->has_failed)
-        inquiry->has_failed = !inquiry->take(inquiry->context, index, reply->str + sizeof(PageHeader));
+    if (!is_whole && reply->len) log_warning("a shared KV page is damaged, and will be computed again");
+    if (!inquiry->has_failed)
+        inquiry->has_failed = !inquiry->take(inquiry->context, index, is_whole ? reply->str + sizeof(PageHeader) : NULL);
     pthread_mutex_lock(&remote->lock);
     known_note(remote, key, is_whole);
     remote->stats.hit_count += is_whole;
     pthread_mutex_unlock(&remote->lock);
 }
 
-static bool remote_run_round(Remote *remote, Inquiry *inquiry, size_t first, size_t end, Error *error) {
-    bool only_asks = !inquiry->page_bytes;
-    Text expiry = text_of(remote->expiry);
-    Text asking[] = {TEXT("EXPIRE"), {0}, expiry}, getting[] = {TEXT("GETEX"), {0}, TEXT("EX"), expiry};
-    for (size_t i = first; i < end; i++)
-        add_command(&remote->reader, only_asks ? asking : getting, only_asks ? 3 : 4, &inquiry->keys[i], inquiry->page_bytes);
-    if (!redis_send(&remote->reader, error)) return false;
-    for (size_t i = first; i < end; i++) {
-        redisReply *reply = redis_receive(&remote->reader, false, error);
-        if (!reply) return false;
-        if (only_asks) {
-            remote_note(remote, &inquiry->keys[i], reply->type == REDIS_REPLY_INTEGER && reply->integer);
-        } else {
-            remote_take_page(remote, inquiry, i, reply);
-        }
-        freeReplyObject(reply);
+// A command that reads comes first, unless it drops. The other writes, which a read-only store refuses.
+static void remote_add_commands(Remote *remote, const Inquiry *inquiry, const PageName *key) {
+    Redis *redis = &remote->reader;
+    if (inquiry->kind == INQUIRY_DROP) {
+        add_command(redis, (Text[]){TEXT("UNLINK"), {0}}, 2, key, 0);
+        return;
     }
-    return true;
+    char last[24]; // one byte past a whole value, so that a longer one shows, and is not sent
+    snprintf(last, sizeof last, "%zu", sizeof(PageHeader) + inquiry->page_bytes);
+    if (inquiry->kind == INQUIRY_ASK) {
+        add_command(redis, (Text[]){TEXT("EXISTS"), {0}}, 2, key, 0);
+    } else {
+        add_command(redis, (Text[]){TEXT("GETRANGE"), {0}, TEXT("0"), text_of(last)}, 4, key, inquiry->page_bytes);
+    }
+    add_command(redis, (Text[]){TEXT("EXPIRE"), {0}, text_of(remote->expiry)}, 3, key, 0);
 }
 
+static bool remote_take_replies(Remote *remote, Inquiry *inquiry, size_t index, Error *error) {
+    redisReply *reply = redis_receive(&remote->reader, inquiry->kind != INQUIRY_ASK, error);
+    if (!reply) return false;
+    if (inquiry->kind == INQUIRY_READ) {
+        remote_take_page(remote, inquiry, index, reply);
+    } else {
+        remote_note(remote, &inquiry->keys[index], inquiry->kind == INQUIRY_ASK && reply->integer);
+    }
+    freeReplyObject(reply);
+    if (inquiry->kind == INQUIRY_DROP) return true;
+    reply = redis_receive(&remote->reader, true, error);
+    bool ok = reply;
+    freeReplyObject(reply);
+    return ok;
+}
+
+static bool remote_run_round(Remote *remote, Inquiry *inquiry, size_t first, size_t end, Error *error) {
+    for (size_t i = first; i < end; i++) remote_add_commands(remote, inquiry, &inquiry->keys[i]);
+    bool ok = redis_send(&remote->reader, error);
+    for (size_t i = first; ok && i < end; i++) ok = remote_take_replies(remote, inquiry, i, error);
+    return ok;
+}
+
+// Requests wait meanwhile, so it stops when it falls behind a useful pace.
 static void remote_inquire(Remote *remote, Inquiry *inquiry) {
     size_t step = MIN(ROUND_COMMANDS, DIVIDE_UP(ROUND_BYTES, MAX(1, inquiry->page_bytes)));
-    for (size_t first = 0; first < inquiry->count && remote_stats(remote).is_up; first += step) {
+    double due_seconds = clock_seconds() + REDIS_PATIENCE_SECONDS;
+    for (size_t first = 0; first < inquiry->count && remote_stats(remote).is_up && clock_seconds() < due_seconds; first += step) {
         Error error;
         pthread_mutex_lock(&remote->reading);
         if (remote_stats(remote).is_up && !remote_run_round(remote, inquiry, first, MIN(inquiry->count, first + step), &error))
             remote_note_failure(remote, &error);
         pthread_mutex_unlock(&remote->reading);
+        due_seconds += (double)(step * inquiry->page_bytes) / USEFUL_BYTES_PER_SECOND;
     }
 }
 
 void remote_ask(Remote *remote, const PageName *keys, size_t count) {
-    remote_inquire(remote, &(Inquiry){keys, count});
+    remote_inquire(remote, &(Inquiry){INQUIRY_ASK, keys, count});
+}
+
+void remote_drop(Remote *remote, const PageName *keys, size_t count) {
+    remote_inquire(remote, &(Inquiry){INQUIRY_DROP, keys, count});
 }
 
 bool remote_read(Remote *remote, const PageName *keys, size_t count, size_t page_bytes,
                  bool (*take)(void *context, size_t index, const void *page), void *context) {
-    Inquiry inquiry = {keys, count, page_bytes, take, context};
+    Inquiry inquiry = {INQUIRY_READ, keys, count, page_bytes, take, context};
     remote_inquire(remote, &inquiry);
     return !inquiry.has_failed;
 }
@@ -230,7 +255,7 @@ static bool remote_write_round(Remote *remote, Write *const *writes, size_t coun
         if (!reply) return false;
         bool refuses = reply->type == REDIS_REPLY_ERROR;
         if (refuses && !remote->is_refusing) log_warning("the KV store takes no pages: %s", reply->str);
-        if (refuses) remote_forget(remote, &writes[i]->header.key);
+        if (refuses) remote_note(remote, &writes[i]->header.key, false);
         remote->is_refusing = refuses;
         *written_count += !refuses;
         freeReplyObject(reply);
@@ -329,7 +354,7 @@ Remote *remote_open(const RemoteOptions *options, Error *error) {
         remote_connect(remote);
         errno = pthread_create(&remote->thread, NULL, remote_run, remote);
         if (!errno) return remote;
-        error_errno(error, "cannot start the KV store's thread");
+        error_errno(error, "cannot start the shared store's thread");
     }
     remote_free(remote);
     return NULL;

@@ -29,14 +29,14 @@ void remote_close(Remote *remote);
 // All zero for NULL.
 RemoteStats remote_stats(Remote *remote);
 
-// These two wait for the network. Each counts as a use of the pages.
+// These three wait for the network, and may stop early if it is slow. The first two count as a use.
 void remote_ask(Remote *remote, const PageName *keys, size_t count);
-// Hands each page that it gets whole to `take`. False only if that fails.
+// Hands each page to `take`, or NULL if it is missing or damaged. False only if that fails.
 bool remote_read(Remote *remote, const PageName *keys, size_t count, size_t page_bytes,
                  bool (*take)(void *context, size_t index, const void *page), void *context);
+void remote_drop(Remote *remote, const PageName *keys, size_t count);
 
 // The rest do no I/O.
-void remote_forget(Remote *remote, const PageName *key);
 bool remote_has(Remote *remote, const PageName *key);
 bool remote_has_room(Remote *remote);
 // Queues a page for writing. False only if `fill` fails.

@@ -26,16 +26,10 @@ static void writer_emit(const Writer *writer, Event event) {
 
 // ---- Log probabilities ----
 
-static size_t character_count(Text text) {
-    size_t count = 0;
-    for (size_t i = 0; i < text.size; i++) count += (text.data[i] & 0xc0) != 0x80;
-    return count;
-}
-
 // `text` is what the token adds to the answer.
 static void writer_add_token(const Writer *writer, ScoredToken token, Text text) {
     token.offset = writer->strand->next_offset;
-    writer->strand->next_offset += character_count(text);
+    writer->strand->next_offset += text_character_count(text);
     buffer_append(&writer->choice->tokens, &token, sizeof token);
 }
 
@@ -177,7 +171,7 @@ static void writer_echo(const Writer *writer) {
         writer_add_token(writer, token, text_slice(rest, 0, size));
         rest = text_slice(rest, size, rest.size);
     }
-    strand->next_offset += character_count(rest);
+    strand->next_offset += text_character_count(rest);
     writer_add_content(writer, buffer_text(&text));
     writer->out->failed |= text.failed;
     buffer_free(&text);

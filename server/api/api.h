@@ -74,7 +74,6 @@ typedef struct {
     Request request;     // but for the prompt, `choice`, the callbacks, and what `plan` decides
     bool has_max_tokens; // the server's default for it was chosen, so it beats a dialect's
     bool stream, include_usage;
-    bool skips_cache; // it starts from no other request's pages
     bool echo;        // each answer starts with its prompt
     bool count_only;  // nothing is generated: write_whole gets no choices, only the prompt's count
 } Query;

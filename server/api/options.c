@@ -166,7 +166,7 @@ void options_read_sampling(const Fields *body, Arena *arena, Query *query) {
     read_stop_tokens(body, arena, query);
     request->ignore_eos = fields_bool(body, "ignore_eos", request->ignore_eos);
     request->cache_salt = json_text(fields_get(body, "cache_salt", JSON_STRING));
-    query->skips_cache = !fields_bool(body, "cache_prompt", true);
+    request->skips_cache = !fields_bool(body, "cache_prompt", true);
     request->waits_for_store = fields_bool(body, "prefill_only", false);
     query->stream = fields_bool(body, "stream", false);
 }

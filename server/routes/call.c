@@ -158,7 +158,7 @@ static bool call_submit(Call *call) {
     request.adapter = call->ticket->entry->adapter;
     request.notify = call_notify;
     request.context = call;
-    if (call->query.skips_cache) request.cache_salt = text_of(call->answer.reply.id);
+    if (request.skips_cache) request.cache_salt = text_of(call->answer.reply.id);
     for (size_t i = 0; i < call->answer.reply.choice_count; i++) {
         request.prompt = call->answer.strands[i].prompt;
         request.prompt_size = call->answer.strands[i].prompt_size;

@@ -19,7 +19,7 @@ TEXTS = [f"Question {i}. " * 12 for i in range(12)]
 
 class Cluster:
     def __init__(self, stack, build, *flags):
-        self.start = lambda port: stack.enter_context(Server(build, "-t", 1, *flags, "--port", port))
+        self.start = lambda port: stack.enter_context(Server(build, "-t", 1, "-np", 1, *flags, "--port", port))
         self.replicas = [self.start(0) for _ in range(3)]
         self.gateway = stack.enter_context(Gateway(replica.address[1] for replica in self.replicas))
 
@@ -87,11 +87,21 @@ def test_conversation_stays_on_one_replica_and_conversations_spread(cluster):
     assert len({cluster.replica_for({"role": "user", "content": text}, prompt_cache_key="k") for text in TEXTS}) == 1
 
 
-def test_stream_is_not_buffered_and_its_client_may_leave(cluster):
-    with cluster.gateway.send(COMPLETIONS, ENDLESS | {"stream": True}) as connection, read_response(connection) as response:
-        assert json.loads(response.readline().removeprefix(b"data: "))["choices"]
-    for replica in cluster.replicas:
-        replica.wait_until_idle()
+def test_stream_is_not_buffered_and_a_client_that_leaves_cancels(cluster):
+    def running():
+        return sum(replica.metrics()["pagoda_requests_running"] for replica in cluster.replicas)
+
+    with cluster.gateway.send(COMPLETIONS, ENDLESS):
+        wait_until(running, 1)
+    wait_until(running, 0)
+    # Behind an endless request, a stream has only its short first event to send.
+    with contextlib.ExitStack() as stack:
+        for replica in cluster.replicas:
+            stack.enter_context(replica.send(COMPLETIONS, ENDLESS))
+        wait_until(running, 3)
+        body = {"messages": [{"role": "user", "content": "Hi"}], "stream": True}
+        response = read_response(stack.enter_context(cluster.gateway.send(CHAT, body)))
+        assert json.loads(stack.enter_context(response).readline().removeprefix(b"data: "))["choices"]
     assert cluster.gateway.request("POST", "/sleep").status == 403
 
 

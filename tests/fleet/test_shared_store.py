@@ -110,12 +110,13 @@ def test_store_that_hangs_or_comes_late_costs_only_time(build, model, answer):
             assert redis.call("DBSIZE") == [str(PAGES)]
 
 
-def test_full_store_still_gives_its_pages(build, model, redis, answer):
+@pytest.mark.parametrize("setting, cause", [(("maxmemory", 1), "OOM"), (("min-replicas-to-write", 1), "NOREPLICAS")])
+def test_store_that_takes_no_writes_still_gives_its_pages(build, model, redis, answer, setting, cause):
     with replica(build, model, redis.url) as first, replica(build, model, redis.url) as second:
         publish(first)
-        redis.call("CONFIG", "SET", "maxmemory", 1)
+        redis.call("CONFIG", "SET", *setting)
         publish(first, TEXT.upper())
-        assert first.log.count("the KV store takes no pages: OOM") == 1
+        assert first.log.count(f"the KV store takes no pages: {cause}") == 1
         assert ask(second, TEXT) == (answer, 16 * PAGES)
 
 

@@ -5,6 +5,7 @@
 #include "base/common.h"
 #include "engine/text/grammar/masks.h"
 #include "tests/support/small_tokenizer.h"
+#include "kernels/sampling.h"
 
 enum { MAX_STEPS = 48 };
 
@@ -14,7 +15,7 @@ static int32_t choose(Matcher *matcher, uint32_t size, uint64_t *random, Error *
     if (!mask) return -1;
     uint32_t first = (uint32_t)(random_next(random) % size), token = first;
     if (first % 4 == 0) first = token = first % 8 ? '"' : SMALL_END;
-    while (!mask_has(mask, token)) token = (token + 1) % size;
+    while (!mask_allows(mask, (int32_t)token)) token = (token + 1) % size;
     for (; first != token; first = (first + 1) % size)
         if (matcher_accept(matcher, (int32_t)first, error)) abort();
     if (matcher_accept(matcher, (int32_t)token, error)) return (int32_t)token;

@@ -13,6 +13,7 @@
 #include "base/common.h"
 #include "engine/text/grammar/masks.h"
 #include "engine/text/schema.h"
+#include "kernels/sampling.h"
 
 enum { MAX_MARKERS = 8, MAX_WALKS = 1000, MAX_WALK_TOKENS = 100000, SPARE_LOGITS = 40 };
 
@@ -81,7 +82,7 @@ static int32_t choose(Driver *driver, const uint32_t *mask) {
     bool closing = random_next(&driver->random) % 4 == 0;
     buffer_truncate(&driver->tokens, 0);
     for (int32_t token = 0; token < driver->size; token++) {
-        if (!mask_has(mask, (uint32_t)token)) continue;
+        if (!mask_allows(mask, (int32_t)token)) continue;
         Text piece = tokenizer_piece(driver->tokenizer, token);
         bool closes = tokenizer_is_end(driver->tokenizer, token) ||
                       (piece.size == 1 && strchr("\"]}", piece.data[0]));

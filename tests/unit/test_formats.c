@@ -8,7 +8,7 @@
 
 #include <cmocka.h>
 
-enum { WIDTH = 2 * FORMAT_MAX_BLOCK_WIDTH };
+enum { WIDTH = 512 }; // two of the widest blocks
 
 // Through blocks at an odd address, which the sanitizers would notice being taken as aligned.
 static void round_trip(Format format, const float *values, float *decoded) {

@@ -5,6 +5,7 @@
 #include "engine/text/schema.h"
 #include "tests/support/small_tokenizer.h"
 #include "tests/support/testing.h"
+#include "kernels/sampling.h"
 
 enum { GRAMMAR_COUNT = 50 }; // more than the cache keeps
 
@@ -34,7 +35,7 @@ static bool matches(Text gbnf, Text text) {
         int32_t token = i < text.size ? (uint8_t)text.data[i] : SMALL_END;
         const uint32_t *mask = matcher_mask(matcher, &error);
         assert_non_null(mask);
-        ok = mask_has(mask, (uint32_t)token);
+        ok = mask_allows(mask, (int32_t)token);
         assert_int_equal(matcher_accept(matcher, token, &error), ok);
     }
     matcher_free(matcher);
@@ -90,7 +91,7 @@ static void tokens_with_the_same_piece_are_both_allowed(void **state) {
     const uint32_t *mask = matcher_mask(matcher, &error);
     assert_non_null(mask);
     for (int32_t token = 0; token < tokenizer_size(tokenizer); token++)
-        assert_int_equal(mask_has(mask, (uint32_t)token), token == 'a' || token == SMALL_END + 1);
+        assert_int_equal(mask_allows(mask, (int32_t)token), token == 'a' || token == SMALL_END + 1);
     matcher_free(matcher);
 }
 

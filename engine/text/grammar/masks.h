@@ -32,7 +32,3 @@ void token_index_free(TokenIndex *index);
 // Fills `mask`, and keeps a copy with the automaton for the next time.
 bool token_index_mask(TokenIndex *index, Automaton *automaton, StateId state, uint32_t *mask,
                       Error *error);
-
-static inline bool mask_has(const uint32_t *mask, uint32_t token) {
-    return mask[token / 32] >> token % 32 & 1;
-}

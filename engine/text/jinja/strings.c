@@ -82,17 +82,13 @@ void jinja_append_character(Jinja *jinja, Value *string, int32_t code_point, boo
     jinja_append_text(jinja, string, (Text){(char *)bytes, size}, from_user);
 }
 
-static bool continues_character(char byte) {
-    return (byte & 0xc0) == 0x80;
-}
-
 size_t jinja_character_end(Text text, size_t at) {
-    for (at++; at < text.size && continues_character(text.data[at]);) at++;
+    for (at++; at < text.size && byte_continues_character(text.data[at]);) at++;
     return at;
 }
 
 static size_t character_start(Text text, size_t end) {
-    for (end--; end && continues_character(text.data[end]);) end--;
+    for (end--; end && byte_continues_character(text.data[end]);) end--;
     return end;
 }
 
@@ -116,7 +112,7 @@ size_t jinja_character_offset(Jinja *jinja, Text text, size_t index) {
     return at;
 }
 
-bool jinja_is_space(int32_t code_point) {
+static bool jinja_is_space(int32_t code_point) {
     const utf8proc_property_t *property = utf8proc_get_property(code_point);
     return property->category == UTF8PROC_CATEGORY_ZS ||
            property->bidi_class == UTF8PROC_BIDI_CLASS_WS ||

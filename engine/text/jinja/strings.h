@@ -35,7 +35,6 @@ int32_t jinja_character_at(Text text, size_t at);
 size_t jinja_count_characters(Jinja *jinja, Text text);
 // Where the character numbered `index` starts, or the size of a text that has too few.
 size_t jinja_character_offset(Jinja *jinja, Text text, size_t index);
-bool jinja_is_space(int32_t code_point);
 
 // The first or last occurrence, by `side`.
 size_t jinja_find(Jinja *jinja, Text text, Text part, Side side);

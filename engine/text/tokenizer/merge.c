@@ -181,7 +181,7 @@ static bool merge_windows(const Vocabulary *vocabulary, Text word, size_t window
     Merger merger = {vocabulary, .queue = &scratch->queue};
     for (uint32_t overlap_size = 0; tokens->size <= limit_bytes;) {
         size_t size = MIN(window_bytes, word.size);
-        while (size < word.size && (word.data[size] & 0xc0) == 0x80) size++;
+        while (size < word.size && byte_continues_character(word.data[size])) size++;
         tokens->failed |= !merge_window(&merger, text_slice(word, 0, size), scratch);
         if (tokens->failed) break;
         if (overlap_size && merger.symbols[0].end != overlap_size) return false;

@@ -3,12 +3,6 @@
 #include "engine/text/tokenizer/unicode.h"
 #include "engine/text/tokenizer/vocabulary.h"
 
-static size_t character_count(Text text) {
-    size_t count = 0;
-    for (size_t at = 0; at < text.size; at += unicode_character_size(text.data[at])) count++;
-    return count;
-}
-
 // Takes that token off `rest`.
 static int32_t take_longest(const Vocabulary *vocabulary, Text mark, Text *rest, Buffer *spelling) {
     buffer_truncate(spelling, 0);
@@ -27,7 +21,7 @@ bool wordpiece_cut(const Vocabulary *vocabulary, Text word, MergeScratch *scratc
                    size_t limit_bytes, Error *error) {
     (void)limit_bytes;
     size_t start = tokens->size;
-    bool is_known = character_count(word) <= vocabulary->longest_word;
+    bool is_known = text_character_count(word) <= vocabulary->longest_word;
     Text mark = vocabulary->marks_starts ? TEXT(SPACE_MARK) : TEXT("");
     for (; is_known && word.size; mark = vocabulary->marks_starts ? TEXT("") : TEXT("##")) {
         int32_t token = take_longest(vocabulary, mark, &word, &scratch->word);
