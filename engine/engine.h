@@ -9,12 +9,12 @@
 #include "base/buffer.h"
 #include "base/meter.h"
 #include "base/workers.h"
+#include "engine/fit/shares.h"
 #include "engine/kv/remote.h"
 #include "engine/kv/store.h"
 #include "engine/load/checkpoint.h"
 #include "engine/model/cache_types.h"
 #include "engine/model/readout.h"
-#include "engine/fit/shares.h"
 #include "engine/text/tokenizer.h"
 #include "kernels/profile.h"
 #include "kernels/sampling.h"
@@ -60,9 +60,9 @@ typedef struct {
     uint64_t spare_bytes;   // more of it, which this one may have only if it cannot fit without
     uint64_t card_limit_bytes; // the most that they may use of any card
     Claims claims[PLACE_COUNT];
-    Store *store; // where pages go when they leave the device; it must outlive the engine
+    Store *store;   // where pages go when they leave the device; it must outlive the engine
     Remote *remote; // where they are shared, if there is a store too; the same goes for it
-    Meter *meter; // follows each reading of the weights; and for it
+    Meter *meter;   // follows each reading of the weights; and for it
     // Called on any thread when engine_fault has news. It must be quick, and not call the engine.
     void (*on_fault)(void *context);
     void *context;
@@ -200,12 +200,12 @@ typedef struct {
     bool ignore_eos;
     bool score_prompt; // also report the log probability of each prompt token but the first
     Text cache_salt;   // requests with different salts share no pages
-    bool skips_cache; // no later request will have its salt, so its pages are not published
+    bool skips_cache;  // no later request will have its salt, so its pages are not published
     // If not 0, a later prompt is likely to part from this one after so many tokens. What it needs
     // to resume there is kept in the cache, however long ago it was computed.
     size_t turn_start;
     bool waits_for_store; // it ends only once its pages are in the remote, or cannot get there
-    bool report_prompt; // each step through the prompt counts as news
+    bool report_prompt;   // each step through the prompt counts as news
     // Called on the engine's thread when generation_take has news. It must be quick, and must not
     // call the engine. It is not called once generation_release has returned.
     void (*notify)(void *context);

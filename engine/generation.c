@@ -78,7 +78,10 @@ static bool generation_create(Generation *generation, Engine *engine, const Requ
     generation->progress.stop_index = generation->news.stop_index = -1;
     generation->request = (Request){.prompt_size = request->prompt_size,
                                     .max_tokens = max_tokens,
-                                    .choice = request->choice, .skips_cache = request->skips_cache, .waits_for_store = request->waits_for_store, .wants_readout = request->wants_readout,
+                                    .choice = request->choice,
+                                    .skips_cache = request->skips_cache,
+                                    .waits_for_store = request->waits_for_store,
+                                    .wants_readout = request->wants_readout,
                                     .stop_token_count = request->stop_token_count,
                                     .spelled_token_count = request->spelled_token_count,
                                     .ignore_eos = request->ignore_eos,

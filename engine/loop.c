@@ -206,7 +206,7 @@ static bool loop_may_look_ahead(const Engine *engine) {
     const Step *step = engine->scheduler.step;
     if (!engine->device->functions->wait || (engine->profile && engine->profile->times_ops) ||
         engine->arrived_count || engine->pausing || engine->abort_below || engine->closing ||
- engine->answered_round != engine->scheduler.answered_round)
+        engine->answered_round != engine->scheduler.answered_round)
         return false;
     for (int i = 0; i < step->batch.run_count; i++) {
         Generation *generation = step_generation(step, i);
@@ -353,7 +353,8 @@ static bool loop_work(Engine *engine) {
 static bool loop_has_news(const Engine *engine) {
     return engine->arrived_count || engine->abort_below || engine->closing ||
            !TAILQ_EMPTY(&engine->cancelled) || engine->fetch_state == FETCH_MOVED ||
- (engine->phase == ENGINE_AWAKE && engine->answered_round != engine->scheduler.answered_round);
+           (engine->phase == ENGINE_AWAKE &&
+            engine->answered_round != engine->scheduler.answered_round);
 }
 
 void *loop_thread(void *argument) {

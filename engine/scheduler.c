@@ -330,7 +330,8 @@ static void scheduler_even_out(Scheduler *scheduler) {
     while (scheduler->first_waiting) {
         Sequence *next = scheduler_pick_next(scheduler);
         Sequence *surplus = scheduler_find_surplus(scheduler, next);
-        if (!surplus || scheduler_admit(scheduler, next) || scheduler_must_wait(scheduler, next)) return;
+        if (!surplus || scheduler_admit(scheduler, next) || scheduler_must_wait(scheduler, next))
+            return;
         if (scheduler->running_count < scheduler->parallel &&
             !scheduler_surplus_has_room(scheduler, next))
             return;

@@ -49,7 +49,7 @@ typedef struct {
     bool is_settled; // no sequence has come, started, stopped or left since the last plan began
 
     uint64_t answered_round; // a sequence whose `due_round` is later does not start yet
-    Fetch fetch; // while it has pages, no sequence starts
+    Fetch fetch;             // while it has pages, no sequence starts
     Step steps[2];
     Step *step, *ahead; // the next to be committed, and the one after it; either may have no rows
 } Scheduler;
@@ -70,8 +70,8 @@ void scheduler_remove(Scheduler *scheduler, Sequence *sequence);
 void scheduler_vacate(Scheduler *scheduler);
 
 // Fills `step`, which has rows as long as there is any sequence, unless they wait for the fetch or
-// a round, or one is paused. The pool then lists the pages that the step or a new fetch will overwrite. No
-// step may be under way.
+// a round, or one is paused. The pool then lists the pages that the step or a new fetch will
+// overwrite. No step may be under way.
 void scheduler_plan(Scheduler *scheduler);
 // Before `step` is committed: fills `ahead` with a row for each token that `step` draws, if the
 // next plan would hold just those, and lists the pages that they will overwrite. Otherwise it

@@ -8,7 +8,7 @@
 
 enum {
     TURN_BYTES = 8 << 20, // copied between two steps, beyond as much as the last one has made
-    PARTING_SECONDS = 5, // how long a sleep waits for the publications
+    PARTING_SECONDS = 5,  // how long a sleep waits for the publications
     MOST_PUBLICATIONS = 1024,
 };
 
@@ -21,7 +21,8 @@ struct Publication {
 };
 
 static bool generation_shares(const Generation *generation) {
-    return !generation->request.wants_readout && !generation->request.skips_cache && remote_stats(generation->engine->remote).is_up;
+    return !generation->request.wants_readout && !generation->request.skips_cache &&
+           remote_stats(generation->engine->remote).is_up;
 }
 
 // ---- Asking ----
@@ -45,12 +46,14 @@ void sharing_ask(Engine *engine, Generation *generation) {
     int page_count = generation->request.choice ? 0 : sequence->token_count / PAGE_TOKENS;
     for (int page = 0; page < page_count; page++) {
         for (int i = 0; i < cache->group_count + (cache->state_page_count > 0); i++) {
-            PageName key = key_for_asking(engine, &sequence->names[1 + page], i < cache->group_count ? i : FIRST_STATE_GROUP);
+            PageName key = key_for_asking(engine, &sequence->names[1 + page],
+                                          i < cache->group_count ? i : FIRST_STATE_GROUP);
             buffer_append(&engine->questions, &key, sizeof key);
         }
     }
     if (engine->questions.failed) buffer_free(&engine->questions);
-    if (sequence->token_count >= PAGE_TOKENS) sequence->due_round = engine->asked_round + (engine->questions.size > 0);
+    if (sequence->token_count >= PAGE_TOKENS)
+        sequence->due_round = engine->asked_round + (engine->questions.size > 0);
     pthread_cond_signal(&engine->fetch_wanted);
 }
 
@@ -94,9 +97,11 @@ bool sharing_fetch(const Engine *engine, Fetch *fetch) {
         buffer_append(&wanted.items, &item, sizeof(FetchedPage *));
     }
     bool ok = wanted.keys.failed || wanted.items.failed ||
-              remote_read(engine->remote, BUFFER_ITEMS(&wanted.keys, PageName), BUFFER_COUNT(&wanted.keys, PageName),
-                          engine->info.page_bytes, wanted_take, &wanted);
-    remote_drop(engine->remote, BUFFER_ITEMS(&wanted.spoiled_keys, PageName), BUFFER_COUNT(&wanted.spoiled_keys, PageName));
+              remote_read(engine->remote, BUFFER_ITEMS(&wanted.keys, PageName),
+                          BUFFER_COUNT(&wanted.keys, PageName), engine->info.page_bytes,
+                          wanted_take, &wanted);
+    remote_drop(engine->remote, BUFFER_ITEMS(&wanted.spoiled_keys, PageName),
+                BUFFER_COUNT(&wanted.spoiled_keys, PageName));
     buffer_free(&wanted.keys);
     buffer_free(&wanted.items);
     buffer_free(&wanted.spoiled_keys);
@@ -112,12 +117,16 @@ static size_t places_per_name(const Cache *cache) {
 void sharing_publish(Engine *engine, Generation *generation) {
     const Sequence *sequence = &generation->sequence;
     FinishReason finish = generation->news.finish;
-    bool has_read_prompt = !generation->published_count && (size_t)sequence->computed_count >= generation->request.prompt_size;
+    bool has_read_prompt = !generation->published_count &&
+                           (size_t)sequence->computed_count >= generation->request.prompt_size;
     int first = generation->published_count, count = sequence->computed_count / PAGE_TOKENS - first;
-    if (!engine->remote || count <= 0 || finish == FINISH_ERROR || (!finish && !has_read_prompt) || !generation_shares(generation))
+    if (!engine->remote || count <= 0 || finish == FINISH_ERROR || (!finish && !has_read_prompt) ||
+        !generation_shares(generation))
         return;
     generation->published_count += count;
-    Publication *publication = engine->publication_count < MOST_PUBLICATIONS ? malloc(sizeof *publication + count * sizeof(PageName)) : NULL;
+    Publication *publication = engine->publication_count < MOST_PUBLICATIONS
+                                   ? malloc(sizeof *publication + count * sizeof(PageName))
+                                   : NULL;
     if (!publication) return;
     *publication = (Publication){.count = count * places_per_name(&engine->scheduler.cache)};
     memcpy(publication->names, &sequence->names[1 + first], count * sizeof(PageName));
@@ -140,13 +149,15 @@ static bool publication_queue(Engine *engine, Publication *publication, ptrdiff_
     for (; publication->next < publication->count; publication->next++) {
         const PageName *name = &publication->names[publication->next / place_count];
         int place = (int)(publication->next % place_count);
-        int group = place < cache->group_count ? place : FIRST_STATE_GROUP + place_count - 1 - place;
+        int group =
+            place < cache->group_count ? place : FIRST_STATE_GROUP + place_count - 1 - place;
         int32_t page = pages_find(&cache->pool, name, group);
         if (page == NO_PAGE || sharing_has(engine, name, group)) continue;
         if (*allowed_bytes <= 0 || !remote_has_room(engine->remote)) return true;
         PageName key = name_in_store(&engine->root, name, group);
         *allowed_bytes -= (ptrdiff_t)engine->info.page_bytes;
-        if (!remote_put(engine->remote, &key, engine->info.page_bytes, mover_copy_out, &(PageSource){engine->device, page}))
+        if (!remote_put(engine->remote, &key, engine->info.page_bytes, mover_copy_out,
+                        &(PageSource){engine->device, page}))
             return false;
     }
     publication->mark = remote_stats(engine->remote).queued_count;
@@ -167,13 +178,17 @@ static void publication_end(Engine *engine, Publication *publication) {
 void sharing_work(Engine *engine) {
     uint64_t new_count = engine->stats.computed_token_count - engine->shared_token_count;
     engine->shared_token_count += new_count;
-    if (new_count || engine->phase != ENGINE_DRAINING || !engine->publication_count) engine->parting_seconds = 0;
+    if (new_count || engine->phase != ENGINE_DRAINING || !engine->publication_count)
+        engine->parting_seconds = 0;
     if (!engine->publication_count) return;
-    if (engine->phase == ENGINE_DRAINING && !engine->parting_seconds) engine->parting_seconds = clock_seconds() + PARTING_SECONDS;
+    if (engine->phase == ENGINE_DRAINING && !engine->parting_seconds)
+        engine->parting_seconds = clock_seconds() + PARTING_SECONDS;
     bool gives_up = engine->fault.kind || engine->closing || !remote_stats(engine->remote).is_up ||
                     (engine->parting_seconds && clock_seconds() > engine->parting_seconds);
     pthread_mutex_unlock(&engine->lock);
-    ptrdiff_t allowed_bytes = (ptrdiff_t)(TURN_BYTES + new_count / PAGE_TOKENS * engine->scheduler.cache.group_count * engine->info.page_bytes);
+    ptrdiff_t allowed_bytes =
+        (ptrdiff_t)(TURN_BYTES + new_count / PAGE_TOKENS * engine->scheduler.cache.group_count *
+                                     engine->info.page_bytes);
     bool ok = true;
     Publication *publication, *next;
     TAILQ_FOREACH (publication, &engine->publications, link) {
@@ -186,7 +201,8 @@ void sharing_work(Engine *engine) {
     if (!ok) mover_note_fault(engine);
     for (publication = TAILQ_FIRST(&engine->publications); publication; publication = next) {
         next = TAILQ_NEXT(publication, link);
-        if (!gives_up && (publication->next < publication->count || publication->mark > done_count)) return;
+        if (!gives_up && (publication->next < publication->count || publication->mark > done_count))
+            return;
         publication_end(engine, publication);
     }
 }

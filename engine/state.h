@@ -6,12 +6,12 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "engine/speculation/drafter.h"
 #include "engine/engine.h"
 #include "engine/family.h"
 #include "engine/model/model.h"
 #include "engine/pacer.h"
 #include "engine/scheduler.h"
+#include "engine/speculation/drafter.h"
 #include "engine/speculation/scout.h"
 #include "engine/steering.h"
 #include "engine/text/detokenizer.h"
@@ -26,9 +26,9 @@ struct Engine {
     Model model;
     const Checkpoint *checkpoint;
     Workers *workers;
-    Store *store; // or NULL
+    Store *store;   // or NULL
     Remote *remote; // or NULL
-    Meter *meter; // or NULL
+    Meter *meter;   // or NULL
     bool no_prefix_cache, speculates;
     void (*on_fault)(void *context);
     void *context;
@@ -48,9 +48,9 @@ struct Engine {
     TAILQ_HEAD(, Publication) publications;
     int publication_count;
     uint64_t shared_token_count; // how many had been computed at their last turn
-    double parting_seconds; // when a sleep gives up on them, or 0
-    double submit_seconds; // when the last step was submitted
-    double step_seconds;   // how long it took the device, unless another was submitted meanwhile
+    double parting_seconds;      // when a sleep gives up on them, or 0
+    double submit_seconds;       // when the last step was submitted
+    double step_seconds; // how long it took the device, unless another was submitted meanwhile
 
     pthread_t threads[2];
     size_t thread_count;
@@ -83,7 +83,7 @@ struct Generation {
     Drafter drafter;      // if the engine speculates
     Scout scout;          // and if there is a grammar too
     int kept_draft_count; // of the step that is being handed out
-    int published_count; // pages
+    int published_count;  // pages
     Detokenizer detokenizer;
     Progress progress;
 
@@ -91,7 +91,7 @@ struct Generation {
     enum { GENERATION_HELD, GENERATION_ARRIVED, GENERATION_SCHEDULED, GENERATION_FINISHED } state;
     uint64_t number;
     bool released;
-    Publication *publication; // that its end waits for, or NULL
+    Publication *publication;     // that its end waits for, or NULL
     Progress news;                // moved from `progress` after each step, and on to the caller
     TAILQ_ENTRY(Generation) link; // in `held`, `arrived` or `cancelled`
 };

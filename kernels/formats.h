@@ -46,7 +46,6 @@ typedef enum {
 #define MXFP4_LEVELS 0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12
 #define IQ4_LEVELS -127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113
 
-
 typedef struct {
     const char *name;   // "Q4_K"
     size_t block_width; // weights in a block: 1 for floats, 32, or 256 for the K formats

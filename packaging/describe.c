@@ -6,8 +6,11 @@
 #include "base/version.h"
 #include "config/names.h"
 
-#define FOR_COMMANDS(command) for (Command command = COMMAND_SERVE; (command) < COMMAND_COUNT; (command)++) // NOLINT
-#define FOR_SETTINGS(setting) for (const Setting *setting = SETTINGS; (setting) < SETTINGS + SETTING_COUNT; (setting)++) // NOLINT
+#define FOR_COMMANDS(command)                                                                      \
+    for (Command command = COMMAND_SERVE; (command) < COMMAND_COUNT; (command)++) // NOLINT
+#define FOR_SETTINGS(setting)                                                                      \
+    for (const Setting *setting = SETTINGS; (setting) < SETTINGS + SETTING_COUNT;                  \
+         (setting)++) // NOLINT
 
 // With a backslash before each of `marks`.
 static void print_escaped(const char *text, const char *marks) {
@@ -48,7 +51,9 @@ static void print_manual_setting(const Setting *setting) {
 }
 
 static void print_manual(void) {
-    puts(".TH PAGODA 1 \"\" \"pagoda " PAGODA_VERSION "\"\n.nh\n.ad l\n.SH NAME\npagoda \\- an OpenAI-compatible inference server\n.SH SYNOPSIS");
+    puts(
+        ".TH PAGODA 1 \"\" \"pagoda " PAGODA_VERSION
+        "\"\n.nh\n.ad l\n.SH NAME\npagoda \\- an OpenAI-compatible inference server\n.SH SYNOPSIS");
     FOR_COMMANDS(command) {
         printf(".TP\n\\fBpagoda %s\\fR", COMMANDS[command].name);
         print_roff("", COMMANDS[command].arguments, "\n");
@@ -56,48 +61,58 @@ static void print_manual(void) {
         if (COMMANDS[command].note) print_roff("", COMMANDS[command].note, "");
     }
     puts(".TP\n\\fBpagoda \\-\\-version\\fR\nPrint the version.\n.SH OPTIONS\n"
-         "Flags without a command mean \\fBserve\\fR. Each flag is also a variable and, without its dashes, a key of the settings file. "
+         "Flags without a command mean \\fBserve\\fR. Each flag is also a variable and, without "
+         "its dashes, a key of the settings file. "
          "A flag beats the variable, which beats the file.");
     FOR_SETTINGS(setting) print_manual_setting(setting);
-    puts(".SH SIGNALS\nSIGTERM lets requests finish, and SIGINT does not. SIGHUP reads the settings again.\n"
+    puts(".SH SIGNALS\nSIGTERM lets requests finish, and SIGINT does not. SIGHUP reads the "
+         "settings again.\n"
          ".SH EXIT STATUS\n0 on success, 1 on a failure, and 2 for a mistake in the command line.\n"
-         ".SH SEE ALSO\nThe manual starts at share/doc/pagoda/README.md, under the same prefix as this page.");
+         ".SH SEE ALSO\nThe manual starts at share/doc/pagoda/README.md, under the same prefix as "
+         "this page.");
 }
 
 // ---- Completions ----
 
 static void print_bash(void) {
-    puts("_pagoda() {\n    local words= command=${COMP_WORDS[1]}\n    [[ $command == -* ]] && command=serve\n    case $3 in");
+    puts("_pagoda() {\n    local words= command=${COMP_WORDS[1]}\n    [[ $command == -* ]] && "
+         "command=serve\n    case $3 in");
     FOR_SETTINGS(setting) {
         if (!setting->value_name) continue;
-        printf("    %s%s%s) ", setting->flag, setting->short_flag ? "|" : "", setting->short_flag ?: "");
-        if (!print_choices(setting, "words='", "' ;;\n")) puts(setting->is_path ? "compopt -o default; return ;;" : "return ;;");
+        printf("    %s%s%s) ", setting->flag, setting->short_flag ? "|" : "",
+               setting->short_flag ?: "");
+        if (!print_choices(setting, "words='", "' ;;\n"))
+            puts(setting->is_path ? "compopt -o default; return ;;" : "return ;;");
     }
     puts("    *) case $command in");
     FOR_COMMANDS(command) {
         printf("        %s) words='--help", COMMANDS[command].name);
         FOR_SETTINGS(setting) {
-            if (setting_applies(setting, command)) printf(" %s %s", setting->flag, setting->short_flag ?: "");
+            if (setting_applies(setting, command))
+                printf(" %s %s", setting->flag, setting->short_flag ?: "");
         }
         puts("' ;;");
     }
     printf("        esac\n        [[ $COMP_CWORD == 1 ]] && words+=' --version");
     FOR_COMMANDS(command) printf(" %s", COMMANDS[command].name);
-    puts("' ;;\n    esac\n    mapfile -t COMPREPLY < <(compgen -W \"$words\" -- \"$2\")\n}\ncomplete -F _pagoda pagoda");
+    puts("' ;;\n    esac\n    mapfile -t COMPREPLY < <(compgen -W \"$words\" -- "
+         "\"$2\")\n}\ncomplete -F _pagoda pagoda");
 }
 
 static void print_zsh_flag(const Setting *setting, const char *flag) {
     printf(" \\\n    \"*%s[", flag);
     print_escaped(setting->help, "`$\"[]");
     putchar(']');
-    if (setting->value_name && !print_choices(setting, ":value:(", ")")) printf(":value:%s", setting->is_path ? "_files" : " ");
+    if (setting->value_name && !print_choices(setting, ":value:(", ")"))
+        printf(":value:%s", setting->is_path ? "_files" : " ");
     putchar('"');
 }
 
 static void print_zsh(void) {
     printf("#compdef pagoda\nif (( CURRENT == 2 )); then\n    compadd -- --help --version");
     FOR_COMMANDS(command) printf(" %s", COMMANDS[command].name);
-    puts("\n    return\nfi\nlocal command=serve\nif [[ $words[2] != -* ]]; then\n    command=$words[2]\n    shift words\n    (( CURRENT-- ))\nfi\ncase $command in");
+    puts("\n    return\nfi\nlocal command=serve\nif [[ $words[2] != -* ]]; then\n    "
+         "command=$words[2]\n    shift words\n    (( CURRENT-- ))\nfi\ncase $command in");
     FOR_COMMANDS(command) {
         printf("%s) _arguments --help", COMMANDS[command].name);
         FOR_SETTINGS(setting) {
@@ -123,7 +138,8 @@ static void print_fish(void) {
         print_fish_help(COMMANDS[command].help);
         FOR_SETTINGS(setting) {
             if (!setting_applies(setting, command)) continue;
-            printf("complete -c pagoda -n '__fish_seen_subcommand_from %s' -l %s", COMMANDS[command].name, setting->flag + 2);
+            printf("complete -c pagoda -n '__fish_seen_subcommand_from %s' -l %s",
+                   COMMANDS[command].name, setting->flag + 2);
             if (setting->short_flag) printf(" -o %s", setting->short_flag + 1);
             if (setting->value_name) fputs(setting->is_path ? " -rF" : " -x", stdout);
             print_choices(setting, " -a '", "'");
@@ -136,7 +152,8 @@ int main(int count, char **arguments) {
     static const struct {
         const char *name;
         void (*print)(void);
-    } KINDS[] = {{"1", print_manual}, {"bash", print_bash}, {"zsh", print_zsh}, {"fish", print_fish}};
+    } KINDS[] = {
+        {"1", print_manual}, {"bash", print_bash}, {"zsh", print_zsh}, {"fish", print_fish}};
     for (size_t i = 0; count == 2 && i < COUNT_OF(KINDS); i++) {
         if (strcmp(arguments[1], KINDS[i].name) != 0) continue;
         KINDS[i].print();

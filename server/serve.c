@@ -10,8 +10,8 @@
 #include "base/common.h"
 #include "base/log.h"
 #include "config/values.h"
-#include "server/slots/dry_run.h"
 #include "server/routes/routes.h"
+#include "server/slots/dry_run.h"
 
 enum {
     SPARE_FILES = 64, // for the loop, the log and a model's files

@@ -42,7 +42,16 @@ def emulator(build):
 
 
 # What `make sanitize` runs, for the time that CI has. The fuzzers cover the parsers.
-THREAD_FILES = {"concurrency", "daemon", "rerank", "shared_store", "orders", "sleep", "slots", "status"}
+THREAD_FILES = {
+    "concurrency",
+    "daemon",
+    "rerank",
+    "shared_store",
+    "orders",
+    "sleep",
+    "slots",
+    "status",
+}
 MEMORY_FILES = THREAD_FILES | {
     "c_programs",
     "cache",

@@ -1,9 +1,8 @@
 // From a placement to its ops, its sizes and its devices. Any thread may call these.
 #pragma once
 
-#include "engine/model/model.h"
 #include "engine/fit/shares.h"
-
+#include "engine/model/model.h"
 
 // Fills each share's footprint, and the capacity's count of state pages. `devices` are the shares'.
 bool placement_measure(Placement *placement, const Model *model, const Device *const *devices,

@@ -208,8 +208,8 @@ bool disk_read(Disk *disk, const PageName *key, void *page, size_t size_bytes) {
     return false;
 }
 
-static bool disk_create_file(Disk *disk, const char *name, const PageHeader *header, const void *page,
-                             size_t size_bytes) {
+static bool disk_create_file(Disk *disk, const char *name, const PageHeader *header,
+                             const void *page, size_t size_bytes) {
     int file = openat(dirfd(disk->folder), name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
                       S_IRUSR | S_IWUSR);
     if (file < 0) return errno == EEXIST; // another process was quicker
@@ -232,8 +232,8 @@ static bool disk_make_room(Disk *disk, uint64_t file_bytes) {
 }
 
 // To delete the folder is how one clears it, so it is made again.
-static bool disk_create_page(Disk *disk, const char *name, const PageHeader *header, const void *page,
-                             size_t size_bytes) {
+static bool disk_create_page(Disk *disk, const char *name, const PageHeader *header,
+                             const void *page, size_t size_bytes) {
     return disk_create_file(disk, name, header, page, size_bytes) ||
            (errno == ENOENT && disk_open_folder(disk, &(Error){0}) &&
             disk_survey(disk, disk->limit_bytes) &&

@@ -22,7 +22,8 @@ typedef struct {
 _Static_assert(sizeof(PageHeader) == 64, "the header has no padding");
 
 static inline PageHeader page_header_of(const PageName *key, const void *page, size_t size_bytes) {
-    PageHeader header = {{'P', 'G', 'K', 'V'}, htole32(PAGE_FORMAT_VERSION), *key, htole64(size_bytes)};
+    PageHeader header = {
+        {'P', 'G', 'K', 'V'}, htole32(PAGE_FORMAT_VERSION), *key, htole64(size_bytes)};
     XXH128_canonicalFromHash(&header.checksum, XXH3_128bits(page, size_bytes));
     return header;
 }

@@ -15,10 +15,10 @@
 #define REDIS_LEAST_BYTES_PER_SECOND 10e6
 
 typedef struct {
-    const char *name;   // HOST:PORT, for the log
-    const char *origin; // as libcurl takes it
+    const char *name;                       // HOST:PORT, for the log
+    const char *origin;                     // as libcurl takes it
     const char *user, *password, *database; // each may be empty
-    const char *ca_file; // or NULL for the system's
+    const char *ca_file;                    // or NULL for the system's
 } RedisAddress;
 
 // Start from zeroes.
@@ -31,7 +31,8 @@ typedef struct {
 } Redis;
 
 // The strings are in `arena`. No message repeats the URL, which may hold a password.
-bool redis_read_address(RedisAddress *address, const char *url, const char *ca_file, Arena *arena, Error *error);
+bool redis_read_address(RedisAddress *address, const char *url, const char *ca_file, Arena *arena,
+                        Error *error);
 // Connects, logs in, and waits for a first reply.
 bool redis_open(Redis *redis, const RedisAddress *address, Error *error);
 void redis_close(Redis *redis);

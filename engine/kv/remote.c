@@ -104,11 +104,14 @@ static void remote_note_failure(Remote *remote, const Error *error) {
     remote->stats.failure_count++;
     pthread_cond_signal(&remote->changed);
     pthread_mutex_unlock(&remote->lock);
-    if (is_news) log_warning("going on without the KV store at %s: %s", remote->address.name, error->message);
+    if (is_news)
+        log_warning("going on without the KV store at %s: %s", remote->address.name,
+                    error->message);
 }
 
 // The second of `words` is left for the key.
-static void add_command(Redis *redis, Text *words, size_t count, const PageName *key, size_t value_bytes) {
+static void add_command(Redis *redis, Text *words, size_t count, const PageName *key,
+                        size_t value_bytes) {
     char name[sizeof KEY_PREFIX - 1 + 2 * sizeof *key];
     memcpy(name, KEY_PREFIX, sizeof KEY_PREFIX - 1);
     base16_encode_update(name + sizeof KEY_PREFIX - 1, sizeof key->bytes, key->bytes);
@@ -128,23 +131,29 @@ typedef struct {
     bool has_failed; // in `take`
 } Inquiry;
 
-static void remote_take_page(Remote *remote, Inquiry *inquiry, size_t index, const redisReply *reply) {
+static void remote_take_page(Remote *remote, Inquiry *inquiry, size_t index,
+                             const redisReply *reply) {
     const PageName *key = &inquiry->keys[index];
-    bool is_whole = reply->type == REDIS_REPLY_STRING && reply->len == sizeof(PageHeader) + inquiry->page_bytes;
+    bool is_whole =
+        reply->type == REDIS_REPLY_STRING && reply->len == sizeof(PageHeader) + inquiry->page_bytes;
     if (is_whole) {
-        PageHeader expected = page_header_of(key, reply->str + sizeof expected, inquiry->page_bytes);
+        PageHeader expected =
+            page_header_of(key, reply->str + sizeof expected, inquiry->page_bytes);
         is_whole = !memcmp(reply->str, &expected, sizeof expected);
     }
-    if (!is_whole && reply->len) log_warning("a shared KV page is damaged, and will be computed again");
+    if (!is_whole && reply->len)
+        log_warning("a shared KV page is damaged, and will be computed again");
     if (!inquiry->has_failed)
-        inquiry->has_failed = !inquiry->take(inquiry->context, index, is_whole ? reply->str + sizeof(PageHeader) : NULL);
+        inquiry->has_failed = !inquiry->take(inquiry->context, index,
+                                             is_whole ? reply->str + sizeof(PageHeader) : NULL);
     pthread_mutex_lock(&remote->lock);
     known_note(remote, key, is_whole);
     remote->stats.hit_count += is_whole;
     pthread_mutex_unlock(&remote->lock);
 }
 
-// A command that reads comes first, unless it drops. The other writes, which a read-only store refuses.
+// A command that reads comes first, unless it drops. The other writes, which a read-only store
+// refuses.
 static void remote_add_commands(Remote *remote, const Inquiry *inquiry, const PageName *key) {
     Redis *redis = &remote->reader;
     if (inquiry->kind == INQUIRY_DROP) {
@@ -156,7 +165,8 @@ static void remote_add_commands(Remote *remote, const Inquiry *inquiry, const Pa
     if (inquiry->kind == INQUIRY_ASK) {
         add_command(redis, (Text[]){TEXT("EXISTS"), {0}}, 2, key, 0);
     } else {
-        add_command(redis, (Text[]){TEXT("GETRANGE"), {0}, TEXT("0"), text_of(last)}, 4, key, inquiry->page_bytes);
+        add_command(redis, (Text[]){TEXT("GETRANGE"), {0}, TEXT("0"), text_of(last)}, 4, key,
+                    inquiry->page_bytes);
     }
     add_command(redis, (Text[]){TEXT("EXPIRE"), {0}, text_of(remote->expiry)}, 3, key, 0);
 }
@@ -177,7 +187,8 @@ static bool remote_take_replies(Remote *remote, Inquiry *inquiry, size_t index, 
     return ok;
 }
 
-static bool remote_run_round(Remote *remote, Inquiry *inquiry, size_t first, size_t end, Error *error) {
+static bool remote_run_round(Remote *remote, Inquiry *inquiry, size_t first, size_t end,
+                             Error *error) {
     for (size_t i = first; i < end; i++) remote_add_commands(remote, inquiry, &inquiry->keys[i]);
     bool ok = redis_send(&remote->reader, error);
     for (size_t i = first; ok && i < end; i++) ok = remote_take_replies(remote, inquiry, i, error);
@@ -188,10 +199,13 @@ static bool remote_run_round(Remote *remote, Inquiry *inquiry, size_t first, siz
 static void remote_inquire(Remote *remote, Inquiry *inquiry) {
     size_t step = MIN(ROUND_COMMANDS, DIVIDE_UP(ROUND_BYTES, MAX(1, inquiry->page_bytes)));
     double due_seconds = clock_seconds() + REDIS_PATIENCE_SECONDS;
-    for (size_t first = 0; first < inquiry->count && remote_stats(remote).is_up && clock_seconds() < due_seconds; first += step) {
+    for (size_t first = 0;
+         first < inquiry->count && remote_stats(remote).is_up && clock_seconds() < due_seconds;
+         first += step) {
         Error error;
         pthread_mutex_lock(&remote->reading);
-        if (remote_stats(remote).is_up && !remote_run_round(remote, inquiry, first, MIN(inquiry->count, first + step), &error))
+        if (remote_stats(remote).is_up &&
+            !remote_run_round(remote, inquiry, first, MIN(inquiry->count, first + step), &error))
             remote_note_failure(remote, &error);
         pthread_mutex_unlock(&remote->reading);
         due_seconds += (double)(step * inquiry->page_bytes) / USEFUL_BYTES_PER_SECOND;
@@ -242,19 +256,24 @@ bool remote_put(Remote *remote, const PageName *key, size_t page_bytes,
 }
 
 // A store that is full or read-only still has its pages to give.
-static bool remote_write_round(Remote *remote, Write *const *writes, size_t count, size_t *written_count, Error *error) {
+static bool remote_write_round(Remote *remote, Write *const *writes, size_t count,
+                               size_t *written_count, Error *error) {
     for (size_t i = 0; i < count; i++) {
         Write *write = writes[i];
         write->header = page_header_of(&write->header.key, write->page, write->page_bytes);
-        Text value = {(const char *)write + offsetof(Write, header), sizeof write->header + write->page_bytes};
-        add_command(&remote->writer, (Text[]){TEXT("SET"), {0}, value, TEXT("EX"), text_of(remote->expiry)}, 5, &write->header.key, 0);
+        Text value = {(const char *)write + offsetof(Write, header),
+                      sizeof write->header + write->page_bytes};
+        add_command(&remote->writer,
+                    (Text[]){TEXT("SET"), {0}, value, TEXT("EX"), text_of(remote->expiry)}, 5,
+                    &write->header.key, 0);
     }
     if (!redis_send(&remote->writer, error)) return false;
     for (size_t i = 0; i < count; i++) {
         redisReply *reply = redis_receive(&remote->writer, true, error);
         if (!reply) return false;
         bool refuses = reply->type == REDIS_REPLY_ERROR;
-        if (refuses && !remote->is_refusing) log_warning("the KV store takes no pages: %s", reply->str);
+        if (refuses && !remote->is_refusing)
+            log_warning("the KV store takes no pages: %s", reply->str);
         if (refuses) remote_note(remote, &writes[i]->header.key, false);
         remote->is_refusing = refuses;
         *written_count += !refuses;
@@ -267,14 +286,17 @@ static bool remote_write_round(Remote *remote, Write *const *writes, size_t coun
 static void remote_write_some(Remote *remote) {
     Write *writes[ROUND_COMMANDS];
     size_t count = 0, size_bytes = 0, written_count = 0;
-    for (Write *write = TAILQ_FIRST(&remote->writes); write && count < ROUND_COMMANDS && size_bytes < ROUND_BYTES; write = TAILQ_NEXT(write, link)) {
+    for (Write *write = TAILQ_FIRST(&remote->writes);
+         write && count < ROUND_COMMANDS && size_bytes < ROUND_BYTES;
+         write = TAILQ_NEXT(write, link)) {
         writes[count++] = write;
         size_bytes += write->page_bytes;
     }
     bool is_up = remote->stats.is_up;
     pthread_mutex_unlock(&remote->lock);
     Error error;
-    if (is_up && !remote_write_round(remote, writes, count, &written_count, &error)) remote_note_failure(remote, &error);
+    if (is_up && !remote_write_round(remote, writes, count, &written_count, &error))
+        remote_note_failure(remote, &error);
     pthread_mutex_lock(&remote->lock);
     for (size_t i = 0; i < count; i++) {
         TAILQ_REMOVE(&remote->writes, writes[i], link);
@@ -291,7 +313,8 @@ static void remote_connect(Remote *remote) {
     Error error;
     Redis reader = {0};
     redis_close(&remote->writer);
-    if (!redis_open(&remote->writer, &remote->address, &error) || !redis_open(&reader, &remote->address, &error)) {
+    if (!redis_open(&remote->writer, &remote->address, &error) ||
+        !redis_open(&reader, &remote->address, &error)) {
         redis_close(&reader);
         remote_note_failure(remote, &error);
         return;
@@ -309,7 +332,8 @@ static void remote_connect(Remote *remote) {
 static void remote_ping(Remote *remote) {
     Error error;
     pthread_mutex_lock(&remote->reading);
-    if (remote_stats(remote).is_up && !(redis_ping(&remote->writer, &error) && redis_ping(&remote->reader, &error)))
+    if (remote_stats(remote).is_up &&
+        !(redis_ping(&remote->writer, &error) && redis_ping(&remote->reader, &error)))
         remote_note_failure(remote, &error);
     pthread_mutex_unlock(&remote->reading);
 }
@@ -324,7 +348,8 @@ static void *remote_run(void *context) {
             continue;
         }
         bool is_up = remote->stats.is_up;
-        if (clock_wait(&remote->changed, &remote->lock, is_up ? PING_SECONDS : RETRY_SECONDS)) continue;
+        if (clock_wait(&remote->changed, &remote->lock, is_up ? PING_SECONDS : RETRY_SECONDS))
+            continue;
         pthread_mutex_unlock(&remote->lock);
         (is_up ? remote_ping : remote_connect)(remote);
         pthread_mutex_lock(&remote->lock);
@@ -347,10 +372,15 @@ Remote *remote_open(const RemoteOptions *options, Error *error) {
         error_memory(error);
         return NULL;
     }
-    *remote = (Remote){.reading = PTHREAD_MUTEX_INITIALIZER, .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER,
-                       .known = calloc(KNOWN_SETS, sizeof *remote->known), .writes = TAILQ_HEAD_INITIALIZER(remote->writes)};
+    *remote = (Remote){.reading = PTHREAD_MUTEX_INITIALIZER,
+                       .lock = PTHREAD_MUTEX_INITIALIZER,
+                       .changed = PTHREAD_COND_INITIALIZER,
+                       .known = calloc(KNOWN_SETS, sizeof *remote->known),
+                       .writes = TAILQ_HEAD_INITIALIZER(remote->writes)};
     snprintf(remote->expiry, sizeof remote->expiry, "%d", options->expiry_seconds);
-    if ((remote->known || error_memory(error)) && redis_read_address(&remote->address, options->url, options->ca_file, &remote->arena, error)) {
+    if ((remote->known || error_memory(error)) &&
+        redis_read_address(&remote->address, options->url, options->ca_file, &remote->arena,
+                           error)) {
         remote_connect(remote);
         errno = pthread_create(&remote->thread, NULL, remote_run, remote);
         if (!errno) return remote;

@@ -12,12 +12,12 @@ typedef struct Remote Remote;
 
 typedef struct {
     const char *url, *ca_file; // the second may be NULL
-    int expiry_seconds; // from a page's last use
+    int expiry_seconds;        // from a page's last use
 } RemoteOptions;
 
 typedef struct {
     bool is_up;
-    uint64_t hit_count; // pages that were handed back
+    uint64_t hit_count;                // pages that were handed back
     uint64_t queued_count, done_count; // for writing; one that is done may have been dropped
     uint64_t written_count, failure_count;
 } RemoteStats;

@@ -69,7 +69,8 @@ typedef struct Sequence {
     bool is_paused;     // its last token is not to be computed yet
     int draft_count;    // guessed tokens that follow its last, for the next plan
     bool repeats_draft; // what was kept of its last draft has to be computed again
-    uint64_t due_round; // of asking a shared store, after which that is known to have its pages or not
+    uint64_t
+        due_round; // of asking a shared store, after which that is known to have its pages or not
     bool running;
     bool fetched;     // its stored pages were asked for since it last ran
     bool preempted;   // at some time

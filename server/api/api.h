@@ -74,8 +74,8 @@ typedef struct {
     Request request;     // but for the prompt, `choice`, the callbacks, and what `plan` decides
     bool has_max_tokens; // the server's default for it was chosen, so it beats a dialect's
     bool stream, include_usage;
-    bool echo;        // each answer starts with its prompt
-    bool count_only;  // nothing is generated: write_whole gets no choices, only the prompt's count
+    bool echo;       // each answer starts with its prompt
+    bool count_only; // nothing is generated: write_whole gets no choices, only the prompt's count
 } Query;
 
 // ---- The reply ----

@@ -6,8 +6,8 @@
 enum { OPTIONS_NO_LIMIT = -1 };
 
 // temperature, top_p, stream, and the extensions of llama-server and vLLM: top_k, min_p, seed,
-// penalties, logit_bias, stop_token_ids, ignore_eos, cache_salt, cache_prompt; and prefill_only. Refuses samplers
-// that pagoda lacks.
+// penalties, logit_bias, stop_token_ids, ignore_eos, cache_salt, cache_prompt; and prefill_only.
+// Refuses samplers that pagoda lacks.
 void options_read_sampling(const Fields *body, Arena *arena, Query *query);
 // chat_template_kwargs, over the server's own, and the extensions that name a thinking budget.
 void options_read_template(const Fields *body, Arena *arena, Query *query);

@@ -1,8 +1,8 @@
 #include "server/routes/listings.h"
 
 #include "server/api/openai.h"
-#include "server/slots/plan.h"
 #include "server/routes/reply.h"
+#include "server/slots/plan.h"
 
 // NULL, after a refusal, if there is no such model.
 static const CatalogEntry *listings_find(const Slots *slots, Exchange *exchange, const char *name) {

@@ -28,7 +28,8 @@ static void metrics_write_remote(RemoteStats stats, Buffer *out) {
         {"pagoda_kv_store_up", "Whether the shared KV store answers.", stats.is_up},
         {"pagoda_kv_store_hits_total", "Pages that came from it.", (double)stats.hit_count},
         {"pagoda_kv_store_writes_total", "Pages that it has taken.", (double)stats.written_count},
-        {"pagoda_kv_store_failures_total", "Times that it did not answer as it should.", (double)stats.failure_count},
+        {"pagoda_kv_store_failures_total", "Times that it did not answer as it should.",
+         (double)stats.failure_count},
     };
     metrics_write_list(metrics, COUNT_OF(metrics), out);
 }

@@ -11,7 +11,7 @@ typedef struct {
     const Guard *guard;
     Slots *slots;
     bool is_starting; // the models that load at the start have not all done so
-    bool is_leaving; // it has been told to stop, and /health says so
+    bool is_leaving;  // it has been told to stop, and /health says so
     bool is_draining; // no new request is taken
 } Routes;
 

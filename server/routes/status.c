@@ -3,8 +3,8 @@
 #include <math.h>
 
 #include "base/common.h"
-#include "server/slots/plan.h"
 #include "server/routes/reply.h"
+#include "server/slots/plan.h"
 
 enum { MOST_REQUESTS = 64 }; // for each slot
 

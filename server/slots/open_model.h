@@ -3,8 +3,8 @@
 #pragma once
 
 #include "config/settings.h"
-#include "server/api/prompt.h"
 #include "server/api/defaults.h"
+#include "server/api/prompt.h"
 
 typedef struct {
     Checkpoint *checkpoint; // resting, except during a wake

@@ -193,8 +193,10 @@ bool slots_open(Slots *slots, uv_loop_t *loop, Catalog *catalog, Error *error) {
     slots->home.workers = workers_create(settings_thread_count(settings), error);
     if (slots->home.workers) slots->home.store = store_open(&limits, error);
     if (!slots->home.store) return false;
-    RemoteOptions remote = {settings->kv_store, settings->kv_store_ca_file, settings->kv_store_seconds};
-    if (remote.url && !settings->dry_run && !(slots->home.remote = remote_open(&remote, error))) return false;
+    RemoteOptions remote = {settings->kv_store, settings->kv_store_ca_file,
+                            settings->kv_store_seconds};
+    if (remote.url && !settings->dry_run && !(slots->home.remote = remote_open(&remote, error)))
+        return false;
     return slots_use_catalog(slots, catalog, error);
 }
 

@@ -37,7 +37,10 @@ def main():
                 assert again == answer
                 times.append((scratch_seconds, store_seconds, scratch_seconds / store_seconds))
     scratch, stored, ratios = zip(*times, strict=True)
-    print(f"from scratch {median(scratch):.2f} s, from the store {median(stored):.2f} s: {median(ratios):.0f} times sooner ({min(ratios):.0f} to {max(ratios):.0f})")
+    print(
+        f"from scratch {median(scratch):.2f} s, from the store {median(stored):.2f} s:"
+        f" {median(ratios):.0f} times sooner ({min(ratios):.0f} to {max(ratios):.0f})"
+    )
 
 
 if __name__ == "__main__":

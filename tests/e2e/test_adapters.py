@@ -27,7 +27,13 @@ def folder(tmp_path_factory):
 
 
 def flags_for(folder, names=RANKS):
-    return "-m", folder / "base", "-c", 1 << 17, *(f"--lora={name}={folder / name}" for name in names)
+    return (
+        "-m",
+        folder / "base",
+        "-c",
+        1 << 17,
+        *(f"--lora={name}={folder / name}" for name in names),
+    )
 
 
 def ask(server, name, prompt=PROMPT, **fields):

@@ -142,9 +142,7 @@ def test_chat_model_embeds_only_when_told_how(build, tiny, tiny_server):
 
 def test_adapter_of_an_encoder_agrees_with_peft(build, bert, tmp_path):
     oracle = EncoderOracle(bert)
-    oracle.model = write_adapter(
-        tmp_path / "a", oracle.model, targets="all-linear"
-    )
+    oracle.model = write_adapter(tmp_path / "a", oracle.model, targets="all-linear")
     with Server(build, "-m", bert, "--lora", f"a={tmp_path / 'a'}") as server:
         np.testing.assert_allclose(
             vectors_of(server, TEXTS, model="a"), expect(oracle, "mean_tokens"), atol=TOLERANCE

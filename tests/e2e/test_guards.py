@@ -1,13 +1,11 @@
 """API keys, host names, web pages and TLS."""
 
 import http.client
-import shutil
 import ssl
-import subprocess
 
 import openai
 import pytest
-from support.server import make_certificate, Server, code_of, failure_of, read_response
+from support.server import Server, code_of, failure_of, make_certificate, read_response
 
 CHAT = "/v1/chat/completions"
 HI = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2}

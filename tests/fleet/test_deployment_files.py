@@ -27,15 +27,21 @@ def test_pool_follows_its_schema(testdata):
     if not path.exists():
         pytest.skip(f"the Inference Extension's definition of the pool is not at {path}")
     versions = {each["name"]: each for each in yaml.safe_load(path.read_text())["spec"]["versions"]}
-    jsonschema.validate(POOL, versions[POOL["apiVersion"].split("/")[1]]["schema"]["openAPIV3Schema"])
+    jsonschema.validate(
+        POOL, versions[POOL["apiVersion"].split("/")[1]]["schema"]["openAPIV3Schema"]
+    )
 
 
 def test_pool_and_probes_find_the_server(build, model):
     assert POOL["spec"]["selector"]["matchLabels"] == POD["metadata"]["labels"]
     assert POOL["spec"]["targetPorts"] == [{"number": CONTAINER["ports"][0]["containerPort"]}]
     variables = {item["name"]: item["value"] for item in CONTAINER["env"]}
-    assert all(f"`{name}`" in (CONFIG.parent / "docs/settings.md").read_text() for name in variables)
-    with Server(build, "-m", model, "--device", "cpu", "--drain-delay-seconds", 0, **variables) as server:
+    assert all(
+        f"`{name}`" in (CONFIG.parent / "docs/settings.md").read_text() for name in variables
+    )
+    with Server(
+        build, "-m", model, "--device", "cpu", "--drain-delay-seconds", 0, **variables
+    ) as server:
         for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
             server.json(CONTAINER[probe]["httpGet"]["path"])
 

@@ -19,12 +19,16 @@ TEXTS = [f"Question {i}. " * 12 for i in range(12)]
 
 class Cluster:
     def __init__(self, stack, build, *flags):
-        self.start = lambda port: stack.enter_context(Server(build, "-t", 1, "-np", 1, *flags, "--port", port))
+        self.start = lambda port: stack.enter_context(
+            Server(build, "-t", 1, "-np", 1, *flags, "--port", port)
+        )
         self.replicas = [self.start(0) for _ in range(3)]
         self.gateway = stack.enter_context(Gateway(replica.address[1] for replica in self.replicas))
 
     def replica_for(self, *messages, **fields):
-        response = self.gateway.request("POST", CHAT, {"messages": messages, "max_tokens": 1} | fields)
+        response = self.gateway.request(
+            "POST", CHAT, {"messages": messages, "max_tokens": 1} | fields
+        )
         assert response.status == 200, response.body
         return response.headers["X-Replica"]
 
@@ -39,7 +43,9 @@ class Cluster:
 def cluster(build, model, redis, request):
     with contextlib.ExitStack() as stack:
         delay = getattr(request, "param", 0)
-        cluster = Cluster(stack, build, "-m", model, "--kv-store", redis.url, "--drain-delay-seconds", delay)
+        cluster = Cluster(
+            stack, build, "-m", model, "--kv-store", redis.url, "--drain-delay-seconds", delay
+        )
         yield cluster
         for replica in cluster.replicas:
             replica.stop(signal.SIGINT)
@@ -76,7 +82,10 @@ def load_on(cluster, **fields):
 
 
 def test_conversation_stays_on_one_replica_and_conversations_spread(cluster):
-    system, answer = {"role": "system", "content": "Be brief."}, {"role": "assistant", "content": "Yes."}
+    system, answer = (
+        {"role": "system", "content": "Be brief."},
+        {"role": "assistant", "content": "Yes."},
+    )
     for start in ([], [system]):
         used = set()
         for text in TEXTS:
@@ -84,7 +93,15 @@ def test_conversation_stays_on_one_replica_and_conversations_spread(cluster):
             used.add(first := cluster.replica_for(*start, question))
             assert cluster.replica_for(*start, question, answer, question) == first
         assert used == set("abc")
-    assert len({cluster.replica_for({"role": "user", "content": text}, prompt_cache_key="k") for text in TEXTS}) == 1
+    assert (
+        len(
+            {
+                cluster.replica_for({"role": "user", "content": text}, prompt_cache_key="k")
+                for text in TEXTS
+            }
+        )
+        == 1
+    )
 
 
 def test_stream_is_not_buffered_and_a_client_that_leaves_cancels(cluster):
@@ -101,7 +118,9 @@ def test_stream_is_not_buffered_and_a_client_that_leaves_cancels(cluster):
         wait_until(running, 3)
         body = {"messages": [{"role": "user", "content": "Hi"}], "stream": True}
         response = read_response(stack.enter_context(cluster.gateway.send(CHAT, body)))
-        assert json.loads(stack.enter_context(response).readline().removeprefix(b"data: "))["choices"]
+        assert json.loads(stack.enter_context(response).readline().removeprefix(b"data: "))[
+            "choices"
+        ]
     assert cluster.gateway.request("POST", "/sleep").status == 403
 
 

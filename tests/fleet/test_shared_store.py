@@ -36,13 +36,18 @@ def test_prompt_and_answer_of_one_replica_are_cached_on_another(build, model, re
         first.wait_for_metrics(kv_store_writes_total=PAGES + 2)
         assert ask(second, TEXT) == (answer, 16 * PAGES)
         metrics = second.wait_until_idle()
-        assert (metrics["pagoda_kv_store_hits_total"], metrics["pagoda_kv_store_writes_total"]) == (PAGES, 0)
+        assert (metrics["pagoda_kv_store_hits_total"], metrics["pagoda_kv_store_writes_total"]) == (
+            PAGES,
+            0,
+        )
         assert ask(second, TEXT, cache_salt="other") == (answer, 0)
 
 
 @pytest.mark.parametrize("name", ["qwen3", "gemma3", "qwen3.5"])
 def test_one_replica_reads_the_prompt_and_another_answers(build, redis, tmp_path, name):
-    model = write_gguf(tmp_path / "m.gguf", write_folder(tmp_path / "f", FAMILIES[name]), add_byte_tokenizer)
+    model = write_gguf(
+        tmp_path / "m.gguf", write_folder(tmp_path / "f", FAMILIES[name]), add_byte_tokenizer
+    )
     with Server(build, "-m", model) as server:
         alone = ask(server, TEXT)[0]
     with replica(build, model, redis.url) as reader, replica(build, model, redis.url) as writer:
@@ -81,7 +86,9 @@ def test_use_renews_the_expiry_and_a_lost_page_is_published_again(build, model, 
         assert all(int(*redis.call("TTL", key)) > 4000 for key in (lost, aged))
 
 
-@pytest.mark.parametrize("damage", [("SETRANGE", 100, "spoiled"), ("SET", "short"), ("APPEND", "x" * 9999)])
+@pytest.mark.parametrize(
+    "damage", [("SETRANGE", 100, "spoiled"), ("SET", "short"), ("APPEND", "x" * 9999)]
+)
 def test_damaged_page_is_computed_again(build, model, redis, answer, damage):
     with replica(build, model, redis.url) as server:
         publish(server)
@@ -110,8 +117,12 @@ def test_store_that_hangs_or_comes_late_costs_only_time(build, model, answer):
             assert redis.call("DBSIZE") == [str(PAGES)]
 
 
-@pytest.mark.parametrize("setting, cause", [(("maxmemory", 1), "OOM"), (("min-replicas-to-write", 1), "NOREPLICAS")])
-def test_store_that_takes_no_writes_still_gives_its_pages(build, model, redis, answer, setting, cause):
+@pytest.mark.parametrize(
+    "setting, cause", [(("maxmemory", 1), "OOM"), (("min-replicas-to-write", 1), "NOREPLICAS")]
+)
+def test_store_that_takes_no_writes_still_gives_its_pages(
+    build, model, redis, answer, setting, cause
+):
     with replica(build, model, redis.url) as first, replica(build, model, redis.url) as second:
         publish(first)
         redis.call("CONFIG", "SET", *setting)
@@ -122,19 +133,36 @@ def test_store_that_takes_no_writes_still_gives_its_pages(build, model, redis, a
 
 def test_password_and_tls(build, model, tmp_path, answer):
     (certificate, key), port = make_certificate(tmp_path), free_port()
-    options = "--tls-port", port, "--tls-cert-file", certificate, "--tls-key-file", key, "--tls-auth-clients", "no"
+    options = (
+        "--tls-port",
+        port,
+        "--tls-cert-file",
+        certificate,
+        "--tls-key-file",
+        key,
+        "--tls-auth-clients",
+        "no",
+    )
     trust = "--kv-store-ca-file", certificate
     with Redis(*options, "--requirepass", "s3cr@t"):
         wait_until(lambda: is_listening(port))
         for user, cached_count in [("", 0), ("default", 16 * PAGES)]:
-            with replica(build, model, f"rediss://{user}:s3cr%40t@127.0.0.1:{port}/2", *trust) as server:
+            with replica(
+                build, model, f"rediss://{user}:s3cr%40t@127.0.0.1:{port}/2", *trust
+            ) as server:
                 assert ask(server, TEXT) == (answer, cached_count) and "s3cr" not in server.log
-        for login, flags, cause in [(":wrong@", trust, "WRONGPASS"), ("", trust, "NOAUTH"), (":s3cr%40t@", (), "certificate")]:
+        for login, flags, cause in [
+            (":wrong@", trust, "WRONGPASS"),
+            ("", trust, "NOAUTH"),
+            (":s3cr%40t@", (), "certificate"),
+        ]:
             with replica(build, model, f"rediss://{login}127.0.0.1:{port}", *flags) as server:
                 assert cause in server.log and ask(server, TEXT) == (answer, 0)
 
 
-@pytest.mark.parametrize("url", ["127.0.0.1:1", "http://:secret@127.0.0.1", "redis://127.0.0.1/secret"])
+@pytest.mark.parametrize(
+    "url", ["127.0.0.1:1", "http://:secret@127.0.0.1", "redis://127.0.0.1/secret"]
+)
 def test_faulty_url_stops_the_start(build, model, url):
     failure = failure_of(build, "-m", model, "--kv-store", url)
     assert "must be redis://" in failure and "secret" not in failure

@@ -5,7 +5,7 @@ import json
 import pytest
 from support.encoders import train_tokenizer
 from support.tokenizer_driver import TokenizerDriver, public_vectors, varied_texts
-from tokenizers import Regex, Tokenizer, normalizers, pre_tokenizers
+from tokenizers import Regex, Tokenizer, normalizers
 
 TEXTS = [*varied_texts(5, 500, ["[SEP]", "</s>", "<mask>", "##ing"]), "a" * 100, "a" * 101]
 
@@ -61,6 +61,11 @@ def test_xlm_roberta_drops_spare_white_space_whatever_its_file_says(driver):
 
 
 def test_roberta_gguf_has_its_frames(driver):
-    keys = {"tokens": ["<s>", "</s>", "a", "b", "ab"], "merges": ["a b"], "bos_token_id": 0, "eos_token_id": 1}
+    keys = {
+        "tokens": ["<s>", "</s>", "a", "b", "ab"],
+        "merges": ["a b"],
+        "bos_token_id": 0,
+        "eos_token_id": 1,
+    }
     model = driver.write_gguf("bert", model="gpt2", pre="roberta-bpe", **keys)
     assert driver.encode(model, ["ab"], add_special=True) == [[0, 4, 1]]

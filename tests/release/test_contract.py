@@ -18,42 +18,119 @@ HERE = Path(__file__).parent
 MESSAGES = [{"role": "user", "content": "Hi"}]
 FUNCTION = {"name": "f", "parameters": {"type": "object"}}
 SAMPLING = {
-    "temperature": 1, "top_k": 5, "top_p": 0.9, "min_p": 0.1, "seed": 1, "logit_bias": {"5": 1},
-    "repetition_penalty": 1.1, "repeat_penalty": 1.1, "repeat_last_n": 8, "frequency_penalty": 1, "presence_penalty": 1,
-    "stop_token_ids": [7], "ignore_eos": True, "cache_salt": "s", "cache_prompt": True, "keep_alive": "10m", "stream": False, "prefill_only": False,
+    "temperature": 1,
+    "top_k": 5,
+    "top_p": 0.9,
+    "min_p": 0.1,
+    "seed": 1,
+    "logit_bias": {"5": 1},
+    "repetition_penalty": 1.1,
+    "repeat_penalty": 1.1,
+    "repeat_last_n": 8,
+    "frequency_penalty": 1,
+    "presence_penalty": 1,
+    "stop_token_ids": [7],
+    "ignore_eos": True,
+    "cache_salt": "s",
+    "cache_prompt": True,
+    "keep_alive": "10m",
+    "stream": False,
+    "prefill_only": False,
 }
 OPENAI = SAMPLING | {
-    "max_tokens": 2, "max_completion_tokens": 2, "n_predict": 2, "n": 1, "stop": ["zzz"], "stream_options": {"include_usage": True},
-    "return_progress": False, "response_format": {"type": "text"},
+    "max_tokens": 2,
+    "max_completion_tokens": 2,
+    "n_predict": 2,
+    "n": 1,
+    "stop": ["zzz"],
+    "stream_options": {"include_usage": True},
+    "return_progress": False,
+    "response_format": {"type": "text"},
 }
 CUTTING = {"truncate": True, "truncate_prompt_tokens": -1}
 USAGE = "usage.prompt_tokens usage.total_tokens"
-GENERATED = f"""id object created model choices.index choices.finish_reason {USAGE} usage.completion_tokens
-    usage.prompt_tokens_details.cached_tokens timings.cache_n timings.prompt_n timings.prompt_ms timings.prompt_per_second
-    timings.predicted_n timings.predicted_ms timings.predicted_per_second"""
+GENERATED = f"""id object created model choices.index choices.finish_reason {USAGE}
+    usage.completion_tokens usage.prompt_tokens_details.cached_tokens timings.cache_n
+    timings.prompt_n timings.prompt_ms timings.prompt_per_second timings.predicted_n
+    timings.predicted_ms timings.predicted_per_second"""
 # For each route: its model, a body, and the members of its reply.
 POSTS = {
-    "/v1/chat/completions": ("tiny", OPENAI | {
-        "messages": MESSAGES, "logprobs": True, "top_logprobs": 1, "chat_template_kwargs": {}, "add_generation_prompt": True,
-        "continue_final_message": False, "tools": [{"type": "function", "function": FUNCTION}], "tool_choice": "none",
-        "parallel_tool_calls": True, "reasoning_effort": "low", "thinking_budget_tokens": 5, "reasoning_budget_tokens": 5, "thinking_token_budget": 5,
-    }, f"""{GENERATED} choices.message.role choices.message.content choices.logprobs.content.token
-        choices.logprobs.content.logprob choices.logprobs.content.bytes choices.logprobs.content.top_logprobs"""),
-    "/v1/completions": ("tiny", OPENAI | {"prompt": "Hi", "logprobs": 1, "echo": True}, f"""{GENERATED} choices.text choices.logprobs.tokens
-        choices.logprobs.token_logprobs choices.logprobs.top_logprobs choices.logprobs.text_offset"""),
-    "/v1/responses": ("tiny", SAMPLING | {
-        "input": "Hi", "instructions": "Be brief.", "max_output_tokens": 2, "tools": [{"type": "function"} | FUNCTION], "tool_choice": "none",
-        "parallel_tool_calls": True, "text": {"format": {"type": "text"}}, "reasoning": {"effort": "low"},
-    }, "id object model status output.type output.content.text usage.input_tokens usage.output_tokens"),
-    "/v1/messages": ("tiny", SAMPLING | {
-        "messages": MESSAGES, "system": "Be brief.", "max_tokens": 2, "stop_sequences": ["zzz"], "tools": [{"name": "f", "input_schema": {}}],
-        "tool_choice": {"type": "none"}, "thinking": {"type": "disabled"}, "output_config": {},
-    }, "id type role model content.text stop_reason usage.input_tokens usage.output_tokens usage.cache_read_input_tokens"),
+    "/v1/chat/completions": (
+        "tiny",
+        OPENAI
+        | {
+            "messages": MESSAGES,
+            "logprobs": True,
+            "top_logprobs": 1,
+            "chat_template_kwargs": {},
+            "add_generation_prompt": True,
+            "continue_final_message": False,
+            "tools": [{"type": "function", "function": FUNCTION}],
+            "tool_choice": "none",
+            "parallel_tool_calls": True,
+            "reasoning_effort": "low",
+            "thinking_budget_tokens": 5,
+            "reasoning_budget_tokens": 5,
+            "thinking_token_budget": 5,
+        },
+        f"""{GENERATED} choices.message.role choices.message.content
+        choices.logprobs.content.token choices.logprobs.content.logprob
+        choices.logprobs.content.bytes choices.logprobs.content.top_logprobs""",
+    ),
+    "/v1/completions": (
+        "tiny",
+        OPENAI | {"prompt": "Hi", "logprobs": 1, "echo": True},
+        f"""{GENERATED} choices.text choices.logprobs.tokens choices.logprobs.token_logprobs
+        choices.logprobs.top_logprobs choices.logprobs.text_offset""",
+    ),
+    "/v1/responses": (
+        "tiny",
+        SAMPLING
+        | {
+            "input": "Hi",
+            "instructions": "Be brief.",
+            "max_output_tokens": 2,
+            "tools": [{"type": "function"} | FUNCTION],
+            "tool_choice": "none",
+            "parallel_tool_calls": True,
+            "text": {"format": {"type": "text"}},
+            "reasoning": {"effort": "low"},
+        },
+        """id object model status output.type output.content.text usage.input_tokens
+        usage.output_tokens""",
+    ),
+    "/v1/messages": (
+        "tiny",
+        SAMPLING
+        | {
+            "messages": MESSAGES,
+            "system": "Be brief.",
+            "max_tokens": 2,
+            "stop_sequences": ["zzz"],
+            "tools": [{"name": "f", "input_schema": {}}],
+            "tool_choice": {"type": "none"},
+            "thinking": {"type": "disabled"},
+            "output_config": {},
+        },
+        """id type role model content.text stop_reason usage.input_tokens usage.output_tokens
+        usage.cache_read_input_tokens""",
+    ),
     "/v1/messages/count_tokens": ("tiny", {"messages": MESSAGES}, "input_tokens"),
-    "/v1/embeddings": ("embed", CUTTING | {"input": "a", "dimensions": 4, "encoding_format": "float", "normalize": True}, f"object model data.index data.embedding {USAGE}"),
-    "/v1/rerank": ("rank", CUTTING | {"query": "a", "documents": ["b"], "top_n": 1, "return_documents": True},
-        f"model results.index results.relevance_score results.document.text {USAGE}"),
-    "/tokenize": ("tiny", {"content": "Hi", "add_special": True, "parse_special": True, "with_pieces": True}, "tokens.id tokens.piece count max_model_len"),
+    "/v1/embeddings": (
+        "embed",
+        CUTTING | {"input": "a", "dimensions": 4, "encoding_format": "float", "normalize": True},
+        f"object model data.index data.embedding {USAGE}",
+    ),
+    "/v1/rerank": (
+        "rank",
+        CUTTING | {"query": "a", "documents": ["b"], "top_n": 1, "return_documents": True},
+        f"model results.index results.relevance_score results.document.text {USAGE}",
+    ),
+    "/tokenize": (
+        "tiny",
+        {"content": "Hi", "add_special": True, "parse_special": True, "with_pieces": True},
+        "tokens.id tokens.piece count max_model_len",
+    ),
     "/detokenize": ("tiny", {"tokens": [72]}, "content prompt"),
     "/apply-template": ("tiny", {"messages": MESSAGES}, "prompt"),
     "/sleep": ("embed", {"level": 1, "mode": "wait"}, "success"),
@@ -62,24 +139,41 @@ POSTS = {
     "/models/load": ("rank", {}, "success"),
 }
 FORMATS = {
-    "json_schema": {"type": "object"}, "guided_json": {"type": "object"}, "grammar": 'root ::= "{"', "guided_grammar": 'root ::= "{"',
-    "structured_outputs": {"json_object": True}, "response_format": {"type": "json_object"},
+    "json_schema": {"type": "object"},
+    "guided_json": {"type": "object"},
+    "grammar": 'root ::= "{"',
+    "guided_grammar": 'root ::= "{"',
+    "structured_outputs": {"json_object": True},
+    "response_format": {"type": "json_object"},
 }
 GETS = {
     "/health": "status",
     "/is_sleeping": "is_sleeping",
     "/v1/models": "object data.id data.object data.created data.owned_by data.status.value",
-    "/v1/models/tiny": "id max_model_len meta.n_ctx meta.n_ctx_train meta.n_vocab meta.n_params meta.size",
-    "/props?model=tiny": """default_generation_settings.n_ctx default_generation_settings.params total_slots model_alias model_path
-        chat_template bos_token eos_token modalities plan.device plan.shares.layers is_sleeping""",
-    "/status": "created clock_seconds totals.running tiers.host.bytes tiers.disk.bytes page_tokens slots.names slots.status slots.plan slots.pages slots.requests",
+    "/v1/models/tiny": """id max_model_len meta.n_ctx meta.n_ctx_train meta.n_vocab
+        meta.n_params meta.size""",
+    "/props?model=tiny": """default_generation_settings.n_ctx default_generation_settings.params
+        total_slots model_alias model_path chat_template bos_token eos_token modalities
+        plan.device plan.shares.layers is_sleeping""",
+    "/status": """created clock_seconds totals.running tiers.host.bytes tiers.disk.bytes
+        page_tokens slots.names slots.status slots.plan slots.pages slots.requests""",
 }
-METRICS = """requests_waiting requests_running kv_pages kv_pages_used kv_pages_cached kv_host_bytes kv_disk_bytes kv_host_hits_total kv_disk_hits_total
-    kv_store_up kv_store_hits_total kv_store_writes_total kv_store_failures_total model_awake model_wakes_total prompt_tokens_total cached_tokens_total
-    generated_tokens_total computed_tokens_total drafted_tokens_total kept_drafted_tokens_total steps_total steps_ahead_total preemptions_total
-    time_to_first_token_seconds_bucket time_between_tokens_seconds_bucket http_requests_total http_connections http_requests_active http_body_bytes"""
-GATEWAY_METRICS = "num_requests_waiting num_requests_running kv_cache_usage_perc gpu_cache_usage_perc cache_config_info"
-STORED = {"prompt": "These pages were stored by release 0.1.", "max_tokens": 4, "seed": 1, "logprobs": 1}
+METRICS = """requests_waiting requests_running kv_pages kv_pages_used kv_pages_cached
+    kv_host_bytes kv_disk_bytes kv_host_hits_total kv_disk_hits_total kv_store_up
+    kv_store_hits_total kv_store_writes_total kv_store_failures_total model_awake
+    model_wakes_total prompt_tokens_total cached_tokens_total generated_tokens_total
+    computed_tokens_total drafted_tokens_total kept_drafted_tokens_total steps_total
+    steps_ahead_total preemptions_total time_to_first_token_seconds_bucket
+    time_between_tokens_seconds_bucket http_requests_total http_connections http_requests_active
+    http_body_bytes"""
+GATEWAY_METRICS = """num_requests_waiting num_requests_running kv_cache_usage_perc
+    gpu_cache_usage_perc cache_config_info"""
+STORED = {
+    "prompt": "These pages were stored by release 0.1.",
+    "max_tokens": 4,
+    "seed": 1,
+    "logprobs": 1,
+}
 
 
 @pytest.fixture(scope="module")
@@ -93,7 +187,20 @@ def models(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(build, models):
-    flags = "-m", models / "tiny.gguf", "-a", "tiny", "-m", models / "embed", "-a", "embed", "-m", models / "rank", "-a", "rank"
+    flags = (
+        "-m",
+        models / "tiny.gguf",
+        "-a",
+        "tiny",
+        "-m",
+        models / "embed",
+        "-a",
+        "embed",
+        "-m",
+        models / "rank",
+        "-a",
+        "rank",
+    )
     with Server(build, *flags, "--pinned", "--kv-store", "redis://127.0.0.1:1") as server:
         yield server
 
@@ -119,7 +226,13 @@ def test_route_reads_its_fields_and_gives_its_members(server, path):
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_format_is_followed(server, name):
-    body = {"model": "tiny", "prompt": "Hi", "max_tokens": 1, "logit_bias": {"123": 50, "97": 100}, name: FORMATS[name]}
+    body = {
+        "model": "tiny",
+        "prompt": "Hi",
+        "max_tokens": 1,
+        "logit_bias": {"123": 50, "97": 100},
+        name: FORMATS[name],
+    }
     assert server.json("/v1/completions", body)["choices"][0]["text"] == "{"
 
 
@@ -129,14 +242,18 @@ def test_listing_gives_its_members(server, path):
 
 
 def test_metrics_keep_their_names(server):
-    promised = {f"pagoda_{name}" for name in METRICS.split()} | {f"vllm:{name}" for name in GATEWAY_METRICS.split()}
+    promised = {f"pagoda_{name}" for name in METRICS.split()} | {
+        f"vllm:{name}" for name in GATEWAY_METRICS.split()
+    }
     assert promised <= {name.split("{")[0] for name in server.metrics()}
 
 
 def test_flags_keep_their_spellings_variables_commands_and_defaults():
     """test_settings.c holds the manual's table to the program's."""
     manual = (HERE.parents[1] / "docs/settings.md").read_text()
-    assert not [row for row in (HERE / "0.1/flags.txt").read_text().splitlines() if row not in manual]
+    assert not [
+        row for row in (HERE / "0.1/flags.txt").read_text().splitlines() if row not in manual
+    ]
 
 
 def test_settings_file_opens(build, models, tmp_path):
@@ -147,11 +264,16 @@ def test_settings_file_opens(build, models, tmp_path):
     write_adapter(tmp_path / "adapter", Oracle(write_llama_folder(tmp_path / "base")).model)
     trust = ssl.create_default_context(cafile=make_certificate(tmp_path)[0])
     with Server(build, "--config", tmp_path / "settings.ini") as server:
-        request = urllib.request.Request(f"{server.url}/props?model=tuned", headers={"X-Api-Key": "two"})
+        request = urllib.request.Request(
+            f"{server.url}/props?model=tuned", headers={"X-Api-Key": "two"}
+        )
         with urllib.request.urlopen(request, context=trust) as reply:
             generation = json.load(reply)["default_generation_settings"]
     assert generation["n_ctx"] == 256
-    assert generation["params"].items() >= {"temperature": 0.5, "top_k": 7, "min_p": 0.25, "seed": 3, "n_predict": 11}.items()
+    assert (
+        generation["params"].items()
+        >= {"temperature": 0.5, "top_k": 7, "min_p": 0.25, "seed": 3, "n_predict": 11}.items()
+    )
 
 
 def test_kv_store_opens(build, models, tmp_path):
@@ -160,6 +282,11 @@ def test_kv_store_opens(build, models, tmp_path):
     before = {path: path.read_bytes() for path in folder.glob("*/*")}
     with Server(build, "-m", models / "tiny.gguf", "--kv-dir", folder) as server:
         assert server.metrics()["pagoda_kv_disk_bytes"] == 2 * 8192
-        replies = [server.json("/v1/completions", STORED | {"cache_prompt": each}) for each in (True, False)]
+        replies = [
+            server.json("/v1/completions", STORED | {"cache_prompt": each})
+            for each in (True, False)
+        ]
         assert replies[0]["choices"] == replies[1]["choices"] and "damaged" not in server.log
-    assert len(before) == 2 and all(path.read_bytes() == content for path, content in before.items())
+    assert len(before) == 2 and all(
+        path.read_bytes() == content for path, content in before.items()
+    )

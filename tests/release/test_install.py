@@ -22,7 +22,9 @@ def output_of(*command, **options):
 
 def make(build, *arguments):
     variables = {name: value for name, value in os.environ.items() if not name.startswith("MAKE")}
-    return output_of("make", f"BUILD={os.path.relpath(build, ROOT)}", *arguments, cwd=ROOT, env=variables)
+    return output_of(
+        "make", f"BUILD={os.path.relpath(build, ROOT)}", *arguments, cwd=ROOT, env=variables
+    )
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +39,9 @@ def packaged(build, tmp_path_factory):
     if not shutil.which("dpkg-deb"):
         pytest.skip("this takes Debian's tools")
     package = build / re.search(r"pagoda_\S+\.deb", make(build, "deb"))[0]
-    version, needs = (output_of("dpkg-deb", "--field", package, name) for name in ("Version", "Depends"))
+    version, needs = (
+        output_of("dpkg-deb", "--field", package, name) for name in ("Version", "Depends")
+    )
     assert run_pagoda(build, "--version").stdout == f"pagoda {version}" and "libmicrohttpd" in needs
     output_of("dpkg-deb", "--extract", package, root := tmp_path_factory.mktemp("root"))
     assert (root / "etc/pagoda/pagoda.ini").exists()
@@ -51,23 +55,45 @@ def test_copy_serves_a_chat_and_its_web_ui(request, tmp_path, monkeypatch, kind,
     with Server(folder / "bin", "-m", write_llama(tmp_path / "m.gguf")) as server:
         assert ask(server, "Hi")[0]
         assert b"<html" in server.request("GET", "/").body
-    assert f"ExecStart={prefix}/bin/pagoda " in (folder / "lib/systemd/system/pagoda.service").read_text()
+    assert (
+        f"ExecStart={prefix}/bin/pagoda "
+        in (folder / "lib/systemd/system/pagoda.service").read_text()
+    )
 
 
 def test_installed_program_finds_its_modules(installed, emulator):
-    assert re.search(r"cuda:0 +available", run_pagoda(installed / "bin", "devices", **emulator).stdout)
+    assert re.search(
+        r"cuda:0 +available", run_pagoda(installed / "bin", "devices", **emulator).stdout
+    )
 
 
 def test_man_page_has_every_flag(build, installed):
     page = installed / "share/man/man1/pagoda.1"
-    result = subprocess.run(["man", "--warnings", "-E", "ascii", "-l", page], capture_output=True, text=True)
-    flags = set(re.findall(r"--[a-z-]+", "".join(run_pagoda(build, name, "--help").stdout for name in ("serve", "bench"))))
-    assert not result.stderr and len(flags) > 50 and flags <= set(re.findall(r"--[a-z-]+", result.stdout))
+    result = subprocess.run(
+        ["man", "--warnings", "-E", "ascii", "-l", page], capture_output=True, text=True
+    )
+    flags = set(
+        re.findall(
+            r"--[a-z-]+",
+            "".join(run_pagoda(build, name, "--help").stdout for name in ("serve", "bench")),
+        )
+    )
+    assert (
+        not result.stderr
+        and len(flags) > 50
+        and flags <= set(re.findall(r"--[a-z-]+", result.stdout))
+    )
 
 
 @pytest.mark.parametrize(
     "line, wanted",
-    [("se", "serve"), ("serve --kv-d", "--kv-dir --kv-dir-size"), ("--kv-type q", "q8 q6 q4"), ("pull --", "--help --hf-repo"), ("serve --port 8", "")],
+    [
+        ("se", "serve"),
+        ("serve --kv-d", "--kv-dir --kv-dir-size"),
+        ("--kv-type q", "q8 q6 q4"),
+        ("pull --", "--help --hf-repo"),
+        ("serve --port 8", ""),
+    ],
 )
 def test_bash_completes(installed, line, wanted):
     script = """. "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))

@@ -20,5 +20,7 @@ def test_links_and_paths_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", text):
         target = page.parent / path if path else page
         assert target.exists() and (not anchor or anchor in anchors_of(target)), (path, anchor)
-    for path in re.findall(r"(?<![\w/.])(?:base|config|engine|kernels|server|tests)/[\w/.-]*[\w/]", text):
+    for path in re.findall(
+        r"(?<![\w/.])(?:base|config|engine|kernels|server|tests)/[\w/.-]*[\w/]", text
+    ):
         assert (ROOT / path).exists(), path

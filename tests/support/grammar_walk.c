@@ -4,8 +4,8 @@
 
 #include "base/common.h"
 #include "engine/text/grammar/masks.h"
-#include "tests/support/small_tokenizer.h"
 #include "kernels/sampling.h"
+#include "tests/support/small_tokenizer.h"
 
 enum { MAX_STEPS = 48 };
 

@@ -24,7 +24,9 @@ def is_listening(port):
 
 class Service:
     def start(self, command, port, **options):
-        self.process = subprocess.Popen([str(word) for word in command], stdout=subprocess.DEVNULL, **options)
+        self.process = subprocess.Popen(
+            [str(word) for word in command], stdout=subprocess.DEVNULL, **options
+        )
         wait_until(lambda: self.process.poll() is not None or is_listening(port))
         assert self.process.poll() is None
 
@@ -46,7 +48,16 @@ class Redis(Service):
         program = shutil.which("redis-check-rdb") or pytest.skip("Redis is not installed")
         self.port = port or free_port()
         self.url = f"redis://127.0.0.1:{self.port}"
-        command = ["redis-server", "--bind", "127.0.0.1", "--port", self.port, "--save", "", *options]
+        command = [
+            "redis-server",
+            "--bind",
+            "127.0.0.1",
+            "--port",
+            self.port,
+            "--save",
+            "",
+            *options,
+        ]
         self.start(command, self.port, executable=program)
 
     def call(self, *words):
@@ -59,8 +70,13 @@ class Gateway(Service, Client):
     """HAProxy with config/haproxy.cfg."""
 
     def __init__(self, replica_ports):
-        program = shutil.which("haproxy", path="/usr/sbin") or pytest.skip("HAProxy is not installed")
+        program = shutil.which("haproxy", path="/usr/sbin") or pytest.skip(
+            "HAProxy is not installed"
+        )
         self.address = "127.0.0.1", free_port()
-        addresses = {f"REPLICA_{name}": f"127.0.0.1:{port}" for name, port in zip("ABC", replica_ports, strict=True)}
+        addresses = {
+            f"REPLICA_{name}": f"127.0.0.1:{port}"
+            for name, port in zip("ABC", replica_ports, strict=True)
+        }
         variables = environment(**addresses, GATEWAY_ADDRESS=f"127.0.0.1:{self.address[1]}")
         self.start([program, "-db", "-f", CONFIG / "haproxy.cfg"], self.address[1], env=variables)

@@ -3,9 +3,9 @@
 
 #include "engine/text/grammar/masks.h"
 #include "engine/text/schema.h"
+#include "kernels/sampling.h"
 #include "tests/support/small_tokenizer.h"
 #include "tests/support/testing.h"
-#include "kernels/sampling.h"
 
 enum { GRAMMAR_COUNT = 50 }; // more than the cache keeps
 

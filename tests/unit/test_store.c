@@ -225,7 +225,7 @@ static void pages_of_the_first_release_are_read(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST_IN_FOLDER(pages_of_the_first_release_are_read),
-cmocka_unit_test(host_memory_drops_the_page_used_longest_ago),
+        cmocka_unit_test(host_memory_drops_the_page_used_longest_ago),
         TEST_IN_FOLDER(pages_outlive_the_store_and_are_private),
         TEST_IN_FOLDER(file_of_version_1_is_read),
         TEST_IN_FOLDER(disk_keeps_the_pages_used_last_within_its_limit),
