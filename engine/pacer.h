@@ -5,7 +5,7 @@
 // Start from zeroes. One thread at a time.
 #pragma once
 
-#define PACER_GAPS 2.8
+#define PACER_GAPS 3.2
 
 typedef struct {
     double usual_seconds; // of recent plain steps

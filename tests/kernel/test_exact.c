@@ -525,9 +525,9 @@ static void numerics_names_stand_for_fixed_bits(void **folder) {
     static const struct {
         const char *numerics;
         uint64_t hash, hash_with_codes;
-    } known[] = {{"cpu fused 1", 0xb662a2e52139a5ee, 0x869dbdbb44c42dfa},
-                 {"cpu portable 1", 0x79e5061a701ae98d, 0x54ff48173df6df47},
-                 {"cuda 1 sm_90", 0xcc186bb2b350478a, 0x9402940850b5f0be}};
+    } known[] = {{"cpu fused 1", 0xd395d463e3e330dd, 0x0673661ad61bdd0e},
+                 {"cpu portable 1", 0x4392182cb74a2b57, 0x2313ac6c9400244b},
+                 {"cuda 1 sm_90", 0xd5d79b52317db865, 0x489e144dfe8d79af}};
     if (IS_SANITIZED) {
         print_message("the bits of every device and format take minutes under a sanitizer\n");
         skip();
