@@ -6,11 +6,12 @@
 #include "base/version.h"
 #include "config/names.h"
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is declared
 #define FOR_COMMANDS(command)                                                                      \
-    for (Command command = COMMAND_SERVE; (command) < COMMAND_COUNT; (command)++) // NOLINT
+    for (Command command = COMMAND_SERVE; (command) < COMMAND_COUNT; (command)++)
 #define FOR_SETTINGS(setting)                                                                      \
-    for (const Setting *setting = SETTINGS; (setting) < SETTINGS + SETTING_COUNT;                  \
-         (setting)++) // NOLINT
+    for (const Setting *setting = SETTINGS; (setting) < SETTINGS + SETTING_COUNT; (setting)++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 // With a backslash before each of `marks`.
 static void print_escaped(const char *text, const char *marks) {

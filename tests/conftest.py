@@ -57,7 +57,6 @@ MEMORY_FILES = THREAD_FILES | {
     "cache",
     "cards",
     "chat",
-    "embeddings",
     "gpu",
     "http",
     "kv_types",

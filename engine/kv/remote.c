@@ -157,18 +157,21 @@ static void remote_take_page(Remote *remote, Inquiry *inquiry, size_t index,
 static void remote_add_commands(Remote *remote, const Inquiry *inquiry, const PageName *key) {
     Redis *redis = &remote->reader;
     if (inquiry->kind == INQUIRY_DROP) {
-        add_command(redis, (Text[]){TEXT("UNLINK"), {0}}, 2, key, 0);
+        Text words[] = {TEXT("UNLINK"), {0}};
+        add_command(redis, words, COUNT_OF(words), key, 0);
         return;
     }
     char last[24]; // one byte past a whole value, so that a longer one shows, and is not sent
     snprintf(last, sizeof last, "%zu", sizeof(PageHeader) + inquiry->page_bytes);
     if (inquiry->kind == INQUIRY_ASK) {
-        add_command(redis, (Text[]){TEXT("EXISTS"), {0}}, 2, key, 0);
+        Text words[] = {TEXT("EXISTS"), {0}};
+        add_command(redis, words, COUNT_OF(words), key, 0);
     } else {
-        add_command(redis, (Text[]){TEXT("GETRANGE"), {0}, TEXT("0"), text_of(last)}, 4, key,
-                    inquiry->page_bytes);
+        Text words[] = {TEXT("GETRANGE"), {0}, TEXT("0"), text_of(last)};
+        add_command(redis, words, COUNT_OF(words), key, inquiry->page_bytes);
     }
-    add_command(redis, (Text[]){TEXT("EXPIRE"), {0}, text_of(remote->expiry)}, 3, key, 0);
+    Text words[] = {TEXT("EXPIRE"), {0}, text_of(remote->expiry)};
+    add_command(redis, words, COUNT_OF(words), key, 0);
 }
 
 static bool remote_take_replies(Remote *remote, Inquiry *inquiry, size_t index, Error *error) {
@@ -263,9 +266,8 @@ static bool remote_write_round(Remote *remote, Write *const *writes, size_t coun
         write->header = page_header_of(&write->header.key, write->page, write->page_bytes);
         Text value = {(const char *)write + offsetof(Write, header),
                       sizeof write->header + write->page_bytes};
-        add_command(&remote->writer,
-                    (Text[]){TEXT("SET"), {0}, value, TEXT("EX"), text_of(remote->expiry)}, 5,
-                    &write->header.key, 0);
+        Text words[] = {TEXT("SET"), {0}, value, TEXT("EX"), text_of(remote->expiry)};
+        add_command(&remote->writer, words, COUNT_OF(words), &write->header.key, 0);
     }
     if (!redis_send(&remote->writer, error)) return false;
     for (size_t i = 0; i < count; i++) {

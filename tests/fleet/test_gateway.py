@@ -24,12 +24,14 @@ class Cluster:
         )
         self.replicas = [self.start(0) for _ in range(3)]
         self.gateway = stack.enter_context(Gateway(replica.address[1] for replica in self.replicas))
+        self.connection = stack.enter_context(self.gateway.connect())
 
     def replica_for(self, *messages, **fields):
-        response = self.gateway.request(
-            "POST", CHAT, {"messages": messages, "max_tokens": 1} | fields
-        )
-        assert response.status == 200, response.body
+        """On one connection, so that HAProxy no longer counts the request before as open."""
+        self.gateway.send(CHAT, {"messages": messages, "max_tokens": 1} | fields, self.connection)
+        with read_response(self.connection) as response:
+            body = response.read()
+        assert response.status == 200, body
         return response.headers["X-Replica"]
 
     def restart(self, index):

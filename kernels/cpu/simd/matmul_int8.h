@@ -111,7 +111,7 @@ INLINE void tile_add_block(Format format, const BlockScales *scales, int index, 
     FOR_PARTS (part) {
         Floats sum = floats_load(sums->lane + part * LANES);
         Ints total = totals[part];
-        if (format == FORMAT_IQ4_XS && BYTE_OFFSET)
+        if (format == FORMAT_IQ4_XS && BYTE_OFFSET != 0)
             total -= minimums_dot(format, scales, slab, 0, part);
         sum = floats_multiply_add(floats_from_ints(total), scales->scale[part] * input_scale, sum);
         if (has_minimums(format)) {
