@@ -6,10 +6,11 @@ import mmap
 import operator
 import os
 import re
+import socket
 import subprocess
 
 import pytest
-from support.server import Server, environment
+from support.server import Server, environment, read_response, wait_until
 from support.tiny_models import write_llama_folder
 
 SHORTAGE = r"(out of memory|Cannot allocate memory|threads?: Resource temporarily unavailable)"
@@ -85,11 +86,20 @@ def test_daemon_serves_on_when_an_allocation_fails(build, preload, model, device
             return refused, count
 
         def holdings():
-            server.json("/models/unload", {"model": "starved"})
             return scarcity.block_count, scarcity.mapped_bytes
 
+        def unload():
+            """Ends when the server has closed the connection, which holds memory too."""
+            with server.send("/models/unload", {"model": "starved"}) as connection:
+                with read_response(connection) as response:
+                    assert response.status == 200, response.read()
+                connection.shutdown(socket.SHUT_WR)
+                while connection.recv(4096):
+                    pass
+
         _, count = load_is_refused(0)
-        before = min(holdings() for _ in range(10))  # at times the connection is still open
+        unload()
+        before = holdings()
         answer_of(server, "starved")
         chosen = [
             number
@@ -97,4 +107,5 @@ def test_daemon_serves_on_when_an_allocation_fails(build, preload, model, device
             if number % STRIDE == 0 or not END_COUNT < number <= count - END_COUNT
         ]
         assert sum(load_is_refused(number)[0] for number in chosen) > len(chosen) / 4
-        assert any(all(map(operator.le, holdings(), before)) for _ in range(1000))
+        unload()
+        wait_until(lambda: all(map(operator.le, holdings(), before)))
