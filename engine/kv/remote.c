@@ -109,14 +109,12 @@ static void remote_note_failure(Remote *remote, const Error *error) {
                     error->message);
 }
 
-// The second of `words` is left for the key.
-static void add_command(Redis *redis, Text *words, size_t count, const PageName *key,
-                        size_t value_bytes) {
-    char name[sizeof KEY_PREFIX - 1 + 2 * sizeof *key];
-    memcpy(name, KEY_PREFIX, sizeof KEY_PREFIX - 1);
-    base16_encode_update(name + sizeof KEY_PREFIX - 1, sizeof key->bytes, key->bytes);
-    words[1] = (Text){name, sizeof name};
-    redis_add(redis, words, count, value_bytes);
+typedef char KeyText[sizeof KEY_PREFIX - 1 + 2 * sizeof(PageName)];
+
+static Text spell_key(KeyText text, const PageName *key) {
+    memcpy(text, KEY_PREFIX, sizeof KEY_PREFIX - 1);
+    base16_encode_update(text + sizeof KEY_PREFIX - 1, sizeof key->bytes, key->bytes);
+    return (Text){text, sizeof(KeyText)};
 }
 
 // ---- Reading ----
@@ -156,22 +154,24 @@ static void remote_take_page(Remote *remote, Inquiry *inquiry, size_t index,
 // refuses.
 static void remote_add_commands(Remote *remote, const Inquiry *inquiry, const PageName *key) {
     Redis *redis = &remote->reader;
+    KeyText text;
+    Text name = spell_key(text, key);
     if (inquiry->kind == INQUIRY_DROP) {
-        Text words[] = {TEXT("UNLINK"), {0}};
-        add_command(redis, words, COUNT_OF(words), key, 0);
+        Text words[] = {TEXT("UNLINK"), name};
+        redis_add(redis, words, COUNT_OF(words), 0);
         return;
     }
     char last[24]; // one byte past a whole value, so that a longer one shows, and is not sent
     snprintf(last, sizeof last, "%zu", sizeof(PageHeader) + inquiry->page_bytes);
     if (inquiry->kind == INQUIRY_ASK) {
-        Text words[] = {TEXT("EXISTS"), {0}};
-        add_command(redis, words, COUNT_OF(words), key, 0);
+        Text words[] = {TEXT("EXISTS"), name};
+        redis_add(redis, words, COUNT_OF(words), 0);
     } else {
-        Text words[] = {TEXT("GETRANGE"), {0}, TEXT("0"), text_of(last)};
-        add_command(redis, words, COUNT_OF(words), key, inquiry->page_bytes);
+        Text words[] = {TEXT("GETRANGE"), name, TEXT("0"), text_of(last)};
+        redis_add(redis, words, COUNT_OF(words), inquiry->page_bytes);
     }
-    Text words[] = {TEXT("EXPIRE"), {0}, text_of(remote->expiry)};
-    add_command(redis, words, COUNT_OF(words), key, 0);
+    Text words[] = {TEXT("EXPIRE"), name, text_of(remote->expiry)};
+    redis_add(redis, words, COUNT_OF(words), 0);
 }
 
 static bool remote_take_replies(Remote *remote, Inquiry *inquiry, size_t index, Error *error) {
@@ -266,8 +266,10 @@ static bool remote_write_round(Remote *remote, Write *const *writes, size_t coun
         write->header = page_header_of(&write->header.key, write->page, write->page_bytes);
         Text value = {(const char *)write + offsetof(Write, header),
                       sizeof write->header + write->page_bytes};
-        Text words[] = {TEXT("SET"), {0}, value, TEXT("EX"), text_of(remote->expiry)};
-        add_command(&remote->writer, words, COUNT_OF(words), &write->header.key, 0);
+        KeyText text;
+        Text name = spell_key(text, &write->header.key);
+        Text words[] = {TEXT("SET"), name, value, TEXT("EX"), text_of(remote->expiry)};
+        redis_add(&remote->writer, words, COUNT_OF(words), 0);
     }
     if (!redis_send(&remote->writer, error)) return false;
     for (size_t i = 0; i < count; i++) {
