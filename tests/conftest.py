@@ -1,6 +1,7 @@
 """Fixtures for every Python test."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -87,14 +88,16 @@ def pytest_collection_modifyitems(items):
 
 
 def download(repository):
-    from huggingface_hub import snapshot_download
+    """Each file is fetched from the main branch, since mirrors may not serve commits by name."""
+    from huggingface_hub import hf_hub_download, list_repo_files
 
     try:
-        patterns = ["*.json", "*.safetensors"]
-        folder = snapshot_download(repository, allow_patterns=patterns, ignore_patterns=["[!1]*/*"])
+        for name in list_repo_files(repository):
+            if re.fullmatch(r"(1_\w+/)?[^/]+\.(json|safetensors)", name):
+                hf_hub_download(repository, name)
+        return Path(hf_hub_download(repository, "config.json")).parent
     except OSError as error:
         pytest.skip(f"{repository} could not be downloaded: {error}")
-    return Path(folder)
 
 
 @pytest.fixture(scope="session")
