@@ -123,7 +123,7 @@ static void attend_span(const Tile *tile, int start, const Tile *next, const Scr
 }
 
 static void merge_span(const Tile *tile, const Lanes *span, Lanes *merged) {
-    const CpuKernels *kernels = tile->cpu->kernels;
+    const CpuKernels *kernels = &tile->cpu->kernels;
     int size = result_size(tile->layer->head_size);
     for (int i = 0; i < tile->row_count * tile->group_size; i++, span += size, merged += size) {
         if (span->lane[LANE_TOTAL] == 0) continue;
@@ -153,10 +153,10 @@ static void write_outputs(const Tile *tile, Lanes *merged) {
         float *output = tile_heads(tile, tile->op->output, query / tile->group_size) +
                         query % tile->group_size * size;
         float factor = 1 / (result->lane[LANE_TOTAL] + sink_weight(tile, query, result));
-        tile->cpu->kernels->multiply(FUNCTION_NONE, (float *)(result + 1), size, &factor, true);
+        tile->cpu->kernels.multiply(FUNCTION_NONE, (float *)(result + 1), size, &factor, true);
         memcpy(output, result + 1, size * sizeof(float));
         if (tile->layer->value_type != CACHE_F16)
-            tile->cpu->kernels->mix(output, size, CODE_GROUP, 1.0f / CODE_GROUP);
+            tile->cpu->kernels.mix(output, size, CODE_GROUP, 1.0f / CODE_GROUP);
     }
 }
 

@@ -9,6 +9,7 @@ typedef struct {
     const char *name, *description;
     bool (*available)(void);
     const CpuKernels *kernels;
+    void (*amend)(CpuKernels *kernels); // if not NULL, it replaces some of them
 } CpuVariant;
 
 // Best first. The last runs anywhere.

@@ -246,7 +246,8 @@ Device *cpu_open(const CpuVariant *variant, Workers *workers, Error *error) {
         return NULL;
     }
     cpu->device = (Device){&functions, variant->name, variant->kernels->numerics};
-    cpu->kernels = variant->kernels;
+    cpu->kernels = *variant->kernels;
+    if (variant->amend) variant->amend(&cpu->kernels);
     cpu->pool = workers;
     cpu->worker_count = workers_count(workers);
     return &cpu->device;

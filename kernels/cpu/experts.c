@@ -40,8 +40,8 @@ void cpu_route(const Cpu *cpu, const Op *op, int row) {
     _Alignas(Lanes) float weights[MAX_EXPERTS];
     for (int i = 0; i < ROUND_UP(count, PANEL_ROWS); i++)
         weights[i] = i < count ? logits[i] : -INFINITY;
-    float total = cpu->kernels->weigh((Lanes *)weights, DIVIDE_UP(count, PANEL_ROWS),
-                                      logits[chosen[0]], 1, (Lanes *)weights);
+    float total = cpu->kernels.weigh((Lanes *)weights, DIVIDE_UP(count, PANEL_ROWS),
+                                     logits[chosen[0]], 1, (Lanes *)weights);
     if (op->among_chosen) total *= 0; // which keeps a NaN
     for (int rank = 0; op->among_chosen && rank < chosen_count; rank++)
         total += weights[chosen[rank]];
@@ -100,9 +100,9 @@ static void add_outputs(const Cpu *cpu, const Op *op, Experts experts, int row) 
     float *output = cpu_row(cpu, op->output, row);
     if (!op->accumulate) memset(output, 0, experts.row_count * sizeof(float));
     for (int rank = 0; rank < experts.chosen_count; rank++) {
-        cpu->kernels->blend((Lanes *)output, 1,
-                            (Lanes *)pick_output(cpu, op, experts, (Pick){row, rank}), shares[rank],
-                            experts.row_count / PANEL_ROWS);
+        cpu->kernels.blend((Lanes *)output, 1,
+                           (Lanes *)pick_output(cpu, op, experts, (Pick){row, rank}), shares[rank],
+                           experts.row_count / PANEL_ROWS);
     }
 }
 

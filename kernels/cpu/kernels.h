@@ -122,3 +122,4 @@ struct CpuKernels {
 
 extern const CpuKernels CPU_KERNELS_AVX512, CPU_KERNELS_AVX512BW, CPU_KERNELS_AVXVNNI,
     CPU_KERNELS_AVX2, CPU_KERNELS_I8MM, CPU_KERNELS_NEON, CPU_KERNELS_PORTABLE;
+void cpu_amend_for_amx(CpuKernels *kernels);

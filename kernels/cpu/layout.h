@@ -77,7 +77,7 @@ static inline Form format_form(Format format) {
 
 // 256 inputs of one row, rounded to int8. A batch is stored [slab][row], as the matmul reads it.
 typedef struct {
-    _Alignas(32) int8_t codes[SLAB_WIDTH];
+    _Alignas(64) int8_t codes[SLAB_WIDTH]; // AMX loads whole cache lines more than twice as fast
     // Weights' codes are unsigned, and stand for code - offset. A dot product starts from its seed,
     // -offset times the inputs' sum: for each 32 at offset 8, or in a block of 256 for each 16
     // at 32.

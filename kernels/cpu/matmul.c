@@ -11,7 +11,7 @@ static void multiply_codes(const CpuWorker *worker, const CpuActivation *input, 
     if (!picks || task->row_count == 1) {
         product.slabs =
             slabs + (picks ? picks->rank * part_stride + picks->row : (size_t)task->first_row);
-        worker->cpu->kernels->multiply_codes(&product);
+        worker->cpu->kernels.multiply_codes(&product);
         return;
     }
     Slab *gathered = ((MatmulScratch *)worker->scratch)->slabs;
@@ -20,7 +20,7 @@ static void multiply_codes(const CpuWorker *worker, const CpuActivation *input, 
         for (int i = 0; i < task->row_count; i++)
             gathered[i] = slabs[picks[i].rank * part_stride + picks[i].row];
         product.end = MIN(product.start + SLAB_WIDTH, shape->width);
-        worker->cpu->kernels->multiply_codes(&product);
+        worker->cpu->kernels.multiply_codes(&product);
     }
 }
 
@@ -42,7 +42,7 @@ static void multiply_floats(const CpuWorker *worker, const CpuActivation *input,
     for (int start = 0; start < shape->width; start += SLAB_WIDTH) {
         const float *floats = task_floats(input, shape, task, start, worker->scratch);
         for (int panel = 0; panel < task->panel_count; panel++) {
-            worker->cpu->kernels->multiply_floats(
+            worker->cpu->kernels.multiply_floats(
                 shape->format, product.panels + panel * product.stride + start * column_bytes,
                 MIN(SLAB_WIDTH, shape->width - start), floats,
                 task->picks ? SLAB_WIDTH : input->stride, task->row_count, product.sums[panel]);
@@ -81,10 +81,10 @@ void cpu_finish_rows(const CpuWorker *worker, const Op *op, const MatmulTask *ta
     const MatmulScratch *scratch = worker->scratch;
     for (int panel = 0; panel < task->panel_count; panel++) {
         int start = (task->first_panel + panel) * PANEL_ROWS;
-        cpu->kernels->finish_panel(
-            op, scratch->sums[panel] + row, bias_at(cpu, op->bias, start),
-            scratch->second_sums[panel] + row, bias_at(cpu, op->second_bias, start), row_count,
-            output + panel * PANEL_ROWS, cpu->activations[op->output].stride);
+        cpu->kernels.finish_panel(op, scratch->sums[panel] + row, bias_at(cpu, op->bias, start),
+                                  scratch->second_sums[panel] + row,
+                                  bias_at(cpu, op->second_bias, start), row_count,
+                                  output + panel * PANEL_ROWS, cpu->activations[op->output].stride);
     }
 }
 

@@ -26,8 +26,8 @@ static void fill_job(void *context, int worker) {
 
 static void read_job(void *context, int worker) {
     Trial *trial = context;
-    trial->cpu->kernels->read_memory(trial->memory + worker * trial->share_bytes,
-                                     trial->share_bytes, trial->is_one_stream);
+    trial->cpu->kernels.read_memory(trial->memory + worker * trial->share_bytes, trial->share_bytes,
+                                    trial->is_one_stream);
     trial->amount += trial->share_bytes;
 }
 
@@ -61,9 +61,9 @@ bool cpu_measure(Device *device, DeviceLimits *limits, Error *error) {
     double by_one = best_rate(&trial, read_job);
     limits->read_bytes_per_second = MAX(by_several, by_one);
     free(trial.memory);
-    trial.loop = cpu->kernels->loop_int8;
+    trial.loop = cpu->kernels.loop_int8;
     limits->int8_multiply_adds_per_second = best_rate(&trial, loop_job);
-    trial.loop = cpu->kernels->loop_floats;
+    trial.loop = cpu->kernels.loop_floats;
     limits->float_multiply_adds_per_second = best_rate(&trial, loop_job);
     return true;
 }

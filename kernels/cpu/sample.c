@@ -66,7 +66,7 @@ static int32_t pick(Logits logits, const Row *row) {
 
 static void sample_row(const CpuWorker *worker, float *logits, int count, const Row *row,
                        Sample *sample) {
-    const CpuKernels *kernels = worker->cpu->kernels;
+    const CpuKernels *kernels = &worker->cpu->kernels;
     const Sampling *sampling = &row->run->sampling;
     int panel_count = DIVIDE_UP(count, PANEL_ROWS);
     for (int i = count; i < panel_count * PANEL_ROWS; i++) logits[i] = -INFINITY;

@@ -13,8 +13,7 @@ void span_take_queries(const Tile *tile, const float *heads, void *queries) {
     if (tile->layer->key_type == CACHE_F16) {
         memcpy(queries, heads, count * sizeof(float));
     } else {
-        tile->cpu->kernels->round_queries(tile->layer->key_type, heads, count / CODE_GROUP,
-                                          queries);
+        tile->cpu->kernels.round_queries(tile->layer->key_type, heads, count / CODE_GROUP, queries);
     }
 }
 
@@ -82,7 +81,7 @@ static void weigh_scores(const Span *span, Range seen, Lanes *scores, Lanes *res
     for (int page = end; page < span->page_count; page++) scores[page] = (Lanes){0};
     for (int at = first * PAGE_TOKENS; at < seen.first; at++) ((float *)scores)[at] = -INFINITY;
     for (int at = seen.end; at < end * PAGE_TOKENS; at++) ((float *)scores)[at] = -INFINITY;
-    const CpuKernels *kernels = span->tile->cpu->kernels;
+    const CpuKernels *kernels = &span->tile->cpu->kernels;
     float maximum = result->lane[LANE_MAXIMUM] = kernels->maximum(scores + first, end - first);
     result->lane[LANE_TOTAL] =
         kernels->weigh(scores + first, end - first, maximum, span->tile->op->scale, scores + first);
@@ -96,8 +95,8 @@ static void sum_rows(const Span *span, const HeadPages *values, Range bounds, co
         Range seen = range_within(span_seen(span, row), bounds.first, bounds.end - bounds.first);
         int query = row * tile->group_size;
         if (seen.first >= seen.end) continue;
-        tile->cpu->kernels->sum_halves(values, seen.first, seen.end, shares + query * SPAN_PAGES,
-                                       tile->group_size, sums + query * result_size(values->size));
+        tile->cpu->kernels.sum_halves(values, seen.first, seen.end, shares + query * SPAN_PAGES,
+                                      tile->group_size, sums + query * result_size(values->size));
     }
 }
 
@@ -107,13 +106,12 @@ static void sum_values(const Span *span, const Lanes *shares, Lanes *sums) {
     HeadPages values = span_pages(span, tile->layer->value_type, head_key_bytes(tile->layer));
     Range common = span->common;
     if (values.type != CACHE_F16) {
-        tile->cpu->kernels->sum_codes(&values, shares, query_count, sums);
+        tile->cpu->kernels.sum_codes(&values, shares, query_count, sums);
     } else if (common.first >= common.end) {
         sum_rows(span, &values, (Range){0, SPAN_TOKENS}, shares, sums);
     } else {
         sum_rows(span, &values, (Range){0, common.first}, shares, sums);
-        tile->cpu->kernels->sum_halves(&values, common.first, common.end, shares, query_count,
-                                       sums);
+        tile->cpu->kernels.sum_halves(&values, common.first, common.end, shares, query_count, sums);
         sum_rows(span, &values, (Range){common.end, SPAN_TOKENS}, shares, sums);
     }
 }
@@ -127,9 +125,9 @@ void span_attend(const Tile *tile, int start, const Tile *next, const void *quer
     if (!span_find(&span, tile, start, next)) return;
     HeadPages keys = span_pages(&span, tile->layer->key_type, 0);
     if (keys.type == CACHE_F16) {
-        tile->cpu->kernels->score_halves(&keys, queries, query_count, scores);
+        tile->cpu->kernels.score_halves(&keys, queries, query_count, scores);
     } else {
-        tile->cpu->kernels->score_codes(&keys, queries, query_count, scores);
+        tile->cpu->kernels.score_codes(&keys, queries, query_count, scores);
     }
     for (int row = 0, query = 0; row < tile->row_count; row++) {
         Range seen = span_seen(&span, row);

@@ -51,7 +51,7 @@ typedef struct {
 
 struct Cpu {
     Device device;
-    const CpuKernels *kernels;
+    CpuKernels kernels;
     Workers *pool;
     int worker_count;
     const Program *program;

@@ -55,8 +55,8 @@ static void round_output(const Cpu *cpu, const Op *op, int slab, int row, int ro
     const float *values = cpu_row(cpu, op->output, row) + part * plan->part_width + start;
     for (Form form = 0; form < FORM_FLOATS; form++) {
         if (!plan->rounds_to[form]) continue;
-        cpu->kernels->round_slab(form, values, MIN(SLAB_WIDTH, plan->part_width - start),
-                                 cpu->activations[op->output].slabs[form] + slab * row_count + row);
+        cpu->kernels.round_slab(form, values, MIN(SLAB_WIDTH, plan->part_width - start),
+                                cpu->activations[op->output].slabs[form] + slab * row_count + row);
     }
 }
 
@@ -77,17 +77,17 @@ static void embed(const Cpu *cpu, const Op *op, int row) {
 static void norm(const Cpu *cpu, const Op *op, int row) {
     int width = cpu->program->weights[op->weight].width;
     for (int start = 0; start < cpu_width(cpu, op->input); start += width) {
-        cpu->kernels->norm(op, cpu_row(cpu, op->input, row) + start, width,
-                           cpu_vector(cpu, op->weight), cpu_vector(cpu, op->bias),
-                           cpu_row(cpu, op->output, row) + start);
+        cpu->kernels.norm(op, cpu_row(cpu, op->input, row) + start, width,
+                          cpu_vector(cpu, op->weight), cpu_vector(cpu, op->bias),
+                          cpu_row(cpu, op->output, row) + start);
     }
 }
 
 static void multiply(const Cpu *cpu, const Op *op, int row) {
     const float *factors =
         op->weight ? cpu_vector(cpu, op->weight) : cpu_row(cpu, op->input, row) + op->offset;
-    cpu->kernels->multiply(op->function, cpu_row(cpu, op->output, row), cpu_width(cpu, op->output),
-                           factors, op->weight || cpu_width(cpu, op->input) == 1);
+    cpu->kernels.multiply(op->function, cpu_row(cpu, op->output, row), cpu_width(cpu, op->output),
+                          factors, op->weight || cpu_width(cpu, op->input) == 1);
 }
 
 static void select_rows(const Cpu *cpu, const Op *op, int output) {
@@ -98,10 +98,10 @@ static void select_rows(const Cpu *cpu, const Op *op, int output) {
            cpu->activations[op->output].stride * sizeof(float));
     if (op->pooling != POOLING_MEAN) return;
     for (int row = first + 1; row <= last; row++) {
-        cpu->kernels->blend((Lanes *)values, 1, (Lanes *)cpu_row(cpu, op->input, row), 1,
-                            DIVIDE_UP(width, PANEL_ROWS));
+        cpu->kernels.blend((Lanes *)values, 1, (Lanes *)cpu_row(cpu, op->input, row), 1,
+                           DIVIDE_UP(width, PANEL_ROWS));
     }
-    cpu->kernels->multiply(FUNCTION_NONE, values, width, &share, true);
+    cpu->kernels.multiply(FUNCTION_NONE, values, width, &share, true);
 }
 
 // An op either makes whole rows, and rounds each while it is at hand, or cuts its own tasks.

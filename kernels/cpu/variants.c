@@ -3,6 +3,8 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 static bool has_avx2(void) {
     return __builtin_cpu_supports("avx2") &&
@@ -22,6 +24,14 @@ static bool has_avx512bw(void) {
 static bool has_avx512(void) {
     return has_avx512bw() && __builtin_cpu_supports("avx512vnni");
 }
+
+// Linux kills a process that uses the tiles without asking first. Older headers lack these numbers.
+static bool has_amx(void) {
+    enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18, AMX_INT8 = 1 << 25 };
+    unsigned a, b, c, d;
+    return has_avx512() && __get_cpuid_count(7, 0, &a, &b, &c, &d) && d & AMX_INT8 &&
+           syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+}
 #elif defined(__aarch64__)
 #include <sys/auxv.h>
 
@@ -40,6 +50,7 @@ static bool always(void) {
 
 const CpuVariant CPU_VARIANTS[] = {
 #ifdef __x86_64__
+    {"cpu:amx", "AVX-512 with AMX", has_amx, &CPU_KERNELS_AVX512, cpu_amend_for_amx},
     {"cpu:avx512", "AVX-512 with VNNI", has_avx512, &CPU_KERNELS_AVX512},
     {"cpu:avx512bw", "AVX-512", has_avx512bw, &CPU_KERNELS_AVX512BW},
     {"cpu:avxvnni", "AVX2 with AVX-VNNI", has_avxvnni, &CPU_KERNELS_AVXVNNI},

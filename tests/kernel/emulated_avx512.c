@@ -1,5 +1,5 @@
-// The AVX-512 kernels' own source, compiled over SIMDe's AVX2 versions of the intrinsics, so that
-// they are tested on machines that cannot run them.
+// The AVX-512 and AMX kernels' own source, compiled over SIMDe's AVX2 versions of the intrinsics,
+// so that they are tested on machines that cannot run them.
 #include "tests/kernel/emulated_avx512.h"
 
 #ifdef __x86_64__
@@ -10,6 +10,7 @@
 #include <simde/x86/avx512/dpbusd.h>
 #include <simde/x86/avx512/fmadd.h>
 #include <simde/x86/avx512/madd.h>
+#include <simde/x86/avx512/maddubs.h>
 #include <simde/x86/avx512/max.h>
 #include <simde/x86/avx512/shuffle.h>
 
@@ -42,4 +43,9 @@
 
 #define KERNELS CPU_KERNELS_EMULATED_AVX512
 #include "kernels/cpu/simd/avx512.c" // NOLINT(bugprone-suspicious-include)
+#include "tests/kernel/emulated_amx.h"
+
+#define AMX_AMEND cpu_amend_for_emulated_amx
+#define VECTOR_KERNELS KERNELS
+#include "kernels/cpu/simd/amx.c" // NOLINT(bugprone-suspicious-include)
 #endif

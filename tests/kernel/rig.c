@@ -82,8 +82,10 @@ void rig_open(Rig *rig, Capacity capacity) {
         if (!device) fail_msg("%s", error.message);
         rig_add_device(rig, device, &capacity);
 #ifdef __x86_64__
-        static const CpuVariant emulated = {"emulated cpu:avx512",
-                                            .kernels = &CPU_KERNELS_EMULATED_AVX512};
+        // Few rows, and all but the int8 matmul, go through its AVX-512 kernels.
+        static const CpuVariant emulated = {"emulated cpu:amx",
+                                            .kernels = &CPU_KERNELS_EMULATED_AVX512,
+                                            cpu_amend_for_emulated_amx};
         if (!strcmp(entry.name, "cpu:avx2"))
             rig_add_device(rig, cpu_open(&emulated, rig_workers, &error), &capacity);
 #endif

@@ -114,7 +114,7 @@ static void matmuls_share_an_input_and_feed_each_other(void **state) {
 static void matmul_sums_never_overflow(void **state) {
     (void)state;
     static const uint8_t fills[] = {0x00, 0xff, 0x80, 0x7f};
-    enum { ROWS = 5, WIDTH = 256 };
+    enum { ROWS = 11, WIDTH = 256 }; // enough for AMX
     for (Format format = FORMAT_Q8_0; format < FORMAT_COUNT; format++) {
         if (!rig_takes(format)) continue;
         for (size_t i = 0; i < 2 * COUNT_OF(fills); i++) {

@@ -6,9 +6,4 @@
 
 #define DOT_LANE_BITS 32
 #include "kernels/cpu/simd/avx512.h"
-
-INLINE Words dot_add(Words dots, Words codes, Words inputs) {
-    return (Words)_mm512_dpbusd_epi32((__m512i)dots, (__m512i)codes, (__m512i)inputs);
-}
-
 #include "kernels/cpu/simd/table.h"

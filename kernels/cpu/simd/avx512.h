@@ -1,4 +1,4 @@
-// What the two AVX-512 variants share: all but the dot product of bytes.
+// What the AVX-512 variants share. The one without VNNI brings its own dot product of bytes.
 #pragma once
 
 #define LANES 16
@@ -43,3 +43,9 @@ INLINE Ints pairs_dot(Words a, Words b) {
 INLINE Words bytes_look_up(ByteTable table, Words indexes) {
     return (Words)_mm512_shuffle_epi8(_mm512_broadcast_i32x4((__m128i)table), (__m512i)indexes);
 }
+
+#if DOT_LANE_BITS == 32
+INLINE Words dot_add(Words dots, Words codes, Words inputs) {
+    return (Words)_mm512_dpbusd_epi32((__m512i)dots, (__m512i)codes, (__m512i)inputs);
+}
+#endif

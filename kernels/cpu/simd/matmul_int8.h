@@ -5,8 +5,7 @@
 // tile's size nor the instruction set can change a bit.
 #pragma once
 
-#include "kernels/cpu/simd/fetch.h"
-#include "kernels/cpu/simd/unpack.h"
+#include "kernels/cpu/simd/slice.h"
 
 // A tile is a few rows by so many registers of outputs.
 enum { COLUMNS = INT8_TILE_PANELS * PARTS };
@@ -105,24 +104,6 @@ INLINE void tile_run(Format format, bool direct, int row_count, TileBlock block,
     }
 }
 
-INLINE void tile_add_block(Format format, const BlockScales *scales, int index, const Slab *slab,
-                           const Ints totals[PARTS], Lanes *sums) {
-    float input_scale = slab->scales[index];
-    FOR_PARTS (part) {
-        Floats sum = floats_load(sums->lane + part * LANES);
-        Ints total = totals[part];
-        if (format == FORMAT_IQ4_XS && BYTE_OFFSET != 0)
-            total -= minimums_dot(format, scales, slab, 0, part);
-        sum = floats_multiply_add(floats_from_ints(total), scales->scale[part] * input_scale, sum);
-        if (has_minimums(format)) {
-            Ints minimum = minimums_dot(format, scales, slab, index, part);
-            sum = floats_multiply_add(floats_from_ints(minimum),
-                                      scales->minimum_scale[part] * input_scale, sum);
-        }
-        floats_store(sums->lane + part * LANES, sum);
-    }
-}
-
 // Several rows, from the unpacked slab.
 INLINE void tile_unpacked(Format format, int row_count, const Unpacked *unpacked, int block_count,
                           const Slab *slabs, Lanes *sums, Fetcher *fetcher, int rate) {
@@ -138,37 +119,10 @@ INLINE void tile_unpacked(Format format, int row_count, const Unpacked *unpacked
         }
         UNROLL for (int row = 0; row < row_count; row++) {
             FOR_COLUMNS (panel, INT8_TILE_PANELS)
-                tile_add_block(format, block.scales + panel, index, &slabs[row],
-                               totals[row] + panel * PARTS, sums + panel * MATMUL_TASK_ROWS + row);
+                block_add(format, block.scales + panel, index, &slabs[row],
+                          totals[row] + panel * PARTS, sums + panel * MATMUL_TASK_ROWS + row);
         }
     }
-}
-
-// One slab of some panels, and of the rows.
-typedef struct {
-    const uint8_t *packed;
-    size_t stride;
-    int panel_count, block_count;
-    const Slab *slabs;
-    PanelSums *sums;
-} Slice;
-
-INLINE size_t panel_offset(Format format, int input) {
-    return (unsigned)input / block_width(format) * panel_block_bytes(format);
-}
-
-INLINE Slice slice_at(Format format, const Product *product, int start) {
-    return (Slice){product->panels + panel_offset(format, start),
-                   product->stride,
-                   product->panel_count,
-                   format_is_k(format) ? 1 : MIN(SLAB_WIDTH, product->end - start) / 32,
-                   product->slabs + (start - product->start) / SLAB_WIDTH * product->slab_stride,
-                   product->sums};
-}
-
-INLINE Fetcher fetcher_for(Format format, const Product *product) {
-    return fetcher_at(product->panels, product->stride, product->panel_count,
-                      panel_offset(format, product->start + SLAB_WIDTH));
 }
 
 // One row, unpacking in registers.
@@ -185,7 +139,7 @@ INLINE void slice_by_row(Format format, Slice slice, Fetcher *fetcher) {
                 fetch_share(fetcher, fetch_rate(panel_block_bytes(format), block_runs(format)));
                 tile_run(format, true, 1, block, run, slice.slabs, totals);
             }
-            tile_add_block(format, &scales, index, slice.slabs, totals[0], slice.sums[panel]);
+            block_add(format, &scales, index, slice.slabs, totals[0], slice.sums[panel]);
         }
     }
 }

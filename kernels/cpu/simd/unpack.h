@@ -256,9 +256,10 @@ INLINE Ints minimums_dot(Format format, const BlockScales *scales, const Slab *s
     Ints sum = {0};
     int count = format == FORMAT_Q2_K ? MOST_RUNS : 4;
     UNROLL for (int i = 0; i < count; i++) {
-        sum += format == FORMAT_Q2_K
-                   ? dots_widen(words_broadcast(&slab->seeds[i]), scales->minimums[i][part])
-                   : pairs_dot(scales->minimums[i][part], words_broadcast(&slab->sums[2 * i]));
+        Words minimums = scales->minimums[i][part];
+        sum = format == FORMAT_Q2_K
+                  ? sum + dots_widen(words_broadcast(&slab->seeds[i]), minimums)
+                  : pairs_dot_add(sum, minimums, words_broadcast(&slab->sums[2 * i]));
     }
     return sum;
 }

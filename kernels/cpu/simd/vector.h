@@ -59,6 +59,9 @@ INLINE Words square_add(Words square, Words codes, const void *first_inputs,
 #endif
 // Each lane's two signed halves times those of `b`, added up.
 INLINE Ints pairs_dot(Words a, Words b);
+#ifndef pairs_dot_add
+#define pairs_dot_add(sum, a, b) ((sum) + pairs_dot(a, b))
+#endif
 // Each byte of `indexes`, which are below 16, picks one of the table's.
 INLINE Words bytes_look_up(ByteTable table, Words indexes);
 

@@ -1,0 +1,34 @@
+// The AMX instructions. Tiles are named by literal numbers. GCC's intrinsics do not declare the
+// memory that they read, so it may drop or move the stores that fill it.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct {
+    _Alignas(64) uint8_t palette;
+    uint8_t reserved[15];
+    uint16_t row_bytes[16];
+    uint8_t row_counts[16];
+} AmxShapes;
+
+#ifndef AMX_START // a test has its own
+#define AMX_START(shapes) __asm__ volatile("ldtilecfg %0" ::"m"(*(shapes)))
+// A thread that holds no tiles is quicker to switch, and lets its core idle deeply.
+#define AMX_END() __asm__ volatile("tilerelease")
+#define AMX_ZERO(tile) __asm__ volatile("tilezero %tmm" #tile)
+#define AMX_LOAD(tile, rows, stride)                                                               \
+    __asm__ volatile("tileloadd (%0,%1), %%tmm" #tile ::"r"(rows), "r"((size_t)(stride)) : "memor" \
+                                                                                           "y")
+// For rows that are not read again soon.
+#define AMX_STREAM(tile, rows, stride)                                                             \
+    __asm__ volatile("tileloaddt1 (%0,%1), %%tmm" #tile ::"r"(rows), "r"((size_t)(stride))         \
+                     : "memory")
+#define AMX_STORE(tile, rows)                                                                      \
+    __asm__ volatile("tilestored %%tmm" #tile ", (%0,%1)" ::"r"(rows), "r"((size_t)64) : "memory")
+// totals += signed inputs times codes
+#define AMX_DOT_SIGNED(totals, inputs, codes)                                                      \
+    __asm__ volatile("tdpbssd %tmm" #codes ", %tmm" #inputs ", %tmm" #totals)
+#define AMX_DOT_UNSIGNED(totals, inputs, codes)                                                    \
+    __asm__ volatile("tdpbsud %tmm" #codes ", %tmm" #inputs ", %tmm" #totals)
+#endif

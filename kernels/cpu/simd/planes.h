@@ -1,0 +1,94 @@
+// Unpacks a slab of one panel for AMX, whose instructions sum too many inputs at once to take a
+// multiplier for each run.
+//
+// So a K format's multipliers are taken into its codes. These then need two bytes: a high plane and
+// an unsigned low one. Other formats have a single plane, of signed levels.
+#pragma once
+
+#include "kernels/cpu/simd/slice.h"
+
+enum { SLAB_BLOCKS = SLAB_WIDTH / 32 };
+
+typedef struct {
+    Words codes[2][SLAB_WIDTH / 4];
+    BlockScales scales[SLAB_BLOCKS];
+} Planes;
+
+typedef uint8_t Bytes __attribute__((vector_size(4 * LANES)));
+
+// What the vector kernels' seeds take off each code.
+INLINE uint8_t code_offset(Format format) {
+    switch (unpacked_as(format)) {
+    case FORMAT_Q8_0: return BYTE_OFFSET;
+    case FORMAT_Q4_0: return 8;
+    case FORMAT_Q5_0: return 16;
+    case FORMAT_Q6_K: return 32;
+    default: return 0;
+    }
+}
+
+// A six-bit multiplier is cut in two, which keeps both products within an unsigned byte. Otherwise
+// the product is cut, and its high byte is signed.
+INLINE int high_plane_factor(Format format) {
+    return has_six_bit_scales(format) ? 8 : 256;
+}
+
+INLINE void planes_set_step(Format format, Pairs codes, Words multiplier, int step,
+                            Planes *planes) {
+    Pairs factor = (Pairs)((multiplier & 0xffff) | multiplier << 16), high, low;
+    if (has_six_bit_scales(format)) {
+        high = codes * (factor >> 3), low = codes * (factor & 7);
+    } else {
+        Pairs offset = factor * code_offset(format);
+        Pairs even = (Pairs)_mm512_maddubs_epi16((__m512i)codes, (__m512i)(factor & 255)) - offset;
+        Pairs odd = (Pairs)_mm512_maddubs_epi16((__m512i)codes, (__m512i)(factor << 8)) - offset;
+        high = even >> 8 | (odd & 0xff00), low = (even & 255) | odd << 8;
+    }
+    planes->codes[0][step] = (Words)high, planes->codes[1][step] = (Words)low;
+}
+
+INLINE void planes_unpack_as(Format format, const uint8_t *packed, int block_count, Planes *planes,
+                             Fetcher *fetcher, int rate) {
+    for (int index = 0; index < block_count; index++, packed += panel_block_bytes(format)) {
+        unpack_scales(format, packed, &planes->scales[index]);
+        UNROLL for (int step = 0; step < block_steps(format); step++) {
+            if (step % 8 == 0) fetch_share(fetcher, rate);
+            Words codes = unpack_codes(format, packed, step, 0);
+            if (format_is_k(format)) {
+                Words multiplier = planes->scales->multipliers[step / run_steps(format)][0];
+                planes_set_step(format, (Pairs)codes, multiplier, step, planes);
+            } else {
+                planes->codes[0][8 * index + step] = (Words)((Bytes)codes - code_offset(format));
+            }
+        }
+    }
+}
+
+// It fetches at `rate` for each 32 inputs.
+static __attribute__((noinline)) void planes_unpack(Format format, const uint8_t *packed,
+                                                    int block_count, Planes *planes,
+                                                    Fetcher *fetcher, int rate) {
+    Fetcher own = *fetcher; // which stays in registers
+#define AS(FORMAT, count)                                                                          \
+    case FORMAT_##FORMAT:                                                                          \
+        planes_unpack_as(FORMAT_##FORMAT, packed, count, planes, &own, rate);                      \
+        break
+    switch (format) {
+        AS(Q8_0, block_count);
+        AS(Q4_0, block_count);
+        AS(Q5_0, block_count);
+        AS(Q4_1, block_count);
+        AS(Q5_1, block_count);
+        AS(MXFP4, block_count);
+        AS(IQ4_NL, block_count);
+        AS(Q2_K, 1);
+        AS(Q3_K, 1);
+        AS(Q4_K, 1);
+        AS(Q5_K, 1);
+        AS(Q6_K, 1);
+        AS(IQ4_XS, 1);
+    default: __builtin_unreachable();
+    }
+#undef AS
+    *fetcher = own;
+}
