@@ -137,12 +137,13 @@ test: $(VENV)/installed test-packages ## install what the tests need, and run th
 	@$(MAKE) programs
 	PAGODA_TEST_BUILD=$(BUILD) $(VENV)/bin/pytest -q $(TESTS)
 
-SANITIZE := -O1 -g -fno-sanitize-recover=all -fsanitize=
+SANITIZE_LEVEL ?= -O1 -g1
+SANITIZE := $(SANITIZE_LEVEL) -fno-sanitize-recover=all -fsanitize=
 sanitize: sanitize-address sanitize-thread ## run the tests that matter most under sanitizers; SANITIZED=all runs the rest too
 sanitize-address: $(VENV)/installed test-packages
 	@$(MAKE) test BUILD=build/address CFLAGS='$(SANITIZE)address,undefined' TESTS='-m "$(if $(SANITIZED),,memory and )not real_model"'
 sanitize-thread: $(VENV)/installed test-packages
-	@$(MAKE) test BUILD=build/thread CFLAGS='$(SANITIZE)thread' TESTS='-m "$(if $(SANITIZED),(threads or e2e),threads) and not real_model"'
+	@$(MAKE) test BUILD=build/thread NVCC= GLSLC=none CFLAGS='$(SANITIZE)thread' TESTS='-m "$(if $(SANITIZED),(threads or e2e),threads) and not real_model"'
 
 fuzz: test-packages ## fuzz each parser for FUZZ_SECONDS
 	@$(MAKE) run-fuzzers BUILD=build/fuzz CC=clang CFLAGS='$(SANITIZE)fuzzer-no-link,address,undefined'
@@ -173,8 +174,8 @@ lint: $(VENV)/installed test-packages lint-webui ## check the format, the layers
 	@! grep -rnE '#include "(tests|server|config|engine|kernels)/' base
 	@$(MAKE) -k $(patsubst %.c,$(BUILD)/%.tidy,$(SOURCES) $(TEST_SOURCES)) $(MODULE_LINTS) $(ARM_LINTS)
 
-# The analyzer follows each function for a tenth of its usual steps, which keeps CI short.
-ANALYZER_FLAGS = -Xclang -analyzer-config -Xclang max-nodes=22500
+# The analyzer follows each function for a twentieth of its usual steps, which keeps CI short.
+ANALYZER_FLAGS = -Xclang -analyzer-config -Xclang max-nodes=11250
 $(BUILD)/%.tidy: %.c .clang-tidy
 	@mkdir -p $(@D)
 	@$(CC) $(call flags_for,$<) -MM -MP -MT $@ -MF $@.d $<

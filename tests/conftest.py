@@ -46,7 +46,6 @@ def emulator(build):
 THREAD_FILES = {
     "concurrency",
     "daemon",
-    "rerank",
     "shared_store",
     "orders",
     "sleep",
@@ -63,10 +62,21 @@ MEMORY_FILES = THREAD_FILES | {
     "kv_types",
     "model_errors",
     "pull",
+    "rerank",
     "startup",
 }
 
 REAL_MODELS = {"smollm", "gpt2", "default_model", "minilm", "multilingual_minilm", "cross_encoder"}
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Importing every file takes a run under a sanitizer most of a minute."""
+    mark = config.option.markexpr.partition(" and ")[0]
+    topics = {"memory": MEMORY_FILES, "threads": THREAD_FILES}.get(mark)
+    if not topics or not collection_path.match("test_*.py"):
+        return None
+    is_listed = collection_path.stem.removeprefix("test_") in topics
+    return None if is_listed or f"mark.{mark}" in collection_path.read_text() else True
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -6,7 +6,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support.server import Server, environment
+from support.gpus import IS_THOROUGH
+from support.server import Server, environment, run_pagoda
 from support.tiny_models import write_llama
 
 TESTS = Path(__file__).parent
@@ -18,12 +19,16 @@ PROGRAMS = [
 
 
 @pytest.mark.parametrize("source", PROGRAMS)
-def test_program_passes(build, source):
+def test_program_passes(build, sanitized, source):
+    variables = {}
+    if sanitized and not IS_THOROUGH:  # all instruction sets share their source
+        rows = map(str.split, run_pagoda(build, "devices").stdout.splitlines())
+        variables["PAGODA_TEST_DEVICE"] = next(row[0] for row in rows if row[1] == "available")
     program = build / source.relative_to(TESTS.parent).with_suffix("")
     result = subprocess.run(
         program,
         cwd=TESTS.parent,
-        env=environment(),
+        env=environment(**variables),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

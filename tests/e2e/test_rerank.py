@@ -54,7 +54,9 @@ def test_xlm_roberta_agrees_and_only_its_folder_takes_the_sigmoid(build, tmp_pat
 
 
 @pytest.mark.parametrize("device, host", [("cuda", "emulator"), ("vulkan", "lavapipe")])
-def test_gpu_modules_agree(build, bert, request, device, host):
+def test_gpu_modules_agree(build, bert, request, sanitized, device, host):
+    if sanitized and device == "vulkan":
+        pytest.skip("lavapipe compiles slowly under a sanitizer")
     variables = request.getfixturevalue(host) | {"PAGODA_GPU_WITHOUT": "self-check"}
     documents = ["a", "lazy dogs"]
     with Validated(build, "-m", bert, "--device", device, **variables) as server:

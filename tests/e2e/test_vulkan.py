@@ -76,12 +76,9 @@ def test_validation_layers_are_at_work(build, request, layers):
 
 
 def test_ops_on_the_system_s_lavapipe(build, lavapipe):
-    check_passes(
-        build / "tests" / "kernel" / "test_ops",
-        "*",
-        "@(attention_matches*|codes_match*|codes_are*)",
-        **lavapipe,
-    )
+    slowest = "" if IS_THOROUGH else "|*_tile_edge"
+    left_out = f"@(attention_matches*|codes_match*|codes_are*{slowest})"
+    check_passes(build / "tests" / "kernel" / "test_ops", "*", left_out, **lavapipe)
 
 
 @pytest.mark.memory
@@ -103,7 +100,7 @@ def test_ops_with_cooperative_matrices(with_matrices, newer):
     "width, without, abilities",
     [
         (128, "matrices", "subgroups of 4, dot products"),
-        (512, "matrices", "subgroups of 16, dot products"),
+        pytest.param(512, "matrices", "subgroups of 16, dot products", marks=pytest.mark.thorough),
         (256, "subgroups,dot,mapping,large", "software"),
     ],
 )
@@ -173,6 +170,7 @@ def test_family_with_windows_and_all_kinds_of_norm(build, lavapipe, monkeypatch,
     assert distance.within(tolerance)
 
 
+@pytest.mark.thorough
 def test_default_model_chats_as_on_the_cpu(with_matrices, newer, default_model, tmp_path):
     flags = "-m", default_model, "--quantize", "q8_0", "-c", 256
     question = [{"role": "user", "content": "What is the capital of France?"}]
@@ -193,8 +191,8 @@ def test_default_model_chats_as_on_the_cpu(with_matrices, newer, default_model, 
     exact, rounded = logits("cpu", "bf16"), logits("cpu", "q8_0")
     distance = numpy.linalg.norm
     assert distance(logits("vulkan", "q8_0") - rounded) < 2 * distance(rounded - exact)
-    if IS_THOROUGH:  # within a half's rounding
-        assert distance(logits("vulkan", "bf16") - exact) < 2**-11 * distance(exact)
+    # Within a half's rounding.
+    assert distance(logits("vulkan", "bf16") - exact) < 2**-11 * distance(exact)
 
 
 @pytest.fixture
@@ -252,6 +250,7 @@ def test_sleep_a_full_card_and_a_lost_device(with_matrices, discrete, tiny, tmp_
         assert server.json("/health") == {"status": "ok"}
 
 
+@pytest.mark.thorough
 def test_long_step_is_cut_into_submissions(with_matrices, discrete, tiny, tmp_path):
     results = []
     for without in ("", "large"):  # which makes this step a long one

@@ -4,6 +4,7 @@
 // times the sum of its terms' magnitudes.
 #include <fnmatch.h>
 #include <math.h>
+#include <sys/prctl.h>
 
 #include "kernels/cpu/layout.h"
 #include "tests/kernel/attention.h"
@@ -421,6 +422,7 @@ int main(int argc, char *argv[]) {
     for (size_t i = 0; i < COUNT_OF(tests); i++) {
         if (argc <= 2 || fnmatch(argv[2], tests[i].name, FNM_EXTMATCH)) tests[count++] = tests[i];
     }
+    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); // clearing huge pages would take half of the time
     Error error;
     rig_workers = workers_create(3, &error);
     devices_hold();

@@ -155,7 +155,9 @@ def test_real_model_has_the_same_greedy_continuation(build, real):
     assert tokens[len(prompt) :] == choices[len(prompt) - 1 :]
 
 
-@pytest.mark.parametrize(("quantize", "share"), [(None, 0.001), ("q8_0", 0.01)])
+@pytest.mark.parametrize(
+    ("quantize", "share"), [pytest.param(None, 0.001, marks=pytest.mark.thorough), ("q8_0", 0.01)]
+)
 def test_real_model_has_the_same_perplexity(build, real, quantize, share):
     perplexity = Pagoda(build, real.folder, quantize=quantize).perplexity(real.windows)
     assert perplexity == pytest.approx(real.perplexity, rel=share)
