@@ -143,10 +143,10 @@ sanitize: sanitize-address sanitize-thread ## run the tests that matter most und
 sanitize-address: $(VENV)/installed test-packages
 	@$(MAKE) test BUILD=build/address CFLAGS='$(SANITIZE)address,undefined' TESTS='-m "$(if $(SANITIZED),,memory and )not real_model"'
 sanitize-thread: $(VENV)/installed test-packages
-	@$(MAKE) test BUILD=build/thread NVCC= GLSLC=none CFLAGS='$(SANITIZE)thread' TESTS='-m "$(if $(SANITIZED),(threads or e2e),threads) and not real_model"'
+	@$(MAKE) test BUILD=build/thread $(if $(SANITIZED),,NVCC= GLSLC=none) CFLAGS='$(SANITIZE)thread' TESTS='-m "$(if $(SANITIZED),(threads or e2e),threads) and not real_model"'
 
 fuzz: test-packages ## fuzz each parser for FUZZ_SECONDS
-	@$(MAKE) run-fuzzers BUILD=build/fuzz CC=clang CFLAGS='$(SANITIZE)fuzzer-no-link,address,undefined'
+	@$(MAKE) run-fuzzers BUILD=build/fuzz$(filter -O0,$(SANITIZE_LEVEL)) CC=clang CFLAGS='$(SANITIZE)fuzzer-no-link,address,undefined'
 
 run-fuzzers: $(FUZZERS:%=%.run)
 $(BUILD)/tests/fuzz/fuzz_%.run: $(BUILD)/tests/fuzz/fuzz_%

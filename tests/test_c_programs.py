@@ -1,12 +1,13 @@
 """Runs the cmocka programs, so that one command reports on all tests."""
 
 import platform
+import re
 import signal
 import subprocess
 from pathlib import Path
 
 import pytest
-from support.gpus import IS_THOROUGH
+from support.gpus import IS_THOROUGH, run_kernel_tests
 from support.server import Server, environment, run_pagoda
 from support.tiny_models import write_llama
 
@@ -21,7 +22,7 @@ PROGRAMS = [
 @pytest.mark.parametrize("source", PROGRAMS)
 def test_program_passes(build, sanitized, source):
     variables = {}
-    if sanitized and not IS_THOROUGH:  # all instruction sets share their source
+    if sanitized and not IS_THOROUGH:  # only the best instruction set, for the time
         rows = map(str.split, run_pagoda(build, "devices").stdout.splitlines())
         variables["PAGODA_TEST_DEVICE"] = next(row[0] for row in rows if row[1] == "available")
     program = build / source.relative_to(TESTS.parent).with_suffix("")
@@ -38,6 +39,14 @@ def test_program_passes(build, sanitized, source):
     if "SKIPPED" in result.stdout:
         lines = result.stdout.splitlines()
         pytest.skip(next(lines[i - 1] for i, line in enumerate(lines) if "SKIPPED" in line))
+
+
+def test_emulated_amx_keeps_within_its_memory(build):
+    """A sanitizer cannot see what real tiles load and store. The emulation runs beside AVX2."""
+    if not re.search("^cpu:avx2 +available", run_pagoda(build, "devices").stdout, re.MULTILINE):
+        pytest.skip("the emulation needs AVX2")
+    result = run_kernel_tests(build / "tests/kernel/test_ops", "cpu:avx2", "matmul_*_tile_edge")
+    assert result.returncode == 0 and "[       OK ]" in result.stdout, result.stdout
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="this is about x86-64 processors")

@@ -118,7 +118,7 @@ static void matmul_sums_never_overflow(void **state) {
     enum { ROWS = 11, WIDTH = 256 }; // enough for AMX
     for (Format format = FORMAT_Q8_0; format < FORMAT_COUNT; format++) {
         if (!rig_takes(format)) continue;
-        for (size_t i = 0; i < 2 * COUNT_OF(fills); i++) {
+        for (size_t i = 0; i < 4 * COUNT_OF(fills); i++) {
             Rig rig;
             rig_start(&rig, 0);
             float *table = rig_numbers(&rig, ROWS * WIDTH, 0), decoded[WIDTH], largest = 0;
@@ -127,7 +127,7 @@ static void matmul_sums_never_overflow(void **state) {
             int weight = add_matrix(&rig, format, 1, WIDTH, 0);
             uint8_t *bytes = rig.weight_data[weight];
             size_t size = weight_bytes(&rig.weights[weight]);
-            memset(bytes, fills[i / 2], size);
+            memset(bytes, fills[i / 4], size);
             BlockLayout layout = block_layout(format);
             uint16_t scales[] = {half_from_float(1), half_from_float(1)};
             for (size_t at = 0; at < size; at += FORMATS[format].block_bytes) {
