@@ -52,6 +52,7 @@ typedef struct {
 struct CpuKernels {
     // Changes whenever a kernel's bits do: a test holds it to known logits.
     const char *numerics;
+    int row_panel_count; // that stream side by side past a single row; a power of two
 
     // sums[row] += vectors[i] * scalars[row * stride + i], for i from 0 to `depth` in turn, where
     // vectors[i] is 16 numbers in a float format.

@@ -88,11 +88,13 @@ void cpu_finish_rows(const CpuWorker *worker, const Op *op, const MatmulTask *ta
     }
 }
 
-// Narrower tasks, where there would be too few to keep the workers even. One row goes
-// fastest through two panels at a time.
+// Narrower tasks, where there would be too few to keep the workers even.
 int cpu_task_panels(const Cpu *cpu, int panel_count, int row_count) {
     int count = panel_count / (4 * cpu->worker_count);
-    if (row_count == 1) return count >= 2 ? 2 : 1;
+    if (row_count == 1) {
+        int most = cpu->kernels.row_panel_count;
+        return count >= most ? most : count >= 2 ? 2 : 1;
+    }
     return count >= MATMUL_TASK_PANELS ? MATMUL_TASK_PANELS : MOST_TILE_PANELS;
 }
 

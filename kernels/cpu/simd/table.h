@@ -13,6 +13,7 @@
 
 const CpuKernels KERNELS = {
     .numerics = "cpu " ROUNDING " 1",
+    .row_panel_count = 2,
     .multiply_floats = multiply_floats,
     .multiply_codes = multiply_codes,
     .round_slab = round_slab,
