@@ -50,7 +50,8 @@ static bool always(void) {
 
 const CpuVariant CPU_VARIANTS[] = {
 #ifdef __x86_64__
-    {"cpu:amx", "AVX-512 with AMX, under Linux 5.16 or later", has_amx, &CPU_KERNELS_AVX512, cpu_amend_for_amx},
+    {"cpu:amx", "AVX-512 with AMX, under Linux 5.16 or later", has_amx, &CPU_KERNELS_AVX512,
+     cpu_amend_for_amx},
     {"cpu:avx512", "AVX-512 with VNNI", has_avx512, &CPU_KERNELS_AVX512},
     {"cpu:avx512bw", "AVX-512", has_avx512bw, &CPU_KERNELS_AVX512BW},
     {"cpu:avxvnni", "AVX2 with AVX-VNNI", has_avxvnni, &CPU_KERNELS_AVXVNNI},

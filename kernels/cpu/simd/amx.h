@@ -18,8 +18,9 @@ typedef struct {
 #define AMX_END() __asm__ volatile("tilerelease")
 #define AMX_ZERO(tile) __asm__ volatile("tilezero %tmm" #tile)
 #define AMX_LOAD(tile, rows, stride)                                                               \
-    __asm__ volatile("tileloadd (%0,%1), %%tmm" #tile ::"r"(rows), "r"((size_t)(stride)) : "memor" \
-                                                                                           "y")
+    __asm__ volatile("tileloadd (%0,%1), %%tmm" #tile ::"r"(rows), "r"((size_t)(stride))           \
+                     : "memor"                                                                     \
+                       "y")
 // For rows that are not read again soon.
 #define AMX_STREAM(tile, rows, stride)                                                             \
     __asm__ volatile("tileloaddt1 (%0,%1), %%tmm" #tile ::"r"(rows), "r"((size_t)(stride))         \
