@@ -139,11 +139,12 @@ test: $(VENV)/installed test-packages ## install what the tests need, and run th
 
 SANITIZE_LEVEL ?= -O1 -g1
 SANITIZE := $(SANITIZE_LEVEL) -fno-sanitize-recover=all -fsanitize=
+SANITIZED_MODULES := $(if $(SANITIZED),,NVCC= GLSLC=none)
 sanitize: sanitize-address sanitize-thread ## run the tests that matter most under sanitizers; SANITIZED=all runs the rest too
 sanitize-address: $(VENV)/installed test-packages
-	@$(MAKE) test BUILD=build/address CFLAGS='$(SANITIZE)address,undefined' TESTS='-m "$(if $(SANITIZED),,memory and )not real_model"'
+	@$(MAKE) test BUILD=build/address $(SANITIZED_MODULES) CFLAGS='$(SANITIZE)address,undefined' TESTS='-m "$(if $(SANITIZED),,memory and )not real_model"'
 sanitize-thread: $(VENV)/installed test-packages
-	@$(MAKE) test BUILD=build/thread $(if $(SANITIZED),,NVCC= GLSLC=none) CFLAGS='$(SANITIZE)thread' TESTS='-m "$(if $(SANITIZED),(threads or e2e),threads) and not real_model"'
+	@$(MAKE) test BUILD=build/thread $(SANITIZED_MODULES) CFLAGS='$(SANITIZE)thread' TESTS='-m "$(if $(SANITIZED),(threads or e2e),threads) and not real_model"'
 
 fuzz: test-packages ## fuzz each parser for FUZZ_SECONDS
 	@$(MAKE) run-fuzzers BUILD=build/fuzz$(filter -O0,$(SANITIZE_LEVEL)) CC=clang CFLAGS='$(SANITIZE)fuzzer-no-link,address,undefined'

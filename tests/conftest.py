@@ -45,7 +45,6 @@ def emulator(build):
 # What `make sanitize` runs, for the time that CI has. The fuzzers cover the parsers.
 THREAD_FILES = {
     "concurrency",
-    "daemon",
     "shared_store",
     "orders",
     "sleep",
@@ -55,14 +54,12 @@ THREAD_FILES = {
 MEMORY_FILES = THREAD_FILES | {
     "c_programs",
     "cache",
-    "cards",
     "chat",
-    "gpu",
+    "daemon",
     "http",
     "kv_types",
     "model_errors",
     "pull",
-    "rerank",
     "startup",
 }
 

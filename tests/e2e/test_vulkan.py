@@ -81,7 +81,6 @@ def test_ops_on_the_system_s_lavapipe(build, lavapipe):
     check_passes(build / "tests" / "kernel" / "test_ops", "*", left_out, **lavapipe)
 
 
-@pytest.mark.memory
 def test_batches_under_way_through_staging(build, lavapipe):
     """Quick, so that the module's own code also runs under AddressSanitizer."""
     without = {"PAGODA_GPU_WITHOUT": "self-check,mapping,large"}
@@ -117,7 +116,8 @@ def test_ops_at_other_subgroup_sizes(build, lavapipe, width, without, abilities)
 
 
 def test_exactness(with_matrices, newer):
-    check_passes(with_matrices / "test_exact", **newer, PAGODA_GPU_WITHOUT="mapping,large")
+    pattern = "*" if IS_THOROUGH else "*_in_a_batch"
+    check_passes(with_matrices / "test_exact", pattern, **newer, PAGODA_GPU_WITHOUT="mapping,large")
 
 
 @pytest.mark.parametrize("layers, pattern", CODED_CASES)

@@ -9,7 +9,7 @@
 #define AMX_END() (amx_shapes = (AmxShapes){0})
 #define AMX_ZERO(tile) memset(amx_tiles[tile], 0, sizeof amx_tiles[tile])
 #define AMX_LOAD(tile, rows, stride) amx_copy(tile, amx_tiles[tile], 64, rows, stride)
-#define AMX_STREAM AMX_LOAD
+#define AMX_STREAM(tile, rows, stride) (void)AMX_LOAD(tile, rows, stride)
 #define AMX_STORE(tile, rows) amx_copy(tile, rows, 64, amx_tiles[tile], 64)
 #define AMX_DOT_SIGNED(totals, inputs, codes) amx_dot(totals, inputs, codes, 128)
 #define AMX_DOT_UNSIGNED(totals, inputs, codes) amx_dot(totals, inputs, codes, 0)

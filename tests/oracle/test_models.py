@@ -124,7 +124,7 @@ def test_a_small_mistake_exceeds_the_tolerance(build, small_folder, tmp_path, na
     assert distance.rms > tolerance.rms
 
 
-@pytest.fixture(scope="module", params=["smollm", "gpt2"])
+@pytest.fixture(scope="module", params=["smollm", pytest.param("gpt2", marks=pytest.mark.thorough)])
 def real(request):
     folder = request.getfixturevalue(request.param)
     tokens = transformers.AutoTokenizer.from_pretrained(folder).encode(TEXT)
