@@ -55,11 +55,8 @@ MEMORY_FILES = THREAD_FILES | {
     "c_programs",
     "cache",
     "chat",
-    "daemon",
     "http",
-    "kv_types",
     "model_errors",
-    "pull",
     "startup",
 }
 

@@ -100,7 +100,7 @@ def test_ops_with_cooperative_matrices(with_matrices, newer):
     [
         (128, "matrices", "subgroups of 4, dot products"),
         pytest.param(512, "matrices", "subgroups of 16, dot products", marks=pytest.mark.thorough),
-        (256, "subgroups,dot,mapping,large", "software"),
+        pytest.param(256, "subgroups,dot,mapping,large", "software", marks=pytest.mark.thorough),
     ],
 )
 def test_ops_at_other_subgroup_sizes(build, lavapipe, width, without, abilities):
