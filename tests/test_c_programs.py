@@ -1,7 +1,6 @@
 """Runs the cmocka programs, so that one command reports on all tests."""
 
 import platform
-import re
 import signal
 import subprocess
 from pathlib import Path
@@ -19,12 +18,18 @@ PROGRAMS = [
 ]
 
 
+@pytest.fixture(scope="module")
+def devices(build):
+    """The names of those that are available, best first."""
+    rows = map(str.split, run_pagoda(build, "devices").stdout.splitlines())
+    return [row[0] for row in rows if row[1] == "available"]
+
+
 @pytest.mark.parametrize("source", PROGRAMS)
-def test_program_passes(build, sanitized, source):
+def test_program_passes(build, sanitized, devices, source):
     variables = {}
     if sanitized and not IS_THOROUGH:  # only the best instruction set, for the time
-        rows = map(str.split, run_pagoda(build, "devices").stdout.splitlines())
-        variables["PAGODA_TEST_DEVICE"] = next(row[0] for row in rows if row[1] == "available")
+        variables["PAGODA_TEST_DEVICE"] = devices[0]
     program = build / source.relative_to(TESTS.parent).with_suffix("")
     result = subprocess.run(
         program,
@@ -41,9 +46,9 @@ def test_program_passes(build, sanitized, source):
         pytest.skip(next(lines[i - 1] for i, line in enumerate(lines) if "SKIPPED" in line))
 
 
-def test_emulated_amx_keeps_within_its_memory(build):
+def test_emulated_amx_keeps_within_its_memory(build, devices):
     """A sanitizer cannot see what real tiles load and store. The emulation runs beside AVX2."""
-    if not re.search("^cpu:avx2 +available", run_pagoda(build, "devices").stdout, re.MULTILINE):
+    if "cpu:avx2" not in devices:
         pytest.skip("the emulation needs AVX2")
     result = run_kernel_tests(build / "tests/kernel/test_ops", "cpu:avx2", "matmul_*_tile_edge")
     assert result.returncode == 0 and "[       OK ]" in result.stdout, result.stdout

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support.encoders import CONTEXT, EncoderOracle, scores_of, write_encoder, write_encoder_gguf
-from support.gpus import IS_THOROUGH, Validated
+from support.gpus import Validated
 from support.random_models import edit_config
 from support.server import Server, failure_of
 from support.tokenizer_driver import varied_texts
@@ -54,9 +54,7 @@ def test_xlm_roberta_agrees_and_only_its_folder_takes_the_sigmoid(build, tmp_pat
 
 
 @pytest.mark.parametrize("device, host", [("cuda", "emulator"), ("vulkan", "lavapipe")])
-def test_gpu_modules_agree(build, bert, request, sanitized, device, host):
-    if sanitized and device == "vulkan" and not IS_THOROUGH:
-        pytest.skip("lavapipe compiles slowly under a sanitizer")
+def test_gpu_modules_agree(build, bert, request, device, host):
     variables = request.getfixturevalue(host) | {"PAGODA_GPU_WITHOUT": "self-check"}
     documents = ["a", "lazy dogs"]
     with Validated(build, "-m", bert, "--device", device, **variables) as server:

@@ -82,7 +82,6 @@ def test_ops_on_the_system_s_lavapipe(build, lavapipe):
 
 
 def test_batches_under_way_through_staging(build, lavapipe):
-    """Quick, so that the module's own code also runs under AddressSanitizer."""
     without = {"PAGODA_GPU_WITHOUT": "self-check,mapping,large"}
     check_passes(build / "tests" / "kernel" / "test_ops", "a_batch*", **lavapipe | without)
 

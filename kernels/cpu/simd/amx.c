@@ -66,7 +66,7 @@ INLINE void patch_add_part(Format format, const Patch *patch, int part) {
     }
 }
 
-// Tiles 0 to 3 hold totals, 4 and 5 inputs, and 6 and 7 codes.
+// Tiles 0 and 1 hold totals, 4 and 5 inputs, and 6 and 7 codes.
 static void patches_start(int row_count, int depth) {
     AmxShapes shapes = {.palette = 1};
     for (int tile = 0; tile < 8; tile++) {

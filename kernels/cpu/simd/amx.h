@@ -17,16 +17,14 @@ typedef struct {
 // A thread that holds no tiles is quicker to switch, and lets its core idle deeply.
 #define AMX_END() __asm__ volatile("tilerelease")
 #define AMX_ZERO(tile) __asm__ volatile("tilezero %tmm" #tile)
-#define AMX_LOAD(tile, rows, stride)                                                               \
-    __asm__ volatile("tileloadd (%0,%1), %%tmm" #tile ::"r"(rows), "r"((size_t)(stride))           \
-                     : "memor"                                                                     \
-                       "y")
+// NOLINTBEGIN(bugprone-macro-parentheses): asm takes only a bare string
+#define AMX_MOVE(instruction, rows, stride)                                                        \
+    __asm__ volatile(instruction ::"r"(rows), "r"((size_t)(stride)) : "memory")
+// NOLINTEND(bugprone-macro-parentheses)
+#define AMX_LOAD(tile, rows, stride) AMX_MOVE("tileloadd (%0,%1), %%tmm" #tile, rows, stride)
 // For rows that are not read again soon.
-#define AMX_STREAM(tile, rows, stride)                                                             \
-    __asm__ volatile("tileloaddt1 (%0,%1), %%tmm" #tile ::"r"(rows), "r"((size_t)(stride))         \
-                     : "memory")
-#define AMX_STORE(tile, rows)                                                                      \
-    __asm__ volatile("tilestored %%tmm" #tile ", (%0,%1)" ::"r"(rows), "r"((size_t)64) : "memory")
+#define AMX_STREAM(tile, rows, stride) AMX_MOVE("tileloaddt1 (%0,%1), %%tmm" #tile, rows, stride)
+#define AMX_STORE(tile, rows) AMX_MOVE("tilestored %%tmm" #tile ", (%0,%1)", rows, 64)
 // totals += signed inputs times codes
 #define AMX_DOT_SIGNED(totals, inputs, codes)                                                      \
     __asm__ volatile("tdpbssd %tmm" #codes ", %tmm" #inputs ", %tmm" #totals)
