@@ -288,7 +288,7 @@ static RequestGlance glance_at(const Generation *generation, bool is_running) {
     return (RequestGlance){generation->number,         is_running,
                            generation->submit_seconds, generation->request.prompt_size,
                            news->cached_count,         news->computed_count,
-                           news->generated_count};
+                           news->generated_count,      generation->request.caller};
 }
 
 size_t engine_glance(Engine *engine, RequestGlance *requests, size_t most) {

@@ -141,6 +141,7 @@ typedef struct {
     bool is_running;
     double submit_seconds; // by clock_seconds
     size_t prompt_count, cached_count, computed_count, generated_count;
+    uint64_t caller; // as in its Request
 } RequestGlance;
 
 // All zero changes nothing. They apply in this order, after the biases and before the sampling.
@@ -199,6 +200,7 @@ typedef struct {
     size_t stop_count;
     bool ignore_eos;
     bool score_prompt; // also report the log probability of each prompt token but the first
+    uint64_t caller;   // who sent it; the engine only hands this back, in a RequestGlance
     Text cache_salt;   // requests with different salts share no pages
     bool skips_cache;  // no later request will have its salt, so its pages are not published
     // If not 0, a later prompt is likely to part from this one after so many tokens. What it needs

@@ -79,6 +79,7 @@ static bool generation_create(Generation *generation, Engine *engine, const Requ
     generation->request = (Request){.prompt_size = request->prompt_size,
                                     .max_tokens = max_tokens,
                                     .choice = request->choice,
+                                    .caller = request->caller,
                                     .skips_cache = request->skips_cache,
                                     .waits_for_store = request->waits_for_store,
                                     .wants_readout = request->wants_readout,
