@@ -13,7 +13,8 @@ typedef struct {
 bool gguf_parse_name(const char *path, GgufName *name);
 // The path of another part of a split model, or NULL.
 char *gguf_part_path(Arena *arena, const GgufName *name, int part);
-// False for the GGUF files that go with a model: vision projectors and importance matrices.
+// False for the names of GGUF files that go with a model: vision projectors, importance matrices
+// and drafters.
 bool gguf_is_model(const char *path);
 // Reads one file, whether it is whole or a part.
 bool gguf_read(Loader *loader, const WeightFile *file, const Json **metadata, Error *error);
