@@ -1,11 +1,20 @@
 #include "base/log.h"
 
 #include <ctype.h>
+#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <time.h>
+#include <unistd.h>
+#include <utf8proc.h>
 
 #include "base/json.h"
+
+enum {
+    MESSAGE_SIZE = 1024,
+    ESCAPE_SIZE = sizeof "\\udb40\\udc01",
+    MOST_GROWTH = 4, // by escapes: one byte becomes \x9b
+};
 
 typedef struct {
     LogLevel level;
@@ -16,10 +25,74 @@ typedef struct {
 
 static const char *const LEVEL_NAMES[] = {"info", "warning", "error"};
 static bool uses_json;
+static FILE *file; // or NULL
 
 void log_use_json(void) {
     uses_json = true;
 }
+
+// Only its owner may read a new file, since it may get prompts.
+bool log_use_file(const char *path, Error *error) {
+    int descriptor = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    file = descriptor < 0 ? NULL : fdopen(descriptor, "a");
+    if (file) return true;
+    error_errno(error, "cannot open the log file %s", path);
+    if (descriptor >= 0) close(descriptor);
+    return false;
+}
+
+// ---- Escaping ----
+
+static bool is_invisible(utf8proc_int32_t code_point) {
+    utf8proc_category_t category = utf8proc_category(code_point);
+    return category == UTF8PROC_CATEGORY_CC || category == UTF8PROC_CATEGORY_CF ||
+           category == UTF8PROC_CATEGORY_ZL || category == UTF8PROC_CATEGORY_ZP;
+}
+
+// Takes a character or a stray byte off `*rest`, and returns it or its escape. A character's escape
+// is JSON's.
+static Text escape_next(Text *rest, char escape[ESCAPE_SIZE]) {
+    utf8proc_int32_t code_point;
+    utf8proc_ssize_t size =
+        utf8proc_iterate((const uint8_t *)rest->data, (utf8proc_ssize_t)rest->size, &code_point);
+    Text taken = {rest->data, size > 0 ? (size_t)size : 1};
+    *rest = text_slice(*rest, taken.size, rest->size);
+    if (size <= 0) {
+        snprintf(escape, ESCAPE_SIZE, "\\x%02x", (uint8_t)*taken.data);
+    } else if (!is_invisible(code_point)) {
+        return taken;
+    } else if (code_point < 0x10000) {
+        snprintf(escape, ESCAPE_SIZE, "\\u%04x", (uint16_t)code_point);
+    } else { // a surrogate pair
+        snprintf(escape, ESCAPE_SIZE, "\\u%04x\\u%04x",
+                 (uint16_t)(0xd800 + ((code_point - 0x10000) >> 10)),
+                 (uint16_t)(0xdc00 + (code_point & 0x3ff)));
+    }
+    return text_of(escape);
+}
+
+static void escape_message(Text rest, char out[MOST_GROWTH * MESSAGE_SIZE]) {
+    for (char escape[ESCAPE_SIZE]; rest.size;) {
+        bool is_ascii_control = iscntrl((unsigned char)*rest.data);
+        Text piece = escape_next(&rest, escape);
+        if (is_ascii_control) piece = TEXT("?");
+        out = mempcpy(out, piece.data, piece.size);
+    }
+    *out = '\0';
+}
+
+// As json_print, which leaves most invisible characters as they are.
+static void escape_json(cJSON *tree, Buffer *out) {
+    Buffer json = {0};
+    json_print(tree, &json);
+    char escape[ESCAPE_SIZE];
+    for (Text rest = buffer_text(&json); rest.size;)
+        buffer_append_text(out, escape_next(&rest, escape));
+    out->failed |= json.failed;
+    buffer_free(&json);
+}
+
+// ---- Writing ----
 
 static void log_add_time(cJSON *line) {
     struct timespec now;
@@ -46,30 +119,34 @@ static cJSON *log_describe(const LogEntry *entry, const char *message) {
     return line;
 }
 
-// Each line is one call to stdio, whose lock keeps the lines of several threads apart. A plain
-// message needs no memory, so it can report that there is none.
+// Each line is one call to stdio, whose lock keeps the lines of several threads apart.
+static void log_put(FILE *stream, LogLevel level, const char *message, const Buffer *json) {
+    if (json->size && !json->failed) {
+        if (uses_json) {
+            fprintf(stream, "%s\n", json->data);
+        } else {
+            fprintf(stream, "pagoda: %s: %s\n", message, json->data);
+        }
+    } else if (level == LOG_INFO) {
+        fprintf(stream, "pagoda: %s\n", message);
+    } else {
+        fprintf(stream, "pagoda: %s: %s\n", LEVEL_NAMES[level], message);
+    }
+    fflush(stream);
+}
+
+// A plain message needs no memory, so it can report that there is none.
 __attribute__((format(printf, 2, 0))) static void log_entry(const LogEntry *entry,
                                                             const char *format, va_list arguments) {
-    char message[1024];
-    vsnprintf(message, sizeof message, format, arguments);
-    for (char *at = message; *at; at++) {
-        if (iscntrl((unsigned char)*at)) *at = '?';
-    }
+    char raw[MESSAGE_SIZE], message[MOST_GROWTH * MESSAGE_SIZE];
+    vsnprintf(raw, sizeof raw, format, arguments);
+    escape_message(text_of(raw), message);
     Buffer json = {0};
     if (uses_json || entry->text)
-        json_print(uses_json ? log_describe(entry, message) : json_create_text(*entry->text),
-                   &json);
-    if (json.size && !json.failed) {
-        if (uses_json) {
-            fprintf(stderr, "%s\n", json.data);
-        } else {
-            fprintf(stderr, "pagoda: %s: %s\n", message, json.data);
-        }
-    } else if (entry->level == LOG_INFO) {
-        fprintf(stderr, "pagoda: %s\n", message);
-    } else {
-        fprintf(stderr, "pagoda: %s: %s\n", LEVEL_NAMES[entry->level], message);
-    }
+        escape_json(uses_json ? log_describe(entry, message) : json_create_text(*entry->text),
+                    &json);
+    if (file) log_put(file, entry->level, message, &json);
+    log_put(stderr, entry->level, message, &json);
     buffer_free(&json);
 }
 

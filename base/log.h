@@ -1,7 +1,9 @@
-// The log: one line on standard error for each call, from any thread. Control characters in a
-// message are written as '?', so that nobody's text can forge a line or drive a terminal.
+// The log: one line on standard error for each call, from any thread. Nobody's text can forge a
+// line, drive a terminal or turn the writing around: in a message, ASCII's control characters are
+// written as '?', other control and format characters as in \u202e, and stray bytes as in \x9b.
 #pragma once
 
+#include "base/error.h"
 #include "base/text.h"
 
 typedef enum { LOG_INFO, LOG_WARNING, LOG_ERROR } LogLevel;
@@ -14,6 +16,8 @@ typedef struct {
 
 // From now on each line is a JSON object. Call it before other threads start.
 void log_use_json(void);
+// From now on each line is also appended to this file. Call it once, before other threads start.
+bool log_use_file(const char *path, Error *error);
 
 // A message is cut at about a kilobyte.
 void log_write(LogLevel level, const char *format, ...) __attribute__((format(printf, 2, 3)));
