@@ -8,7 +8,7 @@ import { copy, messageOf, warn } from "./notices.js";
 import { asCurl, chatRequest } from "./request.js";
 import { follow } from "./scrolling.js";
 import { setSetting, settings } from "./settings.js";
-import { chosenModel, server, slotOf, stateOf, statusNews } from "./status.js";
+import { chatSlots, chosenModel, server, slotOf, stateOf, statusNews } from "./status.js";
 import { conversations, save, storeNews } from "./store.js";
 
 const REST_PER_WORK = 3; // after drawing, the page is left alone for so many times as long
@@ -58,7 +58,7 @@ function drawSoon() {
 }
 
 function drawPicker() {
-  const options = (server.status?.slots ?? []).flatMap((slot) =>
+  const options = chatSlots().flatMap((slot) =>
     slot.names.map((name) =>
       make(
         "option",
@@ -67,7 +67,8 @@ function drawPicker() {
       ),
     ),
   );
-  patchChildren(picker, options.length ? options : [make("option", { value: "" }, "No models")]);
+  const nothing = server.status?.slots.length ? "No chat models" : "No models";
+  patchChildren(picker, options.length ? options : [make("option", { value: "" }, nothing)]);
   const name = options.length ? chosenModel() : "";
   if (picker.value !== name) picker.value = name;
   const slot = slotOf(name);

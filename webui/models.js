@@ -117,7 +117,7 @@ function renderCard(slot) {
         ? button("sleep", "Sleep", isOrdered)
         : button("wake", "Wake", isOrdered),
       button("free", "Free memory", isOrdered || (slot.status !== "loaded" && slot.level !== 1)),
-      button("chat", "Chat", false),
+      slot.chats !== false && button("chat", "Chat", false),
     ),
   );
 }

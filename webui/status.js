@@ -50,10 +50,16 @@ export function slotOf(name) {
   return server.status?.slots.find((slot) => slot.names.includes(name));
 }
 
-// The user's choice if the server has it, or else a model that is awake, or else the first.
+// All but those that are known not to chat.
+export function chatSlots() {
+  return server.status?.slots.filter((slot) => slot.chats !== false) ?? [];
+}
+
+// The user's choice if it may chat, or else a model that is awake, or else the first.
 export function chosenModel() {
-  const slots = server.status?.slots;
-  if (!slots || slotOf(settings.model)) return settings.model ?? "";
+  const slots = chatSlots();
+  if (!server.status || slots.some((slot) => slot.names.includes(settings.model)))
+    return settings.model ?? "";
   return (slots.find((slot) => slot.status === "loaded") ?? slots[0])?.names[0] ?? "";
 }
 

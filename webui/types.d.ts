@@ -62,6 +62,7 @@ interface Slot {
   names: string[];
   status: "unloaded" | "downloading" | "loading" | "loaded" | "sleeping";
   pinned: boolean;
+  chats?: boolean; // known once it has been opened
   level?: number;
   error?: string;
   sleeps_in_seconds?: number;

@@ -4,6 +4,7 @@ import re
 
 import pytest
 from playwright.sync_api import expect
+from support.encoders import write_encoder
 from support.fleet import COMPLETIONS, ENDLESS
 from support.webui import GREETING, Chat
 
@@ -33,6 +34,20 @@ def test_models_sleep_and_wake(serve, visit, talker, rambler):
     chat.ask("Hi")
     expect(chat.answer).to_have_text(GREETING)
     expect(options).to_have_text(["one (not loaded)", "two"])
+
+
+def test_embedder_is_not_offered_for_chat(serve, visit, talker, tmp_path):
+    server = serve("-m", write_encoder(tmp_path / "embed", "bert"), "-m", talker, "-a=e", "-a=t")
+    server.json("/v1/embeddings", {"model": "e", "input": "Hi"})
+    chat = visit(server)
+    options = chat.page.get_by_label("Model", exact=True).locator("option")
+    expect(options).to_have_text(["t (not loaded)"])
+    chat.ask("Hi")
+    expect(chat.answer).to_have_text(GREETING)
+    chat.go("Models")
+    for name, count in [("t", 1), ("e", 0)]:
+        card = chat.page.get_by_role("region", name=name, exact=True)
+        expect(card.get_by_role("button", name="Chat")).to_have_count(count)
 
 
 def test_card_shows_each_share_of_a_split_model(serve, visit, rambler):
