@@ -34,7 +34,7 @@ static Text arguments_take_flag(Arguments *arguments, char flag[MAX_FLAG_SIZE]) 
 
 static bool settings_pass_over(Settings *settings, const LlamaFlag *row, Text flag,
                                Arguments *arguments, Error *error) {
-    bool has_value = row->arity == LLAMA_VALUE ||
+    bool has_value = arguments->value || row->arity == LLAMA_VALUE ||
                      (row->arity == LLAMA_OPTIONAL_VALUE && arguments_have_value(arguments));
     const char *value = has_value ? arguments_take_value(arguments) : "";
     if (has_value && !*value)

@@ -35,7 +35,8 @@ spec:
             # A pod's disk goes with it, so pages last in the shared store instead.
             - {name: PAGODA_KV_DIR, value: ""}
             - {name: PAGODA_LOG_JSON, value: "true"}
-          # For PAGODA_KV_STORE and HF_TOKEN.
+          # For PAGODA_API_KEY, PAGODA_KV_STORE and HF_TOKEN. Without a key, clients call `pagoda` or
+          # `pagoda.NAMESPACE.svc`; list other names, such as a gateway's, in PAGODA_ALLOWED_HOSTS.
           envFrom:
             - secretRef: {name: pagoda, optional: true}
           ports:

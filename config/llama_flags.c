@@ -5,6 +5,9 @@
 #include "base/common.h"
 #include "config/values.h"
 
+// The values that leave a switch on. In a preset it may be off, as in "jinja = false".
+#define SWITCHED_ON "|1|true|yes|on|enabled"
+
 // The first row that matches counts.
 static const LlamaFlag LLAMA_FLAGS[] = {
     {"--temperature", LLAMA_RENAMED, .setting = "--temp"},
@@ -13,6 +16,15 @@ static const LlamaFlag LLAMA_FLAGS[] = {
     {"--models-preset", LLAMA_RENAMED, .setting = "--config"},
     {"--n-gpu-layers", LLAMA_RENAMED, .setting = "--gpu-layers"},
     {"--no-cache-prompt", LLAMA_RENAMED, .setting = "--no-prefix-cache"},
+    {"--no-webui", LLAMA_RENAMED, .setting = "--no-ui"},
+    {"--log-jsonl", LLAMA_RENAMED, .setting = "--log-json"},
+
+    // What is on anyway, and must not stay on if it is switched off
+    {"--ui --webui", LLAMA_OPPOSITE, LLAMA_NO_VALUE, .setting = "--no-ui"},
+    {"--cache-prompt", LLAMA_REFUSED, LLAMA_NO_VALUE, .neutral = SWITCHED_ON,
+     .advice = "use --no-prefix-cache"},
+    {"--jinja --models-autoload --prefill-assistant", LLAMA_REFUSED, LLAMA_NO_VALUE,
+     .neutral = SWITCHED_ON},
 
     // Threads, memory and devices
     {"-tb --threads-batch --threads-http -C -Cb --cpu-mask* -Cr -Crb --cpu-range* --cpu-strict* "
@@ -31,7 +43,7 @@ static const LlamaFlag LLAMA_FLAGS[] = {
      "--slot-prompt-similarity --slot-save-path",
      LLAMA_IGNORED, LLAMA_VALUE},
     {"--swa-full -kvo --kv-offload -nkvo --no-kv-offload -kvu --kv-unified -no-kvu --no-kv-unified "
-     "--cache-idle-slots --no-cache-idle-slots --cache-prompt --no-context-shift",
+     "--cache-idle-slots --no-cache-idle-slots --no-context-shift",
      LLAMA_IGNORED, LLAMA_NO_VALUE},
 
     // Speculation, which changes only the speed
@@ -45,15 +57,15 @@ static const LlamaFlag LLAMA_FLAGS[] = {
      LLAMA_IGNORED, LLAMA_VALUE},
 
     // Logs, and what is always on or always off
-    {"-lv --verbosity --log-verbosity --log-file --tags --ui-config* --webui-config* "
+    {"-lv --verbosity --log-verbosity --tags --ui-config* --webui-config* "
      "--cors-methods --cors-headers",
      LLAMA_IGNORED, LLAMA_VALUE},
     {"-v --verbose --log-verbose --log-disable --log-prefix --no-log-prefix --log-timestamps "
-     "--no-log-timestamps --perf --no-perf -e --escape --no-escape --jinja --metrics --props "
-     "--slots --no-slots --ui --webui --no-ui --no-webui --no-ui-mcp-proxy --no-webui-mcp-proxy "
+     "--no-log-timestamps --perf --no-perf -e --escape --no-escape --metrics --props "
+     "--slots --no-slots --no-ui-mcp-proxy --no-webui-mcp-proxy "
      "-no-ag --no-agent --mmproj-auto --no-mmproj* --mmproj-offload --no-skip-chat-parsing "
-     "--prefill-assistant --no-prefill-assistant --cors-credentials --no-cors-credentials "
-     "--reuse-port --models-autoload",
+     "--cors-credentials --no-cors-credentials "
+     "--reuse-port --no-log-jsonl",
      LLAMA_IGNORED, LLAMA_NO_VALUE},
 
     // A model's own files say what it serves.
@@ -79,10 +91,11 @@ static const LlamaFlag LLAMA_FLAGS[] = {
     {"-hff --hf-file -mu --model-url -dr --docker-repo", LLAMA_REFUSED,
      .advice = "use -hf OWNER/REPO:QUANT"},
     {"-hft --hf-token", LLAMA_REFUSED, .advice = "set HF_TOKEN"},
-    {"--offline", LLAMA_REFUSED, .advice = "give -m the path that `pagoda pull` prints"},
+    {"--offline", LLAMA_REFUSED, .advice = "set HF_HUB_OFFLINE=1"},
     {"--log-prompts-dir", LLAMA_REFUSED, .advice = "use --log-prompts"},
     {"--samplers --sampler-seq --sampling-seq --rope-* --yarn-* --override-kv --lora-* "
-     "--control-vector* --context-shift -sp --special --no-jinja --skip-chat-parsing "
+     "--control-vector* --context-shift -sp --special --no-jinja --no-prefill-assistant "
+     "--skip-chat-parsing "
      "--reasoning-budget-message -mm -mmu --mmproj* --image-* --media-path --embd-* "
      "--spm-infill --rpc --api-prefix --path --no-models-autoload --tools "
      "--mcp-* -ag "
@@ -107,8 +120,16 @@ const LlamaFlag *llama_flag_find(Text flag) {
     return NULL;
 }
 
+static bool switch_on(const char *flag, Settings *settings, Error *error) {
+    const Setting *setting = SETTINGS;
+    while (strcmp(setting->flag, flag) != 0) setting++;
+    return value_store(setting, flag, "true", settings, error);
+}
+
 bool llama_flag_pass_over(const LlamaFlag *row, Text flag, const char *value, Settings *settings,
                           Error *error) {
+    if (row->treatment == LLAMA_OPPOSITE && !value_is_among(SWITCHED_ON, value))
+        return switch_on(row->setting, settings, error);
     if (row->treatment == LLAMA_REFUSED && !(row->neutral && value_is_among(row->neutral, value))) {
         return error_set(error, ERROR_UNSUPPORTED,
                          "llama-server's %.*s%s%.80s is not supported; %s", TEXT_ARGS(flag),

@@ -53,8 +53,10 @@ typedef struct {
     const char *host, *certificate_file, *private_key_file;
     const char *api_key, *cors_origins, *allowed_hosts; // lists, with commas between the items
     const char *api_key_file, *admin_key, *admin_key_file;
+    bool share_cache, no_ui;
     int port, timeout_seconds, max_connections, max_queue;
     int sse_keepalive_seconds; // 0 or less sends none
+    const char *log_file;
     bool log_prompts, log_json;
     char ignored_flags[512]; // those of llama-server that mean nothing here, each after a space
 
@@ -63,7 +65,7 @@ typedef struct {
     double repeat_penalty, repeat_window, presence_penalty, frequency_penalty;
     const char *template_variables, *reasoning;
     int reasoning_budget;
-    bool ignore_eos;
+    bool ignore_eos, auto_truncate;
 
     const char *device, *quantize, *pooling;
     const char *gpu_layers, *tensor_split, *gpu_memory; // as placement_values.h reads them

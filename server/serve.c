@@ -259,6 +259,7 @@ static bool server_start(Server *server, Error *error) {
     if (!catalog) return false;
     const Settings *settings = &catalog->settings;
     if (settings->log_json) log_use_json();
+    if (settings->log_file && !log_use_file(settings->log_file, error)) return false;
     catalog_log_doubts(catalog);
     if (!guard_open(&server->guard, settings, error)) return false;
     if (settings->dry_run)

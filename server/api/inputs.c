@@ -19,7 +19,7 @@ bool inputs_start(Inputs *inputs, const Fields *body, const char *key, size_t co
     if (!limit)
         fields_refuse(body, limit_key, "invalid_value",
                       "must be positive, or -1 for the model's length");
-    inputs->truncates = fields_bool(body, "truncate", false) || limit != INT_MIN;
+    inputs->truncates = fields_bool(body, "truncate", inputs->truncates) || limit != INT_MIN;
     inputs->most_tokens = (size_t)(limit > 0 ? MIN(limit, context_size) : context_size);
     inputs->cache_salt = json_text(fields_get(body, "cache_salt", JSON_STRING));
     fields_refuse_unsupported(body,
@@ -59,11 +59,11 @@ static bool inputs_close_one(Inputs *inputs, const Fields *field, size_t start, 
     if (inputs->tokens.failed || inputs->places.failed) return api_error_memory(field->error);
     if (!place.count) return fields_refuse(field, NULL, "invalid_value", "is empty");
     if (whole_count > inputs->most_tokens && !inputs->truncates) {
-        return fields_refuse(
-            field, NULL, "context_length_exceeded",
-            "makes %s%zu tokens, and the model takes %zu; shorten it, or set 'truncate' to true",
-            whole_count > inputs_counted_tokens(inputs) ? "at least " : "", whole_count,
-            inputs->most_tokens);
+        return fields_refuse(field, NULL, "context_length_exceeded",
+                             "makes %s%zu tokens, and the model takes %zu; shorten it, set "
+                             "'truncate' to true, or start the server with --auto-truncate",
+                             whole_count > inputs_counted_tokens(inputs) ? "at least " : "",
+                             whole_count, inputs->most_tokens);
     }
     inputs->count++;
     return true;
@@ -87,18 +87,36 @@ bool inputs_add_pair(Inputs *inputs, const Fields *field, TokenList first, Text 
     return inputs_close_one(inputs, field, start, second_part, count);
 }
 
-bool inputs_add_ids(Inputs *inputs, const Fields *field, const Json *ids) {
-    size_t start = inputs_token_count(inputs);
+#define FOREIGN_IDS_ADVICE                                                                         \
+    "send text, as LangChain's OpenAIEmbeddings does with check_embedding_ctx_length=False"
+
+// Reads them into the scratch buffer.
+static bool inputs_read_ids(Inputs *inputs, const Fields *field, const Json *ids) {
+    buffer_truncate(&inputs->scratch, 0);
     for (size_t i = 0; i < ids->count; i++) {
         int64_t id;
         if (!json_integer(&ids->items[i], &id) || id < 0 || id >= inputs->info->vocabulary_size)
             return fields_refuse(field, NULL, "invalid_value",
-                                 "has no token id at index %zu: the vocabulary has %d tokens", i,
-                                 inputs->info->vocabulary_size);
-        if (i < inputs->most_tokens)
-            buffer_append(&inputs->tokens, &(int32_t){(int32_t)id}, sizeof(int32_t));
+                                 "has no token id at index %zu: the vocabulary has %d tokens. If "
+                                 "the ids are another tokenizer's, " FOREIGN_IDS_ADVICE,
+                                 i, inputs->info->vocabulary_size);
+        buffer_append(&inputs->scratch, &(int32_t){(int32_t)id}, sizeof(int32_t));
     }
-    return inputs_close_one(inputs, field, start, 0, ids->count);
+    return !inputs->scratch.failed || api_error_memory(field->error);
+}
+
+bool inputs_add_ids(Inputs *inputs, const Fields *field, const Json *ids) {
+    if (!ids->count) return fields_refuse(field, NULL, "invalid_value", "is empty");
+    if (!inputs_read_ids(inputs, field, ids)) return false;
+    size_t start = inputs_token_count(inputs);
+    TokenList tokens = {BUFFER_ITEMS(&inputs->scratch, int32_t), ids->count};
+    // This adds only as much of the frame as they lack.
+    size_t count = tokenizer_frame(inputs->tokenizer, tokens, inputs->most_tokens, &inputs->tokens);
+    if (count > ids->count)
+        return fields_refuse(field, NULL, "invalid_value",
+                             "lacks the special tokens that this model has around a text, so its "
+                             "ids seem to be another tokenizer's; " FOREIGN_IDS_ADVICE);
+    return inputs_close_one(inputs, field, start, 0, count);
 }
 
 Request inputs_request(const Inputs *inputs, size_t index) {

@@ -6,15 +6,15 @@
 
 enum { INPUTS_MAX_COUNT = 2048 };
 
-// The caller fills the first four, and the rest starts as zeroes.
+// The caller fills the first five, and the rest starts as zeroes.
 typedef struct {
     const char *model;
     const EngineInfo *info;
     const Tokenizer *tokenizer;
     Arena *arena;
+    bool truncates; // a long input is cut, and not refused; the body may change this
 
     size_t most_tokens; // of one input
-    bool truncates;     // a longer one is cut, and not refused
     Text cache_salt;
     void *wishes; // the route's own, for its reply
 
@@ -32,7 +32,7 @@ typedef struct {
 
 extern const InputsRoute EMBEDDINGS_ROUTE, RERANK_ROUTE;
 
-// All of it but the adapter, the sibling and the callbacks.
+// All of it but the adapter, the caller, the sibling and the callbacks.
 Request inputs_request(const Inputs *inputs, size_t index);
 void inputs_free(Inputs *inputs);
 
@@ -50,7 +50,7 @@ bool inputs_encode(Inputs *inputs, const Fields *field, Text text, bool parse_co
                    TokenList *tokens);
 bool inputs_add_text(Inputs *inputs, const Fields *field, Text text);
 bool inputs_add_pair(Inputs *inputs, const Fields *field, TokenList first, Text second);
-// They get no frame.
+// They must bring the model's frame, which tells them from another tokenizer's ids.
 bool inputs_add_ids(Inputs *inputs, const Fields *field, const Json *ids);
 // Ends a reply's list and the reply.
 void inputs_write_end(const Inputs *inputs, Buffer *out);

@@ -6,12 +6,11 @@
 #include <nettle/sha2.h>
 #include <stdio.h>
 #include <strings.h>
+#include <unistd.h>
+
+#include "base/common.h"
 
 enum { MAX_KEY_FILE_BYTES = 1 << 20 };
-
-typedef struct {
-    uint8_t bytes[SHA256_DIGEST_SIZE];
-} Digest;
 
 // ---- Lists ----
 
@@ -29,8 +28,8 @@ static bool list_next(const char **list, const char *separators, Text *item) {
 // ---- Keys ----
 
 // Comparing digests gives away neither a key's bytes nor its length.
-static Digest digest_of(Text key) {
-    Digest digest;
+static KeyDigest digest_of(Text key) {
+    KeyDigest digest;
     struct sha256_ctx hash;
     sha256_init(&hash);
     sha256_update(&hash, key.size, (const uint8_t *)key.data);
@@ -52,7 +51,7 @@ static bool keys_add(Buffer *digests, const char *list, bool is_file, const char
     size_t old_size = digests->size;
     for (Text key; list_next(&list, is_file ? "\r\n" : ",", &key);) {
         if (is_file) key = without_comment(key);
-        Digest digest = digest_of(key);
+        KeyDigest digest = digest_of(key);
         if (key.size) buffer_append(digests, &digest, sizeof digest);
     }
     if (digests->failed) return error_memory(error);
@@ -71,25 +70,47 @@ static bool keys_load(Buffer *digests, const char *flag, const char *list, const
     return ok;
 }
 
-static bool keys_include(const Buffer *digests, const char *key) {
-    Digest given = digest_of(text_trim(text_of(key)));
-    const Digest *known = BUFFER_ITEMS(digests, Digest);
+static bool keys_include(const Buffer *digests, const KeyDigest *given) {
+    const KeyDigest *known = BUFFER_ITEMS(digests, KeyDigest);
     int matches = 0;
-    for (size_t i = 0; i < BUFFER_COUNT(digests, Digest); i++)
-        matches |= memeql_sec(&given, &known[i], sizeof given);
+    for (size_t i = 0; i < BUFFER_COUNT(digests, KeyDigest); i++)
+        matches |= memeql_sec(given, &known[i], sizeof *given);
     return matches;
+}
+
+// A key that is listed twice is one key.
+static bool keys_are_several(const Buffer *digests) {
+    const KeyDigest *known = BUFFER_ITEMS(digests, KeyDigest);
+    for (size_t i = 1; i < BUFFER_COUNT(digests, KeyDigest); i++) {
+        if (!memeql_sec(known, &known[i], sizeof *known)) return true;
+    }
+    return false;
 }
 
 bool guard_has_keys(const Guard *guard, KeyKind kind) {
     return guard->digests[kind].size > 0;
 }
 
-bool guard_knows_key(const Guard *guard, KeyKind kind, const char *authorization,
-                     const char *api_key) {
+bool guard_needs_admin(const Guard *guard) {
+    return guard_has_keys(guard, KEY_ADMIN) || keys_are_several(&guard->digests[KEY_API]);
+}
+
+static Caller guard_look_up(const Guard *guard, const char *key) {
+    if (!key) return (Caller){0};
+    KeyDigest digest = digest_of(text_trim(text_of(key)));
+    bool is_admin = keys_include(&guard->digests[KEY_ADMIN], &digest);
+    if (!is_admin && !keys_include(&guard->digests[KEY_API], &digest)) return (Caller){0};
+    return (Caller){.has_key = true, .digest = digest, .is_admin = is_admin};
+}
+
+Caller guard_identify(const Guard *guard, const char *authorization, const char *api_key) {
     static const char scheme[] = "Bearer ";
     bool is_bearer = authorization && !strncasecmp(authorization, scheme, strlen(scheme));
-    return (is_bearer && keys_include(&guard->digests[kind], authorization + strlen(scheme))) ||
-           (api_key && keys_include(&guard->digests[kind], api_key));
+    Caller caller = guard_look_up(guard, is_bearer ? authorization + strlen(scheme) : NULL);
+    Caller other = guard_look_up(guard, api_key);
+    if (!caller.has_key || (other.is_admin && !caller.is_admin)) caller = other;
+    caller.may_control = caller.is_admin || !guard_needs_admin(guard);
+    return caller;
 }
 
 // ---- Hosts and origins ----
@@ -109,11 +130,17 @@ static Text origin_host(Text origin) {
     return text_slice(origin, (size_t)(mark - origin.data) + strlen("://"), origin.size);
 }
 
+// Whether `name` is `domain`, or a name under it.
+static bool is_in_domain(Text name, Text domain) {
+    if (name.size < domain.size) return false;
+    size_t start = name.size - domain.size;
+    return (!start || name.data[start - 1] == '.') &&
+           text_equal_in_any_case(text_slice(name, start, name.size), domain);
+}
+
 // Browsers never ask DNS for these.
 static bool is_localhost(Text name) {
-    const char *dot = memrchr(name.data, '.', name.size);
-    size_t start = dot ? (size_t)(dot + 1 - name.data) : 0;
-    return text_equal_in_any_case(text_slice(name, start, name.size), TEXT("localhost"));
+    return is_in_domain(name, TEXT("localhost"));
 }
 
 static bool is_address(Text name) {
@@ -123,13 +150,35 @@ static bool is_address(Text name) {
     return *string == '[' || inet_pton(AF_INET, string, &address) == 1;
 }
 
+// What containers call each other. None of these ends in a top-level domain of the public DNS.
+// Kubernetes' SERVICE.NAMESPACE in general may, as in "pagoda.dev".
+static bool is_service_name(Text name) {
+    static const char *const DOMAINS[] = {"svc", "cluster.local", "default", "internal", "podman"};
+    for (size_t i = 0; i < COUNT_OF(DOMAINS); i++) {
+        if (is_in_domain(name, text_of(DOMAINS[i]))) return true;
+    }
+    const char *dot = memrchr(name.data, '.', name.size);
+    if (!dot) return name.size > 0;
+    // Compose's SERVICE.PROJECT_NETWORK
+    return memchr(dot, '_', (size_t)(name.data + name.size - dot)) != NULL;
+}
+
+// "box.example.com" is also "box.local", by multicast DNS.
+static bool is_machine_name(const Guard *guard, Text name) {
+    Text own = text_of(guard->machine_name);
+    return (own.size && text_equal_in_any_case(name, own)) ||
+           (text_equal_in_any_case(text_take_until(&name, '.'), text_take_until(&own, '.')) &&
+            text_equal_in_any_case(name, TEXT("local")));
+}
+
 bool guard_knows_host(const Guard *guard, const char *host) {
     Text name = host_name(text_trim(text_of(host)));
     const char *list = guard->settings->allowed_hosts;
     for (Text item; list_next(&list, ",", &item);) {
         if (text_is(item, "*") || text_equal_in_any_case(host_name(item), name)) return true;
     }
-    return is_address(name) || is_localhost(name) ||
+    return is_address(name) || is_localhost(name) || is_service_name(name) ||
+           is_machine_name(guard, name) ||
            text_equal_in_any_case(name, text_of(guard->settings->host));
 }
 
@@ -171,6 +220,8 @@ static bool check_origins(const char *list, Error *error) {
 
 bool guard_open(Guard *guard, const Settings *settings, Error *error) {
     *guard = (Guard){.settings = settings};
+    if (gethostname(guard->machine_name, sizeof guard->machine_name))
+        return error_errno(error, "cannot read this machine's name");
     return check_origins(settings->cors_origins, error) &&
            keys_load(&guard->digests[KEY_API], "--api-key", settings->api_key,
                      settings->api_key_file, error) &&

@@ -4,13 +4,17 @@
 // A guard borrows its settings and never changes once open, so any thread may ask it.
 #pragma once
 
+#include <limits.h>
+
 #include "config/settings.h"
+#include "server/http/caller.h"
 
 typedef enum { KEY_API, KEY_ADMIN, KEY_KIND_COUNT } KeyKind;
 
 typedef struct {
     const Settings *settings;
-    Buffer digests[KEY_KIND_COUNT];
+    Buffer digests[KEY_KIND_COUNT]; // KeyDigest
+    char machine_name[HOST_NAME_MAX + 1];
 } Guard;
 
 // Fails if a source of keys is named and holds none. Call guard_close afterwards, also on failure.
@@ -18,11 +22,12 @@ bool guard_open(Guard *guard, const Settings *settings, Error *error);
 void guard_close(Guard *guard);
 
 bool guard_has_keys(const Guard *guard, KeyKind kind);
+// Whether only an admin key may control the models: if there is one, or there are several API keys.
+bool guard_needs_admin(const Guard *guard);
 // Takes the Authorization and x-api-key headers, which may be NULL. Either may hold a key.
-bool guard_knows_key(const Guard *guard, KeyKind kind, const char *authorization,
-                     const char *api_key);
-// Whether a Host header is safe from DNS rebinding: an address, localhost, or a name from the
-// settings.
+Caller guard_identify(const Guard *guard, const char *authorization, const char *api_key);
+// Whether a Host header is safe from DNS rebinding: an address, a name that nobody can register in
+// the public DNS, this machine's own name, or one from the settings.
 bool guard_knows_host(const Guard *guard, const char *host);
 // Whether --cors-origins lets in the page with this Origin header.
 bool guard_knows_origin(const Guard *guard, const char *origin);

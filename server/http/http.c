@@ -267,8 +267,10 @@ static enum MHD_Result exchange_on_head(Exchange *exchange) {
     exchange->http->options.admit(exchange->http->options.context, exchange);
     if (!exchange->status && length && strtoull(length, NULL, 10) > HTTP_MAX_BODY_BYTES)
         exchange_refuse_body(exchange, HTTP_BODY_TOO_LARGE);
-    // Only a client that waits for leave to send its body can hear a refusal before sending it.
-    if (exchange->response && expect && !strcasecmp(expect, "100-continue"))
+    // Only a client that waits for leave to send its body can hear a refusal before sending it. But
+    // a body whose end cannot be found is not waited for.
+    bool is_waiting = expect && !strcasecmp(expect, "100-continue");
+    if (exchange->response && (is_waiting || exchange_has_unknown_framing(exchange)))
         return exchange_queue_response(exchange);
     return MHD_YES;
 }
@@ -378,6 +380,11 @@ const char *exchange_query(const Exchange *exchange, const char *name) {
     return MHD_lookup_connection_value(exchange->connection, MHD_GET_ARGUMENT_KIND, name);
 }
 
+bool exchange_has_unknown_framing(const Exchange *exchange) {
+    const char *coding = exchange_header(exchange, MHD_HTTP_HEADER_TRANSFER_ENCODING);
+    return coding && strcasecmp(coding, "chunked") != 0;
+}
+
 void exchange_note(Exchange *exchange, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
@@ -462,6 +469,13 @@ static void http_on_complaint(void *context, const char *format, va_list argumen
     complaint->message[strcspn(complaint->message, "\n")] = '\0';
 }
 
+// A NUL would end the string, and "/sleep%00/x" would be "/sleep". So a path, or a name or value of
+// the query, that has one stays as it was sent.
+static size_t http_unescape(void *context, struct MHD_Connection *connection, char *text) {
+    (void)context, (void)connection;
+    return strstr(text, "%00") ? strlen(text) : MHD_http_unescape(text);
+}
+
 static bool http_start_daemon(Http *http, const TlsFiles *tls, Error *error) {
     const HttpOptions *options = &http->options;
     bool has_tls = options->certificate_file;
@@ -481,7 +495,7 @@ static bool http_start_daemon(Http *http, const TlsFiles *tls, Error *error) {
         flags | (has_tls ? MHD_USE_TLS : 0), 0, NULL, NULL, http_on_request, http,
         MHD_OPTION_EXTERNAL_LOGGER, http_on_complaint, http, MHD_OPTION_NOTIFY_COMPLETED,
         http_on_request_end, http, MHD_OPTION_NOTIFY_CONNECTION, http_on_connection, http,
-        MHD_OPTION_ARRAY, items, MHD_OPTION_END);
+        MHD_OPTION_UNESCAPE_CALLBACK, http_unescape, NULL, MHD_OPTION_ARRAY, items, MHD_OPTION_END);
     if (!http->daemon) {
         error_set(error, ERROR_SYSTEM, "%s", http->complaint.message);
         if (!has_tls) return error_prefix(error, "cannot start the HTTP server");

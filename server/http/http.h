@@ -60,6 +60,8 @@ HttpRequest *exchange_request(Exchange *exchange);
 const char *exchange_header(const Exchange *exchange, const char *name);
 // A value from the query, or NULL.
 const char *exchange_query(const Exchange *exchange, const char *name);
+// Whether it has a Transfer-Encoding other than "chunked". `admit` must refuse such a request.
+bool exchange_has_unknown_framing(const Exchange *exchange);
 // Sets what the request's log line says after its status.
 void exchange_note(Exchange *exchange, const char *format, ...)
     __attribute__((format(printf, 2, 3)));

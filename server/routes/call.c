@@ -156,6 +156,7 @@ static bool call_check_grammar(Call *call) {
 static bool call_submit(Call *call) {
     Request request = call->query.request;
     request.adapter = call->ticket->entry->adapter;
+    request.caller = caller_id(&call->ticket->caller);
     request.notify = call_notify;
     request.context = call;
     if (request.skips_cache) request.cache_salt = text_of(call->answer.reply.id);
@@ -177,6 +178,7 @@ static void call_prepare(uv_work_t *work) {
     if (ticket_check_purpose(call->ticket, READOUT_NONE, &call->error) &&
         query_read(&call->query, call->answer.dialect, call->ticket->body, &call->ticket->arena,
                    &call->error) &&
+        ticket_isolate_cache(call->ticket, &call->query.request.cache_salt, &call->error) &&
         call_join_queue(call) && call_build_prompts(call) && call_check_grammar(call))
         call_submit(call);
 }

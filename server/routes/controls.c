@@ -105,6 +105,12 @@ static const Slot *arguments_find_slot(const Arguments *arguments, const Slots *
         return NULL;
     Error cause;
     const CatalogEntry *entry = catalog_find(slots->catalog, name, &cause);
+    // A single model answers to any name, but an order that was meant for another must not hit it.
+    if (entry && name.size && !text_equal_in_any_case(name, text_of(entry->name))) {
+        error_set(&cause, ERROR_NOT_FOUND, "there is no model '%.*s'; the only one is %s",
+                  TEXT_ARGS(name), entry->name);
+        entry = NULL;
+    }
     if (!entry) api_error_from(arguments->fields.error, &cause, "model");
     return entry ? slots_slot_of(slots, entry) : NULL;
 }

@@ -52,9 +52,10 @@ static void job_submit(Ticket *ticket) {
     Inputs *inputs = &reading->inputs;
     Engine *engine = ticket->model->engine;
     *inputs = (Inputs){ticket->entry->name, engine_info(engine), ticket->model->tokenizer,
-                       &ticket->arena};
+                       &ticket->arena, .truncates = ticket->entry->settings.auto_truncate};
     if (!ticket_check_purpose(ticket, reading->route->kind, &ticket->error) ||
         !reading->route->read(inputs, ticket->body, &ticket->error) ||
+        !ticket_isolate_cache(ticket, &inputs->cache_salt, &ticket->error) ||
         !reading_join_queue(reading, &ticket->error))
         return;
     Generation **generations = reading->generations =
@@ -63,6 +64,7 @@ static void job_submit(Ticket *ticket) {
     for (size_t i = 0; generations && i < inputs->count && !ticket->error.status; i++) {
         Request request = inputs_request(inputs, i);
         request.adapter = ticket->entry->adapter;
+        request.caller = caller_id(&ticket->caller);
         request.sibling = generations[0];
         request.notify = reading_notify;
         request.context = reading;

@@ -17,6 +17,9 @@
 // Parsed, an item of two bytes takes some two hundred.
 enum { MAX_JSON_ITEMS = 1 << 20 };
 
+#define STATUS_WRONG_ENCODING ((Status)415)
+#define STATUS_NOT_IMPLEMENTED ((Status)501)
+
 // Of the three kinds of handler, a route has one.
 typedef struct {
     const char *method;
@@ -53,6 +56,16 @@ static void handle_health(const Routes *routes, Exchange *exchange) {
     reply_json(exchange, health);
 }
 
+static Caller identify(const Routes *routes, const Exchange *exchange) {
+    return guard_identify(routes->guard, exchange_header(exchange, "Authorization"),
+                          exchange_header(exchange, "X-Api-Key"));
+}
+
+static void handle_status(const Routes *routes, Exchange *exchange) {
+    Caller caller = identify(routes, exchange);
+    status_reply(routes->slots, exchange, &caller);
+}
+
 static void handle_metrics(const Routes *routes, Exchange *exchange) {
     Buffer body = {0};
     metrics_write(routes->slots, http_stats(routes->http), &body);
@@ -65,8 +78,7 @@ static bool lack_route(const char *path, ApiError *error) {
 }
 
 static void handle_webui(const Routes *routes, Exchange *exchange) {
-    (void)routes;
-    if (webui_reply(exchange)) return;
+    if (!routes->guard->settings->no_ui && webui_reply(exchange)) return;
     ApiError error;
     lack_route(exchange_request(exchange)->path, &error);
     reply_error(exchange, &OPENAI_CHAT, &error);
@@ -75,7 +87,7 @@ static void handle_webui(const Routes *routes, Exchange *exchange) {
 static const Route ROUTES[] = {
     {"GET", "/", .of_server = handle_webui, .access = ACCESS_OPEN},
     {"GET", "/ui/", .of_server = handle_webui, .access = ACCESS_OPEN},
-    {"GET", "/status", .of_slots = status_reply},
+    {"GET", "/status", .of_server = handle_status},
     {"GET", "/v1/health", .of_server = handle_health, .access = ACCESS_OPEN},
     {"GET", "/metrics", .of_server = handle_metrics},
     {"GET", "/props", .of_slots = listings_reply_properties},
@@ -160,11 +172,11 @@ static void handle_preflight(Exchange *exchange) {
     exchange_reply(exchange, STATUS_NO_CONTENT, &(Buffer){0});
 }
 
-// A page can point its own name at 127.0.0.1, and is then of the same origin. It cannot know a key.
+// A page can point its own name at any address that its browser reaches, and is then of the same
+// origin. It cannot know a key.
 static bool check_host(const Routes *routes, Exchange *exchange, ApiError *error) {
     const char *host = exchange_header(exchange, "Host");
-    if (!host || guard_has_keys(routes->guard, KEY_API) || !http_is_loopback(routes->http) ||
-        guard_knows_host(routes->guard, host))
+    if (!host || guard_has_keys(routes->guard, KEY_API) || guard_knows_host(routes->guard, host))
         return true;
     return api_error_set(error, STATUS_FORBIDDEN, "host_not_allowed",
                          "the server does not go by the name '%.200s'; add it to --allowed-hosts",
@@ -189,22 +201,18 @@ static bool check_origin(const Routes *routes, Exchange *exchange, ApiError *err
                          origin);
 }
 
-static bool has_key(const Routes *routes, Exchange *exchange, KeyKind kind) {
-    return guard_knows_key(routes->guard, kind, exchange_header(exchange, "Authorization"),
-                           exchange_header(exchange, "X-Api-Key"));
-}
-
 // An admin key opens every route.
-static bool check_key(const Routes *routes, const Route *route, Exchange *exchange,
+static bool check_key(const Guard *guard, const Route *route, const Caller *caller,
                       ApiError *error) {
-    if ((route && route->access == ACCESS_OPEN) || has_key(routes, exchange, KEY_ADMIN))
-        return true;
-    if (route && route->access == ACCESS_ADMIN && guard_has_keys(routes->guard, KEY_ADMIN)) {
-        Status status = has_key(routes, exchange, KEY_API) ? STATUS_FORBIDDEN : STATUS_UNAUTHORIZED;
-        return api_error_set(error, status, "invalid_api_key", "%s needs the admin key",
-                             route->path);
+    if (route && route->access == ACCESS_OPEN) return true;
+    if (route && route->access == ACCESS_ADMIN && !caller->may_control) {
+        return api_error_set(error, caller->has_key ? STATUS_FORBIDDEN : STATUS_UNAUTHORIZED,
+                             "invalid_api_key", "%s needs the admin key%s", route->path,
+                             guard_has_keys(guard, KEY_ADMIN)
+                                 ? ""
+                                 : ", since there are several API keys; set one with --admin-key");
     }
-    return !guard_has_keys(routes->guard, KEY_API) || has_key(routes, exchange, KEY_API) ||
+    return caller->has_key || !guard_has_keys(guard, KEY_API) ||
            api_error_set(error, STATUS_UNAUTHORIZED, "invalid_api_key",
                          "the API key is missing or wrong; send it as 'Authorization: Bearer KEY'");
 }
@@ -222,15 +230,33 @@ static bool check_route(const Routes *routes, const Route *route, Exchange *exch
     return !routes->is_draining || refuse_for_stopping(error);
 }
 
+static bool check_encoding(Exchange *exchange, ApiError *error) {
+    if (exchange_has_unknown_framing(exchange)) {
+        return api_error_set(error, STATUS_NOT_IMPLEMENTED, "unsupported_encoding",
+                             "'Transfer-Encoding: %.80s' is not supported; only chunked is",
+                             exchange_header(exchange, "Transfer-Encoding"));
+    }
+    const char *coding = exchange_header(exchange, "Content-Encoding") ?: "";
+    bool has_body = !strcmp(exchange_request(exchange)->method, "POST");
+    if (!has_body || !*coding ||
+        text_equal_in_any_case(text_trim(text_of(coding)), TEXT("identity")))
+        return true;
+    exchange_add_header(exchange, "Accept-Encoding", "identity");
+    return api_error_set(error, STATUS_WRONG_ENCODING, "unsupported_encoding",
+                         "'Content-Encoding: %.80s' is not supported; send the body uncompressed",
+                         coding);
+}
+
 void routes_admit(void *context, Exchange *exchange) {
     const Routes *routes = context;
     const Route *route = route_find(exchange_request(exchange)->path);
+    Caller caller = identify(routes, exchange);
     ApiError error;
     bool ok = check_host(routes, exchange, &error) && check_origin(routes, exchange, &error);
     if (ok && is_preflight(exchange)) {
         handle_preflight(exchange); // which carries no key
-    } else if (!ok || !check_key(routes, route, exchange, &error) ||
-               !check_route(routes, route, exchange, &error)) {
+    } else if (!ok || !check_key(routes->guard, route, &caller, &error) ||
+               !check_route(routes, route, exchange, &error) || !check_encoding(exchange, &error)) {
         refuse(exchange, &error);
     }
 }
@@ -262,12 +288,16 @@ void routes_handle(void *context, Exchange *exchange) {
     const Route *route = route_find(request->path);
     ApiError error;
     if (!route) return;
-    if (route->of_server) {
+    // Again, since a reload may have taken the key away while the body came.
+    Caller caller = identify(routes, exchange);
+    if (!check_key(routes->guard, route, &caller, &error)) {
+        refuse(exchange, &error);
+    } else if (route->of_server) {
         route->of_server(routes, exchange);
     } else if (route->of_slots) {
         route->of_slots(routes->slots, exchange);
     } else if (check_queue(routes, &error) && check_items(buffer_text(&request->body), &error)) {
-        ticket_start(routes->slots, exchange, route_dialect(route), route->of_model);
+        ticket_start(routes->slots, exchange, &caller, route_dialect(route), route->of_model);
     } else {
         refuse(exchange, &error);
     }

@@ -1,6 +1,7 @@
 #include "server/routes/status.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "base/common.h"
 #include "server/routes/reply.h"
@@ -12,20 +13,31 @@ static void add_count(cJSON *object, const char *name, uint64_t count) {
     cJSON_AddNumberToObject(object, name, (double)count);
 }
 
-static void describe_requests(const Slot *slot, cJSON *list) {
-    RequestGlance requests[MOST_REQUESTS];
-    size_t count = slot->model ? engine_glance(slot->model->engine, requests, MOST_REQUESTS) : 0;
-    for (const RequestGlance *request = requests; request < requests + count; request++) {
-        cJSON *item = cJSON_CreateObject();
-        add_count(item, "number", request->number + 1);
-        cJSON_AddBoolToObject(item, "running", request->is_running);
-        cJSON_AddNumberToObject(item, "seconds", clock_seconds() - request->submit_seconds);
-        add_count(item, "prompt_tokens", request->prompt_count);
-        add_count(item, "cached_tokens", request->cached_count);
-        add_count(item, "read_tokens", request->computed_count);
-        add_count(item, "generated_tokens", request->generated_count);
-        api_append(list, item);
+static cJSON *describe_request(const RequestGlance *request) {
+    cJSON *item = cJSON_CreateObject();
+    add_count(item, "number", request->number + 1);
+    cJSON_AddBoolToObject(item, "running", request->is_running);
+    cJSON_AddNumberToObject(item, "seconds", clock_seconds() - request->submit_seconds);
+    add_count(item, "prompt_tokens", request->prompt_count);
+    add_count(item, "cached_tokens", request->cached_count);
+    add_count(item, "read_tokens", request->computed_count);
+    add_count(item, "generated_tokens", request->generated_count);
+    return item;
+}
+
+static void describe_requests(const Slot *slot, const Caller *caller, cJSON *list) {
+    if (!slot->model) return;
+    // Room for all, since the caller's may come last, and for some that arrive meanwhile.
+    EngineStats stats = slot_stats(slot);
+    size_t capacity = stats.running_count + stats.waiting_count + MOST_REQUESTS;
+    RequestGlance *requests = malloc(capacity * sizeof *requests);
+    size_t count = requests ? engine_glance(slot->model->engine, requests, capacity) : 0;
+    for (size_t i = 0, listed_count = 0; i < count && listed_count < MOST_REQUESTS; i++) {
+        if (!caller->is_admin && requests[i].caller != caller_id(caller)) continue;
+        api_append(list, describe_request(&requests[i]));
+        listed_count++;
     }
+    free(requests);
 }
 
 static void describe_pages(const Slot *slot, cJSON *pages) {
@@ -53,17 +65,27 @@ static void describe_state(const Slot *slot, cJSON *object) {
     }
 }
 
-static cJSON *describe_slot(const Slots *slots, const Slot *slot) {
+// A decoder whose own files name a pooling was trained to embed, even if it can still write.
+static bool slot_is_for_chat(const Slot *slot) {
+    bool is_embedder =
+        slot->info.readout.kind && !strcasecmp(slot->entry->settings.pooling, "auto");
+    bool lacks_template = slot->model && !slot->model->chat;
+    return slot->info.generates && !is_embedder && !lacks_template;
+}
+
+static cJSON *describe_slot(const Slots *slots, const Slot *slot, const Caller *caller) {
     cJSON *object = cJSON_CreateObject(), *names = cJSON_AddArrayToObject(object, "names");
     for (size_t i = 0; i < slots->catalog->entry_count; i++) {
         if (slots->entry_slots[i] == slot)
             api_append(names, json_create_text(text_of(slots->catalog->entries[i].name)));
     }
     describe_state(slot, object);
-    if (slot->info.context_size)
+    if (slot->info.context_size) {
+        cJSON_AddBoolToObject(object, "chats", slot_is_for_chat(slot));
         plan_describe(&slot->info, cJSON_AddObjectToObject(object, "plan"));
+    }
     if (!slot_is_sleeping(slot)) describe_pages(slot, cJSON_AddObjectToObject(object, "pages"));
-    describe_requests(slot, cJSON_AddArrayToObject(object, "requests"));
+    describe_requests(slot, caller, cJSON_AddArrayToObject(object, "requests"));
     return object;
 }
 
@@ -88,7 +110,7 @@ static void describe_tier(cJSON *tiers, const char *name, uint64_t bytes, uint64
     add_count(tier, "hit_pages", hit_count);
 }
 
-void status_reply(Slots *slots, Exchange *exchange) {
+void status_reply(Slots *slots, Exchange *exchange, const Caller *caller) {
     cJSON *status = cJSON_CreateObject();
     cJSON_AddNumberToObject(status, "created", (double)slots->created);
     cJSON_AddNumberToObject(status, "clock_seconds", clock_seconds());
@@ -101,7 +123,7 @@ void status_reply(Slots *slots, Exchange *exchange) {
     cJSON *list = cJSON_AddArrayToObject(status, "slots");
     const Slot *slot;
     TAILQ_FOREACH (slot, &slots->list, link) {
-        if (!slot->is_retired) api_append(list, describe_slot(slots, slot));
+        if (!slot->is_retired) api_append(list, describe_slot(slots, slot, caller));
     }
     exchange_skip_log(exchange);
     reply_json(exchange, status);

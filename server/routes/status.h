@@ -2,7 +2,9 @@
 // keeps none awake. For the loop's thread.
 #pragma once
 
+#include "server/http/caller.h"
 #include "server/http/http.h"
 #include "server/slots/slots.h"
 
-void status_reply(Slots *slots, Exchange *exchange);
+// It lists only the caller's own requests, or all of them for an admin key.
+void status_reply(Slots *slots, Exchange *exchange, const Caller *caller);

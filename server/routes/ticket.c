@@ -57,7 +57,9 @@ static void ticket_parse(Ticket *ticket) {
     buffer_free(&ticket->bytes);
     Fields fields = {ticket->body, &ticket->error};
     ticket->model_name = json_text(fields_get(&fields, "model", JSON_STRING));
-    ticket->keep_alive_seconds = keep_alive_read(&fields);
+    // Clients send it unasked, so it is not refused. But 0 would put everybody's model to sleep.
+    double keep_alive_seconds = keep_alive_read(&fields);
+    ticket->keep_alive_seconds = ticket->caller.may_control ? keep_alive_seconds : NAN;
 }
 
 // ---- Waiting for the model ----
@@ -95,7 +97,7 @@ static void ticket_pick_model(Ticket *ticket) {
     slot_wish(ticket->slot, &ticket->wish);
 }
 
-void ticket_start(Slots *slots, Exchange *exchange, const Dialect *dialect,
+void ticket_start(Slots *slots, Exchange *exchange, const Caller *caller, const Dialect *dialect,
                   TicketHandler *handler) {
     Ticket *ticket = malloc(sizeof *ticket);
     if (!ticket) {
@@ -103,9 +105,25 @@ void ticket_start(Slots *slots, Exchange *exchange, const Dialect *dialect,
         return;
     }
     Buffer *body = &exchange_request(exchange)->body;
-    *ticket = (Ticket){slots, exchange, dialect, handler, .bytes = *body, .work.data = ticket};
+    *ticket =
+        (Ticket){slots, exchange, dialect, handler, *caller, .bytes = *body, .work.data = ticket};
     *body = (Buffer){0};
     ticket_use_pool(ticket, ticket_parse, ticket_pick_model);
+}
+
+// A key's salt is:  0xff | the key's digest | the request's own salt
+// No UTF-8 holds 0xff, so a client without a key cannot spell it either.
+bool ticket_isolate_cache(Ticket *ticket, Text *cache_salt, ApiError *error) {
+    const Caller *caller = &ticket->caller;
+    if (!caller->has_key || ticket->catalog->settings.share_cache) return true;
+    Buffer salt = {0};
+    buffer_append_text(&salt, TEXT("\xff"));
+    buffer_append(&salt, &caller->digest, sizeof caller->digest);
+    buffer_append_text(&salt, *cache_salt);
+    const char *copy = salt.failed ? NULL : arena_copy(&ticket->arena, buffer_text(&salt));
+    *cache_salt = (Text){copy, salt.size};
+    buffer_free(&salt);
+    return copy || api_error_memory(error);
 }
 
 Query ticket_create_query(const Ticket *ticket, uint64_t seed) {

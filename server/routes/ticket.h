@@ -7,6 +7,7 @@
 #pragma once
 
 #include "server/api/api.h"
+#include "server/http/caller.h"
 #include "server/http/http.h"
 #include "server/slots/slots.h"
 
@@ -19,6 +20,7 @@ struct Ticket {
     Exchange *exchange;     // NULL once the client has left
     const Dialect *dialect; // in whose shape it is refused
     TicketHandler *handler;
+    Caller caller;
 
     Arena arena; // for all that belongs to the request
     const Json *body;
@@ -28,7 +30,7 @@ struct Ticket {
     Slot *slot;
     const OpenModel *model;
     Defaults defaults;
-    double keep_alive_seconds; // NAN if the request names none
+    double keep_alive_seconds; // NAN if the request names none, or its caller may not set it
 
     Buffer bytes; // the body, and later a job's reply
     ApiError error;
@@ -42,7 +44,8 @@ struct Ticket {
 };
 
 // Takes the exchange's body.
-void ticket_start(Slots *slots, Exchange *exchange, const Dialect *dialect, TicketHandler *handler);
+void ticket_start(Slots *slots, Exchange *exchange, const Caller *caller, const Dialect *dialect,
+                  TicketHandler *handler);
 // Runs `job` on the pool. If that sets the ticket's error, or the client leaves, the ticket is
 // closed; otherwise it goes to `then`.
 void ticket_use_pool(Ticket *ticket, void (*job)(Ticket *ticket), TicketHandler *then);
@@ -52,6 +55,9 @@ void ticket_close(Ticket *ticket);
 
 // Sets `error` unless the model gives that readout or, for READOUT_NONE, tokens.
 bool ticket_check_purpose(const Ticket *ticket, ReadoutKind kind, ApiError *error);
+
+// Changes a request's salt, so that it shares pages only with the requests of its own key.
+bool ticket_isolate_cache(Ticket *ticket, Text *cache_salt, ApiError *error);
 
 // What a request starts from.
 Query ticket_create_query(const Ticket *ticket, uint64_t seed);

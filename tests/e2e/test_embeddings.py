@@ -198,7 +198,7 @@ def test_length_is_the_models_own_unless_another_is_asked_for(build, bert):
         ({"input": []}, "input"),
         ({"input": 3}, "input"),
         ({"input": ["a", None]}, "input[1]"),
-        ({"input": [[1], [601]]}, "input[1]"),
+        ({"input": [[2, 3], [2, 601, 3]]}, "input[1]"),
         ({"input": [1, "a"]}, "input"),
         ({"input": ["a"] * 2049}, "input"),
         ({"input": "a", "dimensions": WIDTH + 1}, "dimensions"),

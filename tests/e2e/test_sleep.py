@@ -60,7 +60,7 @@ def test_orders_move_the_state_and_their_repeats_do_nothing(server):
         ("/models/load", loaded, 3),
         ("/models/unload", unloaded, 3),
         ("/sleep", unloaded, 3),
-        ("/wake_up?model=any", loaded, 4),
+        ("/wake_up?model=A", loaded, 4),
     ]:
         for _ in range(2):
             assert json.loads(server.request("POST", path).body) == SUCCESS

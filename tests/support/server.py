@@ -101,11 +101,13 @@ class Client:
     def connect(self):
         return socket.create_connection(self.address, PATIENCE_SECONDS)
 
-    def send(self, path, body, connection=None):
+    def send(self, path, body, connection=None, headers=None):
         """POSTs `body`, and returns the socket without reading from it."""
         connection = connection or self.connect()
         data = json.dumps(body).encode()
-        head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(data)}\r\n\r\n"
+        fields = {"Host": "localhost", "Content-Length": len(data)} | (headers or {})
+        lines = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+        head = f"POST {path} HTTP/1.1\r\n{lines}\r\n"
         connection.sendall(head.encode() + data)
         return connection
 
