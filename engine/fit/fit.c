@@ -9,8 +9,7 @@
 
 enum {
     CHUNKS_PER_CARD = 2,
-    LEAST_OUTPUTS = 64,    // so that scoring a prompt goes in tiles of a useful size
-    USEFUL_CONTEXT = 4096, // weights leave the cards to make room for so much, unasked
+    LEAST_OUTPUTS = 64, // so that scoring a prompt goes in tiles of a useful size
 };
 
 bool fit_check_context(const ModelConfig *config, int wanted, Error *error) {
@@ -196,11 +195,18 @@ static uint64_t fit_borrowed_bytes(const Fit *fit) {
     return sum_bytes;
 }
 
+// The most that the model may have of the host's memory. Pinned models may hold spare memory too.
+static uint64_t fit_host_bytes(const Fit *fit) {
+    uint64_t all_bytes = fit->info->budgets[PLACE_HOST].place_bytes + fit->options->spare_bytes;
+    uint64_t taken_bytes = fit_borrowed_bytes(fit);
+    if (fit->spares_pinned) taken_bytes += fit->options->claims[PLACE_HOST].pinned_bytes;
+    return all_bytes - MIN(all_bytes, taken_bytes);
+}
+
 static bool fit_check_place(const Fit *fit, int place) {
     const EngineInfo *info = fit->info;
     bool is_on_host = place == PLACE_HOST;
-    uint64_t most_bytes = fit_room_bytes(fit, place) + (is_on_host ? fit->options->spare_bytes : 0);
-    if (is_on_host) most_bytes -= MIN(most_bytes, fit_borrowed_bytes(fit));
+    uint64_t most_bytes = is_on_host ? fit_host_bytes(fit) : fit_room_bytes(fit, place);
     if (engine_awake_bytes(info, place) <= most_bytes) return true;
     const Share *share = info->placement.shares;
     while (share->place != place) share++;
@@ -305,14 +311,22 @@ static bool fit_search_cards(Fit *fit) {
     return false;
 }
 
-// A model that fits only without the pinned ones still gets a plan: they may be sent to sleep.
-static bool fit_search(Fit *fit) {
-    for (int round = fit->offer->host ? 0 : 3; round < 4 && !fit->has_failed; round++) {
-        fit->spares_pinned = round < 2;
-        fit->least_context = round % 2 ? FIT_LEAST_CONTEXT : USEFUL_CONTEXT;
+// Makes room for a useful context, or else for half as much, and so on.
+static bool fit_search_contexts(Fit *fit) {
+    for (int size = FIT_USEFUL_CONTEXT; size >= FIT_LEAST_CONTEXT && !fit->has_failed; size /= 2) {
+        fit->least_context = size;
         if (fit_search_cards(fit) && fit_check_place(fit, PLACE_HOST)) return true;
+        if (fit->options->context_size) break;
     }
     return false;
+}
+
+// A model that fits only without the pinned ones still gets a plan: they may be sent to sleep.
+static bool fit_search(Fit *fit) {
+    fit->spares_pinned = true;
+    if (fit_search_contexts(fit)) return true;
+    fit->spares_pinned = false;
+    return fit_search_contexts(fit);
 }
 
 static void fit_name_devices(EngineInfo *info) {

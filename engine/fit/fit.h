@@ -2,10 +2,15 @@
 // Arithmetic and a log, for any thread.
 #pragma once
 
+#include "base/common.h"
 #include "engine/engine.h"
 #include "engine/fit/placement.h"
 
-enum { FIT_CHUNK_ROWS = 512 }; // of a batch on one device, unless a size is given
+enum {
+    FIT_CHUNK_ROWS = 512, // of a batch on one device, unless a size is given
+    // For so much, unasked, weights leave the cards and a model takes the host's spare memory.
+    FIT_USEFUL_CONTEXT = 4096,
+};
 
 // The devices that a model may use. Only their names, places, sizes and footprints count.
 typedef struct {
@@ -23,6 +28,12 @@ bool fit_check_context(const ModelConfig *config, int wanted, Error *error);
 // the sizes in `info`. A model that does not fit is refused with the numbers.
 bool fit_choose(const Model *model, const Offer *offer, const EngineOptions *options,
                 EngineInfo *info, Capacity *capacity, Error *error);
+
+// Whether memory has left the model less context than is of use, and none was asked for.
+static inline bool fit_is_cramped(const EngineInfo *info, const EngineOptions *options) {
+    return !options->context_size &&
+           info->context_size < MIN(FIT_USEFUL_CONTEXT, info->trained_context_size);
+}
 
 // ---- For the files behind that: fit.c chooses, and fit_pool.c sizes what is chosen ----
 

@@ -66,7 +66,8 @@ static bool fit_to_named(const char *name, const Model *model, const EngineOptio
     *had_card = opened.host != NULL;
     bool has_split = wish_has_split(&options->placement);
     if (*had_card && opened.count == 1 && device_is_any_card(name) &&
-        (has_split || !ok || has_spilled(info, &options->placement))) {
+        (has_split || !ok || has_spilled(info, &options->placement) ||
+         fit_is_cramped(info, options))) {
         opened.count +=
             device_open_others(opened.devices[0], opened.devices + 1, COUNT_OF(opened.devices) - 1);
         opened.takes_all = has_split;
@@ -92,5 +93,9 @@ bool offer_fit(const Model *model, const char *name, const EngineOptions *option
         if (!ok && on_host.kind == ERROR_MEMORY) problem = on_host;
     }
     if (!ok) *error = problem;
+    if (ok && fit_is_cramped(info, options))
+        log_warning("%s gets a context of only %d tokens, since %s; a smaller --kv-type gives more",
+                    name, info->context_size,
+                    options->kv_memory_bytes ? "--kv-memory holds no more" : "memory is short");
     return ok;
 }

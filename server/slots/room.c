@@ -71,12 +71,15 @@ static Room room_needed(const SlotList *slots, const Slot *wanted, Outlook outlo
     return sum;
 }
 
-// One model alone always has room.
-static Room room_limit(const Slot *wanted, int most_awake) {
-    Room limit = {most_awake};
-    for (int place = 0; place < PLACE_COUNT; place++)
-        limit.bytes[place] =
-            MAX(wanted->info.budgets[place].place_bytes, engine_awake_bytes(&wanted->info, place));
+// One model alone always has room. The host's spare memory is for it and the pinned ones only.
+static Room room_limit(const SlotList *slots, const Slot *wanted, int most_awake) {
+    Room limit = {most_awake}, least = room_needed(slots, wanted, GONE_UNLESS_PINNED);
+    for (int place = 0; place < PLACE_COUNT; place++) {
+        uint64_t place_bytes = wanted->info.budgets[place].place_bytes;
+        uint64_t spare_bytes = place == PLACE_HOST ? wanted->options.spare_bytes : 0;
+        place_bytes = MAX(place_bytes, MIN(least.bytes[place], place_bytes + spare_bytes));
+        limit.bytes[place] = MAX(place_bytes, engine_awake_bytes(&wanted->info, place));
+    }
     return limit;
 }
 
@@ -131,7 +134,7 @@ static Slot *room_find_wanted(SlotList *slots, const bool *is_taken) {
 }
 
 bool room_check(const SlotList *slots, const Slot *wanted, int most_awake, Error *error) {
-    Room limit = room_limit(wanted, most_awake);
+    Room limit = room_limit(slots, wanted, most_awake);
     Room least = room_needed(slots, wanted, GONE_UNLESS_PINNED);
     if (room_fits(&least, &limit)) return true;
     int place = room_short_place(&least, &limit);
@@ -170,7 +173,7 @@ void room_update(SlotList *slots, int most_awake) {
     int waiting_count = 0;
     room_clear_spoiled(slots, is_taken);
     for (Slot *wanted; (wanted = room_find_wanted(slots, is_taken));) {
-        Room limit = room_limit(wanted, most_awake);
+        Room limit = room_limit(slots, wanted, most_awake);
         Room needed = room_needed(slots, wanted, GONE_NONE);
         Error error;
         needed.awake_count += waiting_count;

@@ -58,6 +58,37 @@ static void given_context_beats_the_share(void **state) {
     assert_int_equal(planned(options).context_size, 100000);
 }
 
+// The memory that the 1B shape takes with a context of `tokens`.
+static uint64_t bytes_for(int tokens) {
+    EngineInfo info = planned((EngineOptions){.memory_bytes = 64 * GIB, .context_size = tokens});
+    return info.weight_bytes + info.work_bytes + info.least_page_count * info.page_bytes;
+}
+
+static void context_is_useful_where_spare_memory_or_the_share_of_others_holds_it(void **state) {
+    (void)state;
+    uint64_t tight_bytes = bytes_for(300);
+    const struct {
+        EngineOptions options;
+        int context_size;
+    } cases[] = {
+        {{.memory_bytes = GIB / 2, .spare_bytes = GIB}, 4096},
+        {{.memory_bytes = tight_bytes, .spare_bytes = GIB}, 4096},
+        {{.memory_bytes = bytes_for(4096), .claims[PLACE_HOST].sharer_count = 4}, 4096},
+        {{.memory_bytes = 2 * GIB, .spare_bytes = GIB, .claims[PLACE_HOST] = {3 * GIB / 2}}, 4096},
+        {{.memory_bytes = 1, .spare_bytes = bytes_for(3000)}, 2048},
+        {{.memory_bytes = bytes_for(3008)}, 3008},
+        // It stays beside a pinned model, though it would get more without that.
+        {{.memory_bytes = GIB + bytes_for(1024), .claims[PLACE_HOST] = {GIB}}, 1024},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        EngineInfo info;
+        Error error;
+        if (!plan(cases[i].options, &info, &error)) fail_msg("case %zu: %s", i, error.message);
+        assert_int_equal(info.context_size, cases[i].context_size);
+        assert_int_equal(fit_is_cramped(&info, &cases[i].options), info.context_size < 4096);
+    }
+}
+
 static void model_that_cannot_fit_is_refused_with_the_numbers(void **state) {
     (void)state;
     static const struct {
@@ -208,6 +239,27 @@ static void real_models_get_the_first_placement_that_fits(void **state) {
     }
 }
 
+// As a server divides 23 GiB that are free: a sixteenth is headroom, and an eighth is spare.
+static void model_of_30b_gets_a_useful_context_on_a_machine_of_24_gb(void **state) {
+    (void)state;
+    const Shape *shapes[] = {&QWEN3_30B_A3B, &QWEN3_32B};
+    for (size_t i = 0; i < COUNT_OF(shapes); i++) {
+        Error error;
+        Checkpoint *checkpoint = synthetic_open(shapes[i], "Q4_K_M", &error);
+        Workers *workers = workers_create(1, &error);
+        uint64_t free_bytes = (21 + 2 * i) * GIB;
+        EngineOptions options = {.memory_bytes = free_bytes / 16 * 13,
+                                 .spare_bytes = free_bytes / 8};
+        Engine *engine = engine_create(checkpoint, NULL, workers, &options, &error);
+        if (!engine) fail_msg("%s", error.message);
+        assert_true(engine_info(engine)->weight_bytes > options.memory_bytes - GIB / 2);
+        assert_int_equal(engine_info(engine)->context_size, 4096);
+        engine_close(engine);
+        workers_destroy(workers);
+        checkpoint_close(checkpoint);
+    }
+}
+
 static void one_less_on_the_host_would_not_fit(void **state) {
     (void)state;
     for (int size = 3; size < 18; size += 3) {
@@ -284,6 +336,8 @@ int main(void) {
         cmocka_unit_test(context_shrinks_to_what_is_left),
         cmocka_unit_test(models_that_share_memory_leave_room_for_each_other),
         cmocka_unit_test(given_context_beats_the_share),
+        cmocka_unit_test(context_is_useful_where_spare_memory_or_the_share_of_others_holds_it),
+        cmocka_unit_test(model_of_30b_gets_a_useful_context_on_a_machine_of_24_gb),
         cmocka_unit_test(model_that_cannot_fit_is_refused_with_the_numbers),
         cmocka_unit_test(pool_takes_most_of_what_is_left_of_a_card),
         cmocka_unit_test(host_memory_does_not_help_a_model_to_fit_a_card),
