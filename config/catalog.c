@@ -1,15 +1,14 @@
 #include "config/catalog.h"
 
-#include <dirent.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
 #include "base/common.h"
+#include "base/log.h"
 #include "config/adapter_list.h"
 #include "config/file.h"
+#include "config/model_folder.h"
 #include "config/names.h"
 #include "config/values.h"
-#include "engine/load/gguf.h"
 
 // ---- Entries ----
 
@@ -25,8 +24,11 @@ static CatalogEntry *catalog_entry_named(const Catalog *catalog, Text name) {
 static CatalogEntry *catalog_add(Catalog *catalog, Text name, const ModelSource *source,
                                  Error *error) {
     CatalogEntry *entry = NULL;
-    const CatalogEntry *twin = catalog_entry_named(catalog, name);
-    if (twin) {
+    CatalogEntry *twin = catalog_entry_named(catalog, name);
+    if (twin && twin->gives_way) {
+        entry = twin;
+        *entry = (CatalogEntry){twin->name, catalog->settings};
+    } else if (twin) {
         error_set(error, ERROR_INVALID, "two models have the name '%s': %s and %s", twin->name,
                   twin->settings.model ? twin->settings.model : twin->settings.hf_repo,
                   source->model ? source->model : source->hf_repo);
@@ -49,15 +51,63 @@ static CatalogEntry *catalog_add(Catalog *catalog, Text name, const ModelSource 
     return entry;
 }
 
-// The alias, or the repository, or the last part of the path.
+// The repository, or the last part of the path.
 static Text source_name(const ModelSource *source) {
-    if (source->alias) return text_of(source->alias);
     if (source->hf_repo) return text_of(source->hf_repo);
     Text path = text_of(source->model);
     while (path.size > 1 && text_ends_with(path, TEXT("/"))) path.size--;
     const char *slash = memrchr(path.data, '/', path.size - 1);
     return slash ? text_slice(path, (size_t)(slash + 1 - path.data), path.size) : path;
 }
+
+// ---- Aliases ----
+
+// Adds each name in a list such as "chat,code". `*first_name` is NULL until the model has one.
+static bool catalog_add_aliases(Catalog *catalog, const char *list, bool is_in_file,
+                                const ModelSource *source, const char **first_name, Error *error) {
+    bool is_whole = is_in_file && catalog->keeps_commas;
+    for (Text rest = text_of(list); rest.size;) {
+        Text name = text_take_until(&rest, is_whole ? '\0' : ',');
+        if (!is_whole) name = text_trim(name);
+        const CatalogEntry *twin = catalog_entry_named(catalog, name);
+        if (!name.size || (twin && (twin->first_name ?: twin->name) == *first_name)) continue;
+        CatalogEntry *entry = catalog_add(catalog, name, source, error);
+        if (!entry) return false;
+        entry->first_name = *first_name;
+        *first_name = *first_name ?: entry->name;
+    }
+    return *first_name || error_set(error, ERROR_INVALID, "the alias '%.80s' has no name", list);
+}
+
+// The entry that holds the settings for a name, or NULL.
+static CatalogEntry *catalog_model_named(const Catalog *catalog, const char *name) {
+    CatalogEntry *entry = catalog_entry_named(catalog, text_of(name));
+    return entry && entry->first_name ? catalog_entry_named(catalog, text_of(entry->first_name))
+                                      : entry;
+}
+
+// Moves the further aliases behind the models, and gives each its model's final settings.
+static bool catalog_finish_aliases(Catalog *catalog, Error *error) {
+    const CatalogEntry *entries = BUFFER_ITEMS(&catalog->entry_list, CatalogEntry);
+    size_t count = BUFFER_COUNT(&catalog->entry_list, CatalogEntry);
+    Buffer ordered = {0};
+    for (size_t i = 0; i < count; i++) {
+        if (!entries[i].first_name) buffer_append(&ordered, &entries[i], sizeof *entries);
+    }
+    catalog->model_count = BUFFER_COUNT(&ordered, CatalogEntry);
+    for (size_t i = 0; i < count; i++) {
+        if (!entries[i].first_name) continue;
+        CatalogEntry alias = *catalog_model_named(catalog, entries[i].name);
+        alias.first_name = alias.name;
+        alias.name = entries[i].name;
+        buffer_append(&ordered, &alias, sizeof alias);
+    }
+    buffer_free(&catalog->entry_list);
+    catalog->entry_list = ordered;
+    return !ordered.failed || error_memory(error);
+}
+
+// ---- Flags and variables ----
 
 // Ends a list of adapters, which then lasts as long as the catalog.
 static const char *catalog_keep_list(Catalog *catalog, Buffer *list) {
@@ -75,7 +125,16 @@ static bool catalog_add_source(Catalog *catalog, ModelSource source, int index, 
     }
     if ((list.size || list.failed) && !(source.adapters = catalog_keep_list(catalog, &list)))
         return error_memory(error);
-    return catalog_add(catalog, source_name(&source), &source, error);
+    if (!source.alias) return catalog_add(catalog, source_name(&source), &source, error);
+    // A single model has the names of every --alias.
+    const char *first_name = NULL;
+    for (int i = 0; settings->source_count <= 1 && i < settings->alias_count; i++) {
+        if (!catalog_add_aliases(catalog, settings->sources[i].alias, false, &source, &first_name,
+                                 error))
+            return false;
+    }
+    return catalog_add_aliases(catalog, source.alias, !settings->alias_count, &source, &first_name,
+                               error);
 }
 
 static bool catalog_add_sources(Catalog *catalog, Error *error) {
@@ -121,7 +180,6 @@ static bool catalog_add_adapter(Catalog *catalog, CatalogEntry base, AdapterName
 }
 
 static bool catalog_add_adapters(Catalog *catalog, Error *error) {
-    catalog->model_count = BUFFER_COUNT(&catalog->entry_list, CatalogEntry);
     for (size_t i = 0; i < catalog->model_count; i++) {
         CatalogEntry base = BUFFER_ITEMS(&catalog->entry_list, CatalogEntry)[i];
         int number = 0;
@@ -135,49 +193,26 @@ static bool catalog_add_adapters(Catalog *catalog, Error *error) {
 
 // ---- The models folder ----
 
-static int is_visible(const struct dirent *entry) {
-    return entry->d_name[0] != '.';
-}
-
-static bool is_weight_file(const struct dirent *entry) {
-    GgufName name;
-    return is_visible(entry) &&
-           (text_ends_with(text_of(entry->d_name), TEXT(".safetensors")) ||
-            (gguf_parse_name(entry->d_name, &name) && gguf_is_model(entry->d_name)));
-}
-
-static bool holds_weights(const char *folder) {
-    DIR *directory = opendir(folder);
-    const struct dirent *entry = NULL;
-    while (directory && (entry = readdir(directory)) && !is_weight_file(entry)) continue;
-    if (directory) closedir(directory);
-    return entry != NULL;
-}
-
-// A GGUF file goes by its stem, and a folder with weights in it by its name.
-static bool catalog_add_file(Catalog *catalog, const char *file_name, Error *error) {
-    ModelSource source = {
-        arena_printf(&catalog->arena, "%s/%s", catalog->settings.models_dir, file_name)};
-    if (!source.model) return error_memory(error);
-    struct stat status;
-    if (!stat(source.model, &status) && !S_ISREG(status.st_mode))
-        return !holds_weights(source.model) ||
-               catalog_add(catalog, text_of(file_name), &source, error);
-    GgufName name;
-    return !gguf_parse_name(file_name, &name) || !gguf_is_model(file_name) || name.part != 1 ||
-           catalog_add(catalog, name.stem, &source, error);
+// What lies deep in a folder that other programs fill must not stop the start.
+static bool catalog_add_found(Catalog *catalog, const FoundModel *found, Error *error) {
+    Text name = text_of(found->name);
+    ModelSource source = {found->path};
+    if (!found->is_nested) return catalog_add(catalog, name, &source, error);
+    if (catalog_entry_named(catalog, name)) return true;
+    CatalogEntry *entry = catalog_add(catalog, name, &source, error);
+    if (entry) entry->gives_way = true;
+    if (entry || error->kind == ERROR_MEMORY) return entry;
+    log_warning("%s is not listed: %s", found->path, error->message);
+    return true;
 }
 
 static bool catalog_add_folder(Catalog *catalog, Error *error) {
     const char *folder = catalog->settings.models_dir;
-    struct dirent **files = NULL;
-    int count = folder ? scandir(folder, &files, is_visible, alphasort) : 0;
-    bool ok = count >= 0 || error_errno(error, "cannot list the models in %s", folder);
-    for (int i = 0; i < count; i++) {
-        ok = ok && catalog_add_file(catalog, files[i]->d_name, error);
-        free(files[i]);
-    }
-    free(files);
+    Buffer found = {0};
+    bool ok = !folder || model_folder_scan(folder, &catalog->arena, &found, error);
+    for (size_t i = 0; ok && i < BUFFER_COUNT(&found, FoundModel); i++)
+        ok = catalog_add_found(catalog, &BUFFER_ITEMS(&found, FoundModel)[i], error);
+    buffer_free(&found);
     return ok;
 }
 
@@ -271,7 +306,7 @@ static bool catalog_apply_common(Catalog *catalog, const FileLine *lines, size_t
 static bool catalog_add_section(Catalog *catalog, const FileLine *head, Settings *settings,
                                 Error *error) {
     if (!settings_finish(settings, error)) return false;
-    CatalogEntry *entry = catalog_entry_named(catalog, text_of(head->section));
+    CatalogEntry *entry = catalog_model_named(catalog, head->section);
     if (entry && entry->line_number)
         return error_set(error, ERROR_INVALID, "[%s] has the section on line %d already",
                          entry->name, entry->line_number);
@@ -286,11 +321,14 @@ static bool catalog_add_section(Catalog *catalog, const FileLine *head, Settings
         settings->adapters = settings->adapters ?: entry->settings.adapters;
     }
     if (!amends || settings->alias) {
-        ModelSource source = {settings->model, settings->hf_repo,
-                              settings->alias ? settings->alias : head->section};
-        entry = catalog_add(catalog, source_name(&source), &source, error);
-        if (!entry) return false;
+        ModelSource source = {settings->model, settings->hf_repo};
+        const char *name = settings->alias ? NULL : head->section;
+        if (name ? !catalog_add(catalog, text_of(name), &source, error)
+                 : !catalog_add_aliases(catalog, settings->alias, true, &source, &name, error))
+            return false;
+        entry = catalog_model_named(catalog, name);
     }
+    entry->gives_way = false;
     entry->settings = *settings;
     entry->line_number = head->number;
     return true;
@@ -354,7 +392,8 @@ static bool catalog_fill(Catalog *catalog, Buffer *line_list, Error *error) {
     if (!catalog_add_sources(catalog, error) || !catalog_add_folder(catalog, error)) return false;
     if (count && !catalog_add_sections(catalog, lines, count, error))
         return error_prefix(error, "%s", path);
-    if (!catalog_add_adapters(catalog, error)) return false;
+    if (!catalog_finish_aliases(catalog, error) || !catalog_add_adapters(catalog, error))
+        return false;
 
     catalog->entries = BUFFER_ITEMS(&catalog->entry_list, CatalogEntry);
     catalog->entry_count = BUFFER_COUNT(&catalog->entry_list, CatalogEntry);
@@ -364,19 +403,31 @@ static bool catalog_fill(Catalog *catalog, Buffer *line_list, Error *error) {
     return catalog_read_variables(catalog, error);
 }
 
-Catalog *catalog_load(const Settings *command_line, Error *error) {
+static Catalog *catalog_create(const Settings *command_line, bool keeps_commas, Error *error) {
     Catalog *catalog = malloc(sizeof *catalog);
     if (!catalog) {
         error_memory(error);
         return NULL;
     }
-    *catalog = (Catalog){*command_line, .reference_count = 1};
+    *catalog = (Catalog){*command_line, .keeps_commas = keeps_commas, .reference_count = 1};
     Buffer lines = {0};
     bool ok = catalog_fill(catalog, &lines, error);
     buffer_free(&lines);
     if (ok) return catalog;
     catalog_release(catalog);
     return NULL;
+}
+
+// A stored file may have commas inside its names, as in "Qwen, small" and "Qwen, large".
+Catalog *catalog_load(const Settings *command_line, Error *error) {
+    Catalog *catalog = catalog_create(command_line, false, error);
+    if (catalog || !command_line->config_file || error->kind != ERROR_INVALID) return catalog;
+    catalog = catalog_create(command_line, true, &(Error){0});
+    if (catalog)
+        log_warning("each alias in the settings file is one name, commas and all; as lists they "
+                    "fail: %s",
+                    error->message);
+    return catalog;
 }
 
 Catalog *catalog_retain(Catalog *catalog) {
@@ -393,10 +444,11 @@ void catalog_release(Catalog *catalog) {
 
 const CatalogEntry *catalog_find(const Catalog *catalog, Text name, Error *error) {
     enum { LIST_BYTES = 320, NAME_BYTES = 100 }; // so that the sentence fits an error
-    if (catalog->entry_count == 1 || (catalog->model_count == 1 && !name.size))
-        return catalog->entries;
     const CatalogEntry *entry = catalog_entry_named(catalog, name);
     if (entry) return entry;
+    if (catalog->model_count == 1 &&
+        (!name.size || !catalog->entries[catalog->entry_count - 1].adapter))
+        return catalog->entries;
     Buffer list = {0};
     size_t count = 0;
     for (; count < catalog->entry_count &&

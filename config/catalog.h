@@ -17,17 +17,20 @@ typedef struct {
     // name.
     int adapter;
     const char *parent;
+    const char *first_name; // for the further names in a list of aliases, or NULL
+    bool gives_way;         // found deep in the models folder: any other model may take its name
 } CatalogEntry;
 
 typedef struct {
     Settings settings; // the server's
     const CatalogEntry *entries;
     size_t entry_count;
-    size_t model_count; // so many come first, and the rest are adapters
+    size_t model_count; // so many come first; the rest are their further aliases, then adapters
     bool is_lone;       // one model was named, and there is no list that could name another
 
     Arena arena;
     Buffer entry_list;
+    bool keeps_commas; // an alias in the settings file is one name, and no list
     int reference_count;
 } Catalog;
 
@@ -36,6 +39,6 @@ Catalog *catalog_load(const Settings *command_line, Error *error);
 Catalog *catalog_retain(Catalog *catalog);
 void catalog_release(Catalog *catalog);
 
-// Names match in any letter case. With a single entry any name will do, and with a single model
-// none. ERROR_NOT_FOUND lists the known ones.
+// Names match in any letter case. A single model needs no name, and without adapters it takes any.
+// ERROR_NOT_FOUND lists the known ones.
 const CatalogEntry *catalog_find(const Catalog *catalog, Text name, Error *error);

@@ -196,6 +196,137 @@ static void section_amends_a_listed_model_or_gives_it_another_name(void **state)
     assert_refused(LOAD_FILE("models-dir=m\n[a]\nm=/x"), "line 2: two models have the name 'a'");
 }
 
+static void save_all(const char *const *paths, size_t count) {
+    for (size_t i = 0; i < count; i++) save(paths[i], TEXT(""));
+}
+
+static void folder_of_publishers_lists_each_quant(void **state) {
+    (void)state;
+    static const char *const files[] = {"m/pub/One-GGUF/One-Q4_K_M.gguf",
+                                        "m/pub/One-GGUF/mmproj-F16.gguf",
+                                        "m/pub/One-GGUF/mtp-One-Q4_0.gguf",
+                                        "m/pub/One-GGUF/downloading_One-Q8_0.gguf.part",
+                                        "m/pub/Two/two.Q4_0.gguf",
+                                        "m/pub/Two/two-Q8_0-00001-of-00002.gguf",
+                                        "m/pub/Two/two-Q8_0-00002-of-00002.gguf",
+                                        "m/pub/Two/two-F16-00001-of-00002.gguf",
+                                        "m/pub/Same/a-Q4_0.gguf",
+                                        "m/pub/Same/b-Q4_0.gguf",
+                                        "m/pub/st/model.safetensors",
+                                        "m/pub/st/config.json",
+                                        "m/pub/st/2_Dense/model.safetensors",
+                                        "m/pub/st/2_Dense/config.json",
+                                        "m/pub/lora/adapter_model.safetensors",
+                                        "m/many/x-Q4_0.gguf",
+                                        "m/many/x-BF16.gguf",
+                                        "m/1/2/3/4/deep.gguf",
+                                        "m/1/2/3/4/5/too-deep.gguf"};
+    save_all(files, COUNT_OF(files));
+    assert_int_equal(symlink("..", "m/pub/up") | symlink(".", "m/self") |
+                         symlink("../../pub", "m/pub/Two/back") | symlink("ring", "m/pub/ring"),
+                     0);
+    assert_true(LOAD("--models-dir", "m"));
+    assert_names("1/2/3/4 many:BF16 many:Q4_0 pub/One-GGUF pub/Same:a-Q4_0.gguf "
+                 "pub/Same:b-Q4_0.gguf pub/Two:Q8_0 pub/Two:Q4_0 pub/st");
+    assert_string_equal(settings_of("pub/one-gguf")->model, "m/pub/One-GGUF/One-Q4_K_M.gguf");
+    assert_string_equal(settings_of("pub/Two:Q8_0")->model,
+                        "m/pub/Two/two-Q8_0-00001-of-00002.gguf");
+    assert_string_equal(settings_of("pub/st")->model, "m/pub/st");
+}
+
+static void save_cache(void) {
+    static const char *const files[] = {"hub/models--o--st/snapshots/new/config.json",
+                                        "hub/models--o--st/blobs/1.incomplete",
+                                        "hub/models--o--st/snapshots/old/config.json",
+                                        "hub/models--o--st/snapshots/old/model.safetensors",
+                                        "hub/models--o--g/snapshots/a/g-Q4_0.gguf",
+                                        "hub/models--o--g/snapshots/a/g-Q8_0.gguf",
+                                        "hub/models--o--g/snapshots/b/g-Q4_0.gguf",
+                                        "hub/models--o--g/snapshots/c/g-Q4_0.gguf",
+                                        "hub/models--o--g/snapshots/b/BF16/g-BF16.gguf",
+                                        "hub/models--o--g/snapshots/b/MTP/mtp-g-Q5_0.gguf",
+                                        "hub/models--gpt2/snapshots/a/config.json",
+                                        "hub/models--gpt2/blobs/2",
+                                        "hub/models--o--half/snapshots/a/config.json",
+                                        "hub/models--o--half/snapshots/a/model-1-of-2.safetensors",
+                                        "hub/datasets--o--d/snapshots/a/d.gguf",
+                                        "hub/.locks/models--o--g/1.lock"};
+    save_all(files, COUNT_OF(files));
+    save("hub/models--o--st/refs/main", TEXT("new"));
+    save("hub/models--o--g/refs/main", TEXT("b\n"));
+    save("hub/models--o--half/snapshots/a/model.safetensors.index.json",
+         TEXT("{\"weight_map\": {\"a\": \"model-1-of-2.safetensors\", "
+              "\"b\": \"model-2-of-2.safetensors\"}}"));
+    assert_int_equal(symlink("../../blobs/2", "hub/models--gpt2/snapshots/a/model.safetensors") |
+                         symlink("../../blobs/gone", "hub/models--o--g/snapshots/b/g-Q6_K.gguf"),
+                     0);
+}
+
+static void hugging_face_cache_lists_whole_models_by_repository(void **state) {
+    (void)state;
+    save_cache();
+    static char *const tops[] = {"hub", "hub/", "."};
+    for (size_t i = 0; i < COUNT_OF(tops); i++) {
+        assert_true(LOAD("--models-dir", tops[i]));
+        assert_names("gpt2 o/g:Q8_0 o/g:BF16 o/g:Q4_0 o/st");
+    }
+    assert_string_equal(settings_of("o/g:Q4_0")->model,
+                        "./hub/models--o--g/snapshots/b/g-Q4_0.gguf");
+    assert_string_equal(settings_of("o/st")->model, "./hub/models--o--st/snapshots/old");
+    save("hub/models--o--half/snapshots/a/model-2-of-2.safetensors", TEXT(""));
+    assert_true(LOAD("--models-dir", "hub/models--o--half/"));
+    assert_names("o/half");
+}
+
+static void nested_model_gives_its_name_to_any_other(void **state) {
+    (void)state;
+    save_cache();
+    save("hub/gpt2.gguf", TEXT(""));
+    assert_true(
+        LOAD_FILE("[o/g:Q8_0]\nm=/own\n[o/g:BF16]\nc=9\n", "--models-dir", "hub", "-hf", "o/st"));
+    assert_names("o/st gpt2 o/g:Q8_0 o/g:BF16 o/g:Q4_0");
+    assert_null(settings_of("o/st")->model);
+    assert_string_equal(settings_of("gpt2")->model, "hub/gpt2.gguf");
+    assert_string_equal(settings_of("o/g:Q8_0")->model, "/own");
+    assert_int_equal(settings_of("o/g:BF16")->context_size, 9);
+}
+
+static void aliases_are_names_of_one_model(void **state) {
+    (void)state;
+    assert_true(LOAD("-m", "x", "-a", "chat, code,,Chat"));
+    assert_names("chat code");
+    assert_true(catalog->is_lone);
+    assert_string_equal(catalog_find(catalog, TEXT("code"), &error)->name, "code");
+    assert_string_equal(catalog_find(catalog, TEXT("any"), &error)->name, "chat");
+    assert_true(LOAD("-m", "x", "-a", "a", "-a", "b,c"));
+    assert_names("a b c");
+    assert_true(LOAD("-m", "x", "--lora", "l=p", "-m", "y", "-a", "a,b", "-a", "c,d"));
+    assert_names("a c b d l");
+    assert_true(settings_load_alike(settings_of("a"), settings_of("b")));
+    assert_string_equal(settings_of("d")->model, "y");
+    assert_refused(LOAD("-m", "x", "-m", "y", "-a", "a,b", "-a", "b"), "the name 'b': x and y");
+    assert_refused(LOAD("-m", "x", "-a", " ,"), "has no name");
+    setenv("PAGODA_ALIAS", "e,f", 1);
+    assert_true(LOAD("-m", "x"));
+    assert_names("e f");
+}
+
+static void settings_file_takes_lists_of_aliases(void **state) {
+    (void)state;
+    assert_true(LOAD_FILE("m=/x\nalias=a,b\n[b]\nc=9\n[s]\nm=/y\nalias=c,d\ntemp=0\n[e,f]\nm=/z"));
+    assert_names("a c e,f b d");
+    assert_true(settings_of("a")->context_size == 9 && settings_of("b")->context_size == 9);
+    assert_true(settings_of("d")->temperature == 0);
+}
+
+static void settings_file_whose_commas_make_no_lists_still_opens(void **state) {
+    (void)state;
+    assert_true(LOAD_FILE("[s]\nm=x\nalias=Q, small\n[l]\nm=y\nalias=Q, large\n"));
+    assert_names("Q, small Q, large");
+    assert_true(LOAD_FILE("m=x\nalias=a,b\n[a,b]\nc=9\n"));
+    assert_names("a,b");
+}
+
 // ---- The file's form ----
 
 static void file_reads_the_same_however_it_is_saved(void **state) {
@@ -340,6 +471,12 @@ int main(void) {
         TEST(paths_start_at_the_files_folder),
         TEST(folder_lists_each_model_once_and_no_junk),
         TEST(section_amends_a_listed_model_or_gives_it_another_name),
+        TEST(folder_of_publishers_lists_each_quant),
+        TEST(hugging_face_cache_lists_whole_models_by_repository),
+        TEST(nested_model_gives_its_name_to_any_other),
+        TEST(aliases_are_names_of_one_model),
+        TEST(settings_file_takes_lists_of_aliases),
+        TEST(settings_file_whose_commas_make_no_lists_still_opens),
         TEST(file_reads_the_same_however_it_is_saved),
         TEST(quotes_keep_blanks_and_comment_signs),
         TEST(mistakes_name_their_line_and_cause),

@@ -1,0 +1,332 @@
+#include "config/model_folder.h"
+
+#include <dirent.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/common.h"
+#include "base/log.h"
+#include "config/quant_label.h"
+#include "engine/load/gguf.h"
+#include "engine/load/safetensors.h"
+
+#define CACHE_PREFIX "models--" // of a repository in the Hugging Face cache: models--OWNER--REPO
+
+typedef struct {
+    const char *path;
+    int depth; // 0 for the one that is scanned
+    struct stat status;
+} Folder;
+
+// One model of a repository, or of a plain folder.
+typedef struct {
+    const char *path;
+    const char *file_name; // of a GGUF file, or NULL for a folder of safetensors
+} Weights;
+
+typedef struct {
+    Arena arena;
+    Buffer queue; // each Folder that it has met, once: so links that form a loop end
+    size_t nested_count;
+    Buffer weights; // of the repository or folder at hand
+    bool lacks_memory;
+} Scan;
+
+// What a folder holds, as paths in the order of their names.
+typedef struct {
+    Buffer gguf_paths; // of each model's first part
+    Buffer folders;
+    bool has_safetensors;
+} Contents;
+
+static const char *last_part(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+static bool has_file(const char *folder, const char *name) {
+    char path[PATH_MAX];
+    return snprintf(path, sizeof path, "%s/%s", folder, name) < PATH_MAX && !access(path, F_OK);
+}
+
+// Only an allocation fails here, which the scan notes once for all.
+static const char *scan_check(Scan *scan, const char *text) {
+    scan->lacks_memory |= !text;
+    return text ?: "";
+}
+
+// ---- One folder ----
+
+static int is_visible(const struct dirent *entry) {
+    return entry->d_name[0] != '.';
+}
+
+// A GGUF link that leads nowhere is listed, so that its load can say what is wrong.
+static void contents_add(Contents *contents, Scan *scan, const Folder *parent, const char *name) {
+    char path[PATH_MAX];
+    if (snprintf(path, sizeof path, "%s/%s", parent->path, name) >= PATH_MAX) return;
+    Folder folder = {.depth = parent->depth + 1};
+    GgufName gguf;
+    bool is_file = stat(path, &folder.status) || S_ISREG(folder.status.st_mode);
+    if (is_file && gguf_parse_name(name, &gguf) && gguf_is_model(name) && gguf.part == 1) {
+        const char *copy = scan_check(scan, arena_copy(&scan->arena, text_of(path)));
+        buffer_append(&contents->gguf_paths, &copy, sizeof copy);
+    } else if (is_file) {
+        contents->has_safetensors |= text_ends_with(text_of(name), TEXT(".safetensors"));
+    } else if (S_ISDIR(folder.status.st_mode)) {
+        folder.path = scan_check(scan, arena_copy(&scan->arena, text_of(path)));
+        buffer_append(&contents->folders, &folder, sizeof folder);
+    }
+}
+
+// A folder that cannot be read holds nothing.
+static Contents contents_read(Scan *scan, const Folder *folder) {
+    Contents contents = {0};
+    struct dirent **entries = NULL;
+    int count = scandir(folder->path, &entries, is_visible, alphasort);
+    for (int i = 0; i < count; i++) {
+        contents_add(&contents, scan, folder, entries[i]->d_name);
+        free(entries[i]);
+    }
+    free(entries);
+    scan->lacks_memory |= contents.gguf_paths.failed || contents.folders.failed;
+    return contents;
+}
+
+static void contents_free(Contents *contents) {
+    buffer_free(&contents->gguf_paths);
+    buffer_free(&contents->folders);
+}
+
+static bool scan_may_enter(Scan *scan, const Folder *folder) {
+    if (folder->depth == 1) return true;
+    return folder->depth <= MODEL_FOLDER_MAX_DEPTH &&
+           ++scan->nested_count <= MODEL_FOLDER_MAX_FOLDERS;
+}
+
+// ---- Downloads that have not ended ----
+
+static bool gguf_is_whole(Scan *scan, const char *path) {
+    GgufName name;
+    bool is_whole = gguf_parse_name(path, &name) && !access(path, F_OK);
+    for (int part = 2; is_whole && part <= name.part_count; part++)
+        is_whole = !access(scan_check(scan, gguf_part_path(&scan->arena, &name, part)), F_OK);
+    return is_whole;
+}
+
+static bool safetensors_are_whole(Scan *scan, const char *folder) {
+    if (!has_file(folder, "config.json")) return false;
+    if (has_file(folder, SAFETENSORS_SINGLE_FILE)) return true;
+    Arena arena = {0};
+    Buffer names = {0};
+    Error error = {0};
+    bool is_whole = safetensors_list_shards(folder, &arena, &names, &error);
+    for (size_t i = 0; is_whole && i < BUFFER_COUNT(&names, const char *); i++)
+        is_whole = has_file(folder, BUFFER_ITEMS(&names, const char *)[i]);
+    scan->lacks_memory |= error.kind == ERROR_MEMORY;
+    buffer_free(&names);
+    arena_free(&arena);
+    return is_whole;
+}
+
+// Of two models with one file name, the first counts.
+static void scan_add_weights(Scan *scan, Weights weights) {
+    const Weights *known = BUFFER_ITEMS(&scan->weights, Weights);
+    for (size_t i = 0; i < BUFFER_COUNT(&scan->weights, Weights); i++) {
+        if (!strcmp(known[i].file_name ?: "", weights.file_name ?: "")) return;
+    }
+    buffer_append(&scan->weights, &weights, sizeof weights);
+}
+
+static void scan_add_whole_ggufs(Scan *scan, const Contents *contents) {
+    for (size_t i = 0; i < BUFFER_COUNT(&contents->gguf_paths, const char *); i++) {
+        const char *path = BUFFER_ITEMS(&contents->gguf_paths, const char *)[i];
+        if (gguf_is_whole(scan, path)) scan_add_weights(scan, (Weights){path, last_part(path)});
+    }
+}
+
+static void scan_add_whole_models(Scan *scan, const char *folder, const Contents *contents) {
+    if (contents->has_safetensors && safetensors_are_whole(scan, folder))
+        scan_add_weights(scan, (Weights){folder});
+    scan_add_whole_ggufs(scan, contents);
+}
+
+// ---- The Hugging Face cache ----
+
+// Large repositories have a folder for each quant.
+static void scan_snapshot(Scan *scan, const char *path) {
+    Contents contents = contents_read(scan, &(Folder){path, .depth = 1});
+    scan_add_whole_models(scan, path, &contents);
+    const Folder *folders = BUFFER_ITEMS(&contents.folders, Folder);
+    for (size_t i = 0; i < BUFFER_COUNT(&contents.folders, Folder); i++) {
+        if (!scan_may_enter(scan, &folders[i])) break;
+        Contents inner = contents_read(scan, &folders[i]);
+        scan_add_whole_ggufs(scan, &inner);
+        contents_free(&inner);
+    }
+    contents_free(&contents);
+}
+
+static int newest_first(const void *left, const void *right) {
+    const Folder *a = left, *b = right;
+    time_t a_seconds = a->status.st_mtime, b_seconds = b->status.st_mtime;
+    return a_seconds == b_seconds ? strcmp(a->path, b->path) : a_seconds > b_seconds ? -1 : 1;
+}
+
+// The commit that refs/main names comes first. Other commits add the models that it lacks.
+static void scan_repository(Scan *scan, const char *path) {
+    enum { MAX_REFERENCE_BYTES = 256 };
+    Buffer reference = {0};
+    buffer_read_file(&reference, scan_check(scan, arena_printf(&scan->arena, "%s/refs/main", path)),
+                     MAX_REFERENCE_BYTES, &(Error){0});
+    Text commit = text_trim(buffer_text(&reference));
+    Folder parent = {scan_check(scan, arena_printf(&scan->arena, "%s/snapshots", path)), 1};
+    Contents contents = contents_read(scan, &parent);
+    Folder *snapshots = BUFFER_ITEMS(&contents.folders, Folder);
+    size_t count = BUFFER_COUNT(&contents.folders, Folder);
+    if (count) qsort(snapshots, count, sizeof *snapshots, newest_first);
+    for (int is_main = 1; is_main >= 0; is_main--) {
+        for (size_t i = 0; i < count; i++) {
+            if (text_is(commit, last_part(snapshots[i].path)) == is_main &&
+                scan_may_enter(scan, &snapshots[i]))
+                scan_snapshot(scan, snapshots[i].path);
+        }
+    }
+    contents_free(&contents);
+    buffer_free(&reference);
+}
+
+static bool is_repository(const char *path) {
+    return text_starts_with(text_of(last_part(path)), TEXT(CACHE_PREFIX)) &&
+           has_file(path, "snapshots");
+}
+
+static const char *repository_name(Scan *scan, const char *path) {
+    const char *owner = last_part(path) + strlen(CACHE_PREFIX), *mark = strstr(owner, "--");
+    if (!mark) return owner;
+    return scan_check(scan,
+                      arena_printf(&scan->arena, "%.*s/%s", (int)(mark - owner), owner, mark + 2));
+}
+
+// ---- Names ----
+
+static Text weights_label(const Weights *weights) {
+    GgufName name;
+    bool is_gguf = weights->file_name && gguf_parse_name(weights->file_name, &name);
+    return is_gguf ? quant_label(name.stem) : TEXT("");
+}
+
+// What tells a model from the others of its repository: its quant, or else its file's name.
+static Text weights_tag(const Weights *weights, const Weights *all, size_t count) {
+    if (count == 1 || !weights->file_name) return TEXT("");
+    Text label = weights_label(weights);
+    for (const Weights *other = all; label.size && other < all + count; other++) {
+        if (other != weights && text_equal_in_any_case(label, weights_label(other))) label.size = 0;
+    }
+    return label.size ? label : text_of(weights->file_name);
+}
+
+static void found_add(Buffer *found, Arena *arena, Text name, const char *path, bool is_nested) {
+    FoundModel model = {arena_copy(arena, name), arena_copy(arena, text_of(path)), is_nested};
+    buffer_append(found, &model, sizeof model);
+    found->failed |= !model.name || !model.path;
+}
+
+// Names the weights at hand as --hf-repo would: REPOSITORY, or REPOSITORY:QUANT.
+static void scan_name_weights(Scan *scan, const char *repository, Arena *arena, Buffer *found) {
+    const Weights *all = BUFFER_ITEMS(&scan->weights, Weights);
+    size_t count = BUFFER_COUNT(&scan->weights, Weights);
+    for (size_t i = 0; i < count; i++) {
+        Text tag = weights_tag(&all[i], all, count);
+        const char *name = scan_check(scan, arena_printf(&scan->arena, "%s%s%.*s", repository,
+                                                         tag.size ? ":" : "", TEXT_ARGS(tag)));
+        found_add(found, arena, text_of(name), all[i].path, true);
+    }
+    buffer_truncate(&scan->weights, 0);
+}
+
+// ---- The walk ----
+
+static bool scan_has_met(const Scan *scan, const Folder *folder) {
+    // At the top, a link to a neighbour is a second name for its model.
+    size_t count = folder->depth == 1 ? 1 : BUFFER_COUNT(&scan->queue, Folder);
+    for (size_t i = 0; i < count; i++) {
+        const struct stat *met = &BUFFER_ITEMS(&scan->queue, Folder)[i].status;
+        if (met->st_dev == folder->status.st_dev && met->st_ino == folder->status.st_ino)
+            return true;
+    }
+    return false;
+}
+
+static void scan_queue_folders(Scan *scan, const Contents *contents) {
+    for (size_t i = 0; i < BUFFER_COUNT(&contents->folders, Folder); i++) {
+        const Folder *folder = &BUFFER_ITEMS(&contents->folders, Folder)[i];
+        Text name = text_of(last_part(folder->path));
+        bool is_other_cache =
+            text_starts_with(name, TEXT("datasets--")) || text_starts_with(name, TEXT("spaces--"));
+        if (!is_other_cache && scan_may_enter(scan, folder) && !scan_has_met(scan, folder))
+            buffer_append(&scan->queue, folder, sizeof *folder);
+    }
+}
+
+// `name` is the folder's path from the top.
+static void scan_folder(Scan *scan, Folder folder, const char *name, Arena *arena, Buffer *found) {
+    Contents contents = contents_read(scan, &folder);
+    size_t gguf_count = BUFFER_COUNT(&contents.gguf_paths, const char *);
+    if (!folder.depth) {
+        for (size_t i = 0; i < gguf_count; i++) {
+            const char *path = BUFFER_ITEMS(&contents.gguf_paths, const char *)[i];
+            GgufName file;
+            if (gguf_parse_name(last_part(path), &file))
+                found_add(found, arena, file.stem, path, false);
+        }
+    } else if (folder.depth == 1 && (contents.has_safetensors || gguf_count == 1)) {
+        found_add(found, arena, text_of(name), folder.path, false);
+    } else {
+        scan_add_whole_models(scan, folder.path, &contents);
+        scan_name_weights(scan, name, arena, found);
+    }
+    // The folders beside safetensors are that model's parts and earlier states.
+    if (!folder.depth || !contents.has_safetensors) scan_queue_folders(scan, &contents);
+    contents_free(&contents);
+}
+
+static int by_path(const void *left, const void *right) {
+    return strcmp(((const FoundModel *)left)->path, ((const FoundModel *)right)->path);
+}
+
+bool model_folder_scan(const char *folder, Arena *arena, Buffer *found, Error *error) {
+    Folder top = {folder};
+    DIR *directory = stat(folder, &top.status) ? NULL : opendir(folder);
+    if (!directory) return error_errno(error, "cannot list the models in %s", folder);
+    closedir(directory);
+
+    Scan scan = {0};
+    Text bare = text_of(folder);
+    while (bare.size > 1 && text_ends_with(bare, TEXT("/"))) bare.size--;
+    const char *bare_path = scan_check(&scan, arena_copy(&scan.arena, bare));
+    if (is_repository(bare_path)) top.path = bare_path;
+    buffer_append(&scan.queue, &top, sizeof top);
+    for (size_t i = 0; !scan.lacks_memory && i < BUFFER_COUNT(&scan.queue, Folder); i++) {
+        Folder next = BUFFER_ITEMS(&scan.queue, Folder)[i];
+        if (is_repository(next.path)) {
+            scan_repository(&scan, next.path);
+            scan_name_weights(&scan, repository_name(&scan, next.path), arena, found);
+        } else {
+            scan_folder(&scan, next, i ? next.path + strlen(folder) + 1 : "", arena, found);
+        }
+    }
+    if (scan.nested_count > MODEL_FOLDER_MAX_FOLDERS)
+        log_warning("%s has more than %d folders; models in the rest are not listed", folder,
+                    MODEL_FOLDER_MAX_FOLDERS);
+    bool ok = !scan.lacks_memory && !scan.queue.failed && !scan.weights.failed && !found->failed;
+    if (ok && found->size)
+        qsort(found->data, BUFFER_COUNT(found, FoundModel), sizeof(FoundModel), by_path);
+    buffer_free(&scan.queue);
+    buffer_free(&scan.weights);
+    arena_free(&scan.arena);
+    return ok || error_memory(error);
+}
