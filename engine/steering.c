@@ -13,6 +13,19 @@ static bool penalizes_answer(const Penalties *penalties) {
     return penalties->frequency != 0 || penalties->presence != 0;
 }
 
+static void steering_take_rules(Steering *steering) {
+    static const TokenRules NO_RULES;
+    const TokenRules *rules =
+        steering->tokenizer ? tokenizer_rules(steering->tokenizer) : &NO_RULES;
+    steering->rules = rules;
+    steering->rules_vary = rules->unique_ngram_size || rules->stop_count;
+    for (size_t i = 0; i < rules->count; i++) {
+        const TokenRule *rule = &rules->items[i];
+        steering->rules_vary |=
+            rule->tokens.count > 1 || rule->answer_below || rule->sequence_below;
+    }
+}
+
 static bool steering_plan_adjustments(Steering *steering, const Request *request, int max_tokens,
                                       int32_t vocabulary_size, Error *error) {
     const Penalties *penalties = &request->penalties;
@@ -20,7 +33,9 @@ static bool steering_plan_adjustments(Steering *steering, const Request *request
           isfinite(penalties->repetition + penalties->frequency + penalties->presence))) {
         return error_set(error, ERROR_INVALID, "a penalty is out of its range");
     }
-    size_t most = request->bias_count;
+    const TokenRules *rules = steering->rules;
+    size_t most = request->bias_count + rules->count + (rules->stop_count > 0);
+    if (rules->unique_ngram_size) most += request->prompt_size + (size_t)max_tokens;
     if (penalizes_repeats(penalties)) most += request->prompt_size;
     if (penalizes_repeats(penalties) || penalizes_answer(penalties)) most += (size_t)max_tokens;
     steering->most_adjustments = MIN(most, (size_t)vocabulary_size);
@@ -55,8 +70,10 @@ static bool steering_copy_thinking(Steering *steering, const ThinkingLimit *limi
 
 bool steering_create(Steering *steering, const Request *request, int max_tokens,
                      const Vocabulary *vocabulary, Error *error) {
-    *steering =
-        (Steering){.tokenizer = vocabulary->tokenizer, .prompt_size = (int)request->prompt_size};
+    *steering = (Steering){.tokenizer = vocabulary->tokenizer,
+                           .prompt_size = (int)request->prompt_size,
+                           .vocabulary_size = vocabulary->size};
+    steering_take_rules(steering);
     if (!vocabulary->tokenizer && (request->grammar.size || request->thinking.close.size)) {
         return error_set(error, ERROR_UNSUPPORTED,
                          "a grammar or a thinking limit needs a tokenizer");
@@ -84,8 +101,8 @@ bool steering_find_mask(Steering *steering, Error *error) {
 bool steering_needs_next_token(const Steering *steering) {
     bool may_close = steering->thinking_state <= THINKING_OPEN && steering->thinking.budget >= 0 &&
                      steering->thought_count + 1 >= steering->thinking.budget;
-    return steering->matcher || may_close || penalizes_repeats(&steering->penalties) ||
-           penalizes_answer(&steering->penalties);
+    return steering->matcher || may_close || steering->rules_vary ||
+           penalizes_repeats(&steering->penalties) || penalizes_answer(&steering->penalties);
 }
 
 static void drop_blanks(Buffer *text) {
@@ -188,6 +205,77 @@ static Adjustment *adjustment_for(Adjustment *room, Steer *steer, int32_t *place
     return &room[places[token] - 1];
 }
 
+// ---- The model's own rules ----
+
+// A draw that is being steered.
+typedef struct {
+    const Steering *steering;
+    const int32_t *tokens;
+    int count;
+    Adjustment *room;
+    Steer *steer;
+    int32_t *places;
+} Draw;
+
+static void draw_add_bias(const Draw *draw, int32_t token, float bias) {
+    if (token >= 0 && token < draw->steering->vocabulary_size)
+        adjustment_for(draw->room, draw->steer, draw->places, token)->bias += bias;
+}
+
+static bool draw_follows(const Draw *draw, const int32_t *tokens, size_t count) {
+    return count <= (size_t)draw->count &&
+           !memcmp(draw->tokens + draw->count - count, tokens, count * sizeof *tokens);
+}
+
+static bool draw_meets_rule(const Draw *draw, const TokenRule *rule) {
+    return (!rule->answer_below ||
+            draw->count - draw->steering->prompt_size < rule->answer_below) &&
+           (!rule->sequence_below || draw->count < rule->sequence_below) &&
+           draw_follows(draw, rule->tokens.items, rule->tokens.count - 1);
+}
+
+// Whether a stop string of the model's ends inside the answer's last token.
+static bool draw_follows_stop(const Draw *draw) {
+    const Steering *steering = draw->steering;
+    enum { SIDE = TOKEN_RULE_MAX_STOP_BYTES };
+    if (draw->count <= steering->prompt_size) return false;
+    Text last = tokenizer_piece(steering->tokenizer, draw->tokens[draw->count - 1]);
+    // The bytes on either side of that token's start, which is in the middle.
+    char seam[2 * SIDE];
+    size_t before = 0, after = MIN(last.size, SIDE);
+    memcpy(seam + SIDE, last.data, after);
+    for (int i = draw->count - 2; i >= MAX(steering->prompt_size, draw->count - SIDE - 1); i--) {
+        Text piece = tokenizer_piece(steering->tokenizer, draw->tokens[i]);
+        size_t size = MIN(piece.size, SIDE - before);
+        before += size;
+        memcpy(seam + SIDE - before, piece.data + piece.size - size, size);
+    }
+    for (size_t i = 0; i < steering->rules->stop_count; i++) {
+        Text stop = steering->rules->stops[i];
+        size_t lead = MIN(before, stop.size - 1);
+        if (memmem(seam + SIDE - lead, lead + after, stop.data, stop.size) ||
+            memmem(last.data, last.size, stop.data, stop.size))
+            return true;
+    }
+    return false;
+}
+
+static void draw_apply_rules(const Draw *draw) {
+    const TokenRules *rules = draw->steering->rules;
+    for (size_t i = 0; i < rules->count; i++) {
+        const TokenRule *rule = &rules->items[i];
+        if (draw_meets_rule(draw, rule))
+            draw_add_bias(draw, rule->tokens.items[rule->tokens.count - 1], rule->bias);
+    }
+    int size = rules->unique_ngram_size;
+    for (int start = 0; size && start <= draw->count - size; start++) {
+        if (draw_follows(draw, draw->tokens + start, (size_t)size - 1))
+            draw_add_bias(draw, draw->tokens[start + size - 1], -TOKEN_RULE_STRONG_BIAS);
+    }
+    if (rules->stop_count && draw_follows_stop(draw))
+        draw_add_bias(draw, tokenizer_eos(draw->steering->tokenizer), TOKEN_RULE_STRONG_BIAS);
+}
+
 // Worked out afresh from the tokens, so that a preemption, a draft or a forced token cannot put it
 // out of step.
 Steer steering_adjust(const Steering *steering, const int32_t *tokens, int count, Adjustment *room,
@@ -211,6 +299,7 @@ Steer steering_adjust(const Steering *steering, const int32_t *tokens, int count
         adjustment_for(room, &steer, places, steering->biases[i].token)->bias =
             steering->biases[i].bias;
     }
+    draw_apply_rules(&(Draw){steering, tokens, count, room, &steer, places});
     for (int i = 0; i < steer.adjustment_count; i++) places[room[i].token] = 0;
     return steer;
 }

@@ -1,5 +1,6 @@
-// All that steers a generation beyond its sampling settings: biases and penalties, a grammar, and a
-// limit on thinking. It is created on any thread, and used on the engine's alone.
+// All that steers a generation beyond its sampling settings: biases and penalties, the model's own
+// rules for tokens, a grammar, and a limit on thinking. It is created on any thread, and used on
+// the engine's alone.
 #pragma once
 
 #include "engine/engine.h"
@@ -15,6 +16,9 @@ typedef struct {
     Penalties penalties;
     const TokenBias *biases;
     size_t bias_count;
+    const TokenRules *rules;
+    int32_t vocabulary_size;
+    bool rules_vary;         // from one draw to the next
     size_t most_adjustments; // for one token
 
     Matcher *matcher;        // NULL without a grammar

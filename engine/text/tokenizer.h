@@ -60,3 +60,27 @@ int32_t tokenizer_bos(const Tokenizer *tokenizer);
 int32_t tokenizer_eos(const Tokenizer *tokenizer);
 // Whether encoding puts a space before the text, which decoding a whole text has to take off again.
 bool tokenizer_adds_space(const Tokenizer *tokenizer);
+
+// A bias that outweighs any logit, and still yields to a grammar that allows nothing else.
+#define TOKEN_RULE_STRONG_BIAS 1e4f
+enum { TOKEN_RULE_MAX_STOP_BYTES = 256 };
+
+// Biases the last of `tokens` wherever the others end the sequence. Its ids may lie outside the
+// vocabulary.
+typedef struct {
+    TokenList tokens;
+    float bias; // -INFINITY bans the token
+    // If not 0, it holds only while the answer, or the whole sequence, has fewer tokens.
+    int answer_below, sequence_below;
+} TokenRule;
+
+// What the model's files say of the tokens that it may write, whatever a request says.
+typedef struct {
+    const TokenRule *items;
+    size_t count;
+    int unique_ngram_size; // if not 0, no run of so many tokens comes twice
+    const Text *stops;     // an answer ends once it has written one of these
+    size_t stop_count;
+} TokenRules;
+
+const TokenRules *tokenizer_rules(const Tokenizer *tokenizer);

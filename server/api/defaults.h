@@ -26,13 +26,20 @@ typedef enum {
     KNOB_MIN_P,
     KNOB_REPEAT_PENALTY,
     KNOB_REPEAT_WINDOW,
+    KNOB_FREQUENCY_PENALTY,
+    KNOB_PRESENCE_PENALTY,
+    KNOB_MAX_TOKENS,
     KNOB_COUNT
 } Knob;
 
 // What the model's files say, or else the neutral value.
 typedef struct {
     double knobs[KNOB_COUNT];
+    char unsupported_key[64]; // the first that asks for sampling which pagoda lacks, or empty
 } Suggestions;
 
 bool suggestions_read(Suggestions *suggestions, const Checkpoint *checkpoint, Error *error);
+// Refuses a model that asks for sampling which pagoda lacks, unless a temperature is set: its
+// operator has then chosen how to sample.
+bool suggestions_check(const Suggestions *suggestions, const Settings *settings, Error *error);
 Defaults defaults_choose(const CatalogEntry *entry, const Suggestions *suggestions);

@@ -40,7 +40,8 @@ OpenModel *open_model_create(const char *path, const Settings *settings, Workers
         model->tokenizer = tokenizer_load(model->checkpoint, error);
     if (model->tokenizer && open_model_load_template(model, settings->chat_template_file, error))
         model->engine = engine_create(model->checkpoint, model->tokenizer, workers, options, error);
-    if (!model->engine) {
+    if (!model->engine || (engine_info(model->engine)->generates &&
+                           !suggestions_check(&model->suggestions, settings, error))) {
         open_model_free(model);
         return NULL;
     }

@@ -89,10 +89,11 @@ def write_llama(
     metadata=None,
     head_size=WIDTH // HEAD_COUNT,
 ):
-    """`metadata` maps further keys to floats, ints or bools."""
+    """`metadata` maps further keys to floats, ints, bools, strings or lists."""
     writer = gguf.GGUFWriter(path, architecture)
     for key, value in (metadata or {}).items():
         add = {float: writer.add_float32, int: writer.add_uint32, bool: writer.add_bool}
+        add |= {str: writer.add_string, list: writer.add_array}
         add[type(value)](key, value)
     writer.add_block_count(LAYER_COUNT)
     writer.add_context_length(context_size)

@@ -2,86 +2,10 @@
 #include "base/common.h"
 #include "base/log.h"
 #include "engine/text/tokenizer/internal.h"
+#include "engine/text/tokenizer/pre_tokenizers.h"
 #include "engine/text/tokenizer/unicode.h"
 
 #define KEY(name) "tokenizer.ggml." name
-
-// The parts that most patterns share.
-#define CONTRACTION "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
-#define WORD_LEAD "[^\\r\\n\\p{L}\\p{N}]?"
-#define SPACES "\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
-#define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
-#define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
-#define WORDS(digits)                                                                              \
-    CONTRACTION "|" WORD_LEAD "\\p{L}+|" digits "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|" SPACES
-#define CASED_WORDS(ending, digits)                                                                \
-    WORD_LEAD UPPER "*" LOWER "+" ending "|" WORD_LEAD UPPER "+" LOWER "*" ending "|" digits       \
-                    "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*|" SPACES
-#define DEEPSEEK_IDEOGRAPHS "[\\x{800}-\\x{9fa5}\\x{ac00}-\\x{d7ff}]+"
-#define DEEPSEEK_LETTERS                                                                           \
-    "A-Za-z\\x{b5}\\x{c0}-\\x{d6}\\x{d8}-\\x{f6}\\x{f8}-\\x{1ba}\\x{1bc}-\\x{1bf}"                 \
-    "\\x{1c4}-\\x{293}\\x{295}-\\x{2af}\\x{370}-\\x{373}\\x{376}\\x{377}\\x{37b}-\\x{37d}\\x{37f}" \
-    "\\x{386}\\x{388}-\\x{38a}\\x{38c}\\x{38e}-\\x{3a1}\\x{3a3}-\\x{3f5}\\x{3f7}-\\x{481}"         \
-    "\\x{48a}-\\x{52f}\\x{531}-\\x{556}\\x{10a0}-\\x{10c5}\\x{13a0}-\\x{13f5}\\x{13f8}-\\x{13fd}"  \
-    "\\x{1c90}-\\x{1cba}\\x{1cbd}-\\x{1cbf}\\x{1d00}-\\x{1d2b}\\x{1d6b}-\\x{1d77}"                 \
-    "\\x{1d79}-\\x{1d9a}\\x{1e00}-\\x{1f15}\\x{1f18}-\\x{1f1d}\\x{1f20}-\\x{1f45}"                 \
-    "\\x{1f48}-\\x{1f4d}\\x{1f50}-\\x{1f57}\\x{1f59}\\x{1f5b}\\x{1f5d}\\x{1f5f}-\\x{1f7d}"         \
-    "\\x{1f80}-\\x{1fb4}\\x{1fb6}-\\x{1fbc}\\x{1fbe}\\x{1fc2}-\\x{1fc4}\\x{1fc6}-\\x{1fcc}"        \
-    "\\x{1fd0}-\\x{1fd3}\\x{1fd6}-\\x{1fdb}\\x{1fe0}-\\x{1fec}\\x{1ff2}-\\x{1ff4}"                 \
-    "\\x{1ff6}-\\x{1ffc}\\x{2102}\\x{2107}\\x{210a}-\\x{2113}\\x{2115}\\x{2119}-\\x{211d}"         \
-    "\\x{2124}\\x{2126}\\x{2128}\\x{212a}-\\x{212d}\\x{212f}-\\x{2134}\\x{2139}"                   \
-    "\\x{213c}-\\x{213f}\\x{2145}-\\x{2149}\\x{214e}\\x{2183}\\x{2184}\\x{2c00}-\\x{2c7b}"         \
-    "\\x{2c7e}-\\x{2ce4}\\x{2ceb}-\\x{2cee}\\x{2cf2}\\x{2cf3}\\x{a640}-\\x{a66d}"                  \
-    "\\x{a680}-\\x{a69b}\\x{a722}-\\x{a76f}\\x{a771}-\\x{a787}\\x{a78b}-\\x{a78e}"                 \
-    "\\x{ab70}-\\x{abbf}\\x{fb00}-\\x{fb06}\\x{fb13}-\\x{fb17}\\x{ff21}-\\x{ff3a}"                 \
-    "\\x{ff41}-\\x{ff5a}\\x{10400}-\\x{1044f}\\x{104b0}-\\x{104d3}\\x{104d8}-\\x{104fb}"           \
-    "\\x{10c80}-\\x{10cb2}\\x{10cc0}-\\x{10cf2}\\x{118a0}-\\x{118df}\\x{1e900}-\\x{1e943}"
-
-// GGUF names a byte-level tokenizer's steps, and leaves it to the reader to know them.
-typedef struct {
-    const char *names;       // with a space between them
-    const char *patterns[6]; // each splits what the one before it left
-    bool composes;           // normalizes to NFC
-    bool whole_words;
-    bool adds_bos; // unless the file says otherwise
-} PreTokenizer;
-
-static const PreTokenizer PRE_TOKENIZERS[] = {
-    {.names = "default gpt-2 phi-2 jais gigachat a.x-4.0 mellum exaone4 trillion granite-docling "
-              "roberta-bpe",
-     .patterns = {GPT2_PATTERN}},
-    {.names = "mpt olmo", .patterns = {GPT2_PATTERN}, .composes = true},
-    {.names = "smollm starcoder refact command-r codeshell exaone minerva-7b mellum2",
-     .patterns = {"\\p{N}", GPT2_PATTERN}},
-    {.names = "falcon", .patterns = {"[\\p{P}$+<=>^~|`]+", GPT2_PATTERN, "[0-9]{3}"}},
-    {.names = "llama-bpe llama3 llama-v3 falcon3 falcon-h1 pixtral midm-2.0 lfm2",
-     .patterns = {WORDS("\\p{N}{1,3}")},
-     .whole_words = true,
-     .adds_bos = true},
-    {.names = "dbrx smaug-bpe glm4 chatglm-bpe", .patterns = {WORDS("\\p{N}{1,3}")}},
-    {.names = "qwen2 deepseek-r1-qwen", .patterns = {WORDS("\\p{N}")}, .composes = true},
-    {.names = "stablelm2 hunyuan megrez kormo solar-open grok-2", .patterns = {WORDS("\\p{N}")}},
-    {.names = "qwen35",
-     .patterns = {CONTRACTION "|" WORD_LEAD "[\\p{L}\\p{M}]+|\\p{N}"
-                              "| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|" SPACES},
-     .composes = true},
-    {.names = "tekken",
-     .patterns = {CASED_WORDS("", "\\p{N}")},
-     .whole_words = true,
-     .adds_bos = true},
-    {.names = "gpt-4o llama4 kanana2 minimax-m2",
-     .patterns = {CASED_WORDS(CONTRACTION "?", "\\p{N}{1,3}")}},
-    {.names = "deepseek-coder",
-     .patterns = {"[\\r\\n]", "\\s?\\p{L}+", "\\s?\\p{P}+", DEEPSEEK_IDEOGRAPHS, "\\p{N}"}},
-    {.names = "deepseek-llm",
-     .patterns = {"[\\r\\n]", "\\s?[" DEEPSEEK_LETTERS "]+",
-                  "\\s?[!-/:-~！-／：-～‘-‟\\x{3000}-。]+", "\\s+$", DEEPSEEK_IDEOGRAPHS,
-                  "\\p{N}+"}},
-    {.names = "deepseek-v3 hunyuan-dense joyai-llm",
-     .patterns = {"\\p{N}{1,3}", "[\\x{4e00}-\\x{9fa5}\\x{3040}-\\x{30ff}]+",
-                  "[!-/:-@\\[-`{-~][A-Za-z]+|[^\\r\\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+"
-                  "| ?[\\p{P}\\p{S}]+[\\r\\n]*|" SPACES}},
-};
 
 // By the numbers in tokenizer.ggml.token_type.
 static const uint8_t TYPE_FLAGS[] = {
@@ -101,6 +25,10 @@ static const char *const END_SPELLINGS[] = {
     "<|return|>",    "<|call|>",        "<|calls|>",
     "<|flush|>",     "<|EOT|>",         "<｜end▁of▁sentence｜>",
 };
+
+static Text architecture_of(const Json *metadata) {
+    return json_text(json_get(metadata, "general.architecture"));
+}
 
 static bool read_switch(const Json *metadata, const char *key, bool otherwise) {
     const Json *value = json_get(metadata, key);
@@ -153,7 +81,7 @@ static bool read_frames(Tokenizer *tokenizer, const Json *metadata, int32_t usua
                         int32_t usual_eos, bool adds_bos, Error *error) {
     tokenizer->bos = read_id(tokenizer, metadata, KEY("bos_token_id"), usual_bos);
     tokenizer->eos = read_id(tokenizer, metadata, KEY("eos_token_id"), usual_eos);
-    if (text_is(json_text(json_get(metadata, "general.architecture")), "bert"))
+    if (text_is(architecture_of(metadata), "bert"))
         return add_encoder_frames(tokenizer, 2, error); // RoBERTa
     adds_bos = read_switch(metadata, KEY("add_bos_token"), adds_bos && tokenizer->bos != NO_TOKEN);
     bool adds_eos = read_switch(metadata, KEY("add_eos_token"), false);
@@ -161,17 +89,6 @@ static bool read_frames(Tokenizer *tokenizer, const Json *metadata, int32_t usua
             tokenizer_add_to_frame(tokenizer, &tokenizer->before, tokenizer->bos, error)) &&
            (!adds_eos ||
             tokenizer_add_to_frame(tokenizer, &tokenizer->after, tokenizer->eos, error));
-}
-
-static const PreTokenizer *find_pre_tokenizer(Text name) {
-    for (size_t i = 0; i < COUNT_OF(PRE_TOKENIZERS); i++) {
-        for (const char *at = PRE_TOKENIZERS[i].names; *at; at += strspn(at, " ")) {
-            Text known = {at, strcspn(at, " ")};
-            if (text_equal(name, known)) return &PRE_TOKENIZERS[i];
-            at += known.size;
-        }
-    }
-    return NULL;
 }
 
 static bool add_byte_level_steps(Tokenizer *tokenizer, const PreTokenizer *pre, bool adds_space,
@@ -187,21 +104,30 @@ static bool add_byte_level_steps(Tokenizer *tokenizer, const PreTokenizer *pre, 
     return tokenizer_add_step(tokenizer, (Step){.kind = STEP_SPELL_BYTES}, error);
 }
 
-static bool read_byte_level(Tokenizer *tokenizer, const Json *metadata, Error *error) {
+// Whether the file leaves its pre-tokenizer to be worked out.
+static bool lacks_pre_tokenizer(const Json *metadata) {
     Text name = json_text(json_get(metadata, KEY("pre")));
-    if (!name.size) {
-        log_warning("the model does not name its pre-tokenizer, so GPT-2's is used");
-        name = TEXT("default");
-    }
-    const PreTokenizer *pre = find_pre_tokenizer(name);
+    return !name.size || text_is(name, "default");
+}
+
+static const PreTokenizer *find_pre_tokenizer(const Tokenizer *tokenizer, const Json *metadata) {
+    if (!lacks_pre_tokenizer(metadata))
+        return pre_tokenizer_named(json_text(json_get(metadata, KEY("pre"))));
+    const PreTokenizer *pre =
+        pre_tokenizer_recognize(&tokenizer->vocabulary, architecture_of(metadata));
+    if (!pre) log_warning("the model does not name its pre-tokenizer, so GPT-2's is used");
+    return pre ?: pre_tokenizer_named(TEXT("gpt-2"));
+}
+
+static bool read_byte_level(Tokenizer *tokenizer, const Json *metadata, Error *error) {
+    const PreTokenizer *pre = find_pre_tokenizer(tokenizer, metadata);
     if (!pre)
         return error_set(error, ERROR_UNSUPPORTED, "the pre-tokenizer \"%.*s\" is not supported",
-                         TEXT_ARGS(name));
+                         TEXT_ARGS(json_text(json_get(metadata, KEY("pre")))));
     tokenizer->vocabulary.unknown = NO_TOKEN;
     tokenizer->vocabulary.whole_words = pre->whole_words;
     bool adds_space = read_switch(metadata, KEY("add_space_prefix"), false);
     return add_byte_level_steps(tokenizer, pre, adds_space, error) &&
-           read_tokens(tokenizer, metadata, error) &&
            tokenizer_add_merges(tokenizer, json_get(metadata, KEY("merges")), error) &&
            read_frames(tokenizer, metadata, NO_TOKEN, NO_TOKEN, pre->adds_bos, error);
 }
@@ -226,7 +152,17 @@ static void strip_like_phi3(Tokenizer *tokenizer) {
     }
 }
 
-static bool add_space_steps(Tokenizer *tokenizer, bool adds_space, Error *error) {
+static bool is_gemma4(const Json *metadata) {
+    return text_is(json_text(json_get(metadata, KEY("model"))), "gemma4") ||
+           text_is(json_text(json_get(metadata, KEY("pre"))), "gemma4") ||
+           (text_is(architecture_of(metadata), "gemma4") && json_get(metadata, KEY("merges")));
+}
+
+// No Gemma puts a space before a text, which Ollama's files leave unsaid.
+static bool add_space_steps(Tokenizer *tokenizer, const Json *metadata, Error *error) {
+    bool is_gemma =
+        is_gemma4(metadata) || text_starts_with(architecture_of(metadata), TEXT("gemma"));
+    bool adds_space = read_switch(metadata, KEY("add_space_prefix"), !is_gemma);
     Step prepend = {.kind = STEP_PREPEND, .text = TEXT(SPACE_MARK)};
     Step replace = {.kind = STEP_REPLACE, .text = TEXT(SPACE_MARK)};
     return (!adds_space || tokenizer_add_step(tokenizer, prepend, error)) &&
@@ -236,12 +172,8 @@ static bool add_space_steps(Tokenizer *tokenizer, bool adds_space, Error *error)
 static bool read_sentencepiece(Tokenizer *tokenizer, const Json *metadata, Error *error) {
     enum { USUAL_UNKNOWN, USUAL_BOS, USUAL_EOS };
     Vocabulary *vocabulary = &tokenizer->vocabulary;
-    if (read_switch(metadata, KEY("remove_extra_whitespaces"), false))
-        return error_set(error, ERROR_UNSUPPORTED,
-                         KEY("remove_extra_whitespaces") " is not supported");
     const Json *scores = json_get(metadata, KEY("scores"));
-    if (!read_tokens(tokenizer, metadata, error) ||
-        !check_column(scores, KEY("scores"), (size_t)tokenizer_size(tokenizer), error) ||
+    if (!check_column(scores, KEY("scores"), (size_t)tokenizer_size(tokenizer), error) ||
         !read_frames(tokenizer, metadata, USUAL_BOS, USUAL_EOS, true, error))
         return false;
     Token *tokens = BUFFER_ITEMS(&vocabulary->tokens, Token);
@@ -249,31 +181,28 @@ static bool read_sentencepiece(Tokenizer *tokenizer, const Json *metadata, Error
         tokens[id].rank = rank_of_score((float)scores->items[id].number);
     vocabulary->scored = vocabulary->byte_fallback = vocabulary->fuse_unknown = true;
     vocabulary->unknown = read_id(tokenizer, metadata, KEY("unknown_token_id"), USUAL_UNKNOWN);
-    if (text_is(json_text(json_get(metadata, "general.architecture")), "phi3"))
-        strip_like_phi3(tokenizer);
-    return add_space_steps(tokenizer, read_switch(metadata, KEY("add_space_prefix"), true), error);
+    if (text_is(architecture_of(metadata), "phi3")) strip_like_phi3(tokenizer);
+    return add_space_steps(tokenizer, metadata, error);
 }
 
 // SentencePiece's spellings, with a list of merges in place of scores.
-static bool read_gemma4(Tokenizer *tokenizer, const Json *metadata, Error *error) {
+static bool read_merged_pieces(Tokenizer *tokenizer, const Json *metadata, Error *error) {
     Vocabulary *vocabulary = &tokenizer->vocabulary;
-    if (!read_tokens(tokenizer, metadata, error) ||
-        !tokenizer_add_merges(tokenizer, json_get(metadata, KEY("merges")), error) ||
+    if (!tokenizer_add_merges(tokenizer, json_get(metadata, KEY("merges")), error) ||
         !read_frames(tokenizer, metadata, NO_TOKEN, NO_TOKEN, true, error))
         return false;
     vocabulary->byte_fallback = vocabulary->fuse_unknown = true;
     vocabulary->unknown = read_id(tokenizer, metadata, KEY("unknown_token_id"), NO_TOKEN);
-    // The model needs its BOS, which the first files that were published turn off.
-    bool lacks_bos = !tokenizer->before.count && tokenizer->bos != NO_TOKEN;
+    // Gemma 4 needs its BOS, which the first files that were published turn off.
+    bool lacks_bos = is_gemma4(metadata) && !tokenizer->before.count && tokenizer->bos != NO_TOKEN;
     return (!lacks_bos ||
             tokenizer_add_to_frame(tokenizer, &tokenizer->before, tokenizer->bos, error)) &&
-           add_space_steps(tokenizer, false, error);
+           add_space_steps(tokenizer, metadata, error);
 }
 
 static bool read_wordpiece(Tokenizer *tokenizer, const Json *metadata, Error *error) {
     enum { USUAL_UNKNOWN = 100, USUAL_FIRST, USUAL_SEPARATOR };
     Vocabulary *vocabulary = &tokenizer->vocabulary;
-    if (!read_tokens(tokenizer, metadata, error)) return false;
     vocabulary->cutting = CUT_AS_WORDPIECE;
     vocabulary->marks_starts = true;
     vocabulary->longest_word = WORDPIECE_LONGEST_WORD;
@@ -289,16 +218,22 @@ static bool read_wordpiece(Tokenizer *tokenizer, const Json *metadata, Error *er
            tokenizer_add_word_split(tokenizer, true, error);
 }
 
-static bool read_character_map(Tokenizer *tokenizer, const Json *bytes, Error *error) {
+// A list of bytes; or, in some of Ollama's files, of the letters of their base64.
+static bool read_character_map(Tokenizer *tokenizer, const Json *metadata, Error *error) {
+    const Json *items = json_get(metadata, KEY("precompiled_charsmap"));
+    bool is_spelled = items && items->count && items->items->kind == JSON_STRING;
     Buffer map = {0};
-    for (size_t i = 0; bytes && i < bytes->count; i++) {
+    for (size_t i = 0; items && i < items->count; i++) {
         int64_t byte = 0;
-        json_integer(&bytes->items[i], &byte);
-        buffer_append(&map, &(uint8_t){(uint8_t)byte}, 1);
+        json_integer(&items->items[i], &byte);
+        buffer_append_text(&map, is_spelled ? json_text(&items->items[i])
+                                            : (Text){&(char){(char)byte}, 1});
     }
+    Text text = buffer_text(&map);
     bool ok =
         (!map.failed || error_memory(error)) &&
-        (!map.size || tokenizer_add_step(tokenizer, (Step){STEP_MAP, buffer_text(&map)}, error));
+        (is_spelled ? tokenizer_add_base64_map(tokenizer, text, error)
+                    : !text.size || tokenizer_add_step(tokenizer, (Step){STEP_MAP, text}, error));
     buffer_free(&map);
     return ok;
 }
@@ -308,8 +243,7 @@ static bool read_unigram(Tokenizer *tokenizer, const Json *metadata, Error *erro
     enum { USUAL_BOS, USUAL_EOS = 2, USUAL_UNKNOWN };
     Vocabulary *vocabulary = &tokenizer->vocabulary;
     const Json *scores = json_get(metadata, KEY("scores"));
-    if (!read_tokens(tokenizer, metadata, error) ||
-        !check_column(scores, KEY("scores"), (size_t)tokenizer_size(tokenizer), error))
+    if (!check_column(scores, KEY("scores"), (size_t)tokenizer_size(tokenizer), error))
         return false;
     for (int32_t id = 0; id < tokenizer_size(tokenizer); id++)
         vocabulary_token(vocabulary, id)->score = (float)scores->items[id].number;
@@ -318,7 +252,7 @@ static bool read_unigram(Tokenizer *tokenizer, const Json *metadata, Error *erro
     tokenizer->bos = read_id(tokenizer, metadata, KEY("bos_token_id"), USUAL_BOS);
     tokenizer->eos = read_id(tokenizer, metadata, KEY("eos_token_id"), USUAL_EOS);
     return add_encoder_frames(tokenizer, 2, error) &&
-           read_character_map(tokenizer, json_get(metadata, KEY("precompiled_charsmap")), error) &&
+           read_character_map(tokenizer, metadata, error) &&
            (!read_switch(metadata, KEY("remove_extra_whitespaces"), false) ||
             tokenizer_add_word_split(tokenizer, false, error)) &&
            tokenizer_add_replacement(tokenizer, " ", SPACE_MARK, error) &&
@@ -332,6 +266,9 @@ static void mark_end_tokens(Tokenizer *tokenizer, const Json *metadata) {
                         TOKEN_END);
     tokenizer_add_flags(tokenizer, read_id(tokenizer, metadata, KEY("eom_token_id"), NO_TOKEN),
                         TOKEN_END);
+    const Json *ids = json_get(metadata, KEY("eos_token_ids")); // Ollama's
+    for (size_t i = 0; ids && i < ids->count; i++)
+        tokenizer_add_flags(tokenizer, tokenizer_read_id(tokenizer, &ids->items[i]), TOKEN_END);
     // Some converters did not mark these as control tokens either.
     unsigned flags = TOKEN_ADDED | TOKEN_CONTROL | TOKEN_END;
     for (size_t i = 0; i < COUNT_OF(END_SPELLINGS); i++)
@@ -343,19 +280,105 @@ static void mark_end_tokens(Tokenizer *tokenizer, const Json *metadata) {
         tokenizer_add_flags(tokenizer, vocabulary_find(vocabulary, TEXT("<|end|>")), flags);
 }
 
+// ---- The kinds of tokenizer ----
+
+typedef struct {
+    bool (*read)(Tokenizer *tokenizer, const Json *metadata, Error *error);
+    const char *own_keys[3]; // that only some kinds read
+} Kind;
+
+static const Kind BYTE_LEVEL = {read_byte_level}, SENTENCEPIECE = {read_sentencepiece},
+                  MERGED_PIECES = {read_merged_pieces},
+                  WORDPIECE = {read_wordpiece,
+                               {"normalizer.lowercase", "normalizer.strip_accents",
+                                "remove_extra_whitespaces"}},
+                  UNIGRAM = {read_unigram, {"precompiled_charsmap", "remove_extra_whitespaces"}};
+
+// As Ollama's converter fills them in for a tokenizer.json, which has none.
+static bool scores_are_ids(const Json *metadata) {
+    const Json *scores = json_get(metadata, KEY("scores"));
+    for (size_t id = 0; scores && id < scores->count; id++) {
+        if (scores->items[id].number != (double)id) return false;
+    }
+    return true;
+}
+
+// No byte-level alphabet can spell the mark.
+static bool has_sentencepiece_spellings(const Vocabulary *vocabulary) {
+    return vocabulary_find(vocabulary, TEXT("<0x0A>")) != NO_TOKEN &&
+           vocabulary_find(vocabulary, TEXT(SPACE_MARK)) != NO_TOKEN;
+}
+
+static const Kind *kind_named(Text model) {
+    return text_is(model, "gpt2")     ? &BYTE_LEVEL
+           : text_is(model, "llama")  ? &SENTENCEPIECE
+           : text_is(model, "gemma4") ? &MERGED_PIECES
+           : text_is(model, "bert")   ? &WORDPIECE
+           : text_is(model, "t5")     ? &UNIGRAM
+                                      : NULL;
+}
+
+// Ollama calls SentencePiece's spellings with merges "llama" for Gemma 4, and "gpt2" for the rest.
+static bool hides_merged_pieces(const Kind *kind, const Vocabulary *vocabulary,
+                                const Json *metadata) {
+    if (kind == &SENTENCEPIECE)
+        return is_gemma4(metadata) ||
+               (json_get(metadata, KEY("merges")) && scores_are_ids(metadata));
+    return kind == &BYTE_LEVEL && lacks_pre_tokenizer(metadata) &&
+           has_sentencepiece_spellings(vocabulary);
+}
+
+static bool is_listed(Text name, const char *const *names, size_t count) {
+    for (size_t i = 0; i < count && names[i]; i++) {
+        if (text_is(name, names[i])) return true;
+    }
+    return false;
+}
+
+// An id only gives a token a role, and a separator only stands in the pairs of an encoder.
+static bool key_is_accounted_for(Text name, const Kind *kind) {
+    static const char *const COMMON[] = {"model",
+                                         "pre",
+                                         "tokens",
+                                         "token_type",
+                                         "token_type_count",
+                                         "scores",
+                                         "merges",
+                                         "add_bos_token",
+                                         "add_eos_token",
+                                         "add_sep_token",
+                                         "add_space_prefix",
+                                         "suppress_tokens"};
+    return text_ends_with(name, TEXT("_token_id")) || text_ends_with(name, TEXT("_token_ids")) ||
+           is_listed(name, COMMON, COUNT_OF(COMMON)) ||
+           is_listed(name, kind->own_keys, COUNT_OF(kind->own_keys));
+}
+
+// Any other key has to be off: false, zero or empty.
+static bool check_keys(const Json *metadata, const Kind *kind, Error *error) {
+    for (size_t i = 0; i < metadata->count; i++) {
+        const Json *member = &metadata->items[i];
+        if (!text_starts_with(member->key, TEXT(KEY("")))) continue;
+        bool is_on =
+            json_true(member) || member->number != 0 || member->count || json_text(member).size;
+        Text name = text_slice(member->key, strlen(KEY("")), member->key.size);
+        if (is_on && !key_is_accounted_for(name, kind))
+            return error_set(error, ERROR_UNSUPPORTED, "%.*s is not supported",
+                             TEXT_ARGS(member->key));
+    }
+    return true;
+}
+
 bool tokenizer_read_gguf(Tokenizer *tokenizer, const Json *metadata, Error *error) {
     Text model = json_text(json_get(metadata, KEY("model")));
     if (!model.size) return error_set(error, ERROR_INVALID, KEY("model") " is missing");
-    __auto_type read = text_is(model, "gpt2")     ? read_byte_level
-                       : text_is(model, "llama")  ? read_sentencepiece
-                       : text_is(model, "gemma4") ? read_gemma4
-                       : text_is(model, "bert")   ? read_wordpiece
-                       : text_is(model, "t5")     ? read_unigram
-                                                  : NULL;
-    if (!read)
+    const Kind *kind = kind_named(model);
+    if (!kind)
         return error_set(error, ERROR_UNSUPPORTED, "the tokenizer model \"%.*s\" is not supported",
                          TEXT_ARGS(model));
-    if (!read(tokenizer, metadata, error)) return false;
+    if (!read_tokens(tokenizer, metadata, error)) return false;
+    if (hides_merged_pieces(kind, &tokenizer->vocabulary, metadata)) kind = &MERGED_PIECES;
+    if (!check_keys(metadata, kind, error) || !kind->read(tokenizer, metadata, error)) return false;
     mark_end_tokens(tokenizer, metadata);
     return true;
 }

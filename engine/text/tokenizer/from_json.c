@@ -3,6 +3,7 @@
 
 #include "base/common.h"
 #include "engine/text/tokenizer/internal.h"
+#include "engine/text/tokenizer/pre_tokenizers.h"
 
 // Any but the first may be NULL.
 typedef struct {
@@ -150,7 +151,20 @@ static void read_end_tokens(Tokenizer *tokenizer, const Json *config) {
     }
 }
 
+// Tokens that the files list as special, and tokenizer.json has as ordinary ones.
+static void read_more_special_tokens(Tokenizer *tokenizer, const Files *files, const char *key) {
+    const Json *list = json_get(files->settings, key) ?: json_get(files->special_tokens, key);
+    for (size_t i = 0; list && i < list->count; i++) {
+        Text spelling = json_text(json_get(&list->items[i], "content") ?: &list->items[i]);
+        int32_t token = vocabulary_find(&tokenizer->vocabulary, spelling);
+        if (!(vocabulary_flags(&tokenizer->vocabulary, token) & TOKEN_ADDED))
+            tokenizer_add_flags(tokenizer, token, TOKEN_ADDED | TOKEN_CONTROL);
+    }
+}
+
 static void read_special_tokens(Tokenizer *tokenizer, const Files *files) {
+    read_more_special_tokens(tokenizer, files, "additional_special_tokens");
+    read_more_special_tokens(tokenizer, files, "extra_special_tokens");
     tokenizer->bos = read_role(tokenizer, files, "bos_token");
     tokenizer->eos = read_role(tokenizer, files, "eos_token");
     // Settings that name an EOS and no BOS mean it, although config.json may carry a number.
@@ -177,10 +191,54 @@ static bool read_files(const Checkpoint *checkpoint, Arena *arena, Files *files,
                                 error);
 }
 
-// Its class in `transformers` drops spare white space, which many of its files forget to say.
-static bool is_xlm_roberta(const Files *files) {
+// ---- Keys of tokenizer_config.json that beat tokenizer.json, as they do in `transformers` ----
+
+static bool class_starts_with(const Files *files, const char *start) {
     return text_starts_with(json_text(json_get(files->settings, "tokenizer_class")),
-                            TEXT("XLMRobertaTokenizer"));
+                            text_of(start));
+}
+
+// Does nothing without a value.
+static void changes_add(StepChanges *changes, const char *type, const char *key,
+                        const Json *value) {
+    if (!value) return;
+    changes->overrides[changes->override_count].type = type;
+    changes->overrides[changes->override_count].member = *value;
+    changes->overrides[changes->override_count++].member.key = text_of(key);
+}
+
+static bool is_mistral(const Files *files) {
+    Text type = json_text(json_get(files->model_config, "model_type"));
+    return text_starts_with(type, TEXT("mistral")) || text_starts_with(type, TEXT("ministral"));
+}
+
+// Which keys count depends on the tokenizer's class; the two general ones take the file as it is.
+static bool read_steps(Tokenizer *tokenizer, const Files *files, Error *error) {
+    const Json *settings = files->settings, *prefix = json_get(settings, "add_prefix_space");
+    if (json_true(json_get(settings, "split_special_tokens")))
+        return error_set(error, ERROR_UNSUPPORTED, "split_special_tokens is not supported");
+    // This class drops spare white space, which many of its files forget to say.
+    StepChanges changes = {.splits_words = class_starts_with(files, "XLMRoberta")};
+    if (!class_starts_with(files, "PreTrained") && !class_starts_with(files, "TokenizersBackend")) {
+        changes_add(&changes, "BertNormalizer", "lowercase", json_get(settings, "do_lower_case"));
+        changes_add(&changes, "BertNormalizer", "strip_accents",
+                    json_get(settings, "strip_accents"));
+        changes_add(&changes, "BertNormalizer", "handle_chinese_chars",
+                    json_get(settings, "tokenize_chinese_chars"));
+    }
+    if (class_starts_with(files, "GPT2") || class_starts_with(files, "Roberta") ||
+        class_starts_with(files, "Qwen2"))
+        changes_add(&changes, "ByteLevel", "add_prefix_space", prefix);
+    if (class_starts_with(files, "Llama") && prefix && !json_true(prefix)) {
+        changes_add(&changes, "Metaspace", "add_prefix_space", prefix);
+        changes_add(&changes, "Prepend", "prepend", &(Json){JSON_STRING, .text = TEXT("")});
+    }
+    Json tekken = {JSON_STRING, .key = TEXT("Regex"),
+                   .text = text_of(pre_tokenizer_named(TEXT("tekken"))->patterns[0])};
+    if (json_true(json_get(settings, "fix_mistral_regex")) && is_mistral(files))
+        changes_add(&changes, "Split", "pattern",
+                    &(Json){JSON_OBJECT, .count = 1, .items = &tekken});
+    return tokenizer_read_steps(tokenizer, files->tokenizer, &changes, error);
 }
 
 bool tokenizer_read_folder(Tokenizer *tokenizer, const Checkpoint *checkpoint, Error *error) {
@@ -190,7 +248,7 @@ bool tokenizer_read_folder(Tokenizer *tokenizer, const Checkpoint *checkpoint, E
               read_model(tokenizer, &files, error) &&
               (!json_true(json_get(files.sentences, "do_lower_case")) ||
                tokenizer_add_step(tokenizer, (Step){.kind = STEP_LOWER}, error)) &&
-              tokenizer_read_steps(tokenizer, files.tokenizer, is_xlm_roberta(&files), error);
+              read_steps(tokenizer, &files, error);
     if (ok) read_special_tokens(tokenizer, &files);
     arena_free(&arena);
     return ok;

@@ -1,7 +1,5 @@
 // Reads the four stages around the model in tokenizer.json: normalizer, pre-tokenizer,
 // post-processor and decoder. Each is an object with a type, or a Sequence of them.
-#include <nettle/base64.h>
-
 #include "base/common.h"
 #include "engine/text/tokenizer/internal.h"
 #include "engine/text/tokenizer/unicode.h"
@@ -77,19 +75,7 @@ static bool read_strip(Tokenizer *tokenizer, const Json *json, Error *error) {
 }
 
 static bool read_precompiled(Tokenizer *tokenizer, const Json *json, Error *error) {
-    Text spelled = get_text(json, "precompiled_charsmap");
-    if (!spelled.size) return true;
-    Buffer map = {0};
-    struct base64_decode_ctx decoder;
-    base64_decode_init(&decoder);
-    size_t size = BASE64_DECODE_LENGTH(spelled.size);
-    uint8_t *bytes = buffer_extend(&map, size);
-    if (bytes && !base64_decode_update(&decoder, &size, bytes, spelled.size, spelled.data))
-        size = 0;
-    bool ok = bytes ? tokenizer_add_step(tokenizer, (Step){STEP_MAP, {map.data, size}}, error)
-                    : error_memory(error);
-    buffer_free(&map);
-    return ok;
+    return tokenizer_add_base64_map(tokenizer, get_text(json, "precompiled_charsmap"), error);
 }
 
 static bool read_word_split(Tokenizer *tokenizer, const Json *json, Error *error) {
@@ -259,31 +245,51 @@ static const Stage DECODER = {"decoder", "decoders",
                                   {0},
                               }};
 
-static bool read_part(Tokenizer *tokenizer, const Stage *stage, const Json *json, Error *error) {
+// Overrides go last among the part's members, where they beat the file's own.
+static bool read_changed(Tokenizer *tokenizer, const StageType *known, const Json *json,
+                         const StepChanges *changes, Error *error) {
+    Buffer members = {0};
+    buffer_append(&members, json->items, json->count * sizeof(Json));
+    for (size_t i = 0; i < changes->override_count; i++) {
+        if (!strcmp(changes->overrides[i].type, known->type))
+            buffer_append(&members, &changes->overrides[i].member, sizeof(Json));
+    }
+    Json changed = {JSON_OBJECT, .count = BUFFER_COUNT(&members, Json),
+                    .items = BUFFER_ITEMS(&members, Json)};
+    bool ok = members.failed ? error_memory(error) : known->read(tokenizer, &changed, error);
+    buffer_free(&members);
+    return ok;
+}
+
+static bool read_part(Tokenizer *tokenizer, const Stage *stage, const Json *json,
+                      const StepChanges *changes, Error *error) {
     Text type = get_text(json, "type");
     if (text_is(type, "Sequence")) {
         const Json *parts = json_get(json, stage->sequence_key);
         if (!json_is(parts, JSON_ARRAY))
             return error_set(error, ERROR_INVALID, "a Sequence has no \"%s\"", stage->sequence_key);
         for (size_t i = 0; i < parts->count; i++)
-            if (!read_part(tokenizer, stage, &parts->items[i], error)) return false;
+            if (!read_part(tokenizer, stage, &parts->items[i], changes, error)) return false;
         return true;
     }
     for (const StageType *known = stage->types; known->type; known++)
-        if (text_is(type, known->type)) return !known->read || known->read(tokenizer, json, error);
+        if (text_is(type, known->type))
+            return !known->read || read_changed(tokenizer, known, json, changes, error);
     return unsupported(stage->key, type, error);
 }
 
-static bool read_stage(Tokenizer *tokenizer, const Stage *stage, const Json *file, Error *error) {
+static bool read_stage(Tokenizer *tokenizer, const Stage *stage, const Json *file,
+                       const StepChanges *changes, Error *error) {
     const Json *json = json_get(file, stage->key);
-    return !json || read_part(tokenizer, stage, json, error);
+    return !json || read_part(tokenizer, stage, json, changes, error);
 }
 
-bool tokenizer_read_steps(Tokenizer *tokenizer, const Json *file, bool splits_words, Error *error) {
-    if (!read_stage(tokenizer, &NORMALIZER, file, error)) return false;
+bool tokenizer_read_steps(Tokenizer *tokenizer, const Json *file, const StepChanges *changes,
+                          Error *error) {
+    if (!read_stage(tokenizer, &NORMALIZER, file, changes, error)) return false;
     tokenizer->normalizer_count = tokenizer->step_count;
-    return (!splits_words || tokenizer_add_word_split(tokenizer, false, error)) &&
-           read_stage(tokenizer, &PRE_TOKENIZER, file, error) &&
-           read_stage(tokenizer, &POST_PROCESSOR, file, error) &&
-           read_stage(tokenizer, &DECODER, file, error);
+    return (!changes->splits_words || tokenizer_add_word_split(tokenizer, false, error)) &&
+           read_stage(tokenizer, &PRE_TOKENIZER, file, changes, error) &&
+           read_stage(tokenizer, &POST_PROCESSOR, file, changes, error) &&
+           read_stage(tokenizer, &DECODER, file, changes, error);
 }

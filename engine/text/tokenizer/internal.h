@@ -17,7 +17,7 @@
 #define PUNCTUATION_PATTERN "[\\p{P}!-/:-@\\[-`{-~]"
 
 enum { WORDPIECE_LONGEST_WORD = 100 }; // unless the files say otherwise
-enum { MAX_STEPS = 32, MAX_FRAME_TOKENS = 8, STEP_MAX_TEXT_BYTES = 64 };
+enum { MAX_STEPS = 32, MAX_FRAME_TOKENS = 8, STEP_MAX_TEXT_BYTES = 64, MAX_OVERRIDES = 8 };
 
 typedef enum {
     STEP_NORMALIZE, // to the Unicode `form`
@@ -64,23 +64,40 @@ struct Tokenizer {
     Frame before, after;
     Frame between; // the two texts of a pair
     int32_t bos, eos;
-    Arena arena; // the steps' texts
+    TokenRules rules;
+    Buffer rule_list;
+    Arena arena; // the steps' texts, and what the rules point to
 };
 
 // These two fill in all but the pieces and the AddedTokens.
 bool tokenizer_read_gguf(Tokenizer *tokenizer, const Json *metadata, Error *error);
 bool tokenizer_read_folder(Tokenizer *tokenizer, const Checkpoint *checkpoint, Error *error);
+// Comes last, once the end tokens are known.
+bool tokenizer_read_rules(Tokenizer *tokenizer, const Checkpoint *checkpoint, Error *error);
 // Makes the control and end tokens of a known family what they are, whatever its files say.
 void tokenizer_correct_markers(Tokenizer *tokenizer);
+
+// What tokenizer_config.json changes in the steps of tokenizer.json.
+typedef struct {
+    bool splits_words; // at white space, before the file's pre-tokenizer
+    struct {
+        const char *type; // of the parts that get `member`
+        Json member;
+    } overrides[MAX_OVERRIDES];
+    size_t override_count;
+} StepChanges;
+
 // The steps that a tokenizer.json describes.
-// `splits_words` puts a split at white space before the file's pre-tokenizer.
-bool tokenizer_read_steps(Tokenizer *tokenizer, const Json *file, bool splits_words, Error *error);
+bool tokenizer_read_steps(Tokenizer *tokenizer, const Json *file, const StepChanges *changes,
+                          Error *error);
 
 // Copies the step's text.
 bool tokenizer_add_step(Tokenizer *tokenizer, Step step, Error *error);
 // Adds `step` with a pattern, which is a regular expression or, if `literal`, the text to find.
 bool tokenizer_add_pattern_step(Tokenizer *tokenizer, Step step, Text pattern, bool literal,
                                 Error *error);
+// Adds a character map that is spelled in base64, unless that is empty.
+bool tokenizer_add_base64_map(Tokenizer *tokenizer, Text spelled, Error *error);
 // What BERT's normalizer may do, in this order.
 typedef struct {
     bool cleans, parts_ideographs, strips_accents, lowers;

@@ -1,4 +1,5 @@
 // A tokenizer's life, what its readers share, and the questions that it answers.
+#include <nettle/base64.h>
 #include <stdlib.h>
 
 #include "engine/text/tokenizer/character_map.h"
@@ -29,6 +30,21 @@ bool tokenizer_add_replacement(Tokenizer *tokenizer, const char *pattern, const 
                                Error *error) {
     Step step = {.kind = STEP_REPLACE, .text = text_of(text)};
     return tokenizer_add_pattern_step(tokenizer, step, text_of(pattern), false, error);
+}
+
+bool tokenizer_add_base64_map(Tokenizer *tokenizer, Text spelled, Error *error) {
+    if (!spelled.size) return true;
+    Buffer map = {0};
+    struct base64_decode_ctx decoder;
+    base64_decode_init(&decoder);
+    size_t size = BASE64_DECODE_LENGTH(spelled.size);
+    uint8_t *bytes = buffer_extend(&map, size);
+    if (bytes && !base64_decode_update(&decoder, &size, bytes, spelled.size, spelled.data))
+        size = 0;
+    bool ok = bytes ? tokenizer_add_step(tokenizer, (Step){STEP_MAP, {map.data, size}}, error)
+                    : error_memory(error);
+    buffer_free(&map);
+    return ok;
 }
 
 #define IDEOGRAPH                                                                                  \
@@ -136,7 +152,8 @@ Tokenizer *tokenizer_load(const Checkpoint *checkpoint, Error *error) {
     bool ok = checkpoint->kind == CHECKPOINT_GGUF
                   ? tokenizer_read_gguf(tokenizer, checkpoint->metadata, error)
                   : tokenizer_read_folder(tokenizer, checkpoint, error);
-    if (ok && finish(tokenizer, error)) return tokenizer;
+    if (ok && finish(tokenizer, error) && tokenizer_read_rules(tokenizer, checkpoint, error))
+        return tokenizer;
     error_prefix(error, "cannot load the tokenizer of %s", checkpoint->path);
     tokenizer_free(tokenizer);
     return NULL;
@@ -148,6 +165,7 @@ void tokenizer_free(Tokenizer *tokenizer) {
     vocabulary_free(&tokenizer->vocabulary);
     added_free(&tokenizer->added);
     added_free(&tokenizer->normalized_added);
+    buffer_free(&tokenizer->rule_list);
     arena_free(&tokenizer->arena);
     free(tokenizer);
 }
@@ -168,6 +186,10 @@ bool tokenizer_is_control(const Tokenizer *tokenizer, int32_t token) {
 
 bool tokenizer_is_end(const Tokenizer *tokenizer, int32_t token) {
     return vocabulary_flags(&tokenizer->vocabulary, token) & TOKEN_END;
+}
+
+const TokenRules *tokenizer_rules(const Tokenizer *tokenizer) {
+    return &tokenizer->rules;
 }
 
 int32_t tokenizer_bos(const Tokenizer *tokenizer) {
