@@ -5,6 +5,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/common.h"
+
 enum { JSON_FILE_LIMIT_BYTES = 256 << 20 };
 
 // cJSON's strings end at a NUL, so inside cJSON a NUL is this pair, which valid UTF-8 never holds.
@@ -47,13 +49,30 @@ static const char *json_prepare_string(const char *at, Buffer *out) {
     return at;
 }
 
+// The length of the word at `at` if it is how Python writes a number that is not finite; or 0.
+static size_t json_non_finite_size(const char *at) {
+    static const char *const WORDS[] = {"Infinity", "-Infinity", "NaN"};
+    for (size_t i = 0; i < COUNT_OF(WORDS); i++) {
+        if (*at == *WORDS[i] && !strncmp(at, WORDS[i], strlen(WORDS[i]))) return strlen(WORDS[i]);
+    }
+    return 0;
+}
+
 // The pass before cJSON: mends strings, bounds the depth, and lists each number's spelling.
-static bool json_prepare(Text source, Buffer *out, Buffer *numbers, Error *error) {
+static bool json_prepare(Text source, bool takes_non_finite, Buffer *out, Buffer *numbers,
+                         Error *error) {
     int depth = 0;
     for (const char *at = source.data; at < source.data + source.size;) {
         size_t size = 1;
         if (*at == '"') {
             at = json_prepare_string(at, out);
+            continue;
+        }
+        size_t word_size = takes_non_finite ? json_non_finite_size(at) : 0;
+        if (word_size) { // cJSON gets a 0 with spaces around it, so that columns stay the same
+            buffer_append(numbers, &(Text){at, word_size}, sizeof(Text));
+            buffer_printf(out, "%-*s", (int)word_size, " 0");
+            at += word_size;
             continue;
         }
         if (*at == '\0')
@@ -97,7 +116,8 @@ static bool json_convert(Arena *arena, const cJSON *node, const Text **next_numb
     if (cJSON_IsNumber(node)) {
         Text spelling = *(*next_number)++;
         json->kind = JSON_NUMBER;
-        json->number = node->valuedouble;
+        json->number =
+            json_non_finite_size(spelling.data) ? strtod(spelling.data, NULL) : node->valuedouble;
         json->text = (Text){arena_copy(arena, spelling), spelling.size};
         return json->text.data != NULL;
     }
@@ -126,14 +146,14 @@ static void json_syntax_error(Text source, const char *fault, Error *error) {
     error_set(error, ERROR_INVALID, "invalid JSON at line %zu, column %zu", line, column);
 }
 
-const Json *json_parse(Arena *arena, Text source, Error *error) {
+static const Json *json_read(Arena *arena, Text source, bool takes_non_finite, Error *error) {
     Buffer valid = {0}, prepared = {0}, numbers = {0};
     cJSON *tree = NULL;
     Json *json = NULL;
 
     buffer_append_utf8(&valid, text_without_byte_order_mark(source));
     prepared.failed = valid.failed;
-    if (!json_prepare(buffer_text(&valid), &prepared, &numbers, error)) goto done;
+    if (!json_prepare(buffer_text(&valid), takes_non_finite, &prepared, &numbers, error)) goto done;
 
     Text text = buffer_text(&prepared);
     const char *fault = text.data;
@@ -161,11 +181,15 @@ done:
     return json;
 }
 
+const Json *json_parse(Arena *arena, Text source, Error *error) {
+    return json_read(arena, source, false, error);
+}
+
 const Json *json_parse_file(Arena *arena, const char *path, Error *error) {
     Buffer source = {0};
     const Json *json = NULL;
     if (buffer_read_file(&source, path, JSON_FILE_LIMIT_BYTES, error)) {
-        json = json_parse(arena, buffer_text(&source), error);
+        json = json_read(arena, buffer_text(&source), true, error);
         if (!json) error_prefix(error, "%s", path);
     }
     buffer_free(&source);
@@ -182,7 +206,7 @@ const Json *json_get(const Json *object, const char *key) {
 }
 
 bool json_integer(const Json *json, int64_t *value) {
-    if (!json_is(json, JSON_NUMBER)) return false;
+    if (!json_is(json, JSON_NUMBER) || !isfinite(json->number)) return false;
     if (json->text.data && !strpbrk(json->text.data, ".eE")) {
         errno = 0;
         *value = strtoll(json->text.data, NULL, 10);

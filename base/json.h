@@ -26,7 +26,8 @@ typedef struct Json {
 
 // NULL on failure. Skips a byte-order mark. Bad UTF-8 and lone surrogates become U+FFFD.
 const Json *json_parse(Arena *arena, Text source, Error *error);
-// A missing file gives ERROR_NOT_FOUND. Errors name the file.
+// For a model's files, which Python wrote: Infinity, -Infinity and NaN are numbers too. A missing
+// file gives ERROR_NOT_FOUND. Errors name the file.
 const Json *json_parse_file(Arena *arena, const char *path, Error *error);
 
 // The member named `key`, the last one if there are several. NULL if it is absent or null, or if
