@@ -5,6 +5,7 @@
 #include <libgen.h>
 #include <sys/stat.h>
 
+#include "engine/load/gaps.h"
 #include "engine/load/gguf.h"
 #include "engine/load/quantization.h"
 #include "engine/load/safetensors.h"
@@ -18,7 +19,7 @@ typedef struct {
     const char *safetensors_name, *gguf_name;
 } Listing;
 
-static bool listing_add(Listing *listing, Arena *arena, const char *entry) {
+static bool listing_add(Listing *listing, Arena *arena, const char *folder, const char *entry) {
     Text name = text_of(entry);
     GgufName gguf, known;
     if (entry[0] == '.') return true; // such as the "._" companions that macOS writes
@@ -33,6 +34,9 @@ static bool listing_add(Listing *listing, Arena *arena, const char *entry) {
         return listing->safetensors_name != NULL;
     }
     if (!gguf_parse_name(entry, &gguf) || !gguf_is_model(entry)) return true;
+    const char *path = arena_printf(arena, "%s/%s", folder, entry);
+    if (!path) return false;
+    if (gguf_is_drafter(path, NULL)) return true;
     if (listing->gguf_name && gguf_parse_name(listing->gguf_name, &known) &&
         text_equal(known.stem, gguf.stem) && known.part_count == gguf.part_count)
         return true;
@@ -46,7 +50,7 @@ static bool listing_read(Listing *listing, Arena *arena, const char *folder, Err
     if (!directory) return error_errno(error, "cannot open %s", folder);
     bool ok = true;
     for (const struct dirent *entry; ok && (entry = readdir(directory));)
-        ok = listing_add(listing, arena, entry->d_name);
+        ok = listing_add(listing, arena, folder, entry->d_name);
     closedir(directory);
     return ok || error_memory(error);
 }
@@ -57,7 +61,7 @@ static bool checkpoint_is_shard(const char *name) {
 
 static bool checkpoint_load_shards(Loader *loader, const char *folder, Error *error) {
     Buffer names = {0};
-    bool ok = safetensors_list_shards(folder, &loader->arena, &names, error);
+    bool ok = safetensors_list_shards(folder, &loader->arena, &names, &loader->weight_map, error);
     for (size_t i = 0; ok && i < BUFFER_COUNT(&names, const char *); i++) {
         const char *name = BUFFER_ITEMS(&names, const char *)[i];
         ok = safetensors_load(loader, folder, name, error);
@@ -149,7 +153,8 @@ static Checkpoint *checkpoint_open_as(const char *path, bool is_adapter, Error *
     if (!loader) return NULL;
     loader->is_adapter = is_adapter;
     if (checkpoint_load(loader, path, error) && loader_check_type(loader, error) &&
-        loader_finish(loader, error) && quantization_apply(loader, error))
+        loader_finish(loader, error) && gaps_survey(loader, error) &&
+        quantization_apply(loader, error))
         return &loader->checkpoint;
     checkpoint_close(&loader->checkpoint);
     return NULL;
@@ -157,6 +162,28 @@ static Checkpoint *checkpoint_open_as(const char *path, bool is_adapter, Error *
 
 Checkpoint *checkpoint_open(const char *path, Error *error) {
     return checkpoint_open_as(path, false, error);
+}
+
+static bool checkpoint_load_remote(Loader *loader, const char *given_path, Error *error) {
+    char *path = arena_copy(&loader->arena, text_of(given_path));
+    if (!path) return error_memory(error);
+    if (gguf_parse_name(path, &(GgufName){0})) return gguf_load(loader, path, error);
+    const char *name = basename(path), *folder = dirname(path);
+    if (!checkpoint_load_config(loader, folder, error)) return false;
+    if (strcmp(name, SAFETENSORS_INDEX_FILE) == 0)
+        return checkpoint_load_shards(loader, folder, error);
+    return strcmp(name, "config.json") == 0 || safetensors_load(loader, folder, name, error);
+}
+
+Checkpoint *checkpoint_open_remote(const char *path, const RemoteFiles *remote, Error *error) {
+    Loader *loader = loader_create(error);
+    if (!loader) return NULL;
+    loader->remote = remote;
+    if (checkpoint_load_remote(loader, path, error) && loader_finish(loader, error) &&
+        quantization_apply(loader, error))
+        return &loader->checkpoint;
+    checkpoint_close(&loader->checkpoint);
+    return NULL;
 }
 
 bool checkpoint_add_adapter(Checkpoint *checkpoint, const char *path, Error *error) {

@@ -44,6 +44,14 @@ typedef struct {
     TensorScales scales;
 } Tensor;
 
+// Weight files that are not on the disk yet, by the paths that they will have.
+typedef struct {
+    bool (*find)(void *context, const char *path, uint64_t *size_bytes);
+    bool (*read)(void *context, const char *path, uint64_t offset, size_t size, void *bytes,
+                 Error *error);
+    void *context;
+} RemoteFiles;
+
 typedef struct Checkpoint Checkpoint;
 
 struct Checkpoint {
@@ -68,6 +76,10 @@ struct Checkpoint {
 // `path` is a GGUF file, any part of a split one, a Hugging Face folder or a safetensors file in
 // one.
 Checkpoint *checkpoint_open(const char *path, Error *error);
+// For a look at a model before it is downloaded, from one thread. `path` is a GGUF file; or in a
+// folder the safetensors file, the index, or config.json, which opens with no tensors. The files
+// that `remote` does not find are read from the disk. It must outlive the checkpoint.
+Checkpoint *checkpoint_open_remote(const char *path, const RemoteFiles *remote, Error *error);
 // To a checkpoint from checkpoint_open. `path` is a GGUF file or a PEFT folder.
 bool checkpoint_add_adapter(Checkpoint *checkpoint, const char *path, Error *error);
 const Tensor *checkpoint_find(const Checkpoint *checkpoint, const char *name);

@@ -166,14 +166,17 @@ static bool reader_value(Reader *reader, ValueType type, int depth, Json *json) 
     return true;
 }
 
+static bool reader_member(Reader *reader, Json *member) {
+    uint32_t type;
+    return reader_string(reader, &member->key) && reader_type(reader, &type) &&
+           reader_value(reader, type, 0, member);
+}
+
 static bool reader_metadata(Reader *reader, uint64_t count, Json *object) {
     Json *members = reader_items(reader, JSON_OBJECT, count, VALUE_BYTES[VALUE_STRING], object);
     if (!members) return false;
     for (size_t i = 0; i < count; i++) {
-        uint32_t type;
-        if (!reader_string(reader, &members[i].key) || !reader_type(reader, &type) ||
-            !reader_value(reader, type, 0, &members[i]))
-            return false;
+        if (!reader_member(reader, &members[i])) return false;
     }
     return true;
 }
@@ -215,29 +218,62 @@ static bool reader_tensors(Reader *reader, uint64_t count, const Json *metadata)
     return true;
 }
 
+typedef struct __attribute__((packed)) {
+    uint32_t version;
+    uint64_t tensor_count, key_count;
+} Header;
+
+static bool reader_header(Reader *reader, Header *header) {
+    char magic[4];
+    if (!reader_bytes(reader, magic, sizeof magic) || memcmp(magic, "GGUF", sizeof magic) != 0) {
+        weight_file_refuse(reader->file, "GGUF", reader->error);
+        return false;
+    }
+    if (!reader_bytes(reader, header, sizeof *header)) return false;
+    if (header->version == 2 || header->version == 3) return true;
+    bool big_endian = header->version && (header->version & 0xffff) == 0;
+    return error_set(reader->error, ERROR_UNSUPPORTED,
+                     "%s is %sGGUF version %" PRIu32
+                     ", and only little-endian versions 2 and 3 are supported",
+                     reader->file->path, big_endian ? "big-endian " : "",
+                     big_endian ? __builtin_bswap32(header->version) : header->version);
+}
+
 bool gguf_read(Loader *loader, const WeightFile *file, const Json **metadata, Error *error) {
     Reader reader = {.loader = loader, .file = file, .error = error};
-    char magic[4];
-    if (!reader_bytes(&reader, magic, sizeof magic) || memcmp(magic, "GGUF", sizeof magic) != 0)
-        return weight_file_refuse(file, "GGUF", error);
-    struct __attribute__((packed)) {
-        uint32_t version;
-        uint64_t tensor_count, key_count;
-    } header;
-    if (!reader_bytes(&reader, &header, sizeof header)) return false;
-    if (header.version != 2 && header.version != 3) {
-        bool big_endian = header.version && (header.version & 0xffff) == 0;
-        return error_set(error, ERROR_UNSUPPORTED,
-                         "%s is %sGGUF version %" PRIu32
-                         ", and only little-endian versions 2 and 3 are supported",
-                         file->path, big_endian ? "big-endian " : "",
-                         big_endian ? __builtin_bswap32(header.version) : header.version);
-    }
+    Header header;
+    if (!reader_header(&reader, &header)) return false;
     Json *object = ARENA_NEW(&loader->arena, Json, 1);
     if (!object) return error_memory(error);
     *metadata = object;
     return reader_metadata(&reader, header.key_count, object) &&
            reader_tensors(&reader, header.tensor_count, object);
+}
+
+// Reads no further than it must, which is as a rule the first key. Empty if there is none.
+static Text reader_architecture(Reader *reader) {
+    Header header;
+    if (!reader_header(reader, &header)) return TEXT("");
+    Json member = {0};
+    for (uint64_t i = 0; i < header.key_count && reader_member(reader, &member); i++) {
+        if (text_is(member.key, "general.architecture")) return json_text(&member);
+    }
+    return TEXT("");
+}
+
+bool gguf_is_drafter(const char *path, const RemoteFiles *remote) {
+    Error ignored;
+    Loader *loader = loader_create(&ignored);
+    if (!loader) return false;
+    loader->remote = remote;
+    WeightFile file;
+    Reader reader = {.loader = loader, .file = &file, .error = &ignored};
+    Text name =
+        loader_open_file(loader, path, &file, &ignored) ? reader_architecture(&reader) : TEXT("");
+    bool is_drafter =
+        text_is(name, "eagle3") || text_is(name, "dflash") || text_is(name, "gemma4-assistant");
+    checkpoint_close(&loader->checkpoint);
+    return is_drafter;
 }
 
 // ---- Split models ----

@@ -16,6 +16,9 @@ char *gguf_part_path(Arena *arena, const GgufName *name, int part);
 // False for the names of GGUF files that go with a model: vision projectors, importance matrices
 // and drafters.
 bool gguf_is_model(const char *path);
+// Whether the file's header names a drafter's architecture. False if it cannot be read. `remote`
+// may be NULL.
+bool gguf_is_drafter(const char *path, const RemoteFiles *remote);
 // Reads one file, whether it is whole or a part.
 bool gguf_read(Loader *loader, const WeightFile *file, const Json **metadata, Error *error);
 // Reads every part of the model that `path` belongs to. `path` must live as long as the loader.

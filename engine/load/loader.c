@@ -11,6 +11,7 @@
 #include <xxhash.h>
 
 #include "base/common.h"
+#include "engine/load/gaps.h"
 #include "engine/load/scaled.h"
 
 // Far above any real tensor, and low enough that no sum or product of checked sizes overflows.
@@ -18,6 +19,8 @@ static const uint64_t TENSOR_MAX_WEIGHTS = (uint64_t)1 << 48, TENSOR_MAX_OFFSET 
 
 bool weight_file_read(const WeightFile *file, uint64_t offset, size_t size, void *bytes,
                       Error *error) {
+    const RemoteFiles *remote = file->remote;
+    if (remote) return remote->read(remote->context, file->path, offset, size, bytes, error);
     for (size_t done = 0; done < size;) {
         ssize_t count =
             pread(file->descriptor, (char *)bytes + done, size - done, (off_t)(offset + done));
@@ -60,6 +63,11 @@ bool weight_file_refuse(const WeightFile *file, const char *expected, Error *err
     return error_set(error, ERROR_INVALID, "%s is not a %s file", file->path, expected);
 }
 
+bool tensor_has_bytes(const Tensor *tensor) {
+    const char *type = tensor->unsupported_type ?: "";
+    return strcmp(type, "U8") == 0 || strcmp(type, "F8_E4M3") == 0;
+}
+
 uint64_t tensor_size_bytes(const Tensor *tensor) {
     if (tensor->unsupported_type) return 0;
     return tensor->row_count * format_row_bytes(tensor->format, tensor->width);
@@ -79,8 +87,8 @@ static bool loader_read(const Checkpoint *checkpoint, const Tensor *tensor, size
     const WeightFile *files = BUFFER_ITEMS(&loader->files, WeightFile);
     if (tensor->scales.kind) return scaled_read(files, tensor, first_row, row_count, rows, error);
     size_t row_bytes = format_row_bytes(tensor->format, tensor->width);
-    return weight_file_read(&files[tensor->file], tensor->offset + first_row * row_bytes,
-                            row_count * row_bytes, rows, error);
+    return gaps_read_checked(&files[tensor->file], tensor->offset + first_row * row_bytes,
+                             row_count * row_bytes, rows, error);
 }
 
 static void loader_close_files(Loader *loader) {
@@ -96,6 +104,8 @@ static void loader_close(Checkpoint *checkpoint) {
     for (int i = 0; i < checkpoint->adapter_count; i++) checkpoint_close(checkpoint->adapters[i]);
     buffer_free(&loader->adapters);
     loader_close_files(loader);
+    for (size_t i = 0; i < BUFFER_COUNT(&loader->files, WeightFile); i++)
+        buffer_free(&BUFFER_ITEMS(&loader->files, WeightFile)[i].extents);
     buffer_free(&loader->files);
     buffer_free(&loader->tensors);
     arena_free(&loader->arena);
@@ -157,22 +167,28 @@ static bool weight_file_open(WeightFile *file, Error *error) {
     return file->descriptor >= 0 || error_errno(error, "cannot open %s", file->path);
 }
 
-bool loader_open_file(Loader *loader, const char *path, WeightFile *file, Error *error) {
-    *file = (WeightFile){.path = path, .index = (int)BUFFER_COUNT(&loader->files, WeightFile)};
+static bool weight_file_open_local(WeightFile *file, Error *error) {
     if (!weight_file_open(file, error)) return false;
     struct stat status;
-    if (fstat(file->descriptor, &status) != 0 || !S_ISREG(status.st_mode)) {
-        error_set(error, ERROR_INVALID, "%s is not a regular file", path);
-        goto failed;
-    }
+    if (fstat(file->descriptor, &status) != 0 || !S_ISREG(status.st_mode))
+        return error_set(error, ERROR_INVALID, "%s is not a regular file", file->path);
     file->size_bytes = (uint64_t)status.st_size;
     file->stamp = stamp_of(&status, 0);
+    return true;
+}
+
+bool loader_open_file(Loader *loader, const char *path, WeightFile *file, Error *error) {
+    *file = (WeightFile){path, .descriptor = -1,
+                         .index = (int)BUFFER_COUNT(&loader->files, WeightFile)};
+    const RemoteFiles *remote = loader->remote;
+    if (remote && remote->find(remote->context, path, &file->size_bytes)) file->remote = remote;
+    if (!file->remote && !weight_file_open_local(file, error)) goto failed;
     loader->checkpoint.size_bytes += file->size_bytes;
     buffer_append(&loader->files, file, sizeof *file);
     if (!loader->files.failed) return true;
     error_memory(error);
 failed:
-    close(file->descriptor);
+    if (file->descriptor >= 0) close(file->descriptor);
     return false;
 }
 
@@ -211,6 +227,43 @@ static int tensor_compare(const void *left, const void *right) {
     return order ? order : (a.size > b.size) - (a.size < b.size);
 }
 
+// Whether the weight map's `entry` names the file that `tensor` is in.
+static bool loader_is_mapped(const Loader *loader, const Tensor *tensor, const Json *entry) {
+    const char *path = BUFFER_ITEMS(&loader->files, WeightFile)[tensor->file].path;
+    return text_is(entry->text, strrchr(path, '/') + 1);
+}
+
+// Where several shards hold a tensor, keeps the one that the index names.
+static bool loader_drop_stale_copies(Loader *loader, Error *error) {
+    Tensor *tensors = BUFFER_ITEMS(&loader->tensors, Tensor);
+    size_t count = BUFFER_COUNT(&loader->tensors, Tensor), kept_count = 0;
+    if (!loader->weight_map || !count) return true;
+    qsort(tensors, count, sizeof *tensors, tensor_compare);
+    // Equal names lead the search to the same tensor, so its slot serves all of them.
+    const Json **entries = ARENA_NEW(&loader->arena, const Json *, count);
+    if (!entries) return error_memory(error);
+    for (size_t i = 0; i < loader->weight_map->count; i++) {
+        const Json *entry = &loader->weight_map->items[i];
+        const Tensor *found =
+            bsearch(&(Tensor){.name = entry->key}, tensors, count, sizeof *tensors, tensor_compare);
+        if (found) entries[found - tensors] = entry;
+    }
+    for (size_t first = 0, end; first < count; first = end) {
+        const Json *entry = NULL;
+        for (end = first; end < count && text_equal(tensors[end].name, tensors[first].name); end++)
+            entry = entry ?: entries[end];
+        bool has_choice = false;
+        for (size_t i = first; entry && i < end; i++)
+            has_choice |= loader_is_mapped(loader, &tensors[i], entry);
+        for (size_t i = first; i < end; i++) {
+            if (!has_choice || loader_is_mapped(loader, &tensors[i], entry))
+                tensors[kept_count++] = tensors[i];
+        }
+    }
+    buffer_truncate(&loader->tensors, kept_count * sizeof *tensors);
+    return true;
+}
+
 bool loader_finish(Loader *loader, Error *error) {
     const WeightFile *files = BUFFER_ITEMS(&loader->files, WeightFile);
     Tensor *tensors = BUFFER_ITEMS(&loader->tensors, Tensor);
@@ -223,7 +276,7 @@ bool loader_finish(Loader *loader, Error *error) {
         if (!weight_file_require(&files[tensors[i].file], end, error)) return false;
         end = 0;
     }
-    return loader_sort(loader, error);
+    return loader_drop_stale_copies(loader, error) && loader_sort(loader, error);
 }
 
 bool loader_sort(Loader *loader, Error *error) {

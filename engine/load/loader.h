@@ -12,7 +12,9 @@ typedef struct {
     int descriptor; // -1 while the checkpoint rests
     int index;      // in the loader's files
     uint64_t size_bytes;
-    uint64_t stamp; // from before its header was read; it changes whenever the file does
+    uint64_t stamp;            // from before its header was read; it changes whenever the file does
+    Buffer extents;            // for gaps.h
+    const RemoteFiles *remote; // in place of the descriptor; or NULL
 } WeightFile;
 
 typedef struct {
@@ -23,6 +25,8 @@ typedef struct {
     uint64_t side_stamp; // a folder's, from before any of its files was read
     Buffer adapters;     // behind the checkpoint's
     bool is_adapter;
+    const RemoteFiles *remote; // or NULL
+    const Json *weight_map;    // of a folder's index, while it is opened
 } Loader;
 
 // Release it with checkpoint_close(&loader->checkpoint).
@@ -34,7 +38,8 @@ uint64_t loader_stamp_side_files(const char *folder);
 // Adds a tensor that lacks only its shape. `dimensions` starts with the width.
 bool loader_add_tensor(Loader *loader, Tensor tensor, const uint64_t *dimensions, size_t count,
                        Error *error);
-// Checks that every tensor lies inside its file and has its own name, and fills the checkpoint.
+// Checks that every tensor lies inside its file and has its own name, and fills the checkpoint. Of
+// several tensors with one name, the weight map chooses.
 bool loader_finish(Loader *loader, Error *error);
 // Fills the checkpoint again, after tensors were renamed or taken out.
 bool loader_sort(Loader *loader, Error *error);
@@ -45,5 +50,7 @@ bool weight_file_read(const WeightFile *file, uint64_t offset, size_t size, void
 bool weight_file_require(const WeightFile *file, uint64_t size_bytes, Error *error);
 // Says what a file that is not in the `expected` format seems to be. Returns false.
 bool weight_file_refuse(const WeightFile *file, const char *expected, Error *error);
+// Whether it is of one of the two one-byte types that quantized folders are made of.
+bool tensor_has_bytes(const Tensor *tensor);
 // Zero for a tensor of an unsupported type, whose size is unknown.
 uint64_t tensor_size_bytes(const Tensor *tensor);

@@ -40,8 +40,7 @@ static bool safetensors_add(Loader *loader, const WeightFile *file, const Json *
     }
     if (!loader_add_tensor(loader, tensor, dimensions, shape->count, error)) return false;
     const Tensor *added = (const Tensor *)(loader->tensors.data + loader->tensors.size) - 1;
-    // Quantized folders are made of these two, so their sizes are checked as well.
-    bool has_bytes = text_is(type, "U8") || text_is(type, "F8_E4M3");
+    bool has_bytes = tensor_has_bytes(added);
     uint64_t size_bytes = has_bytes ? added->row_count * added->width : tensor_size_bytes(added);
     if ((has_bytes || !tensor.unsupported_type) && start + size_bytes != end) {
         return error_set(error, ERROR_INVALID,
@@ -99,12 +98,14 @@ static int safetensors_compare_names(const void *left, const void *right) {
     return strcmp(*(const char *const *)left, *(const char *const *)right);
 }
 
-bool safetensors_list_shards(const char *folder, Arena *arena, Buffer *names, Error *error) {
+bool safetensors_list_shards(const char *folder, Arena *arena, Buffer *names,
+                             const Json **weight_map, Error *error) {
     const char *path = arena_printf(arena, "%s/" SAFETENSORS_INDEX_FILE, folder);
     if (!path) return error_memory(error);
     const Json *index = json_parse_file(arena, path, error);
     if (!index) return false;
     const Json *map = json_get(index, "weight_map");
+    if (weight_map) *weight_map = map;
     if (!json_is(map, JSON_OBJECT) || !map->count)
         return error_set(error, ERROR_INVALID, "%s has no weight_map", path);
     const char **all = ARENA_NEW(arena, const char *, map->count);

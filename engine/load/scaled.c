@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/common.h"
+#include "engine/load/gaps.h"
 #include "kernels/blocks.h"
 
 // In a folder, byte i of a block holds levels 2i and 2i + 1.
@@ -75,8 +76,8 @@ bool scaled_read(const WeightFile *files, const Tensor *tensor, size_t first_row
     if (!grid) return error_memory(error);
     bool ok = weight_file_read(&files[scales->file], scales->offset + grid_start,
                                grid_end - grid_start, grid, error) &&
-              weight_file_read(&files[tensor->file], tensor->offset + first_row * stored_row_bytes,
-                               row_count * stored_row_bytes, stored, error);
+              gaps_read_checked(&files[tensor->file], tensor->offset + first_row * stored_row_bytes,
+                                row_count * stored_row_bytes, stored, error);
     if (ok && is_fp8) scaled_make_floats(tensor, stored, grid, first_row, row_count, rows);
     if (ok && !is_fp8) scaled_make_blocks(stored, grid, grid_end - grid_start, rows);
     free(grid);

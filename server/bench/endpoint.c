@@ -1,11 +1,11 @@
 // The target that is an OpenAI-compatible server.
 #include "server/bench/target.h"
 
-#include <curl/curl.h>
 #include <stdlib.h>
 
 #include "base/common.h"
 #include "server/bench/reply.h"
+#include "server/libcurl.h"
 
 enum {
     HTTP_OK = 200,
@@ -88,7 +88,7 @@ static bool transfer_start(Transfer *transfer, Endpoint *endpoint, Error *error)
     CURL *handle = transfer->handle = curl_easy_init();
     if (!handle) return error_memory(error);
     curl_easy_setopt(handle, CURLOPT_URL, transfer->url);
-    curl_easy_setopt(handle, CURLOPT_PROTOCOLS_STR, "http,https");
+    curl_easy_setopt(handle, CURLOPT_PROTOCOLS, (long)(CURLPROTO_HTTP | CURLPROTO_HTTPS));
     curl_easy_setopt(handle, CURLOPT_HTTPHEADER, endpoint->headers);
     curl_easy_setopt(handle, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_TIMEOUT_SECONDS);
     curl_easy_setopt(handle, CURLOPT_LOW_SPEED_LIMIT, 1L);

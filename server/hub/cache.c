@@ -1,5 +1,6 @@
 #include "server/hub/cache.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <fts.h>
@@ -8,6 +9,7 @@
 #include <nettle/sha1.h>
 #include <nettle/sha2.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -18,9 +20,37 @@
 #include "server/hub/progress.h"
 #include "server/hub/remote.h"
 
-bool hub_cache_list(HubRepository *repository, Error *error) {
+Text hub_cache_main_commit(HubRepository *repository) {
     Arena *arena = &repository->arena;
-    Text commit = hub_read_word(arena, arena_printf(arena, "%s/refs/main", repository->folder));
+    return hub_read_word(arena, arena_printf(arena, "%s/refs/main", repository->folder));
+}
+
+static int snapshot_compare(const void *left, const void *right) {
+    double a = ((const HubSnapshot *)left)->changed_seconds;
+    double b = ((const HubSnapshot *)right)->changed_seconds;
+    return (a < b) - (a > b);
+}
+
+void hub_cache_list_snapshots(HubRepository *repository, Buffer *snapshots) {
+    const char *path = arena_printf(&repository->arena, "%s/snapshots", repository->folder);
+    DIR *folder = path ? opendir(path) : NULL;
+    if (!folder) return;
+    for (const struct dirent *entry; (entry = readdir(folder));) {
+        struct stat status;
+        const char *commit = arena_copy(&repository->arena, text_of(entry->d_name));
+        if (!commit || !hub_is_hash(text_of(commit), HUB_SHA1_DIGITS) ||
+            fstatat(dirfd(folder), commit, &status, 0) != 0)
+            continue;
+        double seconds = (double)status.st_mtim.tv_sec + (double)status.st_mtim.tv_nsec * 1e-9;
+        buffer_append(snapshots, &(HubSnapshot){text_of(commit), seconds}, sizeof(HubSnapshot));
+    }
+    closedir(folder);
+    size_t count = BUFFER_COUNT(snapshots, HubSnapshot);
+    if (count) qsort(snapshots->data, count, sizeof(HubSnapshot), snapshot_compare);
+}
+
+bool hub_cache_list(HubRepository *repository, Text commit, Error *error) {
+    Arena *arena = &repository->arena;
     if (!hub_repository_set_commit(repository, commit, error)) return false;
     FTS *walk = fts_open((char *[]){(char *)repository->snapshot, NULL}, FTS_LOGICAL, NULL);
     if (!walk) return error_errno(error, "cannot read %s", repository->snapshot);
@@ -63,7 +93,32 @@ static int cache_lock(HubRepository *repository, const char *key, const char *pu
 
 static bool cache_has(const char *path, const HubFile *file) {
     struct stat status;
-    return stat(path, &status) == 0 && (uint64_t)status.st_size == file->size_bytes;
+    return path && stat(path, &status) == 0 && (uint64_t)status.st_size == file->size_bytes;
+}
+
+static char *cache_blob_path(HubRepository *repository, const HubFile *file, const char *ending) {
+    return arena_printf(&repository->arena, "%s/blobs/%s%s", repository->folder, file->hash,
+                        ending);
+}
+
+bool hub_cache_has(HubRepository *repository, const HubFile *file) {
+    return !file->hash || cache_has(hub_repository_path(repository, file->name), file) ||
+           cache_has(cache_blob_path(repository, file, ""), file);
+}
+
+bool hub_cache_check_room(HubRepository *repository, const HubFile *file, Error *error) {
+    const char *partial = cache_blob_path(repository, file, ".incomplete");
+    if (!partial) return error_memory(error);
+    if (!files_make_parents(partial, 0777, error)) return false;
+    struct stat status;
+    uint64_t done_bytes = stat(partial, &status) == 0 ? (uint64_t)status.st_size : 0;
+    struct statvfs disk;
+    if (statvfs(repository->folder, &disk) != 0 ||
+        done_bytes + disk.f_bavail * disk.f_frsize >= file->size_bytes)
+        return true;
+    return error_set(error, ERROR_SYSTEM, "it needs %s, but the disk of %s has only %s free",
+                     hub_size_text(file->size_bytes - done_bytes).text, repository->folder,
+                     hub_size_text(disk.f_bavail * disk.f_frsize).text);
 }
 
 // Reads the bytes back from the disk, so it does not matter how they came to be there.
@@ -93,14 +148,9 @@ static bool cache_checksum_matches(int descriptor, const HubFile *file) {
 static bool cache_fill(HubRepository *repository, const HubFile *file, int descriptor,
                        Error *error) {
     uint64_t done_bytes = (uint64_t)lseek(descriptor, 0, SEEK_END);
-    struct statvfs disk;
-    if (fstatvfs(descriptor, &disk) == 0 &&
-        done_bytes + disk.f_bavail * disk.f_frsize < file->size_bytes) {
-        return error_set(error, ERROR_SYSTEM, "it needs %s, but the disk of %s has only %s free",
-                         hub_size_text(file->size_bytes - done_bytes).text, repository->folder,
-                         hub_size_text(disk.f_bavail * disk.f_frsize).text);
-    }
-    if (!hub_remote_download(repository, file, descriptor, error)) return false;
+    if (!hub_cache_check_room(repository, file, error) ||
+        !hub_remote_download(repository, file, descriptor, error))
+        return false;
     if (cache_checksum_matches(descriptor, file)) return true;
     if (ftruncate(descriptor, 0) != 0)
         return error_errno(error, "cannot write in %s", repository->folder);
@@ -116,9 +166,9 @@ static bool cache_commit(int descriptor, const char *partial, const char *path, 
 }
 
 static bool cache_provide_blob(HubRepository *repository, const HubFile *file, Error *error) {
-    char *path = arena_printf(&repository->arena, "%s/blobs/%s", repository->folder, file->hash);
-    char *partial = path ? arena_printf(&repository->arena, "%s.incomplete", path) : NULL;
-    if (!partial) return error_memory(error);
+    char *path = cache_blob_path(repository, file, "");
+    char *partial = cache_blob_path(repository, file, ".incomplete");
+    if (!path || !partial) return error_memory(error);
     if (cache_has(path, file)) return true;
     int descriptor = cache_open(partial, error);
     if (descriptor < 0) return false;
@@ -143,7 +193,7 @@ static bool cache_link(char *path, const HubFile *file, Error *error) {
 }
 
 bool hub_cache_provide(HubRepository *repository, const HubFile *file, Error *error) {
-    char *path = arena_printf(&repository->arena, "%s/%s", repository->snapshot, file->name);
+    char *path = hub_repository_path(repository, file->name);
     if (!path) return error_memory(error);
     if (!file->hash || cache_has(path, file)) return true;
     int lock = cache_lock(repository, file->hash, file->name, error);
@@ -169,7 +219,7 @@ bool hub_cache_publish(HubRepository *repository, Error *error) {
     // Not in refs/, where other programs would take it for a branch.
     char *partial = arena_printf(&repository->arena, "%s/main.incomplete", repository->folder);
     if (!path || !partial) return error_memory(error);
-    if (text_is(hub_read_word(&repository->arena, path), repository->commit)) return true;
+    if (text_is(hub_cache_main_commit(repository), repository->commit)) return true;
     int lock = cache_lock(repository, "main", repository->name, error);
     if (lock < 0) return false;
     bool ok = files_make_parents(path, 0777, error) &&

@@ -8,8 +8,21 @@
 
 #include "server/hub/repository.h"
 
-// Sets the repository's commit to the cached one, and lists the files that the cache has of it.
-bool hub_cache_list(HubRepository *repository, Error *error);
+typedef struct {
+    Text commit;
+    double changed_seconds;
+} HubSnapshot;
+
+// The commit that was fetched last, or an empty text.
+Text hub_cache_main_commit(HubRepository *repository);
+// Appends to `snapshots` all that the cache has, the last changed first.
+void hub_cache_list_snapshots(HubRepository *repository, Buffer *snapshots);
+// Sets the repository's commit, and lists the files that the cache has of it.
+bool hub_cache_list(HubRepository *repository, Text commit, Error *error);
+// Whether the bytes of `file` are in the cache, under this commit or another.
+bool hub_cache_has(HubRepository *repository, const HubFile *file);
+// Fails if the disk has no room for what the cache lacks of `file`.
+bool hub_cache_check_room(HubRepository *repository, const HubFile *file, Error *error);
 // Makes `file` appear in the snapshot, downloading it if it must.
 bool hub_cache_provide(HubRepository *repository, const HubFile *file, Error *error);
 // Records the repository's commit as the one to use from now on.

@@ -6,24 +6,30 @@
 #include <strings.h>
 
 #include "base/common.h"
+#include "base/log.h"
 #include "engine/load/gguf.h"
 #include "engine/load/safetensors.h"
 #include "server/hub/cache.h"
+#include "server/hub/preview.h"
 #include "server/hub/remote.h"
 
-// For a reference that names none, best first. The last stands for a file with no label.
+// For a reference that names none, best first. The empty one stands for a file with no label.
 static const char *const DEFAULT_QUANTS[] = {
     "Q4_K_M",    "Q4_K",   "Q4_K_S", "Q5_K_M", "Q5_K",   "Q5_K_S", "Q4_0",   "Q5_0", "MXFP4",
     "MXFP4_MOE", "IQ4_XS", "IQ4_NL", "Q4_1",   "Q5_1",   "Q6_K",   "Q8_0",   "BF16", "F16",
     "FP16",      "F32",    "FP32",   "Q3_K_L", "Q3_K_M", "Q3_K",   "Q3_K_S", "Q2_K", "",
 };
 
-// These are fetched before the weights, so a folder whose weights are whole has them all.
+// Failing those, a label that starts with one of these, such as Q4_K_XL.
+static const char *const DEFAULT_QUANT_STARTS[] = {"Q4_", "Q5_", "IQ4_", "MXFP4_",
+                                                   "Q6_", "Q8_", "Q3_",  "Q2_"};
+
+// These are fetched after config.json and before the weights, so a folder whose weights are whole
+// has them all.
 static const struct {
     const char *name;
     bool required;
 } SIDE_FILES[] = {
-    {"config.json", true},
     {"tokenizer.json", true},
     {"tokenizer_config.json", false},
     {"generation_config.json", false},
@@ -37,11 +43,32 @@ static const struct {
     {"config_sentence_transformers.json", false},
 };
 
+static const HubFile *hub_require(const HubRepository *repository, const char *name, Error *error) {
+    const HubFile *file = name ? hub_repository_find(repository, name) : NULL;
+    if (!name) error_memory(error);
+    if (name && !file) error_set(error, ERROR_NOT_FOUND, "it has no %s", name);
+    return file;
+}
+
 static bool hub_take(HubRepository *repository, const char *name, Error *error) {
-    if (!name) return error_memory(error);
-    const HubFile *file = hub_repository_find(repository, name);
-    if (!file) return error_set(error, ERROR_NOT_FOUND, "it has no %s", name);
-    return hub_cache_provide(repository, file, error);
+    const HubFile *file = hub_require(repository, name, error);
+    return file && hub_cache_provide(repository, file, error);
+}
+
+// Takes the weight files in `names`, unless their headers show that the model which opens from
+// `entry` would be refused.
+static bool hub_take_weights(HubRepository *repository, const char *entry, const Buffer *names,
+                             Error *error) {
+    const char **name = BUFFER_ITEMS(names, const char *);
+    size_t count = BUFFER_COUNT(names, const char *);
+    bool ok = !names->failed || error_memory(error);
+    for (size_t i = 0; ok && i < count; i++) {
+        const HubFile *file = hub_require(repository, name[i], error);
+        ok = file && hub_preview_prepare(repository, file, error);
+    }
+    ok = ok && hub_preview_check(repository, entry, error);
+    for (size_t i = 0; ok && i < count; i++) ok = hub_take(repository, name[i], error);
+    return ok;
 }
 
 // ---- GGUF repositories ----
@@ -65,44 +92,73 @@ static Text hub_quant_label(Text stem) {
     return TEXT("");
 }
 
-// Whether `quant` is the file's label, its whole name, or its last words, as in "UD-Q4_K_XL".
-static bool hub_has_quant(const HubFile *file, Text stem, const char *quant) {
+// Whether `quant` is the file's label, or its last words, as in "UD-Q4_K_XL".
+static bool hub_has_quant(Text stem, const char *quant) {
     Text label = hub_quant_label(stem);
-    if (text_equal_in_any_case(label, text_of(quant)) || strcasecmp(file->name, quant) == 0)
-        return true;
+    if (text_equal_in_any_case(label, text_of(quant))) return true;
     size_t size = strlen(quant);
     return size > label.size && size <= stem.size && hub_starts_word(stem, stem.size - size) &&
            text_equal_in_any_case(text_slice(stem, stem.size - size, stem.size), text_of(quant));
 }
 
+static bool hub_has_quant_start(Text stem, const char *start) {
+    return strncasecmp(hub_quant_label(stem).data, start, strlen(start)) == 0;
+}
+
 // Whether `file` is a GGUF model, or the first part of one.
 static bool hub_is_gguf_model(const HubFile *file, GgufName *name) {
-    return gguf_parse_name(file->name, name) && name->part == 1 && gguf_is_model(file->name);
+    return gguf_parse_name(file->name, name) && name->part == 1 && gguf_is_model(file->name) &&
+           !file->is_drafter;
 }
 
 // Of several matches, the shortest name is the plainest variant, and whole rather than split.
-static const HubFile *hub_find_quant(const HubRepository *repository, const char *quant) {
-    const HubFile *files = BUFFER_ITEMS(&repository->files, HubFile), *best = NULL;
+static HubFile *hub_find_quant(HubRepository *repository, bool (*matches)(Text, const char *),
+                               const char *quant) {
+    HubFile *files = BUFFER_ITEMS(&repository->files, HubFile), *best = NULL;
     for (size_t i = 0; i < BUFFER_COUNT(&repository->files, HubFile); i++) {
         GgufName name;
-        if (!hub_is_gguf_model(&files[i], &name) || !hub_has_quant(&files[i], name.stem, quant))
-            continue;
+        if (!hub_is_gguf_model(&files[i], &name) || !matches(name.stem, quant)) continue;
         if (!best || strlen(files[i].name) < strlen(best->name)) best = &files[i];
     }
     return best;
 }
 
-static bool hub_take_gguf(HubRepository *repository, const HubFile *first, Buffer *path,
-                          Error *error) {
+static HubFile *hub_choose_gguf(HubRepository *repository, const char *quant) {
+    if (*quant) return hub_find_quant(repository, hub_has_quant, quant);
+    HubFile *file = NULL;
+    for (size_t i = 0; !file && i < COUNT_OF(DEFAULT_QUANTS); i++)
+        file = hub_find_quant(repository, hub_has_quant, DEFAULT_QUANTS[i]);
+    for (size_t i = 0; !file && i < COUNT_OF(DEFAULT_QUANT_STARTS); i++)
+        file = hub_find_quant(repository, hub_has_quant_start, DEFAULT_QUANT_STARTS[i]);
+    return file;
+}
+
+// A file that is asked for by its name counts as a model, whatever the name is.
+static const HubFile *hub_find_named_gguf(const HubRepository *repository, const char *wanted) {
+    const HubFile *files = BUFFER_ITEMS(&repository->files, HubFile);
+    for (size_t i = 0; i < BUFFER_COUNT(&repository->files, HubFile); i++) {
+        GgufName name;
+        if (strcasecmp(files[i].name, wanted) == 0 && gguf_parse_name(files[i].name, &name) &&
+            name.part == 1)
+            return &files[i];
+    }
+    return NULL;
+}
+
+static bool hub_take_parts(HubRepository *repository, const HubFile *first, Buffer *path,
+                           Error *error) {
     GgufName name;
     gguf_parse_name(first->name, &name);
-    if (!hub_take(repository, first->name, error)) return false;
+    Buffer names = {0};
+    buffer_append(&names, &first->name, sizeof first->name);
     for (int part = 2; part <= name.part_count; part++) {
-        if (!hub_take(repository, gguf_part_path(&repository->arena, &name, part), error))
-            return false;
+        const char *part_name = gguf_part_path(&repository->arena, &name, part);
+        buffer_append(&names, &part_name, sizeof part_name);
     }
-    buffer_printf(path, "%s/%s", repository->snapshot, first->name);
-    return true;
+    bool ok = hub_take_weights(repository, first->name, &names, error);
+    if (ok) buffer_printf(path, "%s/%s", repository->snapshot, first->name);
+    buffer_free(&names);
+    return ok;
 }
 
 // Says what the repository has instead of what was asked for.
@@ -129,29 +185,47 @@ static bool hub_refuse_choice(const HubRepository *repository, const char *quant
     return false;
 }
 
+static bool hub_take_gguf(HubRepository *repository, const char *quant, Buffer *path,
+                          Error *error) {
+    const HubFile *named = hub_find_named_gguf(repository, quant);
+    if (named) return hub_take_parts(repository, named, path, error);
+    for (HubFile *file; (file = hub_choose_gguf(repository, quant));) {
+        if (!hub_preview_is_drafter(repository, file, &file->is_drafter, error)) return false;
+        if (!file->is_drafter) return hub_take_parts(repository, file, path, error);
+    }
+    return hub_refuse_choice(repository, quant, error);
+}
+
 // ---- Safetensors repositories ----
 
-static bool hub_take_shards(HubRepository *repository, Error *error) {
+static bool hub_take_safetensors(HubRepository *repository, Error *error) {
     Buffer names = {0};
-    bool ok = hub_take(repository, SAFETENSORS_INDEX_FILE, error) &&
-              safetensors_list_shards(repository->snapshot, &repository->arena, &names, error);
-    for (size_t i = 0; ok && i < BUFFER_COUNT(&names, const char *); i++)
-        ok = hub_take(repository, BUFFER_ITEMS(&names, const char *)[i], error);
+    const char *entry = SAFETENSORS_SINGLE_FILE;
+    bool ok = true;
+    if (hub_repository_find(repository, entry)) {
+        buffer_append(&names, &entry, sizeof entry);
+    } else {
+        entry = SAFETENSORS_INDEX_FILE;
+        ok = hub_take(repository, entry, error) &&
+             safetensors_list_shards(repository->snapshot, &repository->arena, &names, NULL, error);
+    }
+    ok = ok && hub_take_weights(repository, entry, &names, error);
     buffer_free(&names);
     return ok;
 }
 
 static bool hub_take_folder(HubRepository *repository, Buffer *path, Error *error) {
+    if (!hub_take(repository, "config.json", error) ||
+        !hub_preview_check(repository, "config.json", error))
+        return false;
     for (size_t i = 0; i < COUNT_OF(SIDE_FILES); i++) {
         const char *name = SIDE_FILES[i].name;
         bool wanted = SIDE_FILES[i].required || hub_repository_find(repository, name);
         if (wanted && !hub_take(repository, name, error)) return false;
     }
-    bool ok = hub_repository_find(repository, SAFETENSORS_SINGLE_FILE)
-                  ? hub_take(repository, SAFETENSORS_SINGLE_FILE, error)
-                  : hub_take_shards(repository, error);
-    if (ok) buffer_printf(path, "%s", repository->snapshot);
-    return ok;
+    if (!hub_take_safetensors(repository, error)) return false;
+    buffer_printf(path, "%s", repository->snapshot);
+    return true;
 }
 
 // ---- Either ----
@@ -161,11 +235,7 @@ static bool hub_take_model(HubRepository *repository, const char *quant, Buffer 
     if (!*quant && (hub_repository_find(repository, SAFETENSORS_SINGLE_FILE) ||
                     hub_repository_find(repository, SAFETENSORS_INDEX_FILE)))
         return hub_take_folder(repository, path, error);
-    const HubFile *gguf = *quant ? hub_find_quant(repository, quant) : NULL;
-    for (size_t i = 0; !*quant && !gguf && i < COUNT_OF(DEFAULT_QUANTS); i++)
-        gguf = hub_find_quant(repository, DEFAULT_QUANTS[i]);
-    return gguf ? hub_take_gguf(repository, gguf, path, error)
-                : hub_refuse_choice(repository, quant, error);
+    return hub_take_gguf(repository, quant, path, error);
 }
 
 static bool hub_open(HubRepository *repository, const char *reference, const char **quant,
@@ -175,16 +245,62 @@ static bool hub_open(HubRepository *repository, const char *reference, const cha
     return hub_repository_open(repository, name, error);
 }
 
-static bool hub_take_cached(HubRepository *repository, const char *quant, Buffer *path) {
+static bool hub_take_cached(HubRepository *repository, Text commit, const char *quant,
+                            Buffer *path) {
     Error miss;
-    return hub_cache_list(repository, &miss) && hub_take_model(repository, quant, path, &miss);
+    return hub_cache_list(repository, commit, &miss) &&
+           hub_take_model(repository, quant, path, &miss);
+}
+
+static bool hub_take_current(HubRepository *repository, const char *quant, Buffer *path) {
+    return hub_take_cached(repository, hub_cache_main_commit(repository), quant, path);
+}
+
+// Pulling another quant moves the ref on, and leaves this one under an older commit.
+static bool hub_take_older(HubRepository *repository, const char *quant, Buffer *path) {
+    Buffer snapshots = {0};
+    hub_cache_list_snapshots(repository, &snapshots);
+    bool found = false;
+    for (size_t i = 0; !found && i < BUFFER_COUNT(&snapshots, HubSnapshot); i++) {
+        Text commit = BUFFER_ITEMS(&snapshots, HubSnapshot)[i].commit;
+        found = hub_take_cached(repository, commit, quant, path);
+    }
+    buffer_free(&snapshots);
+    return found;
+}
+
+static bool hub_take_any_cached(HubRepository *repository, const char *quant, Buffer *path) {
+    return hub_take_current(repository, quant, path) || hub_take_older(repository, quant, path);
+}
+
+static bool hub_download(HubRepository *repository, const char *quant, Buffer *path, Error *error) {
+    // The ref moves last, so an update that is cut short leaves the older copy in use.
+    return (hub_remote_list(repository, error) && hub_take_model(repository, quant, path, error) &&
+            hub_cache_publish(repository, error)) ||
+           error_prefix(error, "cannot fetch %s", repository->name);
+}
+
+static bool hub_download_or_take_older(HubRepository *repository, const char *quant, Buffer *path,
+                                       Error *error) {
+    Buffer older = {0};
+    size_t path_size = path->size;
+    bool has_older = hub_take_older(repository, quant, &older) && !older.failed;
+    repository->tries_once = has_older;
+    bool ok = hub_download(repository, quant, path, error);
+    if (!ok && has_older) {
+        log_warning("%s; using the copy from an older commit", error->message);
+        buffer_truncate(path, path_size);
+        buffer_append_text(path, buffer_text(&older));
+    }
+    buffer_free(&older);
+    return ok || has_older;
 }
 
 bool hub_find(const char *reference, Buffer *path, Error *error) {
     const char *quant;
     HubRepository repository;
     bool ok = hub_open(&repository, reference, &quant, error) &&
-              (hub_take_cached(&repository, quant, path) ||
+              (hub_take_any_cached(&repository, quant, path) ||
                error_set(error, ERROR_NOT_FOUND, "%s is not downloaded; run `pagoda pull %s` first",
                          reference, reference));
     hub_repository_close(&repository);
@@ -195,14 +311,17 @@ bool hub_fetch(const char *reference, bool refresh, Meter *meter, Buffer *path, 
     const char *quant;
     HubRepository repository;
     bool ok = hub_open(&repository, reference, &quant, error);
-    if (!ok) goto done;
     repository.meter = meter;
-    if (!refresh && hub_take_cached(&repository, quant, path)) goto done;
-    // The ref moves last, so an update that is cut short leaves the older copy in use.
-    ok = hub_remote_list(&repository, error) && hub_take_model(&repository, quant, path, error) &&
-         hub_cache_publish(&repository, error);
-    if (!ok) error_prefix(error, "cannot fetch %s", repository.name);
-done:
+    if (ok && repository.offline_variable) {
+        ok = hub_take_any_cached(&repository, quant, path) ||
+             error_set(error, ERROR_NOT_FOUND, "%s is not downloaded, and %s forbids the network",
+                       reference, repository.offline_variable);
+    } else if (ok && refresh) {
+        ok = hub_download(&repository, quant, path, error);
+    } else if (ok) {
+        ok = hub_take_current(&repository, quant, path) ||
+             hub_download_or_take_older(&repository, quant, path, error);
+    }
     hub_repository_close(&repository);
     return ok && (!path->failed || error_memory(error));
 }

@@ -8,8 +8,8 @@
 #include "base/meter.h"
 
 // Fetches `reference`, which is OWNER/REPO[:QUANT], and appends a path for checkpoint_open. Without
-// `refresh`, a complete copy in the cache is used and the network is not touched. `meter`, which
-// may be NULL, follows each file in turn.
+// `refresh`, a complete copy in the cache is used and the network is not touched; one from an older
+// commit is used if the download fails. `meter`, which may be NULL, follows each file in turn.
 bool hub_fetch(const char *reference, bool refresh, Meter *meter, Buffer *path, Error *error);
 // The same for a model that is in the cache, without the network.
 bool hub_find(const char *reference, Buffer *path, Error *error);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/common.h"
+#include "server/hub/variables.h"
 
 enum {
     HUB_DEFAULT_STALL_SECONDS = 30,
@@ -11,24 +12,6 @@ enum {
     HUB_MAX_WORD_BYTES = 4096,
     HUB_MAX_NAME_BYTES = 96,
 };
-
-// An empty variable counts as unset.
-static const char *hub_variable(const char *name, const char *fallback) {
-    const char *value = getenv(name);
-    return value && *value ? value : fallback;
-}
-
-// The path in the variable `name`, or else `child` in `parent`. NULL if `parent` is, too.
-static const char *hub_path_variable(Arena *arena, const char *name, const char *parent,
-                                     const char *child) {
-    const char *path = hub_variable(name, NULL);
-    if (path && !text_starts_with(text_of(path), TEXT("~/"))) return path;
-    if (path) {
-        parent = hub_variable("HOME", NULL);
-        child = path + strlen("~/");
-    }
-    return parent ? arena_printf(arena, "%s/%s", parent, child) : NULL;
-}
 
 static Text hub_trim(Text text) {
     text = text_without_byte_order_mark(text);
@@ -47,7 +30,9 @@ Text hub_read_word(Arena *arena, const char *path) {
 
 static bool hub_find_token(HubRepository *repository, const char *home, Error *error) {
     Arena *arena = &repository->arena;
-    Text token = hub_trim(text_of(hub_variable("HF_TOKEN", "")));
+    if (hub_variable_is_true("HF_HUB_DISABLE_IMPLICIT_TOKEN")) return true;
+    Text token =
+        hub_trim(text_of(hub_variable(hub_first_set("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"), "")));
     if (!token.size)
         token = hub_read_word(arena, hub_path_variable(arena, "HF_TOKEN_PATH", home, "token"));
     for (size_t i = 0; i < token.size; i++) {
@@ -80,9 +65,10 @@ bool hub_repository_open(HubRepository *repository, Text name, Error *error) {
                          TEXT_ARGS(name));
     }
     const char *caches =
-        hub_path_variable(arena, "XDG_CACHE_HOME", hub_variable("HOME", NULL), ".cache");
+        hub_path_variable(arena, "XDG_CACHE_HOME", hub_home(arena, TEXT("")), ".cache");
     const char *home = hub_path_variable(arena, "HF_HOME", caches, "huggingface");
-    const char *cache = hub_path_variable(arena, "HF_HUB_CACHE", home, "hub");
+    const char *cache = hub_path_variable(
+        arena, hub_first_set("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"), home, "hub");
     if (!cache) return error_set(error, ERROR_INVALID, "set HOME or HF_HOME to hold the downloads");
 
     Text endpoint = text_of(hub_variable("HF_ENDPOINT", "https://huggingface.co"));
@@ -90,6 +76,10 @@ bool hub_repository_open(HubRepository *repository, Text name, Error *error) {
     long stall_seconds = strtol(hub_variable("HF_HUB_DOWNLOAD_TIMEOUT", ""), NULL, 10);
     repository->stall_seconds =
         stall_seconds > 0 ? MIN(stall_seconds, HUB_MAX_STALL_SECONDS) : HUB_DEFAULT_STALL_SECONDS;
+    const char *offline = hub_first_set("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE");
+    if (hub_variable_is_true(offline)) repository->offline_variable = offline;
+    repository->ca_file = hub_variable("SSL_CERT_FILE", NULL);
+    if (!repository->ca_file) repository->ca_folder = hub_variable("SSL_CERT_DIR", NULL);
     repository->endpoint = arena_copy(arena, endpoint);
     repository->name = arena_copy(arena, name);
     repository->folder =
@@ -104,6 +94,7 @@ bool hub_repository_open(HubRepository *repository, Text name, Error *error) {
 
 void hub_repository_close(HubRepository *repository) {
     buffer_free(&repository->files);
+    buffer_free(&repository->window.bytes);
     arena_free(&repository->arena);
 }
 
@@ -119,6 +110,10 @@ bool hub_repository_set_commit(HubRepository *repository, Text commit, Error *er
     repository->snapshot =
         arena_printf(&repository->arena, "%s/snapshots/%s", repository->folder, commit.data);
     return repository->snapshot || error_memory(error);
+}
+
+char *hub_repository_path(HubRepository *repository, const char *name) {
+    return arena_printf(&repository->arena, "%s/%s", repository->snapshot, name);
 }
 
 const HubFile *hub_repository_find(const HubRepository *repository, const char *name) {

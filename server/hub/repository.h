@@ -14,24 +14,39 @@ typedef struct {
     // files that the cache already has.
     const char *hash;
     uint64_t size_bytes;
+    bool is_drafter; // its header has shown that
 } HubFile;
+
+// The bytes of a file that a preview fetched last.
+typedef struct {
+    const HubFile *file;
+    uint64_t start;
+    Buffer bytes;
+} HubWindow;
 
 typedef struct {
     Arena arena;
     const char *name;     // OWNER/REPO
     const char *endpoint; // with no final slash
     const char *token;    // or NULL
+    // At most one is set, and then the system's certificates are not trusted.
+    const char *ca_file, *ca_folder;
+    const char *offline_variable; // the one that forbids the network, or NULL
+    bool tries_once;              // to list the files, since there is a copy to fall back on
     long stall_seconds;
     Meter *meter;                     // or NULL
     const char *folder, *lock_folder; // the repository's places in the cache
     const char *commit, *snapshot;    // and that commit's folder
     Buffer files;                     // of HubFile
+    HubWindow window;
 } HubRepository;
 
 // Finds the cache, the endpoint and the token as Hugging Face's own tools do.
 bool hub_repository_open(HubRepository *repository, Text name, Error *error);
 void hub_repository_close(HubRepository *repository);
 bool hub_repository_set_commit(HubRepository *repository, Text commit, Error *error);
+// Where the file `name` is, or will be, in the snapshot. NULL if memory runs out.
+char *hub_repository_path(HubRepository *repository, const char *name);
 const HubFile *hub_repository_find(const HubRepository *repository, const char *name);
 bool hub_is_hash(Text text, size_t digit_count);
 // Reads a short file such as a token or a ref, without the space around it. Empty if it cannot.

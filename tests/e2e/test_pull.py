@@ -1,68 +1,25 @@
 """Downloads, against a hub on the loopback interface."""
 
-import json
 import os
 import pty
-import random
 import resource
 import signal
 import socket
-import subprocess
 from pathlib import Path
 
 import huggingface_hub
 import pytest
-from support.mock_hub import MockHub, blob_name
-
-REPO = "owner/repo"
-MODEL = "m-Q4_K_M.gguf"
-SIDE_FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"]
-SHARDS = ["model-1-of-2.safetensors", "model-2-of-2.safetensors"]
-INDEX = "model.safetensors.index.json"
-
-
-def contents(*names):
-    return {name: random.Random(name).randbytes(5000) for name in names}
-
-
-def sharded_folder():
-    index = json.dumps({"weight_map": dict(zip("abc", SHARDS + SHARDS[:1], strict=True))})
-    return contents(*SIDE_FILES, *SHARDS) | {INDEX: index.encode()}
-
-
-class Client:
-    def __init__(self, build, hub, home):
-        self.program = build / "pagoda"
-        self.home = home
-        self.cache = home / ".cache/huggingface/hub"
-        self.folder = self.cache / "models--owner--repo"
-        self.environment = {"HOME": str(home), "HF_ENDPOINT": hub.url + "/"}
-
-    def start(self, *arguments, **options):
-        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
-        return subprocess.Popen([self.program, *arguments], env=self.environment, **options)
-
-    def finish(self, process, status=0):
-        try:
-            output, log = process.communicate(timeout=30)
-        finally:
-            process.kill()
-        assert process.returncode == status, log
-        return Path(output.strip()) if status == 0 else log.splitlines()[-1]
-
-    def pull(self, reference=REPO):
-        return self.finish(self.start("pull", reference))
-
-    def refusal(self, reference=REPO, **options):
-        return self.finish(self.start("pull", reference, **options), status=1)
-
-    def serve(self, reference=REPO):
-        """The hub's files are noise, so this ends with the loader's complaint about one."""
-        return self.finish(self.start("serve", "-hf", reference, "--port", "0"), status=1)
-
-    def leave_partial(self, name, data, partial):
-        (self.folder / "blobs").mkdir(parents=True)
-        (self.folder / "blobs" / f"{blob_name(name, data)}.incomplete").write_bytes(partial)
+from support.mock_hub import MockHub
+from support.pulling import (
+    MODEL,
+    REPO,
+    SHARDS,
+    SIDE_FILES,
+    Client,
+    contents,
+    downloaded,
+    sharded_folder,
+)
 
 
 @pytest.fixture
@@ -74,10 +31,6 @@ def hub():
 @pytest.fixture
 def client(build, hub, tmp_path):
     return Client(build, hub, tmp_path)
-
-
-def downloaded(hub):
-    return sorted(name for name, _ in hub.downloads)
 
 
 # ---- Choosing files ----
@@ -93,6 +46,16 @@ QUANTS = ["m-Q4_K_M.gguf", "m-Q4_K_S.gguf", "m.f16.q8_0.gguf", "m_bf16.gguf", "m
         ("", ["m-F16.gguf", "m-mxfp4.gguf"], "m-mxfp4.gguf"),
         ("", ["m-IQ2_S.gguf", "m-Q2_K.gguf", "m-Q3_K_M.gguf"], "m-Q3_K_M.gguf"),
         ("", ["a model #1?.gguf", "imatrix.gguf"], "a model #1?.gguf"),
+        ("", ["m-UD-Q4_K_XL.gguf"], "m-UD-Q4_K_XL.gguf"),
+        ("", ["m-UD-IQ1_S.gguf", "m-UD-Q8_K_XL.gguf", "m-UD-Q4_K_XL.gguf"], "m-UD-Q4_K_XL.gguf"),
+        ("", ["m-UD-IQ2_M.gguf", "m-q5_k_l.gguf", "mmproj-F16.gguf"], "m-q5_k_l.gguf"),
+        ("", ["m-UD-Q4_K_XL.gguf", "m-Q8_0.gguf"], "m-Q8_0.gguf"),
+        ("", ["MTP/mtp-m-Q4_0.gguf", "m-Q8_0.gguf"], "m-Q8_0.gguf"),
+        ("", ["eagle3-m-Q8_0.gguf", "m-UD-Q4_K_XL.gguf"], "m-UD-Q4_K_XL.gguf"),
+        (":F16", ["DFlash-F16.gguf", "dspark-F16.gguf", "a-model-F16.gguf"], "a-model-F16.gguf"),
+        ("", ["m-MTP-Q4_K_M.gguf", "m-Q8_0.gguf"], "m-MTP-Q4_K_M.gguf"),
+        ("", ["mtp-files/smtp-m-Q4_0.gguf"], "mtp-files/smtp-m-Q4_0.gguf"),
+        (":mtp-m-Q4_0.gguf", ["mtp-m-Q4_0.gguf", "m-Q4_0.gguf"], "mtp-m-Q4_0.gguf"),
         (":q4_k_s", QUANTS, "m-Q4_K_S.gguf"),
         (":Q8_0", QUANTS, "m.f16.q8_0.gguf"),
         (":BF16", QUANTS, "m_bf16.gguf"),

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -51,25 +52,36 @@ class Handler(BaseHTTPRequestHandler):
         headers = {"ETag": f'"{blob_name(name, data)}"', "X-Repo-Commit": hub.commit}
         if self.command == "HEAD":
             return self.answer(200, data, headers)
-        start = int(self.headers.get("Range", "bytes=0-")[len("bytes=") : -1])
+        asked = self.headers.get("Range")
+        first, _, last = (asked or "bytes=0-").removeprefix("bytes=").partition("-")
+        start, end = int(first), min(int(last or len(data)) + 1, len(data))
         hub.downloads.append((name, start))
+        hub.ranges.append(asked)
         fault = hub.faults.pop(0) if hub.faults else None
         if isinstance(fault, int):
             return self.answer(fault)
+        if isinstance(fault, tuple):
+            return self.answer(fault[0], headers=fault[1])
+        if hub.most_range_bytes and not asked:
+            return self.answer(400)
         if fault == "stall":
             return hub.released.wait()
         if fault == "hold":
             hub.holding.set()
             hub.released.wait(20)
-        start = 0 if fault == "ignore range" else start
-        if start:
-            headers["Content-Range"] = f"bytes {start}-{len(data) - 1}/{len(data)}"
-        body = {"corrupt": data[::-1], "overlong": data * 2}.get(fault, data)[start:]
+        status = 206 if asked and fault != "ignore range" else 200
+        if status == 206:
+            end = min(end, start + (hub.most_range_bytes or end))
+            headers["Content-Range"] = f"bytes {start}-{end - 1}/{len(data)}"
+        body = data[::-1] if fault == "corrupt" else data
+        body = body[start:end] if status == 206 else body
+        body = body * 2 if fault == "overlong" else body
+        hub.sent_bytes += len(body)
         if fault == "pause":
-            self.answer(200, body, headers, len(body) // 2)
+            self.answer(status, body, headers, len(body) // 2)
             hub.released.wait(20)
             return self.wfile.write(body[len(body) // 2 :])
-        self.answer(206 if start else 200, body, headers, 1000 if fault == "cut" else None)
+        self.answer(status, body, headers, 1000 if fault == "cut" else None)
 
     def do_GET(self):
         hub = self.server
@@ -77,6 +89,9 @@ class Handler(BaseHTTPRequestHandler):
         url = urlsplit(self.path)
         if hub.status != 200:
             self.answer(hub.status)
+        elif hub.api_faults and url.path.startswith("/api/"):
+            status, headers = hub.api_faults.pop(0)
+            self.answer(status, headers=headers)
         elif "/tree/" in url.path:
             self.list_files(url.query)
         elif url.path.startswith("/api/"):
@@ -90,17 +105,25 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class MockHub(ThreadingHTTPServer):
-    def __init__(self, files):
+    def __init__(self, files, certificate=None):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        if certificate:  # its file, and that of its key
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(*certificate)
+            self.socket = context.wrap_socket(self.socket, server_side=True)
+        self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{self.server_port}"
         self.files = files
         self.commit = "a" * 40
         self.status = 200  # any other is the answer to every request
         self.redirect_url = None  # of another hub, for downloads
         self.entry_changes = {}  # laid over each entry of the list of files
-        self.faults = []  # one for each coming download
+        self.faults = []  # one for each coming download: a word, a status, or that and headers
+        self.api_faults = []  # a status and headers for each coming request to the API
+        self.most_range_bytes = None  # if set, files are given only by range, and so much at once
         self.holding, self.released = threading.Event(), threading.Event()
         self.downloads = []  # each file's name and first byte
+        self.ranges = []  # each download's Range header
+        self.sent_bytes = 0  # of files
         self.authorizations = []  # of every request
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 

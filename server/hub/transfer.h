@@ -1,0 +1,35 @@
+// One thing fetched from the hub, through libcurl: a page, or a range of a file. Requests that fail
+// in passing are tried again, after the pause that the server asks for if it does.
+//
+// The caller owns the transfer and its body. One thread at a time.
+#pragma once
+
+#include "server/hub/progress.h"
+#include "server/hub/repository.h"
+#include "server/libcurl.h"
+
+typedef struct {
+    HubRepository *repository;
+    Error *error;
+    Buffer *body; // if NULL, the bytes are appended to `descriptor`
+    int descriptor;
+    const HubFile *file;            // NULL for a page
+    uint64_t done_bytes, end_bytes; // the range of the file that is still to come
+    Buffer links;                   // the last answer's Link headers
+
+    // The rest is private.
+    CURL *curl;
+    bool refused; // by us, and `error` says why
+    bool body_started;
+    uint64_t skipped_bytes; // what a server that ignores ranges has yet to send before ours
+    // What the last answer's Retry-After and RateLimit headers ask for, or 0.
+    double retry_seconds, reset_seconds;
+    HubProgress progress;
+} Transfer;
+
+bool transfer_open(Transfer *transfer);
+// A NULL `url` stands for a failed allocation. A page replaces the body.
+bool transfer_run(Transfer *transfer, const char *url);
+void transfer_close(Transfer *transfer);
+// Says how to get access to the repository. Returns false.
+bool transfer_refuse_access(const HubRepository *repository, Error *error);
