@@ -59,19 +59,6 @@ static bool checkpoint_is_shard(const char *name) {
     return strstr(name, "-of-") != NULL;
 }
 
-static bool checkpoint_load_shards(Loader *loader, const char *folder, Error *error) {
-    Buffer names = {0};
-    bool ok = safetensors_list_shards(folder, &loader->arena, &names, &loader->weight_map, error);
-    for (size_t i = 0; ok && i < BUFFER_COUNT(&names, const char *); i++) {
-        const char *name = BUFFER_ITEMS(&names, const char *)[i];
-        ok = safetensors_load(loader, folder, name, error);
-        if (!ok && error->kind == ERROR_NOT_FOUND)
-            error_set(error, ERROR_NOT_FOUND, "the shard %s is missing from %s", name, folder);
-    }
-    buffer_free(&names);
-    return ok;
-}
-
 static bool checkpoint_load_config(Loader *loader, const char *folder, Error *error) {
     Checkpoint *checkpoint = &loader->checkpoint;
     checkpoint->kind = CHECKPOINT_FOLDER;
@@ -97,7 +84,7 @@ static bool checkpoint_load_safetensors(Loader *loader, const char *folder, cons
         return safetensors_load(loader, folder, ADAPTER_FILE, error);
     if (listing->has_single_file)
         return safetensors_load(loader, folder, SAFETENSORS_SINGLE_FILE, error);
-    if (listing->has_index) return checkpoint_load_shards(loader, folder, error);
+    if (listing->has_index) return safetensors_load_shards(loader, folder, error);
     if (listing->safetensors_count == 1 && !checkpoint_is_shard(listing->safetensors_name))
         return safetensors_load(loader, folder, listing->safetensors_name, error);
     return error_set(error, ERROR_NOT_FOUND, "%s has shards, but no " SAFETENSORS_INDEX_FILE,
@@ -171,7 +158,7 @@ static bool checkpoint_load_remote(Loader *loader, const char *given_path, Error
     const char *name = basename(path), *folder = dirname(path);
     if (!checkpoint_load_config(loader, folder, error)) return false;
     if (strcmp(name, SAFETENSORS_INDEX_FILE) == 0)
-        return checkpoint_load_shards(loader, folder, error);
+        return safetensors_load_shards(loader, folder, error);
     return strcmp(name, "config.json") == 0 || safetensors_load(loader, folder, name, error);
 }
 

@@ -98,14 +98,14 @@ static int safetensors_compare_names(const void *left, const void *right) {
     return strcmp(*(const char *const *)left, *(const char *const *)right);
 }
 
-bool safetensors_list_shards(const char *folder, Arena *arena, Buffer *names,
-                             const Json **weight_map, Error *error) {
+static bool safetensors_read_index(const char *folder, Arena *arena, Buffer *names,
+                                   const Json **weight_map, Error *error) {
     const char *path = arena_printf(arena, "%s/" SAFETENSORS_INDEX_FILE, folder);
     if (!path) return error_memory(error);
     const Json *index = json_parse_file(arena, path, error);
     if (!index) return false;
     const Json *map = json_get(index, "weight_map");
-    if (weight_map) *weight_map = map;
+    *weight_map = map;
     if (!json_is(map, JSON_OBJECT) || !map->count)
         return error_set(error, ERROR_INVALID, "%s has no weight_map", path);
     const char **all = ARENA_NEW(arena, const char *, map->count);
@@ -124,4 +124,22 @@ bool safetensors_list_shards(const char *folder, Arena *arena, Buffer *names,
         if (i == 0 || strcmp(all[i - 1], all[i]) != 0) buffer_append(names, &all[i], sizeof *all);
     }
     return !names->failed || error_memory(error);
+}
+
+bool safetensors_list_shards(const char *folder, Arena *arena, Buffer *names, Error *error) {
+    const Json *weight_map;
+    return safetensors_read_index(folder, arena, names, &weight_map, error);
+}
+
+bool safetensors_load_shards(Loader *loader, const char *folder, Error *error) {
+    Buffer names = {0};
+    bool ok = safetensors_read_index(folder, &loader->arena, &names, &loader->weight_map, error);
+    for (size_t i = 0; ok && i < BUFFER_COUNT(&names, const char *); i++) {
+        const char *name = BUFFER_ITEMS(&names, const char *)[i];
+        ok = safetensors_load(loader, folder, name, error);
+        if (!ok && error->kind == ERROR_NOT_FOUND)
+            error_set(error, ERROR_NOT_FOUND, "the shard %s is missing from %s", name, folder);
+    }
+    buffer_free(&names);
+    return ok;
 }

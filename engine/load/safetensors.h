@@ -8,9 +8,9 @@
 
 bool safetensors_read(Loader *loader, const WeightFile *file, Error *error);
 // Appends to `names`, as `const char *` in `arena`, each file that a folder's index refers to,
-// once. All of them lie inside the folder. `weight_map`, unless it is NULL, gets the object that
-// gives each tensor's file.
-bool safetensors_list_shards(const char *folder, Arena *arena, Buffer *names,
-                             const Json **weight_map, Error *error);
+// once. All of them lie inside the folder.
+bool safetensors_list_shards(const char *folder, Arena *arena, Buffer *names, Error *error);
 // Reads the file `name` in `folder`.
 bool safetensors_load(Loader *loader, const char *folder, const char *name, Error *error);
+// Reads each file that the folder's index refers to.
+bool safetensors_load_shards(Loader *loader, const char *folder, Error *error);

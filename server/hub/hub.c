@@ -207,7 +207,7 @@ static bool hub_take_safetensors(HubRepository *repository, Error *error) {
     } else {
         entry = SAFETENSORS_INDEX_FILE;
         ok = hub_take(repository, entry, error) &&
-             safetensors_list_shards(repository->snapshot, &repository->arena, &names, NULL, error);
+             safetensors_list_shards(repository->snapshot, &repository->arena, &names, error);
     }
     ok = ok && hub_take_weights(repository, entry, &names, error);
     buffer_free(&names);
