@@ -292,7 +292,9 @@ void routes_handle(void *context, Exchange *exchange) {
     Caller caller = identify(routes, exchange);
     if (!check_key(routes->guard, route, &caller, &error)) {
         refuse(exchange, &error);
-    } else if (route->of_server) {
+        return;
+    }
+    if (route->of_server) {
         route->of_server(routes, exchange);
     } else if (route->of_slots) {
         route->of_slots(routes->slots, exchange);
