@@ -35,7 +35,7 @@ typedef struct {
     Buffer body; // of any answer but a completion's stream
     size_t received_bytes;
     Error error; // why the answer was cut off
-    char curl_message[CURL_ERROR_SIZE];
+    char failure_text[CURL_ERROR_SIZE];
 } Transfer;
 
 // ---- One transfer ----
@@ -98,7 +98,7 @@ static bool transfer_start(Transfer *transfer, Endpoint *endpoint, Error *error)
     curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, transfer_receive);
     curl_easy_setopt(handle, CURLOPT_WRITEDATA, transfer);
     curl_easy_setopt(handle, CURLOPT_PRIVATE, transfer);
-    curl_easy_setopt(handle, CURLOPT_ERRORBUFFER, transfer->curl_message);
+    curl_easy_setopt(handle, CURLOPT_ERRORBUFFER, transfer->failure_text);
     if (transfer->reply.query && !transfer_post(transfer, endpoint->target.model)) {
         return error_memory(error);
     }
@@ -121,7 +121,7 @@ static bool transfer_check(const Transfer *transfer, CURLcode result, Error *err
         return false;
     }
     if (result != CURLE_OK) {
-        const char *message = transfer->curl_message;
+        const char *message = transfer->failure_text;
         return error_set(error, ERROR_SYSTEM, "the request failed: %s",
                          *message ? message : curl_easy_strerror(result));
     }
