@@ -180,7 +180,7 @@ static bool catalog_add_adapter(Catalog *catalog, CatalogEntry base, AdapterName
 }
 
 static bool catalog_add_adapters(Catalog *catalog, Error *error) {
-    for (size_t i = 0; i < catalog->model_count; i++) {
+    for (size_t i = 0; catalog->entry_list.data && i < catalog->model_count; i++) {
         CatalogEntry base = BUFFER_ITEMS(&catalog->entry_list, CatalogEntry)[i];
         int number = 0;
         for (Text rest = text_of(base.settings.adapters ?: ""); rest.size;) {

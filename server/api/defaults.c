@@ -20,8 +20,8 @@ static const struct {
     [KNOB_MIN_P] = {"min_p", "general.sampling.min_p", 0, 1, 0},
     [KNOB_REPEAT_PENALTY] = {"repetition_penalty", "general.sampling.penalty_repeat", 0.01, 100, 1},
     [KNOB_REPEAT_WINDOW] = {NULL, "general.sampling.penalty_last_n", NO_LIMIT, INT_MAX, NO_LIMIT},
-    [KNOB_FREQUENCY_PENALTY] = {"frequency_penalty", NULL, -2, 2, 0},
-    [KNOB_PRESENCE_PENALTY] = {"presence_penalty", NULL, -2, 2, 0},
+    [KNOB_FREQUENCY_PENALTY] = {"frequency_penalty", "general.sampling.penalty_freq", -2, 2, 0},
+    [KNOB_PRESENCE_PENALTY] = {"presence_penalty", "general.sampling.penalty_present", -2, 2, 0},
     [KNOB_MAX_TOKENS] = {"max_new_tokens", NULL, 1, INT_MAX, NO_LIMIT},
 };
 
@@ -100,6 +100,8 @@ static bool suggestions_follow_sequence(Suggestions *suggestions, const char *se
         Knob knob;
         bool is_cut;
     } SAMPLERS[] = {{"penalties", KNOB_REPEAT_PENALTY},
+                    {"penalties", KNOB_FREQUENCY_PENALTY},
+                    {"penalties", KNOB_PRESENCE_PENALTY},
                     {"top_k", KNOB_TOP_K, true},
                     {"top_p", KNOB_TOP_P, true},
                     {"min_p", KNOB_MIN_P, true},
@@ -123,7 +125,9 @@ static bool gguf_key_is_met(Suggestions *suggestions, const Json *member) {
     if (text_is(name, "sequence") && json_text(member).size)
         return suggestions_follow_sequence(suggestions, member->text.data);
     // These only tune a sampler that another key turns on.
-    if (text_starts_with(name, TEXT("mirostat_")) || text_is(name, "xtc_threshold")) return true;
+    if (text_starts_with(name, TEXT("mirostat_")) || text_is(name, "xtc_threshold") ||
+        (text_starts_with(name, TEXT("dry_")) && !text_is(name, "dry_multiplier")))
+        return true;
     return value_is_off(member, text_starts_with(name, TEXT("typ")) ? 1 : 0);
 }
 

@@ -154,10 +154,11 @@ def test_neutral_values_load(build, tmp_path):
     write_folder(tmp_path / "greedy", typical_p=0.5, suppress_tokens=[], bad_words_ids=[])
     keys = {"mirostat": 0, "mirostat_tau": 5.0, "xtc_probability": 0.0, "xtc_threshold": 0.1}
     keys |= {"sequence": "penalties;dry;top_k;typ_p;min_p;temperature", "top_k": 7, "top_p": 0.5}
+    keys |= {"dry_multiplier": 0.0, "dry_base": 1.75, "penalty_present": 1.5}
     metadata = {f"general.sampling.{key}": value for key, value in keys.items()}
     write_llama(tmp_path / "g.gguf", metadata=metadata)
     with Server(build, "--models-dir", tmp_path, "-t", 1) as server:
         assert all(text_of(server, name, ignore_eos=True) for name in ("all", "greedy", "g"))
         settings = server.json("/props?model=g")["default_generation_settings"]["params"]
-        assert (settings["top_k"], settings["top_p"]) == (7, 1)
+        assert (settings["top_k"], settings["top_p"], settings["presence_penalty"]) == (7, 1, 1.5)
         assert "warning" not in server.log

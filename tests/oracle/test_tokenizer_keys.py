@@ -73,6 +73,30 @@ def test_pieces_with_ids_as_scores_are_cut_by_their_merges(driver, piece_model, 
     assert driver.encode(model, [""], add_special=True) == [[1]]
 
 
+@pytest.mark.parametrize("key", ["metaspace.prepend_scheme", "metaspace_prepend_scheme"])
+@pytest.mark.parametrize("scheme", ["first", "always", "never"])
+def test_gguf_names_its_prepend_scheme(driver, piece_model, key, scheme):
+    metaspace = pre.Metaspace(prepend_scheme=scheme, split=False)
+    oracle = assemble(piece_model, None, metaspace, byte_fallback=True)
+    assert_same_ids(
+        driver, write_as_ollama(driver, oracle, "llama", **{key: scheme}), oracle, TEXTS
+    )
+
+
+@pytest.mark.parametrize(
+    ("keys", "normalizer"),
+    [
+        ({"normalizer.nfc": True, "clean_spaces": True}, norm.NFC()),
+        ({"normalizer.nfc": False}, None),
+        ({"normalizer.nfc": False, "normalizer.lowercase": True}, norm.Lowercase()),
+        ({"normalizer.strip_accents": True}, norm.BertNormalizer(False, False, True, False)),
+    ],
+)
+def test_gguf_names_its_normalizers(driver, byte_model, keys, normalizer):
+    oracle = assemble(byte_model, normalizer, split_by(PATTERNS["qwen2"]))
+    assert_same_ids(driver, write_as_ollama(driver, oracle, "qwen2", **keys), oracle, TEXTS)
+
+
 def test_gemma_with_real_scores_gets_no_leading_space(driver):
     keys = {"model": "llama", "tokens": ["<unk>", "▁", "a", "▁a"], "scores": [0.0] * 4}
     assert driver.encode(driver.write_gguf("gemma3", **keys), ["a a"]) == [[2, 3]]
@@ -127,7 +151,7 @@ def test_character_map_may_be_the_letters_of_its_base64(driver, multilingual_min
     ("key", "on", "off"),
     [
         ("remove_extra_whitespaces", True, False),
-        ("normalizer.lowercase", True, False),
+        ("metaspace.prepend_scheme", "first", "never"),
         ("precompiled_charsmap", [1, 2], None),
         ("pretokenizer", r"\s+", None),
         ("add_padding_token", True, False),

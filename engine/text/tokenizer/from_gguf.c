@@ -91,11 +91,21 @@ static bool read_frames(Tokenizer *tokenizer, const Json *metadata, int32_t usua
             tokenizer_add_to_frame(tokenizer, &tokenizer->after, tokenizer->eos, error));
 }
 
+// `composes` is for a file that does not say whether it wants NFC.
+static bool add_normalizers(Tokenizer *tokenizer, const Json *metadata, bool composes, bool is_bert,
+                            Error *error) {
+    Step compose = {.kind = STEP_NORMALIZE, .form = UNICODE_COMPOSED};
+    bool lowers = read_switch(metadata, KEY("normalizer.lowercase"), is_bert);
+    bool strips = read_switch(metadata, KEY("normalizer.strip_accents"), is_bert && lowers);
+    return (!read_switch(metadata, KEY("normalizer.nfc"), composes) ||
+            tokenizer_add_step(tokenizer, compose, error)) &&
+           tokenizer_add_bert_normalizer(tokenizer,
+                                         (BertNormalizer){is_bert, is_bert, strips, lowers}, error);
+}
+
 static bool add_byte_level_steps(Tokenizer *tokenizer, const PreTokenizer *pre, bool adds_space,
                                  Error *error) {
-    Step compose = {.kind = STEP_NORMALIZE, .form = UNICODE_COMPOSED};
     Step space = {.kind = STEP_ENSURE, .text = TEXT(" ")};
-    if (pre->composes && !tokenizer_add_step(tokenizer, compose, error)) return false;
     if (adds_space && !tokenizer_add_step(tokenizer, space, error)) return false;
     for (size_t i = 0; i < COUNT_OF(pre->patterns) && pre->patterns[i]; i++)
         if (!tokenizer_add_pattern_step(tokenizer, (Step){.kind = STEP_SPLIT},
@@ -127,7 +137,8 @@ static bool read_byte_level(Tokenizer *tokenizer, const Json *metadata, Error *e
     tokenizer->vocabulary.unknown = NO_TOKEN;
     tokenizer->vocabulary.whole_words = pre->whole_words;
     bool adds_space = read_switch(metadata, KEY("add_space_prefix"), false);
-    return add_byte_level_steps(tokenizer, pre, adds_space, error) &&
+    return add_normalizers(tokenizer, metadata, pre->composes, false, error) &&
+           add_byte_level_steps(tokenizer, pre, adds_space, error) &&
            tokenizer_add_merges(tokenizer, json_get(metadata, KEY("merges")), error) &&
            read_frames(tokenizer, metadata, NO_TOKEN, NO_TOKEN, pre->adds_bos, error);
 }
@@ -158,15 +169,31 @@ static bool is_gemma4(const Json *metadata) {
            (text_is(architecture_of(metadata), "gemma4") && json_get(metadata, KEY("merges")));
 }
 
+// Metaspace's word for where a space is put: "always", "first" or "never". It may be empty.
+static Text prepend_scheme(const Json *metadata) {
+    return json_text(json_get(metadata, KEY("metaspace.prepend_scheme"))
+                         ?: json_get(metadata, KEY("metaspace_prepend_scheme")));
+}
+
+static bool wants_space(const Json *metadata, bool otherwise) {
+    Text scheme = prepend_scheme(metadata);
+    return !text_is(scheme, "never") &&
+           read_switch(metadata, KEY("add_space_prefix"), otherwise || scheme.size);
+}
+
 // No Gemma puts a space before a text, which Ollama's files leave unsaid.
 static bool add_space_steps(Tokenizer *tokenizer, const Json *metadata, Error *error) {
     bool is_gemma =
         is_gemma4(metadata) || text_starts_with(architecture_of(metadata), TEXT("gemma"));
-    bool adds_space = read_switch(metadata, KEY("add_space_prefix"), !is_gemma);
-    Step prepend = {.kind = STEP_PREPEND, .text = TEXT(SPACE_MARK)};
+    Text scheme = prepend_scheme(metadata);
     Step replace = {.kind = STEP_REPLACE, .text = TEXT(SPACE_MARK)};
-    return (!adds_space || tokenizer_add_step(tokenizer, prepend, error)) &&
-           tokenizer_add_pattern_step(tokenizer, replace, TEXT(" "), true, error);
+    Step prepend = {.kind = !scheme.size               ? STEP_PREPEND
+                            : text_is(scheme, "first") ? STEP_ENSURE_FIRST
+                                                       : STEP_ENSURE,
+                    .text = TEXT(SPACE_MARK)};
+    return add_normalizers(tokenizer, metadata, false, false, error) &&
+           tokenizer_add_pattern_step(tokenizer, replace, TEXT(" "), true, error) &&
+           (!wants_space(metadata, !is_gemma) || tokenizer_add_step(tokenizer, prepend, error));
 }
 
 static bool read_sentencepiece(Tokenizer *tokenizer, const Json *metadata, Error *error) {
@@ -210,11 +237,8 @@ static bool read_wordpiece(Tokenizer *tokenizer, const Json *metadata, Error *er
     tokenizer->bos = read_id(tokenizer, metadata, KEY("cls_token_id"),
                              read_id(tokenizer, metadata, KEY("bos_token_id"), USUAL_FIRST));
     tokenizer->eos = read_id(tokenizer, metadata, KEY("seperator_token_id"), USUAL_SEPARATOR);
-    bool lowers = read_switch(metadata, KEY("normalizer.lowercase"), true);
-    BertNormalizer wanted = {
-        true, true, read_switch(metadata, KEY("normalizer.strip_accents"), lowers), lowers};
     return add_encoder_frames(tokenizer, 1, error) &&
-           tokenizer_add_bert_normalizer(tokenizer, wanted, error) &&
+           add_normalizers(tokenizer, metadata, false, true, error) &&
            tokenizer_add_word_split(tokenizer, true, error);
 }
 
@@ -253,10 +277,11 @@ static bool read_unigram(Tokenizer *tokenizer, const Json *metadata, Error *erro
     tokenizer->eos = read_id(tokenizer, metadata, KEY("eos_token_id"), USUAL_EOS);
     return add_encoder_frames(tokenizer, 2, error) &&
            read_character_map(tokenizer, metadata, error) &&
+           add_normalizers(tokenizer, metadata, false, false, error) &&
            (!read_switch(metadata, KEY("remove_extra_whitespaces"), false) ||
             tokenizer_add_word_split(tokenizer, false, error)) &&
            tokenizer_add_replacement(tokenizer, " ", SPACE_MARK, error) &&
-           (!read_switch(metadata, KEY("add_space_prefix"), true) ||
+           (!wants_space(metadata, true) ||
             tokenizer_add_step(tokenizer, (Step){STEP_ENSURE, TEXT(SPACE_MARK)}, error));
 }
 
@@ -284,15 +309,16 @@ static void mark_end_tokens(Tokenizer *tokenizer, const Json *metadata) {
 
 typedef struct {
     bool (*read)(Tokenizer *tokenizer, const Json *metadata, Error *error);
-    const char *own_keys[3]; // that only some kinds read
+    bool has_metaspace;
+    const char *own_keys[2]; // that only some kinds account for
 } Kind;
 
-static const Kind BYTE_LEVEL = {read_byte_level}, SENTENCEPIECE = {read_sentencepiece},
-                  MERGED_PIECES = {read_merged_pieces},
-                  WORDPIECE = {read_wordpiece,
-                               {"normalizer.lowercase", "normalizer.strip_accents",
-                                "remove_extra_whitespaces"}},
-                  UNIGRAM = {read_unigram, {"precompiled_charsmap", "remove_extra_whitespaces"}};
+static const Kind BYTE_LEVEL = {read_byte_level};
+static const Kind SENTENCEPIECE = {read_sentencepiece, true};
+static const Kind MERGED_PIECES = {read_merged_pieces, true};
+static const Kind WORDPIECE = {read_wordpiece, false, {"remove_extra_whitespaces"}};
+static const Kind UNIGRAM = {
+    read_unigram, true, {"precompiled_charsmap", "remove_extra_whitespaces"}};
 
 // As Ollama's converter fills them in for a tokenizer.json, which has none.
 static bool scores_are_ids(const Json *metadata) {
@@ -335,20 +361,30 @@ static bool is_listed(Text name, const char *const *names, size_t count) {
     return false;
 }
 
-// An id only gives a token a role, and a separator only stands in the pairs of an encoder.
-static bool key_is_accounted_for(Text name, const Kind *kind) {
-    static const char *const COMMON[] = {"model",
-                                         "pre",
-                                         "tokens",
-                                         "token_type",
-                                         "token_type_count",
-                                         "scores",
-                                         "merges",
-                                         "add_bos_token",
-                                         "add_eos_token",
-                                         "add_sep_token",
-                                         "add_space_prefix",
-                                         "suppress_tokens"};
+// An id only gives a token a role, a separator only stands in the pairs of an encoder, and
+// clean_spaces changes no token.
+static bool key_is_accounted_for(Text name, Text value, const Kind *kind) {
+    static const char *const COMMON[] = {
+        "model",
+        "pre",
+        "tokens",
+        "token_type",
+        "token_type_count",
+        "scores",
+        "merges",
+        "add_bos_token",
+        "add_eos_token",
+        "add_sep_token",
+        "add_space_prefix",
+        "suppress_tokens",
+        "clean_spaces",
+        "normalizer.nfc",
+        "normalizer.lowercase",
+        "normalizer.strip_accents",
+    };
+    if (text_is(name, "metaspace.prepend_scheme") || text_is(name, "metaspace_prepend_scheme"))
+        return text_is(value, "never") ||
+               (kind->has_metaspace && (text_is(value, "first") || text_is(value, "always")));
     return text_ends_with(name, TEXT("_token_id")) || text_ends_with(name, TEXT("_token_ids")) ||
            is_listed(name, COMMON, COUNT_OF(COMMON)) ||
            is_listed(name, kind->own_keys, COUNT_OF(kind->own_keys));
@@ -362,7 +398,7 @@ static bool check_keys(const Json *metadata, const Kind *kind, Error *error) {
         bool is_on =
             json_true(member) || member->number != 0 || member->count || json_text(member).size;
         Text name = text_slice(member->key, strlen(KEY("")), member->key.size);
-        if (is_on && !key_is_accounted_for(name, kind))
+        if (is_on && !key_is_accounted_for(name, json_text(member), kind))
             return error_set(error, ERROR_UNSUPPORTED, "%.*s is not supported",
                              TEXT_ARGS(member->key));
     }
