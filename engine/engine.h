@@ -191,6 +191,8 @@ typedef struct {
     // GBNF that the answer has to follow, or empty. While the grammar does not let the answer end,
     // stop strings and stop tokens do not end it either, so FINISH_STOP means that it is whole.
     Text grammar;
+    Text grammar_prefix; // the start of the grammar's match, which the answer goes on from
+    bool stops_anywhere; // stop strings apply after all, whatever the grammar says
     ThinkingLimit thinking;
     const int32_t *stop_tokens; // these end the answer as an end token does
     size_t stop_token_count;
@@ -202,7 +204,7 @@ typedef struct {
     bool score_prompt; // also report the log probability of each prompt token but the first
     uint64_t caller;   // who sent it; the engine only hands this back, in a RequestGlance
     Text cache_salt;   // requests with different salts share no pages
-    bool skips_cache;  // no later request will have its salt, so its pages are not published
+    bool skips_cache;  // no later request will have its salt, so its pages stay on the device
     // If not 0, a later prompt is likely to part from this one after so many tokens. What it needs
     // to resume there is kept in the cache, however long ago it was computed.
     size_t turn_start;

@@ -101,6 +101,7 @@ static bool generation_create(Generation *generation, Engine *engine, const Requ
         return false;
     }
     sequence->is_whole = engine->info.is_encoder;
+    sequence->is_private = request->skips_cache;
     sequence->adapter = request->adapter;
     sequence->second_part = engine->model.tells_parts_apart ? (int)request->second_part : 0;
     if (engine->info.forgets && !engine->no_prefix_cache)
@@ -163,7 +164,7 @@ bool engine_check_grammar(Engine *engine, Text grammar, Error *error) {
 
 void generation_start(Generation *generation) {
     Error *error = &generation->progress.error;
-    if (!steering_close_thinking(&generation->steering, &generation->sequence, error)) {
+    if (!steering_start(&generation->steering, &generation->sequence, error)) {
         generation->progress.finish = FINISH_ERROR;
     }
 }
@@ -204,7 +205,7 @@ static int generation_add_text(Generation *generation, int32_t token, bool may_s
         detokenizer_add(&generation->detokenizer, text_slice(piece, 0, thought_size), STOPPABLE_NO,
                         out);
     Stoppable stoppable = STOPPABLE_NO;
-    if (may_stop && steering_may_end(steering))
+    if (may_stop && steering_may_stop(steering))
         stoppable =
             steering->thinking_state == THINKING_AHEAD ? STOPPABLE_UNDECIDED : STOPPABLE_YES;
     return detokenizer_add(&generation->detokenizer, text_slice(piece, thought_size, piece.size),
@@ -220,7 +221,7 @@ static FinishReason generation_add_token(Generation *generation, int32_t token, 
         detokenizer_finish(detokenizer, &progress->text);
         return FINISH_STOP;
     }
-    bool may_stop = !forced && detokenizer->stops.count && steering_may_end(steering);
+    bool may_stop = !forced && detokenizer->stops.count && steering_may_stop(steering);
     if (!forced && !steering_advance(steering, token, &progress->error)) return FINISH_ERROR;
     progress->stop_index = generation_add_text(generation, token, may_stop);
     if (progress->stop_index >= 0) return FINISH_STOP;

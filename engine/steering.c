@@ -81,6 +81,12 @@ bool steering_create(Steering *steering, const Request *request, int max_tokens,
     if (request->grammar.size) {
         steering->matcher = matcher_create(vocabulary->grammars, request->grammar, error);
         if (!steering->matcher) return false;
+        steering->stops_anywhere = request->stops_anywhere;
+    }
+    if (request->grammar_prefix.size) {
+        steering->grammar_prefix = (Text){arena_copy(&steering->arena, request->grammar_prefix),
+                                          request->grammar_prefix.size};
+        if (!steering->grammar_prefix.data) return error_memory(error);
     }
     return steering_plan_adjustments(steering, request, max_tokens, vocabulary->size, error) &&
            steering_copy_thinking(steering, &request->thinking, error);
@@ -91,6 +97,15 @@ void steering_free(Steering *steering) {
     buffer_free(&steering->closing_tokens);
     buffer_free(&steering->recent);
     arena_free(&steering->arena);
+}
+
+bool steering_start(Steering *steering, Sequence *sequence, Error *error) {
+    Text prefix = steering->grammar_prefix;
+    if (prefix.size && matcher_accept_text(steering->matcher, prefix, error) < prefix.size)
+        return error->kind
+                   ? false
+                   : error_set(error, ERROR_INVALID, "the prefill does not fit the grammar");
+    return steering_close_thinking(steering, sequence, error);
 }
 
 bool steering_find_mask(Steering *steering, Error *error) {
@@ -181,6 +196,10 @@ bool steering_advance(Steering *steering, int32_t token, Error *error) {
 
 bool steering_may_end(Steering *steering) {
     return !steering->matcher || matcher_is_complete(steering->matcher);
+}
+
+bool steering_may_stop(Steering *steering) {
+    return steering->stops_anywhere || steering_may_end(steering);
 }
 
 bool steering_close_thinking(Steering *steering, Sequence *sequence, Error *error) {

@@ -23,6 +23,8 @@ typedef struct {
 
     Matcher *matcher;        // NULL without a grammar
     const uint32_t *allowed; // its mask for the token after the sequence's last, once found
+    Text grammar_prefix;
+    bool stops_anywhere;
 
     ThinkingLimit thinking;
     enum { THINKING_AHEAD, THINKING_OPEN, THINKING_CLOSED, THINKING_OVER } thinking_state;
@@ -45,6 +47,9 @@ bool steering_create(Steering *steering, const Request *request, int max_tokens,
                      const Vocabulary *vocabulary, Error *error);
 void steering_free(Steering *steering);
 
+// Follows what the prompt has of the answer. It comes before all that is below.
+bool steering_start(Steering *steering, Sequence *sequence, Error *error);
+
 // Whether steering_find_mask has to come before the next token is sampled.
 static inline bool steering_lacks_mask(const Steering *steering) {
     return steering->matcher && !steering->allowed;
@@ -57,6 +62,8 @@ bool steering_needs_next_token(const Steering *steering);
 bool steering_advance(Steering *steering, int32_t token, Error *error);
 // Whether the grammar, if there is one, lets the answer end here.
 bool steering_may_end(Steering *steering);
+// Whether a stop string may end it here.
+bool steering_may_stop(Steering *steering);
 // If thinking has used up its budget, appends the tokens that close it, as far as there is room.
 bool steering_close_thinking(Steering *steering, Sequence *sequence, Error *error);
 

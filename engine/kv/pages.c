@@ -6,7 +6,7 @@
 typedef struct Page {
     PageName name;
     int group;
-    bool named;
+    bool named, is_private;
     int reference_count;
     int32_t next_in_bucket;
     int32_t older, newer; // among the cached; `newer` also links the free
@@ -69,7 +69,8 @@ static int32_t pages_evict_oldest(PagePool *pool) {
     int32_t index = pool->oldest_cached;
     const Page *page = &pool->pages[index];
     pages_unlist(pool, page);
-    pool->evicted[pool->evicted_count++] = (PageRecord){page->name, page->group, index};
+    if (!page->is_private)
+        pool->evicted[pool->evicted_count++] = (PageRecord){page->name, page->group, index};
     return index;
 }
 
@@ -135,7 +136,8 @@ int32_t pages_find(const PagePool *pool, const PageName *name, int group) {
     return *pages_link(pool, name, group);
 }
 
-int32_t pages_publish(PagePool *pool, int32_t index, const PageName *name, int group) {
+int32_t pages_publish(PagePool *pool, int32_t index, const PageName *name, int group,
+                      bool is_private) {
     int32_t *link = pages_link(pool, name, group);
     if (*link != NO_PAGE) {
         pages_retain(pool, *link);
@@ -144,6 +146,6 @@ int32_t pages_publish(PagePool *pool, int32_t index, const PageName *name, int g
     }
     assert(!pool->pages[index].named);
     pool->pages[index] =
-        (Page){*name, group, true, .reference_count = 1, .next_in_bucket = NO_PAGE};
+        (Page){*name, group, true, is_private, .reference_count = 1, .next_in_bucket = NO_PAGE};
     return *link = index;
 }

@@ -51,5 +51,6 @@ void pages_forget(PagePool *pool, int32_t page);
 int32_t pages_find(const PagePool *pool, const PageName *name, int group);
 // Names a page that has just been filled; it is never written again. If another page has that name,
 // it holds the same bits: the caller's reference moves to it. Returns the page that the caller now
-// has.
-int32_t pages_publish(PagePool *pool, int32_t page, const PageName *name, int group);
+// has. A private page is never listed as evicted, so no lower tier gets it.
+int32_t pages_publish(PagePool *pool, int32_t page, const PageName *name, int group,
+                      bool is_private);

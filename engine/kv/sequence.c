@@ -162,7 +162,7 @@ void fetch_finish(Fetch *fetch, Cache *cache) {
         const FetchedPage *item = &fetch->items[--fetch->count];
         int32_t page = item->wanted.page;
         if (item->is_filled)
-            page = pages_publish(&cache->pool, page, &item->wanted.name, item->wanted.group);
+            page = pages_publish(&cache->pool, page, &item->wanted.name, item->wanted.group, false);
         pages_release(&cache->pool, page);
     }
 }
@@ -184,11 +184,13 @@ void sequence_commit(Sequence *sequence, Cache *cache, int row_count) {
     for (; !sequence->is_whole && page < sequence->computed_count / PAGE_TOKENS; page++) {
         for (int group = 0; group < cache->group_count; group++) {
             int32_t *entry = &sequence->pages[group][page];
-            *entry = pages_publish(&cache->pool, *entry, &sequence->names[1 + page], group);
+            *entry = pages_publish(&cache->pool, *entry, &sequence->names[1 + page], group,
+                                   sequence->is_private);
         }
     }
     sequence_leave_windows(sequence, cache);
-    states_commit(&sequence->states, &cache->pool, sequence->computed_count, sequence->names);
+    states_commit(&sequence->states, &cache->pool, sequence->computed_count, sequence->names,
+                  sequence->is_private);
 }
 
 static void cache_keep(Cache *cache, const PageName *name, int group) {

@@ -57,6 +57,7 @@ typedef struct Sequence {
     States states;
     // Each token sees them all. So one run computes it, and its pages get no names.
     bool is_whole;
+    bool is_private;          // its pages go to no lower tier
     int adapter, second_part; // as a run has them
 
     // For the scheduler.

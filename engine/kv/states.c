@@ -67,7 +67,8 @@ static void snapshot_forget(const States *states, PagePool *pool, const PageName
     }
 }
 
-void states_commit(States *states, PagePool *pool, int end, const PageName *names) {
+void states_commit(States *states, PagePool *pool, int end, const PageName *names,
+                   bool is_private) {
     while (states->count > 1 + states_start_at(states, end)) states_drop_oldest(states, pool);
     if (!states->count || end % PAGE_TOKENS) return;
     if (states->passing_page_count)
@@ -77,7 +78,8 @@ void states_commit(States *states, PagePool *pool, int end, const PageName *name
                  pages_find(pool, name, FIRST_STATE_GROUP) != NO_PAGE;
     states->passing_page_count = stays ? 0 : end / PAGE_TOKENS;
     for (int i = 0; i < states->page_count; i++)
-        states->tables[i] = pages_publish(pool, states->tables[i], name, FIRST_STATE_GROUP + i);
+        states->tables[i] =
+            pages_publish(pool, states->tables[i], name, FIRST_STATE_GROUP + i, is_private);
 }
 
 void states_resume(States *states, PagePool *pool, const PageName *name) {

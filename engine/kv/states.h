@@ -48,8 +48,8 @@ void states_fill_run(const States *states, int position, const int32_t **before,
                      const int32_t **after);
 // Where a run should end that could go on to `end`, of `token_count`.
 int states_cut(const States *states, int position, int end, int token_count);
-// A run has been computed up to `end`. `names` are the sequence's.
-void states_commit(States *states, PagePool *pool, int end, const PageName *names);
+// A run has been computed up to `end`. `names` and `is_private` are the sequence's.
+void states_commit(States *states, PagePool *pool, int end, const PageName *names, bool is_private);
 // Goes on from a snapshot that the pool has whole.
 void states_resume(States *states, PagePool *pool, const PageName *name);
 void states_release(States *states, PagePool *pool);

@@ -5,6 +5,7 @@
 #include "engine/text/chat_probe.h"
 #include "engine/text/jinja/render.h"
 #include "engine/text/jinja/strings.h"
+#include "engine/text/tags.h"
 
 // A model may have a second template, for conversations with tools.
 typedef enum { VARIANT_DEFAULT, VARIANT_TOOL_USE, VARIANT_COUNT } Variant;
@@ -34,6 +35,7 @@ struct ChatTemplate {
     Jinja parse; // its arena holds the trees and the tokens
     Buffer sources[VARIANT_COUNT];
     const Node *trees[VARIANT_COUNT];
+    Interner tags[VARIANT_COUNT];
     Dict tokens; // bos_token and the like
     ChatTraits traits;
 };
@@ -154,6 +156,9 @@ static bool find_traits(ChatTemplate *chat, Error *error) {
     Text with_tools = buffer_text(&chat->sources[VARIANT_TOOL_USE]);
     chat->traits.format = turn_format_pick(usual);
     if (with_tools.size) chat->traits.format.calls = turn_format_pick(with_tools).calls;
+    for (Variant variant = 0; variant < VARIANT_COUNT; variant++)
+        if (!tags_collect(&chat->tags[variant], buffer_text(&chat->sources[variant])))
+            return error_memory(error);
     return chat_probe(chat, &chat->traits, error);
 }
 
@@ -184,8 +189,10 @@ ChatTemplate *chat_template_load(const Checkpoint *checkpoint, const char *overr
 
 void chat_template_free(ChatTemplate *chat) {
     if (!chat) return;
-    for (Variant variant = 0; variant < VARIANT_COUNT; variant++)
+    for (Variant variant = 0; variant < VARIANT_COUNT; variant++) {
         buffer_free(&chat->sources[variant]);
+        interner_free(&chat->tags[variant]);
+    }
     arena_free(&chat->parse.arena);
     free(chat);
 }
@@ -226,6 +233,20 @@ static void adopt_known_role(Jinja *jinja, Value message) {
     }
 }
 
+// The model wrote its markers as tokens, so they are those again when its words come back.
+static void mark_model_words(Jinja *jinja, Value message) {
+    if (message.kind != VALUE_DICT) return;
+    Value *role = jinja_dict_find(jinja, message.dict, JINJA_LITERAL("role"));
+    Value *content = jinja_dict_find(jinja, message.dict, JINJA_LITERAL("content"));
+    if (role && content && jinja_equal(jinja, *role, JINJA_LITERAL("assistant")))
+        content->from_user = ORIGIN_MODEL;
+}
+
+static Variant variant_for(const ChatTemplate *chat, const ChatInput *input) {
+    return input->tools && chat->sources[VARIANT_TOOL_USE].size ? VARIANT_TOOL_USE
+                                                                : VARIANT_DEFAULT;
+}
+
 static void define_all(Jinja *jinja, Dict *variables, const Dict *more) {
     for (size_t i = 0; i < more->count; i++)
         jinja_dict_put(jinja, variables, more->keys[i], more->values[i]);
@@ -236,7 +257,10 @@ static void render_input(Jinja *jinja, void *context) {
     const ChatTemplate *chat = render->chat;
     const ChatInput *input = render->input;
     Value messages = jinja_expect(jinja, jinja_from_json(jinja, input->messages, true), VALUE_LIST);
-    for (size_t i = 0; i < messages.count; i++) adopt_known_role(jinja, messages.items[i]);
+    for (size_t i = 0; i < messages.count; i++) {
+        adopt_known_role(jinja, messages.items[i]);
+        mark_model_words(jinja, messages.items[i]);
+    }
 
     Dict variables = {0};
     define_all(jinja, &variables, &chat->tokens);
@@ -247,9 +271,7 @@ static void render_input(Jinja *jinja, void *context) {
     define(jinja, &variables, "tools", jinja_from_json(jinja, input->tools, true));
     define(jinja, &variables, "add_generation_prompt", jinja_boolean(input->add_generation_prompt));
 
-    bool uses_tools = input->tools && chat->sources[VARIANT_TOOL_USE].size;
-    const Node *tree = chat->trees[uses_tools ? VARIANT_TOOL_USE : VARIANT_DEFAULT];
-    render->output = jinja_render(jinja, tree, variables);
+    render->output = jinja_render(jinja, chat->trees[variant_for(chat, input)], variables);
 }
 
 bool chat_template_render(const ChatTemplate *chat, const ChatInput *input, ChatPrompt *prompt,
@@ -260,7 +282,10 @@ bool chat_template_render(const ChatTemplate *chat, const ChatInput *input, Chat
     if (ok) {
         buffer_append_text(&prompt->text, render.output.text);
         uint8_t *from_user = buffer_extend(&prompt->from_user, render.output.text.size);
-        if (from_user) jinja_copy_origins(render.output, from_user);
+        if (from_user) {
+            jinja_copy_origins(render.output, from_user);
+            tags_mark_quoted(&chat->tags[variant_for(chat, input)], render.output.text, from_user);
+        }
         ok = (from_user && !prompt->text.failed) || error_memory(error);
     }
     arena_free(&jinja.arena);

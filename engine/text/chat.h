@@ -4,6 +4,7 @@
 #pragma once
 
 #include "engine/load/checkpoint.h"
+#include "engine/text/effort.h"
 #include "engine/text/turn.h"
 
 typedef struct ChatTemplate ChatTemplate;
@@ -19,7 +20,7 @@ typedef struct {
 // The caller starts from zeroes and frees both.
 typedef struct {
     Buffer text;
-    Buffer from_user; // one byte for each byte of `text`, non-zero if it came from the ChatInput
+    Buffer from_user; // an Origin for each byte of `text`
 } ChatPrompt;
 
 // What a template shows of a conversation and how it wants to be given it, as found at load by
@@ -42,6 +43,10 @@ typedef struct {
     bool refuses_content_with_thought;
     bool shows_content_late;     // after the results, where it ends the turn
     const char *thinking_switch; // the variable that turns thinking on and off, or NULL
+    // It writes the marker that opens a thought without being given one. One that only knows the
+    // markers, to strip them perhaps, may belong to a model that never thinks.
+    bool expects_thinking;
+    EffortSet efforts; // that it takes as `reasoning_effort`; empty if it takes any word
 } ChatTraits;
 
 // Loads the file at `override_path` or, if that is NULL, the checkpoint's own template. If the

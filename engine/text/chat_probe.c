@@ -138,6 +138,28 @@ static void probe_thinking_switch(Probe *probe) {
     }
 }
 
+static void probe_expected_thinking(Probe *probe) {
+    const ThinkingMarkers *markers = &probe->traits->format.thinking;
+    if (!markers->open.size) return;
+    const char *text = render(probe, "{'messages': [" USER ", " ANSWER ", " USER "]}");
+    probe->traits->expects_thinking = turn_has_headers(markers) || strstr(text, markers->open.data);
+}
+
+// Some templates check the effort only while thinking is on. gpt-oss's takes any word, but the
+// model was taught three.
+static void probe_efforts(Probe *probe) {
+#define EFFORT "{'messages': [" USER "], 'variables': {'%s': true, 'reasoning_effort': '%s'}}"
+    ChatTraits *traits = probe->traits;
+    const char *thinking_switch = traits->thinking_switch ?: "enable_thinking";
+    if (turn_has_headers(&traits->format.thinking)) {
+        traits->efforts = effort_set_of(TEXT("low")) | effort_set_of(TEXT("medium")) |
+                          effort_set_of(TEXT("high"));
+    } else if (!*render(probe, EFFORT, thinking_switch, "EFFORT_PROBE")) {
+        for (size_t i = 0; effort_word(i); i++)
+            if (*render(probe, EFFORT, thinking_switch, effort_word(i))) traits->efforts |= 1u << i;
+    }
+}
+
 // A template that refuses the plainest conversation, for want of a variable perhaps, tells nothing
 // about itself. It is then given conversations as they come.
 static void probe_roles(Probe *probe) {
@@ -172,6 +194,8 @@ bool chat_probe(const ChatTemplate *chat, ChatTraits *traits, Error *error) {
     probe_thinking(&probe);
     probe_content_with_calls(&probe);
     probe_thinking_switch(&probe);
+    probe_expected_thinking(&probe);
+    probe_efforts(&probe);
     arena_free(&probe.arena);
     return !probe.is_out_of_memory || error_memory(error);
 }

@@ -24,6 +24,10 @@ void grammar_cache_free(GrammarCache *cache);
 
 // Starts at the rule `root`. Copies what it needs of `gbnf`.
 Matcher *matcher_create(GrammarCache *cache, Text gbnf, Error *error);
+// One that starts at the rule `root` and shares nothing, so it may be used beside the engine. It
+// reads only text, and gives no masks.
+Matcher *matcher_create_alone(const Tokenizer *tokenizer, Text gbnf, const char *root,
+                              Error *error);
 void matcher_free(Matcher *matcher);
 
 // Bit `token % 32` of word `token / 32` is set if the token may come next; end tokens may exactly
@@ -32,6 +36,11 @@ void matcher_free(Matcher *matcher);
 const uint32_t *matcher_mask(Matcher *matcher, Error *error);
 // Moves past a token. One that the mask would not have allowed is an error.
 bool matcher_accept(Matcher *matcher, int32_t token, Error *error);
+// Moves past as much of `text` as the grammar allows, and returns its size. `error` is set only if
+// the reason to stop was a lack of work or memory.
+size_t matcher_accept_text(Matcher *matcher, Text text, Error *error);
+// Goes back to the start.
+void matcher_restart(Matcher *matcher);
 // Goes to where another matcher of the same grammar is.
 void matcher_join(Matcher *matcher, const Matcher *other);
 // Whether the text so far is a whole match. False also if the next mask is going to fail.

@@ -10,12 +10,19 @@
 
 typedef struct Tokenizer Tokenizer;
 
+// Whose a byte of a prompt is. A token that would cover a byte which it may not is ordinary text.
+typedef enum {
+    ORIGIN_TEMPLATE,
+    ORIGIN_USER,   // no control token may cover it
+    ORIGIN_MODEL,  // the same, for the assistant's words that a client has sent back
+    ORIGIN_QUOTED, // a user's copy of one of the template's markers: no added token may
+} Origin;
+
 typedef struct {
     Text text;
     // Control tokens, such as <|im_end|>, are matched only where this is set.
     bool parse_control;
-    // If not NULL, one byte for each byte of `text`, non-zero where it came from a user. A control
-    // token that would cover such a byte is ordinary text.
+    // If not NULL, an Origin for each byte of `text`.
     const uint8_t *from_user;
     // Add what the tokenizer's files put around a text (BOS, mostly), unless it is there already.
     bool add_special;

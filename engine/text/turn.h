@@ -75,21 +75,23 @@ typedef struct {
     // So the blanks that come first are no part of the answer. In the Harmony format, if thinking
     // is over, a header comes next; otherwise the content has begun.
     bool after_marker;
+    bool has_budget; // so a thought may be closed for the model
+    Text prefill;    // the content so far, which the plan borrows
 } TurnStart;
 
 // By the end of what a template has rendered.
 TurnStart turn_start(const ThinkingMarkers *markers, Text prompt);
-// The request's word for an effort of thinking, or the nearest one that the model was taught.
-Text turn_effort(const ThinkingMarkers *markers, Text effort, bool may_think);
 
 // All zero reads the whole answer as content, untouched.
 typedef struct {
     // For the engine.
-    Text grammar; // GBNF, or empty
+    Text grammar;        // GBNF, or empty
+    Text grammar_prefix; // the start of its match, which the prompt ends with
     const int32_t *spelled_tokens;
     size_t spelled_token_count;
 
     // For the parser.
+    const Tokenizer *tokenizer;
     TurnFormat format; // `calls` is NULL if no call is to be read
     ThinkingStart thinking;
     bool after_marker;

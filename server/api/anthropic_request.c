@@ -3,13 +3,14 @@
 #include "server/api/fields.h"
 #include "server/api/options.h"
 #include "server/api/parts.h"
+#include "server/api/thinking.h"
 #include "server/api/transcript.h"
 
 // Where a run of blocks stands in the conversation.
 typedef struct {
     Transcript *transcript;
     Text role;
-    bool is_new; // after the assistant's last finished turn
+    PartPlace of_parts;
 } Place;
 
 // ---- Content ----
@@ -61,7 +62,7 @@ static void read_plain_block(const Place *place, const Fields *block) {
         Fields source = fields_object(block, "source");
         read_content(place, &source, "content", read_plain_block);
     } else {
-        add_text(place, parts_read_text(block, place->is_new));
+        add_text(place, parts_read_text(block, place->of_parts));
     }
 }
 
@@ -78,7 +79,7 @@ static void read_tool_use(const Place *place, const Fields *block) {
 }
 
 static void read_tool_result(const Place *place, const Fields *block) {
-    const Place result = {place->transcript, TEXT("tool"), place->is_new};
+    const Place result = {place->transcript, TEXT("tool"), PART_IS_RESULT};
     transcript_answer(place->transcript,
                       json_text(fields_require(block, "tool_use_id", JSON_STRING)));
     if (fields_bool(block, "is_error", false)) add_text(&result, TEXT("Error:"));
@@ -126,7 +127,7 @@ static void read_messages(const Fields *body, Transcript *transcript) {
         const char *role = roles[fields_keyword(&message, "role", roles, COUNT_OF(roles))];
         if (!json_get(message.object, "content"))
             fields_refuse(&message, "content", "missing_required_parameter", "is required");
-        const Place place = {transcript, text_of(role), i >= history_count};
+        const Place place = {transcript, text_of(role), parts_place(i, history_count)};
         read_content(&place, &message, "content", read_message_block);
     }
 }
@@ -173,19 +174,18 @@ static void read_format(const Fields *owner, const char *key, TurnRules *rules) 
 
 // Thinking is off unless it is asked for: a client that did not ask takes the first block for text.
 static void read_thinking(const Fields *body, Query *query) {
-    enum { DISABLED, ENABLED };
+    enum { DISABLED };
     static const char *const types[] = {"disabled", "enabled", "adaptive", "between_tools"};
     Fields thinking = fields_object(body, "thinking");
     int type = fields_keyword(&thinking, "type", types, COUNT_OF(types));
     query->thinking = type == DISABLED ? THINKING_OFF : THINKING_ON;
-    if (type == ENABLED && json_get(thinking.object, "budget_tokens"))
-        query->thinking_budget = fields_limit(&thinking, "budget_tokens", 0, 0);
 }
 
 // All that decides the prompt.
 static void read_prompt(const Fields *body, Arena *arena, Query *query) {
     Transcript transcript = {arena, .error = body->error};
-    read_content(&(Place){&transcript, .role = TEXT("system")}, body, "system", read_plain_block);
+    read_content(&(Place){&transcript, TEXT("system"), PART_IS_HISTORY}, body, "system",
+                 read_plain_block);
     read_messages(body, &transcript);
     read_tools(body, &transcript);
     transcript_finish(&transcript, query);
@@ -195,7 +195,7 @@ static void read_prompt(const Fields *body, Arena *arena, Query *query) {
     read_tool_choice(body, &query->rules);
     read_format(body, "output_format", &query->rules); // its name while in beta
     read_format(&output, "format", &query->rules);
-    options_read_effort(&output, "effort", query);
+    thinking_read_effort(&output, "effort", query);
     read_thinking(body, query);
     options_read_template(body, arena, query);
 }

@@ -82,8 +82,10 @@ bool query_read(Query *query, const Dialect *dialect, const Json *body, Arena *a
     query->body = body;
     if (!dialect->read(body, arena, query, error)) return false;
     if (query->request.waits_for_store) query->request.max_tokens = 0;
-    // A stop string may start inside a token, where no grammar can tell whether the text is whole.
-    if (query->rules.response != RESPONSE_TEXT) query->request.stop_count = 0;
+    // JSON that ends with `stop` has to be whole, and a stop string could only cut it short.
+    ResponseFormat format = query->rules.response;
+    if (format == RESPONSE_JSON_OBJECT || format == RESPONSE_JSON_SCHEMA)
+        query->request.stop_count = 0;
     return true;
 }
 

@@ -60,9 +60,11 @@ typedef struct {
     const Json *messages;
     const Json *template_variables;
     bool add_generation_prompt;
+    bool opens_new_turn; // even after a last message of the assistant's, which is else continued
     TurnRules rules;
-    TurnPlan plan;         // prompt_build makes it from the rules
-    Text reasoning_effort; // the client's word, or empty
+    const Json *client_tools; // all of them as the client spells them, if its reply needs that
+    TurnPlan plan;            // prompt_build makes it from the rules
+    Text reasoning_effort;    // the client's word, or empty
     Thinking thinking;
     int thinking_budget; // in tokens; negative for no limit
 

@@ -310,9 +310,12 @@ static Json shape_variables(const Shaper *shaper, const Query *query) {
     if (shaper->traits->thinking_switch && (is_off || query->thinking == THINKING_ON))
         set(shaper, &variables, shaper->traits->thinking_switch,
             (Json){JSON_BOOL, .boolean = !is_off});
-    Text effort = turn_effort(&shaper->traits->format.thinking, query->reasoning_effort, !is_off);
-    if (effort.size && !json_get(&variables, "reasoning_effort"))
-        set(shaper, &variables, "reasoning_effort", string(effort));
+    const Json *own = json_get(&variables, "reasoning_effort");
+    Text effort = own ? json_text(own) : query->reasoning_effort;
+    if (is_off && !own && shaper->traits->efforts) effort = TEXT("none");
+    if (effort.size)
+        set(shaper, &variables, "reasoning_effort",
+            string(effort_nearest(shaper->traits->efforts, effort)));
     return variables;
 }
 
@@ -320,7 +323,7 @@ static Json shape_variables(const Shaper *shaper, const Query *query) {
 
 const Json *conversation_prefill(const Query *query) {
     const Json *messages = query->messages;
-    if (!query->add_generation_prompt || messages->count < 2) return NULL;
+    if (!query->add_generation_prompt || query->opens_new_turn || messages->count < 2) return NULL;
     const Json *last = &messages->items[messages->count - 1];
     return has_role(last, "assistant") && !json_get(last, "tool_calls") ? last : NULL;
 }

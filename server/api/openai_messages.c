@@ -21,9 +21,11 @@ static void read_thinking(const Fields *part, Buffer *thought) {
         buffer_append_text(thought, json_text(json_get(&thinking->items[i], "text")));
 }
 
-static void read_parts(const Fields *message, const Json *parts, bool is_new, Arena *arena,
+static void read_parts(const Fields *message, const Json *parts, PartPlace place, Arena *arena,
                        Json *out) {
-    bool may_think = text_is(json_text(json_get(out, "role")), "assistant");
+    Text role = json_text(json_get(out, "role"));
+    bool may_think = text_is(role, "assistant");
+    if (text_is(role, "tool") || text_is(role, "function")) place = PART_IS_RESULT;
     Buffer content = {0}, thought = {0};
     for (size_t i = 0, line_count = 0; i < parts->count && fields_ok(message); i++) {
         Fields part = fields_item(message, parts, i);
@@ -33,7 +35,7 @@ static void read_parts(const Fields *message, const Json *parts, bool is_new, Ar
             continue;
         }
         if (line_count++) buffer_append_text(&content, TEXT("\n"));
-        buffer_append_text(&content, parts_read_text(&part, is_new));
+        buffer_append_text(&content, parts_read_text(&part, place));
     }
     set_lines(message, "content", &content, arena, out);
     if (thought.size || thought.failed)
@@ -41,10 +43,10 @@ static void read_parts(const Fields *message, const Json *parts, bool is_new, Ar
     buffer_free(&thought);
 }
 
-static bool read_content(const Fields *message, bool is_new, Arena *arena, Json *out) {
+static bool read_content(const Fields *message, PartPlace place, Arena *arena, Json *out) {
     const Json *content = json_get(message->object, "content");
     if (json_is(content, JSON_ARRAY)) {
-        read_parts(message, content, is_new, arena, out);
+        read_parts(message, content, place, arena, out);
     } else if (content && content->kind != JSON_STRING) {
         fields_refuse(message, "content", "invalid_type", "must be a string or an array of parts");
     } else {
@@ -118,7 +120,7 @@ static bool read_tool_calls(const Fields *message, Arena *arena, Json *out) {
 
 // ---- Messages ----
 
-static bool read_message(const Fields *message, bool is_new, Arena *arena, Json *out) {
+static bool read_message(const Fields *message, PartPlace place, Arena *arena, Json *out) {
     static const char *const roles[] = {"system",    "developer", "user",
                                         "assistant", "tool",      "function"};
     fields_require(message, "role", JSON_STRING);
@@ -126,7 +128,7 @@ static bool read_message(const Fields *message, bool is_new, Arena *arena, Json 
     if (!fields_ok(message)) return false;
     *out = *message->object;
     return read_reasoning(message, arena, out) && read_tool_calls(message, arena, out) &&
-           read_call_id(message, arena, out) && read_content(message, is_new, arena, out);
+           read_call_id(message, arena, out) && read_content(message, place, arena, out);
 }
 
 const Json *openai_read_messages(const Fields *body, Arena *arena) {
@@ -139,7 +141,8 @@ const Json *openai_read_messages(const Fields *body, Arena *arena) {
     size_t history_count = parts_history_count(given);
     for (size_t i = 0; i < given->count; i++) {
         Fields message = fields_item(body, given, i);
-        if (!read_message(&message, i >= history_count, arena, &messages[i])) return NULL;
+        if (!read_message(&message, parts_place(i, history_count), arena, &messages[i]))
+            return NULL;
     }
     return list;
 }

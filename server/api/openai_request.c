@@ -71,6 +71,7 @@ static void read_conversation(const Fields *body, Arena *arena, Query *query) {
     const char *key = "continue_final_message";
     bool continues = fields_bool(body, key, false);
     query->add_generation_prompt = fields_bool(body, "add_generation_prompt", true) || continues;
+    query->opens_new_turn = fields_bool(body, "add_generation_prompt", false) && !continues;
     query->messages = openai_read_messages(body, arena);
     if (continues && query->messages && !conversation_prefill(query)) {
         fields_refuse(body, key, "invalid_value",
@@ -85,7 +86,6 @@ bool openai_read_chat(const Json *json, Arena *arena, Query *query, ApiError *er
     read_common(&body, 1, arena, query);
     fields_refuse_unsupported(&body, &(Unsupported){.name = "echo"}, 1);
     openai_read_tools(&body, arena, &query->rules);
-    options_read_effort(&body, "reasoning_effort", query);
     options_read_template(&body, arena, query);
 
     sampling->logprobs = fields_bool(&body, "logprobs", false);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/common.h"
+#include "server/api/thinking.h"
 
 enum {
     MAX_STOPS = 64, // of strings, and of tokens
@@ -14,7 +15,6 @@ enum {
     MAX_TEMPERATURE = 100,
     MAX_PENALTY = 2,
     MAX_REPETITION_PENALTY = 100,
-    MAX_EFFORT_BYTES = 32,
 };
 
 static const double MIN_REPETITION_PENALTY = 0.01;
@@ -221,26 +221,10 @@ static const Json *merge_variables(const Json *defaults, const Json *given, Aren
 }
 
 void options_read_template(const Fields *body, Arena *arena, Query *query) {
-    // llama-server's two names, and vLLM's.
-    static const char *const budget_keys[] = {"thinking_budget_tokens", "reasoning_budget_tokens",
-                                              "thinking_token_budget"};
     Fields variables = fields_object(body, "chat_template_kwargs");
     query->template_variables =
         merge_variables(query->template_variables, variables.object, arena, body->error);
-    const Json *enabled = fields_get(&variables, "enable_thinking", JSON_BOOL);
-    if (enabled) query->thinking = enabled->boolean ? THINKING_ON : THINKING_OFF;
-    for (size_t i = 0; i < COUNT_OF(budget_keys); i++)
-        query->thinking_budget =
-            options_read_limit(body, budget_keys[i], 0, query->thinking_budget);
-}
-
-void options_read_effort(const Fields *fields, const char *key, Query *query) {
-    const Json *effort = fields_get(fields, key, JSON_STRING);
-    if (!effort) return;
-    if (effort->text.size > MAX_EFFORT_BYTES)
-        fields_refuse(fields, key, "invalid_value", "must be a word such as 'none' or 'high'");
-    query->reasoning_effort = effort->text;
-    if (text_is(effort->text, "none")) query->thinking = THINKING_OFF;
+    thinking_read(body, query);
 }
 
 ToolChoice options_read_tool_mode(const Fields *fields, const char *key) {

@@ -9,10 +9,8 @@ enum { OPTIONS_NO_LIMIT = -1 };
 // penalties, logit_bias, stop_token_ids, ignore_eos, cache_salt, cache_prompt; and prefill_only.
 // Refuses samplers that pagoda lacks.
 void options_read_sampling(const Fields *body, Arena *arena, Query *query);
-// chat_template_kwargs, over the server's own, and the extensions that name a thinking budget.
+// chat_template_kwargs, over the server's own, and all that thinking.h reads.
 void options_read_template(const Fields *body, Arena *arena, Query *query);
-// A word such as "high". "none" turns thinking off.
-void options_read_effort(const Fields *fields, const char *key, Query *query);
 // OpenAI's words for a tool choice, and for the `type` of a format.
 ToolChoice options_read_tool_mode(const Fields *fields, const char *key);
 ResponseFormat options_read_format_type(const Fields *format);

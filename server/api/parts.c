@@ -2,31 +2,47 @@
 
 #include "base/common.h"
 
+static bool has_word(const Json *object, const char *key, const char *word) {
+    return text_is(json_text(json_get(object, key)), word);
+}
+
+// Anthropic's results come in a message of the user's, which may hold nothing else.
+static bool is_from_user(const Json *message) {
+    const Json *content = json_get(message, "content");
+    if (!has_word(message, "role", "user")) return false;
+    for (size_t i = 0; json_is(content, JSON_ARRAY) && i < content->count; i++)
+        if (!has_word(&content->items[i], "type", "tool_result")) return true;
+    return !json_is(content, JSON_ARRAY);
+}
+
+// In Responses a call is an item without a role.
+static bool is_from_assistant(const Json *message) {
+    return has_word(message, "role", "assistant") ||
+           text_ends_with(json_text(json_get(message, "type")), TEXT("_call"));
+}
+
 size_t parts_history_count(const Json *messages) {
     size_t count = messages->count;
-    while (count--) {
-        Text role = json_text(json_get(&messages->items[count], "role"));
-        if (!text_is(role, "assistant") && !text_is(role, "system") && !text_is(role, "developer"))
-            return count;
-    }
-    return 0;
+    while (count && !is_from_user(&messages->items[count - 1])) count--;
+    while (count && !is_from_assistant(&messages->items[count - 1])) count--;
+    return count;
 }
 
-static Text placeholder_for(Text type) {
+#define STAND_INS(noun)                                                                            \
+    "[" noun "]", "[" noun " left out: the tool returned one, but this model reads only text]"
+
+static Text stand_in_for(Text type, PartPlace place) {
     static const struct {
-        const char *word, *placeholder;
-    } media[] = {{"image", "[image]"},
-                 {"audio", "[audio]"},
-                 {"video", "[video]"},
-                 {"file", "[file]"},
-                 {"document", "[file]"}};
-    for (size_t i = 0; i < COUNT_OF(media); i++) {
-        if (strstr(type.data, media[i].word)) return text_of(media[i].placeholder);
-    }
-    return TEXT("[attachment]");
+        const char *word, *placeholder, *note;
+    } media[] = {{"image", STAND_INS("image")},   {"audio", STAND_INS("audio")},
+                 {"video", STAND_INS("video")},   {"file", STAND_INS("file")},
+                 {"document", STAND_INS("file")}, {"", STAND_INS("attachment")}};
+    size_t i = 0;
+    while (!strstr(type.data, media[i].word)) i++;
+    return text_of(place == PART_IS_RESULT ? media[i].note : media[i].placeholder);
 }
 
-Text parts_read_text(const Fields *part, bool is_new) {
+Text parts_read_text(const Fields *part, PartPlace place) {
     static const struct {
         const char *type, *key;
     } texts[] = {{"text", "text"},
@@ -39,10 +55,10 @@ Text parts_read_text(const Fields *part, bool is_new) {
         if (text_is(type, texts[i].type))
             return json_text(fields_require(part, texts[i].key, JSON_STRING));
     }
-    if (is_new) {
+    if (place == PART_IS_NEW) {
         fields_refuse(part, "type", "unsupported_value",
                       "is '%.*s', but this model reads only text", TEXT_ARGS(type));
     }
     Text text = json_text(json_get(part->object, "text"));
-    return text.size ? text : placeholder_for(type);
+    return text.size ? text : stand_in_for(type, place);
 }

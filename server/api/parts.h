@@ -4,10 +4,22 @@
 
 #include "server/api/fields.h"
 
-// How many of a conversation's messages or items are history: those before the user's or a tool's
-// last one. So a client that keeps a refused message can still go on.
+// What becomes of a part that has no text, such as a picture.
+typedef enum {
+    // In the current turn it is refused, since the answer would be about something unseen.
+    PART_IS_NEW,
+    // In the history it must not make all later turns fail, and gives a placeholder: "[image]".
+    PART_IS_HISTORY,
+    // An agent cannot help what its tool returns, so the model gets a note on what it is missing.
+    PART_IS_RESULT,
+} PartPlace;
+
+// How many of a conversation's messages or items are history. The current turn starts with the last
+// messages of the user in a row, and includes the calls and results that have followed them.
 size_t parts_history_count(const Json *messages);
 
-// A part's text. One that has none is refused if it `is_new`. In the history it must not make all
-// later turns fail, so there it gives a placeholder, such as "[image]".
-Text parts_read_text(const Fields *part, bool is_new);
+static inline PartPlace parts_place(size_t message_index, size_t history_count) {
+    return message_index < history_count ? PART_IS_HISTORY : PART_IS_NEW;
+}
+
+Text parts_read_text(const Fields *part, PartPlace place);

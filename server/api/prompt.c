@@ -19,39 +19,41 @@ static void rendering_free(Rendering *rendering) {
     buffer_free(&rendering->prompt.from_user);
 }
 
-static void rendering_append(Rendering *rendering, Text text, bool from_user) {
+static void rendering_append(Rendering *rendering, Text text, Origin origin) {
     if (!text.size) return;
     buffer_append_text(&rendering->prompt.text, text);
     void *origins = buffer_extend(&rendering->prompt.from_user, text.size);
-    if (origins) memset(origins, from_user, text.size);
+    if (origins) memset(origins, (int)origin, text.size);
 }
 
 // Writes the start of the answer for the model: its prefill, and the end of a thought that is over
-// or not wanted. So thinking can be turned off even where the template has no switch for it.
+// or not wanted. So thinking can be turned off even where the template has no switch for it. If the
+// model may not know thinking at all, that is left to a budget of 0, which costs it nothing.
 static void rendering_begin_answer(Rendering *rendering, const Json *prefill, bool may_think,
-                                   bool may_call, bool has_switch) {
+                                   bool may_call, const ChatTraits *traits) {
     const ThinkingMarkers *markers = &rendering->format.thinking;
     TurnStart *start = &rendering->start;
     Text thought = json_text(json_get(prefill, "reasoning_content"));
     Text content = json_text(json_get(prefill, "content"));
-    if (start->thinking == THINKING_MAY_OPEN && (thought.size || (!may_think && !has_switch))) {
-        rendering_append(rendering, markers->opening, false);
+    bool skips_thought = !may_think && !traits->thinking_switch && traits->expects_thinking;
+    if (start->thinking == THINKING_MAY_OPEN && (thought.size || skips_thought)) {
+        rendering_append(rendering, markers->opening, ORIGIN_TEMPLATE);
         start->thinking = THINKING_IS_OPEN;
     }
     if (start->thinking == THINKING_IS_OPEN) {
-        rendering_append(rendering, thought, true);
+        rendering_append(rendering, thought, ORIGIN_MODEL);
         start->after_marker = !thought.size;
     }
     if (start->thinking == THINKING_IS_OPEN && (content.size || !may_think)) {
-        rendering_append(rendering, markers->closing, false);
+        rendering_append(rendering, markers->closing, ORIGIN_TEMPLATE);
         *start = (TurnStart){THINKING_NEVER, true};
     }
     // Where calls have headers too, the model has to choose its own.
     bool opens_content = turn_has_headers(markers) && (content.size || (!may_think && !may_call));
     if (opens_content && (start->thinking != THINKING_NEVER || start->after_marker))
-        rendering_append(rendering, markers->content_opening, false);
-    rendering_append(rendering, content, true);
-    if (content.size || opens_content) *start = (TurnStart){THINKING_NEVER, false};
+        rendering_append(rendering, markers->content_opening, ORIGIN_TEMPLATE);
+    rendering_append(rendering, content, ORIGIN_MODEL);
+    if (content.size || opens_content) *start = (TurnStart){THINKING_NEVER, .prefill = content};
 }
 
 static bool render(const Prompter *prompter, const Query *query, Arena *arena, Rendering *rendering,
@@ -72,7 +74,7 @@ static bool render(const Prompter *prompter, const Query *query, Arena *arena, R
     if (query->add_generation_prompt)
         rendering_begin_answer(rendering, conversation.prefill,
                                !conversation_forbids_thinking(query), turn_may_call(&query->rules),
-                               chat_template_traits(prompter->chat)->thinking_switch != NULL);
+                               chat_template_traits(prompter->chat));
     return (!prompt->text.failed && !prompt->from_user.failed) || api_error_memory(error);
 }
 
@@ -130,11 +132,16 @@ static bool plan(const Prompter *prompter, Query *query, const Rendering *render
                  ApiError *error) {
     Error cause;
     const char *field;
-    if (!turn_plan(&query->plan, rendering->format, &query->rules, rendering->start,
-                   prompter->tokenizer, arena, &field, &cause))
+    int budget = conversation_forbids_thinking(query) ? 0 : query->thinking_budget;
+    TurnStart start = rendering->start;
+    start.has_budget = budget >= 0;
+    if (!turn_plan(&query->plan, rendering->format, &query->rules, start, prompter->tokenizer,
+                   arena, &field, &cause))
         return api_error_from(error, &cause, field);
     Request *request = &query->request;
     request->grammar = query->plan.grammar;
+    request->grammar_prefix = query->plan.grammar_prefix;
+    request->stops_anywhere = query->rules.response == RESPONSE_GBNF && !query->plan.format.calls;
     request->spelled_tokens = query->plan.spelled_tokens;
     request->spelled_token_count = query->plan.spelled_token_count;
     const ThinkingMarkers *markers = &rendering->format.thinking;
@@ -150,7 +157,7 @@ static bool plan(const Prompter *prompter, Query *query, const Rendering *render
                                             .starts_open = query->plan.thinking == THINKING_IS_OPEN,
                                             .starts_closed = query->plan.thinking == THINKING_NEVER,
                                             .has_headers = turn_has_headers(markers),
-                                            .budget = query->thinking_budget};
+                                            .budget = budget};
     }
     return true;
 }

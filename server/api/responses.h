@@ -10,8 +10,10 @@ extern const Dialect OPENAI_RESPONSES;
 
 // Between this module's files.
 bool responses_read(const Json *json, Arena *arena, Query *query, ApiError *error);
-// The body's `tools` and `tool_choice`.
-void responses_read_tools(const Fields *body, Transcript *transcript, TurnRules *rules);
+// The type of an input item that holds further tools.
+#define RESPONSES_TOOLS_ITEM "additional_tools"
+// The body's `tools`, those of such items, and `tool_choice`.
+void responses_read_tools(const Fields *body, Transcript *transcript, Query *query);
 // A function_call or a custom_tool_call of the input.
 void responses_read_call(const Fields *item, Transcript *transcript);
 
@@ -22,7 +24,7 @@ typedef struct {
 } ResponsesTool;
 
 // The tool that the model calls `name`.
-ResponsesTool responses_find_tool(const Json *body, Text name);
+ResponsesTool responses_find_tool(const Query *query, Text name);
 // Whether an entry of `tools` is one that runs on OpenAI's servers, and so is left out.
 bool responses_is_hosted(const Json *tool);
 // A custom tool's input, from the function's arguments. It is empty if they were cut short.

@@ -36,8 +36,7 @@ typedef struct {
 
 static Item item_of(const Reply *reply, const Block *block) {
     Item item = {*block, .kind = (ItemKind)block->kind};
-    if (block->call)
-        item.tool = responses_find_tool(reply->query->body, buffer_text(&block->call->name));
+    if (block->call) item.tool = responses_find_tool(reply->query, buffer_text(&block->call->name));
     if (item.tool.is_custom) item.kind = ITEM_CUSTOM_CALL;
     snprintf(item.id, sizeof item.id, "%s_%s_%zu", ITEM_NAMES[item.kind].id_prefix,
              reply->id + strlen(ID_PREFIX), block->index);

@@ -9,7 +9,8 @@
 // ---- Input ----
 
 // The field `key`: a string, or parts.
-static void read_content(const Fields *item, const char *key, bool is_new, Transcript *transcript) {
+static void read_content(const Fields *item, const char *key, PartPlace place,
+                         Transcript *transcript) {
     const Json *content = json_get(item->object, key);
     if (!json_is(content, JSON_ARRAY)) {
         transcript_add_text(transcript, json_text(fields_require(item, key, JSON_STRING)));
@@ -17,16 +18,16 @@ static void read_content(const Fields *item, const char *key, bool is_new, Trans
     }
     for (size_t i = 0; i < content->count && fields_ok(item); i++) {
         Fields part = fields_item(item, content, i);
-        transcript_add_text(transcript, parts_read_text(&part, is_new));
+        transcript_add_text(transcript, parts_read_text(&part, place));
     }
 }
 
-static void read_message(const Fields *item, bool is_new, Transcript *transcript) {
+static void read_message(const Fields *item, PartPlace place, Transcript *transcript) {
     static const char *const roles[] = {"user", "assistant", "system", "developer"};
     fields_require(item, "role", JSON_STRING);
     transcript_speak(transcript,
                      text_of(roles[fields_keyword(item, "role", roles, COUNT_OF(roles))]));
-    read_content(item, "content", is_new, transcript);
+    read_content(item, "content", place, transcript);
 }
 
 // The reasoning itself or, from a server that hid it, its summary.
@@ -45,20 +46,20 @@ static bool is_hosted_work(Text type) {
            text_starts_with(type, TEXT("mcp_"));
 }
 
-static void read_item(const Fields *item, bool is_new, Transcript *transcript) {
+static void read_item(const Fields *item, PartPlace place, Transcript *transcript) {
     Text type = json_text(fields_get(item, "type", JSON_STRING));
     if (!type.size || text_is(type, "message")) {
-        read_message(item, is_new, transcript);
+        read_message(item, place, transcript);
     } else if (text_is(type, "reasoning")) {
         read_reasoning(item, transcript);
     } else if (text_is(type, "function_call") || text_is(type, "custom_tool_call")) {
         responses_read_call(item, transcript);
     } else if (text_is(type, "function_call_output") || text_is(type, "custom_tool_call_output")) {
         transcript_answer(transcript, json_text(fields_require(item, "call_id", JSON_STRING)));
-        read_content(item, "output", is_new, transcript);
+        read_content(item, "output", PART_IS_RESULT, transcript);
     } else if (text_is(type, "item_reference")) {
         fields_refuse(item, NULL, "unsupported_value", "is a reference, but " STORES_NOTHING);
-    } else if (!is_hosted_work(type)) {
+    } else if (!is_hosted_work(type) && !text_is(type, RESPONSES_TOOLS_ITEM)) {
         fields_refuse(item, "type", "unsupported_value", "is '%.*s', which is not supported",
                       TEXT_ARGS(type));
     }
@@ -75,7 +76,7 @@ static void read_input(const Fields *body, Transcript *transcript) {
         size_t history_count = parts_history_count(input);
         for (size_t i = 0; i < input->count && fields_ok(body); i++) {
             Fields item = fields_item(body, input, i);
-            read_item(&item, i >= history_count, transcript);
+            read_item(&item, parts_place(i, history_count), transcript);
         }
     } else if (json_is(input, JSON_STRING)) {
         transcript_speak(transcript, TEXT("user"));
@@ -126,15 +127,14 @@ bool responses_read(const Json *json, Arena *arena, Query *query, ApiError *erro
 
     Transcript transcript = {arena, .error = error};
     read_input(&body, &transcript);
-    responses_read_tools(&body, &transcript, &query->rules);
+    responses_read_tools(&body, &transcript, query);
     transcript_finish(&transcript, query);
     if (!query->messages)
         fields_refuse(&body, "input", "missing_required_parameter", "is required");
     query->rules.parallel = fields_bool(&body, "parallel_tool_calls", true);
     read_format(&body, &query->rules);
 
-    Fields reasoning = fields_object(&body, "reasoning");
-    options_read_effort(&reasoning, "effort", query);
+    fields_get(&body, "reasoning", JSON_OBJECT);
     options_read_template(&body, arena, query);
     options_read_sampling(&body, arena, query);
     refuse_unsupported(&body);

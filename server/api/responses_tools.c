@@ -13,7 +13,7 @@ static const char CUSTOM_PARAMETERS[] =
     "\"required\": [\"" INPUT_KEY "\"], \"additionalProperties\": false}";
 
 enum {
-    MAX_ENTRIES = 1024,        // of `tools`, which each call of the answer is looked up in
+    MAX_ENTRIES = 1024,        // of all `tools`, which each call of the answer is looked up in
     MAX_NAMESPACE_BYTES = 128, // each of its tools repeats it
 };
 
@@ -96,20 +96,41 @@ static void read_tool_choice(const Fields *body, Transcript *transcript, TurnRul
     rules->tool_name = read_reference(&choice, transcript);
 }
 
-void responses_read_tools(const Fields *body, Transcript *transcript, TurnRules *rules) {
-    const Json *tools = fields_get(body, "tools", JSON_ARRAY);
-    if (tools && tools->count > MAX_ENTRIES)
-        fields_refuse(body, "tools", "invalid_value", "may hold at most %d tools", MAX_ENTRIES);
-    for (size_t i = 0; tools && i < tools->count && fields_ok(body); i++) {
-        Fields tool = fields_item(body, tools, i);
+// Appends the entries of the owner's `tools` to `entries` as well.
+static void read_list(const Fields *owner, Transcript *transcript, Buffer *entries) {
+    const Json *tools = fields_get(owner, "tools", JSON_ARRAY);
+    if (tools && BUFFER_COUNT(entries, Json) + tools->count > MAX_ENTRIES)
+        fields_refuse(owner, "tools", "invalid_value", "may hold at most %d tools", MAX_ENTRIES);
+    for (size_t i = 0; tools && i < tools->count && fields_ok(owner); i++) {
+        Fields tool = fields_item(owner, tools, i);
         fields_require(&tool, "type", JSON_STRING);
+        buffer_append(entries, &tools->items[i], sizeof(Json));
         if (has_type(tool.object, "namespace")) {
             read_namespace(&tool, transcript);
         } else if (!responses_is_hosted(tool.object)) {
             read_tool(&tool, TEXT(""), TEXT(""), transcript);
         }
     }
-    read_tool_choice(body, transcript, rules);
+}
+
+void responses_read_tools(const Fields *body, Transcript *transcript, Query *query) {
+    Buffer entries = {0};
+    read_list(body, transcript, &entries);
+    size_t own_size = entries.size;
+    const Json *input = json_get(body->object, "input");
+    for (size_t i = 0; json_is(input, JSON_ARRAY) && i < input->count && fields_ok(body); i++) {
+        if (!has_type(&input->items[i], RESPONSES_TOOLS_ITEM)) continue;
+        Fields item = fields_item(body, input, i);
+        read_list(&item, transcript, &entries);
+    }
+    if (entries.size > own_size) transcript_drop_redefined_tools(transcript);
+    if (entries.failed) api_error_memory(body->error);
+    Json *copies;
+    query->client_tools = api_create_list(transcript->arena, JSON_ARRAY,
+                                          BUFFER_COUNT(&entries, Json), &copies, body->error);
+    if (query->client_tools && entries.size) memcpy(copies, entries.data, entries.size);
+    buffer_free(&entries);
+    read_tool_choice(body, transcript, &query->rules);
 }
 
 void responses_read_call(const Fields *item, Transcript *transcript) {
@@ -126,8 +147,9 @@ void responses_read_call(const Fields *item, Transcript *transcript) {
 
 // ---- And back ----
 
+// The last of one name counts.
 static bool find_among(const Json *tools, Text namespace, Text name, ResponsesTool *found) {
-    for (size_t i = 0; tools && i < tools->count; i++) {
+    for (size_t i = tools ? tools->count : 0; i--;) {
         const Json *tool = &tools->items[i];
         Text own = json_text(json_get(tool, "name"));
         if (has_type(tool, "namespace")) {
@@ -144,9 +166,9 @@ static bool find_among(const Json *tools, Text namespace, Text name, ResponsesTo
     return false;
 }
 
-ResponsesTool responses_find_tool(const Json *body, Text name) {
+ResponsesTool responses_find_tool(const Query *query, Text name) {
     ResponsesTool found = {.name = name};
-    find_among(json_get(body, "tools"), TEXT(""), name, &found);
+    find_among(query->client_tools, TEXT(""), name, &found);
     return found;
 }
 

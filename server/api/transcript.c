@@ -1,6 +1,7 @@
 #include "server/api/transcript.h"
 
 #include "base/common.h"
+#include "engine/text/grammar/interner.h"
 
 static const Json ABSENT = {JSON_NULL};
 
@@ -108,6 +109,18 @@ void transcript_add_tool(Transcript *transcript, Text name, Text description,
                       member("function", OBJECT(transcript, function))};
     Json tool = OBJECT(transcript, members);
     buffer_append(&transcript->tools, &tool, sizeof tool);
+}
+
+void transcript_drop_redefined_tools(Transcript *transcript) {
+    Json *tools = BUFFER_ITEMS(&transcript->tools, Json);
+    Interner names = {0};
+    for (size_t i = 0; i < BUFFER_COUNT(&transcript->tools, Json); i++) {
+        Text name = json_text(json_get(json_get(&tools[i], "function"), "name"));
+        tools[interner_add(&names, name.data, name.size)] = tools[i];
+    }
+    if (names.failed) api_error_memory(transcript->error);
+    buffer_truncate(&transcript->tools, names.count * sizeof *tools);
+    interner_free(&names);
 }
 
 static const Json *take_list(Transcript *transcript, Buffer *items) {

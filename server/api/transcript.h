@@ -32,6 +32,8 @@ void transcript_add_call(Transcript *transcript, Text id, Text name, Json argume
 // `parameters` may be NULL.
 void transcript_add_tool(Transcript *transcript, Text name, Text description,
                          const Json *parameters, bool strict);
+// Of tools with one name, keeps the last definition in the place of the first.
+void transcript_drop_redefined_tools(Transcript *transcript);
 
 // Sets the query's `messages` and `rules.tools`, each to NULL if there are none.
 void transcript_finish(Transcript *transcript, Query *query);

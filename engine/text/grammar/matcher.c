@@ -11,6 +11,7 @@ enum {
     // What a matcher earns with each call. It saves up to the limit, for the few hard places of a
     // large grammar, but cannot make every step of the engine slow.
     WORK_FOR_CALL = AUTOMATON_WORK_LIMIT / 16,
+    TEXT_BYTES_FOR_CALL = 64, // so much text earns as much work as a token
     MAX_IDLE_GRAMMARS = 32,
     IDLE_LIMIT_BYTES = 32 << 20,
 };
@@ -37,6 +38,7 @@ struct Matcher {
     Compiled *compiled;
     StateId state;
     long work_saved;
+    bool owns_cache;
     uint32_t mask[];
 };
 
@@ -50,9 +52,10 @@ static void compiled_free(Compiled *compiled) {
     free(compiled);
 }
 
-static bool compile(Compiled *compiled, const Tokenizer *tokenizer, Text gbnf, Error *error) {
+static bool compile(Compiled *compiled, const Tokenizer *tokenizer, Text gbnf, const char *root,
+                    Error *error) {
     TAILQ_INIT(&compiled->matchers);
-    if (!gbnf_parse(gbnf, "root", tokenizer, &compiled->grammar, error)) return false;
+    if (!gbnf_parse(gbnf, root, tokenizer, &compiled->grammar, error)) return false;
     if (compiled->grammar.root == NODE_NOTHING)
         return error_set(error, ERROR_INVALID, "no text matches the grammar");
     buffer_append_text(&compiled->source, gbnf);
@@ -120,13 +123,9 @@ static void attach(Matcher *matcher, Text gbnf, Compiled *fresh) {
 
 // ---- Matchers ----
 
-Matcher *matcher_create(GrammarCache *cache, Text gbnf, Error *error) {
-    pthread_mutex_lock(&cache->lock);
-    if (!cache->index) cache->index = token_index_create(cache->tokenizer, cache->vocabulary_size);
-    const TokenIndex *index = cache->index;
-    pthread_mutex_unlock(&cache->lock);
-    Matcher *matcher =
-        index ? malloc(sizeof *matcher + index->word_count * sizeof(uint32_t)) : NULL;
+static Matcher *create(GrammarCache *cache, Text gbnf, const char *root, size_t word_count,
+                       Error *error) {
+    Matcher *matcher = malloc(sizeof *matcher + word_count * sizeof(uint32_t));
     if (!matcher) {
         error_memory(error);
         return NULL;
@@ -137,12 +136,34 @@ Matcher *matcher_create(GrammarCache *cache, Text gbnf, Error *error) {
 
     // Compiling happens outside the lock, so another thread may get there first.
     Compiled *fresh = calloc(1, sizeof *fresh);
-    if (fresh ? compile(fresh, cache->tokenizer, gbnf, error) : error_memory(error))
+    if (fresh ? compile(fresh, cache->tokenizer, gbnf, root, error) : error_memory(error))
         attach(matcher, gbnf, fresh);
     if (matcher->compiled != fresh) compiled_free(fresh);
     if (matcher->compiled) return matcher;
     free(matcher);
     return NULL;
+}
+
+Matcher *matcher_create(GrammarCache *cache, Text gbnf, Error *error) {
+    pthread_mutex_lock(&cache->lock);
+    if (!cache->index) cache->index = token_index_create(cache->tokenizer, cache->vocabulary_size);
+    const TokenIndex *index = cache->index;
+    pthread_mutex_unlock(&cache->lock);
+    if (index) return create(cache, gbnf, "root", index->word_count, error);
+    error_memory(error);
+    return NULL;
+}
+
+Matcher *matcher_create_alone(const Tokenizer *tokenizer, Text gbnf, const char *root,
+                              Error *error) {
+    GrammarCache *cache = grammar_cache_create(tokenizer, 0, error);
+    Matcher *matcher = cache ? create(cache, gbnf, root, 0, error) : NULL;
+    if (matcher) {
+        matcher->owns_cache = true;
+    } else {
+        grammar_cache_free(cache);
+    }
+    return matcher;
 }
 
 void matcher_free(Matcher *matcher) {
@@ -151,6 +172,7 @@ void matcher_free(Matcher *matcher) {
     TAILQ_REMOVE(&matcher->compiled->matchers, matcher, link);
     trim_cache(matcher->cache);
     pthread_mutex_unlock(&matcher->cache->lock);
+    if (matcher->owns_cache) grammar_cache_free(matcher->cache);
     free(matcher);
 }
 
@@ -221,6 +243,26 @@ bool matcher_accept(Matcher *matcher, int32_t token, Error *error) {
         return error_set(error, ERROR_INVALID, "the grammar does not allow token %d here", token);
     matcher->state = next;
     return true;
+}
+
+size_t matcher_accept_text(Matcher *matcher, Text text, Error *error) {
+    size_t size = 0;
+    for (StateId next = matcher->state; size < text.size && next != STATE_DEAD;) {
+        Automaton *automaton = prepare(matcher, error);
+        if (!automaton) break;
+        for (size_t end = MIN(size + TEXT_BYTES_FOR_CALL, text.size); size < end; size++) {
+            next = automaton_step(automaton, matcher->state, (uint8_t)text.data[size]);
+            if (next == STATE_DEAD) break;
+            matcher->state = next;
+        }
+        matcher->work_saved = automaton->work_left;
+        if (!automaton_check(automaton, error)) return 0;
+    }
+    return size;
+}
+
+void matcher_restart(Matcher *matcher) {
+    matcher->state = STATE_START;
 }
 
 void matcher_join(Matcher *matcher, const Matcher *other) {

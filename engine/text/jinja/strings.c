@@ -34,7 +34,9 @@ bool jinja_byte_from_user(Value string, size_t at) {
 bool jinja_from_user(Jinja *jinja, Value value) {
     if (value.kind != VALUE_STRING || !value.store) return value.from_user;
     jinja_spend_bytes(jinja, value.text.size);
-    return memchr(origins(value), true, value.text.size);
+    for (size_t at = 0; at < value.text.size; at++)
+        if (origins(value)[at]) return true;
+    return false;
 }
 
 static void store_append(Store *store, Value string) {

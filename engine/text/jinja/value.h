@@ -37,7 +37,8 @@ typedef struct {
 typedef struct Value {
     ValueKind kind;
     // The origin of a number's digits, a container's punctuation or a string that has no store.
-    bool from_user;
+    // Any value but 0 is a user's, and pieces of a string keep the very value.
+    uint8_t from_user;
     bool is_markup; // a string that went through `safe`: what is added to it gets escaped
     union {
         int64_t integer; // a boolean too

@@ -46,7 +46,9 @@ static AddedMatch longest_at(const AddedTokens *added, const Vocabulary *vocabul
     for (size_t at = start; at < input->text.size; at++) {
         node = find_child(added, node, (uint8_t)input->text.data[at]);
         if (!node) break;
-        if (input->from_user && input->from_user[at]) control_allowed = false;
+        Origin origin = input->from_user ? input->from_user[at] : ORIGIN_TEMPLATE;
+        if (origin == ORIGIN_QUOTED) break;
+        if (origin != ORIGIN_TEMPLATE) control_allowed = false;
         int32_t token = node_at(added, node)->token;
         if (token == NO_TOKEN) continue;
         if (control_allowed || !(vocabulary_flags(vocabulary, token) & TOKEN_CONTROL))

@@ -10,6 +10,7 @@ enum { BUDGET_PER_BYTE = 256, MAX_INPUT_BYTES = 1 << 28 };
 
 typedef struct {
     const Tokenizer *tokenizer;
+    const TokenizerInput *input;
     Buffer *tokens;
     Error *error;
     size_t budget_bytes;
@@ -169,14 +170,31 @@ static bool encode_normalized(Encoder *encoder, Text text, bool first) {
     return run_steps(encoder, encoder->tokenizer->normalizer_count, text, first);
 }
 
-static bool encode_raw(Encoder *encoder, Text text, bool first) {
+static bool mend_and_normalize(Encoder *encoder, Text *text) {
     buffer_truncate(&encoder->mended, 0);
-    buffer_append_utf8(&encoder->mended, text);
+    buffer_append_utf8(&encoder->mended, *text);
     if (encoder->mended.failed) return error_memory(encoder->error);
-    TokenizerInput input = {.text = buffer_text(&encoder->mended)};
-    return normalize(encoder, &input.text) &&
-           cut_at_added(encoder, &encoder->tokenizer->normalized_added, &input, first,
-                        encode_normalized);
+    *text = buffer_text(&encoder->mended);
+    return normalize(encoder, text);
+}
+
+static bool encode_without_added(Encoder *encoder, Text text, bool first) {
+    return mend_and_normalize(encoder, &text) && encode_normalized(encoder, text, first);
+}
+
+// Some added tokens are looked for after normalizing, which loses the origins. So in a text that
+// quotes a marker they are looked for before it.
+static bool encode_raw(Encoder *encoder, Text text, bool first) {
+    const AddedTokens *added = &encoder->tokenizer->normalized_added;
+    const TokenizerInput *whole = encoder->input;
+    const uint8_t *origins =
+        whole->from_user ? whole->from_user + (text.data - whole->text.data) : NULL;
+    if (origins && memchr(origins, ORIGIN_QUOTED, text.size))
+        return cut_at_added(encoder, added, &(TokenizerInput){text, .from_user = origins}, first,
+                            encode_without_added);
+    TokenizerInput input = {.text = text};
+    return mend_and_normalize(encoder, &input.text) &&
+           cut_at_added(encoder, added, &input, first, encode_normalized);
 }
 
 // Puts the frames around the ids from byte `start` on, unless they are there already.
@@ -210,6 +228,7 @@ bool tokenizer_encode(const Tokenizer *tokenizer, const TokenizerInput *input, B
         return refuse_count(input->token_limit, error);
     size_t start = tokens->size;
     Encoder encoder = encoder_start(tokenizer, input->text, tokens, error);
+    encoder.input = input;
     encoder.token_limit = input->token_limit;
     encoder.limit_bytes =
         input->token_limit ? start + input->token_limit * sizeof(int32_t) : SIZE_MAX;

@@ -29,6 +29,7 @@ static const CallFormat call_formats[] = {
                  .before_name = "call:",
                  .before_arguments = "",
                  .after_arguments = "<tool_call|>",
+                 .untagged_end = "",
                  .between = "<|tool_call>call:",
                  .end = "",
                  .syntax = ARGUMENTS_DELIMITED},
@@ -37,6 +38,7 @@ static const CallFormat call_formats[] = {
                     .before_name = "\n<function=",
                     .before_arguments = ">\n",
                     .after_arguments = "</function>\n</tool_call>",
+                    .untagged_end = "</function>",
                     .between = "\n<tool_call>\n<function=",
                     .end = "",
                     .syntax = ARGUMENTS_PARAMETERS},
@@ -45,6 +47,7 @@ static const CallFormat call_formats[] = {
                 .before_name = "\n{" NAME_MEMBER,
                 .before_arguments = ARGUMENTS_MEMBER,
                 .after_arguments = "}\n</tool_call>",
+                .untagged_end = "}",
                 .between = "\n<tool_call>\n{" NAME_MEMBER,
                 .end = ""},
     [LLAMA_3] = {.signs = {"ipython", "{\"name\": ", "\"parameters\": "},
@@ -128,12 +131,6 @@ TurnStart turn_start(const ThinkingMarkers *markers, Text prompt) {
     return (TurnStart){THINKING_MAY_OPEN, false};
 }
 
-Text turn_effort(const ThinkingMarkers *markers, Text effort, bool may_think) {
-    if (!turn_has_headers(markers)) return effort;
-    if (!may_think || text_is(effort, "none") || text_is(effort, "minimal")) return TEXT("low");
-    return text_is(effort, "xhigh") || text_is(effort, "max") ? TEXT("high") : effort;
-}
-
 const CallFormat *turn_generic_calls(void) {
     return &call_formats[HERMES];
 }
@@ -147,6 +144,14 @@ void turn_append_generic_call(Buffer *out, Text name, const Json *arguments) {
     buffer_append_text(out, text_of(format->after_arguments));
 }
 
+const char *turn_untagged_start(const CallFormat *format) {
+    return *format->before_name ? turn_trim_start(text_of(format->before_name)).data : NULL;
+}
+
+const char *turn_untagged_between(const CallFormat *format) {
+    return format->untagged_end ? turn_untagged_start(format) : NULL;
+}
+
 Text turn_trim_start(Text text) {
     while (text.size && turn_is_blank(text.data[0])) text = text_slice(text, 1, text.size);
     return text;
@@ -155,6 +160,22 @@ Text turn_trim_start(Text text) {
 Text turn_trim_end(Text text) {
     while (text.size && turn_is_blank(text.data[text.size - 1])) text.size--;
     return text;
+}
+
+Match turn_take_marker(Text *text, Text marker, bool is_last) {
+    if (!text_starts_with(*text, marker))
+        return !is_last && text_starts_with(marker, *text) ? MATCH_MAYBE : MATCH_NO;
+    *text = text_slice(*text, marker.size, text->size);
+    return MATCH_YES;
+}
+
+Match turn_take_name(const CallFormat *format, Text *text, bool is_last, Text *name) {
+    size_t size =
+        turn_name_size(format, text_slice(*text, 0, MIN(text->size, TURN_MAX_NAME_BYTES + 1)));
+    *name = text_slice(*text, 0, size);
+    *text = text_slice(*text, size, text->size);
+    if (size > TURN_MAX_NAME_BYTES) return MATCH_NO;
+    return !text->size && !is_last ? MATCH_MAYBE : size ? MATCH_YES : MATCH_NO;
 }
 
 bool turn_take_until(Text *text, Text marker, bool is_last, Text *before) {

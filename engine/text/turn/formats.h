@@ -20,7 +20,8 @@ struct CallFormat {
     const char *signs[3];                  // what the source of a template of this format holds
     const char *openers[TURN_MAX_OPENERS]; // any of them ends the content
     const char *before_name, *before_arguments, *after_arguments;
-    const char *between; // NULL if there is one call at most
+    const char *untagged_end; // `after_arguments` without its closing tag, if it has one
+    const char *between;      // NULL if there is one call at most
     const char *end;
     // An id is optional. It follows either the name and `id_marker`, or the arguments and
     // `id_member`, as a JSON string.
@@ -42,8 +43,19 @@ static inline bool turn_is_blank(char byte) {
     return byte && strchr(TURN_BLANKS, byte);
 }
 
+// What a call starts with if its opening tag is left out; NULL if that is just its name.
+const char *turn_untagged_start(const CallFormat *format);
+// The same for a call that follows another; NULL if there is no tag between calls.
+const char *turn_untagged_between(const CallFormat *format);
+
 Text turn_trim_start(Text text);
 Text turn_trim_end(Text text);
+// MATCH_MAYBE: it takes more text to tell, and so is never the result for the last.
+typedef enum { MATCH_NO, MATCH_YES, MATCH_MAYBE } Match;
+
+// These two take what `text` starts with.
+Match turn_take_marker(Text *text, Text marker, bool is_last);
+Match turn_take_name(const CallFormat *format, Text *text, bool is_last, Text *name);
 // Takes all that is certain to come before `marker`, and the marker too if it is there.
 bool turn_take_until(Text *text, Text marker, bool is_last, Text *before);
 // Beside blanks, the bytes that could be taken for what follows a tool's name. `format` may be

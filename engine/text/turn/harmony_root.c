@@ -3,8 +3,9 @@
 //   root   ::= [analysis next] answer
 //   answer ::= calls | final | commentary [next (calls | final)]   as far as the rules allow each
 //
-// One message of analysis is all that it allows, so a model whose thought was closed for it cannot
-// open another. For the same reason a header that starts with that channel cannot go on to a call.
+// A call may be on the analysis channel too. A model that writes that channel may just as well mean
+// to think on, so a header may start with it only where both are allowed. That is not so after a
+// thought that pagoda has closed, or may have closed at its budget.
 #include "engine/text/turn/harmony.h"
 #include "engine/text/turn/writer.h"
 
@@ -18,7 +19,8 @@ static void put_headers(Writer *writer) {
 }
 
 static void put_calls(Writer *writer) {
-    put(writer, "calls ::= (channel \"commentary\")? \" " HARMONY_TO_FUNCTION "\" call blank\n"
+    put(writer, "addressed ::= \" " HARMONY_TO_FUNCTION "\" call blank\n"
+                "calls ::= (channel \"commentary\")? addressed\n"
                 "before-arguments ::= (channel (\"commentary\" | \"analysis\"))? typed\n"
                 "after-arguments ::= \"\"\n");
 }
@@ -41,14 +43,17 @@ static void put_answer(Writer *writer) {
     }
 }
 
-void put_harmony_root(Writer *writer) {
+void put_harmony_root(Writer *writer, bool has_budget) {
     const TurnPlan *plan = writer->plan;
-    if (plan->thinking == THINKING_MAY_OPEN) {
-        put(writer, "root ::= (channel \"analysis\" message text next)? answer\n");
-    } else if (plan->thinking == THINKING_IS_OPEN) {
-        put(writer, "root ::= text next answer\n");
-    } else {
+    if (plan->thinking == THINKING_NEVER) {
         put(writer, plan->after_marker ? "root ::= answer\n" : "root ::= rest\n");
+    } else {
+        buffer_printf(&writer->gbnf, "root ::= %s\nthought ::= text next %s\n",
+                      plan->thinking == THINKING_IS_OPEN ? "thought" : "messages",
+                      plan->format.calls && !has_budget ? "messages" : "answer");
+        buffer_printf(&writer->gbnf,
+                      "messages ::= answer | channel \"analysis\" (message thought%s)\n",
+                      plan->format.calls ? " | addressed" : "");
     }
     put_headers(writer);
     put_answer(writer);

@@ -6,12 +6,11 @@
 #include "engine/text/turn/delimited.h"
 #include "engine/text/turn/formats.h"
 #include "engine/text/turn/harmony.h"
+#include "engine/text/turn/loose.h"
 #include "engine/text/turn/values.h"
 
 // Gives false to wait for more text.
 typedef bool Step(TurnParser *parser);
-
-typedef enum { MATCH_NO, MATCH_YES, MATCH_MAYBE } Match;
 
 struct TurnParser {
     const TurnPlan *plan;
@@ -20,6 +19,11 @@ struct TurnParser {
     Buffer blanks;              // that were read, and are dropped if a marker comes next
     bool trims_start;           // blanks that come next are dropped
     TurnPieceKind message_kind; // of the last Harmony message
+    bool has_content;
+
+    LooseSearch loose;
+    LoosePlace loose_place;
+    size_t fed_size, plain_end; // no loose call starts before the second, as counted by the first
 
     const char *opener, *before_name; // of the call that may be starting
     const Json *function;             // that is being called
@@ -40,7 +44,7 @@ struct TurnParser {
 };
 
 static Step read_content_start, read_content, read_call_head, read_parameter_start, read_between,
-    read_header;
+    read_header, read_loose_calls;
 
 static bool go_to(TurnParser *parser, Step *step) {
     parser->step = step;
@@ -56,10 +60,7 @@ static Text take(Text *text, size_t size) {
 }
 
 static Match take_marker(const TurnParser *parser, Text *text, Text marker) {
-    if (!text_starts_with(*text, marker))
-        return !parser->is_last && text_starts_with(marker, *text) ? MATCH_MAYBE : MATCH_NO;
-    take(text, marker.size);
-    return MATCH_YES;
+    return turn_take_marker(text, marker, parser->is_last);
 }
 
 static bool take_until(TurnParser *parser, Text marker, bool is_last, Text *before) {
@@ -85,6 +86,7 @@ static void give_trimmed(TurnParser *parser, TurnPieceKind kind, Text text) {
         give_buffer(parser, kind, &parser->blanks);
         give(parser, kind, solid);
         parser->trims_start = false;
+        parser->has_content |= kind == TURN_CONTENT;
     }
     buffer_append_text(&parser->blanks, text);
 }
@@ -102,14 +104,37 @@ static bool pass_thinking_marker(TurnParser *parser, Step *next) {
 
 // ---- Thinking and content ----
 
+typedef enum { UNTIL_WAITING, UNTIL_MARKER, UNTIL_LOOSE_CALL } Until;
+
+// Gives thinking or content up to `marker`, which it takes too, or up to what may be a loose call.
+static Until give_until(TurnParser *parser, TurnPieceKind kind, Text marker) {
+    bool in_thought = kind == TURN_REASONING;
+    size_t read_size = parser->fed_size - parser->rest.size, size = parser->rest.size;
+    Match loose = MATCH_NO;
+    if (parser->plan->format.calls) {
+        size_t plain_size = MAX(parser->plain_end, read_size) - read_size;
+        loose = loose_find(parser->plan, text_slice(parser->rest, plain_size, size), in_thought,
+                           parser->is_last, &size);
+        size += plain_size;
+    }
+    Text searched = text_slice(parser->rest, 0, size), text;
+    bool is_found =
+        turn_take_until(&searched, marker, parser->is_last || loose == MATCH_YES, &text);
+    take(&parser->rest, size - searched.size);
+    give_trimmed(parser, kind, text);
+    if (is_found) return UNTIL_MARKER;
+    parser->loose_place = in_thought            ? LOOSE_IN_THOUGHT
+                          : parser->has_content ? LOOSE_AFTER_CONTENT
+                                                : LOOSE_AS_CONTENT;
+    if (loose == MATCH_YES) return UNTIL_LOOSE_CALL;
+    if (parser->is_last) give_buffer(parser, kind, &parser->blanks);
+    return UNTIL_WAITING;
+}
+
 static bool read_thinking(TurnParser *parser) {
-    Text text;
-    bool is_closed =
-        take_until(parser, parser->plan->format.thinking.close, parser->is_last, &text);
-    give_trimmed(parser, TURN_REASONING, text);
-    if (is_closed) return pass_thinking_marker(parser, read_content_start);
-    if (parser->is_last) give_buffer(parser, TURN_REASONING, &parser->blanks);
-    return false;
+    Until until = give_until(parser, TURN_REASONING, parser->plan->format.thinking.close);
+    if (until == UNTIL_MARKER) return pass_thinking_marker(parser, read_content_start);
+    return until == UNTIL_LOOSE_CALL && go_to(parser, read_loose_calls);
 }
 
 static bool read_thinking_start(TurnParser *parser) {
@@ -140,15 +165,30 @@ static bool read_content_start(TurnParser *parser) {
 static bool read_content(TurnParser *parser) {
     const CallFormat *format = parser->plan->format.calls;
     // Formatted content may hold a marker in one of its strings.
-    bool may_call =
-        format && !format->only_at_start && parser->plan->rules.response == RESPONSE_TEXT;
-    Text text = may_call ? TEXT("") : take(&parser->rest, parser->rest.size);
-    bool is_call =
-        may_call && take_until(parser, text_of(format->openers[0]), parser->is_last, &text);
-    give_trimmed(parser, TURN_CONTENT, text);
-    if (is_call) return start_call(parser, format->openers[0], format->before_name);
-    if (!may_call || parser->is_last) give_buffer(parser, TURN_CONTENT, &parser->blanks);
-    return false;
+    if (!format || format->only_at_start || parser->plan->rules.response != RESPONSE_TEXT) {
+        give_trimmed(parser, TURN_CONTENT, take(&parser->rest, parser->rest.size));
+        give_buffer(parser, TURN_CONTENT, &parser->blanks);
+        return false;
+    }
+    Until until = give_until(parser, TURN_CONTENT, text_of(format->openers[0]));
+    if (until == UNTIL_MARKER) return start_call(parser, format->openers[0], format->before_name);
+    return until == UNTIL_LOOSE_CALL && go_to(parser, read_loose_calls);
+}
+
+static bool read_loose_calls(TurnParser *parser) {
+    const CallFormat *format = parser->plan->format.calls;
+    size_t plain_size = 0;
+    Match match = loose_judge(&parser->loose, parser->plan, parser->loose_place, parser->rest,
+                              parser->is_last, &plain_size);
+    if (match == MATCH_MAYBE) return false;
+    if (match == MATCH_NO) {
+        parser->plain_end = parser->fed_size - parser->rest.size + plain_size;
+        return go_to(parser,
+                     parser->loose_place == LOOSE_IN_THOUGHT ? read_thinking : read_content);
+    }
+    if (take_marker(parser, &parser->rest, text_of(format->openers[0])) == MATCH_YES)
+        return start_call(parser, format->openers[0], format->before_name);
+    return start_call(parser, "", turn_untagged_start(format));
 }
 
 // ---- Arguments ----
@@ -239,11 +279,7 @@ static bool read_parameter_start(TurnParser *parser) {
 // ---- Calls ----
 
 static Match take_name(const TurnParser *parser, Text *text, Text *name) {
-    size_t size = turn_name_size(parser->plan->format.calls,
-                                 text_slice(*text, 0, MIN(text->size, TURN_MAX_NAME_BYTES + 1)));
-    *name = take(text, size);
-    if (size > TURN_MAX_NAME_BYTES) return MATCH_NO;
-    return !text->size && !parser->is_last ? MATCH_MAYBE : size ? MATCH_YES : MATCH_NO;
+    return turn_take_name(parser->plan->format.calls, text, parser->is_last, name);
 }
 
 // All from the opener to the arguments.
@@ -290,7 +326,8 @@ static bool read_call_head(TurnParser *parser) {
 
 // The grammar allows nothing but markers here.
 static bool read_between(TurnParser *parser) {
-    const char *between = parser->plan->format.calls->between;
+    const CallFormat *format = parser->plan->format.calls;
+    const char *between = turn_untagged_between(format) ?: format->between;
     Text markers;
     if (between)
         return take_until(parser, text_of(between), false, &markers) &&
@@ -362,17 +399,20 @@ void turn_parser_free(TurnParser *parser) {
     buffer_free(&parser->word);
     buffer_free(&parser->delimited.brackets);
     buffer_free(&parser->arguments);
+    loose_free(&parser->loose);
     free(parser);
 }
 
 bool turn_parser_feed(TurnParser *parser, Text text, bool is_last, TurnSink *sink, void *context) {
     buffer_append_text(&parser->held, text);
+    if (parser->held.failed) return false;
+    parser->fed_size += text.size;
     parser->rest = buffer_text(&parser->held);
     parser->is_last = is_last;
     parser->sink = sink;
     parser->context = context;
     while (parser->step(parser)) continue;
     buffer_drop_front(&parser->held, parser->held.size - parser->rest.size);
-    return !parser->held.failed && !parser->blanks.failed && !parser->word.failed &&
+    return !parser->loose.failed && !parser->blanks.failed && !parser->word.failed &&
            !parser->delimited.brackets.failed && !parser->arguments.failed;
 }

@@ -1,19 +1,18 @@
 // Writes the one grammar of a turn:
 //
-//   root   ::= [thinking] answer
+//   root   ::= [thinking] answer | thinking that ends in calls
 //   answer ::= calls | content [calls]      as far as the rules and the format allow each
 //   calls  ::= opener call (between call)*  where each tool has a `call` of its own
 //
-// That of the Harmony format is in harmony_root.c.
+// That of the Harmony format is in harmony_root.c, and that of loose calls in loose.c.
 #include <ctype.h>
 #include <stdio.h>
 
 #include "base/common.h"
 #include "engine/text/schema.h"
-#include "engine/text/turn/formats.h"
-#include "engine/text/turn/writer.h"
+#include "engine/text/turn/loose.h"
 
-enum { MAX_TOOLS = 1024 };
+enum { MAX_TOOLS = 1024, MAX_PREFILL_BYTES = 1 << 18 };
 
 // ---- Calls ----
 
@@ -32,20 +31,21 @@ static void put_id_and_markup(Writer *writer, const char *rule, const char *befo
 
 static void put_calls(Writer *writer) {
     const CallFormat *format = writer->plan->format.calls;
-    const TurnRules *rules = &writer->plan->rules;
-    put(writer, "calls ::= (");
+    bool repeats = may_call_again(writer->plan);
+    buffer_printf(&writer->gbnf, "calls ::= calls-start call%s calls-end\ncalls-start ::= (",
+                  repeats ? " (next-call call)*" : "");
     for (size_t i = 0; i < TURN_MAX_OPENERS && format->openers[i]; i++) {
         if (i) put(writer, " |");
         put_markup(writer, format->openers[i]);
     }
     put(writer, ")");
     put_markup(writer, format->before_name);
-    put(writer, " call");
-    if (format->between && rules->parallel && rules->tool_choice != TOOL_CHOICE_NAMED) {
-        put(writer, " (");
+    if (repeats) {
+        put(writer, "\nnext-call ::=");
         put_markup(writer, format->between);
-        put(writer, " call)*");
+        if (turn_untagged_between(format)) put(writer, " | blank untagged-start");
     }
+    put(writer, "\ncalls-end ::=");
     put_markup(writer, format->end);
     // Without the blank, a model that ends its line would be forced into another call.
     buffer_printf(&writer->gbnf, " blank\nid ::= [0-9A-Za-z]{%d}\n", TURN_ID_BYTES);
@@ -53,6 +53,7 @@ static void put_calls(Writer *writer) {
                       format->before_arguments);
     put_id_and_markup(writer, "after-arguments", format->id_member, "\"\\\"\" id \"\\\"\"",
                       format->after_arguments);
+    loose_put_rules(writer);
 }
 
 // ---- Content ----
@@ -127,7 +128,9 @@ static void put_answer(Writer *writer, const char *rule, Text banned) {
             markers[count++] = text_of(format->openers[i]);
         char text[RULE_NAME_BYTES];
         snprintf(text, sizeof text, "%s-text", rule);
-        buffer_printf(&writer->gbnf, format->only_at_start ? "%s | blank calls\n" : "%s calls?\n",
+        // Loose calls are text as well, but only as calls may they hold control tokens.
+        buffer_printf(&writer->gbnf,
+                      format->only_at_start ? "%s | blank calls\n" : "%s (calls | loose-calls)?\n",
                       text);
         if (format->only_at_start) {
             put_text_not_starting(writer, text, markers, count);
@@ -145,17 +148,32 @@ static void put_root(Writer *writer) {
         put(writer, " unthought | blank");
         put_markup(writer, markers->open.data);
     }
-    if (plan->thinking != THINKING_NEVER) {
-        put(writer, " thought");
-        put_markup(writer, markers->close.data);
+    if (plan->thinking == THINKING_NEVER) {
+        put(writer, plan->after_marker ? " blank answer\n" : " answer\n");
+    } else {
+        buffer_printf(&writer->gbnf, " thought (thought-close blank answer%s)\n",
+                      plan->format.calls ? " | thought-calls" : "");
+        put_markup_rule(writer, "thought-close", markers->close.data);
     }
-    put(writer,
-        plan->thinking != THINKING_NEVER || plan->after_marker ? " blank answer\n" : " answer\n");
     put_answer(writer, "answer", TEXT(""));
     if (plan->thinking == THINKING_MAY_OPEN) put_answer(writer, "unthought", markers->open);
-    if (plan->thinking != THINKING_NEVER)
-        grammar_append_text_without(&writer->gbnf, "thought", &markers->close, 1);
     if (plan->format.calls) put_calls(writer);
+}
+
+// A thought is free text, which may also hold the control tokens of calls. So this comes last, when
+// those are all known.
+static void put_thought(Writer *writer) {
+    Text close = writer->plan->format.thinking.close;
+    put(writer, "thought ::= thought-text");
+    size_t count = 0;
+    for (size_t i = 0; i < BUFFER_COUNT(&writer->spelled, int32_t); i++) {
+        int32_t token = BUFFER_ITEMS(&writer->spelled, int32_t)[i];
+        Text piece = tokenizer_piece(writer->tokenizer, token);
+        if (writer->plan->format.calls && !memmem(close.data, close.size, piece.data, piece.size))
+            buffer_printf(&writer->gbnf, "%s<[%d]>", count++ ? " | " : " ((", token);
+    }
+    put(writer, count ? ") thought-text)*\n" : "\n");
+    grammar_append_text_without(&writer->gbnf, "thought-text", &close, 1);
 }
 
 // ---- The plan ----
@@ -182,16 +200,40 @@ static bool keep_results(TurnPlan *plan, const Writer *writer) {
     return (plan->grammar.data && plan->spelled_tokens) || error_memory(writer->error);
 }
 
+// A format holds for the prefill and the answer together, so the grammar starts after the prefill.
+// One of the request's own that cannot start with the prefill is meant for the answer alone.
+static bool join_prefill(TurnPlan *plan, Text prefill, Error *error) {
+    bool is_json = plan->rules.response != RESPONSE_GBNF;
+    if (is_json) prefill = turn_trim_start(prefill);
+    if (prefill.size > MAX_PREFILL_BYTES)
+        return error_set(error, ERROR_INVALID, "beside a format, a prefill may have %d bytes",
+                         MAX_PREFILL_BYTES);
+    Error cause = {0};
+    Matcher *matcher = matcher_create_alone(plan->tokenizer, plan->grammar, "root", &cause);
+    size_t size = matcher ? matcher_accept_text(matcher, prefill, &cause) : 0;
+    matcher_free(matcher);
+    if (cause.kind) return error_set(error, cause.kind, "%s", cause.message);
+    if (size == prefill.size) plan->grammar_prefix = prefill;
+    return size == prefill.size || !is_json ||
+           error_set(error, ERROR_INVALID,
+                     "the assistant's last message is continued, so it must start the JSON of the "
+                     "response format, but it leaves that after %zu bytes",
+                     size);
+}
+
 bool turn_plan(TurnPlan *plan, TurnFormat format, const TurnRules *rules, TurnStart start,
                const Tokenizer *tokenizer, Arena *arena, const char **field, Error *error) {
     if (!check_tools(rules, field, error)) return false;
-    if (!turn_may_call(rules)) format.calls = NULL;
+    bool must_call = turn_may_call(rules) && rules->tool_choice != TOOL_CHOICE_AUTO;
+    bool has_prefill = start.prefill.size && rules->response != RESPONSE_TEXT && !must_call;
+    if (!turn_may_call(rules) || has_prefill) format.calls = NULL;
     bool has_headers = turn_has_headers(&format.thinking);
     if (format.calls && format.calls->is_message != has_headers)
         return error_set(error, ERROR_UNSUPPORTED,
                          "the chat template writes only one of messages and tool calls in the "
                          "Harmony format");
-    *plan = (TurnPlan){.format = format,
+    *plan = (TurnPlan){.tokenizer = tokenizer,
+                       .format = format,
                        .thinking = start.thinking,
                        .after_marker = start.after_marker,
                        .rules = *rules};
@@ -200,8 +242,14 @@ bool turn_plan(TurnPlan *plan, TurnFormat format, const TurnRules *rules, TurnSt
     bool ok = put_response(&writer);
     if (!ok) *field = "response_format";
     put(&writer, "blank ::= [ \\n]{0,4}\n");
-    (has_headers ? put_harmony_root : put_root)(&writer);
-    ok = ok && (!format.calls || put_tools(&writer)) && keep_results(plan, &writer);
+    if (has_headers) {
+        put_harmony_root(&writer, start.has_budget);
+    } else {
+        put_root(&writer);
+    }
+    ok = ok && (!format.calls || put_tools(&writer));
+    if (!has_headers && start.thinking != THINKING_NEVER) put_thought(&writer);
+    ok = ok && keep_results(plan, &writer);
     buffer_free(&writer.gbnf);
     buffer_free(&writer.spelled);
 
@@ -210,5 +258,7 @@ bool turn_plan(TurnPlan *plan, TurnFormat format, const TurnRules *rules, TurnSt
     if (!format.calls && rules->response == RESPONSE_GBNF && start.thinking == THINKING_NEVER &&
         !(has_headers && start.after_marker))
         plan->grammar = rules->gbnf;
-    return ok;
+    if (!ok || !has_prefill) return ok;
+    *field = "response_format";
+    return join_prefill(plan, start.prefill, error);
 }

@@ -208,7 +208,8 @@ bool put_tools(Writer *writer) {
         grammar_append_literal(&choices, name);
         buffer_printf(&choices, " before-arguments %s", rule);
     }
-    buffer_printf(&writer->gbnf, "call ::= (%s) after-arguments\n", buffer_text(&choices).data);
+    buffer_printf(&writer->gbnf, "open-call ::= %s\ncall ::= open-call after-arguments\n",
+                  buffer_text(&choices).data);
     writer->gbnf.failed |= choices.failed;
     buffer_free(&choices);
     interner_free(&names);

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "engine/text/grammar.h"
-#include "engine/text/turn.h"
+#include "engine/text/turn/formats.h"
 
 enum { RULE_NAME_BYTES = 64 };
 
@@ -32,8 +32,13 @@ void put_markup(Writer *writer, const char *markup);
 // Defines `rule` as just that.
 void put_markup_rule(Writer *writer, const char *rule, const char *markup);
 
-// Defines `call` as the name and the arguments of any tool that may be called. The caller defines
-// `before-arguments` and `after-arguments`.
+static inline bool may_call_again(const TurnPlan *plan) {
+    return plan->format.calls->between && plan->rules.parallel &&
+           plan->rules.tool_choice != TOOL_CHOICE_NAMED;
+}
+
+// Defines `call` as the name and the arguments of any tool that may be called, and `open-call` as
+// the same without `after-arguments`. The caller defines that and `before-arguments`.
 bool put_tools(Writer *writer);
 // Defines `root` for the Harmony format, and those two. The caller defines `blank` and `response`.
-void put_harmony_root(Writer *writer);
+void put_harmony_root(Writer *writer, bool has_budget);
