@@ -98,6 +98,8 @@ static void writer_add_to_call(const Writer *writer, const TurnPiece *piece) {
 static void writer_add_piece(void *context, const TurnPiece *piece) {
     const Writer *writer = context;
     if (piece->kind == TURN_REASONING) {
+        // A thought that is not wanted is closed at once, but its marker's token may go on.
+        if (conversation_forbids_thinking(writer->answer->reply.query)) return;
         buffer_append_text(&writer->choice->reasoning, piece->text);
         writer_emit(writer, (Event){EVENT_REASONING, .text = piece->text});
     } else if (piece->kind == TURN_CONTENT) {

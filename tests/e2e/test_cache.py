@@ -354,3 +354,13 @@ def test_half_copied_model_is_refused_until_it_is_whole(serve, cached, tiny, tmp
         assert b"is truncated" in server.request("POST", "/v1/completions", {"prompt": "a"}).body
         shutil.copy(tiny, path)
         assert cached(server, 0) == WHOLE
+
+
+def test_request_without_caching_leaves_nothing_in_any_tier(serve, cached, folder):
+    with serve(*SMALL_POOL, "--kv-dir", folder) as server:
+        for seed in 0, 1:  # the second evicts the first
+            assert cached(server, seed, cache_prompt=False) == 0
+        sleep(server)
+        assert server.metrics()["pagoda_kv_host_bytes"] == 0
+        assert cached(server, 2) == cached(server, 0, cache_prompt=False) == 0
+    assert len(page_files(folder)) == PAGES

@@ -96,11 +96,15 @@ def test_json_mode_ends_for_a_model_that_likes_blanks(tiny_server):
     assert json.loads(text) == {"a": None}
 
 
-@pytest.mark.parametrize("end", [{"stop": ["b", "ba"]}, {"stop_token_ids": [ord("b"), 256]}])
-def test_stops_never_leave_a_broken_text(tiny_server, end):
-    grammar = 'root ::= "ab"+'
-    texts = sample(tiny_server, 30, grammar=grammar, **end)
+def test_stop_tokens_never_leave_a_broken_text(tiny_server):
+    texts = sample(tiny_server, 30, grammar='root ::= "ab"+', stop_token_ids=[ord("b"), 256])
     assert all(re.fullmatch("(ab)+", text) for text in texts)
+
+
+def test_stop_strings_never_leave_broken_json(tiny_server):
+    schema = record(a={"enum": ["b", "ba"]})
+    for text in sample(tiny_server, 4, stop=["b", "}"], **held_to(schema)):
+        assert json.loads(text)["a"] in ("b", "ba")
 
 
 def test_grammar_ends_the_answer_even_if_end_tokens_are_ignored(tiny_server):

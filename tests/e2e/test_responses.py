@@ -112,7 +112,7 @@ def test_items_become_turns_of_the_prompt(server):
         + turn("user", "Hi\n[image]")
         + turn("assistant", f"<think>\nHm.\n</think>\n\nWait.{LIMA}{OSLO}")
         + turn("tool", "a: warm")
-        + turn("tool", "b: [image]")
+        + turn("tool", "b: [image left out: the tool returned one, but this model reads only text]")
         + turn("assistant", "Done.")
         + turn("user", "So?")
         + OPENING

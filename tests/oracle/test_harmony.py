@@ -82,8 +82,18 @@ def test_recipient_comes_before_or_after_the_channel(model):
         assert texts(answer, "content") == (["Wait."] if "Wait" in start else [])
 
 
+def test_call_counts_on_the_analysis_channel(model):
+    call = CLOCK.replace("commentary", "analysis")
+    for choice in "auto", "required":
+        for answer in model.read(call, THOUGHT + call, THOUGHT * 2 + call, tool_choice=choice):
+            assert answer["allowed"] and calls_of(answer) == [("clock", {})]
+    # After a thought that pagoda may have closed, that channel would only open another.
+    answers = call, THOUGHT + call, THOUGHT * 2 + FINAL, THOUGHT + CLOCK
+    assert model.allows(*answers, thinking_budget_tokens=5) == [True, False, False, True]
+
+
 def test_grammar_keeps_the_parts_in_order(model):
-    wrong = [THOUGHT * 2 + FINAL, f"{COMMENTARY}A{NEXT}{THOUGHT}{CLOCK}", CLOCK + NEXT + CLOCK]
+    wrong = [f"{COMMENTARY}A{NEXT}{THOUGHT}{CLOCK}", CLOCK + NEXT + CLOCK]
     wrong += [THOUGHT, "Hello", "<|channel|>analysis to=python<|message|>1"]
     assert not any(model.allows(*wrong))
     answers = [THOUGHT + CLOCK, f"{COMMENTARY}A{NEXT}{CLOCK}", f"{THOUGHT}{FINAL}A"]
