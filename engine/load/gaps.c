@@ -14,6 +14,7 @@ enum {
     PROBE_BYTES = 16, // dense weights do not have so many zeros in a row
     DENSITY_WINDOW_BYTES = 4096,
     SCAN_BYTES = 32 << 10,
+    PIECE_BYTES = 1 << 20, // parallel downloaders cut files at multiples of this
     SURVEY_PROBE_COUNT = 64,
 };
 
@@ -146,8 +147,10 @@ static bool scan_is_gap(Scan *scan, uint64_t start) {
     uint64_t end = scan_forward(scan, least_end, file->size_bytes);
     bool precedes_dense =
         scan_is_dense(scan, end, MIN(end + DENSITY_WINDOW_BYTES, file->size_bytes));
-    return (precedes_dense && scan_cuts_row(scan, end, false)) ||
-           ((follows_dense || precedes_dense) && run_takes_too_much(file, start, end));
+    if (precedes_dense && scan_cuts_row(scan, end, false)) return true;
+    bool is_pieces =
+        start % PIECE_BYTES == 0 && (end % PIECE_BYTES == 0 || end == file->size_bytes);
+    return (follows_dense || precedes_dense) && (is_pieces || run_takes_too_much(file, start, end));
 }
 
 // Judges the run whose first probe is at `offset`.

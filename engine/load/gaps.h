@@ -4,7 +4,8 @@
 // whole rows, while a download stops at any byte. So a long run of zeros is a gap if it
 //
 //   - starts or ends in the middle of a row of dense weights,
-//   - borders on dense weights, and takes in a norm and two matrices, or
+//   - borders on dense weights, and takes in a norm and two matrices,
+//   - borders on dense weights, and is made of whole mebibytes of the file, or
 //   - is all of a file's data.
 //
 // The loader's files own the memory. After the survey, any thread may read.

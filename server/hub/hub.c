@@ -203,7 +203,7 @@ static bool hub_take_safetensors(HubRepository *repository, Error *error) {
     const char *entry = SAFETENSORS_SINGLE_FILE;
     bool ok = true;
     if (hub_repository_find(repository, entry)) {
-        buffer_append(&names, &entry, sizeof entry);
+        buffer_append(&names, &entry, sizeof(const char *));
     } else {
         entry = SAFETENSORS_INDEX_FILE;
         ok = hub_take(repository, entry, error) &&

@@ -12,7 +12,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 from support.checkpoint_tool import Tool
 from support.server import Server, failure_of, run_pagoda
-from support.tiny_models import WIDTH, llama_tensors, write_llama, write_llama_folder
+from support.tiny_models import WIDTH, finish, llama_tensors, write_llama, write_llama_folder
 
 COMPLETION = {"prompt": "a", "max_tokens": 1}
 INCOMPLETE = "is incomplete"
@@ -122,6 +122,17 @@ def test_hole_between_the_samples_is_found_as_it_is_read(tool, tmp_path, dtype):
     write_zeros(file, 16384, 32768)
     assert "t" in tool.describe(tmp_path)["tensors"]
     assert f"{INCOMPLETE}: at byte 16384 " in tool.refusal(tmp_path, "t", "F32")
+
+
+@pytest.mark.parametrize("end_mib", [2, None])
+def test_missing_pieces_are_found_where_they_happen_to_be_whole_rows(tool, tmp_path, end_mib):
+    path = tmp_path / "m.gguf"
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_custom_alignment(4096)
+    writer.add_tensor("t", np.full((1024, 1024), 0.1, np.float32))
+    finish(writer)
+    write_zeros(path, 1 << 20, end_mib << 20 if end_mib else path.stat().st_size)
+    assert INCOMPLETE in tool.refusal(path)
 
 
 def with_zeros_of_its_own():
