@@ -31,6 +31,7 @@ static void step_add_run(Step *step, Sequence *sequence, Run run) {
     run.tokens = sequence->tokens;
     run.token_count = sequence->token_count;
     run.causal = !sequence->is_whole;
+    run.is_long = sequence->is_long;
     run.adapter = sequence->adapter;
     run.second_part = sequence->second_part;
     run.sampling = sequence->sampling;
@@ -87,7 +88,8 @@ bool scheduler_create(Scheduler *scheduler, const Program *program, const Capaci
     *scheduler =
         (Scheduler){.cache = {.groups = program->groups,
                               .group_count = program->group_count,
-                              .state_page_count = capacity->state_page_count},
+                              .state_page_count = capacity->state_page_count,
+                              .short_context = program->short_context},
                     .capacity = *capacity,
                     .parallel = MIN(parallel, capacity->row_count),
                     .fetch.items = calloc(DIVIDE_UP((size_t)capacity->context_size, PAGE_TOKENS) *
@@ -391,6 +393,7 @@ static void scheduler_plan_prompts(Scheduler *scheduler, int row_limit) {
 // with their page, where a snapshot is due, and that state goes to new pages.
 static int scheduler_reserve_draft(Scheduler *scheduler, Sequence *sequence, int count) {
     States *states = &sequence->states;
+    count = MIN(count, sequence_short_room(sequence, &scheduler->cache));
     if (scheduler->waiting_count || states->page_count)
         count = MIN(count, ROUND_UP(sequence->token_count, PAGE_TOKENS) - sequence->token_count);
     if (count && states->page_count &&
@@ -454,11 +457,23 @@ bool scheduler_has_paused(const Scheduler *scheduler) {
     return sequence && sequence->running;
 }
 
+static void scheduler_restart_outgrown(Scheduler *scheduler) {
+    for (Sequence *sequence = TAILQ_FIRST(&scheduler->sequences), *next; sequence;
+         sequence = next) {
+        next = TAILQ_NEXT(sequence, link);
+        if (sequence_short_room(sequence, &scheduler->cache) >= 0) continue;
+        if (sequence->running) scheduler_preempt(scheduler, sequence);
+        sequence->fetched = false;
+        sequence_make_long(sequence);
+    }
+}
+
 void scheduler_plan(Scheduler *scheduler) {
     const Batch *batch = &scheduler->step->batch;
     assert(!batch->row_count);
     scheduler->is_settled = true;
     scheduler->cache.pool.evicted_count = 0;
+    if (scheduler->cache.short_context) scheduler_restart_outgrown(scheduler);
     scheduler_even_out(scheduler);
     while (!TAILQ_EMPTY(&scheduler->sequences)) {
         scheduler_plan_streams(scheduler);
@@ -488,6 +503,8 @@ static bool scheduler_can_plan_ahead(const Scheduler *scheduler) {
         if (run_draft_count(run)) return false;
         drawing_count += sequence && run_end(run) >= sequence->token_count;
         if (!run_goes_on(run, sequence)) continue;
+        // The token that this run draws would make it long.
+        if (sequence_short_room(sequence, &scheduler->cache) <= 0) return false;
         row_count++;
         lacking_count += states_lacking_count(&sequence->states, run_end(run));
         if (run_end(run) == sequence->page_count * PAGE_TOKENS)

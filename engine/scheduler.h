@@ -9,6 +9,9 @@
 // A sequence that is whole starts only in a step that has room for all of it. Either all of a
 // scheduler's sequences are whole, or none is.
 //
+// A sequence that outgrows the program's short context is preempted, and computed again as a long
+// one. No draft and no step ahead has a row past that point.
+//
 // Families divide the places evenly. The one with the fewest running starts a sequence next, and if
 // there is no room, one that has at least two more gives way. A family alone may have all places.
 //

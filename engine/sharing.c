@@ -115,15 +115,15 @@ static size_t places_per_name(const Cache *cache) {
 }
 
 void sharing_publish(Engine *engine, Generation *generation) {
-    const Sequence *sequence = &generation->sequence;
+    Sequence *sequence = &generation->sequence;
     FinishReason finish = generation->news.finish;
-    bool has_read_prompt = !generation->published_count &&
+    bool has_read_prompt = !sequence->published_count &&
                            (size_t)sequence->computed_count >= generation->request.prompt_size;
-    int first = generation->published_count, count = sequence->computed_count / PAGE_TOKENS - first;
+    int first = sequence->published_count, count = sequence->computed_count / PAGE_TOKENS - first;
     if (!engine->remote || count <= 0 || finish == FINISH_ERROR || (!finish && !has_read_prompt) ||
         !generation_shares(generation))
         return;
-    generation->published_count += count;
+    sequence->published_count += count;
     Publication *publication = engine->publication_count < MOST_PUBLICATIONS
                                    ? malloc(sizeof *publication + count * sizeof(PageName))
                                    : NULL;

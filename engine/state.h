@@ -83,7 +83,6 @@ struct Generation {
     Drafter drafter;      // if the engine speculates
     Scout scout;          // and if there is a grammar too
     int kept_draft_count; // of the step that is being handed out
-    int published_count;  // pages
     Detokenizer detokenizer;
     Progress progress;
 

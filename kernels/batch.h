@@ -25,6 +25,7 @@ typedef struct {
     // `earlier_output - 1` of the batch submitted just before draws, or 0 if that draw fails.
     int earlier_output;
     bool causal;     // a row sees no later position; otherwise it sees to the run's end
+    bool is_long;    // see the program's `short_context`
     int adapter;     // counted from 1; 0 for none
     int second_part; // where the second of two texts starts; 0 if there is only one
     // For each cache group, the page that holds each PAGE_TOKENS positions, from position 0.

@@ -65,7 +65,8 @@ typedef enum {
     OP_GATED_MATMUL,
     // Rotates the queries (input) and keys by the frequencies (weight), if there are any, scales
     // what it rotates, and writes keys and values to the layer's pages. It may spoil both, and
-    // mixes the queries if keys are codes.
+    // mixes the queries if keys are codes. A long run takes the frequencies of second_weight, if
+    // there is one.
     OP_STORE_KV,
     // output = softmax(scale * input · keys) · values. A weight has a sink for each head: one more
     // score, which is not scaled and has no value.
@@ -165,6 +166,7 @@ typedef struct {
     int op_count, weight_count, activation_count, cache_layer_count, group_count;
     Recurrence recurrence; // without layers if there is none
     int more_page_strips;  // a page has room for so many of its strips beyond the first
+    int short_context;     // the runs of a sequence with more tokens are long; 0 if none is
 } Program;
 
 // A matmul rounds its input to int8 in blocks as wide as its weight's, with one scale for each:
@@ -203,6 +205,11 @@ static inline Experts op_experts(const Program *program, const Op *op) {
     if (op->kind == OP_ADAPT) row_count = ROUND_UP(row_count, EXPERT_ROW_MULTIPLE);
     if (op->kind == OP_EXPERT_UP) row_count /= chosen_count;
     return (Experts){program->weights[op->weight].row_count / row_count, chosen_count, row_count};
+}
+
+// The weight that OP_STORE_KV rotates a run by.
+static inline int op_frequencies(const Op *op, bool is_long) {
+    return is_long && op->second_weight ? op->second_weight : op->weight;
 }
 
 static inline float op_scale(const Op *op) {

@@ -20,6 +20,7 @@ bool sequence_create(Sequence *sequence, const int32_t *prompt, int prompt_size,
         sequence->pages[group] = tables + group * page_capacity;
     sequence->states = (States){cache->state_page_count, tables + entry_count};
     sequence->names[0] = *root;
+    if (prompt_size > sequence_short_room(sequence, cache)) sequence_make_long(sequence);
     for (int i = 0; i < prompt_size; i++) sequence_append(sequence, prompt[i]);
     return true;
 }
@@ -36,6 +37,16 @@ void sequence_append(Sequence *sequence, int32_t token) {
     if (sequence->token_count % PAGE_TOKENS) return;
     PageName *name = &sequence->names[sequence->token_count / PAGE_TOKENS];
     *name = name_of_page(name - 1, sequence->tokens + sequence->token_count - PAGE_TOKENS);
+}
+
+void sequence_make_long(Sequence *sequence) {
+    assert(!sequence->page_count && !sequence->is_long);
+    PageName *names = sequence->names;
+    sequence->is_long = true;
+    sequence->published_count = 0;
+    names[0] = name_with_salt(&names[0], TEXT("long"));
+    for (int page = 0; page < sequence->token_count / PAGE_TOKENS; page++)
+        names[1 + page] = name_of_page(&names[page], sequence->tokens + page * PAGE_TOKENS);
 }
 
 static int first_page_seen(const CacheGroup *group, int position) {

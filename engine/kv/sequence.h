@@ -14,6 +14,7 @@ typedef struct {
     const CacheGroup *groups;
     int group_count;
     int state_page_count; // of a recurrent state
+    int short_context;    // the program's
     // Whether a lower tier has a page. NULL if there is none.
     bool (*is_stored)(void *context, const PageName *name, int group);
     void (*keep_stored)(void *context, const PageName *name,
@@ -59,6 +60,8 @@ typedef struct Sequence {
     bool is_whole;
     bool is_private;          // its pages go to no lower tier
     int adapter, second_part; // as a run has them
+    bool is_long;             // likewise. Its pages then have other bits, and so other names
+    int published_count;      // of its pages, to the shared store
 
     // For the scheduler.
     Sampling sampling;
@@ -85,6 +88,16 @@ bool sequence_create(Sequence *sequence, const int32_t *prompt, int prompt_size,
                      const Cache *cache, const PageName *root, Error *error);
 void sequence_destroy(Sequence *sequence);
 void sequence_append(Sequence *sequence, int32_t token);
+
+// How many more tokens it may get before it has to be made long. Negative if it has outgrown the
+// short context already.
+static inline int sequence_short_room(const Sequence *sequence, const Cache *cache) {
+    return cache->short_context && !sequence->is_long ? cache->short_context - sequence->token_count
+                                                      : INT32_MAX;
+}
+
+// Renames its pages, of which it may hold none.
+void sequence_make_long(Sequence *sequence);
 
 // Skips ahead to the longest prefix that every group, and the state, can resume from the cache.
 // Returns by how much.

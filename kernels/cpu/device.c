@@ -78,6 +78,7 @@ static void cpu_plan_ops(Cpu *cpu) {
                 op[1].kind == OP_MATMUL && op[1].input == op->input && op[1].output != op->output;
         if (op->kind == OP_STORE_KV && op->weight) {
             cpu->plans[i].computes_angles = !rotation || rotation->weight != op->weight ||
+                                            rotation->second_weight != op->second_weight ||
                                             rotation->pairing != op->pairing ||
                                             rotation->scale != op->scale;
             rotation = op;

@@ -3,12 +3,13 @@
 
 #include "kernels/cpu/state.h"
 
-static void compute_angles(const Cpu *cpu, const Op *op, int position, float *cosines,
+static void compute_angles(const Cpu *cpu, const Op *op, const Row *row, float *cosines,
                            float *sines) {
     int count = cpu->program->weights[op->weight].width;
+    const float *frequencies = cpu_vector(cpu, op_frequencies(op, row->run->is_long));
     for (int i = 0; i < count; i++) {
         double sine, cosine;
-        sincos((float)position * cpu_vector(cpu, op->weight)[i], &sine, &cosine);
+        sincos((float)row->position * frequencies[i], &sine, &cosine);
         sine *= op_scale(op), cosine *= op_scale(op);
         int first = op->pairing == PAIRING_HALVES ? i : 2 * i;
         int second = op->pairing == PAIRING_HALVES ? i + count : 2 * i + 1;
@@ -23,7 +24,7 @@ static void rotate_row(const Cpu *cpu, const Op *op, int row) {
     float *cosines = cpu->angles + (size_t)row * 2 * MAX_HEAD_SIZE,
           *sines = cosines + MAX_HEAD_SIZE;
     if (cpu_plan(cpu, op)->computes_angles) {
-        compute_angles(cpu, op, cpu->rows[row].position, cosines, sines);
+        compute_angles(cpu, op, &cpu->rows[row], cosines, sines);
     }
     int count = cpu->program->weights[op->weight].width;
     for (int head = 0; head < layer->head_count; head++) {

@@ -16,7 +16,8 @@ struct Encoder {
     const GpuStoreArguments &store;
     const CacheLayer &layer;
     EncodeShared &memory;
-    int position, size;
+    const GpuRow &place;
+    int size;
 
     METHOD void load(const float *from, int head_count, int frequency_count, float *to) const {
         FOR_THREADS (i, head_count * size / 2) {
@@ -24,7 +25,7 @@ struct Encoder {
             if (pair < frequency_count && store.pairing == PAIRING_HALVES)
                 first -= pair, second = first + frequency_count;
             float2 turned = make_float2(from[first], from[second]);
-            if (pair < frequency_count) turned = pair_rotate(store, turned, position, pair);
+            if (pair < frequency_count) turned = pair_rotate(store, turned, place, pair);
             to[first] = turned.x, to[second] = turned.y;
         }
     }
@@ -69,7 +70,7 @@ struct Encoder {
     }
 
     METHOD void write_four(const Fit &fit, int best, int four, uint8_t *block) const {
-        int token = position % PAGE_TOKENS, rest_bits = cache_bits(fit.type) - 4;
+        int token = place.position % PAGE_TOKENS, rest_bits = cache_bits(fit.type) - 4;
         uint32_t first = 0, second = 0;
         UNROLLED for (int i = 0; i < 4; i++) {
             int code = (int)fit_code(&fit, best, 4 * four + i);
@@ -109,13 +110,13 @@ struct Encoder {
             if (candidate < CODE_GROUP / 4) write_four(fit, best, candidate, block);
             uint16_t *scales = (uint16_t *)(block + code_scales_offset(type));
             if (candidate == best)
-                scales[scale_index(position % PAGE_TOKENS)] =
+                scales[scale_index(place.position % PAGE_TOKENS)] =
                     (uint16_t)halves_pack(result.scale, 0);
         }
     }
 
     METHOD void run(int row, int kv_head, uint8_t *stored) const {
-        int width = layer.kv_head_count * size, token = position % PAGE_TOKENS;
+        int width = layer.kv_head_count * size, token = place.position % PAGE_TOKENS;
         int sharer_count = layer.head_count / layer.kv_head_count;
         prepare_queries(float_row(store.queries, sharer_count * width, row) +
                         kv_head * sharer_count * size);
@@ -148,6 +149,6 @@ DEVICE void encode_kv(const GpuArguments &arguments) {
     GpuAddress page = step.page_table(row, store.cache)[row.position / PAGE_TOKENS];
     await_earlier_kernels();
     if (index >= step.count) return;
-    Encoder encoder = {store, layer, *shared_memory<EncodeShared>(), row.position, layer.head_size};
+    Encoder encoder = {store, layer, *shared_memory<EncodeShared>(), row, layer.head_size};
     encoder.run(index, head, cache_head(store.cache, page, head));
 }

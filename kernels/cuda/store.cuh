@@ -12,30 +12,33 @@ DEVICE bool half_is_finite(uint32_t half) {
     return (half & 0x7c00) != 0x7c00;
 }
 
-DEVICE float2 pair_rotate(const GpuStoreArguments &store, float2 pair, int position, int index) {
+DEVICE float2 pair_rotate(const GpuStoreArguments &store, float2 pair, const GpuRow &row,
+                          int index) {
+    GpuAddress frequencies = row.is_long ? store.long_frequencies : store.frequencies;
     float sine, cosine;
-    sincosf((float)position * global<const float>(store.frequencies)[index], &sine, &cosine);
+    sincosf((float)row.position * global<const float>(frequencies)[index], &sine, &cosine);
     sine *= store.magnitude, cosine *= store.magnitude;
     return make_float2(fmaf(pair.x, cosine, -pair.y * sine), fmaf(pair.x, sine, pair.y * cosine));
 }
 
 // Calls `put` with each channel that turns, and its new value.
 template <class Put>
-DEVICE void head_rotate(const GpuStoreArguments &store, const float *head, int position, Put put) {
+DEVICE void head_rotate(const GpuStoreArguments &store, const float *head, const GpuRow &row,
+                        Put put) {
     for (int i = lane_index(); i < store.frequency_count; i += LANES) {
         int first = store.pairing == PAIRING_HALVES ? i : 2 * i;
         int second = store.pairing == PAIRING_HALVES ? i + store.frequency_count : 2 * i + 1;
-        float2 turned = pair_rotate(store, make_float2(head[first], head[second]), position, i);
+        float2 turned = pair_rotate(store, make_float2(head[first], head[second]), row, i);
         put(first, turned.x);
         put(second, turned.y);
     }
 }
 
-DEVICE void store_head(const GpuStoreArguments &store, int row, int kv_head, int position,
+DEVICE void store_head(const GpuStoreArguments &store, int row, int kv_head, const GpuRow &place,
                        uint16_t *stored) {
     const CacheLayer &layer = store.cache.layer;
     int size = layer.head_size, padded_size = head_chunk_count(size) * STEP_WIDTH;
-    int token = position % PAGE_TOKENS;
+    int token = place.position % PAGE_TOKENS;
     const float *keys = float_row(store.keys, layer.kv_head_count * size, row) + kv_head * size;
     const float *values = float_row(store.values, layer.kv_head_count * size, row) + kv_head * size;
 
@@ -52,7 +55,7 @@ DEVICE void store_head(const GpuStoreArguments &store, int row, int kv_head, int
     auto put = [&](int channel, float key) {
         stored[key_index(token, channel)] = (uint16_t)halves_pack(is_spoiled ? NAN : key, 0);
     };
-    head_rotate(store, keys, position, put);
+    head_rotate(store, keys, place, put);
     for (int channel = 2 * store.frequency_count + lane_index(); channel < padded_size;
          channel += LANES)
         put(channel, channel < size ? keys[channel] : 0);
@@ -72,11 +75,10 @@ DEVICE void store_kv(const GpuArguments &arguments) {
 
     if (head < layer.kv_head_count) {
         uint16_t *stored = (uint16_t *)cache_head(store.cache, page, head);
-        if (store.keys) store_head(store, index, head, row.position, stored);
+        if (store.keys) store_head(store, index, head, row, stored);
         return;
     }
     float *queries = float_row(store.queries, layer.head_count * layer.head_size, index) +
                      (head - layer.kv_head_count) * layer.head_size;
-    head_rotate(store, queries, row.position,
-                [&](int channel, float query) { queries[channel] = query; });
+    head_rotate(store, queries, row, [&](int channel, float query) { queries[channel] = query; });
 }

@@ -89,7 +89,8 @@ typedef struct {
 
 typedef struct {
     GpuCache cache;
-    GpuAddress queries, keys, values, frequencies; // without keys it stores nothing
+    GpuAddress queries, keys, values; // without keys it stores nothing
+    GpuAddress frequencies, long_frequencies;
     int32_t frequency_count;
     Pairing pairing;
     float magnitude;

@@ -291,6 +291,7 @@ static void plan_store(Planner *planner) {
                             op->queries_only ? 0 : values_address(gpu, op->keys),
                             values_address(gpu, op->values),
                             gpu_weight_address(gpu, op->weight),
+                            gpu_weight_address(gpu, op_frequencies(op, true)),
                             op->weight ? gpu->program->weights[op->weight].width : 0,
                             op->pairing,
                             op_scale(op)};

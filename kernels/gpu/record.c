@@ -72,7 +72,8 @@ static void writer_add_rows(Writer *writer, const Run *run) {
     GpuRow row = {.page_tables = (uint32_t)writer->record->size,
                   .page_table_bytes = (uint32_t)(page_count * sizeof(GpuAddress)),
                   .run = writer->step.run_count,
-                  .adapter = run->adapter};
+                  .adapter = run->adapter,
+                  .is_long = run->is_long};
     for (int group = 0; program->cache_layer_count && group < program->group_count; group++)
         writer_add_page_table(writer, run, group, page_count);
     int span_count = run_slot_count(writer->gpu, run, writer->free_slot);

@@ -26,6 +26,7 @@ STRUCTURE(GpuRow) {
     uint32_t page_tables, page_table_bytes; // one for each cache group, with the pages' addresses
     int32_t run;
     int32_t adapter, part; // the first is counted from 1
+    int32_t is_long;       // as its run is
 };
 
 STRUCTURE(GpuRun) {

@@ -26,13 +26,15 @@ static uint16_t *cached(const Reference *reference, const Op *op, const Run *run
            (position % PAGE_TOKENS * layer->kv_head_count + head) * head_halves(layer);
 }
 
-static void rotate(const Reference *reference, const Op *op, float *head, int position) {
+static void rotate(const Reference *reference, const Op *op, float *head, const Row *row) {
+    const float *frequencies =
+        (const float *)reference->weights[op_frequencies(op, row->run->is_long)];
     int count = op->weight ? reference->program->weights[op->weight].width : 0;
     for (int i = 0; i < count; i++) {
         float *x = &head[op->pairing == PAIRING_HALVES ? i : 2 * i];
         float *y = &head[op->pairing == PAIRING_HALVES ? i + count : 2 * i + 1];
         // Models are trained with the angle rounded to a float.
-        double angle = (float)position * ((const float *)reference->weights[op->weight])[i];
+        double angle = (float)row->position * frequencies[i];
         double turned_x = *x * cos(angle) - *y * sin(angle);
         *y = (float)((*x * sin(angle) + *y * cos(angle)) * op_scale(op));
         *x = (float)(turned_x * op_scale(op));
@@ -74,7 +76,7 @@ void reference_store_kv(Reference *reference, const Op *op, int row) {
     for (int head = 0; head < layer->kv_head_count; head++) {
         float guide[MAX_HEAD_SIZE] = {0};
         for (int i = 0; i < layer->head_count / layer->kv_head_count; i++, query += size) {
-            rotate(reference, op, query, place->position);
+            rotate(reference, op, query, place);
             if (layer->key_type != CACHE_F16) mix(query, size, width, 1 / (float)width);
             for (int channel = 0; channel < size; channel++) guide[channel] += query[channel];
         }
@@ -82,7 +84,7 @@ void reference_store_kv(Reference *reference, const Op *op, int row) {
         float *keys = reference_row(reference, op->keys, row) + head * size;
         float *values = reference_row(reference, op->values, row) + head * size;
         uint16_t *stored = cached(reference, op, place->run, place->position, head);
-        rotate(reference, op, keys, place->position);
+        rotate(reference, op, keys, place);
         encode(layer->key_type, keys, size, width, guide, stored);
         encode(layer->value_type, values, size, CODE_GROUP, NULL,
                stored + side_halves(layer->key_type, size));

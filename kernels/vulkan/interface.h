@@ -78,7 +78,7 @@ STRUCTURE(MatmulPush) {
 
 STRUCTURE(StorePush) {
     Dispatch dispatch;
-    uint64_t queries, keys, values, frequencies;
+    uint64_t queries, keys, values, frequencies, long_frequencies;
     int32_t frequency_count, pairs_halves;
     float magnitude;
     CacheShape cache;

@@ -229,6 +229,7 @@ static Job store_job(const GpuLaunch *launch) {
                       store->keys,
                       store->values,
                       store->frequencies,
+                      store->long_frequencies,
                       store->frequency_count,
                       store->pairing == PAIRING_HALVES,
                       store->magnitude,

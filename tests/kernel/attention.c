@@ -11,6 +11,8 @@ typedef struct {
     float magnitude; // of the rotation; a power of two, so that codes stay on their grid
     bool sees_ahead, is_long, is_short;
     bool has_sinks;
+    // The op has LongRoPE's two tables, and the run takes the first or the second.
+    enum { ONE_TABLE, SHORT_TABLE, LONG_TABLE } table;
     bool borrows; // a second layer attends to the keys and values, with queries of its own
     // Its layer is in the last cache group, beside one with heads of half the size.
     bool has_neighbour;
@@ -44,8 +46,8 @@ static void put_on_grid(Rig *rig, float *values, int count, int mix_width, int l
 }
 
 // Token i is then still on the grid at position i.
-static void turn_back(const Rig *rig, const Op *store, float *table, int head_count) {
-    const float *frequencies = rig->weight_data[store->weight];
+static void turn_back(const Rig *rig, const Op *store, bool is_long, float *table, int head_count) {
+    const float *frequencies = rig->weight_data[op_frequencies(store, is_long)];
     int count = rig->weights[store->weight].width;
     bool halves = store->pairing == PAIRING_HALVES;
     for (int head = 0; head < TOKEN_KINDS * head_count; head++, table += rig->layer.head_size) {
@@ -70,7 +72,8 @@ static int add_poisoned_input(Rig *rig, const AttentionCase *test, const Op *sto
         put_on_grid(rig, table, TOKEN_KINDS * width,
                     side == VALUES ? CODE_GROUP : key_mix_width(layer),
                     side == QUERIES ? 127 : code_limit(type));
-        if (store->weight && side != VALUES) turn_back(rig, store, table, head_count);
+        if (store->weight && side != VALUES)
+            turn_back(rig, store, test->table == LONG_TABLE, table, head_count);
     }
     for (int i = 0; i < width; i++) table[POISON * width + i] = NAN;
     return rig_input(rig, table, TOKEN_KINDS + 1, width);
@@ -106,6 +109,7 @@ static Op add_attention(Rig *rig, const AttentionCase *test) {
     Op store = {OP_STORE_KV, .pairing = test->pairing, .scale = test->magnitude,
                 .layer = test->has_neighbour};
     if (test->frequency_count) store.weight = rig_vector(rig, test->frequency_count, 1);
+    if (test->table) store.second_weight = rig_vector(rig, test->frequency_count, 1);
     store.input = add_poisoned_input(rig, test, &store, QUERIES);
     store.keys = add_poisoned_input(rig, test, &store, KEYS);
     store.values = add_poisoned_input(rig, test, &store, VALUES);
@@ -137,7 +141,8 @@ static void check_attention(const AttentionCase *test) {
     int32_t pages[MOST_PAGES], tokens[MOST_PAGES * PAGE_TOKENS];
     for (int i = 0; i < page_count; i++) pages[i] = i * 11 % page_count;
     for (int i = 0; i < room; i++) tokens[i] = POISON;
-    Run run = {tokens, room, .causal = true, .row_count = room};
+    Run run = {tokens, room, .causal = true, .row_count = room,
+               .is_long = test->table == LONG_TABLE};
     // The other groups have no layers, and pages in another order.
     for (int group = 0; group < rig.program.group_count; group++)
         run.pages[group] =
@@ -229,7 +234,8 @@ void rotation_matches_in_both_pairings_and_on_part_of_a_head(void **state) {
         check_attention(&(AttentionCase){{0, 2, 1, 32},
                                          .frequency_count = i / 2 ? 16 : 11,
                                          .pairing = i % 2,
-                                         .magnitude = i % 3 ? 0.5f : 0});
+                                         .magnitude = i % 3 ? 0.5f : 0,
+                                         .table = i % 3});
     }
 }
 
@@ -261,7 +267,7 @@ void codes_match_with_windows_and_rotation(void **state) {
     for (int i = 0; i < 4; i++) {
         check_attention(&(AttentionCase){layer, .frequency_count = i / 2 ? 16 : 11,
                                          .pairing = i % 2, .magnitude = i == 3 ? 0.5f : 0,
-                                         .is_short = true});
+                                         .table = i % 3, .is_short = true});
     }
 }
 

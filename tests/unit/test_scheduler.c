@@ -157,11 +157,17 @@ static uint64_t hash_tokens(const Run *run, const Sample *earlier, uint64_t hash
     return hash;
 }
 
+// A long run's pages differ from those of a short one with the same tokens.
+static uint64_t group_seed(const Run *run, int group) {
+    return (uint64_t)group + (run->is_long ? 1000 : 0);
+}
+
 // Each page of a state has a hash of all tokens so far in its first slot.
 static void compute_state(World *world, const Run *run, const Sample *earlier) {
     const Cache *cache = &world->scheduler.cache;
     for (int i = 0; i < cache->state_page_count; i++) {
-        uint64_t seed = 100 + (uint64_t)i, hash = hash_tokens(run, earlier, seed, 0, run->position);
+        uint64_t seed = group_seed(run, 100 + i),
+                 hash = hash_tokens(run, earlier, seed, 0, run->position);
         assert_int_equal(run->state_before ? world->slots[run->state_before[i]][0] : seed, hash);
         assert_int_equal(pages_reference_count(&cache->pool, run->state_after[i]), 1);
         world->slots[run->state_after[i]][0] =
@@ -172,9 +178,13 @@ static void compute_state(World *world, const Run *run, const Sample *earlier) {
 // Returns the token that follows the run. `earlier` is what each output of the step before drew.
 static int32_t compute_run(World *world, const Run *run, const Sample *earlier) {
     uint64_t hash = 0;
+    int short_context = world->scheduler.cache.short_context;
+    int length = MAX(run->token_count, run->position + run->row_count);
+    assert_int_equal(run->is_long, short_context && length > short_context);
+    assert_int_equal(run->is_long, short_context && run->token_count > short_context);
     for (int group = 0; group < world->program.group_count; group++) {
         int first = group_first_visible(&world->program.groups[group], run->position);
-        hash = (uint64_t)group;
+        hash = group_seed(run, group);
         for (int position = 0; position < run->position + run->row_count; position++) {
             hash = hash_tokens(run, earlier, hash, position, position + 1);
             if (position < first) continue;
@@ -282,7 +292,7 @@ static void job_accept(World *world, Job *job, const Run *run, int32_t token) {
 static void job_accept_draft(World *world, Job *job, const Run *run) {
     Run row = *run;
     for (row.row_count = row.output_count = 1;; row.position++, row.token_count++) {
-        uint64_t seed = (uint64_t)world->program.group_count - 1;
+        uint64_t seed = group_seed(run, world->program.group_count - 1);
         int32_t token = (int32_t)(hash_tokens(&row, NULL, seed, 0, row.token_count) % 3);
         bool holds = row.position - run->position < run_draft_count(run) &&
                      token == row.tokens[row.token_count];
@@ -349,6 +359,7 @@ static void run_random_loads(bool has_states) {
                                     seed % 5 * (4 + capacity.state_page_count));
         World *world = world_open(seed, windows[seed % 4], group_count, capacity, parallel);
         if (seed % 3) world_add_store(world);
+        if (seed % 13 < 4) world->scheduler.cache.short_context = 1 + below(world, CONTEXT);
         world->drafts = seed % 10 < 3;
         world->takes_turns = seed % 11 < 3;
         world->scheduler.prompt_rows = 1 << seed % 9;

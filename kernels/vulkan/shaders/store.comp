@@ -27,7 +27,7 @@ void main() {
                              : head_in(push.keys, push.cache.kv_head_count, index, head);
     vec2 two = load_pair(source, channels);
     if (turns) {
-        two = pair_rotate(two, row.position, pair);
+        two = pair_rotate(two, row.position, row.is_long != 0, pair);
         if (is_query) source.at[channels.x] = two.x, source.at[channels.y] = two.y;
     }
     if (is_query) return;
