@@ -26,15 +26,15 @@ static const Architecture ARCHITECTURES[] = {
      .folder_names = &LLAMA_NAMES},
     // In GGUF these two go as llama.
     {"mistral", LIKE_LLAMA, .windows = WINDOWS_ALL, .norm_epsilon = 1e-6,
-     .gguf_pairing = PAIRING_ADJACENT, .folder_names = &LLAMA_NAMES},
+     .gguf_pairing = PAIRING_ADJACENT, .folder_names = &MISTRAL_NAMES},
     {"mixtral", LIKE_LLAMA, .windows = WINDOWS_ALL, .rope_base = 1e6, .norm_epsilon = 1e-5,
      .gguf_pairing = PAIRING_ADJACENT, .folder_names = &MIXTURE_NAMES},
     // What GGUF calls the text part of a Mistral that also takes images.
     {"mistral3", LIKE_LLAMA, .gguf_pairing = PAIRING_ADJACENT, .folder_names = &LLAMA_NAMES},
     {"qwen2", LIKE_LLAMA, .windows = WINDOWS_LATER, .windows_need_asking = true,
-     .norm_epsilon = 1e-6, .gguf_pairing = PAIRING_HALVES, .folder_names = &LLAMA_NAMES},
+     .norm_epsilon = 1e-6, .gguf_pairing = PAIRING_HALVES, .folder_names = &QWEN2_NAMES},
     {"qwen3", LIKE_QWEN3, .windows = WINDOWS_LATER, .windows_need_asking = true,
-     .folder_names = &LLAMA_NAMES},
+     .folder_names = &QWEN3_NAMES},
     {"qwen3moe", "qwen3_moe", LIKE_QWEN3, .windows = WINDOWS_ALL, .windows_need_asking = true,
      .folder_names = &QWEN3_MOE_NAMES},
     {"qwen35", "qwen3_5_text", LIKE_QWEN3_5},
@@ -43,7 +43,8 @@ static const Architecture ARCHITECTURES[] = {
      .windows = WINDOWS_ALL, .norm_epsilon = 1e-5, .gguf_pairing = PAIRING_HALVES,
      .folder_names = &PHI3_NAMES},
     {"gemma3", "gemma3_text", LIKE_GEMMA, .gguf_narrow_layer_count = 62,
-     .folder_norms_lack_one = true, .folder_names = &GEMMA3_NAMES},
+     .gguf_may_lack_epsilon = true, .ollama_rope_factor = 8, .folder_norms_lack_one = true,
+     .folder_names = &GEMMA3_NAMES},
     {"gemma4", "gemma4_text", LIKE_GEMMA4, .folder_names = &GEMMA4_NAMES},
     {"gemma4", "gemma4_unified_text", LIKE_GEMMA4, .folder_names = &GEMMA4_UNIFIED_NAMES},
     {"gpt-oss", "gpt_oss", .norm = NORM_RMS, .function = FUNCTION_CLAMPED_GATE, .gated = true,
@@ -69,14 +70,47 @@ static const Architecture ARCHITECTURES[] = {
     {"xlm-roberta", LIKE_BERT, .is_like_roberta = true, .folder_names = &ROBERTA_NAMES},
 };
 
+// Models that also take images, with the type that their text part has unless it names one.
+static const struct {
+    const char *whole, *text_part;
+} USUAL_TEXT_PARTS[] = {
+    {"llava", "llama"},
+    {"llava_next", "llama"},
+    {"llava_next_video", "llama"},
+    {"llava_onevision", "qwen2"},
+    {"vipllava", "llama"},
+    {"idefics2", "mistral"},
+    {"idefics3", "llama"},
+    {"smolvlm", "llama"},
+    {"internvl", "qwen2"},
+    {"mistral3", "mistral"},
+    {"gemma3", "gemma3_text"},
+    {"gemma4", "gemma4_text"},
+    {"gemma4_unified", "gemma4_unified_text"},
+    {"qwen3_5", "qwen3_5_text"},
+    {"qwen3_5_moe", "qwen3_5_moe_text"},
+};
+
 const Json *architecture_text_part(const Checkpoint *checkpoint) {
-    const Json *part = json_get(checkpoint->metadata, "text_config");
-    return json_get(part, "model_type") ? part : checkpoint->metadata;
+    const Json *whole = checkpoint->metadata;
+    const Json *part = json_get(whole, "text_config") ?: json_get(whole, "llm_config");
+    return json_is(part, JSON_OBJECT) && part->count ? part : whole;
+}
+
+static Text find_name(const Checkpoint *checkpoint, const char *key) {
+    const Json *stated = json_get(architecture_text_part(checkpoint), key);
+    if (stated) return json_text(stated);
+    Text whole = json_text(json_get(checkpoint->metadata, key));
+    for (size_t i = 0; i < COUNT_OF(USUAL_TEXT_PARTS); i++) {
+        if (text_is(whole, USUAL_TEXT_PARTS[i].whole))
+            return text_of(USUAL_TEXT_PARTS[i].text_part);
+    }
+    return whole;
 }
 
 const Architecture *architecture_find(const Checkpoint *checkpoint, Error *error) {
     const char *key = checkpoint->kind == CHECKPOINT_GGUF ? "general.architecture" : "model_type";
-    Text name = json_text(json_get(architecture_text_part(checkpoint), key));
+    Text name = find_name(checkpoint, key);
     if (!name.size) {
         error_set(error, ERROR_INVALID, "the model does not name its architecture in %s", key);
         return NULL;

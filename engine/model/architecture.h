@@ -108,7 +108,11 @@ typedef struct {
     const char *keys[KEY_COUNT];
     const char *tensors[ROLE_COUNT];
     const char *optional_prefix; // of tensors
+    // Further keys that are read, or that are known not to matter. See unread_keys.h.
+    const char *other_keys;
     int defaults[KEY_COUNT];
+    // The same for sizes that only the text part of a larger config.json leaves out.
+    int part_defaults[KEY_COUNT];
 } Names;
 
 // Which layers see only a window, if the files state one.
@@ -147,7 +151,7 @@ typedef struct Architecture {
     bool windows_need_asking;       // by use_sliding_window
     bool heads_differ;              // between windowed layers and the others
     bool windows_rotate_apart;      // windowed layers have frequencies of their own
-    double rope_base, norm_epsilon; // unless config.json says otherwise
+    double rope_base, norm_epsilon; // unless the files say otherwise
     // A few channels of the last norm are hundreds of times the others, which int8 would round
     // away.
     bool output_needs_floats;
@@ -155,6 +159,9 @@ typedef struct Architecture {
     bool gguf_yarn_is_smooth; // its ramp does not start and end at whole channels
     // GGUF does not state KEY_QUERY_SIZE. With so many layers it is the width over the heads.
     int gguf_narrow_layer_count;
+    bool gguf_may_lack_epsilon; // as Ollama's files do
+    // Ollama's GGUF files leave out this linear scaling, which models with a long context have.
+    double ollama_rope_factor;
     Pairing gguf_pairing;   // in a folder it is always halves
     bool folder_transposes; // a folder stores the layers' matrices with one row for each input
     bool folder_ties;       // unless config.json says otherwise, the embedding is the output matrix

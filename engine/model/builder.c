@@ -72,9 +72,18 @@ static void spell_name(Text pattern, int layer, int expert, char name[NAME_BYTES
 
 static const Tensor *find_named(const Checkpoint *checkpoint, const Names *names, const char *start,
                                 const char *bare_name, const char *ending) {
-    // The last three are for the text part of a model that also takes images.
-    const char *prefixes[] = {names->optional_prefix, "", "language_model.model.",
-                              "model.language_model.", "language_model."};
+    // All but the first two are for the text part of a model that also takes images or sound.
+    const char *prefixes[] = {names->optional_prefix,
+                              "",
+                              "language_model.model.",
+                              "model.language_model.",
+                              "language_model.",
+                              "model.text_model.",
+                              "model.language_model.model.",
+                              "text_model.model.",
+                              "text_model.",
+                              "llm.model.",
+                              "llm."};
     const Tensor *tensor = NULL;
     for (size_t i = 0; !tensor && i < COUNT_OF(prefixes); i++) {
         char name[2 * NAME_BYTES];
@@ -118,9 +127,9 @@ static Text builder_pattern(const Builder *builder, Role role) {
     return text_take_until(&all, '|');
 }
 
-bool builder_has(const Builder *builder, Role role) {
+const Tensor *builder_tensor(const Builder *builder, Role role) {
     Text pattern = builder_pattern(builder, role);
-    return pattern.size && builder_look_up(builder, pattern, 0, PART_WEIGHT);
+    return pattern.size ? builder_look_up(builder, pattern, 0, PART_WEIGHT) : NULL;
 }
 
 // A weight has to be there, and a bias need not.
@@ -199,11 +208,12 @@ int builder_ones(Builder *builder, int width) {
                               (WeightSource){.expert_count = 1});
 }
 
-int builder_frequencies(Builder *builder, LayerKind kind) {
+int builder_frequencies(Builder *builder, LayerKind kind, bool is_long) {
     const Rotation *rotation = &builder->model->config.rotations[kind];
-    if (!rotation->count) return 0;
+    if (!rotation->count || (is_long && !rotation->short_context)) return 0;
+    const float *frequencies = is_long ? rotation->long_frequencies : rotation->frequencies;
     return builder_add_weight(builder, (Weight){WEIGHT_VECTOR, FORMAT_F32, 1, rotation->count},
-                              (WeightSource){.rotation = rotation, .expert_count = 1});
+                              (WeightSource){.frequencies = frequencies, .expert_count = 1});
 }
 
 // ---- Matrices ----

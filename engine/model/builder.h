@@ -37,8 +37,13 @@ const Tensor *builder_look_up_in(const Builder *builder, const Checkpoint *check
                                  const Names *names, Role role, const char *start,
                                  const char *ending);
 
-// Whether the checkpoint has a tensor for `role`.
-bool builder_has(const Builder *builder, Role role);
+// The checkpoint's tensor for `role`, or NULL.
+const Tensor *builder_tensor(const Builder *builder, Role role);
+
+static inline bool builder_has(const Builder *builder, Role role) {
+    return builder_tensor(builder, role) != NULL;
+}
+
 // How many rows it has.
 int builder_row_count(Builder *builder, Role role);
 Parameters builder_matrix(Builder *builder, Role role, Rows rows, int width);
@@ -50,8 +55,8 @@ int builder_vector(Builder *builder, Role role, int width, Conversion conversion
 // From a tensor with a row of taps for each channel.
 int builder_taps(Builder *builder, Role role, int width);
 int builder_ones(Builder *builder, int width);
-// 0 if that rotation is empty.
-int builder_frequencies(Builder *builder, LayerKind kind);
+// 0 if that rotation lacks the table.
+int builder_frequencies(Builder *builder, LayerKind kind, bool is_long);
 int builder_activation(Builder *builder, int width);
 int builder_cache_layer(Builder *builder, CacheLayer layer);
 void builder_op(Builder *builder, Op op);

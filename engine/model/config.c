@@ -6,6 +6,7 @@
 #include "base/common.h"
 #include "engine/model/names.h"
 #include "engine/model/rotation.h"
+#include "engine/model/unread_keys.h"
 
 enum { MAX_HEADS = 1024, USUAL_FULL_LAYERS = 28, USUAL_GATE_LIMIT = 7, USUAL_FULL_HEAD_SIZE = 512 };
 
@@ -19,28 +20,22 @@ static Function read_function(const Reader *reader, const char *key, Function fa
     return fallback;
 }
 
-// Settings that would change the answers if they were passed over.
+// unread_keys.c refuses the settings that no family reads.
 static void refuse_variants(const Reader *reader) {
     const Json *scaled = reader_get(reader, "scale_attn_weights");
     if (scaled && !json_true(scaled)) reader_refuse(reader, "scale_attn_weights", TEXT("false"));
-    static const char *const UNKNOWN[] = {"attention.temperature_scale", "attn_logit_softcapping",
-                                          "use_bidirectional_attention"};
-    for (size_t i = 0; i < COUNT_OF(UNKNOWN); i++) {
-        const Json *json = reader_get(reader, UNKNOWN[i]);
-        if (json && (json_true(json) || json->number || text_is(json_text(json), "all")))
-            reader_refuse(reader, "setting", text_of(UNKNOWN[i]));
-    }
-    if (json_true(reader_get(reader, "scale_attn_by_inverse_layer_idx"))) {
-        reader_refuse(reader, "scale_attn_by_inverse_layer_idx", TEXT("true"));
-    }
+    // It may also be "vision", which leaves text alone.
+    const Json *both_ways = reader_get(reader, "use_bidirectional_attention");
+    if (json_true(both_ways) || text_is(json_text(both_ways), "all"))
+        reader_refuse(reader, "setting", TEXT("use_bidirectional_attention"));
 }
 
 static void read_encoder(const Reader *reader, ModelConfig *config) {
     Text positions = json_text(reader_get(reader, "position_embedding_type"));
     if (positions.size && !text_is(positions, "absolute"))
         reader_refuse(reader, "position_embedding_type", positions);
-    if (json_true(reader_get(reader, "is_decoder")))
-        reader_refuse(reader, "is_decoder", TEXT("true"));
+    const char *key = reader->prefix ? "attention.causal" : "is_decoder";
+    if (json_true(reader_get(reader, key))) reader_refuse(reader, key, TEXT("true"));
     if (!config->architecture->is_like_roberta || reader->prefix) return;
     config->first_position = 1 + reader_count(reader, "pad_token_id", 1, MAX_DIMENSION);
     config->context_size = MAX(1, config->context_size - config->first_position);
@@ -52,15 +47,25 @@ static void refuse_looking_ahead(const Reader *reader) {
     if (json_is(causal, JSON_BOOL) && !causal->boolean) reader_refuse(reader, key, TEXT("false"));
 }
 
-// config.json may leave out what its class takes for granted.
+// config.json may leave out what its class takes for granted. A null is not left out: it stands for
+// no window, or for as many KV heads as there are heads.
+static void find_defaults(const Reader *reader, bool is_part, ModelConfig *config) {
+    const Names *names = config->names;
+    for (Key key = 0; key < KEY_COUNT; key++) {
+        config->defaults[key] = names->defaults[key] ?: is_part ? names->part_defaults[key] : 0;
+        for (size_t i = 0; config->defaults[key] && i < reader->object->count; i++) {
+            if (text_is(reader->object->items[i].key, names->keys[key])) config->defaults[key] = 0;
+        }
+    }
+}
+
 static int read_key(const Reader *reader, const ModelConfig *config, Key key, int fallback,
                     int limit) {
-    const Names *names = config->names;
-    return reader_size(reader, names->keys[key], names->defaults[key] ?: fallback, limit);
+    return reader_size(reader, config->names->keys[key], config->defaults[key] ?: fallback, limit);
 }
 
 static int read_count(const Reader *reader, const ModelConfig *config, Key key, int limit) {
-    return reader_count(reader, config->names->keys[key], config->names->defaults[key], limit);
+    return reader_count(reader, config->names->keys[key], config->defaults[key], limit);
 }
 
 static void require_multiple(const Reader *reader, const char *what, int value, const char *who,
@@ -98,7 +103,9 @@ static void read_sizes(const Reader *reader, ModelConfig *config) {
 // A folder lists names, and GGUF whether each layer is of the `other` kind.
 static void read_listed_kinds(const Reader *reader, const Json *list, LayerKind other,
                               ModelConfig *config) {
-    if (list->count != (size_t)config->layer_count && reader_ok(reader))
+    // GGUF's list goes on over the layers that only guess further tokens.
+    size_t count = (size_t)config->layer_count;
+    if ((reader->prefix ? list->count < count : list->count != count) && reader_ok(reader))
         error_set(reader->error, ERROR_INVALID,
                   "the model's layer_types does not list its %d layers", config->layer_count);
     const char *other_name = other == LAYER_WINDOWED ? "sliding_attention" : "linear_attention";
@@ -115,20 +122,35 @@ static void read_listed_kinds(const Reader *reader, const Json *list, LayerKind 
 
 static void read_window(const Reader *reader, ModelConfig *config) {
     const Architecture *architecture = config->architecture;
-    bool is_off =
-        architecture->windows == WINDOWS_NONE ||
-        (architecture->windows_need_asking && !json_true(reader_get(reader, "use_sliding_window")));
-    config->window = is_off ? 0 : read_count(reader, config, KEY_WINDOW, MAX_DIMENSION);
+    const Json *asked = reader_get(reader, "use_sliding_window");
+    bool has_none = architecture->windows == WINDOWS_NONE ||
+                    (architecture->windows_need_asking && reader->prefix);
+    if (has_none) {
+        bool is_off = asked && !json_true(asked);
+        int window = is_off ? 0 : read_count(reader, config, KEY_WINDOW, INT32_MAX);
+        if (window && window < config->context_size)
+            reader_refuse(reader, "setting", text_of(config->names->keys[KEY_WINDOW]));
+    } else if (!architecture->windows_need_asking || json_true(asked)) {
+        config->window = read_count(reader, config, KEY_WINDOW, MAX_DIMENSION);
+    }
 }
 
 static void read_kinds(const Reader *reader, ModelConfig *config) {
     const Architecture *architecture = config->architecture;
-    if (!config->window && !architecture->is_recurrent) return;
+    bool has_others = config->window || architecture->is_recurrent;
     LayerKind other = architecture->is_recurrent ? LAYER_RECURRENT : LAYER_WINDOWED;
     const Json *list =
         reader_get(reader, reader->prefix ? config->names->keys[KEY_PERIOD] : "layer_types");
-    if (list && architecture->windows != WINDOWS_ALL &&
-        (!reader->prefix || json_is(list, JSON_ARRAY))) {
+    if (!has_others) {
+        // Without a window, a windowed layer sees everything too.
+        for (size_t i = 0; list && !reader->prefix && i < list->count; i++) {
+            Text type = json_text(&list->items[i]);
+            if (!text_is(type, "full_attention") && !text_is(type, "sliding_attention"))
+                reader_refuse(reader, "layer type", type);
+        }
+        return;
+    }
+    if (list && (!reader->prefix || json_is(list, JSON_ARRAY))) {
         read_listed_kinds(reader, list, other, config);
         return;
     }
@@ -136,9 +158,8 @@ static void read_kinds(const Reader *reader, ModelConfig *config) {
         architecture->windows == WINDOWS_LATER
             ? reader_count(reader, "max_window_layers", USUAL_FULL_LAYERS, MAX_DIMENSION)
             : 0;
-    int period = architecture->period
-                     ? read_key(reader, config, KEY_PERIOD, architecture->period, MAX_LAYERS)
-                     : 0;
+    int period =
+        reader_count(reader, config->names->keys[KEY_PERIOD], architecture->period, MAX_LAYERS);
     for (int i = 0; i < config->layer_count; i++)
         config->kinds[i] =
             i < full_count || (period && i % period == period - 1) ? LAYER_FULL : other;
@@ -171,9 +192,16 @@ static Heads read_own_heads(const Reader *reader, const ModelConfig *config, Hea
     return heads;
 }
 
+static void refuse_other_layer_keys(const Reader *reader, const ModelConfig *config) {
+    const Json *layers = reader_enter(reader, "per_layer_config").object;
+    const char *known = config->architecture->heads_differ ? "head_dim|num_key_value_heads" : "";
+    for (size_t i = 0; layers && i < layers->count; i++)
+        refuse_other_keys(&(Reader){&layers->items[i], NULL, reader->error}, known);
+}
+
 // A kind's first layer speaks for it. The tensors of one that differs are refused for their shapes.
 static void read_all_heads(const Reader *whole, ModelConfig *config) {
-    const int *defaults = config->names->defaults;
+    const int *defaults = config->defaults;
     Heads usual = {defaults[KEY_KV_HEAD_COUNT] ?: config->head_count,
                    defaults[KEY_HEAD_SIZE] ?: config->width / config->head_count};
     config->values_may_be_keys =
@@ -181,6 +209,7 @@ static void read_all_heads(const Reader *whole, ModelConfig *config) {
         (whole->prefix || json_true(reader_get(whole, "attention_k_eq_v")));
     for (LayerKind kind = LAYER_FULL; kind <= LAYER_WINDOWED; kind++) {
         const uint8_t *first = memchr(config->kinds, kind, (size_t)config->layer_count);
+        first = first ?: memchr(config->kinds, LAYER_FULL, (size_t)config->layer_count);
         Reader reader = *whole;
         reader.layer = first ? (int)(first - config->kinds) : 0;
         Heads heads = read_heads(&reader, config, usual);
@@ -219,7 +248,8 @@ static void read_mixture(const Reader *reader, ModelConfig *config) {
     mixture->width =
         read_key(reader, config, KEY_EXPERT_WIDTH, READER_REQUIRED, MAX_DIMENSION / MAX_EXPERTS);
     const char *key = config->names->keys[KEY_AMONG_CHOSEN];
-    mixture->among_chosen = !key || json_true(reader_get(reader, key));
+    const Json *among_chosen = reader_get(reader, key);
+    mixture->among_chosen = among_chosen ? json_true(among_chosen) : !key || reader->prefix;
     // With experts, it has their limit too.
     read_key(reader, config, KEY_WIDTH, READER_REQUIRED, MAX_DIMENSION / MAX_EXPERTS);
     require_multiple(reader, "width", config->width, "experts", EXPERT_ROW_MULTIPLE);
@@ -278,6 +308,8 @@ bool config_read(const Checkpoint *checkpoint, int context_size, ModelConfig *co
     reader.object = architecture_text_part(checkpoint);
     error->kind = ERROR_NONE;
 
+    bool is_part = reader.object != whole.object;
+    find_defaults(&reader, is_part, config);
     refuse_variants(&whole);
     refuse_variants(&reader);
     read_sizes(&reader, config);
@@ -286,6 +318,7 @@ bool config_read(const Checkpoint *checkpoint, int context_size, ModelConfig *co
     read_window(&reader, config);
     read_kinds(&reader, config);
     read_all_heads(&reader, config);
+    refuse_other_layer_keys(&reader, config);
     config->attention_scale = (float)(1 / sqrt(read_query_size(&reader, config)));
     read_mixture(&reader, config);
     read_recurrence(&reader, config);
@@ -293,7 +326,9 @@ bool config_read(const Checkpoint *checkpoint, int context_size, ModelConfig *co
     if (is_gguf) {
         const char *key =
             is_rms ? "attention.layer_norm_rms_epsilon" : "attention.layer_norm_epsilon";
-        config->norm_epsilon = (float)reader_positive(&reader, key, READER_REQUIRED);
+        double usual =
+            architecture->gguf_may_lack_epsilon ? architecture->norm_epsilon : READER_REQUIRED;
+        config->norm_epsilon = (float)reader_positive(&reader, key, usual);
         config->may_tie = true;
     } else {
         const char *key = config->names->keys[KEY_NORM_EPSILON];
@@ -305,7 +340,12 @@ bool config_read(const Checkpoint *checkpoint, int context_size, ModelConfig *co
             inner ? json_true(inner) && json_true(outer ?: inner) : architecture->folder_ties;
         config->may_tie = json_true(inner) || json_true(outer);
     }
-    if (!architecture->learned_positions)
-        rotation_read(&reader, checkpoint, context_size ?: config->context_size, config);
+    context_size = context_size ?: config->context_size;
+    if (!architecture->learned_positions && is_gguf)
+        rotation_read_gguf(&reader, checkpoint, context_size, config);
+    if (!architecture->learned_positions && !is_gguf)
+        rotation_read_folder(&reader, context_size, config);
+    refuse_unread_keys(&reader, config);
+    if (is_part) refuse_unread_outer_keys(&whole, &reader);
     return reader_ok(&reader);
 }

@@ -14,6 +14,10 @@ typedef struct {
     int count;       // of rotated pairs in a head; 0 with learned positions
     float magnitude; // what they are multiplied by; 0 stands for 1
     float frequencies[MAX_HEAD_SIZE / 2];
+    // LongRoPE: a sequence of more tokens than this takes the second table at all of its positions.
+    // 0 if there is only one table.
+    int short_context;
+    float long_frequencies[MAX_HEAD_SIZE / 2];
 } Rotation;
 
 // Of the layers of one kind.
@@ -30,6 +34,7 @@ typedef struct {
 typedef struct {
     const Architecture *architecture;
     const Names *names;
+    int defaults[KEY_COUNT]; // for the keys that its files leave out, or 0
     int layer_count, width, hidden_width;
     // The layers after these attend to the keys and values of the last earlier one of their kind.
     int storing_layer_count;

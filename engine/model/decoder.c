@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "engine/model/forward.h"
+#include "engine/model/unread_tensors.h"
 
 static void add_layer(Forward *forward, int layer, int group) {
     const ModelConfig *config = forward->config;
@@ -133,9 +134,13 @@ void forward_decoder(Forward *forward) {
     const ModelConfig *config = forward->config;
     Builder *builder = &forward->builder;
     Model *model = builder->model;
-    for (LayerKind kind = 0; kind < LAYER_KIND_COUNT; kind++)
-        forward->frequencies[kind] = builder_frequencies(builder, kind);
+    for (LayerKind kind = 0; kind < LAYER_KIND_COUNT; kind++) {
+        forward->frequencies[kind] = builder_frequencies(builder, kind, false);
+        forward->long_frequencies[kind] = builder_frequencies(builder, kind, true);
+    }
+    model->program.short_context = config->rotations[LAYER_FULL].short_context;
     forward->residual = forward_activation(forward, USE_RESIDUAL, config->width);
+    if (config->tied && has_own_output(builder)) model->config.tied = false;
     model->config.tied |= config->may_tie && !builder_has(builder, ROLE_OUTPUT);
     Parameters embedding = forward_embed(forward, forward->residual);
     if (config->extra_width) add_extra_embedding(forward, ALL_ROWS(model->vocabulary_size));

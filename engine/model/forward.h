@@ -33,11 +33,12 @@ typedef struct {
     Builder builder;
     Adapters adapters;
     const ModelConfig *config;
-    Buffer uses;                        // for each activation
-    int frequencies[LAYER_KIND_COUNT];  // weights
-    int cache_layers[LAYER_KIND_COUNT]; // the latest of each kind
-    int recurrent_count;                // layers so far
-    int residual, extra;                // activations
+    Buffer uses;                            // for each activation
+    int frequencies[LAYER_KIND_COUNT];      // weights
+    int long_frequencies[LAYER_KIND_COUNT]; // likewise
+    int cache_layers[LAYER_KIND_COUNT];     // the latest of each kind
+    int recurrent_count;                    // layers so far
+    int residual, extra;                    // activations
 } Forward;
 
 // The activation for a use.

@@ -64,10 +64,12 @@ int forward_attention(Forward *forward, int group) {
             builder, (CacheLayer){group, config->head_count, heads.kv_count, heads.size});
     }
     int layer = forward->cache_layers[kind], width = config->head_count * heads.size;
-    builder_op(builder, (Op){OP_STORE_KV, .layer = layer, .input = parts[QUERIES],
-                             .keys = parts[KEYS], .values = parts[VALUES], .queries_only = !stores,
-                             .weight = forward->frequencies[rotation], .pairing = config->pairing,
-                             .scale = config->rotations[rotation].magnitude});
+    builder_op(builder,
+               (Op){OP_STORE_KV, .layer = layer, .input = parts[QUERIES], .keys = parts[KEYS],
+                    .values = parts[VALUES], .queries_only = !stores,
+                    .weight = forward->frequencies[rotation],
+                    .second_weight = forward->long_frequencies[rotation],
+                    .pairing = config->pairing, .scale = config->rotations[rotation].magnitude});
     int mixed = forward_activation(forward, USE_MIXED, width);
     int sinks = config->architecture->has_sinks
                     ? builder_vector(builder, ROLE_SINKS, config->head_count, (Conversion){0})

@@ -1,4 +1,5 @@
 #include "engine/model/forward.h"
+#include "engine/model/unread_tensors.h"
 
 static void model_describe(Forward *forward, const char *pooling) {
     Builder *builder = &forward->builder;
@@ -10,6 +11,7 @@ static void model_describe(Forward *forward, const char *pooling) {
     adapters_start(&forward->adapters, builder);
     (architecture->is_encoder ? forward_encoder : forward_decoder)(forward);
     adapters_finish(&forward->adapters);
+    refuse_unread_tensors(builder);
     model->readout.width = forward_width(forward, model->readout_activation);
 }
 

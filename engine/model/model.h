@@ -35,8 +35,8 @@ typedef struct {
 } AdapterPart;
 
 typedef struct {
-    const Tensor *tensor; // if NULL, it is of adapters, or the frequencies of `rotation`, or ones
-    const Rotation *rotation;
+    const Tensor *tensor; // if NULL, it is of adapters, or `frequencies`, or ones
+    const float *frequencies;
     Rows rows;
     int expert_count; // 1 for any other weight
     // If each expert has a tensor of its own, 1 more than where they start in `expert_tensors`.

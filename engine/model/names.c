@@ -9,13 +9,15 @@ const Names GGUF_NAMES = {
              [KEY_HEAD_SIZE] = "attention.key_length",
              [KEY_CONTEXT_SIZE] = "context_length",
              [KEY_WINDOW] = "attention.sliding_window",
-             [KEY_PERIOD] = "attention.sliding_window_pattern|full_attention_interval",
+             [KEY_PERIOD] = ("attention.recurrent_layers|attention.sliding_window_pattern|"
+                             "full_attention_interval"),
              [KEY_LOGIT_CAP] = "final_logit_softcapping",
              [KEY_SHARING_LAYER_COUNT] = "attention.shared_kv_layers",
              [KEY_EXTRA_WIDTH] = "embedding_length_per_layer_input",
              [KEY_EXPERT_COUNT] = "expert_count",
              [KEY_CHOSEN_COUNT] = "expert_used_count",
              [KEY_EXPERT_WIDTH] = "expert_feed_forward_length|feed_forward_length",
+             [KEY_AMONG_CHOSEN] = "expert_weights_norm|norm_top_k_prob",
              [KEY_DELTA_KEY_HEAD_COUNT] = "ssm.group_count",
              [KEY_DELTA_VALUE_HEAD_COUNT] = "ssm.time_step_rank",
              [KEY_DELTA_HEAD_SIZE] = "ssm.state_size",
@@ -50,7 +52,8 @@ const Names GGUF_NAMES = {
                 [ROLE_SHARED_DOWN] = "blk.#.ffn_down_shexp",
                 [ROLE_SHARED_ROUTER] = "blk.#.ffn_gate_inp_shexp",
                 [ROLE_ROUTER_NORM] = "blk.#.ffn_gate_inp.scale",
-                [ROLE_EXPERT_SCALES] = "blk.#.ffn_down_exps.scale",
+                [ROLE_EXPERT_SCALES] =
+                    "blk.#.ffn_down_exps.scale|blk.#.ffn_gate_inp.per_expert_scale",
                 [ROLE_EXPERT_NORM] = "blk.#.pre_ffw_norm_2",
                 [ROLE_EXPERT_POST_NORM] = "blk.#.post_ffw_norm_2",
                 [ROLE_DENSE_POST_NORM] = "blk.#.post_ffw_norm_1",
@@ -60,7 +63,7 @@ const Names GGUF_NAMES = {
                 [ROLE_DELTA_GAINS] = "blk.#.ssm_beta",
                 [ROLE_DELTA_TAPS] = "blk.#.ssm_conv1d",
                 [ROLE_DELTA_RATES] = "blk.#.ssm_a",
-                [ROLE_DELTA_BIAS] = "blk.#.ssm_dt.bias",
+                [ROLE_DELTA_BIAS] = "blk.#.ssm_dt.bias|blk.#.ssm_dt",
                 [ROLE_DELTA_NORM] = "blk.#.ssm_norm",
                 [ROLE_DELTA_OUTPUT] = "blk.#.ssm_out",
                 [ROLE_EXTRA_EMBEDDING] = "per_layer_token_embd",
@@ -112,8 +115,43 @@ const Names GGUF_NAMES = {
     [ROLE_EXPERT_DOWN] = ("layers.#.mlp.experts.down_proj|layers.#.mlp.experts.@.down_proj|"       \
                           "layers.#.block_sparse_moe.experts.@.w2")
 
+// The tensors say which layers have experts, and how wide a shared one is.
+#define OTHER_EXPERT_KEYS "experts_per_token|shared_expert_intermediate_size"
+#define SIZES(layer_count, width, hidden_width, head_count, context_size)                          \
+    [KEY_LAYER_COUNT] = (layer_count), [KEY_WIDTH] = (width), [KEY_HIDDEN_WIDTH] = (hidden_width), \
+    [KEY_HEAD_COUNT] = (head_count), [KEY_CONTEXT_SIZE] = (context_size)
+
 const Names LLAMA_NAMES = {
-    .keys = {LLAMA_KEYS}, .tensors = {LLAMA_TENSORS}, .optional_prefix = "model."};
+    .keys = {LLAMA_KEYS},
+    .tensors = {LLAMA_TENSORS},
+    .optional_prefix = "model.",
+    .part_defaults = {SIZES(32, 4096, 11008, 32, 2048)},
+};
+
+const Names MISTRAL_NAMES = {
+    .keys = {LLAMA_KEYS},
+    .tensors = {LLAMA_TENSORS},
+    .optional_prefix = "model.",
+    .defaults = {[KEY_WINDOW] = 4096},
+    .part_defaults = {SIZES(32, 4096, 14336, 32, 131072), [KEY_KV_HEAD_COUNT] = 8},
+};
+
+const Names QWEN2_NAMES = {
+    .keys = {LLAMA_KEYS},
+    .tensors = {LLAMA_TENSORS},
+    .optional_prefix = "model.",
+    .defaults = {[KEY_WINDOW] = 4096},
+    .part_defaults = {SIZES(32, 4096, 22016, 32, 32768), [KEY_KV_HEAD_COUNT] = 32},
+};
+
+const Names QWEN3_NAMES = {
+    .keys = {LLAMA_KEYS},
+    .tensors = {LLAMA_TENSORS},
+    .optional_prefix = "model.",
+    .defaults = {[KEY_WINDOW] = 4096},
+    .part_defaults =
+        {SIZES(32, 4096, 22016, 32, 32768), [KEY_KV_HEAD_COUNT] = 32, [KEY_HEAD_SIZE] = 128},
+};
 
 const Names MIXTURE_NAMES = {
     .keys = {LLAMA_KEYS, EXPERT_KEYS},
@@ -125,6 +163,8 @@ const Names QWEN3_MOE_NAMES = {
     .keys = {LLAMA_KEYS, EXPERT_KEYS, [KEY_AMONG_CHOSEN] = "norm_topk_prob"},
     .tensors = {LLAMA_TENSORS, EXPERT_TENSORS},
     .optional_prefix = "model.",
+    .other_keys = OTHER_EXPERT_KEYS,
+    .defaults = {[KEY_WINDOW] = 4096},
 };
 
 // Its hidden_act names a function that it does not use.
@@ -132,6 +172,8 @@ const Names GPT_OSS_NAMES = {
     .keys = {USUAL_KEYS, EXPERT_KEYS},
     .tensors = {LLAMA_TENSORS, EXPERT_TENSORS, [ROLE_SINKS] = "layers.#.self_attn.sinks"},
     .optional_prefix = "model.",
+    .other_keys = OTHER_EXPERT_KEYS "|swiglu_limit|swiglu_alpha",
+    .defaults = {[KEY_WINDOW] = 128},
 };
 
 const Names QWEN3_5_NAMES = {
@@ -155,6 +197,7 @@ const Names QWEN3_5_NAMES = {
                 [ROLE_DELTA_NORM] = "layers.#.linear_attn.norm",
                 [ROLE_DELTA_OUTPUT] = "layers.#.linear_attn.out_proj"},
     .optional_prefix = "model.",
+    .other_keys = OTHER_EXPERT_KEYS "|partial_rotary_factor",
     .defaults = {[KEY_HEAD_SIZE] = 256},
 };
 
@@ -163,10 +206,13 @@ const Names PHI3_NAMES = {
     .tensors = {USUAL_TENSORS, [ROLE_FEED_FORWARD_NORM] = "layers.#.post_attention_layernorm",
                 [ROLE_UP] = "layers.#.mlp.gate_up_proj"},
     .optional_prefix = "model.",
+    .other_keys = "partial_rotary_factor",
+    .part_defaults = {SIZES(32, 3072, 8192, 32, 4096)},
 };
 
 #define GEMMA_KEYS                                                                                 \
-    USUAL_KEYS, [KEY_FUNCTION] = "hidden_activation", [KEY_LOGIT_CAP] = "final_logit_softcapping"
+    USUAL_KEYS, [KEY_FUNCTION] = "hidden_activation", [KEY_PERIOD] = "sliding_window_pattern",     \
+                [KEY_LOGIT_CAP] = "final_logit_softcapping"
 #define GEMMA_TENSORS                                                                              \
     USUAL_TENSORS, [ROLE_ATTENTION_POST_NORM] = "layers.#.post_attention_layernorm",               \
                    [ROLE_FEED_FORWARD_NORM] = "layers.#.pre_feedforward_layernorm",                \
@@ -174,10 +220,11 @@ const Names PHI3_NAMES = {
                    [ROLE_FEED_FORWARD_POST_NORM] = "layers.#.post_feedforward_layernorm"
 
 const Names GEMMA3_NAMES = {
-    .keys = {GEMMA_KEYS, [KEY_QUERY_SIZE] = "query_pre_attn_scalar",
-             [KEY_PERIOD] = "sliding_window_pattern"},
+    .keys = {GEMMA_KEYS, [KEY_QUERY_SIZE] = "query_pre_attn_scalar"},
     .tensors = {GEMMA_TENSORS},
     .optional_prefix = "model.",
+    .other_keys = "rope_local_base_freq",
+    .part_defaults = {SIZES(26, 2304, 9216, 8, 131072)},
     .defaults = {[KEY_HEAD_COUNT] = 8,
                  [KEY_KV_HEAD_COUNT] = 4,
                  [KEY_HEAD_SIZE] = 256,
@@ -185,6 +232,8 @@ const Names GEMMA3_NAMES = {
                  [KEY_WINDOW] = 4096,
                  [KEY_QUERY_SIZE] = 256},
 };
+
+#define OTHER_GEMMA4_KEYS "rope_local_base_freq|attention_k_eq_v|enable_moe_block"
 
 const Names GEMMA4_NAMES = {
     .keys = {GEMMA_KEYS, [KEY_SHARING_LAYER_COUNT] = "num_kv_shared_layers",
@@ -209,6 +258,7 @@ const Names GEMMA4_NAMES = {
                 [ROLE_EXTRA_OUTPUT] = "layers.#.per_layer_projection",
                 [ROLE_EXTRA_POST_NORM] = "layers.#.post_per_layer_input_norm"},
     .optional_prefix = "model.",
+    .other_keys = OTHER_GEMMA4_KEYS,
     .defaults = {[KEY_HEAD_COUNT] = 8,
                  [KEY_KV_HEAD_COUNT] = 4,
                  [KEY_HEAD_SIZE] = 256,
@@ -221,6 +271,7 @@ const Names GEMMA4_UNIFIED_NAMES = {
     .keys = {GEMMA_KEYS, [KEY_SHARING_LAYER_COUNT] = "num_kv_shared_layers"},
     .tensors = {GEMMA_TENSORS, [ROLE_LAYER_SCALE] = "layers.#.layer_scalar"},
     .optional_prefix = "model.",
+    .other_keys = OTHER_GEMMA4_KEYS,
     .defaults = {[KEY_HEAD_COUNT] = 8,
                  [KEY_KV_HEAD_COUNT] = 4,
                  [KEY_HEAD_SIZE] = 256,
@@ -272,6 +323,7 @@ const Names BERT_NAMES = {
     .keys = {BERT_KEYS},
     .tensors = {BERT_TENSORS, [ROLE_POOLER] = "pooler.dense", [ROLE_SCORE] = "classifier"},
     .optional_prefix = "bert.",
+    .other_keys = "position_embedding_type",
 };
 
 const Names ROBERTA_NAMES = {
@@ -279,4 +331,5 @@ const Names ROBERTA_NAMES = {
     .tensors =
         {BERT_TENSORS, [ROLE_POOLER] = "classifier.dense", [ROLE_SCORE] = "classifier.out_proj"},
     .optional_prefix = "roberta.",
+    .other_keys = "position_embedding_type",
 };

@@ -23,6 +23,8 @@ const Json *reader_get(const Reader *reader, const char *key);
 // The object under `key`, which may be absent.
 Reader reader_enter(const Reader *reader, const char *key);
 double reader_positive(const Reader *reader, const char *key, double fallback);
+// The same, where 0 stands for the fallback.
+double reader_unless_zero(const Reader *reader, const char *key, double fallback);
 int reader_size(const Reader *reader, const char *key, int fallback, int limit);
 // Like a size, but it may be 0.
 int reader_count(const Reader *reader, const char *key, int fallback, int limit);

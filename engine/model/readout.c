@@ -103,11 +103,12 @@ static bool leaves_scores_raw(const Files *files, const Json *config) {
     return text_ends_with(json_text(function), TEXT("Identity"));
 }
 
-// GGUF says nothing of what follows the pooling, so there it is as in llama-server.
+// Most GGUF files say nothing of what follows the pooling, so there it is as in llama-server.
 static int read_way(Readout *readout, const Checkpoint *checkpoint, const Reader *reader,
                     int asked) {
     if (checkpoint->kind == CHECKPOINT_GGUF) {
-        readout->normalizes = true;
+        const Json *normalizes = reader_get(reader, "normalize_embeddings"); // Ollama's
+        readout->normalizes = !normalizes || json_true(normalizes);
         return asked == NO_WAY ? read_gguf_way(reader) : asked;
     }
     Arena arena = {0};

@@ -77,7 +77,7 @@ static float convert(Conversion conversion, float value) {
 
 static const void *fetch_vector(const Upload *upload, const WeightSource *source, size_t width,
                                 Staging *staging) {
-    if (source->rotation) return source->rotation->frequencies;
+    if (source->frequencies) return source->frequencies;
     const Tensor *tensor = source->tensor;
     size_t count = tensor ? tensor->row_count * tensor->width : 0;
     float *values = staging_room(staging, &staging->floats, (width + count) * sizeof(float));

@@ -65,12 +65,6 @@ def test_cuda_agrees(build, emulator, monkeypatch, folder_of, name):
     assert agree(Pagoda(build, folder_of(name), "cuda"), folder_of(name), PROMPT[:170])
 
 
-def test_longrope_takes_its_short_table_for_a_short_context(build, folder_of):
-    folder = folder_of("phi3-long")
-    assert agree(Pagoda(build, folder, context_size=160), folder, PROMPT[:100])
-    assert not agree(Pagoda(build, folder), folder, PROMPT[:100])
-
-
 @pytest.mark.parametrize(
     "name, changes",
     [

@@ -101,8 +101,8 @@ class HalfCache(WorstRoundingCache):
 class Oracle:
     """A folder's model as transformers runs it in float32."""
 
-    def __init__(self, folder):
-        self.model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    def __init__(self, folder, kind=transformers.AutoModelForCausalLM):
+        self.model = kind.from_pretrained(folder, dtype=torch.float32)
 
     @torch.inference_mode()
     def logits(self, tokens, cache=None):

@@ -1,0 +1,111 @@
+#include "engine/model/unread_tensors.h"
+
+#include <stdlib.h>
+
+#include "base/common.h"
+
+enum { COMPARED_ROWS = 16 };
+
+// Each list has parts of names, parted by '|'.
+
+// What is computed from the settings, and the scales of activations, which are not rounded here.
+static const char DERIVED[] =
+    "inv_freq|_cached|attn.bias|masked_bias|position_ids|token_type_ids|"
+    "input_scale|activation_scale|kv_scale|"
+    "attn.k_scale|attn.v_scale|attn.q_scale|prob_scale|_proj.output_scale|"
+    "_proj.k_scale|_proj.v_scale|_proj.q_scale|input_zero_point";
+// Left over in layers that attend to an earlier layer's keys and values.
+static const char SHARED_KV[] = "k_proj|v_proj|k_norm|attn_k|attn_v";
+// Outside the layers, the first part of a name says whether it belongs to the forward pass.
+static const char FORWARD[] = "norm|emb|position|dense|scale";
+static const char MEDIA[] = "vision|visual|image|audio|patch|mm_";
+
+static bool contains_any(Text name, const char *parts) {
+    for (Text rest = text_of(parts); rest.size;) {
+        Text part = text_take_until(&rest, '|');
+        if (memmem(name.data, name.size, part.data, part.size)) return true;
+    }
+    return false;
+}
+
+// What stands before the names of the text model's tensors, such as "model.language_model.".
+static Text find_prefix(const Builder *builder) {
+    const Names *names = builder->model->config.names;
+    Text name = builder_tensor(builder, ROLE_EMBEDDING)->name;
+    const char *bare = strstr(name.data, names->tensors[ROLE_EMBEDDING]);
+    return text_slice(name, 0, (size_t)(bare - name.data));
+}
+
+// The layer that a name without its prefix belongs to, or -1.
+static long find_layer(const Names *names, Text name) {
+    Text pattern = text_of(names->tensors[ROLE_ATTENTION_OUTPUT]);
+    Text start = text_take_until(&pattern, '#');
+    return text_starts_with(name, start) ? strtol(name.data + start.size, NULL, 10) : -1;
+}
+
+static bool changes_results(const ModelConfig *config, Text name) {
+    if (contains_any(name, DERIVED)) return false;
+    long layer = find_layer(config->names, name);
+    if (layer >= 0)
+        return layer < config->storing_layer_count ||
+               (layer < config->layer_count && !contains_any(name, SHARED_KV));
+    Text first_part = text_take_until(&name, '.');
+    return contains_any(first_part, FORWARD) && !contains_any(first_part, MEDIA);
+}
+
+bool has_own_output(Builder *builder) {
+    const Tensor *output = builder_tensor(builder, ROLE_OUTPUT);
+    const Tensor *embedding = builder_tensor(builder, ROLE_EMBEDDING);
+    if (!output || !embedding || embedding->unsupported_type || !embedding->row_count ||
+        embedding->width != (size_t)builder->model->config.width)
+        return false;
+    if (output->unsupported_type || output->format != embedding->format ||
+        output->row_count != embedding->row_count || output->width != embedding->width)
+        return true;
+    size_t row_bytes = format_row_bytes(output->format, output->width);
+    uint8_t *rows = malloc(2 * row_bytes);
+    if (!rows) return error_memory(builder->error);
+    bool differs = false;
+    for (size_t i = 0; i < COMPARED_ROWS && !differs && builder_ok(builder); i++) {
+        size_t row = i * (output->row_count - 1) / (COMPARED_ROWS - 1);
+        differs = checkpoint_read(builder->checkpoint, output, row, 1, rows, builder->error) &&
+                  checkpoint_read(builder->checkpoint, embedding, row, 1, rows + row_bytes,
+                                  builder->error) &&
+                  memcmp(rows, rows + row_bytes, row_bytes) != 0;
+    }
+    free(rows);
+    return differs;
+}
+
+static void mark_used(const Builder *builder, bool *is_used) {
+    const Model *model = builder->model;
+    const Tensor *tensors = builder->checkpoint->tensors;
+    for (size_t i = 0; i < BUFFER_COUNT(&model->sources, WeightSource); i++) {
+        const Tensor *tensor = BUFFER_ITEMS(&model->sources, WeightSource)[i].tensor;
+        if (tensor) is_used[tensor - tensors] = true;
+    }
+    for (size_t i = 0; i < BUFFER_COUNT(&model->expert_tensors, const Tensor *); i++)
+        is_used[BUFFER_ITEMS(&model->expert_tensors, const Tensor *)[i] - tensors] = true;
+}
+
+void refuse_unread_tensors(Builder *builder) {
+    if (!builder_ok(builder)) return;
+    const Checkpoint *checkpoint = builder->checkpoint;
+    bool *is_used = calloc(checkpoint->tensor_count, sizeof *is_used);
+    if (!is_used) {
+        error_memory(builder->error);
+        return;
+    }
+    mark_used(builder, is_used);
+    Text prefix = find_prefix(builder);
+    for (size_t i = 0; builder_ok(builder) && i < checkpoint->tensor_count; i++) {
+        Text name = checkpoint->tensors[i].name;
+        if (is_used[i] || !text_starts_with(name, prefix) ||
+            !changes_results(&builder->model->config, text_slice(name, prefix.size, name.size)))
+            continue;
+        error_set(builder->error, ERROR_UNSUPPORTED,
+                  "the tensor %.*s is not supported: a %s model has no use for it", TEXT_ARGS(name),
+                  builder->model->config.architecture->name);
+    }
+    free(is_used);
+}
