@@ -259,9 +259,11 @@ static bool catalog_apply(Catalog *catalog, Part *part, const FileLine *line, Er
     Meaning meaning;
     if (!names_find_key(line->key, &meaning, error)) return false;
     const Setting *setting = meaning.setting;
-    if (!setting)
+    if (setting && part->is_model && setting->scope == SCOPE_SERVER)
+        meaning.llama_flag = llama_flag_find(text_of(setting->flag));
+    if (!setting || meaning.llama_flag)
         return llama_flag_pass_over(meaning.llama_flag, text_of(line->key), line->value,
-                                    &catalog->settings, error);
+                                    &catalog->settings, part->settings, error);
     if (setting->offset == offsetof(Settings, config_file))
         return error_set(error, ERROR_INVALID, "a settings file cannot name another");
     if (part->is_model && setting->scope == SCOPE_SERVER)

@@ -39,7 +39,7 @@ static bool settings_pass_over(Settings *settings, const LlamaFlag *row, Text fl
     const char *value = has_value ? arguments_take_value(arguments) : "";
     if (has_value && !*value)
         return error_set(error, ERROR_INVALID, "%.*s needs a value", TEXT_ARGS(flag));
-    return llama_flag_pass_over(row, flag, value, settings, error);
+    return llama_flag_pass_over(row, flag, value, settings, settings, error);
 }
 
 // `serve` takes many models, and an alias for each in the same order.

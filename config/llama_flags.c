@@ -5,7 +5,7 @@
 #include "base/common.h"
 #include "config/values.h"
 
-// The values that leave a switch on. In a preset it may be off, as in "jinja = false".
+// The values that leave a switch on. In a preset it may be off, as in "webui = false".
 #define SWITCHED_ON "|1|true|yes|on|enabled"
 
 // The first row that matches counts.
@@ -21,10 +21,11 @@ static const LlamaFlag LLAMA_FLAGS[] = {
 
     // What is on anyway, and must not stay on if it is switched off
     {"--ui --webui", LLAMA_OPPOSITE, LLAMA_NO_VALUE, .setting = "--no-ui"},
-    {"--cache-prompt", LLAMA_REFUSED, LLAMA_NO_VALUE, .neutral = SWITCHED_ON,
-     .advice = "use --no-prefix-cache"},
-    {"--jinja --models-autoload --prefill-assistant", LLAMA_REFUSED, LLAMA_NO_VALUE,
-     .neutral = SWITCHED_ON},
+    {"--cache-prompt", LLAMA_OPPOSITE, LLAMA_NO_VALUE, .setting = "--no-prefix-cache"},
+    {"--prefill-assistant", LLAMA_OPPOSITE, LLAMA_NO_VALUE, .setting = "--no-prefill-assistant"},
+
+    // Settings of the whole server, which a preset may also have for one model's process
+    {"--log-file --no-ui", LLAMA_IGNORED, LLAMA_VALUE},
 
     // Threads, memory and devices
     {"-tb --threads-batch --threads-http -C -Cb --cpu-mask* -Cr -Crb --cpu-range* --cpu-strict* "
@@ -61,11 +62,11 @@ static const LlamaFlag LLAMA_FLAGS[] = {
      "--cors-methods --cors-headers",
      LLAMA_IGNORED, LLAMA_VALUE},
     {"-v --verbose --log-verbose --log-disable --log-prefix --no-log-prefix --log-timestamps "
-     "--no-log-timestamps --perf --no-perf -e --escape --no-escape --metrics --props "
+     "--no-log-timestamps --perf --no-perf -e --escape --no-escape --jinja --metrics --props "
      "--slots --no-slots --no-ui-mcp-proxy --no-webui-mcp-proxy "
      "-no-ag --no-agent --mmproj-auto --no-mmproj* --mmproj-offload --no-skip-chat-parsing "
      "--cors-credentials --no-cors-credentials "
-     "--reuse-port --no-log-jsonl",
+     "--reuse-port --models-autoload --no-log-jsonl",
      LLAMA_IGNORED, LLAMA_NO_VALUE},
 
     // A model's own files say what it serves.
@@ -94,8 +95,7 @@ static const LlamaFlag LLAMA_FLAGS[] = {
     {"--offline", LLAMA_REFUSED, .advice = "set HF_HUB_OFFLINE=1"},
     {"--log-prompts-dir", LLAMA_REFUSED, .advice = "use --log-prompts"},
     {"--samplers --sampler-seq --sampling-seq --rope-* --yarn-* --override-kv --lora-* "
-     "--control-vector* --context-shift -sp --special --no-jinja --no-prefill-assistant "
-     "--skip-chat-parsing "
+     "--control-vector* --context-shift -sp --special --no-jinja --skip-chat-parsing "
      "--reasoning-budget-message -mm -mmu --mmproj* --image-* --media-path --embd-* "
      "--spm-infill --rpc --api-prefix --path --no-models-autoload --tools "
      "--mcp-* -ag "
@@ -120,16 +120,17 @@ const LlamaFlag *llama_flag_find(Text flag) {
     return NULL;
 }
 
-static bool switch_on(const char *flag, Settings *settings, Error *error) {
+static bool switch_on(const char *flag, Settings *server, Settings *model, Error *error) {
     const Setting *setting = SETTINGS;
     while (strcmp(setting->flag, flag) != 0) setting++;
-    return value_store(setting, flag, "true", settings, error);
+    return value_store(setting, flag, "true", setting->scope == SCOPE_SERVER ? server : model,
+                       error);
 }
 
 bool llama_flag_pass_over(const LlamaFlag *row, Text flag, const char *value, Settings *settings,
-                          Error *error) {
+                          Settings *model, Error *error) {
     if (row->treatment == LLAMA_OPPOSITE && !value_is_among(SWITCHED_ON, value))
-        return switch_on(row->setting, settings, error);
+        return switch_on(row->setting, settings, model, error);
     if (row->treatment == LLAMA_REFUSED && !(row->neutral && value_is_among(row->neutral, value))) {
         return error_set(error, ERROR_UNSUPPORTED,
                          "llama-server's %.*s%s%.80s is not supported; %s", TEXT_ARGS(flag),

@@ -6,7 +6,7 @@
 
 typedef enum {
     LLAMA_RENAMED,  // another spelling of a setting
-    LLAMA_OPPOSITE, // a switch that is on anyway; switching it off sets one of the server's
+    LLAMA_OPPOSITE, // a switch that is on anyway; switching it off sets one of pagoda's
     LLAMA_IGNORED,  // it tunes what pagoda does by itself, or does not have
     LLAMA_REFUSED,  // to ignore it would change answers, or weaken a guard
 } LlamaTreatment;
@@ -25,6 +25,6 @@ typedef struct {
 // NULL if llama-server has no such flag.
 const LlamaFlag *llama_flag_find(Text flag);
 // Adds the flag to the settings' ignored ones, sets its opposite, or refuses it. `value` is empty
-// if it has none.
+// if it has none. `model` is the settings of the section that has the flag, or else `settings`.
 bool llama_flag_pass_over(const LlamaFlag *row, Text flag, const char *value, Settings *settings,
-                          Error *error);
+                          Settings *model, Error *error);

@@ -65,6 +65,7 @@ typedef struct {
     double repeat_penalty, repeat_window, presence_penalty, frequency_penalty;
     const char *template_variables, *reasoning;
     int reasoning_budget;
+    bool no_prefill_assistant;
     bool ignore_eos, auto_truncate;
 
     const char *device, *quantize, *pooling;

@@ -39,7 +39,7 @@ const Setting SETTINGS[] = {
      "Random weights in this shape", .names_model = true},
     {"--url", NULL, "URL", AS(TEXT, url), BENCH, .help = "Measure this OpenAI-compatible server"},
     {"--alias", "-a", "NAME", AS(TEXT, alias), SERVE | BENCH,
-     .help = "The model's name in the API, if not its file's", NAME},
+     .help = "The model's names in the API, with commas between, if not its file's", NAME},
     {"--chat-template-file", NULL, "FILE", AS(TEXT, chat_template_file), SERVE,
      .help = "A Jinja template to use for the model's own", .is_path = true, LOAD},
     {"--lora", NULL, "NAME=PATH,...", AS(TEXT, adapters), SERVE,
@@ -142,6 +142,8 @@ const Setting SETTINGS[] = {
      "Whether the model thinks; auto asks the template", .default_value = "auto", NAME},
     {"--reasoning-budget", NULL, "N", AS(INTEGER, reasoning_budget), SERVE,
      "The default limit on thinking tokens; -1 is none", "-1", RANGE(-1, MAX_TOKENS), NAME},
+    {"--no-prefill-assistant", NULL, NULL, AS(SWITCH, no_prefill_assistant), SERVE,
+     .help = "By default, do not continue a last message of the assistant's", NAME},
     {"--auto-truncate", NULL, NULL, AS(SWITCH, auto_truncate), SERVE,
      .help = "By default, cut texts that are too long to embed or rerank", NAME},
 

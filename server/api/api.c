@@ -41,6 +41,7 @@ Query query_create(const Defaults *defaults, uint64_t seed, int32_t vocabulary_s
     Query query = {.vocabulary_size = vocabulary_size,
                    .template_variables = defaults->template_variables,
                    .add_generation_prompt = true,
+                   .opens_new_turn = defaults->opens_new_turn,
                    .rules.parallel = true,
                    .thinking_budget = defaults->reasoning_budget,
                    .prompt_count = 1,

@@ -205,6 +205,7 @@ Defaults defaults_choose(const CatalogEntry *entry, const Suggestions *suggestio
         .has_max_tokens = !isnan(settings->max_tokens),
         .template_variables = entry->template_variables,
         .reasoning_budget = settings->reasoning_budget,
+        .opens_new_turn = settings->no_prefill_assistant,
     };
     if (!strcasecmp(settings->reasoning, "on")) defaults.reasoning = REASONING_ON;
     if (!strcasecmp(settings->reasoning, "off")) defaults.reasoning = REASONING_OFF;

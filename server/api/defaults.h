@@ -17,6 +17,7 @@ typedef struct {
     const Json *template_variables;
     Reasoning reasoning;  // REASONING_AUTO leaves it to the template
     int reasoning_budget; // in tokens; -1 for no limit
+    bool opens_new_turn;  // as a Query has it
 } Defaults;
 
 typedef enum {

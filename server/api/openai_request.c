@@ -71,7 +71,8 @@ static void read_conversation(const Fields *body, Arena *arena, Query *query) {
     const char *key = "continue_final_message";
     bool continues = fields_bool(body, key, false);
     query->add_generation_prompt = fields_bool(body, "add_generation_prompt", true) || continues;
-    query->opens_new_turn = fields_bool(body, "add_generation_prompt", false) && !continues;
+    query->opens_new_turn =
+        fields_bool(body, "add_generation_prompt", query->opens_new_turn) && !continues;
     query->messages = openai_read_messages(body, arena);
     if (continues && query->messages && !conversation_prefill(query)) {
         fields_refuse(body, key, "invalid_value",

@@ -159,8 +159,13 @@ static bool is_service_name(Text name) {
     }
     const char *dot = memrchr(name.data, '.', name.size);
     if (!dot) return name.size > 0;
-    // Compose's SERVICE.PROJECT_NETWORK
-    return memchr(dot, '_', (size_t)(name.data + name.size - dot)) != NULL;
+    // Compose's SERVICE.PROJECT_NETWORK, or a namespace such as "ml-serving". A top-level domain is
+    // all letters, unless it is "xn--" and a code.
+    Text last = text_slice(name, (size_t)(dot + 1 - name.data), name.size);
+    size_t letter_count = 0;
+    while (letter_count < last.size && isalpha((uint8_t)last.data[letter_count])) letter_count++;
+    return letter_count < last.size &&
+           !text_equal_in_any_case(text_slice(last, 0, MIN(last.size, 4)), TEXT("xn--"));
 }
 
 // "box.example.com" is also "box.local", by multicast DNS.

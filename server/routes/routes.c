@@ -17,9 +17,6 @@
 // Parsed, an item of two bytes takes some two hundred.
 enum { MAX_JSON_ITEMS = 1 << 20 };
 
-#define STATUS_WRONG_ENCODING ((Status)415)
-#define STATUS_NOT_IMPLEMENTED ((Status)501)
-
 // Of the three kinds of handler, a route has one.
 typedef struct {
     const char *method;

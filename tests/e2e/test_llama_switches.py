@@ -1,7 +1,8 @@
 """llama-server's switches that must not be passed over."""
 
 import pytest
-from support.server import Server, code_of, failure_of
+from support.server import Server, code_of
+from support.turns import message, user
 
 
 @pytest.fixture
@@ -29,17 +30,20 @@ def test_switch_that_is_on_anyway_changes_nothing(build, tiny, flags_for, settin
         assert server.request("GET", "/").status == 200
 
 
-@pytest.mark.parametrize(
-    "setting",
-    [
-        "--no-prefill-assistant",
-        "prefill-assistant = false",
-        "cache-prompt = false",
-        "jinja = 0",
-        "models-autoload = off",
-    ],
-)
-def test_switch_that_cannot_be_followed_is_refused_by_name(build, tiny, flags_for, setting):
-    status = 2 if setting.startswith("-") else 1
-    line = failure_of(build, "-m", tiny, *flags_for(setting), status=status)
-    assert setting.split()[0] in line and "is not supported" in line
+@pytest.mark.parametrize("setting", ["--no-prefill-assistant", "prefill-assistant = false"])
+def test_prefill_can_be_switched_off(build, tiny, flags_for, setting):
+    body = {"messages": [user("2+2?"), message("assistant", "4")]}
+    with Server(build, "-m", tiny, "-t", 1, *flags_for(setting)) as server:
+        assert server.json("/apply-template", body)["prompt"].endswith("assistant\n")
+        body["continue_final_message"] = True
+        assert server.json("/apply-template", body)["prompt"].endswith("assistant\n4")
+
+
+def test_section_of_a_preset_switches_off_only_its_own_cache(build, tiny, flags_for):
+    lines = "cache-prompt = false\njinja = 0\nlog-file = a.log\nno-webui = true"
+    preset = f"[a]\nmodel = {tiny}\n{lines}\n[b]\nmodel = {tiny}\n"
+    with Server(build, "-t", 1, *flags_for(preset)) as server:
+        for name, count in ("a", 0), ("b", 16):
+            body = {"model": name, "prompt": [1] * 20, "max_tokens": 1}
+            usages = [server.json("/v1/completions", body)["usage"] for _ in range(2)]
+            assert usages[1]["prompt_tokens_details"]["cached_tokens"] == count
