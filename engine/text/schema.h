@@ -8,10 +8,12 @@
 // A schema's JSON values at every depth, and the bytes of its keys, strings and numbers.
 enum { SCHEMA_MAX_VALUES = 1 << 15, SCHEMA_MAX_TEXT_BYTES = 1 << 19 };
 
+// The first two refuse a keyword that cannot be enforced by name, with ERROR_UNSUPPORTED.
 typedef enum {
-    SCHEMA_LENIENT, // passes over a keyword that cannot be enforced
-    SCHEMA_STRICT,  // refuses it by name, with ERROR_UNSUPPORTED
-    // Also passes over what is malformed. Of a schema that no value satisfies, only the type holds.
+    SCHEMA_RESPONSE,         // properties come in the schema's order
+    SCHEMA_STRICT_ARGUMENTS, // they come in any order
+    // The same, but passes over such a keyword, and over what is malformed. Of a schema that no
+    // value satisfies, only the type holds.
     SCHEMA_FORGIVING,
 } SchemaMode;
 
@@ -53,7 +55,7 @@ typedef struct {
 } Delimiter;
 
 // The same, but unless `delimiter` is NULL, as Gemma's templates write values: strings are
-// delimited, keys are bare and in alphabetical order, and null may be None.
+// delimited, keys are bare, and null may be None.
 bool schema_append_delimited(long *work, Buffer *gbnf, const char *rule, const Json *schema,
                              const Json *root, SchemaMode mode, const Delimiter *delimiter,
                              Error *error);

@@ -36,7 +36,6 @@ typedef struct {
 
     ResponseFormat response; // of the content
     const Json *schema;      // with RESPONSE_JSON_SCHEMA
-    bool strict;             // refuse a keyword of `schema` that cannot be enforced
     Text gbnf;               // with RESPONSE_GBNF
 } TurnRules;
 

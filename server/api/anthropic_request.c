@@ -1,6 +1,7 @@
 #include "base/common.h"
 #include "server/api/anthropic.h"
 #include "server/api/fields.h"
+#include "server/api/openai.h"
 #include "server/api/options.h"
 #include "server/api/parts.h"
 #include "server/api/thinking.h"
@@ -169,7 +170,6 @@ static void read_format(const Fields *owner, const char *key, TurnRules *rules) 
     fields_keyword(&format, "type", types, COUNT_OF(types));
     rules->response = RESPONSE_JSON_SCHEMA;
     rules->schema = fields_require(&format, "schema", JSON_OBJECT);
-    rules->strict = true;
 }
 
 // Thinking is off unless it is asked for: a client that did not ask takes the first block for text.
@@ -195,6 +195,7 @@ static void read_prompt(const Fields *body, Arena *arena, Query *query) {
     read_tool_choice(body, &query->rules);
     read_format(body, "output_format", &query->rules); // its name while in beta
     read_format(&output, "format", &query->rules);
+    openai_read_format(body, arena, &query->rules);
     thinking_read_effort(&output, "effort", query);
     read_thinking(body, query);
     options_read_template(body, arena, query);

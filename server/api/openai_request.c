@@ -29,8 +29,6 @@ static const Unsupported UNSUPPORTED[] = {
     {.name = "prompt_logprobs"},
     {.name = "return_token_ids"},
     {.name = "return_tokens_as_token_ids"},
-    {.name = "guided_regex"},
-    {.name = "guided_choice"},
 };
 
 // ---- Fields of both dialects ----

@@ -145,13 +145,20 @@ static void read_response_format(const Fields *body, Arena *arena, TurnRules *ru
     fields_require(&format, "type", JSON_STRING);
     ResponseFormat type = options_read_format_type(&format);
     if (type == RESPONSE_TEXT) return;
-    // llama-server takes a schema beside either type.
-    rules->strict = fields_bool(&format, "strict", false);
-    if (read_schema(&format, "schema", arena, rules)) return;
-    if (type == RESPONSE_JSON_SCHEMA) fields_require(&format, "json_schema", JSON_OBJECT);
+    // `strict` changes nothing: every schema is enforced. llama-server takes one beside either
+    // type.
+    fields_get(&format, "strict", JSON_BOOL);
+    bool has_schema = read_schema(&format, "schema", arena, rules);
+    if (type == RESPONSE_JSON_SCHEMA && !has_schema)
+        fields_require(&format, "json_schema", JSON_OBJECT);
     Fields wrapper = fields_object(&format, "json_schema");
-    rules->strict = fields_bool(&wrapper, "strict", rules->strict);
-    if (!read_schema(&wrapper, "schema", arena, rules)) rules->response = RESPONSE_JSON_OBJECT;
+    fields_get(&wrapper, "strict", JSON_BOOL);
+    if (read_schema(&wrapper, "schema", arena, rules) || has_schema) return;
+    set_format(body, "response_format", RESPONSE_JSON_OBJECT, rules);
+    // A schema that stands in its wrapper's place would otherwise hold nothing.
+    if (json_get(wrapper.object, "type") || json_get(wrapper.object, "properties"))
+        fields_refuse(&wrapper, "schema", "missing_required_parameter",
+                      "is required, and must hold the schema");
 }
 
 static void read_structured_outputs(const Fields *body, Arena *arena, TurnRules *rules) {
@@ -166,6 +173,13 @@ static void read_structured_outputs(const Fields *body, Arena *arena, TurnRules 
 }
 
 void openai_read_format(const Fields *body, Arena *arena, TurnRules *rules) {
+    // vLLM's and SGLang's ways to name a format that is not read here.
+    static const Unsupported unsupported[] = {{.name = "guided_regex"},
+                                              {.name = "guided_choice"},
+                                              {.name = "regex"},
+                                              {.name = "ebnf"},
+                                              {.name = "structural_tag"}};
+    fields_refuse_unsupported(body, unsupported, COUNT_OF(unsupported));
     read_response_format(body, arena, rules);
     read_schema(body, "json_schema", arena, rules);
     read_grammar(body, "grammar", rules);

@@ -1,5 +1,6 @@
 #include "base/common.h"
 #include "server/api/fields.h"
+#include "server/api/openai.h"
 #include "server/api/options.h"
 #include "server/api/parts.h"
 #include "server/api/responses.h"
@@ -105,7 +106,7 @@ static void read_format(const Fields *body, TurnRules *rules) {
     rules->response = options_read_format_type(&format);
     if (rules->response != RESPONSE_JSON_SCHEMA) return;
     rules->schema = fields_require(&format, "schema", JSON_OBJECT);
-    rules->strict = fields_bool(&format, "strict", false);
+    fields_get(&format, "strict", JSON_BOOL); // every schema is enforced
 }
 
 static void refuse_unsupported(const Fields *body) {
@@ -133,6 +134,7 @@ bool responses_read(const Json *json, Arena *arena, Query *query, ApiError *erro
         fields_refuse(&body, "input", "missing_required_parameter", "is required");
     query->rules.parallel = fields_bool(&body, "parallel_tool_calls", true);
     read_format(&body, &query->rules);
+    openai_read_format(&body, arena, &query->rules);
 
     fields_get(&body, "reasoning", JSON_OBJECT);
     options_read_template(&body, arena, query);

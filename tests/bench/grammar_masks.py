@@ -55,6 +55,31 @@ CASES = {
         "schema": {"type": "string", "pattern": "^[A-Za-z ,.]+$", "maxLength": 400},
         "timed": json.dumps(PROSE * 2),
     },
+    "Unicode letters": {
+        "schema": {"type": "string", "pattern": r"^[\p{L} ,.]+$"},
+        "timed": json.dumps(PROSE * 2),
+    },
+    "counted Unicode letters": {
+        "schema": {"type": "string", "pattern": r"^[\p{L} ,.]+$", "maxLength": 400},
+        "timed": json.dumps(PROSE * 2),
+    },
+    "set of strings": {
+        "schema": {"items": {"type": "string"}, "uniqueItems": True},
+        "timed": json.dumps([*dict.fromkeys(PROSE.split())]),
+    },
+    "set of integers": {
+        "schema": {"items": {"type": "integer"}, "uniqueItems": True},
+        "timed": json.dumps([*range(0, 700, 7)]),
+    },
+    "tenths": {
+        "schema": {"items": {"type": "number", "multipleOf": 0.1}},
+        "timed": json.dumps([n / 2 for n in range(100)]),
+    },
+    "arguments in any order": {
+        "schema": order({"type": "string"}),
+        "mode": "arguments",
+        "timed": TEXT,
+    },
     "text up to a marker": {
         "gbnf": 'root ::= free "</think>"',
         "markers": ["</think>"],

@@ -49,6 +49,8 @@ SCHEMAS = {
     | {"required": ["b"]},
     "map": {"type": "object", "additionalProperties": {"type": "boolean"}},
     "union": {"oneOf": [record(kind={"const": "x"}), record(kind={"const": "y"}, z={})]},
+    "set": {"items": {"enum": ["a", "ab", 1, 10]}, "uniqueItems": True, "minItems": 3},
+    "tenths": {"type": "number", "multipleOf": 0.1, "minimum": 0, "maximum": 9},
     "intersection": {"allOf": [{"type": "integer", "minimum": 5}, {"maximum": 1200}]},
 }
 
@@ -155,22 +157,6 @@ def test_official_client_parses_a_class_with_urls(build, tmp_path):
             model="any", messages=[{"role": "user", "content": "Hi"}], response_format=Links
         )
     assert reply.choices[0].message.parsed == links
-
-
-def test_strict_counts_beside_a_schema_that_has_no_wrapper(tiny_server):
-    format = {"type": "json_schema", "schema": {"type": "array", "uniqueItems": True}}
-    body = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
-    tiny_server.json(CHAT, body | {"response_format": format})
-    refusal = tiny_server.json(CHAT, body | {"response_format": format | {"strict": True}}, 400)
-    assert "'uniqueItems'" in refusal["error"]["message"]
-
-
-def test_keyword_that_cannot_be_enforced_is_refused_only_when_strict(tiny_server):
-    schema = {"type": "array", "items": {"type": "integer"}, "uniqueItems": True}
-    error = tiny_server.json(CHAT, {"messages": HI} | held_to(schema), status=400)["error"]
-    assert "uniqueItems" in error["message"] and error["param"] == "response_format"
-    (text,) = sample(tiny_server, 1, **held_to(schema, strict=False))
-    assert isinstance(json.loads(text), list)
 
 
 @pytest.mark.parametrize("stream", [False, True])

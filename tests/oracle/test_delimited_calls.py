@@ -60,9 +60,9 @@ def read(model, schema, *values, **members):
         ),
         (
             {"properties": {"c": {}, "B": {}, "a": {}}},
-            "{a:1,B:2,c:3}",
+            "{B:2,c:3,a:1}",
             {"a": 1, "B": 2, "c": 3},
-            "{c:3,a:1}",
+            "{c:3,c:1}",
         ),
     ],
     ids=lambda value: str(value)[:24],
@@ -84,10 +84,10 @@ def test_string_holds_anything_but_the_delimiter(model, schema):
 
 
 def test_length_that_needs_too_many_rules_is_refused_only_when_strict(model):
-    schema = {"type": "string", "maxLength": 50000}
-    assert read(model, schema, f"{Q}a{Q}")[0]["allowed"]
+    schema = {"type": "string", "minLength": 50000}
+    assert read(model, schema, Q + "a" * 40 + Q)[0]["allowed"]
     body = {"tools": [tool("f", {"x": schema}, strict=True)]}
-    assert "maxLength" in run_turns(model.build, model.template, [body])[0]["error"]
+    assert "minLength" in run_turns(model.build, model.template, [body])[0]["error"]
 
 
 def test_many_tools_with_bounded_strings_fit_in_a_grammar(model, tmp_path):

@@ -11,38 +11,28 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Literal
 
-import jsonschema
 import pydantic
 import pytest
 from support.grammar_driver import run_grammars, write_vocabulary
+from support.schema_walks import assert_walks_validate, dumps
 
 
 @pytest.fixture(scope="module")
 def run(build, tmp_path_factory):
     model = write_vocabulary(tmp_path_factory.mktemp("schema") / "vocabulary.gguf")
-    return lambda requests: run_grammars(build, model, [{"strict": True} | r for r in requests])
-
-
-def dumps(value):
-    return json.dumps(value, ensure_ascii=False)
-
-
-def assert_walks_validate(schema, reply):
-    assert "error" not in reply, (schema, reply["error"])
-    checker = jsonschema.Draft202012Validator.FORMAT_CHECKER
-    validator = jsonschema.Draft202012Validator(schema, format_checker=checker)
-    assert reply["walks"]
-    for walk in reply["walks"]:
-        value = json.loads(walk.decode())
-        json.dumps(value, ensure_ascii=False, allow_nan=False).encode()  # no surrogate or infinity
-        assert validator.is_valid(value), (schema, walk)
+    return lambda requests: run_grammars(build, model, requests)
 
 
 def test_no_invalid_instance_of_the_standards_suite_is_accepted(run, testdata):
     files = sorted((testdata / "json-schema").glob("*.json"))
     groups = [group for file in files for group in json.loads(file.read_text())]
     requests = [
-        {"schema": group["schema"], "texts": [dumps(t["data"]) for t in group["tests"]], "walks": 8}
+        {
+            "schema": group["schema"],
+            "texts": [dumps(t["data"]) for t in group["tests"]],
+            "walks": 8,
+            "max_tokens": 500,
+        }
         for group in groups
     ]
     enforced = empty = valid = accepted = invalid = 0
@@ -125,17 +115,23 @@ def random_schema(draw, depth=0):
         "enum": lambda: some(values) + some(values),
         "const": lambda: draw.choice(values),
         "pattern": lambda: draw.choice(["^a", 'b"?$', "^[ab]*$", "^$|^.$"]),
-        "multipleOf": lambda: draw.randint(1, 4),
+        "multipleOf": lambda: draw.choice([1, 2, 3, 20, 0.5, 0.1]),
         "required": lambda: some(keys),
+        "uniqueItems": lambda: True,
+        "dependentRequired": lambda: {draw.choice(keys): some(keys)},
     }
     for name in ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"]:
         makers[name] = lambda: draw.choice([-2.5, 0, 1, 12])
-    for name in ["Length", "Items", "Properties"]:
+    for name in ["Length", "Items", "Properties", "Contains"]:
         makers["min" + name] = makers["max" + name] = lambda: draw.randint(0, 3)
     if depth < 3:
         for name in ["anyOf", "oneOf", "allOf", "prefixItems"]:
             makers[name] = lambda: [inner() for _ in range(draw.randint(1, 2))]
         makers["items"] = makers["additionalProperties"] = makers["propertyNames"] = inner
+        for name in ["not", "if", "then", "else", "contains"]:
+            makers[name] = inner
+        makers["patternProperties"] = lambda: {key: inner() for key in some(["^a", "b$", "^.$"])}
+        makers["dependentSchemas"] = lambda: {draw.choice(keys): inner()}
         makers["properties"] = lambda: {key: inner() for key in some(keys)}
     if depth and draw.random() < 0.1:
         return draw.random() < 0.5
@@ -143,16 +139,16 @@ def random_schema(draw, depth=0):
     return {name: makers[name]() for name in ["type"] * draw.randint(0, 1) + names}
 
 
-def test_walks_under_random_schemas_validate(run):
-    draw = random.Random(7)
+@pytest.mark.parametrize("mode", [None, "arguments"])
+def test_walks_under_random_schemas_validate(run, mode):
+    draw = random.Random(str(mode))
     schemas = [random_schema(draw) for _ in range(600)]
+    requests = [{"schema": s, "mode": mode, "walks": 6, "max_tokens": 150} for s in schemas]
     enforced = 0
-    for schema, reply in zip(
-        schemas, run([{"schema": s, "walks": 6} for s in schemas]), strict=True
-    ):
-        if not reply.get("unsupported") and "satisfies" not in reply.get("error", ""):
-            assert_walks_validate(schema, reply)
-            enforced += 1
+    for schema, reply in zip(schemas, run(requests), strict=True):
+        if not reply.get("unsupported") and "generated satisfies" not in reply.get("error", ""):
+            assert_walks_validate(schema, reply, at_least=0)
+            enforced += bool(reply["walks"])
     assert enforced > 300
 
 
@@ -186,6 +182,9 @@ def test_patterns_accept_exactly_what_a_search_finds(run):
                 f"(?:{pattern(depth + 1)}|{pattern(depth + 1)})" if nested else draw.choice(atoms)
             )
             parts.append(atom + draw.choice(["", "", "*", "+?", "?", "{2}", "{1,2}", "{2,}"]))
+            if depth == 0 and draw.random() < 0.3:
+                ahead = f"(?{draw.choice('=!')}{pattern(1)})"
+                parts.insert(draw.randint(0, len(parts)), draw.choice([ahead, f"(?:{ahead}.)*"]))
         return draw.choice(["", "^"]) + "".join(parts) + draw.choice(["", "$"])
 
     texts = ["".join(draw.choices('aab1"\\é\t', k=draw.randint(0, 5))) for _ in range(60)]
@@ -282,37 +281,29 @@ def test_spellings(run, name):
 
 MANUAL = Path(__file__).parents[2] / "docs/structured-output.md"
 UNENFORCED = [
-    ("not", {"not": INTEGER}),
-    ("if", {"if": INTEGER, "then": {"minimum": 1}}),
-    ("contains", {"contains": INTEGER}),
-    ("dependencies", {"dependencies": {"a": ["b"]}}),
-    ("dependentRequired", {"dependentRequired": {"a": ["b"]}}),
-    ("dependentSchemas", {"dependentSchemas": {"a": False}}),
     ("unevaluatedItems", {"unevaluatedItems": False}),
     ("unevaluatedProperties", {"unevaluatedProperties": False}),
     ("$dynamicRef", {"$dynamicRef": "#a"}),
     ("$recursiveRef", {"$recursiveRef": "#"}),
-    ("maxProperties", {"properties": {"a": INTEGER, "b": INTEGER}, "maxProperties": 1}),
-    ("propertyNames", {"properties": {"a": INTEGER}, "propertyNames": {"minLength": 2}}),
-    ("uniqueItems", {"uniqueItems": True}),
-    ("oneOf", {"oneOf": [INTEGER, {"type": "number"}]}),
+    ("not", {"type": "string", "not": {"format": "date"}}),
+    ("contains", {"contains": INTEGER, "minContains": 7}),
+    ("uniqueItems", {"uniqueItems": True, "prefixItems": [{}, {"const": 1}], "minItems": 2}),
     ("oneOf", {"oneOf": [{"const": {"a": 1, "b": 2}}, {"const": {"b": 2, "a": 1}}]}),
-    ("pattern", {"pattern": "(?=a)"}),
+    ("pattern", {"pattern": "(?<=a)b"}),
     ("pattern", {"pattern": r"(a)\1"}),
-    ("pattern", {"pattern": "^a+$", "maxLength": 100000}),
-    ("format", {"format": "colour"}),
-    ("multipleOf", {"multipleOf": 0.1}),
-    ("minProperties", {"minProperties": 2}),
+    ("pattern", {"pattern": r"\p{Nonsense}"}),
+    ("pattern", {"pattern": "^((?=a))*a$"}),
+    ("pattern", {"pattern": "^a+$", "minLength": 100000}),
+    ("format", {"type": "string", "format": "date", "pattern": "a"}),
+    ("multipleOf", {"multipleOf": 0.1234567891}),
     ("$ref", {"$ref": "other.json"}),
-    ("patternProperties", {"items": {"patternProperties": {"a": INTEGER}}}),
+    ("patternProperties", {"items": {"patternProperties": {r"\ba": INTEGER}}}),
 ]
 
 
 @pytest.mark.parametrize(("keyword", "schema"), UNENFORCED)
-def test_a_keyword_that_cannot_be_enforced_is_refused_by_name_only_when_strict(
-    run, keyword, schema
-):
-    strict, lenient = run([{"schema": schema}, {"schema": schema, "strict": False, "walks": 1}])
+def test_a_keyword_that_cannot_be_enforced_is_refused_by_name_unless_forgiven(run, keyword, schema):
+    strict, lenient = run([{"schema": schema}, {"schema": schema, "mode": "forgiving", "walks": 1}])
     assert strict["unsupported"]
     assert f"'{keyword}'" in strict["error"]
     json.loads(lenient["walks"][0])
@@ -336,7 +327,7 @@ INVALID = [
 
 @pytest.mark.parametrize(("schema", "message"), INVALID)
 def test_a_faulty_schema_is_refused_with_its_cause(run, schema, message):
-    [reply] = run([{"schema": schema, "strict": False}])
+    [reply] = run([{"schema": schema}])
     assert message in reply["error"]
     assert not reply["unsupported"]
 

@@ -221,7 +221,7 @@ def test_parameter_without_quotes_takes_its_type_from_the_schema(
             "must be the schema of an object",
         ),
         ([tool("f", {"x": {"$ref": "#/nowhere"}}, strict=True)], "#/nowhere"),
-        ([tool("f", {"x": {"type": "array", "uniqueItems": True}}, strict=True)], "uniqueItems"),
+        ([tool("f", {"x": {"type": "array", "$dynamicRef": "#"}}, strict=True)], "$dynamicRef"),
     ],
 )
 def test_unusable_tool_is_refused_by_name(build, name, tools, words):

@@ -1,11 +1,12 @@
 // Drives the grammar engine for the Python tests and benchmarks: grammar MODEL REQUESTS.json
 //
-// A request has a "schema" (with "strict"), or "gbnf" (with "markers", which define the rule
-// `free`), and any of these. Each prints one line of JSON, with an "error" or with answers of the
-// same names.
+// A request has a "schema" (a response's, unless "mode" is "arguments" or "forgiving"), or "gbnf"
+// (with "markers", which define the rule `free`), and any of these. Each prints one line of JSON,
+// with an "error" or with answers of the same names.
 //   "texts"   whether each is a whole match
 //   "tokens"  the mask before each and after the last, in hexadecimal
-//   "walks"   so many random texts, chosen through the masks by matchers that take turns
+//   "walks"   so many random texts, chosen through the masks by matchers that take turns; with
+//             "max_tokens", those that are longer are left out
 //   "timed"   the milliseconds of CPU time that each token of this text takes
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,6 +24,7 @@ typedef struct {
     GrammarCache *cache;
     Buffer gbnf, tokens;
     uint64_t random;
+    size_t max_tokens; // of a walk, or 0
     Error error;
 } Driver;
 
@@ -116,6 +118,7 @@ static bool walk(Driver *driver, const Json *walks, cJSON *out) {
     bool ok = true;
     for (size_t i = 0; ok && i < count; i++) ok = (matchers[i] = start(driver)) != NULL;
     for (size_t round = 0, running = count; ok && running; round++) {
+        if (round && round == driver->max_tokens) break;
         ok = round < MAX_WALK_TOKENS ||
              error_set(&driver->error, ERROR_INVALID, "a walk never ends");
         for (size_t i = 0; ok && i < count; i++) {
@@ -125,7 +128,7 @@ static bool walk(Driver *driver, const Json *walks, cJSON *out) {
         }
     }
     for (size_t i = 0; i < count; i++) {
-        cJSON_AddItemToArray(out, json_create_text(buffer_text(&texts[i])));
+        if (!matchers[i]) cJSON_AddItemToArray(out, json_create_text(buffer_text(&texts[i])));
         matcher_free(matchers[i]);
         buffer_free(&texts[i]);
     }
@@ -148,11 +151,14 @@ static bool time_tokens(Driver *driver, const Json *text, cJSON *out) {
 static bool write_grammar(Driver *driver, const Json *request) {
     buffer_truncate(&driver->gbnf, 0);
     const Json *gbnf = json_get(request, "gbnf"), *list = json_get(request, "markers");
+    const Json *mode = json_get(request, "mode");
     if (!gbnf)
-        return schema_append_part(
-            &(long){0}, &driver->gbnf, "root", json_get(request, "schema"), NULL,
-            json_true(json_get(request, "strict")) ? SCHEMA_STRICT : SCHEMA_LENIENT,
-            &driver->error);
+        return schema_append_part(&(long){0}, &driver->gbnf, "root", json_get(request, "schema"),
+                                  NULL,
+                                  text_is(json_text(mode), "arguments") ? SCHEMA_STRICT_ARGUMENTS
+                                  : mode                                ? SCHEMA_FORGIVING
+                                                                        : SCHEMA_RESPONSE,
+                                  &driver->error);
     Text markers[MAX_MARKERS];
     size_t count = list ? MIN(list->count, MAX_MARKERS) : 0;
     for (size_t i = 0; i < count; i++) markers[i] = list->items[i].text;
@@ -168,6 +174,8 @@ static void answer(Driver *driver, const Json *request) {
     } jobs[] = {
         {"texts", match_texts}, {"tokens", print_masks}, {"walks", walk}, {"timed", time_tokens}};
     cJSON *reply = cJSON_CreateObject();
+    const Json *max_tokens = json_get(request, "max_tokens");
+    driver->max_tokens = max_tokens ? (size_t)max_tokens->number : 0;
     double before = cpu_ms();
     Matcher *matcher = write_grammar(driver, request) ? start(driver) : NULL;
     cJSON_AddNumberToObject(reply, "compile_ms", cpu_ms() - before);

@@ -51,11 +51,12 @@ static void schemas_and_literals_share_one_grammar(void **state) {
         &arena, TEXT("{\"a\": {\"$ref\": \"#/b\"}, \"b\": {\"const\": 7}, \"c\": {\"not\": {}}}"),
         &error);
     assert_true(schema_append_part(&(long){0}, &gbnf, "first", json_get(root, "a"), root,
-                                   SCHEMA_STRICT, &error));
-    assert_true(schema_append_part(&(long){0}, &gbnf, "second", NULL, NULL, SCHEMA_STRICT, &error));
+                                   SCHEMA_RESPONSE, &error));
+    assert_true(
+        schema_append_part(&(long){0}, &gbnf, "second", NULL, NULL, SCHEMA_RESPONSE, &error));
     size_t size = gbnf.size;
     assert_false(schema_append_part(&(long){0}, &gbnf, "third", json_get(root, "c"), root,
-                                    SCHEMA_STRICT, &error));
+                                    SCHEMA_RESPONSE, &error));
     assert_int_equal(gbnf.size, size);
     buffer_append_text(&gbnf, TEXT("root ::= first "));
     grammar_append_literal(&gbnf, TEXT("\"\\\n\0é"));
@@ -76,7 +77,7 @@ static void schemas_of_one_request_share_the_limit_on_work(void **state) {
     long work = 0;
     int count = 0;
     while (count < 100 &&
-           schema_append_part(&work, &gbnf, "a", schema, NULL, SCHEMA_LENIENT, &error))
+           schema_append_part(&work, &gbnf, "a", schema, NULL, SCHEMA_RESPONSE, &error))
         count++;
     assert_in_range(count, 1, 99);
     assert_non_null(strstr(error.message, "steps"));

@@ -8,16 +8,24 @@
 enum { STACK_EMPTY = 0, FORK = INT32_MAX };
 enum { WORK_FOR_STATE = 32, WORK_FOR_SORTING = 4, EDGES_FOR_ONE_WORK = 8 };
 
-// A stack: `node` on top of the stack `rest`. `count` is how often a NODE_REPEAT has matched. If
+// A stack: `node` on top of the stack `rest`. `count` is how often a NODE_REPEAT has matched, and
+// the number of a Progress for a NODE_ANY_ORDER, or for a NODE_MEMBER that has just matched. If
 // `node` is FORK, it stands for two stacks instead, `count` and `rest`; only `rest` may fork again.
 typedef struct {
     uint32_t node, count, rest;
 } Stack;
 
+// How far a NODE_ANY_ORDER has come. Number 0 is the start of any, and is not stored as such.
+typedef struct {
+    uint32_t list, count;
+    uint32_t taken[]; // a bit for each member that may not come again; no zeros at the end
+} Progress;
+
 static bool out_of_memory(const Automaton *automaton) {
     return automaton->stacks.failed || automaton->stack_sets.failed || automaton->masks.failed ||
            automaton->states.failed || automaton->edges.failed || automaton->visits.failed ||
-           automaton->pending.failed || automaton->tops.failed || automaton->set.failed;
+           automaton->pending.failed || automaton->tops.failed || automaton->set.failed ||
+           automaton->progress.failed || automaton->taken.failed;
 }
 
 static bool healthy(const Automaton *automaton) {
@@ -74,13 +82,98 @@ static void expand_repeat(Automaton *automaton, State *state, const Node *node, 
     schedule(automaton, node->first, top.count == node->max ? top.rest : add_stack(automaton, top));
 }
 
+// ---- Lists in any order ----
+
+static const Node *get_node(const Automaton *automaton, uint32_t id) {
+    return BUFFER_ITEMS(&automaton->grammar->nodes, Node) + id;
+}
+
+// Makes `automaton->taken` a copy of a Progress, with room for `word_count` words or more.
+static Progress *load_progress(Automaton *automaton, uint32_t id, size_t word_count) {
+    Buffer *copy = &automaton->taken;
+    buffer_truncate(copy, 0);
+    buffer_append_text(copy, interner_get(&automaton->progress, id));
+    while (!copy->failed && copy->size < sizeof(Progress) + word_count * sizeof(uint32_t))
+        buffer_append(copy, &(uint32_t){0}, sizeof(uint32_t));
+    automaton->work_left -= (long)copy->size / 32;
+    return copy->failed ? NULL : BUFFER_ITEMS(copy, Progress);
+}
+
+static uint32_t store_progress(Automaton *automaton) {
+    return interner_add(&automaton->progress, automaton->taken.data, automaton->taken.size);
+}
+
+static bool is_taken(Text progress, const Node *member) {
+    size_t word = member->min / 32;
+    return sizeof(Progress) + word * sizeof(uint32_t) < progress.size &&
+           ((const Progress *)progress.data)->taken[word] >> member->min % 32 & 1;
+}
+
+typedef struct {
+    bool may_end, may_go_on;
+    bool only_required; // the upper count leaves room for no others
+} Options;
+
+static Options find_options(Automaton *automaton, Text progress) {
+    const Progress *head = (const Progress *)progress.data;
+    const Node *list = get_node(automaton, head->list);
+    uint32_t missing = 0;
+    bool has_optional = false;
+    for (const Node *member = get_node(automaton, list->first); member->kind == NODE_MEMBER;
+         member = get_node(automaton, member->second)) {
+        automaton->work_left--;
+        if (is_taken(progress, member)) continue;
+        missing += member->max == MEMBER_ONCE;
+        has_optional |= get_node(automaton, member->first)->kind != NODE_NOTHING;
+    }
+    bool is_full = head->count + missing >= list->max;
+    return (Options){.may_end = !missing && head->count >= list->min,
+                     .may_go_on = missing || (has_optional && !is_full),
+                     .only_required = is_full};
+}
+
+// At the list's start, or after a separator.
+static void expand_any_order(Automaton *automaton, State *state, const Node *list, Stack top) {
+    bool is_start = !top.count;
+    if (is_start)
+        top.count = interner_add(&automaton->progress, &(Progress){top.node, 0}, sizeof(Progress));
+    if (automaton->progress.failed) return;
+    Text progress = interner_get(&automaton->progress, top.count);
+    Options options = find_options(automaton, progress);
+    if (is_start && options.may_end) resume(automaton, state, top.rest);
+    for (uint32_t id = list->first; get_node(automaton, id)->kind == NODE_MEMBER;) {
+        const Node *member = get_node(automaton, id);
+        if (!is_taken(progress, member) && (member->max == MEMBER_ONCE || !options.only_required))
+            schedule(automaton, member->first,
+                     add_stack(automaton, (Stack){id, top.count, top.rest}));
+        id = member->second;
+    }
+}
+
+static void expand_after_member(Automaton *automaton, State *state, const Node *member, Stack top) {
+    bool is_repeated = member->max == MEMBER_REPEATED;
+    Progress *progress =
+        load_progress(automaton, top.count, is_repeated ? 0 : member->min / 32 + 1);
+    if (!progress) return;
+    const Node *list = get_node(automaton, progress->list);
+    if (!is_repeated) progress->taken[member->min / 32] |= 1u << member->min % 32;
+    progress->count += list->max != UNBOUNDED || progress->count < list->min; // as a repetition
+    Options options = find_options(automaton, buffer_text(&automaton->taken));
+    if (options.may_end) resume(automaton, state, top.rest);
+    if (!options.may_go_on) return;
+    Stack next = {progress->list, store_progress(automaton), top.rest};
+    schedule(automaton, list->second, add_stack(automaton, next));
+}
+
+// ---- Expanding ----
+
 static void expand_top(Automaton *automaton, State *state, Stack top) {
     if (top.node == FORK) {
         resume(automaton, state, top.count);
         resume(automaton, state, top.rest);
         return;
     }
-    const Node *node = BUFFER_ITEMS(&automaton->grammar->nodes, Node) + top.node;
+    const Node *node = get_node(automaton, top.node);
     switch (node->kind) {
     case NODE_NOTHING: break;
     case NODE_EMPTY: resume(automaton, state, top.rest); break;
@@ -95,6 +188,16 @@ static void expand_top(Automaton *automaton, State *state, Stack top) {
     case NODE_RULE: // many paths may lead to a rule, and resuming follows only the first
         resume(automaton, state, add_stack(automaton, (Stack){node->first, 0, top.rest}));
         break;
+    case NODE_ANY_ORDER: expand_any_order(automaton, state, node, top); break;
+    case NODE_MEMBER: expand_after_member(automaton, state, node, top); break;
+    case NODE_MARK:
+        state->marks |= node->min;
+        resume(automaton, state, top.rest);
+        break;
+    case NODE_MULTIPLE:
+        state->marks |= MARK_MULTIPLE;
+        resume(automaton, state, top.rest);
+        __attribute__((fallthrough));
     default:
         buffer_append(&automaton->edges, &(Edge){node->kind, node->min, node->max, top.rest},
                       sizeof(Edge));
@@ -216,6 +319,7 @@ StateId automaton_step_token(Automaton *automaton, StateId id, uint32_t token, S
 
 bool automaton_init(Automaton *automaton, const Grammar *grammar, Error *error) {
     *automaton = (Automaton){.grammar = grammar, .work_left = AUTOMATON_WORK_LIMIT};
+    interner_add(&automaton->progress, &(Progress){0}, sizeof(Progress));
     add_stack(automaton, (Stack){0}); // STACK_EMPTY
     add_state(automaton);             // STATE_DEAD
     buffer_append(&automaton->tops, &(Stack){.node = grammar->root}, sizeof(Stack));
@@ -244,6 +348,11 @@ bool automaton_move(const Automaton *from, Automaton *to, StateId *states, size_
         Stack stack = get_stack(from, id);
         stack.rest = moved[stack.rest];
         if (stack.node == FORK) stack.count = moved[stack.count];
+        NodeKind kind = stack.node == FORK ? NODE_NOTHING : get_node(from, stack.node)->kind;
+        if (kind == NODE_ANY_ORDER || kind == NODE_MEMBER) {
+            Text progress = interner_get(&from->progress, stack.count);
+            stack.count = interner_add(&to->progress, progress.data, progress.size);
+        }
         moved[id] = add_stack(to, stack);
     }
     for (size_t i = 0; i < count; i++) {
@@ -260,13 +369,15 @@ size_t automaton_size_bytes(const Automaton *automaton) {
     if (out_of_memory(automaton)) return SIZE_MAX / 4; // so that its owner replaces it
     return interner_size_bytes(&automaton->stacks) + interner_size_bytes(&automaton->stack_sets) +
            interner_size_bytes(&automaton->masks) + automaton->states.size + automaton->edges.size +
-           automaton->visits.size;
+           automaton->visits.size + interner_size_bytes(&automaton->progress);
 }
 
 void automaton_free(Automaton *automaton) {
     interner_free(&automaton->stacks);
     interner_free(&automaton->stack_sets);
     interner_free(&automaton->masks);
+    interner_free(&automaton->progress);
+    buffer_free(&automaton->taken);
     buffer_free(&automaton->states);
     buffer_free(&automaton->edges);
     buffer_free(&automaton->visits);

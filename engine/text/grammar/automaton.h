@@ -17,7 +17,7 @@ enum { STATE_DEAD, STATE_START, STATE_UNKNOWN = UINT16_MAX };
 // What one token may cost, in units of about one stack operation.
 enum { AUTOMATON_WORK_LIMIT = 1 << 20 };
 
-// A terminal that may come next, and the stack that it leaves.
+// A terminal that may come next, and the stack that it leaves. Or a NODE_MULTIPLE that stands here.
 typedef struct {
     NodeKind kind;
     uint32_t min, max, stack;
@@ -25,8 +25,9 @@ typedef struct {
 
 typedef struct {
     StateId next[256]; // by byte
-    bool expanded;     // whether the next three are known
+    bool expanded;     // whether the next four are known
     bool complete;     // the text so far is a whole match
+    uint8_t marks;     // those that stand here
     uint32_t first_edge, edge_count;
     // The notes of masks.c, which start as 0.
     uint32_t mask;                      // its number plus one
@@ -36,10 +37,11 @@ typedef struct {
 typedef struct {
     const Grammar *grammar;
     Interner stacks, stack_sets, masks;
+    Interner progress; // through lists in any order
     Buffer states, edges;
     Buffer visits; // for each stack, the last expansion that met it
     uint32_t expansion;
-    Buffer pending, tops, set; // scratch
+    Buffer pending, tops, set, taken; // scratch
     // The caller fills this before each token. Once it is spent, all steps lead to STATE_DEAD.
     long work_left;
 } Automaton;

@@ -23,6 +23,7 @@ typedef struct {
     Buffer rules;    // one for each name
     Buffer operands; // a stack of the nodes of unfinished sequences and choices
     int nesting;
+    unsigned marks;
     const char *fault; // where parsing failed, or NULL
     Error *error;
 } Parser;
@@ -248,10 +249,61 @@ static uint32_t parse_group(Parser *parser) {
     return scan_word(&parser->rest, ")") ? node : FAIL(parser, "expected ')'");
 }
 
+static uint32_t parse_element(Parser *parser);
+
+// Pops pairs of an element and its MemberCount, as a list that ends with NODE_EMPTY.
+static uint32_t fold_members(Parser *parser, size_t mark) {
+    const uint32_t *pairs = BUFFER_ITEMS(&parser->operands, uint32_t);
+    size_t first = mark / sizeof *pairs, end = BUFFER_COUNT(&parser->operands, uint32_t);
+    uint32_t list = NODE_EMPTY;
+    for (; !parser->fault && end > first; end -= 2)
+        list = add_node(parser, (Node){NODE_MEMBER, pairs[end - 2], list,
+                                       (uint32_t)(end - first) / 2 - 1, pairs[end - 1]});
+    buffer_truncate(&parser->operands, mark);
+    return list;
+}
+
+static uint32_t parse_any_order(Parser *parser) {
+    if (parser->nesting == MAX_NESTING)
+        return FAIL(parser, "groups nest deeper than %d levels", MAX_NESTING);
+    parser->nesting++;
+    size_t mark = parser->operands.size;
+    Node node = {.kind = NODE_ANY_ORDER, .second = parse_element(parser)};
+    while (scan_word(&parser->rest, "; ")) {
+        push(parser, parse_element(parser));
+        push(parser, scan_word(&parser->rest, "?")   ? MEMBER_OPTIONAL
+                     : scan_word(&parser->rest, "*") ? MEMBER_REPEATED
+                                                     : MEMBER_ONCE);
+    }
+    parser->nesting--;
+    node.first = fold_members(parser, mark);
+    if (!scan_word(&parser->rest, ")") || !scan_repetition(&parser->rest, &node.min, &node.max))
+        return FAIL(parser, "expected ')' and a repetition");
+    return add_node(parser, node);
+}
+
+static uint32_t parse_extension(Parser *parser) {
+    // In the order of their bits.
+    static const char *const marks[] = {"unique", "delimited", "names", "name"};
+    if (scan_word(&parser->rest, "any(")) return parse_any_order(parser);
+    for (size_t i = 0; i < COUNT_OF(marks); i++) {
+        if (!scan_word(&parser->rest, marks[i])) continue;
+        parser->marks |= 1u << i;
+        return add_node(parser, (Node){.kind = NODE_MARK, .min = 1u << i});
+    }
+    Node node = {.kind = NODE_MULTIPLE};
+    if (!scan_word(&parser->rest, "multiple:") || !scan_hex(&parser->rest, 8, &node.max) ||
+        !scan_hex(&parser->rest, 8, &node.min))
+        return FAIL(parser, "unexpected '%%'");
+    parser->marks |= MARK_MULTIPLE;
+    return add_node(parser, node);
+}
+
 static uint32_t parse_element(Parser *parser) {
     if (scan_word(&parser->rest, "\"")) return parse_literal(parser);
     if (scan_word(&parser->rest, "[")) return parse_class(parser);
     if (scan_word(&parser->rest, "(")) return parse_group(parser);
+    if (scan_word(&parser->rest, "%")) return parse_extension(parser);
     if (scan_word(&parser->rest, ".")) return add_class(parser, &(Buffer){0}, true);
     if (peek(parser) == '<' || peek(parser) == '!') return parse_token(parser);
     Text name = parse_name(parser);
@@ -320,6 +372,7 @@ static bool finish(Parser *parser, Grammar *grammar) {
         return error_prefix(parser->error, "line %zu of the grammar",
                             line_number(parser->source, parser->fault));
     grammar->nodes = parser->nodes.bytes;
+    grammar->marks = parser->marks;
     parser->nodes.bytes = (Buffer){0};
     uint32_t culprit;
     if (!gbnf_prune(grammar, &culprit)) return error_memory(parser->error);

@@ -1,5 +1,12 @@
 // GBNF text becomes a graph of nodes over bytes and tokens. Equal nodes are shared, and every cycle
 // passes through a rule. A grammar never changes once parsed, so any thread may read it.
+//
+// Beyond GBNF, schemas and tools use elements that start with '%':
+//
+//   %any(comma; a; b?; c*){1,5}   a once, b at most once and c any number of times, in any order,
+//                                 with `comma` between them, and 1 to 5 of them in all
+//   %unique, %delimited, %names, %name   marks for checker.h, which match the empty text
+//   %multiple:3fb999999999999a    one more, with the bits of a double
 #pragma once
 
 #include "engine/text/grammar.h"
@@ -14,7 +21,22 @@ typedef enum {
     NODE_CHOICE,      // `first` or `second`
     NODE_REPEAT,      // `first`, from `min` to `max` times
     NODE_RULE,        // `first`; `min` numbers its name
+    NODE_ANY_ORDER,   // `min` to `max` of the members from `first` on, with `second` between them
+    NODE_MEMBER,      // `first`, as often as `max` says; `min` numbers it, and `second` is the next
+    NODE_MARK,        // the empty text; `min` is a Mark
+    NODE_MULTIPLE,    // the empty text; `min` and `max` are the low and high bits of a divisor
 } NodeKind;
+
+typedef enum { MEMBER_ONCE, MEMBER_OPTIONAL, MEMBER_REPEATED } MemberCount;
+
+// What the grammar asks of the checker, by where it stands.
+typedef enum {
+    MARK_UNIQUE = 1 << 0,    // after '[', '{' and each ',': items, or keys, must differ
+    MARK_DELIMITED = 1 << 1, // after such a bracket: the notation is Gemma's, and not JSON
+    MARK_NAMES = 1 << 2,     // before a list of names that must differ
+    MARK_NAME = 1 << 3,      // before one of them, which is the rest of its line
+    MARK_MULTIPLE = 1 << 4,  // a NODE_MULTIPLE, before and after a number
+} Mark;
 
 typedef struct {
     NodeKind kind;
@@ -26,6 +48,7 @@ typedef struct {
 typedef struct {
     Buffer nodes;
     uint32_t root;
+    unsigned marks; // all that it has
 } Grammar;
 
 // `tokenizer` may be NULL if there are no token terminals. The caller frees `grammar->nodes`.

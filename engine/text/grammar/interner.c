@@ -68,6 +68,20 @@ bool interner_find(const Interner *interner, const void *data, size_t size, uint
     return slot;
 }
 
+void interner_copy(Interner *to, const Interner *from) {
+    interner_free(to);
+    if (!from->slots) return;
+    *to = (Interner){.count = from->count, .slot_count = from->slot_count, .seed = from->seed};
+    buffer_append_text(&to->bytes, buffer_text(&from->bytes));
+    buffer_append_text(&to->entries, buffer_text(&from->entries));
+    to->slots = malloc(from->slot_count * sizeof *to->slots);
+    if (to->slots) memcpy(to->slots, from->slots, from->slot_count * sizeof *to->slots);
+    if (from->failed || !to->slots || to->bytes.failed || to->entries.failed) {
+        interner_free(to);
+        to->failed = true;
+    }
+}
+
 size_t interner_size_bytes(const Interner *interner) {
     return interner->bytes.size + interner->entries.size +
            interner->slot_count * sizeof *interner->slots;

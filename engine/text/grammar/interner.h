@@ -20,6 +20,8 @@ uint32_t interner_add(Interner *interner, const void *data, size_t size);
 bool interner_find(const Interner *interner, const void *data, size_t size, uint32_t *id);
 // Valid until the next interner_add.
 Text interner_get(const Interner *interner, uint32_t id);
+// Makes `to` hold what `from` does.
+void interner_copy(Interner *to, const Interner *from);
 size_t interner_size_bytes(const Interner *interner);
 void interner_free(Interner *interner);
 

@@ -6,6 +6,7 @@
 #include "engine/text/grammar.h"
 
 enum { MAX_RULES = 1 << 14, MAX_WORK = 1 << 21, WORK_FOR_TERM = 3, MAX_EXCEPT_DEPTH = 128 };
+enum { MAX_SEARCH_DEPTH = 512 };
 
 typedef enum {
     TERM_SET = TERM_END + 1, // one character of the set numbered `first`
@@ -13,8 +14,12 @@ typedef enum {
     TERM_CHOICE,
     TERM_BOTH,
     TERM_REPEAT,
-    TERM_MULTIPLE, // digits that make a multiple of `max`, after some that left `min` over
-    TERM_WHOLE,    // `first`, at the start of the text
+    // Digits that make a multiple of `max`, after some that left `min` over. `first` more may
+    // follow the point, and `second` says whether that has come.
+    TERM_MULTIPLE,
+    TERM_NOT,   // all the text that is left, unless `first` matches it
+    TERM_AHEAD, // nothing, if `first` matches all the text that is left
+    TERM_WHOLE, // `first`, at the start of the text
 } TermKind;
 
 // Where in a text a term may match without a character.
@@ -57,13 +62,16 @@ void languages_init(Languages *languages) {
 
 bool languages_failed(const Languages *languages) {
     return languages->failed || languages->terms.failed || languages->sets.failed ||
-           languages->written.failed;
+           languages->written.failed || languages->properties.failed ||
+           languages->property_sets.failed;
 }
 
 void languages_free(Languages *languages) {
     interner_free(&languages->terms);
     interner_free(&languages->sets);
     interner_free(&languages->written);
+    interner_free(&languages->properties);
+    buffer_free(&languages->property_sets);
 }
 
 Term language_set(Languages *languages, Buffer *set, bool negate) {
@@ -103,6 +111,12 @@ Term language_choice(Languages *languages, Term first, Term second) {
 Term language_both(Languages *languages, Term first, Term second) {
     if (first == TERM_NOTHING || second == languages->text || first == second) return first;
     if (second == TERM_NOTHING || first == languages->text) return second;
+    // A look-ahead in a loop asks for the same again and again, which must not make new terms.
+    for (Parts rest = parts_of(languages, second); rest.kind == TERM_BOTH;
+         rest = parts_of(languages, rest.second)) {
+        languages->work++;
+        if (rest.first == first) return second;
+    }
     return add_pair(languages, TERM_BOTH, first, second);
 }
 
@@ -123,16 +137,44 @@ Term language_search(Languages *languages, Term term) {
     return anchored ? term : language_sequence(languages, languages->text, term);
 }
 
-static Term add_multiple(Languages *languages, uint32_t left_over, uint32_t divisor) {
-    return add_term(languages, (Parts){.kind = TERM_MULTIPLE,
-                                       .min = left_over,
-                                       .max = divisor,
-                                       .vanishes = left_over ? 0 : ANYWHERE});
+Term language_literal(Languages *languages, Text text) {
+    Term term = TERM_EMPTY;
+    while (text.size) {
+        size_t start = text.size - 1;
+        while (start && (text.data[start] & 0xc0) == 0x80) start--;
+        Text last = text_slice(text, start, text.size);
+        uint32_t character;
+        if (!scan_character(&last, &character)) return TERM_NOTHING;
+        term = language_sequence(languages, language_range(languages, character, character), term);
+        text.size = start;
+    }
+    return term;
 }
 
-Term language_multiples(Languages *languages, uint32_t divisor) {
-    Term sign = language_repeat(languages, language_range(languages, '-', '-'), 0, 1);
-    return language_sequence(languages, sign, add_multiple(languages, 0, divisor));
+// Anywhere but at the end, these two depend on what follows, so their moves take that in.
+enum { NOTHING_FOLLOWS = AT_END | AT_BOTH_ENDS };
+
+Term language_not(Languages *languages, Term term) {
+    if (term == TERM_NOTHING) return languages->text;
+    if (term == languages->text) return TERM_NOTHING;
+    uint32_t places = ~vanishes(languages, term) & NOTHING_FOLLOWS;
+    return add_term(languages, (Parts){.kind = TERM_NOT, .first = term, .vanishes = places});
+}
+
+Term language_ahead(Languages *languages, Term rest) {
+    uint32_t places = vanishes(languages, rest) & NOTHING_FOLLOWS;
+    return add_term(languages, (Parts){.kind = TERM_AHEAD, .first = rest, .vanishes = places});
+}
+
+static Term add_multiple(Languages *languages, Parts parts) {
+    uint64_t left_over = parts.min;
+    for (uint32_t i = 0; i < parts.first; i++) left_over = left_over * 10 % parts.max;
+    parts.vanishes = left_over ? 0 : ANYWHERE;
+    return add_term(languages, parts);
+}
+
+Term language_multiples(Languages *languages, uint32_t divisor, uint32_t places) {
+    return add_multiple(languages, (Parts){.kind = TERM_MULTIPLE, .first = places, .max = divisor});
 }
 
 // `texts` are sorted, and are what is left of those that share the first `depth` characters.
@@ -193,6 +235,13 @@ static const Range *ranges_of(const Languages *languages, uint32_t set, size_t *
     return (const Range *)bytes.data;
 }
 
+void language_add_set(Languages *languages, Term term, Buffer *set) {
+    if (term == TERM_NOTHING) return;
+    Text ranges = interner_get(&languages->sets, parts_of(languages, term).first);
+    languages->work += (long)(ranges.size / sizeof(Range));
+    buffer_append_text(set, ranges);
+}
+
 static Term intersect_sets(Languages *languages, uint32_t first, uint32_t second) {
     size_t a_count, b_count;
     const Range *a = ranges_of(languages, first, &a_count), *a_end = a + a_count;
@@ -241,6 +290,75 @@ static void find_common_moves(Search *search, Parts both, uint32_t place, Term t
     buffer_free(&sides.moves);
 }
 
+static int compare_moves(const void *left, const void *right) {
+    const Move *a = left, *b = right;
+    return (a->next > b->next) - (a->next < b->next);
+}
+
+// Cuts each of `cells`, whose sets do not overlap, into the part that can take `move` and the rest.
+// A cell's `next` is the choice of all the moves that it can take.
+static void split_cells(Search *cells, Move move) {
+    Languages *languages = cells->languages;
+    Buffer outside = {0}, old = cells->moves;
+    buffer_append_text(&outside, interner_get(&languages->sets, move.set));
+    Term others = language_set(languages, &outside, true);
+    cells->moves = (Buffer){.failed = old.failed};
+    for (size_t i = 0; i < BUFFER_COUNT(&old, Move) && going(cells); i++) {
+        Move cell = BUFFER_ITEMS(&old, Move)[i];
+        Parts known = parts_of(languages, cell.next);
+        bool has_it = known.kind == TERM_CHOICE && known.first == move.next;
+        Term sets[] = {intersect_sets(languages, cell.set, move.set),
+                       others
+                           ? intersect_sets(languages, cell.set, parts_of(languages, others).first)
+                           : TERM_NOTHING};
+        Term nexts[] = {has_it ? cell.next : language_choice(languages, move.next, cell.next),
+                        cell.next};
+        if (move.next == languages->text) sets[0] = TERM_NOTHING; // no complement is left there
+        for (size_t j = 0; j < COUNT_OF(sets); j++)
+            if (sets[j] != TERM_NOTHING)
+                buffer_append(&cells->moves, &(Move){parts_of(languages, sets[j]).first, nexts[j]},
+                              sizeof(Move));
+    }
+    buffer_free(&old);
+}
+
+// A complement has to follow all of a character's moves at once. Sorting them gives equal choices
+// one term.
+static void find_other_moves(Search *search, Term term, uint32_t place) {
+    Languages *languages = search->languages;
+    Search inner = {languages, search->last_work, {0}}, cells = inner;
+    find_moves(&inner, term, place, TERM_EMPTY);
+    size_t count = BUFFER_COUNT(&inner.moves, Move);
+    if (count) qsort(inner.moves.data, count, sizeof(Move), compare_moves);
+    Move all = {parts_of(languages, languages->character).first, TERM_NOTHING};
+    buffer_append(&cells.moves, &all, sizeof all);
+    for (size_t i = 0; i < count && going(&cells); i++)
+        split_cells(&cells, BUFFER_ITEMS(&inner.moves, Move)[i]);
+    for (size_t i = 0; i < BUFFER_COUNT(&cells.moves, Move); i++) {
+        Move move = BUFFER_ITEMS(&cells.moves, Move)[i];
+        move.next = language_not(languages, move.next);
+        buffer_append(&search->moves, &move, sizeof move);
+    }
+    search->moves.failed |= inner.moves.failed || cells.moves.failed;
+    buffer_free(&inner.moves);
+    buffer_free(&cells.moves);
+}
+
+static void find_digit_moves(Search *search, Parts parts, Term then) {
+    Languages *languages = search->languages;
+    if (parts.second && !parts.first) return;
+    for (uint32_t digit = 0; digit < 10; digit++) {
+        Parts next = parts;
+        next.min = (uint32_t)((parts.min * 10ull + digit) % parts.max);
+        next.first -= parts.second;
+        add_move(search, language_range(languages, '0' + digit, '0' + digit),
+                 add_multiple(languages, next), then);
+    }
+    if (parts.second || !parts.first) return;
+    parts.second = true;
+    add_move(search, language_range(languages, '.', '.'), add_multiple(languages, parts), then);
+}
+
 // What is left of a repetition once its first character has begun a round.
 static Term after_round(Languages *languages, Parts repeat, uint32_t place) {
     bool may_skip = !repeat.min || vanishes(languages, repeat.first) & place;
@@ -252,6 +370,9 @@ static Term after_round(Languages *languages, Parts repeat, uint32_t place) {
 static void find_moves(Search *search, Term term, uint32_t place, Term then) {
     Languages *languages = search->languages;
     Parts parts = parts_of(languages, term);
+    // A loop around a bare look-ahead would never end.
+    if (++languages->depth == MAX_SEARCH_DEPTH)
+        languages->work = MAX(languages->work, search->last_work + 1);
     // Long sequences and choices nest to the right, so that side must not recurse.
     while (going(search) && (parts.kind == TERM_SEQUENCE || parts.kind == TERM_CHOICE)) {
         bool is_choice = parts.kind == TERM_CHOICE;
@@ -269,14 +390,14 @@ static void find_moves(Search *search, Term term, uint32_t place, Term then) {
         then = language_sequence(languages, after_round(languages, parts, place), then);
         find_moves(search, parts.first, place, then);
         break;
-    case TERM_MULTIPLE:
-        for (uint64_t digit = 0; digit < 10; digit++)
-            add_move(search, language_range(languages, '0' + digit, '0' + digit),
-                     add_multiple(languages, (parts.min * 10ull + digit) % parts.max, parts.max),
-                     then);
+    case TERM_MULTIPLE: find_digit_moves(search, parts, then); break;
+    case TERM_NOT: find_other_moves(search, parts.first, place); break;
+    case TERM_AHEAD:
+        find_common_moves(search, (Parts){.first = parts.first, .second = then}, place, TERM_EMPTY);
         break;
     default: break;
     }
+    languages->depth--;
 }
 
 static size_t replace_moves(Search *search, Term term) {
@@ -334,9 +455,23 @@ bool language_matches(Languages *languages, Term term, Text text, bool *matches)
     return end_search(&search, &places);
 }
 
+bool language_is_empty(Languages *languages, Term term) {
+    Search search = {languages, languages->work + MAX_WORK, {0}};
+    Interner reached = {0};
+    interner_add(&reached, &(Term){add_whole(languages, term)}, sizeof(Term));
+    bool is_empty = true;
+    for (uint32_t id = 0; is_empty && id < reached.count && going(&search); id++) {
+        term = INTERNER_ITEMS(&reached, Term)[id];
+        is_empty = !(vanishes(languages, term) & AT_END);
+        for (size_t i = 0, count = replace_moves(&search, term); i < count; i++)
+            interner_add(&reached, &BUFFER_ITEMS(&search.moves, Move)[i].next, sizeof(Term));
+    }
+    return end_search(&search, &reached) && is_empty;
+}
+
 // ---- Writing ----
 
-// A rule: 't' and a term, or 'c' and a set.
+// A rule: 't' and a term, or 'c' and a set. 'x' and a term says that it needs too many.
 typedef struct {
     uint32_t letter, number;
 } RuleName;
@@ -404,6 +539,8 @@ bool language_append_rules(Languages *languages, Term term, const char *rule, Bu
     Interner needed = {0};
     size_t start = gbnf->size;
     *name = add_whole(languages, term);
+    RuleName failure = {'x', *name};
+    if (interner_find(&languages->written, &failure, sizeof failure, &(uint32_t){0})) return false;
     need(languages, &needed, (RuleName){'t', *name});
     for (uint32_t id = 0; id < needed.count && going(&search); id++) {
         RuleName next = INTERNER_ITEMS(&needed, RuleName)[id];
@@ -417,6 +554,7 @@ bool language_append_rules(Languages *languages, Term term, const char *rule, Bu
     for (uint32_t id = 0; id < needed.count && going(&search); id++)
         interner_add(&languages->written, INTERNER_ITEMS(&needed, RuleName) + id, sizeof(RuleName));
     if (end_search(&search, &needed)) return true;
+    interner_add(&languages->written, &failure, sizeof failure);
     buffer_truncate(gbnf, start);
     return false;
 }

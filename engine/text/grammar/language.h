@@ -1,4 +1,5 @@
-// Regular languages over characters, with intersection, for the strings and numbers of a schema.
+// Regular languages over characters, with intersection and complement, for the strings and numbers
+// of a schema.
 //
 // Terms are numbered, and equal ones share a number. A term becomes GBNF through its partial
 // derivatives: each is a rule that matches one character and goes on to another.
@@ -18,11 +19,14 @@ enum { TERM_NOTHING, TERM_EMPTY, TERM_START, TERM_END };
 
 typedef struct {
     Interner terms, sets;
-    Interner written; // the rules that are in the grammar already
-    Term character;   // any one
-    Term text;        // any number of them
-    long work;        // grows with the time spent
-    bool is_raw;      // rules spell each character as itself
+    Interner written;     // the rules that are in the grammar already, or were too many
+    Interner properties;  // the names of Unicode properties that have been looked up
+    Buffer property_sets; // a Term for each
+    int depth;            // of the search for a term's moves
+    Term character;       // any one
+    Term text;            // any number of them
+    long work;            // grows with the time spent
+    bool is_raw;          // rules spell each character as itself
     bool failed;
 } Languages;
 
@@ -39,14 +43,23 @@ Term language_both(Languages *languages, Term first, Term second);
 Term language_repeat(Languages *languages, Term term, uint32_t min, uint32_t max);
 // Any text with `term` somewhere in it.
 Term language_search(Languages *languages, Term term);
-// Whole numbers in decimal, with or without a sign, that `divisor` divides.
-Term language_multiples(Languages *languages, uint32_t divisor);
+Term language_literal(Languages *languages, Text text);
+// All other texts. Nothing may follow it in a sequence.
+Term language_not(Languages *languages, Term term);
+// Matches the empty text, where all the text that is left matches `rest`.
+Term language_ahead(Languages *languages, Term rest);
+// Digits that make a multiple of `divisor` / 10^`places`, with a point if there are places.
+Term language_multiples(Languages *languages, uint32_t divisor, uint32_t places);
+// Adds the characters of a term that language_set made.
+void language_add_set(Languages *languages, Term term, Buffer *set);
 // Any text but these, which it sorts.
 Term language_except(Languages *languages, Text *texts, size_t count);
 
 // Any text without `marker`, which is ASCII and does not hold its first character again.
 Term language_without(Languages *languages, Text marker);
 
+// True only if it is certain that no text matches.
+bool language_is_empty(Languages *languages, Term term);
 // These two give false if the work is too much.
 bool language_matches(Languages *languages, Term term, Text text, bool *matches);
 // Appends whole lines, after which the rule `RULE--tNAME` matches the texts of `term` as a JSON
@@ -59,7 +72,17 @@ bool language_append_rules(Languages *languages, Term term, const char *rule, Bu
 // The texts that an ECMA-262 pattern matches as a whole. False if it is malformed, or needs more
 // than a regular language.
 bool language_parse(Languages *languages, Text pattern, Term *term);
-// False if the format is unknown.
+// The same for one of the program's own patterns.
+Term language_pattern(Languages *languages, const char *pattern);
+
+// ---- unicode.c ----
+
+// Adds the characters that `\p{name}` matches. False if the name is unknown.
+bool language_add_property(Languages *languages, Text name, Buffer *set);
+
+// ---- string_formats.c ----
+
+// False if the format is unknown, which means that it only annotates.
 bool language_format(Languages *languages, Text name, Term *term);
 
 // ---- numbers.c ----
@@ -68,5 +91,8 @@ bool language_format(Languages *languages, Text name, Term *term);
 void number_append_decimal(Buffer *out, const Json *number);
 // Decimals that lie above or below `bound`.
 Term language_compare(Languages *languages, const Json *bound, bool above, bool inclusive);
+// Decimals that `step` divides. False if it has over nine digits, without zeros at its ends.
+// `*is_binary` says whether a double holds it exactly, so that dividing by it does not round.
+bool language_steps(Languages *languages, const Json *step, Term *term, bool *is_binary);
 // Decimals short enough that any reader compares them as they are written. Zero has no sign.
 Term language_decimals(Languages *languages, bool with_fractions);

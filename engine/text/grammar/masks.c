@@ -23,14 +23,6 @@ static const Range plain_forms[][5] = {
     {{0xf4, 0xf4}, {0x80, 0x8f}, {0x80, 0xbf}, {0x80, 0xbf}},
 };
 
-// A trie is an array in depth-first order, so a walk runs forward and skips a subtree in one jump.
-typedef struct {
-    uint32_t token;       // the one that ends here, or else a bit of the mask's spare word
-    uint32_t subtree_end; // the next node that is not below this one
-    uint16_t depth;
-    uint8_t byte;
-} TrieNode;
-
 typedef struct {
     Text piece; // first, for compare_texts
     uint32_t token;
@@ -95,6 +87,12 @@ static bool fill_index(TokenIndex *index, const Tokenizer *tokenizer) {
         if (tokenizer_is_control(tokenizer, (int32_t)token)) continue;
         int slice = choose_slice(piece);
         mask_add(index->slices[slice].tokens, token);
+        for (size_t i = 0; i < piece.size; i++) {
+            char byte = piece.data[i];
+            if (byte == ',') mask_add(index->with_comma, token);
+            if (byte == '=') mask_add(index->with_equals, token);
+            if (byte == '-' || (byte >= '0' && byte <= '9')) mask_add(index->with_number, token);
+        }
         buffer_append(&pieces[slice], &(Piece){piece, token}, sizeof(Piece));
         longest_bytes = MAX(longest_bytes, piece.size);
     }
@@ -112,15 +110,19 @@ static bool fill_index(TokenIndex *index, const Tokenizer *tokenizer) {
 TokenIndex *token_index_create(const Tokenizer *tokenizer, int32_t vocabulary_size) {
     TokenIndex *index = calloc(1, sizeof *index);
     if (!index) return NULL;
+    index->tokenizer = tokenizer;
     index->token_count = (uint32_t)vocabulary_size;
     index->word_count = DIVIDE_UP(index->token_count, 32) + 1;
     uint32_t *masks =
-        ARENA_NEW(&index->arena, uint32_t, (COUNT_OF(index->slices) + 2) * index->word_count);
+        ARENA_NEW(&index->arena, uint32_t, (COUNT_OF(index->slices) + 5) * index->word_count);
     if (masks) {
         index->end_tokens = masks;
         index->inner_tokens = masks + index->word_count;
+        index->with_comma = masks + 2 * index->word_count;
+        index->with_equals = masks + 3 * index->word_count;
+        index->with_number = masks + 4 * index->word_count;
         for (size_t i = 0; i < COUNT_OF(index->slices); i++)
-            index->slices[i].tokens = masks + (i + 2) * index->word_count;
+            index->slices[i].tokens = masks + (i + 5) * index->word_count;
         if (fill_index(index, tokenizer)) return index;
     }
     token_index_free(index);

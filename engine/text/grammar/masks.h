@@ -11,6 +11,14 @@
 
 enum { PLAIN_SLICE_COUNT = 4 };
 
+// A trie is an array in depth-first order, so a walk runs forward and skips a subtree in one jump.
+typedef struct {
+    uint32_t token;       // the one that ends here, or else a bit of the mask's spare word
+    uint32_t subtree_end; // the next node that is not below this one
+    uint16_t depth;
+    uint8_t byte;
+} TrieNode;
+
 typedef struct {
     Buffer trie;
     uint32_t *tokens; // a mask
@@ -19,6 +27,8 @@ typedef struct {
 typedef struct {
     Slice slices[PLAIN_SLICE_COUNT + 1]; // the last has all other tokens that are text
     uint32_t *end_tokens, *inner_tokens; // masks; inner ones are all that a terminal may match
+    uint32_t *with_comma, *with_equals, *with_number; // masks of those that hold such a character
+    const Tokenizer *tokenizer;
     uint32_t token_count;
     size_t word_count; // of a mask; the last is spare, and always 0 in a finished one
     StateId *path;     // scratch: the state at each depth of a trie

@@ -4,7 +4,7 @@
 #include <sys/queue.h>
 
 #include "base/common.h"
-#include "engine/text/grammar/masks.h"
+#include "engine/text/grammar/checker.h"
 
 enum {
     AUTOMATON_LIMIT_BYTES = 16 << 20, // above it, an automaton forgets all that no matcher is at
@@ -37,6 +37,7 @@ struct Matcher {
     GrammarCache *cache;
     Compiled *compiled;
     StateId state;
+    Checker checker; // used only if the grammar has marks
     long work_saved;
     bool owns_cache;
     uint32_t mask[];
@@ -173,6 +174,7 @@ void matcher_free(Matcher *matcher) {
     trim_cache(matcher->cache);
     pthread_mutex_unlock(&matcher->cache->lock);
     if (matcher->owns_cache) grammar_cache_free(matcher->cache);
+    checker_free(&matcher->checker);
     free(matcher);
 }
 
@@ -212,31 +214,58 @@ static Automaton *prepare(Matcher *matcher, Error *error) {
     return automaton;
 }
 
+static bool filter_mask(Matcher *matcher, Automaton *automaton, Error *error) {
+    if (!automaton->grammar->marks) return true;
+    bool has_any = checker_filter(&matcher->checker, matcher->cache->index, automaton,
+                                  matcher->state, matcher->mask);
+    if (checker_failed(&matcher->checker)) return error_memory(error);
+    return automaton_check(automaton, error) &&
+           (has_any || error_set(error, ERROR_INVALID,
+                                 "no value is left that satisfies the schema's 'uniqueItems', "
+                                 "'minProperties' or 'multipleOf'"));
+}
+
+// Takes the checker past a piece of text that leads to `next`. STATE_DEAD if it does not pass.
+static StateId check_piece(Matcher *matcher, Automaton *automaton, Text piece, StateId next) {
+    if (!automaton->grammar->marks || next == STATE_DEAD) return next;
+    return checker_accept(&matcher->checker, automaton, matcher->state, piece, next) ? next
+                                                                                     : STATE_DEAD;
+}
+
+static bool may_end(Matcher *matcher, Automaton *automaton) {
+    return automaton_expand(automaton, matcher->state)->complete &&
+           checker_may_end(&matcher->checker.reader, automaton, matcher->state);
+}
+
 const uint32_t *matcher_mask(Matcher *matcher, Error *error) {
     Automaton *automaton = prepare(matcher, error);
     if (!automaton) return NULL;
     bool ok =
-        token_index_mask(matcher->cache->index, automaton, matcher->state, matcher->mask, error);
+        token_index_mask(matcher->cache->index, automaton, matcher->state, matcher->mask, error) &&
+        filter_mask(matcher, automaton, error);
     matcher->work_saved = automaton->work_left;
     return ok ? matcher->mask : NULL;
 }
 
-static StateId step(const GrammarCache *cache, Automaton *automaton, StateId state, int32_t token) {
+static StateId step(Matcher *matcher, Automaton *automaton, int32_t token) {
+    const GrammarCache *cache = matcher->cache;
+    StateId state = matcher->state;
     if (token < 0 || token >= cache->vocabulary_size) return STATE_DEAD;
     if (tokenizer_is_end(cache->tokenizer, token))
-        return automaton_expand(automaton, state)->complete ? state : STATE_DEAD;
+        return may_end(matcher, automaton) ? state : STATE_DEAD;
     Text piece = tokenizer_piece(cache->tokenizer, token);
     if (!piece.size) return STATE_DEAD;
     StateId as_text = tokenizer_is_control(cache->tokenizer, token) ? STATE_DEAD : state;
     for (size_t i = 0; i < piece.size; i++)
         as_text = automaton_step(automaton, as_text, (uint8_t)piece.data[i]);
-    return automaton_step_token(automaton, state, (uint32_t)token, as_text);
+    return check_piece(matcher, automaton, piece,
+                       automaton_step_token(automaton, state, (uint32_t)token, as_text));
 }
 
 bool matcher_accept(Matcher *matcher, int32_t token, Error *error) {
     Automaton *automaton = prepare(matcher, error);
     if (!automaton) return false;
-    StateId next = step(matcher->cache, automaton, matcher->state, token);
+    StateId next = step(matcher, automaton, token);
     matcher->work_saved = automaton->work_left;
     if (!automaton_check(automaton, error)) return false;
     if (next == STATE_DEAD)
@@ -252,6 +281,7 @@ size_t matcher_accept_text(Matcher *matcher, Text text, Error *error) {
         if (!automaton) break;
         for (size_t end = MIN(size + TEXT_BYTES_FOR_CALL, text.size); size < end; size++) {
             next = automaton_step(automaton, matcher->state, (uint8_t)text.data[size]);
+            next = check_piece(matcher, automaton, text_slice(text, size, size + 1), next);
             if (next == STATE_DEAD) break;
             matcher->state = next;
         }
@@ -263,16 +293,19 @@ size_t matcher_accept_text(Matcher *matcher, Text text, Error *error) {
 
 void matcher_restart(Matcher *matcher) {
     matcher->state = STATE_START;
+    checker_free(&matcher->checker);
+    matcher->checker = (Checker){0};
 }
 
 void matcher_join(Matcher *matcher, const Matcher *other) {
     matcher->state = other->state;
+    checker_copy(&matcher->checker, &other->checker);
 }
 
 bool matcher_is_complete(Matcher *matcher) {
     Automaton *automaton = prepare(matcher, &(Error){0});
     if (!automaton) return false;
-    bool complete = automaton_expand(automaton, matcher->state)->complete;
+    bool complete = may_end(matcher, automaton);
     matcher->work_saved = MIN(matcher->work_saved, automaton->work_left); // it earns none
     return complete;
 }

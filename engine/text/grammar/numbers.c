@@ -1,4 +1,4 @@
-// Bounds on numbers as regular languages: decimals are compared digit by digit.
+// Bounds and steps of numbers as regular languages: decimals are compared digit by digit.
 #include <float.h>
 #include <math.h>
 #include <stdio.h>
@@ -24,23 +24,19 @@ void number_append_decimal(Buffer *out, const Json *number) {
     buffer_printf(out, "%.*f", MAX(0, precision - exponent), value);
 }
 
-static Term pattern(Languages *languages, const char *source) {
-    Term term;
-    return language_parse(languages, text_of(source), &term) ? term : TERM_NOTHING;
-}
-
 // Decimals without a sign that lie above or below `bound`, which has none either.
 static Term compare_magnitude(Languages *languages, Text bound, bool above, bool inclusive) {
-    Term digit = pattern(languages, "\\d"), digits = pattern(languages, "\\d*");
-    Term fraction = pattern(languages, "(\\.\\d*)?");
+    Term digit = language_pattern(languages, "\\d"), digits = language_pattern(languages, "\\d*");
+    Term fraction = language_pattern(languages, "(\\.\\d*)?");
     uint32_t whole_size = (uint32_t)strcspn(bound.data, ".");
 
     // From the last digit to the first: what may follow, if all before it was equal to the bound.
-    Term term =
-        inclusive ? pattern(languages, whole_size == bound.size ? "(\\.0*)?" : "0*") : TERM_NOTHING;
+    Term term = inclusive
+                    ? language_pattern(languages, whole_size == bound.size ? "(\\.0*)?" : "0*")
+                    : TERM_NOTHING;
     if (above) {
         const char *more = whole_size == bound.size ? "\\.0*[1-9]\\d*" : "0*[1-9]\\d*";
-        term = language_choice(languages, pattern(languages, more), term);
+        term = language_choice(languages, language_pattern(languages, more), term);
     }
     for (uint32_t at = (uint32_t)bound.size; at-- > 0;) {
         uint32_t same = (uint8_t)bound.data[at];
@@ -67,20 +63,46 @@ Term language_compare(Languages *languages, const Json *bound, bool above, bool 
     Text magnitude = buffer_text(&decimal);
     bool negative = scan_word(&magnitude, "-");
     Term same_sign = compare_magnitude(languages, magnitude, above != negative, inclusive);
-    Term other_sign = above == negative ? pattern(languages, "[\\d.]*") : TERM_NOTHING;
+    Term other_sign = above == negative ? language_pattern(languages, "[\\d.]*") : TERM_NOTHING;
     languages->failed |= decimal.failed;
     buffer_free(&decimal);
-    Term negatives =
-        language_sequence(languages, pattern(languages, "-"), negative ? same_sign : other_sign);
+    Term negatives = language_sequence(languages, language_pattern(languages, "-"),
+                                       negative ? same_sign : other_sign);
     return language_choice(languages, negatives, negative ? other_sign : same_sign);
 }
 
+bool language_steps(Languages *languages, const Json *step, Term *term, bool *is_binary) {
+    // The step is `digits` * 10^`zeros` / 10^`places`, where one of those two is 0.
+    Buffer decimal = {0};
+    number_append_decimal(&decimal, step);
+    Text text = buffer_text(&decimal);
+    size_t point = strcspn(text.data, ".");
+    uint32_t places = point < text.size ? (uint32_t)(text.size - point - 1) : 0, zeros = 0;
+    for (; text_ends_with(text, TEXT("0")); text.size--) zeros++;
+    uint64_t digits = 0;
+    for (size_t i = 0; i < text.size && digits <= MAX_COUNT; i++)
+        if (i != point) digits = digits * 10 + (uint64_t)(text.data[i] - '0');
+    languages->failed |= decimal.failed;
+    buffer_free(&decimal);
+    if (!digits || digits > MAX_COUNT) return false;
+
+    *is_binary = fmod((double)digits, pow(5, places)) == 0;
+    Term zero = language_range(languages, '0', '0');
+    Term tail = language_sequence(languages, language_repeat(languages, zero, zeros, zeros),
+                                  language_pattern(languages, places ? "0*" : "(\\.0+)?"));
+    *term =
+        language_sequence(languages, language_multiples(languages, (uint32_t)digits, places), tail);
+    *term = language_choice(languages, language_pattern(languages, "0(\\.0+)?"), *term);
+    *term = language_sequence(languages, language_pattern(languages, "-?"), *term);
+    return true;
+}
+
 Term language_decimals(Languages *languages, bool with_fractions) {
-    Term integers = pattern(languages, "0|-?[1-9]\\d{0,18}");
+    Term integers = language_pattern(languages, "0|-?[1-9]\\d{0,18}");
     if (!with_fractions) return integers;
     // A double tells apart all decimals of 15 digits, so none is rounded onto a bound.
-    Term fractions =
-        language_both(languages, pattern(languages, "(0|-?[1-9]\\d*)\\.\\d+|-0\\.0*[1-9]\\d*"),
-                      pattern(languages, "-?[\\d.]{3,16}"));
+    Term fractions = language_both(
+        languages, language_pattern(languages, "(0|-?[1-9]\\d*)\\.\\d+|-0\\.0*[1-9]\\d*"),
+        language_pattern(languages, "-?[\\d.]{3,16}"));
     return language_choice(languages, integers, fractions);
 }

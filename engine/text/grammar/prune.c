@@ -1,6 +1,8 @@
 // What a grammar's nodes can do, found in time linear in their number.
 #include <stdlib.h>
 
+#include "base/common.h"
+#include "engine/text/grammar/characters.h"
 #include "engine/text/grammar/gbnf.h"
 
 typedef enum {
@@ -8,6 +10,9 @@ typedef enum {
     VANISHES = 1 << 1, // matches the empty text
     ADVANCES = 1 << 2, // meets no cycle before its first terminal
 } Property;
+
+// Each round can cut off one more level of lists in any order that lack members.
+enum { MAX_ROUNDS = 8 };
 
 // A node has two edges to its children, numbered node * 2 and node * 2 + 1.
 typedef struct {
@@ -22,7 +27,12 @@ static bool follows(const Node *node, const Facts *facts, Property property) {
     bool second = facts[node->second].properties & property;
     switch (node->kind) {
     case NODE_NOTHING: return property == ADVANCES;
-    case NODE_EMPTY: return true;
+    case NODE_EMPTY:
+    case NODE_MARK:
+    case NODE_MULTIPLE: return true;
+    case NODE_ANY_ORDER: return first && (second || property == VANISHES);
+    case NODE_MEMBER:
+        return second && (first || (property != ADVANCES && node->max != MEMBER_ONCE));
     case NODE_SEQUENCE:
         if (property == ADVANCES && !(facts[node->first].properties & VANISHES)) return first;
         return first && second;
@@ -55,6 +65,33 @@ static void propagate(const Node *nodes, uint32_t count, Facts *facts, Property 
     }
 }
 
+static bool can_meet_counts(const Node *nodes, const Facts *facts, const Node *list) {
+    uint32_t least = 0, most = 0;
+    for (const Node *member = &nodes[list->first]; member->kind == NODE_MEMBER;
+         member = &nodes[member->second]) {
+        if (!(facts[member->first].properties & FINISHES)) continue;
+        least += member->max == MEMBER_ONCE;
+        most = member->max == MEMBER_REPEATED ? UNBOUNDED : most + 1;
+    }
+    return MAX(least, list->min) <= MIN(most, list->max);
+}
+
+// Whether a list in any order can be finished also depends on how many of its members can.
+static void find_finishing(Node *nodes, uint32_t count, Facts *facts) {
+    bool changed = true;
+    for (int round = 0; changed && round < MAX_ROUNDS; round++) {
+        for (uint32_t id = 0; id < count; id++) facts[id].properties &= ~FINISHES;
+        propagate(nodes, count, facts, FINISHES);
+        changed = false;
+        for (uint32_t id = 0; id < count; id++) {
+            if (nodes[id].kind != NODE_ANY_ORDER || can_meet_counts(nodes, facts, &nodes[id]))
+                continue;
+            nodes[id].kind = NODE_NOTHING;
+            changed = true;
+        }
+    }
+}
+
 // From a node that does not advance, goes far enough to be inside the cycle, and on to a rule.
 static uint32_t find_cycle(const Node *nodes, uint32_t count, const Facts *facts, uint32_t at) {
     for (uint32_t step = 0; step < count || nodes[at].kind != NODE_RULE; step++)
@@ -72,7 +109,7 @@ bool gbnf_prune(Grammar *grammar, uint32_t *left_recursive) {
         facts[edge / 2].next_edge[edge % 2] = child->first_edge_in;
         child->first_edge_in = edge;
     }
-    propagate(nodes, count, facts, FINISHES);
+    find_finishing(nodes, count, facts);
     propagate(nodes, count, facts, VANISHES);
     propagate(nodes, count, facts, ADVANCES);
 

@@ -1,10 +1,11 @@
-// Regular expressions as terms, and the string formats, which are written as such.
+// Regular expressions as terms.
 #include <ctype.h>
+#include <utf8proc.h>
 
 #include "base/common.h"
 #include "engine/text/grammar/language.h"
 
-enum { MAX_PATTERN_BYTES = 1 << 14, MAX_NESTING = 64 };
+enum { MAX_PATTERN_BYTES = 1 << 14, MAX_NESTING = 64, MAX_WORK = 1 << 21 };
 
 // What parse_escape gives when it has added a whole class, such as \d, to the set.
 enum { A_CLASS = LAST_CHARACTER + 1 };
@@ -13,6 +14,9 @@ typedef struct {
     Languages *languages;
     Text rest;
     int nesting;
+    long last_work; // classes may be large, so there is a limit beside the pattern's size
+    bool ignores_case, dot_is_any; // the flags i and s
+    bool is_negated;               // an odd number of [^ and (?! are open
     bool failed;
 } Parser;
 
@@ -32,8 +36,7 @@ static const struct {
       {0x2028, 0x2029},
       {0x202f, 0x202f},
       {0x205f, 0x205f},
-      {0x3000, 0x3000},
-      {0xfeff, 0xfeff}}},
+      {0x3000, 0x3000}}},
 };
 
 static Term fail(Parser *parser) {
@@ -51,21 +54,88 @@ static void add_class(Buffer *set, const Range *ranges, bool negate) {
     buffer_free(&class);
 }
 
+// JavaScript, Python and Rust differ on \d, \w and \s. So these stand for what all have in them,
+// and their complements for what none has.
+static uint32_t add_shorthand(Parser *parser, Buffer *set, size_t number, bool negate) {
+    static const Range disputed_blanks[] = {{0x1c, 0x1f}, {0x85, 0x85}, {0xfeff, 0xfeff}, {0}};
+    static const char *const word_properties[] = {"L", "M", "N", "Pc"};
+    Buffer class = {0};
+    add_class(&class, classes[number].ranges, false);
+    int letter = negate != parser->is_negated ? classes[number].letter : 0;
+    if (letter == 's') add_class(&class, disputed_blanks, false);
+    if (letter == 'd' || letter == 'w')
+        language_add_property(parser->languages, TEXT("Cn"), &class);
+    if (letter == 'd') language_add_property(parser->languages, TEXT("Nd"), &class);
+    for (size_t i = 0; letter == 'w' && i < COUNT_OF(word_properties); i++)
+        language_add_property(parser->languages, text_of(word_properties[i]), &class);
+    language_add_set(parser->languages, language_set(parser->languages, &class, negate), set);
+    return A_CLASS;
+}
+
+// A character that is unassigned here may have the property in a newer Unicode, so a complement
+// leaves those out.
+static uint32_t parse_property(Parser *parser, Buffer *set, bool negate) {
+    const char *end =
+        scan_word(&parser->rest, "{") ? memchr(parser->rest.data, '}', parser->rest.size) : NULL;
+    Text name = text_slice(parser->rest, 0,
+                           end ? (size_t)(end - parser->rest.data) : MIN(parser->rest.size, 1));
+    parser->rest = text_slice(parser->rest, name.size + (end != NULL), parser->rest.size);
+    Buffer class = {0};
+    if (!language_add_property(parser->languages, name, &class)) fail(parser);
+    if (negate != parser->is_negated) language_add_property(parser->languages, TEXT("Cn"), &class);
+    language_add_set(parser->languages, language_set(parser->languages, &class, negate), set);
+    return A_CLASS;
+}
+
+// What follows \x or \u: digits in braces, a fixed number of them, or a pair of surrogates.
+static uint32_t parse_code(Parser *parser, size_t digit_count) {
+    bool has_braces = scan_word(&parser->rest, "{");
+    if (has_braces)
+        for (digit_count = 1;
+             digit_count < MIN(parser->rest.size, 6) && parser->rest.data[digit_count] != '}';)
+            digit_count++;
+    uint32_t value, low;
+    if (!scan_hex(&parser->rest, digit_count, &value) ||
+        (has_braces && !scan_word(&parser->rest, "}")) || value > LAST_CHARACTER)
+        return fail(parser);
+    if (value < FIRST_SURROGATE || value > LAST_SURROGATE) return value;
+    bool is_pair = value < 0xdc00 && scan_word(&parser->rest, "\\u") &&
+                   scan_hex(&parser->rest, 4, &low) && low >> 10 == 0xdc00 >> 10;
+    return is_pair ? 0x10000 + ((value & 0x3ff) << 10 | (low & 0x3ff)) : fail(parser);
+}
+
 static uint32_t parse_escape(Parser *parser, Buffer *set) {
     static const char letters[] = "tnvfr"; // in the order of their codes
-    uint32_t letter, value;
+    uint32_t letter;
     if (!scan_character(&parser->rest, &letter)) return fail(parser);
     if (letter >= 0x80 || !isalnum((int)letter)) return letter;
-    for (size_t i = 0; i < COUNT_OF(classes); i++) {
-        if (classes[i].letter != tolower((int)letter)) continue;
-        add_class(set, classes[i].ranges, isupper((int)letter));
-        return A_CLASS;
-    }
+    for (size_t i = 0; i < COUNT_OF(classes); i++)
+        if (classes[i].letter == tolower((int)letter))
+            return add_shorthand(parser, set, i, isupper((int)letter));
     const char *control = strchr(letters, (int)letter);
     if (control) return '\t' + (uint32_t)(control - letters);
-    bool is_code = (letter == 'x' && scan_hex(&parser->rest, 2, &value)) ||
-                   (letter == 'u' && scan_hex(&parser->rest, 4, &value));
-    return is_code && (value < FIRST_SURROGATE || value > LAST_SURROGATE) ? value : fail(parser);
+    if (letter == 'p' || letter == 'P') return parse_property(parser, set, letter == 'P');
+    return letter == 'x' || letter == 'u' ? parse_code(parser, letter == 'x' ? 2 : 4)
+                                          : fail(parser);
+}
+
+// Frees `set`.
+static Term end_set(Parser *parser, Buffer *set, bool negate) {
+    enum { LAST_CASED = 0x1e943 };
+    if (parser->ignores_case) characters_normalize(set, false);
+    for (size_t i = parser->ignores_case ? BUFFER_COUNT(set, Range) : 0; i-- > 0;) {
+        Range range = BUFFER_ITEMS(set, Range)[i];
+        for (int32_t at = (int32_t)range.low; at <= (int32_t)MIN(range.high, LAST_CASED); at++) {
+            int32_t upper = utf8proc_toupper(at),
+                    other = upper != at ? upper : utf8proc_tolower(at);
+            bool is_mutual =
+                at == (upper != at ? utf8proc_tolower(other) : utf8proc_toupper(other));
+            if (other != at && is_mutual) characters_add(set, (uint32_t)other, (uint32_t)other);
+        }
+        parser->languages->work += MIN(range.high - range.low, LAST_CASED) / 8;
+    }
+    if (parser->languages->work > parser->last_work) fail(parser);
+    return language_set(parser->languages, set, negate);
 }
 
 static uint32_t parse_character(Parser *parser, Buffer *set) {
@@ -75,34 +145,49 @@ static uint32_t parse_character(Parser *parser, Buffer *set) {
 }
 
 static Term parse_class(Parser *parser) {
+    static const char *const anything[] = {"\\s\\S]", "\\S\\s]", "\\w\\W]",
+                                           "\\W\\w]", "\\d\\D]", "\\D\\d]"};
+    for (size_t i = 0; i < COUNT_OF(anything); i++)
+        if (scan_word(&parser->rest, anything[i])) return parser->languages->character;
     Buffer set = {0};
     bool negate = scan_word(&parser->rest, "^");
+    parser->is_negated ^= negate;
     while (!parser->failed && !scan_word(&parser->rest, "]")) {
         if (scan_word(&parser->rest, "[:")) fail(parser); // dialects differ on POSIX classes
         uint32_t low = parse_character(parser, &set), high = low;
+        if (parser->languages->work > parser->last_work) fail(parser);
         if (low == A_CLASS) continue;
         if (!text_starts_with(parser->rest, TEXT("-]")) && scan_word(&parser->rest, "-"))
             high = parse_character(parser, &set);
         characters_add(&set, low, high < low || high == A_CLASS ? fail(parser) : high);
     }
-    return language_set(parser->languages, &set, negate);
+    parser->is_negated ^= negate;
+    return end_set(parser, &set, negate);
 }
 
 static Term parse_choice(Parser *parser);
 
 static Term parse_group(Parser *parser) {
-    if (scan_word(&parser->rest, "?<") || scan_word(&parser->rest, "?P<")) {
+    bool is_negative = scan_word(&parser->rest, "?!");
+    bool looks_ahead = is_negative || scan_word(&parser->rest, "?=");
+    if (!looks_ahead && (scan_word(&parser->rest, "?<") || scan_word(&parser->rest, "?P<"))) {
         for (uint32_t letter; !scan_word(&parser->rest, ">");)
             if (!scan_character(&parser->rest, &letter) || letter == '=' || letter == '!')
                 return fail(parser);
-    } else {
+    } else if (!looks_ahead) {
         scan_word(&parser->rest, "?:"); // any other '?' fails as a repetition of nothing
     }
     if (parser->nesting == MAX_NESTING) return fail(parser);
     parser->nesting++;
+    parser->is_negated ^= is_negative;
     Term term = parse_choice(parser);
+    parser->is_negated ^= is_negative;
     parser->nesting--;
-    return scan_word(&parser->rest, ")") ? term : fail(parser);
+    if (!scan_word(&parser->rest, ")")) return fail(parser);
+    if (!looks_ahead) return term;
+    Languages *languages = parser->languages;
+    term = language_sequence(languages, term, languages->text);
+    return language_ahead(languages, is_negative ? language_not(languages, term) : term);
 }
 
 static Term parse_atom(Parser *parser) {
@@ -110,18 +195,21 @@ static Term parse_atom(Parser *parser) {
     uint32_t min, max;
     if (scan_repetition(&parser->rest, &min, &max) || scan_word(&parser->rest, "{,"))
         return fail(parser);
-    if (scan_word(&parser->rest, "^")) return TERM_START;
-    if (scan_word(&parser->rest, "$")) return TERM_END;
+    if (scan_word(&parser->rest, "^") || scan_word(&parser->rest, "\\A")) return TERM_START;
+    if (scan_word(&parser->rest, "$") || scan_word(&parser->rest, "\\z") ||
+        scan_word(&parser->rest, "\\Z"))
+        return TERM_END;
     if (scan_word(&parser->rest, "(")) return parse_group(parser);
     if (scan_word(&parser->rest, "[")) return parse_class(parser);
     Buffer set = {0};
     if (scan_word(&parser->rest, ".")) {
+        if (parser->dot_is_any) return parser->languages->character;
         add_class(&set, line_ends, true);
-    } else {
-        uint32_t character = parse_character(parser, &set);
-        if (character != A_CLASS) characters_add(&set, character, character);
+        return language_set(parser->languages, &set, false);
     }
-    return language_set(parser->languages, &set, false);
+    uint32_t character = parse_character(parser, &set);
+    if (character != A_CLASS) characters_add(&set, character, character);
+    return end_set(parser, &set, false);
 }
 
 static Term parse_repeated(Parser *parser) {
@@ -154,53 +242,36 @@ static Term parse_choice(Parser *parser) {
     return term;
 }
 
+// Python's and Rust's flags for the whole pattern, as in (?i).
+static void parse_flags(Parser *parser) {
+    Text rest = parser->rest;
+    if (!scan_word(&rest, "(?")) return;
+    bool ignores_case = false, dot_is_any = false;
+    while (!scan_word(&rest, ")")) {
+        if (scan_word(&rest, "i")) {
+            ignores_case = true;
+        } else if (scan_word(&rest, "s")) {
+            dot_is_any = true;
+        } else if (!scan_word(&rest, "u")) {
+            return;
+        }
+    }
+    parser->rest = rest;
+    parser->ignores_case = ignores_case;
+    parser->dot_is_any = dot_is_any;
+}
+
 bool language_parse(Languages *languages, Text pattern, Term *term) {
     if (pattern.size > MAX_PATTERN_BYTES) return false;
     languages->work += (long)pattern.size;
-    Parser parser = {.languages = languages, .rest = pattern};
+    Parser parser = {
+        .languages = languages, .rest = pattern, .last_work = languages->work + MAX_WORK};
+    parse_flags(&parser);
     *term = parse_choice(&parser);
     return !parser.failed && !parser.rest.size;
 }
 
-// ---- Formats: the usual spellings of each, not all that its standard allows ----
-
-#define LEAP_YEAR "([1-9]\\d(0[48]|[2468][048]|[13579][26])|([2468][048]|[13579][26])00)"
-#define MONTH_AND_DAY                                                                              \
-    "((0[1-9]|1[0-2])-(0[1-9]|1\\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
-#define DATE "([1-9]\\d{3}-" MONTH_AND_DAY "|" LEAP_YEAR "-02-29)"
-#define HOUR_AND_MINUTE "([01]\\d|2[0-3]):[0-5]\\d"
-#define TIME HOUR_AND_MINUTE ":[0-5]\\d(\\.\\d{1,6})?(Z|[+-]" HOUR_AND_MINUTE ")"
-#define UNITS(a, b, c)                                                                             \
-    "(\\d{1,6}" a "(\\d{1,6}" b "(\\d{1,6}" c ")?)?|\\d{1,6}" b "(\\d{1,6}" c ")?|\\d{1,6}" c ")"
-#define DURATION_TIME "T" UNITS("H", "M", "S")
-#define HEX "[0-9a-fA-F]"
-#define OCTET "(25[0-5]|2[0-4]\\d|1\\d\\d|[1-9]?\\d)"
-#define GROUP HEX "{1,4}"
-#define GROUPS(colons) "(" GROUP "(:" GROUP "){0," #colons "})?"
-#define GAP(before, after) GROUPS(before) "::" GROUPS(after)
-#define LABEL "[a-zA-Z0-9](-?[a-zA-Z0-9])"
-#define DOMAIN "(" LABEL "*\\.)+[a-zA-Z]{2,}"
-#define URI_CHARACTER "([\\w.~!$&'()*+,;=:@/?-]|%" HEX HEX ")"
-
-static const struct {
-    const char *name, *pattern;
-} formats[] = {
-    {"date", DATE},
-    {"time", TIME},
-    {"date-time", DATE "T" TIME},
-    {"duration", "P(" UNITS("Y", "M", "D") "(" DURATION_TIME ")?|" DURATION_TIME "|\\d{1,6}W)"},
-    {"uuid", HEX "{8}(-" HEX "{4}){3}-" HEX "{12}"},
-    {"email", "[\\w%+-]+(\\.[\\w%+-]+)*@" DOMAIN},
-    {"hostname", "(" LABEL "{0,30}\\.){0,3}" LABEL "{0,30}"},
-    {"ipv4", OCTET "(\\." OCTET "){3}"},
-    {"ipv6", GROUP "(:" GROUP "){7}|" GAP(0, 5) "|" GAP(2, 3) "|" GAP(5, 0)},
-    {"uri", "[a-z][a-z0-9+.-]*://" LABEL "*(\\." LABEL "*)*(:\\d{1,4})?([/?]" URI_CHARACTER
-            "*)?(#" URI_CHARACTER "*)?"},
-};
-
-bool language_format(Languages *languages, Text name, Term *term) {
-    for (size_t i = 0; i < COUNT_OF(formats); i++)
-        if (text_is(name, formats[i].name))
-            return language_parse(languages, text_of(formats[i].pattern), term);
-    return false;
+Term language_pattern(Languages *languages, const char *pattern) {
+    Term term;
+    return language_parse(languages, text_of(pattern), &term) ? term : TERM_NOTHING;
 }

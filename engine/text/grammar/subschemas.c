@@ -19,6 +19,13 @@ static const struct {
     [KEY_REF] = {"$ref", TYPE_STRING},
     [KEY_ALL_OF] = {"allOf", TYPE_ARRAY},
     [KEY_NULLABLE] = {"nullable", TYPE_BOOL},
+    [KEY_NOT] = {"not", A_SCHEMA},
+    [KEY_IF] = {"if", A_SCHEMA},
+    [KEY_THEN] = {"then", A_SCHEMA},
+    [KEY_ELSE] = {"else", A_SCHEMA},
+    [KEY_DEPENDENCIES] = {"dependencies", TYPE_OBJECT},
+    [KEY_DEPENDENT_REQUIRED] = {"dependentRequired", TYPE_OBJECT},
+    [KEY_DEPENDENT_SCHEMAS] = {"dependentSchemas", TYPE_OBJECT},
     [KEY_TYPE] = {"type", TYPE_STRING | TYPE_ARRAY},
     [KEY_ENUM] = {"enum", TYPE_ARRAY},
     [KEY_CONST] = {"const", ALL_TYPES},
@@ -39,8 +46,12 @@ static const struct {
     [KEY_MIN_ITEMS] = {"minItems", A_COUNT},
     [KEY_MAX_ITEMS] = {"maxItems", A_COUNT},
     [KEY_UNIQUE_ITEMS] = {"uniqueItems", TYPE_BOOL},
+    [KEY_CONTAINS] = {"contains", A_SCHEMA},
+    [KEY_MIN_CONTAINS] = {"minContains", A_COUNT},
+    [KEY_MAX_CONTAINS] = {"maxContains", A_COUNT},
     [KEY_PROPERTIES] = {"properties", TYPE_OBJECT},
     [KEY_REQUIRED] = {"required", TYPE_ARRAY},
+    [KEY_PATTERN_PROPERTIES] = {"patternProperties", TYPE_OBJECT},
     [KEY_ADDITIONAL_PROPERTIES] = {"additionalProperties", A_SCHEMA},
     [KEY_PROPERTY_NAMES] = {"propertyNames", A_SCHEMA},
     [KEY_MIN_PROPERTIES] = {"minProperties", A_COUNT},
@@ -49,13 +60,6 @@ static const struct {
 
 // Any keyword that is in neither table says nothing about what is valid.
 static const char *const unenforced_keywords[] = {
-    "not",
-    "if",
-    "contains",
-    "patternProperties",
-    "dependencies",
-    "dependentRequired",
-    "dependentSchemas",
     "unevaluatedItems",
     "unevaluatedProperties",
     "$dynamicRef",
@@ -127,13 +131,17 @@ bool compiler_spend(Compiler *compiler, size_t work) {
 }
 
 static void pass_over(Compiler *compiler, const char *name, const char *reason) {
-    if (compiler->mode == SCHEMA_STRICT)
+    if (compiler->mode != SCHEMA_FORGIVING)
         COMPILER_FAIL(compiler, ERROR_UNSUPPORTED, "the schema's '%s' cannot be enforced%s%s", name,
                       *reason ? " " : "", reason);
 }
 
 void compiler_pass_over(Compiler *compiler, Keyword keyword, const char *reason) {
     pass_over(compiler, keywords[keyword].name, reason);
+}
+
+bool compiler_can_afford(const Compiler *compiler) {
+    return compiler->mode != SCHEMA_FORGIVING || compiler->languages.work < MAX_WORK / 2;
 }
 
 void compiler_printf(const Compiler *compiler, Buffer *out, const char *format, ...) {
@@ -236,6 +244,22 @@ static const void *recall(Compiler *compiler) {
     return found ? BUFFER_ITEMS(&compiler->known_values, const void *)[id] : NULL;
 }
 
+// A copy of a schema is the same schema, so an object goes by its members' address.
+static void name_schema(Compiler *compiler, const Json *schema, char topic) {
+    start_name(compiler, schema->count ? schema->items : schema, topic);
+    buffer_append(&compiler->scratch, schema->count ? "m" : "j", 1);
+}
+
+void compiler_remember(Compiler *compiler, const Json *schema, char topic, const void *value) {
+    name_schema(compiler, schema, topic);
+    remember(compiler, value);
+}
+
+const void *compiler_recall(Compiler *compiler, const Json *schema, char topic) {
+    name_schema(compiler, schema, topic);
+    return recall(compiler);
+}
+
 static void name_item(Compiler *compiler, const Json *container, const Json *item) {
     start_name(compiler, container, 'i');
     if (container->kind == JSON_OBJECT) {
@@ -282,6 +306,10 @@ static bool has_kind(const Json *value, Keyword keyword) {
     if (!(kinds & TYPE_OF(value->kind))) return false;
     for (size_t i = 0; keyword == KEY_REQUIRED && i < value->count; i++)
         if (value->items[i].kind != JSON_STRING) return false;
+    for (size_t i = 0;
+         keyword >= KEY_DEPENDENCIES && keyword <= KEY_DEPENDENT_SCHEMAS && i < value->count; i++)
+        if (value->items[i].kind == JSON_ARRAY && !has_kind(&value->items[i], KEY_REQUIRED))
+            return false;
     if (keyword == KEY_MULTIPLE_OF) return value->number > 0;
     return kinds != A_COUNT || (value->number >= 0 && value->number == trunc(value->number));
 }
@@ -293,12 +321,11 @@ static void read_keyword(Compiler *compiler, Subschema *schema, const Json *valu
         if (text_is(value->key, unenforced_keywords[i]))
             pass_over(compiler, unenforced_keywords[i], "");
     for (Keyword keyword = 0; keyword < KEY_COUNT; keyword++) {
-        if (!text_is(value->key, keywords[keyword].name)) continue;
+        if (!keywords[keyword].name || !text_is(value->key, keywords[keyword].name)) continue;
         if (has_kind(value, keyword)) {
             schema->at[keyword] = value;
             schema->constrains |= keyword >= KEY_TYPE;
-        } else if (keyword != KEY_REQUIRED || value->kind != JSON_BOOL ||
-                   compiler->mode == SCHEMA_STRICT) {
+        } else if (keyword != KEY_REQUIRED || value->kind != JSON_BOOL) {
             // A property's own "required": true is a common slip, and harmless.
             REFUSE_MALFORMED(compiler, "the schema's '%s' has an invalid value",
                              keywords[keyword].name);
@@ -320,7 +347,7 @@ static void modernize(Subschema *schema) {
 
 static void note_id(Compiler *compiler, const Json *json) {
     compiler->has_inner_id |=
-        json != compiler->root && json_is(json, JSON_OBJECT) &&
+        json->items != compiler->root->items && json_is(json, JSON_OBJECT) &&
         json_is(find_item(compiler, json, &(Json){.key = TEXT("$id")}), JSON_STRING);
 }
 
@@ -333,8 +360,6 @@ static void read_subschema(Compiler *compiler, const Json *json, Subschema *sche
         read_keyword(compiler, schema, &json->items[i]);
     modernize(schema);
     note_id(compiler, json);
-    // Without the patterns, there is no telling which properties are the additional ones.
-    if (json_get(json, "patternProperties")) schema->at[KEY_ADDITIONAL_PROPERTIES] = NULL;
     *list = (Json){.kind = JSON_ARRAY, .count = 1, .items = schema->at[KEY_CONST]};
     if (list->items) schema->at[KEY_CONST] = list;
 
@@ -345,19 +370,34 @@ static void read_subschema(Compiler *compiler, const Json *json, Subschema *sche
     const Json *values = schema->at[KEY_ENUM];
     if (compiler->mode == SCHEMA_FORGIVING && values && !schema_lists_type(values, schema->types))
         schema->at[KEY_ENUM] = NULL;
+    schema->implied = schema_implied(compiler, schema);
 }
 
-// NULL once the compiler has stopped.
-static const Subschema *find_subschema(Compiler *compiler, const Json *json) {
-    start_name(compiler, json, 's');
-    const Subschema *known = recall(compiler);
+const Subschema *compiler_read(Compiler *compiler, const Json *json) {
+    const Subschema *known = compiler_recall(compiler, json, 's');
     if (known || !compiler_spend(compiler, WORK_FOR_SUBSCHEMA)) return known;
     Subschema *schema = ARENA_NEW(&compiler->arena, Subschema, 1);
     Json *list = ARENA_NEW(&compiler->arena, Json, 1);
     compiler->scratch.failed |= !schema || !list;
-    remember(compiler, schema);
+    compiler_remember(compiler, json, 's', schema);
     if (schema && list) read_subschema(compiler, json, schema, list);
     return compiler->failed ? NULL : schema;
+}
+
+const Json *compiler_derive(Compiler *compiler, unsigned types, Subschema **parts) {
+    static const Json anything = {JSON_BOOL, .boolean = true};
+    Json *json = ARENA_NEW(&compiler->arena, Json, 2); // its one member only gives it an address
+    *parts = ARENA_NEW(&compiler->arena, Subschema, 1);
+    compiler->scratch.failed |= !json || !*parts;
+    compiler_spend(compiler, WORK_FOR_SUBSCHEMA);
+    if (!json || !*parts) {
+        *parts = &compiler->spare;
+        return &anything;
+    }
+    *json = (Json){JSON_OBJECT, .count = 1, .items = json + 1};
+    **parts = (Subschema){.types = types, .constrains = true, .is_derived = true};
+    compiler_remember(compiler, json, 's', *parts);
+    return json;
 }
 
 // ---- References ----
@@ -410,7 +450,7 @@ static const Json *follow_pointer(Compiler *compiler, Text escaped) {
     return pointer.size ? NULL : json;
 }
 
-static const Json *follow_reference(Compiler *compiler, Text reference) {
+const Json *compiler_follow(Compiler *compiler, Text reference) {
     if (!compiler_spend(compiler, 8 + reference.size / 4)) return NULL;
     compiler->has_reference = true;
     Text pointer = reference;
@@ -433,7 +473,7 @@ static const Json *follow_reference(Compiler *compiler, Text reference) {
 // ---- Subschemas together ----
 
 void together_add(Compiler *compiler, Together *together, const Json *json) {
-    const Subschema *schema = json ? find_subschema(compiler, json) : NULL;
+    const Subschema *schema = json ? compiler_read(compiler, json) : NULL;
     if (!schema || !compiler_spend(compiler, together->count / 8)) return;
     for (size_t i = 0; i < together->count; i++)
         if (together->members[i].schema == schema) return;
@@ -445,9 +485,12 @@ void together_add(Compiler *compiler, Together *together, const Json *json) {
     together->members[together->count].schema = schema;
     together->members[together->count++].settled = 0;
     const Json *reference = schema->at[KEY_REF], *all = schema->at[KEY_ALL_OF];
-    if (reference) together_add(compiler, together, follow_reference(compiler, reference->text));
+    if (reference) together_add(compiler, together, compiler_follow(compiler, reference->text));
     for (size_t i = 0; all && i < all->count && !compiler->failed; i++)
         together_add(compiler, together, &all->items[i]);
+    if (schema->at[KEY_NOT])
+        together_add(compiler, together, schema_negation(compiler, schema->at[KEY_NOT]));
+    together_add(compiler, together, schema->implied);
 }
 
 // Whether a subschema requires a key that it does not declare, and forbids all such keys.
@@ -457,16 +500,41 @@ static bool forbids_required(Compiler *compiler, const Json *const *at, Text key
            find_item(compiler, at[KEY_REQUIRED], &(Json){JSON_STRING, .text = key});
 }
 
-void together_property(Compiler *compiler, const Together *together, const Text *key,
-                       Together *inner) {
+static bool key_matches(Compiler *compiler, Text pattern, Text key) {
+    Languages *languages = &compiler->languages;
+    Term term;
+    bool matches = false;
+    if (!compiler_spend(compiler, 1) || !language_parse(languages, pattern, &term) ||
+        !language_matches(languages, language_search(languages, term), key, &matches))
+        compiler_pass_over(compiler, KEY_PATTERN_PROPERTIES, UNLESS_REGULAR);
+    return matches;
+}
+
+void together_property(Compiler *compiler, const Together *together, Text key, Together *inner) {
+    inner->count = 0;
+    for (size_t i = 0; i < together->count && compiler_spend(compiler, 1); i++) {
+        const Json *const *at = together->members[i].schema->at,
+                          *patterns = at[KEY_PATTERN_PROPERTIES];
+        const Json *own = find_item(compiler, at[KEY_PROPERTIES], &(Json){.key = key});
+        together_add(compiler, inner, own);
+        for (size_t j = 0; patterns && j < patterns->count && compiler_can_afford(compiler); j++) {
+            if (!key_matches(compiler, patterns->items[j].key, key)) continue;
+            own = &patterns->items[j];
+            together_add(compiler, inner, own);
+        }
+        if (!own && (compiler->mode != SCHEMA_FORGIVING || !forbids_required(compiler, at, key)))
+            together_add(compiler, inner, at[KEY_ADDITIONAL_PROPERTIES]);
+    }
+}
+
+void together_others(Compiler *compiler, const Together *together, const Text *pattern,
+                     Together *inner) {
     inner->count = 0;
     for (size_t i = 0; i < together->count && compiler_spend(compiler, 1); i++) {
         const Json *const *at = together->members[i].schema->at;
         const Json *own =
-            key ? find_item(compiler, at[KEY_PROPERTIES], &(Json){.key = *key}) : NULL;
-        if (key && !own && compiler->mode == SCHEMA_FORGIVING &&
-            forbids_required(compiler, at, *key))
-            continue;
+            pattern ? find_item(compiler, at[KEY_PATTERN_PROPERTIES], &(Json){.key = *pattern})
+                    : NULL;
         together_add(compiler, inner, own ? own : at[KEY_ADDITIONAL_PROPERTIES]);
     }
 }
@@ -478,6 +546,18 @@ void together_item(Compiler *compiler, const Together *together, size_t index, T
         together_add(compiler, inner,
                      prefix && index < prefix->count ? &prefix->items[index] : at[KEY_ITEMS]);
     }
+}
+
+Choice together_take_choice(Together *together) {
+    for (size_t i = 0; i < together->count; i++) {
+        const Subschema *schema = together->members[i].schema;
+        for (Keyword keyword = KEY_ANY_OF; keyword <= KEY_ONE_OF; keyword++) {
+            if (!schema->at[keyword] || together->members[i].settled & 1u << keyword) continue;
+            together->members[i].settled |= 1u << keyword;
+            return (Choice){schema->at[keyword], keyword, schema->is_derived};
+        }
+    }
+    return (Choice){0};
 }
 
 unsigned together_types(const Together *together) {
@@ -515,6 +595,7 @@ bool together_lists(Compiler *compiler, const Together *together, const Json *va
         const Json *const *at = together->members[i].schema->at;
         for (Keyword keyword = KEY_ENUM; keyword <= KEY_CONST; keyword++)
             if (at[keyword] && !find_item(compiler, at[keyword], value)) return false;
+        if (find_item(compiler, at[KEY_NOT_ENUM], value)) return false;
     }
     return compiler_spend(compiler, together->count) &&
            together_types(together) & type_of_value(value);
@@ -553,11 +634,23 @@ static bool no_object_fits(Compiler *compiler, const Together *together, int dep
         const Json *required = together->members[i].schema->at[KEY_REQUIRED];
         for (size_t j = 0; required && j < required->count && !compiler->failed; j++) {
             Together property;
-            together_property(compiler, together, &required->items[j].text, &property);
+            together_property(compiler, together, required->items[j].text, &property);
             if (together_impossible(compiler, &property, depth + 1)) return true;
         }
     }
     return false;
+}
+
+static bool no_branch_fits(Compiler *compiler, const Together *together, int depth) {
+    if (depth >= MAX_PROOF_DEPTH) return false;
+    Together rest = *together;
+    const Json *branches = together_take_choice(&rest).branches;
+    for (size_t i = 0; branches && i < branches->count; i++) {
+        Together branch = rest;
+        together_add(compiler, &branch, &branches->items[i]);
+        if (!together_impossible(compiler, &branch, depth + 1)) return false;
+    }
+    return branches != NULL;
 }
 
 bool together_impossible(Compiler *compiler, const Together *together, int depth) {
@@ -577,5 +670,6 @@ bool together_impossible(Compiler *compiler, const Together *together, int depth
     if (no_number_fits(together)) types &= ~(TYPE_NUMBER | TYPE_INTEGER);
     if (no_count_fits(together, KEY_MIN_LENGTH)) types &= ~TYPE_STRING;
     if (no_count_fits(together, KEY_MIN_ITEMS)) types &= ~TYPE_ARRAY;
-    return !types || (types == TYPE_OBJECT && no_object_fits(compiler, together, depth));
+    return !types || (types == TYPE_OBJECT && no_object_fits(compiler, together, depth)) ||
+           no_branch_fits(compiler, together, depth);
 }

@@ -1,4 +1,4 @@
-// Reads a schema's parts, and combines those that apply to the same value. For schema.c only.
+// Reads a schema's parts, and combines those that apply to the same value. For this folder only.
 //
 // A fault stops the compiler: its first error stays, and from then on lists come back empty, so the
 // work runs out by itself. One thread at a time.
@@ -11,6 +11,13 @@ typedef enum {
     KEY_REF,
     KEY_ALL_OF,
     KEY_NULLABLE,
+    KEY_NOT,
+    KEY_IF,
+    KEY_THEN,
+    KEY_ELSE,
+    KEY_DEPENDENCIES,
+    KEY_DEPENDENT_REQUIRED,
+    KEY_DEPENDENT_SCHEMAS,
     KEY_TYPE, // from here on, a keyword constrains the value by itself
     KEY_ENUM,
     KEY_CONST, // is kept as a list of one
@@ -25,14 +32,21 @@ typedef enum {
     KEY_MAXIMUM,
     KEY_EXCLUSIVE_MAXIMUM,
     KEY_MULTIPLE_OF,
+    KEY_NOT_ENUM, // these three have no name: only negation.c writes them
+    KEY_NOT_PATTERN,
+    KEY_NOT_MULTIPLE_OF,
     KEY_PREFIX_ITEMS,
     KEY_ITEMS,
     KEY_ADDITIONAL_ITEMS,
     KEY_MIN_ITEMS,
     KEY_MAX_ITEMS,
     KEY_UNIQUE_ITEMS,
+    KEY_CONTAINS,
+    KEY_MIN_CONTAINS,
+    KEY_MAX_CONTAINS,
     KEY_PROPERTIES,
     KEY_REQUIRED,
+    KEY_PATTERN_PROPERTIES,
     KEY_ADDITIONAL_PROPERTIES,
     KEY_PROPERTY_NAMES,
     KEY_MIN_PROPERTIES,
@@ -42,12 +56,17 @@ typedef enum {
 
 typedef struct {
     const Json *at[KEY_COUNT]; // each of the right kind, or NULL
+    const Json *implied;       // says what its `if` and dependencies do, or NULL
     unsigned types;
     bool constrains;
+    bool is_derived; // the compiler made it
 } Subschema;
 
 // What a key without delimiters cannot hold, beside control characters. Nor does a blank start it.
 #define BARE_KEY_ENDERS ":,<{}\""
+
+#define UNLESS_REGULAR                                                                             \
+    "unless it is a regular expression without look-behind, \\b or back-references"
 
 enum { MAX_TOGETHER = 128 };
 
@@ -68,6 +87,8 @@ typedef struct {
     Term delimitable;           // the texts that do not hold it
     bool failed;
     bool has_reference, has_inner_id;
+    Keyword narrowed;        // the last that lost valid values, or KEY_COUNT
+    size_t derived_branches; // that have been written
     Error *error;
     Arena arena;
     Languages languages; // also counts the work
@@ -75,6 +96,7 @@ typedef struct {
     Buffer known_values, scratch;
     Interner rules; // the members of a Together for each
     Buffer gbnf;
+    Subschema spare; // see compiler_derive
 } Compiler;
 
 #define COMPILER_FAIL(compiler, ...)                                                               \
@@ -83,8 +105,10 @@ typedef struct {
 
 // Counts work. False once the compiler has stopped, or has just passed a limit.
 bool compiler_spend(Compiler *compiler, size_t work);
-// Refuses the keyword if the compiler is strict.
+// Refuses the keyword, unless the compiler is forgiving.
 void compiler_pass_over(Compiler *compiler, Keyword keyword, const char *reason);
+// Whether costly keywords are still enforced. A forgiving compiler stops well before the limit.
+bool compiler_can_afford(const Compiler *compiler);
 // Like buffer_printf, but an '@' stands for the start of this schema's rule names.
 void compiler_printf(const Compiler *compiler, Buffer *out, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
@@ -92,12 +116,48 @@ void compiler_printf(const Compiler *compiler, Buffer *out, const char *format, 
 void compiler_append_key(Compiler *compiler, Buffer *out, Text key);
 void compiler_append_value(Compiler *compiler, Buffer *out, const Json *value);
 
+// NULL once the compiler has stopped.
+const Subschema *compiler_read(Compiler *compiler, const Json *schema);
+// NULL if it leads nowhere.
+const Json *compiler_follow(Compiler *compiler, Text reference);
+// A schema that allows these types, whose keywords the caller fills in through `*parts`. If memory
+// runs out, the compiler stops, and `*parts` is only safe to write to.
+const Json *compiler_derive(Compiler *compiler, unsigned types, Subschema **parts);
+// Keep and find what has been worked out about a schema, under a letter for the topic.
+void compiler_remember(Compiler *compiler, const Json *schema, char topic, const void *value);
+const void *compiler_recall(Compiler *compiler, const Json *schema, char topic);
+
+// ---- negation.c ----
+
+// A schema for the values that do not satisfy `schema`. Where that cannot be said exactly it allows
+// fewer, or all values if the compiler is forgiving.
+const Json *schema_negation(Compiler *compiler, const Json *schema);
+// The same, but worked out only once it is used.
+const Json *schema_not(Compiler *compiler, const Json *schema);
+// For objects that have this key.
+const Json *schema_requiring(Compiler *compiler, Text key);
+// The value of Subschema.implied.
+const Json *schema_implied(Compiler *compiler, const Subschema *schema);
+
+// ---- Subschemas together ----
+
 // `schema` may be NULL.
 void together_add(Compiler *compiler, Together *together, const Json *schema);
-// Fills `inner` with what applies to a property, or with a NULL key to the undeclared ones.
-void together_property(Compiler *compiler, const Together *together, const Text *key,
-                       Together *inner);
+// These fill `inner` with what applies to a property; to the undeclared ones that match `pattern`,
+// which may be NULL, and no other of patternProperties; and to an item.
+void together_property(Compiler *compiler, const Together *together, Text key, Together *inner);
+void together_others(Compiler *compiler, const Together *together, const Text *pattern,
+                     Together *inner);
 void together_item(Compiler *compiler, const Together *together, size_t index, Together *inner);
+
+typedef struct {
+    const Json *branches; // NULL if there is none
+    Keyword keyword;
+    bool is_derived;
+} Choice;
+
+// The next anyOf or oneOf that is not settled, which from now on is: the caller adds a branch.
+Choice together_take_choice(Together *together);
 
 unsigned together_types(const Together *together);
 // The first value that the keyword has, or NULL.

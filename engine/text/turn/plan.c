@@ -107,7 +107,7 @@ static bool put_response(Writer *writer) {
     if (rules->response == RESPONSE_GBNF || rules->response == RESPONSE_TEXT) return true;
     const Json *schema = rules->response == RESPONSE_JSON_SCHEMA ? rules->schema : NULL;
     return schema_append_part(&writer->work, &writer->gbnf, "response", schema, NULL,
-                              rules->strict ? SCHEMA_STRICT : SCHEMA_LENIENT, writer->error);
+                              SCHEMA_RESPONSE, writer->error);
 }
 
 // Defines `rule` as what follows the thinking. Free text in it does not start with `banned`.

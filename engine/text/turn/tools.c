@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "base/common.h"
-#include "engine/text/grammar/interner.h"
+#include "engine/text/grammar/language.h"
 #include "engine/text/schema.h"
 #include "engine/text/turn/delimited.h"
 #include "engine/text/turn/formats.h"
@@ -21,7 +21,7 @@ static bool check_size(const Writer *writer) {
 
 // A client passes on the tools of many authors, so one sloppy schema must not fail the request.
 static SchemaMode mode_of(const Json *function) {
-    return json_true(json_get(function, "strict")) ? SCHEMA_STRICT : SCHEMA_FORGIVING;
+    return json_true(json_get(function, "strict")) ? SCHEMA_STRICT_ARGUMENTS : SCHEMA_FORGIVING;
 }
 
 static bool put_object(Writer *writer, const char *rule, const Json *function) {
@@ -44,10 +44,8 @@ static bool put_object(Writer *writer, const char *rule, const Json *function) {
                                    writer->error);
 }
 
-static bool put_parameter(Writer *writer, const char *rule, const Json *function, Text name,
-                          const Json *schema) {
-    if (memchr(name.data, '\n', name.size) || memchr(name.data, '\0', name.size))
-        return error_set(writer->error, ERROR_INVALID, "a parameter's name must be one line");
+// Defines `rule`-value as all that follows a parameter's name.
+static bool put_value(Writer *writer, const char *rule, const Json *function, const Json *schema) {
     ValueShape shape;
     value_shape(&shape, function, schema);
     char json_rule[2 * RULE_NAME_BYTES];
@@ -56,12 +54,11 @@ static bool put_parameter(Writer *writer, const char *rule, const Json *function
     size_t start = writer->gbnf.size;
     if (!schema_append_part(&writer->work, &writer->gbnf, json_rule, schema,
                             json_get(function, "parameters"), mode_of(function), writer->error))
-        return error_prefix(writer->error, "parameter '%.*s'", TEXT_ARGS(name));
+        return false;
     if (!check_size(writer)) return false;
     if (!shape.is_json) buffer_truncate(&writer->gbnf, start);
 
-    buffer_printf(&writer->gbnf, "%s ::= parameter-open", rule);
-    put_literal(writer, name);
+    buffer_printf(&writer->gbnf, "%s-value ::=", rule);
     put_literal(writer, TEXT(PARAMETER_BEFORE_VALUE));
     put(writer, " (");
     if (shape.is_text || shape.is_json) {
@@ -72,6 +69,38 @@ static bool put_parameter(Writer *writer, const char *rule, const Json *function
     value_append_words(&writer->gbnf, &shape);
     put(writer, ") parameter-close\n");
     return true;
+}
+
+static bool put_parameter(Writer *writer, const char *rule, const Json *function, Text name,
+                          const Json *schema) {
+    if (memchr(name.data, '\n', name.size) || memchr(name.data, '\0', name.size))
+        return error_set(writer->error, ERROR_INVALID, "a parameter's name must be one line");
+    buffer_printf(&writer->gbnf, "%s ::= parameter-open", rule);
+    put_literal(writer, name);
+    buffer_printf(&writer->gbnf, " %s-value\n", rule);
+    return put_value(writer, rule, function, schema) ||
+           error_prefix(writer->error, "parameter '%.*s'", TEXT_ARGS(name));
+}
+
+// Defines `rule` as a parameter with any name but these, which it sorts.
+static bool put_other_parameter(Writer *writer, const char *rule, const Json *function,
+                                Buffer *names) {
+    Languages languages;
+    languages_init(&languages);
+    languages.is_raw = true;
+    Term others = language_except(&languages, BUFFER_ITEMS(names, Text), BUFFER_COUNT(names, Text));
+    others = language_both(&languages, others, language_pattern(&languages, "[^>\\n\\x00]+"));
+    uint32_t start;
+    if (language_append_rules(&languages, others, rule, &writer->gbnf, &start)) {
+        buffer_printf(&writer->gbnf, "%s ::= parameter-open %%name %s--t%u %s-value\n", rule, rule,
+                      start, rule);
+    } else {
+        buffer_printf(&writer->gbnf, "%s ::= []\n", rule); // doing without them is always valid
+    }
+    writer->work += languages.work;
+    writer->gbnf.failed |= languages_failed(&languages) || names->failed;
+    languages_free(&languages);
+    return put_value(writer, rule, function, value_undeclared(function));
 }
 
 static bool lists_name(const Json *names, Text name) {
@@ -93,6 +122,8 @@ static bool check_strict_list(const Json *schema, Error *error) {
                                          "maxProperties",
                                          "patternProperties",
                                          "propertyNames",
+                                         "dependencies",
+                                         "unevaluatedProperties",
                                          "dependentRequired",
                                          "dependentSchemas"};
     for (size_t i = 0; i < COUNT_OF(others); i++) {
@@ -113,11 +144,11 @@ static const Json *member_of_kind(const Json *object, const char *key, JsonKind 
     return json_is(member, kind) ? member : NULL;
 }
 
-// The properties in their order, and then the required names that are not among them.
+// The properties, the required names that are not among them, and others if the schema asks for
+// them, all in any order.
 static bool put_parameter_list(Writer *writer, const char *rule, const Json *function) {
-    static const Json anything = {JSON_BOOL, .boolean = true};
     const Json *root = json_get(function, "parameters"), *schema = value_parameters(function);
-    bool is_strict = mode_of(function) == SCHEMA_STRICT;
+    bool is_strict = mode_of(function) == SCHEMA_STRICT_ARGUMENTS;
     if (is_strict && root && !schema)
         return error_set(writer->error, ERROR_INVALID, "the schema's $ref points at nothing");
     if (is_strict && !check_strict_list(schema, writer->error)) return false;
@@ -128,14 +159,18 @@ static bool put_parameter_list(Writer *writer, const char *rule, const Json *fun
         return error_set(writer->error, ERROR_INVALID, "there are more than %d parameters",
                          MAX_PARAMETERS);
     const Json *more = json_get(schema, "additionalProperties");
-    bool takes_any = !more || json_true(more);
-    Buffer list = {0};
+    bool takes_any = !json_is(more, JSON_BOOL) || more->boolean;
+    Buffer list = {0}, declared = {0};
+    Interner seen = {0};
     bool ok = true;
     for (size_t i = 0; ok && i < described + required; i++) {
         Text name =
             i < described ? properties->items[i].key : json_text(&names->items[i - described]);
         const Json *property = json_get(properties, name.data);
-        if (i >= described && (property || !name.size)) continue;
+        uint32_t known_count = seen.count;
+        if (interner_add(&seen, name.data, name.size) < known_count ||
+            (i >= described && !name.size))
+            continue;
         char parameter[RULE_NAME_BYTES + 24];
         snprintf(parameter, sizeof parameter, "%s-%zu", rule, i);
         if (is_strict && i >= described && !takes_any) {
@@ -143,23 +178,30 @@ static bool put_parameter_list(Writer *writer, const char *rule, const Json *fun
                            "the required parameter '%.*s' is not in 'properties'", TEXT_ARGS(name));
             break;
         }
-        ok = put_parameter(writer, parameter, function, name, property ? property : &anything);
-        buffer_printf(&list, " %s%s", parameter, lists_name(names, name) ? "" : "?");
+        ok = put_parameter(writer, parameter, function, name,
+                           property ?: value_undeclared(function));
+        buffer_append(&declared, &name, sizeof name);
+        buffer_printf(&list, "; %s%s", parameter, lists_name(names, name) ? "" : "?");
     }
-    bool is_free = root && !properties && !names && takes_any && !is_strict;
-    buffer_printf(&writer->gbnf, "%s ::= \"\"%s\n", rule,
-                  is_free ? " parameter-any*" : buffer_text(&list).data);
-    writer->gbnf.failed |= list.failed;
+    bool has_others = root && takes_any && (more || (!properties && !names && !is_strict));
+    if (ok && has_others) {
+        char other[RULE_NAME_BYTES + 24];
+        snprintf(other, sizeof other, "%s-other", rule);
+        ok = put_other_parameter(writer, other, function, &declared);
+        buffer_printf(&list, "; %s*", other);
+    }
+    buffer_printf(&writer->gbnf, "%s ::= %s%%any(\"\"%s)*\n", rule, has_others ? "%names " : "",
+                  buffer_text(&list).data);
+    writer->gbnf.failed |= list.failed || seen.failed;
     buffer_free(&list);
+    buffer_free(&declared);
+    interner_free(&seen);
     return ok;
 }
 
 static void put_parameter_rules(Writer *writer) {
     put_markup_rule(writer, "parameter-open", PARAMETER_BEFORE_NAME);
     put_markup_rule(writer, "parameter-close", PARAMETER_AFTER_VALUE);
-    put(writer, "parameter-any ::= parameter-open [^>\\n\\x00]+");
-    put_literal(writer, TEXT(PARAMETER_BEFORE_VALUE));
-    put(writer, " parameter-text parameter-close\n");
     grammar_append_text_without(&writer->gbnf, "parameter-text", &TEXT(PARAMETER_END), 1);
 }
 

@@ -49,6 +49,12 @@ const Json *value_parameters(const Json *function) {
     return reference ? resolve(root, json_text(reference)) : root;
 }
 
+const Json *value_undeclared(const Json *function) {
+    static const Json anything = {JSON_BOOL, .boolean = true};
+    const Json *more = json_get(value_parameters(function), "additionalProperties");
+    return json_is(more, JSON_OBJECT) ? more : &anything;
+}
+
 static void visit_constant(Walk *walk, const Json *value, unsigned allowed) {
     ValueShape *shape = walk->shape;
     Text word = json_text(value);
@@ -96,7 +102,7 @@ void value_shape(ValueShape *shape, const Json *function, const Json *schema) {
     *shape = (ValueShape){0};
     Walk walk = {shape, .root = json_get(function, "parameters"),
                  .is_strict = json_true(json_get(function, "strict"))};
-    visit(&walk, schema, ALL_TYPES);
+    visit(&walk, schema ?: value_undeclared(function), ALL_TYPES);
     // Bare text that happens to be JSON is read as such, unchecked, which `strict` cannot allow.
     bool is_loose = walk.is_constrained || (shape->is_text && shape->types & ~TYPE_NULL);
     if (walk.is_unknown || (is_loose && walk.is_strict)) {

@@ -19,6 +19,8 @@ typedef enum { SPELLING_UNKNOWN, SPELLING_TEXT, SPELLING_JSON } Spelling;
 
 // The object schema that holds the "properties" of a tool's `function`, or NULL.
 const Json *value_parameters(const Json *function);
+// The schema of the parameters that it does not describe.
+const Json *value_undeclared(const Json *function);
 // `schema` is NULL for a parameter that `function` does not describe.
 void value_shape(ValueShape *shape, const Json *function, const Json *schema);
 // Appends the GBNF alternatives, each after a " | ", for the shape's words and Python's constants.

@@ -1,0 +1,350 @@
+// The rules for strings, numbers and listed values.
+#include <inttypes.h>
+
+#include "base/common.h"
+#include "engine/text/grammar/checker.h"
+#include "engine/text/grammar/rules.h"
+
+enum { MAX_FORMAT_LENGTH = 512, MAX_DELIMITED_LENGTH = 32 };
+
+// ---- Languages as rules ----
+
+static Term with_length(Languages *languages, Term term, Range length) {
+    return language_both(languages, term,
+                         language_repeat(languages, languages->character, length.low, length.high));
+}
+
+bool write_language(Compiler *compiler, uint32_t id, const char *suffix, Term term, bool quoted) {
+    uint32_t name;
+    Languages *languages = &compiler->languages;
+    if (quoted && compiler->delimiter) term = language_both(languages, term, compiler->delimitable);
+    if (!compiler_spend(compiler, 0) ||
+        !language_append_rules(languages, term, compiler->rule, &compiler->gbnf, &name))
+        return false;
+    const char *quote = !quoted ? "" : compiler->delimiter ? "@quote" : "[\"]";
+    WRITE(compiler, "@%u-%s ::= %s @t%u %s\n", id, suffix, quote, name, quote);
+    return true;
+}
+
+bool write_shortened(Compiler *compiler, uint32_t id, const char *suffix, Term term, Range length,
+                     bool quoted) {
+    static const uint32_t lengths[] = {UNBOUNDED, 256, 48};
+    // Cutting a tool's argument short is worse than letting a long one through.
+    size_t count = compiler->mode == SCHEMA_FORGIVING ? 1 : COUNT_OF(lengths);
+    for (size_t i = 0; i < count && lengths[i] >= length.low; i++) {
+        length.high = MIN(length.high, lengths[i]);
+        if (write_language(compiler, id, suffix, with_length(&compiler->languages, term, length),
+                           quoted))
+            return true;
+    }
+    return false;
+}
+
+// ---- Numbers ----
+
+static Term compare(Compiler *compiler, const Json *bound, Keyword keyword) {
+    return language_compare(&compiler->languages, bound, keyword < KEY_MAXIMUM,
+                            keyword == KEY_MINIMUM || keyword == KEY_MAXIMUM);
+}
+
+static Term bounds_of(Compiler *compiler, const Together *together) {
+    Languages *languages = &compiler->languages;
+    Term all = languages->text;
+    for (size_t i = 0; i < together->count && compiler_spend(compiler, 1); i++) {
+        const Json *const *at = together->members[i].schema->at, *excluded = at[KEY_NOT_ENUM];
+        for (Keyword keyword = KEY_MINIMUM; keyword <= KEY_EXCLUSIVE_MAXIMUM; keyword++)
+            if (at[keyword])
+                all = language_both(languages, all, compare(compiler, at[keyword], keyword));
+        Term listed = TERM_NOTHING;
+        for (size_t j = 0; excluded && j < excluded->count && compiler_spend(compiler, 1); j++) {
+            const Json *value = &excluded->items[j];
+            if (value->kind != JSON_NUMBER) continue;
+            Term equal = language_both(languages, compare(compiler, value, KEY_MINIMUM),
+                                       compare(compiler, value, KEY_MAXIMUM));
+            listed = language_choice(languages, equal, listed);
+        }
+        all = language_both(languages, all, language_not(languages, listed));
+    }
+    return all;
+}
+
+static Term steps_of(Compiler *compiler, const Together *together) {
+    Languages *languages = &compiler->languages;
+    Term all = languages->text, term;
+    for (size_t i = 0; i < together->count * 2 && compiler_spend(compiler, 1); i++) {
+        const Json *step =
+            together->members[i / 2].schema->at[i % 2 ? KEY_NOT_MULTIPLE_OF : KEY_MULTIPLE_OF];
+        if (step && language_steps(languages, step, &term, &(bool){0})) {
+            all = language_both(languages, all, i % 2 ? language_not(languages, term) : term);
+        } else if (step) {
+            compiler_pass_over(compiler, KEY_MULTIPLE_OF, "with over nine significant digits");
+        }
+    }
+    return all;
+}
+
+// Its multipleOf, if dividing by that rounds, so that validators refuse some true multiples. A tool
+// without `strict` gets them all: 19.99 is what the model meant.
+static const Json *inexact_step(Compiler *compiler, const Subschema *schema) {
+    const Json *step = schema->at[KEY_MULTIPLE_OF];
+    bool is_binary;
+    return step && compiler->mode != SCHEMA_FORGIVING &&
+                   language_steps(&compiler->languages, step, &(Term){0}, &is_binary) && !is_binary
+               ? step
+               : NULL;
+}
+
+static void write_step_marks(Compiler *compiler, const Together *together) {
+    for (size_t i = 0; i < together->count; i++) {
+        const Json *step = inexact_step(compiler, together->members[i].schema);
+        if (!step) continue;
+        uint64_t bits;
+        memcpy(&bits, &step->number, sizeof bits);
+        WRITE(compiler, " %%multiple:%016" PRIx64, bits);
+    }
+}
+
+// Pydantic 2.12 writes a Decimal as a choice between a number, which has the bounds, and a string,
+// whose pattern counts the digits but leaves the end open. It then checks all of that on either.
+// Gives the texts that pass, or any text if the set is no such Decimal.
+static Term decimal_of(Compiler *compiler, const Together *together) {
+    Languages *languages = &compiler->languages;
+    const Json *branches = together_find(together, KEY_ANY_OF);
+    if (!branches || branches->count < 2 || branches->count > 3 || !compiler_can_afford(compiler))
+        return languages->text;
+    Text pattern = json_text(json_get(&branches->items[1], "pattern"));
+    Term digits;
+    if (!text_starts_with(pattern, TEXT("^(?!^[-+.]*$)[+-]?0*")) ||
+        !text_is(json_text(json_get(&branches->items[0], "type")), "number") ||
+        (branches->count == 3 &&
+         !text_is(json_text(json_get(&branches->items[2], "type")), "null")) ||
+        !language_parse(languages, pattern, &digits))
+        return languages->text;
+    Together number = {0};
+    together_add(compiler, &number, &branches->items[0]);
+    Term valid =
+        language_both(languages, bounds_of(compiler, &number), steps_of(compiler, &number));
+    return language_both(languages, digits, valid);
+}
+
+// Each digit takes a rule for each remainder, so a large step gets fewer digits.
+static bool write_multiples(Compiler *compiler, uint32_t id, Term term) {
+    static const char *const sizes[] = {".*", "-?.{1,8}"};
+    Languages *languages = &compiler->languages;
+    for (size_t i = 0; i < (compiler->mode == SCHEMA_FORGIVING ? 1 : COUNT_OF(sizes)); i++) {
+        if (i) compiler->narrowed = KEY_MULTIPLE_OF;
+        if (write_language(compiler, id, "digits",
+                           language_both(languages, language_pattern(languages, sizes[i]), term),
+                           false))
+            return true;
+    }
+    return false;
+}
+
+void write_number(Compiler *compiler, const Together *together, uint32_t id) {
+    Languages *languages = &compiler->languages;
+    unsigned types = together_types(together);
+    Term bounds =
+        language_both(languages, bounds_of(compiler, together), decimal_of(compiler, together));
+    if (!(types & TYPE_INTEGER))
+        bounds =
+            language_both(languages, bounds, language_pattern(languages, ".*\\.\\d*[1-9]\\d*"));
+    Term steps = compiler_can_afford(compiler) ? steps_of(compiler, together) : languages->text;
+    if (bounds == languages->text && steps == languages->text) {
+        WRITE(compiler, "@%u-number ::= @%s\n", id, types & TYPE_NUMBER ? "number" : "integer");
+        return;
+    }
+    bounds = language_both(languages, language_decimals(languages, types & TYPE_NUMBER), bounds);
+    if (steps == languages->text ||
+        !write_multiples(compiler, id, language_both(languages, bounds, steps))) {
+        if (steps != languages->text)
+            compiler_pass_over(compiler, KEY_MULTIPLE_OF, "because it needs too many rules");
+        if (!write_language(compiler, id, "digits", bounds, false))
+            COMPILER_FAIL(compiler, ERROR_INVALID, "the schema has too many bounds on one number");
+    }
+    WRITE(compiler, "@%u-number ::=", id);
+    write_step_marks(compiler, together);
+    WRITE(compiler, " @%u-digits", id);
+    write_step_marks(compiler, together);
+    WRITE(compiler, "\n");
+}
+
+// ---- Strings ----
+
+static Term search_for(Compiler *compiler, const Json *pattern, bool negate) {
+    Languages *languages = &compiler->languages;
+    Term term;
+    if (!pattern || !compiler_can_afford(compiler)) return languages->text;
+    if (!language_parse(languages, pattern->text, &term)) {
+        compiler_pass_over(compiler, KEY_PATTERN, UNLESS_REGULAR);
+        return languages->text;
+    }
+    term = language_search(languages, term);
+    return negate ? language_not(languages, term) : term;
+}
+
+static Term listed_strings(Compiler *compiler, const Json *values) {
+    Languages *languages = &compiler->languages;
+    Term term = TERM_NOTHING;
+    for (size_t i = 0; values && i < values->count && compiler_spend(compiler, 1); i++)
+        if (values->items[i].kind == JSON_STRING)
+            term = language_choice(languages, language_literal(languages, values->items[i].text),
+                                   term);
+    return term;
+}
+
+static Term with_format(Compiler *compiler, const Json *format, Term pattern) {
+    Languages *languages = &compiler->languages;
+    Term term;
+    if (!format || !language_format(languages, format->text, &term)) return pattern;
+    compiler->narrowed = KEY_FORMAT;
+    // Zod's pattern counts the characters of each label too, and two such counts multiply the
+    // rules.
+    if (pattern != languages->text && text_is(format->text, "hostname"))
+        term = language_pattern(languages, "(?=.{1,63}$)[a-zA-Z0-9]([-.]?[a-zA-Z0-9])*");
+    term = language_both(languages, pattern, term);
+    // Zod calls a time without an offset `time` too, and its pattern says so.
+    return text_is(format->text, "time") && language_is_empty(languages, term) ? pattern : term;
+}
+
+static Term patterns_of(Compiler *compiler, const Together *together) {
+    Languages *languages = &compiler->languages;
+    Term all = languages->text;
+    for (size_t i = 0; i < together->count && compiler_spend(compiler, 1); i++) {
+        const Json *const *at = together->members[i].schema->at;
+        all = language_both(
+            languages, all,
+            with_format(compiler, at[KEY_FORMAT], search_for(compiler, at[KEY_PATTERN], false)));
+        all = language_both(languages, all, search_for(compiler, at[KEY_NOT_PATTERN], true));
+        all = language_both(languages, all,
+                            language_not(languages, listed_strings(compiler, at[KEY_NOT_ENUM])));
+    }
+    return all;
+}
+
+// Counting characters takes rules for each length. What has a format is short, so a generous bound
+// on it, such as the 2,083 of Pydantic's URLs, is kept by means of a tighter one.
+static Range lengths_of(Compiler *compiler, const Together *together) {
+    Range length = together_counts(together, KEY_MIN_LENGTH);
+    const Json *format = together_find(together, KEY_FORMAT);
+    if (format && length.high <= MAX_COUNT && length.low <= MAX_FORMAT_LENGTH &&
+        language_format(&compiler->languages, format->text, &(Term){0}))
+        length.high = MIN(length.high, MAX_FORMAT_LENGTH);
+    return length;
+}
+
+Term strings_of(Compiler *compiler, const Together *together) {
+    Languages *languages = &compiler->languages;
+    if (!(together_types(together) & TYPE_STRING) || !compiler_spend(compiler, 16))
+        return TERM_NOTHING;
+    Together rest = *together;
+    Choice choice = together_take_choice(&rest);
+    if (choice.keyword == KEY_ONE_OF)
+        compiler_pass_over(compiler, KEY_ONE_OF, "inside 'propertyNames' here");
+    Term term = choice.branches ? TERM_NOTHING
+                                : with_length(languages, patterns_of(compiler, together),
+                                              lengths_of(compiler, together));
+    for (size_t i = 0; choice.branches && i < choice.branches->count && !compiler->failed; i++) {
+        Together branch = rest;
+        together_add(compiler, &branch, &choice.branches->items[i]);
+        term = language_choice(languages, strings_of(compiler, &branch), term);
+    }
+    for (size_t i = 0; !choice.branches && i < together->count; i++) {
+        const Json *const *at = together->members[i].schema->at;
+        for (Keyword keyword = KEY_ENUM; keyword <= KEY_CONST; keyword++)
+            if (at[keyword])
+                term = language_both(languages, term, listed_strings(compiler, at[keyword]));
+    }
+    return term;
+}
+
+// The keyword to blame if a string needs too many rules.
+static Keyword costliest_keyword(const Together *together) {
+    static const Keyword keywords[] = {KEY_PATTERN, KEY_FORMAT, KEY_MAX_LENGTH, KEY_MIN_LENGTH};
+    for (size_t i = 0; i < COUNT_OF(keywords); i++)
+        if (together_find(together, keywords[i])) return keywords[i];
+    return KEY_NOT;
+}
+
+void write_string(Compiler *compiler, const Together *together, uint32_t id) {
+    Languages *languages = &compiler->languages;
+    Range length = lengths_of(compiler, together);
+    // To keep the delimiter out of a string takes several rules for each length. So only a strict
+    // schema pays for a long bound.
+    if (compiler->delimiter && compiler->mode == SCHEMA_FORGIVING) {
+        length.low = MIN(length.low, MAX_DELIMITED_LENGTH);
+        if (length.high > MAX_DELIMITED_LENGTH) length.high = UNBOUNDED;
+    }
+    Term patterns = patterns_of(compiler, together), decimal = decimal_of(compiler, together);
+    if (decimal != languages->text)
+        patterns = language_both(languages, language_both(languages, decimal, patterns),
+                                 language_pattern(languages, "-?(0|[1-9]\\d*)(\\.\\d+)?"));
+    if (compiler->delimiter || patterns != languages->text || length.low > length.high) {
+        if (write_language(compiler, id, "string", with_length(languages, patterns, length), true))
+            return;
+        compiler->narrowed = costliest_keyword(together);
+        if (write_shortened(compiler, id, "string", patterns, length, true)) return;
+        compiler_pass_over(compiler, compiler->narrowed,
+                           "at these lengths, because it needs too many rules");
+        if (write_language(compiler, id, "string", patterns, true)) return;
+    }
+    if (compiler->delimiter) {
+        write_language(compiler, id, "string", languages->text, true);
+        return;
+    }
+    WRITE(compiler, "@%u-string ::= [\"] @character", id);
+    write_counts(compiler, length);
+    WRITE(compiler, " [\"]\n");
+}
+
+// ---- Listed values ----
+
+// Whether a listed value also satisfies the other keywords. `texts` and `numbers` stand for those.
+static bool value_fits(Compiler *compiler, const Together *together, const Json *value, Term texts,
+                       Term numbers) {
+    if (value->kind == JSON_ARRAY || value->kind == JSON_OBJECT) {
+        Keyword first = value->kind == JSON_ARRAY ? KEY_PREFIX_ITEMS : KEY_PROPERTIES;
+        Keyword end = value->kind == JSON_ARRAY ? KEY_PROPERTIES : KEY_COUNT;
+        for (Keyword keyword = first; keyword < end; keyword++)
+            if (together_find(together, keyword))
+                compiler_pass_over(compiler, keyword, "beside enum or const");
+        return true;
+    }
+    bool fits = true, decided = true;
+    if (value->kind == JSON_STRING)
+        decided = language_matches(&compiler->languages, texts, value->text, &fits);
+    if (value->kind == JSON_NUMBER) {
+        buffer_truncate(&compiler->scratch, 0);
+        number_append_decimal(&compiler->scratch, value);
+        decided =
+            language_matches(&compiler->languages, numbers, buffer_text(&compiler->scratch), &fits);
+        for (size_t i = 0; i < together->count; i++) {
+            const Json *step = inexact_step(compiler, together->members[i].schema);
+            fits = fits && (!step || is_float_multiple(value->number, step->number));
+        }
+    }
+    if (!decided) COMPILER_FAIL(compiler, ERROR_INVALID, "a listed value takes too long to check");
+    return fits;
+}
+
+void write_values(Compiler *compiler, const Together *together, const Json *values, uint32_t id) {
+    unsigned kinds = 0;
+    for (size_t i = 0; i < values->count; i++) kinds |= TYPE_OF(values->items[i].kind);
+    Term texts = TERM_NOTHING, numbers = TERM_NOTHING;
+    if (kinds & TYPE_STRING)
+        texts = with_length(&compiler->languages, patterns_of(compiler, together),
+                            together_counts(together, KEY_MIN_LENGTH));
+    if (kinds & TYPE_NUMBER)
+        numbers = language_both(&compiler->languages, bounds_of(compiler, together),
+                                steps_of(compiler, together));
+    WRITE(compiler, "@%u ::= []", id);
+    for (size_t i = 0; i < values->count && compiler_spend(compiler, 1); i++) {
+        const Json *value = &values->items[i];
+        if (!together_lists(compiler, together, value) ||
+            !value_fits(compiler, together, value, texts, numbers))
+            continue;
+        WRITE(compiler, " | ");
+        compiler_append_value(compiler, &compiler->gbnf, value);
+    }
+    WRITE(compiler, "\n");
+}
