@@ -56,11 +56,21 @@ MEMORY_FILES = THREAD_FILES | {
     "cache",
     "chat",
     "http",
+    "keys",
     "model_errors",
+    "odd_requests",
     "startup",
 }
 
-REAL_MODELS = {"smollm", "gpt2", "default_model", "minilm", "multilingual_minilm", "cross_encoder"}
+REAL_MODELS = {
+    "smollm",
+    "tool_model",
+    "gpt2",
+    "default_model",
+    "minilm",
+    "multilingual_minilm",
+    "cross_encoder",
+}
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -114,6 +124,12 @@ def smollm():
 def default_model():
     """The one that `./run` serves."""
     return download("HuggingFaceTB/SmolLM2-360M-Instruct")
+
+
+@pytest.fixture(scope="session")
+def tool_model():
+    """The smallest of its family that can call tools. Its template has none."""
+    return download("HuggingFaceTB/SmolLM2-1.7B-Instruct")
 
 
 @pytest.fixture(scope="session")

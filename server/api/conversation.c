@@ -3,6 +3,7 @@
 #include <xxhash.h>
 
 #include "base/common.h"
+#include "server/api/generic_tools.h"
 
 enum { SHORT_ID_BYTES = 9, MAX_SPLIT_CALLS = 256 };
 
@@ -12,6 +13,7 @@ typedef struct {
     const ChatTraits *traits;
     bool knows_developer, shows_system;
     bool writes_calls, writes_results; // as text, since the template will not
+    bool asks_for_answer;              // after results, for a model that was not taught tools
     const Json *last_user;             // among the query's messages, or NULL
     Arena *arena;
     ApiError *error;
@@ -134,8 +136,12 @@ static bool is_open(const Shaper *shaper, const char *role) {
     return shaper->role && !strcmp(shaper->role, role);
 }
 
+static void start_paragraph(Shaper *shaper) {
+    if (shaper->content.size) buffer_append_text(&shaper->content, TEXT("\n\n"));
+}
+
 static void add_paragraph(Shaper *shaper, Text text) {
-    if (shaper->content.size && text.size) buffer_append_text(&shaper->content, TEXT("\n\n"));
+    if (text.size) start_paragraph(shaper);
     buffer_append_text(&shaper->content, text);
 }
 
@@ -176,15 +182,16 @@ static void add_user(Shaper *shaper, const Json *message) {
 }
 
 static void add_result(Shaper *shaper, const Json *message) {
+    Text content = text_member(message, "content");
     if (shaper->writes_results) {
         speak_as_user(shaper);
-        add_paragraph(shaper, TEXT("<tool_response>\n"));
+        start_paragraph(shaper);
+        generic_append_result(&shaper->content, content);
     } else {
         open_message(shaper, "tool", message);
         shorten_id(shaper, &shaper->source, "tool_call_id");
+        buffer_append_text(&shaper->content, content);
     }
-    buffer_append_text(&shaper->content, text_member(message, "content"));
-    if (shaper->writes_results) buffer_append_text(&shaper->content, TEXT("\n</tool_response>"));
 }
 
 // Where the template has no place for content beside calls, the thought is the nearest one. But
@@ -260,6 +267,11 @@ static void add_messages(Shaper *shaper, const Json *message, const Json *end) {
             add_instruction(shaper, message);
         } else if (is_result(message)) {
             add_result(shaper, message);
+            const Json *next = message + 1;
+            // Once for all results of a turn, and not over the user's own next words.
+            if (shaper->asks_for_answer &&
+                (next == end || !(is_result(next) || has_role(next, "user"))))
+                add_paragraph(shaper, generic_request_for_answer());
         } else if (!has_role(message, "assistant")) {
             add_user(shaper, message);
         } else if (calls->count < 2 || shaper->writes_calls ||
@@ -290,18 +302,8 @@ static Json shape_tools(const Shaper *shaper, const Json *given) {
 
 static void describe_tools(Shaper *shaper, const Json *tools) {
     if (!shaper->role) add_instruction(shaper, NULL);
-    add_paragraph(shaper, TEXT("These tools are at your disposal:\n"));
-    for (size_t i = 0; i < tools->count; i++) {
-        turn_append_json(&shaper->content, json_get(&tools->items[i], "function"));
-        buffer_append_text(&shaper->content, TEXT("\n"));
-    }
-    buffer_append_text(&shaper->content, TEXT("\nWhen you need one, end your answer with a block "
-                                              "like this for each call:\n"));
-    Json example = {JSON_OBJECT};
-    set(shaper, &example, "PARAMETER", string(TEXT("VALUE")));
-    turn_append_generic_call(&shaper->content, TEXT("TOOL"), &example);
-    buffer_append_text(&shaper->content,
-                       TEXT("\nEach result will come back in a <tool_response> block."));
+    start_paragraph(shaper);
+    generic_append_tools(&shaper->content, tools);
 }
 
 static Json shape_variables(const Shaper *shaper, const Query *query) {
@@ -352,6 +354,7 @@ bool conversation_shape(Conversation *conversation, const ChatTemplate *chat, co
                      .knows_developer = chat_template_knows_role(chat, "developer"),
                      .writes_calls = is_generic || !traits->shows_calls,
                      .writes_results = is_generic || !traits->shows_results,
+                     .asks_for_answer = is_generic && shows_tools,
                      .arena = arena,
                      .error = error};
     if (shows_tools) parts->tools = shape_tools(&shaper, query->rules.tools);

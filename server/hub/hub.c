@@ -2,11 +2,11 @@
 // they tell whether a copy is complete, and on the hub's, where they download it.
 #include "server/hub/hub.h"
 
-#include <ctype.h>
 #include <strings.h>
 
 #include "base/common.h"
 #include "base/log.h"
+#include "config/quant_label.h"
 #include "engine/load/gguf.h"
 #include "engine/load/safetensors.h"
 #include "server/hub/cache.h"
@@ -77,24 +77,9 @@ static bool hub_starts_word(Text text, size_t at) {
     return at == 0 || strchr("-._/", text.data[at - 1]);
 }
 
-// The last word of `stem` that names a number format, such as "Q4_K_M"; or an empty text.
-static Text hub_quant_label(Text stem) {
-    static const char *const PREFIXES[] = {"Q", "IQ", "TQ", "F", "FP", "BF", "MXFP", "NVFP"};
-    for (size_t at = stem.size; at-- > 0;) {
-        if (!hub_starts_word(stem, at)) continue;
-        const char *word = stem.data + at;
-        for (size_t i = 0; i < COUNT_OF(PREFIXES); i++) {
-            size_t size = strlen(PREFIXES[i]);
-            if (strncasecmp(word, PREFIXES[i], size) == 0 && isdigit((unsigned char)word[size]))
-                return (Text){word, strcspn(word, "-./")};
-        }
-    }
-    return TEXT("");
-}
-
 // Whether `quant` is the file's label, or its last words, as in "UD-Q4_K_XL".
 static bool hub_has_quant(Text stem, const char *quant) {
-    Text label = hub_quant_label(stem);
+    Text label = quant_label(stem);
     if (text_equal_in_any_case(label, text_of(quant))) return true;
     size_t size = strlen(quant);
     return size > label.size && size <= stem.size && hub_starts_word(stem, stem.size - size) &&
@@ -102,7 +87,7 @@ static bool hub_has_quant(Text stem, const char *quant) {
 }
 
 static bool hub_has_quant_start(Text stem, const char *start) {
-    return strncasecmp(hub_quant_label(stem).data, start, strlen(start)) == 0;
+    return strncasecmp(quant_label(stem).data, start, strlen(start)) == 0;
 }
 
 // Whether `file` is a GGUF model, or the first part of one.
@@ -168,7 +153,7 @@ static bool hub_refuse_choice(const HubRepository *repository, const char *quant
     for (size_t i = 0; i < BUFFER_COUNT(&repository->files, HubFile); i++) {
         GgufName name;
         if (!hub_is_gguf_model(&files[i], &name)) continue;
-        Text label = hub_quant_label(name.stem);
+        Text label = quant_label(name.stem);
         if (!label.size) label = text_of(files[i].name);
         buffer_printf(&labels, "%s%.*s", labels.size ? ", " : "", TEXT_ARGS(label));
     }

@@ -26,7 +26,7 @@ KERNEL_TESTS = Path("tests/kernel")
         ("test_exact", "*overlap", "90", False),
         ("test_exact", "*in_a_batch", "90", False),
         pytest.param("test_exact", "*from_the_cache", "90", False, marks=pytest.mark.thorough),
-        pytest.param("test_exact", "numerics*", "90", False, marks=pytest.mark.thorough),
+        ("test_exact", "numerics*", "90", False),  # stored KV pages depend on these bits
     ],
 )
 def test_kernels(build, emulator, sanitized, program, pattern, capability, is_sanitized_too):
