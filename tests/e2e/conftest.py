@@ -6,6 +6,8 @@ from pathlib import Path
 import jsonschema
 import pytest
 from support.fleet import NAMES, Fleet, write_models
+from support.mock_hub import MockHub
+from support.pulling import MODEL, Client, contents
 from support.server import Server
 from support.tiny_models import write_llama
 
@@ -62,6 +64,18 @@ def lavapipe(build, tmp_path_factory):
         "PAGODA_TEST_FEW_FORMATS": "1",
         "ASAN_OPTIONS": "detect_leaks=0",  # drivers that are unloaded leave their memory behind
     }
+
+
+@pytest.fixture
+def hub():
+    with MockHub(contents(MODEL)) as hub:
+        yield hub
+
+
+@pytest.fixture
+def client(build, hub, tmp_path):
+    """Runs pagoda against the mock hub, with a cache of its own."""
+    return Client(build, hub, tmp_path)
 
 
 def with_nulls(schema):

@@ -19,17 +19,6 @@ from support.server import PATIENCE_SECONDS, Server, make_certificate
 LARGE_BYTES = 2 << 20  # more than the first look at a header takes
 
 
-@pytest.fixture
-def hub():
-    with MockHub(contents(MODEL)) as hub:
-        yield hub
-
-
-@pytest.fixture
-def client(build, hub, tmp_path):
-    return Client(build, hub, tmp_path)
-
-
 # ---- Variables ----
 
 ENVIRONMENTS = [

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save
 from support.mock_hub import MockHub
-from support.pulling import INDEX, MODEL, REPO, SHARDS, Client, downloaded
+from support.pulling import INDEX, MODEL, REPO, SHARDS, downloaded
 from support.server import failure_of
 from support.tiny_models import finish, llama_tensors, write_llama, write_llama_folder
 
@@ -19,11 +19,6 @@ SPARED_BYTES = BALLAST.nbytes // 2
 def hub():
     with MockHub({}) as hub:
         yield hub
-
-
-@pytest.fixture
-def client(build, hub, tmp_path):
-    return Client(build, hub, tmp_path)
 
 
 def write_parts(folder, architecture="llama", odd_tensor=None, part_count=1, filler_bytes=0):

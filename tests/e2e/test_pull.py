@@ -15,23 +15,10 @@ from support.pulling import (
     REPO,
     SHARDS,
     SIDE_FILES,
-    Client,
     contents,
     downloaded,
     sharded_folder,
 )
-
-
-@pytest.fixture
-def hub():
-    with MockHub(contents(MODEL)) as hub:
-        yield hub
-
-
-@pytest.fixture
-def client(build, hub, tmp_path):
-    return Client(build, hub, tmp_path)
-
 
 # ---- Choosing files ----
 

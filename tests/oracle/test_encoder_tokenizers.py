@@ -4,15 +4,10 @@ import json
 
 import pytest
 from support.encoders import train_tokenizer
-from support.tokenizer_driver import TokenizerDriver, public_vectors, varied_texts
+from support.tokenizer_driver import public_vectors, varied_texts
 from tokenizers import Regex, Tokenizer, normalizers
 
 TEXTS = [*varied_texts(5, 500, ["[SEP]", "</s>", "<mask>", "##ing"]), "a" * 100, "a" * 101]
-
-
-@pytest.fixture
-def driver(build, tmp_path):
-    return TokenizerDriver(build, tmp_path)
 
 
 def assert_same_ids(driver, model, oracle):

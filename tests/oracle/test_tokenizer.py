@@ -4,7 +4,7 @@ import json
 import unicodedata
 
 import pytest
-from support.tokenizer_driver import TokenizerDriver, public_vectors, varied_texts
+from support.tokenizer_driver import public_vectors, varied_texts
 from support.trained_tokenizers import (
     BYTES,
     CONTROLS,
@@ -14,8 +14,6 @@ from support.trained_tokenizers import (
     assemble,
     assert_same_ids,
     split_by,
-    train_on_bytes,
-    train_on_characters,
 )
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, processors
 from tokenizers import normalizers as norm
@@ -29,21 +27,6 @@ ADDED = [
     AddedToken("ﬁne\u0301", normalized=True),
 ]
 TEXTS = varied_texts(1, 400, CONTROLS + [token.content for token in ADDED] + ["finé"])
-
-
-@pytest.fixture
-def driver(build, tmp_path):
-    return TokenizerDriver(build, tmp_path)
-
-
-@pytest.fixture(scope="module")
-def byte_model():
-    return train_on_bytes()
-
-
-@pytest.fixture(scope="module")
-def character_model():
-    return train_on_characters()
 
 
 def assert_loads_the_same(driver, oracle):

@@ -4,7 +4,7 @@ import base64
 import json
 
 import pytest
-from support.tokenizer_driver import TokenizerDriver, varied_texts
+from support.tokenizer_driver import varied_texts
 from support.trained_tokenizers import (
     CONTROLS,
     MARK_SPACES,
@@ -12,29 +12,12 @@ from support.trained_tokenizers import (
     assemble,
     assert_same_ids,
     split_by,
-    train_on_bytes,
-    train_on_characters,
 )
 from tokenizers import Tokenizer, models
 from tokenizers import normalizers as norm
 from tokenizers import pre_tokenizers as pre
 
 TEXTS = varied_texts(5, 150, CONTROLS)
-
-
-@pytest.fixture
-def driver(build, tmp_path):
-    return TokenizerDriver(build, tmp_path)
-
-
-@pytest.fixture(scope="module")
-def byte_model():
-    return train_on_bytes()
-
-
-@pytest.fixture(scope="module")
-def piece_model():
-    return train_on_characters()
 
 
 def write_as_ollama(driver, oracle, architecture, **keys):
@@ -65,9 +48,11 @@ def write_as_ollama(driver, oracle, architecture, **keys):
         ("llama", {"model": "llama"}),
     ],
 )
-def test_pieces_with_ids_as_scores_are_cut_by_their_merges(driver, piece_model, architecture, keys):
+def test_pieces_with_ids_as_scores_are_cut_by_their_merges(
+    driver, character_model, architecture, keys
+):
     normalizer = MARK_SPACES if architecture == "llama" else norm.Replace(" ", "▁")
-    oracle = assemble(piece_model, normalizer, byte_fallback=True)
+    oracle = assemble(character_model, normalizer, byte_fallback=True)
     model = write_as_ollama(driver, oracle, architecture, bos_token_id=1, **keys)
     assert_same_ids(driver, model, oracle, TEXTS)
     assert driver.encode(model, [""], add_special=True) == [[1]]
@@ -75,9 +60,9 @@ def test_pieces_with_ids_as_scores_are_cut_by_their_merges(driver, piece_model, 
 
 @pytest.mark.parametrize("key", ["metaspace.prepend_scheme", "metaspace_prepend_scheme"])
 @pytest.mark.parametrize("scheme", ["first", "always", "never"])
-def test_gguf_names_its_prepend_scheme(driver, piece_model, key, scheme):
+def test_gguf_names_its_prepend_scheme(driver, character_model, key, scheme):
     metaspace = pre.Metaspace(prepend_scheme=scheme, split=False)
-    oracle = assemble(piece_model, None, metaspace, byte_fallback=True)
+    oracle = assemble(character_model, None, metaspace, byte_fallback=True)
     assert_same_ids(
         driver, write_as_ollama(driver, oracle, "llama", **{key: scheme}), oracle, TEXTS
     )
@@ -190,14 +175,14 @@ def test_settings_beat_berts_normalizer(driver, settings):
     )
 
 
-def test_settings_decide_on_a_leading_space(driver, byte_model, piece_model):
+def test_settings_decide_on_a_leading_space(driver, byte_model, character_model):
     texts = ["the fox", "quick"]
     oracle = assemble(byte_model, None, pre.ByteLevel(add_prefix_space=False))
     assert_agrees_with_class(
         driver, oracle, texts, tokenizer_class="GPT2Tokenizer", add_prefix_space=True
     )
     for steps in (MARK_SPACES, None), (None, pre.Metaspace(split=False)):
-        oracle = assemble(piece_model, *steps, byte_fallback=True)
+        oracle = assemble(character_model, *steps, byte_fallback=True)
         assert_agrees_with_class(
             driver, oracle, texts, tokenizer_class="LlamaTokenizer", add_prefix_space=False
         )
