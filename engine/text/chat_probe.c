@@ -1,5 +1,6 @@
 #include "engine/text/chat_probe.h"
 
+#include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -145,19 +146,43 @@ static void probe_expected_thinking(Probe *probe) {
     probe->traits->expects_thinking = turn_has_headers(markers) || strstr(text, markers->open.data);
 }
 
-// Some templates check the effort only while thinking is on. gpt-oss's takes any word, but the
-// model was taught three.
+// Some templates look at the effort only while thinking is on.
+static const char *render_effort(Probe *probe, const char *word) {
+    return render(probe,
+                  "{'messages': [" USER "], 'variables': {'%s': true, 'reasoning_effort': '%s'}}",
+                  probe->traits->thinking_switch ?: "enable_thinking", word);
+}
+
+static bool has_whole_word(const char *text, const char *word) {
+    for (const char *at = text; (at = strcasestr(at, word)); at++)
+        if ((at == text || !isalpha((uint8_t)at[-1])) && !isalpha((uint8_t)at[strlen(word)]))
+            return true;
+    return false;
+}
+
+// A template either refuses an unknown effort, or writes a default in its place, or writes the
+// unknown word too. gpt-oss's does that, but the model was taught three.
 static void probe_efforts(Probe *probe) {
-#define EFFORT "{'messages': [" USER "], 'variables': {'%s': true, 'reasoning_effort': '%s'}}"
     ChatTraits *traits = probe->traits;
-    const char *thinking_switch = traits->thinking_switch ?: "enable_thinking";
     if (turn_has_headers(&traits->format.thinking)) {
         traits->efforts = effort_set_of(TEXT("low")) | effort_set_of(TEXT("medium")) |
                           effort_set_of(TEXT("high"));
-    } else if (!*render(probe, EFFORT, thinking_switch, "EFFORT_PROBE")) {
-        for (size_t i = 0; effort_word(i); i++)
-            if (*render(probe, EFFORT, thinking_switch, effort_word(i))) traits->efforts |= 1u << i;
+        return;
     }
+    const char *unknown = render_effort(probe, "EFFORT_PROBE"), *other = unknown;
+    if (strcasestr(unknown, "EFFORT_PROBE")) return;
+    EffortSet taken = 0, defaults = 0;
+    for (size_t i = 0; effort_word(i); i++) {
+        const char *text = render_effort(probe, effort_word(i));
+        if (!*text || !strcmp(text, unknown)) continue;
+        taken |= 1u << i;
+        other = text;
+    }
+    for (size_t i = 0; effort_word(i); i++)
+        if (has_whole_word(unknown, effort_word(i)) && !has_whole_word(other, effort_word(i)))
+            defaults |= 1u << i;
+    // If the default has no name, there is no telling which efforts lie nearer to it.
+    if (!*unknown || defaults) traits->efforts = taken | defaults;
 }
 
 // A template that refuses the plainest conversation, for want of a variable perhaps, tells nothing

@@ -11,17 +11,10 @@ enum { LEVEL_OFF };
 static const struct {
     const char *word;
     int level;
-} EFFORTS[] = {{"disabled", LEVEL_OFF},
-               {"off", LEVEL_OFF},
-               {"no_think", LEVEL_OFF},
-               {"none", LEVEL_OFF},
-               {"minimal", 11},
-               {"low", 12},
-               {"medium", 13},
-               {"high", 14},
-               {"xhigh", 15},
-               {"max", 16},
-               {"ultra", 17}};
+} EFFORTS[] = {
+    {"disable", LEVEL_OFF}, {"disabled", LEVEL_OFF}, {"off", LEVEL_OFF}, {"no_think", LEVEL_OFF},
+    {"none", LEVEL_OFF},    {"minimal", 11},         {"low", 12},        {"medium", 13},
+    {"high", 14},           {"xhigh", 15},           {"max", 16},        {"ultra", 17}};
 
 static size_t find_effort(Text word) {
     size_t index = 0;

@@ -124,6 +124,9 @@ typedef void TurnSink(void *context, const TurnPiece *piece);
 // NULL if memory runs out. The plan must outlive the parser.
 TurnParser *turn_parser_create(const TurnPlan *plan);
 void turn_parser_free(TurnParser *parser);
+// Says, before the last feed, that a limit ended the answer. A call at the end of a thought is then
+// no call: the model might have gone on to think better of it.
+void turn_parser_mark_cut(TurnParser *parser);
 // Takes the next whole characters of the answer, and gives `sink` all that is certain by now.
 // `is_last` releases whatever was held back. False if memory ran out.
 bool turn_parser_feed(TurnParser *parser, Text text, bool is_last, TurnSink *sink, void *context);

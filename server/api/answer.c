@@ -220,6 +220,7 @@ static void writer_take_output(Writer *writer) {
     strand->has_begun |= query->echo || progress->text.size;
     if (query->request.sampling.logprobs) writer_add_samples(writer);
     writer_count_thinking(writer);
+    if (progress->finish == FINISH_LENGTH) turn_parser_mark_cut(strand->parser);
     bool ok = turn_parser_feed(strand->parser, text, progress->finish, writer_add_piece, writer);
     writer_add_content(writer, TEXT(""));
 

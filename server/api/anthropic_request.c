@@ -176,6 +176,7 @@ static void read_format(const Fields *owner, const char *key, TurnRules *rules) 
 static void read_thinking(const Fields *body, Query *query) {
     enum { DISABLED };
     static const char *const types[] = {"disabled", "enabled", "adaptive", "between_tools"};
+    if (json_is(json_get(body->object, "thinking"), JSON_BOOL)) return; // for thinking_read
     Fields thinking = fields_object(body, "thinking");
     int type = fields_keyword(&thinking, "type", types, COUNT_OF(types));
     query->thinking = type == DISABLED ? THINKING_OFF : THINKING_ON;
@@ -196,8 +197,8 @@ static void read_prompt(const Fields *body, Arena *arena, Query *query) {
     read_format(body, "output_format", &query->rules); // its name while in beta
     read_format(&output, "format", &query->rules);
     openai_read_format(body, arena, &query->rules);
-    thinking_read_effort(&output, "effort", query);
     read_thinking(body, query);
+    thinking_read_effort(&output, "effort", query);
     options_read_template(body, arena, query);
 }
 

@@ -125,6 +125,10 @@ static bool read_message(const Fields *message, PartPlace place, Arena *arena, J
                                         "assistant", "tool",      "function"};
     fields_require(message, "role", JSON_STRING);
     fields_keyword(message, "role", roles, COUNT_OF(roles));
+    const Json *images = json_get(message->object, "images"); // Ollama's place for them
+    if (place == PART_IS_NEW && json_is(images, JSON_ARRAY) && images->count)
+        fields_refuse(message, "images", "unsupported_value",
+                      "is not empty, but this model reads only text");
     if (!fields_ok(message)) return false;
     *out = *message->object;
     return read_reasoning(message, arena, out) && read_tool_calls(message, arena, out) &&

@@ -6,13 +6,13 @@ static bool has_word(const Json *object, const char *key, const char *word) {
     return text_is(json_text(json_get(object, key)), word);
 }
 
-// Anthropic's results come in a message of the user's, which may hold nothing else.
+// Anthropic's results come in a message of the user's. Text beside them, such as Claude Code's
+// reminders, does not start a turn.
 static bool is_from_user(const Json *message) {
     const Json *content = json_get(message, "content");
-    if (!has_word(message, "role", "user")) return false;
     for (size_t i = 0; json_is(content, JSON_ARRAY) && i < content->count; i++)
-        if (!has_word(&content->items[i], "type", "tool_result")) return true;
-    return !json_is(content, JSON_ARRAY);
+        if (has_word(&content->items[i], "type", "tool_result")) return false;
+    return has_word(message, "role", "user");
 }
 
 // In Responses a call is an item without a role.

@@ -136,7 +136,8 @@ bool responses_read(const Json *json, Arena *arena, Query *query, ApiError *erro
     read_format(&body, &query->rules);
     openai_read_format(&body, arena, &query->rules);
 
-    fields_get(&body, "reasoning", JSON_OBJECT);
+    if (!json_is(json_get(json, "reasoning"), JSON_BOOL))
+        fields_get(&body, "reasoning", JSON_OBJECT);
     options_read_template(&body, arena, query);
     options_read_sampling(&body, arena, query);
     refuse_unsupported(&body);

@@ -8,7 +8,7 @@ enum { MAX_EFFORT_BYTES = 32 };
 
 void thinking_read_effort(const Fields *fields, const char *key, Query *query) {
     const Json *effort = fields_get(fields, key, JSON_STRING);
-    if (!effort) return;
+    if (!effort || text_is(effort->text, "auto") || text_is(effort->text, "default")) return;
     if (effort->text.size > MAX_EFFORT_BYTES)
         fields_refuse(fields, key, "invalid_value", "must be a word such as 'none' or 'high'");
     query->reasoning_effort = effort->text;
@@ -47,17 +47,21 @@ static void read_object(const Fields *body, const char *key, Query *query) {
 void thinking_read(const Fields *body, Query *query) {
     // The first two are objects more often. `think` is Ollama's, and the last Qwen's.
     static const char *const switch_keys[] = {"reasoning", "thinking", "think", "enable_thinking"};
-    // Qwen's name, llama-server's two, and vLLM's.
+    // Qwen's name, llama-server's three, and vLLM's.
     static const char *const budget_keys[] = {"thinking_budget", "thinking_budget_tokens",
-                                              "reasoning_budget_tokens", "thinking_token_budget"};
+                                              "reasoning_budget", "reasoning_budget_tokens",
+                                              "thinking_token_budget"};
     for (size_t i = 0; i < COUNT_OF(switch_keys); i++) read_switch(body, switch_keys[i], query);
     read_object(body, "reasoning", query);
     read_object(body, "thinking", query);
     thinking_read_effort(body, "reasoning_effort", query);
+    if (json_true(json_get(body->object, "disable_reasoning"))) query->thinking = THINKING_OFF;
     for (size_t i = 0; i < COUNT_OF(budget_keys); i++) read_budget(body, budget_keys[i], query);
 
     Fields variables = fields_object(body, "chat_template_kwargs");
-    if (effort_is_off(json_text(json_get(variables.object, "reasoning_effort"))))
+    const Json *budget = json_get(variables.object, "thinking_budget");
+    if (effort_is_off(json_text(json_get(variables.object, "reasoning_effort"))) ||
+        (json_is(budget, JSON_NUMBER) && budget->number == 0))
         query->thinking = THINKING_OFF;
     read_switch(&variables, "thinking", query);
     if (fields_get(&variables, "enable_thinking", JSON_BOOL))

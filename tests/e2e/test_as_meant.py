@@ -49,6 +49,14 @@ def test_loose_call_is_streamed_as_a_call(server, cue, content, reasoning):
     assert getattr(choice.message, "reasoning", "") == reasoning
 
 
+def test_call_in_a_thought_that_the_limit_cuts_short_is_a_draft(build, tmp_path):
+    script = ["<think>", "Draft: ", CALL, " No.", "</think>", "Hi"]
+    path = write_scripted(tmp_path / "m.gguf", script, chat_template=TEMPLATE)
+    with Server(build, "-m", path, "-t", 1) as running:
+        answer = chat(running, user("Hi"), tools=[WEATHER], max_tokens=3)["message"]
+    assert answer["reasoning"] == f"Draft: {CALL}" and "tool_calls" not in answer
+
+
 def test_control_tokens_may_spell_a_call_inside_a_thought(build, tmp_path):
     marks = ["<tool_call>", "</tool_call>"]
     path = tmp_path / "m.gguf"
@@ -86,6 +94,19 @@ def test_thought_that_was_not_wanted_is_closed_at_once(build, tmp_path):
         assert prompt_of(running, MESSAGES, body).endswith("<|im_start|>assistant\n")
         assert chat(running, user("Hi"))["message"]["reasoning"] == "Secret"
         assert "reasoning" not in chat(running, user("Hi"), max_tokens=12, think=False)["message"]
+
+
+@pytest.mark.parametrize(
+    "route, fields",
+    [
+        (RESPONSES, {"input": "Hi", "reasoning": False}),
+        (MESSAGES, {"thinking": False}),
+        (MESSAGES, {"thinking": {"type": "adaptive"}, "output_config": {"effort": "none"}}),
+    ],
+)
+def test_thinking_is_turned_off_in_every_dialect(server, route, fields):
+    body = {"messages": [user("Hi")]} if route == MESSAGES else {}
+    assert prompt_of(server, route, body | fields).endswith("</think>\n\n")
 
 
 # ---- Pictures ----
@@ -131,6 +152,18 @@ def test_users_picture_is_refused_anywhere_in_the_current_turn(server, route):
         assert "reads only text" in refusal["error"]["message"]
     for rest in [done], call("ok"):
         assert "[image]" in prompt_of(server, route, {field: [shown, *rest, user("Go on")]})
+
+
+def test_picture_is_refused_past_a_reminder_and_in_ollamas_place(server):
+    _, picture, call = DIALECTS[MESSAGES]
+    used, answered = call("ok")
+    reminded = user([*answered["content"], {"type": "text", "text": "A reminder"}])
+    for route, messages in [
+        (MESSAGES, [user([picture]), used, reminded]),
+        (CHAT, [message("user", "What is it?", images=["AAAA"])]),
+    ]:
+        refusal = server.json(route, {"messages": messages}, 400)
+        assert "reads only text" in refusal["error"]["message"]
 
 
 # ---- Formats ----

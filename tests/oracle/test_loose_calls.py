@@ -1,5 +1,6 @@
 """Calls without their opening tag, and at the end of a thought; and text that only looks so."""
 
+import json
 import random
 
 import pytest
@@ -72,7 +73,45 @@ def test_text_that_only_resembles_a_call_is_content(model):
 
 def test_json_after_prose_is_a_call_only_with_a_tag(build):
     model = Speller(build, "hermes")
-    assert model.answer(f"It looks so: {model.bare}") == (f"It looks so: {model.bare}", [])
+    text = f"It looks so: {model.bare}"
+    assert model.answer(text) == (text, [])
+    assert model.parts(text + model.thought_end) == (text, "", [])
+
+
+def test_blanks_between_loose_calls_lose_none(model):
+    untagged = model.bare + model.closing
+    assert model.answer(f"{untagged}\n\n{model.tagged}") == ("", [OSLO, OSLO])
+    assert model.answer(f"{model.tagged}\n\n{model.tagged}") == ("", [OSLO, OSLO])
+    thought = f"Look.\n{model.tagged}\n\n{model.tagged}{model.thought_end}" + "\n" * 9
+    assert model.parts(thought) == ("Look.", "", [OSLO, OSLO])
+
+
+def test_first_loose_call_counts_where_only_one_may(model):
+    twice = "\n".join([model.bare + model.closing] * 2)
+    assert model.answer(twice, parallel_tool_calls=False) == ("", [OSLO])
+
+
+def test_loose_json_may_have_any_blanks(build):
+    model, call = Speller(build, "hermes"), json.loads(SPELLINGS["hermes"][1])
+    for text in json.dumps(call, separators=",:"), json.dumps(call, indent=2):
+        assert model.answer(f"So:\n{text}</tool_call>") == ("So:", [OSLO])
+        assert model.parts(f"So:<tool_call>{text}</tool_call>") == ("So:", "", [OSLO])
+        renamed = text.replace("arguments", "parameters")
+        [answer] = Model(build, own_template("single_call")).read(renamed)
+        assert answer["allowed"] and calls_of(answer) == [OSLO]
+
+
+def test_name_with_its_arguments_counts_without_the_marker(build, tmp_path):
+    template = tmp_path / "named.jinja"
+    template.write_text(
+        "{{ tools | tojson }}{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}"
+        "[TOOL_CALLS]{{ c.function.name }}[ARGS]{{ c.function.arguments | tojson }}"
+        "{% endfor %}{% endfor %}"
+    )
+    prose = "The weather[1] by the clock"
+    called, plain = Model(build, template).read('So. weather[ARGS]{"city": "Oslo"}', prose)
+    assert called["allowed"] and (texts(called, "content"), calls_of(called)) == (["So."], [OSLO])
+    assert (texts(plain, "content"), calls_of(plain)) == ([prose], [])
 
 
 def test_list_of_calls_counts_without_its_marker(build):
@@ -86,7 +125,7 @@ def test_list_of_calls_counts_without_its_marker(build):
     "body", [{}, {"tool_choice": "required"}, {"response_format": {"type": "json_object"}}]
 )
 def test_call_that_ends_a_thought_counts_if_no_answer_follows(model, body):
-    for call in model.tagged, model.bare:
+    for call in model.tagged, model.bare + model.closing:
         for end in "", f"\n{model.thought_end}\n\n":
             assert model.parts(f"Look.\n{call}{end}", **body) == ("Look.", "", [OSLO])
 

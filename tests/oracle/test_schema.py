@@ -307,7 +307,7 @@ def test_a_keyword_that_cannot_be_enforced_is_refused_by_name_unless_forgiven(ru
     assert strict["unsupported"]
     assert f"'{keyword}'" in strict["error"]
     json.loads(lenient["walks"][0])
-    assert f"`{keyword}`" in MANUAL.read_text().partition("## Keywords that are not enforced")[2]
+    assert f"`{keyword}`" in MANUAL.read_text().partition("## Keywords that are refused")[2]
 
 
 DOUBLING = {"allOf": [{"anyOf": [{"minLength": n}, {"maxLength": n}]} for n in range(40)]}

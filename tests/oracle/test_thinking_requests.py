@@ -16,6 +16,10 @@ OFF = [
     {"think": False},
     {"enable_thinking": False},
     {"thinking_budget": 0},
+    {"reasoning_budget": 0},
+    {"reasoning_effort": "disable"},
+    {"disable_reasoning": True},
+    {"chat_template_kwargs": {"thinking_budget": 0}},
     {"chat_template_kwargs": {"thinking": False}},
     {"chat_template_kwargs": {"reasoning_effort": "none"}},
     {"think": True, "chat_template_kwargs": {"enable_thinking": False}},
@@ -26,6 +30,7 @@ ON = [
     {"reasoning": {"enabled": True}},
     {"thinking": {"type": "enabled", "budget_tokens": 100}},
     {"think": "high"},
+    {"reasoning_effort": "auto"},
     {"thinking": [1], "reasoning": 3},
     {"think": False, "chat_template_kwargs": {"enable_thinking": True}},
 ]
@@ -70,6 +75,16 @@ def test_template_gets_the_nearest_effort_that_it_takes(build, write, taken, nea
         *found, unknown = prompts(build, template, map(spell, [*nearest, "frantic"]))
         assert [prompt.split()[0] for prompt in found] == list(nearest.values())
         assert "No such effort" in unknown
+
+
+def test_template_with_a_default_for_other_efforts_gets_the_nearest_too(build, write):
+    choice = "reasoning_effort if reasoning_effort in ['medium', 'xhigh'] else 'low'"
+    nearest = {"high": "xhigh", "max": "xhigh", "minimal": "low", "low": "low", "auto": "low"}
+    bodies = [{"reasoning_effort": word} for word in nearest]
+    found = prompts(build, write(f"{{{{ {choice} }}}} {TURNS}"), bodies)
+    assert [prompt.split()[0] for prompt in found] == list(nearest.values())
+    nameless = write("{% if reasoning_effort == 'max' %}Think hard.{% endif %}" + TURNS)
+    assert not any("hard" in prompt for prompt in prompts(build, nameless, bodies[2:]))
 
 
 def test_template_that_takes_any_effort_gets_the_word_as_it_is(build, write):

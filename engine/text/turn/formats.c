@@ -145,11 +145,24 @@ void turn_append_generic_call(Buffer *out, Text name, const Json *arguments) {
 }
 
 const char *turn_untagged_start(const CallFormat *format) {
-    return *format->before_name ? turn_trim_start(text_of(format->before_name)).data : NULL;
+    return format->only_at_start ? format->openers[0]
+                                 : turn_trim_start(text_of(format->before_name)).data;
 }
 
 const char *turn_untagged_between(const CallFormat *format) {
     return format->untagged_end ? turn_untagged_start(format) : NULL;
+}
+
+Text turn_markup_word(Text *markup, bool *has_gap) {
+    size_t size = 0;
+    for (; size < markup->size; size++) {
+        char byte = markup->data[size];
+        if (turn_is_blank(byte) || (size && markup->data[size - 1] == '{')) break;
+    }
+    Text word = text_slice(*markup, 0, size);
+    *has_gap = size < markup->size;
+    *markup = turn_trim_start(text_slice(*markup, size, markup->size));
+    return word;
 }
 
 Text turn_trim_start(Text text) {
@@ -166,6 +179,22 @@ Match turn_take_marker(Text *text, Text marker, bool is_last) {
     if (!text_starts_with(*text, marker))
         return !is_last && text_starts_with(marker, *text) ? MATCH_MAYBE : MATCH_NO;
     *text = text_slice(*text, marker.size, text->size);
+    return MATCH_YES;
+}
+
+Match turn_take_markup(Text *text, const char *markup, bool is_last) {
+    Text rest = *text;
+    for (Text words = text_of(markup); words.size;) {
+        bool has_gap;
+        Match match = turn_take_marker(&rest, turn_markup_word(&words, &has_gap), is_last);
+        if (match != MATCH_YES) return match;
+        for (int i = 0; has_gap && i < TURN_MAX_GAP_BYTES; i++) {
+            if (!rest.size && !is_last) return MATCH_MAYBE;
+            if (!rest.size || !turn_is_blank(rest.data[0])) break;
+            rest = text_slice(rest, 1, rest.size);
+        }
+    }
+    *text = rest;
     return MATCH_YES;
 }
 

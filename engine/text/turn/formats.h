@@ -8,7 +8,12 @@
 
 #include "engine/text/turn.h"
 
-enum { TURN_MAX_OPENERS = 4, TURN_MAX_NAME_BYTES = 128, TURN_ID_BYTES = 9 };
+enum {
+    TURN_MAX_OPENERS = 4,
+    TURN_MAX_NAME_BYTES = 128,
+    TURN_ID_BYTES = 9,
+    TURN_MAX_GAP_BYTES = 32
+};
 
 typedef enum {
     ARGUMENTS_JSON,
@@ -43,18 +48,25 @@ static inline bool turn_is_blank(char byte) {
     return byte && strchr(TURN_BLANKS, byte);
 }
 
-// What a call starts with if its opening tag is left out; NULL if that is just its name.
+// What comes before a call's name if its opening tag is left out.
 const char *turn_untagged_start(const CallFormat *format);
 // The same for a call that follows another; NULL if there is no tag between calls.
 const char *turn_untagged_between(const CallFormat *format);
+
+// A model that nothing steers may write markup with more or fewer blanks. This takes the next word
+// of `*markup`, which may be empty. `*has_gap` says whether blanks may follow it: where the markup
+// has some, and after a brace.
+Text turn_markup_word(Text *markup, bool *has_gap);
 
 Text turn_trim_start(Text text);
 Text turn_trim_end(Text text);
 // MATCH_MAYBE: it takes more text to tell, and so is never the result for the last.
 typedef enum { MATCH_NO, MATCH_YES, MATCH_MAYBE } Match;
 
-// These two take what `text` starts with.
+// These take what `text` starts with.
 Match turn_take_marker(Text *text, Text marker, bool is_last);
+// A row's markup, with any blanks where turn_markup_word leaves a gap.
+Match turn_take_markup(Text *text, const char *markup, bool is_last);
 Match turn_take_name(const CallFormat *format, Text *text, bool is_last, Text *name);
 // Takes all that is certain to come before `marker`, and the marker too if it is there.
 bool turn_take_until(Text *text, Text marker, bool is_last, Text *before);

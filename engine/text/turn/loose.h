@@ -9,19 +9,27 @@
 #include "engine/text/grammar.h"
 #include "engine/text/turn/writer.h"
 
-// Defines `loose-calls` and, if the model may think, `thought-calls`: the rest of an answer from
-// the first loose call on. The caller defines the rules of ordinary calls, and `thought-close`.
+// Defines the rest of an answer from the first loose call on: `loose-calls` as the whole content,
+// `late-calls` after prose and, if the model may think, `thought-calls`. The caller defines the
+// rules of ordinary calls, and `thought-close`.
 void loose_put_rules(Writer *writer);
 
-typedef enum { LOOSE_IN_THOUGHT, LOOSE_AS_CONTENT, LOOSE_AFTER_CONTENT } LoosePlace;
+typedef enum {
+    LOOSE_IN_THOUGHT,
+    LOOSE_AS_CONTENT,
+    LOOSE_AFTER_CONTENT,
+    LOOSE_PLACE_COUNT
+} LoosePlace;
 
 // Follows text that may turn out to be loose calls. Start from zeroes.
 typedef struct {
-    Matcher *matchers[2]; // for content and for thinking, each made when it is first needed
-    size_t size;          // how much of the text has fitted so far
-    bool failed;          // for want of memory
+    Matcher *matchers[LOOSE_PLACE_COUNT]; // each made when it is first needed
+    size_t size;                          // how much of the text has fitted so far
+    bool failed;                          // for want of memory
 } LooseSearch;
 
+// Whether `text` starts with a call's markup and a tool's name, without the opening tag.
+Match loose_starts(const TurnPlan *plan, Text text, bool is_last);
 // Finds the first place where a call's markup and a tool's name begin, or else the text's end. Only
 // `in_thought` does it look for the opening tag too.
 Match loose_find(const TurnPlan *plan, Text text, bool in_thought, bool is_last, size_t *start);

@@ -20,6 +20,7 @@ struct TurnParser {
     bool trims_start;           // blanks that come next are dropped
     TurnPieceKind message_kind; // of the last Harmony message
     bool has_content;
+    bool is_cut; // see turn_parser_mark_cut
 
     LooseSearch loose;
     LoosePlace loose_place;
@@ -159,7 +160,12 @@ static bool read_content_start(TurnParser *parser) {
         if (match == MATCH_MAYBE) return false;
         if (match == MATCH_YES) return start_call(parser, format->openers[i], format->before_name);
     }
-    return go_to(parser, read_content);
+    if (!format->only_at_start || parser->plan->rules.response != RESPONSE_TEXT)
+        return go_to(parser, read_content);
+    Match loose = loose_starts(parser->plan, parser->rest, parser->is_last);
+    parser->loose_place = LOOSE_AS_CONTENT;
+    return loose != MATCH_MAYBE &&
+           go_to(parser, loose == MATCH_YES ? read_loose_calls : read_content);
 }
 
 static bool read_content(TurnParser *parser) {
@@ -181,6 +187,10 @@ static bool read_loose_calls(TurnParser *parser) {
     Match match = loose_judge(&parser->loose, parser->plan, parser->loose_place, parser->rest,
                               parser->is_last, &plain_size);
     if (match == MATCH_MAYBE) return false;
+    if (match == MATCH_YES && parser->is_cut && parser->loose_place == LOOSE_IN_THOUGHT) {
+        match = MATCH_NO;
+        plain_size = parser->rest.size;
+    }
     if (match == MATCH_NO) {
         parser->plain_end = parser->fed_size - parser->rest.size + plain_size;
         return go_to(parser,
@@ -285,7 +295,7 @@ static Match take_name(const TurnParser *parser, Text *text, Text *name) {
 // All from the opener to the arguments.
 static Match take_call_head(const TurnParser *parser, Text *text, TurnPiece *call) {
     const CallFormat *format = parser->plan->format.calls;
-    Match match = take_marker(parser, text, text_of(parser->before_name));
+    Match match = turn_take_markup(text, parser->before_name, parser->is_last);
     if (match == MATCH_YES) match = take_name(parser, text, &call->text);
     // Only its brace shows that a name was not cut short.
     if (match == MATCH_YES && format->syntax == ARGUMENTS_DELIMITED)
@@ -294,7 +304,7 @@ static Match take_call_head(const TurnParser *parser, Text *text, TurnPiece *cal
         Match id = take_marker(parser, text, text_of(format->id_marker));
         if (id != MATCH_NO) match = id == MATCH_YES ? take_name(parser, text, &call->id) : id;
     }
-    return match == MATCH_YES ? take_marker(parser, text, text_of(format->before_arguments))
+    return match == MATCH_YES ? turn_take_markup(text, format->before_arguments, parser->is_last)
                               : match;
 }
 
@@ -328,11 +338,11 @@ static bool read_call_head(TurnParser *parser) {
 static bool read_between(TurnParser *parser) {
     const CallFormat *format = parser->plan->format.calls;
     const char *between = turn_untagged_between(format) ?: format->between;
-    Text markers;
-    if (between)
-        return take_until(parser, text_of(between), false, &markers) &&
-               start_call(parser, between, "");
-    take(&parser->rest, parser->rest.size);
+    for (; parser->rest.size; take(&parser->rest, 1)) {
+        if (!may_call_again(parser->plan)) continue;
+        Match match = turn_take_markup(&parser->rest, between, parser->is_last);
+        if (match != MATCH_NO) return match == MATCH_YES && start_call(parser, between, "");
+    }
     return false;
 }
 
@@ -401,6 +411,10 @@ void turn_parser_free(TurnParser *parser) {
     buffer_free(&parser->arguments);
     loose_free(&parser->loose);
     free(parser);
+}
+
+void turn_parser_mark_cut(TurnParser *parser) {
+    parser->is_cut = true;
 }
 
 bool turn_parser_feed(TurnParser *parser, Text text, bool is_last, TurnSink *sink, void *context) {

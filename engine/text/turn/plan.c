@@ -43,7 +43,7 @@ static void put_calls(Writer *writer) {
     if (repeats) {
         put(writer, "\nnext-call ::=");
         put_markup(writer, format->between);
-        if (turn_untagged_between(format)) put(writer, " | blank untagged-start");
+        if (turn_untagged_between(format)) put(writer, " | blank (calls-start | untagged-start)");
     }
     put(writer, "\ncalls-end ::=");
     put_markup(writer, format->end);
@@ -130,7 +130,8 @@ static void put_answer(Writer *writer, const char *rule, Text banned) {
         snprintf(text, sizeof text, "%s-text", rule);
         // Loose calls are text as well, but only as calls may they hold control tokens.
         buffer_printf(&writer->gbnf,
-                      format->only_at_start ? "%s | blank calls\n" : "%s (calls | loose-calls)?\n",
+                      format->only_at_start ? "%s | blank calls\n"
+                                            : "%s (calls | late-calls)? | gap loose-calls\n",
                       text);
         if (format->only_at_start) {
             put_text_not_starting(writer, text, markers, count);

@@ -226,12 +226,18 @@ static bool check_function(const CallFormat *format, Interner *names, const Json
            error_set(error, ERROR_INVALID, "its parameters must be the schema of an object");
 }
 
+static void add_choice(Buffer *choices, Text name, const char *head, const char *arguments) {
+    buffer_append_text(choices, choices->size ? TEXT(" | ") : TEXT(" "));
+    grammar_append_literal(choices, name);
+    buffer_printf(choices, " %s %s", head, arguments);
+}
+
 bool put_tools(Writer *writer) {
     const CallFormat *format = writer->plan->format.calls;
     const TurnRules *rules = &writer->plan->rules;
     if (format->syntax == ARGUMENTS_PARAMETERS) put_parameter_rules(writer);
     if (format->syntax == ARGUMENTS_DELIMITED) put_markup_rule(writer, "delimiter", DELIMITER);
-    Buffer choices = {0};
+    Buffer calls = {0}, loose_calls = {0};
     Interner names = {0};
     bool ok = true;
     for (size_t i = 0; ok && i < rules->tools->count; i++) {
@@ -246,14 +252,15 @@ bool put_tools(Writer *writer) {
                                                      : put_object(writer, rule, function)) &&
              check_size(writer);
         if (!ok) (void)error_prefix(writer->error, "tool '%.*s'", TEXT_ARGS(name));
-        buffer_append_text(&choices, choices.size ? TEXT(" | ") : TEXT(" "));
-        grammar_append_literal(&choices, name);
-        buffer_printf(&choices, " before-arguments %s", rule);
+        add_choice(&calls, name, "before-arguments", rule);
+        add_choice(&loose_calls, name, "loose-head", rule);
     }
-    buffer_printf(&writer->gbnf, "open-call ::= %s\ncall ::= open-call after-arguments\n",
-                  buffer_text(&choices).data);
-    writer->gbnf.failed |= choices.failed;
-    buffer_free(&choices);
+    buffer_printf(&writer->gbnf, "call ::= (%s) after-arguments\n", buffer_text(&calls).data);
+    if (!format->is_message)
+        buffer_printf(&writer->gbnf, "open-call ::= %s\n", buffer_text(&loose_calls).data);
+    writer->gbnf.failed |= calls.failed || loose_calls.failed;
+    buffer_free(&calls);
+    buffer_free(&loose_calls);
     interner_free(&names);
     return ok;
 }

@@ -38,7 +38,8 @@ static inline bool may_call_again(const TurnPlan *plan) {
 }
 
 // Defines `call` as the name and the arguments of any tool that may be called, and `open-call` as
-// the same without `after-arguments`. The caller defines that and `before-arguments`.
+// the same for a loose call, without its end. The caller defines `before-arguments`,
+// `after-arguments` and `loose-head`.
 bool put_tools(Writer *writer);
 // Defines `root` for the Harmony format, and those two. The caller defines `blank` and `response`.
 void put_harmony_root(Writer *writer, bool has_budget);
