@@ -59,7 +59,7 @@ FUZZERS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/fuzz/fuzz_*.c))
 SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/support/*.c))
 
 .PHONY: all run help clean packages test-packages programs test sanitize sanitize-address \
-	sanitize-thread fuzz run-fuzzers format lint
+	sanitize-thread fuzz run-fuzzers format lint check-syntax
 
 .DEFAULT_GOAL := all
 -include kernels/cuda/module.mk kernels/vulkan/module.mk tests/emulator/emulator.mk tests/gpu/gpu.mk \
@@ -125,6 +125,7 @@ compile_commands.json: Makefile $(SOURCES) $(TEST_SOURCES) ## describe the build
 
 test-packages: packages
 	@config/install-packages $(TEST_PACKAGES) $(ARM_PACKAGES)
+	@config/install-packages gcc-11 || echo "The oldest compiler is not tested."
 
 $(VENV)/installed: tests/requirements.txt | test-packages
 	$(PYTHON) -m venv $(VENV)
@@ -174,6 +175,9 @@ lint: $(VENV)/installed test-packages lint-webui ## check the format, the layers
 	@! grep -rnE '#include "(tests|server|config|engine)/' kernels
 	@! grep -rnE '#include "(tests|server|config|engine|kernels)/' base
 	@$(MAKE) -k $(patsubst %.c,$(BUILD)/%.tidy,$(SOURCES) $(TEST_SOURCES)) $(MODULE_LINTS) $(ARM_LINTS)
+
+check-syntax: ## compile the sources without making anything, as with another CC
+	@$(foreach source,$(SOURCES),$(CC) $(call flags_for,$(source)) -fsyntax-only $(source) &&) true
 
 # The analyzer follows each function for a twentieth of its usual steps, which keeps CI short.
 ANALYZER_FLAGS = -Xclang -analyzer-config -Xclang max-nodes=11250

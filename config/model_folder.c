@@ -72,6 +72,7 @@ static void contents_add(Contents *contents, Scan *scan, const Folder *parent, c
     GgufName gguf;
     bool is_file = stat(path, &folder.status) || S_ISREG(folder.status.st_mode);
     if (is_file && gguf_parse_name(name, &gguf) && gguf_is_model(name) && gguf.part == 1) {
+        if (gguf_is_drafter(path, NULL)) return;
         const char *copy = scan_check(scan, arena_copy(&scan->arena, text_of(path)));
         buffer_append(&contents->gguf_paths, &copy, sizeof copy);
     } else if (is_file) {

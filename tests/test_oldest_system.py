@@ -1,7 +1,11 @@
 """pagoda builds on Ubuntu 22.04, so it may use only what that has."""
 
 import re
+import shutil
+import subprocess
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 FOLDERS = "base", "kernels", "engine", "config", "server", "packaging"
@@ -41,3 +45,12 @@ def test_libcurl_7_81_has_all_that_is_used():
     used = names_in_sources(r"\b(?:CURL|curl_)\w+") - {"CURL_DISABLE_DEPRECATION"}
     assert "curl_easy_perform" in used
     assert used - set(IN_LIBCURL_7_81.split()) == set()
+
+
+def test_gcc_11_takes_all_sources():
+    """It has fewer builtins than later ones, and the kernels use many."""
+    if not shutil.which("gcc-11"):
+        pytest.skip("gcc-11 is not installed")
+    command = "make -s CC=gcc-11 WERROR=-Werror NVCC= GLSLC=none check-syntax"
+    done = subprocess.run(command.split(), cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -285,7 +285,10 @@ static void read_functions(const Reader *reader, ModelConfig *config) {
     const char *const *keys = config->names->keys;
     config->function = read_function(reader, keys[KEY_FUNCTION], config->architecture->function);
     const Json *cap = reader_get(reader, keys[KEY_LOGIT_CAP]);
-    if (cap && cap->number)
+    // Ollama's gemma3:1b states a cap that the model does not have. Ollama drops it too.
+    bool is_stray = reader->prefix && config->architecture->ollama_rope_factor &&
+                    reader_get(reader, "rope.global.freq_base");
+    if (cap && cap->number && !is_stray)
         config->logit_cap = (float)reader_positive(reader, keys[KEY_LOGIT_CAP], 0);
     if (config->recurrence.layer_count && config->function != FUNCTION_SILU)
         reader_refuse(reader, keys[KEY_FUNCTION],
@@ -294,6 +297,22 @@ static void read_functions(const Reader *reader, ModelConfig *config) {
     config->gate_limit = (float)reader_positive(reader, "swiglu_limit", USUAL_GATE_LIMIT);
     if ((float)reader_positive(reader, "swiglu_alpha", CLAMPED_GATE_SLOPE) != CLAMPED_GATE_SLOPE)
         reader_refuse(reader, "setting", TEXT("swiglu_alpha"));
+}
+
+// Dual chunk attention, as in Qwen2.5-1M, is plain attention within its first chunk. So the context
+// ends there.
+static void keep_to_first_chunk(const Reader *reader, int asked_size, ModelConfig *config) {
+    const char *key = "dual_chunk_attention_config";
+    Reader chunks = reader_enter(reader, key);
+    if (!chunks.object || !chunks.object->count) return;
+    int size = reader_size(&chunks, "chunk_size", READER_REQUIRED, MAX_DIMENSION);
+    size -= reader_count(&chunks, "local_size", 0, size - 1);
+    size = MIN(size, reader_size(&chunks, "original_max_position_embeddings", size, MAX_DIMENSION));
+    config->context_size = MIN(config->context_size, size);
+    if (asked_size > size && reader_ok(reader))
+        error_set(reader->error, ERROR_UNSUPPORTED,
+                  "the model's setting \"%s\" is not supported past a context of %d tokens", key,
+                  size);
 }
 
 bool config_read(const Checkpoint *checkpoint, int context_size, ModelConfig *config,
@@ -340,6 +359,7 @@ bool config_read(const Checkpoint *checkpoint, int context_size, ModelConfig *co
             inner ? json_true(inner) && json_true(outer ?: inner) : architecture->folder_ties;
         config->may_tie = json_true(inner) || json_true(outer);
     }
+    keep_to_first_chunk(&reader, context_size, config);
     context_size = context_size ?: config->context_size;
     if (!architecture->learned_positions && is_gguf)
         rotation_read_gguf(&reader, checkpoint, context_size, config);

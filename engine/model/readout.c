@@ -103,6 +103,36 @@ static bool leaves_scores_raw(const Files *files, const Json *config) {
     return text_ends_with(json_text(function), TEXT("Identity"));
 }
 
+static void add_prompt(const Reader *reader, Readout *readout, Text prompt, size_t *size) {
+    if (*size + prompt.size + 2 > sizeof readout->prompts) {
+        reader_refuse(reader, "length of", TEXT("prompts"));
+    } else if (prompt.size) {
+        memcpy(readout->prompts + *size, prompt.data, prompt.size);
+        *size += prompt.size + 1;
+    }
+}
+
+static void read_prompts(const Reader *reader, const Files *files, Readout *readout) {
+    const Json *prompts = json_get(files->library, "prompts");
+    Text name = json_text(json_get(files->library, "default_prompt_name"));
+    Text usual = json_text(json_get(prompts, name.data));
+    if (!usual.size) return;
+    const Json *pools_prompt = json_get(files->pooling, "include_prompt");
+    if (!files->pooling || (pools_prompt && !json_true(pools_prompt)))
+        reader_refuse(reader, "setting",
+                      files->pooling ? TEXT("include_prompt") : TEXT("default_prompt_name"));
+    size_t size = 0;
+    add_prompt(reader, readout, usual, &size);
+    for (size_t i = 0; i < prompts->count; i++)
+        add_prompt(reader, readout, json_text(&prompts->items[i]), &size);
+}
+
+Text readout_prompt_for(const Readout *readout, Text text) {
+    for (const char *prompt = readout->prompts; *prompt; prompt += strlen(prompt) + 1)
+        if (text_starts_with(text, text_of(prompt))) return TEXT("");
+    return text_of(readout->prompts);
+}
+
 // Most GGUF files say nothing of what follows the pooling, so there it is as in llama-server.
 static int read_way(Readout *readout, const Checkpoint *checkpoint, const Reader *reader,
                     int asked) {
@@ -120,6 +150,10 @@ static int read_way(Readout *readout, const Checkpoint *checkpoint, const Reader
             way = read_folder_way(reader, files.pooling);
         readout->squashes = !leaves_scores_raw(&files, checkpoint->metadata);
         readout->usual_length = read_length(&files);
+        if (files.library)
+            readout->usual_width = reader_count(&(Reader){files.library, NULL, reader->error},
+                                                "truncate_dim", 0, MAX_DIMENSION);
+        read_prompts(reader, &files, readout);
     }
     arena_free(&arena);
     return way;

@@ -15,7 +15,10 @@ typedef struct {
     bool squashes;   // a score goes through the sigmoid
     int width;
     int usual_length; // the most tokens that it is meant for; 0 if its files do not say
-    Error obstacle;   // with READOUT_NONE: why
+    int usual_width;  // the same for the numbers of an embedding
+    // If its files name a default prompt: that, and then its others. Each ends with a NUL.
+    char prompts[2048];
+    Error obstacle; // with READOUT_NONE: why
 } Readout;
 
 // Fills all but the width. `asked` is a word of --pooling, or NULL. An encoder that would have no
@@ -23,3 +26,5 @@ typedef struct {
 bool readout_read(Readout *readout, const Checkpoint *checkpoint,
                   const struct Architecture *architecture, const char *asked, bool has_score,
                   Error *error);
+// What goes before a text to embed: the default prompt, unless the text starts with one already.
+Text readout_prompt_for(const Readout *readout, Text text);

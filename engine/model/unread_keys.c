@@ -24,7 +24,8 @@ static const char OUTER_STEMS[] = "rope|yarn|alibi|softcap|logit";
 static const char FOLDER_KEYS[] =
     "layer_types|use_sliding_window|max_window_layers|is_causal|scale_attn_weights|"
     "original_max_position_embeddings|use_bidirectional_attention|attention_bias|attn_bias|"
-    "qkv_bias|output_attentions|output_router_logits|num_logits_to_keep|_sliding_window_pattern";
+    "qkv_bias|output_attentions|output_router_logits|num_logits_to_keep|_sliding_window_pattern|"
+    "dual_chunk_attention_config";
 static const char FOLDER_ROPE_KEYS[] = "rope_theta|rope_scaling|rope_parameters";
 static const char GGUF_KEYS[] =
     "attention.causal|attention.layer_norm_epsilon|attention.layer_norm_rms_epsilon|"
@@ -99,6 +100,11 @@ static bool changes_nothing(Text key, const Json *value) {
     return value->kind == JSON_ARRAY ? !value->count : is_one_of(value, "false|0|none");
 }
 
+// Some files say what their family does anyway, as Qwen3-Coder's does.
+static bool says_that_heads_have_norms(Text key, const ModelConfig *config) {
+    return config->architecture->norms_heads && list_has("use_qk_norm|qk_norm|qk_layernorm", key);
+}
+
 static bool differs_by_layer(const Json *value) {
     for (size_t i = 1; value->kind == JSON_ARRAY && i < value->count; i++) {
         if (value->items[i].number != value->items[0].number) return true;
@@ -128,6 +134,7 @@ void refuse_unread_keys(const Reader *reader, const ModelConfig *config) {
         bool passes = is_known(key, reader, config) ? !reader->prefix || !differs_by_layer(value) ||
                                                           list_has(GGUF_KEYS_BY_LAYER, key)
                                                     : changes_nothing(key, value);
+        if (says_that_heads_have_norms(key, config)) passes = is_one_of(value, "true");
         if (!passes) reader_refuse(reader, "setting", key);
     }
 }

@@ -163,15 +163,6 @@ static void read_tool_choice(const Fields *body, TurnRules *rules) {
     rules->parallel = !fields_bool(&choice, "disable_parallel_tool_use", false);
 }
 
-static void read_format(const Fields *owner, const char *key, TurnRules *rules) {
-    static const char *const types[] = {"json_schema"};
-    Fields format = fields_object(owner, key);
-    if (!format.object) return;
-    fields_keyword(&format, "type", types, COUNT_OF(types));
-    rules->response = RESPONSE_JSON_SCHEMA;
-    rules->schema = fields_require(&format, "schema", JSON_OBJECT);
-}
-
 // Thinking is off unless it is asked for: a client that did not ask takes the first block for text.
 static void read_thinking(const Fields *body, Query *query) {
     enum { DISABLED };
@@ -194,8 +185,6 @@ static void read_prompt(const Fields *body, Arena *arena, Query *query) {
 
     Fields output = fields_object(body, "output_config");
     read_tool_choice(body, &query->rules);
-    read_format(body, "output_format", &query->rules); // its name while in beta
-    read_format(&output, "format", &query->rules);
     openai_read_format(body, arena, &query->rules);
     read_thinking(body, query);
     thinking_read_effort(&output, "effort", query);

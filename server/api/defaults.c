@@ -146,6 +146,7 @@ bool suggestions_read(Suggestions *suggestions, const Checkpoint *checkpoint, Er
     bool is_gguf = checkpoint->kind == CHECKPOINT_GGUF;
     bool ok =
         is_gguf || checkpoint_side_file(checkpoint, "generation_config.json", &arena, &file, error);
+    file = file ?: checkpoint->metadata; // as in transformers
     *suggestions = (Suggestions){0};
     for (Knob knob = 0; ok && knob < KNOB_COUNT; knob++)
         suggestions->knobs[knob] = knob_read(knob, file, is_gguf);

@@ -10,8 +10,20 @@ typedef struct {
     bool is_base64, normalizes;
 } Wishes;
 
+static bool add_text(Inputs *inputs, const Fields *field, Text text) {
+    Text prompt = readout_prompt_for(&inputs->info->readout, text);
+    if (!prompt.size) return inputs_add_text(inputs, field, text);
+    Buffer joined = {0};
+    buffer_append_text(&joined, prompt);
+    buffer_append_text(&joined, text);
+    bool ok = joined.failed ? api_error_memory(field->error)
+                            : inputs_add_text(inputs, field, buffer_text(&joined));
+    buffer_free(&joined);
+    return ok;
+}
+
 static bool add_input(Inputs *inputs, const Fields *field, const Json *given) {
-    if (given->kind == JSON_STRING) return inputs_add_text(inputs, field, given->text);
+    if (given->kind == JSON_STRING) return add_text(inputs, field, given->text);
     if (given->kind == JSON_ARRAY) return inputs_add_ids(inputs, field, given);
     return fields_refuse(field, NULL, "invalid_type",
                          "must be a string or an array of token ids, not %s",
@@ -24,7 +36,8 @@ static bool embeddings_read(Inputs *inputs, const Json *json, ApiError *error) {
     const Readout *readout = &inputs->info->readout;
     Wishes *wishes = inputs->wishes = ARENA_NEW(inputs->arena, Wishes, 1);
     if (!wishes) return api_error_memory(error);
-    wishes->width = fields_integer(&body, "dimensions", 1, readout->width, readout->width);
+    int usual_width = MIN(readout->usual_width ?: readout->width, readout->width);
+    wishes->width = fields_integer(&body, "dimensions", 1, readout->width, usual_width);
     wishes->is_base64 =
         fields_keyword(&body, "encoding_format", FORMATS_OF_REPLY, COUNT_OF(FORMATS_OF_REPLY));
     wishes->normalizes = fields_bool(&body, "normalize", readout->normalizes);

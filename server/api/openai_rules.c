@@ -139,26 +139,53 @@ static void read_grammar(const Fields *fields, const char *key, TurnRules *rules
     rules->gbnf = gbnf;
 }
 
-static void read_response_format(const Fields *body, Arena *arena, TurnRules *rules) {
-    Fields format = fields_object(body, "response_format");
-    if (!format.object || !format.object->count) return;
-    fields_require(&format, "type", JSON_STRING);
-    ResponseFormat type = options_read_format_type(&format);
-    if (type == RESPONSE_TEXT) return;
-    // `strict` changes nothing: every schema is enforced. llama-server takes one beside either
-    // type.
-    fields_get(&format, "strict", JSON_BOOL);
-    bool has_schema = read_schema(&format, "schema", arena, rules);
-    if (type == RESPONSE_JSON_SCHEMA && !has_schema)
-        fields_require(&format, "json_schema", JSON_OBJECT);
-    Fields wrapper = fields_object(&format, "json_schema");
+// Chat puts the schema in a wrapper, beside its name. Any other member there is a schema that has
+// lost its way, and would hold nothing.
+static bool read_wrapped_schema(const Fields *format, Arena *arena, TurnRules *rules) {
+    Fields wrapper = fields_object(format, "json_schema");
     fields_get(&wrapper, "strict", JSON_BOOL);
-    if (read_schema(&wrapper, "schema", arena, rules) || has_schema) return;
-    set_format(body, "response_format", RESPONSE_JSON_OBJECT, rules);
-    // A schema that stands in its wrapper's place would otherwise hold nothing.
-    if (json_get(wrapper.object, "type") || json_get(wrapper.object, "properties"))
-        fields_refuse(&wrapper, "schema", "missing_required_parameter",
-                      "is required, and must hold the schema");
+    if (read_schema(&wrapper, "schema", arena, rules)) return true;
+    for (size_t i = 0; wrapper.object && i < wrapper.object->count; i++) {
+        const Json *member = &wrapper.object->items[i];
+        if (member->kind != JSON_NULL && !text_is(member->key, "name") &&
+            !text_is(member->key, "description") && !text_is(member->key, "strict"))
+            fields_refuse(&wrapper, "schema", "missing_required_parameter",
+                          "is required, and must hold the schema");
+    }
+    return false;
+}
+
+// An object with a `type`. Its `strict` changes nothing, since every schema is enforced, and as in
+// llama-server a schema counts beside `json_object` too. `usual_key` is where its dialect has that.
+static void read_typed_format(const Fields *owner, const char *key, const char *usual_key,
+                              Arena *arena, TurnRules *rules) {
+    Fields format = fields_object(owner, key);
+    if (!format.object || !format.object->count) return;
+    bool is_typed = json_get(format.object, "type") || !json_get(format.object, "schema");
+    if (is_typed) fields_require(&format, "type", JSON_STRING);
+    ResponseFormat type = is_typed ? options_read_format_type(&format) : RESPONSE_JSON_SCHEMA;
+    if (type == RESPONSE_TEXT) return;
+    fields_get(&format, "strict", JSON_BOOL);
+    if (read_schema(&format, "schema", arena, rules)) {
+        Fields wrapper = fields_object(&format, "json_schema");
+        read_schema(&wrapper, "schema", arena, rules); // which refuses a second one
+    } else if (!read_wrapped_schema(&format, arena, rules)) {
+        if (type == RESPONSE_JSON_SCHEMA) fields_require(&format, usual_key, JSON_OBJECT);
+        set_format(owner, key, RESPONSE_JSON_OBJECT, rules);
+    }
+}
+
+// Each dialect's own field. A client may send any of them to any route.
+static void read_typed_formats(const Fields *body, Arena *arena, TurnRules *rules) {
+    read_typed_format(body, "response_format", "json_schema", arena, rules);
+    if (json_is(json_get(body->object, "text"), JSON_OBJECT)) {
+        Fields text = fields_object(body, "text");
+        read_typed_format(&text, "format", "schema", arena, rules);
+    }
+    Fields output = fields_object(body, "output_config");
+    read_typed_format(&output, "format", "schema", arena, rules);
+    if (!json_get(output.object, "format")) // its name while in beta
+        read_typed_format(body, "output_format", "schema", arena, rules);
 }
 
 static void read_structured_outputs(const Fields *body, Arena *arena, TurnRules *rules) {
@@ -180,7 +207,7 @@ void openai_read_format(const Fields *body, Arena *arena, TurnRules *rules) {
                                               {.name = "ebnf"},
                                               {.name = "structural_tag"}};
     fields_refuse_unsupported(body, unsupported, COUNT_OF(unsupported));
-    read_response_format(body, arena, rules);
+    read_typed_formats(body, arena, rules);
     read_schema(body, "json_schema", arena, rules);
     read_grammar(body, "grammar", rules);
     read_schema(body, "guided_json", arena, rules);

@@ -6,13 +6,18 @@ static bool has_word(const Json *object, const char *key, const char *word) {
     return text_is(json_text(json_get(object, key)), word);
 }
 
-// Anthropic's results come in a message of the user's. Text beside them, such as Claude Code's
-// reminders, does not start a turn.
+// Anthropic's results come in a message of the user's. That may hold no words of the user, but only
+// the reminders that Claude Code adds.
 static bool is_from_user(const Json *message) {
     const Json *content = json_get(message, "content");
-    for (size_t i = 0; json_is(content, JSON_ARRAY) && i < content->count; i++)
-        if (has_word(&content->items[i], "type", "tool_result")) return false;
-    return has_word(message, "role", "user");
+    if (!has_word(message, "role", "user")) return false;
+    for (size_t i = 0; json_is(content, JSON_ARRAY) && i < content->count; i++) {
+        const Json *part = &content->items[i];
+        if (!has_word(part, "type", "tool_result") &&
+            !text_starts_with(json_text(json_get(part, "text")), TEXT("<system-reminder>")))
+            return true;
+    }
+    return !json_is(content, JSON_ARRAY);
 }
 
 // In Responses a call is an item without a role.

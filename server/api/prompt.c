@@ -56,6 +56,17 @@ static void rendering_begin_answer(Rendering *rendering, const Json *prefill, bo
     if (content.size || opens_content) *start = (TurnStart){THINKING_NEVER, .prefill = content};
 }
 
+// A prefill may spell a thought in its content. A format holds only for what follows that.
+static TurnStart start_after_thought(const ThinkingMarkers *markers, TurnStart start) {
+    Text prefill = start.prefill, close = markers->close;
+    if (!close.size || turn_has_headers(markers) || !text_starts_with(prefill, markers->open))
+        return start;
+    const char *end = memmem(prefill.data, prefill.size, close.data, close.size);
+    if (!end) return (TurnStart){THINKING_IS_OPEN};
+    prefill = text_slice(prefill, (size_t)(end - prefill.data) + close.size, prefill.size);
+    return (TurnStart){THINKING_NEVER, .prefill = prefill};
+}
+
 static bool render(const Prompter *prompter, const Query *query, Arena *arena, Rendering *rendering,
                    ApiError *error) {
     if (!prompter->chat) {
@@ -75,6 +86,8 @@ static bool render(const Prompter *prompter, const Query *query, Arena *arena, R
         rendering_begin_answer(rendering, conversation.prefill,
                                !conversation_forbids_thinking(query), turn_may_call(&query->rules),
                                chat_template_traits(prompter->chat));
+    if (query->rules.response != RESPONSE_TEXT)
+        rendering->start = start_after_thought(&conversation.format.thinking, rendering->start);
     return (!prompt->text.failed && !prompt->from_user.failed) || api_error_memory(error);
 }
 

@@ -101,14 +101,6 @@ static void refuse_state(const Fields *body) {
     }
 }
 
-static void read_format(const Fields *body, TurnRules *rules) {
-    Fields text = fields_object(body, "text"), format = fields_object(&text, "format");
-    rules->response = options_read_format_type(&format);
-    if (rules->response != RESPONSE_JSON_SCHEMA) return;
-    rules->schema = fields_require(&format, "schema", JSON_OBJECT);
-    fields_get(&format, "strict", JSON_BOOL); // every schema is enforced
-}
-
 static void refuse_unsupported(const Fields *body) {
     static const Unsupported table[] = {
         {.name = "top_logprobs"}, {.name = "moderation"}, {.name = "context_management"}};
@@ -133,7 +125,7 @@ bool responses_read(const Json *json, Arena *arena, Query *query, ApiError *erro
     if (!query->messages)
         fields_refuse(&body, "input", "missing_required_parameter", "is required");
     query->rules.parallel = fields_bool(&body, "parallel_tool_calls", true);
-    read_format(&body, &query->rules);
+    fields_get(&body, "text", JSON_OBJECT);
     openai_read_format(&body, arena, &query->rules);
 
     if (!json_is(json_get(json, "reasoning"), JSON_BOOL))

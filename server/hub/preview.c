@@ -106,9 +106,11 @@ bool hub_preview_check(HubRepository *repository, const char *entry, Error *erro
     Preview preview = {repository, .error = error};
     RemoteFiles remote = {preview_find, preview_read, &preview};
     Error refusal;
+    ModelConfig config;
     Checkpoint *checkpoint = checkpoint_open_remote(path, &remote, &refusal);
     bool ok = checkpoint && architecture_find(checkpoint, &refusal) &&
-              preview_check_formats(checkpoint, &refusal);
+              preview_check_formats(checkpoint, &refusal) &&
+              config_read(checkpoint, 0, &config, &refusal);
     checkpoint_close(checkpoint);
     if (preview.failed) return false;
     if (ok || refusal.kind != ERROR_UNSUPPORTED) return true;

@@ -157,7 +157,7 @@ def test_users_picture_is_refused_anywhere_in_the_current_turn(server, route):
 def test_picture_is_refused_past_a_reminder_and_in_ollamas_place(server):
     _, picture, call = DIALECTS[MESSAGES]
     used, answered = call("ok")
-    reminded = user([*answered["content"], {"type": "text", "text": "A reminder"}])
+    reminded = user([*answered["content"], {"type": "text", "text": "<system-reminder>Go on"}])
     for route, messages in [
         (MESSAGES, [user([picture]), used, reminded]),
         (CHAT, [message("user", "What is it?", images=["AAAA"])]),
@@ -185,6 +185,36 @@ def json_format(schema):
 def test_format_holds_for_the_prefill_and_the_answer_together(server, fields):
     answer = chat(server, user("City?"), message("assistant", '{"city": "'), **fields)
     assert (answer["finish_reason"], answer["message"]["content"]) == ("stop", 'Oslo"}')
+
+
+@pytest.mark.parametrize("prefill", ['<think>Hm.</think>\n\n{"v": "', '<think></think>{"v": "'])
+def test_format_holds_for_what_follows_a_thought_in_the_prefill(server, prefill):
+    fields = json_format({"properties": {"v": {"type": "string"}}, "required": ["v"]})
+    answer = chat(server, user("City?"), message("assistant", prefill), **fields)
+    assert answer["message"]["content"] == 'Oslo"}'
+
+
+def test_thought_that_a_prefill_opens_goes_on_before_the_format(server):
+    fields = json_format({"type": "object"})
+    answer = chat(server, user("Hi"), message("assistant", "<think>\n"), max_tokens=2, **fields)
+    assert answer["message"]["reasoning"] == "Hello"
+
+
+@pytest.mark.parametrize("route", [CHAT, RESPONSES, MESSAGES])
+def test_every_dialects_format_counts_on_every_route(server, route):
+    body = {"input" if route == RESPONSES else "messages": [user("Hi")]}
+    for kind in "json_schema", "json_object":
+        typed = {"type": kind, "schema": {"const": 4711.5}}
+        for fields in (
+            {"text": {"format": typed}},
+            {"output_config": {"format": typed}},
+            {"output_format": typed},
+        ):
+            reply = server.json(route, body | fields)
+            assert '"4711.5"' in json.dumps(reply)
+    lost = {"type": "json_schema", "json_schema": {"name": "x", "parameters": {}}}
+    refusal = server.json(route, body | {"response_format": lost}, 400)
+    assert "json_schema.schema" in refusal["error"]["message"]
 
 
 def test_what_the_prefill_has_written_counts_against_the_schema(server):

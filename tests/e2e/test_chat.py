@@ -253,7 +253,7 @@ def test_image_is_refused_in_the_newest_turn_and_named_in_an_earlier_one(tiny_se
     image = user([{"type": "image_url", "image_url": {"url": "data:,"}}])
     with pytest.raises(openai.BadRequestError, match="reads only text"):
         ask(tiny_server, image)
-    rest = [user("Hi")]
+    rest = [{"role": "assistant", "content": "Hm."}, user("Hi")]
     named = fingerprint(tiny_server, [user("[image]"), *rest])
     assert fingerprint(tiny_server, [image, *rest]) == named
 

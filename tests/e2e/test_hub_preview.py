@@ -21,7 +21,9 @@ def hub():
         yield hub
 
 
-def write_parts(folder, architecture="llama", odd_tensor=None, part_count=1, filler_bytes=0):
+def write_parts(
+    folder, architecture="llama", odd_tensor=None, part_count=1, filler_bytes=0, odd_key=None
+):
     """A tiny model's files. `odd_tensor` goes to the last, in a format that pagoda lacks."""
     folder.mkdir(exist_ok=True)
     whole = gguf.GGUFReader(write_llama(folder / "whole", architecture=architecture))
@@ -30,6 +32,8 @@ def write_parts(folder, architecture="llama", odd_tensor=None, part_count=1, fil
         name = MODEL if part_count == 1 else f"m-Q4_K_M-{part:05}-of-{part_count:05}.gguf"
         writer = gguf.GGUFWriter(folder / name, architecture)
         writer.add_string("filler", "." * (filler_bytes + 1))
+        if odd_key:
+            writer.add_float32(f"{architecture}.{odd_key}", 0.1)
         for field in whole.fields.values() if part == 1 else ():
             if not field.name.startswith(("GGUF.", "general.")):
                 writer.add_key_value(field.name, field.contents(), *field.types)
@@ -59,6 +63,7 @@ def assert_refused_as_at_load(build, client, path, cause, reference=REPO):
     ("change", "cause"),
     [
         ({"architecture": "rwkv7"}, 'the architecture "rwkv7"'),
+        ({"odd_key": "attention.temperature_scale"}, 'setting "attention.temperature_scale"'),
         ({"odd_tensor": "blk.1.ffn_down.weight"}, "ffn_down.weight has the weight format IQ2_XXS"),
     ],
 )

@@ -21,6 +21,7 @@ def test_models_of_lm_studio_and_of_the_hugging_face_cache_answer(build, tmp_pat
     repository.mkdir(parents=True)
     for seed, quant in enumerate(["Q4_K_M", "Q8_0"]):
         write_llama(repository / f"repo-{quant}.gguf", llama_tensors(seed))
+    write_llama(repository / "repo-helper-F16.gguf", architecture="gemma4-assistant")
     cached = tmp_path / "models" / "hub" / "models--owner--name"
     snapshot = cached / "snapshots" / "c0ffee"
     snapshot.mkdir(parents=True)

@@ -5,7 +5,7 @@ import json
 import jsonschema
 import pytest
 from support.server import Server
-from support.tiny_models import IM_END, write_llama, write_scripted
+from support.tiny_models import IM_END, IM_END, write_llama, write_scripted
 from support.turns import OWN_TEMPLATES, TOOLS, own_template, tool, user
 
 CHAT = "/v1/chat/completions"
@@ -37,7 +37,9 @@ def ask(server, **fields):
 def test_random_weights_make_only_valid_calls(build, tiny, template):
     schemas = {one["function"]["name"]: one["function"]["parameters"] for one in BOUNDED}
     with serve(build, tiny, template) as server:
-        choices = ask(server, tools=BOUNDED, tool_choice="required", reasoning_effort="none", n=24)
+        # Many tokens may start another call, and only one ends the turn.
+        fields = {"reasoning_effort": "none", "n": 24, "logit_bias": {IM_END: 3}}
+        choices = ask(server, tools=BOUNDED, tool_choice="required", **fields)
     assert {choice["finish_reason"] for choice in choices} == {"tool_calls"}
     functions = [call["function"] for one in choices for call in one["message"]["tool_calls"]]
     assert {function["name"] for function in functions} == set(schemas)

@@ -162,3 +162,13 @@ def test_neutral_values_load(build, tmp_path):
         settings = server.json("/props?model=g")["default_generation_settings"]["params"]
         assert (settings["top_k"], settings["top_p"], settings["presence_penalty"]) == (7, 1, 1.5)
         assert "warning" not in server.log
+
+
+def test_config_json_gives_the_defaults_of_a_folder_without_their_own_file(build, tmp_path):
+    folder = write_folder(tmp_path / "m")
+    (folder / "generation_config.json").unlink()
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"temperature": 0.25, "top_k": 5}))
+    with Server(build, "-m", folder, "-t", 1) as server:
+        defaults = server.json("/props")["default_generation_settings"]["params"]
+    assert (defaults["temperature"], defaults["top_k"]) == (0.25, 5)

@@ -99,6 +99,11 @@ NO_SCALING = {"rope.scaling.type": None, "rope.scaling.factor": None}
     [
         ("gemma3-unscaled", OLLAMA_ROPE | {"rope.global.freq_base": 1e6}, {}),
         (
+            "gemma3-unscaled",
+            OLLAMA_ROPE | {"rope.global.freq_base": 1e6, "final_logit_softcapping": 0.5},
+            {},
+        ),
+        (
             "gemma3-128k",
             OLLAMA_ROPE
             | NO_SCALING
@@ -237,14 +242,19 @@ def test_gguf_key_is_refused_by_name(build, gguf_of, name, key, value):
         ("llama", "alibi", True),
         ("llama", "sliding_window", WINDOW),
         ("llama", "query_pre_attn_scalar", 64),
-        ("qwen2", "dual_chunk_attention_config", {"chunk_size": 256}),
+        ("qwen2", "dual_chunk_attention_config", {"chunk_size": 16}),
+        ("llama", "use_qk_norm", True),
+        ("qwen3-moe", "use_qk_norm", False),
         ("mixtral", "scoring_func", "sigmoid"),
         ("mixtral", "norm_topk_prob", False),
         ("qwen3.5", "attn_output_gate", False),
     ],
 )
 def test_folders_key_is_refused_by_name(build, edited, name, key, value):
-    assert f'"{key}" is not supported' in Pagoda(build, edited(name, **{key: value})).refusal()
+    assert (
+        f'"{key}" is not supported'
+        in Pagoda(build, edited(name, **{key: value}), context_size=128).refusal()
+    )
 
 
 @pytest.mark.parametrize(
@@ -300,6 +310,11 @@ def test_ggufs_unused_tensor_is_refused_by_name(build, gguf_of, tensor):
         ),
         ("llama", {"sliding_window": WINDOW, "use_sliding_window": False, "max_window_layers": 1}),
         ("qwen2", {"use_mrope": False, "rope_scaling": YARN | {"type": "yarn", "finetuned": True}}),
+        ("qwen2", {"dual_chunk_attention_config": {"chunk_size": 160, "local_size": 32}}),
+        (
+            "qwen3-moe",
+            {"use_qk_norm": True, "qkv_bias": False, "shared_expert_intermediate_size": 0},
+        ),
         ("phi3", {"full_attn_mod": 1, "interpolate_factor": 1, "attention_bias": False}),
         ("gemma3", {"cache_implementation": "hybrid", "sliding_window_pattern": 6}),
         ("gpt-oss", {"experts_per_token": 2, "initial_context_length": 4096}),

@@ -1,6 +1,8 @@
 """Real embedding and reranking models against sentence-transformers, and the manual's example."""
 
+import json
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +11,7 @@ import numpy as np
 import pytest
 from support.accuracy import TEXT
 from support.encoders import least_cosine, scores_of, vectors_of
-from support.server import Server
+from support.server import Server, failure_of
 from support.tokenizer_driver import varied_texts
 
 MANUAL = Path(__file__).resolve().parents[2] / "docs" / "retrieval.md"
@@ -46,6 +48,23 @@ def test_vectors_and_their_ranking_agree(build, request, name):
     )
     with Server(build, "-m", folder, "--quantize", "q8_0") as server:
         assert least_cosine(vectors_of(server, [QUERY, *TEXTS], truncate=True), wanted) >= 0.999
+
+
+def test_default_prompt_and_width_are_those_of_the_models_files(build, minilm, tmp_path):
+    from sentence_transformers import SentenceTransformer
+
+    folder, prompts = tmp_path / "m", {"query": "A question: ", "document": "A passage: "}
+    shutil.copytree(minilm, folder)
+    keys = {"prompts": prompts, "default_prompt_name": "query", "truncate_dim": 128}
+    (folder / "config_sentence_transformers.json").write_text(json.dumps(keys))
+    library = SentenceTransformer(str(folder), device="cpu")
+    wanted = np.stack([library.encode(QUERY, prompt_name=name) for name in (None, *prompts)])
+    with Server(build, "-m", folder) as server:
+        vectors = vectors_of(server, [prompt + QUERY for prompt in ("", *prompts.values())])
+    assert vectors.shape == (3, 128) and least_cosine(vectors, wanted) >= 0.9999
+    pooling = {"pooling_mode_mean_tokens": True, "include_prompt": False}
+    (folder / "1_Pooling/config.json").write_text(json.dumps(pooling))
+    assert '"include_prompt" is not supported' in failure_of(build, "-m", folder)
 
 
 def test_reranker_agrees(build, cross_encoder):

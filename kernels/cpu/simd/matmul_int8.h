@@ -50,8 +50,7 @@ INLINE void tile_steps(Format format, bool direct, int row_count, TileBlock bloc
 INLINE Words tile_codes(Format format, const uint8_t *packed, int step, int part) {
     Words even = unpack_codes(format, packed, step & ~1, part);
     Words odd = unpack_codes(format, packed, step | 1, part);
-    return step % 2 ? __builtin_shufflevector(even, odd, 2, 6, 3, 7)
-                    : __builtin_shufflevector(even, odd, 0, 4, 1, 5);
+    return step % 2 ? SHUFFLE(Ints, even, odd, 2, 6, 3, 7) : SHUFFLE(Ints, even, odd, 0, 4, 1, 5);
 }
 
 // As tile_steps, from unpacked codes. An odd row is paired with itself.
@@ -70,8 +69,8 @@ INLINE void tile_squares(int row_count, const Words (*codes)[COLUMNS], int step_
     UNROLL for (int row = 0; row < row_count; row++) {
         FOR_COLUMNS (i, COLUMNS) {
             Words first = squares[row & ~1][i], last = squares[row | 1][i];
-            dots[row][i] += row % 2 ? __builtin_shufflevector(first, last, 2, 3, 6, 7)
-                                    : __builtin_shufflevector(first, last, 0, 1, 4, 5);
+            dots[row][i] += row % 2 ? SHUFFLE(Ints, first, last, 2, 3, 6, 7)
+                                    : SHUFFLE(Ints, first, last, 0, 1, 4, 5);
         }
     }
 }

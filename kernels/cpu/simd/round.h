@@ -28,8 +28,8 @@ INLINE Shorts sum_pairs(const int8_t *codes) {
     Shorts sums;
     memcpy(&sums, codes, sizeof sums);
     sums = ((Shorts)((UnsignedShorts)sums << 8) >> 8) + (sums >> 8);
-    sums += __builtin_shufflevector(sums, sums, 4, 5, 6, 7, 0, 1, 2, 3);
-    return sums + __builtin_shufflevector(sums, sums, 2, 3, 0, 1, 6, 7, 4, 5);
+    sums += SHUFFLE(Shorts, sums, sums, 4, 5, 6, 7, 0, 1, 2, 3);
+    return sums + SHUFFLE(Shorts, sums, sums, 2, 3, 0, 1, 6, 7, 4, 5);
 }
 
 INLINE uint32_t seed_from_sums(Shorts sums, int offset) {

@@ -35,6 +35,14 @@ typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
 typedef uint16_t Pairs __attribute__((vector_size(4 * LANES))); // each lane as two halves
 typedef uint8_t ByteTable __attribute__((vector_size(16)));
 
+// Picks lanes of `a` and `b` by their numbers. GCC 11, which Ubuntu 22.04 has, wants those as a
+// vector of the integer type `Lanes`.
+#if __has_builtin(__builtin_shufflevector)
+#define SHUFFLE(Lanes, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(Lanes, a, b, ...) __builtin_shuffle(a, b, (Lanes){__VA_ARGS__})
+#endif
+
 // ---- What a variant defines ----
 
 INLINE Floats floats_multiply_add(Floats a, Floats b, Floats c);
@@ -144,11 +152,11 @@ INLINE float panel_sum(const Floats parts[PARTS]) {
 
 #if LANES == 16
 #define SWAPPED_LANES(v, by)                                                                       \
-    __builtin_shufflevector(v, v, SWAP_4(0, by), SWAP_4(4, by), SWAP_4(8, by), SWAP_4(12, by))
+    SHUFFLE(Ints, v, v, SWAP_4(0, by), SWAP_4(4, by), SWAP_4(8, by), SWAP_4(12, by))
 #elif LANES == 8
-#define SWAPPED_LANES(v, by) __builtin_shufflevector(v, v, SWAP_4(0, by), SWAP_4(4, by))
+#define SWAPPED_LANES(v, by) SHUFFLE(Ints, v, v, SWAP_4(0, by), SWAP_4(4, by))
 #else
-#define SWAPPED_LANES(v, by) __builtin_shufflevector(v, v, SWAP_4(0, by))
+#define SWAPPED_LANES(v, by) SHUFFLE(Ints, v, v, SWAP_4(0, by))
 #endif
 #define SWAP_4(first, by)                                                                          \
     (first) ^ (by), ((first) + 1) ^ (by), ((first) + 2) ^ (by), ((first) + 3) ^ (by)
