@@ -33,6 +33,6 @@ void generic_append_result(Buffer *out, Text result) {
 }
 
 Text generic_request_for_answer(void) {
-    return TEXT("Now answer my request in plain words, using this result. If a step is left that "
-                "needs another tool, call that instead.");
+    return TEXT(
+        "Unless my request has more steps, now answer it in plain words, using this result.");
 }

@@ -5,7 +5,7 @@ import json
 import jsonschema
 import pytest
 from support.server import Server
-from support.tiny_models import IM_END, IM_END, write_llama, write_scripted
+from support.tiny_models import IM_END, write_llama, write_scripted
 from support.turns import OWN_TEMPLATES, TOOLS, own_template, tool, user
 
 CHAT = "/v1/chat/completions"

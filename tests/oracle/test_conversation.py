@@ -187,17 +187,17 @@ def test_template_without_tools_gets_them_as_text(prompt):
     assert 'These tools are at your disposal:\n<tools>\n{"name": "weather"' in text
     assert (
         '\n\nA</s><|assistant|><tool_call>\n{"name": "weather", "arguments": {"city": "Oslo"}}\n'
-        "</tool_call></s><|user|><tool_response>\nB\n</tool_response>\n\nNow answer"
+        "</tool_call></s><|user|><tool_response>\nB\n</tool_response>\n\nUnless my request"
     ) in text
 
 
 def test_generic_results_ask_for_an_answer_once_and_keep_the_prefix(prompt):
     turn = user("A"), calling(OSLO, OSLO), result(0, "B"), result(1, "C")
     text = prompt("two_roles", *turn, tools=TOOLS)
-    assert text.count("Now answer") == 1 and text.index("Now answer") > text.index("\nC\n")
+    assert text.count("now answer") == 1 and text.index("now answer") > text.index("\nC\n")
     later = prompt("two_roles", *turn, message("assistant", "D"), user("E"), tools=TOOLS)
     assert later.startswith(text)
-    assert "Now answer" not in prompt("two_roles", *turn, user("Stop."), tools=TOOLS)
+    assert "now answer" not in prompt("two_roles", *turn, user("Stop."), tools=TOOLS)
 
 
 def test_generic_result_cannot_close_its_block(prompt):
