@@ -102,6 +102,41 @@ def test_official_client_parses_what_the_model_meant(build, tmp_path):
     assert reply.choices[0].message.parsed == Order.model_validate_json(said)
 
 
+def test_official_client_parses_a_decimal_that_the_model_began_with_a_sign(build, tmp_path):
+    class Order(pydantic.BaseModel):
+        price: Decimal
+
+    path = write_scripted(tmp_path / "m.gguf", list('{"price": "$19.99"}'))
+    with Server(build, "-m", path, "-t", 1) as server:
+        reply = server.client.chat.completions.parse(
+            model="any", messages=HI, response_format=Order, temperature=0, max_tokens=200
+        )
+    assert isinstance(reply.choices[0].message.parsed.price, Decimal)
+
+
+URL = {"type": "string", "format": "uri", "minLength": 1, "maxLength": 2083}
+
+
+@pytest.mark.parametrize(
+    ("schema", "strict"),
+    [
+        (URL, True),
+        (URL, False),
+        ({"type": "string", "format": "ipvanynetwork", "maxLength": 60}, False),
+        ({"type": "string", "pattern": r"^[\p{L}\p{N} ]+$", "maxLength": 255}, False),
+        ({"type": "integer", "multipleOf": 127}, False),
+    ],
+)
+def test_many_tools_with_costly_keywords_fit_one_request(build, tmp_path, schema, strict):
+    template = "{# <tool_call> #}{% for m in messages %}{{ m.content[:20] }}{% endfor %}"
+    path = write_scripted(tmp_path / "m.gguf", "ok", chat_template=template)
+    tools = [tool(f"f{n}", {"v": schema}, ["v"]) for n in range(100)]
+    for each in tools:
+        each["function"]["strict"] = strict
+    with Server(build, "-m", path, "-t", 1) as server:
+        assert content_of(CHAT, ask(server, CHAT, {"tools": tools, "temperature": 0})) == "ok"
+
+
 def test_call_keeps_the_order_that_the_model_chose(build, tmp_path):
     arguments = '{"limit": 5, "path": "notes.txt", "offset": 40}'
     said = f'<tool_call>\n{{"name": "read", "arguments": {arguments}}}\n</tool_call>'

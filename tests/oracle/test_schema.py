@@ -155,6 +155,8 @@ def test_walks_under_random_schemas_validate(run, mode):
 def test_bounds_accept_exactly_the_numbers_inside_them(run):
     numbers = [str(n) for n in [0, 1, 9, 10, 11, 99, 100, 101, 1234567]]
     numbers += [str(n) for n in [0.5, 0.05, 0.051, 1.25, 1.2, 1.3, 9.99, 10.0, 10.01]]
+    numbers += ["1e-5", "5e-2", "4.9e-02", "1e0", "1.25E+0", "1.26e0", "1e2", "1e6", "1e-7", "9e99"]
+    numbers += ["1e-8", "9.9e-11", "1.0e1", "1.01e-7", "9.99e+05"]
     numbers += ["-" + number for number in numbers[1:]] + ["0.0", "1.250", "9007199254740993"]
     bounds = [0, 1, 10, 100, -1, -10, 0.05, -0.05, 1.25, -1.25, 1e6, 1e-7, 9007199254740992, 1e300]
     tests = {
@@ -201,6 +203,15 @@ def formatted(name):
 
 
 INTEGER = {"type": "integer"}
+URIS = [
+    "https://example.com:8080/a%20b?c=d#e",
+    "file:///tmp/a.txt",
+    "postgres://me:s%40cret@127.0.0.1:5432/db",
+    "https://xn--bcher-kva.xn--p1ai",
+    "ftp://a",
+]
+HOST = ".".join(["xn--a" + "-a" * 31] * 6)
+LONGEST_URI = f"fis{'h' * 29}://a{'%20' * 48}@{HOST}:59999/{'%20' * 400}#{'%20' * 64}"
 SPELLINGS = {
     "no schema is any object": (None, ["{}", '{"a": [1, {"b": null}]}'], ["[]", "1", "{} ", "{,}"]),
     "an escape cannot spell a declared key": (
@@ -223,6 +234,12 @@ SPELLINGS = {
         ["0." + "9" * 14],
         ["0." + "9" * 17],
     ),
+    "an exponent is certain to keep the bounds": (
+        {"type": "number", "exclusiveMinimum": 0, "maximum": 10**23 - 1},
+        ["1e-5", "2.5E-05", "9e21"],
+        ["0e1", "-1e-5", "1e23", "1000e20", "1e-999"],
+    ),
+    "a bound of zero asks only for a sign": ({"minimum": 0}, ["10e-5", "0.5e3"], ["-10e-5"]),
     "blanks are bounded": (
         {"type": "array"},
         ["[\n    1,\n    2\n]", "[\n" + " " * 32 + "]", '[{"a": 1}]'],
@@ -263,9 +280,32 @@ SPELLINGS = {
     "email": (formatted("email"), ['"a.b+c@ex-ample.co.uk"'], ['"a..b@c.de"', '"a@b"']),
     "hostname": (formatted("hostname"), ['"a-1.example.com"'], ['"-a.com"', '"a..b"']),
     "ipv6": (formatted("ipv6"), ['"::1"', '"2001:db8::8a2e:370:7334"'], ['"1::2::3"']),
-    "uri": (formatted("uri"), ['"https://example.com:8080/a%20b?c=d#e"'], ['"http://a/ b"']),
-    "a generous bound on a format is tightened": (
+    "uri": (
+        formatted("uri"),
+        [*map(dumps, URIS)],
+        ['"http://a/ b"', '"file://me@a/b"', '"file://a:80/b"', '"http://"'],
+    ),
+    "uri-reference": (formatted("uri-reference"), ['"docs/a%20b.md"', '"../a,b"'], ['"a%2"']),
+    "regex": (formatted("regex"), [dumps(r"\bfoo\b")], [dumps(r"\b+")]),
+    "a URL of Pydantic's has bounded parts": (
         formatted("uri") | {"minLength": 1, "maxLength": 2083},
+        [*map(dumps, [*URIS, LONGEST_URI])],
+        [dumps("http://a/".ljust(2084, "b")), dumps(LONGEST_URI + "a"), '"a"'],
+    ),
+    "a pattern keeps long texts where all lengths are too many": (
+        {"type": "string", "pattern": r"^(?!\s*$).+", "maxLength": 5000},
+        [dumps("word " * 400)],
+        ['"  "', dumps("a" * 5001)],
+    ),
+    "flags end with their group": (
+        {"pattern": "^(?i:a(?-i:b))c((?i)d)e$"},
+        ['"AbcDe"', '"abcde"'],
+        ['"aBcde"', '"abCde"', '"abcdE"'],
+    ),
+    "the flag m": ({"pattern": "(?m)^ab$"}, ['"ab"'], ['"abc"']),
+    "other escapes": ({"pattern": r"^[^\0]\p{IsLatin}$"}, ['"1é"'], ['"\\u0000a"', '"1λ"']),
+    "a generous bound on a format is tightened": (
+        formatted("uri") | {"minLength": 1, "maxLength": 1000},
         [dumps("http://a/".ljust(512, "b"))],
         [dumps("http://a/".ljust(513, "b")), '"a"'],
     ),
@@ -285,12 +325,14 @@ UNENFORCED = [
     ("unevaluatedProperties", {"unevaluatedProperties": False}),
     ("$dynamicRef", {"$dynamicRef": "#a"}),
     ("$recursiveRef", {"$recursiveRef": "#"}),
-    ("not", {"type": "string", "not": {"format": "date"}}),
+    ("not", {"type": "string", "not": {"format": "regex"}}),
     ("contains", {"contains": INTEGER, "minContains": 7}),
     ("uniqueItems", {"uniqueItems": True, "prefixItems": [{}, {"const": 1}], "minItems": 2}),
     ("oneOf", {"oneOf": [{"const": {"a": 1, "b": 2}}, {"const": {"b": 2, "a": 1}}]}),
     ("pattern", {"pattern": "(?<=a)b"}),
     ("pattern", {"pattern": r"(a)\1"}),
+    ("pattern", {"pattern": "(?x)a b"}),
+    ("pattern", {"type": "string", "not": {"pattern": "(?m)^a"}}),
     ("pattern", {"pattern": r"\p{Nonsense}"}),
     ("pattern", {"pattern": "^((?=a))*a$"}),
     ("pattern", {"pattern": "^a+$", "minLength": 100000}),
@@ -319,6 +361,15 @@ INVALID = [
     ({"type": "integer", "minimum": 2, "maximum": 1}, "satisfies the schema"),
     ({"type": "object", "properties": {"a": {"$ref": "#"}}, "required": ["a"]}, "satisfies"),
     ({"allOf": [{} for _ in range(200)]}, "more than 128 subschemas"),
+    ({"oneOf": [{"pattern": f"a{n}"} for n in range(60)]}, "cases that 'oneOf' makes"),
+    (
+        {"dependentRequired": {f"a{n}": [f"b{n}"] for n in range(20)}},
+        "cases that 'dependentRequired' makes",
+    ),
+    (
+        {"allOf": [{"if": {"minLength": n}, "then": {"maxItems": n}} for n in range(60)]},
+        "cases that 'if' makes",
+    ),
     (DOUBLING, "limit of 8388608 steps"),
     ({"enum": [0] * 32767}, "limit of 32768 values"),
     ({"description": "a" * (1 << 19)}, "limit of 524288 bytes"),

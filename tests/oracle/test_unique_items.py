@@ -130,6 +130,27 @@ def starts_a_set(start, values):
     return any(ending.startswith(last) for ending in endings)
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_long_labels_can_all_be_used_and_no_more(run, order):
+    labels = [f"{n:02}: ".ljust(80, "x") for n in range(60)][::order]
+    schema = set_of({"enum": labels})
+    start = dumps(labels)[:-1]
+    texts = [start + "]", f"{start}, {dumps(labels[0])}]"]
+    [reply] = run([{"schema": schema, "texts": texts, "tokens": list(start.encode())}])
+    assert reply.get("error", reply.get("texts")) == [True, False]
+    assert ord(",") not in reply["masks"][-1]
+
+
+def test_start_that_is_used_up_in_one_place_may_come_in_another(run):
+    places = [{"const": "ab"}, {"enum": ["ab", "b"]}, {"enum": ["ab", "ac"]}]
+    schemas = [set_of(False, prefixItems=places), {"items": set_of({"enum": ["ab", "b"]})}]
+    texts = ['["ab", "b", "ac"]', '[["ab", "b"], ["b", "ab"]]']
+    for reply in run(
+        [{"schema": s, "tokens": [*t.encode()]} for s, t in zip(schemas, texts, strict=True)]
+    ):
+        assert END in reply["masks"][-1]
+
+
 def test_set_that_cannot_be_filled_is_refused(run):
     [reply] = run([{"schema": set_of(BOOLEAN, minItems=3)}])
     assert "satisfies the schema" in reply["error"]

@@ -164,7 +164,8 @@ void write_array(Compiler *compiler, const Together *together, uint32_t id) {
     const char *mark = unique_mark(compiler, is_unique);
     WRITE(compiler, "@%u-array ::= \"[\"%s @blank (%s | @%u-i0)\n", id, mark,
           counts.low ? "[]" : "\"]\"", id);
-    WRITE(compiler, "@%u-next ::= \",\"%s @blank\n", id, mark);
+    WRITE(compiler, "@%u-next ::= \",\"%s%s @blank\n", id, mark,
+          is_unique && (prefix_count || has_contains) ? " %varied" : "");
     if (has_contains) {
         write_contained(compiler, together, id, counts);
     } else {

@@ -84,6 +84,10 @@ static void start_next_item(Reader *reader, unsigned marks) {
     level->expects_key = level->bracket == '{';
     level->must_differ = level->is_unique && marks & MARK_UNIQUE;
     if (level->must_differ) level->doubt = reader->novelty + 1;
+    if (!reader->was_certain) return; // the path is that of an item around this one
+    bool has_path = level->must_differ && level->bracket == '[' && !(marks & MARK_VARIED);
+    reader->path = has_path ? mix(HASH_ITEM, level->id) : 0;
+    reader->path_count++;
 }
 
 // ---- Strings ----
@@ -158,12 +162,12 @@ static bool read_delimited_string(Checker *checker, Reader *reader, uint8_t byte
         reader->skip--;
         return true;
     }
-    if (byte != DELIMITER[reader->pending_size]) {
+    if (byte != (uint8_t)DELIMITER[reader->pending_size]) {
         for (size_t i = 0; i < reader->pending_size; i++)
             add_to_string(checker, reader, DELIMITER[i]);
         reader->pending_size = 0;
     }
-    if (byte == DELIMITER[reader->pending_size])
+    if (byte == (uint8_t)DELIMITER[reader->pending_size])
         return ++reader->pending_size < strlen(DELIMITER) || end_string(checker, reader);
     add_to_string(checker, reader, byte);
     return true;
@@ -294,7 +298,10 @@ static bool read_byte(Checker *checker, Reader *reader, Automaton *automaton, St
 bool checker_read(Checker *checker, Reader *reader, Automaton *automaton, StateId before,
                   uint8_t byte, StateId after) {
     reader->was_certain = false;
+    if (reader->path && (reader->lexeme != IN_NOTHING || !isspace(byte)))
+        reader->path = mix(reader->path, byte);
     if (!read_byte(checker, reader, automaton, before, byte, after)) return false;
+    if (checker_is_certain(reader)) reader->path = 0;
     if (reader->level.bracket || !(automaton->grammar->marks & MARK_NAME)) return true;
     unsigned marks = marks_of(automaton, after);
     if (marks & MARK_NAMES) reader->names_id = ++reader->last_id;
@@ -320,15 +327,18 @@ void checker_copy(Checker *to, const Checker *from) {
     buffer_truncate(&to->levels, 0);
     buffer_append_text(&to->levels, buffer_text(&from->levels));
     interner_copy(&to->seen, &from->seen);
+    interner_copy(&to->used_up, &from->used_up);
     to->reader = to->levels.failed ? (Reader){0} : from->reader;
 }
 
 bool checker_failed(const Checker *checker) {
-    return checker->levels.failed || checker->seen.failed || checker->recent.failed;
+    return checker->levels.failed || checker->seen.failed || checker->recent.failed ||
+           checker->used_up.failed;
 }
 
 void checker_free(Checker *checker) {
     buffer_free(&checker->levels);
     buffer_free(&checker->recent);
     interner_free(&checker->seen);
+    interner_free(&checker->used_up);
 }

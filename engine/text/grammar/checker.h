@@ -10,6 +10,8 @@
 // A value is *in doubt* from its start until it is certain to pass. Most doubts end at once: an
 // item is new as soon as a string in it starts as none did before. While a doubt lasts, a token is
 // allowed only if a search finds a way from there to its end, so there are no dead ends.
+// Where it finds none for the start of a set's item, that start is *used up* for the later items
+// too.
 //
 // Start from `Checker checker = {0}`. One thread at a time.
 #pragma once
@@ -37,14 +39,16 @@ typedef enum { IN_NOTHING, IN_WORD, IN_NUMBER, IN_STRING, IN_BARE_KEY, IN_NAME }
 typedef struct {
     Level level;
     Lexeme lexeme;
-    uint64_t hash;     // of the string so far
-    uint32_t novelty;  // counts the strings and numbers that were unlike all before them
-    uint32_t last_id;  // of a level, or a list of names
-    uint32_t names_id; // of the current list of names
-    bool is_delimited; // Gemma's notation
-    bool is_in_doubt;  // the current name or number, for its own sake
-    bool was_certain;  // the last byte ended all doubt, even if it then began the next item
-    uint8_t skip;      // bytes that are left of an opening delimiter
+    uint64_t hash;       // of the string so far
+    uint64_t path;       // hash of the set, and of its item so far while that is in doubt; or 0
+    uint32_t path_count; // how many have begun
+    uint32_t novelty;    // counts the strings and numbers that were unlike all before them
+    uint32_t last_id;    // of a level, or a list of names
+    uint32_t names_id;   // of the current list of names
+    bool is_delimited;   // Gemma's notation
+    bool is_in_doubt;    // the current name or number, for its own sake
+    bool was_certain;    // the last byte ended all doubt, even if it then began the next item
+    uint8_t skip;        // bytes that are left of an opening delimiter
     uint8_t pending_size;
     char pending[48]; // an unfinished number, escape or delimiter
 } Reader;
@@ -54,6 +58,7 @@ typedef struct {
     Buffer levels; // around the current one
     Interner seen; // hashes: of each start of a string, of numbers, and of items with their level
     Buffer recent; // those that are not yet in `seen`
+    Interner used_up; // paths
 } Checker;
 
 // ---- checker.c ----

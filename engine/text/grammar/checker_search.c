@@ -4,8 +4,10 @@
 #include "base/common.h"
 #include "engine/text/grammar/checker.h"
 
-// A search gives up after so many steps. One that gets so deep is surely on its way to a new value.
-enum { MAX_SEARCH_STEPS = 4096, MAX_SEARCH_DEPTH = 512, WORK_FOR_SEARCH_STEP = 2 };
+// A search that gets so long or so deep is taken to be on its way to a new value. If it is not, the
+// answer fails later: whether a value passes does not depend on a search.
+enum { MAX_SEARCH_STEPS = 8192, MAX_SEARCH_DEPTH = 512 };
+enum { WORK_FOR_SEARCH_STEP = 2, MAX_USED_UP = 1 << 18 };
 
 typedef struct {
     Checker *checker;
@@ -34,7 +36,8 @@ static bool has_way(Search *search, const Reader *reader, StateId state, int dep
 static bool has_way_through(Search *search, const Reader *from, StateId state, uint8_t byte,
                             int depth) {
     StateId next = automaton_step(search->automaton, state, byte);
-    if (next == STATE_DEAD || search->steps_left-- <= 0) return false;
+    if (next == STATE_DEAD) return false;
+    if (search->steps_left-- <= 0) return true;
     search->automaton->work_left -= WORK_FOR_SEARCH_STEP;
     Reader reader = *from;
     Trial trial = start_trial(search->checker);
@@ -44,22 +47,47 @@ static bool has_way_through(Search *search, const Reader *from, StateId state, u
     return found;
 }
 
+// Sets a bit for each byte that may come next.
+static void find_bytes(Automaton *automaton, StateId id, uint32_t *bytes) {
+    const State *state = automaton_expand(automaton, id);
+    const Edge *edges = BUFFER_ITEMS(&automaton->edges, Edge);
+    for (uint32_t i = state->first_edge; i < state->first_edge + state->edge_count; i++)
+        for (uint32_t byte = edges[i].min; edges[i].kind == NODE_BYTE && byte <= edges[i].max;
+             byte++)
+            bytes[byte / 32] |= 1u << byte % 32;
+}
+
 // Tries first what ends a doubt soonest: in a string a rare character, and elsewhere an ending.
-static bool has_way(Search *search, const Reader *reader, StateId state, int depth) {
-    if (checker_is_certain(reader) || depth == MAX_SEARCH_DEPTH) return true;
-    if (automaton_expand(search->automaton, state)->complete &&
-        checker_may_end(reader, search->automaton, state))
-        return true;
+static bool try_bytes(Search *search, const Reader *reader, StateId state, int depth) {
+    uint32_t bytes[(UINT8_MAX + 1) / 32] = {0};
+    find_bytes(search->automaton, state, bytes);
     bool in_text = reader->lexeme >= IN_STRING;
     // Blanks change no value, but only a line's end may follow a parameter's number.
     const char *endings = in_text ? "" : reader->level.bracket ? "]}," : "]},\n";
     for (const char *ending = endings; *ending; ending++)
         if (has_way_through(search, reader, state, (uint8_t)*ending, depth)) return true;
-    for (int i = 0; i <= UINT8_MAX && search->steps_left > 0; i++) {
+    for (int i = 0; i <= UINT8_MAX; i++) {
         uint8_t byte = (uint8_t)('~' - i);
+        if (!(bytes[byte / 32] >> byte % 32 & 1)) continue;
         if (!in_text && (byte <= ' ' || byte == ']' || byte == '}' || byte == ',')) continue;
         if (has_way_through(search, reader, state, byte, depth)) return true;
     }
+    return false;
+}
+
+static bool has_way(Search *search, const Reader *reader, StateId state, int depth) {
+    if (checker_is_certain(reader) || depth == MAX_SEARCH_DEPTH) return true;
+    Checker *checker = search->checker;
+    uint64_t path = reader->path;
+    if (path && interner_find(&checker->used_up, &path, sizeof path, &(uint32_t){0})) return false;
+    if (automaton_expand(search->automaton, state)->complete &&
+        checker_may_end(reader, search->automaton, state))
+        return true;
+    if (try_bytes(search, reader, state, depth)) return true;
+    // A later item's path may be used up only by an item that was tried, and then not written.
+    if (path && reader->path_count == checker->reader.path_count &&
+        checker->used_up.count < MAX_USED_UP)
+        interner_add(&checker->used_up, &path, sizeof path);
     return false;
 }
 
@@ -124,11 +152,10 @@ static void filter_in_doubt(Search *search, const TokenIndex *index, const TrieN
         if (next == STATE_DEAD) continue;
         Reader reader = *from;
         Trial trial = start_trial(search->checker);
-        if (!checker_read(search->checker, &reader, search->automaton, state, node.byte, next)) {
+        if (!checker_read(search->checker, &reader, search->automaton, state, node.byte, next) ||
+            (node.token < index->token_count && !can_go_on(search, &reader, next))) {
             for (uint32_t i = at; i < node.subtree_end; i++) mask_remove(mask, nodes[i].token);
         } else if (!checker_is_certain(&reader)) {
-            if (node.token < index->token_count && !can_go_on(search, &reader, next))
-                mask_remove(mask, node.token);
             filter_in_doubt(search, index, nodes, at + 1, node.subtree_end, &reader, next, mask);
         }
         end_trial(search->checker, trial);

@@ -284,7 +284,7 @@ static uint32_t parse_any_order(Parser *parser) {
 
 static uint32_t parse_extension(Parser *parser) {
     // In the order of their bits.
-    static const char *const marks[] = {"unique", "delimited", "names", "name"};
+    static const char *const marks[] = {"unique", "delimited", "names", "name", "varied"};
     if (scan_word(&parser->rest, "any(")) return parse_any_order(parser);
     for (size_t i = 0; i < COUNT_OF(marks); i++) {
         if (!scan_word(&parser->rest, marks[i])) continue;

@@ -5,7 +5,7 @@
 //
 //   %any(comma; a; b?; c*){1,5}   a once, b at most once and c any number of times, in any order,
 //                                 with `comma` between them, and 1 to 5 of them in all
-//   %unique, %delimited, %names, %name   marks for checker.h, which match the empty text
+//   %unique, %varied, %delimited, %names, %name   marks for checker.h, which match the empty text
 //   %multiple:3fb999999999999a    one more, with the bits of a double
 #pragma once
 
@@ -35,7 +35,8 @@ typedef enum {
     MARK_DELIMITED = 1 << 1, // after such a bracket: the notation is Gemma's, and not JSON
     MARK_NAMES = 1 << 2,     // before a list of names that must differ
     MARK_NAME = 1 << 3,      // before one of them, which is the rest of its line
-    MARK_MULTIPLE = 1 << 4,  // a NODE_MULTIPLE, before and after a number
+    MARK_VARIED = 1 << 4,    // after a set's ',': what an item may be depends on its place
+    MARK_MULTIPLE = 1 << 5,  // a NODE_MULTIPLE, before and after a number
 } Mark;
 
 typedef struct {

@@ -243,6 +243,10 @@ void language_add_set(Languages *languages, Term term, Buffer *set) {
 }
 
 static Term intersect_sets(Languages *languages, uint32_t first, uint32_t second) {
+    uint32_t any = parts_of(languages, languages->character).first;
+    if (first == any || second == any || first == second)
+        return add_term(languages,
+                        (Parts){.kind = TERM_SET, .first = first == any ? second : first});
     size_t a_count, b_count;
     const Range *a = ranges_of(languages, first, &a_count), *a_end = a + a_count;
     const Range *b = ranges_of(languages, second, &b_count), *b_end = b + b_count;
@@ -471,7 +475,7 @@ bool language_is_empty(Languages *languages, Term term) {
 
 // ---- Writing ----
 
-// A rule: 't' and a term, or 'c' and a set. 'x' and a term says that it needs too many.
+// A rule: 't' or 'p' and a term, or 'c' and a set. 'x' and a term says that it needs too many.
 typedef struct {
     uint32_t letter, number;
 } RuleName;
@@ -533,20 +537,38 @@ static void append_moves(Search *search, Term term, const char *rule, Interner *
     }
 }
 
-bool language_append_rules(Languages *languages, Term term, const char *rule, Buffer *gbnf,
-                           uint32_t *name) {
+static void append_parts(const Languages *languages, Term term, const char *rule, Interner *needed,
+                         Buffer *gbnf) {
+    Parts parts = parts_of(languages, term);
+    if (parts.kind < TERM_SET) {
+        buffer_append_text(gbnf, term == TERM_EMPTY ? TEXT("\"\"") : TEXT("[]"));
+        return;
+    }
+    char letter = parts.kind == TERM_SET ? 'c' : 'p';
+    need(languages, needed, (RuleName){letter, parts.first});
+    buffer_printf(gbnf, "%s--%c%u", rule, letter, parts.first);
+    if (parts.kind == TERM_REPEAT) {
+        buffer_printf(gbnf, "{%u,%u}", parts.min, MIN(parts.max, MAX_COUNT));
+    } else if (parts.kind != TERM_SET) {
+        need(languages, needed, (RuleName){'p', parts.second});
+        buffer_printf(gbnf, "%s%s--p%u", parts.kind == TERM_CHOICE ? " | " : " ", rule,
+                      parts.second);
+    }
+}
+
+static bool append_rules(Languages *languages, RuleName first, const char *rule, Buffer *gbnf) {
     Search search = {languages, languages->work + MAX_WORK, {0}};
     Interner needed = {0};
     size_t start = gbnf->size;
-    *name = add_whole(languages, term);
-    RuleName failure = {'x', *name};
+    RuleName failure = {'x', first.number};
     if (interner_find(&languages->written, &failure, sizeof failure, &(uint32_t){0})) return false;
-    need(languages, &needed, (RuleName){'t', *name});
+    need(languages, &needed, first);
     for (uint32_t id = 0; id < needed.count && going(&search); id++) {
         RuleName next = INTERNER_ITEMS(&needed, RuleName)[id];
         buffer_printf(gbnf, "%s--%c%u ::= ", rule, (int)next.letter, next.number);
         if (next.letter == 'c') append_set(languages, next.number, gbnf);
         if (next.letter == 't') append_moves(&search, next.number, rule, &needed, gbnf);
+        if (next.letter == 'p') append_parts(languages, next.number, rule, &needed, gbnf);
         buffer_append_text(gbnf, TEXT("\n"));
         if (needed.count > MAX_RULES || gbnf->size - start > GRAMMAR_MAX_BYTES / 2)
             search.last_work = 0;
@@ -557,4 +579,14 @@ bool language_append_rules(Languages *languages, Term term, const char *rule, Bu
     interner_add(&languages->written, &failure, sizeof failure);
     buffer_truncate(gbnf, start);
     return false;
+}
+
+bool language_append_rules(Languages *languages, Term term, const char *rule, Buffer *gbnf,
+                           uint32_t *name) {
+    *name = add_whole(languages, term);
+    return append_rules(languages, (RuleName){'t', *name}, rule, gbnf);
+}
+
+bool language_append_plain(Languages *languages, Term term, const char *rule, Buffer *gbnf) {
+    return append_rules(languages, (RuleName){'p', term}, rule, gbnf);
 }

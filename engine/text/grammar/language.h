@@ -66,12 +66,17 @@ bool language_matches(Languages *languages, Term term, Text text, bool *matches)
 // string spells them, unless `is_raw`. Each character has one spelling: the shortest.
 bool language_append_rules(Languages *languages, Term term, const char *rule, Buffer *gbnf,
                            uint32_t *name);
+// The same for a term of only sets, sequences, choices and repetitions, whose rule is
+// `RULE--pTERM`. It gets a rule for each of its parts, so large counts cost nothing.
+bool language_append_plain(Languages *languages, Term term, const char *rule, Buffer *gbnf);
 
 // ---- regex.c ----
 
 // The texts that an ECMA-262 pattern matches as a whole. False if it is malformed, or needs more
 // than a regular language.
 bool language_parse(Languages *languages, Text pattern, Term *term);
+// The same, but it may leave texts out: under the flag m, ^ and $ match only at the text's ends.
+bool language_parse_subset(Languages *languages, Text pattern, Term *term);
 // The same for one of the program's own patterns.
 Term language_pattern(Languages *languages, const char *pattern);
 
@@ -82,17 +87,32 @@ bool language_add_property(Languages *languages, Text name, Buffer *set);
 
 // ---- string_formats.c ----
 
-// False if the format is unknown, which means that it only annotates.
-bool language_format(Languages *languages, Text name, Term *term);
+// False if the format is unknown, which means that it only annotates. `is_counted` asks for
+// fewer spellings where a bound on the length would multiply their rules.
+bool language_format(Languages *languages, Text name, bool is_counted, Term *term);
+// Whether people write much in this format that language_format leaves out.
+bool format_is_open_ended(Text name);
+// A pattern that is found in every valid text of the format, however it is spelled, or NULL.
+const char *format_outline(Text name);
+
+// URIs whose every part is bounded, for language_append_plain. Their lengths lie between these.
+enum { SHORTEST_URI = 5, LONGEST_BOUNDED_URI = 2000 };
+Term language_bounded_uris(Languages *languages);
 
 // ---- numbers.c ----
 
 // Appends a finite number as digits with at most a sign and a point, and no zeros to spare.
 void number_append_decimal(Buffer *out, const Json *number);
-// Decimals that lie above or below `bound`.
-Term language_compare(Languages *languages, const Json *bound, bool above, bool inclusive);
+// Decimals that lie above or below `bound`. `with_exponents` adds most numbers such as 1e-5 that
+// do.
+Term language_compare(Languages *languages, const Json *bound, bool above, bool inclusive,
+                      bool with_exponents);
 // Decimals that `step` divides. False if it has over nine digits, without zeros at its ends.
 // `*is_binary` says whether a double holds it exactly, so that dividing by it does not round.
 bool language_steps(Languages *languages, const Json *step, Term *term, bool *is_binary);
+// The thousand multiples on each side of zero, as a list. TERM_NOTHING unless `step` is an integer.
+Term language_first_multiples(Languages *languages, const Json *step);
 // Decimals short enough that any reader compares them as they are written. Zero has no sign.
 Term language_decimals(Languages *languages, bool with_fractions);
+// The same for numbers with an exponent, of which none is zero.
+Term language_exponent_forms(Languages *languages);

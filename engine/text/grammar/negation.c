@@ -68,6 +68,14 @@ const Json *schema_requiring(Compiler *compiler, Text key) {
     return with_keyword(compiler, TYPE_OBJECT, KEY_REQUIRED, keep(compiler, keys));
 }
 
+const Json *schema_forbidding(Compiler *compiler, Text key) {
+    return with_property(compiler, TYPE_OBJECT, key, &never);
+}
+
+const Json *schema_any_of(Compiler *compiler, Buffer *schemas) {
+    return of_list(compiler, KEY_ANY_OF, schemas);
+}
+
 const Json *schema_not(Compiler *compiler, const Json *schema) {
     const Json *known = compiler_recall(compiler, schema, '!');
     if (known) return known;
@@ -123,6 +131,10 @@ static void negate_scalars(Negation *negation) {
         add_way(negation, ALL_TYPES & ~lost, KEY_NOT_ENUM, at[keyword]);
     }
     negate_counts(negation, TYPE_STRING, KEY_MIN_LENGTH);
+    const char *outline = format_outline(json_text(at[KEY_FORMAT]));
+    if (outline)
+        add_way(negation, TYPE_STRING, KEY_NOT_PATTERN,
+                keep(negation->compiler, (Json){JSON_STRING, .text = text_of(outline)}));
     negation->is_partial |= at[KEY_FORMAT] != NULL;
 }
 
@@ -144,8 +156,7 @@ static void negate_object(Negation *negation) {
                       *properties = at[KEY_PROPERTIES];
     negate_counts(negation, TYPE_OBJECT, KEY_MIN_PROPERTIES);
     for (size_t i = 0; required && i < required->count && !compiler->failed; i++)
-        add_item(&negation->ways,
-                 with_property(compiler, TYPE_OBJECT, required->items[i].text, &never));
+        add_item(&negation->ways, schema_forbidding(compiler, required->items[i].text));
     for (size_t i = 0; properties && i < properties->count && !compiler->failed; i++) {
         const Json *property = &properties->items[i];
         const Json *wrong =
@@ -213,10 +224,11 @@ const Json *schema_implied(Compiler *compiler, const Subschema *schema) {
         const Json *no = of_pair(compiler, KEY_ALL_OF, schema_not(compiler, at[KEY_IF]),
                                  at[KEY_ELSE] ?: &always);
         add_item(&all, of_pair(compiler, KEY_ANY_OF, yes, no));
-        compiler->narrowed = KEY_IF;
+        compiler->narrowed = compiler->branching = KEY_IF;
     }
     for (Keyword keyword = KEY_DEPENDENCIES; keyword <= KEY_DEPENDENT_SCHEMAS; keyword++) {
         size_t count = at[keyword] ? at[keyword]->count : 0;
+        if (count) compiler->branching = keyword;
         if (compiler->mode == SCHEMA_FORGIVING) count = MIN(count, MAX_FORGIVING_DEPENDENCIES);
         for (size_t i = 0; i < count && !compiler->failed; i++)
             add_item(&all, dependency(compiler, &at[keyword]->items[i]));

@@ -7,6 +7,8 @@
 #include "base/common.h"
 #include "engine/text/grammar/language.h"
 
+enum { MAX_EXPONENT = 99, LISTED_MULTIPLES = 1000 };
+
 void number_append_decimal(Buffer *out, const Json *number) {
     double value = number->number == 0 ? 0 : fmin(fmax(number->number, -DBL_MAX), DBL_MAX);
     if (value != 0 && isfinite(number->number) && !strpbrk(number->text.data, ".eE")) {
@@ -57,13 +59,68 @@ static Term compare_magnitude(Languages *languages, Text bound, bool above, bool
     return language_choice(languages, language_sequence(languages, other_size, fraction), term);
 }
 
-Term language_compare(Languages *languages, const Json *bound, bool above, bool inclusive) {
+// Exponents from `low` to `high` with their letter, such as e5, E+05 and e-12.
+static Term exponents_between(Languages *languages, int low, int high) {
+    Term all = TERM_NOTHING;
+    for (int sign = -1; sign <= 1; sign += 2) {
+        int least = MAX(sign < 0 ? -high : low, sign < 0), most = sign < 0 ? -low : high;
+        Term digits = TERM_NOTHING;
+        for (int tens = least / 10; tens <= MIN(most, MAX_EXPONENT) / 10 && least <= most; tens++) {
+            Term first = language_range(languages, '0' + tens, '0' + tens);
+            if (!tens) first = language_choice(languages, TERM_EMPTY, first);
+            Term last = language_range(languages, '0' + MAX(least - tens * 10, 0),
+                                       '0' + MIN(most - tens * 10, 9));
+            digits = language_choice(languages, language_sequence(languages, first, last), digits);
+        }
+        Term start = language_pattern(languages, sign < 0 ? "[eE]-" : "[eE]\\+?");
+        all = language_choice(languages, language_sequence(languages, start, digits), all);
+    }
+    return all;
+}
+
+// Like compare_magnitude, for numbers such as 2.5e-3, which have one digit before the point.
+static Term compare_scientific(Languages *languages, Text bound, bool above, bool inclusive) {
+    size_t zeros = strspn(bound.data, "0."), whole_size = strcspn(bound.data, ".");
+    if (zeros == bound.size)
+        return above ? language_pattern(languages, "[\\d.]+[eE].*") : TERM_NOTHING;
+    int exponent = zeros ? 1 - (int)zeros : (int)whole_size - 1;
+    // A large integer lies between two doubles, so a number that is near it may round past it.
+    bool is_exact = whole_size <= DBL_DIG;
+    Term beyond = above ? exponents_between(languages, exponent + (is_exact ? 1 : 2), MAX_EXPONENT)
+                        : exponents_between(languages, -MAX_EXPONENT, exponent - 1);
+    Term mantissas = language_pattern(languages, "[1-9](\\.\\d+)?");
+    beyond = language_sequence(languages, mantissas, beyond);
+    if (!is_exact) return beyond;
+
+    Buffer mantissa = {0}; // of the bound
+    for (size_t at = zeros; at < bound.size; at++) {
+        if (at == whole_size) continue;
+        if (mantissa.size == 1) buffer_append_text(&mantissa, TEXT("."));
+        buffer_append(&mantissa, bound.data + at, 1);
+    }
+    Text digits = buffer_text(&mantissa);
+    while (text_ends_with(digits, TEXT("0")) || text_ends_with(digits, TEXT("."))) digits.size--;
+    Term near =
+        language_both(languages, mantissas, compare_magnitude(languages, digits, above, inclusive));
+    languages->failed |= mantissa.failed;
+    buffer_free(&mantissa);
+    near = language_sequence(languages, near, exponents_between(languages, exponent, exponent));
+    return language_choice(languages, near, beyond);
+}
+
+Term language_compare(Languages *languages, const Json *bound, bool above, bool inclusive,
+                      bool with_exponents) {
     Buffer decimal = {0};
     number_append_decimal(&decimal, bound);
     Text magnitude = buffer_text(&decimal);
     bool negative = scan_word(&magnitude, "-");
     Term same_sign = compare_magnitude(languages, magnitude, above != negative, inclusive);
-    Term other_sign = above == negative ? language_pattern(languages, "[\\d.]*") : TERM_NOTHING;
+    if (with_exponents)
+        same_sign = language_choice(
+            languages, compare_scientific(languages, magnitude, above != negative, inclusive),
+            same_sign);
+    Term other_sign =
+        above == negative ? language_pattern(languages, "[\\d.][\\d.eE+-]*") : TERM_NOTHING;
     languages->failed |= decimal.failed;
     buffer_free(&decimal);
     Term negatives = language_sequence(languages, language_pattern(languages, "-"),
@@ -97,6 +154,18 @@ bool language_steps(Languages *languages, const Json *step, Term *term, bool *is
     return true;
 }
 
+Term language_first_multiples(Languages *languages, const Json *step) {
+    if (!step || step->number != trunc(step->number) || step->number > MAX_COUNT)
+        return TERM_NOTHING;
+    Term all = TERM_NOTHING;
+    for (int count = 0; count <= LISTED_MULTIPLES; count++) {
+        char digits[32];
+        snprintf(digits, sizeof digits, "%.0f", step->number * count);
+        all = language_choice(languages, language_literal(languages, text_of(digits)), all);
+    }
+    return language_sequence(languages, language_pattern(languages, "-?"), all);
+}
+
 Term language_decimals(Languages *languages, bool with_fractions) {
     Term integers = language_pattern(languages, "0|-?[1-9]\\d{0,18}");
     if (!with_fractions) return integers;
@@ -105,4 +174,9 @@ Term language_decimals(Languages *languages, bool with_fractions) {
         languages, language_pattern(languages, "(0|-?[1-9]\\d*)\\.\\d+|-0\\.0*[1-9]\\d*"),
         language_pattern(languages, "-?[\\d.]{3,16}"));
     return language_choice(languages, integers, fractions);
+}
+
+Term language_exponent_forms(Languages *languages) {
+    return language_pattern(
+        languages, "-?([1-9](\\.\\d{1,14}|\\d{1,3})?|0\\.0{0,3}[1-9]\\d{0,3})[eE][-+]?\\d\\d?");
 }

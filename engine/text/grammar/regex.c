@@ -10,13 +10,16 @@ enum { MAX_PATTERN_BYTES = 1 << 14, MAX_NESTING = 64, MAX_WORK = 1 << 21 };
 // What parse_escape gives when it has added a whole class, such as \d, to the set.
 enum { A_CLASS = LAST_CHARACTER + 1 };
 
+enum { FLAG_IGNORE_CASE = 1, FLAG_DOT_IS_ANY = 2, FLAG_MULTILINE = 4 };
+
 typedef struct {
     Languages *languages;
     Text rest;
     int nesting;
     long last_work; // classes may be large, so there is a limit beside the pattern's size
-    bool ignores_case, dot_is_any; // the flags i and s
-    bool is_negated;               // an odd number of [^ and (?! are open
+    unsigned flags;
+    bool allows_subset;
+    bool is_negated; // an odd number of [^ and (?! are open
     bool failed;
 } Parser;
 
@@ -114,6 +117,7 @@ static uint32_t parse_escape(Parser *parser, Buffer *set) {
             return add_shorthand(parser, set, i, isupper((int)letter));
     const char *control = strchr(letters, (int)letter);
     if (control) return '\t' + (uint32_t)(control - letters);
+    if (letter == '0' && !(parser->rest.size && isdigit((uint8_t)parser->rest.data[0]))) return 0;
     if (letter == 'p' || letter == 'P') return parse_property(parser, set, letter == 'P');
     return letter == 'x' || letter == 'u' ? parse_code(parser, letter == 'x' ? 2 : 4)
                                           : fail(parser);
@@ -122,8 +126,9 @@ static uint32_t parse_escape(Parser *parser, Buffer *set) {
 // Frees `set`.
 static Term end_set(Parser *parser, Buffer *set, bool negate) {
     enum { LAST_CASED = 0x1e943 };
-    if (parser->ignores_case) characters_normalize(set, false);
-    for (size_t i = parser->ignores_case ? BUFFER_COUNT(set, Range) : 0; i-- > 0;) {
+    bool ignores_case = parser->flags & FLAG_IGNORE_CASE;
+    if (ignores_case) characters_normalize(set, false);
+    for (size_t i = ignores_case ? BUFFER_COUNT(set, Range) : 0; i-- > 0;) {
         Range range = BUFFER_ITEMS(set, Range)[i];
         for (int32_t at = (int32_t)range.low; at <= (int32_t)MIN(range.high, LAST_CASED); at++) {
             int32_t upper = utf8proc_toupper(at),
@@ -167,7 +172,27 @@ static Term parse_class(Parser *parser) {
 
 static Term parse_choice(Parser *parser);
 
+// Takes "?i", "?s-i" or the like off the text, if `end` follows it.
+static bool parse_flags(Parser *parser, const char *end) {
+    static const char letters[] = "ismu"; // in the order of their bits; u changes nothing
+    Text rest = parser->rest;
+    unsigned flags = parser->flags;
+    if (!scan_word(&rest, "?")) return false;
+    for (bool turns_off = false; !scan_word(&rest, end); rest = text_slice(rest, 1, rest.size)) {
+        turns_off |= scan_word(&rest, "-");
+        const char *letter = rest.size ? memchr(letters, rest.data[0], sizeof letters - 1) : NULL;
+        if (!letter) return false;
+        unsigned flag = 1u << (letter - letters);
+        flags = turns_off ? flags & ~flag : flags | flag;
+    }
+    parser->rest = rest;
+    parser->flags = flags;
+    return true;
+}
+
 static Term parse_group(Parser *parser) {
+    if (parse_flags(parser, ")")) return TERM_EMPTY; // they hold for the rest of the group around
+    unsigned outer_flags = parser->flags;
     bool is_negative = scan_word(&parser->rest, "?!");
     bool looks_ahead = is_negative || scan_word(&parser->rest, "?=");
     if (!looks_ahead && (scan_word(&parser->rest, "?<") || scan_word(&parser->rest, "?P<"))) {
@@ -175,7 +200,7 @@ static Term parse_group(Parser *parser) {
             if (!scan_character(&parser->rest, &letter) || letter == '=' || letter == '!')
                 return fail(parser);
     } else if (!looks_ahead) {
-        scan_word(&parser->rest, "?:"); // any other '?' fails as a repetition of nothing
+        parse_flags(parser, ":"); // any other '?' fails as a repetition of nothing
     }
     if (parser->nesting == MAX_NESTING) return fail(parser);
     parser->nesting++;
@@ -183,6 +208,7 @@ static Term parse_group(Parser *parser) {
     Term term = parse_choice(parser);
     parser->is_negated ^= is_negative;
     parser->nesting--;
+    parser->flags = outer_flags;
     if (!scan_word(&parser->rest, ")")) return fail(parser);
     if (!looks_ahead) return term;
     Languages *languages = parser->languages;
@@ -190,20 +216,27 @@ static Term parse_group(Parser *parser) {
     return language_ahead(languages, is_negative ? language_not(languages, term) : term);
 }
 
+// Under the flag m these match at each line too. To leave that out is safe only if nothing negates
+// it.
+static Term line_anchor(Parser *parser, Term anchor) {
+    bool is_safe = parser->allows_subset && !parser->is_negated;
+    return is_safe || !(parser->flags & FLAG_MULTILINE) ? anchor : fail(parser);
+}
+
 static Term parse_atom(Parser *parser) {
     static const Range line_ends[] = {{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}, {0}};
     uint32_t min, max;
     if (scan_repetition(&parser->rest, &min, &max) || scan_word(&parser->rest, "{,"))
         return fail(parser);
-    if (scan_word(&parser->rest, "^") || scan_word(&parser->rest, "\\A")) return TERM_START;
-    if (scan_word(&parser->rest, "$") || scan_word(&parser->rest, "\\z") ||
-        scan_word(&parser->rest, "\\Z"))
-        return TERM_END;
+    if (scan_word(&parser->rest, "^")) return line_anchor(parser, TERM_START);
+    if (scan_word(&parser->rest, "$")) return line_anchor(parser, TERM_END);
+    if (scan_word(&parser->rest, "\\A")) return TERM_START;
+    if (scan_word(&parser->rest, "\\z") || scan_word(&parser->rest, "\\Z")) return TERM_END;
     if (scan_word(&parser->rest, "(")) return parse_group(parser);
     if (scan_word(&parser->rest, "[")) return parse_class(parser);
     Buffer set = {0};
     if (scan_word(&parser->rest, ".")) {
-        if (parser->dot_is_any) return parser->languages->character;
+        if (parser->flags & FLAG_DOT_IS_ANY) return parser->languages->character;
         add_class(&set, line_ends, true);
         return language_set(parser->languages, &set, false);
     }
@@ -242,33 +275,23 @@ static Term parse_choice(Parser *parser) {
     return term;
 }
 
-// Python's and Rust's flags for the whole pattern, as in (?i).
-static void parse_flags(Parser *parser) {
-    Text rest = parser->rest;
-    if (!scan_word(&rest, "(?")) return;
-    bool ignores_case = false, dot_is_any = false;
-    while (!scan_word(&rest, ")")) {
-        if (scan_word(&rest, "i")) {
-            ignores_case = true;
-        } else if (scan_word(&rest, "s")) {
-            dot_is_any = true;
-        } else if (!scan_word(&rest, "u")) {
-            return;
-        }
-    }
-    parser->rest = rest;
-    parser->ignores_case = ignores_case;
-    parser->dot_is_any = dot_is_any;
+static bool parse(Languages *languages, Text pattern, bool allows_subset, Term *term) {
+    if (pattern.size > MAX_PATTERN_BYTES) return false;
+    languages->work += (long)pattern.size;
+    Parser parser = {.languages = languages,
+                     .rest = pattern,
+                     .last_work = languages->work + MAX_WORK,
+                     .allows_subset = allows_subset};
+    *term = parse_choice(&parser);
+    return !parser.failed && !parser.rest.size;
 }
 
 bool language_parse(Languages *languages, Text pattern, Term *term) {
-    if (pattern.size > MAX_PATTERN_BYTES) return false;
-    languages->work += (long)pattern.size;
-    Parser parser = {
-        .languages = languages, .rest = pattern, .last_work = languages->work + MAX_WORK};
-    parse_flags(&parser);
-    *term = parse_choice(&parser);
-    return !parser.failed && !parser.rest.size;
+    return parse(languages, pattern, false, term);
+}
+
+bool language_parse_subset(Languages *languages, Text pattern, Term *term) {
+    return parse(languages, pattern, true, term);
 }
 
 Term language_pattern(Languages *languages, const char *pattern) {

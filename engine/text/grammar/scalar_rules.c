@@ -5,13 +5,22 @@
 #include "engine/text/grammar/checker.h"
 #include "engine/text/grammar/rules.h"
 
-enum { MAX_FORMAT_LENGTH = 512, MAX_DELIMITED_LENGTH = 32 };
+enum {
+    MAX_FORMAT_LENGTH = 512,
+    MAX_DELIMITED_LENGTH = 32,
+    MAX_FORGIVING_LENGTH = 64,
+    SHORT_LENGTH = 256
+};
 
 // ---- Languages as rules ----
 
 static Term with_length(Languages *languages, Term term, Range length) {
     return language_both(languages, term,
                          language_repeat(languages, languages->character, length.low, length.high));
+}
+
+static const char *quote_of(const Compiler *compiler) {
+    return compiler->delimiter ? "@quote" : "[\"]";
 }
 
 bool write_language(Compiler *compiler, uint32_t id, const char *suffix, Term term, bool quoted) {
@@ -21,17 +30,19 @@ bool write_language(Compiler *compiler, uint32_t id, const char *suffix, Term te
     if (!compiler_spend(compiler, 0) ||
         !language_append_rules(languages, term, compiler->rule, &compiler->gbnf, &name))
         return false;
-    const char *quote = !quoted ? "" : compiler->delimiter ? "@quote" : "[\"]";
+    const char *quote = quoted ? quote_of(compiler) : "";
     WRITE(compiler, "@%u-%s ::= %s @t%u %s\n", id, suffix, quote, name, quote);
     return true;
 }
 
 bool write_shortened(Compiler *compiler, uint32_t id, const char *suffix, Term term, Range length,
                      bool quoted) {
-    static const uint32_t lengths[] = {UNBOUNDED, 256, 48};
+    static const uint32_t lengths[] = {UNBOUNDED, 2048, 1024, SHORT_LENGTH, 48};
     // Cutting a tool's argument short is worse than letting a long one through.
     size_t count = compiler->mode == SCHEMA_FORGIVING ? 1 : COUNT_OF(lengths);
     for (size_t i = 0; i < count && lengths[i] >= length.low; i++) {
+        // A try that fails costs much, and the schema's other strings need theirs.
+        if (i && lengths[i] > SHORT_LENGTH && !compiler_has_room(compiler)) continue;
         length.high = MIN(length.high, lengths[i]);
         if (write_language(compiler, id, suffix, with_length(&compiler->languages, term, length),
                            quoted))
@@ -42,25 +53,27 @@ bool write_shortened(Compiler *compiler, uint32_t id, const char *suffix, Term t
 
 // ---- Numbers ----
 
-static Term compare(Compiler *compiler, const Json *bound, Keyword keyword) {
+static Term compare(Compiler *compiler, const Json *bound, Keyword keyword, bool with_exponents) {
     return language_compare(&compiler->languages, bound, keyword < KEY_MAXIMUM,
-                            keyword == KEY_MINIMUM || keyword == KEY_MAXIMUM);
+                            keyword == KEY_MINIMUM || keyword == KEY_MAXIMUM, with_exponents);
 }
 
-static Term bounds_of(Compiler *compiler, const Together *together) {
+static Term bounds_of(Compiler *compiler, const Together *together, bool with_exponents) {
     Languages *languages = &compiler->languages;
     Term all = languages->text;
+    if (!compiler_can_afford(compiler)) return all;
     for (size_t i = 0; i < together->count && compiler_spend(compiler, 1); i++) {
         const Json *const *at = together->members[i].schema->at, *excluded = at[KEY_NOT_ENUM];
         for (Keyword keyword = KEY_MINIMUM; keyword <= KEY_EXCLUSIVE_MAXIMUM; keyword++)
             if (at[keyword])
-                all = language_both(languages, all, compare(compiler, at[keyword], keyword));
+                all = language_both(languages, all,
+                                    compare(compiler, at[keyword], keyword, with_exponents));
         Term listed = TERM_NOTHING;
         for (size_t j = 0; excluded && j < excluded->count && compiler_spend(compiler, 1); j++) {
             const Json *value = &excluded->items[j];
             if (value->kind != JSON_NUMBER) continue;
-            Term equal = language_both(languages, compare(compiler, value, KEY_MINIMUM),
-                                       compare(compiler, value, KEY_MAXIMUM));
+            Term equal = language_both(languages, compare(compiler, value, KEY_MINIMUM, false),
+                                       compare(compiler, value, KEY_MAXIMUM, false));
             listed = language_choice(languages, equal, listed);
         }
         all = language_both(languages, all, language_not(languages, listed));
@@ -71,6 +84,7 @@ static Term bounds_of(Compiler *compiler, const Together *together) {
 static Term steps_of(Compiler *compiler, const Together *together) {
     Languages *languages = &compiler->languages;
     Term all = languages->text, term;
+    if (!compiler_can_afford(compiler)) return all;
     for (size_t i = 0; i < together->count * 2 && compiler_spend(compiler, 1); i++) {
         const Json *step =
             together->members[i / 2].schema->at[i % 2 ? KEY_NOT_MULTIPLE_OF : KEY_MULTIPLE_OF];
@@ -83,12 +97,12 @@ static Term steps_of(Compiler *compiler, const Together *together) {
     return all;
 }
 
-// Its multipleOf, if dividing by that rounds, so that validators refuse some true multiples. A tool
-// without `strict` gets them all: 19.99 is what the model meant.
+// Its multipleOf, if dividing by that rounds, so that validators refuse some true multiples, such
+// as 19.99 of 0.01. Pydantic and Zod allow for that, and a tool without `strict` may never check.
 static const Json *inexact_step(Compiler *compiler, const Subschema *schema) {
     const Json *step = schema->at[KEY_MULTIPLE_OF];
     bool is_binary;
-    return step && compiler->mode != SCHEMA_FORGIVING &&
+    return step && compiler->mode != SCHEMA_FORGIVING && !compiler->is_from_library &&
                    language_steps(&compiler->languages, step, &(Term){0}, &is_binary) && !is_binary
                ? step
                : NULL;
@@ -104,6 +118,18 @@ static void write_step_marks(Compiler *compiler, const Together *together) {
     }
 }
 
+// The texts that keep the bounds and steps of a schema for numbers.
+static Term numbers_of(Compiler *compiler, const Json *schema) {
+    Together number = {0};
+    together_add(compiler, &number, schema);
+    return language_both(&compiler->languages, bounds_of(compiler, &number, false),
+                         steps_of(compiler, &number));
+}
+
+static bool has_type(const Json *schema, const char *type) {
+    return text_is(json_text(json_get(schema, "type")), type);
+}
+
 // Pydantic 2.12 writes a Decimal as a choice between a number, which has the bounds, and a string,
 // whose pattern counts the digits but leaves the end open. It then checks all of that on either.
 // Gives the texts that pass, or any text if the set is no such Decimal.
@@ -115,54 +141,101 @@ static Term decimal_of(Compiler *compiler, const Together *together) {
     Text pattern = json_text(json_get(&branches->items[1], "pattern"));
     Term digits;
     if (!text_starts_with(pattern, TEXT("^(?!^[-+.]*$)[+-]?0*")) ||
-        !text_is(json_text(json_get(&branches->items[0], "type")), "number") ||
-        (branches->count == 3 &&
-         !text_is(json_text(json_get(&branches->items[2], "type")), "null")) ||
+        !has_type(&branches->items[0], "number") ||
+        (branches->count == 3 && !has_type(&branches->items[2], "null")) ||
         !language_parse(languages, pattern, &digits))
         return languages->text;
-    Together number = {0};
-    together_add(compiler, &number, &branches->items[0]);
-    Term valid =
-        language_both(languages, bounds_of(compiler, &number), steps_of(compiler, &number));
-    return language_both(languages, digits, valid);
+    return language_both(languages, digits, numbers_of(compiler, &branches->items[0]));
 }
 
-// Each digit takes a rule for each remainder, so a large step gets fewer digits.
-static bool write_multiples(Compiler *compiler, uint32_t id, Term term) {
-    static const char *const sizes[] = {".*", "-?.{1,8}"};
-    Languages *languages = &compiler->languages;
-    for (size_t i = 0; i < (compiler->mode == SCHEMA_FORGIVING ? 1 : COUNT_OF(sizes)); i++) {
-        if (i) compiler->narrowed = KEY_MULTIPLE_OF;
-        if (write_language(compiler, id, "digits",
-                           language_both(languages, language_pattern(languages, sizes[i]), term),
-                           false))
-            return true;
+// Later releases give that string no pattern. Gives the number's schema if the set is such a
+// string.
+static const Json *number_before_string(Compiler *compiler, const Together *together) {
+    if (!compiler->is_from_pydantic || compiler->mode == SCHEMA_FORGIVING) return NULL;
+    for (size_t i = 0; i < together->count; i++) {
+        const Json *branches = together->members[i].schema->at[KEY_ANY_OF];
+        for (size_t j = 1; branches && j < branches->count && compiler_spend(compiler, 1); j++) {
+            const Json *branch = &branches->items[j];
+            if (branch->count == 1 && has_type(branch, "string") &&
+                has_type(branch - 1, "number") && together_has(compiler, together, branch))
+                return branch - 1;
+        }
     }
-    return false;
+    return NULL;
+}
+
+// The texts of a set's strings that are left if it is a Decimal of either kind.
+static Term only_decimals(Compiler *compiler, const Together *together, Term patterns) {
+    Languages *languages = &compiler->languages;
+    const Json *number =
+        patterns == languages->text ? number_before_string(compiler, together) : NULL;
+    Term valid = number ? numbers_of(compiler, number) : decimal_of(compiler, together);
+    if (!number && valid == languages->text) return patterns;
+    // Counting digits brings a model to an end, but beside a step it multiplies the rules.
+    const char *spelling = number && !json_get(number, "multipleOf")
+                               ? "(?!-[0.]*$)-?(0|[1-9]\\d{0,27})(\\.\\d{1,28})?"
+                               : "(?!-[0.]*$)-?(0|[1-9]\\d*)(\\.\\d+)?";
+    return language_both(languages, language_both(languages, valid, patterns),
+                         language_pattern(languages, spelling));
+}
+
+static bool write_digits(Compiler *compiler, uint32_t id, Term term, Term spellings) {
+    return write_language(compiler, id, "digits",
+                          language_both(&compiler->languages, spellings, term), false);
+}
+
+// Each digit takes a rule for each remainder, so a large step gets fewer digits, or a list.
+static bool write_multiples(Compiler *compiler, const Together *together, uint32_t id, Term term) {
+    Languages *languages = &compiler->languages;
+    if (write_digits(compiler, id, term, languages->text)) return true;
+    if (compiler->mode == SCHEMA_FORGIVING) return false;
+    compiler->narrowed = KEY_MULTIPLE_OF;
+    Term listed = language_first_multiples(languages, together_find(together, KEY_MULTIPLE_OF));
+    if ((listed == TERM_NOTHING || compiler_has_room(compiler)) &&
+        write_digits(compiler, id, term, language_pattern(languages, "-?.{1,8}")))
+        return true;
+    return listed != TERM_NOTHING && write_digits(compiler, id, term, listed);
+}
+
+// Defines `id`-exponent as the numbers with an exponent that keep the bounds. False if the set asks
+// for more than that, which cannot be told from such a spelling. Steps may be forgiven.
+static bool write_exponent_forms(Compiler *compiler, const Together *together, uint32_t id,
+                                 bool has_steps) {
+    Languages *languages = &compiler->languages;
+    unsigned both = TYPE_NUMBER | TYPE_INTEGER;
+    if ((together_types(together) & both) != both || together_find(together, KEY_NOT_ENUM) ||
+        (has_steps && compiler->mode != SCHEMA_FORGIVING))
+        return false;
+    Term forms = language_both(languages, language_exponent_forms(languages),
+                               bounds_of(compiler, together, true));
+    return write_language(compiler, id, "exponent", forms, false);
 }
 
 void write_number(Compiler *compiler, const Together *together, uint32_t id) {
     Languages *languages = &compiler->languages;
     unsigned types = together_types(together);
-    Term bounds =
-        language_both(languages, bounds_of(compiler, together), decimal_of(compiler, together));
+    Term decimal = decimal_of(compiler, together);
+    Term bounds = language_both(languages, bounds_of(compiler, together, false), decimal);
     if (!(types & TYPE_INTEGER))
         bounds =
             language_both(languages, bounds, language_pattern(languages, ".*\\.\\d*[1-9]\\d*"));
-    Term steps = compiler_can_afford(compiler) ? steps_of(compiler, together) : languages->text;
-    if (bounds == languages->text && steps == languages->text) {
+    Term steps = steps_of(compiler, together);
+    if ((bounds == languages->text && steps == languages->text) || !compiler_can_afford(compiler)) {
         WRITE(compiler, "@%u-number ::= @%s\n", id, types & TYPE_NUMBER ? "number" : "integer");
         return;
     }
     bounds = language_both(languages, language_decimals(languages, types & TYPE_NUMBER), bounds);
     if (steps == languages->text ||
-        !write_multiples(compiler, id, language_both(languages, bounds, steps))) {
+        !write_multiples(compiler, together, id, language_both(languages, bounds, steps))) {
         if (steps != languages->text)
             compiler_pass_over(compiler, KEY_MULTIPLE_OF, "because it needs too many rules");
         if (!write_language(compiler, id, "digits", bounds, false))
             COMPILER_FAIL(compiler, ERROR_INVALID, "the schema has too many bounds on one number");
     }
+    bool has_exponents = decimal == languages->text &&
+                         write_exponent_forms(compiler, together, id, steps != languages->text);
     WRITE(compiler, "@%u-number ::=", id);
+    if (has_exponents) WRITE(compiler, " @%u-exponent |", id);
     write_step_marks(compiler, together);
     WRITE(compiler, " @%u-digits", id);
     write_step_marks(compiler, together);
@@ -175,7 +248,8 @@ static Term search_for(Compiler *compiler, const Json *pattern, bool negate) {
     Languages *languages = &compiler->languages;
     Term term;
     if (!pattern || !compiler_can_afford(compiler)) return languages->text;
-    if (!language_parse(languages, pattern->text, &term)) {
+    bool is_exact = negate || compiler->mode == SCHEMA_FORGIVING;
+    if (!(is_exact ? language_parse : language_parse_subset)(languages, pattern->text, &term)) {
         compiler_pass_over(compiler, KEY_PATTERN, UNLESS_REGULAR);
         return languages->text;
     }
@@ -193,10 +267,18 @@ static Term listed_strings(Compiler *compiler, const Json *values) {
     return term;
 }
 
-static Term with_format(Compiler *compiler, const Json *format, Term pattern) {
+// False if the format only annotates. A tool without `strict` keeps what the model wrote, where
+// that may well be valid in a spelling that is not among ours.
+static bool read_format(Compiler *compiler, const Json *format, bool is_counted, Term *term) {
+    return format && compiler_can_afford(compiler) &&
+           !(compiler->mode == SCHEMA_FORGIVING && format_is_open_ended(format->text)) &&
+           language_format(&compiler->languages, format->text, is_counted, term);
+}
+
+static Term with_format(Compiler *compiler, const Json *format, bool is_counted, Term pattern) {
     Languages *languages = &compiler->languages;
     Term term;
-    if (!format || !language_format(languages, format->text, &term)) return pattern;
+    if (!read_format(compiler, format, is_counted, &term)) return pattern;
     compiler->narrowed = KEY_FORMAT;
     // Zod's pattern counts the characters of each label too, and two such counts multiply the
     // rules.
@@ -209,12 +291,13 @@ static Term with_format(Compiler *compiler, const Json *format, Term pattern) {
 
 static Term patterns_of(Compiler *compiler, const Together *together) {
     Languages *languages = &compiler->languages;
+    bool is_counted = together_find(together, KEY_MAX_LENGTH) && !together_values(together);
     Term all = languages->text;
     for (size_t i = 0; i < together->count && compiler_spend(compiler, 1); i++) {
         const Json *const *at = together->members[i].schema->at;
-        all = language_both(
-            languages, all,
-            with_format(compiler, at[KEY_FORMAT], search_for(compiler, at[KEY_PATTERN], false)));
+        all = language_both(languages, all,
+                            with_format(compiler, at[KEY_FORMAT], is_counted,
+                                        search_for(compiler, at[KEY_PATTERN], false)));
         all = language_both(languages, all, search_for(compiler, at[KEY_NOT_PATTERN], true));
         all = language_both(languages, all,
                             language_not(languages, listed_strings(compiler, at[KEY_NOT_ENUM])));
@@ -223,12 +306,12 @@ static Term patterns_of(Compiler *compiler, const Together *together) {
 }
 
 // Counting characters takes rules for each length. What has a format is short, so a generous bound
-// on it, such as the 2,083 of Pydantic's URLs, is kept by means of a tighter one.
+// on it is kept by means of a tighter one.
 static Range lengths_of(Compiler *compiler, const Together *together) {
     Range length = together_counts(together, KEY_MIN_LENGTH);
-    const Json *format = together_find(together, KEY_FORMAT);
-    if (format && length.high <= MAX_COUNT && length.low <= MAX_FORMAT_LENGTH &&
-        language_format(&compiler->languages, format->text, &(Term){0}))
+    if (compiler->mode != SCHEMA_FORGIVING && length.high <= MAX_COUNT &&
+        length.low <= MAX_FORMAT_LENGTH &&
+        read_format(compiler, together_find(together, KEY_FORMAT), true, &(Term){0}))
         length.high = MIN(length.high, MAX_FORMAT_LENGTH);
     return length;
 }
@@ -266,27 +349,50 @@ static Keyword costliest_keyword(const Together *together) {
     return KEY_NOT;
 }
 
+// Pydantic's URLs have a maxLength of 2,083. Bounding their parts is far cheaper than counting.
+static bool write_bounded_uri(Compiler *compiler, const Together *together, uint32_t id,
+                              Term patterns) {
+    Languages *languages = &compiler->languages;
+    Range length = together_counts(together, KEY_MIN_LENGTH);
+    Term uris;
+    if (length.low > SHORTEST_URI || length.high < LONGEST_BOUNDED_URI || length.high > MAX_COUNT ||
+        !together_find(together, KEY_FORMAT) ||
+        !language_format(languages, TEXT("uri"), true, &uris) || patterns != uris)
+        return false;
+    uris = language_bounded_uris(languages);
+    if (!language_append_plain(languages, uris, compiler->rule, &compiler->gbnf)) return false;
+    WRITE(compiler, "@%u-string ::= %s @p%u %s\n", id, quote_of(compiler), uris,
+          quote_of(compiler));
+    return true;
+}
+
+// Beside a pattern or a delimiter, each length takes rules. Only a strict schema pays for many.
+static Range affordable_lengths(const Compiler *compiler, Range length) {
+    if (compiler->mode != SCHEMA_FORGIVING) return length;
+    uint32_t most = compiler->delimiter ? MAX_DELIMITED_LENGTH : MAX_FORGIVING_LENGTH;
+    if (!compiler_has_room(compiler)) most = 0;
+    return (Range){MIN(length.low, most), length.high > most ? UNBOUNDED : length.high};
+}
+
 void write_string(Compiler *compiler, const Together *together, uint32_t id) {
     Languages *languages = &compiler->languages;
     Range length = lengths_of(compiler, together);
-    // To keep the delimiter out of a string takes several rules for each length. So only a strict
-    // schema pays for a long bound.
-    if (compiler->delimiter && compiler->mode == SCHEMA_FORGIVING) {
-        length.low = MIN(length.low, MAX_DELIMITED_LENGTH);
-        if (length.high > MAX_DELIMITED_LENGTH) length.high = UNBOUNDED;
+    Term patterns = only_decimals(compiler, together, patterns_of(compiler, together));
+    if (write_bounded_uri(compiler, together, id, patterns)) return;
+    if (length.low > length.high) {
+        WRITE(compiler, "@%u-string ::= []\n", id);
+        return;
     }
-    Term patterns = patterns_of(compiler, together), decimal = decimal_of(compiler, together);
-    if (decimal != languages->text)
-        patterns = language_both(languages, language_both(languages, decimal, patterns),
-                                 language_pattern(languages, "-?(0|[1-9]\\d*)(\\.\\d+)?"));
-    if (compiler->delimiter || patterns != languages->text || length.low > length.high) {
-        if (write_language(compiler, id, "string", with_length(languages, patterns, length), true))
+    if (compiler->delimiter || patterns != languages->text) {
+        Range counted = affordable_lengths(compiler, length);
+        if (write_language(compiler, id, "string", with_length(languages, patterns, counted), true))
             return;
         compiler->narrowed = costliest_keyword(together);
-        if (write_shortened(compiler, id, "string", patterns, length, true)) return;
+        if (write_shortened(compiler, id, "string", patterns, counted, true)) return;
         compiler_pass_over(compiler, compiler->narrowed,
                            "at these lengths, because it needs too many rules");
-        if (write_language(compiler, id, "string", patterns, true)) return;
+        if (compiler_can_afford(compiler) && write_language(compiler, id, "string", patterns, true))
+            return;
     }
     if (compiler->delimiter) {
         write_language(compiler, id, "string", languages->text, true);
@@ -335,7 +441,7 @@ void write_values(Compiler *compiler, const Together *together, const Json *valu
         texts = with_length(&compiler->languages, patterns_of(compiler, together),
                             together_counts(together, KEY_MIN_LENGTH));
     if (kinds & TYPE_NUMBER)
-        numbers = language_both(&compiler->languages, bounds_of(compiler, together),
+        numbers = language_both(&compiler->languages, bounds_of(compiler, together, false),
                                 steps_of(compiler, together));
     WRITE(compiler, "@%u ::= []", id);
     for (size_t i = 0; i < values->count && compiler_spend(compiler, 1); i++) {

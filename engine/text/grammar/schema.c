@@ -10,7 +10,7 @@
 #include "engine/text/grammar/gbnf.h"
 #include "engine/text/grammar/rules.h"
 
-enum { WORK_FOR_RULE = 64, MAX_FORGIVING_BRANCHES = 512 };
+enum { WORK_FOR_RULE = 64, RULES_FOR_CASE = 8, MAX_FORGIVING_DERIVED_SIZE = 8192 };
 
 // Runs of blanks and digits are bounded, so that a model that likes them still comes to an end.
 static const char *const common_rules[] = {
@@ -46,7 +46,24 @@ void write_counts(Compiler *compiler, Range counts) {
     WRITE(compiler, "}");
 }
 
+// A schema with properties or items, but no type, allows any type and surely means the one.
+static unsigned intended_types(const Together *together) {
+    unsigned types = together_types(together), hinted = 0;
+    if (together_find(together, KEY_PROPERTIES)) hinted |= TYPE_OBJECT;
+    if (together_find(together, KEY_ITEMS) || together_find(together, KEY_PREFIX_ITEMS))
+        hinted |= TYPE_ARRAY;
+    return types == ALL_TYPES && hinted ? hinted : types;
+}
+
 // ---- Choices ----
+
+// For objects that have the key of this member of `properties`. It is made only once.
+static const Json *requiring(Compiler *compiler, const Json *property) {
+    const Json *schema =
+        compiler_recall(compiler, property, 't') ?: schema_requiring(compiler, property->key);
+    compiler_remember(compiler, property, 't', schema);
+    return schema;
+}
 
 // A schema that requires a key by which `own` differs from the other branch in `both`: a tag, which
 // Pydantic does not require if it has a default. NULL if there is none.
@@ -59,14 +76,45 @@ static const Json *find_tag(Compiler *compiler, const Together *own, const Toget
             together_property(compiler, own, property->key, &value);
             if (!together_values(&value)) continue;
             together_property(compiler, both, property->key, &value);
-            if (!together_impossible(compiler, &value, 1)) continue;
-            const Json *tag = compiler_recall(compiler, property, 't')
-                                  ?: schema_requiring(compiler, property->key);
-            compiler_remember(compiler, property, 't', tag);
-            return tag;
+            if (together_impossible(compiler, &value, 1)) return requiring(compiler, property);
         }
     }
     return NULL;
+}
+
+// A schema that forbids a key which the other branch requires, and `own` does not mention. NULL if
+// there is none.
+static const Json *find_foreign_key(Compiler *compiler, const Together *own, const Together *both) {
+    for (size_t i = own->count; intended_types(own) == TYPE_OBJECT && i < both->count; i++) {
+        const Json *required = both->members[i].schema->at[KEY_REQUIRED];
+        for (size_t j = 0; required && j < required->count && !compiler->failed; j++) {
+            Text key = required->items[j].text;
+            if (!together_declares(compiler, own, key) && !together_requires(compiler, own, key))
+                return schema_forbidding(compiler, key);
+        }
+    }
+    return NULL;
+}
+
+// A schema for values of `own` that fail `other`. Its negation lacks one way to do so: to have a
+// key that it does not allow.
+static const Json *failing(Compiler *compiler, const Together *own, const Json *other) {
+    Together others = {0};
+    together_add(compiler, &others, other);
+    Buffer ways = {0};
+    for (size_t i = 0; together_find(&others, KEY_ADDITIONAL_PROPERTIES) && i < own->count; i++) {
+        const Subschema *schema = own->members[i].schema;
+        const Json *properties = schema->is_derived ? NULL : schema->at[KEY_PROPERTIES];
+        for (size_t j = 0; properties && j < properties->count && !compiler->failed; j++) {
+            Together value;
+            together_property(compiler, &others, properties->items[j].key, &value);
+            if (!together_types(&value))
+                buffer_append(&ways, requiring(compiler, &properties->items[j]), sizeof(Json));
+        }
+    }
+    if (!ways.size) return schema_not(compiler, other);
+    buffer_append(&ways, schema_not(compiler, other), sizeof(Json));
+    return schema_any_of(compiler, &ways);
 }
 
 // Narrows a branch of a oneOf until no value of it satisfies another.
@@ -76,44 +124,43 @@ static void exclude_others(Compiler *compiler, Together *branch, const Json *bra
         Together both = *branch;
         together_add(compiler, &both, &branches->items[i]);
         if (together_impossible(compiler, &both, 0)) continue;
-        compiler->narrowed = KEY_ONE_OF;
-        together_add(compiler, branch,
-                     find_tag(compiler, branch, &both)
-                         ?: schema_not(compiler, &branches->items[i]));
+        compiler->narrowed = compiler->branching = KEY_ONE_OF;
+        const Json *narrower = find_tag(compiler, branch, &both);
+        if (!narrower) narrower = find_foreign_key(compiler, branch, &both);
+        if (!narrower) narrower = failing(compiler, branch, &branches->items[i]);
+        together_add(compiler, branch, narrower);
     }
+}
+
+// Whether a choice that the compiler made can be left out. Such choices multiply each other.
+static bool may_skip(Compiler *compiler, const Together *together, const Json *branches) {
+    for (size_t i = 0; i < branches->count; i++)
+        if (together_has(compiler, together, &branches->items[i])) return true;
+    return compiler->mode == SCHEMA_FORGIVING &&
+           (compiler->derived_size > MAX_FORGIVING_DERIVED_SIZE ||
+            together->count > MAX_TOGETHER / 2 || !compiler_has_room(compiler));
 }
 
 // False if the set has no anyOf or oneOf left to settle.
 static bool write_branches(Compiler *compiler, Together *together, uint32_t id) {
-    bool is_forgiving = compiler->mode == SCHEMA_FORGIVING;
     Choice choice = together_take_choice(together);
-    // Conditions multiply each other's branches.
-    while (choice.is_derived && is_forgiving &&
-           (compiler->derived_branches > MAX_FORGIVING_BRANCHES ||
-            together->count > MAX_TOGETHER / 2 || !compiler_can_afford(compiler)))
+    while (choice.is_derived && may_skip(compiler, together, choice.branches))
         choice = together_take_choice(together);
     if (!choice.branches) return false;
+    const Json *properties = together_find(together, KEY_PROPERTIES);
+    size_t case_size = RULES_FOR_CASE + (properties ? properties->count : 0);
     WRITE(compiler, "@%u ::= []", id);
     for (size_t i = 0; i < choice.branches->count && !compiler->failed; i++) {
         Together branch = *together;
         together_add(compiler, &branch, &choice.branches->items[i]);
         if (choice.is_derived && together_impossible(compiler, &branch, 0)) continue;
-        if (choice.keyword == KEY_ONE_OF && !is_forgiving)
+        if (choice.keyword == KEY_ONE_OF && compiler->mode != SCHEMA_FORGIVING)
             exclude_others(compiler, &branch, choice.branches, i);
-        compiler->derived_branches += choice.is_derived;
+        if (choice.is_derived) compiler->derived_size += case_size;
         WRITE(compiler, " | @%u", rule_for(compiler, &branch));
     }
     WRITE(compiler, "\n");
     return true;
-}
-
-// A schema with properties or items, but no type, allows any type and surely means the one.
-static unsigned intended_types(const Together *together) {
-    unsigned types = together_types(together), hinted = 0;
-    if (together_find(together, KEY_PROPERTIES)) hinted |= TYPE_OBJECT;
-    if (together_find(together, KEY_ITEMS) || together_find(together, KEY_PREFIX_ITEMS))
-        hinted |= TYPE_ARRAY;
-    return types == ALL_TYPES && hinted ? hinted : types;
 }
 
 static void write_types(Compiler *compiler, const Together *together, uint32_t id) {
@@ -192,8 +239,10 @@ static void write_rules(Compiler *compiler, const Json *schema) {
 
 static bool check_rules(Compiler *compiler, bool *is_empty, Error *error) {
     Grammar grammar;
-    if (!gbnf_parse(buffer_text(&compiler->gbnf), compiler->rule, NULL, &grammar, error))
+    if (!gbnf_parse(buffer_text(&compiler->gbnf), compiler->rule, NULL, &grammar, error)) {
+        compiler->is_past_limit = error->kind == ERROR_INVALID;
         return error_prefix(error, "the schema is too large to turn into a grammar");
+    }
     buffer_free(&grammar.nodes);
     *is_empty = grammar.root == NODE_NOTHING;
     if (!*is_empty) return true;
@@ -229,8 +278,12 @@ bool schema_append_delimited(long *work, Buffer *gbnf, const char *rule, const J
                          .root = root ? root : schema,
                          .mode = mode,
                          .delimiter = delimiter,
+                         .earlier_bytes = gbnf->size,
                          .narrowed = KEY_COUNT,
+                         .branching = KEY_COUNT,
                          .error = error};
+    compiler.is_from_pydantic = json_is(json_get(compiler.root, "title"), JSON_STRING);
+    compiler.is_from_library = compiler.is_from_pydantic || json_get(compiler.root, "$schema");
     languages_init(&compiler.languages);
     compiler.languages.work += *work;
     compiler.languages.is_raw = delimiter != NULL;
@@ -238,6 +291,8 @@ bool schema_append_delimited(long *work, Buffer *gbnf, const char *rule, const J
     write_rules(&compiler, schema);
     *work = compiler.languages.work + (long)compiler.gbnf.size; // for check_rules
     bool is_empty = false, ok = !compiler.failed && check_and_complete(&compiler, &is_empty, error);
+    if (compiler.is_past_limit && compiler.branching != KEY_COUNT)
+        error_prefix(error, "with the cases that '%s' makes", keyword_name(compiler.branching));
     if (ok) buffer_append_text(gbnf, buffer_text(&compiler.gbnf));
 
     arena_free(&compiler.arena);

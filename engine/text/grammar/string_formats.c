@@ -28,23 +28,36 @@
 #define UUID(version) HEX "{8}-" HEX "{4}-" version HEX "{3}-[89abAB]" HEX "{3}-" HEX "{12}"
 #define EMAIL "[\\w%+-]+(\\.[\\w%+-]+)*@" DOMAIN
 #define HOSTNAME "(" LABEL "{0,30}\\.){0,3}" LABEL "{0,30}"
-// Browsers, and so Pydantic and Zod, read a host whose last label is a number as an address.
-#define HOST "((" LABEL "*\\.)*[a-zA-Z](-?[a-zA-Z0-9])*|" IPV4 ")"
-#define FRAGMENT "(#" URI_CHARACTER "*)?"
-#define URI                                                                                        \
-    "([a-z][a-z0-9+.-]{0,31}://" HOST "(:(\\d{1,4}|[1-5]\\d{4}))?([/?]" URI_CHARACTER              \
-    "*)?" FRAGMENT "|(mailto|urn|tel|data):\\w" URI_CHARACTER "*)"
-#define URI_REFERENCE URI "|[\\w.~-]*(/[\\w.~-]+)*/?(\\?" URI_CHARACTER "*)?" FRAGMENT
+// These take the counts of their repetitions. Browsers, and so Pydantic and Zod, read a host whose
+// last label is a number as an address, and allow neither a user nor a port after `file`.
+#define HOST(labels, letters)                                                                      \
+    "(((xn--)?" LABEL letters "\\.)" labels "(xn--)?[a-zA-Z](-?[a-zA-Z0-9])" letters "|" IPV4 ")"
+#define SCHEME_BUT_FILE "([a-eg-z]|f[a-hj-z]|fi[a-km-z])[a-z0-9+.-]{0,29}"
+#define USER(count) "(\\w([\\w.~!$&'()*+,;=:-]|%" HEX HEX ")" count "@)?"
+#define PORT "(:(\\d{1,4}|[1-5]\\d{4}))?"
+#define FRAGMENT(count) "(#" URI_CHARACTER count ")?"
+#define URI_OF(user, host, path, fragment)                                                         \
+    "((" SCHEME_BUT_FILE "://" user host PORT "([/?]" URI_CHARACTER path ")?"                      \
+    "|(file://(localhost)?/|(mailto|urn|tel|data):\\w)" URI_CHARACTER path                         \
+    ")" FRAGMENT(fragment) ")"
+#define URI URI_OF(USER("*"), HOST("*", "*"), "*", "*")
+#define URI_WITHOUT_USER URI_OF("", HOST("*", "*"), "*", "*")
+// At most 35 + 146 for the user + 413 for the host + 6 + 1,201 for the path + 193 = 1,994
+// characters.
+#define BOUNDED_URI URI_OF(USER("{0,48}"), HOST("{0,5}", "{0,31}"), "{0,400}", "{0,64}")
+#define SEGMENT "([\\w.~!$&'()*+,;=@-]|%" HEX HEX ")"
+#define RELATIVE_URI SEGMENT "*(/" SEGMENT "+)*/?(\\?" URI_CHARACTER "*)?" FRAGMENT("*")
 #define POINTER "(/([^~/]|~[01])*)*"
 #define BASE64(digit) "(" digit "{4})*(" digit "[AQgw]==|" digit "{2}[AEIMQUYcgkosw048]=)?"
 #define REGEX_ATOM                                                                                 \
     "([\\w ,:;<=>@#%&'\"/!~.-]|\\\\[dDwWsSnt.*+?^$|(){}\\[\\]\\\\/]|"                              \
     "\\[\\^?(\\w|a-z|A-Z|0-9|a-f|A-F|1-9|[ .,:@%+]|\\\\[dws.-])+-?\\])"
 #define REGEX_COUNT "([*+?]\\??|\\{\\d{1,3},?\\}|\\{\\d,[1-9]\\d\\}|\\{[01],[1-9]\\})?"
-#define REGEX_FLAT "(" REGEX_ATOM REGEX_COUNT "|[|^$])"
+#define REGEX_FLAT "(" REGEX_ATOM REGEX_COUNT "|[|^$]|\\\\[bB])"
 
 static const struct {
     const char *name, *pattern;
+    const char *counted; // if not NULL, a simpler one to go with a maxLength
 } formats[] = {
     // The standard's
     {"date", DATE},
@@ -58,10 +71,10 @@ static const struct {
     {"idn-hostname", HOSTNAME},
     {"ipv4", IPV4},
     {"ipv6", IPV6},
-    {"uri", URI},
-    {"iri", URI},
-    {"uri-reference", URI_REFERENCE},
-    {"iri-reference", URI_REFERENCE},
+    {"uri", URI, URI_WITHOUT_USER},
+    {"iri", URI, URI_WITHOUT_USER},
+    {"uri-reference", URI "|" RELATIVE_URI, URI_WITHOUT_USER "|" RELATIVE_URI},
+    {"iri-reference", URI "|" RELATIVE_URI, URI_WITHOUT_USER "|" RELATIVE_URI},
     {"uri-template", "([\\w.~!$&()*+,;=:@/?#-]|\\{[+#./;?&]?\\w+(,\\w+)*\\})*"},
     {"json-pointer", POINTER},
     {"relative-json-pointer", "(0|[1-9]\\d{0,8})(#|" POINTER ")"},
@@ -76,7 +89,7 @@ static const struct {
     {"uuid8", UUID("8")},
     {"name-email", EMAIL "|\\w+( \\w+)* <" EMAIL ">"},
     {"multi-host-uri",
-     "[a-z][a-z0-9+.-]*://(\\w+(:\\w+)?@)?" HOST "(:\\d{1,4})?(/\\w" URI_CHARACTER "*)?"},
+     "[a-z][a-z0-9+.-]*://(\\w+(:\\w+)?@)?" HOST("*", "*") "(:\\d{1,4})?(/\\w" URI_CHARACTER "*)?"},
     {"ipvanyaddress", IPV4 "|" IPV6},
     {"ipv4interface", IPV4_INTERFACE},
     {"ipv6interface", IPV6_INTERFACE},
@@ -85,6 +98,37 @@ static const struct {
     {"byte", BASE64("[A-Za-z0-9+/]")},
     {"fraction", "-?\\d{1,18}(/[1-9]\\d{0,17}|\\.\\d{1,18})?"},
 };
+
+bool format_is_open_ended(Text name) {
+    static const char *const words[] = {"uri", "iri", "email", "hostname", "pointer", "regex"};
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+        if (memmem(name.data, name.size, words[i], strlen(words[i]))) return true;
+    return false;
+}
+
+const char *format_outline(Text name) {
+    static const char *const outlines[][2] = {
+        {"date", "^[0-9-]{10}$"},
+        {"time", "^[0-9]{2}:[0-9]{2}"},
+        {"date-time", "^[0-9-]{10}[Tt ]"},
+        {"duration", "^[-+]?[Pp]"},
+        {"uuid", "^[0-9a-fA-F-]{36}$"},
+        {"email", "@"},
+        {"idn-email", "@"},
+        {"hostname", "^[a-zA-Z0-9.-]+$"},
+        {"ipv4", "^[0-9.]{7,15}$"},
+        {"ipv6", "^[0-9a-fA-F]{0,4}:[0-9a-fA-F]{0,4}:"},
+        {"uri", "^[a-zA-Z][a-zA-Z0-9+.-]*:"},
+        {"iri", "^[a-zA-Z][a-zA-Z0-9+.-]*:"},
+    };
+    for (size_t i = 0; i < COUNT_OF(outlines); i++)
+        if (text_is(name, outlines[i][0])) return outlines[i][1];
+    return NULL;
+}
+
+Term language_bounded_uris(Languages *languages) {
+    return language_pattern(languages, BOUNDED_URI);
+}
 
 // ---- Networks, whose addresses have only zeros after the prefix ----
 
@@ -121,10 +165,13 @@ static Term ipv6_networks(Languages *languages) {
     return all;
 }
 
-bool language_format(Languages *languages, Text name, Term *term) {
-    for (size_t i = 0; i < COUNT_OF(formats); i++)
+bool language_format(Languages *languages, Text name, bool is_counted, Term *term) {
+    for (size_t i = 0; i < COUNT_OF(formats); i++) {
+        const char *pattern =
+            is_counted && formats[i].counted ? formats[i].counted : formats[i].pattern;
         if (text_is(name, formats[i].name))
-            return language_parse(languages, text_of(formats[i].pattern), term);
+            return language_parse(languages, text_of(pattern), term);
+    }
     bool is_any = text_is(name, "ipvanynetwork");
     *term = is_any || text_is(name, "ipv4network") ? ipv4_networks(languages) : TERM_NOTHING;
     if (is_any || text_is(name, "ipv6network"))

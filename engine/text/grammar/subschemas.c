@@ -95,7 +95,7 @@ static unsigned guess_type(Text name) {
 
 unsigned schema_guess_types(const Json *type) {
     unsigned types = 0;
-    for (size_t i = 0; json_is(type, JSON_ARRAY) && i < type->count; i++)
+    for (size_t i = 0; type && type->kind == JSON_ARRAY && i < type->count; i++)
         types |= guess_type(json_text(&type->items[i]));
     return types ? types : guess_type(json_text(type));
 }
@@ -113,6 +113,14 @@ bool schema_lists_type(const Json *values, unsigned types) {
 
 // ---- The compiler ----
 
+const char *keyword_name(Keyword keyword) {
+    return keywords[keyword].name;
+}
+
+#define FAIL_AT_LIMIT(compiler, ...)                                                               \
+    ((compiler)->is_past_limit |= !(compiler)->failed,                                             \
+     COMPILER_FAIL(compiler, ERROR_INVALID, __VA_ARGS__))
+
 bool compiler_spend(Compiler *compiler, size_t work) {
     compiler->languages.work += (long)work;
     if (languages_failed(&compiler->languages) || compiler->known.failed ||
@@ -120,12 +128,11 @@ bool compiler_spend(Compiler *compiler, size_t work) {
         compiler->gbnf.failed)
         compiler->failed = compiler->failed || !error_memory(compiler->error);
     if (compiler->languages.work > MAX_WORK)
-        COMPILER_FAIL(compiler, ERROR_INVALID,
+        FAIL_AT_LIMIT(compiler,
                       "the schema takes more than the limit of %d steps to turn into a grammar",
                       MAX_WORK);
     if (compiler->gbnf.size > GRAMMAR_MAX_BYTES)
-        COMPILER_FAIL(compiler, ERROR_INVALID,
-                      "the schema's grammar is larger than the limit of %d bytes",
+        FAIL_AT_LIMIT(compiler, "the schema's grammar is larger than the limit of %d bytes",
                       GRAMMAR_MAX_BYTES);
     return !compiler->failed;
 }
@@ -140,8 +147,14 @@ void compiler_pass_over(Compiler *compiler, Keyword keyword, const char *reason)
     pass_over(compiler, keywords[keyword].name, reason);
 }
 
+// One more keyword may take a quarter of the work and half of the size, and plain rules follow it.
+bool compiler_has_room(const Compiler *compiler) {
+    return compiler->languages.work < MAX_WORK * 3 / 8 &&
+           compiler->earlier_bytes + compiler->gbnf.size < GRAMMAR_MAX_BYTES / 4;
+}
+
 bool compiler_can_afford(const Compiler *compiler) {
-    return compiler->mode != SCHEMA_FORGIVING || compiler->languages.work < MAX_WORK / 2;
+    return compiler->mode != SCHEMA_FORGIVING || compiler_has_room(compiler);
 }
 
 void compiler_printf(const Compiler *compiler, Buffer *out, const char *format, ...) {
@@ -478,8 +491,7 @@ void together_add(Compiler *compiler, Together *together, const Json *json) {
     for (size_t i = 0; i < together->count; i++)
         if (together->members[i].schema == schema) return;
     if (together->count == MAX_TOGETHER) {
-        COMPILER_FAIL(compiler, ERROR_INVALID, "more than %d subschemas apply to one value",
-                      MAX_TOGETHER);
+        FAIL_AT_LIMIT(compiler, "more than %d subschemas apply to one value", MAX_TOGETHER);
         return;
     }
     together->members[together->count].schema = schema;
@@ -491,6 +503,13 @@ void together_add(Compiler *compiler, Together *together, const Json *json) {
     if (schema->at[KEY_NOT])
         together_add(compiler, together, schema_negation(compiler, schema->at[KEY_NOT]));
     together_add(compiler, together, schema->implied);
+}
+
+bool together_has(Compiler *compiler, const Together *together, const Json *json) {
+    const Subschema *schema = compiler_read(compiler, json);
+    for (size_t i = 0; i < together->count; i++)
+        if (together->members[i].schema == schema) return true;
+    return false;
 }
 
 // Whether a subschema requires a key that it does not declare, and forbids all such keys.
@@ -599,6 +618,14 @@ bool together_lists(Compiler *compiler, const Together *together, const Json *va
     }
     return compiler_spend(compiler, together->count) &&
            together_types(together) & type_of_value(value);
+}
+
+bool together_declares(Compiler *compiler, const Together *together, Text key) {
+    for (size_t i = 0; i < together->count; i++)
+        if (find_item(compiler, together->members[i].schema->at[KEY_PROPERTIES],
+                      &(Json){.key = key}))
+            return true;
+    return false;
 }
 
 bool together_requires(Compiler *compiler, const Together *together, Text key) {

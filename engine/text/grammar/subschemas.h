@@ -66,7 +66,8 @@ typedef struct {
 #define BARE_KEY_ENDERS ":,<{}\""
 
 #define UNLESS_REGULAR                                                                             \
-    "unless it is a regular expression without look-behind, \\b or back-references"
+    "because it is malformed or too large, or has look-behind, \\b, a back-reference, a POSIX "    \
+    "class, or a flag, escape or property that is not supported"
 
 enum { MAX_TOGETHER = 128 };
 
@@ -85,10 +86,14 @@ typedef struct {
     SchemaMode mode;
     const Delimiter *delimiter; // NULL for JSON
     Term delimitable;           // the texts that do not hold it
-    bool failed;
+    size_t earlier_bytes;       // of the grammar that this schema is added to
+    bool is_from_pydantic;      // the root has a `title`
+    bool is_from_library;       // or a `$schema`, as Zod's has
+    bool failed, is_past_limit;
     bool has_reference, has_inner_id;
-    Keyword narrowed;        // the last that lost valid values, or KEY_COUNT
-    size_t derived_branches; // that have been written
+    Keyword narrowed;    // the last that lost valid values, or KEY_COUNT
+    Keyword branching;   // the last that split a value into cases, or KEY_COUNT
+    size_t derived_size; // about how many rules those cases take
     Error *error;
     Arena arena;
     Languages languages; // also counts the work
@@ -103,11 +108,15 @@ typedef struct {
     ((void)((compiler)->failed || error_set((compiler)->error, __VA_ARGS__)),                      \
      (void)((compiler)->failed = true))
 
+const char *keyword_name(Keyword keyword);
+
 // Counts work. False once the compiler has stopped, or has just passed a limit.
 bool compiler_spend(Compiler *compiler, size_t work);
 // Refuses the keyword, unless the compiler is forgiving.
 void compiler_pass_over(Compiler *compiler, Keyword keyword, const char *reason);
-// Whether costly keywords are still enforced. A forgiving compiler stops well before the limit.
+// Whether the request's schemas are still far from the limits on work and size.
+bool compiler_has_room(const Compiler *compiler);
+// Whether costly keywords are still enforced. A forgiving compiler does so only while it has room.
 bool compiler_can_afford(const Compiler *compiler);
 // Like buffer_printf, but an '@' stands for the start of this schema's rule names.
 void compiler_printf(const Compiler *compiler, Buffer *out, const char *format, ...)
@@ -136,6 +145,10 @@ const Json *schema_negation(Compiler *compiler, const Json *schema);
 const Json *schema_not(Compiler *compiler, const Json *schema);
 // For objects that have this key.
 const Json *schema_requiring(Compiler *compiler, Text key);
+// For objects that lack it.
+const Json *schema_forbidding(Compiler *compiler, Text key);
+// For values that satisfy one of `schemas`, a list of Json that this frees.
+const Json *schema_any_of(Compiler *compiler, Buffer *schemas);
 // The value of Subschema.implied.
 const Json *schema_implied(Compiler *compiler, const Subschema *schema);
 
@@ -143,6 +156,7 @@ const Json *schema_implied(Compiler *compiler, const Subschema *schema);
 
 // `schema` may be NULL.
 void together_add(Compiler *compiler, Together *together, const Json *schema);
+bool together_has(Compiler *compiler, const Together *together, const Json *schema);
 // These fill `inner` with what applies to a property; to the undeclared ones that match `pattern`,
 // which may be NULL, and no other of patternProperties; and to an item.
 void together_property(Compiler *compiler, const Together *together, Text key, Together *inner);
@@ -168,6 +182,7 @@ Range together_counts(const Together *together, Keyword min_keyword);
 const Json *together_values(const Together *together);
 // Whether each enum and const lists the value, and its type is allowed.
 bool together_lists(Compiler *compiler, const Together *together, const Json *value);
+bool together_declares(Compiler *compiler, const Together *together, Text key);
 bool together_requires(Compiler *compiler, const Together *together, Text key);
 // True only if it is certain that no value satisfies them all.
 bool together_impossible(Compiler *compiler, const Together *together, int depth);

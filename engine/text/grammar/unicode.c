@@ -68,6 +68,7 @@ static pcre2_code *compile_property(Text name) {
         if (!isalnum((uint8_t)name.data[i]) && name.data[i] != '_' && name.data[i] != '=')
             return NULL;
     if (!scan_word(&name, "General_Category=")) scan_word(&name, "gc=");
+    scan_word(&name, "Is"); // as Java, Perl and Rust allow
     for (size_t i = 0; i < COUNT_OF(categories); i++)
         if (text_is(name, categories[i][0])) return compile_runs("", text_of(categories[i][1]));
     // To PCRE2, a script's bare name also takes in what it shares with other scripts.
