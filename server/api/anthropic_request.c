@@ -167,7 +167,7 @@ static void read_tool_choice(const Fields *body, TurnRules *rules) {
 static void read_thinking(const Fields *body, Query *query) {
     enum { DISABLED };
     static const char *const types[] = {"disabled", "enabled", "adaptive", "between_tools"};
-    if (json_is(json_get(body->object, "thinking"), JSON_BOOL)) return; // for thinking_read
+    if (thinking_is_false(body, "thinking")) return;
     Fields thinking = fields_object(body, "thinking");
     int type = fields_keyword(&thinking, "type", types, COUNT_OF(types));
     query->thinking = type == DISABLED ? THINKING_OFF : THINKING_ON;

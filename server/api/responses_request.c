@@ -4,6 +4,7 @@
 #include "server/api/options.h"
 #include "server/api/parts.h"
 #include "server/api/responses.h"
+#include "server/api/thinking.h"
 
 #define STORES_NOTHING "this server stores nothing; send the whole conversation as 'input'"
 
@@ -128,8 +129,7 @@ bool responses_read(const Json *json, Arena *arena, Query *query, ApiError *erro
     fields_get(&body, "text", JSON_OBJECT);
     openai_read_format(&body, arena, &query->rules);
 
-    if (!json_is(json_get(json, "reasoning"), JSON_BOOL))
-        fields_get(&body, "reasoning", JSON_OBJECT);
+    if (!thinking_is_false(&body, "reasoning")) fields_get(&body, "reasoning", JSON_OBJECT);
     options_read_template(&body, arena, query);
     options_read_sampling(&body, arena, query);
     refuse_unsupported(&body);

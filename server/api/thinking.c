@@ -67,3 +67,8 @@ void thinking_read(const Fields *body, Query *query) {
     if (fields_get(&variables, "enable_thinking", JSON_BOOL))
         read_switch(&variables, "enable_thinking", query);
 }
+
+bool thinking_is_false(const Fields *body, const char *key) {
+    const Json *value = json_get(body->object, key);
+    return json_is(value, JSON_BOOL) && !value->boolean;
+}

@@ -10,3 +10,5 @@ void thinking_read_effort(const Fields *fields, const char *key, Query *query);
 // All the common spellings. They change only what they name, and the template's variables beat the
 // rest.
 void thinking_read(const Fields *body, Query *query);
+// Whether `false` stands where a dialect has an object. thinking_read takes that for off.
+bool thinking_is_false(const Fields *body, const char *key);

@@ -306,6 +306,7 @@ static void job_accept_draft(World *world, Job *job, const Run *run) {
 
 static void world_finish_step(World *world) {
     const Step *step = world->scheduler.step;
+    if (!step) abort(); // the linter does not know that a failed assertion ends a test
     scheduler_commit(&world->scheduler);
     for (int i = 0, output_count = 0; i < step->batch.run_count; i++) {
         const Run *run = &step->batch.runs[i];

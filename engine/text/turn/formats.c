@@ -183,6 +183,8 @@ Match turn_take_marker(Text *text, Text marker, bool is_last) {
 }
 
 Match turn_take_markup(Text *text, const char *markup, bool is_last) {
+    // The usual spelling need not wait to see whether more blanks follow it.
+    if (turn_take_marker(text, text_of(markup), is_last) == MATCH_YES) return MATCH_YES;
     Text rest = *text;
     for (Text words = text_of(markup); words.size;) {
         bool has_gap;
