@@ -166,6 +166,13 @@ def test_faulty_grammar_is_refused_before_any_event(tiny_server, stream):
     assert "missing" in error["message"] and error["param"] == "grammar"
 
 
+@pytest.mark.parametrize("route", [CHAT, COMPLETIONS])
+def test_grammar_may_not_use_the_elements_that_schemas_compile_to(tiny_server, route):
+    body = {"messages": HI, "prompt": "Hi", "grammar": 'root ::= "[" %unique "1]"'}
+    assert "stray '%'" in tiny_server.json(route, body, 400)["error"]["message"]
+    assert sample(tiny_server, 1, grammar='root ::= "%" [%] # 100%') == ["%%"]
+
+
 def test_bias_cannot_break_a_grammar(tiny_server):
     bias = {str(IM_END): 100, str(ord("x")): -100}
     assert sample(tiny_server, 1, grammar='root ::= "x" "y"?', logit_bias=bias) == ["x"]

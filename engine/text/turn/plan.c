@@ -79,12 +79,17 @@ static void put_text_not_starting(Writer *writer, const char *rule, const Text *
 }
 
 // Copies a request's own grammar, with a prefix on each rule's name so that it fits in this one.
-static void put_renamed_grammar(Writer *writer, Text gbnf) {
+// The elements that start with '%' are for schemas and tools alone: the checker trusts their
+// places.
+static bool put_renamed_grammar(Writer *writer, Text gbnf) {
     static const char opening[] = "\"[<{#", closing[] = "\"]>}\n";
     char end = 0; // of the terminal, count or comment that is being copied
     bool in_name = false;
     for (size_t at = 0; at < gbnf.size; at++) {
         char byte = gbnf.data[at];
+        if (!end && byte == '%')
+            return error_set(writer->error, ERROR_INVALID,
+                             "the grammar has a stray '%%' at byte %zu", at);
         bool was_in_name = in_name;
         in_name = !end && (isalnum((uint8_t)byte) || byte == '-' || byte == '_');
         if (in_name && !was_in_name) put(writer, "grammar-");
@@ -99,12 +104,13 @@ static void put_renamed_grammar(Writer *writer, Text gbnf) {
         }
     }
     put(writer, "\nresponse ::= grammar-root\n");
+    return true;
 }
 
 static bool put_response(Writer *writer) {
     const TurnRules *rules = &writer->plan->rules;
-    if (rules->response == RESPONSE_GBNF) put_renamed_grammar(writer, rules->gbnf);
-    if (rules->response == RESPONSE_GBNF || rules->response == RESPONSE_TEXT) return true;
+    if (rules->response == RESPONSE_GBNF) return put_renamed_grammar(writer, rules->gbnf);
+    if (rules->response == RESPONSE_TEXT) return true;
     const Json *schema = rules->response == RESPONSE_JSON_SCHEMA ? rules->schema : NULL;
     return schema_append_part(&writer->work, &writer->gbnf, "response", schema, NULL,
                               SCHEMA_RESPONSE, writer->error);
