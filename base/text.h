@@ -53,6 +53,14 @@ static inline Text text_take_until(Text *rest, char mark) {
     return taken;
 }
 
+// Whether `item` is one of those that `mark` parts `list` into. A NULL list has none.
+static inline bool text_is_listed(Text item, const char *list, char mark) {
+    for (Text rest = text_of(list ?: ""); rest.size;) {
+        if (text_equal(text_take_until(&rest, mark), item)) return true;
+    }
+    return false;
+}
+
 static inline bool byte_continues_character(char byte) {
     return (byte & 0xc0) == 0x80;
 }

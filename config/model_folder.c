@@ -42,11 +42,6 @@ typedef struct {
     bool has_safetensors;
 } Contents;
 
-static const char *last_part(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
 static bool has_file(const char *folder, const char *name) {
     char path[PATH_MAX];
     return snprintf(path, sizeof path, "%s/%s", folder, name) < PATH_MAX && !access(path, F_OK);
@@ -145,7 +140,7 @@ static void scan_add_weights(Scan *scan, Weights weights) {
 static void scan_add_whole_ggufs(Scan *scan, const Contents *contents) {
     for (size_t i = 0; i < BUFFER_COUNT(&contents->gguf_paths, const char *); i++) {
         const char *path = BUFFER_ITEMS(&contents->gguf_paths, const char *)[i];
-        if (gguf_is_whole(scan, path)) scan_add_weights(scan, (Weights){path, last_part(path)});
+        if (gguf_is_whole(scan, path)) scan_add_weights(scan, (Weights){path, basename(path)});
     }
 }
 
@@ -191,7 +186,7 @@ static void scan_repository(Scan *scan, const char *path) {
     if (count) qsort(snapshots, count, sizeof *snapshots, newest_first);
     for (int is_main = 1; is_main >= 0; is_main--) {
         for (size_t i = 0; i < count; i++) {
-            if (text_is(commit, last_part(snapshots[i].path)) == is_main &&
+            if (text_is(commit, basename(snapshots[i].path)) == is_main &&
                 scan_may_enter(scan, &snapshots[i]))
                 scan_snapshot(scan, snapshots[i].path);
         }
@@ -201,12 +196,12 @@ static void scan_repository(Scan *scan, const char *path) {
 }
 
 static bool is_repository(const char *path) {
-    return text_starts_with(text_of(last_part(path)), TEXT(CACHE_PREFIX)) &&
+    return text_starts_with(text_of(basename(path)), TEXT(CACHE_PREFIX)) &&
            has_file(path, "snapshots");
 }
 
 static const char *repository_name(Scan *scan, const char *path) {
-    const char *owner = last_part(path) + strlen(CACHE_PREFIX), *mark = strstr(owner, "--");
+    const char *owner = basename(path) + strlen(CACHE_PREFIX), *mark = strstr(owner, "--");
     if (!mark) return owner;
     return scan_check(scan,
                       arena_printf(&scan->arena, "%.*s/%s", (int)(mark - owner), owner, mark + 2));
@@ -265,7 +260,7 @@ static bool scan_has_met(const Scan *scan, const Folder *folder) {
 static void scan_queue_folders(Scan *scan, const Contents *contents) {
     for (size_t i = 0; i < BUFFER_COUNT(&contents->folders, Folder); i++) {
         const Folder *folder = &BUFFER_ITEMS(&contents->folders, Folder)[i];
-        Text name = text_of(last_part(folder->path));
+        Text name = text_of(basename(folder->path));
         bool is_other_cache =
             text_starts_with(name, TEXT("datasets--")) || text_starts_with(name, TEXT("spaces--"));
         if (!is_other_cache && scan_may_enter(scan, folder) && !scan_has_met(scan, folder))
@@ -281,7 +276,7 @@ static void scan_folder(Scan *scan, Folder folder, const char *name, Arena *aren
         for (size_t i = 0; i < gguf_count; i++) {
             const char *path = BUFFER_ITEMS(&contents.gguf_paths, const char *)[i];
             GgufName file;
-            if (gguf_parse_name(last_part(path), &file))
+            if (gguf_parse_name(basename(path), &file))
                 found_add(found, arena, file.stem, path, false);
         }
     } else if (folder.depth == 1 && (contents.has_safetensors || gguf_count == 1)) {

@@ -311,7 +311,7 @@ char *gguf_part_path(Arena *arena, const GgufName *name, int part) {
 
 bool gguf_is_model(const char *path) {
     static const char *const DRAFTER_PREFIXES[] = {"mtp-", "eagle3-", "dflash-", "dspark-"};
-    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    const char *name = basename(path);
     for (size_t i = 0; i < COUNT_OF(DRAFTER_PREFIXES); i++) {
         if (strncasecmp(name, DRAFTER_PREFIXES[i], strlen(DRAFTER_PREFIXES[i])) == 0) return false;
     }

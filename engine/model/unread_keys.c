@@ -57,10 +57,7 @@ static const struct {
 };
 
 static bool list_has(const char *list, Text item) {
-    for (Text rest = text_of(list ?: ""); rest.size;) {
-        if (text_equal(text_take_until(&rest, '|'), item)) return true;
-    }
-    return false;
+    return text_is_listed(item, list, '|');
 }
 
 static bool has_stem(Text key, const char *stems) {

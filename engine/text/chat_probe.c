@@ -160,6 +160,13 @@ static bool has_whole_word(const char *text, const char *word) {
     return false;
 }
 
+static EffortSet efforts_named_in(const char *text) {
+    EffortSet named = 0;
+    for (size_t i = 0; effort_word(i); i++)
+        if (has_whole_word(text, effort_word(i))) named |= 1u << i;
+    return named;
+}
+
 // A template either refuses an unknown effort, or writes a default in its place, or writes the
 // unknown word too. gpt-oss's does that, but the model was taught three.
 static void probe_efforts(Probe *probe) {
@@ -170,17 +177,15 @@ static void probe_efforts(Probe *probe) {
         return;
     }
     const char *unknown = render_effort(probe, "EFFORT_PROBE"), *other = unknown;
-    if (strcasestr(unknown, "EFFORT_PROBE")) return;
-    EffortSet taken = 0, defaults = 0;
+    EffortSet taken = 0, defaults = efforts_named_in(unknown);
+    if (strcasestr(unknown, "EFFORT_PROBE") || (*unknown && !defaults)) return;
     for (size_t i = 0; effort_word(i); i++) {
         const char *text = render_effort(probe, effort_word(i));
         if (!*text || !strcmp(text, unknown)) continue;
         taken |= 1u << i;
         other = text;
     }
-    for (size_t i = 0; effort_word(i); i++)
-        if (has_whole_word(unknown, effort_word(i)) && !has_whole_word(other, effort_word(i)))
-            defaults |= 1u << i;
+    defaults &= ~efforts_named_in(other);
     // If the default has no name, there is no telling which efforts lie nearer to it.
     if (!*unknown || defaults) traits->efforts = taken | defaults;
 }

@@ -48,6 +48,9 @@ bool schema_lists_type(const Json *values, unsigned types);
 bool schema_append_part(long *work, Buffer *gbnf, const char *rule, const Json *schema,
                         const Json *root, SchemaMode mode, Error *error);
 
+// Gemma's, which is the one that the checker of sets and keys reads.
+#define DELIMITER "<|\"|>"
+
 // What stands on both sides of a string, in a notation that has no escapes.
 typedef struct {
     Text text;        // ASCII, and its first character is not in it again

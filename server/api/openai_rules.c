@@ -139,6 +139,13 @@ static void read_grammar(const Fields *fields, const char *key, TurnRules *rules
     rules->gbnf = gbnf;
 }
 
+static ResponseFormat read_format_type(const Fields *format) {
+    static const char *const types[] = {[RESPONSE_TEXT] = "text",
+                                        [RESPONSE_JSON_OBJECT] = "json_object",
+                                        [RESPONSE_JSON_SCHEMA] = "json_schema"};
+    return fields_keyword(format, "type", types, COUNT_OF(types));
+}
+
 // Chat puts the schema in a wrapper, beside its name. Any other member there is a schema that has
 // lost its way, and would hold nothing.
 static bool read_wrapped_schema(const Fields *format, Arena *arena, TurnRules *rules) {
@@ -163,7 +170,7 @@ static void read_typed_format(const Fields *owner, const char *key, const char *
     if (!format.object || !format.object->count) return;
     bool is_typed = json_get(format.object, "type") || !json_get(format.object, "schema");
     if (is_typed) fields_require(&format, "type", JSON_STRING);
-    ResponseFormat type = is_typed ? options_read_format_type(&format) : RESPONSE_JSON_SCHEMA;
+    ResponseFormat type = is_typed ? read_format_type(&format) : RESPONSE_JSON_SCHEMA;
     if (type == RESPONSE_TEXT) return;
     fields_get(&format, "strict", JSON_BOOL);
     if (read_schema(&format, "schema", arena, rules)) {

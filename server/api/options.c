@@ -233,10 +233,3 @@ ToolChoice options_read_tool_mode(const Fields *fields, const char *key) {
                                         [TOOL_CHOICE_REQUIRED] = "required"};
     return fields_keyword(fields, key, modes, COUNT_OF(modes));
 }
-
-ResponseFormat options_read_format_type(const Fields *format) {
-    static const char *const types[] = {[RESPONSE_TEXT] = "text",
-                                        [RESPONSE_JSON_OBJECT] = "json_object",
-                                        [RESPONSE_JSON_SCHEMA] = "json_schema"};
-    return fields_keyword(format, "type", types, COUNT_OF(types));
-}

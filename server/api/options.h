@@ -11,9 +11,8 @@ enum { OPTIONS_NO_LIMIT = -1 };
 void options_read_sampling(const Fields *body, Arena *arena, Query *query);
 // chat_template_kwargs, over the server's own, and all that thinking.h reads.
 void options_read_template(const Fields *body, Arena *arena, Query *query);
-// OpenAI's words for a tool choice, and for the `type` of a format.
+// OpenAI's words for a tool choice.
 ToolChoice options_read_tool_mode(const Fields *fields, const char *key);
-ResponseFormat options_read_format_type(const Fields *format);
 // A string or an array of them.
 bool options_read_stops(const Fields *body, const char *key, Arena *arena, Request *request);
 // A count of at least `minimum`, or OPTIONS_NO_LIMIT, which clients of llama-server send.

@@ -91,7 +91,8 @@ bool guard_has_keys(const Guard *guard, KeyKind kind) {
     return guard->digests[kind].size > 0;
 }
 
-bool guard_needs_admin(const Guard *guard) {
+// Whether only an admin key may control the models: if there is one, or there are several API keys.
+static bool guard_needs_admin(const Guard *guard) {
     return guard_has_keys(guard, KEY_ADMIN) || keys_are_several(&guard->digests[KEY_API]);
 }
 

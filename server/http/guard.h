@@ -22,8 +22,6 @@ bool guard_open(Guard *guard, const Settings *settings, Error *error);
 void guard_close(Guard *guard);
 
 bool guard_has_keys(const Guard *guard, KeyKind kind);
-// Whether only an admin key may control the models: if there is one, or there are several API keys.
-bool guard_needs_admin(const Guard *guard);
 // Takes the Authorization and x-api-key headers, which may be NULL. Either may hold a key.
 Caller guard_identify(const Guard *guard, const char *authorization, const char *api_key);
 // Whether a Host header is safe from DNS rebinding: an address, a name that nobody can register in

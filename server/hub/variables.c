@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/buffer.h"
+#include "config/values.h"
 
 const char *hub_variable(const char *name, const char *fallback) {
     const char *value = getenv(name);
@@ -16,9 +17,7 @@ const char *hub_first_set(const char *name, const char *older_name) {
 }
 
 bool hub_variable_is_true(const char *name) {
-    const char *value = hub_variable(name, "");
-    return !strcmp(value, "1") || !strcasecmp(value, "on") || !strcasecmp(value, "yes") ||
-           !strcasecmp(value, "true");
+    return value_is_among("1|on|yes|true", hub_variable(name, ""));
 }
 
 const char *hub_home(Arena *arena, Text user) {

@@ -1,11 +1,10 @@
 // Reads the input as a model's JSON file, which may hold all that strict JSON does and a bit more.
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/json.h"
+#include "tests/support/memory_file.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -20,16 +19,14 @@ static void check_numbers(const Json *json) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    int descriptor = memfd_create("json", 0);
-    if (write(descriptor, data, size) != (ssize_t)size) abort();
-    char path[32];
-    snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
+    MemoryFile input = memory_file_create(data, size);
+    const char *path = input.path;
     Arena arena = {0};
     Error error;
     const Json *json = json_parse_file(&arena, path, &error);
     if (json) check_numbers(json);
     if (!json && json_parse(&arena, (Text){(const char *)data, size}, &error)) abort();
     arena_free(&arena);
-    close(descriptor);
+    close(input.descriptor);
     return 0;
 }

@@ -1,11 +1,10 @@
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/common.h"
 #include "config/catalog.h"
 #include "config/command_line.h"
+#include "tests/support/memory_file.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -23,12 +22,9 @@ static void check_entries(const Catalog *catalog) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    int file = memfd_create("settings", 0);
-    check(write(file, data, size) == (ssize_t)size);
-    char path[32];
-    snprintf(path, sizeof path, "/proc/self/fd/%d", file);
+    MemoryFile input = memory_file_create(data, size);
     // The flag keeps an input from naming a folder to list.
-    char *arguments[] = {"pagoda", "--config", path, "--models-dir", "tests/fuzz", "-c", "7"};
+    char *arguments[] = {"pagoda", "--config", input.path, "--models-dir", "tests/fuzz", "-c", "7"};
     Settings settings;
     Error error = {0};
     check(command_line_read(&settings, (int)COUNT_OF(arguments), arguments, &error));
@@ -36,6 +32,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (catalog) check_entries(catalog);
     check(catalog || (error.kind && *error.message));
     catalog_release(catalog);
-    close(file);
+    close(input.descriptor);
     return 0;
 }

@@ -1,9 +1,9 @@
 #include "tests/support/weight_file.h"
 
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <unistd.h>
+
+#include "tests/support/memory_file.h"
 
 static void check_tensor(const Checkpoint *checkpoint, const Tensor *tensor) {
     if (strlen(tensor->name.data) == tensor->name.size &&
@@ -17,10 +17,8 @@ static void check_tensor(const Checkpoint *checkpoint, const Tensor *tensor) {
 }
 
 void fuzz_weight_file(WeightFileReader *reader, const uint8_t *data, size_t size) {
-    int descriptor = memfd_create("weights", 0);
-    if (write(descriptor, data, size) != (ssize_t)size) abort();
-    char path[32];
-    snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
+    MemoryFile input = memory_file_create(data, size);
+    const char *path = input.path;
 
     Error error = {0};
     WeightFile file;
@@ -34,5 +32,5 @@ void fuzz_weight_file(WeightFileReader *reader, const uint8_t *data, size_t size
         abort();
     }
     checkpoint_close(checkpoint);
-    close(descriptor);
+    close(input.descriptor);
 }

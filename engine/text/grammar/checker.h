@@ -9,7 +9,7 @@
 //
 // A value is *in doubt* from its start until it is certain to pass. Most doubts end at once: an
 // item is new as soon as a string in it starts as none did before. While a doubt lasts, a token is
-// allowed only if a search finds a way from there to its end, so there are no dead ends.
+// allowed only if a search finds a way from there to its end, or gives up.
 // Where it finds none for the start of a set's item, that start is *used up* for the later items
 // too.
 //

@@ -141,7 +141,7 @@ Term language_literal(Languages *languages, Text text) {
     Term term = TERM_EMPTY;
     while (text.size) {
         size_t start = text.size - 1;
-        while (start && (text.data[start] & 0xc0) == 0x80) start--;
+        while (start && byte_continues_character(text.data[start])) start--;
         Text last = text_slice(text, start, text.size);
         uint32_t character;
         if (!scan_character(&last, &character)) return TERM_NOTHING;

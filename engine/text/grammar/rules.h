@@ -20,9 +20,8 @@ void write_string(Compiler *compiler, const Together *together, uint32_t id);
 void write_number(Compiler *compiler, const Together *together, uint32_t id);
 // Defines `id` itself, as those of the listed values that satisfy the other keywords.
 void write_values(Compiler *compiler, const Together *together, const Json *values, uint32_t id);
-// Defines the rule `id`-`suffix` as the texts of `term`, unless that takes too many rules.
-bool write_language(Compiler *compiler, uint32_t id, const char *suffix, Term term, bool quoted);
-// The same, but with shorter texts if need be.
+// Defines the rule `id`-`suffix` as the texts of `term`, or as shorter ones if need be. False if
+// that still takes too many rules.
 bool write_shortened(Compiler *compiler, uint32_t id, const char *suffix, Term term, Range length,
                      bool quoted);
 // The strings that a set allows, without quotes.

@@ -23,7 +23,9 @@ static const char *quote_of(const Compiler *compiler) {
     return compiler->delimiter ? "@quote" : "[\"]";
 }
 
-bool write_language(Compiler *compiler, uint32_t id, const char *suffix, Term term, bool quoted) {
+// Defines the rule `id`-`suffix` as the texts of `term`, unless that takes too many rules.
+static bool write_language(Compiler *compiler, uint32_t id, const char *suffix, Term term,
+                           bool quoted) {
     uint32_t name;
     Languages *languages = &compiler->languages;
     if (quoted && compiler->delimiter) term = language_both(languages, term, compiler->delimitable);

@@ -90,16 +90,9 @@ static const struct {
     {"gpt-2", {0}, "gpt2 bert"},
 };
 
-static bool list_has(const char *words, Text wanted) {
-    for (Text rest = text_of(words); rest.size;) {
-        if (text_equal(text_take_until(&rest, ' '), wanted)) return true;
-    }
-    return false;
-}
-
 const PreTokenizer *pre_tokenizer_named(Text name) {
     for (size_t i = 0; i < COUNT_OF(PRE_TOKENIZERS); i++) {
-        if (list_has(PRE_TOKENIZERS[i].names, name)) return &PRE_TOKENIZERS[i];
+        if (text_is_listed(name, PRE_TOKENIZERS[i].names, ' ')) return &PRE_TOKENIZERS[i];
     }
     return NULL;
 }
@@ -115,7 +108,7 @@ const PreTokenizer *pre_tokenizer_recognize(const Vocabulary *vocabulary, Text a
             return pre_tokenizer_named(text_of(FAMILIES[i].name));
     }
     for (size_t i = 0; i < COUNT_OF(FAMILIES); i++) {
-        if (list_has(FAMILIES[i].architectures, architecture))
+        if (text_is_listed(architecture, FAMILIES[i].architectures, ' '))
             return pre_tokenizer_named(text_of(FAMILIES[i].name));
     }
     return NULL;

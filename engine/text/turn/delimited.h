@@ -7,8 +7,7 @@
 #pragma once
 
 #include "base/buffer.h"
-
-#define DELIMITER "<|\"|>"
+#include "engine/text/schema.h"
 
 // Start from zeroes, and free `brackets`. After a whole object it is ready for the next.
 typedef struct {
