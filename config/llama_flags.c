@@ -6,7 +6,7 @@
 #include "config/values.h"
 
 // The values that leave a switch on. In a preset it may be off, as in "webui = false".
-#define SWITCHED_ON "|1|true|yes|on|enabled"
+#define SWITCHED_ON "|" VALUES_FOR_ON
 
 // The first row that matches counts.
 static const LlamaFlag LLAMA_FLAGS[] = {

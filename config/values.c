@@ -16,7 +16,7 @@ bool value_is_among(const char *choices, const char *word) {
 }
 
 static bool parse_switch(const char *text, bool *value, Error *error) {
-    *value = value_is_among("1|true|yes|on|enabled", text);
+    *value = value_is_among(VALUES_FOR_ON, text);
     return *value || value_is_among("0|false|no|off|disabled", text) ||
            error_set(error, ERROR_INVALID, "expected true or false");
 }

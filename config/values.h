@@ -3,6 +3,9 @@
 
 #include "config/settings_table.h"
 
+// The words that turn a switch on, for value_is_among.
+#define VALUES_FOR_ON "1|true|yes|on|enabled"
+
 // Whether `word` stands in "one|other", in any letter case.
 bool value_is_among(const char *choices, const char *word);
 // 512M, 1.5G, 2GiB and 2gb all count in powers of 1024.

@@ -65,6 +65,7 @@ MEMORY_FILES = THREAD_FILES | {
 REAL_MODELS = {
     "smollm",
     "tool_model",
+    "smolvlm",
     "gpt2",
     "default_model",
     "minilm",
@@ -130,6 +131,12 @@ def default_model():
 def tool_model():
     """The smallest of its family that can call tools. Its template has none."""
     return download("HuggingFaceTB/SmolLM2-1.7B-Instruct")
+
+
+@pytest.fixture(scope="session")
+def smolvlm():
+    """A real model that also takes images."""
+    return download("HuggingFaceTB/SmolVLM-256M-Instruct")
 
 
 @pytest.fixture(scope="session")

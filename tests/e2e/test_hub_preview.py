@@ -6,19 +6,13 @@ import gguf
 import numpy as np
 import pytest
 from safetensors.numpy import save
-from support.mock_hub import MockHub
 from support.pulling import INDEX, MODEL, REPO, SHARDS, downloaded
+from support.random_models import edit_config
 from support.server import failure_of
 from support.tiny_models import finish, llama_tensors, write_llama, write_llama_folder
 
 BALLAST = np.ones(1 << 20, np.float32)  # an unused tensor, which makes a file worth sparing
 SPARED_BYTES = BALLAST.nbytes // 2
-
-
-@pytest.fixture
-def hub():
-    with MockHub({}) as hub:
-        yield hub
 
 
 def write_parts(
@@ -124,8 +118,7 @@ def files_of(folder):
 )
 def test_folder_is_refused_from_its_configuration(build, client, hub, change, cause):
     folder = write_llama_folder(client.home / "m")
-    config = folder / "config.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | change))
+    edit_config(folder, **change)
     hub.files = files_of(folder)
     assert_refused_as_at_load(build, client, folder, cause)
     assert downloaded(hub) == ["config.json"]

@@ -55,7 +55,7 @@ def test_key_is_the_same_in_either_header_and_salts_still_divide(server):
     body = {"prompt": "Either header. " * 4, "max_tokens": 1}
     assert cached_count(server, "ann", body) == 0
     headers = {"x-api-key": "ann", "Authorization": "Bearer unknown"}
-    reply = json.loads(server.request("POST", COMPLETIONS, body, headers).body)
+    reply = server.json(COMPLETIONS, body, headers=headers)
     assert reply["usage"]["prompt_tokens_details"]["cached_tokens"] == 48
     assert cached_count(server, "ann", body | {"cache_salt": "other"}) == 0
 

@@ -48,9 +48,9 @@ def test_drafts_stop_where_the_table_changes(build, flags):
     def repeat_one_token(*more):
         with Server(build, *flags, *more) as server:
             logprobs = ask(server, [7] * (SHORT_CONTEXT - 21), logit_bias={"7": 100})[0]
-            return logprobs, server.request("GET", "/metrics").body.decode()
+            return logprobs, server.metrics()
 
     logprobs, metrics = repeat_one_token()
-    drafted = [line for line in metrics.splitlines() if "draft" in line and line[0] != "#"]
-    assert drafted and all(float(line.split()[-1]) > 10 for line in drafted)
+    assert metrics["pagoda_drafted_tokens_total"] > 10
+    assert metrics["pagoda_kept_drafted_tokens_total"] > 10
     assert logprobs == repeat_one_token("--no-speculation")[0]

@@ -1,8 +1,22 @@
-"""What the tests of tokenizers share."""
+"""What the tests of checkpoints, schemas and tokenizers share."""
 
 import pytest
+from support.checkpoint_tool import Tool
+from support.grammar_driver import run_grammars, write_vocabulary
 from support.tokenizer_driver import TokenizerDriver
 from support.trained_tokenizers import train_on_bytes, train_on_characters
+
+
+@pytest.fixture
+def tool(build):
+    return Tool(build)
+
+
+@pytest.fixture(scope="session")
+def run(build, tmp_path_factory):
+    """Sends requests to the grammar driver."""
+    model = write_vocabulary(tmp_path_factory.mktemp("schema") / "vocabulary.gguf")
+    return lambda requests: run_grammars(build, model, requests)
 
 
 @pytest.fixture

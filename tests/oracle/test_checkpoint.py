@@ -10,7 +10,6 @@ import pytest
 from gguf import GGMLQuantizationType as Type
 from gguf import GGUFValueType
 from safetensors.numpy import save_file
-from support.checkpoint_tool import Tool
 
 FORMATS = ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q5_0", "Q4_K", "Q5_K", "Q6_K"]
 FORMATS += ["MXFP4", "Q4_1", "Q5_1", "IQ4_NL", "IQ4_XS", "Q2_K", "Q3_K"]
@@ -22,11 +21,6 @@ def assert_has_weights(tool, path):
     assert tool.describe(path)["tensors"] == dict.fromkeys(WEIGHTS, "F32 2x32")
     for name, weights in WEIGHTS.items():
         np.testing.assert_array_equal(tool.values(path, name), weights.ravel())
-
-
-@pytest.fixture
-def tool(build):
-    return Tool(build)
 
 
 def write_gguf(path, tensors=WEIGHTS, raw_type=None, prepare=None, **options):

@@ -10,17 +10,12 @@ import gguf
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
-from support.checkpoint_tool import Tool
+from support.random_models import edit_config
 from support.server import Server, failure_of, run_pagoda
 from support.tiny_models import WIDTH, finish, llama_tensors, write_llama, write_llama_folder
 
 COMPLETION = {"prompt": "a", "max_tokens": 1}
 INCOMPLETE = "is incomplete"
-
-
-@pytest.fixture
-def tool(build):
-    return Tool(build)
 
 
 def write_zeros(path, start, end):
@@ -193,9 +188,9 @@ def test_model_loads_with_pythons_words_for_numbers_in_any_file(build, tmp_path)
 
 @pytest.mark.parametrize("number", [math.inf, -math.inf, math.nan])
 def test_size_that_is_not_finite_is_refused_by_name(build, tmp_path, number):
-    config = write_llama_folder(tmp_path / "m") / "config.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"hidden_size": number}))
-    assert "hidden_size is not a positive number" in failure_of(build, "-m", config.parent)
+    folder = write_llama_folder(tmp_path / "m")
+    edit_config(folder, hidden_size=number)
+    assert "hidden_size is not a positive number" in failure_of(build, "-m", folder)
 
 
 def test_words_leave_their_neighbours_alone(tool, tmp_path):

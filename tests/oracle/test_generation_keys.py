@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from support.random_models import edit_config
 from support.server import Server, failure_of, run_pagoda
 from support.tiny_models import IM_END, llama_tensors, write_llama, write_llama_folder
 
@@ -89,8 +90,7 @@ def test_suppressed_tokens_are_never_drawn(build, tmp_path, kind):
         write_folder(model, suppress_tokens=banned)
     else:
         (write_folder(model) / "generation_config.json").unlink()
-        config = json.loads((model / "config.json").read_text()) | {"suppress_tokens": banned}
-        (model / "config.json").write_text(json.dumps(config))
+        edit_config(model, suppress_tokens=banned)
     with Server(build, "-m", model, "-t", 1) as server:
         messages = [{"role": "user", "content": "Hi"}]
         common = {"model": "m", "max_tokens": 64, "temperature": 1, "top_k": 4}
@@ -167,8 +167,7 @@ def test_neutral_values_load(build, tmp_path):
 def test_config_json_gives_the_defaults_of_a_folder_without_their_own_file(build, tmp_path):
     folder = write_folder(tmp_path / "m")
     (folder / "generation_config.json").unlink()
-    config = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | {"temperature": 0.25, "top_k": 5}))
+    edit_config(folder, temperature=0.25, top_k=5)
     with Server(build, "-m", folder, "-t", 1) as server:
         defaults = server.json("/props")["default_generation_settings"]["params"]
     assert (defaults["temperature"], defaults["top_k"]) == (0.25, 5)

@@ -14,16 +14,8 @@ import pydantic
 import pytest
 from openai.lib._pydantic import to_strict_json_schema
 from pydantic import Field
-from support.grammar_driver import run_grammars, write_vocabulary
 from support.schema_walks import Validator, assert_walks_validate, dumps
 from typing_extensions import TypeAliasType
-
-
-@pytest.fixture(scope="module")
-def run(build, tmp_path_factory):
-    model = write_vocabulary(tmp_path_factory.mktemp("libraries") / "vocabulary.gguf")
-    return lambda requests: run_grammars(build, model, requests)
-
 
 # ---- Pydantic ----
 

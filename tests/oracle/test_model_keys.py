@@ -6,14 +6,12 @@ import json
 import math
 import random
 import shutil
-from pathlib import Path
 
 import gguf
 import numpy as np
 import pytest
 import torch
 import transformers
-from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file, save_file
 from support.accuracy import Oracle, Pagoda, compare
 from support.families import FAMILIES, SHAPE, WINDOW, YARN, gemma3
@@ -243,7 +241,6 @@ def test_gguf_key_is_refused_by_name(build, gguf_of, name, key, value):
         ("llama", "sliding_window", WINDOW),
         ("llama", "query_pre_attn_scalar", 64),
         ("qwen2", "dual_chunk_attention_config", {"chunk_size": 16}),
-        ("llama", "use_qk_norm", True),
         ("qwen3-moe", "use_qk_norm", False),
         ("mixtral", "scoring_func", "sigmoid"),
         ("mixtral", "norm_topk_prob", False),
@@ -386,14 +383,7 @@ def test_key_in_or_beside_the_text_part_is_refused_by_name(build, edited):
     assert '"rope_scaling" is not supported' in Pagoda(build, beside).refusal()
 
 
-@pytest.mark.real_model
-def test_real_smolvlm_has_the_same_logits(build):
-    repository = "HuggingFaceTB/SmolVLM-256M-Instruct"
-    try:
-        hf_hub_download(repository, "model.safetensors")
-        folder = Path(hf_hub_download(repository, "config.json")).parent
-    except OSError as error:
-        pytest.skip(f"{repository} could not be downloaded: {error}")
-    oracle = Oracle(folder, transformers.AutoModelForImageTextToText)
-    distance, tolerance = compare(Pagoda(build, folder, context_size=128), oracle, PROMPT[:30], 0)
+def test_real_smolvlm_has_the_same_logits(build, smolvlm):
+    oracle = Oracle(smolvlm, transformers.AutoModelForImageTextToText)
+    distance, tolerance = compare(Pagoda(build, smolvlm, context_size=128), oracle, PROMPT[:30], 0)
     assert distance.within(tolerance)

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
-from support.checkpoint_tool import Tool
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 MXFP4 = {"quant_method": "mxfp4"}
@@ -21,11 +20,6 @@ def in_blocks(*sides):
 def compressed(format="float-quantized", **weights):
     groups = {"group_0": {"weights": {"num_bits": 8, "type": "float"} | weights}}
     return {"quant_method": "compressed-tensors", "format": format, "config_groups": groups}
-
-
-@pytest.fixture
-def tool(build):
-    return Tool(build)
 
 
 def write(folder, quantization, **tensors):

@@ -13,14 +13,7 @@ from typing import Annotated, Literal
 
 import pydantic
 import pytest
-from support.grammar_driver import run_grammars, write_vocabulary
 from support.schema_walks import assert_walks_validate, dumps
-
-
-@pytest.fixture(scope="module")
-def run(build, tmp_path_factory):
-    model = write_vocabulary(tmp_path_factory.mktemp("schema") / "vocabulary.gguf")
-    return lambda requests: run_grammars(build, model, requests)
 
 
 def test_no_invalid_instance_of_the_standards_suite_is_accepted(run, testdata):

@@ -4,14 +4,8 @@ import itertools
 import json
 
 import pytest
-from support.grammar_driver import END, PIECES, run_grammars, write_vocabulary
+from support.grammar_driver import END, PIECES
 from support.schema_walks import assert_walks_validate, dumps
-
-
-@pytest.fixture(scope="module")
-def run(build, tmp_path_factory):
-    model = write_vocabulary(tmp_path_factory.mktemp("sets") / "vocabulary.gguf")
-    return lambda requests: run_grammars(build, model, requests)
 
 
 def set_of(items, **members):

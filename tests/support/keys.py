@@ -1,14 +1,9 @@
 """Requests that carry an API key."""
 
-import json
-
 
 def reply_to(server, key, path, body=None, status=200):
     """GETs, or POSTs `body`, and returns the parsed reply."""
-    method = "GET" if body is None else "POST"
-    response = server.request(method, path, body, {"Authorization": f"Bearer {key}"})
-    assert response.status == status, response.body
-    return json.loads(response.body)
+    return server.json(path, body, status, {"Authorization": f"Bearer {key}"})
 
 
 def cached_count(server, key, body):

@@ -81,9 +81,9 @@ class Client:
         finally:
             connection.close()
 
-    def json(self, path, body=None, status=200):
+    def json(self, path, body=None, status=200, headers=None):
         """GETs, or POSTs `body`, and returns the parsed reply."""
-        response = self.request("GET" if body is None else "POST", path, body)
+        response = self.request("GET" if body is None else "POST", path, body, headers)
         assert response.status == status, response.body
         assert response.headers["Content-Type"] == "application/json"
         return json.loads(response.body.decode())

@@ -310,15 +310,14 @@ static void mark_end_tokens(Tokenizer *tokenizer, const Json *metadata) {
 typedef struct {
     bool (*read)(Tokenizer *tokenizer, const Json *metadata, Error *error);
     bool has_metaspace;
-    const char *own_keys[2]; // that only some kinds account for
+    const char *own_keys; // that only some kinds account for, with a space between them
 } Kind;
 
 static const Kind BYTE_LEVEL = {read_byte_level};
 static const Kind SENTENCEPIECE = {read_sentencepiece, true};
 static const Kind MERGED_PIECES = {read_merged_pieces, true};
-static const Kind WORDPIECE = {read_wordpiece, false, {"remove_extra_whitespaces"}};
-static const Kind UNIGRAM = {
-    read_unigram, true, {"precompiled_charsmap", "remove_extra_whitespaces"}};
+static const Kind WORDPIECE = {read_wordpiece, false, "remove_extra_whitespaces"};
+static const Kind UNIGRAM = {read_unigram, true, "precompiled_charsmap remove_extra_whitespaces"};
 
 // As Ollama's converter fills them in for a tokenizer.json, which has none.
 static bool scores_are_ids(const Json *metadata) {
@@ -354,40 +353,18 @@ static bool hides_merged_pieces(const Kind *kind, const Vocabulary *vocabulary,
            has_sentencepiece_spellings(vocabulary);
 }
 
-static bool is_listed(Text name, const char *const *names, size_t count) {
-    for (size_t i = 0; i < count && names[i]; i++) {
-        if (text_is(name, names[i])) return true;
-    }
-    return false;
-}
-
 // An id only gives a token a role, a separator only stands in the pairs of an encoder, and
 // clean_spaces changes no token.
 static bool key_is_accounted_for(Text name, Text value, const Kind *kind) {
-    static const char *const COMMON[] = {
-        "model",
-        "pre",
-        "tokens",
-        "token_type",
-        "token_type_count",
-        "scores",
-        "merges",
-        "add_bos_token",
-        "add_eos_token",
-        "add_sep_token",
-        "add_space_prefix",
-        "suppress_tokens",
-        "clean_spaces",
-        "normalizer.nfc",
-        "normalizer.lowercase",
-        "normalizer.strip_accents",
-    };
+    static const char COMMON[] =
+        "model pre tokens token_type token_type_count scores merges add_bos_token add_eos_token "
+        "add_sep_token add_space_prefix suppress_tokens clean_spaces normalizer.nfc "
+        "normalizer.lowercase normalizer.strip_accents";
     if (text_is(name, "metaspace.prepend_scheme") || text_is(name, "metaspace_prepend_scheme"))
         return text_is(value, "never") ||
                (kind->has_metaspace && (text_is(value, "first") || text_is(value, "always")));
     return text_ends_with(name, TEXT("_token_id")) || text_ends_with(name, TEXT("_token_ids")) ||
-           is_listed(name, COMMON, COUNT_OF(COMMON)) ||
-           is_listed(name, kind->own_keys, COUNT_OF(kind->own_keys));
+           text_is_listed(name, COMMON, ' ') || text_is_listed(name, kind->own_keys, ' ');
 }
 
 // Any other key has to be off: false, zero or empty.
