@@ -2,17 +2,21 @@
 
 #include <ctype.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
 #include <utf8proc.h>
 
 #include "base/json.h"
+#include "base/log_sink.h"
 
 enum {
     MESSAGE_SIZE = 1024,
     ESCAPE_SIZE = sizeof "\\udb40\\udc01",
+    STAMP_SIZE = 64,
     MOST_GROWTH = 4, // by escapes: one byte becomes \x9b
 };
 
@@ -24,8 +28,9 @@ typedef struct {
 } LogEntry;
 
 static const char *const LEVEL_NAMES[] = {"info", "warning", "error"};
-static bool uses_json;
-static FILE *file; // or NULL
+static bool uses_json, is_service;
+static LogSink sinks[] = {LOG_SINK(STDERR_FILENO), LOG_SINK(-1)}; // the second is the file's
+static size_t sink_count = 1;
 
 void log_use_json(void) {
     uses_json = true;
@@ -33,12 +38,29 @@ void log_use_json(void) {
 
 // Only its owner may read a new file, since it may get prompts.
 bool log_use_file(const char *path, Error *error) {
-    int descriptor = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
-    file = descriptor < 0 ? NULL : fdopen(descriptor, "a");
-    if (file) return true;
-    error_errno(error, "cannot open the log file %s", path);
-    if (descriptor >= 0) close(descriptor);
-    return false;
+    sinks[1].descriptor = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    if (sinks[1].descriptor < 0) return error_errno(error, "cannot open the log file %s", path);
+    sink_count = 2;
+    return true;
+}
+
+static void log_report_dropped(uint64_t count) {
+    log_warning("%" PRIu64 " lines were dropped while the log was not being read", count);
+}
+
+bool log_start_service(Error *error) {
+    is_service = true;
+    for (size_t i = 0; i < sink_count; i++)
+        if (!log_sink_start(&sinks[i], log_report_dropped, error)) return false;
+    return !atexit(log_flush) || error_memory(error);
+}
+
+void log_flush(void) {
+    for (size_t i = 0; i < sink_count; i++) log_sink_flush(&sinks[i], 1.0 / (double)sink_count);
+}
+
+uint64_t log_dropped_count(void) {
+    return sinks[0].dropped_count + sinks[1].dropped_count;
 }
 
 // ---- Escaping ----
@@ -94,19 +116,18 @@ static void escape_json(cJSON *tree, Buffer *out) {
 
 // ---- Writing ----
 
-static void log_add_time(cJSON *line) {
+static void stamp_now(char stamp[STAMP_SIZE]) {
     struct timespec now;
     struct tm parts;
-    char seconds[32], stamp[64];
+    char seconds[32];
     clock_gettime(CLOCK_REALTIME, &now);
     strftime(seconds, sizeof seconds, "%FT%T", gmtime_r(&now.tv_sec, &parts));
-    snprintf(stamp, sizeof stamp, "%s.%03ldZ", seconds, now.tv_nsec / 1000000);
-    cJSON_AddStringToObject(line, "time", stamp);
+    snprintf(stamp, STAMP_SIZE, "%s.%03ldZ", seconds, now.tv_nsec / 1000000);
 }
 
-static cJSON *log_describe(const LogEntry *entry, const char *message) {
+static cJSON *log_describe(const LogEntry *entry, const char *stamp, const char *message) {
     cJSON *line = cJSON_CreateObject();
-    log_add_time(line);
+    cJSON_AddStringToObject(line, "time", stamp);
     cJSON_AddStringToObject(line, "level", LEVEL_NAMES[entry->level]);
     json_add_text(line, "message", text_of(message));
     for (size_t i = 0; i < entry->field_count; i++) {
@@ -119,34 +140,29 @@ static cJSON *log_describe(const LogEntry *entry, const char *message) {
     return line;
 }
 
-// Each line is one call to stdio, whose lock keeps the lines of several threads apart.
-static void log_put(FILE *stream, LogLevel level, const char *message, const Buffer *json) {
-    if (json->size && !json->failed) {
-        if (uses_json) {
-            fprintf(stream, "%s\n", json->data);
-        } else {
-            fprintf(stream, "pagoda: %s: %s\n", message, json->data);
-        }
-    } else if (level == LOG_INFO) {
-        fprintf(stream, "pagoda: %s\n", message);
-    } else {
-        fprintf(stream, "pagoda: %s: %s\n", LEVEL_NAMES[level], message);
-    }
-    fflush(stream);
+// A line is its head and then `json`. Either may be empty.
+static void log_put(LogLevel level, const char *stamp, const char *message, Text json) {
+    char head[STAMP_SIZE + MOST_GROWTH * MESSAGE_SIZE + 32] = "";
+    if (!uses_json || !json.size)
+        snprintf(head, sizeof head, "%s%spagoda: %s%s%s%s", is_service ? stamp : "",
+                 is_service ? " " : "", level == LOG_INFO ? "" : LEVEL_NAMES[level],
+                 level == LOG_INFO ? "" : ": ", message, json.size ? ": " : "");
+    for (size_t i = sink_count; i-- > 0;) log_sink_put(&sinks[i], text_of(head), json);
 }
 
 // A plain message needs no memory, so it can report that there is none.
 __attribute__((format(printf, 2, 0))) static void log_entry(const LogEntry *entry,
                                                             const char *format, va_list arguments) {
-    char raw[MESSAGE_SIZE], message[MOST_GROWTH * MESSAGE_SIZE];
+    char raw[MESSAGE_SIZE], message[MOST_GROWTH * MESSAGE_SIZE], stamp[STAMP_SIZE];
     vsnprintf(raw, sizeof raw, format, arguments);
     escape_message(text_of(raw), message);
+    stamp_now(stamp);
     Buffer json = {0};
     if (uses_json || entry->text)
-        escape_json(uses_json ? log_describe(entry, message) : json_create_text(*entry->text),
+        escape_json(uses_json ? log_describe(entry, stamp, message)
+                              : json_create_text(*entry->text),
                     &json);
-    if (file) log_put(file, entry->level, message, &json);
-    log_put(stderr, entry->level, message, &json);
+    log_put(entry->level, stamp, message, json.failed ? TEXT("") : buffer_text(&json));
     buffer_free(&json);
 }
 

@@ -3,6 +3,8 @@
 // written as '?', other control and format characters as in \u202e, and stray bytes as in \x9b.
 #pragma once
 
+#include <stdint.h>
+
 #include "base/error.h"
 #include "base/text.h"
 
@@ -18,6 +20,14 @@ typedef struct {
 void log_use_json(void);
 // From now on each line is also appended to this file. Call it once, before other threads start.
 bool log_use_file(const char *path, Error *error);
+
+// For a process that serves others. From now on plain lines start with the time, and no call waits
+// for the log's reader: lines queue up, and past a limit they are dropped and counted. Call it
+// once, after the two above and before other threads start.
+bool log_start_service(Error *error);
+// Gives queued lines up to a second to be read. It runs by itself at exit, but not at _exit.
+void log_flush(void);
+uint64_t log_dropped_count(void);
 
 // A message is cut at about a kilobyte.
 void log_write(LogLevel level, const char *format, ...) __attribute__((format(printf, 2, 3)));
