@@ -95,6 +95,7 @@ Engine *engine_create(const Checkpoint *checkpoint, const Tokenizer *tokenizer, 
                        .meter = options->meter,
                        .no_prefix_cache = options->no_prefix_cache,
                        .on_fault = options->on_fault,
+                       .on_turn_end = options->on_turn_end,
                        .context = options->context,
                        .lock = PTHREAD_MUTEX_INITIALIZER,
                        .wake = PTHREAD_COND_INITIALIZER,
@@ -248,6 +249,20 @@ void engine_pause(Engine *engine, bool with_held) {
     if (with_held) engine_let_held_in(engine);
     pthread_cond_signal(&engine->wake);
     pthread_mutex_unlock(&engine->lock);
+}
+
+void engine_start_turn(Engine *engine, int step_count) {
+    pthread_mutex_lock(&engine->lock);
+    engine->turn_steps_left = step_count;
+    engine->turn_is_over = false;
+    pthread_mutex_unlock(&engine->lock);
+}
+
+bool engine_turn_is_over(Engine *engine) {
+    pthread_mutex_lock(&engine->lock);
+    bool is_over = engine->turn_is_over;
+    pthread_mutex_unlock(&engine->lock);
+    return is_over;
 }
 
 void engine_abort(Engine *engine, const Error *error) {

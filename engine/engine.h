@@ -65,6 +65,7 @@ typedef struct {
     Meter *meter;   // follows each reading of the weights; and for it
     // Called on any thread when engine_fault has news. It must be quick, and not call the engine.
     void (*on_fault)(void *context);
+    void (*on_turn_end)(void *context); // likewise, when engine_turn_is_over becomes true
     void *context;
 } EngineOptions;
 
@@ -122,7 +123,8 @@ typedef struct {
 
 typedef struct {
     size_t running_count, waiting_count;
-    size_t held_count; // those of the waiting that came during a sleep, and need a wake
+    size_t held_count;    // those of the waiting that came during a sleep, and need a wake
+    size_t stalled_count; // neither running nor waiting: they go on once they are read
     size_t used_page_count, cached_page_count; // the rest are free
     size_t shared_page_count;                  // those of the used that several requests hold
     uint64_t step_count, preemption_count;
@@ -202,9 +204,13 @@ typedef struct {
     size_t stop_count;
     bool ignore_eos;
     bool score_prompt; // also report the log probability of each prompt token but the first
-    uint64_t caller;   // who sent it; the engine only hands this back, in a RequestGlance
-    Text cache_salt;   // requests with different salts share no pages
-    bool skips_cache;  // no later request will have its salt, so its pages stay on the device
+    uint64_t caller;   // who sent it; callers share the places and the prompt rows evenly
+    int priority;      // among one caller's requests, the lower go first
+    // If not 0, a generation stalls while more than this waits for generation_take: it gives up its
+    // place, and the next take queues it again.
+    size_t unread_limit_bytes;
+    Text cache_salt;  // requests with different salts share no pages
+    bool skips_cache; // no later request will have its salt, so its pages stay on the device
     // If not 0, a later prompt is likely to part from this one after so many tokens. What it needs
     // to resume there is kept in the cache, however long ago it was computed.
     size_t turn_start;
@@ -259,6 +265,11 @@ SleepLevel engine_sleep_level(const Engine *engine);
 // The sleep that is under way, or the next one, waits for no request: they go on after the wake.
 // `with_held`, those that wait for a wake already stop counting as held, like the others.
 void engine_pause(Engine *engine, bool with_held);
+// Starts a turn, for models that share memory by time. It is over after `step_count` steps, not
+// counting those that repeat what a sleep has lost, so every turn gets its requests further. The
+// engine then goes on as before, until it is paused. 0 is a turn without end.
+void engine_start_turn(Engine *engine, int step_count);
+bool engine_turn_is_over(Engine *engine);
 // Ends all requests with `error`, within a step.
 void engine_abort(Engine *engine, const Error *error);
 // Every generation must have been released.
@@ -287,6 +298,9 @@ Generation *engine_submit(Engine *engine, const Request *request, Error *error);
 // compiles is kept for engine_submit.
 bool engine_check_grammar(Engine *engine, Text grammar, Error *error);
 void generation_take(Generation *generation, Progress *progress);
+// The host memory that it holds now, beside the pool: its tokens and tables, its grammar, and what
+// waits for generation_take. What it shares with others counts by its part.
+size_t generation_bytes(Generation *generation);
 // Ends the caller's use of a generation. One that has not finished is cancelled within a step.
 void generation_release(Generation *generation);
 void progress_free(Progress *progress);

@@ -306,6 +306,16 @@ void generation_take(Generation *generation, Progress *progress) {
     pthread_mutex_unlock(&generation->engine->lock);
 }
 
+size_t generation_bytes(Generation *generation) {
+    pthread_mutex_lock(&generation->engine->lock);
+    const Progress *news = &generation->news;
+    size_t size_bytes = sizeof *generation + generation->request.prompt_size * sizeof(int32_t) +
+                        news->text.capacity + news->samples.capacity +
+                        news->prompt_samples.capacity + news->readout.capacity;
+    pthread_mutex_unlock(&generation->engine->lock);
+    return size_bytes;
+}
+
 void generation_release(Generation *generation) {
     if (!generation) return;
     Engine *engine = generation->engine;

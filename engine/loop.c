@@ -184,6 +184,10 @@ static void loop_end_step(Engine *engine, const Error *error) {
     const Step *step = engine->scheduler.step;
     const Batch *batch = &step->batch;
     engine->stats.step_count++;
+    if (engine->turn_steps_left && !--engine->turn_steps_left) {
+        engine->turn_is_over = true;
+        if (engine->on_turn_end) engine->on_turn_end(engine->context);
+    }
     engine->stats.computed_token_count += (uint64_t)batch->row_count;
     for (int i = 0, first_output = 0; i < batch->run_count;
          first_output += batch->runs[i++].output_count) {

@@ -31,6 +31,7 @@ struct Engine {
     Meter *meter;   // or NULL
     bool no_prefix_cache, speculates;
     void (*on_fault)(void *context);
+    void (*on_turn_end)(void *context);
     void *context;
     atomic_uint_fast64_t request_count;
 
@@ -62,6 +63,8 @@ struct Engine {
     Buffer questions; // keys, for the next round of asking the remote
     uint64_t asked_round, answered_round;
     bool pausing;
+    int turn_steps_left;
+    bool turn_is_over;
     uint64_t submitted_count;
     uint64_t abort_below; // generations with lower numbers are to end with `abort_error`
     Error abort_error;

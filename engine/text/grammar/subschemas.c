@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <strings.h>
 
+#include "base/cancel.h"
 #include "base/common.h"
 #include "engine/text/grammar.h"
 
@@ -127,6 +128,7 @@ bool compiler_spend(Compiler *compiler, size_t work) {
         compiler->known_values.failed || compiler->scratch.failed || compiler->rules.failed ||
         compiler->gbnf.failed)
         compiler->failed = compiler->failed || !error_memory(compiler->error);
+    compiler->failed = compiler->failed || !cancel_check(compiler->error);
     if (compiler->languages.work > MAX_WORK)
         FAIL_AT_LIMIT(compiler,
                       "the schema takes more than the limit of %d steps to turn into a grammar",

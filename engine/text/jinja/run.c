@@ -3,6 +3,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/cancel.h"
+
 bool jinja_run(Jinja *jinja, JinjaJob *job, void *context, Error *error) {
     jinja->error = error;
     if (setjmp(jinja->failure)) return false;
@@ -33,6 +35,13 @@ void jinja_unsupported(Jinja *jinja, const char *what, Text name) {
 void jinja_raise(Jinja *jinja, Text message) {
     jinja->line = 0;
     jinja_fail(jinja, "%.*s", (int)MIN(message.size, sizeof jinja->error->message), message.data);
+}
+
+void jinja_check(Jinja *jinja) {
+    if (jinja->step_count > jinja->step_limit)
+        jinja_fail(jinja, "the work exceeds the limit of %zu steps", jinja->step_limit);
+    if (!cancel_check(jinja->error)) longjmp(jinja->failure, 1);
+    jinja->unchecked_until = MIN(jinja->step_count + JINJA_STEPS_PER_CHECK, jinja->step_limit);
 }
 
 void *jinja_allocate(Jinja *jinja, size_t count, size_t size) {

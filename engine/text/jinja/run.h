@@ -19,14 +19,15 @@ enum {
     JINJA_MAX_DEPTH = 1000, // of blocks, expressions, macro calls and values together
     JINJA_MAX_ARGUMENTS = 32,
     JINJA_MAX_RANGE = 100000,
-    JINJA_BYTES_PER_STEP = 16, // that are allocated, copied, searched or compared
+    JINJA_STEPS_PER_CHECK = 1 << 16, // of whether the run was cancelled
+    JINJA_BYTES_PER_STEP = 16,       // that are allocated, copied, searched or compared
 };
 
 // The caller sets `step_limit` and zeroes the rest.
 typedef struct {
     size_t step_limit;
     Arena arena;
-    size_t step_count;
+    size_t step_count, unchecked_until; // jinja_check is due past the second
     int depth;
     int line; // of the template, for messages; 0 outside it
     Error *error;
@@ -50,10 +51,12 @@ void *jinja_allocate(Jinja *jinja, size_t count, size_t size);
 
 #define JINJA_NEW(jinja, Type, count) ((Type *)jinja_allocate(jinja, count, sizeof(Type)))
 
+// Ends the run if it is past its limit of steps, or was cancelled.
+void jinja_check(Jinja *jinja);
+
 static inline void jinja_spend(Jinja *jinja, size_t step_count) {
     jinja->step_count += step_count;
-    if (jinja->step_count > jinja->step_limit)
-        jinja_fail(jinja, "the work exceeds the limit of %zu steps", jinja->step_limit);
+    if (jinja->step_count > jinja->unchecked_until) jinja_check(jinja);
 }
 
 static inline void jinja_spend_bytes(Jinja *jinja, size_t size) {

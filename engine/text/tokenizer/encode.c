@@ -1,4 +1,5 @@
 // Runs a text through a tokenizer's steps.
+#include "base/cancel.h"
 #include "base/common.h"
 #include "engine/text/tokenizer/character_map.h"
 #include "engine/text/tokenizer/internal.h"
@@ -40,15 +41,17 @@ static bool refuse_count(size_t token_limit, Error *error) {
 }
 
 static bool check_limit(const Encoder *encoder) {
-    return encoder->tokens->size <= encoder->limit_bytes ||
-           refuse_count(encoder->token_limit, encoder->error);
+    return encoder->tokens->size <= encoder->limit_bytes
+               ? cancel_check(encoder->error)
+               : refuse_count(encoder->token_limit, encoder->error);
 }
 
 static bool replace(Encoder *encoder, const Step *step, Text text, Buffer *out) {
     PatternMatch match = {0};
     do {
         size_t done = match.end;
-        if (!pattern_next(step->pattern, &encoder->search, text, &match, encoder->error))
+        if (!cancel_check(encoder->error) ||
+            !pattern_next(step->pattern, &encoder->search, text, &match, encoder->error))
             return false;
         buffer_append_text(out, text_slice(text, done, match.start));
         if (match.found) buffer_append_text(out, step->text);

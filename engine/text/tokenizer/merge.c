@@ -7,6 +7,7 @@
 // a token of the one before, and has to arrive at that token again.
 #include <utf8proc.h>
 
+#include "base/cancel.h"
 #include "base/common.h"
 #include "engine/text/tokenizer/vocabulary.h"
 
@@ -175,7 +176,8 @@ static uint32_t find_overlap(const Merger *merger) {
     return last;
 }
 
-// False if the windows are too small. If memory runs out, `tokens` is marked as failed.
+// False if the windows are too small, or the work is cancelled. If memory runs out, `tokens` is
+// marked as failed.
 static bool merge_windows(const Vocabulary *vocabulary, Text word, size_t window_bytes,
                           MergeScratch *scratch, Buffer *tokens, size_t limit_bytes) {
     Merger merger = {vocabulary, .queue = &scratch->queue};
@@ -188,7 +190,7 @@ static bool merge_windows(const Vocabulary *vocabulary, Text word, size_t window
         uint32_t end = size == word.size ? (uint32_t)merger.word.size : find_overlap(&merger);
         write_tokens(&merger, end, tokens);
         if (size == word.size) break;
-        if (!end) return false;
+        if (!end || !cancel_check(&(Error){0})) return false;
         overlap_size = merger.symbols[end].end - end;
         word = text_slice(word, merger.symbols[end].source, word.size);
     }
@@ -207,6 +209,7 @@ bool merge_word(const Vocabulary *vocabulary, Text word, MergeScratch *scratch, 
         if (merge_windows(vocabulary, word, size, scratch, tokens, limit_bytes))
             return !tokens->failed || error_memory(error);
         buffer_truncate(tokens, start);
+        if (!cancel_check(error)) return false;
     }
     return error_set(error, ERROR_INVALID,
                      "the text has a word that cannot be tokenized in parts of %d bytes",
