@@ -1,10 +1,9 @@
-// One request's way through the engine: its checks, its tokens, its end, and its caller's view of
-// it.
+#include "engine/generation.h"
+
 #include <math.h>
 #include <stdlib.h>
 
 #include "base/common.h"
-#include "engine/state.h"
 
 // ---- Submitting ----
 
@@ -36,13 +35,13 @@ static bool request_check(const Request *request, const EngineInfo *info, Error 
     return true;
 }
 
-static PageName request_root(const Request *request, Engine *engine) {
+static PageName request_root(const Request *request, ServedModel *served) {
     PageName root = {0};
     memcpy(root.bytes, &request->adapter, sizeof request->adapter);
     root = name_with_salt(&root, request->cache_salt);
-    if (!engine->no_prefix_cache) return root;
+    if (!served->no_prefix_cache) return root;
     // With a root of its own it shares nothing, and still finds its pages after a preemption.
-    uint64_t number = engine->request_count++;
+    uint64_t number = served->request_count++;
     return name_with_salt(&root, (Text){(const char *)&number, sizeof number});
 }
 
@@ -69,17 +68,17 @@ static void mark_prompt(Sequence *sequence, size_t turn_start, const Tokenizer *
     marks[MARK_TURN_START] = start - end < PAGE_TOKENS ? end : start;
 }
 
-static bool generation_create(Generation *generation, Engine *engine, const Request *request,
-                              Error *error) {
-    int prompt_size = (int)request->prompt_size, room = engine->info.context_size - prompt_size;
+static bool generation_fill(Generation *generation, ServedModel *served, const Request *request,
+                            Error *error) {
+    int prompt_size = (int)request->prompt_size, room = served->info->context_size - prompt_size;
     int max_tokens = request->max_tokens < 0 ? room : MIN(request->max_tokens, room);
-    generation->engine = engine;
+    generation->served = served;
     generation->submit_seconds = clock_seconds();
     generation->progress.stop_index = generation->news.stop_index = -1;
     generation->request = (Request){.prompt_size = request->prompt_size,
                                     .max_tokens = max_tokens,
                                     .choice = request->choice,
-                                    .caller = request->caller,
+                                    .unread_limit_bytes = request->unread_limit_bytes,
                                     .skips_cache = request->skips_cache,
                                     .waits_for_store = request->waits_for_store,
                                     .wants_readout = request->wants_readout,
@@ -90,80 +89,101 @@ static bool generation_create(Generation *generation, Engine *engine, const Requ
                                     .notify = request->notify,
                                     .inspect_logits = request->inspect_logits,
                                     .context = request->context};
-    Family *family = generation->family =
-        request->sibling ? family_retain(request->sibling->family) : family_create(request, error);
-    if (!family) return false;
+    RequestGroup *group = generation->group = request->sibling
+                                                  ? request_group_retain(request->sibling->group)
+                                                  : request_group_create(request, error);
+    if (!group) return false;
 
     Sequence *sequence = &generation->sequence;
-    PageName root = request_root(request, engine);
+    PageName root = request_root(request, served);
     if (!sequence_create(sequence, request->prompt, prompt_size, prompt_size + max_tokens,
-                         &engine->scheduler.cache, &root, error)) {
+                         served->cache, &root, error)) {
         return false;
     }
-    sequence->is_whole = engine->info.is_encoder;
+    sequence->is_whole = served->info->is_encoder;
     sequence->is_private = request->skips_cache;
     sequence->adapter = request->adapter;
-    sequence->second_part = engine->model.tells_parts_apart ? (int)request->second_part : 0;
-    if (engine->info.forgets && !engine->no_prefix_cache)
-        mark_prompt(sequence, request->turn_start, engine->vocabulary.tokenizer);
+    sequence->second_part = served->model->tells_parts_apart ? (int)request->second_part : 0;
+    if (served->info->forgets && !served->no_prefix_cache)
+        mark_prompt(sequence, request->turn_start, served->vocabulary.tokenizer);
     uint64_t state = request->seed;
     sequence->seed = random_next(&state) + (uint64_t)request->choice;
     sequence->sampling = request->sampling;
     sequence->sampling.logprobs |= request->score_prompt;
     if (request->score_prompt) sequence->wanted_position = 0;
-    sequence->siblings = &family->siblings;
+    sequence->caller_id = request->caller;
+    sequence->priority = request->priority;
+    sequence->siblings = &group->siblings;
     sequence->takes_turns = request->wants_readout;
-    if (engine->speculates &&
+    if (served->speculates &&
         !drafter_create(&generation->drafter, sequence->token_capacity, error))
         return false;
     Request lasting = *request;
-    lasting.biases = family->biases;
-    const Vocabulary *vocabulary = &engine->vocabulary;
+    lasting.biases = group->biases;
+    const Vocabulary *vocabulary = &served->vocabulary;
     return steering_create(&generation->steering, &lasting, max_tokens, vocabulary, error) &&
-           (!engine->speculates || !request->grammar.size ||
-            scout_create(&generation->scout, vocabulary->tokenizer, vocabulary->grammars,
-                         vocabulary->size, request->grammar, error)) &&
-           detokenizer_create(&generation->detokenizer, family->stops, error);
+           (!served->speculates || !request->grammar.size ||
+            grammar_drafter_create(&generation->grammar_drafter, vocabulary->tokenizer,
+                                   vocabulary->grammars, vocabulary->size, request->grammar,
+                                   error)) &&
+           detokenizer_create(&generation->detokenizer, group->stops, error);
 }
 
-Generation *engine_submit(Engine *engine, const Request *request, Error *error) {
-    if (!request_check(request, &engine->info, error)) return NULL;
+Generation *generation_create(ServedModel *served, const Request *request, Error *error) {
+    if (!request_check(request, served->info, error)) return NULL;
     Generation *generation = calloc(1, sizeof *generation);
     if (!generation) {
         error_memory(error);
         return NULL;
     }
-    if (!generation_create(generation, engine, request, error)) {
+    if (!generation_fill(generation, served, request, error)) {
         generation_free(generation);
         return NULL;
     }
-    pthread_mutex_lock(&engine->lock);
-    generation->number = engine->submitted_count++;
-    if (engine->phase == ENGINE_AWAKE) {
-        generation->state = GENERATION_ARRIVED;
-        TAILQ_INSERT_TAIL(&engine->arrived, generation, link);
-        engine->arrived_count++;
-        pthread_cond_signal(&engine->wake);
-    } else {
-        TAILQ_INSERT_TAIL(&engine->held, generation, link);
-        engine->stats.held_count++;
-    }
-    pthread_mutex_unlock(&engine->lock);
+    generation_measure(generation);
     return generation;
 }
 
-bool engine_check_grammar(Engine *engine, Text grammar, Error *error) {
-    Steering steering;
-    bool ok =
-        steering_create(&steering, &(Request){.grammar = grammar}, 0, &engine->vocabulary, error);
-    steering_free(&steering);
-    return ok;
+void generation_free(Generation *generation) {
+    sequence_destroy(&generation->sequence);
+    steering_free(&generation->steering);
+    drafter_free(&generation->drafter);
+    grammar_drafter_free(&generation->grammar_drafter);
+    detokenizer_free(&generation->detokenizer);
+    request_group_release(generation->group);
+    progress_free(&generation->progress);
+    progress_free(&generation->news);
+    free(generation);
+}
+
+// ---- Memory ----
+
+// What is set aside for tokens to come costs no memory until it is written.
+void generation_measure(Generation *generation) {
+    const Steering *steering = &generation->steering;
+    const GrammarDrafter *ahead = &generation->grammar_drafter;
+    const Detokenizer *detokenizer = &generation->detokenizer;
+    generation->own_bytes = sizeof *generation +
+                            sequence_bytes(&generation->sequence, generation->served->cache) +
+                            steering->arena.used_bytes + matcher_own_bytes(steering->matcher) +
+                            matcher_own_bytes(ahead->matcher) + ahead->masks.capacity +
+                            drafter_bytes(&generation->drafter) + detokenizer->held.capacity +
+                            detokenizer->stops.count * sizeof *detokenizer->matched_sizes;
+}
+
+size_t generation_held_bytes(const Generation *generation) {
+    const RequestGroup *group = generation->group;
+    return generation->own_bytes + generation->unread_bytes +
+           group->arena.used_bytes / (size_t)group->reference_count +
+           matcher_shared_bytes(generation->steering.matcher) +
+           matcher_shared_bytes(generation->grammar_drafter.matcher);
 }
 
 // ---- On the engine's thread ----
 
 void generation_start(Generation *generation) {
     Error *error = &generation->progress.error;
+    generation->has_started = true;
     if (!steering_start(&generation->steering, &generation->sequence, error)) {
         generation->progress.finish = FINISH_ERROR;
     }
@@ -177,20 +197,20 @@ static bool tokens_include(const int32_t *tokens, size_t count, int32_t token) {
 }
 
 static bool generation_ends_at(Generation *generation, int32_t token) {
-    const Tokenizer *tokenizer = generation->engine->vocabulary.tokenizer;
+    const Tokenizer *tokenizer = generation->served->vocabulary.tokenizer;
     // Nothing can follow an end token in a grammar.
     bool ignores_end = generation->request.ignore_eos && !generation->steering.matcher;
     if (tokenizer && !ignores_end && tokenizer_is_end(tokenizer, token)) return true;
-    return tokens_include(generation->family->stop_tokens, generation->request.stop_token_count,
+    return tokens_include(generation->group->stop_tokens, generation->request.stop_token_count,
                           token) &&
            steering_may_end(&generation->steering);
 }
 
 static Text generation_piece(const Generation *generation, int32_t token) {
-    const Tokenizer *tokenizer = generation->engine->vocabulary.tokenizer;
+    const Tokenizer *tokenizer = generation->served->vocabulary.tokenizer;
     if (!tokenizer) return TEXT("");
     bool silent = tokenizer_is_control(tokenizer, token) &&
-                  !tokens_include(generation->family->spelled_tokens,
+                  !tokens_include(generation->group->spelled_tokens,
                                   generation->request.spelled_token_count, token);
     return silent ? TEXT("") : tokenizer_piece(tokenizer, token);
 }
@@ -261,9 +281,8 @@ void generation_accept(Generation *generation, int position, const Sample *sampl
     }
 }
 
-void generation_read_out(Generation *generation, int output, double seconds) {
-    const Model *model = &generation->engine->model;
-    Device *device = generation->engine->device;
+void generation_read_out(Generation *generation, Device *device, int output, double seconds) {
+    const Model *model = generation->served->model;
     Progress *progress = &generation->progress;
     float *values = buffer_extend(&progress->readout, model->readout.width * sizeof(float));
     bool ok = values ? device->functions->read(device, model->readout_activation, output, values) ||
@@ -275,83 +294,4 @@ void generation_read_out(Generation *generation, int output, double seconds) {
                        "the model's results are not finite numbers; its weights may be damaged");
     progress->first_token_seconds = progress->last_token_seconds = seconds;
     progress->finish = ok ? FINISH_LENGTH : FINISH_ERROR;
-}
-
-// ---- Handing over ----
-
-static Buffer move_bytes(Buffer to, Buffer *from) {
-    if (from->size) buffer_append(&to, from->data, from->size);
-    to.failed |= from->failed;
-    buffer_truncate(from, 0);
-    return to;
-}
-
-void progress_move(Progress *to, Progress *from) {
-    Progress moved = *from;
-    moved.text = move_bytes(to->text, &from->text);
-    moved.samples = move_bytes(to->samples, &from->samples);
-    moved.prompt_samples = move_bytes(to->prompt_samples, &from->prompt_samples);
-    moved.readout = move_bytes(to->readout, &from->readout);
-    *to = moved;
-    if (!to->text.failed && !to->samples.failed && !to->prompt_samples.failed &&
-        !to->readout.failed)
-        return;
-    error_memory(&to->error);
-    to->finish = FINISH_ERROR;
-}
-
-void generation_take(Generation *generation, Progress *progress) {
-    pthread_mutex_lock(&generation->engine->lock);
-    progress_move(progress, &generation->news);
-    pthread_mutex_unlock(&generation->engine->lock);
-}
-
-size_t generation_bytes(Generation *generation) {
-    pthread_mutex_lock(&generation->engine->lock);
-    const Progress *news = &generation->news;
-    size_t size_bytes = sizeof *generation + generation->request.prompt_size * sizeof(int32_t) +
-                        news->text.capacity + news->samples.capacity +
-                        news->prompt_samples.capacity + news->readout.capacity;
-    pthread_mutex_unlock(&generation->engine->lock);
-    return size_bytes;
-}
-
-void generation_release(Generation *generation) {
-    if (!generation) return;
-    Engine *engine = generation->engine;
-    pthread_mutex_lock(&engine->lock);
-    bool in_use = generation->state == GENERATION_SCHEDULED;
-    generation->released = true;
-    sharing_forget(generation);
-    if (in_use) {
-        TAILQ_INSERT_TAIL(&engine->cancelled, generation, link);
-        pthread_cond_signal(&engine->wake);
-    } else if (generation->state == GENERATION_HELD) {
-        TAILQ_REMOVE(&engine->held, generation, link);
-        engine->stats.held_count--;
-    } else if (generation->state == GENERATION_ARRIVED) {
-        TAILQ_REMOVE(&engine->arrived, generation, link);
-        engine->arrived_count--;
-    }
-    pthread_mutex_unlock(&engine->lock);
-    if (!in_use) generation_free(generation);
-}
-
-void generation_free(Generation *generation) {
-    sequence_destroy(&generation->sequence);
-    steering_free(&generation->steering);
-    drafter_free(&generation->drafter);
-    scout_free(&generation->scout);
-    detokenizer_free(&generation->detokenizer);
-    family_release(generation->family);
-    progress_free(&generation->progress);
-    progress_free(&generation->news);
-    free(generation);
-}
-
-void progress_free(Progress *progress) {
-    buffer_free(&progress->text);
-    buffer_free(&progress->samples);
-    buffer_free(&progress->prompt_samples);
-    buffer_free(&progress->readout);
 }

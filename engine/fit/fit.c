@@ -5,7 +5,7 @@
 
 #include "base/log.h"
 #include "base/machine.h"
-#include "engine/scheduler.h"
+#include "engine/kv/sequence.h"
 
 enum {
     CHUNKS_PER_CARD = 2,
@@ -34,7 +34,7 @@ typedef struct {
 
 typedef struct {
     const Model *model;
-    const Offer *offer;
+    const DeviceSet *set;
     const EngineOptions *options;
     int least_context;
     bool spares_pinned; // it keeps to what pinned models leave
@@ -92,12 +92,12 @@ static void fit_arrange(Fit *fit, const Outline *outline, const int *starts) {
     const Device *devices[MAX_SHARES];
     int count = 0, card_count = 0, layer_count = fit->model->config.layer_count;
     *placement = (Placement){.host_expert_layer_count = outline->host_expert_layer_count};
-    bool uses_host = fit->offer->host && (starts[0] || outline->host_expert_layer_count);
+    bool uses_host = fit->set->host && (starts[0] || outline->host_expert_layer_count);
     for (int i = uses_host ? -1 : 0; i < outline->count; i++) {
         int first = i < 0 ? 0 : starts[i],
             end = i + 1 < outline->count ? starts[i + 1] : layer_count;
         if (i >= 0 && first == end && i + 1 < outline->count) continue;
-        devices[count] = i < 0 ? fit->offer->host : outline->devices[i];
+        devices[count] = i < 0 ? fit->set->host : outline->devices[i];
         card_count += is_on_card(devices[count]);
         placement->shares[count] =
             (Share){devices[count]->name, devices[count]->card, first, end - first};
@@ -121,10 +121,9 @@ static double fit_strain(const Fit *fit) {
     const EngineInfo *info = fit->info;
     int context_size =
         fit->options->context_size ?: MIN(fit->least_context, info->trained_context_size);
-    uint64_t page_count =
-        MAX(scheduler_least_pages(&fit->model->program, fit->capacity, context_size),
-            fit->options->kv_memory_bytes /
-                MAX(1, placement_footprint(&info->placement, -1).page_bytes));
+    uint64_t page_count = MAX(cache_least_pages(&fit->model->program, fit->capacity, context_size),
+                              fit->options->kv_memory_bytes /
+                                  MAX(1, placement_footprint(&info->placement, -1).page_bytes));
     double strain = 0;
     for (int place = PLACE_HOST + 1; place < PLACE_COUNT; place++) {
         double need_bytes =
@@ -188,8 +187,8 @@ static void fit_divide(Fit *fit, const Outline *outline) {
 // An integrated card's memory is the host's too.
 static uint64_t fit_borrowed_bytes(const Fit *fit) {
     uint64_t sum_bytes = 0;
-    for (int i = 0; i < fit->offer->count && engine_is_in(fit->info, PLACE_HOST); i++) {
-        const Device *device = fit->offer->devices[i];
+    for (int i = 0; i < fit->set->count && engine_is_in(fit->info, PLACE_HOST); i++) {
+        const Device *device = fit->set->devices[i];
         if (device->shares_host_memory) sum_bytes += engine_awake_bytes(fit->info, device->card);
     }
     return sum_bytes;
@@ -253,8 +252,8 @@ static bool fit_raise(Fit *fit, Outline *outline, int *count, int most) {
 static Outline fit_first_outline(const Fit *fit) {
     const PlacementWish *wish = &fit->options->placement;
     int layer_count = fit->model->config.layer_count;
-    Outline outline = {fit->offer->devices, fit->offer->count};
-    if (!fit->offer->host) return outline;
+    Outline outline = {fit->set->devices, fit->set->count};
+    if (!fit->set->host) return outline;
     if (wish->limits_layers)
         outline.host_layer_count = MAX(0, layer_count - wish->card_layer_count);
     if (has_experts(fit->model))
@@ -262,19 +261,19 @@ static Outline fit_first_outline(const Fit *fit) {
     return outline;
 }
 
-// The `count` devices with the most room, in the order of the offer.
+// The `count` devices with the most room, in the order of the set.
 static Outline fit_outline_largest(const Fit *fit, int count, const Device **chosen) {
-    const Offer *offer = fit->offer;
+    const DeviceSet *set = fit->set;
     Outline outline = fit_first_outline(fit);
     outline.devices = chosen, outline.count = 0;
-    for (int i = 0; i < offer->count; i++) {
+    for (int i = 0; i < set->count; i++) {
         int rank = 0;
-        for (int k = 0; k < offer->count; k++) {
-            uint64_t other_bytes = fit_room_bytes(fit, offer->devices[k]->card);
-            uint64_t own_bytes = fit_room_bytes(fit, offer->devices[i]->card);
+        for (int k = 0; k < set->count; k++) {
+            uint64_t other_bytes = fit_room_bytes(fit, set->devices[k]->card);
+            uint64_t own_bytes = fit_room_bytes(fit, set->devices[i]->card);
             rank += other_bytes > own_bytes || (other_bytes == own_bytes && k < i);
         }
-        if (rank < count) chosen[outline.count++] = offer->devices[i];
+        if (rank < count) chosen[outline.count++] = set->devices[i];
     }
     return outline;
 }
@@ -292,20 +291,20 @@ static bool fit_spill(Fit *fit, Outline outline) {
 }
 
 static bool fit_search_cards(Fit *fit) {
-    const Offer *offer = fit->offer;
+    const DeviceSet *set = fit->set;
     const Device *chosen[MAX_SHARES];
-    for (int i = 0; !offer->takes_all && i < offer->count; i++) {
+    for (int i = 0; !set->takes_all && i < set->count; i++) {
         Outline alone = fit_first_outline(fit);
         alone.devices += i, alone.count = 1;
         if (fit_try(fit, &alone)) return true;
     }
-    for (int count = offer->takes_all ? offer->count : 2; count <= offer->count; count++) {
+    for (int count = set->takes_all ? set->count : 2; count <= set->count; count++) {
         Outline outline = fit_outline_largest(fit, count, chosen);
         if (fit_try(fit, &outline)) return true;
     }
-    if (!offer->host || fit->options->placement.is_strict) return false;
+    if (!set->host || fit->options->placement.is_strict) return false;
     // A card may be too full even for the output head.
-    for (int count = offer->count; count >= (offer->takes_all ? offer->count : 1); count--) {
+    for (int count = set->count; count >= (set->takes_all ? set->count : 1); count--) {
         if (fit_spill(fit, fit_outline_largest(fit, count, chosen))) return true;
     }
     return false;
@@ -337,17 +336,17 @@ static void fit_name_devices(EngineInfo *info) {
     }
 }
 
-bool fit_choose(const Model *model, const Offer *offer, const EngineOptions *options,
+bool fit_choose(const Model *model, const DeviceSet *set, const EngineOptions *options,
                 EngineInfo *info, Capacity *capacity, Error *error) {
     info->parallel = options->parallel ? options->parallel : ENGINE_DEFAULT_PARALLEL;
     info->trained_context_size = model->config.context_size;
     info->layer_count = model->config.layer_count;
-    for (int i = offer->host ? -1 : 0; i < offer->count; i++) {
-        const Device *device = i < 0 ? offer->host : offer->devices[i];
+    for (int i = set->host ? -1 : 0; i < set->count; i++) {
+        const Device *device = i < 0 ? set->host : set->devices[i];
         info->budgets[device->card] = find_budget(device, options);
     }
     Error problem = {0};
-    Fit fit = {model, offer, options, .info = info, .capacity = capacity, .error = &problem};
+    Fit fit = {model, set, options, .info = info, .capacity = capacity, .error = &problem};
     bool ok = fit_search(&fit);
     if (fit.has_failed) return error_memory(error);
     fit_name_devices(info);

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "base/common.h"
-#include "engine/engine.h"
 #include "engine/fit/placement.h"
+#include "engine/fit/plan.h"
 
 enum {
     FIT_CHUNK_ROWS = 512, // of a batch on one device, unless a size is given
@@ -18,7 +18,7 @@ typedef struct {
     const Device *devices[MAX_SHARES - 1];
     int count;
     bool takes_all; // of `devices`, even if one would do
-} Offer;
+} DeviceSet;
 
 // Whether the model can have a context of `wanted` tokens.
 bool fit_check_context(const ModelConfig *config, int wanted, Error *error);
@@ -26,7 +26,7 @@ bool fit_check_context(const ModelConfig *config, int wanted, Error *error);
 // Takes the first placement that fits: all on one device, then across them, then with ever more
 // experts on the host, then with ever more layers there. Fills `capacity`, and the placement and
 // the sizes in `info`. A model that does not fit is refused with the numbers.
-bool fit_choose(const Model *model, const Offer *offer, const EngineOptions *options,
+bool fit_choose(const Model *model, const DeviceSet *set, const EngineOptions *options,
                 EngineInfo *info, Capacity *capacity, Error *error);
 
 // Whether memory has left the model less context than is of use, and none was asked for.

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "engine/fit/fit.h"
-#include "engine/scheduler.h"
+#include "engine/kv/sequence.h"
 
 enum {
     MAX_PAGES = 1 << 24,
@@ -16,7 +16,7 @@ static int fit_longest_context(const Program *program, const Capacity *capacity,
                                size_t page_count) {
     int pages = 0;
     for (int step = MAX_DIMENSION / PAGE_TOKENS; step; step /= 2) {
-        if (scheduler_least_pages(program, capacity, (pages + step) * PAGE_TOKENS) <= page_count)
+        if (cache_least_pages(program, capacity, (pages + step) * PAGE_TOKENS) <= page_count)
             pages += step;
     }
     return pages * PAGE_TOKENS;
@@ -58,7 +58,7 @@ bool fit_size_pool(EngineInfo *info, const Program *program, const EngineOptions
     info->work_bytes = whole.work_bytes;
     info->page_bytes = whole.page_bytes;
     info->context_size = options->context_size ?: info->trained_context_size;
-    uint64_t longest = scheduler_least_pages(program, capacity, info->context_size);
+    uint64_t longest = cache_least_pages(program, capacity, info->context_size);
     uint64_t count = options->kv_memory_bytes / MAX(1, info->page_bytes);
     if (info->is_encoder) { // one step's: each of its sequences ends inside a page, and has one to
                             // spare
@@ -66,7 +66,7 @@ bool fit_size_pool(EngineInfo *info, const Program *program, const EngineOptions
     } else if (!options->kv_memory_bytes) {
         PoolLimits limits = fit_pool_limits(info);
         uint64_t least =
-            scheduler_least_pages(program, capacity, options->context_size ?: least_context);
+            cache_least_pages(program, capacity, options->context_size ?: least_context);
         uint64_t with_snapshots = longest + (uint64_t)MARK_COUNT * capacity->state_page_count;
         count = MAX(longest, MIN(limits.ample, with_snapshots * (uint64_t)info->parallel));
         count = MAX(MIN(count, limits.most), MIN(least, longest));
@@ -82,7 +82,7 @@ bool fit_size_pool(EngineInfo *info, const Program *program, const EngineOptions
         }
         info->context_size = held;
     }
-    info->least_page_count = scheduler_least_pages(program, capacity, info->context_size);
+    info->least_page_count = cache_least_pages(program, capacity, info->context_size);
     capacity->context_size = info->context_size;
     capacity->page_count = (int)info->page_count;
     return true;

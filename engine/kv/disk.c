@@ -128,16 +128,20 @@ static bool folder_make_private(int descriptor, const char *path, Error *error) 
     struct stat status;
     if (fstat(descriptor, &status) || status.st_uid != geteuid())
         return error_set(error, ERROR_INVALID, "%s belongs to another user", path);
-    return !fchmod(descriptor, S_IRWXU) || error_errno(error, "cannot make %s private", path);
+    return !fchmod(descriptor, status.st_mode & S_IRWXU) || errno == EROFS ||
+           error_errno(error, "cannot make %s private", path);
 }
 
 // Makes the folder if it is not there. One that was open before keeps its descriptor, which other
 // threads may be reading through.
 static bool disk_open_folder(Disk *disk, Error *error) {
     const char *path = disk->path.data;
-    if (!files_make_parents(path, S_IRWXU, error)) return false;
-    if (mkdir(path, S_IRWXU) && errno != EEXIST)
-        return error_errno(error, "cannot create %s", path);
+    if (!files_make_parents(path, S_IRWXU, error) ||
+        (mkdir(path, S_IRWXU) && errno != EEXIST &&
+         !error_errno(error, "cannot create %s", path))) {
+        if (errno == EROFS || errno == EACCES || errno == EPERM) error->kind = ERROR_UNAVAILABLE;
+        return false;
+    }
     int descriptor = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (descriptor < 0) return error_errno(error, "cannot open %s", path);
     bool ok = folder_make_private(descriptor, path, error);
@@ -189,6 +193,14 @@ uint64_t disk_used_bytes(Disk *disk) {
     return used_bytes;
 }
 
+static void disk_forget(Disk *disk, const PageName *key) {
+    pthread_mutex_lock(&disk->lock);
+    PageName **found = tfind(key, &disk->keys, name_compare), *copy = found ? *found : NULL;
+    tdelete(key, &disk->keys, name_compare);
+    pthread_mutex_unlock(&disk->lock);
+    free(copy);
+}
+
 bool disk_read(Disk *disk, const PageName *key, void *page, size_t size_bytes) {
     char name[FILE_NAME_SIZE];
     key_spell(key, name);
@@ -204,6 +216,7 @@ bool disk_read(Disk *disk, const PageName *key, void *page, size_t size_bytes) {
         return true;
     }
     log_warning("a stored KV page is damaged, and will be computed again");
+    disk_forget(disk, key);
     unlinkat(dirfd(disk->folder), name, 0);
     return false;
 }
@@ -245,9 +258,16 @@ static bool disk_create_page(Disk *disk, const char *name, const PageHeader *hea
 static bool disk_keep_if_whole(Disk *disk, const char *name, size_t size_bytes) {
     struct stat status;
     if (fstatat(dirfd(disk->folder), name, &status, AT_SYMLINK_NOFOLLOW)) return false;
-    if ((size_t)status.st_size == sizeof(PageHeader) + size_bytes) return disk_touch(disk, name);
+    bool is_whole = (size_t)status.st_size == sizeof(PageHeader) + size_bytes;
+    if (is_whole) return disk_touch(disk, name) || errno == EROFS;
     unlinkat(dirfd(disk->folder), name, 0);
     return false;
+}
+
+void disk_note_use(Disk *disk, const PageName *key) {
+    char name[FILE_NAME_SIZE];
+    key_spell(key, name);
+    if (!disk_touch(disk, name) && errno == ENOENT) disk_forget(disk, key);
 }
 
 void disk_write(Disk *disk, const PageName *key, const void *page, size_t size_bytes) {

@@ -22,6 +22,7 @@ bool pages_create(PagePool *pool, int page_count, Error *error) {
                        .first_free = NO_PAGE,
                        .oldest_cached = NO_PAGE,
                        .newest_cached = NO_PAGE,
+                       .oldest_unsaved = NO_PAGE,
                        .evicted = calloc((size_t)page_count, sizeof(PageRecord))};
     if (!pool->pages || !pool->buckets || !pool->evicted) return error_memory(error);
     for (size_t i = 0; i < bucket_count; i++) pool->buckets[i] = NO_PAGE;
@@ -52,6 +53,7 @@ static void pages_leave_cache(PagePool *pool, const Page *page) {
         page->newer;
     *(page->newer == NO_PAGE ? &pool->newest_cached : &pool->pages[page->newer].older) =
         page->older;
+    if (pool->oldest_unsaved == page - pool->pages) pool->oldest_unsaved = page->newer;
     pool->cached_count--;
 }
 
@@ -119,6 +121,7 @@ void pages_release(PagePool *pool, int32_t index) {
     page->newer = NO_PAGE;
     *(page->older == NO_PAGE ? &pool->oldest_cached : &pool->pages[page->older].newer) = index;
     pool->newest_cached = index;
+    if (pool->oldest_unsaved == NO_PAGE) pool->oldest_unsaved = index;
     pool->cached_count++;
 }
 
@@ -130,6 +133,19 @@ void pages_forget(PagePool *pool, int32_t index) {
     if (pool->pages[index].reference_count) return;
     pages_unlist(pool, &pool->pages[index]);
     pages_free(pool, index);
+}
+
+bool pages_next_unsaved(PagePool *pool, PageRecord *record) {
+    for (; pool->oldest_unsaved != NO_PAGE; pages_mark_saved(pool)) {
+        const Page *page = &pool->pages[pool->oldest_unsaved];
+        *record = (PageRecord){page->name, page->group, pool->oldest_unsaved};
+        if (!page->is_private) return true;
+    }
+    return false;
+}
+
+void pages_mark_saved(PagePool *pool) {
+    pool->oldest_unsaved = pool->pages[pool->oldest_unsaved].newer;
 }
 
 int32_t pages_find(const PagePool *pool, const PageName *name, int group) {

@@ -24,6 +24,7 @@ typedef struct {
     int shared_count;  // those in use that have several references
     int touched_count; // pages from here on have never been used, and cost no memory
     int32_t first_free, oldest_cached, newest_cached;
+    int32_t oldest_unsaved; // the first of the cached that pages_mark_saved has not passed
     // Cached pages that lost their names, oldest first. Their bytes are whole until the next write.
     // The owner empties the list before it names another page.
     PageRecord *evicted;
@@ -47,6 +48,10 @@ int pages_reference_count(const PagePool *pool, int32_t page);
 
 // Frees a cached page, which no lower tier then hears of. One that is in use stays as it is.
 void pages_forget(PagePool *pool, int32_t page);
+
+// The oldest cached page that has not been marked since it was last used, and is not private.
+bool pages_next_unsaved(PagePool *pool, PageRecord *record);
+void pages_mark_saved(PagePool *pool);
 
 int32_t pages_find(const PagePool *pool, const PageName *name, int group);
 // Names a page that has just been filled; it is never written again. If another page has that name,

@@ -5,6 +5,22 @@
 
 #include "base/common.h"
 
+// The most pages of a group that a sequence holds at once: its window, a step and a row ahead,
+// which need not start with a page.
+static int group_most_pages(const CacheGroup *group, int row_count) {
+    return group->window ? DIVIDE_UP(group->window + row_count + 1, PAGE_TOKENS) + 1
+                         : INT32_MAX / 2;
+}
+
+uint64_t cache_least_pages(const Program *program, const Capacity *capacity, int context_size) {
+    uint64_t sum = 2 * (uint64_t)capacity->state_page_count;
+    // Twice a window: a sequence holds the one that it has resumed from while another is fetched.
+    for (int i = 0; i < program->group_count; i++)
+        sum += MIN(DIVIDE_UP(context_size, PAGE_TOKENS),
+                   2 * group_most_pages(&program->groups[i], capacity->row_count));
+    return sum;
+}
+
 bool sequence_create(Sequence *sequence, const int32_t *prompt, int prompt_size, int capacity,
                      const Cache *cache, const PageName *root, Error *error) {
     size_t page_capacity = DIVIDE_UP((size_t)capacity, PAGE_TOKENS);
@@ -37,6 +53,22 @@ void sequence_append(Sequence *sequence, int32_t token) {
     if (sequence->token_count % PAGE_TOKENS) return;
     PageName *name = &sequence->names[sequence->token_count / PAGE_TOKENS];
     *name = name_of_page(name - 1, sequence->tokens + sequence->token_count - PAGE_TOKENS);
+}
+
+size_t sequence_bytes(const Sequence *sequence, const Cache *cache) {
+    size_t page_count = DIVIDE_UP((size_t)sequence->token_count, PAGE_TOKENS);
+    size_t entry_count =
+        cache->group_count * page_count + (size_t)MOST_STATES * cache->state_page_count;
+    return (sequence->token_count + entry_count) * sizeof(int32_t) + page_count * sizeof(PageName);
+}
+
+// At a boundary it has two states.
+int sequence_lacking_pages(const Sequence *sequence, const Cache *cache, int row_count) {
+    int page_count = DIVIDE_UP(sequence->token_count, PAGE_TOKENS) - sequence->page_count;
+    int sum = (2 - sequence->states.count) * sequence->states.page_count;
+    for (int i = 0; i < cache->group_count; i++)
+        sum += MIN(page_count, group_most_pages(&cache->groups[i], row_count));
+    return sum;
 }
 
 void sequence_make_long(Sequence *sequence) {

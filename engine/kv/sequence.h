@@ -6,7 +6,7 @@
 #include <sys/queue.h>
 
 #include "engine/kv/states.h"
-#include "kernels/sampling.h"
+#include "kernels/device.h"
 
 // The pool, and the groups whose pages it holds.
 typedef struct {
@@ -21,6 +21,9 @@ typedef struct {
                         int group); // a while longer; may be NULL
     void *context;
 } Cache;
+
+// What a pool needs for one longest sequence, with the capacity's rows and states.
+uint64_t cache_least_pages(const Program *program, const Capacity *capacity, int context_size);
 
 typedef struct {
     PageRecord wanted;
@@ -37,7 +40,7 @@ typedef struct {
 
 typedef TAILQ_HEAD(SequenceList, Sequence) SequenceList;
 
-// What the sequences of one family share. It starts as zeroes, and is the scheduler's.
+// What the sequences of one request group share. It starts as zeroes, and is the scheduler's.
 typedef struct {
     int running_count;
     // Of those that take turns: the one that waits in the scheduler's list, and those behind it.
@@ -63,22 +66,29 @@ typedef struct Sequence {
     bool is_long;             // likewise. Its pages then have other bits, and so other names
     int published_count;      // of its pages, to the shared store
 
-    // For the scheduler.
+    // For the scheduler, from whoever adds it.
     Sampling sampling;
     uint64_t seed;
+    uint64_t caller_id;
+    int priority;       // among its caller's, the lower go first
     Siblings *siblings; // or NULL
-    bool takes_turns;   // with other families: it joins the queue only when the sibling before it
-                        // starts
-    bool is_in_line;    // until then
+    bool takes_turns;   // it joins the queue only when the sibling before it starts
     bool is_paused;     // its last token is not to be computed yet
     int draft_count;    // guessed tokens that follow its last, for the next plan
+    // The lookup round in which the shared store is asked for its pages.
+    uint64_t due_round;
+
+    // The scheduler's own.
+    struct CallerShare *caller;
+    bool is_in_line;    // behind a sibling, and not yet in the queue
     bool repeats_draft; // what was kept of its last draft has to be computed again
-    uint64_t
-        due_round; // of asking a shared store, after which that is known to have its pages or not
     bool running;
-    bool fetched;     // its stored pages were asked for since it last ran
-    bool preempted;   // at some time
-    int cached_count; // tokens that it got from the cache, other than back after a preemption
+    bool fetched;       // its stored pages were asked for since it last ran
+    bool preempted;     // at some time
+    int cached_count;   // tokens that it got from the cache, other than back after a preemption
+    int furthest_count; // the most tokens that it has had computed, as of its last preemption
+    int slept_count;    // the same, as of the last sleep, until it is past them again
+    int turn_end;       // the count of computed tokens at which its turn in a place is over
     TAILQ_ENTRY(Sequence) link;
 } Sequence;
 
@@ -88,6 +98,14 @@ bool sequence_create(Sequence *sequence, const int32_t *prompt, int prompt_size,
                      const Cache *cache, const PageName *root, Error *error);
 void sequence_destroy(Sequence *sequence);
 void sequence_append(Sequence *sequence, int32_t token);
+// Of its tokens so far, their names and their tables.
+size_t sequence_bytes(const Sequence *sequence, const Cache *cache);
+// The further pages that it takes to get to its last token, in steps of up to `row_count` rows.
+int sequence_lacking_pages(const Sequence *sequence, const Cache *cache, int row_count);
+
+static inline int sequence_pending_count(const Sequence *sequence) {
+    return sequence->token_count - sequence->computed_count;
+}
 
 // How many more tokens it may get before it has to be made long. Negative if it has outgrown the
 // short context already.

@@ -7,12 +7,14 @@
 #include <sys/queue.h>
 
 #include "base/common.h"
+#include "base/log.h"
 #include "engine/kv/disk.h"
 
 typedef struct Entry {
     PageName key; // first, so that the tree compares entries as it does keys
     size_t size_bytes;
     bool is_unsaved; // it stays while it is in the writer's queue
+    bool is_passing; // it is only there. With no bytes, it stands for a use
     TAILQ_ENTRY(Entry) by_use, to_save;
     uint8_t page[];
 } Entry;
@@ -25,6 +27,7 @@ struct Store {
     pthread_cond_t queued, saved;
     void *entries; // a search tree
     TAILQ_HEAD(, Entry) by_use, to_save;
+    uint64_t passing_bytes;
     StoreStats stats;
     bool closing;
 };
@@ -58,10 +61,18 @@ static void *store_run_writer(void *context) {
             continue;
         }
         pthread_mutex_unlock(&store->lock);
-        disk_write(store->disk, &entry->key, entry->page, entry->size_bytes);
+        if (entry->size_bytes) {
+            disk_write(store->disk, &entry->key, entry->page, entry->size_bytes);
+        } else {
+            disk_note_use(store->disk, &entry->key);
+        }
         pthread_mutex_lock(&store->lock);
         TAILQ_REMOVE(&store->to_save, entry, to_save);
         entry->is_unsaved = false;
+        if (entry->is_passing) {
+            store->passing_bytes -= sizeof *entry + entry->size_bytes;
+            free(entry);
+        }
         store_shrink(store, store->stats.host_limit_bytes);
         pthread_cond_broadcast(&store->saved);
     }
@@ -84,6 +95,12 @@ Store *store_open(const StoreLimits *limits, Error *error) {
                      .to_save = TAILQ_HEAD_INITIALIZER(store->to_save)};
     if (!limits->folder) return store;
     store->disk = disk_open(limits->folder, limits->disk_bytes, error);
+    if (!store->disk && error->kind == ERROR_UNAVAILABLE) {
+        log_warning("no KV pages are kept on disk: %s", error->message);
+        *error = (Error){0};
+        store->stats.disk_limit_bytes = 0;
+        return store;
+    }
     if (store->disk) {
         errno = pthread_create(&store->writer, NULL, store_run_writer, store);
         if (!errno) return store;
@@ -195,4 +212,32 @@ bool store_put(Store *store, const PageName *key, size_t size_bytes, bool may_wa
     }
     pthread_mutex_unlock(&store->lock);
     return ok;
+}
+
+bool store_has_disk(const Store *store) {
+    return store->disk != NULL;
+}
+
+bool store_can_write_behind(Store *store) {
+    pthread_mutex_lock(&store->lock);
+    bool has_room = store->passing_bytes < STORE_STAGING_BYTES;
+    pthread_mutex_unlock(&store->lock);
+    return has_room;
+}
+
+bool store_write_behind(Store *store, const PageName *key, size_t size_bytes,
+                        bool (*fill)(void *context, void *page), void *context) {
+    if (disk_has(store->disk, key)) size_bytes = 0;
+    Entry *entry = malloc(sizeof *entry + size_bytes);
+    if (!entry) return true;
+    *entry = (Entry){*key, size_bytes, .is_passing = true};
+    if (size_bytes && !fill(context, entry->page)) {
+        free(entry);
+        return false;
+    }
+    pthread_mutex_lock(&store->lock);
+    store->passing_bytes += sizeof *entry + size_bytes;
+    store_save(store, entry);
+    pthread_mutex_unlock(&store->lock);
+    return true;
 }

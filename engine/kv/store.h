@@ -26,6 +26,7 @@ typedef struct {
     uint64_t host_hit_count, disk_hit_count;     // pages that were handed back
 } StoreStats;
 
+// A folder that cannot be made for lack of write access is left out, with a warning.
 Store *store_open(const StoreLimits *limits, Error *error);
 // Waits until all pages are on disk.
 void store_close(Store *store);
@@ -43,3 +44,11 @@ bool store_get(Store *store, const PageName *key, void *page, size_t size_bytes)
 // if `fill` fails, and then nothing is added.
 bool store_put(Store *store, const PageName *key, size_t size_bytes, bool may_wait,
                bool (*fill)(void *context, void *page), void *context);
+
+// For pages that stay in their pool, and go to the disk alone. They push nothing out of host
+// memory, and have STORE_STAGING_BYTES of their own.
+bool store_has_disk(const Store *store);
+bool store_can_write_behind(Store *store);
+// If the disk has the page, this only counts as a use. False only if `fill` fails.
+bool store_write_behind(Store *store, const PageName *key, size_t size_bytes,
+                        bool (*fill)(void *context, void *page), void *context);

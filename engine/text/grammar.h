@@ -29,6 +29,10 @@ Matcher *matcher_create(GrammarCache *cache, Text gbnf, Error *error);
 Matcher *matcher_create_alone(const Tokenizer *tokenizer, Text gbnf, const char *root,
                               Error *error);
 void matcher_free(Matcher *matcher);
+// Its memory, and its part of what the matchers of its grammar share. Both are 0 for NULL, and any
+// thread may ask for the second.
+size_t matcher_own_bytes(const Matcher *matcher);
+size_t matcher_shared_bytes(const Matcher *matcher);
 
 // Bit `token % 32` of word `token / 32` is set if the token may come next; end tokens may exactly
 // when the text is complete. Valid until this matcher's next call. Never empty: a dead end, or a

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/common.h"
-#include "engine/speculation/drafter.h"
+#include "engine/drafts/drafter.h"
 #include "tests/support/testing.h"
 
 enum { ROOM = 64 };

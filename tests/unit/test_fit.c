@@ -1,5 +1,6 @@
 // The placement, the context and the pool that a model gets from the memory at hand.
 #include "base/common.h"
+#include "engine/engine.h"
 #include "engine/fit/fit.h"
 #include "engine/load/synthetic.h"
 #include "kernels/gpu/state.h"
@@ -123,7 +124,7 @@ static bool plan_on_cards(Machine machine, EngineOptions options, EngineInfo *in
     Checkpoint *checkpoint = synthetic_open(machine.shape, machine.format, error);
     Device *host = device_open("reference", NULL, error), cards[COUNT_OF(names)];
     assert_true(checkpoint && host);
-    Offer offer = {host, .takes_all = options.placement.split[0] > 0};
+    DeviceSet set = {host, .takes_all = options.placement.split[0] > 0};
     for (int i = 0; i < (int)COUNT_OF(cards) && machine.card_gibibytes[i]; i++) {
         cards[i] = (Device){&functions,
                             names[i],
@@ -131,13 +132,13 @@ static bool plan_on_cards(Machine machine, EngineOptions options, EngineInfo *in
                             CARD + i,
                             (uint64_t)(machine.card_gibibytes[i] * GIB),
                             machine.is_integrated};
-        offer.devices[offer.count++] = &cards[i];
+        set.devices[set.count++] = &cards[i];
     }
     options.memory_bytes = options.memory_bytes ?: 256 * GIB;
     Model model;
     *info = (EngineInfo){0};
     bool ok = model_build(&model, checkpoint, &(ModelOptions){0}, error) &&
-              fit_choose(&model, &offer, &options, info, &(Capacity){0}, error);
+              fit_choose(&model, &set, &options, info, &(Capacity){0}, error);
     model_free(&model);
     device_close(host);
     checkpoint_close(checkpoint);

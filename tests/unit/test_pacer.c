@@ -1,5 +1,5 @@
 // The pacer against a made-up device, whose steps cost a fixed time and some more for each row.
-#include "engine/pacer.h"
+#include "engine/steps/pacer.h"
 
 #include "base/common.h"
 #include "tests/support/testing.h"
@@ -36,7 +36,7 @@ static void pace_follows_the_streams(void **state) {
         double gaps = step_beside(&pacer, plain_seconds[i], 1e-4) / plain_seconds[i];
         assert_true(gaps > 0.9 * PACER_GAPS && gaps < 1.1 * PACER_GAPS);
     }
-    pacer_note_other(&pacer, 0);
+    pacer_note_lone(&pacer, 100, 0.1);
     assert_int_equal(pacer_rows(&pacer), 0);
 }
 
@@ -72,12 +72,34 @@ static void short_prompts_and_a_stall_change_little(void **state) {
     assert_in_range(pacer_rows(&pacer), rows, rows * 5 / 4);
 }
 
+// Returns the rows after a few steps whose rows take so long each.
+static int lone_rows_at(Pacer *pacer, double row_seconds) {
+    for (int i = 0; i < 4; i++) {
+        int rows = pacer_lone_rows(pacer, 48, 512);
+        pacer_note_lone(pacer, rows, rows * row_seconds);
+    }
+    return pacer_lone_rows(pacer, 48, 512);
+}
+
+static void steps_without_streams_are_cut_only_where_rows_are_slow(void **state) {
+    (void)state;
+    Pacer pacer = {0};
+    assert_int_equal(lone_rows_at(&pacer, PACER_LONE_SECONDS / 600), 512);
+    assert_int_equal(lone_rows_at(&pacer, PACER_LONE_SECONDS / 100), 96);
+    pacer_note_lone(&pacer, 1, PACER_LONE_SECONDS / 10); // a short prompt says nothing
+    assert_int_equal(pacer_lone_rows(&pacer, 48, 512), 96);
+    assert_int_equal(lone_rows_at(&pacer, PACER_LONE_SECONDS), 48);
+    assert_int_equal(pacer_lone_rows(&pacer, 48, 20), 20);
+    assert_int_equal(lone_rows_at(&pacer, 1e-9), 512);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(pace_follows_the_streams),
         cmocka_unit_test(gaps_stay_short_and_full_as_a_prompt_gets_deeper),
         cmocka_unit_test(prompt_moves_however_slow_its_rows_are),
         cmocka_unit_test(short_prompts_and_a_stall_change_little),
+        cmocka_unit_test(steps_without_streams_are_cut_only_where_rows_are_slow),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

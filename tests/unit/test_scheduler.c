@@ -4,14 +4,17 @@
 #include <stdlib.h>
 
 #include "base/common.h"
-#include "engine/scheduler.h"
+#include "engine/steps/scheduler.h"
 #include "tests/support/testing.h"
 
 enum {
     CONTEXT = 160,
     CONTEXT_PAGES = CONTEXT / PAGE_TOKENS,
-    JOBS = 40,
+    JOBS = 40, // of a random load
+    MOST_JOBS = 128,
+    CALLERS = 5,
     MOST_PAGES = 128,
+    PLENTY_OF_PAGES = JOBS * CONTEXT_PAGES,
     STORED_PAGES = 256,
     PROMPT_ROWS = 64,
 };
@@ -31,10 +34,11 @@ typedef struct {
     uint64_t random;
     Program program;
     Scheduler scheduler;
-    Job jobs[JOBS];
+    Job jobs[MOST_JOBS];
     int job_count, active_count;
-    Siblings families[3];
-    uint64_t slots[MOST_PAGES][PAGE_TOKENS];
+    int caller, priority; // of the jobs that are made next
+    Siblings groups[3];
+    uint64_t slots[PLENTY_OF_PAGES][PAGE_TOKENS];
     Stored stored[STORED_PAGES]; // a lower tier, which forgets at random
     bool looks_ahead, drafts, takes_turns;
     bool has_mishaps; // answers end early, and steps that were planned ahead are dropped
@@ -104,40 +108,46 @@ static void world_finish_fetch(World *world) {
 static void world_close(World *world) {
     world_finish_fetch(world);
     assert_int_equal(world->scheduler.cache.pool.used_count, 0);
-    for (size_t i = 0; i < COUNT_OF(world->families); i++)
-        assert_true(!world->families[i].running_count && !world->families[i].leader);
+    assert_true(LIST_EMPTY(&world->scheduler.fairness.callers));
+    for (size_t i = 0; i < COUNT_OF(world->groups); i++)
+        assert_true(!world->groups[i].running_count && !world->groups[i].leader);
     for (int i = 0; i < world->job_count; i++) sequence_destroy(&world->jobs[i].sequence);
     scheduler_destroy(&world->scheduler);
     free(world);
 }
 
-// Prompts of one family start alike.
-static Job *job_create(World *world, int family, int prompt_size, int answer_size) {
+// Prompts of one story start alike.
+static Job *job_create(World *world, int story, int prompt_size, int answer_size) {
     int32_t prompt[CONTEXT];
-    for (int i = 0; i < prompt_size; i++) prompt[i] = family * 1000 + i;
+    for (int i = 0; i < prompt_size; i++) prompt[i] = story * 1000 + i;
     Job *job = &world->jobs[world->job_count++];
     Error error;
     assert_true(sequence_create(&job->sequence, prompt, prompt_size, prompt_size + answer_size,
                                 &world->scheduler.cache, &(PageName){0}, &error));
     job->sequence.states.marks[MARK_PROMPT_END] = prompt_size - 1;
+    job->sequence.caller_id = (uint64_t)world->caller;
+    job->sequence.priority = world->priority;
     job->state = JOB_ACTIVE;
     job->next_output = prompt_size - 1;
     world->active_count++;
     return job;
 }
 
-static Job *job_start(World *world, int family, int prompt_size, int answer_size) {
-    Job *job = job_create(world, family, prompt_size, answer_size);
-    scheduler_add(&world->scheduler, &job->sequence);
+static Job *job_add(World *world, Job *job) {
+    assert_true(scheduler_add(&world->scheduler, &job->sequence, &(Error){0}));
     return job;
 }
 
-static Job *sibling_start(World *world, int family, int prompt_size, int answer_size) {
-    Job *job = job_create(world, family, prompt_size, answer_size);
-    job->sequence.siblings = &world->families[family];
+static Job *job_start(World *world, int story, int prompt_size, int answer_size) {
+    Job *job = job_create(world, story, prompt_size, answer_size);
+    return job_add(world, job);
+}
+
+static Job *sibling_start(World *world, int story, int prompt_size, int answer_size) {
+    Job *job = job_create(world, story, prompt_size, answer_size);
+    job->sequence.siblings = &world->groups[story];
     job->sequence.takes_turns = world->takes_turns;
-    scheduler_add(&world->scheduler, &job->sequence);
-    return job;
+    return job_add(world, job);
 }
 
 static void job_end(World *world, Job *job) {
@@ -220,7 +230,7 @@ static void world_submit(World *world, Step *step) {
 
 static void check_pages_add_up(const World *world) {
     const PagePool *pool = &world->scheduler.cache.pool;
-    int references[MOST_PAGES] = {0}, used_count = 0;
+    int references[PLENTY_OF_PAGES] = {0}, used_count = 0;
     for (const Job *job = world->jobs; job < world->jobs + world->job_count; job++) {
         const Sequence *sequence = &job->sequence;
         for (int i = 0; i < sequence->states.count * sequence->states.page_count; i++)
@@ -356,20 +366,24 @@ static void run_random_loads(bool has_states) {
         Program program = {.group_count = group_count};
         for (int i = 0; i < group_count; i++) program.groups[i].window = windows[seed % 4][i];
         capacity.state_page_count = has_states ? 1 + (int)(seed / 5 % 3) : 0;
-        capacity.page_count = (int)(scheduler_least_pages(&program, &capacity, CONTEXT) +
+        capacity.page_count = (int)(cache_least_pages(&program, &capacity, CONTEXT) +
                                     seed % 5 * (4 + capacity.state_page_count));
         World *world = world_open(seed, windows[seed % 4], group_count, capacity, parallel);
         if (seed % 3) world_add_store(world);
         if (seed % 13 < 4) world->scheduler.cache.short_context = 1 + below(world, CONTEXT);
         world->drafts = seed % 10 < 3;
         world->takes_turns = seed % 11 < 3;
+        world->scheduler.fairness.turn_tokens = 1 + (int)(seed * 7 % 200);
+        world->scheduler.lone_prompt_rows = 1 + (int)(seed * 11 % 120);
         world->scheduler.prompt_rows = 1 << seed % 9;
         world->looks_ahead = world->has_mishaps = seed >= 150;
         while (world->job_count < JOBS) {
             if (!below(world, 15)) world_sleep(world);
             int size = 1 + below(world, CONTEXT);
-            int family = below(world, 4), answer_size = below(world, CONTEXT - size + 1);
-            Job *job = (family < 3 ? sibling_start : job_start)(world, family, size, answer_size);
+            int story = below(world, 4), answer_size = below(world, CONTEXT - size + 1);
+            world->caller = seed % 7 < 2 ? 0 : story < 3 ? story % 2 : below(world, CALLERS);
+            world->priority = story < 3 ? story : below(world, 3);
+            Job *job = (story < 3 ? sibling_start : job_start)(world, story, size, answer_size);
             if (!below(world, 6)) job->next_output = job->sequence.wanted_position = 0;
             Sequence *sitter = &world->jobs[below(world, world->job_count)].sequence;
             sitter->is_paused = true;
@@ -378,6 +392,11 @@ static void run_random_loads(bool has_states) {
             sitter->is_paused = false;
             Job *leaver = &world->jobs[below(world, world->job_count)];
             if (leaver->state == JOB_ACTIVE && !below(world, 3)) job_end(world, leaver);
+            Job *staller = &world->jobs[below(world, world->job_count)];
+            if (staller->state == JOB_ACTIVE && !below(world, 3)) {
+                scheduler_remove(&world->scheduler, &staller->sequence);
+                job_add(world, staller);
+            }
         }
         world_drain(world);
         fetched_count += (uint64_t)world->fetched_count;
@@ -475,7 +494,7 @@ static void preempted_sequence_resumes_from_its_cached_pages(void **state) {
     job_start(world, 0, 60, 22); // needs a sixth page just before it ends
     Job *younger = job_start(world, 1, 60, 40);
     world_drain(world);
-    assert_true(younger->sequence.preempted);
+    assert_int_equal(world->scheduler.preemption_count, 1);
     assert_int_equal(younger->sequence.cached_count, 0);
     assert_int_equal(world->computed_count, 82 + 100 + PAGE_TOKENS); // only the lost page again
     world_close(world);
@@ -498,8 +517,8 @@ static void evicted_pages_come_back_from_the_store(void **state) {
     (void)state;
     World *world = world_open_plain(CONTEXT_PAGES);
     world_add_store(world);
-    for (int family = 0; family < 2; family++) {
-        job_start(world, family, 8 * PAGE_TOKENS + 1, 0);
+    for (int story = 0; story < 2; story++) {
+        job_start(world, story, 8 * PAGE_TOKENS + 1, 0);
         world_drain(world);
     }
     Job *again = job_start(world, 0, 8 * PAGE_TOKENS + 1, 0);
@@ -532,22 +551,22 @@ static void windowed_group_stops_growing_past_its_window(void **state) {
     world_close(world);
 }
 
-static void families_divide_the_places_evenly(void **state) {
+static void request_groups_divide_the_places_evenly(void **state) {
     (void)state;
     World *world = world_open_plain(MOST_PAGES);
     static const int expected[][3] = {{8, 0, 0}, {4, 4, 0}, {3, 3, 2}};
-    for (int family = 0; family < 3; family++) {
-        for (int i = 0; i < 12; i++) sibling_start(world, family, 3, 100);
+    for (int story = 0; story < 3; story++) {
+        for (int i = 0; i < 12; i++) sibling_start(world, story, 3, 100);
         for (int i = 0; i < 10; i++) world_step(world);
         for (int i = 0; i < 3; i++)
-            assert_int_equal(world->families[i].running_count, expected[family][i]);
+            assert_int_equal(world->groups[i].running_count, expected[story][i]);
     }
     assert_int_equal(world->scheduler.preemption_count, 4 + 2);
     world_drain(world);
     world_close(world);
 }
 
-static void family_that_fills_the_pool_gives_way_at_once(void **state) {
+static void group_that_fills_the_pool_gives_way_at_once(void **state) {
     (void)state;
     World *world = world_open_plain(2 * CONTEXT_PAGES);
     for (int i = 0; i < 20; i++) sibling_start(world, 0, 3, CONTEXT - 3);
@@ -559,7 +578,7 @@ static void family_that_fills_the_pool_gives_way_at_once(void **state) {
     world_close(world);
 }
 
-static void family_keeps_its_places_if_they_would_not_make_room(void **state) {
+static void group_keeps_its_places_if_they_would_not_make_room(void **state) {
     (void)state;
     World *world = world_open_plain(CONTEXT_PAGES + 4);
     job_start(world, 1, 5 * PAGE_TOKENS, 12);
@@ -640,6 +659,203 @@ static void query_waits_for_one_turn_of_each_batch_of_long_texts(void **state) {
     world_close(world);
 }
 
+// ---- Callers ----
+
+static int running_count_of(const World *world, int caller) {
+    int count = 0;
+    FOR_RUNNING (sequence, &world->scheduler.sequences)
+        count += sequence->caller_id == (uint64_t)caller;
+    return count;
+}
+
+static Job *caller_start(World *world, int caller, int prompt_size, int answer_size) {
+    world->caller = caller;
+    return job_start(world, world->job_count, prompt_size, answer_size);
+}
+
+static int steps_until_done(World *world, const Job *job) {
+    int count = 0;
+    for (; job->state != JOB_DONE; count++) world_step(world);
+    return count;
+}
+
+static void world_finish(World *world) {
+    world_drain(world);
+    world_close(world);
+}
+
+// A step has a twentieth of a long prompt.
+static World *world_open_narrow(void) {
+    return world_open(0, (int[]){0}, 1, (Capacity){8, 4, CONTEXT, MOST_PAGES}, 4);
+}
+
+static void short_prompt_gets_through_at_once_beside_a_long_one(void **state) {
+    (void)state;
+    for (int caller = 0; caller < 2; caller++) {
+        World *world = world_open_narrow();
+        Job *first = caller_start(world, 0, CONTEXT, 0);
+        world_step(world);
+        assert_int_equal(steps_until_done(world, caller_start(world, caller, 5, 0)), 1);
+        assert_int_equal(2 + steps_until_done(world, first), DIVIDE_UP(CONTEXT + 5, 8));
+        world_close(world);
+    }
+}
+
+static void slow_step_with_a_short_prompt_takes_no_rows_of_a_long_one(void **state) {
+    (void)state;
+    World *world = world_open_plain(MOST_PAGES);
+    world->scheduler.lone_prompt_rows = 48;
+    caller_start(world, 0, CONTEXT, 0);
+    world_step(world);
+    caller_start(world, 0, 5, 0);
+    world_step(world);
+    assert_int_equal(world->computed_count, 48 + 5);
+    world_finish(world);
+}
+
+// Half of its even share: of all rows if they are its own caller's, and else of half of them.
+static void long_prompt_keeps_half_its_share_in_a_flood_of_short_ones(void **state) {
+    (void)state;
+    for (int caller_count = 1; caller_count < 100; caller_count *= 99) {
+        World *world = world_open_narrow();
+        Job *first = caller_start(world, 0, CONTEXT, 0);
+        int step_count = 0;
+        for (; first->state != JOB_DONE; step_count++) {
+            while (world->active_count < 2) caller_start(world, step_count % caller_count, 8, 0);
+            world_step(world);
+        }
+        assert_in_range(step_count, 2 * CONTEXT / 8 - 1, 2 * MIN(caller_count, 2) * CONTEXT / 8);
+        world_finish(world);
+    }
+}
+
+static void one_callers_equal_prompts_are_read_in_order(void **state) {
+    (void)state;
+    World *world = world_open_narrow();
+    for (int i = 0; i < 3; i++) caller_start(world, 0, 80, 0);
+    for (int i = 0; i < 3; i++) assert_int_equal(steps_until_done(world, &world->jobs[i]), 10);
+    world_close(world);
+}
+
+static void callers_prompt_moves_beside_anothers_shorter_ones(void **state) {
+    (void)state;
+    World *world = world_open_narrow();
+    for (int i = 0; i < 40; i++) caller_start(world, 0, 24, 0);
+    assert_in_range(steps_until_done(world, caller_start(world, 1, 80, 0)), 20, 4 * 10 + 1);
+    world_finish(world);
+}
+
+static void caller_with_a_hundred_endless_chats_gives_up_half_the_places(void **state) {
+    (void)state;
+    World *world = world_open_plain(MOST_PAGES);
+    for (int i = 0; i < 100; i++) caller_start(world, 0, 3, CONTEXT - 3);
+    for (int i = 0; i < 5; i++) world_step(world);
+    assert_int_equal(running_count_of(world, 0), 8);
+    assert_int_equal(steps_until_done(world, caller_start(world, 1, 3, 9)), 10);
+    for (int i = 0; i < 20; i++) caller_start(world, 1, 3, CONTEXT - 3);
+    for (int i = 0; i < 10; i++) world_step(world);
+    assert_true(running_count_of(world, 0) == 4 && running_count_of(world, 1) == 4);
+    assert_in_range(world->scheduler.preemption_count, 4, 5);
+    world_finish(world);
+}
+
+static void callers_take_turns_at_the_only_place(void **state) {
+    (void)state;
+    for (int looks_ahead = 0; looks_ahead < 2; looks_ahead++) {
+        World *world = world_open(0, (int[]){0}, 1, (Capacity){128, 1, CONTEXT, MOST_PAGES}, 1);
+        world->looks_ahead = looks_ahead;
+        world->scheduler.fairness.turn_tokens = 20;
+        Job *endless = caller_start(world, 0, 1, CONTEXT - 1);
+        assert_int_equal(steps_until_done(world, caller_start(world, 1, 3, 0)), 20 + 1);
+        assert_int_equal(endless->sequence.token_count, 1 + 20);
+        world_finish(world);
+    }
+}
+
+static void priority_counts_only_within_a_callers_share(void **state) {
+    (void)state;
+    World *world = world_open_plain(MOST_PAGES);
+    for (int i = 0; i < 20; i++) caller_start(world, i % 2, 3, CONTEXT - 3);
+    world_step(world);
+    world->priority = -1;
+    for (int i = 0; i < 10; i++) caller_start(world, 1, 3, CONTEXT - 3);
+    for (int i = 0; i < 10; i++) world_step(world);
+    assert_true(running_count_of(world, 0) == 4 && running_count_of(world, 1) == 4);
+    FOR_RUNNING (sequence, &world->scheduler.sequences)
+        assert_int_equal(sequence->priority, sequence->caller_id ? -1 : 0);
+    world_finish(world);
+}
+
+static void urgent_prompt_goes_before_its_callers_shorter_one(void **state) {
+    (void)state;
+    World *world = world_open_narrow();
+    caller_start(world, 0, 8, 0);
+    world->priority = -1;
+    assert_int_equal(steps_until_done(world, caller_start(world, 0, 80, 0)), 10);
+    world_finish(world);
+}
+
+// How long a caller has had requests, but none that runs.
+typedef struct {
+    int step_count, start_count; // the second is of other callers' sequences
+} Wait;
+
+// A step, after which no caller may have waited longer than it takes each other one to have a turn.
+static void world_step_in_turns(World *world, Wait *waits, int turn_steps, int *longest_steps) {
+    int running_counts[CALLERS] = {0}, job_counts[CALLERS] = {0}, start_count = 0;
+    bool was_running[MOST_JOBS] = {0};
+    for (int i = 0; i < world->job_count; i++) was_running[i] = world->jobs[i].sequence.running;
+    if (!world->scheduler.step->batch.row_count) world_plan(world);
+    for (int i = 0; i < world->job_count; i++) {
+        const Sequence *sequence = &world->jobs[i].sequence;
+        start_count += sequence->running && !was_running[i];
+        running_counts[sequence->caller_id] += sequence->running || was_running[i];
+        job_counts[sequence->caller_id] += world->jobs[i].state == JOB_ACTIVE;
+    }
+    for (int i = 0; i < CALLERS; i++) {
+        waits[i].step_count += !world->scheduler.fetch.count;
+        waits[i].start_count += start_count;
+        if (running_counts[i] || !job_counts[i]) waits[i] = (Wait){0};
+        assert_in_range(waits[i].start_count, 0, CALLERS - 1);
+        assert_in_range(waits[i].step_count, 0, (CALLERS - 1) * turn_steps);
+        *longest_steps = MAX(*longest_steps, waits[i].step_count);
+    }
+    if (world->scheduler.step->batch.row_count) world_step(world);
+}
+
+// Caller 0 floods with endless chats. Places are short with all seeds, and pages with every other.
+static void random_callers_wait_a_bounded_number_of_turns(void **state) {
+    (void)state;
+    enum { TURN = 6 };
+    int longest_steps = 0;
+    for (uint64_t seed = 0; seed < 60; seed++) {
+        int parallel = 1 + (int)(seed / 2 % 4);
+        Capacity capacity = {CONTEXT, parallel, CONTEXT,
+                             seed % 2 ? CONTEXT_PAGES + 2 : PLENTY_OF_PAGES};
+        World *world = world_open(seed, (int[]){0}, 1, capacity, parallel);
+        if (seed % 3) world_add_store(world);
+        world->looks_ahead = seed % 5 < 2;
+        world->scheduler.fairness.turn_tokens = TURN;
+        world->scheduler.prompt_rows = CONTEXT;
+        // Longer for what was lost: a page, or all where pages are short.
+        int turn_steps = TURN + 2 + (seed % 2 ? CONTEXT : PAGE_TOKENS) / 4;
+        Wait waits[CALLERS] = {0};
+        while (world->active_count || world->job_count < JOBS) {
+            if (world->job_count < JOBS && !below(world, 10)) {
+                int caller = below(world, 2) * below(world, CALLERS), size = 1 + below(world, 60);
+                world->priority = below(world, 3);
+                caller_start(world, caller, size, caller ? below(world, 60) : CONTEXT - size);
+            }
+            if (seed % 2 && !below(world, 200)) world_sleep(world);
+            world_step_in_turns(world, waits, turn_steps, &longest_steps);
+        }
+        for (const Job *job = world->jobs; job < world->jobs + JOBS; job++)
+            assert_int_equal(job->next_output, job->sequence.token_capacity);
+        world_close(world);
+    }
+    assert_true(longest_steps > 2 * TURN); // or the run has shown little
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_load_finishes_with_the_right_pages),
@@ -653,14 +869,24 @@ int main(void) {
         cmocka_unit_test(evicted_pages_come_back_from_the_store),
         cmocka_unit_test(equal_prompts_that_arrive_together_share_their_pages),
         cmocka_unit_test(windowed_group_stops_growing_past_its_window),
-        cmocka_unit_test(families_divide_the_places_evenly),
-        cmocka_unit_test(family_that_fills_the_pool_gives_way_at_once),
-        cmocka_unit_test(family_keeps_its_places_if_they_would_not_make_room),
+        cmocka_unit_test(request_groups_divide_the_places_evenly),
+        cmocka_unit_test(group_that_fills_the_pool_gives_way_at_once),
+        cmocka_unit_test(group_keeps_its_places_if_they_would_not_make_room),
         cmocka_unit_test(with_one_place_a_request_goes_before_waiting_siblings),
         cmocka_unit_test(whole_sequences_fill_steps_uncut_and_leave_no_pages),
         cmocka_unit_test(query_waits_for_one_turn_of_each_batch_of_long_texts),
         cmocka_unit_test(arrival_waits_only_for_the_step_that_was_planned_ahead),
         cmocka_unit_test(steps_are_planned_ahead_while_a_queue_has_to_wait),
+        cmocka_unit_test(short_prompt_gets_through_at_once_beside_a_long_one),
+        cmocka_unit_test(slow_step_with_a_short_prompt_takes_no_rows_of_a_long_one),
+        cmocka_unit_test(long_prompt_keeps_half_its_share_in_a_flood_of_short_ones),
+        cmocka_unit_test(one_callers_equal_prompts_are_read_in_order),
+        cmocka_unit_test(callers_prompt_moves_beside_anothers_shorter_ones),
+        cmocka_unit_test(caller_with_a_hundred_endless_chats_gives_up_half_the_places),
+        cmocka_unit_test(callers_take_turns_at_the_only_place),
+        cmocka_unit_test(priority_counts_only_within_a_callers_share),
+        cmocka_unit_test(urgent_prompt_goes_before_its_callers_shorter_one),
+        cmocka_unit_test(random_callers_wait_a_bounded_number_of_turns),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -5,8 +5,8 @@
 #include <semaphore.h>
 
 #include "base/common.h"
+#include "engine/engine.h"
 #include "engine/load/synthetic.h"
-#include "engine/state.h"
 #include "tests/support/small_tokenizer.h"
 #include "tests/support/testing.h"
 
@@ -25,6 +25,7 @@ static struct {
     sem_t news;
     atomic_int calls_left, fault_count; // before the one that fails; and as on_fault counts them
     ErrorKind failure;
+    atomic_int turn_count; // of those that have ended
 } rig;
 
 static void on_fault(void *context) {
@@ -32,9 +33,15 @@ static void on_fault(void *context) {
     rig.fault_count++;
 }
 
+static void on_turn_end(void *context) {
+    (void)context;
+    rig.turn_count++;
+}
+
 static void rig_open(EngineOptions options) {
     Error error;
-    rig.fault_count = 0;
+    rig.fault_count = rig.turn_count = 0;
+    options.on_turn_end = on_turn_end;
     options.on_fault = on_fault;
     rig.checkpoint = synthetic_open(&SHAPE, "F32", &error);
     rig.tokenizer = small_tokenizer_create();
@@ -43,9 +50,9 @@ static void rig_open(EngineOptions options) {
     options.store = rig.store = store_open(&(StoreLimits){.host_bytes = 1 << 20}, &error);
     rig.engine = engine_open(rig.checkpoint, rig.tokenizer, rig.workers, &options, &error);
     assert_non_null(rig.engine);
-    rig.reference = rig.engine->device->functions;
+    rig.reference = engine_device(rig.engine)->functions;
     rig.functions = *rig.reference;
-    rig.engine->device->functions = &rig.functions;
+    engine_device(rig.engine)->functions = &rig.functions;
     sem_init(&rig.news, 0, 0);
 }
 
@@ -95,7 +102,7 @@ static Outcome finish(Generation *generation) {
         sem_wait(&rig.news);
     generation_release(generation);
     Outcome outcome = {0, progress.cached_count, progress.finish, progress.error};
-    for (size_t i = 0; i < progress.generated_count; i++) {
+    for (size_t i = 0; i < BUFFER_COUNT(&progress.samples, Sample); i++) {
         const Sample *sample = &BUFFER_ITEMS(&progress.samples, Sample)[i];
         uint32_t bits;
         memcpy(&bits, &sample->logprob, sizeof bits);
@@ -226,6 +233,122 @@ static void streams_that_run_ahead_go_on_after_a_pause(void **state) {
         assert_true(engine_wake(rig.engine, &(Error){0}));
     }
     assert_int_equal(finish(generation).hash, expected);
+    rig_close();
+}
+
+// ---- Unread answers ----
+
+// Starts an answer that nobody reads, and waits until it has stalled.
+static Generation *start_unread(void) {
+    size_t stalled_count = engine_stats(rig.engine).stalled_count;
+    Generation *generation = start(3, (Request){.unread_limit_bytes = 4 * sizeof(Sample)});
+    while (engine_stats(rig.engine).stalled_count == stalled_count) sched_yield();
+    return generation;
+}
+
+static void unread_answer_gives_up_its_place_and_goes_on_unchanged(void **state) {
+    (void)state;
+    rig_open((EngineOptions){.parallel = 1});
+    uint64_t expected = answer(3, (Request){0}).hash;
+    Generation *unread = start_unread();
+    EngineStats stats = engine_stats(rig.engine);
+    assert_int_equal(stats.running_count + stats.waiting_count + stats.used_page_count, 0);
+    assert_in_range(stats.generated_token_count - ANSWER, 5, 6);
+    assert_int_equal(answer(4, (Request){0}).finish, FINISH_LENGTH);
+    assert_int_equal(finish(unread).hash, expected);
+    assert_int_equal(rig_close().generated_token_count, 3 * ANSWER);
+}
+
+static void unread_answer_holds_up_no_sleep_and_asks_for_a_wake_once_read(void **state) {
+    (void)state;
+    rig_open((EngineOptions){0});
+    Generation *read = start_unread(), *left = start_unread(), *aborted = start_unread();
+    engine_sleep(rig.engine, SLEEP_FREE_WEIGHTS);
+    assert_int_equal(engine_stats(rig.engine).waiting_count, 0);
+    Progress progress = {0};
+    generation_take(read, &progress);
+    progress_free(&progress);
+    generation_release(left);
+    EngineStats stats = engine_stats(rig.engine);
+    assert_true(stats.held_count == 1 && stats.stalled_count == 1);
+    engine_abort(rig.engine, &(Error){ERROR_UNAVAILABLE});
+    while (engine_stats(rig.engine).waiting_count) sched_yield();
+    assert_int_equal(engine_stats(rig.engine).stalled_count, 0);
+    assert_int_equal(finish(aborted).error.kind, ERROR_UNAVAILABLE);
+    assert_int_equal(finish(read).error.kind, ERROR_UNAVAILABLE);
+    rig_close();
+}
+
+static void bytes_cover_unread_samples_and_a_part_of_the_grammar(void **state) {
+    (void)state;
+    rig_open((EngineOptions){0});
+    Generation *unread = start_unread();
+    size_t unread_bytes = generation_bytes(unread);
+    engine_sleep(rig.engine, SLEEP_KEEP_WEIGHTS);
+    Progress progress = {0};
+    generation_take(unread, &progress);
+    size_t plain_bytes = generation_bytes(unread);
+    assert_int_equal(unread_bytes - plain_bytes, progress.samples.size + progress.text.size);
+    Buffer gbnf = {0};
+    buffer_printf(&gbnf, "root ::= \"a\"");
+    for (int i = 0; i < 5000; i++) buffer_printf(&gbnf, " | \"%d\"", i * 7919);
+    Generation *first = start(3, (Request){.grammar = buffer_text(&gbnf)});
+    size_t whole_bytes = generation_bytes(first);
+    assert_true(whole_bytes > plain_bytes + 2 * gbnf.size); // its text, and more for its nodes
+    Generation *second = start(3, (Request){.grammar = buffer_text(&gbnf)});
+    assert_in_range(generation_bytes(first) + generation_bytes(second), whole_bytes,
+                    whole_bytes + 2 * plain_bytes);
+    generation_release(first);
+    assert_int_equal(generation_bytes(second), whole_bytes);
+    generation_release(second);
+    generation_release(unread);
+    buffer_free(&gbnf);
+    progress_free(&progress);
+    rig_close();
+}
+
+// ---- Turns ----
+
+// A sleep has begun once new requests are held.
+static void wait_for_sleep_to_begin(void) {
+    for (bool is_held = false; !is_held; sched_yield()) {
+        Generation *probe = start(0, (Request){0});
+        is_held = engine_stats(rig.engine).held_count;
+        generation_release(probe);
+    }
+}
+
+// Makes the step after a turn the last one.
+static bool submit_until_turn_ends(Device *device, Batch *batch, Profile *profile, Error *error) {
+    if (engine_turn_is_over(rig.engine)) {
+        wait_for_sleep_to_begin();
+        engine_pause(rig.engine, false);
+    }
+    return submit_and_wait(device, batch, profile, error);
+}
+
+// With no store, each sleep loses all pages, and it takes longer than a turn to get them back.
+static void every_turn_gets_an_answer_further(void **state) {
+    (void)state;
+    enum { TURN_STEPS = 4, TURNS = 5 };
+    rig_open((EngineOptions){.batch_rows = 2, .no_prefix_cache = true});
+    rig.functions.submit = submit_until_turn_ends;
+    rig.functions.wait = NULL;
+    uint64_t expected = answer(0, (Request){0}).hash;
+    engine_sleep(rig.engine, SLEEP_KEEP_WEIGHTS);
+    Generation *generation = start(0, (Request){0});
+    for (int turn = 1; turn <= TURNS; turn++) {
+        engine_start_turn(rig.engine, TURN_STEPS);
+        assert_true(engine_wake(rig.engine, &(Error){0}));
+        engine_sleep(rig.engine, SLEEP_KEEP_WEIGHTS);
+        EngineStats stats = engine_stats(rig.engine);
+        assert_int_equal(stats.generated_token_count - ANSWER, turn * (TURN_STEPS + 1));
+        assert_int_equal(stats.waiting_count, 1);
+    }
+    engine_start_turn(rig.engine, 0);
+    assert_true(engine_wake(rig.engine, &(Error){0}));
+    assert_int_equal(finish(generation).hash, expected);
+    assert_int_equal(rig.turn_count, TURNS);
     rig_close();
 }
 
@@ -364,6 +487,10 @@ int main(void) {
         cmocka_unit_test(profile_that_times_ops_gets_one_step_at_a_time),
         cmocka_unit_test(answers_are_the_same_bits_as_without_looking_ahead),
         cmocka_unit_test(streams_that_run_ahead_go_on_after_a_pause),
+        cmocka_unit_test(unread_answer_gives_up_its_place_and_goes_on_unchanged),
+        cmocka_unit_test(unread_answer_holds_up_no_sleep_and_asks_for_a_wake_once_read),
+        cmocka_unit_test(bytes_cover_unread_samples_and_a_part_of_the_grammar),
+        cmocka_unit_test(every_turn_gets_an_answer_further),
         cmocka_unit_test(fault_in_any_call_ends_all_requests_and_leaves_no_bad_page),
         cmocka_unit_test(step_without_memory_fails_only_its_own_requests),
         cmocka_unit_test(weights_that_cannot_be_kept_are_freed),

@@ -1,5 +1,6 @@
 // Matchers, and the cache of the grammars that they share.
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/queue.h>
 
@@ -22,6 +23,7 @@ typedef struct Compiled {
     Buffer source;
     Grammar grammar;
     Automaton automaton; // belongs to the matching thread while there are matchers
+    atomic_size_t size_bytes, matcher_count;
 } Compiled;
 
 struct GrammarCache {
@@ -53,6 +55,12 @@ static void compiled_free(Compiled *compiled) {
     free(compiled);
 }
 
+// An automaton that has run out of memory claims any size.
+static void compiled_measure(Compiled *compiled) {
+    compiled->size_bytes = compiled->source.size + compiled->grammar.nodes.size +
+                           MIN(automaton_size_bytes(&compiled->automaton), IDLE_LIMIT_BYTES);
+}
+
 static bool compile(Compiled *compiled, const Tokenizer *tokenizer, Text gbnf, const char *root,
                     Error *error) {
     TAILQ_INIT(&compiled->matchers);
@@ -61,7 +69,9 @@ static bool compile(Compiled *compiled, const Tokenizer *tokenizer, Text gbnf, c
         return error_set(error, ERROR_INVALID, "no text matches the grammar");
     buffer_append_text(&compiled->source, gbnf);
     if (compiled->source.failed) return error_memory(error);
-    return automaton_init(&compiled->automaton, &compiled->grammar, error);
+    if (!automaton_init(&compiled->automaton, &compiled->grammar, error)) return false;
+    compiled_measure(compiled);
+    return true;
 }
 
 GrammarCache *grammar_cache_create(const Tokenizer *tokenizer, int32_t vocabulary_size,
@@ -95,8 +105,8 @@ static void trim_cache(GrammarCache *cache) {
     for (Compiled *compiled = TAILQ_FIRST(&cache->grammars), *next; compiled; compiled = next) {
         next = TAILQ_NEXT(compiled, link);
         if (!TAILQ_EMPTY(&compiled->matchers)) continue;
-        size_t size_bytes = compiled->source.size + compiled->grammar.nodes.size +
-                            automaton_size_bytes(&compiled->automaton);
+        compiled_measure(compiled);
+        size_t size_bytes = compiled->size_bytes;
         if (kept_count < MAX_IDLE_GRAMMARS && kept_bytes + size_bytes <= IDLE_LIMIT_BYTES) {
             kept_count++;
             kept_bytes += size_bytes;
@@ -118,6 +128,7 @@ static void attach(Matcher *matcher, Text gbnf, Compiled *fresh) {
     if (matcher->compiled) {
         TAILQ_INSERT_HEAD(&cache->grammars, matcher->compiled, link);
         TAILQ_INSERT_HEAD(&matcher->compiled->matchers, matcher, link);
+        matcher->compiled->matcher_count++;
     }
     pthread_mutex_unlock(&cache->lock);
 }
@@ -171,11 +182,24 @@ void matcher_free(Matcher *matcher) {
     if (!matcher) return;
     pthread_mutex_lock(&matcher->cache->lock);
     TAILQ_REMOVE(&matcher->compiled->matchers, matcher, link);
+    matcher->compiled->matcher_count--;
     trim_cache(matcher->cache);
     pthread_mutex_unlock(&matcher->cache->lock);
     if (matcher->owns_cache) grammar_cache_free(matcher->cache);
     checker_free(&matcher->checker);
     free(matcher);
+}
+
+size_t matcher_own_bytes(const Matcher *matcher) {
+    if (!matcher) return 0;
+    const Checker *checker = &matcher->checker;
+    return sizeof *matcher + DIVIDE_UP((size_t)matcher->cache->vocabulary_size, 8) +
+           checker->levels.size + checker->recent.size + interner_size_bytes(&checker->seen) +
+           interner_size_bytes(&checker->used_up);
+}
+
+size_t matcher_shared_bytes(const Matcher *matcher) {
+    return matcher ? matcher->compiled->size_bytes / matcher->compiled->matcher_count : 0;
 }
 
 // Replaces the automaton by one that has only the states of its matchers. The lock is held.
@@ -244,6 +268,7 @@ const uint32_t *matcher_mask(Matcher *matcher, Error *error) {
         token_index_mask(matcher->cache->index, automaton, matcher->state, matcher->mask, error) &&
         filter_mask(matcher, automaton, error);
     matcher->work_saved = automaton->work_left;
+    compiled_measure(matcher->compiled);
     return ok ? matcher->mask : NULL;
 }
 

@@ -1,22 +1,29 @@
 // How many rows of a step prompts get beside running streams: as many as make it take PACER_GAPS
 // times as long as a plain one, which has only the streams' own rows. That follows the device, the
-// model and the prompt's depth.
+// model and the prompt's depth. Without streams they get as many as take PACER_LONE_SECONDS, since
+// a request that arrives has to wait for the step that is under way.
 //
 // Start from zeroes. One thread at a time.
 #pragma once
 
 #define PACER_GAPS 3.2
+#define PACER_LONE_SECONDS 0.25
 
 typedef struct {
     double usual_seconds; // of recent plain steps
     int trusted_count;    // for so many more other steps
     double trial_seconds; // of the first of two plain steps that measure it anew, or 0
     double rows;
+    double lone_rows; // 0 until a step without streams has taken too long
 } Pacer;
 
-// One of these after each step. The last is for one without streams, or with drafts.
+// One of these after each step. The last is for one with drafts.
+void pacer_note_lone(Pacer *pacer, int prompt_row_count, double seconds);
 void pacer_note_plain(Pacer *pacer, double seconds);
 void pacer_note_prompt(Pacer *pacer, int prompt_row_count, double seconds);
-void pacer_note_other(Pacer *pacer, int stream_count);
+void pacer_note_other(Pacer *pacer);
 // 0 if the next step should be plain.
 int pacer_rows(const Pacer *pacer);
+// For a step without streams. With fewer than `least` rows, reading the weights would cost too much
+// of it. `most` comes first.
+int pacer_lone_rows(const Pacer *pacer, int least, int most);

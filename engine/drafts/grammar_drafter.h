@@ -13,12 +13,13 @@ typedef struct {
     int guess_position;
     int32_t guess;
     int doubt; // grows when such guesses miss, and keeps them from being drafted
-} Scout;
+} GrammarDrafter;
 
-// Free the scout even if this fails.
-bool scout_create(Scout *scout, const Tokenizer *tokenizer, GrammarCache *grammars,
-                  int32_t vocabulary_size, Text grammar, Error *error);
-void scout_free(Scout *scout);
+// Free the drafter even if this fails.
+bool grammar_drafter_create(GrammarDrafter *drafter, const Tokenizer *tokenizer,
+                            GrammarCache *grammars, int32_t vocabulary_size, Text grammar,
+                            Error *error);
+void grammar_drafter_free(GrammarDrafter *drafter);
 
 typedef struct {
     int32_t *tokens; // the sequence's, and then the draft
@@ -29,10 +30,10 @@ typedef struct {
 // Keeps as much of a draft as the grammar allows, and goes on with forced tokens. `leader` has
 // taken the sequence's tokens, and `allowed` is its mask. No mask is begun after `end_seconds`.
 // Returns the draft's new length.
-int scout_draft(Scout *scout, const Matcher *leader, const uint32_t *allowed, Draft draft,
-                double end_seconds);
+int grammar_drafter_draft(GrammarDrafter *drafter, const Matcher *leader, const uint32_t *allowed,
+                          Draft draft, double end_seconds);
 
 // For the token after token `index` of that draft.
-static inline const uint32_t *scout_mask(const Scout *scout, int index) {
-    return BUFFER_ITEMS(&scout->masks, uint32_t) + index * scout->word_count;
+static inline const uint32_t *grammar_drafter_mask(const GrammarDrafter *drafter, int index) {
+    return BUFFER_ITEMS(&drafter->masks, uint32_t) + index * drafter->word_count;
 }

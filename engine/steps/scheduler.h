@@ -1,10 +1,10 @@
 // The scheduler: which tokens the next step computes. It is bookkeeping, with no I/O and no model,
-// and it allocates nothing once created. One thread at a time.
+// and a step allocates nothing. One thread at a time.
 //
 // There are no phases. A step's budget goes first to sequences that lack one token, then to chunks
-// of prompts, oldest first. When pages run out the youngest sequence gives its own back, and later
-// resumes through the prefix cache. The pool holds a longest sequence, so the oldest always gets
-// on. A sequence whose pages are in a lower tier starts when they have been fetched.
+// of prompts. When pages run out a sequence gives its own back, and later resumes through the
+// prefix cache. The pool holds a longest sequence, so the last one always gets on. A sequence whose
+// pages are in a lower tier starts when they have been fetched. fairness.h says who goes first.
 //
 // A sequence that is whole starts only in a step that has room for all of it. Either all of a
 // scheduler's sequences are whole, or none is.
@@ -12,16 +12,12 @@
 // A sequence that outgrows the program's short context is preempted, and computed again as a long
 // one. No draft and no step ahead has a row past that point.
 //
-// Families divide the places evenly. The one with the fewest running starts a sequence next, and if
-// there is no room, one that has at least two more gives way. A family alone may have all places.
-//
 // A step may be planned ahead, while the one before is under way. Pages that a step under way uses
 // may be given back, and given to the next: steps run in order. A fetch does not, so it is planned
 // only while no step is under way.
 #pragma once
 
-#include "engine/kv/sequence.h"
-#include "kernels/device.h"
+#include "engine/steps/fairness.h"
 
 // Drafts fill a step of streams up to so many rows, which share one read of the weights.
 enum { DRAFT_STEP_ROWS = 12 };
@@ -35,6 +31,7 @@ typedef struct {
     Batch batch;
     Sequence **sequences;               // of each run; NULL once it has been removed
     int stream_count, prompt_row_count; // its other rows are drafts, or what was kept of one
+    bool catches_up;                    // one of its runs only repeats what a sleep has lost
 } Step;
 
 typedef struct {
@@ -42,9 +39,13 @@ typedef struct {
     Capacity capacity;
     int parallel;
     // While some sequences decode, prompts get so many rows of a step, or as many as those do.
-    // With 0 they get none, and neither do drafts while they wait.
+    // With 0 they get none, and neither do drafts beside them.
     int prompt_rows;
-    // The running ones, oldest first, and then the waiting ones that are in no family's line.
+    int lone_prompt_rows; // the same while none decodes; whole sequences need all rows
+    Fairness fairness;
+    Sequence **prompts; // room for the running ones, during a plan
+    // The running ones, oldest first, and then the waiting ones that are not in line behind a
+    // sibling.
     SequenceList sequences;
     Sequence *first_waiting;
     int running_count, waiting_count;
@@ -57,17 +58,19 @@ typedef struct {
     Step *step, *ahead; // the next to be committed, and the one after it; either may have no rows
 } Scheduler;
 
-// What a pool needs for one longest sequence, with the capacity's rows and states.
-uint64_t scheduler_least_pages(const Program *program, const Capacity *capacity, int context_size);
-
-// `parallel` is at most the capacity's outputs. Destroy the scheduler even if this fails.
+// `parallel` is at most the capacity's outputs. Destroy the scheduler even if this fails, and only
+// once it is empty.
 bool scheduler_create(Scheduler *scheduler, const Program *program, const Capacity *capacity,
                       int parallel, Error *error);
 void scheduler_destroy(Scheduler *scheduler);
 
-void scheduler_add(Scheduler *scheduler, Sequence *sequence);
-// Its rows in steps that are planned stay there, and count for nothing.
+bool scheduler_add(Scheduler *scheduler, Sequence *sequence, Error *error);
+// Its rows in steps that are planned stay there, and count for nothing. It may be added again, and
+// then goes on as after a preemption.
 void scheduler_remove(Scheduler *scheduler, Sequence *sequence);
+
+// The shared store has answered up to this round.
+void scheduler_note_round(Scheduler *scheduler, uint64_t round);
 
 // Takes back the pages of all sequences, and evicts every page. No fetch may be under way.
 void scheduler_vacate(Scheduler *scheduler);

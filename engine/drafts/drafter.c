@@ -1,4 +1,4 @@
-#include "engine/speculation/drafter.h"
+#include "engine/drafts/drafter.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 // Drafts under a grammar.
-#include "engine/speculation/scout.h"
+#include "engine/drafts/grammar_drafter.h"
 
 #include <math.h>
 
@@ -13,7 +13,7 @@ typedef struct {
     Tokenizer *tokenizer;
     GrammarCache *cache;
     Matcher *leader;
-    Scout scout;
+    GrammarDrafter drafter;
     int32_t tokens[64];
     int count;
 } Walk;
@@ -24,13 +24,13 @@ static Walk walk_start(const char *grammar) {
     int32_t size = tokenizer_size(walk.tokenizer);
     walk.cache = grammar_cache_create(walk.tokenizer, size, &error);
     walk.leader = matcher_create(walk.cache, text_of(grammar), &error);
-    assert_true(
-        scout_create(&walk.scout, walk.tokenizer, walk.cache, size, text_of(grammar), &error));
+    assert_true(grammar_drafter_create(&walk.drafter, walk.tokenizer, walk.cache, size,
+                                       text_of(grammar), &error));
     return walk;
 }
 
 static void walk_end(Walk *walk) {
-    scout_free(&walk->scout);
+    grammar_drafter_free(&walk->drafter);
     matcher_free(walk->leader);
     grammar_cache_free(walk->cache);
     tokenizer_free(walk->tokenizer);
@@ -40,8 +40,8 @@ static void walk_end(Walk *walk) {
 static int walk_draft(Walk *walk, const char *guess, double end_seconds) {
     Draft draft = {walk->tokens, walk->count, (int)strlen(guess), MOST};
     for (int i = 0; i < draft.count; i++) walk->tokens[walk->count + i] = (uint8_t)guess[i];
-    return scout_draft(&walk->scout, walk->leader, matcher_mask(walk->leader, &(Error){0}), draft,
-                       end_seconds);
+    return grammar_drafter_draft(&walk->drafter, walk->leader,
+                                 matcher_mask(walk->leader, &(Error){0}), draft, end_seconds);
 }
 
 static void walk_take(Walk *walk, int32_t token) {
@@ -55,8 +55,9 @@ static void check_draft(const char *grammar, const char *guess, const char *expe
     for (int i = 0, count = walk_draft(&walk, guess, INFINITY); i < count; i++) {
         buffer_append_text(&text, tokenizer_piece(walk.tokenizer, walk.tokens[walk.count]));
         walk_take(&walk, walk.tokens[walk.count]);
-        assert_memory_equal(scout_mask(&walk.scout, i), matcher_mask(walk.leader, &(Error){0}),
-                            walk.scout.word_count * sizeof(uint32_t));
+        assert_memory_equal(grammar_drafter_mask(&walk.drafter, i),
+                            matcher_mask(walk.leader, &(Error){0}),
+                            walk.drafter.word_count * sizeof(uint32_t));
     }
     assert_string_equal(buffer_text(&text).data, expected);
     buffer_free(&text);
@@ -89,8 +90,8 @@ static void forced_tokens_are_not_drafted_while_they_miss(void **state) {
     }
     for (int i = 0; i < 6; i++) {
         assert_int_equal(walk_draft(&walk, "", INFINITY) > 0, i >= 3);
-        assert_true(walk.scout.guess > SMALL_END);
-        walk_take(&walk, walk.scout.guess);
+        assert_true(walk.drafter.guess > SMALL_END);
+        walk_take(&walk, walk.drafter.guess);
     }
     walk_end(&walk);
 }

@@ -1,4 +1,4 @@
-#include "engine/steering.h"
+#include "engine/sampling/steering.h"
 
 #include <math.h>
 

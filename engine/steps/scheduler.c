@@ -1,4 +1,4 @@
-#include "engine/scheduler.h"
+#include "engine/steps/scheduler.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -23,6 +23,7 @@ static void step_destroy(Step *step) {
 static void step_clear(Step *step) {
     step->batch.run_count = step->batch.row_count = step->batch.output_count = 0;
     step->stream_count = step->prompt_row_count = 0;
+    step->catches_up = false;
 }
 
 // `run` has its rows and outputs, and gets the rest from the sequence.
@@ -38,6 +39,8 @@ static void step_add_run(Step *step, Sequence *sequence, Run run) {
     run.seed = sequence->seed;
     memcpy(run.pages, sequence->pages, sizeof run.pages);
     states_fill_run(&sequence->states, run.position, &run.state_before, &run.state_after);
+    if (run.position + run.row_count > sequence->slept_count) sequence->slept_count = 0;
+    step->catches_up |= sequence->slept_count > 0;
     step->sequences[batch->run_count] = sequence;
     batch->runs[batch->run_count++] = run;
     batch->row_count += run.row_count;
@@ -52,54 +55,27 @@ static void step_forget(Step *step, const Sequence *sequence) {
 
 // ---- Sequences ----
 
-// The most pages of a group that a sequence holds at once: its window, a step and a row ahead,
-// which need not start with a page.
-static int group_most_pages(const CacheGroup *group, int row_count) {
-    return group->window ? DIVIDE_UP(group->window + row_count + 1, PAGE_TOKENS) + 1
-                         : INT32_MAX / 2;
-}
-
-// What a running sequence needs at its next page boundary.
-static int scheduler_spare_count(const Scheduler *scheduler) {
-    return scheduler->cache.group_count + scheduler->cache.state_page_count;
-}
-
-// For a sequence that waits to get to its last token. At a boundary it has two states.
-static int scheduler_pages_for(const Scheduler *scheduler, const Sequence *sequence) {
-    int page_count = DIVIDE_UP(sequence->token_count, PAGE_TOKENS) - sequence->page_count;
-    int sum = (2 - sequence->states.count) * sequence->states.page_count;
-    for (int i = 0; i < scheduler->cache.group_count; i++)
-        sum += MIN(page_count,
-                   group_most_pages(&scheduler->cache.groups[i], scheduler->capacity.row_count));
-    return sum;
-}
-
-uint64_t scheduler_least_pages(const Program *program, const Capacity *capacity, int context_size) {
-    uint64_t sum = 2 * (uint64_t)capacity->state_page_count;
-    // Twice a window: a sequence holds the one that it has resumed from while another is fetched.
-    for (int i = 0; i < program->group_count; i++)
-        sum += MIN(DIVIDE_UP(context_size, PAGE_TOKENS),
-                   2 * group_most_pages(&program->groups[i], capacity->row_count));
-    return sum;
-}
-
 bool scheduler_create(Scheduler *scheduler, const Program *program, const Capacity *capacity,
                       int parallel, Error *error) {
-    *scheduler =
-        (Scheduler){.cache = {.groups = program->groups,
-                              .group_count = program->group_count,
-                              .state_page_count = capacity->state_page_count,
-                              .short_context = program->short_context},
-                    .capacity = *capacity,
-                    .parallel = MIN(parallel, capacity->row_count),
-                    .fetch.items = calloc(DIVIDE_UP((size_t)capacity->context_size, PAGE_TOKENS) *
-                                                  program->group_count +
-                                              capacity->state_page_count,
-                                          sizeof(FetchedPage)),
-                    .step = &scheduler->steps[0],
-                    .ahead = &scheduler->steps[1]};
+    *scheduler = (Scheduler){
+        .cache = {.groups = program->groups,
+                  .group_count = program->group_count,
+                  .state_page_count = capacity->state_page_count,
+                  .short_context = program->short_context},
+        .capacity = *capacity,
+        .parallel = MIN(parallel, capacity->row_count),
+        .fetch.items =
+            calloc(DIVIDE_UP((size_t)capacity->context_size, PAGE_TOKENS) * program->group_count +
+                       capacity->state_page_count,
+                   sizeof(FetchedPage)),
+        .lone_prompt_rows = capacity->row_count,
+        .prompts = calloc((size_t)parallel, sizeof(Sequence *)),
+        .fairness = {.turn_tokens = TURN_TOKENS, .most_overtaking_rows = capacity->row_count},
+        .step = &scheduler->steps[0],
+        .ahead = &scheduler->steps[1]};
     TAILQ_INIT(&scheduler->sequences);
-    if (!scheduler->fetch.items || !step_create(scheduler->step, capacity, parallel) ||
+    if (!scheduler->fetch.items || !scheduler->prompts ||
+        !step_create(scheduler->step, capacity, parallel) ||
         !step_create(scheduler->ahead, capacity, parallel)) {
         return error_memory(error);
     }
@@ -109,6 +85,7 @@ bool scheduler_create(Scheduler *scheduler, const Program *program, const Capaci
 void scheduler_destroy(Scheduler *scheduler) {
     pages_destroy(&scheduler->cache.pool);
     free(scheduler->fetch.items);
+    free(scheduler->prompts);
     step_destroy(&scheduler->steps[0]);
     step_destroy(&scheduler->steps[1]);
 }
@@ -118,20 +95,22 @@ static void scheduler_enqueue(Scheduler *scheduler, Sequence *sequence) {
     if (!scheduler->first_waiting) scheduler->first_waiting = sequence;
 }
 
-void scheduler_add(Scheduler *scheduler, Sequence *sequence) {
+bool scheduler_add(Scheduler *scheduler, Sequence *sequence, Error *error) {
+    if (!fairness_join(&scheduler->fairness, sequence)) return error_memory(error);
     Siblings *siblings = sequence->takes_turns ? sequence->siblings : NULL;
     scheduler->waiting_count++;
     scheduler->is_settled = false;
     sequence->is_in_line = siblings && siblings->leader;
     if (sequence->is_in_line) {
         TAILQ_INSERT_TAIL(&siblings->line, sequence, link);
-        return;
+        return true;
     }
     if (siblings) {
         siblings->leader = sequence;
         TAILQ_INIT(&siblings->line);
     }
     scheduler_enqueue(scheduler, sequence);
+    return true;
 }
 
 // For a sequence that starts or leaves.
@@ -145,10 +124,6 @@ static void scheduler_pass_turn(Scheduler *scheduler, const Sequence *sequence) 
     scheduler_enqueue(scheduler, next);
 }
 
-static int family_running_count(const Sequence *sequence) {
-    return sequence->siblings ? sequence->siblings->running_count : sequence->running;
-}
-
 // Leaves its place in the list to the caller.
 static void scheduler_set_running(Scheduler *scheduler, Sequence *sequence, bool running) {
     int change = running - sequence->running;
@@ -156,7 +131,7 @@ static void scheduler_set_running(Scheduler *scheduler, Sequence *sequence, bool
     scheduler->running_count += change;
     scheduler->waiting_count -= change;
     scheduler->is_settled = false;
-    if (sequence->siblings) sequence->siblings->running_count += change;
+    if (change) fairness_note_running(&scheduler->fairness, sequence);
 }
 
 static void scheduler_put_first_waiting(Scheduler *scheduler, Sequence *sequence) {
@@ -170,63 +145,155 @@ static void scheduler_put_first_waiting(Scheduler *scheduler, Sequence *sequence
     scheduler->first_waiting = sequence;
 }
 
+// Takes its pages back. Leaves its place in the list to the caller.
+static void scheduler_stop(Scheduler *scheduler, Sequence *sequence) {
+    sequence->furthest_count = MAX(sequence->furthest_count, sequence->computed_count);
+    sequence_release(sequence, &scheduler->cache);
+    sequence->preempted |= sequence->running;
+    sequence->fetched = sequence->repeats_draft = false;
+    scheduler_set_running(scheduler, sequence, false);
+}
+
 void scheduler_remove(Scheduler *scheduler, Sequence *sequence) {
     step_forget(scheduler->step, sequence);
     step_forget(scheduler->ahead, sequence);
     if (sequence->running) sequence_keep_turn(sequence, &scheduler->cache);
-    sequence_release(sequence, &scheduler->cache);
+    scheduler_stop(scheduler, sequence);
     if (scheduler->first_waiting == sequence) scheduler->first_waiting = TAILQ_NEXT(sequence, link);
     SequenceList *list = sequence->is_in_line ? &sequence->siblings->line : &scheduler->sequences;
     TAILQ_REMOVE(list, sequence, link);
     scheduler_pass_turn(scheduler, sequence);
-    scheduler_set_running(scheduler, sequence, false);
+    fairness_leave(sequence);
     scheduler->waiting_count--;
 }
 
 static void scheduler_preempt(Scheduler *scheduler, Sequence *sequence) {
-    sequence_release(sequence, &scheduler->cache);
-    sequence->fetched = false;
-    sequence->preempted = true;
-    sequence->repeats_draft = false;
-    scheduler_set_running(scheduler, sequence, false);
+    scheduler_stop(scheduler, sequence);
     scheduler_put_first_waiting(scheduler, sequence);
     scheduler->preemption_count++;
 }
 
-static void scheduler_preempt_youngest(Scheduler *scheduler) {
-    scheduler_preempt(scheduler, scheduler->first_waiting
-                                     ? TAILQ_PREV(scheduler->first_waiting, SequenceList, link)
-                                     : TAILQ_LAST(&scheduler->sequences, SequenceList));
+static void scheduler_preempt_weakest(Scheduler *scheduler) {
+    scheduler_preempt(scheduler, fairness_pick_victim(&scheduler->sequences, NULL));
+}
+
+void scheduler_note_round(Scheduler *scheduler, uint64_t round) {
+    scheduler->is_settled &= round == scheduler->answered_round;
+    scheduler->answered_round = round;
 }
 
 void scheduler_vacate(Scheduler *scheduler) {
-    while (scheduler->running_count) scheduler_preempt_youngest(scheduler);
+    while (scheduler->running_count) scheduler_preempt_weakest(scheduler);
     Sequence *sequence;
-    TAILQ_FOREACH (sequence, &scheduler->sequences, link) sequence->fetched = false;
+    TAILQ_FOREACH (sequence, &scheduler->sequences, link) {
+        sequence->fetched = false;
+        sequence->slept_count = sequence->furthest_count;
+    }
     scheduler->cache.pool.evicted_count = 0;
     pages_evict_all(&scheduler->cache.pool);
 }
 
-// ---- Planning ----
-
-// Frees pages for an older sequence. False if it is better to wait for those of the fetch.
-static bool scheduler_make_room(Scheduler *scheduler) {
-    if (scheduler->fetch.count || !scheduler->running_count) return false;
-    assert(scheduler->running_count > 1);
-    scheduler_preempt_youngest(scheduler);
-    return true;
-}
-
-static int pending_count(const Sequence *sequence) {
-    return sequence->token_count - sequence->computed_count;
-}
-
 // A draft that is repeated lies within one page.
 static bool is_stream(const Sequence *sequence) {
-    return pending_count(sequence) == 1 ||
+    return (sequence_pending_count(sequence) == 1 && !sequence->is_whole) ||
            (sequence->repeats_draft &&
             sequence->computed_count / PAGE_TOKENS == (sequence->token_count - 1) / PAGE_TOKENS &&
             sequence->wanted_position == sequence->token_count - 1);
+}
+
+// ---- Starting ----
+
+static int scheduler_pages_for(const Scheduler *scheduler, const Sequence *sequence) {
+    return sequence_lacking_pages(sequence, &scheduler->cache, scheduler->capacity.row_count);
+}
+
+// What is kept free for a running sequence: the rest of its prompt, and its next page boundary.
+static int scheduler_pages_owed(const Scheduler *scheduler, const Sequence *sequence) {
+    return (is_stream(sequence) ? 0 : scheduler_pages_for(scheduler, sequence)) +
+           scheduler->cache.group_count + scheduler->cache.state_page_count;
+}
+
+static bool scheduler_must_wait(const Scheduler *scheduler, const Sequence *sequence) {
+    return scheduler->fetch.count || sequence->due_round > scheduler->answered_round;
+}
+
+// For the first that waits. It starts only if its tokens fit beside what the running ones are owed:
+// one that had to give way at once would have done its work for nothing.
+static bool scheduler_admit(Scheduler *scheduler, Sequence *sequence) {
+    Cache *cache = &scheduler->cache;
+    if (scheduler_must_wait(scheduler, sequence)) return false;
+    if (scheduler->running_count == scheduler->parallel) {
+        sequence->fetched = false;
+        return false;
+    }
+    int cached_count = sequence_resume(sequence, cache);
+    int needed_count = scheduler_pages_for(scheduler, sequence);
+    FOR_RUNNING (other, &scheduler->sequences)
+        needed_count += scheduler_pages_owed(scheduler, other);
+    bool fits = needed_count <= pages_available(&cache->pool);
+    if (!fits || (!sequence->fetched && sequence_plan_fetch(sequence, cache, &scheduler->fetch))) {
+        sequence->fetched = fits; // pages that it has to wait with may be evicted again
+        sequence_release(sequence, cache);
+        return false;
+    }
+    sequence_keep_turn(sequence, cache);
+    if (!sequence->preempted) sequence->cached_count = cached_count;
+    scheduler_set_running(scheduler, sequence, true);
+    scheduler->first_waiting = TAILQ_NEXT(sequence, link);
+    scheduler_pass_turn(scheduler, sequence);
+    return true;
+}
+
+// Whether `next` would fit, if all that have to give way to it did.
+static bool scheduler_victims_have_room(const Scheduler *scheduler, const Sequence *next) {
+    const Cache *cache = &scheduler->cache;
+    int lacking_count = scheduler_pages_for(scheduler, next) - pages_available(&cache->pool);
+    bool any_stays = false;
+    FOR_RUNNING (other, &scheduler->sequences) {
+        bool stays = !fairness_gives_way(other, next);
+        lacking_count +=
+            stays ? scheduler_pages_owed(scheduler, other) : -sequence_own_page_count(other, cache);
+        any_stays |= stays;
+    }
+    return lacking_count <= 0 || !any_stays;
+}
+
+// For `next`, which lacks a place or pages. NULL if it has to wait.
+static Sequence *scheduler_find_victim(const Scheduler *scheduler, const Sequence *next) {
+    Sequence *victim = fairness_pick_victim(&scheduler->sequences, next);
+    if (scheduler->running_count == scheduler->parallel)
+        return victim ?: fairness_pick_outranked(&scheduler->sequences);
+    return victim && scheduler_victims_have_room(scheduler, next) ? victim : NULL;
+}
+
+// Starts those that there is room for, and then at most one at the cost of others.
+static void scheduler_start_waiting(Scheduler *scheduler) {
+    int whole_rows_left = scheduler->capacity.row_count;
+    for (bool has_preempted = false; scheduler->first_waiting;) {
+        Sequence *next = fairness_pick_next(scheduler->first_waiting);
+        scheduler_put_first_waiting(scheduler, next); // where it wins later ties
+        if (next->is_whole && next->token_count > whole_rows_left) return;
+        if (scheduler_admit(scheduler, next)) {
+            if (has_preempted) return;
+            whole_rows_left -= next->is_whole ? next->token_count : 0;
+            continue;
+        }
+        Sequence *victim =
+            scheduler_must_wait(scheduler, next) ? NULL : scheduler_find_victim(scheduler, next);
+        if (!victim) return;
+        scheduler_preempt(scheduler, victim);
+        has_preempted = true;
+    }
+}
+
+// ---- Planning ----
+
+// Frees pages for the other sequences. False if it is better to wait for those of the fetch.
+static bool scheduler_make_room(Scheduler *scheduler) {
+    if (scheduler->fetch.count || !scheduler->running_count) return false;
+    assert(scheduler->running_count > 1);
+    scheduler_preempt_weakest(scheduler);
+    return true;
 }
 
 // Returns for how many of `row_count` more rows the pool has room.
@@ -245,100 +312,25 @@ static void scheduler_add_run(Scheduler *scheduler, Sequence *sequence, int row_
                        .output_count = MAX(0, end - sequence->wanted_position)});
 }
 
-static void scheduler_plan_streams(Scheduler *scheduler) {
-    Sequence *sequence;
-    TAILQ_FOREACH (sequence, &scheduler->sequences, link) {
-        if (!sequence->running || scheduler->step->batch.row_count == scheduler->capacity.row_count)
-            return;
-        if (!is_stream(sequence) || sequence->is_paused) continue;
-        while (sequence->running && !scheduler_reserve(scheduler, sequence, 1)) {
-            if (!scheduler_make_room(scheduler)) return;
-        }
-        if (!sequence->running) continue;
-        int room = scheduler->capacity.row_count - scheduler->step->batch.row_count;
-        scheduler_add_run(scheduler, sequence, MIN(pending_count(sequence), room));
-    }
+static bool wants_stream_row(const Sequence *sequence) {
+    return is_stream(sequence) && !sequence->is_paused;
 }
 
-static bool scheduler_must_wait(const Scheduler *scheduler, const Sequence *sequence) {
-    return scheduler->fetch.count || sequence->due_round > scheduler->answered_round;
-}
-
-// A sequence starts only if its tokens fit with a page to spare for each that runs: one that had to
-// give way at once would have done its work for nothing.
-static bool scheduler_admit(Scheduler *scheduler, Sequence *sequence) {
-    Cache *cache = &scheduler->cache;
-    if (scheduler_must_wait(scheduler, sequence)) return false;
-    if (scheduler->running_count == scheduler->parallel) {
-        sequence->fetched = false;
-        return false;
+static bool scheduler_reserve_streams(Scheduler *scheduler) {
+    FOR_RUNNING (sequence, &scheduler->sequences) {
+        if (wants_stream_row(sequence) && !scheduler_reserve(scheduler, sequence, 1)) return false;
     }
-    int cached_count = sequence_resume(sequence, cache);
-    bool fits = scheduler_pages_for(scheduler, sequence) +
-                    scheduler->running_count * scheduler_spare_count(scheduler) <=
-                pages_available(&cache->pool);
-    if (!fits || (!sequence->fetched && sequence_plan_fetch(sequence, cache, &scheduler->fetch))) {
-        sequence->fetched = fits; // pages that it has to wait with may be evicted again
-        sequence_release(sequence, cache);
-        return false;
-    }
-    sequence_keep_turn(sequence, cache);
-    if (!sequence->preempted) sequence->cached_count = cached_count;
-    scheduler_set_running(scheduler, sequence, true);
-    scheduler->first_waiting = TAILQ_NEXT(sequence, link);
-    scheduler_pass_turn(scheduler, sequence);
     return true;
 }
 
-// Of the waiting sequences, the first of the family with the fewest running goes to the front.
-static Sequence *scheduler_pick_next(Scheduler *scheduler) {
-    Sequence *next = scheduler->first_waiting;
-    for (Sequence *other = next; other && family_running_count(next);
-         other = TAILQ_NEXT(other, link)) {
-        if (family_running_count(other) < family_running_count(next)) next = other;
+// All get their pages first, since any of them may have to give way.
+static void scheduler_plan_streams(Scheduler *scheduler) {
+    while (!scheduler_reserve_streams(scheduler) && scheduler_make_room(scheduler)) {
     }
-    scheduler_put_first_waiting(scheduler, next);
-    return next;
-}
-
-// The youngest of the largest family, if that has at least two more running than `next`'s.
-static Sequence *scheduler_find_surplus(const Scheduler *scheduler, const Sequence *next) {
-    Sequence *surplus = NULL;
-    int most = family_running_count(next) + 2;
-    for (Sequence *other = TAILQ_FIRST(&scheduler->sequences); other->running;
-         other = TAILQ_NEXT(other, link)) {
-        if (family_running_count(other) < most) continue;
-        most = family_running_count(other);
-        surplus = other;
-    }
-    return surplus;
-}
-
-// Whether the pages that only larger families' running sequences hold would be enough for `next`.
-static bool scheduler_surplus_has_room(const Scheduler *scheduler, const Sequence *next) {
-    const Cache *cache = &scheduler->cache;
-    int lacking_count = scheduler_pages_for(scheduler, next) - pages_available(&cache->pool);
-    for (Sequence *other = TAILQ_FIRST(&scheduler->sequences); other->running;
-         other = TAILQ_NEXT(other, link)) {
-        bool is_surplus = family_running_count(other) >= family_running_count(next) + 2;
-        lacking_count +=
-            is_surplus ? -sequence_own_page_count(other, cache) : scheduler_spare_count(scheduler);
-    }
-    return lacking_count <= 0;
-}
-
-// Starts at most one sequence at the cost of larger families.
-static void scheduler_even_out(Scheduler *scheduler) {
-    while (scheduler->first_waiting) {
-        Sequence *next = scheduler_pick_next(scheduler);
-        Sequence *surplus = scheduler_find_surplus(scheduler, next);
-        if (!surplus || scheduler_admit(scheduler, next) || scheduler_must_wait(scheduler, next))
-            return;
-        if (scheduler->running_count < scheduler->parallel &&
-            !scheduler_surplus_has_room(scheduler, next))
-            return;
-        scheduler_preempt(scheduler, surplus);
-        scheduler_put_first_waiting(scheduler, next);
+    FOR_RUNNING (sequence, &scheduler->sequences) {
+        int room = scheduler->capacity.row_count - scheduler->step->batch.row_count;
+        if (room && wants_stream_row(sequence) && scheduler_reserve(scheduler, sequence, 1))
+            scheduler_add_run(scheduler, sequence, MIN(sequence_pending_count(sequence), room));
     }
 }
 
@@ -357,35 +349,41 @@ static bool scheduler_has_twin(const Scheduler *scheduler, const Sequence *seque
     return false;
 }
 
+// How many of `room` rows a prompt can use, if the pool has their pages.
+static int scheduler_chunk_rows(Scheduler *scheduler, Sequence *sequence, int room) {
+    // Another sequence may have computed the same tokens meanwhile.
+    int cached_count = sequence_resume(sequence, &scheduler->cache);
+    if (!sequence->preempted) sequence->cached_count += cached_count;
+    if (!sequence->is_whole && scheduler_has_twin(scheduler, sequence)) return 0;
+    int position = sequence->computed_count;
+    int outputs_left = scheduler->capacity.output_count - scheduler->step->batch.output_count;
+    int row_count = MIN(sequence_pending_count(sequence) - sequence->is_paused, room);
+    row_count = MIN(row_count, sequence->wanted_position - position + outputs_left);
+    return states_cut(&sequence->states, position, position + row_count, sequence->token_count) -
+           position;
+}
+
 static void scheduler_plan_prompts(Scheduler *scheduler, int row_limit) {
-    const Batch *batch = &scheduler->step->batch;
-    Sequence *sequence;
-    TAILQ_FOREACH (sequence, &scheduler->sequences, link) {
-        if (batch->row_count == row_limit) return;
-        if (!sequence->running) {
-            sequence = scheduler_pick_next(scheduler);
-            bool has_rows =
-                !sequence->is_whole || sequence->token_count <= row_limit - batch->row_count;
-            if (!has_rows || !scheduler_admit(scheduler, sequence)) return;
-        } else if (is_stream(sequence)) {
-            continue;
-        } else { // another sequence may have computed the same tokens meanwhile
-            int cached_count = sequence_resume(sequence, &scheduler->cache);
-            if (!sequence->preempted) sequence->cached_count += cached_count;
-        }
-        if (!sequence->is_whole && scheduler_has_twin(scheduler, sequence)) continue;
-        int outputs_left = scheduler->capacity.output_count - batch->output_count;
+    const Step *step = scheduler->step;
+    PromptList prompts = {scheduler->prompts};
+    FOR_RUNNING (sequence, &scheduler->sequences) {
+        if (!is_stream(sequence)) prompts.items[prompts.count++] = sequence;
+    }
+    // Where rows are slow, those of a long prompt would hold up the first token of a short one.
+    bool rows_are_slow = !step->stream_count && row_limit < scheduler->capacity.row_count;
+    for (bool is_hurried = false; prompts.count && step->batch.row_count < row_limit;) {
+        PromptTurn turn = fairness_take_prompt(&scheduler->fairness, &prompts);
+        Sequence *sequence = turn.sequence;
         int row_count =
-            MIN(pending_count(sequence) - sequence->is_paused, row_limit - batch->row_count);
-        row_count =
-            MIN(row_count, sequence->wanted_position - sequence->computed_count + outputs_left);
-        int position = sequence->computed_count;
-        row_count =
-            states_cut(&sequence->states, position, position + row_count, sequence->token_count) -
-            position;
+            scheduler_chunk_rows(scheduler, sequence, row_limit - step->batch.row_count);
+        bool ends = row_count == sequence_pending_count(sequence);
+        if (!row_count || (is_hurried && !ends)) continue;
         int reserved_count = scheduler_reserve(scheduler, sequence, row_count);
         if (reserved_count) scheduler_add_run(scheduler, sequence, reserved_count);
+        fairness_note_rows(&scheduler->fairness, turn, reserved_count);
         if (reserved_count < row_count) return;
+        is_hurried |= rows_are_slow && turn.overtakes && ends &&
+                      sequence->computed_count == sequence->cached_count;
     }
 }
 
@@ -417,7 +415,7 @@ static void scheduler_plan_drafts(Scheduler *scheduler) {
         if (!sequence->draft_count) continue;
         int count = MIN(sequence->draft_count, DIVIDE_UP(most - batch->row_count, wanting_count));
         wanting_count--;
-        if (pending_count(sequence) != 1) continue;
+        if (sequence_pending_count(sequence) != 1) continue;
         count = scheduler_reserve_draft(scheduler, sequence, count);
         Run *run = &batch->runs[i];
         states_fill_run(&sequence->states, run->position, &run->state_before, &run->state_after);
@@ -427,34 +425,31 @@ static void scheduler_plan_drafts(Scheduler *scheduler) {
 }
 
 bool scheduler_reads_prompt(const Scheduler *scheduler) {
-    const Sequence *sequence = TAILQ_FIRST(&scheduler->sequences);
-    while (sequence && sequence->running && is_stream(sequence))
-        sequence = TAILQ_NEXT(sequence, link);
-    return sequence && sequence->running;
+    FOR_RUNNING (sequence, &scheduler->sequences) {
+        if (!is_stream(sequence)) return true;
+    }
+    return false;
 }
 
 // What a step has beside its streams.
 static void scheduler_plan_rest(Scheduler *scheduler) {
     Step *step = scheduler->step;
-    int stream_rows = step->batch.row_count, row_limit = scheduler->capacity.row_count;
+    int stream_rows = step->batch.row_count;
     step->stream_count = step->batch.run_count;
-    if (stream_rows && !scheduler->prompt_rows &&
-        (scheduler->waiting_count || scheduler_reads_prompt(scheduler))) {
-        scheduler->is_settled = false; // they have had no turn
-        return;
-    }
-    if (stream_rows)
-        row_limit = MIN(row_limit, stream_rows + MAX(step->stream_count, scheduler->prompt_rows));
-    scheduler_plan_prompts(scheduler, row_limit);
+    if (stream_rows && !scheduler->prompt_rows && scheduler_reads_prompt(scheduler)) return;
+    int prompt_rows =
+        stream_rows ? MAX(step->stream_count, scheduler->prompt_rows) : scheduler->lone_prompt_rows;
+    scheduler_plan_prompts(scheduler,
+                           MIN(scheduler->capacity.row_count, stream_rows + prompt_rows));
     step->prompt_row_count = step->batch.row_count - stream_rows;
     if (!step->prompt_row_count) scheduler_plan_drafts(scheduler);
 }
 
 bool scheduler_has_paused(const Scheduler *scheduler) {
-    const Sequence *sequence = TAILQ_FIRST(&scheduler->sequences);
-    while (sequence && sequence->running && !sequence->is_paused)
-        sequence = TAILQ_NEXT(sequence, link);
-    return sequence && sequence->running;
+    FOR_RUNNING (sequence, &scheduler->sequences) {
+        if (sequence->is_paused) return true;
+    }
+    return false;
 }
 
 static void scheduler_restart_outgrown(Scheduler *scheduler) {
@@ -474,7 +469,7 @@ void scheduler_plan(Scheduler *scheduler) {
     scheduler->is_settled = true;
     scheduler->cache.pool.evicted_count = 0;
     if (scheduler->cache.short_context) scheduler_restart_outgrown(scheduler);
-    scheduler_even_out(scheduler);
+    scheduler_start_waiting(scheduler);
     while (!TAILQ_EMPTY(&scheduler->sequences)) {
         scheduler_plan_streams(scheduler);
         scheduler_plan_rest(scheduler);
@@ -503,6 +498,7 @@ static bool scheduler_can_plan_ahead(const Scheduler *scheduler) {
         if (run_draft_count(run)) return false;
         drawing_count += sequence && run_end(run) >= sequence->token_count;
         if (!run_goes_on(run, sequence)) continue;
+        if (scheduler->waiting_count && run_end(run) == sequence->turn_end) return false;
         // The token that this run draws would make it long.
         if (sequence_short_room(sequence, &scheduler->cache) <= 0) return false;
         row_count++;

@@ -1,13 +1,13 @@
-// A family: the generations that one caller asked for together. They share one copy of what their
-// request points to, and one part of the engine's places and time.
+// The generations that were asked for together. They share one copy of what their request points
+// to, and one part of their caller's places.
 //
 // Any thread may retain and release it. Only the engine's thread changes the rest.
 #pragma once
 
 #include <stdatomic.h>
 
-#include "engine/engine.h"
 #include "engine/kv/sequence.h"
+#include "engine/request.h"
 #include "engine/text/detokenizer.h"
 
 typedef struct {
@@ -19,8 +19,8 @@ typedef struct {
 
     Siblings siblings;
     double mask_seconds; // spent on its grammar's masks, and not yet earned back
-} Family;
+} RequestGroup;
 
-Family *family_create(const Request *request, Error *error);
-Family *family_retain(Family *family);
-void family_release(Family *family);
+RequestGroup *request_group_create(const Request *request, Error *error);
+RequestGroup *request_group_retain(RequestGroup *group);
+void request_group_release(RequestGroup *group);

@@ -2,10 +2,10 @@
 // Any thread may call it.
 #pragma once
 
-#include "engine/engine.h"
+#include "engine/fit/plan.h"
 #include "engine/model/model.h"
 
 // As fit_choose. Further cards are opened only if the first does not hold all, since that takes
 // time and some of their memory. `name` is the model's, for the log.
-bool offer_fit(const Model *model, const char *name, const EngineOptions *options, Workers *workers,
-               EngineInfo *info, Capacity *capacity, Error *error);
+bool device_set_fit(const Model *model, const char *name, const EngineOptions *options,
+                    Workers *workers, EngineInfo *info, Capacity *capacity, Error *error);

@@ -3,8 +3,8 @@
 // the engine's alone.
 #pragma once
 
-#include "engine/engine.h"
 #include "engine/kv/sequence.h"
+#include "engine/request.h"
 #include "engine/text/grammar.h"
 #include "kernels/batch.h"
 

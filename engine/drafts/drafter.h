@@ -4,6 +4,7 @@
 // draft, and the longer it has held, the more of it. One thread at a time.
 #pragma once
 
+#include <stddef.h>
 #include <stdint.h>
 
 #include "base/error.h"
@@ -21,6 +22,11 @@ typedef struct {
 // For up to `capacity` tokens. Free the drafter even if this fails.
 bool drafter_create(Drafter *drafter, int capacity, Error *error);
 void drafter_free(Drafter *drafter);
+
+// Its table is not written until it follows a sequence.
+static inline size_t drafter_bytes(const Drafter *drafter) {
+    return drafter->seen_count ? (drafter->place_mask + 1) * sizeof *drafter->places : 0;
+}
 
 // Catches up with a sequence that has only grown, and returns how many tokens it would draft.
 int drafter_follow(Drafter *drafter, const int32_t *tokens, int token_count);

@@ -1,4 +1,4 @@
-#include "engine/fit/offer.h"
+#include "engine/fit/device_set.h"
 
 #include <stdio.h>
 #include <strings.h>
@@ -34,9 +34,9 @@ static bool open_listed(Opened *opened, const char *list, Workers *workers, Erro
 
 static bool opened_fit(const Opened *opened, const Model *model, const EngineOptions *options,
                        EngineInfo *info, Capacity *capacity, Error *error) {
-    Offer offer = {opened->host, .count = opened->count, .takes_all = opened->takes_all};
-    for (int i = 0; i < opened->count; i++) offer.devices[i] = opened->devices[i];
-    return fit_choose(model, &offer, options, info, capacity, error);
+    DeviceSet set = {opened->host, .count = opened->count, .takes_all = opened->takes_all};
+    for (int i = 0; i < opened->count; i++) set.devices[i] = opened->devices[i];
+    return fit_choose(model, &set, options, info, capacity, error);
 }
 
 static bool wish_has_split(const PlacementWish *wish) {
@@ -78,8 +78,8 @@ static bool fit_to_named(const char *name, const Model *model, const EngineOptio
     return ok;
 }
 
-bool offer_fit(const Model *model, const char *name, const EngineOptions *options, Workers *workers,
-               EngineInfo *info, Capacity *capacity, Error *error) {
+bool device_set_fit(const Model *model, const char *name, const EngineOptions *options,
+                    Workers *workers, EngineInfo *info, Capacity *capacity, Error *error) {
     const PlacementWish *wish = &options->placement;
     const char *device = options->device ?: "auto";
     if (wish->limits_layers && !wish->card_layer_count && device_names_card(device)) device = "cpu";

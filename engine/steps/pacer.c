@@ -1,4 +1,4 @@
-#include "engine/pacer.h"
+#include "engine/steps/pacer.h"
 
 #include "base/common.h"
 
@@ -6,6 +6,8 @@
 enum { FIRST_ROWS = 16, LEAST_ROWS = 4 };
 // Streams come, go and get deeper, so a plain step's time holds for only so many others.
 enum { TRUSTED_STEPS = 48 };
+// Kernels work on whole tiles of rows.
+enum { LONE_ROW_MULTIPLE = 16 };
 
 // A step that was held up counts for little.
 void pacer_note_plain(Pacer *pacer, double seconds) {
@@ -33,11 +35,24 @@ void pacer_note_prompt(Pacer *pacer, int prompt_row_count, double seconds) {
     pacer->trusted_count--;
 }
 
-void pacer_note_other(Pacer *pacer, int stream_count) {
-    pacer->trusted_count = stream_count ? MAX(0, pacer->trusted_count - 1) : 0;
+void pacer_note_lone(Pacer *pacer, int prompt_row_count, double seconds) {
+    double fitting = prompt_row_count * PACER_LONE_SECONDS / seconds;
+    if (fitting < prompt_row_count || (pacer->lone_rows && fitting > pacer->lone_rows))
+        pacer->lone_rows = MIN(fitting, INT16_MAX);
+    pacer->trusted_count = 0;
+    pacer->trial_seconds = 0;
+}
+
+void pacer_note_other(Pacer *pacer) {
+    pacer->trusted_count = MAX(0, pacer->trusted_count - 1);
     pacer->trial_seconds = 0;
 }
 
 int pacer_rows(const Pacer *pacer) {
     return !pacer->trusted_count ? 0 : pacer->rows ? (int)pacer->rows : FIRST_ROWS;
+}
+
+int pacer_lone_rows(const Pacer *pacer, int least, int most) {
+    int rows = (int)pacer->lone_rows / LONE_ROW_MULTIPLE * LONE_ROW_MULTIPLE;
+    return pacer->lone_rows ? MIN(MAX(rows, least), most) : most;
 }

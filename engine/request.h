@@ -1,0 +1,113 @@
+// What a caller asks of an engine, and what comes back. One thread at a time.
+#pragma once
+
+#include "base/buffer.h"
+#include "kernels/sampling.h"
+
+// A request that an engine has taken.
+typedef struct Generation Generation;
+
+// All zero changes nothing. They apply in this order, after the biases and before the sampling.
+typedef struct {
+    // Divides a positive logit, and multiplies a negative one, of each token among the last
+    // `repetition_window` of prompt and answer. 1 is neutral too, and a window of 0 is all of them.
+    float repetition;
+    int repetition_window;
+    float frequency; // taken from a token's logit for each time that it is in the answer
+    float presence;  // taken once, if it is in the answer
+} Penalties;
+
+typedef struct {
+    int32_t token;
+    float bias; // added to its logit; -INFINITY bans the token
+} TokenBias;
+
+// Thinking: the text between `open` and `close`, at the start of an answer. No stop string applies
+// to it, or to the blanks around it. After `budget` tokens of it the engine writes `close` itself,
+// and the answer goes on. With an empty `close` there is no thinking.
+typedef struct {
+    Text open, close;
+    Text closing;       // if not empty, written instead: `close` with the blanks around it
+    bool starts_open;   // the prompt ends inside it
+    bool starts_closed; // or just after it
+    bool has_headers;   // the answer is Harmony messages, and `close` ends each
+    int budget;         // negative for no limit
+} ThinkingLimit;
+
+// The engine copies all that a request points to.
+typedef struct {
+    const int32_t *prompt;
+    size_t prompt_size;
+    int max_tokens; // negative: until the context is full; 0 only reads the prompt
+    Sampling sampling;
+    uint64_t seed;
+    int choice; // which of several answers to one seed this is
+    // NULL, or a generation, not yet released, of a request that differs only in prompt and choice.
+    // Siblings share their copies, and count as one when a caller's places are divided.
+    const Generation *sibling;
+    int adapter;        // which of the checkpoint's, counted from 1; 0 for none
+    bool wants_readout; // of the prompt, in place of an answer; `max_tokens` must be 0
+    size_t second_part; // where the second text starts, if the prompt is a pair
+    Penalties penalties;
+    const TokenBias *biases;
+    size_t bias_count;
+    // GBNF that the answer has to follow, or empty. While the grammar does not let the answer end,
+    // stop strings and stop tokens do not end it either, so FINISH_STOP means that it is whole.
+    Text grammar;
+    Text grammar_prefix; // the start of the grammar's match, which the answer goes on from
+    bool stops_anywhere; // stop strings apply after all, whatever the grammar says
+    ThinkingLimit thinking;
+    const int32_t *stop_tokens; // these end the answer as an end token does
+    size_t stop_token_count;
+    const int32_t *spelled_tokens; // control tokens that are to appear in the text all the same
+    size_t spelled_token_count;
+    const Text *stops;
+    size_t stop_count;
+    bool ignore_eos;
+    bool score_prompt; // also report the log probability of each prompt token but the first
+    uint64_t caller;   // who sent it; callers share the places and the prompt rows evenly
+    int priority;      // among one caller's requests, the lower go first
+    // If not 0, a generation stalls while more than this waits for generation_take: it gives up its
+    // place, and the next take queues it again.
+    size_t unread_limit_bytes;
+    Text cache_salt;  // requests with different salts share no pages
+    bool skips_cache; // no later request will have its salt, so its pages stay on the device
+    // If not 0, a later prompt is likely to part from this one after so many tokens. What it needs
+    // to resume there is kept in the cache, however long ago it was computed.
+    size_t turn_start;
+    bool waits_for_store; // it ends only once its pages are in the remote, or cannot get there
+    bool report_prompt;   // each step through the prompt counts as news
+    // Called on the engine's thread when generation_take has news. It must be quick, and must not
+    // call the engine. It is not called once generation_release has returned.
+    void (*notify)(void *context);
+    // If set, called on the engine's thread with the logits behind each Sample, in order.
+    void (*inspect_logits)(void *context, const float *logits);
+    void *context;
+} Request;
+
+typedef enum { FINISH_NONE, FINISH_STOP, FINISH_LENGTH, FINISH_ERROR } FinishReason;
+
+// What a generation has produced. Start from zeroes, and free with progress_free.
+typedef struct {
+    // generation_take appends to these four; the caller may empty them between calls.
+    Buffer text;    // whole UTF-8, without control tokens or any part of a stop string
+    Buffer samples; // a Sample for each generated token, the one that ended the answer included
+    Buffer prompt_samples; // with `score_prompt`, a Sample for each prompt token but the first
+    Buffer readout;        // with `wants_readout`, its floats, neither normalized nor squashed
+    // It overwrites the rest.
+    size_t cached_count;    // prompt tokens that came from the prefix cache
+    size_t computed_count;  // prompt tokens that are done, the cached ones included
+    size_t generated_count; // tokens so far
+    // By clock_seconds, and 0 until then: the first step that worked on it, its first and last
+    // token.
+    double start_seconds, first_token_seconds, last_token_seconds;
+    FinishReason finish;
+    int stop_index; // with FINISH_STOP: which of the request's stops ended it, or -1 for a token
+    Error error;    // with FINISH_ERROR
+} Progress;
+
+// Appends the buffers of `from`, empties them, and copies the rest.
+void progress_move(Progress *to, Progress *from);
+// Of what its buffers hold.
+size_t progress_bytes(const Progress *progress);
+void progress_free(Progress *progress);

@@ -1,0 +1,415 @@
+#include "engine/steps/loop.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "engine/drafts/drafts.h"
+#include "engine/kv/publisher.h"
+#include "engine/steps/pacer.h"
+#include "engine/steps/runner.h"
+
+// Nothing tells the loop when the remote or the disk has written a page.
+#define WRITING_POLL_SECONDS 0.002
+// After so long without a step, the pool's pages are written to the disk.
+#define IDLE_SECONDS 1.0
+// With so many rows for each weight that it reads, a CPU keeps most of its speed.
+enum { EFFICIENT_ROWS = 48 };
+
+struct Loop {
+    const ServedModel *served;
+    Inbox *inbox;
+    Orders orders;     // as of the start of this round
+    Delivery delivery; // the next
+    Scheduler scheduler;
+    Runner runner;
+    Pacer pacer;
+    Drafts drafts;
+    Tiers tiers;
+    Publisher publisher;
+    float *logits; // one row, for inspect_logits
+    pthread_t thread;
+    bool has_thread;
+};
+
+// ---- Faults ----
+
+static void loop_note_fault(Loop *loop, const Error *error) {
+    inbox_note_fault(loop->inbox, error);
+    inbox_fault(loop->inbox, &loop->orders.fault);
+}
+
+static void loop_check_copy(Loop *loop, bool ok) {
+    if (ok) return;
+    Error error;
+    error_set(&error, ERROR_DEVICE, "%s failed while a KV page was copied",
+              loop->served->info->device);
+    loop_note_fault(loop, &error);
+}
+
+static void loop_save_evicted(Loop *loop, bool may_wait) {
+    if (loop->orders.fault.kind) return;
+    loop_check_copy(loop, tiers_save_evicted(&loop->tiers, &loop->scheduler.cache.pool, may_wait));
+}
+
+// ---- Handing out ----
+
+static bool loop_shares(const Loop *loop, const Generation *generation) {
+    return !generation->request.wants_readout && !generation->request.skips_cache &&
+           remote_stats(loop->tiers.remote).is_up;
+}
+
+// Pages are published when the prompt is computed, and again when the answer is.
+static void loop_publish(Loop *loop, Generation *generation) {
+    Sequence *sequence = &generation->sequence;
+    FinishReason finish = generation->progress.finish;
+    bool has_read_prompt = !sequence->published_count &&
+                           (size_t)sequence->computed_count >= generation->request.prompt_size;
+    if (finish == FINISH_ERROR || (!finish && !has_read_prompt) || !loop_shares(loop, generation))
+        return;
+    generation->awaits_publication =
+        publisher_add(&loop->publisher, sequence,
+                      finish && generation->request.waits_for_store ? generation : NULL);
+}
+
+static void loop_unschedule(Loop *loop, Generation *generation) {
+    if (generation->is_scheduled) scheduler_remove(&loop->scheduler, &generation->sequence);
+    generation->is_scheduled = false;
+}
+
+// Has its progress go out with the next delivery. One that has finished leaves the scheduler, and
+// so does one whose caller has fallen behind.
+static void loop_report(Loop *loop, Generation *generation) {
+    size_t limit_bytes = generation->request.unread_limit_bytes;
+    if (generation->is_scheduled) loop_publish(loop, generation);
+    if (generation->progress.finish || (limit_bytes && generation->unread_bytes > limit_bytes)) {
+        loop_unschedule(loop, generation);
+        generation->wants_notice = true;
+    }
+    generation_measure(generation);
+    if (!generation->is_outgoing)
+        STAILQ_INSERT_TAIL(&loop->delivery.generations, generation, passed);
+    generation->is_outgoing = true;
+}
+
+static void loop_end_publication(void *loop, void *waiter) {
+    Generation *generation = waiter;
+    generation->awaits_publication = false;
+    loop_report(loop, generation);
+}
+
+static void loop_deliver(Loop *loop) {
+    Scheduler *scheduler = &loop->scheduler;
+    EngineStats *stats = &loop->delivery.stats;
+    stats->running_count = (size_t)scheduler->running_count;
+    stats->waiting_count = (size_t)scheduler->waiting_count;
+    stats->used_page_count = (size_t)scheduler->cache.pool.used_count;
+    stats->shared_page_count = (size_t)scheduler->cache.pool.shared_count;
+    stats->cached_page_count = (size_t)scheduler->cache.pool.cached_count;
+    stats->preemption_count = scheduler->preemption_count;
+    scheduler->preemption_count = 0;
+    inbox_deliver(loop->inbox, &loop->delivery);
+}
+
+// For those that have failed outside a step. One that ends may bring a sibling into the list.
+static void loop_report_failed(Loop *loop, uint64_t abort_below) {
+    Sequence *spared = NULL, *next;
+    while ((next = spared ? TAILQ_NEXT(spared, link) : TAILQ_FIRST(&loop->scheduler.sequences))) {
+        Generation *generation = (Generation *)next;
+        if (generation->number < abort_below)
+            generation_fail(generation, &loop->orders.abort_error);
+        if (generation->progress.finish) {
+            loop_report(loop, generation);
+        } else {
+            spared = next;
+        }
+    }
+}
+
+// ---- Steps ----
+
+static bool loop_submit(Loop *loop, Step *step, Error *error) {
+    if (loop->orders.fault.kind) {
+        *error = loop->orders.fault;
+        return false;
+    }
+    if (runner_submit(&loop->runner, step, loop->orders.profile, error)) return true;
+    loop_note_fault(loop, error);
+    return false;
+}
+
+// A run's last output gives no Sample if no token was wanted.
+static void loop_show_logits(Loop *loop, Generation *generation, int first_output) {
+    const Progress *progress = &generation->progress;
+    Device *device = loop->runner.device;
+    size_t sample_count =
+        BUFFER_COUNT(&progress->prompt_samples, Sample) + BUFFER_COUNT(&progress->samples, Sample);
+    for (int i = 0; i < (int)sample_count; i++) {
+        device->functions->read(device, loop->served->model->logits, first_output + i,
+                                loop->logits);
+        inbox_show_logits(generation, loop->logits);
+    }
+}
+
+// Reports what the step has made, or else ends its requests with `error`.
+static void loop_end_step(Loop *loop, const Error *error) {
+    const Step *step = loop->scheduler.step;
+    const Batch *batch = &step->batch;
+    EngineStats *stats = &loop->delivery.stats;
+    stats->step_count++;
+    stats->computed_token_count += (uint64_t)batch->row_count;
+    loop->publisher.row_count += (uint64_t)batch->row_count;
+    loop->delivery.turn_step_count += !step->catches_up;
+    for (int i = 0, first_output = 0; i < batch->run_count;
+         first_output += batch->runs[i++].output_count) {
+        Generation *generation = step_generation(step, i);
+        if (!generation) continue;
+        stats->drafted_token_count += (uint64_t)run_draft_count(&batch->runs[i]);
+        stats->kept_draft_count += (uint64_t)generation->kept_draft_count;
+        generation->kept_draft_count = 0;
+        generation->wants_notice |=
+            batch->runs[i].output_count || generation->request.report_prompt;
+        if (error) {
+            generation_fail(generation, error);
+        } else if (generation->request.inspect_logits) {
+            loop_show_logits(loop, generation, first_output);
+        }
+        loop_report(loop, generation);
+    }
+    scheduler_advance(&loop->scheduler);
+}
+
+// Whether nothing wants the host between this step and the next.
+static bool loop_may_look_ahead(Loop *loop) {
+    const Orders *orders = &loop->orders;
+    const Step *step = loop->scheduler.step;
+    if (!loop->runner.device->functions->wait || (orders->profile && orders->profile->times_ops) ||
+        orders->pausing || orders->fault.kind || inbox_has_changed(loop->inbox))
+        return false;
+    for (int i = 0; i < step->batch.run_count; i++) {
+        Generation *generation = step_generation(step, i);
+        if (generation &&
+            (generation->request.inspect_logits || generation->request.wants_readout ||
+             drafts_count(&loop->scheduler, generation) ||
+             steering_needs_next_token(&generation->steering)))
+            return false;
+    }
+    return true;
+}
+
+// A step that cannot be submitted now is planned again in its turn.
+static void loop_look_ahead(Loop *loop) {
+    Scheduler *scheduler = &loop->scheduler;
+    if (!loop_may_look_ahead(loop) || !scheduler_plan_ahead(scheduler)) return;
+    loop_save_evicted(loop, false);
+    Error error;
+    if (loop_submit(loop, scheduler->ahead, &error)) {
+        loop->delivery.stats.ahead_step_count++;
+    } else {
+        scheduler_drop_ahead(scheduler);
+    }
+}
+
+static void loop_note_pace(Pacer *pacer, const Step *step, double seconds) {
+    if (!step->stream_count) {
+        pacer_note_lone(pacer, step->prompt_row_count, seconds);
+    } else if (step->batch.row_count > step->stream_count + step->prompt_row_count) {
+        pacer_note_other(pacer);
+    } else if (step->prompt_row_count) {
+        pacer_note_prompt(pacer, step->prompt_row_count, seconds);
+    } else {
+        pacer_note_plain(pacer, seconds);
+    }
+}
+
+// For the step that is under way. It may leave the next one under way.
+static void loop_finish_step(Loop *loop) {
+    loop_look_ahead(loop);
+    Error error;
+    if (loop->orders.fault.kind) {
+        loop_end_step(loop, &loop->orders.fault);
+    } else if (runner_collect(&loop->runner, &loop->drafts.step_seconds, &error)) {
+        loop_note_pace(&loop->pacer, loop->scheduler.step, loop->drafts.step_seconds);
+        loop_end_step(loop, NULL);
+    } else {
+        loop_note_fault(loop, &error);
+        loop_end_step(loop, &error);
+    }
+}
+
+// Each expert sees only a part of a step's rows, and each card one chunk at a time. Short steps
+// serve nobody if there is only one place.
+static int loop_lone_rows(const Loop *loop) {
+    const EngineInfo *info = loop->served->info;
+    const Mixture *mixture = &loop->served->model->config.mixture;
+    int most = loop->scheduler.capacity.row_count;
+    if (info->is_encoder || info->parallel == 1) return most;
+    int least = EFFICIENT_ROWS * MAX(1, info->placement.chunk_count) *
+                (mixture->count ? mixture->count / mixture->chosen_count : 1);
+    return pacer_lone_rows(&loop->pacer, least, most);
+}
+
+// Plans a step and runs it. False if there was nothing to do.
+static bool loop_step(Loop *loop) {
+    Scheduler *scheduler = &loop->scheduler;
+    bool has_masks = drafts_find_masks(&loop->drafts, scheduler);
+    if (has_masks) loop_report_failed(loop, 0);
+    drafts_offer(&loop->drafts, scheduler);
+    scheduler->prompt_rows = pacer_rows(&loop->pacer);
+    scheduler->lone_prompt_rows = loop_lone_rows(loop);
+    scheduler_plan(scheduler);
+    loop_deliver(loop);
+    loop_save_evicted(loop, false);
+    tiers_start_fetch(&loop->tiers, &scheduler->fetch);
+    if (!scheduler->step->batch.row_count) return has_masks || scheduler_has_paused(scheduler);
+    Error error;
+    if (loop_submit(loop, scheduler->step, &error)) {
+        loop_finish_step(loop);
+    } else {
+        loop_end_step(loop, &error);
+    }
+    return true;
+}
+
+// ---- Rounds ----
+
+static void loop_schedule(Loop *loop, Generation *generation) {
+    Sequence *sequence = &generation->sequence;
+    bool is_new = !generation->has_started;
+    if (is_new) generation_start(generation);
+    Progress *progress = &generation->progress;
+    generation->is_scheduled =
+        !progress->finish && scheduler_add(&loop->scheduler, sequence, &progress->error);
+    if (!generation->is_scheduled) {
+        progress->finish = FINISH_ERROR;
+        loop_report(loop, generation);
+    } else if (is_new && loop->orders.phase != ENGINE_ASLEEP && loop_shares(loop, generation)) {
+        tiers_ask(&loop->tiers, &loop->scheduler.cache, sequence, generation->request.choice > 0);
+    }
+}
+
+static void loop_take_orders(Loop *loop) {
+    GenerationQueue arrived = STAILQ_HEAD_INITIALIZER(arrived);
+    GenerationQueue cancelled = STAILQ_HEAD_INITIALIZER(cancelled);
+    inbox_take_orders(loop->inbox, &loop->orders, &arrived, &cancelled);
+    Generation *generation;
+    while ((generation = STAILQ_FIRST(&cancelled))) {
+        STAILQ_REMOVE_HEAD(&cancelled, passed);
+        loop_unschedule(loop, generation);
+        if (generation->awaits_publication) publisher_forget(&loop->publisher, generation);
+        generation_free(generation);
+    }
+    while ((generation = STAILQ_FIRST(&arrived))) {
+        STAILQ_REMOVE_HEAD(&arrived, passed);
+        loop_schedule(loop, generation);
+    }
+    if (loop->orders.abort_below) loop_report_failed(loop, loop->orders.abort_below);
+}
+
+static void loop_tend_tiers(Loop *loop) {
+    const Orders *orders = &loop->orders;
+    Scheduler *scheduler = &loop->scheduler;
+    uint64_t round;
+    loop_check_copy(loop, tiers_poll(&loop->tiers, &scheduler->cache, &round));
+    scheduler_note_round(scheduler, round);
+    PublishMode mode = orders->fault.kind || orders->closing ? PUBLISH_NOTHING
+                       : orders->phase == ENGINE_DRAINING    ? PUBLISH_PARTING
+                                                             : PUBLISH_ALL;
+    loop_check_copy(loop, publisher_work(&loop->publisher, mode, loop_end_publication, loop));
+}
+
+// Runs a step, or falls asleep. False if it has to wait.
+static bool loop_work(Loop *loop) {
+    Scheduler *scheduler = &loop->scheduler;
+    const Orders *orders = &loop->orders;
+    if (orders->phase == ENGINE_ASLEEP) return false;
+    if (scheduler->step->batch.row_count) {
+        loop_finish_step(loop);
+        return true;
+    }
+    if (orders->phase == ENGINE_AWAKE || !(orders->pausing || TAILQ_EMPTY(&scheduler->sequences)))
+        return loop_step(loop);
+    if (scheduler->fetch.count || loop->publisher.count) return false;
+    scheduler_vacate(scheduler);
+    loop_save_evicted(loop, true);
+    loop->delivery.is_asleep = true;
+    return true;
+}
+
+// Waits for orders. Meanwhile it writes the pool's pages to the disk, so that a crash loses few.
+static void loop_rest(Loop *loop) {
+    PagePool *pool = &loop->scheduler.cache.pool;
+    bool has_unsaved = loop->orders.phase == ENGINE_AWAKE && !loop->orders.fault.kind &&
+                       tiers_has_unsaved(&loop->tiers, pool);
+    double left_seconds = loop->runner.submit_seconds + IDLE_SECONDS - clock_seconds();
+    if (has_unsaved && left_seconds <= 0)
+        loop_check_copy(loop, tiers_write_behind(&loop->tiers, pool));
+    inbox_wait(loop->inbox, loop->publisher.count ? WRITING_POLL_SECONDS
+                            : has_unsaved         ? MAX(left_seconds, WRITING_POLL_SECONDS)
+                                                  : 0);
+}
+
+static void *loop_thread(void *argument) {
+    Loop *loop = argument;
+    pthread_setname_np(pthread_self(), "pagoda-engine");
+    for (;;) {
+        loop_take_orders(loop);
+        loop_tend_tiers(loop);
+        if (loop->orders.closing) return NULL;
+        bool has_worked = loop_work(loop);
+        loop_deliver(loop);
+        if (!has_worked) loop_rest(loop);
+    }
+}
+
+// ---- Starting and stopping ----
+
+static void nudge_inbox(void *inbox) {
+    inbox_nudge(inbox);
+}
+
+static bool loop_create(Loop *loop, const Capacity *capacity, Error *error) {
+    const Model *model = loop->served->model;
+    Scheduler *scheduler = &loop->scheduler;
+    publisher_init(&loop->publisher, &loop->tiers, &scheduler->cache);
+    loop->logits = calloc((size_t)model->vocabulary_size, sizeof(float));
+    if (!loop->logits) return error_memory(error);
+    if (!scheduler_create(scheduler, &model->program, capacity, loop->served->info->parallel,
+                          error) ||
+        !runner_create(&loop->runner, scheduler, model->vocabulary_size, error) ||
+        !tiers_start(&loop->tiers, &scheduler->cache, error))
+        return false;
+    errno = pthread_create(&loop->thread, NULL, loop_thread, loop);
+    loop->has_thread = !errno;
+    return loop->has_thread || error_errno(error, "cannot start the engine's threads");
+}
+
+Loop *loop_start(ServedModel *served, const Capacity *capacity, Inbox *inbox, Store *store,
+                 Remote *remote, Error *error) {
+    Loop *loop = malloc(sizeof *loop);
+    if (!loop) {
+        error_memory(error);
+        return NULL;
+    }
+    *loop = (Loop){served, inbox, .delivery = {STAILQ_HEAD_INITIALIZER(loop->delivery.generations)},
+                   .tiers = {store, remote, served->info->page_bytes, nudge_inbox, inbox}};
+    served->cache = &loop->scheduler.cache;
+    if (loop_create(loop, capacity, error)) return loop;
+    loop_stop(loop);
+    return NULL;
+}
+
+void loop_stop(Loop *loop) {
+    if (!loop) return;
+    inbox_close(loop->inbox);
+    if (loop->has_thread) pthread_join(loop->thread, NULL);
+    tiers_stop(&loop->tiers);
+    runner_destroy(&loop->runner);
+    scheduler_destroy(&loop->scheduler);
+    free(loop->logits);
+    free(loop);
+}
+
+void loop_attach(Loop *loop, Device *device, PageName root) {
+    loop->runner.device = loop->tiers.device = device;
+    loop->tiers.root = root;
+}

@@ -1,0 +1,116 @@
+#include "engine/steps/runner.h"
+
+#include <stdlib.h>
+
+#include "base/common.h"
+
+bool runner_create(Runner *runner, Scheduler *scheduler, int32_t vocabulary_size, Error *error) {
+    *runner = (Runner){scheduler, .token_places = calloc((size_t)vocabulary_size, sizeof(int32_t))};
+    return runner->token_places || error_memory(error);
+}
+
+void runner_destroy(Runner *runner) {
+    free(runner->token_places);
+    buffer_free(&runner->steers);
+}
+
+// ---- Submitting ----
+
+static int run_draw_count(const Run *run) {
+    return run->output_count ? 1 + run_draft_count(run) : 0;
+}
+
+static bool runner_steer(Runner *runner, Step *step, Error *error) {
+    Batch *batch = &step->batch;
+    size_t steer_bytes = (1 + (size_t)batch->output_count) * sizeof(Steer), most = 0;
+    for (int i = 0; i < batch->run_count; i++)
+        most +=
+            run_draw_count(&batch->runs[i]) * step_generation(step, i)->steering.most_adjustments;
+    buffer_truncate(&runner->steers, 0);
+    Steer *steer = buffer_extend(&runner->steers, steer_bytes + most * sizeof(Adjustment));
+    if (!steer) {
+        buffer_free(&runner->steers);
+        return error_memory(error);
+    }
+    Adjustment *room = (Adjustment *)(runner->steers.data + steer_bytes);
+    for (int i = 0; i < batch->run_count; i++) {
+        Run *run = &batch->runs[i];
+        const Generation *generation = step_generation(step, i);
+        const Steering *steering = &generation->steering;
+        run->steers = steer;
+        for (int k = 0; k < run_draw_count(run); k++, room += steer++->adjustment_count) {
+            *steer = steering_adjust(steering, run->tokens, run->token_count + k, room,
+                                     runner->token_places);
+            steer->allowed = k && steering->matcher
+                                 ? grammar_drafter_mask(&generation->grammar_drafter, k - 1)
+                                 : steering->allowed;
+        }
+    }
+    return true;
+}
+
+bool runner_submit(Runner *runner, Step *step, Profile *profile, Error *error) {
+    runner->submit_seconds = clock_seconds();
+    for (int i = 0; i < step->batch.run_count; i++) {
+        Progress *progress = &step_generation(step, i)->progress;
+        if (!progress->start_seconds) progress->start_seconds = runner->submit_seconds;
+    }
+    return runner_steer(runner, step, error) &&
+           runner->device->functions->submit(runner->device, &step->batch, profile, error);
+}
+
+// ---- Collecting ----
+
+// A row of a draft counts if the sampler has picked that very token, and nothing else was added.
+static void runner_accept_draft(Runner *runner, Generation *generation, const Run *run,
+                                const Sample *samples, double seconds) {
+    Sequence *sequence = &generation->sequence;
+    int kept_count = 0;
+    for (int position = run->position;; position++, kept_count++) {
+        bool is_last = kept_count == run_draft_count(run);
+        int32_t drafted = is_last ? -1 : sequence->tokens[position + 1]; // which is now overwritten
+        generation_accept(generation, position, &samples[kept_count], seconds);
+        if (generation->progress.finish || samples[kept_count].token != drafted ||
+            sequence->token_count != position + 2)
+            break;
+    }
+    scheduler_commit_draft(runner->scheduler, sequence, run, kept_count);
+    drafter_judge(&generation->drafter, kept_count > 0);
+    generation->kept_draft_count = kept_count;
+}
+
+static void runner_accept(Runner *runner, Generation *generation, const Run *run,
+                          const Sample *samples, double seconds) {
+    Progress *progress = &generation->progress;
+    int end = run->position + run->row_count;
+    progress->cached_count = (size_t)generation->sequence.cached_count;
+    progress->computed_count =
+        MAX(progress->computed_count, MIN((size_t)end, generation->request.prompt_size));
+    if (run_draft_count(run)) {
+        runner_accept_draft(runner, generation, run, samples, seconds);
+        return;
+    }
+    if (generation->request.wants_readout && run->output_count)
+        generation_read_out(generation, runner->device,
+                            (int)(samples - runner->scheduler->step->batch.samples), seconds);
+    for (int i = 0; i < run->output_count && !progress->finish; i++) {
+        generation_accept(generation, end - run->output_count + i, &samples[i], seconds);
+    }
+}
+
+bool runner_collect(Runner *runner, double *seconds, Error *error) {
+    Step *step = runner->scheduler->step;
+    Device *device = runner->device;
+    if (device->functions->wait && !device->functions->wait(device, &step->batch, error))
+        return false;
+    scheduler_commit(runner->scheduler);
+    double end_seconds = clock_seconds();
+    *seconds = end_seconds - runner->submit_seconds;
+    const Sample *samples = step->batch.samples;
+    for (int i = 0; i < step->batch.run_count; samples += step->batch.runs[i++].output_count) {
+        Generation *generation = step_generation(step, i);
+        if (generation)
+            runner_accept(runner, generation, &step->batch.runs[i], samples, end_seconds);
+    }
+    return true;
+}
