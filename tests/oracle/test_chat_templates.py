@@ -73,6 +73,17 @@ def test_templates_render_and_fail_as_in_jinja2(renderer, templates):
                 assert "error" in result, (name, label, expected)
 
 
+@pytest.mark.parametrize("name", ["google-gemma-4-31B-it", "openai-gpt-oss-120b"])
+def test_templates_that_scan_render_a_huge_conversation_within_the_limits(renderer, testdata, name):
+    call = {"id": "a", "function": {"name": "clock", "arguments": {}}}
+    turn = [
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "content": "noon", "tool_call_id": "a"},
+    ]
+    source = (testdata / "chat-templates" / f"{name}.jinja").read_text()
+    assert renderer.render(source, messages=turn * 10_000)["text"].count("noon") == 10_000
+
+
 def origins_of(pattern, result):
     """The origins of all bytes that match."""
     matches = re.finditer(pattern, result["text"].encode(), re.IGNORECASE)

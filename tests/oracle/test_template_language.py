@@ -292,6 +292,52 @@ def test_long_conversation_gathered_in_a_namespace_stays_within_the_limits(rende
     assert renderer.render(source, messages=messages)["text"] == "(4040000, 40000)"
 
 
+# For each message, each goes through all the others, as published templates do for lack of `break`.
+SCANS = {
+    "backwards": """{% for j in range(loop.index0 - 1, -1, -1) %}{% if not n.x %}
+        {%- if messages[j].role == 'user' %}{% set n.x = j + 1 %}{% endif %}
+        {%- endif %}{% endfor %}""",
+    "forwards": """{% for later in messages[loop.index:] %}
+        {%- if later.role == 'user' and 'name' not in later %}{% set n.x = 1 %}{% endif %}
+        {%- endfor %}""",
+}
+
+
+def for_each_message(scan):
+    return "{% for m in messages %}{% set n = namespace(x=0) %}" + scan + "{{ n.x }},{% endfor %}"
+
+
+@pytest.mark.parametrize("name", SCANS)
+def test_scan_for_each_message_stays_within_the_limits(renderer, name):
+    """In full, the scans would take ten times the limit of steps."""
+    messages = [{"role": "user"}] * 30_000
+    text = renderer.render(for_each_message(SCANS[name]), messages=messages)["text"]
+    assert text.count(",") == len(messages)
+
+
+# Each differs from a scan above in a way that forbids its shortcut.
+NEAR_SCANS = [
+    "{% for o in messages[loop.index:] %}{% if o.role == m.role %}{% set n.x = 1 %}{% endif %}",
+    "{% for o in messages[:loop.index] %}{% if o.role == 'tool' %}{% set n.x = 1 %}{% endif %}",
+    "{% for o in messages[-loop.index:] %}{% if o.role == 'tool' %}{% set n.x = 1 %}{% endif %}",
+    "{% for o in messages[loop.index:] %}{% if o.name %}{% set n.x = o.role %}{% endif %}",
+    "{% for o in messages %}{% set n.x = n.x + 1 %}",
+    "{% for o in messages %}{% if m.name %}a{% endif %}",
+    "{% for o in messages %}{% if not n.l %}{% set n.l = loop %}"
+    "{% elif n.l.index == 4 %}a{% endif %}",
+]
+
+
+@pytest.mark.parametrize("scan", [*SCANS.values(), *(s + "{% endfor %}" for s in NEAR_SCANS)])
+def test_shortcuts_through_scans_change_no_text(renderer, scan):
+    generator = random.Random(3)
+    kinds = [{"role": "user"}, {"role": "user", "name": "a"}, {"role": "tool"}]
+    cases = [{"messages": generator.choices(kinds, k=size % 9)} for size in range(40)]
+    source = for_each_message(scan)
+    texts = [result["text"] for result in renderer.render_all(source, cases)]
+    assert texts == [render_with_jinja2(source, case) for case in cases]
+
+
 def test_object_with_many_keys_stays_within_the_limits(renderer):
     source = "{% for k in d if d[k] == 99999 %}{{ k }}{% endfor %}"
     wide = {f"key{i}": i for i in range(100_000)}

@@ -2,13 +2,15 @@
 
 #include "engine/text/jinja/builtins.h"
 #include "engine/text/jinja/print.h"
+#include "engine/text/jinja/search.h"
 #include "engine/text/jinja/strings.h"
 
 // The template, each turn of a loop, each macro call and each captured block has its own variables.
 // Scopes are in the arena, because a macro keeps the one in which it was defined.
 typedef struct Scope {
     Dict variables;
-    const struct Scope *parent;
+    struct Scope *parent;
+    bool was_read; // since the loop's turn began
 } Scope;
 
 // A loop's condition is tested only as far ahead as is needed, since the body may change its
@@ -26,7 +28,7 @@ typedef enum { FLOW_ONWARD, FLOW_BREAK, FLOW_CONTINUE } Flow;
 static Value evaluate(Jinja *jinja, Scope *scope, const Node *node);
 static Flow execute(Jinja *jinja, Scope *scope, const Node *statements, Value *out);
 
-static Scope *new_scope(Jinja *jinja, const Scope *parent) {
+static Scope *new_scope(Jinja *jinja, Scope *parent) {
     Scope *scope = JINJA_NEW(jinja, Scope, 1);
     scope->parent = parent;
     return scope;
@@ -36,10 +38,11 @@ static void define(Jinja *jinja, Scope *scope, Text name, Value value) {
     jinja_dict_put(jinja, &scope->variables, jinja_string(name, false), value);
 }
 
-static Value look_up(Jinja *jinja, const Scope *scope, Text name) {
+static Value look_up(Jinja *jinja, Scope *scope, Text name) {
     for (; scope; scope = scope->parent) {
         jinja_spend(jinja, 1);
         const Value *value = jinja_dict_find(jinja, &scope->variables, jinja_string(name, false));
+        scope->was_read |= value != NULL;
         if (value) return *value;
     }
     const Builtin *global = jinja_find_global(name);
@@ -50,6 +53,7 @@ static void assign(Jinja *jinja, Scope *scope, const Node *target, Value value) 
     if (target->kind == NODE_NAME) return define(jinja, scope, target->name, value);
     if (target->kind == NODE_ATTRIBUTE) {
         Value space = jinja_expect(jinja, evaluate(jinja, scope, target->subject), VALUE_NAMESPACE);
+        jinja->change_count++;
         return jinja_dict_put(jinja, space.dict, jinja_string(target->name, false), value);
     }
     Value items = jinja_iterate(jinja, value);
@@ -222,6 +226,7 @@ static int64_t loop_length(Jinja *jinja, Loop *loop) {
 
 Value jinja_loop_attribute(Jinja *jinja, Loop *loop, Text name) {
     int64_t index = (int64_t)loop->index;
+    loop->scope.was_read = true; // a namespace may have kept the loop
     if (text_is(name, "index0")) return jinja_integer(index, false);
     if (text_is(name, "index")) return jinja_integer(index + 1, false);
     if (text_is(name, "first")) return jinja_boolean(!index);
@@ -249,17 +254,51 @@ static Loop *new_loop(Jinja *jinja, Scope *scope, const Node *node) {
     return loop;
 }
 
+static void loop_begin_turn(Jinja *jinja, Loop *loop, size_t index) {
+    loop->index = index;
+    jinja_dict_clear(&loop->scope.variables);
+    assign(jinja, &loop->scope, loop->node->target, jinja_item(loop->items, index));
+    define(jinja, &loop->scope, TEXT("loop"), (Value){.kind = VALUE_LOOP, .loop = loop});
+    loop->scope.was_read = false;
+}
+
+// Plain Jinja has no `break`, so many templates go through all other messages for each message.
+// Two shortcuts keep that linear, and change no result: this one, and that for idle turns below.
+static void execute_search(Jinja *jinja, Loop *loop, Value *out) {
+    const Node *test = loop->node->body;
+    const Value *items = loop->items.items;
+    if (!search_covers(&jinja->search, loop->node, loop->items)) {
+        JinjaSearch search = {loop->node, items, items + loop->item_count};
+        for (size_t index = 0; index < loop->item_count; index++) {
+            loop_begin_turn(jinja, loop, index);
+            if (holds(jinja, &loop->scope, test->condition)) search.last_match = &items[index];
+            if (!search_may_remember(items[index])) search.loop = NULL;
+        }
+        jinja->search = search;
+    }
+    if (jinja->search.last_match && jinja->search.last_match >= items)
+        execute(jinja, &loop->scope, test->body, out);
+}
+
 static Flow execute_for(Jinja *jinja, Scope *scope, const Node *node, Value *out) {
     Loop *loop = new_loop(jinja, scope, node);
+    if (loop->items.kind == VALUE_LIST && loop->item_count && search_is_loop(jinja, node)) {
+        execute_search(jinja, loop, out);
+        return FLOW_ONWARD;
+    }
     bool any_turn_finished = false;
     for (size_t index = 0; loop_has_item(jinja, loop, index); index++) {
-        loop->index = index;
-        jinja_dict_clear(&loop->scope.variables);
-        assign(jinja, &loop->scope, node->target, jinja_item(loop->items, index));
-        define(jinja, &loop->scope, TEXT("loop"), (Value){.kind = VALUE_LOOP, .loop = loop});
+        loop_begin_turn(jinja, loop, index);
+        size_t change_count = jinja->change_count;
         Flow flow = execute(jinja, &loop->scope, node->body, out);
         if (flow == FLOW_BREAK) break;
         any_turn_finished |= flow == FLOW_ONWARD;
+        // After a turn that did nothing, and did not look at its item, all others would do the
+        // same. The last is run all the same, for a macro or a namespace that outlives the loop.
+        bool was_idle = !loop->scope.was_read && jinja->change_count == change_count;
+        if (was_idle && !node->condition && node->target->kind == NODE_NAME &&
+            index + 2 < loop->item_count)
+            index = loop->item_count - 2;
     }
     if (any_turn_finished || !node->otherwise) return FLOW_ONWARD;
     return execute(jinja, new_scope(jinja, scope), node->otherwise, out);
@@ -278,6 +317,7 @@ static Flow execute_statement(Jinja *jinja, Scope *scope, const Node *node, Valu
         define(jinja, scope, node->name, (Value){.kind = VALUE_MACRO, .macro = {node, scope}});
         break;
     default:
+        jinja->change_count++;
         jinja_append(jinja, out, jinja_to_string(jinja, evaluate(jinja, scope, node->subject)));
     }
     return FLOW_ONWARD;

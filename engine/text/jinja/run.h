@@ -23,11 +23,20 @@ enum {
     JINJA_BYTES_PER_STEP = 16,       // that are allocated, copied, searched or compared
 };
 
+// What the last loop that search.h describes has found among the items from `first` up to `end`.
+typedef struct {
+    const struct Node *loop; // NULL if it cannot be used again
+    const struct Value *first, *end;
+    const struct Value *last_match; // or NULL
+} JinjaSearch;
+
 // The caller sets `step_limit` and zeroes the rest.
 typedef struct {
     size_t step_limit;
     Arena arena;
     size_t step_count, unchecked_until; // jinja_check is due past the second
+    size_t change_count;                // writes of text, and to namespaces
+    JinjaSearch search;
     int depth;
     int line; // of the template, for messages; 0 outside it
     Error *error;

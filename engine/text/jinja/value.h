@@ -63,7 +63,7 @@ typedef struct Value {
         struct Loop *loop;
         struct {
             const struct Node *node;
-            const struct Scope *scope;
+            struct Scope *scope;
         } macro;
         struct {
             const struct Builtin *builtin;
