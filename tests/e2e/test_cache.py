@@ -8,9 +8,10 @@ import shutil
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
-from support.server import Server
+from support.server import Server, wait_until
 from support.tiny_models import llama_tensors, write_llama, write_llama_folder
 
 PAGE_TOKENS, PAGE_BYTES, FILE_BYTES = 16, 4096, 8192
@@ -44,6 +45,18 @@ def wait_for_disk(server):
 def page_files(folder):
     """The one that was used last comes first: of one prompt, its first page."""
     return sorted(folder.glob("pages-v1/*"), key=lambda file: -file.stat().st_mtime_ns)
+
+
+@contextmanager
+def mounted(folder, size):
+    folder.mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", folder]
+    if not shutil.which("mount") or subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("this user may not mount a tmpfs")
+    try:
+        yield
+    finally:
+        subprocess.run(["umount", folder], check=True)
 
 
 @pytest.fixture(scope="module")
@@ -207,6 +220,37 @@ def test_kill_while_pages_are_written(serve, cached, folder):
         assert {cached(server, seed) for seed in seeds} == {WHOLE}
 
 
+def test_idle_server_writes_its_pool_behind_so_that_a_kill_loses_nothing(serve, cached, folder):
+    server = serve("--kv-dir", folder)
+    try:
+        assert [cached(server, seed) for seed in range(2)] == [0, 0]
+        metrics = server.wait_for_metrics(kv_disk_bytes=2 * PAGES * FILE_BYTES)
+        assert metrics["pagoda_kv_pages_cached"] == 2 * PAGES
+        assert metrics["pagoda_kv_host_bytes"] == 0
+        newest = page_files(folder)[0]
+        assert cached(server, 0) == WHOLE  # which the disk learns of as a use
+        wait_until(lambda: page_files(folder).index(newest), PAGES)
+        server.wait_until_quiet()
+    finally:
+        assert server.stop(signal.SIGKILL) == -signal.SIGKILL
+    with serve("--kv-dir", folder) as server:
+        assert [cached(server, seed) for seed in range(2)] == [WHOLE, WHOLE]
+
+
+@pytest.mark.parametrize("has_pages", [False, True])
+def test_read_only_folder_serves_the_pages_that_it_has(serve, cached, folder, has_pages):
+    with mounted(folder, "1M"):
+        if has_pages:
+            with serve("--kv-dir", folder) as server:
+                cached(server, 0)
+        subprocess.run(["mount", "-o", "remount,ro", folder], check=True)
+        with serve("--kv-dir", folder) as server:
+            assert [cached(server, seed) for seed in range(2)] == [WHOLE * has_pages, 0]
+            sleep(server)
+            assert cached(server, 1) == WHOLE
+            server.wait_for_log("warning: .*KV pages.*Read-only file system")
+
+
 def test_write_that_fails_is_made_up_for_later(serve, cached, folder):
     with serve(*DISK_ONLY, folder) as server:
         limits = resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE)
@@ -221,21 +265,14 @@ def test_write_that_fails_is_made_up_for_later(serve, cached, folder):
 
 
 def test_full_disk(serve, cached, folder):
-    folder.mkdir()
-    mount = ["mount", "-t", "tmpfs", "-o", f"size={15 * FILE_BYTES + PAGE_BYTES}", "tmpfs", folder]
-    if not shutil.which("mount") or subprocess.run(mount, capture_output=True).returncode:
-        pytest.skip("this user may not mount a tmpfs")
-    try:
-        with serve(*DISK_ONLY, folder) as server:
-            for seed in range(3):
-                assert cached(server, seed) == 0
-                sleep(server)
-            wait_for_disk(server)
-            assert [file.stat().st_size for file in page_files(folder)] == [64 + PAGE_BYTES] * 15
-            assert [cached(server, seed) for seed in range(3)] == [WHOLE, 0, 0]
-            assert "No space left on device" in server.log
-    finally:
-        subprocess.run(["umount", folder], check=True)
+    with mounted(folder, 15 * FILE_BYTES + PAGE_BYTES), serve(*DISK_ONLY, folder) as server:
+        for seed in range(3):
+            assert cached(server, seed) == 0
+            sleep(server)
+        wait_for_disk(server)
+        assert [file.stat().st_size for file in page_files(folder)] == [64 + PAGE_BYTES] * 15
+        assert [cached(server, seed) for seed in range(3)] == [WHOLE, 0, 0]
+        assert "No space left on device" in server.log
 
 
 def test_deleted_folder_is_made_again(serve, cached, folder, stored):

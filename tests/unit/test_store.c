@@ -199,6 +199,39 @@ static void link_in_place_of_the_folder_is_refused(void **folder) {
     assert_non_null(strstr(error.message, path));
 }
 
+static void pages_written_behind_push_nothing_out_of_host_memory(void **folder) {
+    Store *store = open_with(PAGE_BYTES, *folder, PLENTY);
+    put(store, 0, 1);
+    for (int number = 1; number < 5; number++) {
+        PageName key = key_of(number);
+        assert_true(store_write_behind(store, &key, PAGE_BYTES, fill, &number));
+    }
+    assert_true(gets(store, 0));
+    StoreStats stats = store_stats(store);
+    assert_true(stats.host_bytes == PAGE_BYTES && stats.host_hit_count == 1);
+    store_close(store);
+    store = open_with(0, *folder, PLENTY);
+    for (int number = 0; number < 5; number++) assert_true(gets(store, number));
+    store_close(store);
+}
+
+// Root may write anywhere, so it acts as another user.
+static void folder_that_cannot_be_written_leaves_host_memory(void **folder) {
+    uid_t user = geteuid();
+    assert_int_equal(chmod(*folder, 0555), 0);
+    if (!user && seteuid(65534)) {
+        print_message("root cannot become another user here\n");
+        skip();
+    }
+    Store *store = store_open(&(StoreLimits){PLENTY, *folder, PLENTY}, &(Error){0});
+    assert_int_equal(seteuid(user), 0);
+    assert_non_null(store);
+    put(store, 0, 1);
+    assert_true(gets(store, 0));
+    assert_int_equal(store_stats(store).disk_limit_bytes, 0);
+    store_close(store);
+}
+
 static void pages_of_the_first_release_are_read(void **state) {
     enum { RELEASED_PAGE_BYTES = 4096 };
     glob_t found;
@@ -233,6 +266,8 @@ int main(void) {
         TEST_IN_FOLDER(write_that_fails_leaves_no_file),
         TEST_IN_FOLDER(two_stores_share_a_folder_and_its_limit),
         TEST_IN_FOLDER(link_in_place_of_the_folder_is_refused),
+        TEST_IN_FOLDER(pages_written_behind_push_nothing_out_of_host_memory),
+        TEST_IN_FOLDER(folder_that_cannot_be_written_leaves_host_memory),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
