@@ -5,6 +5,7 @@
 #include <libgen.h>
 #include <sys/stat.h>
 
+#include "engine/load/changes.h"
 #include "engine/load/gaps.h"
 #include "engine/load/gguf.h"
 #include "engine/load/quantization.h"
@@ -63,7 +64,7 @@ static bool checkpoint_load_config(Loader *loader, const char *folder, Error *er
     Checkpoint *checkpoint = &loader->checkpoint;
     checkpoint->kind = CHECKPOINT_FOLDER;
     checkpoint->path = folder;
-    loader->side_stamp = loader_stamp_side_files(folder);
+    loader->side_stamp = changes_stamp_side_files(folder);
     const char *name = loader->is_adapter ? "adapter_config.json" : "config.json";
     if (!checkpoint_side_file(checkpoint, name, &loader->arena, &checkpoint->metadata, error))
         return false;

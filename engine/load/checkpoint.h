@@ -90,11 +90,12 @@ bool checkpoint_side_file(const Checkpoint *checkpoint, const char *name, Arena 
 
 // These two are for a checkpoint from checkpoint_open whose model sleeps, and need it to
 // themselves. Resting frees the metadata for good and closes the files; the tensors stay where they
-// are, and can be read again after checkpoint_reopen.
+// are, and can be read again after checkpoint_reopen. That takes files which were touched or
+// written meanwhile, if all but their weights is as it was: the reader has to compare those.
 void checkpoint_rest(Checkpoint *checkpoint);
 bool checkpoint_reopen(Checkpoint *checkpoint, Error *error);
 // ERROR_UNAVAILABLE if one of the model's files was written, replaced or removed since
-// checkpoint_open.
+// checkpoint_open, or since the last checkpoint_reopen.
 bool checkpoint_check_unchanged(const Checkpoint *checkpoint, Error *error);
 
 static inline bool checkpoint_read(const Checkpoint *checkpoint, const Tensor *tensor,

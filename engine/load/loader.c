@@ -3,14 +3,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <xxhash.h>
 
 #include "base/common.h"
+#include "engine/load/changes.h"
 #include "engine/load/gaps.h"
 #include "engine/load/scaled.h"
 
@@ -123,44 +122,6 @@ Loader *loader_create(Error *error) {
     return loader;
 }
 
-// Every write moves the change time, which no program can set back.
-static uint64_t stamp_of(const struct stat *status, uint64_t earlier_stamp) {
-    uint64_t marks[] = {status->st_dev, status->st_ino, status->st_size, status->st_ctim.tv_sec,
-                        status->st_ctim.tv_nsec};
-    return XXH3_64bits_withSeed(marks, sizeof marks, earlier_stamp);
-}
-
-static uint64_t stamp_of_path(const char *path, uint64_t earlier_stamp) {
-    struct stat status;
-    return stamp_of(stat(path, &status) ? &(struct stat){0} : &status, earlier_stamp);
-}
-
-uint64_t loader_stamp_side_files(const char *folder) {
-    static const char *const names[] = {
-        "config.json",
-        "generation_config.json",
-        "tokenizer.json",
-        "tokenizer_config.json",
-        "special_tokens_map.json",
-        "model.safetensors.index.json",
-        "chat_template.jinja",
-        "chat_template.json",
-        "additional_chat_templates/tool_use.jinja",
-        "modules.json",
-        "1_Pooling/config.json",
-        "sentence_bert_config.json",
-        "config_sentence_transformers.json",
-        "adapter_config.json",
-    };
-    uint64_t stamp = 0;
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        char path[PATH_MAX];
-        snprintf(path, sizeof path, "%s/%s", folder, names[i]);
-        stamp = stamp_of_path(path, stamp);
-    }
-    return stamp;
-}
-
 static bool weight_file_open(WeightFile *file, Error *error) {
     // Without O_NONBLOCK, opening a named pipe would wait for a writer.
     file->descriptor = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -173,7 +134,7 @@ static bool weight_file_open_local(WeightFile *file, Error *error) {
     if (fstat(file->descriptor, &status) != 0 || !S_ISREG(status.st_mode))
         return error_set(error, ERROR_INVALID, "%s is not a regular file", file->path);
     file->size_bytes = (uint64_t)status.st_size;
-    file->stamp = stamp_of(&status, 0);
+    file->stamp = changes_stamp(&status);
     return true;
 }
 
@@ -336,37 +297,18 @@ static void loader_drop_metadata(Loader *loader) {
 
 void checkpoint_rest(Checkpoint *checkpoint) {
     for (int i = 0; i < checkpoint->adapter_count; i++) checkpoint_rest(checkpoint->adapters[i]);
+    if (checkpoint->metadata) changes_note_description((Loader *)checkpoint);
     loader_close_files((Loader *)checkpoint);
     if (checkpoint->metadata) loader_drop_metadata((Loader *)checkpoint);
 }
 
 bool checkpoint_reopen(Checkpoint *checkpoint, Error *error) {
     Loader *loader = (Loader *)checkpoint;
-    bool ok = checkpoint_check_unchanged(checkpoint, error);
+    bool ok = true;
     for (size_t i = 0; ok && i < BUFFER_COUNT(&loader->files, WeightFile); i++)
         ok = weight_file_open(&BUFFER_ITEMS(&loader->files, WeightFile)[i], error);
+    ok = changes_accept_if_described_alike(loader, error) && ok;
     for (int i = 0; ok && i < checkpoint->adapter_count; i++)
         ok = checkpoint_reopen(checkpoint->adapters[i], error);
     return ok;
-}
-
-static const char *loader_changed_path(const Loader *loader) {
-    for (size_t i = 0; i < BUFFER_COUNT(&loader->files, WeightFile); i++) {
-        const WeightFile *file = &BUFFER_ITEMS(&loader->files, WeightFile)[i];
-        if (stamp_of_path(file->path, 0) != file->stamp) return file->path;
-    }
-    const Checkpoint *checkpoint = &loader->checkpoint;
-    for (int i = 0; i < checkpoint->adapter_count; i++) {
-        const char *path = loader_changed_path((const Loader *)checkpoint->adapters[i]);
-        if (path) return path;
-    }
-    bool is_same = checkpoint->kind != CHECKPOINT_FOLDER ||
-                   loader_stamp_side_files(checkpoint->path) == loader->side_stamp;
-    return is_same ? NULL : checkpoint->path;
-}
-
-bool checkpoint_check_unchanged(const Checkpoint *checkpoint, Error *error) {
-    const char *path =
-        checkpoint->has_files ? loader_changed_path((const Loader *)checkpoint) : NULL;
-    return !path || error_set(error, ERROR_UNAVAILABLE, "%s has changed since it was opened", path);
 }

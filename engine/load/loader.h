@@ -11,7 +11,7 @@ typedef struct {
     const char *path;
     int descriptor; // -1 while the checkpoint rests
     int index;      // in the loader's files
-    uint64_t size_bytes;
+    uint64_t size_bytes, header_bytes;
     uint64_t stamp;            // from before its header was read; it changes whenever the file does
     Buffer extents;            // for gaps.h
     const RemoteFiles *remote; // in place of the descriptor; or NULL
@@ -23,6 +23,7 @@ typedef struct {
     Buffer files;        // of WeightFile
     Buffer tensors;      // of Tensor
     uint64_t side_stamp; // a folder's, from before any of its files was read
+    uint64_t description; // a hash of the headers and those files, once it has rested; or 0
     Buffer adapters;     // behind the checkpoint's
     bool is_adapter;
     const RemoteFiles *remote; // or NULL
@@ -33,8 +34,6 @@ typedef struct {
 Loader *loader_create(Error *error);
 // `path` must live as long as the loader.
 bool loader_open_file(Loader *loader, const char *path, WeightFile *file, Error *error);
-// One stamp for the files that describe a folder's model, be they there or not.
-uint64_t loader_stamp_side_files(const char *folder);
 // Adds a tensor that lacks only its shape. `dimensions` starts with the width.
 bool loader_add_tensor(Loader *loader, Tensor tensor, const uint64_t *dimensions, size_t count,
                        Error *error);

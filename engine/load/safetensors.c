@@ -77,6 +77,7 @@ bool safetensors_read(Loader *loader, const WeightFile *file, Error *error) {
         return weight_file_refuse(file, "safetensors", error);
     uint64_t data_start = sizeof start.header_bytes + start.header_bytes, end = data_start;
     if (!weight_file_require(file, data_start, error)) return false;
+    BUFFER_ITEMS(&loader->files, WeightFile)[file->index].header_bytes = data_start;
     const Json *header = safetensors_parse_header(loader, file, start.header_bytes, error);
     if (!header) return false;
     for (size_t i = 0; i < header->count; i++) {

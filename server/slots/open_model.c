@@ -60,11 +60,21 @@ void open_model_free(OpenModel *model) {
     malloc_trim(0);
 }
 
-bool open_model_wake(OpenModel *model, SleepLevel level, Error *error) {
+static bool open_model_try_wake(OpenModel *model, SleepLevel level, Error *error) {
     bool ok = (level == SLEEP_KEEP_WEIGHTS || checkpoint_reopen(model->checkpoint, error)) &&
               engine_wake(model->engine, error);
     checkpoint_rest(model->checkpoint);
     return ok;
+}
+
+// A file that is touched while it is read may still be the same, which a second reading shows.
+bool open_model_wake(OpenModel *model, SleepLevel level, Error *error) {
+    if (open_model_try_wake(model, level, error)) return true;
+    if (error->kind != ERROR_UNAVAILABLE || level == SLEEP_KEEP_WEIGHTS ||
+        checkpoint_check_unchanged(model->checkpoint, &(Error){0}))
+        return false;
+    error->kind = ERROR_NONE;
+    return open_model_try_wake(model, level, error);
 }
 
 void open_model_sleep(OpenModel *model, SleepLevel level) {
