@@ -43,6 +43,12 @@ char *arena_copy(Arena *arena, Text text) {
     return copy;
 }
 
+bool arena_keep(Arena *arena, Text *text) {
+    if (!text->data) return true;
+    text->data = arena_copy(arena, *text);
+    return text->data != NULL;
+}
+
 char *arena_printf(Arena *arena, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);

@@ -12,6 +12,8 @@ typedef struct {
 void *arena_allocate(Arena *arena, size_t count, size_t size);
 // A NUL-terminated copy, or NULL.
 char *arena_copy(Arena *arena, Text text);
+// Points `text` at such a copy, unless its data is NULL. False if memory runs out.
+bool arena_keep(Arena *arena, Text *text);
 char *arena_printf(Arena *arena, const char *format, ...) __attribute__((format(printf, 2, 3)));
 void arena_free(Arena *arena);
 

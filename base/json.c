@@ -196,6 +196,18 @@ const Json *json_parse_file(Arena *arena, const char *path, Error *error) {
     return json;
 }
 
+bool json_keep(Arena *arena, Json *json) {
+    if (!arena_keep(arena, &json->key) || !arena_keep(arena, &json->text)) return false;
+    if (!json->count) return true;
+    Json *items = ARENA_NEW(arena, Json, json->count);
+    if (!items) return false;
+    json->items = memcpy(items, json->items, json->count * sizeof *items);
+    for (size_t i = 0; i < json->count; i++) {
+        if (!json_keep(arena, &items[i])) return false;
+    }
+    return true;
+}
+
 const Json *json_get(const Json *object, const char *key) {
     if (!json_is(object, JSON_OBJECT)) return NULL;
     for (size_t i = object->count; i-- > 0;) {

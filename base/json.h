@@ -30,6 +30,10 @@ const Json *json_parse(Arena *arena, Text source, Error *error);
 // file gives ERROR_NOT_FOUND. Errors name the file.
 const Json *json_parse_file(Arena *arena, const char *path, Error *error);
 
+// Makes `json` independent of all that it points to, by copying that to `arena`. False if memory
+// runs out.
+bool json_keep(Arena *arena, Json *json);
+
 // The member named `key`, the last one if there are several. NULL if it is absent or null, or if
 // `object` is NULL or no object, so look-ups can be chained. Takes time linear in the members.
 const Json *json_get(const Json *object, const char *key);

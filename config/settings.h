@@ -46,7 +46,8 @@ typedef struct {
     bool is_given[SETTING_MAX_COUNT]; // by a flag or a variable, for each row of the table
 
     const char *config_file, *models_dir, *kv_dir, *kv_store, *kv_store_ca_file;
-    int models_max, sleep_idle_seconds, drain_seconds, drain_delay_seconds, kv_store_seconds;
+    int models_max, turn_steps, sleep_idle_seconds, drain_seconds, drain_delay_seconds,
+        kv_store_seconds;
     size_t models_memory_bytes, kv_host_bytes, kv_dir_bytes;
     bool pinned, dry_run;
 
@@ -55,6 +56,7 @@ typedef struct {
     const char *api_key_file, *admin_key, *admin_key_file;
     bool share_cache, no_ui;
     int port, timeout_seconds, max_connections, max_queue;
+    size_t request_memory_bytes;
     int sse_keepalive_seconds; // 0 or less sends none
     const char *log_file;
     bool log_prompts, log_json;

@@ -27,6 +27,7 @@ static bool run_serve(const Settings *settings, Error *error) {
     ServeResult result = serve_run(settings, error);
     if (result != SERVE_STOPPED_LOADING) return result == SERVE_STOPPED;
     if (error->kind) log_error("%s", error->message);
+    log_flush();
     _exit(error->kind ? EXIT_FAILURE : EXIT_SUCCESS);
 }
 

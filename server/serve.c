@@ -31,6 +31,7 @@ typedef struct {
     Guard guard;
     Routes routes;
     Slots slots;
+    Calls calls;
     Wish *first_loads; // for each entry of the first catalog
     size_t loading_count;
     Error error; // that it stops for
@@ -121,7 +122,7 @@ static void on_pinned_load(void *wish, const Error *error) {
 static void server_load_pinned(Server *server) {
     Slot *slot;
     TAILQ_FOREACH (slot, &server->slots.list, link) {
-        bool is_due = slot->is_pinned && (!slot->was_pinned || slot->error.kind);
+        bool is_due = slot->policy.is_pinned && (!slot->was_pinned || slot->state.error.kind);
         Wish *wish = is_due ? malloc(sizeof *wish) : NULL;
         if (!wish) continue;
         *wish = (Wish){GOAL_AWAKE, .on_end = on_pinned_load, .context = wish};
@@ -232,11 +233,15 @@ static int server_fit_connections(int wanted) {
 }
 
 static bool server_listen(Server *server, const Settings *settings, Error *error) {
+    int max_connections = server_fit_connections(settings->max_connections);
+    calls_init(&server->calls, &server->loop, &server->slots, settings->request_memory_bytes,
+               max_connections);
     HttpOptions options = {
         .host = settings->host,
         .port = settings->port,
         .timeout_seconds = settings->timeout_seconds,
-        .max_connections = server_fit_connections(settings->max_connections),
+        .max_connections = max_connections,
+        .memory = &server->calls.quotas[LIMIT_MEMORY],
         .certificate_file = settings->certificate_file,
         .private_key_file = settings->private_key_file,
         .admit = routes_admit,
@@ -246,7 +251,8 @@ static bool server_listen(Server *server, const Settings *settings, Error *error
     };
     server->http = http_start(&server->loop, &options, error);
     if (!server->http) return false;
-    server->routes = (Routes){server->http, &server->guard, &server->slots, .is_starting = true};
+    server->routes =
+        (Routes){server->http, &server->guard, &server->slots, &server->calls, .is_starting = true};
     log_info("listening at %s", http_url(server->http));
     if (!http_is_loopback(server->http) && !guard_has_keys(&server->guard, KEY_API))
         log_warning("there is no API key, so whoever can reach this port can use the server");
@@ -260,6 +266,7 @@ static bool server_start(Server *server, Error *error) {
     const Settings *settings = &catalog->settings;
     if (settings->log_json) log_use_json();
     if (settings->log_file && !log_use_file(settings->log_file, error)) return false;
+    if (!settings->dry_run && !log_start_service(error)) return false;
     catalog_log_doubts(catalog);
     if (!guard_open(&server->guard, settings, error)) return false;
     if (settings->dry_run)

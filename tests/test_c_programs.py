@@ -11,7 +11,7 @@ from support.server import Server, environment, run_pagoda
 from support.tiny_models import write_llama
 
 TESTS = Path(__file__).parent
-THREADED = {"test_exact", "test_chat", "test_store", "test_steps", "test_log_sink"}
+THREADED = {"test_exact", "test_chat", "test_store", "test_steps", "test_log_sink", "test_quotas"}
 PROGRAMS = [
     pytest.param(source, id=source.stem, marks=[pytest.mark.threads] * (source.stem in THREADED))
     for source in sorted(TESTS.glob("*/test_*.c"))

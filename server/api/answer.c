@@ -7,6 +7,9 @@
 #include "base/common.h"
 #include "server/api/conversation.h"
 
+// About what each takes of a reply.
+enum { EVENT_BYTES = 256, TOKEN_BYTES = 16, LOGPROB_BYTES = 64 };
+
 // The work of one answer_write on one choice.
 typedef struct {
     Answer *answer;
@@ -200,14 +203,6 @@ static void writer_report_progress(const Writer *writer) {
     writer_emit(writer, (Event){EVENT_PROGRESS, .progress = report});
 }
 
-// Then the space that starts every text is no part of the answer.
-static bool starts_own_text(const Query *query) {
-    if (!query->messages) return false;
-    const Json *prefill = conversation_prefill(query);
-    return !json_text(json_get(prefill, "content")).size &&
-           !json_text(json_get(prefill, "reasoning_content")).size;
-}
-
 static void writer_take_output(Writer *writer) {
     const Reply *reply = &writer->answer->reply;
     const Query *query = reply->query;
@@ -215,7 +210,9 @@ static void writer_take_output(Writer *writer) {
     Progress *progress = &strand->progress;
     Text text = buffer_text(&progress->text);
     if (!strand->has_begun && query->echo) writer_echo(writer);
-    if (!strand->has_begun && starts_own_text(query) && tokenizer_adds_space(reply->tokenizer))
+    // The space that starts every text is no part of an answer that starts one.
+    if (!strand->has_begun && query->messages && !query->has_prefill &&
+        tokenizer_adds_space(reply->tokenizer))
         text = text_slice(text, text_starts_with(text, TEXT(" ")), text.size);
     strand->has_begun |= query->echo || progress->text.size;
     if (query->request.sampling.logprobs) writer_add_samples(writer);
@@ -319,6 +316,43 @@ size_t answer_sample_count(const Answer *answer) {
                  BUFFER_COUNT(&strand->progress.prompt_samples, Sample);
     }
     return count;
+}
+
+static size_t choice_held_bytes(const Choice *choice) {
+    size_t bytes = choice->reasoning.size + choice->content.size + choice->calls.size;
+    const ToolCall *calls = BUFFER_ITEMS(&choice->calls, ToolCall);
+    for (size_t i = 0; i < BUFFER_COUNT(&choice->calls, ToolCall); i++)
+        bytes += calls[i].name.size + calls[i].arguments.size;
+    return bytes;
+}
+
+size_t answer_write_bytes(const Answer *answer) {
+    const Reply *reply = &answer->reply;
+    const Sampling *sampling = &reply->query->request.sampling;
+    bool is_complete = answer_is_complete(answer);
+    size_t bytes = EVENT_BYTES, count = answer_sample_count(answer);
+    for (size_t i = 0; i < reply->choice_count; i++) {
+        bytes += answer->strands[i].progress.text.size;
+        if (!is_complete) continue;
+        bytes += EVENT_BYTES + choice_held_bytes(&reply->choices[i]);
+        count += BUFFER_COUNT(&reply->choices[i].tokens, ScoredToken);
+        if (reply->query->echo) bytes += answer->strands[i].prompt_size * TOKEN_BYTES;
+    }
+    const Json *repeated = is_complete ? reply->query->repeated : NULL;
+    for (size_t i = 0; repeated && i < repeated->count; i++) bytes += repeated->items[i].text.size;
+    return bytes +
+           count * (sampling->logprobs ? (sampling->top_count + 1) * LOGPROB_BYTES : TOKEN_BYTES);
+}
+
+size_t answer_held_bytes(const Answer *answer) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < answer->reply.choice_count; i++) {
+        const Choice *choice = &answer->reply.choices[i];
+        const Progress *progress = &answer->strands[i].progress;
+        bytes += choice_held_bytes(choice) + choice->tokens.capacity + progress->text.capacity +
+                 progress->samples.capacity + progress->prompt_samples.size;
+    }
+    return bytes;
 }
 
 void answer_write(Answer *answer, Buffer *out) {

@@ -40,6 +40,10 @@ bool answer_is_complete(const Answer *answer);
 Usage answer_usage(const Answer *answer);
 // How many tokens answer_write would work through.
 size_t answer_sample_count(const Answer *answer);
+// About how many bytes it would write; never 0.
+size_t answer_write_bytes(const Answer *answer);
+// The memory of its choices, beside the arena's.
+size_t answer_held_bytes(const Answer *answer);
 // Writes a stream's news, or the whole reply once it is complete, and empties the buffers of each
 // `progress`. No choice may have failed.
 void answer_write(Answer *answer, Buffer *out);

@@ -3,6 +3,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "server/api/conversation.h"
+
 bool api_error_set(ApiError *error, Status status, const char *code, const char *format, ...) {
     *error = (ApiError){.status = status, .code = code};
     va_list arguments;
@@ -80,8 +82,10 @@ Json api_parse_arguments(const Json *spelled, Arena *arena, ApiError *error) {
 
 bool query_read(Query *query, const Dialect *dialect, const Json *body, Arena *arena,
                 ApiError *error) {
-    query->body = body;
     if (!dialect->read(body, arena, query, error)) return false;
+    const Json *prefill = query->messages ? conversation_prefill(query) : NULL;
+    query->has_prefill = json_text(json_get(prefill, "content")).size ||
+                         json_text(json_get(prefill, "reasoning_content")).size;
     if (query->request.waits_for_store) query->request.max_tokens = 0;
     // JSON that ends with `stop` has to be whole, and a stop string could only cut it short.
     ResponseFormat format = query->rules.response;

@@ -2,7 +2,7 @@
 //
 //   body --Dialect.read--> Query --prompt_build--> the engine --answer_write--> Events --> Dialect
 //
-// Nothing under server/api knows HTTP or threads. A query lives in its request's arena, and any one
+// Nothing under server/api knows HTTP or threads. A query lives in an arena, and any one
 // thread at a time may work on a request.
 #pragma once
 
@@ -54,7 +54,6 @@ typedef enum { THINKING_DEFAULT, THINKING_ON, THINKING_OFF } Thinking;
 
 // A dialect receives it filled with the server's defaults, and changes what the body names.
 typedef struct {
-    const Json *body;
     int32_t vocabulary_size; // which every token id in the body has to be below
 
     // A conversation, in OpenAI's chat shape. Each message has a `role` and a string `content`, and
@@ -63,10 +62,12 @@ typedef struct {
     const Json *template_variables;
     bool add_generation_prompt;
     bool opens_new_turn; // even after a last message of the assistant's, which is else continued
+    bool has_prefill;    // the answer goes on from text of the last message
     TurnRules rules;
     const Json *client_tools; // all of them as the client spells them, if its reply needs that
-    TurnPlan plan;            // prompt_build makes it from the rules
-    Text reasoning_effort;    // the client's word, or empty
+    const Json *repeated;  // members of the body that its reply repeats, each printed as a string
+    TurnPlan plan;         // prompt_build makes it from the rules
+    Text reasoning_effort; // the client's word, or empty
     Thinking thinking;
     int thinking_budget; // in tokens; negative for no limit
 
@@ -196,6 +197,10 @@ Json api_parse_arguments(const Json *spelled, Arena *arena, ApiError *error);
 Query query_create(const Defaults *defaults, uint64_t seed, int32_t vocabulary_size);
 bool query_read(Query *query, const Dialect *dialect, const Json *body, Arena *arena,
                 ApiError *error);
+// Once its prompts are built: copies what the engine and the reply need to `arena`, and forgets the
+// rest, so that the body and the arena that it was read in can go. A conversation's `messages` are
+// then empty. The request's salt is left to the caller. False if memory runs out.
+bool query_keep(Query *query, Arena *arena);
 // Holds a reply with log probabilities to QUERY_MAX_LOGPROBS of them, by lowering the limit on its
 // answers' tokens. Refuses it if the `prompt_count` tokens that it echoes leave no room.
 bool query_limit_logprobs(Query *query, size_t prompt_count, ApiError *error);

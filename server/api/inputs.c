@@ -3,6 +3,7 @@
 #include <limits.h>
 
 #include "base/common.h"
+#include "server/api/options.h"
 
 // Past its limit, an input is still counted for so long: for the message, and to tell which text of
 // a pair is longer.
@@ -22,6 +23,7 @@ bool inputs_start(Inputs *inputs, const Fields *body, const char *key, size_t co
     inputs->truncates = fields_bool(body, "truncate", inputs->truncates) || limit != INT_MIN;
     inputs->most_tokens = (size_t)(limit > 0 ? MIN(limit, context_size) : context_size);
     inputs->cache_salt = json_text(fields_get(body, "cache_salt", JSON_STRING));
+    inputs->priority = options_read_priority(body);
     fields_refuse_unsupported(body,
                               (Unsupported[]){{"add_special_tokens", .neutral_bool = true},
                                               {"truncation_side", .neutral_words = {"right"}}},
@@ -121,9 +123,12 @@ bool inputs_add_ids(Inputs *inputs, const Fields *field, const Json *ids) {
 
 Request inputs_request(const Inputs *inputs, size_t index) {
     const Place *place = &BUFFER_ITEMS(&inputs->places, Place)[index];
-    return (Request){BUFFER_ITEMS(&inputs->tokens, int32_t) + place->start, place->count,
-                     .wants_readout = true, .second_part = place->second_part,
-                     .cache_salt = inputs->cache_salt};
+    return (Request){BUFFER_ITEMS(&inputs->tokens, int32_t) + place->start,
+                     place->count,
+                     .wants_readout = true,
+                     .second_part = place->second_part,
+                     .cache_salt = inputs->cache_salt,
+                     .priority = inputs->priority};
 }
 
 void inputs_write_end(const Inputs *inputs, Buffer *out) {

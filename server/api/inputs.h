@@ -15,7 +15,8 @@ typedef struct {
     bool truncates; // a long input is cut, and not refused; the body may change this
 
     size_t most_tokens; // of one input
-    Text cache_salt;
+    Text cache_salt;    // the one thing that it borrows from the body
+    int priority;
     void *wishes; // the route's own, for its reply
 
     size_t count;

@@ -1,6 +1,7 @@
 #include "server/api/options.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -168,6 +169,7 @@ void options_read_sampling(const Fields *body, Arena *arena, Query *query) {
     request->cache_salt = json_text(fields_get(body, "cache_salt", JSON_STRING));
     request->skips_cache = !fields_bool(body, "cache_prompt", true);
     request->waits_for_store = fields_bool(body, "prefill_only", false);
+    request->priority = options_read_priority(body);
     query->stream = fields_bool(body, "stream", false);
 }
 
@@ -191,6 +193,14 @@ bool options_read_stops(const Fields *body, const char *key, Arena *arena, Reque
         if (item->text.size) stops[request->stop_count++] = item->text;
     }
     return true;
+}
+
+int options_read_priority(const Fields *body) {
+    int64_t value = 0;
+    const Json *given = fields_get(body, "priority", JSON_NUMBER);
+    if (given && !json_integer(given, &value))
+        fields_refuse(body, "priority", "invalid_value", "must be a whole number");
+    return (int)MIN(MAX(value, INT_MIN), INT_MAX);
 }
 
 int options_read_limit(const Fields *body, const char *key, int minimum, int fallback) {

@@ -21,3 +21,5 @@ int options_read_limit(const Fields *body, const char *key, int minimum, int fal
 // Reads an array of token ids, the value of the field `key`, into the arena. NULL on failure.
 const int32_t *options_read_tokens(const Fields *body, const char *key, const Json *ids,
                                    Arena *arena, const Query *query);
+// vLLM's `priority`: the lower goes first, among one caller's requests.
+int options_read_priority(const Fields *body);

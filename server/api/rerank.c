@@ -45,7 +45,8 @@ static bool rerank_read(Inputs *inputs, const Json *json, ApiError *error) {
         if (text->kind != JSON_STRING)
             return fields_refuse(&field, NULL, "invalid_type",
                                  "must be a string, or an object with one as its 'text'");
-        wishes->documents[i] = (Document){i, text->text};
+        wishes->documents[i] = (Document){i, wishes->shows_documents ? text->text : (Text){0}};
+        if (!arena_keep(inputs->arena, &wishes->documents[i].text)) return api_error_memory(error);
         inputs_add_pair(inputs, &field, query, text->text);
     }
     return fields_ok(&body);

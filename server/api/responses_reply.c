@@ -104,9 +104,9 @@ static cJSON *create_copy(const Json *json) {
 }
 
 // Those that the model was offered.
-static void add_tools(cJSON *response, const Json *given) {
+static cJSON *create_tools(const Json *given) {
     static const char *const function_keys[] = {"parameters", "strict"}; // required in a reply
-    cJSON *tools = cJSON_AddArrayToObject(response, "tools");
+    cJSON *tools = cJSON_CreateArray();
     for (size_t i = 0; given && i < given->count; i++) {
         if (responses_is_hosted(&given->items[i])) continue;
         cJSON *tool = create_copy(&given->items[i]);
@@ -117,24 +117,42 @@ static void add_tools(cJSON *response, const Json *given) {
         }
         api_append(tools, tool);
     }
+    return tools;
 }
 
-// A response repeats the options of its request.
-static void add_options(cJSON *response, const Query *query) {
+// A response repeats the options of its request. They are kept as text, which is far smaller.
+static bool read_with_options(const Json *body, Arena *arena, Query *query, ApiError *error) {
     static const struct {
         const char *key, *fallback;
     } repeated[] = {
         {"instructions", "null"},    {"max_output_tokens", "null"},
         {"metadata", "{}"},          {"parallel_tool_calls", "true"},
         {"reasoning", "null"},       {"text", "{\"format\":{\"type\":\"text\"}}"},
-        {"tool_choice", "\"auto\""},
+        {"tool_choice", "\"auto\""}, {"tools", "[]"},
     };
-    for (size_t i = 0; i < COUNT_OF(repeated); i++) {
-        const Json *given = json_get(query->body, repeated[i].key);
-        json_add(response, text_of(repeated[i].key),
-                 given ? create_copy(given) : cJSON_CreateRaw(repeated[i].fallback));
+    Json *members;
+    if (!responses_read(body, arena, query, error)) return false;
+    query->repeated = api_create_list(arena, JSON_OBJECT, COUNT_OF(repeated), &members, error);
+    for (size_t i = 0; query->repeated && i < COUNT_OF(repeated); i++) {
+        const Json *given = json_get(body, repeated[i].key);
+        Text key = text_of(repeated[i].key);
+        members[i] = (Json){JSON_STRING, .key = key, .text = text_of(repeated[i].fallback)};
+        if (!given) continue;
+        Buffer printed = {0};
+        json_print(text_is(key, "tools") ? create_tools(given) : create_copy(given), &printed);
+        const char *copy = printed.failed ? NULL : arena_copy(arena, buffer_text(&printed));
+        members[i].text = (Text){copy, printed.size};
+        buffer_free(&printed);
+        if (!copy) return api_error_memory(error);
     }
-    add_tools(response, json_get(query->body, "tools"));
+    return query->repeated != NULL;
+}
+
+static void add_options(cJSON *response, const Query *query) {
+    for (size_t i = 0; i < query->repeated->count; i++) {
+        const Json *member = &query->repeated->items[i];
+        json_add(response, member->key, cJSON_CreateRaw(member->text.data));
+    }
     api_add_float(response, "temperature", query->request.sampling.temperature);
     api_add_float(response, "top_p", query->request.sampling.top_p);
 }
@@ -303,7 +321,7 @@ const Dialect OPENAI_RESPONSES = {
     .id_prefix = ID_PREFIX,
     .call_id_prefix = "call_",
     .state_size = sizeof(Stream),
-    .read = responses_read,
+    .read = read_with_options,
     .write_event = write_event,
     .write_whole = write_whole,
     .write_error = write_error,

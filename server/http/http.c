@@ -11,6 +11,7 @@
 #include "base/common.h"
 #include "base/log.h"
 #include "server/http/listener.h"
+#include "server/http/peer.h"
 #include "server/http/tls.h"
 
 enum {
@@ -21,6 +22,8 @@ enum {
     // A body gets the timeout, and one second more for each of these that has come.
     MIN_UPLOAD_BYTES_PER_SECOND = 16 << 10,
     CONNECTION_BYTES = 32 << 10, // the daemon's buffer, in which a request's head has to fit
+    CLOSING_CONNECTIONS = 8,     // that have had to make room, and that the daemon still counts
+    FREE_BODY_BYTES = 4096,      // an order's body gets in, however full the memory is
     STATUS_CLIENT_LEFT = 499,    // nginx's number, which dashboards know
 };
 
@@ -39,16 +42,9 @@ struct Http {
     uv_timer_t timer;
     uv_idle_t idle;
     int handle_count;
+    Peers peers;
     LIST_HEAD(, Exchange) exchanges;
 };
-
-// The daemon's own timeout restarts with each byte, so a client could trickle for ever. This
-// deadline runs whenever a request has yet to arrive in full.
-typedef struct {
-    uv_timer_t deadline;
-    int socket;
-    bool is_late;
-} Peer;
 
 struct Exchange {
     Http *http;
@@ -56,25 +52,26 @@ struct Exchange {
     struct MHD_Connection *connection;
     HttpRequest request;
     Peer *peer;
-    size_t received_bytes, held_bytes;
+    size_t received_bytes, body_bytes;
+    Claim memory;
     bool handled;
 
     // A connection is suspended while it has nothing to send. The daemon then ignores its socket,
     // so this watches for the client leaving. It exists exactly while the connection is suspended.
     uv_poll_t *watcher;
-    void (*on_leave)(void *context);
+    void (*on_leave)(void *context), (*on_drained)(void *context);
     void *context;
     bool dropped; // the connection is to be closed
 
     int status;                    // 0 until there is a reply
     struct MHD_Response *response; // until the daemon has it
     Buffer headers;                // names and values, each with its NUL
-    Buffer stream;
-    size_t stream_sent_bytes;
-    bool stream_ended;
+    Buffer outgoing;               // a stream, or a long reply
+    size_t sent_bytes;             // of that
+    bool has_ended;                // nothing more is added to it
 
     double start_seconds;
-    char id[24], method[16], path[100], note[192]; // for the log
+    char id[24], method[16], path[100], note[192], model[128]; // for the log
     bool skips_log;
 };
 
@@ -91,6 +88,7 @@ static void http_run(Http *http) {
     uv_idle_stop(&http->idle);
     uv_timer_stop(&http->timer);
     MHD_run(http->daemon);
+    quota_settle(http->options.memory); // replies are counted without asking
     MHD_UNSIGNED_LONG_LONG timeout_ms;
     if (MHD_get_timeout(http->daemon, &timeout_ms) != MHD_YES) return;
     if (timeout_ms) {
@@ -119,47 +117,20 @@ static void handle_free(uv_handle_t *handle) {
     free(handle);
 }
 
-// To the daemon it looks as if the client had left.
-static void peer_on_deadline(uv_timer_t *deadline) {
-    Peer *peer = deadline->data;
-    peer->is_late = true;
-    shutdown(peer->socket, SHUT_RDWR);
-}
-
-static void peer_expect_within(Peer *peer, double seconds) {
-    uv_timer_start(&peer->deadline, peer_on_deadline, (uint64_t)(MAX(seconds, 0) * 1e3), 0);
-}
-
-// The daemon waits for edges, and misses an end that came together with the bytes before it.
-// Shutting the socket down makes another edge.
-static void peer_repeat_end(const Peer *peer) {
-    char byte;
-    if (!recv(peer->socket, &byte, 1, MSG_PEEK | MSG_DONTWAIT)) shutdown(peer->socket, SHUT_RD);
-}
-
-static Peer *peer_create(Http *http, struct MHD_Connection *connection) {
-    int socket = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-    Peer *peer = malloc(sizeof *peer);
-    if (!peer) {
-        shutdown(socket, SHUT_RDWR);
-        return NULL;
-    }
-    *peer = (Peer){.deadline.data = peer, .socket = socket};
-    uv_timer_init(http->loop, &peer->deadline);
-    peer_expect_within(peer, http->options.timeout_seconds);
-    return peer;
-}
-
 static void http_on_connection(void *context, struct MHD_Connection *connection, void **state,
                                enum MHD_ConnectionNotificationCode code) {
     Http *http = context;
     if (code == MHD_CONNECTION_NOTIFY_STARTED) {
         http->stats.connection_count++;
-        *state = peer_create(http, connection);
+        int socket =
+            MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+        http->stats.displaced_count +=
+            peers_make_room(&http->peers, (size_t)http->options.max_connections);
+        *state = peer_create(&http->peers, http->loop, socket, http->options.timeout_seconds);
         return;
     }
     http->stats.connection_count--;
-    if (*state) uv_close(*state, handle_free);
+    if (*state) peer_free(*state);
     http_run_soon(http); // a daemon that was full listens again only on its next run
 }
 
@@ -198,6 +169,44 @@ static bool exchange_suspend(Exchange *exchange) {
     return true;
 }
 
+// ---- Memory ----
+
+// The client has just sent or read something, or is from now on expected to.
+static void exchange_await_client(Exchange *exchange) {
+    exchange->memory.waiting_seconds = clock_seconds();
+    if (!exchange->on_leave) peer_set_waiting(exchange->peer, true);
+}
+
+static void exchange_count_memory(Exchange *exchange) {
+    claim_set(&exchange->memory, exchange->request.body.size + exchange->outgoing.size);
+}
+
+static void exchange_free_body(Exchange *exchange) {
+    buffer_free(&exchange->request.body);
+    exchange_count_memory(exchange);
+    exchange->http->stats.body_bytes -= exchange->body_bytes;
+    exchange->body_bytes = 0;
+}
+
+static void exchange_refuse_body(Exchange *exchange, HttpExcess excess, size_t wanted_bytes) {
+    const HttpOptions *options = &exchange->http->options;
+    exchange_free_body(exchange);
+    options->refuse(options->context, exchange, excess, wanted_bytes);
+}
+
+static void exchange_on_memory_lost(void *context, const Quota *quota) {
+    (void)quota;
+    Exchange *exchange = context;
+    if (!exchange->status && !exchange->handled) {
+        exchange_refuse_body(exchange, HTTP_NO_MEMORY, 0);
+        return;
+    }
+    buffer_free(&exchange->outgoing);
+    exchange->sent_bytes = 0;
+    exchange_drop(exchange);
+    exchange->http->stats.displaced_count += peer_drop(exchange->peer);
+}
+
 // ---- Requests ----
 
 static Exchange *exchange_create(Http *http, struct MHD_Connection *connection, const char *method,
@@ -210,6 +219,7 @@ static Exchange *exchange_create(Http *http, struct MHD_Connection *connection, 
                            .connection = connection,
                            .request = {method, path},
                            .peer = peer,
+                           .memory = {http->options.memory, 0, exchange_on_memory_lost, exchange},
                            .start_seconds = clock_seconds()};
     snprintf(exchange->id, sizeof exchange->id, "req_%016" PRIx64, random_next(&http->id_state));
     snprintf(exchange->method, sizeof exchange->method, "%s", method);
@@ -242,22 +252,12 @@ static enum MHD_Result exchange_queue_response(Exchange *exchange) {
     return ok ? MHD_YES : MHD_NO;
 }
 
-static void exchange_free_body(Exchange *exchange) {
-    buffer_free(&exchange->request.body);
-    exchange->http->stats.held_bytes -= exchange->held_bytes;
-    exchange->held_bytes = 0;
-}
-
-static void exchange_refuse_body(Exchange *exchange, HttpExcess excess) {
-    exchange_free_body(exchange);
-    exchange->http->options.refuse(exchange->http->options.context, exchange, excess);
-}
-
 static void exchange_expect_body(Exchange *exchange) {
     double allowed_seconds = exchange->http->options.timeout_seconds +
                              (double)exchange->received_bytes / MIN_UPLOAD_BYTES_PER_SECOND;
     peer_expect_within(exchange->peer, exchange->start_seconds + allowed_seconds - clock_seconds());
     peer_repeat_end(exchange->peer);
+    exchange_await_client(exchange);
 }
 
 static enum MHD_Result exchange_on_head(Exchange *exchange) {
@@ -266,7 +266,7 @@ static enum MHD_Result exchange_on_head(Exchange *exchange) {
     exchange_expect_body(exchange);
     exchange->http->options.admit(exchange->http->options.context, exchange);
     if (!exchange->status && length && strtoull(length, NULL, 10) > HTTP_MAX_BODY_BYTES)
-        exchange_refuse_body(exchange, HTTP_BODY_TOO_LARGE);
+        exchange_refuse_body(exchange, HTTP_BODY_TOO_LARGE, 0);
     // Only a client that waits for leave to send its body can hear a refusal before sending it. But
     // a body whose end cannot be found is not waited for.
     bool is_waiting = expect && !strcasecmp(expect, "100-continue");
@@ -276,19 +276,17 @@ static enum MHD_Result exchange_on_head(Exchange *exchange) {
 }
 
 static enum MHD_Result exchange_on_data(Exchange *exchange, const char *data, size_t size) {
-    HttpStats *stats = &exchange->http->stats;
-    exchange->received_bytes += size;
+    size_t bytes = exchange->received_bytes += size;
     exchange_expect_body(exchange);
-    if (exchange->status) return exchange->received_bytes <= MAX_DISCARD_BYTES ? MHD_YES : MHD_NO;
-    if (exchange->received_bytes > HTTP_MAX_BODY_BYTES) {
-        exchange_refuse_body(exchange, HTTP_BODY_TOO_LARGE);
-    } else if (stats->held_bytes + size > HTTP_MAX_HELD_BYTES) {
-        exchange_refuse_body(exchange, HTTP_TOO_MUCH_HELD);
+    if (exchange->status) return bytes <= MAX_DISCARD_BYTES ? MHD_YES : MHD_NO;
+    if (bytes > HTTP_MAX_BODY_BYTES) {
+        exchange_refuse_body(exchange, HTTP_BODY_TOO_LARGE, 0);
+    } else if (bytes > FREE_BODY_BYTES && !claim_ask(&exchange->memory, bytes)) {
+        exchange_refuse_body(exchange, HTTP_NO_MEMORY, bytes);
     } else {
-        // They count until the request ends, since what a handler makes of them lives that long.
         buffer_append(&exchange->request.body, data, size);
-        exchange->held_bytes += size;
-        stats->held_bytes += size;
+        exchange->body_bytes += size;
+        exchange->http->stats.body_bytes += size;
     }
     return exchange->request.body.failed ? MHD_NO : MHD_YES;
 }
@@ -299,6 +297,8 @@ static enum MHD_Result exchange_on_body(Exchange *exchange) {
     if (!exchange->status && !exchange->handled) {
         exchange->handled = true;
         exchange->http->options.handle(exchange->http->options.context, exchange);
+        buffer_free(&exchange->request.body);
+        exchange_count_memory(exchange);
     }
     if (exchange->response) return exchange_queue_response(exchange);
     return !exchange->dropped && exchange_suspend(exchange) ? MHD_YES : MHD_NO;
@@ -322,7 +322,7 @@ static enum MHD_Result http_on_request(void *http, struct MHD_Connection *connec
 static void exchange_record(const Exchange *exchange, enum MHD_RequestTerminationCode reason) {
     int status = exchange->status;
     const char *word = "";
-    if (reason == MHD_REQUEST_TERMINATED_TIMEOUT_REACHED || exchange->peer->is_late) {
+    if (reason == MHD_REQUEST_TERMINATED_TIMEOUT_REACHED || exchange->peer->is_dropped) {
         status = MHD_HTTP_REQUEST_TIMEOUT, word = "timed out";
     } else if (reason != MHD_REQUEST_TERMINATED_COMPLETED_OK || !status) {
         status = STATUS_CLIENT_LEFT, word = "cancelled";
@@ -336,16 +336,18 @@ static void exchange_record(const Exchange *exchange, enum MHD_RequestTerminatio
     const LogField fields[] = {
         {"id", .string = exchange->id},         {"method", .string = exchange->method},
         {"path", .string = exchange->path},     {"status", .number = status},
-        {"duration_ms", .number = duration_ms},
+        {"duration_ms", .number = duration_ms}, {"model", .string = exchange->model},
     };
-    log_fields(fields, COUNT_OF(fields), "%s %s %s %s in %d ms%s%s", exchange->id, exchange->method,
-               exchange->path, *word ? word : number, duration_ms, *exchange->note ? ": " : "",
-               exchange->note);
+    const char *note = exchange->note, *model = exchange->model;
+    log_fields(fields, COUNT_OF(fields) - !*model, "%s %s %s %s in %d ms%s%s%s%s", exchange->id,
+               exchange->method, exchange->path, *word ? word : number, duration_ms,
+               *note ? ": " : "", note, *model ? ", model " : "", model);
 }
 
 static void exchange_release(Exchange *exchange) {
     if (exchange->on_leave) exchange->http->stats.held_count--;
-    exchange->on_leave = NULL;
+    exchange->on_leave = exchange->on_drained = NULL;
+    exchange_await_client(exchange);
 }
 
 static void http_on_request_end(void *context, struct MHD_Connection *connection, void **state,
@@ -361,15 +363,32 @@ static void http_on_request_end(void *context, struct MHD_Connection *connection
     if (exchange->response) MHD_destroy_response(exchange->response);
     LIST_REMOVE(exchange, link);
     http->stats.exchange_count--;
-    exchange_free_body(exchange);
     buffer_free(&exchange->headers);
-    buffer_free(&exchange->stream);
+    buffer_free(&exchange->outgoing);
+    exchange_free_body(exchange);
     free(exchange);
     *state = NULL;
 }
 
 HttpRequest *exchange_request(Exchange *exchange) {
     return &exchange->request;
+}
+
+Buffer exchange_take_body(Exchange *exchange) {
+    Buffer body = exchange->request.body;
+    exchange->request.body = (Buffer){0};
+    exchange_count_memory(exchange);
+    return body;
+}
+
+uint64_t exchange_address_hash(const Exchange *exchange) {
+    return peer_hash_address(
+        MHD_get_connection_info(exchange->connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)
+            ->client_addr);
+}
+
+void exchange_set_caller(Exchange *exchange, uint64_t caller) {
+    exchange->memory.caller = caller;
 }
 
 const char *exchange_header(const Exchange *exchange, const char *name) {
@@ -392,14 +411,21 @@ void exchange_note(Exchange *exchange, const char *format, ...) {
     va_end(arguments);
 }
 
+void exchange_name_model(Exchange *exchange, const char *name) {
+    snprintf(exchange->model, sizeof exchange->model, "%s", name);
+}
+
 void exchange_skip_log(Exchange *exchange) {
     exchange->skips_log = true;
 }
 
-void exchange_hold(Exchange *exchange, void (*on_leave)(void *context), void *context) {
+void exchange_hold(Exchange *exchange, void (*on_leave)(void *context),
+                   void (*on_drained)(void *context), void *context) {
     exchange->http->stats.held_count += !exchange->on_leave;
     exchange->on_leave = on_leave;
+    exchange->on_drained = on_drained;
     exchange->context = context;
+    peer_set_waiting(exchange->peer, false);
 }
 
 // ---- Replies ----
@@ -409,40 +435,57 @@ void exchange_add_header(Exchange *exchange, const char *name, const char *value
     buffer_append(&exchange->headers, value, strlen(value) + 1);
 }
 
+size_t exchange_unsent_bytes(const Exchange *exchange) {
+    return exchange->outgoing.size - exchange->sent_bytes;
+}
+
+static ssize_t exchange_read_outgoing(void *context, uint64_t position, char *out,
+                                      size_t capacity) {
+    (void)position;
+    Exchange *exchange = context;
+    if (exchange->dropped) return MHD_CONTENT_READER_END_WITH_ERROR;
+    size_t size = MIN(capacity, exchange_unsent_bytes(exchange));
+    if (!size) {
+        if (exchange->has_ended) return MHD_CONTENT_READER_END_OF_STREAM;
+        return exchange_suspend(exchange) ? 0 : MHD_CONTENT_READER_END_WITH_ERROR;
+    }
+    memcpy(out, exchange->outgoing.data + exchange->sent_bytes, size);
+    exchange->sent_bytes += size;
+    exchange_await_client(exchange);
+    if (!exchange_unsent_bytes(exchange)) {
+        buffer_free(&exchange->outgoing);
+        exchange->sent_bytes = 0;
+        exchange_count_memory(exchange);
+        if (exchange->on_drained) exchange->on_drained(exchange->context);
+    }
+    return (ssize_t)size;
+}
+
+// A short reply goes out with its head, in one write. A long one is read from here block by block,
+// which shows whether its client still reads, and lets its memory be taken away.
 void exchange_reply(Exchange *exchange, int status, Buffer *body) {
     exchange->status = status;
+    exchange->has_ended = true;
     exchange_release(exchange);
-    if (!body->failed) {
+    if (!body->failed && body->size <= STREAM_BLOCK_BYTES) {
         exchange->response =
             MHD_create_response_from_buffer(body->size, body->data, MHD_RESPMEM_MUST_COPY);
+    } else if (!body->failed) {
+        exchange->response = MHD_create_response_from_callback(
+            body->size, STREAM_BLOCK_BYTES, exchange_read_outgoing, exchange, NULL);
+        exchange->outgoing = *body;
+        *body = (Buffer){0};
+        exchange_count_memory(exchange);
     }
     buffer_free(body);
     exchange->dropped |= !exchange->response;
     exchange_resume(exchange);
 }
 
-static ssize_t exchange_read_stream(void *context, uint64_t position, char *out, size_t capacity) {
-    (void)position;
-    Exchange *exchange = context;
-    if (exchange->dropped) return MHD_CONTENT_READER_END_WITH_ERROR;
-    size_t size = MIN(capacity, exchange->stream.size - exchange->stream_sent_bytes);
-    if (!size) {
-        if (exchange->stream_ended) return MHD_CONTENT_READER_END_OF_STREAM;
-        return exchange_suspend(exchange) ? 0 : MHD_CONTENT_READER_END_WITH_ERROR;
-    }
-    memcpy(out, exchange->stream.data + exchange->stream_sent_bytes, size);
-    exchange->stream_sent_bytes += size;
-    if (exchange->stream_sent_bytes == exchange->stream.size) {
-        buffer_truncate(&exchange->stream, 0);
-        exchange->stream_sent_bytes = 0;
-    }
-    return (ssize_t)size;
-}
-
 static void exchange_start_stream(Exchange *exchange) {
     exchange->status = MHD_HTTP_OK;
     exchange->response = MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK_BYTES,
-                                                           exchange_read_stream, exchange, NULL);
+                                                           exchange_read_outgoing, exchange, NULL);
     exchange->dropped |= !exchange->response;
     exchange_add_header(exchange, MHD_HTTP_HEADER_CONTENT_TYPE, "text/event-stream");
     exchange_add_header(exchange, MHD_HTTP_HEADER_CACHE_CONTROL, "no-cache");
@@ -451,10 +494,14 @@ static void exchange_start_stream(Exchange *exchange) {
 
 void exchange_stream(Exchange *exchange, Buffer *events, bool is_last) {
     if (!exchange->status) exchange_start_stream(exchange);
-    buffer_append_text(&exchange->stream, buffer_text(events));
-    exchange->dropped |= events->failed || exchange->stream.failed;
+    if (!exchange->outgoing.size) exchange_await_client(exchange);
+    if (exchange->sent_bytes) buffer_drop_front(&exchange->outgoing, exchange->sent_bytes);
+    exchange->sent_bytes = 0;
+    if (!exchange->dropped) buffer_append_text(&exchange->outgoing, buffer_text(events));
+    exchange_count_memory(exchange);
+    exchange->dropped |= events->failed || exchange->outgoing.failed;
     buffer_free(events);
-    exchange->stream_ended = is_last;
+    exchange->has_ended = is_last;
     if (is_last) exchange_release(exchange);
     exchange_resume(exchange);
 }
@@ -482,7 +529,7 @@ static bool http_start_daemon(Http *http, const TlsFiles *tls, Error *error) {
     struct MHD_OptionItem items[] = {
         {MHD_OPTION_LISTEN_SOCKET, http->listener.socket},
         {MHD_OPTION_CONNECTION_TIMEOUT, options->timeout_seconds},
-        {MHD_OPTION_CONNECTION_LIMIT, options->max_connections},
+        {MHD_OPTION_CONNECTION_LIMIT, options->max_connections + CLOSING_CONNECTIONS},
         {MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_BYTES},
         {has_tls ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, tls->certificate.data},
         {MHD_OPTION_HTTPS_MEM_KEY, 0, tls->private_key.data},
@@ -515,7 +562,9 @@ Http *http_start(uv_loop_t *loop, const HttpOptions *options, Error *error) {
         error_memory(error);
         return NULL;
     }
-    *http = (Http){.options = *options, .loop = loop};
+    *http = (Http){.options = *options,
+                   .loop = loop,
+                   .peers.waiting = TAILQ_HEAD_INITIALIZER(http->peers.waiting)};
     TlsFiles tls = {0};
     bool ok = (getrandom(&http->id_state, sizeof http->id_state, 0) > 0 ||
                error_errno(error, "cannot draw random numbers")) &&

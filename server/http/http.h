@@ -7,10 +7,10 @@
 #include <uv.h>
 
 #include "base/buffer.h"
+#include "server/http/quota.h"
 
 enum {
     HTTP_MAX_BODY_BYTES = 16 << 20,
-    HTTP_MAX_HELD_BYTES = 256 << 20, // the bodies of all requests that have not ended
     HTTP_STATUS_COUNT = 600,
 };
 
@@ -19,28 +19,32 @@ typedef struct Exchange Exchange;
 
 typedef struct {
     const char *method, *path;
-    Buffer body; // a handler may move it out
+    Buffer body;
 } HttpRequest;
 
-typedef enum { HTTP_BODY_TOO_LARGE, HTTP_TOO_MUCH_HELD } HttpExcess;
+typedef enum { HTTP_BODY_TOO_LARGE, HTTP_NO_MEMORY } HttpExcess;
 
 typedef struct {
     size_t connection_count, exchange_count;
-    size_t held_count; // exchanges between exchange_hold and the end of their reply
-    size_t held_bytes;
+    size_t held_count;        // exchanges between exchange_hold and the end of their reply
+    size_t body_bytes;        // of the requests that have not ended
+    uint64_t displaced_count; // connections that were closed to make room for others
     // A request that timed out counts as 408, and one whose client left as 499.
     uint64_t request_counts[HTTP_STATUS_COUNT];
 } HttpStats;
 
 typedef struct {
     const char *host;
-    int port, timeout_seconds, max_connections;
+    int port, timeout_seconds;
+    int max_connections; // past this, the one goes that has waited longest for its client
+    Quota *memory;       // counts the bodies that no handler has taken, and unsent replies
     const char *certificate_file, *private_key_file; // both NULL, or both PEM files for TLS
     // Called before the body is read. If it replies, the body is not kept and no other call
     // follows.
     void (*admit)(void *context, Exchange *exchange);
-    // Called in place of `handle` when a body passes a limit. It must reply.
-    void (*refuse)(void *context, Exchange *exchange, HttpExcess excess);
+    // Called in place of `handle` when a body passes a limit, or with `wanted_bytes` of 0 when it
+    // has lost its memory to another request. It must reply.
+    void (*refuse)(void *context, Exchange *exchange, HttpExcess excess, size_t wanted_bytes);
     // Called with the whole body. It replies at once, or calls exchange_hold and replies later.
     void (*handle)(void *context, Exchange *exchange);
     void *context;
@@ -56,6 +60,12 @@ const HttpStats *http_stats(const Http *http);
 void http_stop(Http *http);
 
 HttpRequest *exchange_request(Exchange *exchange);
+// Moves the body out. Its memory is then the taker's to count.
+Buffer exchange_take_body(Exchange *exchange);
+// A hash of the client's address; for IPv6, of its network.
+uint64_t exchange_address_hash(const Exchange *exchange);
+// Whose share its memory comes from. `admit` sets it.
+void exchange_set_caller(Exchange *exchange, uint64_t caller);
 // NULL if the request has no such header.
 const char *exchange_header(const Exchange *exchange, const char *name);
 // A value from the query, or NULL.
@@ -65,13 +75,15 @@ bool exchange_has_unknown_framing(const Exchange *exchange);
 // Sets what the request's log line says after its status.
 void exchange_note(Exchange *exchange, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
-
+// Adds the name of a model to that line.
+void exchange_name_model(Exchange *exchange, const char *name);
 // Leaves the request out of the log unless it fails: for what a page asks again and again.
 void exchange_skip_log(Exchange *exchange);
 
-// `on_leave` is called if the connection ends before the reply is complete. A later call replaces
-// it.
-void exchange_hold(Exchange *exchange, void (*on_leave)(void *context), void *context);
+// `on_leave` is called if the connection ends before the reply is complete. Until then
+// `on_drained`, which may be NULL, is called whenever all that was streamed has been sent.
+void exchange_hold(Exchange *exchange, void (*on_leave)(void *context),
+                   void (*on_drained)(void *context), void *context);
 // The whole reply: JSON, unless a Content-Type header is added. Takes the bytes of `body`; a failed
 // buffer drops the connection.
 void exchange_reply(Exchange *exchange, int status, Buffer *body);
@@ -80,3 +92,4 @@ void exchange_add_header(Exchange *exchange, const char *name, const char *value
 // The next part of a 200 reply of server-sent events. Takes the bytes of `events`, and keeps them
 // for as long as the client needs. The reply is complete after the part that `is_last`.
 void exchange_stream(Exchange *exchange, Buffer *events, bool is_last);
+size_t exchange_unsent_bytes(const Exchange *exchange);

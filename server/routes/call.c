@@ -1,48 +1,80 @@
 #include "server/routes/call.h"
 
-#include <inttypes.h>
-#include <stdio.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/common.h"
-#include "base/log.h"
-#include "server/api/answer.h"
+#include "server/api/fields.h"
+#include "server/api/keep_alive.h"
 #include "server/routes/reply.h"
 
 enum {
-    // Writing more tokens than this at once could hold the loop up, so the pool does it.
-    MAX_SAMPLES_ON_LOOP = 256,
-    MAX_SCORED_SAMPLES_ON_LOOP = 16,
+    MAX_JSON_ITEMS = 1 << 20,
+    // While a body is prepared, an item of two bytes takes some two hundred, and each byte is
+    // copied, rendered and tokenized. A reply is a tree, a text, and that text's copy.
+    PARSED_ITEM_BYTES = 200,
+    PARSED_BYTE_BYTES = 12,
+    WRITTEN_BYTE_BYTES = 4,
+    MAX_QUICK_WORK_BYTES = 4 << 20,
+    MAX_LOOP_WRITE_BYTES = 32 << 10,
+    // A stream whose client is this far behind takes no news, and the engine then stalls it when it
+    // has as much again.
+    MAX_UNREAD_BYTES = 256 << 10,
 };
 
-typedef struct {
-    Ticket *ticket;
-    Exchange *exchange;   // NULL once the client has left or has its whole reply
-    uv_async_t news;      // from the engine
-    uv_timer_t keepalive; // of a stream that has nothing to say
+static void call_proceed(Call *call);
 
-    // While `in_pool`, the pool's thread has the rest to itself; the generations only until the
-    // call `is_prepared`.
-    uv_work_t work;
-    bool in_pool, is_prepared;
-    size_t queue_limit, queued_count; // in choices
-    Buffer output;
-    Query query;
-    Answer answer;
-    Buffer prompts[QUERY_MAX_CHOICES]; // the tokens of each
-    Generation *generations[QUERY_MAX_CHOICES];
-    ApiError error;
-} Call;
+// ---- What it holds ----
+
+static size_t call_held_bytes(const Call *call) {
+    size_t bytes = sizeof *call + call->body.size + call->arena.used_bytes + call->output.size;
+    if (call->state) bytes += call->kind->held_bytes(call->state);
+    for (size_t i = 0; call->generations && i < call->generation_count; i++)
+        bytes += call->generations[i] ? generation_bytes(call->generations[i]) : 0;
+    return bytes;
+}
+
+static void call_lose(Call *call, Limit limit, size_t amount) {
+    if (!call->loss.status) calls_refuse(call->calls, limit, amount, &call->loss);
+}
+
+static bool call_claim(Call *call, Limit limit, size_t amount) {
+    if (!claim_ask(&call->claims[limit], amount)) call_lose(call, limit, amount);
+    return !call->loss.status;
+}
+
+static bool call_count_memory(Call *call) {
+    return call_claim(call, LIMIT_MEMORY, call_held_bytes(call));
+}
+
+// It ends later, since whoever has taken its share may be in the middle of anything.
+static void call_on_lost(void *context, const Quota *quota) {
+    Call *call = context;
+    call_lose(call, (Limit)(quota - call->calls->quotas), 0);
+    uv_async_send(&call->news);
+}
+
+static void call_release_generations(Call *call) {
+    for (size_t i = 0; call->generations && i < call->generation_count; i++)
+        generation_release(call->generations[i]);
+    call->generations = NULL;
+}
+
+// Undoes `prepare`, and all that came after.
+static void call_clear(Call *call) {
+    call_release_generations(call);
+    if (call->state) call->kind->free(call->state);
+    arena_free(&call->arena);
+    buffer_free(&call->output);
+    call->state = NULL;
+    call->generation_count = 0;
+    call->error = (ApiError){0};
+}
 
 // ---- The end ----
 
 static void call_free(uv_handle_t *keepalive) {
-    Call *call = keepalive->data;
-    answer_free(&call->answer);
-    for (size_t i = 0; i < QUERY_MAX_CHOICES; i++) buffer_free(&call->prompts[i]);
-    buffer_free(&call->output);
-    ticket_close(call->ticket);
-    free(call);
+    free(keepalive->data);
 }
 
 static void call_on_closed(uv_handle_t *news) {
@@ -50,51 +82,79 @@ static void call_on_closed(uv_handle_t *news) {
     uv_close((uv_handle_t *)&call->keepalive, call_free);
 }
 
-static void call_release(Call *call) {
-    for (size_t i = 0; i < QUERY_MAX_CHOICES && call->generations[i]; i++) {
-        generation_release(call->generations[i]);
-        call->generations[i] = NULL;
-    }
-}
-
 static void call_end(Call *call) {
-    call->exchange = NULL;
-    call_release(call);
-    call->ticket->slots->choice_count -= call->queued_count;
+    call_clear(call);
+    buffer_free(&call->body);
+    for (Limit limit = 0; limit < LIMIT_COUNT; limit++) claim_set(&call->claims[limit], 0);
+    if (call->stage == CALL_OPENING) slot_withdraw(call->slot, &call->wish);
+    if (call->model) slot_leave(call->slot);
+    catalog_release(call->catalog);
+    uv_timer_stop(&call->keepalive);
     uv_close((uv_handle_t *)&call->news, call_on_closed);
 }
 
 static void call_note(const Call *call) {
-    Usage usage = answer_usage(&call->answer);
-    exchange_note(call->exchange, "%s, %zu prompt tokens (%zu cached), %zu generated%s",
-                  call->answer.reply.id, usage.prompt_count, usage.cached_count,
-                  usage.generated_count, call->error.status ? ", failed" : "");
+    if (!call->state) return;
+    Buffer note = {0};
+    call->kind->describe(call->state, &note);
+    exchange_note(call->exchange, "%s%s", buffer_text(&note).data,
+                  call->error.status ? ", failed" : "");
+    buffer_free(&note);
 }
 
-static void call_on_leave(void *context) {
-    Call *call = context;
-    if (call->in_pool) {
-        uv_cancel((uv_req_t *)&call->work); // either way, its completion ends the call
-        if (call->is_prepared) call_release(call);
-    } else {
+static void call_send(Call *call) {
+    if (call->is_complete) {
         call_note(call);
-        call_end(call);
+        slot_note_answer(call->slot);
     }
-    call->exchange = NULL;
+    if (call->streams && (call->output.size || call->output.failed || call->is_complete)) {
+        exchange_stream(call->exchange, &call->output, call->is_complete);
+        uv_timer_again(&call->keepalive);
+    } else if (call->is_complete) {
+        exchange_reply(call->exchange, STATUS_OK, &call->output);
+    }
+    if (call->is_complete) call_end(call);
 }
 
-// ---- On the pool ----
-
-static void call_use_pool(Call *call, uv_work_cb job, uv_after_work_cb then) {
-    call->in_pool = true;
-    uv_queue_work(call->news.loop, &call->work, job, then);
+// Once a stream has begun, its status is sent, and a failure is one of its events.
+static void call_fail(Call *call) {
+    if (call->loss.status) call->error = call->loss;
+    if (call->stage != CALL_RUNNING || !call->streams) {
+        reply_error(call->exchange, call->dialect, &call->error);
+        call_end(call);
+        return;
+    }
+    if (!call->is_complete)
+        call->kind->write_event(call,
+                                &(Event){EVENT_ERROR, .text = TEXT(""), .error = &call->error});
+    call->is_complete = true;
+    call_send(call);
 }
 
-// False if the client left meanwhile, which ends the call.
-static bool call_leave_pool(Call *call) {
-    call->in_pool = false;
-    if (!call->exchange) call_end(call);
-    return call->exchange != NULL;
+// ---- Jobs ----
+
+static void job_name(void *context) {
+    Call *call = context;
+    Arena scratch = {0};
+    Fields fields = {api_parse_body(buffer_text(&call->body), &scratch, &call->error),
+                     &call->error};
+    Text name = json_text(fields_get(&fields, "model", JSON_STRING));
+    // Clients send it unasked, so it is not refused. But 0 would put everybody's model to sleep.
+    double keep_alive_seconds = keep_alive_read(&fields);
+    call->keep_alive_seconds = call->caller.may_control ? keep_alive_seconds : NAN;
+    Error cause;
+    if (fields_ok(&fields) && !(call->entry = catalog_find(call->catalog, name, &cause)))
+        api_error_from(&call->error, &cause, "model");
+    arena_free(&scratch);
+}
+
+// The body is parsed anew: its tree can be forty times as large, and the wait for a model long.
+static void job_prepare(void *context) {
+    Call *call = context;
+    Arena scratch = {0};
+    const Json *body = api_parse_body(buffer_text(&call->body), &scratch, &call->error);
+    if (body) call->kind->prepare(call, body, &scratch);
+    arena_free(&scratch);
 }
 
 static void call_notify(void *context) {
@@ -102,153 +162,98 @@ static void call_notify(void *context) {
     uv_async_send(&call->news);
 }
 
-// From the tokens, so that it shows just what the model reads.
-static void call_log_prompt(const Call *call, const Buffer *tokens) {
-    Buffer text = {0};
-    for (size_t i = 0; i < BUFFER_COUNT(tokens, int32_t); i++) {
-        buffer_append_text(&text, tokenizer_piece(call->ticket->model->tokenizer,
-                                                  BUFFER_ITEMS(tokens, int32_t)[i]));
-    }
-    log_text(buffer_text(&text), "prompt of %s", call->answer.reply.id);
-    buffer_free(&text);
-}
-
-// A request that is alone always gets in, or one with more choices than the limit never would.
-static bool call_join_queue(Call *call) {
-    const Query *query = &call->query;
-    if (query->count_only) return true;
-    atomic_size_t *total = &call->ticket->slots->choice_count;
-    size_t count = query->prompt_count * (size_t)query->choice_count, others = *total;
-    do {
-        if (others && others + count > call->queue_limit) {
-            return api_error_set(&call->error, STATUS_BUSY, "queue_full",
-                                 "the queue is full: %zu answers are running or waiting, this "
-                                 "request asks for %zu, and the limit is %zu",
-                                 others, count, call->queue_limit);
-        }
-    } while (!atomic_compare_exchange_weak(total, &others, others + count));
-    call->queued_count = count;
-    return true;
-}
-
-static bool call_build_prompts(Call *call) {
-    Prompter prompter = open_model_prompter(call->ticket->model);
-    for (size_t i = 0; i < call->query.prompt_count; i++) {
-        if (!prompt_build(&prompter, &call->query, i, &call->ticket->arena, &call->prompts[i],
-                          &call->error))
-            return false;
-        if (call->ticket->entry->settings.log_prompts) call_log_prompt(call, &call->prompts[i]);
-    }
-    if (!answer_open(&call->answer, call->prompts, &call->ticket->arena))
-        return api_error_memory(&call->error);
-    return query_limit_logprobs(&call->query, call->answer.reply.usage.prompt_count, &call->error);
-}
-
-static bool call_check_grammar(Call *call) {
-    const Query *query = &call->query;
-    Error cause;
-    return !query->request.grammar.size ||
-           engine_check_grammar(call->ticket->model->engine, query->request.grammar, &cause) ||
-           api_error_from(&call->error, &cause, query_grammar_field(query));
-}
-
-// The answers to one prompt go in one after another, so the engine computes it once.
-static bool call_submit(Call *call) {
-    Request request = call->query.request;
-    request.adapter = call->ticket->entry->adapter;
-    request.caller = caller_id(&call->ticket->caller);
-    request.notify = call_notify;
-    request.context = call;
-    if (request.skips_cache) request.cache_salt = text_of(call->answer.reply.id);
-    for (size_t i = 0; i < call->answer.reply.choice_count; i++) {
-        request.prompt = call->answer.strands[i].prompt;
-        request.prompt_size = call->answer.strands[i].prompt_size;
-        request.choice = (int)i % call->query.choice_count;
+static void job_submit(void *context) {
+    Call *call = context;
+    call->generations = ARENA_NEW(&call->arena, Generation *, call->generation_count);
+    if (!call->generations) api_error_memory(&call->error);
+    for (size_t i = 0; call->generations && i < call->generation_count && !call->error.status;
+         i++) {
+        Request request = call->kind->request(call, i);
+        request.adapter = call->entry->adapter;
+        request.caller = caller_id(&call->caller);
         request.sibling = call->generations[0];
+        request.unread_limit_bytes = call->streams ? MAX_UNREAD_BYTES : 0;
+        request.notify = call_notify;
+        request.context = call;
         Error cause;
-        call->generations[i] = engine_submit(call->ticket->model->engine, &request, &cause);
-        if (!call->generations[i])
-            return api_error_from(&call->error, &cause, query_prompt_field(&call->query));
+        call->generations[i] = engine_submit(call->model->engine, &request, &cause);
+        if (!call->generations[i]) api_error_from(&call->error, &cause, call->prompt_field ?: "");
     }
-    return true;
 }
 
-static void call_prepare(uv_work_t *work) {
-    Call *call = work->data;
-    if (ticket_check_purpose(call->ticket, READOUT_NONE, &call->error) &&
-        query_read(&call->query, call->answer.dialect, call->ticket->body, &call->ticket->arena,
-                   &call->error) &&
-        ticket_isolate_cache(call->ticket, &call->query.request.cache_salt, &call->error) &&
-        call_join_queue(call) && call_build_prompts(call) && call_check_grammar(call))
-        call_submit(call);
+static void job_write(void *context) {
+    Call *call = context;
+    call->kind->write(call);
 }
 
-static void call_write(uv_work_t *work) {
-    Call *call = work->data;
-    answer_write(&call->answer, &call->output);
-}
-
-// ---- On the loop ----
-
-// Hands the output to the client. False if that ended the call.
-static bool call_send(Call *call) {
-    bool is_last = call->error.status || answer_is_complete(&call->answer);
-    if (!is_last && !call->output.size && !call->output.failed) return true;
-    if (is_last) {
-        call_note(call);
-        slot_note_answer(call->ticket->slot);
+static void call_on_job_end(void *context, JobEnd end) {
+    Call *call = context;
+    Job *job = &call->job;
+    call->has_job = false;
+    if (end == JOB_REFUSED) call_lose(call, LIMIT_MEMORY, job->memory->amount + job->work_bytes);
+    if (end != JOB_STOPPED || !call->exchange || call->loss.status) {
+        call_proceed(call);
+        return;
     }
-    if (call->query.stream) {
-        exchange_stream(call->exchange, &call->output, is_last);
-        uv_timer_again(&call->keepalive);
-    } else {
-        exchange_reply(call->exchange, STATUS_OK, &call->output);
-    }
-    if (is_last) call_end(call);
-    return !is_last;
+    call_clear(call);
+    claim_set(job->memory, call_held_bytes(call));
+    job->lane = LANE_SLOW;
+    call->has_job = true;
+    jobs_add(&call->calls->jobs, job);
 }
 
-static void call_fail(Call *call) {
-    reply_error(call->exchange, call->answer.dialect, &call->error);
-    call_end(call);
+// The one way off the loop. call_proceed follows. A size says little about the time that a schema
+// or a template takes, so jobs on the body that turn out slow are stopped, and start again as such.
+static void call_start_job(Call *call, CallStage stage, void (*run)(void *), size_t work_bytes) {
+    Job *job = &call->job;
+    call->stage = stage;
+    call->has_job = true;
+    job->run = run;
+    job->work_bytes = work_bytes;
+    job->may_repeat = stage == CALL_NAMING || stage == CALL_PREPARING;
+    job->continues = stage == CALL_SUBMITTING; // while the engine still has its grammar at hand
+    if (!job->continues) job->lane = work_bytes > MAX_QUICK_WORK_BYTES ? LANE_SLOW : LANE_QUICK;
+    jobs_add(&call->calls->jobs, job);
 }
 
-// Once a stream has begun, its status is sent, and a failure is one of its events.
-static void call_on_failure(Call *call, const Error *cause) {
-    api_error_from(&call->error, cause, "");
-    if (!call->query.stream) {
+// ---- From stage to stage ----
+
+static void call_on_open(void *context, const Error *error) {
+    Call *call = context;
+    call->stage = CALL_PREPARING;
+    if (error) {
+        api_error_from(&call->error, error, "");
         call_fail(call);
         return;
     }
-    Event event = {EVENT_ERROR, .text = TEXT(""), .error = &call->error};
-    call->answer.dialect->write_event(&call->answer.reply, &event, &call->output);
-    call_send(call);
+    call->model = call->slot->model;
+    call->defaults = defaults_choose(call->entry, &call->model->suggestions);
+    call_start_job(call, CALL_PREPARING, job_prepare, call->parse_bytes);
 }
 
-static void call_on_written(uv_work_t *work, int status) {
-    (void)status;
-    Call *call = work->data;
-    if (call_leave_pool(call) && call_send(call)) call_notify(call); // for news that came meanwhile
-}
-
-static void call_on_news(uv_async_t *news) {
-    Call *call = news->data;
-    Answer *answer = &call->answer;
-    if (call->in_pool) return;
-    for (size_t i = 0; i < answer->reply.choice_count; i++)
-        generation_take(call->generations[i], &answer->strands[i].progress);
-    const Error *failure = answer_failure(answer);
-    size_t limit =
-        call->query.request.sampling.logprobs ? MAX_SCORED_SAMPLES_ON_LOOP : MAX_SAMPLES_ON_LOOP;
-    if (failure) {
-        call_on_failure(call, failure);
-    } else if (!call->query.stream && !answer_is_complete(answer)) {
+static void call_on_named(Call *call) {
+    Slots *slots = call->calls->slots;
+    if (call->catalog != slots->catalog) { // a reload came between, and only its names have slots
+        catalog_release(call->catalog);
+        call->catalog = catalog_retain(slots->catalog);
+        call_start_job(call, CALL_NAMING, job_name, call->parse_bytes);
         return;
-    } else if (answer_sample_count(answer) > limit) {
-        call_use_pool(call, call_write, call_on_written);
-    } else {
-        call_write(&call->work);
+    }
+    exchange_name_model(call->exchange, call->entry->name);
+    call->stage = CALL_OPENING;
+    call->slot = slots_slot_of(slots, call->entry);
+    call->wish = (Wish){GOAL_OPEN, .on_end = call_on_open, .context = call};
+    slot_wish(call->slot, &call->wish);
+}
+
+static void call_on_prepared(Call *call) {
+    call->is_complete = !call->generation_count;
+    if (call->is_complete) {
         call_send(call);
+    } else if (call_claim(call, call->kind->limit, call->generation_count)) {
+        call_start_job(call, CALL_SUBMITTING, job_submit, 0);
+    } else {
+        call_fail(call);
     }
 }
 
@@ -260,60 +265,122 @@ static void call_on_silence(uv_timer_t *keepalive) {
     exchange_stream(call->exchange, &comment, false);
 }
 
-static void call_open_stream(Call *call) {
-    Event start = {EVENT_START, .text = TEXT("")};
-    call->answer.dialect->write_event(&call->answer.reply, &start, &call->output);
-    exchange_stream(call->exchange, &call->output, false);
-    uint64_t interval_ms =
-        MAX(call->ticket->catalog->settings.sse_keepalive_seconds, 0) * UINT64_C(1000);
+static void call_on_submitted(Call *call) {
+    call->stage = CALL_RUNNING;
+    slot_note_request(call->slot, call->keep_alive_seconds);
+    call_notify(call); // for the news that came meanwhile
+    if (!call->streams) return;
+    call->kind->write_event(call, &(Event){EVENT_START, .text = TEXT("")});
+    call_send(call);
+    uint64_t interval_ms = MAX(call->catalog->settings.sse_keepalive_seconds, 0) * UINT64_C(1000);
     if (interval_ms) uv_timer_start(&call->keepalive, call_on_silence, interval_ms, interval_ms);
 }
 
-static void call_on_prepared(uv_work_t *work, int status) {
-    (void)status;
-    Call *call = work->data;
-    if (!call_leave_pool(call)) return;
-    if (call->error.status) {
+static void call_take_news(Call *call) {
+    call->is_blocked |= exchange_unsent_bytes(call->exchange) > MAX_UNREAD_BYTES;
+    if (call->is_blocked) return;
+    size_t bytes = call->kind->take(call);
+    slot_note_take(call->slot);
+    if (call->error.status || !call_count_memory(call)) {
         call_fail(call);
-        return;
+    } else if (bytes > MAX_LOOP_WRITE_BYTES) {
+        call_start_job(call, CALL_RUNNING, job_write, bytes * WRITTEN_BYTE_BYTES);
+    } else if (bytes) {
+        call->kind->write(call);
+        call_send(call);
     }
-    call->is_prepared = true;
-    if (call->generations[0])
-        slot_note_request(call->ticket->slot, call->ticket->keep_alive_seconds);
-    if (call->query.stream) call_open_stream(call);
-    call_on_news(&call->news);
 }
 
-void call_start(Ticket *ticket) {
-    uv_loop_t *loop = ticket->slots->home.changed.loop;
-    const Dialect *dialect = ticket->dialect;
-    struct {
-        uint64_t seed, id[3];
-    } drawn;
-    Call *call = calloc(1, sizeof *call);
-    int status = call ? uv_random(NULL, NULL, &drawn, sizeof drawn, 0, NULL) : UV_ENOMEM;
-    if (!status) status = uv_async_init(loop, &call->news, call_on_news);
-    if (status) {
-        ApiError error = {0};
-        api_error_set(&error, STATUS_SERVER_ERROR, "server_error", "cannot start the request: %s",
-                      uv_strerror(status));
-        reply_error(ticket->exchange, dialect, &error);
-        ticket_close(ticket);
+// Ends a call that cannot go on, or has that done when its job has stopped.
+static bool call_goes_on(Call *call) {
+    bool is_over = !call->exchange || call->loss.status;
+    if (is_over && call->stage == CALL_RUNNING) call_release_generations(call);
+    if (is_over && call->has_job) call->has_job = !job_stop(&call->job);
+    if (call->has_job) return false;
+    if (!call->exchange) {
+        call_end(call);
+        return false;
+    }
+    if (!is_over && !call->error.status) return true;
+    call_fail(call);
+    return false;
+}
+
+// After a job.
+static void call_proceed(Call *call) {
+    if (call->stage == CALL_PREPARING) buffer_free(&call->body);
+    if (call->exchange && !call->error.status && !call->loss.status) call_count_memory(call);
+    if (!call_goes_on(call)) return;
+    if (call->stage == CALL_NAMING) {
+        call_on_named(call);
+    } else if (call->stage == CALL_PREPARING) {
+        call_on_prepared(call);
+    } else if (call->stage == CALL_SUBMITTING) {
+        call_on_submitted(call);
+    } else {
+        call_notify(call); // for the news that came meanwhile
+        call_send(call);
+    }
+}
+
+static void call_on_news(uv_async_t *news) {
+    Call *call = news->data;
+    if (call_goes_on(call) && call->stage == CALL_RUNNING) call_take_news(call);
+}
+
+static void call_on_drained(void *context) {
+    Call *call = context;
+    if (call->is_blocked) call_notify(call);
+    call->is_blocked = false;
+}
+
+static void call_on_leave(void *context) {
+    Call *call = context;
+    if (!call->has_job) call_note(call);
+    call->exchange = NULL;
+    call_goes_on(call);
+}
+
+// ---- The start ----
+
+// Each item follows a comma or an opening bracket. Those in strings count too, because some strings
+// are parsed in their turn, as a tool call's arguments are.
+static bool call_size_up(Call *call) {
+    Text body = buffer_text(&call->body);
+    size_t count = 0;
+    for (size_t i = 0; i < body.size; i++)
+        count += (body.data[i] == ',') | (body.data[i] == '[') | (body.data[i] == '{');
+    call->parse_bytes = count * PARSED_ITEM_BYTES + body.size * PARSED_BYTE_BYTES;
+    return count <= MAX_JSON_ITEMS ||
+           api_error_set(&call->error, STATUS_TOO_LARGE, "request_too_large",
+                         "the body has %zu commas and opening brackets, and the limit is %d", count,
+                         MAX_JSON_ITEMS);
+}
+
+void call_start(Calls *calls, Exchange *exchange, const Caller *caller, const Dialect *dialect,
+                const CallKind *kind) {
+    uv_loop_t *loop = calls->jobs.watch.loop;
+    Call *call = malloc(sizeof *call);
+    if (call) *call = (Call){calls, kind, dialect, *caller, .exchange = exchange};
+    if (!call || uv_async_init(loop, &call->news, call_on_news)) {
         free(call);
+        reply_out_of_memory(exchange, dialect);
         return;
     }
     uv_timer_init(loop, &call->keepalive);
-    call->ticket = ticket;
-    call->queue_limit = slots_queue_limit(ticket->slots);
-    call->exchange = ticket->exchange;
-    call->news.data = call->keepalive.data = call->work.data = call;
-    call->query = ticket_create_query(ticket, drawn.seed);
-    call->answer = (Answer){
-        dialect,
-        {&call->query, ticket->model->tokenizer, ticket->entry->name, .created = time(NULL)},
-        .id_state = drawn.id[2]};
-    snprintf(call->answer.reply.id, sizeof call->answer.reply.id, "%s%016" PRIx64 "%016" PRIx64,
-             dialect->id_prefix, drawn.id[0], drawn.id[1]);
-    exchange_hold(call->exchange, call_on_leave, call);
-    call_use_pool(call, call_prepare, call_on_prepared);
+    call->news.data = call->keepalive.data = call;
+    call->catalog = catalog_retain(calls->slots->catalog);
+    call->body = exchange_take_body(exchange);
+    for (Limit limit = 0; limit < LIMIT_COUNT; limit++)
+        call->claims[limit] = (Claim){&calls->quotas[limit], caller_id(caller), call_on_lost, call};
+    call->job =
+        (Job){.on_end = call_on_job_end, .context = call, .memory = &call->claims[LIMIT_MEMORY]};
+    calls->quotas[LIMIT_QUEUE].limit = slots_queue_limit(calls->slots);
+    exchange_hold(exchange, call_on_leave, call_on_drained, call);
+    if (call_size_up(call) && call_claim(call, LIMIT_QUEUE, 1) &&
+        call_claim(call, LIMIT_CONNECTIONS, 1) && call_count_memory(call)) {
+        call_start_job(call, CALL_NAMING, job_name, call->parse_bytes);
+    } else {
+        call_fail(call);
+    }
 }

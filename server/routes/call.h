@@ -1,10 +1,80 @@
-// A call: one generating request, from its ticket to the end of its reply, in any dialect.
+// A call: one request to a model, from its body to its last byte.
 //
-//   the pool: read, template, tokenize, submit    the engine: tokens    the loop: events, bytes
+//   a job      the loop          a job      the loop   a job     the loop, or a job if it is long
+//   name ----> wait for model -> prepare -> admit ---> submit -> take, write, send; and again
 //
-// A call frees itself, and cancels its generation if the client leaves. For the loop's thread.
+// Only the `prepare` step has the parsed body. What differs between routes is their CallKind.
+//
+// A call frees itself. It ends at once, whatever it is doing, if its client leaves or if it loses
+// its share of a limit. For the loop's thread, except that a job has the call's second half to
+// itself.
 #pragma once
 
-#include "server/routes/ticket.h"
+#include "server/http/caller.h"
+#include "server/http/http.h"
+#include "server/routes/calls.h"
 
-TicketHandler call_start;
+typedef struct Call Call;
+
+// A function that fails sets the call's error. A kind that generates nothing has only `prepare`.
+typedef struct {
+    // In a job. Keeps what it needs in the call's arena and `state`, since `scratch` is freed with
+    // the body. Either it sets `generation_count`, or it writes the whole reply to `output`.
+    void (*prepare)(Call *call, const Json *body, Arena *scratch);
+    Limit limit; // which its generations count against
+    // In a job: a generation's request, but for what the call itself knows.
+    Request (*request)(const Call *call, size_t index);
+    // Takes the engine's news. Returns about how many bytes `write` would make of it, or 0 if there
+    // is nothing to write yet.
+    size_t (*take)(Call *call);
+    // Maybe in a job. Appends to `output`, and sets `is_complete` after the last byte.
+    void (*write)(Call *call);
+    // Only for a stream: appends an event that is not the engine's to `output`.
+    void (*write_event)(Call *call, const Event *event);
+    // These get a `state` that is not NULL.
+    size_t (*held_bytes)(const void *state);           // beside the arena's
+    void (*describe)(const void *state, Buffer *note); // for the log
+    void (*free)(void *state);
+} CallKind;
+
+typedef enum { CALL_NAMING, CALL_OPENING, CALL_PREPARING, CALL_SUBMITTING, CALL_RUNNING } CallStage;
+
+struct Call {
+    Calls *calls;
+    const CallKind *kind;
+    const Dialect *dialect; // in whose shape it is refused
+    Caller caller;
+    Catalog *catalog; // retained
+    Slot *slot;
+    const OpenModel *model; // once it is the slot's user
+
+    Exchange *exchange; // NULL once the client has left
+    CallStage stage;
+    Claim claims[LIMIT_COUNT];
+    ApiError loss; // of one of those: it was refused, or another request has taken it
+    Wish wish;
+    Job job;
+    bool has_job;
+    bool is_blocked;      // its client has yet to read what was streamed
+    size_t parse_bytes;   // what it may take to prepare the body
+    uv_async_t news;      // from the engine, or from whoever else moves it on
+    uv_timer_t keepalive; // of a stream that has nothing to say
+
+    // The second half.
+    Buffer body; // until it is prepared
+    const CatalogEntry *entry;
+    double keep_alive_seconds; // NAN if the request names none, or its caller may not set it
+    Defaults defaults;
+    Arena arena;
+    void *state; // the kind's own
+    Generation **generations;
+    size_t generation_count;
+    const char *prompt_field; // to blame for a prompt that the engine refuses, or NULL
+    bool streams, is_complete;
+    Buffer output;
+    ApiError error;
+};
+
+// Takes the exchange's body, and replies in the end.
+void call_start(Calls *calls, Exchange *exchange, const Caller *caller, const Dialect *dialect,
+                const CallKind *kind);

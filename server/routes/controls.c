@@ -42,13 +42,13 @@ static void order_on_leave(void *context) {
 // To wake "all" is to undo the sleeps that were asked for.
 static bool order_concerns(const Slot *slot, const Slot *named, Goal goal) {
     if (named) return slot == named;
-    bool keeps_requests = slot->state == SLOT_ASLEEP && slot_has_begun_requests(slot);
+    bool keeps_requests = slot->state.phase == SLOT_ASLEEP && slot->state.load.begun_count;
     return goal != GOAL_AWAKE ||
-           (!slot->is_retired && (slot->was_sent_to_sleep || keeps_requests || slot->is_pinned));
+           (!slot->policy.is_retired &&
+            (slot->state.was_sent_to_sleep || keeps_requests || slot->policy.is_pinned));
 }
 
 static void order_start(Slots *slots, Exchange *exchange, const Slot *named, Wish wish) {
-    // Room for every slot: which of them are concerned can change on their engines' threads.
     size_t count = 0;
     Slot *slot;
     TAILQ_FOREACH (slot, &slots->list, link) count++;
@@ -58,7 +58,7 @@ static void order_start(Slots *slots, Exchange *exchange, const Slot *named, Wis
         return;
     }
     order->exchange = exchange;
-    exchange_hold(exchange, order_on_leave, order);
+    exchange_hold(exchange, order_on_leave, NULL, order);
     wish.on_end = order_on_wish_end;
     wish.context = order;
     TAILQ_FOREACH (slot, &slots->list, link) {
@@ -135,6 +135,7 @@ static void controls_handle(Slots *slots, Exchange *exchange, Goal goal, bool ne
     }
     const Slot *slot = arguments_find_slot(&arguments, slots, needs_model);
     arena_free(&arena);
+    if (slot) exchange_name_model(exchange, slot->entry->name);
     if (error.status) {
         reply_error(exchange, &OPENAI_CHAT, &error);
     } else {

@@ -1,25 +1,19 @@
-#include "server/routes/inspect.h"
-
+// The calls that show how a model's text and tokens relate.
 #include "server/api/fields.h"
-#include "server/api/openai.h"
-
-static bool read_chat(Ticket *ticket, Query *query) {
-    *query = ticket_create_query(ticket, 0);
-    return query_read(query, &OPENAI_CHAT, ticket->body, &ticket->arena, &ticket->error);
-}
+#include "server/routes/kinds.h"
 
 // ---- /apply-template ----
 
-static void job_template(Ticket *ticket) {
-    Prompter prompter = open_model_prompter(ticket->model);
+static void template_prepare(Call *call, const Json *body, Arena *scratch) {
+    Prompter prompter = open_model_prompter(call->model);
     Query query;
     Text prompt;
-    if (!read_chat(ticket, &query) ||
-        !prompt_render(&prompter, &query, &ticket->arena, &prompt, &ticket->error))
+    if (!call_read_query(call, body, scratch, 0, &query) ||
+        !prompt_render(&prompter, &query, scratch, &prompt, &call->error))
         return;
     cJSON *reply = cJSON_CreateObject();
     json_add_text(reply, "prompt", prompt);
-    json_print(reply, &ticket->bytes);
+    json_print(reply, &call->output);
 }
 
 // ---- /tokenize ----
@@ -69,23 +63,23 @@ static bool encode_text(const OpenModel *model, const Fields *fields, const char
                                  api_error_from(fields->error, &cause, key));
 }
 
-static bool encode_chat(Ticket *ticket, Buffer *tokens) {
-    Prompter prompter = open_model_prompter(ticket->model);
+static bool encode_chat(Call *call, const Json *body, Arena *scratch, Buffer *tokens) {
+    Prompter prompter = open_model_prompter(call->model);
     Query query;
-    if (!read_chat(ticket, &query)) return false;
+    if (!call_read_query(call, body, scratch, 0, &query)) return false;
     query.count_only = true;
-    return prompt_build(&prompter, &query, 0, &ticket->arena, tokens, &ticket->error);
+    return prompt_build(&prompter, &query, 0, scratch, tokens, &call->error);
 }
 
-static void job_tokenize(Ticket *ticket) {
-    Fields fields = {ticket->body, &ticket->error};
+static void tokenize_prepare(Call *call, const Json *body, Arena *scratch) {
+    Fields fields = {body, &call->error};
     bool is_chat = json_get(fields.object, "messages");
     const char *key = json_get(fields.object, "prompt") ? "prompt" : "content";
     bool with_pieces = fields_bool(&fields, "with_pieces", false);
     Buffer tokens = {0};
-    bool ok = fields_ok(&fields) && (is_chat ? encode_chat(ticket, &tokens)
-                                             : encode_text(ticket->model, &fields, key, &tokens));
-    if (ok) write_tokens(ticket->model, &tokens, with_pieces, &ticket->bytes);
+    bool ok = fields_ok(&fields) && (is_chat ? encode_chat(call, body, scratch, &tokens)
+                                             : encode_text(call->model, &fields, key, &tokens));
+    if (ok) write_tokens(call->model, &tokens, with_pieces, &call->output);
     buffer_free(&tokens);
 }
 
@@ -110,32 +104,18 @@ static bool join_pieces(const Tokenizer *tokenizer, const Fields *fields, Buffer
     return ids && (!text->failed || api_error_memory(fields->error));
 }
 
-static void job_detokenize(Ticket *ticket) {
+static void detokenize_prepare(Call *call, const Json *body, Arena *scratch) {
+    (void)scratch;
     Buffer text = {0};
-    if (join_pieces(ticket->model->tokenizer, &(Fields){ticket->body, &ticket->error}, &text)) {
+    if (join_pieces(call->model->tokenizer, &(Fields){body, &call->error}, &text)) {
         cJSON *reply = cJSON_CreateObject();
         json_add_text(reply, "content", buffer_text(&text));
         json_add_text(reply, "prompt", buffer_text(&text)); // vLLM's name
-        json_print(reply, &ticket->bytes);
+        json_print(reply, &call->output);
     }
     buffer_free(&text);
 }
 
-// ---- Replying ----
-
-static void inspect_on_done(Ticket *ticket) {
-    exchange_reply(ticket->exchange, STATUS_OK, &ticket->bytes);
-    ticket_close(ticket);
-}
-
-void inspect_template(Ticket *ticket) {
-    ticket_use_pool(ticket, job_template, inspect_on_done);
-}
-
-void inspect_tokenize(Ticket *ticket) {
-    ticket_use_pool(ticket, job_tokenize, inspect_on_done);
-}
-
-void inspect_detokenize(Ticket *ticket) {
-    ticket_use_pool(ticket, job_detokenize, inspect_on_done);
-}
+const CallKind TEMPLATE_CALL = {template_prepare};
+const CallKind TOKENIZE_CALL = {tokenize_prepare};
+const CallKind DETOKENIZE_CALL = {detokenize_prepare};

@@ -24,10 +24,11 @@ static cJSON *describe_model(const Slots *slots, const CatalogEntry *entry) {
     if (entry->parent) json_add_text(model, "parent", text_of(entry->parent));
     cJSON *status = cJSON_AddObjectToObject(model, "status");
     cJSON_AddStringToObject(status, "value", slot_status(slot));
-    if (slot->state == SLOT_ASLEEP) cJSON_AddNumberToObject(status, "level", slot->level);
-    if (slot->error.kind) {
+    if (slot->state.phase == SLOT_ASLEEP)
+        cJSON_AddNumberToObject(status, "level", slot->state.level);
+    if (slot->state.error.kind) {
         cJSON_AddTrueToObject(status, "failed");
-        json_add_text(status, "error", text_of(slot->error.message));
+        json_add_text(status, "error", text_of(slot->state.error.message));
     }
     return model;
 }

@@ -2,8 +2,10 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 
 #include "base/common.h"
+#include "base/log.h"
 #include "kernels/program.h"
 
 typedef struct {
@@ -40,6 +42,8 @@ static void metrics_write_plain(size_t page_count, const EngineStats *stats,
     const Metric metrics[] = {
         {"pagoda_requests_waiting", "Answers in the engine's queue.", (double)stats->waiting_count},
         {"pagoda_requests_running", "Answers being computed.", (double)stats->running_count},
+        {"pagoda_requests_stalled", "Answers that wait for their client to read.",
+         (double)stats->stalled_count},
         {"pagoda_kv_pages", "Pages in the KV pools of the open models.", (double)page_count},
         {"pagoda_kv_pages_used", "Pages that requests hold.", (double)stats->used_page_count},
         {"pagoda_kv_pages_cached", "Pages that only the prefix cache holds.",
@@ -69,7 +73,7 @@ static void metrics_write_plain(size_t page_count, const EngineStats *stats,
         {"pagoda_http_connections", "Open connections.", (double)http->connection_count},
         {"pagoda_http_requests_active", "Requests that count against the queue's limit.",
          (double)http->held_count},
-        {"pagoda_http_body_bytes", "Bodies of unfinished requests.", (double)http->held_bytes},
+        {"pagoda_http_body_bytes", "Bodies of unfinished requests.", (double)http->body_bytes},
         // Kubernetes inference gateways pick a replica by these.
         {"vllm:num_requests_waiting", "As pagoda_requests_waiting.", (double)stats->waiting_count},
         {"vllm:num_requests_running", "As pagoda_requests_running.", (double)stats->running_count},
@@ -79,19 +83,63 @@ static void metrics_write_plain(size_t page_count, const EngineStats *stats,
     metrics_write_list(metrics, COUNT_OF(metrics), out);
 }
 
+static void metrics_write_sharing(const Calls *calls, const HttpStats *http, Buffer *out) {
+    const Quota *memory = &calls->quotas[LIMIT_MEMORY];
+    const Jobs *jobs = &calls->jobs;
+    const Metric metrics[] = {
+        {"pagoda_request_memory_bytes", "All that requests hold.", (double)memory->used},
+        {"pagoda_request_memory_limit_bytes", "The most that they may.", (double)memory->limit},
+        {"pagoda_jobs_waiting", "Bodies to prepare and replies to write, that wait for a thread.",
+         (double)jobs->waiting_count},
+        {"pagoda_jobs_running", "Those that have one.", (double)jobs->running_count},
+        {"pagoda_jobs_stopped_total", "Those that lost their client, or moved to the slow lane.",
+         (double)jobs->stopped_count},
+        {"pagoda_http_connections_displaced_total", "Connections that were closed to make room.",
+         (double)http->displaced_count},
+        {"pagoda_log_dropped_lines_total", "Lines that the log's reader was too slow for.",
+         (double)log_dropped_count()},
+    };
+    metrics_write_list(metrics, COUNT_OF(metrics), out);
+}
+
+// Writes `model="NAME"`.
+static void metrics_write_model_label(const char *name, Buffer *out) {
+    Buffer valid = {0};
+    buffer_append_utf8(&valid, text_of(name));
+    buffer_printf(out, "model=\"");
+    for (const char *at = buffer_text(&valid).data; *at; at++)
+        buffer_printf(out, strchr("\\\"\n", *at) ? "\\%c" : "%c", *at == '\n' ? 'n' : *at);
+    buffer_printf(out, "\"");
+    buffer_free(&valid);
+}
+
+// `model` and `bound` are its labels, or NULL.
+static void metrics_write_sample(const char *name, const char *suffix, const char *model,
+                                 const char *bound, double value, Buffer *out) {
+    buffer_printf(out, "%s%s%s", name, suffix, model || bound ? "{" : "");
+    if (model) metrics_write_model_label(model, out);
+    if (bound) buffer_printf(out, "%sle=\"%s\"", model ? "," : "", bound);
+    buffer_printf(out, "%s %.16g\n", model || bound ? "}" : "", value);
+}
+
+static void metrics_write_buckets(const char *name, const char *model, const Histogram *histogram,
+                                  Buffer *out) {
+    double count = 0;
+    for (int i = 0; i < HISTOGRAM_BUCKETS; i++) {
+        char bound[24] = "+Inf";
+        if (i < HISTOGRAM_BUCKETS - 1)
+            snprintf(bound, sizeof bound, "%.9g", ldexp(HISTOGRAM_FIRST_SECONDS, i));
+        count += (double)histogram->counts[i];
+        metrics_write_sample(name, "_bucket", model, bound, count, out);
+    }
+    metrics_write_sample(name, "_sum", model, NULL, histogram->sum_seconds, out);
+    metrics_write_sample(name, "_count", model, NULL, count, out);
+}
+
 static void metrics_write_histogram(const char *name, const char *help, const Histogram *histogram,
                                     Buffer *out) {
     metrics_write_head(name, "histogram", help, out);
-    uint64_t count = 0;
-    for (int i = 0; i < HISTOGRAM_BUCKETS - 1; i++) {
-        count += histogram->counts[i];
-        buffer_printf(out, "%s_bucket{le=\"%.9g\"} %" PRIu64 "\n", name,
-                      ldexp(HISTOGRAM_FIRST_SECONDS, i), count);
-    }
-    count += histogram->counts[HISTOGRAM_BUCKETS - 1];
-    buffer_printf(out, "%s_bucket{le=\"+Inf\"} %" PRIu64 "\n", name, count);
-    buffer_printf(out, "%s_sum %.16g\n%s_count %" PRIu64 "\n", name, histogram->sum_seconds, name,
-                  count);
+    metrics_write_buckets(name, NULL, histogram, out);
 }
 
 static void metrics_write_requests(const HttpStats *http, Buffer *out) {
@@ -110,33 +158,63 @@ static void metrics_write_pool(size_t page_count, Buffer *out) {
                   page_count);
 }
 
-static void metrics_write_model_label(const char *metric, const char *name, Buffer *out) {
-    Buffer valid = {0};
-    buffer_append_utf8(&valid, text_of(name));
-    buffer_printf(out, "%s{model=\"", metric);
-    for (const char *at = buffer_text(&valid).data; *at; at++)
-        buffer_printf(out, strchr("\\\"\n", *at) ? "\\%c" : "%c", *at == '\n' ? 'n' : *at);
-    buffer_printf(out, "\"} ");
-    buffer_free(&valid);
-}
-
 static void metrics_write_models(const Slots *slots, Buffer *out) {
     const char *awake = "pagoda_model_awake", *wakes = "pagoda_model_wakes_total";
     const CatalogEntry *first = slots->catalog->entries;
     size_t count = slots->catalog->entry_count;
     metrics_write_head(awake, "gauge", "Whether a model is awake.", out);
-    for (size_t i = 0; i < count; i++) {
-        metrics_write_model_label(awake, first[i].name, out);
-        buffer_printf(out, "%d\n", !slot_is_sleeping(slots->entry_slots[i]));
-    }
+    for (size_t i = 0; i < count; i++)
+        metrics_write_sample(awake, "", first[i].name, NULL,
+                             !slot_is_sleeping(slots->entry_slots[i]), out);
     metrics_write_head(wakes, "counter", "Times that a model was loaded or woken.", out);
-    for (size_t i = 0; i < count; i++) {
-        metrics_write_model_label(wakes, first[i].name, out);
-        buffer_printf(out, "%" PRIu64 "\n", slots->entry_slots[i]->wake_count);
+    for (size_t i = 0; i < count; i++)
+        metrics_write_sample(wakes, "", first[i].name, NULL,
+                             (double)slots->entry_slots[i]->state.wake_count, out);
+}
+
+// Names that share a slot count under the first of them, so that the models add up. One that has
+// never been opened is left out.
+static bool is_counted(const Slots *slots, size_t index) {
+    const Slot *slot = slots->entry_slots[index];
+    if (!slot->info.context_size) return false;
+    size_t first = 0;
+    while (slots->entry_slots[first] != slot) first++;
+    return first == index;
+}
+
+static void metrics_write_model_work(const Slots *slots, Buffer *out) {
+    static const struct {
+        const char *name;
+        size_t offset;
+        bool is_histogram;
+    } FAMILIES[] = {
+        {"pagoda_model_prompt_tokens_total", offsetof(EngineStats, prompt_token_count)},
+        {"pagoda_model_cached_tokens_total", offsetof(EngineStats, cached_token_count)},
+        {"pagoda_model_generated_tokens_total", offsetof(EngineStats, generated_token_count)},
+        {"pagoda_model_time_to_first_token_seconds", offsetof(EngineStats, first_token), true},
+        {"pagoda_model_time_between_tokens_seconds", offsetof(EngineStats, token_gap), true},
+    };
+    for (size_t family = 0; family < COUNT_OF(FAMILIES); family++) {
+        const char *name = FAMILIES[family].name;
+        bool is_histogram = FAMILIES[family].is_histogram;
+        metrics_write_head(name, is_histogram ? "histogram" : "counter",
+                           "As without model_, for each model.", out);
+        for (size_t i = 0; i < slots->catalog->entry_count; i++) {
+            if (!is_counted(slots, i)) continue;
+            const char *model = slots->catalog->entries[i].name;
+            EngineStats stats = slot_stats(slots->entry_slots[i]);
+            const void *value = (const char *)&stats + FAMILIES[family].offset;
+            if (is_histogram) {
+                metrics_write_buckets(name, model, value, out);
+            } else {
+                metrics_write_sample(name, "", model, NULL, (double)*(const uint64_t *)value, out);
+            }
+        }
     }
 }
 
-void metrics_write(const Slots *slots, const HttpStats *http, Buffer *out) {
+void metrics_write(const Calls *calls, const HttpStats *http, Buffer *out) {
+    const Slots *slots = calls->slots;
     EngineStats stats = slots_stats(slots);
     StoreStats store = store_stats(slots->home.store);
     size_t page_count = 0;
@@ -145,7 +223,9 @@ void metrics_write(const Slots *slots, const HttpStats *http, Buffer *out) {
     metrics_write_plain(page_count, &stats, &store, http, out);
     if (slots->home.remote) metrics_write_remote(remote_stats(slots->home.remote), out);
     metrics_write_pool(page_count, out);
+    metrics_write_sharing(calls, http, out);
     metrics_write_models(slots, out);
+    metrics_write_model_work(slots, out);
     metrics_write_requests(http, out);
     metrics_write_histogram("pagoda_time_to_first_token_seconds",
                             "From entering the engine's queue to the first token.",

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "server/http/http.h"
-#include "server/slots/slots.h"
+#include "server/routes/calls.h"
 
 #define METRICS_CONTENT_TYPE "text/plain; version=0.0.4; charset=utf-8"
 
-void metrics_write(const Slots *slots, const HttpStats *http, Buffer *out);
+void metrics_write(const Calls *calls, const HttpStats *http, Buffer *out);

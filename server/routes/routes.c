@@ -4,18 +4,13 @@
 #include "server/api/anthropic.h"
 #include "server/api/openai.h"
 #include "server/api/responses.h"
-#include "server/routes/call.h"
 #include "server/routes/controls.h"
-#include "server/routes/inspect.h"
+#include "server/routes/kinds.h"
 #include "server/routes/listings.h"
 #include "server/routes/metrics.h"
-#include "server/routes/reading.h"
 #include "server/routes/reply.h"
 #include "server/routes/status.h"
 #include "server/routes/webui.h"
-
-// Parsed, an item of two bytes takes some two hundred.
-enum { MAX_JSON_ITEMS = 1 << 20 };
 
 // Of the three kinds of handler, a route has one.
 typedef struct {
@@ -23,7 +18,7 @@ typedef struct {
     const char *path; // one that ends in a slash, but for the root, stands for all that is below it
     void (*of_server)(const Routes *routes, Exchange *exchange);
     void (*of_slots)(Slots *slots, Exchange *exchange);
-    TicketHandler *of_model;
+    const CallKind *of_model;
     const Dialect *dialect; // in whose shape it refuses, if not OpenAI's
     enum { ACCESS_KEY, ACCESS_OPEN, ACCESS_ADMIN } access;
 } Route;
@@ -39,7 +34,11 @@ static bool check_health(const Routes *routes, ApiError *error) {
                              "the model is still loading");
     }
     const Error *fault = slots_find_fault(routes->slots);
-    return !fault || api_error_set(error, STATUS_UNAVAILABLE, "device_fault", "%s", fault->message);
+    if (fault)
+        return api_error_set(error, STATUS_UNAVAILABLE, "device_fault", "%s", fault->message);
+    return !slots_retry_if_all_failed(routes->slots) ||
+           api_error_set(error, STATUS_UNAVAILABLE, "model_unavailable",
+                         "no model can be loaded; /models says why");
 }
 
 static void handle_health(const Routes *routes, Exchange *exchange) {
@@ -54,8 +53,10 @@ static void handle_health(const Routes *routes, Exchange *exchange) {
 }
 
 static Caller identify(const Routes *routes, const Exchange *exchange) {
-    return guard_identify(routes->guard, exchange_header(exchange, "Authorization"),
-                          exchange_header(exchange, "X-Api-Key"));
+    Caller caller = guard_identify(routes->guard, exchange_header(exchange, "Authorization"),
+                                   exchange_header(exchange, "X-Api-Key"));
+    caller.address_hash = exchange_address_hash(exchange);
+    return caller;
 }
 
 static void handle_status(const Routes *routes, Exchange *exchange) {
@@ -65,7 +66,7 @@ static void handle_status(const Routes *routes, Exchange *exchange) {
 
 static void handle_metrics(const Routes *routes, Exchange *exchange) {
     Buffer body = {0};
-    metrics_write(routes->slots, http_stats(routes->http), &body);
+    metrics_write(routes->calls, http_stats(routes->http), &body);
     exchange_add_header(exchange, "Content-Type", METRICS_CONTENT_TYPE);
     exchange_reply(exchange, STATUS_OK, &body);
 }
@@ -95,17 +96,18 @@ static const Route ROUTES[] = {
     {"POST", "/wake_up", .of_slots = controls_wake, .access = ACCESS_ADMIN},
     {"POST", "/models/load", .of_slots = controls_load, .access = ACCESS_ADMIN},
     {"POST", "/models/unload", .of_slots = controls_unload, .access = ACCESS_ADMIN},
-    {"POST", "/apply-template", .of_model = inspect_template},
-    {"POST", "/tokenize", .of_model = inspect_tokenize},
-    {"POST", "/detokenize", .of_model = inspect_detokenize},
-    {"POST", "/v1/chat/completions", .of_model = call_start, .dialect = &OPENAI_CHAT},
-    {"POST", "/v1/completions", .of_model = call_start, .dialect = &OPENAI_COMPLETIONS},
-    {"POST", "/v1/responses", .of_model = call_start, .dialect = &OPENAI_RESPONSES},
-    {"POST", "/v1/messages", .of_model = call_start, .dialect = &ANTHROPIC_MESSAGES},
-    {"POST", "/v1/messages/count_tokens", .of_model = call_start, .dialect = &ANTHROPIC_COUNT},
-    {"POST", "/v1/embeddings", .of_model = reading_embed},
-    {"POST", "/v1/rerank", .of_model = reading_rank},
-    {"POST", "/v1/reranking", .of_model = reading_rank},
+    {"POST", "/apply-template", .of_model = &TEMPLATE_CALL},
+    {"POST", "/tokenize", .of_model = &TOKENIZE_CALL},
+    {"POST", "/detokenize", .of_model = &DETOKENIZE_CALL},
+    {"POST", "/v1/chat/completions", .of_model = &GENERATION_CALL, .dialect = &OPENAI_CHAT},
+    {"POST", "/v1/completions", .of_model = &GENERATION_CALL, .dialect = &OPENAI_COMPLETIONS},
+    {"POST", "/v1/responses", .of_model = &GENERATION_CALL, .dialect = &OPENAI_RESPONSES},
+    {"POST", "/v1/messages", .of_model = &GENERATION_CALL, .dialect = &ANTHROPIC_MESSAGES},
+    {"POST", "/v1/messages/count_tokens", .of_model = &GENERATION_CALL,
+     .dialect = &ANTHROPIC_COUNT},
+    {"POST", "/v1/embeddings", .of_model = &EMBEDDING_CALL},
+    {"POST", "/v1/rerank", .of_model = &RERANK_CALL},
+    {"POST", "/v1/reranking", .of_model = &RERANK_CALL},
 };
 
 // A request may leave out a route's "/v1". It may not add one, or a proxy that passes on only those
@@ -138,17 +140,15 @@ static void refuse(Exchange *exchange, const ApiError *error) {
     reply_error(exchange, route_dialect(route_find(exchange_request(exchange)->path)), error);
 }
 
-void routes_refuse(void *context, Exchange *exchange, HttpExcess excess) {
-    (void)context;
+void routes_refuse(void *context, Exchange *exchange, HttpExcess excess, size_t wanted_bytes) {
+    const Routes *routes = context;
     ApiError error;
     if (excess == HTTP_BODY_TOO_LARGE) {
         api_error_set(&error, STATUS_TOO_LARGE, "request_too_large",
                       "the request's body is larger than the limit of %d bytes",
                       HTTP_MAX_BODY_BYTES);
     } else {
-        api_error_set(&error, STATUS_BUSY, "server_busy",
-                      "other requests fill the %d bytes that the server has for bodies",
-                      HTTP_MAX_HELD_BYTES);
+        calls_refuse(routes->calls, LIMIT_MEMORY, wanted_bytes, &error);
     }
     refuse(exchange, &error);
 }
@@ -248,6 +248,7 @@ void routes_admit(void *context, Exchange *exchange) {
     const Routes *routes = context;
     const Route *route = route_find(exchange_request(exchange)->path);
     Caller caller = identify(routes, exchange);
+    exchange_set_caller(exchange, caller_id(&caller));
     ApiError error;
     bool ok = check_host(routes, exchange, &error) && check_origin(routes, exchange, &error);
     if (ok && is_preflight(exchange)) {
@@ -259,25 +260,6 @@ void routes_admit(void *context, Exchange *exchange) {
 }
 
 // ---- With the body ----
-
-static bool check_queue(const Routes *routes, ApiError *error) {
-    size_t limit = slots_queue_limit(routes->slots);
-    return http_stats(routes->http)->held_count < limit ||
-           api_error_set(error, STATUS_BUSY, "queue_full",
-                         "the queue is full: %zu requests are running or waiting", limit);
-}
-
-// Each item follows a comma or an opening bracket. Those in strings count too, because some strings
-// are parsed in their turn, as a tool call's arguments are.
-static bool check_items(Text body, ApiError *error) {
-    size_t count = 0;
-    for (size_t i = 0; i < body.size; i++)
-        count += (body.data[i] == ',') | (body.data[i] == '[') | (body.data[i] == '{');
-    return count <= MAX_JSON_ITEMS ||
-           api_error_set(error, STATUS_TOO_LARGE, "request_too_large",
-                         "the body has %zu commas and opening brackets, and the limit is %d", count,
-                         MAX_JSON_ITEMS);
-}
 
 void routes_handle(void *context, Exchange *exchange) {
     const Routes *routes = context;
@@ -295,9 +277,7 @@ void routes_handle(void *context, Exchange *exchange) {
         route->of_server(routes, exchange);
     } else if (route->of_slots) {
         route->of_slots(routes->slots, exchange);
-    } else if (check_queue(routes, &error) && check_items(buffer_text(&request->body), &error)) {
-        ticket_start(routes->slots, exchange, &caller, route_dialect(route), route->of_model);
     } else {
-        refuse(exchange, &error);
+        call_start(routes->calls, exchange, &caller, route_dialect(route), route->of_model);
     }
 }

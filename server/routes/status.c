@@ -33,7 +33,7 @@ static void describe_requests(const Slot *slot, const Caller *caller, cJSON *lis
     RequestGlance *requests = malloc(capacity * sizeof *requests);
     size_t count = requests ? engine_glance(slot->model->engine, requests, capacity) : 0;
     for (size_t i = 0, listed_count = 0; i < count && listed_count < MOST_REQUESTS; i++) {
-        if (!caller->is_admin && requests[i].caller != caller_id(caller)) continue;
+        if (!caller_sees(caller, requests[i].caller)) continue;
         api_append(list, describe_request(&requests[i]));
         listed_count++;
     }
@@ -51,14 +51,15 @@ static void describe_pages(const Slot *slot, cJSON *pages) {
 
 static void describe_state(const Slot *slot, cJSON *object) {
     cJSON_AddStringToObject(object, "status", slot_status(slot));
-    cJSON_AddBoolToObject(object, "pinned", slot->is_pinned);
-    if (slot->state == SLOT_ASLEEP) cJSON_AddNumberToObject(object, "level", slot->level);
-    if (slot->error.kind) json_add_text(object, "error", text_of(slot->error.message));
-    double left_seconds = slot_bedtime_seconds(slot) - clock_seconds();
+    cJSON_AddBoolToObject(object, "pinned", slot->policy.is_pinned);
+    if (slot->state.phase == SLOT_ASLEEP)
+        cJSON_AddNumberToObject(object, "level", slot->state.level);
+    if (slot->state.error.kind) json_add_text(object, "error", text_of(slot->state.error.message));
+    double left_seconds = slot_bedtime_seconds(&slot->state, &slot->policy) - clock_seconds();
     if (isfinite(left_seconds))
         cJSON_AddNumberToObject(object, "sleeps_in_seconds", MAX(0, left_seconds));
     uint64_t total_bytes = slot->job.meter.total_bytes, done_bytes = slot->job.meter.done_bytes;
-    if (total_bytes && (slot->job.is_downloading || slot->state == SLOT_WAKING)) {
+    if (total_bytes && (slot->job.is_downloading || slot->state.phase == SLOT_WAKING)) {
         cJSON *progress = cJSON_AddObjectToObject(object, "progress");
         add_count(progress, "done_bytes", MIN(done_bytes, total_bytes));
         add_count(progress, "total_bytes", total_bytes);
@@ -123,7 +124,7 @@ void status_reply(Slots *slots, Exchange *exchange, const Caller *caller) {
     cJSON *list = cJSON_AddArrayToObject(status, "slots");
     const Slot *slot;
     TAILQ_FOREACH (slot, &slots->list, link) {
-        if (!slot->is_retired) api_append(list, describe_slot(slots, slot, caller));
+        if (!slot->policy.is_retired) api_append(list, describe_slot(slots, slot, caller));
     }
     exchange_skip_log(exchange);
     reply_json(exchange, status);

@@ -19,7 +19,7 @@ static bool slot_print_plan(const Slot *slot, Error *error) {
 static void slot_forget(Slot *slot) {
     open_model_free(slot->model);
     slot->model = NULL;
-    slot->state = SLOT_UNLOADED;
+    slot_state_init(&slot->state);
     slot->info = (EngineInfo){0};
 }
 
@@ -34,10 +34,11 @@ static bool slot_rehearse(Slots *slots, Slot *slot, Error *error) {
     buffer_free(&found);
     if (!slot->model) return false;
     slot->info = *engine_info(slot->model->engine);
-    slot->state = SLOT_AWAKE;
+    slot->state.phase = SLOT_AWAKE;
+    slot->state.has_model = true;
     bool ok = slot_print_plan(slot, error) &&
               room_check(&slots->list, slot, slots_most_awake(slots), error);
-    if (!ok || !slot->is_pinned) slot_forget(slot);
+    if (!ok || !slot->policy.is_pinned) slot_forget(slot);
     return ok;
 }
 
@@ -49,7 +50,7 @@ bool dry_run(Slots *slots, Error *error) {
     for (int pinned = 1; pinned >= 0; pinned--) {
         slots_share_places(slots);
         TAILQ_FOREACH (slot, &slots->list, link) {
-            if (slot->is_pinned != pinned) continue;
+            if (slot->policy.is_pinned != pinned) continue;
             count++;
             if (slot_rehearse(slots, slot, error)) continue;
             failed_count++;

@@ -11,13 +11,14 @@ typedef struct {
 typedef enum { GONE_NONE, GONE_SOON, GONE_WHEN_DRAINED, GONE_UNLESS_PINNED } Outlook;
 
 static bool slot_is_gone(const Slot *slot, Outlook outlook) {
-    if (outlook == GONE_UNLESS_PINNED && !slot->is_pinned) return true;
-    if (outlook == GONE_NONE || slot->state != SLOT_DRAINING) return false;
-    return outlook > GONE_SOON || slot->was_asleep || !slot_has_begun_requests(slot);
+    if (outlook == GONE_UNLESS_PINNED && !slot->policy.is_pinned) return true;
+    if (outlook == GONE_NONE || slot->state.phase != SLOT_DRAINING) return false;
+    return outlook > GONE_SOON || slot->state.was_asleep || !slot->state.load.begun_count;
 }
 
 static bool slot_is_up(const Slot *slot) {
-    return slot->model && slot->state != SLOT_OPENING && slot->state != SLOT_ASLEEP;
+    return slot->state.has_model && slot->state.phase != SLOT_OPENING &&
+           slot->state.phase != SLOT_ASLEEP;
 }
 
 // Of its weights.
@@ -28,10 +29,10 @@ static uint64_t slot_card_bytes(const Slot *slot) {
 
 // Weights that sleep at level 1 are in host memory, and so are those on their way to or from that.
 static uint64_t slot_taken_bytes(const Slot *slot, int place) {
-    if (!slot->model || slot->state == SLOT_OPENING) return 0;
-    bool is_kept =
-        place == PLACE_HOST && slot->state != SLOT_AWAKE &&
-        (slot->level == SLEEP_KEEP_WEIGHTS || (slot->state == SLOT_DRAINING && slot->was_asleep));
+    if (!slot->state.has_model || slot->state.phase == SLOT_OPENING) return 0;
+    bool is_kept = place == PLACE_HOST && slot->state.phase != SLOT_AWAKE &&
+                   (slot->state.level == SLEEP_KEEP_WEIGHTS ||
+                    (slot->state.phase == SLOT_DRAINING && slot->state.was_asleep));
     if (!slot_is_up(slot)) return is_kept ? slot->info.weight_bytes : 0;
     return engine_awake_bytes(&slot->info, place) + (is_kept ? slot_card_bytes(slot) : 0);
 }
@@ -102,32 +103,46 @@ static Slot *room_find_victim(SlotList *slots, const Slot *wanted, int short_pla
     bool lacks_memory = short_place >= 0;
     Slot *slot, *victim = NULL;
     TAILQ_FOREACH (slot, slots, link) {
-        bool can_go =
-            slot->state == SLOT_AWAKE
-                ? may_be_busy || !slot->user_count
-                : slot->state == SLOT_ASLEEP && slot->level == SLEEP_KEEP_WEIGHTS && lacks_memory;
+        bool can_go = slot->state.phase == SLOT_AWAKE
+                          ? may_be_busy || !slot->state.user_count
+                          : slot_keeps_weights(&slot->state) && lacks_memory;
         if (lacks_memory) can_go &= slot_taken_bytes(slot, short_place) > 0;
-        if (can_go && slot != wanted && !slot->is_pinned &&
-            (!victim || slot->used_seconds < victim->used_seconds))
+        if (can_go && slot != wanted && !slot->policy.is_pinned &&
+            (!victim || slot->state.used_seconds < victim->state.used_seconds))
             victim = slot;
     }
     return victim;
 }
 
-static void room_clear(SlotList *slots, const Slot *wanted, const Room *limit, Outlook outlook) {
+static void room_clear(SlotList *slots, const Slot *wanted, const Room *limit, Outlook outlook,
+                       RoomTell *tell) {
     for (Room needed; needed = room_needed(slots, wanted, outlook), !room_fits(&needed, limit);) {
         Slot *victim = room_find_victim(slots, wanted, room_short_place(&needed, limit),
                                         outlook == GONE_WHEN_DRAINED);
         if (!victim) return;
-        slot_sleep(victim, SLEEP_FREE_WEIGHTS);
+        tell(victim, SLOT_EVICTED, NULL);
+    }
+}
+
+// One that drains for an order has no end to its turn so far.
+static void room_end_turns(SlotList *slots, const Slot *wanted, const Room *limit, RoomTell *tell) {
+    Room needed = room_needed(slots, wanted, GONE_SOON);
+    if (room_fits(&needed, limit)) return;
+    int short_place = room_short_place(&needed, limit);
+    Slot *slot;
+    TAILQ_FOREACH (slot, slots, link) {
+        if (slot->state.phase == SLOT_DRAINING &&
+            (short_place < 0 || slot_taken_bytes(slot, short_place)))
+            tell(slot, SLOT_EVICTED, NULL);
     }
 }
 
 static Slot *room_find_wanted(SlotList *slots, const bool *is_taken) {
     Slot *slot, *first = NULL;
     TAILQ_FOREACH (slot, slots, link) {
-        if (slot->state == SLOT_ASLEEP && slot->wanted_seconds && !slot_is_in_any(slot, is_taken) &&
-            (!first || slot->wanted_seconds < first->wanted_seconds))
+        if (slot->state.phase == SLOT_ASLEEP && slot->state.wanted_seconds &&
+            !slot_is_in_any(slot, is_taken) &&
+            (!first || slot->state.wanted_seconds < first->state.wanted_seconds))
             first = slot;
     }
     return first;
@@ -149,7 +164,7 @@ bool room_check(const SlotList *slots, const Slot *wanted, int most_awake, Error
 
 // A card's fault lasts as long as any model has its device open, so all of them go to level 2.
 // Marks the places where that is still under way.
-static void room_clear_spoiled(SlotList *slots, bool *is_taken) {
+static void room_clear_spoiled(SlotList *slots, bool *is_taken, RoomTell *tell) {
     bool is_spoiled[PLACE_COUNT] = {false};
     Slot *slot;
     TAILQ_FOREACH (slot, slots, link) {
@@ -157,37 +172,37 @@ static void room_clear_spoiled(SlotList *slots, bool *is_taken) {
     }
     is_spoiled[PLACE_HOST] = false;
     TAILQ_FOREACH (slot, slots, link) {
-        bool has_kept = slot->state == SLOT_ASLEEP && slot->level == SLEEP_KEEP_WEIGHTS;
+        bool has_kept = slot_keeps_weights(&slot->state);
         slot->is_spoiled = slot_is_in_any(slot, is_spoiled) && (slot_is_up(slot) || has_kept);
         if (!slot->is_spoiled) continue;
         slot_mark_places(slot, is_taken);
-        slot->was_sent_to_sleep |= slot->state == SLOT_AWAKE;
-        if (has_kept || slot->state == SLOT_AWAKE) slot_sleep(slot, SLEEP_FREE_WEIGHTS);
+        if (slot->state.phase != SLOT_WAKING) tell(slot, SLOT_CLEARED, NULL);
     }
 }
 
 // One that has to wait for memory holds up those after it where that is short, and keeps its turn
 // to be awake from the others.
-void room_update(SlotList *slots, int most_awake) {
+void room_update(SlotList *slots, int most_awake, RoomTell *tell) {
     bool is_taken[PLACE_COUNT] = {false};
     int waiting_count = 0;
-    room_clear_spoiled(slots, is_taken);
+    room_clear_spoiled(slots, is_taken, tell);
     for (Slot *wanted; (wanted = room_find_wanted(slots, is_taken));) {
         Room limit = room_limit(slots, wanted, most_awake);
         Room needed = room_needed(slots, wanted, GONE_NONE);
         Error error;
         needed.awake_count += waiting_count;
         if (room_fits(&needed, &limit)) {
-            slot_wake(wanted);
+            tell(wanted, SLOT_ADMITTED, NULL);
         } else if (room_check(slots, wanted, most_awake, &error)) {
-            room_clear(slots, wanted, &limit, GONE_SOON);
-            room_clear(slots, wanted, &limit, GONE_WHEN_DRAINED);
+            room_clear(slots, wanted, &limit, GONE_SOON, tell);
+            room_clear(slots, wanted, &limit, GONE_WHEN_DRAINED, tell);
+            room_end_turns(slots, wanted, &limit, tell);
             if (needed.awake_count > most_awake) return;
             for (int place = 0; place < PLACE_COUNT; place++)
                 is_taken[place] |= needed.bytes[place] > limit.bytes[place];
             waiting_count++;
         } else {
-            slot_fail(wanted, &error);
+            tell(wanted, SLOT_REFUSED, &error);
         }
     }
 }

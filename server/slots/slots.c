@@ -7,10 +7,7 @@
 #include "base/common.h"
 #include "base/machine.h"
 
-enum {
-    HEADROOM_SHARE = 16, // of free memory, for tokenizers, requests and the rest of the machine
-    HOST_TIER_SHARE = 8,
-};
+enum { HOST_TIER_SHARE = 8 };
 static const uint64_t MAX_DEFAULT_HOST_BYTES = UINT64_C(8) << 30;
 
 // ---- Moving on ----
@@ -34,14 +31,14 @@ static void slots_share_place(Slots *slots, int place) {
     Slot *slot;
     TAILQ_FOREACH (slot, &slots->list, link) {
         if (!slot_may_be_in(slot, place)) continue;
-        count += !slot->is_retired;
-        if (!slot->is_pinned || !slot->model) continue;
+        count += !slot->policy.is_retired;
+        if (!slot->policy.is_pinned || !slot->model) continue;
         pinned_bytes += engine_awake_bytes(&slot->info, place);
         pinned_count++;
     }
     count = MIN(count, slots_most_awake(slots));
     TAILQ_FOREACH (slot, &slots->list, link) {
-        bool is_counted = slot->is_pinned && slot->model;
+        bool is_counted = slot->policy.is_pinned && slot->model;
         slot->options.claims[place] =
             is_counted ? (Claims){0, count} : (Claims){pinned_bytes, count - pinned_count};
     }
@@ -57,7 +54,8 @@ static void slots_on_bedtime(uv_timer_t *timer) {
 
 // A download or a load that nobody waits for does not keep the process.
 static bool slot_has_stopped(const Slot *slot) {
-    return slot->state == SLOT_OPENING || (slot->state == SLOT_WAKING && !slot->user_count);
+    return slot->state.phase == SLOT_OPENING ||
+           (slot->state.phase == SLOT_WAKING && !slot->state.user_count);
 }
 
 static void slots_on_change(uv_async_t *changed) {
@@ -65,21 +63,22 @@ static void slots_on_change(uv_async_t *changed) {
     slots_share_places(slots);
     for (Slot *slot = TAILQ_FIRST(&slots->list), *next; slot; slot = next) {
         next = TAILQ_NEXT(slot, link);
-        slot->may_keep_weights = room_holds_weights(&slots->list, slot, slots->memory_bytes);
+        slot->policy.may_keep_weights = room_holds_weights(&slots->list, slot, slots->memory_bytes);
         slot_update(slot);
-        if (!slot->is_retired || slot->state != SLOT_UNLOADED || !TAILQ_EMPTY(&slot->wishes))
+        if (!slot->policy.is_retired || slot->state.phase != SLOT_UNLOADED ||
+            !TAILQ_EMPTY(&slot->state.wishes))
             continue;
         engine_stats_add_counts(&slots->past_stats, &slot->past_stats);
         TAILQ_REMOVE(&slots->list, slot, link);
         slot_free(slot);
     }
-    room_update(&slots->list, slots_most_awake(slots));
+    room_update(&slots->list, slots_most_awake(slots), slot_tell);
 
     double bedtime_seconds = INFINITY;
     bool has_stopped = slots->is_stopping;
     const Slot *slot;
     TAILQ_FOREACH (slot, &slots->list, link) {
-        bedtime_seconds = fmin(bedtime_seconds, slot_bedtime_seconds(slot));
+        bedtime_seconds = fmin(bedtime_seconds, slot_bedtime_seconds(&slot->state, &slot->policy));
         has_stopped &= slot_has_stopped(slot);
     }
     uv_timer_stop(&slots->bedtime);
@@ -105,7 +104,7 @@ static Slot *slots_find_or_add(Slots *slots, Catalog *catalog, const CatalogEntr
     slot->options.memory_bytes = MAX(slots->memory_bytes, 1);
     slot->options.spare_bytes = slots->spare_bytes;
     slot->options.card_limit_bytes = slots->card_limit_bytes;
-    slot->is_retired = true; // until the whole catalog is taken
+    slot->policy.is_retired = true; // until the whole catalog is taken
     TAILQ_INSERT_TAIL(&slots->list, slot, link);
     return slot;
 }
@@ -113,19 +112,19 @@ static Slot *slots_find_or_add(Slots *slots, Catalog *catalog, const CatalogEntr
 static void slots_retire_all(Slots *slots) {
     Slot *slot;
     TAILQ_FOREACH (slot, &slots->list, link) {
-        slot->is_retired = slot->must_finish = true;
-        slot->was_pinned = slot->is_pinned;
-        slot->is_pinned = false;
-        slot->idle_seconds = 0;
+        slot->policy.is_retired = slot->policy.must_finish = true;
+        slot->was_pinned = slot->policy.is_pinned;
+        slot->policy.is_pinned = false;
+        slot->policy.idle_seconds = 0;
     }
 }
 
 // Of a model's names, the one that keeps it awake longest decides.
 static void slot_take_entry(Slot *slot, const Settings *settings) {
-    slot->is_retired = slot->must_finish = false;
-    slot->is_pinned |= settings->pinned;
-    slot->idle_seconds =
-        fmax(slot->idle_seconds,
+    slot->policy.is_retired = slot->policy.must_finish = false;
+    slot->policy.is_pinned |= settings->pinned;
+    slot->policy.idle_seconds =
+        fmax(slot->policy.idle_seconds,
              settings->sleep_idle_seconds > 0 ? (double)settings->sleep_idle_seconds : INFINITY);
 }
 
@@ -147,10 +146,11 @@ bool slots_use_catalog(Slots *slots, Catalog *catalog, Error *error) {
     slots->entry_slots = entry_slots;
     catalog_release(slots->catalog);
     slots->catalog = catalog_retain(catalog);
+    slots->home.turn_steps = catalog->settings.turn_steps;
     int count = 0, parallel = 0;
     for (size_t i = 0; i < entry_count; i++) {
         const Settings *settings = &catalog->entries[i].settings;
-        count += entry_slots[i]->is_retired;
+        count += entry_slots[i]->policy.is_retired;
         parallel = MAX(parallel, settings->parallel ? settings->parallel : ENGINE_DEFAULT_PARALLEL);
         slot_take_entry(entry_slots[i], settings);
     }
@@ -172,7 +172,7 @@ static void slots_plan_memory(Slots *slots, const Settings *settings, StoreLimit
     }
     slots->memory_bytes = slots->card_limit_bytes = settings->models_memory_bytes;
     if (slots->memory_bytes) return;
-    uint64_t usable_bytes = free_bytes - free_bytes / HEADROOM_SHARE;
+    uint64_t usable_bytes = free_bytes - free_bytes / SLOTS_HEADROOM_SHARE;
     slots->spare_bytes = MIN(limits->host_bytes, usable_bytes);
     slots->memory_bytes = usable_bytes - slots->spare_bytes;
 }
@@ -202,7 +202,7 @@ bool slots_open(Slots *slots, uv_loop_t *loop, Catalog *catalog, Error *error) {
 
 void slots_finish_requests(Slots *slots) {
     Slot *slot;
-    TAILQ_FOREACH (slot, &slots->list, link) slot->must_finish = true;
+    TAILQ_FOREACH (slot, &slots->list, link) slot->policy.must_finish = true;
     uv_async_send(&slots->home.changed);
 }
 
@@ -212,9 +212,9 @@ void slots_stop(Slots *slots) {
     slots_retire_all(slots);
     Slot *slot;
     TAILQ_FOREACH (slot, &slots->list, link) {
-        slot->skips_saving = !slots->saves_pages;
-        slot->must_finish = false; // its requests are being cancelled
-        slot_dismiss_wishes(slot, &(Error){ERROR_UNAVAILABLE, "the server is stopping"});
+        slot->policy.skips_saving = !slots->saves_pages;
+        slot->policy.must_finish = false; // its requests are being cancelled
+        slot_tell(slot, SLOT_DISMISSED, &(Error){ERROR_UNAVAILABLE, "the server is stopping"});
     }
     uv_async_send(&slots->home.changed);
 }
@@ -233,9 +233,18 @@ const Error *slots_find_fault(Slots *slots) {
     Slot *slot;
     TAILQ_FOREACH (slot, &slots->list, link) {
         slot_note_fault(slot);
-        if (slot->fault.kind && !slot->is_retired) return &slot->fault;
+        if (slot->state.fault.kind && !slot->policy.is_retired) return &slot->state.fault;
     }
     return NULL;
+}
+
+bool slots_retry_if_all_failed(Slots *slots) {
+    size_t count = slots->catalog->entry_count;
+    for (size_t i = 0; i < count; i++) {
+        if (!slots->entry_slots[i]->state.failed_seconds) return false;
+    }
+    for (size_t i = 0; i < count; i++) slot_retry(slots->entry_slots[i]);
+    return count > 0;
 }
 
 EngineStats slots_stats(const Slots *slots) {
@@ -247,6 +256,7 @@ EngineStats slots_stats(const Slots *slots) {
         sum.running_count += stats.running_count;
         sum.waiting_count += stats.waiting_count;
         sum.held_count += stats.held_count;
+        sum.stalled_count += stats.stalled_count;
         sum.used_page_count += stats.used_page_count;
         sum.cached_page_count += stats.cached_page_count;
     }

@@ -2,9 +2,10 @@
 // store that they share. For the loop's thread.
 #pragma once
 
-#include <stdatomic.h>
-
 #include "server/slots/room.h"
+
+// Of free memory, this share is left for tokenizers, requests and the rest of the machine.
+enum { SLOTS_HEADROOM_SHARE = 16 };
 
 typedef struct {
     SlotHome home;
@@ -15,8 +16,6 @@ typedef struct {
     uint64_t memory_bytes, spare_bytes; // of the host's: for models; and for pages
     uint64_t card_limit_bytes;          // for the models on each card, or 0
     int parallel;                       // the most requests that run at once, in all
-    atomic_size_t choice_count;         // of all unfinished requests; for any thread
-    atomic_size_t input_count;          // the same for the inputs of embeddings and rankings
     int64_t created;                    // Unix time
     EngineStats past_stats;             // of the slots that are gone
     bool saves_pages, is_stopping;
@@ -42,6 +41,9 @@ bool slots_close(Slots *slots);
 
 // The fault of any model's device that has not been put right, or NULL.
 const Error *slots_find_fault(Slots *slots);
+// Whether every model has failed to load. They are then tried again now and then, since a gateway
+// that has been told so sends no request that would.
+bool slots_retry_if_all_failed(Slots *slots);
 // Of all slots together.
 EngineStats slots_stats(const Slots *slots);
 

@@ -127,11 +127,6 @@ def answered_alone(server, draw, text_count):
     return cases
 
 
-def resident_mib(server):
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return round(int(re.search(r"VmRSS:\s*(\d+)", status)[1]) / 1024, 1)
-
-
 def soak(build, model, request_count, connection_count):
     """Returns the counts, and the server's memory after each round. Fails if a page stays held."""
     with Server(build, "-m", model, *FLAGS) as server:
@@ -144,7 +139,7 @@ def soak(build, model, request_count, connection_count):
                 for job in [pool.submit(client.run, cases, next(shares)) for client in clients]:
                     job.result()
                 metrics = server.wait_until_idle()
-                memory.append(resident_mib(server))
+                memory.append(round(server.mebibytes(), 1))
         for client in clients:
             if client.connection:
                 client.connection.close()

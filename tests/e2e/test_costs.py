@@ -1,7 +1,6 @@
 """No request takes more than its part of the server's time, memory and places."""
 
 import re
-from pathlib import Path
 
 import pytest
 from support.server import Server, code_of
@@ -20,11 +19,6 @@ def roomy(tmp_path_factory):
 
 def chat(text):
     return {"messages": [{"role": "user", "content": text}]}
-
-
-def peak_mebibytes(server):
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
 
 
 def test_prompt_is_counted_exactly_unless_it_is_far_too_long(tiny_server):
@@ -51,9 +45,9 @@ def test_choices_share_their_stops_and_biases(build, tiny):
     with Server(build, "-m", tiny, "-t", 1, "-np", 1) as server:
         server.json(COMPLETIONS, body)
         server.json(COMPLETIONS, body | heavy | {"n": 1})
-        before = peak_mebibytes(server)
+        before = server.mebibytes("VmHWM")
         assert len(server.json(COMPLETIONS, body | heavy)["choices"]) == 128
-        assert peak_mebibytes(server) - before < 45  # copies would take 90
+        assert server.mebibytes("VmHWM") - before < 45  # copies would take 90
 
 
 def test_choices_count_against_the_queue(build, roomy):

@@ -3,7 +3,7 @@
 import json
 import select
 import socket
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 import gguf
 import numpy as np
@@ -72,17 +72,6 @@ def test_body_of_too_many_items_is_refused_unparsed(tiny_server):
     response = tiny_server.request("POST", CHAT, b"," * (ITEM_LIMIT + 1))
     assert code_of(response) == (413, "request_too_large") and b"1048576" in response.body
     assert code_of(tiny_server.request("POST", CHAT, b"," * ITEM_LIMIT)) == (400, "invalid_json")
-
-
-def test_unfinished_bodies_share_one_budget(tiny_server):
-    head = f"POST {CHAT} HTTP/1.1\r\nContent-Length: {BODY_LIMIT}\r\n\r\n".encode()
-    with ExitStack() as stack:
-        for _ in range(16):
-            stack.enter_context(tiny_server.connect()).sendall(head + bytes(BODY_LIMIT - 1))
-        tiny_server.wait_for_metrics(http_body_bytes=16 * (BODY_LIMIT - 1))
-        assert code_of(tiny_server.request("POST", CHAT, HI)) == (429, "server_busy")
-    tiny_server.wait_until_idle()
-    tiny_server.json(CHAT, HI)
 
 
 def test_connection_serves_many_requests(tiny_server):
@@ -161,19 +150,6 @@ def test_client_that_closes_its_sending_half_still_gets_an_instant_reply(tiny_se
         connection.send(b"GET /health HTTP/1.0\r\n\r\n", socket.MSG_MORE)
         connection.shutdown(socket.SHUT_WR)
         assert read_response(connection).status == 200
-
-
-def test_connection_past_the_limit_waits_for_a_free_one(build, tiny):
-    with (
-        Server(build, "-m", tiny, "--max-connections", 2) as server,
-        server.connect() as first,
-        server.connect(),
-        server.send(CHAT, HI) as third,
-    ):
-        assert read_response(server.send(CHAT, HI, first)).read()
-        assert not select.select([third], [], [], 0.2)[0]
-        first.close()
-        assert read_response(third).status == 200
 
 
 def test_ipv6_host(build, tiny):

@@ -48,7 +48,7 @@ def test_file_gets_the_whole_log_of_each_run(build, tiny, tmp_path):
             server.wait_for_log("GET /v1/models 200")
             assert file.read_text().count("GET /v1/models 200") == 1 + bool(logs)
             server.stop()
-            logs += server.log
+            logs += server.timed_log
     assert file.read_text() == logs
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
 

@@ -103,17 +103,19 @@ static void write_answer(const Dialect *dialect, const Query *query, const Buffe
 static void run_request(const Dialect *dialect, Text body, Text said) {
     static const Defaults defaults = {.request = {.max_tokens = -1, .sampling = {.top_p = 1}},
                                       .reasoning_budget = -1};
-    Arena arena = {0};
+    Arena arena = {0}, scratch = {0};
     Buffer prompts[MAX_ANSWERS] = {0}, out = {0};
     ApiError error = {0};
     Query query = query_create(&defaults, 0, tokenizer_size(prompter.tokenizer));
-    const Json *json = api_parse_body(body, &arena, &error);
+    const Json *json = api_parse_body(body, &scratch, &error);
     keep_alive_read(&(Fields){json, &error});
-    bool ok = !error.status && query_read(&query, dialect, json, &arena, &error);
+    bool ok = !error.status && query_read(&query, dialect, json, &scratch, &error);
     if (ok && !query_is_sound(&query)) abort();
     ok = ok && query.prompt_count * query.choice_count <= MAX_ANSWERS;
     for (size_t i = 0; ok && i < query.prompt_count; i++) // the engine refuses an empty prompt
-        ok = prompt_build(&prompter, &query, i, &arena, &prompts[i], &error) && prompts[i].size;
+        ok = prompt_build(&prompter, &query, i, &scratch, &prompts[i], &error) && prompts[i].size;
+    if (ok && !query_keep(&query, &arena)) abort();
+    arena_free(&scratch);
     if (ok) write_answer(dialect, &query, prompts, said, &arena, &out);
     if (error.status) {
         if (error.status >= STATUS_SERVER_ERROR || !*error.cause.message) abort();

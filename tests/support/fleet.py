@@ -40,10 +40,12 @@ def whole_text(events):
 
 
 class Fleet(Server):
-    """Unless told otherwise, a model runs one request at a time, so ENDLESS holds others up."""
+    """Unless told otherwise, a model runs one request at a time and its turn has no end, so ENDLESS
+    holds others up."""
 
-    def __init__(self, build, *arguments, parallel=1, **options):
-        super().__init__(build, "-t", 1, "-np", parallel, *arguments, **options)
+    def __init__(self, build, *arguments, parallel=1, turn=0, **options):
+        flags = "-t", 1, "-np", parallel, "--models-turn", turn
+        super().__init__(build, *flags, *arguments, **options)
 
     def ask(self, model, **fields):
         return text_of(self.json(COMPLETIONS, STORY | {"model": model} | fields))

@@ -46,13 +46,17 @@ def wait_until(look, wanted=True):
         time.sleep(0.01)
 
 
+def without_times(log):
+    return re.sub(r"(?m)^[\d-]{10}T[\d:.]{12}Z ", "", log)
+
+
 def failure_of(build, *arguments, status=1, **variables):
     """The one sentence that `pagoda serve` fails with."""
     result = run_pagoda(build, "serve", "--port", 0, *arguments, **variables)
     lines = [line for line in result.stderr.splitlines() if not ROUTINE.search(line)]
     assert (result.returncode, len(lines)) == (status, 1), result.stderr
-    assert lines[0].startswith("pagoda: error: ")
-    return lines[0]
+    assert without_times(lines[0]).startswith("pagoda: error: ")
+    return without_times(lines[0])
 
 
 def make_certificate(folder):
@@ -145,6 +149,10 @@ class Server(Client):
 
     @property
     def log(self):
+        return without_times(self.timed_log)
+
+    @property
+    def timed_log(self):
         return self._log_path.read_text(errors="replace")
 
     def wait_for_log(self, pattern):
@@ -186,10 +194,16 @@ class Server(Client):
         return self.wait_for_metrics(
             http_requests_active=0,
             http_body_bytes=0,
+            request_memory_bytes=0,
             requests_running=0,
             requests_waiting=0,
             kv_pages_used=0,
         )
+
+    def mebibytes(self, measure="VmRSS"):
+        """Its resident memory now, or with "VmHWM" at its peak."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(measure + r":\s*(\d+)", status)[1]) / 1024
 
     def wait_until_quiet(self):
         """Returns after half a second in which no thread of the server has run."""

@@ -18,7 +18,6 @@ bool turn_rig_open(TurnRig *rig, const ChatTemplate *chat, const Json *body) {
     if (!tokenizer) tokenizer = small_tokenizer_create();
     rig->prompter = (Prompter){tokenizer, chat};
     rig->query = query_create(&defaults, 0, tokenizer_size(tokenizer));
-    rig->query.body = body;
     return OPENAI_CHAT.read(body, &rig->arena, &rig->query, &rig->error) &&
            prompt_build(&rig->prompter, &rig->query, 0, &rig->arena, &rig->tokens, &rig->error);
 }

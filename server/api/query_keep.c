@@ -1,0 +1,77 @@
+// What a query keeps of its body once its prompts are built.
+#include "server/api/api.h"
+
+typedef struct {
+    Arena *arena;
+    bool failed;
+} Keeper;
+
+// NULL for NULL.
+static void *keep_items(Keeper *keeper, const void *items, size_t count, size_t size) {
+    void *copy = items ? arena_allocate(keeper->arena, count, size) : NULL;
+    keeper->failed |= items && !copy;
+    return copy ? memcpy(copy, items, count * size) : NULL;
+}
+
+#define KEEP_ITEMS(keeper, items, count) keep_items(keeper, items, count, sizeof *(items))
+
+static void keep_text(Keeper *keeper, Text *text) {
+    keeper->failed |= !arena_keep(keeper->arena, text);
+}
+
+static const Json *keep_json(Keeper *keeper, const Json *json) {
+    Json *copy = KEEP_ITEMS(keeper, json, 1);
+    keeper->failed |= copy && !json_keep(keeper->arena, copy);
+    return copy;
+}
+
+static void keep_request(Keeper *keeper, Request *request) {
+    Text *stops = KEEP_ITEMS(keeper, request->stops, request->stop_count);
+    for (size_t i = 0; stops && i < request->stop_count; i++) keep_text(keeper, &stops[i]);
+    request->stops = stops;
+    request->biases = KEEP_ITEMS(keeper, request->biases, request->bias_count);
+    request->stop_tokens = KEEP_ITEMS(keeper, request->stop_tokens, request->stop_token_count);
+    request->spelled_tokens =
+        KEEP_ITEMS(keeper, request->spelled_tokens, request->spelled_token_count);
+    keep_text(keeper, &request->grammar);
+    keep_text(keeper, &request->grammar_prefix);
+    keep_text(keeper, &request->thinking.closing);
+}
+
+static const RawPrompt *keep_prompts(Keeper *keeper, const RawPrompt *given, size_t count) {
+    RawPrompt *prompts = KEEP_ITEMS(keeper, given, count);
+    for (size_t i = 0; prompts && i < count; i++) {
+        prompts[i].tokens = KEEP_ITEMS(keeper, prompts[i].tokens, prompts[i].token_count);
+        keep_text(keeper, &prompts[i].text);
+    }
+    return prompts;
+}
+
+// The parser reads the tools' names and parameters, and no schema of a response.
+static TurnRules keep_rules(Keeper *keeper, const TurnRules *rules, bool with_tools) {
+    TurnRules kept = {with_tools ? keep_json(keeper, rules->tools) : NULL, rules->tool_choice,
+                      rules->tool_name, rules->parallel, rules->response};
+    keep_text(keeper, &kept.tool_name);
+    return kept;
+}
+
+bool query_keep(Query *query, Arena *arena) {
+    static const Json NO_MESSAGES = {JSON_ARRAY};
+    Keeper keeper = {arena};
+    const TurnPlan *plan = &query->plan;
+    query->plan = (TurnPlan){.tokenizer = plan->tokenizer,
+                             .format = plan->format,
+                             .thinking = plan->thinking,
+                             .after_marker = plan->after_marker,
+                             .rules = keep_rules(&keeper, &plan->rules, true)};
+    query->rules = keep_rules(&keeper, &query->rules, false);
+    query->messages = query->messages ? &NO_MESSAGES : NULL;
+    query->template_variables = NULL;
+    query->reasoning_effort = TEXT("");
+    query->client_tools = keep_json(&keeper, query->client_tools);
+    query->repeated = keep_json(&keeper, query->repeated);
+    query->prompts =
+        keep_prompts(&keeper, query->echo ? query->prompts : NULL, query->prompt_count);
+    keep_request(&keeper, &query->request);
+    return !keeper.failed;
+}

@@ -1,0 +1,27 @@
+// What all calls share: the models, the jobs, and the limits that callers divide. For the loop's
+// thread.
+#pragma once
+
+#include "server/api/api.h"
+#include "server/routes/jobs.h"
+#include "server/slots/slots.h"
+
+typedef enum {
+    LIMIT_MEMORY,      // in bytes
+    LIMIT_CONNECTIONS, // that wait for a model
+    LIMIT_QUEUE,       // a request takes one place, or one for each of its choices
+    LIMIT_INPUTS,      // of embeddings and rankings
+    LIMIT_COUNT,
+} Limit;
+
+typedef struct {
+    Slots *slots;
+    Jobs jobs;
+    Quota quotas[LIMIT_COUNT];
+} Calls;
+
+// A `memory_bytes` of 0 picks what suits this machine. The loop's owner closes the handles.
+void calls_init(Calls *calls, uv_loop_t *loop, Slots *slots, size_t memory_bytes,
+                int max_connections);
+// Says why a request does not get `amount` of a limit or, for 0, has lost what it had.
+void calls_refuse(const Calls *calls, Limit limit, size_t amount, ApiError *error);

@@ -1,0 +1,65 @@
+// Jobs: all work on a request that could hold the loop up. They run on libuv's pool, in two lanes
+// of two threads each, so that small ones never wait for large ones. Within a lane, callers take
+// turns.
+//
+// For the loop's thread. While a job runs, its thread has what the job works on to itself.
+#pragma once
+
+#include <stdatomic.h>
+#include <uv.h>
+
+#include "server/http/quota.h"
+
+typedef enum { LANE_QUICK, LANE_SLOW, LANE_COUNT } Lane;
+
+enum { JOBS_LANE_THREADS = 2 };
+
+typedef enum {
+    JOB_DONE,
+    JOB_STOPPED, // by job_stop, or for taking too long in the quick lane; its result is void
+    JOB_REFUSED, // there was no memory for it, and it has not run
+} JobEnd;
+
+typedef struct Jobs Jobs;
+
+// Its maker fills the first group.
+typedef struct Job {
+    void (*run)(void *context); // on the pool; see base/cancel.h
+    void (*on_end)(void *context, JobEnd end);
+    void *context;
+    Claim *memory;     // its request's, which also tells the caller
+    size_t work_bytes; // are added to that as it starts; `on_end` takes them off again
+    Lane lane;
+    bool may_repeat; // so it is stopped if it takes too long for the quick lane
+    bool continues;  // its caller's last job, and so needs no turn of its own
+
+    Jobs *jobs;
+    TAILQ_ENTRY(Job) link;
+    uint64_t turn;
+    uv_work_t work;
+    bool is_running, trims;
+    JobEnd end;
+    atomic_bool must_stop, has_clock;
+    clockid_t clock; // of its thread's processor time
+    double start_seconds;
+} Job;
+
+typedef struct {
+    TAILQ_HEAD(JobList, Job) waiting; // by turn
+    Job *running[JOBS_LANE_THREADS];
+    uint64_t turn; // of the last job that started
+} JobLane;
+
+struct Jobs {
+    uv_timer_t watch; // runs only while the quick lane does
+    JobLane lanes[LANE_COUNT];
+    size_t waiting_count, running_count;
+    uint64_t stopped_count;
+};
+
+// The loop's owner closes the timer.
+void jobs_init(Jobs *jobs, uv_loop_t *loop);
+// `on_end` is called later, never from within this call.
+void jobs_add(Jobs *jobs, Job *job);
+// True if it had not started, and then `on_end` is not called.
+bool job_stop(Job *job);

@@ -1,0 +1,95 @@
+// The calls for embeddings and rankings, in which the engine makes a readout of each input.
+#include "server/api/inputs.h"
+#include "server/routes/kinds.h"
+
+enum { PRINTED_FLOAT_BYTES = 16 };
+
+typedef struct {
+    const InputsRoute *route;
+    Inputs inputs;
+    size_t done_count;
+    Progress progress; // which gathers the readouts of those that are done
+} Retrieval;
+
+static void retrieval_prepare(Call *call, const Json *body, const InputsRoute *route) {
+    if (!call_check_purpose(call, route->kind)) return;
+    Retrieval *state = call->state = ARENA_NEW(&call->arena, Retrieval, 1);
+    if (!state) {
+        api_error_memory(&call->error);
+        return;
+    }
+    const OpenModel *model = call->model;
+    Inputs *inputs = &state->inputs;
+    state->route = route;
+    *inputs = (Inputs){call->entry->name, engine_info(model->engine), model->tokenizer,
+                       &call->arena, .truncates = call->entry->settings.auto_truncate};
+    if (!route->read(inputs, body, &call->error) || !call_keep_salt(call, &inputs->cache_salt))
+        return;
+    call->generation_count = inputs->count;
+    if (!inputs->count) call->kind->write(call);
+}
+
+static void embedding_prepare(Call *call, const Json *body, Arena *scratch) {
+    (void)scratch;
+    retrieval_prepare(call, body, &EMBEDDINGS_ROUTE);
+}
+
+static void rerank_prepare(Call *call, const Json *body, Arena *scratch) {
+    (void)scratch;
+    retrieval_prepare(call, body, &RERANK_ROUTE);
+}
+
+static Request retrieval_request(const Call *call, size_t index) {
+    const Retrieval *state = call->state;
+    return inputs_request(&state->inputs, index);
+}
+
+static size_t retrieval_take(Call *call) {
+    Retrieval *state = call->state;
+    Progress *progress = &state->progress;
+    for (; state->done_count < call->generation_count; state->done_count++) {
+        Generation **generation = &call->generations[state->done_count];
+        generation_take(*generation, progress);
+        if (progress->finish == FINISH_ERROR) api_error_from(&call->error, &progress->error, "");
+        if (!progress->finish || call->error.status) return 0;
+        generation_release(*generation);
+        *generation = NULL;
+    }
+    // The arena has the documents that a ranking repeats.
+    return BUFFER_COUNT(&progress->readout, float) * PRINTED_FLOAT_BYTES + call->arena.used_bytes;
+}
+
+static void retrieval_write(Call *call) {
+    Retrieval *state = call->state;
+    state->route->write(&state->inputs, BUFFER_ITEMS(&state->progress.readout, float),
+                        &call->output);
+    call->is_complete = true;
+}
+
+static size_t retrieval_held_bytes(const void *context) {
+    const Retrieval *state = context;
+    const Inputs *inputs = &state->inputs;
+    return inputs->tokens.size + inputs->places.size + inputs->scratch.capacity +
+           state->progress.readout.size;
+}
+
+static void retrieval_describe(const void *context, Buffer *note) {
+    const Retrieval *state = context;
+    buffer_printf(note, "%zu inputs, %zu tokens", state->inputs.count,
+                  inputs_token_count(&state->inputs));
+}
+
+static void retrieval_free(void *context) {
+    Retrieval *state = context;
+    inputs_free(&state->inputs);
+    progress_free(&state->progress);
+}
+
+#define RETRIEVAL_CALL(prepare)                                                                    \
+    {                                                                                              \
+        prepare, LIMIT_INPUTS, retrieval_request, retrieval_take, retrieval_write,                 \
+            .held_bytes = retrieval_held_bytes, retrieval_describe, retrieval_free                 \
+    }
+
+const CallKind EMBEDDING_CALL = RETRIEVAL_CALL(embedding_prepare);
+const CallKind RERANK_CALL = RETRIEVAL_CALL(rerank_prepare);
