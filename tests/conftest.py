@@ -44,6 +44,7 @@ def emulator(build):
 
 # What `make sanitize` runs, for the time that CI has. The fuzzers cover the parsers.
 THREAD_FILES = {
+    "model_turns",
     "concurrency",
     "shared_store",
     "orders",
@@ -54,6 +55,7 @@ THREAD_FILES = {
 MEMORY_FILES = THREAD_FILES | {
     "c_programs",
     "cache",
+    "callers",
     "chat",
     "http",
     "keys",

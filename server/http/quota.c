@@ -93,8 +93,12 @@ bool claim_ask(Claim *claim, size_t amount) {
     Quota *quota = claim->quota;
     while (!claim_fits(claim, amount)) {
         size_t total = quota_held_by(quota, claim->caller) - claim->amount + amount;
-        if (amount > quota_limit_for(quota, amount) || !quota_take_one(quota, claim, total))
+        if (amount > quota_limit_for(quota, amount)) return false;
+        if (quota_take_one(quota, claim, total)) continue;
+        // Others hold far more, but it is in use. The reserve then stands in for it.
+        if (total > quota->used / 2 || quota->used - claim->amount + amount > quota->limit)
             return false;
+        break;
     }
     claim_set(claim, amount);
     return true;

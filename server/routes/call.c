@@ -14,7 +14,7 @@ enum {
     // copied, rendered and tokenized. A reply is a tree, a text, and that text's copy.
     PARSED_ITEM_BYTES = 200,
     PARSED_BYTE_BYTES = 12,
-    WRITTEN_BYTE_BYTES = 4,
+    WRITTEN_BYTE_BYTES = 3,
     MAX_QUICK_WORK_BYTES = 4 << 20,
     MAX_LOOP_WRITE_BYTES = 32 << 10,
     // A stream whose client is this far behind takes no news, and the engine then stalls it when it
@@ -133,11 +133,9 @@ static void call_fail(Call *call) {
 
 // ---- Jobs ----
 
-static void job_name(void *context) {
-    Call *call = context;
-    Arena scratch = {0};
-    Fields fields = {api_parse_body(buffer_text(&call->body), &scratch, &call->error),
-                     &call->error};
+// Parses the body, and reads the fields that all routes have. NULL after a failure.
+static const Json *call_parse(Call *call, Arena *scratch) {
+    Fields fields = {api_parse_body(buffer_text(&call->body), scratch, &call->error), &call->error};
     Text name = json_text(fields_get(&fields, "model", JSON_STRING));
     // Clients send it unasked, so it is not refused. But 0 would put everybody's model to sleep.
     double keep_alive_seconds = keep_alive_read(&fields);
@@ -145,14 +143,20 @@ static void job_name(void *context) {
     Error cause;
     if (fields_ok(&fields) && !(call->entry = catalog_find(call->catalog, name, &cause)))
         api_error_from(&call->error, &cause, "model");
+    return fields_ok(&fields) ? fields.object : NULL;
+}
+
+// The tree is not kept: it can be forty times as large as the body, and the wait for a model long.
+static void job_name(void *context) {
+    Arena scratch = {0};
+    call_parse(context, &scratch);
     arena_free(&scratch);
 }
 
-// The body is parsed anew: its tree can be forty times as large, and the wait for a model long.
 static void job_prepare(void *context) {
     Call *call = context;
     Arena scratch = {0};
-    const Json *body = api_parse_body(buffer_text(&call->body), &scratch, &call->error);
+    const Json *body = call_parse(call, &scratch);
     if (body) call->kind->prepare(call, body, &scratch);
     arena_free(&scratch);
 }
@@ -345,16 +349,41 @@ static void call_on_leave(void *context) {
 
 // Each item follows a comma or an opening bracket. Those in strings count too, because some strings
 // are parsed in their turn, as a tool call's arguments are.
+static uint8_t starts_item(char byte) {
+    return (byte == ',') | (byte == '[') | (byte == '{');
+}
+
+static size_t count_items(Text body) {
+    enum { BLOCK = 128 }; // a count of a fixed number of bytes is done in vectors
+    size_t count = 0, at = 0;
+    for (; at + BLOCK <= body.size; at += BLOCK) {
+        uint8_t own = 0;
+        for (size_t i = 0; i < BLOCK; i++) own += starts_item(body.data[at + i]);
+        count += own;
+    }
+    for (; at < body.size; at++) count += starts_item(body.data[at]);
+    return count;
+}
+
 static bool call_size_up(Call *call) {
     Text body = buffer_text(&call->body);
-    size_t count = 0;
-    for (size_t i = 0; i < body.size; i++)
-        count += (body.data[i] == ',') | (body.data[i] == '[') | (body.data[i] == '{');
+    size_t count = count_items(body);
     call->parse_bytes = count * PARSED_ITEM_BYTES + body.size * PARSED_BYTE_BYTES;
     return count <= MAX_JSON_ITEMS ||
            api_error_set(&call->error, STATUS_TOO_LARGE, "request_too_large",
                          "the body has %zu commas and opening brackets, and the limit is %d", count,
                          MAX_JSON_ITEMS);
+}
+
+// An only model answers to any name. While it is awake, a faulty body costs it nothing.
+static void call_find_model(Call *call) {
+    const Slots *slots = call->calls->slots;
+    if (call->catalog->entry_count == 1 && slots->entry_slots[0]->state.phase == SLOT_AWAKE) {
+        call->entry = call->catalog->entries;
+        call_on_named(call);
+    } else {
+        call_start_job(call, CALL_NAMING, job_name, call->parse_bytes);
+    }
 }
 
 void call_start(Calls *calls, Exchange *exchange, const Caller *caller, const Dialect *dialect,
@@ -379,7 +408,7 @@ void call_start(Calls *calls, Exchange *exchange, const Caller *caller, const Di
     exchange_hold(exchange, call_on_leave, call_on_drained, call);
     if (call_size_up(call) && call_claim(call, LIMIT_QUEUE, 1) &&
         call_claim(call, LIMIT_CONNECTIONS, 1) && call_count_memory(call)) {
-        call_start_job(call, CALL_NAMING, job_name, call->parse_bytes);
+        call_find_model(call);
     } else {
         call_fail(call);
     }

@@ -88,7 +88,7 @@ static void generating_prepare(Call *call, const Json *body, Arena *scratch) {
     if (!ok) return;
     if (call->entry->settings.log_prompts && cancel_check(&(Error){0}))
         generating_log_prompts(state);
-    call->streams = query->stream && !query->count_only;
+    call->streams = query->stream;
     call->prompt_field = query_prompt_field(query);
     call->generation_count = answer->reply.choice_count;
     if (query->count_only) answer_write(answer, &call->output);

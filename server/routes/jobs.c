@@ -94,15 +94,37 @@ static bool lane_is_ready(const JobLane *lane, const Job *job) {
     return is_idle || claim_fits(job->memory, job->memory->amount + job->work_bytes);
 }
 
+static bool lane_has_caller(const JobLane *lane, uint64_t caller) {
+    const Job *job;
+    TAILQ_FOREACH (job, &lane->waiting, link) {
+        if (job->memory->caller == caller) return true;
+    }
+    for (int i = 0; i < JOBS_LANE_THREADS; i++) {
+        if (lane->running[i] && lane->running[i]->memory->caller == caller) return true;
+    }
+    return false;
+}
+
+// A caller with slow jobs may well have more of them, so it gets only one of the quick threads.
+static Job *jobs_find_next(const Jobs *jobs, const JobLane *lane) {
+    Job *job = TAILQ_FIRST(&lane->waiting);
+    const Job *other = lane->running[0] ?: lane->running[1];
+    if (!job || !other || other->lane != LANE_QUICK) return job;
+    uint64_t caller = other->memory->caller;
+    if (!lane_has_caller(&jobs->lanes[LANE_SLOW], caller)) return job;
+    while (job && job->memory->caller == caller) job = TAILQ_NEXT(job, link);
+    return job;
+}
+
 static void jobs_start_waiting(Jobs *jobs) {
     for (JobLane *lane = jobs->lanes; lane < jobs->lanes + LANE_COUNT; lane++) {
         Job *job, **place;
-        while ((job = TAILQ_FIRST(&lane->waiting)) && (place = lane_find(lane, NULL)) &&
+        while ((place = lane_find(lane, NULL)) && (job = jobs_find_next(jobs, lane)) &&
                lane_is_ready(lane, job)) {
             TAILQ_REMOVE(&lane->waiting, job, link);
             jobs->waiting_count--;
             jobs->running_count++;
-            lane->turn = job->turn;
+            lane->turn = MAX(lane->turn, job->turn);
             *place = job;
             job_start(job);
         }
@@ -113,7 +135,7 @@ static void jobs_start_waiting(Jobs *jobs) {
 static uint64_t lane_next_turn(const JobLane *lane, uint64_t caller) {
     const Job *job;
     TAILQ_FOREACH_REVERSE (job, &lane->waiting, JobList, link) {
-        if (job->memory->caller == caller) return job->turn + 1;
+        if (job->memory->caller == caller) return MAX(job->turn, lane->turn) + 1;
     }
     return lane->turn + 1;
 }

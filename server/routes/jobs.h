@@ -47,7 +47,7 @@ typedef struct Job {
 typedef struct {
     TAILQ_HEAD(JobList, Job) waiting; // by turn
     Job *running[JOBS_LANE_THREADS];
-    uint64_t turn; // of the last job that started
+    uint64_t turn; // the latest of the jobs that have started
 } JobLane;
 
 struct Jobs {

@@ -27,8 +27,8 @@ void slot_free(Slot *slot) {
 static void job_open(Slot *slot) {
     const Settings *settings = &slot->entry->settings;
     Error *error = &slot->job.error;
-    if (slot->model && checkpoint_check_unchanged(slot->model->checkpoint, error)) return;
-    if (slot->model) log_info("%s: %s", slot->entry->name, error->message);
+    if (slot->job.checks && checkpoint_check_unchanged(slot->model->checkpoint, error)) return;
+    if (slot->job.checks) log_info("%s: %s", slot->entry->name, error->message);
     Buffer fetched = {0};
     slot->job.is_downloading = !settings->model;
     bool ok =
@@ -67,6 +67,10 @@ static void slot_start_job(Slot *slot) {
         slot->slept_step_count = slot_stats(slot).step_count;
         engine_start_turn(slot->model->engine, 0);
     }
+    // A wake that has found other weights has also taken the files' new stamps.
+    const SlotState *state = &slot->state;
+    slot->job.checks =
+        slot->model && (state->files != FILES_STALE || state->error.kind != ERROR_UNAVAILABLE);
     slot->job.options = slot->options;
     slot->job.options.on_fault = slot->job.options.on_turn_end = job_on_engine_news;
     slot->job.options.context = slot->home;

@@ -44,6 +44,7 @@ typedef struct Slot {
     struct {
         pthread_t thread;
         bool has_thread;
+        bool checks; // an opening keeps the model if its files are unchanged
         atomic_bool is_done, is_downloading;
         Meter meter;
         EngineOptions options;

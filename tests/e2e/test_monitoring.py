@@ -3,6 +3,7 @@
 import json
 import re
 
+from support.fleet import Fleet
 from support.server import Server
 
 CHAT = "/v1/chat/completions"
@@ -82,3 +83,31 @@ def test_json_log_has_an_object_on_each_line(build, tiny):
     (line,) = (line for line in lines if line.get("id") == request_id)
     assert (line["method"], line["path"], line["status"]) == ("POST", CHAT, 200)
     assert any("my secret\n" in line.get("text", "") for line in lines)
+
+
+def test_log_and_metrics_tell_the_models_apart(build, models_dir, tmp_path):
+    (settings := tmp_path / "settings.ini").write_text(f"[twin]\nmodel = {models_dir}/a.gguf\n")
+    with Fleet(build, "--models-dir", models_dir, "--config", settings, "--log-json") as server:
+        for name in ("a", "twin", "b"):
+            server.ask(name)
+        server.json("/v1/completions", {"model": "B"}, 400)
+        metrics = server.wait_until_idle()
+        server.stop()
+        lines = [json.loads(line) for line in server.log.splitlines()]
+    lines = [line for line in lines if line.get("method") == "POST"]
+    assert [line["model"] for line in lines] == ["a", "twin", "b", "b"]
+    assert all(line["message"].endswith(", model " + line["model"]) for line in lines)
+    for name, each in {
+        "prompt_tokens_total": 72,
+        "generated_tokens_total": 12,
+        "time_to_first_token_seconds_count": 1,
+        "time_between_tokens_seconds_count": 11,
+    }.items():
+        found = {key: metrics[key] for key in metrics if key.startswith(f"pagoda_model_{name}{{")}
+        assert list(found.values()) == [2 * each, each] and '{model="b"}' in list(found)[1]
+        assert metrics["pagoda_" + name] == 3 * each
+
+
+def test_plain_log_starts_each_line_with_the_time(tiny_server):
+    lines = tiny_server.timed_log.splitlines()
+    assert lines and all(re.match(r"\d{4}-\d\d-\d\dT[\d:.]{12}Z pagoda: ", line) for line in lines)

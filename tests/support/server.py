@@ -116,53 +116,8 @@ class Client:
         return connection
 
 
-class Server(Client):
-    """Leaving its `with` block stops it and checks that it exits with 0, so a sanitizer's report
-    fails the test."""
-
-    def __init__(self, build, *arguments, until="ready", runner=(), **variables):
-        self._folder = tempfile.TemporaryDirectory()
-        self._log_path = Path(self._folder.name) / "log"
-        with self._log_path.open("wb") as log:
-            self.process = subprocess.Popen(
-                [*runner, build / "pagoda", "serve", "--port", "0", *map(str, arguments)],
-                env=environment(**variables),
-                stdout=log,
-                stderr=log,
-            )
-        try:
-            self.url = self.wait_for_log(until + r" at (https?://\S+:\d+)")[1]
-        except BaseException:
-            self.process.kill()
-            raise
-        self.address = urlsplit(self.url).hostname, urlsplit(self.url).port
-        self.client = openai.OpenAI(
-            base_url=self.url + "/v1", api_key="none", max_retries=0, timeout=PATIENCE_SECONDS
-        )
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        with self._folder, self.client:
-            assert self.stop() == 0, self.log
-
-    @property
-    def log(self):
-        return without_times(self.timed_log)
-
-    @property
-    def timed_log(self):
-        return self._log_path.read_text(errors="replace")
-
-    def wait_for_log(self, pattern):
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while True:
-            may_come = self.process.poll() is None and time.monotonic() < deadline
-            if match := re.search(pattern, self.log):
-                return match
-            assert may_come, f"the log has no {pattern!r}:\n{self.log}"
-            time.sleep(0.01)
+class Process(Client):
+    """A client that also has the server's `self.process`."""
 
     def stop(self, number=signal.SIGTERM):
         """Returns the exit status."""
@@ -223,6 +178,72 @@ class Server(Client):
             return activity() == before
 
         wait_until(is_quiet)
+
+
+class UnheardServer(Process):
+    """Its standard error is a pipe that nobody reads, once it is ready."""
+
+    def __init__(self, build, *arguments):
+        command = [build / "pagoda", "serve", "--port", "0", *map(str, arguments)]
+        self.process = subprocess.Popen(command, env=environment(), stderr=subprocess.PIPE)
+        line = next(line for line in self.process.stderr if b"ready at" in line)
+        self.address = "127.0.0.1", int(re.search(rb":(\d+) in", line)[1])
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        with self.process.stderr:
+            assert self.stop() == 0
+
+
+class Server(Process):
+    """Leaving its `with` block stops it and checks that it exits with 0, so a sanitizer's report
+    fails the test."""
+
+    def __init__(self, build, *arguments, until="ready", runner=(), **variables):
+        self._folder = tempfile.TemporaryDirectory()
+        self._log_path = Path(self._folder.name) / "log"
+        with self._log_path.open("wb") as log:
+            self.process = subprocess.Popen(
+                [*runner, build / "pagoda", "serve", "--port", "0", *map(str, arguments)],
+                env=environment(**variables),
+                stdout=log,
+                stderr=log,
+            )
+        try:
+            self.url = self.wait_for_log(until + r" at (https?://\S+:\d+)")[1]
+        except BaseException:
+            self.process.kill()
+            raise
+        self.address = urlsplit(self.url).hostname, urlsplit(self.url).port
+        self.client = openai.OpenAI(
+            base_url=self.url + "/v1", api_key="none", max_retries=0, timeout=PATIENCE_SECONDS
+        )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        with self._folder, self.client:
+            assert self.stop() == 0, self.log
+
+    @property
+    def log(self):
+        return without_times(self.timed_log)
+
+    @property
+    def timed_log(self):
+        return self._log_path.read_text(errors="replace")
+
+    def wait_for_log(self, pattern):
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            may_come = self.process.poll() is None and time.monotonic() < deadline
+            if match := re.search(pattern, self.log):
+                return match
+            assert may_come, f"the log has no {pattern!r}:\n{self.log}"
+            time.sleep(0.01)
 
 
 def read_response(connection):

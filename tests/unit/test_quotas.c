@@ -69,6 +69,16 @@ static void reserve_is_for_small_claims_and_a_hopeless_one_takes_nothing(void **
     assert_int_equal(lost_count, 0);
 }
 
+static void reserve_stands_in_for_what_another_caller_has_in_use(void **state) {
+    (void)state;
+    start_quota(100, 2);
+    quota.reserve = 20;
+    claim_set(&claims[0], 80);
+    claims[0].is_in_use = true;
+    assert_false(claim_ask(&claims[2], 10) || claim_ask(&claims[1], 21));
+    assert_true(claim_ask(&claims[1], 20));
+}
+
 static void whoever_stays_within_an_equal_share_is_never_refused_or_robbed(void **state) {
     (void)state;
     enum { LIMIT = 120, CALLER_COUNT = 4, SHARE = LIMIT / CALLER_COUNT };
@@ -180,6 +190,16 @@ static void quick_job_passes_all_slow_ones_and_another_callers_slow_one_most(voi
     wait_for_ends(12);
 }
 
+static void caller_with_slow_jobs_leaves_a_quick_thread_to_the_others(void **state) {
+    (void)state;
+    add_job(0, LANE_SLOW, run_after_gate, 0);
+    assert_true(add_job(2, LANE_QUICK, run_after_gate, 0)->is_running);
+    assert_false(add_job(4, LANE_QUICK, run_after_gate, 0)->is_running);
+    assert_true(add_job(1, LANE_QUICK, run_after_gate, 0)->is_running);
+    for (int i = 0; i < 4; i++) sem_post(&gate);
+    wait_for_ends(4);
+}
+
 static void job_is_stopped_when_told_to_or_if_it_is_not_quick(void **state) {
     (void)state;
     for (int i = 0; i < 3; i++) add_job(i, LANE_SLOW, run_until_stopped, 0);
@@ -209,9 +229,11 @@ int main(void) {
         cmocka_unit_test(caller_has_all_until_another_comes_and_then_loses_its_youngest),
         cmocka_unit_test(own_claims_go_only_if_stalled_and_the_oldest_first),
         cmocka_unit_test(reserve_is_for_small_claims_and_a_hopeless_one_takes_nothing),
+        cmocka_unit_test(reserve_stands_in_for_what_another_caller_has_in_use),
         cmocka_unit_test(whoever_stays_within_an_equal_share_is_never_refused_or_robbed),
         cmocka_unit_test(settling_spares_what_is_in_use),
         JOBS_TEST(quick_job_passes_all_slow_ones_and_another_callers_slow_one_most),
+        JOBS_TEST(caller_with_slow_jobs_leaves_a_quick_thread_to_the_others),
         JOBS_TEST(job_is_stopped_when_told_to_or_if_it_is_not_quick),
         JOBS_TEST(job_waits_for_the_memory_of_another_and_is_refused_what_never_fits),
     };
