@@ -167,7 +167,6 @@ bool store_get(Store *store, const PageName *key, void *page, size_t size_bytes)
 }
 
 static void store_save(Store *store, Entry *entry) {
-    if (!store->disk || entry->is_unsaved) return;
     entry->is_unsaved = true;
     TAILQ_INSERT_TAIL(&store->to_save, entry, to_save);
     pthread_cond_signal(&store->queued);
@@ -192,7 +191,8 @@ bool store_put(Store *store, const PageName *key, size_t size_bytes, bool may_wa
     if (known) {
         TAILQ_REMOVE(&store->by_use, known, by_use);
         TAILQ_INSERT_TAIL(&store->by_use, known, by_use);
-        store_save(store, known); // which tells the disk of the use
+        if (store->disk && !known->is_unsaved)
+            store_save(store, known); // which tells the disk of the use
     }
     bool has_room = !known && store_reserve(store, size_bytes, may_wait);
     pthread_mutex_unlock(&store->lock);
@@ -205,7 +205,7 @@ bool store_put(Store *store, const PageName *key, size_t size_bytes, bool may_wa
     Entry **added = entry && ok ? tsearch(entry, &store->entries, name_compare) : NULL;
     if (added && *added == entry) {
         TAILQ_INSERT_TAIL(&store->by_use, entry, by_use);
-        store_save(store, entry);
+        if (store->disk) store_save(store, entry);
     } else {
         store->stats.host_bytes -= size_bytes;
         free(entry);

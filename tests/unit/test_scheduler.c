@@ -805,6 +805,7 @@ static void world_step_in_turns(World *world, Wait *waits, int turn_steps, int *
     int running_counts[CALLERS] = {0}, job_counts[CALLERS] = {0}, start_count = 0;
     bool was_running[MOST_JOBS] = {0};
     for (int i = 0; i < world->job_count; i++) was_running[i] = world->jobs[i].sequence.running;
+    assert_non_null(world->scheduler.step);
     if (!world->scheduler.step->batch.row_count) world_plan(world);
     for (int i = 0; i < world->job_count; i++) {
         const Sequence *sequence = &world->jobs[i].sequence;
