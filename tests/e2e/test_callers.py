@@ -7,7 +7,7 @@ import socket
 from contextlib import ExitStack
 
 import pytest
-from support.fleet import COMPLETIONS, ENDLESS, STORY, Fleet, events_of, text_of, whole_text
+from support.fleet import COMPLETIONS, ENDLESS, STORY, Fleet, text_of
 from support.hogs import TINY_ANSWER, ZEROS, Hog, large_reply
 from support.keys import reply_to, send_as
 from support.server import (
@@ -125,10 +125,11 @@ def test_grammars_count_and_other_callers_still_get_in(start, stack, stories):
         hog = Hog(server, stack)
         hog.endless_chats(2)
         server.wait_for_metrics(requests_running=2)
-        schemas = hog.large_schemas(5)
+        before, schemas = memory_of(server), hog.large_schemas(5)
         wait_until(lambda: any(have_news(schemas)))
         metrics = server.wait_for_metrics(jobs_waiting=0, jobs_running=0)
-        assert 2 * MIB < metrics["pagoda_request_memory_bytes"] <= 4 * MIB
+        held_bytes = metrics["pagoda_request_memory_bytes"]
+        assert before + have_news(schemas).count(False) * MIB / 2 < held_bytes <= 4 * MIB
         refused = schemas[have_news(schemas).index(True)]
         assert reply_of(refused, 429)["error"]["code"] == "server_busy"
         assert text_of(reply_to(server, "other", COMPLETIONS, STORY)) == stories["a"]
@@ -145,17 +146,6 @@ def test_unread_reply_counts_and_goes_when_another_caller_needs_the_memory(start
         Hog(server, stack, "other").stalled_uploads(1, 7 * MIB)
         server.wait_for_log(f"POST {COMPLETIONS} timed out.* prompt tokens")
         assert memory_of(server) <= 112 * MIB
-
-
-def test_unread_stream_stalls_and_goes_on_unchanged(start, stack, stories):
-    body = STORY | {"stream": True, "logprobs": 20, "max_tokens": 8000}
-    with start() as server:
-        (unread,) = Hog(server, stack).post(body)
-        metrics = server.wait_for_metrics(requests_stalled=1, requests_running=0)
-        assert metrics["pagoda_request_memory_bytes"] < 8 * MIB
-        assert server.ask("a") == stories["a"]
-        reply_to(server, "other", "/sleep", {"level": 2})
-        assert whole_text(events_of(unread)) == server.ask("a", max_tokens=8000)
 
 
 def test_request_that_can_never_fit_is_told_so(start):

@@ -8,6 +8,7 @@ from contextlib import suppress
 import gguf
 import numpy as np
 import pytest
+from support.fleet import events_of
 from support.server import Server, code_of, read_response
 from support.tiny_models import VOCABULARY_SIZE, llama_tensors, write_llama
 
@@ -91,26 +92,31 @@ def wordy(tmp_path_factory):
     return write_llama(path, tensors, more_tokens=[("~" * 16_000, gguf.TokenType.NORMAL)])
 
 
-def send_without_reading(server):
+def send_without_reading(server, body=None):
     """Asks for a stream that is far larger than the sockets' buffers."""
     connection = socket.socket()
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
     connection.connect(server.address)
     fields = {"max_tokens": 400, "logit_bias": {VOCABULARY_SIZE: 100}}
-    server.send(CHAT, HI | fields | {"stream": True}, connection)
+    server.send(CHAT, HI | fields | (body or {}) | {"stream": True}, connection)
     connection.recv(1, socket.MSG_PEEK)  # it has been queued
     return connection
 
 
-def test_slow_reader_holds_up_nobody_and_loses_nothing(build, wordy):
+def test_slow_reader_stalls_holds_up_nobody_and_loses_nothing(build, wordy):
+    mixed = {"max_tokens": 1000, "seed": 1, "ignore_eos": True, "logit_bias": {VOCABULARY_SIZE: 8}}
     with (
-        Server(build, "-m", wordy, "-np", 1, "-t", 1) as server,
-        send_without_reading(server) as slow,
+        Server(build, "-m", wordy, "-np", 1, "-t", 1, "-c", 2048) as server,
+        send_without_reading(server, mixed) as slow,
     ):
-        server.json(CHAT, HI)  # runs after the slow reader's last token
-        with read_response(slow) as response:
-            events = response.read()
-    assert events.count(b"~") == 400 * 16_000 and events.endswith(b"data: [DONE]\n\n")
+        metrics = server.wait_for_metrics(requests_stalled=1, requests_running=0)
+        assert metrics["pagoda_request_memory_bytes"] < 4 << 20
+        alone = server.json(CHAT, HI | mixed)["choices"][0]["message"]["content"]
+        server.json("/sleep?level=2", {})
+        *chunks, done = events_of(slow)
+    deltas = (chunk["choices"][0]["delta"] for chunk in chunks)
+    assert "".join(delta.get("content") or "" for delta in deltas) == alone and done == "[DONE]"
+    assert len(alone) > 8 << 20 and len(set(alone)) > 10
 
 
 def test_silent_clients_are_dropped(build, wordy):
