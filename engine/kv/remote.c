@@ -394,12 +394,17 @@ Remote *remote_open(const RemoteOptions *options, Error *error) {
     return NULL;
 }
 
-void remote_close(Remote *remote) {
+void remote_finish(Remote *remote) {
     if (!remote) return;
     pthread_mutex_lock(&remote->lock);
     remote->closing = true;
     pthread_cond_signal(&remote->changed);
     pthread_mutex_unlock(&remote->lock);
     pthread_join(remote->thread, NULL);
+}
+
+void remote_close(Remote *remote) {
+    if (!remote) return;
+    remote_finish(remote);
     remote_free(remote);
 }

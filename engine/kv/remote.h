@@ -26,6 +26,8 @@ typedef struct {
 Remote *remote_open(const RemoteOptions *options, Error *error);
 // Waits for the writes.
 void remote_close(Remote *remote);
+// In place of that, as store_finish.
+void remote_finish(Remote *remote);
 // All zero for NULL.
 RemoteStats remote_stats(Remote *remote);
 

@@ -111,13 +111,18 @@ Store *store_open(const StoreLimits *limits, Error *error) {
     return NULL;
 }
 
-void store_close(Store *store) {
+void store_finish(Store *store) {
     if (!store) return;
     pthread_mutex_lock(&store->lock);
     store->closing = true;
     pthread_cond_signal(&store->queued);
     pthread_mutex_unlock(&store->lock);
     if (store->disk) pthread_join(store->writer, NULL);
+}
+
+void store_close(Store *store) {
+    if (!store) return;
+    store_finish(store);
     disk_close(store->disk);
     tdestroy(store->entries, free);
     free(store);

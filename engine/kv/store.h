@@ -30,6 +30,8 @@ typedef struct {
 Store *store_open(const StoreLimits *limits, Error *error);
 // Waits until all pages are on disk.
 void store_close(Store *store);
+// In place of that, where the process ends while an engine still has the store: it only waits.
+void store_finish(Store *store);
 StoreStats store_stats(Store *store);
 
 // Does no I/O.

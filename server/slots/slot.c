@@ -185,6 +185,7 @@ void slot_tell(Slot *slot, SlotEventKind kind, const Error *error) {
 
 static void slot_end_job(Slot *slot) {
     if (slot->job.has_thread) pthread_join(slot->job.thread, NULL);
+    slot->job.has_thread = false;
     slot->job.is_done = false;
     SlotEvent event = {SLOT_JOB_ENDED, .is_new = slot->job.opened != NULL};
     if (slot->model) event.level = engine_sleep_level(slot->model->engine);

@@ -220,9 +220,17 @@ void slots_stop(Slots *slots) {
 }
 
 bool slots_close(Slots *slots) {
-    store_close(slots->home.store); // an engine that is still loading has no pages for it
+    if (!TAILQ_EMPTY(&slots->list)) { // an engine that is still loading has no pages for the stores
+        store_finish(slots->home.store);
+        remote_finish(slots->home.remote);
+        Slot *slot;
+        TAILQ_FOREACH (slot, &slots->list, link) {
+            if (slot->job.has_thread) pthread_detach(slot->job.thread);
+        }
+        return false;
+    }
+    store_close(slots->home.store);
     remote_close(slots->home.remote);
-    if (!TAILQ_EMPTY(&slots->list)) return false;
     workers_destroy(slots->home.workers);
     free(slots->entry_slots);
     catalog_release(slots->catalog);
