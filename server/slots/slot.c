@@ -63,7 +63,7 @@ static void *job_run(void *context) {
 
 // Without a thread the job holds the loop up, but the slot gets on.
 static void slot_start_job(Slot *slot) {
-    if (slot->state.phase == SLOT_WAKING) {
+    if (slot->model && slot->state.phase == SLOT_WAKING) {
         slot->slept_step_count = slot_stats(slot).step_count;
         engine_start_turn(slot->model->engine, 0);
     }
@@ -112,9 +112,10 @@ static void slot_adopt(Slot *slot) {
 static void slot_act(Slot *slot, const SlotActions *actions) {
     if (actions->closes) slot_close(slot);
     if (actions->adopts) slot_adopt(slot);
-    if (actions->abort) engine_abort(slot->model->engine, actions->abort);
-    if (actions->pause) engine_pause(slot->model->engine, actions->pause == PAUSE_ALL);
-    if (actions->starts_turn) engine_start_turn(slot->model->engine, slot->home->turn_steps);
+    Engine *engine = slot->model ? slot->model->engine : NULL;
+    if (actions->abort) engine_abort(engine, actions->abort);
+    if (actions->pause) engine_pause(engine, actions->pause == PAUSE_ALL);
+    if (actions->starts_turn) engine_start_turn(engine, slot->home->turn_steps);
     if (actions->starts_job) slot_start_job(slot);
     if (actions->drops_weights) {
         log_warning("host memory has no room for the %.1f MiB of weights of %s",

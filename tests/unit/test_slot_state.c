@@ -69,9 +69,9 @@ static struct {
 #define CHECK(condition)                                                                           \
     ((condition) ? (void)0 : (void)({ fail_msg("seed %d: %s", (int)world.seed, #condition); }))
 #define EACH_CLIENT(client)                                                                        \
-    for (Client *client = world.clients; client < world.clients + CLIENT_COUNT; client++)
+    for (Client * (client) = world.clients; (client) < world.clients + CLIENT_COUNT; (client)++)
 #define EACH_MODEL(model)                                                                          \
-    for (Model *model = world.models; model < world.models + world.model_count; model++)
+    for (Model * (model) = world.models; (model) < world.models + world.model_count; (model)++)
 
 static int draw(int count) {
     return (int)(random_next(&world.random) % (uint64_t)count);
