@@ -58,12 +58,12 @@ static TurnRules keep_rules(Keeper *keeper, const TurnRules *rules, bool with_to
 bool query_keep(Query *query, Arena *arena) {
     static const Json NO_MESSAGES = {JSON_ARRAY};
     Keeper keeper = {arena};
-    const TurnPlan *plan = &query->plan;
-    query->plan = (TurnPlan){.tokenizer = plan->tokenizer,
-                             .format = plan->format,
-                             .thinking = plan->thinking,
-                             .after_marker = plan->after_marker,
-                             .rules = keep_rules(&keeper, &plan->rules, true)};
+    keep_request(&keeper, &query->request);
+    TurnPlan *plan = &query->plan;
+    plan->grammar = query->request.grammar;
+    plan->grammar_prefix = query->request.grammar_prefix;
+    plan->spelled_tokens = query->request.spelled_tokens;
+    plan->rules = keep_rules(&keeper, &plan->rules, true);
     query->rules = keep_rules(&keeper, &query->rules, false);
     query->messages = query->messages ? &NO_MESSAGES : NULL;
     query->template_variables = NULL;
@@ -72,6 +72,5 @@ bool query_keep(Query *query, Arena *arena) {
     query->repeated = keep_json(&keeper, query->repeated);
     query->prompts =
         keep_prompts(&keeper, query->echo ? query->prompts : NULL, query->prompt_count);
-    keep_request(&keeper, &query->request);
     return !keeper.failed;
 }
