@@ -12,6 +12,9 @@ enum {
     // malloc keeps what is freed, for each thread apart. It is made to give that back whenever this
     // share of the requests' memory has been freed.
     TRIM_SHARE = 16,
+    // Larger blocks go straight back to the system. Left to itself, malloc raises this to 32 MiB,
+    // and then keeps twice as much for each thread, which no trim gives back.
+    MAPPED_BLOCK_BYTES = 4 << 20,
 };
 
 static void jobs_start_waiting(Jobs *jobs);
@@ -166,6 +169,8 @@ bool job_stop(Job *job) {
 }
 
 void jobs_init(Jobs *jobs, uv_loop_t *loop) {
+    mallopt(M_MMAP_THRESHOLD, MAPPED_BLOCK_BYTES);
+    mallopt(M_TRIM_THRESHOLD, MAPPED_BLOCK_BYTES);
     *jobs = (Jobs){0};
     for (int i = 0; i < LANE_COUNT; i++) TAILQ_INIT(&jobs->lanes[i].waiting);
     uv_timer_init(loop, &jobs->watch);
