@@ -110,13 +110,13 @@ def test_slow_reader_stalls_holds_up_nobody_and_loses_nothing(build, wordy):
         send_without_reading(server, mixed) as slow,
     ):
         metrics = server.wait_for_metrics(requests_stalled=1, requests_running=0)
-        assert metrics["pagoda_request_memory_bytes"] < 4 << 20
+        assert metrics["pagoda_generated_tokens_total"] < mixed["max_tokens"]
         alone = server.json(CHAT, HI | mixed)["choices"][0]["message"]["content"]
         server.json("/sleep?level=2", {})
         *chunks, done = events_of(slow)
     deltas = (chunk["choices"][0]["delta"] for chunk in chunks)
     assert "".join(delta.get("content") or "" for delta in deltas) == alone and done == "[DONE]"
-    assert len(alone) > 8 << 20 and len(set(alone)) > 10
+    assert len(alone) > metrics["pagoda_request_memory_bytes"] > 256 << 10 and len(set(alone)) > 10
 
 
 def test_silent_clients_are_dropped(build, wordy):
