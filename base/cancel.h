@@ -1,5 +1,5 @@
 // Stopping long work that nobody waits for any more. A thread watches one flag at a time, which any
-// other thread may raise. Tokenizing, rendering a template and compiling a schema or a grammar look
+// other thread may raise. Tokenizing, rendering a template and compiling a schema look
 // at it as they go, and fail with ERROR_UNAVAILABLE.
 #pragma once
 

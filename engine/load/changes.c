@@ -139,7 +139,8 @@ bool changes_accept_if_described_alike(Loader *loader, Error *error) {
         files[i].stamp = fstat(files[i].descriptor, &status) ? 0 : changes_stamp(&status);
     }
     if (loader->description && loader_describe(loader) == loader->description) return true;
-    for (size_t i = 0; i < count; i++) files[i].stamp = ~files[i].stamp; // so they still count as changed
+    // So that they still count as changed.
+    for (size_t i = 0; i < count; i++) files[i].stamp = ~files[i].stamp;
     *error = change;
     return false;
 }

@@ -213,7 +213,8 @@ static bool reader_tensors(Reader *reader, uint64_t count, const Json *metadata)
         if (!reader_tensor(reader)) return false;
     }
     uint64_t data_start = ROUND_UP(reader->position, (uint64_t)alignment);
-    BUFFER_ITEMS(&reader->loader->files, WeightFile)[reader->file->index].header_bytes = reader->position;
+    WeightFile *files = BUFFER_ITEMS(&reader->loader->files, WeightFile);
+    files[reader->file->index].header_bytes = reader->position;
     for (size_t i = 0; i < count; i++)
         BUFFER_ITEMS(tensors, Tensor)[first + i].offset += data_start;
     return true;

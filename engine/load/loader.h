@@ -20,11 +20,11 @@ typedef struct {
 typedef struct {
     Checkpoint checkpoint;
     Arena arena;
-    Buffer files;        // of WeightFile
-    Buffer tensors;      // of Tensor
-    uint64_t side_stamp; // a folder's, from before any of its files was read
+    Buffer files;         // of WeightFile
+    Buffer tensors;       // of Tensor
+    uint64_t side_stamp;  // a folder's, from before any of its files was read
     uint64_t description; // a hash of the headers and those files, once it has rested; or 0
-    Buffer adapters;     // behind the checkpoint's
+    Buffer adapters;      // behind the checkpoint's
     bool is_adapter;
     const RemoteFiles *remote; // or NULL
     const Json *weight_map;    // of a folder's index, while it is opened
