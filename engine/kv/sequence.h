@@ -88,7 +88,10 @@ typedef struct Sequence {
     int cached_count;   // tokens that it got from the cache, other than back after a preemption
     int furthest_count; // the most tokens that it has had computed, as of its last preemption
     int slept_count;    // the same, as of the last sleep, until it is past them again
-    int turn_end;       // the count of computed tokens at which its turn in a place is over
+    int lost_count;     // of `furthest_count`, those that have left the pool since it last ran
+    // The counts of computed tokens at which its turn in a place is over: for all that wait, and
+    // for those that are short beside its prompt.
+    int turn_end, prompt_turn_end;
     TAILQ_ENTRY(Sequence) link;
 } Sequence;
 

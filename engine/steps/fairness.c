@@ -5,9 +5,10 @@
 
 #include "base/common.h"
 
-// For each so many lost tokens that a sequence has to compute again, its turn is a token longer.
-// Otherwise long sequences that take turns in a small pool would do little else.
-enum { LOST_TOKENS_PER_TURN_TOKEN = 4 };
+// A turn is longer for the lost tokens that a sequence had to fetch or compute again. Otherwise
+// long sequences that take turns in a small pool would do little else. A lost token costs about as
+// much as a row of a prompt, and much less than a token of an answer.
+enum { PROMPT_ROWS_PER_LOST_TOKEN = 4, LOST_TOKENS_PER_ANSWER_TOKEN = 4 };
 
 // ---- Callers ----
 
@@ -41,9 +42,22 @@ void fairness_note_running(Fairness *fairness, Sequence *sequence) {
     sequence->caller->running_count += change;
     sequence->caller->place_time = ++fairness->clock;
     if (sequence->siblings) sequence->siblings->running_count += change;
-    int lost_count = MAX(0, sequence->furthest_count - sequence->computed_count);
-    sequence->turn_end = sequence->computed_count + lost_count + fairness->turn_tokens +
-                         lost_count / LOST_TOKENS_PER_TURN_TOKEN;
+    if (!sequence->running) return;
+    sequence->turn_end = sequence->token_count - 1 + fairness->turn_tokens +
+                         sequence->lost_count / LOST_TOKENS_PER_ANSWER_TOKEN;
+    sequence->prompt_turn_end = MAX(sequence->computed_count, sequence->furthest_count) +
+                                fairness->turn_tokens +
+                                sequence->lost_count * PROMPT_ROWS_PER_LOST_TOKEN;
+}
+
+static bool is_short_beside(const Sequence *waiting, const Sequence *running) {
+    return waiting->token_count < sequence_pending_count(running) / 2;
+}
+
+// Long prompts that took turns would all end later, and push each other's pages out.
+static bool has_had_turn(const Sequence *running, const Sequence *next) {
+    return running->computed_count >= running->turn_end ||
+           (running->computed_count >= running->prompt_turn_end && is_short_beside(next, running));
 }
 
 static int group_running_count(const Sequence *sequence) {
@@ -67,10 +81,26 @@ Sequence *fairness_pick_next(Sequence *first_waiting) {
     return next;
 }
 
+Sequence *fairness_pick_short(const SequenceList *sequences, int batch_rows) {
+    const Sequence *longest = NULL;
+    FOR_RUNNING (sequence, sequences) {
+        if (!longest || sequence_pending_count(sequence) > sequence_pending_count(longest))
+            longest = sequence;
+    }
+    if (!longest || sequence_pending_count(longest) <= batch_rows) return NULL;
+    Sequence *next = NULL, *other;
+    TAILQ_FOREACH (other, sequences, link) {
+        if (!other->caller->running_count && is_short_beside(other, longest) &&
+            (!next || comes_before(other, next)))
+            next = other;
+    }
+    return next;
+}
+
 bool fairness_gives_way(const Sequence *running, const Sequence *next) {
     if (running->caller != next->caller)
         return running->caller->running_count >= next->caller->running_count + 2 ||
-               (!next->caller->running_count && running->computed_count >= running->turn_end);
+               (!next->caller->running_count && has_had_turn(running, next));
     if (running->priority != next->priority) return running->priority > next->priority;
     return group_running_count(running) >= group_running_count(next) + 2;
 }

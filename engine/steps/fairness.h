@@ -7,7 +7,9 @@
 //   - those of a caller that has at least two more running;
 //   - if its caller has none running, those whose turn is over;
 //   - its caller's own with a higher `priority`, or of a group that has at least two more running.
-// A caller alone may have all places.
+// A caller alone may have all places. A waiting sequence is *short* if it has under half as many
+// tokens as a running prompt has left. If its caller has none running, it passes one that has to
+// wait.
 //
 // Prompt rows. They go to the callers in turn, and to each one's oldest prompt of the lowest
 // `priority`. The prompt that is nearest to its end overtakes these, for at most half of all rows
@@ -16,8 +18,8 @@
 
 #include "engine/kv/sequence.h"
 
-// A turn is so many new tokens. Giving way costs a sequence less than a page, if the cache keeps
-// the rest.
+// A turn is a sequence's prompt and so many new tokens, or for a short one that waits, so many
+// rows. Giving way costs less than a page, if the pool keeps the rest.
 enum { TURN_TOKENS = 256 };
 
 // A caller that has sequences. Its two times are by the clock of Fairness.
@@ -51,6 +53,8 @@ void fairness_leave(Sequence *sequence);
 void fairness_note_running(Fairness *fairness, Sequence *sequence);
 
 Sequence *fairness_pick_next(Sequence *first_waiting);
+// The short one that may pass it, or NULL. None does if each prompt has at most one batch left.
+Sequence *fairness_pick_short(const SequenceList *sequences, int batch_rows);
 bool fairness_gives_way(const Sequence *running, const Sequence *next);
 // The running sequence with the weakest claim, of those that give way to `next`, or of all if that
 // is NULL. NULL if there is none.

@@ -148,6 +148,7 @@ static void scheduler_put_first_waiting(Scheduler *scheduler, Sequence *sequence
 // Takes its pages back. Leaves its place in the list to the caller.
 static void scheduler_stop(Scheduler *scheduler, Sequence *sequence) {
     sequence->furthest_count = MAX(sequence->furthest_count, sequence->computed_count);
+    sequence->lost_count = 0;
     sequence_release(sequence, &scheduler->cache);
     sequence->preempted |= sequence->running;
     sequence->fetched = sequence->repeats_draft = false;
@@ -227,6 +228,7 @@ static bool scheduler_admit(Scheduler *scheduler, Sequence *sequence) {
         return false;
     }
     int cached_count = sequence_resume(sequence, cache);
+    sequence->lost_count = MAX(sequence->lost_count, sequence->furthest_count - cached_count);
     int needed_count = scheduler_pages_for(scheduler, sequence);
     FOR_RUNNING (other, &scheduler->sequences)
         needed_count += scheduler_pages_owed(scheduler, other);
@@ -266,23 +268,29 @@ static Sequence *scheduler_find_victim(const Scheduler *scheduler, const Sequenc
     return victim && scheduler_victims_have_room(scheduler, next) ? victim : NULL;
 }
 
-// Starts those that there is room for, and then at most one at the cost of others.
+// Starts those that there is room for, and then at most one out of turn or at the cost of others.
 static void scheduler_start_waiting(Scheduler *scheduler) {
     int whole_rows_left = scheduler->capacity.row_count;
+    Sequence *passing = NULL;
     for (bool has_preempted = false; scheduler->first_waiting;) {
-        Sequence *next = fairness_pick_next(scheduler->first_waiting);
+        Sequence *next = passing ?: fairness_pick_next(scheduler->first_waiting);
         scheduler_put_first_waiting(scheduler, next); // where it wins later ties
         if (next->is_whole && next->token_count > whole_rows_left) return;
         if (scheduler_admit(scheduler, next)) {
-            if (has_preempted) return;
+            if (has_preempted || passing) return;
             whole_rows_left -= next->is_whole ? next->token_count : 0;
             continue;
         }
-        Sequence *victim =
-            scheduler_must_wait(scheduler, next) ? NULL : scheduler_find_victim(scheduler, next);
-        if (!victim) return;
-        scheduler_preempt(scheduler, victim);
-        has_preempted = true;
+        if (scheduler_must_wait(scheduler, next)) return;
+        Sequence *victim = scheduler_find_victim(scheduler, next);
+        if (victim) {
+            scheduler_preempt(scheduler, victim);
+            has_preempted = true;
+            continue;
+        }
+        if (has_preempted || passing) return;
+        passing = fairness_pick_short(&scheduler->sequences, scheduler->capacity.row_count);
+        if (!passing) return;
     }
 }
 

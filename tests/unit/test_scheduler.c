@@ -772,6 +772,58 @@ static void callers_take_turns_at_the_only_place(void **state) {
     }
 }
 
+// One place, turns of a page, and a pool for one longest sequence.
+static World *world_open_cramped(void) {
+    World *world = world_open(0, (int[]){0}, 1, (Capacity){8, 1, CONTEXT, CONTEXT_PAGES}, 1);
+    world->scheduler.fairness.turn_tokens = PAGE_TOKENS;
+    return world;
+}
+
+static void callers_long_prompts_do_not_push_each_other_out(void **state) {
+    (void)state;
+    World *world = world_open_cramped();
+    for (int i = 0; i < CALLERS; i++) caller_start(world, i, CONTEXT - 8, 8);
+    world_drain(world);
+    assert_int_equal(world->computed_count, CALLERS * CONTEXT);
+    world_close(world);
+}
+
+static void long_prompt_gives_the_only_place_to_a_short_one(void **state) {
+    (void)state;
+    for (int long_count = 1; long_count < CALLERS; long_count++) {
+        World *world = world_open_cramped();
+        for (int i = 1; i <= long_count; i++) caller_start(world, i, CONTEXT, 0);
+        assert_int_equal(steps_until_done(world, caller_start(world, 0, 5, 0)),
+                         PAGE_TOKENS / 8 + 1);
+        world_finish(world);
+    }
+}
+
+static void short_prompt_passes_a_long_one_that_waits_for_pages(void **state) {
+    (void)state;
+    World *world = world_open(0, (int[]){0}, 1, (Capacity){8, 4, CONTEXT, CONTEXT_PAGES + 2}, 4);
+    for (int i = 1; i <= 2; i++) caller_start(world, i, CONTEXT, 0);
+    assert_int_equal(steps_until_done(world, caller_start(world, 0, 5, 0)), 1);
+    world_drain(world);
+    assert_int_equal(world->scheduler.preemption_count, 0);
+    world_close(world);
+}
+
+static void turn_is_longer_for_pages_that_had_to_be_fetched(void **state) {
+    (void)state;
+    World *world = world_open_cramped();
+    world_add_store(world);
+    Job *first = caller_start(world, 0, 1 + 4 * PAGE_TOKENS, 4 * PAGE_TOKENS);
+    while (first->sequence.computed_count < 4 * PAGE_TOKENS) world_step(world);
+    world_sleep(world);
+    while (!first->sequence.running) world_step(world);
+    assert_int_equal(world->fetched_count, 4);
+    steps_until_done(world, caller_start(world, 1, 1, 0));
+    // Its turn has had a page, and a quarter of the four that came back.
+    assert_int_equal(first->sequence.token_count, 1 + (4 + 1 + 1) * PAGE_TOKENS);
+    world_finish(world);
+}
+
 static void priority_counts_only_within_a_callers_share(void **state) {
     (void)state;
     World *world = world_open_plain(MOST_PAGES);
@@ -885,6 +937,10 @@ int main(void) {
         cmocka_unit_test(callers_prompt_moves_beside_anothers_shorter_ones),
         cmocka_unit_test(caller_with_a_hundred_endless_chats_gives_up_half_the_places),
         cmocka_unit_test(callers_take_turns_at_the_only_place),
+        cmocka_unit_test(callers_long_prompts_do_not_push_each_other_out),
+        cmocka_unit_test(long_prompt_gives_the_only_place_to_a_short_one),
+        cmocka_unit_test(short_prompt_passes_a_long_one_that_waits_for_pages),
+        cmocka_unit_test(turn_is_longer_for_pages_that_had_to_be_fetched),
         cmocka_unit_test(priority_counts_only_within_a_callers_share),
         cmocka_unit_test(urgent_prompt_goes_before_its_callers_shorter_one),
         cmocka_unit_test(random_callers_wait_a_bounded_number_of_turns),
