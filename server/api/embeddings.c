@@ -89,4 +89,14 @@ static void embeddings_write(const Inputs *inputs, float *readouts, Buffer *out)
     inputs_write_end(inputs, out);
 }
 
-const InputsRoute EMBEDDINGS_ROUTE = {READOUT_EMBEDDING, embeddings_read, embeddings_write};
+static size_t embeddings_reply_bytes(const Inputs *inputs) {
+    enum { PRINTED_FLOAT_BYTES = 16 };
+    const Wishes *wishes = inputs->wishes;
+    size_t width = (size_t)wishes->width;
+    size_t vector_bytes = wishes->is_base64 ? BASE64_ENCODE_RAW_LENGTH(width * sizeof(float))
+                                            : width * PRINTED_FLOAT_BYTES;
+    return inputs->count * (INPUTS_ITEM_BYTES + vector_bytes);
+}
+
+const InputsRoute EMBEDDINGS_ROUTE = {READOUT_EMBEDDING, embeddings_read, embeddings_write,
+                                      embeddings_reply_bytes};

@@ -5,6 +5,7 @@
 #include "server/api/fields.h"
 
 enum { INPUTS_MAX_COUNT = 2048 };
+enum { INPUTS_ITEM_BYTES = 64 }; // of a reply for each input, beside its vector or its document
 
 // The caller fills the first five, and the rest starts as zeroes.
 typedef struct {
@@ -29,6 +30,7 @@ typedef struct {
     bool (*read)(Inputs *inputs, const Json *body, ApiError *error);
     // It may change the readouts, which come one after another.
     void (*write)(const Inputs *inputs, float *readouts, Buffer *out);
+    size_t (*reply_bytes)(const Inputs *inputs); // about how many that will be
 } InputsRoute;
 
 extern const InputsRoute EMBEDDINGS_ROUTE, RERANK_ROUTE;

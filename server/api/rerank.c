@@ -79,4 +79,9 @@ static void rerank_write(const Inputs *inputs, float *readouts, Buffer *out) {
     inputs_write_end(inputs, out);
 }
 
-const InputsRoute RERANK_ROUTE = {READOUT_SCORE, rerank_read, rerank_write};
+// The arena has the documents that it repeats.
+static size_t rerank_reply_bytes(const Inputs *inputs) {
+    return inputs->count * INPUTS_ITEM_BYTES + inputs->arena->used_bytes;
+}
+
+const InputsRoute RERANK_ROUTE = {READOUT_SCORE, rerank_read, rerank_write, rerank_reply_bytes};

@@ -465,7 +465,7 @@ static ssize_t exchange_read_outgoing(void *context, uint64_t position, char *ou
 // which shows whether its client still reads, and lets its memory be taken away.
 void exchange_reply(Exchange *exchange, int status, Buffer *body) {
     exchange->status = status;
-    exchange->has_ended = true;
+    exchange->has_ended = exchange->memory.has_begun = true;
     exchange_release(exchange);
     if (!body->failed && body->size <= STREAM_BLOCK_BYTES) {
         exchange->response =
@@ -484,6 +484,7 @@ void exchange_reply(Exchange *exchange, int status, Buffer *body) {
 
 static void exchange_start_stream(Exchange *exchange) {
     exchange->status = MHD_HTTP_OK;
+    exchange->memory.has_begun = true;
     exchange->response = MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK_BYTES,
                                                            exchange_read_outgoing, exchange, NULL);
     exchange->dropped |= !exchange->response;

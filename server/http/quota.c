@@ -29,11 +29,15 @@ void claim_set(Claim *claim, size_t amount) {
     claim->amount = amount;
 }
 
+static size_t claim_limit(const Claim *claim, size_t amount) {
+    return quota_limit_for(claim->quota, claim->has_begun ? amount - claim->amount : amount);
+}
+
 bool claim_fits(const Claim *claim, size_t amount) {
     const Quota *quota = claim->quota;
     size_t others = quota->used - claim->amount;
     return amount <= claim->amount || (!others && quota->lets_one_exceed) ||
-           others + amount <= quota_limit_for(quota, amount);
+           others + amount <= claim_limit(claim, amount);
 }
 
 // ---- Taking away ----
@@ -42,8 +46,8 @@ bool claim_fits(const Claim *claim, size_t amount) {
 typedef struct {
     uint64_t caller;
     size_t total;
-    Claim *stalled; // for the longest time
-    Claim *largest; // the youngest of equals
+    Claim *stalled;         // for the longest time
+    Claim *waiting, *begun; // the largest of each, and the youngest of equals
 } Holder;
 
 // Reads one caller's claims, and moves `*next` past them.
@@ -51,9 +55,11 @@ static Holder holder_read(Claim **next, const Claim *asker, double now_seconds) 
     Holder holder = {(*next)->caller};
     for (; *next && (*next)->caller == holder.caller; *next = TAILQ_NEXT(*next, link)) {
         Claim *claim = *next;
+        if (claim->is_chosen) continue;
         holder.total += claim->amount;
         if (claim == asker || claim->is_in_use) continue;
-        if (!holder.largest || claim->amount >= holder.largest->amount) holder.largest = claim;
+        Claim **largest = claim->has_begun ? &holder.begun : &holder.waiting;
+        if (!*largest || claim->amount >= (*largest)->amount) *largest = claim;
         double since_seconds = claim->waiting_seconds;
         if (since_seconds && since_seconds <= now_seconds - QUOTA_STALL_SECONDS &&
             (!holder.stalled || since_seconds < holder.stalled->waiting_seconds))
@@ -62,23 +68,27 @@ static Holder holder_read(Claim **next, const Claim *asker, double now_seconds) 
     return holder;
 }
 
-// `asker` may be NULL. Its caller would hold `asker_total`.
-static bool quota_take_one(Quota *quota, const Claim *asker, size_t asker_total) {
+// The claim to go next, or NULL. `asker` may be NULL. Its caller would hold `asker_total`.
+static Claim *quota_find_victim(Quota *quota, const Claim *asker, size_t asker_total) {
     double now_seconds = clock_seconds();
     Claim *victim = NULL;
     size_t most = 0;
     for (Claim *next = TAILQ_FIRST(&quota->claims); next;) {
         Holder holder = holder_read(&next, asker, now_seconds);
         bool is_own = asker && holder.caller == asker->caller;
-        Claim *claim = is_own ? holder.stalled : holder.stalled ?: holder.largest;
+        Claim *claim = holder.stalled;
+        if (!claim && (!is_own || asker->has_begun)) claim = holder.waiting;
+        if (!claim && !is_own) claim = holder.begun;
         if (!claim || holder.total <= most || (!is_own && holder.total <= asker_total)) continue;
         victim = claim;
         most = holder.total;
     }
-    if (!victim) return false;
-    claim_set(victim, 0);
-    victim->on_lost(victim->context, quota);
-    return true;
+    return victim;
+}
+
+static void claim_take_away(Claim *claim) {
+    claim_set(claim, 0);
+    claim->on_lost(claim->context, claim->quota);
 }
 
 static size_t quota_held_by(const Quota *quota, uint64_t caller) {
@@ -89,21 +99,38 @@ static size_t quota_held_by(const Quota *quota, uint64_t caller) {
     return total;
 }
 
-bool claim_ask(Claim *claim, size_t amount) {
+// Chooses the claims that have to go for it to grow to `amount`. False if they are not enough.
+static bool claim_choose_victims(const Claim *claim, size_t amount) {
     Quota *quota = claim->quota;
-    while (!claim_fits(claim, amount)) {
-        size_t total = quota_held_by(quota, claim->caller) - claim->amount + amount;
-        if (amount > quota_limit_for(quota, amount)) return false;
-        if (quota_take_one(quota, claim, total)) continue;
-        // Others hold far more, but it is in use. The reserve then stands in for it.
-        if (total > quota->used / 2 || quota->used - claim->amount + amount > quota->limit)
-            return false;
-        break;
+    size_t growth = amount - claim->amount, limit = claim_limit(claim, amount);
+    size_t used = quota->used, total = quota_held_by(quota, claim->caller) + growth;
+    if (amount > limit) return false;
+    for (Claim *victim;
+         used + growth > limit && (victim = quota_find_victim(quota, claim, total));) {
+        victim->is_chosen = true;
+        used -= victim->amount;
+        total -= victim->caller == claim->caller ? victim->amount : 0;
+    }
+    // Where others hold far more, but it is in use, the reserve stands in for it.
+    return used + growth <= (total <= used / 2 ? quota->limit : limit);
+}
+
+bool claim_ask(Claim *claim, size_t amount) {
+    if (!claim_fits(claim, amount)) {
+        bool has_room = claim_choose_victims(claim, amount);
+        for (Claim *other = TAILQ_FIRST(&claim->quota->claims), *next; other; other = next) {
+            next = TAILQ_NEXT(other, link);
+            bool goes = other->is_chosen && has_room;
+            other->is_chosen = false;
+            if (goes) claim_take_away(other);
+        }
+        if (!has_room) return false;
     }
     claim_set(claim, amount);
     return true;
 }
 
 void quota_settle(Quota *quota) {
-    while (quota->used > quota->limit && quota_take_one(quota, NULL, 0)) continue;
+    for (Claim *victim; quota->used > quota->limit && (victim = quota_find_victim(quota, NULL, 0));)
+        claim_take_away(victim);
 }

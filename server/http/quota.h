@@ -2,7 +2,8 @@
 //
 // A caller that is alone may have all of it. Once it is used up, whoever asks for more takes it
 // from the caller that holds the most, if that is more than the asker would then hold. From its own
-// caller it takes only what a stalled client holds.
+// caller it takes only what a stalled client holds or, for an answer that has begun, what a request
+// holds that still waits. Nothing is taken unless that makes enough room.
 //
 // This is bookkeeping with no I/O. Claims belong to their makers. For one thread.
 #pragma once
@@ -25,15 +26,19 @@ typedef struct Claim {
     void (*on_lost)(void *context, const Quota *quota);
     void *context;
     bool is_in_use;         // so it cannot be taken away now
+    bool has_begun;         // its answer has, so it goes after its caller's other claims
     double waiting_seconds; // since when it has waited for its client, by clock_seconds; or 0
     size_t amount;
+    bool is_chosen; // to be taken away; only during claim_ask
     TAILQ_ENTRY(Claim) link;
 } Claim;
 
 struct Quota {
     size_t limit;
-    size_t reserve, small_amount; // the last `reserve` is only for claims up to `small_amount`
-    bool lets_one_exceed;         // a claim that is alone may be larger than the limit
+    // The last `reserve` is only for claims up to `small_amount`, and for those that have begun and
+    // grow by no more.
+    size_t reserve, small_amount;
+    bool lets_one_exceed; // a claim that is alone may be larger than the limit
     size_t used;
     size_t returned; // all that was given back, since its owner last cleared this
     TAILQ_HEAD(ClaimList, Claim) claims; // each caller's together, the oldest first

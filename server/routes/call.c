@@ -11,10 +11,9 @@
 enum {
     MAX_JSON_ITEMS = 1 << 20,
     // While a body is prepared, an item of two bytes takes some two hundred, and each byte is
-    // copied, rendered and tokenized. A reply is a tree, a text, and that text's copy.
+    // copied, rendered and tokenized.
     PARSED_ITEM_BYTES = 200,
     PARSED_BYTE_BYTES = 12,
-    WRITTEN_BYTE_BYTES = 3,
     MAX_QUICK_WORK_BYTES = 4 << 20,
     MAX_LOOP_WRITE_BYTES = 32 << 10,
     // A stream whose client is this far behind takes no news, and the engine then stalls it when it
@@ -161,9 +160,15 @@ static void job_prepare(void *context) {
     arena_free(&scratch);
 }
 
-static void call_notify(void *context) {
-    Call *call = context;
+static void call_notify(Call *call) {
     uv_async_send(&call->news);
+}
+
+// On the engine's thread.
+static void call_on_progress(void *context) {
+    Call *call = context;
+    call->has_begun = true;
+    call_notify(call);
 }
 
 static void job_submit(void *context) {
@@ -177,7 +182,7 @@ static void job_submit(void *context) {
         request.caller = caller_id(&call->caller);
         request.sibling = call->generations[0];
         request.unread_limit_bytes = call->streams ? MAX_UNREAD_BYTES : 0;
-        request.notify = call_notify;
+        request.notify = call_on_progress;
         request.context = call;
         Error cause;
         call->generations[i] = engine_submit(call->model->engine, &request, &cause);
@@ -281,14 +286,18 @@ static void call_on_submitted(Call *call) {
 }
 
 static void call_take_news(Call *call) {
+    for (Limit limit = 0; limit < LIMIT_COUNT; limit++)
+        call->claims[limit].has_begun = call->has_begun;
     call->is_blocked |= exchange_unsent_bytes(call->exchange) > MAX_UNREAD_BYTES;
-    if (call->is_blocked) return;
-    size_t bytes = call->kind->take(call);
-    slot_note_take(call->slot);
+    size_t bytes = 0;
+    if (!call->is_blocked) { // or else its news pile up in the engine, and count there
+        bytes = call->kind->take(call);
+        slot_note_take(call->slot);
+    }
     if (call->error.status || !call_count_memory(call)) {
         call_fail(call);
     } else if (bytes > MAX_LOOP_WRITE_BYTES) {
-        call_start_job(call, CALL_RUNNING, job_write, bytes * WRITTEN_BYTE_BYTES);
+        call_start_job(call, CALL_RUNNING, job_write, bytes * call->kind->write_factor);
     } else if (bytes) {
         call->kind->write(call);
         call_send(call);

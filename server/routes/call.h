@@ -29,6 +29,7 @@ typedef struct {
     size_t (*take)(Call *call);
     // Maybe in a job. Appends to `output`, and sets `is_complete` after the last byte.
     void (*write)(Call *call);
+    size_t write_factor; // the memory that it takes for each byte that it makes
     // Only for a stream: appends an event that is not the engine's to `output`.
     void (*write_event)(Call *call, const Event *event);
     // These get a `state` that is not NULL.
@@ -55,10 +56,11 @@ struct Call {
     Wish wish;
     Job job;
     bool has_job;
-    bool is_blocked;      // its client has yet to read what was streamed
-    size_t parse_bytes;   // what it may take to prepare the body
-    uv_async_t news;      // from the engine, or from whoever else moves it on
-    uv_timer_t keepalive; // of a stream that has nothing to say
+    bool is_blocked;       // its client has yet to read what was streamed
+    atomic_bool has_begun; // the engine has had news for it
+    size_t parse_bytes;    // what it may take to prepare the body
+    uv_async_t news;       // from the engine, or from whoever else moves it on
+    uv_timer_t keepalive;  // of a stream that has nothing to say
 
     // The second half.
     Buffer body; // until it is prepared

@@ -10,6 +10,7 @@
 // A reply that is not streamed still has its samples turned into text now and then, since they take
 // forty times the memory.
 enum { MAX_UNWRITTEN_SAMPLES = 4096 };
+enum { WRITE_FACTOR = 3 }; // a reply is a tree, a text, and that text's copy
 
 typedef struct {
     Query query;
@@ -149,7 +150,7 @@ static void generating_free(void *context) {
 }
 
 const CallKind GENERATION_CALL = {
-    generating_prepare,    LIMIT_QUEUE,         generating_request,
-    generating_take,       generating_write,    generating_write_event,
-    generating_held_bytes, generating_describe, generating_free,
+    generating_prepare,  LIMIT_QUEUE,     generating_request,     generating_take,
+    generating_write,    WRITE_FACTOR,    generating_write_event, generating_held_bytes,
+    generating_describe, generating_free,
 };

@@ -2,8 +2,6 @@
 #include "server/api/inputs.h"
 #include "server/routes/kinds.h"
 
-enum { PRINTED_FLOAT_BYTES = 16 };
-
 typedef struct {
     const InputsRoute *route;
     Inputs inputs;
@@ -55,8 +53,7 @@ static size_t retrieval_take(Call *call) {
         generation_release(*generation);
         *generation = NULL;
     }
-    // The arena has the documents that a ranking repeats.
-    return BUFFER_COUNT(&progress->readout, float) * PRINTED_FLOAT_BYTES + call->arena.used_bytes;
+    return state->route->reply_bytes(&state->inputs);
 }
 
 static void retrieval_write(Call *call) {
@@ -66,11 +63,13 @@ static void retrieval_write(Call *call) {
     call->is_complete = true;
 }
 
+// The readouts and the reply count from the start, so that no work is refused once it is done.
 static size_t retrieval_held_bytes(const void *context) {
     const Retrieval *state = context;
     const Inputs *inputs = &state->inputs;
-    return inputs->tokens.size + inputs->places.size + inputs->scratch.capacity +
-           state->progress.readout.size;
+    size_t readout_bytes = inputs->count * (size_t)inputs->info->readout.width * sizeof(float);
+    return inputs->tokens.size + inputs->places.size + inputs->scratch.capacity + readout_bytes +
+           (state->done_count < inputs->count ? state->route->reply_bytes(inputs) : 0);
 }
 
 static void retrieval_describe(const void *context, Buffer *note) {
@@ -88,7 +87,8 @@ static void retrieval_free(void *context) {
 #define RETRIEVAL_CALL(prepare)                                                                    \
     {                                                                                              \
         prepare, LIMIT_INPUTS, retrieval_request, retrieval_take, retrieval_write,                 \
-            .held_bytes = retrieval_held_bytes, retrieval_describe, retrieval_free                 \
+            .write_factor = 1, .held_bytes = retrieval_held_bytes, retrieval_describe,             \
+            retrieval_free                                                                         \
     }
 
 const CallKind EMBEDDING_CALL = RETRIEVAL_CALL(embedding_prepare);

@@ -4,6 +4,7 @@ import json
 import re
 import select
 import socket
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -136,16 +137,36 @@ def test_grammars_count_and_other_callers_still_get_in(start, stack, stories):
 
 
 def test_unread_reply_counts_and_goes_when_another_caller_needs_the_memory(start, stack):
-    with start("--request-memory", "128M", parallel=8) as server:
+    with start("--request-memory", "128M", "--timeout", 3600, parallel=8) as server:
         (unread,) = Hog(server, stack).post(large_reply(2000))
         unread.recv(1, socket.MSG_PEEK)
         response = read_response(unread)
         size = int(response.headers["Content-Length"])
         assert size > 8 * MIB and server.wait_for_metrics(request_memory_bytes=size)
-        Hog(server, stack).stalled_uploads(16, 7 * MIB)
+        count = (112 * MIB - size) // (7 * MIB)
+        Hog(server, stack).stalled_uploads(count, 7 * MIB)
+        server.wait_for_metrics(request_memory_bytes=size + count * (7 * MIB - 1))
+        time.sleep(1)  # after which a client counts as stalled
         Hog(server, stack, "other").stalled_uploads(1, 7 * MIB)
         server.wait_for_log(f"POST {COMPLETIONS} timed out.* prompt tokens")
         assert memory_of(server) <= 112 * MIB
+
+
+def test_answer_that_grows_outlasts_its_callers_queued_requests(start, stack):
+    with start("--request-memory", "4M") as server:
+        hog = Hog(server, stack)
+        (running,) = hog.post(ENDLESS | {"logprobs": 0})
+        wait_until(lambda: server.metrics()["pagoda_generated_tokens_total"] > 0)
+        queued = []
+        while True:
+            queued += hog.endless_chats(1)
+            server.wait_for_metrics(jobs_waiting=0, jobs_running=0)
+            running_has_ended, *have_ended = have_news([running, *queued])
+            assert not running_has_ended
+            ended = [one for one, has_ended in zip(queued, have_ended, strict=True) if has_ended]
+            queued = [one for one in queued if one not in ended]
+            if any("make room" in reply_of(one, 429)["error"]["message"] for one in ended):
+                break
 
 
 def test_request_that_can_never_fit_is_told_so(start):

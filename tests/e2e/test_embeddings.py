@@ -10,6 +10,7 @@ import transformers
 from support.adapters import write_adapter
 from support.encoders import (
     CONTEXT,
+    SHAPE,
     WIDTH,
     EncoderOracle,
     add_modules,
@@ -214,6 +215,15 @@ def test_bad_request_names_its_field(server, body, param):
 @pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/completions", "/v1/rerank"])
 def test_other_routes_name_the_right_one(server, path):
     assert "is for /v1/embeddings" in server.json(path, {}, 400)["error"]["message"]
+
+
+def test_reply_counts_by_its_encoding_before_any_work(build, tmp_path, monkeypatch):
+    monkeypatch.setitem(SHAPE, "hidden_size", 384)
+    folder, body = write_encoder(tmp_path, "bert"), {"input": ["a"] * 512}
+    with Server(build, "-m", folder, "-t", 1, "--request-memory", "4M") as server:
+        assert "--request-memory" in server.json(EMBEDDINGS, body, 413)["error"]["message"]
+        assert server.metrics()["pagoda_steps_total"] == 0
+        assert len(server.json(EMBEDDINGS, body | {"encoding_format": "base64"})["data"]) == 512
 
 
 def test_full_queue_refuses_and_an_abort_gives_it_all_back(build, bert):

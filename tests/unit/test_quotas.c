@@ -79,6 +79,30 @@ static void reserve_stands_in_for_what_another_caller_has_in_use(void **state) {
     assert_true(claim_ask(&claims[1], 20));
 }
 
+static void nothing_is_taken_for_a_claim_that_is_refused_all_the_same(void **state) {
+    (void)state;
+    start_quota(10, 2);
+    for (size_t i = 0; i < 10; i++) assert_true(claim_ask(&claims[2 * i], 1));
+    assert_false(claim_ask(&claims[1], 7));
+    assert_int_equal(lost_count, 0);
+    assert_true(claim_ask(&claims[1], 5));
+    assert_int_equal(lost_count, 5);
+}
+
+static void answer_that_has_begun_outlasts_the_requests_that_wait(void **state) {
+    (void)state;
+    start_quota(100, 2);
+    quota.reserve = 20;
+    quota.small_amount = 5;
+    assert_true(claim_ask(&claims[0], 40) && claim_ask(&claims[2], 20) &&
+                claim_ask(&claims[4], 20));
+    claims[0].has_begun = true;
+    assert_true(claim_ask(&claims[0], 45) && !lost_count); // from the reserve
+    assert_true(claim_ask(&claims[0], 55) && claims[2].amount && !claims[4].amount);
+    assert_true(claim_ask(&claims[1], 10) && claims[0].amount && !claims[2].amount);
+    assert_true(claim_ask(&claims[1], 30) && !claims[0].amount);
+}
+
 static void whoever_stays_within_an_equal_share_is_never_refused_or_robbed(void **state) {
     (void)state;
     enum { LIMIT = 120, CALLER_COUNT = 4, SHARE = LIMIT / CALLER_COUNT };
@@ -230,6 +254,8 @@ int main(void) {
         cmocka_unit_test(own_claims_go_only_if_stalled_and_the_oldest_first),
         cmocka_unit_test(reserve_is_for_small_claims_and_a_hopeless_one_takes_nothing),
         cmocka_unit_test(reserve_stands_in_for_what_another_caller_has_in_use),
+        cmocka_unit_test(nothing_is_taken_for_a_claim_that_is_refused_all_the_same),
+        cmocka_unit_test(answer_that_has_begun_outlasts_the_requests_that_wait),
         cmocka_unit_test(whoever_stays_within_an_equal_share_is_never_refused_or_robbed),
         cmocka_unit_test(settling_spares_what_is_in_use),
         JOBS_TEST(quick_job_passes_all_slow_ones_and_another_callers_slow_one_most),
