@@ -276,6 +276,7 @@ static void call_on_silence(uv_timer_t *keepalive) {
 
 static void call_on_submitted(Call *call) {
     call->stage = CALL_RUNNING;
+    call->abort_count = call->slot->abort_count;
     slot_note_request(call->slot, call->keep_alive_seconds);
     call_notify(call); // for the news that came meanwhile
     if (!call->streams) return;
@@ -290,7 +291,9 @@ static void call_take_news(Call *call) {
         call->claims[limit].has_begun = call->has_begun;
     call->is_blocked |= exchange_unsent_bytes(call->exchange) > MAX_UNREAD_BYTES;
     size_t bytes = 0;
-    if (!call->is_blocked) { // or else its news pile up in the engine, and count there
+    // A blocked call leaves its news in the engine, where they count too. But one that was aborted
+    // must end, or its model could not close until its client read on.
+    if (!call->is_blocked || call->abort_count != call->slot->abort_count) {
         bytes = call->kind->take(call);
         slot_note_take(call->slot);
     }

@@ -57,6 +57,7 @@ struct Call {
     Job job;
     bool has_job;
     bool is_blocked;       // its client has yet to read what was streamed
+    uint64_t abort_count;  // the slot's, when it was submitted
     atomic_bool has_begun; // the engine has had news for it
     size_t parse_bytes;    // what it may take to prepare the body
     uv_async_t news;       // from the engine, or from whoever else moves it on

@@ -114,6 +114,7 @@ static void slot_act(Slot *slot, const SlotActions *actions) {
     if (actions->adopts) slot_adopt(slot);
     Engine *engine = slot->model ? slot->model->engine : NULL;
     if (actions->abort) engine_abort(engine, actions->abort);
+    slot->abort_count += actions->abort != NULL;
     if (actions->pause) engine_pause(engine, actions->pause == PAUSE_ALL);
     if (actions->starts_turn) engine_start_turn(engine, slot->home->turn_steps);
     if (actions->starts_job) slot_start_job(slot);

@@ -37,6 +37,7 @@ typedef struct Slot {
     OpenModel *model;          // NULL while unloaded
     EngineInfo info;           // of the model that it last opened, or zero
     uint64_t slept_step_count; // its steps before the last wake
+    uint64_t abort_count;      // the times that it has ended all requests of its engine
     EngineStats past_stats;    // of the engines that it has closed
     Wish retry;                // for slot_retry
 

@@ -128,6 +128,17 @@ def test_what_a_stalled_stream_has_left_in_the_engine_counts(build, wordy):
         wait_until(lambda: server.metrics()["pagoda_request_memory_bytes"] > 16 * (256 << 10))
 
 
+def test_stalled_stream_that_was_aborted_lets_its_model_go(build, wordy):
+    with (
+        Server(build, "-m", wordy, "-t", 1, "--timeout", 3600) as server,
+        send_without_reading(server, {"max_tokens": 2000}) as slow,
+    ):
+        server.wait_for_metrics(requests_stalled=1)
+        server.json("/sleep?mode=abort", {})
+        server.json("/models/unload", {})
+        assert events_of(slow)[-1]["error"]["code"] == "model_unavailable"
+
+
 def test_silent_clients_are_dropped(build, wordy):
     with Server(build, "-m", wordy, "--timeout", 1, "-t", 1) as server:
         with send_without_reading(server), server.connect() as mute, server.connect() as stalled:
