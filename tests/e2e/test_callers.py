@@ -8,7 +8,7 @@ import time
 from contextlib import ExitStack
 
 import pytest
-from support.fleet import COMPLETIONS, ENDLESS, STORY, Fleet, text_of
+from support.fleet import COMPLETIONS, ENDLESS, STORY, Fleet, events_of, text_of
 from support.hogs import TINY_ANSWER, ZEROS, Hog, large_reply
 from support.keys import reply_to, send_as
 from support.server import (
@@ -155,18 +155,34 @@ def test_unread_reply_counts_and_goes_when_another_caller_needs_the_memory(start
 def test_answer_that_grows_outlasts_its_callers_queued_requests(start, stack):
     with start("--request-memory", "4M") as server:
         hog = Hog(server, stack)
-        (running,) = hog.post(ENDLESS | {"logprobs": 0})
+        (running,) = hog.endless_chats(1)
         wait_until(lambda: server.metrics()["pagoda_generated_tokens_total"] > 0)
         queued = []
         while True:
             queued += hog.endless_chats(1)
             server.wait_for_metrics(jobs_waiting=0, jobs_running=0)
             running_has_ended, *have_ended = have_news([running, *queued])
-            assert not running_has_ended
+            assert not running_has_ended, read_response(running).read()
             ended = [one for one, has_ended in zip(queued, have_ended, strict=True) if has_ended]
             queued = [one for one in queued if one not in ended]
             if any("make room" in reply_of(one, 429)["error"]["message"] for one in ended):
                 break
+
+
+def test_what_a_stalled_stream_has_left_in_the_engine_counts(start, stack):
+    with start() as server:
+        Hog(server, stack).post(ENDLESS | {"stream": True, "logprobs": 20, "n": 12})
+        server.wait_for_metrics(requests_stalled=12)
+        assert memory_of(server) > 11 * MIB / 4
+
+
+def test_stalled_stream_that_was_aborted_lets_its_model_go(start, stack):
+    with start("--timeout", 3600) as server:
+        (stream,) = Hog(server, stack).unread_streams(1)
+        server.wait_for_metrics(requests_stalled=1)
+        reply_to(server, "other", "/sleep", {"mode": "abort"})
+        reply_to(server, "other", "/models/unload", {})
+        assert events_of(stream)[-1]["error"]["code"] == "model_unavailable"
 
 
 def test_request_that_can_never_fit_is_told_so(start):

@@ -9,7 +9,7 @@ import gguf
 import numpy as np
 import pytest
 from support.fleet import events_of
-from support.server import Server, code_of, read_response, wait_until
+from support.server import Server, code_of, read_response
 from support.tiny_models import VOCABULARY_SIZE, llama_tensors, write_llama
 
 CHAT = "/v1/chat/completions"
@@ -117,26 +117,6 @@ def test_slow_reader_stalls_holds_up_nobody_and_loses_nothing(build, wordy):
     deltas = (chunk["choices"][0]["delta"] for chunk in chunks)
     assert "".join(delta.get("content") or "" for delta in deltas) == alone and done == "[DONE]"
     assert len(alone) > metrics["pagoda_request_memory_bytes"] > 256 << 10 and len(set(alone)) > 10
-
-
-def test_what_a_stalled_stream_has_left_in_the_engine_counts(build, wordy):
-    with (
-        Server(build, "-m", wordy, "-np", 1, "-t", 1) as server,
-        send_without_reading(server, {"n": 16}),
-    ):
-        server.wait_for_metrics(requests_stalled=16)
-        wait_until(lambda: server.metrics()["pagoda_request_memory_bytes"] > 16 * (256 << 10))
-
-
-def test_stalled_stream_that_was_aborted_lets_its_model_go(build, wordy):
-    with (
-        Server(build, "-m", wordy, "-t", 1, "--timeout", 3600) as server,
-        send_without_reading(server, {"max_tokens": 2000}) as slow,
-    ):
-        server.wait_for_metrics(requests_stalled=1)
-        server.json("/sleep?mode=abort", {})
-        server.json("/models/unload", {})
-        assert events_of(slow)[-1]["error"]["code"] == "model_unavailable"
 
 
 def test_silent_clients_are_dropped(build, wordy):
