@@ -37,7 +37,7 @@ void pacer_note_prompt(Pacer *pacer, int prompt_row_count, double seconds) {
 
 void pacer_note_lone(Pacer *pacer, int prompt_row_count, double seconds) {
     double fitting = prompt_row_count * PACER_LONE_SECONDS / seconds;
-    if (fitting < prompt_row_count || (pacer->lone_rows && fitting > pacer->lone_rows))
+    if (fitting < prompt_row_count || fitting > pacer->lone_rows)
         pacer->lone_rows = MIN(fitting, INT16_MAX);
     pacer->trusted_count = 0;
     pacer->trial_seconds = 0;
@@ -54,5 +54,5 @@ int pacer_rows(const Pacer *pacer) {
 
 int pacer_lone_rows(const Pacer *pacer, int least, int most) {
     int rows = (int)pacer->lone_rows / LONE_ROW_MULTIPLE * LONE_ROW_MULTIPLE;
-    return pacer->lone_rows ? MIN(MAX(rows, least), most) : most;
+    return MIN(MAX(rows, least), most);
 }

@@ -14,7 +14,7 @@ typedef struct {
     int trusted_count;    // for so many more other steps
     double trial_seconds; // of the first of two plain steps that measure it anew, or 0
     double rows;
-    double lone_rows; // 0 until a step without streams has taken too long
+    double lone_rows; // 0 until a step without streams has been timed
 } Pacer;
 
 // One of these after each step. The last is for one with drafts.

@@ -222,6 +222,16 @@ def test_work_stops_when_its_client_leaves(start):
         assert after['pagoda_http_requests_total{status="499"}'] > 10
 
 
+def test_tokenizing_stops_when_its_client_leaves(start):
+    with start() as server:
+        with ExitStack() as stack:
+            Hog(server, stack).long_texts(4)
+            wait_until(lambda: server.metrics()["pagoda_jobs_waiting"] > 0)
+        after = server.wait_until_idle()
+        assert after["pagoda_jobs_stopped_total"] > 0
+        assert after['pagoda_http_requests_total{status="499"}'] > 0
+
+
 # ---- Connections ----
 
 

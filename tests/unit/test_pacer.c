@@ -84,6 +84,7 @@ static int lone_rows_at(Pacer *pacer, double row_seconds) {
 static void steps_without_streams_are_cut_only_where_rows_are_slow(void **state) {
     (void)state;
     Pacer pacer = {0};
+    assert_int_equal(pacer_lone_rows(&pacer, 48, 512), 48); // the device may be a slow one
     assert_int_equal(lone_rows_at(&pacer, PACER_LONE_SECONDS / 600), 512);
     assert_int_equal(lone_rows_at(&pacer, PACER_LONE_SECONDS / 100), 96);
     pacer_note_lone(&pacer, 1, PACER_LONE_SECONDS / 10); // a short prompt says nothing
