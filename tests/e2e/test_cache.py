@@ -180,7 +180,8 @@ def test_salts_share_no_pages_on_disk(serve, cached, folder):
 
 def test_damaged_page_is_computed_and_stored_again(serve, cached, folder, stored):
     generator = random.Random(0)
-    with serve(*DISK_ONLY, folder) as server:
+    # With one place a prompt takes one step. A second would find the pages after the damaged one.
+    with serve("--parallel", 1, *DISK_ONLY, folder) as server:
         for kept_bytes in (None, None, None, 0, 40, 64, 2000):  # a kill leaves a file's start
             page = generator.randrange(PAGES)
             data = bytearray(stored[page].read_bytes())
