@@ -23,6 +23,10 @@ enum {
 
 static void call_proceed(Call *call);
 
+static void call_notify(Call *call) {
+    uv_async_send(&call->news);
+}
+
 // ---- What it holds ----
 
 static size_t call_held_bytes(const Call *call) {
@@ -50,7 +54,7 @@ static bool call_count_memory(Call *call) {
 static void call_on_lost(void *context, const Quota *quota) {
     Call *call = context;
     call_lose(call, (Limit)(quota - call->calls->quotas), 0);
-    uv_async_send(&call->news);
+    call_notify(call);
 }
 
 static void call_release_generations(Call *call) {
@@ -158,10 +162,6 @@ static void job_prepare(void *context) {
     const Json *body = call_parse(call, &scratch);
     if (body) call->kind->prepare(call, body, &scratch);
     arena_free(&scratch);
-}
-
-static void call_notify(Call *call) {
-    uv_async_send(&call->news);
 }
 
 // On the engine's thread.

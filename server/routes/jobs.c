@@ -43,17 +43,24 @@ static void job_run(uv_work_t *work) {
 
 // ---- On the loop ----
 
+// One of the jobs that run, or NULL if the lane is idle.
+static const Job *lane_any_running(const JobLane *lane) {
+    for (int i = 0; i < JOBS_LANE_THREADS; i++) {
+        if (lane->running[i]) return lane->running[i];
+    }
+    return NULL;
+}
+
 static void jobs_on_watch(uv_timer_t *watch) {
     Jobs *jobs = watch->data;
-    bool is_idle = true;
+    const JobLane *lane = &jobs->lanes[LANE_QUICK];
     for (int i = 0; i < JOBS_LANE_THREADS; i++) {
-        Job *job = jobs->lanes[LANE_QUICK].running[i];
-        is_idle &= !job;
+        Job *job = lane->running[i];
         if (job && job->may_repeat && job->has_clock &&
             seconds_on(job->clock) - job->start_seconds > QUICK_MS * 1e-3)
             job->must_stop = true;
     }
-    if (is_idle) uv_timer_stop(watch);
+    if (!lane_any_running(lane)) uv_timer_stop(watch);
 }
 
 // The place of `job` among those that run, or a free one for NULL. NULL if there is none.
@@ -92,9 +99,8 @@ static void job_start(Job *job) {
 
 // Where memory is short, a job first waits for what the others in its lane will give back.
 static bool lane_is_ready(const JobLane *lane, const Job *job) {
-    bool is_idle = true;
-    for (int i = 0; i < JOBS_LANE_THREADS; i++) is_idle &= !lane->running[i];
-    return is_idle || claim_fits(job->memory, job->memory->amount + job->work_bytes);
+    return !lane_any_running(lane) ||
+           claim_fits(job->memory, job->memory->amount + job->work_bytes);
 }
 
 static bool lane_has_caller(const JobLane *lane, uint64_t caller) {
@@ -111,7 +117,7 @@ static bool lane_has_caller(const JobLane *lane, uint64_t caller) {
 // A caller with slow jobs may well have more of them, so it gets only one of the quick threads.
 static Job *jobs_find_next(const Jobs *jobs, const JobLane *lane) {
     Job *job = TAILQ_FIRST(&lane->waiting);
-    const Job *other = lane->running[0] ?: lane->running[1];
+    const Job *other = lane_any_running(lane);
     if (!job || !other || other->lane != LANE_QUICK) return job;
     uint64_t caller = other->memory->caller;
     if (!lane_has_caller(&jobs->lanes[LANE_SLOW], caller)) return job;
