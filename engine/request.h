@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "kernels/sampling.h"
+#include "kernels/ops/sampling.h"
 
 // A request that an engine has taken.
 typedef struct Generation Generation;

@@ -5,7 +5,7 @@
 // thread calls a device at a time, except for `upload`, `copy_out` and `copy_in`.
 #pragma once
 
-#include "kernels/batch.h"
+#include "kernels/ops/batch.h"
 #include "kernels/profile.h"
 
 // Uploads start at a multiple of this many rows.

@@ -1,7 +1,7 @@
 #include "engine/drafts/grammar_drafter.h"
 
 #include "base/common.h"
-#include "kernels/sampling.h"
+#include "kernels/ops/sampling.h"
 
 enum { DOUBT_THAT_STOPS = 3, MOST_DOUBT = 5 };
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/text.h"
-#include "kernels/program.h"
+#include "kernels/ops/program.h"
 
 typedef struct {
     uint8_t bytes[32]; // SHA-256

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "base/json.h"
-#include "kernels/formats.h"
+#include "kernels/formats/formats.h"
 
 typedef enum { CHECKPOINT_GGUF, CHECKPOINT_FOLDER } CheckpointKind;
 

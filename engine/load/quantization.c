@@ -5,7 +5,7 @@
 #include "engine/load/quantization.h"
 
 #include "base/common.h"
-#include "kernels/blocks.h"
+#include "kernels/formats/blocks.h"
 
 enum { USUAL_FP8_BLOCK_SIDE = 128, MOST_FP8_BLOCK_SIDE = 1 << 24 };
 

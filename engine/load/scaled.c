@@ -6,7 +6,7 @@
 
 #include "base/common.h"
 #include "engine/load/gaps.h"
-#include "kernels/blocks.h"
+#include "kernels/formats/blocks.h"
 
 // In a folder, byte i of a block holds levels 2i and 2i + 1.
 static void scaled_make_blocks(const uint8_t *stored, const uint8_t *exponents, size_t count,

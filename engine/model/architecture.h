@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/load/checkpoint.h"
-#include "kernels/program.h"
+#include "kernels/ops/program.h"
 
 // What a tensor does in the model.
 typedef enum {

@@ -1,7 +1,7 @@
 #include "engine/model/cache_types.h"
 
 #include "base/common.h"
-#include "kernels/codes.h"
+#include "kernels/formats/codes.h"
 
 enum { MOST_DIGITS = 6 };
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "kernels/program.h"
+#include "kernels/ops/program.h"
 
 // Each may be NULL. A later field beats an earlier one.
 typedef struct {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/load/checkpoint.h"
-#include "kernels/program.h"
+#include "kernels/ops/program.h"
 
 struct Architecture;
 

@@ -6,7 +6,7 @@
 #include "engine/kv/sequence.h"
 #include "engine/request.h"
 #include "engine/text/grammar.h"
-#include "kernels/batch.h"
+#include "kernels/ops/batch.h"
 
 typedef struct {
     Arena arena;

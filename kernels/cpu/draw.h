@@ -3,7 +3,7 @@
 
 #include <stddef.h>
 
-#include "kernels/sampling.h"
+#include "kernels/ops/sampling.h"
 
 size_t draw_scratch_bytes(int count);
 // `weights` are those of the logits at the temperature, the likeliest's being 1. `random` is in

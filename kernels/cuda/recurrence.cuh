@@ -1,4 +1,4 @@
-// The convolution and the delta rule of kernels/recurrence.h. Every row goes through the same
+// The convolution and the delta rule of kernels/ops/recurrence.h. Every row goes through the same
 // arithmetic wherever it is in its run, and a state is stored as the floats that it is.
 #pragma once
 

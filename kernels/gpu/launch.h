@@ -6,7 +6,7 @@
 
 #include "kernels/gpu/grouping.h"
 #include "kernels/gpu/record.h"
-#include "kernels/sampling.h"
+#include "kernels/ops/sampling.h"
 
 typedef struct {
     GpuAddress tiles;

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "base/common.h"
-#include "kernels/codes.h"
+#include "kernels/formats/codes.h"
 
 enum {
     LANES = 32,

@@ -1,6 +1,6 @@
 // From a file's rows to the tiles of layout.h. Inner loops have fixed counts, so that the compiler
 // vectorizes them.
-#include "kernels/blocks.h"
+#include "kernels/formats/blocks.h"
 #include "kernels/gpu/state.h"
 
 enum { SIGN = 0x80 }; // flipping it takes half the range from a level in a byte's top bits

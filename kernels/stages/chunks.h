@@ -2,7 +2,7 @@
 // work at once. A pure function. Devices are exact, so no cut changes a bit.
 #pragma once
 
-#include "kernels/batch.h"
+#include "kernels/ops/batch.h"
 
 // Fills up to `most` chunks and returns how many. None has more rows than cut_capacity allows for
 // batches of `most_rows`. The last has all outputs, in their order. Runs are causal, and

@@ -1,6 +1,6 @@
 #include "kernels/stages/cut.h"
 
-#include "kernels/codes.h"
+#include "kernels/formats/codes.h"
 
 // What a stage does about an activation, beside its ops.
 typedef struct {

@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "base/common.h"
-#include "kernels/program.h"
+#include "kernels/ops/program.h"
 #include "server/slots/plan.h"
 
 static const double GIGA = 1e9, MEBIBYTE = 1 << 20;

@@ -6,7 +6,7 @@
 
 #include "base/common.h"
 #include "base/log.h"
-#include "kernels/program.h"
+#include "kernels/ops/program.h"
 
 typedef struct {
     const char *name, *help; // a name that ends in _total is a counter's

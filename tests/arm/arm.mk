@@ -6,7 +6,7 @@ ARM_BUILD := $(BUILD)/arm$(if $(THOROUGH),-unrolled)
 ARM_TOOLS := $(ARM_BUILD)/kernel_bits
 ARM_KERNELS := $(wildcard kernels/cpu/simd/arm*.c)
 ARM_OBJECTS := $(patsubst %.c,$(ARM_BUILD)/%.o,tests/tools/kernel_bits.c kernels/gpu/trial.c \
-	$(wildcard kernels/*.c kernels/cpu/*.c) kernels/cpu/simd/portable.c $(ARM_KERNELS) \
+	$(wildcard kernels/*.c kernels/ops/*.c kernels/formats/*.c kernels/cpu/*.c) kernels/cpu/simd/portable.c $(ARM_KERNELS) \
 	base/arena.c base/error.c base/workers.c)
 ARM_FLAGS := -ffunction-sections $(if $(THOROUGH),,-O1 -g0 -DROLLED_KERNELS)
 

@@ -4,7 +4,7 @@
 
 #include "base/common.h"
 #include "engine/text/grammar/masks.h"
-#include "kernels/sampling.h"
+#include "kernels/ops/sampling.h"
 #include "tests/support/small_tokenizer.h"
 
 enum { MAX_STEPS = 48 };

@@ -1,6 +1,6 @@
 // Fitting codes, and choosing their types.
 #include "engine/model/cache_types.h"
-#include "kernels/codes.h"
+#include "kernels/formats/codes.h"
 #include "server/bench/quality.h"
 #include "tests/support/testing.h"
 

@@ -4,7 +4,7 @@
 #include <stdarg.h>
 
 #include "base/common.h"
-#include "kernels/formats.h"
+#include "kernels/formats/formats.h"
 
 #include <cmocka.h>
 

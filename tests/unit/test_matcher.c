@@ -3,7 +3,7 @@
 
 #include "engine/text/grammar/masks.h"
 #include "engine/text/schema.h"
-#include "kernels/sampling.h"
+#include "kernels/ops/sampling.h"
 #include "tests/support/small_tokenizer.h"
 #include "tests/support/testing.h"
 

@@ -1,6 +1,6 @@
 #version 460
-// RoPE and the write to the KV page, for layers that keep codes: see kernels/codes.h. A workgroup
-// has one KV head of one row, with the queries that share it, and works in shared memory.
+// RoPE and the write to the KV page, for layers that keep codes: see kernels/formats/codes.h. A
+// workgroup has one KV head of one row, with the queries that share it, and works in shared memory.
 #include "store.glsl"
 
 layout(local_size_x = GROUP_THREADS) in;

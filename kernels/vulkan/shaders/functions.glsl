@@ -1,5 +1,5 @@
-// The functions of kernels/program.h, all through the logistic function: (1 + tanh y) / 2 is that
-// of 2y. Vulkan's own min and max may drop a NaN.
+// The functions of kernels/ops/program.h, all through the logistic function: (1 + tanh y) / 2 is
+// that of 2y. Vulkan's own min and max may drop a NaN.
 #ifndef FUNCTIONS_GLSL
 #define FUNCTIONS_GLSL
 

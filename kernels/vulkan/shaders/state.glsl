@@ -1,4 +1,4 @@
-// Where a recurrent state lies, as kernels/recurrence.h draws it.
+// Where a recurrent state lies, as kernels/ops/recurrence.h draws it.
 #ifndef STATE_GLSL
 #define STATE_GLSL
 

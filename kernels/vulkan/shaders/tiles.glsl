@@ -66,8 +66,8 @@ vec4 tile_floats(Quads tile, int format, int step, int lane, int row_half) {
         uvec4(words.x << 16, words.x & 0xffff0000u, words.y << 16, words.y & 0xffff0000u));
 }
 
-// Shaders have no shuffle of bytes, so these two work out kernels/formats.h's tables from a nibble
-// in each byte.
+// Shaders have no shuffle of bytes, so these two work out kernels/formats/formats.h's tables from a
+// nibble in each byte.
 uvec4 mxfp4_levels(uvec4 nibbles) {
     uvec4 sizes = nibbles & 0x07070707u, signs = nibbles >> 3 & 0x01010101u;
     sizes += (sizes & (sizes >> 2 & 0x01010101u) * 3) + (sizes + 0x01010101u >> 2 & 0x02020202u);
@@ -184,7 +184,7 @@ float group_scale(int format, RowScales scales, int group) {
     return intBitsToFloat((signed_byte_of(scales.words, group) & 255) << 23);
 }
 
-// Of a group of Q4_K or Q5_K, as kernels/blocks.h draws them.
+// Of a group of Q4_K or Q5_K, as kernels/formats/blocks.h draws them.
 int six_bits(uint own, uint shared_nibbles, int group) {
     uint four =
         group < 4 ? own & 0x3f3f3f3fu : (shared_nibbles & 0x0f0f0f0fu) | (own >> 2 & 0x30303030u);

@@ -17,7 +17,7 @@
 // A history is the convolution's last TAP_COUNT - 1 inputs, the oldest first.
 #pragma once
 
-#include "kernels/formats.h"
+#include "kernels/formats/formats.h"
 
 enum {
     TAP_COUNT = 4,

@@ -4,8 +4,8 @@
 #pragma once
 
 #include "base/common.h"
-#include "kernels/program.h"
-#include "kernels/sampling.h"
+#include "kernels/ops/program.h"
+#include "kernels/ops/sampling.h"
 
 // What steers one draw. It leaves the log probabilities alone.
 typedef struct {

@@ -1,4 +1,4 @@
-#include "kernels/batch.h"
+#include "kernels/ops/batch.h"
 
 #include "base/common.h"
 

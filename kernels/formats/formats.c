@@ -1,10 +1,10 @@
 // The table of formats, and decoding. Inner loops have fixed counts and no branches, which is what
 // gcc asks of a loop before it vectorizes it at -O2.
-#include "kernels/formats.h"
+#include "kernels/formats/formats.h"
 
 #include <strings.h>
 
-#include "kernels/blocks.h"
+#include "kernels/formats/blocks.h"
 
 const FormatInfo FORMATS[FORMAT_COUNT] = {
     [FORMAT_F32] = {"F32", 1, sizeof(float)},

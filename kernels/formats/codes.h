@@ -14,7 +14,7 @@
 #include <math.h>
 
 #include "base/common.h"
-#include "kernels/program.h"
+#include "kernels/ops/program.h"
 
 enum {
     CODE_GROUP = 32,

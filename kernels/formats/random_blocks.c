@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "base/common.h"
-#include "kernels/blocks.h"
+#include "kernels/formats/blocks.h"
 
 enum { HALF_SIGN = 0x8000 };
 

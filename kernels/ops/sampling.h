@@ -3,7 +3,7 @@
 
 #include <float.h>
 
-#include "kernels/formats.h"
+#include "kernels/formats/formats.h"
 
 enum { SAMPLE_MAX_TOP = 20 };
 

@@ -6,8 +6,8 @@
 #pragma once
 
 #include "base/common.h"
-#include "kernels/formats.h"
-#include "kernels/recurrence.h"
+#include "kernels/formats/formats.h"
+#include "kernels/ops/recurrence.h"
 
 enum {
     PAGE_TOKENS = 16,

@@ -1,4 +1,4 @@
-#include "kernels/program.h"
+#include "kernels/ops/program.h"
 
 #include "base/common.h"
 

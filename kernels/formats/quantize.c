@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "base/common.h"
-#include "kernels/blocks.h"
+#include "kernels/formats/blocks.h"
 
 // ---- Floats ----
 

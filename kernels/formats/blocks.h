@@ -4,7 +4,7 @@
 // The conversions have no branches, so that the compiler vectorizes the loops that call them.
 #pragma once
 
-#include "kernels/formats.h"
+#include "kernels/formats/formats.h"
 
 enum { BLOCK_WIDTH = 32, K_BLOCK_WIDTH = 256 };
 
