@@ -168,12 +168,7 @@ lint: $(VENV)/installed test-packages lint-webui ## check the format, the layers
 	@clang-format --dry-run --Werror $(C_FILES)
 	@$(VENV)/bin/ruff format --check --quiet tests
 	@$(VENV)/bin/ruff check --quiet tests
-	@# Includes point one way: server, config, engine, kernels, base.
-	@! grep -rnE '#include "(tests)/' server
-	@! grep -rnE '#include "(tests|server)/' config
-	@! grep -rnE '#include "(tests|server|config)/' engine
-	@! grep -rnE '#include "(tests|server|config|engine)/' kernels
-	@! grep -rnE '#include "(tests|server|config|engine|kernels)/' base
+	@tests/check-includes
 	@$(MAKE) -k $(patsubst %.c,$(BUILD)/%.tidy,$(SOURCES) $(TEST_SOURCES)) $(MODULE_LINTS) $(ARM_LINTS)
 
 check-syntax: ## compile the sources without making anything, as with another CC

@@ -9,9 +9,9 @@
 #include "base/workers.h"
 #include "engine/fit/plan.h"
 #include "engine/load/checkpoint.h"
-#include "engine/request.h"
-#include "engine/stats.h"
-#include "engine/text/tokenizer.h"
+#include "engine/requests/request.h"
+#include "engine/requests/stats.h"
+#include "engine/text/tokenizer/tokenizer.h"
 #include "kernels/device.h"
 
 typedef struct Engine Engine;

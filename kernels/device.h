@@ -80,17 +80,6 @@ struct Device {
     bool shares_host_memory; // of a card
 };
 
-// `name` is one from device_list, or "cpu" or "cuda" for the best of that kind, or "auto" for the
-// best that works.
-Device *device_open(const char *name, Workers *workers, Error *error);
-
-// Whether any of `names`, which have commas between them, could be a card.
-bool device_names_card(const char *names);
-// Whether `name` leaves the choice of the card open.
-bool device_is_any_card(const char *name);
-// Opens up to `most` other cards of the kind of `card`, those that work. Returns how many.
-int device_open_others(const Device *card, Device **others, int most);
-
 static inline void device_close(Device *device) {
     if (device) device->functions->close(device);
 }

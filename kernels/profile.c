@@ -1,7 +1,7 @@
 #include <math.h>
 
 #include "kernels/device.h"
-#include "kernels/formats/codes.h"
+#include "kernels/ops/codes.h"
 
 static ProfileRow *profile_row(Profile *profile, const char *op, const char *format) {
     for (ProfileRow *row = profile->rows; row < profile->rows + profile->row_count; row++) {

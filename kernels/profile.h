@@ -48,9 +48,6 @@ typedef struct {
     double float_multiply_adds_per_second;
 } DeviceLimits;
 
-// Measures the device called `name`, with all workers, for about half a second.
-bool device_measure(const char *name, Workers *workers, DeviceLimits *limits, Error *error);
-
 typedef struct {
     const char *name; // what --device takes
     const char *description;
@@ -58,9 +55,3 @@ typedef struct {
     bool is_gpu;
     bool is_software; // a GPU's driver that computes on the CPU
 } DeviceEntry;
-
-// Device `index` of those that this build knows, best first. False past the last.
-bool device_list(int index, DeviceEntry *entry);
-// Whether opening any of `names`, which have commas between them, could give a device with this
-// `card`. It loads no driver.
-bool device_may_be_on(const char *names, int card);

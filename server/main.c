@@ -1,16 +1,17 @@
 // The pagoda command.
-#include <curl/curl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/libcurl.h"
 #include "base/log.h"
 #include "base/version.h"
 #include "config/command_line.h"
 #include "config/help.h"
-#include "server/bench/bench.h"
-#include "server/hub/hub.h"
-#include "server/serve.h"
+#include "server/commands/bench/bench.h"
+#include "server/commands/devices.h"
+#include "server/commands/pull.h"
+#include "server/commands/serve.h"
 
 enum { EXIT_USAGE = 2 };
 
@@ -31,30 +32,12 @@ static bool run_serve(const Settings *settings, Error *error) {
     _exit(error->kind ? EXIT_FAILURE : EXIT_SUCCESS);
 }
 
-static bool run_pull(const Settings *settings, Error *error) {
-    Buffer path = {0};
-    bool ok = hub_fetch(settings->hf_repo, true, NULL, &path, error);
-    if (ok) puts(path.data);
-    buffer_free(&path);
-    return ok;
-}
-
-static bool run_devices(const Settings *settings, Error *error) {
-    (void)settings, (void)error;
-    DeviceEntry device;
-    for (int i = 0; device_list(i, &device); i++) {
-        printf("%-16s%-13s%s\n", device.name, device.available ? "available" : "unavailable",
-               device.description);
-    }
-    return true;
-}
-
 static bool run(const Settings *settings, Error *error) {
     static bool (*const commands[COMMAND_COUNT])(const Settings *, Error *) = {
         [COMMAND_SERVE] = run_serve,
-        [COMMAND_PULL] = run_pull,
+        [COMMAND_PULL] = pull_run,
         [COMMAND_BENCH] = bench_run,
-        [COMMAND_DEVICES] = run_devices,
+        [COMMAND_DEVICES] = devices_run,
     };
     if (settings->help) return run_help(settings, error);
     if (settings->version) {

@@ -2,7 +2,7 @@
 // tokens that the grammar forces. It is created on any thread, and used on the engine's alone.
 #pragma once
 
-#include "engine/text/grammar.h"
+#include "engine/text/grammar/grammar.h"
 
 typedef struct {
     const Tokenizer *tokenizer;

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "engine/fit/fit.h"
+#include "kernels/registry/registry.h"
 
 typedef struct {
     Device *host, *devices[MAX_SHARES - 1];

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "kernels/registry/registry.h"
 #include "kernels/stages/cut.h"
 #include "kernels/stages/stages.h"
 

@@ -4,11 +4,11 @@
 // One thread at a time. After a failure a connection is only fit to close.
 #pragma once
 
-#include <curl/curl.h>
 #include <hiredis/hiredis.h>
 
 #include "base/arena.h"
 #include "base/buffer.h"
+#include "base/libcurl.h"
 
 // Commands and their replies get so long, and then time for their bytes at this pace.
 #define REDIS_PATIENCE_SECONDS 2.0

@@ -1,7 +1,7 @@
 #include "engine/model/cache_types.h"
 
 #include "base/common.h"
-#include "kernels/formats/codes.h"
+#include "kernels/ops/codes.h"
 
 enum { MOST_DIGITS = 6 };
 

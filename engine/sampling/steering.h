@@ -4,8 +4,8 @@
 #pragma once
 
 #include "engine/kv/sequence.h"
-#include "engine/request.h"
-#include "engine/text/grammar.h"
+#include "engine/requests/request.h"
+#include "engine/text/grammar/grammar.h"
 #include "kernels/ops/batch.h"
 
 typedef struct {

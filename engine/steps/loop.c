@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "engine/drafts/drafts.h"
 #include "engine/kv/publisher.h"
+#include "engine/steps/drafts.h"
 #include "engine/steps/pacer.h"
 #include "engine/steps/runner.h"
 
@@ -18,8 +18,8 @@ enum { EFFICIENT_ROWS = 48 };
 struct Loop {
     const ServedModel *served;
     Inbox *inbox;
-    Orders orders;     // as of the start of this round
-    Delivery delivery; // the next
+    LoopCommands commands; // as of the start of this round
+    Delivery delivery;     // the next
     Scheduler scheduler;
     Runner runner;
     Pacer pacer;
@@ -35,7 +35,7 @@ struct Loop {
 
 static void loop_note_fault(Loop *loop, const Error *error) {
     inbox_note_fault(loop->inbox, error);
-    inbox_fault(loop->inbox, &loop->orders.fault);
+    inbox_fault(loop->inbox, &loop->commands.fault);
 }
 
 static void loop_check_copy(Loop *loop, bool ok) {
@@ -47,7 +47,7 @@ static void loop_check_copy(Loop *loop, bool ok) {
 }
 
 static void loop_save_evicted(Loop *loop, bool may_wait) {
-    if (loop->orders.fault.kind) return;
+    if (loop->commands.fault.kind) return;
     loop_check_copy(loop, tiers_save_evicted(&loop->tiers, &loop->scheduler.cache.pool, may_wait));
 }
 
@@ -116,7 +116,7 @@ static void loop_report_failed(Loop *loop, uint64_t abort_below) {
     while ((next = spared ? TAILQ_NEXT(spared, link) : TAILQ_FIRST(&loop->scheduler.sequences))) {
         Generation *generation = (Generation *)next;
         if (generation->number < abort_below)
-            generation_fail(generation, &loop->orders.abort_error);
+            generation_fail(generation, &loop->commands.abort_error);
         if (generation->progress.finish) {
             loop_report(loop, generation);
         } else {
@@ -128,11 +128,11 @@ static void loop_report_failed(Loop *loop, uint64_t abort_below) {
 // ---- Steps ----
 
 static bool loop_submit(Loop *loop, Step *step, Error *error) {
-    if (loop->orders.fault.kind) {
-        *error = loop->orders.fault;
+    if (loop->commands.fault.kind) {
+        *error = loop->commands.fault;
         return false;
     }
-    if (runner_submit(&loop->runner, step, loop->orders.profile, error)) return true;
+    if (runner_submit(&loop->runner, step, loop->commands.profile, error)) return true;
     loop_note_fault(loop, error);
     return false;
 }
@@ -180,10 +180,11 @@ static void loop_end_step(Loop *loop, const Error *error) {
 
 // Whether nothing wants the host between this step and the next.
 static bool loop_may_look_ahead(Loop *loop) {
-    const Orders *orders = &loop->orders;
+    const LoopCommands *commands = &loop->commands;
     const Step *step = loop->scheduler.step;
-    if (!loop->runner.device->functions->wait || (orders->profile && orders->profile->times_ops) ||
-        orders->pausing || orders->fault.kind || inbox_has_changed(loop->inbox))
+    if (!loop->runner.device->functions->wait ||
+        (commands->profile && commands->profile->times_ops) || commands->pausing ||
+        commands->fault.kind || inbox_has_changed(loop->inbox))
         return false;
     for (int i = 0; i < step->batch.run_count; i++) {
         Generation *generation = step_generation(step, i);
@@ -225,8 +226,8 @@ static void loop_note_pace(Pacer *pacer, const Step *step, double seconds) {
 static void loop_finish_step(Loop *loop) {
     loop_look_ahead(loop);
     Error error;
-    if (loop->orders.fault.kind) {
-        loop_end_step(loop, &loop->orders.fault);
+    if (loop->commands.fault.kind) {
+        loop_end_step(loop, &loop->commands.fault);
     } else if (runner_collect(&loop->runner, &loop->drafts.step_seconds, &error)) {
         loop_note_pace(&loop->pacer, loop->scheduler.step, loop->drafts.step_seconds);
         loop_end_step(loop, NULL);
@@ -282,15 +283,15 @@ static void loop_schedule(Loop *loop, Generation *generation) {
     if (!generation->is_scheduled) {
         progress->finish = FINISH_ERROR;
         loop_report(loop, generation);
-    } else if (is_new && loop->orders.phase != ENGINE_ASLEEP && loop_shares(loop, generation)) {
+    } else if (is_new && loop->commands.phase != ENGINE_ASLEEP && loop_shares(loop, generation)) {
         tiers_ask(&loop->tiers, &loop->scheduler.cache, sequence, generation->request.choice > 0);
     }
 }
 
-static void loop_take_orders(Loop *loop) {
+static void loop_take_commands(Loop *loop) {
     GenerationQueue arrived = STAILQ_HEAD_INITIALIZER(arrived);
     GenerationQueue cancelled = STAILQ_HEAD_INITIALIZER(cancelled);
-    inbox_take_orders(loop->inbox, &loop->orders, &arrived, &cancelled);
+    inbox_take_commands(loop->inbox, &loop->commands, &arrived, &cancelled);
     Generation *generation;
     while ((generation = STAILQ_FIRST(&cancelled))) {
         STAILQ_REMOVE_HEAD(&cancelled, passed);
@@ -302,31 +303,32 @@ static void loop_take_orders(Loop *loop) {
         STAILQ_REMOVE_HEAD(&arrived, passed);
         loop_schedule(loop, generation);
     }
-    if (loop->orders.abort_below) loop_report_failed(loop, loop->orders.abort_below);
+    if (loop->commands.abort_below) loop_report_failed(loop, loop->commands.abort_below);
 }
 
 static void loop_tend_tiers(Loop *loop) {
-    const Orders *orders = &loop->orders;
+    const LoopCommands *commands = &loop->commands;
     Scheduler *scheduler = &loop->scheduler;
     uint64_t round;
     loop_check_copy(loop, tiers_poll(&loop->tiers, &scheduler->cache, &round));
     scheduler_note_round(scheduler, round);
-    PublishMode mode = orders->fault.kind || orders->closing ? PUBLISH_NOTHING
-                       : orders->phase == ENGINE_DRAINING    ? PUBLISH_PARTING
-                                                             : PUBLISH_ALL;
+    PublishMode mode = commands->fault.kind || commands->closing ? PUBLISH_NOTHING
+                       : commands->phase == ENGINE_DRAINING      ? PUBLISH_PARTING
+                                                                 : PUBLISH_ALL;
     loop_check_copy(loop, publisher_work(&loop->publisher, mode, loop_end_publication, loop));
 }
 
 // Runs a step, or falls asleep. False if it has to wait.
 static bool loop_work(Loop *loop) {
     Scheduler *scheduler = &loop->scheduler;
-    const Orders *orders = &loop->orders;
-    if (orders->phase == ENGINE_ASLEEP) return false;
+    const LoopCommands *commands = &loop->commands;
+    if (commands->phase == ENGINE_ASLEEP) return false;
     if (scheduler->step->batch.row_count) {
         loop_finish_step(loop);
         return true;
     }
-    if (orders->phase == ENGINE_AWAKE || !(orders->pausing || TAILQ_EMPTY(&scheduler->sequences)))
+    if (commands->phase == ENGINE_AWAKE ||
+        !(commands->pausing || TAILQ_EMPTY(&scheduler->sequences)))
         return loop_step(loop);
     if (scheduler->fetch.count || loop->publisher.count) return false;
     scheduler_vacate(scheduler);
@@ -335,10 +337,10 @@ static bool loop_work(Loop *loop) {
     return true;
 }
 
-// Waits for orders. Meanwhile it writes the pool's pages to the disk, so that a crash loses few.
+// Waits for commands. Meanwhile it writes the pool's pages to the disk, so that a crash loses few.
 static void loop_rest(Loop *loop) {
     PagePool *pool = &loop->scheduler.cache.pool;
-    bool has_unsaved = loop->orders.phase == ENGINE_AWAKE && !loop->orders.fault.kind &&
+    bool has_unsaved = loop->commands.phase == ENGINE_AWAKE && !loop->commands.fault.kind &&
                        tiers_has_unsaved(&loop->tiers, pool);
     double left_seconds = loop->runner.submit_seconds + IDLE_SECONDS - clock_seconds();
     if (has_unsaved && left_seconds <= 0)
@@ -352,9 +354,9 @@ static void *loop_thread(void *argument) {
     Loop *loop = argument;
     pthread_setname_np(pthread_self(), "pagoda-engine");
     for (;;) {
-        loop_take_orders(loop);
+        loop_take_commands(loop);
         loop_tend_tiers(loop);
-        if (loop->orders.closing) return NULL;
+        if (loop->commands.closing) return NULL;
         bool has_worked = loop_work(loop);
         loop_deliver(loop);
         if (!has_worked) loop_rest(loop);

@@ -1,11 +1,11 @@
-// The engine's thread. It takes requests and orders from the inbox, plans and runs steps, and hands
-// the news back. All that it works with is its own, so it holds no lock meanwhile.
+// The engine's thread. It takes requests and commands from the inbox, plans and runs steps, and
+// hands the news back. All that it works with is its own, so it holds no lock meanwhile.
 //
 // Where it can, it submits a step before it waits for the one before, so that a device which works
 // by itself has something to do while the host hands out tokens.
 #pragma once
 
-#include "engine/inbox.h"
+#include "engine/generation/inbox.h"
 
 typedef struct Loop Loop;
 

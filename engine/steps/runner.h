@@ -2,7 +2,7 @@
 // thread.
 #pragma once
 
-#include "engine/generation.h"
+#include "engine/generation/generation.h"
 #include "engine/steps/scheduler.h"
 
 typedef struct {

@@ -5,7 +5,7 @@
 
 #include "engine/load/checkpoint.h"
 #include "engine/text/effort.h"
-#include "engine/text/turn.h"
+#include "engine/text/turn/turn.h"
 
 typedef struct ChatTemplate ChatTemplate;
 

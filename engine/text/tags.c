@@ -1,6 +1,6 @@
 #include "engine/text/tags.h"
 
-#include "engine/text/tokenizer.h"
+#include "engine/text/tokenizer/tokenizer.h"
 
 // Takes `text` up to the end of its next tag: a word in angle or square brackets.
 static bool take_tag(Text *text, Text *tag) {

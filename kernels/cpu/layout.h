@@ -4,7 +4,7 @@
 #pragma once
 
 #include "base/common.h"
-#include "kernels/formats/codes.h"
+#include "kernels/ops/codes.h"
 
 enum {
     PANEL_ROWS = 16,   // outputs that are computed side by side

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "base/common.h"
-#include "kernels/formats/codes.h"
+#include "kernels/ops/codes.h"
 
 enum {
     LANES = 32,

@@ -1,7 +1,7 @@
 // What storing keys and values means, and attending to them.
 #include <math.h>
 
-#include "kernels/formats/codes.h"
+#include "kernels/ops/codes.h"
 #include "kernels/reference/reference.h"
 
 static int side_halves(CacheType type, int size) {

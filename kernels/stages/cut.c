@@ -1,6 +1,6 @@
 #include "kernels/stages/cut.h"
 
-#include "kernels/formats/codes.h"
+#include "kernels/ops/codes.h"
 
 // What a stage does about an activation, beside its ops.
 typedef struct {

@@ -8,7 +8,7 @@
 
 #include "base/json.h"
 #include "engine/engine.h"
-#include "engine/text/turn.h"
+#include "engine/text/turn/turn.h"
 #include "server/api/defaults.h"
 
 typedef enum {

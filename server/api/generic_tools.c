@@ -1,6 +1,6 @@
 #include "server/api/generic_tools.h"
 
-#include "engine/text/turn.h"
+#include "engine/text/turn/turn.h"
 
 void generic_append_tools(Buffer *system, const Json *tools) {
     static const Json parameter = {JSON_STRING, .key = TEXT("PARAMETER"), .text = TEXT("VALUE")};

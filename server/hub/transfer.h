@@ -4,9 +4,9 @@
 // The caller owns the transfer and its body. One thread at a time.
 #pragma once
 
+#include "base/libcurl.h"
 #include "server/hub/progress.h"
 #include "server/hub/repository.h"
-#include "server/libcurl.h"
 
 typedef struct {
     HubRepository *repository;

@@ -14,33 +14,33 @@ typedef struct {
     size_t open_count;  // of wishes
     ApiError error;     // the first
     Wish wishes[];
-} Order;
+} AdminCommand;
 
 // ---- Carrying out ----
 
-static void order_finish(Order *order) {
-    if (order->exchange && order->error.status) {
-        reply_error(order->exchange, &OPENAI_CHAT, &order->error);
-    } else if (order->exchange) {
+static void admin_command_finish(AdminCommand *command) {
+    if (command->exchange && command->error.status) {
+        reply_error(command->exchange, &OPENAI_CHAT, &command->error);
+    } else if (command->exchange) {
         cJSON *reply = cJSON_CreateObject();
         cJSON_AddTrueToObject(reply, "success");
-        reply_json(order->exchange, reply);
+        reply_json(command->exchange, reply);
     }
-    free(order);
+    free(command);
 }
 
-static void order_on_wish_end(void *context, const Error *error) {
-    Order *order = context;
-    if (error && !order->error.status) api_error_from(&order->error, error, "");
-    if (!--order->open_count) order_finish(order);
+static void admin_command_on_wish_end(void *context, const Error *error) {
+    AdminCommand *command = context;
+    if (error && !command->error.status) api_error_from(&command->error, error, "");
+    if (!--command->open_count) admin_command_finish(command);
 }
 
-static void order_on_leave(void *context) {
-    ((Order *)context)->exchange = NULL;
+static void admin_command_on_leave(void *context) {
+    ((AdminCommand *)context)->exchange = NULL;
 }
 
 // To wake "all" is to undo the sleeps that were asked for.
-static bool order_concerns(const Slot *slot, const Slot *named, Goal goal) {
+static bool admin_command_concerns(const Slot *slot, const Slot *named, Goal goal) {
     if (named) return slot == named;
     bool keeps_requests = slot->state.phase == SLOT_ASLEEP && slot->state.load.begun_count;
     return goal != GOAL_AWAKE ||
@@ -48,25 +48,25 @@ static bool order_concerns(const Slot *slot, const Slot *named, Goal goal) {
             (slot->state.was_sent_to_sleep || keeps_requests || slot->policy.is_pinned));
 }
 
-static void order_start(Slots *slots, Exchange *exchange, const Slot *named, Wish wish) {
+static void admin_command_start(Slots *slots, Exchange *exchange, const Slot *named, Wish wish) {
     size_t count = 0;
     Slot *slot;
     TAILQ_FOREACH (slot, &slots->list, link) count++;
-    Order *order = calloc(1, sizeof *order + count * sizeof(Wish));
-    if (!order) {
+    AdminCommand *command = calloc(1, sizeof *command + count * sizeof(Wish));
+    if (!command) {
         reply_out_of_memory(exchange, &OPENAI_CHAT);
         return;
     }
-    order->exchange = exchange;
-    exchange_hold(exchange, order_on_leave, NULL, order);
-    wish.on_end = order_on_wish_end;
-    wish.context = order;
+    command->exchange = exchange;
+    exchange_hold(exchange, admin_command_on_leave, NULL, command);
+    wish.on_end = admin_command_on_wish_end;
+    wish.context = command;
     TAILQ_FOREACH (slot, &slots->list, link) {
-        if (!order_concerns(slot, named, wish.goal)) continue;
-        order->wishes[order->open_count] = wish;
-        slot_wish(slot, &order->wishes[order->open_count++]);
+        if (!admin_command_concerns(slot, named, wish.goal)) continue;
+        command->wishes[command->open_count] = wish;
+        slot_wish(slot, &command->wishes[command->open_count++]);
     }
-    if (!order->open_count) order_finish(order);
+    if (!command->open_count) admin_command_finish(command);
 }
 
 // ---- Reading ----
@@ -105,7 +105,7 @@ static const Slot *arguments_find_slot(const Arguments *arguments, const Slots *
         return NULL;
     Error cause;
     const CatalogEntry *entry = catalog_find(slots->catalog, name, &cause);
-    // A single model answers to any name, but an order that was meant for another must not hit it.
+    // A single model answers to any name, but a command that was meant for another must not hit it.
     if (entry && name.size && !text_equal_in_any_case(name, text_of(entry->name))) {
         error_set(&cause, ERROR_NOT_FOUND, "there is no model '%.*s'; the only one is %s",
                   TEXT_ARGS(name), entry->name);
@@ -139,7 +139,7 @@ static void controls_handle(Slots *slots, Exchange *exchange, Goal goal, bool ne
     if (error.status) {
         reply_error(exchange, &OPENAI_CHAT, &error);
     } else {
-        order_start(slots, exchange, slot, wish);
+        admin_command_start(slots, exchange, slot, wish);
     }
 }
 

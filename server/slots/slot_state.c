@@ -41,11 +41,12 @@ static bool is_sought(const SlotState *state) {
     return was_wished(state, GOAL_OPEN, NULL) || was_wished(state, GOAL_AWAKE, NULL);
 }
 
-// An order that lets requests finish waits for the wakes that they need, unless they have gone.
-static bool is_due(const SlotState *state, const Wish *order) {
-    if (order->mode == MODE_WAIT && state->turn == TURN_OWED) return false;
-    if (state->wake_count >= order->due_wake_count) return true;
-    return !was_wished(state, GOAL_OPEN, order) && !state->load.held_count &&
+// An admin command that lets requests finish waits for the wakes that they need, unless they have
+// gone.
+static bool is_due(const SlotState *state, const Wish *command) {
+    if (command->mode == MODE_WAIT && state->turn == TURN_OWED) return false;
+    if (state->wake_count >= command->due_wake_count) return true;
+    return !was_wished(state, GOAL_OPEN, command) && !state->load.held_count &&
            (!state->user_count || state->load.begun_count);
 }
 
@@ -138,8 +139,8 @@ static void fail(Move *move) {
 static void on_wished(Move *move) {
     SlotState *state = move->state;
     Wish *wish = move->event->wish;
-    bool is_order = wish->goal == GOAL_ASLEEP || wish->goal == GOAL_UNLOADED;
-    bool needs_wake = is_order && wish->mode == MODE_WAIT && state->phase != SLOT_AWAKE &&
+    bool is_command = wish->goal == GOAL_ASLEEP || wish->goal == GOAL_UNLOADED;
+    bool needs_wake = is_command && wish->mode == MODE_WAIT && state->phase != SLOT_AWAKE &&
                       (state->load.held_count || was_wished(state, GOAL_OPEN, NULL));
     wish->due_wake_count = needs_wake ? state->wake_count + 1 : 0;
     if (wish->mode == MODE_ABORT) abort_requests(move, &PUT_TO_SLEEP);
@@ -213,7 +214,7 @@ static void on_job_ended(Move *move) {
 static void on_faulted(Move *move) {
     SlotState *state = move->state;
     state->fault = *move->event->error;
-    state->was_sent_to_sleep = true; // so that the order to wake all brings it back
+    state->was_sent_to_sleep = true; // so that the command to wake all brings it back
     if (state->error.kind != ERROR_DEVICE) state->error = state->fault;
 }
 

@@ -90,7 +90,7 @@ typedef struct {
     Error fault;               // of its device, until it wakes again or is told to unload
     double keep_alive_seconds; // the last request's, in place of `idle_seconds`; or NAN
     double used_seconds;
-    double wanted_seconds; // since when it has needed a wake, which room.h decides on
+    double wanted_seconds; // since when it has needed a wake, which eviction.h decides on
     double failed_seconds; // when it last failed, unless it has woken or been unloaded since
 } SlotState;
 

@@ -6,6 +6,7 @@
 
 #include "base/common.h"
 #include "base/machine.h"
+#include "kernels/registry/registry.h"
 
 enum { HOST_TIER_SHARE = 8 };
 static const uint64_t MAX_DEFAULT_HOST_BYTES = UINT64_C(8) << 30;
@@ -63,7 +64,8 @@ static void slots_on_change(uv_async_t *changed) {
     slots_share_places(slots);
     for (Slot *slot = TAILQ_FIRST(&slots->list), *next; slot; slot = next) {
         next = TAILQ_NEXT(slot, link);
-        slot->policy.may_keep_weights = room_holds_weights(&slots->list, slot, slots->memory_bytes);
+        slot->policy.may_keep_weights =
+            eviction_may_keep_weights(&slots->list, slot, slots->memory_bytes);
         slot_update(slot);
         if (!slot->policy.is_retired || slot->state.phase != SLOT_UNLOADED ||
             !TAILQ_EMPTY(&slot->state.wishes))
@@ -72,7 +74,7 @@ static void slots_on_change(uv_async_t *changed) {
         TAILQ_REMOVE(&slots->list, slot, link);
         slot_free(slot);
     }
-    room_update(&slots->list, slots_most_awake(slots), slot_tell);
+    eviction_update(&slots->list, slots_most_awake(slots), slot_tell);
 
     double bedtime_seconds = INFINITY;
     bool has_stopped = slots->is_stopping;

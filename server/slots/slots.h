@@ -2,7 +2,7 @@
 // store that they share. For the loop's thread.
 #pragma once
 
-#include "server/slots/room.h"
+#include "server/slots/eviction.h"
 
 // Of free memory, this share is left for tokenizers, requests and the rest of the machine.
 enum { SLOTS_HEADROOM_SHARE = 16 };

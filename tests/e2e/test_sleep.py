@@ -47,7 +47,7 @@ def test_request_wakes_the_model_and_gets_the_same_answer_from_the_cache(server,
     assert server.wake_count("a") == 2
 
 
-def test_orders_move_the_state_and_their_repeats_do_nothing(server):
+def test_admin_commands_move_the_state_and_their_repeats_do_nothing(server):
     light, deep = ({"value": "sleeping", "level": level} for level in (1, 2))
     loaded, unloaded = {"value": "loaded"}, {"value": "unloaded"}
     for path, status, wake_count in [
@@ -69,7 +69,7 @@ def test_orders_move_the_state_and_their_repeats_do_nothing(server):
             assert server.json("/props")["is_sleeping"] == (status != loaded)
 
 
-def test_orders_reach_the_named_model_or_all(build, models_dir):
+def test_admin_commands_reach_the_named_model_or_all(build, models_dir):
     with Fleet(build, "--models-dir", models_dir) as server:
         for name in "ab":
             server.order("/models/load", model=name)

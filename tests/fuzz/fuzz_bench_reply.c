@@ -1,7 +1,7 @@
 // A streamed answer reads the same whole as byte by byte.
 #include <stdlib.h>
 
-#include "server/bench/reply.h"
+#include "server/commands/bench/reply.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

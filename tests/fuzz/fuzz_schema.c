@@ -1,7 +1,7 @@
 // Compiles any JSON as a schema. What comes out must be GBNF, and a walk through it must be JSON.
 #include <stdlib.h>
 
-#include "engine/text/schema.h"
+#include "engine/text/grammar/schema.h"
 #include "tests/support/grammar_walk.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

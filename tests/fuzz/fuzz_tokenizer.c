@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "base/common.h"
-#include "engine/text/tokenizer.h"
+#include "engine/text/tokenizer/tokenizer.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/common.h"
+#include "kernels/registry/registry.h"
 #include "tests/kernel/emulated_avx512.h"
 #include "tests/support/devices.h"
 #include "tests/support/testing.h"

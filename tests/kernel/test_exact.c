@@ -11,6 +11,7 @@
 #include "engine/engine.h"
 #include "engine/load/synthetic.h"
 #include "kernels/device.h"
+#include "kernels/registry/registry.h"
 #include "tests/support/devices.h"
 #include "tests/support/folders.h"
 #include "tests/support/testing.h"

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/text.h"
-#include "kernels/device.h"
+#include "kernels/registry/registry.h"
 #include "tests/support/testing.h"
 
 static Device *held[MAX_CARDS];

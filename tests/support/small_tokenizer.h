@@ -2,7 +2,7 @@
 // words.
 #pragma once
 
-#include "engine/text/tokenizer.h"
+#include "engine/text/tokenizer/tokenizer.h"
 
 enum { SMALL_CONTROL = 256, SMALL_END };
 

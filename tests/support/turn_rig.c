@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/common.h"
-#include "engine/text/grammar.h"
+#include "engine/text/grammar/grammar.h"
 #include "server/api/openai.h"
 #include "tests/support/small_tokenizer.h"
 

@@ -13,7 +13,7 @@
 
 #include "base/common.h"
 #include "engine/text/grammar/masks.h"
-#include "engine/text/schema.h"
+#include "engine/text/grammar/schema.h"
 #include "kernels/ops/sampling.h"
 
 enum { MAX_MARKERS = 8, MAX_WALKS = 1000, MAX_WALK_TOKENS = 100000, SPARE_LOGITS = 40 };

@@ -5,7 +5,7 @@
 // requests, prints one object that describes the vocabulary.
 #include <stdio.h>
 
-#include "engine/text/tokenizer.h"
+#include "engine/text/tokenizer/tokenizer.h"
 
 static void print_chosen(const Tokenizer *tokenizer, const char *key,
                          bool (*is_chosen)(const Tokenizer *, int32_t)) {

@@ -4,7 +4,7 @@
 
 #include "base/cancel.h"
 #include "engine/text/chat.h"
-#include "engine/text/schema.h"
+#include "engine/text/grammar/schema.h"
 #include "tests/support/small_tokenizer.h"
 #include "tests/support/testing.h"
 

@@ -1,7 +1,7 @@
 // Fitting codes, and choosing their types.
 #include "engine/model/cache_types.h"
-#include "kernels/formats/codes.h"
-#include "server/bench/quality.h"
+#include "kernels/ops/codes.h"
+#include "server/commands/bench/quality.h"
 #include "tests/support/testing.h"
 
 enum { GROUPS = 2000, LAYERS = 8 };

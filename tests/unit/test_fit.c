@@ -4,6 +4,7 @@
 #include "engine/fit/fit.h"
 #include "engine/load/synthetic.h"
 #include "kernels/gpu/state.h"
+#include "kernels/registry/registry.h"
 #include "tests/support/testing.h"
 
 #define GIB (UINT64_C(1) << 30)

@@ -2,7 +2,7 @@
 #include <pthread.h>
 
 #include "engine/text/grammar/masks.h"
-#include "engine/text/schema.h"
+#include "engine/text/grammar/schema.h"
 #include "kernels/ops/sampling.h"
 #include "tests/support/small_tokenizer.h"
 #include "tests/support/testing.h"

@@ -1,17 +1,17 @@
-// Slots and their room, in a seeded simulation of callers, orders, engines, jobs and faults. Time
+// Slots and eviction, in a seeded simulation of callers, commands, engines, jobs and faults. Time
 // is in ticks, and an engine takes one step in each.
 #include <math.h>
 #include <stdlib.h>
 
 #include "base/common.h"
-#include "server/slots/room.h"
+#include "server/slots/eviction.h"
 #include "tests/support/testing.h"
 
 enum {
     SEED_COUNT = 1500,
     MOST_MODELS = 4,
     CLIENT_COUNT = 12,
-    ORDER_COUNT = 3,
+    COMMAND_COUNT = 3,
     TURN_STEPS = 8,
     MOST_JOB_TICKS = 4,
     MOST_TOKENS = 20,
@@ -39,31 +39,31 @@ typedef struct {
     Model *model;
     Wish wish;
     int token_count; // still to come; negative for no end
-    bool is_kept;    // by an order, so it may wait until somebody wakes its model
+    bool is_kept;    // by a command, so it may wait until somebody wakes its model
     int waited_turns;
-    unsigned order_bits; // the orders that have to let it finish
+    unsigned command_bits; // the commands that have to let it finish
 } Client;
 
 typedef struct {
     Model *model; // NULL unless it waits
     Wish wish;
-} Order;
+} AdminCommand;
 
 typedef struct {
     uint64_t seed, random;
-    bool has_orders, has_faults;
+    bool has_commands, has_faults;
     int model_count, most_awake;
     Model models[MOST_MODELS];
     SlotList list;
     Client clients[CLIENT_COUNT];
-    Order orders[ORDER_COUNT];
+    AdminCommand commands[COMMAND_COUNT];
     double now;
     bool has_changed; // an update has been asked for; none comes otherwise
 } World;
 
 static World world;
 static struct {
-    int answer_count, failure_count, pause_count, most_waited_turns, order_count;
+    int answer_count, failure_count, pause_count, most_waited_turns, command_count;
 } totals;
 
 #define CHECK(condition)                                                                           \
@@ -92,8 +92,9 @@ static void model_abort(Model *model) {
 }
 
 static bool model_is_to_keep(const Model *model) {
-    for (const Order *order = world.orders; order < world.orders + ORDER_COUNT; order++) {
-        if (order->model == model && order->wish.mode == MODE_KEEP) return true;
+    for (const AdminCommand *command = world.commands; command < world.commands + COMMAND_COUNT;
+         command++) {
+        if (command->model == model && command->wish.mode == MODE_KEEP) return true;
     }
     return false;
 }
@@ -168,7 +169,7 @@ static void world_update(void) {
         }
         tell(&model->slot, SLOT_UPDATED, NULL);
     }
-    room_update(&world.list, world.most_awake, tell);
+    eviction_update(&world.list, world.most_awake, tell);
 }
 
 // ---- Clients ----
@@ -181,7 +182,7 @@ static void client_leave(Client *client) {
 }
 
 static void client_note_failure(void) {
-    CHECK(world.has_orders || world.has_faults);
+    CHECK(world.has_commands || world.has_faults);
     totals.failure_count++;
 }
 
@@ -222,51 +223,51 @@ static void client_tick(Client *client, bool is_busy) {
                    (SlotEvent){SLOT_SUBMITTED, .keep_alive_seconds = draw(8) ? NAN : 0});
     } else if (client->stage == BEGUN && is_busy && client->model->takes_steps && !draw(60)) {
         client->stage = STALLED;
-        client->order_bits = 0;
+        client->command_bits = 0;
     } else if (client->stage == STALLED && !draw(20)) {
         client_queue(client);
         world.has_changed |= client->model->slot.state.phase != SLOT_AWAKE;
     }
 }
 
-// ---- Orders ----
+// ---- Admin commands ----
 
-static void order_on_end(void *context, const Error *error) {
-    Order *order = context;
-    CHECK(order->model && (!error || world.has_faults));
-    unsigned bit = 1u << (order - world.orders);
+static void command_on_end(void *context, const Error *error) {
+    AdminCommand *command = context;
+    CHECK(command->model && (!error || world.has_faults));
+    unsigned bit = 1u << (command - world.commands);
     EACH_CLIENT(client) {
         bool is_unfinished = client->stage == HELD || (client->stage == BEGUN && !client->is_kept);
-        CHECK(!is_unfinished || !(client->order_bits & bit));
-        client->order_bits &= ~bit;
+        CHECK(!is_unfinished || !(client->command_bits & bit));
+        client->command_bits &= ~bit;
     }
-    order->model = NULL;
-    totals.order_count++;
+    command->model = NULL;
+    totals.command_count++;
 }
 
-static void order_give(Order *order, Model *model, Wish wish) {
-    *order = (Order){model, wish};
-    order->wish.on_end = order_on_end;
-    order->wish.context = order;
+static void command_give(AdminCommand *command, Model *model, Wish wish) {
+    *command = (AdminCommand){model, wish};
+    command->wish.on_end = command_on_end;
+    command->wish.context = command;
     EACH_CLIENT(client) {
         if (client->model != model) continue;
-        if (wish.mode == MODE_KEEP) client->order_bits = 0;
+        if (wish.mode == MODE_KEEP) client->command_bits = 0;
         if (wish.goal != GOAL_AWAKE && wish.mode == MODE_WAIT && !client->is_kept &&
             (client->stage == HELD || client->stage == BEGUN))
-            client->order_bits |= 1u << (order - world.orders);
+            client->command_bits |= 1u << (command - world.commands);
     }
-    send_event(model, (SlotEvent){SLOT_WISHED, &order->wish});
+    send_event(model, (SlotEvent){SLOT_WISHED, &command->wish});
 }
 
-static void order_tick(Order *order, bool is_busy) {
-    if (order->model || !world.has_orders || draw(40)) return;
+static void command_tick(AdminCommand *command, bool is_busy) {
+    if (command->model || !world.has_commands || draw(40)) return;
     Model *model = &world.models[draw(world.model_count)];
     Wish wish = {is_busy ? GOAL_AWAKE + draw(3) : GOAL_AWAKE};
     if (wish.goal == GOAL_ASLEEP) wish = (Wish){GOAL_ASLEEP, SLEEP_KEEP_WEIGHTS + draw(2), draw(3)};
     bool keeps = false;
     EACH_CLIENT(client)
     keeps |= client->model == model && client->stage == BEGUN && client->is_kept;
-    if (is_busy || keeps) order_give(order, model, wish);
+    if (is_busy || keeps) command_give(command, model, wish);
 }
 
 // ---- Engines and jobs ----
@@ -331,7 +332,7 @@ static void model_tick(Model *model, bool is_busy) {
 // ---- The whole ----
 
 static void world_create(uint64_t seed) {
-    world = (World){seed, seed, .has_orders = seed & 1, .has_faults = seed & 2};
+    world = (World){seed, seed, .has_commands = seed & 1, .has_faults = seed & 2};
     world.model_count = 2 + draw(MOST_MODELS - 1);
     world.most_awake = 1 + draw(world.model_count);
     TAILQ_INIT(&world.list);
@@ -351,7 +352,7 @@ static void world_create(uint64_t seed) {
 static void world_tick(bool is_busy) {
     world.now++;
     EACH_CLIENT(client) client_tick(client, is_busy);
-    for (int i = 0; i < ORDER_COUNT; i++) order_tick(&world.orders[i], is_busy);
+    for (int i = 0; i < COMMAND_COUNT; i++) command_tick(&world.commands[i], is_busy);
     if (world.has_changed) world_update();
     EACH_MODEL(model) model_tick(model, is_busy);
     for (int round = 0; world.has_changed; round++) {
@@ -371,11 +372,11 @@ static void world_tick(bool is_busy) {
     CHECK(awake_count <= world.most_awake && bytes <= CARD_BYTES);
 }
 
-// An order that lets an endless answer finish holds later requests to its model up, as it should.
+// A command that lets an endless answer finish holds later requests to its model up, as it should.
 static bool client_is_in_the_way(const Client *client) {
-    for (int i = 0; i < ORDER_COUNT; i++) {
-        const Order *order = &world.orders[i];
-        if (order->model == client->model && order->wish.goal != GOAL_AWAKE) return true;
+    for (int i = 0; i < COMMAND_COUNT; i++) {
+        const AdminCommand *command = &world.commands[i];
+        if (command->model == client->model && command->wish.goal != GOAL_AWAKE) return true;
     }
     return false;
 }
@@ -388,7 +389,7 @@ static bool world_calm_down(void) {
         if (client->stage && client->token_count < 0 && (is_done || client_is_in_the_way(client)))
             client_leave(client);
     }
-    for (int i = 0; i < ORDER_COUNT; i++) is_done &= !world.orders[i].model;
+    for (int i = 0; i < COMMAND_COUNT; i++) is_done &= !world.commands[i].model;
     return is_done;
 }
 
@@ -404,10 +405,10 @@ static void no_request_is_lost_and_each_waits_a_bounded_number_of_turns(void **s
         EACH_MODEL(model)
         CHECK(TAILQ_EMPTY(&model->slot.state.wishes) && !model->slot.state.user_count);
     }
-    print_message("%d answers, %d failures, %d turns cut short, %d orders\n", totals.answer_count,
-                  totals.failure_count, totals.pause_count, totals.order_count);
+    print_message("%d answers, %d failures, %d turns cut short, %d commands\n", totals.answer_count,
+                  totals.failure_count, totals.pause_count, totals.command_count);
     assert_true(MIN(MIN(totals.answer_count, totals.failure_count),
-                    MIN(totals.pause_count, totals.order_count)) > SEED_COUNT);
+                    MIN(totals.pause_count, totals.command_count)) > SEED_COUNT);
     assert_int_equal(totals.most_waited_turns, MOST_MODELS - 1);
 }
 

@@ -7,7 +7,7 @@
 #include <cmocka.h>
 
 #include "base/common.h"
-#include "engine/text/tokenizer.h"
+#include "engine/text/tokenizer/tokenizer.h"
 
 enum { UNKNOWN, BOS, EOS, LETTER, FIRST_BYTE };
 

@@ -7,7 +7,7 @@
 #include <utf8proc.h>
 
 #include "engine/text/grammar/characters.h"
-#include "engine/text/schema.h"
+#include "engine/text/grammar/schema.h"
 
 // Each kind of hash starts from its own number. All are above any character.
 enum { HASH_STRING = 1 << 24, HASH_END, HASH_NUMBER, HASH_WORD, HASH_MEMBER, HASH_ITEM };

@@ -9,7 +9,7 @@
 //   %multiple:3fb999999999999a    one more, with the bits of a double
 #pragma once
 
-#include "engine/text/grammar.h"
+#include "engine/text/grammar/grammar.h"
 
 typedef enum {
     NODE_NOTHING,     // matches no text; always node 0

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/common.h"
-#include "engine/text/grammar.h"
+#include "engine/text/grammar/grammar.h"
 
 enum { MAX_RULES = 1 << 14, MAX_WORK = 1 << 21, WORK_FOR_TERM = 3, MAX_EXCEPT_DEPTH = 128 };
 enum { MAX_SEARCH_DEPTH = 512 };

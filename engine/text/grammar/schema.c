@@ -4,7 +4,7 @@
 // puts it on the list of rules to write, so recursive schemas need no recursion here. An anyOf or
 // oneOf becomes a choice between sets, each with one of its branches. `[]` matches nothing, and the
 // parser cuts off whatever leads only there.
-#include "engine/text/schema.h"
+#include "engine/text/grammar/schema.h"
 
 #include "base/common.h"
 #include "engine/text/grammar/gbnf.h"

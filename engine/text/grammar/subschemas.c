@@ -7,7 +7,7 @@
 
 #include "base/cancel.h"
 #include "base/common.h"
-#include "engine/text/grammar.h"
+#include "engine/text/grammar/grammar.h"
 
 enum { MAX_WORK = 1 << 23, WORK_FOR_SUBSCHEMA = 64, WORK_FOR_FRACTION = 512, MAX_PROOF_DEPTH = 4 };
 

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "engine/text/grammar/language.h"
-#include "engine/text/schema.h"
+#include "engine/text/grammar/schema.h"
 
 typedef enum {
     KEY_REF,

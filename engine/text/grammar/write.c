@@ -1,6 +1,6 @@
 // Helpers for code that writes GBNF.
-#include "engine/text/grammar.h"
 #include "engine/text/grammar/characters.h"
+#include "engine/text/grammar/grammar.h"
 
 void grammar_append_literal(Buffer *gbnf, Text text) {
     buffer_append_text(gbnf, TEXT("\""));

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "engine/text/tokenizer.h"
+#include "engine/text/tokenizer/tokenizer.h"
 #include "engine/text/tokenizer/vocabulary.h"
 
 // A trie. Nodes are numbered from 1, and most bytes of a text get no further than `roots`.

@@ -6,9 +6,9 @@
 // and pre-tokenizers are all written as steps.
 #pragma once
 
-#include "engine/text/tokenizer.h"
 #include "engine/text/tokenizer/added.h"
 #include "engine/text/tokenizer/pattern.h"
+#include "engine/text/tokenizer/tokenizer.h"
 #include "engine/text/tokenizer/vocabulary.h"
 
 #define GPT2_PATTERN                                                                               \

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "engine/text/schema.h"
+#include "engine/text/grammar/schema.h"
 
 // Start from zeroes, and free `brackets`. After a whole object it is ready for the next.
 typedef struct {

@@ -6,7 +6,7 @@
 // All of it is constant, so any thread may use it.
 #pragma once
 
-#include "engine/text/turn.h"
+#include "engine/text/turn/turn.h"
 
 enum {
     TURN_MAX_OPENERS = 4,

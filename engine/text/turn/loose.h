@@ -6,7 +6,7 @@
 // For this folder only, and one thread at a time.
 #pragma once
 
-#include "engine/text/grammar.h"
+#include "engine/text/grammar/grammar.h"
 #include "engine/text/turn/writer.h"
 
 // Defines the rest of an answer from the first loose call on: `loose-calls` as the whole content,

@@ -9,7 +9,7 @@
 #include <stdio.h>
 
 #include "base/common.h"
-#include "engine/text/schema.h"
+#include "engine/text/grammar/schema.h"
 #include "engine/text/turn/loose.h"
 
 enum { MAX_TOOLS = 1024, MAX_PREFILL_BYTES = 1 << 18 };

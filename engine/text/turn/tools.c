@@ -3,7 +3,7 @@
 
 #include "base/common.h"
 #include "engine/text/grammar/language.h"
-#include "engine/text/schema.h"
+#include "engine/text/grammar/schema.h"
 #include "engine/text/turn/delimited.h"
 #include "engine/text/turn/formats.h"
 #include "engine/text/turn/values.h"

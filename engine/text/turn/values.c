@@ -3,8 +3,8 @@
 #include <ctype.h>
 
 #include "base/common.h"
-#include "engine/text/grammar.h"
-#include "engine/text/schema.h"
+#include "engine/text/grammar/grammar.h"
+#include "engine/text/grammar/schema.h"
 #include "engine/text/turn/formats.h"
 
 // References may form cycles. A schema that takes more visits than this is spelled as JSON.

@@ -2,7 +2,7 @@
 // time. A failure to allocate is recorded in the buffers.
 #pragma once
 
-#include "engine/text/grammar.h"
+#include "engine/text/grammar/grammar.h"
 #include "engine/text/turn/formats.h"
 
 enum { RULE_NAME_BYTES = 64 };

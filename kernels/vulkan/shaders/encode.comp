@@ -1,5 +1,5 @@
 #version 460
-// RoPE and the write to the KV page, for layers that keep codes: see kernels/formats/codes.h. A
+// RoPE and the write to the KV page, for layers that keep codes: see kernels/ops/codes.h. A
 // workgroup has one KV head of one row, with the queries that share it, and works in shared memory.
 #include "store.glsl"
 

@@ -1,0 +1,82 @@
+// One request's way through the engine: its checks, its tokens and its end. It takes no lock.
+//
+// It is created on any thread. While the loop has it, only the engine's thread uses it, apart from
+// what is the inbox's.
+#pragma once
+
+#include "engine/drafts/drafter.h"
+#include "engine/drafts/grammar_drafter.h"
+#include "engine/fit/plan.h"
+#include "engine/generation/request_group.h"
+#include "engine/model/model.h"
+#include "engine/sampling/steering.h"
+
+// What generations know of their model. Only the count changes once the engine is open.
+typedef struct {
+    const EngineInfo *info;
+    const Model *model;
+    const Cache *cache; // for its shape
+    Vocabulary vocabulary;
+    bool no_prefix_cache, speculates;
+    atomic_uint_fast64_t request_count;
+} ServedModel;
+
+typedef enum {
+    GENERATION_HELD,    // until a wake
+    GENERATION_ARRIVED, // for the loop to take
+    GENERATION_TAKEN,   // the loop has it
+    GENERATION_STALLED, // until its news are taken
+    GENERATION_FINISHED,
+} GenerationState;
+
+struct Generation {
+    Sequence sequence; // first, so that the scheduler's pointer is the generation's
+    const ServedModel *served;
+    RequestGroup *group;
+    Request request; // without what it pointed to
+    double submit_seconds;
+    uint64_t number; // in the order of arrival
+    Steering steering;
+    Drafter drafter;                // if the engine speculates
+    GrammarDrafter grammar_drafter; // and if there is a grammar too
+    Detokenizer detokenizer;
+    Progress progress;
+    bool has_started;
+    atomic_size_t own_bytes, unread_bytes;
+
+    // The loop's.
+    bool is_scheduled;
+    int kept_draft_count;            // of the step that is being handed out
+    bool awaits_publication;         // its end is held back until then
+    bool wants_notice;               // with the next delivery
+    STAILQ_ENTRY(Generation) passed; // in a list that goes between the inbox and the loop
+    bool is_outgoing;                // that list is the next delivery
+
+    // The inbox's, under its lock.
+    struct Inbox *inbox;
+    GenerationState state;
+    bool released, is_running;
+    Progress news; // moved from `progress` after each step, and on to the caller
+    TAILQ_ENTRY(Generation) link;
+};
+
+// As engine_submit says.
+Generation *generation_create(ServedModel *served, const Request *request, Error *error);
+void generation_free(Generation *generation);
+
+// Brings `own_bytes` up to date.
+void generation_measure(Generation *generation);
+// As generation_bytes says, for any thread.
+size_t generation_held_bytes(const Generation *generation);
+
+// Before the first step, and with the sample for each wanted position. Either may set
+// `progress.finish`.
+void generation_start(Generation *generation);
+void generation_accept(Generation *generation, int position, const Sample *sample, double seconds);
+// In its place, for a request that wants a readout. No step may be under way.
+void generation_read_out(Generation *generation, Device *device, int output, double seconds);
+
+static inline void generation_fail(Generation *generation, const Error *error) {
+    generation->progress.finish = FINISH_ERROR;
+    generation->progress.error = *error;
+}

@@ -1,0 +1,38 @@
+#include "engine/generation/request_group.h"
+
+#include <stdlib.h>
+
+static const void *request_group_copy(RequestGroup *group, const void *items, size_t count,
+                                      size_t size) {
+    return arena_copy(&group->arena, (Text){items, count * size});
+}
+
+RequestGroup *request_group_create(const Request *request, Error *error) {
+    RequestGroup *group = calloc(1, sizeof *group);
+    if (group) {
+        request_group_retain(group);
+        group->biases =
+            request_group_copy(group, request->biases, request->bias_count, sizeof(TokenBias));
+        group->stop_tokens = request_group_copy(group, request->stop_tokens,
+                                                request->stop_token_count, sizeof(int32_t));
+        group->spelled_tokens = request_group_copy(group, request->spelled_tokens,
+                                                   request->spelled_token_count, sizeof(int32_t));
+        if (group->biases && group->stop_tokens && group->spelled_tokens &&
+            stops_create(&group->stops, request->stops, request->stop_count, &group->arena))
+            return group;
+    }
+    request_group_release(group);
+    error_memory(error);
+    return NULL;
+}
+
+RequestGroup *request_group_retain(RequestGroup *group) {
+    group->reference_count++;
+    return group;
+}
+
+void request_group_release(RequestGroup *group) {
+    if (!group || --group->reference_count) return;
+    arena_free(&group->arena);
+    free(group);
+}

@@ -1,0 +1,7 @@
+// `pagoda devices`: prints the names that --device takes, and which of them work on this machine.
+// For the main thread.
+#pragma once
+
+#include "config/settings.h"
+
+bool devices_run(const Settings *settings, Error *error);

@@ -1,0 +1,7 @@
+// `pagoda pull`: downloads a model into the Hugging Face cache, and prints its path. For the main
+// thread.
+#pragma once
+
+#include "config/settings.h"
+
+bool pull_run(const Settings *settings, Error *error);
