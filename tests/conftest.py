@@ -69,6 +69,7 @@ REAL_MODELS = {
     "tool_model",
     "smolvlm",
     "gpt2",
+    "granite",
     "default_model",
     "minilm",
     "multilingual_minilm",
@@ -144,6 +145,12 @@ def smolvlm():
 @pytest.fixture(scope="session")
 def gpt2():
     return download("openai-community/gpt2")
+
+
+@pytest.fixture(scope="session")
+def granite():
+    """A real model whose own template has tools."""
+    return download("ibm-granite/granite-4.0-350m")
 
 
 @pytest.fixture(scope="session")
