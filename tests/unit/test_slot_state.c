@@ -11,7 +11,7 @@ enum {
     SEED_COUNT = 1500,
     MOST_MODELS = 4,
     CLIENT_COUNT = 12,
-    COMMAND_COUNT = 3,
+    ADMIN_COMMAND_COUNT = 3,
     TURN_STEPS = 8,
     MOST_JOB_TICKS = 4,
     MOST_TOKENS = 20,
@@ -56,7 +56,7 @@ typedef struct {
     Model models[MOST_MODELS];
     SlotList list;
     Client clients[CLIENT_COUNT];
-    AdminCommand commands[COMMAND_COUNT];
+    AdminCommand commands[ADMIN_COMMAND_COUNT];
     double now;
     bool has_changed; // an update has been asked for; none comes otherwise
 } World;
@@ -92,8 +92,8 @@ static void model_abort(Model *model) {
 }
 
 static bool model_is_to_keep(const Model *model) {
-    for (const AdminCommand *command = world.commands; command < world.commands + COMMAND_COUNT;
-         command++) {
+    for (const AdminCommand *command = world.commands;
+         command < world.commands + ADMIN_COMMAND_COUNT; command++) {
         if (command->model == model && command->wish.mode == MODE_KEEP) return true;
     }
     return false;
@@ -352,7 +352,7 @@ static void world_create(uint64_t seed) {
 static void world_tick(bool is_busy) {
     world.now++;
     EACH_CLIENT(client) client_tick(client, is_busy);
-    for (int i = 0; i < COMMAND_COUNT; i++) command_tick(&world.commands[i], is_busy);
+    for (int i = 0; i < ADMIN_COMMAND_COUNT; i++) command_tick(&world.commands[i], is_busy);
     if (world.has_changed) world_update();
     EACH_MODEL(model) model_tick(model, is_busy);
     for (int round = 0; world.has_changed; round++) {
@@ -374,7 +374,7 @@ static void world_tick(bool is_busy) {
 
 // A command that lets an endless answer finish holds later requests to its model up, as it should.
 static bool client_is_in_the_way(const Client *client) {
-    for (int i = 0; i < COMMAND_COUNT; i++) {
+    for (int i = 0; i < ADMIN_COMMAND_COUNT; i++) {
         const AdminCommand *command = &world.commands[i];
         if (command->model == client->model && command->wish.goal != GOAL_AWAKE) return true;
     }
@@ -389,7 +389,7 @@ static bool world_calm_down(void) {
         if (client->stage && client->token_count < 0 && (is_done || client_is_in_the_way(client)))
             client_leave(client);
     }
-    for (int i = 0; i < COMMAND_COUNT; i++) is_done &= !world.commands[i].model;
+    for (int i = 0; i < ADMIN_COMMAND_COUNT; i++) is_done &= !world.commands[i].model;
     return is_done;
 }
 
