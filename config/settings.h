@@ -5,6 +5,7 @@
 #pragma once
 
 #include "engine/engine.h"
+#include "engine/requests/sampling_fields.h"
 
 typedef enum {
     COMMAND_NONE, // only with `help` or `version`
@@ -63,8 +64,7 @@ typedef struct {
     char ignored_flags[512]; // those of llama-server that mean nothing here, each after a space
 
     // What a request gets for a field that it leaves out. A number that was not given is NAN.
-    double temperature, top_k, top_p, min_p, seed, max_tokens;
-    double repeat_penalty, repeat_window, presence_penalty, frequency_penalty;
+    double sampling[SAMPLING_FIELD_COUNT], seed, max_tokens;
     const char *template_variables, *reasoning;
     int reasoning_budget;
     bool no_prefill_assistant;

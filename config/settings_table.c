@@ -29,6 +29,16 @@ const CommandInfo COMMANDS[COMMAND_COUNT] = {
 #define NAME .scope = SCOPE_NAME
 #define RESTART .needs_restart = true
 #define RANGE(low, high) .minimum = (low), .maximum = (high)
+#define SAMPLING_SETTING(id, type, member, low, high, flag, help, ...)                             \
+    {flag,                                                                                         \
+     NULL,                                                                                         \
+     (type) == SAMPLING_REAL ? "X" : "N",                                                          \
+     offsetof(Settings, sampling[SAMPLING_##id]),                                                  \
+     (type) == SAMPLING_REAL ? SETTING_NUMBER : SETTING_WHOLE,                                     \
+     SERVE,                                                                                        \
+     help,                                                                                         \
+     RANGE(low, (high) < MAX_TOKENS ? (high) : MAX_TOKENS),                                        \
+     NAME},
 
 const Setting SETTINGS[] = {
     {"--model", "-m", "PATH", AS(TEXT, model), SERVE | BENCH,
@@ -120,20 +130,7 @@ const Setting SETTINGS[] = {
     {"--log-file", NULL, "FILE", AS(TEXT, log_file), SERVE,
      .help = "Append the log to this file too", .is_path = true, RESTART},
 
-    {"--temp", NULL, "X", AS(NUMBER, temperature), SERVE, "The default temperature", RANGE(0, 100),
-     NAME},
-    {"--top-k", NULL, "N", AS(WHOLE, top_k), SERVE, "The default top_k; 0 keeps all tokens",
-     RANGE(-1, MAX_TOKENS), NAME},
-    {"--top-p", NULL, "X", AS(NUMBER, top_p), SERVE, "The default top_p", RANGE(0, 1), NAME},
-    {"--min-p", NULL, "X", AS(NUMBER, min_p), SERVE, "The default min_p", RANGE(0, 1), NAME},
-    {"--repeat-penalty", NULL, "X", AS(NUMBER, repeat_penalty), SERVE,
-     "The default repetition_penalty", RANGE(0.01, 100), NAME},
-    {"--repeat-last-n", NULL, "N", AS(WHOLE, repeat_window), SERVE,
-     "The tokens that it looks back on; -1 is all, 0 none", RANGE(-1, MAX_TOKENS), NAME},
-    {"--presence-penalty", NULL, "X", AS(NUMBER, presence_penalty), SERVE,
-     "The default presence_penalty", RANGE(-2, 2), NAME},
-    {"--frequency-penalty", NULL, "X", AS(NUMBER, frequency_penalty), SERVE,
-     "The default frequency_penalty", RANGE(-2, 2), NAME},
+    SAMPLING_FIELD_TABLE(SAMPLING_SETTING) // --temp, --top-k and the like
     {"--seed", "-s", "N", AS(WHOLE, seed), SERVE, "The default seed; -1 draws one for each request",
      RANGE(-1, 0x1p53 - 1), NAME},
     {"--n-predict", "-n", "N", AS(WHOLE, max_tokens), SERVE,

@@ -4,11 +4,11 @@
 #include <stdlib.h>
 
 #include "base/common.h"
+#include "engine/requests/sampling_fields.h"
 
 // ---- Submitting ----
 
 static bool request_check(const Request *request, const EngineInfo *info, Error *error) {
-    const Sampling *sampling = &request->sampling;
     if (request->wants_readout ? !info->readout.kind : !info->generates)
         return error_set(error, ERROR_UNSUPPORTED, "the model gives no %s",
                          request->wants_readout ? "embeddings" : "tokens");
@@ -27,12 +27,9 @@ static bool request_check(const Request *request, const EngineInfo *info, Error 
                          "the prompt's token id %d is outside the vocabulary of %d tokens",
                          request->prompt[i], info->vocabulary_size);
     }
-    if (!(sampling->temperature >= 0 && isfinite(sampling->temperature) && sampling->top_p >= 0 &&
-          sampling->top_p <= 1 && sampling->min_p >= 0 && sampling->min_p <= 1 &&
-          sampling->top_count >= 0 && sampling->top_count <= SAMPLE_MAX_TOP)) {
-        return error_set(error, ERROR_INVALID, "a sampling setting is out of its range");
-    }
-    return true;
+    if (request->sampling.top_count < 0 || request->sampling.top_count > SAMPLE_MAX_TOP)
+        return error_set(error, ERROR_INVALID, "a sample lists at most %d tokens", SAMPLE_MAX_TOP);
+    return sampling_fields_check(request, error);
 }
 
 static PageName request_root(const Request *request, ServedModel *served) {

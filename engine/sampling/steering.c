@@ -29,10 +29,6 @@ static void steering_take_rules(Steering *steering) {
 static bool steering_plan_adjustments(Steering *steering, const Request *request, int max_tokens,
                                       int32_t vocabulary_size, Error *error) {
     const Penalties *penalties = &request->penalties;
-    if (!(penalties->repetition >= 0 &&
-          isfinite(penalties->repetition + penalties->frequency + penalties->presence))) {
-        return error_set(error, ERROR_INVALID, "a penalty is out of its range");
-    }
     const TokenRules *rules = steering->rules;
     size_t most = request->bias_count + rules->count + (rules->stop_count > 0);
     if (rules->unique_ngram_size) most += request->prompt_size + (size_t)max_tokens;

@@ -20,27 +20,15 @@ typedef struct {
     bool opens_new_turn;  // as a Query has it
 } Defaults;
 
-typedef enum {
-    KNOB_TEMPERATURE,
-    KNOB_TOP_K,
-    KNOB_TOP_P,
-    KNOB_MIN_P,
-    KNOB_REPEAT_PENALTY,
-    KNOB_REPEAT_WINDOW,
-    KNOB_FREQUENCY_PENALTY,
-    KNOB_PRESENCE_PENALTY,
-    KNOB_MAX_TOKENS,
-    KNOB_COUNT
-} Knob;
-
 // What the model's files say, or else the neutral value.
 typedef struct {
-    double knobs[KNOB_COUNT];
+    double sampling[SAMPLING_FIELD_COUNT], max_tokens;
     char unsupported_key[64]; // the first that asks for sampling which pagoda lacks, or empty
-} Suggestions;
+} ModelDefaults;
 
-bool suggestions_read(Suggestions *suggestions, const Checkpoint *checkpoint, Error *error);
+bool model_defaults_read(ModelDefaults *model_defaults, const Checkpoint *checkpoint, Error *error);
 // Refuses a model that asks for sampling which pagoda lacks, unless a temperature is set: its
 // operator has then chosen how to sample.
-bool suggestions_check(const Suggestions *suggestions, const Settings *settings, Error *error);
-Defaults defaults_choose(const CatalogEntry *entry, const Suggestions *suggestions);
+bool model_defaults_check(const ModelDefaults *model_defaults, const Settings *settings,
+                          Error *error);
+Defaults defaults_choose(const CatalogEntry *entry, const ModelDefaults *model_defaults);

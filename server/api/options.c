@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/common.h"
+#include "engine/requests/sampling_fields.h"
 #include "server/api/thinking.h"
 
 enum {
@@ -13,12 +14,7 @@ enum {
     MAX_STOP_BYTES = 1024,
     MAX_BIASES = 16384,
     MAX_BIAS = 1000000,
-    MAX_TEMPERATURE = 100,
-    MAX_PENALTY = 2,
-    MAX_REPETITION_PENALTY = 100,
 };
-
-static const double MIN_REPETITION_PENALTY = 0.01;
 
 static const Unsupported UNSUPPORTED[] = {
     // llama-server
@@ -132,37 +128,24 @@ static void read_seed(const Fields *body, uint64_t *seed) {
         fields_refuse(body, "seed", "invalid_value", "must be a whole number of at most 64 bits");
 }
 
-static void read_float(const Fields *body, const char *key, double minimum, double maximum,
-                       float *value) {
-    *value = (float)fields_number(body, key, minimum, maximum, *value);
-}
-
-static void read_penalties(const Fields *body, Penalties *penalties) {
-    static const char *const repetition_keys[] = {"repeat_penalty", "repetition_penalty"};
-    read_float(body, "frequency_penalty", -MAX_PENALTY, MAX_PENALTY, &penalties->frequency);
-    read_float(body, "presence_penalty", -MAX_PENALTY, MAX_PENALTY, &penalties->presence);
-    for (size_t i = 0; i < COUNT_OF(repetition_keys); i++) {
-        read_float(body, repetition_keys[i], MIN_REPETITION_PENALTY, MAX_REPETITION_PENALTY,
-                   &penalties->repetition);
-    }
-    if (!json_get(body->object, "repeat_last_n")) return;
-    // On the wire -1 is all tokens and 0 is none.
-    int window = options_read_limit(body, "repeat_last_n", 0, 0);
-    penalties->repetition_window = MAX(window, 0);
-    if (!window) penalties->repetition = 1;
+static void read_sampling_field(const Fields *body, const char *key, const SamplingField *field,
+                                Request *request) {
+    if (!key || !json_get(body->object, key)) return;
+    double value = field->type == SAMPLING_REAL
+                       ? fields_number(body, key, field->minimum, field->maximum, field->neutral)
+                       : options_read_limit(body, key, 0, 0);
+    sampling_field_set(field, request, value);
 }
 
 void options_read_sampling(const Fields *body, Arena *arena, Query *query) {
     Request *request = &query->request;
-    Sampling *sampling = &request->sampling;
     fields_refuse_unsupported(body, UNSUPPORTED, COUNT_OF(UNSUPPORTED));
-    read_float(body, "temperature", 0, MAX_TEMPERATURE, &sampling->temperature);
-    read_float(body, "top_p", 0, 1, &sampling->top_p);
-    read_float(body, "min_p", 0, 1, &sampling->min_p);
-    int top_k = options_read_limit(body, "top_k", 0, sampling->top_k);
-    sampling->top_k = MAX(top_k, 0);
+    for (int i = 0; i < SAMPLING_FIELD_COUNT; i++) {
+        const SamplingField *field = &SAMPLING_FIELDS[i];
+        read_sampling_field(body, field->name, field, request);
+        read_sampling_field(body, field->alias, field, request);
+    }
     read_seed(body, &request->seed);
-    read_penalties(body, &request->penalties);
     read_biases(body, arena, query);
     read_stop_tokens(body, arena, query);
     request->ignore_eos = fields_bool(body, "ignore_eos", request->ignore_eos);

@@ -236,7 +236,7 @@ static void call_on_open(void *context, const Error *error) {
         return;
     }
     call->model = call->slot->model;
-    call->defaults = defaults_choose(call->entry, &call->model->suggestions);
+    call->defaults = defaults_choose(call->entry, &call->model->model_defaults);
     call_start_job(call, CALL_PREPARING, job_prepare, call->parse_bytes);
 }
 

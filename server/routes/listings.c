@@ -76,15 +76,15 @@ void listings_reply_is_sleeping(Slots *slots, Exchange *exchange) {
 
 static void describe_defaults(const Defaults *defaults, cJSON *params) {
     const Request *request = &defaults->request;
-    int window = request->penalties.repetition_window;
-    api_add_float(params, "temperature", request->sampling.temperature);
-    cJSON_AddNumberToObject(params, "top_k", request->sampling.top_k);
-    api_add_float(params, "top_p", request->sampling.top_p);
-    api_add_float(params, "min_p", request->sampling.min_p);
-    api_add_float(params, "repeat_penalty", request->penalties.repetition);
-    cJSON_AddNumberToObject(params, "repeat_last_n", window ? window : -1);
-    api_add_float(params, "presence_penalty", request->penalties.presence);
-    api_add_float(params, "frequency_penalty", request->penalties.frequency);
+    for (int i = 0; i < SAMPLING_FIELD_COUNT; i++) {
+        const SamplingField *field = &SAMPLING_FIELDS[i];
+        double value = sampling_field_get(field, request);
+        if (field->type == SAMPLING_REAL) {
+            api_add_float(params, field->name, (float)value);
+        } else {
+            cJSON_AddNumberToObject(params, field->name, value);
+        }
+    }
     cJSON_AddNumberToObject(params, "seed", defaults->has_seed ? (double)request->seed : -1);
     cJSON_AddNumberToObject(params, "n_predict", request->max_tokens);
     cJSON_AddBoolToObject(params, "ignore_eos", request->ignore_eos);
@@ -93,7 +93,7 @@ static void describe_defaults(const Defaults *defaults, cJSON *params) {
 static void describe_open_model(const CatalogEntry *entry, const OpenModel *model, cJSON *reply) {
     const EngineInfo *info = engine_info(model->engine);
     const Tokenizer *tokenizer = model->tokenizer;
-    Defaults defaults = defaults_choose(entry, &model->suggestions);
+    Defaults defaults = defaults_choose(entry, &model->model_defaults);
     cJSON *generation = cJSON_AddObjectToObject(reply, "default_generation_settings");
     cJSON_AddNumberToObject(generation, "n_ctx", info->context_size);
     describe_defaults(&defaults, cJSON_AddObjectToObject(generation, "params"));

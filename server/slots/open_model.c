@@ -36,12 +36,12 @@ OpenModel *open_model_create(const char *path, const Settings *settings, Workers
     }
     model->checkpoint = checkpoint_open(path, error);
     if (model->checkpoint && open_model_add_adapters(model, settings->adapters, error) &&
-        suggestions_read(&model->suggestions, model->checkpoint, error))
+        model_defaults_read(&model->model_defaults, model->checkpoint, error))
         model->tokenizer = tokenizer_load(model->checkpoint, error);
     if (model->tokenizer && open_model_load_template(model, settings->chat_template_file, error))
         model->engine = engine_create(model->checkpoint, model->tokenizer, workers, options, error);
     if (!model->engine || (engine_info(model->engine)->generates &&
-                           !suggestions_check(&model->suggestions, settings, error))) {
+                           !model_defaults_check(&model->model_defaults, settings, error))) {
         open_model_free(model);
         return NULL;
     }

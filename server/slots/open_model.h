@@ -11,7 +11,7 @@ typedef struct {
     Tokenizer *tokenizer;
     ChatTemplate *chat; // NULL if the model cannot chat
     Error chat_error;   // and then, why not
-    Suggestions suggestions;
+    ModelDefaults model_defaults;
     Engine *engine;
 } OpenModel;
 

@@ -41,8 +41,7 @@ static void load_prompter(void) {
 static bool query_is_sound(const Query *query) {
     const Request *request = &query->request;
     const Sampling *sampling = &request->sampling;
-    bool ok = sampling->temperature >= 0 && sampling->top_k >= 0 && sampling->top_p >= 0 &&
-              sampling->top_p <= 1 && sampling->min_p >= 0 && sampling->min_p <= 1 &&
+    bool ok = sampling_fields_check(request, &(Error){0}) && sampling->top_k >= 0 &&
               sampling->top_count >= 0 && sampling->top_count <= SAMPLE_MAX_TOP &&
               query->choice_count > 0 &&
               query->prompt_count * query->choice_count <= QUERY_MAX_CHOICES;

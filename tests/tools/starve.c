@@ -22,7 +22,7 @@ typedef struct {
     size_t prompt_size;
     int32_t tokens[ANSWER_TOKENS];
     float logprobs[ANSWER_TOKENS];
-    Suggestions suggestions;
+    ModelDefaults model_defaults;
 } Outcome;
 
 typedef struct {
@@ -94,7 +94,7 @@ static bool answer(Life *life, Error *error) {
     if (!model->chat) errx(1, "life %" PRId64 ": %s", life->number, model->chat_error.message);
     ChatPrompt prompt = {0};
     Buffer tokens = {0};
-    Outcome outcome = {.suggestions = model->suggestions};
+    Outcome outcome = {.model_defaults = model->model_defaults};
     ChatInput input = {life->messages, .add_generation_prompt = true};
     bool ok = chat_template_render(model->chat, &input, &prompt, error) &&
               tokenizer_encode(model->tokenizer, &(TokenizerInput){buffer_text(&prompt.text), true},

@@ -83,7 +83,7 @@ static void flag_beats_variable_beats_section_beats_top_beats_default(void **sta
     assert_int_equal(a->context_size, 1);
     assert_int_equal(a->parallel, 2);
     assert_int_equal(a->batch_rows, 3);
-    assert_true(a->top_k == 4 && isnan(a->top_p));
+    assert_true(a->sampling[SAMPLING_TOP_K] == 4 && isnan(a->sampling[SAMPLING_TOP_P]));
     assert_int_equal(a->reasoning_budget, -1);
     assert_int_equal(settings_of("b")->batch_rows, 4);
     assert_int_equal(catalog->settings.port, 2);
@@ -115,7 +115,7 @@ static void llama_server_preset_is_read(void **state) {
     (void)state;
     assert_true(LOAD_FILE("version = 1\n[*]\nngl = 9\n[a]\nhf = a/b\njinja = true\n"
                           "temperature = 0.5\nmirostat = 0\n"));
-    assert_true(settings_of("a")->temperature == 0.5);
+    assert_true(settings_of("a")->sampling[SAMPLING_TEMPERATURE] == 0.5);
     assert_string_equal(catalog->settings.ignored_flags, " version jinja mirostat");
 }
 
@@ -191,7 +191,8 @@ static void section_amends_a_listed_model_or_gives_it_another_name(void **state)
     assert_names("a b cold d");
     assert_int_equal(settings_of("a")->context_size, 9);
     assert_string_equal(settings_of("a")->model, "etc/m/a.gguf");
-    assert_true(isnan(settings_of("b")->temperature) && settings_of("cold")->temperature == 0);
+    assert_true(isnan(settings_of("b")->sampling[SAMPLING_TEMPERATURE]) &&
+                settings_of("cold")->sampling[SAMPLING_TEMPERATURE] == 0);
     assert_true(settings_load_alike(settings_of("b"), settings_of("cold")));
     assert_refused(LOAD_FILE("models-dir=m\n[a]\nm=/x"), "line 2: two models have the name 'a'");
 }
@@ -316,7 +317,7 @@ static void settings_file_takes_lists_of_aliases(void **state) {
     assert_true(LOAD_FILE("m=/x\nalias=a,b\n[b]\nc=9\n[s]\nm=/y\nalias=c,d\ntemp=0\n[e,f]\nm=/z"));
     assert_names("a c e,f b d");
     assert_true(settings_of("a")->context_size == 9 && settings_of("b")->context_size == 9);
-    assert_true(settings_of("d")->temperature == 0);
+    assert_true(settings_of("d")->sampling[SAMPLING_TEMPERATURE] == 0);
 }
 
 static void settings_file_whose_commas_make_no_lists_still_opens(void **state) {
@@ -347,7 +348,8 @@ static void file_reads_the_same_however_it_is_saved(void **state) {
         assert_names("my model");
         const Settings *settings = settings_of("my model");
         assert_string_equal(settings->model, "/a#b;c");
-        assert_true(catalog->settings.port == 5 && settings->top_k == 3 && settings->pinned);
+        assert_true(catalog->settings.port == 5 && settings->sampling[SAMPLING_TOP_K] == 3 &&
+                    settings->pinned);
     }
 }
 

@@ -1,4 +1,6 @@
 #include <limits.h>
+#include <math.h>
+#include <stdio.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -67,6 +69,32 @@ static void null_neutral_and_unknown_fields_change_nothing(void **state) {
     assert_int_equal(request->stop_count, 0);
     assert_int_equal(request->seed, DRAWN_SEED);
     assert_true(request->max_tokens < 0);
+}
+
+static bool read_number(const char *key, double value) {
+    char member[128];
+    snprintf(member, sizeof member, "'%s':%.17g", key, value);
+    return read_chat(member);
+}
+
+static void each_sampling_field_takes_its_range_and_no_more(void **state) {
+    (void)state;
+    for (int i = 0; i < SAMPLING_FIELD_COUNT; i++) {
+        const SamplingField *field = &SAMPLING_FIELDS[i];
+        assert_false(read_number(field->name, field->minimum - 1));
+        assert_string_equal(error.param, field->name);
+        // A count has no upper limit.
+        assert_int_equal(read_number(field->name, field->maximum + 1),
+                         field->type != SAMPLING_REAL);
+        assert_true(read_number(field->name, field->minimum));
+        assert_true(sampling_fields_check(&query.request, &(Error){0}));
+        assert_true(read_number(field->alias ?: field->name, field->maximum));
+        assert_true((float)sampling_field_get(field, &query.request) == (float)field->maximum);
+        assert_true(sampling_fields_check(&query.request, &(Error){0}));
+        if (field->type != SAMPLING_REAL) continue;
+        sampling_field_set(field, &query.request, NAN);
+        assert_false(sampling_fields_check(&query.request, &(Error){0}));
+    }
 }
 
 static void seeds_keep_all_64_bits(void **state) {
@@ -207,6 +235,7 @@ static void wrong_fields_are_refused_by_name(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(null_neutral_and_unknown_fields_change_nothing),
+        cmocka_unit_test(each_sampling_field_takes_its_range_and_no_more),
         cmocka_unit_test(seeds_keep_all_64_bits),
         cmocka_unit_test(newer_token_limit_wins_and_any_size_will_do),
         cmocka_unit_test(prompt_may_be_wrapped_in_a_list),

@@ -85,8 +85,9 @@ static void llama_server_command_line_is_read(void **state) {
     assert_int_equal(settings.threads, 0);
     assert_int_equal(settings.parallel, 0);
     assert_string_equal(settings.device, "cpu");
-    assert_true(settings.temperature == 0.5 && settings.top_k == 20 && settings.max_tokens == 9);
-    assert_true(isnan(settings.top_p) && settings.no_prefix_cache);
+    assert_true(settings.sampling[SAMPLING_TEMPERATURE] == 0.5 &&
+                settings.sampling[SAMPLING_TOP_K] == 20 && settings.max_tokens == 9);
+    assert_true(isnan(settings.sampling[SAMPLING_TOP_P]) && settings.no_prefix_cache);
 }
 
 static PlacementWish wish(void) {
