@@ -9,6 +9,7 @@
 
 #include "base/common.h"
 #include "engine/engine.h"
+#include "engine/kv/header.h"
 #include "engine/load/synthetic.h"
 #include "kernels/device.h"
 #include "kernels/registry/registry.h"
@@ -488,18 +489,20 @@ static void seed_and_choice_each_change_the_draws(void **state) {
     setup_close(setup);
 }
 
-// Hashes the stored files, with their keys and pages, and removes them.
+// Hashes the stored pages, in any order and without their keys, and removes their files.
 static uint64_t take_stored_files(const char *folder) {
     Buffer text = {0};
     glob_t files;
     Error error;
     buffer_printf(&text, "%s/*/*", folder);
     assert_int_equal(glob(text.data, 0, NULL, &files), 0);
-    buffer_truncate(&text, 0);
-    for (size_t i = 0; i < files.gl_pathc; i++)
+    uint64_t hash = 0;
+    for (size_t i = 0; i < files.gl_pathc; i++) {
+        buffer_truncate(&text, 0);
         assert_true(buffer_read_file(&text, files.gl_pathv[i], 1 << 30, &error) &&
                     !remove(files.gl_pathv[i]));
-    uint64_t hash = XXH3_64bits(text.data, text.size);
+        hash += XXH3_64bits(text.data + sizeof(PageHeader), text.size - sizeof(PageHeader));
+    }
     globfree(&files);
     buffer_free(&text);
     return hash;
@@ -520,15 +523,15 @@ static uint64_t hash_with_pages(uint64_t hash, const DeviceEntry *entry, const c
 
 // Stored pages are found by a key that includes the numerics. If this fails because a kernel's bits
 // or a page's layout were meant to change, raise the version in that kernel's `numerics`, and
-// record the new hash under it. A change to the program alone, or to its structs, moves only the
-// keys, and needs no new version.
+// record the new hash under it. A change to the program alone moves the keys, and needs no new
+// version.
 static void numerics_names_stand_for_fixed_bits(void **folder) {
     static const struct {
         const char *numerics;
         uint64_t hash, hash_with_codes;
-    } known[] = {{"cpu fused 1", 0xd395d463e3e330dd, 0x0673661ad61bdd0e},
-                 {"cpu portable 1", 0x4392182cb74a2b57, 0x2313ac6c9400244b},
-                 {"cuda 1 sm_90", 0xd5d79b52317db865, 0x489e144dfe8d79af}};
+    } known[] = {{"cpu fused 1", 0x4769ca82cb6f48da, 0x3b93539ec6e7a96e},
+                 {"cpu portable 1", 0x27b55c2c2d004cb1, 0x83998f21ba1dd667},
+                 {"cuda 1 sm_90", 0x9604531247e923fa, 0xd08e99b27a28d8cb}};
     if (IS_SANITIZED) {
         print_message("the bits of every device and format take minutes under a sanitizer\n");
         skip();
