@@ -19,6 +19,11 @@ typedef struct {
     int state_page_count; // how many of them a recurrent state takes
 } Capacity;
 
+// For an op or an activation.
+static inline int capacity_row_count(const Capacity *capacity, bool selected) {
+    return selected ? capacity->output_count : capacity->row_count;
+}
+
 // Host memory for the rows of an activation that is handed over.
 typedef struct {
     float *rows;

@@ -14,9 +14,10 @@ static ProfileRow *profile_row(Profile *profile, const char *op, const char *for
 
 // Of experts it counts as many as rows that chose at random would read.
 static void profile_count_matmul(ProfileRow *row, const Program *program, const Op *op,
-                                 const Weight *weight, int row_count) {
+                                 Affine matrix, int row_count) {
+    const Weight *weight = &program->weights[matrix.weight];
     Experts experts =
-        op_is_expert(op) ? op_experts(program, op) : (Experts){1, 1, weight->row_count};
+        op_is(op, OP_IS_ROUTED) ? op_experts(program, op) : (Experts){1, 1, weight->row_count};
     double unread = pow(1 - (double)experts.chosen_count / experts.count, row_count);
     row->bytes += (uint64_t)((double)weight_bytes(weight) * (1 - unread));
     uint64_t count = (uint64_t)experts.chosen_count * experts.row_count * weight->width * row_count;
@@ -32,7 +33,7 @@ static void profile_count_delta(ProfileRow *row, const Recurrence *shape, const 
 
 static void profile_count_attention(ProfileRow *row, const Program *program, const Op *op,
                                     const Run *run) {
-    const CacheLayer *layer = &program->cache_layers[op->layer];
+    const CacheLayer *layer = &program->cache_layers[op->attention.layer];
     const CacheGroup *group = &program->groups[layer->group];
     int end = run->position + run->row_count;
     int width = layer->kv_head_count * layer->head_size;
@@ -49,15 +50,14 @@ static void profile_count_attention(ProfileRow *row, const Program *program, con
 
 void profile_add(Profile *profile, const Program *program, const Op *op, const Batch *batch,
                  double seconds) {
-    bool matmul = op_is_matmul(op);
-    const char *format = matmul ? FORMATS[program->weights[op->weight].format].name : "";
-    ProfileRow *row = profile_row(profile, OP_NAMES[op->kind], format);
+    bool matmul = op_is(op, OP_IS_MATMUL);
+    const char *format = matmul ? op_format_name(program, op) : "";
+    ProfileRow *row = profile_row(profile, OPS[op->kind].name, format);
     row->seconds += seconds;
     row->call_count++;
     int row_count = batch_row_count(batch, op);
-    if (matmul) profile_count_matmul(row, program, op, &program->weights[op->weight], row_count);
-    if (op_is_gated(op))
-        profile_count_matmul(row, program, op, &program->weights[op->second_weight], row_count);
+    if (matmul) profile_count_matmul(row, program, op, op->matmul.matrix, row_count);
+    if (op_is(op, OP_IS_GATED)) profile_count_matmul(row, program, op, op->matmul.up, row_count);
     if (op->kind == OP_DELTA) profile_count_delta(row, &program->recurrence, batch);
     for (int i = 0; op->kind == OP_ATTENTION && i < batch->run_count; i++) {
         profile_count_attention(row, program, op, &batch->runs[i]);

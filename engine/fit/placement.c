@@ -16,8 +16,8 @@ static uint8_t *placement_list_ops(const Placement *placement, const Model *mode
                placement->shares[share + 1].first_layer <= layer)
             share++;
         const Op *op = &program->ops[i];
-        bool is_first = op->kind == OP_EMBED ||
-                        (op_is_expert(op) && layer < placement->host_expert_layer_count);
+        bool is_first = op_is(op, OP_LOOKS_UP) ||
+                        (op_is(op, OP_IS_ROUTED) && layer < placement->host_expert_layer_count);
         shares[i] = is_first ? 0 : (uint8_t)share;
     }
     return shares;

@@ -22,6 +22,7 @@ bool builder_start(Builder *builder, Model *model, const Checkpoint *checkpoint,
                    const char *quantize, Error *error) {
     *builder = (Builder){model, checkpoint, .quantizes = quantize != NULL, .error = error};
     builder_add_weight(builder, (Weight){0}, (WeightSource){0});
+    builder_activation(builder, 0);
     error->kind = ERROR_NONE;
     if (!quantize) return true;
     if (format_parse(quantize, &builder->quantize) && format_has_encoder(builder->quantize))

@@ -24,9 +24,9 @@ static void add_layer(Forward *forward, int layer, int group) {
     forward_feed(forward);
     if (config->extra_width) forward_extra(forward);
     if (!config->architecture->scales_layers) return;
-    builder_op(builder,
-               (Op){OP_MULTIPLY, .output = forward->residual,
-                    .weight = builder_vector(builder, ROLE_LAYER_SCALE, 1, (Conversion){0})});
+    builder_op(builder, (Op){OP_MULTIPLY, .output = forward->residual,
+                             .multiply.weight =
+                                 builder_vector(builder, ROLE_LAYER_SCALE, 1, (Conversion){0})});
 }
 
 static int count_storing(const ModelConfig *config, LayerKind kind) {
@@ -101,8 +101,8 @@ static void add_extra_embedding(Forward *forward, Rows vocabulary) {
     int width = config->layer_count * config->extra_width;
     forward->extra = forward_activation(forward, USE_EXTRA, width);
     Parameters table = builder_matrix(builder, ROLE_EXTRA_EMBEDDING, vocabulary, width);
-    builder_op(builder, (Op){OP_EMBED, .output = forward->extra, .weight = table.weight,
-                             .scale = (float)sqrt(config->extra_width / 2.0)});
+    builder_op(builder, (Op){OP_EMBED, .output = forward->extra, .embed.table = table.weight,
+                             .embed.scale = (float)sqrt(config->extra_width / 2.0)});
     int projected =
         forward_product(forward, ROLE_EXTRA_PROJECTION,
                         (Op){.input = forward->residual,
@@ -112,7 +112,7 @@ static void add_extra_embedding(Forward *forward, Rows vocabulary) {
                       (Op){.input = projected,
                            .output = forward->extra,
                            .accumulate = true,
-                           .epsilon = config->norm_epsilon * (float)config->width});
+                           .norm.epsilon = config->norm_epsilon * (float)config->width});
 }
 
 static void add_head(Forward *forward, Model *model, Parameters embedding, int normed) {
@@ -123,10 +123,11 @@ static void add_head(Forward *forward, Model *model, Parameters embedding, int n
             ? embedding
             : builder_matrix(builder, ROLE_OUTPUT, ALL_ROWS(model->vocabulary_size), config->width);
     model->logits = builder_activation(builder, model->vocabulary_size);
-    builder_op(builder, (Op){OP_MATMUL, .input = normed, .output = model->logits,
-                             .weight = output.weight, .bias = output.bias,
-                             .function = config->logit_cap ? FUNCTION_SOFT_CAP : FUNCTION_NONE,
-                             .scale = config->logit_cap});
+    builder_op(builder,
+               (Op){OP_MATMUL, .input = normed, .output = model->logits,
+                    .matmul.matrix = {output.weight, output.bias},
+                    .matmul.function = config->logit_cap ? FUNCTION_SOFT_CAP : FUNCTION_NONE,
+                    .matmul.limit = config->logit_cap});
     builder_op(builder, (Op){OP_SAMPLE, .input = model->logits});
 }
 

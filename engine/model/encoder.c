@@ -10,8 +10,7 @@ static void add_embeddings(Forward *forward) {
     int part_count = builder_row_count(builder, ROLE_PARTS);
     builder->model->tells_parts_apart = part_count > 1 && !config->architecture->is_like_roberta;
     Parameters parts = builder_matrix(builder, ROLE_PARTS, ALL_ROWS(part_count), config->width);
-    builder_op(builder, (Op){OP_EMBED, .output = sum, .weight = parts.weight, .by_part = true,
-                             .accumulate = true});
+    builder_op(builder, (Op){OP_ADD_PART, .output = sum, .embed.table = parts.weight});
     forward->residual = forward_activation(forward, USE_RESIDUAL, config->width);
     forward_norm(forward, ROLE_EMBEDDING_NORM, (Op){.input = sum, .output = forward->residual});
 }
@@ -42,8 +41,8 @@ static int add_score(Forward *forward, int input) {
             forward, ROLE_POOLER,
             (Op){.input = input,
                  .output = forward_activation(forward, USE_NORMED, forward->config->width),
-                 .function = FUNCTION_SOFT_CAP,
-                 .scale = 1});
+                 .matmul.function = FUNCTION_SOFT_CAP,
+                 .matmul.limit = 1});
     }
     return forward_product(
         forward, ROLE_SCORE,

@@ -10,8 +10,8 @@ static int widen(Forward *forward, Role gate, int input, int count) {
     int total = fused ? 2 * count : count;
     Op op = {.input = input,
              .output = forward_activation(forward, USE_HIDDEN, count),
-             .function = config->function,
-             .scale = config->gate_limit};
+             .matmul.function = config->function,
+             .matmul.limit = config->gate_limit};
     Rows rows[] = {SOME_ROWS(0, count, total), SOME_ROWS(total - count, count, total)};
     if (!gated) return forward_product_of(forward, gate + 1, rows[0], op);
     return forward_gated_product(forward, (Role[]){fused ? gate + 1 : gate, gate + 1}, rows, op);
@@ -29,7 +29,7 @@ void forward_dense(Forward *forward, int input, Op end) {
 static void add_shared_expert(Forward *forward, int input, Op end) {
     Op router = {.input = input,
                  .output = forward_activation(forward, USE_GATE, 1),
-                 .function = FUNCTION_SIGMOID};
+                 .matmul.function = FUNCTION_SIGMOID};
     int share = forward_product(forward, ROLE_SHARED_ROUTER, router);
     end.input = widen(forward, ROLE_SHARED_GATE, input,
                       builder_row_count(&forward->builder, ROLE_SHARED_UP));
@@ -44,7 +44,7 @@ static int add_router(Forward *forward, int input, int scales) {
     int routes = forward_activation(forward, USE_ROUTES, 2 * mixture->chosen_count);
     forward_product(forward, ROLE_ROUTER, (Op){.input = input, .output = logits});
     builder_op(&forward->builder, (Op){OP_ROUTE, .input = logits, .output = routes,
-                                       .weight = scales, .among_chosen = mixture->among_chosen});
+                                       .route = {scales, mixture->among_chosen}});
     return routes;
 }
 
@@ -68,15 +68,15 @@ static void add_experts(Forward *forward, int input, int routes, Op end) {
     Builder *builder = &forward->builder;
     Parameters gate = expert_half(forward, false), up = expert_half(forward, true);
     int hidden = forward_activation(forward, USE_HIDDEN, mixture->chosen_count * mixture->width);
-    builder_op(builder, (Op){OP_EXPERT_UP, .routes = routes, .input = input, .output = hidden,
-                             .weight = gate.weight, .bias = gate.bias, .second_weight = up.weight,
-                             .second_bias = up.bias, .function = config->function,
-                             .scale = config->gate_limit});
+    builder_op(builder,
+               (Op){OP_EXPERT_UP, .matmul.routes = routes, .input = input, .output = hidden,
+                    .matmul.matrix = {gate.weight, gate.bias}, .matmul.up = {up.weight, up.bias},
+                    .matmul.function = config->function, .matmul.limit = config->gate_limit});
     Parameters down =
         builder_experts(builder, ROLE_EXPERT_DOWN, ALL_ROWS(config->width), mixture->width);
     builder_op(builder,
-               (Op){OP_EXPERT_DOWN, .routes = routes, .input = hidden, .output = end.output,
-                    .weight = down.weight, .bias = down.bias, .accumulate = end.accumulate});
+               (Op){OP_EXPERT_DOWN, .matmul.routes = routes, .input = hidden, .output = end.output,
+                    .matmul.matrix = {down.weight, down.bias}, .accumulate = end.accumulate});
 }
 
 // Each of the two has norms of its own, and so has the router.
@@ -131,9 +131,10 @@ void forward_extra(Forward *forward) {
     end.input = forward_activation(forward, USE_GATE, config->extra_width);
     forward_product(
         forward, ROLE_EXTRA_GATE,
-        (Op){.input = forward->residual, .output = end.input, .function = config->function});
-    builder_op(&forward->builder, (Op){OP_MULTIPLY, .input = forward->extra, .output = end.input,
-                                       .offset = forward->builder.layer * config->extra_width});
+        (Op){.input = forward->residual, .output = end.input, .matmul.function = config->function});
+    builder_op(&forward->builder,
+               (Op){OP_MULTIPLY, .input = forward->extra, .output = end.input,
+                    .multiply.offset = forward->builder.layer * config->extra_width});
     forward_product(forward, ROLE_EXTRA_OUTPUT, end);
     forward_join(forward, ROLE_EXTRA_POST_NORM);
 }

@@ -9,7 +9,8 @@ int forward_width(const Forward *forward, int activation) {
 
 int forward_activation(Forward *forward, Use use, int width) {
     for (int i = 0; i < (int)forward->uses.size; i++) {
-        if (forward->uses.data[i] == (char)use && forward_width(forward, i) == width) return i;
+        if (forward->uses.data[i] == (char)use && forward_width(forward, i + 1) == width)
+            return i + 1;
     }
     buffer_append(&forward->uses, &(char){(char)use}, 1);
     return builder_activation(&forward->builder, width);
@@ -17,10 +18,11 @@ int forward_activation(Forward *forward, Use use, int width) {
 
 int forward_select(Forward *forward, Use use, int input) {
     forward->builder.selected = true;
-    if (!forward->uses.failed) forward->uses.data[input] = -1;
+    if (!forward->uses.failed && input) forward->uses.data[input - 1] = -1;
     int output = forward_activation(forward, use, forward_width(forward, input));
-    builder_op(&forward->builder, (Op){OP_SELECT_ROWS, .input = input, .output = output,
-                                       .pooling = forward->builder.model->readout.pooling});
+    builder_op(&forward->builder,
+               (Op){OP_SELECT_ROWS, .input = input, .output = output,
+                    .select_rows.pooling = forward->builder.model->readout.pooling});
     return output;
 }
 
@@ -35,18 +37,18 @@ Parameters forward_embed(Forward *forward, int output) {
         positions = builder_matrix(builder, ROLE_POSITIONS, SOME_ROWS(first, count, first + count),
                                    config->width);
     }
-    builder_op(
-        builder,
-        (Op){OP_EMBED, .output = output, .weight = embedding.weight,
-             .second_weight = positions.weight,
-             .scale = config->architecture->scales_embedding ? (float)sqrt(config->width) : 0});
+    builder_op(builder,
+               (Op){OP_EMBED, .output = output, .embed.table = embedding.weight,
+                    .embed.positions = positions.weight,
+                    .embed.scale =
+                        config->architecture->scales_embedding ? (float)sqrt(config->width) : 0});
     return embedding;
 }
 
 int forward_norm_with(Forward *forward, Parameters scale, Op op) {
-    op.kind = OP_NORM, op.weight = scale.weight, op.bias = scale.bias;
-    op.norm = forward->config->architecture->norm;
-    op.epsilon = op.epsilon ?: forward->config->norm_epsilon;
+    op.kind = OP_NORM, op.norm.scale.weight = scale.weight, op.norm.scale.bias = scale.bias;
+    op.norm.kind = forward->config->architecture->norm;
+    op.norm.epsilon = op.norm.epsilon ?: forward->config->norm_epsilon;
     builder_op(&forward->builder, op);
     return op.output;
 }
@@ -79,25 +81,25 @@ static void add_product(Forward *forward, Product product, Op op) {
     int lowered = adaptation.rank ? forward_activation(forward, USE_LOWERED, adaptation.rank) : 0;
     if (adaptation.rank)
         builder_op(builder, (Op){OP_ADAPT, .input = op.input, .output = lowered,
-                                 .weight = adaptation.lower});
-    op.kind = op.second_weight ? OP_GATED_MATMUL : OP_MATMUL;
-    op.weight = product.matrix.weight, op.bias = product.matrix.bias;
+                                 .matmul.matrix.weight = adaptation.lower});
+    op.kind = op.matmul.up.weight ? OP_GATED_MATMUL : OP_MATMUL;
+    op.matmul.matrix.weight = product.matrix.weight, op.matmul.matrix.bias = product.matrix.bias;
     builder_op(builder, op);
     if (adaptation.rank)
         builder_op(builder, (Op){OP_ADAPT, .input = lowered, .output = op.output,
-                                 .weight = adaptation.raise, .accumulate = true});
+                                 .matmul.matrix.weight = adaptation.raise, .accumulate = true});
 }
 
 int forward_product_of(Forward *forward, Role role, Rows rows, Op op) {
     Builder *builder = &forward->builder;
     Product product = find_product(forward, role, rows, op.input);
-    if (!product.adaptation.rank || !op.function) {
+    if (!product.adaptation.rank || !op.matmul.function) {
         add_product(forward, product, op);
         return op.output;
     }
     add_product(forward, product, (Op){.input = op.input, .output = op.output});
-    builder_op(builder, (Op){OP_MULTIPLY, .output = op.output, .weight = builder_ones(builder, 1),
-                             .function = op.function, .scale = op.scale});
+    builder_op(builder, (Op){OP_MULTIPLY, .output = op.output,
+                             .multiply = {builder_ones(builder, 1), 0, op.matmul.function}});
     return op.output;
 }
 
@@ -105,15 +107,15 @@ int forward_gated_product(Forward *forward, const Role roles[2], const Rows rows
     Product up = find_product(forward, roles[1], rows[1], op.input);
     Product gate = find_product(forward, roles[0], rows[0], op.input);
     if (!gate.adaptation.rank && !up.adaptation.rank) {
-        op.second_weight = up.matrix.weight, op.second_bias = up.matrix.bias;
+        op.matmul.up.weight = up.matrix.weight, op.matmul.up.bias = up.matrix.bias;
         add_product(forward, gate, op);
         return op.output;
     }
     int factors = forward_activation(forward, USE_UP, forward_width(forward, op.output));
     add_product(forward, gate, (Op){.input = op.input, .output = op.output});
     add_product(forward, up, (Op){.input = op.input, .output = factors});
-    builder_op(&forward->builder,
-               (Op){OP_MULTIPLY, .input = factors, .output = op.output, .function = op.function});
+    builder_op(&forward->builder, (Op){OP_MULTIPLY, .input = factors, .output = op.output,
+                                       .multiply.function = op.matmul.function});
     return op.output;
 }
 

@@ -65,21 +65,20 @@ int forward_attention(Forward *forward, int group) {
     }
     int layer = forward->cache_layers[kind], width = config->head_count * heads.size;
     builder_op(builder,
-               (Op){OP_STORE_KV, .layer = layer, .input = parts[QUERIES], .keys = parts[KEYS],
-                    .values = parts[VALUES], .queries_only = !stores,
-                    .weight = forward->frequencies[rotation],
-                    .second_weight = forward->long_frequencies[rotation],
-                    .pairing = config->pairing, .scale = config->rotations[rotation].magnitude});
+               (Op){OP_STORE_KV, .output = parts[QUERIES],
+                    .store_kv = {layer, parts[KEYS], parts[VALUES], forward->frequencies[rotation],
+                                 forward->long_frequencies[rotation], config->pairing,
+                                 config->rotations[rotation].magnitude}});
     int mixed = forward_activation(forward, USE_MIXED, width);
     int sinks = config->architecture->has_sinks
                     ? builder_vector(builder, ROLE_SINKS, config->head_count, (Conversion){0})
                     : 0;
-    builder_op(builder, (Op){OP_ATTENTION, .layer = layer, .input = parts[QUERIES], .output = mixed,
-                             .weight = sinks, .scale = config->attention_scale});
+    builder_op(builder, (Op){OP_ATTENTION, .input = parts[QUERIES], .output = mixed,
+                             .attention = {layer, sinks, config->attention_scale}});
     if (!config->architecture->gates_attention) return mixed;
     Op gate = {.input = normed,
                .output = forward_activation(forward, USE_GATE, width),
-               .function = FUNCTION_SIGMOID};
+               .matmul.function = FUNCTION_SIGMOID};
     Rows rows = {heads.size, heads.size, 2 * heads.size, config->head_count};
     multiply(forward, mixed, forward_product_of(forward, ROLE_QUERY, rows, gate));
     return mixed;
@@ -100,23 +99,23 @@ int forward_delta(Forward *forward) {
     int raw = project_to(forward, ROLE_DELTA_INPUT, USE_RAW_QUERIES, width, from);
     int decays = project_to(forward, ROLE_DELTA_DECAYS, USE_DECAYS, head_count, from);
     int gains = project_to(forward, ROLE_DELTA_GAINS, USE_GAINS, head_count, from);
-    from.function = FUNCTION_SILU;
+    from.matmul.function = FUNCTION_SILU;
     int gate = project_to(forward, ROLE_DELTA_GATE, USE_GATE, value_width, from);
 
     int heads = forward_activation(forward, USE_QUERIES, width);
-    builder_op(builder, (Op){OP_CONVOLVE, .layer = layer, .input = raw, .output = heads,
-                             .weight = builder_taps(builder, ROLE_DELTA_TAPS, width)});
+    builder_op(builder, (Op){OP_CONVOLVE, .convolve.layer = layer, .input = raw, .output = heads,
+                             .convolve.taps = builder_taps(builder, ROLE_DELTA_TAPS, width)});
     // GGUF has the value heads in another order.
     Op rule = {OP_DELTA,
-               .layer = layer,
+               .delta.layer = layer,
                .input = heads,
-               .decays = decays,
-               .gains = gains,
+               .delta.decays = decays,
+               .delta.gains = gains,
                .output = forward_activation(forward, USE_RAW_VALUES, value_width),
-               .pairing = is_gguf ? PAIRING_HALVES : PAIRING_ADJACENT};
-    rule.weight = builder_vector(builder, ROLE_DELTA_RATES, head_count,
-                                 (Conversion){.is_logarithm = !is_gguf});
-    rule.bias = builder_vector(builder, ROLE_DELTA_BIAS, head_count, (Conversion){0});
+               .delta.pairing = is_gguf ? PAIRING_HALVES : PAIRING_ADJACENT};
+    rule.delta.rates = builder_vector(builder, ROLE_DELTA_RATES, head_count,
+                                      (Conversion){.is_logarithm = !is_gguf});
+    rule.delta.bias = builder_vector(builder, ROLE_DELTA_BIAS, head_count, (Conversion){0});
     builder_op(builder, rule);
 
     int mixed = forward_activation(forward, USE_MIXED, value_width);

@@ -78,15 +78,13 @@ static size_t row_results_size(const CacheLayer *layer) {
     return (size_t)group_size_of(layer) * result_size(layer->head_size);
 }
 
-size_t cpu_attention_scratch_bytes(const CacheLayer *layer) {
-    return most_tile_rows(layer) *
-           (group_size_of(layer) * SPAN_PAGES + 3 * row_results_size(layer)) * sizeof(Lanes);
-}
-
-size_t cpu_span_results_bytes(const Cpu *cpu, const CacheLayer *layer) {
+CpuNeeds cpu_attention_needs(const Cpu *cpu, const Op *op) {
+    const CacheLayer *layer = &cpu->program->cache_layers[op->attention.layer];
+    size_t row_size = (size_t)group_size_of(layer) * SPAN_PAGES + 3 * row_results_size(layer);
     size_t task_count = (size_t)SPLIT_BELOW_TASKS_PER_WORKER * cpu->worker_count *
                         DIVIDE_UP(cpu->capacity.context_size, SPAN_TOKENS);
-    return task_count * row_results_size(layer) * sizeof(Lanes);
+    return (CpuNeeds){most_tile_rows(layer) * row_size * sizeof(Lanes),
+                      task_count * row_results_size(layer) * sizeof(Lanes)};
 }
 
 typedef struct {
@@ -131,7 +129,7 @@ static void merge_span(const Tile *tile, const Lanes *span, Lanes *merged) {
         if (merged->lane[LANE_TOTAL] != 0) {
             maximum = MAX(maximum, merged->lane[LANE_MAXIMUM]);
             Lanes factors = {{merged->lane[LANE_MAXIMUM], span->lane[LANE_MAXIMUM]}};
-            kernels->weigh(&factors, 1, maximum, tile->op->scale, &factors);
+            kernels->weigh(&factors, 1, maximum, tile->op->attention.scale, &factors);
             into_factor = factors.lane[0], from_factor = factors.lane[1];
         }
         kernels->blend(merged, into_factor, span, from_factor, size);
@@ -140,10 +138,10 @@ static void merge_span(const Tile *tile, const Lanes *span, Lanes *merged) {
 }
 
 static float sink_weight(const Tile *tile, int query, const Lanes *result) {
-    if (!tile->op->weight) return 0;
+    if (!tile->op->attention.sinks) return 0;
     int head = tile->head * tile->group_size + query % tile->group_size;
-    return (float)exp(cpu_vector(tile->cpu, tile->op->weight)[head] -
-                      (double)result->lane[LANE_MAXIMUM] * tile->op->scale);
+    return (float)exp(cpu_vector(tile->cpu, tile->op->attention.sinks)[head] -
+                      (double)result->lane[LANE_MAXIMUM] * tile->op->attention.scale);
 }
 
 static void write_outputs(const Tile *tile, Lanes *merged) {
@@ -183,7 +181,7 @@ static void attend(const CpuWorker *worker, const Tile *tile, const Tile *next,
 
 // Tasks go through all seats for one KV head, and then for the next. This tile has one row.
 static Tile tile_at(const Cpu *cpu, const Op *op, int task) {
-    const CacheLayer *layer = &cpu->program->cache_layers[op->layer];
+    const CacheLayer *layer = &cpu->program->cache_layers[op->attention.layer];
     int row_count = cpu->batch->row_count;
     return (Tile){cpu,
                   op,
@@ -196,7 +194,7 @@ static Tile tile_at(const Cpu *cpu, const Op *op, int task) {
 
 static void attend_by_spans(CpuWorker *worker, const Op *op, int tile_count, int span_count) {
     const Cpu *cpu = worker->cpu;
-    size_t size = row_results_size(&cpu->program->cache_layers[op->layer]);
+    size_t size = row_results_size(&cpu->program->cache_layers[op->attention.layer]);
     int task, taken = -1;
     for (Tasks tasks = tasks_begin(worker, tile_count * span_count); tasks_next(&tasks, &task);) {
         int index = task / span_count;
@@ -216,7 +214,7 @@ static void attend_by_spans(CpuWorker *worker, const Op *op, int tile_count, int
 
 void cpu_attention(CpuWorker *worker, const Op *op, int row_count) {
     const Cpu *cpu = worker->cpu;
-    const CacheLayer *layer = &cpu->program->cache_layers[op->layer];
+    const CacheLayer *layer = &cpu->program->cache_layers[op->attention.layer];
     int task_count = row_count * layer->kv_head_count, span_count = 0, task;
     if (task_count < SPLIT_BELOW_TASKS_PER_WORKER * cpu->worker_count) {
         for (int row = 0; row < row_count; row++) {

@@ -60,28 +60,39 @@ static void cpu_plan_rounding(Cpu *cpu, int reader, int weight) {
     cpu->plans[writer].overlaps_next = false;
 }
 
+// Products of one input, such as queries, keys and values, need no barrier between them.
+static bool cpu_may_overlap(const Op *first, const Op *op) {
+    const Op *before = op - 1;
+    bool are_products = before->kind == OP_ADAPT ? op->kind == OP_MATMUL
+                                                 : op_is(before, OP_IS_MATMUL) &&
+                                                       op_is(op, OP_IS_MATMUL) && !op->accumulate;
+    if (!are_products || op->input != before->input || op->selected != before->selected)
+        return false;
+    for (const Op *earlier = first; earlier < op; earlier++) {
+        if (op_depends_on(op, earlier)) return false;
+    }
+    return true;
+}
+
+static bool rotate_alike(const StoreKvOp *left, const StoreKvOp *right) {
+    return left->frequencies == right->frequencies &&
+           left->long_frequencies == right->long_frequencies && left->pairing == right->pairing &&
+           left->magnitude == right->magnitude;
+}
+
 static void cpu_plan_ops(Cpu *cpu) {
     const Program *program = cpu->program;
-    const Op *rotation = NULL;
+    const StoreKvOp *rotation = NULL;
+    const Op *first = program->ops; // since the last barrier
     for (int i = 0; i < program->op_count; i++) {
         const Op *op = &program->ops[i];
-        if (op_is_matmul(op)) {
-            cpu_plan_rounding(cpu, i, op->weight);
-            if (op->second_weight) cpu_plan_rounding(cpu, i, op->second_weight);
-            // Queries, keys and values: different products of one input.
-            cpu->plans[i].overlaps_next = i + 1 < program->op_count && op_is_matmul(op + 1) &&
-                                          op[1].input == op->input && !op[1].accumulate &&
-                                          op[1].output != op->output;
-        }
-        if (op->kind == OP_ADAPT && i + 1 < program->op_count)
-            cpu->plans[i].overlaps_next =
-                op[1].kind == OP_MATMUL && op[1].input == op->input && op[1].output != op->output;
-        if (op->kind == OP_STORE_KV && op->weight) {
-            cpu->plans[i].computes_angles = !rotation || rotation->weight != op->weight ||
-                                            rotation->second_weight != op->second_weight ||
-                                            rotation->pairing != op->pairing ||
-                                            rotation->scale != op->scale;
-            rotation = op;
+        if (i) cpu->plans[i - 1].overlaps_next = cpu_may_overlap(first, op);
+        if (i && !cpu->plans[i - 1].overlaps_next) first = op;
+        if (op_is(op, OP_IS_MATMUL)) cpu_plan_rounding(cpu, i, op->matmul.matrix.weight);
+        if (op_is(op, OP_IS_GATED)) cpu_plan_rounding(cpu, i, op->matmul.up.weight);
+        if (op->kind == OP_STORE_KV && op->store_kv.frequencies) {
+            cpu->plans[i].computes_angles = !rotation || !rotate_alike(rotation, &op->store_kv);
+            rotation = &op->store_kv;
         }
     }
 }
@@ -105,13 +116,10 @@ static size_t cpu_lay_out_work(Cpu *cpu) {
     size_t scratch_bytes = cpu_experts_scratch_bytes(capacity->row_count * MAX_CHOSEN_EXPERTS);
     size_t span_results_bytes = 0;
     for (const Op *op = program->ops; op < program->ops + program->op_count; op++) {
-        if (op->kind == OP_SAMPLE) {
-            scratch_bytes = MAX(scratch_bytes, cpu_sample_scratch_bytes(cpu_width(cpu, op->input)));
-        } else if (op->kind == OP_ATTENTION) {
-            const CacheLayer *layer = &program->cache_layers[op->layer];
-            scratch_bytes = MAX(scratch_bytes, cpu_attention_scratch_bytes(layer));
-            span_results_bytes = MAX(span_results_bytes, cpu_span_results_bytes(cpu, layer));
-        }
+        if (!CPU_OPS[op->kind].needs) continue;
+        CpuNeeds needs = CPU_OPS[op->kind].needs(cpu, op);
+        scratch_bytes = MAX(scratch_bytes, needs.scratch_bytes);
+        span_results_bytes = MAX(span_results_bytes, needs.span_results_bytes);
     }
     for (int i = 0; i < cpu->worker_count; i++) {
         CpuWorker *worker = &cpu->workers[i];
@@ -120,10 +128,10 @@ static size_t cpu_lay_out_work(Cpu *cpu) {
             layout_take(&layout, program->op_count, PHASES_PER_OP * sizeof(atomic_int));
         worker->scratch = layout_take(&layout, 1, scratch_bytes);
     }
-    for (int i = 0; i < program->activation_count; i++) {
+    for (int i = 1; i < program->activation_count; i++) {
         const Activation *shape = &program->activations[i];
         CpuActivation *activation = &cpu->activations[i];
-        size_t row_count = shape->selected ? capacity->output_count : capacity->row_count;
+        size_t row_count = capacity_row_count(capacity, shape->selected);
         // The extra line keeps rows whose width is a power of two out of each other's cache sets.
         activation->stride = ROUND_UP(shape->width, PANEL_ROWS) + PANEL_ROWS;
         activation->values = layout_take(&layout, row_count * activation->stride, sizeof(float));

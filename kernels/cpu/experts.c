@@ -42,12 +42,12 @@ void cpu_route(const Cpu *cpu, const Op *op, int row) {
         weights[i] = i < count ? logits[i] : -INFINITY;
     float total = cpu->kernels.weigh((Lanes *)weights, DIVIDE_UP(count, PANEL_ROWS),
                                      logits[chosen[0]], 1, (Lanes *)weights);
-    if (op->among_chosen) total *= 0; // which keeps a NaN
-    for (int rank = 0; op->among_chosen && rank < chosen_count; rank++)
+    if (op->route.among_chosen) total *= 0; // which keeps a NaN
+    for (int rank = 0; op->route.among_chosen && rank < chosen_count; rank++)
         total += weights[chosen[rank]];
     float *output = cpu_row(cpu, op->output, row);
     for (int rank = 0; rank < chosen_count; rank++) {
-        float factor = op->weight ? cpu_vector(cpu, op->weight)[chosen[rank]] : 1;
+        float factor = op->route.scales ? cpu_vector(cpu, op->route.scales)[chosen[rank]] : 1;
         output[rank] = (float)chosen[rank];
         output[chosen_count + rank] = weights[chosen[rank]] / total * factor;
     }
@@ -55,7 +55,7 @@ void cpu_route(const Cpu *cpu, const Op *op, int row) {
 
 // -1 for none.
 static int expert_of(const Cpu *cpu, const Op *op, int row, int rank) {
-    if (op->kind != OP_ADAPT) return (int)cpu_row(cpu, op->routes, row)[rank];
+    if (op->kind != OP_ADAPT) return (int)cpu_row(cpu, op->matmul.routes, row)[rank];
     return cpu->rows[op->selected ? cpu->output_rows[row] : row].run->adapter - 1;
 }
 
@@ -96,7 +96,7 @@ static float *pick_output(const Cpu *cpu, const Op *op, Experts experts, Pick pi
 }
 
 static void add_outputs(const Cpu *cpu, const Op *op, Experts experts, int row) {
-    const float *shares = cpu_row(cpu, op->routes, row) + experts.chosen_count;
+    const float *shares = cpu_row(cpu, op->matmul.routes, row) + experts.chosen_count;
     float *output = cpu_row(cpu, op->output, row);
     if (!op->accumulate) memset(output, 0, experts.row_count * sizeof(float));
     for (int rank = 0; rank < experts.chosen_count; rank++) {

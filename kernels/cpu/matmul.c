@@ -67,8 +67,9 @@ static void multiply(const CpuWorker *worker, const Op *op, int weight, const Ma
 
 void cpu_multiply_task(const CpuWorker *worker, const Op *op, const MatmulTask *task) {
     MatmulScratch *scratch = worker->scratch;
-    multiply(worker, op, op->weight, task, scratch->sums);
-    if (op_is_gated(op)) multiply(worker, op, op->second_weight, task, scratch->second_sums);
+    multiply(worker, op, op->matmul.matrix.weight, task, scratch->sums);
+    if (op_is(op, OP_IS_GATED))
+        multiply(worker, op, op->matmul.up.weight, task, scratch->second_sums);
 }
 
 static const float *bias_at(const Cpu *cpu, int bias, int start) {
@@ -81,10 +82,10 @@ void cpu_finish_rows(const CpuWorker *worker, const Op *op, const MatmulTask *ta
     const MatmulScratch *scratch = worker->scratch;
     for (int panel = 0; panel < task->panel_count; panel++) {
         int start = (task->first_panel + panel) * PANEL_ROWS;
-        cpu->kernels.finish_panel(op, scratch->sums[panel] + row, bias_at(cpu, op->bias, start),
-                                  scratch->second_sums[panel] + row,
-                                  bias_at(cpu, op->second_bias, start), row_count,
-                                  output + panel * PANEL_ROWS, cpu->activations[op->output].stride);
+        cpu->kernels.finish_panel(
+            op, scratch->sums[panel] + row, bias_at(cpu, op->matmul.matrix.bias, start),
+            scratch->second_sums[panel] + row, bias_at(cpu, op->matmul.up.bias, start), row_count,
+            output + panel * PANEL_ROWS, cpu->activations[op->output].stride);
     }
 }
 

@@ -39,7 +39,8 @@ static void convolve_run(const Cpu *cpu, const Op *op, int first_row, int part) 
     Lanes history[TAP_COUNT - 1][TASK_CHANNELS / STRIP_LANES];
     StatePlace places[TASK_CHANNELS / STRIP_LANES];
     for (int i = 0; i < width / STRIP_LANES; i++) {
-        places[i] = history_place(shape, cpu->page_bytes, op->layer, start / STRIP_LANES + i);
+        places[i] =
+            history_place(shape, cpu->page_bytes, op->convolve.layer, start / STRIP_LANES + i);
         const Lanes *before = state_before(cpu, run, places[i]);
         for (int age = 0; age < TAP_COUNT - 1; age++) history[age][i] = before[age];
     }
@@ -47,8 +48,9 @@ static void convolve_run(const Cpu *cpu, const Op *op, int first_row, int part) 
     for (int age = 0; age < TAP_COUNT - 1; age++) inputs[age] = (float *)history[age];
     for (int row = first_row; row < first_row + run->row_count; row++) {
         inputs[TAP_COUNT - 1] = cpu_row(cpu, op->input, row) + start;
-        cpu->kernels.convolve(inputs, cpu_vector(cpu, op->weight) + start, recurrence_width(shape),
-                              width, cpu_row(cpu, op->output, row) + start);
+        cpu->kernels.convolve(inputs, cpu_vector(cpu, op->convolve.taps) + start,
+                              recurrence_width(shape), width,
+                              cpu_row(cpu, op->output, row) + start);
         for (int age = 0; age < TAP_COUNT - 1; age++) inputs[age] = inputs[age + 1];
     }
     for (int i = 0; i < width / STRIP_LANES; i++) {
@@ -67,10 +69,11 @@ static DeltaStep delta_step_at(const Cpu *cpu, const Op *op, int row, int head) 
     const Recurrence *shape = &cpu->program->recurrence;
     int size = shape->head_size, key_width = shape->key_head_count * size;
     const float *input = cpu_row(cpu, op->input, row);
-    const float *query = input + delta_key_head(shape, op->pairing, head) * size;
-    double step = (double)cpu_row(cpu, op->decays, row)[head] + cpu_vector(cpu, op->bias)[head];
+    const float *query = input + delta_key_head(shape, op->delta.pairing, head) * size;
+    double step =
+        (double)cpu_row(cpu, op->delta.decays, row)[head] + cpu_vector(cpu, op->delta.bias)[head];
     double softplus = fmax(step, 0) + log1p(exp(-fabs(step)));
-    double decay = exp(cpu_vector(cpu, op->weight)[head] * softplus);
+    double decay = exp(cpu_vector(cpu, op->delta.rates)[head] * softplus);
     return (DeltaStep){
         .query = query,
         .key = query + key_width,
@@ -79,7 +82,7 @@ static DeltaStep delta_step_at(const Cpu *cpu, const Op *op, int row, int head) 
         .query_factor = cpu->kernels.inverse_length(query, size) / sqrtf((float)size),
         .key_factor = cpu->kernels.inverse_length(query + key_width, size),
         .decay = decay < 0x1p-64 ? 0 : (float)decay, // denormals are slow
-        .gain = (float)(1 / (1 + exp(-(double)cpu_row(cpu, op->gains, row)[head]))),
+        .gain = (float)(1 / (1 + exp(-(double)cpu_row(cpu, op->delta.gains, row)[head]))),
     };
 }
 
@@ -93,7 +96,7 @@ static void delta_run(const Cpu *cpu, const Op *op, int first_row, int head) {
         for (int i = 0; i < count; i++)
             steps[i] = delta_step_at(cpu, op, first_row + done + i, head);
         for (int channel = 0; channel < size; channel += STRIP_LANES) {
-            StatePlace place = strip_place(shape, cpu->page_bytes, op->layer,
+            StatePlace place = strip_place(shape, cpu->page_bytes, op->delta.layer,
                                            (head * size + channel) / STRIP_LANES);
             Lanes *after = state_after(cpu, run, place);
             const Lanes *before = done ? after : state_before(cpu, run, place);

@@ -5,9 +5,9 @@
 #include "kernels/cpu/draw.h"
 #include "kernels/cpu/state.h"
 
-size_t cpu_sample_scratch_bytes(int vocabulary_size) {
-    return ROUND_UP((size_t)vocabulary_size, PANEL_ROWS) * 2 * sizeof(float) +
-           draw_scratch_bytes(vocabulary_size);
+CpuNeeds cpu_sample_needs(const Cpu *cpu, const Op *op) {
+    return (CpuNeeds){ROUND_UP((size_t)cpu_width(cpu, op->input), PANEL_ROWS) * 2 * sizeof(float) +
+                      draw_scratch_bytes(cpu_width(cpu, op->input))};
 }
 
 static void list_likeliest(const float *logits, int count, int wanted, float log_total,

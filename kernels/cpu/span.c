@@ -32,7 +32,7 @@ static Range span_seen(const Span *span, int row) {
 }
 
 static const uint8_t *tile_page(const Tile *tile, int position) {
-    return cpu_cached_head(tile->cpu, tile->op->layer, tile_row(tile, 0)->run, position,
+    return cpu_cached_head(tile->cpu, tile->op->attention.layer, tile_row(tile, 0)->run, position,
                            tile->head);
 }
 
@@ -83,8 +83,8 @@ static void weigh_scores(const Span *span, Range seen, Lanes *scores, Lanes *res
     for (int at = seen.end; at < end * PAGE_TOKENS; at++) ((float *)scores)[at] = -INFINITY;
     const CpuKernels *kernels = &span->tile->cpu->kernels;
     float maximum = result->lane[LANE_MAXIMUM] = kernels->maximum(scores + first, end - first);
-    result->lane[LANE_TOTAL] =
-        kernels->weigh(scores + first, end - first, maximum, span->tile->op->scale, scores + first);
+    result->lane[LANE_TOTAL] = kernels->weigh(scores + first, end - first, maximum,
+                                              span->tile->op->attention.scale, scores + first);
 }
 
 // The tokens of `bounds` that each row sees, row by row.

@@ -138,11 +138,25 @@ void cpu_store_kv(CpuWorker *worker, const Op *op, int row_count);
 void cpu_attention(CpuWorker *worker, const Op *op, int row_count);
 void cpu_sample(CpuWorker *worker, const Op *op, int row_count);
 
-// What each needs of a worker's scratch memory.
+// The memory that an op works in.
+typedef struct {
+    size_t scratch_bytes; // for each worker
+    size_t span_results_bytes;
+} CpuNeeds;
+
+CpuNeeds cpu_attention_needs(const Cpu *cpu, const Op *op);
+CpuNeeds cpu_sample_needs(const Cpu *cpu, const Op *op);
+// Every op has this much scratch memory, which is enough for any matmul.
 size_t cpu_experts_scratch_bytes(int pick_count);
-size_t cpu_attention_scratch_bytes(const CacheLayer *layer);
-size_t cpu_sample_scratch_bytes(int vocabulary_size);
-size_t cpu_span_results_bytes(const Cpu *cpu, const CacheLayer *layer);
+
+// An op either makes whole rows, and rounds each while it is at hand, or cuts its own tasks.
+typedef struct {
+    void (*compute_row)(const Cpu *cpu, const Op *op, int row);
+    void (*compute)(CpuWorker *worker, const Op *op, int row_count);
+    CpuNeeds (*needs)(const Cpu *cpu, const Op *op); // or NULL
+} CpuOp;
+
+extern const CpuOp CPU_OPS[OP_KIND_COUNT];
 
 bool cpu_run(Device *device, Batch *batch, Profile *profile, Error *error);
 bool cpu_measure(Device *device, DeviceLimits *limits, Error *error);

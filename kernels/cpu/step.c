@@ -1,4 +1,4 @@
-// One step on the CPU: the walk through the program, and the small ops.
+// One step on the CPU: the walk through the program.
 #include "kernels/cpu/state.h"
 
 // Looking for work at every other worker would cost more, on many cores, than it could find.
@@ -60,84 +60,19 @@ static void round_output(const Cpu *cpu, const Op *op, int slab, int row, int ro
     }
 }
 
-static void embed(const Cpu *cpu, const Op *op, int row) {
-    const Weight *weights = cpu->program->weights;
-    const Row *place = &cpu->rows[row];
-    float *output = cpu_row(cpu, op->output, row);
-    if (!op->by_part) memset(output, 0, cpu->activations[op->output].stride * sizeof(float));
-    panel_add_row(&weights[op->weight], cpu->weights[op->weight],
-                  op->by_part ? row_part(place) : place->run->tokens[place->position], output);
-    for (int i = 0; op->scale && i < cpu_width(cpu, op->output); i++) output[i] *= op->scale;
-    if (!op->second_weight) return;
-    panel_add_row(&weights[op->second_weight], cpu->weights[op->second_weight], place->position,
-                  output);
-}
-
-// A part may write past its end, where the next one then writes.
-static void norm(const Cpu *cpu, const Op *op, int row) {
-    int width = cpu->program->weights[op->weight].width;
-    for (int start = 0; start < cpu_width(cpu, op->input); start += width) {
-        cpu->kernels.norm(op, cpu_row(cpu, op->input, row) + start, width,
-                          cpu_vector(cpu, op->weight), cpu_vector(cpu, op->bias),
-                          cpu_row(cpu, op->output, row) + start);
-    }
-}
-
-static void multiply(const Cpu *cpu, const Op *op, int row) {
-    const float *factors =
-        op->weight ? cpu_vector(cpu, op->weight) : cpu_row(cpu, op->input, row) + op->offset;
-    cpu->kernels.multiply(op->function, cpu_row(cpu, op->output, row), cpu_width(cpu, op->output),
-                          factors, op->weight || cpu_width(cpu, op->input) == 1);
-}
-
-static void select_rows(const Cpu *cpu, const Op *op, int output) {
-    int last = cpu->output_rows[output], width = cpu_width(cpu, op->output);
-    int first = op->pooling == POOLING_LAST ? last : last - cpu->rows[last].position;
-    float *values = cpu_row(cpu, op->output, output), share = 1 / (float)(last - first + 1);
-    memcpy(values, cpu_row(cpu, op->input, first),
-           cpu->activations[op->output].stride * sizeof(float));
-    if (op->pooling != POOLING_MEAN) return;
-    for (int row = first + 1; row <= last; row++) {
-        cpu->kernels.blend((Lanes *)values, 1, (Lanes *)cpu_row(cpu, op->input, row), 1,
-                           DIVIDE_UP(width, PANEL_ROWS));
-    }
-    cpu->kernels.multiply(FUNCTION_NONE, values, width, &share, true);
-}
-
-// An op either makes whole rows, and rounds each while it is at hand, or cuts its own tasks.
-static const struct {
-    void (*compute_row)(const Cpu *cpu, const Op *op, int row);
-    void (*compute)(CpuWorker *worker, const Op *op, int row_count);
-} OPS[OP_KIND_COUNT] = {
-    [OP_EMBED] = {.compute_row = embed},
-    [OP_NORM] = {.compute_row = norm},
-    [OP_SELECT_ROWS] = {.compute_row = select_rows},
-    [OP_MULTIPLY] = {.compute_row = multiply},
-    [OP_ROUTE] = {.compute_row = cpu_route},
-    [OP_EXPERT_UP] = {.compute = cpu_experts},
-    [OP_EXPERT_DOWN] = {.compute = cpu_experts},
-    [OP_ADAPT] = {.compute = cpu_experts},
-    [OP_CONVOLVE] = {.compute = cpu_convolve},
-    [OP_DELTA] = {.compute = cpu_delta},
-    [OP_MATMUL] = {.compute = cpu_matmul},
-    [OP_GATED_MATMUL] = {.compute = cpu_matmul},
-    [OP_STORE_KV] = {.compute = cpu_store_kv},
-    [OP_ATTENTION] = {.compute = cpu_attention},
-    [OP_SAMPLE] = {.compute = cpu_sample},
-};
-
 static void compute_op(CpuWorker *worker, const Op *op, int row_count) {
     const Cpu *cpu = worker->cpu;
     int slab_count = output_slab_count(cpu, op), task;
-    if (!OPS[op->kind].compute) {
+    const CpuOp *own = &CPU_OPS[op->kind];
+    if (!own->compute) {
         for (Tasks tasks = tasks_begin(worker, row_count); tasks_next(&tasks, &task);) {
-            if (OPS[op->kind].compute_row) OPS[op->kind].compute_row(cpu, op, task);
+            if (own->compute_row) own->compute_row(cpu, op, task);
             for (int slab = 0; slab < slab_count; slab++)
                 round_output(cpu, op, slab, task, row_count);
         }
         return;
     }
-    OPS[op->kind].compute(worker, op, row_count);
+    own->compute(worker, op, row_count);
     if (!slab_count) return;
     workers_barrier(cpu->pool);
     // In the order of the op's own tasks, so that each worker rounds mostly what it has written.
@@ -162,8 +97,7 @@ static void step_job(void *context, int index) {
     for (const Op *op = program->ops + cpu->batch->first_op; op < end_op; op++) {
         int row_count = batch_row_count(cpu->batch, op);
         // An activation is its own mailbox, so all that may be left to do is to round it.
-        bool is_hand_over = op->kind == OP_SEND || op->kind == OP_RECEIVE;
-        if (!row_count || (is_hand_over && !output_is_rounded(cpu, op))) continue;
+        if (!row_count || (op_is(op, OP_HANDS_OVER) && !output_is_rounded(cpu, op))) continue;
         compute_op(worker, op, row_count);
         if (!cpu_plan(cpu, op)->overlaps_next) workers_barrier(cpu->pool);
         if (!profile) continue;

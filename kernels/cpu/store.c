@@ -5,14 +5,15 @@
 
 static void compute_angles(const Cpu *cpu, const Op *op, const Row *row, float *cosines,
                            float *sines) {
-    int count = cpu->program->weights[op->weight].width;
+    int count = cpu->program->weights[op->store_kv.frequencies].width;
     const float *frequencies = cpu_vector(cpu, op_frequencies(op, row->run->is_long));
+    float magnitude = op->store_kv.magnitude ?: 1;
     for (int i = 0; i < count; i++) {
         double sine, cosine;
         sincos((float)row->position * frequencies[i], &sine, &cosine);
-        sine *= op_scale(op), cosine *= op_scale(op);
-        int first = op->pairing == PAIRING_HALVES ? i : 2 * i;
-        int second = op->pairing == PAIRING_HALVES ? i + count : 2 * i + 1;
+        sine *= magnitude, cosine *= magnitude;
+        int first = op->store_kv.pairing == PAIRING_HALVES ? i : 2 * i;
+        int second = op->store_kv.pairing == PAIRING_HALVES ? i + count : 2 * i + 1;
         cosines[first] = cosines[second] = (float)cosine;
         sines[first] = (float)-sine;
         sines[second] = (float)sine;
@@ -20,20 +21,20 @@ static void compute_angles(const Cpu *cpu, const Op *op, const Row *row, float *
 }
 
 static void rotate_row(const Cpu *cpu, const Op *op, int row) {
-    const CacheLayer *layer = &cpu->program->cache_layers[op->layer];
+    const CacheLayer *layer = &cpu->program->cache_layers[op->store_kv.layer];
     float *cosines = cpu->angles + (size_t)row * 2 * MAX_HEAD_SIZE,
           *sines = cosines + MAX_HEAD_SIZE;
     if (cpu_plan(cpu, op)->computes_angles) {
         compute_angles(cpu, op, &cpu->rows[row], cosines, sines);
     }
-    int count = cpu->program->weights[op->weight].width;
+    int count = cpu->program->weights[op->store_kv.frequencies].width;
     for (int head = 0; head < layer->head_count; head++) {
         int start = head * layer->head_size;
-        cpu->kernels.rotate(op->pairing, cosines, sines, count,
-                            cpu_row(cpu, op->input, row) + start);
-        if (head >= layer->kv_head_count || op->queries_only) continue;
-        cpu->kernels.rotate(op->pairing, cosines, sines, count,
-                            cpu_row(cpu, op->keys, row) + start);
+        cpu->kernels.rotate(op->store_kv.pairing, cosines, sines, count,
+                            cpu_row(cpu, op->output, row) + start);
+        if (head >= layer->kv_head_count || !op->store_kv.keys) continue;
+        cpu->kernels.rotate(op->store_kv.pairing, cosines, sines, count,
+                            cpu_row(cpu, op->store_kv.keys, row) + start);
     }
 }
 
@@ -85,10 +86,10 @@ static void store_codes(const Cpu *cpu, CacheType type, const float *mixed, cons
 
 // Mixes the queries that share a KV head, and adds them up.
 static void mix_queries(const Cpu *cpu, const Op *op, int row, int head, float *sum) {
-    const CacheLayer *layer = &cpu->program->cache_layers[op->layer];
+    const CacheLayer *layer = &cpu->program->cache_layers[op->store_kv.layer];
     int size = layer->head_size, width = key_mix_width(layer);
     int count = layer->head_count / layer->kv_head_count * size;
-    float *queries = cpu_row(cpu, op->input, row) + head * count;
+    float *queries = cpu_row(cpu, op->output, row) + head * count;
     cpu->kernels.mix(queries, count, width, 1 / (float)width);
     memcpy(sum, queries, size * sizeof(float));
     for (int start = size; start < count; start += size) {
@@ -97,12 +98,12 @@ static void mix_queries(const Cpu *cpu, const Op *op, int row, int head, float *
 }
 
 static void store_head(const Cpu *cpu, const Op *op, int row, int head, const float *guide) {
-    const CacheLayer *layer = &cpu->program->cache_layers[op->layer];
+    const CacheLayer *layer = &cpu->program->cache_layers[op->store_kv.layer];
     const Row *place = &cpu->rows[row];
     int size = layer->head_size, token = place->position % PAGE_TOKENS;
-    uint8_t *stored = cpu_cached_head(cpu, op->layer, place->run, place->position, head);
-    float *keys = cpu_row(cpu, op->keys, row) + head * size;
-    float *values = cpu_row(cpu, op->values, row) + head * size;
+    uint8_t *stored = cpu_cached_head(cpu, op->store_kv.layer, place->run, place->position, head);
+    float *keys = cpu_row(cpu, op->store_kv.keys, row) + head * size;
+    float *values = cpu_row(cpu, op->store_kv.values, row) + head * size;
     if (layer->key_type == CACHE_F16) {
         store_key_halves(cpu, keys, size, token, (uint16_t *)stored);
     } else {
@@ -120,14 +121,14 @@ static void store_head(const Cpu *cpu, const Op *op, int row, int head, const fl
 
 void cpu_store_kv(CpuWorker *worker, const Op *op, int row_count) {
     const Cpu *cpu = worker->cpu;
-    const CacheLayer *layer = &cpu->program->cache_layers[op->layer];
+    const CacheLayer *layer = &cpu->program->cache_layers[op->store_kv.layer];
     int row;
     for (Tasks tasks = tasks_begin(worker, row_count); tasks_next(&tasks, &row);) {
-        if (op->weight) rotate_row(cpu, op, row);
+        if (op->store_kv.frequencies) rotate_row(cpu, op, row);
         for (int head = 0; head < layer->kv_head_count; head++) {
             _Alignas(Lanes) float guide[MAX_HEAD_SIZE];
             if (layer->key_type != CACHE_F16) mix_queries(cpu, op, row, head, guide);
-            if (!op->queries_only) store_head(cpu, op, row, head, guide);
+            if (op->store_kv.keys) store_head(cpu, op, row, head, guide);
         }
     }
 }

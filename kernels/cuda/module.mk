@@ -26,7 +26,7 @@ NVCC_FLAGS = -std=c++17 -I. --fmad=false --threads 0 -Xptxas --register-usage-le
 KERNEL_IMAGE := build/kernels/cuda/kernels.fatbin
 KERNEL_HEADERS := $(wildcard kernels/cuda/*.cuh) kernels/cuda/geometry.h \
 	$(addprefix kernels/gpu/,grouping.h launch.h layout.h record.h) \
-	kernels/ops/codes.h kernels/ops/program.h kernels/ops/recurrence.h kernels/ops/sampling.h kernels/formats/formats.h
+	kernels/ops/codes.h kernels/ops/ops.h kernels/ops/program.h kernels/ops/recurrence.h kernels/ops/sampling.h kernels/formats/formats.h
 $(KERNEL_IMAGE): kernels/cuda/kernels.cu $(KERNEL_HEADERS)
 	@mkdir -p $(@D)
 	@echo "nvcc $<"

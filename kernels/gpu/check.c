@@ -22,11 +22,11 @@ typedef struct {
 } Check;
 
 static bool check_fail(const Check *check, const Op *op, const char *what, Error *error) {
-    const char *format =
-        op->weight ? FORMATS[check->trial.weights[op->weight].format].name : "no weights";
+    const char *format = op_format_name(&check->trial.program, op);
     return error_set(error, ERROR_DEVICE,
                      "%s fails its self-check: %s (%s) %s; PAGODA_GPU_WITHOUT may get around it",
-                     check->devices[1]->name, OP_NAMES[op->kind], format, what);
+                     check->devices[1]->name, OPS[op->kind].name, *format ? format : "no weights",
+                     what);
 }
 
 static bool check_against_reference(Check *check, Error *error) {
@@ -65,7 +65,7 @@ static bool check_exactness(Check *check, size_t index, Error *error) {
     bool has_state = !index || cut.position == CUTS[index - 1].position + CUTS[index - 1].row_count;
     if (!trial_run(&check->trial, device, cut, &(Sample){0}, error)) return false;
     for (const Op *op = check->trial.ops; op->kind != OP_SAMPLE; op++) {
-        bool is_recurrent = op->kind == OP_CONVOLVE || op->kind == OP_DELTA;
+        bool is_recurrent = op_has(op, FIELD_RECURRENT_LAYER);
         if (!trial_has_result(&check->trial, op) || (is_recurrent && !has_state)) continue;
         device->functions->read(device, op->output, cut.row_count - 1, check->values);
         if (memcmp(check->values, check->last_rows[index][op->output],

@@ -8,16 +8,16 @@ static size_t rows_bytes(const Gpu *gpu, int activation, int row_count) {
     return (size_t)row_count * row_stride(gpu_width(gpu, activation)) * sizeof(float);
 }
 
-// What the op moves through a mailbox, or -1.
+// What the op moves through a mailbox, or 0.
 static int mailed_activation(const Op *op) {
-    if (op->is_direct) return -1;
-    return op->kind == OP_SEND ? op->input : op->kind == OP_RECEIVE ? op->output : -1;
+    if (!op_is(op, OP_HANDS_OVER) || op->hand_over.is_direct) return 0;
+    return op->kind == OP_SEND ? op->input : op->output;
 }
 
 size_t gpu_lay_out_mailboxes(Gpu *gpu, uint8_t *pinned) {
     const Program *program = gpu->program;
     size_t size_bytes = 0;
-    for (int activation = 0; activation < program->activation_count; activation++) {
+    for (int activation = 1; activation < program->activation_count; activation++) {
         int op = 0;
         while (op < program->op_count && mailed_activation(&program->ops[op]) != activation) op++;
         if (op == program->op_count) continue;
@@ -31,8 +31,8 @@ size_t gpu_lay_out_mailboxes(Gpu *gpu, uint8_t *pinned) {
 void gpu_queue_hand_overs(Gpu *gpu, const Batch *batch, OpKind kind) {
     for (int i = batch->first_op; i < batch->end_op; i++) {
         const Op *op = &gpu->program->ops[i];
-        int activation = op->kind == kind ? mailed_activation(op) : -1;
-        if (activation < 0 || !batch_row_count(batch, op)) continue;
+        int activation = op->kind == kind ? mailed_activation(op) : 0;
+        if (!activation || !batch_row_count(batch, op)) continue;
         size_t size_bytes = rows_bytes(gpu, activation, batch_row_count(batch, op));
         GpuAddress values = gpu->activations[activation].values;
         if (kind == OP_SEND) {

@@ -122,13 +122,8 @@ static GpuAddress taker_take(Taker *taker, size_t size_bytes, const char *purpos
     return 0;
 }
 
-static size_t gpu_row_count(const Program *program, const Capacity *capacity, int activation) {
-    return program->activations[activation].selected ? capacity->output_count : capacity->row_count;
-}
-
-static size_t gpu_values_bytes(const Program *program, const Capacity *capacity, int activation) {
-    return gpu_row_count(program, capacity, activation) * sizeof(float) *
-           row_stride(program->activations[activation].width);
+static size_t gpu_values_bytes(int row_count, int width) {
+    return (size_t)row_count * sizeof(float) * row_stride(width);
 }
 
 // What the largest op of experts needs: see grouping.h.
@@ -140,7 +135,7 @@ static void room_fit_route(ExpertRoom *room, const Program *program, const Capac
                            const Op *op) {
     GpuGrouping grouping = {.expert_count = program->activations[op->input].width,
                             .chosen_count = program->activations[op->output].width / 2};
-    int row_count = (int)gpu_row_count(program, capacity, op->output);
+    int row_count = capacity_row_count(capacity, op->selected);
     room->choice_count = MAX(room->choice_count, (size_t)row_count * grouping.chosen_count);
     // The list is as long as a whole bucket needs it.
     room->group_count =
@@ -151,26 +146,29 @@ static void room_fit_experts(ExpertRoom *room, const Program *program, const Cap
                              const Op *op) {
     Experts experts = op_experts(program, op);
     GpuGrouping grouping = {.expert_count = experts.count, .chosen_count = experts.chosen_count};
-    int row_count = (int)gpu_row_count(program, capacity, op->output);
+    int row_count = capacity_row_count(capacity, op->selected);
     size_t tile_count = grouping_most_blocks(&grouping, row_count, TILE_TOKENS);
     size_t size_bytes = tile_count * TILE_TOKENS * experts.row_count * sizeof(float);
     room->products_bytes = MAX(room->products_bytes, size_bytes);
-    if (op_is_gated(op)) room->factors_bytes = MAX(room->factors_bytes, size_bytes);
+    if (op_is(op, OP_IS_GATED)) room->factors_bytes = MAX(room->factors_bytes, size_bytes);
     for (InputForm form = 0; form < INPUT_FORM_COUNT; form++) {
-        size_t count = tile_count * input_slab_count(form, program->weights[op->weight].width);
+        size_t count =
+            tile_count * input_slab_count(form, program->weights[op->matmul.matrix.weight].width);
         if (gpu_input_forms(program, op) >> form & 1)
             room->tile_counts[form] = MAX(room->tile_counts[form], count);
     }
 }
 
 static void gpu_take_work(Taker *taker, const Program *program, const Capacity *capacity) {
-    for (int i = 0; i < program->activation_count; i++) {
+    for (int i = 1; i < program->activation_count; i++) {
+        int row_count = capacity_row_count(capacity, program->activations[i].selected);
+        int width = program->activations[i].width;
         GpuActivation activation = {
-            taker_take(taker, gpu_values_bytes(program, capacity, i), "a batch")};
+            taker_take(taker, gpu_values_bytes(row_count, width), "a batch")};
         unsigned forms = gpu_forms_read(program, i, -1);
         for (InputForm form = 0; form < INPUT_FORM_COUNT; form++) {
-            size_t tile_count = DIVIDE_UP(gpu_row_count(program, capacity, i), TILE_TOKENS) *
-                                input_slab_count(form, program->activations[i].width);
+            size_t tile_count =
+                (size_t)DIVIDE_UP(row_count, TILE_TOKENS) * input_slab_count(form, width);
             if (forms >> form & 1)
                 activation.forms[form] =
                     taker_take(taker, tile_count * sizeof(InputTile), "a batch");
@@ -180,13 +178,16 @@ static void gpu_take_work(Taker *taker, const Program *program, const Capacity *
     size_t factors_bytes = 0, steered_bytes = 0, slot_floats = 0;
     ExpertRoom room = {0};
     for (const Op *op = program->ops; op < program->ops + program->op_count; op++) {
+        int row_count = capacity_row_count(capacity, op->selected);
         if (op->kind == OP_ROUTE) room_fit_route(&room, program, capacity, op);
-        if (op_is_expert(op)) room_fit_experts(&room, program, capacity, op);
+        if (op_is(op, OP_IS_ROUTED)) room_fit_experts(&room, program, capacity, op);
         if (op->kind == OP_GATED_MATMUL)
-            factors_bytes = MAX(factors_bytes, gpu_values_bytes(program, capacity, op->output));
-        if (op->kind == OP_SAMPLE) steered_bytes = gpu_values_bytes(program, capacity, op->input);
+            factors_bytes = MAX(
+                factors_bytes, gpu_values_bytes(row_count, program->activations[op->output].width));
+        if (op->kind == OP_SAMPLE)
+            steered_bytes = gpu_values_bytes(row_count, program->activations[op->input].width);
         if (op->kind != OP_ATTENTION) continue;
-        const CacheLayer *layer = &program->cache_layers[op->layer];
+        const CacheLayer *layer = &program->cache_layers[op->attention.layer];
         slot_floats =
             MAX(slot_floats, (size_t)layer->head_count * slot_head_floats(layer->head_size));
     }

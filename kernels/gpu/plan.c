@@ -6,24 +6,27 @@ typedef struct {
     const Op *op; // the bundle's first
     int row_count;
     Bundle bundle;
+    bool has_rounded; // its launches leave the forms of its output
 } Planner;
 
 unsigned gpu_input_forms(const Program *program, const Op *op) {
-    unsigned forms = 1u << input_form(program->weights[op->weight].format);
-    if (op->second_weight) forms |= 1u << input_form(program->weights[op->second_weight].format);
+    unsigned forms = 1u << input_form(program->weights[op->matmul.matrix.weight].format);
+    if (op_is(op, OP_IS_GATED))
+        forms |= 1u << input_form(program->weights[op->matmul.up.weight].format);
     return forms;
 }
 
 unsigned gpu_forms_read(const Program *program, int activation, int writer) {
     unsigned forms = 0;
     for (const Op *op = program->ops + writer + 1; op < program->ops + program->op_count; op++) {
-        if (op_is_matmul(op) && op->kind != OP_EXPERT_DOWN && op->input == activation)
+        if (op_is(op, OP_IS_MATMUL) && op->kind != OP_EXPERT_DOWN && op->input == activation)
             forms |= gpu_input_forms(program, op);
         if (writer >= 0 && op_writes(op, activation)) break;
     }
     return forms;
 }
 
+// 0 for activation 0.
 static GpuAddress values_address(const Gpu *gpu, int activation) {
     return gpu->activations[activation].values;
 }
@@ -35,9 +38,9 @@ static GpuMatrix matrix_of(const Gpu *gpu, int weight) {
                        weight_slab_count(shape), tile_bytes(shape->format)};
 }
 
-static GpuCache cache_of(const Gpu *gpu, const Op *op) {
-    const CacheLayer *layer = &gpu->program->cache_layers[op->layer];
-    return (GpuCache){gpu->layer_offsets[op->layer], *layer, gpu->program->groups[layer->group]};
+static GpuCache cache_of(const Gpu *gpu, int index) {
+    const CacheLayer *layer = &gpu->program->cache_layers[index];
+    return (GpuCache){gpu->layer_offsets[index], *layer, gpu->program->groups[layer->group]};
 }
 
 static GpuArguments *plan_launch(Planner *planner, GpuKernel kernel) {
@@ -61,42 +64,46 @@ static void plan_rows(Planner *planner, const Op *op, GpuKernel kernel, GpuRowsA
     for (InputForm form = 0; form < INPUT_FORM_COUNT; form++)
         rows.forms[form] = forms >> form & 1 ? output->forms[form] : 0;
     plan_launch(planner, kernel)->rows = rows;
+    planner->has_rounded = true;
 }
 
-// After a kernel that writes only floats.
-static void plan_rounding(Planner *planner, const Op *op) {
-    if (plan_forms(planner, op)) plan_rows(planner, op, KERNEL_ROUND, (GpuRowsArguments){0});
+// After kernels that write only floats.
+static void plan_rounding(Planner *planner) {
+    for (const Op *op = planner->op; op < planner->op + planner->bundle.op_count; op++) {
+        if (op_is(op, OP_WRITES) && plan_forms(planner, op))
+            plan_rows(planner, op, KERNEL_ROUND, (GpuRowsArguments){0});
+    }
 }
 
 // ---- Matmuls ----
 
-static GpuProduct product_of(const Gpu *gpu, const Op *op, int weight, int bias) {
-    GpuMatrix matrix = matrix_of(gpu, weight);
+static GpuProduct product_of(const Gpu *gpu, const Op *op, Affine affine) {
+    GpuMatrix matrix = matrix_of(gpu, affine.weight);
     return (GpuProduct){matrix,
                         gpu->activations[op->input].forms[input_form(matrix.format)],
-                        gpu_weight_address(gpu, bias),
+                        gpu_weight_address(gpu, affine.bias),
                         values_address(gpu, op->output),
-                        op->function,
+                        op->matmul.function,
                         op->accumulate,
-                        op_scale(op),
+                        op->matmul.limit ?: 1,
                         matrix.slab_count};
 }
 
 // What the gate multiplies.
 static GpuProduct factors_of(const Gpu *gpu, const Op *op) {
-    GpuProduct up = product_of(gpu, op, op->second_weight, op->second_bias);
+    GpuProduct up = product_of(gpu, op, op->matmul.up);
     up.output = gpu->factors, up.function = FUNCTION_NONE, up.accumulate = false;
     return up;
 }
 
 static float gate_limit(const Op *op) {
-    return op->function == FUNCTION_CLAMPED_GATE ? op_scale(op) : 0;
+    return op->matmul.function == FUNCTION_CLAMPED_GATE ? op->matmul.limit ?: 1 : 0;
 }
 
 // Queries, keys and values: different products of one input.
 static bool op_joins(const Op *first, const Op *op) {
     for (const Op *earlier = first; earlier < op; earlier++) {
-        if (earlier->output == op->output) return false;
+        if (op_depends_on(op, earlier)) return false;
     }
     return op->kind == OP_MATMUL && op->input == first->input && op->selected == first->selected;
 }
@@ -108,17 +115,16 @@ static void plan_matmuls(Planner *planner) {
     int count = 0;
     for (const Op *op = first; op < end && count < MATMUL_MOST_PRODUCTS && op_joins(first, op);
          op++)
-        matmul.products[count++] = product_of(gpu, op, op->weight, op->bias);
+        matmul.products[count++] = product_of(gpu, op, op->matmul.matrix);
     planner->bundle.op_count = count;
     plan_launch(planner, KERNEL_MATMUL)->matmul = matmul;
-    for (const Op *op = first; op < first + count; op++) plan_rounding(planner, op);
 }
 
 static void plan_gated_matmul(Planner *planner) {
     const Gpu *gpu = planner->gpu;
     const Op *op = planner->op;
     plan_launch(planner, KERNEL_MATMUL)->matmul =
-        (GpuMatmulArguments){{product_of(gpu, op, op->weight, op->bias), factors_of(gpu, op)}};
+        (GpuMatmulArguments){{product_of(gpu, op, op->matmul.matrix), factors_of(gpu, op)}};
     plan_rows(planner, op, KERNEL_GATE, (GpuRowsArguments){gpu->factors, .limit = gate_limit(op)});
 }
 
@@ -133,15 +139,16 @@ static GpuGrouping grouping_of(const Gpu *gpu, int routes, int expert_count) {
 
 static GpuGrouping plan_grouping(const Planner *planner) {
     const Gpu *gpu = planner->gpu;
-    return grouping_of(gpu, planner->op->routes, op_experts(gpu->program, planner->op).count);
+    return grouping_of(gpu, planner->op->matmul.routes,
+                       op_experts(gpu->program, planner->op).count);
 }
 
 static void plan_route(Planner *planner) {
     const Gpu *gpu = planner->gpu;
     const Op *op = planner->op;
-    GpuRouteArguments route = {grouping_of(gpu, op->output, gpu_width(gpu, op->input)),
-                               values_address(gpu, op->input), gpu_weight_address(gpu, op->weight),
-                               op->among_chosen, planner->row_count == 1};
+    GpuRouteArguments route = {
+        grouping_of(gpu, op->output, gpu_width(gpu, op->input)), values_address(gpu, op->input),
+        gpu_weight_address(gpu, op->route.scales), op->route.among_chosen, planner->row_count == 1};
     plan_launch(planner, KERNEL_ROUTE)->route = route;
     if (!route.seats_row) plan_launch(planner, KERNEL_GROUP)->route = route;
 }
@@ -162,17 +169,16 @@ static void plan_seating(Planner *planner, int repeat_count) {
     const Op *op = planner->op;
     plan_choices(planner, KERNEL_SEAT, gpu_input_forms(gpu->program, op),
                  (GpuRowsArguments){values_address(gpu, op->input),
-                                    .width = gpu->program->weights[op->weight].width,
+                                    .width = gpu->program->weights[op->matmul.matrix.weight].width,
                                     .repeat_count = repeat_count});
 }
 
 static void plan_expert_matmul(Planner *planner, bool is_seated) {
     const Gpu *gpu = planner->gpu;
     const Op *op = planner->op;
-    GpuMatmulArguments matmul = {{product_of(gpu, op, op->weight, op->bias)},
-                                 plan_grouping(planner)};
+    GpuMatmulArguments matmul = {{product_of(gpu, op, op->matmul.matrix)}, plan_grouping(planner)};
     matmul.products[0].output = gpu->seated.values, matmul.products[0].accumulate = false;
-    if (op_is_gated(op)) matmul.products[1] = factors_of(gpu, op);
+    if (op_is(op, OP_IS_GATED)) matmul.products[1] = factors_of(gpu, op);
     for (GpuProduct *product = matmul.products; product->matrix.tiles; product++) {
         product->matrix.row_count /= matmul.grouping.expert_count;
         if (is_seated) {
@@ -201,7 +207,6 @@ static void plan_expert_up(Planner *planner) {
                  (GpuRowsArguments){gpu->factors, values_address(gpu, op->output),
                                     .width = experts.row_count, .limit = gate_limit(op),
                                     .gates = gpu->seated.values});
-    plan_rounding(planner, op);
 }
 
 static void plan_expert_down(Planner *planner) {
@@ -220,7 +225,7 @@ static void plan_expert_down(Planner *planner) {
 static void plan_adapt(Planner *planner) {
     const Gpu *gpu = planner->gpu;
     const Op *op = planner->op;
-    GpuMatrix matrix = matrix_of(gpu, op->weight);
+    GpuMatrix matrix = matrix_of(gpu, op->matmul.matrix.weight);
     matrix.row_count = op_experts(gpu->program, op).row_count;
     plan_launch(planner, KERNEL_ADAPT)->adapt =
         (GpuAdaptArguments){matrix,
@@ -230,85 +235,94 @@ static void plan_adapt(Planner *planner) {
                             gpu_width(gpu, op->output),
                             op->accumulate,
                             op->accumulate ? 1 : ADAPT_WARPS};
-    plan_rounding(planner, op);
 }
 
 static void plan_embed(Planner *planner) {
     const Gpu *gpu = planner->gpu;
     const Op *op = planner->op;
     plan_rows(planner, op, KERNEL_EMBED,
-              (GpuRowsArguments){gpu->samples, .factor = op_scale(op), .accumulate = op->by_part,
-                                 .table = matrix_of(gpu, op->weight),
-                                 .positions = matrix_of(gpu, op->second_weight)});
+              (GpuRowsArguments){gpu->samples, .factor = op->matmul.limit ?: 1,
+                                 .accumulate = op_updates(op),
+                                 .table = matrix_of(gpu, op->matmul.matrix.weight),
+                                 .positions = matrix_of(gpu, op->matmul.up.weight)});
 }
 
 static void plan_norm(Planner *planner) {
     const Gpu *gpu = planner->gpu;
     const Op *op = planner->op;
     plan_rows(planner, op, KERNEL_NORM,
-              (GpuRowsArguments){
-                  values_address(gpu, op->input), .norm = op->norm, .epsilon = op->epsilon,
-                  .part_width = gpu->program->weights[op->weight].width,
-                  .accumulate = op->accumulate, .scale = gpu_weight_address(gpu, op->weight),
-                  .bias = gpu_weight_address(gpu, op->bias)});
+              (GpuRowsArguments){values_address(gpu, op->input), .norm = op->norm.kind,
+                                 .epsilon = op->norm.epsilon,
+                                 .part_width = gpu->program->weights[op->norm.scale.weight].width,
+                                 .accumulate = op->accumulate,
+                                 .scale = gpu_weight_address(gpu, op->norm.scale.weight),
+                                 .bias = gpu_weight_address(gpu, op->norm.scale.bias)});
 }
 
 static void plan_multiply(Planner *planner) {
     const Gpu *gpu = planner->gpu;
     const Op *op = planner->op;
-    GpuRowsArguments rows = {gpu_weight_address(gpu, op->weight), .function = op->function};
-    if (!op->weight) {
-        rows.input = values_address(gpu, op->input) + op->offset * sizeof(float);
+    GpuRowsArguments rows = {gpu_weight_address(gpu, op->multiply.weight),
+                             .function = op->multiply.function};
+    if (!op->multiply.weight) {
+        rows.input = values_address(gpu, op->input) + op->multiply.offset * sizeof(float);
         rows.input_width = gpu_width(gpu, op->input);
     }
     plan_rows(planner, op, KERNEL_MULTIPLY, rows);
 }
 
-static void plan_recurrence(Planner *planner) {
-    const Gpu *gpu = planner->gpu;
+static GpuRecurrenceArguments recurrence_of(const Gpu *gpu, const Op *op, int layer, int weight) {
+    return (GpuRecurrenceArguments){
+        gpu->program->recurrence,        gpu->footprint.page_bytes,
+        values_address(gpu, op->input),  values_address(gpu, op->output),
+        gpu_weight_address(gpu, weight), .layer = layer};
+}
+
+static void plan_convolve(Planner *planner) {
     const Op *op = planner->op;
-    plan_launch(planner, op->kind == OP_DELTA ? KERNEL_DELTA : KERNEL_CONVOLVE)->recurrence =
-        (GpuRecurrenceArguments){gpu->program->recurrence,
-                                 gpu->footprint.page_bytes,
-                                 values_address(gpu, op->input),
-                                 values_address(gpu, op->output),
-                                 gpu_weight_address(gpu, op->weight),
-                                 gpu_weight_address(gpu, op->bias),
-                                 values_address(gpu, op->decays),
-                                 values_address(gpu, op->gains),
-                                 op->layer,
-                                 op->pairing};
-    plan_rounding(planner, op);
+    plan_launch(planner, KERNEL_CONVOLVE)->recurrence =
+        recurrence_of(planner->gpu, op, op->convolve.layer, op->convolve.taps);
+}
+
+static void plan_delta(Planner *planner) {
+    const Gpu *gpu = planner->gpu;
+    const DeltaOp *delta = &planner->op->delta;
+    GpuRecurrenceArguments arguments = recurrence_of(gpu, planner->op, delta->layer, delta->rates);
+    arguments.bias = gpu_weight_address(gpu, delta->bias);
+    arguments.decays = values_address(gpu, delta->decays);
+    arguments.gains = values_address(gpu, delta->gains);
+    arguments.pairing = delta->pairing;
+    plan_launch(planner, KERNEL_DELTA)->recurrence = arguments;
 }
 
 static void plan_store(Planner *planner) {
     const Gpu *gpu = planner->gpu;
     const Op *op = planner->op;
-    GpuCache cache = cache_of(gpu, op);
-    plan_launch(planner, KERNEL_STORE)->store =
-        (GpuStoreArguments){cache,
-                            values_address(gpu, op->input),
-                            op->queries_only ? 0 : values_address(gpu, op->keys),
-                            values_address(gpu, op->values),
-                            gpu_weight_address(gpu, op->weight),
-                            gpu_weight_address(gpu, op_frequencies(op, true)),
-                            op->weight ? gpu->program->weights[op->weight].width : 0,
-                            op->pairing,
-                            op_scale(op)};
+    GpuCache cache = cache_of(gpu, op->store_kv.layer);
+    plan_launch(planner, KERNEL_STORE)->store = (GpuStoreArguments){
+        cache,
+        values_address(gpu, op->output),
+        values_address(gpu, op->store_kv.keys),
+        values_address(gpu, op->store_kv.values),
+        gpu_weight_address(gpu, op->store_kv.frequencies),
+        gpu_weight_address(gpu, op_frequencies(op, true)),
+        op->store_kv.frequencies ? gpu->program->weights[op->store_kv.frequencies].width : 0,
+        op->store_kv.pairing,
+        op->store_kv.magnitude ?: 1};
 }
 
 static void plan_attention(Planner *planner) {
     const Gpu *gpu = planner->gpu;
     const Op *op = planner->op;
-    GpuCache cache = cache_of(gpu, op);
-    GpuAddress sinks = gpu_weight_address(gpu, op->weight);
+    GpuCache cache = cache_of(gpu, op->attention.layer);
+    GpuAddress sinks = gpu_weight_address(gpu, op->attention.sinks);
     plan_launch(planner, KERNEL_ATTENTION)->attention =
         (GpuAttentionArguments){cache,
                                 values_address(gpu, op->input),
                                 values_address(gpu, op->output),
                                 gpu->slots,
                                 sinks,
-                                op->scale};
+                                op->attention.scale};
     plan_rows(planner, op, KERNEL_MERGE,
               (GpuRowsArguments){gpu->slots, .bias = sinks, .cache = cache});
 }
@@ -316,7 +330,7 @@ static void plan_attention(Planner *planner) {
 static void plan_select(Planner *planner) {
     plan_rows(planner, planner->op, KERNEL_SELECT,
               (GpuRowsArguments){values_address(planner->gpu, planner->op->input),
-                                 .pooling = planner->op->pooling});
+                                 .pooling = planner->op->select_rows.pooling});
 }
 
 static void plan_sample(Planner *planner) {
@@ -326,24 +340,29 @@ static void plan_sample(Planner *planner) {
         (GpuSampleArguments){values_address(gpu, input), gpu->steered, gpu->samples, size};
 }
 
-// The copies are not recorded: step.c queues them.
-static void plan_hand_over(Planner *planner) {
-    if (planner->op->kind == OP_RECEIVE) plan_rounding(planner, planner->op);
-}
+// Hand-overs have no row here: step.c queues their copies, which are not recorded.
+static void (*const PLANS[OP_KIND_COUNT])(Planner *) = {
+    [OP_EMBED] = plan_embed,
+    [OP_ADD_PART] = plan_embed,
+    [OP_NORM] = plan_norm,
+    [OP_MATMUL] = plan_matmuls,
+    [OP_GATED_MATMUL] = plan_gated_matmul,
+    [OP_STORE_KV] = plan_store,
+    [OP_ATTENTION] = plan_attention,
+    [OP_SELECT_ROWS] = plan_select,
+    [OP_SAMPLE] = plan_sample,
+    [OP_MULTIPLY] = plan_multiply,
+    [OP_ROUTE] = plan_route,
+    [OP_EXPERT_UP] = plan_expert_up,
+    [OP_EXPERT_DOWN] = plan_expert_down,
+    [OP_CONVOLVE] = plan_convolve,
+    [OP_DELTA] = plan_delta,
+    [OP_ADAPT] = plan_adapt,
+};
 
 Bundle gpu_plan_bundle(const Gpu *gpu, int first_op, int row_count) {
-    static void (*const functions[OP_KIND_COUNT])(Planner *) = {
-        [OP_EMBED] = plan_embed,         [OP_NORM] = plan_norm,
-        [OP_MATMUL] = plan_matmuls,      [OP_GATED_MATMUL] = plan_gated_matmul,
-        [OP_STORE_KV] = plan_store,      [OP_ATTENTION] = plan_attention,
-        [OP_SELECT_ROWS] = plan_select,  [OP_SAMPLE] = plan_sample,
-        [OP_MULTIPLY] = plan_multiply,   [OP_ROUTE] = plan_route,
-        [OP_EXPERT_UP] = plan_expert_up, [OP_EXPERT_DOWN] = plan_expert_down,
-        [OP_CONVOLVE] = plan_recurrence, [OP_DELTA] = plan_recurrence,
-        [OP_SEND] = plan_hand_over,      [OP_RECEIVE] = plan_hand_over,
-        [OP_ADAPT] = plan_adapt,
-    };
     Planner planner = {gpu, &gpu->program->ops[first_op], row_count, {.op_count = 1}};
-    functions[planner.op->kind](&planner);
+    if (!op_is(planner.op, OP_HANDS_OVER)) PLANS[planner.op->kind](&planner);
+    if (!planner.has_rounded) plan_rounding(&planner);
     return planner.bundle;
 }

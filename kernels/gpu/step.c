@@ -79,14 +79,15 @@ static void part_replay(Gpu *gpu, Part part, const Batch *batch, Profile *profil
 // Ops that share a launch share its time by the size of their weights.
 static void bundle_add_seconds(const Program *program, const Op *first, int op_count,
                                double seconds, const Batch *batch, Profile *profile) {
-    double total_bytes = 0;
-    for (const Op *op = first; op_count > 1 && op < first + op_count; op++)
-        total_bytes += (double)weight_bytes(&program->weights[op->weight]);
-    for (const Op *op = first; op < first + op_count; op++) {
-        double share =
-            op_count > 1 ? (double)weight_bytes(&program->weights[op->weight]) / total_bytes : 1;
-        profile_add(profile, program, op, batch, seconds * share);
+    double sizes[MATMUL_MOST_PRODUCTS], total = 0;
+    for (int i = 0; i < op_count; i++) {
+        sizes[i] = op_count > 1
+                       ? (double)weight_bytes(&program->weights[first[i].matmul.matrix.weight])
+                       : 1;
+        total += sizes[i];
     }
+    for (int i = 0; i < op_count; i++)
+        profile_add(profile, program, &first[i], batch, seconds * sizes[i] / total);
 }
 
 // Launches the bundles one by one, with a mark before each, and waits for them.

@@ -13,54 +13,53 @@ static int trial_weight(Trial *trial, Format format, int row_count, int width) {
     return trial->program.weight_count++;
 }
 
-// Returns its output.
+// Returns its output, which is a new activation unless `width` is 0.
 static int trial_op(Trial *trial, Op op, int width) {
-    op.output = trial->program.activation_count;
-    if (width)
-        trial->activations[trial->program.activation_count++] = (Activation){width, op.selected};
+    if (width) {
+        op.output = trial->program.activation_count++;
+        trial->activations[op.output] = (Activation){width, op.selected};
+    }
     trial->ops[trial->program.op_count++] = op;
     return op.output;
 }
 
 static int trial_embed(Trial *trial, Format format, int width) {
-    return trial_op(
-        trial, (Op){OP_EMBED, .weight = trial_weight(trial, format, TOKEN_KINDS, width)}, width);
+    return trial_op(trial,
+                    (Op){OP_EMBED, .embed.table = trial_weight(trial, format, TOKEN_KINDS, width)},
+                    width);
 }
 
 static void trial_attention(Trial *trial, int layer, int frequencies, float scale) {
-    Op op = {OP_STORE_KV, .layer = layer, .weight = frequencies};
-    op.input = trial_embed(trial, FORMAT_Q8_0, 2 * HEAD_SIZE);
-    op.keys = trial_embed(trial, FORMAT_Q5_0, HEAD_SIZE);
-    op.values = trial_embed(trial, FORMAT_BF16, HEAD_SIZE);
-    trial->is_spoiled[op.keys] = trial->is_spoiled[op.values] = true;
-    trial_op(trial, op, 0);
-    trial_op(trial,
-             (Op){OP_ATTENTION, .layer = layer, .input = op.input, .scale = scale,
-                  .weight = layer ? trial_weight(trial, FORMAT_F32, 1, 2) : 0},
-             2 * HEAD_SIZE);
+    int queries = trial_embed(trial, FORMAT_Q8_0, 2 * HEAD_SIZE);
+    StoreKvOp store = {layer, .frequencies = frequencies};
+    store.keys = trial_embed(trial, FORMAT_Q5_0, HEAD_SIZE);
+    store.values = trial_embed(trial, FORMAT_BF16, HEAD_SIZE);
+    trial->is_spoiled[store.keys] = trial->is_spoiled[store.values] = true;
+    trial_op(trial, (Op){OP_STORE_KV, .output = queries, .store_kv = store}, 0);
+    AttentionOp attention = {layer, layer ? trial_weight(trial, FORMAT_F32, 1, 2) : 0, scale};
+    trial_op(trial, (Op){OP_ATTENTION, .input = queries, .attention = attention}, 2 * HEAD_SIZE);
 }
 
 static void trial_experts(Trial *trial) {
     enum { ROWS = EXPERT_COUNT * TILE_ROWS };
-    Op op = {OP_ROUTE, .input = trial_embed(trial, FORMAT_BF16, EXPERT_COUNT)};
-    op = (Op){OP_EXPERT_UP, .routes = trial_op(trial, op, 2 * 2), .function = FUNCTION_CLAMPED_GATE,
-              .scale = 1};
-    op.input = trial_embed(trial, FORMAT_Q8_0, GROUP_WIDTH);
-    op.weight = op.second_weight = trial_weight(trial, FORMAT_Q8_0, ROWS, GROUP_WIDTH);
-    op = (Op){OP_EXPERT_DOWN, .routes = op.routes, .input = trial_op(trial, op, 2 * TILE_ROWS),
-              .weight = trial_weight(trial, FORMAT_F16, ROWS, TILE_ROWS)};
-    int output = trial_op(trial, op, TILE_ROWS);
-    trial->ops[trial->program.op_count++] =
-        (Op){OP_MULTIPLY, .input = op.input, .output = output, .offset = 1};
+    int logits = trial_embed(trial, FORMAT_BF16, EXPERT_COUNT);
+    int routes = trial_op(trial, (Op){OP_ROUTE, .input = logits}, 2 * 2);
+    int input = trial_embed(trial, FORMAT_Q8_0, GROUP_WIDTH);
+    Affine matrix = {trial_weight(trial, FORMAT_Q8_0, ROWS, GROUP_WIDTH)};
+    MatmulOp up = {matrix, matrix, FUNCTION_CLAMPED_GATE, 1, routes};
+    int hidden = trial_op(trial, (Op){OP_EXPERT_UP, .input = input, .matmul = up}, 2 * TILE_ROWS);
+    MatmulOp down = {{trial_weight(trial, FORMAT_F16, ROWS, TILE_ROWS)}, .routes = routes};
+    int output = trial_op(trial, (Op){OP_EXPERT_DOWN, .input = hidden, .matmul = down}, TILE_ROWS);
+    trial_op(trial, (Op){OP_MULTIPLY, .input = hidden, .output = output, .multiply.offset = 1}, 0);
 }
 
 static void trial_recurrence(Trial *trial) {
     trial->program.recurrence = (Recurrence){1, 1, 1, HEAD_SIZE};
     Op op = {OP_CONVOLVE, .input = trial_embed(trial, FORMAT_BF16, 3 * HEAD_SIZE)};
-    op.weight = trial_weight(trial, FORMAT_F32, 1, TAP_COUNT * 3 * HEAD_SIZE);
+    op.convolve.taps = trial_weight(trial, FORMAT_F32, 1, TAP_COUNT * 3 * HEAD_SIZE);
     op = (Op){OP_DELTA, .input = trial_op(trial, op, 3 * HEAD_SIZE)};
-    op.decays = op.gains = trial_embed(trial, FORMAT_BF16, 1);
-    op.weight = op.bias = trial_weight(trial, FORMAT_F32, 1, 1);
+    op.delta.decays = op.delta.gains = trial_embed(trial, FORMAT_BF16, 1);
+    op.delta.rates = op.delta.bias = trial_weight(trial, FORMAT_F32, 1, 1);
     trial_op(trial, op, HEAD_SIZE);
 }
 
@@ -69,21 +68,28 @@ void trial_build(Trial *trial, bool is_short, CacheType type) {
     trial->layers[1] = (CacheLayer){0, 2, 1, HEAD_SIZE, type, type};
     for (int i = 0; i < TRIAL_LENGTH; i++) trial->tokens[i] = (i * i + i / 3) % TOKEN_KINDS;
     for (int i = 0; i < TRIAL_PAGE_COUNT; i++) trial->pages[i] = TRIAL_PAGE_COUNT - 1 - i;
-    trial->program =
-        (Program){trial->ops,      trial->weights,    trial->activations,
-                  trial->layers,   .weight_count = 1, .cache_layer_count = COUNT_OF(trial->layers),
-                  .group_count = 1};
+    trial->program = (Program){trial->ops,
+                               trial->weights,
+                               trial->activations,
+                               trial->layers,
+                               .weight_count = 1,
+                               .activation_count = 1,
+                               .cache_layer_count = COUNT_OF(trial->layers),
+                               .group_count = 1};
     int input = trial_embed(trial, FORMAT_Q6_K, TRIAL_WIDTH);
-    Op op = {OP_NORM, .input = input, .weight = trial_weight(trial, FORMAT_F32, 1, TRIAL_WIDTH)};
+    Op op = {OP_NORM, .input = input,
+             .norm.scale.weight = trial_weight(trial, FORMAT_F32, 1, TRIAL_WIDTH)};
     int normed = trial_op(trial, op, TRIAL_WIDTH);
     for (Format format = 0; format < FORMAT_COUNT; format++) {
         if (is_short && !format_has_encoder(format)) continue;
         // Rounding to int8 would make more of the last bits in which two norms differ.
         op = (Op){OP_MATMUL, .input = format_is_float(format) ? normed : input,
-                  .weight = trial_weight(trial, format, TRIAL_OUTPUT_WIDTH, TRIAL_WIDTH)};
+                  .matmul.matrix.weight =
+                      trial_weight(trial, format, TRIAL_OUTPUT_WIDTH, TRIAL_WIDTH)};
         trial_op(trial, op, TRIAL_OUTPUT_WIDTH);
     }
-    op.kind = OP_GATED_MATMUL, op.function = FUNCTION_SILU, op.second_weight = op.weight - 1;
+    op.kind = OP_GATED_MATMUL, op.matmul.function = FUNCTION_SILU;
+    op.matmul.up.weight = op.matmul.matrix.weight - 1;
     trial_op(trial, op, TRIAL_OUTPUT_WIDTH);
 
     trial_attention(trial, 0, trial_weight(trial, FORMAT_F32, 1, HEAD_SIZE / 2), 2);
@@ -130,5 +136,5 @@ bool trial_run(Trial *trial, Device *device, TrialRows rows, Sample *sample, Err
 }
 
 bool trial_has_result(const Trial *trial, const Op *op) {
-    return !op->selected && op_writes(op, op->output) && !trial->is_spoiled[op->output];
+    return !op->selected && op_is(op, OP_WRITES) && !trial->is_spoiled[op->output];
 }

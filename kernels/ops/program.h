@@ -1,12 +1,15 @@
 // A program: a model as a flat list of fused ops, which a device runs without knowing the model.
 //
-// Ops name weights and activations by their index in the program. Weight 0 stands for none. The
-// program belongs to whoever built it, and must outlive the device that it is prepared on. Its
-// structs have no padding, so that their bytes can be hashed.
+// Entry 0 of its weights and of its activations is empty. The program belongs to whoever built it,
+// and must outlive the device that it is prepared on.
+//
+// An activation is a buffer: once its values have been read for the last time, any later op may
+// write others there. So an op relies on nothing that it finds in its output, or past a row's end.
 #pragma once
 
 #include "base/common.h"
 #include "kernels/formats/formats.h"
+#include "kernels/ops/ops.h"
 #include "kernels/ops/recurrence.h"
 
 enum {
@@ -52,111 +55,6 @@ typedef struct {
     uint8_t key_type, value_type; // each a CacheType
 } CacheLayer;
 
-typedef enum {
-    // output = weight[token] * scale + second_weight[position], or `by_part`: output +=
-    // weight[part]
-    OP_EMBED,
-    // output (+)= norm(input) * weight + bias, of each part that is as wide as the weight. Several
-    // parts are multiples of NORM_PART_MULTIPLE, and not in place.
-    OP_NORM,
-    // output (+)= function(weight · input + bias)
-    OP_MATMUL,
-    // output = function(weight · input + bias) * (second_weight · input + second_bias)
-    OP_GATED_MATMUL,
-    // Rotates the queries (input) and keys by the frequencies (weight), if there are any, scales
-    // what it rotates, and writes keys and values to the layer's pages. It may spoil both, and
-    // mixes the queries if keys are codes. A long run takes the frequencies of second_weight, if
-    // there is one.
-    OP_STORE_KV,
-    // output = softmax(scale * input · keys) · values. A weight has a sink for each head: one more
-    // score, which is not scaled and has no value.
-    OP_ATTENTION,
-    // output = the input's rows that the batch wants an output for, or what their runs pool to
-    OP_SELECT_ROWS,
-    // The batch's samples, from the logits (input).
-    OP_SAMPLE,
-    // output = function(output) * input, from its channel `offset` on. An input of one channel, or
-    // a
-    // weight of one in its place, multiplies them all. The function takes no scale.
-    OP_MULTIPLY,
-    // Chooses the experts with the largest logits (input); ties go to the lower one, and a NaN is
-    // last. The output has their numbers in that order, and then their shares: the softmax, times
-    // weight[expert] if there is a weight. A NaN among the logits spoils every share.
-    OP_ROUTE,
-    // A gated matmul by each expert of `routes`. The output has a part for each, in their order.
-    OP_EXPERT_UP,
-    // output (+)= the sum of share * (weight · part + bias) over the experts of `routes`, in their
-    // order. Each part of the input is rounded by itself.
-    OP_EXPERT_DOWN,
-    // output = silu(the sum of weight[tap] * input, over the last TAP_COUNT positions), for each
-    // channel. The weight is [tap][channel], the oldest first. Not in place.
-    OP_CONVOLVE,
-    // The gated delta rule of recurrence.h. The input has the heads of queries, of keys and of
-    // values; `decays`, `gains`, the weight (rate) and the bias have a number for each value head.
-    OP_DELTA,
-    // output (+)= weight[adapter] · input, only in the rows that have an adapter. The weight is
-    // F16,
-    // and laid out like one of experts.
-    OP_ADAPT,
-    // These two end and start a stage, if the program is one device's share of another. The first
-    // puts the input in its mailbox. The second takes the output from there.
-    OP_SEND,
-    OP_RECEIVE,
-    OP_KIND_COUNT,
-} OpKind;
-
-extern const char *const OP_NAMES[OP_KIND_COUNT];
-
-typedef enum { NORM_RMS, NORM_LAYER } NormKind;
-typedef enum {
-    FUNCTION_NONE,
-    FUNCTION_SILU,
-    FUNCTION_GELU_TANH,
-    FUNCTION_SIGMOID,
-    FUNCTION_SOFT_CAP, // scale * tanh(x / scale)
-    // Only for a gate: y * sigmoid(CLAMPED_GATE_SLOPE * y), where y = min(x, scale). What it
-    // multiplies is clamped to ±scale, and has 1 added. A NaN stays one.
-    FUNCTION_CLAMPED_GATE,
-    FUNCTION_GELU, // x times the normal distribution's share below x
-} Function;
-#define CLAMPED_GATE_SLOPE 1.702f
-// FUNCTION_GELU is x * sigmoid(x * GELU_SLOPE(x * x)), to within 7e-8: a minimax fit.
-#define GELU_SLOPE(s)                                                                              \
-    (1.59576843f +                                                                                 \
-     (s) * (0.072668567f +                                                                         \
-            (s) * (-6.6259968e-5f + (s) * (-1.10480323e-4f +                                       \
-                                           (s) * (7.93821973e-6f + (s) * (-2.66892869e-7f +        \
-                                                                          (s)*3.61123395e-9f))))))
-// All but the first take a run that starts at position 0, and has one output.
-typedef enum { POOLING_LAST, POOLING_FIRST, POOLING_MEAN } Pooling;
-// Which channels a frequency rotates: 2i and 2i + 1, or i and i + the count of frequencies.
-// Likewise, the value heads that share a key head of the delta rule: neighbours, or those that are
-// the count of key heads apart.
-typedef enum { PAIRING_ADJACENT, PAIRING_HALVES } Pairing;
-
-typedef struct {
-    OpKind kind;
-    int selected; // runs on the batch's outputs, not on all of its rows
-    int input, output;
-    int weight, bias, second_weight, second_bias;
-    Function function;
-    int accumulate; // adds to the output: the residual connection
-    NormKind norm;
-    float epsilon;
-    int keys, values; // activations
-    int layer;        // in `cache_layers`, or among those of the recurrence
-    Pairing pairing;
-    float scale;       // 0 stands for 1
-    int queries_only;  // it stores nothing: the layer attends to an earlier one's keys and values
-    int offset;        // of a multiplication
-    int among_chosen;  // a route's softmax leaves the other experts out
-    int routes;        // an activation, which the latest OP_ROUTE has written
-    int decays, gains; // activations
-    int is_direct;     // a hand-over goes from card to card, and past the mailboxes
-    int by_part;       // of an embedding, which then accumulates
-    Pooling pooling;
-} Op;
-
 typedef struct {
     const Op *ops;
     const Weight *weights;
@@ -180,19 +78,6 @@ typedef struct {
 size_t program_lay_out_page(const Program *program, size_t (*layer_bytes)(const CacheLayer *layer),
                             size_t *offsets);
 
-static inline bool op_is_expert(const Op *op) {
-    return op->kind == OP_EXPERT_UP || op->kind == OP_EXPERT_DOWN;
-}
-
-static inline bool op_is_gated(const Op *op) {
-    return op->kind == OP_GATED_MATMUL || op->kind == OP_EXPERT_UP;
-}
-
-// Those of experts included.
-static inline bool op_is_matmul(const Op *op) {
-    return op->kind == OP_MATMUL || op->kind == OP_GATED_MATMUL || op_is_expert(op);
-}
-
 // The sizes of an op of experts, or of adapters.
 typedef struct {
     int count, chosen_count;
@@ -200,31 +85,22 @@ typedef struct {
 } Experts;
 
 static inline Experts op_experts(const Program *program, const Op *op) {
-    int chosen_count = op->kind == OP_ADAPT ? 1 : program->activations[op->routes].width / 2;
+    int chosen_count = op->kind == OP_ADAPT ? 1 : program->activations[op->matmul.routes].width / 2;
     int row_count = program->activations[op->output].width;
     if (op->kind == OP_ADAPT) row_count = ROUND_UP(row_count, EXPERT_ROW_MULTIPLE);
     if (op->kind == OP_EXPERT_UP) row_count /= chosen_count;
-    return (Experts){program->weights[op->weight].row_count / row_count, chosen_count, row_count};
+    return (Experts){program->weights[op->matmul.matrix.weight].row_count / row_count, chosen_count,
+                     row_count};
 }
 
 // The weight that OP_STORE_KV rotates a run by.
 static inline int op_frequencies(const Op *op, bool is_long) {
-    return is_long && op->second_weight ? op->second_weight : op->weight;
+    const StoreKvOp *store = &op->store_kv;
+    return is_long && store->long_frequencies ? store->long_frequencies : store->frequencies;
 }
 
-static inline float op_scale(const Op *op) {
-    return op->scale ? op->scale : 1;
-}
-
-static inline bool op_writes(const Op *op, int activation) {
-    return op->kind != OP_STORE_KV && op->kind != OP_SAMPLE && op->kind != OP_SEND &&
-           op->output == activation;
-}
-
-enum { OP_MOST_INPUTS = 3 };
-
-// Lists the activations that an op reads, and returns how many.
-int op_list_inputs(const Op *op, int inputs[OP_MOST_INPUTS]);
+// The name of the format of the op's first weight, or "" if it has none.
+const char *op_format_name(const Program *program, const Op *op);
 
 static inline size_t weight_bytes(const Weight *weight) {
     return (size_t)weight->row_count * format_row_bytes(weight->format, (size_t)weight->width);

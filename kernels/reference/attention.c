@@ -18,26 +18,28 @@ size_t reference_layer_bytes(const CacheLayer *layer) {
 }
 
 // A KV head's keys at `position`; its values follow.
-static uint16_t *cached(const Reference *reference, const Op *op, const Run *run, int position,
+static uint16_t *cached(const Reference *reference, int index, const Run *run, int position,
                         int head) {
-    const CacheLayer *layer = &reference->program->cache_layers[op->layer];
+    const CacheLayer *layer = &reference->program->cache_layers[index];
     uint8_t *page = reference_page(reference, run->pages[layer->group][position / PAGE_TOKENS]);
-    return (uint16_t *)(page + reference->layer_offsets[op->layer]) +
+    return (uint16_t *)(page + reference->layer_offsets[index]) +
            (position % PAGE_TOKENS * layer->kv_head_count + head) * head_halves(layer);
 }
 
 static void rotate(const Reference *reference, const Op *op, float *head, const Row *row) {
     const float *frequencies =
         (const float *)reference->weights[op_frequencies(op, row->run->is_long)];
-    int count = op->weight ? reference->program->weights[op->weight].width : 0;
+    int count =
+        op->store_kv.frequencies ? reference->program->weights[op->store_kv.frequencies].width : 0;
+    float magnitude = op->store_kv.magnitude ?: 1;
     for (int i = 0; i < count; i++) {
-        float *x = &head[op->pairing == PAIRING_HALVES ? i : 2 * i];
-        float *y = &head[op->pairing == PAIRING_HALVES ? i + count : 2 * i + 1];
+        float *x = &head[op->store_kv.pairing == PAIRING_HALVES ? i : 2 * i];
+        float *y = &head[op->store_kv.pairing == PAIRING_HALVES ? i + count : 2 * i + 1];
         // Models are trained with the angle rounded to a float.
         double angle = (float)row->position * frequencies[i];
         double turned_x = *x * cos(angle) - *y * sin(angle);
-        *y = (float)((*x * sin(angle) + *y * cos(angle)) * op_scale(op));
-        *x = (float)(turned_x * op_scale(op));
+        *y = (float)((*x * sin(angle) + *y * cos(angle)) * magnitude);
+        *x = (float)(turned_x * magnitude);
     }
 }
 
@@ -69,10 +71,10 @@ static double decode(CacheType type, const uint16_t *stored, int size, int chann
 }
 
 void reference_store_kv(Reference *reference, const Op *op, int row) {
-    const CacheLayer *layer = &reference->program->cache_layers[op->layer];
+    const CacheLayer *layer = &reference->program->cache_layers[op->store_kv.layer];
     const Row *place = &reference->rows[row];
     int size = layer->head_size, width = key_mix_width(layer);
-    float *query = reference_row(reference, op->input, row);
+    float *query = reference_row(reference, op->output, row);
     for (int head = 0; head < layer->kv_head_count; head++) {
         float guide[MAX_HEAD_SIZE] = {0};
         for (int i = 0; i < layer->head_count / layer->kv_head_count; i++, query += size) {
@@ -80,10 +82,10 @@ void reference_store_kv(Reference *reference, const Op *op, int row) {
             if (layer->key_type != CACHE_F16) mix(query, size, width, 1 / (float)width);
             for (int channel = 0; channel < size; channel++) guide[channel] += query[channel];
         }
-        if (op->queries_only) continue;
-        float *keys = reference_row(reference, op->keys, row) + head * size;
-        float *values = reference_row(reference, op->values, row) + head * size;
-        uint16_t *stored = cached(reference, op, place->run, place->position, head);
+        if (!op->store_kv.keys) continue;
+        float *keys = reference_row(reference, op->store_kv.keys, row) + head * size;
+        float *values = reference_row(reference, op->store_kv.values, row) + head * size;
+        uint16_t *stored = cached(reference, op->store_kv.layer, place->run, place->position, head);
         rotate(reference, op, keys, place);
         encode(layer->key_type, keys, size, width, guide, stored);
         encode(layer->value_type, values, size, CODE_GROUP, NULL,
@@ -92,7 +94,7 @@ void reference_store_kv(Reference *reference, const Op *op, int row) {
 }
 
 static void attend(Reference *reference, const Op *op, int row, int head) {
-    const CacheLayer *layer = &reference->program->cache_layers[op->layer];
+    const CacheLayer *layer = &reference->program->cache_layers[op->attention.layer];
     const Row *place = &reference->rows[row];
     int size = layer->head_size, end = row_visible_end(place);
     int first = group_first_visible(&reference->program->groups[layer->group], place->position);
@@ -101,19 +103,21 @@ static void attend(Reference *reference, const Op *op, int row, int head) {
     reference_round_input(layer->key_type == CACHE_F16 ? FORMAT_F16 : FORMAT_Q8_0,
                           reference_row(reference, op->input, row) + head * size, size, query);
 
-    double sink = op->weight ? reference_vector(reference, op->weight, head) : -INFINITY;
+    double sink =
+        op->attention.sinks ? reference_vector(reference, op->attention.sinks, head) : -INFINITY;
     double *scores = reference->numbers, largest = sink;
     for (int position = first; position < end; position++) {
-        const uint16_t *key = cached(reference, op, place->run, position, kv_head);
+        const uint16_t *key = cached(reference, op->attention.layer, place->run, position, kv_head);
         double score = 0;
         for (int i = 0; i < size; i++) score += query[i] * decode(layer->key_type, key, size, i);
-        scores[position] = score * op->scale;
+        scores[position] = score * op->attention.scale;
         largest = fmax(largest, scores[position]);
     }
     double total = exp(sink - largest), sums[MAX_HEAD_SIZE] = {0};
     for (int position = first; position < end; position++) {
-        const uint16_t *value = cached(reference, op, place->run, position, kv_head) +
-                                side_halves(layer->key_type, size);
+        const uint16_t *value =
+            cached(reference, op->attention.layer, place->run, position, kv_head) +
+            side_halves(layer->key_type, size);
         double share = exp(scores[position] - largest);
         total += share;
         for (int i = 0; i < size; i++) sums[i] += share * decode(layer->value_type, value, size, i);
@@ -124,6 +128,6 @@ static void attend(Reference *reference, const Op *op, int row, int head) {
 }
 
 void reference_attention(Reference *reference, const Op *op, int row) {
-    int head_count = reference->program->cache_layers[op->layer].head_count;
+    int head_count = reference->program->cache_layers[op->attention.layer].head_count;
     for (int head = 0; head < head_count; head++) attend(reference, op, row, head);
 }

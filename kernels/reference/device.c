@@ -26,9 +26,9 @@ static bool reference_prepare(Device *device, const Program *program, const Capa
         if (!reference->weights[i]) return error_memory(error);
     }
     size_t widest = (size_t)capacity->context_size;
-    for (int i = 0; i < program->activation_count; i++) {
+    for (int i = 1; i < program->activation_count; i++) {
         const Activation *activation = &program->activations[i];
-        size_t row_count = activation->selected ? capacity->output_count : capacity->row_count;
+        size_t row_count = capacity_row_count(capacity, activation->selected);
         reference->activations[i] = ARENA_NEW(arena, float, row_count * activation->width);
         if (!reference->activations[i]) return error_memory(error);
         widest = MAX(widest, (size_t)activation->width);
@@ -66,7 +66,7 @@ static bool reference_submit(Device *device, Batch *batch, Profile *profile, Err
     batch_list_rows(batch, reference->rows, reference->output_rows);
     const Op *end_op = program->ops + batch_end_op(batch, program);
     for (const Op *op = program->ops + batch->first_op; op < end_op; op++) {
-        if (op->kind == OP_SEND || op->kind == OP_RECEIVE) continue;
+        if (op_is(op, OP_HANDS_OVER)) continue;
         double start = clock_seconds();
         int row_count = batch_row_count(batch, op);
         for (int row = 0; row < row_count; row++) reference_compute(reference, op, row);

@@ -26,34 +26,35 @@ static void embed(Reference *reference, const Op *op, int row) {
     const Row *place = &reference->rows[row];
     float *output = reference_row(reference, op->output, row);
     int width = width_of(reference, op->output);
-    if (op->by_part) {
-        const float *values = matrix_row(reference, op->weight, row_part(place));
-        for (int i = 0; i < width; i++) output[i] += values[i];
-        return;
-    }
-    memcpy(output, matrix_row(reference, op->weight, token_of(reference, place)),
+    memcpy(output, matrix_row(reference, op->embed.table, token_of(reference, place)),
            width * sizeof(float));
-    for (int i = 0; i < width; i++) output[i] *= op_scale(op);
-    if (!op->second_weight) return;
-    const float *learned = matrix_row(reference, op->second_weight, place->position);
+    for (int i = 0; i < width; i++) output[i] *= op->embed.scale ?: 1;
+    if (!op->embed.positions) return;
+    const float *learned = matrix_row(reference, op->embed.positions, place->position);
     for (int i = 0; i < width; i++) output[i] += learned[i];
+}
+
+static void add_part(Reference *reference, const Op *op, int row) {
+    const float *values = matrix_row(reference, op->embed.table, row_part(&reference->rows[row]));
+    float *output = reference_row(reference, op->output, row);
+    for (int i = 0; i < width_of(reference, op->output); i++) output[i] += values[i];
 }
 
 static void norm_part(const Reference *reference, const Op *op, const float *input, int width,
                       float *output) {
     double mean = 0, variance = 0;
-    for (int i = 0; op->norm == NORM_LAYER && i < width; i++) mean += (double)input[i] / width;
+    for (int i = 0; op->norm.kind == NORM_LAYER && i < width; i++) mean += (double)input[i] / width;
     for (int i = 0; i < width; i++) variance += (input[i] - mean) * (input[i] - mean) / width;
     for (int i = 0; i < width; i++) {
-        double normal = (input[i] - mean) / sqrt(variance + op->epsilon);
-        double value = normal * reference_vector(reference, op->weight, i) +
-                       reference_vector(reference, op->bias, i);
+        double normal = (input[i] - mean) / sqrt(variance + op->norm.epsilon);
+        double value = normal * reference_vector(reference, op->norm.scale.weight, i) +
+                       reference_vector(reference, op->norm.scale.bias, i);
         output[i] = (float)(op->accumulate ? output[i] + value : value);
     }
 }
 
 static void norm(Reference *reference, const Op *op, int row) {
-    int width = reference->program->weights[op->weight].width;
+    int width = reference->program->weights[op->norm.scale.weight].width;
     for (int start = 0; start < width_of(reference, op->input); start += width) {
         norm_part(reference, op, reference_row(reference, op->input, row) + start, width,
                   reference_row(reference, op->output, row) + start);
@@ -77,25 +78,25 @@ static double clamp(double x, double low, double high) {
     return x < low ? low : x > high ? high : x;
 }
 
-static double apply(const Op *op, double x) {
-    switch (op->function) {
+static double apply(Function function, float limit, double x) {
+    switch (function) {
     case FUNCTION_SILU: return x / (1 + exp(-x));
     case FUNCTION_GELU_TANH: return x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
     case FUNCTION_GELU: return x / 2 * erfc(-x * M_SQRT1_2);
     case FUNCTION_SIGMOID: return 1 / (1 + exp(-x));
-    case FUNCTION_SOFT_CAP: return op->scale * tanh(x / op->scale);
+    case FUNCTION_SOFT_CAP: return limit * tanh(x / limit);
     case FUNCTION_CLAMPED_GATE:
-        x = clamp(x, -INFINITY, op->scale);
+        x = clamp(x, -INFINITY, limit);
         return x / (1 + exp(-CLAMPED_GATE_SLOPE * x));
     default: return x;
     }
 }
 
 // Element `index` of weight · input + bias, for the rounded input in `numbers`.
-static double project(Reference *reference, int weight, int bias, int index) {
-    const float *values = matrix_row(reference, weight, index);
-    double sum = reference_vector(reference, bias, index);
-    for (int i = 0; i < reference->program->weights[weight].width; i++) {
+static double project(Reference *reference, Affine matrix, int index) {
+    const float *values = matrix_row(reference, matrix.weight, index);
+    double sum = reference_vector(reference, matrix.bias, index);
+    for (int i = 0; i < reference->program->weights[matrix.weight].width; i++) {
         sum += values[i] * reference->numbers[i];
     }
     return sum;
@@ -105,19 +106,21 @@ static double project(Reference *reference, int weight, int bias, int index) {
 static void multiply_rows(Reference *reference, const Op *op, const float *input, int first,
                           int width, float *output) {
     const Weight *weights = reference->program->weights;
-    int input_width = weights[op->weight].width;
-    reference_round_input(weights[op->weight].format, input, input_width, reference->numbers);
-    for (int i = 0; i < width; i++) {
-        double value = apply(op, project(reference, op->weight, op->bias, first + i));
-        output[i] = (float)(op->accumulate ? output[i] + value : value);
-    }
-    if (!op_is_gated(op)) return;
-    reference_round_input(weights[op->second_weight].format, input, input_width,
+    int input_width = weights[op->matmul.matrix.weight].width;
+    reference_round_input(weights[op->matmul.matrix.weight].format, input, input_width,
                           reference->numbers);
     for (int i = 0; i < width; i++) {
-        double factor = project(reference, op->second_weight, op->second_bias, first + i);
-        if (op->function == FUNCTION_CLAMPED_GATE)
-            factor = clamp(factor, -op->scale, op->scale) + 1;
+        double value = apply(op->matmul.function, op->matmul.limit,
+                             project(reference, op->matmul.matrix, first + i));
+        output[i] = (float)(op->accumulate ? output[i] + value : value);
+    }
+    if (!op_is(op, OP_IS_GATED)) return;
+    reference_round_input(weights[op->matmul.up.weight].format, input, input_width,
+                          reference->numbers);
+    for (int i = 0; i < width; i++) {
+        double factor = project(reference, op->matmul.up, first + i);
+        if (op->matmul.function == FUNCTION_CLAMPED_GATE)
+            factor = clamp(factor, -op->matmul.limit, op->matmul.limit) + 1;
         output[i] *= (float)factor;
     }
 }
@@ -129,7 +132,7 @@ static void matmul(Reference *reference, const Op *op, int row) {
 
 static void expert_up(Reference *reference, const Op *op, int row) {
     Experts experts = op_experts(reference->program, op);
-    const float *routes = reference_row(reference, op->routes, row);
+    const float *routes = reference_row(reference, op->matmul.routes, row);
     for (int rank = 0; rank < experts.chosen_count; rank++) {
         multiply_rows(reference, op, reference_row(reference, op->input, row),
                       (int)routes[rank] * experts.row_count, experts.row_count,
@@ -139,8 +142,8 @@ static void expert_up(Reference *reference, const Op *op, int row) {
 
 static void expert_down(Reference *reference, const Op *op, int row) {
     Experts experts = op_experts(reference->program, op);
-    const Weight *weight = &reference->program->weights[op->weight];
-    const float *routes = reference_row(reference, op->routes, row);
+    const Weight *weight = &reference->program->weights[op->matmul.matrix.weight];
+    const float *routes = reference_row(reference, op->matmul.routes, row);
     float *output = reference_row(reference, op->output, row);
     if (!op->accumulate) memset(output, 0, experts.row_count * sizeof(float));
     for (int rank = 0; rank < experts.chosen_count; rank++) {
@@ -148,7 +151,7 @@ static void expert_down(Reference *reference, const Op *op, int row) {
                               reference_row(reference, op->input, row) + rank * weight->width,
                               weight->width, reference->numbers);
         for (int i = 0, first = (int)routes[rank] * experts.row_count; i < experts.row_count; i++) {
-            double value = project(reference, op->weight, op->bias, first + i);
+            double value = project(reference, op->matmul.matrix, first + i);
             output[i] = (float)(output[i] + routes[experts.chosen_count + rank] * value);
         }
     }
@@ -178,27 +181,30 @@ static void route(Reference *reference, const Op *op, int row) {
     }
     double largest = logits[(int)output[0]], total = 0;
     for (int i = 0; i < count; i++)
-        total += exp(logits[i] - largest) * (is_chosen[i] || !op->among_chosen);
+        total += exp(logits[i] - largest) * (is_chosen[i] || !op->route.among_chosen);
     for (int rank = 0; rank < chosen_count; rank++) {
         int expert = (int)output[rank];
-        double factor = op->weight ? reference_vector(reference, op->weight, expert) : 1;
+        double factor =
+            op->route.scales ? reference_vector(reference, op->route.scales, expert) : 1;
         output[chosen_count + rank] = (float)(exp(logits[expert] - largest) / total * factor);
     }
 }
 
 static void multiply(Reference *reference, const Op *op, int row) {
-    const float *factors = op->weight ? (const float *)reference->weights[op->weight]
-                                      : reference_row(reference, op->input, row) + op->offset;
-    bool is_single = op->weight || width_of(reference, op->input) == 1;
+    const float *factors = op->multiply.weight
+                               ? (const float *)reference->weights[op->multiply.weight]
+                               : reference_row(reference, op->input, row) + op->multiply.offset;
+    bool is_single = op->multiply.weight || width_of(reference, op->input) == 1;
     float *output = reference_row(reference, op->output, row);
     for (int i = 0; i < width_of(reference, op->output); i++)
-        output[i] = (float)apply(op, output[i]) * factors[is_single ? 0 : i];
+        output[i] = (float)apply(op->multiply.function, 1, output[i]) * factors[is_single ? 0 : i];
 }
 
 static void select_rows(Reference *reference, const Op *op, int output) {
     int last = reference->output_rows[output];
-    int first = op->pooling == POOLING_LAST ? last : last - reference->rows[last].position;
-    int count = op->pooling == POOLING_MEAN ? last - first + 1 : 1;
+    int first =
+        op->select_rows.pooling == POOLING_LAST ? last : last - reference->rows[last].position;
+    int count = op->select_rows.pooling == POOLING_MEAN ? last - first + 1 : 1;
     for (int i = 0; i < width_of(reference, op->input); i++) {
         double sum = reference_row(reference, op->input, first)[i];
         for (int k = 1; k < count; k++) sum += reference_row(reference, op->input, first + k)[i];
@@ -215,6 +221,7 @@ static void sample(Reference *reference, const Op *op, int output) {
 void reference_compute(Reference *reference, const Op *op, int row) {
     static void (*const functions[OP_KIND_COUNT])(Reference *, const Op *, int) = {
         [OP_EMBED] = embed,
+        [OP_ADD_PART] = add_part,
         [OP_NORM] = norm,
         [OP_MATMUL] = matmul,
         [OP_GATED_MATMUL] = matmul,

@@ -19,7 +19,7 @@ void reference_convolve(Reference *reference, const Op *op, int row) {
     int width = recurrence_width(shape);
     for (int start = 0; start < width; start += STRIP_LANES) {
         StatePlace place =
-            history_place(shape, reference->page_bytes, op->layer, start / STRIP_LANES);
+            history_place(shape, reference->page_bytes, op->convolve.layer, start / STRIP_LANES);
         float *history = state_at(reference, row, place, HISTORY_FLOATS);
         float inputs[TAP_COUNT][STRIP_LANES];
         memcpy(inputs, history, HISTORY_FLOATS * sizeof(float));
@@ -30,7 +30,7 @@ void reference_convolve(Reference *reference, const Op *op, int row) {
             double sum = 0;
             for (int tap = 0; tap < TAP_COUNT; tap++) {
                 sum += (double)inputs[tap][lane] *
-                       reference_vector(reference, op->weight, tap * width + start + lane);
+                       reference_vector(reference, op->convolve.taps, tap * width + start + lane);
             }
             reference_row(reference, op->output, row)[start + lane] =
                 (float)(sum / (1 + exp(-sum)));
@@ -51,15 +51,15 @@ static void delta_strip(const Reference *reference, const Op *op, int row, int s
     int key_width = shape->key_head_count * size;
     const float *input = reference_row(reference, op->input, row);
     double query[MAX_DELTA_HEAD_SIZE], key[MAX_DELTA_HEAD_SIZE];
-    normalize(input + delta_key_head(shape, op->pairing, head) * size, size, query);
-    normalize(input + key_width + delta_key_head(shape, op->pairing, head) * size, size, key);
-    double step = (double)reference_row(reference, op->decays, row)[head] +
-                  reference_vector(reference, op->bias, head);
+    normalize(input + delta_key_head(shape, op->delta.pairing, head) * size, size, query);
+    normalize(input + key_width + delta_key_head(shape, op->delta.pairing, head) * size, size, key);
+    double step = (double)reference_row(reference, op->delta.decays, row)[head] +
+                  reference_vector(reference, op->delta.bias, head);
     double softplus = fmax(step, 0) + log1p(exp(-fabs(step)));
-    double decay = exp(reference_vector(reference, op->weight, head) * softplus);
-    double gain = 1 / (1 + exp(-(double)reference_row(reference, op->gains, row)[head]));
+    double decay = exp(reference_vector(reference, op->delta.rates, head) * softplus);
+    double gain = 1 / (1 + exp(-(double)reference_row(reference, op->delta.gains, row)[head]));
 
-    StatePlace place = strip_place(shape, reference->page_bytes, op->layer, strip);
+    StatePlace place = strip_place(shape, reference->page_bytes, op->delta.layer, strip);
     float *state = state_at(reference, row, place, strip_floats(shape));
     for (int lane = 0, channel = strip * STRIP_LANES; lane < STRIP_LANES; lane++, channel++) {
         double recalled = 0, output = 0;

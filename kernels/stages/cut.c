@@ -54,9 +54,11 @@ static void find_traffic(const Cutter *cutter) {
         const Stage *range = &cutter->cut->stages[stage];
         for (int i = range->first_op; i < range->end_op; i++) {
             const Op *op = &cutter->program->ops[i];
-            int inputs[OP_MOST_INPUTS];
-            for (int k = op_list_inputs(op, inputs); k--;) supply(cutter, stage, inputs[k]);
-            if (op_writes(op, op->output))
+            int inputs[OP_MOST_FIELDS];
+            for (int k = op_list(op, FIELD_ACTIVATION, inputs); k--;)
+                supply(cutter, stage, inputs[k]);
+            if (op_updates(op)) supply(cutter, stage, op->output);
+            if (op_is(op, OP_WRITES))
                 cutter->values[op->output] = (Value){stage, op->selected, 1u << range->device};
         }
     }
@@ -106,17 +108,22 @@ static bool furnish(Program *share, Op *ops, const Program *program, Arena *aren
     Weight *weights = ARENA_NEW(arena, Weight, program->weight_count);
     Activation *activations = ARENA_NEW(arena, Activation, program->activation_count);
     CacheLayer *layers = ARENA_NEW(arena, CacheLayer, program->cache_layer_count + 1);
-    if (!weights || !activations || !layers) return false;
-    int recurrent_count = 0;
+    // A share has only its own recurrent layers. These are their numbers there, counted from 1.
+    int *numbers = ARENA_NEW(arena, int, program->recurrence.layer_count + 1), recurrent_count = 0;
+    if (!weights || !activations || !layers || !numbers) return false;
     for (Op *op = ops; op < ops + share->op_count; op++) {
-        const int used[] = {op->weight, op->bias, op->second_weight, op->second_bias};
-        for (size_t i = 0; i < COUNT_OF(used); i++) weights[used[i]] = program->weights[used[i]];
-        if (op_writes(op, op->output)) activations[op->output] = program->activations[op->output];
-        recurrent_count += op->kind == OP_CONVOLVE;
-        if (op->kind == OP_CONVOLVE || op->kind == OP_DELTA) op->layer = recurrent_count - 1;
-        if (op->kind != OP_ATTENTION) continue;
-        layers[op->layer] = program->cache_layers[op->layer];
-        share->cache_layer_count = program->cache_layer_count;
+        if (op_is(op, OP_WRITES)) activations[op->output] = program->activations[op->output];
+        int *used[OP_MOST_FIELDS];
+        for (int i = op_fields(op, FIELD_WEIGHT, used); i--;)
+            weights[*used[i]] = program->weights[*used[i]];
+        for (int i = op_fields(op, FIELD_CACHE_LAYER, used); i--;) {
+            layers[*used[i]] = program->cache_layers[*used[i]];
+            share->cache_layer_count = program->cache_layer_count;
+        }
+        for (int i = op_fields(op, FIELD_RECURRENT_LAYER, used); i--;) {
+            if (!numbers[*used[i]]) numbers[*used[i]] = ++recurrent_count;
+            *used[i] = numbers[*used[i]] - 1;
+        }
     }
     share->ops = ops, share->weights = weights, share->activations = activations;
     share->cache_layers = layers;

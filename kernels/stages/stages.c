@@ -34,9 +34,9 @@ static void stages_find_direct_ways(Stages *stages) {
             !taker->functions->reaches(taker, stages->devices[from->device]))
             continue;
         for (Op *op = cut->ops[to->device] + to->first_op; op->kind == OP_RECEIVE; op++)
-            op->is_direct = true;
+            op->hand_over.is_direct = true;
         for (Op *op = cut->ops[from->device] + from->end_op - 1; op->kind == OP_SEND; op--)
-            op->is_direct = true;
+            op->hand_over.is_direct = true;
     }
 }
 
@@ -107,7 +107,7 @@ static void stage_take_inputs(const Stages *stages, const Stage *stage, const Ba
         const Op *op = &share->ops[i];
         Device *source = stages->devices[stages->cut.sources[stage->device][i]];
         int row_count = batch_row_count(chunk, op);
-        if (op->is_direct) {
+        if (op->hand_over.is_direct) {
             if (row_count) taker->functions->pull(taker, source, op->output, row_count);
             continue;
         }

@@ -48,8 +48,8 @@ static void put_on_grid(Rig *rig, float *values, int count, int mix_width, int l
 // Token i is then still on the grid at position i.
 static void turn_back(const Rig *rig, const Op *store, bool is_long, float *table, int head_count) {
     const float *frequencies = rig->weight_data[op_frequencies(store, is_long)];
-    int count = rig->weights[store->weight].width;
-    bool halves = store->pairing == PAIRING_HALVES;
+    int count = rig->weights[store->store_kv.frequencies].width;
+    bool halves = store->store_kv.pairing == PAIRING_HALVES;
     for (int head = 0; head < TOKEN_KINDS * head_count; head++, table += rig->layer.head_size) {
         for (int i = 0, position = head / head_count; i < count; i++) {
             float *first = &table[halves ? i : 2 * i], *second = first + (halves ? count : 1);
@@ -72,7 +72,7 @@ static int add_poisoned_input(Rig *rig, const AttentionCase *test, const Op *sto
         put_on_grid(rig, table, TOKEN_KINDS * width,
                     side == VALUES ? CODE_GROUP : key_mix_width(layer),
                     side == QUERIES ? 127 : code_limit(type));
-        if (store->weight && side != VALUES)
+        if (store->store_kv.frequencies && side != VALUES)
             turn_back(rig, store, test->table == LONG_TABLE, table, head_count);
     }
     for (int i = 0; i < width; i++) table[POISON * width + i] = NAN;
@@ -96,9 +96,10 @@ static void add_neighbour(Rig *rig) {
     int size = layers[0].head_size, inputs[3];
     for (int i = 0; i < 3; i++)
         inputs[i] = rig_input(rig, rig_numbers(rig, (POISON + 1) * size, 1), POISON + 1, size);
-    rig_op(rig, (Op){OP_STORE_KV, .input = inputs[0], .keys = inputs[1], .values = inputs[2]});
-    rig_op(rig,
-           (Op){OP_ATTENTION, .input = inputs[0], .output = rig_activation(rig, size), .scale = 1});
+    rig_op(rig, (Op){OP_STORE_KV, .output = inputs[0],
+                     .store_kv = {.keys = inputs[1], .values = inputs[2]}});
+    rig_op(rig, (Op){OP_ATTENTION, .input = inputs[0], .output = rig_activation(rig, size),
+                     .attention.scale = 1});
 }
 
 static Op add_attention(Rig *rig, const AttentionCase *test) {
@@ -106,26 +107,28 @@ static Op add_attention(Rig *rig, const AttentionCase *test) {
     rig->layer = *layer;
     rig->program.cache_layer_count = 1;
     rig->program.groups[0].window = test->window;
-    Op store = {OP_STORE_KV, .pairing = test->pairing, .scale = test->magnitude,
-                .layer = test->has_neighbour};
-    if (test->frequency_count) store.weight = rig_vector(rig, test->frequency_count, 1);
-    if (test->table) store.second_weight = rig_vector(rig, test->frequency_count, 1);
-    store.input = add_poisoned_input(rig, test, &store, QUERIES);
-    store.keys = add_poisoned_input(rig, test, &store, KEYS);
-    store.values = add_poisoned_input(rig, test, &store, VALUES);
+    Op store = {OP_STORE_KV, .store_kv = {test->has_neighbour, .pairing = test->pairing,
+                                          .magnitude = test->magnitude}};
+    if (test->frequency_count)
+        store.store_kv.frequencies = rig_vector(rig, test->frequency_count, 1);
+    if (test->table) store.store_kv.long_frequencies = rig_vector(rig, test->frequency_count, 1);
+    store.output = add_poisoned_input(rig, test, &store, QUERIES);
+    store.store_kv.keys = add_poisoned_input(rig, test, &store, KEYS);
+    store.store_kv.values = add_poisoned_input(rig, test, &store, VALUES);
     rig_op(rig, store);
     if (test->has_neighbour) add_neighbour(rig);
     if (test->borrows) {
-        store.input = add_poisoned_input(rig, test, &store, QUERIES);
-        store.queries_only = true, store.keys = store.values = 0;
+        store.output = add_poisoned_input(rig, test, &store, QUERIES);
+        store.store_kv.keys = store.store_kv.values = 0;
         rig_op(rig, store);
     }
-    Op attention = {OP_ATTENTION, .input = store.input, .scale = 4 / sqrtf((float)layer->head_size),
-                    .output = rig_activation(rig, layer->head_count * layer->head_size)};
-    attention.layer = store.layer;
-    if (test->has_sinks) attention.weight = add_sinks(rig, layer->head_count);
-    rig_op(rig, attention);
-    return attention;
+    Op op = {OP_ATTENTION, .input = store.output,
+             .attention.scale = 4 / sqrtf((float)layer->head_size),
+             .output = rig_activation(rig, layer->head_count * layer->head_size)};
+    op.attention.layer = store.store_kv.layer;
+    if (test->has_sinks) op.attention.sinks = add_sinks(rig, layer->head_count);
+    rig_op(rig, op);
+    return op;
 }
 
 static void check_attention(const AttentionCase *test) {
@@ -152,14 +155,16 @@ static void check_attention(const AttentionCase *test) {
     // A score is off by its sum's roundings, and by a last bit of a rotated key's half. That moves
     // each weight by as much in relative terms, and values are at most 1.
     double score_error =
-        op.scale * (2 * size * 2.0 * size * ROUNDOFF +
-                    (test->frequency_count && test->layer.key_type == CACHE_F16 ? 0x1p-9 : 0));
+        op.attention.scale *
+        (2 * size * 2.0 * size * ROUNDOFF +
+         (test->frequency_count && test->layer.key_type == CACHE_F16 ? 0x1p-9 : 0));
     // Mixed values are larger, and on a GPU they are rounded to halves too.
     bool mixes_values = test->layer.value_type != CACHE_F16;
     double largest = mixes_values ? sqrt(CODE_GROUP) : 1;
     double tolerance = (2 * score_error + 2 * length * ROUNDOFF) * largest;
     double half_roundings =
-        (test->layer.key_type == CACHE_F16 ? 2.0 * op.scale * size : 0) + 1 + mixes_values;
+        (test->layer.key_type == CACHE_F16 ? 2.0 * op.attention.scale * size : 0) + 1 +
+        mixes_values;
     static const int chunks[] = {1, 14, 1,  1, 100, 138, 1, 1, 2,   252,
                                  1, 1,  16, 1, 493, 1,   1, 1, 303, 1};
     for (int i = 0; i < length; i++)
@@ -331,7 +336,7 @@ void codes_spoil_only_the_rows_that_see_a_nan(void **state) {
         Rig rig;
         int output = attend_off_grid(&rig, CACHE_Q4, CACHE_Q4);
         const Op *embed = &rig.ops[i % 2 ? KEYS : VALUES];
-        float *table = rig.weight_data[embed->weight];
+        float *table = rig.weight_data[embed->embed.table];
         table[SPOILED_ROW * FEW_WIDTH / 2 + 3] = i / 2 ? NAN : INFINITY;
         run_few_rows(&rig);
         for (int k = 0; k < rig.device_count * FEW_ROWS; k++) {

@@ -30,18 +30,19 @@ void matmul_applies_sigmoids_caps_clamped_gates_and_gelu(void **state) {
     for (Function function = FUNCTION_SIGMOID; function <= FUNCTION_GELU; function++) {
         Rig rig;
         rig_start(&rig, function);
-        Op op = {OP_MATMUL, .function = function,
-                 .scale = function == FUNCTION_SIGMOID || function == FUNCTION_GELU ? 0 : LIMIT};
+        Op op = {OP_MATMUL, .matmul.function = function,
+                 .matmul.limit =
+                     function == FUNCTION_SIGMOID || function == FUNCTION_GELU ? 0 : LIMIT};
         op.input = rig_input(&rig, rig_numbers(&rig, ROWS * WIDTH, 1), ROWS, WIDTH);
         op.output = rig_activation(&rig, OUTPUTS);
-        op.weight = add_weights(&rig, OUTPUTS, WIDTH);
-        op.bias = add_biases(&rig, OUTPUTS, LIMIT, 2);
+        op.matmul.matrix.weight = add_weights(&rig, OUTPUTS, WIDTH);
+        op.matmul.matrix.bias = add_biases(&rig, OUTPUTS, LIMIT, 2);
         // A sum, its bias, and a function with a dozen roundings that is nowhere steeper than 1.2.
         double tolerance = (1.2 * (2 * WIDTH + 12 + 3 * LIMIT) + 12 * 2 * LIMIT) * ROUNDOFF;
         if (function == FUNCTION_CLAMPED_GATE) {
             op.kind = OP_GATED_MATMUL;
-            op.second_weight = add_weights(&rig, OUTPUTS, WIDTH);
-            op.second_bias = add_biases(&rig, OUTPUTS, LIMIT, 3);
+            op.matmul.up.weight = add_weights(&rig, OUTPUTS, WIDTH);
+            op.matmul.up.bias = add_biases(&rig, OUTPUTS, LIMIT, 3);
             tolerance *= 2 * (LIMIT + 1);
         }
         rig_op(&rig, op);
@@ -63,17 +64,17 @@ void multiplication_takes_a_view_a_channel_or_a_weight(void **state) {
         Rig rig;
         rig_start(&rig, i);
         int width = tests[i].width, input_width = tests[i].input_width;
-        Op op = {OP_MULTIPLY, .offset = tests[i].offset};
+        Op op = {OP_MULTIPLY, .multiply.offset = tests[i].offset};
         op.output = rig_input(&rig, rig_numbers(&rig, ROWS * width, 1), ROWS, width);
         if (input_width) {
             op.input = rig_input(&rig, rig_numbers(&rig, ROWS * input_width, 1), ROWS, input_width);
         } else {
-            op.weight = rig_vector(&rig, 1, 1);
+            op.multiply.weight = rig_vector(&rig, 1, 1);
         }
         rig_op(&rig, op);
         int product = rig_activation(&rig, 1);
         rig_op(&rig, (Op){OP_MATMUL, .input = op.output, .output = product,
-                          .weight = add_weights(&rig, 1, width)});
+                          .matmul.matrix.weight = add_weights(&rig, 1, width)});
         open_and_run(&rig);
         rig_compare(&rig, op.output, ROWS, 0);
         rig_compare(&rig, product, ROWS, (2.0 * width + 12) * ROUNDOFF);
@@ -93,12 +94,14 @@ void multiplication_applies_a_function_as_a_gated_matmul_does(void **state) {
         int gate = add_weights(&rig, OUTPUTS, WIDTH), up = add_weights(&rig, OUTPUTS, WIDTH);
         int fused = rig_activation(&rig, OUTPUTS), gates = rig_activation(&rig, OUTPUTS);
         int factors = rig_activation(&rig, OUTPUTS);
-        rig_op(&rig, (Op){OP_GATED_MATMUL, .input = input, .output = fused, .weight = gate,
-                          .second_weight = up, .function = functions[i]});
-        rig_op(&rig, (Op){OP_MATMUL, .input = input, .output = gates, .weight = gate});
-        rig_op(&rig, (Op){OP_MATMUL, .input = input, .output = factors, .weight = up});
+        rig_op(&rig, (Op){OP_GATED_MATMUL, .input = input, .output = fused,
+                          .matmul = {{gate}, {up}, functions[i]}});
         rig_op(&rig,
-               (Op){OP_MULTIPLY, .input = factors, .output = gates, .function = functions[i]});
+               (Op){OP_MATMUL, .input = input, .output = gates, .matmul.matrix.weight = gate});
+        rig_op(&rig,
+               (Op){OP_MATMUL, .input = input, .output = factors, .matmul.matrix.weight = up});
+        rig_op(&rig, (Op){OP_MULTIPLY, .input = factors, .output = gates,
+                          .multiply.function = functions[i]});
         open_and_run(&rig);
         for (int device = 1; device < rig.device_count; device++)
             rig_expect_bits(&rig, device, gates, 0, ROWS, rig_read(&rig, device, fused, ROWS));
@@ -116,9 +119,9 @@ void pooling_takes_the_last_row_the_first_or_the_mean_of_two_parts(void **state)
         int parts = rig_weight(&rig, (Weight){WEIGHT_MATRIX, FORMAT_F32, 2, WIDTH},
                                rig_numbers(&rig, 2 * WIDTH, 1));
         int pooled = rig_activation(&rig, WIDTH);
-        rig_op(&rig, (Op){OP_EMBED, .output = rows, .weight = parts, .accumulate = true,
-                          .by_part = true});
-        rig_op(&rig, (Op){OP_SELECT_ROWS, true, rows, pooled, .pooling = pooling});
+        rig_op(&rig, (Op){OP_ADD_PART, .output = rows, .embed.table = parts});
+        rig_op(&rig, (Op){OP_SELECT_ROWS, .selected = true, .input = rows, .output = pooled,
+                          .select_rows.pooling = pooling});
         rig_open(&rig, (Capacity){2 * TOKENS, 3, TOKENS, 1});
         const int32_t *tokens = rig_counting(&rig, TOKENS);
         Run runs[] = {{tokens + 3, 7, .row_count = 7, .output_count = 1, .second_part = 6},
@@ -144,12 +147,17 @@ void adapters_change_only_their_own_rows_whatever_shares_the_batch(void **state)
     int down = add_weights(&rig, ADAPTERS * RANK, WIDTH), lowered = rig_activation(&rig, RANK);
     int up = add_weights(&rig, ADAPTERS * ROUND_UP(OUTPUTS, EXPERT_ROW_MULTIPLE), RANK);
     int selected = rig_activation(&rig, WIDTH), last = rig_activation(&rig, OUTPUTS);
-    rig_op(&rig, (Op){OP_ADAPT, false, input, lowered, down});
-    rig_op(&rig, (Op){OP_ADAPT, false, lowered, output, up, .accumulate = true});
-    rig_op(&rig, (Op){OP_SELECT_ROWS, true, input, selected});
-    rig_op(&rig, (Op){OP_SELECT_ROWS, true, output, last});
-    rig_op(&rig, (Op){OP_ADAPT, true, selected, lowered, down});
-    rig_op(&rig, (Op){OP_ADAPT, true, lowered, last, up, .accumulate = true});
+    Op lower = {OP_ADAPT, .input = input, .output = lowered, .matmul.matrix.weight = down};
+    Op raise = {OP_ADAPT, .accumulate = true, .input = lowered, .output = output,
+                .matmul.matrix.weight = up};
+    rig_op(&rig, lower);
+    rig_op(&rig, raise);
+    rig_op(&rig, (Op){OP_SELECT_ROWS, .selected = true, .input = input, .output = selected});
+    rig_op(&rig, (Op){OP_SELECT_ROWS, .selected = true, .input = output, .output = last});
+    lower.selected = raise.selected = true;
+    lower.input = selected, raise.output = last;
+    rig_op(&rig, lower);
+    rig_op(&rig, raise);
     rig_open(&rig, (Capacity){TOKENS, 5, TOKENS, 1});
     const int32_t *tokens = rig_counting(&rig, TOKENS);
     Run runs[] = {{tokens, 2, .row_count = 2, .output_count = 1, .adapter = 3},

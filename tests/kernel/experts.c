@@ -43,7 +43,8 @@ void routes_match_with_ties_and_nans(void **state) {
         Rig rig;
         rig_start(&rig, i);
         int count = sizes[i / 2][0], width = 2 * sizes[i / 2][1];
-        Op op = {OP_ROUTE, .among_chosen = i % 2, .weight = i % 3 ? 0 : rig_vector(&rig, count, 1)};
+        Op op = {OP_ROUTE,
+                 .route = {i % 3 ? 0 : rig_vector(&rig, count, 1), .among_chosen = i % 2}};
         op.input = rig_input(&rig, odd_logits(&rig, count), ROUTED_ROWS, count);
         op.output = rig_activation(&rig, width);
         rig_op(&rig, op);
@@ -112,18 +113,18 @@ static void check_experts(const ExpertsCase *test, OpKind kind, int variant) {
     rig_start(&rig, (uint64_t)test->row_count);
     int rows = test->row_count, all_outputs = test->count * test->output_count;
     bool is_up = kind == OP_EXPERT_UP, has_biases = variant % 2;
-    Op route = {OP_ROUTE, .input = add_logits(&rig, test), .among_chosen = true};
-    Op op = {kind, .routes = route.output = rig_activation(&rig, 2 * test->chosen_count)};
+    Op route = {OP_ROUTE, .input = add_logits(&rig, test), .route.among_chosen = true};
+    Op op = {kind, .matmul.routes = route.output = rig_activation(&rig, 2 * test->chosen_count)};
     op.input = add_numbers(&rig, rows, test->width * (is_up ? 1 : test->chosen_count));
     op.output = add_numbers(&rig, rows, test->output_count * (is_up ? test->chosen_count : 1));
-    op.weight = add_experts(&rig, test->format, all_outputs, test->width);
-    op.bias = has_biases ? rig_vector(&rig, all_outputs, 1) : 0;
+    op.matmul.matrix.weight = add_experts(&rig, test->format, all_outputs, test->width);
+    op.matmul.matrix.bias = has_biases ? rig_vector(&rig, all_outputs, 1) : 0;
     op.accumulate = !is_up && variant % 3;
     if (is_up) {
-        op.function = has_biases ? FUNCTION_CLAMPED_GATE : FUNCTION_SILU;
-        op.scale = has_biases ? 0.5f : 0;
-        op.second_weight = add_experts(&rig, test->format, all_outputs, test->width);
-        op.second_bias = has_biases ? rig_vector(&rig, all_outputs, 1) : 0;
+        op.matmul.function = has_biases ? FUNCTION_CLAMPED_GATE : FUNCTION_SILU;
+        op.matmul.limit = has_biases ? 0.5f : 0;
+        op.matmul.up.weight = add_experts(&rig, test->format, all_outputs, test->width);
+        op.matmul.up.bias = has_biases ? rig_vector(&rig, all_outputs, 1) : 0;
     }
     rig_op(&rig, route);
     rig_op(&rig, op);
@@ -188,11 +189,13 @@ static void check_chain(Format gate_format, Format down_format) {
     logits = add_selected(&rig, (Op){OP_SELECT_ROWS, .input = logits}, COUNT);
     input = add_selected(&rig, (Op){OP_SELECT_ROWS, .input = input}, WIDTH);
     int routes = add_selected(&rig, (Op){OP_ROUTE, .input = logits}, 2 * CHOSEN);
-    Op up = {OP_EXPERT_UP, .input = input, .routes = routes, .function = FUNCTION_GELU_TANH};
-    up.weight = add_experts(&rig, gate_format, COUNT * HIDDEN, WIDTH);
-    up.second_weight = add_experts(&rig, FORMAT_Q8_0, COUNT * HIDDEN, WIDTH);
-    Op down = {OP_EXPERT_DOWN, .input = add_selected(&rig, up, CHOSEN * HIDDEN), .routes = routes,
-               .weight = add_experts(&rig, down_format, COUNT * WIDTH, HIDDEN)};
+    Op up = {OP_EXPERT_UP, .input = input, .matmul.routes = routes,
+             .matmul.function = FUNCTION_GELU_TANH};
+    up.matmul.matrix.weight = add_experts(&rig, gate_format, COUNT * HIDDEN, WIDTH);
+    up.matmul.up.weight = add_experts(&rig, FORMAT_Q8_0, COUNT * HIDDEN, WIDTH);
+    Op down = {OP_EXPERT_DOWN, .input = add_selected(&rig, up, CHOSEN * HIDDEN),
+               .matmul.routes = routes,
+               .matmul.matrix.weight = add_experts(&rig, down_format, COUNT * WIDTH, HIDDEN)};
     int first = add_selected(&rig, down, WIDTH), again = add_selected(&rig, down, WIDTH);
     rig_op(&rig, (Op){OP_MULTIPLY, .selected = true, .input = first, .output = input});
     rig_op(&rig, (Op){OP_SAMPLE, .selected = true, .input = input});

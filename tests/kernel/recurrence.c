@@ -56,28 +56,29 @@ static void bench_build(Bench *bench) {
         steps[FORGETS_ALL * heads + i % heads] = 100;
         steps[FORGETS_NOTHING * heads + i % heads] = -100;
     }
-    Op delta = {OP_DELTA, .pairing = test->pairing, .input = rig_input(rig, inputs, length, width)};
-    delta.decays = rig_input(rig, steps, length, heads);
-    delta.gains = rig_input(rig, rig_numbers(rig, (size_t)length * heads, 4), length, heads);
-    for (; delta.layer < shape->layer_count; delta.layer++) {
+    Op rule = {OP_DELTA, .delta.pairing = test->pairing,
+               .input = rig_input(rig, inputs, length, width)};
+    rule.delta.decays = rig_input(rig, steps, length, heads);
+    rule.delta.gains = rig_input(rig, rig_numbers(rig, (size_t)length * heads, 4), length, heads);
+    for (; rule.delta.layer < shape->layer_count; rule.delta.layer++) {
         // Four products of at most 1, and a function that takes a dozen roundings of their sum.
         bench_add(bench,
-                  (Op){OP_CONVOLVE, .input = delta.input, .layer = delta.layer,
-                       .weight = rig_vector(rig, TAP_COUNT * width, 1)},
+                  (Op){OP_CONVOLVE, .input = rule.input,
+                       .convolve = {rule.delta.layer, rig_vector(rig, TAP_COUNT * width, 1)}},
                   width, TAP_COUNT * (2 * TAP_COUNT + 12) * ROUNDOFF);
         float *rates = rig_numbers(rig, heads, 0.4f);
         for (int i = 0; i < heads; i++) rates[i] -= 1.5f;
-        delta.weight = rig_weight(rig, (Weight){WEIGHT_VECTOR, FORMAT_F32, 1, heads}, rates);
-        delta.bias = rig_vector(rig, heads, 1);
-        output = bench_add(bench, delta, value_width, delta_error(shape->head_size));
+        rule.delta.rates = rig_weight(rig, (Weight){WEIGHT_VECTOR, FORMAT_F32, 1, heads}, rates);
+        rule.delta.bias = rig_vector(rig, heads, 1);
+        output = bench_add(bench, rule, value_width, delta_error(shape->head_size));
     }
     if (shape->layer_count == 1) return;
     // A matmul may read the output as it is.
     int weight = rig_weight(
         rig, (Weight){WEIGHT_MATRIX, FORMAT_F16, PRODUCT_WIDTH, value_width},
         rig_numbers(rig, (size_t)PRODUCT_WIDTH * value_width, 1.0f / (float)value_width));
-    bench_add(bench, (Op){OP_MATMUL, .input = output, .weight = weight}, PRODUCT_WIDTH,
-              delta_error(shape->head_size) + 4 * value_width * ROUNDOFF);
+    bench_add(bench, (Op){OP_MATMUL, .input = output, .matmul.matrix.weight = weight},
+              PRODUCT_WIDTH, delta_error(shape->head_size) + 4 * value_width * ROUNDOFF);
 }
 
 // The states of one device, in pages that are scattered and start out full of NaNs.

@@ -17,8 +17,9 @@ bool rig_takes(Format format) {
 
 void rig_start(Rig *rig, uint64_t seed) {
     *rig = (Rig){.random = seed};
-    rig->program = (Program){rig->ops,    rig->weights,      rig->activations,
-                             &rig->layer, .weight_count = 1, .group_count = 1};
+    rig->program =
+        (Program){rig->ops,          rig->weights,          rig->activations, &rig->layer,
+                  .weight_count = 1, .activation_count = 1, .group_count = 1};
 }
 
 void rig_end(Rig *rig) {
@@ -55,12 +56,21 @@ int rig_activation(Rig *rig, int width) {
 int rig_input(Rig *rig, const float *table, int row_count, int width) {
     int output = rig_activation(rig, width);
     int weight = rig_weight(rig, (Weight){WEIGHT_MATRIX, FORMAT_F32, row_count, width}, table);
-    rig_op(rig, (Op){OP_EMBED, .output = output, .weight = weight});
+    rig_op(rig, (Op){OP_EMBED, .output = output, .embed.table = weight});
     return output;
 }
 
 void rig_op(Rig *rig, Op op) {
     rig->ops[rig->program.op_count++] = op;
+}
+
+// An op may find anything in its output, and past a row's end, where buffers are used again.
+static void rig_spoil_activations(const Rig *rig, Device *device, const Capacity *capacity) {
+    for (int i = 1; i < rig->program.activation_count; i++) {
+        Mailbox own = device->functions->mailbox(device, i);
+        size_t row_count = capacity_row_count(capacity, rig->activations[i].selected);
+        memset(own.rows, 0xff, row_count * own.stride * sizeof(float));
+    }
 }
 
 static void rig_add_device(Rig *rig, Device *device, const Capacity *capacity) {
@@ -71,6 +81,7 @@ static void rig_add_device(Rig *rig, Device *device, const Capacity *capacity) {
         device->functions->upload(device, i, 0, rig->weights[i].row_count, rig->weight_data[i]);
     }
     assert_true(device_resume(device, &error));
+    if (!device->card) rig_spoil_activations(rig, device, capacity);
     rig->devices[rig->device_count++] = device;
 }
 

@@ -10,7 +10,7 @@
 
 extern Workers *rig_workers; // the test program provides them
 
-enum { RIG_MOST = 16, RIG_MOST_DEVICES = 9 + MAX_CARDS };
+enum { RIG_MOST = 24, RIG_MOST_DEVICES = 9 + MAX_CARDS };
 
 typedef struct {
     Arena arena;

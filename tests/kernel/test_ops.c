@@ -51,9 +51,9 @@ static void embedding_gives_back_every_format_exactly(void **state) {
         Rig rig;
         rig_start(&rig, format);
         int width = ragged_width(format, 1), output = rig_activation(&rig, width);
-        rig_op(&rig,
-               (Op){OP_EMBED, .output = output, .weight = add_matrix(&rig, format, 37, width, 1),
-                    .second_weight = add_matrix(&rig, FORMAT_F16, 37, width, 1)});
+        rig_op(&rig, (Op){OP_EMBED, .output = output,
+                          .embed.table = add_matrix(&rig, format, 37, width, 1),
+                          .embed.positions = add_matrix(&rig, FORMAT_F16, 37, width, 1)});
         check_rows(&rig, output, 37, 0);
     }
 }
@@ -64,7 +64,7 @@ static void check_matmul(Format format, int row_count, int output_count, int sla
     int width = ragged_width(format, slab_count);
     int input = add_input(&rig, row_count, width), output = rig_activation(&rig, output_count);
     int weight = add_matrix(&rig, format, output_count, width, 1.0f / (float)width);
-    rig_op(&rig, (Op){OP_MATMUL, .input = input, .output = output, .weight = weight});
+    rig_op(&rig, (Op){OP_MATMUL, .input = input, .output = output, .matmul.matrix.weight = weight});
     // Two halves keep 22 bits of each factor, and the product of the trailing ones is left out.
     rig.halves_tolerance = format_is_float(format) ? 3 * 0x1p-22 : 0;
     check_rows(&rig, output, row_count, dot_roundings(format, width) * ROUNDOFF);
@@ -102,7 +102,8 @@ static void matmuls_share_an_input_and_feed_each_other(void **state) {
         int width = rig.activations[input].width;
         outputs[i] = rig_activation(&rig, widths[i]);
         rig_op(&rig, (Op){OP_MATMUL, .input = input, .output = outputs[i],
-                          .weight = add_matrix(&rig, formats[i], widths[i], width, 1.0f / WIDTH)});
+                          .matmul.matrix.weight =
+                              add_matrix(&rig, formats[i], widths[i], width, 1.0f / WIDTH)});
     }
     rig_open(&rig, (Capacity){ROWS, 1, ROWS, 1});
     rig_run_everywhere(&rig, (Run){rig_counting(&rig, ROWS), ROWS, .row_count = ROWS});
@@ -140,7 +141,8 @@ static void matmul_sums_never_overflow(void **state) {
             }
             format_decode(format, bytes, WIDTH, decoded);
             for (int k = 0; k < WIDTH; k++) largest = fmaxf(largest, fabsf(decoded[k]));
-            rig_op(&rig, (Op){OP_MATMUL, .input = input, .output = output, .weight = weight});
+            rig_op(&rig, (Op){OP_MATMUL, .input = input, .output = output,
+                              .matmul.matrix.weight = weight});
             check_rows(&rig, output, i % 4 < 2 ? 1 : ROWS,
                        dot_roundings(format, WIDTH) * ROUNDOFF * largest * WIDTH);
         }
@@ -154,15 +156,15 @@ static void matmul_fuses_bias_function_gate_and_residual(void **state) {
         Rig rig;
         rig_start(&rig, (uint64_t)variant);
         bool gated = variant % 3 == 1;
-        Op op = {gated ? OP_GATED_MATMUL : OP_MATMUL, .function = variant / 3,
+        Op op = {gated ? OP_GATED_MATMUL : OP_MATMUL, .matmul.function = variant / 3,
                  .accumulate = variant % 3 == 2};
         op.input = add_input(&rig, ROWS, WIDTH);
         op.output = add_input(&rig, ROWS, OUTPUTS);
-        op.weight = add_matrix(&rig, FORMAT_Q4_K, OUTPUTS, WIDTH, 1.0f / WIDTH);
-        op.bias = rig_vector(&rig, OUTPUTS, LARGEST - 1);
+        op.matmul.matrix.weight = add_matrix(&rig, FORMAT_Q4_K, OUTPUTS, WIDTH, 1.0f / WIDTH);
+        op.matmul.matrix.bias = rig_vector(&rig, OUTPUTS, LARGEST - 1);
         if (gated) { // in a format that takes its input in another form
-            op.second_weight = add_matrix(&rig, FORMAT_Q8_0, OUTPUTS, WIDTH, 1.0f / WIDTH);
-            op.second_bias = rig_vector(&rig, OUTPUTS, 1);
+            op.matmul.up.weight = add_matrix(&rig, FORMAT_Q8_0, OUTPUTS, WIDTH, 1.0f / WIDTH);
+            op.matmul.up.bias = rig_vector(&rig, OUTPUTS, 1);
         }
         rig_op(&rig, op);
         // A function takes a dozen roundings and is nowhere steeper than 1.2; the gate is at
@@ -180,11 +182,11 @@ static void norms_match_at_any_width(void **state) {
         Rig rig;
         rig_start(&rig, i);
         int width = widths[i / 2];
-        Op op = {OP_NORM, .norm = i % 2 ? NORM_LAYER : NORM_RMS, .epsilon = 0.01f};
+        Op op = {OP_NORM, .norm = {.kind = i % 2 ? NORM_LAYER : NORM_RMS, .epsilon = 0.01f}};
         op.input = add_input(&rig, 5, width);
         op.output = rig_activation(&rig, width);
-        op.weight = rig_vector(&rig, width, 1);
-        op.bias = i % 2 ? rig_vector(&rig, width, 1) : 0;
+        op.norm.scale.weight = rig_vector(&rig, width, 1);
+        op.norm.scale.bias = i % 2 ? rig_vector(&rig, width, 1) : 0;
         rig_op(&rig, op);
         // A lane sums a sixteenth of the row, and no normalized value of these inputs reaches 4.
         check_rows(&rig, op.output, 5, (width / 16.0 + 12) * ROUNDOFF * 4);
@@ -198,13 +200,13 @@ static void norms_match_by_parts_and_onto_a_scaled_embedding(void **state) {
         Rig rig;
         rig_start(&rig, i);
         int part = parts[i / 2][0], width = part * parts[i / 2][1];
-        Op op = {OP_NORM, .norm = i % 2 ? NORM_LAYER : NORM_RMS, .epsilon = 0.01f,
+        Op op = {OP_NORM, .norm = {.kind = i % 2 ? NORM_LAYER : NORM_RMS, .epsilon = 0.01f},
                  .accumulate = i % 3 == 0};
         op.input = add_input(&rig, 5, width);
         op.output = add_input(&rig, 5, width);
-        rig.ops[1].scale = 1.7f;
-        op.weight = rig_vector(&rig, part, 1);
-        op.bias = i % 2 ? rig_vector(&rig, part, 1) : 0;
+        rig.ops[1].embed.scale = 1.7f;
+        op.norm.scale.weight = rig_vector(&rig, part, 1);
+        op.norm.scale.bias = i % 2 ? rig_vector(&rig, part, 1) : 0;
         rig_op(&rig, op);
         check_rows(&rig, op.output, 5, (part + 16.0) * ROUNDOFF * 4); // one lane may sum a part
     }

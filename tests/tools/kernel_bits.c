@@ -40,8 +40,8 @@ static bool print_bits(const CpuVariant *variant, CacheType type, Workers *worke
         ok = hash_rows(&trial, device, CUTS[i], hashes, error);
     for (int i = 0; ok && i < trial.program.op_count; i++) {
         const Op *op = &trial.ops[i];
-        printf("%s,%s,%s %s %s,%" PRIx64 "\n", variant->name, device->numerics, OP_NAMES[op->kind],
-               FORMATS[trial.weights[op->weight].format].name, CACHE_TYPE_NAMES[type], hashes[i]);
+        printf("%s,%s,%s %s %s,%" PRIx64 "\n", variant->name, device->numerics, OPS[op->kind].name,
+               op_format_name(&trial.program, op), CACHE_TYPE_NAMES[type], hashes[i]);
     }
     device_close(device);
     return ok;

@@ -86,9 +86,9 @@ INLINE Floats load_biased(const Lanes *sums, const float *bias, int lane) {
 static void finish_panel(const Op *op, const Lanes *sums, const float *bias,
                          const Lanes *second_sums, const float *second_bias, int row_count,
                          float *output, size_t stride) {
-    Function function = op->function;
-    float scale = op->scale;
-    bool gated = op_is_gated(op), accumulate = op->accumulate;
+    Function function = op->matmul.function;
+    float scale = op->matmul.limit;
+    bool gated = op_is(op, OP_IS_GATED), accumulate = op->accumulate;
     for (int row = 0; row < row_count; row++, output += stride) {
         FOR_PARTS (part) {
             int lane = part * LANES;

@@ -18,8 +18,8 @@ INLINE float row_mean(const float *input, int width, float center, bool squared)
 
 static void norm(const Op *op, const float *input, int width, const float *scale, const float *bias,
                  float *output) {
-    float mean = op->norm == NORM_LAYER ? row_mean(input, width, 0, false) : 0;
-    float factor = 1 / sqrtf(row_mean(input, width, mean, true) + op->epsilon);
+    float mean = op->norm.kind == NORM_LAYER ? row_mean(input, width, 0, false) : 0;
+    float factor = 1 / sqrtf(row_mean(input, width, mean, true) + op->norm.epsilon);
     for (int i = 0; i < width; i += LANES) {
         Floats value = (floats_load(input + i) - mean) * factor * floats_load(scale + i);
         if (bias) value += floats_load(bias + i);

@@ -1,0 +1,73 @@
+// The table of how the CPU computes each kind of op, and the ops that need no file of their own.
+#include "kernels/cpu/state.h"
+
+static void embed(const Cpu *cpu, const Op *op, int row) {
+    const Weight *weights = cpu->program->weights;
+    const Row *place = &cpu->rows[row];
+    float *output = cpu_row(cpu, op->output, row);
+    memset(output, 0, cpu->activations[op->output].stride * sizeof(float));
+    panel_add_row(&weights[op->embed.table], cpu->weights[op->embed.table],
+                  place->run->tokens[place->position], output);
+    for (int i = 0; op->embed.scale && i < cpu_width(cpu, op->output); i++)
+        output[i] *= op->embed.scale;
+    if (!op->embed.positions) return;
+    panel_add_row(&weights[op->embed.positions], cpu->weights[op->embed.positions], place->position,
+                  output);
+}
+
+static void add_part(const Cpu *cpu, const Op *op, int row) {
+    int table = op->embed.table;
+    panel_add_row(&cpu->program->weights[table], cpu->weights[table], row_part(&cpu->rows[row]),
+                  cpu_row(cpu, op->output, row));
+}
+
+// A part may write past its end, where the next one then writes.
+static void norm(const Cpu *cpu, const Op *op, int row) {
+    int width = cpu->program->weights[op->norm.scale.weight].width;
+    for (int start = 0; start < cpu_width(cpu, op->input); start += width) {
+        cpu->kernels.norm(
+            op, cpu_row(cpu, op->input, row) + start, width, cpu_vector(cpu, op->norm.scale.weight),
+            cpu_vector(cpu, op->norm.scale.bias), cpu_row(cpu, op->output, row) + start);
+    }
+}
+
+static void multiply(const Cpu *cpu, const Op *op, int row) {
+    const float *factors = op->multiply.weight ? cpu_vector(cpu, op->multiply.weight)
+                                               : cpu_row(cpu, op->input, row) + op->multiply.offset;
+    cpu->kernels.multiply(op->multiply.function, cpu_row(cpu, op->output, row),
+                          cpu_width(cpu, op->output), factors,
+                          op->multiply.weight || cpu_width(cpu, op->input) == 1);
+}
+
+static void select_rows(const Cpu *cpu, const Op *op, int output) {
+    int last = cpu->output_rows[output], width = cpu_width(cpu, op->output);
+    int first = op->select_rows.pooling == POOLING_LAST ? last : last - cpu->rows[last].position;
+    float *values = cpu_row(cpu, op->output, output), share = 1 / (float)(last - first + 1);
+    memcpy(values, cpu_row(cpu, op->input, first),
+           cpu->activations[op->output].stride * sizeof(float));
+    if (op->select_rows.pooling != POOLING_MEAN) return;
+    for (int row = first + 1; row <= last; row++) {
+        cpu->kernels.blend((Lanes *)values, 1, (Lanes *)cpu_row(cpu, op->input, row), 1,
+                           DIVIDE_UP(width, PANEL_ROWS));
+    }
+    cpu->kernels.multiply(FUNCTION_NONE, values, width, &share, true);
+}
+
+const CpuOp CPU_OPS[OP_KIND_COUNT] = {
+    [OP_EMBED] = {.compute_row = embed},
+    [OP_ADD_PART] = {.compute_row = add_part},
+    [OP_NORM] = {.compute_row = norm},
+    [OP_SELECT_ROWS] = {.compute_row = select_rows},
+    [OP_MULTIPLY] = {.compute_row = multiply},
+    [OP_ROUTE] = {.compute_row = cpu_route},
+    [OP_EXPERT_UP] = {.compute = cpu_experts},
+    [OP_EXPERT_DOWN] = {.compute = cpu_experts},
+    [OP_ADAPT] = {.compute = cpu_experts},
+    [OP_CONVOLVE] = {.compute = cpu_convolve},
+    [OP_DELTA] = {.compute = cpu_delta},
+    [OP_MATMUL] = {.compute = cpu_matmul},
+    [OP_GATED_MATMUL] = {.compute = cpu_matmul},
+    [OP_STORE_KV] = {.compute = cpu_store_kv},
+    [OP_ATTENTION] = {.compute = cpu_attention, .needs = cpu_attention_needs},
+    [OP_SAMPLE] = {.compute = cpu_sample, .needs = cpu_sample_needs},
+};
