@@ -232,19 +232,44 @@ static void append_manual_row(const Setting *setting, Buffer *out) {
                   setting->help);
 }
 
+// Frees `expected`.
+static void assert_in_manual(Buffer *expected) {
+    Buffer manual = {0};
+    assert_true(buffer_read_file(&manual, "docs/settings.md", 1 << 20, &error));
+    if (!strstr(manual.data, expected->data)) {
+        fputs(expected->data, stderr);
+        fail_msg("docs/settings.md should read as above");
+    }
+    buffer_free(&manual);
+    buffer_free(expected);
+}
+
 static void manual_holds_the_table(void **state) {
     (void)state;
-    Buffer manual = {0}, table = {0};
-    assert_true(buffer_read_file(&manual, "docs/settings.md", 1 << 20, &error));
+    Buffer table = {0};
     buffer_printf(&table, "|---|---|---|---|---|\n");
     for (size_t i = 0; i < SETTING_COUNT; i++) append_manual_row(&SETTINGS[i], &table);
     buffer_printf(&table, "\n");
-    if (!strstr(manual.data, table.data)) {
-        fputs(table.data, stderr);
-        fail_msg("the table in docs/settings.md should read as above");
+    assert_in_manual(&table);
+}
+
+static void append_key(const Setting *setting, Buffer *cell) {
+    buffer_printf(cell, "%s `%s`", cell->size ? "," : "|", setting->flag + strlen("--"));
+}
+
+static void manual_lists_the_keys_of_each_scope_and_those_that_need_a_restart(void **state) {
+    (void)state;
+    Buffer load = {0}, name = {0}, restart = {0};
+    for (const Setting *setting = SETTINGS; setting < SETTINGS + SETTING_COUNT; setting++) {
+        if (setting->scope == SCOPE_LOAD) append_key(setting, &load);
+        if (setting->scope == SCOPE_NAME) append_key(setting, &name);
+        if (setting->needs_restart) append_key(setting, &restart);
     }
-    buffer_free(&manual);
-    buffer_free(&table);
+    Buffer *cells[] = {&load, &name, &restart};
+    for (size_t i = 0; i < COUNT_OF(cells); i++) {
+        buffer_printf(cells[i], " |\n");
+        assert_in_manual(cells[i]);
+    }
 }
 
 int main(void) {
@@ -259,6 +284,7 @@ int main(void) {
         cmocka_unit_test(mistakes_are_named),
         cmocka_unit_test(help_lists_just_the_flags_of_its_command),
         cmocka_unit_test(manual_holds_the_table),
+        cmocka_unit_test(manual_lists_the_keys_of_each_scope_and_those_that_need_a_restart),
     };
     return cmocka_run_group_tests(tests, clear_environment, NULL);
 }
