@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "engine/fit/device_set.h"
 #include "engine/fit/fit.h"
+#include "engine/model/weights/upload.h"
 #include "engine/steps/loop.h"
 
 struct Engine {
@@ -29,23 +30,25 @@ struct Engine {
 };
 
 static void engine_describe(EngineInfo *info, const Model *model) {
+    const Program *program = &model->main->program;
     uint64_t format_bytes[FORMAT_COUNT] = {0};
     Format commonest = FORMAT_F32;
-    for (int i = 1; i < model->program.weight_count; i++) {
-        const Weight *weight = &model->program.weights[i];
-        if (!BUFFER_ITEMS(&model->sources, WeightSource)[i].tensor) continue;
+    for (int i = 1; i < program->weight_count; i++) {
+        const Weight *weight = &program->weights[i];
+        if (!weight_source(&model->main->weights, i)->tensor) continue;
         info->parameter_count += (uint64_t)weight->row_count * weight->width;
         format_bytes[weight->format] += weight_bytes(weight);
         if (format_bytes[weight->format] > format_bytes[commonest]) commonest = weight->format;
     }
     info->architecture = model->config.architecture->name;
     info->format = FORMATS[commonest].name;
-    info->vocabulary_size = model->vocabulary_size;
-    info->generates = model->generates;
-    info->is_encoder = model->config.architecture->is_encoder;
+    info->vocabulary_size = model->main->vocabulary_size;
+    info->generates = model->main->logits != 0;
+    info->is_encoder = architecture_is_encoder(model->config.architecture);
     info->readout = model->readout;
-    info->forgets = model->config.window || model->program.recurrence.layer_count;
-    info->kv_bits = cache_mean_bits(model->program.cache_layers, model->program.cache_layer_count);
+    info->forgets = program->recurrence.layer_count > 0;
+    for (int i = 0; i < program->group_count; i++) info->forgets |= program->groups[i].window > 0;
+    info->kv_bits = cache_mean_bits(program->cache_layers, program->cache_layer_count);
 }
 
 // Settings are often given to all models at once, and an encoder has no use for those of a cache.
@@ -64,10 +67,10 @@ static bool engine_plan(Engine *engine, const EngineOptions *given, Error *error
     if (!model_build(model, engine->checkpoint,
                      &(ModelOptions){given->quantize, given->context_size, given->pooling}, error))
         return false;
-    bool is_encoder = model->config.architecture->is_encoder;
+    bool is_encoder = architecture_is_encoder(model->config.architecture);
     EngineOptions own = is_encoder ? options_for_encoder(*given, model) : *given, *options = &own;
-    if (!cache_choice_apply(&options->cache, BUFFER_ITEMS(&model->cache_layers, CacheLayer),
-                            model->program.cache_layer_count, error))
+    if (!cache_choice_apply(&options->cache, BUFFER_ITEMS(&model->main->cache_layers, CacheLayer),
+                            model->main->program.cache_layer_count, error))
         return false;
     engine_describe(info, model);
     info->adapter_count = engine->checkpoint->adapter_count;
@@ -81,12 +84,12 @@ static bool engine_start(Engine *engine, const Tokenizer *tokenizer, const Engin
     const Model *model = &engine->model;
     engine->served = (ServedModel){.info = &engine->info,
                                    .model = model,
-                                   .vocabulary = {tokenizer, .size = model->vocabulary_size},
+                                   .vocabulary = {tokenizer, .size = model->main->vocabulary_size},
                                    .no_prefix_cache = options->no_prefix_cache,
-                                   .speculates = options->speculates && model->generates};
-    if (tokenizer && model->generates) {
+                                   .speculates = options->speculates && engine->info.generates};
+    if (tokenizer && engine->info.generates) {
         engine->served.vocabulary.grammars =
-            grammar_cache_create(tokenizer, model->vocabulary_size, error);
+            grammar_cache_create(tokenizer, model->main->vocabulary_size, error);
         if (!engine->served.vocabulary.grammars) return false;
     }
     Store *store = options->no_prefix_cache || engine->info.is_encoder ? NULL : options->store;
@@ -138,13 +141,13 @@ static bool engine_check_digest(const Engine *engine, const WeightsDigest *diges
 }
 
 static bool engine_load_weights(Engine *engine, Error *error) {
-    const Program *program = &engine->model.program;
+    const Program *program = &engine->model.main->program;
     Device *device =
         placement_open(&engine->info.placement, &engine->model, engine->workers, error);
     WeightsDigest digest;
     if (!device || !device->functions->prepare(device, program, &engine->capacity, error) ||
-        !model_upload(&engine->model, engine->checkpoint, device, engine->workers, engine->meter,
-                      &digest, error) ||
+        !weights_upload(&engine->model.main->weights, engine->checkpoint, device, engine->workers,
+                        engine->meter, &digest, error) ||
         !engine_check_digest(engine, &digest, error)) {
         device_close(device);
         return false;
@@ -229,8 +232,8 @@ Device *engine_device(const Engine *engine) {
 }
 
 const CacheLayer *engine_cache_layers(const Engine *engine, int *count) {
-    *count = engine->model.program.cache_layer_count;
-    return engine->model.program.cache_layers;
+    *count = engine->model.main->program.cache_layer_count;
+    return engine->model.main->program.cache_layers;
 }
 
 bool engine_fault(Engine *engine, Error *fault) {

@@ -4,6 +4,7 @@
 
 #include "engine/fit/plan.h"
 #include "engine/model/model.h"
+#include "kernels/device.h"
 
 // As fit_choose. Further cards are opened only if the first does not hold all, since that takes
 // time and some of their memory. `name` is the model's, for the log.

@@ -14,7 +14,7 @@ enum {
 
 bool fit_check_context(const ModelConfig *config, int wanted, Error *error) {
     if (wanted <= config->context_size) return true;
-    if (config->architecture->learned_positions || wanted > MAX_DIMENSION) {
+    if (config->has_learned_positions || wanted > MAX_DIMENSION) {
         return error_set(error, ERROR_INVALID,
                          "a context of %d tokens is more than the %d positions that the model has",
                          wanted, config->context_size);
@@ -77,7 +77,7 @@ static bool has_experts(const Model *model) {
 }
 
 static bool stage_may_start_at(const Model *model, int layer) {
-    return layer <= model->last_free_layer || layer == model->config.layer_count;
+    return layer <= model->main->last_free_layer || layer == model->config.layer_count;
 }
 
 static void share_find_experts(Share *share, bool is_first, int host_expert_layer_count) {
@@ -121,9 +121,10 @@ static double fit_strain(const Fit *fit) {
     const EngineInfo *info = fit->info;
     int context_size =
         fit->options->context_size ?: MIN(fit->least_context, info->trained_context_size);
-    uint64_t page_count = MAX(cache_least_pages(&fit->model->program, fit->capacity, context_size),
-                              fit->options->kv_memory_bytes /
-                                  MAX(1, placement_footprint(&info->placement, -1).page_bytes));
+    uint64_t page_count =
+        MAX(cache_least_pages(&fit->model->main->program, fit->capacity, context_size),
+            fit->options->kv_memory_bytes /
+                MAX(1, placement_footprint(&info->placement, -1).page_bytes));
     double strain = 0;
     for (int place = PLACE_HOST + 1; place < PLACE_COUNT; place++) {
         double need_bytes =
@@ -178,7 +179,8 @@ static void fit_divide(Fit *fit, const Outline *outline) {
     while (used.count > 1 && parts[used.count - 1] == 0) used.count--;
     for (int i = 0; i < used.count; sum += parts[i++]) {
         starts[i] = first + (int)lround((layer_count - first) * sum / total);
-        if (!stage_may_start_at(fit->model, starts[i])) starts[i] = fit->model->last_free_layer;
+        if (!stage_may_start_at(fit->model, starts[i]))
+            starts[i] = fit->model->main->last_free_layer;
     }
     if (balances) fit_balance(fit, &used, starts);
     fit_arrange(fit, &used, starts);
@@ -224,7 +226,7 @@ static bool fit_check_place(const Fit *fit, int place) {
 // Whether the cards hold their shares.
 static bool fit_try(Fit *fit, const Outline *outline) {
     fit_divide(fit, outline);
-    bool ok = !fit->has_failed && fit_size_pool(fit->info, &fit->model->program, fit->options,
+    bool ok = !fit->has_failed && fit_size_pool(fit->info, &fit->model->main->program, fit->options,
                                                 fit->least_context, fit->capacity, fit->error);
     for (int place = PLACE_HOST + 1; ok && place < PLACE_COUNT; place++)
         ok = fit_check_place(fit, place);

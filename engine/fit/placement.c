@@ -8,10 +8,10 @@
 
 // Each op's share. The caller frees it. NULL if there is no memory.
 static uint8_t *placement_list_ops(const Placement *placement, const Model *model) {
-    const Program *program = &model->program;
+    const Program *program = &model->main->program;
     uint8_t *shares = malloc((size_t)program->op_count);
-    for (int i = 0, layer = 0, share = 0; shares && i < program->op_count; i++) {
-        layer += layer < model->config.layer_count && i == model->layer_starts[layer + 1];
+    for (int i = 0, share = 0; shares && i < program->op_count; i++) {
+        int layer = BUFFER_ITEMS(&model->main->op_layers, int)[i];
         while (share + 1 < placement->share_count &&
                placement->shares[share + 1].first_layer <= layer)
             share++;
@@ -39,14 +39,14 @@ static void measure_shares(Placement *placement, const Program *programs,
 bool placement_measure(Placement *placement, const Model *model, const Device *const *devices,
                        Capacity *capacity, Error *error) {
     if (placement->share_count == 1) {
-        measure_shares(placement, &model->program, devices, capacity);
+        measure_shares(placement, &model->main->program, devices, capacity);
         return true;
     }
     Arena arena = {0};
     Cut cut;
     uint8_t *op_shares = placement_list_ops(placement, model);
-    bool ok = op_shares ? cut_program(&cut, &model->program, op_shares, placement->share_count,
-                                      &arena, error)
+    bool ok = op_shares ? cut_program(&cut, &model->main->program, op_shares,
+                                      placement->share_count, &arena, error)
                         : error_memory(error);
     if (ok) measure_shares(placement, cut.shares, devices, capacity);
     free(op_shares);
@@ -66,7 +66,7 @@ Device *placement_open(const Placement *placement, const Model *model, Workers *
            (devices[count] = device_open(placement->shares[count].device, workers, error)))
         count++;
     if (count == placement->share_count) {
-        whole = stages_open(devices, count, op_shares, model->program.op_count,
+        whole = stages_open(devices, count, op_shares, model->main->program.op_count,
                             placement->chunk_count, error);
     } else {
         while (count) device_close(devices[--count]);

@@ -3,6 +3,7 @@
 
 #include "engine/fit/shares.h"
 #include "engine/model/model.h"
+#include "kernels/device.h"
 
 // Fills each share's footprint, and the capacity's count of state pages. `devices` are the shares'.
 bool placement_measure(Placement *placement, const Model *model, const Device *const *devices,

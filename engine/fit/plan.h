@@ -7,7 +7,7 @@
 #include "engine/kv/remote.h"
 #include "engine/kv/store.h"
 #include "engine/model/cache_types.h"
-#include "engine/model/readout.h"
+#include "engine/model/config/readout.h"
 
 enum { ENGINE_DEFAULT_PARALLEL = 64 };
 

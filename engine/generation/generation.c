@@ -100,7 +100,7 @@ static bool generation_fill(Generation *generation, ServedModel *served, const R
     sequence->is_whole = served->info->is_encoder;
     sequence->is_private = request->skips_cache;
     sequence->adapter = request->adapter;
-    sequence->second_part = served->model->tells_parts_apart ? (int)request->second_part : 0;
+    sequence->second_part = served->model->main->tells_parts_apart ? (int)request->second_part : 0;
     if (served->info->forgets && !served->no_prefix_cache)
         mark_prompt(sequence, request->turn_start, served->vocabulary.tokenizer);
     uint64_t state = request->seed;
@@ -282,7 +282,7 @@ void generation_read_out(Generation *generation, Device *device, int output, dou
     const Model *model = generation->served->model;
     Progress *progress = &generation->progress;
     float *values = buffer_extend(&progress->readout, model->readout.width * sizeof(float));
-    bool ok = values ? device->functions->read(device, model->readout_activation, output, values) ||
+    bool ok = values ? device->functions->read(device, model->main->readout, output, values) ||
                            error_set(&progress->error, ERROR_DEVICE, "%s has faulted", device->name)
                      : error_memory(&progress->error);
     for (int i = 0; ok && i < model->readout.width; i++)

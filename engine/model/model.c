@@ -1,39 +1,57 @@
-#include "engine/model/forward.h"
-#include "engine/model/unread_tensors.h"
+#include "engine/model/model.h"
 
-static void model_describe(Forward *forward, const char *pooling) {
-    Builder *builder = &forward->builder;
-    Model *model = builder->model;
+#include "engine/model/builder/builder.h"
+#include "engine/model/families/list.h"
+#include "engine/model/weights/unread_tensors.h"
+
+static void build_programs(Model *model, Weights *weights) {
     const Architecture *architecture = model->config.architecture;
-    if (!readout_read(&model->readout, builder->checkpoint, architecture, pooling,
-                      builder_has(builder, ROLE_SCORE), builder->error))
-        return;
-    adapters_start(&forward->adapters, builder);
-    (architecture->is_encoder ? forward_encoder : forward_decoder)(forward);
-    adapters_finish(&forward->adapters);
-    refuse_unread_tensors(builder);
-    model->readout.width = forward_width(forward, model->readout_activation);
+    void (*const describe[PROGRAM_KIND_COUNT])(Builder *) = {
+        [PROGRAM_DECODER] = architecture->decoder,
+        [PROGRAM_ENCODER] = architecture->encoder,
+    };
+    const WeightList *lists[PROGRAM_KIND_COUNT];
+    int count = 0;
+    Adapters adapters;
+    adapters_start(&adapters, weights);
+    for (ProgramKind kind = 0; kind < PROGRAM_KIND_COUNT; kind++) {
+        if (!describe[kind]) continue;
+        ModelProgram *program = &model->programs[kind];
+        Builder builder = {kind, &model->config, &model->readout, weights, &adapters, program};
+        builder_start(&builder);
+        describe[kind](&builder);
+        builder_finish(&builder);
+        model->main = model->main ?: program;
+        lists[count++] = &program->weights;
+    }
+    adapters_finish(&adapters);
+    refuse_unread_tensors(weights, lists, count);
+}
+
+static bool build(Model *model, const Architecture *architecture, const Checkpoint *checkpoint,
+                  const ModelOptions *options, Weights *weights) {
+    if (!config_read(&model->config, architecture, checkpoint, options->context_size,
+                     weights->error) ||
+        !readout_read(&model->readout, &model->config, options->pooling,
+                      weights_tensor(weights, "cls.output"), weights->error))
+        return false;
+    build_programs(model, weights);
+    if (!weights_ok(weights)) return false;
+    model->readout.width = model->main->program.activations[model->main->readout].width;
+    return true;
 }
 
 bool model_build(Model *model, const Checkpoint *checkpoint, const ModelOptions *options,
                  Error *error) {
     *model = (Model){0};
-    Forward forward = {.config = &model->config};
-    Builder *builder = &forward.builder;
-    if (!builder_start(builder, model, checkpoint, options->quantize, error)) return false;
-    if (config_read(checkpoint, options->context_size, &model->config, error))
-        model_describe(&forward, options->pooling);
-    model->activations.failed |= forward.uses.failed;
-    buffer_free(&forward.uses);
-    return builder_finish(builder) || error_prefix(error, "%s", checkpoint->path);
+    Weights weights = {&model->config, .layer = NO_LAYER, .error = error};
+    if (!weights_set_quantize(&weights, options->quantize)) return false;
+    const Architecture *architecture = architecture_find(checkpoint, error);
+    return (architecture && build(model, architecture, checkpoint, options, &weights)) ||
+           error_prefix(error, "%s", checkpoint->path);
 }
 
 void model_free(Model *model) {
-    buffer_free(&model->ops);
-    buffer_free(&model->weights);
-    buffer_free(&model->activations);
-    buffer_free(&model->cache_layers);
-    buffer_free(&model->sources);
-    buffer_free(&model->expert_tensors);
-    buffer_free(&model->adapter_parts);
+    for (ProgramKind kind = 0; kind < PROGRAM_KIND_COUNT; kind++)
+        model_program_free(&model->programs[kind]);
 }

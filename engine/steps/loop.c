@@ -144,7 +144,7 @@ static void loop_show_logits(Loop *loop, Generation *generation, int first_outpu
     size_t sample_count =
         BUFFER_COUNT(&progress->prompt_samples, Sample) + BUFFER_COUNT(&progress->samples, Sample);
     for (int i = 0; i < (int)sample_count; i++) {
-        device->functions->read(device, loop->served->model->logits, first_output + i,
+        device->functions->read(device, loop->served->model->main->logits, first_output + i,
                                 loop->logits);
         inbox_show_logits(generation, loop->logits);
     }
@@ -373,11 +373,11 @@ static bool loop_create(Loop *loop, const Capacity *capacity, Error *error) {
     const Model *model = loop->served->model;
     Scheduler *scheduler = &loop->scheduler;
     publisher_init(&loop->publisher, &loop->tiers, &scheduler->cache);
-    loop->logits = calloc((size_t)model->vocabulary_size, sizeof(float));
+    loop->logits = calloc((size_t)model->main->vocabulary_size, sizeof(float));
     if (!loop->logits) return error_memory(error);
-    if (!scheduler_create(scheduler, &model->program, capacity, loop->served->info->parallel,
+    if (!scheduler_create(scheduler, &model->main->program, capacity, loop->served->info->parallel,
                           error) ||
-        !runner_create(&loop->runner, scheduler, model->vocabulary_size, error) ||
+        !runner_create(&loop->runner, scheduler, model->main->vocabulary_size, error) ||
         !tiers_start(&loop->tiers, &scheduler->cache, error))
         return false;
     errno = pthread_create(&loop->thread, NULL, loop_thread, loop);

@@ -2,6 +2,7 @@
 
 #include "base/common.h"
 #include "engine/load/gguf.h"
+#include "engine/model/families/list.h"
 #include "engine/model/model.h"
 #include "server/hub/cache.h"
 #include "server/hub/remote.h"
@@ -108,9 +109,9 @@ bool hub_preview_check(HubRepository *repository, const char *entry, Error *erro
     Error refusal;
     ModelConfig config;
     Checkpoint *checkpoint = checkpoint_open_remote(path, &remote, &refusal);
-    bool ok = checkpoint && architecture_find(checkpoint, &refusal) &&
-              preview_check_formats(checkpoint, &refusal) &&
-              config_read(checkpoint, 0, &config, &refusal);
+    const Architecture *architecture = checkpoint ? architecture_find(checkpoint, &refusal) : NULL;
+    bool ok = architecture && preview_check_formats(checkpoint, &refusal) &&
+              config_read(&config, architecture, checkpoint, 0, &refusal);
     checkpoint_close(checkpoint);
     if (preview.failed) return false;
     if (ok || refusal.kind != ERROR_UNSUPPORTED) return true;

@@ -73,11 +73,15 @@ def test_either_kind_of_file_goes_with_either(build, llama, tmp_path, base_kind,
 @pytest.mark.parametrize(
     "tensors, settings, cause",
     [
-        ({FIRST: torch.zeros(8, 64)}, {}, f"{FIRST} is 8 by 64, where the model calls for 8 by 72"),
+        (
+            {FIRST: torch.zeros(8, 64)},
+            {},
+            f"{FIRST} is 8 by 64, where the model's sizes call for 8 by 72",
+        ),
         (
             {FIRST: torch.zeros(4, 72)},
             {},
-            "q_proj.lora_B.weight is 72 by 8, where the model calls for 72 by 4",
+            "q_proj.lora_B.weight is 72 by 8, where the model's sizes call for 72 by 4",
         ),
         ({FIRST.replace(".0.", ".2."): torch.zeros(8, 72)}, {}, "layers.2.self_attn.q_proj.lora_A"),
         ({"base_model.model.lm_head.weight": torch.zeros(1001, 72)}, {}, "lm_head.weight is not"),

@@ -1,0 +1,55 @@
+#include <math.h>
+
+#include "engine/model/blocks/blocks.h"
+
+Qkv project_qkv(Builder *b, Value x) {
+    Qkv qkv = {linear(b, x, "attn_q", query_width(b))};
+    qkv.keys = linear(b, x, "attn_k", kv_width(b));
+    qkv.values = linear(b, x, "attn_v", kv_width(b));
+    return qkv;
+}
+
+Qkv project_fused_qkv(Builder *b, Value x) {
+    const int widths[] = {query_width(b), kv_width(b), kv_width(b)};
+    int total = widths[0] + widths[1] + widths[2];
+    Value parts[COUNT_OF(widths)];
+    for (int i = 0, first = 0; i < (int)COUNT_OF(widths); first += widths[i++])
+        parts[i] =
+            linear_with(b, x, "attn_qkv", SOME_ROWS(first, widths[i], total), PRECISION_USUAL);
+    return (Qkv){parts[0], parts[1], parts[2]};
+}
+
+Qkv norm_queries_and_keys(Builder *b, Qkv qkv) {
+    qkv.queries = norm_heads(b, qkv.queries, "attn_q_norm", b->layer->head_size);
+    if (qkv.keys) qkv.keys = norm_heads(b, qkv.keys, "attn_k_norm", b->layer->head_size);
+    return qkv;
+}
+
+static void add_rotation(Builder *b, const Rotation *rotation, StoreKvOp *store) {
+    bool is_adjacent = weights_storage(b->weights, "attn_q") & STORED_PAIRS_ADJACENT;
+    store->pairing = is_adjacent ? PAIRING_ADJACENT : PAIRING_HALVES;
+    store->magnitude = rotation->magnitude;
+    store->frequencies = weights_frequencies(b->weights, rotation->frequencies, rotation->count);
+    if (!rotation->short_context) return;
+    b->result->program.short_context = rotation->short_context;
+    store->long_frequencies =
+        weights_frequencies(b->weights, rotation->long_frequencies, rotation->count);
+}
+
+Value attend(Builder *b, Qkv qkv, int sinks) {
+    const LayerConfig *layer = b->layer;
+    KvState state = {layer->head_count, layer->kv_head_count, layer->head_size, layer->window};
+    StoreKvOp store = {layer->kv_layer == b->layer_index
+                           ? declare_kv_state(b, state)
+                           : share_kv_state(b, state, layer->kv_layer),
+                       qkv.keys, qkv.values};
+    if (layer->rotation && layer->rotation->count) add_rotation(b, layer->rotation, &store);
+    Value queries = emit_over(b, (Op){OP_STORE_KV, .store_kv = store}, qkv.queries);
+    AttentionOp op = {store.layer, sinks,
+                      layer->score_scale ?: (float)(1 / sqrt(layer->head_size))};
+    return emit(b, (Op){OP_ATTENTION, .input = queries, .attention = op}, query_width(b));
+}
+
+Value attention_of(Builder *b, Qkv qkv) {
+    return linear(b, attend(b, qkv, 0), "attn_output", b->config->width);
+}

@@ -1,0 +1,85 @@
+// The parts that families are made of. Each adds ops to the builder, with the sizes of the layer
+// that is being described, and returns its result. Tensors are named as in config/convention.h.
+#pragma once
+
+#include "engine/model/builder/builder.h"
+
+static inline bool has_tensor(const Builder *b, const char *name) {
+    return weights_tensor(b->weights, name) != NULL;
+}
+
+// ---- Products and norms (linear.c) ----
+
+// matrix · x + bias, with `count` outputs, and with what LoRA adapters add.
+Value linear(Builder *b, Value x, const char *name, int count);
+Value linear_with(Builder *b, Value x, const char *name, Rows rows, Precision precision);
+
+Value rms_norm(Builder *b, Value x, const char *name);
+Value layer_norm(Builder *b, Value x, const char *name);
+// An RMS norm of each part of x that is as wide as `scale`.
+Value rms_norm_with(Builder *b, Value x, Affine scale, float epsilon);
+// The same for heads of `size`.
+Value norm_heads(Builder *b, Value x, const char *name, int size);
+
+// ---- Before the first layer and after the last (ends.c) ----
+
+// Each token's row of the embedding, plus its learned position if the model has those.
+Value embed_tokens(Builder *b);
+
+// What is done to the logits. Zeroes do nothing.
+typedef struct {
+    double factor;
+    float cap; // cap * tanh(logit / cap)
+} Logits;
+
+// Ends a decoder: x is its readout, and the output matrix turns it into the logits to sample from.
+void predict(Builder *b, Value x, Logits logits);
+
+// ---- Attention (attention.c) ----
+
+typedef struct {
+    Value queries, keys, values; // the last two are 0 if the layer attends to an earlier one's
+} Qkv;
+
+static inline int query_width(const Builder *b) {
+    return b->layer->head_count * b->layer->head_size;
+}
+
+static inline int kv_width(const Builder *b) {
+    return b->layer->kv_head_count * b->layer->head_size;
+}
+
+Qkv project_qkv(Builder *b, Value x);
+// The same from one matrix that holds all three.
+Qkv project_fused_qkv(Builder *b, Value x);
+Qkv norm_queries_and_keys(Builder *b, Qkv qkv);
+// Declares the layer's keys and values, rotates, stores and attends. `sinks` is a weight, or 0.
+Value attend(Builder *b, Qkv qkv, int sinks);
+// Attention without sinks, and its output matrix.
+Value attention_of(Builder *b, Qkv qkv);
+
+static inline Value attention(Builder *b, Value x) {
+    return attention_of(b, project_qkv(b, x));
+}
+
+// ---- The gated delta rule, in place of attention (delta.c) ----
+
+Value gated_delta(Builder *b, Value x);
+
+// ---- Feed-forward networks (feed_forward.c) ----
+
+// down(function(up(x)))
+Value plain_mlp(Builder *b, Value x);
+// down(function(gate(x)) * up(x))
+Value gated_mlp(Builder *b, Value x);
+// Its first half, for other names.
+Value gated_hidden(Builder *b, Value x, const char *gate, const char *up, int width);
+
+// Whether this layer has them. A mixture's other layers are dense.
+bool has_experts(Builder *b);
+// Chooses each row's experts. `scales` is a weight with a factor for each one's share, or 0.
+Value route(Builder *b, Value x, int scales);
+// A gated MLP by each chosen expert, summed by their shares.
+Value experts(Builder *b, Value x, Value routes);
+// The layer's experts or, if it has none, its gated MLP.
+Value feed_forward(Builder *b, Value x);

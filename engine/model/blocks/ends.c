@@ -1,0 +1,40 @@
+#include "engine/model/blocks/blocks.h"
+#include "engine/model/weights/unread_tensors.h"
+
+static Affine vocabulary_matrix(Builder *b, const char *name, bool is_output) {
+    bool needs_floats = is_output && b->config->output_needs_floats;
+    return weights_matrix(b->weights, name, ALL_ROWS(b->result->vocabulary_size), b->config->width,
+                          needs_floats ? PRECISION_FLOAT : PRECISION_VOCABULARY);
+}
+
+Value embed_tokens(Builder *b) {
+    const ModelConfig *config = b->config;
+    bool is_tied = has_tensor(b, "output") ? config->is_tied && !has_own_output(b->weights)
+                                           : config->is_tied || config->may_tie;
+    b->result->vocabulary_size = weights_row_count(b->weights, "token_embd");
+    Affine table = vocabulary_matrix(b, "token_embd", is_tied);
+    if (is_tied) b->tied_output = table;
+    Op op = {OP_EMBED, .embed.table = table.weight};
+    if (config->has_learned_positions) {
+        int first = config->first_position, count = config->context_size;
+        Rows rows = SOME_ROWS(first, count, first + count);
+        op.embed.positions =
+            weights_matrix(b->weights, "position_embd", rows, config->width, PRECISION_STORED)
+                .weight;
+    }
+    return emit(b, op, config->width);
+}
+
+void predict(Builder *b, Value x, Logits logits) {
+    ModelProgram *result = b->result;
+    result->readout = select_rows(b, x);
+    bool is_tied = b->tied_output.weight;
+    // A decoder that was published only to embed may have no output matrix.
+    if (b->readout->kind && !is_tied && !has_tensor(b, "output")) return;
+    Affine matrix = is_tied ? b->tied_output : vocabulary_matrix(b, "output", true);
+    x = emit(b, (Op){OP_MATMUL, .input = result->readout, .matmul.matrix = matrix},
+             result->vocabulary_size);
+    x = scale(b, x, logits.factor ?: 1);
+    result->logits = logits.cap ? activate(b, x, FUNCTION_SOFT_CAP, logits.cap) : x;
+    emit(b, (Op){OP_SAMPLE, .input = result->logits}, 0);
+}

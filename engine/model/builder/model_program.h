@@ -1,0 +1,22 @@
+// One of a model's programs, with all that the engine needs to know about it. It owns its memory.
+#pragma once
+
+#include "engine/model/weights/sources.h"
+
+typedef struct {
+    Program program;
+    WeightList weights;
+    Buffer ops, activations, cache_layers; // behind `program`
+    // An int for each op: its layer. The embedding counts as layer 0, and the head as one more
+    // layer.
+    Buffer op_layers;
+    // A stage may start with this layer or an earlier one, or with the head. Later layers read what
+    // this one or a later one stores.
+    int last_free_layer;
+    int32_t vocabulary_size;
+    // The activations that can be read after a batch, or 0. With logits, the program also samples.
+    int logits, readout;
+    bool tells_parts_apart; // of a pair of texts; otherwise no run may have a second one
+} ModelProgram;
+
+void model_program_free(ModelProgram *program);

@@ -1,0 +1,34 @@
+// An architecture: how a kind of model is stored, how its settings are read, and what it computes.
+// Each file in families/ lists one or a few.
+#pragma once
+
+#include "engine/load/checkpoint.h"
+#include "engine/model/config/reader.h"
+
+// The programs that a model may have. Requests go to the first that it has.
+typedef enum {
+    PROGRAM_DECODER, // each token sees those before it, and pages keep their keys and values
+    PROGRAM_ENCODER, // each token sees the whole text, and nothing is kept
+    PROGRAM_KIND_COUNT,
+} ProgramKind;
+
+struct Builder;
+struct ModelConfig;
+
+typedef struct {
+    const char *name;       // GGUF's general.architecture, or config.json's model_type
+    const char *other_name; // a second model_type
+    // The model_types of models that also take images, and have this as their text part unless they
+    // name another.
+    const char *text_part_of;
+    const Convention *gguf, *folder;
+    // Fills in the settings that config_read leaves to it.
+    void (*read)(const Reader *reader, struct ModelConfig *config);
+    // Each adds the ops of one program. One of them may be NULL.
+    void (*decoder)(struct Builder *builder);
+    void (*encoder)(struct Builder *builder);
+} Architecture;
+
+static inline bool architecture_is_encoder(const Architecture *architecture) {
+    return !architecture->decoder;
+}

@@ -1,0 +1,78 @@
+// A model's settings, read from its files and checked. They are the same for any kind of file.
+#pragma once
+
+#include "engine/model/config/architecture.h"
+#include "kernels/ops/program.h"
+
+// No dimension of a model may be larger, which keeps every product of two within 64 bits.
+enum { MAX_DIMENSION = 1 << 24 };
+
+enum { MAX_LAYERS = 1024, MAX_HEADS = 1024, MAX_OWN_SETTINGS = 8 };
+
+// RoPE's frequencies.
+typedef struct {
+    int count;       // of rotated pairs in a head
+    float magnitude; // what they are multiplied by; 0 stands for 1
+    float frequencies[MAX_HEAD_SIZE / 2];
+    // LongRoPE: a sequence of more tokens than this takes the second table at all of its positions.
+    // 0 if there is only one table.
+    int short_context;
+    float long_frequencies[MAX_HEAD_SIZE / 2];
+} Rotation;
+
+// What a layer looks at other positions with.
+typedef enum { MIXER_ATTENTION, MIXER_DELTA } Mixer;
+
+typedef struct {
+    Mixer mixer;
+    int hidden_width; // of its dense feed-forward network
+    // The rest is for attention.
+    int head_count, kv_head_count, head_size;
+    int window;               // how many positions a token sees; 0 for all
+    int kv_layer;             // whose keys and values it attends to: its own, or an earlier one's
+    float score_scale;        // 0 stands for 1 / sqrt(head_size)
+    const Rotation *rotation; // one of the model's, or NULL
+} LayerConfig;
+
+typedef struct {
+    int count, chosen_count; // 0 without experts
+    int width;               // hidden
+    bool among_chosen;       // the shares are a softmax over the chosen experts alone
+} Mixture;
+
+// It points into itself, so it must not move.
+typedef struct ModelConfig {
+    const Architecture *architecture;
+    const Checkpoint *checkpoint;
+    const Convention *convention; // the architecture's, for that kind of file
+    int layer_count, width;
+    int context_size;       // that it was trained for
+    int asked_context_size; // the longest sequence that it will be given
+    float norm_epsilon;
+    Function function; // of the feed-forward networks
+    float function_limit;
+    bool is_tied; // the files say that the output matrix is the embedding
+    bool may_tie; // it is if there is no other
+    // Rounding the output matrix's input to int8 would cost too much.
+    bool output_needs_floats;
+    bool has_learned_positions;
+    int first_position; // the row of those that a text starts with
+    Mixture mixture;
+    Recurrence recurrence; // the sizes of one layer of MIXER_DELTA
+    Rotation rotation, windowed_rotation;
+    double own[MAX_OWN_SETTINGS]; // what only the family knows of, by an enum of its own
+    LayerConfig layers[MAX_LAYERS];
+} ModelConfig;
+
+#define FOR_EACH_LAYER(layer, config)                                                              \
+    for (__auto_type layer = (config)->layers; (layer) < (config)->layers + (config)->layer_count; \
+         (layer)++)
+
+// Reads the sizes that all models have, calls the architecture's `read`, and refuses the keys that
+// are left over. `context_size` is the longest sequence that is asked for, or 0 for the model's
+// own.
+bool config_read(ModelConfig *config, const Architecture *architecture,
+                 const Checkpoint *checkpoint, int context_size, Error *error);
+
+// The metadata or, of a model that also takes images, the part about its text.
+const Json *config_text_part(const Checkpoint *checkpoint);

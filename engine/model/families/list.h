@@ -1,0 +1,7 @@
+// The families that pagoda runs.
+#pragma once
+
+#include "engine/model/config/architecture.h"
+
+// The checkpoint's architecture. An unknown one is refused with its name and the known ones.
+const Architecture *architecture_find(const Checkpoint *checkpoint, Error *error);

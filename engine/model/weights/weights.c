@@ -1,0 +1,238 @@
+#include "engine/model/weights/weights.h"
+
+bool weights_set_quantize(Weights *weights, const char *name) {
+    weights->quantizes = name != NULL;
+    if (!name || (format_parse(name, &weights->quantize) && format_has_encoder(weights->quantize)))
+        return true;
+    Buffer known = {0};
+    for (Format format = 0; format < FORMAT_COUNT; format++) {
+        if (format_has_encoder(format))
+            buffer_printf(&known, "%s%s", known.size ? ", " : "", FORMATS[format].name);
+    }
+    error_set(weights->error, ERROR_UNSUPPORTED, "cannot quantize to \"%s\"; the formats are %s",
+              name, buffer_text(&known).data);
+    buffer_free(&known);
+    return false;
+}
+
+void weights_start(Weights *weights, WeightList *list) {
+    weights->list = list;
+    weights_add(weights, (Weight){0}, (WeightSource){0}); // the one that stands for none
+}
+
+void weight_list_free(WeightList *list) {
+    buffer_free(&list->shapes);
+    buffer_free(&list->sources);
+    buffer_free(&list->expert_tensors);
+    buffer_free(&list->adapter_parts);
+}
+
+int weights_append(Weights *weights, Buffer *buffer, const void *items, size_t count, size_t size) {
+    if (!weights_ok(weights)) return 0;
+    size_t index = buffer->size / size;
+    buffer_append(buffer, items, count * size);
+    if (buffer->failed) error_memory(weights->error);
+    return buffer->failed ? 0 : (int)index;
+}
+
+int weights_add(Weights *weights, Weight shape, WeightSource source) {
+    weights_append(weights, &weights->list->sources, &source, 1, sizeof source);
+    return weights_append(weights, &weights->list->shapes, &shape, 1, sizeof shape);
+}
+
+// ---- Finding tensors ----
+
+typedef enum { PART_WEIGHT, PART_BIAS } Part;
+
+static const Tensor *look_up(const Weights *weights, Text spelling, int expert, Part part) {
+    static const char *const ENDINGS[][3] = {{".weight", "", ".gamma"},
+                                             {".bias", "_bias", ".beta"}};
+    const ModelConfig *config = weights->config;
+    Spelled name = tensor_spell(config->convention, spelling, weights->layer, expert);
+    const Tensor *tensor = NULL;
+    for (size_t i = 0; !tensor && i < COUNT_OF(*ENDINGS); i++)
+        tensor = tensor_find(config->checkpoint, config->convention, "", &name, ENDINGS[part][i]);
+    return tensor;
+}
+
+// The spelling that the checkpoint uses, or else the first.
+static Text find_spelling(const Weights *weights, const char *name) {
+    Text all = text_of(convention_tensor(weights->config->convention, name).spellings);
+    for (Text rest = all; rest.size;) {
+        Text spelling = text_take_until(&rest, '|');
+        if (look_up(weights, spelling, 0, PART_WEIGHT)) return spelling;
+    }
+    return text_take_until(&all, '|');
+}
+
+const Tensor *weights_tensor(const Weights *weights, const char *name) {
+    return look_up(weights, find_spelling(weights, name), 0, PART_WEIGHT);
+}
+
+unsigned weights_storage(const Weights *weights, const char *name) {
+    return convention_tensor(weights->config->convention, name).storage;
+}
+
+// A weight has to be there, and a bias need not. NULL after a fault.
+static const Tensor *require(Weights *weights, const char *name, int expert, Part part) {
+    if (!weights_ok(weights)) return NULL;
+    Text spelling = find_spelling(weights, name);
+    const Tensor *tensor = look_up(weights, spelling, expert, part);
+    if (!tensor && part == PART_WEIGHT) {
+        error_set(weights->error, ERROR_INVALID, "the tensor %s%s is missing",
+                  tensor_spell(weights->config->convention, spelling, weights->layer, expert).text,
+                  text_ends_with(spelling, TEXT("bias")) ? "" : ".weight");
+    }
+    return tensor;
+}
+
+static bool has_shape(Weights *weights, const Tensor *tensor, int row_count, int width) {
+    return tensor && tensor_check(tensor, (size_t)row_count, (size_t)width, weights->error);
+}
+
+int weights_row_count(Weights *weights, const char *name) {
+    const Tensor *tensor = require(weights, name, 0, PART_WEIGHT);
+    // A count out of range then fails the check of the tensor's shape.
+    return tensor ? (int)MAX(1, MIN(tensor->row_count, MAX_DIMENSION)) : 1;
+}
+
+Rows stored_rows(Rows rows, unsigned storage) {
+    if (storage & STORED_SECOND_HALF) rows.first += rows.total;
+    if (storage & (STORED_FIRST_HALF | STORED_SECOND_HALF)) rows.total *= 2;
+    return rows;
+}
+
+// ---- Vectors ----
+
+static int add_floats(Weights *weights, int width, WeightSource source) {
+    source.expert_count = source.expert_count ?: 1;
+    return weights_add(weights, (Weight){WEIGHT_VECTOR, FORMAT_F32, 1, width}, source);
+}
+
+// The source lacks only its tensor.
+static int add_vector(Weights *weights, const char *name, Part part, WeightSource source) {
+    Rows rows = source.rows;
+    source.tensor = require(weights, name, 0, part);
+    if (!has_shape(weights, source.tensor, source.expert_count, rows.total * rows.repeat_count))
+        return 0;
+    return add_floats(weights, source.expert_count * rows.repeat_count * rows.count, source);
+}
+
+static int add_bias(Weights *weights, const char *name, Rows rows, int expert_count) {
+    return add_vector(weights, name, PART_BIAS,
+                      (WeightSource){.rows = rows, .expert_count = expert_count});
+}
+
+static int add_scaled_vector(Weights *weights, const char *name, int width, double factor) {
+    unsigned storage = weights_storage(weights, name);
+    Conversion conversion = {storage & STORED_LESS_ONE, storage & STORED_AS_LOGARITHM,
+                             (float)factor};
+    return add_vector(
+        weights, name, PART_WEIGHT,
+        (WeightSource){.rows = ALL_ROWS(width), .expert_count = 1, .conversion = conversion});
+}
+
+int weights_vector(Weights *weights, const char *name, int width) {
+    return add_scaled_vector(weights, name, width, 1);
+}
+
+Affine weights_norm(Weights *weights, const char *name, int width, double factor) {
+    int scale = add_scaled_vector(weights, name, width, factor);
+    return (Affine){scale, add_bias(weights, name, ALL_ROWS(width), 1)};
+}
+
+int weights_taps(Weights *weights, const char *name, int width) {
+    const Tensor *tensor = require(weights, name, 0, PART_WEIGHT);
+    if (!has_shape(weights, tensor, width, TAP_COUNT)) return 0;
+    return add_floats(weights, TAP_COUNT * width, (WeightSource){tensor, .transposed = true});
+}
+
+int weights_constant(Weights *weights, int width, double value) {
+    return add_floats(weights, width, (WeightSource){.conversion.factor = (float)value});
+}
+
+int weights_frequencies(Weights *weights, const float *table, int count) {
+    for (int i = 1; i < weight_list_count(weights->list); i++) {
+        if (weight_source(weights->list, i)->frequencies == table) return i;
+    }
+    return add_floats(weights, count, (WeightSource){.frequencies = table});
+}
+
+// ---- Matrices ----
+
+// What --quantize makes of a matrix. A width that is no multiple of 256 takes blocks of 32 with
+// more bits. FP8, which is read as F32, stays about as large as its file unless a format is asked
+// for.
+static Format quantized_format(const Weights *weights, const Tensor *tensor, int width,
+                               Precision precision) {
+    Format stored = tensor->format;
+    bool converts = weights->quantizes || tensor->scales.kind == SCALING_FP8;
+    if (!converts || !format_is_float(stored) || precision == PRECISION_STORED) return stored;
+    Format format = weights->quantizes ? weights->quantize : FORMAT_Q8_0;
+    if (precision == PRECISION_VOCABULARY && !format_is_float(format) && format != FORMAT_Q8_0)
+        format = FORMAT_Q6_K;
+    if (width % FORMATS[format].block_width)
+        format = format == FORMAT_Q4_K ? FORMAT_Q5_0 : FORMAT_Q8_0;
+    return width % FORMATS[format].block_width ? stored : format;
+}
+
+// Its tensor is NULL after a fault.
+static WeightSource find_matrix(Weights *weights, const char *name, Rows rows, int expert_count) {
+    unsigned storage = weights_storage(weights, name);
+    const Tensor *tensor = require(weights, name, 0, PART_WEIGHT);
+    return (WeightSource){tensor, .rows = stored_rows(rows, storage), .expert_count = expert_count,
+                          .transposed = tensor && storage & STORED_TRANSPOSED &&
+                                        format_is_float(tensor->format)};
+}
+
+// A tensor may hold several matrices, one after another.
+static bool has_matrices(Weights *weights, const Tensor *tensor, const WeightSource *source,
+                         int matrix_count, int width) {
+    int row_count = source->rows.total * source->rows.repeat_count;
+    return has_shape(weights, tensor, matrix_count * (source->transposed ? width : row_count),
+                     source->transposed ? row_count : width);
+}
+
+static Affine add_matrix(Weights *weights, const char *name, WeightSource source, int width,
+                         Precision precision) {
+    Format format = quantized_format(weights, source.tensor, width, precision);
+    if (precision == PRECISION_FLOAT && !format_is_float(format)) format = FORMAT_F16;
+    int row_count = source.expert_count * source.rows.repeat_count * source.rows.count;
+    int matrix = weights_add(weights, (Weight){WEIGHT_MATRIX, format, row_count, width}, source);
+    return (Affine){matrix, add_bias(weights, name, source.rows, source.expert_count)};
+}
+
+Affine weights_matrix(Weights *weights, const char *name, Rows rows, int width,
+                      Precision precision) {
+    WeightSource source = find_matrix(weights, name, rows, 1);
+    if (!has_matrices(weights, source.tensor, &source, 1, width)) return (Affine){0};
+    return add_matrix(weights, name, source, width, precision);
+}
+
+// For experts that each have a tensor of their own.
+static bool list_experts(Weights *weights, const char *name, WeightSource *source, int width) {
+    Buffer *list = &weights->list->expert_tensors;
+    source->expert_list = 1 + (int)BUFFER_COUNT(list, const Tensor *);
+    for (int expert = 0; expert < source->expert_count; expert++) {
+        const Tensor *tensor = require(weights, name, expert, PART_WEIGHT);
+        if (!has_matrices(weights, tensor, source, 1, width)) return false;
+        if (tensor->format != source->tensor->format) {
+            return error_set(weights->error, ERROR_UNSUPPORTED,
+                             "the tensor %.*s is %s, and that of the first expert %s",
+                             TEXT_ARGS(tensor->name), FORMATS[tensor->format].name,
+                             FORMATS[source->tensor->format].name);
+        }
+        weights_append(weights, list, &tensor, 1, sizeof(const Tensor *));
+    }
+    return true;
+}
+
+Affine weights_experts(Weights *weights, const char *name, Rows rows, int width) {
+    WeightSource source = find_matrix(weights, name, rows, weights->config->mixture.count);
+    if (!source.tensor) return (Affine){0};
+    Text spelling = find_spelling(weights, name);
+    bool ok = memchr(spelling.data, '@', spelling.size)
+                  ? list_experts(weights, name, &source, width)
+                  : has_matrices(weights, source.tensor, &source, source.expert_count, width);
+    return ok ? add_matrix(weights, name, source, width, PRECISION_USUAL) : (Affine){0};
+}
