@@ -164,7 +164,7 @@ static bool cuda_load_module(GpuContext *context) {
 }
 
 static bool cuda_load(GpuContext *context) {
-#define KERNEL_NAME(name) "pagoda_" #name,
+#define KERNEL_NAME(name, ...) "pagoda_" #name,
     static const char *const names[ENTRY_COUNT] = {CUDA_ENTRIES(KERNEL_NAME)};
     bool ok = cuda_note(context, cuDeviceGet(&context->device, context->card), "cuDeviceGet") &&
               cuda_note(context, cuDevicePrimaryCtxRetain(&context->context, context->device),

@@ -126,18 +126,12 @@ static CudaLaunch shape_sample(const GpuLaunch *launch) {
                         sizeof(SampleShared), launch->arguments};
 }
 
+#define ROW_CASE(name, kernel, ...)                                                                \
+    case kernel: return shape_rows(ENTRY_##name, launch);
+
 CudaLaunch cuda_shape_launch(const GpuLaunch *launch, int processor_count) {
     switch (launch->kernel) {
-    case KERNEL_EMBED: return shape_rows(ENTRY_embed, launch);
-    case KERNEL_NORM: return shape_rows(ENTRY_norm, launch);
-    case KERNEL_SELECT: return shape_rows(ENTRY_select, launch);
-    case KERNEL_MERGE: return shape_rows(ENTRY_merge, launch);
-    case KERNEL_GATE: return shape_rows(ENTRY_gate, launch);
-    case KERNEL_ROUND: return shape_rows(ENTRY_round, launch);
-    case KERNEL_MULTIPLY: return shape_rows(ENTRY_multiply, launch);
-    case KERNEL_SEAT: return shape_rows(ENTRY_seat, launch);
-    case KERNEL_EXPERT_GATE: return shape_rows(ENTRY_expert_gate, launch);
-    case KERNEL_COMBINE: return shape_rows(ENTRY_combine, launch);
+        CUDA_ROW_ENTRIES(ROW_CASE)
     case KERNEL_MATMUL:
         return launch->arguments.matmul.grouping.groups
                    ? shape_expert_matmul(launch, processor_count)

@@ -5,13 +5,27 @@
 #include "kernels/gpu/launch.h"
 
 // clang-format off
+// The kernels that make whole rows: the entry, its GpuKernel, how many blocks a processor holds,
+// what finds a thread's piece, and what fills it.
+#define CUDA_ROW_ENTRIES(X) \
+    X(embed, KERNEL_EMBED, 2, make_rows, fill_embedded) \
+    X(norm, KERNEL_NORM, 4, make_rows, fill_normalized) \
+    X(select, KERNEL_SELECT, 4, make_rows, fill_selected) \
+    X(merge, KERNEL_MERGE, 2, make_rows, fill_merged) \
+    X(gate, KERNEL_GATE, 4, make_rows, fill_gated) \
+    X(round, KERNEL_ROUND, 4, make_rows, fill_from_output) \
+    X(multiply, KERNEL_MULTIPLY, 4, make_rows, fill_multiplied) \
+    X(seat, KERNEL_SEAT, 4, make_choices, fill_seated) \
+    X(expert_gate, KERNEL_EXPERT_GATE, 4, make_choices, fill_expert_gated) \
+    X(combine, KERNEL_COMBINE, 2, make_rows, fill_combined)
+
 #define CUDA_ENTRIES(X) \
-    X(embed) X(norm) X(select) X(merge) X(gate) X(round) X(store) X(attention) X(sample) X(probe) \
-    X(multiply) X(route) X(group) X(seat) X(expert_gate) X(combine) X(convolve) X(delta) \
-    X(adapt) X(encode) X(attention_on_codes) X(matmul_8) X(matmul_16) X(matmul_32) X(matmul_64)
+    CUDA_ROW_ENTRIES(X) X(store) X(attention) X(sample) X(probe) X(route) X(group) \
+    X(convolve) X(delta) X(adapt) X(encode) X(attention_on_codes) \
+    X(matmul_8) X(matmul_16) X(matmul_32) X(matmul_64)
 // clang-format on
 
-#define CUDA_ENTRY_ENUMERATOR(name) ENTRY_##name,
+#define CUDA_ENTRY_ENUMERATOR(name, ...) ENTRY_##name,
 typedef enum { CUDA_ENTRIES(CUDA_ENTRY_ENUMERATOR) ENTRY_COUNT } CudaEntry;
 
 enum {

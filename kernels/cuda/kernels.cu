@@ -16,18 +16,12 @@
 
 enum { PIECE_THREADS = PIECE_WARPS * LANES, MATMUL_THREADS = MATMUL_WARPS * LANES };
 
-ENTRY(embed, PIECE_THREADS, 2, make_rows(arguments, fill_embedded))
-ENTRY(norm, PIECE_THREADS, 4, make_rows(arguments, fill_normalized))
-ENTRY(select, PIECE_THREADS, 4, make_rows(arguments, fill_selected))
-ENTRY(merge, PIECE_THREADS, 2, make_rows(arguments, fill_merged))
-ENTRY(gate, PIECE_THREADS, 4, make_rows(arguments, fill_gated))
-ENTRY(round, PIECE_THREADS, 4, make_rows(arguments, fill_from_output))
-ENTRY(multiply, PIECE_THREADS, 4, make_rows(arguments, fill_multiplied))
+#define ROW_ENTRY(name, kernel, blocks, make, fill)                                                \
+    ENTRY(name, PIECE_THREADS, blocks, make(arguments, fill))
+
+CUDA_ROW_ENTRIES(ROW_ENTRY)
 ENTRY(route, LANES, 8, route_rows(arguments))
 ENTRY(group, MAX_EXPERTS, 1, group_rows(arguments))
-ENTRY(seat, PIECE_THREADS, 4, make_choices(arguments, fill_seated))
-ENTRY(expert_gate, PIECE_THREADS, 4, make_choices(arguments, fill_expert_gated))
-ENTRY(combine, PIECE_THREADS, 2, make_rows(arguments, fill_combined))
 ENTRY(adapt, ADAPT_WARPS *LANES, 4, adapt_rows(arguments))
 ENTRY(convolve, CONVOLVE_THREADS, 4, convolve(arguments))
 ENTRY(delta, DELTA_WARPS *LANES, 4, apply_delta_rule(arguments))
