@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "engine/fit/device_set.h"
 #include "engine/fit/fit.h"
+#include "engine/kv/root.h"
 #include "engine/model/weights/upload.h"
 #include "engine/steps/loop.h"
 
@@ -21,9 +22,8 @@ struct Engine {
     ServedModel served;
 
     // These change only while the engine sleeps.
-    Device *device; // NULL without weights
-    bool has_digest;
-    WeightsDigest digest; // of the weights that were read first
+    Device *device;        // NULL without weights
+    WeightDigest *digests; // of the weights as they were read first, or NULL
 
     Inbox inbox;
     Loop *loop;
@@ -125,6 +125,7 @@ void engine_close(Engine *engine) {
     if (!engine) return;
     loop_stop(engine->loop);
     device_close(engine->device);
+    free(engine->digests);
     model_free(&engine->model);
     grammar_cache_free(engine->served.vocabulary.grammars);
     free(engine);
@@ -133,8 +134,9 @@ void engine_close(Engine *engine) {
 // ---- Waking and sleeping ----
 
 // An answer that was paused must not go on with other weights.
-static bool engine_check_digest(const Engine *engine, const WeightsDigest *digest, Error *error) {
-    return !engine->has_digest || !memcmp(digest, &engine->digest, sizeof *digest) ||
+static bool engine_check_digests(const Engine *engine, const WeightDigest *digests, Error *error) {
+    size_t size_bytes = engine->model.main->program.weight_count * sizeof *digests;
+    return !engine->digests || !memcmp(digests, engine->digests, size_bytes) ||
            error_set(error, ERROR_UNAVAILABLE,
                      "the weights of %s have changed since they were first read",
                      engine->checkpoint->path);
@@ -144,20 +146,23 @@ static bool engine_load_weights(Engine *engine, Error *error) {
     const Program *program = &engine->model.main->program;
     Device *device =
         placement_open(&engine->info.placement, &engine->model, engine->workers, error);
-    WeightsDigest digest;
-    if (!device || !device->functions->prepare(device, program, &engine->capacity, error) ||
+    if (!device) return false;
+    WeightDigest *digests = calloc((size_t)program->weight_count, sizeof *digests);
+    PageName root;
+    if (!(digests || error_memory(error)) ||
+        !device->functions->prepare(device, program, &engine->capacity, error) ||
         !weights_upload(&engine->model.main->weights, engine->checkpoint, device, engine->workers,
-                        engine->meter, &digest, error) ||
-        !engine_check_digest(engine, &digest, error)) {
+                        engine->meter, digests, error) ||
+        !engine_check_digests(engine, digests, error) ||
+        !root_of_model(&(RootSource){program, OPS, digests, device->numerics}, &root, error)) {
+        free(digests);
         device_close(device);
         return false;
     }
     engine->device = device;
-    engine->digest = digest;
-    engine->has_digest = true;
-    loop_attach(
-        engine->loop, device,
-        name_of_model(program, (Text){(const char *)&digest, sizeof digest}, device->numerics));
+    free(engine->digests);
+    engine->digests = digests;
+    loop_attach(engine->loop, device, root);
     return true;
 }
 

@@ -4,9 +4,7 @@
 
 #include "base/common.h"
 
-// Each kind of name starts with its own tag and each part with its size, so no two inputs read
-// alike.
-static PageName name_of_parts(uint8_t tag, const Text *parts, size_t count) {
+PageName name_of_parts(uint8_t tag, const Text *parts, size_t count) {
     struct sha256_ctx hash;
     sha256_init(&hash);
     sha256_update(&hash, 1, &tag);
@@ -18,21 +16,6 @@ static PageName name_of_parts(uint8_t tag, const Text *parts, size_t count) {
     PageName name;
     sha256_digest(&hash, sizeof name.bytes, name.bytes);
     return name;
-}
-
-#define BYTES_OF(items, count) ((Text){(const char *)(items), (size_t)(count) * sizeof *(items)})
-
-PageName name_of_model(const Program *program, Text weights_digest, const char *numerics) {
-    Text parts[] = {
-        BYTES_OF(program->ops, program->op_count),
-        BYTES_OF(program->weights, program->weight_count),
-        BYTES_OF(program->cache_layers, program->cache_layer_count),
-        BYTES_OF(program->groups, program->group_count),
-        BYTES_OF(&program->recurrence, 1),
-        weights_digest,
-        text_of(numerics),
-    };
-    return name_of_parts('M', parts, COUNT_OF(parts));
 }
 
 PageName name_with_salt(const PageName *root, Text salt) {

@@ -28,7 +28,7 @@ const OpInfo OPS[OP_KIND_COUNT] = {
         FIELD(PARAMETER, norm.kind), FIELD(PARAMETER, norm.epsilon))},
     [OP_MATMUL] = {"matmul", OP_WRITES | OP_MAY_ACCUMULATE | OP_IS_MATMUL, MATMUL_FIELDS},
     [OP_GATED_MATMUL] = {"gated matmul", OP_WRITES | OP_IS_MATMUL | OP_IS_GATED, MATMUL_FIELDS},
-    [OP_STORE_KV] = {"store KV", OP_WRITES | OP_IN_PLACE, FIELDS_OF(store_kv,
+    [OP_STORE_KV] = {"store KV", OP_WRITES | OP_IN_PLACE | OP_WRITES_STATE, FIELDS_OF(store_kv,
         FIELD(CACHE_LAYER, store_kv.layer), FIELD(SPOILED, store_kv.keys),
         FIELD(SPOILED, store_kv.values), FIELD(WEIGHT, store_kv.frequencies),
         FIELD(WEIGHT, store_kv.long_frequencies), FIELD(PARAMETER, store_kv.pairing),
@@ -48,9 +48,9 @@ const OpInfo OPS[OP_KIND_COUNT] = {
         MATMUL_FIELDS},
     [OP_EXPERT_DOWN] = {"expert down", OP_WRITES | OP_MAY_ACCUMULATE | OP_IS_MATMUL | OP_IS_ROUTED,
         MATMUL_FIELDS},
-    [OP_CONVOLVE] = {"convolve", OP_WRITES, FIELDS_OF(convolve,
+    [OP_CONVOLVE] = {"convolve", OP_WRITES | OP_WRITES_STATE, FIELDS_OF(convolve,
         INPUT, FIELD(RECURRENT_LAYER, convolve.layer), FIELD(WEIGHT, convolve.taps))},
-    [OP_DELTA] = {"delta rule", OP_WRITES, FIELDS_OF(delta,
+    [OP_DELTA] = {"delta rule", OP_WRITES | OP_WRITES_STATE, FIELDS_OF(delta,
         INPUT, FIELD(RECURRENT_LAYER, delta.layer), FIELD(INPUT, delta.decays),
         FIELD(INPUT, delta.gains), FIELD(WEIGHT, delta.rates), FIELD(WEIGHT, delta.bias),
         FIELD(PARAMETER, delta.pairing))},
@@ -61,6 +61,12 @@ const OpInfo OPS[OP_KIND_COUNT] = {
         FIELD(PARAMETER, hand_over.is_direct))},
 };
 // clang-format on
+
+bool op_has(const Op *op, unsigned roles) {
+    const OpField *field = OPS[op->kind].fields;
+    while (field->name && !(field->role & roles)) field++;
+    return field->name;
+}
 
 int op_fields(Op *op, unsigned roles, int *fields[OP_MOST_FIELDS]) {
     int count = 0;
@@ -91,16 +97,10 @@ static bool op_disturbs(const Op *op, const Op *other) {
     for (int i = op_list(op, FIELD_SPOILED, spoiled); i--;) {
         if (op_uses(other, spoiled[i])) return true;
     }
-    return op_is(op, OP_WRITES) && op_uses(other, op->output);
-}
-
-bool op_has(const Op *op, unsigned roles) {
-    const OpField *field = OPS[op->kind].fields;
-    while (field->name && !(field->role & roles)) field++;
-    return field->name;
+    return (op_is(op, OP_WRITES) && op_uses(other, op->output)) ||
+           (op_is(op, OP_WRITES_STATE) && op_has(other, FIELD_STATE));
 }
 
 bool op_depends_on(const Op *later, const Op *earlier) {
-    return op_disturbs(earlier, later) || op_disturbs(later, earlier) ||
-           (op_has(later, FIELD_STATE) && op_has(earlier, FIELD_STATE));
+    return op_disturbs(earlier, later) || op_disturbs(later, earlier);
 }

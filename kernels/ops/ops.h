@@ -187,7 +187,7 @@ typedef enum {
 } FieldRole;
 
 // A member of Op, of four bytes. Page roots hash its name and its value unless that is 0. So a new
-// field leaves them alone, as long as 0 means what ops did without it.
+// field leaves them alone, as long as 0 means what ops did without it. A new name moves them.
 typedef struct {
     const char *name;
     FieldRole role;
@@ -203,6 +203,7 @@ typedef enum {
     OP_IS_ROUTED = 32,     // its matrices are experts'
     OP_LOOKS_UP = 64,      // it reads one row of a large table
     OP_HANDS_OVER = 128,   // between stages
+    OP_WRITES_STATE = 256, // of its layer, and does not only read it
 } OpTrait;
 
 enum { OP_MOST_FIELDS = 8 };
@@ -244,7 +245,7 @@ int op_fields(Op *op, unsigned roles, int *fields[OP_MOST_FIELDS]);
 int op_list(const Op *op, unsigned roles, int values[OP_MOST_FIELDS]);
 
 // Whether `later` has to wait for `earlier`: one of them changes an activation that the other uses,
-// or both have state.
+// or writes state while the other has any.
 bool op_depends_on(const Op *later, const Op *earlier);
 
 static inline bool op_writes(const Op *op, int activation) {

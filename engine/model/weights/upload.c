@@ -5,10 +5,6 @@
 #include <math.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <xxhash.h>
-#ifdef __x86_64__
-#include <xxh_x86dispatch.h> // the same functions, with the widest instructions at hand
-#endif
 
 // After so long the workers are let go, so that another model's step can have its turn.
 #define TURN_SECONDS 0.05
@@ -30,7 +26,7 @@ typedef struct {
     const Checkpoint *checkpoint;
     Device *device;
     Buffer chunks;
-    XXH128_hash_t *hashes; // of each chunk
+    WeightDigest *digests; // of each chunk
     size_t claim_size;
     struct Staging *stagings; // for each worker
     atomic_size_t next_chunk;
@@ -235,7 +231,7 @@ static void upload_chunk(Upload *upload, size_t index, Staging *staging) {
         return;
     }
     size_t size_bytes = chunk->row_count * format_row_bytes(weight->format, (size_t)weight->width);
-    upload->hashes[index] = XXH3_128bits(rows, size_bytes);
+    upload->digests[index] = digest_of_rows(weight, chunk->first_row, chunk->row_count, rows);
     upload->device->functions->upload(upload->device, chunk->weight, chunk->first_row,
                                       chunk->row_count, rows);
     upload->done_bytes += size_bytes;
@@ -268,14 +264,14 @@ static void list_chunks(const WeightList *list, Buffer *chunks) {
 }
 
 bool weights_upload(const WeightList *list, const Checkpoint *checkpoint, Device *device,
-                    Workers *workers, Meter *meter, WeightsDigest *digest, Error *error) {
+                    Workers *workers, Meter *meter, WeightDigest *digests, Error *error) {
     Upload upload = {list, checkpoint, device, .error = error};
     list_chunks(list, &upload.chunks);
     size_t count = BUFFER_COUNT(&upload.chunks, Chunk);
     upload.claim_size = MAX(1, MIN(CHUNKS_PER_CLAIM, count / (4 * (size_t)workers_count(workers))));
-    upload.hashes = calloc(count + 1, sizeof *upload.hashes);
+    upload.digests = calloc(count + 1, sizeof *upload.digests);
     upload.stagings = calloc((size_t)workers_count(workers), sizeof *upload.stagings);
-    bool ok = (!upload.chunks.failed && upload.hashes && upload.stagings) || error_memory(error);
+    bool ok = (!upload.chunks.failed && upload.digests && upload.stagings) || error_memory(error);
     uint64_t total_bytes = 0;
     for (int i = 1; i < weight_list_count(list); i++)
         total_bytes += weight_bytes(weight_shape(list, i));
@@ -285,17 +281,15 @@ bool weights_upload(const WeightList *list, const Checkpoint *checkpoint, Device
         ok = !upload.failed;
     }
     ok = ok && checkpoint_check_unchanged(checkpoint, error); // or they may be of two models
-    if (ok) {
-        XXH128_hash_t hash = XXH3_128bits(upload.hashes, count * sizeof *upload.hashes);
-        *digest = (WeightsDigest){{hash.low64, hash.high64}};
-    }
+    for (size_t i = 0; ok && i < count; i++)
+        digest_add(&digests[BUFFER_ITEMS(&upload.chunks, Chunk)[i].weight], upload.digests[i]);
     for (int i = 0; upload.stagings && i < workers_count(workers); i++) {
         buffer_free(&upload.stagings[i].stored);
         buffer_free(&upload.stagings[i].floats);
         buffer_free(&upload.stagings[i].encoded);
     }
     free(upload.stagings);
-    free(upload.hashes);
+    free(upload.digests);
     buffer_free(&upload.chunks);
     return ok;
 }
