@@ -26,7 +26,6 @@ unsigned gpu_forms_read(const Program *program, int activation, int writer) {
     return forms;
 }
 
-// 0 for activation 0.
 static GpuAddress values_address(const Gpu *gpu, int activation) {
     return gpu->activations[activation].values;
 }
@@ -241,10 +240,10 @@ static void plan_embed(Planner *planner) {
     const Gpu *gpu = planner->gpu;
     const Op *op = planner->op;
     plan_rows(planner, op, KERNEL_EMBED,
-              (GpuRowsArguments){gpu->samples, .factor = op->matmul.limit ?: 1,
+              (GpuRowsArguments){gpu->samples, .factor = op->embed.scale ?: 1,
                                  .accumulate = op_updates(op),
-                                 .table = matrix_of(gpu, op->matmul.matrix.weight),
-                                 .positions = matrix_of(gpu, op->matmul.up.weight)});
+                                 .table = matrix_of(gpu, op->embed.table),
+                                 .positions = matrix_of(gpu, op->embed.positions)});
 }
 
 static void plan_norm(Planner *planner) {
