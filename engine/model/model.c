@@ -4,7 +4,7 @@
 #include "engine/model/families/list.h"
 #include "engine/model/weights/unread_tensors.h"
 
-static void build_programs(Model *model, Weights *weights) {
+static bool build_programs(Model *model, Weights *weights) {
     const Architecture *architecture = model->config.architecture;
     void (*const describe[PROGRAM_KIND_COUNT])(Builder *) = {
         [PROGRAM_DECODER] = architecture->decoder,
@@ -26,19 +26,7 @@ static void build_programs(Model *model, Weights *weights) {
     }
     adapters_finish(&adapters);
     refuse_unread_tensors(weights, lists, count);
-}
-
-static bool build(Model *model, const Architecture *architecture, const Checkpoint *checkpoint,
-                  const ModelOptions *options, Weights *weights) {
-    if (!config_read(&model->config, architecture, checkpoint, options->context_size,
-                     weights->error) ||
-        !readout_read(&model->readout, &model->config, options->pooling,
-                      weights_tensor(weights, "cls.output"), weights->error))
-        return false;
-    build_programs(model, weights);
-    if (!weights_ok(weights)) return false;
-    model->readout.width = model->main->program.activations[model->main->readout].width;
-    return true;
+    return weights_ok(weights);
 }
 
 bool model_build(Model *model, const Checkpoint *checkpoint, const ModelOptions *options,
@@ -46,9 +34,16 @@ bool model_build(Model *model, const Checkpoint *checkpoint, const ModelOptions 
     *model = (Model){0};
     Weights weights = {&model->config, .layer = NO_LAYER, .error = error};
     if (!weights_set_quantize(&weights, options->quantize)) return false;
-    const Architecture *architecture = architecture_find(checkpoint, error);
-    return (architecture && build(model, architecture, checkpoint, options, &weights)) ||
-           error_prefix(error, "%s", checkpoint->path);
+    const Architecture *architecture =
+        options->architecture ?: architecture_find(checkpoint, error);
+    bool ok = architecture &&
+              config_read(&model->config, architecture, checkpoint, options->context_size, error) &&
+              readout_read(&model->readout, &model->config, options->pooling,
+                           weights_tensor(&weights, "cls.output"), error) &&
+              build_programs(model, &weights);
+    if (!ok) return error_prefix(error, "%s", checkpoint->path);
+    model->readout.width = model->main->program.activations[model->main->readout].width;
+    return true;
 }
 
 void model_free(Model *model) {

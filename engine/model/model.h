@@ -16,9 +16,10 @@ typedef struct {
 
 // Zero, or NULL, picks the default.
 typedef struct {
-    const char *quantize; // the format that float matrices are given
-    int context_size;     // as config_read takes it
-    const char *pooling;  // as readout_read takes it
+    const char *quantize;             // the format that float matrices are given
+    int context_size;                 // as config_read takes it
+    const char *pooling;              // as readout_read takes it
+    const Architecture *architecture; // in place of the one that the files name
 } ModelOptions;
 
 // Free the model even if this fails.

@@ -9,6 +9,7 @@ void builder_start(Builder *b) {
 bool builder_finish(Builder *b) {
     if (builder_ok(b)) builder_lay_out_state(b);
     if (builder_ok(b)) builder_assign_buffers(b);
+    b->weights->layer = NO_LAYER;
     buffer_free(&b->nodes);
     buffer_free(&b->values);
     buffer_free(&b->kv_states);

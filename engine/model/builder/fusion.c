@@ -23,10 +23,14 @@ static Value refuse(Builder *b, const char *what) {
     return 0;
 }
 
-// If y is a sum already, x goes in with its first term.
+// If y is a sum already, x goes in with its first term, which changes each partial sum.
 Value add(Builder *b, Value x, Value y) {
     Node *last = writer_of(b, y), *first = last;
-    while (first && first->op.accumulate) first = writer_of(b, first->overwritten);
+    while (first && first->op.accumulate) {
+        Node *later = first;
+        first = writer_of(b, later->overwritten);
+        if (first) later->overwritten = renew_output(b, first);
+    }
     if (!first || !op_is(&first->op, OP_MAY_ACCUMULATE) || width_of(b, x) != width_of(b, y))
         return refuse(b, "a sum");
     first->op.accumulate = true;

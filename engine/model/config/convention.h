@@ -37,11 +37,12 @@ typedef struct {
 
 #define NAMES(...) ((const Name[]){__VA_ARGS__, {0}})
 #define DEFAULTS(...) ((const Default[]){__VA_ARGS__, {0}})
+// clang-format off
 #define SIZES(layer_count, width, hidden_width, head_count, context_size)                          \
     {"block_count", layer_count}, {"embedding_length", width},                                     \
-        {"feed_forward_length", hidden_width}, {"attention.head_count", head_count}, {             \
-        "context_length", context_size                                                             \
-    }
+    {"feed_forward_length", hidden_width}, {"attention.head_count", head_count},                   \
+    {"context_length", context_size}
+// clang-format on
 
 typedef struct Convention {
     const struct Convention *base;

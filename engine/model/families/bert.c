@@ -3,19 +3,25 @@
 
 enum { OWN_PAIR_IS_ONE_PART };
 
+// clang-format off
 static const Convention BERT_FOLDER = {
     &ANY_FOLDER,
     .keys = NAMES({"norm_epsilon", "layer_norm_eps"}, {"attention.causal", "is_decoder"}),
-    .tensors =
-        NAMES({"token_embd", "embeddings.word_embeddings"},
-              {"position_embd", "embeddings.position_embeddings"},
-              {"token_types", "embeddings.token_type_embeddings"},
-              {"token_embd_norm", "embeddings.LayerNorm"}, {"attn_q", "attention.self.query"},
-              {"attn_k", "attention.self.key"}, {"attn_v", "attention.self.value"},
-              {"attn_output", "attention.output.dense"},
-              {"attn_output_norm", "attention.output.LayerNorm"}, {"ffn_up", "intermediate.dense"},
-              {"ffn_down", "output.dense"}, {"layer_output_norm", "output.LayerNorm"},
-              {"cls", "pooler.dense"}, {"cls.output", "classifier"}),
+    .tensors = NAMES(
+        {"token_embd", "embeddings.word_embeddings"},
+        {"position_embd", "embeddings.position_embeddings"},
+        {"token_types", "embeddings.token_type_embeddings"},
+        {"token_embd_norm", "embeddings.LayerNorm"},
+        {"attn_q", "attention.self.query"},
+        {"attn_k", "attention.self.key"},
+        {"attn_v", "attention.self.value"},
+        {"attn_output", "attention.output.dense"},
+        {"attn_output_norm", "attention.output.LayerNorm"},
+        {"ffn_up", "intermediate.dense"},
+        {"ffn_down", "output.dense"},
+        {"layer_output_norm", "output.LayerNorm"},
+        {"cls", "pooler.dense"},
+        {"cls.output", "classifier"}),
     .model_prefix = "bert.",
     .layer_prefix = "encoder.layer.",
     .defaults = DEFAULTS({"norm_epsilon", 1e-12}),
@@ -26,6 +32,7 @@ static const Convention ROBERTA_FOLDER = {
     .tensors = NAMES({"cls", "classifier.dense"}, {"cls.output", "classifier.out_proj"}),
     .model_prefix = "roberta.",
 };
+// clang-format on
 
 static void read_bert(const Reader *reader, ModelConfig *config) {
     Text positions = json_text(reader_get(reader, "position_embedding_type"));

@@ -3,16 +3,22 @@
 
 enum { OWN_LOGIT_CAP };
 
+// clang-format off
 const Convention GEMMA_FOLDER = {
     &USUAL_FOLDER,
-    .keys = NAMES({"activation", "hidden_activation"},
-                  {"layer_pattern", "layer_types|sliding_window_pattern"}),
-    .tensors = NAMES({"post_attention_norm", "post_attention_layernorm"},
-                     {"ffn_norm", "pre_feedforward_layernorm"},
-                     {"post_ffw_norm", "post_feedforward_layernorm"}),
-    .defaults = DEFAULTS({"attention.head_count", 8}, {"attention.head_count_kv", 4},
-                         {"attention.key_length", 256}, {"context_length", 131072},
-                         {"tie_word_embeddings", true}),
+    .keys = NAMES(
+        {"activation", "hidden_activation"},
+        {"layer_pattern", "layer_types|sliding_window_pattern"}),
+    .tensors = NAMES(
+        {"post_attention_norm", "post_attention_layernorm"},
+        {"ffn_norm", "pre_feedforward_layernorm"},
+        {"post_ffw_norm", "post_feedforward_layernorm"}),
+    .defaults = DEFAULTS(
+        {"attention.head_count", 8},
+        {"attention.head_count_kv", 4},
+        {"attention.key_length", 256},
+        {"context_length", 131072},
+        {"tie_word_embeddings", true}),
     .ignored_keys = "sliding_window_pattern",
 };
 
@@ -30,6 +36,7 @@ static const Convention GEMMA3_GGUF = {
     &ANY_GGUF,
     .defaults = DEFAULTS({"norm_epsilon", 1e-6}),
 };
+// clang-format on
 
 // Ollama's files leave out the linear scaling that the models with a long context have.
 static double unstated_rope_factor(const Reader *reader, const ModelConfig *config) {

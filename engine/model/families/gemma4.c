@@ -7,6 +7,7 @@
 
 enum { OWN_LOGIT_CAP, OWN_PER_LAYER_WIDTH, OWN_VALUES_MAY_BE_KEYS };
 
+// clang-format off
 static const Convention GEMMA4_GGUF = {
     &ANY_GGUF,
     .tensors = NAMES({"ffn_down_exps.scale", "ffn_down_exps.scale|ffn_gate_inp.per_expert_scale"}),
@@ -17,32 +18,43 @@ static const Convention UNIFIED_FOLDER = {
     &GEMMA_FOLDER,
     .keys = NAMES({"attention.shared_kv_layers", "num_kv_shared_layers"}),
     .tensors = NAMES({"layer_output_scale", "layer_scalar"}),
-    .defaults = DEFAULTS({"context_length", 262144}, {"attention.sliding_window", 1024},
-                         {"global_head_dim", 512}),
+    .defaults = DEFAULTS(
+        {"context_length", 262144},
+        {"attention.sliding_window", 1024},
+        {"global_head_dim", 512}),
     .ignored_keys = "enable_moe_block",
 };
 
 static const Convention GEMMA4_FOLDER = {
     &UNIFIED_FOLDER,
-    .keys = NAMES({"embedding_length_per_layer_input", "hidden_size_per_layer_input"},
-                  {"expert_count", "num_experts"}, {"expert_used_count", "top_k_experts"},
-                  {"expert_feed_forward_length", "moe_intermediate_size|expert_intermediate_size"}),
-    .tensors = NAMES({"ffn_gate_inp", "router.proj"}, {"ffn_gate_inp.scale", "router.scale"},
-                     {"ffn_down_exps.scale", "router.per_expert_scale"},
-                     {"ffn_gate_exps", "experts.@.gate_proj"}, {"ffn_up_exps", "experts.@.up_proj"},
-                     {"ffn_gate_up_exps", "experts.gate_up_proj"},
-                     {"ffn_down_exps", "experts.down_proj|experts.@.down_proj"},
-                     {"pre_ffw_norm_2", "pre_feedforward_layernorm_2"},
-                     {"post_ffw_norm_1", "post_feedforward_layernorm_1"},
-                     {"post_ffw_norm_2", "post_feedforward_layernorm_2"},
-                     {"per_layer_token_embd", "embed_tokens_per_layer"},
-                     {"per_layer_model_proj", "per_layer_model_projection"},
-                     {"per_layer_proj_norm", "per_layer_projection_norm"},
-                     {"inp_gate", "per_layer_input_gate"}, {"proj", "per_layer_projection"},
-                     {"post_norm", "post_per_layer_input_norm"}),
-    .defaults = DEFAULTS({"context_length", 131072}, {"attention.sliding_window", 512},
-                         {"embedding_length_per_layer_input", 256}),
+    .keys = NAMES(
+        {"embedding_length_per_layer_input", "hidden_size_per_layer_input"},
+        {"expert_count", "num_experts"},
+        {"expert_used_count", "top_k_experts"},
+        {"expert_feed_forward_length", "moe_intermediate_size|expert_intermediate_size"}),
+    .tensors = NAMES(
+        {"ffn_gate_inp", "router.proj"},
+        {"ffn_gate_inp.scale", "router.scale"},
+        {"ffn_down_exps.scale", "router.per_expert_scale"},
+        {"ffn_gate_exps", "experts.@.gate_proj"},
+        {"ffn_up_exps", "experts.@.up_proj"},
+        {"ffn_gate_up_exps", "experts.gate_up_proj"},
+        {"ffn_down_exps", "experts.down_proj|experts.@.down_proj"},
+        {"pre_ffw_norm_2", "pre_feedforward_layernorm_2"},
+        {"post_ffw_norm_1", "post_feedforward_layernorm_1"},
+        {"post_ffw_norm_2", "post_feedforward_layernorm_2"},
+        {"per_layer_token_embd", "embed_tokens_per_layer"},
+        {"per_layer_model_proj", "per_layer_model_projection"},
+        {"per_layer_proj_norm", "per_layer_projection_norm"},
+        {"inp_gate", "per_layer_input_gate"},
+        {"proj", "per_layer_projection"},
+        {"post_norm", "post_per_layer_input_norm"}),
+    .defaults = DEFAULTS(
+        {"context_length", 131072},
+        {"attention.sliding_window", 512},
+        {"embedding_length_per_layer_input", 256}),
 };
+// clang-format on
 
 // A folder lists what differs for each layer or, if it is older, states the full layers' heads
 // apart. GGUF states the windowed layers' size apart.
@@ -143,9 +155,8 @@ static Value embed_for_each_layer(Builder *b, Value x, int width) {
         scale(b, emit(b, (Op){OP_EMBED, .embed.table = table.weight}, total), sqrt(width / 2.0));
     Value projected = linear(b, x, "per_layer_model_proj", total);
     Affine norm_scale = weights_norm(b->weights, "per_layer_proj_norm", width, M_SQRT1_2);
-    return add(
-        b, rows,
-        rms_norm_with(b, projected, norm_scale, config->norm_epsilon * (float)config->width));
+    float epsilon = config->norm_epsilon * (float)config->width;
+    return add(b, rows, rms_norm_with(b, projected, norm_scale, epsilon));
 }
 
 static Value take_per_layer(Builder *b, Value x, Value per_layer, int width) {
@@ -159,9 +170,8 @@ static void gemma4_decoder(Builder *b) {
     Value x = scale(b, embed_tokens(b), sqrt(b->config->width));
     Value per_layer = width ? embed_for_each_layer(b, x, width) : 0;
     while (next_layer(b)) {
-        x = add(
-            b, x,
-            rms_norm(b, gemma4_attention(b, rms_norm(b, x, "attn_norm")), "post_attention_norm"));
+        Value mixed = gemma4_attention(b, rms_norm(b, x, "attn_norm"));
+        x = add(b, x, rms_norm(b, mixed, "post_attention_norm"));
         x = add(b, x, rms_norm(b, mlp_and_experts(b, x), "post_ffw_norm"));
         if (width) x = add(b, x, rms_norm(b, take_per_layer(b, x, per_layer, width), "post_norm"));
         MultiplyOp by_scale = {weights_vector(b->weights, "layer_output_scale", 1)};

@@ -1,6 +1,7 @@
 // gpt-oss: experts with a clamped gate, a window in every other layer, and attention sinks.
 #include "engine/model/families/family.h"
 
+// clang-format off
 static const Convention GPT_OSS_GGUF = {
     &ANY_GGUF,
     .tensors = NAMES({"ffn_norm", "post_attention_norm|ffn_norm"}),
@@ -9,11 +10,13 @@ static const Convention GPT_OSS_GGUF = {
 
 static const Convention GPT_OSS_FOLDER = {
     &MIXTURE_FOLDER,
-    .tensors = NAMES({"attn_sinks", "self_attn.sinks"},
-                     {"ffn_gate_up_exps", .storage = STORED_TRANSPOSED | STORED_INTERLEAVED},
-                     {"ffn_down_exps", .storage = STORED_TRANSPOSED}),
+    .tensors = NAMES(
+        {"attn_sinks", "self_attn.sinks"},
+        {"ffn_gate_up_exps", .storage = STORED_TRANSPOSED | STORED_INTERLEAVED},
+        {"ffn_down_exps", .storage = STORED_TRANSPOSED}),
     .defaults = DEFAULTS({"attention.sliding_window", 128}, {"norm_epsilon", 1e-5}),
 };
+// clang-format on
 
 // A folder's hidden_act names a function that the model does not use.
 static void read_gpt_oss(const Reader *reader, ModelConfig *config) {

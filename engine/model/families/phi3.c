@@ -1,6 +1,7 @@
 // Phi-3 and Phi-4: Llama, with one matrix for queries, keys and values, and one for gate and up.
 #include "engine/model/families/family.h"
 
+// clang-format off
 static const Convention PHI3_GGUF = {
     &ANY_GGUF,
     .tensors =
@@ -9,12 +10,14 @@ static const Convention PHI3_GGUF = {
 
 static const Convention PHI3_FOLDER = {
     &USUAL_FOLDER,
-    .tensors = NAMES({"attn_qkv", "self_attn.qkv_proj"},
-                     {"ffn_gate", "mlp.gate_up_proj", STORED_FIRST_HALF},
-                     {"ffn_up", "mlp.gate_up_proj", STORED_SECOND_HALF}),
+    .tensors = NAMES(
+        {"attn_qkv", "self_attn.qkv_proj"},
+        {"ffn_gate", "mlp.gate_up_proj", STORED_FIRST_HALF},
+        {"ffn_up", "mlp.gate_up_proj", STORED_SECOND_HALF}),
     .defaults = DEFAULTS({"norm_epsilon", 1e-5}),
     .part_defaults = DEFAULTS(SIZES(32, 3072, 8192, 32, 4096)),
 };
+// clang-format on
 
 static void read_phi3(const Reader *reader, ModelConfig *config) {
     read_windows(reader, config, (FullLayers){0});

@@ -2,33 +2,42 @@
 // mixtures have one more expert, which every token takes.
 #include "engine/model/families/family.h"
 
+// clang-format off
 static const Convention QWEN3_5_GGUF = {
     &ANY_GGUF,
-    .tensors =
-        NAMES({"ffn_norm", "post_attention_norm|ffn_norm"}, {"ssm_dt", "ssm_dt.bias|ssm_dt"},
-              {"attn_qkv|attn_gate|ssm_alpha|ssm_beta|ssm_out", .storage = STORED_HEADS_APART}),
+    .tensors = NAMES(
+        {"ffn_norm", "post_attention_norm|ffn_norm"},
+        {"ssm_dt", "ssm_dt.bias|ssm_dt"},
+        {"attn_qkv|attn_gate|ssm_alpha|ssm_beta|ssm_out", .storage = STORED_HEADS_APART}),
     .ignored_keys = "ssm.inner_size",
 };
 
 static const Convention QWEN3_5_FOLDER = {
     &MIXTURE_FOLDER,
-    .keys = NAMES({"layer_pattern", "layer_types|full_attention_interval"},
-                  {"ssm.group_count", "linear_num_key_heads"},
-                  {"ssm.time_step_rank", "linear_num_value_heads"},
-                  {"ssm.state_size", "linear_key_head_dim"},
-                  {"ssm.conv_kernel", "linear_conv_kernel_dim"}),
+    .keys = NAMES(
+        {"layer_pattern", "layer_types|full_attention_interval"},
+        {"ssm.group_count", "linear_num_key_heads"},
+        {"ssm.time_step_rank", "linear_num_value_heads"},
+        {"ssm.state_size", "linear_key_head_dim"},
+        {"ssm.conv_kernel", "linear_conv_kernel_dim"}),
     .tensors = NAMES(
         {"attn_norm|attn_q_norm|attn_k_norm|ffn_norm|output_norm", .storage = STORED_LESS_ONE},
-        {"attn_qkv", "linear_attn.in_proj_qkv"}, {"attn_gate", "linear_attn.in_proj_z"},
-        {"ssm_alpha", "linear_attn.in_proj_a"}, {"ssm_beta", "linear_attn.in_proj_b"},
-        {"ssm_conv1d", "linear_attn.conv1d"}, {"ssm_a", "linear_attn.A_log", STORED_AS_LOGARITHM},
-        {"ssm_dt", "linear_attn.dt_bias"}, {"ssm_norm", "linear_attn.norm"},
-        {"ssm_out", "linear_attn.out_proj"}, {"ffn_gate_inp_shexp", "mlp.shared_expert_gate"},
+        {"attn_qkv", "linear_attn.in_proj_qkv"},
+        {"attn_gate", "linear_attn.in_proj_z"},
+        {"ssm_alpha", "linear_attn.in_proj_a"},
+        {"ssm_beta", "linear_attn.in_proj_b"},
+        {"ssm_conv1d", "linear_attn.conv1d"},
+        {"ssm_a", "linear_attn.A_log", STORED_AS_LOGARITHM},
+        {"ssm_dt", "linear_attn.dt_bias"},
+        {"ssm_norm", "linear_attn.norm"},
+        {"ssm_out", "linear_attn.out_proj"},
+        {"ffn_gate_inp_shexp", "mlp.shared_expert_gate"},
         {"ffn_gate_shexp", "mlp.shared_expert.gate_proj"},
         {"ffn_up_shexp", "mlp.shared_expert.up_proj"},
         {"ffn_down_shexp", "mlp.shared_expert.down_proj"}),
     .defaults = DEFAULTS({"attention.key_length", 256}),
 };
+// clang-format on
 
 static void read_qwen3_5(const Reader *reader, ModelConfig *config) {
     read_delta_layers(reader, config, (FullLayers){.period = 4});
