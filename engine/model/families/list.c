@@ -12,6 +12,7 @@
     ROW(GEMMA3)                                                                                    \
     ROW(GEMMA4)                                                                                    \
     ROW(GPT_OSS)                                                                                   \
+    ROW(GRANITE)                                                                                   \
     ROW(GPT2)                                                                                      \
     ROW(BERT)
 
