@@ -47,6 +47,7 @@ def llama(tmp_path_factory):
         ),
         ("gpt2", {"targets": ["c_attn", "c_proj", "c_fc"], "fan_in_fan_out": True}),
         ("phi3", {"targets": "all-linear"}),
+        ("granite4", {"targets": "all-linear"}),
         ("qwen3.5", {"targets": "all-linear"}),
         ("gemma4", {"targets": "all-linear"}),
         ("qwen3-moe", {"targets": DENSE[:4]}),
@@ -68,6 +69,13 @@ def test_either_kind_of_file_goes_with_either(build, llama, tmp_path, base_kind,
     if adapter_kind == "gguf":
         adapter = write_adapter_gguf(tmp_path / "a.gguf", adapter, 24)
     assert agree(Pagoda(build, base, "reference", adapters=[tmp_path / "wider", adapter]), oracle)
+
+
+def test_adapter_that_parts_gate_and_up_fits_a_model_that_joins_them(build, tmp_path):
+    folder = write_folder(tmp_path / "base", CONFIGS["granite4"])
+    oracle = adapted_oracle(folder, adapter := tmp_path / "adapter", targets="all-linear")
+    adapter = write_adapter_gguf(tmp_path / "a.gguf", adapter, 32)
+    assert agree(Pagoda(build, folder, adapters=[adapter]), oracle)
 
 
 @pytest.mark.parametrize(

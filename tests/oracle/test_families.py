@@ -43,6 +43,16 @@ def test_mistral3_gguf_agrees(build, folder_of, tmp_path):
     assert agree(Pagoda(build, model), folder_of("mistral"))
 
 
+def test_granite_gguf_may_switch_rope_off(build, folder_of, tmp_path):
+    def switch_off(writer):
+        writer.add_rope_scaling_finetuned(False)
+
+    right = shutil.copytree(folder_of("granite4"), tmp_path / "right")
+    edit_config(right, position_embedding_type="nope")
+    model = write_gguf(tmp_path / "m.gguf", folder_of("granite4"), switch_off)
+    assert agree(Pagoda(build, model), right)
+
+
 def test_experts_in_one_tensor_agree(build, folder_of, tmp_path):
     write_folder(tmp_path, FAMILIES["qwen3-moe"], save_original_format=False)
     assert "model.layers.0.mlp.experts.gate_up_proj" in load_file(tmp_path / "model.safetensors")
@@ -58,7 +68,7 @@ def test_gguf_layers_that_guess_further_tokens_are_left_out(build, folder_of, tm
     assert agree(Pagoda(build, model), folder_of("qwen3.5"))
 
 
-@pytest.mark.parametrize("name", ["phi3-long", "gemma3", "gpt-oss", "qwen3.5"])
+@pytest.mark.parametrize("name", ["phi3-long", "gemma3", "gpt-oss", "qwen3.5", "granite"])
 def test_cuda_agrees(build, emulator, monkeypatch, folder_of, name):
     for variable, value in emulator.items():
         monkeypatch.setenv(variable, value)
@@ -136,6 +146,9 @@ def test_output_matrix_counts_if_the_text_part_does_not_tie_it(build, folder_of,
         ("qwen3.5", {"layer_types": ["linear_attention"] * 4}, "no layer of attention"),
         ("gemma3", {"layer_types": ["full_attention"]}, "does not list its 7 layers"),
         ("gemma3", {"layer_types": ["linear_attention"] * 7}, 'layer type "linear_attention"'),
+        ("granite4", {"layer_types": ["mamba", "attention"]}, 'layer type "mamba" is not'),
+        ("granite4", {"layer_types": None}, 'layer type "mamba" is not supported'),
+        ("granite4", {"num_local_experts": 8}, '"num_local_experts" is not supported'),
         ("qwen3", {"head_dim": 12}, "head size is 12, and its norms need a multiple of 8"),
         ("phi3", {"sliding_window": -1}, "sliding_window is not a positive number"),
         ("phi3-long", {"rope_scaling": {"type": "su", "long_factor": [1]}}, "long_factor is not"),

@@ -6,7 +6,7 @@ import gguf
 import peft
 import torch
 from safetensors.torch import load_file
-from support.gguf_forms import interleave_halves
+from support.gguf_forms import interleave_halves, part_granite_gates
 from support.tiny_models import finish
 
 DENSE = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
@@ -27,14 +27,16 @@ def write_adapter(folder, model, seed=0, targets=DENSE, **settings):
 
 
 def write_adapter_gguf(path, folder, head_size):
-    """For a Llama, as llama.cpp's converter writes it."""
+    """For a Llama or a Granite, as llama.cpp's converter writes it."""
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_type(gguf.GGUFType.ADAPTER)
     writer.add_string(gguf.Keys.Adapter.TYPE, "lora")
     alpha = json.loads((folder / "adapter_config.json").read_text())["lora_alpha"]
     writer.add_float32(gguf.Keys.Adapter.LORA_ALPHA, alpha)
     names = gguf.TensorNameMap(gguf.MODEL_ARCH.LLAMA, 64)
-    for name, tensor in load_file(folder / "adapter_model.safetensors").items():
+    tensors = load_file(folder / "adapter_model.safetensors")
+    part_granite_gates(tensors)
+    for name, tensor in tensors.items():
         module, half, _ = name.removeprefix("base_model.model.").rsplit(".", 2)
         if half == "lora_B" and module.endswith(("q_proj", "k_proj")):
             tensor = interleave_halves(tensor, head_size)

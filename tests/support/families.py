@@ -65,6 +65,20 @@ def qwen3_moe(**settings):
     return transformers.Qwen3MoeConfig(**SHAPE | own | settings)
 
 
+GRANITE = SHAPE | {
+    "embedding_multiplier": 12.0,
+    "residual_multiplier": 0.22,
+    "attention_multiplier": 0.1,
+    "logits_scaling": 6.0,
+}
+
+
+def granite4(**settings):
+    own = {"layer_types": ["attention"] * 2, "shared_intermediate_size": 88, "mamba_n_heads": 8}
+    no_experts = {"num_local_experts": 0, "num_experts_per_tok": 0}
+    return transformers.GraniteMoeHybridConfig(**GRANITE | own | no_experts | settings)
+
+
 HYBRID = SHAPE | {
     "num_hidden_layers": 4,
     "full_attention_interval": 2,
@@ -88,6 +102,8 @@ FAMILIES = {
         rope_parameters=longrope(12, partial_rotary_factor=0.75),
     ),
     "gemma3": gemma3(),
+    "granite": transformers.GraniteConfig(**GRANITE, attention_bias=True, mlp_bias=True),
+    "granite4": granite4(position_embedding_type="rope", intermediate_size=88),
     "mixtral": transformers.MixtralConfig(**SHAPE | {"intermediate_size": 80}, num_local_experts=4),
     "qwen3-moe": qwen3_moe(norm_topk_prob=True),
     "gpt-oss": transformers.GptOssConfig(
@@ -139,6 +155,7 @@ FOLDERS_ONLY = {
         **HYBRID
         | {"num_hidden_layers": 3, "linear_key_head_dim": 128, "linear_value_head_dim": 128}
     ),
+    "granite4-without-rope": granite4(position_embedding_type="nope"),
     "gemma4-unified": gemma4(transformers.Gemma4UnifiedTextConfig, attention_k_eq_v=True),
     "gemma3-scalar": gemma3(
         query_pre_attn_scalar=18,

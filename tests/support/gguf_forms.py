@@ -14,6 +14,7 @@ FAMILY_NAMES = {
     "mixtral": "llama",
     "gemma3_text": "gemma3",
     "gemma4_text": "gemma4",
+    "granitemoehybrid": "granite",
     "gpt_oss": "gpt-oss",
     "qwen3_moe": "qwen3moe",
     "qwen3_5_text": "qwen35",
@@ -97,6 +98,20 @@ def add_gemma4_keys(writer, config):
         writer.add_final_logit_softcapping(config.final_logit_softcapping)
 
 
+def add_granite_keys(writer, config):
+    writer.add_embedding_scale(config.embedding_multiplier)
+    writer.add_residual_scale(config.residual_multiplier)
+    writer.add_attention_scale(config.attention_multiplier)
+    writer.add_logit_scale(config.logits_scaling)
+    if config.model_type == "granitemoehybrid":
+        writer.add_rope_scaling_finetuned(config.position_embedding_type == "rope")
+        writer.add_ssm_conv_kernel(config.mamba_d_conv)
+        writer.add_ssm_state_size(config.mamba_d_state)
+        writer.add_ssm_group_count(config.mamba_n_groups)
+        writer.add_ssm_inner_size(config.mamba_expand * config.hidden_size)
+        writer.add_ssm_time_step_rank(config.mamba_n_heads)
+
+
 def one_or_each(values):
     return values if len(set(values)) > 1 else values[0]
 
@@ -129,6 +144,8 @@ def add_llama_keys(writer, config):
         add_recurrence_keys(writer, config)
     if writer.arch == "gemma4":
         add_gemma4_keys(writer, config)
+    if writer.arch == "granite":
+        add_granite_keys(writer, config)
 
 
 def add_gpt2_keys(writer, config):
@@ -158,6 +175,15 @@ def part_gpt_oss_experts(tensors):
             tensors[name.replace("gate_up", "up")] = both[:, 1::2]
 
 
+def part_granite_gates(tensors):
+    for name in [name for name in tensors if "shared_mlp" in name]:
+        whole = tensors.pop(name)
+        parts = ["gate", "up"] if "input_linear" in name else ["down"]
+        for part, rows in zip(parts, whole.chunk(len(parts)), strict=True):
+            own_name = re.sub(r"shared_mlp\.\w+", f"mlp.{part}_proj", name)
+            tensors[own_name] = whole if "lora_A" in name else rows
+
+
 def convert_recurrent(name, tensor, config):
     """Value heads that share a key head are neighbours in a folder, and apart in GGUF."""
     if name.endswith("norm.weight"):
@@ -180,12 +206,13 @@ def converted_tensors(folder, family, config):
     for shard in sorted(folder.glob("*.safetensors")):
         tensors |= load_file(shard)
     stack_experts(tensors)
+    part_granite_gates(tensors)
     if family == "gpt-oss":
         part_gpt_oss_experts(tensors)
     for name, tensor in tensors.items():
         if family == "gemma3" and "norm" in name:
             tensor = tensor + 1
-        if family in ("llama", "mistral3") and ("q_proj" in name or "k_proj" in name):
+        if family in ("llama", "mistral3", "granite") and ("q_proj" in name or "k_proj" in name):
             tensor = interleave_halves(tensor, head_size_of(config))
         if family.startswith("qwen35"):
             tensor = convert_recurrent(name, tensor, config)
