@@ -159,10 +159,12 @@ def test_tensor_larger_than_a_bound_buffer_may_be(build, lavapipe, tmp_path):
     assert numpy.abs(ours - theirs).max() < 2**-11 * numpy.abs(theirs).max()
 
 
-def test_family_with_windows_and_all_kinds_of_norm(build, lavapipe, monkeypatch, tmp_path):
+@pytest.mark.parametrize("name", ["gemma3", "granite"])
+def test_family_agrees(build, lavapipe, monkeypatch, tmp_path, name):
+    """Gemma 3 has windows and all kinds of norm, and Granite a factor on the logits."""
     for variable, value in lavapipe.items():
         monkeypatch.setenv(variable, value)
-    folder = write_folder(tmp_path, FAMILIES["gemma3"])
+    folder = write_folder(tmp_path, FAMILIES[name])
     distance, tolerance = compare(
         Pagoda(build, folder, "vulkan"), Oracle(folder), list(range(120)), 1
     )
