@@ -54,7 +54,7 @@ int declare_recurrent_state(Builder *b, Recurrence shape) {
 
 typedef struct {
     int window, width, layer_count;
-    int first_group, group_count, placed_count;
+    int first_group, group_count, next_group; // the last is counted from the first
 } Kind;
 
 typedef struct {
@@ -78,7 +78,7 @@ static int count_groups(Kinds *kinds, int channel_count) {
     int count = 0;
     for (Kind *kind = kinds->items; kind < kinds->items + kinds->count; kind++) {
         kind->first_group = count;
-        kind->group_count = DIVIDE_UP(kind->layer_count, channel_count / kind->width);
+        kind->group_count = DIVIDE_UP(kind->layer_count, MAX(1, channel_count / kind->width));
         count += kind->group_count;
     }
     return count;
@@ -117,7 +117,8 @@ void builder_lay_out_state(Builder *b) {
     for (int i = 0; i < count; i++) {
         const KvState *state = &all[i].state;
         Kind *kind = kind_of(&kinds, state);
-        int group = kind->first_group + kind->placed_count++ % kind->group_count;
+        int group = kind->first_group + kind->next_group++;
+        if (kind->next_group == kind->group_count) kind->next_group = 0;
         program->groups[group].window = state->window;
         CacheLayer layer = {group, state->head_count, state->kv_head_count,
                             (uint16_t)state->head_size};

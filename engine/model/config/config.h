@@ -65,8 +65,8 @@ typedef struct ModelConfig {
 } ModelConfig;
 
 #define FOR_EACH_LAYER(layer, config)                                                              \
-    for (__auto_type layer = (config)->layers; (layer) < (config)->layers + (config)->layer_count; \
-         (layer)++)
+    for (__typeof__(*(config)->layers) *(layer) = (config)->layers;                                \
+         (layer) < (config)->layers + (config)->layer_count; (layer)++)
 
 // Reads the sizes that all models have, calls the architecture's `read`, and refuses the keys that
 // are left over. `context_size` is the longest sequence that is asked for, or 0 for the model's

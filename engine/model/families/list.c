@@ -23,7 +23,7 @@ static const Architecture *const ALL[] = {FAMILIES(LIST) NULL};
 
 #define FOR_EACH_ARCHITECTURE(row)                                                                 \
     for (const Architecture *const *family = ALL; *family; family++)                               \
-        for (const Architecture *row = *family; (row)->name; (row)++)
+        for (const Architecture *(row) = *family; (row)->name; (row)++)
 
 static const Architecture *refuse(Text name, Error *error) {
     Buffer known = {0};
