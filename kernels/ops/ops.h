@@ -187,7 +187,7 @@ typedef enum {
 } FieldRole;
 
 // A member of Op, of four bytes. Page roots hash its name and its value unless that is 0. So a new
-// field leaves them alone, as long as 0 means what ops did without it. A new name moves them.
+// field leaves them alone, as long as 0 means what ops did without it. Renaming one does not.
 typedef struct {
     const char *name;
     FieldRole role;
