@@ -6,8 +6,9 @@
 #include <stdint.h>
 
 #include "base/workers.h"
+#include "kernels/formats/formats.h"
 
-enum { PROFILE_MAX_ROWS = 96, MAX_CARDS = 32 };
+enum { PROFILE_MAX_ROWS = 32 + 4 * FORMAT_COUNT, MAX_CARDS = 32 };
 enum { MODULE_CARDS = 16 }; // of one kind
 
 // A card's number is 1 or more. This is the 1 of "cuda:1".

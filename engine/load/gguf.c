@@ -41,14 +41,12 @@ typedef enum {
 // For strings and arrays, the size of an empty one.
 static const uint8_t VALUE_BYTES[VALUE_TYPE_COUNT] = {1, 1, 2, 2, 4, 4, 4, 1, 8, 12, 8, 8, 8};
 
-static const char *const TENSOR_TYPES[] = {
-    [0] = "F32",     [1] = "F16",      [2] = "Q4_0",   [3] = "Q4_1",    [6] = "Q5_0",
-    [7] = "Q5_1",    [8] = "Q8_0",     [9] = "Q8_1",   [10] = "Q2_K",   [11] = "Q3_K",
-    [12] = "Q4_K",   [13] = "Q5_K",    [14] = "Q6_K",  [15] = "Q8_K",   [16] = "IQ2_XXS",
-    [17] = "IQ2_XS", [18] = "IQ3_XXS", [19] = "IQ1_S", [20] = "IQ4_NL", [21] = "IQ3_S",
-    [22] = "IQ2_S",  [23] = "IQ4_XS",  [24] = "I8",    [25] = "I16",    [26] = "I32",
-    [27] = "I64",    [28] = "F64",     [29] = "IQ1_M", [30] = "BF16",   [34] = "TQ1_0",
-    [35] = "TQ2_0",  [39] = "MXFP4",   [40] = "NVFP4", [41] = "Q1_0",   [42] = "Q2_0",
+// Names for the message that refuses a type which is no Format.
+static const char *const OTHER_TYPES[] = {
+    [9] = "Q8_1",   [15] = "Q8_K",  [16] = "IQ2_XXS", [17] = "IQ2_XS", [18] = "IQ3_XXS",
+    [19] = "IQ1_S", [21] = "IQ3_S", [22] = "IQ2_S",   [24] = "I8",     [25] = "I16",
+    [26] = "I32",   [27] = "I64",   [28] = "F64",     [29] = "IQ1_M",  [34] = "TQ1_0",
+    [35] = "TQ2_0", [40] = "NVFP4", [41] = "Q1_0",    [42] = "Q2_0",
 };
 
 // Reads a header from front to back, through a window on the file.
@@ -194,10 +192,12 @@ static bool reader_tensor(Reader *reader) {
         !reader_bytes(reader, &type, sizeof type) ||
         !reader_bytes(reader, &tensor.offset, sizeof tensor.offset))
         return false;
-    const char *type_name = type < COUNT_OF(TENSOR_TYPES) ? TENSOR_TYPES[type] : NULL;
-    if (!type_name) type_name = arena_printf(&reader->loader->arena, "GGML type %" PRIu32, type);
-    if (!type_name) return error_memory(reader->error);
-    if (!format_parse(type_name, &tensor.format)) tensor.unsupported_type = type_name;
+    if (!format_from_gguf(type, &tensor.format)) {
+        const char *name = type < COUNT_OF(OTHER_TYPES) ? OTHER_TYPES[type] : NULL;
+        tensor.unsupported_type =
+            name ?: arena_printf(&reader->loader->arena, "GGML type %" PRIu32, type);
+        if (!tensor.unsupported_type) return error_memory(reader->error);
+    }
     return loader_add_tensor(reader->loader, tensor, dimensions, dimension_count, reader->error);
 }
 

@@ -33,29 +33,19 @@ typedef struct {
     int byte_count; // MXFP4's exponent, which is first in the file and last in the panel
 } BlockLayout;
 
+// The halves start with the scale, at either end of the block. They are one or two, whichever
+// leaves whole words.
 static inline BlockLayout block_layout(Format format) {
-    switch (format) {
-    case FORMAT_F32: return (BlockLayout){0, 1, 0, 0};
-    case FORMAT_Q8_0: return (BlockLayout){2, 8, 0, 1};
-    case FORMAT_Q4_0: return (BlockLayout){2, 4, 0, 1};
-    case FORMAT_Q5_0: return (BlockLayout){2, 5, 0, 1};
-    case FORMAT_Q4_K: return (BlockLayout){4, 35, 0, 2};
-    case FORMAT_Q5_K: return (BlockLayout){4, 43, 0, 2};
-    case FORMAT_Q6_K: return (BlockLayout){0, 52, 208, 1};
-    case FORMAT_MXFP4: return (BlockLayout){1, 4, 0, 0, 1};
-    case FORMAT_Q4_1: return (BlockLayout){4, 4, 0, 2};
-    case FORMAT_Q5_1: return (BlockLayout){4, 5, 0, 2};
-    case FORMAT_IQ4_NL: return (BlockLayout){2, 4, 0, 1};
-    case FORMAT_IQ4_XS: return (BlockLayout){4, 33, 0, 2};
-    case FORMAT_Q2_K: return (BlockLayout){0, 20, 80, 2};
-    case FORMAT_Q3_K: return (BlockLayout){0, 27, 108, 1};
-    default: return (BlockLayout){0, 0, 0, 1};
-    }
+    if (format == FORMAT_F32) return (BlockLayout){.word_count = 1};
+    int bytes = (int)FORMATS[format].block_bytes, half_offset = (int)FORMATS[format].scale_offset;
+    if (format_has(format, TRAIT_EXPONENT)) return (BlockLayout){1, bytes / 4, .byte_count = 1};
+    int half_count = bytes % 4 ? 1 : 2;
+    return (BlockLayout){half_offset ? 0 : 2 * half_count, (bytes - 2 * half_count) / 4,
+                         half_offset, half_count};
 }
 
 static inline size_t panel_block_bytes(Format format) {
-    BlockLayout layout = block_layout(format);
-    return (size_t)PANEL_ROWS * (4 * layout.word_count + 2 * layout.half_count + layout.byte_count);
+    return PANEL_ROWS * FORMATS[format].block_bytes;
 }
 
 static inline size_t panel_bytes(const Weight *weight) {

@@ -2,7 +2,7 @@
 #include "kernels/cpu/layout.h"
 
 static bool has_fifth_bits(Format format) {
-    return format == FORMAT_Q5_0 || format == FORMAT_Q5_1;
+    return format_has(format, TRAIT_BLOCKS_OF_32) && format_bits(format) == 5;
 }
 
 // Their first word has the fifth bit of code i at bit i. In a panel, the bits of four consecutive

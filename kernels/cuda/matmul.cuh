@@ -137,24 +137,28 @@ template <int TILES> struct MatmulBlock {
         }
     }
 
+    template <Format FORMAT> METHOD void sum_as() {
+        if constexpr (FORMAT == FORMAT_F32) {
+            sum_with<FloatTile>();
+        } else if constexpr (format_is_float(FORMAT)) {
+            sum_with<HalfTile<FORMAT>>();
+        } else if constexpr (!format_is_k(FORMAT)) {
+            sum_with<GroupTile<FORMAT>>();
+        } else if constexpr (format_has(FORMAT, TRAIT_SIX_BIT_SCALES)) {
+            sum_with<MinimumTile<FORMAT>>();
+        } else if constexpr (format_has(FORMAT, TRAIT_MINIMUMS)) {
+            sum_with<ScaledLevelTile<FORMAT>>();
+        } else {
+            sum_with<StepTile<FORMAT>>();
+        }
+    }
+
     METHOD void sum() {
+#define SUM_AS(name, ...)                                                                          \
+    case FORMAT_##name: return sum_as<FORMAT_##name>();
         switch (product.matrix.format) {
-        case FORMAT_F16: return sum_with<HalfTile<FORMAT_F16>>();
-        case FORMAT_BF16: return sum_with<HalfTile<FORMAT_BF16>>();
-        case FORMAT_Q8_0: return sum_with<GroupTile<FORMAT_Q8_0>>();
-        case FORMAT_Q4_0: return sum_with<GroupTile<FORMAT_Q4_0>>();
-        case FORMAT_Q5_0: return sum_with<GroupTile<FORMAT_Q5_0>>();
-        case FORMAT_Q4_K: return sum_with<MinimumTile<FORMAT_Q4_K>>();
-        case FORMAT_Q5_K: return sum_with<MinimumTile<FORMAT_Q5_K>>();
-        case FORMAT_Q6_K: return sum_with<StepTile<FORMAT_Q6_K>>();
-        case FORMAT_MXFP4: return sum_with<GroupTile<FORMAT_MXFP4>>();
-        case FORMAT_Q4_1: return sum_with<GroupTile<FORMAT_Q4_1>>();
-        case FORMAT_Q5_1: return sum_with<GroupTile<FORMAT_Q5_1>>();
-        case FORMAT_IQ4_NL: return sum_with<GroupTile<FORMAT_IQ4_NL>>();
-        case FORMAT_IQ4_XS: return sum_with<StepTile<FORMAT_IQ4_XS>>();
-        case FORMAT_Q2_K: return sum_with<ScaledLevelTile>();
-        case FORMAT_Q3_K: return sum_with<StepTile<FORMAT_Q3_K>>();
-        default: return sum_with<FloatTile>();
+        default: // shares the first format's code
+            ALL_FORMATS(SUM_AS)
         }
     }
 

@@ -72,7 +72,7 @@ DEVICE float matrix_value(const GpuMatrix &matrix, int row, int column) {
     const uint8_t *tile = matrix_tile(matrix, row / TILE_ROWS, column / tile_width(format));
     row %= TILE_ROWS, column %= tile_width(format);
     const uint8_t *lane = tile + (row % 8 * 4 + column % STEP_WIDTH / 4) * LANE_BYTES;
-    int step = column / STEP_WIDTH, group = step / 2, bits = tile_bits(format);
+    int step = column / STEP_WIDTH, group = step / 2, bits = format_bits(format);
     if (format == FORMAT_F32)
         return ((const float *)(lane + (2 * step + row / 8) * CHUNK_BYTES))[column % 4];
     if (format_is_float(format)) {
@@ -87,26 +87,28 @@ DEVICE float matrix_value(const GpuMatrix &matrix, int row, int column) {
     float signed_level = (float)(signed_byte_of(levels, column % 4) >> (8 - bits));
     if (format_has_table(format)) {
         uint32_t unused;
-        if (format == FORMAT_MXFP4) LevelTable<true>::look_up(levels, levels, unused);
-        if (format != FORMAT_MXFP4) LevelTable<false>::look_up(levels, levels, unused);
+        bool is_mxfp4 = format_has(format, TRAIT_MXFP4_LEVELS);
+        if (is_mxfp4) LevelTable<true>::look_up(levels, levels, unused);
+        if (!is_mxfp4) LevelTable<false>::look_up(levels, levels, unused);
         signed_level = (float)signed_byte_of(levels, column % 4);
     }
     const uint8_t *scales = tile + tile_scales_offset(format) + row * row_scales_bytes(format);
     const uint16_t *halves =
         (const uint16_t *)(tile + tile_halves_offset(format)) + row * row_half_count(format);
-    if (format == FORMAT_MXFP4)
+    if (format_has(format, TRAIT_EXPONENT))
         return __uint_as_float(mxfp4_scale_bits(scales[group])) * signed_level;
     if (!format_is_k(format)) {
         float scale = half_value(((const uint16_t *)scales)[group]);
         return tile_has_group_minimums(format) ? scale * level + half_value(halves[group])
                                                : scale * signed_level;
     }
-    if (format == FORMAT_Q2_K) {
+    if (HAS_STEP_MINIMUMS(format_traits(format))) {
         return half_value(halves[0]) * (float)(scales[step] & 15) * level -
                half_value(halves[1]) * (float)(scales[step] >> 4);
     }
-    if (format != FORMAT_Q4_K && format != FORMAT_Q5_K) {
-        int8_t multiplier = ((const int8_t *)scales)[format == FORMAT_IQ4_XS ? group : step];
+    if (!format_has(format, TRAIT_SIX_BIT_SCALES)) {
+        int8_t multiplier =
+            ((const int8_t *)scales)[format_has(format, TRAIT_SCALES_PER_32) ? group : step];
         return half_value(halves[0]) * (float)multiplier * signed_level;
     }
     PackedScales packed;
@@ -144,12 +146,12 @@ DEVICE uint32_t tile_row_half(const uint8_t *tile, Format format, int half) {
 
 // What the lowest bit of an unpacked byte is worth in levels. MXFP4's scales are taken doubled.
 DEVICE float level_unit(Format format) {
-    if (format_has_table(format)) return format == FORMAT_MXFP4 ? 0.5f : 1;
-    return 1.0f / (float)(1 << (8 - tile_bits(format)));
+    if (format_has_table(format)) return format_has(format, TRAIT_EXPONENT) ? 0.5f : 1;
+    return 1.0f / (float)(1 << (8 - format_bits(format)));
 }
 
 template <Format FORMAT> DEVICE void tile_levels(const uint8_t *tile, uint32_t (*levels)[4]) {
-    constexpr int BITS = tile_bits(FORMAT);
+    constexpr int BITS = format_bits(FORMAT);
     uint32_t chunks[BITS][4];
     UNROLLED for (int chunk = 0; chunk < BITS; chunk++) {
         words_set(chunks[chunk], tile_chunk(tile, chunk));
@@ -161,8 +163,8 @@ template <Format FORMAT> DEVICE void tile_levels(const uint8_t *tile, uint32_t (
                 levels[group][i] =
                     levels_join(BITS, group, top, chunks[level_rest_chunk(BITS, group)][i]);
             } else if (group % 2 == 0) {
-                LevelTable<FORMAT == FORMAT_MXFP4>::look_up(top, levels[group][i],
-                                                            levels[group + 1][i]);
+                LevelTable<format_has(FORMAT, TRAIT_MXFP4_LEVELS)>::look_up(top, levels[group][i],
+                                                                            levels[group + 1][i]);
             }
         }
     }
@@ -200,10 +202,10 @@ template <Format FORMAT> struct GroupTile {
 
     // MXFP4's least exponent, for 2^-128, counts as 0.
     METHOD float scale(int half, int group) const {
-        if (FORMAT == FORMAT_MXFP4)
+        if (format_has(FORMAT, TRAIT_EXPONENT))
             return power_of_two(byte_of(scales[half][group / 4], group % 4));
         uint32_t pair = scales[half][group / 2];
-        bool lacks_registers = HAS_MINIMUMS || FORMAT == FORMAT_IQ4_NL;
+        bool lacks_registers = HAS_MINIMUMS || format_has(FORMAT, TRAIT_IQ4_LEVELS);
         return half_value((lacks_registers ? afresh(pair) : pair) >> group % 2 * 16);
     }
 
@@ -312,17 +314,17 @@ template <Format FORMAT> struct MinimumTile {
 };
 
 // Q2_K. A level times its step's scale fits a byte, so a whole slab is one sum.
-struct ScaledLevelTile {
+template <Format FORMAT> struct ScaledLevelTile {
     uint32_t levels[SLAB_GROUPS][4];
     SlabScales slab;
 
     METHOD explicit ScaledLevelTile(const uint8_t *tile) {
         uint32_t steps[2][4];
         UNROLLED for (int half = 0; half < 2; half++) {
-            words_set(steps[half], tile_row_scales(tile, FORMAT_Q2_K, half));
-            slab.set(half, *tile_row_halves<uint32_t>(tile, FORMAT_Q2_K, half), 1);
+            words_set(steps[half], tile_row_scales(tile, FORMAT, half));
+            slab.set(half, *tile_row_halves<uint32_t>(tile, FORMAT, half), 1);
         }
-        tile_levels<FORMAT_Q2_K>(tile, levels);
+        tile_levels<FORMAT>(tile, levels);
         UNROLLED for (int i = 0; i < 4 * SLAB_GROUPS; i++) {
             uint32_t scale = steps[i % 2][i / 8] >> i / 2 % 4 * 8 & 15;
             levels[i / 4][i % 4] = (levels[i / 4][i % 4] >> 6) * scale;
@@ -347,7 +349,7 @@ struct ScaledLevelTile {
 
 // Q3_K and Q6_K, with a signed multiplier for each step, and IQ4_XS, with one for each group.
 template <Format FORMAT> struct StepTile {
-    enum { STEPS = FORMAT == FORMAT_IQ4_XS ? 2 : 1 }; // that share a multiplier
+    enum { STEPS = format_has(FORMAT, TRAIT_SCALES_PER_32) ? 2 : 1 }; // that share a multiplier
     uint32_t levels[SLAB_GROUPS][4], multipliers[2][4];
     float scales[2];
 

@@ -1,14 +1,14 @@
-// The blocks of the quantized formats, and the bit-level conversions that decoding and encoding
-// share. A weight is a small integer, its level, times a scale. Halves are little-endian.
+// Each quantized format of table.h: its block, BlockNAME, byte for byte as GGUF files store it, and
+// decode_NAME, which turns one block into floats. These are pure functions.
 //
-// The conversions have no branches, so that the compiler vectorizes the loops that call them.
+// Inner loops have fixed counts and no branches, which is what gcc asks of a loop before it
+// vectorizes it at -O2.
 #pragma once
 
+#include "kernels/formats/floats.h"
 #include "kernels/formats/formats.h"
 
 enum { BLOCK_WIDTH = 32, K_BLOCK_WIDTH = 256 };
-
-typedef uint16_t UnalignedHalf __attribute__((aligned(1)));
 
 // weight = scale * level
 typedef struct __attribute__((packed)) {
@@ -16,11 +16,26 @@ typedef struct __attribute__((packed)) {
     int8_t levels[32];
 } BlockQ8_0;
 
+static inline void decode_Q8_0(const void *restrict source, float *restrict values) {
+    const BlockQ8_0 *block = source;
+    float scale = half_widen(block->scale);
+    for (int i = 0; i < BLOCK_WIDTH; i++) values[i] = scale * (float)block->levels[i];
+}
+
 // weight = scale * (level - 8). Byte i holds level i in its low half and level i + 16 in its high.
 typedef struct __attribute__((packed)) {
     uint16_t scale;
     uint8_t nibbles[16];
 } BlockQ4_0;
+
+static inline void decode_Q4_0(const void *restrict source, float *restrict values) {
+    const BlockQ4_0 *block = source;
+    float scale = half_widen(block->scale);
+    for (int i = 0; i < 16; i++) {
+        values[i] = scale * (float)((block->nibbles[i] & 15) - 8);
+        values[i + 16] = scale * (float)((block->nibbles[i] >> 4) - 8);
+    }
+}
 
 // weight = scale * (level - 16). Bit i of `high_bits` is the fifth bit of level i.
 typedef struct __attribute__((packed)) {
@@ -29,11 +44,34 @@ typedef struct __attribute__((packed)) {
     uint8_t nibbles[16];
 } BlockQ5_0;
 
+static inline void decode_Q5_0(const void *restrict source, float *restrict values) {
+    const BlockQ5_0 *block = source;
+    float scale = half_widen(block->scale);
+    for (int i = 0; i < BLOCK_WIDTH; i++) {
+        int low = block->nibbles[i % 16] >> (i / 16 * 4) & 15;
+        int high = (int)(block->high_bits >> i & 1);
+        values[i] = scale * (float)((low | high << 4) - 16);
+    }
+}
+
 // weight = scale * level + min, with levels placed as in Q4_0 and Q5_0
 typedef struct __attribute__((packed)) {
     uint16_t scale, min;
     uint8_t nibbles[16];
 } BlockQ4_1;
+
+static inline void decode_with_min(uint16_t scale, uint16_t min, const uint8_t *restrict nibbles,
+                                   uint32_t high_bits, float *restrict values) {
+    for (int i = 0; i < BLOCK_WIDTH; i++) {
+        int low = nibbles[i % 16] >> (i / 16 * 4) & 15, high = (int)(high_bits >> i & 1);
+        values[i] = half_widen(scale) * (float)(low | high << 4) + half_widen(min);
+    }
+}
+
+static inline void decode_Q4_1(const void *restrict source, float *restrict values) {
+    const BlockQ4_1 *block = source;
+    decode_with_min(block->scale, block->min, block->nibbles, 0, values);
+}
 
 typedef struct __attribute__((packed)) {
     uint16_t scale, min;
@@ -41,14 +79,40 @@ typedef struct __attribute__((packed)) {
     uint8_t nibbles[16];
 } BlockQ5_1;
 
+static inline void decode_Q5_1(const void *restrict source, float *restrict values) {
+    const BlockQ5_1 *block = source;
+    decode_with_min(block->scale, block->min, block->nibbles, block->high_bits, values);
+}
+
 // weight = 2^(exponent - 128) * level. Nibbles are placed as in Q4_0, and pick from MXFP4_LEVELS.
 typedef struct {
     uint8_t exponent;
     uint8_t nibbles[16];
 } BlockMXFP4;
 
+static const float MXFP4_TABLE[] = {MXFP4_LEVELS}, IQ4_TABLE[] = {IQ4_LEVELS};
+
+static inline void decode_by_table(const float *restrict table, float scale,
+                                   const uint8_t *restrict nibbles, float *restrict values) {
+    for (int i = 0; i < 16; i++) {
+        values[i] = scale * table[nibbles[i] & 15];
+        values[i + 16] = scale * table[nibbles[i] >> 4];
+    }
+}
+
+static inline void decode_MXFP4(const void *restrict source, float *restrict values) {
+    const BlockMXFP4 *block = source;
+    float scale = float_from_bits(mxfp4_scale_bits(block->exponent));
+    decode_by_table(MXFP4_TABLE, scale, block->nibbles, values);
+}
+
 // weight = scale * level. Nibbles pick from IQ4_LEVELS.
 typedef BlockQ4_0 BlockIQ4_NL;
+
+static inline void decode_IQ4_NL(const void *restrict source, float *restrict values) {
+    const BlockIQ4_NL *block = source;
+    decode_by_table(IQ4_TABLE, half_widen(block->scale), block->nibbles, values);
+}
 
 // Q4_K and Q5_K have 8 groups of 32 weights, each with a scale and a min of 6 bits:
 //   weight = scale * group's scale * level - min * group's min
@@ -59,11 +123,33 @@ typedef struct __attribute__((packed)) {
     uint8_t groups[12];
 } BlockScales;
 
+static inline void decode_groups(const BlockScales *scales, const uint8_t *restrict nibbles,
+                                 const uint8_t *restrict high_bits, float *restrict values) {
+    for (int group = 0; group < 8; group++) {
+        const uint8_t *packed = scales->groups + group % 4;
+        int group_scale = group < 4 ? packed[0] & 63 : (packed[8] & 15) | packed[0] >> 6 << 4;
+        int group_min = group < 4 ? packed[4] & 63 : packed[8] >> 4 | packed[4] >> 6 << 4;
+        float scale = half_widen(scales->scale) * (float)group_scale;
+        float min = half_widen(scales->min) * (float)group_min;
+        for (int i = 0; i < 32; i++) {
+            int low = nibbles[group / 2 * 32 + i] >> (group % 2 * 4) & 15;
+            int high = high_bits[i] >> group & 1;
+            values[group * 32 + i] = scale * (float)(low | high << 4) - min;
+        }
+    }
+}
+
 // Each run of 32 bytes holds one group in its low halves and the next group in its high halves.
 typedef struct __attribute__((packed)) {
     BlockScales scales;
     uint8_t nibbles[128];
 } BlockQ4_K;
+
+static inline void decode_Q4_K(const void *restrict source, float *restrict values) {
+    static const uint8_t no_high_bits[32];
+    const BlockQ4_K *block = source;
+    decode_groups(&block->scales, block->nibbles, no_high_bits, values);
+}
 
 // Bit g of high_bits[i] is the fifth bit of level i of group g.
 typedef struct __attribute__((packed)) {
@@ -71,6 +157,11 @@ typedef struct __attribute__((packed)) {
     uint8_t high_bits[32];
     uint8_t nibbles[128];
 } BlockQ5_K;
+
+static inline void decode_Q5_K(const void *restrict source, float *restrict values) {
+    const BlockQ5_K *block = source;
+    decode_groups(&block->scales, block->nibbles, block->high_bits, values);
+}
 
 // 16 groups of 16 weights: weight = scale * group's scale * (level - 32). In each half of the
 // block, nibble byte i holds levels i and i + 64, and high byte i holds the top two bits of levels
@@ -82,6 +173,19 @@ typedef struct __attribute__((packed)) {
     uint16_t scale;
 } BlockQ6_K;
 
+static inline void decode_Q6_K(const void *restrict source, float *restrict values) {
+    const BlockQ6_K *block = source;
+    for (int group = 0; group < 16; group++) {
+        int half = group / 8, start = group % 8 * 16;
+        float scale = half_widen(block->scale) * (float)block->group_scales[group];
+        for (int i = 0; i < 16; i++) {
+            int low = block->nibbles[half][start % 64 + i] >> (start / 64 * 4) & 15;
+            int high = block->high_bits[half][start % 32 + i] >> (start / 32 * 2) & 3;
+            values[group * 16 + i] = scale * (float)((low | high << 4) - 32);
+        }
+    }
+}
+
 // 8 groups like IQ4_NL's blocks: weight = scale * group's scale * level. Group g has nibble g of
 // `low_scales` and the bits from 2g of `high_scales`, which together are its scale plus 32.
 typedef struct __attribute__((packed)) {
@@ -89,6 +193,19 @@ typedef struct __attribute__((packed)) {
     uint32_t low_scales;
     uint8_t nibbles[8][16];
 } BlockIQ4_XS;
+
+static inline int iq4_xs_group_scale(const BlockIQ4_XS *block, int group) {
+    int low = (int)(block->low_scales >> 4 * group & 15);
+    return (low | (block->high_scales >> 2 * group & 3) << 4) - 32;
+}
+
+static inline void decode_IQ4_XS(const void *restrict source, float *restrict values) {
+    const BlockIQ4_XS *block = source;
+    for (int group = 0; group < 8; group++) {
+        float scale = half_widen(block->scale) * (float)iq4_xs_group_scale(block, group);
+        decode_by_table(IQ4_TABLE, scale, block->nibbles[group], values + group * 32);
+    }
+}
 
 // 16 groups of 16 weights: weight = scale * group's scale * level - min * group's min. A group's
 // byte has its scale under its min. In each half of the block, byte i holds levels i, i + 32,
@@ -98,6 +215,17 @@ typedef struct __attribute__((packed)) {
     uint8_t low_bits[2][32];
     uint16_t scale, min;
 } BlockQ2_K;
+
+static inline void decode_Q2_K(const void *restrict source, float *restrict values) {
+    const BlockQ2_K *block = source;
+    for (int group = 0; group < 16; group++) {
+        const uint8_t *low_bits = block->low_bits[group / 8] + group % 2 * 16;
+        float scale = half_widen(block->scale) * (float)(block->groups[group] & 15);
+        float min = half_widen(block->min) * (float)(block->groups[group] >> 4);
+        for (int i = 0; i < 16; i++)
+            values[group * 16 + i] = scale * (float)(low_bits[i] >> group % 8 / 2 * 2 & 3) - min;
+    }
+}
 
 // 16 groups of 16 weights: weight = scale * group's scale * (level - 4). A level's low bits are
 // placed as in Q2_K, and its third bit as Q5_K's fifth. The groups' scales, plus 32, have six bits:
@@ -110,52 +238,19 @@ typedef struct __attribute__((packed)) {
     uint16_t scale;
 } BlockQ3_K;
 
-static inline int iq4_xs_group_scale(const BlockIQ4_XS *block, int group) {
-    int low = (int)(block->low_scales >> 4 * group & 15);
-    return (low | (block->high_scales >> 2 * group & 3) << 4) - 32;
-}
-
 static inline int q3_k_group_scale(const BlockQ3_K *block, int group) {
     int low = block->low_scales[group % 8] >> group / 8 * 4 & 15;
     return (low | (block->high_scales[group % 4] >> group / 4 * 2 & 3) << 4) - 32;
 }
 
-enum { FLOAT_MAGNITUDE = 0x7fffffff, FLOAT_INFINITY = 0x7f800000, HALF_INFINITY = 0x7c00 };
-// What turns a half's exponent into a float's, once it is shifted into place.
-enum { HALF_REBIAS = (127 - 15) << 23 };
-
-static inline uint32_t float_to_bits(float value) {
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits;
-}
-
-static inline float float_from_bits(uint32_t bits) {
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
-static inline uint32_t bits_select(bool condition, uint32_t yes, uint32_t no) {
-    uint32_t mask = -(uint32_t)condition;
-    return (yes & mask) | (no & ~mask);
-}
-
-static inline float half_widen(uint16_t half) {
-    int32_t magnitude = half & 0x7fff;
-    uint32_t bits = ((uint32_t)magnitude << 13) + HALF_REBIAS;
-    bits += bits_select(magnitude >= HALF_INFINITY, HALF_REBIAS, 0);
-    bits = bits_select(magnitude < 0x400, float_to_bits((float)magnitude * 0x1p-24f), bits);
-    return float_from_bits(bits | (uint32_t)(half & 0x8000) << 16);
-}
-
-static inline uint16_t half_narrow(float value) {
-    uint32_t bits = float_to_bits(value), magnitude = bits & FLOAT_MAGNITUDE;
-    uint32_t half = (magnitude - HALF_REBIAS + 0xfff + (magnitude >> 13 & 1)) >> 13;
-    // Floats just above 0.5 are spaced as subnormal halves are, so the addition does the rounding.
-    uint32_t subnormal = float_to_bits(float_from_bits(magnitude) + 0.5f) - float_to_bits(0.5f);
-    half = bits_select(magnitude < float_to_bits(0x1p-14f), subnormal, half);
-    half = bits_select(magnitude >= float_to_bits(0x1p16f), HALF_INFINITY, half);
-    half |= bits_select(magnitude > FLOAT_INFINITY, 0x200, 0); // a NaN stays one
-    return (uint16_t)(half | (bits >> 16 & 0x8000));
+static inline void decode_Q3_K(const void *restrict source, float *restrict values) {
+    const BlockQ3_K *block = source;
+    for (int group = 0; group < 16; group++) {
+        float scale = half_widen(block->scale) * (float)q3_k_group_scale(block, group);
+        for (int i = 0; i < 16; i++) {
+            int low = block->low_bits[group / 8][group % 2 * 16 + i] >> group % 8 / 2 * 2 & 3;
+            int high = block->high_bits[group % 2 * 16 + i] >> group / 2 & 1;
+            values[group * 16 + i] = scale * (float)((low | high << 2) - 4);
+        }
+    }
 }

@@ -7,6 +7,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "kernels/formats/table.h"
+
 // Marks a function that CUDA kernels call too.
 #ifdef __CUDACC__
 #define SHARED static inline __host__ __device__
@@ -21,59 +23,72 @@
 #define CONSTANT
 #endif
 
-typedef enum {
-    FORMAT_F32,
-    FORMAT_F16,
-    FORMAT_BF16,
-    FORMAT_Q8_0,
-    FORMAT_Q4_0,
-    FORMAT_Q5_0,
-    FORMAT_Q4_K,
-    FORMAT_Q5_K,
-    FORMAT_Q6_K,
-    // The rest have no encoder.
-    FORMAT_MXFP4,
-    FORMAT_Q4_1,
-    FORMAT_Q5_1,
-    FORMAT_IQ4_NL,
-    FORMAT_IQ4_XS,
-    FORMAT_Q2_K,
-    FORMAT_Q3_K,
-    FORMAT_COUNT,
-} Format;
+#define FORMAT_ID(name, ...) FORMAT_##name,
+typedef enum { ALL_FORMATS(FORMAT_ID) FORMAT_COUNT } Format;
 
-// What the 16 codes of a nibble stand for, in the formats that look their levels up.
-#define MXFP4_LEVELS 0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12
-#define IQ4_LEVELS -127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113
-
+// As table.h describes its columns.
 typedef struct {
-    const char *name;   // "Q4_K"
-    size_t block_width; // weights in a block: 1 for floats, 32, or 256 for the K formats
-    size_t block_bytes;
+    const char *name; // "Q4_K"
+    uint32_t gguf_type;
+    size_t block_width, block_bytes, scale_offset;
+    float deviation;
+    int traits;
 } FormatInfo;
 
-extern const FormatInfo FORMATS[FORMAT_COUNT];
+#define TRAITS_OF(width, bits, flags)                                                              \
+    ((bits) | (flags) |                                                                            \
+     ((width) == 1    ? TRAIT_FLOAT                                                                \
+      : (width) == 32 ? TRAIT_BLOCKS_OF_32                                                         \
+                      : TRAIT_BLOCKS_OF_256))
 
-SHARED bool format_is_float(Format format) {
-    return format <= FORMAT_BF16;
+// It is defined here so that a kernel for one format sees its row as constants.
+#define FORMAT_INFO(name, gguf, width, bytes, scale, deviation, bits, flags)                       \
+    {#name, gguf, width, bytes, scale, (float)(deviation), TRAITS_OF(width, bits, flags)},
+static const FormatInfo FORMATS[FORMAT_COUNT] = {ALL_FORMATS(FORMAT_INFO)};
+
+SHARED CONSTANT int format_traits(Format format) {
+#ifdef __cplusplus
+    // CUDA kernels cannot read FORMATS. With a switch, nvcc would copy the caller for each case.
+#define ADD_TRAITS(name, gguf, width, bytes, scale, deviation, bits, flags)                        \
+    traits |= format == FORMAT_##name ? TRAITS_OF(width, bits, flags) : 0;
+    int traits = 0;
+    ALL_FORMATS(ADD_TRAITS)
+    return traits;
+#else
+    return FORMATS[format].traits;
+#endif
 }
 
-// Whether its blocks are 256 wide.
+// Whether it has all of `flags`.
+SHARED CONSTANT bool format_has(Format format, int flags) {
+    return HAS_TRAITS(format_traits(format), flags);
+}
+
+// Of a level, or of a float.
+SHARED CONSTANT int format_bits(Format format) {
+    return format_traits(format) & TRAIT_BITS;
+}
+
+SHARED CONSTANT bool format_is_float(Format format) {
+    return format_has(format, TRAIT_FLOAT);
+}
+
+// Whether its blocks are 256 wide, as those of the K formats are.
 SHARED CONSTANT bool format_is_k(Format format) {
-    return (format >= FORMAT_Q4_K && format <= FORMAT_Q6_K) || format >= FORMAT_IQ4_XS;
+    return format_has(format, TRAIT_BLOCKS_OF_256);
 }
 
 SHARED CONSTANT bool format_has_table(Format format) {
-    return format == FORMAT_MXFP4 || format == FORMAT_IQ4_NL || format == FORMAT_IQ4_XS;
+    return HAS_LEVEL_TABLE(format_traits(format));
+}
+
+static inline bool format_has_encoder(Format format) {
+    return format_has(format, TRAIT_ENCODER);
 }
 
 // The bits of the float 2^(exponent - 128).
 SHARED uint32_t mxfp4_scale_bits(uint32_t exponent) {
     return exponent < 2 ? 0x200000u << exponent : (exponent - 1) << 23;
-}
-
-static inline bool format_has_encoder(Format format) {
-    return format <= FORMAT_Q6_K;
 }
 
 // `width` is a multiple of the format's block width, here and below.
@@ -83,6 +98,8 @@ static inline size_t format_row_bytes(Format format, size_t width) {
 
 // Finds a format by its name, in any letter case.
 bool format_parse(const char *name, Format *format);
+// Finds a format by its tensor type in a GGUF file.
+bool format_from_gguf(uint32_t type, Format *format);
 // None of these needs its blocks aligned.
 void format_decode(Format format, const void *blocks, size_t width, float *values);
 // Only for a format that has an encoder.

@@ -1,5 +1,6 @@
 // Encoding. The 32-wide formats round as GGUF's reference does, byte for byte. The K formats search
-// for the scales with the least squared error. Loops are shaped to vectorize, as in formats.c.
+// for the scales with the least squared error. Loops are shaped to vectorize, as in blocks.h.
+#include <assert.h>
 #include <float.h>
 #include <math.h>
 
@@ -268,7 +269,8 @@ static void encode_block(Format format, const float *values, void *block) {
     case FORMAT_Q5_0: encode_q5_0(values, largest, block); break;
     case FORMAT_Q4_K: encode_q4_k(values, block); break;
     case FORMAT_Q5_K: encode_q5_k(values, block); break;
-    default: encode_q6_k(values, block);
+    case FORMAT_Q6_K: encode_q6_k(values, block); break;
+    default: assert(!"each format with TRAIT_ENCODER has a case");
     }
 }
 

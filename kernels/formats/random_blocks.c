@@ -6,19 +6,12 @@
 
 enum { HALF_SIGN = 0x8000 };
 
-static const struct {
-    size_t scale_offset;
-    float deviation;  // of the weights when the scale is 1
-    float min_factor; // if a second scale follows, how many times the first cancels the mean
-} BLOCKS[FORMAT_COUNT] = {
-    [FORMAT_Q8_0] = {0, 73.9f, 0},      [FORMAT_Q4_0] = {0, 4.64f, 0},
-    [FORMAT_Q5_0] = {0, 9.25f, 0},      [FORMAT_Q4_K] = {0, 258.3f, 7.5f},
-    [FORMAT_Q5_K] = {0, 526.9f, 15.5f}, [FORMAT_Q6_K] = {208, 1365.6f, 0},
-    [FORMAT_MXFP4] = {0, 5.85f, 0},     [FORMAT_Q4_1] = {0, 4.61f, -7.5f},
-    [FORMAT_Q5_1] = {0, 9.23f, -15.5f}, [FORMAT_IQ4_NL] = {0, 67.4f, 0},
-    [FORMAT_IQ4_XS] = {0, 1245.5f, 0},  [FORMAT_Q2_K] = {80, 13.87f, 1.5f},
-    [FORMAT_Q3_K] = {108, 43.3f, 0},
-};
+// The second scale that cancels the mean of random levels, in units of the first. Blocks of 32 add
+// their minimum, and blocks of 256 subtract theirs.
+static float minimum_factor(Format format) {
+    float mean_level = (float)((1 << format_bits(format)) - 1) / 2;
+    return format_is_k(format) ? mean_level : -mean_level;
+}
 
 // Each block takes the power of two below `scale` or the one above, so that the mean square is
 // right.
@@ -31,16 +24,16 @@ static void mend_exponents(float scale, size_t count, BlockMXFP4 *blocks) {
 }
 
 void format_mend_random(Format format, float deviation, size_t width, void *blocks) {
-    float scale = deviation / BLOCKS[format].deviation;
-    if (format == FORMAT_MXFP4) {
+    float scale = deviation / FORMATS[format].deviation;
+    if (format_has(format, TRAIT_EXPONENT)) {
         mend_exponents(scale, width / BLOCK_WIDTH, blocks);
         return;
     }
     uint8_t *bytes = blocks;
     size_t size = format_row_bytes(format, width);
-    uint16_t scales[] = {half_narrow(scale), half_narrow(scale * BLOCKS[format].min_factor)};
-    for (size_t at = BLOCKS[format].scale_offset; at < size; at += FORMATS[format].block_bytes) {
-        if (BLOCKS[format].min_factor != 0) {
+    uint16_t scales[] = {half_narrow(scale), half_narrow(scale * minimum_factor(format))};
+    for (size_t at = FORMATS[format].scale_offset; at < size; at += FORMATS[format].block_bytes) {
+        if (format_has(format, TRAIT_MINIMUMS)) {
             memcpy(bytes + at, scales, sizeof scales);
         } else { // these levels reach further below 0 than above, so the scale keeps a random sign
             uint16_t half = scales[0] | (bytes[at + 1] << 8 & HALF_SIGN);

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "base/common.h"
+#include "kernels/gpu/tile_scales.h"
 #include "kernels/ops/codes.h"
 
 enum {
@@ -50,44 +51,20 @@ SHARED int tile_width(Format format) {
     return format_is_float(format) ? FLOAT_SLAB_WIDTH : LEVEL_SLAB_WIDTH;
 }
 
-SHARED CONSTANT int tile_bits(Format format) {
-    switch (format) {
-    case FORMAT_Q2_K: return 2;
-    case FORMAT_Q3_K: return 3;
-    case FORMAT_MXFP4:
-    case FORMAT_IQ4_NL:
-    case FORMAT_IQ4_XS:
-    case FORMAT_Q4_0:
-    case FORMAT_Q4_1:
-    case FORMAT_Q4_K: return 4;
-    case FORMAT_Q5_0:
-    case FORMAT_Q5_1:
-    case FORMAT_Q5_K: return 5;
-    case FORMAT_Q6_K: return 6;
-    case FORMAT_Q8_0: return 8;
-    case FORMAT_F32: return 32;
-    default: return 16;
-    }
-}
-
 SHARED int tile_scales_offset(Format format) {
-    return TILE_ROWS * tile_width(format) * tile_bits(format) / 8;
+    return TILE_ROWS * tile_width(format) * format_bits(format) / 8;
 }
 
 SHARED CONSTANT bool tile_has_group_minimums(Format format) {
-    return format == FORMAT_Q4_1 || format == FORMAT_Q5_1;
+    return HAS_GROUP_MINIMUMS(format_traits(format));
 }
 
 SHARED int row_scales_bytes(Format format) {
-    if (format_is_float(format)) return 0;
-    return format == FORMAT_MXFP4 || format == FORMAT_IQ4_XS ? 8 : 16;
+    return ROW_SCALES_BYTES(format_traits(format));
 }
 
 SHARED int row_half_count(Format format) {
-    if (tile_has_group_minimums(format)) return SLAB_GROUPS;
-    if (format == FORMAT_Q2_K) return 2;
-    return format_is_float(format) || format == FORMAT_Q3_K || format == FORMAT_Q6_K ||
-           format == FORMAT_IQ4_XS;
+    return ROW_HALF_COUNT(format_traits(format));
 }
 
 SHARED int tile_halves_offset(Format format) {

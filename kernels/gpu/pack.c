@@ -27,18 +27,18 @@ static void read_group(Format format, const uint8_t *restrict block, int group,
                        SlabRow *restrict row) {
     uint8_t *levels = row->levels[group];
     const uint8_t *end = block + FORMATS[format].block_bytes;
-    if (format == FORMAT_MXFP4) {
+    if (format_has(format, TRAIT_EXPONENT)) {
         row->scales[group] = block[0];
     } else {
         memcpy(row->scales + 2 * group, block, 2);
     }
     if (tile_has_group_minimums(format)) row->halves[group] = ((const BlockQ4_1 *)block)->min;
-    if (format == FORMAT_Q8_0) {
+    if (format_bits(format) == 8) {
         memcpy(levels, end - GROUP_WIDTH, GROUP_WIDTH);
         return;
     }
     read_nibbles(end - 16, format == FORMAT_Q4_0 ? SIGN : 0, levels);
-    if (tile_bits(format) != 5) return;
+    if (format_bits(format) != 5) return;
     uint32_t high_bits = format == FORMAT_Q5_0 ? ~((const BlockQ5_0 *)block)->high_bits
                                                : ((const BlockQ5_1 *)block)->high_bits;
     for (int i = 0; i < GROUP_WIDTH; i++)
@@ -121,7 +121,7 @@ static void pack_levels(Format format, const uint8_t *blocks, int width, int ind
     enum { WORDS = GROUP_WIDTH / 4 };
     SlabRow row = {0};
     read_slab_row(format, blocks, width, &row);
-    int bits = tile_bits(format);
+    int bits = format_bits(format);
     uint32_t chunks[8][WORDS] = {0};
     uint32_t top_mask = level_top_mask(bits), rest_mask = level_rest_mask(bits);
     for (int group = 0; group < SLAB_GROUPS; group++) {

@@ -6,7 +6,7 @@
 #include "kernels/gpu/layout.h"
 
 enum {
-    TRIAL_MOST = 80, // ops, weights or activations
+    TRIAL_MOST = 64 + FORMAT_COUNT, // ops, weights or activations
     TRIAL_WIDTH = 2 * LEVEL_SLAB_WIDTH,
     TRIAL_OUTPUT_WIDTH = TILE_ROWS + 1,
     TRIAL_LENGTH = 131, // three of a card's spans, and its widest matmul

@@ -28,7 +28,7 @@ STRUCTURE(CacheShape) {
     int32_t key_bits, value_bits; // 16 for halves
 };
 
-// Constants: the GpuKernel, the formats of an embedding's two matrices, the Function, the Pooling.
+// Constants: the GpuKernel, the traits of an embedding's two matrices, the Function, the Pooling.
 STRUCTURE(RowsPush) {
     Dispatch dispatch;
     uint64_t source, target, forms[3];
@@ -65,8 +65,8 @@ STRUCTURE(RecurrencePush) {
     int32_t first_strip, page_strip_count;
 };
 
-// Constants: the format, the tokens of a thread, and whether it is tiled. With cooperative
-// matrices: the format, the threads of a workgroup, M, N and K, and whether its loops stay rolled.
+// Constants: the traits, the tokens of a thread, and whether it is tiled. With cooperative
+// matrices: the traits, the threads of a workgroup, M, N and K, and whether its loops stay rolled.
 STRUCTURE(MatmulPush) {
     Dispatch dispatch;
     uint64_t tiles, source, bias, target, groups;

@@ -5,12 +5,10 @@
 #include "kernels/vulkan/state.h"
 
 // The shaders repeat these.
-_Static_assert(FORMAT_BF16 == 2 && FORMAT_Q8_0 == 3 && FORMAT_Q4_K == 6 && FORMAT_MXFP4 == 9 &&
-                   FORMAT_IQ4_XS == 13 && FORMAT_COUNT == 16 && sizeof(InputTile) == 146 * 16UL &&
-                   offsetof(InputTile, scales) == 576 * 4UL && sizeof(Sample) == 43 * 4UL &&
-                   sizeof(Adjustment) == 16 && KERNEL_GATE == 4 && FUNCTION_SILU == 1 &&
-                   SHORT_SPANS_END == 1024 && LONG_SPAN == 256 && FIT_CANDIDATES == 16 &&
-                   FIT_GUIDE_WEIGHT == 32,
+_Static_assert(sizeof(InputTile) == 146 * 16UL && offsetof(InputTile, scales) == 576 * 4UL &&
+                   sizeof(Sample) == 43 * 4UL && sizeof(Adjustment) == 16 && KERNEL_GATE == 4 &&
+                   FUNCTION_SILU == 1 && SHORT_SPANS_END == 1024 && LONG_SPAN == 256 &&
+                   FIT_CANDIDATES == 16 && FIT_GUIDE_WEIGHT == 32,
                "the shaders have the same numbers");
 _Static_assert(KERNEL_COMBINE == 8 && FUNCTION_CLAMPED_GATE == 5 && sizeof(GpuGroup) == 16 &&
                    MAX_EXPERTS == 512 && MAX_CHOSEN_EXPERTS == 16 && TAP_COUNT == 4 &&
@@ -73,8 +71,8 @@ static Job rows_job(const GpuLaunch *launch) {
     memcpy(push.forms, rows->forms, sizeof push.forms);
     return JOB(push,
                {SHADER_ROWS,
-                {launch->kernel, rows->table.format, rows->positions.format, rows->function,
-                 rows->pooling}},
+                {launch->kernel, format_traits(rows->table.format),
+                 format_traits(rows->positions.format), rows->function, rows->pooling}},
                .group_count = rows_group_count(launch));
 }
 
@@ -129,7 +127,7 @@ static Job product_job(const Abilities *can, const GpuLaunch *launch, const GpuP
     bool is_tiled = blocks.is_tiled;
     bool is_float = format_is_float(matrix->format);
     PipelineKey key = {SHADER_MATMUL,
-                       {matrix->format,
+                       {format_traits(matrix->format),
                         row_count == 1   ? 1
                         : row_count <= 4 ? 4
                                          : 8,
@@ -137,8 +135,8 @@ static Job product_job(const Abilities *can, const GpuLaunch *launch, const GpuP
     if (is_tiled && can->matrix_shape[0] && !is_float) {
         const int *shape = can->matrix_shape;
         key = (PipelineKey){SHADER_MATRICES,
-                            {matrix->format, TILED_PANELS * (int)can->subgroup_size, shape[0],
-                             shape[1], shape[2], can->is_rolled}};
+                            {format_traits(matrix->format), TILED_PANELS * (int)can->subgroup_size,
+                             shape[0], shape[1], shape[2], can->is_rolled}};
     }
     int panel_count = is_tiled ? TILED_PANELS : untiled_panel_count(grouping, matrix->slab_count);
     MatmulPush push = {dispatch_of(launch),

@@ -4,7 +4,7 @@
 // Each lane writes its elements into the whole matrices, and then works out its own results.
 #include <cmath>
 
-#include "kernels/formats/blocks.h"
+#include "kernels/formats/floats.h"
 #include "tests/emulator/instructions.h"
 
 uint32_t halves_pack(float low, float high) {

@@ -532,6 +532,10 @@ static void numerics_names_stand_for_fixed_bits(void **folder) {
     } known[] = {{"cpu fused 1", 0x4769ca82cb6f48da, 0x3b93539ec6e7a96e},
                  {"cpu portable 1", 0x27b55c2c2d004cb1, 0x83998f21ba1dd667},
                  {"cuda 1 sm_90", 0x9604531247e923fa, 0xd08e99b27a28d8cb}};
+    // Listed by name, so that a new format leaves the hashes alone.
+    static const char *const formats[] = {"F32",    "F16",    "BF16", "Q8_0",  "Q4_0", "Q5_0",
+                                          "Q4_K",   "Q5_K",   "Q6_K", "MXFP4", "Q4_1", "Q5_1",
+                                          "IQ4_NL", "IQ4_XS", "Q2_K", "Q3_K"};
     if (IS_SANITIZED) {
         print_message("the bits of every device and format take minutes under a sanitizer\n");
         skip();
@@ -543,9 +547,9 @@ static void numerics_names_stand_for_fixed_bits(void **folder) {
         if (entry.is_gpu && (entry.is_software || !device_is_emulated(&entry))) continue;
         uint64_t hash = 0, with_codes = 0;
         // The emulator takes over a second for each.
-        Format last = entry.is_gpu ? FORMAT_MXFP4 : FORMAT_COUNT - 1;
-        for (Format format = 0; format <= last; format++)
-            hash = hash_with_pages(hash, &entry, FORMATS[format].name, (CacheChoice){0}, *folder);
+        size_t format_count = entry.is_gpu ? 10 : COUNT_OF(formats);
+        for (size_t k = 0; k < format_count; k++)
+            hash = hash_with_pages(hash, &entry, formats[k], (CacheChoice){0}, *folder);
         for (size_t k = 0; k < COUNT_OF(MIXED_CACHES); k++)
             with_codes = hash_with_pages(with_codes, &entry, "Q4_K", MIXED_CACHES[k], *folder);
         Error error;

@@ -117,8 +117,8 @@ static void matmul_sums_never_overflow(void **state) {
     (void)state;
     static const uint8_t fills[] = {0x00, 0xff, 0x80, 0x7f};
     enum { ROWS = 11, WIDTH = 256 }; // enough for AMX
-    for (Format format = FORMAT_Q8_0; format < FORMAT_COUNT; format++) {
-        if (!rig_takes(format)) continue;
+    for (Format format = 0; format < FORMAT_COUNT; format++) {
+        if (format_is_float(format) || !rig_takes(format)) continue;
         for (size_t i = 0; i < 4 * COUNT_OF(fills); i++) {
             Rig rig;
             rig_start(&rig, 0);
@@ -134,7 +134,7 @@ static void matmul_sums_never_overflow(void **state) {
             for (size_t at = 0; at < size; at += FORMATS[format].block_bytes) {
                 // Q6_K's multipliers follow its codes; 0x00 there would hide the codes.
                 if (format == FORMAT_Q6_K) memset(bytes + 192, i % 2 ? 0x80 : 0x7f, 16);
-                if (format == FORMAT_MXFP4) bytes[at] = 128;
+                if (format_has(format, TRAIT_EXPONENT)) bytes[at] = 128;
                 // IQ4_XS's second half is no float, but bits of its multipliers.
                 size_t half_count = format == FORMAT_IQ4_XS ? 1 : (size_t)layout.half_count;
                 memcpy(bytes + at + layout.half_offset, scales, 2 * half_count);

@@ -37,7 +37,8 @@ static void constant_rows_keep_their_value(void **state) {
     (void)state;
     static const float constants[] = {0, 1, -1, 0.02f, -300};
     float values[WIDTH], decoded[WIDTH];
-    for (Format format = 0; format_has_encoder(format); format++) {
+    for (Format format = 0; format < FORMAT_COUNT; format++) {
+        if (!format_has_encoder(format)) continue;
         for (size_t c = 0; c < COUNT_OF(constants); c++) {
             for (int i = 0; i < WIDTH; i++) values[i] = constants[c];
             round_trip(format, values, decoded);
@@ -52,7 +53,8 @@ static void faulty_weight_spoils_only_its_own_block(void **state) {
     (void)state;
     static const float faults[] = {NAN, INFINITY, -INFINITY};
     float values[WIDTH] = {0}, decoded[WIDTH];
-    for (Format format = 0; format_has_encoder(format); format++) {
+    for (Format format = 0; format < FORMAT_COUNT; format++) {
+        if (!format_has_encoder(format)) continue;
         for (size_t f = 0; f < COUNT_OF(faults); f++) {
             values[0] = faults[f];
             round_trip(format, values, decoded);
@@ -71,7 +73,8 @@ static void any_magnitude_is_encoded(void **state) {
     for (int exponent = -149; exponent <= 127; exponent++) {
         for (int i = 0; i < WIDTH; i++)
             values[i] = ldexpf((float)(random_unit(&seed) * 3.8 - 1.9), exponent);
-        for (Format format = 0; format_has_encoder(format); format++) {
+        for (Format format = 0; format < FORMAT_COUNT; format++) {
+            if (!format_has_encoder(format)) continue;
             round_trip(format, values, decoded);
             // A step of the coarsest levels, or what the smallest half leaves of a K format's.
             float tolerance = ldexpf(0.25f, exponent) + 0x1p-24f * 128 * 32;

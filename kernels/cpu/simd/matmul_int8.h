@@ -199,25 +199,16 @@ INLINE void multiply_as(Format format, Format twin, const Product *product) {
     static __attribute__((noinline)) void multiply_##FORMAT(const Product *product) {              \
         multiply_as(FORMAT_##FORMAT, FORMAT_##TWIN, product);                                      \
     }
-DEFINE_MULTIPLY(Q8_0, IQ4_NL)
-DEFINE_MULTIPLY(Q4_0, Q4_0)
-DEFINE_MULTIPLY(Q5_0, MXFP4)
-DEFINE_MULTIPLY(Q5_1, Q4_1)
-DEFINE_MULTIPLY(Q4_K, Q4_K)
-DEFINE_MULTIPLY(Q5_K, Q5_K)
-DEFINE_MULTIPLY(Q6_K, Q3_K)
-DEFINE_MULTIPLY(IQ4_XS, IQ4_XS)
-DEFINE_MULTIPLY(Q2_K, Q2_K)
+INT8_KERNELS(DEFINE_MULTIPLY)
+
+#define KERNEL_BITS(name, twin) | 1ull << FORMAT_##name | 1ull << FORMAT_##twin
+#define CHECK_HAS_KERNEL(name, ...)                                                                \
+    _Static_assert((0 INT8_KERNELS(KERNEL_BITS)) >> FORMAT_##name & 1, "INT8_KERNELS "             \
+                                                                       "lacks " #name);
+QUANTIZED_FORMATS(CHECK_HAS_KERNEL)
 
 static void multiply_codes(const Product *product) {
-    static __typeof__(multiply_Q8_0) *const functions[FORMAT_COUNT] = {
-        [FORMAT_Q8_0] = multiply_Q8_0,  [FORMAT_IQ4_NL] = multiply_Q8_0,
-        [FORMAT_Q4_0] = multiply_Q4_0,  [FORMAT_Q5_0] = multiply_Q5_0,
-        [FORMAT_MXFP4] = multiply_Q5_0, [FORMAT_Q5_1] = multiply_Q5_1,
-        [FORMAT_Q4_1] = multiply_Q5_1,  [FORMAT_Q4_K] = multiply_Q4_K,
-        [FORMAT_Q5_K] = multiply_Q5_K,  [FORMAT_Q6_K] = multiply_Q6_K,
-        [FORMAT_Q3_K] = multiply_Q6_K,  [FORMAT_IQ4_XS] = multiply_IQ4_XS,
-        [FORMAT_Q2_K] = multiply_Q2_K,
-    };
-    functions[product->format](product);
+#define KERNEL_ENTRY(name, twin) [FORMAT_##name] = multiply_##name,
+    static void (*const functions[FORMAT_COUNT])(const Product *) = {INT8_KERNELS(KERNEL_ENTRY)};
+    functions[unpacked_as(product->format)](product);
 }

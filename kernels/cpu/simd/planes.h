@@ -16,17 +16,6 @@ typedef struct {
 
 typedef uint8_t Bytes __attribute__((vector_size(4 * LANES)));
 
-// What the vector kernels' seeds take off each code.
-INLINE uint8_t code_offset(Format format) {
-    switch (unpacked_as(format)) {
-    case FORMAT_Q8_0: return BYTE_OFFSET;
-    case FORMAT_Q4_0: return 8;
-    case FORMAT_Q5_0: return 16;
-    case FORMAT_Q6_K: return 32;
-    default: return 0;
-    }
-}
-
 // A six-bit multiplier is cut in two, which keeps both products within an unsigned byte. Otherwise
 // the product is cut, and its high byte is signed.
 INLINE int high_plane_factor(Format format) {
@@ -69,24 +58,13 @@ static __attribute__((noinline)) void planes_unpack(Format format, const uint8_t
                                                     int block_count, Planes *planes,
                                                     Fetcher *fetcher, int rate) {
     Fetcher own = *fetcher; // which stays in registers
-#define AS(FORMAT, count)                                                                          \
-    case FORMAT_##FORMAT:                                                                          \
-        planes_unpack_as(FORMAT_##FORMAT, packed, count, planes, &own, rate);                      \
-        break
+#define AS(name, gguf, width, ...)                                                                 \
+    case FORMAT_##name:                                                                            \
+        planes_unpack_as(FORMAT_##name, packed, (width) == SLAB_WIDTH ? 1 : block_count, planes,   \
+                         &own, rate);                                                              \
+        break;
     switch (format) {
-        AS(Q8_0, block_count);
-        AS(Q4_0, block_count);
-        AS(Q5_0, block_count);
-        AS(Q4_1, block_count);
-        AS(Q5_1, block_count);
-        AS(MXFP4, block_count);
-        AS(IQ4_NL, block_count);
-        AS(Q2_K, 1);
-        AS(Q3_K, 1);
-        AS(Q4_K, 1);
-        AS(Q5_K, 1);
-        AS(Q6_K, 1);
-        AS(IQ4_XS, 1);
+        QUANTIZED_FORMATS(AS)
     default: __builtin_unreachable();
     }
 #undef AS

@@ -27,24 +27,47 @@ typedef struct {
     Words minimums[MOST_RUNS][PARTS]; // four pairs in the order of a Slab's sums; in Q2_K as above
 } BlockScales;
 
-// Once they are unpacked, some formats look like others, and share their tiles.
+// KERNEL(format, twin) is one matmul kernel. The twin, once it is unpacked, looks like the format
+// and shares its tiles; a format without a twin names itself. Each quantized format is here once.
+// clang-format off
+#define INT8_KERNELS(KERNEL) \
+    KERNEL(Q8_0, IQ4_NL) \
+    KERNEL(Q4_0, Q4_0) \
+    KERNEL(Q5_0, MXFP4) \
+    KERNEL(Q5_1, Q4_1) \
+    KERNEL(Q4_K, Q4_K) \
+    KERNEL(Q5_K, Q5_K) \
+    KERNEL(Q6_K, Q3_K) \
+    KERNEL(IQ4_XS, IQ4_XS) \
+    KERNEL(Q2_K, Q2_K)
+// clang-format on
+
 INLINE Format unpacked_as(Format format) {
+#define TWIN_CASE(name, twin)                                                                      \
+    case FORMAT_##twin: return FORMAT_##name;
     switch (format) {
-    case FORMAT_MXFP4: return FORMAT_Q5_0;
-    case FORMAT_Q4_1: return FORMAT_Q5_1;
-    case FORMAT_IQ4_NL: return FORMAT_Q8_0;
-    case FORMAT_Q3_K: return FORMAT_Q6_K;
+        INT8_KERNELS(TWIN_CASE)
     default: return format;
     }
 }
 
 INLINE bool has_six_bit_scales(Format format) {
-    return format == FORMAT_Q4_K || format == FORMAT_Q5_K;
+    return format_has(format, TRAIT_SIX_BIT_SCALES);
 }
 
 INLINE bool has_minimums(Format format) {
-    return has_six_bit_scales(format) || unpacked_as(format) == FORMAT_Q5_1 ||
-           format == FORMAT_Q2_K;
+    return format_has(format, TRAIT_MINIMUMS);
+}
+
+// How far each code is above its level. The seeds take that off again.
+INLINE uint8_t code_offset(Format format) {
+    switch (unpacked_as(format)) {
+    case FORMAT_Q8_0: return BYTE_OFFSET;
+    case FORMAT_Q4_0: return 8;
+    case FORMAT_Q5_0: return 16;
+    case FORMAT_Q6_K: return 32;
+    default: return 0;
+    }
 }
 
 INLINE bool goes_by_nibbles(Format format) {
@@ -60,7 +83,7 @@ INLINE int block_steps(Format format) {
 }
 
 INLINE int run_steps(Format format) {
-    if (unpacked_as(format) == FORMAT_Q6_K || format == FORMAT_Q2_K) return 4;
+    if (format_has(format, TRAIT_SCALES_PER_16)) return 4;
     return (format == FORMAT_Q5_K || format == FORMAT_Q5_1) && NARROW_DOTS ? 4 : 8;
 }
 
@@ -210,7 +233,7 @@ INLINE Words four_multipliers(Format format, const uint8_t *block, int index, in
 }
 
 INLINE Floats unpack_scale(Format format, const uint8_t *halves, int part) {
-    if (format == FORMAT_MXFP4) // the least exponent, for 2^-128, counts as 0
+    if (format_has(format, TRAIT_EXPONENT)) // the least exponent, for 2^-128, counts as 0
         return (Floats)((Words)ints_from_bytes(halves + part * LANES) << 24 >> 1) * 0.5f;
     Floats scale = floats_from_halves(halves + 2 * part * LANES);
     return format == FORMAT_Q3_K ? scale * 0.125f : scale;
@@ -229,7 +252,7 @@ INLINE void unpack_scales(Format format, const uint8_t *block, BlockScales *scal
         }
         if (has_six_bit_scales(format)) unpack_six_bit_scales(format, block, part, scales);
         if (format == FORMAT_IQ4_XS) unpack_iq4_xs_scales(block, halves, part, scales);
-        if (unpacked_as(format) != FORMAT_Q6_K && format != FORMAT_Q2_K) continue;
+        if (!format_has(format, TRAIT_SCALES_PER_16)) continue;
         UNROLL for (int index = 0; index < 4; index++) {
             Words four = four_multipliers(format, block, index, part);
             UNROLL for (int i = 0; i < 4; i++) scales->multipliers[4 * index + i][part] =

@@ -6,6 +6,7 @@
 
 layout(local_size_x = GROUP_THREADS) in;
 
+const int F16 = TRAIT_FLOAT | 16;
 const int TEAMS = GROUP_THREADS / CHUNK_QUADS;
 
 shared vec2 partials[GROUP_THREADS]; // for rows g and g + 8

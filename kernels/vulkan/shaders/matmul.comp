@@ -11,7 +11,7 @@
 #include "tiles.glsl"
 
 layout(local_size_x = GROUP_THREADS) in;
-layout(constant_id = 0) const int FORMAT = 0;
+layout(constant_id = 0) const int TRAITS = 0;
 layout(constant_id = 1) const int TOKENS = 1;
 layout(constant_id = 2) const int IS_TILED = 0;
 
@@ -38,8 +38,8 @@ vec2 terms[TOKENS]; // of this thread's two rows
 void multiply_floats(Quads tile, int g) {
     for (int step = 0; step < 4; step++) {
         [[unroll]] for (int t = 0; t < 4; t++) {
-            vec4 upper = tile_floats(tile, FORMAT, step, 4 * g + t, 0);
-            vec4 lower = tile_floats(tile, FORMAT, step, 4 * g + t, 1);
+            vec4 upper = tile_floats(tile, TRAITS, step, 4 * g + t, 0);
+            vec4 lower = tile_floats(tile, TRAITS, step, 4 * g + t, 1);
             [[unroll]] for (int token = 0; token < TOKENS; token++) {
                 vec4 values = uintBitsToFloat(input_quad(step * CHUNK_QUADS + 4 * token + t));
                 precise vec2 term = terms[token];
@@ -53,11 +53,13 @@ void multiply_floats(Quads tile, int g) {
 }
 
 #define FOR_ROWS(Type, function, index)                                                            \
-    Type(function(FORMAT, upper, index), function(FORMAT, lower, index))
+    Type(function(TRAITS, upper, index), function(TRAITS, lower, index))
 // Conditions that are constants drop their code before a driver expands its calls.
-const bool BY_STEPS = HAS_STEP_MULTIPLIERS(FORMAT), BY_GROUP_SCALES = HAS_GROUP_SCALES(FORMAT);
-const bool WITH_MINIMUMS = HAS_MINIMUMS(FORMAT), WITH_GROUP_MINIMUMS = HAS_GROUP_MINIMUMS(FORMAT);
-const bool SUMS_INPUT = WITH_GROUP_MINIMUMS || FORMAT == Q2_K; // the input has no such sums
+const bool BY_STEPS = HAS_STEP_MULTIPLIERS(TRAITS), BY_GROUP_SCALES = HAS_GROUP_SCALES(TRAITS);
+const bool WITH_MINIMUMS = HAS_INTEGER_MINIMUMS(TRAITS),
+           WITH_GROUP_MINIMUMS = HAS_GROUP_MINIMUMS(TRAITS);
+const bool WITH_STEP_MINIMUMS = HAS_STEP_MINIMUMS(TRAITS); // older glslc needs it named before ||
+const bool SUMS_INPUT = WITH_GROUP_MINIMUMS || WITH_STEP_MINIMUMS; // the input has no such sums
 
 vec2 terms_add_group(vec2 two, ivec2 sums, vec2 scales, float input_scale) {
     return vec2(term_add_group(two.x, sums.x, scales.x, input_scale),
@@ -65,8 +67,8 @@ vec2 terms_add_group(vec2 two, ivec2 sums, vec2 scales, float input_scale) {
 }
 
 void multiply_levels(Quads tile, int g) {
-    RowScales upper = tile_row_scales(tile, FORMAT, g),
-              lower = tile_row_scales(tile, FORMAT, g + 8);
+    RowScales upper = tile_row_scales(tile, TRAITS, g),
+              lower = tile_row_scales(tile, TRAITS, g + 8);
     ivec2 totals[TOKENS];
     vec2 offsets[TOKENS];
     [[unroll]] for (int token = 0; token < TOKENS; token++) totals[token] = ivec2(0),
@@ -74,7 +76,7 @@ void multiply_levels(Quads tile, int g) {
     for (int pair = 0; pair < 4; pair++) {
         uvec4 even[4], odd[4];
         [[unroll]] for (int t = 0; t < 4; t++)
-            tile_levels(tile, FORMAT, pair, 4 * g + t, even[t], odd[t]);
+            tile_levels(tile, TRAITS, pair, 4 * g + t, even[t], odd[t]);
         [[unroll]] for (int token = 0; token < TOKENS; token++) {
             ivec2 sums[4] = {ivec2(0), ivec2(0), ivec2(0), ivec2(0)}; // of each step
             ivec4 input_sums = ivec4(0);
@@ -123,8 +125,8 @@ void multiply_levels(Quads tile, int g) {
     [[unroll]] for (int token = 0; token < TOKENS; token++) {
         [[unroll]] for (int i = 0; i < 2; i++) {
             terms[token][i] = BY_GROUP_SCALES
-                                  ? term_of_groups(FORMAT, terms[token][i])
-                                  : term_of_slab(FORMAT, totals[token][i], offsets[token][i],
+                                  ? term_of_groups(TRAITS, terms[token][i])
+                                  : term_of_slab(TRAITS, totals[token][i], offsets[token][i],
                                                  i == 0 ? upper.slab : lower.slab,
                                                  input_float(INPUT_SCALE_WORDS + token));
         }
@@ -132,9 +134,9 @@ void multiply_levels(Quads tile, int g) {
 }
 
 void multiply(int panel, int slab) {
-    Quads tile = tile_at(push.tiles, FORMAT, push.slab_count, panel, slab);
+    Quads tile = tile_at(push.tiles, TRAITS, push.slab_count, panel, slab);
     [[unroll]] for (int token = 0; token < TOKENS; token++) terms[token] = vec2(0);
-    if (IS_FLOAT(FORMAT)) {
+    if (IS_FLOAT(TRAITS)) {
         multiply_floats(tile, THREAD % 8);
     } else {
         multiply_levels(tile, THREAD % 8);

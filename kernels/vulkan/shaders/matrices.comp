@@ -14,7 +14,7 @@
 #include "product.glsl"
 #include "tiles.glsl"
 
-layout(constant_id = 0) const int FORMAT = 0;
+layout(constant_id = 0) const int TRAITS = 0;
 layout(local_size_x_id = 1) in; // a subgroup for each panel
 layout(constant_id = 2) const int M = 16;
 layout(constant_id = 3) const int N = 16;
@@ -31,10 +31,11 @@ const int DOWN = 16 / M, ACROSS = TOKENS / N; // a subgroup's matrices
 
 // Two groups are staged at a time, in parts of 32 bytes that have one multiplier each. Where a part
 // is one step, it has zeroes in the place of its group's other step.
-const bool BY_STEPS = HAS_STEP_MULTIPLIERS(FORMAT),
-           WITH_GROUP_MINIMUMS = HAS_GROUP_MINIMUMS(FORMAT);
-const bool SUMS_INPUT = WITH_GROUP_MINIMUMS || FORMAT == Q2_K; // the input has no such sums
-const int PARTS = BY_STEPS ? 4 : 2, MINIMUM_COUNT = FORMAT == Q2_K ? 16 : 8;
+const bool BY_STEPS = HAS_STEP_MULTIPLIERS(TRAITS),
+           WITH_GROUP_MINIMUMS = HAS_GROUP_MINIMUMS(TRAITS);
+const bool WITH_STEP_MINIMUMS = HAS_STEP_MINIMUMS(TRAITS);
+const bool SUMS_INPUT = WITH_GROUP_MINIMUMS || WITH_STEP_MINIMUMS; // the input has no such sums
+const int PARTS = BY_STEPS ? 4 : 2, MINIMUM_COUNT = WITH_STEP_MINIMUMS ? 16 : 8;
 const int LEVELS_STRIDE = 8 * PARTS + 4, CODES_STRIDE = 20; // in words, spread over the banks
 
 shared uint levels[ROWS * LEVELS_STRIDE], codes[TOKENS * CODES_STRIDE];
@@ -51,19 +52,19 @@ bool has_panel(int panel) {
 }
 
 Quads own_tile(int panel, int slab) {
-    return tile_at(push.tiles, FORMAT, push.slab_count, first_panel + panel, slab);
+    return tile_at(push.tiles, TRAITS, push.slab_count, first_panel + panel, slab);
 }
 
 void stage_scales(int slab) {
     for (int row = THREAD; row < ROWS && has_panel(row / 16); row += THREADS) {
-        RowScales scales = tile_row_scales(own_tile(row / 16, slab), FORMAT, row % 16);
+        RowScales scales = tile_row_scales(own_tile(row / 16, slab), TRAITS, row % 16);
         slab_scales[row] = scales.slab;
         [[unroll]] for (int part = 0; part < HIDDEN(4 * PARTS); part++) {
-            multipliers[part][row] = HAS_GROUP_SCALES(FORMAT)
-                                         ? floatBitsToInt(group_scale(FORMAT, scales, part))
-                                         : part_multiplier(FORMAT, scales, part);
-            if (HAS_MINIMUMS(FORMAT))
-                minimums[part % MINIMUM_COUNT][row] = float(part_minimum(FORMAT, scales, part));
+            multipliers[part][row] = HAS_GROUP_SCALES(TRAITS)
+                                         ? floatBitsToInt(group_scale(TRAITS, scales, part))
+                                         : part_multiplier(TRAITS, scales, part);
+            if (HAS_INTEGER_MINIMUMS(TRAITS))
+                minimums[part % MINIMUM_COUNT][row] = float(part_minimum(TRAITS, scales, part));
             if (WITH_GROUP_MINIMUMS)
                 minimums[part % MINIMUM_COUNT][row] = half_of(scales.minimums, part);
         }
@@ -95,7 +96,7 @@ void stage_input_sums(int slab) {
 void stage_pair(int slab, int pair) {
     for (int i = THREAD; i < TILED_PANELS * 32 && has_panel(i / 32); i += THREADS) {
         uvec4 groups[2];
-        tile_levels(own_tile(i / 32, slab), FORMAT, pair, i % 32, groups[0], groups[1]);
+        tile_levels(own_tile(i / 32, slab), TRAITS, pair, i % 32, groups[0], groups[1]);
         [[unroll]] for (int word = 0; word < HIDDEN(8); word++) {
             int step = word / 2, row = i / 32 * 16 + i % 32 / 4 + word % 2 * 8;
             int place = BY_STEPS ? 8 * step + step % 2 * 4 : 4 * step;
@@ -126,7 +127,7 @@ Sums multiply_part(int part, int row, int token) {
 // Floats are kept as their bits, since a matrix of floats may place its elements otherwise.
 int total_add_part(int total, int sum, int part, int row, int token) {
     int multiplier = multipliers[part][row];
-    if (!HAS_GROUP_SCALES(FORMAT)) return total + sum * multiplier;
+    if (!HAS_GROUP_SCALES(TRAITS)) return total + sum * multiplier;
     float input_scale = of_inputs[part % 8][token];
     float term =
         term_add_group(intBitsToFloat(total), sum, intBitsToFloat(multiplier), input_scale);
@@ -136,14 +137,14 @@ int total_add_part(int total, int sum, int part, int row, int token) {
 }
 
 float finish_term(int total, int row, int token) {
-    if (HAS_GROUP_SCALES(FORMAT)) return term_of_groups(FORMAT, intBitsToFloat(total));
+    if (HAS_GROUP_SCALES(TRAITS)) return term_of_groups(TRAITS, intBitsToFloat(total));
     float offset = 0;
     [[unroll]] for (int part = 0; part < HIDDEN(MINIMUM_COUNT); part++) {
-        if (!HAS_MINIMUMS(FORMAT)) continue;
+        if (!HAS_INTEGER_MINIMUMS(TRAITS)) continue;
         offset += minimums[part][row] *
                   (SUMS_INPUT ? float(input_sums[part][token]) : of_inputs[part % 8][token]);
     }
-    return term_of_slab(FORMAT, total, offset, slab_scales[row], of_inputs[8][token]);
+    return term_of_slab(TRAITS, total, offset, slab_scales[row], of_inputs[8][token]);
 }
 
 #define FOR_MATRICES(m) [[unroll]] for (int m = 0; m < HIDDEN(DOWN * ACROSS); m++)

@@ -11,8 +11,8 @@
 
 layout(local_size_x = GROUP_THREADS) in;
 layout(constant_id = 0) const int KERNEL = 0;
-layout(constant_id = 1) const int FORMAT = 0;
-layout(constant_id = 2) const int POSITIONS_FORMAT = 0;
+layout(constant_id = 1) const int TRAITS = 0;
+layout(constant_id = 2) const int POSITIONS_TRAITS = 0;
 layout(constant_id = 3) const int FUNCTION = 0;
 layout(constant_id = 4) const int POOLING = 0;
 
@@ -28,10 +28,10 @@ mat2x4 embed() {
     if (push.accumulate != 0) token = place.part;
     [[dont_unroll]] for (int at = column; at < min(column + THREAD_VALUES, push.width); at++) {
         precise float value =
-            matrix_value(push.first_weight, FORMAT, push.width, token, at) * push.factor;
+            matrix_value(push.first_weight, TRAITS, push.width, token, at) * push.factor;
         if (push.second_weight != 0) {
             value +=
-                matrix_value(push.second_weight, POSITIONS_FORMAT, push.width, place.position, at);
+                matrix_value(push.second_weight, POSITIONS_TRAITS, push.width, place.position, at);
         }
         if (push.accumulate != 0) value += Floats(own_row()).at[at];
         Floats(own_row()).at[at] = value;
