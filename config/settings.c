@@ -24,16 +24,16 @@ bool settings_load_alike(const Settings *first, const Settings *second) {
     return true;
 }
 
-static PlacementWish settings_placement(const Settings *settings) {
-    PlacementWish wish = {.host_expert_layer_count =
-                              settings->cpu_moe ? INT_MAX : settings->cpu_moe_layer_count,
-                          .is_strict = !settings->fit};
+static PlacementOptions settings_placement(const Settings *settings) {
+    PlacementOptions asked = {.host_expert_layer_count =
+                                  settings->cpu_moe ? INT_MAX : settings->cpu_moe_layer_count,
+                              .is_strict = !settings->fit};
     for (const Setting *setting = SETTINGS; setting < SETTINGS + SETTING_COUNT; setting++) {
         if (!setting->place) continue;
         const char *text = *(const char *const *)((const char *)settings + setting->offset);
-        if (text) setting->place(text, &wish, &(Error){0}); // it was checked when it was stored
+        if (text) setting->place(text, &asked, &(Error){0}); // it was checked when it was stored
     }
-    return wish;
+    return asked;
 }
 
 EngineOptions settings_engine_options(const Settings *settings) {

@@ -41,7 +41,7 @@ typedef struct {
     bool is_path;
     bool needs_restart; // a reload does not change it
     SettingScope scope;
-    bool (*place)(const char *text, PlacementWish *wish, Error *error); // reads a text, or NULL
+    bool (*place)(const char *text, PlacementOptions *asked, Error *error); // reads a text, or NULL
 } Setting;
 
 extern const CommandInfo COMMANDS[COMMAND_COUNT];

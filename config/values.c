@@ -69,7 +69,7 @@ static bool parse_size(const Setting *setting, const char *text, size_t *value, 
 
 static bool parse_text(const Setting *setting, const char *text, const char **value, Error *error) {
     *value = text;
-    return !setting->place || setting->place(text, &(PlacementWish){0}, error);
+    return !setting->place || setting->place(text, &(PlacementOptions){0}, error);
 }
 
 bool value_store(const Setting *setting, const char *source, const char *text, Settings *settings,

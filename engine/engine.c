@@ -249,8 +249,8 @@ EngineStats engine_stats(Engine *engine) {
     return inbox_stats(&engine->inbox);
 }
 
-size_t engine_glance(Engine *engine, RequestGlance *requests, size_t most) {
-    return inbox_glance(&engine->inbox, requests, most);
+size_t engine_list_requests(Engine *engine, RequestSummary *requests, size_t most) {
+    return inbox_list_requests(&engine->inbox, requests, most);
 }
 
 void engine_profile(Engine *engine, Profile *profile) {

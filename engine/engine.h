@@ -1,5 +1,5 @@
 // The engine: requests in, tokens out. It holds one model on one device, and a thread that runs
-// steps.
+// steps. This is the engine's public face; engine/requests/ has the values that cross it.
 //
 // The functions that create, wake, put to sleep and close an engine block, and only one of them may
 // run at a time. Everything else may be called from any thread, and never waits for a step. The
@@ -63,7 +63,7 @@ const CacheLayer *engine_cache_layers(const Engine *engine, int *count);
 bool engine_fault(Engine *engine, Error *fault);
 EngineStats engine_stats(Engine *engine);
 // Lists up to `most` requests, the running ones first, and returns how many.
-size_t engine_glance(Engine *engine, RequestGlance *requests, size_t most);
+size_t engine_list_requests(Engine *engine, RequestSummary *requests, size_t most);
 // Steps add to `profile`, which is one for each share, from now on; NULL stops that. Call it, and
 // read them, while idle.
 void engine_profile(Engine *engine, Profile *profile);

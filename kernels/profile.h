@@ -1,5 +1,5 @@
-// What is told of devices outside the engine: which there are, what a program takes of one, where
-// its time goes, and what its hardware could do at best.
+// What code outside the engine may know of devices: their entries in `pagoda devices`, the memory
+// that a program takes, the time of each op, and the hardware's peak rates. Plain values.
 #pragma once
 
 #include <stddef.h>

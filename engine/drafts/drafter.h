@@ -1,7 +1,9 @@
-// Guesses a sequence's next tokens: those that followed its last few when they came up before.
+// Prompt lookup for speculative decoding: it finds where a sequence's last few tokens occurred
+// before, and guesses that the same tokens follow again.
 //
-// A guess is first followed in silence, which costs no row. Only one that has held is offered as a
-// draft, and the longer it has held, the more of it. One thread at a time.
+// A new guess is only compared with the tokens that are generated, which costs no row. Once it has
+// been right it becomes a draft, and the longer it has been right, the longer the draft. One thread
+// at a time.
 #pragma once
 
 #include <stddef.h>

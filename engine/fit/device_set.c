@@ -40,20 +40,21 @@ static bool opened_fit(const Opened *opened, const Model *model, const EngineOpt
     return fit_choose(model, &set, options, info, capacity, error);
 }
 
-static bool wish_has_split(const PlacementWish *wish) {
-    for (size_t i = 0; i < COUNT_OF(wish->split); i++) {
-        if (wish->split[i] > 0) return true;
+static bool placement_has_split(const PlacementOptions *asked) {
+    for (size_t i = 0; i < COUNT_OF(asked->split); i++) {
+        if (asked->split[i] > 0) return true;
     }
     return false;
 }
 
 // Whether the host has more of the model than was asked for, or pinned models are in its way.
-static bool has_spilled(const EngineInfo *info, const PlacementWish *wish) {
+static bool has_spilled(const EngineInfo *info, const PlacementOptions *asked) {
     const Placement *placement = &info->placement;
-    int asked_count = wish->limits_layers ? MAX(0, info->layer_count - wish->card_layer_count) : 0;
+    int asked_count =
+        asked->limits_layers ? MAX(0, info->layer_count - asked->card_layer_count) : 0;
     int last = placement->shares[placement->share_count - 1].place;
     return engine_awake_bytes(info, last) > info->budgets[last].shared_bytes ||
-           placement->host_expert_layer_count > wish->host_expert_layer_count ||
+           placement->host_expert_layer_count > asked->host_expert_layer_count ||
            (placement->shares[0].place == PLACE_HOST &&
             placement->shares[0].layer_count > asked_count);
 }
@@ -65,7 +66,7 @@ static bool fit_to_named(const char *name, const Model *model, const EngineOptio
     bool is_open = open_listed(&opened, name, workers, error);
     bool ok = is_open && opened_fit(&opened, model, options, info, capacity, error);
     *had_card = opened.host != NULL;
-    bool has_split = wish_has_split(&options->placement);
+    bool has_split = placement_has_split(&options->placement);
     if (*had_card && opened.count == 1 && device_is_any_card(name) &&
         (has_split || !ok || has_spilled(info, &options->placement) ||
          fit_is_cramped(info, options))) {
@@ -81,9 +82,10 @@ static bool fit_to_named(const char *name, const Model *model, const EngineOptio
 
 bool device_set_fit(const Model *model, const char *name, const EngineOptions *options,
                     Workers *workers, EngineInfo *info, Capacity *capacity, Error *error) {
-    const PlacementWish *wish = &options->placement;
+    const PlacementOptions *asked = &options->placement;
     const char *device = options->device ?: "auto";
-    if (wish->limits_layers && !wish->card_layer_count && device_names_card(device)) device = "cpu";
+    if (asked->limits_layers && !asked->card_layer_count && device_names_card(device))
+        device = "cpu";
     Error problem;
     bool had_card,
         ok = fit_to_named(device, model, options, workers, info, capacity, &had_card, &problem);

@@ -50,14 +50,14 @@ static bool is_on_card(const Device *device) {
 }
 
 static Budget find_budget(const Device *device, const EngineOptions *options) {
-    const PlacementWish *wish = &options->placement;
+    const PlacementOptions *asked = &options->placement;
     Budget budget = {options->memory_bytes ?: machine_free_bytes("")};
     if (is_on_card(device)) {
         budget.place_bytes = MIN(device->card_bytes, options->card_limit_bytes ?: UINT64_MAX);
-        int index = MIN(card_index(device->card), wish->card_limit_count - 1);
+        int index = MIN(card_index(device->card), asked->card_limit_count - 1);
         if (index >= 0)
             budget.place_bytes =
-                MIN(budget.place_bytes, wish->card_limits_bytes[index] ?: UINT64_MAX);
+                MIN(budget.place_bytes, asked->card_limits_bytes[index] ?: UINT64_MAX);
     }
     const Claims *claims = &options->claims[device->card];
     budget.shared_bytes = budget.place_bytes - MIN(budget.place_bytes, claims->pinned_bytes);
@@ -252,14 +252,14 @@ static bool fit_raise(Fit *fit, Outline *outline, int *count, int most) {
 
 // As it was asked for.
 static Outline fit_first_outline(const Fit *fit) {
-    const PlacementWish *wish = &fit->options->placement;
+    const PlacementOptions *asked = &fit->options->placement;
     int layer_count = fit->model->config.layer_count;
     Outline outline = {fit->set->devices, fit->set->count};
     if (!fit->set->host) return outline;
-    if (wish->limits_layers)
-        outline.host_layer_count = MAX(0, layer_count - wish->card_layer_count);
+    if (asked->limits_layers)
+        outline.host_layer_count = MAX(0, layer_count - asked->card_layer_count);
     if (has_experts(fit->model))
-        outline.host_expert_layer_count = MIN(wish->host_expert_layer_count, layer_count);
+        outline.host_expert_layer_count = MIN(asked->host_expert_layer_count, layer_count);
     return outline;
 }
 

@@ -1,4 +1,4 @@
-// From a placement to its ops, its sizes and its devices. Any thread may call these.
+// Carries out a placement: measures its shares, and opens their devices. Any thread may call these.
 #pragma once
 
 #include "engine/fit/shares.h"

@@ -1,5 +1,5 @@
-// What is asked of an engine, and the plan that the fit makes of that. Plain values, for any
-// thread.
+// An engine's options, and the plan that fit.h makes from them: placement, context and memory.
+// Plain values, for any thread.
 #pragma once
 
 #include "base/meter.h"
@@ -27,13 +27,13 @@ typedef struct {
     uint64_t card_limits_bytes[MAX_SHARES - 1];
     int card_limit_count;
     bool is_strict; // no more leaves the cards than is said here, even if it then does not fit
-} PlacementWish;
+} PlacementOptions;
 
 // Zero, or NULL, picks the default.
 typedef struct {
     // As device_open takes it, or several with commas between. "auto" is the CPU if no card helps.
     const char *device;
-    PlacementWish placement;
+    PlacementOptions placement;
     const char *quantize;   // the format that float weights are given on load
     const char *pooling;    // as readout_read takes it
     int context_size;       // the longest sequence; by default the model's own limit

@@ -1,4 +1,5 @@
-// Where a model's parts are, and what they take there. Plain values, for any thread.
+// A share is the part of a model that one device holds. These types say where each share is and how
+// much memory it takes. Plain values, for any thread.
 #pragma once
 
 #include "kernels/profile.h"

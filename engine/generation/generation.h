@@ -1,7 +1,7 @@
-// One request's way through the engine: its checks, its tokens and its end. It takes no lock.
+// A request inside the engine: its validation, its tokens and how it ends. It takes no lock.
 //
-// It is created on any thread. While the loop has it, only the engine's thread uses it, apart from
-// what is the inbox's.
+// It is created on any thread. While the loop has it, only the engine's thread uses it, except for
+// the fields that the inbox's lock guards.
 #pragma once
 
 #include "engine/drafts/drafter.h"

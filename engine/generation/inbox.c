@@ -188,15 +188,15 @@ EngineStats inbox_stats(Inbox *inbox) {
     return stats;
 }
 
-static RequestGlance glance_at(const Generation *generation) {
+static RequestSummary summarize(const Generation *generation) {
     const Progress *news = &generation->news;
-    return (RequestGlance){generation->number,         generation->is_running,
-                           generation->submit_seconds, generation->request.prompt_size,
-                           news->cached_count,         news->computed_count,
-                           news->generated_count,      generation->sequence.caller_id};
+    return (RequestSummary){generation->number,         generation->is_running,
+                            generation->submit_seconds, generation->request.prompt_size,
+                            news->cached_count,         news->computed_count,
+                            news->generated_count,      generation->sequence.caller_id};
 }
 
-size_t inbox_glance(Inbox *inbox, RequestGlance *requests, size_t most) {
+size_t inbox_list_requests(Inbox *inbox, RequestSummary *requests, size_t most) {
     static const GenerationState STATES[] = {GENERATION_TAKEN, GENERATION_TAKEN, GENERATION_ARRIVED,
                                              GENERATION_HELD, GENERATION_STALLED};
     size_t count = 0;
@@ -204,7 +204,7 @@ size_t inbox_glance(Inbox *inbox, RequestGlance *requests, size_t most) {
     for (size_t pass = 0; pass < COUNT_OF(STATES); pass++) { // the first is for the running
         const Generation *generation = TAILQ_FIRST(&inbox->lists[STATES[pass]]);
         for (; generation && count < most; generation = TAILQ_NEXT(generation, link)) {
-            if (generation->is_running == !pass) requests[count++] = glance_at(generation);
+            if (generation->is_running == !pass) requests[count++] = summarize(generation);
         }
     }
     pthread_mutex_unlock(&inbox->lock);

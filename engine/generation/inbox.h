@@ -1,5 +1,6 @@
-// All that passes between an engine's callers and its thread: requests and commands one way, and
-// news the other. Each function takes the one lock and lets go of it, and none waits for a step.
+// The queues between an engine's callers and its thread. Requests and commands go in, and each
+// generation's progress, its `news`, comes out. Each function takes and releases the one lock, and
+// none waits for a step.
 #pragma once
 
 #include <pthread.h>
@@ -60,7 +61,7 @@ void inbox_nudge(Inbox *inbox);
 bool inbox_turn_is_over(Inbox *inbox);
 bool inbox_fault(Inbox *inbox, Error *fault);
 EngineStats inbox_stats(Inbox *inbox);
-size_t inbox_glance(Inbox *inbox, RequestGlance *requests, size_t most);
+size_t inbox_list_requests(Inbox *inbox, RequestSummary *requests, size_t most);
 
 // ---- For the loop ----
 

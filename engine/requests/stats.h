@@ -1,4 +1,4 @@
-// What an engine tells of its work. Plain values, for any thread.
+// An engine's counters and histograms, for /metrics and /status. Plain values, for any thread.
 #pragma once
 
 #include "base/common.h"
@@ -36,7 +36,7 @@ typedef struct {
     double submit_seconds; // by clock_seconds
     size_t prompt_count, cached_count, computed_count, generated_count;
     uint64_t caller; // as in its Request
-} RequestGlance;
+} RequestSummary;
 
 void histogram_add(Histogram *histogram, double seconds);
 // Adds what only grows: the counts of steps and tokens, and the histograms.

@@ -1,6 +1,6 @@
-// All that steers a generation beyond its sampling settings: biases and penalties, the model's own
-// rules for tokens, a grammar, and a limit on thinking. It is created on any thread, and used on
-// the engine's alone.
+// Steering is what other engines call logits processors: biases and penalties, the model's own
+// rules for tokens, a grammar's mask, and a limit on thinking. It is created on any thread, and
+// used on the engine's alone.
 #pragma once
 
 #include "engine/kv/sequence.h"

@@ -1,5 +1,6 @@
-// What the engine's thread works out between two steps: grammars' masks, and drafts. The
-// scheduler's sequences are generations.
+// The work between two steps: computing grammars' token masks, and choosing draft tokens for
+// speculative decoding, both within a time budget. For the engine's thread. Each of the scheduler's
+// sequences must be part of a Generation.
 #pragma once
 
 #include "engine/generation/generation.h"

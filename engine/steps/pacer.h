@@ -1,7 +1,9 @@
-// How many rows of a step prompts get beside running streams: as many as make it take PACER_GAPS
-// times as long as a plain one, which has only the streams' own rows. That follows the device, the
-// model and the prompt's depth. Without streams they get as many as take PACER_LONE_SECONDS, since
-// a request that arrives has to wait for the step that is under way.
+// Decides how many prompt rows a step gets, from the measured times of earlier steps.
+//
+// While answers are being generated, a step with prompt rows may take PACER_GAPS times as long as a
+// step that only decodes. With no such answers it may take PACER_LONE_SECONDS, since a request that
+// arrives has to wait for the step that is under way. The row count thus adapts to the device, the
+// model and the prompt's depth.
 //
 // Start from zeroes. One thread at a time.
 #pragma once

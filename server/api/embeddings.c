@@ -8,7 +8,7 @@
 typedef struct {
     int width;
     bool is_base64, normalizes;
-} Wishes;
+} ReplyOptions;
 
 static bool add_text(Inputs *inputs, const Fields *field, Text text) {
     Text prompt = readout_prompt_for(&inputs->info->readout, text);
@@ -34,17 +34,18 @@ static bool embeddings_read(Inputs *inputs, const Json *json, ApiError *error) {
     static const char *const FORMATS_OF_REPLY[] = {"float", "base64"};
     const Fields body = {json, error};
     const Readout *readout = &inputs->info->readout;
-    Wishes *wishes = inputs->wishes = ARENA_NEW(inputs->arena, Wishes, 1);
-    if (!wishes) return api_error_memory(error);
+    ReplyOptions *reply_options = inputs->reply_options = ARENA_NEW(inputs->arena, ReplyOptions, 1);
+    if (!reply_options) return api_error_memory(error);
     int usual_width = MIN(readout->usual_width ?: readout->width, readout->width);
-    wishes->width = fields_integer(&body, "dimensions", 1, readout->width, usual_width);
-    wishes->is_base64 =
+    reply_options->width = fields_integer(&body, "dimensions", 1, readout->width, usual_width);
+    reply_options->is_base64 =
         fields_keyword(&body, "encoding_format", FORMATS_OF_REPLY, COUNT_OF(FORMATS_OF_REPLY));
-    wishes->normalizes = fields_bool(&body, "normalize", readout->normalizes);
-    fields_refuse_unsupported(&body,
-                              (Unsupported[]){{"embd_normalize", wishes->normalizes ? 2 : -1},
-                                              {"embed_dtype", .neutral_words = {"float32"}}},
-                              2);
+    reply_options->normalizes = fields_bool(&body, "normalize", readout->normalizes);
+    fields_refuse_unsupported(
+        &body,
+        (Unsupported[]){{"embd_normalize", reply_options->normalizes ? 2 : -1},
+                        {"embed_dtype", .neutral_words = {"float32"}}},
+        2);
     const Json *given = json_get(json, "input");
     if (!given) return fields_refuse(&body, "input", "missing_required_parameter", "is required");
     bool is_list = given->kind == JSON_ARRAY && given->count && given->items->kind != JSON_NUMBER;
@@ -77,13 +78,14 @@ static void write_floats(const float *values, int width, Buffer *out) {
 }
 
 static void embeddings_write(const Inputs *inputs, float *readouts, Buffer *out) {
-    const Wishes *wishes = inputs->wishes;
+    const ReplyOptions *reply_options = inputs->reply_options;
     buffer_printf(out, "{\"data\":[");
     for (size_t i = 0; i < inputs->count; i++, readouts += inputs->info->readout.width) {
-        if (wishes->normalizes) normalize(readouts, wishes->width);
+        if (reply_options->normalizes) normalize(readouts, reply_options->width);
         buffer_printf(out, "%s{\"object\":\"embedding\",\"index\":%zu,\"embedding\":", i ? "," : "",
                       i);
-        (wishes->is_base64 ? write_base64 : write_floats)(readouts, wishes->width, out);
+        (reply_options->is_base64 ? write_base64 : write_floats)(readouts, reply_options->width,
+                                                                 out);
         buffer_printf(out, "}");
     }
     inputs_write_end(inputs, out);
@@ -91,10 +93,10 @@ static void embeddings_write(const Inputs *inputs, float *readouts, Buffer *out)
 
 static size_t embeddings_reply_bytes(const Inputs *inputs) {
     enum { PRINTED_FLOAT_BYTES = 16 };
-    const Wishes *wishes = inputs->wishes;
-    size_t width = (size_t)wishes->width;
-    size_t vector_bytes = wishes->is_base64 ? BASE64_ENCODE_RAW_LENGTH(width * sizeof(float))
-                                            : width * PRINTED_FLOAT_BYTES;
+    const ReplyOptions *reply_options = inputs->reply_options;
+    size_t width = (size_t)reply_options->width;
+    size_t vector_bytes = reply_options->is_base64 ? BASE64_ENCODE_RAW_LENGTH(width * sizeof(float))
+                                                   : width * PRINTED_FLOAT_BYTES;
     return inputs->count * (INPUTS_ITEM_BYTES + vector_bytes);
 }
 

@@ -18,7 +18,7 @@ typedef struct {
     size_t most_tokens; // of one input
     Text cache_salt;    // the one thing that it borrows from the body
     int priority;
-    void *wishes; // the route's own, for its reply
+    void *reply_options; // the route's own, for its reply
 
     size_t count;
     Buffer tokens, places; // of all inputs, and where each lies

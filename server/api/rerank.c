@@ -16,7 +16,7 @@ typedef struct {
     size_t most_count;
     bool shows_documents;
     Document documents[];
-} Wishes;
+} ReplyOptions;
 
 static bool read_query(Inputs *inputs, const Fields *body, TokenList *query) {
     Text text = json_text(fields_require(body, "query", JSON_STRING));
@@ -34,19 +34,21 @@ static bool rerank_read(Inputs *inputs, const Json *json, ApiError *error) {
     if (!list || !inputs_start(inputs, &body, "documents", list->count) ||
         !read_query(inputs, &body, &query))
         return false;
-    Wishes *wishes = inputs->wishes =
-        arena_allocate(inputs->arena, 1, sizeof *wishes + list->count * sizeof(Document));
-    if (!wishes) return api_error_memory(error);
-    wishes->most_count = (size_t)(fields_limit(&body, "top_n", 0, 0) ?: INT_MAX);
-    wishes->shows_documents = fields_bool(&body, "return_documents", false);
+    ReplyOptions *reply_options = inputs->reply_options =
+        arena_allocate(inputs->arena, 1, sizeof *reply_options + list->count * sizeof(Document));
+    if (!reply_options) return api_error_memory(error);
+    reply_options->most_count = (size_t)(fields_limit(&body, "top_n", 0, 0) ?: INT_MAX);
+    reply_options->shows_documents = fields_bool(&body, "return_documents", false);
     for (size_t i = 0; fields_ok(&body) && i < list->count; i++) {
         const Fields field = {NULL, error, &body, "documents", true, i};
         const Json *text = json_get(&list->items[i], "text") ?: &list->items[i];
         if (text->kind != JSON_STRING)
             return fields_refuse(&field, NULL, "invalid_type",
                                  "must be a string, or an object with one as its 'text'");
-        wishes->documents[i] = (Document){i, wishes->shows_documents ? text->text : (Text){0}};
-        if (!arena_keep(inputs->arena, &wishes->documents[i].text)) return api_error_memory(error);
+        reply_options->documents[i] =
+            (Document){i, reply_options->shows_documents ? text->text : (Text){0}};
+        if (!arena_keep(inputs->arena, &reply_options->documents[i].text))
+            return api_error_memory(error);
         inputs_add_pair(inputs, &field, query, text->text);
     }
     return fields_ok(&body);
@@ -60,21 +62,21 @@ static int document_compare(const void *left, const void *right) {
 }
 
 static void rerank_write(const Inputs *inputs, float *readouts, Buffer *out) {
-    Wishes *wishes = inputs->wishes;
-    for (size_t i = 0; i < inputs->count; i++) wishes->documents[i].score = readouts[i];
-    qsort(wishes->documents, inputs->count, sizeof(Document), document_compare);
+    ReplyOptions *reply_options = inputs->reply_options;
+    for (size_t i = 0; i < inputs->count; i++) reply_options->documents[i].score = readouts[i];
+    qsort(reply_options->documents, inputs->count, sizeof(Document), document_compare);
     buffer_printf(out, "{\"results\":[");
-    for (size_t i = 0; i < MIN(inputs->count, wishes->most_count); i++) {
-        const Document *document = &wishes->documents[i];
+    for (size_t i = 0; i < MIN(inputs->count, reply_options->most_count); i++) {
+        const Document *document = &reply_options->documents[i];
         double score = inputs->info->readout.squashes ? 1 / (1 + exp(-(double)document->score))
                                                       : document->score;
         buffer_printf(out, "%s{\"index\":%zu,\"relevance_score\":%.9g", i ? "," : "",
                       document->index, score);
-        if (wishes->shows_documents) {
+        if (reply_options->shows_documents) {
             buffer_printf(out, ",\"document\":{\"text\":");
             json_print(json_create_text(document->text), out);
         }
-        buffer_append_text(out, wishes->shows_documents ? TEXT("}}") : TEXT("}"));
+        buffer_append_text(out, reply_options->shows_documents ? TEXT("}}") : TEXT("}"));
     }
     inputs_write_end(inputs, out);
 }

@@ -32,7 +32,7 @@ typedef struct {
     Routes routes;
     Slots slots;
     Calls calls;
-    Wish *first_loads; // for each entry of the first catalog
+    Waiter *first_loads; // for each entry of the first catalog
     size_t loading_count;
     Error error; // that it stops for
 } Server;
@@ -114,19 +114,19 @@ static bool server_keeps_keys(const Server *server, const Guard *guard, Error *e
     return true;
 }
 
-static void on_pinned_load(void *wish, const Error *error) {
+static void on_pinned_load(void *waiter, const Error *error) {
     (void)error; // which the slot has logged
-    free(wish);
+    free(waiter);
 }
 
 static void server_load_pinned(Server *server) {
     Slot *slot;
     TAILQ_FOREACH (slot, &server->slots.list, link) {
         bool is_due = slot->policy.is_pinned && (!slot->was_pinned || slot->state.error.kind);
-        Wish *wish = is_due ? malloc(sizeof *wish) : NULL;
-        if (!wish) continue;
-        *wish = (Wish){GOAL_AWAKE, .on_end = on_pinned_load, .context = wish};
-        slot_wish(slot, wish);
+        Waiter *waiter = is_due ? malloc(sizeof *waiter) : NULL;
+        if (!waiter) continue;
+        *waiter = (Waiter){GOAL_AWAKE, .on_end = on_pinned_load, .context = waiter};
+        slot_add_waiter(slot, waiter);
     }
 }
 
@@ -189,13 +189,13 @@ static void server_on_first_load(void *context, const Error *error) {
 // A single model loads at once, like the pinned ones. The others wait for their first request.
 static bool server_load_first(Server *server, Error *error) {
     const Catalog *catalog = server->first_catalog;
-    server->first_loads = calloc(catalog->entry_count + 1, sizeof(Wish));
+    server->first_loads = calloc(catalog->entry_count + 1, sizeof(Waiter));
     if (!server->first_loads) return error_memory(error);
     for (size_t i = 0; i < catalog->model_count; i++) {
         if (catalog->model_count > 1 && !catalog->entries[i].settings.pinned) continue;
         server->first_loads[i] =
-            (Wish){GOAL_AWAKE, .on_end = server_on_first_load, .context = server};
-        slot_wish(server->slots.entry_slots[i], &server->first_loads[i]);
+            (Waiter){GOAL_AWAKE, .on_end = server_on_first_load, .context = server};
+        slot_add_waiter(server->slots.entry_slots[i], &server->first_loads[i]);
         server->loading_count++;
     }
     if (!server->loading_count) {

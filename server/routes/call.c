@@ -89,7 +89,7 @@ static void call_end(Call *call) {
     call_clear(call);
     buffer_free(&call->body);
     for (Limit limit = 0; limit < LIMIT_COUNT; limit++) claim_set(&call->claims[limit], 0);
-    if (call->stage == CALL_OPENING) slot_withdraw(call->slot, &call->wish);
+    if (call->stage == CALL_OPENING) slot_withdraw(call->slot, &call->waiter);
     if (call->model) slot_leave(call->slot);
     catalog_release(call->catalog);
     uv_timer_stop(&call->keepalive);
@@ -251,8 +251,8 @@ static void call_on_named(Call *call) {
     exchange_name_model(call->exchange, call->entry->name);
     call->stage = CALL_OPENING;
     call->slot = slots_slot_of(slots, call->entry);
-    call->wish = (Wish){GOAL_OPEN, .on_end = call_on_open, .context = call};
-    slot_wish(call->slot, &call->wish);
+    call->waiter = (Waiter){GOAL_OPEN, .on_end = call_on_open, .context = call};
+    slot_add_waiter(call->slot, &call->waiter);
 }
 
 static void call_on_prepared(Call *call) {

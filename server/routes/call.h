@@ -53,7 +53,7 @@ struct Call {
     CallStage stage;
     Claim claims[LIMIT_COUNT];
     ApiError loss; // of one of those: it was refused, or another request has taken it
-    Wish wish;
+    Waiter waiter;
     Job job;
     bool has_job;
     bool is_blocked;       // its client has yet to read what was streamed

@@ -11,9 +11,9 @@ enum { MAX_BODY_BYTES = 4096 }; // it is parsed on the loop
 
 typedef struct {
     Exchange *exchange; // NULL once the client has left
-    size_t open_count;  // of wishes
+    size_t open_count;  // of waiters
     ApiError error;     // the first
-    Wish wishes[];
+    Waiter waiters[];
 } AdminCommand;
 
 // ---- Carrying out ----
@@ -29,7 +29,7 @@ static void admin_command_finish(AdminCommand *command) {
     free(command);
 }
 
-static void admin_command_on_wish_end(void *context, const Error *error) {
+static void admin_command_on_waiter_end(void *context, const Error *error) {
     AdminCommand *command = context;
     if (error && !command->error.status) api_error_from(&command->error, error, "");
     if (!--command->open_count) admin_command_finish(command);
@@ -48,23 +48,24 @@ static bool admin_command_concerns(const Slot *slot, const Slot *named, Goal goa
             (slot->state.was_sent_to_sleep || keeps_requests || slot->policy.is_pinned));
 }
 
-static void admin_command_start(Slots *slots, Exchange *exchange, const Slot *named, Wish wish) {
+static void admin_command_start(Slots *slots, Exchange *exchange, const Slot *named,
+                                Waiter waiter) {
     size_t count = 0;
     Slot *slot;
     TAILQ_FOREACH (slot, &slots->list, link) count++;
-    AdminCommand *command = calloc(1, sizeof *command + count * sizeof(Wish));
+    AdminCommand *command = calloc(1, sizeof *command + count * sizeof(Waiter));
     if (!command) {
         reply_out_of_memory(exchange, &OPENAI_CHAT);
         return;
     }
     command->exchange = exchange;
     exchange_hold(exchange, admin_command_on_leave, NULL, command);
-    wish.on_end = admin_command_on_wish_end;
-    wish.context = command;
+    waiter.on_end = admin_command_on_waiter_end;
+    waiter.context = command;
     TAILQ_FOREACH (slot, &slots->list, link) {
-        if (!admin_command_concerns(slot, named, wish.goal)) continue;
-        command->wishes[command->open_count] = wish;
-        slot_wish(slot, &command->wishes[command->open_count++]);
+        if (!admin_command_concerns(slot, named, waiter.goal)) continue;
+        command->waiters[command->open_count] = waiter;
+        slot_add_waiter(slot, &command->waiters[command->open_count++]);
     }
     if (!command->open_count) admin_command_finish(command);
 }
@@ -126,12 +127,12 @@ static void controls_handle(Slots *slots, Exchange *exchange, Goal goal, bool ne
     } else if (body.size) {
         arguments.fields.object = api_parse_body(body, &arena, &error);
     }
-    Wish wish = {goal};
+    Waiter waiter = {goal};
     if (goal == GOAL_ASLEEP) {
-        wish.level = SLEEP_KEEP_WEIGHTS +
-                     arguments_choose(&arguments, "level", (const char *[3]){"1", "2"}, "1 or 2");
-        wish.mode = arguments_choose(&arguments, "mode", (const char *[3]){"wait", "abort", "keep"},
-                                     "wait, abort or keep");
+        waiter.level = SLEEP_KEEP_WEIGHTS +
+                       arguments_choose(&arguments, "level", (const char *[3]){"1", "2"}, "1 or 2");
+        waiter.mode = arguments_choose(
+            &arguments, "mode", (const char *[3]){"wait", "abort", "keep"}, "wait, abort or keep");
     }
     const Slot *slot = arguments_find_slot(&arguments, slots, needs_model);
     arena_free(&arena);
@@ -139,7 +140,7 @@ static void controls_handle(Slots *slots, Exchange *exchange, Goal goal, bool ne
     if (error.status) {
         reply_error(exchange, &OPENAI_CHAT, &error);
     } else {
-        admin_command_start(slots, exchange, slot, wish);
+        admin_command_start(slots, exchange, slot, waiter);
     }
 }
 

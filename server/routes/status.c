@@ -13,7 +13,7 @@ static void add_count(cJSON *object, const char *name, uint64_t count) {
     cJSON_AddNumberToObject(object, name, (double)count);
 }
 
-static cJSON *describe_request(const RequestGlance *request) {
+static cJSON *describe_request(const RequestSummary *request) {
     cJSON *item = cJSON_CreateObject();
     add_count(item, "number", request->number + 1);
     cJSON_AddBoolToObject(item, "running", request->is_running);
@@ -30,8 +30,8 @@ static void describe_requests(const Slot *slot, const Caller *caller, cJSON *lis
     // Room for all, since the caller's may come last, and for some that arrive meanwhile.
     EngineStats stats = slot_stats(slot);
     size_t capacity = stats.running_count + stats.waiting_count + MOST_REQUESTS;
-    RequestGlance *requests = malloc(capacity * sizeof *requests);
-    size_t count = requests ? engine_glance(slot->model->engine, requests, capacity) : 0;
+    RequestSummary *requests = malloc(capacity * sizeof *requests);
+    size_t count = requests ? engine_list_requests(slot->model->engine, requests, capacity) : 0;
     for (size_t i = 0, listed_count = 0; i < count && listed_count < MOST_REQUESTS; i++) {
         if (!caller_sees(caller, requests[i].caller)) continue;
         api_append(list, describe_request(&requests[i]));
@@ -55,7 +55,7 @@ static void describe_state(const Slot *slot, cJSON *object) {
     if (slot->state.phase == SLOT_ASLEEP)
         cJSON_AddNumberToObject(object, "level", slot->state.level);
     if (slot->state.error.kind) json_add_text(object, "error", text_of(slot->state.error.message));
-    double left_seconds = slot_bedtime_seconds(&slot->state, &slot->policy) - clock_seconds();
+    double left_seconds = slot_idle_deadline_seconds(&slot->state, &slot->policy) - clock_seconds();
     if (isfinite(left_seconds))
         cJSON_AddNumberToObject(object, "sleeps_in_seconds", MAX(0, left_seconds));
     uint64_t total_bytes = slot->job.meter.total_bytes, done_bytes = slot->job.meter.done_bytes;

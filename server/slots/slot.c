@@ -122,9 +122,9 @@ static void slot_act(Slot *slot, const SlotActions *actions) {
         log_warning("host memory has no room for the %.1f MiB of weights of %s",
                     mebibytes(slot->info.weight_bytes), slot->entry->name);
     }
-    for (Wish *wish = actions->ended, *next; wish; wish = next) {
-        next = wish->next_ended;
-        wish->on_end(wish->context, wish->error);
+    for (Waiter *waiter = actions->ended, *next; waiter; waiter = next) {
+        next = waiter->next_ended;
+        waiter->on_end(waiter->context, waiter->error);
     }
     if (actions->updates) uv_async_send(&slot->home->changed);
 }
@@ -146,12 +146,12 @@ static void slot_send(Slot *slot, SlotEvent event) {
     slot_act(slot, &actions);
 }
 
-void slot_wish(Slot *slot, Wish *wish) {
-    slot_send(slot, (SlotEvent){SLOT_WISHED, wish});
+void slot_add_waiter(Slot *slot, Waiter *waiter) {
+    slot_send(slot, (SlotEvent){SLOT_WAITER_ADDED, waiter});
 }
 
-void slot_withdraw(Slot *slot, Wish *wish) {
-    slot_send(slot, (SlotEvent){SLOT_WITHDRAWN, wish});
+void slot_withdraw(Slot *slot, Waiter *waiter) {
+    slot_send(slot, (SlotEvent){SLOT_WITHDRAWN, waiter});
 }
 
 void slot_note_request(Slot *slot, double keep_alive_seconds) {
@@ -230,11 +230,11 @@ static void slot_on_retried(void *context, const Error *error) {
 }
 
 void slot_retry(Slot *slot) {
-    if (!TAILQ_EMPTY(&slot->state.wishes) ||
+    if (!TAILQ_EMPTY(&slot->state.waiters) ||
         clock_seconds() < slot->state.failed_seconds + RETRY_SECONDS)
         return;
-    slot->retry = (Wish){GOAL_AWAKE, .on_end = slot_on_retried};
-    slot_wish(slot, &slot->retry);
+    slot->retry = (Waiter){GOAL_AWAKE, .on_end = slot_on_retried};
+    slot_add_waiter(slot, &slot->retry);
 }
 
 // ---- Looking ----

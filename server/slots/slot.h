@@ -1,6 +1,6 @@
 // A slot: one model, under one or more names. slot_state.h decides what happens to it, and this
-// carries that out: it runs the jobs, each on a thread of its own, and calls the engine and those
-// who made a wish. Only the loop's thread may use any of this.
+// carries that out: it runs the jobs, each on a thread of its own, and calls the engine and the
+// waiters. Only the loop's thread may use any of this.
 #pragma once
 
 #include <pthread.h>
@@ -39,7 +39,7 @@ typedef struct Slot {
     uint64_t slept_step_count; // its steps before the last wake
     uint64_t abort_count;      // the times that it has ended all requests of its engine
     EngineStats past_stats;    // of the engines that it has closed
-    Wish retry;                // for slot_retry
+    Waiter retry;              // for slot_retry
 
     // While there is a job, its thread has the rest to itself.
     struct {
@@ -60,8 +60,8 @@ Slot *slot_create(SlotHome *home, Catalog *catalog, const CatalogEntry *entry);
 void slot_free(Slot *slot);
 
 // `on_end` is called later, never from within this call.
-void slot_wish(Slot *slot, Wish *wish);
-void slot_withdraw(Slot *slot, Wish *wish);
+void slot_add_waiter(Slot *slot, Waiter *waiter);
+void slot_withdraw(Slot *slot, Waiter *waiter);
 // A user has submitted a request to the engine. `keep_alive_seconds` may be NAN.
 void slot_note_request(Slot *slot, double keep_alive_seconds);
 // A user has taken the engine's news, which queues a stalled request again.

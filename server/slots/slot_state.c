@@ -12,41 +12,41 @@ typedef struct {
     SlotState *state;
     const SlotEvent *event;
     SlotActions actions;
-    Wish **ended_end;
+    Waiter **ended_end;
 } Move;
 
 void slot_state_init(SlotState *state) {
     *state =
-        (SlotState){.wishes = TAILQ_HEAD_INITIALIZER(state->wishes), .keep_alive_seconds = NAN};
+        (SlotState){.waiters = TAILQ_HEAD_INITIALIZER(state->waiters), .keep_alive_seconds = NAN};
 }
 
 // ---- Questions ----
 
-// Of the wishes before `end`, or of all if that is NULL.
-static bool was_wished(const SlotState *state, Goal goal, const Wish *end) {
-    for (const Wish *wish = TAILQ_FIRST(&state->wishes); wish != end;
-         wish = TAILQ_NEXT(wish, link)) {
-        if (wish->goal == goal) return true;
+// Of the waiters before `end`, or of all if that is NULL.
+static bool has_waiter(const SlotState *state, Goal goal, const Waiter *end) {
+    for (const Waiter *waiter = TAILQ_FIRST(&state->waiters); waiter != end;
+         waiter = TAILQ_NEXT(waiter, link)) {
+        if (waiter->goal == goal) return true;
     }
     return false;
 }
 
-// Of the wishes from `first` on.
-static bool has_mode(const Wish *first, SleepMode mode) {
+// Of the waiters from `first` on.
+static bool has_mode(const Waiter *first, SleepMode mode) {
     while (first && first->mode != mode) first = TAILQ_NEXT(first, link);
     return first != NULL;
 }
 
 static bool is_sought(const SlotState *state) {
-    return was_wished(state, GOAL_OPEN, NULL) || was_wished(state, GOAL_AWAKE, NULL);
+    return has_waiter(state, GOAL_OPEN, NULL) || has_waiter(state, GOAL_AWAKE, NULL);
 }
 
 // An admin command that lets requests finish waits for the wakes that they need, unless they have
 // gone.
-static bool is_due(const SlotState *state, const Wish *command) {
+static bool is_due(const SlotState *state, const Waiter *command) {
     if (command->mode == MODE_WAIT && state->turn == TURN_OWED) return false;
     if (state->wake_count >= command->due_wake_count) return true;
-    return !was_wished(state, GOAL_OPEN, command) && !state->load.held_count &&
+    return !has_waiter(state, GOAL_OPEN, command) && !state->load.held_count &&
            (!state->user_count || state->load.begun_count);
 }
 
@@ -58,21 +58,21 @@ static bool is_open(const SlotState *state) {
            state->files == FILES_CHECKED || state->user_count;
 }
 
-static bool is_granted(const SlotState *state, const Wish *wish) {
-    switch (wish->goal) {
-    case GOAL_OPEN: return is_open(state) && !was_wished(state, GOAL_UNLOADED, wish);
+static bool is_granted(const SlotState *state, const Waiter *waiter) {
+    switch (waiter->goal) {
+    case GOAL_OPEN: return is_open(state) && !has_waiter(state, GOAL_UNLOADED, waiter);
     case GOAL_AWAKE: return state->phase == SLOT_AWAKE;
     case GOAL_ASLEEP:
-        return is_due(state, wish) &&
+        return is_due(state, waiter) &&
                (state->phase == SLOT_UNLOADED ||
                 (state->phase == SLOT_OPENING && !is_sought(state)) ||
-                (state->phase == SLOT_ASLEEP && state->level >= wish->level));
-    case GOAL_UNLOADED: return is_due(state, wish) && state->phase == SLOT_UNLOADED;
+                (state->phase == SLOT_ASLEEP && state->level >= waiter->level));
+    case GOAL_UNLOADED: return is_due(state, waiter) && state->phase == SLOT_UNLOADED;
     }
     return false;
 }
 
-double slot_bedtime_seconds(const SlotState *state, const SlotPolicy *policy) {
+double slot_idle_deadline_seconds(const SlotState *state, const SlotPolicy *policy) {
     bool has_weights = state->phase == SLOT_AWAKE || slot_keeps_weights(state);
     if (!has_weights || state->user_count || state->wanted_seconds || policy->is_pinned)
         return INFINITY;
@@ -82,12 +82,12 @@ double slot_bedtime_seconds(const SlotState *state, const SlotPolicy *policy) {
 
 // ---- Actions ----
 
-static void end_wish(Move *move, Wish *wish, const Error *error) {
-    TAILQ_REMOVE(&move->state->wishes, wish, link);
-    wish->error = error;
-    wish->next_ended = NULL;
-    *move->ended_end = wish;
-    move->ended_end = &wish->next_ended;
+static void end_waiter(Move *move, Waiter *waiter, const Error *error) {
+    TAILQ_REMOVE(&move->state->waiters, waiter, link);
+    waiter->error = error;
+    waiter->next_ended = NULL;
+    *move->ended_end = waiter;
+    move->ended_end = &waiter->next_ended;
 }
 
 static void start_job(Move *move, SlotPhase phase) {
@@ -126,33 +126,33 @@ static void fail(Move *move) {
     state->failed_seconds = move->event->now_seconds;
     abort_requests(move, &state->error);
     move->actions.updates = true;
-    for (Wish *wish = TAILQ_FIRST(&state->wishes), *next; wish; wish = next) {
-        next = TAILQ_NEXT(wish, link);
-        wish->due_wake_count = 0;
-        if (wish->goal == GOAL_AWAKE || (wish->goal == GOAL_OPEN && !state->has_model))
-            end_wish(move, wish, &state->error);
+    for (Waiter *waiter = TAILQ_FIRST(&state->waiters), *next; waiter; waiter = next) {
+        next = TAILQ_NEXT(waiter, link);
+        waiter->due_wake_count = 0;
+        if (waiter->goal == GOAL_AWAKE || (waiter->goal == GOAL_OPEN && !state->has_model))
+            end_waiter(move, waiter, &state->error);
     }
 }
 
 // ---- Users ----
 
-static void on_wished(Move *move) {
+static void on_waiter_added(Move *move) {
     SlotState *state = move->state;
-    Wish *wish = move->event->wish;
-    bool is_command = wish->goal == GOAL_ASLEEP || wish->goal == GOAL_UNLOADED;
-    bool needs_wake = is_command && wish->mode == MODE_WAIT && state->phase != SLOT_AWAKE &&
-                      (state->load.held_count || was_wished(state, GOAL_OPEN, NULL));
-    wish->due_wake_count = needs_wake ? state->wake_count + 1 : 0;
-    if (wish->mode == MODE_ABORT) abort_requests(move, &PUT_TO_SLEEP);
-    if (wish->mode == MODE_KEEP && state->has_model) {
+    Waiter *waiter = move->event->waiter;
+    bool is_command = waiter->goal == GOAL_ASLEEP || waiter->goal == GOAL_UNLOADED;
+    bool needs_wake = is_command && waiter->mode == MODE_WAIT && state->phase != SLOT_AWAKE &&
+                      (state->load.held_count || has_waiter(state, GOAL_OPEN, NULL));
+    waiter->due_wake_count = needs_wake ? state->wake_count + 1 : 0;
+    if (waiter->mode == MODE_ABORT) abort_requests(move, &PUT_TO_SLEEP);
+    if (waiter->mode == MODE_KEEP && state->has_model) {
         move->actions.pause = PAUSE_ALL;
         state->turn = TURN_OPEN;
     }
-    TAILQ_INSERT_TAIL(&state->wishes, wish, link);
+    TAILQ_INSERT_TAIL(&state->waiters, waiter, link);
 }
 
 static void on_withdrawn(Move *move) {
-    TAILQ_REMOVE(&move->state->wishes, move->event->wish, link);
+    TAILQ_REMOVE(&move->state->waiters, move->event->waiter, link);
 }
 
 static void on_submitted(Move *move) {
@@ -226,7 +226,7 @@ static void note_demand(Move *move) {
     bool must_finish = move->event->policy.must_finish && state->phase == SLOT_ASLEEP &&
                        state->files != FILES_STALE && state->load.begun_count;
     bool is_wanted = state->load.held_count || state->turn == TURN_OWED || must_finish ||
-                     was_wished(state, GOAL_AWAKE, NULL);
+                     has_waiter(state, GOAL_AWAKE, NULL);
     if (!is_wanted || state->phase == SLOT_WAKING || state->phase == SLOT_AWAKE) {
         state->wanted_seconds = 0;
     } else if (!state->wanted_seconds) {
@@ -234,20 +234,20 @@ static void note_demand(Move *move) {
     }
 }
 
-static void grant_wishes(Move *move) {
+static void grant_waiters(Move *move) {
     SlotState *state = move->state;
-    bool may_abort = has_mode(TAILQ_FIRST(&state->wishes), MODE_ABORT);
-    for (Wish *wish = TAILQ_FIRST(&state->wishes), *next; wish; wish = next) {
-        next = TAILQ_NEXT(wish, link);
-        if (may_abort && wish->goal == GOAL_OPEN && has_mode(wish, MODE_ABORT)) {
-            end_wish(move, wish, &PUT_TO_SLEEP);
-        } else if (is_granted(state, wish)) {
-            state->user_count += wish->goal == GOAL_OPEN;
-            if (wish->goal == GOAL_UNLOADED) {
+    bool may_abort = has_mode(TAILQ_FIRST(&state->waiters), MODE_ABORT);
+    for (Waiter *waiter = TAILQ_FIRST(&state->waiters), *next; waiter; waiter = next) {
+        next = TAILQ_NEXT(waiter, link);
+        if (may_abort && waiter->goal == GOAL_OPEN && has_mode(waiter, MODE_ABORT)) {
+            end_waiter(move, waiter, &PUT_TO_SLEEP);
+        } else if (is_granted(state, waiter)) {
+            state->user_count += waiter->goal == GOAL_OPEN;
+            if (waiter->goal == GOAL_UNLOADED) {
                 state->fault.kind = ERROR_NONE;
                 state->failed_seconds = 0;
             }
-            end_wish(move, wish, NULL);
+            end_waiter(move, waiter, NULL);
         }
     }
 }
@@ -258,13 +258,13 @@ static void start_what_is_due(Move *move) {
     bool is_abandoned = policy->is_retired && !state->user_count && !is_sought(state);
     bool is_closing = is_abandoned;
     SleepLevel level = SLEEP_NONE; // the deepest that is due
-    const Wish *wish;
-    TAILQ_FOREACH (wish, &state->wishes, link) {
-        if (wish->goal == GOAL_ASLEEP && is_due(state, wish)) level = MAX(level, wish->level);
-        is_closing |= wish->goal == GOAL_UNLOADED && is_due(state, wish);
+    const Waiter *waiter;
+    TAILQ_FOREACH (waiter, &state->waiters, link) {
+        if (waiter->goal == GOAL_ASLEEP && is_due(state, waiter)) level = MAX(level, waiter->level);
+        is_closing |= waiter->goal == GOAL_UNLOADED && is_due(state, waiter);
     }
     state->was_sent_to_sleep |= level && state->phase == SLOT_AWAKE;
-    if (is_closing || move->event->now_seconds >= slot_bedtime_seconds(state, policy))
+    if (is_closing || move->event->now_seconds >= slot_idle_deadline_seconds(state, policy))
         level = SLEEP_FREE_WEIGHTS;
 
     SleepLevel present = state->phase == SLOT_AWAKE ? SLEEP_NONE : state->level;
@@ -284,7 +284,7 @@ static void start_what_is_due(Move *move) {
 // A request may have got in between an abort or a pause and the start of the drain.
 static void hurry_drain(Move *move) {
     const SlotState *state = move->state;
-    const Wish *first = TAILQ_FIRST(&state->wishes);
+    const Waiter *first = TAILQ_FIRST(&state->waiters);
     if (has_mode(first, MODE_KEEP) || (state->turn == TURN_ENDING && state->load.turn_is_over))
         move->actions.pause = PAUSE_BEGUN;
     if (has_mode(first, MODE_ABORT) && state->load.begun_count) abort_requests(move, &PUT_TO_SLEEP);
@@ -294,7 +294,7 @@ static void on_updated(Move *move) {
     SlotState *state = move->state;
     if (state->fault.kind && state->phase == SLOT_AWAKE) start_sleep(move, SLEEP_FREE_WEIGHTS);
     note_demand(move);
-    grant_wishes(move);
+    grant_waiters(move);
     if (!state->user_count && !state->wanted_seconds && state->files == FILES_CHECKED)
         state->files = FILES_UNCHECKED;
     if (state->phase == SLOT_UNLOADED || state->phase == SLOT_ASLEEP || state->phase == SLOT_AWAKE)
@@ -316,7 +316,7 @@ static void on_evicted(Move *move) {
     SlotState *state = move->state;
     if (state->phase != SLOT_DRAINING) start_sleep(move, SLEEP_FREE_WEIGHTS);
     if (state->was_asleep || state->turn == TURN_ENDING ||
-        has_mode(TAILQ_FIRST(&state->wishes), MODE_KEEP))
+        has_mode(TAILQ_FIRST(&state->waiters), MODE_KEEP))
         return;
     state->turn = TURN_ENDING;
     move->actions.starts_turn = true;
@@ -328,8 +328,8 @@ static void on_cleared(Move *move) {
 }
 
 static void on_dismissed(Move *move) {
-    for (Wish *wish; (wish = TAILQ_FIRST(&move->state->wishes));)
-        end_wish(move, wish, move->event->error);
+    for (Waiter *waiter; (waiter = TAILQ_FIRST(&move->state->waiters));)
+        end_waiter(move, waiter, move->event->error);
 }
 
 SlotActions slot_transition(SlotState *state, const SlotEvent *event) {
@@ -337,7 +337,7 @@ SlotActions slot_transition(SlotState *state, const SlotEvent *event) {
         void (*handle)(Move *move);
         bool updates;
     } EVENTS[] = {
-        [SLOT_WISHED] = {on_wished, true},
+        [SLOT_WAITER_ADDED] = {on_waiter_added, true},
         [SLOT_WITHDRAWN] = {on_withdrawn, true},
         [SLOT_SUBMITTED] = {on_submitted, true},
         [SLOT_LEFT] = {on_left, true},

@@ -6,9 +6,9 @@
 //       +-----------+   check   |    fails        DRAINING
 //       +------- unload --------+<-------------------+
 //
-// OPENING, WAKING and DRAINING each last as long as a job. Those who want something of a slot make
-// a wish. Nothing here reads a clock, calls an engine, logs or allocates: slot.c does that, and a
-// seeded simulation stands in for it.
+// OPENING, WAKING and DRAINING each last as long as a job. Whoever wants a slot to reach a goal
+// adds a Waiter. Nothing here reads a clock, calls an engine, logs or allocates: slot.c does that,
+// and a seeded simulation stands in for it.
 #pragma once
 
 #include <sys/queue.h>
@@ -29,8 +29,9 @@ typedef enum { GOAL_OPEN, GOAL_AWAKE, GOAL_ASLEEP, GOAL_UNLOADED } Goal;
 // wake.
 typedef enum { MODE_WAIT, MODE_ABORT, MODE_KEEP } SleepMode;
 
-// It belongs to whoever made it. A granted GOAL_OPEN makes them a user, until they leave.
-typedef struct Wish {
+// Waits for a slot to reach a goal, and belongs to whoever made it. A granted GOAL_OPEN makes them
+// a user, until they leave.
+typedef struct Waiter {
     Goal goal;
     SleepLevel level; // with GOAL_ASLEEP, like the next
     SleepMode mode;
@@ -38,11 +39,11 @@ typedef struct Wish {
     void *context;
 
     // The slot's own.
-    TAILQ_ENTRY(Wish) link;
+    TAILQ_ENTRY(Waiter) link;
     uint64_t due_wake_count;
-    struct Wish *next_ended;
+    struct Waiter *next_ended;
     const Error *error; // that it has ended with
-} Wish;
+} Waiter;
 
 // What a slot's owner asks of it.
 typedef struct {
@@ -82,10 +83,10 @@ typedef struct {
     SlotFiles files;
     SlotTurn turn;
     SlotLoad load; // at the last event
-    TAILQ_HEAD(, Wish) wishes;
+    TAILQ_HEAD(, Waiter) waiters;
     int user_count;
     uint64_t wake_count;
-    bool was_sent_to_sleep;    // by a wish or a fault, and has not woken since
+    bool was_sent_to_sleep;    // by a waiter or a fault, and has not woken since
     Error error;               // why it last failed to open or wake; ERROR_NONE after a success
     Error fault;               // of its device, until it wakes again or is told to unload
     double keep_alive_seconds; // the last request's, in place of `idle_seconds`; or NAN
@@ -96,9 +97,9 @@ typedef struct {
 
 typedef enum {
     // From its users.
-    SLOT_WISHED,    // `wish`, which no earlier event than SLOT_UPDATED ends
-    SLOT_WITHDRAWN, // `wish`
-    SLOT_SUBMITTED, // a request to the engine, with its `keep_alive_seconds`
+    SLOT_WAITER_ADDED, // `waiter`, which no earlier event than SLOT_UPDATED ends
+    SLOT_WITHDRAWN,    // `waiter`
+    SLOT_SUBMITTED,    // a request to the engine, with its `keep_alive_seconds`
     SLOT_LEFT,
     // From its model.
     SLOT_JOB_ENDED, // with an `error` or not, `is_new` if it opened the files anew, and the `level`
@@ -109,12 +110,12 @@ typedef enum {
     SLOT_REFUSED,   // there will be none: `error`
     SLOT_EVICTED,   // another needs its room
     SLOT_CLEARED,   // the same, because its card has faulted
-    SLOT_DISMISSED, // all wishes end with `error`
+    SLOT_DISMISSED, // all waiters end with `error`
 } SlotEventKind;
 
 typedef struct {
     SlotEventKind kind;
-    Wish *wish;
+    Waiter *waiter;
     const Error *error;
     double keep_alive_seconds;
     bool is_new;
@@ -136,17 +137,17 @@ typedef struct {
     bool starts_turn;
     bool starts_job;    // that of the new phase
     bool drops_weights; // a sleep at level 1 goes to level 2, for want of memory
-    Wish *ended;        // the first of those whose `on_end` is due
+    Waiter *ended;      // the first of those whose `on_end` is due
     bool updates;       // SLOT_UPDATED is to follow, later
 } SlotActions;
 
 // An unloaded slot. It must not move afterwards.
 void slot_state_init(SlotState *state);
-// Changes nothing but `state` and its wishes.
+// Changes nothing but `state` and its waiters.
 SlotActions slot_transition(SlotState *state, const SlotEvent *event);
 
 // When the idle timer will put it to sleep, or INFINITY.
-double slot_bedtime_seconds(const SlotState *state, const SlotPolicy *policy);
+double slot_idle_deadline_seconds(const SlotState *state, const SlotPolicy *policy);
 
 static inline bool slot_keeps_weights(const SlotState *state) {
     return state->phase == SLOT_ASLEEP && state->level == SLEEP_KEEP_WEIGHTS;

@@ -49,7 +49,7 @@ void slots_share_places(Slots *slots) {
     for (int place = 0; place < PLACE_COUNT; place++) slots_share_place(slots, place);
 }
 
-static void slots_on_bedtime(uv_timer_t *timer) {
+static void slots_on_idle_deadline(uv_timer_t *timer) {
     uv_async_send(&((Slots *)timer->data)->home.changed);
 }
 
@@ -68,7 +68,7 @@ static void slots_on_change(uv_async_t *changed) {
             eviction_may_keep_weights(&slots->list, slot, slots->memory_bytes);
         slot_update(slot);
         if (!slot->policy.is_retired || slot->state.phase != SLOT_UNLOADED ||
-            !TAILQ_EMPTY(&slot->state.wishes))
+            !TAILQ_EMPTY(&slot->state.waiters))
             continue;
         engine_stats_add_counts(&slots->past_stats, &slot->past_stats);
         TAILQ_REMOVE(&slots->list, slot, link);
@@ -76,17 +76,18 @@ static void slots_on_change(uv_async_t *changed) {
     }
     eviction_update(&slots->list, slots_most_awake(slots), slot_tell);
 
-    double bedtime_seconds = INFINITY;
+    double idle_deadline_seconds = INFINITY;
     bool has_stopped = slots->is_stopping;
     const Slot *slot;
     TAILQ_FOREACH (slot, &slots->list, link) {
-        bedtime_seconds = fmin(bedtime_seconds, slot_bedtime_seconds(&slot->state, &slot->policy));
+        idle_deadline_seconds =
+            fmin(idle_deadline_seconds, slot_idle_deadline_seconds(&slot->state, &slot->policy));
         has_stopped &= slot_has_stopped(slot);
     }
-    uv_timer_stop(&slots->bedtime);
-    if (isfinite(bedtime_seconds)) {
-        double wait_ms = fmax(bedtime_seconds - clock_seconds(), 0) * 1e3;
-        uv_timer_start(&slots->bedtime, slots_on_bedtime, (uint64_t)wait_ms + 1, 0);
+    uv_timer_stop(&slots->idle_deadline);
+    if (isfinite(idle_deadline_seconds)) {
+        double wait_ms = fmax(idle_deadline_seconds - clock_seconds(), 0) * 1e3;
+        uv_timer_start(&slots->idle_deadline, slots_on_idle_deadline, (uint64_t)wait_ms + 1, 0);
     }
     if (has_stopped) uv_unref((uv_handle_t *)changed);
 }
@@ -188,8 +189,8 @@ bool slots_open(Slots *slots, uv_loop_t *loop, Catalog *catalog, Error *error) {
     int status = uv_async_init(loop, &slots->home.changed, slots_on_change);
     if (status)
         return error_set(error, ERROR_SYSTEM, "cannot start the slots: %s", uv_strerror(status));
-    uv_timer_init(loop, &slots->bedtime);
-    slots->home.changed.data = slots->bedtime.data = slots;
+    uv_timer_init(loop, &slots->idle_deadline);
+    slots->home.changed.data = slots->idle_deadline.data = slots;
     StoreLimits limits;
     slots_plan_memory(slots, settings, &limits);
     slots->home.workers = workers_create(settings_thread_count(settings), error);

@@ -9,7 +9,7 @@ enum { SLOTS_HEADROOM_SHARE = 16 };
 
 typedef struct {
     SlotHome home;
-    uv_timer_t bedtime;
+    uv_timer_t idle_deadline;
     Catalog *catalog;                   // retained
     Slot **entry_slots;                 // for each of its entries
     SlotList list;                      // which also has the retired ones that are still in use

@@ -271,8 +271,8 @@ static void one_less_on_the_host_would_not_fit(void **state) {
         Error error;
         assert_true(plan_on_cards(machine, options, &info, &error));
         options.placement =
-            (PlacementWish){true, info.placement.shares[1].layer_count,
-                            info.placement.host_expert_layer_count, .is_strict = true};
+            (PlacementOptions){true, info.placement.shares[1].layer_count,
+                               info.placement.host_expert_layer_count, .is_strict = true};
         assert_true(plan_on_cards(machine, options, &info, &error));
         *(size < 10 ? &options.placement.card_layer_count
                     : &options.placement.host_expert_layer_count) += size < 10 ? 1 : -1;
@@ -281,7 +281,7 @@ static void one_less_on_the_host_would_not_fit(void **state) {
     }
 }
 
-static void wishes_shape_the_placement(void **state) {
+static void options_shape_the_placement(void **state) {
     (void)state;
     static const struct {
         Machine machine;
@@ -345,7 +345,7 @@ int main(void) {
         cmocka_unit_test(host_memory_does_not_help_a_model_to_fit_a_card),
         cmocka_unit_test(real_models_get_the_first_placement_that_fits),
         cmocka_unit_test(one_less_on_the_host_would_not_fit),
-        cmocka_unit_test(wishes_shape_the_placement),
+        cmocka_unit_test(options_shape_the_placement),
         cmocka_unit_test(model_that_the_host_cannot_help_is_refused),
         cmocka_unit_test(integrated_card_and_the_host_share_their_memory),
     };

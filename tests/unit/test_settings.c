@@ -90,7 +90,7 @@ static void llama_server_command_line_is_read(void **state) {
     assert_true(isnan(settings.sampling[SAMPLING_TOP_P]) && settings.no_prefix_cache);
 }
 
-static PlacementWish wish(void) {
+static PlacementOptions asked(void) {
     return settings_engine_options(&settings).placement;
 }
 
@@ -99,22 +99,22 @@ static void placement_is_read_in_llama_server_s_spellings(void **state) {
     static char *const unlimited[] = {"auto", "ALL", "-1", "-2"};
     for (size_t i = 0; i < COUNT_OF(unlimited); i++) {
         assert_true(PARSE("-m", "a", "--fit", "-ngl", "3", "-ngl", unlimited[i]));
-        assert_false(wish().limits_layers || wish().is_strict || wish().host_expert_layer_count);
+        assert_false(asked().limits_layers || asked().is_strict || asked().host_expert_layer_count);
     }
     assert_true(
         PARSE("bench", "--n-gpu-layers", "0", "-ncmoe", "7", "-fit", "off", "-ts", "3/0.5"));
-    assert_true(wish().limits_layers && wish().is_strict);
-    assert_int_equal(wish().card_layer_count, 0);
-    assert_int_equal(wish().host_expert_layer_count, 7);
-    assert_true(wish().split[0] == 3 && wish().split[1] == 0.5 && wish().split[2] == 0);
+    assert_true(asked().limits_layers && asked().is_strict);
+    assert_int_equal(asked().card_layer_count, 0);
+    assert_int_equal(asked().host_expert_layer_count, 7);
+    assert_true(asked().split[0] == 3 && asked().split[1] == 0.5 && asked().split[2] == 0);
 
     assert_true(PARSE("-m", "a", "-cmoe", "--gpu-layers=99999999999", "--gpu-memory", "20G, 512M",
                       "-ts", "1,2,3,4,5,6,7,8,9,10,", "-ot", "exps=CPU", "--fit"));
-    assert_true(wish().card_layer_count > 1000 && wish().host_expert_layer_count > 1000);
-    assert_true(wish().split[7] == 8 && !wish().is_strict);
-    assert_int_equal(wish().card_limit_count, 2);
-    assert_int_equal(wish().card_limits_bytes[0], 20ull << 30);
-    assert_int_equal(wish().card_limits_bytes[1], 512 << 20);
+    assert_true(asked().card_layer_count > 1000 && asked().host_expert_layer_count > 1000);
+    assert_true(asked().split[7] == 8 && !asked().is_strict);
+    assert_int_equal(asked().card_limit_count, 2);
+    assert_int_equal(asked().card_limits_bytes[0], 20ull << 30);
+    assert_int_equal(asked().card_limits_bytes[1], 512 << 20);
     assert_string_equal(settings.ignored_flags, " -ot");
 }
 

@@ -32,12 +32,12 @@ typedef struct {
     int blocking_steps; // that it has taken while another model waited for its room
 } Model;
 
-typedef enum { IDLE, WISHING, PREPARING, HELD, BEGUN, STALLED, ABORTED } Stage;
+typedef enum { IDLE, WAITING, PREPARING, HELD, BEGUN, STALLED, ABORTED } Stage;
 
 typedef struct {
     Stage stage;
     Model *model;
-    Wish wish;
+    Waiter waiter;
     int token_count; // still to come; negative for no end
     bool is_kept;    // by a command, so it may wait until somebody wakes its model
     int waited_turns;
@@ -46,7 +46,7 @@ typedef struct {
 
 typedef struct {
     Model *model; // NULL unless it waits
-    Wish wish;
+    Waiter waiter;
 } AdminCommand;
 
 typedef struct {
@@ -94,7 +94,7 @@ static void model_abort(Model *model) {
 static bool model_is_to_keep(const Model *model) {
     for (const AdminCommand *command = world.commands;
          command < world.commands + ADMIN_COMMAND_COUNT; command++) {
-        if (command->model == model && command->wish.mode == MODE_KEEP) return true;
+        if (command->model == model && command->waiter.mode == MODE_KEEP) return true;
     }
     return false;
 }
@@ -137,7 +137,7 @@ static void send_event(Model *model, SlotEvent event) {
     SlotActions actions = slot_transition(&model->slot.state, &event);
     if (actions.closes) {
         CHECK(model->is_open && !model->takes_steps);
-        EACH_CLIENT(client) CHECK(client->model != model || client->stage <= WISHING);
+        EACH_CLIENT(client) CHECK(client->model != model || client->stage <= WAITING);
         model->is_open = model->has_weights = model->has_fault = false;
     }
     CHECK(!actions.adopts || !model->is_open);
@@ -149,9 +149,9 @@ static void send_event(Model *model, SlotEvent event) {
     if (actions.pause == PAUSE_ALL) model_let_held_in(model);
     if (actions.starts_turn) model->turn_left = TURN_STEPS;
     if (actions.starts_job) model_start_job(model);
-    for (Wish *wish = actions.ended, *next; wish; wish = next) {
-        next = wish->next_ended;
-        wish->on_end(wish->context, wish->error);
+    for (Waiter *waiter = actions.ended, *next; waiter; waiter = next) {
+        next = waiter->next_ended;
+        waiter->on_end(waiter->context, waiter->error);
     }
     world.has_changed |= actions.updates;
 }
@@ -177,7 +177,7 @@ static void world_update(void) {
 static void client_leave(Client *client) {
     Stage stage = client->stage;
     client->stage = IDLE;
-    send_event(client->model, stage == WISHING ? (SlotEvent){SLOT_WITHDRAWN, &client->wish}
+    send_event(client->model, stage == WAITING ? (SlotEvent){SLOT_WITHDRAWN, &client->waiter}
                                                : (SlotEvent){SLOT_LEFT});
 }
 
@@ -186,19 +186,19 @@ static void client_note_failure(void) {
     totals.failure_count++;
 }
 
-static void client_on_wish_end(void *context, const Error *error) {
+static void client_on_waiter_end(void *context, const Error *error) {
     Client *client = context;
-    CHECK(client->stage == WISHING);
+    CHECK(client->stage == WAITING);
     client->stage = error ? IDLE : PREPARING;
     if (error) client_note_failure();
 }
 
 static void client_arrive(Client *client) {
-    *client = (Client){WISHING,
+    *client = (Client){WAITING,
                        &world.models[draw(world.model_count)],
-                       {GOAL_OPEN, .on_end = client_on_wish_end, .context = client},
+                       {GOAL_OPEN, .on_end = client_on_waiter_end, .context = client},
                        draw(6) ? 1 + draw(MOST_TOKENS) : -1};
-    send_event(client->model, (SlotEvent){SLOT_WISHED, &client->wish});
+    send_event(client->model, (SlotEvent){SLOT_WAITER_ADDED, &client->waiter});
 }
 
 static void client_queue(Client *client) {
@@ -245,29 +245,30 @@ static void command_on_end(void *context, const Error *error) {
     totals.command_count++;
 }
 
-static void command_give(AdminCommand *command, Model *model, Wish wish) {
-    *command = (AdminCommand){model, wish};
-    command->wish.on_end = command_on_end;
-    command->wish.context = command;
+static void command_give(AdminCommand *command, Model *model, Waiter waiter) {
+    *command = (AdminCommand){model, waiter};
+    command->waiter.on_end = command_on_end;
+    command->waiter.context = command;
     EACH_CLIENT(client) {
         if (client->model != model) continue;
-        if (wish.mode == MODE_KEEP) client->command_bits = 0;
-        if (wish.goal != GOAL_AWAKE && wish.mode == MODE_WAIT && !client->is_kept &&
+        if (waiter.mode == MODE_KEEP) client->command_bits = 0;
+        if (waiter.goal != GOAL_AWAKE && waiter.mode == MODE_WAIT && !client->is_kept &&
             (client->stage == HELD || client->stage == BEGUN))
             client->command_bits |= 1u << (command - world.commands);
     }
-    send_event(model, (SlotEvent){SLOT_WISHED, &command->wish});
+    send_event(model, (SlotEvent){SLOT_WAITER_ADDED, &command->waiter});
 }
 
 static void command_tick(AdminCommand *command, bool is_busy) {
     if (command->model || !world.has_commands || draw(40)) return;
     Model *model = &world.models[draw(world.model_count)];
-    Wish wish = {is_busy ? GOAL_AWAKE + draw(3) : GOAL_AWAKE};
-    if (wish.goal == GOAL_ASLEEP) wish = (Wish){GOAL_ASLEEP, SLEEP_KEEP_WEIGHTS + draw(2), draw(3)};
+    Waiter waiter = {is_busy ? GOAL_AWAKE + draw(3) : GOAL_AWAKE};
+    if (waiter.goal == GOAL_ASLEEP)
+        waiter = (Waiter){GOAL_ASLEEP, SLEEP_KEEP_WEIGHTS + draw(2), draw(3)};
     bool keeps = false;
     EACH_CLIENT(client)
     keeps |= client->model == model && client->stage == BEGUN && client->is_kept;
-    if (is_busy || keeps) command_give(command, model, wish);
+    if (is_busy || keeps) command_give(command, model, waiter);
 }
 
 // ---- Engines and jobs ----
@@ -326,7 +327,7 @@ static void model_tick(Model *model, bool is_busy) {
     } else if (model->job_ticks && !still_drains) {
         model_end_job(model, may_fail && !draw(10));
     }
-    world.has_changed |= slot_bedtime_seconds(state, &model->slot.policy) <= world.now;
+    world.has_changed |= slot_idle_deadline_seconds(state, &model->slot.policy) <= world.now;
 }
 
 // ---- The whole ----
@@ -363,7 +364,7 @@ static void world_tick(bool is_busy) {
     uint64_t bytes = 0;
     EACH_MODEL(model) {
         int user_count = 0;
-        EACH_CLIENT(client) user_count += client->model == model && client->stage > WISHING;
+        EACH_CLIENT(client) user_count += client->model == model && client->stage > WAITING;
         CHECK(model->slot.state.user_count == user_count);
         bool is_up = model->takes_steps || model->slot.state.phase == SLOT_WAKING;
         awake_count += is_up;
@@ -376,7 +377,7 @@ static void world_tick(bool is_busy) {
 static bool client_is_in_the_way(const Client *client) {
     for (int i = 0; i < ADMIN_COMMAND_COUNT; i++) {
         const AdminCommand *command = &world.commands[i];
-        if (command->model == client->model && command->wish.goal != GOAL_AWAKE) return true;
+        if (command->model == client->model && command->waiter.goal != GOAL_AWAKE) return true;
     }
     return false;
 }
@@ -403,7 +404,7 @@ static void no_request_is_lost_and_each_waits_a_bounded_number_of_turns(void **s
             world_tick(false);
         }
         EACH_MODEL(model)
-        CHECK(TAILQ_EMPTY(&model->slot.state.wishes) && !model->slot.state.user_count);
+        CHECK(TAILQ_EMPTY(&model->slot.state.waiters) && !model->slot.state.user_count);
     }
     print_message("%d answers, %d failures, %d turns cut short, %d commands\n", totals.answer_count,
                   totals.failure_count, totals.pause_count, totals.command_count);

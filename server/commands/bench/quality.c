@@ -186,12 +186,12 @@ static void study_keep_placement(Study *study, const EngineInfo *info) {
     const Placement *placement = &info->placement;
     const Share *shares = placement->shares;
     int first = placement->share_count > 1 && !shares[0].place && shares[1].place;
-    PlacementWish *wish = &study->options.placement;
-    wish->is_strict = wish->limits_layers = true;
-    wish->card_layer_count = MAX(1, info->layer_count - (first ? shares[0].layer_count : 0));
-    wish->host_expert_layer_count = placement->host_expert_layer_count;
+    PlacementOptions *asked = &study->options.placement;
+    asked->is_strict = asked->limits_layers = true;
+    asked->card_layer_count = MAX(1, info->layer_count - (first ? shares[0].layer_count : 0));
+    asked->host_expert_layer_count = placement->host_expert_layer_count;
     for (int i = first; i < placement->share_count; i++)
-        wish->split[i - first] = shares[i].layer_count;
+        asked->split[i - first] = shares[i].layer_count;
     snprintf(study->devices, sizeof study->devices, "%s",
              info->device + (first ? strlen(shares[0].device) + 1 : 0));
     study->options.device = study->devices;
