@@ -5,6 +5,8 @@ CFLAGS ?= -O2 -g
 VENV ?= .venv
 PYTHON ?= python3
 FUZZ_SECONDS ?= 5
+TIER ?= test
+IS_FULL := $(filter full,$(TIER))
 MAKEFLAGS += --no-print-directory $(if $(filter 0,$(MAKELEVEL)),-j$(shell nproc))
 
 # ---- What has to be installed ----
@@ -16,8 +18,9 @@ BUILD_PACKAGES := gcc g++ libc6-dev pkg-config ca-certificates libmicrohttpd-dev
 	libinih-dev libsystemd-dev libhiredis-dev
 # Older releases have no glslc, and then get no Vulkan module.
 VULKAN_PACKAGES := libvulkan-dev glslc
-TEST_PACKAGES := libcmocka-dev libsimde-dev python3-venv qemu-user clang clang-format clang-tidy \
-	libclang-rt-dev openssl mesa-vulkan-drivers vulkan-validationlayers chromium \
+CHECK_PACKAGES := libcmocka-dev libsimde-dev python3-venv openssl
+TEST_PACKAGES := qemu-user clang clang-format clang-tidy \
+	libclang-rt-dev mesa-vulkan-drivers vulkan-validationlayers chromium \
 	haproxy redis-tools dpkg-dev man-db
 
 # ---- Compiling ----
@@ -58,8 +61,8 @@ TOOLS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/tools/*.c))
 FUZZERS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/fuzz/fuzz_*.c))
 SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/support/*.c))
 
-.PHONY: all run help clean packages test-packages programs test sanitize sanitize-address \
-	sanitize-thread fuzz run-fuzzers format lint check-syntax
+.PHONY: all run help clean packages check-packages test-packages check-programs programs \
+	check test test-full sanitize sanitize-address sanitize-thread fuzz run-fuzzers format lint check-syntax
 
 .DEFAULT_GOAL := all
 -include kernels/cuda/module.mk kernels/vulkan/module.mk tests/emulator/emulator.mk tests/gpu/gpu.mk \
@@ -123,29 +126,56 @@ compile_commands.json: Makefile $(SOURCES) $(TEST_SOURCES) ## describe the build
 
 # ---- Checking ----
 
-test-packages: packages
+check-packages: packages
+	@config/install-packages $(CHECK_PACKAGES)
+
+test-packages: check-packages
 	@config/install-packages $(TEST_PACKAGES) $(ARM_PACKAGES)
 	@config/install-packages gcc-11 || echo "The oldest compiler is not tested."
 
-$(VENV)/installed: tests/requirements.txt | test-packages
+$(VENV)/bin/pip: | check-packages
 	$(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/pip install --quiet --no-compile -r tests/requirements.txt
-	@touch $@
 
-programs: all $(DESCRIPTIONS) $(FLEET_TOOLS) $(EMULATOR) $(VULKAN_TOOLS) $(ARM_TOOLS) $(C_TESTS) $(TOOLS) $(BUILD)/tests/preload/scarcity.so
+PIP_INSTALL = $(VENV)/bin/pip install --quiet --no-compile -r $< && touch $@
+$(VENV)/installed-for-check: tests/requirements-check.txt | $(VENV)/bin/pip
+	$(PIP_INSTALL)
+$(VENV)/installed: tests/requirements.txt $(VENV)/installed-for-check
+	$(PIP_INSTALL)
 
-test: $(VENV)/installed test-packages ## install what the tests need, and run them; TESTS narrows them, THOROUGH=1 adds the slowest
+check-programs: all $(EMULATOR) $(C_TESTS) $(TOOLS) $(BUILD)/tests/preload/scarcity.so
+programs: check-programs $(DESCRIPTIONS) $(FLEET_TOOLS) $(VULKAN_TOOLS) $(ARM_TOOLS)
+
+# Each file goes whole to one worker, so that its tests share their fixtures. Python has to keep its
+# bytecode, or else every worker compiles every package that it imports.
+PYTEST = PAGODA_TEST_BUILD=$(BUILD) PYTHONDONTWRITEBYTECODE= $(VENV)/bin/pytest -q \
+	--numprocesses auto --dist loadfile --no-loadscope-reorder
+
+check: $(VENV)/installed-for-check check-packages ## run the quick tests, which need no torch and no real model
+	@$(MAKE) check-programs
+	$(PYTEST) --tier check $(TESTS)
+
+test: $(VENV)/installed test-packages ## run the tests that CI runs; TESTS narrows them, TIER=full adds the slowest
 	@$(MAKE) programs
-	PAGODA_TEST_BUILD=$(BUILD) $(VENV)/bin/pytest -q $(TESTS)
+	$(PYTEST) --tier $(TIER) $(TESTS)
+
+FULL_FUZZ_SECONDS := $(if $(filter file,$(origin FUZZ_SECONDS)),300,$(FUZZ_SECONDS))
+test-full: ## run every test, again under each sanitizer, and fuzz each parser for 300 s or FUZZ_SECONDS
+	@$(MAKE) test TIER=full
+	@$(MAKE) sanitize-address TIER=full
+	@$(MAKE) sanitize-thread TIER=full
+	@$(MAKE) fuzz FUZZ_SECONDS=$(FULL_FUZZ_SECONDS)
 
 SANITIZE_LEVEL ?= -O1 -g1
 SANITIZE := $(SANITIZE_LEVEL) -fno-sanitize-recover=all -fsanitize=
-SANITIZED_MODULES := $(if $(SANITIZED),,NVCC= GLSLC=none)
-sanitize: sanitize-address sanitize-thread ## run the tests that matter most under sanitizers; SANITIZED=all runs the rest too
+# Runs the tests in build/$(1) with the sanitizers $(2). Below the full tier it takes only those with
+# the marker $(3), and builds no GPU module.
+sanitized_tests = $(MAKE) test BUILD=build/$(1) CFLAGS='$(SANITIZE)$(2)' $(if $(IS_FULL),,NVCC= GLSLC=none) \
+	TESTS="-m '$(if $(IS_FULL),,$(3) and )not real_model' $(subst ",\",$(TESTS))"
+sanitize: sanitize-address sanitize-thread ## run the tests that matter most under sanitizers; TIER=full runs all
 sanitize-address: $(VENV)/installed test-packages
-	@$(MAKE) test BUILD=build/address $(SANITIZED_MODULES) CFLAGS='$(SANITIZE)address,undefined' TESTS='-m "$(if $(SANITIZED),,memory and )not real_model"'
+	+@$(call sanitized_tests,address,address -fsanitize=undefined,memory)
 sanitize-thread: $(VENV)/installed test-packages
-	@$(MAKE) test BUILD=build/thread $(SANITIZED_MODULES) CFLAGS='$(SANITIZE)thread' TESTS='-m "$(if $(SANITIZED),(threads or e2e),threads) and not real_model"'
+	+@$(call sanitized_tests,thread,thread,threads)
 
 fuzz: test-packages ## fuzz each parser for FUZZ_SECONDS
 	@$(MAKE) run-fuzzers BUILD=build/fuzz$(filter -O0,$(SANITIZE_LEVEL)) CC=clang CFLAGS='$(SANITIZE)fuzzer-no-link,address,undefined'

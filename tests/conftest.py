@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 
 import pytest
+from support.c_programs import Case, build_folder
+from support.server import is_sanitized
 
 # PyTorch's threads spin while they wait, which starves what runs beside them.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -13,9 +15,9 @@ ROOT = Path(__file__).resolve().parent.parent
 
 
 @pytest.fixture(scope="session")
-def build():
+def build(pytestconfig):
     """The build folder under test: `build/`, or the one that PAGODA_TEST_BUILD names."""
-    return ROOT / os.environ.get("PAGODA_TEST_BUILD", "build")
+    return build_folder(pytestconfig)
 
 
 @pytest.fixture(scope="session")
@@ -30,7 +32,7 @@ def testdata():
 @pytest.fixture(scope="session")
 def sanitized(build):
     """Whether the build under test has a sanitizer, which changes its memory use and its speed."""
-    return any(mark in (build / "pagoda").read_bytes() for mark in (b"__asan_init", b"__tsan_init"))
+    return is_sanitized(build)
 
 
 @pytest.fixture(scope="session")
@@ -53,7 +55,6 @@ THREAD_FILES = {
     "status",
 }
 MEMORY_FILES = THREAD_FILES | {
-    "c_programs",
     "cache",
     "callers",
     "chat",
@@ -63,6 +64,8 @@ MEMORY_FILES = THREAD_FILES | {
     "odd_requests",
     "startup",
 }
+# Every C program runs under AddressSanitizer, and these under ThreadSanitizer.
+THREAD_PROGRAMS = {"exact", "chat", "store", "steps", "log_sink", "quotas"}
 
 REAL_MODELS = {
     "smollm",
@@ -77,6 +80,12 @@ REAL_MODELS = {
 }
 
 
+def pytest_xdist_auto_num_workers(config):
+    """One for each core. A single file needs none, and `-s` would show nothing of theirs."""
+    is_one_file = len(config.args) == 1 and not Path(config.args[0]).is_dir()
+    return 0 if is_one_file or config.option.capture == "no" else len(os.sched_getaffinity(0))
+
+
 def pytest_ignore_collect(collection_path, config):
     """Importing every file takes a run under a sanitizer most of a minute."""
     mark = config.option.markexpr.partition(" and ")[0]
@@ -87,22 +96,27 @@ def pytest_ignore_collect(collection_path, config):
     return None if is_listed or f"mark.{mark}" in collection_path.read_text() else True
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    for item in items:
-        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
-        names = {*item.fixturenames, *(value for value in parameters if isinstance(value, str))}
-        topic = item.path.stem.removeprefix("test_")
+def uses_real_model(item):
+    """By a fixture, or by a parameter that names one."""
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    names = {*item.fixturenames, *(value for value in parameters if isinstance(value, str))}
+    return bool(REAL_MODELS & names)
+
+
+def pytest_itemcollected(item):
+    topic = item.path.stem.removeprefix("test_")
+    if isinstance(item, Case):
+        marks = {"threads": topic in THREAD_PROGRAMS, "memory": True}
+    else:
         marks = {
-            "real_model": REAL_MODELS & names,
-            "e2e": item.path.parent.name == "e2e",
+            "real_model": uses_real_model(item),
             "threads": topic in THREAD_FILES,
             "memory": topic in MEMORY_FILES,
         }
-        for mark in filter(marks.get, marks):
-            item.add_marker(mark)
-        if item.get_closest_marker("thorough") and not os.environ.get("THOROUGH"):
-            item.add_marker(pytest.mark.skip("too slow for CI; `make test THOROUGH=1` runs it"))
+    for mark in filter(marks.get, marks):
+        item.add_marker(mark)
+    if marks.get("real_model"):
+        item.add_marker(pytest.mark.tier("test"))  # `make check` downloads no model
 
 
 def download(repository):

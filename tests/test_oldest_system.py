@@ -40,6 +40,7 @@ def names_in_sources(pattern):
     return set(re.findall(pattern, code))
 
 
+@pytest.mark.tier("check")
 def test_libcurl_7_81_has_all_that_is_used():
     # An older libcurl ignores this macro, which silences the warnings of a newer one.
     used = names_in_sources(r"\b(?:CURL|curl_)\w+") - {"CURL_DISABLE_DEPRECATION"}

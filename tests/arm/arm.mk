@@ -1,14 +1,14 @@
 # The CPU device for 64-bit Arm, cross-compiled into the one test tool that needs only the C library.
-# THOROUGH=1 compiles it as a release does, which takes minutes longer.
+# The full tier compiles it as a release does, which takes minutes longer.
 ifeq ($(PROCESSOR)$(findstring -fsanitize,$(CFLAGS)),x86_64)
 ARM_PACKAGES := gcc-aarch64-linux-gnu libc6-dev-arm64-cross
-ARM_BUILD := $(BUILD)/arm$(if $(THOROUGH),-unrolled)
+ARM_BUILD := $(BUILD)/arm$(if $(IS_FULL),-unrolled)
 ARM_TOOLS := $(ARM_BUILD)/kernel_bits
 ARM_KERNELS := $(wildcard kernels/cpu/simd/arm*.c)
 ARM_OBJECTS := $(patsubst %.c,$(ARM_BUILD)/%.o,tests/tools/kernel_bits.c kernels/gpu/trial.c \
 	$(wildcard kernels/*.c kernels/ops/*.c kernels/formats/*.c kernels/cpu/*.c) kernels/cpu/simd/portable.c $(ARM_KERNELS) \
 	base/arena.c base/error.c base/workers.c)
-ARM_FLAGS := -ffunction-sections $(if $(THOROUGH),,-O1 -g0 -DROLLED_KERNELS)
+ARM_FLAGS := -ffunction-sections $(if $(IS_FULL),,-O1 -g0 -DROLLED_KERNELS)
 
 $(ARM_BUILD)/%.o: %.c
 	@mkdir -p $(@D)

@@ -2,7 +2,6 @@
 holds to the reference."""
 
 import csv
-import os
 import platform
 import subprocess
 
@@ -23,14 +22,14 @@ def bits_by_variant(*command):
     "processor, variants",
     [("cortex-a72", []), ("neoverse-n1", ["cpu:neon"]), ("max", ["cpu:i8mm", "cpu:neon"])],
 )
-def test_arm_gives_the_same_bits(build, sanitized, processor, variants):
+def test_arm_gives_the_same_bits(build, sanitized, tier, processor, variants):
     if sanitized:
         pytest.skip("sanitizers do not run under qemu")
     native = bits_by_variant(build / "tests/tools/kernel_bits")
     if "cpu:avx2" not in native:
         pytest.skip("this processor has no AVX2 to compare with")
     assert len({digest for *_, digest in native["cpu:avx2"]}) > 40
-    folder = "arm-unrolled" if os.environ.get("THOROUGH") else "arm"
+    folder = "arm-unrolled" if tier == "full" else "arm"
     arm = bits_by_variant("qemu-aarch64", "-cpu", processor, build / folder / "kernel_bits")
     assert list(arm) == [*variants, "cpu:portable"]
     for variant, lines in arm.items():

@@ -8,6 +8,8 @@ import pytest
 from support.fleet import COMPLETIONS, STORY, Fleet, text_of
 from support.server import reply_of, wait_until
 
+pytestmark = pytest.mark.tier("check")
+
 DONE = {"success": True}
 
 

@@ -8,6 +8,8 @@ from support.server import Server
 from support.tiny_models import CHAT_TEMPLATE, write_scripted
 from support.turns import calling, message, result, tool, user
 
+pytestmark = pytest.mark.tier("check")
+
 CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
 WEATHER = tool("weather", parameters=CITY)
 CALL = spell_call("weather", city="Lima")

@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 from support.server import Server, run_pagoda
 
+pytestmark = pytest.mark.tier("check")
+
 SMALL = ["-p", "40", "-n", "6", "--streams", "3", "--stream-prompt", "36", "--rounds", "1"]
 TINY = ["-p", "4", "-n", "2", "--streams", "2", "--stream-prompt", "2", "--rounds", "1"]
 
@@ -114,6 +116,7 @@ def test_requests_are_greedy_and_no_run_repeats_a_prompt(bench, mock):
     assert len(set(pages)) == len(pages)
 
 
+@pytest.mark.tier("test")
 def test_depth_is_read_once_and_not_counted(bench, run, mock, tiny, tiny_server):
     for target in (["-m", tiny], ["--url", tiny_server.url]):
         tests = bench(*target, *SMALL, "--depth", 320)["tests"]

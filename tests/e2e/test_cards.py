@@ -6,6 +6,8 @@ import pytest
 from support.fleet import COMPLETIONS, NAMES, STORY, Fleet
 from support.server import code_of, reply_of, wait_until
 
+pytestmark = pytest.mark.tier("check")
+
 BRIEF = {"prompt": "Hi", "max_tokens": 2}
 ONE_MODEL_MIB = 5  # holds one of these models, and not two
 

@@ -15,6 +15,8 @@ from support.tiny_models import (
 )
 from tokenizers import Tokenizer
 
+pytestmark = pytest.mark.tier("check")
+
 CHAT = "/v1/chat/completions"
 SYSTEM = {"role": "system", "content": "Be brief."}
 

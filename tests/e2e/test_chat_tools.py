@@ -9,6 +9,8 @@ from support.server import Server
 from support.tiny_models import write_scripted
 from support.turns import user
 
+pytestmark = pytest.mark.tier("check")
+
 CHAT = "/v1/chat/completions"
 PARAMETERS = {
     "type": "object",

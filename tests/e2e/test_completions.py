@@ -10,7 +10,10 @@ COMPLETIONS = "/v1/completions"
 PROMPT = "One, two, three, four,"
 
 # The official client marks this whole route as deprecated.
-pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
+pytestmark = [
+    pytest.mark.tier("check"),
+    pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning"),
+]
 
 
 @pytest.fixture(scope="module")

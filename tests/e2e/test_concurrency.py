@@ -14,6 +14,8 @@ from support.server import (
 )
 from support.tiny_models import write_llama
 
+pytestmark = pytest.mark.tier("check")
+
 COMPLETIONS = "/v1/completions"
 CONTEXT_SIZE = 1 << 18
 # Work for many minutes at that size: a test that waits behind it times out.

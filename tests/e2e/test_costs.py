@@ -6,6 +6,8 @@ import pytest
 from support.server import Server, code_of
 from support.tiny_models import write_llama
 
+pytestmark = pytest.mark.tier("check")
+
 COMPLETIONS = "/v1/completions"
 ENDLESS = {"prompt": "a", "max_tokens": -1, "ignore_eos": True}
 SHORT = {"prompt": "b", "max_tokens": 50, "ignore_eos": True, "seed": 1}

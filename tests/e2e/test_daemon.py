@@ -12,6 +12,8 @@ import pytest
 from support.server import PATIENCE_SECONDS, Server, code_of, read_response
 from support.tiny_models import write_llama
 
+pytestmark = pytest.mark.tier("check")
+
 COMPLETIONS = "/v1/completions"
 SHORT = {"prompt": "Hi", "max_tokens": 1}
 LONG = {"prompt": "Hi", "max_tokens": 600, "ignore_eos": True, "seed": 1}
@@ -193,13 +195,14 @@ def test_reload_adds_removes_changes_and_keeps_models_under_their_requests(build
         server.json(COMPLETIONS, SHORT | {"model": "kept"})
         names = ["changed", "removed"]
         blockers = [start_stream(server, ENDLESS | {"model": name}) for name in names]
-        streams = [start_stream(server, LONG | {"model": name}) for name in names]
+        queued = LONG | {"max_tokens": 40}
+        streams = [start_stream(server, queued | {"model": name}) for name in names]
         ini.write_text(sections(model, changed=1024, added=128, kept=64) + "top-k = 7\n")
         assert "with 3 models" in reload(server)
 
         assert statuses(server) == {"kept": "loaded", "changed": "unloaded", "added": "unloaded"}
         server.json(COMPLETIONS, SHORT | {"model": "removed"}, status=404)
-        wanted = server.json(COMPLETIONS, LONG | {"model": "changed"})["choices"][0]["text"]
+        wanted = server.json(COMPLETIONS, queued | {"model": "changed"})["choices"][0]["text"]
         for blocker in blockers:
             blocker.close()
         assert [text_of_whole(stream) for stream in streams] == [wanted] * 2

@@ -2,9 +2,12 @@
 
 from contextlib import ExitStack
 
+import pytest
 from support.keys import reply_to, send_as
 from support.server import Server
 from support.tiny_models import write_llama
+
+pytestmark = pytest.mark.tier("check")
 
 COMPLETIONS = "/v1/completions"
 CONTEXT_SIZE = 1 << 18

@@ -9,6 +9,8 @@ from support.server import Server
 from support.tiny_models import VOCABULARY_SIZE, script_pieces, write_scripted
 from support.turns import own_template, tool, user
 
+pytestmark = pytest.mark.tier("check")
+
 CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
 NEXT = "<|end|><|start|>assistant"
 THOUGHT = "Is it final?"

@@ -9,6 +9,8 @@ import pytest
 from support.server import Server
 from support.tiny_models import CHAT_TEMPLATE, IM_END, write_llama, write_scripted
 
+pytestmark = pytest.mark.tier("check")
+
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 HI = [{"role": "user", "content": "Hi"}]
 # Random weights would otherwise take hundreds of tokens to close a string or a list.

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from support.families import FAMILIES
-from support.gpus import CODED_CASES, IS_THOROUGH, ask, run_kernel_tests
+from support.gpus import CODED_CASES, ask, run_kernel_tests
 from support.random_models import write_folder
 from support.server import Server, environment, failure_of, run_pagoda
 from support.tiny_models import write_llama
@@ -17,33 +17,35 @@ ROOT = Path(__file__).resolve().parents[2]
 KERNEL_TESTS = Path("tests/kernel")
 
 
-@pytest.mark.parametrize(
-    "program, pattern, capability, is_sanitized_too",
-    [
-        ("test_ops", "*", "90", IS_THOROUGH),
-        ("test_ops", "*at*_matches_a*", "75", False),  # it has other mma instructions
-        ("test_ops", "*mixed_types", "75", False),
-        ("test_exact", "*overlap", "90", False),
-        ("test_exact", "*in_a_batch", "90", False),
-        pytest.param("test_exact", "*from_the_cache", "90", False, marks=pytest.mark.thorough),
-        ("test_exact", "numerics*", "90", False),  # stored KV pages depend on these bits
-    ],
-)
-def test_kernels(build, emulator, sanitized, program, pattern, capability, is_sanitized_too):
-    if sanitized and not is_sanitized_too:
-        pytest.skip("this takes minutes under a sanitizer")
-    variables = emulator | {"EMULATOR_CAPABILITY": capability}
+def check_passes(build, program, pattern, **variables):
     result = run_kernel_tests(build / KERNEL_TESTS / program, "cuda", pattern, **variables)
     assert result.returncode == 0 and "[       OK ]" in result.stdout, result.stdout
 
 
-@pytest.mark.parametrize("layers, pattern", CODED_CASES)
-def test_codes_are_exact(build, emulator, sanitized, layers, pattern):
+@pytest.mark.parametrize(
+    "program, pattern, capability",
+    [
+        ("test_ops", "*", "90"),
+        ("test_ops", "*at*_matches_a*", "75"),  # it has other mma instructions
+        ("test_ops", "*mixed_types", "75"),
+        ("test_exact", "*overlap", "90"),
+        ("test_exact", "*in_a_batch", "90"),
+        pytest.param("test_exact", "*from_the_cache", "90", marks=pytest.mark.tier("full")),
+    ],
+)
+def test_kernels(build, emulator, program, pattern, capability):
+    check_passes(build, program, pattern, **emulator, EMULATOR_CAPABILITY=capability)
+
+
+def test_kernels_give_the_bits_that_stored_pages_depend_on(build, emulator, sanitized):
     if sanitized:
-        pytest.skip("this takes minutes under a sanitizer")
-    variables = emulator | {"PAGODA_TEST_KV_LAYERS": layers}
-    result = run_kernel_tests(build / KERNEL_TESTS / "test_exact", "cuda", pattern, **variables)
-    assert result.returncode == 0 and "[       OK ]" in result.stdout, result.stdout
+        pytest.skip("the bits of every format take minutes under a sanitizer")
+    check_passes(build, "test_exact", "numerics*", **emulator, EMULATOR_CAPABILITY="90")
+
+
+@pytest.mark.parametrize("layers, pattern", CODED_CASES)
+def test_codes_are_exact(build, emulator, layers, pattern):
+    check_passes(build, "test_exact", pattern, **emulator, PAGODA_TEST_KV_LAYERS=layers)
 
 
 def test_chat_is_exact_and_agrees_with_the_cpu(build, emulator, tiny, tiny_server):

@@ -7,6 +7,8 @@ import openai
 import pytest
 from support.server import Server, code_of, failure_of, make_certificate, read_response
 
+pytestmark = pytest.mark.tier("check")
+
 CHAT = "/v1/chat/completions"
 HI = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2}
 PREFLIGHT = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "x-api-key"}

@@ -6,6 +6,8 @@ from support.server import Server
 from support.tiny_models import write_scripted
 from support.turns import message, tool, user
 
+pytestmark = pytest.mark.tier("check")
+
 CHAT = "/v1/chat/completions"
 DIALECTS = {CHAT: "messages", "/v1/messages": "messages", "/v1/responses": "input"}
 OPENING = "<|im_start|>assistant\n"

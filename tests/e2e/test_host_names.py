@@ -5,6 +5,8 @@ import socket
 import pytest
 from support.server import Server, code_of
 
+pytestmark = pytest.mark.tier("check")
+
 OWN_NAMES = [
     "10.1.2.3:8080",
     "[fd00::1]:8080",

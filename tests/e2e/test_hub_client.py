@@ -16,6 +16,8 @@ from support.mock_hub import MockHub
 from support.pulling import MODEL, REPO, SHARDS, Client, contents, downloaded, sharded_folder
 from support.server import PATIENCE_SECONDS, Server, make_certificate
 
+pytestmark = pytest.mark.tier("check")
+
 LARGE_BYTES = 2 << 20  # more than the first look at a header takes
 
 

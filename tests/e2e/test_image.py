@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from support.server import PATIENCE_SECONDS, Server, environment, run_pagoda
 
+pytestmark = pytest.mark.tier("check")
+
 ROOT = Path(__file__).parents[2]
 DOCKERFILE = (ROOT / "Dockerfile").read_text().replace("\\\n", "")
 

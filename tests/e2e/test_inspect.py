@@ -6,6 +6,8 @@ import pytest
 from support.server import Server, failure_of
 from support.tiny_models import CHAT_TEMPLATE, IM_END, VOCABULARY_SIZE, write_llama
 
+pytestmark = pytest.mark.tier("check")
+
 AB = 256
 HI = {"messages": [{"role": "user", "content": "Hi"}]}
 

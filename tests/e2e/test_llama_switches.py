@@ -4,6 +4,8 @@ import pytest
 from support.server import Server, code_of
 from support.turns import message, user
 
+pytestmark = pytest.mark.tier("check")
+
 
 @pytest.fixture
 def flags_for(tmp_path):

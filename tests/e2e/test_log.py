@@ -7,6 +7,8 @@ from urllib.parse import quote
 import pytest
 from support.server import Server, failure_of
 
+pytestmark = pytest.mark.tier("check")
+
 ESCAPES = {
     "\x85": r"\u0085",
     "\x9b": r"\u009b",

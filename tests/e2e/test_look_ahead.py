@@ -2,7 +2,10 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from support.fleet import COMPLETIONS, STORY, Fleet
+
+pytestmark = pytest.mark.tier("check")
 
 # Too small to change a logit, but the host has to see each token before the next step.
 ONE_STEP_AT_A_TIME = {"presence_penalty": 1e-30}

@@ -20,6 +20,8 @@ from support.agent_model import (
 )
 from support.server import PATIENCE_SECONDS
 
+pytestmark = pytest.mark.tier("check")
+
 PATH = "/v1/messages"
 WEATHER = {"name": "weather", "description": "Of a city.", "input_schema": CITY}
 THINKING = {"type": "enabled", "budget_tokens": 100}

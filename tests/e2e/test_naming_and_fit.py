@@ -2,9 +2,12 @@
 
 import shutil
 
+import pytest
 from support.fleet import STORY, Fleet
 from support.server import run_pagoda
 from support.tiny_models import llama_tensors, write_llama, write_llama_folder
+
+pytestmark = pytest.mark.tier("check")
 
 
 def test_aliases_answer_from_one_model_that_loads_at_the_start(build, tiny):

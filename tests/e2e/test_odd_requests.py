@@ -6,6 +6,8 @@ import json
 import pytest
 from support.server import Server, code_of, reply_of
 
+pytestmark = pytest.mark.tier("check")
+
 BODY = json.dumps({"prompt": "Hi", "max_tokens": 1}).encode()
 
 

@@ -1,6 +1,5 @@
 """Models that are cut across devices, which a cap on the cards' memory forces."""
 
-import os
 import random
 import re
 import shutil
@@ -107,13 +106,14 @@ PLACEMENTS = {
     "dense-two-stages": ("dense", 0, "", "cpu 2 0, cpu 1 0"),
     "experts-two-stages": ("experts", 0, "", "cpu 1 1, cpu 1 1"),
 }
-# lavapipe takes seconds for each, so it gets the others only with PAGODA_TEST_ALL_PLACEMENTS.
+# lavapipe takes seconds for each, so it gets the others only in the full tier.
 ON_VULKAN = "dense-host-layers", "experts-two-cards", "experts-on-the-host"
 CASES = [
     (kind, name)
+    if kind != "vulkan" or name in ON_VULKAN
+    else pytest.param(kind, name, marks=pytest.mark.tier("full"))
     for name, (_, card_count, _, _) in PLACEMENTS.items()
     for kind in (("cuda", "vulkan") if card_count else ("cpu",))
-    if kind != "vulkan" or name in ON_VULKAN or "PAGODA_TEST_ALL_PLACEMENTS" in os.environ
 ]
 
 

@@ -7,6 +7,8 @@ from support.server import Server
 from support.tiny_models import VOCABULARY_SIZE, llama_tensors, write_llama_folder
 from support.turns import calling, message, result, user
 
+pytestmark = pytest.mark.tier("check")
+
 TEMPLATE = r"""
 {%- for m in messages %}
     {{- '<|im_start|>' + m.role + '\n' }}

@@ -22,6 +22,8 @@ from support.agent_model import (
     turn,
 )
 
+pytestmark = pytest.mark.tier("check")
+
 PATH = "/v1/responses"
 WEATHER = {"type": "function", "name": "weather", "description": "Of a city.", "parameters": CITY}
 MIXED_TOOLS = [

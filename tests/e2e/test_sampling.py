@@ -6,6 +6,8 @@ import pytest
 from support.server import Server
 from support.tiny_models import IM_END, VOCABULARY_SIZE, write_llama
 
+pytestmark = pytest.mark.tier("check")
+
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 
 

@@ -4,7 +4,6 @@ import ctypes
 import http.client
 import mmap
 import operator
-import os
 import re
 import socket
 import subprocess
@@ -14,8 +13,7 @@ from support.server import Server, environment, read_response, wait_until
 from support.tiny_models import write_llama_folder
 
 SHORTAGE = r"(out of memory|Cannot allocate memory|threads?: Resource temporarily unavailable)"
-# A daemon's allocations are sampled, but for those at both ends of a load. 1 takes them all.
-STRIDE = int(os.environ.get("PAGODA_TEST_STRIDE", 101))
+# A daemon's allocations are sampled, but for this many at both ends of a load.
 END_COUNT = 40
 
 
@@ -58,7 +56,10 @@ def answer_of(server, name):
 
 
 @pytest.mark.parametrize("rest", ["/models/unload", "/sleep?level=2"], ids=["load", "wake"])
-def test_daemon_serves_on_when_an_allocation_fails(build, preload, model, device, tmp_path, rest):
+@pytest.mark.parametrize("stride", [101, pytest.param(1, marks=pytest.mark.tier("full"))])
+def test_daemon_serves_on_when_an_allocation_fails(
+    build, preload, model, device, tmp_path, rest, stride
+):
     settings, numbers = tmp_path / "models.ini", tmp_path / "numbers"
     settings.write_text(
         f"[starved]\nmodel = {model}\ndevice = {device}\n"
@@ -104,7 +105,7 @@ def test_daemon_serves_on_when_an_allocation_fails(build, preload, model, device
         chosen = [
             number
             for number in range(1, count + 1)
-            if number % STRIDE == 0 or not END_COUNT < number <= count - END_COUNT
+            if number % stride == 0 or not END_COUNT < number <= count - END_COUNT
         ]
         assert sum(load_is_refused(number)[0] for number in chosen) > len(chosen) / 4
         unload()

@@ -15,6 +15,8 @@ import pytest
 from support.fleet import COMPLETIONS, NAMES, STORY, Fleet, events_of, text_of, whole_text
 from support.server import read_response, reply_of, reset_on_close, wait_until
 
+pytestmark = pytest.mark.tier("check")
+
 SMALL = ["-c", 128, "--kv-memory", "1M"]
 
 

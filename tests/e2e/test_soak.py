@@ -12,7 +12,9 @@ def test_mixed_requests_are_answered_right_while_a_fifth_leave(build, tiny):
 
 
 @pytest.mark.parametrize(
-    "part, seconds", [(8, 3), pytest.param(1, 60, marks=pytest.mark.thorough)], ids=["few", "all"]
+    "part, seconds",
+    [(8, 3), pytest.param(1, 60, marks=pytest.mark.tier("full"))],
+    ids=["few", "all"],
 )
 def test_greedy_clients_harm_no_other(build, sanitized, models_dir, part, seconds):
     kinds = {kind: -(-count // part) for kind, count in crowd.KINDS.items()}

@@ -2,7 +2,10 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from support.fleet import COMPLETIONS, STORY, Fleet
+
+pytestmark = pytest.mark.tier("check")
 
 TWO_LETTERS = {"logit_bias": {str(ord("a")): 21, str(ord("b")): 20}}
 VARIANTS = [

@@ -9,6 +9,8 @@ import pytest
 from support.server import Server, failure_of, reply_of, run_pagoda
 from support.tiny_models import write_llama
 
+pytestmark = pytest.mark.tier("check")
+
 
 def test_help_version_and_devices(build):
     assert "serve" in run_pagoda(build).stdout

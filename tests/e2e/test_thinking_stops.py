@@ -5,6 +5,8 @@ from support.server import Server
 from support.tiny_models import write_scripted
 from support.turns import own_template, user
 
+pytestmark = pytest.mark.tier("check")
+
 THOUGHT = "\n<think>\nOne\nTwo\n</think>\n\nYes\nNo"
 CUES = {
     "[bytes]": list(THOUGHT),

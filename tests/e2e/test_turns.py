@@ -8,6 +8,8 @@ from support.server import Server
 from support.tiny_models import IM_END, write_llama, write_scripted
 from support.turns import OWN_TEMPLATES, TOOLS, own_template, tool, user
 
+pytestmark = pytest.mark.tier("check")
+
 CHAT = "/v1/chat/completions"
 BOUNDED = [
     tool(

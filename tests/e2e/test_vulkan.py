@@ -9,7 +9,7 @@ import numpy
 import pytest
 from support.accuracy import Oracle, Pagoda, compare
 from support.families import FAMILIES
-from support.gpus import CODED_CASES, COMPLAINT, IS_THOROUGH, Validated, ask, run_kernel_tests
+from support.gpus import CODED_CASES, COMPLAINT, Validated, ask, run_kernel_tests
 from support.random_models import write_folder
 from support.server import code_of, environment, failure_of, run_pagoda
 from support.tiny_models import WIDTH, llama_tensors, write_llama
@@ -75,10 +75,15 @@ def test_validation_layers_are_at_work(build, request, layers):
     assert re.search("Insert instance layer .?VK_LAYER_KHRONOS_validation", log), log
 
 
-def test_ops_on_the_system_s_lavapipe(build, lavapipe):
-    slowest = "" if IS_THOROUGH else "|*_tile_edge"
-    left_out = f"@(attention_matches*|codes_match*|codes_are*{slowest})"
-    check_passes(build / "tests" / "kernel" / "test_ops", "*", left_out, **lavapipe)
+@pytest.mark.parametrize(
+    "pattern, left_out",
+    [
+        ("*", "@(attention_matches*|codes_match*|codes_are*|*_tile_edge)"),
+        pytest.param("*_tile_edge", "", marks=pytest.mark.tier("full")),
+    ],
+)
+def test_ops_on_the_system_s_lavapipe(build, lavapipe, pattern, left_out):
+    check_passes(build / "tests" / "kernel" / "test_ops", pattern, left_out, **lavapipe)
 
 
 def test_batches_under_way_through_staging(build, lavapipe):
@@ -86,10 +91,17 @@ def test_batches_under_way_through_staging(build, lavapipe):
     check_passes(build / "tests" / "kernel" / "test_ops", "a_batch*", **lavapipe | without)
 
 
-def test_ops_with_cooperative_matrices(with_matrices, newer):
+@pytest.mark.parametrize(
+    "pattern, left_out",
+    [
+        ("*", "@(matmul_of_experts_is_right*|codes_match_at_other*)"),
+        pytest.param("matmul_of_experts_is_right*", "", marks=pytest.mark.tier("full")),
+        pytest.param("codes_match_at_other*", "", marks=pytest.mark.tier("full")),
+    ],
+)
+def test_ops_with_cooperative_matrices(with_matrices, newer, pattern, left_out):
     assert description(with_matrices, **newer).endswith("of 8, dot products, cooperative matrices")
-    left_out = "" if IS_THOROUGH else "@(matmul_of_experts_is_right*|codes_match_at_other*)"
-    check_passes(with_matrices / "test_ops", "*", left_out, **newer)
+    check_passes(with_matrices / "test_ops", pattern, left_out, **newer)
 
 
 # Compiling takes lavapipe a second for each format and number of rows. The shader with dot products
@@ -98,8 +110,12 @@ def test_ops_with_cooperative_matrices(with_matrices, newer):
     "width, without, abilities",
     [
         (128, "matrices", "subgroups of 4, dot products"),
-        pytest.param(512, "matrices", "subgroups of 16, dot products", marks=pytest.mark.thorough),
-        pytest.param(256, "subgroups,dot,mapping,large", "software", marks=pytest.mark.thorough),
+        pytest.param(
+            512, "matrices", "subgroups of 16, dot products", marks=pytest.mark.tier("full")
+        ),
+        pytest.param(
+            256, "subgroups,dot,mapping,large", "software", marks=pytest.mark.tier("full")
+        ),
     ],
 )
 def test_ops_at_other_subgroup_sizes(build, lavapipe, width, without, abilities):
@@ -114,8 +130,10 @@ def test_ops_at_other_subgroup_sizes(build, lavapipe, width, without, abilities)
     check_passes(build / "tests/kernel/test_ops", "*", left_out, **lavapipe | variables)
 
 
-def test_exactness(with_matrices, newer):
-    pattern = "*" if IS_THOROUGH else "*_in_a_batch"
+@pytest.mark.parametrize(
+    "pattern", ["*_in_a_batch", pytest.param("*", marks=pytest.mark.tier("full"))]
+)
+def test_exactness(with_matrices, newer, pattern):
     check_passes(with_matrices / "test_exact", pattern, **newer, PAGODA_GPU_WITHOUT="mapping,large")
 
 
@@ -171,7 +189,7 @@ def test_family_agrees(build, lavapipe, monkeypatch, tmp_path, name):
     assert distance.within(tolerance)
 
 
-@pytest.mark.thorough
+@pytest.mark.tier("full")
 def test_default_model_chats_as_on_the_cpu(with_matrices, newer, default_model, tmp_path):
     flags = "-m", default_model, "--quantize", "q8_0", "-c", 256
     question = [{"role": "user", "content": "What is the capital of France?"}]
@@ -251,7 +269,7 @@ def test_sleep_a_full_card_and_a_lost_device(with_matrices, discrete, tiny, tmp_
         assert server.json("/health") == {"status": "ok"}
 
 
-@pytest.mark.thorough
+@pytest.mark.tier("full")
 def test_long_step_is_cut_into_submissions(with_matrices, discrete, tiny, tmp_path):
     results = []
     for without in ("", "large"):  # which makes this step a long one
@@ -273,7 +291,7 @@ def test_missing_driver_or_feature_is_named(build, lavapipe, discrete, tiny, tmp
         assert cause in description(build, **variables)
 
 
-@pytest.mark.thorough
+@pytest.mark.tier("full")
 def test_pipeline_cache_is_kept_and_a_damaged_one_is_replaced(with_matrices, newer, tiny):
     def serve():
         with Validated(with_matrices, "-m", tiny, "--device", "vulkan", **newer) as server:

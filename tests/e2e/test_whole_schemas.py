@@ -10,6 +10,8 @@ from support.server import Server
 from support.tiny_models import write_scripted
 from support.turns import own_template, tool
 
+pytestmark = pytest.mark.tier("check")
+
 CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
 HI = [{"role": "user", "content": "Hi"}]
 SET = {"type": "array", "items": {"enum": [1, 2, 3]}, "uniqueItems": True, "minItems": 3}

@@ -575,7 +575,7 @@ int main(int argc, char *argv[]) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(logits_are_the_same_in_a_batch),
         cmocka_unit_test(logits_are_the_same_at_any_chunk_size),
-        cmocka_unit_test(logits_are_the_same_at_any_thread_count),
+        cmocka_unit_test(logits_are_the_same_at_any_thread_count), // tier: test
         cmocka_unit_test(logits_are_the_same_from_the_cache),
         cmocka_unit_test(logits_are_the_same_after_preemption),
         cmocka_unit_test(logits_are_the_same_after_eviction_and_sleep),

@@ -409,7 +409,7 @@ int main(int argc, char *argv[]) {
         cmocka_unit_test(attention_keeps_to_its_window),
         cmocka_unit_test(attention_sees_its_whole_run_when_not_causal),
         cmocka_unit_test(rotation_matches_in_both_pairings_and_on_part_of_a_head),
-        cmocka_unit_test(codes_match_across_pages_and_spans_over_stale_nans),
+        cmocka_unit_test(codes_match_across_pages_and_spans_over_stale_nans), // tier: test
         cmocka_unit_test(codes_match_at_other_head_sizes_and_in_mixed_types),
         cmocka_unit_test(codes_match_with_windows_and_rotation),
         cmocka_unit_test(codes_are_chosen_as_the_reference_chooses_them),
@@ -428,7 +428,7 @@ int main(int argc, char *argv[]) {
     Error error;
     rig_workers = workers_create(3, &error);
     devices_hold();
-    int failed_count = _cmocka_run_group_tests("tests", tests, count, NULL, NULL);
+    int failed_count = testing_run(tests, count, NULL, NULL);
     devices_let_go();
     workers_destroy(rig_workers);
     return failed_count;

@@ -7,6 +7,8 @@ import random
 import pytest
 from support.turns import Model, calls_of, own_template, tool
 
+pytestmark = pytest.mark.tier("check")
+
 INTEGER = {"type": "integer"}
 Q = '<|"|>'
 

@@ -11,6 +11,8 @@ from gguf import GGMLQuantizationType as Type
 from gguf import GGUFValueType
 from safetensors.numpy import save_file
 
+pytestmark = pytest.mark.tier("check")
+
 FORMATS = ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q5_0", "Q4_K", "Q5_K", "Q6_K"]
 FORMATS += ["MXFP4", "Q4_1", "Q5_1", "IQ4_NL", "IQ4_XS", "Q2_K", "Q3_K"]
 WEIGHTS = {f"t{i}": np.arange(64, dtype=np.float32).reshape(2, 32) + i for i in range(3)}

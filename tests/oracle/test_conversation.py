@@ -17,6 +17,8 @@ from support.turns import (
     user,
 )
 
+pytestmark = pytest.mark.tier("check")
+
 OSLO, ROME = ("weather", {"city": "Oslo"}), ("weather", {"city": "Rome"})
 
 

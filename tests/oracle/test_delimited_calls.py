@@ -15,6 +15,8 @@ from support.turns import (
     user,
 )
 
+pytestmark = pytest.mark.tier("check")
+
 Q = '<|"|>'
 
 

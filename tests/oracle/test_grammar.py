@@ -7,6 +7,8 @@ import pytest
 import regex
 from support.grammar_driver import CONTROL, END, PIECES, THINK, run_grammars, write_vocabulary
 
+pytestmark = pytest.mark.tier("check")
+
 
 @pytest.fixture(scope="module")
 def run(build, tmp_path_factory):

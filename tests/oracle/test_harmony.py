@@ -16,6 +16,8 @@ from support.turns import (
     user,
 )
 
+pytestmark = pytest.mark.tier("check")
+
 NEXT = "<|end|><|start|>assistant"
 ANALYSIS, COMMENTARY, FINAL = (
     f"<|channel|>{channel}<|message|>" for channel in ("analysis", "commentary", "final")

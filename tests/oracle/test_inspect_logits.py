@@ -5,6 +5,8 @@ import subprocess
 import pytest
 from support.tiny_models import VOCABULARY_SIZE, write_llama
 
+pytestmark = pytest.mark.tier("check")
+
 
 @pytest.mark.parametrize("new_count", [0, 2])
 def test_there_is_one_row_for_each_scored_token(build, tmp_path, new_count):

@@ -17,6 +17,8 @@ from pydantic import Field
 from support.schema_walks import Validator, assert_walks_validate, dumps
 from typing_extensions import TypeAliasType
 
+pytestmark = pytest.mark.tier("check")
+
 # ---- Pydantic ----
 
 

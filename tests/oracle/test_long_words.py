@@ -7,6 +7,8 @@ import pytest
 from support.tokenizer_driver import TokenizerDriver
 from tokenizers import Tokenizer
 
+pytestmark = pytest.mark.tier("check")
+
 
 def check(driver, letters, merges, words, **options):
     tokens = dict.fromkeys(["<unk>", *letters, *(left + right for left, right in merges)])

@@ -6,6 +6,8 @@ import random
 import pytest
 from support.turns import Model, calls_of, own_template, texts
 
+pytestmark = pytest.mark.tier("check")
+
 OSLO, CLOCK = ("weather", {"city": "Oslo"}), ("clock", {})
 # For each template: the opening tag, a call without tags, and the closing tag.
 SPELLINGS = {

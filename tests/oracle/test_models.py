@@ -124,7 +124,9 @@ def test_a_small_mistake_exceeds_the_tolerance(build, small_folder, tmp_path, na
     assert distance.rms > tolerance.rms
 
 
-@pytest.fixture(scope="module", params=["smollm", pytest.param("gpt2", marks=pytest.mark.thorough)])
+@pytest.fixture(
+    scope="module", params=["smollm", pytest.param("gpt2", marks=pytest.mark.tier("full"))]
+)
 def real(request):
     folder = request.getfixturevalue(request.param)
     tokens = transformers.AutoTokenizer.from_pretrained(folder).encode(TEXT)
@@ -156,7 +158,8 @@ def test_real_model_has_the_same_greedy_continuation(build, real):
 
 
 @pytest.mark.parametrize(
-    ("quantize", "share"), [pytest.param(None, 0.001, marks=pytest.mark.thorough), ("q8_0", 0.01)]
+    ("quantize", "share"),
+    [pytest.param(None, 0.001, marks=pytest.mark.tier("full")), ("q8_0", 0.01)],
 )
 def test_real_model_has_the_same_perplexity(build, real, quantize, share):
     perplexity = Pagoda(build, real.folder, quantize=quantize).perplexity(real.windows)

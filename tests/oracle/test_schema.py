@@ -15,6 +15,8 @@ import pydantic
 import pytest
 from support.schema_walks import assert_walks_validate, dumps
 
+pytestmark = pytest.mark.tier("check")
+
 
 def test_no_invalid_instance_of_the_standards_suite_is_accepted(run, testdata):
     files = sorted((testdata / "json-schema").glob("*.json"))

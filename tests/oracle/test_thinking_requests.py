@@ -3,6 +3,8 @@
 import pytest
 from support.turns import own_template, run_turns
 
+pytestmark = pytest.mark.tier("check")
+
 TURNS = "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}{% endfor %}<|assistant|>"
 OFF = [
     {"reasoning_effort": "none"},

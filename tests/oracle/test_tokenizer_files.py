@@ -3,6 +3,8 @@
 import pytest
 from support.tokenizer_driver import TokenizerDriver
 
+pytestmark = pytest.mark.tier("check")
+
 TOKENS = ["<unk>", "<s>", "</s>", "▁", "a", "b", "ab", "<|end|>", "<|im_end|>"]
 SENTENCEPIECE = {
     "model": "llama",

@@ -6,6 +6,8 @@ import random
 import pytest
 from support.turns import WEATHER, Model, calls_of, own_template, run_turns, texts, tool
 
+pytestmark = pytest.mark.tier("check")
+
 OWN = ["hermes", "parameters", "single_call", "short_ids", "call_list", "two_roles"]
 OWN += ["harmony", "delimited"]
 # With the text that ends a turn. The last two get the generic format.

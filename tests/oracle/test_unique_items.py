@@ -7,6 +7,8 @@ import pytest
 from support.grammar_driver import END, PIECES
 from support.schema_walks import assert_walks_validate, dumps
 
+pytestmark = pytest.mark.tier("check")
+
 
 def set_of(items, **members):
     return {"type": "array", "items": items, "uniqueItems": True} | members

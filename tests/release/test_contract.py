@@ -8,12 +8,11 @@ import urllib.request
 from pathlib import Path
 
 import pytest
-from support.accuracy import Oracle
-from support.adapters import write_adapter
-from support.encoders import write_encoder
 from support.server import Server, make_certificate
-from support.tiny_models import CHAT_TEMPLATE, write_llama, write_llama_folder
+from support.tiny_bert import write_bert
+from support.tiny_models import CHAT_TEMPLATE, write_llama, write_llama_adapter
 
+pytestmark = pytest.mark.tier("check")
 HERE = Path(__file__).parent
 MESSAGES = [{"role": "user", "content": "Hi"}]
 FUNCTION = {"name": "f", "parameters": {"type": "object"}}
@@ -180,8 +179,8 @@ STORED = {
 def models(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     write_llama(folder / "tiny.gguf")
-    write_encoder(folder / "embed", "bert")
-    write_encoder(folder / "rank", "bert", 1)
+    write_bert(folder / "embed")
+    write_bert(folder / "rank", is_reranker=True)
     return folder
 
 
@@ -261,7 +260,7 @@ def test_settings_file_opens(build, models, tmp_path):
     shutil.copytree(models, tmp_path / "models")
     (tmp_path / "keys.txt").write_text("four\n")
     (tmp_path / "template.jinja").write_text(CHAT_TEMPLATE)
-    write_adapter(tmp_path / "adapter", Oracle(write_llama_folder(tmp_path / "base")).model)
+    write_llama_adapter(tmp_path / "adapter")
     trust = ssl.create_default_context(cafile=make_certificate(tmp_path)[0])
     with Server(build, "--config", tmp_path / "settings.ini") as server:
         request = urllib.request.Request(

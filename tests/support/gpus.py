@@ -1,6 +1,5 @@
 """What the tests of both GPU modules do."""
 
-import os
 import re
 import subprocess
 
@@ -10,9 +9,8 @@ from support.server import Server, environment
 # Between them, each type of codes for keys and for values.
 CODED_CASES = [
     ("0=q4/q8,1=q6/q4", "*in_a_batch"),
-    pytest.param("0=q8/q6,1=q4/f16", "*after_preemption", marks=pytest.mark.thorough),
+    pytest.param("0=q8/q6,1=q4/f16", "*after_preemption", marks=pytest.mark.tier("full")),
 ]
-IS_THOROUGH = bool(os.environ.get("THOROUGH"))
 COMPLAINT = re.compile("Validation|VUID|SYNC-")
 
 

@@ -1,5 +1,7 @@
 """Runs `pagoda serve` on a free loopback port, and talks to it."""
 
+import contextlib
+import functools
 import http.client
 import json
 import os
@@ -14,7 +16,6 @@ import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import openai
 import pytest
 
 PATIENCE_SECONDS = 120  # only a hang takes this long
@@ -36,6 +37,16 @@ def run_pagoda(build, *arguments, **variables):
         text=True,
         timeout=PATIENCE_SECONDS,
     )
+
+
+def available_devices(build):
+    """Their names, best first."""
+    rows = map(str.split, run_pagoda(build, "devices").stdout.splitlines())
+    return [row[0] for row in rows if row[1] == "available"]
+
+
+def is_sanitized(build):
+    return any(mark in (build / "pagoda").read_bytes() for mark in (b"__asan_init", b"__tsan_init"))
 
 
 def wait_until(look, wanted=True):
@@ -202,8 +213,8 @@ class Server(Process):
     fails the test."""
 
     def __init__(self, build, *arguments, until="ready", runner=(), **variables):
-        self._folder = tempfile.TemporaryDirectory()
-        self._log_path = Path(self._folder.name) / "log"
+        self._resources = contextlib.ExitStack()
+        self._log_path = Path(self._resources.enter_context(tempfile.TemporaryDirectory())) / "log"
         with self._log_path.open("wb") as log:
             self.process = subprocess.Popen(
                 [*runner, build / "pagoda", "serve", "--port", "0", *map(str, arguments)],
@@ -217,15 +228,20 @@ class Server(Process):
             self.process.kill()
             raise
         self.address = urlsplit(self.url).hostname, urlsplit(self.url).port
-        self.client = openai.OpenAI(
-            base_url=self.url + "/v1", api_key="none", max_retries=0, timeout=PATIENCE_SECONDS
-        )
+
+    @functools.cached_property
+    def client(self):
+        """OpenAI's own. It is made on demand, as that takes longer than starting a tiny model."""
+        import openai
+
+        options = {"api_key": "none", "max_retries": 0, "timeout": PATIENCE_SECONDS}
+        return self._resources.enter_context(openai.OpenAI(base_url=self.url + "/v1", **options))
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        with self._folder, self.client:
+        with self._resources:
             assert self.stop() == 0, self.log
 
     @property

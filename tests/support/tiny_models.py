@@ -163,6 +163,21 @@ def write_llama_folder(folder, tensors=None):
     return folder
 
 
+def write_llama_adapter(folder, rank=4):
+    """A LoRA adapter for the first layer's queries, in the form that peft writes."""
+    folder.mkdir()
+    random = np.random.default_rng(0)
+    module = "base_model.model.model.layers.0.self_attn.q_proj"
+    tensors = {
+        f"{module}.lora_{half}.weight": random.normal(0, 0.1, shape).astype(np.float32)
+        for half, shape in {"A": (rank, WIDTH), "B": (WIDTH, rank)}.items()
+    }
+    save_file(tensors, folder / "adapter_model.safetensors")
+    config = {"peft_type": "LORA", "r": rank, "lora_alpha": rank, "target_modules": ["q_proj"]}
+    (folder / "adapter_config.json").write_text(json.dumps(config))
+    return folder
+
+
 # A scripted model's hidden state: two ones that number a step of a script (0 outside of any), a
 # constant one, a one for a script's last step, and a one for the cue that attention has found.
 STEP_BASE, CONSTANT, LAST_STEP, FIRST_CUE = 23, 46, 47, 48
