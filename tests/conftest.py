@@ -44,26 +44,6 @@ def emulator(build):
     return {"LD_LIBRARY_PATH": str(folder), "CUDA_VISIBLE_DEVICES": "0"}
 
 
-# What `make sanitize` runs, for the time that CI has. The fuzzers cover the parsers.
-THREAD_FILES = {
-    "model_turns",
-    "concurrency",
-    "shared_store",
-    "orders",
-    "sleep",
-    "slots",
-    "status",
-}
-MEMORY_FILES = THREAD_FILES | {
-    "cache",
-    "callers",
-    "chat",
-    "http",
-    "keys",
-    "model_errors",
-    "odd_requests",
-    "startup",
-}
 # Every C program runs under AddressSanitizer, and these under ThreadSanitizer.
 THREAD_PROGRAMS = {"exact", "chat", "store", "steps", "log_sink", "quotas"}
 
@@ -89,11 +69,9 @@ def pytest_xdist_auto_num_workers(config):
 def pytest_ignore_collect(collection_path, config):
     """Importing every file takes a run under a sanitizer most of a minute."""
     mark = config.option.markexpr.partition(" and ")[0]
-    topics = {"memory": MEMORY_FILES, "threads": THREAD_FILES}.get(mark)
-    if not topics or not collection_path.match("test_*.py"):
+    if mark not in ("memory", "threads") or not collection_path.match("test_*.py"):
         return None
-    is_listed = collection_path.stem.removeprefix("test_") in topics
-    return None if is_listed or f"mark.{mark}" in collection_path.read_text() else True
+    return None if f"mark.{mark}" in collection_path.read_text() else True
 
 
 def uses_real_model(item):
@@ -104,18 +82,12 @@ def uses_real_model(item):
 
 
 def pytest_itemcollected(item):
-    topic = item.path.stem.removeprefix("test_")
     if isinstance(item, Case):
-        marks = {"threads": topic in THREAD_PROGRAMS, "memory": True}
-    else:
-        marks = {
-            "real_model": uses_real_model(item),
-            "threads": topic in THREAD_FILES,
-            "memory": topic in MEMORY_FILES,
-        }
-    for mark in filter(marks.get, marks):
-        item.add_marker(mark)
-    if marks.get("real_model"):
+        item.add_marker("memory")
+        if item.path.stem.removeprefix("test_") in THREAD_PROGRAMS:
+            item.add_marker("threads")
+    elif uses_real_model(item):
+        item.add_marker("real_model")
         item.add_marker(pytest.mark.tier("test"))  # `make check` downloads no model
 
 

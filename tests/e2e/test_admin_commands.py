@@ -8,7 +8,7 @@ import pytest
 from support.fleet import COMPLETIONS, STORY, Fleet, text_of
 from support.server import reply_of, wait_until
 
-pytestmark = pytest.mark.tier("check")
+pytestmark = [pytest.mark.tier("check"), pytest.mark.memory, pytest.mark.threads]
 
 DONE = {"success": True}
 

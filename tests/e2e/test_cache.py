@@ -14,7 +14,7 @@ import pytest
 from support.server import Server, wait_until
 from support.tiny_models import llama_tensors, write_llama, write_llama_folder
 
-pytestmark = pytest.mark.tier("check")
+pytestmark = [pytest.mark.tier("check"), pytest.mark.memory]
 
 PAGE_TOKENS, PAGE_BYTES, FILE_BYTES = 16, 4096, 8192
 PAGES = 10  # that each prompt fills; with its answer it does not fill another

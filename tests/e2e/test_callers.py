@@ -20,6 +20,8 @@ from support.server import (
     wait_until,
 )
 
+pytestmark = pytest.mark.memory
+
 MIB = 1 << 20
 
 

@@ -15,7 +15,7 @@ from support.tiny_models import (
 )
 from tokenizers import Tokenizer
 
-pytestmark = pytest.mark.tier("check")
+pytestmark = [pytest.mark.tier("check"), pytest.mark.memory]
 
 CHAT = "/v1/chat/completions"
 SYSTEM = {"role": "system", "content": "Be brief."}

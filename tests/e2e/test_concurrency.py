@@ -14,7 +14,7 @@ from support.server import (
 )
 from support.tiny_models import write_llama
 
-pytestmark = pytest.mark.tier("check")
+pytestmark = [pytest.mark.tier("check"), pytest.mark.memory, pytest.mark.threads]
 
 COMPLETIONS = "/v1/completions"
 CONTEXT_SIZE = 1 << 18

@@ -12,7 +12,7 @@ from support.fleet import events_of
 from support.server import Server, code_of, read_response
 from support.tiny_models import VOCABULARY_SIZE, llama_tensors, write_llama
 
-pytestmark = pytest.mark.tier("check")
+pytestmark = [pytest.mark.tier("check"), pytest.mark.memory]
 
 CHAT = "/v1/chat/completions"
 HI = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2}

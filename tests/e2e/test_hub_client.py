@@ -53,6 +53,7 @@ for environment in json.load(sys.stdin):
 """
 
 
+@pytest.mark.tier("test")
 def test_variables_mean_what_they_do_to_huggingface_hub(client, hub):
     client.cache.mkdir(parents=True)
     (client.cache.parent / "token").write_text("saved")

@@ -9,7 +9,7 @@ from support.fleet import COMPLETIONS, ENDLESS
 from support.keys import cached_count, reply_to, send_as
 from support.server import Server, code_of, read_response, wait_until
 
-pytestmark = pytest.mark.tier("check")
+pytestmark = [pytest.mark.tier("check"), pytest.mark.memory]
 
 TEXT = "The code of the door is 4711, and nobody else may know it. " * 2
 MESSAGES = [{"role": "user", "content": TEXT}]

@@ -8,7 +8,7 @@ from support.fleet import COMPLETIONS, STORY, Fleet, events_of, text_of, whole_t
 from support.server import code_of, reply_of, wait_until
 from support.tiny_models import write_llama_folder
 
-pytestmark = pytest.mark.tier("check")
+pytestmark = [pytest.mark.tier("check"), pytest.mark.memory, pytest.mark.threads]
 
 TURN = 32
 LONG = {"max_tokens": 20 * TURN}

@@ -6,7 +6,7 @@ import json
 import pytest
 from support.server import Server, code_of, reply_of
 
-pytestmark = pytest.mark.tier("check")
+pytestmark = [pytest.mark.tier("check"), pytest.mark.memory]
 
 BODY = json.dumps({"prompt": "Hi", "max_tokens": 1}).encode()
 

@@ -7,7 +7,6 @@ import signal
 import socket
 from pathlib import Path
 
-import huggingface_hub
 import pytest
 from support.mock_hub import MockHub
 from support.pulling import (
@@ -19,6 +18,8 @@ from support.pulling import (
     downloaded,
     sharded_folder,
 )
+
+pytestmark = pytest.mark.tier("check")
 
 # ---- Choosing files ----
 
@@ -106,7 +107,10 @@ def test_variables_move_the_cache(client, variable, below):
     assert client.pull().is_relative_to(client.home / "else" / below / "models--owner--repo")
 
 
+@pytest.mark.tier("test")
 def test_huggingface_hub_reuses_our_download(client, hub):
+    import huggingface_hub
+
     hub.files = sharded_folder()
     snapshot = client.pull()
     hub.downloads.clear()
@@ -125,7 +129,10 @@ def test_huggingface_hub_reuses_our_download(client, hub):
     assert [(repo.nb_files, list(repo.refs)) for repo in report.repos] == [(7, ["main"])]
 
 
+@pytest.mark.tier("test")
 def test_we_reuse_the_download_of_huggingface_hub(client, hub):
+    import huggingface_hub
+
     path = huggingface_hub.hf_hub_download(
         REPO, MODEL, cache_dir=client.cache, endpoint=hub.url, token=False
     )

@@ -7,7 +7,7 @@ import pytest
 from support.fleet import COMPLETIONS, ENDLESS, STORY, Fleet, events_of, text_of, whole_text
 from support.server import PATIENCE_SECONDS, code_of, read_response, reply_of, wait_until
 
-pytestmark = pytest.mark.tier("check")
+pytestmark = [pytest.mark.tier("check"), pytest.mark.memory, pytest.mark.threads]
 
 SUCCESS = {"success": True}
 CONTROLS = ["/sleep", "/wake_up", "/models/load", "/models/unload"]

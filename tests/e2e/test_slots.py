@@ -15,7 +15,7 @@ import pytest
 from support.fleet import COMPLETIONS, NAMES, STORY, Fleet, events_of, text_of, whole_text
 from support.server import read_response, reply_of, reset_on_close, wait_until
 
-pytestmark = pytest.mark.tier("check")
+pytestmark = [pytest.mark.tier("check"), pytest.mark.memory, pytest.mark.threads]
 
 SMALL = ["-c", 128, "--kv-memory", "1M"]
 

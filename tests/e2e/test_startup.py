@@ -9,7 +9,7 @@ import pytest
 from support.server import Server, failure_of, reply_of, run_pagoda
 from support.tiny_models import write_llama
 
-pytestmark = pytest.mark.tier("check")
+pytestmark = [pytest.mark.tier("check"), pytest.mark.memory]
 
 
 def test_help_version_and_devices(build):

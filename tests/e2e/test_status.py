@@ -8,7 +8,7 @@ from support.fleet import COMPLETIONS, ENDLESS, Fleet
 from support.mock_hub import MockHub
 from support.server import Server, code_of, reply_of, wait_until
 
-pytestmark = pytest.mark.tier("check")
+pytestmark = [pytest.mark.tier("check"), pytest.mark.memory, pytest.mark.threads]
 
 SECRET = "My secret is a long one, long enough to fill three pages. "
 

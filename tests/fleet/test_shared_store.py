@@ -11,6 +11,8 @@ from support.server import Server, failure_of, make_certificate, wait_until
 from support.services import Redis, free_port, is_listening
 from support.tiny_models import add_byte_tokenizer, llama_tensors, write_llama
 
+pytestmark = [pytest.mark.memory, pytest.mark.threads]
+
 TEXT = "Share this with the others. " * 7  # with the template, 13 pages and 7 tokens
 PAGES = 13
 

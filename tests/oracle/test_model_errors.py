@@ -12,6 +12,8 @@ from support.accuracy import Pagoda
 from support.gguf_forms import write_gguf
 from support.random_models import edit_config, gpt2_config, llama_config, write_folder
 
+pytestmark = pytest.mark.memory
+
 UP = "model.layers.1.mlp.up_proj.weight"
 
 
