@@ -191,18 +191,18 @@ def sections(model, **contexts):
 def test_reload_adds_removes_changes_and_keeps_models_under_their_requests(build, model, tmp_path):
     ini = tmp_path / "pagoda.ini"
     ini.write_text(sections(model, kept=64, changed=200_000, removed=200_001))
-    with Server(build, "--config", ini, "-t", 1, "-np", 1) as server:
+    # The head of a queued stream comes with its first ping.
+    with Server(build, "--config", ini, "-t", 1, "-np", 1, "--sse-ping-interval", 1) as server:
         server.json(COMPLETIONS, SHORT | {"model": "kept"})
         names = ["changed", "removed"]
         blockers = [start_stream(server, ENDLESS | {"model": name}) for name in names]
-        queued = LONG | {"max_tokens": 40}
-        streams = [start_stream(server, queued | {"model": name}) for name in names]
+        streams = [start_stream(server, LONG | {"model": name}) for name in names]
         ini.write_text(sections(model, changed=1024, added=128, kept=64) + "top-k = 7\n")
         assert "with 3 models" in reload(server)
 
         assert statuses(server) == {"kept": "loaded", "changed": "unloaded", "added": "unloaded"}
         server.json(COMPLETIONS, SHORT | {"model": "removed"}, status=404)
-        wanted = server.json(COMPLETIONS, queued | {"model": "changed"})["choices"][0]["text"]
+        wanted = server.json(COMPLETIONS, LONG | {"model": "changed"})["choices"][0]["text"]
         for blocker in blockers:
             blocker.close()
         assert [text_of_whole(stream) for stream in streams] == [wanted] * 2
