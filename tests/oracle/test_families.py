@@ -9,9 +9,10 @@ import pytest
 import transformers
 from safetensors.torch import load_file, save_file
 from support.accuracy import Oracle, Pagoda, compare
-from support.families import FAMILIES, FOLDERS_ONLY, WINDOW
+from support.families import FAMILIES, FOLDERS_ONLY, SHAPE, WINDOW
 from support.gguf_forms import write_gguf
 from support.random_models import VOCABULARY_SIZE, edit_config, write_folder
+from torch.nn.functional import pad
 
 PROMPT = random.Random(0).choices(range(VOCABULARY_SIZE), k=600)
 
@@ -73,6 +74,55 @@ def test_cuda_agrees(build, emulator, monkeypatch, folder_of, name):
     for variable, value in emulator.items():
         monkeypatch.setenv(variable, value)
     assert agree(Pagoda(build, folder_of(name), "cuda"), folder_of(name), PROMPT[:170])
+
+
+def widen_layer(tensors, layer, head_count, kv_head_count, hidden_width):
+    """To larger sizes that give the same results: KV heads are repeated, and other heads and hidden
+    channels are zeroes. It had 4 heads of 32 over 2 KV heads."""
+
+    def edit(name, change):
+        name = f"model.layers.{layer}.{name}_proj.weight"
+        tensors[name] = change(tensors[name]).contiguous()
+
+    def more_heads(rows):
+        return pad(rows.reshape(2, 64, -1), (0, 0, 0, head_count * 16 - 64)).flatten(0, 1)
+
+    def more_kv_heads(rows):
+        return rows.reshape(2, 1, 32, -1).expand(-1, kv_head_count // 2, -1, -1).flatten(0, 2)
+
+    def more_channels(rows):
+        return pad(rows, (0, 0, 0, hidden_width - len(rows)))
+
+    edit("self_attn.q", more_heads)
+    edit("self_attn.k", more_kv_heads)
+    edit("self_attn.v", more_kv_heads)
+    edit("self_attn.o", lambda matrix: more_heads(matrix.T).T)
+    edit("mlp.gate", more_channels)
+    edit("mlp.up", more_channels)
+    edit("mlp.down", lambda matrix: more_channels(matrix.T).T)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cpu,cpu", "cuda"])
+def test_layers_may_differ_in_their_sizes(build, request, monkeypatch, tmp_path, device):
+    for variable, value in (
+        request.getfixturevalue("emulator") if device == "cuda" else {}
+    ).items():
+        monkeypatch.setenv(variable, value)
+    types = ["full_attention", "sliding_attention", "full_attention"]
+    own = {"num_hidden_layers": 3, "head_dim": 32, "sliding_window": WINDOW, "layer_types": types}
+    right = write_folder(tmp_path / "right", transformers.MinistralConfig(**SHAPE | own))
+    folder = shutil.copytree(right, tmp_path / "uneven")
+    sizes = {
+        "num_attention_heads": [4, 10, 12],
+        "num_key_value_heads": [2, 2, 6],
+        "intermediate_size": [128, 100, 333],
+    }
+    tensors = load_file(folder / "model.safetensors")
+    for layer, own_sizes in enumerate(zip(*sizes.values(), strict=True)):
+        widen_layer(tensors, layer, *own_sizes)
+    save_file(tensors, folder / "model.safetensors")
+    edit_config(folder, model_type="mistral", **sizes)
+    assert agree(Pagoda(build, folder, device), right, PROMPT[:100])
 
 
 @pytest.mark.parametrize(

@@ -66,6 +66,12 @@ def assert_refused(pagoda, cause):
         ("llama", {"num_attention_heads": 0}, "num_attention_heads is not a positive number"),
         ("llama", {"num_key_value_heads": 3}, "4 heads cannot share its 3 KV heads"),
         ("llama", {"head_dim": 514}, "head_dim is 514, not a whole number from 1 to 512"),
+        (
+            "llama",
+            {"hidden_size": 2**22, "head_dim": None},
+            "head size is 1048576, not from 1 to 512",
+        ),
+        ("llama", {f"key{i}": 0 for i in range(4096)}, "more than 4096 settings"),
         ("llama", {"intermediate_size": 2**24}, "call for 16777216 by 256"),
         ("llama", {"max_position_embeddings": 10**12}, "max_position_embeddings is 1000000000000"),
         ("llama", {"rms_norm_eps": -1}, "rms_norm_eps is not a positive number"),

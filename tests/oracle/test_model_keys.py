@@ -14,7 +14,7 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 from support.accuracy import Oracle, Pagoda, compare
-from support.families import FAMILIES, SHAPE, WINDOW, YARN, gemma3
+from support.families import FAMILIES, GRANITE, SHAPE, WINDOW, YARN, gemma3
 from support.gguf_forms import write_gguf
 from support.random_models import VOCABULARY_SIZE, edit_config, llama_config, write_folder
 
@@ -122,6 +122,8 @@ NO_SCALING = {"rope.scaling.type": None, "rope.scaling.factor": None}
             {"blk.0.ssm_dt.bias": "blk.0.ssm_dt", "mtp.norm.weight": np.ones(8, "f4")},
         ),
         ("gemma4-moe", {}, {"blk.1.ffn_down_exps.scale": "blk.1.ffn_gate_inp.per_expert_scale"}),
+        ("qwen3.5-moe", {"feed_forward_length": 0}, {}),
+        ("mistral", {"attention.key_length": 0, "attention.value_length": 0}, {}),
         ("qwen3-moe", {"norm_top_k_prob": True, "expert_gating_func": 1}, {}),
         (
             "qwen3.5",
@@ -373,6 +375,14 @@ def test_text_part_has_the_sizes_that_its_class_takes_for_granted(build, tmp_pat
     right = write_folder(tmp_path / "right", transformers.MistralConfig(**SHAPE | sizes))
     whole = shutil.copytree(right, tmp_path / "whole")
     wrap(whole, "language_model.model.", left_out=[*sizes, "head_dim"], model_type="llava")
+    assert agrees(build, whole, right)
+
+
+def test_granite_as_a_text_part_has_the_32_heads_of_its_class(build, tmp_path):
+    config = transformers.GraniteConfig(**GRANITE | {"num_attention_heads": 32})
+    right = write_folder(tmp_path / "right", config)
+    whole = shutil.copytree(right, tmp_path / "whole")
+    wrap(whole, "language_model.model.", left_out=["num_attention_heads"], model_type="llava_next")
     assert agrees(build, whole, right)
 
 

@@ -95,6 +95,16 @@ static void mean_is_taken_last(void **state) {
                "embed, " ATTENTION "matmul+, norm, gated matmul, matmul+, norm, select rows*");
 }
 
+static void scales_and_caps(Builder *b) {
+    predict(b, embed_tokens(b), (Logits){.factor = 0.25, .cap = 30});
+}
+
+static void logits_may_have_a_factor_and_a_cap(void **state) {
+    const Program *program = build(*state, 1, scales_and_caps, two_way_llama, NULL);
+    assert_ops(program, "embed, select rows*, matmul*, multiply*, sample*");
+    assert_true(program->ops[2].matmul.limit == 120);
+}
+
 static void embedding_alone(Builder *b) {
     predict(b, embed_tokens(b), (Logits){0});
 }
@@ -113,6 +123,17 @@ static void each_program_has_its_own_weights_and_state(void **state) {
     assert_non_null(strstr(rig->error.message, "blk.0.attn_k.weight is not supported"));
     assert_non_null(build(rig, 3, embedding_alone, two_way_llama, NULL));
     assert_int_equal(rig->model.main->program.weight_count, 2);
+}
+
+static void unread_tensor_is_found_whatever_the_embedding_is_called(void **state) {
+    const Convention two_names = {&LLAMA_GGUF, .tensors = NAMES({"token_embd", "wte|token_embd"})};
+    Rig *rig = *state;
+    assert_non_null(build(rig, 1, llama_decoder, NULL, NULL));
+    model_free(&rig->model);
+    rig->architecture.gguf = &two_names, rig->architecture.decoder = embedding_alone;
+    ModelOptions options = {.architecture = &rig->architecture};
+    assert_false(model_build(&rig->model, rig->checkpoint, &options, &rig->error));
+    assert_non_null(strstr(rig->error.message, "blk.0.attn_k.weight is not supported"));
 }
 
 // ---- State ----
@@ -180,6 +201,33 @@ static void reads_stored_keys(Builder *b) {
     predict(b, multiply(b, mixed, product(b, qkv.keys), 0), (Logits){0});
 }
 
+static void reads_all_rows_after_selecting(Builder *b) {
+    Value x = embed_tokens(b);
+    b->result->readout = multiply(b, select_rows(b, product(b, x)), x, 0);
+}
+
+static void fuses_into_an_op_on_all_rows_after_selecting(Builder *b) {
+    Value early = product(b, embed_tokens(b)), x = select_rows(b, embed_tokens(b));
+    b->result->readout = multiply(b, x, activate(b, early, FUNCTION_SILU, 0), 0);
+}
+
+static void attends_after_selecting(Builder *b) {
+    Value x = select_rows(b, embed_tokens(b));
+    next_layer(b);
+    b->result->readout = attention(b, x);
+}
+
+static void gates_a_wider_value(Builder *b) {
+    Value x = embed_tokens(b), gate = product(b, x);
+    Value up = emit(b, (Op){OP_MATMUL, .input = x}, 2 * WIDTH);
+    predict(b, gated(b, gate, FUNCTION_SILU, up), (Logits){0});
+}
+
+static void multiplies_past_the_last_factor(Builder *b) {
+    Value x = embed_tokens(b);
+    predict(b, multiply(b, product(b, x), x, 1), (Logits){0});
+}
+
 static void has_too_many_shapes_of_attention(Builder *b) {
     for (int i = 0; i <= MAX_CACHE_GROUPS; i++) declare_kv_state(b, (KvState){1, 1, 32, i});
     embedding_alone(b);
@@ -203,6 +251,11 @@ static void description_that_would_compute_something_else_is_refused(void **stat
         {adds_to_a_sum_whose_first_term_was_read, "used up"},
         {reads_stored_keys, "used up"},
         {adds_what_cannot_accumulate, "a sum that no op computes"},
+        {reads_all_rows_after_selecting, "needs all rows"},
+        {fuses_into_an_op_on_all_rows_after_selecting, "needs all rows"},
+        {attends_after_selecting, "needs all rows"},
+        {gates_a_wider_value, "a gate that no op computes"},
+        {multiplies_past_the_last_factor, "a product that no op computes"},
         {has_too_many_shapes_of_attention, "more than 16 shapes"},
         {shares_keys_of_other_heads, "other heads than layer 0"},
     };
@@ -327,7 +380,9 @@ int main(void) {
         cmocka_unit_test(llama_is_fused_and_selects_after_its_last_attention),
         cmocka_unit_test(buffers_do_not_grow_with_the_layers),
         cmocka_unit_test(mean_is_taken_last),
+        cmocka_unit_test(logits_may_have_a_factor_and_a_cap),
         cmocka_unit_test(each_program_has_its_own_weights_and_state),
+        cmocka_unit_test(unread_tensor_is_found_whatever_the_embedding_is_called),
         cmocka_unit_test(groups_are_about_equally_large),
         cmocka_unit_test(description_that_would_compute_something_else_is_refused),
         cmocka_unit_test(program_computes_what_was_described),

@@ -29,7 +29,7 @@ Value embed_tokens(Builder *b);
 // What is done to the logits. Zeroes do nothing.
 typedef struct {
     double factor;
-    float cap; // cap * tanh(logit / cap)
+    float cap; // cap * tanh(factor * logit / cap)
 } Logits;
 
 // Ends a decoder: x is its readout, and the output matrix turns it into the logits to sample from.

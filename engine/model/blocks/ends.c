@@ -34,7 +34,9 @@ void predict(Builder *b, Value x, Logits logits) {
     Affine matrix = is_tied ? b->tied_output : vocabulary_matrix(b, "output", true);
     x = emit(b, (Op){OP_MATMUL, .input = result->readout, .matmul.matrix = matrix},
              result->vocabulary_size);
-    x = scale(b, x, logits.factor ?: 1);
-    result->logits = logits.cap ? activate(b, x, FUNCTION_SOFT_CAP, logits.cap) : x;
+    // Only the matmul can cap, so that comes first, at the size that the factor turns into the cap.
+    double factor = logits.factor ?: 1;
+    if (logits.cap) x = activate(b, x, FUNCTION_SOFT_CAP, (float)(logits.cap / factor));
+    result->logits = scale(b, x, factor);
     emit(b, (Op){OP_SAMPLE, .input = result->logits}, 0);
 }

@@ -1,14 +1,20 @@
 #include "engine/model/builder/internal.h"
 
+static Value new_value(Builder *b, int width) {
+    Activation value = {width, b->has_selected};
+    return BUILDER_APPEND(b, &b->values, value);
+}
+
 void builder_start(Builder *b) {
     weights_start(b->weights, &b->result->weights);
     b->result->last_free_layer = b->config->layer_count;
-    builder_new_value(b, 0); // the one that stands for none
+    new_value(b, 0); // the one that stands for none
 }
 
 bool builder_finish(Builder *b) {
     if (builder_ok(b)) builder_lay_out_state(b);
     if (builder_ok(b)) builder_assign_buffers(b);
+    if (builder_ok(b)) builder_check_rows(b);
     b->weights->layer = NO_LAYER;
     buffer_free(&b->nodes);
     buffer_free(&b->values);
@@ -42,11 +48,6 @@ bool next_layer(Builder *b) {
     return goes_on;
 }
 
-Value builder_new_value(Builder *b, int width) {
-    Activation value = {width, b->has_selected};
-    return BUILDER_APPEND(b, &b->values, value);
-}
-
 int width_of(const Builder *b, Value x) {
     return builder_ok(b) ? builder_value(b, x)->width : 1;
 }
@@ -59,7 +60,7 @@ int node_reads(Node *node, Value *reads[NODE_MOST_READS]) {
 
 static Value add_node(Builder *b, Op op, int width, Value overwritten) {
     op.selected = b->has_selected;
-    op.output = width ? builder_new_value(b, width) : 0;
+    op.output = width ? new_value(b, width) : 0;
     Node node = {op, overwritten, b->layer_index};
     BUILDER_APPEND(b, &b->nodes, node);
     return builder_ok(b) ? op.output : 0;

@@ -76,11 +76,12 @@ Value activate(Builder *b, Value x, Function function, float limit);
 Value gated(Builder *b, Value x, Function function, Value y);
 // x * factors, from their channel `offset` on. Factors of one channel multiply all of x.
 Value multiply(Builder *b, Value x, Value factors, int offset);
+// x * factor, which is not 0.
 Value scale(Builder *b, Value x, double factor);
 
 // The rows of x that give an output, pooled as the readout says. From here on only those are
-// computed. If it can, the builder selects earlier: right after the last op that looks at other
-// rows.
+// computed, so other values have to be selected before they are read. If it can, the builder
+// selects earlier: right after the last op that looks at other rows.
 Value select_rows(Builder *b, Value x);
 
 // ---- What a layer keeps between steps (state.c) ----

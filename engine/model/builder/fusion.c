@@ -11,7 +11,8 @@ static Node *writer_of(const Builder *b, Value x) {
 }
 
 static Value renew_output(Builder *b, Node *node) {
-    return node->op.output = builder_new_value(b, width_of(b, node->op.output));
+    Activation shape = *builder_value(b, node->op.output);
+    return node->op.output = BUILDER_APPEND(b, &b->values, shape);
 }
 
 static bool is_bare_matmul(const Node *node) {
@@ -53,6 +54,7 @@ Value activate(Builder *b, Value x, Function function, float limit) {
 }
 
 Value gated(Builder *b, Value x, Function function, Value y) {
+    if (width_of(b, x) != width_of(b, y)) return refuse(b, "a gate");
     Node *gate = writer_of(b, x), *up = writer_of(b, y);
     if (!is_bare_matmul(gate) || !is_bare_matmul(up) || gate->op.input != up->op.input ||
         up != builder_nodes(b) + builder_node_count(b) - 1)
@@ -64,6 +66,9 @@ Value gated(Builder *b, Value x, Function function, Value y) {
 }
 
 Value multiply(Builder *b, Value x, Value factors, int offset) {
+    int width = width_of(b, factors);
+    if (offset < 0 || offset + (width == 1 ? 1 : width_of(b, x)) > width)
+        return refuse(b, "a product");
     return emit_over(b, (Op){OP_MULTIPLY, .input = factors, .multiply.offset = offset}, x);
 }
 

@@ -19,13 +19,11 @@ static inline Activation *builder_value(const Builder *b, Value x) {
 #define BUILDER_APPEND(b, buffer, item)                                                            \
     weights_append((b)->weights, buffer, &(item), 1, sizeof(item))
 
-Value builder_new_value(Builder *b, int width);
-
 enum { NODE_MOST_READS = OP_MOST_FIELDS + 1 };
 // Points at the values that a node reads, some of which may be 0. Returns how many.
 int node_reads(Node *node, Value *reads[NODE_MOST_READS]);
 
-// The two passes of builder_finish. The first fills the result's cache layers and groups, and the
-// second its ops and activations.
-void builder_lay_out_state(Builder *b);
-void builder_assign_buffers(Builder *b);
+// The passes of builder_finish.
+void builder_lay_out_state(Builder *b);  // fills the result's cache layers and groups
+void builder_assign_buffers(Builder *b); // fills its ops and activations
+void builder_check_rows(Builder *b);     // refuses an op that mixes selected rows with all rows

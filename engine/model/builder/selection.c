@@ -2,12 +2,17 @@
 // else needs them, so the rest of the program runs on the selected rows alone.
 #include "engine/model/builder/internal.h"
 
-// One past the last node that needs all rows: it looks at other positions, or at a row's token.
+// It looks at other positions, or at a row's token.
+static bool needs_all_rows(const Op *op) {
+    return op_is(op, OP_LOOKS_UP) || op_has(op, FIELD_STATE);
+}
+
+// One past the last node that cannot be moved behind a selection.
 static int end_of_all_rows(const Builder *b) {
     int end = builder_node_count(b);
     for (; end; end--) {
         const Op *op = &builder_nodes(b)[end - 1].op;
-        if (op->selected || op_is(op, OP_LOOKS_UP) || op_has(op, FIELD_STATE)) break;
+        if (op->selected || needs_all_rows(op)) break;
     }
     return end;
 }
@@ -47,9 +52,26 @@ static Value select_before(Builder *b, int first, Value x, Arena *arena) {
 
 Value select_rows(Builder *b, Value x) {
     if (!builder_ok(b)) return 0;
-    bool needs_all_rows = b->readout->pooling == POOLING_MEAN;
+    bool takes_mean = b->readout->pooling == POOLING_MEAN;
     Arena arena = {0};
-    x = select_before(b, needs_all_rows ? builder_node_count(b) : end_of_all_rows(b), x, &arena);
+    x = select_before(b, takes_mean ? builder_node_count(b) : end_of_all_rows(b), x, &arena);
     arena_free(&arena);
     return x;
+}
+
+static bool has_its_rows(const Builder *b, Node *node) {
+    bool reads_selected = node->op.selected && node->op.kind != OP_SELECT_ROWS;
+    Value *reads[NODE_MOST_READS];
+    for (int i = node_reads(node, reads); i--;) {
+        if (*reads[i] && builder_value(b, *reads[i])->selected != reads_selected) return false;
+    }
+    return !node->op.selected || !needs_all_rows(&node->op);
+}
+
+void builder_check_rows(Builder *b) {
+    for (int i = 0; i < builder_node_count(b); i++) {
+        if (!has_its_rows(b, &builder_nodes(b)[i]))
+            BUILDER_FAIL(b, ERROR_UNSUPPORTED,
+                         "the model's description needs all rows after it has selected some");
+    }
 }

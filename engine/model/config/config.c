@@ -5,6 +5,9 @@
 #include "engine/model/config/file_kinds.h"
 #include "engine/model/config/unread_keys.h"
 
+// A lookup goes through all keys, and each layer has several. Real files have a few dozen keys.
+enum { MAX_KEYS = 4096 };
+
 const Json *config_text_part(const Checkpoint *checkpoint) {
     const Json *whole = checkpoint->metadata;
     const Json *part = json_get(whole, "text_config") ?: json_get(whole, "llm_config");
@@ -36,8 +39,9 @@ static void read_sizes(const Reader *reader, ModelConfig *config) {
     for (int i = 0; i < config->layer_count; i++) {
         Reader own = reader_at(reader, i);
         config->layers[i].kv_layer = i;
-        config->layers[i].hidden_width =
-            reader_size(&own, "feed_forward_length", 4 * config->width, MAX_DIMENSION);
+        // Ollama writes 0 for a mixture without dense layers.
+        config->layers[i].hidden_width = reader_count(&own, "feed_forward_length", 0, MAX_DIMENSION)
+                                             ?: MIN(4 * config->width, MAX_DIMENSION);
     }
 }
 
@@ -74,6 +78,8 @@ bool config_read(ModelConfig *config, const Architecture *architecture,
     Reader whole = {checkpoint->metadata, error, kind->prefixes_keys ? architecture->name : NULL};
     Reader reader = {config_text_part(checkpoint), error, whole.prefix, config->convention};
     reader.is_part = reader.object != whole.object;
+    if (MAX(whole.object->count, reader.object->count) > MAX_KEYS)
+        return error_set(error, ERROR_UNSUPPORTED, "the model has more than %d settings", MAX_KEYS);
     reader.was_read = calloc(reader.object->count + 1, sizeof *reader.was_read);
     if (!reader.was_read) return error_memory(error);
     error->kind = ERROR_NONE;

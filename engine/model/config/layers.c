@@ -83,9 +83,12 @@ void read_heads(const Reader *reader, ModelConfig *config) {
         int count = reader_size(&own, "attention.head_count", READER_REQUIRED, MAX_HEADS);
         layer->head_count = count;
         layer->kv_head_count = reader_size(&own, "attention.head_count_kv", count, MAX_HEADS);
+        // Ollama writes 0 where config.json has no size.
         layer->head_size =
-            reader_count(&own, "attention.key_length", config->width / count, MAX_HEAD_SIZE);
-        if (!layer->head_size) READER_FAIL(reader, ERROR_UNSUPPORTED, "the model's head size is 0");
+            reader_count(&own, "attention.key_length", 0, MAX_HEAD_SIZE) ?: config->width / count;
+        if (layer->head_size < 1 || layer->head_size > MAX_HEAD_SIZE)
+            READER_FAIL(reader, ERROR_UNSUPPORTED, "the model's head size is %d, not from 1 to %d",
+                        layer->head_size, MAX_HEAD_SIZE);
     }
 }
 

@@ -97,7 +97,6 @@ int reader_size(const Reader *reader, const char *key, int fallback, int limit) 
 int reader_count(const Reader *reader, const char *key, int fallback, int limit) {
     double usual = fallback;
     const Json *json = find_number(reader, key, &usual);
-    if (!json) return (int)usual;
-    return json_is(json, JSON_NUMBER) && !json->number ? 0
-                                                       : reader_size(reader, key, fallback, limit);
+    bool is_zero = json ? json_is(json, JSON_NUMBER) && !json->number : !usual;
+    return is_zero ? 0 : reader_size(reader, key, fallback, limit);
 }

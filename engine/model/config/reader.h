@@ -42,7 +42,7 @@ bool reader_flag(const Reader *reader, const char *key, bool fallback);
 double reader_positive(const Reader *reader, const char *key, double fallback);
 // The same, where 0 stands for the fallback.
 double reader_unless_zero(const Reader *reader, const char *key, double fallback);
-// A whole number from 1 to `limit`.
+// A whole number from 1 to `limit`. The fallback is held to that too.
 int reader_size(const Reader *reader, const char *key, int fallback, int limit);
 // Like a size, but it may be 0.
 int reader_count(const Reader *reader, const char *key, int fallback, int limit);

@@ -56,12 +56,12 @@ static void read_gemma3(const Reader *reader, ModelConfig *config) {
     read_rope(reader, config,
               (Rope){GEMMA_ROPE_BASE, .windows_rotate_apart = true,
                      .unstated_factor = unstated_rope_factor(reader, config)});
+    double stated = reader_positive(reader, "query_pre_attn_scalar", 0);
     FOR_EACH_LAYER (layer, config) {
         double usual = config->layer_count == LAYERS_OF_27B
                            ? (double)config->width / layer->head_count
                            : layer->head_size;
-        layer->score_scale =
-            (float)(1 / sqrt(reader_positive(reader, "query_pre_attn_scalar", usual)));
+        layer->score_scale = (float)(1 / sqrt(stated ?: usual));
     }
     // Ollama's gemma3:1b states a cap that the model does not have. Ollama drops it too.
     double cap = reader_unless_zero(reader, "final_logit_softcapping", 0);

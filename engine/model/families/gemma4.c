@@ -56,24 +56,29 @@ static const Convention GEMMA4_FOLDER = {
 };
 // clang-format on
 
-// A folder lists what differs for each layer or, if it is older, states the full layers' heads
-// apart. GGUF states the windowed layers' size apart.
-static void read_own_heads(const Reader *reader, const ModelConfig *config, int index,
-                           LayerConfig *layer) {
-    const Json *listed = reader_enter(reader, "per_layer_config").object;
-    for (size_t i = 0; listed && reader_ok(reader) && i < listed->count; i++) {
-        if (strtol(listed->items[i].key.data, NULL, 10) != index) continue;
+// An older folder states the full layers' heads apart, and GGUF the windowed layers' size.
+static void read_heads_by_window(const Reader *reader, ModelConfig *config) {
+    FOR_EACH_LAYER (layer, config) {
+        const char *key = layer->window ? "attention.key_length_swa" : "global_head_dim";
+        layer->head_size = reader_size(reader, key, layer->head_size, MAX_HEAD_SIZE);
+        if (!layer->window && config->own[OWN_VALUES_MAY_BE_KEYS])
+            layer->kv_head_count =
+                reader_size(reader, "num_global_key_value_heads", layer->kv_head_count, MAX_HEADS);
+    }
+}
+
+// A newer folder lists what differs under each layer's number.
+static void read_listed_heads(const Reader *reader, const Json *listed, ModelConfig *config) {
+    refuse_other_layer_keys(reader, "head_dim|num_key_value_heads");
+    for (size_t i = 0; reader_ok(reader) && i < listed->count; i++) {
+        long index = strtol(listed->items[i].key.data, NULL, 10);
+        if (index < 0 || index >= config->layer_count) continue;
+        LayerConfig *layer = &config->layers[index];
         Reader own = {&listed->items[i], reader->error};
         layer->kv_head_count =
             reader_size(&own, "num_key_value_heads", layer->kv_head_count, MAX_HEADS);
         layer->head_size = reader_size(&own, "head_dim", layer->head_size, MAX_HEAD_SIZE);
     }
-    if (listed) return;
-    const char *key = layer->window ? "attention.key_length_swa" : "global_head_dim";
-    layer->head_size = reader_size(reader, key, layer->head_size, MAX_HEAD_SIZE);
-    if (!layer->window && config->own[OWN_VALUES_MAY_BE_KEYS])
-        layer->kv_head_count =
-            reader_size(reader, "num_global_key_value_heads", layer->kv_head_count, MAX_HEADS);
 }
 
 // Each of the last layers attends to the last storing layer with the same window.
@@ -102,11 +107,10 @@ static void read_gemma4(const Reader *reader, ModelConfig *config) {
     config->own[OWN_VALUES_MAY_BE_KEYS] = reader_flag(reader, "attention_k_eq_v", false);
     read_windows(reader, config, (FullLayers){.period = GEMMA_PERIOD});
     read_heads(reader, config);
-    refuse_other_layer_keys(reader, "head_dim|num_key_value_heads");
-    for (int i = 0; i < config->layer_count; i++) {
-        read_own_heads(reader, config, i, &config->layers[i]);
-        config->layers[i].score_scale = 1;
-    }
+    const Json *listed = reader_enter(reader, "per_layer_config").object;
+    if (listed) read_listed_heads(reader, listed, config);
+    if (!listed) read_heads_by_window(reader, config);
+    FOR_EACH_LAYER (layer, config) layer->score_scale = 1;
     read_sharing(reader, config);
     check_head_norms(reader, config);
     read_function(reader, config, FUNCTION_GELU_TANH);

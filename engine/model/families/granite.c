@@ -22,6 +22,7 @@ static const Convention GRANITE_FOLDER = {
         {"attention.scale", "attention_multiplier"},
         {"logit_scale", "logits_scaling"}),
     .defaults = DEFAULTS({"attention.scale", 1}),
+    .part_defaults = DEFAULTS(SIZES(32, 4096, 11008, 32, 2048)),
 };
 
 static const Convention HYBRID_FOLDER = {

@@ -30,10 +30,10 @@ static bool contains_any(Text name, const char *parts) {
 
 // What stands before the names of the text model's tensors, such as "model.language_model.".
 static Text find_prefix(const Weights *weights) {
-    const char *name = weights_tensor(weights, "token_embd")->name.data;
-    const char *bare =
-        strstr(name, convention_tensor(weights->config->convention, "token_embd").spellings);
-    return (Text){name, (size_t)(bare - name)};
+    Text name = weights_tensor(weights, "token_embd")->name;
+    Text spelling = weights_spelling(weights, "token_embd");
+    const char *bare = memmem(name.data, name.size, spelling.data, spelling.size);
+    return text_slice(name, 0, (size_t)(bare - name.data));
 }
 
 // The layer that a name without its prefix belongs to, or NO_LAYER.

@@ -55,8 +55,7 @@ static const Tensor *look_up(const Weights *weights, Text spelling, int expert, 
     return tensor;
 }
 
-// The spelling that the checkpoint uses, or else the first.
-static Text find_spelling(const Weights *weights, const char *name) {
+Text weights_spelling(const Weights *weights, const char *name) {
     Text all = text_of(convention_tensor(weights->config->convention, name).spellings);
     for (Text rest = all; rest.size;) {
         Text spelling = text_take_until(&rest, '|');
@@ -66,7 +65,7 @@ static Text find_spelling(const Weights *weights, const char *name) {
 }
 
 const Tensor *weights_tensor(const Weights *weights, const char *name) {
-    return look_up(weights, find_spelling(weights, name), 0, PART_WEIGHT);
+    return look_up(weights, weights_spelling(weights, name), 0, PART_WEIGHT);
 }
 
 unsigned weights_storage(const Weights *weights, const char *name) {
@@ -76,7 +75,7 @@ unsigned weights_storage(const Weights *weights, const char *name) {
 // A weight has to be there, and a bias need not. NULL after a fault.
 static const Tensor *require(Weights *weights, const char *name, int expert, Part part) {
     if (!weights_ok(weights)) return NULL;
-    Text spelling = find_spelling(weights, name);
+    Text spelling = weights_spelling(weights, name);
     const Tensor *tensor = look_up(weights, spelling, expert, part);
     if (!tensor && part == PART_WEIGHT) {
         error_set(weights->error, ERROR_INVALID, "the tensor %s%s is missing",
@@ -230,7 +229,7 @@ static bool list_experts(Weights *weights, const char *name, WeightSource *sourc
 Affine weights_experts(Weights *weights, const char *name, Rows rows, int width) {
     WeightSource source = find_matrix(weights, name, rows, weights->config->mixture.count);
     if (!source.tensor) return (Affine){0};
-    Text spelling = find_spelling(weights, name);
+    Text spelling = weights_spelling(weights, name);
     bool ok = memchr(spelling.data, '@', spelling.size)
                   ? list_experts(weights, name, &source, width)
                   : has_matrices(weights, source.tensor, &source, source.expert_count, width);

@@ -38,6 +38,8 @@ static inline bool weights_ok(const Weights *weights) {
 int weights_append(Weights *weights, Buffer *buffer, const void *items, size_t count, size_t size);
 int weights_add(Weights *weights, Weight shape, WeightSource source);
 
+// The spelling that the checkpoint uses, or else the convention's first.
+Text weights_spelling(const Weights *weights, const char *name);
 // NULL if the checkpoint has none.
 const Tensor *weights_tensor(const Weights *weights, const char *name);
 unsigned weights_storage(const Weights *weights, const char *name);
