@@ -78,6 +78,12 @@ def test_adapter_that_parts_gate_and_up_fits_a_model_that_joins_them(build, tmp_
     assert agree(Pagoda(build, folder, adapters=[adapter]), oracle)
 
 
+def test_adapter_that_joins_gate_and_up_fits_a_model_that_parts_them(build, tmp_path):
+    folder = write_folder(tmp_path / "base", CONFIGS["granite4"])
+    oracle = adapted_oracle(folder, adapter := tmp_path / "adapter", targets="all-linear")
+    assert agree(Pagoda(build, write_gguf(tmp_path / "m.gguf", folder), adapters=[adapter]), oracle)
+
+
 @pytest.mark.parametrize(
     "tensors, settings, cause",
     [

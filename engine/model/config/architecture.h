@@ -22,6 +22,8 @@ typedef struct {
     // name another.
     const char *text_part_of;
     const Convention *gguf, *folder;
+    // Of other folders that GGUF also stores under this name. Their adapters fit it too.
+    const Convention *other_folder;
     // Fills in the settings that config_read leaves to it.
     void (*read)(const Reader *reader, struct ModelConfig *config);
     // Each adds the ops of one program. One of them may be NULL.

@@ -1,7 +1,8 @@
 // Granite 3 and 4: Llama, with factors on the embedding, the scores, each branch and the logits.
 //
-// A layer computes x += m * branch(norm(x)). The norms undo any factor on x, so the residual here
-// is x / m, to which the branches add as they are. Only the norms' epsilon has to be divided by m².
+// A layer computes x += m * branch(norm(x)), and no op both scales and adds. So the residual here
+// is x / m, to which the branches add as they are. A norm of x / m equals that of x, once its
+// epsilon is divided by m².
 #include "engine/model/families/family.h"
 
 enum { OWN_EMBEDDING_FACTOR, OWN_LOGIT_FACTOR };
@@ -80,6 +81,7 @@ const Architecture GRANITE[] = {
     {.name = "granite",
      .gguf = &GRANITE_GGUF,
      .folder = &GRANITE_FOLDER,
+     .other_folder = &HYBRID_FOLDER,
      .read = read_granite,
      .decoder = granite_decoder},
     {.name = "granitemoehybrid",

@@ -52,17 +52,25 @@ static const Tensor *adapter_find(const Adapter *adapter, Name name, int layer, 
     return tensor;
 }
 
+static Name adapter_name(const Adapter *adapter, const Weights *weights, const char *name) {
+    const Convention *other = weights->config->architecture->other_folder;
+    Name usual = convention_tensor(adapter->convention, name);
+    return !other || adapter_find(adapter, usual, weights->layer, HALF_LOWER)
+               ? usual
+               : convention_tensor(other, name);
+}
+
 static bool adapter_take(const Adapter *adapter, const Tensor *tensor, size_t row_count,
                          size_t width, Error *error) {
     adapter->is_taken[tensor - adapter->checkpoint->tensors] = true;
     return tensor_check(tensor, row_count, width, error);
 }
 
-// Leaves the two parts as they are if the adapter lacks either. So it does if the adapter has the
-// heads of a recurrence in another order than the model, and the adapter is then refused.
+// Fills the two parts if the adapter has both halves. It passes over a matrix whose recurrent heads
+// are in another order than the model's, so adapters_finish refuses that adapter.
 static bool adapter_match(const Adapter *adapter, const Weights *weights, const char *name,
                           Rows rows, int width, AdapterPart *lower, AdapterPart *raise) {
-    Name own = convention_tensor(adapter->convention, name);
+    Name own = adapter_name(adapter, weights, name);
     unsigned differences = own.storage ^ weights_storage(weights, name);
     const Tensor *a = adapter_find(adapter, own, weights->layer, HALF_LOWER),
                  *b = adapter_find(adapter, own, weights->layer, HALF_RAISE);
