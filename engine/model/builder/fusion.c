@@ -24,7 +24,8 @@ static Value refuse(Builder *b, const char *what) {
     return 0;
 }
 
-// If y is a sum already, x goes in with its first term, which changes each partial sum.
+// If y is a sum already, a + b + c, the op that made a starts from x. That changes a and a + b as
+// well, so they become new values too.
 Value add(Builder *b, Value x, Value y) {
     Node *last = writer_of(b, y), *first = last;
     while (first && first->op.accumulate) {

@@ -10,13 +10,13 @@ typedef struct {
     // An int for each op: its layer. The embedding counts as layer 0, and the head as one more
     // layer.
     Buffer op_layers;
-    // A stage may start with this layer or an earlier one, or with the head. Later layers read what
-    // this one or a later one stores.
+    // The last layer that a stage may start with, apart from the head. Later layers share keys and
+    // values with this one or with each other, so they have to be on its device.
     int last_free_layer;
     int32_t vocabulary_size;
     // The activations that can be read after a batch, or 0. With logits, the program also samples.
     int logits, readout;
-    bool tells_parts_apart; // of a pair of texts; otherwise no run may have a second one
+    bool tells_parts_apart; // it embeds which text of a pair each token is in
 } ModelProgram;
 
 void model_program_free(ModelProgram *program);

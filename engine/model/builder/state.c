@@ -54,7 +54,8 @@ int declare_recurrent_state(Builder *b, Recurrence shape) {
 
 typedef struct {
     int window, width, layer_count;
-    int first_group, group_count, next_group; // the last is counted from the first
+    int first_group, group_count;
+    int next_group; // the one that its next layer goes to, counted from first_group
 } Kind;
 
 typedef struct {
@@ -84,7 +85,8 @@ static int count_groups(Kinds *kinds, int channel_count) {
     return count;
 }
 
-// As large as the smallest kind, unless that makes too many.
+// Returns how many groups there are. They are as large as the smallest kind, or larger if they
+// would be too many.
 static int size_groups(Kinds *kinds) {
     int smallest = INT32_MAX, narrowest = INT32_MAX, widest = 0;
     for (const Kind *kind = kinds->items; kind < kinds->items + kinds->count; kind++) {

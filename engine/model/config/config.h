@@ -52,15 +52,15 @@ typedef struct ModelConfig {
     Function function; // of the feed-forward networks
     float function_limit;
     bool is_tied; // the files say that the output matrix is the embedding
-    bool may_tie; // it is if there is no other
+    bool may_tie; // the embedding stands in if they have no output matrix
     // Rounding the output matrix's input to int8 would cost too much.
     bool output_needs_floats;
     bool has_learned_positions;
-    int first_position; // the row of those that a text starts with
+    int first_position; // the row of the learned positions that a text starts at
     Mixture mixture;
     Recurrence recurrence; // the sizes of one layer of MIXER_DELTA
     Rotation rotation, windowed_rotation;
-    double own[MAX_OWN_SETTINGS]; // what only the family knows of, by an enum of its own
+    double own[MAX_OWN_SETTINGS]; // settings of one family, indexed by an enum in its file
     LayerConfig layers[MAX_LAYERS];
 } ModelConfig;
 

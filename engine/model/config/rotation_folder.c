@@ -8,8 +8,7 @@
 // The keys of any type of scaling. Text gives the three axes of M-RoPE the same position.
 #define USUAL_KEYS                                                                                 \
     "rope_type|type|rope_theta|original_max_position_embeddings|max_position_embeddings|"          \
-    "finetuned|"                                                                                   \
-    "mrope_section|mrope_interleaved|full_attention|sliding_attention"
+    "finetuned|mrope_section|mrope_interleaved|full_attention|sliding_attention"
 
 // transformers has attention_factor, which is the magnitude. vLLM and YaRN's own code have
 // attn_factor, which multiplies the usual one.

@@ -3,7 +3,7 @@
 
 // clang-format off
 
-// The tensors say which biases and experts there are, and how wide.
+// Its ignored keys repeat what the tensors' shapes say, or are checked where they matter.
 const Convention ANY_GGUF = {
     .keys = NAMES(
         {"norm_epsilon", "attention.layer_norm_rms_epsilon"},

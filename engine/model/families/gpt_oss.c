@@ -28,6 +28,7 @@ static void read_gpt_oss(const Reader *reader, ModelConfig *config) {
     if ((float)reader_positive(reader, "swiglu_alpha", CLAMPED_GATE_SLOPE) != CLAMPED_GATE_SLOPE)
         reader_refuse(reader, "setting", TEXT("swiglu_alpha"));
     read_mixture(reader, config);
+    // It has no dense layers, so a count that is 0 or missing is refused.
     if (!config->mixture.count) reader_size(reader, "expert_count", READER_REQUIRED, MAX_EXPERTS);
     read_rope(reader, config, (Rope){ROPE_BASE, .needs_parameters = true});
 }

@@ -33,7 +33,7 @@ typedef struct {
 } AdapterPart;
 
 typedef struct {
-    const Tensor *tensor; // if NULL, it is of adapters, or `frequencies`, or converted ones
+    const Tensor *tensor; // NULL for adapters, frequencies and constants
     const float *frequencies;
     Rows rows;
     int expert_count; // 1 for any other weight
