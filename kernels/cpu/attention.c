@@ -78,7 +78,7 @@ static size_t row_results_size(const CacheLayer *layer) {
     return (size_t)group_size_of(layer) * result_size(layer->head_size);
 }
 
-CpuNeeds cpu_attention_needs(const Cpu *cpu, const Op *op) {
+static CpuNeeds cpu_attention_needs(const Cpu *cpu, const Op *op) {
     const CacheLayer *layer = &cpu->program->cache_layers[op->attention.layer];
     size_t row_size = (size_t)group_size_of(layer) * SPAN_PAGES + 3 * row_results_size(layer);
     size_t task_count = (size_t)SPLIT_BELOW_TASKS_PER_WORKER * cpu->worker_count *
@@ -212,7 +212,7 @@ static void attend_by_spans(CpuWorker *worker, const Op *op, int tile_count, int
     }
 }
 
-void cpu_attention(CpuWorker *worker, const Op *op, int row_count) {
+static void cpu_attention(CpuWorker *worker, const Op *op, int row_count) {
     const Cpu *cpu = worker->cpu;
     const CacheLayer *layer = &cpu->program->cache_layers[op->attention.layer];
     int task_count = row_count * layer->kv_head_count, span_count = 0, task;
@@ -236,3 +236,5 @@ void cpu_attention(CpuWorker *worker, const Op *op, int row_count) {
         attend(worker, &tile, &next, NULL);
     }
 }
+
+const CpuOp CPU_ATTENTION = {.compute = cpu_attention, .needs = cpu_attention_needs};

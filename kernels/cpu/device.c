@@ -116,8 +116,8 @@ static size_t cpu_lay_out_work(Cpu *cpu) {
     size_t scratch_bytes = cpu_experts_scratch_bytes(capacity->row_count * MAX_CHOSEN_EXPERTS);
     size_t span_results_bytes = 0;
     for (const Op *op = program->ops; op < program->ops + program->op_count; op++) {
-        if (!CPU_OPS[op->kind].needs) continue;
-        CpuNeeds needs = CPU_OPS[op->kind].needs(cpu, op);
+        if (!CPU_OPS[op->kind]->needs) continue;
+        CpuNeeds needs = CPU_OPS[op->kind]->needs(cpu, op);
         scratch_bytes = MAX(scratch_bytes, needs.scratch_bytes);
         span_results_bytes = MAX(span_results_bytes, needs.span_results_bytes);
     }

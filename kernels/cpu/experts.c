@@ -32,7 +32,7 @@ static void choose(const float *logits, int count, int chosen_count, int *chosen
     }
 }
 
-void cpu_route(const Cpu *cpu, const Op *op, int row) {
+static void cpu_route(const Cpu *cpu, const Op *op, int row) {
     const float *logits = cpu_row(cpu, op->input, row);
     int count = cpu_width(cpu, op->input), chosen_count = cpu_width(cpu, op->output) / 2;
     int chosen[MAX_CHOSEN_EXPERTS + 1] = {0};
@@ -52,6 +52,8 @@ void cpu_route(const Cpu *cpu, const Op *op, int row) {
         output[chosen_count + rank] = weights[chosen[rank]] / total * factor;
     }
 }
+
+const CpuOp CPU_ROUTE = {.compute_row = cpu_route};
 
 // -1 for none.
 static int expert_of(const Cpu *cpu, const Op *op, int row, int rank) {
@@ -106,7 +108,7 @@ static void add_outputs(const Cpu *cpu, const Op *op, Experts experts, int row) 
     }
 }
 
-void cpu_experts(CpuWorker *worker, const Op *op, int row_count) {
+static void cpu_experts(CpuWorker *worker, const Op *op, int row_count) {
     const Cpu *cpu = worker->cpu;
     Experts experts = op_experts(cpu->program, op);
     Pick *picks = ((Scratch *)worker->scratch)->picks;
@@ -138,3 +140,5 @@ void cpu_experts(CpuWorker *worker, const Op *op, int row_count) {
     for (Tasks tasks = tasks_begin(worker, row_count); tasks_next(&tasks, &index);)
         add_outputs(cpu, op, experts, index);
 }
+
+const CpuOp CPU_EXPERTS = {.compute = cpu_experts};

@@ -99,7 +99,7 @@ int cpu_task_panels(const Cpu *cpu, int panel_count, int row_count) {
     return count >= MATMUL_TASK_PANELS ? MATMUL_TASK_PANELS : MOST_TILE_PANELS;
 }
 
-void cpu_matmul(CpuWorker *worker, const Op *op, int row_count) {
+static void cpu_matmul(CpuWorker *worker, const Op *op, int row_count) {
     const Cpu *cpu = worker->cpu;
     int panel_count = DIVIDE_UP(cpu_width(cpu, op->output), PANEL_ROWS);
     // Rows are shared out evenly, in whole tiles.
@@ -119,3 +119,5 @@ void cpu_matmul(CpuWorker *worker, const Op *op, int row_count) {
                         cpu_row(cpu, op->output, task.first_row) + task.first_panel * PANEL_ROWS);
     }
 }
+
+const CpuOp CPU_MATMUL = {.compute = cpu_matmul};

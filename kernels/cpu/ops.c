@@ -53,21 +53,27 @@ static void select_rows(const Cpu *cpu, const Op *op, int output) {
     cpu->kernels.multiply(FUNCTION_NONE, values, width, &share, true);
 }
 
-const CpuOp CPU_OPS[OP_KIND_COUNT] = {
-    [OP_EMBED] = {.compute_row = embed},
-    [OP_ADD_PART] = {.compute_row = add_part},
-    [OP_NORM] = {.compute_row = norm},
-    [OP_SELECT_ROWS] = {.compute_row = select_rows},
-    [OP_MULTIPLY] = {.compute_row = multiply},
-    [OP_ROUTE] = {.compute_row = cpu_route},
-    [OP_EXPERT_UP] = {.compute = cpu_experts},
-    [OP_EXPERT_DOWN] = {.compute = cpu_experts},
-    [OP_ADAPT] = {.compute = cpu_experts},
-    [OP_CONVOLVE] = {.compute = cpu_convolve},
-    [OP_DELTA] = {.compute = cpu_delta},
-    [OP_MATMUL] = {.compute = cpu_matmul},
-    [OP_GATED_MATMUL] = {.compute = cpu_matmul},
-    [OP_STORE_KV] = {.compute = cpu_store_kv},
-    [OP_ATTENTION] = {.compute = cpu_attention, .needs = cpu_attention_needs},
-    [OP_SAMPLE] = {.compute = cpu_sample, .needs = cpu_sample_needs},
+// Those with files of their own.
+extern const CpuOp CPU_MATMUL, CPU_ROUTE, CPU_EXPERTS, CPU_CONVOLVE, CPU_DELTA, CPU_STORE_KV,
+    CPU_ATTENTION, CPU_SAMPLE;
+
+const CpuOp *const CPU_OPS[OP_KIND_COUNT] = {
+    [OP_EMBED] = &(const CpuOp){embed},
+    [OP_ADD_PART] = &(const CpuOp){add_part},
+    [OP_NORM] = &(const CpuOp){norm},
+    [OP_SELECT_ROWS] = &(const CpuOp){select_rows},
+    [OP_MULTIPLY] = &(const CpuOp){multiply},
+    [OP_ROUTE] = &CPU_ROUTE,
+    [OP_EXPERT_UP] = &CPU_EXPERTS,
+    [OP_EXPERT_DOWN] = &CPU_EXPERTS,
+    [OP_ADAPT] = &CPU_EXPERTS,
+    [OP_CONVOLVE] = &CPU_CONVOLVE,
+    [OP_DELTA] = &CPU_DELTA,
+    [OP_MATMUL] = &CPU_MATMUL,
+    [OP_GATED_MATMUL] = &CPU_MATMUL,
+    [OP_STORE_KV] = &CPU_STORE_KV,
+    [OP_ATTENTION] = &CPU_ATTENTION,
+    [OP_SAMPLE] = &CPU_SAMPLE,
+    [OP_SEND] = &(const CpuOp){0},
+    [OP_RECEIVE] = &(const CpuOp){0},
 };

@@ -59,11 +59,13 @@ static void convolve_run(const Cpu *cpu, const Op *op, int first_row, int part) 
     }
 }
 
-void cpu_convolve(CpuWorker *worker, const Op *op, int row_count) {
+static void cpu_convolve(CpuWorker *worker, const Op *op, int row_count) {
     (void)row_count;
     int width = recurrence_width(&worker->cpu->program->recurrence);
     for_runs(worker, op, DIVIDE_UP(width, TASK_CHANNELS), convolve_run);
 }
+
+const CpuOp CPU_CONVOLVE = {.compute = cpu_convolve};
 
 static DeltaStep delta_step_at(const Cpu *cpu, const Op *op, int row, int head) {
     const Recurrence *shape = &cpu->program->recurrence;
@@ -106,7 +108,9 @@ static void delta_run(const Cpu *cpu, const Op *op, int first_row, int head) {
     }
 }
 
-void cpu_delta(CpuWorker *worker, const Op *op, int row_count) {
+static void cpu_delta(CpuWorker *worker, const Op *op, int row_count) {
     (void)row_count;
     for_runs(worker, op, worker->cpu->program->recurrence.value_head_count, delta_run);
 }
+
+const CpuOp CPU_DELTA = {.compute = cpu_delta};

@@ -5,7 +5,7 @@
 #include "kernels/cpu/draw.h"
 #include "kernels/cpu/state.h"
 
-CpuNeeds cpu_sample_needs(const Cpu *cpu, const Op *op) {
+static CpuNeeds cpu_sample_needs(const Cpu *cpu, const Op *op) {
     return (CpuNeeds){ROUND_UP((size_t)cpu_width(cpu, op->input), PANEL_ROWS) * 2 * sizeof(float) +
                       draw_scratch_bytes(cpu_width(cpu, op->input))};
 }
@@ -85,7 +85,7 @@ static void sample_row(const CpuWorker *worker, float *logits, int count, const 
     list_likeliest(logits, count, sampling->top_count, log_total, sample);
 }
 
-void cpu_sample(CpuWorker *worker, const Op *op, int row_count) {
+static void cpu_sample(CpuWorker *worker, const Op *op, int row_count) {
     const Cpu *cpu = worker->cpu;
     int output;
     for (Tasks tasks = tasks_begin(worker, row_count); tasks_next(&tasks, &output);) {
@@ -93,3 +93,5 @@ void cpu_sample(CpuWorker *worker, const Op *op, int row_count) {
                    &cpu->rows[cpu->output_rows[output]], &cpu->batch->samples[output]);
     }
 }
+
+const CpuOp CPU_SAMPLE = {.compute = cpu_sample, .needs = cpu_sample_needs};

@@ -127,16 +127,6 @@ int cpu_task_panels(const Cpu *cpu, int panel_count, int row_count);
 
 // Before a batch's first op.
 void cpu_seat_rows(Cpu *cpu);
-void cpu_route(const Cpu *cpu, const Op *op, int row);
-
-// All workers call these together, each with the op's row count.
-void cpu_matmul(CpuWorker *worker, const Op *op, int row_count);
-void cpu_experts(CpuWorker *worker, const Op *op, int row_count);
-void cpu_convolve(CpuWorker *worker, const Op *op, int row_count);
-void cpu_delta(CpuWorker *worker, const Op *op, int row_count);
-void cpu_store_kv(CpuWorker *worker, const Op *op, int row_count);
-void cpu_attention(CpuWorker *worker, const Op *op, int row_count);
-void cpu_sample(CpuWorker *worker, const Op *op, int row_count);
 
 // The memory that an op works in.
 typedef struct {
@@ -144,19 +134,18 @@ typedef struct {
     size_t span_results_bytes;
 } CpuNeeds;
 
-CpuNeeds cpu_attention_needs(const Cpu *cpu, const Op *op);
-CpuNeeds cpu_sample_needs(const Cpu *cpu, const Op *op);
 // Every op has this much scratch memory, which is enough for any matmul.
 size_t cpu_experts_scratch_bytes(int pick_count);
 
 // An op either makes whole rows, and rounds each while it is at hand, or cuts its own tasks.
 typedef struct {
     void (*compute_row)(const Cpu *cpu, const Op *op, int row);
+    // All workers call it together.
     void (*compute)(CpuWorker *worker, const Op *op, int row_count);
     CpuNeeds (*needs)(const Cpu *cpu, const Op *op); // or NULL
 } CpuOp;
 
-extern const CpuOp CPU_OPS[OP_KIND_COUNT];
+extern const CpuOp *const CPU_OPS[OP_KIND_COUNT];
 
 bool cpu_run(Device *device, Batch *batch, Profile *profile, Error *error);
 bool cpu_measure(Device *device, DeviceLimits *limits, Error *error);

@@ -63,7 +63,7 @@ static void round_output(const Cpu *cpu, const Op *op, int slab, int row, int ro
 static void compute_op(CpuWorker *worker, const Op *op, int row_count) {
     const Cpu *cpu = worker->cpu;
     int slab_count = output_slab_count(cpu, op), task;
-    const CpuOp *own = &CPU_OPS[op->kind];
+    const CpuOp *own = CPU_OPS[op->kind];
     if (!own->compute) {
         for (Tasks tasks = tasks_begin(worker, row_count); tasks_next(&tasks, &task);) {
             if (own->compute_row) own->compute_row(cpu, op, task);

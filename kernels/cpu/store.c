@@ -119,7 +119,7 @@ static void store_head(const Cpu *cpu, const Op *op, int row, int head, const fl
     }
 }
 
-void cpu_store_kv(CpuWorker *worker, const Op *op, int row_count) {
+static void cpu_store_kv(CpuWorker *worker, const Op *op, int row_count) {
     const Cpu *cpu = worker->cpu;
     const CacheLayer *layer = &cpu->program->cache_layers[op->store_kv.layer];
     int row;
@@ -132,3 +132,5 @@ void cpu_store_kv(CpuWorker *worker, const Op *op, int row_count) {
         }
     }
 }
+
+const CpuOp CPU_STORE_KV = {.compute = cpu_store_kv};
