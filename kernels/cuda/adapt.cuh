@@ -51,3 +51,5 @@ DEVICE void adapt_rows(const GpuArguments &arguments) {
         sum += partials[turn * TILE_ROWS + lane_index()];
     *output = adapt.accumulate ? *output + sum : sum;
 }
+
+ENTRY(ADAPT, (ADAPT_WARPS * LANES), 4, adapt_rows(arguments))

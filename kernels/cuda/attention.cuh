@@ -376,3 +376,6 @@ template <bool CODES> DEVICE void attend(const GpuArguments &arguments) {
         warp.run(unit / task_count * warp_count() + warp_index());
     }
 }
+
+ENTRY(ATTENTION, (ATTENTION_MOST_WARPS * LANES), 2, attend<false>(arguments))
+ENTRY(ATTENTION_ON_CODES, (ATTENTION_MOST_WARPS * LANES), 2, attend<true>(arguments))

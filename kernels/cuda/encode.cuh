@@ -152,3 +152,5 @@ DEVICE void encode_kv(const GpuArguments &arguments) {
     Encoder encoder = {store, layer, *shared_memory<EncodeShared>(), row, layer.head_size};
     encoder.run(index, head, cache_head(store.cache, page, head));
 }
+
+ENTRY(STORE_CODES, ENCODE_THREADS, 4, encode_kv(arguments))

@@ -54,6 +54,8 @@ DEVICE void route_rows(const GpuArguments &arguments) {
     global<GpuGroup>(grouping.groups)[rank] = {expert, rank * TILE_TOKENS, 1, rank};
 }
 
+ENTRY(ROUTE, LANES, 8, route_rows(arguments))
+
 // ---- Seating: one block, with a thread for each expert ----
 
 DEVICE void group_rows(const GpuArguments &arguments) {
@@ -89,6 +91,8 @@ DEVICE void group_rows(const GpuArguments &arguments) {
                 i += (int)blockDim.x) groups[i] = {};
 }
 
+ENTRY(GROUP, MAX_EXPERTS, 1, group_rows(arguments))
+
 // ---- Rows ----
 
 // As make_rows, where a row is a choice and its forms go to its seat.
@@ -107,10 +111,14 @@ DEVICE void fill_seated(const GpuRowsArguments &rows, Piece &piece) {
     piece.load(float_row(rows.input, rows.width, piece.row / rows.repeat_count), piece.values);
 }
 
+ROW_ENTRY(SEAT, 4, make_choices, fill_seated)
+
 DEVICE void fill_expert_gated(const GpuRowsArguments &rows, Piece &piece) {
     piece.load_gated(rows.gates, piece.seat);
     piece.store();
 }
+
+ROW_ENTRY(EXPERT_GATE, 4, make_choices, fill_expert_gated)
 
 DEVICE bool fill_combined(const Step &step, const GpuRowsArguments &rows, Piece &piece) {
     int count = rows.grouping.chosen_count, rank = MIN(lane_index(), count - 1);
@@ -134,3 +142,5 @@ DEVICE bool fill_combined(const Step &step, const GpuRowsArguments &rows, Piece 
     }
     return true;
 }
+
+ROW_ENTRY(COMBINE, 2, make_rows, fill_combined)

@@ -26,9 +26,11 @@ static int matmul_panel_block_count(const GpuLaunch *launch, int panel_count) {
 // Blocks of `level` have two to that power of tiles.
 static CudaLaunch shape_matmul_as(const GpuLaunch *launch, int level, int panel_count,
                                   int token_block_count) {
+    static const CudaEntry entries[] = {ENTRY_MATMUL, ENTRY_MATMUL_16, ENTRY_MATMUL_32,
+                                        ENTRY_MATMUL_64};
     int panel_block_count = matmul_panel_block_count(launch, panel_count);
-    CudaLaunch shaped = {ENTRY_matmul_8 + level, panel_block_count * token_block_count,
-                         MATMUL_WARPS, matmul_shared_bytes(1 << level), launch->arguments};
+    CudaLaunch shaped = {entries[level], panel_block_count * token_block_count, MATMUL_WARPS,
+                         matmul_shared_bytes(1 << level), launch->arguments};
     GpuMatmulArguments *matmul = &shaped.arguments.matmul;
     matmul->token_block_count = token_block_count, matmul->panel_block_count = panel_block_count;
     matmul->panel_count = panel_count, matmul->turn_count = MATMUL_WARPS / panel_count;
@@ -70,7 +72,7 @@ static CudaLaunch shape_expert_matmul(const GpuLaunch *launch, int processor_cou
 }
 
 static CudaLaunch shape_group(const GpuLaunch *launch) {
-    CudaLaunch shaped = {ENTRY_group, 1, MAX_EXPERTS / LANES, sizeof(GroupShared),
+    CudaLaunch shaped = {ENTRY_GROUP, 1, MAX_EXPERTS / LANES, sizeof(GroupShared),
                          launch->arguments};
     GpuRouteArguments *route = &shaped.arguments.route;
     route->block_seats = TILE_TOKENS << experts_level(&route->grouping, launch->row_count);
@@ -80,32 +82,32 @@ static CudaLaunch shape_group(const GpuLaunch *launch) {
 }
 
 static CudaLaunch shape_adapt(const GpuLaunch *launch) {
-    return (CudaLaunch){ENTRY_adapt,
+    return (CudaLaunch){ENTRY_ADAPT,
                         launch->row_count * adapt_block_count(&launch->arguments.adapt),
                         ADAPT_WARPS, sizeof(float) * ADAPT_WARPS * TILE_ROWS, launch->arguments};
 }
 
 static CudaLaunch shape_convolve(const GpuLaunch *launch) {
     int width = recurrence_width(&launch->arguments.recurrence.shape);
-    return (CudaLaunch){ENTRY_convolve, launch->row_count * DIVIDE_UP(width, 4 * CONVOLVE_THREADS),
+    return (CudaLaunch){ENTRY_CONVOLVE, launch->row_count * DIVIDE_UP(width, 4 * CONVOLVE_THREADS),
                         CONVOLVE_THREADS / LANES, 0, launch->arguments};
 }
 
 static CudaLaunch shape_delta(const GpuLaunch *launch, int processor_count) {
     int per_run = matrix_strip_count(&launch->arguments.recurrence.shape) / DELTA_WARPS;
     int run_count = DIVIDE_UP(processor_count * DELTA_BLOCKS_PER_PROCESSOR, per_run);
-    return (CudaLaunch){ENTRY_delta, per_run * MIN(run_count, launch->row_count), DELTA_WARPS,
+    return (CudaLaunch){ENTRY_DELTA, per_run * MIN(run_count, launch->row_count), DELTA_WARPS,
                         sizeof(DeltaShared), launch->arguments};
 }
 
 static CudaLaunch shape_store(const GpuLaunch *launch) {
     const CacheLayer *layer = &launch->arguments.store.cache.layer;
     if (layer_has_codes(layer)) {
-        return (CudaLaunch){ENTRY_encode, launch->row_count * layer->kv_head_count,
+        return (CudaLaunch){ENTRY_STORE_CODES, launch->row_count * layer->kv_head_count,
                             ENCODE_THREADS / LANES, sizeof(EncodeShared), launch->arguments};
     }
     int warp_count = launch->row_count * (layer->head_count + layer->kv_head_count);
-    return (CudaLaunch){ENTRY_store, DIVIDE_UP(warp_count, STORE_WARPS), STORE_WARPS, 0,
+    return (CudaLaunch){ENTRY_STORE, DIVIDE_UP(warp_count, STORE_WARPS), STORE_WARPS, 0,
                         launch->arguments};
 }
 
@@ -113,7 +115,7 @@ static CudaLaunch shape_attention(const GpuLaunch *launch, int processor_count) 
     const CacheLayer *layer = &launch->arguments.attention.cache.layer;
     int queries_bytes = head_chunk_count(layer->head_size) * CHUNK_BYTES;
     int warp_count = MIN(ATTENTION_SHARED_BYTES / queries_bytes, ATTENTION_MOST_WARPS);
-    return (CudaLaunch){layer_has_codes(layer) ? ENTRY_attention_on_codes : ENTRY_attention,
+    return (CudaLaunch){layer_has_codes(layer) ? ENTRY_ATTENTION_ON_CODES : ENTRY_ATTENTION,
                         processor_count * (ATTENTION_WARPS_PER_PROCESSOR / warp_count), warp_count,
                         warp_count * queries_bytes, launch->arguments};
 }
@@ -122,21 +124,21 @@ static CudaLaunch shape_attention(const GpuLaunch *launch, int processor_count) 
 static CudaLaunch shape_sample(const GpuLaunch *launch) {
     int thread_count =
         MIN(launch->arguments.sample.vocabulary_size / LOGITS_PER_THREAD, SAMPLE_MOST_THREADS);
-    return (CudaLaunch){ENTRY_sample, launch->row_count, MAX(2, thread_count / LANES),
+    return (CudaLaunch){ENTRY_SAMPLE, launch->row_count, MAX(2, thread_count / LANES),
                         sizeof(SampleShared), launch->arguments};
 }
 
-#define ROW_CASE(name, kernel, ...)                                                                \
-    case kernel: return shape_rows(ENTRY_##name, launch);
+#define ROW_CASE(name, number)                                                                     \
+    case KERNEL_##name: return shape_rows(ENTRY_##name, launch);
 
 CudaLaunch cuda_shape_launch(const GpuLaunch *launch, int processor_count) {
     switch (launch->kernel) {
-        CUDA_ROW_ENTRIES(ROW_CASE)
+        ROW_KERNELS(ROW_CASE)
     case KERNEL_MATMUL:
         return launch->arguments.matmul.grouping.groups
                    ? shape_expert_matmul(launch, processor_count)
                    : shape_matmul(launch, processor_count);
-    case KERNEL_ROUTE: return (CudaLaunch){ENTRY_route, launch->row_count, 1, 0, launch->arguments};
+    case KERNEL_ROUTE: return (CudaLaunch){ENTRY_ROUTE, launch->row_count, 1, 0, launch->arguments};
     case KERNEL_GROUP: return shape_group(launch);
     case KERNEL_ADAPT: return shape_adapt(launch);
     case KERNEL_CONVOLVE: return shape_convolve(launch);
@@ -144,8 +146,9 @@ CudaLaunch cuda_shape_launch(const GpuLaunch *launch, int processor_count) {
     case KERNEL_STORE: return shape_store(launch);
     case KERNEL_ATTENTION: return shape_attention(launch, processor_count);
     case KERNEL_SAMPLE: return shape_sample(launch);
-    default:
-        return (CudaLaunch){ENTRY_probe, launch->row_count, PROBE_THREADS / LANES, 0,
+    case KERNEL_PROBE:
+        return (CudaLaunch){ENTRY_PROBE, launch->row_count, PROBE_THREADS / LANES, 0,
                             launch->arguments};
     }
+    __builtin_unreachable();
 }

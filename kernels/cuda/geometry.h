@@ -4,29 +4,16 @@
 
 #include "kernels/gpu/launch.h"
 
+// Each GpuKernel has an entry point of its name, which ENTRY defines beside its code. Some have
+// more of them, for other sizes or types. MATMUL itself is for blocks of 8 tokens.
 // clang-format off
-// The kernels that make whole rows: the entry, its GpuKernel, how many blocks a processor holds,
-// what finds a thread's piece, and what fills it.
-#define CUDA_ROW_ENTRIES(X) \
-    X(embed, KERNEL_EMBED, 2, make_rows, fill_embedded) \
-    X(norm, KERNEL_NORM, 4, make_rows, fill_normalized) \
-    X(select, KERNEL_SELECT, 4, make_rows, fill_selected) \
-    X(merge, KERNEL_MERGE, 2, make_rows, fill_merged) \
-    X(gate, KERNEL_GATE, 4, make_rows, fill_gated) \
-    X(round, KERNEL_ROUND, 4, make_rows, fill_from_output) \
-    X(multiply, KERNEL_MULTIPLY, 4, make_rows, fill_multiplied) \
-    X(seat, KERNEL_SEAT, 4, make_choices, fill_seated) \
-    X(expert_gate, KERNEL_EXPERT_GATE, 4, make_choices, fill_expert_gated) \
-    X(combine, KERNEL_COMBINE, 2, make_rows, fill_combined)
-
 #define CUDA_ENTRIES(X) \
-    CUDA_ROW_ENTRIES(X) X(store) X(attention) X(sample) X(probe) X(route) X(group) \
-    X(convolve) X(delta) X(adapt) X(encode) X(attention_on_codes) \
-    X(matmul_8) X(matmul_16) X(matmul_32) X(matmul_64)
+    ROW_KERNELS(X) OTHER_KERNELS(X) \
+    X(MATMUL_16) X(MATMUL_32) X(MATMUL_64) X(STORE_CODES) X(ATTENTION_ON_CODES)
 // clang-format on
 
-#define CUDA_ENTRY_ENUMERATOR(name, ...) ENTRY_##name,
-typedef enum { CUDA_ENTRIES(CUDA_ENTRY_ENUMERATOR) ENTRY_COUNT } CudaEntry;
+#define CUDA_ENTRY_ID(name, ...) ENTRY_##name,
+typedef enum { CUDA_ENTRIES(CUDA_ENTRY_ID) ENTRY_COUNT } CudaEntry;
 
 enum {
     PIECE_WIDTH = 256, // of a row, for one warp

@@ -221,3 +221,8 @@ template <int TILES> DEVICE void matmul(const GpuArguments &arguments) {
     block.sum();
     block.write();
 }
+
+ENTRY(MATMUL, (MATMUL_WARPS * LANES), 2, matmul<1>(arguments))
+ENTRY(MATMUL_16, (MATMUL_WARPS * LANES), 2, matmul<2>(arguments))
+ENTRY(MATMUL_32, (MATMUL_WARPS * LANES), 2, matmul<4>(arguments))
+ENTRY(MATMUL_64, (MATMUL_WARPS * LANES), 2, matmul<8>(arguments))

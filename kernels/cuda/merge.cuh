@@ -76,3 +76,5 @@ DEVICE bool fill_merged(const Step &step, const GpuRowsArguments &rows, Piece &p
     unmix_values(piece.values);
     return true;
 }
+
+ROW_ENTRY(MERGE, 2, make_rows, fill_merged)

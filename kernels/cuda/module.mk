@@ -25,8 +25,8 @@ NVCC_FLAGS = -std=c++17 -I. --fmad=false --threads 0 -Xptxas --register-usage-le
 # One for all builds: sanitizers do not touch it.
 KERNEL_IMAGE := build/kernels/cuda/kernels.fatbin
 KERNEL_HEADERS := $(wildcard kernels/cuda/*.cuh) kernels/cuda/geometry.h \
-	$(addprefix kernels/gpu/,grouping.h launch.h layout.h record.h tile_scales.h) \
-	kernels/ops/codes.h kernels/ops/ops.h kernels/ops/program.h kernels/ops/recurrence.h kernels/ops/sampling.h \
+	$(addprefix kernels/gpu/,grouping.h launch.h layout.h record.h row_kernels.h tile_scales.h) \
+	$(addprefix kernels/ops/,codes.h enums.h ops.h program.h recurrence.h sampling.h) \
 	kernels/formats/formats.h kernels/formats/table.h
 $(KERNEL_IMAGE): kernels/cuda/kernels.cu $(KERNEL_HEADERS)
 	@mkdir -p $(@D)

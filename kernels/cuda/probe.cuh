@@ -45,3 +45,5 @@ DEVICE void probe_limit(const GpuProbeArguments &probe) {
     }
     if (result == 0x12345679) *global<uint32_t>(probe.memory) = result; // so that it is needed
 }
+
+ENTRY(PROBE, PROBE_THREADS, 2, probe_limit(arguments.probe))

@@ -62,6 +62,8 @@ DEVICE void convolve(const GpuArguments &arguments) {
     }
 }
 
+ENTRY(CONVOLVE, CONVOLVE_THREADS, 4, convolve(arguments))
+
 // ---- The delta rule ----
 //
 // A warp keeps one strip in registers through a whole run. Lane 4g + t has value channels 4t to
@@ -229,3 +231,5 @@ DEVICE void apply_delta_rule(const GpuArguments &arguments) {
         __syncthreads();
     }
 }
+
+ENTRY(DELTA, (DELTA_WARPS * LANES), 4, apply_delta_rule(arguments))

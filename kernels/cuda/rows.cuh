@@ -124,15 +124,22 @@ template <class Fill> DEVICE void make_rows(const GpuArguments &arguments, Fill 
     piece.round();
 }
 
+#define ROW_ENTRY(name, blocks, make, fill)                                                        \
+    ENTRY(name, (PIECE_WARPS * LANES), blocks, make(arguments, fill))
+
 DEVICE bool fill_from_output(const Step &, const GpuRowsArguments &rows, Piece &piece) {
     piece.load(float_row(rows.output, rows.width, piece.row), piece.values);
     return false;
 }
 
+ROW_ENTRY(ROUND, 4, make_rows, fill_from_output)
+
 DEVICE bool fill_gated(const Step &, const GpuRowsArguments &rows, Piece &piece) {
     piece.load_gated(rows.output, piece.row);
     return true;
 }
+
+ROW_ENTRY(GATE, 4, make_rows, fill_gated)
 
 // The factors may start at any float.
 DEVICE bool fill_multiplied(const Step &step, const GpuRowsArguments &rows, Piece &piece) {
@@ -146,6 +153,8 @@ DEVICE bool fill_multiplied(const Step &step, const GpuRowsArguments &rows, Piec
     }
     return true;
 }
+
+ROW_ENTRY(MULTIPLY, 4, make_rows, fill_multiplied)
 
 DEVICE bool fill_selected(const Step &step, const GpuRowsArguments &rows, Piece &piece) {
     int last = step.output(piece.row).row;
@@ -161,6 +170,8 @@ DEVICE bool fill_selected(const Step &step, const GpuRowsArguments &rows, Piece 
     return true;
 }
 
+ROW_ENTRY(SELECT, 4, make_rows, fill_selected)
+
 DEVICE bool fill_embedded(const Step &step, const GpuRowsArguments &rows, Piece &piece) {
     GpuRow row = step.row(piece.row);
     if (row.token < 0) row.token = MAX(0, global<const Sample>(rows.input)[-1 - row.token].token);
@@ -175,6 +186,8 @@ DEVICE bool fill_embedded(const Step &step, const GpuRowsArguments &rows, Piece 
     }
     return fill_from_output(step, rows, piece);
 }
+
+ROW_ENTRY(EMBED, 2, make_rows, fill_embedded)
 
 // The mean of `term` over a whole row, which each block of the row works out for itself; or over a
 // part, which each lane does.
@@ -212,3 +225,5 @@ DEVICE bool fill_normalized(const Step &, const GpuRowsArguments &rows, Piece &p
     UNROLLED for (int i = 0; i < LANE_VALUES; i++) piece.values[i] += before[i];
     return true;
 }
+
+ROW_ENTRY(NORM, 4, make_rows, fill_normalized)

@@ -205,3 +205,5 @@ DEVICE void sample_rows(const GpuArguments &arguments) {
     result.token = token, result.logprob = logprob, result.top_count = top_count;
     for (int i = top_count; i < SAMPLE_MAX_TOP; i++) result.top[i] = {0, 0};
 }
+
+ENTRY(SAMPLE, SAMPLE_MOST_THREADS, 1, sample_rows(arguments))

@@ -82,3 +82,5 @@ DEVICE void store_kv(const GpuArguments &arguments) {
                      (head - layer.kv_head_count) * layer.head_size;
     head_rotate(store, queries, row, [&](int channel, float query) { queries[channel] = query; });
 }
+
+ENTRY(STORE, (STORE_WARPS * LANES), 4, store_kv(arguments))

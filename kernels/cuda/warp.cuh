@@ -161,3 +161,10 @@ struct Step {
 DEVICE float *float_row(GpuAddress rows, int width, int row) {
     return global<float>(rows) + (size_t)row * row_stride(width);
 }
+
+// Defines an entry point of CUDA_ENTRIES. A block has at most `threads`, and so few registers that
+// a processor holds `blocks` of them.
+#define ENTRY(name, threads, blocks, call)                                                         \
+    KERNEL(threads, blocks) pagoda_##name(const __grid_constant__ GpuArguments arguments) {        \
+        call;                                                                                      \
+    }

@@ -6,6 +6,7 @@
 
 #include "kernels/gpu/grouping.h"
 #include "kernels/gpu/record.h"
+#include "kernels/gpu/row_kernels.h"
 #include "kernels/ops/sampling.h"
 
 typedef struct {
@@ -20,7 +21,7 @@ typedef struct {
     CacheGroup group;
 } GpuCache;
 
-// For the kernels that write whole rows, and round them for the matmuls that follow.
+// For the kernels of row_kernels.h.
 typedef struct {
     GpuAddress input, output, forms[INPUT_FORM_COUNT];
     int32_t width;
@@ -135,28 +136,15 @@ typedef struct {
     };
 } GpuArguments;
 
-typedef enum {
-    KERNEL_EMBED,
-    KERNEL_NORM,
-    KERNEL_SELECT,
-    KERNEL_MERGE, // blends the spans of the rows that have slots
-    KERNEL_GATE,  // multiplies the output by the input
-    KERNEL_MULTIPLY,
-    KERNEL_SEAT,        // rounds the input of each choice into its seat
-    KERNEL_EXPERT_GATE, // the gate of each choice, which it also rounds into its seat
-    KERNEL_COMBINE,     // adds up a row's choices
-    KERNEL_ROUND,       // only rounds the output; it and all before it take `rows`
-    KERNEL_MATMUL,
-    KERNEL_ROUTE,
-    KERNEL_GROUP, // gives each choice a seat
-    KERNEL_ADAPT,
-    KERNEL_CONVOLVE,
-    KERNEL_DELTA,
-    KERNEL_STORE,
-    KERNEL_ATTENTION,
-    KERNEL_SAMPLE,
-    KERNEL_PROBE,
-} GpuKernel;
+// clang-format off
+// The kernels that have arguments of their own. GROUP gives each choice a seat, after ROUTE.
+#define OTHER_KERNELS(X) \
+    X(MATMUL) X(ROUTE) X(GROUP) X(ADAPT) X(CONVOLVE) X(DELTA) X(STORE) X(ATTENTION) X(SAMPLE) X(PROBE)
+// clang-format on
+
+#define ROW_KERNEL_ID(name, number) KERNEL_##name = (number),
+#define KERNEL_ID(name) KERNEL_##name,
+typedef enum { ROW_KERNELS(ROW_KERNEL_ID) OTHER_KERNELS(KERNEL_ID) } GpuKernel;
 
 typedef struct {
     GpuKernel kernel;

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/common.h"
+#include "kernels/ops/enums.h"
 
 typedef enum {
     OP_EMBED,
@@ -29,35 +30,6 @@ typedef enum {
     OP_RECEIVE,
     OP_KIND_COUNT,
 } OpKind;
-
-// The numbers of the next four enums are part of stored pages' keys, so new ones go at the end.
-
-typedef enum { NORM_RMS, NORM_LAYER } NormKind;
-typedef enum {
-    FUNCTION_NONE,
-    FUNCTION_SILU,
-    FUNCTION_GELU_TANH,
-    FUNCTION_SIGMOID,
-    FUNCTION_SOFT_CAP, // limit * tanh(x / limit)
-    // Only for a gate: y * sigmoid(CLAMPED_GATE_SLOPE * y), where y = min(x, limit). What it
-    // multiplies is clamped to ±limit, and has 1 added. A NaN stays one.
-    FUNCTION_CLAMPED_GATE,
-    FUNCTION_GELU, // x times the normal distribution's share below x
-} Function;
-#define CLAMPED_GATE_SLOPE 1.702f
-// FUNCTION_GELU is x * sigmoid(x * GELU_SLOPE(x * x)), to within 7e-8: a minimax fit.
-#define GELU_SLOPE(s)                                                                              \
-    (1.59576843f +                                                                                 \
-     (s) * (0.072668567f +                                                                         \
-            (s) * (-6.6259968e-5f + (s) * (-1.10480323e-4f +                                       \
-                                           (s) * (7.93821973e-6f + (s) * (-2.66892869e-7f +        \
-                                                                          (s)*3.61123395e-9f))))))
-// All but the first take a run that starts at position 0, and has one output.
-typedef enum { POOLING_LAST, POOLING_FIRST, POOLING_MEAN } Pooling;
-// Which channels a frequency rotates: 2i and 2i + 1, or i and i + the count of frequencies.
-// Likewise, the value heads that share a key head of the delta rule: neighbours, or those that are
-// the count of key heads apart.
-typedef enum { PAIRING_ADJACENT, PAIRING_HALVES } Pairing;
 
 // A matrix or a norm's scale, and its bias if it has one.
 typedef struct {

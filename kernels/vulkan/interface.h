@@ -1,9 +1,29 @@
-// What the module and its shaders agree on: push constants, and the sizes of workgroups. It is
-// valid C and GLSL.
+// What the module and its shaders agree on: the list of shaders, their push constants, and the
+// sizes of workgroups. It is valid C and GLSL.
 #ifndef PAGODA_VULKAN_INTERFACE_H
 #define PAGODA_VULKAN_INTERFACE_H
 
 #include "kernels/gpu/record.h"
+
+// The files shaders/NAME.comp. A shader may not even mention what a card lacks, so some are built
+// twice, with and without a feature of Abilities. module.mk reads this list too, a row to a line.
+// matrices.comp is not in it, since not every glslc can build that.
+// clang-format off
+#define SHADERS(ONCE, TWICE) \
+    TWICE(rows, has_subgroups) \
+    TWICE(matmul, has_dot) \
+    ONCE(store) \
+    ONCE(encode) \
+    TWICE(attention, has_dot) \
+    ONCE(choices) \
+    ONCE(route) \
+    ONCE(group) \
+    ONCE(adapt) \
+    ONCE(convolve) \
+    ONCE(delta) \
+    TWICE(sample, has_subgroups) \
+    TWICE(probe, has_dot)
+// clang-format on
 
 #define GROUP_THREADS 128 // in a workgroup, unless it says otherwise
 #define THREAD_VALUES 8   // of a row, in rows.comp

@@ -6,16 +6,13 @@
 
 // The shaders repeat these.
 _Static_assert(sizeof(InputTile) == 146 * 16UL && offsetof(InputTile, scales) == 576 * 4UL &&
-                   sizeof(Sample) == 43 * 4UL && sizeof(Adjustment) == 16 && KERNEL_GATE == 4 &&
-                   FUNCTION_SILU == 1 && SHORT_SPANS_END == 1024 && LONG_SPAN == 256 &&
-                   FIT_CANDIDATES == 16 && FIT_GUIDE_WEIGHT == 32,
+                   sizeof(Sample) == 43 * 4UL && sizeof(Adjustment) == 16 &&
+                   SHORT_SPANS_END == 1024 && LONG_SPAN == 256 && FIT_CANDIDATES == 16 &&
+                   FIT_GUIDE_WEIGHT == 32,
                "the shaders have the same numbers");
-_Static_assert(KERNEL_COMBINE == 8 && FUNCTION_CLAMPED_GATE == 5 && sizeof(GpuGroup) == 16 &&
-                   MAX_EXPERTS == 512 && MAX_CHOSEN_EXPERTS == 16 && TAP_COUNT == 4 &&
-                   STRIP_LANES == 16,
-               "and those of experts and recurrences");
-_Static_assert(FUNCTION_GELU == 6 && POOLING_MEAN == 2 && ADAPT_WARPS * LANES == GROUP_THREADS,
-               "and those of encoders and adapters");
+_Static_assert(sizeof(GpuGroup) == 16 && MAX_EXPERTS == 512 && MAX_CHOSEN_EXPERTS == 16 &&
+                   TAP_COUNT == 4 && STRIP_LANES == 16 && ADAPT_WARPS * LANES == GROUP_THREADS,
+               "and those of experts, recurrences and adapters");
 _Static_assert(sizeof(RowsPush) <= PUSH_BYTES, "the largest push constants fit");
 
 enum {
@@ -70,7 +67,7 @@ static Job rows_job(const GpuLaunch *launch) {
                      .cache = shape_of(&rows->cache)};
     memcpy(push.forms, rows->forms, sizeof push.forms);
     return JOB(push,
-               {SHADER_ROWS,
+               {SHADER_rows,
                 {launch->kernel, format_traits(rows->table.format),
                  format_traits(rows->positions.format), rows->function, rows->pooling}},
                .group_count = rows_group_count(launch));
@@ -91,7 +88,7 @@ static Job choices_job(const GpuLaunch *launch) {
                         .accumulate = rows->accumulate,
                         .limit = rows->limit};
     memcpy(push.forms, rows->forms, sizeof push.forms);
-    return JOB(push, {SHADER_CHOICES}, .group_count = rows_group_count(launch));
+    return JOB(push, {SHADER_choices}, .group_count = rows_group_count(launch));
 }
 
 // How a matmul divides its tokens, or its seats, among workgroups.
@@ -126,7 +123,7 @@ static Job product_job(const Abilities *can, const GpuLaunch *launch, const GpuP
     TokenBlocks blocks = token_blocks(grouping, row_count);
     bool is_tiled = blocks.is_tiled;
     bool is_float = format_is_float(matrix->format);
-    PipelineKey key = {SHADER_MATMUL,
+    PipelineKey key = {SHADER_matmul,
                        {format_traits(matrix->format),
                         row_count == 1   ? 1
                         : row_count <= 4 ? 4
@@ -134,7 +131,7 @@ static Job product_job(const Abilities *can, const GpuLaunch *launch, const GpuP
                         is_tiled}};
     if (is_tiled && can->matrix_shape[0] && !is_float) {
         const int *shape = can->matrix_shape;
-        key = (PipelineKey){SHADER_MATRICES,
+        key = (PipelineKey){SHADER_matrices,
                             {format_traits(matrix->format), TILED_PANELS * (int)can->subgroup_size,
                              shape[0], shape[1], shape[2], can->is_rolled}};
     }
@@ -178,8 +175,8 @@ static Job route_job(const GpuLaunch *launch) {
                       route->seats_row,
                       blocks.size,
                       blocks.count};
-    if (launch->kernel == KERNEL_GROUP) return JOB(push, {SHADER_GROUP}, .group_count = 1);
-    return JOB(push, {SHADER_ROUTE}, .group_count = launch->row_count);
+    if (launch->kernel == KERNEL_GROUP) return JOB(push, {SHADER_group}, .group_count = 1);
+    return JOB(push, {SHADER_route}, .group_count = launch->row_count);
 }
 
 static Job adapt_job(const GpuLaunch *launch) {
@@ -187,7 +184,7 @@ static Job adapt_job(const GpuLaunch *launch) {
     AdaptPush push = {dispatch_of(launch), adapt->matrix.tiles, adapt->input,
                       adapt->output,       adapt->input_width,  adapt->width,
                       adapt->accumulate,   adapt->turn_count};
-    return JOB(push, {SHADER_ADAPT}, .group_count = launch->row_count * adapt_block_count(adapt),
+    return JOB(push, {SHADER_adapt}, .group_count = launch->row_count * adapt_block_count(adapt),
                .work = (double)launch->row_count * adapt->input_width * adapt->width *
                        LEAST_WORK_PER_WEIGHT);
 }
@@ -209,12 +206,12 @@ static Job recurrence_job(const GpuLaunch *launch) {
                            recurrence->layer * layer_strip_count(shape),
                            page_strip_count(shape, recurrence->page_bytes)};
     if (launch->kernel == KERNEL_CONVOLVE) {
-        return JOB(push, {SHADER_CONVOLVE},
+        return JOB(push, {SHADER_convolve},
                    .group_count =
                        launch->row_count * DIVIDE_UP(recurrence_width(shape), 4 * GROUP_THREADS));
     }
     int channel_count = shape->value_head_count * shape->head_size;
-    return JOB(push, {SHADER_DELTA, {shape->head_size}},
+    return JOB(push, {SHADER_delta, {shape->head_size}},
                .group_count = MIN(launch->row_count, DELTA_RUNS) * channel_count / DELTA_CHANNELS,
                .work = (double)launch->row_count * channel_count * shape->head_size * DELTA_WORK);
 }
@@ -233,10 +230,10 @@ static Job store_job(const GpuLaunch *launch) {
                       store->magnitude,
                       shape_of(&store->cache)};
     if (layer_has_codes(layer))
-        return JOB(push, {SHADER_ENCODE}, .group_count = launch->row_count * layer->kv_head_count);
+        return JOB(push, {SHADER_encode}, .group_count = launch->row_count * layer->kv_head_count);
     int pair_count = (layer->head_count + layer->kv_head_count) *
                      head_chunk_count(layer->head_size) * STEP_WIDTH / 2;
-    return JOB(push, {SHADER_STORE},
+    return JOB(push, {SHADER_store},
                .group_count = launch->row_count * DIVIDE_UP(pair_count, GROUP_THREADS));
 }
 
@@ -250,7 +247,7 @@ static Job attention_job(const GpuLaunch *launch, GpuLoad load) {
     int task_queries = MIN(launch->row_count, TASK_ROWS) * layer->head_count / layer->kv_head_count;
     int part_count = DIVIDE_UP(layer->head_size, PART_CHANNELS);
     return JOB(push,
-               {SHADER_ATTENTION,
+               {SHADER_attention,
                 {head_chunk_count(layer->head_size), query_count, push.cache.key_bits,
                  push.cache.value_bits}},
                .group_count = load.task_count * DIVIDE_UP(task_queries, query_count) *
@@ -269,27 +266,34 @@ static Job sample_job(const Abilities *can, const GpuLaunch *launch) {
     while (2 * thread_count <= MIN(most, MOST_SAMPLE_THREADS) &&
            thread_count * LOGITS_PER_THREAD < sample->vocabulary_size)
         thread_count *= 2;
-    return JOB(push, {SHADER_SAMPLE, {thread_count}}, .group_count = launch->row_count);
+    return JOB(push, {SHADER_sample, {thread_count}}, .group_count = launch->row_count);
 }
 
 static Job probe_job(const GpuLaunch *launch) {
     const GpuProbeArguments *probe = &launch->arguments.probe;
     ProbePush push = {dispatch_of(launch), probe->memory, probe->round_count};
-    return JOB(push, {SHADER_PROBE, {probe->probe}}, .group_count = launch->row_count);
+    return JOB(push, {SHADER_probe, {probe->probe}}, .group_count = launch->row_count);
 }
+
+// The row kernels on either side of the experts' matmuls have a shader of their own.
+static bool is_about_choices(GpuKernel kernel) {
+    return kernel == KERNEL_SEAT || kernel == KERNEL_EXPERT_GATE || kernel == KERNEL_COMBINE;
+}
+
+#define ROW_CASE(name, number) case KERNEL_##name:
 
 int jobs_of_launch(const Abilities *can, const GpuLaunch *launch, GpuLoad load,
                    Job jobs[MATMUL_MOST_PRODUCTS]) {
     const GpuProduct *products = launch->arguments.matmul.products;
     int count = 0;
     switch (launch->kernel) {
+        ROW_KERNELS(ROW_CASE)
+        *jobs = is_about_choices(launch->kernel) ? choices_job(launch) : rows_job(launch);
+        break;
     case KERNEL_MATMUL:
         for (; count < MATMUL_MOST_PRODUCTS && products[count].matrix.tiles; count++)
             jobs[count] = product_job(can, launch, &products[count]);
         return count;
-    case KERNEL_SEAT:
-    case KERNEL_EXPERT_GATE:
-    case KERNEL_COMBINE: *jobs = choices_job(launch); break;
     case KERNEL_ROUTE:
     case KERNEL_GROUP: *jobs = route_job(launch); break;
     case KERNEL_ADAPT: *jobs = adapt_job(launch); break;
@@ -299,7 +303,6 @@ int jobs_of_launch(const Abilities *can, const GpuLaunch *launch, GpuLoad load,
     case KERNEL_ATTENTION: *jobs = attention_job(launch, load); break;
     case KERNEL_SAMPLE: *jobs = sample_job(can, launch); break;
     case KERNEL_PROBE: *jobs = probe_job(launch); break;
-    default: *jobs = rows_job(launch);
     }
     return 1;
 }

@@ -16,11 +16,10 @@ HAS_MATRICES := $(if $(and $(call vulkan_has,VK_KHR_cooperative_matrix),$(shell 
 
 # NAME_1 uses the feature that its source asks about, and NAME_0 does without.
 SHADER_FOLDER := $(BUILD)/kernels/vulkan/shaders
-SHADERS := $(foreach name,rows sample matmul probe attention,$(name)_0 $(name)_1) \
-	$(addsuffix _0,store encode choices route group adapt convolve delta) \
-	$(if $(filter 1,$(HAS_MATRICES)),matrices_0)
-SHADER_INCLUDES := $(wildcard kernels/vulkan/shaders/*.glsl) kernels/vulkan/interface.h kernels/gpu/record.h \
-	kernels/gpu/tile_scales.h kernels/formats/table.h
+SHADERS := $(if $(filter 1,$(HAS_MATRICES)),matrices_0) $(shell sed -En kernels/vulkan/interface.h \
+	-e 's/^ +ONCE.(\w+).*/\1_0/p' -e 's/^ +TWICE.(\w+).*/\1_0 \1_1/p')
+SHADER_INCLUDES := $(wildcard kernels/vulkan/shaders/*.glsl) kernels/vulkan/interface.h \
+	$(addprefix kernels/gpu/,record.h row_kernels.h tile_scales.h) kernels/formats/table.h kernels/ops/enums.h
 define SHADER_RULE
 $$(SHADER_FOLDER)/%_$(1).spv: kernels/vulkan/shaders/%.comp $$(SHADER_INCLUDES)
 	@mkdir -p $$(@D)
@@ -32,7 +31,8 @@ $(foreach has,0 1,$(eval $(call SHADER_RULE,$(has))))
 VULKAN_FLAGS := $(VULKAN_INCLUDES) -DHAS_MATRICES=$(HAS_MATRICES) -DSHADER_FOLDER='"$(SHADER_FOLDER)"'
 $(foreach source,$(VULKAN_SOURCES),$(eval FLAGS_$(source) := $$(VULKAN_FLAGS)))
 $(BUILD)/pagoda-vulkan.so: $(VULKAN_SOURCES) base/error.c base/buffer.c base/files.c \
-		$(wildcard kernels/vulkan/*.h kernels/gpu/*.h kernels/formats/*.h) $(SHADERS:%=$(SHADER_FOLDER)/%.spv)
+		$(wildcard kernels/vulkan/*.h kernels/gpu/*.h kernels/ops/*.h kernels/formats/*.h) \
+		$(SHADERS:%=$(SHADER_FOLDER)/%.spv)
 	@echo "ld $@"
 	@$(CC) $(call flags_for,$<) -shared -fPIC -fvisibility=hidden -ffunction-sections \
 		$(filter %.c,$^) -Wl,--gc-sections -lvulkan -o $@

@@ -24,53 +24,32 @@ enum { MOST_CACHE_BYTES = 256 << 20 };
         name, (size_t)(name##_end - (name))                                                        \
     }
 
-// A shader may not even mention what a card lacks, so some are built with a feature and without.
-EMBED(rows_1);
-EMBED(rows_0);
-EMBED(sample_1);
-EMBED(sample_0);
-EMBED(matmul_1);
-EMBED(matmul_0);
-EMBED(probe_1);
-EMBED(probe_0);
-EMBED(store_0);
-EMBED(encode_0);
-EMBED(attention_1);
-EMBED(attention_0);
-EMBED(choices_0);
-EMBED(route_0);
-EMBED(group_0);
-EMBED(adapt_0);
-EMBED(convolve_0);
-EMBED(delta_0);
+#define EMBED_ONCE(name) EMBED(name##_0);
+#define EMBED_TWICE(name, feature)                                                                 \
+    EMBED(name##_0);                                                                               \
+    EMBED(name##_1);
+SHADERS(EMBED_ONCE, EMBED_TWICE)
 #if HAS_MATRICES
 EMBED(matrices_0);
 #endif
 
+#define CHOOSE_ONCE(name)                                                                          \
+    if (shader == SHADER_##name) return CODE(name##_0);
+#define CHOOSE_TWICE(name, feature)                                                                \
+    if (shader == SHADER_##name) return can->feature ? CODE(name##_1) : CODE(name##_0);
+
 static Text shader_code(const Abilities *can, Shader shader) {
-    switch (shader) {
-    case SHADER_ROWS: return can->has_subgroups ? CODE(rows_1) : CODE(rows_0);
-    case SHADER_SAMPLE: return can->has_subgroups ? CODE(sample_1) : CODE(sample_0);
-    case SHADER_MATMUL: return can->has_dot ? CODE(matmul_1) : CODE(matmul_0);
-    case SHADER_PROBE: return can->has_dot ? CODE(probe_1) : CODE(probe_0);
+    SHADERS(CHOOSE_ONCE, CHOOSE_TWICE)
 #if HAS_MATRICES
-    case SHADER_MATRICES: return CODE(matrices_0);
+    CHOOSE_ONCE(matrices)
 #endif
-    case SHADER_STORE: return CODE(store_0);
-    case SHADER_ENCODE: return CODE(encode_0);
-    case SHADER_CHOICES: return CODE(choices_0);
-    case SHADER_ROUTE: return CODE(route_0);
-    case SHADER_GROUP: return CODE(group_0);
-    case SHADER_ADAPT: return CODE(adapt_0);
-    case SHADER_CONVOLVE: return CODE(convolve_0);
-    case SHADER_DELTA: return CODE(delta_0);
-    default: return can->has_dot ? CODE(attention_1) : CODE(attention_0);
-    }
+    return TEXT("");
 }
 
 uint32_t pipelines_shader_hash(const Abilities *can) {
     uint64_t hash = 0;
-    for (Shader shader = 0; shader < SHADER_PROBE; shader++) {
+    for (Shader shader = 0; shader < SHADER_COUNT; shader++) {
+        if (shader == SHADER_probe) continue;
         Text code = shader_code(can, shader);
         hash = XXH3_64bits_withSeed(code.data, code.size, hash);
     }
@@ -163,7 +142,7 @@ static VkPipeline pipeline_compile(GpuContext *context, const PipelineKey *key) 
                   .stage = VK_SHADER_STAGE_COMPUTE_BIT, .pName = "main",
                   .pSpecializationInfo = &constants}};
     // It counts on one whole subgroup of the usual size for each panel.
-    if (key->shader == SHADER_MATRICES)
+    if (key->shader == SHADER_matrices)
         info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
     Text code = shader_code(&vulkan->can, key->shader);
     VkShaderModuleCreateInfo module = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,

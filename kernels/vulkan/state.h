@@ -34,22 +34,8 @@ typedef struct {
     uint64_t submitted_count;
 } Queue;
 
-typedef enum {
-    SHADER_ROWS,
-    SHADER_MATMUL,
-    SHADER_MATRICES,
-    SHADER_STORE,
-    SHADER_ENCODE,
-    SHADER_ATTENTION,
-    SHADER_CHOICES,
-    SHADER_ROUTE,
-    SHADER_GROUP,
-    SHADER_ADAPT,
-    SHADER_CONVOLVE,
-    SHADER_DELTA,
-    SHADER_SAMPLE,
-    SHADER_PROBE,
-} Shader;
+#define SHADER_ID(name, ...) SHADER_##name,
+typedef enum { SHADERS(SHADER_ID, SHADER_ID) SHADER_matrices, SHADER_COUNT } Shader;
 
 typedef struct {
     Shader shader;

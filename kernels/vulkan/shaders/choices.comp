@@ -9,8 +9,6 @@
 
 layout(local_size_x = GROUP_THREADS) in;
 
-const int SEAT = 6, EXPERT_GATE = 7, COMBINE = 8;
-
 int seat_of(int choice) {
     return int(Words(push.seats).at[choice]);
 }
@@ -27,17 +25,17 @@ mat2x4 combine() {
 
 void main() {
     locate_piece();
-    if (row >= step_count() * (push.kernel == COMBINE ? 1 : push.chosen_count)) return;
-    int seat = push.kernel == COMBINE ? row : seat_of(row);
+    if (row >= step_count() * (push.kernel == KERNEL_COMBINE ? 1 : push.chosen_count)) return;
+    int seat = push.kernel == KERNEL_COMBINE ? row : seat_of(row);
     mat2x4 values;
-    if (push.kernel == COMBINE) {
+    if (push.kernel == KERNEL_COMBINE) {
         values = combine();
     } else {
         values = load(float_row(push.source, push.width,
-                                push.kernel == SEAT ? row / push.repeat_count : seat));
-        if (push.kernel == EXPERT_GATE)
+                                push.kernel == KERNEL_SEAT ? row / push.repeat_count : seat));
+        if (push.kernel == KERNEL_EXPERT_GATE)
             values = gated(load(float_row(push.gates, push.width, seat)), values, push.limit);
     }
-    if (push.kernel != SEAT) store(values);
+    if (push.kernel != KERNEL_SEAT) store(values);
     write_forms(values, seat);
 }

@@ -1,12 +1,10 @@
-// The functions of kernels/ops/program.h, all through the logistic function: (1 + tanh y) / 2 is
+// The functions of kernels/ops/enums.h, all through the logistic function: (1 + tanh y) / 2 is
 // that of 2y. Vulkan's own min and max may drop a NaN.
 #ifndef FUNCTIONS_GLSL
 #define FUNCTIONS_GLSL
 
 #include "common.glsl"
-
-const int NO_FUNCTION = 0, SILU = 1, GELU_TANH = 2, SIGMOID = 3, SOFT_CAP = 4, CLAMPED_GATE = 5;
-const int GELU = 6;
+#include "kernels/ops/enums.h"
 
 // Dividing by more than 2^126 is undefined.
 float times_logistic(float factor, float power) {
@@ -23,14 +21,15 @@ float gelu_slope(float square) {
 }
 
 float function_apply(int function, float limit, float x) {
-    if (function == CLAMPED_GATE && !is_nan(x)) x = min(x, limit);
-    precise float power = x * (function == GELU_TANH      ? x * x * 0.0713548163 + 1.5957691216
-                               : function == GELU         ? gelu_slope(x * x)
-                               : function == SOFT_CAP     ? 2 / limit
-                               : function == CLAMPED_GATE ? 1.702
-                                                          : 1);
-    float factor = function == SOFT_CAP ? 2 * limit : function == SIGMOID ? 1 : x;
-    precise float result = times_logistic(factor, power) - (function == SOFT_CAP ? limit : 0);
+    if (function == FUNCTION_CLAMPED_GATE && !is_nan(x)) x = min(x, limit);
+    precise float power = x * (function == FUNCTION_GELU_TANH  ? x * x * 0.0713548163 + 1.5957691216
+                               : function == FUNCTION_GELU     ? gelu_slope(x * x)
+                               : function == FUNCTION_SOFT_CAP ? 2 / limit
+                               : function == FUNCTION_CLAMPED_GATE ? CLAMPED_GATE_SLOPE
+                                                                   : 1);
+    float factor = function == FUNCTION_SOFT_CAP ? 2 * limit : function == FUNCTION_SIGMOID ? 1 : x;
+    precise float result =
+        times_logistic(factor, power) - (function == FUNCTION_SOFT_CAP ? limit : 0);
     return result;
 }
 

@@ -4,8 +4,12 @@
 #define PIECES_GLSL
 
 #include "common.glsl"
+#include "kernels/gpu/row_kernels.h"
 #include "reduce.glsl"
 #include "tiles.glsl"
+
+#define ROW_KERNEL_ID(name, number) const int KERNEL_##name = number;
+ROW_KERNELS(ROW_KERNEL_ID)
 
 const int BY_32 = 0, BY_256 = 1, FLOATS = 2;
 

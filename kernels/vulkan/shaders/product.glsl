@@ -40,7 +40,7 @@ void product_write(int row, int token, float sum) {
     if (row >= end_row || token >= end_token) return;
     precise float value = sum;
     if (push.bias != 0) value += Floats(push.bias).at[row];
-    if (push.function != NO_FUNCTION) value = function_apply(push.function, push.limit, value);
+    if (push.function != FUNCTION_NONE) value = function_apply(push.function, push.limit, value);
     Floats target = Floats(float_row(push.target, push.row_count, token));
     int column = row - (end_row - push.row_count);
     if (push.accumulate != 0) value += target.at[column];

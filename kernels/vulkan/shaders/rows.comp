@@ -16,9 +16,6 @@ layout(constant_id = 2) const int POSITIONS_TRAITS = 0;
 layout(constant_id = 3) const int FUNCTION = 0;
 layout(constant_id = 4) const int POOLING = 0;
 
-const int EMBED = 0, NORM = 1, SELECT = 2, MERGE = 3, GATE = 4, MULTIPLY = 5;
-const int POOLING_LAST = 0, POOLING_MEAN = 2;
-
 shared vec4 fours[2 * THREADS];
 
 mat2x4 embed() {
@@ -122,7 +119,7 @@ mat2x4 multiply() {
     [[unroll]] for (int i = 0; i < THREAD_VALUES; i++) {
         if (column + i >= push.width) continue;
         precise float value = values[i / 4][i % 4];
-        if (FUNCTION != NO_FUNCTION) value = function_apply(FUNCTION, 1, value);
+        if (FUNCTION != FUNCTION_NONE) value = function_apply(FUNCTION, 1, value);
         value *= factors.at[push.part_width > 1 ? column + i : 0];
         values[i / 4][i % 4] = value;
     }
@@ -143,24 +140,25 @@ void main() {
     if (row >= step_count()) return;
 
     mat2x4 values;
-    bool unmixes = KERNEL == MERGE && push.cache.value_bits != 16;
-    if (KERNEL == EMBED) {
+    bool unmixes = KERNEL == KERNEL_MERGE && push.cache.value_bits != 16;
+    if (KERNEL == KERNEL_EMBED) {
         values = embed();
-    } else if (KERNEL == NORM) {
+    } else if (KERNEL == KERNEL_NORM) {
         values = normalize_row();
-    } else if (KERNEL == SELECT) {
+    } else if (KERNEL == KERNEL_SELECT) {
         values = select_row();
-    } else if (KERNEL == MERGE) {
+    } else if (KERNEL == KERNEL_MERGE) {
         values = merge();
         if (unmixes) values = unmix(values);
-    } else if (KERNEL == MULTIPLY) {
+    } else if (KERNEL == KERNEL_MULTIPLY) {
         values = multiply();
     } else {
         values = load(own_row());
-        if (KERNEL == GATE)
+        if (KERNEL == KERNEL_GATE)
             values = gated(values, load(float_row(push.source, push.width, row)), push.factor);
     }
-    if (KERNEL == NORM || KERNEL == SELECT || KERNEL == GATE || KERNEL == MULTIPLY || unmixes)
-        store(values);
+    bool is_stored =
+        KERNEL == KERNEL_EMBED || KERNEL == KERNEL_ROUND || (KERNEL == KERNEL_MERGE && !unmixes);
+    if (!is_stored) store(values);
     write_forms(values, row);
 }
