@@ -154,7 +154,8 @@ static bool engine_load_weights(Engine *engine, Error *error) {
         !weights_upload(&engine->model.main->weights, engine->checkpoint, device, engine->workers,
                         engine->meter, digests, error) ||
         !engine_check_digests(engine, digests, error) ||
-        !root_of_model(&(RootSource){program, OPS, digests, device->numerics}, &root, error)) {
+        !root_of_model(&(RootSource){program, OPS, digests, device->numerics, device->op_devices},
+                       &root, error)) {
         free(digests);
         device_close(device);
         return false;

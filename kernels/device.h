@@ -83,6 +83,9 @@ struct Device {
     // What all models of this process may take of the card's memory, as of the device's opening.
     uint64_t card_bytes;
     bool shares_host_memory; // of a card
+    // If it is several devices, which of them runs each op; else NULL. Pages' bits and layout
+    // depend on this too.
+    const uint8_t *op_devices;
 };
 
 static inline void device_close(Device *device) {

@@ -18,10 +18,11 @@ static Fact fact_of_set(const char *label, Fact *facts, size_t count) {
     return fact_of(label, BYTES_OF(facts, count));
 }
 
-// Those of one thing. An op has the most: its fields, two flags, a width, and what its output held.
+// Those of one thing. An op has the most: its fields, two flags, a width, a device, and what its
+// output held.
 typedef struct {
     size_t count;
-    Fact items[OP_MOST_FIELDS + 4];
+    Fact items[OP_MOST_FIELDS + 5];
 } Facts;
 
 static void facts_add(Facts *facts, Fact fact) {
@@ -78,11 +79,14 @@ static void walk_add_field(const Walk *walk, const Op *op, const OpField *field,
     }
 }
 
-static Fact walk_op(Walk *walk, const Op *op) {
+static Fact walk_op(Walk *walk, int index) {
+    const Op *op = &walk->source->program->ops[index];
     const OpInfo *kind = &walk->source->kinds[op->kind];
     Facts facts = {0};
     facts_add_number(&facts, "selected", op->selected);
     facts_add_number(&facts, "accumulate", op->accumulate);
+    if (walk->source->op_devices)
+        facts_add_number(&facts, "device", walk->source->op_devices[index]);
     if (kind->traits & OP_WRITES)
         facts_add_number(&facts, "width", walk->source->program->activations[op->output].width);
     if (op->accumulate || kind->traits & OP_IN_PLACE)
@@ -91,11 +95,13 @@ static Fact walk_op(Walk *walk, const Op *op) {
         walk_add_field(walk, op, field, &facts);
     Fact fact = facts_join(&facts, kind->name);
 
-    if (kind->traits & OP_WRITES) walk->activations[op->output] = fact;
     for (const OpField *field = kind->fields; field->name; field++) {
         if (kind->traits & OP_WRITES_STATE && field->role & FIELD_STATE)
             *walk_state(walk, op, field) = fact;
+        if (field->role == FIELD_SPOILED && op_value(op, field))
+            walk->activations[op_value(op, field)] = fact_of(field->name, BYTES_OF(&fact, 1));
     }
+    if (kind->traits & OP_WRITES) walk->activations[op->output] = fact;
     return fact;
 }
 
@@ -143,7 +149,7 @@ bool root_of_model(const RootSource *source, PageName *root, Error *error) {
     if (ok) {
         *next++ = fact_of("numerics", text_of(source->numerics));
         *next++ = fact_of_shape(program);
-        for (int i = 0; i < program->op_count; i++) *next++ = walk_op(&walk, &program->ops[i]);
+        for (int i = 0; i < program->op_count; i++) *next++ = walk_op(&walk, i);
         for (int i = 0; i < program->cache_layer_count; i++)
             *next++ = fact_of_cache_layer(&program->cache_layers[i], i);
         for (int i = 0; i < program->group_count; i++)

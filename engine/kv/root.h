@@ -3,8 +3,8 @@
 //
 // It hashes what a program means, and not how it is written down:
 //
-//     an op           its kind's name, its flags, and each field that is not 0, by name
-//     an activation   the op that wrote it last
+//     an op           its kind's name, its flags, its device, and each field that is not 0, by name
+//     an activation   the op that wrote or spoiled it last
 //     a layer's state its place in a page, and the op that wrote it last
 //     a weight        its format's name, its shape, and the digest of its bytes
 //
@@ -21,6 +21,7 @@ typedef struct {
     const OpInfo *kinds;         // OPS
     const WeightDigest *digests; // for each weight
     const char *numerics;        // of the device
+    const uint8_t *op_devices;   // likewise
 } RootSource;
 
 // Fails only for want of memory.

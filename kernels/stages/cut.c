@@ -103,14 +103,29 @@ static void share_recurrence(Program *share, const Program *program, int layer_c
     share->more_page_strips = MAX(1, strip_count * layer_count / whole->layer_count) - 1;
 }
 
+// A share has only its own recurrent layers. They keep the order that they have in the whole
+// program, whatever that of the ops, since it is their order in pages. Returns how many there are.
+static int renumber_recurrent_layers(Op *ops, int op_count, int layer_count) {
+    int own_count = 0;
+    for (int layer = 0; layer < layer_count; layer++) {
+        bool is_own = false;
+        for (Op *op = ops; op < ops + op_count; op++) {
+            int *used[OP_MOST_FIELDS];
+            for (int i = op_fields(op, FIELD_RECURRENT_LAYER, used); i--;) {
+                if (*used[i] == layer) *used[i] = own_count, is_own = true;
+            }
+        }
+        own_count += is_own;
+    }
+    return own_count;
+}
+
 // Gives the share all that its ops use.
 static bool furnish(Program *share, Op *ops, const Program *program, Arena *arena) {
     Weight *weights = ARENA_NEW(arena, Weight, program->weight_count);
     Activation *activations = ARENA_NEW(arena, Activation, program->activation_count);
     CacheLayer *layers = ARENA_NEW(arena, CacheLayer, program->cache_layer_count + 1);
-    // A share has only its own recurrent layers. These are their numbers there, counted from 1.
-    int *numbers = ARENA_NEW(arena, int, program->recurrence.layer_count + 1), recurrent_count = 0;
-    if (!weights || !activations || !layers || !numbers) return false;
+    if (!weights || !activations || !layers) return false;
     for (Op *op = ops; op < ops + share->op_count; op++) {
         if (op_is(op, OP_WRITES)) activations[op->output] = program->activations[op->output];
         int *used[OP_MOST_FIELDS];
@@ -120,14 +135,12 @@ static bool furnish(Program *share, Op *ops, const Program *program, Arena *aren
             layers[*used[i]] = program->cache_layers[*used[i]];
             share->cache_layer_count = program->cache_layer_count;
         }
-        for (int i = op_fields(op, FIELD_RECURRENT_LAYER, used); i--;) {
-            if (!numbers[*used[i]]) numbers[*used[i]] = ++recurrent_count;
-            *used[i] = numbers[*used[i]] - 1;
-        }
     }
     share->ops = ops, share->weights = weights, share->activations = activations;
     share->cache_layers = layers;
-    share_recurrence(share, program, recurrent_count);
+    share_recurrence(
+        share, program,
+        renumber_recurrent_layers(ops, share->op_count, program->recurrence.layer_count));
     return true;
 }
 

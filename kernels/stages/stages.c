@@ -1,8 +1,6 @@
 #include "kernels/stages/stages.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
-#include <xxhash.h>
 
 #include "kernels/stages/chunks.h"
 #include "kernels/stages/cut.h"
@@ -12,7 +10,6 @@ typedef struct {
     Device *devices[MAX_SHARES];
     int count, chunk_count;
     Arena arena;
-    uint8_t *op_devices;
 
     Cut cut;
     int most_rows;
@@ -48,7 +45,7 @@ static bool stages_prepare(Device *device, const Program *program, const Capacit
     size_t run_count = stages->chunk_count > 1 ? 2 * (size_t)capacity->row_count : 0;
     stages->runs = ARENA_NEW(&stages->arena, Run, run_count + stages->chunk_count);
     if (!stages->chunks || !stages->runs) return error_memory(error);
-    if (!cut_program(&stages->cut, program, stages->op_devices, stages->count, &stages->arena,
+    if (!cut_program(&stages->cut, program, device->op_devices, stages->count, &stages->arena,
                      error))
         return false;
     stages_find_direct_ways(stages);
@@ -198,11 +195,8 @@ static void stages_close(Device *device) {
     free(stages);
 }
 
-// They cover which ops each device has, since that decides a page's bits and its layout.
-static const char *stages_numerics(Stages *stages, int op_count) {
-    const char *numerics =
-        arena_printf(&stages->arena, "stages 1 %016" PRIx64,
-                     (uint64_t)XXH3_64bits(stages->op_devices, (size_t)op_count));
+static const char *stages_numerics(Stages *stages) {
+    const char *numerics = "stages 1";
     for (int i = 0; numerics && i < stages->count; i++)
         numerics = arena_printf(&stages->arena, "%s; %s", numerics, stages->devices[i]->numerics);
     return numerics;
@@ -229,9 +223,9 @@ Device *stages_open(Device *const *devices, int count, const uint8_t *op_devices
     }
     *stages = (Stages){{&functions, "stages"}, .count = count, .chunk_count = chunk_count};
     memcpy(stages->devices, devices, count * sizeof(Device *));
-    stages->op_devices =
-        (uint8_t *)arena_copy(&stages->arena, (Text){(const char *)op_devices, (size_t)op_count});
-    if (stages->op_devices) stages->device.numerics = stages_numerics(stages, op_count);
+    stages->device.op_devices = (const uint8_t *)arena_copy(
+        &stages->arena, (Text){(const char *)op_devices, (size_t)op_count});
+    if (stages->device.op_devices) stages->device.numerics = stages_numerics(stages);
     if (stages->device.numerics) return &stages->device;
     stages_close(&stages->device);
     error_memory(error);

@@ -70,10 +70,42 @@ static void cut_hands_over_only_values_that_are_read(void **state) {
     arena_free(&arena);
 }
 
+// Page roots leave the order of independent ops out, so the layout of a state may not follow it.
+static void recurrent_layers_keep_their_order_in_a_share(void **state) {
+    (void)state;
+    static const Op ops[] = {
+        {OP_EMBED, .output = 1},
+        {OP_CONVOLVE, .input = 1, .output = 2, .convolve.layer = 1},
+        {OP_CONVOLVE, .input = 1, .output = 2, .convolve.layer = 2},
+        {OP_CONVOLVE, .input = 1, .output = 2, .convolve.layer = 0},
+        {OP_DELTA, .input = 2, .output = 1, .delta.layer = 2},
+    };
+    static const uint8_t devices[COUNT_OF(ops)] = {0, 0, 1, 1, 1};
+    Program program = {ops,
+                       &(Weight){0},
+                       (Activation[]){{0}, {8}, {8}},
+                       .op_count = COUNT_OF(ops),
+                       .weight_count = 1,
+                       .activation_count = 3,
+                       .recurrence = {3, 1, 1, 32}};
+    Arena arena = {0};
+    Cut cut;
+    assert_true(cut_program(&cut, &program, devices, 2, &arena, &(Error){0}));
+    assert_int_equal(cut.shares[0].recurrence.layer_count, 1);
+    assert_int_equal(cut.shares[0].ops[1].convolve.layer, 0);
+    expect_share(&cut.shares[1], "receive 1, convolve, convolve, delta rule");
+    assert_int_equal(cut.shares[1].recurrence.layer_count, 2);
+    assert_int_equal(cut.shares[1].ops[1].convolve.layer, 1);
+    assert_int_equal(cut.shares[1].ops[2].convolve.layer, 0);
+    assert_int_equal(cut.shares[1].ops[3].delta.layer, 1);
+    arena_free(&arena);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(op_waits_for_those_that_change_what_it_uses),
         cmocka_unit_test(cut_hands_over_only_values_that_are_read),
+        cmocka_unit_test(recurrent_layers_keep_their_order_in_a_share),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -30,6 +30,7 @@ typedef struct {
     WeightDigest digests[MOST];
     OpInfo kinds[OP_KIND_COUNT];
     const char *numerics;
+    uint8_t op_devices[MOST];
 } Subject;
 
 static PageName root_of(const Subject *subject) {
@@ -37,7 +38,8 @@ static PageName root_of(const Subject *subject) {
     program.ops = subject->ops, program.weights = subject->weights;
     program.activations = subject->activations, program.cache_layers = subject->layers;
     PageName root;
-    RootSource source = {&program, subject->kinds, subject->digests, subject->numerics};
+    RootSource source = {&program, subject->kinds, subject->digests, subject->numerics,
+                         subject->op_devices};
     assert_true(root_of_model(&source, &root, &(Error){0}));
     return root;
 }
@@ -101,6 +103,9 @@ static void swap_ops(Subject *subject, int left, int right) {
     Op op = subject->ops[left];
     subject->ops[left] = subject->ops[right];
     subject->ops[right] = op;
+    uint8_t device = subject->op_devices[left];
+    subject->op_devices[left] = subject->op_devices[right];
+    subject->op_devices[right] = device;
 }
 
 #define FOR_OPS(op, subject)                                                                       \
@@ -161,6 +166,27 @@ static void order_counts_only_between_dependent_ops(void **state) {
     after = before;
     swap_ops(&after, ATTEND, ATTEND_AGAIN);
     swap_ops(&after, STORE, ATTEND);
+    assert_false(roots_match(&before, &after));
+
+    // Keys that were stored may have been rotated.
+    Subject reading = before;
+    reading.ops[ATTEND] =
+        (Op){OP_NORM, .input = before.ops[KEYS].output, .output = before.ops[ATTEND].output};
+    after = reading;
+    swap_ops(&after, STORE, ATTEND);
+    assert_false(roots_match(&reading, &after));
+}
+
+static void device_of_an_op_counts_wherever_the_op_stands(void **state) {
+    (void)state;
+    Subject before = small_model();
+    before.op_devices[QUERIES] = 1;
+    Subject after = before;
+    swap_ops(&after, QUERIES, VALUES);
+    assert_true(roots_match(&before, &after));
+
+    // The list of devices is the same again, but another op is on the second one.
+    memcpy(after.op_devices, before.op_devices, sizeof after.op_devices);
     assert_false(roots_match(&before, &after));
 }
 
@@ -328,6 +354,7 @@ int main(void) {
         cmocka_unit_test(numbers_of_buffers_and_weights_do_not_count),
         cmocka_unit_test(using_a_buffer_again_does_not_count),
         cmocka_unit_test(order_counts_only_between_dependent_ops),
+        cmocka_unit_test(device_of_an_op_counts_wherever_the_op_stands),
         cmocka_unit_test(unused_bytes_of_an_op_do_not_count),
         cmocka_unit_test(order_in_the_table_does_not_count),
         cmocka_unit_test(new_field_counts_only_once_it_is_used),
