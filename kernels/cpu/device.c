@@ -63,6 +63,7 @@ static void cpu_plan_rounding(Cpu *cpu, int reader, int weight) {
 // Products of one input, such as queries, keys and values, need no barrier between them.
 static bool cpu_may_overlap(const Op *first, const Op *op) {
     const Op *before = op - 1;
+    if (before->kind == OP_EXPERT_DOWN) return false; // the next may need its `expert_outputs`
     bool are_products = before->kind == OP_ADAPT ? op->kind == OP_MATMUL
                                                  : op_is(before, OP_IS_MATMUL) &&
                                                        op_is(op, OP_IS_MATMUL) && !op->accumulate;

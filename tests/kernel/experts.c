@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "kernels/cpu/state.h"
 #include "tests/kernel/rig.h"
 #include "tests/support/testing.h"
 
@@ -178,6 +179,17 @@ static int add_selected(Rig *rig, Op op, int width) {
     return op.output;
 }
 
+// On the CPU such ops share their memory for the experts' outputs. A race there would seldom show.
+static void expect_barrier_after_each_down(const Rig *rig) {
+    for (int i = 1; i < rig->device_count; i++) {
+        if (rig->devices[i]->card) continue;
+        for (const Op *op = rig->ops; op < rig->ops + rig->program.op_count; op++) {
+            if (op->kind == OP_EXPERT_DOWN)
+                assert_false(cpu_plan((const Cpu *)rig->devices[i], op)->overlaps_next);
+        }
+    }
+}
+
 // As a model's last layer has them. A device may round the first one's output on the way, but the
 // same op again, after another, has to start from the floats.
 static void check_chain(Format gate_format, Format down_format) {
@@ -200,6 +212,7 @@ static void check_chain(Format gate_format, Format down_format) {
     rig_op(&rig, (Op){OP_MULTIPLY, .selected = true, .input = first, .output = input});
     rig_op(&rig, (Op){OP_SAMPLE, .selected = true, .input = input});
     rig_open(&rig, (Capacity){ROWS, ROWS, ROWS, 1});
+    expect_barrier_after_each_down(&rig);
     for (int count = 1; count < ROWS; count += 10) {
         for (int device = 0; device < rig.device_count; device++) {
             run_rows(&rig, device, 0, ROWS, count);
