@@ -244,6 +244,36 @@ void rotation_matches_in_both_pairings_and_on_part_of_a_head(void **state) {
     }
 }
 
+// The CPU keeps its angles from one op to the next. Each of these differs from the last in one
+// field.
+void rotation_follows_each_op_s_own_fields(void **state) {
+    (void)state;
+    enum { ROWS = 5, SIZE = 32, OP_COUNT = 5 };
+    Rig rig;
+    rig_start(&rig, 0);
+    rig.layer = (CacheLayer){0, 1, 1, SIZE};
+    rig.program.cache_layer_count = 1;
+    StoreKvOp store = {.frequencies = rig_vector(&rig, SIZE / 2, 1),
+                       .long_frequencies = rig_vector(&rig, SIZE / 2, 1)};
+    int queries[OP_COUNT];
+    for (int i = 0; i < OP_COUNT; i++) {
+        if (i == 1) store.frequencies = rig_vector(&rig, SIZE / 2, 1);
+        if (i == 2) store.long_frequencies = rig_vector(&rig, SIZE / 2, 1);
+        if (i == 3) store.pairing = PAIRING_HALVES;
+        if (i == 4) store.magnitude = 0.5f;
+        queries[i] = rig_input(&rig, rig_numbers(&rig, ROWS * SIZE, 1), ROWS, SIZE);
+        rig_op(&rig, (Op){OP_STORE_KV, .output = queries[i], .store_kv = store});
+    }
+    rig_open(&rig, (Capacity){ROWS, 1, ROWS, 1});
+    const int32_t *counting = rig_counting(&rig, ROWS);
+    for (int is_long = 0; is_long < 2; is_long++) {
+        rig_run_everywhere(&rig,
+                           (Run){counting, ROWS, 0, ROWS, .is_long = is_long, .pages = {counting}});
+        for (int i = 0; i < OP_COUNT; i++) rig_compare(&rig, queries[i], ROWS, 8 * ROUNDOFF);
+    }
+    rig_end(&rig);
+}
+
 // ---- Codes ----
 
 void codes_match_across_pages_and_spans_over_stale_nans(void **state) {

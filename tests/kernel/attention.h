@@ -7,6 +7,7 @@ void attention_is_the_same_for_runs_that_share_pages(void **state);
 void attention_keeps_to_its_window(void **state);
 void attention_sees_its_whole_run_when_not_causal(void **state);
 void rotation_matches_in_both_pairings_and_on_part_of_a_head(void **state);
+void rotation_follows_each_op_s_own_fields(void **state);
 void codes_match_across_pages_and_spans_over_stale_nans(void **state);
 void codes_match_at_other_head_sizes_and_in_mixed_types(void **state);
 void codes_match_with_windows_and_rotation(void **state);

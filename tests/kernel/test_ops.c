@@ -53,7 +53,8 @@ static void embedding_gives_back_every_format_exactly(void **state) {
         int width = ragged_width(format, 1), output = rig_activation(&rig, width);
         rig_op(&rig, (Op){OP_EMBED, .output = output,
                           .embed.table = add_matrix(&rig, format, 37, width, 1),
-                          .embed.positions = add_matrix(&rig, FORMAT_F16, 37, width, 1)});
+                          .embed.positions = add_matrix(&rig, FORMAT_F16, 37, width, 1),
+                          .embed.scale = format % 2 ? 0 : -4});
         check_rows(&rig, output, 37, 0);
     }
 }
@@ -409,6 +410,7 @@ int main(int argc, char *argv[]) {
         cmocka_unit_test(attention_keeps_to_its_window),
         cmocka_unit_test(attention_sees_its_whole_run_when_not_causal),
         cmocka_unit_test(rotation_matches_in_both_pairings_and_on_part_of_a_head),
+        cmocka_unit_test(rotation_follows_each_op_s_own_fields),
         cmocka_unit_test(codes_match_across_pages_and_spans_over_stale_nans), // tier: test
         cmocka_unit_test(codes_match_at_other_head_sizes_and_in_mixed_types),
         cmocka_unit_test(codes_match_with_windows_and_rotation),
