@@ -167,9 +167,9 @@ test-full: ## run every test, again under each sanitizer, and fuzz each parser f
 
 SANITIZE_LEVEL ?= -O1 -g1
 SANITIZE := $(SANITIZE_LEVEL) -fno-sanitize-recover=all -fsanitize=
-# Runs the tests in build/$(1) with the sanitizers $(2). Below the full tier it takes only those with
-# the marker $(3), and builds no GPU module.
-sanitized_tests = $(MAKE) test BUILD=build/$(1) CFLAGS='$(SANITIZE)$(2)' $(if $(IS_FULL),,NVCC= GLSLC=none) \
+# Runs the tests with the sanitizers $(2), in a build folder named after $(1). Below the full tier it
+# takes only those with the marker $(3), and builds no GPU module.
+sanitized_tests = $(MAKE) test BUILD=build/$(1)$(if $(IS_FULL),-full, NVCC= GLSLC=none) CFLAGS='$(SANITIZE)$(2)' \
 	TESTS="-m '$(if $(IS_FULL),,$(3) and )not real_model' $(subst ",\",$(TESTS))"
 sanitize: sanitize-address sanitize-thread ## run the tests that matter most under sanitizers; TIER=full runs all
 sanitize-address: $(VENV)/installed test-packages

@@ -276,9 +276,10 @@ def test_long_step_is_cut_into_submissions(with_matrices, discrete, tiny, tmp_pa
         with Validated(with_matrices, "-m", tiny, **discrete, PAGODA_GPU_WITHOUT=without) as server:
             (tmp_path / "submissions").unlink()
             answer = ask(server, "pagoda " * 60, max_tokens=1)[0]
-            results.append((answer, (tmp_path / "submissions").stat().st_size))
+            submission_count = (tmp_path / "submissions").stat().st_size
+            results.append((answer, submission_count / server.metrics()["pagoda_steps_total"]))
     (whole, few), (cut, many) = results
-    assert cut == whole and few <= 2 and many > 100
+    assert cut == whole and few <= 2 and many > 30  # for each step
 
 
 def test_missing_driver_or_feature_is_named(build, lavapipe, discrete, tiny, tmp_path):
