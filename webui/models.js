@@ -7,8 +7,8 @@ import { setSetting } from "./settings.js";
 import { refreshStatus, server, stateOf } from "./status.js";
 
 const cards = byId("cards", HTMLElement);
-/** @type {Map<string, string>} the order that each model is carrying out */
-const orders = new Map();
+/** @type {Map<string, string>} the command that each model is carrying out */
+const commands = new Map();
 
 /** @param {Sizes} sizes */
 function totalOf({ weight_bytes, batch_bytes, pool_bytes }) {
@@ -63,7 +63,7 @@ function remarkOn({ status, level, pinned, sleeps_in_seconds, progress, requests
   if (status === "sleeping" && level === 1)
     return `Its weights stay in memory${left && ` for ${left}`}.`;
   if (status === "sleeping") return "It wakes at its next request.";
-  if (orders.get(names[0]) === "sleep") return "It sleeps once its requests have ended.";
+  if (commands.get(names[0]) === "sleep") return "It sleeps once its requests have ended.";
   if (requests.length) return "At work.";
   if (left) return `Idle. It sleeps in ${left}.`;
   return pinned ? "Idle. It is pinned, and stays awake." : "Idle.";
@@ -87,7 +87,7 @@ function renderCard(slot) {
       },
       label,
     );
-  const isOrdered = orders.has(name) || isMoving || !!server.problem;
+  const isBusy = commands.has(name) || isMoving || !!server.problem;
   return make(
     "section",
     { class: "card model", "aria-label": name },
@@ -113,10 +113,8 @@ function renderCard(slot) {
     make(
       "footer",
       {},
-      slot.status === "loaded"
-        ? button("sleep", "Sleep", isOrdered)
-        : button("wake", "Wake", isOrdered),
-      button("free", "Free memory", isOrdered || (slot.status !== "loaded" && slot.level !== 1)),
+      slot.status === "loaded" ? button("sleep", "Sleep", isBusy) : button("wake", "Wake", isBusy),
+      button("free", "Free memory", isBusy || (slot.status !== "loaded" && slot.level !== 1)),
       slot.chats !== false && button("chat", "Chat", false),
     ),
   );
@@ -137,19 +135,19 @@ export function drawModels() {
  * @param {"sleep" | "wake_up"} route
  * @param {number} [level]
  */
-async function order(button, route, level) {
+async function sendCommand(button, route, level) {
   const model = button.dataset.name ?? "";
-  orders.set(model, route);
+  commands.set(model, route);
   drawModels();
   await ask(route, { model, level }).catch((error) => warn(messageOf(error)));
-  orders.delete(model);
+  commands.delete(model);
   refreshStatus();
 }
 
 onAction(cards, {
-  wake: (button) => order(button, "wake_up"),
-  sleep: (button) => order(button, "sleep", 1),
-  free: (button) => order(button, "sleep", 2),
+  wake: (button) => sendCommand(button, "wake_up"),
+  sleep: (button) => sendCommand(button, "sleep", 1),
+  free: (button) => sendCommand(button, "sleep", 2),
   chat: (button) => {
     setSetting("model", button.dataset.name ?? "");
     location.hash = "#/";

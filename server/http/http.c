@@ -23,7 +23,7 @@ enum {
     MIN_UPLOAD_BYTES_PER_SECOND = 16 << 10,
     CONNECTION_BYTES = 32 << 10, // the daemon's buffer, in which a request's head has to fit
     CLOSING_CONNECTIONS = 8,     // that have had to make room, and that the daemon still counts
-    FREE_BODY_BYTES = 4096,      // an order's body gets in, however full the memory is
+    FREE_BODY_BYTES = 4096,      // an admin command gets in, however full the memory is
     STATUS_CLIENT_LEFT = 499,    // nginx's number, which dashboards know
 };
 

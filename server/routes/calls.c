@@ -13,7 +13,7 @@ enum {
     RESERVE_SHARE = 8,
     SMALL_REQUESTS_IN_RESERVE = 64,
     // A quarter of the connections, and at most so many, never wait for a model. So a newcomer can
-    // always take the place of one, to ask for /health or to give an order.
+    // always take the place of one, to ask for /health or to send an admin command.
     MOST_FREE_CONNECTIONS = 64,
 };
 
