@@ -2,6 +2,10 @@
 // Cutting into stages, liveness and page roots know ops only through that table.
 //
 // An op names weights and activations by their index in its program. 0 stands for none.
+//
+// To add an op, give it a kind and parameters here, and a row of OPS in ops.c. Then give it a row
+// in the table of each device: in reference/ops.c, in cpu/ops.c, and for all GPUs in gpu/plan.c. A
+// new GPU kernel is listed in gpu/row_kernels.h or in gpu/launch.h.
 #pragma once
 
 #include <string.h>

@@ -13,6 +13,9 @@ _Static_assert(sizeof(InputTile) == 146 * 16UL && offsetof(InputTile, scales) ==
 _Static_assert(sizeof(GpuGroup) == 16 && MAX_EXPERTS == 512 && MAX_CHOSEN_EXPERTS == 16 &&
                    TAP_COUNT == 4 && STRIP_LANES == 16 && ADAPT_WARPS * LANES == GROUP_THREADS,
                "and those of experts, recurrences and adapters");
+_Static_assert(INPUT_BY_256 == 1 && INPUT_HALVES == 2 && PROBE_READ == 0 && PROBE_INT8 == 1 &&
+                   PROBE_THREADS == 256 && PROBE_CHAINS == 8,
+               "and those of input forms and probes");
 _Static_assert(sizeof(RowsPush) <= PUSH_BYTES, "the largest push constants fit");
 
 enum {

@@ -16,8 +16,8 @@ HAS_MATRICES := $(if $(and $(call vulkan_has,VK_KHR_cooperative_matrix),$(shell 
 
 # NAME_1 uses the feature that its source asks about, and NAME_0 does without.
 SHADER_FOLDER := $(BUILD)/kernels/vulkan/shaders
-SHADERS := $(if $(filter 1,$(HAS_MATRICES)),matrices_0) $(shell sed -En kernels/vulkan/interface.h \
-	-e 's/^ +ONCE.(\w+).*/\1_0/p' -e 's/^ +TWICE.(\w+).*/\1_0 \1_1/p')
+SHADERS := $(if $(filter 1,$(HAS_MATRICES)),matrices_0) \
+	$(shell sed -En 's/^ +ONCE.(\w+).*/\1_0/p; s/^ +TWICE.(\w+).*/\1_0 \1_1/p' kernels/vulkan/interface.h)
 SHADER_INCLUDES := $(wildcard kernels/vulkan/shaders/*.glsl) kernels/vulkan/interface.h \
 	$(addprefix kernels/gpu/,record.h row_kernels.h tile_scales.h) kernels/formats/table.h kernels/ops/enums.h
 define SHADER_RULE
