@@ -25,7 +25,6 @@ def test_example_in_the_manual_calls_its_tool(server):
     assert json.loads(call["function"]["arguments"]) == {"city": "Oslo"}
 
 
-@pytest.mark.tier("full")
 def test_model_picks_each_tool_and_answers_from_results(server):
     outcomes = [try_question(server.client, *row) for row in QUESTIONS[: len(TOOLS)]]
     right, answered = map(sum, zip(*outcomes, strict=True))

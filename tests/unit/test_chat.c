@@ -1,12 +1,9 @@
 // The rest of the chat templates' tests are in tests/oracle, beside Jinja2.
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
 
-#include <cmocka.h>
 #include <pthread.h>
 
 #include "engine/text/chat.h"
+#include "tests/support/testing.h"
 
 enum { THREAD_COUNT = 4, ROUND_COUNT = 500 };
 

@@ -1,12 +1,9 @@
 // Reading after opening. tests/oracle/test_checkpoint.py covers the files' formats.
-#include <setjmp.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "engine/load/checkpoint.h"
-
-#include <cmocka.h>
+#include "tests/support/testing.h"
 
 static const struct __attribute__((packed)) {
     char magic[4];

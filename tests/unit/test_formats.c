@@ -1,12 +1,9 @@
 #include <float.h>
 #include <math.h>
-#include <setjmp.h>
-#include <stdarg.h>
 
 #include "base/common.h"
 #include "kernels/formats/formats.h"
-
-#include <cmocka.h>
+#include "tests/support/testing.h"
 
 enum { WIDTH = 512 }; // two of the widest blocks
 

@@ -1,14 +1,10 @@
 #include <limits.h>
 #include <math.h>
 #include <stdio.h>
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-
-#include <cmocka.h>
 
 #include "base/common.h"
 #include "server/api/openai.h"
+#include "tests/support/testing.h"
 
 enum { DRAWN_SEED = 77, VOCABULARY_SIZE = 100 };
 

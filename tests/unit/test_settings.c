@@ -1,16 +1,12 @@
 #include <math.h>
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-#include <cmocka.h>
 
 #include "base/common.h"
 #include "config/command_line.h"
 #include "config/help.h"
 #include "config/names.h"
+#include "tests/support/testing.h"
 
 #define PARSE(...) parse((char *[]){"pagoda", __VA_ARGS__, NULL})
 

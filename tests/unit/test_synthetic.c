@@ -1,12 +1,9 @@
 #include <math.h>
-#include <setjmp.h>
-#include <stdarg.h>
 #include <stdlib.h>
 
 #include "base/common.h"
 #include "engine/load/synthetic.h"
-
-#include <cmocka.h>
+#include "tests/support/testing.h"
 
 static const Shape SMALL = {2, 256, 512, 4, 2, 64, 300, 128, true};
 

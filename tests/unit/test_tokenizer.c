@@ -1,13 +1,8 @@
 // What JSON cannot carry to the tokenizer, and so the Python tests cannot try.
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
 
 #include "base/common.h"
 #include "engine/text/tokenizer/tokenizer.h"
+#include "tests/support/testing.h"
 
 enum { UNKNOWN, BOS, EOS, LETTER, FIRST_BYTE };
 
