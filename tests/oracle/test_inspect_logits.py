@@ -3,6 +3,7 @@
 import subprocess
 
 import pytest
+from support.server import environment
 from support.tiny_models import VOCABULARY_SIZE, write_llama
 
 pytestmark = pytest.mark.tier("check")
@@ -12,5 +13,6 @@ pytestmark = pytest.mark.tier("check")
 def test_there_is_one_row_for_each_scored_token(build, tmp_path, new_count):
     rows, prompt = tmp_path / "rows", ["1", "2", "3"]
     command = [build / "tests/tools/logits", "-n", str(new_count), "-o", rows]
-    subprocess.run([*command, write_llama(tmp_path / "m.gguf"), *prompt], check=True)
+    model = write_llama(tmp_path / "m.gguf")
+    subprocess.run([*command, model, *prompt], env=environment(), check=True)
     assert rows.stat().st_size == (len(prompt) - 1 + new_count) * VOCABULARY_SIZE * 4
