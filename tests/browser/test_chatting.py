@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 
+import pytest
 from playwright.sync_api import expect
 from support.agent_model import CITY, THOUGHT
 from support.webui import GREETING
@@ -195,7 +196,11 @@ def test_streaming_leaves_the_reader_s_place_and_selection_alone(visit, rambling
     expect(chat.button("Copy as curl")).to_be_in_viewport()
 
 
-def test_answer_of_10000_tokens_looks_as_it_does_when_read_at_once(serve, visit, rambler):
+def test_answer_of_10000_tokens_looks_as_it_does_when_read_at_once(
+    serve, visit, rambler, sanitized
+):
+    if sanitized:
+        pytest.skip("so long an answer takes minutes under a sanitizer")
     chat = visit(serve("-m", rambler, "--ignore-eos", "-n", 10_000))
     chat.ask("Go")
     expect(chat.answers.last).to_contain_text("context 10,0")

@@ -223,7 +223,9 @@ def test_kill_while_pages_are_written(serve, cached, folder):
         assert {cached(server, seed) for seed in seeds} == {WHOLE}
 
 
-def test_idle_server_writes_its_pool_behind_so_that_a_kill_loses_nothing(serve, cached, folder):
+def test_idle_server_writes_its_pool_behind_so_that_a_kill_loses_nothing(
+    serve, cached, folder, sanitized
+):
     server = serve("--kv-dir", folder)
     try:
         assert [cached(server, seed) for seed in range(2)] == [0, 0]
@@ -233,7 +235,8 @@ def test_idle_server_writes_its_pool_behind_so_that_a_kill_loses_nothing(serve, 
         newest = page_files(folder)[0]
         assert cached(server, 0) == WHOLE  # which the disk learns of as a use
         wait_until(lambda: page_files(folder).index(newest), PAGES)
-        server.wait_until_quiet()
+        if not sanitized:  # a sanitizer has a thread of its own
+            server.wait_until_quiet()
     finally:
         assert server.stop(signal.SIGKILL) == -signal.SIGKILL
     with serve("--kv-dir", folder) as server:
