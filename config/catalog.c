@@ -1,6 +1,7 @@
 #include "config/catalog.h"
 
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #include "base/common.h"
 #include "base/log.h"
@@ -47,6 +48,7 @@ static CatalogEntry *catalog_add(Catalog *catalog, Text name, const ModelSource 
     entry->settings.model = source->model;
     entry->settings.hf_repo = source->hf_repo;
     entry->settings.adapters = source->adapters;
+    entry->settings.mmproj = source->mmproj;
     if (source->pooling) entry->settings.pooling = source->pooling;
     return entry;
 }
@@ -139,11 +141,15 @@ static bool catalog_add_source(Catalog *catalog, ModelSource source, int index, 
 
 static bool catalog_add_sources(Catalog *catalog, Error *error) {
     const Settings *settings = &catalog->settings;
-    ModelSource single = {settings->model, settings->hf_repo, settings->alias, settings->adapters};
+    ModelSource single = {settings->model, settings->hf_repo, settings->alias, settings->adapters,
+                          .mmproj = settings->mmproj};
     if (single.model || single.hf_repo) return catalog_add_source(catalog, single, 0, error);
     if (single.adapters && !(settings->adapter_flag_count && settings->source_count))
         return error_set(error, ERROR_INVALID,
                          "lora needs a single model or hf-repo beside it, or a model's section");
+    if (single.mmproj)
+        return error_set(error, ERROR_INVALID,
+                         "mmproj needs a single model or hf-repo beside it, or a model's section");
     if (single.alias)
         return error_set(error, ERROR_INVALID,
                          "the alias '%.80s' needs a single model or hf-repo beside it",
@@ -252,7 +258,8 @@ typedef struct {
 // Flags for such a setting leave the models of sections alone.
 static bool setting_is_of_source(const Setting *setting) {
     return setting->names_model || setting->offset == offsetof(Settings, alias) ||
-           setting->offset == offsetof(Settings, adapters);
+           setting->offset == offsetof(Settings, adapters) ||
+           setting->offset == offsetof(Settings, mmproj);
 }
 
 static bool catalog_apply(Catalog *catalog, Part *part, const FileLine *line, Error *error) {
@@ -321,6 +328,7 @@ static bool catalog_add_section(Catalog *catalog, const FileLine *head, Settings
         settings->model = entry->settings.model;
         settings->hf_repo = entry->settings.hf_repo;
         settings->adapters = settings->adapters ?: entry->settings.adapters;
+        settings->mmproj = settings->mmproj ?: entry->settings.mmproj;
     }
     if (!amends || settings->alias) {
         ModelSource source = {settings->model, settings->hf_repo};
@@ -343,6 +351,7 @@ static bool catalog_add_sections(Catalog *catalog, const FileLine *lines, size_t
         if (!line_opens_model(head)) continue;
         Settings settings = catalog->settings;
         settings.model = settings.hf_repo = settings.alias = settings.adapters = NULL;
+        settings.mmproj = NULL;
         Part part = {&settings, .is_model = true};
         for (const FileLine *line = head + 1; line < end && !line->section; line++) {
             if (!catalog_apply(catalog, &part, line, error))
@@ -383,6 +392,14 @@ static bool catalog_read_variables(Catalog *catalog, Error *error) {
     return true;
 }
 
+static bool media_path_check(const char *path, Error *error) {
+    struct stat status;
+    if (!path) return true;
+    if (stat(path, &status)) return error_errno(error, "--media-path: cannot open %s", path);
+    return S_ISDIR(status.st_mode) ||
+           error_set(error, ERROR_INVALID, "--media-path: %s is not a folder", path);
+}
+
 static bool catalog_fill(Catalog *catalog, Buffer *line_list, Error *error) {
     const Settings *settings = &catalog->settings;
     const char *path = settings->config_file;
@@ -391,6 +408,7 @@ static bool catalog_fill(Catalog *catalog, Buffer *line_list, Error *error) {
     size_t count = BUFFER_COUNT(line_list, FileLine);
     if (count && !catalog_apply_common(catalog, lines, count, error))
         return error_prefix(error, "%s", path);
+    if (!media_path_check(settings->media_path, error)) return false;
     if (!catalog_add_sources(catalog, error) || !catalog_add_folder(catalog, error)) return false;
     if (count && !catalog_add_sections(catalog, lines, count, error))
         return error_prefix(error, "%s", path);

@@ -62,11 +62,13 @@ static bool settings_note_source(Settings *settings, const Setting *setting, Err
     return true;
 }
 
-// These two go with the model before them.
+// These three go with the model before them.
 static bool settings_note_addition(Settings *settings, const Setting *setting, Error *error) {
     int source = MAX(0, settings->source_count - 1);
     if (setting->offset == offsetof(Settings, pooling))
         settings->sources[source].pooling = settings->pooling;
+    if (setting->offset == offsetof(Settings, mmproj))
+        settings->sources[source].mmproj = settings->mmproj;
     if (setting->offset != offsetof(Settings, adapters)) return true;
     if (settings->adapter_flag_count == MAX_ADAPTERS)
         return error_set(error, ERROR_INVALID, "--lora is given more than %d times; use --config",
@@ -131,6 +133,7 @@ static bool settings_check_models(Settings *settings, Error *error) {
         settings->model = settings->hf_repo = settings->alias = NULL;
         for (int i = 0; i < settings->source_count; i++) {
             if (settings->sources[i].pooling) settings->pooling = "auto";
+            if (settings->sources[i].mmproj) settings->mmproj = NULL;
         }
         return !settings->alias_count || settings->alias_count == settings->source_count ||
                error_set(error, ERROR_INVALID,

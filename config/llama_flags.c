@@ -18,11 +18,13 @@ static const LlamaFlag LLAMA_FLAGS[] = {
     {"--no-cache-prompt", LLAMA_RENAMED, .setting = "--no-prefix-cache"},
     {"--no-webui", LLAMA_RENAMED, .setting = "--no-ui"},
     {"--log-jsonl", LLAMA_RENAMED, .setting = "--log-json"},
+    {"--no-mmproj-auto", LLAMA_RENAMED, .setting = "--no-mmproj"},
 
     // What is on anyway, and must not stay on if it is switched off
     {"--ui --webui", LLAMA_OPPOSITE, LLAMA_NO_VALUE, .setting = "--no-ui"},
     {"--cache-prompt", LLAMA_OPPOSITE, LLAMA_NO_VALUE, .setting = "--no-prefix-cache"},
     {"--prefill-assistant", LLAMA_OPPOSITE, LLAMA_NO_VALUE, .setting = "--no-prefill-assistant"},
+    {"--mmproj-auto", LLAMA_OPPOSITE, LLAMA_NO_VALUE, .setting = "--no-mmproj"},
 
     // Settings of the whole server, which a preset may also have for one model's process
     {"--log-file --no-ui", LLAMA_IGNORED, LLAMA_VALUE},
@@ -64,7 +66,7 @@ static const LlamaFlag LLAMA_FLAGS[] = {
     {"-v --verbose --log-verbose --log-disable --log-prefix --no-log-prefix --log-timestamps "
      "--no-log-timestamps --perf --no-perf -e --escape --no-escape --jinja --metrics --props "
      "--slots --no-slots --no-ui-mcp-proxy --no-webui-mcp-proxy "
-     "-no-ag --no-agent --mmproj-auto --no-mmproj* --mmproj-offload --no-skip-chat-parsing "
+     "-no-ag --no-agent --mmproj-offload --no-mmproj-offload --no-skip-chat-parsing "
      "--cors-credentials --no-cors-credentials "
      "--reuse-port --models-autoload --no-log-jsonl",
      LLAMA_IGNORED, LLAMA_NO_VALUE},
@@ -91,12 +93,13 @@ static const LlamaFlag LLAMA_FLAGS[] = {
      .advice = "send it in each request"},
     {"-hff --hf-file -mu --model-url -dr --docker-repo", LLAMA_REFUSED,
      .advice = "use -hf OWNER/REPO:QUANT"},
+    {"-mmu --mmproj-url", LLAMA_REFUSED, .advice = "download the file, and give it to --mmproj"},
     {"-hft --hf-token", LLAMA_REFUSED, .advice = "set HF_TOKEN"},
     {"--offline", LLAMA_REFUSED, .advice = "set HF_HUB_OFFLINE=1"},
     {"--log-prompts-dir", LLAMA_REFUSED, .advice = "use --log-prompts"},
     {"--samplers --sampler-seq --sampling-seq --lora-* "
      "--control-vector* --context-shift -sp --special --no-jinja --skip-chat-parsing "
-     "--reasoning-budget-message -mm -mmu --mmproj* --image-* --media-path --embd-* "
+     "--reasoning-budget-message --mmproj-* --image-* --embd-* "
      "--spm-infill --rpc --api-prefix --path --no-models-autoload --tools "
      "--mcp-* -ag "
      "--agent --ui-mcp-proxy --webui-mcp-proxy -mv --model-vocoder --fim-* --gpt-oss-* --vision-*",

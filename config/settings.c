@@ -11,6 +11,7 @@ bool settings_finish(Settings *settings, Error *error) {
     // llama-server's words for "automatic" and for "no GPU".
     settings->threads = MAX(settings->threads, 0);
     settings->parallel = MAX(settings->parallel, 0);
+    settings->image_max_tokens = MAX(settings->image_max_tokens, 0);
     if (!strcmp(settings->device, "none")) settings->device = "cpu";
     if (!cache_choice_check(&settings->cache, error)) return false;
     return !!settings->model + !!settings->hf_repo + !!settings->shape <= 1 ||

@@ -27,7 +27,7 @@ typedef struct {
 
 typedef struct {
     const char *model, *hf_repo; // one of the two
-    const char *alias, *adapters, *pooling;
+    const char *alias, *adapters, *pooling, *mmproj;
 } ModelSource;
 
 // A string that was not given is NULL. A size or count of 0 leaves the choice to the engine.
@@ -44,6 +44,9 @@ typedef struct {
     const char *adapters;
     AdapterFlag adapter_flags[MAX_ADAPTERS];
     int adapter_flag_count;
+    const char *mmproj;
+    bool no_mmproj;
+    int image_max_tokens;
     bool is_given[SETTING_MAX_COUNT]; // by a flag or a variable, for each row of the table
 
     const char *config_file, *models_dir, *kv_dir, *kv_store, *kv_store_ca_file;
@@ -54,6 +57,7 @@ typedef struct {
 
     const char *host, *certificate_file, *private_key_file;
     const char *api_key, *cors_origins, *allowed_hosts; // lists, with commas between the items
+    const char *media_hosts, *media_path;               // the first as host_list.h says
     const char *api_key_file, *admin_key, *admin_key_file;
     bool share_cache, no_ui;
     int port, timeout_seconds, max_connections, max_queue;

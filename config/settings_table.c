@@ -1,6 +1,7 @@
 #include "config/settings_table.h"
 
 #include "base/common.h"
+#include "config/host_list.h"
 #include "config/placement_values.h"
 
 enum {
@@ -17,7 +18,7 @@ const CommandInfo COMMANDS[COMMAND_COUNT] = {
         {"serve", " -m PATH | -hf OWNER/REPO[:QUANT] | --models-dir DIR | --config FILE [FLAGS]",
          "Serve models through OpenAI's API",
          "Repeat or mix -m and -hf to serve several models, with one --alias for each or none.\n"},
-    [COMMAND_PULL] = {"pull", " OWNER/REPO[:QUANT]",
+    [COMMAND_PULL] = {"pull", " OWNER/REPO[:QUANT] [--no-mmproj]",
                       "Download a model from Hugging Face, and print its path"},
     [COMMAND_BENCH] = {"bench",
                        " -m PATH | -hf OWNER/REPO[:QUANT] | --shape NAME | --url URL [FLAGS]",
@@ -59,6 +60,13 @@ const Setting SETTINGS[] = {
      .help = "Adapters for the model before it, each served under its name", .is_path = true, LOAD},
     {"--pooling", NULL, "auto|mean|cls|last|rank", AS(CHOICE, pooling), SERVE,
      "How the model before it makes one vector of a text", .default_value = "auto", LOAD},
+    {"--mmproj", "-mm", "FILE", AS(TEXT, mmproj), SERVE,
+     .help = "The projector with which the GGUF model before it reads pictures", .is_path = true,
+     LOAD},
+    {"--no-mmproj", NULL, NULL, AS(SWITCH, no_mmproj), SERVE | PULL,
+     .help = "Read only text, and download no projector", LOAD},
+    {"--image-max-tokens", NULL, "N", AS(INTEGER, image_max_tokens), SERVE,
+     "The most for a picture; 0 is the model's own, at most 4096", "0", RANGE(-1, 1 << 14), LOAD},
 
     {"--config", NULL, "FILE", AS(TEXT, config_file), SERVE,
      .help = "An INI file of settings, with a section for each model", .is_path = true},
@@ -115,6 +123,10 @@ const Setting SETTINGS[] = {
      .help = "Web pages that may call the server"},
     {"--allowed-hosts", NULL, "NAME,...", AS(TEXT, allowed_hosts), SERVE,
      .help = "Further host names for a server with no key"},
+    {"--media-hosts", NULL, "HOST,...", AS(TEXT, media_hosts), SERVE,
+     .help = "Hosts, each perhaps with :PORT, to fetch pictures from", .check = host_list_check},
+    {"--media-path", NULL, "DIR", AS(TEXT, media_path), SERVE,
+     .help = "The folder that file:// addresses of pictures are read from", .is_path = true},
     {"--no-ui", NULL, NULL, AS(SWITCH, no_ui), SERVE, .help = "Do not serve the web UI"},
     {"--timeout", "-to", "SECONDS", AS(INTEGER, timeout_seconds), SERVE,
      "Drop a client that stalls for this long", "75", RANGE(1, 86400), RESTART},

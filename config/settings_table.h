@@ -43,6 +43,7 @@ typedef struct {
     bool needs_restart; // a reload does not change it
     SettingScope scope;
     bool (*place)(const char *text, PlacementOptions *asked, Error *error); // reads a text, or NULL
+    bool (*check)(const char *text, Error *error); // refuses a text, or NULL
 } Setting;
 
 extern const CommandInfo COMMANDS[COMMAND_COUNT];

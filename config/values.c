@@ -70,6 +70,7 @@ static bool parse_size(const Setting *setting, const char *text, size_t *value, 
 
 static bool parse_text(const Setting *setting, const char *text, const char **value, Error *error) {
     *value = text;
+    if (setting->check) return setting->check(text, error);
     return !setting->place || setting->place(text, &(PlacementOptions){0}, error);
 }
 

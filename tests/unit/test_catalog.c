@@ -386,7 +386,12 @@ static void mistakes_name_their_line_and_cause(void **state) {
         {"[a]\nm=a\nlora=b", "lora takes NAME=PATH, and 'b' is only one"},
         {"[a]\nm=a\nlora=A=b", "the name 'a' of an adapter is taken"},
         {"lora=x=b\n[a]\nm=a", "lora needs a single model"},
-        {"[a]\nm=a\nmmproj=b", "line 3: llama-server's mmproj b is not supported"},
+        {"[a]\nm=a\nmmproj-url=b", "line 3: llama-server's mmproj-url b is not supported"},
+        {"mmproj=p\n[a]\nm=a", "mmproj needs a single model"},
+        {"m=a\nmedia-hosts=*.example", "line 2: media-hosts cannot be"},
+        {"m=a\nmedia-path=absent", "--media-path: cannot open etc/absent: No such file"},
+        {"m=a\nmedia-path=p.ini", "--media-path: etc/p.ini is not a folder"},
+        {"[a]\nm=a\nmedia-path=.", "line 3: media-path is no model's setting"},
         {"\n[a]\nm=a\nchat-template-kwargs=[]", "line 2: [a]: --chat-template-kwargs: expected an"},
         {"config = other.ini", "line 1: a settings file cannot name another"},
         {"", "names no model"},
@@ -423,6 +428,27 @@ static void adapters_go_with_the_model_before_them(void **state) {
     assert_true(settings_load_alike(settings_of("y"), settings_of("b")));
     assert_int_equal(catalog_find(catalog, TEXT("x"), &error)->adapter, 3);
     assert_string_equal(catalog_find(catalog, TEXT("z"), &error)->parent, "c");
+}
+
+// ---- Projectors ----
+
+static void named_projector_goes_only_with_its_model(void **state) {
+    (void)state;
+    save("m/listed.gguf", TEXT(""));
+    assert_true(LOAD_FILE("[c]\nm=c\nmmproj=q\n[d]\nm=d\nmmproj-auto=false\n[a]\nalias=again\n",
+                          "-m", "a", "--mmproj", "p", "-m", "b", "--models-dir", "m"));
+    assert_string_equal(settings_of("a")->mmproj, "p");
+    assert_string_equal(settings_of("c")->mmproj, "etc/q");
+    assert_true(settings_load_alike(settings_of("a"), settings_of("again")));
+    assert_false(settings_of("b")->mmproj || settings_of("d")->mmproj ||
+                 settings_of("listed")->mmproj);
+    assert_true(settings_of("d")->no_mmproj && !settings_of("c")->no_mmproj);
+
+    assert_true(LOAD_FILE("[c]\nm=c\n", "--mmproj", "p", "-m", "a", "--models-dir", "m"));
+    assert_string_equal(settings_of("a")->mmproj, "p");
+    assert_false(settings_of("c")->mmproj || settings_of("listed")->mmproj);
+    setenv("PAGODA_MMPROJ", "p", 1);
+    assert_refused(LOAD("-m", "a", "-m", "b"), "mmproj needs a single model");
 }
 
 // ---- Limits ----
@@ -484,6 +510,7 @@ int main(void) {
         TEST(mistakes_name_their_line_and_cause),
         TEST(sample_loads_with_and_without_its_options),
         TEST(adapters_go_with_the_model_before_them),
+        TEST(named_projector_goes_only_with_its_model),
         TEST(most_models_share_what_they_inherit),
         TEST(long_line_is_read_whole_or_refused),
     };

@@ -86,6 +86,21 @@ static void llama_server_command_line_is_read(void **state) {
     assert_true(isnan(settings.sampling[SAMPLING_TOP_P]) && settings.no_prefix_cache);
 }
 
+static void picture_flags_are_read_in_llama_server_s_spellings(void **state) {
+    (void)state;
+    assert_true(PARSE("-m", "a", "-mm", "p", "--image-max-tokens", "-1", "--mmproj-auto",
+                      "--mmproj-offload", "--no-mmproj-offload", "--media-hosts",
+                      "a.example, b_2.example:8443,127.0.0.1:1,[::1],[::1]:65535,"));
+    assert_string_equal(settings.mmproj, "p");
+    assert_false(settings.no_mmproj || settings.image_max_tokens);
+    assert_string_equal(settings.ignored_flags,
+                        " --mmproj-auto --mmproj-offload --no-mmproj-offload");
+    static char *const without[] = {"--no-mmproj", "--no-mmproj-auto", "--mmproj-auto=off"};
+    for (size_t i = 0; i < COUNT_OF(without); i++)
+        assert_true(PARSE("-m", "a", without[i]) && settings.no_mmproj);
+    assert_true(PARSE("pull", "--no-mmproj", "a/b") && settings.no_mmproj);
+}
+
 static PlacementOptions asked(void) {
     return settings_engine_options(&settings).placement;
 }
@@ -157,6 +172,18 @@ static void mistakes_are_named(void **state) {
         {{"", "-m", "a", "--lora-scaled", "b"}, "llama-server's --lora-scaled is not supported"},
         {{"", "--mirostat", "2"}, "--mirostat 2 is not supported"},
         {{"", "--chat-template", "chatml"}, "use --chat-template-file"},
+        {{"", "--mmproj-url", "u"}, "give it to --mmproj"},
+        {{"", "--image-min-tokens", "9"}, "--image-min-tokens is not supported"},
+        {{"", "--image-max-tokens", "16385"}, "from -1 to 16384"},
+        {{"", "--media-hosts", "a,https://b.example"}, "'https://b.example' is a URL"},
+        {{"", "--media-hosts", "b.example/pictures"}, "is a URL"},
+        {{"", "--media-hosts", "*"}, "'*' is a wildcard"},
+        {{"", "--media-hosts", ".b.example"}, "is a wildcard"},
+        {{"", "--media-hosts", "a:65536"}, "'a:65536' is not like"},
+        {{"", "--media-hosts", "a:"}, "is not like"},
+        {{"", "--media-hosts", "a b"}, "is not like"},
+        {{"", "--media-hosts", "::1"}, "is not like"},
+        {{"", "--media-hosts", "[a]:1"}, "is not like"},
         {{"", "-ngl"}, "--gpu-layers needs a value"},
         {{"", "-ub"}, "-ub needs a value"},
         {{"", "-ngl", "most"},
@@ -274,6 +301,7 @@ int main(void) {
         cmocka_unit_test(flags_reach_the_engine_in_every_spelling),
         cmocka_unit_test_teardown(flag_beats_variable_beats_default, clear_environment),
         cmocka_unit_test(llama_server_command_line_is_read),
+        cmocka_unit_test(picture_flags_are_read_in_llama_server_s_spellings),
         cmocka_unit_test(placement_is_read_in_llama_server_s_spellings),
         cmocka_unit_test(models_are_repeated_and_mixed),
         cmocka_unit_test(sizes_count_in_powers_of_1024),
