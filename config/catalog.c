@@ -10,6 +10,7 @@
 #include "config/model_folder.h"
 #include "config/names.h"
 #include "config/values.h"
+#include "engine/load/changes.h"
 
 // ---- Entries ----
 
@@ -203,11 +204,11 @@ static bool catalog_add_adapters(Catalog *catalog, Error *error) {
 static bool catalog_add_found(Catalog *catalog, const FoundModel *found, Error *error) {
     Text name = text_of(found->name);
     ModelSource source = {found->path};
-    if (!found->is_nested) return catalog_add(catalog, name, &source, error);
-    if (catalog_entry_named(catalog, name)) return true;
+    if (found->is_nested && catalog_entry_named(catalog, name)) return true;
     CatalogEntry *entry = catalog_add(catalog, name, &source, error);
-    if (entry) entry->gives_way = true;
-    if (entry || error->kind == ERROR_MEMORY) return entry;
+    if (entry) entry->gives_way = found->is_nested;
+    if (entry) entry->settings.projector = found->projector;
+    if (entry || !found->is_nested || error->kind == ERROR_MEMORY) return entry;
     log_warning("%s is not listed: %s", found->path, error->message);
     return true;
 }
@@ -220,6 +221,32 @@ static bool catalog_add_folder(Catalog *catalog, Error *error) {
         ok = catalog_add_found(catalog, &BUFFER_ITEMS(&found, FoundModel)[i], error);
     buffer_free(&found);
     return ok;
+}
+
+// ---- Projectors ----
+
+// That of a model on the hub is left to its download.
+static bool catalog_settle_projector(Catalog *catalog, Settings *settings, Error *error) {
+    if (settings->mmproj) settings->no_mmproj = false;
+    if (settings->mmproj || settings->no_mmproj) {
+        settings->projector = settings->mmproj;
+    } else if (settings->model && !settings->projector &&
+               !model_folder_find_projector(settings->model, &catalog->arena, &settings->projector,
+                                            error)) {
+        return false;
+    }
+    struct stat status;
+    if (settings->projector && !stat(settings->projector, &status))
+        settings->projector_stamp = changes_stamp(&status);
+    return true;
+}
+
+static bool catalog_settle_projectors(Catalog *catalog, Error *error) {
+    CatalogEntry *entries = BUFFER_ITEMS(&catalog->entry_list, CatalogEntry);
+    for (size_t i = 0; i < BUFFER_COUNT(&catalog->entry_list, CatalogEntry); i++) {
+        if (!catalog_settle_projector(catalog, &entries[i].settings, error)) return false;
+    }
+    return true;
 }
 
 // ---- The settings file ----
@@ -329,6 +356,7 @@ static bool catalog_add_section(Catalog *catalog, const FileLine *head, Settings
         settings->hf_repo = entry->settings.hf_repo;
         settings->adapters = settings->adapters ?: entry->settings.adapters;
         settings->mmproj = settings->mmproj ?: entry->settings.mmproj;
+        settings->projector = entry->settings.projector;
     }
     if (!amends || settings->alias) {
         ModelSource source = {settings->model, settings->hf_repo};
@@ -412,7 +440,8 @@ static bool catalog_fill(Catalog *catalog, Buffer *line_list, Error *error) {
     if (!catalog_add_sources(catalog, error) || !catalog_add_folder(catalog, error)) return false;
     if (count && !catalog_add_sections(catalog, lines, count, error))
         return error_prefix(error, "%s", path);
-    if (!catalog_finish_aliases(catalog, error) || !catalog_add_adapters(catalog, error))
+    if (!catalog_settle_projectors(catalog, error) || !catalog_finish_aliases(catalog, error) ||
+        !catalog_add_adapters(catalog, error))
         return false;
 
     catalog->entries = BUFFER_ITEMS(&catalog->entry_list, CatalogEntry);

@@ -9,6 +9,7 @@
 
 #include "base/common.h"
 #include "base/log.h"
+#include "config/projector.h"
 #include "config/quant_label.h"
 #include "engine/load/gguf.h"
 #include "engine/load/safetensors.h"
@@ -19,12 +20,14 @@ typedef struct {
     const char *path;
     int depth; // 0 for the one that is scanned
     struct stat status;
+    const char *parent; // the path of the one that holds it
 } Folder;
 
 // One model of a repository, or of a plain folder.
 typedef struct {
     const char *path;
     const char *file_name; // of a GGUF file, or NULL for a folder of safetensors
+    const char *projector; // or NULL
 } Weights;
 
 typedef struct {
@@ -37,7 +40,7 @@ typedef struct {
 
 // What a folder holds, as paths in the order of their names.
 typedef struct {
-    Buffer gguf_paths; // of each model's first part
+    ProjectorFiles ggufs; // of a split model, the first part
     Buffer folders;
     bool has_safetensors;
 } Contents;
@@ -63,13 +66,17 @@ static int is_visible(const struct dirent *entry) {
 static void contents_add(Contents *contents, Scan *scan, const Folder *parent, const char *name) {
     char path[PATH_MAX];
     if (snprintf(path, sizeof path, "%s/%s", parent->path, name) >= PATH_MAX) return;
-    Folder folder = {.depth = parent->depth + 1};
+    Folder folder = {.depth = parent->depth + 1, .parent = parent->path};
     GgufName gguf;
     bool is_file = stat(path, &folder.status) || S_ISREG(folder.status.st_mode);
     if (is_file && gguf_parse_name(name, &gguf) && gguf_is_model(name) && gguf.part == 1) {
         if (gguf_is_drafter(path, NULL)) return;
         const char *copy = scan_check(scan, arena_copy(&scan->arena, text_of(path)));
-        buffer_append(&contents->gguf_paths, &copy, sizeof copy);
+        buffer_append(&contents->ggufs.models, &copy, sizeof copy);
+    } else if (is_file && gguf_is_projector(name)) {
+        if (access(path, F_OK)) return;
+        const char *copy = scan_check(scan, arena_copy(&scan->arena, text_of(path)));
+        buffer_append(&contents->ggufs.projectors, &copy, sizeof copy);
     } else if (is_file) {
         contents->has_safetensors |= text_ends_with(text_of(name), TEXT(".safetensors"));
     } else if (S_ISDIR(folder.status.st_mode)) {
@@ -88,13 +95,21 @@ static Contents contents_read(Scan *scan, const Folder *folder) {
         free(entries[i]);
     }
     free(entries);
-    scan->lacks_memory |= contents.gguf_paths.failed || contents.folders.failed;
+    scan->lacks_memory |=
+        contents.ggufs.models.failed || contents.ggufs.projectors.failed || contents.folders.failed;
     return contents;
 }
 
 static void contents_free(Contents *contents) {
-    buffer_free(&contents->gguf_paths);
+    projector_files_free(&contents->ggufs);
     buffer_free(&contents->folders);
+}
+
+// Large repositories have a folder for each quant, and the projectors above those.
+static void contents_inherit(Contents *contents, Scan *scan, const Contents *above) {
+    buffer_append_text(&contents->ggufs.models, buffer_text(&above->ggufs.models));
+    buffer_append_text(&contents->ggufs.projectors, buffer_text(&above->ggufs.projectors));
+    scan->lacks_memory |= contents->ggufs.models.failed || contents->ggufs.projectors.failed;
 }
 
 static bool scan_may_enter(Scan *scan, const Folder *folder) {
@@ -137,30 +152,35 @@ static void scan_add_weights(Scan *scan, Weights weights) {
     buffer_append(&scan->weights, &weights, sizeof weights);
 }
 
-static void scan_add_whole_ggufs(Scan *scan, const Contents *contents) {
-    for (size_t i = 0; i < BUFFER_COUNT(&contents->gguf_paths, const char *); i++) {
-        const char *path = BUFFER_ITEMS(&contents->gguf_paths, const char *)[i];
-        if (gguf_is_whole(scan, path)) scan_add_weights(scan, (Weights){path, basename(path)});
+// `above` is what the folder above holds, if the projector may be there; or NULL.
+static void scan_add_whole_ggufs(Scan *scan, Contents *contents, const Contents *above,
+                                 ProjectorPlace place) {
+    size_t count = BUFFER_COUNT(&contents->ggufs.models, const char *);
+    if (above) contents_inherit(contents, scan, above);
+    for (size_t i = 0; i < count; i++) {
+        const char *path = BUFFER_ITEMS(&contents->ggufs.models, const char *)[i];
+        if (gguf_is_whole(scan, path))
+            scan_add_weights(scan, (Weights){path, basename(path),
+                                             projector_choose(path, &contents->ggufs, place)});
     }
 }
 
-static void scan_add_whole_models(Scan *scan, const char *folder, const Contents *contents) {
+static void scan_add_whole_safetensors(Scan *scan, const char *folder, const Contents *contents) {
     if (contents->has_safetensors && safetensors_are_whole(scan, folder))
         scan_add_weights(scan, (Weights){folder});
-    scan_add_whole_ggufs(scan, contents);
 }
 
 // ---- The Hugging Face cache ----
 
-// Large repositories have a folder for each quant.
 static void scan_snapshot(Scan *scan, const char *path) {
     Contents contents = contents_read(scan, &(Folder){path, .depth = 1});
-    scan_add_whole_models(scan, path, &contents);
+    scan_add_whole_safetensors(scan, path, &contents);
+    scan_add_whole_ggufs(scan, &contents, NULL, PROJECTOR_REPOSITORY);
     const Folder *folders = BUFFER_ITEMS(&contents.folders, Folder);
     for (size_t i = 0; i < BUFFER_COUNT(&contents.folders, Folder); i++) {
         if (!scan_may_enter(scan, &folders[i])) break;
         Contents inner = contents_read(scan, &folders[i]);
-        scan_add_whole_ggufs(scan, &inner);
+        scan_add_whole_ggufs(scan, &inner, &contents, PROJECTOR_REPOSITORY);
         contents_free(&inner);
     }
     contents_free(&contents);
@@ -225,10 +245,12 @@ static Text weights_tag(const Weights *weights, const Weights *all, size_t count
     return label.size ? label : text_of(weights->file_name);
 }
 
-static void found_add(Buffer *found, Arena *arena, Text name, const char *path, bool is_nested) {
-    FoundModel model = {arena_copy(arena, name), arena_copy(arena, text_of(path)), is_nested};
+static void found_add(Buffer *found, Arena *arena, Text name, Weights weights, bool is_nested) {
+    FoundModel model = {arena_copy(arena, name), arena_copy(arena, text_of(weights.path)),
+                        weights.projector ? arena_copy(arena, text_of(weights.projector)) : NULL,
+                        is_nested};
     buffer_append(found, &model, sizeof model);
-    found->failed |= !model.name || !model.path;
+    found->failed |= !model.name || !model.path || (weights.projector && !model.projector);
 }
 
 // Names the weights at hand as --hf-repo would: REPOSITORY, or REPOSITORY:QUANT.
@@ -239,7 +261,7 @@ static void scan_name_weights(Scan *scan, const char *repository, Arena *arena, 
         Text tag = weights_tag(&all[i], all, count);
         const char *name = scan_check(scan, arena_printf(&scan->arena, "%s%s%.*s", repository,
                                                          tag.size ? ":" : "", TEXT_ARGS(tag)));
-        found_add(found, arena, text_of(name), all[i].path, true);
+        found_add(found, arena, text_of(name), all[i], true);
     }
     buffer_truncate(&scan->weights, 0);
 }
@@ -268,21 +290,31 @@ static void scan_queue_folders(Scan *scan, const Contents *contents) {
     }
 }
 
+static void scan_add_nested(Scan *scan, const Folder *folder, Contents *contents) {
+    bool is_of_quant = folder->depth > 1 && quant_names_folder(text_of(basename(folder->path)));
+    Contents above = is_of_quant ? contents_read(scan, &(Folder){folder->parent}) : (Contents){0};
+    scan_add_whole_safetensors(scan, folder->path, contents);
+    scan_add_whole_ggufs(scan, contents, is_of_quant ? &above : NULL, PROJECTOR_FOLDER);
+    contents_free(&above);
+}
+
 // `name` is the folder's path from the top.
 static void scan_folder(Scan *scan, Folder folder, const char *name, Arena *arena, Buffer *found) {
     Contents contents = contents_read(scan, &folder);
-    size_t gguf_count = BUFFER_COUNT(&contents.gguf_paths, const char *);
+    size_t gguf_count = BUFFER_COUNT(&contents.ggufs.models, const char *);
     if (!folder.depth) {
         for (size_t i = 0; i < gguf_count; i++) {
-            const char *path = BUFFER_ITEMS(&contents.gguf_paths, const char *)[i];
+            const char *path = BUFFER_ITEMS(&contents.ggufs.models, const char *)[i];
+            Weights weights = {path, .projector =
+                                         projector_choose(path, &contents.ggufs, PROJECTOR_LOOSE)};
             GgufName file;
             if (gguf_parse_name(basename(path), &file))
-                found_add(found, arena, file.stem, path, false);
+                found_add(found, arena, file.stem, weights, false);
         }
     } else if (folder.depth == 1 && (contents.has_safetensors || gguf_count == 1)) {
-        found_add(found, arena, text_of(name), folder.path, false);
+        found_add(found, arena, text_of(name), (Weights){folder.path}, false);
     } else {
-        scan_add_whole_models(scan, folder.path, &contents);
+        scan_add_nested(scan, &folder, &contents);
         scan_name_weights(scan, name, arena, found);
     }
     // The folders beside safetensors are that model's parts and earlier states.
@@ -323,6 +355,24 @@ bool model_folder_scan(const char *folder, Arena *arena, Buffer *found, Error *e
         qsort(found->data, BUFFER_COUNT(found, FoundModel), sizeof(FoundModel), by_path);
     buffer_free(&scan.queue);
     buffer_free(&scan.weights);
+    arena_free(&scan.arena);
+    return ok || error_memory(error);
+}
+
+bool model_folder_find_projector(const char *path, Arena *arena, const char **projector,
+                                 Error *error) {
+    Scan scan = {0};
+    Text bare = text_of(path);
+    while (bare.size > 1 && text_ends_with(bare, TEXT("/"))) bare.size--;
+    Contents contents =
+        contents_read(&scan, &(Folder){scan_check(&scan, arena_copy(&scan.arena, bare))});
+    const char *chosen = NULL;
+    if (!contents.has_safetensors && BUFFER_COUNT(&contents.ggufs.models, const char *) == 1)
+        chosen = projector_choose(*BUFFER_ITEMS(&contents.ggufs.models, const char *),
+                                  &contents.ggufs, PROJECTOR_FOLDER);
+    *projector = chosen ? arena_copy(arena, text_of(chosen)) : NULL;
+    bool ok = !scan.lacks_memory && (!chosen || *projector);
+    contents_free(&contents);
     arena_free(&scan.arena);
     return ok || error_memory(error);
 }

@@ -12,8 +12,13 @@ enum {
 
 typedef struct {
     const char *name, *path;
-    bool is_nested; // it is neither a file at the top, nor the only model of a folder there
+    const char *projector; // or NULL; if `path` is a folder, ask model_folder_find_projector
+    bool is_nested;        // it is neither a file at the top, nor the only model of a folder there
 } FoundModel;
 
 // Appends a FoundModel for each, in the order of their paths. Their texts are in `arena`.
 bool model_folder_scan(const char *folder, Arena *arena, Buffer *found, Error *error);
+// If `path` is a folder whose model is one GGUF model, sets `*projector` to that one's. Otherwise,
+// or if it has none, to NULL.
+bool model_folder_find_projector(const char *path, Arena *arena, const char **projector,
+                                 Error *error);

@@ -24,3 +24,8 @@ Text quant_label(Text stem) {
     }
     return TEXT("");
 }
+
+bool quant_names_folder(Text name) {
+    if (text_starts_with(name, TEXT("UD-"))) name = text_slice(name, strlen("UD-"), name.size);
+    return name.size && quant_label(name).size == name.size;
+}

@@ -24,7 +24,8 @@ bool settings_load_alike(const Settings *first, const Settings *second) {
     for (const Setting *setting = SETTINGS; setting < SETTINGS + SETTING_COUNT; setting++) {
         if (setting->scope == SCOPE_LOAD && !value_is_equal(setting, first, second)) return false;
     }
-    return true;
+    return !strcmp(first->projector ?: "", second->projector ?: "") &&
+           first->projector_stamp == second->projector_stamp;
 }
 
 static PlacementOptions settings_placement(const Settings *settings) {
@@ -59,9 +60,17 @@ static Stretch settings_stretch(const Settings *settings) {
                      fmax(given->attention_factor, 0)};
 }
 
+static bool checkpoint_check_is_model(const Checkpoint *checkpoint, Error *error) {
+    return !text_is(json_text(json_get(checkpoint->metadata, "general.architecture")), "clip") ||
+           error_set(error, ERROR_INVALID,
+                     "%s is a projector: give it to --mmproj, beside its model", checkpoint->path);
+}
+
 Checkpoint *settings_open_checkpoint(const Settings *settings, const char *path, Error *error) {
     Checkpoint *checkpoint = checkpoint_open(path, error);
-    if (!checkpoint || overrides_apply(checkpoint, settings->overrides, error)) return checkpoint;
+    if (!checkpoint || (checkpoint_check_is_model(checkpoint, error) &&
+                        overrides_apply(checkpoint, settings->overrides, error)))
+        return checkpoint;
     checkpoint_close(checkpoint);
     return NULL;
 }

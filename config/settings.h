@@ -45,8 +45,11 @@ typedef struct {
     AdapterFlag adapter_flags[MAX_ADAPTERS];
     int adapter_flag_count;
     const char *mmproj;
-    bool no_mmproj;
+    bool no_mmproj; // never set beside `mmproj` in a catalog's entry
     int image_max_tokens;
+    // The catalog sets these for each model: `mmproj`, or what it found beside `model`, or NULL.
+    const char *projector;
+    uint64_t projector_stamp;         // changes when that file is replaced
     bool is_given[SETTING_MAX_COUNT]; // by a flag or a variable, for each row of the table
 
     const char *config_file, *models_dir, *kv_dir, *kv_store, *kv_store_ca_file;
@@ -98,7 +101,7 @@ bool settings_finish(Settings *settings, Error *error);
 
 // Whether one loaded model can serve both.
 bool settings_load_alike(const Settings *first, const Settings *second);
-// checkpoint_open, with --override-kv applied.
+// checkpoint_open for a model, with --override-kv applied. A projector is refused.
 Checkpoint *settings_open_checkpoint(const Settings *settings, const char *path, Error *error);
 EngineOptions settings_engine_options(const Settings *settings);
 // The size of the worker pool: --threads, or else what suits this machine.

@@ -351,6 +351,12 @@ bool gguf_is_model(const char *path) {
     return !strcasestr(path, "mmproj") && !gguf_find_ending(path, "imatrix.gguf");
 }
 
+bool gguf_is_projector(const char *path) {
+    GgufName name;
+    return gguf_parse_name(path, &name) && name.part_count == 1 &&
+           strcasestr(basename(path), "mmproj");
+}
+
 static bool gguf_load_part(Loader *loader, const char *path, int part, int part_count,
                            Error *error) {
     WeightFile file;

@@ -16,6 +16,8 @@ char *gguf_part_path(Arena *arena, const GgufName *name, int part);
 // False for the names of GGUF files that go with a model: vision projectors, importance matrices
 // and drafters.
 bool gguf_is_model(const char *path);
+// Whether the name is that of a vision projector: a whole GGUF file with "mmproj" in it.
+bool gguf_is_projector(const char *path);
 // Whether the file's header names a drafter's architecture. False if it cannot be read. `remote`
 // may be NULL.
 bool gguf_is_drafter(const char *path, const RemoteFiles *remote);

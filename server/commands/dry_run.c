@@ -26,12 +26,10 @@ static void slot_forget(Slot *slot) {
 // A pinned model stays, as if it were awake, so that later ones have to fit beside it.
 static bool slot_rehearse(Slots *slots, Slot *slot, Error *error) {
     const Settings *settings = &slot->entry->settings;
-    Buffer found = {0};
-    if (settings->model || hub_find(settings->hf_repo, &found, error)) {
-        slot->model = open_model_create(settings->model ?: found.data, settings,
-                                        slots->home.workers, &slot->options, error);
-    }
-    buffer_free(&found);
+    HubModel found = {0};
+    if (settings->model || hub_find_model(settings, &found, error))
+        slot->model = slot_open_model(slot, &found, &slot->options, error);
+    hub_model_free(&found);
     if (!slot->model) return false;
     slot->info = *engine_info(slot->model->engine);
     slot->state.phase = SLOT_AWAKE;

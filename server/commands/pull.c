@@ -5,9 +5,9 @@
 #include "server/hub/hub.h"
 
 bool pull_run(const Settings *settings, Error *error) {
-    Buffer path = {0};
-    bool ok = hub_fetch(settings->hf_repo, settings->overrides, true, NULL, &path, error);
-    if (ok) puts(path.data);
-    buffer_free(&path);
+    HubModel model = {0};
+    bool ok = hub_fetch_model(settings, true, NULL, &model, error);
+    if (ok) puts(model.path.data);
+    hub_model_free(&model);
     return ok;
 }

@@ -203,6 +203,22 @@ bool hub_cache_provide(HubRepository *repository, const HubFile *file, Error *er
     return ok || error_prefix(error, "%s", file->name);
 }
 
+static char *cache_absence_path(HubRepository *repository, const char *name) {
+    return arena_printf(&repository->arena, "%s/.no_exist/%s/%s", repository->folder,
+                        repository->commit, name);
+}
+
+bool hub_cache_is_absent(HubRepository *repository, const char *name) {
+    const char *path = cache_absence_path(repository, name);
+    return path && access(path, F_OK) == 0;
+}
+
+void hub_cache_note_absent(HubRepository *repository, const char *name) {
+    const char *path = cache_absence_path(repository, name);
+    int descriptor = path ? cache_open(path, &(Error){0}) : -1;
+    if (descriptor >= 0) close(descriptor);
+}
+
 static bool cache_replace(const char *path, char *partial, const char *content, Error *error) {
     unlink(partial);
     int descriptor = cache_open(partial, error);

@@ -3,6 +3,7 @@
 //   models--OWNER--REPO/blobs/HASH              a file's bytes; HASH.incomplete until verified
 //   models--OWNER--REPO/snapshots/COMMIT/NAME   a relative link to its blob
 //   models--OWNER--REPO/refs/main               the commit that was fetched last
+//   models--OWNER--REPO/.no_exist/COMMIT/NAME   empty: the hub has no such file
 //   .locks/models--OWNER--REPO/HASH.lock        held while that blob is written
 #pragma once
 
@@ -25,5 +26,9 @@ bool hub_cache_has(HubRepository *repository, const HubFile *file);
 bool hub_cache_check_room(HubRepository *repository, const HubFile *file, Error *error);
 // Makes `file` appear in the snapshot, downloading it if it must.
 bool hub_cache_provide(HubRepository *repository, const HubFile *file, Error *error);
+// Whether the hub is known to have no file `name` at the repository's commit.
+bool hub_cache_is_absent(HubRepository *repository, const char *name);
+// Notes that. If it cannot, the hub is only asked again.
+void hub_cache_note_absent(HubRepository *repository, const char *name);
 // Records the repository's commit as the one to use from now on.
 bool hub_cache_publish(HubRepository *repository, Error *error);

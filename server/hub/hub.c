@@ -11,6 +11,7 @@
 #include "engine/load/modules.h"
 #include "engine/load/safetensors.h"
 #include "server/hub/cache.h"
+#include "server/hub/pictures.h"
 #include "server/hub/preview.h"
 #include "server/hub/remote.h"
 
@@ -143,6 +144,7 @@ static bool hub_take_parts(HubRepository *repository, const HubFile *first, Buff
     }
     bool ok = hub_take_weights(repository, first->name, &names, error);
     if (ok) buffer_printf(path, "%s/%s", repository->snapshot, first->name);
+    repository->gguf_name = first->name;
     buffer_free(&names);
     return ok;
 }
@@ -234,6 +236,7 @@ static bool hub_take_folder(HubRepository *repository, Buffer *path, Error *erro
     if (!hub_take_modules(repository, error) || !hub_take_safetensors(repository, error))
         return false;
     buffer_printf(path, "%s", repository->snapshot);
+    repository->gguf_name = NULL;
     return true;
 }
 
@@ -285,35 +288,34 @@ static bool hub_take_any_cached(HubRepository *repository, const char *quant, Bu
 static bool hub_download(HubRepository *repository, const char *quant, Buffer *path, Error *error) {
     // The ref moves last, so an update that is cut short leaves the older copy in use.
     return (hub_remote_list(repository, error) && hub_take_model(repository, quant, path, error) &&
-            hub_cache_publish(repository, error)) ||
+            hub_pictures_take(repository, error) && hub_cache_publish(repository, error)) ||
            error_prefix(error, "cannot fetch %s", repository->name);
 }
 
 static bool hub_download_or_take_older(HubRepository *repository, const char *quant, Buffer *path,
                                        Error *error) {
-    Buffer older = {0};
     size_t path_size = path->size;
-    bool has_older = hub_take_older(repository, quant, &older) && !older.failed;
-    repository->tries_once = has_older;
-    bool ok = hub_download(repository, quant, path, error);
-    if (!ok && has_older) {
-        log_warning("%s; using the copy from an older commit", error->message);
-        buffer_truncate(path, path_size);
-        buffer_append_text(path, buffer_text(&older));
-    }
-    buffer_free(&older);
-    return ok || has_older;
+    bool has_older = repository->tries_once = hub_take_older(repository, quant, path);
+    const char *older_commit = repository->commit;
+    buffer_truncate(path, path_size);
+    if (hub_download(repository, quant, path, error)) return true;
+    if (!has_older) return false;
+    log_warning("%s; using the copy from an older commit", error->message);
+    buffer_truncate(path, path_size);
+    return hub_take_cached(repository, text_of(older_commit), quant, path);
 }
 
-bool hub_find(const char *reference, Buffer *path, Error *error) {
-    const char *quant;
-    HubRepository repository;
-    bool ok = hub_open(&repository, reference, &quant, error) &&
-              (hub_take_any_cached(&repository, quant, path) ||
-               error_set(error, ERROR_NOT_FOUND, "%s is not downloaded; run `pagoda pull %s` first",
-                         reference, reference));
-    hub_repository_close(&repository);
-    return ok && (!path->failed || error_memory(error));
+static bool hub_take_reference(HubRepository *repository, const char *reference, const char *quant,
+                               bool refresh, Buffer *path, Error *error) {
+    if (repository->offline_variable)
+        return hub_take_any_cached(repository, quant, path) ||
+               error_set(error, ERROR_NOT_FOUND, "%s is not downloaded, and %s forbids the network",
+                         reference, repository->offline_variable);
+    if (refresh) return hub_download(repository, quant, path, error);
+    if (!hub_take_current(repository, quant, path))
+        return hub_download_or_take_older(repository, quant, path, error);
+    hub_pictures_complete(repository);
+    return true;
 }
 
 bool hub_fetch(const char *reference, const char *overrides, bool refresh, Meter *meter,
@@ -323,16 +325,53 @@ bool hub_fetch(const char *reference, const char *overrides, bool refresh, Meter
     bool ok = hub_open(&repository, reference, &quant, error);
     repository.meter = meter;
     repository.overrides = overrides;
-    if (ok && repository.offline_variable) {
-        ok = hub_take_any_cached(&repository, quant, path) ||
-             error_set(error, ERROR_NOT_FOUND, "%s is not downloaded, and %s forbids the network",
-                       reference, repository.offline_variable);
-    } else if (ok && refresh) {
-        ok = hub_download(&repository, quant, path, error);
-    } else if (ok) {
-        ok = hub_take_current(&repository, quant, path) ||
-             hub_download_or_take_older(&repository, quant, path, error);
-    }
+    ok = ok && hub_take_reference(&repository, reference, quant, refresh, path, error);
     hub_repository_close(&repository);
     return ok && (!path->failed || error_memory(error));
+}
+
+static bool hub_open_model(HubRepository *repository, const Settings *settings, const char **quant,
+                           Error *error) {
+    bool ok = hub_open(repository, settings->hf_repo, quant, error);
+    repository->overrides = settings->overrides;
+    repository->wants_pictures = !settings->mmproj && !settings->no_mmproj;
+    return ok;
+}
+
+static bool hub_model_finish(HubModel *model, const HubRepository *repository, Error *error) {
+    const char *projector = NULL;
+    if (repository->wants_pictures && !hub_pictures_choose(repository, &projector, error))
+        return false;
+    if (projector) buffer_printf(&model->projector, "%s/%s", repository->snapshot, projector);
+    return (!model->path.failed && !model->projector.failed) || error_memory(error);
+}
+
+bool hub_fetch_model(const Settings *settings, bool refresh, Meter *meter, HubModel *model,
+                     Error *error) {
+    const char *quant;
+    HubRepository repository;
+    bool ok = hub_open_model(&repository, settings, &quant, error);
+    repository.meter = meter;
+    ok = ok &&
+         hub_take_reference(&repository, settings->hf_repo, quant, refresh, &model->path, error) &&
+         hub_model_finish(model, &repository, error);
+    hub_repository_close(&repository);
+    return ok;
+}
+
+bool hub_find_model(const Settings *settings, HubModel *model, Error *error) {
+    const char *quant;
+    HubRepository repository;
+    bool ok = hub_open_model(&repository, settings, &quant, error) &&
+              (hub_take_any_cached(&repository, quant, &model->path) ||
+               error_set(error, ERROR_NOT_FOUND, "%s is not downloaded; run `pagoda pull %s` first",
+                         settings->hf_repo, settings->hf_repo)) &&
+              hub_model_finish(model, &repository, error);
+    hub_repository_close(&repository);
+    return ok;
+}
+
+void hub_model_free(HubModel *model) {
+    buffer_free(&model->path);
+    buffer_free(&model->projector);
 }

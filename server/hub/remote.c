@@ -77,19 +77,32 @@ static bool hub_list_files(Transfer *transfer) {
     return true;
 }
 
-bool hub_remote_list(HubRepository *repository, Error *error) {
+static bool hub_find_head(Transfer *transfer) {
+    HubRepository *repository = transfer->repository;
+    const char *url = arena_printf(&repository->arena, "%s/api/models/%s/revision/main",
+                                   repository->endpoint, repository->name);
+    const Json *head = hub_get_json(transfer, url, JSON_OBJECT);
+    return head &&
+           hub_repository_set_commit(repository, json_text(json_get(head, "sha")), transfer->error);
+}
+
+static bool hub_list(HubRepository *repository, bool moves_to_head, Error *error) {
     Buffer page = {0};
     Transfer transfer = {.repository = repository, .error = error, .body = &page};
     if (!transfer_open(&transfer)) return false;
-    const char *url = arena_printf(&repository->arena, "%s/api/models/%s/revision/main",
-                                   repository->endpoint, repository->name);
-    const Json *head = hub_get_json(&transfer, url, JSON_OBJECT);
-    bool ok = head &&
-              hub_repository_set_commit(repository, json_text(json_get(head, "sha")), error) &&
-              hub_list_files(&transfer);
+    buffer_truncate(&repository->files, 0);
+    bool ok = (!moves_to_head || hub_find_head(&transfer)) && hub_list_files(&transfer);
     transfer_close(&transfer);
     buffer_free(&page);
     return ok;
+}
+
+bool hub_remote_list(HubRepository *repository, Error *error) {
+    return hub_list(repository, true, error);
+}
+
+bool hub_remote_list_commit(HubRepository *repository, Error *error) {
+    return hub_list(repository, false, error);
 }
 
 // ---- Downloading ----

@@ -5,6 +5,8 @@
 
 // Sets the repository's commit to the head of its main branch, and lists that commit's files.
 bool hub_remote_list(HubRepository *repository, Error *error);
+// Lists the hub's files of the repository's commit, in place of those that are listed.
+bool hub_remote_list_commit(HubRepository *repository, Error *error);
 // Adds the rest of `file` to `descriptor`, which is open for appending and holds its start.
 bool hub_remote_download(HubRepository *repository, const HubFile *file, int descriptor,
                          Error *error);

@@ -40,6 +40,8 @@ typedef struct {
     const char *commit, *snapshot;    // and that commit's folder
     Buffer files;                     // of HubFile
     HubWindow window;
+    bool wants_pictures;
+    const char *gguf_name; // of the model that was taken last; NULL for a folder of safetensors
 } HubRepository;
 
 // Finds the cache, the endpoint and the token as Hugging Face's own tools do.

@@ -27,8 +27,9 @@ static bool open_model_add_adapters(OpenModel *model, const char *list, Error *e
     return ok;
 }
 
-OpenModel *open_model_create(const char *path, const Settings *settings, Workers *workers,
-                             const EngineOptions *options, Error *error) {
+OpenModel *open_model_create(const char *path, const char *mmproj, const Settings *settings,
+                             Workers *workers, const EngineOptions *options, Error *error) {
+    (void)mmproj;
     OpenModel *model = calloc(1, sizeof *model);
     if (!model) {
         error_memory(error);

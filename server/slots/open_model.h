@@ -18,8 +18,8 @@ typedef struct {
 } OpenModel;
 
 // The engine starts asleep. Of the settings it reads the template and the adapters.
-OpenModel *open_model_create(const char *path, const Settings *settings, Workers *workers,
-                             const EngineOptions *options, Error *error);
+OpenModel *open_model_create(const char *path, const char *mmproj, const Settings *settings,
+                             Workers *workers, const EngineOptions *options, Error *error);
 // No request may be using it.
 void open_model_free(OpenModel *model);
 

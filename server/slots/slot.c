@@ -4,7 +4,6 @@
 
 #include "base/common.h"
 #include "base/log.h"
-#include "server/hub/hub.h"
 #include "server/slots/plan.h"
 
 static const double RETRY_SECONDS = 2;
@@ -22,6 +21,16 @@ void slot_free(Slot *slot) {
     free(slot);
 }
 
+OpenModel *slot_open_model(const Slot *slot, const HubModel *fetched, const EngineOptions *options,
+                           Error *error) {
+    const Settings *settings = &slot->entry->settings;
+    const char *projector = settings->projector ?: fetched->projector.data;
+    OpenModel *model = open_model_create(settings->model ?: fetched->path.data, projector, settings,
+                                         slot->home->workers, options, error);
+    if (model && projector) log_info("%s: the projector is %s", slot->entry->name, projector);
+    return model;
+}
+
 // ---- Jobs ----
 
 static void job_open(Slot *slot) {
@@ -29,18 +38,14 @@ static void job_open(Slot *slot) {
     Error *error = &slot->job.error;
     if (slot->job.checks && checkpoint_check_unchanged(slot->model->checkpoint, error)) return;
     if (slot->job.checks) log_info("%s: %s", slot->entry->name, error->message);
-    Buffer fetched = {0};
+    HubModel fetched = {0};
     slot->job.is_downloading = !settings->model;
-    bool ok = settings->model || hub_fetch(settings->hf_repo, settings->overrides, false,
-                                           &slot->job.meter, &fetched, error);
+    bool ok =
+        settings->model || hub_fetch_model(settings, false, &slot->job.meter, &fetched, error);
     slot->job.is_downloading = false;
-    if (ok) {
-        slot->job.opened =
-            open_model_create(settings->model ? settings->model : fetched.data, settings,
-                              slot->home->workers, &slot->job.options, error);
-    }
+    if (ok) slot->job.opened = slot_open_model(slot, &fetched, &slot->job.options, error);
     if (slot->job.opened) error->kind = ERROR_NONE;
-    buffer_free(&fetched);
+    hub_model_free(&fetched);
 }
 
 static void job_on_engine_news(void *home) {

@@ -9,6 +9,7 @@
 #include <uv.h>
 
 #include "config/catalog.h"
+#include "server/hub/hub.h"
 #include "server/slots/open_model.h"
 #include "server/slots/slot_state.h"
 
@@ -58,6 +59,10 @@ typedef struct Slot {
 Slot *slot_create(SlotHome *home, Catalog *catalog, const CatalogEntry *entry);
 // It must be unloaded.
 void slot_free(Slot *slot);
+
+// Reads the slot's model, on any thread. `fetched` is all zero unless the model is from the hub.
+OpenModel *slot_open_model(const Slot *slot, const HubModel *fetched, const EngineOptions *options,
+                           Error *error);
 
 // `on_end` is called later, never from within this call.
 void slot_add_waiter(Slot *slot, Waiter *waiter);

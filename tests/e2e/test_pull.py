@@ -62,7 +62,7 @@ def test_quant_picks_one_file(client, hub, quant, names, chosen):
     path = client.pull(REPO + quant)
     assert path == client.folder / "snapshots" / hub.commit / chosen
     assert path.read_bytes() == hub.files[chosen]
-    assert downloaded(hub) == [chosen]
+    assert downloaded(hub) == sorted({chosen} | {"mmproj-F16.gguf"} & set(names))
 
 
 def test_every_part_of_a_split_model_is_fetched(client, hub):

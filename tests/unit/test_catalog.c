@@ -451,6 +451,99 @@ static void named_projector_goes_only_with_its_model(void **state) {
     assert_refused(LOAD("-m", "a", "-m", "b"), "mmproj needs a single model");
 }
 
+static void assert_projector(const char *name, const char *wanted) {
+    assert_string_equal(settings_of(name)->projector ?: "none", wanted);
+}
+
+static void loose_projector_must_be_named_for_its_model(void **state) {
+    (void)state;
+    static const char *const pairs[][3] = {
+        {"a-4b-Q4_K_M", "m/mmproj-a-4b-f16.gguf"},
+        {"A_4B-UD-Q6_K_XL", "m/mmproj-a-4b-f16.gguf"},
+        {"b.i1-IQ2_M", "m/b.mmproj-Q8_0.gguf"},
+        {"c-Q4_0", "m/c-mmproj-model-f16.gguf"},
+        {"d", "m/d_bf16_MMPROJ.GGUF"},
+        {"a-Q4_K_M", "none", "m/mmproj-F16.gguf"},
+        {"a-4b-it-Q4_K_M", "none", "m/mmproj-model-f16.gguf"},
+        {"Q8_0", "none", "m/mmproj.gguf"},
+        {"e", "none", "m/mmproj-e-f16.gguf.part"},
+    };
+    for (size_t i = 0; i < COUNT_OF(pairs); i++) {
+        char path[64];
+        snprintf(path, sizeof path, "m/%s.gguf", pairs[i][0]);
+        save(path, TEXT(""));
+        save(pairs[i][2] ?: pairs[i][1], TEXT(""));
+    }
+    save("m/d.mmproj-f32.gguf", TEXT(""));
+    assert_int_equal(symlink("gone", "m/mmproj-e.gguf"), 0);
+    assert_true(LOAD("--models-dir", "m"));
+    for (size_t i = 0; i < COUNT_OF(pairs); i++) assert_projector(pairs[i][0], pairs[i][1]);
+}
+
+static void projector_is_found_in_the_models_own_folder(void **state) {
+    (void)state;
+    static const char *const files[] = {"m/mmproj-F16.gguf",
+                                        "m/bare/x.gguf",
+                                        "m/Q8_0/y-Q4_0.gguf",
+                                        "m/Q8_0/y-Q8_0.gguf",
+                                        "m/one/x.gguf",
+                                        "m/one/mmproj-F32.gguf",
+                                        "m/one/mmproj-BF16.gguf",
+                                        "m/one/mmproj-Q8_0.gguf",
+                                        "m/st/model.safetensors",
+                                        "m/st/x.gguf",
+                                        "m/st/mmproj-F16.gguf",
+                                        "m/pub/r/x-Q4_0.gguf",
+                                        "m/pub/r/x-UD-Q6_K_XL.gguf",
+                                        "m/pub/r/mmproj-model-f16.gguf",
+                                        "m/pub/r/UD-Q8_K_XL/x-UD-Q8_K_XL.gguf",
+                                        "m/pub/r/other/z.gguf",
+                                        "m/mix/a-Q4_0.gguf",
+                                        "m/mix/b-Q8_0.gguf",
+                                        "m/mix/mmproj-F16.gguf",
+                                        "m/mix/mmproj-a-F32.gguf",
+                                        "m/models--o--g/snapshots/a/g-Q4_0.gguf",
+                                        "m/models--o--g/snapshots/a/big/g-BF16.gguf",
+                                        "m/models--o--g/snapshots/a/mmproj-F16.gguf"};
+    save_all(files, COUNT_OF(files));
+    assert_true(LOAD("--models-dir", "m"));
+    static const char *const pairs[][2] = {
+        {"bare", "none"},
+        {"Q8_0:Q8_0", "none"},
+        {"one", "m/one/mmproj-BF16.gguf"},
+        {"st", "none"},
+        {"pub/r:Q4_0", "m/pub/r/mmproj-model-f16.gguf"},
+        {"pub/r:Q6_K_XL", "m/pub/r/mmproj-model-f16.gguf"},
+        {"pub/r/UD-Q8_K_XL", "m/pub/r/mmproj-model-f16.gguf"},
+        {"pub/r/other", "none"},
+        {"mix:Q4_0", "m/mix/mmproj-a-F32.gguf"},
+        {"mix:Q8_0", "none"},
+        {"o/g:Q4_0", "m/models--o--g/snapshots/a/mmproj-F16.gguf"},
+        {"o/g:BF16", "m/models--o--g/snapshots/a/mmproj-F16.gguf"}};
+    for (size_t i = 0; i < COUNT_OF(pairs); i++) assert_projector(pairs[i][0], pairs[i][1]);
+
+    assert_true(LOAD("-m", "m/one/", "-m", "m/one/x.gguf"));
+    assert_projector("one", "m/one/mmproj-BF16.gguf");
+    assert_projector("x.gguf", "none");
+}
+
+static void settings_beat_a_found_projector(void **state) {
+    (void)state;
+    static const char *const files[] = {"m/a.gguf",        "m/b.gguf",        "m/c.gguf",
+                                        "m/mmproj-a.gguf", "m/mmproj-b.gguf", "m/mmproj-c.gguf"};
+    save_all(files, COUNT_OF(files));
+    assert_true(
+        LOAD_FILE("[a]\nalias=d,e\nlora=l=x\n[b]\nno-mmproj=1\n[c]\nmm=/p", "--models-dir", "m"));
+    assert_projector("e", "m/mmproj-a.gguf");
+    assert_projector("l", "m/mmproj-a.gguf");
+    assert_projector("b", "none");
+    assert_projector("c", "/p");
+    assert_true(LOAD_FILE("no-mmproj=1\n[c]\nmm=/p", "--models-dir", "m"));
+    assert_projector("a", "none");
+    assert_projector("c", "/p");
+    assert_false(settings_of("c")->no_mmproj);
+}
+
 // ---- Limits ----
 
 static void most_models_share_what_they_inherit(void **state) {
@@ -511,6 +604,9 @@ int main(void) {
         TEST(sample_loads_with_and_without_its_options),
         TEST(adapters_go_with_the_model_before_them),
         TEST(named_projector_goes_only_with_its_model),
+        TEST(loose_projector_must_be_named_for_its_model),
+        TEST(projector_is_found_in_the_models_own_folder),
+        TEST(settings_beat_a_found_projector),
         TEST(most_models_share_what_they_inherit),
         TEST(long_line_is_read_whole_or_refused),
     };
