@@ -15,7 +15,7 @@ LIBRARIES := libmicrohttpd libuv libcjson libpcre2-8 libutf8proc libcurl libxxha
 	inih libsystemd hiredis
 BUILD_PACKAGES := gcc g++ libc6-dev pkg-config ca-certificates libmicrohttpd-dev libuv1-dev \
 	libcjson-dev libpcre2-dev libutf8proc-dev libcurl4-gnutls-dev libxxhash-dev nettle-dev \
-	libinih-dev libsystemd-dev libhiredis-dev
+	libinih-dev libsystemd-dev libhiredis-dev libvips-dev
 # Older releases have no glslc, and then get no Vulkan module.
 VULKAN_PACKAGES := libvulkan-dev glslc
 CHECK_PACKAGES := libcmocka-dev libsimde-dev python3-venv openssl
@@ -45,7 +45,7 @@ flags_for = $(PROJECT_FLAGS) $(WERROR) $(CPPFLAGS) $(CFLAGS) $(FLAGS_$(1))
 LDLIBS = $(shell pkg-config --libs $(LIBRARIES)) -lm -pthread
 
 FOLDERS := base kernels engine config server
-SOURCES := $(filter-out kernels/cuda/% kernels/vulkan/%,$(shell find $(FOLDERS) -name '*.c' 2>/dev/null))
+SOURCES := $(filter-out kernels/cuda/% kernels/vulkan/% engine/media/vips/%,$(shell find $(FOLDERS) -name '*.c' 2>/dev/null))
 PROCESSOR := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine 2>/dev/null || uname -m)))
 ifneq ($(PROCESSOR),aarch64)
 SOURCES := $(filter-out kernels/cpu/simd/arm%,$(SOURCES))
@@ -65,10 +65,11 @@ SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/support/*.c))
 	check test test-full sanitize sanitize-address sanitize-thread fuzz run-fuzzers format lint check-syntax
 
 .DEFAULT_GOAL := all
--include kernels/cuda/module.mk kernels/vulkan/module.mk tests/emulator/emulator.mk tests/cutlass/cutlass.mk tests/gpu/gpu.mk \
+-include kernels/cuda/module.mk kernels/vulkan/module.mk engine/media/vips/module.mk \
+	tests/emulator/emulator.mk tests/cutlass/cutlass.mk tests/gpu/gpu.mk \
 	tests/gpu/vulkan.mk tests/arm/arm.mk tests/fleet/fleet.mk webui/webui.mk packaging/install.mk
 
-all: $(BUILD)/pagoda $(MODULES) ## build build/pagoda, and each GPU module whose tools are here
+all: $(BUILD)/pagoda $(MODULES) ## build build/pagoda, and each module whose tools are here
 
 run: ## do as ./run does, with MODEL and ARGS
 	@MODEL='$(MODEL)' MAKELEVEL=0 MAKEFLAGS= ./run $(ARGS)

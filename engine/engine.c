@@ -9,6 +9,7 @@
 #include "engine/fit/fit.h"
 #include "engine/kv/root.h"
 #include "engine/model/weights/upload.h"
+#include "engine/pictures/features.h"
 #include "engine/steps/loop.h"
 
 struct Engine {
@@ -20,11 +21,13 @@ struct Engine {
     Capacity capacity;
     Model model;
     ServedModel served;
+    FeatureTiers feature_tiers;
 
     // These change only while the engine sleeps.
     Device *device;        // NULL without weights
     WeightDigest *digests; // of the weights as they were read first, or NULL
 
+    Encoder encoder; // the loop's, while the engine is awake
     Inbox inbox;
     Loop *loop;
 };
@@ -83,7 +86,9 @@ static bool engine_fit(Engine *engine, const EngineOptions *given, Error *error)
 // FP8 weights stay FP8 only if the whole model fits on devices that have kernels for them.
 static bool engine_plan(Engine *engine, const EngineOptions *given, Error *error) {
     Model *model = &engine->model;
-    ModelOptions options = {given->quantize, given->context_size, given->pooling, given->stretch};
+    ModelOptions options = {
+        given->quantize, given->context_size,   given->pooling,
+        given->stretch,  .tower = given->tower, .most_picture_tokens = given->most_picture_tokens};
     if (!model_build(model, engine->checkpoint, &options, error)) return false;
     if (model->config.latent.size && !cache_choice_is_plain(&given->cache))
         log_warning("%s keeps its KV pages as f16: latent attention takes no other type",
@@ -95,6 +100,21 @@ static bool engine_plan(Engine *engine, const EngineOptions *given, Error *error
     options.avoids_fp8 = true;
     return model_build(model, engine->checkpoint, &options, error) &&
            engine_fit(engine, given, error);
+}
+
+// A tower that nobody has asked for must not keep a model from answering text.
+static bool engine_plan_with_tower(Engine *engine, const EngineOptions *given, Error *error) {
+    if (!given->tower || given->needs_tower) return engine_plan(engine, given, error);
+    Error problem = {0};
+    if (engine_plan(engine, given, &problem)) return true;
+    model_free(&engine->model);
+    engine->info = (EngineInfo){0};
+    EngineOptions options = *given;
+    options.tower = NULL;
+    if (problem.kind == ERROR_MEMORY) return error_memory(error);
+    if (!engine_plan(engine, &options, error)) return false;
+    log_warning("%s reads only text: %s", engine->checkpoint->path, problem.message);
+    return true;
 }
 
 static bool engine_start(Engine *engine, const Tokenizer *tokenizer, const EngineOptions *options,
@@ -111,8 +131,15 @@ static bool engine_start(Engine *engine, const Tokenizer *tokenizer, const Engin
         if (!engine->served.vocabulary.grammars) return false;
     }
     Store *store = options->no_prefix_cache || engine->info.is_encoder ? NULL : options->store;
-    engine->loop = loop_start(&engine->served, &engine->capacity, &engine->inbox, store,
-                              store ? options->remote : NULL, error);
+    Remote *remote = store ? options->remote : NULL;
+    engine->feature_tiers = (FeatureTiers){store, remote};
+    const Placement *placement = &engine->info.placement;
+    if (model->tower)
+        engine->encoder = (Encoder){
+            model->tower, options->tower, placement->shares[placement->tower_share].device,
+            placement_tower_capacity(placement, model->tower), engine->workers};
+    engine->loop = loop_start(&engine->served, &engine->capacity, &engine->inbox, &engine->encoder,
+                              store, remote, error);
     return engine->loop != NULL;
 }
 
@@ -125,7 +152,8 @@ Engine *engine_create(const Checkpoint *checkpoint, const Tokenizer *tokenizer, 
     }
     *engine = (Engine){checkpoint, workers, options->meter};
     inbox_init(&engine->inbox, options);
-    if (engine_plan(engine, options, error) && engine_start(engine, tokenizer, options, error))
+    if (engine_plan_with_tower(engine, options, error) &&
+        engine_start(engine, tokenizer, options, error))
         return engine;
     engine_close(engine);
     return NULL;
@@ -142,6 +170,7 @@ Engine *engine_open(const Checkpoint *checkpoint, const Tokenizer *tokenizer, Wo
 void engine_close(Engine *engine) {
     if (!engine) return;
     loop_stop(engine->loop);
+    encoder_unload(&engine->encoder);
     device_close(engine->device);
     free(engine->digests);
     model_free(&engine->model);
@@ -186,6 +215,7 @@ static bool engine_load_weights(Engine *engine, Error *error) {
 }
 
 static void engine_free_weights(Engine *engine) {
+    encoder_unload(&engine->encoder);
     device_close(engine->device);
     engine->device = NULL;
 }
@@ -211,6 +241,7 @@ bool engine_wake(Engine *engine, Error *error) {
 static void engine_suspend(Engine *engine) {
     Device *device = engine->device;
     Error error;
+    encoder_suspend(&engine->encoder);
     if (!device->functions->suspend || device->functions->suspend(device, &error)) return;
     log_warning("the weights cannot be kept for a sleep at level 1: %s", error.message);
     engine_give_up_device(engine, &error);
@@ -251,6 +282,10 @@ const EngineInfo *engine_info(const Engine *engine) {
     return &engine->info;
 }
 
+const Tower *engine_tower(const Engine *engine) {
+    return engine->model.tower;
+}
+
 Device *engine_device(const Engine *engine) {
     return engine->device;
 }
@@ -265,7 +300,9 @@ bool engine_fault(Engine *engine, Error *fault) {
 }
 
 EngineStats engine_stats(Engine *engine) {
-    return inbox_stats(&engine->inbox);
+    EngineStats stats = inbox_stats(&engine->inbox);
+    stats.decoded_picture_count = engine->served.decode_count;
+    return stats;
 }
 
 size_t engine_list_requests(Engine *engine, RequestSummary *requests, size_t most) {
@@ -290,6 +327,25 @@ bool engine_check_grammar(Engine *engine, Text grammar, Error *error) {
                               &engine->served.vocabulary, error);
     steering_free(&steering);
     return ok;
+}
+
+static FeatureTiers engine_tiers_for(const Engine *engine, const Request *request) {
+    return request->skips_cache ? (FeatureTiers){0} : engine->feature_tiers;
+}
+
+bool engine_knows_picture(Engine *engine, const Request *request, const Picture *picture) {
+    return features_know_file(engine_tiers_for(engine, request), picture, request->cache_salt,
+                              false);
+}
+
+bool engine_check_picture(Engine *engine, const Request *request, const Picture *picture,
+                          Error *error) {
+    FeatureTiers tiers = engine_tiers_for(engine, request);
+    if (features_know_file(tiers, picture, request->cache_salt, true)) return true;
+    engine->served.decode_count++;
+    if (!picture_check(picture, error)) return false;
+    features_note_file(tiers, picture, request->cache_salt);
+    return true;
 }
 
 void generation_take(Generation *generation, Progress *progress) {

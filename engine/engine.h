@@ -9,6 +9,7 @@
 #include "base/workers.h"
 #include "engine/fit/plan.h"
 #include "engine/load/checkpoint.h"
+#include "engine/model/towers/tower.h"
 #include "engine/requests/request.h"
 #include "engine/requests/stats.h"
 #include "engine/text/tokenizer/tokenizer.h"
@@ -54,6 +55,8 @@ void engine_abort(Engine *engine, const Error *error);
 void engine_close(Engine *engine);
 
 const EngineInfo *engine_info(const Engine *engine);
+// NULL if the model reads only text.
+const Tower *engine_tower(const Engine *engine);
 // NULL without weights. Not during one of the calls that block.
 Device *engine_device(const Engine *engine);
 // They last as long as the engine.
@@ -75,6 +78,11 @@ Generation *engine_submit(Engine *engine, const Request *request, Error *error);
 // Whether a grammar compiles, so that a caller can tell its faults from the prompt's. What it
 // compiles is kept for engine_submit.
 bool engine_check_grammar(Engine *engine, Text grammar, Error *error);
+// Whether one of a request's pictures is whole, so that a damaged one is refused before any answer
+// starts. The first says at once if that is known. The second may ask the remote, and else decodes.
+bool engine_knows_picture(Engine *engine, const Request *request, const Picture *picture);
+bool engine_check_picture(Engine *engine, const Request *request, const Picture *picture,
+                          Error *error);
 void generation_take(Generation *generation, Progress *progress);
 // The host memory that it holds now, beside the pool: its tokens and tables, its grammar, and what
 // waits for generation_take. What it shares with others counts by its part.

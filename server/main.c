@@ -13,6 +13,7 @@
 #include "server/commands/devices.h"
 #include "server/commands/pull.h"
 #include "server/commands/serve.h"
+#include "server/routes/jobs.h"
 
 enum { EXIT_USAGE = 2 };
 
@@ -57,6 +58,7 @@ static bool run(const Settings *settings, Error *error) {
 int main(int argc, char *argv[]) {
     Settings settings;
     Error error = {0};
+    jobs_size_pool();
     bool parsed = command_line_read(&settings, argc, argv, &error);
     if (parsed && run(&settings, &error) &&
         (!fflush(stdout) || error_errno(&error, "cannot write the output")))

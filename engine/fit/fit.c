@@ -106,12 +106,18 @@ static void fit_arrange(Fit *fit, const Outline *outline, const int *starts) {
         count++;
     }
     placement->share_count = count;
+    bool is_two_way = fit->model->config.sight.two_way,
+         is_causal = !fit->info->is_encoder && !is_two_way;
     bool is_chain = outline->host_expert_layer_count <= starts[0];
     placement->chunk_count =
-        is_chain && card_count > 1 && !fit->info->is_encoder ? CHUNKS_PER_CARD * card_count : 1;
+        is_chain && card_count > 1 && is_causal ? CHUNKS_PER_CARD * card_count : 1;
     *fit->capacity =
         (Capacity){.row_count = fit->options->batch_rows ?: FIT_CHUNK_ROWS * placement->chunk_count,
                    .output_count = MAX(fit->info->parallel, LEAST_OUTPUTS)};
+    if (is_two_way) // a picture has to fit one step, beside all streams
+        fit->capacity->row_count =
+            MAX(fit->capacity->row_count,
+                tower_most_view_tokens(fit->model->tower) + fit->info->parallel);
     fit->has_failed = fit->has_failed ||
                       !placement_measure(placement, fit->model, devices, fit->capacity, fit->error);
 }

@@ -36,10 +36,37 @@ static void measure_shares(Placement *placement, const Program *programs,
     }
 }
 
+Capacity placement_tower_capacity(const Placement *placement, const Tower *tower) {
+    enum { HOST_ROWS = 1024, CARD_ROWS = 4096, SQUARES = 128 };
+    int patch_count = tower_most_view_tokens(tower) * tower->square_side * tower->square_side;
+    int row_count =
+        placement->shares[placement->tower_share].place == PLACE_HOST ? HOST_ROWS : CARD_ROWS;
+    return (Capacity){MIN(patch_count, row_count), MIN(patch_count, SQUARES), patch_count,
+                      DIVIDE_UP(patch_count, PAGE_TOKENS)};
+}
+
+// It goes to the first card, if there is one. On the host, the rows that wait count too.
+static void measure_tower(Placement *placement, const Tower *tower, const Device *const *devices) {
+    placement->tower_share = placement->share_count > 1 &&
+                             placement->shares[0].place == PLACE_HOST &&
+                             placement->shares[1].place != PLACE_HOST;
+    const Device *device = devices[placement->tower_share];
+    Capacity capacity = placement_tower_capacity(placement, tower);
+    Footprint own = device->functions->footprint(device, &tower->program->program, &capacity);
+    Footprint *sum = &placement->shares[placement->tower_share].footprint;
+    sum->weight_bytes += own.weight_bytes;
+    sum->work_bytes += own.work_bytes + own.page_bytes * (uint64_t)capacity.page_count;
+    if (device->card != PLACE_HOST) return;
+    sum->work_bytes += (uint64_t)capacity.context_size * (2 + tower->tap_count) *
+                           tower->config.width * sizeof(float) +
+                       tower_feature_bytes(tower, tower_most_held_tokens(tower));
+}
+
 bool placement_measure(Placement *placement, const Model *model, const Device *const *devices,
                        Capacity *capacity, Error *error) {
     if (placement->share_count == 1) {
         measure_shares(placement, &model->main->program, devices, capacity);
+        if (model->tower) measure_tower(placement, model->tower, devices);
         return true;
     }
     Arena arena = {0};
@@ -49,6 +76,7 @@ bool placement_measure(Placement *placement, const Model *model, const Device *c
                                       placement->share_count, &arena, error)
                         : error_memory(error);
     if (ok) measure_shares(placement, cut.shares, devices, capacity);
+    if (ok && model->tower) measure_tower(placement, model->tower, devices);
     free(op_shares);
     arena_free(&arena);
     return ok;

@@ -12,3 +12,6 @@ bool placement_measure(Placement *placement, const Model *model, const Device *c
 // Opens its devices, as one.
 Device *placement_open(const Placement *placement, const Model *model, Workers *workers,
                        Error *error);
+
+// What the tower's device has to hold.
+Capacity placement_tower_capacity(const Placement *placement, const Tower *tower);

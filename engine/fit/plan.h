@@ -34,18 +34,23 @@ typedef struct {
     // As device_open takes it, or several with commas between. "auto" is the CPU if no card helps.
     const char *device;
     PlacementOptions placement;
-    const char *quantize;   // the format that float weights are given on load
-    const char *pooling;    // as readout_read takes it
-    int context_size;       // the longest sequence; by default the model's own limit
-    Stretch stretch;        // of RoPE, in place of the files'
-    int parallel;           // the most sequences that run at once
-    int batch_rows;         // the most tokens in one step
-    size_t kv_memory_bytes; // the page pool
-    CacheChoice cache;      // what pages keep; by default f16
-    bool no_prefix_cache;   // never start from another request's pages
-    bool speculates;        // computes guessed tokens beside streams, which changes only the speed
-    uint64_t memory_bytes;  // what models may use of the host's; by default all that is free
-    uint64_t spare_bytes;   // more of it, which this one may have only if it cannot fit without
+    const char *quantize; // the format that float weights are given on load
+    const char *pooling;  // as readout_read takes it
+    // The files with the model's tower, or NULL. They are the engine's to rest and reopen, and must
+    // outlive it.
+    Checkpoint *tower;
+    bool needs_tower;        // otherwise a tower that is unusable, or does not fit, is left out
+    int most_picture_tokens; // by default the model's own, up to TOWER_USUAL_MOST_TOKENS
+    int context_size;        // the longest sequence; by default the model's own limit
+    Stretch stretch;         // of RoPE, in place of the files'
+    int parallel;            // the most sequences that run at once
+    int batch_rows;          // the most tokens in one step
+    size_t kv_memory_bytes;  // the page pool
+    CacheChoice cache;       // what pages keep; by default f16
+    bool no_prefix_cache;    // never start from another request's pages
+    bool speculates;         // computes guessed tokens beside streams, which changes only the speed
+    uint64_t memory_bytes;   // what models may use of the host's; by default all that is free
+    uint64_t spare_bytes;    // more of it, which this one may have only if it cannot fit without
     uint64_t card_limit_bytes; // the most that they may use of any card
     Claims claims[PLACE_COUNT];
     Store *store;   // where pages go when they leave the device; it must outlive the engine

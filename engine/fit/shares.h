@@ -21,6 +21,7 @@ typedef struct {
     int share_count;
     int host_expert_layer_count; // so many first layers have their experts in the first share
     int chunk_count;             // that a long batch is cut into, so that cards work at once
+    int tower_share; // whose device also runs the tower, and whose footprint includes it
 } Placement;
 
 // Of the shares in one place, or in all if that is negative.

@@ -73,6 +73,7 @@ static bool generation_fill(Generation *generation, ServedModel *served, const R
     generation->submit_seconds = clock_seconds();
     generation->progress.stop_index = generation->news.stop_index = -1;
     generation->request = (Request){.prompt_size = request->prompt_size,
+                                    .picture_count = request->picture_count,
                                     .max_tokens = max_tokens,
                                     .choice = request->choice,
                                     .unread_limit_bytes = request->unread_limit_bytes,
@@ -97,6 +98,7 @@ static bool generation_fill(Generation *generation, ServedModel *served, const R
                          served->cache, &root, error)) {
         return false;
     }
+    if (!generation_place_pictures(generation, request, error)) return false;
     sequence->is_whole = served->info->is_encoder;
     sequence->is_private = request->skips_cache;
     sequence->adapter = request->adapter;
@@ -144,6 +146,8 @@ Generation *generation_create(ServedModel *served, const Request *request, Error
 
 void generation_free(Generation *generation) {
     sequence_destroy(&generation->sequence);
+    free(generation->sequence.pictures);
+    free(generation->picture_names);
     steering_free(&generation->steering);
     drafter_free(&generation->drafter);
     grammar_drafter_free(&generation->grammar_drafter);

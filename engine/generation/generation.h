@@ -11,14 +11,14 @@
 #include "engine/model/model.h"
 #include "engine/sampling/steering.h"
 
-// What generations know of their model. Only the count changes once the engine is open.
+// What generations know of their model. Only the counts change once the engine is open.
 typedef struct {
     const EngineInfo *info;
     const Model *model;
     const Cache *cache; // for its shape
     Vocabulary vocabulary;
     bool no_prefix_cache, speculates;
-    atomic_uint_fast64_t request_count;
+    atomic_uint_fast64_t request_count, decode_count; // the second of pictures
 } ServedModel;
 
 typedef enum {
@@ -41,11 +41,14 @@ struct Generation {
     GrammarDrafter grammar_drafter; // and if there is a grammar too
     Detokenizer detokenizer;
     Progress progress;
+    PageName *picture_names; // for each picture, and after those for each range
+    PageName salt;           // of those: the request's, whatever its adapter
     bool has_started;
     atomic_size_t own_bytes, unread_bytes;
 
     // The loop's.
     bool is_scheduled;
+    bool is_parked;                  // until its pictures can be named
     int kept_draft_count;            // of the step that is being handed out
     bool awaits_publication;         // its end is held back until then
     bool wants_notice;               // with the next delivery
@@ -75,6 +78,23 @@ void generation_start(Generation *generation);
 void generation_accept(Generation *generation, int position, const Sample *sample, double seconds);
 // In its place, for a request that wants a readout. No step may be under way.
 void generation_read_out(Generation *generation, Device *device, int output, double seconds);
+
+// ---- Pictures (pictures.c) ----
+
+// For generation_create. The sequence gets its ranges.
+bool generation_place_pictures(Generation *generation, const Request *request, Error *error);
+// Before it is scheduled, which it may not be without this.
+void generation_name_pictures(Generation *generation, const PageName *tower_root);
+
+// One of its group's pictures, and the first row of its features that has yet to be computed.
+typedef struct {
+    int picture, first_row;
+} PictureNeed;
+
+// False if it is past all pictures.
+bool generation_needs_picture(const Generation *generation, PictureNeed *need);
+// Lends it all rows of a picture's features, for the next step.
+void generation_take_features(Generation *generation, int picture, const float *features);
 
 static inline void generation_fail(Generation *generation, const Error *error) {
     generation->progress.finish = FINISH_ERROR;

@@ -17,7 +17,8 @@ RequestGroup *request_group_create(const Request *request, Error *error) {
                                                 request->stop_token_count, sizeof(int32_t));
         group->spelled_tokens = request_group_copy(group, request->spelled_tokens,
                                                    request->spelled_token_count, sizeof(int32_t));
-        if (group->biases && group->stop_tokens && group->spelled_tokens &&
+        group->pictures = request_keep_pictures(request, &group->arena);
+        if (group->pictures && group->biases && group->stop_tokens && group->spelled_tokens &&
             stops_create(&group->stops, request->stops, request->stop_count, &group->arena))
             return group;
     }

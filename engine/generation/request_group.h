@@ -16,6 +16,7 @@ typedef struct {
     const TokenBias *biases;
     const int32_t *stop_tokens, *spelled_tokens;
     Stops stops;
+    const PromptPicture *pictures;
 
     Siblings siblings;
     double mask_seconds; // spent on its grammar's masks, and not yet earned back

@@ -26,6 +26,11 @@ PageName name_of_page(const PageName *parent, const int32_t tokens[PAGE_TOKENS])
     return name_of_parts('P', (Text[]){BYTES_OF(parent, 1), BYTES_OF(tokens, PAGE_TOKENS)}, 2);
 }
 
+PageName name_with_picture(const PageName *page, const PageName *range, int position) {
+    return name_of_parts(
+        'I', (Text[]){BYTES_OF(page, 1), BYTES_OF(range, 1), BYTES_OF(&position, 1)}, 3);
+}
+
 PageName name_in_store(const PageName *model, const PageName *page, int group) {
     return name_of_parts('K', (Text[]){BYTES_OF(model, 1), BYTES_OF(page, 1), BYTES_OF(&group, 1)},
                          3);

@@ -18,6 +18,8 @@ PageName name_of_parts(uint8_t tag, const Text *parts, size_t count);
 PageName name_with_salt(const PageName *root, Text salt);
 // A page's name in its model's pool. It needs no weights, so a model that sleeps can take requests.
 PageName name_of_page(const PageName *parent, const int32_t tokens[PAGE_TOKENS]);
+// The same for a page with rows of a picture's range, which starts at `position`.
+PageName name_with_picture(const PageName *page, const PageName *range, int position);
 
 // A page's key outside the pool, where all models' pages meet. root.h makes the model's name.
 PageName name_in_store(const PageName *model, const PageName *page, int group);

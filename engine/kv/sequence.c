@@ -47,12 +47,42 @@ void sequence_destroy(Sequence *sequence) {
     free(sequence->pages[0]);
 }
 
+const PictureRange *sequence_next_picture(const Sequence *sequence, int position) {
+    if (!sequence->picture_count) return NULL;
+    const PictureRange *range =
+        picture_range_before(sequence->pictures, sequence->picture_count, position);
+    range = !range ? sequence->pictures : range + (position >= range->position + range->row_count);
+    return range < sequence->pictures + sequence->picture_count ? range : NULL;
+}
+
+int sequence_featured_count(const Sequence *sequence) {
+    const PictureRange *range =
+        sequence_next_picture(sequence, MAX(sequence->computed_count, sequence->featured_end));
+    return MAX(0, (range ? range->position : sequence->token_count) - sequence->computed_count);
+}
+
+// A range enters the name of each page that it has rows in.
+static void sequence_name_page(Sequence *sequence, int page) {
+    PageName *name = &sequence->names[1 + page];
+    int start = page * PAGE_TOKENS;
+    *name = name_of_page(name - 1, sequence->tokens + start);
+    for (const PictureRange *range = sequence_next_picture(sequence, start);
+         range && range->position < start + PAGE_TOKENS;
+         range = sequence_next_picture(sequence, range->position + range->row_count))
+        *name = name_with_picture(name, &sequence->picture_names[range - sequence->pictures],
+                                  range->position);
+}
+
+void sequence_rename(Sequence *sequence) {
+    for (int page = 0; page < sequence->token_count / PAGE_TOKENS; page++)
+        sequence_name_page(sequence, page);
+}
+
 void sequence_append(Sequence *sequence, int32_t token) {
     assert(sequence->token_count < sequence->token_capacity);
     sequence->tokens[sequence->token_count++] = token;
-    if (sequence->token_count % PAGE_TOKENS) return;
-    PageName *name = &sequence->names[sequence->token_count / PAGE_TOKENS];
-    *name = name_of_page(name - 1, sequence->tokens + sequence->token_count - PAGE_TOKENS);
+    if (sequence->token_count % PAGE_TOKENS == 0)
+        sequence_name_page(sequence, sequence->token_count / PAGE_TOKENS - 1);
 }
 
 size_t sequence_bytes(const Sequence *sequence, const Cache *cache) {
@@ -77,8 +107,7 @@ void sequence_make_long(Sequence *sequence) {
     sequence->is_long = true;
     sequence->published_count = 0;
     names[0] = name_with_salt(&names[0], TEXT("long"));
-    for (int page = 0; page < sequence->token_count / PAGE_TOKENS; page++)
-        names[1 + page] = name_of_page(&names[page], sequence->tokens + page * PAGE_TOKENS);
+    sequence_rename(sequence);
 }
 
 static int first_page_seen(const CacheGroup *group, int position) {
@@ -274,6 +303,6 @@ int sequence_own_page_count(const Sequence *sequence, const Cache *cache) {
 void sequence_release(Sequence *sequence, Cache *cache) {
     states_release(&sequence->states, &cache->pool);
     sequence_trim(sequence, cache, 0);
-    sequence->computed_count = 0;
+    sequence->computed_count = sequence->featured_end = 0;
     memset(sequence->first_pages, 0, sizeof sequence->first_pages);
 }

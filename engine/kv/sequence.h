@@ -65,6 +65,12 @@ typedef struct Sequence {
     int adapter, second_part, pooling_start; // as a run has them
     bool is_long;        // likewise. Its pages then have other bits, and so other names
     int published_count; // of its pages, to the shared store
+    // These two arrays are borrowed. Each name stands for a range's features.
+    PictureRange *pictures;
+    const PageName *picture_names;
+    int picture_count;
+    bool has_two_way_pictures; // a row sees its whole range, so one run computes the rest of that
+    int featured_end;          // the ranges before it have the features that it lacks
 
     // For the scheduler, from whoever adds it.
     Sampling sampling;
@@ -95,6 +101,11 @@ typedef struct Sequence {
     TAILQ_ENTRY(Sequence) link;
 } Sequence;
 
+// The scheduler's lists have the running ones first, and each part has the oldest first.
+#define FOR_RUNNING(sequence, list)                                                                \
+    for (Sequence * (sequence) = TAILQ_FIRST(list); (sequence) && (sequence)->running;             \
+         (sequence) = TAILQ_NEXT(sequence, link))
+
 // Sets aside all that the sequence will need up to `capacity` tokens. Destroy it even if this
 // fails.
 bool sequence_create(Sequence *sequence, const int32_t *prompt, int prompt_size, int capacity,
@@ -117,8 +128,15 @@ static inline int sequence_short_room(const Sequence *sequence, const Cache *cac
                                                       : INT32_MAX;
 }
 
-// Renames its pages, of which it may hold none.
+// These two rename its pages, of which it may hold none. The second is for once it has its
+// pictures.
 void sequence_make_long(Sequence *sequence);
+void sequence_rename(Sequence *sequence);
+
+// The first range that ends after `position`, or NULL.
+const PictureRange *sequence_next_picture(const Sequence *sequence, int position);
+// How many tokens it can compute before it lacks features.
+int sequence_featured_count(const Sequence *sequence);
 
 // Skips ahead to the longest prefix that every group, and the state, can resume from the cache.
 // Returns by how much.

@@ -17,8 +17,9 @@ typedef enum {
     MARK_PROMPT_END,
     MARK_LAST_MESSAGE_END, // where a template that drops thinking makes the next turn differ
     MARK_LAST_MESSAGE_START,
-    MARK_TURN_START, // the last message of the user, if tool calls have followed it
-    MARK_FORK,       // where it parts from an earlier sequence, as later ones may
+    MARK_TURN_START,  // the last message of the user, if tool calls have followed it
+    MARK_PICTURE_END, // of the last one, where another question about it starts
+    MARK_FORK,        // where it parts from an earlier sequence, as later ones may
     MARK_COUNT,
 } Mark;
 

@@ -31,6 +31,8 @@ static const char *const SIDE_FILES[] = {
     "sentence_bert_config.json",
     "config_sentence_transformers.json",
     "adapter_config.json",
+    "preprocessor_config.json",
+    "processor_config.json",
 };
 
 static uint64_t hash_add(uint64_t hash, uint64_t value) {

@@ -1,5 +1,7 @@
 #include "engine/model/model.h"
 
+#include <stdlib.h>
+
 #include "engine/model/builder/builder.h"
 #include "engine/model/families/list.h"
 #include "engine/model/weights/unread_tensors.h"
@@ -29,6 +31,21 @@ static bool build_programs(Model *model, Weights *weights) {
     return weights_ok(weights);
 }
 
+static bool build_tower(Model *model, const ModelOptions *options, const Weights *weights) {
+    model->tower = malloc(sizeof *model->tower);
+    if (!model->tower) return error_memory(weights->error);
+    return tower_build(model->tower, &model->programs[PROGRAM_TOWER], options->tower,
+                       &model->config, options->most_picture_tokens,
+                       weights->quantizes && !format_is_float(weights->quantize), weights->error) ||
+           error_prefix(weights->error, "the tower in %s", options->tower->path);
+}
+
+static bool check_tower_fits(const Model *model, Error *error) {
+    return !model->tower || model->main->takes_pictures ||
+           error_set(error, ERROR_UNSUPPORTED, "a %s model takes no pictures",
+                     model->config.architecture->name);
+}
+
 bool model_build(Model *model, const Checkpoint *checkpoint, const ModelOptions *options,
                  Error *error) {
     *model = (Model){0};
@@ -42,7 +59,8 @@ bool model_build(Model *model, const Checkpoint *checkpoint, const ModelOptions 
                           &(ConfigOptions){options->context_size, options->stretch}, error) &&
               readout_read(&model->readout, &model->config, options->pooling,
                            weights_tensor(&weights, "cls.output"), error) &&
-              build_programs(model, &weights);
+              (!options->tower || build_tower(model, options, &weights)) &&
+              build_programs(model, &weights) && check_tower_fits(model, error);
     if (!ok) return error_prefix(error, "%s", checkpoint->path);
     model->readout.width = model->main->program.activations[model->main->readout].width;
     return true;
@@ -51,6 +69,7 @@ bool model_build(Model *model, const Checkpoint *checkpoint, const ModelOptions 
 void model_free(Model *model) {
     for (ProgramKind kind = 0; kind < PROGRAM_KIND_COUNT; kind++)
         model_program_free(&model->programs[kind]);
+    free(model->tower);
 }
 
 bool model_has_fp8(const Model *model) {

@@ -6,12 +6,14 @@
 
 #include "engine/model/builder/model_program.h"
 #include "engine/model/config/readout.h"
+#include "engine/model/towers/tower.h"
 
 typedef struct {
     ModelConfig config;
     Readout readout;
     ModelProgram programs[PROGRAM_KIND_COUNT]; // those that it lacks are empty
     ModelProgram *main;                        // the one that requests go to
+    Tower *tower;                              // NULL if it reads only text
 } Model;
 
 // Zero, or NULL, picks the default.
@@ -22,6 +24,8 @@ typedef struct {
     Stretch stretch;                  // of RoPE, in place of the files'
     bool avoids_fp8;                  // what would be FP8 becomes Q8_0
     const Architecture *architecture; // in place of the one that the files name
+    const Checkpoint *tower;          // the files that have it
+    int most_picture_tokens;
 } ModelOptions;
 
 // Free the model even if this fails.

@@ -32,3 +32,15 @@ void progress_free(Progress *progress) {
     buffer_free(&progress->prompt_samples);
     buffer_free(&progress->readout);
 }
+
+const PromptPicture *request_keep_pictures(const Request *request, Arena *arena) {
+    PromptPicture *copies = ARENA_NEW(arena, PromptPicture, request->picture_count);
+    for (size_t i = 0; copies && i < request->picture_count; i++) {
+        PromptPicture *copy = &copies[i];
+        *copy = request->pictures[i];
+        Text starts = {(const char *)copy->starts, copy->range_count * sizeof *copy->starts};
+        copy->starts = (const int32_t *)arena_copy(arena, starts);
+        if (!copy->starts || !arena_keep(arena, &copy->picture.file)) return NULL;
+    }
+    return copies;
+}

@@ -1,7 +1,9 @@
 // What a caller asks of an engine, and what comes back. One thread at a time.
 #pragma once
 
+#include "base/arena.h"
 #include "base/buffer.h"
+#include "engine/media/picture.h"
 #include "kernels/ops/sampling.h"
 
 // A request that an engine has taken.
@@ -34,10 +36,20 @@ typedef struct {
     int budget;         // negative for no limit
 } ThinkingLimit;
 
+// A picture in a prompt. Its features take the place of the tokens in one or more ranges.
+typedef struct {
+    Picture picture;
+    Layout layout;         // as tower_lay_out gives it
+    const int32_t *starts; // of the ranges, each of which has tower_range_tokens
+    int range_count;
+} PromptPicture;
+
 // The engine copies all that a request points to.
 typedef struct {
     const int32_t *prompt;
     size_t prompt_size;
+    const PromptPicture *pictures; // in order; they come before the prompt's last token
+    size_t picture_count;
     int max_tokens; // negative: until the context is full; 0 only reads the prompt
     Sampling sampling;
     uint64_t seed;
@@ -106,6 +118,9 @@ typedef struct {
     int stop_index; // with FINISH_STOP: which of the request's stops ended it, or -1 for a token
     Error error;    // with FINISH_ERROR
 } Progress;
+
+// Copies a request's pictures, with their files, to `arena`. NULL if memory runs out.
+const PromptPicture *request_keep_pictures(const Request *request, Arena *arena);
 
 // Appends the buffers of `from`, empties them, and copies the rest.
 void progress_move(Progress *to, Progress *from);

@@ -23,6 +23,8 @@ void engine_stats_add_counts(EngineStats *sum, const EngineStats *part) {
     sum->generated_token_count += part->generated_token_count;
     sum->drafted_token_count += part->drafted_token_count;
     sum->kept_draft_count += part->kept_draft_count;
+    sum->decoded_picture_count += part->decoded_picture_count;
+    sum->encoded_view_count += part->encoded_view_count;
     histogram_merge(&sum->first_token, &part->first_token);
     histogram_merge(&sum->token_gap, &part->token_gap);
 }

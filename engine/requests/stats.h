@@ -25,8 +25,9 @@ typedef struct {
     uint64_t prompt_token_count, cached_token_count; // of all prompts, and of those the cache's
     uint64_t generated_token_count;
     uint64_t drafted_token_count, kept_draft_count; // rows for guesses, and those that were right
-    Histogram first_token;                          // seconds from engine_submit
-    Histogram token_gap;                            // seconds between two tokens of an answer
+    uint64_t decoded_picture_count, encoded_view_count;
+    Histogram first_token; // seconds from engine_submit
+    Histogram token_gap;   // seconds between two tokens of an answer
 } EngineStats;
 
 // How far a request has come. The counts are of tokens, as in Progress.

@@ -41,11 +41,6 @@ typedef struct {
     LIST_HEAD(, CallerShare) callers;
 } Fairness;
 
-// The lists of sequences here have the running ones first, and each part has the oldest first.
-#define FOR_RUNNING(sequence, list)                                                                \
-    for (Sequence * (sequence) = TAILQ_FIRST(list); (sequence) && (sequence)->running;             \
-         (sequence) = TAILQ_NEXT(sequence, link))
-
 // Gives a sequence its `caller`. False if memory runs out.
 bool fairness_join(Fairness *fairness, Sequence *sequence);
 void fairness_leave(Sequence *sequence);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "engine/kv/publisher.h"
+#include "engine/pictures/feeder.h"
 #include "engine/steps/drafts.h"
 #include "engine/steps/pacer.h"
 #include "engine/steps/runner.h"
@@ -26,7 +27,12 @@ struct Loop {
     Drafts drafts;
     Tiers tiers;
     Publisher publisher;
-    float *logits; // one row, for inspect_logits
+    Feeder feeder;
+    SequenceList parked; // until their pictures can be named
+    size_t parked_count;
+    bool has_encoded;    // since the last step
+    int owed_turn_steps; // those beside the view that is being encoded
+    float *logits;       // one row, for inspect_logits
     pthread_t thread;
     bool has_thread;
 };
@@ -73,7 +79,9 @@ static void loop_publish(Loop *loop, Generation *generation) {
 
 static void loop_unschedule(Loop *loop, Generation *generation) {
     if (generation->is_scheduled) scheduler_remove(&loop->scheduler, &generation->sequence);
-    generation->is_scheduled = false;
+    if (generation->is_parked) TAILQ_REMOVE(&loop->parked, &generation->sequence, link);
+    loop->parked_count -= generation->is_parked;
+    generation->is_scheduled = generation->is_parked = false;
 }
 
 // Has its progress go out with the next delivery. One that has finished leaves the scheduler, and
@@ -101,12 +109,13 @@ static void loop_deliver(Loop *loop) {
     Scheduler *scheduler = &loop->scheduler;
     EngineStats *stats = &loop->delivery.stats;
     stats->running_count = (size_t)scheduler->running_count;
-    stats->waiting_count = (size_t)scheduler->waiting_count;
+    stats->waiting_count = (size_t)scheduler->waiting_count + loop->parked_count;
     stats->used_page_count = (size_t)scheduler->cache.pool.used_count;
     stats->shared_page_count = (size_t)scheduler->cache.pool.shared_count;
     stats->cached_page_count = (size_t)scheduler->cache.pool.cached_count;
     stats->preemption_count = scheduler->preemption_count;
-    scheduler->preemption_count = 0;
+    stats->encoded_view_count = loop->feeder.view_count;
+    scheduler->preemption_count = loop->feeder.view_count = 0;
     inbox_deliver(loop->inbox, &loop->delivery);
 }
 
@@ -158,7 +167,8 @@ static void loop_end_step(Loop *loop, const Error *error) {
     stats->step_count++;
     stats->computed_token_count += (uint64_t)batch->row_count;
     loop->publisher.row_count += (uint64_t)batch->row_count;
-    loop->delivery.turn_step_count += !step->catches_up;
+    *(loop->feeder.encoding ? &loop->owed_turn_steps : &loop->delivery.turn_step_count) +=
+        !step->catches_up;
     for (int i = 0, first_output = 0; i < batch->run_count;
          first_output += batch->runs[i++].output_count) {
         Generation *generation = step_generation(step, i);
@@ -249,19 +259,58 @@ static int loop_lone_rows(const Loop *loop) {
     return pacer_lone_rows(&loop->pacer, least, most);
 }
 
+// ---- Pictures ----
+
+// True if a sequence has got further, or has failed.
+static bool loop_serve_pictures(Loop *loop) {
+    bool has_news = feeder_serve(&loop->feeder, &loop->scheduler.sequences);
+    if (has_news) loop_report_failed(loop, 0);
+    return has_news;
+}
+
+static bool loop_has_streams(const Loop *loop) {
+    FOR_RUNNING (sequence, &loop->scheduler.sequences) {
+        if (sequence_pending_count(sequence) == 1) return true;
+    }
+    return false;
+}
+
+// Gives the tower the time that prompts would get. While any can use that too, they take turns. A
+// sleep would lose a view that is not done, so a model's turn does not end inside one.
+static void loop_encode(Loop *loop) {
+    Feeder *feeder = &loop->feeder;
+    bool yields = loop->has_encoded && scheduler_reads_prompt(&loop->scheduler);
+    loop->has_encoded = !yields && !loop->commands.fault.kind && feeder_has_views(feeder);
+    if (loop->has_encoded) {
+        Error error;
+        if (!feeder_encode(feeder, pacer_tower_seconds(&loop->pacer, loop_has_streams(loop)),
+                           &error))
+            loop_note_fault(loop, &error);
+        loop->owed_turn_steps++;
+        loop_serve_pictures(loop);
+    }
+    if (feeder->encoding) return;
+    loop->delivery.turn_step_count += loop->owed_turn_steps;
+    loop->owed_turn_steps = 0;
+}
+
 // Plans a step and runs it. False if there was nothing to do.
 static bool loop_step(Loop *loop) {
     Scheduler *scheduler = &loop->scheduler;
+    loop_serve_pictures(loop);
+    loop_encode(loop);
     bool has_masks = drafts_find_masks(&loop->drafts, scheduler);
     if (has_masks) loop_report_failed(loop, 0);
     drafts_offer(&loop->drafts, scheduler);
-    scheduler->prompt_rows = pacer_rows(&loop->pacer);
+    scheduler->prompt_rows = loop->has_encoded ? 0 : pacer_rows(&loop->pacer);
     scheduler->lone_prompt_rows = loop_lone_rows(loop);
     scheduler_plan(scheduler);
     loop_deliver(loop);
     loop_save_evicted(loop, false);
     tiers_start_fetch(&loop->tiers, &scheduler->fetch);
-    if (!scheduler->step->batch.row_count) return has_masks || scheduler_has_paused(scheduler);
+    if (!scheduler->step->batch.row_count)
+        return loop_serve_pictures(loop) || has_masks || loop->has_encoded ||
+               scheduler_has_paused(scheduler);
     Error error;
     if (loop_submit(loop, scheduler->step, &error)) {
         loop_finish_step(loop);
@@ -288,6 +337,40 @@ static void loop_schedule(Loop *loop, Generation *generation) {
     }
 }
 
+static void loop_take(Loop *loop, Generation *generation) {
+    generation->is_parked = generation->request.picture_count && !generation->has_started;
+    if (!generation->is_parked) {
+        loop_schedule(loop, generation);
+        return;
+    }
+    TAILQ_INSERT_TAIL(&loop->parked, &generation->sequence, link);
+    loop->parked_count++;
+}
+
+// Schedules the parked ones once the tower has been read. Ends them if it cannot be, or on an
+// abort.
+static void loop_tend_parked(Loop *loop) {
+    const LoopCommands *commands = &loop->commands;
+    Error error = {0};
+    bool may_load = commands->phase == ENGINE_AWAKE ||
+                    (commands->phase == ENGINE_DRAINING && !commands->pausing);
+    const PageName *root =
+        loop->parked_count && may_load ? feeder_find_root(&loop->feeder, &error) : NULL;
+    for (Sequence *sequence = TAILQ_FIRST(&loop->parked), *next; sequence; sequence = next) {
+        next = TAILQ_NEXT(sequence, link);
+        Generation *generation = (Generation *)sequence;
+        bool is_aborted = generation->number < commands->abort_below;
+        if (is_aborted || error.kind) {
+            generation_fail(generation, is_aborted ? &commands->abort_error : &error);
+            loop_report(loop, generation);
+        } else if (root) {
+            loop_unschedule(loop, generation);
+            generation_name_pictures(generation, root);
+            loop_schedule(loop, generation);
+        }
+    }
+}
+
 static void loop_take_commands(Loop *loop) {
     GenerationQueue arrived = STAILQ_HEAD_INITIALIZER(arrived);
     GenerationQueue cancelled = STAILQ_HEAD_INITIALIZER(cancelled);
@@ -301,8 +384,9 @@ static void loop_take_commands(Loop *loop) {
     }
     while ((generation = STAILQ_FIRST(&arrived))) {
         STAILQ_REMOVE_HEAD(&arrived, passed);
-        loop_schedule(loop, generation);
+        loop_take(loop, generation);
     }
+    loop_tend_parked(loop);
     if (loop->commands.abort_below) loop_report_failed(loop, loop->commands.abort_below);
 }
 
@@ -328,10 +412,12 @@ static bool loop_work(Loop *loop) {
         return true;
     }
     if (commands->phase == ENGINE_AWAKE ||
-        !(commands->pausing || TAILQ_EMPTY(&scheduler->sequences)))
+        !(commands->pausing || (TAILQ_EMPTY(&scheduler->sequences) && !loop->parked_count)))
         return loop_step(loop);
-    if (scheduler->fetch.count || loop->publisher.count) return false;
+    if (!feeder_vacate(&loop->feeder) || scheduler->fetch.count || loop->publisher.count)
+        return false;
     scheduler_vacate(scheduler);
+    loop->owed_turn_steps = 0;
     loop_save_evicted(loop, true);
     loop->delivery.is_asleep = true;
     return true;
@@ -378,22 +464,24 @@ static bool loop_create(Loop *loop, const Capacity *capacity, Error *error) {
     if (!scheduler_create(scheduler, &model->main->program, capacity, loop->served->info->parallel,
                           error) ||
         !runner_create(&loop->runner, scheduler, model->main->vocabulary_size, error) ||
-        !tiers_start(&loop->tiers, &scheduler->cache, error))
+        !tiers_start(&loop->tiers, &scheduler->cache, error) || !feeder_start(&loop->feeder, error))
         return false;
     errno = pthread_create(&loop->thread, NULL, loop_thread, loop);
     loop->has_thread = !errno;
     return loop->has_thread || error_errno(error, "cannot start the engine's threads");
 }
 
-Loop *loop_start(ServedModel *served, const Capacity *capacity, Inbox *inbox, Store *store,
-                 Remote *remote, Error *error) {
+Loop *loop_start(ServedModel *served, const Capacity *capacity, Inbox *inbox, Encoder *encoder,
+                 Store *store, Remote *remote, Error *error) {
     Loop *loop = malloc(sizeof *loop);
     if (!loop) {
         error_memory(error);
         return NULL;
     }
     *loop = (Loop){served, inbox, .delivery = {STAILQ_HEAD_INITIALIZER(loop->delivery.generations)},
-                   .tiers = {store, remote, served->info->page_bytes, nudge_inbox, inbox}};
+                   .tiers = {store, remote, served->info->page_bytes, nudge_inbox, inbox},
+                   .feeder = {encoder, {store, remote}, &served->decode_count, nudge_inbox, inbox}};
+    TAILQ_INIT(&loop->parked);
     served->cache = &loop->scheduler.cache;
     if (loop_create(loop, capacity, error)) return loop;
     loop_stop(loop);
@@ -404,6 +492,7 @@ void loop_stop(Loop *loop) {
     if (!loop) return;
     inbox_close(loop->inbox);
     if (loop->has_thread) pthread_join(loop->thread, NULL);
+    feeder_stop(&loop->feeder);
     tiers_stop(&loop->tiers);
     runner_destroy(&loop->runner);
     scheduler_destroy(&loop->scheduler);

@@ -6,12 +6,13 @@
 #pragma once
 
 #include "engine/generation/inbox.h"
+#include "engine/pictures/encoder.h"
 
 typedef struct Loop Loop;
 
 // Sets `served->cache`. `store` and `remote` may be NULL. All must outlive the loop.
-Loop *loop_start(ServedModel *served, const Capacity *capacity, Inbox *inbox, Store *store,
-                 Remote *remote, Error *error);
+Loop *loop_start(ServedModel *served, const Capacity *capacity, Inbox *inbox, Encoder *encoder,
+                 Store *store, Remote *remote, Error *error);
 // Every generation must have been released. `loop` may be NULL.
 void loop_stop(Loop *loop);
 // While the engine sleeps: the device for its next wake, and the root of its pages' keys.

@@ -52,6 +52,10 @@ int pacer_rows(const Pacer *pacer) {
     return !pacer->trusted_count ? 0 : pacer->rows ? (int)pacer->rows : FIRST_ROWS;
 }
 
+double pacer_tower_seconds(const Pacer *pacer, bool has_streams) {
+    return has_streams ? (PACER_GAPS - 1) * pacer->usual_seconds : PACER_LONE_SECONDS;
+}
+
 int pacer_lone_rows(const Pacer *pacer, int least, int most) {
     int rows = (int)pacer->lone_rows / LONE_ROW_MULTIPLE * LONE_ROW_MULTIPLE;
     return MIN(MAX(rows, least), most);

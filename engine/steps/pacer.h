@@ -8,6 +8,8 @@
 // Start from zeroes. One thread at a time.
 #pragma once
 
+#include <stdbool.h>
+
 #define PACER_GAPS 3.2
 #define PACER_LONE_SECONDS 0.25
 
@@ -26,6 +28,8 @@ void pacer_note_prompt(Pacer *pacer, int prompt_row_count, double seconds);
 void pacer_note_other(Pacer *pacer);
 // 0 if the next step should be plain.
 int pacer_rows(const Pacer *pacer);
+// How long a tower may work before the next step.
+double pacer_tower_seconds(const Pacer *pacer, bool has_streams);
 // For a step without streams. With fewer than `least` rows, reading the weights would cost too much
 // of it. `most` comes first.
 int pacer_lone_rows(const Pacer *pacer, int least, int most);

@@ -26,12 +26,21 @@ static void step_clear(Step *step) {
     step->catches_up = false;
 }
 
+// The rows from `position` on that have to be one run, since they see each other; or 0.
+static int two_way_rows(const Sequence *sequence, int position) {
+    const PictureRange *range =
+        sequence->has_two_way_pictures ? sequence_next_picture(sequence, position) : NULL;
+    return range && range->position <= position ? range->position + range->row_count - position : 0;
+}
+
 // `run` has its rows and outputs, and gets the rest from the sequence.
 static void step_add_run(Step *step, Sequence *sequence, Run run) {
     Batch *batch = &step->batch;
     run.tokens = sequence->tokens;
     run.token_count = sequence->token_count;
-    run.causal = !sequence->is_whole;
+    run.causal = !sequence->is_whole && !two_way_rows(sequence, run.position);
+    run.pictures = sequence->pictures;
+    run.picture_count = sequence->picture_count;
     run.is_long = sequence->is_long;
     run.adapter = sequence->adapter;
     run.second_part = sequence->second_part;
@@ -368,6 +377,16 @@ static int scheduler_chunk_rows(Scheduler *scheduler, Sequence *sequence, int ro
     int outputs_left = scheduler->capacity.output_count - scheduler->step->batch.output_count;
     int row_count = MIN(sequence_pending_count(sequence) - sequence->is_paused, room);
     row_count = MIN(row_count, sequence->wanted_position - position + outputs_left);
+    row_count = MIN(row_count, sequence_featured_count(sequence));
+    const PictureRange *range =
+        sequence->has_two_way_pictures ? sequence_next_picture(sequence, position) : NULL;
+    if (row_count && two_way_rows(sequence, position)) { // whatever the pace
+        row_count = two_way_rows(sequence, position);
+        return scheduler->step->batch.row_count + row_count <= scheduler->capacity.row_count
+                   ? row_count
+                   : 0;
+    }
+    if (range) row_count = MIN(row_count, MAX(0, range->position - position));
     return states_cut(&sequence->states, position, position + row_count, sequence->token_count) -
            position;
 }
@@ -388,6 +407,7 @@ static void scheduler_plan_prompts(Scheduler *scheduler, int row_limit) {
         bool ends = row_count == sequence_pending_count(sequence);
         if (!row_count || (is_hurried && !ends)) continue;
         int reserved_count = scheduler_reserve(scheduler, sequence, row_count);
+        if (reserved_count < two_way_rows(sequence, sequence->computed_count)) reserved_count = 0;
         if (reserved_count) scheduler_add_run(scheduler, sequence, reserved_count);
         fairness_note_rows(&scheduler->fairness, turn, reserved_count);
         if (reserved_count < row_count) return;
@@ -435,7 +455,14 @@ static void scheduler_plan_drafts(Scheduler *scheduler) {
 
 bool scheduler_reads_prompt(const Scheduler *scheduler) {
     FOR_RUNNING (sequence, &scheduler->sequences) {
-        if (!is_stream(sequence)) return true;
+        if (!is_stream(sequence) && sequence_featured_count(sequence)) return true;
+    }
+    return false;
+}
+
+static bool scheduler_awaits_picture(const Scheduler *scheduler) {
+    FOR_RUNNING (sequence, &scheduler->sequences) {
+        if (sequence->picture_count && !sequence_featured_count(sequence)) return true;
     }
     return false;
 }
@@ -482,7 +509,9 @@ void scheduler_plan(Scheduler *scheduler) {
     while (!TAILQ_EMPTY(&scheduler->sequences)) {
         scheduler_plan_streams(scheduler);
         scheduler_plan_rest(scheduler);
-        if (batch->row_count || scheduler_has_paused(scheduler)) return;
+        if (batch->row_count || scheduler_has_paused(scheduler) ||
+            scheduler_awaits_picture(scheduler))
+            return;
         if (!scheduler_make_room(scheduler)) return; // unfinished prompts hold all the pages
     }
 }

@@ -9,6 +9,9 @@
 // A sequence that is whole starts only in a step that has room for all of it. Either all of a
 // scheduler's sequences are whole, or none is.
 //
+// A prompt gets as far as it has the features of its pictures, and waits there. A picture whose
+// rows see each other goes into one step whole, even where prompts would get fewer rows.
+//
 // A sequence that outgrows the program's short context is preempted, and computed again as a long
 // one. No draft and no step ahead has a row past that point.
 //
@@ -76,8 +79,8 @@ void scheduler_note_round(Scheduler *scheduler, uint64_t round);
 void scheduler_vacate(Scheduler *scheduler);
 
 // Fills `step`, which has rows as long as there is any sequence, unless they wait for the fetch or
-// a round, or one is paused. The pool then lists the pages that the step or a new fetch will
-// overwrite. No step may be under way.
+// a round, or one is paused or lacks features. The pool then lists the pages that the step or a new
+// fetch will overwrite. No step may be under way.
 void scheduler_plan(Scheduler *scheduler);
 // Before `step` is committed: fills `ahead` with a row for each token that `step` draws, if the
 // next plan would hold just those, and lists the pages that they will overwrite. Otherwise it
@@ -85,7 +88,7 @@ void scheduler_plan(Scheduler *scheduler);
 bool scheduler_plan_ahead(Scheduler *scheduler);
 // Takes back a step that was planned ahead. Its sequences keep the pages.
 void scheduler_drop_ahead(Scheduler *scheduler);
-// Whether a running sequence lacks more than its last token.
+// Whether a running sequence lacks more than its last token, and can get on with that.
 bool scheduler_reads_prompt(const Scheduler *scheduler);
 // Whether a running sequence is paused.
 bool scheduler_has_paused(const Scheduler *scheduler);

@@ -80,7 +80,7 @@ static bool cpu_may_overlap(const Op *first, const Op *op) {
 static bool rotate_alike(const StoreKvOp *left, const StoreKvOp *right) {
     return left->frequencies == right->frequencies &&
            left->long_frequencies == right->long_frequencies && left->pairing == right->pairing &&
-           left->magnitude == right->magnitude;
+           left->magnitude == right->magnitude && left->axes == right->axes;
 }
 
 static void cpu_plan_ops(Cpu *cpu) {
@@ -93,6 +93,7 @@ static void cpu_plan_ops(Cpu *cpu) {
         if (i && !cpu->plans[i - 1].overlaps_next) first = op;
         if (op_is(op, OP_IS_MATMUL)) cpu_plan_rounding(cpu, i, op->matmul.matrix.weight);
         if (op_is(op, OP_IS_GATED)) cpu_plan_rounding(cpu, i, op->matmul.up.weight);
+        if (op->kind == OP_RECEIVE) rotation = NULL; // a stage may have other rows
         if (op->kind == OP_STORE_KV && op->store_kv.frequencies) {
             cpu->plans[i].computes_angles = !rotation || !rotate_alike(rotation, &op->store_kv);
             rotation = &op->store_kv;

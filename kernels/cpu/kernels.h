@@ -59,6 +59,9 @@ struct CpuKernels {
     // The function of each value, by a factor each, or all by the first.
     void (*multiply)(Function function, float *values, int width, const float *factors,
                      bool is_single);
+    // As OP_RESCALE. `scale` and `bias` may be NULL.
+    void (*rescale)(const float *input, int width, const float *scale, const float *bias, float low,
+                    float high, float *output);
     AttentionKernels attention;
     RecurrenceKernels recurrence;
 

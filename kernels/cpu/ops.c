@@ -1,4 +1,6 @@
 // The table of how the CPU computes each kind of op, and the ops that need no file of their own.
+#include <math.h>
+
 #include "kernels/cpu/state.h"
 
 static void embed(const Cpu *cpu, const Op *op, int row) {
@@ -41,6 +43,21 @@ static void permute(const Cpu *cpu, const Op *op, int row) {
         output[i] = input[(int)order[i]];
 }
 
+static void picture(const Cpu *cpu, const Op *op, int row) {
+    const float *features = row_features(&cpu->rows[row]);
+    float *output = cpu_row(cpu, op->output, row);
+    for (int i = 0, width = features ? cpu_width(cpu, op->output) : 0; i < width; i++)
+        output[i] = (op->accumulate ? output[i] : 0) + features[op->picture.offset + i];
+}
+
+static void rescale(const Cpu *cpu, const Op *op, int row) {
+    const RescaleOp *own = &op->rescale;
+    cpu->kernels.rescale(
+        cpu_row(cpu, op->input, row), cpu_width(cpu, op->output), cpu_vector(cpu, own->scale),
+        cpu_vector(cpu, own->bias), own->low ? *cpu_vector(cpu, own->low) : -INFINITY,
+        own->high ? *cpu_vector(cpu, own->high) : INFINITY, cpu_row(cpu, op->output, row));
+}
+
 static void multiply(const Cpu *cpu, const Op *op, int row) {
     const float *factors = op->multiply.weight ? cpu_vector(cpu, op->multiply.weight)
                                                : cpu_row(cpu, op->input, row) + op->multiply.offset;
@@ -74,6 +91,8 @@ const CpuOp *const CPU_OPS[OP_KIND_COUNT] = {
     [OP_SELECT_ROWS] = &(const CpuOp){select_rows},
     [OP_MULTIPLY] = &(const CpuOp){multiply},
     [OP_PERMUTE] = &(const CpuOp){permute},
+    [OP_PICTURE] = &(const CpuOp){picture},
+    [OP_RESCALE] = &(const CpuOp){rescale},
     [OP_ROUTE] = &CPU_ROUTE,
     [OP_EXPERT_UP] = &CPU_EXPERTS,
     [OP_EXPERT_PLAIN_UP] = &CPU_EXPERTS,

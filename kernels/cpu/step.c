@@ -112,7 +112,7 @@ bool cpu_run(Device *device, Batch *batch, Profile *profile, Error *error) {
     Cpu *cpu = (Cpu *)device;
     cpu->batch = batch;
     cpu->profile = profile;
-    if (!batch->first_op) {
+    if (batch_is_new(batch)) {
         batch_list_rows(batch, cpu->rows, cpu->output_rows);
         cpu_seat_rows(cpu);
     }

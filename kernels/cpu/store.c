@@ -8,9 +8,13 @@ static void compute_angles(const Cpu *cpu, const Op *op, const Row *row, float *
     int count = cpu->program->weights[op->store_kv.frequencies].width;
     const float *frequencies = cpu_vector(cpu, op_frequencies(op, row->run->is_long));
     float magnitude = op->store_kv.magnitude ?: 1;
+    const float *axes = cpu_vector(cpu, op->store_kv.axes);
+    int32_t coordinates[AXIS_COUNT];
+    row_coordinates(row, coordinates);
     for (int i = 0; i < count; i++) {
+        int place = axes ? coordinates[(int)axes[i]] : row->position;
         double sine, cosine;
-        sincos((float)row->position * frequencies[i], &sine, &cosine);
+        sincos((float)place * frequencies[i], &sine, &cosine);
         sine *= magnitude, cosine *= magnitude;
         int first = op->store_kv.pairing == PAIRING_HALVES ? i : 2 * i;
         int second = op->store_kv.pairing == PAIRING_HALVES ? i + count : 2 * i + 1;

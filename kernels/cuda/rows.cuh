@@ -47,6 +47,38 @@ DEVICE bool fill_permuted(const Step &, const GpuRowsArguments &rows, Piece &pie
     return true;
 }
 
+DEVICE bool fill_picture(const Step &step, const GpuRowsArguments &rows, Piece &piece) {
+    fill_from_output(step, rows, piece);
+    uint32_t features = step.row(piece.row).features;
+    UNROLLED for (int i = 0; i < LANE_VALUES; i++) {
+        if (!features || !piece.has(i)) continue;
+        float feature = step.at<float>(features)[rows.offset + piece.column + i];
+        piece.values[i] = rows.accumulate ? piece.values[i] + feature : feature;
+    }
+    return features;
+}
+
+DEVICE bool fill_rescaled(const Step &, const GpuRowsArguments &rows, Piece &piece) {
+    piece.load(float_row(rows.input, rows.width, piece.row), piece.values);
+    UNROLLED for (int i = 0; i < LANE_VALUES; i++) {
+        if (!piece.has(i)) continue;
+        if (rows.scale) piece.values[i] *= global<const float>(rows.scale)[piece.column + i];
+        if (rows.bias) piece.values[i] += global<const float>(rows.bias)[piece.column + i];
+    }
+    return true;
+}
+
+DEVICE bool fill_clamped(const Step &, const GpuRowsArguments &rows, Piece &piece) {
+    piece.load(float_row(rows.input, rows.width, piece.row), piece.values);
+    float low = rows.scale ? *global<const float>(rows.scale) : -INFINITY;
+    float high = rows.bias ? *global<const float>(rows.bias) : INFINITY;
+    UNROLLED for (int i = 0; i < LANE_VALUES; i++) {
+        float value = piece.values[i];
+        if (piece.has(i)) piece.values[i] = value < low ? low : value > high ? high : value;
+    }
+    return true;
+}
+
 DEVICE bool fill_selected(const Step &step, const GpuRowsArguments &rows, Piece &piece) {
     int last = step.output(piece.row).row;
     int first = rows.pooling == POOLING_LAST

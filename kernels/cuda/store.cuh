@@ -11,8 +11,15 @@ DEVICE bool half_is_finite(uint32_t half) {
 DEVICE float2 pair_rotate(const GpuStoreArguments &store, float2 pair, const GpuRow &row,
                           int index) {
     GpuAddress frequencies = row.is_long ? store.long_frequencies : store.frequencies;
+    int place = row.position;
+    if (store.axes) { // without an index, so that the row stays in registers
+        int axis = (int)global<const float>(store.axes)[index];
+        place = axis == AXIS_TIME   ? row.coordinates[AXIS_TIME]
+                : axis == AXIS_DOWN ? row.coordinates[AXIS_DOWN]
+                                    : row.coordinates[AXIS_ACROSS];
+    }
     float sine, cosine;
-    sincosf((float)row.position * global<const float>(frequencies)[index], &sine, &cosine);
+    sincosf((float)place * global<const float>(frequencies)[index], &sine, &cosine);
     sine *= store.magnitude, cosine *= store.magnitude;
     return make_float2(fmaf(pair.x, cosine, -pair.y * sine), fmaf(pair.x, sine, pair.y * cosine));
 }

@@ -21,7 +21,9 @@ size_t gpu_lay_out_mailboxes(Gpu *gpu, uint8_t *pinned) {
         int op = 0;
         while (op < program->op_count && mailed_activation(&program->ops[op]) != activation) op++;
         if (op == program->op_count) continue;
-        size_t own_bytes = rows_bytes(gpu, activation, gpu->capacity.row_count);
+        int row_count =
+            capacity_row_count(&gpu->capacity, program->activations[activation].selected);
+        size_t own_bytes = rows_bytes(gpu, activation, row_count);
         if (pinned) gpu->mailboxes[activation] = memset(pinned + size_bytes, 0, own_bytes);
         size_bytes += own_bytes;
     }

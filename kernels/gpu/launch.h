@@ -26,12 +26,13 @@ typedef struct {
     float epsilon, factor;          // the second of an embedding
     int32_t part_width, accumulate; // of a norm; an embedding that accumulates goes by part
     int32_t has_wide_scale;         // a norm's vectors are as wide as all of its parts
-    GpuAddress scale, bias;         // also a permutation's order, and a merge's sinks
-    GpuMatrix table, positions;     // of an embedding, whose `input` is the last step's samples
-    GpuCache cache;                 // of a merge, whose `input` is the slots
-    float limit;                    // of a gate that is clamped, or 0
-    int32_t input_width;            // of a permutation or a multiplication; 0 for one factor
-    Function function;              // of a multiplication
+    GpuAddress scale, bias;     // also a permutation's order, a merge's sinks and a clamp's bounds
+    GpuMatrix table, positions; // of an embedding, whose `input` is the last step's samples
+    GpuCache cache;             // of a merge, whose `input` is the slots
+    float limit;                // of a gate that is clamped, or 0
+    int32_t input_width;        // of a permutation or a multiplication; 0 for one factor
+    int32_t offset;             // in a picture's features
+    Function function;          // of a multiplication
     Pooling pooling;
     GpuGrouping grouping;
     GpuAddress gates;     // of experts, by seat like the `input`, which only gates have

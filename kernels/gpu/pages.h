@@ -117,9 +117,9 @@ SHARED int section_start(int section) {
 
 // One past the last position that a row sees in a layer of `group`.
 SHARED int group_visible_end(const CacheGroup *group, const GpuRow *row) {
-    int ahead = row->visible_end - row->position;
-    return group->window && group->window < ahead ? row->position + group->window
-                                                  : row->visible_end;
+    int reach = group_reach(group);
+    return reach && reach < row->visible_end - row->position ? row->position + reach
+                                                             : row->visible_end;
 }
 
 // A slot holds the result of one span or section for one row. For each head: the largest score, the
@@ -148,7 +148,7 @@ typedef struct {
     Pairing pairing;
     float magnitude;
     int32_t period, temperature_count;
-    GpuAddress temperatures;
+    GpuAddress temperatures, axes;
 } GpuStoreArguments;
 
 typedef struct {

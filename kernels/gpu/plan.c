@@ -291,6 +291,29 @@ static void plan_permute(Planner *planner) {
                                  .input_width = gpu_width(gpu, op->input)});
 }
 
+static void plan_picture(Planner *planner) {
+    const Op *op = planner->op;
+    plan_rows(planner, op, KERNEL_PICTURE,
+              (GpuRowsArguments){.accumulate = op->accumulate, .offset = op->picture.offset});
+}
+
+// A kernel of rows has two vectors, so an op with all four takes two launches.
+static void plan_rescale(Planner *planner) {
+    const Gpu *gpu = planner->gpu;
+    const Op *op = planner->op;
+    GpuRowsArguments rows = {values_address(gpu, op->input),
+                             .scale = gpu_weight_address(gpu, op->rescale.scale),
+                             .bias = gpu_weight_address(gpu, op->rescale.bias)};
+    if (rows.scale || rows.bias) {
+        plan_rows(planner, op, KERNEL_RESCALE, rows);
+        if (!op->rescale.low && !op->rescale.high) return;
+        rows.input = values_address(gpu, op->output);
+    }
+    rows.scale = gpu_weight_address(gpu, op->rescale.low);
+    rows.bias = gpu_weight_address(gpu, op->rescale.high);
+    plan_rows(planner, op, KERNEL_CLAMP, rows);
+}
+
 static void plan_select(Planner *planner) {
     plan_rows(planner, planner->op, KERNEL_SELECT,
               (GpuRowsArguments){values_address(planner->gpu, planner->op->input),
@@ -326,6 +349,8 @@ static void (*const PLANS[OP_KIND_COUNT])(Planner *) = {
     [OP_EXPERT_PLAIN_UP] = plan_expert_up,
     [OP_HEAD_MATMUL] = plan_expert_up,
     [OP_PERMUTE] = plan_permute,
+    [OP_PICTURE] = plan_picture,
+    [OP_RESCALE] = plan_rescale,
     [OP_EXPERT_DOWN] = plan_expert_down,
     [OP_CONVOLVE] = plan_convolve,
     [OP_DELTA] = plan_delta,

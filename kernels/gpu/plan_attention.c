@@ -44,7 +44,8 @@ void plan_store(Planner *planner) {
                             op->store_kv.magnitude ?: 1,
                             op->store_kv.period,
                             vector_width(gpu, op->store_kv.temperatures),
-                            gpu_weight_address(gpu, op->store_kv.temperatures)};
+                            gpu_weight_address(gpu, op->store_kv.temperatures),
+                            gpu_weight_address(gpu, op->store_kv.axes)};
 }
 
 void plan_attention(Planner *planner) {

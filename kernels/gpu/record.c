@@ -53,7 +53,7 @@ static void writer_add_run(Writer *writer, const Run *run) {
 
 static void writer_add_rows(Writer *writer, const Run *run) {
     const Program *program = writer->gpu->program;
-    size_t page_count = DIVIDE_UP(run->position + run->row_count, PAGE_TOKENS);
+    size_t page_count = DIVIDE_UP(run_visible_end(run), PAGE_TOKENS);
     GpuRow row = {.page_tables = (uint32_t)writer->record->size,
                   .page_table_bytes = (uint32_t)(page_count * sizeof(GpuAddress)),
                   .run = writer->step.run_count,
@@ -69,6 +69,10 @@ static void writer_add_rows(Writer *writer, const Run *run) {
         row.token = run->earlier_output ? -run->earlier_output : run->tokens[row.position];
         row.visible_end = row_visible_end(&(Row){run, row.position});
         row.part = row_part(&(Row){run, row.position});
+        row_coordinates(&(Row){run, row.position}, row.coordinates);
+        const float *features = row_features(&(Row){run, row.position});
+        row.features =
+            features ? writer_add(writer, features, run->pictures->width * sizeof(float)) : 0;
         writer->seen_count += row.visible_end;
         row.first_slot = split.slot_count ? split.first_slot + i * split.slot_count : -1;
         writer_set(writer, writer->step.rows, writer->step.counts[0]++, &row, sizeof row);
@@ -109,7 +113,7 @@ static void writer_add_run_tasks(Writer *writer, const Run *run, int first_row, 
     for (int slot = split.slot_count - 1; slot >= (split.slot_count ? 0 : -1); slot--) {
         for (int row = (run->row_count - 1) / task_rows * task_rows; row >= 0; row -= task_rows) {
             GpuTask task = {first_row + row, MIN(task_rows, run->row_count - row), 0,
-                            run->position + run->row_count, slot};
+                            run_visible_end(run), slot};
             if (slot >= 0) task.start = start_of(slot), task.end = start_of(slot + 1);
             writer->step.most_task_rows = MAX(writer->step.most_task_rows, task.row_count);
             buffer_append(writer->record, &task, sizeof task);

@@ -30,6 +30,8 @@ STRUCTURE(GpuRow) {
     int32_t run;
     int32_t adapter, part;          // the first is counted from 1
     int32_t is_long, pooling_start; // as its run has them
+    int32_t coordinates[3];         // for each Axis
+    uint32_t features;              // of a picture's row
 };
 
 STRUCTURE(GpuRun) {

@@ -17,7 +17,10 @@
     X(EXPERT_GATE, 7) /* each choice's product or gate, which it also rounds into its seat */ \
     X(COMBINE, 8)     /* adds up a row's choices */ \
     X(PERMUTE, 9) \
-    X(ROUND, 10)      /* only rounds the output */
+    X(ROUND, 10)      /* only rounds the output */ \
+    X(PICTURE, 11) \
+    X(RESCALE, 12) \
+    X(CLAMP, 13)
 // clang-format on
 
 #endif

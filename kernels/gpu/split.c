@@ -29,12 +29,8 @@ int gpu_slot_count(const Program *program, const Capacity *capacity) {
     return MAX(count / slot_size_factor(program), MIN(count, (int)SLOTS_PER_OUTPUT));
 }
 
-static int run_end(const Run *run) {
-    return run->position + run->row_count;
-}
-
 static int run_section_count(const Run *run) {
-    return section_of(run_end(run) - 1) + 1;
+    return section_of(run_visible_end(run) - 1) + 1;
 }
 
 // The layer with the fewest KV heads has work for the fewest warps, so it decides.
@@ -55,7 +51,7 @@ Splitter splitter_begin(const Gpu *gpu, const Batch *batch) {
         splitter.task_rows = BLOCK_QUERIES / fewest_sharers;
     for (const Run *run = batch->runs; run < batch->runs + batch->run_count; run++) {
         int warp_count = part_count * DIVIDE_UP(run->row_count * splitter.sharer_count, TILE_ROWS);
-        splitter.fair_share += (double)warp_count * run_end(run);
+        splitter.fair_share += (double)warp_count * run_visible_end(run);
         splitter.kept_count += run_section_count(run);
     }
     splitter.fair_share /= WARPS_PER_PROCESSOR * gpu->card->facts.processor_count;
@@ -64,7 +60,7 @@ Splitter splitter_begin(const Gpu *gpu, const Batch *batch) {
 }
 
 Split splitter_next(Splitter *splitter, const Run *run) {
-    int row_count = run->row_count, end = run_end(run);
+    int row_count = run->row_count, end = run_visible_end(run);
     int section_count = run_section_count(run), span_count = span_of(end - 1) + 1;
     int longest_section = MIN(end, MAX(section_start(1), end / 8)); // or up to twice that
     splitter->kept_count -= section_count;

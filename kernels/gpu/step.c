@@ -114,7 +114,7 @@ bool gpu_submit(Device *device, Batch *batch, Profile *profile, Error *error) {
     Gpu *gpu = (Gpu *)device;
     const GpuDriver *driver = gpu->driver;
     Part parts[] = {step_part(gpu, batch, false), step_part(gpu, batch, true)};
-    bool starts = !batch->first_op; // later stages find the record on the card
+    bool starts = batch_is_new(batch); // later stages find the record on the card
     if (starts) gpu_write_record(gpu, batch);
     if ((starts && !step_make_room(gpu, error)) || !part_record(gpu, parts[0], error) ||
         !part_record(gpu, parts[1], error))

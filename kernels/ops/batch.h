@@ -14,6 +14,17 @@ typedef struct {
     const uint32_t *allowed; // a bit for each token that may be drawn, or NULL
 } Steer;
 
+// Consecutive rows of a sequence that show a picture, or a part of one. They go through a grid from
+// left to right and top to bottom, by squares of `square_side` rows each way, and likewise in each.
+typedef struct {
+    int position, row_count;
+    int column_count, square_side; // the first counts squares
+    int origin;                    // the rotary coordinates of its first row
+    int next_origin;               // and of the row after its last
+    const float *features;         // for OP_PICTURE: `width` for each row
+    int width;
+} PictureRange;
+
 typedef struct {
     const int32_t *tokens; // the whole sequence, from position 0
     int token_count;
@@ -25,6 +36,7 @@ typedef struct {
     // `earlier_output - 1` of the batch submitted just before draws, or 0 if that draw fails.
     int earlier_output;
     bool causal;       // a row sees no later position; otherwise it sees to the run's end
+    int ahead_count;   // and so many positions beyond, whose keys and values are stored already
     bool is_long;      // see the program's `short_context`
     int adapter;       // counted from 1; 0 for none
     int second_part;   // where the second of two texts starts; 0 if there is only one
@@ -37,7 +49,9 @@ typedef struct {
     const int32_t *state_before, *state_after;
     Sampling sampling;
     uint64_t seed;
-    const Steer *steers; // one for each row that draws, or NULL
+    const Steer *steers;          // one for each row that draws, or NULL
+    const PictureRange *pictures; // of the whole sequence, in order
+    int picture_count;
 } Run;
 
 typedef struct {
@@ -45,9 +59,15 @@ typedef struct {
     int run_count, row_count, output_count;
     Sample *samples; // the device's answer: one for each output, in the order of the runs
     // The stage to compute, or all ops if `end_op` is 0. A batch goes through a device's stages in
-    // order, with no other between.
+    // order, with no other between, unless each stage says that it `is_new`.
     int first_op, end_op;
+    bool is_new;
 } Batch;
+
+// Whether the device has yet to look at its runs.
+static inline bool batch_is_new(const Batch *batch) {
+    return batch->is_new || !batch->first_op;
+}
 
 static inline int batch_end_op(const Batch *batch, const Program *program) {
     return batch->end_op ? batch->end_op : program->op_count;
@@ -68,6 +88,12 @@ void batch_list_rows(const Batch *batch, Row *rows, int *output_rows);
 // The number in [0, 1) that picks the token after `row`: a function of the seed and position alone.
 double row_random(const Row *row);
 
+// The last of some ranges that starts at or before `position`, or NULL.
+const PictureRange *picture_range_before(const PictureRange *ranges, int count, int position);
+// NULL unless the row shows a picture.
+const float *row_features(const Row *row);
+void row_coordinates(const Row *row, int32_t coordinates[AXIS_COUNT]);
+
 // The token after `row` if it is known already, or -1.
 static inline int32_t row_next_token(const Row *row) {
     return row->position + 1 < row->run->token_count ? row->run->tokens[row->position + 1] : -1;
@@ -79,16 +105,20 @@ static inline Steer row_steer(const Row *row) {
     return run->steers && index >= 0 ? run->steers[index] : (Steer){0};
 }
 
+// One past the last position that any of its rows sees.
+static inline int run_visible_end(const Run *run) {
+    return run->position + run->row_count + run->ahead_count;
+}
+
 // One past the last position that `row` sees.
 static inline int row_visible_end(const Row *row) {
-    return row->run->causal ? row->position + 1 : row->run->position + row->run->row_count;
+    return row->run->causal ? row->position + 1 : run_visible_end(row->run);
 }
 
 // The same in a layer of `group`.
 static inline int row_window_end(const Row *row, const CacheGroup *group) {
-    int end = row_visible_end(row);
-    return group->window && group->window < end - row->position ? row->position + group->window
-                                                                : end;
+    int end = row_visible_end(row), reach = group_reach(group);
+    return reach && reach < end - row->position ? row->position + reach : end;
 }
 
 // How many rows before `row`, the last of its run, the pooling starts.

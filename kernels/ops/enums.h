@@ -44,6 +44,9 @@ ENUM_BEGIN POOLING_LAST = 0, POOLING_FIRST = 1, POOLING_MEAN = 2 ENUM_END(Poolin
 // Likewise, the value heads that share a key head of the delta rule: neighbours, or those that are
 // the count of key heads apart.
 ENUM_BEGIN PAIRING_ADJACENT = 0, PAIRING_HALVES = 1 ENUM_END(Pairing);
+
+// A row's rotary coordinates. Those of text are all equal.
+ENUM_BEGIN AXIS_TIME = 0, AXIS_DOWN = 1, AXIS_ACROSS = 2, AXIS_COUNT = 3 ENUM_END(Axis);
 // clang-format on
 
 #endif

@@ -35,7 +35,7 @@ const OpInfo OPS[OP_KIND_COUNT] = {
         FIELD(SPOILED, store_kv.values), FIELD(WEIGHT, store_kv.frequencies),
         FIELD(WEIGHT, store_kv.long_frequencies), FIELD(PARAMETER, store_kv.pairing),
         FIELD(PARAMETER, store_kv.magnitude), FIELD(WEIGHT, store_kv.temperatures),
-        FIELD(PARAMETER, store_kv.period))},
+        FIELD(PARAMETER, store_kv.period), FIELD(WEIGHT, store_kv.axes))},
     [OP_ATTENTION] = {"attention", OP_WRITES, FIELDS_OF(attention,
         INPUT, FIELD(CACHE_LAYER, attention.layer), FIELD(WEIGHT, attention.sinks),
         FIELD(PARAMETER, attention.scale), FIELD(PARAMETER, attention.cap),
@@ -69,10 +69,15 @@ const OpInfo OPS[OP_KIND_COUNT] = {
     [OP_SCAN] = {"scan", OP_WRITES | OP_WRITES_STATE, FIELDS_OF(scan,
         INPUT, FIELD(RECURRENT_LAYER, scan.layer), FIELD(INPUT, scan.steps),
         FIELD(WEIGHT, scan.rates), FIELD(WEIGHT, scan.bias), FIELD(WEIGHT, scan.skips))},
+    [OP_PICTURE] = {"picture", OP_WRITES | OP_IN_PLACE, FIELDS_OF(picture,
+        FIELD(PARAMETER, picture.offset))},
+    [OP_RESCALE] = {"rescale", OP_WRITES, FIELDS_OF(rescale,
+        INPUT, FIELD(WEIGHT, rescale.scale), FIELD(WEIGHT, rescale.bias),
+        FIELD(WEIGHT, rescale.low), FIELD(WEIGHT, rescale.high))},
     [OP_SEND] = {"send", OP_HANDS_OVER, FIELDS_OF(hand_over,
-        INPUT, FIELD(PARAMETER, hand_over.is_direct))},
+        INPUT, FIELD(PARAMETER, hand_over.is_direct), FIELD(PARAMETER, hand_over.stash))},
     [OP_RECEIVE] = {"receive", OP_WRITES | OP_HANDS_OVER, FIELDS_OF(hand_over,
-        FIELD(PARAMETER, hand_over.is_direct))},
+        FIELD(PARAMETER, hand_over.is_direct), FIELD(PARAMETER, hand_over.stash))},
 };
 // clang-format on
 

@@ -34,6 +34,8 @@ typedef enum {
     OP_HEAD_MATMUL,
     OP_PERMUTE,
     OP_SCAN,
+    OP_PICTURE,
+    OP_RESCALE,
     OP_SEND,
     OP_RECEIVE,
     OP_KIND_COUNT,
@@ -89,6 +91,9 @@ typedef struct {
     float magnitude; // multiplies what is rotated; 0 stands for 1
     // Whole queries are also multiplied by temperatures[position / period], or by its last one.
     int temperatures, period;
+    // For each frequency, the Axis whose coordinate it turns by. Without them all take the
+    // position.
+    int axes;
 } StoreKvOp;
 
 // output = softmax(scores) · values, where
@@ -163,10 +168,23 @@ typedef struct {
     int rates, bias, skips;
 } ScanOp;
 
-// OP_SEND and OP_RECEIVE end and start a stage, if the program is one device's share of another.
+// output (+)= the row's features from channel `offset` on, in the rows of a picture. Other rows
+// stay as they are.
+typedef struct {
+    int offset;
+} PictureOp;
+
+// output = clamp(input * scale + bias, low, high). Each of the four weights may be left out. The
+// last two have one number. A NaN stays one.
+typedef struct {
+    int scale, bias, low, high;
+} RescaleOp;
+
+// OP_SEND and OP_RECEIVE end and start a stage: of a tower, or of one device's share of a program.
 // The first puts its input in the mailbox. The second takes its output from there.
 typedef struct {
     int is_direct; // it goes from card to card, and past the mailboxes
+    int stash;     // of a tower: where the host keeps the rows between stages
 } HandOverOp;
 
 typedef struct {
@@ -187,6 +205,8 @@ typedef struct {
         DeltaOp delta;
         ScanOp scan;
         PermuteOp permute;
+        PictureOp picture;
+        RescaleOp rescale;
         HandOverOp hand_over;
     };
 } Op;

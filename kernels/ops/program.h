@@ -42,10 +42,16 @@ typedef struct {
 
 // The layers of a group share a page table. The pages of all groups have one size and one pool.
 typedef struct {
-    // How many positions a token sees, its own included; 0 for all of them. In a run that is not
-    // causal, it sees as many after it as before it.
-    int window;
+    int window; // how many positions a token sees, its own included; 0 for all of them
+    // The same for those from its own on, in a run that is not causal. 0 stands for the window.
+    int reach;
 } CacheGroup;
+
+enum { REACH_ALL = 1 << 20 };
+
+SHARED int group_reach(const CacheGroup *group) {
+    return group->reach ? group->reach : group->window;
+}
 
 // How keys or values are kept: as halves, or as the codes of codes.h. From widest to narrowest.
 typedef enum { CACHE_F16, CACHE_Q8, CACHE_Q6, CACHE_Q4, CACHE_TYPE_COUNT } CacheType;

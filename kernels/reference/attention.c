@@ -32,11 +32,15 @@ static void rotate(const Reference *reference, const Op *op, float *head, const 
     int count =
         op->store_kv.frequencies ? reference->program->weights[op->store_kv.frequencies].width : 0;
     float magnitude = op->store_kv.magnitude ?: 1;
+    int32_t coordinates[AXIS_COUNT];
+    row_coordinates(row, coordinates);
     for (int i = 0; i < count; i++) {
+        int axes = op->store_kv.axes;
+        int place = axes ? coordinates[(int)reference_vector(reference, axes, i)] : row->position;
         float *x = &head[op->store_kv.pairing == PAIRING_HALVES ? i : 2 * i];
         float *y = &head[op->store_kv.pairing == PAIRING_HALVES ? i + count : 2 * i + 1];
         // Models are trained with the angle rounded to a float.
-        double angle = (float)row->position * frequencies[i];
+        double angle = (float)place * frequencies[i];
         double turned_x = *x * cos(angle) - *y * sin(angle);
         *y = (float)((*x * sin(angle) + *y * cos(angle)) * magnitude);
         *x = (float)(turned_x * magnitude);

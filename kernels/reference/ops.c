@@ -241,6 +241,25 @@ static void route(Reference *reference, const Op *op, int row) {
     }
 }
 
+static void picture(Reference *reference, const Op *op, int row) {
+    const float *features = row_features(&reference->rows[row]);
+    float *output = reference_row(reference, op->output, row);
+    for (int i = 0; features && i < width_of(reference, op->output); i++)
+        output[i] = (op->accumulate ? output[i] : 0) + features[op->picture.offset + i];
+}
+
+static void rescale(Reference *reference, const Op *op, int row) {
+    const RescaleOp *own = &op->rescale;
+    const float *input = reference_row(reference, op->input, row);
+    float *output = reference_row(reference, op->output, row);
+    for (int i = 0; i < width_of(reference, op->output); i++) {
+        output[i] = (float)clamp(input[i] * factor_of(reference, own->scale, i) +
+                                     reference_vector(reference, own->bias, i),
+                                 own->low ? reference_vector(reference, own->low, 0) : -INFINITY,
+                                 own->high ? reference_vector(reference, own->high, 0) : INFINITY);
+    }
+}
+
 static void permute(Reference *reference, const Op *op, int row) {
     const float *input = reference_row(reference, op->input, row);
     float *output = reference_row(reference, op->output, row);
@@ -297,6 +316,8 @@ void reference_compute(Reference *reference, const Op *op, int row) {
         [OP_EXPERT_PLAIN_UP] = expert_up,
         [OP_HEAD_MATMUL] = head_matmul,
         [OP_PERMUTE] = permute,
+        [OP_PICTURE] = picture,
+        [OP_RESCALE] = rescale,
     };
     functions[op->kind](reference, op, row);
 }

@@ -7,14 +7,16 @@
 #define LATENT_OWN_PARTS(query_count) (32 / (query_count))
 
 STRUCTURE(CacheShape) {
-    int32_t page_offset, group, window;
+    int32_t page_offset;
+    int32_t group_and_reach; // the first in its lowest byte: push constants have no room for both
+    int32_t window;
     int32_t head_count, kv_head_count, head_size;
     int32_t key_bits, value_bits; // 16 for halves
 };
 
 STRUCTURE(StorePush) {
     Dispatch dispatch;
-    uint64_t queries, keys, values, frequencies, long_frequencies, temperatures;
+    uint64_t queries, keys, values, frequencies, long_frequencies, temperatures, axes;
     int32_t frequency_count, pairs_halves, period, temperature_count, latent_size;
     float magnitude;
     CacheShape cache;

@@ -44,8 +44,9 @@ static Job rows_job(const GpuLaunch *launch) {
                      .second_weight = embeds ? rows->positions.tiles : rows->bias,
                      .width = rows->width,
                      .is_layer_norm = rows->norm == NORM_LAYER,
-                     .part_width =
-                         launch->kernel == KERNEL_NORM ? rows->part_width : rows->input_width,
+                     .part_width = launch->kernel == KERNEL_NORM      ? rows->part_width
+                                   : launch->kernel == KERNEL_PICTURE ? rows->offset
+                                                                      : rows->input_width,
                      .accumulate = rows->accumulate,
                      .epsilon = rows->epsilon,
                      .factor = embeds ? rows->factor : rows->limit,

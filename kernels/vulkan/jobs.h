@@ -18,10 +18,11 @@ static inline Dispatch dispatch_of(const GpuLaunch *launch) {
 
 static inline CacheShape shape_of(const GpuCache *cache) {
     const CacheLayer *layer = &cache->layer;
-    return (CacheShape){(int32_t)cache->page_offset, layer->group,
-                        cache->group.window,         layer->head_count,
-                        layer->kv_head_count,        layer->head_size,
-                        cache_bits(layer->key_type), cache_bits(layer->value_type)};
+    return (CacheShape){
+        (int32_t)cache->page_offset, layer->group | MIN(group_reach(&cache->group), REACH_ALL) << 8,
+        cache->group.window,         layer->head_count,
+        layer->kv_head_count,        layer->head_size,
+        cache_bits(layer->key_type), cache_bits(layer->value_type)};
 }
 
 PipelineKey with_matrices(PipelineKey key, const Abilities *can, MatrixShape shape,

@@ -7,12 +7,21 @@ _Static_assert(sizeof(StorePush) <= PUSH_BYTES && sizeof(AttentionPush) <= PUSH_
 Job store_job(const GpuLaunch *launch) {
     const GpuStoreArguments *store = &launch->arguments.store;
     const CacheLayer *layer = &store->cache.layer;
-    StorePush push = {
-        dispatch_of(launch), store->queries,           store->keys,
-        store->values,       store->frequencies,       store->long_frequencies,
-        store->temperatures, store->frequency_count,   store->pairing == PAIRING_HALVES,
-        store->period,       store->temperature_count, layer->latent_size,
-        store->magnitude,    shape_of(&store->cache)};
+    StorePush push = {dispatch_of(launch),
+                      store->queries,
+                      store->keys,
+                      store->values,
+                      store->frequencies,
+                      store->long_frequencies,
+                      store->temperatures,
+                      store->axes,
+                      store->frequency_count,
+                      store->pairing == PAIRING_HALVES,
+                      store->period,
+                      store->temperature_count,
+                      layer->latent_size,
+                      store->magnitude,
+                      shape_of(&store->cache)};
     if (layer_has_codes(layer))
         return JOB(push, {SHADER_encode}, .group_count = launch->row_count * layer->kv_head_count);
     int pair_count = (layer->head_count + layer->kv_head_count) *

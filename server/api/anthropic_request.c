@@ -63,7 +63,7 @@ static void read_plain_block(const Place *place, const Fields *block) {
         Fields source = fields_object(block, "source");
         read_content(place, &source, "content", read_plain_block);
     } else {
-        add_text(place, parts_read_text(block, place->of_parts));
+        add_text(place, parts_read_text(block, place->of_parts, place->transcript->pictures));
     }
 }
 
@@ -175,7 +175,7 @@ static void read_thinking(const Fields *body, Query *query) {
 
 // All that decides the prompt.
 static void read_prompt(const Fields *body, Arena *arena, Query *query) {
-    Transcript transcript = {arena, .error = body->error};
+    Transcript transcript = {arena, &query->pictures, body->error};
     read_content(&(Place){&transcript, TEXT("system"), PART_IS_HISTORY}, body, "system",
                  read_plain_block);
     read_messages(body, &transcript);

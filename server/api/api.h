@@ -10,6 +10,7 @@
 #include "engine/engine.h"
 #include "engine/text/turn/turn.h"
 #include "server/api/defaults.h"
+#include "server/api/picture_list.h"
 
 typedef enum {
     STATUS_OK = 200,
@@ -59,6 +60,7 @@ typedef struct {
     // A conversation, in OpenAI's chat shape. Each message has a `role` and a string `content`, and
     // may have `reasoning_content`, `tool_call_id`, or `tool_calls` with parsed `arguments`.
     const Json *messages;
+    PictureList pictures; // whose markers are in the contents
     const Json *template_variables;
     bool add_generation_prompt;
     bool opens_new_turn; // even after a last message of the assistant's, which is else continued

@@ -14,6 +14,14 @@ static void fields_append_path(const Fields *fields, Buffer *path) {
     if (fields->is_item) buffer_printf(path, "[%zu]", fields->index);
 }
 
+const char *fields_path(const Fields *fields, Arena *arena) {
+    Buffer path = {0};
+    fields_append_path(fields, &path);
+    const char *copy = path.failed ? NULL : arena_copy(arena, buffer_text(&path));
+    buffer_free(&path);
+    return copy;
+}
+
 bool fields_refuse(const Fields *fields, const char *key, const char *code, const char *format,
                    ...) {
     if (!fields_ok(fields)) return false;

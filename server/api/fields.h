@@ -25,6 +25,9 @@ static inline bool fields_ok(const Fields *fields) {
 bool fields_refuse(const Fields *fields, const char *key, const char *code, const char *format, ...)
     __attribute__((format(printf, 4, 5)));
 
+// Where the object is, as in messages[2]. NULL if memory runs out.
+const char *fields_path(const Fields *fields, Arena *arena);
+
 // NULL unless the field is there and of this kind. fields_require also refuses its absence.
 const Json *fields_get(const Fields *fields, const char *key, JsonKind kind);
 const Json *fields_require(const Fields *fields, const char *key, JsonKind kind);

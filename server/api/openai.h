@@ -14,7 +14,7 @@ cJSON *openai_model(const char *name, int64_t created, const EngineInfo *info);
 bool openai_read_chat(const Json *body, Arena *arena, Query *query, ApiError *error);
 bool openai_read_completion(const Json *body, Arena *arena, Query *query, ApiError *error);
 // The body's `messages`, with each content one string and each tool call's arguments parsed.
-const Json *openai_read_messages(const Fields *body, Arena *arena);
+const Json *openai_read_messages(const Fields *body, PictureList *pictures, Arena *arena);
 // `tools`, `tool_choice` and `parallel_tool_calls`.
 void openai_read_tools(const Fields *body, Arena *arena, TurnRules *rules);
 // `response_format`, or one of the extensions that stand for it.

@@ -21,8 +21,8 @@ static void read_thinking(const Fields *part, Buffer *thought) {
         buffer_append_text(thought, json_text(json_get(&thinking->items[i], "text")));
 }
 
-static void read_parts(const Fields *message, const Json *parts, PartPlace place, Arena *arena,
-                       Json *out) {
+static void read_parts(const Fields *message, const Json *parts, PartPlace place,
+                       PictureList *pictures, Arena *arena, Json *out) {
     Text role = json_text(json_get(out, "role"));
     bool may_think = text_is(role, "assistant");
     if (text_is(role, "tool") || text_is(role, "function")) place = PART_IS_RESULT;
@@ -34,8 +34,10 @@ static void read_parts(const Fields *message, const Json *parts, PartPlace place
             read_thinking(&part, &thought);
             continue;
         }
-        if (line_count++) buffer_append_text(&content, TEXT("\n"));
-        buffer_append_text(&content, parts_read_text(&part, place));
+        Text text = parts_read_text(&part, place, pictures);
+        if (line_count++ && picture_list_needs_break(pictures, buffer_text(&content), text))
+            buffer_append_text(&content, TEXT("\n"));
+        buffer_append_text(&content, text);
     }
     set_lines(message, "content", &content, arena, out);
     if (thought.size || thought.failed)
@@ -43,10 +45,11 @@ static void read_parts(const Fields *message, const Json *parts, PartPlace place
     buffer_free(&thought);
 }
 
-static bool read_content(const Fields *message, PartPlace place, Arena *arena, Json *out) {
+static bool read_content(const Fields *message, PartPlace place, PictureList *pictures,
+                         Arena *arena, Json *out) {
     const Json *content = json_get(message->object, "content");
     if (json_is(content, JSON_ARRAY)) {
-        read_parts(message, content, place, arena, out);
+        read_parts(message, content, place, pictures, arena, out);
     } else if (content && content->kind != JSON_STRING) {
         fields_refuse(message, "content", "invalid_type", "must be a string or an array of parts");
     } else {
@@ -54,6 +57,29 @@ static bool read_content(const Fields *message, PartPlace place, Arena *arena, J
         api_set_member(arena, out, "content", text, message->error);
     }
     return fields_ok(message);
+}
+
+// Ollama's place for pictures. They come before the content.
+static bool read_images(const Fields *message, PartPlace place, PictureList *pictures, Arena *arena,
+                        Json *out) {
+    const Json *images = json_get(message->object, "images");
+    if (!json_is(images, JSON_ARRAY) || !images->count) return true;
+    for (size_t i = 0; i < images->count; i++)
+        pictures->spelled_bytes += json_text(&images->items[i]).size;
+    if (!pictures->arena)
+        return place != PART_IS_NEW ||
+               fields_refuse(message, "images", "unsupported_value",
+                             "is not empty, but this model reads only text");
+    Buffer content = {0};
+    for (size_t i = 0; i < images->count && fields_ok(message); i++) {
+        Fields image = {NULL, message->error, message, "images", true, i};
+        buffer_append_text(
+            &content, parts_add_picture(&image, json_text(&images->items[i]), false, pictures));
+    }
+    buffer_append_text(&content, json_text(json_get(out, "content")));
+    set_lines(message, "content", &content, arena, out);
+    return api_set_member(arena, out, "images", (Json){JSON_NULL}, message->error) &&
+           fields_ok(message);
 }
 
 // vLLM says `reasoning`; templates and llama-server say `reasoning_content`.
@@ -120,22 +146,21 @@ static bool read_tool_calls(const Fields *message, Arena *arena, Json *out) {
 
 // ---- Messages ----
 
-static bool read_message(const Fields *message, PartPlace place, Arena *arena, Json *out) {
+static bool read_message(const Fields *message, PartPlace place, PictureList *pictures,
+                         Arena *arena, Json *out) {
     static const char *const roles[] = {"system",    "developer", "user",
                                         "assistant", "tool",      "function"};
     fields_require(message, "role", JSON_STRING);
     fields_keyword(message, "role", roles, COUNT_OF(roles));
-    const Json *images = json_get(message->object, "images"); // Ollama's place for them
-    if (place == PART_IS_NEW && json_is(images, JSON_ARRAY) && images->count)
-        fields_refuse(message, "images", "unsupported_value",
-                      "is not empty, but this model reads only text");
     if (!fields_ok(message)) return false;
     *out = *message->object;
     return read_reasoning(message, arena, out) && read_tool_calls(message, arena, out) &&
-           read_call_id(message, arena, out) && read_content(message, place, arena, out);
+           read_call_id(message, arena, out) &&
+           read_content(message, place, pictures, arena, out) &&
+           read_images(message, place, pictures, arena, out);
 }
 
-const Json *openai_read_messages(const Fields *body, Arena *arena) {
+const Json *openai_read_messages(const Fields *body, PictureList *pictures, Arena *arena) {
     const Json *given = fields_require(body, "messages", JSON_ARRAY);
     if (!given) return NULL;
     if (!given->count) fields_refuse(body, "messages", "invalid_value", "must not be empty");
@@ -145,7 +170,7 @@ const Json *openai_read_messages(const Fields *body, Arena *arena) {
     size_t history_count = parts_history_count(given);
     for (size_t i = 0; i < given->count; i++) {
         Fields message = fields_item(body, given, i);
-        if (!read_message(&message, parts_place(i, history_count), arena, &messages[i]))
+        if (!read_message(&message, parts_place(i, history_count), pictures, arena, &messages[i]))
             return NULL;
     }
     return list;

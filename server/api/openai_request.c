@@ -71,7 +71,7 @@ static void read_conversation(const Fields *body, Arena *arena, Query *query) {
     query->add_generation_prompt = fields_bool(body, "add_generation_prompt", true) || continues;
     query->opens_new_turn =
         fields_bool(body, "add_generation_prompt", query->opens_new_turn) && !continues;
-    query->messages = openai_read_messages(body, arena);
+    query->messages = openai_read_messages(body, &query->pictures, arena);
     if (continues && query->messages && !conversation_prefill(query)) {
         fields_refuse(body, key, "invalid_value",
                       "needs the last of several messages to be the assistant's, without calls");

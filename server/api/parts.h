@@ -1,10 +1,10 @@
-// Reads the parts of a message's content, which all dialects spell much alike, for a model that
-// reads only text. A fault is kept in the fields' error.
+// Reads the parts of a message's content, which all dialects spell much alike. A fault is kept in
+// the fields' error.
 #pragma once
 
 #include "server/api/fields.h"
 
-// What becomes of a part that has no text, such as a picture.
+// What becomes of a part that has no text, unless it is a picture that the model takes.
 typedef enum {
     // In the current turn it is refused, since the answer would be about something unseen.
     PART_IS_NEW,
@@ -22,4 +22,8 @@ static inline PartPlace parts_place(size_t message_index, size_t history_count) 
     return message_index < history_count ? PART_IS_HISTORY : PART_IS_NEW;
 }
 
-Text parts_read_text(const Fields *part, PartPlace place);
+// A picture that the model takes joins `pictures`, and gives its marker.
+Text parts_read_text(const Fields *part, PartPlace place, PictureList *pictures);
+// The same for `address`, which is or is in the field at hand.
+Text parts_add_picture(const Fields *field, Text address, bool is_low_detail,
+                       PictureList *pictures);

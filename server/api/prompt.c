@@ -2,27 +2,27 @@
 
 #include "base/common.h"
 #include "server/api/conversation.h"
+#include "server/api/picture_prompt.h"
 
 // A prompt is counted to its end if it has at most twice the context, and this many tokens more.
 enum { EXTRA_COUNTED_TOKENS = 1 << 14 };
 
-// The caller starts from zeroes, and frees it with rendering_free.
+// The caller starts from zeroes, and frees `marked`.
 typedef struct {
-    ChatPrompt prompt;
+    MarkedPrompt marked;
     TurnFormat format;
     TurnStart start;
     ChatInput input;
 } Rendering;
 
-static void rendering_free(Rendering *rendering) {
-    buffer_free(&rendering->prompt.text);
-    buffer_free(&rendering->prompt.from_user);
+static PictureWriter picture_writer(const Prompter *prompter, const Query *query, Arena *arena) {
+    return (PictureWriter){prompter->tower, &query->pictures, arena};
 }
 
 static void rendering_append(Rendering *rendering, Text text, Origin origin) {
     if (!text.size) return;
-    buffer_append_text(&rendering->prompt.text, text);
-    void *origins = buffer_extend(&rendering->prompt.from_user, text.size);
+    buffer_append_text(&rendering->marked.prompt.text, text);
+    void *origins = buffer_extend(&rendering->marked.prompt.from_user, text.size);
     if (origins) memset(origins, (int)origin, text.size);
 }
 
@@ -76,8 +76,10 @@ static bool render(const Prompter *prompter, const Query *query, Arena *arena, R
     Conversation conversation;
     if (!conversation_shape(&conversation, prompter->chat, query, arena, error)) return false;
     Error cause;
-    ChatPrompt *prompt = &rendering->prompt;
-    if (!chat_template_render(prompter->chat, &conversation.input, prompt, &cause))
+    ChatPrompt *prompt = &rendering->marked.prompt;
+    PictureWriter writer = picture_writer(prompter, query, arena);
+    if (!picture_prompt_render(&writer, prompter->chat, &conversation.input, &rendering->marked,
+                               &cause))
         return api_error_from(error, &cause, query_prompt_field(query));
     rendering->input = conversation.input;
     rendering->format = conversation.format;
@@ -91,19 +93,23 @@ static bool render(const Prompter *prompter, const Query *query, Arena *arena, R
     return (!prompt->text.failed && !prompt->from_user.failed) || api_error_memory(error);
 }
 
-static bool encode(const Prompter *prompter, const Query *query, Text text,
-                   const uint8_t *from_user, Buffer *tokens, ApiError *error) {
+// `text` is that of `marked`, or else a raw prompt.
+static bool encode(const Prompter *prompter, Query *query, Text text, const MarkedPrompt *marked,
+                   Arena *arena, Buffer *tokens, ApiError *error) {
     Error cause;
     size_t start = tokens->size;
     size_t limit = query->count_only ? PROMPT_MAX_COUNTED_TOKENS
                                      : 2 * (size_t)prompter->context_size + EXTRA_COUNTED_TOKENS;
     TokenizerInput input = {text,
                             .parse_control = true,
-                            from_user,
+                            BUFFER_ITEMS(&marked->prompt.from_user, uint8_t),
                             .add_special = true,
                             .is_unfinished = query->messages != NULL,
                             .token_limit = limit};
-    if (tokenizer_encode(prompter->tokenizer, &input, tokens, &cause)) return true;
+    PictureWriter writer = picture_writer(prompter, query, arena);
+    if (picture_prompt_encode(&writer, marked, prompter->tokenizer, &input, query->vocabulary_size,
+                              tokens, &query->request, &cause))
+        return true;
     size_t count = MAX((tokens->size - start) / sizeof(int32_t),
                        tokenizer_least_count(prompter->tokenizer, text));
     if (count > limit && !query->count_only) {
@@ -118,8 +124,8 @@ static bool encode(const Prompter *prompter, const Query *query, Text text,
 // In a loop of tool calls, many templates keep the thinking only until the user speaks again. The
 // next prompt then parts from this one after the user's last message. Returns how many tokens that
 // is, or 0 outside such a loop. A failure only costs the hint.
-static size_t find_turn_start(const Prompter *prompter, const Query *query, ChatInput input,
-                              const int32_t *tokens, size_t token_count) {
+static size_t find_turn_start(const Prompter *prompter, Query query, ChatInput input,
+                              const int32_t *tokens, size_t token_count, Arena *arena) {
     Json earlier = *input.messages;
     while (earlier.count &&
            !text_is(json_text(json_get(&earlier.items[earlier.count - 1], "role")), "user"))
@@ -127,17 +133,18 @@ static size_t find_turn_start(const Prompter *prompter, const Query *query, Chat
     if (!earlier.count || earlier.count == input.messages->count) return 0;
     input.messages = &earlier;
     input.add_generation_prompt = false;
-    Rendering start = {0};
+    PictureWriter writer = picture_writer(prompter, &query, arena);
+    MarkedPrompt start = {0};
     Buffer own = {0};
     size_t count = 0;
-    if (chat_template_render(prompter->chat, &input, &start.prompt, &(Error){0}) &&
-        encode(prompter, query, buffer_text(&start.prompt.text),
-               BUFFER_ITEMS(&start.prompt.from_user, uint8_t), &own, &(ApiError){0})) {
+    if (picture_prompt_render(&writer, prompter->chat, &input, &start, &(Error){0}) &&
+        encode(prompter, &query, buffer_text(&start.prompt.text), &start, arena, &own,
+               &(ApiError){0})) {
         size_t most = MIN(token_count, BUFFER_COUNT(&own, int32_t));
         while (count < most && tokens[count] == BUFFER_ITEMS(&own, int32_t)[count]) count++;
     }
     buffer_free(&own);
-    rendering_free(&start);
+    marked_prompt_free(&start);
     return count;
 }
 
@@ -185,15 +192,15 @@ bool prompt_build(const Prompter *prompter, Query *query, size_t index, Arena *a
         buffer_append(tokens, raw->tokens, raw->token_count * sizeof(int32_t));
         ok = !tokens->failed || api_error_memory(error);
     } else if (ok) {
-        ok = encode(prompter, query, raw ? raw->text : buffer_text(&rendering.prompt.text),
-                    BUFFER_ITEMS(&rendering.prompt.from_user, uint8_t), tokens, error);
+        ok = encode(prompter, query, raw ? raw->text : buffer_text(&rendering.marked.prompt.text),
+                    &rendering.marked, arena, tokens, error);
     }
     if (ok && !raw && prompter->marks_turns && !query->count_only) {
         query->request.turn_start =
-            find_turn_start(prompter, query, rendering.input, BUFFER_ITEMS(tokens, int32_t),
-                            BUFFER_COUNT(tokens, int32_t));
+            find_turn_start(prompter, *query, rendering.input, BUFFER_ITEMS(tokens, int32_t),
+                            BUFFER_COUNT(tokens, int32_t), arena);
     }
-    rendering_free(&rendering);
+    marked_prompt_free(&rendering.marked);
     return ok;
 }
 
@@ -201,8 +208,12 @@ bool prompt_render(const Prompter *prompter, const Query *query, Arena *arena, T
                    ApiError *error) {
     Rendering rendering = {0};
     bool ok = render(prompter, query, arena, &rendering, error);
-    Text rendered = buffer_text(&rendering.prompt.text);
-    *text = (Text){ok ? arena_copy(arena, rendered) : NULL, rendered.size};
-    rendering_free(&rendering);
+    PictureWriter writer = picture_writer(prompter, query, arena);
+    Buffer spelled = {0};
+    if (ok) picture_prompt_spell(&writer, &rendering.marked, &spelled);
+    *text = (Text){ok && !spelled.failed ? arena_copy(arena, buffer_text(&spelled)) : NULL,
+                   spelled.size};
+    buffer_free(&spelled);
+    marked_prompt_free(&rendering.marked);
     return ok && (text->data || api_error_memory(error));
 }

@@ -13,11 +13,13 @@ typedef struct {
     const ChatTemplate *chat;   // NULL if the model cannot chat
     const char *no_chat_reason; // and then, why not
     int context_size;
-    bool marks_turns; // the model has a use for a request's `turn_start`
+    bool marks_turns;   // the model has a use for a request's `turn_start`
+    const Tower *tower; // or NULL
 } Prompter;
 
 // Appends the int32_t ids of prompt number `index` to `tokens`. With the first prompt it also sets
-// the query's plan, and its request's grammar, spelled tokens and thinking limit, all in `arena`.
+// the query's plan, and its request's grammar, spelled tokens and thinking limit. The request also
+// gets the pictures, which must have been loaded. All is in `arena`.
 bool prompt_build(const Prompter *prompter, Query *query, size_t index, Arena *arena,
                   Buffer *tokens, ApiError *error);
 // Only the text of a conversation's prompt, in `arena`.

@@ -33,6 +33,8 @@ static void keep_request(Keeper *keeper, Request *request) {
     request->stop_tokens = KEEP_ITEMS(keeper, request->stop_tokens, request->stop_token_count);
     request->spelled_tokens =
         KEEP_ITEMS(keeper, request->spelled_tokens, request->spelled_token_count);
+    request->pictures = request_keep_pictures(request, keeper->arena);
+    keeper->failed |= !request->pictures;
     keep_text(keeper, &request->grammar);
     keep_text(keeper, &request->grammar_prefix);
     keep_text(keeper, &request->thinking.closing);
@@ -66,6 +68,7 @@ bool query_keep(Query *query, Arena *arena) {
     plan->rules = keep_rules(&keeper, &plan->rules, true);
     query->rules = keep_rules(&keeper, &query->rules, false);
     query->messages = query->messages ? &NO_MESSAGES : NULL;
+    query->pictures = (PictureList){0};
     query->template_variables = NULL;
     query->reasoning_effort = TEXT("");
     query->client_tools = keep_json(&keeper, query->client_tools);

@@ -20,7 +20,7 @@ static void read_content(const Fields *item, const char *key, PartPlace place,
     }
     for (size_t i = 0; i < content->count && fields_ok(item); i++) {
         Fields part = fields_item(item, content, i);
-        transcript_add_text(transcript, parts_read_text(&part, place));
+        transcript_add_text(transcript, parts_read_text(&part, place, transcript->pictures));
     }
 }
 
@@ -119,7 +119,7 @@ bool responses_read(const Json *json, Arena *arena, Query *query, ApiError *erro
     Request *request = &query->request;
     refuse_state(&body);
 
-    Transcript transcript = {arena, .error = error};
+    Transcript transcript = {arena, &query->pictures, error};
     read_input(&body, &transcript);
     responses_read_tools(&body, &transcript, query);
     transcript_finish(&transcript, query);

@@ -74,18 +74,20 @@ void transcript_answer(Transcript *transcript, Text call_id) {
     begin_message(transcript, TEXT("tool"), call_id);
 }
 
-static void append_line(Buffer *lines, Text line) {
-    if (lines->size && line.size) buffer_append_text(lines, TEXT("\n"));
+static void append_line(const Transcript *transcript, Buffer *lines, Text line) {
+    if (lines->size && line.size &&
+        picture_list_needs_break(transcript->pictures, buffer_text(lines), line))
+        buffer_append_text(lines, TEXT("\n"));
     buffer_append_text(lines, line);
 }
 
 void transcript_add_text(Transcript *transcript, Text text) {
-    append_line(&transcript->content, text);
+    append_line(transcript, &transcript->content, text);
 }
 
 void transcript_add_reasoning(Transcript *transcript, Text text) {
     transcript_speak(transcript, TEXT("assistant"));
-    append_line(&transcript->reasoning, text);
+    append_line(transcript, &transcript->reasoning, text);
 }
 
 void transcript_add_call(Transcript *transcript, Text id, Text name, Json arguments) {

@@ -1,7 +1,7 @@
 // Builds a query's messages and tools, in OpenAI's chat shape, for the dialects that cut a
 // conversation differently: into items, or into blocks.
 //
-// Start from zeroes but for `arena` and `error`, and always end with transcript_finish. What it
+// Start from zeroes but for the first three members, and always end with transcript_finish. What it
 // builds is in the arena, and borrows the texts and JSON that it was given, each of which must have
 // a NUL after it. A lack of memory is kept in the error. One thread at a time.
 #pragma once
@@ -10,6 +10,7 @@
 
 typedef struct {
     Arena *arena;
+    PictureList *pictures;
     ApiError *error;
     Buffer messages, tools; // Json
     // The message that is still growing, if it has a role.

@@ -17,7 +17,7 @@
 enum {
     // A refused body is read and thrown away, since most clients send all of it before they look
     // for a reply. Past this size the connection is dropped instead.
-    MAX_DISCARD_BYTES = 16 * HTTP_MAX_BODY_BYTES,
+    MAX_DISCARD_BYTES = 4 * HTTP_MAX_BODY_BYTES,
     STREAM_BLOCK_BYTES = 16 << 10,
     // A body gets the timeout, and one second more for each of these that has come.
     MIN_UPLOAD_BYTES_PER_SECOND = 16 << 10,

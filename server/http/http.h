@@ -10,7 +10,7 @@
 #include "server/http/quota.h"
 
 enum {
-    HTTP_MAX_BODY_BYTES = 16 << 20,
+    HTTP_MAX_BODY_BYTES = 64 << 20,
     HTTP_STATUS_COUNT = 600,
 };
 

@@ -6,6 +6,7 @@
 #include "base/common.h"
 #include "server/api/fields.h"
 #include "server/api/keep_alive.h"
+#include "server/routes/pictures.h"
 #include "server/routes/reply.h"
 
 enum {
@@ -14,6 +15,7 @@ enum {
     // copied, rendered and tokenized.
     PARSED_ITEM_BYTES = 200,
     PARSED_BYTE_BYTES = 12,
+    PARSED_PICTURE_BYTE_BYTES = 4, // it is only copied and decoded
     MAX_QUICK_WORK_BYTES = 4 << 20,
     MAX_LOOP_WRITE_BYTES = 32 << 10,
     // A stream whose client is this far behind takes no news, and the engine then stalls it when it
@@ -206,7 +208,7 @@ static void call_on_job_end(void *context, JobEnd end) {
     }
     call_clear(call);
     claim_set(job->memory, call_held_bytes(call));
-    job->lane = LANE_SLOW;
+    job->lane = MAX(job->next_lane, LANE_SLOW);
     call->has_job = true;
     jobs_add(&call->calls->jobs, job);
 }
@@ -377,10 +379,20 @@ static size_t count_items(Text body) {
     return count;
 }
 
+bool call_refuse_size(Call *call) {
+    return api_error_set(
+        &call->error, STATUS_TOO_LARGE, "request_too_large",
+        "apart from pictures, the request's body is larger than the limit of %d bytes",
+        CALL_MAX_TEXT_BYTES);
+}
+
 static bool call_size_up(Call *call) {
     Text body = buffer_text(&call->body);
+    size_t picture_bytes = pictures_count_bytes(body), text_bytes = body.size - picture_bytes;
+    if (text_bytes > CALL_MAX_TEXT_BYTES) return call_refuse_size(call);
     size_t count = count_items(body);
-    call->parse_bytes = count * PARSED_ITEM_BYTES + body.size * PARSED_BYTE_BYTES;
+    call->parse_bytes = count * PARSED_ITEM_BYTES + text_bytes * PARSED_BYTE_BYTES +
+                        picture_bytes * PARSED_PICTURE_BYTE_BYTES;
     return count <= MAX_JSON_ITEMS ||
            api_error_set(&call->error, STATUS_TOO_LARGE, "request_too_large",
                          "the body has %zu commas and opening brackets, and the limit is %d", count,

@@ -14,6 +14,8 @@
 #include "server/http/http.h"
 #include "server/routes/calls.h"
 
+enum { CALL_MAX_TEXT_BYTES = 16 << 20 }; // of a body, apart from its pictures
+
 typedef struct Call Call;
 
 // A function that fails sets the call's error. A kind that generates nothing has only `prepare`.
@@ -81,3 +83,5 @@ struct Call {
 // Takes the exchange's body, and replies in the end.
 void call_start(Calls *calls, Exchange *exchange, const Caller *caller, const Dialect *dialect,
                 const CallKind *kind);
+// For a body with too much text. Sets the call's error, and returns false.
+bool call_refuse_size(Call *call);

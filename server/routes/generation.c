@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "server/api/answer.h"
 #include "server/routes/kinds.h"
+#include "server/routes/pictures.h"
 
 // A reply that is not streamed still has its samples turned into text now and then, since they take
 // forty times the memory.
@@ -81,7 +82,7 @@ static void generating_prepare(Call *call, const Json *body, Arena *scratch) {
     bool ok =
         call_read_query(call, body, scratch, seed, query) &&
         generating_build_prompts(call, state, scratch) &&
-        call_keep_salt(call, &query->request.cache_salt) &&
+        call_keep_salt(call, &query->request.cache_salt) && pictures_check(call, query) &&
         ((query_keep(query, &call->arena) && answer_open(answer, state->prompts, &call->arena)) ||
          api_error_memory(&call->error)) &&
         query_limit_logprobs(query, answer->reply.usage.prompt_count, &call->error) &&

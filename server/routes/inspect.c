@@ -96,9 +96,9 @@ static bool join_pieces(const Tokenizer *tokenizer, const Fields *fields, Buffer
         if (!i && tokenizer_adds_space(tokenizer) && text_starts_with(piece, TEXT(" ")))
             piece = text_slice(piece, 1, piece.size);
         buffer_append_text(text, piece);
-        if (text->size > HTTP_MAX_BODY_BYTES) {
+        if (text->size > CALL_MAX_TEXT_BYTES) {
             return fields_refuse(fields, "tokens", "invalid_value", "spells more than %d bytes",
-                                 HTTP_MAX_BODY_BYTES);
+                                 CALL_MAX_TEXT_BYTES);
         }
     }
     return ids && (!text->failed || api_error_memory(fields->error));

@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 #include <pthread.h>
+#include <stdlib.h>
 
 #include "base/cancel.h"
 #include "base/common.h"
@@ -152,6 +153,7 @@ static uint64_t lane_next_turn(const JobLane *lane, uint64_t caller) {
 void jobs_add(Jobs *jobs, Job *job) {
     JobLane *lane = &jobs->lanes[job->lane];
     job->jobs = jobs;
+    job->next_lane = job->lane;
     job->work.data = job;
     job->must_stop = job->has_clock = false;
     job->turn = job->continues ? lane->turn : lane_next_turn(lane, job->memory->caller);
@@ -172,6 +174,17 @@ bool job_stop(Job *job) {
     TAILQ_REMOVE(&job->jobs->lanes[job->lane].waiting, job, link);
     job->jobs->waiting_count--;
     return true;
+}
+
+void job_move(Job *job, Lane lane) {
+    job->next_lane = lane;
+    job->must_stop = true;
+}
+
+void jobs_size_pool(void) {
+    _Static_assert(LANE_COUNT * JOBS_LANE_THREADS == 6,
+                   "the pool has a thread for each job that runs");
+    setenv("UV_THREADPOOL_SIZE", "6", true);
 }
 
 void jobs_init(Jobs *jobs, uv_loop_t *loop) {

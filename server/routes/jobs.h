@@ -1,6 +1,6 @@
-// Jobs: all work on a request that could hold the loop up. They run on libuv's pool, in two lanes
-// of two threads each, so that small ones never wait for large ones. Within a lane, callers take
-// turns.
+// Jobs: all work on a request that could hold the loop up. They run on libuv's pool, in lanes
+// of two threads each, so that small ones never wait for large ones, and text never for pictures.
+// Within a lane, callers take turns.
 //
 // For the loop's thread. While a job runs, its thread has what the job works on to itself.
 #pragma once
@@ -10,13 +10,14 @@
 
 #include "server/http/quota.h"
 
-typedef enum { LANE_QUICK, LANE_SLOW, LANE_COUNT } Lane;
+typedef enum { LANE_QUICK, LANE_SLOW, LANE_MEDIA, LANE_COUNT } Lane;
 
 enum { JOBS_LANE_THREADS = 2 };
 
 typedef enum {
     JOB_DONE,
-    JOB_STOPPED, // by job_stop, or for taking too long in the quick lane; its result is void
+    JOB_STOPPED, // by job_stop or job_move, or for taking too long in the quick lane; its result is
+                 // void
     JOB_REFUSED, // there was no memory for it, and it has not run
 } JobEnd;
 
@@ -39,6 +40,7 @@ typedef struct Job {
     uv_work_t work;
     bool is_running, trims;
     JobEnd end;
+    Lane next_lane; // that it has asked for, or its own
     atomic_bool must_stop, has_clock;
     clockid_t clock; // of its thread's processor time
     double start_seconds;
@@ -57,9 +59,13 @@ struct Jobs {
     uint64_t stopped_count;
 };
 
+// Before the process has other threads.
+void jobs_size_pool(void);
 // The loop's owner closes the timer.
 void jobs_init(Jobs *jobs, uv_loop_t *loop);
 // `on_end` is called later, never from within this call.
 void jobs_add(Jobs *jobs, Job *job);
 // True if it had not started, and then `on_end` is not called.
 bool job_stop(Job *job);
+// From within the job: it is stopped, to start again in another lane.
+void job_move(Job *job, Lane lane);

@@ -1,5 +1,7 @@
 #include "server/routes/kinds.h"
 
+#include "server/routes/pictures.h"
+
 bool call_check_purpose(Call *call, ReadoutKind kind) {
     static const char *const ROUTES[] = {
         [READOUT_EMBEDDING] = "/v1/embeddings", [READOUT_SCORE] = "/v1/rerank"};
@@ -38,5 +40,7 @@ bool call_keep_salt(Call *call, Text *cache_salt) {
 
 bool call_read_query(Call *call, const Json *body, Arena *scratch, uint64_t seed, Query *query) {
     *query = query_create(&call->defaults, seed, engine_info(call->model->engine)->vocabulary_size);
-    return query_read(query, call->dialect, body, scratch, &call->error);
+    if (engine_tower(call->model->engine)) query->pictures.arena = scratch;
+    return query_read(query, call->dialect, body, scratch, &call->error) &&
+           pictures_load(call, query, scratch);
 }

@@ -103,7 +103,7 @@ static void describe_open_model(const CatalogEntry *entry, const OpenModel *mode
     json_add_text(reply, "bos_token", tokenizer_piece(tokenizer, tokenizer_bos(tokenizer)));
     json_add_text(reply, "eos_token", tokenizer_piece(tokenizer, tokenizer_eos(tokenizer)));
     cJSON *modalities = cJSON_AddObjectToObject(reply, "modalities");
-    cJSON_AddFalseToObject(modalities, "vision");
+    cJSON_AddBoolToObject(modalities, "vision", engine_tower(model->engine) != NULL);
     cJSON_AddFalseToObject(modalities, "audio");
     plan_describe(info, cJSON_AddObjectToObject(reply, "plan"));
 }

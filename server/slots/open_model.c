@@ -3,6 +3,7 @@
 #include <malloc.h>
 #include <stdlib.h>
 
+#include "base/log.h"
 #include "config/adapter_list.h"
 
 // A model without a usable template of its own still serves completions.
@@ -27,9 +28,25 @@ static bool open_model_add_adapters(OpenModel *model, const char *list, Error *e
     return ok;
 }
 
+// A folder is opened a second time, since its tower is read while the model is awake. A projector
+// that was only found is left out if it cannot be opened.
+static void open_model_start_engine(OpenModel *model, const char *path, const char *mmproj,
+                                    const Settings *settings, Workers *workers,
+                                    EngineOptions options, Error *error) {
+    if (!mmproj && !settings->no_mmproj && tower_is_in(model->checkpoint)) mmproj = path;
+    if (mmproj && !(model->tower = checkpoint_open(mmproj, error))) {
+        if (settings->mmproj || error->kind == ERROR_MEMORY) return;
+        log_warning("%s reads only text: %s", path, error->message);
+    }
+    options.tower = model->tower;
+    options.needs_tower = settings->mmproj != NULL;
+    options.most_picture_tokens = settings->image_max_tokens;
+    model->engine = engine_create(model->checkpoint, model->tokenizer, workers, &options, error);
+    if (model->tower) checkpoint_rest(model->tower);
+}
+
 OpenModel *open_model_create(const char *path, const char *mmproj, const Settings *settings,
                              Workers *workers, const EngineOptions *options, Error *error) {
-    (void)mmproj;
     OpenModel *model = calloc(1, sizeof *model);
     if (!model) {
         error_memory(error);
@@ -41,7 +58,7 @@ OpenModel *open_model_create(const char *path, const char *mmproj, const Setting
         task_prompts_read(&model->task_prompts, model->checkpoint, error))
         model->tokenizer = tokenizer_load(model->checkpoint, error);
     if (model->tokenizer && open_model_load_template(model, settings->chat_template_file, error))
-        model->engine = engine_create(model->checkpoint, model->tokenizer, workers, options, error);
+        open_model_start_engine(model, path, mmproj, settings, workers, *options, error);
     if (!model->engine || (engine_info(model->engine)->generates &&
                            !model_defaults_check(&model->model_defaults, settings, error))) {
         open_model_free(model);
@@ -59,6 +76,7 @@ void open_model_free(OpenModel *model) {
     if (model->tokenizer) tokenizer_free(model->tokenizer);
     task_prompts_free(&model->task_prompts);
     checkpoint_close(model->checkpoint);
+    checkpoint_close(model->tower);
     free(model);
     malloc_trim(0);
 }
@@ -86,7 +104,10 @@ void open_model_sleep(OpenModel *model, SleepLevel level) {
 }
 
 Prompter open_model_prompter(const OpenModel *model) {
-    return (Prompter){model->tokenizer, model->chat, model->chat_error.message,
+    return (Prompter){model->tokenizer,
+                      model->chat,
+                      model->chat_error.message,
                       engine_info(model->engine)->context_size,
-                      engine_info(model->engine)->forgets};
+                      engine_info(model->engine)->forgets,
+                      engine_tower(model->engine)};
 }

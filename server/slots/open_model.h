@@ -9,6 +9,7 @@
 
 typedef struct {
     Checkpoint *checkpoint; // resting, except during a wake
+    Checkpoint *tower;      // the files that may have one, or NULL
     Tokenizer *tokenizer;
     ChatTemplate *chat; // NULL if the model cannot chat
     Error chat_error;   // and then, why not

@@ -50,28 +50,39 @@ static void add_rotation(Builder *b, const Rotation *rotation, StoreKvOp *store)
     store->pairing = is_adjacent ? PAIRING_ADJACENT : PAIRING_HALVES;
     store->magnitude = rotation->magnitude;
     store->frequencies = weights_frequencies(b->weights, rotation->frequencies, rotation->count);
+    if (rotation->has_axes)
+        store->axes = weights_frequencies(b->weights, rotation->axes, rotation->count);
     if (!rotation->short_context) return;
     b->result->program.short_context = rotation->short_context;
     store->long_frequencies =
         weights_frequencies(b->weights, rotation->long_frequencies, rotation->count);
 }
 
-Value attend(Builder *b, Qkv qkv, AttentionOp op) {
+static int layer_reach(const Builder *b) {
+    if (!b->config->sight.two_way) return 0;
+    return b->layer->window || b->config->sight.two_way == TWO_WAY_ALWAYS ? REACH_ALL : 1;
+}
+
+Stored store_keys_and_values(Builder *b, Qkv qkv) {
     const LayerConfig *layer = b->layer;
-    KvState state = {layer->head_count, layer->kv_head_count, layer->head_size, layer->window,
-                     b->config->latent.size};
+    KvState state = {layer->head_count, layer->kv_head_count,   layer->head_size,
+                     layer->window,     b->config->latent.size, layer_reach(b)};
     StoreKvOp store = {layer->kv_layer == b->layer_index
                            ? declare_kv_state(b, state)
                            : share_kv_state(b, state, layer->kv_layer),
                        qkv.keys, qkv.values};
     if (layer->rotation && layer->rotation->count) add_rotation(b, layer->rotation, &store);
     if (b->config->temperature.slope) add_temperatures(b, &b->config->temperature, &store);
-    Value queries = emit_over(b, (Op){OP_STORE_KV, .store_kv = store}, qkv.queries);
-    op.layer = store.layer;
+    return (Stored){emit_over(b, (Op){OP_STORE_KV, .store_kv = store}, qkv.queries), store.layer};
+}
+
+Value attend_to_stored(Builder *b, Stored stored, AttentionOp op) {
+    const LayerConfig *layer = b->layer;
+    op.layer = stored.layer;
     op.scale = layer->score_scale ?: (float)(1 / sqrt(layer->head_size));
     op.cap = layer->score_cap;
-    return emit(b, (Op){OP_ATTENTION, .input = queries, .attention = op},
-                layer->head_count * (state.latent_size ?: layer->head_size));
+    return emit(b, (Op){OP_ATTENTION, .input = stored.queries, .attention = op},
+                layer->head_count * (b->config->latent.size ?: layer->head_size));
 }
 
 Value attention_of(Builder *b, Qkv qkv) {

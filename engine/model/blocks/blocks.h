@@ -27,6 +27,9 @@ Value norm_heads(Builder *b, Value x, const char *name, int size);
 
 // Each token's row of the embedding, plus its learned position if the model has those.
 Value embed_tokens(Builder *b);
+// If the model has a tower: before the first layer, puts the features in a picture's rows. At the
+// end of a layer, adds the part of them that belongs there, if any does.
+Value take_pictures(Builder *b, Value x);
 
 // What is done to the logits. Zeroes do nothing.
 typedef struct {
@@ -68,9 +71,21 @@ Qkv project_fused_qkv(Builder *b, Value x);
 // The first norms each head, and the second all of them together.
 Qkv norm_queries_and_keys(Builder *b, Qkv qkv);
 Qkv norm_whole_queries_and_keys(Builder *b, Qkv qkv);
-// Declares the layer's keys and values, rotates, stores and attends. `op` has the weights and
-// further inputs that the family gives it.
-Value attend(Builder *b, Qkv qkv, AttentionOp op);
+
+typedef struct {
+    Value queries; // rotated
+    int layer;     // as ops name it
+} Stored;
+
+// Declares the layer's keys and values, rotates and stores.
+Stored store_keys_and_values(Builder *b, Qkv qkv);
+// `op` has the weights and further inputs that the family gives it.
+Value attend_to_stored(Builder *b, Stored stored, AttentionOp op);
+
+static inline Value attend(Builder *b, Qkv qkv, AttentionOp op) {
+    return attend_to_stored(b, store_keys_and_values(b, qkv), op);
+}
+
 // Attention without sinks, and its output matrix.
 Value attention_of(Builder *b, Qkv qkv);
 

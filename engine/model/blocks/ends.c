@@ -24,6 +24,14 @@ Value embed_tokens(Builder *b) {
     return emit(b, op, config->width);
 }
 
+Value take_pictures(Builder *b, Value x) {
+    int part = b->layer ? 1 + b->layer_index : 0;
+    if (part >= b->config->sight.part_count) return x;
+    b->result->takes_pictures = true;
+    return emit_over(
+        b, (Op){OP_PICTURE, .accumulate = part > 0, .picture = {part * b->config->width}}, x);
+}
+
 void predict(Builder *b, Value x, Logits logits) {
     ModelProgram *result = b->result;
     x = select_rows(b, x);

@@ -32,6 +32,8 @@ typedef struct Builder {
     Adapters *adapters;
     ModelProgram *result; // its `logits` and `readout` are values until builder_finish
 
+    const struct Tower *tower; // if that is what it builds
+
     const LayerConfig *layer; // the one being described, or NULL
     int layer_index;
     Affine tied_output; // the embedding, if it is the output matrix too
@@ -92,6 +94,7 @@ typedef struct {
     int head_count, kv_head_count, head_size;
     int window;      // how many positions are kept; 0 for all
     int latent_size; // as in CacheLayer
+    int reach;       // as in CacheGroup; layers with one window have the same
 } KvState;
 
 int declare_kv_state(Builder *b, KvState state);

@@ -16,6 +16,7 @@ typedef struct {
     int32_t vocabulary_size;
     // The activations that can be read after a batch, or 0. With logits, the program also samples.
     int logits, readout;
+    bool takes_pictures;
     bool tells_parts_apart; // it embeds which text of a pair each token is in
 } ModelProgram;
 

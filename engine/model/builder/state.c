@@ -20,6 +20,8 @@ int declare_kv_state(Builder *b, KvState state) {
     for (int i = 0; b->kind == PROGRAM_ENCODER && i < count; i++) {
         if (!memcmp(&all[i].state, &state, sizeof state)) return i;
     }
+    // A tower's stage reads one layer's while it writes the next one's.
+    if (b->kind == PROGRAM_TOWER && count == 2) return b->layer_index % 2;
     Declared declared = {state, b->layer_index};
     return BUILDER_APPEND(b, &b->kv_states, declared);
 }
@@ -121,7 +123,7 @@ void builder_lay_out_state(Builder *b) {
         Kind *kind = kind_of(&kinds, state);
         int group = kind->first_group + kind->next_group++;
         if (kind->next_group == kind->group_count) kind->next_group = 0;
-        program->groups[group].window = state->window;
+        program->groups[group] = (CacheGroup){state->window, state->reach};
         CacheLayer layer = {group, state->head_count, state->kv_head_count,
                             (uint16_t)state->head_size, .latent_size = state->latent_size};
         BUILDER_APPEND(b, &b->result->cache_layers, layer);

@@ -9,6 +9,7 @@
 typedef enum {
     PROGRAM_DECODER, // each token sees those before it, and pages keep their keys and values
     PROGRAM_ENCODER, // each token sees the whole text, and nothing is kept
+    PROGRAM_TOWER,   // beside a decoder: see towers/tower.h
     PROGRAM_KIND_COUNT,
 } ProgramKind;
 

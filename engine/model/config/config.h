@@ -20,6 +20,8 @@ typedef struct {
     // 0 if there is only one table.
     int short_context;
     float long_frequencies[MAX_HEAD_SIZE / 2];
+    bool has_axes; // pictures have several coordinates, and each frequency turns by one Axis
+    float axes[MAX_HEAD_SIZE / 2];
 } Rotation;
 
 // What a layer looks at other positions with.
@@ -62,6 +64,15 @@ typedef struct {
     int period_count; // that the context spans
 } Temperature;
 
+// What a decoder does with pictures.
+typedef struct {
+    // The first part of a row's features takes the embedding's place, and each further one is added
+    // after a layer. 0 if the model has no tower.
+    int part_count;
+    // The layers in which a picture's rows also see its later ones.
+    enum { TWO_WAY_NEVER, TWO_WAY_IN_WINDOWS, TWO_WAY_ALWAYS } two_way;
+} Sight;
+
 // It points into itself, so it must not move.
 typedef struct ModelConfig {
     const Architecture *architecture;
@@ -83,6 +94,7 @@ typedef struct ModelConfig {
     Mixture mixture;
     Latent latent;
     Temperature temperature;
+    Sight sight;
     Recurrence recurrence; // the sizes of one recurrent layer
     int tap_count;         // the positions that Mamba's or LFM2's convolutions span
     Stretch asked_stretch;

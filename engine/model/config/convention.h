@@ -47,7 +47,7 @@ typedef struct {
 typedef struct Convention {
     const struct Convention *base;
     const Name *keys, *tensors;
-    const char *model_prefix; // may stand before each tensor's name
+    const char *model_prefix; // a list; one may stand before each tensor's name
     const char *layer_prefix; // stands before a layer's number, and its tensors' names
     const Default *defaults;  // of keys that the file leaves out
     // The same for sizes that only the text part of a larger config.json leaves out.

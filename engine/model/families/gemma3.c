@@ -73,7 +73,7 @@ void read_gemma3(const Reader *reader, ModelConfig *config) {
 }
 
 Value gemma3_layers(Builder *b) {
-    Value x = scale(b, embed_tokens(b), sqrt(b->config->width));
+    Value x = take_pictures(b, scale(b, embed_tokens(b), sqrt(b->config->width)));
     while (next_layer(b)) {
         Qkv qkv = norm_queries_and_keys(b, project_qkv(b, rms_norm(b, x, "attn_norm")));
         x = add(b, x, rms_norm(b, attention_of(b, qkv), "post_attention_norm"));

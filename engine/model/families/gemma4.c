@@ -175,7 +175,7 @@ static Value take_per_layer(Builder *b, Value x, Value per_layer, int width) {
 
 static void gemma4_decoder(Builder *b) {
     int width = (int)b->config->own[OWN_PER_LAYER_WIDTH];
-    Value x = scale(b, embed_tokens(b), sqrt(b->config->width));
+    Value x = take_pictures(b, scale(b, embed_tokens(b), sqrt(b->config->width)));
     Value per_layer = width ? embed_for_each_layer(b, x, width) : 0;
     while (next_layer(b)) {
         Value mixed = gemma4_attention(b, rms_norm(b, x, "attn_norm"));

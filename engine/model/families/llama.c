@@ -52,7 +52,7 @@ static void read_ministral3(const Reader *reader, ModelConfig *config) {
 }
 
 void llama_decoder(Builder *b) {
-    Value x = embed_tokens(b);
+    Value x = take_pictures(b, embed_tokens(b));
     while (next_layer(b)) {
         x = add(b, x, attention(b, rms_norm(b, x, "attn_norm")));
         x = add(b, x, feed_forward(b, rms_norm(b, x, "ffn_norm")));

@@ -1,4 +1,5 @@
 // Qwen2, which is Llama with biases, and Qwen3, which norms its heads instead and may have experts.
+// The text of Qwen3-VL is Qwen3.
 #include "engine/model/families/family.h"
 
 enum { USUAL_FULL_LAYERS = 28 };
@@ -20,6 +21,26 @@ static const Convention QWEN3_MOE_FOLDER = {
     .defaults = DEFAULTS({"attention.sliding_window", 4096}, {"expert_weights_norm", false}),
     .ignored_keys = "sliding_window", // it counts only with use_sliding_window
 };
+
+static const Convention VL_FOLDER = {&QWEN3_FOLDER, .defaults = DEFAULTS({"rope_theta", 500000})};
+static const Convention VL_MOE_FOLDER = {&MIXTURE_FOLDER,
+                                         .defaults = DEFAULTS({"rope_theta", 500000})};
+
+static const Convention VL_TRANSPOSED_MOE_FOLDER = {
+    &VL_MOE_FOLDER,
+    .tensors = NAMES({"ffn_gate_up_exps|ffn_down_exps", .storage = STORED_TRANSPOSED}),
+};
+
+// As Qwen published them. transformers saves them the usual way round.
+static bool has_transposed_experts(const Checkpoint *checkpoint) {
+    const Json *width = json_get(config_text_part(checkpoint), "hidden_size");
+    const Tensor *up =
+        checkpoint_find(checkpoint, "model.language_model.layers.0.mlp.experts.gate_up_proj");
+    const Tensor *down =
+        checkpoint_find(checkpoint, "model.language_model.layers.0.mlp.experts.down_proj");
+    return width && up && down && (double)down->width == width->number &&
+           up->width == 2 * down->matrix_rows && (double)up->matrix_rows == width->number;
+}
 
 static void read_qwen(const Reader *reader, ModelConfig *config, int full_count) {
     if (reader_flag(reader, "use_sliding_window", false))
@@ -46,11 +67,12 @@ static void read_qwen3_moe(const Reader *reader, ModelConfig *config) {
 }
 
 static void qwen3_decoder(Builder *b) {
-    Value x = embed_tokens(b);
+    Value x = take_pictures(b, embed_tokens(b));
     while (next_layer(b)) {
         Qkv qkv = project_qkv(b, rms_norm(b, x, "attn_norm"));
         x = add(b, x, attention_of(b, norm_queries_and_keys(b, qkv)));
         x = add(b, x, feed_forward(b, rms_norm(b, x, "ffn_norm")));
+        x = take_pictures(b, x);
     }
     predict(b, rms_norm(b, x, "output_norm"), (Logits){0});
 }
@@ -71,6 +93,27 @@ const Architecture QWEN[] = {
      .other_name = "qwen3_moe",
      .gguf = &ANY_GGUF,
      .folder = &QWEN3_MOE_FOLDER,
+     .read = read_qwen3_moe,
+     .decoder = qwen3_decoder},
+    {.name = "qwen3vl",
+     .other_name = "qwen3_vl_text",
+     .text_part_of = "qwen3_vl",
+     .gguf = &ANY_GGUF,
+     .folder = &VL_FOLDER,
+     .read = read_qwen3,
+     .decoder = qwen3_decoder},
+    {.name = "qwen3vlmoe",
+     .other_name = "qwen3_vl_moe_text",
+     .text_part_of = "qwen3_vl_moe",
+     .gguf = &ANY_GGUF,
+     .folder = &VL_MOE_FOLDER,
+     .read = read_qwen3_moe,
+     .decoder = qwen3_decoder},
+    {.name = "qwen3vlmoe",
+     .other_name = "qwen3_vl_moe_text",
+     .claims = has_transposed_experts,
+     .gguf = &ANY_GGUF,
+     .folder = &VL_TRANSPOSED_MOE_FOLDER,
      .read = read_qwen3_moe,
      .decoder = qwen3_decoder},
     {0},

@@ -79,11 +79,12 @@ static Value gated_attention(Builder *b, Value x) {
 }
 
 static void qwen3_5_decoder(Builder *b) {
-    Value x = embed_tokens(b);
+    Value x = take_pictures(b, embed_tokens(b));
     while (next_layer(b)) {
         Value normed = rms_norm(b, x, "attn_norm");
         x = add(b, x, (b->layer->mixer == MIXER_DELTA ? gated_delta : gated_attention)(b, normed));
         x = add(b, x, feed_forward_with_shared(b, rms_norm(b, x, "ffn_norm")));
+        x = take_pictures(b, x);
     }
     predict(b, rms_norm(b, x, "output_norm"), (Logits){0});
 }

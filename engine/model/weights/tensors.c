@@ -31,9 +31,14 @@ const Tensor *tensor_find(const Checkpoint *checkpoint, const Convention *conven
                               "llm."};
     const Tensor *tensor = NULL;
     for (size_t i = 0; !tensor && i < COUNT_OF(prefixes); i++) {
-        char whole[2 * TENSOR_NAME_BYTES];
-        snprintf(whole, sizeof whole, "%s%s%s%s", start, prefixes[i], name->text, ending);
-        tensor = checkpoint_find(checkpoint, whole);
+        Text rest = text_of(prefixes[i]);
+        do {
+            Text prefix = text_take_until(&rest, '|');
+            char whole[2 * TENSOR_NAME_BYTES];
+            snprintf(whole, sizeof whole, "%s%.*s%s%s", start, (int)prefix.size, prefix.data,
+                     name->text, ending);
+            tensor = checkpoint_find(checkpoint, whole);
+        } while (!tensor && rest.size);
     }
     return tensor;
 }

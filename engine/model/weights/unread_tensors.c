@@ -108,3 +108,28 @@ void refuse_unread_tensors(Weights *weights, const WeightList *const *lists, int
     }
     free(is_used);
 }
+
+void refuse_unread_layer_tensors(Weights *weights, const WeightList *list) {
+    const Checkpoint *checkpoint = weights->config->checkpoint;
+    weights->layer = 0;
+    const Tensor *known = weights_ok(weights) ? weights_tensor(weights, "attn_norm") : NULL;
+    weights->layer = NO_LAYER;
+    if (!known) return;
+    Text start = text_of(convention_layer_prefix(weights->config->convention));
+    const char *layers = memmem(known->name.data, known->name.size, start.data, start.size);
+    Text prefix = text_slice(known->name, 0, (size_t)(layers - known->name.data) + start.size);
+    bool *is_used = calloc(checkpoint->tensor_count, sizeof *is_used);
+    if (!is_used) {
+        error_memory(weights->error);
+        return;
+    }
+    mark_used(list, checkpoint->tensors, is_used);
+    for (size_t i = 0; weights_ok(weights) && i < checkpoint->tensor_count; i++) {
+        Text name = checkpoint->tensors[i].name;
+        if (!is_used[i] && text_starts_with(name, prefix) && !contains_any(name, DERIVED))
+            error_set(weights->error, ERROR_UNSUPPORTED,
+                      "the tensor %.*s is not supported: the tower has no use for it",
+                      TEXT_ARGS(name));
+    }
+    free(is_used);
+}

@@ -10,3 +10,5 @@ bool has_own_output(Weights *weights);
 
 // Refuses the first such tensor by name. `lists` have the weights of all of the model's programs.
 void refuse_unread_tensors(Weights *weights, const WeightList *const *lists, int list_count);
+// For a tower, whose checkpoint may hold much else.
+void refuse_unread_layer_tensors(Weights *weights, const WeightList *list);

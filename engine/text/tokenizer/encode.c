@@ -235,7 +235,7 @@ bool tokenizer_encode(const Tokenizer *tokenizer, const TokenizerInput *input, B
     encoder.token_limit = input->token_limit;
     encoder.limit_bytes =
         input->token_limit ? start + input->token_limit * sizeof(int32_t) : SIZE_MAX;
-    bool ok = cut_at_added(&encoder, &tokenizer->added, input, true, encode_raw);
+    bool ok = cut_at_added(&encoder, &tokenizer->added, input, !input->continues, encode_raw);
     encoder_free(&encoder);
     if (input->stops_quietly && tokens->size > encoder.limit_bytes && !tokens->failed) return true;
     if (ok && input->add_special) add_frames(tokenizer, tokens, start, !input->is_unfinished);

@@ -27,6 +27,7 @@ typedef struct {
     // Add what the tokenizer's files put around a text (BOS, mostly), unless it is there already.
     bool add_special;
     bool is_unfinished; // so nothing is put after it
+    bool continues;     // it follows a control token, so it does not count as the text's start
     // If not 0, encoding fails soon after it has appended more tokens than this, and leaves them;
     // or at once, if tokenizer_least_count is above it.
     size_t token_limit;

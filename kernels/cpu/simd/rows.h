@@ -36,6 +36,16 @@ static void multiply(Function function, float *values, int width, const float *f
     }
 }
 
+static void rescale(const float *input, int width, const float *scale, const float *bias, float low,
+                    float high, float *output) {
+    for (int i = 0; i < width; i += LANES) {
+        Floats value = floats_load(input + i);
+        if (scale) value *= floats_load(scale + i);
+        if (bias) value += floats_load(bias + i);
+        floats_store(output + i, floats_max(floats_of(low), floats_at_most(value, high)));
+    }
+}
+
 static void rotate(Pairing pairing, const float *cosines, const float *sines, int count,
                    float *head) {
     // The vectors at `i`, and at `i + distance`, hold whole pairs.

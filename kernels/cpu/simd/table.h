@@ -18,6 +18,7 @@ const CpuKernels KERNELS = {
     .finish_panel = finish_panel,
     .norm = norm,
     .multiply = multiply,
+    .rescale = rescale,
     .attention = ATTENTION_KERNELS,
     .recurrence = RECURRENCE_KERNELS,
     .maximum = maximum,

@@ -14,8 +14,8 @@ int head_chunk_count() {
 }
 
 Addresses page_table(GpuRow row) {
-    return Addresses(push.dispatch.step +
-                     (row.page_tables + push.cache.group * row.page_table_bytes));
+    return Addresses(push.dispatch.step + (row.page_tables + (push.cache.group_and_reach & 0xff) *
+                                                                 row.page_table_bytes));
 }
 
 int code_scales_offset(int bits) {
@@ -50,9 +50,9 @@ int first_visible(int position) {
 
 // One past the last position that a row sees.
 int visible_end(GpuRow row) {
-    int window = push.cache.window;
-    return window != 0 && window < row.visible_end - row.position ? row.position + window
-                                                                  : row.visible_end;
+    int reach = push.cache.group_and_reach >> 8;
+    return reach != 0 && reach < row.visible_end - row.position ? row.position + reach
+                                                                : row.visible_end;
 }
 
 int span_of(int position) {

@@ -14,15 +14,15 @@ const int MAX_HEAD_SIZE = 512, ROOM = 4 * MAX_HEAD_SIZE, CANDIDATES = 16, GUIDE_
 shared float heads[ROOM], guide[MAX_HEAD_SIZE], gains[GROUP_THREADS];
 shared uint spoiled;
 
+GpuRow row;
 int position;
-bool is_long;
 
 void load(Floats from, int head_count, int frequency_count, int to) {
     FOR_THREADS (i, head_count * SIZE / 2) {
         int pair = i % (SIZE / 2);
         ivec2 at = 2 * (i - pair) + pair_channels(pair, frequency_count);
         vec2 two = vec2(from.at[at.x], from.at[at.y]);
-        if (pair < frequency_count) two = pair_rotate(two, position, is_long, pair);
+        if (pair < frequency_count) two = pair_rotate(two, row, pair);
         heads[to + at.x] = two.x, heads[to + at.y] = two.y;
     }
 }
@@ -156,8 +156,8 @@ void write_codes(uint64_t stored, int first_unit) {
 void main() {
     int index = WORKGROUP / push.cache.kv_head_count, head = WORKGROUP % push.cache.kv_head_count;
     if (index >= step_count()) return;
-    GpuRow row = step_row(index);
-    position = row.position, is_long = row.is_long != 0;
+    row = step_row(index);
+    position = row.position;
     if (THREAD == 0) spoiled = 0;
     prepare_queries(index, head);
     if (push.keys == 0) return;

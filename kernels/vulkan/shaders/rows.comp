@@ -177,6 +177,38 @@ mat2x4 permute() {
     return values;
 }
 
+// Its features start at channel `part_width`.
+mat2x4 picture() {
+    uint features = step_row(row).features;
+    mat2x4 values = load(own_row());
+    [[unroll]] for (int i = 0; i < THREAD_VALUES; i++) {
+        if (features == 0 || column + i >= push.width) continue;
+        float feature = Floats(push.dispatch.step + features).at[push.part_width + column + i];
+        values[i / 4][i % 4] = push.accumulate != 0 ? values[i / 4][i % 4] + feature : feature;
+    }
+    return values;
+}
+
+mat2x4 rescale() {
+    precise mat2x4 values = load(float_row(push.source, push.width, row));
+    if (push.first_weight != 0) values = matrixCompMult(values, load(push.first_weight));
+    if (push.second_weight != 0) values += load(push.second_weight);
+    return values;
+}
+
+mat2x4 clamp_row() {
+    mat2x4 values = load(float_row(push.source, push.width, row));
+    float low = -INFINITY, high = INFINITY;
+    if (push.first_weight != 0) low = Floats(push.first_weight).at[0];
+    if (push.second_weight != 0) high = Floats(push.second_weight).at[0];
+    [[unroll]] for (int i = 0; i < THREAD_VALUES; i++) {
+        float value = values[i / 4][i % 4];
+        if (column + i < push.width)
+            values[i / 4][i % 4] = value < low ? low : value > high ? high : value;
+    }
+    return values;
+}
+
 mat2x4 select_row() {
     int last = step_output(row).row;
     int first = POOLING == POOLING_LAST
@@ -205,6 +237,12 @@ void main() {
         if (unmixes) values = unmix(values);
     } else if (KERNEL == KERNEL_PERMUTE) {
         values = permute();
+    } else if (KERNEL == KERNEL_PICTURE) {
+        values = picture();
+    } else if (KERNEL == KERNEL_RESCALE) {
+        values = rescale();
+    } else if (KERNEL == KERNEL_CLAMP) {
+        values = clamp_row();
     } else if (KERNEL == KERNEL_MULTIPLY) {
         values = multiply();
     } else {

@@ -73,7 +73,7 @@ void main() {
     Floats source = is_query ? head_in(push.queries, push.cache.head_count, index, head)
                              : head_in(push.keys, push.cache.kv_head_count, index, head);
     vec2 two = load_pair(source, channels);
-    if (turns) two = pair_rotate(two, row.position, row.is_long != 0, pair);
+    if (turns) two = pair_rotate(two, row, pair);
     if (!is_query) {
         store_pair(index, row, head, channels, two, !latent_is_finite(index, pair, pair_count));
     } else if (turns || push.temperatures != 0) {

@@ -43,9 +43,11 @@ ivec2 pair_channels(int pair, int frequency_count) {
                                                             : 2 * pair + ivec2(0, 1);
 }
 
-vec2 pair_rotate(vec2 two, int position, bool is_long, int pair) {
-    uint64_t frequencies = is_long ? push.long_frequencies : push.frequencies;
-    precise float angle = float(position) * Floats(frequencies).at[pair];
+vec2 pair_rotate(vec2 two, GpuRow row, int pair) {
+    uint64_t frequencies = row.is_long != 0 ? push.long_frequencies : push.frequencies;
+    int place = row.position;
+    if (push.axes != 0) place = row.coordinates[int(Floats(push.axes).at[pair])];
+    precise float angle = float(place) * Floats(frequencies).at[pair];
     vec2 turn = cosine_and_sine(angle) * push.magnitude;
     return vec2(two.x * turn.x - two.y * turn.y, two.x * turn.y + two.y * turn.x);
 }

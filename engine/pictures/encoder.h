@@ -1,0 +1,62 @@
+// The encoder runs a tower on a device of its own, one view at a time, in *pieces*: some rows of
+// one stage. However a view is cut into pieces, its features have the same bits.
+//
+// One thread at a time, except that encoder_load may be called beside the others once it has
+// succeeded.
+#pragma once
+
+#include "base/workers.h"
+#include "engine/kv/names.h"
+#include "engine/pictures/patches.h"
+#include "kernels/device.h"
+
+typedef struct {
+    Patches patches;
+    float *features;
+    Arena arena;
+    float *stashes[STASH_FEATURES];
+    int first_op, first_row; // of the next piece
+    bool is_resident;        // the device still has all rows, as the last stage left them
+} EncoderView;
+
+// Set the first five, and zero the rest.
+typedef struct {
+    const Tower *tower;
+    Checkpoint *checkpoint; // the tower's, which rests except during a load
+    const char *device_name;
+    Capacity capacity;
+    Workers *workers;
+
+    // What decides the features' bits, besides the pixels. It is known from the first load on.
+    PageName root;
+    bool has_root;
+
+    Device *device; // NULL without weights
+    bool is_suspended;
+    Arena arena;
+    float *positions;
+    int32_t *tokens, *pages; // which a run has to have
+    Sample *samples;         // likewise
+
+    EncoderView view;
+    int paced_patch_count; // of the views for which `row_seconds` was measured
+    double row_seconds;
+} Encoder;
+
+// Reads the weights, unless the device has them. Other ones than the first time are
+// ERROR_UNAVAILABLE.
+bool encoder_load(Encoder *encoder, Error *error);
+// These two drop the view. The first keeps the weights in host memory if it can.
+void encoder_suspend(Encoder *encoder);
+void encoder_unload(Encoder *encoder);
+
+// `pixels` and `features` have to stay until the view is done or dropped.
+bool encoder_start(Encoder *encoder, const uint8_t *pixels, Size size, float *features,
+                   Error *error);
+// Computes pieces for about so long, and at least one.
+bool encoder_work(Encoder *encoder, double seconds, Error *error);
+void encoder_drop_view(Encoder *encoder);
+
+static inline bool encoder_has_view(const Encoder *encoder) {
+    return encoder->view.features != NULL;
+}
