@@ -8,8 +8,9 @@
 #include "server/api/api.h"
 
 #define POLICY                                                                                     \
-    "default-src 'none'; script-src 'self'; style-src 'self'; font-src 'self'; img-src 'self'; "   \
-    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    "default-src 'none'; script-src 'self'; style-src 'self'; font-src 'self'; "                   \
+    "img-src 'self' blob:; connect-src 'self'; base-uri 'none'; form-action 'none'; "              \
+    "frame-ancestors 'none'"
 
 // WEBUI_LIST has a line FILE_AT(number, "name") for each file in WEBUI_FOLDER.
 #define FILE_AT(number, name)                                                                      \
