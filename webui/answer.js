@@ -1,8 +1,8 @@
 // Answers that are on their way: one for each conversation at most, whichever is on the screen.
-import { streamChat } from "./api.js";
+import { ApiError, streamChat } from "./api.js";
 import { addMessage, branchOf } from "./conversation.js";
 import { announce, messageOf } from "./notices.js";
-import { chatRequest } from "./request.js";
+import { chatRequest, pictureAt } from "./request.js";
 import { chosenModel, refreshStatus, slotOf } from "./status.js";
 import { conversations, rescue, save, storeNews } from "./store.js";
 
@@ -106,8 +106,9 @@ export class Answer {
     answers.set(conversation.id, this);
     unsaved.add(this);
     this.#tell(true);
+    const branch = branchOf(conversation, message.parent);
     try {
-      const request = chatRequest(branchOf(conversation, message.parent), message.model);
+      const request = await chatRequest(branch, message.model);
       for await (const chunk of streamChat({ ...request, ...STREAMING }, signal)) {
         this.#take(chunk);
         this.#tell(false);
@@ -115,6 +116,10 @@ export class Answer {
     } catch (error) {
       message.ending = signal.aborted ? "stopped" : "error";
       message.error = signal.aborted ? "" : messageOf(error);
+      // It would be refused again with every later message.
+      const picture = error instanceof ApiError && pictureAt(branch, error.param);
+      if (picture && message.error)
+        message.error += ` To go on without ${picture.name}, edit its message and remove it.`;
     }
     answers.delete(conversation.id);
     announce(message.error || `Answer: ${message.content.slice(0, 2000)}`);

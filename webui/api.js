@@ -5,10 +5,12 @@ export class ApiError extends Error {
   /**
    * @param {string} message
    * @param {number} status 0 if the server did not answer
+   * @param {string} param the member of the request that is at fault
    */
-  constructor(message, status) {
+  constructor(message, status, param = "") {
     super(message.replace(/^./, (first) => first.toUpperCase()).replace(/[^.]$/, "$&."));
     this.status = status;
+    this.param = param;
   }
 }
 
@@ -31,7 +33,11 @@ async function call(path, body, signal) {
   const reply = await response.json().catch(() => null);
   // The server's own sentence for a missing key is meant for programs.
   const message = String(reply?.error?.message ?? `the server answered ${response.status}`);
-  throw new ApiError(message.replace(/; send it as .*/, ""), response.status);
+  throw new ApiError(
+    message.replace(/; send it as .*/, ""),
+    response.status,
+    reply?.error?.param ?? "",
+  );
 }
 
 /**
@@ -62,7 +68,7 @@ export async function* streamChat(body, signal) {
     for (const line of lines.filter((each) => each.startsWith("data: "))) {
       if (line.startsWith("data: [DONE]")) return;
       const chunk = JSON.parse(line.slice("data: ".length));
-      if (chunk.error) throw new ApiError(chunk.error.message, 500);
+      if (chunk.error) throw new ApiError(chunk.error.message, 500, chunk.error.param ?? "");
       yield chunk;
     }
   }

@@ -10,6 +10,7 @@ import { follow } from "./scrolling.js";
 import { setSetting, settings } from "./settings.js";
 import { chatSlots, chosenModel, server, slotOf, stateOf, statusNews } from "./status.js";
 import { conversations, save, storeNews } from "./store.js";
+import { thumbnailNews } from "./thumbnails.js";
 
 const REST_PER_WORK = 3; // after drawing, the page is left alone for so many times as long
 
@@ -95,16 +96,21 @@ function answerAfter(parent) {
   follow();
 }
 
-onSend(({ content, files, editing }) => {
+onSend(({ content, files, pictures, editing }) => {
   if (answers.has(conversation.id)) return undefined;
   const edited = conversation.messages.find((message) => message.id === editing);
   const parent = edited?.parent ?? conversation.leaf;
   const call = openCall(branchOf(conversation, parent));
+  if (call && pictures.length) {
+    warn("A tool's result cannot have pictures. Remove them to send it.");
+    return undefined;
+  }
   const isNew = !conversations.has(conversation.id);
   const message = addMessage(conversation, {
     parent,
     content,
     files,
+    pictures,
     role: call ? "tool" : "user",
     callId: call?.id ?? "",
   });
@@ -151,10 +157,10 @@ onAction(byId("chat", HTMLElement), {
   },
   copy: (source) => copy(messageAt(source).content),
   "copy-code": (source) => copy(source.closest("figure")?.querySelector("code")?.textContent ?? ""),
-  curl: (source) => {
+  curl: async (source) => {
     const { parent, model } = messageAt(source);
     try {
-      copy(asCurl(chatRequest(branchOf(conversation, parent), model)));
+      copy(asCurl(await chatRequest(branchOf(conversation, parent), model)));
     } catch (error) {
       warn(messageOf(error));
     }
@@ -171,4 +177,5 @@ colours.addEventListener("change", () => {
   drawThread();
 });
 statusNews.addEventListener("change", drawPicker);
-for (const news of [answerNews, storeNews, statusNews]) news.addEventListener("change", drawSoon);
+for (const news of [answerNews, storeNews, statusNews, thumbnailNews])
+  news.addEventListener("change", drawSoon);

@@ -1,17 +1,18 @@
 // The box in which messages are written and edited. Its draft outlasts a reload.
+import { ask } from "./api.js";
+import { newId } from "./conversation.js";
 import { byId, fitToText, iconButton, isSubmitKey, onAction, patchChildren } from "./dom.js";
 import { onFiles, readText } from "./files.js";
-import { readLocal, writeLocal } from "./local.js";
+import { AREAS, readLocal, writeLocal } from "./local.js";
 import { fileChip } from "./message.js";
-import { messageOf, warn } from "./notices.js";
+import { announce, messageOf, warn } from "./notices.js";
+import { checkPixels, headOf, limitPassedBy, PICTURE_FORMATS, readPicture } from "./pictures.js";
+import { chosenModel, slotOf, statusNews } from "./status.js";
+import { loadPicture, savePicture } from "./store.js";
+import { renderPicture, thumbnailNews } from "./thumbnails.js";
 
 const FILE_LIMIT_BYTES = 1 << 20;
 const MOST_FILES = 16;
-
-/**
- * While it replaces the message `editing`, what had been typed before waits in `shelved`.
- * @typedef {{content: string, files: Attachment[], editing?: string, original?: string, shelved?: Draft}} Draft
- */
 
 const form = byId("composer", HTMLFormElement);
 const input = byId("input", HTMLTextAreaElement);
@@ -19,28 +20,69 @@ const picker = byId("attach-files", HTMLInputElement);
 let key = "";
 /** @type {Draft} */
 let draft = emptyDraft();
+/** @type {Promise<boolean> | undefined} while files are being read: whether all were taken */
+let attaching;
+let askedModel = ""; // with its status, since only an open model is known to take pictures or not
 
 /** @returns {Draft} */
 function emptyDraft() {
-  return { content: "", files: [] };
+  return { content: "", files: [], pictures: [] };
+}
+
+/**
+ * @param {Partial<Draft> | null} stored which lacks `pictures` if version 1 wrote it
+ * @returns {Draft}
+ */
+function completed(stored) {
+  return { ...emptyDraft(), ...stored, shelved: stored?.shelved && completed(stored.shelved) };
+}
+
+/** @param {string} name */
+function readDraft(name) {
+  return completed(readLocal(name, "sessionStorage") ?? readLocal(name));
+}
+
+/** @param {Draft} some */
+function hasAttachments({ files, pictures }) {
+  return files.length + pictures.length > 0;
 }
 
 // For this tab, which other tabs cannot touch; and for after it has been closed.
 function keep(name = key, kept = draft) {
-  for (const area of /** @type {const} */ (["sessionStorage", "localStorage"]))
-    writeLocal(name, kept.content || kept.files.length || kept.editing ? kept : null, area);
+  for (const area of AREAS)
+    writeLocal(name, kept.content || hasAttachments(kept) || kept.editing ? kept : null, area);
+}
+
+// It only warns: the server decides, and the user may yet choose another model.
+async function showWhetherModelSees() {
+  const name = chosenModel();
+  const model = name && draft.pictures.length ? `${name} ${slotOf(name)?.status}` : "";
+  if (model === askedModel) return;
+  askedModel = model;
+  const note = byId("text-only", HTMLElement);
+  note.textContent = "";
+  if (!model) return;
+  const properties = await ask(`props?model=${encodeURIComponent(name)}`).catch(() => null);
+  if (model === askedModel && properties?.modalities?.vision === false)
+    note.textContent = `${name} reads only text. Choose another model for pictures.`;
+}
+
+function showAttachments() {
+  /** @param {"files" | "pictures"} list @param {number} i */
+  const remover = (list, i) =>
+    iconButton("close", `Remove ${draft[list][i].name}`, { "data-list": list, "data-index": i });
+  patchChildren(byId("attachments", HTMLElement), [
+    ...draft.pictures.map((picture, i) => renderPicture(picture, remover("pictures", i))),
+    ...draft.files.map((file, i) => fileChip(file, remover("files", i))),
+  ]);
+  showWhetherModelSees();
 }
 
 function show() {
   input.value = draft.content;
   fitToText(input);
   byId("editing", HTMLElement).hidden = !draft.editing;
-  patchChildren(
-    byId("attachments", HTMLElement),
-    draft.files.map((file, i) =>
-      fileChip(file, iconButton("close", `Remove ${file.name}`, { "data-index": i })),
-    ),
-  );
+  showAttachments();
 }
 
 /** @param {Draft} next */
@@ -53,7 +95,7 @@ function change(next) {
 /** @param {string} id of a conversation, or "" for one that has yet to begin */
 export function openDraft(id) {
   key = `draft.${id}`;
-  draft = readLocal(key, "sessionStorage") ?? readLocal(key) ?? emptyDraft();
+  draft = readDraft(key);
   show();
 }
 
@@ -64,17 +106,18 @@ export function focusComposer() {
 function mayDropEdit() {
   return (
     !draft.editing ||
-    draft.content === draft.original ||
+    (draft.content === draft.original && !draft.hasNewAttachments) ||
     confirm("Discard your changes to this message?")
   );
 }
 
 /** @param {Message} message */
-export function startEditing({ id, content, files }) {
+export function startEditing({ id, content, files, pictures }) {
   if (!mayDropEdit()) return;
   change({
     content,
     files: [...files],
+    pictures: [...pictures],
     editing: id,
     original: content,
     shelved: draft.editing ? draft.shelved : draft,
@@ -106,8 +149,11 @@ export function showComposer(isBusy, call) {
 export function onSend(send) {
   form.addEventListener("submit", async (event) => {
     event.preventDefault();
-    const [sent, sentKey] = [draft, key];
-    const storing = (sent.content.trim() || sent.files.length > 0) && send(sent);
+    const sentKey = key;
+    // A message waits for its files, and stays if one of them is refused.
+    while (attaching) if (!(await attaching) || key !== sentKey) return;
+    const sent = draft;
+    const storing = (sent.content.trim() || hasAttachments(sent)) && send(sent);
     if (!storing) return;
     draft = sent.shelved ?? emptyDraft();
     show();
@@ -119,18 +165,87 @@ export function onSend(send) {
   });
 }
 
-/** @param {File[]} files */
-async function attach(files) {
-  for (const file of files) {
-    try {
-      if (draft.files.length >= MOST_FILES)
-        throw new Error(`a message takes at most ${MOST_FILES} files`);
-      const text = await readText(file, FILE_LIMIT_BYTES);
-      change({ ...draft, files: [...draft.files, { name: file.name, text }] });
-    } catch (error) {
-      warn(`${file.name} was not attached: ${messageOf(error)}.`);
-    }
+/**
+ * @param {File} file
+ * @param {Blob} blob its bytes
+ * @param {Draft} target
+ * @returns {Promise<Picture>}
+ */
+async function takePicture(file, blob, target) {
+  const others = await Promise.all(target.pictures.map(({ id }) => loadPicture(id)));
+  const limit = limitPassedBy([...others, blob]);
+  if (limit) throw new Error(`a request takes at most ${limit}`);
+  await checkPixels(blob);
+  const id = newId();
+  await savePicture(id, blob);
+  return { id, name: file.name };
+}
+
+/**
+ * @param {File} file
+ * @param {Draft} target
+ * @returns {Promise<Attachment>}
+ */
+async function takeText(file, target) {
+  if (file.type === "image/svg+xml" || /\.svg$/i.test(file.name))
+    throw new Error(`a picture must be ${PICTURE_FORMATS}. To attach its source, name it .txt`);
+  // Before its size, which is not what is wrong with a photo in HEIC.
+  if ((await headOf(file)).includes("\0"))
+    throw new Error(`it is not text in UTF-8, nor a picture in ${PICTURE_FORMATS}`);
+  if (target.files.length >= MOST_FILES)
+    throw new Error(`a message takes at most ${MOST_FILES} text files`);
+  return { name: file.name, text: await readText(file, FILE_LIMIT_BYTES) };
+}
+
+/**
+ * @param {File} file
+ * @param {string} name of the draft, which may no longer be the open one when the file is read
+ * @returns {Promise<boolean>} whether it was taken
+ */
+async function attachTo(file, name) {
+  const target = () => (name === key ? draft : readDraft(name));
+  try {
+    const blob = await readPicture(file);
+    const taken = await (blob ? takePicture(file, blob, target()) : takeText(file, target()));
+    const changed = target();
+    if ("text" in taken) changed.files.push(taken);
+    else changed.pictures.push(taken);
+    if (changed.editing) changed.hasNewAttachments = true;
+    keep(name, changed);
+    showAttachments();
+    announce(`Attached ${file.name}`);
+    return true;
+  } catch (error) {
+    warn(`${file.name} was not attached: ${messageOf(error)}.`);
+    return false;
   }
+}
+
+/**
+ * One after the other, so that they keep their order.
+ * @param {File[]} files
+ */
+async function attach(files) {
+  const [name, earlier] = [key, attaching];
+  const attachAll = async () => {
+    let areAllTaken = (await earlier) ?? true;
+    for (const file of files) areAllTaken = (await attachTo(file, name)) && areAllTaken;
+    return areAllTaken;
+  };
+  const own = (attaching = attachAll());
+  await own;
+  if (attaching === own) attaching = undefined;
+}
+
+/**
+ * An office program adds a picture of the text that was copied, and there the text is meant. A file
+ * manager adds the files' names or paths, and there the files are meant.
+ * @param {DataTransfer} data
+ */
+function pastedFiles(data) {
+  const files = [...data.files];
+  const lines = data.getData("text/plain").match(/[^\r\n]+/g) ?? [];
+  return lines.every((line) => files.some(({ name }) => line.endsWith(name))) ? files : [];
 }
 
 input.addEventListener("input", () => {
@@ -146,8 +261,10 @@ input.addEventListener("keydown", (event) => {
   form.requestSubmit();
 });
 input.addEventListener("paste", (event) => {
-  const data = event.clipboardData;
-  if (data && !data.types.includes("text/plain")) attach([...data.files]);
+  const files = event.clipboardData ? pastedFiles(event.clipboardData) : [];
+  if (!files.length) return;
+  event.preventDefault();
+  attach(files);
 });
 for (const type of /** @type {const} */ (["dragover", "drop"])) {
   byId("chat", HTMLElement).addEventListener(type, (event) => {
@@ -157,11 +274,14 @@ for (const type of /** @type {const} */ (["dragover", "drop"])) {
   });
 }
 onFiles(picker, attach);
+thumbnailNews.addEventListener("change", showAttachments);
+statusNews.addEventListener("change", showWhetherModelSees);
 onAction(form, {
   attach: () => picker.click(),
   cancel: cancelEditing,
   close: (button) => {
-    change({ ...draft, files: draft.files.toSpliced(Number(button.dataset.index), 1) });
+    const list = button.dataset.list === "pictures" ? "pictures" : "files";
+    change({ ...draft, [list]: draft[list].toSpliced(Number(button.dataset.index), 1) });
     input.focus();
   },
 });

@@ -1,10 +1,10 @@
 // A conversation is a tree of messages. Editing and regenerating add a branch, and remove nothing.
 
-export const FORMAT = { format: "pagoda-conversations", version: 1 };
+export const USABLE_ID = /^[\w-]{1,64}$/;
 const TITLE_LENGTH = 80;
 
 // crypto.randomUUID does not exist on a server that is reached by plain HTTP.
-function newId() {
+export function newId() {
   return [...crypto.getRandomValues(new Uint32Array(3))].map((n) => n.toString(36)).join("");
 }
 
@@ -22,6 +22,7 @@ function newMessage() {
     role: "user",
     content: "",
     files: [],
+    pictures: [],
     reasoning: "",
     calls: [],
     callId: "",
@@ -31,6 +32,19 @@ function newMessage() {
     stats: {},
     tokens: "",
   };
+}
+
+/** @param {Message} message */
+function attachmentNames({ pictures, files }) {
+  return [...pictures, ...files].map(({ name }) => name);
+}
+
+/**
+ * Of all its branches.
+ * @param {Conversation} conversation
+ */
+export function picturesOf(conversation) {
+  return conversation.messages.flatMap((message) => message.pictures);
 }
 
 /**
@@ -43,7 +57,7 @@ export function addMessage(conversation, fields) {
   conversation.messages.push(message);
   conversation.leaf = message.id;
   conversation.updated = message.updated;
-  const words = (message.content.trim() || message.files[0]?.name) ?? "";
+  const words = (message.content.trim() || attachmentNames(message)[0]) ?? "";
   conversation.title ||= [...words.slice(0, 2 * TITLE_LENGTH).replace(/\s+/g, " ")]
     .slice(0, TITLE_LENGTH)
     .join("");
@@ -109,10 +123,7 @@ export function merge(own, other) {
  * @param {string} query
  */
 export function matches(conversation, query) {
-  const texts = conversation.messages.flatMap((each) => [
-    each.content,
-    ...each.files.map((file) => file.name),
-  ]);
+  const texts = conversation.messages.flatMap((each) => [each.content, ...attachmentNames(each)]);
   const all = [conversation.title, ...texts].join("\n").toLowerCase();
   return query
     .toLowerCase()
@@ -155,6 +166,13 @@ function readMessage(value, what) {
   message.files = message.files.map((file) =>
     shaped({ name: "", text: "" }, file, `a file of ${what}`),
   );
+  message.pictures = message.pictures.map((picture) =>
+    shaped({ id: "", name: "" }, picture, `a picture of ${what}`),
+  );
+  if (!message.pictures.every(({ id }) => USABLE_ID.test(id)))
+    throw new Error(`a picture of ${what} has an unusable id`);
+  if (message.pictures.length && message.role !== "user")
+    throw new Error(`${what} has pictures, and is not the user's`);
   message.calls = message.calls.map((call) =>
     shaped({ id: "", name: "", arguments: "" }, call, `a call of ${what}`),
   );
@@ -168,10 +186,10 @@ function readMessage(value, what) {
  * @param {unknown} value
  * @param {number} index
  */
-function readConversation(value, index) {
+export function readConversation(value, index) {
   const what = `conversation ${index + 1}`;
   const conversation = shaped(newConversation(), value, what);
-  if (!/^[\w-]{1,64}$/.test(conversation.id)) throw new Error(`${what} has an unusable id`);
+  if (!USABLE_ID.test(conversation.id)) throw new Error(`${what} has an unusable id`);
   const seen = new Set([""]);
   conversation.messages = conversation.messages.map((each, i) => {
     const message = readMessage(each, `message ${i + 1} of ${what}`);
@@ -183,20 +201,4 @@ function readConversation(value, index) {
   if (!conversation.leaf || !seen.has(conversation.leaf))
     conversation.leaf = conversation.messages.at(-1)?.id ?? "";
   return conversation;
-}
-
-/**
- * All of an export's conversations, or an error that names the first fault.
- * @param {string} text
- * @returns {Conversation[]}
- */
-export function readExport(text) {
-  const file = JSON.parse(text);
-  if (file?.format !== FORMAT.format || !Array.isArray(file.conversations))
-    throw new Error("it is not an export of pagoda's conversations");
-  if (file.version !== FORMAT.version)
-    throw new Error(
-      `it has format version ${file.version}, and this pagoda reads ${FORMAT.version}`,
-    );
-  return file.conversations.map(readConversation);
 }

@@ -32,12 +32,10 @@ export function onFiles(input, take) {
 
 /**
  * @param {string} name
- * @param {object} value
+ * @param {Blob} blob
  */
-export function downloadJson(name, value) {
-  const href = URL.createObjectURL(
-    new Blob([JSON.stringify(value, null, 1)], { type: "application/json" }),
-  );
+export function download(name, blob) {
+  const href = URL.createObjectURL(blob);
   make("a", { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }

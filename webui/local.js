@@ -4,6 +4,7 @@ import { warn } from "./notices.js";
 /** @typedef {"localStorage" | "sessionStorage"} Area the second is this tab's own */
 
 const PREFIX = "pagoda.1."; // with the version of their formats
+export const AREAS = /** @type {const} */ (["sessionStorage", "localStorage"]);
 
 /**
  * @param {string} name
@@ -37,8 +38,11 @@ export function writeLocal(name, value, area = "localStorage") {
   }
 }
 
-/** @param {string} start */
-export function localNames(start) {
-  const keys = Object.keys(localStorage).filter((key) => key.startsWith(PREFIX + start));
+/**
+ * @param {string} start
+ * @param {Area} area
+ */
+export function localNames(start, area = "localStorage") {
+  const keys = Object.keys(window[area]).filter((key) => key.startsWith(PREFIX + start));
   return keys.map((key) => key.slice(PREFIX.length));
 }

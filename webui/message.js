@@ -4,6 +4,7 @@ import { bytes, count, duration } from "./format.js";
 import { Markdown } from "./markdown.js";
 import { settings } from "./settings.js";
 import { slotOf } from "./status.js";
+import { renderPicture, thumbnailOf } from "./thumbnails.js";
 import { TokenView } from "./tokens.js";
 
 /** @typedef {import("./answer.js").Answer} Answer */
@@ -164,7 +165,16 @@ export class MessageView {
   show(context) {
     const { message } = this;
     const { answer, isBusy, place, siblingCount } = context;
-    const state = [message.updated, !!answer, isBusy, place, siblingCount, settings.colours].join();
+    const thumbnails = JSON.stringify(message.pictures.map(thumbnailOf));
+    const state = [
+      message.updated,
+      !!answer,
+      isBusy,
+      place,
+      siblingCount,
+      settings.colours,
+      thumbnails,
+    ].join();
     if (state === this.#shown && !answer) return;
     this.#shown = state;
     this.element.ariaBusy = String(!!answer);
@@ -172,6 +182,12 @@ export class MessageView {
     if (isAnswer) this.#showAnswer(answer);
     else
       patchChildren(this.#body, [
+        message.pictures.length > 0 &&
+          make(
+            "div",
+            { class: "pictures" },
+            message.pictures.map((picture) => renderPicture(picture)),
+          ),
         ...message.files.map((file) => fileChip(file)),
         !!message.content && make("p", {}, message.content),
       ]);

@@ -1,11 +1,11 @@
 // The list of conversations: searching, renaming, deleting, exporting and importing.
-import { FORMAT, matches, readExport } from "./conversation.js";
+import { matches } from "./conversation.js";
 import { byId, iconButton, make, onAction, patchChildren } from "./dom.js";
-import { downloadJson, onFiles, readText } from "./files.js";
+import { readExport, writeExport } from "./exports.js";
+import { download, onFiles } from "./files.js";
 import { messageOf, notify, warn } from "./notices.js";
-import { conversations, remove, save, storeNews } from "./store.js";
+import { conversations, remove, save, savePicture, storeNews } from "./store.js";
 
-const IMPORT_LIMIT_BYTES = 256 << 20;
 const MOST_LISTED = 300;
 
 const list = byId("conversations", HTMLElement);
@@ -44,21 +44,36 @@ export function drawSidebar() {
 }
 
 /** @param {Conversation[]} some */
-function exportChats(some) {
-  downloadJson(`pagoda-chats-${new Date().toISOString().slice(0, 10)}.json`, {
-    ...FORMAT,
-    conversations: some,
-  });
+async function exportChats(some) {
+  const name = `pagoda-chats-${new Date().toISOString().slice(0, 10)}`;
+  try {
+    const files = await writeExport(some);
+    files.forEach((file, i) => download(`${name}${i ? `-part-${i + 1}` : ""}.json`, file));
+    if (files.length > 1)
+      warn(`The pictures make this export ${files.length} files. Keep and import them all.`);
+  } catch (error) {
+    warn(`The chats were not exported: ${messageOf(error)}.`);
+  }
+}
+
+/**
+ * @param {number} count
+ * @param {string} noun
+ */
+function counted(count, noun) {
+  return `${count} ${noun}${count === 1 ? "" : "s"}`;
 }
 
 /** @param {File[]} files */
 async function importChats(files) {
   for (const file of files) {
     try {
-      const found = readExport(await readText(file, IMPORT_LIMIT_BYTES));
-      const results = await Promise.all(found.map(save));
-      if (results.every(Boolean))
-        notify(`Imported ${found.length} ${found.length === 1 ? "chat" : "chats"}`);
+      const { conversations: found, pictures } = await readExport(file);
+      // Pictures go first, since other tabs show a conversation as soon as it is stored.
+      const results = await Promise.all([...pictures].map(([id, blob]) => savePicture(id, blob)));
+      results.push(...(await Promise.all(found.map(save))));
+      const more = pictures.size ? ` and ${counted(pictures.size, "picture")}` : "";
+      if (results.every(Boolean)) notify(`Imported ${counted(found.length, "chat")}${more}`);
     } catch (error) {
       warn(`${file.name} was not imported: ${messageOf(error)}.`);
     }

@@ -5,6 +5,12 @@ interface Attachment {
   text: string;
 }
 
+// Its bytes are kept apart, under the id, so that saving a conversation does not copy them.
+interface Picture {
+  id: string;
+  name: string;
+}
+
 interface ToolCall {
   id: string;
   name: string;
@@ -18,6 +24,7 @@ interface Message {
   role: "user" | "assistant" | "tool";
   content: string;
   files: Attachment[];
+  pictures: Picture[];
   reasoning: string;
   calls: ToolCall[];
   callId: string; // of the call that a tool's message answers
@@ -35,6 +42,18 @@ interface Conversation {
   updated: number;
   leaf: string; // the last message of the branch that is shown
   messages: Message[]; // a parent comes before its children
+}
+
+// What is being written. While it replaces the message `editing`, what had been typed before waits
+// in `shelved`.
+interface Draft {
+  content: string;
+  files: Attachment[];
+  pictures: Picture[];
+  editing?: string;
+  original?: string;
+  hasNewAttachments?: boolean;
+  shelved?: Draft;
 }
 
 interface RequestGlance {

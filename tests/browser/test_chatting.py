@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from playwright.sync_api import expect
 from support.agent_model import CITY, THOUGHT
-from support.webui import GREETING
+from support.webui import ATTACH, GREETING
 
 
 def last_prompt(server):
@@ -90,7 +90,7 @@ def test_attachments_are_text_however_they_were_saved(chat, server):
         "wide.txt": "a".encode("utf-16"),
         "big.txt": b"a" * (2 << 20),
     }
-    chat.choose("Attach text files", files)
+    chat.choose(ATTACH, files)
     expect(chat.page.locator(".notice")).to_have_text(
         [
             re.compile(each)

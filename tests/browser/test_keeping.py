@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
-from support.webui import GREETING, Chat
+from support.webui import ATTACH, GREETING, HOST, Chat, expect_pictures, picture_of
 
 VERSION_1 = (Path(__file__).parents[1] / "release/0.1/chats.json").read_bytes()
 EVIL = "<img src=x onerror='window.hacked = 1'>"
@@ -17,7 +17,7 @@ def test_reload_in_mid_answer_loses_nothing(visit, rambling):
     chat = visit(rambling)
     chat.send("Go")
     chat.box.fill("Half a thought")
-    chat.choose("Attach text files", {"a.txt": b"kept"})
+    chat.choose(ATTACH, {"a.txt": b"kept"})
     expect(chat.button("Remove a.txt")).to_be_visible()
     expect(chat.answer).to_contain_text("Horyu-ji")
     script = "sessionStorage.seen = document.querySelectorAll('.markdown table').length"
@@ -120,7 +120,7 @@ def test_two_tabs_add_to_one_chat(chat):
 
 
 def test_export_comes_back_whole_in_another_browser(chat, visit):
-    chat.choose("Attach text files", {"a.txt": b"kept"})
+    chat.choose(ATTACH, {"a.txt": b"kept"})
     chat.ask("Essay!")
     chat.button("Regenerate").click()
     expect(chat.answers.last).to_contain_text(re.compile(r"2/2.* of 131,072"))
@@ -134,12 +134,71 @@ def test_export_comes_back_whole_in_another_browser(chat, visit):
     assert json.loads(other.export()) == json.loads(exported)
 
 
+def migrated(file):
+    """An export of version 1, as version 2 writes it."""
+    for conversation in file["conversations"]:
+        for message in conversation["messages"]:
+            message["pictures"] = []
+    return file | {"version": 2, "pictures": []}
+
+
 def test_version_1_opens(chat):
     chat.choose("Import", {"old.json": VERSION_1})
     chat.chats.click()
     expect(chat.answers.first).to_contain_text(re.compile(r"Calls weather.*Lima"))
     expect(chat.answers.last).to_contain_text(re.compile(r"It is mild\..*2/2"))
-    assert json.loads(chat.export()) == json.loads(VERSION_1)
+    assert json.loads(chat.export()) == migrated(json.loads(VERSION_1))
+
+
+# What release 0.1 does. Its tab stays open, and lets go of the database when asked.
+STORE_AS_VERSION_1 = """async ([conversations, records]) => {
+  const request = indexedDB.open("pagoda", 1);
+  request.onupgradeneeded = () => {
+    const table = request.result.createObjectStore("conversations", { keyPath: "id" });
+    for (const conversation of conversations) table.put(conversation);
+  };
+  await new Promise((resolve) => (request.onsuccess = resolve));
+  window.database = request.result;
+  database.onversionchange = () => database.close();
+  for (const [name, value] of Object.entries(records))
+    localStorage.setItem(`pagoda.1.${name}`, JSON.stringify(value));
+}"""
+
+
+def test_what_version_1_stored_opens_and_takes_pictures(new_context, server):
+    file = json.loads(VERSION_1)
+    [whole] = file["conversations"]
+    *stored, rescued = whole["messages"]
+    shelved = {"content": "Shelved", "files": [{"name": "a.txt", "text": "kept"}]}
+    edit = {"content": "Is it cold?", "files": [], "editing": "m1", "original": "Is it cold?"}
+    records = {
+        "settings": {"system": "Be brief."},
+        "draft.c1": edit | {"shelved": shelved},
+        "rescued.m5": whole | {"messages": [rescued]},
+    }
+    old = new_context().new_page()
+    old.goto(f"http://{HOST}:{server.address[1]}/ui/lib/licences.txt")
+    old.evaluate(STORE_AS_VERSION_1, [[whole | {"messages": stored}], records])
+
+    chat = Chat(old.context.new_page(), server)
+    for _ in range(2):
+        expect(chat.chats).to_have_text(["Weather"])
+        assert json.loads(chat.export()) == migrated(json.loads(VERSION_1))
+        chat.page.reload()
+    chat.chats.click()
+    expect(chat.answer).to_have_text("It is mild.")
+    expect(chat.box).to_have_value("Is it cold?")
+    chat.button("Cancel").click()
+    expect(chat.box).to_have_value("Shelved")
+    expect(chat.button("Remove a.txt")).to_be_visible()
+
+    requests = chat.intercept()
+    chat.choose(ATTACH, {"sky.png": picture_of("SKY")})
+    chat.ask("And this?")
+    roles = [message["role"] for message in requests[0]["messages"]]
+    assert roles == ["system", "user", "assistant", "tool", "assistant", "user"]
+    chat.page.reload()
+    expect_pictures(chat.questions, ["sky.png"])
 
 
 def test_faulty_imports_are_refused_whole(chat):
@@ -152,7 +211,7 @@ def test_faulty_imports_are_refused_whole(chat):
     cases = {
         "JSON": b"{",
         "not an export": b"[]",
-        "version 2": VERSION_1.replace(b'"version": 1', b'"version": 2'),
+        "version 3": VERSION_1.replace(b'"version": 1', b'"version": 3'),
         '"content" of message 1 of conversation 2 is not a string': changed(content=[]),
         "no parent before it": changed(parent="m1"),
         "unknown role": changed(role="constructor"),
@@ -167,7 +226,7 @@ def test_hostile_text_stays_text(visit, server, has_policy):
     chat = visit(server, bypass_csp=not has_policy)
     requests = []
     chat.page.on("request", lambda request: requests.append(request.url))
-    chat.choose("Attach text files", {EVIL: b"a"})
+    chat.choose(ATTACH, {EVIL: b"a"})
     chat.ask(f"Attack! {EVIL}")
     file = json.loads(VERSION_1)
     file["conversations"][0]["title"] = EVIL

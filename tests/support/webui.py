@@ -1,7 +1,11 @@
 """The web UI in Chromium, and a scripted model for it to talk to."""
 
+import io
+import json
+import re
 import shutil
 
+from PIL import Image, ImageDraw, ImageFont
 from playwright.sync_api import expect
 from support.agent_model import LIMA, TEMPLATE, THOUGHT
 from support.server import PATIENCE_SECONDS
@@ -9,6 +13,7 @@ from support.tiny_models import write_scripted
 
 # Not localhost, so that the page is no secure context, as on a server across a network.
 HOST = "pagoda.test"
+ATTACH = "Attach pictures or text files"
 GREETING = "Hello, 🦙 and 漢!"
 ESSAY = r"""## Towers
 
@@ -56,6 +61,25 @@ def write_rambler(path, text=ESSAY):
     return write_scripted(path, text, context_size=1 << 17)
 
 
+def picture_of(word, kind="PNG", **options):
+    """A file that shows one large word, black on white."""
+    image = Image.new("RGB", (512, 256), "white")
+    ImageDraw.Draw(image).text((256, 128), word, "black", ImageFont.load_default(120), "mm")
+    file = io.BytesIO()
+    image.save(file, kind, **options)
+    return file.getvalue()
+
+
+def expect_pictures(place, names):
+    """Each is named, and drawn."""
+    images = place.locator("img")
+    expect(images).to_have_count(len(names))
+    for image, name in zip(images.all(), names, strict=True):
+        expect(image).to_have_accessible_name(name)
+        expect(image).to_have_attribute("src", re.compile("^blob:"))
+        image.evaluate("(image) => image.decode()")
+
+
 def launch(playwright):
     expect.set_options(timeout=1000 * PATIENCE_SECONDS / 2)
     rules = f"--host-resolver-rules=MAP {HOST} 127.0.0.1, MAP * ~NOTFOUND"
@@ -71,6 +95,7 @@ class Chat:
         self.page, self.server = page, server
         self.url = f"http://{HOST}:{server.address[1]}/"
         self.box = page.get_by_role("textbox", name="Message")
+        self.attachments = page.locator("#attachments")
         self.questions = page.get_by_role("article", name="You")
         self.answers = page.get_by_role("article", name="Answer")
         self.answer = self.answers.last.locator(".body")
@@ -114,6 +139,62 @@ class Chat:
                 for name, data in files.items()
             ]
         )
+
+    def paste_picture(self, png):
+        """By the real clipboard, which only a secure page may write. It encodes the PNG anew."""
+        context, url = self.page.context, f"https://{HOST}/"
+        context.grant_permissions(["clipboard-read", "clipboard-write"], origin=url)
+        with context.new_page() as source:
+            source.route("**/*", lambda route: route.fulfill(content_type="text/html", body=""))
+            source.goto(url)
+            source.evaluate(
+                """(data) => navigator.clipboard.write([
+                  new ClipboardItem({
+                    "image/png": new Blob([new Uint8Array(data)], { type: "image/png" }),
+                  }),
+                ])""",
+                list(png),
+            )
+        self.box.press("Control+V")
+
+    def transfer(self, event, files, text="", then_send=False):
+        """A "paste" or a "drop" of `files`, which maps names to bytes, and of `text`."""
+        self.box.evaluate(
+            """(box, [event, files, text, thenSend]) => {
+              const data = new DataTransfer();
+              if (text) data.setData("text/plain", text);
+              for (const [name, bytes] of files)
+                data.items.add(new File([new Uint8Array(bytes)], name));
+              const Kind = event === "paste" ? ClipboardEvent : DragEvent;
+              const options = { bubbles: true, clipboardData: data, dataTransfer: data };
+              box.dispatchEvent(new Kind(event, options));
+              if (thenSend) box.form.requestSubmit();
+            }""",
+            [
+                event,
+                [[name, list(data)] for name, data in files.items()],
+                text,
+                then_send,
+            ],
+        )
+
+    def intercept(self, *errors):
+        """Answers in the server's place: with each of `errors` as a 400, and then with GREETING.
+
+        Returns the list that the requests' bodies are added to.
+        """
+        requests = []
+
+        def answer(route):
+            requests.append(route.request.post_data_json)
+            if len(requests) <= len(errors):
+                route.fulfill(status=400, json={"error": errors[len(requests) - 1]})
+                return
+            chunk = {"choices": [{"delta": {"content": GREETING}, "finish_reason": "stop"}]}
+            route.fulfill(body=f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n")
+
+        self.page.route("**/v1/chat/completions", answer)
+        return requests
 
     def export(self):
         with self.page.expect_download() as download:
