@@ -89,6 +89,7 @@ struct Device {
     // If it is several devices, which of them runs each op; else NULL. Pages' bits and layout
     // depend on this too.
     const uint8_t *op_devices;
+    bool rounds_weights; // those that `may_round`, whose bits depend on this too
 };
 
 // Whether the device of this name runs weights in FORMAT_FP8. Any device can tell their footprint.

@@ -53,6 +53,7 @@ static Fact fact_of_weight(const RootSource *source, const char *label, int inde
     facts_add(&facts, fact_of("format", text_of(FORMATS[weight->format].name)));
     facts_add(&facts, fact_of("digest", BYTES_OF(&source->digests[index], 1)));
     facts_add_number(&facts, "is vector", weight->kind == WEIGHT_VECTOR);
+    facts_add_number(&facts, "may round", weight->may_round);
     facts_add_number(&facts, "rows", weight->row_count);
     facts_add_number(&facts, "width", weight->width);
     return facts_join(&facts, label);

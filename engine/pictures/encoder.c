@@ -18,8 +18,9 @@ static bool encoder_find_root(Encoder *encoder, const WeightDigest *digests, Err
             &(RootSource){&tower->program->program, OPS, digests, encoder->device->numerics},
             &program, error))
         return false;
-    const int shape[] = {tower->patch_side, tower->square_side, tower->colours_last,
-                         tower->processor.filter, tower->positions.kind};
+    const int shape[] = {tower->patch_side,     tower->square_side,
+                         tower->colours_last,   tower->processor.filter,
+                         tower->positions.kind, encoder->device->rounds_weights};
     const Text parts[] = {BYTES_OF(&program, 1),
                           BYTES_OF(shape, COUNT_OF(shape)),
                           BYTES_OF(tower->processor.mean, 3),

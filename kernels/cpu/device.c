@@ -108,7 +108,7 @@ static size_t cpu_lay_out_weights(Cpu *cpu) {
         cpu->weights[i] = weight->kind == WEIGHT_VECTOR
                               ? layout_take(&layout, weight->width, sizeof(float))
                               : layout_take(&layout, DIVIDE_UP(weight->row_count, PANEL_ROWS),
-                                            panel_bytes(weight));
+                                            cpu_panel_bytes(cpu, weight));
     }
     return layout.size_bytes + sizeof(Lanes); // the last part of a norm may read past its weight
 }
@@ -193,10 +193,15 @@ static void cpu_upload(Device *device, int weight, int first_row, int row_count,
         memcpy(cpu->weights[weight], rows, weight_bytes(shape));
         return;
     }
-    size_t row_bytes = panel_bytes(shape) / PANEL_ROWS;
     for (int row = 0; row < row_count; row += PANEL_ROWS) {
-        panel_pack(shape, (const uint8_t *)rows + row * row_bytes, MIN(PANEL_ROWS, row_count - row),
-                   cpu->weights[weight] + (first_row + row) * row_bytes);
+        const uint8_t *own = (const uint8_t *)rows + row / PANEL_ROWS * panel_bytes(shape);
+        uint8_t *panel =
+            cpu->weights[weight] + (first_row + row) / PANEL_ROWS * cpu_panel_bytes(cpu, shape);
+        if (cpu_rounds(cpu, shape)) {
+            cpu_pack_shorts(cpu, shape, own, MIN(PANEL_ROWS, row_count - row), panel);
+        } else {
+            panel_pack(shape, own, MIN(PANEL_ROWS, row_count - row), panel);
+        }
     }
 }
 
@@ -259,7 +264,8 @@ Device *cpu_open(const CpuVariant *variant, Workers *workers, Error *error) {
         error_memory(error);
         return NULL;
     }
-    cpu->device = (Device){&functions, variant->name, variant->kernels->numerics};
+    cpu->device = (Device){&functions, variant->name, variant->kernels->numerics,
+                           .rounds_weights = variant->kernels->multiply_shorts != NULL};
     cpu->kernels = *variant->kernels;
     if (variant->amend) variant->amend(&cpu->kernels);
     cpu->pool = workers;

@@ -50,6 +50,11 @@ struct CpuKernels {
     void (*multiply_codes)(const Product *product);
     // Rounds `width` inputs, at most a slab's.
     void (*round_slab)(Form form, const float *values, int width, Slab *slab);
+    // These two are NULL where floats are as fast. The second adds one slab's products to the sums,
+    // which have room for whole tiles of panels.
+    void (*round_shorts)(const float *values, int width, int limit, ShortSlab *slab);
+    void (*multiply_shorts)(const uint8_t *panels, size_t stride, int panel_count, int width,
+                            const ShortSlab *slabs, int row_count, PanelSums *sums);
     // Ends a matmul for one panel: the op's factors, bias, function, gate and residual.
     void (*finish_panel)(const Op *op, const PanelProduct *first, const PanelProduct *up,
                          int row_count, float *output, size_t stride);

@@ -100,3 +100,23 @@ typedef struct {
     // are so large together that it may not fit, with the levels of IQ2.
     bool is_loud;
 } Slab;
+
+// ---- Shorts ----
+//
+// Where a weight `may_round`, it and its inputs become 16-bit integers, of which x86 multiplies
+// twice as many at a time as of floats. A panel is then, for each slab:
+//
+//     [the scales of 16 rows][codes 0 and 1 of 16 rows][codes 2 and 3 of 16 rows]...
+
+// The largest codes. A slab's 256 products add up within 32 bits.
+enum { SHORT_WEIGHT_LIMIT = 2047, SHORT_INPUT_LIMIT = 4095 };
+
+// Up to 256 numbers of one row. An odd count is followed by a 0.
+typedef struct {
+    _Alignas(64) int16_t codes[SLAB_WIDTH];
+    float scale;
+} ShortSlab;
+
+static inline size_t short_panel_bytes(int width) {
+    return (size_t)(DIVIDE_UP(width, SLAB_WIDTH) + DIVIDE_UP(width, 2)) * sizeof(Lanes);
+}

@@ -57,6 +57,10 @@ static void multiply(const CpuWorker *worker, const Op *op, int weight, const Ma
     const Weight *shape = &cpu->program->weights[weight];
     for (int panel = 0; panel < ROUND_UP(task->panel_count, MOST_TILE_PANELS); panel++)
         memset(sums[panel], 0, task->row_count * sizeof(Lanes));
+    if (cpu_rounds(cpu, shape)) {
+        cpu_multiply_shorts(worker, weight, task, sums);
+        return;
+    }
     size_t stride = panel_bytes(shape);
     Product product = {shape->format,   cpu->weights[weight] + task->first_panel * stride,
                        stride,          task->panel_count,
@@ -105,6 +109,17 @@ int cpu_task_panels(const Cpu *cpu, int panel_count, int row_count) {
     return count >= MATMUL_TASK_PANELS ? MATMUL_TASK_PANELS : MOST_TILE_PANELS;
 }
 
+static bool takes_shorts(const Cpu *cpu, const Op *op) {
+    const Weight *weights = cpu->program->weights;
+    return cpu_rounds(cpu, &weights[op->matmul.matrix.weight]) ||
+           cpu_rounds(cpu, &weights[op->matmul.up.weight]);
+}
+
+static CpuNeeds cpu_matmul_needs(const Cpu *cpu, const Op *op) {
+    return (CpuNeeds){sizeof(MatmulScratch) +
+                      takes_shorts(cpu, op) * cpu_short_inputs_bytes(cpu_width(cpu, op->input))};
+}
+
 // Any matmul but OP_HEAD_MATMUL has one head. No task crosses from one head to the next.
 static void cpu_matmul(CpuWorker *worker, const Op *op, int row_count) {
     const Cpu *cpu = worker->cpu;
@@ -115,7 +130,8 @@ static void cpu_matmul(CpuWorker *worker, const Op *op, int row_count) {
     int chunk_rows = ROUND_UP(DIVIDE_UP(row_count, chunk_count), 4);
     int group_panels = cpu_task_panels(cpu, head_count * head_panels * chunk_count, row_count);
     int head_groups = DIVIDE_UP(head_panels, group_panels);
-    int group_count = head_count * head_groups, index;
+    int group_count = head_count * head_groups, index, rounded_row = -1;
+    bool rounds = takes_shorts(cpu, op);
     for (Tasks tasks = tasks_begin(worker, chunk_count * group_count);
          tasks_next(&tasks, &index);) {
         int head = index % group_count / head_groups, panel = index % head_groups * group_panels;
@@ -126,10 +142,12 @@ static void cpu_matmul(CpuWorker *worker, const Op *op, int row_count) {
                            .head = head};
         task.panel_count = MIN(group_panels, head_panels - panel);
         task.row_count = MIN(chunk_rows, row_count - task.first_row);
+        if (rounds && task.first_row != rounded_row) cpu_round_short_inputs(worker, op, &task);
+        rounded_row = task.first_row;
         cpu_multiply_task(worker, op, &task);
         cpu_finish_rows(worker, op, &task, 0, task.row_count,
                         cpu_row(cpu, op->output, task.first_row) + task.first_panel * PANEL_ROWS);
     }
 }
 
-const CpuOp CPU_MATMUL = {.compute = cpu_matmul};
+const CpuOp CPU_MATMUL = {.compute = cpu_matmul, .needs = cpu_matmul_needs};

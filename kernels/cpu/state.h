@@ -126,6 +126,28 @@ void cpu_finish_rows(const CpuWorker *worker, const Op *op, const MatmulTask *ta
 // How many panels a task takes, if there are so many for each of the tasks' rows together.
 int cpu_task_panels(const Cpu *cpu, int panel_count, int row_count);
 
+// ---- Weights that are rounded to shorts (shorts.c) ----
+
+// Fills `panel` from up to 16 rows in the weight's own format.
+void cpu_pack_shorts(const Cpu *cpu, const Weight *weight, const uint8_t *rows, int row_count,
+                     uint8_t *panel);
+// In a worker's scratch memory, after its MatmulScratch.
+size_t cpu_short_inputs_bytes(int width);
+// Rounds the task's rows there, for this task and the next ones with the same rows.
+void cpu_round_short_inputs(const CpuWorker *worker, const Op *op, const MatmulTask *task);
+void cpu_multiply_shorts(const CpuWorker *worker, int weight, const MatmulTask *task,
+                         TaskSums sums);
+
+static inline bool cpu_rounds(const Cpu *cpu, const Weight *weight) {
+    return weight->may_round && cpu->device.rounds_weights;
+}
+
+static inline size_t cpu_panel_bytes(const Cpu *cpu, const Weight *weight) {
+    return cpu_rounds(cpu, weight) ? short_panel_bytes(weight->width) : panel_bytes(weight);
+}
+
+// ---- Steps ----
+
 // Before a batch's first op.
 void cpu_seat_rows(Cpu *cpu);
 

@@ -32,6 +32,9 @@ typedef struct {
     enum { WEIGHT_MATRIX, WEIGHT_VECTOR } kind;
     Format format;
     int row_count, width;
+    // Only of 16-bit floats in OP_MATMUL and OP_GATED_MATMUL: they and their inputs may be rounded
+    // to integers of 12 bits or more, with a scale for each 256.
+    bool may_round;
 } Weight;
 
 // A row of floats for each row of the batch or, if `selected`, for each of its outputs.

@@ -118,8 +118,8 @@ bool tower_build(Tower *tower, ModelProgram *program, const Checkpoint *checkpoi
     *own = most_tokens ?: MIN(*own ?: INT32_MAX, TOWER_USUAL_MOST_TOKENS);
 
     // Towers lose much at fewer bits than 8.
-    Weights weights = {&tower->config,     quantizes,         FORMAT_Q8_0,
-                       .avoids_fp8 = true, .layer = NO_LAYER, .error = error};
+    Weights weights = {&tower->config,    quantizes,      FORMAT_Q8_0,      .avoids_fp8 = true,
+                       .layer = NO_LAYER, .error = error, .may_round = true};
     if (!tower_find_positions(tower, &weights) || !tower_check_views(tower, error)) return false;
     Adapters adapters;
     adapters_start(&adapters, &weights);

@@ -15,6 +15,7 @@ typedef struct {
     int layer; // whose tensors the names stand for, or NO_LAYER
     WeightList *list;
     Error *error;
+    bool may_round; // as in Weight, for all matrices of 16-bit floats
 } Weights;
 
 // What --quantize may make of a matrix.

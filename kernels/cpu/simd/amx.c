@@ -9,8 +9,6 @@
 #define AMX_AMEND cpu_amend_for_amx
 #define VECTOR_KERNELS CPU_KERNELS_AVX512
 #define DOT_LANE_BITS 32
-#define pairs_dot_add(sum, a, b)                                                                   \
-    (Ints) _mm512_dpwssd_epi32((__m512i)(sum), (__m512i)(a), (__m512i)(b))
 #include "kernels/cpu/simd/avx512.h"
 #endif
 

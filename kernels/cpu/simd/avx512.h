@@ -8,6 +8,10 @@
 #define INT8_TILE_PANELS 2
 #define FLOAT_TILE_ROWS 12
 #define ROUNDING "fused"
+#ifdef __AVX512VNNI__
+#define pairs_dot_add(sum, a, b)                                                                   \
+    (Ints) _mm512_dpwssd_epi32((__m512i)(sum), (__m512i)(a), (__m512i)(b))
+#endif
 #include "kernels/cpu/simd/vector.h"
 
 INLINE Floats floats_multiply_add(Floats a, Floats b, Floats c) {

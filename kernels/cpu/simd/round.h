@@ -3,14 +3,17 @@
 
 #include "kernels/cpu/simd/unpack.h"
 
+// A NaN counts as infinite here, so that it spoils the result and is not rounded away.
+INLINE Floats floats_widen_magnitudes(Floats magnitudes, Floats values) {
+    Floats magnitude = (Floats)((Words)values & 0x7fffffffu);
+    return floats_max(-floats_max(-magnitude, floats_of(-INFINITY)), magnitudes);
+}
+
 // Returns the block's scale.
 INLINE float round_block(const float *values, int width, int8_t *codes) {
     Floats magnitudes = {0};
-    for (int i = 0; i < width; i += LANES) {
-        Floats magnitude = (Floats)((Words)floats_load(values + i) & 0x7fffffffu);
-        // A NaN counts as infinite here, so that it spoils the result and is not rounded away.
-        magnitudes = floats_max(-floats_max(-magnitude, floats_of(-INFINITY)), magnitudes);
-    }
+    for (int i = 0; i < width; i += LANES)
+        magnitudes = floats_widen_magnitudes(magnitudes, floats_load(values + i));
     float largest = floats_largest(magnitudes);
     float inverse = largest < INPUT_SMALLEST_MAGNITUDE ? 0 : 127 / largest;
     for (int i = 0; i < width; i += LANES) {

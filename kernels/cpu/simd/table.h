@@ -8,6 +8,9 @@
 #include "kernels/cpu/simd/recurrence.h"
 #include "kernels/cpu/simd/round.h"
 #include "kernels/cpu/simd/rows.h"
+#if LANES > 4
+#include "kernels/cpu/simd/matmul_shorts.h"
+#endif
 
 const CpuKernels KERNELS = {
     .numerics = "cpu " ROUNDING " 1",
@@ -15,6 +18,10 @@ const CpuKernels KERNELS = {
     .multiply_floats = multiply_floats,
     .multiply_codes = multiply_codes,
     .round_slab = round_slab,
+#if LANES > 4
+    .round_shorts = round_shorts,
+    .multiply_shorts = multiply_shorts,
+#endif
     .finish_panel = finish_panel,
     .norm = norm,
     .multiply = multiply,
