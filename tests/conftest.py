@@ -1,5 +1,6 @@
 """Fixtures for every Python test."""
 
+import functools
 import os
 import re
 from pathlib import Path
@@ -173,3 +174,12 @@ def multilingual_minilm():
 @pytest.fixture(scope="session")
 def cross_encoder():
     return download("cross-encoder/ms-marco-MiniLM-L6-v2")
+
+
+@pytest.fixture(scope="session")
+def seeing(tmp_path_factory):
+    """Gives the folder of a small random model with a tower, by its name in SEEING."""
+    from support.seeing_models import write_seeing_folder
+
+    root = tmp_path_factory.mktemp("seeing")
+    return functools.cache(lambda name="qwen3-vl": write_seeing_folder(root / name, name))

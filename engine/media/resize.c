@@ -1,5 +1,6 @@
 // Each axis is a pass of its own, across first, and each ends in bytes. An output is the sum of
-// nearby inputs, weighed by a filter that is widened when the picture shrinks.
+// nearby inputs, weighed by a filter that is widened when the picture shrinks. The bytes are those
+// of Pillow 12.
 #include "engine/media/resize.h"
 
 #include <math.h>

@@ -48,8 +48,6 @@ typedef struct {
 typedef struct {
     const int32_t *prompt;
     size_t prompt_size;
-    const PromptPicture *pictures; // in order; they come before the prompt's last token
-    size_t picture_count;
     int max_tokens; // negative: until the context is full; 0 only reads the prompt
     Sampling sampling;
     uint64_t seed;
@@ -57,6 +55,8 @@ typedef struct {
     // NULL, or a generation, not yet released, of a request that differs only in prompt and choice.
     // Siblings share their copies, and count as one when a caller's places are divided.
     const Generation *sibling;
+    const PromptPicture *pictures; // in order; they come before the prompt's last token
+    size_t picture_count;
     int adapter;          // which of the checkpoint's, counted from 1; 0 for none
     bool wants_readout;   // of the prompt, in place of an answer; `max_tokens` must be 0
     size_t second_part;   // where the second text starts, if the prompt is a pair

@@ -82,7 +82,8 @@ static void generating_prepare(Call *call, const Json *body, Arena *scratch) {
     bool ok =
         call_read_query(call, body, scratch, seed, query) &&
         generating_build_prompts(call, state, scratch) &&
-        call_keep_salt(call, &query->request.cache_salt) && pictures_check(call, query) &&
+        call_keep_salt(call, &query->request.cache_salt) &&
+        pictures_check(call, query, BUFFER_COUNT(state->prompts, int32_t)) &&
         ((query_keep(query, &call->arena) && answer_open(answer, state->prompts, &call->arena)) ||
          api_error_memory(&call->error)) &&
         query_limit_logprobs(query, answer->reply.usage.prompt_count, &call->error) &&

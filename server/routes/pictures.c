@@ -38,9 +38,10 @@ size_t pictures_count_bytes(Text body) {
     return sum;
 }
 
-static bool call_is_in_media_lane(Call *call) {
-    if (call->job.lane == LANE_MEDIA) return true;
-    job_move(&call->job, LANE_MEDIA);
+// A job never goes back to an earlier lane.
+static bool call_has_reached(Call *call, Lane lane) {
+    if (call->job.lane >= lane) return true;
+    job_move(&call->job, lane);
     return api_error_set(&call->error, STATUS_UNAVAILABLE, "model_unavailable",
                          "the request was stopped");
 }
@@ -56,7 +57,8 @@ static bool load_picture(Call *call, ListedPicture *listed, double deadline_seco
                          size_t *total_bytes, Arena *scratch) {
     const Settings *settings = &call->catalog->settings;
     PictureSources sources = {settings->media_hosts, settings->media_path};
-    if (picture_source_is_outside(listed->address) && !call_is_in_media_lane(call)) return false;
+    if (picture_source_is_outside(listed->address) && !call_has_reached(call, LANE_FETCH))
+        return false;
     Buffer file = {0};
     Error cause;
     bool ok = cancel_check(&cause) &&
@@ -87,12 +89,13 @@ bool pictures_load(Call *call, Query *query, Arena *scratch) {
     return true;
 }
 
-bool pictures_check(Call *call, const Query *query) {
+bool pictures_check(Call *call, const Query *query, size_t prompt_size) {
     Engine *engine = call->model->engine;
-    for (size_t i = 0; !query->count_only && i < query->pictures.count; i++) {
+    if (query->count_only || prompt_size > (size_t)engine_info(engine)->context_size) return true;
+    for (size_t i = 0; i < query->pictures.count; i++) {
         const ListedPicture *listed = &query->pictures.items[i];
         if (engine_knows_picture(engine, &query->request, &listed->picture)) continue;
-        if (!call_is_in_media_lane(call)) return false;
+        if (!call_has_reached(call, LANE_MEDIA)) return false;
         Error cause;
         if (!cancel_check(&cause) ||
             !engine_check_picture(engine, &query->request, &listed->picture, &cause))

@@ -1,8 +1,8 @@
 // A call's pictures: what they add to its body, getting their files, and seeing that they are
 // whole.
 //
-// What may wait for a network or decode a file is done in the lane for media. Elsewhere these two
-// fail, and have the call's job start again there.
+// Fetching and decoding each have a lane. In an earlier one the last two functions fail, and have
+// the call's job start again there.
 #pragma once
 
 #include "server/routes/call.h"
@@ -12,5 +12,5 @@ size_t pictures_count_bytes(Text body);
 
 // In a job, once the query is read. The files live in `scratch`.
 bool pictures_load(Call *call, Query *query, Arena *scratch);
-// Once the query has its salt too.
-bool pictures_check(Call *call, const Query *query);
+// Once the query has its salt too. It decodes nothing for a prompt that is too long anyway.
+bool pictures_check(Call *call, const Query *query, size_t prompt_size);

@@ -4,13 +4,16 @@
 #include <stdlib.h>
 
 #include "base/common.h"
+#include "engine/model/towers/parts.h"
 #include "server/api/answer.h"
 #include "server/api/anthropic.h"
 #include "server/api/inputs.h"
 #include "server/api/keep_alive.h"
 #include "server/api/openai.h"
+#include "server/api/picture_sources.h"
 #include "server/api/prompt.h"
 #include "server/api/responses.h"
+#include "server/routes/pictures.h"
 #include "tests/support/small_tokenizer.h"
 
 enum { MAX_ANSWER_BYTES = 256, MAX_ANSWERS = 4 };
@@ -22,7 +25,11 @@ static const char metadata[] =
     "{% for call in m.tool_calls %}<tool_call>{{ call.function.name }}\\\"arguments\\\": "
     "{{ call.function.arguments | tojson }}{% endfor %}{% endfor %}<c>\"}";
 
-static Prompter prompter;
+// Only its processor is used. It is SmolVLM's, whose layouts have the most to them.
+static const Tower TOWER = {SIGLIP_TOWERS,
+                            .processor = {.longest_edge = 8, .tile_side = 4, .most_tokens = 99},
+                            .patch_side = 2, .square_side = 1};
+static Prompter prompter = {.tower = &TOWER};
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -99,6 +106,31 @@ static void write_answer(const Dialect *dialect, const Query *query, const Buffe
     answer_free(&answer);
 }
 
+// Nothing is decoded: the bytes only decide each picture's size.
+static void load_pictures(PictureList *list) {
+    for (ListedPicture *listed = list->items; listed && listed < list->items + list->count;
+         listed++) {
+        Buffer file = {0};
+        if (!picture_source_is_outside(listed->address))
+            picture_source_read(&(PictureSources){0}, listed->address, 0, &file, &(Error){0});
+        listed->picture.size =
+            (Size){1 + (int)(file.size % 99), 1 + (int)(listed->address.size % 7)};
+        buffer_free(&file);
+    }
+}
+
+static void check_picture_places(const Request *request, size_t prompt_size) {
+    size_t end = 0;
+    for (size_t i = 0; i < request->picture_count; i++) {
+        const PromptPicture *shown = &request->pictures[i];
+        for (int range = 0; range < shown->range_count; range++) {
+            if ((size_t)shown->starts[range] < end) abort();
+            end = (size_t)shown->starts[range] + tower_range_tokens(&TOWER, &shown->layout);
+        }
+    }
+    if (end > prompt_size) abort();
+}
+
 static void run_request(const Dialect *dialect, Text body, Text said) {
     static const Defaults defaults = {.request = {.max_tokens = -1, .sampling = {.top_p = 1}},
                                       .reasoning_budget = -1};
@@ -106,13 +138,16 @@ static void run_request(const Dialect *dialect, Text body, Text said) {
     Buffer prompts[MAX_ANSWERS] = {0}, out = {0};
     ApiError error = {0};
     Query query = query_create(&defaults, 0, tokenizer_size(prompter.tokenizer));
+    if (body.size % 4) query.pictures.arena = &scratch; // otherwise the model reads only text
     const Json *json = api_parse_body(body, &scratch, &error);
     keep_alive_read(&(Fields){json, &error});
     bool ok = !error.status && query_read(&query, dialect, json, &scratch, &error);
     if (ok && !query_is_sound(&query)) abort();
+    if (ok) load_pictures(&query.pictures);
     ok = ok && query.prompt_count * query.choice_count <= MAX_ANSWERS;
     for (size_t i = 0; ok && i < query.prompt_count; i++) // the engine refuses an empty prompt
         ok = prompt_build(&prompter, &query, i, &scratch, &prompts[i], &error) && prompts[i].size;
+    if (ok) check_picture_places(&query.request, BUFFER_COUNT(prompts, int32_t));
     if (ok && !query_keep(&query, &arena)) abort();
     arena_free(&scratch);
     if (ok) write_answer(dialect, &query, prompts, said, &arena, &out);
@@ -163,6 +198,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     Text said = text_slice(input, MIN(end + 1, size), MIN(end + MAX_ANSWER_BYTES, size));
     for (size_t i = 0; i < COUNT_OF(dialects); i++)
         run_request(dialects[i], text_slice(input, 0, end), said);
+    if (pictures_count_bytes(input) > size) abort();
     run_reading(&EMBEDDINGS_ROUTE, input);
     run_reading(&RERANK_ROUTE, input);
     return 0;

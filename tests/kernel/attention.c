@@ -7,7 +7,8 @@
 
 typedef struct {
     CacheLayer layer;
-    int window, frequency_count;
+    int window, reach, frequency_count;
+    bool has_axes; // and the sequence has pictures
     Pairing pairing;
     float magnitude; // of the rotation; a power of two, so that codes stay on their grid
     bool sees_ahead, is_long, is_short, is_tiny;
@@ -103,6 +104,12 @@ static int add_temperatures(Rig *rig) {
                       temperatures);
 }
 
+static int add_axes(Rig *rig, int count) {
+    float *axes = rig_numbers(rig, count, 0);
+    for (int i = 0; i < count; i++) axes[i] = (float)(i % AXIS_COUNT);
+    return rig_weight(rig, (Weight){WEIGHT_VECTOR, FORMAT_F32, 1, count}, axes);
+}
+
 // How many products a score has.
 static int score_size(const CacheLayer *layer) {
     return layer->head_size + layer->latent_size;
@@ -128,12 +135,13 @@ static Op add_attention(Rig *rig, const AttentionCase *test) {
     const CacheLayer *layer = &test->layer;
     rig->layer = *layer;
     rig->program.cache_layer_count = 1;
-    rig->program.groups[0].window = test->window;
+    rig->program.groups[0] = (CacheGroup){test->window, test->reach};
     Op store = {OP_STORE_KV, .store_kv = {test->has_neighbour, .pairing = test->pairing,
                                           .magnitude = test->magnitude}};
     if (test->frequency_count)
         store.store_kv.frequencies = rig_vector(rig, test->frequency_count, 1);
     if (test->table) store.store_kv.long_frequencies = rig_vector(rig, test->frequency_count, 1);
+    if (test->has_axes) store.store_kv.axes = add_axes(rig, test->frequency_count);
     if (test->period)
         store.store_kv.temperatures = add_temperatures(rig), store.store_kv.period = test->period;
     store.output = add_poisoned_input(rig, test, &store, QUERIES);
@@ -220,6 +228,8 @@ static void check_attention(const AttentionCase *test) {
     for (int i = 0; i < room; i++) tokens[i] = POISON;
     Run run = {tokens, room, .causal = true, .row_count = room,
                .is_long = test->table == LONG_TABLE};
+    static const PictureRange pictures[] = {{5, 35, 7, 1, 5, 12}, {41, 72, 3, 2, 13, 25}};
+    if (test->has_axes) run.pictures = pictures, run.picture_count = COUNT_OF(pictures);
     // The other groups have no layers, and pages in another order.
     for (int group = 0; group < rig.program.group_count; group++)
         run.pages[group] =
@@ -352,6 +362,17 @@ void rotation_matches_in_both_pairings_and_on_part_of_a_head(void **state) {
                                          .pairing = i % 2,
                                          .magnitude = i % 3 ? 0.5f : 0,
                                          .table = i % 3});
+    }
+}
+
+void rotation_turns_by_the_coordinates_of_pictures(void **state) {
+    (void)state;
+    for (Pairing pairing = PAIRING_ADJACENT; pairing <= PAIRING_HALVES; pairing++) {
+        check_attention(&(AttentionCase){{0, 2, 1, 32},
+                                         .frequency_count = pairing ? 16 : 11,
+                                         .has_axes = true,
+                                         .pairing = pairing,
+                                         .is_short = true});
     }
 }
 
@@ -586,6 +607,8 @@ void attention_keeps_to_its_window_both_ways(void **state) {
         {{0, 2, 1, 16}, .window = 1, .sees_ahead = true, .is_short = true},
         {{0, 1, 1, 16}, .window = 257, .sees_ahead = true, .is_long = true},
         {{0, 3, 1, 256}, .window = 17, .sees_ahead = true},
+        {{0, 2, 1, 32}, .window = 17, .reach = REACH_ALL, .sees_ahead = true},
+        {{0, 2, 1, 32}, .reach = 1, .sees_ahead = true, .is_short = true},
         {{0, 2, 1, 32, CACHE_Q4, CACHE_Q6}, .window = 37, .sees_ahead = true, .is_short = true},
     };
     for (size_t i = 0; i < COUNT_OF(tests); i++) check_attention(&tests[i]);

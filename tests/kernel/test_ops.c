@@ -11,6 +11,7 @@
 #include "tests/kernel/attention.h"
 #include "tests/kernel/elements.h"
 #include "tests/kernel/experts.h"
+#include "tests/kernel/pictures.h"
 #include "tests/kernel/recurrence.h"
 #include "tests/kernel/rig.h"
 #include "tests/support/devices.h"
@@ -673,6 +674,11 @@ int main(int argc, char *argv[]) {
         cmocka_unit_test(multiplication_applies_a_function_as_a_gated_matmul_does),
         cmocka_unit_test(pooling_takes_the_last_row_the_first_or_the_mean_of_two_parts),
         cmocka_unit_test(adapters_change_only_their_own_rows_whatever_shares_the_batch),
+        cmocka_unit_test(pictures_replace_or_add_to_only_their_own_rows),
+        cmocka_unit_test(rescaling_takes_any_of_its_weights),
+        cmocka_unit_test(matmul_of_rounded_weights_is_right_and_exact),
+        cmocka_unit_test(attention_sees_the_positions_stored_ahead_of_its_run),
+        cmocka_unit_test(rotation_turns_by_the_coordinates_of_pictures),
         cmocka_unit_test(recurrence_is_right_and_exact_however_it_is_cut),
         cmocka_unit_test(recurrence_scans_exactly_however_it_is_cut),
         cmocka_unit_test(recurrence_may_only_convolve),

@@ -17,7 +17,7 @@ static const Program EMPTY_PROGRAM = {
     NULL, NULL, NULL, NULL, {{0}}, 0, 1, 1, 0, 0, {0, 0, 0, 0, 0, 0}, 0, 0};
 static const Op EMPTY_OP = {OP_EMBED, false, false,
                             0,        0,     {{{0, 0, 0}, {0, 0, 0}, FUNCTION_NONE, 0, 0}}};
-static const Weight MATRIX = {WEIGHT_MATRIX, FORMAT_Q8_0, WIDTH, WIDTH};
+static const Weight MATRIX = {WEIGHT_MATRIX, FORMAT_Q8_0, WIDTH, WIDTH, false};
 static const Activation ROWS = {WIDTH, false};
 #pragma GCC diagnostic pop
 
@@ -303,8 +303,9 @@ static void weights_widths_layout_and_numerics_count(void **state) {
     EXPECT_COUNTS(digests[1], 1);
     EXPECT_COUNTS(activations[1].width, 1);
     EXPECT_COUNTS(layers, 1);
-    EXPECT_COUNTS(program.groups[0], 1);
-    EXPECT_COUNTS(program.groups[1], 1);
+    // A group's reach bears only on pictures, and is in their names instead.
+    EXPECT_COUNTS(program.groups[0].window, 1);
+    EXPECT_COUNTS(program.groups[1].window, 1);
     EXPECT_COUNTS(program.group_count, sizeof(int));
     EXPECT_COUNTS(program.recurrence, sizeof(int));
     EXPECT_COUNTS(program.more_page_strips, 1);

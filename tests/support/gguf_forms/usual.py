@@ -17,6 +17,8 @@ FAMILY_NAMES = {
     "granitemoehybrid": "granite",
     "gpt_oss": "gpt-oss",
     "qwen3_moe": "qwen3moe",
+    "qwen3_vl_text": "qwen3vl",
+    "qwen3_vl_moe_text": "qwen3vlmoe",
     "qwen3_5_text": "qwen35",
     "qwen3_5_moe_text": "qwen35moe",
 }
