@@ -180,6 +180,12 @@ def test_file_cut_short_is_refused(look, kind):
         assert "damaged or cut short" in look(file[:size]), size
 
 
+def test_bmp_leads_to_no_other_decoder(look):
+    bmp = saved(noise(0, (2, 2)), "BMP")
+    assert "damaged" in look(bmp[:30] + struct.pack("<I", 5) + bmp[34:54] + saved(noise(0, (2, 2))))
+    assert "damaged" in look(bmp[:4] + b"ftyp" + bmp[8:])
+
+
 @pytest.mark.memory
 def test_changed_bytes_give_a_picture_or_a_refusal(look, tier):
     draw = random.Random(0)

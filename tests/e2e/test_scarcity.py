@@ -41,6 +41,15 @@ def device(model):
 
 
 def test_each_allocation_of_a_models_life_may_fail(build, preload, model, device, tmp_path):
+    starve(build, preload, model, device, tmp_path)
+
+
+@pytest.mark.tier("full")
+def test_so_may_those_that_describe_a_tower(build, preload, seeing, tmp_path):
+    starve(build, preload, seeing(), "cpu", tmp_path)
+
+
+def starve(build, preload, model, device, tmp_path):
     command = [build / "tests" / "tools" / "starve", model, tmp_path / "kv", device]
     result = subprocess.run(command, env=environment(**preload), capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

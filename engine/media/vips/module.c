@@ -41,21 +41,27 @@ static void finish(VipsImage *image) {
 
 // Its loader cannot read the header alone. The oldest header has sides of two bytes, and the others
 // of four, with a negative height for rows that go from the top down.
+//
+// The loader is ImageMagick, which picks a decoder by the bytes. So a file is refused if it wraps
+// a JPEG or PNG, whose size the header need not tell, or has letters in place of its own size,
+// where other formats have their signatures.
 static bool measure_bmp(Text file, Size *size) {
+    enum { OLDEST_HEADER_BYTES = 12, AS_JPEG = 4, AS_PNG = 5, MOST_BYTES = 1 << 29 };
     struct __attribute__((packed)) {
-        char start[14];
-        uint32_t header_bytes;
+        char signature[2];
+        uint32_t file_bytes, reserved, pixel_offset, header_bytes;
         union {
             uint16_t shorts[2];
             int32_t words[2];
         };
-    } header;
-    if (file.size < sizeof header) return false;
-    memcpy(&header, file.data, sizeof header);
-    *size = header.header_bytes == 12
-                ? (Size){header.shorts[0], header.shorts[1]}
-                : (Size){header.words[0], abs(MAX(header.words[1], -INT32_MAX))};
-    return true;
+        uint32_t depth, compression;
+    } header = {0};
+    memcpy(&header, file.data, MIN(file.size, sizeof header));
+    bool is_oldest = header.header_bytes == OLDEST_HEADER_BYTES;
+    *size = is_oldest ? (Size){header.shorts[0], header.shorts[1]}
+                      : (Size){header.words[0], abs(MAX(header.words[1], -INT32_MAX))};
+    return header.file_bytes < MOST_BYTES &&
+           (is_oldest || (header.compression != AS_JPEG && header.compression != AS_PNG));
 }
 
 static bool measure(PictureFormat format, Text file, Size *size) {

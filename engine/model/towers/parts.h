@@ -48,3 +48,6 @@ Value take_squares(Builder *b, Stash stash, int width);
 void give_features(Builder *b, const Value *parts, int count);
 // output[i] = x[source(i)], where `source` gets the derivation's sizes.
 Value reorder(Builder *b, Value x, Derive *source, int size);
+
+// Each ends with an empty one.
+extern const TowerKind SIGLIP_TOWERS[], QWEN_TOWERS[], GEMMA4_TOWERS[], PIXTRAL_TOWERS[];

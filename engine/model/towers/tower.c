@@ -8,8 +8,6 @@
 #include "engine/model/towers/parts.h"
 #include "engine/model/weights/unread_tensors.h"
 
-extern const TowerKind SIGLIP_TOWERS[], QWEN_TOWERS[], GEMMA4_TOWERS[], PIXTRAL_TOWERS[];
-
 bool tower_is_in(const Checkpoint *checkpoint) {
     return checkpoint->kind == CHECKPOINT_FOLDER &&
            json_is(json_get(checkpoint->metadata, "vision_config"), JSON_OBJECT);
