@@ -70,6 +70,7 @@ void model_free(Model *model) {
     for (ProgramKind kind = 0; kind < PROGRAM_KIND_COUNT; kind++)
         model_program_free(&model->programs[kind]);
     free(model->tower);
+    *model = (Model){0};
 }
 
 bool model_has_fp8(const Model *model) {

@@ -44,7 +44,6 @@ def test_each_allocation_of_a_models_life_may_fail(build, preload, model, device
     starve(build, preload, model, device, tmp_path)
 
 
-@pytest.mark.tier("full")
 def test_so_may_those_that_describe_a_tower(build, preload, seeing, tmp_path):
     starve(build, preload, seeing(), "cpu", tmp_path)
 
