@@ -102,11 +102,22 @@ static bool engine_plan(Engine *engine, const EngineOptions *given, Error *error
            engine_fit(engine, given, error);
 }
 
+static bool engine_check_context(const Engine *engine, const EngineOptions *given, Error *error) {
+    const EngineInfo *info = &engine->info;
+    return given->context_size || given->kv_memory_bytes ||
+           info->context_size >= MIN(FIT_USEFUL_CONTEXT, info->trained_context_size) ||
+           error_set(
+               error, ERROR_UNAVAILABLE,
+               "its tower would leave room for a context of only %d tokens; give -c to take it",
+               info->context_size);
+}
+
 // A tower that nobody has asked for must not keep a model from answering text.
 static bool engine_plan_with_tower(Engine *engine, const EngineOptions *given, Error *error) {
     if (!given->tower || given->needs_tower) return engine_plan(engine, given, error);
     Error problem = {0};
-    if (engine_plan(engine, given, &problem)) return true;
+    if (engine_plan(engine, given, &problem) && engine_check_context(engine, given, &problem))
+        return true;
     model_free(&engine->model);
     engine->info = (EngineInfo){0};
     EngineOptions options = *given;

@@ -1,12 +1,13 @@
 """Load, caching and sleep change no answer about a picture, and none is encoded twice."""
 
+import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.pictures import CHAT, asking, fingerprint, noise, saved, showing, work_of
 from support.seeing_models import SEEING
-from support.server import Server, reply_of, wait_until
+from support.server import Server, reply_of, run_pagoda, wait_until
 from support.services import Redis
 
 FIRST, SECOND = saved(noise(1, (150, 110))), saved(noise(2, (150, 110)))
@@ -198,3 +199,16 @@ def test_tower_loads_at_the_first_picture_sleeps_and_counts_in_the_plan(build, s
         assert server.mebibytes("RssAnon") > resident + tower * 0.9
         server.json("/sleep?level=2", {})
         assert server.mebibytes("RssAnon") < tower / 2
+
+
+def test_tower_that_crowds_out_the_context_is_left_out_unless_one_is_given(build, smolvlm):
+    def log_of(*flags):
+        result = run_pagoda(build, "serve", "-m", smolvlm, "--dry-run", "--models-memory", *flags)
+        assert result.returncode == 0, result.stderr
+        return result.stdout + result.stderr
+
+    assert re.search(
+        "(?s)a context of 8192.*reads only text: the model does not fit", log_of("560M")
+    )
+    assert re.search("(?s)a context of 8192.*reads only text: its tower would", log_of("660M"))
+    assert "reads only text" not in log_of("660M", "-c", 1024)
