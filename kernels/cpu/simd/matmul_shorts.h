@@ -8,9 +8,11 @@
 static void round_shorts(const float *values, int width, int limit, ShortSlab *slab) {
     typedef int16_t Codes __attribute__((vector_size(2 * LANES)));
     Floats magnitudes = {0};
-    for (int i = 0; i < width; i += LANES)
+    for (int i = 0; i < width; i += LANES) {
+        __builtin_prefetch(values + i + 4 * SLAB_WIDTH); // a view's rows are too many for the cache
         magnitudes =
             floats_widen_magnitudes(magnitudes, floats_first(floats_load(values + i), width - i));
+    }
     float largest = floats_largest(magnitudes);
     float inverse = largest < INPUT_SMALLEST_MAGNITUDE ? 0 : (float)limit / largest;
     for (int i = 0; i < width; i += LANES) {
