@@ -16,9 +16,16 @@ from transformers.models.gemma4_unified import modeling_gemma4_unified
 
 # After the tokens of tiny_models. One vocabulary serves all families.
 MARKS = [
-    *"<image> <fake_token_around_image> <global-img> <|vision_start|> <|vision_end|>".split(),
-    *"<|image_pad|> <start_of_image> <end_of_image> <image_soft_token> <|image> <image|>".split(),
-    *"<|image|> [IMG] [IMG_BREAK] [IMG_END]".split(),
+    *["<image>", "<fake_token_around_image>", "<global-img>", "<|vision_start|>", "<|vision_end|>"],
+    *[
+        "<|image_pad|>",
+        "<start_of_image>",
+        "<end_of_image>",
+        "<image_soft_token>",
+        "<|image>",
+        "<image|>",
+    ],
+    *["<|image|>", "[IMG]", "[IMG_BREAK]", "[IMG_END]"],
     *(f"<row_{row}_col_{column}>" for row in range(1, 4) for column in range(1, 4)),
 ]
 SPELLINGS = [*byte_spellings(), "ab", "<|im_start|>", "<|im_end|>", *MARKS]
