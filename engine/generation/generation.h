@@ -91,7 +91,7 @@ typedef struct {
     int picture, first_row;
 } PictureNeed;
 
-// False if it is past all pictures.
+// False unless it is in a picture, or near one.
 bool generation_needs_picture(const Generation *generation, PictureNeed *need);
 // Lends it all rows of a picture's features, for the next step.
 void generation_take_features(Generation *generation, int picture, const float *features);

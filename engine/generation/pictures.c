@@ -2,9 +2,20 @@
 #include <stdlib.h>
 
 #include "engine/generation/generation.h"
+#include "engine/model/weights/adapters.h"
 
-static bool request_check_pictures(const Request *request, const Tower *tower, Error *error) {
+// Features are asked for only this far ahead, as few can be held at once. That spans any text
+// between two ranges of one picture.
+enum { NEAR_ROWS = 256 };
+
+static bool request_check_pictures(const Request *request, const Model *model, Error *error) {
+    const Tower *tower = model->tower;
     if (!tower) return error_set(error, ERROR_UNSUPPORTED, "the model reads only text");
+    if (request->adapter &&
+        adapter_changes_tower(model->config.checkpoint->adapters[request->adapter - 1]))
+        return error_set(
+            error, ERROR_UNSUPPORTED,
+            "this adapter takes no pictures: it changes the tower, which is not supported");
     if (request->score_prompt)
         return error_set(error, ERROR_UNSUPPORTED, "a prompt with pictures cannot be scored");
     int64_t end = 0;
@@ -29,7 +40,7 @@ bool generation_place_pictures(Generation *generation, const Request *request, E
     const Tower *tower = model->tower;
     Sequence *sequence = &generation->sequence;
     if (!request->picture_count) return true;
-    if (!request_check_pictures(request, tower, error)) return false;
+    if (!request_check_pictures(request, model, error)) return false;
     size_t count = 0;
     for (size_t i = 0; i < request->picture_count; i++)
         count += (size_t)request->pictures[i].range_count;
@@ -87,7 +98,7 @@ void generation_name_pictures(Generation *generation, const PageName *tower_root
 bool generation_needs_picture(const Generation *generation, PictureNeed *need) {
     const Sequence *sequence = &generation->sequence;
     const PictureRange *range = sequence_next_picture(sequence, sequence->computed_count);
-    if (!range) return false;
+    if (!range || range->position > sequence->computed_count + NEAR_ROWS) return false;
     const PromptPicture *shown = generation->group->pictures;
     int index = (int)(range - sequence->pictures);
     for (; index >= shown->range_count; shown++) index -= shown->range_count;

@@ -8,7 +8,7 @@
 
 #include "base/common.h"
 
-enum { CHUNK_BYTES = 64 << 10 };
+enum { CHUNK_BYTES = 64 << 10, SAMPLE_COUNT = 256, SAMPLE_BYTES = 256 };
 
 static const char *const SIDE_FILES[] = {
     "config.json",
@@ -68,10 +68,17 @@ uint64_t changes_stamp_side_files(const char *folder) {
     return hash_side_files(folder, stamp_of_path);
 }
 
+void checkpoint_defer(Checkpoint *checkpoint) {
+    ((Loader *)checkpoint)->is_deferred = true;
+}
+
+static bool loader_minds_side_files(const Loader *loader) {
+    return loader->checkpoint.kind == CHECKPOINT_FOLDER && !loader->is_deferred;
+}
+
 static uint64_t loader_side_stamp(const Loader *loader) {
-    const Checkpoint *checkpoint = &loader->checkpoint;
-    return checkpoint->kind == CHECKPOINT_FOLDER ? changes_stamp_side_files(checkpoint->path)
-                                                 : loader->side_stamp;
+    return loader_minds_side_files(loader) ? changes_stamp_side_files(loader->checkpoint.path)
+                                           : loader->side_stamp;
 }
 
 // Without its adapters'.
@@ -117,15 +124,24 @@ static uint64_t hash_path(const char *path) {
     return hash;
 }
 
+static uint64_t hash_samples(int descriptor, uint64_t hash) {
+    off_t step = lseek(descriptor, 0, SEEK_END) / SAMPLE_COUNT;
+    for (int i = 0; i < SAMPLE_COUNT; i++) {
+        char sample[SAMPLE_BYTES];
+        ssize_t size = pread(descriptor, sample, sizeof sample, i * step);
+        hash = XXH3_64bits_withSeed(sample, (size_t)MAX(size, 0), hash);
+    }
+    return hash;
+}
+
 static uint64_t loader_describe(const Loader *loader) {
-    const Checkpoint *checkpoint = &loader->checkpoint;
     uint64_t hash =
-        checkpoint->kind == CHECKPOINT_FOLDER ? hash_side_files(checkpoint->path, hash_path) : 0;
+        loader_minds_side_files(loader) ? hash_side_files(loader->checkpoint.path, hash_path) : 0;
     for (size_t i = 0; i < BUFFER_COUNT(&loader->files, WeightFile); i++) {
         const WeightFile *file = &BUFFER_ITEMS(&loader->files, WeightFile)[i];
         uint64_t own = hash_file(file->descriptor, file->header_bytes);
         if (!own) return 0;
-        hash = hash_add(hash, own);
+        hash = hash_add(hash, loader->is_deferred ? hash_samples(file->descriptor, own) : own);
     }
     return hash;
 }

@@ -145,6 +145,10 @@ bool checkpoint_side_file(const Checkpoint *checkpoint, const char *name, Arena 
 // written meanwhile, if all but their weights is as it was: the reader has to compare those.
 void checkpoint_rest(Checkpoint *checkpoint);
 bool checkpoint_reopen(Checkpoint *checkpoint, Error *error);
+// Before it first rests, for weights that are first read long after that, and so can be compared
+// with nothing. Samples of them then have to stay as they are too, but a folder's other files need
+// not.
+void checkpoint_defer(Checkpoint *checkpoint);
 // ERROR_UNAVAILABLE if one of the model's files was written, replaced or removed since
 // checkpoint_open, or since the last checkpoint_reopen.
 bool checkpoint_check_unchanged(const Checkpoint *checkpoint, Error *error);

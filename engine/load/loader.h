@@ -20,8 +20,9 @@ typedef struct {
 typedef struct {
     Checkpoint checkpoint;
     Arena arena;
-    Buffer files;         // of WeightFile
-    Buffer tensors;       // of Tensor
+    Buffer files;   // of WeightFile
+    Buffer tensors; // of Tensor
+    bool is_deferred;
     uint64_t side_stamp;  // a folder's, from before any of its files was read
     uint64_t description; // a hash of the headers and those files, once it has rested; or 0
     Buffer adapters;      // behind the checkpoint's

@@ -1,5 +1,5 @@
 // What the media module, pagoda-media.so, gives the program. It holds the library that decodes
-// files, which is large, so it is loaded only when the first picture comes. Any thread may call it.
+// files, which is large, so it is loaded only for a model that has a tower. Any thread may call it.
 #pragma once
 
 #include "base/error.h"

@@ -5,7 +5,13 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "base/machine.h"
 #include "engine/media/resize.h"
+
+enum {
+    LARGE_PIXELS = 16 << 20,
+    DECODER_PIXEL_BYTES = 12, // the most that was measured, for an interlaced PNG of 16 bits
+};
 
 // A '?' in a signature stands for any byte.
 static const struct {
@@ -30,8 +36,15 @@ static void module_load(void) {
         return;
     }
     error_set(&module_problem, ERROR_SYSTEM,
-              "cannot be decoded without the media module, which needs libvips (%s)",
+              "pictures need the media module, and that needs libvips (%s)",
               found ? "that does not start" : dlerror());
+}
+
+bool picture_load_module(Error *error) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, module_load);
+    if (!module) *error = module_problem;
+    return module;
 }
 
 static bool has_signature(Text file, const char *signature) {
@@ -46,23 +59,44 @@ static bool refuse_damaged(const Picture *picture, Error *error) {
                      FORMATS[picture->format].name);
 }
 
-static bool picture_measure(Picture *picture, Error *error) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, module_load);
-    if (!module) {
-        *error = module_problem;
-        return false;
+// A marker is 0xff and a code. Most have a length after that, and a scan's data follows its marker.
+static int count_jpeg_scans(Text file) {
+    enum { FIRST_MARKER = 0xc0, FIRST_RESTART = 0xd0, END = 0xd9, SCAN = 0xda, FILL = 0xff };
+    const uint8_t *bytes = (const uint8_t *)file.data, *found;
+    int count = 0;
+    for (size_t at = 0;
+         at + 3 < file.size && (found = memchr(bytes + at, FILL, file.size - at - 3));) {
+        int code = found[1];
+        if (code == END) break;
+        count += code == SCAN;
+        bool has_length =
+            code >= FIRST_MARKER && code != FILL && (code < FIRST_RESTART || code > END);
+        at = (size_t)(found - bytes) + (has_length ? 2 + (found[2] << 8 | found[3]) : 1);
     }
+    return count;
+}
+
+static int64_t picture_pixels(const Picture *picture) {
+    return (int64_t)picture->size.width * picture->size.height;
+}
+
+static bool picture_measure(Picture *picture, Error *error) {
     Size *size = &picture->size;
     if (!module->measure(picture->format, picture->file, size) || size->width < 1 ||
         size->height < 1)
         return refuse_damaged(picture, error);
-    if (MAX(size->width, size->height) <= PICTURE_MOST_SIDE &&
-        (int64_t)size->width * size->height <= PICTURE_MOST_PIXELS)
-        return true;
-    return error_set(error, ERROR_INVALID,
-                     "has %d by %d pixels, and the limits are %d in all and %d each way",
-                     size->width, size->height, PICTURE_MOST_PIXELS, PICTURE_MOST_SIDE);
+    bool is_bmp = picture->format == PICTURE_BMP;
+    int most_pixels = is_bmp ? BMP_MOST_PIXELS : PICTURE_MOST_PIXELS;
+    int most_side = is_bmp ? BMP_MOST_SIDE : PICTURE_MOST_SIDE;
+    if (MAX(size->width, size->height) > most_side || picture_pixels(picture) > most_pixels)
+        return error_set(error, ERROR_INVALID,
+                         "has %d by %d pixels, and the limits for %s are %d in all and %d each way",
+                         size->width, size->height, FORMATS[picture->format].name, most_pixels,
+                         most_side);
+    return picture->format != PICTURE_JPEG ||
+           count_jpeg_scans(picture->file) <= PICTURE_MOST_SCANS ||
+           error_set(error, ERROR_INVALID, "is a JPEG file of more than %d scans",
+                     PICTURE_MOST_SCANS);
 }
 
 bool picture_open(Picture *picture, Text file, Error *error) {
@@ -84,8 +118,32 @@ bool picture_open(Picture *picture, Text file, Error *error) {
     return true;
 }
 
+// ---- Decoding ----
+
+// A file of a few bytes can ask for a gigabyte. So large pictures are decoded one at a time, and
+// only if that much is free.
+static pthread_mutex_t large_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static bool decoding_begin(const Picture *picture, Error *error) {
+    if (picture_pixels(picture) <= LARGE_PIXELS) return true;
+    pthread_mutex_lock(&large_lock);
+    uint64_t bytes = (uint64_t)picture_pixels(picture) * DECODER_PIXEL_BYTES;
+    if (bytes <= machine_free_bytes("")) return true;
+    pthread_mutex_unlock(&large_lock);
+    return error_set(error, ERROR_INVALID,
+                     "may take %.0f MiB to decode, which this server does not have free",
+                     mebibytes(bytes));
+}
+
+static void decoding_end(const Picture *picture) {
+    if (picture_pixels(picture) > LARGE_PIXELS) pthread_mutex_unlock(&large_lock);
+}
+
 bool picture_check(const Picture *picture, Error *error) {
-    return module->check(picture->format, picture->file) || refuse_damaged(picture, error);
+    if (!decoding_begin(picture, error)) return false;
+    bool ok = module->check(picture->format, picture->file);
+    decoding_end(picture);
+    return ok || refuse_damaged(picture, error);
 }
 
 // Frees `pixels`, or returns them. NULL if they are, or if memory runs out.
@@ -115,12 +173,12 @@ static uint8_t *cut_views(const uint8_t *pixels, const Layout *layout, Filter fi
 
 uint8_t *picture_decode_views(const Picture *picture, const Layout *layout, Filter filter,
                               Error *error) {
+    if (!decoding_begin(picture, error)) return NULL;
     uint8_t *pixels = module->decode(picture->format, picture->file, picture->size);
-    if (!pixels) {
-        refuse_damaged(picture, error);
-        return NULL;
-    }
+    bool is_whole = pixels || refuse_damaged(picture, error);
     pixels = resize_over(pixels, picture->size, layout->sizes[0], filter);
+    decoding_end(picture);
+    if (!is_whole) return NULL;
     pixels = resize_over(pixels, layout->sizes[0], layout->sizes[1], filter);
     if (pixels && layout->tile_columns) {
         uint8_t *whole = pixels;

@@ -8,6 +8,10 @@ enum {
     PICTURE_MOST_BYTES = 40 << 20,
     PICTURE_MOST_PIXELS = 128 << 20,
     PICTURE_MOST_SIDE = 65535,
+    PICTURE_MOST_SCANS = 100, // of a JPEG, each of which goes over all pixels
+    // Debian's ImageMagick takes little more.
+    BMP_MOST_PIXELS = 64 << 20,
+    BMP_MOST_SIDE = 16000,
 };
 
 // It borrows the file.
@@ -18,7 +22,10 @@ typedef struct {
     uint8_t digest[32];   // of the file, and of what decodes it
 } Picture;
 
-// Reads no more than the header.
+// Before the others. Its error is a whole sentence.
+bool picture_load_module(Error *error);
+
+// Decodes nothing.
 bool picture_open(Picture *picture, Text file, Error *error);
 // Decodes it only to see that it is whole.
 bool picture_check(const Picture *picture, Error *error);

@@ -63,8 +63,10 @@ bool encoder_load(Encoder *encoder, Error *error) {
     bool ok = (encoder->device || encoder_read_weights(encoder, error)) &&
               device_resume(encoder->device, error);
     encoder->is_suspended = false;
-    if (!ok) encoder_unload(encoder);
-    return ok;
+    if (ok) return true;
+    encoder_unload(encoder);
+    return error->kind == ERROR_UNAVAILABLE &&
+           error_prefix(error, "the model takes no pictures until it has been unloaded");
 }
 
 void encoder_suspend(Encoder *encoder) {

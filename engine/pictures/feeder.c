@@ -8,6 +8,8 @@ struct Supply {
     TAILQ_ENTRY(Supply) link;
     enum { SUPPLY_WANTED, SUPPLY_TAKEN, SUPPLY_DECODED, SUPPLY_READY, SUPPLY_FAILED } state;
     bool is_needed; // as of the last round
+    bool catches_up;
+    int held_step_count;
 
     // The feeder's thread has the rest to itself while the state is SUPPLY_TAKEN.
     PageName name;
@@ -42,6 +44,8 @@ static void feeder_drop(Feeder *feeder, Supply *supply) {
         encoder_drop_view(feeder->encoder);
         feeder->encoding = NULL;
     }
+    if (feeder->holder == supply) feeder->holder = NULL;
+    if (!supply->catches_up) feeder->turn_step_count += supply->held_step_count;
     TAILQ_REMOVE(&feeder->supplies, supply, link);
     request_group_release(supply->group);
     free(supply->features);
@@ -163,7 +167,8 @@ static Supply *feeder_supply_for(Feeder *feeder, Generation *generation, Picture
         error_memory(&generation->progress.error);
         return NULL;
     }
-    *supply = (Supply){.name = *name,
+    *supply = (Supply){.catches_up = generation->sequence.slept_count > 0,
+                       .name = *name,
                        .group = request_group_retain(generation->group),
                        .shown = shown,
                        .tiers = generation->request.skips_cache ? (FeatureTiers){0} : feeder->tiers,
@@ -210,6 +215,11 @@ bool feeder_serve(Feeder *feeder, SequenceList *sequences) {
     } while (feeder_sweep(feeder));
     pthread_mutex_unlock(&feeder->lock);
     return has_news;
+}
+
+void feeder_count_step(Feeder *feeder) {
+    feeder->holder = feeder->holder ?: TAILQ_FIRST(&feeder->supplies);
+    ++*(feeder->holder ? &feeder->holder->held_step_count : &feeder->turn_step_count);
 }
 
 // ---- Encoding ----
@@ -264,6 +274,7 @@ bool feeder_vacate(Feeder *feeder) {
     if (!feeder->has_thread) return true;
     pthread_mutex_lock(&feeder->lock);
     feeder_sweep(feeder);
+    feeder->turn_step_count = 0;
     if (feeder->root_state == ROOT_WANTED) feeder->root_state = ROOT_UNKNOWN;
     bool is_idle = !feeder->is_busy;
     pthread_mutex_unlock(&feeder->lock);

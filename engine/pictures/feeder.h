@@ -24,7 +24,9 @@ typedef struct {
     void *context;
 
     Supply *encoding;    // whose view the encoder has
+    Supply *holder;      // that holds back the count of steps
     uint64_t view_count; // that were encoded; the caller may reset it
+    int turn_step_count; // that are no longer held back; likewise
 
     pthread_t thread;
     bool has_thread;
@@ -51,5 +53,9 @@ bool feeder_serve(Feeder *feeder, SequenceList *sequences);
 bool feeder_has_views(Feeder *feeder);
 // For about so long. False if the device has faulted.
 bool feeder_encode(Feeder *feeder, double seconds, Error *error);
+// Counts a step, or a piece of encoding, towards the model's turn. A sleep may lose a picture that
+// is under way, so the count waits until one is done. One that only repeats lost work counts
+// nothing.
+void feeder_count_step(Feeder *feeder);
 // For a sleep: drops all. False as long as its thread is still busy.
 bool feeder_vacate(Feeder *feeder);

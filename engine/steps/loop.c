@@ -30,9 +30,8 @@ struct Loop {
     Feeder feeder;
     SequenceList parked; // until their pictures can be named
     size_t parked_count;
-    bool has_encoded;    // since the last step
-    int owed_turn_steps; // those beside the view that is being encoded
-    float *logits;       // one row, for inspect_logits
+    bool has_encoded; // since the last step
+    float *logits;    // one row, for inspect_logits
     pthread_t thread;
     bool has_thread;
 };
@@ -116,6 +115,8 @@ static void loop_deliver(Loop *loop) {
     stats->preemption_count = scheduler->preemption_count;
     stats->encoded_view_count = loop->feeder.view_count;
     scheduler->preemption_count = loop->feeder.view_count = 0;
+    loop->delivery.turn_step_count += loop->feeder.turn_step_count;
+    loop->feeder.turn_step_count = 0;
     inbox_deliver(loop->inbox, &loop->delivery);
 }
 
@@ -167,8 +168,7 @@ static void loop_end_step(Loop *loop, const Error *error) {
     stats->step_count++;
     stats->computed_token_count += (uint64_t)batch->row_count;
     loop->publisher.row_count += (uint64_t)batch->row_count;
-    *(loop->feeder.encoding ? &loop->owed_turn_steps : &loop->delivery.turn_step_count) +=
-        !step->catches_up;
+    if (!step->catches_up) feeder_count_step(&loop->feeder);
     for (int i = 0, first_output = 0; i < batch->run_count;
          first_output += batch->runs[i++].output_count) {
         Generation *generation = step_generation(step, i);
@@ -275,23 +275,17 @@ static bool loop_has_streams(const Loop *loop) {
     return false;
 }
 
-// Gives the tower the time that prompts would get. While any can use that too, they take turns. A
-// sleep would lose a view that is not done, so a model's turn does not end inside one.
+// Gives the tower the time that prompts would get. While any can use that too, they take turns.
 static void loop_encode(Loop *loop) {
     Feeder *feeder = &loop->feeder;
     bool yields = loop->has_encoded && scheduler_reads_prompt(&loop->scheduler);
     loop->has_encoded = !yields && !loop->commands.fault.kind && feeder_has_views(feeder);
-    if (loop->has_encoded) {
-        Error error;
-        if (!feeder_encode(feeder, pacer_tower_seconds(&loop->pacer, loop_has_streams(loop)),
-                           &error))
-            loop_note_fault(loop, &error);
-        loop->owed_turn_steps++;
-        loop_serve_pictures(loop);
-    }
-    if (feeder->encoding) return;
-    loop->delivery.turn_step_count += loop->owed_turn_steps;
-    loop->owed_turn_steps = 0;
+    if (!loop->has_encoded) return;
+    Error error;
+    if (!feeder_encode(feeder, pacer_tower_seconds(&loop->pacer, loop_has_streams(loop)), &error))
+        loop_note_fault(loop, &error);
+    feeder_count_step(feeder);
+    loop_serve_pictures(loop);
 }
 
 // Plans a step and runs it. False if there was nothing to do.
@@ -417,7 +411,6 @@ static bool loop_work(Loop *loop) {
     if (!feeder_vacate(&loop->feeder) || scheduler->fetch.count || loop->publisher.count)
         return false;
     scheduler_vacate(scheduler);
-    loop->owed_turn_steps = 0;
     loop_save_evicted(loop, true);
     loop->delivery.is_asleep = true;
     return true;

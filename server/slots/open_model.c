@@ -28,13 +28,19 @@ static bool open_model_add_adapters(OpenModel *model, const char *list, Error *e
     return ok;
 }
 
-// A folder is opened a second time, since its tower is read while the model is awake. A projector
-// that was only found is left out if it cannot be opened.
+static bool open_model_add_tower(OpenModel *model, const char *path, Error *error) {
+    if (picture_load_module(error)) model->tower = checkpoint_open(path, error);
+    if (model->tower) checkpoint_defer(model->tower);
+    return model->tower;
+}
+
+// A folder is opened a second time, since its tower is read while the model is awake. A tower that
+// was only found is left out if it cannot be opened.
 static void open_model_start_engine(OpenModel *model, const char *path, const char *mmproj,
                                     const Settings *settings, Workers *workers,
                                     EngineOptions options, Error *error) {
     if (!mmproj && !settings->no_mmproj && tower_is_in(model->checkpoint)) mmproj = path;
-    if (mmproj && !(model->tower = checkpoint_open(mmproj, error))) {
+    if (mmproj && !open_model_add_tower(model, mmproj, error)) {
         if (settings->mmproj || error->kind == ERROR_MEMORY) return;
         log_warning("%s reads only text: %s", path, error->message);
     }
@@ -79,6 +85,11 @@ void open_model_free(OpenModel *model) {
     checkpoint_close(model->tower);
     free(model);
     malloc_trim(0);
+}
+
+bool open_model_check_unchanged(const OpenModel *model, Error *error) {
+    return checkpoint_check_unchanged(model->checkpoint, error) &&
+           (!model->tower || checkpoint_check_unchanged(model->tower, error));
 }
 
 static bool open_model_try_wake(OpenModel *model, SleepLevel level, Error *error) {

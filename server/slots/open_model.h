@@ -24,6 +24,9 @@ OpenModel *open_model_create(const char *path, const char *mmproj, const Setting
 // No request may be using it.
 void open_model_free(OpenModel *model);
 
+// For one that sleeps. ERROR_UNAVAILABLE if any of its files has changed.
+bool open_model_check_unchanged(const OpenModel *model, Error *error);
+
 // These block, like the engine's own.
 bool open_model_wake(OpenModel *model, SleepLevel level, Error *error);
 void open_model_sleep(OpenModel *model, SleepLevel level);

@@ -36,7 +36,7 @@ OpenModel *slot_open_model(const Slot *slot, const HubModel *fetched, const Engi
 static void job_open(Slot *slot) {
     const Settings *settings = &slot->entry->settings;
     Error *error = &slot->job.error;
-    if (slot->job.checks && checkpoint_check_unchanged(slot->model->checkpoint, error)) return;
+    if (slot->job.checks && open_model_check_unchanged(slot->model, error)) return;
     if (slot->job.checks) log_info("%s: %s", slot->entry->name, error->message);
     HubModel fetched = {0};
     slot->job.is_downloading = !settings->model;

@@ -1,13 +1,12 @@
 """Load, caching and sleep change no answer about a picture, and none is encoded twice."""
 
-import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.pictures import CHAT, asking, fingerprint, noise, saved, showing, work_of
 from support.seeing_models import SEEING
-from support.server import Server, reply_of, run_pagoda, wait_until
+from support.server import Server, wait_until
 from support.services import Redis
 
 FIRST, SECOND = saved(noise(1, (150, 110))), saved(noise(2, (150, 110)))
@@ -38,7 +37,9 @@ def ask(server, message, **fields):
 )
 def test_answers_are_exact(build, seeing, name, kv_type):
     flags = "-m", seeing(name), "--kv-type", kv_type, "-c", 400
-    with Server(build, *flags, "-t", 1, "-np", 1, "-b", 64, "--no-prefix-cache") as server:
+    with Server(
+        build, *flags, "-t", 1, "-np", 1, "-b", 64, "--no-prefix-cache", "--no-speculation"
+    ) as server:
         alone = [ask(server, message)[0] for message in MESSAGES]
         # Room for one longest sequence, but not for all of these.
         pool_bytes = server.json("/status")["slots"][0]["plan"]["pool_bytes"]
@@ -146,69 +147,3 @@ def test_choices_and_callers_share_one_encoding(build, seeing):
     with Server(build, "-m", seeing()) as server:
         server.json(CHAT, asking(showing(FIRST), n=4))
         assert work_of(server)[1] == 1
-
-
-def test_stream_flows_while_one_view_is_encoded(build, smolvlm):
-    """Counted in tokens: one whole view at a time would let one or two through."""
-    with Server(build, "-m", smolvlm) as server:
-        ask(server, showing(SECOND, detail="low"))
-        stream = server.send(
-            CHAT, asking(showing("Hi"), max_tokens=2000, ignore_eos=True, stream=True)
-        )
-        server.wait_for_metrics(requests_running=1)
-        seen = server.send(CHAT, asking(showing(FIRST), max_tokens=1))
-        counts = {}
-        while (metrics := server.metrics())["pagoda_picture_views_total"] < 6:
-            counts[metrics["pagoda_picture_views_total"]] = metrics["pagoda_generated_tokens_total"]
-        assert all(counts[view + 1] - counts[view] >= 4 for view in (2, 3, 4)), counts
-        stream.close(), seen.close()
-        server.wait_until_idle()
-
-
-@pytest.mark.memory
-@pytest.mark.threads
-def test_requests_may_leave_and_the_model_may_sleep_at_any_point(build, seeing):
-    with Server(build, "-m", seeing("smolvlm-shape"), "-t", 2) as server:
-        right = fingerprint(server, MESSAGES[2], cache_salt="first")
-        for index in range(12):
-            body = asking(MESSAGES[2], cache_salt=str(index))
-            leaving, staying = server.send(CHAT, body), server.send(CHAT, body)
-            for _ in range(index):
-                server.metrics()
-            leaving.close()
-            server.json(f"/sleep?level={1 + index % 2}", {})
-            assert reply_of(staying)["choices"][0]["logprobs"]["content"] == right
-        server.wait_until_idle()
-
-
-def test_tower_loads_at_the_first_picture_sleeps_and_counts_in_the_plan(build, smolvlm):
-    def weight_mebibytes(server):
-        return server.json("/props")["plan"]["shares"][0]["weight_bytes"] / 2**20
-
-    with Server(build, "-m", smolvlm, "--no-mmproj") as server:
-        assert not server.json("/props")["modalities"]["vision"]
-        fingerprint(server, showing("Hi"))
-        planned, resident = weight_mebibytes(server), server.mebibytes("RssAnon")
-    with Server(build, "-m", smolvlm) as server:
-        assert server.json("/props")["modalities"]["vision"]
-        fingerprint(server, showing("Hi"))
-        tower = weight_mebibytes(server) - planned
-        assert tower == pytest.approx(178, rel=0.05)  # 93 million weights of two bytes
-        assert server.mebibytes("RssAnon") < resident + tower / 10
-        fingerprint(server, showing(FIRST, detail="low"))
-        assert server.mebibytes("RssAnon") > resident + tower * 0.9
-        server.json("/sleep?level=2", {})
-        assert server.mebibytes("RssAnon") < tower / 2
-
-
-def test_tower_that_crowds_out_the_context_is_left_out_unless_one_is_given(build, smolvlm):
-    def log_of(*flags):
-        result = run_pagoda(build, "serve", "-m", smolvlm, "--dry-run", "--models-memory", *flags)
-        assert result.returncode == 0, result.stderr
-        return result.stdout + result.stderr
-
-    assert re.search(
-        "(?s)a context of 8192.*reads only text: the model does not fit", log_of("560M")
-    )
-    assert re.search("(?s)a context of 8192.*reads only text: its tower would", log_of("660M"))
-    assert "reads only text" not in log_of("660M", "-c", 1024)

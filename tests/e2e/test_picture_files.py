@@ -3,6 +3,7 @@
 import base64
 import io
 import random
+import shutil
 import struct
 import subprocess
 import textwrap
@@ -22,7 +23,7 @@ from support.pictures import (
     showing,
     work_of,
 )
-from support.server import Server, code_of
+from support.server import Server, code_of, reply_of
 
 REFUSED = 3
 KINDS = ["JPEG", "PNG", "WEBP", "GIF", "BMP"]
@@ -180,6 +181,33 @@ def test_file_cut_short_is_refused(look, kind):
         assert "damaged or cut short" in look(file[:size]), size
 
 
+def test_scans_of_a_jpeg_are_counted_up_to_its_end(look):
+    file = saved(noise(0), "JPEG", progressive=True, comment=b"\xff\xda" * 200)
+    last_scan = file[file.rindex(b"\xff\xda") : -2]
+    assert look(file + last_scan * 200).size == noise(0).size
+    assert "more than 100 scans" in look(file[:-2] + last_scan * 100 + file[-2:])
+
+
+def test_large_pictures_are_decoded_one_at_a_time(build, seeing, sanitized):
+    files = [
+        saved(Image.new("RGB", (5000, 4000), (n, 0, 0)), "JPEG", progressive=True)
+        for n in range(0, 250, 50)
+    ]
+    with Server(build, "-m", seeing()) as server:
+        before = server.mebibytes("VmHWM")
+        fingerprint(server, showing(files.pop()))
+        one = server.mebibytes("VmHWM") - before
+        assert all(map(reply_of, [server.send(CHAT, asking(showing(file))) for file in files]))
+        assert sanitized or server.mebibytes("VmHWM") - before < 1.5 * one
+
+
+def test_without_the_module_a_model_reads_only_text(build, seeing, tmp_path):
+    shutil.copy(build / "pagoda", tmp_path)
+    with Server(tmp_path, "-m", seeing()) as server:
+        assert "reads only text: pictures need the media module" in server.log
+        assert not server.json("/props")["modalities"]["vision"]
+
+
 def test_bmp_leads_to_no_other_decoder(look):
     bmp = saved(noise(0, (2, 2)), "BMP")
     assert "damaged" in look(bmp[:30] + struct.pack("<I", 5) + bmp[34:54] + saved(noise(0, (2, 2))))
@@ -241,6 +269,7 @@ def test_limits_hold_before_any_decoding(server):
     assert "has 12000 by 12000 pixels" in refusal(png_of((12000, 12000), 8, 2, zlib.compress(b"")))
     assert "65535 each way" in refusal(png_of((70000, 1), 8, 2, zlib.compress(b"")))
     assert "has 40000 by 40000" in refusal(bmp[:18] + struct.pack("<ii", 40000, -40000) + bmp[26:])
+    assert "16000 each way" in refusal(bmp[:18] + struct.pack("<ii", 17000, 1) + bmp[26:])
     assert "the limit is 41943040" in refusal(saved(noise(0)) + bytes(40 << 20))
     assert "than the limit of 256" in refusal(*[saved(noise(0, (2, 2)))] * 257)
     too_much_text = asking(showing(noise(0), "x" * (17 << 20)))

@@ -13,7 +13,9 @@ static int number_of(const char *text) {
 
 static bool write_view(Text file, char *resizing[], Error *error) {
     Picture picture;
-    if (!picture_open(&picture, file, error) || !picture_check(&picture, error)) return false;
+    if (!picture_load_module(error) || !picture_open(&picture, file, error) ||
+        !picture_check(&picture, error))
+        return false;
     Size size = resizing[0] ? (Size){number_of(resizing[0]), number_of(resizing[1])} : picture.size;
     Layout layout = layout_whole(size);
     uint8_t *pixels =

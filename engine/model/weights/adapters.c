@@ -119,22 +119,36 @@ Adaptation adapters_add(Adapters *adapters, const char *name, Rows rows, int wid
 
 // ---- The rest ----
 
-// Of a model that takes more than text, only the text part is loaded, and of an encoder that does
-// not score no pooler.
-static bool is_for_unloaded_part(const Tensor *tensor) {
-    static const char *const WORDS[] = {".vision_",      ".visual.",       ".audio_",
-                                        ".multi_modal_", ".embed_vision.", ".embed_audio.",
-                                        ".model.pooler."};
-    for (size_t i = 0; i < COUNT_OF(WORDS); i++) {
-        if (memmem(tensor->name.data, tensor->name.size, WORDS[i], strlen(WORDS[i]))) return true;
+// `words` have '|' between them.
+static bool has_word(const Tensor *tensor, const char *words) {
+    for (Text rest = text_of(words); rest.size;) {
+        Text word = text_take_until(&rest, '|');
+        if (memmem(tensor->name.data, tensor->name.size, word.data, word.size)) return true;
     }
     return false;
+}
+
+static bool is_for_tower(const Tensor *tensor) {
+    return has_word(tensor, ".vision_|.visual.|.multi_modal_|.embed_vision.");
+}
+
+bool adapter_changes_tower(const Checkpoint *adapter) {
+    for (size_t i = 0; i < adapter->tensor_count; i++) {
+        if (is_for_tower(&adapter->tensors[i])) return true;
+    }
+    return false;
+}
+
+// No text goes through the parts for pictures and sound, nor through the pooler of an encoder that
+// does not score.
+static bool is_for_other_part(const Tensor *tensor) {
+    return is_for_tower(tensor) || has_word(tensor, ".audio_|.embed_audio.|.model.pooler.");
 }
 
 static bool adapter_check_all_taken(const Adapter *adapter, Error *error) {
     const Checkpoint *own = adapter->checkpoint;
     for (size_t i = 0; i < own->tensor_count; i++) {
-        if (adapter->is_taken[i] || is_for_unloaded_part(&own->tensors[i])) continue;
+        if (adapter->is_taken[i] || is_for_other_part(&own->tensors[i])) continue;
         return error_set(error, ERROR_UNSUPPORTED,
                          "the tensor %.*s is not half of a pair for a matrix of the model's "
                          "attention or dense layers",

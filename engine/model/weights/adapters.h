@@ -21,3 +21,6 @@ void adapters_start(Adapters *adapters, Weights *weights);
 Adaptation adapters_add(Adapters *adapters, const char *name, Rows rows, int width);
 // Refuses an adapter that has a tensor which nothing took, and frees what was held.
 void adapters_finish(Adapters *adapters);
+
+// Such tensors are left out, so that adapter is right only for text.
+bool adapter_changes_tower(const Checkpoint *adapter);
