@@ -5,6 +5,7 @@
 // clang-format off
 static const Convention PIXTRAL_GGUF = {
     &TOWER_GGUF,
+    .keys = NAMES({"rope_theta", "rope.freq_base"}), // in files made from Mistral's own format
     .tensors = NAMES({"attn_q|attn_k", .storage = STORED_PAIRS_ADJACENT}),
 };
 
