@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/common.h"
+#include "engine/model/towers/parts.h"
 #include "server/api/answer.h"
 #include "server/api/anthropic.h"
 #include "server/api/inputs.h"
@@ -24,7 +25,6 @@ static const char metadata[] =
     "{% for call in m.tool_calls %}<tool_call>{{ call.function.name }}\\\"arguments\\\": "
     "{{ call.function.arguments | tojson }}{% endfor %}{% endfor %}<c>\"}";
 
-extern const TowerKind SIGLIP_TOWERS[];
 // Only its processor is used. It is SmolVLM's, whose layouts have the most to them.
 static const Tower TOWER = {SIGLIP_TOWERS,
                             .processor = {.longest_edge = 8, .tile_side = 4, .most_tokens = 99},

@@ -41,7 +41,7 @@ static bool derive_temperatures(const Derivation *table, DerivationInput *input,
 static void add_temperatures(Builder *b, const Temperature *temperature, StoreKvOp *store) {
     Derivation table = {derive_temperatures, .row_count = 1, .width = temperature->period_count,
                         .numbers = {temperature->slope}};
-    store->temperatures = weights_derived_vector(b->weights, (Origin){0}, table);
+    store->temperatures = weights_derived_vector(b->weights, (SourceTensor){0}, table);
     store->period = temperature->period;
 }
 

@@ -38,7 +38,7 @@ static Value project_heads(Builder *b, Value x, const Recurrence *shape) {
     Value groups = linear_with(b, x, "ssm_in", rows, PRECISION_USUAL);
     Derivation order = {derive_order, .row_count = 1, .width = width,
                         .sizes = {shape->head_size, rows.count}};
-    PermuteOp op = {weights_derived_vector(b->weights, (Origin){0}, order)};
+    PermuteOp op = {weights_derived_vector(b->weights, (SourceTensor){0}, order)};
     return emit(b, (Op){OP_PERMUTE, .input = groups, .permute = op}, width);
 }
 

@@ -54,7 +54,7 @@ static bool derive_difference(const Derivation *derivation, DerivationInput *inp
 // The difference of two logits is the product with the difference of their rows.
 static Value compare_logits(Builder *b, Value x, const char *matrix) {
     const Verdict *verdict = &b->readout->verdict;
-    Origin origin = {matrix, weights_row_count(b->weights, matrix), width_of(b, x)};
+    SourceTensor origin = {matrix, weights_row_count(b->weights, matrix), width_of(b, x)};
     if (MAX(verdict->rows[0], verdict->rows[1]) >= origin.row_count)
         BUILDER_FAIL(b, ERROR_INVALID, "the model scores by a token that it does not have");
     if (weights_bias(b->weights, matrix, origin.row_count))

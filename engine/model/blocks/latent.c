@@ -41,7 +41,7 @@ static Value per_head(Builder *b, Value x, const char *name, Derive *derive, int
             weights_matrix(b->weights, name, ALL_ROWS(head_count * count), width, PRECISION_USUAL);
     } else {
         matrix.weight = weights_derived_matrix(
-            b->weights, (Origin){"attn_kv_b", head_count * both, latent->size},
+            b->weights, (SourceTensor){"attn_kv_b", head_count * both, latent->size},
             (Derivation){derive, head_count, count, width, .sizes = {both}}, PRECISION_USUAL);
     }
     if (matrix.bias) BUILDER_FAIL(b, ERROR_UNSUPPORTED, "a bias of %s is not supported", name);

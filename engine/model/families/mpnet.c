@@ -55,7 +55,7 @@ static bool derive_distance_bias(const Derivation *derivation, DerivationInput *
 static void mpnet_encoder(Builder *b) {
     int head_count = b->config->layers[0].head_count;
     Derivation table = {derive_distance_bias, .row_count = head_count, .width = 2 * FARTHEST + 1};
-    Origin buckets = {"attn_rel_b", BUCKET_COUNT, head_count};
+    SourceTensor buckets = {"attn_rel_b", BUCKET_COUNT, head_count};
     AttentionOp op = {.distance_bias = weights_derived_vector(b->weights, buckets, table)};
     Value x = layer_norm(b, embed_tokens(b), "token_embd_norm");
     while (next_layer(b)) {

@@ -38,7 +38,8 @@ Value embed_patches(Builder *b, Value pixels, const char *name, int frame, int f
     int width = b->config->width, side = b->tower->patch_side;
     const Tensor *tensor = weights_tensor(b->weights, name);
     if (tensor && tensor->dimension_count == 2) return linear(b, pixels, name, width);
-    Origin origin = {name, (int)MIN((int64_t)width * 3 * frame_count * side, INT32_MAX), side};
+    SourceTensor origin = {name, (int)MIN((int64_t)width * 3 * frame_count * side, INT32_MAX),
+                           side};
     Derivation matrix = {derive_frame, 1, width, width_of(b, pixels), {frame, frame_count}};
     Affine affine = {weights_derived_matrix(b->weights, origin, matrix, PRECISION_STORED),
                      frame ? 0 : weights_bias(b->weights, name, width)};
@@ -96,7 +97,7 @@ void give_features(Builder *b, const Value *parts, int count) {
 
 Value reorder(Builder *b, Value x, Derive *source, int size) {
     int width = width_of(b, x);
-    int order =
-        weights_derived_vector(b->weights, (Origin){0}, (Derivation){source, 1, 1, width, {size}});
+    int order = weights_derived_vector(b->weights, (SourceTensor){0},
+                                       (Derivation){source, 1, 1, width, {size}});
     return emit(b, (Op){OP_PERMUTE, .input = x, .permute.order = order}, width);
 }

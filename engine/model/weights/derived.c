@@ -4,7 +4,7 @@
 enum { MOST_DERIVED_VALUES = 1 << 28 };
 
 // False after a fault.
-static bool find_origin(Weights *weights, Origin origin, Derivation derivation,
+static bool find_origin(Weights *weights, SourceTensor origin, Derivation derivation,
                         WeightSource *source) {
     derivation.part_count = derivation.part_count ?: 1;
     *source = (WeightSource){.expert_count = 1, .derivation = derivation};
@@ -21,7 +21,7 @@ static bool find_origin(Weights *weights, Origin origin, Derivation derivation,
                       MOST_DERIVED_VALUES));
 }
 
-int weights_derived_vector(Weights *weights, Origin origin, Derivation derivation) {
+int weights_derived_vector(Weights *weights, SourceTensor origin, Derivation derivation) {
     WeightSource source;
     if (!find_origin(weights, origin, derivation, &source)) return 0;
     return weights_add_floats(
@@ -41,7 +41,7 @@ static Format derived_format(const Weights *weights, const WeightSource *source,
     return needs_floats && !format_is_float(format) ? FORMAT_F16 : format;
 }
 
-int weights_derived_matrix(Weights *weights, Origin origin, Derivation derivation,
+int weights_derived_matrix(Weights *weights, SourceTensor origin, Derivation derivation,
                            Precision precision) {
     WeightSource source;
     if (!find_origin(weights, origin, derivation, &source)) return 0;
@@ -72,6 +72,6 @@ int weights_padded_taps(Weights *weights, const char *name, int width, int tap_c
                   "a convolution over %d positions is not supported; the most is %d", tap_count,
                   TAP_COUNT);
     }
-    return weights_derived_vector(weights, (Origin){name, width, tap_count},
+    return weights_derived_vector(weights, (SourceTensor){name, width, tap_count},
                                   (Derivation){derive_taps, 1, TAP_COUNT, width});
 }

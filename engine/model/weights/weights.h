@@ -91,12 +91,12 @@ int weights_frequencies(Weights *weights, const float *table, int count);
 typedef struct {
     const char *name;
     int row_count, width;
-} Origin;
+} SourceTensor;
 
 // All of its rows, one after another.
-int weights_derived_vector(Weights *weights, Origin origin, Derivation derivation);
+int weights_derived_vector(Weights *weights, SourceTensor origin, Derivation derivation);
 // From floats, it has their format or that of --quantize. From a quantized tensor it is Q8_0, or
 // F16 if `precision` or its width rules that out. With PRECISION_STORED, or with no tensor, it is
 // F32.
-int weights_derived_matrix(Weights *weights, Origin origin, Derivation derivation,
+int weights_derived_matrix(Weights *weights, SourceTensor origin, Derivation derivation,
                            Precision precision);
