@@ -32,6 +32,16 @@ typedef struct {
     PanelSums *sums;
 } Product;
 
+// The same for panels of floats, and `width` of their columns, which are added in turn.
+typedef struct {
+    Format format;
+    const uint8_t *panels;
+    const float *inputs;
+    size_t panel_stride, input_stride;
+    int panel_count, row_count, width;
+    PanelSums *sums;
+} FloatProduct;
+
 // One matrix's sums for a panel and some rows, and that panel's part of its Affine, or NULL.
 typedef struct {
     const Lanes *sums;
@@ -43,10 +53,7 @@ struct CpuKernels {
     const char *numerics;
     int row_panel_count; // that stream side by side past a single row; a power of two
 
-    // sums[row] += vectors[i] * scalars[row * stride + i], for i from 0 to `depth` in turn, where
-    // vectors[i] is 16 numbers in a float format.
-    void (*multiply_floats)(Format format, const void *vectors, int depth, const float *scalars,
-                            size_t stride, int row_count, Lanes *sums);
+    void (*multiply_floats)(const FloatProduct *product);
     void (*multiply_codes)(const Product *product);
     // Rounds `width` inputs, at most a slab's.
     void (*round_slab)(Form form, const float *values, int width, Slab *slab);

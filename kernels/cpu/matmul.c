@@ -41,13 +41,11 @@ static void multiply_floats(const CpuWorker *worker, const CpuActivation *input,
                             const Weight *shape, const MatmulTask *task, Product product) {
     size_t column_bytes = panel_block_bytes(shape->format);
     for (int start = 0; start < shape->width; start += SLAB_WIDTH) {
-        const float *floats = task_floats(input, shape, task, start, worker->scratch);
-        for (int panel = 0; panel < task->panel_count; panel++) {
-            worker->cpu->kernels.multiply_floats(
-                shape->format, product.panels + panel * product.stride + start * column_bytes,
-                MIN(SLAB_WIDTH, shape->width - start), floats,
-                task->picks ? SLAB_WIDTH : input->stride, task->row_count, product.sums[panel]);
-        }
+        worker->cpu->kernels.multiply_floats(
+            &(FloatProduct){shape->format, product.panels + start * column_bytes,
+                            task_floats(input, shape, task, start, worker->scratch), product.stride,
+                            task->picks ? SLAB_WIDTH : input->stride, task->panel_count,
+                            task->row_count, MIN(SLAB_WIDTH, shape->width - start), product.sums});
     }
 }
 

@@ -7,7 +7,7 @@
 #define DOT_LANE_BITS 32
 #define DOT_CODES_SIGNED 1
 #define INT8_TILE_ROWS 4
-#define INT8_TILE_PANELS 1
+#define TILE_PANELS 1
 #define FLOAT_TILE_ROWS 4
 #define ROUNDING "fused"
 #include "kernels/cpu/simd/vector.h"

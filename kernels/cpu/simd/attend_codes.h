@@ -32,7 +32,7 @@ INLINE void fetch_group(CacheType type, const HeadPages *pages, int page, int gr
 // Steps and runs are as in unpack.h. Keys' codes start at 0, so 16-bit halves hold 8 steps of
 // nibbles, or 2 of six bits.
 
-enum { SCORE_TILE_QUERIES = MIN(INT8_TILE_ROWS * INT8_TILE_PANELS, 8) };
+enum { SCORE_TILE_QUERIES = MIN(INT8_TILE_ROWS * TILE_PANELS, 8) };
 
 INLINE bool keys_go_by_nibbles(CacheType type) {
     return NARROW_DOTS && type == CACHE_Q8;

@@ -6,7 +6,7 @@
 #define LANES 8
 #define LOOK_UP_NIBBLES 1
 #define INT8_TILE_ROWS 4
-#define INT8_TILE_PANELS 1
+#define TILE_PANELS 1
 #define FLOAT_TILE_ROWS 6
 #define ROUNDING "fused"
 #include "kernels/cpu/simd/vector.h"

@@ -5,7 +5,7 @@
 #define LOOK_UP_NIBBLES 1
 #define LOOK_UP_WORDS 1
 #define INT8_TILE_ROWS 6
-#define INT8_TILE_PANELS 2
+#define TILE_PANELS 2
 #define FLOAT_TILE_ROWS 12
 #define ROUNDING "fused"
 #ifdef __AVX512VNNI__

@@ -74,14 +74,14 @@ static void multiply_loud_row(const Unpacked *unpacked, const Slab *slab, Lanes 
                 dots_widen(offsets, multiplier);
         }
     }
-    FOR_COLUMNS (panel, INT8_TILE_PANELS)
+    FOR_COLUMNS (panel, TILE_PANELS)
         block_add(BOOK_TWIN, &unpacked->scales[0][panel], 0, slab, totals + panel * PARTS,
                   sums + panel * MATMUL_TASK_ROWS);
 }
 
 // A tile that lacks a panel takes the last one twice.
 static void book_slice_unpack(Format format, Slice slice, int first, Unpacked *unpacked) {
-    for (int panel = 0; panel < INT8_TILE_PANELS; panel++) {
+    for (int panel = 0; panel < TILE_PANELS; panel++) {
         book_unpack(format, slice.packed + MIN(first + panel, slice.panel_count - 1) * slice.stride,
                     &unpacked->codes[0][panel * PARTS], COLUMNS, &unpacked->scales[0][panel]);
     }
@@ -100,11 +100,11 @@ static __attribute__((noinline)) void multiply_book_rows(const Product *product)
     Format format = product->format;
     Unpacked unpacked;
     int row_count = product->row_count;
-    int rate = fetch_rate(INT8_TILE_PANELS * panel_block_bytes(format), row_count * MOST_RUNS);
+    int rate = fetch_rate(TILE_PANELS * panel_block_bytes(format), row_count * MOST_RUNS);
     Fetcher fetcher = fetcher_for(format, product);
     for (int start = product->start; start < product->end; start += SLAB_WIDTH) {
         Slice slice = slice_at(format, product, start);
-        for (int panel = 0; panel < slice.panel_count; panel += INT8_TILE_PANELS) {
+        for (int panel = 0; panel < slice.panel_count; panel += TILE_PANELS) {
             book_slice_unpack(format, slice, panel, &unpacked);
             for (int row = 0, end = 0; row < row_count; row = ++end) {
                 while (end < row_count && !may_overflow(format, &slice.slabs[end])) end++;

@@ -10,42 +10,55 @@ INLINE Floats load_as(Format format, const void *numbers, size_t index) {
                                 : (Floats)(words_from_shorts(shorts) << 16);
 }
 
-INLINE void float_tile(Format format, int row_count, const void *vectors, int depth,
-                       const float *scalars, size_t stride, Lanes *sums) {
-    Floats tile[FLOAT_TILE_ROWS][PARTS];
+INLINE void float_tile(Format format, int row_count, int panel_count, const FloatProduct *product,
+                       int first_row, int first_panel) {
+    enum { MOST = TILE_PANELS * PARTS };
+    const uint8_t *panels = product->panels + first_panel * product->panel_stride;
+    const float *scalars = product->inputs + first_row * product->input_stride;
+    PanelSums *sums = product->sums + first_panel;
+    Floats tile[FLOAT_TILE_ROWS][MOST];
     UNROLL for (int row = 0; row < row_count; row++) {
-        FOR_PARTS (part) tile[row][part] = floats_load(sums[row].lane + part * LANES);
+        UNROLL for (int k = 0; k < panel_count * PARTS; k++) tile[row][k] =
+            floats_load(sums[k / PARTS][first_row + row].lane + k % PARTS * LANES);
     }
-    _Pragma("GCC unroll 2") for (size_t i = 0; i < (size_t)depth; i++) {
-        Floats vector[PARTS];
-        FOR_PARTS (part) vector[part] = load_as(format, vectors, i * PANEL_ROWS + part * LANES);
+    _Pragma("GCC unroll 2") for (size_t i = 0; i < (size_t)product->width; i++) {
+        Floats vectors[MOST];
+        UNROLL for (int k = 0; k < panel_count * PARTS; k++) vectors[k] = load_as(
+            format, panels + k / PARTS * product->panel_stride, i * PANEL_ROWS + k % PARTS * LANES);
         UNROLL for (int row = 0; row < row_count; row++) {
-            Floats scalar = floats_of(scalars[row * stride + i]);
-            FOR_PARTS (part)
-                tile[row][part] = floats_multiply_add(vector[part], scalar, tile[row][part]);
+            Floats scalar = floats_of(scalars[row * product->input_stride + i]);
+            UNROLL for (int k = 0; k < panel_count * PARTS; k++) tile[row][k] =
+                floats_multiply_add(vectors[k], scalar, tile[row][k]);
         }
     }
     UNROLL for (int row = 0; row < row_count; row++) {
-        FOR_PARTS (part) floats_store(sums[row].lane + part * LANES, tile[row][part]);
+        UNROLL for (int k = 0; k < panel_count * PARTS; k++)
+            floats_store(sums[k / PARTS][first_row + row].lane + k % PARTS * LANES, tile[row][k]);
     }
 }
 
-INLINE void multiply_floats_of(Format format, const void *vectors, int depth, const float *scalars,
-                               size_t stride, int row_count, Lanes *sums) {
-#define TILE(first, count)                                                                         \
-    float_tile(format, count, vectors, depth, scalars + (first)*stride, stride, sums + (first))
-    FOR_TILES(row_count, FLOAT_TILE_ROWS, TILE)
+INLINE void multiply_float_panels(Format format, int panel_count, const FloatProduct *product,
+                                  int first_panel){
+#define TILE(first, count) float_tile(format, count, panel_count, product, first, first_panel)
+    FOR_TILES(product->row_count, FLOAT_TILE_ROWS, TILE)
 #undef TILE
 }
 
-static void multiply_floats(Format format, const void *vectors, int depth, const float *scalars,
-                            size_t stride, int row_count, Lanes *sums) {
-    if (format == FORMAT_F16) {
-        multiply_floats_of(FORMAT_F16, vectors, depth, scalars, stride, row_count, sums);
-    } else if (format == FORMAT_BF16) {
-        multiply_floats_of(FORMAT_BF16, vectors, depth, scalars, stride, row_count, sums);
+INLINE void multiply_floats_of(Format format, const FloatProduct *product) {
+    int panel = 0;
+    for (; panel + TILE_PANELS <= product->panel_count; panel += TILE_PANELS)
+        multiply_float_panels(format, TILE_PANELS, product, panel);
+    if (panel < product->panel_count && TILE_PANELS > 1)
+        multiply_float_panels(format, 1, product, panel);
+}
+
+static void multiply_floats(const FloatProduct *product) {
+    if (product->format == FORMAT_F16) {
+        multiply_floats_of(FORMAT_F16, product);
+    } else if (product->format == FORMAT_BF16) {
+        multiply_floats_of(FORMAT_BF16, product);
     } else {
-        multiply_floats_of(FORMAT_F32, vectors, depth, scalars, stride, row_count, sums);
+        multiply_floats_of(FORMAT_F32, product);
     }
 }
 

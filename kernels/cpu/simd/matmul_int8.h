@@ -9,14 +9,14 @@
 #include "kernels/cpu/simd/slice.h"
 
 // A tile is a few rows by so many registers of outputs.
-enum { COLUMNS = INT8_TILE_PANELS * PARTS };
+enum { COLUMNS = TILE_PANELS * PARTS };
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define FOR_COLUMNS(column, count) UNROLL for (int column = 0; (column) < (count); (column)++)
 
 // A slab of a tile's panels, unpacked once for all rows of the batch.
 typedef struct {
     Words codes[2 * SLAB_WIDTH / 4][COLUMNS];
-    BlockScales scales[SLAB_WIDTH / 16][INT8_TILE_PANELS];
+    BlockScales scales[SLAB_WIDTH / 16][TILE_PANELS];
 } Unpacked;
 
 // One block of weights as a tile reads it: its codes are either unpacked, or still `packed` and of
@@ -121,7 +121,7 @@ INLINE void tile_unpacked(Format format, int row_count, const Unpacked *unpacked
             tile_run(format, false, row_count, block, run, slabs, totals);
         }
         UNROLL for (int row = 0; row < row_count; row++) {
-            FOR_COLUMNS (panel, INT8_TILE_PANELS)
+            FOR_COLUMNS (panel, TILE_PANELS)
                 block_add(format, block.scales + panel, index, &slabs[row],
                           totals[row] + panel * PARTS, sums + panel * MATMUL_TASK_ROWS + row);
         }
@@ -156,7 +156,7 @@ INLINE void multiply_row(Format format, const Product *product) {
 
 // A tile that lacks a panel takes the last one twice.
 INLINE void slice_unpack(Format format, Slice slice, int first, Unpacked *unpacked) {
-    for (int panel = 0; panel < INT8_TILE_PANELS; panel++) {
+    for (int panel = 0; panel < TILE_PANELS; panel++) {
         const uint8_t *packed =
             slice.packed + MIN(first + panel, slice.panel_count - 1) * slice.stride;
         for (int index = 0; index < slice.block_count;
@@ -181,12 +181,12 @@ INLINE void multiply_as(Format format, Format twin, const Product *product) {
         return;
     }
     Unpacked unpacked;
-    int rate = fetch_rate(INT8_TILE_PANELS * panel_block_bytes(is_twin ? twin : format),
+    int rate = fetch_rate(TILE_PANELS * panel_block_bytes(is_twin ? twin : format),
                           row_count * block_runs(format));
     Fetcher fetcher = OWN(fetcher_for, product);
     for (int start = product->start; start < product->end; start += SLAB_WIDTH) {
         Slice slice = OWN(slice_at, product, start);
-        for (int panel = 0; panel < slice.panel_count; panel += INT8_TILE_PANELS) {
+        for (int panel = 0; panel < slice.panel_count; panel += TILE_PANELS) {
             OWN(slice_unpack, slice, panel, &unpacked);
 #define TILE(first, count)                                                                         \
     tile_unpacked(format, count, &unpacked, slice.block_count, slice.slabs + (first),              \

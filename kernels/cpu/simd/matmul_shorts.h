@@ -23,9 +23,9 @@ static void round_shorts(const float *values, int width, int limit, ShortSlab *s
     slab->scale = largest / (float)limit;
 }
 
-INLINE void short_tile(int row_count, const uint8_t *const panels[INT8_TILE_PANELS], int width,
+INLINE void short_tile(int row_count, const uint8_t *const panels[TILE_PANELS], int width,
                        const ShortSlab *slabs, Lanes *sums) {
-    enum { COUNT = INT8_TILE_PANELS * PARTS };
+    enum { COUNT = TILE_PANELS * PARTS };
     Ints tile[FLOAT_TILE_ROWS][COUNT];
     UNROLL for (int row = 0; row < row_count; row++) {
         UNROLL for (int k = 0; k < COUNT; k++) tile[row][k] = (Ints){0};
@@ -53,9 +53,9 @@ INLINE void short_tile(int row_count, const uint8_t *const panels[INT8_TILE_PANE
 // A tile that lacks a panel takes the last one twice.
 static void multiply_shorts(const uint8_t *panels, size_t stride, int panel_count, int width,
                             const ShortSlab *slabs, int row_count, PanelSums *sums) {
-    for (int panel = 0; panel < panel_count; panel += INT8_TILE_PANELS) {
-        const uint8_t *own[INT8_TILE_PANELS];
-        for (int i = 0; i < INT8_TILE_PANELS; i++)
+    for (int panel = 0; panel < panel_count; panel += TILE_PANELS) {
+        const uint8_t *own[TILE_PANELS];
+        for (int i = 0; i < TILE_PANELS; i++)
             own[i] = panels + MIN(panel + i, panel_count - 1) * stride;
 #define TILE(first, count) short_tile(count, own, width, slabs + (first), sums[panel] + (first))
         FOR_TILES(row_count, FLOAT_TILE_ROWS, TILE)

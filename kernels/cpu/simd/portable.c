@@ -3,7 +3,7 @@
 #define LANES 4
 #define DOT_LANE_BITS 16
 #define INT8_TILE_ROWS 2
-#define INT8_TILE_PANELS 1
+#define TILE_PANELS 1
 #define FLOAT_TILE_ROWS 2
 #include "kernels/cpu/simd/vector.h"
 

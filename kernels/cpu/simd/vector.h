@@ -4,7 +4,7 @@
 //
 //     LANES           floats in a register
 //     DOT_LANE_BITS   32 if a dot product of bytes sums into 32 bits; 16 if into two halves of 16
-//     INT8_TILE_ROWS, INT8_TILE_PANELS   batch rows and panels whose sums fit the registers
+//     INT8_TILE_ROWS, TILE_PANELS   batch rows and panels whose sums fit the registers
 //     FLOAT_TILE_ROWS                    the same in floats, for one panel
 //     DOT_CODES_SIGNED   if defined, a dot product takes its codes as signed
 //     LOOK_UP_NIBBLES    if defined, bytes_look_up ignores bits 4 to 6 of an index
