@@ -15,6 +15,9 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("PAGODA_GPU_WITHOUT", "self-check")
 
 ROOT = Path(__file__).resolve().parent.parent
+os.environ.setdefault(
+    "TSAN_OPTIONS", f"suppressions='{ROOT}/tests/support/thread_suppressions.txt'"
+)
 
 
 @pytest.fixture(scope="session")

@@ -61,8 +61,8 @@ static bool taps_find(Taps *taps, int from, int to, Filter filter, Arena *arena)
 }
 
 // One output for each of BLOCK columns of bytes, whose rows lie `stride` apart. With its fixed
-// count, the compiler makes vectors of it.
-#ifdef __x86_64__
+// count, the compiler makes vectors of it. Clones are chosen before ThreadSanitizer has started.
+#if defined __x86_64__ && !defined __SANITIZE_THREAD__
 __attribute__((target_clones("avx2", "default")))
 #endif
 static void

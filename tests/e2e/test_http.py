@@ -16,7 +16,7 @@ pytestmark = [pytest.mark.tier("check"), pytest.mark.memory]
 
 CHAT = "/v1/chat/completions"
 HI = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2}
-BODY_LIMIT = 16 << 20
+TEXT_LIMIT, BODY_LIMIT = 16 << 20, 64 << 20
 ITEM_LIMIT = 1 << 20
 
 
@@ -57,7 +57,7 @@ def test_lone_surrogate_and_byte_order_mark_are_accepted(tiny_server):
 
 
 def test_body_may_reach_the_limit_but_not_pass_it(tiny_server):
-    body = json.dumps(HI).encode().ljust(BODY_LIMIT)
+    body = json.dumps(HI).encode().ljust(TEXT_LIMIT)
     assert tiny_server.request("POST", CHAT, body).status == 200
     for too_large in (body + b" ", iter([body, b" "])):  # the second goes in chunks
         assert code_of(tiny_server.request("POST", CHAT, too_large)) == (413, "request_too_large")
