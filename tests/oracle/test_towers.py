@@ -194,17 +194,13 @@ REAL_CASES = {
 def test_smolvlm_agrees(build, smolvlm, edge):
     model = transformers.AutoModelForImageTextToText.from_pretrained(smolvlm, dtype=torch.float32)
     processor = transformers.AutoProcessor.from_pretrained(smolvlm)
-    # The tolerance is what transformers itself loses with only its tower in bfloat16.
+    # The tolerance is what it loses if the layers of its tower give bfloat16. They still compute
+    # in float32, since most processors are slow at the other.
     halved = copy.deepcopy(model)
-    tower = halved.model.vision_model.bfloat16()
-    tower.register_forward_pre_hook(
-        lambda _, arguments, named: (
-            arguments,
-            named | {"pixel_values": named["pixel_values"].bfloat16()},
-        ),
-        with_kwargs=True,
-    )
-    halved.model.connector.register_forward_pre_hook(lambda _, arguments: arguments[0].float())
+    for layer in halved.model.vision_model.modules():
+        layer.register_forward_hook(
+            lambda _, __, output: output.bfloat16().float() if torch.is_tensor(output) else None
+        )
     with serve(build, "-m", smolvlm, "--image-max-tokens", 64 * (edge == 512)) as server:
         for case, make in REAL_CASES.items():
             items = make()
@@ -224,10 +220,8 @@ def test_smolvlm_agrees(build, smolvlm, edge):
             assert prompt == inputs["input_ids"][0].tolist()
             assert answer == processor.decode(tokens, skip_special_tokens=True)
             right = top_of(right)[: len(found)]
-            # Without a processor's own bfloat16 it is slow, so one case sets the tolerance for all.
-            if case == "word":
-                lossy = top_of(greedy(halved, inputs, len(tokens), tokens)[1])
-                tolerance = Distance.between(lossy[: len(found)], right)
+            lossy = top_of(greedy(halved, inputs, len(tokens), tokens)[1])
+            tolerance = Distance.between(lossy[: len(found)], right)
             distance = Distance.between(found, right)
             print(f"{case}: {len(prompt)} tokens, {answer!r}, {distance} within {tolerance}")
             assert distance.within(tolerance)
