@@ -33,7 +33,7 @@ static const char *const known_roles[] = {"system",    "user",     "assistant", 
                                           "developer", "function", "ipython"};
 
 struct ChatTemplate {
-    Jinja parse; // its arena holds the trees and the tokens
+    Jinja parse; // its arena holds the trees, the tokens and the traits' format
     Buffer sources[VARIANT_COUNT];
     const Node *trees[VARIANT_COUNT];
     Interner tags[VARIANT_COUNT];
@@ -156,19 +156,17 @@ static void compile(Jinja *jinja, void *context) {
         chat->trees[variant] = jinja_parse(jinja, buffer_text(&chat->sources[variant]));
 }
 
-static bool find_traits(ChatTemplate *chat, Error *error) {
-    Text usual = buffer_text(&chat->sources[VARIANT_DEFAULT]);
-    Text with_tools = buffer_text(&chat->sources[VARIANT_TOOL_USE]);
-    chat->traits.format = turn_format_pick(usual);
-    if (with_tools.size) chat->traits.format.calls = turn_format_pick(with_tools).calls;
+static bool find_traits(ChatTemplate *chat, const Tokenizer *tokenizer, Error *error) {
     for (Variant variant = 0; variant < VARIANT_COUNT; variant++)
         if (!tags_collect(&chat->tags[variant], buffer_text(&chat->sources[variant])))
             return error_memory(error);
-    return chat_probe(chat, &chat->traits, error);
+    Text with_tools = buffer_text(&chat->sources[VARIANT_TOOL_USE]);
+    return chat_probe(chat, with_tools.size ? with_tools : chat_template_source(chat), tokenizer,
+                      &chat->parse.arena, &chat->traits, error);
 }
 
 ChatTemplate *chat_template_load(const Checkpoint *checkpoint, const char *override_path, Text bos,
-                                 Text eos, Error *error) {
+                                 Text eos, const Tokenizer *tokenizer, Error *error) {
     ChatTemplate *chat = calloc(1, sizeof *chat);
     if (!chat) {
         (void)error_memory(error);
@@ -183,7 +181,7 @@ ChatTemplate *chat_template_load(const Checkpoint *checkpoint, const char *overr
                              error) &&
         (override_path ? read_source_file(&chat->sources[VARIANT_DEFAULT], override_path, error)
                        : read_model_sources(&load, &scratch, error)) &&
-        jinja_run(&chat->parse, compile, &load, error) && find_traits(chat, error);
+        jinja_run(&chat->parse, compile, &load, error) && find_traits(chat, tokenizer, error);
     arena_free(&scratch);
     if (ok) return chat;
     // ERROR_NOT_FOUND says that the model has no template, which a caller may put up with.
@@ -204,6 +202,10 @@ void chat_template_free(ChatTemplate *chat) {
 
 const ChatTraits *chat_template_traits(const ChatTemplate *chat) {
     return &chat->traits;
+}
+
+const CallFormat *chat_template_calls(const ChatTemplate *chat) {
+    return chat->traits.format.calls ?: turn_generic_calls();
 }
 
 // Only a word in quotes counts: a system prompt may well speak of developers.

@@ -27,10 +27,11 @@ typedef struct {
 // rendering small ones.
 typedef struct {
     TurnFormat format;
-    bool shows_system;         // at the start
-    bool forgets_system;       // unless the last message is the user's
-    bool shows_late_system;    // in its place
-    bool shows_repeated_roles; // and does not insist that user and assistant take turns
+    bool shows_system;             // at the start
+    bool forgets_system;           // unless the last message is the user's
+    bool shows_late_system;        // in its place
+    bool shows_repeated_roles;     // and does not insist that user and assistant take turns
+    bool hides_calls_with_content; // unless that is null
     bool shows_tools, shows_calls, shows_parallel_calls, shows_results;
     bool wants_argument_text; // and not an object
     bool wants_null_content;  // beside calls, and not an empty string
@@ -50,13 +51,16 @@ typedef struct {
 } ChatTraits;
 
 // Loads the file at `override_path` or, if that is NULL, the checkpoint's own template. If the
-// model has none, fails with ERROR_NOT_FOUND. `bos` and `eos` become bos_token and eos_token.
+// model has none, fails with ERROR_NOT_FOUND. `bos` and `eos` become bos_token and eos_token. The
+// tokenizer tells which markers are tokens, and is not kept.
 ChatTemplate *chat_template_load(const Checkpoint *checkpoint, const char *override_path, Text bos,
-                                 Text eos, Error *error);
+                                 Text eos, const Tokenizer *tokenizer, Error *error);
 void chat_template_free(ChatTemplate *chat);
 
 Text chat_template_source(const ChatTemplate *chat);
 const ChatTraits *chat_template_traits(const ChatTemplate *chat);
+// The format in which the model is asked to call tools: the template's own, or the generic one.
+const CallFormat *chat_template_calls(const ChatTemplate *chat);
 // Whether the template's source names `role`, as in "developer".
 bool chat_template_knows_role(const ChatTemplate *chat, const char *role);
 // What the template itself refuses, with raise_exception, is ERROR_INVALID with its message.

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "base/common.h"
+#include "engine/text/turn/derive.h"
 
 // The probes are JSON with single quotes, for the eye's sake. Each of their texts is a word that no
 // template has, which is then looked for in the prompt.
@@ -25,23 +26,17 @@ typedef struct {
     const ChatTemplate *chat;
     ChatTraits *traits;
     Arena arena;
+    bool refuses_tools;
     bool is_out_of_memory;
 } Probe;
 
 // The prompt for an object with the members of a ChatInput; empty if the template refuses it.
-__attribute__((format(printf, 2, 3))) static const char *render(Probe *probe, const char *format,
-                                                                ...) {
-    char source[2048];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(source, sizeof source, format, arguments);
-    va_end(arguments);
-    for (char *quote = source; (quote = strchr(quote, '\''));) *quote = '"';
-
+static const char *render_source(Probe *probe, const char *source) {
     Error error = {0};
     ChatPrompt prompt = {0};
     const Json *json = json_parse(&probe->arena, text_of(source), &error);
-    ChatInput input = {json_get(json, "messages"), json_get(json, "tools"),
+    ChatInput input = {json_get(json, "messages"),
+                       probe->refuses_tools ? NULL : json_get(json, "tools"),
                        json_get(json, "variables"), !json_get(json, "closed"), MAX_STEPS};
     bool ok = json && chat_template_render(probe->chat, &input, &prompt, &error);
     const char *text = ok ? arena_copy(&probe->arena, buffer_text(&prompt.text)) : "";
@@ -49,6 +44,26 @@ __attribute__((format(printf, 2, 3))) static const char *render(Probe *probe, co
     buffer_free(&prompt.text);
     buffer_free(&prompt.from_user);
     return text ? text : "";
+}
+
+static void double_quotes(char *source) {
+    for (char *quote = source; (quote = strchr(quote, '\''));) *quote = '"';
+}
+
+__attribute__((format(printf, 2, 3))) static const char *render(Probe *probe, const char *format,
+                                                                ...) {
+    char source[2048];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(source, sizeof source, format, arguments);
+    va_end(arguments);
+    double_quotes(source);
+    return render_source(probe, source);
+}
+
+// The variable to set for thinking, even if the template has none.
+static const char *switch_name(const Probe *probe) {
+    return probe->traits->thinking_switch ?: "enable_thinking";
 }
 
 // A call and its result, written as the traits say. `more` is further members of the message,
@@ -62,10 +77,11 @@ static const char *render_call(Probe *probe, bool twice, const char *content, co
         "{'id': '%s', 'type': 'function', 'function': {'name': 'tool_probe', 'arguments': %s}}", id,
         traits->wants_argument_text ? TEXT_ARGUMENTS : OBJECT_ARGUMENTS);
     return render(probe,
-                  "{" TOOLS ", 'messages': [" USER ", "
+                  "{" TOOLS ", 'variables': {'%s': true}, 'messages': [" USER ", "
                   "{'role': 'assistant', 'content': %s, 'tool_calls': [%s%s%s]%s}, "
                   "{'role': 'tool', 'tool_call_id': '%s', 'name': 'tool_probe', "
                   "'content': 'RESULT_PROBE'}]}",
+                  switch_name(probe),
                   content                      ? content
                   : traits->wants_null_content ? "null"
                                                : "''",
@@ -88,11 +104,15 @@ static void probe_calls(Probe *probe) {
         traits->wants_argument_text = way & ARGUMENT_TEXT;
         const char *text = render_call(probe, false, NULL, "");
         // An object that is printed where text is expected comes out as Python writes it.
-        traits->shows_calls = strstr(text, "ARGUMENT_PROBE") && !strstr(text, "{'key'");
+        traits->shows_calls =
+            strstr(text, "ARGUMENT_PROBE") && !strstr(text, "{'key': 'ARGUMENT_PROBE");
         traits->shows_results = strstr(text, "RESULT_PROBE");
     }
     traits->shows_parallel_calls =
         has_in_order(render_call(probe, true, NULL, ""), "ARGUMENT_PROBE", "ARGUMENT_PROBE");
+    traits->hides_calls_with_content =
+        traits->shows_calls &&
+        !strstr(render_call(probe, false, "'ANSWER_PROBE'", ""), "ARGUMENT_PROBE");
 }
 
 // Some templates show thinking only in the last message, and others only beside a call.
@@ -103,9 +123,9 @@ static void probe_thinking(Probe *probe) {
         char member[64];
         snprintf(member, sizeof member, ", '%s': 'THOUGHT_PROBE'", keys[i]);
         const char *last = render(probe,
-                                  "{'closed': true, 'messages': [" USER
+                                  "{'closed': true, 'variables': {'%s': true}, 'messages': [" USER
                                   ", {'role': 'assistant', 'content': 'ANSWER_PROBE'%s}]}",
-                                  member);
+                                  switch_name(probe), member);
         if (strstr(last, "THOUGHT_PROBE") ||
             strstr(render_call(probe, false, NULL, member), "THOUGHT_PROBE"))
             traits->reasoning_key = keys[i];
@@ -113,10 +133,88 @@ static void probe_thinking(Probe *probe) {
     const char *parts =
         render(probe, "{'closed': true, 'messages': [" USER ", {'role': 'assistant', 'content': "
                       "[{'type': 'thinking', 'thinking': 'THOUGHT_PROBE'}]}]}");
-    traits->wants_thinking_part =
-        !traits->reasoning_key && traits->format.thinking.close.size &&
-        has_in_order(parts, "THOUGHT_PROBE", traits->format.thinking.close.data);
+    // A template that expects text prints the whole list, with its keys.
+    traits->wants_thinking_part = !traits->reasoning_key && strstr(parts, "THOUGHT_PROBE") &&
+                                  !strstr(parts, "thinking': ") && !strstr(parts, "thinking\": ");
 }
+
+// ---- The format ----
+
+// Appends JSON that is written with single quotes.
+__attribute__((format(printf, 2, 3))) static void add(Buffer *source, const char *format, ...) {
+    char part[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(part, sizeof part, format, arguments);
+    va_end(arguments);
+    double_quotes(part);
+    buffer_append_text(source, text_of(part));
+}
+
+static void add_message(Buffer *source, const ChatTraits *traits, const TurnSample *sample) {
+    add(source, ", {'role': 'assistant', 'content': ");
+    bool has_parts = sample->has_thought && traits->wants_thinking_part;
+    if (has_parts)
+        add(source, "[{'type': 'thinking', 'thinking': '" MARK_THOUGHT "'}, {'type': 'text', "
+                    "'text': ");
+    if (sample->content || has_parts || !traits->wants_null_content) {
+        json_print(json_create_text(text_of(sample->content ?: "")), source);
+    } else {
+        add(source, "null");
+    }
+    if (has_parts) add(source, "}]");
+    if (sample->has_thought && traits->reasoning_key)
+        add(source, ", '%s': '" MARK_THOUGHT "'", traits->reasoning_key);
+    for (int i = 0; i < sample->call_count; i++) {
+        add(source,
+            "%s{'id': '" MARK_ID "%c', 'type': 'function', 'function': {'name': '" MARK_TOOL
+            "%c', 'arguments': ",
+            i ? ", " : ", 'tool_calls': [", 'a' + i, 'a' + i);
+        if (traits->wants_argument_text) {
+            json_print(json_create_text(text_of(sample->arguments)), source);
+        } else {
+            buffer_append_text(source, text_of(sample->arguments));
+        }
+        add(source, "}}");
+    }
+    add(source, sample->call_count ? "]}" : "}");
+}
+
+static Text render_sample(void *context, const TurnSample *sample) {
+    Probe *probe = context;
+    Buffer source = {0};
+    add(&source, "{" TOOLS ", %s'variables': {'%s': %s}, 'messages': [" USER,
+        sample->place == SAMPLE_PROMPT ? "" : "'closed': true, ", switch_name(probe),
+        sample->turns_thinking_off ? "false" : "true");
+    if (sample->place != SAMPLE_PROMPT && sample->place != SAMPLE_ABSENT)
+        add_message(&source, probe->traits, sample);
+    if (sample->place == SAMPLE_BEFORE_USER) add(&source, ", " USER);
+    if (sample->place == SAMPLE_BEFORE_RESULT)
+        add(&source, ", {'role': 'tool', 'tool_call_id': '" MARK_ID "a', 'name': '" MARK_TOOL
+                     "a', 'content': 'RESULT_PROBE'}");
+    add(&source, "]}");
+    probe->is_out_of_memory |= source.failed;
+    const char *user = strstr(render_source(probe, buffer_text(&source).data), "USER_PROBE");
+    buffer_free(&source);
+    return user ? text_of(user + strlen("USER_PROBE")) : TEXT("");
+}
+
+static void probe_format(Probe *probe, Text source_with_tools, const Tokenizer *tokenizer,
+                         Arena *arena) {
+    ChatTraits *traits = probe->traits;
+    TurnSampler sampler = {render_sample, probe, chat_template_source(probe->chat),
+                           source_with_tools, traits->wants_short_ids};
+    probe->is_out_of_memory |=
+        !turn_derive(&traits->format, &sampler, tokenizer, arena, &(Error){0});
+    traits->wants_thinking_part &= traits->format.thinking.close.size > 0;
+    if (traits->shows_calls) return;
+    // A template may ask for the generic format's calls, and leave it to the client to show them.
+    const char *tools = render(probe, "{" TOOLS ", 'messages': [" USER "]}");
+    bool asks = traits->shows_tools && has_in_order(tools, "<tool_call>", "\"arguments\": ");
+    traits->format.calls = asks ? turn_generic_calls() : NULL;
+}
+
+// ---- The rest ----
 
 static void probe_content_with_calls(Probe *probe) {
     ChatTraits *traits = probe->traits;
@@ -150,7 +248,7 @@ static void probe_expected_thinking(Probe *probe) {
 static const char *render_effort(Probe *probe, const char *word) {
     return render(probe,
                   "{'messages': [" USER "], 'variables': {'%s': true, 'reasoning_effort': '%s'}}",
-                  probe->traits->thinking_switch ?: "enable_thinking", word);
+                  switch_name(probe), word);
 }
 
 static bool has_whole_word(const char *text, const char *word) {
@@ -209,21 +307,25 @@ static void probe_roles(Probe *probe) {
 static void probe_tools(Probe *probe) {
     ChatTraits *traits = probe->traits;
     const char *text = render(probe, "{" TOOLS ", 'messages': [" USER "]}");
-    traits->shows_tools = !*text || strstr(text, "TOOL_PROBE");
-    if (*text) {
+    probe->refuses_tools = !*text && *render(probe, "{'messages': [" USER "]}");
+    bool is_mute = !*text && !probe->refuses_tools;
+    traits->shows_tools = is_mute || strstr(text, "TOOL_PROBE");
+    if (!is_mute) {
         probe_calls(probe);
     } else {
         traits->shows_calls = traits->shows_parallel_calls = traits->shows_results = true;
     }
 }
 
-bool chat_probe(const ChatTemplate *chat, ChatTraits *traits, Error *error) {
+bool chat_probe(const ChatTemplate *chat, Text source_with_tools, const Tokenizer *tokenizer,
+                Arena *arena, ChatTraits *traits, Error *error) {
     Probe probe = {chat, traits, .is_out_of_memory = false};
     probe_roles(&probe);
+    probe_thinking_switch(&probe);
     probe_tools(&probe);
     probe_thinking(&probe);
     probe_content_with_calls(&probe);
-    probe_thinking_switch(&probe);
+    probe_format(&probe, source_with_tools, tokenizer, arena);
     probe_expected_thinking(&probe);
     probe_efforts(&probe);
     arena_free(&probe.arena);

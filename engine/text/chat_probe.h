@@ -1,8 +1,9 @@
-// Learns what a chat template needs by rendering small conversations with it, so that no model has
-// to be known by name. Only chat.c calls this, while it loads the template.
+// Finds a template's traits. Only chat.c calls this, before it shares the template.
 #pragma once
 
 #include "engine/text/chat.h"
 
-// Fills all of `traits` but the format. Fails only if memory runs out.
-bool chat_probe(const ChatTemplate *chat, ChatTraits *traits, Error *error);
+// `source_with_tools` is that of the variant that renders tools. The traits' format lives in
+// `arena`. Fails only for want of memory.
+bool chat_probe(const ChatTemplate *chat, Text source_with_tools, const Tokenizer *tokenizer,
+                Arena *arena, ChatTraits *traits, Error *error);

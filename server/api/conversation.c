@@ -217,6 +217,13 @@ static void add_assistant(Shaper *shaper, const Json *message, const Json *calls
         json_get(&shaper->source, "tool_calls"))
         open_message(shaper, "assistant", message);
     add_paragraph(shaper, text_member(message, "content"));
+    // Such content becomes a message of its own, if the template takes two of one role.
+    if (count && shaper->content.size && shaper->traits->hides_calls_with_content &&
+        !shaper->writes_calls) {
+        set(shaper, &shaper->source, "tool_calls", (Json){JSON_NULL});
+        if (shaper->traits->shows_repeated_roles) open_message(shaper, "assistant", NULL);
+        buffer_truncate(&shaper->content, 0);
+    }
     Json *shaped, list = {JSON_NULL};
     if (count && !shaper->writes_calls) list = copy_list(shaper, calls, count, &shaped);
     for (size_t i = 0; i < list.count; i++) shape_call(shaper, &shaped[i]);
@@ -300,10 +307,10 @@ static Json shape_tools(const Shaper *shaper, const Json *given) {
     return list;
 }
 
-static void describe_tools(Shaper *shaper, const Json *tools) {
+static void describe_tools(Shaper *shaper, const Json *tools, const CallFormat *format) {
     if (!shaper->role) add_instruction(shaper, NULL);
     start_paragraph(shaper);
-    generic_append_tools(&shaper->content, tools);
+    generic_append_tools(&shaper->content, tools, format);
 }
 
 static Json shape_variables(const Shaper *shaper, const Query *query) {
@@ -330,12 +337,6 @@ const Json *conversation_prefill(const Query *query) {
     return has_role(last, "assistant") && !json_get(last, "tool_calls") ? last : NULL;
 }
 
-// Whether the template shows tools, and asks for calls in a format that can be read.
-static bool has_own_tools(const ChatTraits *traits) {
-    const CallFormat *calls = traits->format.calls;
-    return calls && traits->shows_tools && (traits->shows_calls || calls == turn_generic_calls());
-}
-
 bool conversation_shape(Conversation *conversation, const ChatTemplate *chat, const Query *query,
                         Arena *arena, ApiError *error) {
     struct Parts {
@@ -343,13 +344,15 @@ bool conversation_shape(Conversation *conversation, const ChatTemplate *chat, co
     } *parts = ARENA_NEW(arena, struct Parts, 1);
     if (!parts) return api_error_memory(error);
     const ChatTraits *traits = chat_template_traits(chat);
-    bool is_generic = !has_own_tools(traits) && (query->rules.tools || !traits->shows_calls);
+    bool is_generic = !traits->format.calls && (query->rules.tools || !traits->shows_calls);
     bool shows_tools = turn_may_call(&query->rules);
-    *conversation = (Conversation){
-        {&parts->messages, shows_tools && !is_generic ? &parts->tools : NULL, &parts->variables,
-         query->add_generation_prompt},
-        {is_generic ? turn_generic_calls() : traits->format.calls, traits->format.thinking},
-        conversation_prefill(query)};
+    bool describes_tools = shows_tools && (is_generic || !traits->shows_tools);
+    *conversation =
+        (Conversation){{&parts->messages, shows_tools && !describes_tools ? &parts->tools : NULL,
+                        &parts->variables, query->add_generation_prompt},
+                       traits->format,
+                       conversation_prefill(query)};
+    conversation->format.calls = chat_template_calls(chat);
     Shaper shaper = {traits,
                      .knows_developer = chat_template_knows_role(chat, "developer"),
                      .writes_calls = is_generic || !traits->shows_calls,
@@ -368,7 +371,7 @@ bool conversation_shape(Conversation *conversation, const ChatTemplate *chat, co
         traits->shows_system && (!traits->forgets_system || shaper.last_user == end - 1);
     while (body < end && is_instruction(body)) body++;
     add_messages(&shaper, first, body);
-    if (shows_tools && is_generic) describe_tools(&shaper, &parts->tools);
+    if (describes_tools) describe_tools(&shaper, &parts->tools, conversation->format.calls);
     add_messages(&shaper, body, end);
     close_message(&shaper);
 

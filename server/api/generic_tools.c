@@ -1,9 +1,6 @@
 #include "server/api/generic_tools.h"
 
-#include "engine/text/turn/turn.h"
-
-void generic_append_tools(Buffer *system, const Json *tools) {
-    static const Json parameter = {JSON_STRING, .key = TEXT("PARAMETER"), .text = TEXT("VALUE")};
+void generic_append_tools(Buffer *system, const Json *tools, const CallFormat *format) {
     if (!system->size) buffer_append_text(system, TEXT("You are a helpful assistant. "));
     buffer_append_text(system, TEXT("These tools are at your disposal:\n<tools>\n"));
     for (size_t i = 0; i < tools->count; i++) {
@@ -13,8 +10,7 @@ void generic_append_tools(Buffer *system, const Json *tools) {
     buffer_append_text(system,
                        TEXT("</tools>\n\nWhen the user asks for something that a tool does, "
                             "reply with a block like this for each call:\n"));
-    turn_append_generic_call(system, TEXT("TOOL"),
-                             &(Json){JSON_OBJECT, .count = 1, .items = &parameter});
+    turn_append_example_call(system, format);
     buffer_append_text(system, TEXT("\n\nFor anything else, reply in plain words."));
 }
 

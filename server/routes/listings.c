@@ -1,4 +1,5 @@
 #include "server/routes/listings.h"
+#include "engine/text/chat_format.h"
 
 #include "server/api/openai.h"
 #include "server/routes/reply.h"
@@ -100,6 +101,7 @@ static void describe_open_model(const CatalogEntry *entry, const OpenModel *mode
     cJSON_AddNumberToObject(reply, "total_slots", info->parallel);
     json_add_text(reply, "chat_template",
                   model->chat ? chat_template_source(model->chat) : TEXT(""));
+    if (model->chat) json_add(reply, TEXT("chat_format"), chat_format_describe(model->chat));
     json_add_text(reply, "bos_token", tokenizer_piece(tokenizer, tokenizer_bos(tokenizer)));
     json_add_text(reply, "eos_token", tokenizer_piece(tokenizer, tokenizer_eos(tokenizer)));
     cJSON *modalities = cJSON_AddObjectToObject(reply, "modalities");

@@ -11,7 +11,8 @@ static bool open_model_load_template(OpenModel *model, const char *path, Error *
     const Tokenizer *tokenizer = model->tokenizer;
     Text bos = tokenizer_piece(tokenizer, tokenizer_bos(tokenizer));
     Text eos = tokenizer_piece(tokenizer, tokenizer_eos(tokenizer));
-    model->chat = chat_template_load(model->checkpoint, path, bos, eos, &model->chat_error);
+    model->chat =
+        chat_template_load(model->checkpoint, path, bos, eos, tokenizer, &model->chat_error);
     if (model->chat || (!path && model->chat_error.kind != ERROR_MEMORY)) return true;
     *error = model->chat_error;
     return false;

@@ -4,6 +4,7 @@
 
 #include "base/common.h"
 #include "base/log.h"
+#include "engine/text/chat_format.h"
 #include "server/slots/plan.h"
 
 static const double RETRY_SECONDS = 2;
@@ -103,6 +104,8 @@ static void slot_log_plan(const Slot *slot) {
         log_info("%.*s", TEXT_ARGS(line));
     }
     buffer_free(&plan);
+    if (slot->model->chat && !slot->info.readout.kind)
+        chat_format_log(slot->model->chat, slot->entry->name);
     if (!slot->model->chat && !slot->info.readout.kind)
         log_warning("only completions are served, not chat: %s", slot->model->chat_error.message);
 }

@@ -40,7 +40,8 @@ static void load_prompter(void) {
                              .path = "small",
                              .metadata = json_parse(&arena, text_of(metadata), &error)};
     prompter.tokenizer = small_tokenizer_create();
-    prompter.chat = chat_template_load(&checkpoint, NULL, TEXT(""), TEXT("</s>"), &error);
+    prompter.chat =
+        chat_template_load(&checkpoint, NULL, TEXT(""), TEXT("</s>"), prompter.tokenizer, &error);
     if (!prompter.chat) abort();
     arena_free(&arena);
 }

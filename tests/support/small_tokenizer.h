@@ -8,3 +8,5 @@ enum { SMALL_CONTROL = 256, SMALL_END };
 
 // Its control tokens are spelled <c> and </s>. Aborts if it cannot be made.
 Tokenizer *small_tokenizer_create(void);
+// The same with further control tokens, which come last. The first two of them end an answer.
+Tokenizer *small_tokenizer_create_with(char *const *markers, int count);

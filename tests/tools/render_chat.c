@@ -6,17 +6,20 @@
 #include <stdio.h>
 
 #include "engine/text/chat.h"
+#include "tests/support/small_tokenizer.h"
 
 static const char *path_of(const Json *test, const char *key) {
     return json_get(test, key) ? json_text(json_get(test, key)).data : NULL;
 }
 
 static ChatTemplate *load(const Json *test, Error *error) {
+    static Tokenizer *tokenizer;
+    if (!tokenizer) tokenizer = small_tokenizer_create();
     const char *model = path_of(test, "model");
     Checkpoint none = {.path = "no model"}, *opened = model ? checkpoint_open(model, error) : NULL;
     if (model && !opened) return NULL;
     ChatTemplate *chat = chat_template_load(model ? opened : &none, path_of(test, "template"),
-                                            TEXT("<s>"), TEXT("</s>"), error);
+                                            TEXT("<s>"), TEXT("</s>"), tokenizer, error);
     checkpoint_close(opened);
     return chat;
 }

@@ -72,7 +72,9 @@ static void rendering_stops(void **state) {
     Json source = {JSON_STRING, .key = TEXT("tokenizer.chat_template"),
                    .text = TEXT("{% for i in range(99) %}{{ i }}{% endfor %}")};
     Checkpoint checkpoint = {.metadata = &(Json){JSON_OBJECT, .count = 1, .items = &source}};
-    chat = chat_template_load(&checkpoint, NULL, TEXT(""), TEXT(""), &(Error){0});
+    Tokenizer *small = small_tokenizer_create();
+    chat = chat_template_load(&checkpoint, NULL, TEXT(""), TEXT(""), small, &(Error){0});
+    tokenizer_free(small);
     check_stops(render_a_template);
     chat_template_free(chat);
 }

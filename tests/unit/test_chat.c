@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "engine/text/chat.h"
+#include "tests/support/small_tokenizer.h"
 #include "tests/support/testing.h"
 
 enum { THREAD_COUNT = 4, ROUND_COUNT = 500 };
@@ -43,7 +44,10 @@ static void threads_share_a_template_without_sharing_text(void **state) {
     Checkpoint checkpoint = {.metadata =
                                  &(Json){.kind = JSON_OBJECT, .count = 1, .items = &source}};
     Error error;
-    ChatTemplate *chat = chat_template_load(&checkpoint, NULL, TEXT("B"), TEXT(""), &error);
+    Tokenizer *tokenizer = small_tokenizer_create();
+    ChatTemplate *chat =
+        chat_template_load(&checkpoint, NULL, TEXT("B"), TEXT(""), tokenizer, &error);
+    tokenizer_free(tokenizer);
     assert_non_null(chat);
     Client clients[THREAD_COUNT];
     pthread_t threads[THREAD_COUNT];

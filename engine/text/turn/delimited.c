@@ -15,7 +15,7 @@ static bool is_cut(Text text, Text word) {
 static bool read_quoted(DelimitedReader *reader, Text *text, Buffer *json) {
     bool is_key = reader->place == DELIMITED_KEY;
     Text inside;
-    bool is_whole = turn_take_until(text, is_key ? TEXT(":") : TEXT(DELIMITER), false, &inside);
+    bool is_whole = turn_take_until(text, is_key ? TEXT(":") : reader->delimiter, false, &inside);
     turn_append_escaped(json, inside);
     if (!is_whole) return false;
     buffer_append_text(json, is_key ? TEXT("\": ") : TEXT("\""));
@@ -27,7 +27,7 @@ static bool read_quoted(DelimitedReader *reader, Text *text, Buffer *json) {
 static bool read_key_start(DelimitedReader *reader, Text *text, Buffer *json) {
     *text = turn_trim_start(*text);
     if (!text->size) return false;
-    bool is_bare = text->data[0] != '}' && text->data[0] != DELIMITER[0];
+    bool is_bare = text->data[0] != '}' && text->data[0] != reader->delimiter.data[0];
     if (is_bare) buffer_append_text(json, TEXT("\""));
     reader->place = is_bare ? DELIMITED_KEY : DELIMITED_VALUE;
     return true;
@@ -50,9 +50,9 @@ bool delimited_read(DelimitedReader *reader, Text *text, Buffer *json) {
             return false;
         if (reader->place != DELIMITED_VALUE && !read_quoted(reader, text, json)) return false;
         *text = turn_trim_start(*text);
-        if (is_cut(*text, TEXT(DELIMITER)) || is_cut(*text, TEXT("None"))) return false;
-        if (text_starts_with(*text, TEXT(DELIMITER))) {
-            skip(text, strlen(DELIMITER));
+        if (is_cut(*text, reader->delimiter) || is_cut(*text, TEXT("None"))) return false;
+        if (text_starts_with(*text, reader->delimiter)) {
+            skip(text, reader->delimiter.size);
             buffer_append_text(json, TEXT("\""));
             reader->place = DELIMITED_STRING;
         } else if (text_starts_with(*text, TEXT("None"))) { // as the template prints it

@@ -1,5 +1,5 @@
-// Gemma 4's arguments, read into JSON as they come. Keys are bare, and a string stands between two
-// delimiters, with no escapes:
+// Arguments like Gemma 4's, read into JSON as they come. Keys are bare, and a string stands between
+// two delimiters, with no escapes:
 //
 //   {city:<|"|>Oslo<|"|>,days:[1,2]}
 //
@@ -7,10 +7,11 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "engine/text/grammar/schema.h"
 
-// Start from zeroes, and free `brackets`. After a whole object it is ready for the next.
+// Start from zeroes and the delimiter, and free `brackets`. After a whole object it is ready for
+// the next.
 typedef struct {
+    Text delimiter;
     enum { DELIMITED_VALUE, DELIMITED_KEY_START, DELIMITED_KEY, DELIMITED_STRING } place;
     Buffer brackets; // that are open
 } DelimitedReader;

@@ -1,124 +1,15 @@
 #include "engine/text/turn/formats.h"
 
 #include "base/common.h"
-#include "engine/text/turn/delimited.h"
 #include "engine/text/turn/harmony.h"
 
-#define NAME_MEMBER "\"name\": \""
-#define ARGUMENTS_MEMBER "\", \"arguments\": "
-#define MISTRAL_LIST                                                                               \
-    .openers = {"[TOOL_CALLS]"}, .before_arguments = ARGUMENTS_MEMBER,                             \
-    .id_member = ", \"id\": ", .after_arguments = "}", .between = ", {" NAME_MEMBER, .end = "]"
-
-enum {
-    HARMONY,
-    GEMMA_4,
-    QWEN_CODER,
-    HERMES,
-    LLAMA_3,
-    MISTRAL_NAMED,
-    MISTRAL_SPACED_LIST,
-    MISTRAL_TIGHT_LIST
-};
-
-// The first row that fits is taken.
-static const CallFormat call_formats[] = {
-    [HARMONY] = {.signs = {HARMONY_CHANNEL, HARMONY_MESSAGE, "<|call|>"}, .is_message = true},
-    [GEMMA_4] = {.signs = {"<|tool_call>call:", DELIMITER},
-                 .openers = {"<|tool_call>"},
-                 .before_name = "call:",
-                 .before_arguments = "",
-                 .after_arguments = "<tool_call|>",
-                 .untagged_end = "",
-                 .between = "<|tool_call>call:",
-                 .end = "",
-                 .syntax = ARGUMENTS_DELIMITED},
-    [QWEN_CODER] = {.signs = {"<tool_call>", "<function=", "<parameter="},
-                    .openers = {"<tool_call>"},
-                    .before_name = "\n<function=",
-                    .before_arguments = ">\n",
-                    .after_arguments = "</function>\n</tool_call>",
-                    .untagged_end = "</function>",
-                    .between = "\n<tool_call>\n<function=",
-                    .end = "",
-                    .syntax = ARGUMENTS_PARAMETERS},
-    [HERMES] = {.signs = {"<tool_call>", "\"arguments\": "},
-                .openers = {"<tool_call>"},
-                .before_name = "\n{" NAME_MEMBER,
-                .before_arguments = ARGUMENTS_MEMBER,
-                .after_arguments = "}\n</tool_call>",
-                .untagged_end = "}",
-                .between = "\n<tool_call>\n{" NAME_MEMBER,
-                .end = ""},
-    [LLAMA_3] = {.signs = {"ipython", "{\"name\": ", "\"parameters\": "},
-                 .openers = {"{" NAME_MEMBER, "<|python_tag|>{" NAME_MEMBER,
-                             "{\"type\": \"function\", " NAME_MEMBER,
-                             "<|python_tag|>{\"type\": \"function\", " NAME_MEMBER},
-                 .only_at_start = true,
-                 .before_name = "",
-                 .before_arguments = "\", \"parameters\": ",
-                 .after_arguments = "}",
-                 .end = ""},
-    [MISTRAL_NAMED] = {.signs = {"[TOOL_CALLS]", "[ARGS]"},
-                       .openers = {"[TOOL_CALLS]"},
-                       .before_name = "",
-                       .id_marker = "[CALL_ID]",
-                       .before_arguments = "[ARGS]",
-                       .after_arguments = "",
-                       .between = "[TOOL_CALLS]",
-                       .end = ""},
-    [MISTRAL_SPACED_LIST] = {{"[TOOL_CALLS] ["}, .before_name = " [{" NAME_MEMBER, MISTRAL_LIST},
-    [MISTRAL_TIGHT_LIST] = {{"[TOOL_CALLS]"}, .before_name = "[{" NAME_MEMBER, MISTRAL_LIST},
-};
-
-static const struct {
-    const char *open, *close, *opening, *closing;
-} thinking_formats[] = {
-    {"<think>", "</think>", "<think>\n", "\n</think>\n\n"},
-    {"[THINK]", "[/THINK]", "[THINK]", "[/THINK]"},
-    {"<|channel>thought", "<channel|>", "<|channel>thought\n", "\n<channel|>"},
-};
-
-#define ANALYSIS HARMONY_CHANNEL "analysis" HARMONY_MESSAGE
-
-static ThinkingMarkers harmony_markers(void) {
-    return (ThinkingMarkers){TEXT(ANALYSIS), TEXT(HARMONY_END), TEXT(ANALYSIS), TEXT(HARMONY_NEXT),
-                             TEXT(HARMONY_CHANNEL "final" HARMONY_MESSAGE)};
-}
-
-// Passes over backslashes, since a template may or may not have to escape a quote.
-static bool source_holds(Text source, const char *sign) {
-    for (size_t start = 0; start < source.size; start++) {
-        const char *wanted = sign;
-        for (size_t at = start; *wanted && at < source.size; at++, wanted++) {
-            at += source.data[at] == '\\' && at + 1 < source.size;
-            if (source.data[at] != *wanted) break;
-        }
-        if (!*wanted) return true;
-    }
-    return false;
-}
-
-static bool source_fits(Text source, const CallFormat *format) {
-    for (size_t i = 0; i < COUNT_OF(format->signs) && format->signs[i]; i++)
-        if (!source_holds(source, format->signs[i])) return false;
-    return true;
-}
-
-TurnFormat turn_format_pick(Text source) {
-    TurnFormat format = {0};
-    for (size_t i = 0; i < COUNT_OF(call_formats) && !format.calls; i++)
-        if (source_fits(source, &call_formats[i])) format.calls = &call_formats[i];
-    if (source_holds(source, HARMONY_CHANNEL) && source_holds(source, HARMONY_MESSAGE))
-        format.thinking = harmony_markers();
-    for (size_t i = 0; i < COUNT_OF(thinking_formats) && !format.thinking.open.size; i++) {
-        __auto_type row = &thinking_formats[i];
-        if (!source_holds(source, row->open) && !source_holds(source, row->close)) continue;
-        format.thinking = (ThinkingMarkers){text_of(row->open), text_of(row->close),
-                                            text_of(row->opening), text_of(row->closing), TEXT("")};
-    }
-    return format;
-}
+static const CallFormat generic_calls = {.openers = {"<tool_call>"},
+                                         .before_name = "\n{\"name\": \"",
+                                         .before_arguments = "\", \"arguments\": ",
+                                         .after_arguments = "}\n</tool_call>",
+                                         .untagged_end = "}",
+                                         .between = "\n<tool_call>\n{\"name\": \"",
+                                         .end = ""};
 
 TurnStart turn_start(const ThinkingMarkers *markers, Text prompt) {
     prompt = turn_trim_end(prompt);
@@ -132,7 +23,7 @@ TurnStart turn_start(const ThinkingMarkers *markers, Text prompt) {
 }
 
 const CallFormat *turn_generic_calls(void) {
-    return &call_formats[HERMES];
+    return &generic_calls;
 }
 
 void turn_append_generic_call(Buffer *out, Text name, const Json *arguments) {
@@ -142,6 +33,54 @@ void turn_append_generic_call(Buffer *out, Text name, const Json *arguments) {
     buffer_append_text(out, text_of(format->before_arguments));
     turn_append_json(out, arguments);
     buffer_append_text(out, text_of(format->after_arguments));
+}
+
+static void append_example_markup(Buffer *out, const char *markup) {
+    for (; markup && *markup; markup++) {
+        if (*markup == *HOLE_ID) {
+            buffer_append_text(out, TEXT("a1b2c3d4e"));
+        } else {
+            buffer_append(out, *markup == *HOLE_INDEX ? "0" : markup, 1);
+        }
+    }
+}
+
+static void append_example_arguments(Buffer *out, const CallFormat *format) {
+    const ParameterFormat *list = &format->parameters;
+    if (format->syntax == ARGUMENTS_JSON) {
+        buffer_append_text(out, TEXT("{\"PARAMETER\": \"VALUE\"}"));
+    } else if (format->syntax == ARGUMENTS_DELIMITED) {
+        buffer_printf(out, "{PARAMETER:%sVALUE%s}", format->delimiter, format->delimiter);
+    } else {
+        const ValueStyle *style = list->text.before ? &list->text : &list->literal;
+        buffer_printf(out, "%sPARAMETER%s%s%s", list->before_name, style->before,
+                      list->text.before ? "VALUE" : "\"VALUE\"", style->after);
+    }
+}
+
+void turn_append_example_call(Buffer *out, const CallFormat *format) {
+    const char *head[] = {format->openers[0], format->before_name, "TOOL", format->id_marker,
+                          format->before_arguments};
+    const char *tail[] = {format->id_member, format->after_arguments, format->end};
+    if (format->is_message) {
+        head[0] = HARMONY_CHANNEL "commentary " HARMONY_TO_FUNCTION;
+        head[COUNT_OF(head) - 1] = HARMONY_MESSAGE;
+    }
+    for (size_t i = 0; i < COUNT_OF(head); i++) append_example_markup(out, head[i]);
+    append_example_arguments(out, format);
+    for (size_t i = 0; i < COUNT_OF(tail); i++) append_example_markup(out, tail[i]);
+}
+
+const char *turn_syntax_name(const CallFormat *format) {
+    static const char *const names[] = {[ARGUMENTS_JSON] = "json",
+                                        [ARGUMENTS_PARAMETERS] = "tagged",
+                                        [ARGUMENTS_DELIMITED] = "delimited"};
+    return names[format->syntax];
+}
+
+char turn_byte_after_arguments(const CallFormat *format) {
+    char byte = *turn_trim_start(text_of(format->after_arguments)).data;
+    return byte ? byte : *turn_trim_start(text_of(format->end)).data;
 }
 
 const char *turn_untagged_start(const CallFormat *format) {
@@ -182,13 +121,39 @@ Match turn_take_marker(Text *text, Text marker, bool is_last) {
     return MATCH_YES;
 }
 
-Match turn_take_markup(Text *text, const char *markup, bool is_last) {
-    // The usual spelling need not wait to see whether more blanks follow it.
-    if (turn_take_marker(text, text_of(markup), is_last) == MATCH_YES) return MATCH_YES;
+static Match take_hole(Text *text, char hole, bool is_last, Text *id) {
+    bool is_id = hole == *HOLE_ID;
+    size_t size = 0, most = is_id ? TURN_MAX_ID_BYTES : TURN_MAX_INDEX_BYTES;
+    for (; size < MIN(text->size, most); size++) {
+        char byte = text->data[size];
+        if (is_id ? !isalnum((uint8_t)byte) && byte != '_' && byte != '-' : !isdigit((uint8_t)byte))
+            break;
+    }
+    if (size == text->size && !is_last) return MATCH_MAYBE;
+    if (is_id && id) *id = text_slice(*text, 0, size);
+    *text = text_slice(*text, size, text->size);
+    return size ? MATCH_YES : MATCH_NO;
+}
+
+// Takes `markup` with exactly its blanks. Unless it matches, `*text` is left anywhere.
+static Match take_exactly(Text *text, Text markup, bool is_last, Text *id) {
+    Match match = MATCH_YES;
+    for (size_t at = 0; at < markup.size && match == MATCH_YES; at++) {
+        match = strchr(HOLES, markup.data[at])
+                    ? take_hole(text, markup.data[at], is_last, id)
+                    : turn_take_marker(text, text_slice(markup, at, at + 1), is_last);
+    }
+    return match;
+}
+
+Match turn_take_markup(Text *text, const char *markup, bool is_last, Text *id) {
     Text rest = *text;
-    for (Text words = text_of(markup); words.size;) {
+    // The usual spelling need not wait to see whether more blanks follow it.
+    bool is_usual = take_exactly(&rest, text_of(markup), is_last, id) == MATCH_YES;
+    if (!is_usual) rest = *text;
+    for (Text words = text_of(markup); !is_usual && words.size;) {
         bool has_gap;
-        Match match = turn_take_marker(&rest, turn_markup_word(&words, &has_gap), is_last);
+        Match match = take_exactly(&rest, turn_markup_word(&words, &has_gap), is_last, id);
         if (match != MATCH_YES) return match;
         for (int i = 0; has_gap && i < TURN_MAX_GAP_BYTES; i++) {
             if (!rest.size && !is_last) return MATCH_MAYBE;
@@ -221,15 +186,14 @@ bool turn_take_until(Text *text, Text marker, bool is_last, Text *before) {
     return found != NULL;
 }
 
-const char *turn_name_enders(const CallFormat *format) {
-    return format && format->syntax == ARGUMENTS_DELIMITED ? "\"\\<>[]{" : "\"\\<>[]";
-}
-
 size_t turn_name_size(const CallFormat *format, Text text) {
-    const char *enders = turn_name_enders(format);
     size_t size = 0;
-    while (size < text.size && (uint8_t)text.data[size] > ' ' && !strchr(enders, text.data[size]))
-        size++;
+    for (; size < text.size; size++) {
+        char byte = text.data[size];
+        if ((uint8_t)byte <= ' ' || strchr(TURN_NAME_ENDERS, byte) ||
+            (format && byte == format->name_ender))
+            break;
+    }
     return size;
 }
 

@@ -21,7 +21,7 @@ static void put_spaced(Writer *writer, const char *rule, const char *before, con
 
 // Bare JSON is a call if it is the whole content. After prose it is rather an example.
 static bool may_be_example(const CallFormat *format) {
-    return format->syntax == ARGUMENTS_JSON && *turn_untagged_start(format);
+    return format->syntax == ARGUMENTS_JSON && turn_starts_as_json(turn_untagged_start(format));
 }
 
 void loose_put_rules(Writer *writer) {
@@ -32,8 +32,10 @@ void loose_put_rules(Writer *writer) {
     put_spaced(writer, "tagged-start", "loose-tag", format->before_name);
     put_spaced(writer, "untagged-start", "", turn_untagged_start(format));
     put_spaced(writer, "spaced-head", "", format->before_arguments);
-    put_spaced(writer, "tagged-end", "gap", format->after_arguments);
-    put_spaced(writer, "untagged-end", "gap", format->untagged_end ?: format->after_arguments);
+    // The quote that ends a raw string is known by the very next byte.
+    const char *gap = format->parameters.text.ends[1] ? "" : "gap";
+    put_spaced(writer, "tagged-end", gap, format->after_arguments);
+    put_spaced(writer, "untagged-end", gap, format->untagged_end ?: format->after_arguments);
     put_spaced(writer, "spaced-between", "gap", format->between ?: "");
     put(writer, "loose-head ::= before-arguments | spaced-head\n"
                 "loose-call ::= open-call (after-arguments | tagged-end | untagged-end)\n");
@@ -57,20 +59,21 @@ void loose_put_rules(Writer *writer) {
 
 // Whether `text` starts with the markup and a tool's name.
 static Match match_markup(const TurnPlan *plan, Text text, const char *markup, bool is_last) {
-    Match match = turn_take_markup(&text, markup, is_last);
+    Match match = turn_take_markup(&text, markup, is_last, NULL);
     Text name;
     if (match == MATCH_YES) match = turn_take_name(plan->format.calls, &text, is_last, &name);
     return match == MATCH_YES && !turn_find_function(plan->rules.tools, name) ? MATCH_NO : match;
 }
 
-// Where no markup comes before a name, the bracket after it tells: `weather[ARGS]`.
+// Where no markup comes before a name, the byte after it tells: `weather[ARGS]`.
 static Match match_bare_name(const TurnPlan *plan, Text text, bool is_last) {
+    const char *next = plan->format.calls->before_arguments;
     const Json *tools = plan->rules.tools;
     for (size_t i = 0; i < tools->count; i++) {
         Text rest = text;
         Text name = json_text(json_get(json_get(&tools->items[i], "function"), "name"));
         Match match = turn_take_marker(&rest, name, is_last);
-        if (match == MATCH_YES) match = turn_take_marker(&rest, TEXT("["), is_last);
+        if (match == MATCH_YES) match = turn_take_marker(&rest, (Text){next, *next != 0}, is_last);
         if (match != MATCH_NO) return match;
     }
     return MATCH_NO;

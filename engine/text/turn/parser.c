@@ -7,7 +7,7 @@
 #include "engine/text/turn/formats.h"
 #include "engine/text/turn/harmony.h"
 #include "engine/text/turn/loose.h"
-#include "engine/text/turn/values.h"
+#include "engine/text/turn/parameters.h"
 
 // Gives false to wait for more text.
 typedef bool Step(TurnParser *parser);
@@ -17,6 +17,7 @@ struct TurnParser {
     Step *step;
     Buffer held;                // what earlier feeds left unread
     Buffer blanks;              // that were read, and are dropped if a marker comes next
+    Buffer content_end;         // that may be the marker that closes the content
     bool trims_start;           // blanks that come next are dropped
     TurnPieceKind message_kind; // of the last Harmony message
     bool has_content;
@@ -27,13 +28,9 @@ struct TurnParser {
     size_t fed_size, plain_end; // no loose call starts before the second, as counted by the first
 
     const char *opener, *before_name; // of the call that may be starting
-    const Json *function;             // that is being called
     size_t depth;                     // of JSON arguments
     bool in_string, in_escape;
-    size_t parameter_count;
-    Buffer word; // a parameter's name, or its value while `spelling` is unknown
-    Spelling spelling;
-    ValueShape shape;
+    ParameterReader parameters;
     DelimitedReader delimited;
     Buffer arguments; // converted, and about to be sent
 
@@ -44,8 +41,8 @@ struct TurnParser {
     void *context;
 };
 
-static Step read_content_start, read_content, read_call_head, read_parameter_start, read_between,
-    read_header, read_loose_calls;
+static Step read_content_start, read_content, read_call_head, read_call_end, read_header,
+    read_loose_calls;
 
 static bool go_to(TurnParser *parser, Step *step) {
     parser->step = step;
@@ -70,11 +67,42 @@ static bool take_until(TurnParser *parser, Text marker, bool is_last, Text *befo
 
 // ---- Giving pieces ----
 
-static void give(const TurnParser *parser, TurnPieceKind kind, Text text) {
+static void give_now(const TurnParser *parser, TurnPieceKind kind, Text text) {
     if (text.size) parser->sink(parser->context, &(TurnPiece){kind, text, TEXT("")});
 }
 
-static void give_buffer(const TurnParser *parser, TurnPieceKind kind, Buffer *buffer) {
+// Holds back the end of the content while that may be its closing marker, with blanks around it.
+static void give_wrapped_content(TurnParser *parser, Text text) {
+    Buffer *held = &parser->content_end;
+    Text close = parser->plan->format.content_close;
+    buffer_append_text(held, text);
+    if (!turn_trim_end(text).size) return;
+    Text rest = buffer_text(held), solid = turn_trim_end(rest);
+    size_t size = solid.size - MIN(solid.size, close.size);
+    while (!text_ends_with(solid, close) && size < solid.size &&
+           !text_starts_with(close, text_slice(rest, size, rest.size)))
+        size++;
+    solid = turn_trim_end(text_slice(rest, 0, size));
+    give_now(parser, TURN_CONTENT, solid);
+    buffer_drop_front(held, solid.size);
+}
+
+static void end_content(TurnParser *parser) {
+    Text held = buffer_text(&parser->content_end), close = parser->plan->format.content_close;
+    if (!text_equal(turn_trim_start(turn_trim_end(held)), close))
+        give_now(parser, TURN_CONTENT, held);
+    buffer_truncate(&parser->content_end, 0);
+}
+
+static void give(TurnParser *parser, TurnPieceKind kind, Text text) {
+    if (kind == TURN_CONTENT && parser->plan->format.content_close.size) {
+        give_wrapped_content(parser, text);
+    } else {
+        give_now(parser, kind, text);
+    }
+}
+
+static void give_buffer(TurnParser *parser, TurnPieceKind kind, Buffer *buffer) {
     give(parser, kind, buffer_text(buffer));
     buffer_truncate(buffer, 0);
 }
@@ -97,7 +125,7 @@ static void take_blanks(TurnParser *parser) {
     give_trimmed(parser, TURN_CONTENT, take(&parser->rest, size));
 }
 
-static bool pass_thinking_marker(TurnParser *parser, Step *next) {
+static bool pass_marker(TurnParser *parser, Step *next) {
     buffer_truncate(&parser->blanks, 0);
     parser->trims_start = true;
     return go_to(parser, next);
@@ -113,7 +141,7 @@ static Until give_until(TurnParser *parser, TurnPieceKind kind, Text marker) {
     size_t read_size = parser->fed_size - parser->rest.size, size = parser->rest.size;
     Match loose = MATCH_NO;
     if (parser->plan->format.calls) {
-        size_t plain_size = MAX(parser->plain_end, read_size) - read_size;
+        size_t plain_size = MIN(MAX(parser->plain_end, read_size) - read_size, size);
         loose = loose_find(parser->plan, text_slice(parser->rest, plain_size, size), in_thought,
                            parser->is_last, &size);
         size += plain_size;
@@ -134,14 +162,14 @@ static Until give_until(TurnParser *parser, TurnPieceKind kind, Text marker) {
 
 static bool read_thinking(TurnParser *parser) {
     Until until = give_until(parser, TURN_REASONING, parser->plan->format.thinking.close);
-    if (until == UNTIL_MARKER) return pass_thinking_marker(parser, read_content_start);
+    if (until == UNTIL_MARKER) return pass_marker(parser, read_content_start);
     return until == UNTIL_LOOSE_CALL && go_to(parser, read_loose_calls);
 }
 
 static bool read_thinking_start(TurnParser *parser) {
     take_blanks(parser);
     Match match = take_marker(parser, &parser->rest, parser->plan->format.thinking.open);
-    if (match == MATCH_YES) return pass_thinking_marker(parser, read_thinking);
+    if (match == MATCH_YES) return pass_marker(parser, read_thinking);
     return match == MATCH_NO && go_to(parser, read_content_start);
 }
 
@@ -153,8 +181,11 @@ static bool start_call(TurnParser *parser, const char *opener, const char *befor
 
 static bool read_content_start(TurnParser *parser) {
     const CallFormat *format = parser->plan->format.calls;
+    Text open = parser->plan->format.content_open;
+    if (format || open.size) take_blanks(parser);
+    Match wrapped = open.size ? take_marker(parser, &parser->rest, open) : MATCH_NO;
+    if (wrapped != MATCH_NO) return wrapped == MATCH_YES && pass_marker(parser, read_content);
     if (!format) return go_to(parser, read_content);
-    take_blanks(parser);
     for (size_t i = 0; i < TURN_MAX_OPENERS && format->openers[i]; i++) {
         Match match = take_marker(parser, &parser->rest, text_of(format->openers[i]));
         if (match == MATCH_MAYBE) return false;
@@ -218,105 +249,57 @@ static bool read_json_arguments(TurnParser *parser) {
         }
     }
     give(parser, TURN_ARGUMENTS, take(&parser->rest, size));
-    return is_whole && go_to(parser, read_between);
+    return is_whole && go_to(parser, read_call_end);
 }
 
 static bool read_delimited_arguments(TurnParser *parser) {
     bool is_whole = delimited_read(&parser->delimited, &parser->rest, &parser->arguments);
     give_buffer(parser, TURN_ARGUMENTS, &parser->arguments);
-    return is_whole && go_to(parser, read_between);
+    return is_whole && go_to(parser, read_call_end);
 }
 
-static bool read_parameter_value(TurnParser *parser) {
-    Text text;
-    Buffer *out = &parser->arguments;
-    // The start of the end marker could be part of a string, but not of JSON.
-    bool keeps_end = parser->is_last && !parser->shape.is_json;
-    bool is_whole = take_until(parser, TEXT(PARAMETER_END), keeps_end, &text);
-    bool is_cut = !is_whole && parser->is_last;
-    if (parser->spelling == SPELLING_UNKNOWN) {
-        buffer_append_text(&parser->word, text);
-        text = buffer_text(&parser->word);
-        if (text.size) parser->spelling = value_spelling(&parser->shape, text);
-        if (text.size && is_cut && parser->spelling == SPELLING_UNKNOWN)
-            parser->spelling = SPELLING_TEXT;
-        if (parser->spelling == SPELLING_TEXT) buffer_append_text(out, TEXT("\""));
-    }
-    if (parser->spelling == SPELLING_JSON) {
-        buffer_append_text(out, text);
-    } else if (parser->spelling == SPELLING_TEXT) {
-        turn_append_escaped(out, text);
-        if (is_whole) buffer_append_text(out, TEXT("\""));
-    } else if (is_whole) {
-        value_append_json(out, &parser->shape, text);
-    }
-    give_buffer(parser, TURN_ARGUMENTS, out);
-    return is_whole && go_to(parser, read_parameter_start);
-}
-
-static bool read_parameter_name(TurnParser *parser) {
-    Text text;
-    bool is_whole = take_until(parser, TEXT(PARAMETER_BEFORE_VALUE), false, &text);
-    buffer_append_text(&parser->word, text);
-    turn_append_escaped(&parser->arguments, text);
-    if (is_whole) buffer_append_text(&parser->arguments, TEXT("\": "));
+static bool read_parameters(TurnParser *parser) {
+    bool is_whole =
+        parameters_read(&parser->parameters, &parser->rest, parser->is_last, &parser->arguments);
     give_buffer(parser, TURN_ARGUMENTS, &parser->arguments);
-    if (!is_whole) return false;
-
-    const Json *properties = json_get(value_parameters(parser->function), "properties");
-    value_shape(&parser->shape, parser->function,
-                json_get(properties, buffer_text(&parser->word).data));
-    buffer_truncate(&parser->word, 0);
-    parser->spelling = SPELLING_UNKNOWN;
-    return go_to(parser, read_parameter_value);
-}
-
-static bool read_parameter_start(TurnParser *parser) {
-    parser->rest = turn_trim_start(parser->rest);
-    // This waits at the very end too, where a closing brace would say that nothing is missing.
-    if (text_starts_with(TEXT(PARAMETER_BEFORE_NAME), parser->rest) &&
-        parser->rest.size < strlen(PARAMETER_BEFORE_NAME))
-        return false;
-    if (take_marker(parser, &parser->rest, TEXT(PARAMETER_BEFORE_NAME)) != MATCH_YES) {
-        give(parser, TURN_ARGUMENTS, TEXT("}"));
-        return go_to(parser, read_between);
-    }
-    give(parser, TURN_ARGUMENTS, parser->parameter_count++ ? TEXT(", \"") : TEXT("\""));
-    buffer_truncate(&parser->word, 0);
-    return go_to(parser, read_parameter_name);
+    return is_whole && go_to(parser, read_call_end);
 }
 
 // ---- Calls ----
 
-static Match take_name(const TurnParser *parser, Text *text, Text *name) {
-    return turn_take_name(parser->plan->format.calls, text, parser->is_last, name);
-}
-
 // All from the opener to the arguments.
 static Match take_call_head(const TurnParser *parser, Text *text, TurnPiece *call) {
     const CallFormat *format = parser->plan->format.calls;
-    Match match = turn_take_markup(text, parser->before_name, parser->is_last);
-    if (match == MATCH_YES) match = take_name(parser, text, &call->text);
-    // Only its brace shows that a name was not cut short.
-    if (match == MATCH_YES && format->syntax == ARGUMENTS_DELIMITED)
-        return text_starts_with(*text, TEXT("{")) ? MATCH_YES : MATCH_NO;
-    if (match == MATCH_YES && format->id_marker) {
-        Match id = take_marker(parser, text, text_of(format->id_marker));
-        if (id != MATCH_NO) match = id == MATCH_YES ? take_name(parser, text, &call->id) : id;
+    bool is_last = parser->is_last;
+    Match match = turn_take_markup(text, parser->before_name, is_last, &call->id);
+    if (match == MATCH_YES) match = turn_take_name(format, text, is_last, &call->text);
+    if (match != MATCH_YES) return match;
+    if (!text->size) return MATCH_NO; // the name may have been cut short
+    if (format->id_marker) {
+        Text id = call->id;
+        match = turn_take_markup(text, format->id_marker, is_last, &id);
+        if (match == MATCH_MAYBE) return match;
+        if (match == MATCH_YES) call->id = id;
     }
-    return match == MATCH_YES ? turn_take_markup(text, format->before_arguments, parser->is_last)
-                              : match;
+    match = turn_take_markup(text, format->before_arguments, is_last, &call->id);
+    // Where no markup follows the name, only the brace shows that this is a call.
+    if (match != MATCH_YES || *format->before_arguments || format->syntax == ARGUMENTS_PARAMETERS)
+        return match;
+    return take_marker(parser, &(Text){text->data, text->size}, TEXT("{"));
 }
 
-static bool give_call(TurnParser *parser, const TurnPiece *call) {
-    ArgumentSyntax syntax = parser->plan->format.calls->syntax;
+static bool give_call(TurnParser *parser, const TurnPiece *call, const Json *function) {
+    const CallFormat *format = parser->plan->format.calls;
     buffer_truncate(&parser->blanks, 0);
+    end_content(parser);
     parser->sink(parser->context, call);
-    if (syntax == ARGUMENTS_JSON) return go_to(parser, read_json_arguments);
-    if (syntax == ARGUMENTS_DELIMITED) return go_to(parser, read_delimited_arguments);
-    give(parser, TURN_ARGUMENTS, TEXT("{"));
-    parser->parameter_count = 0;
-    return go_to(parser, read_parameter_start);
+    if (format->syntax == ARGUMENTS_JSON) return go_to(parser, read_json_arguments);
+    if (format->syntax == ARGUMENTS_DELIMITED) {
+        parser->delimited.delimiter = text_of(format->delimiter);
+        return go_to(parser, read_delimited_arguments);
+    }
+    parameters_start(&parser->parameters, format, function, &parser->arguments);
+    return go_to(parser, read_parameters);
 }
 
 static bool read_call_head(TurnParser *parser) {
@@ -324,26 +307,45 @@ static bool read_call_head(TurnParser *parser) {
     TurnPiece call = {TURN_CALL, TEXT(""), TEXT("")};
     Match match = take_call_head(parser, &rest, &call);
     if (match == MATCH_MAYBE) return false;
-    parser->function =
+    const Json *function =
         match == MATCH_YES ? turn_find_function(parser->plan->rules.tools, call.text) : NULL;
-    if (!parser->function) {
+    if (!function) {
+        // What was judged a loose call is not to be found again.
+        if (!*parser->opener) parser->plain_end = parser->fed_size - parser->rest.size + 1;
         give_trimmed(parser, TURN_CONTENT, text_of(parser->opener));
         return go_to(parser, read_content);
     }
     parser->rest = rest;
-    return give_call(parser, &call);
+    return give_call(parser, &call, function);
+}
+
+static bool read_nothing(TurnParser *parser) {
+    take(&parser->rest, parser->rest.size);
+    return false;
 }
 
 // The grammar allows nothing but markers here.
 static bool read_between(TurnParser *parser) {
     const CallFormat *format = parser->plan->format.calls;
-    const char *between = turn_untagged_between(format) ?: format->between;
-    for (; parser->rest.size; take(&parser->rest, 1)) {
-        if (!may_call_again(parser->plan)) continue;
-        Match match = turn_take_markup(&parser->rest, between, parser->is_last);
-        if (match != MATCH_NO) return match == MATCH_YES && start_call(parser, between, "");
+    Text between = turn_trim_start(text_of(turn_untagged_between(format) ?: format->between));
+    Text end = turn_trim_start(text_of(format->end));
+    bool may_be_end = end.size && text_starts_with(end, turn_trim_end(between));
+    for (; (parser->rest = turn_trim_start(parser->rest)).size; take(&parser->rest, 1)) {
+        Text rest = parser->rest;
+        Match match =
+            may_be_end ? turn_take_markup(&rest, end.data, parser->is_last, NULL) : MATCH_NO;
+        if (match != MATCH_NO) return match == MATCH_YES && go_to(parser, read_nothing);
+        match = turn_take_markup(&rest, between.data, parser->is_last, NULL);
+        if (match != MATCH_NO) return match == MATCH_YES && start_call(parser, "", between.data);
     }
     return false;
+}
+
+static bool read_call_end(TurnParser *parser) {
+    if (!may_call_again(parser->plan)) return go_to(parser, read_nothing);
+    Text markup = turn_trim_start(text_of(parser->plan->format.calls->after_arguments));
+    parser->rest = turn_trim_start(parser->rest);
+    return take_marker(parser, &parser->rest, markup) != MATCH_MAYBE && go_to(parser, read_between);
 }
 
 // ---- Harmony's messages ----
@@ -358,7 +360,7 @@ static bool read_message(TurnParser *parser) {
     give_trimmed(parser, parser->message_kind, text);
     if (parser->trims_start) return is_closed && go_to(parser, read_header); // it is empty so far
     if (is_closed) {
-        pass_thinking_marker(parser, read_header);
+        pass_marker(parser, read_header);
         buffer_append_text(&parser->blanks, TEXT("\n\n")); // in case more of its kind follows
     } else if (parser->is_last) {
         give_buffer(parser, parser->message_kind, &parser->blanks);
@@ -372,9 +374,11 @@ static bool read_header(TurnParser *parser) {
     HarmonyHeader header;
     if (!harmony_read_header(parser->rest, &header)) return false;
     take(&parser->rest, header.size);
-    if (plan->format.calls && header.function.size &&
-        turn_find_function(plan->rules.tools, header.function))
-        return give_call(parser, &(TurnPiece){TURN_CALL, header.function, TEXT("")});
+    const Json *function = plan->format.calls && header.function.size
+                               ? turn_find_function(plan->rules.tools, header.function)
+                               : NULL;
+    if (function)
+        return give_call(parser, &(TurnPiece){TURN_CALL, header.function, TEXT("")}, function);
     if (!header.is_analysis && parser->message_kind == TURN_REASONING) {
         parser->message_kind = TURN_CONTENT;
         buffer_truncate(&parser->blanks, 0);
@@ -406,7 +410,8 @@ void turn_parser_free(TurnParser *parser) {
     if (!parser) return;
     buffer_free(&parser->held);
     buffer_free(&parser->blanks);
-    buffer_free(&parser->word);
+    buffer_free(&parser->content_end);
+    buffer_free(&parser->parameters.name);
     buffer_free(&parser->delimited.brackets);
     buffer_free(&parser->arguments);
     loose_free(&parser->loose);
@@ -426,7 +431,9 @@ bool turn_parser_feed(TurnParser *parser, Text text, bool is_last, TurnSink *sin
     parser->sink = sink;
     parser->context = context;
     while (parser->step(parser)) continue;
+    if (is_last) end_content(parser);
     buffer_drop_front(&parser->held, parser->held.size - parser->rest.size);
-    return !parser->loose.failed && !parser->blanks.failed && !parser->word.failed &&
-           !parser->delimited.brackets.failed && !parser->arguments.failed;
+    return !parser->loose.failed && !parser->blanks.failed && !parser->content_end.failed &&
+           !parser->parameters.name.failed && !parser->delimited.brackets.failed &&
+           !parser->arguments.failed;
 }

@@ -9,21 +9,21 @@
 #include <stdio.h>
 
 #include "base/common.h"
-#include "engine/text/grammar/schema.h"
+#include "engine/text/grammar/characters.h"
 #include "engine/text/turn/loose.h"
 
 enum { MAX_TOOLS = 1024, MAX_PREFILL_BYTES = 1 << 18 };
 
 // ---- Calls ----
 
-// Defines `rule` as an optional id and then `markup`.
-static void put_id_and_markup(Writer *writer, const char *rule, const char *before_id,
-                              const char *id, const char *markup) {
+// Defines `rule` as `markup`, after `optional` if that is not NULL.
+static void put_after_optional(Writer *writer, const char *rule, const char *optional,
+                               const char *markup) {
     buffer_printf(&writer->gbnf, "%s ::=", rule);
-    if (before_id) {
+    if (optional) {
         put(writer, " (");
-        put_markup(writer, before_id);
-        buffer_printf(&writer->gbnf, " %s)?", id);
+        put_markup(writer, optional);
+        put(writer, ")?");
     }
     put_markup(writer, markup);
     put(writer, "\n");
@@ -45,33 +45,41 @@ static void put_calls(Writer *writer) {
         put_markup(writer, format->between);
         if (turn_untagged_between(format)) put(writer, " | blank (calls-start | untagged-start)");
     }
-    put(writer, "\ncalls-end ::=");
+    put(writer, "\ncalls-end ::= (");
     put_markup(writer, format->end);
     // Without the blank, a model that ends its line would be forced into another call.
-    buffer_printf(&writer->gbnf, " blank\nid ::= [0-9A-Za-z]{%d}\n", TURN_ID_BYTES);
-    put_id_and_markup(writer, "before-arguments", format->id_marker, "id",
-                      format->before_arguments);
-    put_id_and_markup(writer, "after-arguments", format->id_member, "\"\\\"\" id \"\\\"\"",
-                      format->after_arguments);
+    put(writer, format->may_omit_end ? ")? blank\n" : ") blank\n");
+    buffer_printf(&writer->gbnf,
+                  format->has_short_ids ? "id ::= [0-9A-Za-z]{%d}\n"
+                                        : "id ::= [0-9A-Za-z_\\x2d]{1,%d}\n",
+                  format->has_short_ids ? TURN_SHORT_ID_BYTES : TURN_MAX_ID_BYTES);
+    buffer_printf(&writer->gbnf, "index ::= [0-9]{1,%d}\n", TURN_MAX_INDEX_BYTES);
+    put_after_optional(writer, "before-arguments", format->id_marker, format->before_arguments);
+    put_after_optional(writer, "after-arguments", format->id_member, format->after_arguments);
     loose_put_rules(writer);
 }
 
 // ---- Content ----
 
-// Defines `rule` as any text that does not start, blanks aside, with one of the ASCII markers: it
+// Defines `rule` as any text that does not start, blanks aside, with one of the markers: it
 // follows a marker for a while, and then ends or goes where none of them goes.
 static void put_text_not_starting(Writer *writer, const char *rule, const Text *markers,
                                   size_t count) {
     buffer_printf(&writer->gbnf, "%s ::= [ \\t\\r\\n]* (\"\"", rule);
     for (size_t i = 0; i < count; i++) {
         for (size_t size = 0; size < markers[i].size; size++) {
+            if (byte_continues_character(markers[i].data[size])) continue;
             Text start = text_slice(markers[i], 0, size);
             put(writer, " |");
             put_literal(writer, start);
             put(writer, size ? " ([^" : " ([^ \\t\\r\\n");
-            for (size_t other = 0; other < count; other++)
-                if (markers[other].size > size && text_starts_with(markers[other], start))
-                    buffer_printf(&writer->gbnf, "\\x%02x", (unsigned)markers[other].data[size]);
+            for (size_t other = 0; other < count; other++) {
+                if (!text_starts_with(markers[other], start)) continue;
+                Text rest = text_slice(markers[other], size, markers[other].size);
+                uint32_t character;
+                if (scan_character(&rest, &character))
+                    buffer_printf(&writer->gbnf, "\\U%08x", character);
+            }
             put(writer, "] .*)?");
         }
     }
@@ -122,11 +130,11 @@ static void put_answer(Writer *writer, const char *rule, Text banned) {
     const TurnRules *rules = &writer->plan->rules;
     buffer_printf(&writer->gbnf, "%s ::= ", rule);
     if (!format) {
-        put(writer, "response\n");
+        put(writer, "content-open response content-close\n");
     } else if (rules->tool_choice != TOOL_CHOICE_AUTO) {
         put(writer, "blank calls\n");
     } else if (rules->response != RESPONSE_TEXT) {
-        put(writer, "blank calls | response\n");
+        put(writer, "blank calls | content-open response content-close\n");
     } else {
         Text markers[TURN_MAX_OPENERS + 1] = {banned};
         size_t count = banned.size > 0;
@@ -135,16 +143,26 @@ static void put_answer(Writer *writer, const char *rule, Text banned) {
         char text[RULE_NAME_BYTES];
         snprintf(text, sizeof text, "%s-text", rule);
         // Loose calls are text as well, but only as calls may they hold control tokens.
-        buffer_printf(&writer->gbnf,
-                      format->only_at_start ? "%s | blank calls\n"
-                                            : "%s (calls | late-calls)? | gap loose-calls\n",
-                      text);
+        buffer_printf(&writer->gbnf, "content-open %s content-close %s\n", text,
+                      format->only_at_start ? "| blank calls"
+                                            : "(calls | late-calls)? | gap loose-calls");
         if (format->only_at_start) {
             put_text_not_starting(writer, text, markers, count);
         } else {
             grammar_append_text_without(&writer->gbnf, text, markers, count);
         }
     }
+}
+
+// Defines `rule` as a marker that the template puts at one side of content, or nothing.
+static void put_wrapper(Writer *writer, const char *rule, Text marker) {
+    buffer_printf(&writer->gbnf, "%s ::= \"\"", rule);
+    if (marker.size) {
+        put(writer, " | blank");
+        put_markup(writer, marker.data);
+        put(writer, " blank");
+    }
+    put(writer, "\n");
 }
 
 static void put_root(Writer *writer) {
@@ -162,6 +180,8 @@ static void put_root(Writer *writer) {
                       plan->format.calls ? " | thought-calls" : "");
         put_markup_rule(writer, "thought-close", markers->close.data);
     }
+    put_wrapper(writer, "content-open", plan->format.content_open);
+    put_wrapper(writer, "content-close", plan->format.content_close);
     put_answer(writer, "answer", TEXT(""));
     if (plan->thinking == THINKING_MAY_OPEN) put_answer(writer, "unthought", markers->open);
     if (plan->format.calls) put_calls(writer);

@@ -1,11 +1,12 @@
 // One turn of the assistant: optional thinking, content, and tool calls, as a model spells them.
 //
-//   a template's source --turn_format_pick--> TurnFormat
+//   what a template renders --derive.h--> TurnFormat
 //   TurnFormat, TurnRules and TurnStart --turn_plan--> TurnPlan: a grammar, and how to read
 //   the answer's text --TurnParser--> TurnPieces
 //
-// A plan lives in its request's arena, borrows the rules' JSON and never changes, so parsers on any
-// threads may share it. One thread at a time may use a parser.
+// A format's strings belong to its chat template. A plan lives in its request's arena, and borrows
+// the rules' JSON, the format and the tokenizer, so the model must stay open while it is used. It
+// never changes, so parsers on any threads may share it. One thread at a time may use a parser.
 #pragma once
 
 #include "base/json.h"
@@ -47,6 +48,7 @@ typedef struct {
     // Only in the Harmony format, where each part of an answer is a message: the content's header.
     // `close` then ends any message, and `closing` goes as far as the next one's header.
     Text content_opening;
+    bool is_built_in; // and not derived from what the template renders
 } ThinkingMarkers;
 
 static inline bool turn_has_headers(const ThinkingMarkers *markers) {
@@ -54,14 +56,18 @@ static inline bool turn_has_headers(const ThinkingMarkers *markers) {
 }
 
 typedef struct {
-    const CallFormat *calls; // NULL if none of the known formats fits
+    const CallFormat *calls; // NULL if the template shows none that can be read
     ThinkingMarkers thinking;
+    Text content_open, content_close; // that the template puts around content; mostly empty
 } TurnFormat;
 
-TurnFormat turn_format_pick(Text template_source);
 // Hermes's, in which a model is asked to call tools that its template does not show.
 const CallFormat *turn_generic_calls(void);
-// Appends a call in that format.
+// Appends a call of TOOL with one PARAMETER, whose value is the string VALUE.
+void turn_append_example_call(Buffer *out, const CallFormat *format);
+// How the format spells arguments: "json", "tagged" or "delimited".
+const char *turn_syntax_name(const CallFormat *format);
+// Appends a call in the generic format.
 void turn_append_generic_call(Buffer *out, Text name, const Json *arguments);
 // Appends `json` on one line, with the blanks that templates write.
 void turn_append_json(Buffer *out, const Json *json);

@@ -3,9 +3,9 @@
 #include <ctype.h>
 
 #include "base/common.h"
-#include "engine/text/grammar/grammar.h"
 #include "engine/text/grammar/schema.h"
 #include "engine/text/turn/formats.h"
+#include "engine/text/turn/literal.h"
 
 // References may form cycles. A schema that takes more visits than this is spelled as JSON.
 enum { MAX_VISITS = 512 };
@@ -28,8 +28,7 @@ typedef struct {
     bool is_strict, is_constrained, is_unknown;
 } Walk;
 
-// Follows a pointer such as "#/$defs/Unit".
-static const Json *resolve(const Json *root, Text pointer) {
+const Json *value_resolve(const Json *root, Text pointer) {
     if (!text_starts_with(pointer, TEXT("#"))) return NULL;
     for (size_t at = 1; root && at < pointer.size;) {
         const char *slash = memchr(pointer.data + at + 1, '/', pointer.size - at - 1);
@@ -44,9 +43,15 @@ static const Json *resolve(const Json *root, Text pointer) {
     return root;
 }
 
+bool value_is_listed(const Json *names, Text name) {
+    for (size_t i = 0; json_is(names, JSON_ARRAY) && i < names->count; i++)
+        if (text_equal(json_text(&names->items[i]), name)) return true;
+    return false;
+}
+
 const Json *value_parameters(const Json *function) {
     const Json *root = json_get(function, "parameters"), *reference = json_get(root, "$ref");
-    return reference ? resolve(root, json_text(reference)) : root;
+    return reference ? value_resolve(root, json_text(reference)) : root;
 }
 
 const Json *value_undeclared(const Json *function) {
@@ -86,7 +91,7 @@ static void visit(Walk *walk, const Json *schema, unsigned allowed) {
                (walk->is_strict || schema_lists_type(values, own_types))) {
         for (size_t i = 0; i < values->count; i++) visit_constant(walk, &values->items[i], allowed);
     } else if (reference) {
-        const Json *target = resolve(walk->root, json_text(reference));
+        const Json *target = value_resolve(walk->root, json_text(reference));
         walk->is_unknown |= !target;
         visit(walk, target, allowed);
     } else if (json_is(branches, JSON_ARRAY)) {
@@ -112,13 +117,9 @@ void value_shape(ValueShape *shape, const Json *function, const Json *schema) {
     }
 }
 
-void value_append_words(Buffer *gbnf, const ValueShape *shape) {
-    for (size_t i = 0; i < shape->word_count; i++) {
-        buffer_append_text(gbnf, TEXT(" | "));
-        grammar_append_literal(gbnf, shape->words[i]);
-    }
+void value_append_constants(Buffer *gbnf, unsigned types) {
     for (size_t i = 0; i < COUNT_OF(constants); i++)
-        if (shape->types & constants[i].type) buffer_printf(gbnf, " | \"%s\"", constants[i].python);
+        if (types & constants[i].type) buffer_printf(gbnf, " | \"%s\"", constants[i].python);
 }
 
 Spelling value_spelling(const ValueShape *shape, Text start) {
@@ -128,7 +129,9 @@ Spelling value_spelling(const ValueShape *shape, Text start) {
              text_starts_with(text_of(constants[i].json), start)))
             return SPELLING_UNKNOWN;
     }
-    if (shape->is_json) return shape->word_count ? SPELLING_UNKNOWN : SPELLING_JSON;
+    for (size_t i = 0; shape->is_json && i < shape->word_count; i++)
+        if (text_starts_with(shape->words[i], start)) return SPELLING_UNKNOWN;
+    if (shape->is_json) return SPELLING_JSON;
     char first = start.data[0];
     unsigned suggested = first == '['                              ? TYPE_ARRAY
                          : first == '{'                            ? TYPE_OBJECT
@@ -149,21 +152,26 @@ static bool numbers_are_proper(const Json *json) {
 }
 
 // Appends bare text as the number, array or object that it spells, if the shape allows that.
-static bool append_if_typed(Buffer *out, const ValueShape *shape, Text value) {
+static bool append_if_typed(Buffer *out, const ValueShape *shape, Text value, bool is_python) {
+    Buffer converted = {0};
+    Text rest = value;
+    if (is_python && literal_read(&(LiteralReader){0}, &rest, &converted) && !rest.size)
+        value = buffer_text(&converted);
     Arena arena = {0};
     Error error;
     int64_t integer;
     const Json *json = json_parse(&arena, value, &error);
-    out->failed |= !json && error.kind == ERROR_MEMORY;
+    out->failed |= converted.failed || (!json && error.kind == ERROR_MEMORY);
     unsigned type = !json ? 0 : json_integer(json, &integer) ? TYPE_INTEGER : TYPE_OF(json->kind);
     bool is_typed = json && shape->types & type && numbers_are_proper(json);
     if (is_typed) turn_append_json(out, json);
     arena_free(&arena);
+    buffer_free(&converted);
     return is_typed;
 }
 
 // Appends the value unless it is a string.
-static bool append_unless_text(Buffer *out, const ValueShape *shape, Text value) {
+static bool append_unless_text(Buffer *out, const ValueShape *shape, Text value, bool is_python) {
     for (size_t i = 0; i < shape->word_count; i++)
         if (text_equal(shape->words[i], value)) return false;
     for (size_t i = 0; i < COUNT_OF(constants); i++) {
@@ -175,9 +183,9 @@ static bool append_unless_text(Buffer *out, const ValueShape *shape, Text value)
     }
     if (shape->is_json) buffer_append_text(out, value);
     return shape->is_json || (value.size && value_spelling(shape, value) == SPELLING_UNKNOWN &&
-                              append_if_typed(out, shape, value));
+                              append_if_typed(out, shape, value, is_python));
 }
 
-void value_append_json(Buffer *out, const ValueShape *shape, Text value) {
-    if (!append_unless_text(out, shape, value)) json_print(json_create_text(value), out);
+void value_append_json(Buffer *out, const ValueShape *shape, Text value, bool is_python) {
+    if (!append_unless_text(out, shape, value, is_python)) json_print(json_create_text(value), out);
 }
