@@ -44,11 +44,24 @@ enum {
     QUERY_MAX_LOGPROBS = 1 << 21, // of all choices together, with those of the likeliest tokens
 };
 
+typedef struct {
+    Text name, text;
+} InfillFile;
+
+// What makes a prompt the prefix of a text whose middle is asked for.
+typedef struct {
+    Text suffix;
+    const InfillFile *files; // other code, for the model to read first
+    size_t file_count;
+    const char *field; // to blame if the model cannot do this
+} Infill;
+
 // A prompt that is no conversation: token ids, or else text.
 typedef struct {
     const int32_t *tokens;
     size_t token_count;
     Text text;
+    const Infill *infill; // or NULL; never with `echo`
 } RawPrompt;
 
 typedef enum { THINKING_DEFAULT, THINKING_ON, THINKING_OFF } Thinking;
@@ -83,6 +96,10 @@ typedef struct {
     bool stream, include_usage;
     bool echo;       // each answer starts with its prompt
     bool count_only; // nothing is generated: write_whole gets no choices, only the prompt's count
+
+    bool truncates;     // a prompt that does not fit is cut, and not refused
+    bool was_truncated; // prompt_build sets these two for a prompt with an `infill`
+    int context_size;
 } Query;
 
 // ---- The reply ----

@@ -10,6 +10,12 @@ extern const Dialect OPENAI_CHAT, OPENAI_COMPLETIONS;
 // One entry of /v1/models. The caller owns it. `info` is NULL for a model that was never opened.
 cJSON *openai_model(const char *name, int64_t created, const EngineInfo *info);
 
+// For llama-server's own dialect, which shares them: the fields that chat and completions have
+// alike, `timings` and `prompt_progress`.
+void openai_read_common(const Fields *body, int min_tokens, Arena *arena, Query *query);
+void openai_add_timings(cJSON *tree, const Reply *reply);
+void openai_add_progress(cJSON *chunk, const PromptProgress *counts);
+
 // Between this module's files.
 bool openai_read_chat(const Json *body, Arena *arena, Query *query, ApiError *error);
 bool openai_read_completion(const Json *body, Arena *arena, Query *query, ApiError *error);

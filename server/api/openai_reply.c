@@ -241,7 +241,7 @@ static double rate(double count, double seconds) {
     return count > 0 && seconds > 0 ? count / seconds : 0;
 }
 
-static void add_timings(cJSON *tree, const Reply *reply) {
+void openai_add_timings(cJSON *tree, const Reply *reply) {
     const Usage *usage = &reply->usage;
     double computed = (double)(usage->prompt_count - usage->cached_count);
     double generated = (double)usage->generated_count;
@@ -271,13 +271,13 @@ static void write_whole(const Reply *reply, Buffer *out) {
     }
     cJSON *tree = create_reply(reply, choices);
     add_usage(tree, &reply->usage);
-    add_timings(tree, reply);
+    openai_add_timings(tree, reply);
     json_print(tree, out);
 }
 
 // ---- Streams ----
 
-static void add_progress(cJSON *chunk, const PromptProgress *counts) {
+void openai_add_progress(cJSON *chunk, const PromptProgress *counts) {
     cJSON *progress = cJSON_AddObjectToObject(chunk, "prompt_progress");
     cJSON_AddNumberToObject(progress, "total", (double)counts->total_count);
     cJSON_AddNumberToObject(progress, "cache", (double)counts->cached_count);
@@ -298,12 +298,12 @@ static void write_chunk(const Reply *reply, const Event *event, Buffer *out) {
     if (is_chat(reply)) json_add(choice, TEXT("delta"), create_delta(event));
     api_append(choices, choice);
     cJSON *chunk = create_reply(reply, choices);
-    if (event->kind == EVENT_PROGRESS) add_progress(chunk, &event->progress);
+    if (event->kind == EVENT_PROGRESS) openai_add_progress(chunk, &event->progress);
     // The timings go with the last chunk, whichever that is.
     if (reply->query->include_usage) {
         cJSON_AddNullToObject(chunk, "usage");
     } else if (all_have_ended(reply)) {
-        add_timings(chunk, reply);
+        openai_add_timings(chunk, reply);
     }
     api_write_sse(NULL, chunk, out);
 }
@@ -312,7 +312,7 @@ static void write_end(const Reply *reply, Buffer *out) {
     if (reply->query->include_usage) {
         cJSON *chunk = create_reply(reply, cJSON_CreateArray());
         add_usage(chunk, &reply->usage);
-        add_timings(chunk, reply);
+        openai_add_timings(chunk, reply);
         api_write_sse(NULL, chunk, out);
     }
     buffer_append_text(out, TEXT("data: [DONE]\n\n"));

@@ -12,7 +12,6 @@ static const Unsupported UNSUPPORTED[] = {
     {.name = "audio"},
     {.name = "moderation"},
     {.name = "web_search_options"},
-    {.name = "suffix"},
     // llama-server
     {"reasoning_format", .neutral_words = {"auto", "deepseek"}},
     {"t_max_predict_ms", .or_less = true},
@@ -43,7 +42,7 @@ static void read_choice_count(const Fields *body, Query *query) {
         fields_refuse(body, "best_of", "unsupported_parameter", "is not supported above 'n'");
 }
 
-static void read_common(const Fields *body, int min_tokens, Arena *arena, Query *query) {
+void openai_read_common(const Fields *body, int min_tokens, Arena *arena, Query *query) {
     // Of these, the last that is there counts.
     static const char *const limit_keys[] = {"n_predict", "max_tokens", "max_completion_tokens"};
     Request *request = &query->request;
@@ -82,8 +81,9 @@ bool openai_read_chat(const Json *json, Arena *arena, Query *query, ApiError *er
     const Fields body = {.object = json, .error = error};
     Sampling *sampling = &query->request.sampling;
     read_conversation(&body, arena, query);
-    read_common(&body, 1, arena, query);
-    fields_refuse_unsupported(&body, &(Unsupported){.name = "echo"}, 1);
+    openai_read_common(&body, 1, arena, query);
+    static const Unsupported of_completions[] = {{.name = "echo"}, {.name = "suffix"}};
+    fields_refuse_unsupported(&body, of_completions, COUNT_OF(of_completions));
     openai_read_tools(&body, arena, &query->rules);
     options_read_template(&body, arena, query);
 
@@ -109,6 +109,25 @@ static bool read_prompt(const Fields *body, const Json *given, Arena *arena, con
                          "must be a string, an array of token ids, or an array of either");
 }
 
+// An empty one asks for a plain completion, which every model can give.
+static const Infill *read_suffix(const Fields *body, Arena *arena) {
+    const char *key = "suffix";
+    Text suffix = json_text(json_get(body->object, key));
+    if (!suffix.size) {
+        fields_refuse_unsupported(body, &(Unsupported){.name = key}, 1);
+        return NULL;
+    }
+    if (json_true(json_get(body->object, "echo")))
+        fields_refuse(body, key, "unsupported_parameter", "is not supported with 'echo'");
+    Infill *infill = ARENA_NEW(arena, Infill, 1);
+    if (!infill) {
+        api_error_memory(body->error);
+        return NULL;
+    }
+    *infill = (Infill){suffix, .field = key};
+    return infill;
+}
+
 static bool read_prompts(const Fields *body, Arena *arena, Query *query) {
     const Json *given = json_get(body->object, "prompt");
     if (!given) return fields_refuse(body, "prompt", "missing_required_parameter", "is required");
@@ -119,7 +138,9 @@ static bool read_prompts(const Fields *body, Arena *arena, Query *query) {
     RawPrompt *prompts = ARENA_NEW(arena, RawPrompt, query->prompt_count);
     if (!prompts) return api_error_memory(body->error);
     query->prompts = prompts;
+    const Infill *infill = read_suffix(body, arena);
     for (size_t i = 0; i < query->prompt_count; i++) {
+        prompts[i].infill = infill;
         if (!read_prompt(body, &given[i], arena, query, &prompts[i])) return false;
     }
     return true;
@@ -130,7 +151,7 @@ bool openai_read_completion(const Json *json, Arena *arena, Query *query, ApiErr
     Request *request = &query->request;
     if (!query->has_max_tokens) request->max_tokens = COMPLETION_DEFAULT_TOKENS;
     read_prompts(&body, arena, query);
-    read_common(&body, 0, arena, query);
+    openai_read_common(&body, 0, arena, query);
     fields_refuse_unsupported(&body, &(Unsupported){"add_special_tokens", .neutral_bool = true}, 1);
 
     request->sampling.logprobs = json_get(json, "logprobs") != NULL;

@@ -2,7 +2,9 @@
 
 #include "base/common.h"
 #include "server/api/conversation.h"
+#include "server/api/infill_prompt.h"
 #include "server/api/picture_prompt.h"
+#include "server/api/truncation.h"
 
 // A prompt is counted to its end if it has at most twice the context, and this many tokens more.
 enum { EXTRA_COUNTED_TOKENS = 1 << 14 };
@@ -182,13 +184,38 @@ static bool plan(const Prompter *prompter, Query *query, const Rendering *render
     return true;
 }
 
+static bool count_tokens(const Prompter *prompter, Query query, size_t *count, ApiError *error) {
+    Rendering rendering = {0};
+    Arena arena = {0};
+    Buffer tokens = {0};
+    query.count_only = false; // so that a long prompt is not counted to its end
+    bool ok = render(prompter, &query, &arena, &rendering, error) &&
+              encode(prompter, &query, buffer_text(&rendering.marked.prompt.text),
+                     &rendering.marked, &arena, &tokens, error);
+    *count = BUFFER_COUNT(&tokens, int32_t);
+    buffer_free(&tokens);
+    marked_prompt_free(&rendering.marked);
+    arena_free(&arena);
+    return ok;
+}
+
+// Renders as much of the conversation as the query is to show.
+static bool render_fitting(const Prompter *prompter, Query query, Arena *arena,
+                           Rendering *rendering, ApiError *error) {
+    if (query.truncates && prompter->chat)
+        query.messages = truncation_fit(prompter, &query, count_tokens, arena, error);
+    return query.messages && render(prompter, &query, arena, rendering, error);
+}
+
 bool prompt_build(const Prompter *prompter, Query *query, size_t index, Arena *arena,
                   Buffer *tokens, ApiError *error) {
     Rendering rendering = {0};
-    bool ok = (!query->messages || render(prompter, query, arena, &rendering, error)) &&
+    bool ok = (!query->messages || render_fitting(prompter, *query, arena, &rendering, error)) &&
               (index || plan(prompter, query, &rendering, arena, error));
     const RawPrompt *raw = query->messages ? NULL : &query->prompts[index];
-    if (ok && raw && raw->tokens) {
+    if (ok && raw && raw->infill) {
+        ok = infill_prompt_build(prompter, query, index, arena, tokens, error);
+    } else if (ok && raw && raw->tokens) {
         buffer_append(tokens, raw->tokens, raw->token_count * sizeof(int32_t));
         ok = !tokens->failed || api_error_memory(error);
     } else if (ok) {

@@ -19,7 +19,8 @@ typedef struct {
 
 // Appends the int32_t ids of prompt number `index` to `tokens`. With the first prompt it also sets
 // the query's plan, and its request's grammar, spelled tokens and thinking limit. The request also
-// gets the pictures, which must have been loaded. All is in `arena`.
+// gets the pictures, which must have been loaded. All is in `arena`. A query that
+// `truncates` keeps all of its messages, whichever the prompt shows.
 bool prompt_build(const Prompter *prompter, Query *query, size_t index, Arena *arena,
                   Buffer *tokens, ApiError *error);
 // Only the text of a conversation's prompt, in `arena`.

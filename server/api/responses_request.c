@@ -126,6 +126,8 @@ bool responses_read(const Json *json, Arena *arena, Query *query, ApiError *erro
     if (!query->messages)
         fields_refuse(&body, "input", "missing_required_parameter", "is required");
     query->rules.parallel = fields_bool(&body, "parallel_tool_calls", true);
+    static const char *const truncations[] = {"disabled", "auto"};
+    query->truncates = fields_keyword(&body, "truncation", truncations, COUNT_OF(truncations));
     fields_get(&body, "text", JSON_OBJECT);
     openai_read_format(&body, arena, &query->rules);
 

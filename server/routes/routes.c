@@ -2,6 +2,7 @@
 
 #include "base/common.h"
 #include "server/api/anthropic.h"
+#include "server/api/infill.h"
 #include "server/api/openai.h"
 #include "server/api/responses.h"
 #include "server/routes/controls.h"
@@ -101,6 +102,7 @@ static const Route ROUTES[] = {
     {"POST", "/detokenize", .of_model = &DETOKENIZE_CALL},
     {"POST", "/v1/chat/completions", .of_model = &GENERATION_CALL, .dialect = &OPENAI_CHAT},
     {"POST", "/v1/completions", .of_model = &GENERATION_CALL, .dialect = &OPENAI_COMPLETIONS},
+    {"POST", "/infill", .of_model = &GENERATION_CALL, .dialect = &LLAMA_INFILL},
     {"POST", "/v1/responses", .of_model = &GENERATION_CALL, .dialect = &OPENAI_RESPONSES},
     {"POST", "/v1/messages", .of_model = &GENERATION_CALL, .dialect = &ANTHROPIC_MESSAGES},
     {"POST", "/v1/messages/count_tokens", .of_model = &GENERATION_CALL,

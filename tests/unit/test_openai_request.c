@@ -217,7 +217,8 @@ static void wrong_fields_are_refused_by_name(void **state) {
         {read_completion, "'prompt':[1,-1]", "prompt", "invalid_value"},
         {read_completion, "'prompt':[4294967297]", "prompt", "invalid_value"},
         {read_completion, "'prompt':{}", "prompt", "invalid_type"},
-        {read_completion, "'suffix':'end'", "suffix", "unsupported_parameter"},
+        {read_completion, "'suffix':'end','echo':true", "suffix", "unsupported_parameter"},
+        {read_chat, "'suffix':'end'", "suffix", "unsupported_parameter"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         if (cases[i].read(cases[i].members)) fail_msg("accepted: %s", cases[i].members);

@@ -51,7 +51,9 @@ static AddedMatch longest_at(const AddedTokens *added, const Vocabulary *vocabul
         if (origin != ORIGIN_TEMPLATE) control_allowed = false;
         int32_t token = node_at(added, node)->token;
         if (token == NO_TOKEN) continue;
-        if (control_allowed || !(vocabulary_flags(vocabulary, token) & TOKEN_CONTROL))
+        unsigned refused =
+            (control_allowed ? 0 : TOKEN_CONTROL) | (input->is_code ? TOKEN_INFILL | TOKEN_END : 0);
+        if (!(vocabulary_flags(vocabulary, token) & refused))
             match = (AddedMatch){start, at + 1, token};
     }
     return match;

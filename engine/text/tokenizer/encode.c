@@ -74,6 +74,9 @@ static bool rewrite(Encoder *encoder, size_t index, Text *text, bool first) {
         if (!replace(encoder, step, *text, out)) return false;
         break;
     default:
+        if (encoder->input && encoder->input->is_code &&
+            (first || index < encoder->tokenizer->normalizer_count))
+            return true;
         if (step->kind != STEP_PREPEND && text_starts_with(*text, step->text)) return true;
         buffer_append_text(out, step->text);
         buffer_append_text(out, *text);
@@ -195,7 +198,7 @@ static bool encode_raw(Encoder *encoder, Text text, bool first) {
     if (origins && memchr(origins, ORIGIN_QUOTED, text.size))
         return cut_at_added(encoder, added, &(TokenizerInput){text, .from_user = origins}, first,
                             encode_without_added);
-    TokenizerInput input = {.text = text};
+    TokenizerInput input = {.text = text, .is_code = whole->is_code};
     return mend_and_normalize(encoder, &input.text) &&
            cut_at_added(encoder, added, &input, first, encode_normalized);
 }

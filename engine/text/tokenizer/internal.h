@@ -64,6 +64,7 @@ struct Tokenizer {
     Frame before, after;
     Frame between; // the two texts of a pair
     int32_t bos, eos;
+    InfillTokens infill;
     TokenRules rules;
     Buffer rule_list;
     Arena arena; // the steps' texts, and what the rules point to
@@ -80,6 +81,8 @@ bool tokenizer_read_tiktoken(Tokenizer *tokenizer, Text lines, Text pattern, Err
 bool tokenizer_read_rules(Tokenizer *tokenizer, const Checkpoint *checkpoint, Error *error);
 // Makes the control and end tokens of a known family what they are, whatever its files say.
 void tokenizer_correct_markers(Tokenizer *tokenizer);
+// `metadata` is a GGUF file's, or NULL.
+void tokenizer_find_infill(Tokenizer *tokenizer, const Json *metadata);
 
 // What tokenizer_config.json changes in the steps of tokenizer.json.
 typedef struct {

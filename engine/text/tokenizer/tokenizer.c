@@ -152,9 +152,10 @@ Tokenizer *tokenizer_load(const Checkpoint *checkpoint, Error *error) {
         error_memory(error);
         return NULL;
     }
-    bool ok = checkpoint->kind == CHECKPOINT_GGUF
-                  ? tokenizer_read_gguf(tokenizer, checkpoint->metadata, error)
-                  : tokenizer_read_folder(tokenizer, checkpoint, error);
+    bool is_gguf = checkpoint->kind == CHECKPOINT_GGUF;
+    bool ok = is_gguf ? tokenizer_read_gguf(tokenizer, checkpoint->metadata, error)
+                      : tokenizer_read_folder(tokenizer, checkpoint, error);
+    if (ok) tokenizer_find_infill(tokenizer, is_gguf ? checkpoint->metadata : NULL);
     if (ok && finish(tokenizer, error) && tokenizer_read_rules(tokenizer, checkpoint, error))
         return tokenizer;
     error_prefix(error, "cannot load the tokenizer of %s", checkpoint->path);

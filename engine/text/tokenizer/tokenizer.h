@@ -32,6 +32,9 @@ typedef struct {
     // or at once, if tokenizer_least_count is above it.
     size_t token_limit;
     bool stops_quietly; // past that limit it succeeds, and never stops at once
+    // It stands between fill-in tokens. Neither those nor end tokens are matched in it, even if
+    // they are no control tokens, and no space is put before it.
+    bool is_code;
 } TokenizerInput;
 
 Tokenizer *tokenizer_load(const Checkpoint *checkpoint, Error *error);
@@ -70,6 +73,21 @@ int32_t tokenizer_bos(const Tokenizer *tokenizer);
 int32_t tokenizer_eos(const Tokenizer *tokenizer);
 // Whether encoding puts a space before the text, which decoding a whole text has to take off again.
 bool tokenizer_adds_space(const Tokenizer *tokenizer);
+
+enum { INFILL_MAX_ENDS = 16 };
+
+// How a model is asked for the text between a prefix and a suffix. A token that it lacks is -1.
+typedef struct {
+    int32_t prefix, suffix;   // each opens that part
+    int32_t middle;           // opens the answer
+    int32_t repository, file; // each comes before a name
+    bool is_suffix_first;
+    int32_t ends[INFILL_MAX_ENDS]; // all of these, and the others that end such an answer
+    size_t end_count;
+} InfillTokens;
+
+// NULL if the model has no such tokens.
+const InfillTokens *tokenizer_infill(const Tokenizer *tokenizer);
 
 // A bias that outweighs any logit, and still yields to a grammar that allows nothing else.
 #define TOKEN_RULE_STRONG_BIAS 1e4f

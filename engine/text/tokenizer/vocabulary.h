@@ -22,6 +22,7 @@ typedef enum {
     TOKEN_NORMALIZED = 1 << 4,   // added, and looked for only after the normalizers
     TOKEN_STRIPS_LEFT = 1 << 5,  // added, and swallows the white space before it
     TOKEN_STRIPS_RIGHT = 1 << 6, // or after it
+    TOKEN_INFILL = 1 << 7,       // frames or ends a text that is filled in
 } TokenFlag;
 
 typedef struct {
