@@ -12,6 +12,8 @@ services:
       PAGODA_HF_REPO: ${PAGODA_HF_REPO:-HuggingFaceTB/SmolLM2-360M-Instruct}
       # Fail, rather than run on the CPU, if the GPU cannot be used.
       PAGODA_DEVICE: cuda
+      # Stored responses outlast the container.
+      PAGODA_STATE_DIR: /data/state
       # These come from your shell, if they are set there.
       PAGODA_API_KEY:
       HF_TOKEN:

@@ -57,6 +57,9 @@ typedef struct {
         kv_store_seconds;
     size_t models_memory_bytes, kv_host_bytes, kv_dir_bytes;
     bool pinned, dry_run;
+    const char *state_dir;
+    size_t responses_bytes;
+    int responses_seconds;
 
     const char *host, *certificate_file, *private_key_file;
     const char *api_key, *cors_origins, *allowed_hosts; // lists, with commas between the items

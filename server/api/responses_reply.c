@@ -25,21 +25,26 @@ static const struct {
     [ITEM_CUSTOM_CALL] = {"custom_tool_call", "ctc", "custom_tool_call_input", "input"},
 };
 
-static const char ID_PREFIX[] = "resp_";
-
 typedef struct {
     Block block;
     ItemKind kind;
     ResponsesTool tool; // of a call
-    char id[80];
+    char id[RESPONSES_ITEM_ID_BYTES];
 } Item;
+
+// A reply's `state`.
+typedef struct {
+    size_t opened_count, event_count;
+    Item item; // the open one; each event brings its `block` anew
+    bool is_stored;
+} Stream;
 
 static Item item_of(const Reply *reply, const Block *block) {
     Item item = {*block, .kind = (ItemKind)block->kind};
     if (block->call) item.tool = responses_find_tool(reply->query, buffer_text(&block->call->name));
     if (item.tool.is_custom) item.kind = ITEM_CUSTOM_CALL;
-    snprintf(item.id, sizeof item.id, "%s_%s_%zu", ITEM_NAMES[item.kind].id_prefix,
-             reply->id + strlen(ID_PREFIX), block->index);
+    responses_name_item(item.id, ITEM_NAMES[item.kind].id_prefix, text_of(reply->id), true,
+                        block->index);
     return item;
 }
 
@@ -85,6 +90,18 @@ static cJSON *create_item(const Reply *reply, const Item *item, bool is_new) {
     return tree;
 }
 
+bool responses_print_output(const Reply *reply, size_t index, char id[RESPONSES_ITEM_ID_BYTES],
+                            Buffer *out) {
+    if (index >= blocks_count(reply)) return false;
+    Block block = blocks_get(reply, index);
+    Item item = item_of(reply, &block);
+    memcpy(id, item.id, sizeof item.id);
+    cJSON *tree = create_item(reply, &item, false);
+    cJSON_DeleteItemFromObjectCaseSensitive(tree, "id");
+    json_print(tree, out);
+    return true;
+}
+
 // ---- The response ----
 
 static cJSON *create_copy(const Json *json) {
@@ -125,10 +142,17 @@ static bool read_with_options(const Json *body, Arena *arena, Query *query, ApiE
     static const struct {
         const char *key, *fallback;
     } repeated[] = {
-        {"instructions", "null"},    {"max_output_tokens", "null"},
-        {"metadata", "{}"},          {"parallel_tool_calls", "true"},
-        {"reasoning", "null"},       {"text", "{\"format\":{\"type\":\"text\"}}"},
-        {"tool_choice", "\"auto\""}, {"tools", "[]"},
+        {"instructions", "null"},
+        {"max_output_tokens", "null"},
+        {"metadata", "{}"},
+        {"parallel_tool_calls", "true"},
+        {"reasoning", "null"},
+        {"text", "{\"format\":{\"type\":\"text\"}}"},
+        {"tool_choice", "\"auto\""},
+        {"tools", "[]"},
+        {"background", "false"},
+        {"previous_response_id", "null"},
+        {"truncation", "\"disabled\""},
     };
     Json *members;
     if (!responses_read(body, arena, query, error)) return false;
@@ -203,20 +227,36 @@ static cJSON *create_response(const Reply *reply, const ApiError *error) {
         api_append(output, create_item(reply, &item, false));
     }
     if (ending) add_usage(response, &reply->usage);
+    cJSON_AddBoolToObject(response, "store", ((const Stream *)reply->state)->is_stored);
     add_options(response, reply->query);
     return response;
 }
 
-static void write_whole(const Reply *reply, Buffer *out) {
+void responses_print_object(const Reply *reply, Buffer *out) {
     json_print(create_response(reply, NULL), out);
 }
 
-// ---- Streams ----
+void responses_mark_stored(Reply *reply, bool is_stored) {
+    ((Stream *)reply->state)->is_stored = is_stored;
+}
 
-typedef struct {
-    size_t opened_count, event_count;
-    Item item; // the open one; each event brings its `block` anew
-} Stream;
+static void write_whole(const Reply *reply, Buffer *out) {
+    if (!((const Stream *)reply->state)->is_stored) responses_print_object(reply, out);
+}
+
+// Only strings come before the status, and a quote in those is escaped.
+void responses_write_stopped(Text object, const ApiError *failure, Buffer *out) {
+    Text old = TEXT("\"status\":\"in_progress\",\"error\":null");
+    const char *found = memmem(object.data, object.size, old.data, old.size);
+    size_t start = found ? (size_t)(found - object.data) : object.size;
+    buffer_append(out, object.data, start);
+    if (!found) return;
+    buffer_printf(out, "\"status\":\"%s\",\"error\":", failure ? "failed" : "cancelled");
+    json_print(create_failure(failure), out);
+    buffer_append_text(out, text_slice(object, start + old.size, object.size));
+}
+
+// ---- Streams ----
 
 // Its type is "response.STEM" and then `ending`. Events are written in the order of their creation.
 static cJSON *create_event(const Reply *reply, const char *stem, const char *ending) {
@@ -301,12 +341,49 @@ static void close_item(const Reply *reply, const Block *block, Buffer *out) {
 static void write_event(const Reply *reply, const Event *event, Buffer *out) {
     static const BlockWriter writer = {open_item, add_to_item, close_item};
     Stream *stream = reply->state;
+    if (event->kind == EVENT_END && stream->is_stored) return;
+    if (event->kind == EVENT_ERROR) stream->is_stored = false;
     if (event->kind == EVENT_START) write_response(reply, "created", NULL, out);
     if (event->kind == EVENT_START || event->kind == EVENT_END || event->kind == EVENT_ERROR) {
         write_response(reply, response_status(reply, event->error), event->error, out);
     } else {
         blocks_write(&writer, reply, event, &stream->opened_count, out);
     }
+}
+
+void responses_write_end(const Reply *reply, Buffer *out) {
+    if (reply->query->stream) {
+        write_response(reply, response_status(reply, NULL), NULL, out);
+    } else {
+        responses_print_object(reply, out);
+    }
+}
+
+int64_t responses_event_count(const Reply *reply) {
+    return (int64_t)((const Stream *)reply->state)->event_count;
+}
+
+Text responses_take_event(Text *events) {
+    const char *end = memmem(events->data, events->size, "\n\n", 2);
+    Text event = {events->data, end ? (size_t)(end + 2 - events->data) : events->size};
+    *events = text_slice(*events, event.size, events->size);
+    return event;
+}
+
+void responses_write_failed(Text object, int64_t sequence, Buffer *out) {
+    cJSON *event = blocks_create_typed("response.failed");
+    cJSON_AddNumberToObject(event, "sequence_number", (double)sequence);
+    cJSON_AddRawToObject(event, "response", object.data);
+    blocks_write_sse(event, out);
+}
+
+void responses_write_error_event(const ApiError *error, int64_t sequence, Buffer *out) {
+    cJSON *event = blocks_create_typed("error");
+    cJSON_AddNumberToObject(event, "sequence_number", (double)sequence);
+    cJSON_AddStringToObject(event, "code", error->code);
+    json_add_text(event, "message", text_of(error->cause.message));
+    cJSON_AddNullToObject(event, "param");
+    blocks_write_sse(event, out);
 }
 
 // What goes wrong after the body is read is blamed on a field of the chat dialect.
@@ -318,11 +395,32 @@ static void write_error(const ApiError *error, Buffer *out) {
 }
 
 const Dialect OPENAI_RESPONSES = {
-    .id_prefix = ID_PREFIX,
+    .id_prefix = "resp_",
     .call_id_prefix = "call_",
     .state_size = sizeof(Stream),
     .read = read_with_options,
     .write_event = write_event,
     .write_whole = write_whole,
+    .write_error = write_error,
+};
+
+// ---- Counting ----
+
+static bool read_to_count(const Json *body, Arena *arena, Query *query, ApiError *error) {
+    bool ok = responses_read(body, arena, query, error);
+    query->count_only = true;
+    query->stream = false;
+    return ok;
+}
+
+static void write_count(const Reply *reply, Buffer *out) {
+    buffer_printf(out, "{\"object\":\"response.input_tokens\",\"input_tokens\":%zu}",
+                  reply->usage.prompt_count);
+}
+
+const Dialect OPENAI_INPUT_TOKENS = {
+    .id_prefix = "count_",
+    .read = read_to_count,
+    .write_whole = write_count,
     .write_error = write_error,
 };

@@ -6,8 +6,6 @@
 #include "server/api/responses.h"
 #include "server/api/thinking.h"
 
-#define STORES_NOTHING "this server stores nothing; send the whole conversation as 'input'"
-
 // ---- Input ----
 
 // The field `key`: a string, or parts.
@@ -59,12 +57,17 @@ static void read_item(const Fields *item, PartPlace place, Transcript *transcrip
     } else if (text_is(type, "function_call_output") || text_is(type, "custom_tool_call_output")) {
         transcript_answer(transcript, json_text(fields_require(item, "call_id", JSON_STRING)));
         read_content(item, "output", PART_IS_RESULT, transcript);
-    } else if (text_is(type, "item_reference")) {
-        fields_refuse(item, NULL, "unsupported_value", "is a reference, but " STORES_NOTHING);
     } else if (!is_hosted_work(type) && !text_is(type, RESPONSES_TOOLS_ITEM)) {
         fields_refuse(item, "type", "unsupported_value", "is '%.*s', which is not supported",
                       TEXT_ARGS(type));
     }
+}
+
+static const Json *find_history(const Json *body) {
+    const Json *history = json_get(body, RESPONSES_HISTORY_KEY);
+    return json_text(json_get(body, "previous_response_id")).size && json_is(history, JSON_ARRAY)
+               ? history
+               : NULL;
 }
 
 static void read_input(const Fields *body, Transcript *transcript) {
@@ -73,7 +76,11 @@ static void read_input(const Fields *body, Transcript *transcript) {
         transcript_speak(transcript, TEXT("system"));
         transcript_add_text(transcript, instructions);
     }
-    const Json *input = json_get(body->object, "input");
+    const Json *input = json_get(body->object, "input"), *history = find_history(body->object);
+    for (size_t i = 0; history && i < history->count && fields_ok(body); i++) {
+        Fields item = fields_item(body, history, i);
+        read_item(&item, PART_IS_HISTORY, transcript);
+    }
     if (json_is(input, JSON_ARRAY)) {
         size_t history_count = parts_history_count(input);
         for (size_t i = 0; i < input->count && fields_ok(body); i++) {
@@ -88,16 +95,31 @@ static void read_input(const Fields *body, Transcript *transcript) {
     }
 }
 
+// Tools that earlier turns have added still count, as they would in one long `input`.
+static void read_tools(const Fields *body, Transcript *transcript, Query *query) {
+    const Json *input = json_get(body->object, "input"), *history = find_history(body->object);
+    size_t own_count = json_is(input, JSON_ARRAY) ? input->count : 0;
+    Json whole = *body->object, *items;
+    if (history) {
+        Json *list = api_create_list(transcript->arena, JSON_ARRAY, own_count + history->count,
+                                     &items, body->error);
+        if (!list) return;
+        for (size_t i = 0; i < list->count; i++)
+            items[i] = i < history->count ? history->items[i] : input->items[i - history->count];
+        api_set_member(transcript->arena, &whole, "input", *list, body->error);
+    }
+    responses_read_tools(&(Fields){&whole, body->error}, transcript, query);
+}
+
 // ---- Options ----
 
 static void refuse_state(const Fields *body) {
-    static const char *const keys[] = {"previous_response_id", "conversation", "prompt",
-                                       "background"};
+    static const char *const keys[] = {"conversation", "prompt"};
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
         const Json *value = json_get(body->object, keys[i]);
         if (value && (value->kind != JSON_BOOL || value->boolean)) {
             fields_refuse(body, keys[i], "unsupported_parameter",
-                          "is not supported, because " STORES_NOTHING);
+                          "is not supported; send it as 'input', or use 'previous_response_id'");
         }
     }
 }
@@ -121,10 +143,13 @@ bool responses_read(const Json *json, Arena *arena, Query *query, ApiError *erro
 
     Transcript transcript = {arena, &query->pictures, error};
     read_input(&body, &transcript);
-    responses_read_tools(&body, &transcript, query);
+    read_tools(&body, &transcript, query);
     transcript_finish(&transcript, query);
     if (!query->messages)
         fields_refuse(&body, "input", "missing_required_parameter", "is required");
+    const Json *input = json_get(json, "input");
+    if (!json_is(input, JSON_STRING) && !(input && input->count))
+        query->opens_new_turn = true; // a stored answer is no prefill
     query->rules.parallel = fields_bool(&body, "parallel_tool_calls", true);
     static const char *const truncations[] = {"disabled", "auto"};
     query->truncates = fields_keyword(&body, "truncation", truncations, COUNT_OF(truncations));

@@ -12,6 +12,7 @@
 #include "config/values.h"
 #include "kernels/registry/registry.h"
 #include "server/commands/dry_run.h"
+#include "server/routes/background.h"
 #include "server/routes/routes.h"
 
 enum {
@@ -48,6 +49,7 @@ static void server_stop(Server *server) {
     for (size_t i = 0; i < COUNT_OF(server->signals); i++)
         uv_unref((uv_handle_t *)&server->signals[i]);
     uv_timer_stop(&server->drain);
+    background_stop(&server->calls);
     slots_stop(&server->slots);
 }
 
@@ -184,6 +186,7 @@ static void server_on_first_load(void *context, const Error *error) {
                  clock_seconds() - server->start_seconds, catalog->entry_count,
                  catalog->entry_count == 1 ? "" : "s", workers_count(server->slots.home.workers));
         sd_notify(0, "READY=1");
+        background_resume(&server->calls);
     }
 }
 
@@ -275,6 +278,7 @@ static bool server_start(Server *server, Error *error) {
         return slots_open(&server->slots, &server->loop, catalog, error) &&
                dry_run(&server->slots, error);
     return server_watch_signals(server, error) && server_listen(server, settings, error) &&
+           background_open(&server->calls, settings, error) &&
            slots_open(&server->slots, &server->loop, catalog, error) &&
            server_load_first(server, error);
 }
@@ -316,6 +320,7 @@ ServeResult serve_run(const Settings *settings, Error *error) {
     if (server.error.kind || !server.http) server_stop(&server);
     uv_run(&server.loop, UV_RUN_DEFAULT);
     *error = server.error;
+    background_close(&server.calls);
     if (!slots_close(&server.slots)) return SERVE_STOPPED_LOADING;
     server_close(&server);
     return error->kind ? SERVE_FAILED : SERVE_STOPPED;

@@ -6,7 +6,10 @@
 #include "base/common.h"
 #include "server/api/fields.h"
 #include "server/api/keep_alive.h"
+#include "server/api/responses.h"
+#include "server/routes/background.h"
 #include "server/routes/pictures.h"
+#include "server/routes/recall.h"
 #include "server/routes/reply.h"
 
 enum {
@@ -24,6 +27,8 @@ enum {
 };
 
 static void call_proceed(Call *call);
+static void call_start_save(Call *call);
+static bool call_size_up(Call *call);
 
 static void call_notify(Call *call) {
     uv_async_send(&call->news);
@@ -32,7 +37,8 @@ static void call_notify(Call *call) {
 // ---- What it holds ----
 
 static size_t call_held_bytes(const Call *call) {
-    size_t bytes = sizeof *call + call->body.size + call->arena.used_bytes + call->output.size;
+    size_t bytes = sizeof *call + call->body.size + call->arena.used_bytes + call->output.size +
+                   recording_held_bytes(&call->recording);
     if (call->state) bytes += call->kind->held_bytes(call->state);
     for (size_t i = 0; call->generations && i < call->generation_count; i++)
         bytes += call->generations[i] ? generation_bytes(call->generations[i]) : 0;
@@ -88,7 +94,9 @@ static void call_on_closed(uv_handle_t *news) {
 }
 
 static void call_end(Call *call) {
+    if (call->task) background_note_end(call);
     call_clear(call);
+    recording_free(&call->recording);
     buffer_free(&call->body);
     for (Limit limit = 0; limit < LIMIT_COUNT; limit++) claim_set(&call->claims[limit], 0);
     if (call->stage == CALL_OPENING) slot_withdraw(call->slot, &call->waiter);
@@ -99,7 +107,7 @@ static void call_end(Call *call) {
 }
 
 static void call_note(const Call *call) {
-    if (!call->state) return;
+    if (!call->state || !call->exchange) return;
     Buffer note = {0};
     call->kind->describe(call->state, &note);
     exchange_note(call->exchange, "%s%s", buffer_text(&note).data,
@@ -108,11 +116,17 @@ static void call_note(const Call *call) {
 }
 
 static void call_send(Call *call) {
+    if (call->recording.must_save || (call->task && (call->output.size || call->output.failed))) {
+        call_start_save(call);
+        return;
+    }
     if (call->is_complete) {
         call_note(call);
         slot_note_answer(call->slot);
     }
-    if (call->streams && (call->output.size || call->output.failed || call->is_complete)) {
+    if (call->task) {
+        background_note_save(call);
+    } else if (call->streams && (call->output.size || call->output.failed || call->is_complete)) {
         exchange_stream(call->exchange, &call->output, call->is_complete);
         uv_timer_again(&call->keepalive);
     } else if (call->is_complete) {
@@ -124,8 +138,9 @@ static void call_send(Call *call) {
 // Once a stream has begun, its status is sent, and a failure is one of its events.
 static void call_fail(Call *call) {
     if (call->loss.status) call->error = call->loss;
-    if (call->stage != CALL_RUNNING || !call->streams) {
-        reply_error(call->exchange, call->dialect, &call->error);
+    call->recording.must_save = false;
+    if (call->stage != CALL_RUNNING || !call->streams || call->task) {
+        if (call->exchange) reply_error(call->exchange, call->dialect, &call->error);
         call_end(call);
         return;
     }
@@ -153,8 +168,10 @@ static const Json *call_parse(Call *call, Arena *scratch) {
 
 // The tree is not kept: it can be forty times as large as the body, and the wait for a model long.
 static void job_name(void *context) {
+    Call *call = context;
     Arena scratch = {0};
-    call_parse(context, &scratch);
+    const Json *body = call_parse(call, &scratch);
+    if (body && call->recording.must_recall) recall_read(call, body);
     arena_free(&scratch);
 }
 
@@ -197,12 +214,23 @@ static void job_write(void *context) {
     call->kind->write(call);
 }
 
+static void job_save(void *context) {
+    recording_save(context);
+}
+
+bool call_has_reached(Call *call, Lane lane) {
+    if (call->job.lane >= lane) return true;
+    job_move(&call->job, lane);
+    return api_error_set(&call->error, STATUS_UNAVAILABLE, "model_unavailable",
+                         "the request was stopped");
+}
+
 static void call_on_job_end(void *context, JobEnd end) {
     Call *call = context;
     Job *job = &call->job;
     call->has_job = false;
     if (end == JOB_REFUSED) call_lose(call, LIMIT_MEMORY, job->memory->amount + job->work_bytes);
-    if (end != JOB_STOPPED || !call->exchange || call->loss.status) {
+    if (end != JOB_STOPPED || call->is_abandoned || call->loss.status) {
         call_proceed(call);
         return;
     }
@@ -224,7 +252,12 @@ static void call_start_job(Call *call, CallStage stage, void (*run)(void *), siz
     job->may_repeat = stage == CALL_NAMING || stage == CALL_PREPARING;
     job->continues = stage == CALL_SUBMITTING; // while the engine still has its grammar at hand
     if (!job->continues) job->lane = work_bytes > MAX_QUICK_WORK_BYTES ? LANE_SLOW : LANE_QUICK;
+    if (run == job_save) job->lane = LANE_ARCHIVE;
     jobs_add(&call->calls->jobs, job);
+}
+
+static void call_start_save(Call *call) {
+    call_start_job(call, CALL_RUNNING, job_save, recording_save_bytes(call));
 }
 
 // ---- From stage to stage ----
@@ -242,15 +275,30 @@ static void call_on_open(void *context, const Error *error) {
     call_start_job(call, CALL_PREPARING, job_prepare, call->parse_bytes);
 }
 
+// A body that has grown by stored items has the same limits as one that came so.
+static bool call_take_whole_body(Call *call) {
+    Recording *recording = &call->recording;
+    recording->must_recall = false;
+    if (!recording->whole_body.size) return true;
+    buffer_free(&call->body);
+    call->body = recording->whole_body;
+    recording->whole_body = (Buffer){0};
+    return call_size_up(call);
+}
+
 static void call_on_named(Call *call) {
     Slots *slots = call->calls->slots;
+    if (!call_take_whole_body(call)) {
+        call_fail(call);
+        return;
+    }
     if (call->catalog != slots->catalog) { // a reload came between, and only its names have slots
         catalog_release(call->catalog);
         call->catalog = catalog_retain(slots->catalog);
         call_start_job(call, CALL_NAMING, job_name, call->parse_bytes);
         return;
     }
-    exchange_name_model(call->exchange, call->entry->name);
+    if (call->exchange) exchange_name_model(call->exchange, call->entry->name);
     call->stage = CALL_OPENING;
     call->slot = slots_slot_of(slots, call->entry);
     call->waiter = (Waiter){GOAL_OPEN, .on_end = call_on_open, .context = call};
@@ -270,13 +318,14 @@ static void call_on_prepared(Call *call) {
 
 static void call_on_silence(uv_timer_t *keepalive) {
     Call *call = keepalive->data;
-    if (!call->exchange) return;
-    Buffer comment = {0};
-    buffer_append_text(&comment, TEXT(": keep-alive\n\n"));
-    exchange_stream(call->exchange, &comment, false);
+    if (call->exchange) reply_keep_alive(call->exchange);
 }
 
 static void call_on_submitted(Call *call) {
+    if (call->recording.is_background && !background_adopt(call)) {
+        call_fail(call);
+        return;
+    }
     call->stage = CALL_RUNNING;
     call->abort_count = call->slot->abort_count;
     slot_note_request(call->slot, call->keep_alive_seconds);
@@ -285,13 +334,14 @@ static void call_on_submitted(Call *call) {
     call->kind->write_event(call, &(Event){EVENT_START, .text = TEXT("")});
     call_send(call);
     uint64_t interval_ms = MAX(call->catalog->settings.sse_keepalive_seconds, 0) * UINT64_C(1000);
-    if (interval_ms) uv_timer_start(&call->keepalive, call_on_silence, interval_ms, interval_ms);
+    if (interval_ms && !call->task)
+        uv_timer_start(&call->keepalive, call_on_silence, interval_ms, interval_ms);
 }
 
 static void call_take_news(Call *call) {
     for (Limit limit = 0; limit < LIMIT_COUNT; limit++)
         call->claims[limit].has_begun = call->has_begun;
-    call->is_blocked |= exchange_unsent_bytes(call->exchange) > MAX_UNREAD_BYTES;
+    call->is_blocked |= call->exchange && exchange_unsent_bytes(call->exchange) > MAX_UNREAD_BYTES;
     size_t bytes = 0;
     // A blocked call leaves its news in the engine, where they count too. But one that was aborted
     // must end, or its model could not close until its client read on.
@@ -311,11 +361,11 @@ static void call_take_news(Call *call) {
 
 // Ends a call that cannot go on, or has that done when its job has stopped.
 static bool call_goes_on(Call *call) {
-    bool is_over = !call->exchange || call->loss.status;
+    bool is_over = call->is_abandoned || call->loss.status;
     if (is_over && call->stage == CALL_RUNNING) call_release_generations(call);
     if (is_over && call->has_job) call->has_job = !job_stop(&call->job);
     if (call->has_job) return false;
-    if (!call->exchange) {
+    if (call->is_abandoned) {
         call_end(call);
         return false;
     }
@@ -327,7 +377,7 @@ static bool call_goes_on(Call *call) {
 // After a job.
 static void call_proceed(Call *call) {
     if (call->stage == CALL_PREPARING) buffer_free(&call->body);
-    if (call->exchange && !call->error.status && !call->loss.status) call_count_memory(call);
+    if (!call->is_abandoned && !call->error.status && !call->loss.status) call_count_memory(call);
     if (!call_goes_on(call)) return;
     if (call->stage == CALL_NAMING) {
         call_on_named(call);
@@ -356,7 +406,13 @@ static void call_on_leave(void *context) {
     Call *call = context;
     if (!call->has_job) call_note(call);
     call->exchange = NULL;
+    call->is_abandoned = true;
     call_goes_on(call);
+}
+
+void call_abandon(Call *call) {
+    call->is_abandoned = true;
+    call_notify(call);
 }
 
 // ---- The start ----
@@ -402,7 +458,8 @@ static bool call_size_up(Call *call) {
 // An only model answers to any name. While it is awake, a faulty body costs it nothing.
 static void call_find_model(Call *call) {
     const Slots *slots = call->calls->slots;
-    if (call->catalog->entry_count == 1 && slots->entry_slots[0]->state.phase == SLOT_AWAKE) {
+    if (call->catalog->entry_count == 1 && slots->entry_slots[0]->state.phase == SLOT_AWAKE &&
+        !call->recording.must_recall) {
         call->entry = call->catalog->entries;
         call_on_named(call);
     } else {
@@ -410,30 +467,46 @@ static void call_find_model(Call *call) {
     }
 }
 
-void call_start(Calls *calls, Exchange *exchange, const Caller *caller, const Dialect *dialect,
-                const CallKind *kind) {
+Call *call_create(Calls *calls, const Caller *caller, const Dialect *dialect,
+                  const CallKind *kind) {
     uv_loop_t *loop = calls->jobs.watch.loop;
     Call *call = malloc(sizeof *call);
-    if (call) *call = (Call){calls, kind, dialect, *caller, .exchange = exchange};
+    if (call) *call = (Call){calls, kind, dialect, *caller};
     if (!call || uv_async_init(loop, &call->news, call_on_news)) {
         free(call);
-        reply_out_of_memory(exchange, dialect);
-        return;
+        return NULL;
     }
     uv_timer_init(loop, &call->keepalive);
     call->news.data = call->keepalive.data = call;
     call->catalog = catalog_retain(calls->slots->catalog);
-    call->body = exchange_take_body(exchange);
     for (Limit limit = 0; limit < LIMIT_COUNT; limit++)
         call->claims[limit] = (Claim){&calls->quotas[limit], caller_id(caller), call_on_lost, call};
     call->job =
         (Job){.on_end = call_on_job_end, .context = call, .memory = &call->claims[LIMIT_MEMORY]};
-    calls->quotas[LIMIT_QUEUE].limit = slots_queue_limit(calls->slots);
-    exchange_hold(exchange, call_on_leave, call_on_drained, call);
-    if (call_size_up(call) && call_claim(call, LIMIT_QUEUE, 1) &&
-        call_claim(call, LIMIT_CONNECTIONS, 1) && call_count_memory(call)) {
+    return call;
+}
+
+void call_begin(Call *call) {
+    call->calls->quotas[LIMIT_QUEUE].limit = slots_queue_limit(call->calls->slots);
+    if ((!call->body.failed || api_error_memory(&call->error)) && call_size_up(call) &&
+        call_claim(call, LIMIT_QUEUE, 1) && call_claim(call, LIMIT_CONNECTIONS, !call->task) &&
+        call_count_memory(call)) {
         call_find_model(call);
     } else {
         call_fail(call);
     }
+}
+
+void call_start(Calls *calls, Exchange *exchange, const Caller *caller, const Dialect *dialect,
+                const CallKind *kind) {
+    Call *call = call_create(calls, caller, dialect, kind);
+    if (!call) {
+        reply_out_of_memory(exchange, dialect);
+        return;
+    }
+    call->exchange = exchange;
+    call->body = exchange_take_body(exchange);
+    call->recording.must_recall = dialect == &OPENAI_RESPONSES || dialect == &OPENAI_INPUT_TOKENS;
+    exchange_hold(exchange, call_on_leave, call_on_drained, call);
+    call_begin(call);
 }

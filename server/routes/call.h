@@ -3,16 +3,18 @@
 //   a job      the loop          a job      the loop   a job     the loop, or a job if it is long
 //   name ----> wait for model -> prepare -> admit ---> submit -> take, write, send; and again
 //
-// Only the `prepare` step has the parsed body. What differs between routes is their CallKind.
+// Only the `prepare` step has the parsed body. What differs between routes is their CallKind. A
+// response that is stored has one more job between `write` and `send`, which saves it.
 //
 // A call frees itself. It ends at once, whatever it is doing, if its client leaves or if it loses
-// its share of a limit. For the loop's thread, except that a job has the call's second half to
-// itself.
+// its share of a limit. One in the background has a Task in place of a client. For the loop's
+// thread, except that a job has the call's second half to itself.
 #pragma once
 
 #include "server/http/caller.h"
 #include "server/http/http.h"
 #include "server/routes/calls.h"
+#include "server/routes/recording.h"
 
 enum { CALL_MAX_TEXT_BYTES = 16 << 20 }; // of a body, apart from its pictures
 
@@ -51,7 +53,9 @@ struct Call {
     Slot *slot;
     const OpenModel *model; // once it is the slot's user
 
-    Exchange *exchange; // NULL once the client has left
+    Exchange *exchange; // NULL once the client has left, and in the background
+    Task *task;         // in the background
+    bool is_abandoned;  // by its client or its task
     CallStage stage;
     Claim claims[LIMIT_COUNT];
     ApiError loss; // of one of those: it was refused, or another request has taken it
@@ -77,11 +81,19 @@ struct Call {
     const char *prompt_field; // to blame for a prompt that the engine refuses, or NULL
     bool streams, is_complete;
     Buffer output;
+    Recording recording;
     ApiError error;
 };
 
 // Takes the exchange's body, and replies in the end.
 void call_start(Calls *calls, Exchange *exchange, const Caller *caller, const Dialect *dialect,
                 const CallKind *kind);
+// The same in two steps, between which a call without a client gets its body and its task.
+Call *call_create(Calls *calls, const Caller *caller, const Dialect *dialect, const CallKind *kind);
+void call_begin(Call *call);
+// It ends soon, and says nothing more.
+void call_abandon(Call *call);
+// In a job. If that is in an earlier lane, this fails, and the job starts again in `lane`.
+bool call_has_reached(Call *call, Lane lane);
 // For a body with too much text. Sets the call's error, and returns false.
 bool call_refuse_size(Call *call);

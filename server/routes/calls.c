@@ -20,6 +20,7 @@ enum {
 void calls_init(Calls *calls, uv_loop_t *loop, Slots *slots, size_t memory_bytes,
                 int max_connections) {
     calls->slots = slots;
+    TAILQ_INIT(&calls->tasks);
     jobs_init(&calls->jobs, loop);
     for (Limit limit = 0; limit < LIMIT_COUNT; limit++) quota_init(&calls->quotas[limit]);
     Quota *memory = &calls->quotas[LIMIT_MEMORY];

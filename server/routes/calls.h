@@ -1,8 +1,9 @@
-// What all calls share: the models, the jobs, and the limits that callers divide. For the loop's
-// thread.
+// What all calls share: the models, the jobs, the archive, and the limits that callers divide. For
+// the loop's thread.
 #pragma once
 
 #include "server/api/api.h"
+#include "server/archive/archive.h"
 #include "server/routes/jobs.h"
 #include "server/slots/slots.h"
 
@@ -14,10 +15,26 @@ typedef enum {
     LIMIT_COUNT,
 } Limit;
 
+typedef struct Task Task;
+typedef struct Lookup Lookup;
+
 typedef struct {
     Slots *slots;
     Jobs jobs;
     Quota quotas[LIMIT_COUNT];
+
+    // background.h sets these up. Jobs may read the first two.
+    Archive *archive;
+    bool stores_responses;
+    bool is_stopping;
+    TAILQ_HEAD(, Task) tasks;
+    LIST_HEAD(, Lookup) lookups;
+    struct {
+        uv_timer_t timer;
+        Job job;
+        Claim memory;
+        int64_t wait_ms;
+    } sweep; // of expired responses
 } Calls;
 
 // A `memory_bytes` of 0 picks what suits this machine. The loop's owner closes the handles.

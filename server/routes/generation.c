@@ -87,7 +87,8 @@ static void generating_prepare(Call *call, const Json *body, Arena *scratch) {
         ((query_keep(query, &call->arena) && answer_open(answer, state->prompts, &call->arena)) ||
          api_error_memory(&call->error)) &&
         query_limit_logprobs(query, answer->reply.usage.prompt_count, &call->error) &&
-        generating_check_grammar(call, query);
+        generating_check_grammar(call, query) &&
+        recording_open(call, answer, query, state->prompts);
     if (!ok) return;
     if (call->entry->settings.log_prompts && cancel_check(&(Error){0}))
         generating_log_prompts(state);
@@ -118,11 +119,15 @@ static size_t generating_take(Call *call) {
     if (failure) api_error_from(&call->error, failure, "");
     bool is_due = call->streams || answer_is_complete(answer) ||
                   answer_sample_count(answer) > MAX_UNWRITTEN_SAMPLES;
-    return is_due ? answer_write_bytes(answer) : 0;
+    return is_due ? answer_write_bytes(answer) + recording_write_bytes(&call->recording) : 0;
 }
 
 static void generating_write(Call *call) {
     Answer *answer = &((Generating *)call->state)->answer;
+    if (call->recording.is_stored) {
+        recording_write(call);
+        return;
+    }
     answer_write(answer, &call->output);
     call->is_complete = answer_is_complete(answer);
 }

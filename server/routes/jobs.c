@@ -182,9 +182,9 @@ void job_move(Job *job, Lane lane) {
 }
 
 void jobs_size_pool(void) {
-    _Static_assert(LANE_COUNT * JOBS_LANE_THREADS == 8,
+    _Static_assert(LANE_COUNT * JOBS_LANE_THREADS == 10,
                    "the pool has a thread for each job that runs");
-    setenv("UV_THREADPOOL_SIZE", "8", true);
+    setenv("UV_THREADPOOL_SIZE", "10", true);
 }
 
 void jobs_init(Jobs *jobs, uv_loop_t *loop) {

@@ -1,6 +1,6 @@
 // Jobs: all work on a request that could hold the loop up. They run on libuv's pool, in lanes
 // of two threads each, so that small ones never wait for large ones, text never for the decoding of
-// pictures, and neither for another host. Within a lane, callers take turns.
+// pictures, and neither for another host or the disk. Within a lane, callers take turns.
 //
 // For the loop's thread. While a job runs, its thread has what the job works on to itself.
 #pragma once
@@ -10,7 +10,7 @@
 
 #include "server/http/quota.h"
 
-typedef enum { LANE_QUICK, LANE_SLOW, LANE_MEDIA, LANE_FETCH, LANE_COUNT } Lane;
+typedef enum { LANE_QUICK, LANE_SLOW, LANE_MEDIA, LANE_FETCH, LANE_ARCHIVE, LANE_COUNT } Lane;
 
 enum { JOBS_LANE_THREADS = 2 };
 

@@ -38,14 +38,6 @@ size_t pictures_count_bytes(Text body) {
     return sum;
 }
 
-// A job never goes back to an earlier lane.
-static bool call_has_reached(Call *call, Lane lane) {
-    if (call->job.lane >= lane) return true;
-    job_move(&call->job, lane);
-    return api_error_set(&call->error, STATUS_UNAVAILABLE, "model_unavailable",
-                         "the request was stopped");
-}
-
 static bool refuse_picture(Call *call, const ListedPicture *listed, const Error *cause) {
     Error error = *cause;
     if (cause->kind != ERROR_MEMORY)

@@ -18,6 +18,12 @@ void reply_error(Exchange *exchange, const Dialect *dialect, const ApiError *err
     exchange_reply(exchange, error->status, &body);
 }
 
+void reply_keep_alive(Exchange *exchange) {
+    Buffer comment = {0};
+    buffer_append_text(&comment, TEXT(": keep-alive\n\n"));
+    exchange_stream(exchange, &comment, false);
+}
+
 void reply_out_of_memory(Exchange *exchange, const Dialect *dialect) {
     ApiError error;
     api_error_memory(&error);

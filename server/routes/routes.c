@@ -1,5 +1,7 @@
 #include "server/routes/routes.h"
 
+#include <stdio.h>
+
 #include "base/common.h"
 #include "server/api/anthropic.h"
 #include "server/api/infill.h"
@@ -8,18 +10,22 @@
 #include "server/routes/controls.h"
 #include "server/routes/kinds.h"
 #include "server/routes/listings.h"
+#include "server/routes/lookup.h"
 #include "server/routes/metrics.h"
 #include "server/routes/reply.h"
 #include "server/routes/status.h"
 #include "server/routes/webui.h"
 
-// Of the three kinds of handler, a route has one.
+// Of the four kinds of handler, a route has one.
 typedef struct {
     const char *method;
-    const char *path; // one that ends in a slash, but for the root, stands for all that is below it
+    // One that ends in a slash, but for the root, stands for all that is below it. A star stands
+    // for an id.
+    const char *path;
     void (*of_server)(const Routes *routes, Exchange *exchange);
     void (*of_slots)(Slots *slots, Exchange *exchange);
     const CallKind *of_model;
+    LookupKind of_archive;
     const Dialect *dialect; // in whose shape it refuses, if not OpenAI's
     enum { ACCESS_KEY, ACCESS_OPEN, ACCESS_ADMIN } access;
 } Route;
@@ -104,6 +110,12 @@ static const Route ROUTES[] = {
     {"POST", "/v1/completions", .of_model = &GENERATION_CALL, .dialect = &OPENAI_COMPLETIONS},
     {"POST", "/infill", .of_model = &GENERATION_CALL, .dialect = &LLAMA_INFILL},
     {"POST", "/v1/responses", .of_model = &GENERATION_CALL, .dialect = &OPENAI_RESPONSES},
+    {"POST", "/v1/responses/input_tokens", .of_model = &GENERATION_CALL,
+     .dialect = &OPENAI_INPUT_TOKENS},
+    {"GET", "/v1/responses/*", .of_archive = LOOKUP_GET},
+    {"DELETE", "/v1/responses/*", .of_archive = LOOKUP_DELETE},
+    {"POST", "/v1/responses/*/cancel", .of_archive = LOOKUP_CANCEL},
+    {"GET", "/v1/responses/*/input_items", .of_archive = LOOKUP_LIST_INPUTS},
     {"POST", "/v1/messages", .of_model = &GENERATION_CALL, .dialect = &ANTHROPIC_MESSAGES},
     {"POST", "/v1/messages/count_tokens", .of_model = &GENERATION_CALL,
      .dialect = &ANTHROPIC_COUNT},
@@ -112,24 +124,46 @@ static const Route ROUTES[] = {
     {"POST", "/v1/reranking", .of_model = &RERANK_CALL},
 };
 
-// A request may leave out a route's "/v1". It may not add one, or a proxy that passes on only those
-// paths would open the other routes too.
-static bool route_matches(const Route *route, Text path) {
-    Text own = text_of(route->path), version = TEXT("/v1");
-    if (own.size > 1 && text_ends_with(own, TEXT("/"))) return text_starts_with(path, own);
-    return text_equal(path, own) || (text_starts_with(own, version) &&
-                                     text_equal(path, text_slice(own, version.size, own.size)));
+// Sets `id` to what a star stands for.
+static bool path_matches(Text own, Text path, Text *id) {
+    if (!memchr(own.data, '*', own.size)) return text_equal(path, own);
+    Text start = text_take_until(&own, '*');
+    if (path.size <= start.size + own.size || !text_starts_with(path, start) ||
+        !text_ends_with(path, own))
+        return false;
+    *id = text_slice(path, start.size, path.size - own.size);
+    return !memchr(id->data, '/', id->size);
 }
 
-static const Route *route_find(const char *path) {
-    for (const Route *route = ROUTES; route < ROUTES + COUNT_OF(ROUTES); route++) {
-        if (route_matches(route, text_of(path))) return route;
-    }
-    return NULL;
+// A request may leave out a route's "/v1". It may not add one, or a proxy that passes on only those
+// paths would open the other routes too.
+static bool route_matches(const Route *route, Text path, Text *id) {
+    Text own = text_of(route->path), version = TEXT("/v1");
+    if (own.size > 1 && text_ends_with(own, TEXT("/"))) return text_starts_with(path, own);
+    return path_matches(own, path, id) ||
+           (text_starts_with(own, version) &&
+            path_matches(text_slice(own, version.size, own.size), path, id));
 }
 
 static bool route_takes(const Route *route, const char *method) {
     return !strcmp(route->method, strcmp(method, "HEAD") ? method : "GET");
+}
+
+// The rows of one path follow each other. NULL after the last.
+static const Route *route_sibling(const Route *route) {
+    return route + 1 < ROUTES + COUNT_OF(ROUTES) && !strcmp(route[1].path, route->path) ? route + 1
+                                                                                        : NULL;
+}
+
+// The row for the request's method, or else the first of its path. `id` may be NULL.
+static const Route *route_find(const HttpRequest *request, Text *id) {
+    for (const Route *first = ROUTES; first < ROUTES + COUNT_OF(ROUTES); first++) {
+        if (!route_matches(first, text_of(request->path), id ?: &(Text){0})) continue;
+        const Route *route = first;
+        while (route && !route_takes(route, request->method)) route = route_sibling(route);
+        return route ?: first;
+    }
+    return NULL;
 }
 
 // ---- Refusing ----
@@ -139,7 +173,7 @@ static const Dialect *route_dialect(const Route *route) {
 }
 
 static void refuse(Exchange *exchange, const ApiError *error) {
-    reply_error(exchange, route_dialect(route_find(exchange_request(exchange)->path)), error);
+    reply_error(exchange, route_dialect(route_find(exchange_request(exchange), NULL)), error);
 }
 
 void routes_refuse(void *context, Exchange *exchange, HttpExcess excess, size_t wanted_bytes) {
@@ -166,7 +200,7 @@ static bool is_preflight(Exchange *exchange) {
 static void handle_preflight(Exchange *exchange) {
     const char *names = exchange_header(exchange, "Access-Control-Request-Headers");
     if (names && *names) exchange_add_header(exchange, "Access-Control-Allow-Headers", names);
-    exchange_add_header(exchange, "Access-Control-Allow-Methods", "GET, POST");
+    exchange_add_header(exchange, "Access-Control-Allow-Methods", "GET, POST, DELETE");
     exchange_add_header(exchange, "Access-Control-Max-Age", "600");
     exchange_reply(exchange, STATUS_NO_CONTENT, &(Buffer){0});
 }
@@ -221,10 +255,13 @@ static bool check_route(const Routes *routes, const Route *route, Exchange *exch
     const HttpRequest *request = exchange_request(exchange);
     if (!route) return lack_route(request->path, error);
     if (!route_takes(route, request->method)) {
-        exchange_add_header(exchange, "Allow", route->method);
+        const Route *sibling = route_sibling(route);
+        char methods[32];
+        snprintf(methods, sizeof methods, "%s%s%s", route->method, sibling ? ", " : "",
+                 sibling ? sibling->method : "");
+        exchange_add_header(exchange, "Allow", methods);
         return api_error_set(error, STATUS_WRONG_METHOD, "method_not_allowed",
-                             "%.200s takes %s, not %.20s", request->path, route->method,
-                             request->method);
+                             "%.200s takes %s, not %.20s", request->path, methods, request->method);
     }
     return !routes->is_draining || refuse_for_stopping(error);
 }
@@ -248,7 +285,7 @@ static bool check_encoding(Exchange *exchange, ApiError *error) {
 
 void routes_admit(void *context, Exchange *exchange) {
     const Routes *routes = context;
-    const Route *route = route_find(exchange_request(exchange)->path);
+    const Route *route = route_find(exchange_request(exchange), NULL);
     Caller caller = identify(routes, exchange);
     exchange_set_caller(exchange, caller_id(&caller));
     ApiError error;
@@ -266,7 +303,8 @@ void routes_admit(void *context, Exchange *exchange) {
 void routes_handle(void *context, Exchange *exchange) {
     const Routes *routes = context;
     const HttpRequest *request = exchange_request(exchange);
-    const Route *route = route_find(request->path);
+    Text id = TEXT("");
+    const Route *route = route_find(request, &id);
     ApiError error;
     if (!route) return;
     // Again, since a reload may have taken the key away while the body came.
@@ -279,6 +317,8 @@ void routes_handle(void *context, Exchange *exchange) {
         route->of_server(routes, exchange);
     } else if (route->of_slots) {
         route->of_slots(routes->slots, exchange);
+    } else if (route->of_archive) {
+        lookup_start(routes->calls, exchange, &caller, route->of_archive, id);
     } else {
         call_start(routes->calls, exchange, &caller, route_dialect(route), route->of_model);
     }
