@@ -46,7 +46,6 @@ static void archive_tidy(Archive *archive) {
     Database *database = archive->database;
     ApiError error = {0};
     database_begin(database, &error);
-    archive->last_used_ms = database_run(database, "SELECT max(used_ms) FROM responses", NULL);
     DATABASE_RUN(database, "DELETE FROM responses WHERE used_ms <= ?",
                  SQL_INTEGER(archive_now_ms() - archive->lifetime_ms));
     database_wipe_at_end(database);

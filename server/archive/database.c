@@ -24,7 +24,8 @@ struct Database {
     pthread_mutex_t lock;
     Buffer statements; // Statement
     ApiError *error;   // of the transaction
-    bool wipes;
+    bool wipes;        // the transaction
+    bool owes_wipe;    // the journal has deleted text
 };
 
 // ---- Statements ----
@@ -124,9 +125,12 @@ void database_wipe_at_end(Database *database) {
 }
 
 // Cached pages have not been through the wiping file system, and must not return to the journal.
+// After a failure, later transactions try again.
 static void database_empty_journal(Database *database) {
-    database_check(database, sqlite3_wal_checkpoint_v2(database->connection, NULL,
-                                                       SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL));
+    int status = sqlite3_wal_checkpoint_v2(database->connection, NULL, SQLITE_CHECKPOINT_TRUNCATE,
+                                           NULL, NULL);
+    database->owes_wipe = status != SQLITE_OK;
+    if (database->wipes) database_check(database, status);
     sqlite3_db_release_memory(database->connection);
 }
 
@@ -137,7 +141,8 @@ bool database_end(Database *database) {
     database_run(database, "COMMIT", NULL);
     if (!sqlite3_get_autocommit(database->connection))
         sqlite3_exec(database->connection, "ROLLBACK", NULL, NULL, NULL);
-    if (database_ok(database) && database->wipes) database_empty_journal(database);
+    if (database_ok(database) && (database->wipes || database->owes_wipe))
+        database_empty_journal(database);
     bool ok = database_ok(database);
     pthread_mutex_unlock(&database->lock);
     return ok;

@@ -7,6 +7,8 @@
 
 enum { ROW_BYTES = 48, RESPONSE_ROW_BYTES = 256 }; // about what a row takes beside its text
 
+enum { MAX_LEAD_MS = 60000 }; // of the times that responses are given, over the clock
+
 // ---- Room ----
 
 static void archive_forget(Archive *archive, int64_t number) {
@@ -16,7 +18,9 @@ static void archive_forget(Archive *archive, int64_t number) {
 
 // Marks a response as used now, with all that it takes to continue it. No others have that time.
 static void archive_renew(Archive *archive, ArchiveRow *row) {
-    row->used_ms = archive->last_used_ms = MAX(archive_now_ms(), archive->last_used_ms + 1);
+    int64_t now_ms = archive_now_ms(), next_ms = archive->last_used_ms + 1;
+    bool was_clock_set_back = next_ms > now_ms + MAX_LEAD_MS;
+    row->used_ms = archive->last_used_ms = was_clock_set_back ? now_ms : MAX(now_ms, next_ms);
     DATABASE_RUN(
         archive->database,
         "WITH RECURSIVE chain (number, previous) AS ("
@@ -31,12 +35,16 @@ static void archive_renew(Archive *archive, ArchiveRow *row) {
 // The response that goes to make room for `row`, or 0. It is from the caller that holds the most,
 // or else from the row's own. Of one conversation the last turn goes first, so the rest stays
 // whole.
+// One that runs goes only if it is all that another caller has.
 static int64_t archive_find_victim(Archive *archive, const ArchiveRow *row) {
     Database *database = archive->database;
     sqlite3_stmt *rows = DATABASE_QUERY(
         database,
-        "SELECT (SELECT number FROM responses WHERE caller = shares.caller AND is_running = 0"
-        " AND used_ms != ?2 ORDER BY used_ms, number DESC LIMIT 1) FROM shares"
+        "SELECT ifnull("
+        " (SELECT number FROM responses WHERE caller = shares.caller AND is_running = 0"
+        " AND used_ms != ?2 ORDER BY used_ms, number DESC LIMIT 1),"
+        " (SELECT number FROM responses WHERE caller = shares.caller AND is_running = 1"
+        " AND caller != ?1 ORDER BY used_ms DESC LIMIT 1)) FROM shares"
         " WHERE bytes > (SELECT bytes FROM shares WHERE caller = ?1) OR caller = ?1"
         " ORDER BY bytes DESC",
         SQL_INTEGER(row->caller_id), SQL_INTEGER(row->used_ms));
@@ -119,6 +127,7 @@ static void archive_settle(Archive *archive, ArchiveRow *row) {
                  " FROM replays JOIN objects USING (response) WHERE response = ?1), 0)"
                  " WHERE number = ?1",
                  number);
+    if (row->event_count) database_wipe_at_end(database); // its history may have been deleted
     DATABASE_RUN(database, "DELETE FROM replays WHERE response = ?", number);
     DATABASE_RUN(database, "DELETE FROM objects WHERE response = ?", number);
     archive_renew(archive, row);

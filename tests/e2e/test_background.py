@@ -14,8 +14,10 @@ from support.server import Server, code_of, wait_until
 from support.stored_responses import (
     PATH,
     ask,
+    bytes_in,
     connect,
     frames_of,
+    is_stored,
     key,
     open_stream,
     parse,
@@ -167,6 +169,27 @@ def test_it_holds_a_place_in_the_queue_and_can_lose_it(start):
         assert "queue is full" in failures()[0]
 
 
+def test_running_responses_do_not_keep_others_out_of_the_store(start):
+    def padded(size):
+        return {"input": "Hi", "metadata": {"padding": "x" * size}, "max_output_tokens": 1}
+
+    ann, bob = key("ann"), key("bob")
+    with start("--api-key", "ann,bob", "--responses-size", "9M") as server:
+        body = padded(950_000) | ENDLESS | {"max_output_tokens": None}
+        running = [server.json(PATH, body, headers=ann) for _ in range(2)]
+        assert server.json(PATH, padded(2_500_000), headers=bob)["store"]
+        assert [is_stored(server, response, ann) for response in running] == [True, False]
+
+
+def test_copy_of_a_deleted_turn_goes_when_it_ends(start, state):
+    with start() as server:
+        first = server.json(PATH, {"input": "my little secret", "max_output_tokens": 1})
+        second = server.json(PATH, ENDLESS | {"previous_response_id": first["id"]})
+        ask(server, "DELETE", first["id"])
+        ask(server, "POST", second["id"] + "/cancel")
+        assert b"little secret" not in bytes_in(state)
+
+
 def test_it_fails_when_it_outgrows_the_store(start, validate):
     with start("--responses-size", "128K") as server:
         events = named_events(server, PATH, ENDLESS)
@@ -225,9 +248,13 @@ def test_stream_that_is_killed_again_and_again_equals_an_undisturbed_one(start):
     with start() as server, open_stream(server, body) as frames:
         undisturbed = list(frames)
     stops = signal.SIGKILL, signal.SIGKILL, signal.SIGKILL, signal.SIGINT
-    seen, resumed_count = read_through_restarts(start, body, len(undisturbed) // 12, stops)
-    assert without_identity(seen) == without_identity(undisturbed)
-    assert resumed_count
+    total = 0
+    for _ in range(20):  # the model may finish before a kill reaches it
+        seen, resumed_count = read_through_restarts(start, body, len(undisturbed) // 12, stops)
+        assert without_identity(seen) == without_identity(undisturbed)
+        if (total := total + resumed_count) >= 10:
+            break
+    assert total >= 10
     text = parse(seen[-1])["response"]["output"][0]["content"][0]["text"]
     jsonschema.validate(json.loads(text), SCHEMA)
     assert len(set(json.loads(text))) > 2
