@@ -5,7 +5,7 @@
 #include "base/common.h"
 #include "engine/text/grammar/characters.h"
 
-enum { STACK_EMPTY = 0, FORK = INT32_MAX };
+enum { STACK_EMPTY = 0, FORK = INT32_MAX, MAX_MERGE_DEPTH = 256 };
 enum { WORK_FOR_STATE = 32, WORK_FOR_SORTING = 4, EDGES_FOR_ONE_WORK = 8 };
 
 // A stack: `node` on top of the stack `rest`. `count` is how often a NODE_REPEAT has matched, and
@@ -25,7 +25,8 @@ static bool out_of_memory(const Automaton *automaton) {
     return automaton->stacks.failed || automaton->stack_sets.failed || automaton->masks.failed ||
            automaton->states.failed || automaton->edges.failed || automaton->visits.failed ||
            automaton->pending.failed || automaton->tops.failed || automaton->set.failed ||
-           automaton->progress.failed || automaton->taken.failed;
+           automaton->progress.failed || automaton->taken.failed || automaton->groups.failed ||
+           automaton->merged.failed;
 }
 
 static bool healthy(const Automaton *automaton) {
@@ -227,17 +228,15 @@ const State *automaton_expand(Automaton *automaton, StateId id) {
 
 // ---- From stacks to a state ----
 
-// Adds a stack to those of the next state, with the forks at and just below its top taken apart.
+// Adds a stack to `tops`, with a fork at its top taken apart.
 static void gather(Automaton *automaton, uint32_t id) {
-    Stack top = get_stack(automaton, id);
-    for (; top.node == FORK; top = get_stack(automaton, top.rest)) gather(automaton, top.count);
     while (automaton->work_left > 0) {
         automaton->work_left -= WORK_FOR_SORTING;
-        Stack below = get_stack(automaton, top.rest);
-        if (below.node == FORK) top.rest = below.count;
+        Stack stack = get_stack(automaton, id);
+        Stack top = stack.node == FORK ? get_stack(automaton, stack.count) : stack;
         buffer_append(&automaton->tops, &top, sizeof top);
-        if (below.node != FORK) break;
-        top.rest = below.rest;
+        if (stack.node != FORK) break;
+        id = stack.rest;
     }
 }
 
@@ -248,19 +247,54 @@ static int compare_stacks(const void *left, const void *right) {
     return (a->rest > b->rest) - (a->rest < b->rest);
 }
 
+// Sorts the gathered stacks from `start` on, and drops those that repeat. Returns their end.
+static size_t sort_tops(Automaton *automaton, size_t start) {
+    Stack *tops = BUFFER_ITEMS(&automaton->tops, Stack);
+    size_t end = start, count = healthy(automaton) ? BUFFER_COUNT(&automaton->tops, Stack) : start;
+    if (count > start) qsort(tops + start, count - start, sizeof *tops, compare_stacks);
+    for (size_t i = start; i < count; i++)
+        if (i == start || compare_stacks(&tops[i], &tops[end - 1])) tops[end++] = tops[i];
+    buffer_truncate(&automaton->tops, end * sizeof *tops);
+    return end;
+}
+
+// One stack for all the sorted ones that have the same top as number `*at`, which moves past them.
+// Their rests are merged in turn. With only the tops shared, an ambiguous grammar would double the
+// stacks below them at each step.
+static uint32_t merge_tops(Automaton *automaton, size_t *at, size_t end, int depth) {
+    const Stack *tops = BUFFER_ITEMS(&automaton->tops, Stack);
+    size_t start = (*at)++, mark = BUFFER_COUNT(&automaton->tops, Stack);
+    Stack top = tops[start];
+    while (*at < end && depth < MAX_MERGE_DEPTH && tops[*at].node == top.node &&
+           tops[*at].count == top.count)
+        ++*at;
+    if (*at == start + 1) return add_stack(automaton, top);
+    size_t group_bytes = (*at - start) * sizeof top;
+    uint32_t known;
+    if (healthy(automaton) && interner_find(&automaton->groups, tops + start, group_bytes, &known))
+        return BUFFER_ITEMS(&automaton->merged, uint32_t)[known];
+
+    for (size_t i = start; i < *at; i++)
+        gather(automaton, BUFFER_ITEMS(&automaton->tops, Stack)[i].rest);
+    for (size_t below = mark, below_end = sort_tops(automaton, mark); below < below_end;) {
+        bool is_first = below == mark;
+        uint32_t rest = merge_tops(automaton, &below, below_end, depth + 1);
+        top.rest = is_first ? rest : add_stack(automaton, (Stack){FORK, rest, top.rest});
+    }
+    buffer_truncate(&automaton->tops, mark * sizeof top);
+    uint32_t merged = add_stack(automaton, top);
+    if (!healthy(automaton)) return STACK_EMPTY;
+    interner_add(&automaton->groups, BUFFER_ITEMS(&automaton->tops, Stack) + start, group_bytes);
+    buffer_append(&automaton->merged, &merged, sizeof merged);
+    return merged;
+}
+
 // The state of the gathered stacks. Sorting them gives equal sets equal forks, and one number.
 static StateId add_state(Automaton *automaton) {
-    Stack *tops = BUFFER_ITEMS(&automaton->tops, Stack);
-    size_t count = healthy(automaton) ? BUFFER_COUNT(&automaton->tops, Stack) : 0;
-    if (count) qsort(tops, count, sizeof *tops, compare_stacks);
     buffer_truncate(&automaton->set, 0);
-    for (size_t i = 0; i < count;) {
-        Stack top = tops[i++];
-        for (; i < count && tops[i].node == top.node && tops[i].count == top.count; i++)
-            if (tops[i].rest != tops[i - 1].rest)
-                top.rest = add_stack(automaton, (Stack){FORK, tops[i].rest, top.rest});
-        buffer_append(&automaton->set, &(uint32_t){add_stack(automaton, top)}, sizeof(uint32_t));
-    }
+    for (size_t at = 0, end = sort_tops(automaton, 0); at < end;)
+        buffer_append(&automaton->set, &(uint32_t){merge_tops(automaton, &at, end, 0)},
+                      sizeof(uint32_t));
     buffer_truncate(&automaton->tops, 0);
     if (automaton->stack_sets.count == STATE_UNKNOWN) automaton->work_left = 0;
     if (!healthy(automaton)) return STATE_DEAD;
@@ -369,7 +403,8 @@ size_t automaton_size_bytes(const Automaton *automaton) {
     if (out_of_memory(automaton)) return SIZE_MAX / 4; // so that its owner replaces it
     return interner_size_bytes(&automaton->stacks) + interner_size_bytes(&automaton->stack_sets) +
            interner_size_bytes(&automaton->masks) + automaton->states.size + automaton->edges.size +
-           automaton->visits.size + interner_size_bytes(&automaton->progress);
+           automaton->visits.size + interner_size_bytes(&automaton->progress) +
+           interner_size_bytes(&automaton->groups) + automaton->merged.size;
 }
 
 void automaton_free(Automaton *automaton) {
@@ -377,6 +412,8 @@ void automaton_free(Automaton *automaton) {
     interner_free(&automaton->stack_sets);
     interner_free(&automaton->masks);
     interner_free(&automaton->progress);
+    interner_free(&automaton->groups);
+    buffer_free(&automaton->merged);
     buffer_free(&automaton->taken);
     buffer_free(&automaton->states);
     buffer_free(&automaton->edges);

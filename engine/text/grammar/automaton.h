@@ -2,7 +2,8 @@
 //
 // A stack lists what is still to be matched, and a state is the set of stacks that a text can
 // leave. Both are numbered as they first appear, so a step that was taken before is one table
-// look-up. Stacks with the same top share it, which keeps ambiguous grammars from multiplying them.
+// look-up. Stacks that start alike share that, which keeps ambiguous grammars from multiplying
+// them.
 //
 // An automaton borrows its grammar. One thread at a time.
 #pragma once
@@ -38,6 +39,8 @@ typedef struct {
     const Grammar *grammar;
     Interner stacks, stack_sets, masks;
     Interner progress; // through lists in any order
+    Interner groups;   // of stacks with one top
+    Buffer merged;     // for each group, the one stack that stands for it
     Buffer states, edges;
     Buffer visits; // for each stack, the last expansion that met it
     uint32_t expansion;
