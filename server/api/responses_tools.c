@@ -1,16 +1,10 @@
 #include "base/common.h"
-#include "server/api/fields.h"
+#include "server/api/custom_tools.h"
 #include "server/api/options.h"
 #include "server/api/responses.h"
 
 // No name of OpenAI's has a dot, so "namespace.name" cannot be taken for another tool's.
 #define NAME_SEPARATOR "."
-// The one parameter of the function that stands for a custom tool.
-#define INPUT_KEY "input"
-
-static const char CUSTOM_PARAMETERS[] =
-    "{\"type\": \"object\", \"properties\": {\"" INPUT_KEY "\": {\"type\": \"string\"}},"
-    "\"required\": [\"" INPUT_KEY "\"], \"additionalProperties\": false}";
 
 enum {
     MAX_ENTRIES = 1024,        // of all `tools`, which each call of the answer is looked up in
@@ -56,11 +50,9 @@ static void read_tool(const Fields *tool, Text namespace, Text preface, Transcri
     const Json *parameters = fields_get(tool, "parameters", JSON_OBJECT);
     if (has_type(tool->object, "custom")) {
         Fields format = fields_object(tool, "format");
-        description = join(transcript, description, "\nThe input follows this grammar:\n",
-                           json_text(fields_get(&format, "definition", JSON_STRING)));
-        Error cause;
-        parameters = json_parse(transcript->arena, text_of(CUSTOM_PARAMETERS), &cause);
-        if (!parameters) api_error_memory(tool->error);
+        CustomFunction custom = custom_read_tool(&format, &format, description, transcript->arena);
+        description = custom.description;
+        parameters = custom.parameters;
     }
     transcript_add_tool(transcript, name, description, parameters,
                         fields_bool(tool, "strict", false));
@@ -137,7 +129,8 @@ void responses_read_call(const Fields *item, Transcript *transcript) {
     bool is_custom = has_type(item->object, "custom_tool_call");
     Text id = json_text(fields_require(item, "call_id", JSON_STRING));
     Text name = read_reference(item, transcript);
-    const Json *given = fields_require(item, is_custom ? INPUT_KEY : "arguments", JSON_STRING);
+    const Json *given =
+        fields_require(item, is_custom ? CUSTOM_INPUT_KEY : "arguments", JSON_STRING);
     if (!given) return;
     // The item's own `input` serves as the one member of the arguments.
     Json arguments = is_custom ? (Json){JSON_OBJECT, .count = 1, .items = given}
@@ -175,8 +168,8 @@ ResponsesTool responses_find_tool(const Query *query, Text name) {
 cJSON *responses_create_input(Text arguments) {
     Arena arena = {0};
     Error ignored;
-    cJSON *input =
-        json_create_text(json_text(json_get(json_parse(&arena, arguments, &ignored), INPUT_KEY)));
+    cJSON *input = json_create_text(
+        json_text(json_get(json_parse(&arena, arguments, &ignored), CUSTOM_INPUT_KEY)));
     arena_free(&arena);
     return input;
 }

@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 from statistics import mean
 
+from support.custom_grammars import EDITS, QUERIES
 from support.grammar_driver import run_grammars
 
 PROSE = (
@@ -47,6 +48,9 @@ ANSWER = {
     "note": PROSE * 2,
 }
 TEXT = json.dumps(ANSWER, indent=2)
+LINES = Path(json.__file__).with_name("decoder.py").read_text().splitlines()
+PATCH = "=== Edits\n=== Create: a.py\n" + "".join(f"+{line}\n" for line in LINES) + "=== Done"
+QUERY = "SELECT name, price + 2 FROM orders WHERE (price > 10 OR state = 'shipped') AND id < 7;"
 CASES = {
     "any object": {"timed": TEXT},
     "schema": {"schema": order({"type": "string"}), "timed": TEXT},
@@ -85,6 +89,10 @@ CASES = {
         "markers": ["</think>"],
         "timed": PROSE * 4 + "</think>",
     },
+    "Lark patch, in JSON": {"lark": EDITS, "timed": json.dumps(PATCH)},
+    "Lark patch, raw": {"lark": EDITS, "terminator": "</value>", "timed": PATCH + "</value>"},
+    "Lark query": {"lark": QUERIES, "timed": json.dumps(QUERY)},
+    "regex of words": {"regex": r"\w{1,20}(\W+\w{1,20})*\W*", "timed": json.dumps(PROSE)},
 }
 
 

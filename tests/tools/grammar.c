@@ -1,7 +1,8 @@
 // Drives the grammar engine for the Python tests and benchmarks: grammar MODEL REQUESTS.json
 //
 // A request has a "schema" (a response's, unless "mode" is "arguments" or "forgiving"), or "gbnf"
-// (with "markers", which define the rule `free`), and any of these. Each prints one line of JSON,
+// (with "markers", which define the rule `free`), or a custom tool's "lark" or "regex" (as a JSON
+// string, or raw and followed by a "terminator"), and any of these. Each prints one line of JSON,
 // with an "error" or with answers of the same names.
 //   "texts"   whether each is a whole match
 //   "tokens"  the mask before each and after the last, in hexadecimal
@@ -12,6 +13,7 @@
 #include <stdlib.h>
 
 #include "base/common.h"
+#include "engine/text/grammar/custom.h"
 #include "engine/text/grammar/masks.h"
 #include "engine/text/grammar/schema.h"
 #include "kernels/ops/sampling.h"
@@ -148,8 +150,20 @@ static bool time_tokens(Driver *driver, const Json *text, cJSON *out) {
     return ok;
 }
 
+static bool write_custom(Driver *driver, const Json *request, CustomGrammar grammar) {
+    Text terminator = json_text(json_get(request, "terminator"));
+    buffer_printf(&driver->gbnf, "root ::= %s input ", terminator.size ? "" : "[\"]");
+    grammar_append_literal(&driver->gbnf, terminator.size ? terminator : TEXT("\""));
+    buffer_append_text(&driver->gbnf, TEXT("\n"));
+    return custom_grammar_append(&(long){0}, &driver->gbnf, "input", grammar, terminator,
+                                 &driver->error);
+}
+
 static bool write_grammar(Driver *driver, const Json *request) {
     buffer_truncate(&driver->gbnf, 0);
+    const Json *lark = json_get(request, "lark"), *regex = json_get(request, "regex");
+    if (lark) return write_custom(driver, request, (CustomGrammar){CUSTOM_LARK, lark->text});
+    if (regex) return write_custom(driver, request, (CustomGrammar){CUSTOM_REGEX, regex->text});
     const Json *gbnf = json_get(request, "gbnf"), *list = json_get(request, "markers");
     const Json *mode = json_get(request, "mode");
     if (!gbnf)

@@ -65,6 +65,12 @@ int compare_texts(const void *left, const void *right) {
     return order ? order : (a->size > b->size) - (a->size < b->size);
 }
 
+size_t line_number(Text source, const char *place) {
+    size_t line = 1;
+    for (const char *at = source.data; at < place; at++) line += *at == '\n';
+    return line;
+}
+
 static bool skip(Text *text, size_t size) {
     *text = text_slice(*text, size, text->size);
     return true;

@@ -20,6 +20,9 @@ void characters_append_class(Buffer *gbnf, const Buffer *set, bool negate);
 // Orders two Texts by their bytes, for qsort.
 int compare_texts(const void *left, const void *right);
 
+// Of a place in `source`, from 1.
+size_t line_number(Text source, const char *place);
+
 // Each of these takes something off the front of `text`, or gives false and leaves it.
 bool scan_word(Text *text, const char *word);
 bool scan_character(Text *text, uint32_t *character);

@@ -361,12 +361,6 @@ static void link_rules(Parser *parser) {
     }
 }
 
-static size_t line_number(Text source, const char *place) {
-    size_t line = 1;
-    for (const char *at = source.data; at < place; at++) line += *at == '\n';
-    return line;
-}
-
 static bool finish(Parser *parser, Grammar *grammar) {
     if (parser->fault)
         return error_prefix(parser->error, "line %zu of the grammar",

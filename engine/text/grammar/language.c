@@ -4,58 +4,24 @@
 
 #include "base/common.h"
 #include "engine/text/grammar/grammar.h"
+#include "engine/text/grammar/terms.h"
 
 enum { MAX_RULES = 1 << 14, MAX_WORK = 1 << 21, WORK_FOR_TERM = 3, MAX_EXCEPT_DEPTH = 128 };
 enum { MAX_SEARCH_DEPTH = 512 };
 
-typedef enum {
-    TERM_SET = TERM_END + 1, // one character of the set numbered `first`
-    TERM_SEQUENCE,
-    TERM_CHOICE,
-    TERM_BOTH,
-    TERM_REPEAT,
-    // Digits that make a multiple of `max`, after some that left `min` over. `first` more may
-    // follow the point, and `second` says whether that has come.
-    TERM_MULTIPLE,
-    TERM_NOT,   // all the text that is left, unless `first` matches it
-    TERM_AHEAD, // nothing, if `first` matches all the text that is left
-    TERM_WHOLE, // `first`, at the start of the text
-} TermKind;
-
-// Where in a text a term may match without a character.
-enum { IN_MIDDLE = 1, AT_START = 2, AT_END = 4, AT_BOTH_ENDS = 8, ANYWHERE = 15 };
-
-typedef struct {
-    uint32_t kind, first, second, min, max, vanishes;
-} Parts;
-
-// One way to go on: a character of a set, and the term for what follows it.
-typedef struct {
-    uint32_t set;
-    Term next;
-} Move;
-
 // ---- Making terms ----
 
-static Parts parts_of(const Languages *languages, Term term) {
-    return languages->terms.count ? INTERNER_ITEMS(&languages->terms, Parts)[term] : (Parts){0};
-}
-
-static uint32_t vanishes(const Languages *languages, Term term) {
-    return parts_of(languages, term).vanishes;
-}
-
-static Term add_term(Languages *languages, Parts parts) {
+Term term_add(Languages *languages, Parts parts) {
     languages->work += WORK_FOR_TERM;
     return interner_add(&languages->terms, &parts, sizeof parts);
 }
 
 void languages_init(Languages *languages) {
     *languages = (Languages){0};
-    add_term(languages, (Parts){.kind = TERM_NOTHING});
-    add_term(languages, (Parts){.kind = TERM_EMPTY, .vanishes = ANYWHERE});
-    add_term(languages, (Parts){.kind = TERM_START, .vanishes = AT_START | AT_BOTH_ENDS});
-    add_term(languages, (Parts){.kind = TERM_END, .vanishes = AT_END | AT_BOTH_ENDS});
+    term_add(languages, (Parts){.kind = TERM_NOTHING});
+    term_add(languages, (Parts){.kind = TERM_EMPTY, .vanishes = ANYWHERE});
+    term_add(languages, (Parts){.kind = TERM_START, .vanishes = AT_START | AT_BOTH_ENDS});
+    term_add(languages, (Parts){.kind = TERM_END, .vanishes = AT_END | AT_BOTH_ENDS});
     languages->character = language_range(languages, 0, LAST_CHARACTER);
     languages->text = language_repeat(languages, languages->character, 0, UNBOUNDED);
 }
@@ -80,7 +46,7 @@ Term language_set(Languages *languages, Buffer *set, bool negate) {
     uint32_t id = interner_add(&languages->sets, set->data, set->size);
     bool usable = set->size && !languages_failed(languages);
     buffer_free(set);
-    return usable ? add_term(languages, (Parts){.kind = TERM_SET, .first = id}) : TERM_NOTHING;
+    return usable ? term_add(languages, (Parts){.kind = TERM_SET, .first = id}) : TERM_NOTHING;
 }
 
 Term language_range(Languages *languages, uint32_t low, uint32_t high) {
@@ -91,7 +57,7 @@ Term language_range(Languages *languages, uint32_t low, uint32_t high) {
 
 static Term add_pair(Languages *languages, TermKind kind, Term first, Term second) {
     uint32_t a = vanishes(languages, first), b = vanishes(languages, second);
-    return add_term(languages, (Parts){.kind = kind,
+    return term_add(languages, (Parts){.kind = kind,
                                        .first = first,
                                        .second = second,
                                        .vanishes = kind == TERM_CHOICE ? a | b : a & b});
@@ -101,6 +67,15 @@ Term language_sequence(Languages *languages, Term first, Term second) {
     if (first == TERM_NOTHING || second == TERM_EMPTY) return first;
     if (second == TERM_NOTHING || first == TERM_EMPTY) return second;
     return add_pair(languages, TERM_SEQUENCE, first, second);
+}
+
+Term language_sequence_of(Languages *languages, Buffer *terms) {
+    Term term = TERM_EMPTY;
+    for (size_t i = BUFFER_COUNT(terms, Term); i-- > 0;)
+        term = language_sequence(languages, BUFFER_ITEMS(terms, Term)[i], term);
+    languages->failed |= terms->failed;
+    buffer_free(terms);
+    return term;
 }
 
 Term language_choice(Languages *languages, Term first, Term second) {
@@ -123,7 +98,7 @@ Term language_both(Languages *languages, Term first, Term second) {
 Term language_repeat(Languages *languages, Term term, uint32_t min, uint32_t max) {
     if (min > max) return TERM_NOTHING;
     if (!max) return TERM_EMPTY;
-    return add_term(languages, (Parts){.kind = TERM_REPEAT,
+    return term_add(languages, (Parts){.kind = TERM_REPEAT,
                                        .first = term,
                                        .min = min,
                                        .max = max,
@@ -158,19 +133,19 @@ Term language_not(Languages *languages, Term term) {
     if (term == TERM_NOTHING) return languages->text;
     if (term == languages->text) return TERM_NOTHING;
     uint32_t places = ~vanishes(languages, term) & NOTHING_FOLLOWS;
-    return add_term(languages, (Parts){.kind = TERM_NOT, .first = term, .vanishes = places});
+    return term_add(languages, (Parts){.kind = TERM_NOT, .first = term, .vanishes = places});
 }
 
 Term language_ahead(Languages *languages, Term rest) {
     uint32_t places = vanishes(languages, rest) & NOTHING_FOLLOWS;
-    return add_term(languages, (Parts){.kind = TERM_AHEAD, .first = rest, .vanishes = places});
+    return term_add(languages, (Parts){.kind = TERM_AHEAD, .first = rest, .vanishes = places});
 }
 
 static Term add_multiple(Languages *languages, Parts parts) {
     uint64_t left_over = parts.min;
     for (uint32_t i = 0; i < parts.first; i++) left_over = left_over * 10 % parts.max;
     parts.vanishes = left_over ? 0 : ANYWHERE;
-    return add_term(languages, parts);
+    return term_add(languages, parts);
 }
 
 Term language_multiples(Languages *languages, uint32_t divisor, uint32_t places) {
@@ -242,10 +217,10 @@ void language_add_set(Languages *languages, Term term, Buffer *set) {
     buffer_append_text(set, ranges);
 }
 
-static Term intersect_sets(Languages *languages, uint32_t first, uint32_t second) {
+Term term_intersect_sets(Languages *languages, uint32_t first, uint32_t second) {
     uint32_t any = parts_of(languages, languages->character).first;
     if (first == any || second == any || first == second)
-        return add_term(languages,
+        return term_add(languages,
                         (Parts){.kind = TERM_SET, .first = first == any ? second : first});
     size_t a_count, b_count;
     const Range *a = ranges_of(languages, first, &a_count), *a_end = a + a_count;
@@ -284,7 +259,7 @@ static void find_common_moves(Search *search, Parts both, uint32_t place, Term t
     const Move *moves = BUFFER_ITEMS(&sides.moves, Move);
     for (size_t i = 0; i < middle; i++) {
         for (size_t j = middle; j < BUFFER_COUNT(&sides.moves, Move) && going(&sides); j++) {
-            Term set = intersect_sets(search->languages, moves[i].set, moves[j].set);
+            Term set = term_intersect_sets(search->languages, moves[i].set, moves[j].set);
             if (set == TERM_NOTHING) continue;
             add_move(search, set, language_both(search->languages, moves[i].next, moves[j].next),
                      then);
@@ -311,10 +286,10 @@ static void split_cells(Search *cells, Move move) {
         Move cell = BUFFER_ITEMS(&old, Move)[i];
         Parts known = parts_of(languages, cell.next);
         bool has_it = known.kind == TERM_CHOICE && known.first == move.next;
-        Term sets[] = {intersect_sets(languages, cell.set, move.set),
-                       others
-                           ? intersect_sets(languages, cell.set, parts_of(languages, others).first)
-                           : TERM_NOTHING};
+        Term sets[] = {
+            term_intersect_sets(languages, cell.set, move.set),
+            others ? term_intersect_sets(languages, cell.set, parts_of(languages, others).first)
+                   : TERM_NOTHING};
         Term nexts[] = {has_it ? cell.next : language_choice(languages, move.next, cell.next),
                         cell.next};
         if (move.next == languages->text) sets[0] = TERM_NOTHING; // no complement is left there
@@ -363,8 +338,7 @@ static void find_digit_moves(Search *search, Parts parts, Term then) {
     add_move(search, language_range(languages, '.', '.'), add_multiple(languages, parts), then);
 }
 
-// What is left of a repetition once its first character has begun a round.
-static Term after_round(Languages *languages, Parts repeat, uint32_t place) {
+Term term_after_round(Languages *languages, Parts repeat, uint32_t place) {
     bool may_skip = !repeat.min || vanishes(languages, repeat.first) & place;
     return language_repeat(languages, repeat.first, may_skip ? 0 : repeat.min - 1,
                            repeat.max - (repeat.max != UNBOUNDED));
@@ -391,7 +365,7 @@ static void find_moves(Search *search, Term term, uint32_t place, Term then) {
     case TERM_BOTH: find_common_moves(search, parts, place, then); break;
     case TERM_WHOLE: find_moves(search, parts.first, AT_START, then); break;
     case TERM_REPEAT:
-        then = language_sequence(languages, after_round(languages, parts, place), then);
+        then = language_sequence(languages, term_after_round(languages, parts, place), then);
         find_moves(search, parts.first, place, then);
         break;
     case TERM_MULTIPLE: find_digit_moves(search, parts, then); break;
@@ -410,9 +384,16 @@ static size_t replace_moves(Search *search, Term term) {
     return BUFFER_COUNT(&search->moves, Move);
 }
 
-static Term add_whole(Languages *languages, Term term) {
+bool term_find_moves(Languages *languages, Term term, Buffer *moves) {
+    Search search = {languages, languages->work + MAX_WORK, *moves};
+    replace_moves(&search, term);
+    *moves = search.moves;
+    return going(&search);
+}
+
+Term term_whole(Languages *languages, Term term) {
     uint32_t places = vanishes(languages, term) & AT_BOTH_ENDS ? AT_END : 0;
-    return add_term(languages, (Parts){.kind = TERM_WHOLE, .first = term, .vanishes = places});
+    return term_add(languages, (Parts){.kind = TERM_WHOLE, .first = term, .vanishes = places});
 }
 
 // Frees the search and its list. True if it ran to its end.
@@ -426,7 +407,7 @@ static bool end_search(Search *search, Interner *list) {
 
 // ---- Matching ----
 
-static bool set_has(Languages *languages, uint32_t set, uint32_t character) {
+bool term_set_has(Languages *languages, uint32_t set, uint32_t character) {
     size_t count;
     const Range *ranges = ranges_of(languages, set, &count);
     languages->work += (long)count;
@@ -443,7 +424,7 @@ bool language_matches(Languages *languages, Term term, Text text, bool *matches)
     if (*matches) return true;
     Search search = {languages, languages->work + MAX_WORK, {0}};
     Interner places = {0};
-    interner_add(&places, &(Place){add_whole(languages, term), 0}, sizeof(Place));
+    interner_add(&places, &(Place){term_whole(languages, term), 0}, sizeof(Place));
     for (uint32_t id = 0; id < places.count && going(&search); id++) {
         Place place = INTERNER_ITEMS(&places, Place)[id];
         Text rest = text_slice(text, place.offset, text.size);
@@ -452,7 +433,7 @@ bool language_matches(Languages *languages, Term term, Text text, bool *matches)
         if (!scan_character(&rest, &character)) continue;
         for (size_t i = 0, count = replace_moves(&search, place.term); i < count; i++) {
             Move move = BUFFER_ITEMS(&search.moves, Move)[i];
-            if (set_has(languages, move.set, character))
+            if (term_set_has(languages, move.set, character))
                 interner_add(&places, &(Place){move.next, text.size - rest.size}, sizeof(Place));
         }
     }
@@ -462,7 +443,7 @@ bool language_matches(Languages *languages, Term term, Text text, bool *matches)
 bool language_is_empty(Languages *languages, Term term) {
     Search search = {languages, languages->work + MAX_WORK, {0}};
     Interner reached = {0};
-    interner_add(&reached, &(Term){add_whole(languages, term)}, sizeof(Term));
+    interner_add(&reached, &(Term){term_whole(languages, term)}, sizeof(Term));
     bool is_empty = true;
     for (uint32_t id = 0; is_empty && id < reached.count && going(&search); id++) {
         term = INTERNER_ITEMS(&reached, Term)[id];
@@ -491,7 +472,7 @@ static void append_escape(Buffer *gbnf, uint32_t character) {
     }
 }
 
-static void append_set(Languages *languages, uint32_t set, Buffer *gbnf) {
+void term_append_set(Languages *languages, uint32_t set, Buffer *gbnf) {
     size_t count;
     const Range *ranges = ranges_of(languages, set, &count);
     Buffer raw = {0};
@@ -566,7 +547,7 @@ static bool append_rules(Languages *languages, RuleName first, const char *rule,
     for (uint32_t id = 0; id < needed.count && going(&search); id++) {
         RuleName next = INTERNER_ITEMS(&needed, RuleName)[id];
         buffer_printf(gbnf, "%s--%c%u ::= ", rule, (int)next.letter, next.number);
-        if (next.letter == 'c') append_set(languages, next.number, gbnf);
+        if (next.letter == 'c') term_append_set(languages, next.number, gbnf);
         if (next.letter == 't') append_moves(&search, next.number, rule, &needed, gbnf);
         if (next.letter == 'p') append_parts(languages, next.number, rule, &needed, gbnf);
         buffer_append_text(gbnf, TEXT("\n"));
@@ -583,7 +564,7 @@ static bool append_rules(Languages *languages, RuleName first, const char *rule,
 
 bool language_append_rules(Languages *languages, Term term, const char *rule, Buffer *gbnf,
                            uint32_t *name) {
-    *name = add_whole(languages, term);
+    *name = term_whole(languages, term);
     return append_rules(languages, (RuleName){'t', *name}, rule, gbnf);
 }
 

@@ -38,6 +38,8 @@ void languages_free(Languages *languages);
 Term language_set(Languages *languages, Buffer *set, bool negate);
 Term language_range(Languages *languages, uint32_t low, uint32_t high);
 Term language_sequence(Languages *languages, Term first, Term second);
+// Of the Terms in `terms`, which this frees.
+Term language_sequence_of(Languages *languages, Buffer *terms);
 Term language_choice(Languages *languages, Term first, Term second);
 Term language_both(Languages *languages, Term first, Term second);
 Term language_repeat(Languages *languages, Term term, uint32_t min, uint32_t max);
@@ -79,6 +81,16 @@ bool language_parse(Languages *languages, Text pattern, Term *term);
 bool language_parse_subset(Languages *languages, Text pattern, Term *term);
 // The same for one of the program's own patterns.
 Term language_pattern(Languages *languages, const char *pattern);
+
+typedef struct {
+    Term term;
+    bool is_plain;     // it has only sets, sequences, choices and repetitions
+    const char *fault; // what cannot be read, as in "look-behind", or NULL
+} RustPattern;
+
+// The texts that a pattern of Rust's regex crate matches as a whole. `is_terminal` says that it
+// stands for a part of a longer text, where look-ahead and lazy repetitions would mean more.
+RustPattern language_parse_rust(Languages *languages, Text pattern, bool is_terminal);
 
 // ---- unicode.c ----
 

@@ -3,6 +3,7 @@
 
 #include "base/common.h"
 #include "engine/text/grammar/checker.h"
+#include "engine/text/grammar/custom.h"
 #include "engine/text/grammar/rules.h"
 
 enum {
@@ -376,7 +377,26 @@ static Range affordable_lengths(const Compiler *compiler, Range length) {
     return (Range){MIN(length.low, most), length.high > most ? UNBOUNDED : length.high};
 }
 
+// A fault in a custom tool's grammar is never forgiven.
+static void write_custom_string(Compiler *compiler, CustomGrammar grammar, uint32_t id) {
+    Buffer rule = {0};
+    compiler_printf(compiler, &rule, "@%u-custom", id);
+    compiler->gbnf.failed |= rule.failed;
+    compiler->failed =
+        !compiler_spend(compiler, 0) ||
+        !custom_grammar_append(&compiler->languages.work, &compiler->gbnf, rule.data, grammar,
+                               compiler->delimiter ? compiler->delimiter->text : TEXT(""),
+                               compiler->error);
+    WRITE(compiler, "@%u-string ::= %s @%u-custom %s\n", id, quote_of(compiler), id,
+          quote_of(compiler));
+    buffer_free(&rule);
+}
+
 void write_string(Compiler *compiler, const Together *together, uint32_t id) {
+    if (together->count && together->members[0].schema->custom) {
+        write_custom_string(compiler, custom_grammar_of(together->members[0].schema->custom), id);
+        return;
+    }
     Languages *languages = &compiler->languages;
     Range length = lengths_of(compiler, together);
     Term patterns = only_decimals(compiler, together, patterns_of(compiler, together));

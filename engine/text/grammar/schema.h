@@ -7,6 +7,8 @@
 
 // A schema's JSON values at every depth, and the bytes of its keys, strings and numbers.
 enum { SCHEMA_MAX_VALUES = 1 << 15, SCHEMA_MAX_TEXT_BYTES = 1 << 19 };
+// The limit of `*work` below.
+enum { SCHEMA_MAX_WORK = 1 << 23 };
 
 // The first two refuse a keyword that cannot be enforced by name, with ERROR_UNSUPPORTED.
 typedef enum {

@@ -7,9 +7,10 @@
 
 #include "base/cancel.h"
 #include "base/common.h"
+#include "engine/text/grammar/custom.h"
 #include "engine/text/grammar/grammar.h"
 
-enum { MAX_WORK = 1 << 23, WORK_FOR_SUBSCHEMA = 64, WORK_FOR_FRACTION = 512, MAX_PROOF_DEPTH = 4 };
+enum { WORK_FOR_SUBSCHEMA = 64, WORK_FOR_FRACTION = 512, MAX_PROOF_DEPTH = 4 };
 
 enum { A_SCHEMA = TYPE_BOOL | TYPE_OBJECT, A_COUNT = TYPE_NUMBER | TYPE_INTEGER };
 
@@ -129,10 +130,10 @@ bool compiler_spend(Compiler *compiler, size_t work) {
         compiler->gbnf.failed)
         compiler->failed = compiler->failed || !error_memory(compiler->error);
     compiler->failed = compiler->failed || !cancel_check(compiler->error);
-    if (compiler->languages.work > MAX_WORK)
+    if (compiler->languages.work > SCHEMA_MAX_WORK)
         FAIL_AT_LIMIT(compiler,
                       "the schema takes more than the limit of %d steps to turn into a grammar",
-                      MAX_WORK);
+                      SCHEMA_MAX_WORK);
     if (compiler->gbnf.size > GRAMMAR_MAX_BYTES)
         FAIL_AT_LIMIT(compiler, "the schema's grammar is larger than the limit of %d bytes",
                       GRAMMAR_MAX_BYTES);
@@ -151,7 +152,7 @@ void compiler_pass_over(Compiler *compiler, Keyword keyword, const char *reason)
 
 // One more keyword may take a quarter of the work and half of the size, and plain rules follow it.
 bool compiler_has_room(const Compiler *compiler) {
-    return compiler->languages.work < MAX_WORK * 3 / 8 &&
+    return compiler->languages.work < SCHEMA_MAX_WORK * 3 / 8 &&
            compiler->earlier_bytes + compiler->gbnf.size < GRAMMAR_MAX_BYTES / 4;
 }
 
@@ -374,6 +375,7 @@ static void read_subschema(Compiler *compiler, const Json *json, Subschema *sche
          i++)
         read_keyword(compiler, schema, &json->items[i]);
     modernize(schema);
+    if (custom_grammar_of(json).definition.size) schema->custom = json;
     note_id(compiler, json);
     *list = (Json){.kind = JSON_ARRAY, .count = 1, .items = schema->at[KEY_CONST]};
     if (list->items) schema->at[KEY_CONST] = list;

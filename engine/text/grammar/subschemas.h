@@ -57,6 +57,7 @@ typedef enum {
 typedef struct {
     const Json *at[KEY_COUNT]; // each of the right kind, or NULL
     const Json *implied;       // says what its `if` and dependencies do, or NULL
+    const Json *custom;        // itself, if it carries a custom tool's grammar, or NULL
     unsigned types;
     bool constrains;
     bool is_derived; // the compiler made it
