@@ -32,7 +32,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     // Near the limit of work, so that a costly grammar is refused soon.
     long work = SCHEMA_MAX_WORK - (1 << 19);
     Error error = {0};
-    if (custom_grammar_append(&work, &gbnf, "input", grammar, terminator, &error)) {
+    if (custom_grammar_append(&work, &gbnf, "input", grammar, &terminator, terminator.size > 0,
+                              &error)) {
         if (grammar_walk(buffer_text(&gbnf), &text, &error) &&
             !is_well_spelled(buffer_text(&text), terminator))
             abort();

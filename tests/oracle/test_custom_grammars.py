@@ -174,7 +174,7 @@ def test_a_regular_expression_matches_the_whole_input(run, pattern, samples, ter
 
 
 # Each level's alternatives start alike, so a matcher that follows them all has 3**20 ways to go.
-LEVELS = "start: e0\ne20: /[0-9]/ | \"(\" e0 \")\"\n" + "\n".join(
+LEVELS = 'start: e0\ne20: /[0-9]/ | "(" e0 ")"\n' + "\n".join(
     f'e{n}: e{n + 1} "<{n}>" e{n} | e{n + 1} "!" | e{n + 1}' for n in range(20)
 )
 # Each operator has a rule of its own, and all of them are left-recursive through one.
@@ -197,6 +197,7 @@ BEYOND_THE_ORACLES = [
     ({"lark": OPERATORS}, ["1<3>-(2<29>3<0>4)<7>" * 20 + "5"], ["1<30>2"]),
     ({"lark": NESTED_IFS}, ["if a then b = c + d; " * 60], ["if a then"]),
     ({"lark": LEVELS}, ["1<3>((2!<9>3)<0>4)!!"], ["1<20>2"]),
+    ({"regex": "(?i)[^Ks]"}, ["a"], ["k", "S", "\u212a", "\u017f"]),
     ({"regex": r"(?-u)\w"}, ["a"], ["é"]),
     ({"lark": 'start: start "+" start | "1"'}, ["1+" * 5000 + "1"], ["1+"]),
     ({"lark": "start: " + "|".join(f'"w{n}"' for n in range(12000))}, ["w11999"], ["w12000"]),
@@ -213,6 +214,16 @@ def test_a_counted_text_keeps_its_counts_beside_a_terminator(run, terminator):
     texts = ["<" * 500, "a" * 501, "", terminator[:-1] * 30, "a" * 400 + terminator]
     pattern = "(?s).{1,500}"
     compare(run, {"regex": pattern}, regex.compile(pattern).fullmatch, texts, terminator, walks=0)
+
+
+def test_a_raw_text_holds_neither_of_two_terminators(run):
+    texts = ["".join(text) for size in range(6) for text in itertools.product("a',)", repeat=size)]
+    grammar = 'start: start /[a\',]+/ | start "a"? ")" | "\'"'
+    request = {"lark": grammar, "other_terminator": "')"}
+    _, walked = compare(
+        run, request, lambda text: text[:1] == "'" and "')" not in text, texts, "',"
+    )
+    assert walked
 
 
 DOUBLING = "start: r0\n" + "".join(f"r{n}: r{n + 1} r{n + 1}?\n" for n in range(5000))

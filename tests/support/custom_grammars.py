@@ -52,4 +52,6 @@ TEXT: /'[^'\n]*'/
 %ignore WS
 """
 
-MEETING = r"^(?P<day>Mon|Tues|Fri)day\s+(?P<date>\d{1,2})(?:st|nd|th)?\s+at\s+(1[0-2]|0?[1-9])[AP]M$"
+MEETING = (
+    r"^(?P<day>Mon|Tues|Fri)day\s+(?P<date>\d{1,2})(?:st|nd|th)?\s+at\s+(1[0-2]|0?[1-9])[AP]M$"
+)

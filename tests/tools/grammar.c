@@ -2,8 +2,9 @@
 //
 // A request has a "schema" (a response's, unless "mode" is "arguments" or "forgiving"), or "gbnf"
 // (with "markers", which define the rule `free`), or a custom tool's "lark" or "regex" (as a JSON
-// string, or raw and followed by a "terminator"), and any of these. Each prints one line of JSON,
-// with an "error" or with answers of the same names.
+// string, or raw and followed by a "terminator", beside which there may be an "other_terminator"),
+// and any of these. Each prints one line of JSON, with an "error" or with answers of the same
+// names.
 //   "texts"   whether each is a whole match
 //   "tokens"  the mask before each and after the last, in hexadecimal
 //   "walks"   so many random texts, chosen through the masks by matchers that take turns; with
@@ -152,11 +153,12 @@ static bool time_tokens(Driver *driver, const Json *text, cJSON *out) {
 
 static bool write_custom(Driver *driver, const Json *request, CustomGrammar grammar) {
     Text terminator = json_text(json_get(request, "terminator"));
+    Text both[] = {terminator, json_text(json_get(request, "other_terminator"))};
     buffer_printf(&driver->gbnf, "root ::= %s input ", terminator.size ? "" : "[\"]");
     grammar_append_literal(&driver->gbnf, terminator.size ? terminator : TEXT("\""));
     buffer_append_text(&driver->gbnf, TEXT("\n"));
-    return custom_grammar_append(&(long){0}, &driver->gbnf, "input", grammar, terminator,
-                                 &driver->error);
+    return custom_grammar_append(&(long){0}, &driver->gbnf, "input", grammar, both,
+                                 !!both[0].size + !!both[1].size, &driver->error);
 }
 
 static bool write_grammar(Driver *driver, const Json *request) {

@@ -38,6 +38,11 @@ void characters_normalize(Buffer *set, bool negate) {
     *set = result;
 }
 
+bool characters_have(const Range *ranges, size_t count, uint32_t character) {
+    while (count && ranges[count - 1].low > character) count--;
+    return count && ranges[count - 1].high >= character;
+}
+
 static void append_member(Buffer *gbnf, uint32_t character) {
     if (character < 0x80 && isalnum((int)character)) {
         buffer_printf(gbnf, "%c", (int)character);

@@ -14,6 +14,8 @@ typedef struct {
 void characters_add(Buffer *set, uint32_t low, uint32_t high);
 // Sorts and joins the ranges, takes the complement if `negate`, and leaves out the surrogates.
 void characters_normalize(Buffer *set, bool negate);
+// The ranges are those of a normalized set.
+bool characters_have(const Range *ranges, size_t count, uint32_t character);
 // Appends a set as a GBNF character class.
 void characters_append_class(Buffer *gbnf, const Buffer *set, bool negate);
 

@@ -29,22 +29,22 @@ static bool check_rules(Text gbnf, const char *rule, Text terminator, Error *err
 }
 
 bool custom_grammar_append(long *work, Buffer *gbnf, const char *rule, CustomGrammar grammar,
-                           Text terminator, Error *error) {
+                           const Text *terminators, size_t count, Error *error) {
     if (grammar.definition.size > CUSTOM_MAX_BYTES)
         return error_set(error, ERROR_INVALID, "the grammar is larger than the limit of %d bytes",
                          CUSTOM_MAX_BYTES);
     Cfg cfg = {.error = error};
     languages_init(&cfg.languages);
     cfg.languages.work += *work;
-    cfg.languages.is_raw = terminator.size > 0;
+    cfg.languages.is_raw = count > 0;
     cfg.start = grammar.syntax == CUSTOM_LARK ? cfg_read_lark(&cfg, grammar.definition)
                                               : cfg_read_regex(&cfg, grammar.definition, false);
     cfg_remove_left_recursion(&cfg);
-    if (terminator.size) cfg_avoid_terminator(&cfg, terminator);
+    for (size_t i = 0; i < count; i++) cfg_avoid_terminator(&cfg, terminators[i]);
     Buffer rules = {0};
     cfg_write(&cfg, rule, &rules);
-    bool ok =
-        cfg_spend(&cfg, rules.size) && check_rules(buffer_text(&rules), rule, terminator, error);
+    bool ok = cfg_spend(&cfg, rules.size) &&
+              check_rules(buffer_text(&rules), rule, count ? *terminators : TEXT(""), error);
     if (ok) buffer_append_text(gbnf, buffer_text(&rules));
     *work = cfg.languages.work;
     buffer_free(&rules);

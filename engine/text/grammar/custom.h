@@ -15,14 +15,14 @@ typedef struct {
 
 // Appends whole lines that define `rule`, and rules named `rule--...`, as the grammar's texts.
 //
-// With an empty `terminator` they are spelled as the inside of a JSON string. Otherwise they are
-// raw, and the caller puts the terminator after them. Then only those texts are left in which a
-// reader that stops at the first terminator stops at that one.
+// Without `terminators` they are spelled as the inside of a JSON string. Otherwise they are raw,
+// and the caller puts a terminator after them. Then only those texts are left in which a reader
+// that stops at the first terminator stops at that one. No terminator may end as another starts.
 //
 // `*work` is shared with the request's schemas: see schema_append_part. A construct that cannot be
 // enforced is ERROR_UNSUPPORTED. On failure `gbnf` is left as it was.
 bool custom_grammar_append(long *work, Buffer *gbnf, const char *rule, CustomGrammar grammar,
-                           Text terminator, Error *error);
+                           const Text *terminators, size_t count, Error *error);
 
 // The schema {"type": "string"}, which the schema compiler holds to `grammar`. The grammar rides in
 // fields that an object does not use, so no template prints it and no client's JSON can imitate it.

@@ -411,8 +411,7 @@ bool term_set_has(Languages *languages, uint32_t set, uint32_t character) {
     size_t count;
     const Range *ranges = ranges_of(languages, set, &count);
     languages->work += (long)count;
-    while (count && ranges[count - 1].low > character) count--;
-    return count && ranges[count - 1].high >= character;
+    return characters_have(ranges, count, character);
 }
 
 bool language_matches(Languages *languages, Term term, Text text, bool *matches) {

@@ -180,6 +180,19 @@ static uint32_t parse_escape(Parser *parser, Buffer *set) {
     return fail(parser, isdigit((int)letter) ? "a back-reference" : "an unknown escape");
 }
 
+// Some letters, such as the Kelvin sign, have another case that does not lead back to them. To
+// leave them out is safe unless the set is negated. `set` is normalized.
+static void add_one_way_cases(Parser *parser, Buffer *set) {
+    enum { LAST_ONE_WAY = 0x212b };
+    size_t count = BUFFER_COUNT(set, Range);
+    for (int32_t at = 0; at <= LAST_ONE_WAY; at++) {
+        uint32_t lower = (uint32_t)utf8proc_tolower(utf8proc_toupper(at));
+        if (lower != (uint32_t)at && characters_have(BUFFER_ITEMS(set, Range), count, lower))
+            characters_add(set, (uint32_t)at, (uint32_t)at);
+    }
+    parser->languages->work += LAST_ONE_WAY / 8 * (1 + (long)count / 8);
+}
+
 // Frees `set`.
 static Term end_set(Parser *parser, Buffer *set, bool negate) {
     enum { LAST_CASED = 0x1e943 };
@@ -195,6 +208,10 @@ static Term end_set(Parser *parser, Buffer *set, bool negate) {
             if (other != at && is_mutual) characters_add(set, (uint32_t)other, (uint32_t)other);
         }
         parser->languages->work += MIN(range.high - range.low, LAST_CASED) / 8;
+    }
+    if (ignores_case && negate != parser->is_negated) {
+        characters_normalize(set, false);
+        add_one_way_cases(parser, set);
     }
     check_work(parser);
     return language_set(parser->languages, set, negate);

@@ -385,8 +385,8 @@ static void write_custom_string(Compiler *compiler, CustomGrammar grammar, uint3
     compiler->failed =
         !compiler_spend(compiler, 0) ||
         !custom_grammar_append(&compiler->languages.work, &compiler->gbnf, rule.data, grammar,
-                               compiler->delimiter ? compiler->delimiter->text : TEXT(""),
-                               compiler->error);
+                               compiler->delimiter ? &compiler->delimiter->text : NULL,
+                               compiler->delimiter != NULL, compiler->error);
     WRITE(compiler, "@%u-string ::= %s @%u-custom %s\n", id, quote_of(compiler), id,
           quote_of(compiler));
     buffer_free(&rule);
