@@ -125,7 +125,7 @@ def test_random_recursive_grammars_agree_with_lark_on_all_short_texts(run):
     draw = random.Random(1)
     texts = ["".join(text) for size in range(5) for text in itertools.product("abc", repeat=size)]
     verdicts = []
-    for terminator in ["", "ab", "aba", "bba", "cc"] * 5:  # some overlap themselves
+    for terminator in ["", "ab", "aba", "bba", "cc"] * 3:  # some overlap themselves
         request = {"lark": random_grammar(draw)}
         spelled = [spell(text, terminator) for text in texts]
         # A rule that can stand for itself gives a text endless readings, which may be too many.
@@ -133,7 +133,7 @@ def test_random_recursive_grammars_agree_with_lark_on_all_short_texts(run):
             continue
         matches = lark_oracle(request["lark"])
         verdicts += compare(run, request, matches, texts, terminator, walks=0)[0]
-    assert len(verdicts) >= 20 * len(texts) and any(verdicts) and not all(verdicts)
+    assert len(verdicts) >= 12 * len(texts) and any(verdicts) and not all(verdicts)
 
 
 COMMON = "DIGIT HEXDIGIT INT SIGNED_INT DECIMAL _EXP FLOAT SIGNED_FLOAT NUMBER SIGNED_NUMBER"

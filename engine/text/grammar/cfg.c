@@ -235,7 +235,7 @@ void cfg_write(Cfg *cfg, const char *rule, Buffer *gbnf) {
     Buffer usages = {0};
     CFG_ITEM(cfg, &usages, Usage, cfg->languages.terms.count);
     Printer printer = {cfg, rule, gbnf, BUFFER_ITEMS(&usages, Usage)};
-    if (cfg_spend(cfg, 0)) {
+    if (cfg_spend(cfg, 0) && printer.usages) {
         count_uses(&printer);
         buffer_printf(gbnf, "%s ::=", rule);
         write_name(&printer, cfg->start);

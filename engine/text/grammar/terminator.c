@@ -16,9 +16,13 @@ typedef uint64_t States;
 typedef uint64_t Letters;
 
 #define BIT(number) ((uint64_t)1 << (number))
-#define EACH_BIT(number, bits)                                                                     \
-    for (uint64_t left_ = (bits), number; left_ && (number = __builtin_ctzll(left_), true);        \
-         left_ &= left_ - 1)
+
+// Takes the lowest bit out of `bits`, and returns its number.
+static uint32_t take_bit(uint64_t *bits) {
+    uint32_t number = (uint32_t)__builtin_ctzll(*bits);
+    *bits &= *bits - 1;
+    return number;
+}
 
 // The texts of `term` that lead from the state `from` to one of `to`, or to any if that is 0.
 typedef struct {
@@ -139,7 +143,7 @@ static States find_ends(Product *product, Term term, uint32_t from);
 
 static States find_ends_after(Product *product, Term term, States starts) {
     States ends = starts & BIT(product->length);
-    EACH_BIT(from, starts & ~ends) ends |= find_ends(product, term, (uint32_t)from);
+    for (starts &= ~ends; starts;) ends |= find_ends(product, term, take_bit(&starts));
     return ends;
 }
 
@@ -159,7 +163,8 @@ static States find_part_ends(Product *product, Term term, uint32_t from) {
     States ends = 0;
     switch (parts.kind) {
     case TERM_SET:
-        EACH_BIT(letter, first_letters(product, term)) ends |= BIT(product->next[from][letter]);
+        for (Letters letters = first_letters(product, term); letters;)
+            ends |= BIT(product->next[from][take_bit(&letters)]);
         return narrow_set(product, parts.first, from, BIT(0)) ? ends | BIT(0) : ends;
     case TERM_SEQUENCE:
         return find_ends_after(product, parts.second, find_ends(product, parts.first, from));
@@ -196,11 +201,12 @@ static Term build_sequence(Product *product, Parts parts, Path path) {
     States middles = find_ends(product, parts.first, path.from) & ~BIT(product->length);
     Term whole = TERM_NOTHING;
     while (middles && !product->cfg->failed) {
-        States group = middles & -middles;
-        Term rest = build(product, parts.second, (uint32_t)__builtin_ctzll(group), path.to);
-        EACH_BIT(middle, middles & ~group) {
-            if (build(product, parts.second, (uint32_t)middle, path.to) == rest)
-                group |= BIT(middle);
+        uint32_t middle = take_bit(&middles);
+        States group = BIT(middle);
+        Term rest = build(product, parts.second, middle, path.to);
+        for (States others = middles; others;) {
+            middle = take_bit(&others);
+            if (build(product, parts.second, middle, path.to) == rest) group |= BIT(middle);
         }
         middles &= ~group;
         Term start = rest ? build(product, parts.first, path.from, group) : TERM_NOTHING;
