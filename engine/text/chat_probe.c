@@ -20,7 +20,7 @@
 #define TEXT_ARGUMENTS "'{\\'key\\': \\'ARGUMENT_PROBE\\'}'"
 
 // Far more than a real template takes, but a runaway one must not hold the load up.
-enum { MAX_STEPS = 1 << 18 };
+enum { MAX_STEPS = 1 << 18, MAX_SAMPLE_BYTES = 1 << 14 };
 
 typedef struct {
     const ChatTemplate *chat;
@@ -31,15 +31,15 @@ typedef struct {
 } Probe;
 
 // The prompt for an object with the members of a ChatInput; empty if the template refuses it.
-static const char *render_source(Probe *probe, const char *source) {
+static const char *render_source(Probe *probe, Arena *arena, const char *source) {
     Error error = {0};
     ChatPrompt prompt = {0};
-    const Json *json = json_parse(&probe->arena, text_of(source), &error);
+    const Json *json = json_parse(arena, text_of(source), &error);
     ChatInput input = {json_get(json, "messages"),
                        probe->refuses_tools ? NULL : json_get(json, "tools"),
                        json_get(json, "variables"), !json_get(json, "closed"), MAX_STEPS};
     bool ok = json && chat_template_render(probe->chat, &input, &prompt, &error);
-    const char *text = ok ? arena_copy(&probe->arena, buffer_text(&prompt.text)) : "";
+    const char *text = ok ? arena_copy(arena, buffer_text(&prompt.text)) : "";
     probe->is_out_of_memory |= !text || error.kind == ERROR_MEMORY;
     buffer_free(&prompt.text);
     buffer_free(&prompt.from_user);
@@ -58,7 +58,7 @@ __attribute__((format(printf, 2, 3))) static const char *render(Probe *probe, co
     vsnprintf(source, sizeof source, format, arguments);
     va_end(arguments);
     double_quotes(source);
-    return render_source(probe, source);
+    return render_source(probe, &probe->arena, source);
 }
 
 // The variable to set for thinking, even if the template has none.
@@ -194,9 +194,15 @@ static Text render_sample(void *context, const TurnSample *sample) {
                      "a', 'content': 'RESULT_PROBE'}");
     add(&source, "]}");
     probe->is_out_of_memory |= source.failed;
-    const char *user = strstr(render_source(probe, buffer_text(&source).data), "USER_PROBE");
+    Arena scratch = {0};
+    const char *user =
+        strstr(render_source(probe, &scratch, buffer_text(&source).data), "USER_PROBE");
+    Text rest = text_of(user ? user + strlen("USER_PROBE") : "");
+    if (rest.size > MAX_SAMPLE_BYTES) rest = TEXT("");
+    probe->is_out_of_memory |= !arena_keep(&probe->arena, &rest);
+    arena_free(&scratch);
     buffer_free(&source);
-    return user ? text_of(user + strlen("USER_PROBE")) : TEXT("");
+    return rest.data ? rest : TEXT("");
 }
 
 static void probe_format(Probe *probe, Text source_with_tools, const Tokenizer *tokenizer,

@@ -3,7 +3,10 @@
 import functools
 import itertools
 import json
+import re
 import subprocess
+
+from jinja2.sandbox import SandboxedEnvironment
 
 # As in base/error.h.
 ERROR_INVALID, ERROR_UNSUPPORTED, ERROR_NOT_FOUND = 1, 2, 3
@@ -33,7 +36,13 @@ class Renderer:
 def compile_with_jinja2(source):
     from transformers.utils.chat_template_utils import _compile_jinja_template
 
-    return _compile_jinja_template(source)
+    template = _compile_jinja_template(source)
+    # pagoda lets a namespace's list change, as Jinja2 does outside its immutable sandbox.
+    if re.search(r"\w\.\w+\.append\(", source) and "namespace(" in source:
+        template.environment.is_safe_attribute = functools.partial(
+            SandboxedEnvironment.is_safe_attribute, template.environment
+        )
+    return template
 
 
 def render_with_jinja2(source, case):

@@ -11,10 +11,10 @@ def own_template(name):
     return OWN_TEMPLATES / f"{name}.jinja"
 
 
-def run_turns(build, template, bodies):
-    """One result for each chat request."""
+def run_turns(build, template, bodies, markers=()):
+    """One result for each chat request. `markers` are control tokens; two ends come first."""
     text = json.dumps([{"messages": [user("Hi")]} | body for body in bodies]).encode()
-    command = [build / "tests/tools/turn", template]
+    command = [build / "tests/tools/turn", template, *markers]
     done = subprocess.run(command, input=text, stdout=subprocess.PIPE, check=True, timeout=300)
     return [json.loads(line) for line in done.stdout.splitlines()]
 

@@ -157,7 +157,8 @@ static const Builtin string_methods[] = {
     {"upper", string_case, CASE_UPPER, 0, {0}},
 };
 
-// Jinja's sandbox forbids the methods that change a list or a dict, so they are absent here.
+// Jinja's sandbox forbids the methods that change a list or a dict, so they are absent here. For a
+// namespace's list, see change_list in render.c.
 static const Builtin list_methods[] = {
     {"count", list_count, 0, 1, {"value"}},
     {"index", list_index, 0, 1, {"value"}},

@@ -119,6 +119,39 @@ static Value call_on(Jinja *jinja, Scope *scope, const Node *node, const Builtin
     return call(jinja, scope, node, callee);
 }
 
+// Whether a call is space.list.append(item) or space.list.pop(index), on a namespace's list.
+static bool changes_list(Jinja *jinja, Scope *scope, const Node *callee, Value subject) {
+    const Node *member = callee->subject;
+    return subject.kind == VALUE_LIST &&
+           (text_is(callee->name, "append") || text_is(callee->name, "pop")) &&
+           member->kind == NODE_ATTRIBUTE && member->subject->kind == NODE_NAME &&
+           evaluate(jinja, scope, member->subject).kind == VALUE_NAMESPACE;
+}
+
+// Jinja's sandbox forbids these, but some of Kimi's templates queue ids with them. Lists never
+// change here, so the namespace gets a new one.
+static Value change_list(Jinja *jinja, Scope *scope, const Node *node) {
+    const Node *member = node->subject->subject, *argument = node->items;
+    bool appends = text_is(node->subject->name, "append");
+    if (argument ? argument->next || argument->keyword.size : appends)
+        jinja_fail(jinja, "'%.*s' takes one argument", TEXT_ARGS(node->subject->name));
+    Value value = argument ? evaluate(jinja, scope, argument) : jinja_integer(-1, false);
+    Value list = jinja_expect(jinja, evaluate(jinja, scope, member), VALUE_LIST);
+    Value taken = JINJA_NONE;
+    if (appends) {
+        jinja_push(jinja, &list, value);
+    } else {
+        int64_t index = jinja_expect_integer(jinja, value);
+        if (!list.count || (index != 0 && index != -1))
+            jinja_fail(jinja, "'pop' takes only the first or last item of a list that has any");
+        taken = list.items[index ? list.count - 1 : 0];
+        list.items += !index;
+        list.count--;
+    }
+    assign(jinja, scope, member, list);
+    return taken;
+}
+
 static Value evaluate_call(Jinja *jinja, Scope *scope, const Node *node) {
     const Node *callee = node->subject;
     if (callee->kind != NODE_ATTRIBUTE)
@@ -126,6 +159,7 @@ static Value evaluate_call(Jinja *jinja, Scope *scope, const Node *node) {
     Value subject = evaluate(jinja, scope, callee->subject);
     const Builtin *method = jinja_find_method(subject.kind, callee->name);
     if (method) return call_on(jinja, scope, node, method, subject);
+    if (changes_list(jinja, scope, callee, subject)) return change_list(jinja, scope, node);
     Value member = jinja_attribute(jinja, subject, callee->name);
     if (member.kind == VALUE_UNDEFINED)
         jinja_fail(jinja, "the method '%.*s' is not available for %s", TEXT_ARGS(callee->name),

@@ -122,10 +122,21 @@ static void split_middle(Deriver *deriver, const char *middle, CallFormat *forma
     if (id && (id[1] == *middle || (id[1] && ends_any_name(id[1]))))
         format->id_marker = keep_markup(deriver, (Text){middle, (size_t)(id + 1 - middle)});
     format->before_arguments = format->id_marker ? id + 1 : middle;
-    const char *next = *middle                                  ? middle
-                       : format->syntax == ARGUMENTS_PARAMETERS ? format->parameters.before_name
-                                                                : "{";
-    if (!ends_any_name(*next)) format->name_ender = *next;
+}
+
+// Where no markup of its own follows a name, the arguments do, or what comes after them.
+static bool find_name_enders(const Parts *parts, CallFormat *format) {
+    bool is_list = format->syntax == ARGUMENTS_PARAMETERS;
+    const char *nexts[] = {is_list ? format->parameters.before_name : "{", parts->tail,
+                           parts->link ?: ""};
+    if (*parts->middle) nexts[0] = parts->middle;
+    size_t count = 0;
+    for (size_t i = 0; i < (is_list && !*parts->middle ? COUNT_OF(nexts) : 1); i++) {
+        char byte = *nexts[i];
+        if (isalnum((uint8_t)byte) || byte == '_' || byte == '-') return false;
+        if (turn_name_size(format, (Text){&byte, 1})) format->name_enders[count++] = byte;
+    }
+    return true;
 }
 
 // An id that follows the arguments as a member of the call's JSON, as in `, "id": "…"`.
@@ -171,7 +182,8 @@ static bool derive_format(Deriver *deriver, ArgumentSyntax syntax, CallFormat *f
     ArgumentEdges edges;
     Parts parts;
     if (!derive_arguments(deriver, syntax, format, &edges) ||
-        !find_parts(deriver, &edges, &parts) || !split_head(deriver, parts.head, format))
+        !find_parts(deriver, &edges, &parts) || !split_head(deriver, parts.head, format) ||
+        !find_name_enders(&parts, format))
         return false;
     split_middle(deriver, parts.middle, format);
     if (syntax == ARGUMENTS_JSON) split_id_member(deriver, &edges, &parts, format);

@@ -41,10 +41,21 @@ static Text after_shared(Deriver *deriver, Text text, Text other) {
 
 // ---- A thought that is shown ----
 
+// Markers without brackets may all start alike: the last two bytes of @@end@@@@ are the next one's.
+static Text without_next_start(Text markup) {
+    Text start = turn_trim_start(markup);
+    size_t size = 0;
+    while (size < start.size && ispunct((uint8_t)start.data[size]) && start.data[size] != '/')
+        size++;
+    Text rest = without_end(markup, text_slice(start, 0, size));
+    return rest.size && !isalnum((uint8_t)rest.data[rest.size - 1]) ? rest : markup;
+}
+
 // What stands between a thought and both content and calls. Either text may be MISSING.
 static Text find_closing(Deriver *deriver, Text to_content, Text to_call) {
     Text closing = shared_start(deriver, to_content, to_call);
-    if (without_blanks(closing).size) return closing;
+    if (without_blanks(closing).size)
+        return closing.size < to_content.size ? without_next_start(closing) : closing;
     if (to_content.data) { // less what opens any content
         Text lead = cut_before(deriver->answer, MARK_CONTENT);
         Text open = turn_trim_start(text_slice(lead, header_size(deriver, lead), lead.size));
@@ -54,6 +65,20 @@ static Text find_closing(Deriver *deriver, Text to_content, Text to_call) {
     Text solid = turn_trim_start(to_call);
     Text rest = turn_trim_start(without_start(solid, first_marker(deriver, solid)));
     return without_end(to_call, rest);
+}
+
+// A marker without brackets starts much as its partner does, as @@think@@ and @@/think@@.
+static size_t size_of_end_like(Text text, Text partner) {
+    size_t best = 0, best_likeness = 0;
+    for (size_t size = 3; size <= MIN(text.size, MAX_MARKER_BYTES); size++) {
+        size_t likeness = 0;
+        while (likeness < MIN(size, partner.size) &&
+               text.data[text.size - size + likeness] == partner.data[likeness])
+            likeness++;
+        if (likeness > best_likeness) best = size;
+        best_likeness = MAX(best_likeness, likeness);
+    }
+    return best;
 }
 
 // `lead` is a sample up to its thought.
@@ -72,7 +97,8 @@ static Text find_opening(Deriver *deriver, Text lead, Text closing) {
     if (!text_starts_with(turn_trim_start(after_shared(deriver, earlier, lead)), close))
         return MISSING;
     Text solid = turn_trim_end(lead);
-    return text_slice(lead, solid.size - last_marker(deriver, solid).size, lead.size);
+    size_t size = last_marker(deriver, solid).size ?: size_of_end_like(solid, close);
+    return text_slice(lead, solid.size - size, lead.size);
 }
 
 static bool derive_from_thought(Deriver *deriver) {
@@ -86,7 +112,12 @@ static bool derive_from_thought(Deriver *deriver) {
         return false;
     Text closing = find_closing(deriver, to_content, to_call);
     Text lead = cut_before(to_content.data ? answer : call, MARK_THOUGHT);
-    return set_markers(deriver, find_opening(deriver, lead, closing), closing);
+    Text opening = find_opening(deriver, lead, closing);
+    if (!set_markers(deriver, opening, closing)) return false;
+    ThinkingMarkers *markers = &deriver->format->thinking;
+    markers->close_ends_prompts =
+        text_ends_with(turn_trim_end(without_end(lead, opening)), markers->close);
+    return true;
 }
 
 // ---- A thought that is not ----

@@ -17,9 +17,12 @@ TurnStart turn_start(const ThinkingMarkers *markers, Text prompt) {
     if (text_ends_with(prompt, markers->open)) return (TurnStart){THINKING_IS_OPEN, true};
     if (turn_has_headers(markers) && text_ends_with(prompt, markers->content_opening))
         return (TurnStart){THINKING_NEVER, false};
-    if (!turn_has_headers(markers) && text_ends_with(prompt, markers->close))
-        return (TurnStart){THINKING_NEVER, true};
-    return (TurnStart){THINKING_MAY_OPEN, false};
+    bool is_over = !turn_has_headers(markers) && text_ends_with(prompt, markers->close);
+    if (is_over && markers->close_ends_prompts) {
+        prompt.size -= markers->close.size;
+        is_over = text_ends_with(turn_trim_end(prompt), markers->open);
+    }
+    return (TurnStart){is_over ? THINKING_NEVER : THINKING_MAY_OPEN, is_over};
 }
 
 const CallFormat *turn_generic_calls(void) {
@@ -191,7 +194,7 @@ size_t turn_name_size(const CallFormat *format, Text text) {
     for (; size < text.size; size++) {
         char byte = text.data[size];
         if ((uint8_t)byte <= ' ' || strchr(TURN_NAME_ENDERS, byte) ||
-            (format && byte == format->name_ender))
+            (format && strchr(format->name_enders, byte)))
             break;
     }
     return size;

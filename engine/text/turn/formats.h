@@ -65,9 +65,9 @@ struct CallFormat {
     const char *id_marker, *id_member; // NULL, or markup with an id that may be left out
     bool has_short_ids;                // of TURN_SHORT_ID_BYTES letters and digits
     bool may_omit_end;
-    bool only_at_start; // no marker sets calls apart, so no content comes before them
-    bool is_message;    // all before ARGUMENTS is a header, as in harmony.h
-    char name_ender;    // the first byte after a name, if that is not among the usual enders
+    bool only_at_start;  // no marker sets calls apart, so no content comes before them
+    bool is_message;     // all before ARGUMENTS is a header, as in harmony.h
+    char name_enders[4]; // the bytes that may follow a name, beside the usual enders
     ArgumentSyntax syntax;
     ParameterFormat parameters; // with ARGUMENTS_PARAMETERS
     const char *delimiter;      // with ARGUMENTS_DELIMITED

@@ -45,6 +45,12 @@ bool literal_read(LiteralReader *reader, Text *text, Buffer *json) {
         {"True", "true"}, {"False", "false"}, {"None", "null"}};
     while (text->size) {
         char byte = text->data[0];
+        bool is_of_word = isalnum((uint8_t)byte) || (byte && strchr("+-.", byte));
+        if (!reader->depth && !reader->quote) {
+            bool ends = !is_of_word && (reader->is_word || !byte || !strchr("[{\"'", byte));
+            reader->is_word = is_of_word;
+            if (ends) return true;
+        }
         if (reader->quote ? byte == reader->quote : byte == '"' || byte == '\'') {
             reader->quote = (char)(reader->quote ? 0 : byte);
             buffer_append_text(json, TEXT("\""));
@@ -55,8 +61,6 @@ bool literal_read(LiteralReader *reader, Text *text, Buffer *json) {
         } else if (byte == '[' || byte == '{') {
             reader->depth++;
             copy(text, 1, json);
-        } else if (!reader->depth && !isalnum((uint8_t)byte) && !(byte && strchr("+-.", byte))) {
-            return true;
         } else {
             Match match = convert(text, constants, COUNT_OF(constants), json);
             if (match == MATCH_MAYBE) return false;

@@ -10,7 +10,8 @@
 // Start from zeroes. After a whole value it is ready for the next.
 typedef struct {
     size_t depth;
-    char quote; // of the string that is open, or 0
+    bool is_word; // the whole value is a number or a constant
+    char quote;   // of the string that is open, or 0
 } LiteralReader;
 
 // Takes from `text` all that is certain by now, and appends it as JSON. True at the value's end,

@@ -166,11 +166,15 @@ static bool read_thinking(TurnParser *parser) {
     return until == UNTIL_LOOSE_CALL && go_to(parser, read_loose_calls);
 }
 
+// A model that skips its thought may write only the closing marker.
 static bool read_thinking_start(TurnParser *parser) {
+    const ThinkingMarkers *markers = &parser->plan->format.thinking;
     take_blanks(parser);
-    Match match = take_marker(parser, &parser->rest, parser->plan->format.thinking.open);
-    if (match == MATCH_YES) return pass_marker(parser, read_thinking);
-    return match == MATCH_NO && go_to(parser, read_content_start);
+    Match match = take_marker(parser, &parser->rest, markers->open);
+    if (match != MATCH_NO) return match == MATCH_YES && pass_marker(parser, read_thinking);
+    match = take_marker(parser, &parser->rest, markers->close);
+    if (match != MATCH_NO) return match == MATCH_YES && pass_marker(parser, read_content_start);
+    return go_to(parser, read_content_start);
 }
 
 static bool start_call(TurnParser *parser, const char *opener, const char *before_name) {

@@ -124,8 +124,9 @@ static bool put_response(Writer *writer) {
                               SCHEMA_RESPONSE, writer->error);
 }
 
-// Defines `rule` as what follows the thinking. Free text in it does not start with `banned`.
-static void put_answer(Writer *writer, const char *rule, Text banned) {
+// Defines `rule` as what follows the thinking. If there was none, free text in it does not start
+// with a thought's marker.
+static void put_answer(Writer *writer, const char *rule, bool is_unthought) {
     const CallFormat *format = writer->plan->format.calls;
     const TurnRules *rules = &writer->plan->rules;
     buffer_printf(&writer->gbnf, "%s ::= ", rule);
@@ -136,8 +137,9 @@ static void put_answer(Writer *writer, const char *rule, Text banned) {
     } else if (rules->response != RESPONSE_TEXT) {
         put(writer, "blank calls | content-open response content-close\n");
     } else {
-        Text markers[TURN_MAX_OPENERS + 1] = {banned};
-        size_t count = banned.size > 0;
+        const ThinkingMarkers *thinking = &writer->plan->format.thinking;
+        Text markers[TURN_MAX_OPENERS + 2] = {thinking->open, thinking->close};
+        size_t count = !is_unthought ? 0 : format->only_at_start ? 2 : 1;
         for (size_t i = 0; i < TURN_MAX_OPENERS && format->openers[i]; i++)
             markers[count++] = text_of(format->openers[i]);
         char text[RULE_NAME_BYTES];
@@ -170,7 +172,7 @@ static void put_root(Writer *writer) {
     const ThinkingMarkers *markers = &plan->format.thinking;
     put(writer, "root ::=");
     if (plan->thinking == THINKING_MAY_OPEN) {
-        put(writer, " unthought | blank");
+        put(writer, " unthought | blank thought-close blank answer | blank");
         put_markup(writer, markers->open.data);
     }
     if (plan->thinking == THINKING_NEVER) {
@@ -182,8 +184,8 @@ static void put_root(Writer *writer) {
     }
     put_wrapper(writer, "content-open", plan->format.content_open);
     put_wrapper(writer, "content-close", plan->format.content_close);
-    put_answer(writer, "answer", TEXT(""));
-    if (plan->thinking == THINKING_MAY_OPEN) put_answer(writer, "unthought", markers->open);
+    put_answer(writer, "answer", false);
+    if (plan->thinking == THINKING_MAY_OPEN) put_answer(writer, "unthought", true);
     if (plan->format.calls) put_calls(writer);
 }
 

@@ -46,11 +46,13 @@ static bool put_object(Writer *writer, const char *rule, const Json *function) {
 // `names` are those of the tools before it.
 static bool check_function(const CallFormat *format, Interner *names, const Json *function,
                            Text name, Error *error) {
+    char enders[sizeof format->name_enders] = ""; // without the first bytes of longer characters
+    for (const char *ender = format->name_enders; *ender; ender++)
+        if (isascii(*ender)) enders[strlen(enders)] = *ender;
     if (!name.size || name.size > TURN_MAX_NAME_BYTES || turn_name_size(format, name) < name.size)
         return error_set(error, ERROR_INVALID,
-                         "a name must be 1 to %d bytes, without blanks or any of %s%.1s",
-                         TURN_MAX_NAME_BYTES, TURN_NAME_ENDERS,
-                         isascii(format->name_ender) ? &format->name_ender : "");
+                         "a name must be 1 to %d bytes, without blanks or any of %s%s",
+                         TURN_MAX_NAME_BYTES, TURN_NAME_ENDERS, enders);
     uint32_t known_count = names->count, number = interner_add(names, name.data, name.size);
     if (names->failed) return error_memory(error);
     if (number < known_count)

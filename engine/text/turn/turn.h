@@ -48,7 +48,8 @@ typedef struct {
     // Only in the Harmony format, where each part of an answer is a message: the content's header.
     // `close` then ends any message, and `closing` goes as far as the next one's header.
     Text content_opening;
-    bool is_built_in; // and not derived from what the template renders
+    bool close_ends_prompts; // as in Solar, where it also ends the user's message
+    bool is_built_in;        // and not derived from what the template renders
 } ThinkingMarkers;
 
 static inline bool turn_has_headers(const ThinkingMarkers *markers) {
