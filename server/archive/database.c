@@ -8,10 +8,13 @@
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/files.h"
 #include "server/archive/wiping_vfs.h"
+
+enum { DISK_RESERVE_BYTES = 16 << 20 }; // a deletion, too, goes through the journal
 
 typedef struct {
     const char *sql;
@@ -104,6 +107,14 @@ Text database_text(Database *database, sqlite3_stmt *rows, int column) {
 static bool database_execute(Database *database, const char *script) {
     return database_ok(database) &&
            database_check(database, sqlite3_exec(database->connection, script, NULL, NULL, NULL));
+}
+
+// They are written to the journal, and then to the file. Some file systems report no size at all.
+void database_check_disk(Database *database, int64_t bytes) {
+    struct statvfs disk;
+    if (database->folder >= 0 && !fstatvfs(database->folder, &disk) && disk.f_blocks &&
+        disk.f_bavail * disk.f_frsize < (uint64_t)(2 * bytes + DISK_RESERVE_BYTES))
+        database_check(database, SQLITE_FULL);
 }
 
 int64_t database_used_bytes(Database *database) {

@@ -42,6 +42,8 @@ bool database_end(Database *database);
 bool database_ok(const Database *database);
 // The transaction deletes users' text, so its end also clears that from the journal.
 void database_wipe_at_end(Database *database);
+// Fails unless the disk could take so many more bytes, and still has room to delete something.
+void database_check_disk(Database *database, int64_t bytes);
 // Of the pages that are in use.
 int64_t database_used_bytes(Database *database);
 

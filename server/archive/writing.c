@@ -177,6 +177,7 @@ bool archive_save(Archive *archive, const ArchiveUpdate *update, ApiError *error
         (int64_t)(update->response.size + events.size + replay->body.size + replay->prompt.size);
     if (input_bytes + bytes >= archive->limit_bytes)
         archive_make_room(archive, &row, input_bytes + bytes, error); // fails before it is written
+    if (input_bytes + bytes) database_check_disk(database, input_bytes + bytes);
     archive_add_items(archive, &row, update->inputs, false);
     if (update->outputs) {
         archive_settle(archive, &row);

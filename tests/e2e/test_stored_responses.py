@@ -1,9 +1,11 @@
 """Responses that are stored: continuing, reading and deleting them, and their folder."""
 
+import json
 import random
 import re
 import resource
 import socket
+import subprocess
 
 import openai
 import pytest
@@ -337,3 +339,18 @@ def test_full_disk_is_an_error_and_loses_nothing(start, state):
         later = server.json(PATH, heavy(300_000))
     with start("--state-dir", state) as server:
         assert is_stored(server, earlier) and is_stored(server, later)
+
+
+def test_deleting_makes_room_on_a_disk_that_responses_have_filled(build, tiny, tmp_path):
+    mount = 'mount -t tmpfs -o size=18m none "$0" && exec "$@"'
+    runner = "unshare", "--map-root-user", "--mount", "sh", "-c", mount, tmp_path
+    if subprocess.run([*runner, "true"], capture_output=True).returncode:
+        pytest.skip("this needs a mount namespace, for a small disk")
+    with Server(build, "-m", tiny, "-t", 1, "--state-dir", tmp_path, runner=runner) as server:
+        ids = []
+        while (reply := server.request("POST", PATH, heavy(200_000))).status == 200:
+            ids.append(json.loads(reply.body)["id"])
+        assert ids and code_of(reply) == (507, "storage_full")
+        for id in ids:
+            ask(server, "DELETE", id)
+        assert server.json(PATH, heavy(200_000))["store"]
