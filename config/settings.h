@@ -91,7 +91,7 @@ typedef struct {
     CacheChoice cache;
     int context_size, parallel, batch_rows, threads;
     size_t kv_memory_bytes;
-    bool no_prefix_cache, no_speculation;
+    bool no_prefix_cache, no_speculation, no_precompute;
 
     const char *url, *quality_file;
     int prompt_tokens, generate_tokens, streams, stream_prompt_tokens, depth, rounds,

@@ -233,6 +233,8 @@ const Setting SETTINGS[] = {
      .help = "Never start from an earlier request's pages", LOAD},
     {"--no-speculation", NULL, NULL, AS(SWITCH, no_speculation), SERVE,
      .help = "Never guess tokens ahead; only the speed changes", LOAD},
+    {"--no-precompute", NULL, NULL, AS(SWITCH, no_precompute), SERVE,
+     .help = "Never compute a conversation's next turn while idle", NAME},
 
     {"--n-prompt", "-p", "N", AS(INTEGER, prompt_tokens), BENCH, "Tokens in the prefill test",
      "512", RANGE(0, MAX_TOKENS)},

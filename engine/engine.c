@@ -359,6 +359,12 @@ bool engine_check_picture(Engine *engine, const Request *request, const Picture 
     return true;
 }
 
+void engine_precompute(Engine *engine, const Generation *answered, TokenList tokens,
+                       bool supersedes) {
+    Forecast *forecast = forecast_create(answered, tokens, supersedes);
+    if (forecast) inbox_submit_forecast(&engine->inbox, forecast);
+}
+
 void generation_take(Generation *generation, Progress *progress) {
     inbox_take_news(generation, progress);
 }

@@ -83,6 +83,12 @@ bool engine_check_grammar(Engine *engine, Text grammar, Error *error);
 bool engine_knows_picture(Engine *engine, const Request *request, const Picture *picture);
 bool engine_check_picture(Engine *engine, const Request *request, const Picture *picture,
                           Error *error);
+// Has the engine put `tokens` into its cache when it has nothing else to do: the start of the
+// prompt that is expected to follow `answered`, which has finished. They end before any picture
+// that has moved. If they part from the answered tokens and `supersedes` is set, those pages may
+// make room. This is only a hint: it wakes nothing, and a sleep drops it.
+void engine_precompute(Engine *engine, const Generation *answered, TokenList tokens,
+                       bool supersedes);
 void generation_take(Generation *generation, Progress *progress);
 // The host memory that it holds now, beside the pool: its tokens and tables, its grammar, and what
 // waits for generation_take. What it shares with others counts by its part.

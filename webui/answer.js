@@ -88,6 +88,9 @@ export class Answer {
       cachedTokens: usage.prompt_tokens_details.cached_tokens,
       contextTokens: usage.total_tokens,
     });
+    const { shared_n, message: index, tool, offset } = timings.cache_miss ?? {};
+    const miss = { missShared: shared_n, missMessage: index, missTool: tool, missOffset: offset };
+    for (const [name, n] of Object.entries(miss)) if (n !== undefined) message.stats[name] = n;
   }
 
   /** @param {boolean} mustSave */

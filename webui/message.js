@@ -66,6 +66,20 @@ function renderWait({ progress, message }) {
   return make("label", { class: "wait" }, make("progress", { value: share }), words);
 }
 
+/**
+ * Why a long prompt was read again. Messages count from 1, with the system prompt.
+ * @param {Message["stats"]} stats
+ */
+function describeMiss({ missShared, missMessage, missTool, missOffset }) {
+  if (missShared === undefined) return "";
+  if (missOffset === undefined) return "the earlier prompt had left the cache";
+  const part =
+    missTool >= 0 ? `tool ${missTool + 1}` : missMessage >= 0 ? `message ${missMessage + 1}` : "";
+  return missOffset < 0
+    ? `cache missed just before ${part}`
+    : `cache missed in ${part || "the prompt"}, at character ${count(missOffset + 1)}`;
+}
+
 /** @param {Message} message */
 function renderStats({ stats, model }) {
   const { tokensPerSecond, firstTokenSeconds, cachedTokens, contextTokens, contextLimit } = stats;
@@ -74,6 +88,7 @@ function renderStats({ stats, model }) {
     tokensPerSecond > 0 && `${count(tokensPerSecond)} tokens/s`,
     firstTokenSeconds >= 0 && `first token in ${duration(firstTokenSeconds)}`,
     cachedTokens >= 0 && `${count(cachedTokens)} cached`,
+    describeMiss(stats),
     contextTokens > 0 &&
       `context ${count(contextTokens)}${contextLimit ? ` of ${count(contextLimit)}` : ""}`,
   ];

@@ -93,9 +93,9 @@ static bool generation_fill(Generation *generation, ServedModel *served, const R
     if (!group) return false;
 
     Sequence *sequence = &generation->sequence;
-    PageName root = request_root(request, served);
+    generation->root = request_root(request, served);
     if (!sequence_create(sequence, request->prompt, prompt_size, prompt_size + max_tokens,
-                         served->cache, &root, error)) {
+                         served->cache, &generation->root, error)) {
         return false;
     }
     if (!generation_place_pictures(generation, request, error)) return false;

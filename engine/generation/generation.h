@@ -33,6 +33,7 @@ struct Generation {
     Sequence sequence; // first, so that the scheduler's pointer is the generation's
     const ServedModel *served;
     RequestGroup *group;
+    PageName root;   // that its sequence was created with
     Request request; // without what it pointed to
     double submit_seconds;
     uint64_t number; // in the order of arrival

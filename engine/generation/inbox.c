@@ -11,6 +11,7 @@ void inbox_init(Inbox *inbox, const EngineOptions *options) {
                      .fell_asleep = PTHREAD_COND_INITIALIZER};
     for (size_t i = 0; i < COUNT_OF(inbox->lists); i++) TAILQ_INIT(&inbox->lists[i]);
     TAILQ_INIT(&inbox->cancelled);
+    forecasts_init(&inbox->forecasts);
 }
 
 // ---- Under the lock ----
@@ -83,6 +84,13 @@ void inbox_release(Generation *generation) {
     }
     pthread_mutex_unlock(&inbox->lock);
     if (!is_in_use) generation_free(generation);
+}
+
+void inbox_submit_forecast(Inbox *inbox, Forecast *forecast) {
+    pthread_mutex_lock(&inbox->lock);
+    forecasts_add(&inbox->forecasts, forecast);
+    signal_change(inbox);
+    pthread_mutex_unlock(&inbox->lock);
 }
 
 // ---- Commands ----
@@ -182,6 +190,7 @@ EngineStats inbox_stats(Inbox *inbox) {
     pthread_mutex_lock(&inbox->lock);
     EngineStats stats = inbox->stats;
     stats.held_count = inbox->counts[GENERATION_HELD];
+    stats.forecast_count += inbox->forecasts.count;
     stats.stalled_count = inbox->counts[GENERATION_STALLED];
     stats.waiting_count += inbox->counts[GENERATION_ARRIVED] + stats.held_count;
     pthread_mutex_unlock(&inbox->lock);
@@ -214,7 +223,7 @@ size_t inbox_list_requests(Inbox *inbox, RequestSummary *requests, size_t most) 
 // ---- For the loop ----
 
 void inbox_take_commands(Inbox *inbox, LoopCommands *commands, GenerationQueue *arrived,
-                         GenerationQueue *cancelled) {
+                         GenerationQueue *cancelled, ForecastList *forecasts) {
     pthread_mutex_lock(&inbox->lock);
     *commands = inbox->commands;
     inbox->commands.abort_below = 0;
@@ -228,6 +237,9 @@ void inbox_take_commands(Inbox *inbox, LoopCommands *commands, GenerationQueue *
     TAILQ_FOREACH (generation, &inbox->cancelled, link)
         STAILQ_INSERT_TAIL(cancelled, generation, passed);
     TAILQ_INIT(&inbox->cancelled);
+    inbox->stats.forecast_count += inbox->forecasts.count;
+    for (Forecast *forecast; (forecast = TAILQ_FIRST(&inbox->forecasts.items));)
+        forecasts_add(forecasts, forecasts_take(&inbox->forecasts, forecast));
     pthread_mutex_unlock(&inbox->lock);
 }
 

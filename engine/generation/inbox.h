@@ -5,7 +5,7 @@
 
 #include <pthread.h>
 
-#include "engine/generation/generation.h"
+#include "engine/generation/forecast.h"
 #include "engine/requests/stats.h"
 
 typedef STAILQ_HEAD(, Generation) GenerationQueue; // by `passed`
@@ -31,6 +31,7 @@ typedef struct Inbox {
     LoopCommands commands;
     GenerationList lists[GENERATION_FINISHED], cancelled; // the first by state
     size_t counts[GENERATION_FINISHED];
+    ForecastList forecasts;
     uint64_t submitted_count;
     int turn_steps_left;
     bool turn_is_over;
@@ -44,6 +45,7 @@ void inbox_init(Inbox *inbox, const EngineOptions *options);
 void inbox_submit(Inbox *inbox, Generation *generation);
 void inbox_take_news(Generation *generation, Progress *progress);
 void inbox_release(Generation *generation);
+void inbox_submit_forecast(Inbox *inbox, Forecast *forecast);
 
 void inbox_wake(Inbox *inbox);
 // Waits until the loop has fallen asleep. False if it slept already.
@@ -65,10 +67,10 @@ size_t inbox_list_requests(Inbox *inbox, RequestSummary *requests, size_t most);
 
 // ---- For the loop ----
 
-// The generations that have arrived are the loop's from now on, and those that were cancelled are
-// its to free. An abort is handed over once, with all that it concerns.
+// The generations and forecasts that have arrived are the loop's from now on, and those that were
+// cancelled are its to free. An abort is handed over once, with all that it concerns.
 void inbox_take_commands(Inbox *inbox, LoopCommands *commands, GenerationQueue *arrived,
-                         GenerationQueue *cancelled);
+                         GenerationQueue *cancelled, ForecastList *forecasts);
 bool inbox_has_changed(Inbox *inbox);
 // Until something has changed, or for at most so long if that is not 0.
 void inbox_wait(Inbox *inbox, double seconds);

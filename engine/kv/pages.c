@@ -135,6 +135,18 @@ void pages_forget(PagePool *pool, int32_t index) {
     pages_free(pool, index);
 }
 
+bool pages_demote(PagePool *pool, int32_t index) {
+    Page *page = &pool->pages[index];
+    if (page->reference_count) return false;
+    pages_leave_cache(pool, page);
+    page->older = NO_PAGE;
+    page->newer = pool->oldest_cached;
+    *(page->newer == NO_PAGE ? &pool->newest_cached : &pool->pages[page->newer].older) = index;
+    pool->oldest_cached = index;
+    pool->cached_count++;
+    return true;
+}
+
 bool pages_next_unsaved(PagePool *pool, PageRecord *record) {
     for (; pool->oldest_unsaved != NO_PAGE; pages_mark_saved(pool)) {
         const Page *page = &pool->pages[pool->oldest_unsaved];

@@ -38,6 +38,11 @@ static inline int pages_available(const PagePool *pool) {
     return pool->page_count - pool->used_count;
 }
 
+// Those that can be had without an eviction.
+static inline int pages_free_count(const PagePool *pool) {
+    return pages_available(pool) - pool->cached_count;
+}
+
 // An unnamed page with one reference. Some page must be available.
 int32_t pages_acquire(PagePool *pool);
 // Evicts every cached page. None may be in use.
@@ -48,6 +53,8 @@ int pages_reference_count(const PagePool *pool, int32_t page);
 
 // Frees a cached page, which no lower tier then hears of. One that is in use stays as it is.
 void pages_forget(PagePool *pool, int32_t page);
+// Makes a cached page the next to be evicted. False for one that is in use.
+bool pages_demote(PagePool *pool, int32_t page);
 
 // The oldest cached page that has not been marked since it was last used, and is not private.
 bool pages_next_unsaved(PagePool *pool, PageRecord *record);

@@ -21,6 +21,19 @@ uint64_t cache_least_pages(const Program *program, const Capacity *capacity, int
     return sum;
 }
 
+int cache_demote(Cache *cache, const PageName *names, int count) {
+    int demoted_count = 0;
+    for (const PageName *name = names; name < names + count; name++) {
+        for (int i = 0; i < cache->group_count + cache->state_page_count; i++) {
+            int group = i < cache->group_count ? i : FIRST_STATE_GROUP + i - cache->group_count;
+            int32_t page = pages_find(&cache->pool, name, group);
+            if (page == NO_PAGE && group >= FIRST_STATE_GROUP) break; // most have no snapshot
+            demoted_count += page != NO_PAGE && pages_demote(&cache->pool, page);
+        }
+    }
+    return demoted_count;
+}
+
 bool sequence_create(Sequence *sequence, const int32_t *prompt, int prompt_size, int capacity,
                      const Cache *cache, const PageName *root, Error *error) {
     size_t page_capacity = DIVIDE_UP((size_t)capacity, PAGE_TOKENS);
@@ -196,6 +209,11 @@ int sequence_resume(Sequence *sequence, Cache *cache) {
     sequence->page_count = hit_count;
     states_resume(&sequence->states, &cache->pool, &sequence->names[hit_count]);
     return sequence->computed_count - before;
+}
+
+bool sequence_has_stored_hit(Sequence *sequence, const Cache *cache) {
+    int own_count = sequence->computed_count / PAGE_TOKENS;
+    return cache->is_stored && sequence_longest_hit(sequence, cache, own_count, true) > own_count;
 }
 
 static void fetch_add(Fetch *fetch, PagePool *pool, const PageName *name, int group) {

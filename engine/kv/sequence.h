@@ -25,6 +25,10 @@ typedef struct {
 // What a pool needs for one longest sequence, with the capacity's rows and states.
 uint64_t cache_least_pages(const Program *program, const Capacity *capacity, int context_size);
 
+// Makes the cached pages and snapshots with these names the next to be evicted, the last name's
+// first. Returns how many pages that is.
+int cache_demote(Cache *cache, const PageName *names, int count);
+
 typedef struct {
     PageRecord wanted;
     PageRecord evicted; // what the page holds until it is filled, if that is not NO_PAGE
@@ -141,8 +145,10 @@ int sequence_featured_count(const Sequence *sequence);
 // Skips ahead to the longest prefix that every group, and the state, can resume from the cache.
 // Returns by how much.
 int sequence_resume(Sequence *sequence, Cache *cache);
-// If stored pages would take a resumed sequence further, lists all pages of that hit in an empty
-// fetch. The pool must have room for the sequence's tokens.
+// Whether stored pages would take a resumed sequence further.
+bool sequence_has_stored_hit(Sequence *sequence, const Cache *cache);
+// If so, lists all pages of that hit in an empty fetch. The pool must have room for the sequence's
+// tokens.
 bool sequence_plan_fetch(Sequence *sequence, Cache *cache, Fetch *fetch);
 // Names the pages that were filled, lets go of all, and empties the fetch.
 void fetch_finish(Fetch *fetch, Cache *cache);

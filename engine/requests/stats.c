@@ -21,6 +21,7 @@ void engine_stats_add_counts(EngineStats *sum, const EngineStats *part) {
     sum->prompt_token_count += part->prompt_token_count;
     sum->cached_token_count += part->cached_token_count;
     sum->generated_token_count += part->generated_token_count;
+    sum->precomputed_token_count += part->precomputed_token_count;
     sum->drafted_token_count += part->drafted_token_count;
     sum->kept_draft_count += part->kept_draft_count;
     sum->decoded_picture_count += part->decoded_picture_count;

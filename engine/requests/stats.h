@@ -15,8 +15,9 @@ typedef struct {
 
 typedef struct {
     size_t running_count, waiting_count;
-    size_t held_count;    // those of the waiting that came during a sleep, and need a wake
-    size_t stalled_count; // neither running nor waiting: they go on once they are read
+    size_t held_count;     // those of the waiting that came during a sleep, and need a wake
+    size_t stalled_count;  // neither running nor waiting: they go on once they are read
+    size_t forecast_count; // of next turns, that have yet to be computed
     size_t used_page_count, cached_page_count; // the rest are free
     size_t shared_page_count;                  // those of the used that several requests hold
     uint64_t step_count, preemption_count;
@@ -24,6 +25,7 @@ typedef struct {
     uint64_t computed_token_count; // rows that went through the model
     uint64_t prompt_token_count, cached_token_count; // of all prompts, and of those the cache's
     uint64_t generated_token_count;
+    uint64_t precomputed_token_count;               // of forecasts, which no other count includes
     uint64_t drafted_token_count, kept_draft_count; // rows for guesses, and those that were right
     uint64_t decoded_picture_count, encoded_view_count;
     Histogram first_token; // seconds from engine_submit

@@ -1,12 +1,14 @@
 #include "engine/steps/loop.h"
 
 #include <errno.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "engine/kv/publisher.h"
 #include "engine/pictures/feeder.h"
 #include "engine/steps/drafts.h"
 #include "engine/steps/pacer.h"
+#include "engine/steps/precomputer.h"
 #include "engine/steps/runner.h"
 
 // Nothing tells the loop when the remote or the disk has written a page.
@@ -28,6 +30,7 @@ struct Loop {
     Tiers tiers;
     Publisher publisher;
     Feeder feeder;
+    Precomputer precomputer;
     SequenceList parked; // until their pictures can be named
     size_t parked_count;
     bool has_encoded; // since the last step
@@ -109,6 +112,7 @@ static void loop_deliver(Loop *loop) {
     EngineStats *stats = &loop->delivery.stats;
     stats->running_count = (size_t)scheduler->running_count;
     stats->waiting_count = (size_t)scheduler->waiting_count + loop->parked_count;
+    stats->forecast_count = loop->precomputer.forecasts.count;
     stats->used_page_count = (size_t)scheduler->cache.pool.used_count;
     stats->shared_page_count = (size_t)scheduler->cache.pool.shared_count;
     stats->cached_page_count = (size_t)scheduler->cache.pool.cached_count;
@@ -314,12 +318,40 @@ static bool loop_step(Loop *loop) {
     return true;
 }
 
+// ---- Forecasts ----
+
+static bool loop_has_requests(const Loop *loop) {
+    return !TAILQ_EMPTY(&loop->scheduler.sequences) || loop->parked_count;
+}
+
+// Runs a step of a forecast, or drops one. False if it is not their time.
+static bool loop_precompute(Loop *loop) {
+    Scheduler *scheduler = &loop->scheduler;
+    if (loop_has_requests(loop) || scheduler->fetch.count ||
+        precomputer_wait_seconds(&loop->precomputer) > 0)
+        return false;
+    if (!precomputer_plan(&loop->precomputer, scheduler)) return true;
+    loop_save_evicted(loop, false);
+    Batch *batch = &scheduler->step->batch;
+    Device *device = loop->runner.device;
+    double start_seconds = clock_seconds();
+    Error error = {0};
+    bool ok = !loop->commands.fault.kind &&
+              device->functions->submit(device, batch, NULL, &error) &&
+              (!device->functions->wait || device->functions->wait(device, batch, &error));
+    if (!ok) loop_note_fault(loop, &error);
+    loop->delivery.stats.precomputed_token_count += ok ? (uint64_t)batch->row_count : 0;
+    precomputer_finish(&loop->precomputer, scheduler, ok, clock_seconds() - start_seconds);
+    return true;
+}
+
 // ---- Rounds ----
 
 static void loop_schedule(Loop *loop, Generation *generation) {
     Sequence *sequence = &generation->sequence;
     bool is_new = !generation->has_started;
     if (is_new) generation_start(generation);
+    if (is_new) precomputer_note_request(&loop->precomputer, sequence);
     Progress *progress = &generation->progress;
     generation->is_scheduled =
         !progress->finish && scheduler_add(&loop->scheduler, sequence, &progress->error);
@@ -368,7 +400,11 @@ static void loop_tend_parked(Loop *loop) {
 static void loop_take_commands(Loop *loop) {
     GenerationQueue arrived = STAILQ_HEAD_INITIALIZER(arrived);
     GenerationQueue cancelled = STAILQ_HEAD_INITIALIZER(cancelled);
-    inbox_take_commands(loop->inbox, &loop->commands, &arrived, &cancelled);
+    ForecastList forecasts;
+    forecasts_init(&forecasts);
+    inbox_take_commands(loop->inbox, &loop->commands, &arrived, &cancelled, &forecasts);
+    precomputer_take(&loop->precomputer, &forecasts, &loop->scheduler);
+    if (loop->commands.phase != ENGINE_AWAKE) forecasts_clear(&loop->precomputer.forecasts);
     Generation *generation;
     while ((generation = STAILQ_FIRST(&cancelled))) {
         STAILQ_REMOVE_HEAD(&cancelled, passed);
@@ -405,9 +441,8 @@ static bool loop_work(Loop *loop) {
         loop_finish_step(loop);
         return true;
     }
-    if (commands->phase == ENGINE_AWAKE ||
-        !(commands->pausing || (TAILQ_EMPTY(&scheduler->sequences) && !loop->parked_count)))
-        return loop_step(loop);
+    if (commands->phase == ENGINE_AWAKE) return loop_step(loop) || loop_precompute(loop);
+    if (!commands->pausing && loop_has_requests(loop)) return loop_step(loop);
     if (!feeder_vacate(&loop->feeder) || scheduler->fetch.count || loop->publisher.count)
         return false;
     scheduler_vacate(scheduler);
@@ -424,9 +459,9 @@ static void loop_rest(Loop *loop) {
     double left_seconds = loop->runner.submit_seconds + IDLE_SECONDS - clock_seconds();
     if (has_unsaved && left_seconds <= 0)
         loop_check_copy(loop, tiers_write_behind(&loop->tiers, pool));
-    inbox_wait(loop->inbox, loop->publisher.count ? WRITING_POLL_SECONDS
-                            : has_unsaved         ? MAX(left_seconds, WRITING_POLL_SECONDS)
-                                                  : 0);
+    double seconds = loop->publisher.count ? 0 : has_unsaved ? left_seconds : INFINITY;
+    seconds = fmin(seconds, precomputer_wait_seconds(&loop->precomputer));
+    inbox_wait(loop->inbox, isinf(seconds) ? 0 : MAX(seconds, WRITING_POLL_SECONDS));
 }
 
 static void *loop_thread(void *argument) {
@@ -436,6 +471,8 @@ static void *loop_thread(void *argument) {
         loop_take_commands(loop);
         loop_tend_tiers(loop);
         if (loop->commands.closing) return NULL;
+        precomputer_set_busy(&loop->precomputer,
+                             loop->commands.phase != ENGINE_ASLEEP && loop_has_requests(loop));
         bool has_worked = loop_work(loop);
         loop_deliver(loop);
         if (!has_worked) loop_rest(loop);
@@ -475,6 +512,7 @@ Loop *loop_start(ServedModel *served, const Capacity *capacity, Inbox *inbox, En
                    .tiers = {store, remote, served->info->page_bytes, nudge_inbox, inbox},
                    .feeder = {encoder, {store, remote}, &served->decode_count, nudge_inbox, inbox}};
     TAILQ_INIT(&loop->parked);
+    precomputer_init(&loop->precomputer);
     served->cache = &loop->scheduler.cache;
     if (loop_create(loop, capacity, error)) return loop;
     loop_stop(loop);
@@ -485,6 +523,7 @@ void loop_stop(Loop *loop) {
     if (!loop) return;
     inbox_close(loop->inbox);
     if (loop->has_thread) pthread_join(loop->thread, NULL);
+    precomputer_destroy(&loop->precomputer);
     feeder_stop(&loop->feeder);
     tiers_stop(&loop->tiers);
     runner_destroy(&loop->runner);

@@ -516,6 +516,16 @@ void scheduler_plan(Scheduler *scheduler) {
     }
 }
 
+void scheduler_plan_alone(Scheduler *scheduler, Sequence *sequence, int row_count) {
+    assert(TAILQ_EMPTY(&scheduler->sequences) && !scheduler->step->batch.row_count);
+    scheduler->cache.pool.evicted_count = 0;
+    int position = sequence->computed_count;
+    row_count =
+        states_cut(&sequence->states, position, position + row_count, sequence->token_count) -
+        position;
+    scheduler_add_run(scheduler, sequence, scheduler_reserve(scheduler, sequence, row_count));
+}
+
 // ---- Looking ahead ----
 
 static int run_end(const Run *run) {

@@ -82,6 +82,9 @@ void scheduler_vacate(Scheduler *scheduler);
 // a round, or one is paused or lacks features. The pool then lists the pages that the step or a new
 // fetch will overwrite. No step may be under way.
 void scheduler_plan(Scheduler *scheduler);
+// In its place, while the scheduler is empty: fills `step` with up to `row_count` rows of a
+// sequence that it does not have. The pool must have room for them.
+void scheduler_plan_alone(Scheduler *scheduler, Sequence *sequence, int row_count);
 // Before `step` is committed: fills `ahead` with a row for each token that `step` draws, if the
 // next plan would hold just those, and lists the pages that they will overwrite. Otherwise it
 // changes nothing. A token that fills its sequence gets no row.

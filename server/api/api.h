@@ -141,6 +141,17 @@ typedef struct {
     double generation_seconds;               // from the first token to the last
 } Usage;
 
+// Why a long prompt has missed the cache: where it parts from an earlier one of its caller.
+typedef struct {
+    enum { MISS_NONE, MISS_NO_PARTING, MISS_IN_MESSAGE, MISS_IN_TOOL, MISS_IN_TEXT } kind;
+    size_t index;      // of the message or tool
+    const char *field; // of the message
+    // In characters of the prompt, from the start of that field, of the tool's name, or of the
+    // text. It is negative in what the template writes before those.
+    int64_t offset;
+    size_t shared_count; // the tokens that both prompts start with
+} CacheMiss;
+
 typedef struct {
     const Query *query;
     const Tokenizer *tokenizer;
@@ -150,8 +161,9 @@ typedef struct {
 
     Choice *choices; // by prompt, and then by answer
     size_t choice_count;
-    Usage usage; // `prompt_count` is known from the start, and the rest at the end
-    void *state; // the dialect's own, `state_size` bytes that start as zeroes
+    Usage usage;    // `prompt_count` is known from the start, and the rest at the end
+    CacheMiss miss; // from the first token on
+    void *state;    // the dialect's own, `state_size` bytes that start as zeroes
 } Reply;
 
 // A stream opens with EVENT_START, and closes with EVENT_END or EVENT_ERROR. The events between

@@ -241,6 +241,19 @@ static double rate(double count, double seconds) {
     return count > 0 && seconds > 0 ? count / seconds : 0;
 }
 
+static void add_miss(cJSON *timings, const CacheMiss *miss) {
+    if (!miss->kind) return;
+    cJSON *tree = cJSON_AddObjectToObject(timings, "cache_miss");
+    cJSON_AddNumberToObject(tree, "shared_n", (double)miss->shared_count);
+    if (miss->kind == MISS_IN_TOOL) cJSON_AddNumberToObject(tree, "tool", (double)miss->index);
+    if (miss->kind == MISS_IN_MESSAGE) {
+        cJSON_AddNumberToObject(tree, "message", (double)miss->index);
+        cJSON_AddStringToObject(tree, "field", miss->field);
+    }
+    if (miss->kind != MISS_NO_PARTING)
+        cJSON_AddNumberToObject(tree, "offset", (double)miss->offset);
+}
+
 void openai_add_timings(cJSON *tree, const Reply *reply) {
     const Usage *usage = &reply->usage;
     double computed = (double)(usage->prompt_count - usage->cached_count);
@@ -256,6 +269,7 @@ void openai_add_timings(cJSON *tree, const Reply *reply) {
     cJSON_AddNumberToObject(
         timings, "predicted_per_second",
         rate(generated - (double)reply->choice_count, usage->generation_seconds));
+    add_miss(timings, &reply->miss);
 }
 
 static void write_whole(const Reply *reply, Buffer *out) {

@@ -127,7 +127,7 @@ static bool encode(const Prompter *prompter, Query *query, Text text, const Mark
 // next prompt then parts from this one after the user's last message. Returns how many tokens that
 // is, or 0 outside such a loop. A failure only costs the hint.
 static size_t find_turn_start(const Prompter *prompter, Query query, ChatInput input,
-                              const int32_t *tokens, size_t token_count, Arena *arena) {
+                              TokenList tokens, Arena *arena) {
     Json earlier = *input.messages;
     while (earlier.count &&
            !text_is(json_text(json_get(&earlier.items[earlier.count - 1], "role")), "user"))
@@ -142,8 +142,7 @@ static size_t find_turn_start(const Prompter *prompter, Query query, ChatInput i
     if (picture_prompt_render(&writer, prompter->chat, &input, &start, &(Error){0}) &&
         encode(prompter, &query, buffer_text(&start.prompt.text), &start, arena, &own,
                &(ApiError){0})) {
-        size_t most = MIN(token_count, BUFFER_COUNT(&own, int32_t));
-        while (count < most && tokens[count] == BUFFER_ITEMS(&own, int32_t)[count]) count++;
+        count = tokens_shared_count(tokens, token_list_of(&own));
     }
     buffer_free(&own);
     marked_prompt_free(&start);
@@ -184,33 +183,36 @@ static bool plan(const Prompter *prompter, Query *query, const Rendering *render
     return true;
 }
 
-static bool count_tokens(const Prompter *prompter, Query query, size_t *count, ApiError *error) {
+bool prompt_tokenize(const Prompter *prompter, Query *query, Arena *arena, Buffer *tokens,
+                     ApiError *error) {
     Rendering rendering = {0};
+    bool ok = render(prompter, query, arena, &rendering, error) &&
+              encode(prompter, query, buffer_text(&rendering.marked.prompt.text), &rendering.marked,
+                     arena, tokens, error);
+    marked_prompt_free(&rendering.marked);
+    return ok;
+}
+
+static bool count_tokens(const Prompter *prompter, Query query, size_t *count, ApiError *error) {
     Arena arena = {0};
     Buffer tokens = {0};
     query.count_only = false; // so that a long prompt is not counted to its end
-    bool ok = render(prompter, &query, &arena, &rendering, error) &&
-              encode(prompter, &query, buffer_text(&rendering.marked.prompt.text),
-                     &rendering.marked, &arena, &tokens, error);
+    bool ok = prompt_tokenize(prompter, &query, &arena, &tokens, error);
     *count = BUFFER_COUNT(&tokens, int32_t);
     buffer_free(&tokens);
-    marked_prompt_free(&rendering.marked);
     arena_free(&arena);
     return ok;
 }
 
-// Renders as much of the conversation as the query is to show.
-static bool render_fitting(const Prompter *prompter, Query query, Arena *arena,
-                           Rendering *rendering, ApiError *error) {
-    if (query.truncates && prompter->chat)
-        query.messages = truncation_fit(prompter, &query, count_tokens, arena, error);
-    return query.messages && render(prompter, &query, arena, rendering, error);
-}
-
 bool prompt_build(const Prompter *prompter, Query *query, size_t index, Arena *arena,
                   Buffer *tokens, ApiError *error) {
+    if (query->messages && query->truncates && prompter->chat) {
+        const Json *fitting = truncation_fit(prompter, query, count_tokens, arena, error);
+        if (!fitting) return false;
+        query->messages = fitting;
+    }
     Rendering rendering = {0};
-    bool ok = (!query->messages || render_fitting(prompter, *query, arena, &rendering, error)) &&
+    bool ok = (!query->messages || render(prompter, query, arena, &rendering, error)) &&
               (index || plan(prompter, query, &rendering, arena, error));
     const RawPrompt *raw = query->messages ? NULL : &query->prompts[index];
     if (ok && raw && raw->infill) {
@@ -224,8 +226,7 @@ bool prompt_build(const Prompter *prompter, Query *query, size_t index, Arena *a
     }
     if (ok && !raw && prompter->marks_turns && !query->count_only) {
         query->request.turn_start =
-            find_turn_start(prompter, *query, rendering.input, BUFFER_ITEMS(tokens, int32_t),
-                            BUFFER_COUNT(tokens, int32_t), arena);
+            find_turn_start(prompter, *query, rendering.input, token_list_of(tokens), arena);
     }
     marked_prompt_free(&rendering.marked);
     return ok;

@@ -297,6 +297,7 @@ static void server_close(Server *server) {
     uv_walk(&server->loop, handle_close, NULL);
     uv_run(&server->loop, UV_RUN_DEFAULT);
     uv_loop_close(&server->loop);
+    recent_prompts_clear(&server->calls.recent_prompts);
     guard_close(&server->guard);
     free(server->first_loads);
     catalog_release(server->first_catalog);

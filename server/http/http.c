@@ -71,7 +71,7 @@ struct Exchange {
     bool has_ended;                // nothing more is added to it
 
     double start_seconds;
-    char id[24], method[16], path[100], note[192], model[128]; // for the log
+    char id[24], method[16], path[100], note[256], model[128]; // for the log
     bool skips_log;
 };
 

@@ -132,7 +132,10 @@ static void call_send(Call *call) {
     } else if (call->is_complete) {
         exchange_reply(call->exchange, STATUS_OK, &call->output);
     }
-    if (call->is_complete) call_end(call);
+    if (!call->is_complete) return;
+    if (call->kind->after_answer && call->generations && !call->error.status)
+        call->kind->after_answer(call);
+    call_end(call);
 }
 
 // Once a stream has begun, its status is sent, and a failure is one of its events.

@@ -40,6 +40,7 @@ typedef struct {
     size_t (*held_bytes)(const void *state);           // beside the arena's
     void (*describe)(const void *state, Buffer *note); // for the log
     void (*free)(void *state);
+    void (*after_answer)(Call *call); // NULL, or for when it has sent the whole of one
 } CallKind;
 
 typedef enum { CALL_NAMING, CALL_OPENING, CALL_PREPARING, CALL_SUBMITTING, CALL_RUNNING } CallStage;

@@ -5,6 +5,7 @@
 #include "server/api/api.h"
 #include "server/archive/archive.h"
 #include "server/routes/jobs.h"
+#include "server/routes/recent_prompts.h"
 #include "server/slots/slots.h"
 
 typedef enum {
@@ -22,6 +23,7 @@ typedef struct {
     Slots *slots;
     Jobs jobs;
     Quota quotas[LIMIT_COUNT];
+    RecentPrompts recent_prompts; // the loop's owner clears them
 
     // background.h sets these up. Jobs may read the first two.
     Archive *archive;

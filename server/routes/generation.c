@@ -5,6 +5,7 @@
 #include "base/cancel.h"
 #include "base/log.h"
 #include "server/api/answer.h"
+#include "server/routes/forecasting.h"
 #include "server/routes/kinds.h"
 #include "server/routes/pictures.h"
 
@@ -17,6 +18,8 @@ typedef struct {
     Query query;
     Answer answer;
     Buffer prompts[QUERY_MAX_CHOICES]; // the tokens of each
+    NextTurn next;
+    RecentPrompt *recent; // until its first token
 } Generating;
 
 // ---- Preparing ----
@@ -51,6 +54,19 @@ static bool generating_build_prompts(Call *call, Generating *state, Arena *scrat
     return true;
 }
 
+// For the next turn, and for the report of a cache miss. Neither is worth a failure.
+static void generating_keep_conversation(Call *call, Generating *state) {
+    const Settings *settings = &call->entry->settings;
+    const Query *query = &state->query;
+    if (settings->no_prefix_cache || query->request.skips_cache || query->count_only) return;
+    TokenList tokens = token_list_of(&state->prompts[0]);
+    if (!settings->no_precompute) next_turn_keep(&state->next, query, tokens.count);
+    Prompter prompter = open_model_prompter(call->model);
+    PromptOwner owner = {caller_id(&call->caller), call->entry->name, query->request.cache_salt};
+    Text nonce = text_of(state->answer.reply.id + strlen(call->dialect->id_prefix));
+    state->recent = recent_prompt_create(&owner, &prompter, query, tokens, nonce);
+}
+
 static bool generating_check_grammar(Call *call, const Query *query) {
     Error cause;
     return !query->request.grammar.size ||
@@ -79,16 +95,17 @@ static void generating_prepare(Call *call, const Json *body, Arena *scratch) {
     Generating *state = call->state;
     Query *query = &state->query;
     Answer *answer = &state->answer;
-    bool ok =
-        call_read_query(call, body, scratch, seed, query) &&
-        generating_build_prompts(call, state, scratch) &&
-        call_keep_salt(call, &query->request.cache_salt) &&
-        pictures_check(call, query, BUFFER_COUNT(state->prompts, int32_t)) &&
-        ((query_keep(query, &call->arena) && answer_open(answer, state->prompts, &call->arena)) ||
-         api_error_memory(&call->error)) &&
-        query_limit_logprobs(query, answer->reply.usage.prompt_count, &call->error) &&
-        generating_check_grammar(call, query) &&
-        recording_open(call, answer, query, state->prompts);
+    bool ok = call_read_query(call, body, scratch, seed, query) &&
+              generating_build_prompts(call, state, scratch) &&
+              call_keep_salt(call, &query->request.cache_salt) &&
+              pictures_check(call, query, BUFFER_COUNT(state->prompts, int32_t));
+    if (ok) generating_keep_conversation(call, state);
+    ok = ok &&
+         ((query_keep(query, &call->arena) && answer_open(answer, state->prompts, &call->arena)) ||
+          api_error_memory(&call->error)) &&
+         query_limit_logprobs(query, answer->reply.usage.prompt_count, &call->error) &&
+         generating_check_grammar(call, query) &&
+         recording_open(call, answer, query, state->prompts);
     if (!ok) return;
     if (call->entry->settings.log_prompts && cancel_check(&(Error){0}))
         generating_log_prompts(state);
@@ -112,9 +129,16 @@ static Request generating_request(const Call *call, size_t index) {
 // ---- Answering ----
 
 static size_t generating_take(Call *call) {
-    Answer *answer = &((Generating *)call->state)->answer;
+    Generating *state = call->state;
+    Answer *answer = &state->answer;
     for (size_t i = 0; i < call->generation_count; i++)
         generation_take(call->generations[i], &answer->strands[i].progress);
+    const Progress *first = &answer->strands[0].progress;
+    if (state->recent && first->first_token_seconds) {
+        answer->reply.miss =
+            recent_prompts_add(&call->calls->recent_prompts, state->recent, first->cached_count);
+        state->recent = NULL;
+    }
     const Error *failure = answer_failure(answer);
     if (failure) api_error_from(&call->error, failure, "");
     bool is_due = call->streams || answer_is_complete(answer) ||
@@ -140,7 +164,8 @@ static void generating_write_event(Call *call, const Event *event) {
 static size_t generating_held_bytes(const void *context) {
     const Generating *state = context;
     return state->answer.reply.usage.prompt_count * sizeof(int32_t) +
-           answer_held_bytes(&state->answer);
+           answer_held_bytes(&state->answer) + state->next.arena.used_bytes +
+           recent_prompt_bytes(state->recent);
 }
 
 static void generating_describe(const void *context, Buffer *note) {
@@ -148,16 +173,26 @@ static void generating_describe(const void *context, Buffer *note) {
     Usage usage = answer_usage(&state->answer);
     buffer_printf(note, "%s, %zu prompt tokens (%zu cached), %zu generated", state->answer.reply.id,
                   usage.prompt_count, usage.cached_count, usage.generated_count);
+    if (!state->answer.reply.miss.kind) return;
+    buffer_append_text(note, TEXT("; "));
+    cache_miss_describe(&state->answer.reply.miss, note);
+}
+
+static void generating_after_answer(Call *call) {
+    Generating *state = call->state;
+    forecasting_start(call, &state->next, state->answer.reply.choices, state->prompts);
 }
 
 static void generating_free(void *context) {
     Generating *state = context;
     answer_free(&state->answer);
+    next_turn_free(&state->next);
+    recent_prompt_free(state->recent);
     for (size_t i = 0; i < QUERY_MAX_CHOICES; i++) buffer_free(&state->prompts[i]);
 }
 
 const CallKind GENERATION_CALL = {
-    generating_prepare,  LIMIT_QUEUE,     generating_request,     generating_take,
-    generating_write,    WRITE_FACTOR,    generating_write_event, generating_held_bytes,
-    generating_describe, generating_free,
+    generating_prepare,  LIMIT_QUEUE,     generating_request,      generating_take,
+    generating_write,    WRITE_FACTOR,    generating_write_event,  generating_held_bytes,
+    generating_describe, generating_free, generating_after_answer,
 };

@@ -168,6 +168,10 @@ void jobs_add(Jobs *jobs, Job *job) {
     jobs_start_waiting(jobs);
 }
 
+bool jobs_lane_has_thread(Jobs *jobs, Lane lane) {
+    return lane_find(&jobs->lanes[lane], NULL) != NULL;
+}
+
 bool job_stop(Job *job) {
     job->must_stop = true;
     if (job->is_running) return false;
@@ -182,9 +186,9 @@ void job_move(Job *job, Lane lane) {
 }
 
 void jobs_size_pool(void) {
-    _Static_assert(LANE_COUNT * JOBS_LANE_THREADS == 10,
+    _Static_assert(LANE_COUNT * JOBS_LANE_THREADS == 12,
                    "the pool has a thread for each job that runs");
-    setenv("UV_THREADPOOL_SIZE", "10", true);
+    setenv("UV_THREADPOOL_SIZE", "12", true);
 }
 
 void jobs_init(Jobs *jobs, uv_loop_t *loop) {

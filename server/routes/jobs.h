@@ -1,6 +1,7 @@
 // Jobs: all work on a request that could hold the loop up. They run on libuv's pool, in lanes
 // of two threads each, so that small ones never wait for large ones, text never for the decoding of
-// pictures, and neither for another host or the disk. Within a lane, callers take turns.
+// pictures, neither for another host or the disk, and no request for spare work. Within a lane,
+// callers take turns.
 //
 // For the loop's thread. While a job runs, its thread has what the job works on to itself.
 #pragma once
@@ -10,7 +11,15 @@
 
 #include "server/http/quota.h"
 
-typedef enum { LANE_QUICK, LANE_SLOW, LANE_MEDIA, LANE_FETCH, LANE_ARCHIVE, LANE_COUNT } Lane;
+typedef enum {
+    LANE_QUICK,
+    LANE_SLOW,
+    LANE_MEDIA,
+    LANE_FETCH,
+    LANE_ARCHIVE,
+    LANE_SPARE,
+    LANE_COUNT
+} Lane;
 
 enum { JOBS_LANE_THREADS = 2 };
 
@@ -65,6 +74,8 @@ void jobs_size_pool(void);
 void jobs_init(Jobs *jobs, uv_loop_t *loop);
 // `on_end` is called later, never from within this call.
 void jobs_add(Jobs *jobs, Job *job);
+// Whether a job that fits its memory would start at once.
+bool jobs_lane_has_thread(Jobs *jobs, Lane lane);
 // True if it had not started, and then `on_end` is not called.
 bool job_stop(Job *job);
 // From within the job: it is stopped, to start again in another lane.

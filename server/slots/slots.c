@@ -268,6 +268,7 @@ EngineStats slots_stats(const Slots *slots) {
         sum.waiting_count += stats.waiting_count;
         sum.held_count += stats.held_count;
         sum.stalled_count += stats.stalled_count;
+        sum.forecast_count += stats.forecast_count;
         sum.used_page_count += stats.used_page_count;
         sum.cached_page_count += stats.cached_page_count;
     }

@@ -25,6 +25,15 @@ def test_answer_has_its_figures(chat):
     expect(chat.chats).to_have_text(["Good morning to you, and to all."])
 
 
+def test_answer_says_where_a_long_prompt_missed_the_cache(chat):
+    chat.set({"System prompt": "It is 10:15."})
+    chat.ask("Long. " * 100)
+    chat.set({"System prompt": "It is 10:16."})
+    chat.ask("Again")
+    expect(chat.answers.last).to_contain_text("cache missed in message 1, at character 11")
+    expect(chat.answers.first).not_to_contain_text("cache missed")
+
+
 def test_markdown_code_and_maths(chat):
     chat.ask("Essay!")
     expect(chat.answer.get_by_role("heading")).to_have_text("Towers")

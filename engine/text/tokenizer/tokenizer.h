@@ -51,6 +51,19 @@ typedef struct {
     size_t count;
 } TokenList;
 
+// Of a buffer of int32_t.
+static inline TokenList token_list_of(const Buffer *tokens) {
+    return (TokenList){BUFFER_ITEMS(tokens, int32_t), BUFFER_COUNT(tokens, int32_t)};
+}
+
+// How many tokens both start with.
+static inline size_t tokens_shared_count(TokenList left, TokenList right) {
+    size_t count = 0;
+    while (count < left.count && count < right.count && left.items[count] == right.items[count])
+        count++;
+    return count;
+}
+
 // How many tokens the tokenizer's files put before a text.
 size_t tokenizer_start_count(const Tokenizer *tokenizer);
 // Each appends ids and what the tokenizer's files put around them, and cuts the ids so that all is
