@@ -6,6 +6,7 @@ one's mostly are.
 """
 
 import argparse
+import functools
 import itertools
 import json
 import random
@@ -19,7 +20,7 @@ from support.agent_turns import TEMPLATE, converse
 
 MESSAGE_WORDS = {"system": 1500, "user": 20, "tool": 150}
 # llama-server allows text before a required call, which a random model never ends. But it writes
-# this field's tokens itself when the thinking budget is spent. pagoda ignores the field.
+# this field's tokens itself when the thinking budget is spent.
 CALL = '<tool_call>\n{"name": "read", "arguments": {"file": "notes"}}\n</tool_call>'
 FORCED_CALL = {"reasoning_budget_message": f"\n</think>\n\n{CALL}{END}"}
 
@@ -31,6 +32,11 @@ def post(url, path, body):
     )
 
 
+@functools.cache
+def is_llama_server(url):
+    return urllib.request.urlopen(url + "/health").headers["Server"] == "llama.cpp"
+
+
 def single_token_words(url):
     words = (" " + "".join(letters) for letters in itertools.product(LETTERS, repeat=2))
     found = {word: json.load(post(url, "/tokenize", {"content": word}))["tokens"] for word in words}
@@ -39,7 +45,8 @@ def single_token_words(url):
 
 def ask(url, body):
     """The streamed reply as a whole one, with the seconds until its first token."""
-    body = body | (FORCED_CALL if body["tool_choice"] == "required" else {})
+    if body["tool_choice"] == "required" and is_llama_server(url):
+        body = body | FORCED_CALL
     reply, start = {}, time.perf_counter()
     answer, call = {"role": "assistant"}, {"name": "", "arguments": ""}
     for line in post(url, "/v1/chat/completions", body | {"stream": True}):
@@ -80,7 +87,9 @@ def main():
     parser.add_argument("--pause", type=float, default=3, metavar="SECONDS")
     arguments = parser.parse_args()
     if arguments.template:
-        sys.stdout.write(TEMPLATE)
+        # Each word starts with a space, which servers trim off a thought.
+        thought = "' + message.reasoning_content"
+        sys.stdout.write(TEMPLATE.replace(thought, f" {thought} | trim"))
         return
     seed = time.time_ns()  # so that no server has seen the conversation
     conversations = {url: conversation(url, seed) for url in arguments.urls}
