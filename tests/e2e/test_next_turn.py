@@ -117,6 +117,30 @@ def test_responses_and_messages_are_forecast_too(build, flags_of):
         assert server.json("/v1/messages", body)["usage"]["cache_read_input_tokens"] > 180
 
 
+@pytest.mark.parametrize("background", [False, True])
+def test_stored_response_is_forecast(build, flags_of, background):
+    shared = {"thinking_budget_tokens": 100, "max_output_tokens": 300} | LETTERS
+    with Server(build, *flags_of()) as server:
+        first = server.json("/v1/responses", shared | {"input": "One", "background": background})
+        wait_until(lambda: server.json(f"/v1/responses/{first['id']}")["status"], "incomplete")
+        pause(server)
+        body = shared | {"input": "Go on.", "previous_response_id": first["id"]}
+        usage = server.json("/v1/responses", body)["usage"]
+        assert usage["input_tokens_details"]["cached_tokens"] > 180
+
+
+def test_card_computes_a_forecast_exactly(build, flags_of, emulator):
+    def second_turn(*flags):
+        fields = {"thinking_budget_tokens": 2, "max_tokens": 36, "logprobs": True}
+        with Server(build, *flags_of(), "--device", "cuda", *flags, **emulator) as server:
+            messages = next_turn_of(user("Why?"), ponder(server, user("Why?"), **fields))
+            count = pause(server)
+            return ponder(server, *messages, max_tokens=2, logprobs=True)["choices"], count
+
+    (expected, _), (answer, count) = second_turn("--no-precompute"), second_turn()
+    assert answer == expected and count >= PAGE
+
+
 @pytest.mark.parametrize("name", ["qwen3.5", "gemma4-large"])
 def test_answer_about_a_picture_is_forecast_exactly(build, seeing, tmp_path, name):
     question = showing(saved(noise(1)), "What is this?")
