@@ -62,8 +62,8 @@ static void recent_prompt_drop(RecentPrompt *prompt) {
     recent_prompt_free(prompt);
 }
 
-static bool have_one_owner(const RecentPrompt *left, const RecentPrompt *right) {
-    return !name_compare(&left->owner, &right->owner);
+static bool has_owner(const RecentPrompt *prompt, PageName owner) {
+    return !name_compare(&prompt->owner, &owner);
 }
 
 static CacheMiss explain(const RecentPrompt *earlier, const RecentPrompt *later,
@@ -83,12 +83,11 @@ static CacheMiss explain(const RecentPrompt *earlier, const RecentPrompt *later,
     return miss;
 }
 
-static void recent_prompts_trim(RecentPrompts *recent) {
-    const RecentPrompt *newest = LIST_FIRST(&recent->items);
+static void recent_prompts_trim(RecentPrompts *recent, PageName owner) {
     size_t count = 0, own_count = 0, bytes = 0;
     for (RecentPrompt *prompt = LIST_FIRST(&recent->items), *next; prompt; prompt = next) {
         next = LIST_NEXT(prompt, link);
-        if ((have_one_owner(prompt, newest) && ++own_count > MOST_PER_OWNER) ||
+        if ((has_owner(prompt, owner) && ++own_count > MOST_PER_OWNER) ||
             ++count > MOST_PROMPTS || (bytes += recent_prompt_bytes(prompt)) > MOST_BYTES)
             recent_prompt_drop(prompt);
     }
@@ -98,7 +97,7 @@ CacheMiss recent_prompts_add(RecentPrompts *recent, RecentPrompt *prompt, size_t
     RecentPrompt *closest = NULL, *other;
     size_t closest_bytes = 0;
     LIST_FOREACH(other, &recent->items, link) {
-        if (!have_one_owner(other, prompt)) continue;
+        if (!has_owner(other, prompt->owner)) continue;
         size_t bytes = outline_shared_bytes(&other->outline, &prompt->outline);
         if (!closest || bytes > closest_bytes) closest = other, closest_bytes = bytes;
     }
@@ -107,7 +106,7 @@ CacheMiss recent_prompts_add(RecentPrompts *recent, RecentPrompt *prompt, size_t
     if (closest && closest->outline.text.size - closest_bytes < LEAST_LOST_TOKENS)
         recent_prompt_drop(closest);
     LIST_INSERT_HEAD(&recent->items, prompt, link);
-    recent_prompts_trim(recent);
+    recent_prompts_trim(recent, prompt->owner);
     return miss;
 }
 
