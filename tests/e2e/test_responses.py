@@ -33,7 +33,7 @@ MIXED_TOOLS = [
         "type": "custom",
         "name": "patch",
         "description": "Edits.",
-        "format": {"type": "grammar", "syntax": "lark", "definition": "start: /.+/"},
+        "format": {"type": "grammar", "syntax": "lark", "definition": "start: /.+/s"},
     },
     {
         "type": "namespace",
@@ -140,7 +140,7 @@ def test_hosted_tools_are_left_out_and_the_rest_are_functions(server):
     prompt = prompt_of(server, PATH, {"input": "Hi", "tools": MIXED_TOOLS})
     weather, patch, route = map(json.loads, prompt.split("<|im_start|>")[0].splitlines())
     assert weather == {"name": "weather", "description": "Of a city.", "parameters": CITY}
-    assert patch["description"] == "Edits.\nThe input follows this grammar:\nstart: /.+/"
+    assert patch["description"] == "Edits.\nThe input follows this grammar:\nstart: /.+/s"
     assert patch["parameters"]["properties"] == {"input": {"type": "string"}}
     assert route == {"name": "maps.route", "description": "Of Peru.", "parameters": CITY}
 
