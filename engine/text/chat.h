@@ -23,6 +23,9 @@ typedef struct {
     Buffer from_user; // an Origin for each byte of `text`
 } ChatPrompt;
 
+// Kimi's id of a call, from the tool's name and the call's number in the conversation.
+#define NAMED_ID "functions.%.*s:%zu"
+
 // What a template shows of a conversation and how it wants to be given it, as found at load by
 // rendering small ones.
 typedef struct {
@@ -36,6 +39,7 @@ typedef struct {
     bool wants_argument_text; // and not an object
     bool wants_null_content;  // beside calls, and not an empty string
     bool wants_short_ids;     // nine letters and digits
+    bool wants_named_ids;     // as in NAMED_ID, since it shows a call's id in place of its name
     // Earlier thinking is read from this member of a message, or from a part of its content, as in
     // {"type": "thinking", "thinking": ...}, or not at all.
     const char *reasoning_key;

@@ -107,6 +107,9 @@ static void probe_calls(Probe *probe) {
         traits->shows_calls =
             strstr(text, "ARGUMENT_PROBE") && !strstr(text, "{'key': 'ARGUMENT_PROBE");
         traits->shows_results = strstr(text, "RESULT_PROBE");
+        const char *call = strstr(text, "USER_PROBE") ?: "";
+        traits->wants_named_ids = has_in_order(call, "abcdef", "ARGUMENT_PROBE") &&
+                                  !has_in_order(call, "tool_probe", "ARGUMENT_PROBE");
     }
     traits->shows_parallel_calls =
         has_in_order(render_call(probe, true, NULL, ""), "ARGUMENT_PROBE", "ARGUMENT_PROBE");
@@ -166,10 +169,15 @@ static void add_message(Buffer *source, const ChatTraits *traits, const TurnSamp
     if (sample->has_thought && traits->reasoning_key)
         add(source, ", '%s': '" MARK_THOUGHT "'", traits->reasoning_key);
     for (int i = 0; i < sample->call_count; i++) {
-        add(source,
-            "%s{'id': '" MARK_ID "%c', 'type': 'function', 'function': {'name': '" MARK_TOOL
-            "%c', 'arguments': ",
-            i ? ", " : ", 'tool_calls': [", 'a' + i, 'a' + i);
+        char name[] = MARK_TOOL "a";
+        name[strlen(MARK_TOOL)] = (char)('a' + i);
+        add(source, i ? ", {'id': " : ", 'tool_calls': [{'id': ");
+        if (traits->wants_named_ids) {
+            add(source, "'" NAMED_ID "'", TEXT_ARGS(text_of(name)), (size_t)i);
+        } else {
+            add(source, "'" MARK_ID "%c'", 'a' + i);
+        }
+        add(source, ", 'type': 'function', 'function': {'name': '%s', 'arguments': ", name);
         if (traits->wants_argument_text) {
             json_print(json_create_text(text_of(sample->arguments)), source);
         } else {

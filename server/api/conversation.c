@@ -3,6 +3,7 @@
 #include <xxhash.h>
 
 #include "base/common.h"
+#include "engine/text/grammar/interner.h"
 #include "server/api/generic_tools.h"
 
 enum { SHORT_ID_BYTES = 9, MAX_SPLIT_CALLS = 256 };
@@ -23,6 +24,11 @@ typedef struct {
     Json source;      // its other members
     Buffer content;
     bool awaits_user; // it was made from another role's text, so the user's next words join it
+
+    // For a template that wants named ids.
+    size_t call_count;
+    Interner given_ids;
+    Buffer named_ids; // a Text for each of those, from the last call that had it
 } Shaper;
 
 static Json string(Text text) {
@@ -71,6 +77,29 @@ static void shorten_id(const Shaper *shaper, Json *object, const char *key) {
     buffer_free(&spelled);
 }
 
+static void name_call_id(Shaper *shaper, Json *call, Text name) {
+    if (!shaper->traits->wants_named_ids) return;
+    Text given = text_member(call, "id");
+    const char *id = arena_printf(shaper->arena, NAMED_ID, TEXT_ARGS(name), shaper->call_count++);
+    uint32_t number = interner_add(&shaper->given_ids, given.data, given.size);
+    if (number == BUFFER_COUNT(&shaper->named_ids, Text))
+        buffer_extend(&shaper->named_ids, sizeof(Text));
+    if (!id || shaper->given_ids.failed || shaper->named_ids.failed) {
+        api_error_memory(shaper->error);
+        return;
+    }
+    BUFFER_ITEMS(&shaper->named_ids, Text)[number] = text_of(id);
+    set(shaper, call, "id", string(text_of(id)));
+}
+
+static void name_result_id(Shaper *shaper, Json *result) {
+    Text given = text_member(result, "tool_call_id");
+    uint32_t number;
+    if (!shaper->error->status &&
+        interner_find(&shaper->given_ids, given.data, given.size, &number))
+        set(shaper, result, "tool_call_id", string(BUFFER_ITEMS(&shaper->named_ids, Text)[number]));
+}
+
 // Arguments that are no object, as when an answer was cut short, must not end the conversation.
 static Json arguments_of(const Shaper *shaper, const Json *call) {
     const Json *given = json_get(json_get(call, "function"), "arguments");
@@ -80,7 +109,7 @@ static Json arguments_of(const Shaper *shaper, const Json *call) {
     return arguments;
 }
 
-static void shape_call(const Shaper *shaper, Json *call) {
+static void shape_call(Shaper *shaper, Json *call) {
     Json function = {JSON_OBJECT}, arguments = arguments_of(shaper, call);
     if (shaper->traits->wants_argument_text) {
         Buffer text = {0};
@@ -93,6 +122,7 @@ static void shape_call(const Shaper *shaper, Json *call) {
     set(shaper, call, "type", string(TEXT("function")));
     set(shaper, call, "function", function);
     shorten_id(shaper, call, "id");
+    name_call_id(shaper, call, text_member(&function, "name"));
 }
 
 static Json content_part(const Shaper *shaper, const char *type, Json text) {
@@ -190,6 +220,7 @@ static void add_result(Shaper *shaper, const Json *message) {
     } else {
         open_message(shaper, "tool", message);
         shorten_id(shaper, &shaper->source, "tool_call_id");
+        name_result_id(shaper, &shaper->source);
         buffer_append_text(&shaper->content, content);
     }
 }
@@ -381,5 +412,7 @@ bool conversation_shape(Conversation *conversation, const ChatTemplate *chat, co
                                 BUFFER_COUNT(&shaper.messages, Json), &copies);
     buffer_free(&shaper.messages);
     buffer_free(&shaper.content);
+    interner_free(&shaper.given_ids);
+    buffer_free(&shaper.named_ids);
     return !error->status;
 }

@@ -1,6 +1,7 @@
 """The corners of formats that are learned from templates, and templates that teach none."""
 
 import json
+import re
 
 import pytest
 from support.turns import (
@@ -173,6 +174,19 @@ def test_template_that_shows_no_tools_is_told_them_with_its_own_call(tags):
 )
 def test_calls_that_cannot_be_read_back_get_the_generic_format(build, write, call):
     assert format_of(build, write(call))["tool_calls"]["source"] == "generic"
+
+
+def test_template_that_shows_ids_for_names_is_given_kimis_ids(build, write):
+    model = Model(
+        build, write("<go>{{ c.id }}<with>" + ARGUMENTS, "{{ m.tool_call_id }} {{ m.content }}")
+    )
+    [answer] = model.read("<go>functions.clock:7<with>{}<go>functions.clock:8<with>{}")
+    assert answer["allowed"] and calls_of(answer) == [("clock", {})] * 2
+    both = calling(("clock", {}), ("weather", {}))
+    messages = [user("Hi"), both, result(1, "A"), result(0, "B"), both, result(1, "C")]
+    [shown] = run_turns(build, model.template, [{"tools": TOOLS, "messages": messages}])
+    ids = ["clock:0", "weather:1", "weather:1", "clock:0", "clock:2", "weather:3", "weather:3"]
+    assert re.findall(r"functions\.(\w+:\d)", shown["prompt"]) == ids
 
 
 def test_end_token_is_no_part_of_a_format(build, write):

@@ -9,7 +9,7 @@ from support.turns import WEATHER, Model, calls_of, own_template, run_turns, tex
 pytestmark = pytest.mark.tier("check")
 
 OWN = ["hermes", "parameters", "single_call", "short_ids", "call_list", "two_roles"]
-OWN += ["harmony", "delimited", "python_calls"]
+OWN += ["harmony", "delimited", "python_calls", "numbered_tags"]
 # With the text that ends a turn. The last two get the generic format.
 PUBLISHED = {
     "NousResearch-Hermes-3-Llama-3.1-8B-tool_use": "<|im_end|>",

@@ -5,7 +5,7 @@
 #include "base/common.h"
 #include "engine/text/turn/deriver.h"
 
-enum { MAX_TRIED_MARKERS = 64 };
+enum { MAX_TRIED_MARKERS = 64, MAX_CLOSING_BLANKS = 2 };
 
 // These are for a template that only names its model's markers, in a system prompt perhaps.
 static const struct {
@@ -24,6 +24,10 @@ static bool set_markers(Deriver *deriver, Text opening, Text closing) {
             strpbrk(keep_markup(deriver, parts[i]), HOLES))
             return false;
     }
+    // A budget writes this for the model, and the grammar allows few blanks after a thought.
+    size_t solid_size = turn_trim_end(closing).size;
+    size_t blank_count = strspn(keep_markup(deriver, closing) + solid_size, " \n");
+    closing.size = solid_size + MIN(blank_count, MAX_CLOSING_BLANKS);
     deriver->format->thinking = (ThinkingMarkers){
         text_of(keep_markup(deriver, without_blanks(opening))),
         text_of(keep_markup(deriver, without_blanks(closing))),

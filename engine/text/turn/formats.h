@@ -53,7 +53,8 @@ typedef struct {
 
 // Whether strings look like other values, so that only the schema tells "12" from 12.
 static inline bool turn_has_bare_values(const ParameterFormat *list) {
-    return list->text.before && !strcmp(list->text.before, list->literal.before);
+    return list->text.before && list->literal.before &&
+           !strcmp(list->text.before, list->literal.before);
 }
 
 struct CallFormat {
