@@ -80,6 +80,7 @@ typedef struct {
     bool has_prefill;    // the answer goes on from text of the last message
     TurnRules rules;
     const Json *client_tools; // all of them as the client spells them, if its reply needs that
+    // For /infill, `repeated` is the array of paths that its reply is to have.
     const Json *repeated;  // members of the body that its reply repeats, each printed as a string
     TurnPlan plan;         // prompt_build makes it from the rules
     Text reasoning_effort; // the client's word, or empty

@@ -134,9 +134,8 @@ static cJSON *create_result(const Reply *reply, size_t index, Text content) {
     cJSON_AddBoolToObject(tree, "truncated", query->was_truncated);
     cJSON_AddNumberToObject(tree, "tokens_predicted", (double)usage->generated_count);
     // Editors show this as the context's fill: what is in the cache now, not what came from it.
-    cJSON_AddNumberToObject(
-        tree, "tokens_cached",
-        (double)(usage->prompt_count + DIVIDE_UP(usage->generated_count, reply->choice_count)));
+    size_t held = usage->prompt_count + usage->generated_count / reply->choice_count;
+    cJSON_AddNumberToObject(tree, "tokens_cached", (double)held);
     cJSON_AddNumberToObject(cJSON_AddObjectToObject(tree, "generation_settings"), "n_ctx",
                             query->context_size);
     openai_add_timings(tree, reply);

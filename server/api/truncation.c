@@ -121,21 +121,24 @@ static bool pair_calls(const Truncation *truncation) {
     return ok || api_error_memory(truncation->error);
 }
 
-// A cut is the index of the first message that stays. There is one after every `step` of weight,
-// and the last place where one can be ends the list. A step is a power of two, so that cuts seldom
-// move when the limit or the tools change a little.
-static size_t list_cuts(const Truncation *truncation, size_t tools_weight, size_t *cuts) {
-    const Json *messages = truncation->query->messages;
+// A cut is the index of the first message that stays.
+static bool is_cut(const Truncation *truncation, size_t index) {
+    return has_role(&truncation->query->messages->items[index], "user|assistant") &&
+           truncation->places[index].first_call == index;
+}
+
+static size_t weight_dropped(const Truncation *truncation, size_t cut) {
     const Place *places = truncation->places;
-    size_t base = places[truncation->opening_count].weight_before, limit = truncation->token_limit;
-    size_t free = limit - MIN(base + tools_weight, limit), step = 1;
-    while (2 * step * CUTS_PER_CONTEXT <= free) step *= 2;
-    size_t count = 0, last = truncation->opening_count, steps_passed = 0;
-    for (size_t i = last + 1; i < messages->count; i++) {
-        if (!has_role(&messages->items[i], "user|assistant") || places[i].first_call < i) continue;
-        size_t steps = (places[i].weight_before - base) / step;
-        if (steps > steps_passed) cuts[count++] = i;
-        steps_passed = steps;
+    return places[cut].weight_before - places[truncation->opening_count].weight_before;
+}
+
+// One after every `step` of weight, and then the last that there can be.
+static size_t list_cuts(const Truncation *truncation, size_t step, size_t *cuts) {
+    size_t count = 0, last = truncation->opening_count;
+    for (size_t i = last + 1; i < truncation->query->messages->count; i++) {
+        if (!is_cut(truncation, i)) continue;
+        if (weight_dropped(truncation, i) / step > weight_dropped(truncation, last) / step)
+            cuts[count++] = i;
         last = i;
     }
     if (!count || cuts[count - 1] != last) cuts[count++] = last;
@@ -165,16 +168,41 @@ static bool fits(const Truncation *truncation, const Json *messages, ApiError *f
            count <= truncation->token_limit;
 }
 
+static bool is_about_length(const ApiError *failure) {
+    return !failure->status || !strcmp(failure->code, "context_length_exceeded");
+}
+
 // A conversation may be so long that the template gives up on it. Any other failure is the
 // client's to see, and must not be cut away with the message that caused it.
 static bool is_excused(const Truncation *truncation, size_t cut, const ApiError *failure) {
     size_t weight = truncation->places[truncation->query->messages->count].weight_before -
                     truncation->places[cut].weight_before;
-    if (!failure->status || !strcmp(failure->code, "context_length_exceeded") ||
+    if (is_about_length(failure) ||
         (failure->status == STATUS_BAD_REQUEST && weight > truncation->token_limit))
         return true;
     *truncation->error = *failure;
     return false;
+}
+
+// The weight between two cuts. It is a power of two, so that cuts seldom move when the limit or the
+// tools change a little. A wordy template needs a smaller one than the weights suggest, so two
+// steps have to fit. That is tried on the conversation's start, which is the same in every turn.
+static size_t choose_step(const Truncation *truncation, size_t tools_weight) {
+    size_t opening_count = truncation->opening_count, limit = truncation->token_limit, step = 1;
+    size_t fixed = truncation->places[opening_count].weight_before + tools_weight;
+    while (fixed + 2 * step * CUTS_PER_CONTEXT <= limit) step *= 2;
+    Json start = *truncation->query->messages;
+    start.count--;
+    for (; step > 1; step /= 2) {
+        while (start.count > opening_count && (!is_cut(truncation, start.count) ||
+                                               weight_dropped(truncation, start.count) > 2 * step))
+            start.count--;
+        ApiError failure;
+        if (start.count <= opening_count || fits(truncation, &start, &failure) ||
+            !is_about_length(&failure))
+            break;
+    }
+    return step;
 }
 
 const Json *truncation_fit(const Prompter *prompter, const Query *query, PromptCounter *count,
@@ -192,13 +220,16 @@ const Json *truncation_fit(const Prompter *prompter, const Query *query, PromptC
     Json *list = api_create_list(arena, JSON_ARRAY, messages->count, &truncation.kept, error);
     truncation.places = ARENA_NEW(arena, Place, messages->count + 1);
     size_t *cuts = ARENA_NEW(arena, size_t, messages->count + 1), tools_weight;
-    bool ok = ((list && truncation.places && cuts) || api_error_memory(error));
-    if (!ok || !describe_places(&truncation) || !pair_calls(&truncation) ||
+    if (!list || !truncation.places || !cuts) {
+        api_error_memory(error);
+        return NULL;
+    }
+    if (!describe_places(&truncation) || !pair_calls(&truncation) ||
         !weigh(&truncation, query->rules.tools, &tools_weight) ||
         !is_excused(&truncation, 0, &failure))
         return NULL;
 
-    size_t low = 0, high = list_cuts(&truncation, tools_weight, cuts) - 1;
+    size_t low = 0, high = list_cuts(&truncation, choose_step(&truncation, tools_weight), cuts) - 1;
     while (low < high) {
         size_t middle = low + (high - low) / 2;
         *list = keep_from(&truncation, cuts[middle]);

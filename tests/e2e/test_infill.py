@@ -3,7 +3,9 @@
 import json
 import uuid
 
+import gguf
 import pytest
+from support import tiny_models
 from support.server import Server
 from support.tiny_models import VOCABULARY_SIZE, write_scripted
 
@@ -222,6 +224,44 @@ def test_what_is_nearest_to_the_cursor_stays(server, sizes, kept):
 )
 def test_a_wrong_field_is_named(server, fields, param):
     assert server.json(INFILL, CURSOR | fields, 400)["error"]["param"] == param
+
+
+@pytest.mark.tier("test")
+def test_codestral_gets_the_tokens_that_mistrals_library_gives(build, tmp_path, monkeypatch):
+    from mistral_common.protocol.fim.request import FIMRequest
+    from mistral_common.tokens.tokenizers.mistral import MistralTokenizer
+
+    mistral = MistralTokenizer.v3()
+    vocabulary = mistral.instruct_tokenizer.tokenizer._model
+    ids = range(vocabulary.vocab_size())
+
+    def add_tokenizer(writer, *_):
+        writer.add_tokenizer_model("llama")
+        writer.add_token_list([vocabulary.id_to_piece(id) for id in ids])
+        writer.add_token_scores([vocabulary.get_score(id) for id in ids])
+        kinds = {True: gguf.TokenType.CONTROL, False: gguf.TokenType.NORMAL}
+        writer.add_token_types(
+            [
+                gguf.TokenType.BYTE if vocabulary.is_byte(id) else kinds[vocabulary.is_control(id)]
+                for id in ids
+            ]
+        )
+
+    monkeypatch.setattr(tiny_models, "add_byte_tokenizer", add_tokenizer)
+    monkeypatch.setattr(tiny_models, "VOCABULARY_SIZE", len(ids))
+    with Server(build, "-m", tiny_models.write_llama(tmp_path / "m.gguf"), "-t", 1) as server:
+
+        def choice(**body):
+            fields = {"max_tokens": 1, "logprobs": 3, "temperature": 0}
+            return server.json(COMPLETIONS, body | fields)["choices"]
+
+        for prefix, suffix in (
+            ("def f(", "x):\n  pass"),
+            ("  é [SUFFIX]", " [PREFIX]"),
+            ("", "\n"),
+        ):
+            tokens = mistral.encode_fim(FIMRequest(prompt=prefix, suffix=suffix)).tokens
+            assert choice(prompt=prefix, suffix=suffix) == choice(prompt=tokens)
 
 
 def test_granite_uses_the_suffix(build, granite):

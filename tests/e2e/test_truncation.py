@@ -4,7 +4,14 @@ import random
 import re
 
 import pytest
-from support.agent_model import CITY, CONTEXT_SIZE, GREETING, prompt_of, start_agent_server
+from support.agent_model import (
+    CITY,
+    CONTEXT_SIZE,
+    GREETING,
+    TEMPLATE,
+    prompt_of,
+    start_agent_server,
+)
 from support.pictures import data_url, noise, saved
 from support.server import Server
 
@@ -93,6 +100,25 @@ def test_a_cut_stays_for_several_turns_so_the_cache_hits(server, conversation):
     ]
     misses = sum(count > 300 for count in computed[1:])
     assert 0 < misses <= 10, computed
+
+
+def test_a_wordy_template_keeps_as_much(build, tmp_path):
+    template = tmp_path / "wordy.jinja"
+    template.write_text(TEMPLATE.replace("'<|im_end|>", "'-' * 150 + '<|im_end|>"))
+    with start_agent_server(build, tmp_path, "--chat-template-file", template) as server:
+        for count in range(30, 40):
+            items = [message | {"content": "."} for message in chat(count)]
+            usage = server.json(RESPONSES, BASE | {"input": items})["usage"]
+            assert CONTEXT_SIZE // 2 < usage["input_tokens"] <= CONTEXT_SIZE - ANSWER_TOKENS
+
+
+def test_a_message_that_the_template_refuses_is_not_cut_away(build, tmp_path):
+    template = tmp_path / "strict.jinja"
+    refusal = "{% if '[user 0]' in messages | string %}{{ raise_exception('no') }}{% endif %}"
+    template.write_text(refusal + TEMPLATE)
+    with start_agent_server(build, tmp_path, "--chat-template-file", template) as server:
+        error = server.json(RESPONSES, BASE | {"input": chat(3)}, 400)["error"]
+    assert error["code"] == "invalid_value"
 
 
 def test_a_long_loop_keeps_its_question_also_after_the_next(server):

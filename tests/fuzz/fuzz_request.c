@@ -7,6 +7,7 @@
 #include "engine/model/towers/parts.h"
 #include "server/api/answer.h"
 #include "server/api/anthropic.h"
+#include "server/api/infill.h"
 #include "server/api/inputs.h"
 #include "server/api/keep_alive.h"
 #include "server/api/openai.h"
@@ -16,7 +17,7 @@
 #include "server/routes/pictures.h"
 #include "tests/support/small_tokenizer.h"
 
-enum { MAX_ANSWER_BYTES = 256, MAX_ANSWERS = 4 };
+enum { MAX_ANSWER_BYTES = 256, MAX_ANSWERS = 4, MAX_CONTEXT = 499 };
 
 // As JSON. It shows thinking, tools and calls.
 static const char metadata[] =
@@ -39,7 +40,8 @@ static void load_prompter(void) {
     Checkpoint checkpoint = {.kind = CHECKPOINT_GGUF,
                              .path = "small",
                              .metadata = json_parse(&arena, text_of(metadata), &error)};
-    prompter.tokenizer = small_tokenizer_create();
+    char *markers[] = {"<EOT>", "<file_sep>", "<repo_name>", "<PRE>", "<SUF>", "<MID>"};
+    prompter.tokenizer = small_tokenizer_create_with(markers, COUNT_OF(markers));
     prompter.chat =
         chat_template_load(&checkpoint, NULL, TEXT(""), TEXT("</s>"), prompter.tokenizer, &error);
     if (!prompter.chat) abort();
@@ -132,12 +134,19 @@ static void check_picture_places(const Request *request, size_t prompt_size) {
     if (end > prompt_size) abort();
 }
 
+// Only the few tokens that frame it may exceed the context.
+static void check_infill_size(size_t prompt_size) {
+    enum { LEAST_CONTEXT = 8 };
+    if (prompt_size > (size_t)MAX(prompter.context_size, LEAST_CONTEXT)) abort();
+}
+
 static void run_request(const Dialect *dialect, Text body, Text said) {
     static const Defaults defaults = {.request = {.max_tokens = -1, .sampling = {.top_p = 1}},
                                       .reasoning_budget = -1};
     Arena arena = {0}, scratch = {0};
     Buffer prompts[MAX_ANSWERS] = {0}, out = {0};
     ApiError error = {0};
+    prompter.context_size = 1 + (int)(body.size % MAX_CONTEXT);
     Query query = query_create(&defaults, 0, tokenizer_size(prompter.tokenizer));
     if (body.size % 4) query.pictures.arena = &scratch; // otherwise the model reads only text
     const Json *json = api_parse_body(body, &scratch, &error);
@@ -148,6 +157,7 @@ static void run_request(const Dialect *dialect, Text body, Text said) {
     ok = ok && query.prompt_count * query.choice_count <= MAX_ANSWERS;
     for (size_t i = 0; ok && i < query.prompt_count; i++) // the engine refuses an empty prompt
         ok = prompt_build(&prompter, &query, i, &scratch, &prompts[i], &error) && prompts[i].size;
+    if (ok && dialect == &LLAMA_INFILL) check_infill_size(BUFFER_COUNT(prompts, int32_t));
     if (ok) check_picture_places(&query.request, BUFFER_COUNT(prompts, int32_t));
     if (ok && !query_keep(&query, &arena)) abort();
     arena_free(&scratch);
@@ -190,8 +200,9 @@ static void run_reading(const InputsRoute *route, Text body) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    static const Dialect *const dialects[] = {&OPENAI_CHAT, &OPENAI_COMPLETIONS, &OPENAI_RESPONSES,
-                                              &ANTHROPIC_MESSAGES, &ANTHROPIC_COUNT};
+    static const Dialect *const dialects[] = {&OPENAI_CHAT,      &OPENAI_COMPLETIONS,
+                                              &OPENAI_RESPONSES, &ANTHROPIC_MESSAGES,
+                                              &ANTHROPIC_COUNT,  &LLAMA_INFILL};
     if (!prompter.chat) load_prompter();
     Text input = {(const char *)data, size};
     const uint8_t *mark = size ? memchr(data, '\f', size) : NULL;
