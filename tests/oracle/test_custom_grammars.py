@@ -265,7 +265,7 @@ FAULTS = [
     ("start: /" + "a" * 20000 + "/", "more than 16384 bytes"),
     ("start: " + "(" * 5000, "deeper than 64"),
     ("#" * 200000, "larger than the limit of 131072 bytes"),
-    ("start: " + '"a"? ' * 9000, "more than the limit of 8192 elements"),
+    ("start: " + '"a"? ' * 9000, "more than the limit of 2048 elements"),
     (DOUBLING + "r5000:", "more than the limit of 8388608 steps"),
 ]
 

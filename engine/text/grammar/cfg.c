@@ -7,7 +7,7 @@
 #include "engine/text/grammar/grammar.h"
 #include "engine/text/grammar/schema.h"
 
-enum { MAX_DEPTH = 8192 };
+enum { MAX_DEPTH = 2048 }; // 8 MiB of stack hold that even under AddressSanitizer
 
 void cfg_free(Cfg *cfg) {
     languages_free(&cfg->languages);
