@@ -189,6 +189,17 @@ def test_template_that_shows_ids_for_names_is_given_kimis_ids(build, write):
     assert re.findall(r"functions\.(\w+:\d)", shown["prompt"]) == ids
 
 
+def test_list_of_calls_needs_no_marker(build, write):
+    call = "{{ '[' if loop.first else ', ' }}{{ c.function | tojson }}{{ ']' if loop.last }}"
+    model, calls = (
+        Model(build, write(call), "<|stop|>"),
+        [("clock", {}), ("weather", {"city": "a"})],
+    )
+    called, listed = model.read(model.spell(*calls), '[{"a": 1}]')
+    assert called["allowed"] and calls_of(called) == calls
+    assert listed["allowed"] and texts(listed, "content") == ['[{"a": 1}]']
+
+
 def test_end_token_is_no_part_of_a_format(build, write):
     template = write("<go>" + NAME + ARGUMENTS + "</go>{{ '<|wait|>' if loop.last }}")
     example = format_of(build, template, ["<|wait|>", "<|stop|>"])["tool_calls"]["example"]

@@ -117,9 +117,11 @@ def invent(syntax, seed):
     (start, end), thinking = inventor.pair(), inventor.pair()
     section, around = inventor.pair(), inventor.pair()
     separator = gap
-    layout = draw.choice(["each", "section", "both"])
+    layout = draw.choice(["each", "section", "lines", "both"])
     if layout == "each":
         section = ["", ""]
+    elif layout == "lines":
+        around, separator = ["", ""], "\n"
     elif layout == "section":
         section, around, separator = [section[0] + "[", "]" + section[1]], ["", ""], ", "
     wrapper = draw.choice([("", ""), ("", ""), inventor.pair()])
