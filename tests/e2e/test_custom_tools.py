@@ -54,7 +54,7 @@ def test_an_input_that_would_not_fit_is_held_to_the_grammar(server):
     assert re.fullmatch(pattern, input_of(server, custom("regex", pattern), "Patch!"))
 
 
-@pytest.mark.parametrize("template", ["hermes", "delimited"])
+@pytest.mark.parametrize("template", ["hermes", "delimited", "parameters"])
 def test_each_format_of_calls_carries_an_input_that_matches(build, tmp_path, template):
     source = (TEMPLATES / f"{template}.jinja").read_text()
     model = write_scripted(

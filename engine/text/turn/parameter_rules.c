@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "base/common.h"
+#include "engine/text/grammar/custom.h"
 #include "engine/text/grammar/language.h"
 #include "engine/text/turn/values.h"
 #include "engine/text/turn/writer.h"
@@ -33,9 +34,30 @@ static void put_raw_string(Writer *writer, const ValueStyle *style, const char *
     buffer_printf(&writer->gbnf, ") %s-close", name);
 }
 
+// Defines `rule`-value as a custom tool's input. It has one style: the first of CDATA, raw text and
+// a JSON string that the format has.
+static bool put_custom_value(Writer *writer, const char *rule, CustomGrammar grammar) {
+    const ParameterFormat *list = list_format(writer);
+    const ValueStyle *style = list->quoted.before ? &list->quoted : &list->text;
+    const char *name = list->quoted.before ? "quoted" : list->text.before ? "raw" : "literal";
+    Text ends[COUNT_OF(style->ends)];
+    size_t count = 0;
+    for (; style->before && count < COUNT_OF(ends) && style->ends[count]; count++)
+        ends[count] = text_of(style->ends[count]);
+    char input[2 * RULE_NAME_BYTES];
+    snprintf(input, sizeof input, "%s-input", rule);
+    const char *quote = count ? "" : "[\"]";
+    buffer_printf(&writer->gbnf, "%s-value ::= %s-open %s %s %s %s-close\n", rule, name, quote,
+                  input, quote, name);
+    return custom_grammar_append(&writer->work, &writer->gbnf, input, grammar, ends, count,
+                                 writer->error);
+}
+
 // Defines `rule`-value as all that follows a parameter's name. A string is raw where the format has
 // a style for that, and in `rule`-json it has JSON's escapes.
 static bool put_value(Writer *writer, const char *rule, const Json *function, const Json *schema) {
+    CustomGrammar custom = custom_grammar_of(schema);
+    if (custom.definition.size) return put_custom_value(writer, rule, custom);
     const ParameterFormat *list = list_format(writer);
     ValueShape shape;
     value_shape(&shape, function, schema);
