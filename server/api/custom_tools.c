@@ -48,3 +48,23 @@ CustomFunction custom_read_tool(const Fields *format, const Fields *details, Tex
     buffer_free(&text);
     return function;
 }
+
+cJSON *custom_create_input(Text arguments) {
+    Arena arena = {0};
+    Error ignored;
+    cJSON *input = json_create_text(
+        json_text(json_get(json_parse(&arena, arguments, &ignored), CUSTOM_INPUT_KEY)));
+    arena_free(&arena);
+    return input;
+}
+
+// Inside the input, a quote has an odd number of backslashes before it.
+bool custom_ends_input(Text arguments, Text last_piece) {
+    if (!text_ends_with(text_trim(last_piece), TEXT("}"))) return false;
+    Text rest = text_trim(arguments);
+    rest = text_trim(text_slice(rest, 0, rest.size - 1));
+    if (!text_ends_with(rest, TEXT("\""))) return false;
+    size_t start = rest.size - 1;
+    while (start && rest.data[start - 1] == '\\') start--;
+    return (rest.size - start) % 2;
+}

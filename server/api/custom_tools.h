@@ -15,3 +15,7 @@ typedef struct {
 // arena, and borrows from the request.
 CustomFunction custom_read_tool(const Fields *format, const Fields *details, Text description,
                                 Arena *arena);
+// A custom tool's input, from the function's arguments. It is empty if they were cut short.
+cJSON *custom_create_input(Text arguments);
+// Whether the piece that streamed arguments end with may have made them whole. True twice at most.
+bool custom_ends_input(Text arguments, Text last_piece);

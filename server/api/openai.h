@@ -22,6 +22,10 @@ bool openai_read_completion(const Json *body, Arena *arena, Query *query, ApiErr
 // The body's `messages`, with each content one string and each tool call's arguments parsed.
 const Json *openai_read_messages(const Fields *body, PictureList *pictures, Arena *arena);
 // `tools`, `tool_choice` and `parallel_tool_calls`.
-void openai_read_tools(const Fields *body, Arena *arena, TurnRules *rules);
+void openai_read_tools(const Fields *body, Arena *arena, Query *query);
+// Of a tool, a mention of one, or a call.
+bool openai_is_custom(const Json *tool);
+// Whether the tool that the model calls `name` is a custom one.
+bool openai_calls_custom(const Query *query, Text name);
 // `response_format`, or one of the extensions that stand for it.
 void openai_read_format(const Fields *body, Arena *arena, TurnRules *rules);

@@ -1,4 +1,5 @@
 #include "base/common.h"
+#include "server/api/custom_tools.h"
 #include "server/api/openai.h"
 #include "server/api/parts.h"
 
@@ -105,6 +106,21 @@ static bool read_function(const Fields *owner, const char *key, Arena *arena, Js
     return api_set_member(arena, call, "function", function, owner->error) && fields_ok(owner);
 }
 
+// Makes `call` that of the function which stands for its custom tool.
+static bool read_custom_call(const Fields *given, Arena *arena, Json *call) {
+    fields_require(given, "custom", JSON_OBJECT);
+    Fields custom = fields_object(given, "custom");
+    const Json *name = fields_require(&custom, "name", JSON_STRING);
+    const Json *input = fields_require(&custom, CUSTOM_INPUT_KEY, JSON_STRING);
+    Json function = {JSON_OBJECT}, arguments = {JSON_OBJECT, .count = 1, .items = input};
+    return name && input && api_set_member(arena, &function, "name", *name, given->error) &&
+           api_set_member(arena, &function, "arguments", arguments, given->error) &&
+           api_set_member(arena, call, "type", (Json){JSON_STRING, .text = TEXT("function")},
+                          given->error) &&
+           api_set_member(arena, call, "custom", (Json){JSON_NULL}, given->error) &&
+           api_set_member(arena, call, "function", function, given->error);
+}
+
 // Before `tool_calls` a message had one `function_call`, whose result came from the role
 // `function`. Neither has an id, so the function's name serves as one.
 static bool read_legacy_call(const Fields *message, Arena *arena, Json *call) {
@@ -134,7 +150,9 @@ static bool read_tool_calls(const Fields *message, Arena *arena, Json *out) {
         Fields call = fields_item(message, given, i);
         calls[i] = given->items[i];
         fields_get(&call, "id", JSON_STRING);
-        if (!read_function(&call, "function", arena, &calls[i])) return false;
+        if (openai_is_custom(call.object) ? !read_custom_call(&call, arena, &calls[i])
+                                          : !read_function(&call, "function", arena, &calls[i]))
+            return false;
     }
     if (!count && legacy && legacy->count && !read_legacy_call(message, arena, &calls[count++]))
         return false;

@@ -1,5 +1,6 @@
 #include <math.h>
 
+#include "server/api/custom_tools.h"
 #include "server/api/openai.h"
 
 // JSON has no infinity; this is OpenAI's number for a token that cannot happen.
@@ -168,19 +169,28 @@ static void add_reasoning(cJSON *message, Text reasoning) {
     json_add_text(message, "reasoning", reasoning);
 }
 
-// Without `call`, only more arguments.
-static cJSON *create_call(const ToolCall *call, Text arguments) {
-    cJSON *entry = cJSON_CreateObject(), *function = cJSON_AddObjectToObject(entry, "function");
-    if (call) {
+// Unless `is_new`, only more arguments. A custom tool's input is sent in one piece, when it is
+// whole.
+static cJSON *create_call(const Reply *reply, const ToolCall *call, bool is_new, Text arguments) {
+    bool is_custom = openai_calls_custom(reply->query, buffer_text(&call->name));
+    const char *type = is_custom ? "custom" : "function";
+    cJSON *entry = cJSON_CreateObject(), *function = cJSON_AddObjectToObject(entry, type);
+    if (is_new) {
         json_add_text(entry, "id", text_of(call->id));
-        cJSON_AddStringToObject(entry, "type", "function");
+        cJSON_AddStringToObject(entry, "type", type);
         json_add_text(function, "name", buffer_text(&call->name));
     }
-    json_add_text(function, "arguments", arguments);
+    Text all = buffer_text(&call->arguments);
+    if (is_custom) {
+        json_add(function, TEXT(CUSTOM_INPUT_KEY),
+                 custom_create_input(custom_ends_input(all, arguments) ? all : TEXT("")));
+    } else {
+        json_add_text(function, "arguments", arguments);
+    }
     return entry;
 }
 
-static cJSON *create_message(const Choice *choice) {
+static cJSON *create_message(const Reply *reply, const Choice *choice) {
     cJSON *message = cJSON_CreateObject();
     cJSON_AddStringToObject(message, "role", "assistant");
     json_add(message, TEXT("content"),
@@ -193,18 +203,18 @@ static cJSON *create_message(const Choice *choice) {
     cJSON *list = cJSON_AddArrayToObject(message, "tool_calls");
     const ToolCall *calls = BUFFER_ITEMS(&choice->calls, ToolCall);
     for (size_t i = 0; i < BUFFER_COUNT(&choice->calls, ToolCall); i++)
-        api_append(list, create_call(&calls[i], buffer_text(&calls[i].arguments)));
+        api_append(list, create_call(reply, &calls[i], true, buffer_text(&calls[i].arguments)));
     return message;
 }
 
-static cJSON *create_delta(const Event *event) {
+static cJSON *create_delta(const Reply *reply, const Event *event) {
     cJSON *delta = cJSON_CreateObject();
     if (event->kind == EVENT_START) cJSON_AddStringToObject(delta, "role", "assistant");
     if (event->kind == EVENT_START || event->kind == EVENT_TEXT)
         json_add_text(delta, "content", event->text);
     if (event->kind == EVENT_REASONING) add_reasoning(delta, event->text);
     if (event->call) {
-        cJSON *call = create_call(event->kind == EVENT_CALL ? event->call : NULL, event->text);
+        cJSON *call = create_call(reply, event->call, event->kind == EVENT_CALL, event->text);
         cJSON_AddNumberToObject(call, "index", (double)event->call_index);
         api_append(cJSON_AddArrayToObject(delta, "tool_calls"), call);
     }
@@ -280,7 +290,7 @@ static void write_whole(const Reply *reply, Buffer *out) {
                      BUFFER_ITEMS(&choice->tokens, ScoredToken),
                      .token_count = BUFFER_COUNT(&choice->tokens, ScoredToken)};
         cJSON *entry = create_choice(reply, &all, choice->ending);
-        if (is_chat(reply)) json_add(entry, TEXT("message"), create_message(choice));
+        if (is_chat(reply)) json_add(entry, TEXT("message"), create_message(reply, choice));
         api_append(choices, entry);
     }
     cJSON *tree = create_reply(reply, choices);
@@ -309,7 +319,7 @@ static bool all_have_ended(const Reply *reply) {
 static void write_chunk(const Reply *reply, const Event *event, Buffer *out) {
     cJSON *choices = cJSON_CreateArray();
     cJSON *choice = create_choice(reply, event, reply->choices[event->choice].ending);
-    if (is_chat(reply)) json_add(choice, TEXT("delta"), create_delta(event));
+    if (is_chat(reply)) json_add(choice, TEXT("delta"), create_delta(reply, event));
     api_append(choices, choice);
     cJSON *chunk = create_reply(reply, choices);
     if (event->kind == EVENT_PROGRESS) openai_add_progress(chunk, &event->progress);

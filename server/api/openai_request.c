@@ -84,7 +84,7 @@ bool openai_read_chat(const Json *json, Arena *arena, Query *query, ApiError *er
     openai_read_common(&body, 1, arena, query);
     static const Unsupported of_completions[] = {{.name = "echo"}, {.name = "suffix"}};
     fields_refuse_unsupported(&body, of_completions, COUNT_OF(of_completions));
-    openai_read_tools(&body, arena, &query->rules);
+    openai_read_tools(&body, arena, query);
     options_read_template(&body, arena, query);
 
     sampling->logprobs = fields_bool(&body, "logprobs", false);

@@ -1,24 +1,45 @@
 #include "base/common.h"
 #include "engine/text/grammar/interner.h"
+#include "server/api/custom_tools.h"
 #include "server/api/openai.h"
 
 enum { MAX_TOOLS = 1024 };
 
 // ---- Tools ----
 
-static Text function_name(const Json *tool) {
-    return json_text(json_get(json_get(tool, "function"), "name"));
+// Of the member that has a tool's name.
+static const char *key_of(const Json *tool) {
+    return openai_is_custom(tool) ? "custom" : "function";
 }
 
-// Both a tool and a mention of one are {"type": "function", "function": {"name": ...}}.
+static Text function_name(const Json *tool) {
+    return json_text(json_get(json_get(tool, key_of(tool)), "name"));
+}
+
+bool openai_is_custom(const Json *tool) {
+    return text_is(json_text(json_get(tool, "type")), "custom");
+}
+
+bool openai_calls_custom(const Query *query, Text name) {
+    const Json *tools = query->client_tools;
+    for (size_t i = 0; tools && i < tools->count; i++)
+        if (text_equal(function_name(&tools->items[i]), name))
+            return openai_is_custom(&tools->items[i]);
+    return false;
+}
+
+// Both a tool and a mention of one are {"type": "function", "function": {"name": ...}}, or the
+// same with "custom".
 static bool check_function(const Fields *tool) {
     Text type = json_text(fields_require(tool, "type", JSON_STRING));
-    if (!text_is(type, "function")) {
+    const char *key = key_of(tool->object);
+    if (!text_is(type, key)) {
         return fields_refuse(tool, "type", "unsupported_value",
-                             "is '%.*s', but only 'function' is supported", TEXT_ARGS(type));
+                             "is '%.*s', but only 'function' and 'custom' are supported",
+                             TEXT_ARGS(type));
     }
-    fields_require(tool, "function", JSON_OBJECT);
-    Fields function = fields_object(tool, "function");
+    fields_require(tool, key, JSON_OBJECT);
+    Fields function = fields_object(tool, key);
     if (!json_text(fields_require(&function, "name", JSON_STRING)).size)
         fields_refuse(&function, "name", "invalid_value", "must not be empty");
     fields_get(&function, "description", JSON_STRING);
@@ -89,12 +110,36 @@ static void read_tool_choice(const Fields *body, const Interner *names, Arena *a
     find_mention(&choice, names, &(uint32_t){0});
 }
 
-void openai_read_tools(const Fields *body, Arena *arena, TurnRules *rules) {
+// The function that stands for a custom tool.
+static Json read_custom_tool(const Fields *tool, Arena *arena) {
+    Fields custom = fields_object(tool, "custom"), format = fields_object(&custom, "format");
+    Fields details = fields_object(&format, "grammar");
+    CustomFunction read = custom_read_tool(
+        &format, &details, json_text(json_get(custom.object, "description")), arena);
+    Json function = {JSON_OBJECT}, whole = {JSON_OBJECT};
+    if (!fields_ok(tool)) return whole;
+    api_set_member(arena, &function, "name", *json_get(custom.object, "name"), tool->error);
+    api_set_member(arena, &function, "description", (Json){JSON_STRING, .text = read.description},
+                   tool->error);
+    api_set_member(arena, &function, "parameters", *read.parameters, tool->error);
+    api_set_member(arena, &whole, "type", (Json){JSON_STRING, .text = TEXT("function")},
+                   tool->error);
+    api_set_member(arena, &whole, "function", function, tool->error);
+    return whole;
+}
+
+void openai_read_tools(const Fields *body, Arena *arena, Query *query) {
+    TurnRules *rules = &query->rules;
     Interner names = {0};
-    rules->tools = read_tool_list(body);
-    for (size_t i = 0; rules->tools && i < rules->tools->count; i++) {
-        Fields tool = fields_item(body, rules->tools, i);
+    const Json *given = read_tool_list(body);
+    Json *tools = NULL;
+    rules->tools =
+        given ? api_create_list(arena, JSON_ARRAY, given->count, &tools, body->error) : NULL;
+    for (size_t i = 0; rules->tools && i < given->count; i++) {
+        Fields tool = fields_item(body, given, i);
         if (!check_function(&tool)) break;
+        tools[i] = openai_is_custom(tool.object) ? read_custom_tool(&tool, arena) : *tool.object;
+        if (openai_is_custom(tool.object)) query->client_tools = given;
         Text name = function_name(tool.object);
         interner_add(&names, name.data, name.size);
     }

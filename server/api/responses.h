@@ -77,5 +77,3 @@ typedef struct {
 ResponsesTool responses_find_tool(const Query *query, Text name);
 // Whether an entry of `tools` is one that runs on OpenAI's servers, and so is left out.
 bool responses_is_hosted(const Json *tool);
-// A custom tool's input, from the function's arguments. It is empty if they were cut short.
-cJSON *responses_create_input(Text arguments);

@@ -2,6 +2,7 @@
 
 #include "base/common.h"
 #include "server/api/blocks.h"
+#include "server/api/custom_tools.h"
 #include "server/api/openai.h"
 #include "server/api/responses.h"
 
@@ -50,7 +51,7 @@ static Item item_of(const Reply *reply, const Block *block) {
 
 static void add_text(cJSON *tree, const char *key, const Item *item) {
     json_add(tree, text_of(key),
-             item->kind == ITEM_CUSTOM_CALL ? responses_create_input(item->block.text)
+             item->kind == ITEM_CUSTOM_CALL ? custom_create_input(item->block.text)
                                             : json_create_text(item->block.text));
 }
 

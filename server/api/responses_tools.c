@@ -164,12 +164,3 @@ ResponsesTool responses_find_tool(const Query *query, Text name) {
     find_among(query->client_tools, TEXT(""), name, &found);
     return found;
 }
-
-cJSON *responses_create_input(Text arguments) {
-    Arena arena = {0};
-    Error ignored;
-    cJSON *input = json_create_text(
-        json_text(json_get(json_parse(&arena, arguments, &ignored), CUSTOM_INPUT_KEY)));
-    arena_free(&arena);
-    return input;
-}

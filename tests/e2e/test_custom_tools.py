@@ -6,7 +6,7 @@ from pathlib import Path
 import lark
 import openai
 import pytest
-from support.agent_model import PATCH, prompt_of, start_agent_server
+from support.agent_model import PATCH, prompt_of, spell_call, start_agent_server
 from support.custom_grammars import MEETING, SUMS
 from support.server import Server
 from support.tiny_models import write_scripted
@@ -90,6 +90,27 @@ def test_the_model_reads_the_grammar_once(server):
 def test_a_grammar_that_cannot_be_enforced_is_refused(server, tool, message):
     with pytest.raises(openai.BadRequestError, match=message):
         input_of(server, tool)
+
+
+@pytest.mark.parametrize(("pattern", "wanted"), [("(?s).+", PATCH), (r'\}"\}\\', '}"}\\')])
+def test_chat_completions_calls_a_custom_tool_and_takes_the_call_back(server, pattern, wanted):
+    grammar = {"type": "grammar", "grammar": {"syntax": "regex", "definition": pattern}}
+    mention = {"type": "custom", "custom": {"name": "patch"}}
+    tool = {"type": "custom", "custom": {"name": "patch", "format": grammar}}
+    messages = [{"role": "user", "content": "Patch!"}]
+    body = {"model": "m", "messages": messages, "tools": [tool], "tool_choice": mention}
+    body |= {"parallel_tool_calls": False, "reasoning_effort": "none", "seed": 1}
+    message = server.client.chat.completions.create(**body).choices[0].message
+    (call,) = message.tool_calls
+    assert (call.type, call.custom.name, call.custom.input) == ("custom", "patch", wanted)
+    chunks = server.client.chat.completions.create(**body, stream=True)
+    deltas = [delta for chunk in chunks for delta in chunk.choices[0].delta.tool_calls or []]
+    assert (deltas[0].type, deltas[0].custom["name"]) == ("custom", "patch")
+    assert "".join(delta.custom["input"] for delta in deltas) == wanted
+    prompt = prompt_of(
+        server, "/v1/chat/completions", {"messages": [*messages, message.to_dict()] + messages}
+    )
+    assert spell_call("patch", input=wanted) in prompt
 
 
 @pytest.mark.tier("full")

@@ -175,7 +175,7 @@ static void wrong_fields_are_refused_by_name(void **state) {
         {read_chat, "'functions':[{}]", "functions", "unsupported_parameter"},
         {read_chat, "'tools':[{'type':'function'}]", "tools[0].function",
          "missing_required_parameter"},
-        {read_chat, "'tools':[{'type':'custom'}]", "tools[0].type", "unsupported_value"},
+        {read_chat, "'tools':[{'type':'web_search'}]", "tools[0].type", "unsupported_value"},
         {read_chat, "'tool_choice':'required'", "tool_choice", "invalid_value"},
         {read_chat, "'tool_choice':{'type':'function','function':{'name':'f'}}", "tool_choice",
          "invalid_value"},
