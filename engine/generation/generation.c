@@ -82,6 +82,7 @@ static bool generation_fill(Generation *generation, ServedModel *served, const R
                                     .wants_readout = request->wants_readout,
                                     .stop_token_count = request->stop_token_count,
                                     .spelled_token_count = request->spelled_token_count,
+                                    .lines = request->lines,
                                     .ignore_eos = request->ignore_eos,
                                     .report_prompt = request->report_prompt,
                                     .notify = request->notify,
@@ -218,10 +219,9 @@ static Text generation_piece(const Generation *generation, int32_t token) {
 }
 
 // Adds the text of a token that the steering is past. Returns the index of a stop, or -1.
-static int generation_add_text(Generation *generation, int32_t token, bool may_stop) {
+static int generation_add_text(Generation *generation, Text piece, bool may_stop) {
     Steering *steering = &generation->steering;
     Buffer *out = &generation->progress.text;
-    Text piece = generation_piece(generation, token);
     size_t thought_size = MIN(steering->thought_size, piece.size);
     if (thought_size)
         detokenizer_add(&generation->detokenizer, text_slice(piece, 0, thought_size), STOPPABLE_NO,
@@ -245,9 +245,12 @@ static FinishReason generation_add_token(Generation *generation, int32_t token, 
     }
     bool may_stop = !forced && detokenizer->stops.count && steering_may_stop(steering);
     if (!forced && !steering_advance(steering, token, &progress->error)) return FINISH_ERROR;
-    progress->stop_index = generation_add_text(generation, token, may_stop);
+    Text piece = generation_piece(generation, token);
+    bool is_cut = line_limit_cut(&generation->request.lines, &piece,
+                                 progress->last_token_seconds - progress->first_token_seconds);
+    progress->stop_index = generation_add_text(generation, piece, may_stop);
     if (progress->stop_index >= 0) return FINISH_STOP;
-    if (progress->generated_count == (size_t)generation->request.max_tokens) {
+    if (is_cut || progress->generated_count == (size_t)generation->request.max_tokens) {
         detokenizer_finish(detokenizer, &progress->text);
         return FINISH_LENGTH;
     }

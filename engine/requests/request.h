@@ -4,6 +4,7 @@
 #include "base/arena.h"
 #include "base/buffer.h"
 #include "engine/media/picture.h"
+#include "engine/text/line_limit.h"
 #include "kernels/ops/sampling.h"
 
 // A request that an engine has taken.
@@ -76,6 +77,7 @@ typedef struct {
     size_t spelled_token_count;
     const Text *stops;
     size_t stop_count;
+    LineLimit lines; // it ends the answer with FINISH_LENGTH
     bool ignore_eos;
     bool score_prompt; // also report the log probability of each prompt token but the first
     uint64_t caller;   // who sent it; callers share the places and the prompt rows evenly

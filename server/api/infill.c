@@ -74,6 +74,7 @@ static bool read_request(const Json *json, Arena *arena, Query *query, ApiError 
     read_prompt(&body, arena, query);
     read_samplers(&body, &query->request.sampling);
     openai_read_common(&body, 0, arena, query);
+    options_read_lines(&body, &query->request);
     fields_refuse_unsupported(&body, &(Unsupported){.name = "return_tokens"}, 1);
     query->choice_count =
         fields_integer(&body, "n_cmpl", 1, QUERY_MAX_CHOICES, query->choice_count);

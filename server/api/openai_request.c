@@ -14,9 +14,7 @@ static const Unsupported UNSUPPORTED[] = {
     {.name = "web_search_options"},
     // llama-server
     {"reasoning_format", .neutral_words = {"auto", "deepseek"}},
-    {"t_max_predict_ms", .or_less = true},
     {.name = "n_probs"},
-    {.name = "n_indent"},
     {.name = "post_sampling_probs"},
     {.name = "grammar_lazy"},
     {.name = "reasoning_budget_message"},
@@ -82,7 +80,10 @@ bool openai_read_chat(const Json *json, Arena *arena, Query *query, ApiError *er
     Sampling *sampling = &query->request.sampling;
     read_conversation(&body, arena, query);
     openai_read_common(&body, 1, arena, query);
-    static const Unsupported of_completions[] = {{.name = "echo"}, {.name = "suffix"}};
+    static const Unsupported of_completions[] = {{.name = "echo"},
+                                                 {.name = "suffix"},
+                                                 {.name = "n_indent"},
+                                                 {"t_max_predict_ms", .or_less = true}};
     fields_refuse_unsupported(&body, of_completions, COUNT_OF(of_completions));
     openai_read_tools(&body, arena, query);
     options_read_template(&body, arena, query);
@@ -153,6 +154,7 @@ bool openai_read_completion(const Json *json, Arena *arena, Query *query, ApiErr
     read_prompts(&body, arena, query);
     openai_read_common(&body, 0, arena, query);
     fields_refuse_unsupported(&body, &(Unsupported){"add_special_tokens", .neutral_bool = true}, 1);
+    options_read_lines(&body, request);
 
     request->sampling.logprobs = json_get(json, "logprobs") != NULL;
     request->sampling.top_count = fields_integer(&body, "logprobs", 0, SAMPLE_MAX_TOP, 0);

@@ -178,6 +178,12 @@ bool options_read_stops(const Fields *body, const char *key, Arena *arena, Reque
     return true;
 }
 
+void options_read_lines(const Fields *body, Request *request) {
+    request->lines =
+        (LineLimit){fields_limit(body, "n_indent", 0, 0),
+                    fields_number(body, "t_max_predict_ms", -INFINITY, INFINITY, 0) / 1e3};
+}
+
 int options_read_priority(const Fields *body) {
     int64_t value = 0;
     const Json *given = fields_get(body, "priority", JSON_NUMBER);

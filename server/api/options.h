@@ -15,6 +15,8 @@ void options_read_template(const Fields *body, Arena *arena, Query *query);
 ToolChoice options_read_tool_mode(const Fields *fields, const char *key);
 // A string or an array of them.
 bool options_read_stops(const Fields *body, const char *key, Arena *arena, Request *request);
+// llama-server's n_indent and t_max_predict_ms.
+void options_read_lines(const Fields *body, Request *request);
 // A count of at least `minimum`, or OPTIONS_NO_LIMIT, which clients of llama-server send.
 int options_read_limit(const Fields *body, const char *key, int minimum, int fallback);
 

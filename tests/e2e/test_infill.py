@@ -167,6 +167,26 @@ def test_endings(server, fields, ending):
     assert (reply["content"], reply["stop_type"], reply["stopping_word"]) == ending
 
 
+@pytest.mark.parametrize(
+    ("fields", "wanted"),
+    [
+        ({"n_indent": 5}, "a + b\n    "),
+        ({"n_indent": 4}, "a + b\n    c\n"),
+        ({"t_max_predict_ms": 1e-9}, "a + b\n"),
+        ({"t_max_predict_ms": 1e9, "n_indent": 0}, MIDDLE),
+        ({"t_max_predict_ms": -1}, MIDDLE),
+    ],
+)
+def test_indentation_and_time_end_an_answer_at_a_line(server, fields, wanted):
+    reply = server.json(INFILL, CURSOR | fields)
+    assert (reply["content"], reply["stop_type"]) == (
+        wanted,
+        "eos" if wanted == MIDDLE else "limit",
+    )
+    completion = server.json(COMPLETIONS, {"prompt": "A", "suffix": "Z"} | fields)
+    assert completion["choices"][0]["text"] == wanted
+
+
 def test_several_answers_make_an_array(server):
     replies = server.json(INFILL, CURSOR | {"n_cmpl": 3})
     assert [(one["index"], one["content"]) for one in replies] == [(i, MIDDLE) for i in range(3)]
