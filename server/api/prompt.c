@@ -28,6 +28,13 @@ static void rendering_append(Rendering *rendering, Text text, Origin origin) {
     if (origins) memset(origins, (int)origin, text.size);
 }
 
+// Some templates put markers around content. None comes before a thought that a prefill spells.
+static void rendering_open_content(Rendering *rendering, Text content) {
+    Text thought = rendering->format.thinking.open;
+    if (content.size && !(thought.size && text_starts_with(content, thought)))
+        rendering_append(rendering, rendering->format.content_open, ORIGIN_TEMPLATE);
+}
+
 // Writes the start of the answer for the model: its prefill, and the end of a thought that is over
 // or not wanted. So thinking can be turned off even where the template has no switch for it. If the
 // model may not know thinking at all, that is left to a budget of 0, which costs it nothing.
@@ -54,6 +61,7 @@ static void rendering_begin_answer(Rendering *rendering, const Json *prefill, bo
     bool opens_content = turn_has_headers(markers) && (content.size || (!may_think && !may_call));
     if (opens_content && (start->thinking != THINKING_NEVER || start->after_marker))
         rendering_append(rendering, markers->content_opening, ORIGIN_TEMPLATE);
+    rendering_open_content(rendering, content);
     rendering_append(rendering, content, ORIGIN_MODEL);
     if (content.size || opens_content) *start = (TurnStart){THINKING_NEVER, .prefill = content};
 }

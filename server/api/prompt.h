@@ -20,8 +20,7 @@ typedef struct {
 // Appends the int32_t ids of prompt number `index` to `tokens`. With the first prompt it also sets
 // the query's plan, and its request's grammar, spelled tokens and thinking limit. The request also
 // gets the pictures, which must have been loaded. A query that `truncates` keeps only the messages
-// that fit. All is in `arena`. A query that `truncates` keeps all of its messages, whichever the
-// prompt shows.
+// that fit. All is in `arena`.
 bool prompt_build(const Prompter *prompter, Query *query, size_t index, Arena *arena,
                   Buffer *tokens, ApiError *error);
 // Only the tokens of a conversation's prompt, and the request's pictures.

@@ -62,3 +62,16 @@ def test_stream_has_the_same_parts(server):
     functions = [call.function for call in said.tool_calls]
     assert [(one.name, one.parsed_arguments) for one in functions] == CALLS
     assert (said.reasoning_content, said.content) == ("Two cities.", "Wait.")
+
+
+@pytest.mark.parametrize(
+    ("prefill", "written"),
+    [
+        ({"content": "It"}, "<say>It"),
+        ({"content": "It", "reasoning_content": "Hm."}, "<muse>Hm.</muse><say>It"),
+        ({"content": "<muse>Hm"}, "<muse>Hm"),
+    ],
+)
+def test_prefill_is_inside_the_marker_for_content(server, prefill, written):
+    body = {"messages": [user("Hi"), {"role": "assistant"} | prefill], "max_tokens": 1}
+    assert prompt_of(server, CHAT, body).endswith("<|assistant|>" + written)
