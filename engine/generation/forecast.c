@@ -40,11 +40,11 @@ static void *copy_items(const void *items, size_t count, size_t size) {
     return copy && count ? memcpy(copy, items, count * size) : copy;
 }
 
-// It gets the pictures before the fork, without their features.
+// It gets the pictures before both the fork and its own end, without their features.
 static bool forecast_share_pictures(Forecast *forecast, const Sequence *answered, int fork) {
     Sequence *sequence = &forecast->sequence;
-    int count = 0;
-    while (count < answered->picture_count && answered->pictures[count].position < fork) count++;
+    int end = MIN(fork, sequence->token_count), count = 0;
+    while (count < answered->picture_count && answered->pictures[count].position < end) count++;
     if (!count) return true;
     sequence->pictures = copy_items(answered->pictures, count, sizeof(PictureRange));
     sequence->picture_names = forecast->picture_names =
@@ -52,7 +52,7 @@ static bool forecast_share_pictures(Forecast *forecast, const Sequence *answered
     if (!sequence->pictures || !forecast->picture_names) return false;
     for (int i = 0; i < count; i++) sequence->pictures[i].features = NULL;
     sequence->picture_count = count;
-    memcpy(sequence->tokens, answered->tokens, MIN(fork, sequence->token_count) * sizeof(int32_t));
+    memcpy(sequence->tokens, answered->tokens, end * sizeof(int32_t));
     sequence_rename(sequence);
     return true;
 }

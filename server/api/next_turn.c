@@ -6,9 +6,6 @@
 // What a conversation may hold beside its prompt: thoughts that the template drops, for example.
 enum { KEPT_BYTES_PER_TOKEN = 256, KEPT_EXTRA_BYTES = 64 << 10 };
 
-// Stands for the next message's text. No tokenizer changes lower-case letters.
-#define UNKNOWN_WORDS "qzjxnextmessagexjzq"
-
 // ---- Keeping ----
 
 static bool keep_json(Arena *arena, const Json **json) {
@@ -31,7 +28,7 @@ static bool keep_pictures(Arena *arena, PictureList *list) {
     return items != NULL;
 }
 
-void next_turn_keep(NextTurn *next, const Query *query, size_t token_count) {
+void next_turn_keep(NextTurn *next, const Query *query, size_t token_count, Text nonce) {
     if (!query->messages || !query->add_generation_prompt || query->has_prefill ||
         query->choice_count != 1 || query->count_only || query->request.skips_cache)
         return;
@@ -46,9 +43,11 @@ void next_turn_keep(NextTurn *next, const Query *query, size_t token_count) {
                     .thinking = query->thinking,
                     .thinking_budget = query->thinking_budget};
     Arena *arena = &next->arena;
-    if (!keep_json(arena, &kept->messages) || !keep_json(arena, &kept->template_variables) ||
-        !keep_json(arena, &kept->rules.tools) || !arena_keep(arena, &kept->reasoning_effort) ||
-        !keep_pictures(arena, &kept->pictures) ||
+    // With a letter first, no template takes it for a number.
+    next->stand_in = arena_printf(arena, "q%.*s", TEXT_ARGS(nonce));
+    if (!next->stand_in || !keep_json(arena, &kept->messages) ||
+        !keep_json(arena, &kept->template_variables) || !keep_json(arena, &kept->rules.tools) ||
+        !arena_keep(arena, &kept->reasoning_effort) || !keep_pictures(arena, &kept->pictures) ||
         arena->used_bytes > token_count * KEPT_BYTES_PER_TOKEN + KEPT_EXTRA_BYTES)
         next_turn_free(next);
 }
@@ -85,13 +84,14 @@ static bool has_thought(const Json *message) {
 ThoughtFate next_turn_thought_fate(const NextTurn *next) {
     if (!has_thought(&next->answer)) return THOUGHT_IS_DROPPED;
     const Json *messages = next->query.messages;
-    for (size_t i = messages->count; i--;) {
+    ThoughtFate fate = THOUGHT_MAY_RETURN;
+    for (size_t i = 0; i < messages->count && fate != THOUGHT_RETURNS; i++) {
         const Json *message = &messages->items[i];
         if (text_is(json_text(json_get(message, "role")), "assistant") &&
             !json_get(message, "tool_calls") == !json_get(&next->answer, "tool_calls"))
-            return has_thought(message) ? THOUGHT_RETURNS : THOUGHT_IS_DROPPED;
+            fate = has_thought(message) ? THOUGHT_RETURNS : THOUGHT_IS_DROPPED;
     }
-    return THOUGHT_MAY_RETURN;
+    return fate;
 }
 
 // The kept messages, the answer, and then a result for each call, or else words of the user.
@@ -102,7 +102,7 @@ static const Json *extend_messages(const NextTurn *next, bool with_thought, Aren
     for (size_t i = 0; i < (calls ? calls->count : 1); i++) {
         if (calls) transcript_answer(&transcript, json_text(json_get(&calls->items[i], "id")));
         if (!calls) transcript_speak(&transcript, TEXT("user"));
-        transcript_add_text(&transcript, TEXT(UNKNOWN_WORDS));
+        transcript_add_text(&transcript, text_of(next->stand_in));
     }
     Query following = {0};
     transcript_finish(&transcript, &following);
@@ -122,14 +122,15 @@ static const Json *extend_messages(const NextTurn *next, bool with_thought, Aren
                : NULL;
 }
 
-// How many tokens are certain to come before the unknown words. The last one that is text is not,
-// as it may merge with them.
-static size_t count_known_tokens(const Tokenizer *tokenizer, TokenList tokens) {
+// How many tokens are certain to come before the stand-in. The last one that is text is not, as it
+// may merge with the next message's words.
+static size_t count_known_tokens(const Tokenizer *tokenizer, TokenList tokens,
+                                 const char *stand_in) {
     Buffer text = {0};
     for (size_t i = 0; i < tokens.count; i++)
         buffer_append_text(&text, tokenizer_piece(tokenizer, tokens.items[i]));
     Text all = buffer_text(&text);
-    const char *words = memmem(all.data, all.size, UNKNOWN_WORDS, strlen(UNKNOWN_WORDS));
+    const char *words = memmem(all.data, all.size, stand_in, strlen(stand_in));
     size_t known_bytes = words ? (size_t)(words - all.data) : 0, count = 0;
     buffer_free(&text);
     for (size_t bytes = 0; count < tokens.count; count++) {
@@ -156,7 +157,7 @@ bool next_turn_tokenize(const NextTurn *next, const Prompter *prompter, TokenLis
     bool ok = query.messages && prompt_tokenize(prompter, &query, &scratch, tokens, &(ApiError){0});
     if (ok) {
         TokenList all = token_list_of(tokens);
-        size_t count = MIN(count_known_tokens(prompter->tokenizer, all),
+        size_t count = MIN(count_known_tokens(prompter->tokenizer, all, next->stand_in),
                            find_moved_picture(&query.request, prompt, all));
         buffer_truncate(tokens, count * sizeof(int32_t));
     }

@@ -60,10 +60,11 @@ static void generating_keep_conversation(Call *call, Generating *state) {
     const Query *query = &state->query;
     if (settings->no_prefix_cache || query->request.skips_cache || query->count_only) return;
     TokenList tokens = token_list_of(&state->prompts[0]);
-    if (!settings->no_precompute) next_turn_keep(&state->next, query, tokens.count);
+    Text nonce = text_of(state->answer.reply.id + strlen(call->dialect->id_prefix));
+    if (!settings->no_precompute) next_turn_keep(&state->next, query, tokens.count, nonce);
+    if (query->request.score_prompt) return; // which computes all of it, whatever the cache has
     Prompter prompter = open_model_prompter(call->model);
     PromptOwner owner = {caller_id(&call->caller), call->entry->name, query->request.cache_salt};
-    Text nonce = text_of(state->answer.reply.id + strlen(call->dialect->id_prefix));
     state->recent = recent_prompt_create(&owner, &prompter, query, tokens, nonce);
 }
 

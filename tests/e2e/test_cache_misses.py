@@ -151,6 +151,11 @@ def test_hit_and_short_prompt_get_no_report(server):
         )
 
 
+def test_scored_prompt_is_not_told_that_its_pages_are_gone(server):
+    body = {"prompt": "Scored. " * 80, "max_tokens": 0, "echo": True, "logprobs": 0}
+    assert [miss_of(server.json("/v1/completions", body)) for _ in range(2)] == [None, None]
+
+
 def test_prompt_is_compared_with_the_closest_of_several(server):
     body, other = edited(EDITS["shortened"][0])
     server.json(CHAT, body)

@@ -4,19 +4,20 @@ import functools
 import itertools
 
 import pytest
-from support.agent_turns import TEMPLATE, converse
+from support.agent_turns import READ, TEMPLATE, converse
 from support.families import FAMILIES
 from support.gguf_forms import write_gguf
 from support.pictures import noise, saved, showing
 from support.random_models import write_folder
 from support.server import Server, wait_until
-from support.tiny_models import add_byte_tokenizer, write_llama
-from support.turns import user
+from support.tiny_models import add_byte_tokenizer, write_llama, write_llama_adapter
+from support.turns import calling, result, user
 
 CHAT, PAGE = "/v1/chat/completions", 16
 PRECOMPUTED = "pagoda_precomputed_tokens_total"
 # Each byte is a token. These keep a random model's words in ASCII, and in its thought.
 LETTERS = {"logit_bias": {ord(letter): 30 for letter in "cdfghjkmpqvwxyz"}}
+NOTES = "read", {"file": "notes"}
 OPENING = len("assistant\n<think>\n")
 
 
@@ -129,16 +130,48 @@ def test_stored_response_is_forecast(build, flags_of, background):
         assert usage["input_tokens_details"]["cached_tokens"] > 180
 
 
-def test_card_computes_a_forecast_exactly(build, flags_of, emulator):
-    def second_turn(*flags):
-        fields = {"thinking_budget_tokens": 2, "max_tokens": 36, "logprobs": True}
-        with Server(build, *flags_of(), "--device", "cuda", *flags, **emulator) as server:
-            messages = next_turn_of(user("Why?"), ponder(server, user("Why?"), **fields))
-            count = pause(server)
-            return ponder(server, *messages, max_tokens=2, logprobs=True)["choices"], count
+def check_second_turn(build, flags, variables, **fields):
+    """It is the same with a forecast as without, and finds more in the cache."""
 
-    (expected, _), (answer, count) = second_turn("--no-precompute"), second_turn()
-    assert answer == expected and count >= PAGE
+    def second_turn(*more):
+        with Server(build, *flags, *more, **variables) as server:
+            messages = next_turn_of(user("Why?"), ponder(server, user("Why?"), **fields))
+            pause(server)
+            reply = ponder(server, *messages, **fields | {"max_tokens": 2, "logprobs": True})
+            return reply["choices"], cached_count(reply)
+
+    (expected, plain_count), (answer, count) = second_turn("--no-precompute"), second_turn()
+    assert answer == expected and count > plain_count
+
+
+def test_card_computes_a_forecast_exactly(build, flags_of, emulator):
+    flags = *flags_of(), "--device", "cuda"
+    check_second_turn(build, flags, emulator, thinking_budget_tokens=2, max_tokens=36)
+
+
+def test_adapter_computes_its_own_forecast(build, flags_of, tmp_path):
+    flags = *flags_of(), "--lora", f"tuned={write_llama_adapter(tmp_path / 'adapter')}"
+    check_second_turn(build, flags, {}, model="tuned")
+
+
+@pytest.mark.parametrize("max_tokens", [280, 400], ids=["short", "long"])
+def test_forecast_takes_the_longrope_table_of_its_own_length(build, flags_of, max_tokens):
+    """The thought alone outgrows the short table."""
+    check_second_turn(build, flags_of("phi3-long", 512), {}, max_tokens=max_tokens)
+
+
+def test_answer_without_a_thought_does_not_make_a_client_one_that_drops_them(build, flags_of):
+    earlier = [user("Read."), calling(NOTES, reasoning_content="So."), result(0, "One.")]
+    earlier += calling(NOTES), result(0, "Two.")
+    fields = {"tools": [READ], "tool_choice": "required", "parallel_tool_calls": False}
+    with Server(build, *flags_of()) as server:
+        # A random model spells its call with other blanks than the template.
+        answer = ponder(server, *earlier, **fields)["choices"][0]["message"]
+        assert answer["reasoning_content"]
+        pause(server)
+        new = result(0, "") | {"tool_call_id": answer["tool_calls"][0]["id"]}
+        reply = ponder(server, *earlier, answer, new, max_tokens=1, **fields)
+        assert reply["timings"]["prompt_n"] < PAGE + len("tool\n") + 1 + OPENING
 
 
 @pytest.mark.parametrize("name", ["qwen3.5", "gemma4-large"])
