@@ -5,6 +5,7 @@
 #include "base/common.h"
 #include "engine/text/grammar/interner.h"
 #include "server/api/generic_tools.h"
+#include "server/api/template_tools.h"
 
 enum { SHORT_ID_BYTES = 9, MAX_SPLIT_CALLS = 256 };
 
@@ -323,21 +324,6 @@ static void add_messages(Shaper *shaper, const Json *message, const Json *end) {
 
 // ---- Tools and variables ----
 
-// Templates take it for granted that a tool has a description and parameters.
-static Json shape_tools(const Shaper *shaper, const Json *given) {
-    static const Json empty[] = {{JSON_STRING, .key = TEXT("type"), .text = TEXT("object")},
-                                 {JSON_OBJECT, .key = TEXT("properties")}};
-    Json *tools, list = copy_list(shaper, given->items, given->count, &tools);
-    for (size_t i = 0; i < list.count; i++) {
-        Json function = *json_get(&tools[i], "function");
-        set(shaper, &function, "description", string(text_member(&function, "description")));
-        if (!json_get(&function, "parameters"))
-            set(shaper, &function, "parameters", (Json){JSON_OBJECT, .count = 2, .items = empty});
-        set(shaper, &tools[i], "function", function);
-    }
-    return list;
-}
-
 static void describe_tools(Shaper *shaper, const Json *tools, const CallFormat *format) {
     if (!shaper->role) add_instruction(shaper, NULL);
     start_paragraph(shaper);
@@ -391,8 +377,10 @@ bool conversation_shape(Conversation *conversation, const ChatTemplate *chat, co
                      .asks_for_answer = is_generic && shows_tools,
                      .arena = arena,
                      .error = error};
-    if (shows_tools) parts->tools = shape_tools(&shaper, query->rules.tools);
     parts->variables = shape_variables(&shaper, query);
+    if (shows_tools) parts->tools = template_tools_complete(query->rules.tools, arena, error);
+    if (conversation->input.tools)
+        parts->tools = template_tools_fit(chat, &parts->tools, &parts->variables, arena, error);
 
     const Json *first = query->messages->items, *body = first;
     const Json *end = conversation->prefill ?: first + query->messages->count;

@@ -249,3 +249,20 @@ def test_namespaces_list_may_be_a_queue(build, write):
     )
     body = {"messages": [message("user", "Hi")]}
     assert "None(1, 3, [2])" in run_turns(build, write(content=content), [body])[0]["prompt"]
+
+
+def test_template_that_fails_on_a_schema_gets_a_simpler_one(build, write):
+    listing = (
+        "{% for t in tools %}{% for name, p in t.function.parameters.properties.items() %}"
+        "{{ name + ':' + p.type | default('any') + '(' + p.description + ')' }}"
+        "{% endfor %}{% endfor %}"
+    )
+    template = write("<go>" + NAME + ARGUMENTS + "</go>", prompt=listing)
+    plain = {"a": {"type": "str", "description": "A"}}
+    awkward = plain | {"b": {"type": ["null", "integer"]}, "c": True}
+    answers = ['<go>f{"b": null}</go>', '<go>f{"b": "x"}</go>']
+    bodies = [{"tools": [tool("f", one)], "answers": answers} for one in (plain, awkward)]
+    taken, simplified = run_turns(build, template, bodies)
+    assert taken["prompt"].endswith("a:str(A)")
+    assert simplified["prompt"].endswith("a:string(A)b:integer()c:any()")
+    assert [one["allowed"] for one in simplified["answers"]] == [True, False]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from support.spelling import CALLS, CONTENT, THOUGHT, TOOLS, Speller, assistant
-from support.turns import texts
+from support.turns import texts, tool
 
 # The first two of these that a template writes end its model's answers.
 ENDS = """<|END_OF_TURN_TOKEN|> <|call|> <|calls|> <|return|> <|flush|> <|im_end|> <|eot_id|>
@@ -158,3 +158,20 @@ def test_templates_show_tools_or_are_given_their_description(spellers):
         [result] = speller.run([{"tools": TOOLS}])
         if "firefunction" not in name:
             assert "Tells the forecast" in result["prompt"], name
+
+
+def test_templates_take_the_schemas_that_clients_write(spellers):
+    schemas = [
+        {"type": "string"},
+        {"type": ["string", "null"], "description": "Optional"},
+        {"type": "object", "properties": {"a": {"type": "null"}}, "description": "Nested"},
+        {"type": "object", "additionalProperties": {"type": "object"}},
+        {"type": "array", "description": "Of anything"},
+        {"type": "integer", "enum": [1, 2], "default": 1},
+        {"anyOf": [{"type": "string"}, {"type": "null"}], "default": None},
+        True,
+    ]
+    bodies = [{"tools": [tool("f", {"wanted": schema})]} for schema in schemas]
+    for name, speller in spellers.items():
+        for result in speller.run(bodies) if "firefunction" not in name else ():
+            assert "wanted" in result.get("prompt", ""), (name, result)

@@ -275,8 +275,6 @@ def test_sloppy_schema_is_refused_only_when_strict(build, name, schema, good, ba
 
 
 def test_templates_take_sloppy_schemas(model):
-    if "Hermes-3" in model.template.name:
-        pytest.skip("this template calls itself without end on an unknown type")
     bodies = [{"tools": [tool("f", parameters=schema)]} for schema, *_ in SLOPPY]
     assert [
         one["error"] for one in run_turns(model.build, model.template, bodies) if "error" in one
