@@ -109,6 +109,7 @@ static size_t open_bracket(Text text, size_t end) {
 
 Text first_marker(Deriver *deriver, Text text) {
     if (!text.size) return text;
+    text.size = MIN(text.size, MAX_MARKUP_BYTES);
     size_t size = control_at(deriver, text, 0).end;
     if (size || sign_at(text, 0) != SIGN_OPENS) return text_slice(text, 0, size);
     bool is_closed = false;
@@ -186,7 +187,9 @@ Text skip_empty_thought(const Deriver *deriver, Text text) {
 Text before_turn_end(Deriver *deriver, Text tail, Text *content_close) {
     Text ending = without_blanks(cut_after(deriver->answer, MARK_CONTENT)), rest = ending;
     while (rest.size && !cut_before_text(tail, rest).data) {
-        size_t size = first_marker(deriver, rest).size ?: rest.size;
+        // Each round searches the whole tail, so their number has a limit.
+        bool is_near = ending.size - rest.size < MAX_MARKUP_BYTES;
+        size_t size = (is_near ? first_marker(deriver, rest).size : 0) ?: rest.size;
         rest = turn_trim_start(text_slice(rest, size, rest.size));
     }
     ending.size -= rest.size;
