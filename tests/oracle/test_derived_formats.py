@@ -110,6 +110,16 @@ def test_tool_without_declared_parameters_takes_any(python, tags):
         assert answer["allowed"] and calls_of(answer) == [call]
 
 
+def test_custom_input_may_hold_pythons_quotes(python):
+    grammar = {"type": "grammar", "grammar": {"syntax": "regex", "definition": "f.*\n"}}
+    tools = [{"type": "custom", "custom": {"name": "patch", "format": grammar}}]
+    code = "f('a', 'b')\n"
+    answers = [f"<run>[patch(input={json.dumps(text)})]</run>" for text in (code, "g\n")]
+    right, wrong = python.read(*answers, tools=tools)
+    assert right["allowed"] and calls_of(right) == [("patch", {"input": code})]
+    assert not wrong["allowed"]
+
+
 def test_values_may_hold_the_markup_that_ends_them(tags):
     call = ("weather", {"city": "</value>", "fields": ["</value></call>"]})
     [answer] = tags.read(tags.spell(call))

@@ -34,15 +34,21 @@ static void put_raw_string(Writer *writer, const ValueStyle *style, const char *
     buffer_printf(&writer->gbnf, ") %s-close", name);
 }
 
-// Defines `rule`-value as a custom tool's input. It has one style: the first of CDATA, raw text and
-// a JSON string that the format has.
+// The style that can hold the most texts. Raw text in mere quotes could not hold f('a', 'b').
+static const ValueStyle *roomiest_style(const ParameterFormat *list) {
+    if (list->quoted.before) return &list->quoted;
+    bool prefers_json = !list->text.before || (list->text.ends[1] && !turn_has_bare_values(list));
+    return prefers_json ? &list->literal : &list->text;
+}
+
+// Defines `rule`-value as a custom tool's input, which has one style.
 static bool put_custom_value(Writer *writer, const char *rule, CustomGrammar grammar) {
     const ParameterFormat *list = list_format(writer);
-    const ValueStyle *style = list->quoted.before ? &list->quoted : &list->text;
-    const char *name = list->quoted.before ? "quoted" : list->text.before ? "raw" : "literal";
+    const ValueStyle *style = roomiest_style(list);
+    const char *name = style == &list->quoted ? "quoted" : style == &list->text ? "raw" : "literal";
     Text ends[COUNT_OF(style->ends)];
     size_t count = 0;
-    for (; style->before && count < COUNT_OF(ends) && style->ends[count]; count++)
+    for (; count < COUNT_OF(ends) && style->ends[count]; count++)
         ends[count] = text_of(style->ends[count]);
     char input[2 * RULE_NAME_BYTES];
     snprintf(input, sizeof input, "%s-input", rule);
