@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "engine/text/call_prelude.h"
 #include "engine/text/chat_probe.h"
 #include "engine/text/jinja/render.h"
 #include "engine/text/jinja/strings.h"
@@ -35,6 +36,7 @@ static const char *const known_roles[] = {"system",    "user",     "assistant", 
 struct ChatTemplate {
     Jinja parse; // its arena holds the trees, the tokens and the traits' format
     Buffer sources[VARIANT_COUNT];
+    Buffer programs[VARIANT_COUNT]; // each source, after its prelude
     const Node *trees[VARIANT_COUNT];
     Interner tags[VARIANT_COUNT];
     Dict tokens; // bos_token and the like
@@ -153,12 +155,23 @@ static void compile(Jinja *jinja, void *context) {
         if (spelling.size) define_token(jinja, chat, other_tokens[i].variable, spelling);
     }
     for (Variant variant = 0; variant < VARIANT_COUNT; variant++)
-        chat->trees[variant] = jinja_parse(jinja, buffer_text(&chat->sources[variant]));
+        chat->trees[variant] = jinja_parse(jinja, buffer_text(&chat->programs[variant]));
+}
+
+static bool add_preludes(ChatTemplate *chat, Error *error) {
+    for (Variant variant = 0; variant < VARIANT_COUNT; variant++) {
+        Buffer *program = &chat->programs[variant];
+        Text source = buffer_text(&chat->sources[variant]);
+        buffer_append_text(program, call_prelude_for(source));
+        buffer_append_text(program, program->size ? text_without_byte_order_mark(source) : source);
+        if (program->failed) return error_memory(error);
+    }
+    return true;
 }
 
 static bool find_traits(ChatTemplate *chat, const Tokenizer *tokenizer, Error *error) {
     for (Variant variant = 0; variant < VARIANT_COUNT; variant++)
-        if (!tags_collect(&chat->tags[variant], buffer_text(&chat->sources[variant])))
+        if (!tags_collect(&chat->tags[variant], buffer_text(&chat->programs[variant])))
             return error_memory(error);
     Text with_tools = buffer_text(&chat->sources[VARIANT_TOOL_USE]);
     return chat_probe(chat, with_tools.size ? with_tools : chat_template_source(chat), tokenizer,
@@ -181,7 +194,8 @@ ChatTemplate *chat_template_load(const Checkpoint *checkpoint, const char *overr
                              error) &&
         (override_path ? read_source_file(&chat->sources[VARIANT_DEFAULT], override_path, error)
                        : read_model_sources(&load, &scratch, error)) &&
-        jinja_run(&chat->parse, compile, &load, error) && find_traits(chat, tokenizer, error);
+        add_preludes(chat, error) && jinja_run(&chat->parse, compile, &load, error) &&
+        find_traits(chat, tokenizer, error);
     arena_free(&scratch);
     if (ok) return chat;
     // ERROR_NOT_FOUND says that the model has no template, which a caller may put up with.
@@ -194,6 +208,7 @@ void chat_template_free(ChatTemplate *chat) {
     if (!chat) return;
     for (Variant variant = 0; variant < VARIANT_COUNT; variant++) {
         buffer_free(&chat->sources[variant]);
+        buffer_free(&chat->programs[variant]);
         interner_free(&chat->tags[variant]);
     }
     arena_free(&chat->parse.arena);
@@ -206,6 +221,11 @@ const ChatTraits *chat_template_traits(const ChatTemplate *chat) {
 
 const CallFormat *chat_template_calls(const ChatTemplate *chat) {
     return chat->traits.format.calls ?: turn_generic_calls();
+}
+
+bool chat_template_has_prelude(const ChatTemplate *chat) {
+    Variant variant = chat->sources[VARIANT_TOOL_USE].size ? VARIANT_TOOL_USE : VARIANT_DEFAULT;
+    return chat->programs[variant].size > chat->sources[variant].size;
 }
 
 // Only a word in quotes counts: a system prompt may well speak of developers.

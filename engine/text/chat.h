@@ -65,6 +65,8 @@ Text chat_template_source(const ChatTemplate *chat);
 const ChatTraits *chat_template_traits(const ChatTemplate *chat);
 // The format in which the model is asked to call tools: the template's own, or the generic one.
 const CallFormat *chat_template_calls(const ChatTemplate *chat);
+// Whether its calls are written by a prelude, as in call_prelude.h.
+bool chat_template_has_prelude(const ChatTemplate *chat);
 // Whether the template's source names `role`, as in "developer".
 bool chat_template_knows_role(const ChatTemplate *chat, const char *role);
 // What the template itself refuses, with raise_exception, is ERROR_INVALID with its message.

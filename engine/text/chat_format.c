@@ -4,7 +4,8 @@
 
 static const char *source_of_calls(const ChatTemplate *chat) {
     if (chat_template_calls(chat) == turn_generic_calls()) return "generic";
-    return turn_has_headers(&chat_template_traits(chat)->format.thinking) ? "built in" : "derived";
+    bool has_headers = turn_has_headers(&chat_template_traits(chat)->format.thinking);
+    return has_headers || chat_template_has_prelude(chat) ? "built in" : "derived";
 }
 
 static const char *source_of_thinking(const ThinkingMarkers *markers) {

@@ -58,13 +58,38 @@ def templates(request):
     return {path.name: path.read_text() for path in paths}
 
 
+def python_call(function):
+    values = {
+        key: json.dumps(value, ensure_ascii=False) if isinstance(value, str) else value
+        for key, value in function["arguments"].items()
+    }
+    return f"{function['name']}({', '.join(f'{key}={value}' for key, value in values.items())})"
+
+
+def with_calls_as_content(case):
+    """LFM2's template shows no calls, so its makers have clients write them into the content."""
+
+    def rewrite(message):
+        if not message.get("tool_calls"):
+            return message
+        calls = ", ".join(python_call(call["function"]) for call in message["tool_calls"])
+        content = f"{message.get('content') or ''}<|tool_call_start|>[{calls}]<|tool_call_end|>"
+        return {"role": message["role"], "content": content}
+
+    return case | {"messages": list(map(rewrite, case["messages"]))}
+
+
 def test_templates_render_and_fail_as_in_jinja2(renderer, templates):
     cases = conversations()
     for name, source in templates.items():
         results = renderer.render_all(source, cases.values())
         assert any("text" in result for result in results), name
         for (label, case), result in zip(cases.items(), results, strict=True):
-            expected = render_with_jinja2(source, case)
+            try:
+                own = with_calls_as_content(case) if name == "LFM2.5-Instruct.jinja" else case
+                expected = render_with_jinja2(source, own)
+            except AttributeError as error:  # arguments that are no object
+                expected = error
             if isinstance(expected, str):
                 assert result.get("text", result) == expected, (name, label)
             elif type(expected) is jinja2.TemplateError:  # from raise_exception
