@@ -4,6 +4,9 @@
 
 // Rendering and tokenizing take so many times the conversation's size.
 enum { WORK_FACTOR = 8 };
+// A job that runs cannot give its memory back. So it starts only if so many times as much would
+// fit, which leaves enough for a next turn that comes at once.
+enum { ROOM_FACTOR = 3 };
 
 typedef struct {
     Slot *slot; // whose user it is
@@ -53,7 +56,7 @@ void forecasting_start(Call *call, NextTurn *next, const Choice *choice, Buffer 
         return;
     Claim memory = {&calls->quotas[LIMIT_MEMORY], caller_id(&call->caller)};
     size_t bytes = WORK_FACTOR * (next->arena.used_bytes + prompt->size);
-    Forecasting *work = claim_fits(&memory, bytes) ? malloc(sizeof *work) : NULL;
+    Forecasting *work = claim_fits(&memory, ROOM_FACTOR * bytes) ? malloc(sizeof *work) : NULL;
     if (!work) return;
     *work = (Forecasting){call->slot, call->model, call->generations[0], *prompt, *next, memory};
     work->job = (Job){job_forecast, forecasting_end, work, &work->memory, bytes, LANE_SPARE};

@@ -11,7 +11,7 @@ from support.pictures import noise, saved, showing
 from support.random_models import write_folder
 from support.server import Server, wait_until
 from support.tiny_models import add_byte_tokenizer, write_llama, write_llama_adapter
-from support.turns import calling, result, user
+from support.turns import calling, message, result, user
 
 CHAT, PAGE = "/v1/chat/completions", 16
 PRECOMPUTED = "pagoda_precomputed_tokens_total"
@@ -245,6 +245,15 @@ def test_next_turn_that_comes_first_drops_the_forecast(build, flags_of):
             server.wait_for_metrics(forecasts_waiting=1)
             ponder(server, user("Why?"), {"role": "assistant", "content": "So."}, user("Oh."), n=2)
             server.wait_for_metrics(forecasts_waiting=0)
+        assert pause(server) == 0
+
+
+def test_forecast_leaves_the_memory_that_the_next_turn_needs(build, flags_of):
+    """One such request fits, but not beside a forecast of the one before."""
+    pair = message("assistant", "So.", reasoning_content="x" * 12000), user("y" * 100)
+    with Server(build, *flags_of(), "--request-memory", "8M") as server:
+        for _ in range(20):
+            ponder(server, user("Why?"), *pair * 30, thinking_budget_tokens=0, max_tokens=40)
         assert pause(server) == 0
 
 
