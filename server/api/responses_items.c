@@ -19,6 +19,7 @@ void responses_name_item(char id[RESPONSES_ITEM_ID_BYTES], const char *kind, Tex
 }
 
 bool responses_locate_item(Text id, ItemPlace *place) {
+    if (id.size >= RESPONSES_ITEM_ID_BYTES) return false;
     text_take_until(&id, '_');
     Text digits = text_take_until(&id, '_');
     *place = (ItemPlace){.is_output = !text_starts_with(id, TEXT(INPUT_MARK))};

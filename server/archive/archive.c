@@ -1,9 +1,7 @@
 // Opening the archive, and finding and reading its responses.
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/common.h"
-#include "base/log.h"
 #include "server/archive/tables.h"
 
 // Users' text is only in tables with a rowid, and in no index: see wiping_vfs.h. What changes often
@@ -40,19 +38,6 @@ int64_t archive_now_ms(void) {
     return now.tv_sec * INT64_C(1000) + now.tv_nsec / 1000000;
 }
 
-// A full disk must not keep the server from starting. The journal is emptied in any case, since a
-// kill may have come just after a deletion.
-static void archive_tidy(Archive *archive) {
-    Database *database = archive->database;
-    ApiError error = {0};
-    database_begin(database, &error);
-    DATABASE_RUN(database, "DELETE FROM responses WHERE used_ms <= ?",
-                 SQL_INTEGER(archive_now_ms() - archive->lifetime_ms));
-    database_wipe_at_end(database);
-    if (!database_end(database))
-        log_warning("cannot remove expired responses: %s", error.cause.message);
-}
-
 Archive *archive_open(const ArchiveOptions *options, Error *error) {
     Archive *archive = malloc(sizeof *archive);
     if (!archive) {
@@ -62,12 +47,9 @@ Archive *archive_open(const ArchiveOptions *options, Error *error) {
     *archive = (Archive){database_open(options->folder, &FORMAT, error),
                          (int64_t)MIN(options->limit_bytes, INT64_MAX),
                          options->lifetime_seconds * INT64_C(1000)};
-    if (!archive->database) {
-        free(archive);
-        return NULL;
-    }
-    archive_tidy(archive);
-    return archive;
+    if (archive->database) return archive;
+    free(archive);
+    return NULL;
 }
 
 void archive_close(Archive *archive) {

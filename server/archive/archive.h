@@ -46,7 +46,6 @@ typedef struct {
 
 #define ARCHIVE_NO_ROOM "store_full" // the code for a response that does not fit its caller's share
 
-// Also forgets what has expired, whether it ran or not.
 Archive *archive_open(const ArchiveOptions *options, Error *error);
 void archive_close(Archive *archive);
 
@@ -79,10 +78,10 @@ bool archive_read_events(Archive *archive, const Caller *caller, Text id, size_t
 // Appends an item's `json`.
 bool archive_read_item(Archive *archive, const Caller *caller, Text id, Buffer *out,
                        ApiError *error);
-// Appends the items of a conversation up to a response's output, as a JSON array. It stops early
-// once `out` has more than `limit_bytes`.
+// Appends the items of a conversation up to a response's output, as a JSON array, and adds their
+// number to `*item_count`. It stops early once `out` has more than `limit_bytes`.
 bool archive_read_history(Archive *archive, const Caller *caller, Text id, size_t limit_bytes,
-                          Buffer *out, ApiError *error);
+                          Buffer *out, size_t *item_count, ApiError *error);
 
 typedef struct {
     Text after; // an item's id, or empty

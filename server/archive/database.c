@@ -246,6 +246,7 @@ Database *database_open(const char *parent, const DatabaseFormat *format, Error 
                error_set(error, ERROR_SYSTEM, "cannot use %s, which is left as it is: %s", path,
                          failure.cause.message));
     database->error = NULL;
+    database->owes_wipe = parent != NULL; // a kill may have come just after a deletion
     if (ok) return database;
     database_close(database);
     return NULL;

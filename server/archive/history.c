@@ -114,12 +114,13 @@ static void history_append(const History *history, const Entry *entry, Buffer *o
 }
 
 bool archive_read_history(Archive *archive, const Caller *caller, Text id, size_t limit_bytes,
-                          Buffer *out, ApiError *error) {
+                          Buffer *out, size_t *item_count, ApiError *error) {
     History history = {archive, caller, error};
     if (history_open(&history, id, true).is_running && !error->status) {
         api_error_set(error, STATUS_BAD_REQUEST, "invalid_value",
                       "the response '%.*s' is still in progress", TEXT_ARGS(id));
     }
+    *item_count += BUFFER_COUNT(&history.entries, Entry);
     buffer_append_text(out, TEXT("["));
     for (size_t i = BUFFER_COUNT(&history.entries, Entry); i-- && out->size <= limit_bytes;) {
         history_append(&history, &BUFFER_ITEMS(&history.entries, Entry)[i], out);

@@ -278,7 +278,7 @@ static bool server_start(Server *server, Error *error) {
         return slots_open(&server->slots, &server->loop, catalog, error) &&
                dry_run(&server->slots, error);
     return server_watch_signals(server, error) && server_listen(server, settings, error) &&
-           background_open(&server->calls, settings, error) &&
+           background_open(&server->calls, settings, &server->guard, error) &&
            slots_open(&server->slots, &server->loop, catalog, error) &&
            server_load_first(server, error);
 }

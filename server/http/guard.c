@@ -114,6 +114,12 @@ Caller guard_identify(const Guard *guard, const char *authorization, const char 
     return caller;
 }
 
+bool guard_knows_caller(const Guard *guard, const Caller *caller) {
+    if (!caller->has_key) return !guard_has_keys(guard, KEY_API);
+    return keys_include(&guard->digests[KEY_API], &caller->digest) ||
+           keys_include(&guard->digests[KEY_ADMIN], &caller->digest);
+}
+
 // ---- Hosts and origins ----
 
 // Of "name:80" or "[::1]:80", all but the port and a final dot.

@@ -24,6 +24,8 @@ void guard_close(Guard *guard);
 bool guard_has_keys(const Guard *guard, KeyKind kind);
 // Takes the Authorization and x-api-key headers, which may be NULL. Either may hold a key.
 Caller guard_identify(const Guard *guard, const char *authorization, const char *api_key);
+// Whether a caller from an earlier time, or an earlier server, could still be identified as that.
+bool guard_knows_caller(const Guard *guard, const Caller *caller);
 // Whether a Host header is safe from DNS rebinding: an address, a name that nobody can register in
 // the public DNS, this machine's own name, or one from the settings.
 bool guard_knows_host(const Guard *guard, const char *host);

@@ -124,6 +124,12 @@ static void task_on_loaded(void *context, JobEnd end) {
         task_free(task);
         return;
     }
+    // Nobody could read it, or cancel it.
+    if (!task->job_error.status && !guard_knows_caller(calls->guard, &task->caller)) {
+        api_error_set(&task->job_error, STATUS_UNAUTHORIZED, "invalid_api_key",
+                      "the response cannot go on after a restart: the server's API keys no longer "
+                      "let its caller in");
+    }
     Call *call = task->job_error.status
                      ? NULL
                      : call_create(calls, &task->caller, &OPENAI_RESPONSES, &GENERATION_CALL);
@@ -271,11 +277,12 @@ static bool background_list_tasks(Calls *calls, Error *error) {
     return ok;
 }
 
-bool background_open(Calls *calls, const Settings *settings, Error *error) {
+bool background_open(Calls *calls, const Settings *settings, const Guard *guard, Error *error) {
     ArchiveOptions options = {settings->state_dir, settings->responses_bytes,
                               settings->responses_seconds};
     if (options.limit_bytes == SETTING_AUTOMATIC_SIZE)
         options.limit_bytes = options.folder ? DEFAULT_DISK_BYTES : DEFAULT_MEMORY_BYTES;
+    calls->guard = guard;
     calls->stores_responses = options.limit_bytes > 0;
     calls->archive = archive_open(&options, error);
     if (!calls->archive) return false;

@@ -6,8 +6,8 @@
 
 #include "server/routes/call.h"
 
-// Opens the archive. It blocks, so call it before the loop runs.
-bool background_open(Calls *calls, const Settings *settings, Error *error);
+// Opens the archive. It blocks, so call it before the loop runs. Borrows the guard.
+bool background_open(Calls *calls, const Settings *settings, const Guard *guard, Error *error);
 // Computes the responses again that were running when the last server stopped.
 void background_resume(Calls *calls);
 // Ends all calls, and leaves their responses for the next server. Run the loop dry, then close.

@@ -4,6 +4,7 @@
 
 #include "server/api/api.h"
 #include "server/archive/archive.h"
+#include "server/http/guard.h"
 #include "server/routes/jobs.h"
 #include "server/routes/recent_prompts.h"
 #include "server/slots/slots.h"
@@ -28,6 +29,7 @@ typedef struct {
     // background.h sets these up. Jobs may read the first two.
     Archive *archive;
     bool stores_responses;
+    const Guard *guard;
     bool is_stopping;
     TAILQ_HEAD(, Task) tasks;
     LIST_HEAD(, Lookup) lookups;

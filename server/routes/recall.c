@@ -2,9 +2,14 @@
 
 #include <stdio.h>
 
+#include "base/log.h"
 #include "server/api/responses.h"
 
-enum { MAX_ITEM_ID_BYTES = 256 }; // a longer one is replaced
+enum {
+    MAX_ITEM_ID_BYTES = 256, // a longer one is replaced
+    // Of a stored conversation. Each is a row, and all callers wait while those are read or saved.
+    MAX_ITEMS = 32768,
+};
 
 // ---- The body's own items ----
 
@@ -58,11 +63,11 @@ static void recall_print_input(Call *call, const Fields *body, const Json *input
     buffer_append_text(out, TEXT("]"));
 }
 
-static void recall_print_history(Call *call, Text previous_id, Buffer *out) {
+static void recall_print_history(Call *call, Text previous_id, Buffer *out, size_t *item_count) {
     ApiError *error = &call->error;
     buffer_append_text(out, TEXT(",\"" RESPONSES_HISTORY_KEY "\":"));
     if (archive_read_history(call->calls->archive, &call->caller, previous_id, HTTP_MAX_BODY_BYTES,
-                             out, error))
+                             out, item_count, error))
         return;
     // OpenAI's code, after which some clients send the whole conversation instead.
     if (error->status == STATUS_NOT_FOUND) {
@@ -72,7 +77,9 @@ static void recall_print_history(Call *call, Text previous_id, Buffer *out) {
     snprintf(error->param, sizeof error->param, "previous_response_id");
 }
 
-static void recall_print_body(Call *call, const Fields *body, const Json *previous_id) {
+// Adds the items of earlier turns to `*item_count`.
+static void recall_print_body(Call *call, const Fields *body, const Json *previous_id,
+                              size_t *item_count) {
     Buffer *out = &call->recording.whole_body;
     const Json *input = json_get(body->object, "input");
     for (size_t i = 0; i < body->object->count && fields_ok(body); i++) {
@@ -84,13 +91,29 @@ static void recall_print_body(Call *call, const Fields *body, const Json *previo
             responses_print_member(member, out);
         }
     }
-    if (previous_id && fields_ok(body)) recall_print_history(call, previous_id->text, out);
+    if (previous_id && fields_ok(body))
+        recall_print_history(call, previous_id->text, out, item_count);
     buffer_append_text(out, TEXT("}"));
     if (out->failed) api_error_memory(&call->error);
     if (out->size > HTTP_MAX_BODY_BYTES && fields_ok(body)) {
         api_error_set(&call->error, STATUS_TOO_LARGE, "request_too_large",
                       "with its stored items, the request is larger than the limit of %d bytes",
                       HTTP_MAX_BODY_BYTES);
+    }
+}
+
+// A conversation with too many items is still answered, if it can do without the archive.
+static void recall_forgo(Call *call, size_t item_count, bool needs_items) {
+    Recording *recording = &call->recording;
+    ApiError refusal;
+    api_error_set(&refusal, STATUS_TOO_LARGE, "request_too_large",
+                  "the conversation has %zu items, and a stored one may have %d", item_count,
+                  MAX_ITEMS);
+    if (needs_items || recording->is_background) {
+        call->error = refusal;
+    } else if (recording->is_stored) {
+        log_warning("a response is not stored: %s", refusal.cause.message);
+        recording->is_stored = false;
     }
 }
 
@@ -109,10 +132,13 @@ void recall_read(Call *call, const Json *json) {
         fields_refuse(&body, "background", "invalid_value", "needs a stored response, but %s",
                       has_room ? "'store' is false" : "--responses-size is 0");
     }
-    if (previous_id || has_references(input)) {
+    size_t item_count = json_is(input, JSON_ARRAY) ? input->count : input != NULL;
+    bool needs_items = previous_id || has_references(input);
+    if (needs_items && item_count <= MAX_ITEMS) {
         if (!fields_ok(&body) || !call_has_reached(call, LANE_ARCHIVE)) return;
-        recall_print_body(call, &body, previous_id);
+        recall_print_body(call, &body, previous_id, &item_count);
     }
+    if (item_count > MAX_ITEMS && fields_ok(&body)) recall_forgo(call, item_count, needs_items);
     if (!recording->is_stored || !fields_ok(&body)) return;
     recording->previous_id = json_text(previous_id);
     if (!arena_keep(&recording->arena, &recording->previous_id)) api_error_memory(&call->error);

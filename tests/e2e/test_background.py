@@ -310,6 +310,27 @@ def test_each_of_several_is_resumed_with_its_key_and_its_history(start):
             assert ask(server, "POST", id + "/cancel", headers=ann)["status"] == "cancelled"
 
 
+def test_one_that_ran_for_longer_than_responses_last_is_resumed(start, state):
+    with start() as server:
+        id = server.json(PATH, ENDLESS)["id"]
+    with connect(state) as database:
+        database.execute("UPDATE responses SET used_ms = used_ms - 120000")
+    with start("--responses-seconds", 60) as server:
+        assert ask(server, "GET", id)["status"] == "in_progress"
+        server.wait_for_log("resuming " + id)
+
+
+@pytest.mark.parametrize("keys", [(), ("--api-key", "ann")])
+def test_one_whose_caller_is_no_longer_let_in_is_not_resumed(start, keys):
+    with start(*keys) as server:
+        id = server.json(PATH, ENDLESS, headers=key("ann"))["id"]
+    with start("--api-key", "bob") as server:
+        server.wait_for_log(f"{id} has failed|resuming")
+        assert "resuming" not in server.log
+    with start(*keys) as server:
+        assert "API keys" in ask(server, "GET", id, headers=key("ann"))["error"]["message"]
+
+
 @pytest.mark.parametrize(("arguments", "name"), [(("--rope-freq-base", 3), "m"), ((), "other")])
 def test_replay_that_differs_fails_and_adds_no_text(start, state, arguments, name):
     server = start()

@@ -125,7 +125,8 @@ def test_faults_in_a_chained_request_name_its_own_items(server):
     first = server.json(PATH, {"input": "Hi"})
     body = {"previous_response_id": first["id"], "input": [{"role": "robot", "content": ""}]}
     assert server.json(PATH, body, 400)["error"]["param"] == "input[0].role"
-    for id in "msg_1", first["id"], first["output"][0]["id"] + "1":
+    item = first["output"][0]["id"]
+    for id in "msg_1", first["id"], item + "1", "x" * 300 + item:
         error = server.json(PATH, {"input": [{"id": id}]}, 404)["error"]
         assert (error["code"], error["param"]) == ("item_not_found", "input[0]")
 
@@ -151,6 +152,19 @@ def test_references_cannot_multiply_past_the_limit_on_bodies(server):
     for count in 20, 20_000:
         refusal = server.request("POST", PATH, {"input": [{"id": item}] * count})
         assert code_of(refusal) == (413, "request_too_large")
+
+
+def test_conversation_with_too_many_items_stays_out_of_the_store(server):
+    items = [{"type": "web_search_call"}] * 32767 + [{"role": "user", "content": "Hi"}]
+    fitting = server.json(PATH, {"input": items})
+    unstored = server.json(PATH, {"input": items + items[-1:]})
+    assert is_stored(server, fitting) and not unstored["store"] and not is_stored(server, unstored)
+    for body in (
+        {"input": items + items[-1:], "background": True},
+        {"input": [*items, {"id": fitting["output"][0]["id"]}], "store": False},
+        {"previous_response_id": fitting["id"]},
+    ):
+        assert "32769 items" in server.json(PATH, body, 413)["error"]["message"]
 
 
 def test_input_items_come_in_pages(server, validate):
