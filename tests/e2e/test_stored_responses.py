@@ -284,15 +284,16 @@ def test_expired_response_leaves_the_disk_by_itself(start, state):
 
 
 def test_deleted_text_is_in_no_file(start, state):
-    """Rows of many sizes make SQLite move them between pages, which leaves copies."""
-    chance = random.Random(1)
+    """Long rows among short ones make SQLite rebuild pages, which leaves copies that its
+    secure_delete does not overwrite."""
+    chance = random.Random(5)
     with start("--state-dir", state) as server:
         ids = {}
-        for n in range(120):
+        for n in range(100, 220):
             body = heavy(0) | {"metadata": {"n": f"<{n}>"}, "background": n % 10 == 0}
             body["input"][:0] = [
-                {"type": "web_search_call", "query": f"<{n}>" * chance.choice([3, 10, 40, 200])}
-                for _ in range(chance.randrange(1, 8))
+                {"type": "web_search_call", "query": f"<{n}>" * chance.choice([2] * 9 + [600])}
+                for _ in range(chance.randrange(1, 20))
             ]
             ids[n] = server.json(PATH, body)["id"]
         for n in chance.sample(sorted(ids), 110):
