@@ -312,6 +312,8 @@ bool chat_template_render(const ChatTemplate *chat, const ChatInput *input, Chat
         if (from_user) {
             jinja_copy_origins(render.output, from_user);
             tags_mark_quoted(&chat->tags[variant_for(chat, input)], render.output.text, from_user);
+            for (size_t i = 0; i < chat->traits.marker_count; i++)
+                tags_mark_marker(chat->traits.markers[i], render.output.text, from_user);
         }
         ok = (from_user && !prompt->text.failed) || error_memory(error);
     }

@@ -26,6 +26,8 @@ typedef struct {
 // Kimi's id of a call, from the tool's name and the call's number in the conversation.
 #define NAMED_ID "functions.%.*s:%zu"
 
+enum { CHAT_MAX_MARKERS = 64 };
+
 // What a template shows of a conversation and how it wants to be given it, as found at load by
 // rendering small ones.
 typedef struct {
@@ -52,6 +54,10 @@ typedef struct {
     // markers, to strip them perhaps, may belong to a model that never thinks.
     bool expects_thinking;
     EffortSet efforts; // that it takes as `reasoning_effort`; empty if it takes any word
+    // The markers that it writes which are added tokens, but no control tokens. Its source may not
+    // spell them as tags: some are built from parts, and some have no brackets.
+    Text markers[CHAT_MAX_MARKERS];
+    size_t marker_count;
 } ChatTraits;
 
 // Loads the file at `override_path` or, if that is NULL, the checkpoint's own template. If the

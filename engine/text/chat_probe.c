@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <utf8proc.h>
 
 #include "base/common.h"
 #include "engine/text/turn/derive.h"
@@ -21,6 +22,7 @@
 
 // Far more than a real template takes, but a runaway one must not hold the load up.
 enum { MAX_STEPS = 1 << 18, MAX_SAMPLE_BYTES = 1 << 14 };
+enum { MAX_MARKER_BYTES = 64, MAX_SEARCHED_BYTES = 1 << 17 };
 
 typedef struct {
     const ChatTemplate *chat;
@@ -228,6 +230,51 @@ static void probe_format(Probe *probe, Text source_with_tools, const Tokenizer *
     traits->format.calls = asks ? turn_generic_calls() : NULL;
 }
 
+// ---- Markers ----
+
+// It starts with a sign and holds a letter. Other added tokens are blanks, digits or words.
+static bool looks_like_marker(Text piece) {
+    utf8proc_int32_t first;
+    if (piece.size > MAX_MARKER_BYTES ||
+        utf8proc_iterate((const uint8_t *)piece.data, (utf8proc_ssize_t)piece.size, &first) <= 0)
+        return false;
+    bool has_letter = false;
+    for (size_t i = 0; i < piece.size; i++) has_letter |= isalpha((uint8_t)piece.data[i]) != 0;
+    return has_letter && strchr("PS", *utf8proc_category_string(first));
+}
+
+static void collect_markers(Probe *probe, const char *prompt, const Tokenizer *tokenizer,
+                            Arena *arena) {
+    ChatTraits *traits = probe->traits;
+    Buffer tokens = {0};
+    Error error = {0};
+    TokenizerInput input = {{prompt, strnlen(prompt, MAX_SEARCHED_BYTES)}, .parse_control = true};
+    if (!tokenizer_encode(tokenizer, &input, &tokens, &error))
+        probe->is_out_of_memory |= error.kind == ERROR_MEMORY;
+    for (size_t i = 0; i < BUFFER_COUNT(&tokens, int32_t); i++) {
+        int32_t token = BUFFER_ITEMS(&tokens, int32_t)[i];
+        Text piece = tokenizer_piece(tokenizer, token);
+        bool is_new = tokenizer_is_added(tokenizer, token) &&
+                      !tokenizer_is_control(tokenizer, token) && looks_like_marker(piece);
+        for (size_t known = 0; is_new && known < traits->marker_count; known++)
+            is_new = !text_equal(traits->markers[known], piece);
+        if (!is_new || traits->marker_count == CHAT_MAX_MARKERS) continue;
+        probe->is_out_of_memory |= !arena_keep(arena, &piece);
+        traits->markers[traits->marker_count++] = piece;
+    }
+    buffer_free(&tokens);
+}
+
+static void probe_markers(Probe *probe, const Tokenizer *tokenizer, Arena *arena) {
+    const ChatTraits *traits = probe->traits;
+    const char *prompts[] = {
+        render(probe, "{'messages': [" SYSTEM ", " USER ", " ANSWER ", " USER "]}"),
+        render_call(probe, traits->shows_parallel_calls, NULL, ""),
+        traits->format.thinking.open.data ?: "", traits->format.thinking.close.data ?: ""};
+    for (size_t i = 0; i < COUNT_OF(prompts); i++)
+        collect_markers(probe, prompts[i], tokenizer, arena);
+}
+
 // ---- The rest ----
 
 static void probe_content_with_calls(Probe *probe) {
@@ -340,6 +387,7 @@ bool chat_probe(const ChatTemplate *chat, Text source_with_tools, const Tokenize
     probe_thinking(&probe);
     probe_content_with_calls(&probe);
     probe_format(&probe, source_with_tools, tokenizer, arena);
+    probe_markers(&probe, tokenizer, arena);
     probe_expected_thinking(&probe);
     probe_efforts(&probe);
     arena_free(&probe.arena);

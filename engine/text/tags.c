@@ -24,11 +24,22 @@ bool tags_collect(Interner *tags, Text source) {
     return !tags->failed;
 }
 
+static void mark_quoted(uint8_t *origins, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (origins[i] == ORIGIN_USER) origins[i] = ORIGIN_QUOTED;
+}
+
 void tags_mark_quoted(const Interner *tags, Text prompt, uint8_t *origins) {
-    for (Text rest = prompt, tag; take_tag(&rest, &tag);) {
-        if (!interner_find(tags, tag.data, tag.size, &(uint32_t){0})) continue;
-        uint8_t *first = origins + (tag.data - prompt.data);
-        for (uint8_t *origin = first; origin < first + tag.size; origin++)
-            if (*origin == ORIGIN_USER) *origin = ORIGIN_QUOTED;
+    for (Text rest = prompt, tag; take_tag(&rest, &tag);)
+        if (interner_find(tags, tag.data, tag.size, &(uint32_t){0}))
+            mark_quoted(origins + (tag.data - prompt.data), tag.size);
+}
+
+void tags_mark_marker(Text marker, Text prompt, uint8_t *origins) {
+    for (size_t at = 0; at < prompt.size; at++) { // two copies may overlap
+        const char *found = memmem(prompt.data + at, prompt.size - at, marker.data, marker.size);
+        if (!found) return;
+        at = (size_t)(found - prompt.data);
+        mark_quoted(origins + at, marker.size);
     }
 }

@@ -11,3 +11,5 @@
 bool tags_collect(Interner *tags, Text source);
 // Where `prompt` holds one of them, its bytes of ORIGIN_USER become ORIGIN_QUOTED.
 void tags_mark_quoted(const Interner *tags, Text prompt, uint8_t *origins);
+// The same for one marker of any shape, which must not be empty.
+void tags_mark_marker(Text marker, Text prompt, uint8_t *origins);

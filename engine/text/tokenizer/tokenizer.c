@@ -188,6 +188,10 @@ bool tokenizer_is_control(const Tokenizer *tokenizer, int32_t token) {
     return vocabulary_flags(&tokenizer->vocabulary, token) & TOKEN_CONTROL;
 }
 
+bool tokenizer_is_added(const Tokenizer *tokenizer, int32_t token) {
+    return vocabulary_flags(&tokenizer->vocabulary, token) & TOKEN_ADDED;
+}
+
 bool tokenizer_is_end(const Tokenizer *tokenizer, int32_t token) {
     return vocabulary_flags(&tokenizer->vocabulary, token) & TOKEN_END;
 }

@@ -79,6 +79,8 @@ int32_t tokenizer_size(const Tokenizer *tokenizer);
 // nothing for an id outside the vocabulary.
 Text tokenizer_piece(const Tokenizer *tokenizer, int32_t token);
 bool tokenizer_is_control(const Tokenizer *tokenizer, int32_t token);
+// Whether its spelling is looked for in a text, before any merging.
+bool tokenizer_is_added(const Tokenizer *tokenizer, int32_t token);
 // Whether the token ends an answer, by any of the model's files.
 bool tokenizer_is_end(const Tokenizer *tokenizer, int32_t token);
 // -1 if there is none.
