@@ -87,8 +87,8 @@ static void recent_prompts_trim(RecentPrompts *recent, PageName owner) {
     size_t count = 0, own_count = 0, bytes = 0;
     for (RecentPrompt *prompt = LIST_FIRST(&recent->items), *next; prompt; prompt = next) {
         next = LIST_NEXT(prompt, link);
-        if ((has_owner(prompt, owner) && ++own_count > MOST_PER_OWNER) ||
-            ++count > MOST_PROMPTS || (bytes += recent_prompt_bytes(prompt)) > MOST_BYTES)
+        if ((has_owner(prompt, owner) && ++own_count > MOST_PER_OWNER) || ++count > MOST_PROMPTS ||
+            (bytes += recent_prompt_bytes(prompt)) > MOST_BYTES)
             recent_prompt_drop(prompt);
     }
 }

@@ -31,6 +31,7 @@ def test_log_shows_the_plan_and_then_that_the_server_is_ready(build, tiny):
             r"batch +[\d.]+  up to 64 requests at once",
             r"KV pool +[\d.]+  256 pages at 16 bits a value, and a context of 64 tokens",
             r"at most +[\d.]+  of [\d.]+ for 1 awake",
+            r"tiny.gguf calls tools as <tool_call>.* \(generic\), and has no thinking markers",
             r"tiny.gguf woke in [\d.]+ s",
             r"ready at \S+ in [\d.]+ s, with 1 model and 2 threads",
         ]
