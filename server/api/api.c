@@ -150,6 +150,24 @@ Json *api_create_list(Arena *arena, JsonKind kind, size_t count, Json **items, A
     return list;
 }
 
+Json *api_copy_list(Arena *arena, const Json *given, size_t count, Json **items, ApiError *error) {
+    Json *list = api_create_list(arena, JSON_ARRAY, count, items, error);
+    if (list && count) memcpy(*items, given, count * sizeof *given);
+    return list;
+}
+
+bool api_keep_json(Arena *arena, const Json **json) {
+    if (!*json) return true;
+    Json *copy = ARENA_NEW(arena, Json, 1);
+    if (copy) *copy = **json;
+    *json = copy;
+    return copy && json_keep(arena, copy);
+}
+
+bool api_has_role(const Json *message, const char *roles) {
+    return text_is_listed(json_text(json_get(message, "role")), roles, '|');
+}
+
 void api_append(cJSON *array, cJSON *item) {
     if (!cJSON_AddItemToArray(array, item)) cJSON_Delete(item);
 }

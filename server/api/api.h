@@ -244,6 +244,12 @@ const char *query_grammar_field(const Query *query);
 bool api_set_member(Arena *arena, Json *object, const char *key, Json value, ApiError *error);
 // An array or object in the arena, whose `count` items are the caller's to fill, or NULL.
 Json *api_create_list(Arena *arena, JsonKind kind, size_t count, Json **items, ApiError *error);
+// An array in the arena of copies of `given`, which are the caller's to change, or NULL.
+Json *api_copy_list(Arena *arena, const Json *given, size_t count, Json **items, ApiError *error);
+// Points `*json`, unless it is NULL, at a copy that borrows nothing. False if memory runs out.
+bool api_keep_json(Arena *arena, const Json **json);
+// Whether a message's role is one of `roles`, as in "system|developer".
+bool api_has_role(const Json *message, const char *roles);
 // Appends `item`, or deletes it if that fails.
 void api_append(cJSON *array, cJSON *item);
 // Through six digits, so that 0.7 is not shown as 0.699999988.

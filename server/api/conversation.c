@@ -40,10 +40,6 @@ static Text text_member(const Json *object, const char *key) {
     return json_text(json_get(object, key));
 }
 
-static bool has_role(const Json *message, const char *role) {
-    return text_is(text_member(message, "role"), role);
-}
-
 static void set(const Shaper *shaper, Json *object, const char *key, Json value) {
     api_set_member(shaper->arena, object, key, value, shaper->error);
 }
@@ -56,8 +52,7 @@ static Json keep_string(const Shaper *shaper, const Buffer *text) {
 
 // The items are copies, for the caller to change. There are none if memory ran out.
 static Json copy_list(const Shaper *shaper, const Json *items, size_t count, Json **copies) {
-    const Json *list = api_create_list(shaper->arena, JSON_ARRAY, count, copies, shaper->error);
-    if (list && count) memcpy(*copies, items, count * sizeof *items);
+    const Json *list = api_copy_list(shaper->arena, items, count, copies, shaper->error);
     return list ? *list : (Json){JSON_ARRAY};
 }
 
@@ -182,11 +177,11 @@ static void speak_as_user(Shaper *shaper) {
 }
 
 static bool is_instruction(const Json *message) {
-    return has_role(message, "system") || has_role(message, "developer");
+    return api_has_role(message, "system|developer");
 }
 
 static bool is_result(const Json *message) {
-    return has_role(message, "tool") || has_role(message, "function");
+    return api_has_role(message, "tool|function");
 }
 
 // A late one never moves to the front, which would cost the whole cached prefix. Nor does it start
@@ -194,7 +189,7 @@ static bool is_result(const Json *message) {
 static void add_instruction(Shaper *shaper, const Json *message) {
     const ChatTraits *traits = shaper->traits;
     const char *role =
-        shaper->knows_developer && has_role(message, "developer") ? "developer" : "system";
+        shaper->knows_developer && api_has_role(message, "developer") ? "developer" : "system";
     bool follows_first =
         !shaper->messages.size && (is_open(shaper, "system") || is_open(shaper, "developer"));
     if (!shaper->role ? shaper->shows_system : traits->shows_late_system) {
@@ -309,9 +304,9 @@ static void add_messages(Shaper *shaper, const Json *message, const Json *end) {
             const Json *next = message + 1;
             // Once for all results of a turn, and not over the user's own next words.
             if (shaper->asks_for_answer &&
-                (next == end || !(is_result(next) || has_role(next, "user"))))
+                (next == end || !(is_result(next) || api_has_role(next, "user"))))
                 add_paragraph(shaper, generic_request_for_answer());
-        } else if (!has_role(message, "assistant")) {
+        } else if (!api_has_role(message, "assistant")) {
             add_user(shaper, message);
         } else if (calls->count < 2 || shaper->writes_calls ||
                    shaper->traits->shows_parallel_calls) {
@@ -351,7 +346,7 @@ const Json *conversation_prefill(const Query *query) {
     const Json *messages = query->messages;
     if (!query->add_generation_prompt || query->opens_new_turn || messages->count < 2) return NULL;
     const Json *last = &messages->items[messages->count - 1];
-    return has_role(last, "assistant") && !json_get(last, "tool_calls") ? last : NULL;
+    return api_has_role(last, "assistant") && !json_get(last, "tool_calls") ? last : NULL;
 }
 
 bool conversation_shape(Conversation *conversation, const ChatTemplate *chat, const Query *query,
@@ -385,7 +380,7 @@ bool conversation_shape(Conversation *conversation, const ChatTemplate *chat, co
     const Json *first = query->messages->items, *body = first;
     const Json *end = conversation->prefill ?: first + query->messages->count;
     for (const Json *message = first; message < end; message++)
-        if (has_role(message, "user")) shaper.last_user = message;
+        if (api_has_role(message, "user")) shaper.last_user = message;
     shaper.shows_system =
         traits->shows_system && (!traits->forgets_system || shaper.last_user == end - 1);
     while (body < end && is_instruction(body)) body++;

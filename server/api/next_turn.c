@@ -8,14 +8,6 @@ enum { KEPT_BYTES_PER_TOKEN = 256, KEPT_EXTRA_BYTES = 64 << 10 };
 
 // ---- Keeping ----
 
-static bool keep_json(Arena *arena, const Json **json) {
-    Json *copy = *json ? ARENA_NEW(arena, Json, 1) : NULL;
-    if (!copy) return !*json;
-    *copy = **json;
-    *json = copy;
-    return json_keep(arena, copy);
-}
-
 // A picture's tokens follow from its size alone.
 static bool keep_pictures(Arena *arena, PictureList *list) {
     ListedPicture *items = ARENA_NEW(arena, ListedPicture, list->count);
@@ -45,9 +37,10 @@ void next_turn_keep(NextTurn *next, const Query *query, size_t token_count, Text
     Arena *arena = &next->arena;
     // With a letter first, no template takes it for a number.
     next->stand_in = arena_printf(arena, "q%.*s", TEXT_ARGS(nonce));
-    if (!next->stand_in || !keep_json(arena, &kept->messages) ||
-        !keep_json(arena, &kept->template_variables) || !keep_json(arena, &kept->rules.tools) ||
-        !arena_keep(arena, &kept->reasoning_effort) || !keep_pictures(arena, &kept->pictures) ||
+    if (!next->stand_in || !api_keep_json(arena, &kept->messages) ||
+        !api_keep_json(arena, &kept->template_variables) ||
+        !api_keep_json(arena, &kept->rules.tools) || !arena_keep(arena, &kept->reasoning_effort) ||
+        !keep_pictures(arena, &kept->pictures) ||
         arena->used_bytes > token_count * KEPT_BYTES_PER_TOKEN + KEPT_EXTRA_BYTES)
         next_turn_free(next);
 }
@@ -87,7 +80,7 @@ ThoughtFate next_turn_thought_fate(const NextTurn *next) {
     ThoughtFate fate = THOUGHT_MAY_RETURN;
     for (size_t i = 0; i < messages->count && fate != THOUGHT_RETURNS; i++) {
         const Json *message = &messages->items[i];
-        if (text_is(json_text(json_get(message, "role")), "assistant") &&
+        if (api_has_role(message, "assistant") &&
             !json_get(message, "tool_calls") == !json_get(&next->answer, "tool_calls"))
             fate = has_thought(message) ? THOUGHT_RETURNS : THOUGHT_IS_DROPPED;
     }

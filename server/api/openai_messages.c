@@ -134,7 +134,7 @@ static bool read_legacy_call(const Fields *message, Arena *arena, Json *call) {
 static bool read_call_id(const Fields *message, Arena *arena, Json *out) {
     const Json *name = json_get(message->object, "name");
     if (fields_get(message, "tool_call_id", JSON_STRING) || !json_is(name, JSON_STRING) ||
-        !text_is(json_text(json_get(out, "role")), "function"))
+        !api_has_role(out, "function"))
         return fields_ok(message);
     return api_set_member(arena, out, "tool_call_id", *name, message->error);
 }

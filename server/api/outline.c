@@ -74,10 +74,7 @@ static void mark_member(Marking *marking, Json *owner, const char *key, const Js
 }
 
 static const Json *copy_list(Marking *marking, const Json *list, Json **items) {
-    const Json *copy =
-        api_create_list(&marking->arena, JSON_ARRAY, list->count, items, &marking->error);
-    if (copy && list->count) memcpy(*items, list->items, list->count * sizeof(Json));
-    return copy;
+    return api_copy_list(&marking->arena, list->items, list->count, items, &marking->error);
 }
 
 // Tools and calls are marked in their function's name. Tools are counted in `place`.

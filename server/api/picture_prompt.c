@@ -61,7 +61,7 @@ static bool render_with_parts(const PictureWriter *writer, const ChatTemplate *c
     Json *messages = ARENA_NEW(writer->arena, Json, input.messages->count);
     for (size_t i = 0; messages && i < input.messages->count; i++) {
         messages[i] = input.messages->items[i];
-        if (text_is_listed(json_text(json_get(&messages[i], "role")), roles, '|') &&
+        if (api_has_role(&messages[i], roles) &&
             !split_content(writer, &messages[i], &marked->marked))
             messages = NULL;
     }

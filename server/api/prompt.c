@@ -137,8 +137,7 @@ static bool encode(const Prompter *prompter, Query *query, Text text, const Mark
 static size_t find_turn_start(const Prompter *prompter, Query query, ChatInput input,
                               TokenList tokens, Arena *arena) {
     Json earlier = *input.messages;
-    while (earlier.count &&
-           !text_is(json_text(json_get(&earlier.items[earlier.count - 1], "role")), "user"))
+    while (earlier.count && !api_has_role(&earlier.items[earlier.count - 1], "user"))
         earlier.count--;
     if (!earlier.count || earlier.count == input.messages->count) return 0;
     input.messages = &earlier;

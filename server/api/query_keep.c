@@ -20,9 +20,8 @@ static void keep_text(Keeper *keeper, Text *text) {
 }
 
 static const Json *keep_json(Keeper *keeper, const Json *json) {
-    Json *copy = KEEP_ITEMS(keeper, json, 1);
-    keeper->failed |= copy && !json_keep(keeper->arena, copy);
-    return copy;
+    keeper->failed |= !api_keep_json(keeper->arena, &json);
+    return json;
 }
 
 static void keep_request(Keeper *keeper, Request *request) {

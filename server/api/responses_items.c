@@ -103,7 +103,7 @@ static void print_part(const Json *part, bool is_output, Buffer *out) {
 }
 
 static void print_content(const Json *message, Buffer *out) {
-    bool is_output = text_is(json_text(json_get(message, "role")), "assistant");
+    bool is_output = api_has_role(message, "assistant");
     const Json *content = json_get(message, "content");
     buffer_append_text(out, TEXT(",\"content\":["));
     if (json_is(content, JSON_STRING)) print_part(content, is_output, out);

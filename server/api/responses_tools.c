@@ -118,9 +118,8 @@ void responses_read_tools(const Fields *body, Transcript *transcript, Query *que
     if (entries.size > own_size) transcript_drop_redefined_tools(transcript);
     if (entries.failed) api_error_memory(body->error);
     Json *copies;
-    query->client_tools = api_create_list(transcript->arena, JSON_ARRAY,
-                                          BUFFER_COUNT(&entries, Json), &copies, body->error);
-    if (query->client_tools && entries.size) memcpy(copies, entries.data, entries.size);
+    query->client_tools = api_copy_list(transcript->arena, BUFFER_ITEMS(&entries, Json),
+                                        BUFFER_COUNT(&entries, Json), &copies, body->error);
     buffer_free(&entries);
     read_tool_choice(body, transcript, &query->rules);
 }

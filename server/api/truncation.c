@@ -34,10 +34,6 @@ typedef struct {
     Json *kept;           // room for all messages
 } Truncation;
 
-static bool has_role(const Json *message, const char *roles) {
-    return text_is_listed(json_text(json_get(message, "role")), roles, '|');
-}
-
 // ---- Weights ----
 
 // Appends all strings, and returns the tokens of their pictures. A picture's marker is left out,
@@ -83,7 +79,7 @@ static bool describe_places(const Truncation *truncation) {
     for (size_t i = 0; i < messages->count; i++) {
         Place *place = &truncation->places[i];
         if (!weigh(truncation, &messages->items[i], &weight)) return false;
-        if (has_role(&messages->items[i], "user")) turn_start = i;
+        if (api_has_role(&messages->items[i], "user")) turn_start = i;
         place->turn_start = turn_start;
         place[1].weight_before = place->weight_before + weight + MESSAGE_TOKENS;
     }
@@ -100,8 +96,8 @@ static bool pair_calls(const Truncation *truncation) {
         const Json *message = &messages->items[i], *calls = json_get(message, "tool_calls");
         Text id = json_text(json_get(message, "tool_call_id"));
         uint32_t number;
-        bool is_paired =
-            has_role(message, "tool") && interner_find(&ids, id.data, id.size, &number);
+        bool is_paired = callers.data && api_has_role(message, "tool") &&
+                         interner_find(&ids, id.data, id.size, &number);
         places[i].first_call = is_paired ? BUFFER_ITEMS(&callers, size_t)[number] : i;
         for (size_t k = 0; calls && k < calls->count; k++) {
             id = json_text(json_get(&calls->items[k], "id"));
@@ -123,7 +119,7 @@ static bool pair_calls(const Truncation *truncation) {
 
 // A cut is the index of the first message that stays.
 static bool is_cut(const Truncation *truncation, size_t index) {
-    return has_role(&truncation->query->messages->items[index], "user|assistant") &&
+    return api_has_role(&truncation->query->messages->items[index], "user|assistant") &&
            truncation->places[index].first_call == index;
 }
 
@@ -215,7 +211,7 @@ const Json *truncation_fit(const Prompter *prompter, const Query *query, PromptC
     if (fits(&truncation, messages, &failure)) return messages;
 
     while (truncation.opening_count < messages->count &&
-           has_role(&messages->items[truncation.opening_count], "system|developer"))
+           api_has_role(&messages->items[truncation.opening_count], "system|developer"))
         truncation.opening_count++;
     Json *list = api_create_list(arena, JSON_ARRAY, messages->count, &truncation.kept, error);
     truncation.places = ARENA_NEW(arena, Place, messages->count + 1);
