@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/meter.h"
+#include "engine/drafts/options.h"
 #include "engine/fit/shares.h"
 #include "engine/kv/remote.h"
 #include "engine/kv/store.h"
@@ -49,6 +50,7 @@ typedef struct {
     CacheChoice cache;       // what pages keep; by default f16
     bool no_prefix_cache;    // never start from another request's pages
     bool speculates;         // computes guessed tokens beside streams, which changes only the speed
+    DraftOptions drafts;     // if it does
     uint64_t memory_bytes;   // what models may use of the host's; by default all that is free
     uint64_t spare_bytes;    // more of it, which this one may have only if it cannot fit without
     uint64_t card_limit_bytes; // the most that they may use of any card
@@ -85,6 +87,8 @@ typedef struct {
     bool is_encoder;         // it computes each prompt whole, in one step, and keeps no pages
     Readout readout;
     int adapter_count;
+    DraftKind drafter;
+    uint64_t drafter_bytes;      // of its weights, which `weight_bytes` includes
     double kv_bits;              // for each key or value, on average
     Budget budgets[PLACE_COUNT]; // for the places of its shares
 } EngineInfo;

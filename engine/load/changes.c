@@ -97,7 +97,7 @@ bool checkpoint_check_unchanged(const Checkpoint *checkpoint, Error *error) {
     bool ok = loader_check_stamps((const Loader *)checkpoint, error);
     for (int i = 0; ok && i < checkpoint->adapter_count; i++)
         ok = checkpoint_check_unchanged(checkpoint->adapters[i], error);
-    return ok;
+    return ok && (!checkpoint->drafter || checkpoint_check_unchanged(checkpoint->drafter, error));
 }
 
 // ---- The description ----

@@ -175,6 +175,11 @@ Checkpoint *checkpoint_open_remote(const char *path, const RemoteFiles *remote, 
     return NULL;
 }
 
+bool checkpoint_add_drafter(Checkpoint *checkpoint, const char *path, Error *error) {
+    checkpoint->drafter = checkpoint_open(path, error);
+    return checkpoint->drafter != NULL;
+}
+
 bool checkpoint_add_adapter(Checkpoint *checkpoint, const char *path, Error *error) {
     Buffer *adapters = &((Loader *)checkpoint)->adapters;
     Checkpoint *adapter = checkpoint_open_as(path, true, error);

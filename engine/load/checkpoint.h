@@ -122,6 +122,7 @@ struct Checkpoint {
     // rest, reopen and close with it.
     Checkpoint **adapters;
     int adapter_count;
+    Checkpoint *drafter; // a draft model or a head in files of its own, or NULL; likewise
 };
 
 // `path` is a GGUF file, any part of a split one, a Hugging Face folder or a safetensors file in
@@ -133,6 +134,8 @@ Checkpoint *checkpoint_open(const char *path, Error *error);
 Checkpoint *checkpoint_open_remote(const char *path, const RemoteFiles *remote, Error *error);
 // To a checkpoint from checkpoint_open. `path` is a GGUF file or a PEFT folder.
 bool checkpoint_add_adapter(Checkpoint *checkpoint, const char *path, Error *error);
+// Likewise. `path` is as checkpoint_open takes it.
+bool checkpoint_add_drafter(Checkpoint *checkpoint, const char *path, Error *error);
 const Tensor *checkpoint_find(const Checkpoint *checkpoint, const char *name);
 // Parses the folder's file `name`, such as "tokenizer.json". A missing one sets `json` to NULL and
 // is no failure; a GGUF checkpoint has none.

@@ -104,6 +104,7 @@ static void loader_close(Checkpoint *checkpoint) {
     Loader *loader = (Loader *)checkpoint;
     for (int i = 0; i < checkpoint->adapter_count; i++) checkpoint_close(checkpoint->adapters[i]);
     buffer_free(&loader->adapters);
+    checkpoint_close(checkpoint->drafter);
     loader_close_files(loader);
     for (size_t i = 0; i < BUFFER_COUNT(&loader->files, WeightFile); i++)
         buffer_free(&BUFFER_ITEMS(&loader->files, WeightFile)[i].extents);
@@ -299,6 +300,7 @@ static void loader_drop_metadata(Loader *loader) {
 
 void checkpoint_rest(Checkpoint *checkpoint) {
     for (int i = 0; i < checkpoint->adapter_count; i++) checkpoint_rest(checkpoint->adapters[i]);
+    if (checkpoint->drafter) checkpoint_rest(checkpoint->drafter);
     if (checkpoint->metadata) changes_note_description((Loader *)checkpoint);
     loader_close_files((Loader *)checkpoint);
     if (checkpoint->metadata) loader_drop_metadata((Loader *)checkpoint);
@@ -312,5 +314,5 @@ bool checkpoint_reopen(Checkpoint *checkpoint, Error *error) {
     ok = changes_accept_if_described_alike(loader, error) && ok;
     for (int i = 0; ok && i < checkpoint->adapter_count; i++)
         ok = checkpoint_reopen(checkpoint->adapters[i], error);
-    return ok;
+    return ok && (!checkpoint->drafter || checkpoint_reopen(checkpoint->drafter, error));
 }

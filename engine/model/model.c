@@ -3,10 +3,11 @@
 #include <stdlib.h>
 
 #include "engine/model/builder/builder.h"
+#include "engine/model/drafts/drafts.h"
 #include "engine/model/families/list.h"
 #include "engine/model/weights/unread_tensors.h"
 
-static bool build_programs(Model *model, Weights *weights) {
+static bool build_programs(Model *model, Weights *weights, DraftKind drafter) {
     const Architecture *architecture = model->config.architecture;
     void (*const describe[PROGRAM_KIND_COUNT])(Builder *) = {
         [PROGRAM_DECODER] = architecture->decoder,
@@ -20,15 +21,19 @@ static bool build_programs(Model *model, Weights *weights) {
         if (!describe[kind]) continue;
         ModelProgram *program = &model->programs[kind];
         Builder builder = {kind, &model->config, &model->readout, weights, &adapters, program};
+        if (kind == PROGRAM_DECODER && drafter != DRAFT_SELF) program->draft.kind = drafter;
         builder_start(&builder);
         describe[kind](&builder);
+        if (!program->logits) program->draft.kind = DRAFT_NONE;
+        if (program->draft.kind == DRAFT_MODEL) draft_model_describe(&builder, model->draft_config);
         builder_finish(&builder);
         model->main = model->main ?: program;
         lists[count++] = &program->weights;
     }
     adapters_finish(&adapters);
     refuse_unread_tensors(weights, lists, count);
-    return weights_ok(weights);
+    return weights_ok(weights) && (drafter != DRAFT_SELF || !model->main->logits ||
+                                   self_copy_add(model->main, weights->error));
 }
 
 static bool build_tower(Model *model, const ModelOptions *options, const Weights *weights) {
@@ -54,13 +59,15 @@ bool model_build(Model *model, const Checkpoint *checkpoint, const ModelOptions 
     if (!weights_set_quantize(&weights, options->quantize)) return false;
     const Architecture *architecture =
         options->architecture ?: architecture_find(checkpoint, error);
+    DraftKind drafter = DRAFT_NONE;
     bool ok = architecture &&
               config_read(&model->config, architecture, checkpoint,
                           &(ConfigOptions){options->context_size, options->stretch}, error) &&
               readout_read(&model->readout, &model->config, options->pooling,
                            weights_tensor(&weights, "cls.output"), error) &&
               (!options->tower || build_tower(model, options, &weights)) &&
-              build_programs(model, &weights) && check_tower_fits(model, error);
+              (!options->drafts || drafter_find(model, options->drafts, &drafter, error)) &&
+              build_programs(model, &weights, drafter) && check_tower_fits(model, error);
     if (!ok) return error_prefix(error, "%s", checkpoint->path);
     model->readout.width = model->main->program.activations[model->main->readout].width;
     return true;
@@ -70,6 +77,7 @@ void model_free(Model *model) {
     for (ProgramKind kind = 0; kind < PROGRAM_KIND_COUNT; kind++)
         model_program_free(&model->programs[kind]);
     free(model->tower);
+    free(model->draft_config);
     *model = (Model){0};
 }
 

@@ -14,6 +14,7 @@ typedef struct {
     ModelProgram programs[PROGRAM_KIND_COUNT]; // those that it lacks are empty
     ModelProgram *main;                        // the one that requests go to
     Tower *tower;                              // NULL if it reads only text
+    ModelConfig *draft_config;                 // of a drafter in files of its own, or NULL
 } Model;
 
 // Zero, or NULL, picks the default.
@@ -26,6 +27,7 @@ typedef struct {
     const Architecture *architecture; // in place of the one that the files name
     const Checkpoint *tower;          // the files that have it
     int most_picture_tokens;
+    const DraftOptions *drafts; // NULL for no learned drafter
 } ModelOptions;
 
 // Free the model even if this fails.

@@ -113,6 +113,7 @@ typedef struct {
     size_t cached_count;    // prompt tokens that came from the prefix cache
     size_t computed_count;  // prompt tokens that are done, the cached ones included
     size_t generated_count; // tokens so far
+    size_t drafted_count, kept_draft_count; // tokens that were guessed ahead, and those that held
     // By clock_seconds, and 0 until then: the first step that worked on it, its first and last
     // token.
     double start_seconds, first_token_seconds, last_token_seconds;

@@ -9,7 +9,7 @@ static void embed(const Cpu *cpu, const Op *op, int row) {
     float *output = cpu_row(cpu, op->output, row);
     memset(output, 0, cpu->activations[op->output].stride * sizeof(float));
     panel_add_row(&weights[op->embed.table], cpu->weights[op->embed.table],
-                  place->run->tokens[place->position], output);
+                  run_token(place->run, place->position), output);
     for (int i = 0; op->embed.scale && i < cpu_width(cpu, op->output); i++)
         output[i] *= op->embed.scale;
     if (!op->embed.positions) return;
@@ -41,6 +41,19 @@ static void permute(const Cpu *cpu, const Op *op, int row) {
     float *output = cpu_row(cpu, op->output, row);
     for (int i = 0, width = cpu_width(cpu, op->output); i < width; i++)
         output[i] = input[(int)order[i]];
+}
+
+static void join(const Cpu *cpu, const Op *op, int row) {
+    float *output = cpu_row(cpu, op->output, row);
+    int width = cpu_width(cpu, op->input), second = op->join.second;
+    memcpy(output, cpu_row(cpu, op->input, row), width * sizeof(float));
+    if (second)
+        memcpy(output + width, cpu_row(cpu, second, row), cpu_width(cpu, second) * sizeof(float));
+}
+
+static void recall(const Cpu *cpu, const Op *op, int row) {
+    memcpy(cpu_row(cpu, op->output, row), cpu_row(cpu, op->input, row_recalled(&cpu->rows[row])),
+           cpu_width(cpu, op->output) * sizeof(float));
 }
 
 static void picture(const Cpu *cpu, const Op *op, int row) {
@@ -93,6 +106,8 @@ const CpuOp *const CPU_OPS[OP_KIND_COUNT] = {
     [OP_PERMUTE] = &(const CpuOp){permute},
     [OP_PICTURE] = &(const CpuOp){picture},
     [OP_RESCALE] = &(const CpuOp){rescale},
+    [OP_JOIN] = &(const CpuOp){join},
+    [OP_RECALL] = &(const CpuOp){recall},
     [OP_ROUTE] = &CPU_ROUTE,
     [OP_EXPERT_UP] = &CPU_EXPERTS,
     [OP_EXPERT_PLAIN_UP] = &CPU_EXPERTS,

@@ -66,7 +66,7 @@ static void writer_add_rows(Writer *writer, const Run *run) {
     row.has_span_slots = split.by_spans;
     for (int i = 0; i < run->row_count; i++) {
         row.position = run->position + i;
-        row.token = run->earlier_output ? -run->earlier_output : run->tokens[row.position];
+        row.token = run->earlier_output ? -run->earlier_output : run_token(run, row.position);
         row.visible_end = row_visible_end(&(Row){run, row.position});
         row.part = row_part(&(Row){run, row.position});
         row_coordinates(&(Row){run, row.position}, row.coordinates);

@@ -14,7 +14,7 @@ void batch_list_rows(const Batch *batch, Row *rows, int *output_rows) {
 
 double row_random(const Row *row) {
     uint64_t state = row->run->seed;
-    state = random_next(&state) ^ (uint64_t)row->position;
+    state = random_next(&state) ^ (uint64_t)(row->position + row->run->draw_shift);
     return random_unit(&state);
 }
 

@@ -26,7 +26,7 @@ typedef struct {
 } PictureRange;
 
 typedef struct {
-    const int32_t *tokens; // the whole sequence, from position 0
+    const int32_t *tokens; // the sequence, from position `token_start` up to `token_count`
     int token_count;
     int position, row_count; // the tokens to compute
     // So many of the last rows give a Sample: none, one or all. Where `tokens` has the next token
@@ -36,7 +36,7 @@ typedef struct {
     // `earlier_output - 1` of the batch submitted just before draws, or 0 if that draw fails.
     int earlier_output;
     bool causal;       // a row sees no later position; otherwise it sees to the run's end
-    int ahead_count;   // and so many positions beyond, whose keys and values are stored already
+    int ahead_count;   // and so many positions beyond, whose keys are stored already; or -1
     bool is_long;      // see the program's `short_context`
     int adapter;       // counted from 1; 0 for none
     int second_part;   // where the second of two texts starts; 0 if there is only one
@@ -52,14 +52,19 @@ typedef struct {
     const Steer *steers;          // one for each row that draws, or NULL
     const PictureRange *pictures; // of the whole sequence, in order
     int picture_count;
+    // For drafters.
+    int token_start;
+    int draw_shift;   // a row draws with the random numbers of so many positions later
+    int recalled_row; // the row of its input that OP_RECALL gives the run's first row
 } Run;
 
 typedef struct {
     Run *runs;
     int run_count, row_count, output_count;
     Sample *samples; // the device's answer: one for each output, in the order of the runs
-    // The stage to compute, or all ops if `end_op` is 0. A batch goes through a device's stages in
-    // order, with no other between, unless each stage says that it `is_new`.
+    // The stage to compute, or the rest of the pass if `end_op` is 0. A batch goes through a
+    // device's stages in order, with no other between, unless each stage says that it `is_new`. So
+    // does the first stage of the draft pass.
     int first_op, end_op;
     bool is_new;
 } Batch;
@@ -70,7 +75,7 @@ static inline bool batch_is_new(const Batch *batch) {
 }
 
 static inline int batch_end_op(const Batch *batch, const Program *program) {
-    return batch->end_op ? batch->end_op : program->op_count;
+    return batch->end_op ? batch->end_op : program_pass_end(program, batch->first_op);
 }
 
 static inline int batch_row_count(const Batch *batch, const Op *op) {
@@ -94,9 +99,18 @@ const PictureRange *picture_range_before(const PictureRange *ranges, int count, 
 const float *row_features(const Row *row);
 void row_coordinates(const Row *row, int32_t coordinates[AXIS_COUNT]);
 
+static inline int32_t run_token(const Run *run, int position) {
+    return run->tokens[position - run->token_start];
+}
+
 // The token after `row` if it is known already, or -1.
 static inline int32_t row_next_token(const Row *row) {
-    return row->position + 1 < row->run->token_count ? row->run->tokens[row->position + 1] : -1;
+    return row->position + 1 < row->run->token_count ? run_token(row->run, row->position + 1) : -1;
+}
+
+// The row that OP_RECALL reads for this one.
+static inline int row_recalled(const Row *row) {
+    return row->run->recalled_row + row->position - row->run->position;
 }
 
 static inline Steer row_steer(const Row *row) {

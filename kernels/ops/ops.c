@@ -78,6 +78,8 @@ const OpInfo OPS[OP_KIND_COUNT] = {
         INPUT, FIELD(PARAMETER, hand_over.is_direct), FIELD(PARAMETER, hand_over.stash))},
     [OP_RECEIVE] = {"receive", OP_WRITES | OP_HANDS_OVER, FIELDS_OF(hand_over,
         FIELD(PARAMETER, hand_over.is_direct), FIELD(PARAMETER, hand_over.stash))},
+    [OP_JOIN] = {"join", OP_WRITES, FIELDS_OF(join, INPUT, FIELD(INPUT, join.second))},
+    [OP_RECALL] = {"recall", OP_WRITES, .fields = {INPUT}},
 };
 // clang-format on
 

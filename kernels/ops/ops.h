@@ -38,6 +38,8 @@ typedef enum {
     OP_RESCALE,
     OP_SEND,
     OP_RECEIVE,
+    OP_JOIN,
+    OP_RECALL, // output = the input's row that row_recalled names, which an earlier batch wrote
     OP_KIND_COUNT,
 } OpKind;
 
@@ -180,6 +182,11 @@ typedef struct {
     int scale, bias, low, high;
 } RescaleOp;
 
+// output = the input's channels, and then those of `second`, if there is one
+typedef struct {
+    int second; // an activation
+} JoinOp;
+
 // OP_SEND and OP_RECEIVE end and start a stage: of a tower, or of one device's share of a program.
 // The first puts its input in the mailbox. The second takes its output from there.
 typedef struct {
@@ -208,6 +215,7 @@ typedef struct {
         PictureOp picture;
         RescaleOp rescale;
         HandOverOp hand_over;
+        JoinOp join;
     };
 } Op;
 

@@ -82,7 +82,15 @@ typedef struct {
     Recurrence recurrence; // without layers if there is none
     int more_page_strips;  // a page has room for so many of its strips beyond the first
     int short_context;     // the runs of a sequence with more tokens are long; 0 if none is
+    // If not 0, the ops from here on are a second pass, which drafts tokens. A batch goes through
+    // one pass, and each ends in its own OP_SAMPLE. They may share weights, activations and state.
+    int draft_op;
 } Program;
+
+// One past the last op of the pass that has this one.
+static inline int program_pass_end(const Program *program, int op) {
+    return op < program->draft_op ? program->draft_op : program->op_count;
+}
 
 // A matmul rounds its input to int8 in blocks as wide as its weight's, with one scale for each:
 // scale = largest magnitude / 127, code = rint(value * (127 / largest magnitude)). A block whose

@@ -17,7 +17,7 @@ static const float *matrix_row(Reference *reference, int weight, int row) {
 }
 
 static int32_t token_of(const Reference *reference, const Row *row) {
-    if (!row->run->earlier_output) return row->run->tokens[row->position];
+    if (!row->run->earlier_output) return run_token(row->run, row->position);
     const Sample *earlier = reference_samples(reference, reference->submitted_count - 1);
     return MAX(earlier[row->run->earlier_output - 1].token, 0);
 }
@@ -267,6 +267,20 @@ static void permute(Reference *reference, const Op *op, int row) {
         output[i] = input[(int)reference_vector(reference, op->permute.order, i)];
 }
 
+static void join(Reference *reference, const Op *op, int row) {
+    float *output = reference_row(reference, op->output, row);
+    int width = width_of(reference, op->input);
+    for (int i = 0; i < width_of(reference, op->output); i++)
+        output[i] = i < width ? reference_row(reference, op->input, row)[i]
+                              : reference_row(reference, op->join.second, row)[i - width];
+}
+
+static void recall(Reference *reference, const Op *op, int row) {
+    memcpy(reference_row(reference, op->output, row),
+           reference_row(reference, op->input, row_recalled(&reference->rows[row])),
+           width_of(reference, op->output) * sizeof(float));
+}
+
 static void multiply(Reference *reference, const Op *op, int row) {
     const float *factors = op->multiply.weight
                                ? (const float *)reference->weights[op->multiply.weight]
@@ -318,6 +332,8 @@ void reference_compute(Reference *reference, const Op *op, int row) {
         [OP_PERMUTE] = permute,
         [OP_PICTURE] = picture,
         [OP_RESCALE] = rescale,
+        [OP_JOIN] = join,
+        [OP_RECALL] = recall,
     };
     functions[op->kind](reference, op, row);
 }

@@ -11,7 +11,31 @@ void builder_start(Builder *b) {
     new_value(b, 0); // the one that stands for none
 }
 
+void builder_start_draft(Builder *b) {
+    ModelProgram *result = b->result;
+    result->draft.first_weight = weight_list_count(&result->weights);
+    result->draft.first_cache_layer = builder_kv_state_count(b);
+    result->program.draft_op = b->draft_node = builder_node_count(b);
+    b->decoder = *result;
+    b->has_selected = false;
+    b->layer_index = 0;
+}
+
+// The blocks have written what they know of the draft pass over what they knew of the model.
+static void builder_end_draft(Builder *b) {
+    ModelProgram *result = b->result;
+    const ModelProgram *decoder = &b->decoder;
+    result->draft.vocabulary_size = result->vocabulary_size, result->draft.logits = result->logits;
+    result->vocabulary_size = decoder->vocabulary_size, result->logits = decoder->logits;
+    result->readout = decoder->readout;
+    result->last_free_layer = decoder->last_free_layer;
+    result->program.short_context = decoder->program.short_context;
+    for (int i = b->draft_node; i < builder_node_count(b); i++)
+        builder_nodes(b)[i].layer = b->config->layer_count;
+}
+
 bool builder_finish(Builder *b) {
+    if (b->draft_node) builder_end_draft(b);
     if (builder_ok(b)) builder_lay_out_state(b);
     if (builder_ok(b)) builder_assign_buffers(b);
     if (builder_ok(b)) builder_check_rows(b);
@@ -19,7 +43,11 @@ bool builder_finish(Builder *b) {
     buffer_free(&b->nodes);
     buffer_free(&b->values);
     buffer_free(&b->kv_states);
-    ModelProgram *result = b->result;
+    model_program_link(b->result);
+    return builder_ok(b);
+}
+
+void model_program_link(ModelProgram *result) {
     Program *program = &result->program;
     program->ops = BUFFER_ITEMS(&result->ops, Op);
     program->op_count = (int)BUFFER_COUNT(&result->ops, Op);
@@ -29,7 +57,6 @@ bool builder_finish(Builder *b) {
     program->activation_count = (int)BUFFER_COUNT(&result->activations, Activation);
     program->cache_layers = BUFFER_ITEMS(&result->cache_layers, CacheLayer);
     program->cache_layer_count = (int)BUFFER_COUNT(&result->cache_layers, CacheLayer);
-    return builder_ok(b);
 }
 
 void model_program_free(ModelProgram *program) {

@@ -42,10 +42,15 @@ typedef struct Builder {
     Buffer values;    // an Activation for each
     Buffer kv_states; // see state.c
     bool has_selected;
+    int draft_node;       // the first of the draft pass, or 0
+    ModelProgram decoder; // the result as it was then; only its plain numbers count
 } Builder;
 
 // The caller has filled the builder's first six members.
 void builder_start(Builder *b);
+// What is described from here on, up to `predict`, is the draft pass. Its layers count from 0, and
+// all of its ops belong with the model's output matrix.
+void builder_start_draft(Builder *b);
 // Fills the result, and frees all else.
 bool builder_finish(Builder *b);
 

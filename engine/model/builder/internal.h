@@ -23,6 +23,8 @@ enum { NODE_MOST_READS = OP_MOST_FIELDS + 1 };
 // Points at the values that a node reads, some of which may be 0. Returns how many.
 int node_reads(Node *node, Value *reads[NODE_MOST_READS]);
 
+int builder_kv_state_count(const Builder *b);
+
 // The passes of builder_finish.
 void builder_lay_out_state(Builder *b);  // fills the result's cache layers and groups
 void builder_assign_buffers(Builder *b); // fills its ops and activations

@@ -23,6 +23,7 @@ static void find_last_readers(const Liveness *liveness) {
     }
     liveness->lives[b->result->logits].last_reader = count;
     liveness->lives[b->result->readout].last_reader = count;
+    liveness->lives[b->result->draft.logits].last_reader = count;
     liveness->lives[0].last_reader = -1;
 }
 
@@ -75,6 +76,7 @@ void builder_assign_buffers(Builder *b) {
         for (int i = 0; builder_ok(b) && i < builder_node_count(b); i++) assign_node(&liveness, i);
         b->result->logits = buffer_of(&liveness, b->result->logits);
         b->result->readout = buffer_of(&liveness, b->result->readout);
+        b->result->draft.logits = buffer_of(&liveness, b->result->draft.logits);
     } else {
         error_memory(b->weights->error);
     }

@@ -1,7 +1,16 @@
 // One of a model's programs, with all that the engine needs to know about it. It owns its memory.
 #pragma once
 
+#include "engine/drafts/options.h"
 #include "engine/model/weights/sources.h"
+
+// The program's second pass.
+typedef struct {
+    DraftKind kind;
+    int32_t vocabulary_size; // of the tokens that it takes and gives
+    int logits;
+    int first_weight, first_cache_layer; // those from here on are its own
+} DraftPass;
 
 typedef struct {
     Program program;
@@ -18,6 +27,9 @@ typedef struct {
     int logits, readout;
     bool takes_pictures;
     bool tells_parts_apart; // it embeds which text of a pair each token is in
+    DraftPass draft;
 } ModelProgram;
 
+// Points `program` at the buffers, after they have changed.
+void model_program_link(ModelProgram *result);
 void model_program_free(ModelProgram *program);

@@ -4,7 +4,7 @@
 
 // It looks at other positions, or at a row's token.
 static bool needs_all_rows(const Op *op) {
-    return op_is(op, OP_LOOKS_UP) || op->kind == OP_PICTURE || op_has(op, FIELD_STATE);
+    return op_is(op, OP_LOOKS_UP) || op->kind == OP_PICTURE || op->kind == OP_RECALL || op_has(op, FIELD_STATE);
 }
 
 // One past the last node that cannot be moved behind a selection.

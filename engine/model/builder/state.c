@@ -13,6 +13,10 @@ static Declared *declared_states(const Builder *b, int *count) {
     return BUFFER_ITEMS(&b->kv_states, Declared);
 }
 
+int builder_kv_state_count(const Builder *b) {
+    return (int)BUFFER_COUNT(&b->kv_states, Declared);
+}
+
 int declare_kv_state(Builder *b, KvState state) {
     int count;
     const Declared *all = declared_states(b, &count);
@@ -30,7 +34,7 @@ int share_kv_state(Builder *b, KvState state, int earlier_layer) {
     int count;
     const Declared *all = declared_states(b, &count);
     b->result->last_free_layer = MIN(b->result->last_free_layer, earlier_layer);
-    for (int i = 0; i < count; i++) {
+    for (int i = b->result->draft.first_cache_layer; i < count; i++) {
         state.kv_head_count = all[i].state.kv_head_count; // the layer has none of its own
         if (all[i].layer == earlier_layer && !memcmp(&all[i].state, &state, sizeof state)) return i;
     }
@@ -65,9 +69,13 @@ typedef struct {
     int count;
 } Kinds;
 
+static int state_width(const KvState *state) {
+    return state->kv_head_count * state->head_size + state->latent_size;
+}
+
 // Adds the kind if it is new. NULL if there are too many.
 static Kind *kind_of(Kinds *kinds, const KvState *state) {
-    Kind wanted = {state->window, state->kv_head_count * state->head_size + state->latent_size};
+    Kind wanted = {state->window, state_width(state)};
     for (Kind *kind = kinds->items; kind < kinds->items + kinds->count; kind++) {
         if (kind->window == wanted.window && kind->width == wanted.width) return kind;
     }
@@ -101,9 +109,37 @@ static int size_groups(Kinds *kinds) {
     return count;
 }
 
+static void add_cache_layer(Builder *b, const KvState *state, int group) {
+    b->result->program.groups[group] = (CacheGroup){state->window, state->reach};
+    CacheLayer layer = {group, state->head_count, state->kv_head_count, (uint16_t)state->head_size,
+                        .latent_size = state->latent_size};
+    BUILDER_APPEND(b, &b->result->cache_layers, layer);
+}
+
+// A drafter's layer joins the emptiest group with its window, or else starts one. `widths` has the
+// channels of each group so far.
+static void add_drafters_layer(Builder *b, KvState state, int *widths) {
+    Program *program = &b->result->program;
+    int best = program->group_count;
+    for (int i = 0; i < program->group_count; i++) {
+        if (program->groups[i].window == state.window &&
+            (best == program->group_count || widths[i] < widths[best]))
+            best = i;
+    }
+    if (best == MAX_CACHE_GROUPS) {
+        BUILDER_FAIL(b, ERROR_UNSUPPORTED, "the drafter's window leaves no room for its pages");
+        return;
+    }
+    if (best < program->group_count) state.reach = program->groups[best].reach;
+    program->group_count = MAX(program->group_count, best + 1);
+    widths[best] += state_width(&state);
+    add_cache_layer(b, &state, best);
+}
+
 void builder_lay_out_state(Builder *b) {
-    int count;
-    const Declared *all = declared_states(b, &count);
+    int all_count, widths[MAX_CACHE_GROUPS] = {0};
+    const Declared *all = declared_states(b, &all_count);
+    int count = b->draft_node ? b->result->draft.first_cache_layer : all_count;
     Kinds kinds = {0};
     for (int i = 0; i < count; i++) {
         Kind *kind = kind_of(&kinds, &all[i].state);
@@ -123,9 +159,8 @@ void builder_lay_out_state(Builder *b) {
         Kind *kind = kind_of(&kinds, state);
         int group = kind->first_group + kind->next_group++;
         if (kind->next_group == kind->group_count) kind->next_group = 0;
-        program->groups[group] = (CacheGroup){state->window, state->reach};
-        CacheLayer layer = {group, state->head_count, state->kv_head_count,
-                            (uint16_t)state->head_size, .latent_size = state->latent_size};
-        BUILDER_APPEND(b, &b->result->cache_layers, layer);
+        widths[group] += kind->width;
+        add_cache_layer(b, state, group);
     }
+    for (int i = count; i < all_count; i++) add_drafters_layer(b, all[i].state, widths);
 }

@@ -211,6 +211,7 @@ const void *fetch_chunk(const Chunk *chunk, Staging *staging) {
     const WeightList *list = staging->list;
     const Weight *weight = weight_shape(list, chunk->weight);
     const WeightSource *source = weight_source(list, chunk->weight);
+    staging->checkpoint = source->checkpoint;
     if (source->derivation.derive) return fetch_derived(chunk, staging);
     if (weight->kind == WEIGHT_VECTOR) return fetch_vector(source, (size_t)weight->width, staging);
     int expert_rows = weight->row_count / source->expert_count,

@@ -8,10 +8,10 @@ typedef struct {
     int weight, first_row, row_count;
 } Chunk;
 
-// One thread's memory. Fill the first two members, and leave the rest zeroes.
+// One thread's memory. Fill the first member, and leave the rest zeroes.
 typedef struct {
     const WeightList *list;
-    const Checkpoint *checkpoint;
+    const Checkpoint *checkpoint; // of the chunk at hand
     Buffer stored, floats, encoded;
     Error error;
 } Staging;

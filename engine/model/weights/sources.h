@@ -48,6 +48,7 @@ typedef struct {
     Takes takes;
     Conversion conversion;
     Derivation derivation; // if it has a function; each part then counts as an expert
+    const Checkpoint *checkpoint; // the model's or its drafter's; weights_add fills it in
 } WeightSource;
 
 typedef struct {

@@ -78,13 +78,13 @@ bool has_own_output(Weights *weights) {
     return differs;
 }
 
-static void mark_used(const WeightList *list, const Tensor *tensors, bool *is_used) {
+static void mark_used(const WeightList *list, const Checkpoint *checkpoint, bool *is_used) {
     for (int i = 0; i < weight_list_count(list); i++) {
-        const Tensor *tensor = weight_source(list, i)->tensor;
-        if (tensor) is_used[tensor - tensors] = true;
+        const WeightSource *source = weight_source(list, i);
+        if (!source->tensor || source->checkpoint != checkpoint) continue;
+        for (int expert = 0; expert < (source->expert_list ? source->expert_count : 1); expert++)
+            is_used[weight_tensor(list, source, expert) - checkpoint->tensors] = true;
     }
-    for (size_t i = 0; i < BUFFER_COUNT(&list->expert_tensors, const Tensor *); i++)
-        is_used[BUFFER_ITEMS(&list->expert_tensors, const Tensor *)[i] - tensors] = true;
 }
 
 void refuse_unread_tensors(Weights *weights, const WeightList *const *lists, int list_count) {
@@ -95,7 +95,7 @@ void refuse_unread_tensors(Weights *weights, const WeightList *const *lists, int
         error_memory(weights->error);
         return;
     }
-    for (int i = 0; i < list_count; i++) mark_used(lists[i], checkpoint->tensors, is_used);
+    for (int i = 0; i < list_count; i++) mark_used(lists[i], checkpoint, is_used);
     Text prefix = find_prefix(weights);
     for (size_t i = 0; weights_ok(weights) && i < checkpoint->tensor_count; i++) {
         Text name = checkpoint->tensors[i].name;
@@ -123,7 +123,7 @@ void refuse_unread_layer_tensors(Weights *weights, const WeightList *list) {
         error_memory(weights->error);
         return;
     }
-    mark_used(list, checkpoint->tensors, is_used);
+    mark_used(list, checkpoint, is_used);
     for (size_t i = 0; weights_ok(weights) && i < checkpoint->tensor_count; i++) {
         Text name = checkpoint->tensors[i].name;
         if (!is_used[i] && text_starts_with(name, prefix) && !contains_any(name, DERIVED))

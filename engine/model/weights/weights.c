@@ -37,6 +37,7 @@ int weights_append(Weights *weights, Buffer *buffer, const void *items, size_t c
 }
 
 int weights_add(Weights *weights, Weight shape, WeightSource source) {
+    source.checkpoint = weights->config->checkpoint;
     weights_append(weights, &weights->list->sources, &source, 1, sizeof source);
     return weights_append(weights, &weights->list->shapes, &shape, 1, sizeof shape);
 }

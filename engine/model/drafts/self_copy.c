@@ -1,0 +1,78 @@
+// A model drafts for itself: the same ops once more, over 4-bit copies of its float matrices. They
+// use the same activations and the same pages, so the copy needs no KV memory and reads no prompt.
+// What it writes past a sequence's end is overwritten when the model checks the draft.
+#include <stdlib.h>
+
+#include "engine/model/drafts/drafts.h"
+
+// A smaller matrix, such as a router, costs little to read and much to round.
+enum { LEAST_COPIED_ROWS = 64 };
+
+static bool is_copied(const ModelProgram *program, int weight) {
+    const Weight *shape = weight_shape(&program->weights, weight);
+    const WeightSource *source = weight_source(&program->weights, weight);
+    return shape->kind == WEIGHT_MATRIX && format_is_float(shape->format) && source->tensor &&
+           shape->row_count >= LEAST_COPIED_ROWS &&
+           shape->width % FORMATS[FORMAT_Q4_0].block_width == 0;
+}
+
+// Points at the matrices that an op multiplies by. Returns how many.
+static int op_matrices(Op *op, int *matrices[2]) {
+    matrices[0] = &op->matmul.matrix.weight, matrices[1] = &op->matmul.up.weight;
+    return op_is(op, OP_IS_MATMUL) + op_is(op, OP_IS_GATED);
+}
+
+uint64_t self_copy_float_bytes(const ModelProgram *program) {
+    uint64_t sum_bytes = 0;
+    for (int i = 0; i < program->program.op_count; i++) {
+        Op op = program->program.ops[i];
+        int *matrices[2];
+        for (int k = op_matrices(&op, matrices); k--;) {
+            if (is_copied(program, *matrices[k]))
+                sum_bytes += weight_bytes(weight_shape(&program->weights, *matrices[k]));
+        }
+    }
+    return sum_bytes;
+}
+
+static int add_copy(WeightList *list, int weight) {
+    Weight shape = *weight_shape(list, weight);
+    WeightSource source = *weight_source(list, weight);
+    shape.format = shape.width % FORMATS[FORMAT_Q4_K].block_width ? FORMAT_Q4_0 : FORMAT_Q4_K;
+    buffer_append(&list->shapes, &shape, sizeof shape);
+    buffer_append(&list->sources, &source, sizeof source);
+    return weight_list_count(list) - 1;
+}
+
+bool self_copy_add(ModelProgram *program, Error *error) {
+    int op_count = program->program.op_count;
+    WeightList *list = &program->weights;
+    program->draft = (DraftPass){DRAFT_SELF, program->vocabulary_size, program->logits,
+                                 weight_list_count(list), program->program.cache_layer_count};
+    for (int i = 0; i < op_count; i++) {
+        Op op = BUFFER_ITEMS(&program->ops, Op)[i];
+        int layer = BUFFER_ITEMS(&program->op_layers, int)[i], *matrices[2];
+        for (int k = 0, count = op_matrices(&op, matrices); k < count; k++) {
+            if (is_copied(program, *matrices[k])) *matrices[k] = add_copy(list, *matrices[k]);
+        }
+        buffer_append(&program->ops, &op, sizeof op);
+        buffer_append(&program->op_layers, &layer, sizeof layer);
+    }
+    program->program.draft_op = op_count;
+    model_program_link(program);
+    return !(program->ops.failed || program->op_layers.failed || list->shapes.failed ||
+             list->sources.failed) ||
+           error_memory(error);
+}
+
+void self_copy_remove(ModelProgram *program) {
+    size_t op_count = (size_t)program->program.draft_op;
+    size_t weight_count = (size_t)program->draft.first_weight;
+    buffer_truncate(&program->ops, op_count * sizeof(Op));
+    buffer_truncate(&program->op_layers, op_count * sizeof(int));
+    buffer_truncate(&program->weights.shapes, weight_count * sizeof(Weight));
+    buffer_truncate(&program->weights.sources, weight_count * sizeof(WeightSource));
+    program->draft = (DraftPass){0};
+    program->program.draft_op = 0;
+    model_program_link(program);
+}
