@@ -14,7 +14,7 @@ enum { MOST = 32, WIDTH = 32 };
 #pragma GCC diagnostic push
 #pragma GCC diagnostic error "-Wmissing-field-initializers"
 static const Program EMPTY_PROGRAM = {
-    NULL, NULL, NULL, NULL, {{0}}, 0, 1, 1, 0, 0, {0, 0, 0, 0, 0, 0}, 0, 0};
+    NULL, NULL, NULL, NULL, {{0}}, 0, 1, 1, 0, 0, {0, 0, 0, 0, 0, 0}, 0, 0, 0};
 static const Op EMPTY_OP = {OP_EMBED, false, false,
                             0,        0,     {{{0, 0, 0}, {0, 0, 0}, FUNCTION_NONE, 0, 0}}};
 static const Weight MATRIX = {WEIGHT_MATRIX, FORMAT_Q8_0, WIDTH, WIDTH, false};
