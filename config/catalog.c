@@ -50,6 +50,7 @@ static CatalogEntry *catalog_add(Catalog *catalog, Text name, const ModelSource 
     entry->settings.hf_repo = source->hf_repo;
     entry->settings.adapters = source->adapters;
     entry->settings.mmproj = source->mmproj;
+    entry->settings.draft = source->draft;
     if (source->pooling) entry->settings.pooling = source->pooling;
     return entry;
 }
@@ -142,8 +143,8 @@ static bool catalog_add_source(Catalog *catalog, ModelSource source, int index, 
 
 static bool catalog_add_sources(Catalog *catalog, Error *error) {
     const Settings *settings = &catalog->settings;
-    ModelSource single = {settings->model, settings->hf_repo, settings->alias, settings->adapters,
-                          .mmproj = settings->mmproj};
+    ModelSource single = {settings->model,    settings->hf_repo,          settings->alias,
+                          settings->adapters, .mmproj = settings->mmproj, .draft = settings->draft};
     if (single.model || single.hf_repo) return catalog_add_source(catalog, single, 0, error);
     if (single.adapters && !(settings->adapter_flag_count && settings->source_count))
         return error_set(error, ERROR_INVALID,
@@ -151,6 +152,10 @@ static bool catalog_add_sources(Catalog *catalog, Error *error) {
     if (single.mmproj)
         return error_set(error, ERROR_INVALID,
                          "mmproj needs a single model or hf-repo beside it, or a model's section");
+    if (draft_is_named(single.draft))
+        log_warning("the drafter %s is not used: it needs a single model or hf-repo beside it, or "
+                    "a model's section",
+                    single.draft.path ?: single.draft.hf_repo);
     if (single.alias)
         return error_set(error, ERROR_INVALID,
                          "the alias '%.80s' needs a single model or hf-repo beside it",
@@ -286,7 +291,9 @@ typedef struct {
 static bool setting_is_of_source(const Setting *setting) {
     return setting->names_model || setting->offset == offsetof(Settings, alias) ||
            setting->offset == offsetof(Settings, adapters) ||
-           setting->offset == offsetof(Settings, mmproj);
+           setting->offset == offsetof(Settings, mmproj) ||
+           setting->offset == offsetof(Settings, draft.path) ||
+           setting->offset == offsetof(Settings, draft.hf_repo);
 }
 
 static bool catalog_apply(Catalog *catalog, Part *part, const FileLine *line, Error *error) {
@@ -357,6 +364,7 @@ static bool catalog_add_section(Catalog *catalog, const FileLine *head, Settings
         settings->adapters = settings->adapters ?: entry->settings.adapters;
         settings->mmproj = settings->mmproj ?: entry->settings.mmproj;
         settings->projector = entry->settings.projector;
+        if (!draft_is_named(settings->draft)) settings->draft = entry->settings.draft;
     }
     if (!amends || settings->alias) {
         ModelSource source = {settings->model, settings->hf_repo};
@@ -380,6 +388,7 @@ static bool catalog_add_sections(Catalog *catalog, const FileLine *lines, size_t
         Settings settings = catalog->settings;
         settings.model = settings.hf_repo = settings.alias = settings.adapters = NULL;
         settings.mmproj = NULL;
+        settings.draft = (DraftSource){0};
         Part part = {&settings, .is_model = true};
         for (const FileLine *line = head + 1; line < end && !line->section; line++) {
             if (!catalog_apply(catalog, &part, line, error))

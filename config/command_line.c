@@ -62,13 +62,17 @@ static bool settings_note_source(Settings *settings, const Setting *setting, Err
     return true;
 }
 
-// These three go with the model before them.
+// These go with the model before them.
 static bool settings_note_addition(Settings *settings, const Setting *setting, Error *error) {
     int source = MAX(0, settings->source_count - 1);
     if (setting->offset == offsetof(Settings, pooling))
         settings->sources[source].pooling = settings->pooling;
     if (setting->offset == offsetof(Settings, mmproj))
         settings->sources[source].mmproj = settings->mmproj;
+    if (setting->offset == offsetof(Settings, draft.path))
+        settings->sources[source].draft.path = settings->draft.path;
+    if (setting->offset == offsetof(Settings, draft.hf_repo))
+        settings->sources[source].draft.hf_repo = settings->draft.hf_repo;
     if (setting->offset != offsetof(Settings, adapters)) return true;
     if (settings->adapter_flag_count == MAX_ADAPTERS)
         return error_set(error, ERROR_INVALID, "--lora is given more than %d times; use --config",
@@ -100,8 +104,11 @@ static bool settings_read_flag(Settings *settings, Arguments *arguments, Error *
     settings->is_given[setting - SETTINGS] = true;
     bool has_value = arguments->value || (setting->value_name && arguments_have_value(arguments));
     if (setting->type == SETTING_SWITCH && !has_value) arguments->value = "true";
-    return value_store(setting, setting->flag, arguments_take_value(arguments), settings, error) &&
-           settings_note_source(settings, setting, error) &&
+    unsigned earlier_types = settings->draft_types;
+    if (!value_store(setting, setting->flag, arguments_take_value(arguments), settings, error))
+        return false;
+    settings->draft_types |= earlier_types;
+    return settings_note_source(settings, setting, error) &&
            settings_note_addition(settings, setting, error);
 }
 
@@ -134,6 +141,7 @@ static bool settings_check_models(Settings *settings, Error *error) {
         for (int i = 0; i < settings->source_count; i++) {
             if (settings->sources[i].pooling) settings->pooling = "auto";
             if (settings->sources[i].mmproj) settings->mmproj = NULL;
+            if (draft_is_named(settings->sources[i].draft)) settings->draft = (DraftSource){0};
         }
         return !settings->alias_count || settings->alias_count == settings->source_count ||
                error_set(error, ERROR_INVALID,

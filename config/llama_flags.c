@@ -19,6 +19,9 @@ static const LlamaFlag LLAMA_FLAGS[] = {
     {"--no-webui", LLAMA_RENAMED, .setting = "--no-ui"},
     {"--log-jsonl", LLAMA_RENAMED, .setting = "--log-json"},
     {"--no-mmproj-auto", LLAMA_RENAMED, .setting = "--no-mmproj"},
+    {"--spec-draft-model", LLAMA_RENAMED, .setting = "--model-draft"},
+    {"--spec-draft-hf -hfrd", LLAMA_RENAMED, .setting = "--hf-repo-draft"},
+    {"--draft --draft-n --draft-max", LLAMA_RENAMED, .setting = "--spec-draft-n-max"},
 
     // What is on anyway, and must not stay on if it is switched off
     {"--ui --webui", LLAMA_OPPOSITE, LLAMA_NO_VALUE, .setting = "--no-ui"},
@@ -49,11 +52,12 @@ static const LlamaFlag LLAMA_FLAGS[] = {
      "--cache-idle-slots --no-cache-idle-slots --no-context-shift",
      LLAMA_IGNORED, LLAMA_NO_VALUE},
 
-    // Speculation, which changes only the speed
+    // Speculation, which changes only the speed. --spec-draft-n-min skips drafts that are too short
+    // to pay, which pagoda measures.
     {"--spec-default --spec-draft-cpu-moe -cmoed --cpu-moe-draft --spec-draft-backend-sampling "
      "--no-spec-draft-backend-sampling",
      LLAMA_IGNORED, LLAMA_NO_VALUE},
-    {"--spec-* --draft* -md --model-draft -hfd -hfrd --hf-repo-draft -ngld --gpu-layers-draft "
+    {"--spec-* --draft* -ngld --gpu-layers-draft "
      "--n-gpu-layers-draft -devd --device-draft -td --threads-draft -tbd --threads-batch-draft "
      "-ctkd --cache-type-k-draft -ctvd --cache-type-v-draft -otd --override-tensor-draft -ncmoed "
      "--n-cpu-moe-draft -lcs --lookup-cache-static -lcd --lookup-cache-dynamic",

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "base/common.h"
+#include "config/draft_types.h"
 #include "config/values.h"
 #include "engine/load/overrides.h"
 
@@ -75,6 +76,19 @@ Checkpoint *settings_open_checkpoint(const Settings *settings, const char *path,
     return NULL;
 }
 
+bool settings_speculate(const Settings *settings) {
+    return settings->command != COMMAND_BENCH && !settings->no_speculation &&
+           settings->most_draft_count != 0 && !(settings->draft_types & DRAFT_TYPES_NONE);
+}
+
+static DraftOptions settings_drafts(const Settings *settings) {
+    DraftOptions drafts =
+        draft_types_options(settings->draft_types, draft_is_named(settings->draft));
+    drafts.most_count = MAX(settings->most_draft_count, 0);
+    drafts.least_count = MIN(settings->forced_draft_count, drafts.most_count ?: INT_MAX);
+    return drafts;
+}
+
 EngineOptions settings_engine_options(const Settings *settings) {
     return (EngineOptions){
         .device = settings->device,
@@ -87,7 +101,8 @@ EngineOptions settings_engine_options(const Settings *settings) {
         .batch_rows = settings->batch_rows,
         .kv_memory_bytes = settings->kv_memory_bytes,
         .cache = settings->cache,
-        .speculates = settings->command == COMMAND_SERVE && !settings->no_speculation,
+        .speculates = settings_speculate(settings),
+        .drafts = settings_drafts(settings),
         .no_prefix_cache = settings->no_prefix_cache,
     };
 }

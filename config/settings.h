@@ -25,9 +25,19 @@ typedef struct {
     int source; // the model before it
 } AdapterFlag;
 
+// What -md or -hfd named.
+typedef struct {
+    const char *path, *hf_repo;
+} DraftSource;
+
+static inline bool draft_is_named(DraftSource draft) {
+    return draft.path || draft.hf_repo;
+}
+
 typedef struct {
     const char *model, *hf_repo; // one of the two
     const char *alias, *adapters, *pooling, *mmproj;
+    DraftSource draft;
 } ModelSource;
 
 // A string that was not given is NULL. A size or count of 0 leaves the choice to the engine.
@@ -92,6 +102,9 @@ typedef struct {
     int context_size, parallel, batch_rows, threads;
     size_t kv_memory_bytes;
     bool no_prefix_cache, no_speculation, no_precompute;
+    DraftSource draft;
+    unsigned draft_types; // as draft_types.h reads them
+    int most_draft_count, forced_draft_count;
 
     const char *url, *quality_file;
     int prompt_tokens, generate_tokens, streams, stream_prompt_tokens, depth, rounds,
@@ -106,6 +119,8 @@ bool settings_finish(Settings *settings, Error *error);
 bool settings_load_alike(const Settings *first, const Settings *second);
 // checkpoint_open for a model, with --override-kv applied. A projector is refused.
 Checkpoint *settings_open_checkpoint(const Settings *settings, const char *path, Error *error);
+// Whether tokens are guessed ahead at all.
+bool settings_speculate(const Settings *settings);
 EngineOptions settings_engine_options(const Settings *settings);
 // The size of the worker pool: --threads, or else what suits this machine.
 int settings_thread_count(const Settings *settings);

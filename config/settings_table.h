@@ -12,14 +12,15 @@ typedef struct {
 } CommandInfo;
 
 typedef enum {
-    SETTING_SWITCH,    // bool
-    SETTING_TEXT,      // const char *
-    SETTING_CHOICE,    // const char *, one of `value_name`, as in "one|other", in any letter case
-    SETTING_INTEGER,   // int
-    SETTING_SIZE,      // size_t
-    SETTING_NUMBER,    // double, NAN unless given
-    SETTING_WHOLE,     // the same, for whole numbers
-    SETTING_OVERRIDES, // char[SETTING_OVERRIDES_BYTES], a list that each value adds to
+    SETTING_SWITCH,      // bool
+    SETTING_TEXT,        // const char *
+    SETTING_CHOICE,      // const char *, one of `value_name`, as in "one|other", in any letter case
+    SETTING_INTEGER,     // int
+    SETTING_SIZE,        // size_t
+    SETTING_NUMBER,      // double, NAN unless given
+    SETTING_WHOLE,       // the same, for whole numbers
+    SETTING_OVERRIDES,   // char[SETTING_OVERRIDES_BYTES], a list that each value adds to
+    SETTING_DRAFT_TYPES, // unsigned, a set that each flag adds to
 } SettingType;
 
 typedef enum {

@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "base/text.h"
+#include "config/draft_types.h"
 #include "engine/load/overrides.h"
 
 bool value_is_among(const char *choices, const char *word) {
@@ -94,6 +95,7 @@ bool value_store(const Setting *setting, const char *source, const char *text, S
     case SETTING_INTEGER: ok = parse_integer(setting, text, field, error); break;
     case SETTING_SIZE: ok = parse_size(setting, text, field, error); break;
     case SETTING_OVERRIDES: ok = add_overrides(text, field, error); break;
+    case SETTING_DRAFT_TYPES: ok = draft_types_read(text, field, error); break;
     case SETTING_NUMBER:
     case SETTING_WHOLE: ok = parse_number(setting, text, field, error); break;
     }
@@ -112,6 +114,7 @@ bool value_is_equal(const Setting *setting, const Settings *first, const Setting
     }
     case SETTING_OVERRIDES: return !strcmp(a, b);
     case SETTING_SWITCH: return !memcmp(a, b, sizeof(bool));
+    case SETTING_DRAFT_TYPES:
     case SETTING_INTEGER: return !memcmp(a, b, sizeof(int));
     case SETTING_SIZE: return !memcmp(a, b, sizeof(size_t));
     default: return !memcmp(a, b, sizeof(double));

@@ -279,6 +279,8 @@ Usage answer_usage(const Answer *answer) {
         const Progress *progress = &strand->progress;
         if (i % reply->query->choice_count == 0) usage.cached_count += progress->cached_count;
         usage.generated_count += progress->generated_count;
+        usage.drafted_count += progress->drafted_count;
+        usage.kept_draft_count += progress->kept_draft_count;
         if (reply->choices[i].reasoning.size) usage.reasoning_count += strand->thinking_count;
         if (!progress->first_token_seconds) continue;
         start = fmin(start, progress->start_seconds);

@@ -138,6 +138,7 @@ typedef struct {
 typedef struct {
     size_t prompt_count, cached_count;
     size_t generated_count, reasoning_count; // the second is part of the first
+    size_t drafted_count, kept_draft_count;  // likewise
     double prompt_seconds;                   // until the first token
     double generation_seconds;               // from the first token to the last
 } Usage;

@@ -279,6 +279,10 @@ void openai_add_timings(cJSON *tree, const Reply *reply) {
     cJSON_AddNumberToObject(
         timings, "predicted_per_second",
         rate(generated - (double)reply->choice_count, usage->generation_seconds));
+    if (usage->drafted_count) {
+        cJSON_AddNumberToObject(timings, "draft_n", (double)usage->drafted_count);
+        cJSON_AddNumberToObject(timings, "draft_n_accepted", (double)usage->kept_draft_count);
+    }
     add_miss(timings, &reply->miss);
 }
 

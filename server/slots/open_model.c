@@ -60,7 +60,9 @@ OpenModel *open_model_create(const char *path, const char *mmproj, const Setting
         return NULL;
     }
     model->checkpoint = settings_open_checkpoint(settings, path, error);
+    const char *drafter = options->speculates ? settings->draft.path : NULL;
     if (model->checkpoint && open_model_add_adapters(model, settings->adapters, error) &&
+        (!drafter || checkpoint_add_drafter(model->checkpoint, drafter, error)) &&
         model_defaults_read(&model->model_defaults, model->checkpoint, error) &&
         task_prompts_read(&model->task_prompts, model->checkpoint, error))
         model->tokenizer = tokenizer_load(model->checkpoint, error);

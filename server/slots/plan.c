@@ -38,6 +38,9 @@ void plan_write(const char *name, const EngineInfo *info, Buffer *out) {
     buffer_printf(out, "the plan for %s, in MiB:\n", name);
     buffer_printf(out, "  weights  %9.1f  %s in %s, on %s\n", mebibytes(info->weight_bytes),
                   info->architecture, info->format, info->device);
+    if (info->drafter)
+        buffer_printf(out, "  drafter  %9.1f  of those: %s\n", mebibytes(info->drafter_bytes),
+                      draft_kind_name(info->drafter));
     buffer_printf(out, "  batch    %9.1f  up to %d requests at once\n", mebibytes(info->work_bytes),
                   info->parallel);
     buffer_printf(out,
@@ -85,6 +88,10 @@ void plan_describe(const EngineInfo *info, cJSON *plan) {
     cJSON_AddNumberToObject(plan, "parameters", (double)info->parameter_count);
     cJSON_AddNumberToObject(plan, "context_tokens", info->context_size);
     cJSON_AddNumberToObject(plan, "kv_bits", info->kv_bits);
+    if (info->drafter) {
+        cJSON_AddStringToObject(plan, "drafter", draft_kind_name(info->drafter));
+        cJSON_AddNumberToObject(plan, "drafter_bytes", (double)info->drafter_bytes);
+    }
     describe_footprint(placement_footprint(&info->placement, -1), info->page_count, plan);
     cJSON *list = cJSON_AddArrayToObject(plan, "shares");
     for (int i = 0; i < info->placement.share_count; i++)

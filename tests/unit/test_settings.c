@@ -73,11 +73,11 @@ static void llama_server_command_line_is_read(void **state) {
     (void)state;
     assert_true(PARSE("-m", "a.gguf", "--jinja", "-fa", "-ngl", "-1", "--flash-attn", "on", "-t",
                       "-1", "-np", "-1", "-c", "0", "--temperature", "0.5", "--top_k=20", "-n", "9",
-                      "--mirostat", "0", "--spec-draft-n-max", "4", "-dev", "none",
+                      "--mirostat", "0", "--spec-draft-n-min", "4", "-dev", "none",
                       "--no-cache-prompt", "-fa"));
     assert_int_equal(settings.command, COMMAND_SERVE);
     assert_string_equal(settings.ignored_flags,
-                        " --jinja -fa --flash-attn --mirostat --spec-draft-n-max -fa");
+                        " --jinja -fa --flash-attn --mirostat --spec-draft-n-min -fa");
     assert_int_equal(settings.threads, 0);
     assert_int_equal(settings.parallel, 0);
     assert_string_equal(settings.device, "cpu");
