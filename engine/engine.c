@@ -7,7 +7,9 @@
 #include "base/log.h"
 #include "engine/fit/device_set.h"
 #include "engine/fit/fit.h"
+#include "engine/fit/fit_copy.h"
 #include "engine/kv/root.h"
+#include "engine/model/drafts/drafts.h"
 #include "engine/model/weights/upload.h"
 #include "engine/pictures/features.h"
 #include "engine/steps/loop.h"
@@ -36,7 +38,8 @@ static void engine_describe(EngineInfo *info, const Model *model) {
     const Program *program = &model->main->program;
     uint64_t format_bytes[ALL_FORMAT_COUNT] = {0};
     Format commonest = FORMAT_F32;
-    for (int i = 1; i < program->weight_count; i++) {
+    const DraftPass *draft = &model->main->draft;
+    for (int i = 1; i < (draft->kind ? draft->first_weight : program->weight_count); i++) {
         const Weight *weight = &program->weights[i];
         const WeightSource *source = weight_source(&model->main->weights, i);
         if (!source->tensor || source->takes != TAKES_VALUES) continue;
@@ -53,6 +56,18 @@ static void engine_describe(EngineInfo *info, const Model *model) {
     info->forgets = program->recurrence.layer_count > 0;
     for (int i = 0; i < program->group_count; i++) info->forgets |= program->groups[i].window > 0;
     info->kv_bits = cache_mean_bits(program->cache_layers, program->cache_layer_count);
+}
+
+static void engine_describe_drafter(EngineInfo *info, const ModelProgram *main) {
+    info->drafter = main->draft.kind;
+    for (int i = main->draft.first_weight; info->drafter && i < main->program.weight_count; i++)
+        info->drafter_bytes += weight_bytes(&main->program.weights[i]);
+}
+
+// The cache layers that are not a drafter's. Those stay f16.
+static int model_cache_layer_count(const Model *model) {
+    const ModelProgram *main = model->main;
+    return main->draft.kind ? main->draft.first_cache_layer : main->program.cache_layer_count;
 }
 
 // Settings are often given to all models at once, and an encoder has no use for those of a cache.
@@ -73,14 +88,22 @@ static bool engine_fit(Engine *engine, const EngineOptions *given, Error *error)
     EngineInfo *info = &engine->info;
     bool is_encoder = architecture_is_encoder(model->config.architecture);
     EngineOptions own = is_encoder ? options_for_encoder(*given, model) : *given, *options = &own;
+    // A copy that nobody has asked for gets only the room that is left.
+    bool copy_is_optional = model->main->draft.kind == DRAFT_SELF && !options->drafts.has_kinds;
+    if (copy_is_optional) self_copy_remove(model->main);
     if (!cache_choice_apply(&options->cache, BUFFER_ITEMS(&model->main->cache_layers, CacheLayer),
-                            model->main->program.cache_layer_count, error))
+                            model_cache_layer_count(model), error))
         return false;
     engine_describe(info, model);
     info->adapter_count = engine->checkpoint->adapter_count;
-    return fit_check_context(&model->config, options->context_size, error) &&
-           device_set_fit(model, engine->checkpoint->path, options, engine->workers, info,
-                          &engine->capacity, error);
+    if (!fit_check_context(&model->config, options->context_size, error) ||
+        !device_set_fit(model, engine->checkpoint->path, options, engine->workers, info,
+                        &engine->capacity, error) ||
+        (copy_is_optional &&
+         !fit_add_copy(model, options, engine->workers, info, &engine->capacity, error)))
+        return false;
+    engine_describe_drafter(info, model->main);
+    return true;
 }
 
 // FP8 weights stay FP8 only if the whole model fits on devices that have kernels for them.
@@ -89,6 +112,7 @@ static bool engine_plan(Engine *engine, const EngineOptions *given, Error *error
     ModelOptions options = {
         given->quantize, given->context_size,   given->pooling,
         given->stretch,  .tower = given->tower, .most_picture_tokens = given->most_picture_tokens};
+    if (given->speculates) options.drafts = &given->drafts;
     if (!model_build(model, engine->checkpoint, &options, error)) return false;
     if (model->config.latent.size && !cache_choice_is_plain(&given->cache))
         log_warning("%s keeps its KV pages as f16: latent attention takes no other type",
@@ -100,6 +124,24 @@ static bool engine_plan(Engine *engine, const EngineOptions *given, Error *error
     options.avoids_fp8 = true;
     return model_build(model, engine->checkpoint, &options, error) &&
            engine_fit(engine, given, error);
+}
+
+// An MTP layer that nobody has asked for must not take the room that the model needs.
+static bool engine_plan_with_drafter(Engine *engine, const EngineOptions *given, Error *error) {
+    Error problem = {0};
+    bool ok = engine_plan(engine, given, &problem);
+    bool is_optional = engine->model.main && engine->model.main->draft.kind == DRAFT_MTP &&
+                       !given->drafts.has_kinds && !engine->checkpoint->drafter;
+    if (!is_optional || problem.kind == ERROR_MEMORY ||
+        (ok && !fit_is_cramped(&engine->info, given))) {
+        if (!ok) *error = problem;
+        return ok;
+    }
+    model_free(&engine->model);
+    engine->info = (EngineInfo){0};
+    EngineOptions options = *given;
+    options.drafts.has_kinds = true;
+    return engine_plan(engine, &options, error);
 }
 
 static bool engine_check_context(const Engine *engine, const EngineOptions *given, Error *error) {
@@ -114,16 +156,17 @@ static bool engine_check_context(const Engine *engine, const EngineOptions *give
 
 // A tower that nobody has asked for must not keep a model from answering text.
 static bool engine_plan_with_tower(Engine *engine, const EngineOptions *given, Error *error) {
-    if (!given->tower || given->needs_tower) return engine_plan(engine, given, error);
+    if (!given->tower || given->needs_tower) return engine_plan_with_drafter(engine, given, error);
     Error problem = {0};
-    if (engine_plan(engine, given, &problem) && engine_check_context(engine, given, &problem))
+    if (engine_plan_with_drafter(engine, given, &problem) &&
+        engine_check_context(engine, given, &problem))
         return true;
     model_free(&engine->model);
     engine->info = (EngineInfo){0};
     EngineOptions options = *given;
     options.tower = NULL;
     if (problem.kind == ERROR_MEMORY) return error_memory(error);
-    if (!engine_plan(engine, &options, error)) return false;
+    if (!engine_plan_with_drafter(engine, &options, error)) return false;
     log_warning("%s reads only text: %s", engine->checkpoint->path, problem.message);
     return true;
 }
@@ -135,7 +178,8 @@ static bool engine_start(Engine *engine, const Tokenizer *tokenizer, const Engin
                                    .model = model,
                                    .vocabulary = {tokenizer, .size = model->main->vocabulary_size},
                                    .no_prefix_cache = options->no_prefix_cache,
-                                   .speculates = options->speculates && engine->info.generates};
+                                   .speculates = options->speculates && engine->info.generates,
+                                   .drafts = options->drafts};
     if (tokenizer && engine->info.generates) {
         engine->served.vocabulary.grammars =
             grammar_cache_create(tokenizer, model->main->vocabulary_size, error);
@@ -205,6 +249,9 @@ static bool engine_load_weights(Engine *engine, Error *error) {
     Device *device =
         placement_open(&engine->info.placement, &engine->model, engine->workers, error);
     if (!device) return false;
+    // A drafter that leaves nothing of its own in the pages does not change their names.
+    Program stored = *program;
+    if (!draft_has_own_kv(engine->info.drafter)) stored.op_count = program_pass_end(program, 0);
     WeightDigest *digests = calloc((size_t)program->weight_count, sizeof *digests);
     PageName root;
     if (!(digests || error_memory(error)) ||
@@ -212,7 +259,7 @@ static bool engine_load_weights(Engine *engine, Error *error) {
         !weights_upload(&engine->model.main->weights, engine->checkpoint, device, engine->workers,
                         engine->meter, digests, error) ||
         !engine_check_digests(engine, digests, error) ||
-        !root_of_model(&(RootSource){program, OPS, digests, device->numerics, device->op_devices},
+        !root_of_model(&(RootSource){&stored, OPS, digests, device->numerics, device->op_devices},
                        &root, error)) {
         free(digests);
         device_close(device);
@@ -302,7 +349,7 @@ Device *engine_device(const Engine *engine) {
 }
 
 const CacheLayer *engine_cache_layers(const Engine *engine, int *count) {
-    *count = engine->model.main->program.cache_layer_count;
+    *count = model_cache_layer_count(&engine->model);
     return engine->model.main->program.cache_layers;
 }
 

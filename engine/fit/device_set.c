@@ -100,11 +100,11 @@ bool device_set_fit(const Model *model, const char *name, const EngineOptions *o
         !model_has_fp8(model)) {
         Error on_host;
         ok = fit_to_named("cpu", model, options, workers, info, capacity, &had_card, &on_host);
-        if (ok) log_warning("%s runs on the CPU: %s", name, problem.message);
+        if (ok && name) log_warning("%s runs on the CPU: %s", name, problem.message);
         if (!ok && on_host.kind == ERROR_MEMORY) problem = on_host;
     }
     if (!ok) *error = problem;
-    if (ok && fit_is_cramped(info, options))
+    if (ok && name && fit_is_cramped(info, options))
         log_warning("%s gets a context of only %d tokens, since %s%s", name, info->context_size,
                     options->kv_memory_bytes ? "--kv-memory holds no more" : "memory is short",
                     model->config.latent.size ? "" : "; a smaller --kv-type gives more");

@@ -117,7 +117,7 @@ static bool generation_fill(Generation *generation, ServedModel *served, const R
     sequence->siblings = &group->siblings;
     sequence->takes_turns = request->wants_readout;
     if (served->speculates &&
-        !drafter_create(&generation->drafter, sequence->token_capacity, error))
+        !ngram_drafter_create(&generation->ngram_drafter, sequence->token_capacity, error))
         return false;
     Request lasting = *request;
     lasting.biases = group->biases;
@@ -150,7 +150,7 @@ void generation_free(Generation *generation) {
     free(generation->sequence.pictures);
     free(generation->picture_names);
     steering_free(&generation->steering);
-    drafter_free(&generation->drafter);
+    ngram_drafter_free(&generation->ngram_drafter);
     grammar_drafter_free(&generation->grammar_drafter);
     detokenizer_free(&generation->detokenizer);
     request_group_release(generation->group);
@@ -166,12 +166,12 @@ void generation_measure(Generation *generation) {
     const Steering *steering = &generation->steering;
     const GrammarDrafter *ahead = &generation->grammar_drafter;
     const Detokenizer *detokenizer = &generation->detokenizer;
-    generation->own_bytes = sizeof *generation +
-                            sequence_bytes(&generation->sequence, generation->served->cache) +
-                            steering->arena.used_bytes + matcher_own_bytes(steering->matcher) +
-                            matcher_own_bytes(ahead->matcher) + ahead->masks.capacity +
-                            drafter_bytes(&generation->drafter) + detokenizer->held.capacity +
-                            detokenizer->stops.count * sizeof *detokenizer->matched_sizes;
+    generation->own_bytes =
+        sizeof *generation + sequence_bytes(&generation->sequence, generation->served->cache) +
+        steering->arena.used_bytes + matcher_own_bytes(steering->matcher) +
+        matcher_own_bytes(ahead->matcher) + ahead->masks.capacity +
+        ngram_drafter_bytes(&generation->ngram_drafter) + detokenizer->held.capacity +
+        detokenizer->stops.count * sizeof *detokenizer->matched_sizes;
 }
 
 size_t generation_held_bytes(const Generation *generation) {

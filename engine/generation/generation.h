@@ -4,8 +4,9 @@
 // the fields that the inbox's lock guards.
 #pragma once
 
-#include "engine/drafts/drafter.h"
 #include "engine/drafts/grammar_drafter.h"
+#include "engine/drafts/guesses.h"
+#include "engine/drafts/ngram_drafter.h"
 #include "engine/fit/plan.h"
 #include "engine/generation/request_group.h"
 #include "engine/model/model.h"
@@ -18,6 +19,7 @@ typedef struct {
     const Cache *cache; // for its shape
     Vocabulary vocabulary;
     bool no_prefix_cache, speculates;
+    DraftOptions drafts;
     atomic_uint_fast64_t request_count, decode_count; // the second of pictures
 } ServedModel;
 
@@ -38,8 +40,10 @@ struct Generation {
     double submit_seconds;
     uint64_t number; // in the order of arrival
     Steering steering;
-    Drafter drafter;                // if the engine speculates
+    NgramDrafter ngram_drafter;     // if the engine speculates
     GrammarDrafter grammar_drafter; // and if there is a grammar too
+    Guesses guesses;                // of the learned drafter
+    Tally ngram_tally;
     Detokenizer detokenizer;
     Progress progress;
     PageName *picture_names; // for each picture, and after those for each range
@@ -51,6 +55,7 @@ struct Generation {
     bool is_scheduled;
     bool is_parked;                  // until its pictures can be named
     int kept_draft_count;            // of the step that is being handed out
+    bool has_ngram_draft;            // in that step
     bool awaits_publication;         // its end is held back until then
     bool wants_notice;               // with the next delivery
     STAILQ_ENTRY(Generation) passed; // in a list that goes between the inbox and the loop

@@ -198,7 +198,7 @@ int sequence_resume(Sequence *sequence, Cache *cache) {
     int hit_count = sequence_longest_hit(sequence, cache, own_count, false);
     if (hit_count == own_count) return 0;
     sequence_trim(sequence, cache, own_count);
-    sequence->computed_count = hit_count * PAGE_TOKENS;
+    sequence->computed_count = sequence->followed_count = hit_count * PAGE_TOKENS;
     sequence_leave_windows(sequence, cache);
     for (int group = 0; group < cache->group_count; group++) {
         for (int page = MAX(own_count, sequence->first_pages[group]); page < hit_count; page++) {
@@ -268,6 +268,15 @@ int sequence_reserve(Sequence *sequence, Cache *cache, int row_count) {
     return MIN(row_count, sequence->page_count * PAGE_TOKENS - sequence->computed_count);
 }
 
+bool sequence_must_follow(const Sequence *sequence, const Cache *cache, int end) {
+    int start = sequence->followed_count;
+    for (const CacheGroup *group = cache->groups; group < cache->groups + cache->group_count;
+         group++) {
+        if (first_page_seen(group, end) > first_page_seen(group, start)) return true;
+    }
+    return end / PAGE_TOKENS > start / PAGE_TOKENS;
+}
+
 void sequence_commit(Sequence *sequence, Cache *cache, int row_count) {
     int page = sequence->computed_count / PAGE_TOKENS;
     sequence->computed_count += row_count;
@@ -321,6 +330,6 @@ int sequence_own_page_count(const Sequence *sequence, const Cache *cache) {
 void sequence_release(Sequence *sequence, Cache *cache) {
     states_release(&sequence->states, &cache->pool);
     sequence_trim(sequence, cache, 0);
-    sequence->computed_count = sequence->featured_end = 0;
+    sequence->computed_count = sequence->followed_count = sequence->featured_end = 0;
     memset(sequence->first_pages, 0, sizeof sequence->first_pages);
 }

@@ -56,6 +56,7 @@ typedef struct Sequence {
     int32_t *tokens;
     int token_count, token_capacity;
     int computed_count;
+    int followed_count; // that a draft model has computed in the same pages
     // The first position whose logits are still wanted. Pages hold none, so a hit stops before it.
     int wanted_position;
     PageName *names; // the root, and then each full page of tokens
@@ -154,6 +155,9 @@ bool sequence_plan_fetch(Sequence *sequence, Cache *cache, Fetch *fetch);
 void fetch_finish(Fetch *fetch, Cache *cache);
 // Takes pages for up to `row_count` more tokens, as far as the pool allows. Returns for how many.
 int sequence_reserve(Sequence *sequence, Cache *cache, int row_count);
+// Whether a draft model has to compute the tokens up to `end` before those are committed: since one
+// of them fills a page, or since a page that it would read then leaves a window.
+bool sequence_must_follow(const Sequence *sequence, const Cache *cache, int end);
 // Counts `row_count` more tokens as computed: names the pages that they fill, and gives back those
 // that have left a window.
 void sequence_commit(Sequence *sequence, Cache *cache, int row_count);

@@ -146,7 +146,9 @@ static bool loop_submit(Loop *loop, Step *step, Error *error) {
         *error = loop->commands.fault;
         return false;
     }
-    if (runner_submit(&loop->runner, step, loop->commands.profile, error)) return true;
+    if ((step == loop->scheduler.ahead || drafts_guess(&loop->drafts, &loop->scheduler, error)) &&
+        runner_submit(&loop->runner, step, loop->commands.profile, error))
+        return true;
     loop_note_fault(loop, error);
     return false;
 }
@@ -204,11 +206,10 @@ static bool loop_may_look_ahead(Loop *loop) {
         Generation *generation = step_generation(step, i);
         if (generation &&
             (generation->request.inspect_logits || generation->request.wants_readout ||
-             drafts_count(&loop->scheduler, generation) ||
              steering_needs_next_token(&generation->steering)))
             return false;
     }
-    return true;
+    return drafts_allow_look_ahead(&loop->drafts, &loop->scheduler);
 }
 
 // A step that cannot be submitted now is planned again in its turn.
@@ -242,8 +243,11 @@ static void loop_finish_step(Loop *loop) {
     Error error;
     if (loop->commands.fault.kind) {
         loop_end_step(loop, &loop->commands.fault);
-    } else if (runner_collect(&loop->runner, &loop->drafts.step_seconds, &error)) {
-        loop_note_pace(&loop->pacer, loop->scheduler.step, loop->drafts.step_seconds);
+    } else if (runner_collect(&loop->runner, &loop->drafts.step_seconds, &error) &&
+               drafts_follow(&loop->drafts, &loop->scheduler, &error)) {
+        runner_commit(&loop->runner);
+        loop_note_pace(&loop->pacer, loop->scheduler.step,
+                       clock_seconds() - loop->runner.submit_seconds);
         loop_end_step(loop, NULL);
     } else {
         loop_note_fault(loop, &error);
@@ -333,12 +337,10 @@ static bool loop_precompute(Loop *loop) {
     if (!precomputer_plan(&loop->precomputer, scheduler)) return true;
     loop_save_evicted(loop, false);
     Batch *batch = &scheduler->step->batch;
-    Device *device = loop->runner.device;
     double start_seconds = clock_seconds();
     Error error = {0};
-    bool ok = !loop->commands.fault.kind &&
-              device->functions->submit(device, batch, NULL, &error) &&
-              (!device->functions->wait || device->functions->wait(device, batch, &error));
+    bool ok = !loop->commands.fault.kind && device_run(loop->runner.device, batch, NULL, &error) &&
+              draft_runner_follow(&loop->drafts.runner, true, &error);
     if (!ok) loop_note_fault(loop, &error);
     loop->delivery.stats.precomputed_token_count += ok ? (uint64_t)batch->row_count : 0;
     precomputer_finish(&loop->precomputer, scheduler, ok, clock_seconds() - start_seconds);
@@ -494,8 +496,11 @@ static bool loop_create(Loop *loop, const Capacity *capacity, Error *error) {
     if (!scheduler_create(scheduler, &model->main->program, capacity, loop->served->info->parallel,
                           error) ||
         !runner_create(&loop->runner, scheduler, model->main->vocabulary_size, error) ||
+        !draft_runner_create(&loop->drafts.runner, loop->served, scheduler, error) ||
         !tiers_start(&loop->tiers, &scheduler->cache, error) || !feeder_start(&loop->feeder, error))
         return false;
+    // A learned drafter may pay in a crowd too, where rows are cheap.
+    if (loop->served->info->drafter) scheduler->draft_rows = capacity->output_count;
     errno = pthread_create(&loop->thread, NULL, loop_thread, loop);
     loop->has_thread = !errno;
     return loop->has_thread || error_errno(error, "cannot start the engine's threads");
@@ -527,12 +532,13 @@ void loop_stop(Loop *loop) {
     feeder_stop(&loop->feeder);
     tiers_stop(&loop->tiers);
     runner_destroy(&loop->runner);
+    draft_runner_destroy(&loop->drafts.runner);
     scheduler_destroy(&loop->scheduler);
     free(loop->logits);
     free(loop);
 }
 
 void loop_attach(Loop *loop, Device *device, PageName root) {
-    loop->runner.device = loop->tiers.device = device;
+    loop->runner.device = loop->drafts.runner.device = loop->tiers.device = device;
     loop->tiers.root = root;
 }

@@ -62,11 +62,11 @@ bool runner_submit(Runner *runner, Step *step, Profile *profile, Error *error) {
 // ---- Collecting ----
 
 // A row of a draft counts if the sampler has picked that very token, and nothing else was added.
-static void runner_accept_draft(Runner *runner, Generation *generation, const Run *run,
-                                const Sample *samples, double seconds) {
+static void runner_accept_draft(Generation *generation, const Run *run, const Sample *samples,
+                                double seconds) {
     Sequence *sequence = &generation->sequence;
     int kept_count = 0;
-    for (int position = run->position;; position++, kept_count++) {
+    for (int position = run->token_count - 1;; position++, kept_count++) {
         bool is_last = kept_count == run_draft_count(run);
         int32_t drafted = is_last ? -1 : sequence->tokens[position + 1]; // which is now overwritten
         generation_accept(generation, position, &samples[kept_count], seconds);
@@ -74,9 +74,9 @@ static void runner_accept_draft(Runner *runner, Generation *generation, const Ru
             sequence->token_count != position + 2)
             break;
     }
-    scheduler_commit_draft(runner->scheduler, sequence, run, kept_count);
-    drafter_judge(&generation->drafter, kept_count > 0);
     generation->kept_draft_count = kept_count;
+    generation->progress.drafted_count += (size_t)run_draft_count(run);
+    generation->progress.kept_draft_count += (size_t)kept_count;
 }
 
 static void runner_accept(Runner *runner, Generation *generation, const Run *run,
@@ -87,7 +87,7 @@ static void runner_accept(Runner *runner, Generation *generation, const Run *run
     progress->computed_count =
         MAX(progress->computed_count, MIN((size_t)end, generation->request.prompt_size));
     if (run_draft_count(run)) {
-        runner_accept_draft(runner, generation, run, samples, seconds);
+        runner_accept_draft(generation, run, samples, seconds);
         return;
     }
     if (generation->request.wants_readout && run->output_count)
@@ -103,7 +103,6 @@ bool runner_collect(Runner *runner, double *seconds, Error *error) {
     Device *device = runner->device;
     if (device->functions->wait && !device->functions->wait(device, &step->batch, error))
         return false;
-    scheduler_commit(runner->scheduler);
     double end_seconds = clock_seconds();
     *seconds = end_seconds - runner->submit_seconds;
     const Sample *samples = step->batch.samples;
@@ -113,4 +112,15 @@ bool runner_collect(Runner *runner, double *seconds, Error *error) {
             runner_accept(runner, generation, &step->batch.runs[i], samples, end_seconds);
     }
     return true;
+}
+
+void runner_commit(Runner *runner) {
+    const Step *step = runner->scheduler->step;
+    scheduler_commit(runner->scheduler);
+    for (int i = 0; i < step->batch.run_count; i++) {
+        Generation *generation = step_generation(step, i);
+        if (generation && run_draft_count(&step->batch.runs[i]))
+            scheduler_commit_draft(runner->scheduler, &generation->sequence, &step->batch.runs[i],
+                                   generation->kept_draft_count);
+    }
 }

@@ -23,6 +23,8 @@ bool runner_create(Runner *runner, Scheduler *scheduler, int32_t vocabulary_size
 void runner_destroy(Runner *runner);
 
 bool runner_submit(Runner *runner, Step *step, Profile *profile, Error *error);
-// Waits for the scheduler's `step`, commits it, and adds its tokens to the generations' `progress`.
+// Waits for the scheduler's `step`, and adds its tokens to the generations' `progress`.
 // `seconds` is how long it took the device, unless another was submitted meanwhile.
 bool runner_collect(Runner *runner, double *seconds, Error *error);
+// After that: counts its rows as computed, but for those of drafts that did not hold.
+void runner_commit(Runner *runner);

@@ -79,6 +79,7 @@ bool scheduler_create(Scheduler *scheduler, const Program *program, const Capaci
                        capacity->state_page_count,
                    sizeof(FetchedPage)),
         .lone_prompt_rows = capacity->row_count,
+        .draft_rows = DRAFT_STEP_ROWS,
         .prompts = calloc((size_t)parallel, sizeof(Sequence *)),
         .fairness = {.turn_tokens = TURN_TOKENS, .most_overtaking_rows = capacity->row_count},
         .step = &scheduler->steps[0],
@@ -427,15 +428,16 @@ static int scheduler_reserve_draft(Scheduler *scheduler, Sequence *sequence, int
         (scheduler->waiting_count ||
          !states_branch(states, &scheduler->cache.pool, sequence->computed_count)))
         return 0;
-    return sequence_reserve(sequence, &scheduler->cache, 1 + count) - 1;
+    int pending_count = sequence_pending_count(sequence);
+    return sequence_reserve(sequence, &scheduler->cache, pending_count + count) - pending_count;
 }
 
 // Drafts take only what is to spare: the rows of a step without prompts, and pages that are
 // available while nobody waits.
 static void scheduler_plan_drafts(Scheduler *scheduler) {
     Batch *batch = &scheduler->step->batch;
-    int most =
-        MIN(DRAFT_STEP_ROWS, MIN(scheduler->capacity.row_count, scheduler->capacity.output_count));
+    int most = MIN(scheduler->draft_rows,
+                   MIN(scheduler->capacity.row_count, scheduler->capacity.output_count));
     int wanting_count = 0;
     for (int i = 0; i < batch->run_count; i++)
         wanting_count += scheduler->step->sequences[i]->draft_count > 0;
@@ -444,13 +446,19 @@ static void scheduler_plan_drafts(Scheduler *scheduler) {
         if (!sequence->draft_count) continue;
         int count = MIN(sequence->draft_count, DIVIDE_UP(most - batch->row_count, wanting_count));
         wanting_count--;
-        if (sequence_pending_count(sequence) != 1) continue;
         count = scheduler_reserve_draft(scheduler, sequence, count);
         Run *run = &batch->runs[i];
         states_fill_run(&sequence->states, run->position, &run->state_before, &run->state_after);
         run->row_count += count, run->output_count += count;
         batch->row_count += count, batch->output_count += count;
     }
+}
+
+void scheduler_cut_draft(Scheduler *scheduler, int run, int count) {
+    Batch *batch = &scheduler->step->batch;
+    int cut_count = run_draft_count(&batch->runs[run]) - count;
+    batch->runs[run].row_count -= cut_count, batch->runs[run].output_count -= cut_count;
+    batch->row_count -= cut_count, batch->output_count -= cut_count;
 }
 
 bool scheduler_reads_prompt(const Scheduler *scheduler) {
@@ -602,7 +610,8 @@ void scheduler_commit(Scheduler *scheduler) {
 void scheduler_commit_draft(Scheduler *scheduler, Sequence *sequence, const Run *run,
                             int kept_count) {
     sequence->repeats_draft = sequence->states.page_count && kept_count < run_draft_count(run);
-    if (!sequence->repeats_draft) sequence_commit(sequence, &scheduler->cache, 1 + kept_count);
+    if (!sequence->repeats_draft)
+        sequence_commit(sequence, &scheduler->cache, run->token_count - run->position + kept_count);
     sequence->wanted_position += 1 + kept_count;
 }
 

@@ -22,7 +22,7 @@
 
 #include "engine/steps/fairness.h"
 
-// Drafts fill a step of streams up to so many rows, which share one read of the weights.
+// By default drafts fill a step of streams up to so many rows, which share one read of the weights.
 enum { DRAFT_STEP_ROWS = 12 };
 
 // Rows past a run's `token_count` are a draft, and each gives a Sample.
@@ -45,6 +45,7 @@ typedef struct {
     // With 0 they get none, and neither do drafts beside them.
     int prompt_rows;
     int lone_prompt_rows; // the same while none decodes; whole sequences need all rows
+    int draft_rows;       // the most rows of a step with drafts
     Fairness fairness;
     Sequence **prompts; // room for the running ones, during a plan
     // The running ones, oldest first, and then the waiting ones that are not in line behind a
@@ -82,7 +83,9 @@ void scheduler_vacate(Scheduler *scheduler);
 // a round, or one is paused or lacks features. The pool then lists the pages that the step or a new
 // fetch will overwrite. No step may be under way.
 void scheduler_plan(Scheduler *scheduler);
-// In its place, while the scheduler is empty: fills `step` with up to `row_count` rows of a
+// Leaves the draft of one of its runs only `count` tokens. The sequence keeps the pages.
+void scheduler_cut_draft(Scheduler *scheduler, int run, int count);
+// In place of a plan, while the scheduler is empty: fills `step` with up to `row_count` rows of a
 // sequence that it does not have. The pool must have room for them.
 void scheduler_plan_alone(Scheduler *scheduler, Sequence *sequence, int row_count);
 // Before `step` is committed: fills `ahead` with a row for each token that `step` draws, if the

@@ -267,6 +267,10 @@ static void world_plan(World *world) {
             sequence->tokens[sequence->token_count + i] = below(world, 3);
     }
     scheduler_plan(scheduler);
+    for (int i = 0; world->drafts && i < scheduler->step->batch.run_count; i++) {
+        int count = run_draft_count(&scheduler->step->batch.runs[i]);
+        if (count && !below(world, 3)) scheduler_cut_draft(scheduler, i, below(world, count));
+    }
     world_save_evicted(world);
     if (!scheduler->fetch.count && !scheduler_has_paused(scheduler))
         assert_int_equal(scheduler->step->batch.row_count > 0, world->active_count > 0);
@@ -301,17 +305,18 @@ static void job_accept(World *world, Job *job, const Run *run, int32_t token) {
 // Row by row, as long as the draft has the token that would be drawn.
 static void job_accept_draft(World *world, Job *job, const Run *run) {
     Run row = *run;
+    int last = row.position = run->token_count - 1;
     for (row.row_count = row.output_count = 1;; row.position++, row.token_count++) {
         uint64_t seed = group_seed(run, world->program.group_count - 1);
         int32_t token = (int32_t)(hash_tokens(&row, NULL, seed, 0, row.token_count) % 3);
-        bool holds = row.position - run->position < run_draft_count(run) &&
+        bool holds = row.position - last < run_draft_count(run) &&
                      token == row.tokens[row.token_count];
         job_accept(world, job, &row, token);
         if (job->state == JOB_DONE) return;
         if (!holds) break;
         world->kept_count++;
     }
-    scheduler_commit_draft(&world->scheduler, &job->sequence, run, row.position - run->position);
+    scheduler_commit_draft(&world->scheduler, &job->sequence, run, row.position - last);
 }
 
 static void world_finish_step(World *world) {

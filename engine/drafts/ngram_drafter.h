@@ -19,20 +19,20 @@ typedef struct {
     int streak;     // how many tokens have come as expected
     int miss_count; // recent drafts of which nothing was kept; the streak has to be longer than
                     // this
-} Drafter;
+} NgramDrafter;
 
 // For up to `capacity` tokens. Free the drafter even if this fails.
-bool drafter_create(Drafter *drafter, int capacity, Error *error);
-void drafter_free(Drafter *drafter);
+bool ngram_drafter_create(NgramDrafter *drafter, int capacity, Error *error);
+void ngram_drafter_free(NgramDrafter *drafter);
 
 // Its table is not written until it follows a sequence.
-static inline size_t drafter_bytes(const Drafter *drafter) {
+static inline size_t ngram_drafter_bytes(const NgramDrafter *drafter) {
     return drafter->seen_count ? (drafter->place_mask + 1) * sizeof *drafter->places : 0;
 }
 
 // Catches up with a sequence that has only grown, and returns how many tokens it would draft.
-int drafter_follow(Drafter *drafter, const int32_t *tokens, int token_count);
+int ngram_drafter_follow(NgramDrafter *drafter, const int32_t *tokens, int token_count);
 // Writes that many, or fewer, after the tokens that it has followed.
-void drafter_write(const Drafter *drafter, int32_t *tokens, int count);
+void ngram_drafter_write(const NgramDrafter *drafter, int32_t *tokens, int count);
 // Says whether any of the last draft was kept.
-void drafter_judge(Drafter *drafter, bool has_hit);
+void ngram_drafter_judge(NgramDrafter *drafter, bool has_hit);

@@ -1,4 +1,4 @@
-#include "engine/drafts/drafter.h"
+#include "engine/drafts/ngram_drafter.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -7,19 +7,19 @@
 
 enum { GRAM_TOKENS = 3, MOST_PLACES = 1 << 16, TOKENS_PER_STREAK = 3, MOST_MISSES = 16 };
 
-bool drafter_create(Drafter *drafter, int capacity, Error *error) {
+bool ngram_drafter_create(NgramDrafter *drafter, int capacity, Error *error) {
     size_t count = 1;
     while (count < 2 * (size_t)capacity && count < MOST_PLACES) count *= 2;
-    *drafter = (Drafter){calloc(count, sizeof(int32_t)), (uint32_t)count - 1};
+    *drafter = (NgramDrafter){calloc(count, sizeof(int32_t)), (uint32_t)count - 1};
     return drafter->places || error_memory(error);
 }
 
-void drafter_free(Drafter *drafter) {
+void ngram_drafter_free(NgramDrafter *drafter) {
     free(drafter->places);
 }
 
 // Files the tokens before `end`, and takes up their earlier occurrence if it follows none.
-static void drafter_look_up(Drafter *drafter, const int32_t *tokens, int end) {
+static void ngram_drafter_look_up(NgramDrafter *drafter, const int32_t *tokens, int end) {
     const int32_t *gram = tokens + end - GRAM_TOKENS;
     uint64_t hash = 0;
     for (int i = 0; i < GRAM_TOKENS; i++) hash = (hash + (uint64_t)gram[i]) * 0x9e3779b97f4a7c15u;
@@ -30,23 +30,23 @@ static void drafter_look_up(Drafter *drafter, const int32_t *tokens, int end) {
     *place = end;
 }
 
-int drafter_follow(Drafter *drafter, const int32_t *tokens, int token_count) {
+int ngram_drafter_follow(NgramDrafter *drafter, const int32_t *tokens, int token_count) {
     while (drafter->seen_count < token_count) {
         bool holds = drafter->source && tokens[drafter->source] == tokens[drafter->seen_count];
         drafter->source = holds ? drafter->source + 1 : 0;
         drafter->streak = holds ? drafter->streak + 1 : 0;
         if (++drafter->seen_count >= GRAM_TOKENS)
-            drafter_look_up(drafter, tokens, drafter->seen_count);
+            ngram_drafter_look_up(drafter, tokens, drafter->seen_count);
     }
     return TOKENS_PER_STREAK * MAX(0, drafter->streak - drafter->miss_count);
 }
 
 // Token by token, since a short period makes the source run into the draft.
-void drafter_write(const Drafter *drafter, int32_t *tokens, int count) {
+void ngram_drafter_write(const NgramDrafter *drafter, int32_t *tokens, int count) {
     for (int i = 0; i < count; i++) tokens[drafter->seen_count + i] = tokens[drafter->source + i];
 }
 
-void drafter_judge(Drafter *drafter, bool has_hit) {
+void ngram_drafter_judge(NgramDrafter *drafter, bool has_hit) {
     drafter->miss_count =
         has_hit ? drafter->miss_count / 2 : MIN(drafter->miss_count + 1, MOST_MISSES);
 }

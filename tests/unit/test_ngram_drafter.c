@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/common.h"
-#include "engine/drafts/drafter.h"
+#include "engine/drafts/ngram_drafter.h"
 #include "tests/support/testing.h"
 
 enum { ROOM = 64 };
@@ -12,15 +12,15 @@ static void check_draft(const char *text, int miss_count, const char *expected) 
     int32_t tokens[ROOM];
     int size = (int)strlen(text);
     for (int i = 0; i < size; i++) tokens[i] = (unsigned char)text[i];
-    Drafter drafter;
-    assert_true(drafter_create(&drafter, 1 << 14, &(Error){0}));
-    for (int i = 0; i < miss_count; i++) drafter_judge(&drafter, false);
-    drafter_follow(&drafter, tokens, size / 2);
-    int count = drafter_follow(&drafter, tokens, size);
+    NgramDrafter drafter;
+    assert_true(ngram_drafter_create(&drafter, 1 << 14, &(Error){0}));
+    for (int i = 0; i < miss_count; i++) ngram_drafter_judge(&drafter, false);
+    ngram_drafter_follow(&drafter, tokens, size / 2);
+    int count = ngram_drafter_follow(&drafter, tokens, size);
     assert_int_equal(count, strlen(expected));
-    drafter_write(&drafter, tokens, count);
+    ngram_drafter_write(&drafter, tokens, count);
     for (int i = 0; i < count; i++) assert_int_equal(tokens[size + i], expected[i]);
-    drafter_free(&drafter);
+    ngram_drafter_free(&drafter);
 }
 
 static void draft_grows_as_its_guess_holds(void **state) {
