@@ -6,6 +6,7 @@
 #include "base/common.h"
 #include "base/log.h"
 #include "config/adapter_list.h"
+#include "config/draft_types.h"
 #include "config/file.h"
 #include "config/model_folder.h"
 #include "config/names.h"
@@ -212,7 +213,7 @@ static bool catalog_add_found(Catalog *catalog, const FoundModel *found, Error *
     if (found->is_nested && catalog_entry_named(catalog, name)) return true;
     CatalogEntry *entry = catalog_add(catalog, name, &source, error);
     if (entry) entry->gives_way = found->is_nested;
-    if (entry) entry->settings.projector = found->projector;
+    if (entry) entry->companions = found->companions;
     if (entry || !found->is_nested || error->kind == ERROR_MEMORY) return entry;
     log_warning("%s is not listed: %s", found->path, error->message);
     return true;
@@ -228,28 +229,50 @@ static bool catalog_add_folder(Catalog *catalog, Error *error) {
     return ok;
 }
 
-// ---- Projectors ----
+// ---- Projectors and drafters ----
 
-// That of a model on the hub is left to its download.
-static bool catalog_settle_projector(Catalog *catalog, Settings *settings, Error *error) {
-    if (settings->mmproj) settings->no_mmproj = false;
-    if (settings->mmproj || settings->no_mmproj) {
-        settings->projector = settings->mmproj;
-    } else if (settings->model && !settings->projector &&
-               !model_folder_find_projector(settings->model, &catalog->arena, &settings->projector,
-                                            error)) {
-        return false;
-    }
+static uint64_t file_stamp(const char *path) {
     struct stat status;
-    if (settings->projector && !stat(settings->projector, &status))
-        settings->projector_stamp = changes_stamp(&status);
+    return path && !stat(path, &status) ? changes_stamp(&status) : 0;
+}
+
+// A drafter that is named beside a type which pagoda lacks, and no other, is of that type.
+static bool entry_settle_draft(CatalogEntry *entry, Error *error) {
+    Settings *settings = &entry->settings;
+    bool is_lacking = settings->draft_types & DRAFT_TYPES_LACKING &&
+                      !draft_types_options(settings->draft_types).kinds;
+    if (is_lacking || !settings_speculate(settings)) settings->draft = (DraftSource){0};
+    return !settings->draft.path || !settings->draft.hf_repo ||
+           error_set(error, ERROR_INVALID,
+                     "--model-draft and --hf-repo-draft both name a drafter for %s; give only one, "
+                     "and name a repository's file as OWNER/REPO:FILE",
+                     entry->name);
+}
+
+// Those of a model on the hub are left to its download.
+static bool entry_settle_companions(CatalogEntry *entry, Arena *arena, Error *error) {
+    Settings *settings = &entry->settings;
+    Companions inside = {0};
+    if (!entry_settle_draft(entry, error) ||
+        (settings->model && !model_folder_find_companions(settings->model, arena, &inside, error)))
+        return false;
+    if (settings->mmproj) settings->no_mmproj = false;
+    settings->projector = settings->mmproj;
+    settings->drafter = settings->draft.path;
+    for (CompanionKind kind = 0; kind < COMPANION_KIND_COUNT; kind++) {
+        const char **path = kind == COMPANION_PROJECTOR ? &settings->projector : &settings->drafter;
+        if (!*path && settings_want_companion(settings, kind))
+            *path = entry->companions.paths[kind] ?: inside.paths[kind];
+    }
+    settings->projector_stamp = file_stamp(settings->projector);
+    settings->drafter_stamp = file_stamp(settings->drafter);
     return true;
 }
 
-static bool catalog_settle_projectors(Catalog *catalog, Error *error) {
+static bool catalog_settle_companions(Catalog *catalog, Error *error) {
     CatalogEntry *entries = BUFFER_ITEMS(&catalog->entry_list, CatalogEntry);
     for (size_t i = 0; i < BUFFER_COUNT(&catalog->entry_list, CatalogEntry); i++) {
-        if (!catalog_settle_projector(catalog, &entries[i].settings, error)) return false;
+        if (!entry_settle_companions(&entries[i], &catalog->arena, error)) return false;
     }
     return true;
 }
@@ -358,12 +381,12 @@ static bool catalog_add_section(Catalog *catalog, const FileLine *head, Settings
         return error_set(error, ERROR_INVALID,
                          "[%.255s] is not the name of a model, so it needs a model or an hf-repo",
                          head->section);
+    Companions companions = amends ? entry->companions : (Companions){0};
     if (amends) {
         settings->model = entry->settings.model;
         settings->hf_repo = entry->settings.hf_repo;
         settings->adapters = settings->adapters ?: entry->settings.adapters;
         settings->mmproj = settings->mmproj ?: entry->settings.mmproj;
-        settings->projector = entry->settings.projector;
         if (!draft_is_named(settings->draft)) settings->draft = entry->settings.draft;
     }
     if (!amends || settings->alias) {
@@ -375,6 +398,7 @@ static bool catalog_add_section(Catalog *catalog, const FileLine *head, Settings
         entry = catalog_model_named(catalog, name);
     }
     entry->gives_way = false;
+    entry->companions = companions;
     entry->settings = *settings;
     entry->line_number = head->number;
     return true;
@@ -449,7 +473,7 @@ static bool catalog_fill(Catalog *catalog, Buffer *line_list, Error *error) {
     if (!catalog_add_sources(catalog, error) || !catalog_add_folder(catalog, error)) return false;
     if (count && !catalog_add_sections(catalog, lines, count, error))
         return error_prefix(error, "%s", path);
-    if (!catalog_settle_projectors(catalog, error) || !catalog_finish_aliases(catalog, error) ||
+    if (!catalog_settle_companions(catalog, error) || !catalog_finish_aliases(catalog, error) ||
         !catalog_add_adapters(catalog, error))
         return false;
 

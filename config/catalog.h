@@ -18,6 +18,7 @@ typedef struct {
     int adapter;
     const char *parent;
     const char *first_name; // for the further names in a list of aliases, or NULL
+    Companions companions;  // those that the models folder has for it
     bool gives_way;         // found deep in the models folder: any other model may take its name
 } CatalogEntry;
 

@@ -3,10 +3,6 @@
 #include "base/common.h"
 #include "base/text.h"
 
-enum {
-    KINDS_IN_FILES = 1 << DRAFT_MODEL | 1 << DRAFT_MTP | 1 << DRAFT_ASSISTANT | 1 << DRAFT_EAGLE3,
-};
-
 static const struct {
     const char *name;
     unsigned bits;
@@ -41,10 +37,9 @@ bool draft_types_read(const char *text, unsigned *types, Error *error) {
     return true;
 }
 
-DraftOptions draft_types_options(unsigned types, bool names_file) {
+DraftOptions draft_types_options(unsigned types) {
     types &= ~(unsigned)DRAFT_TYPES_LACKING;
-    unsigned kinds = types & (DRAFT_TYPES_NONE - 1);
-    return (DraftOptions){.has_kinds = types || names_file,
-                          .kinds = kinds ?: (names_file ? KINDS_IN_FILES : 0),
+    return (DraftOptions){.has_kinds = types != 0,
+                          .kinds = types & (DRAFT_TYPES_NONE - 1),
                           .no_ngrams = types && !(types & DRAFT_TYPES_NGRAMS)};
 }

@@ -14,5 +14,5 @@ enum {
 
 // "draft-mtp,ngram-simple"
 bool draft_types_read(const char *text, unsigned *types, Error *error);
-// `types` is 0 if none were given. A drafter's file is used even if they name no learned drafter.
-DraftOptions draft_types_options(unsigned types, bool names_file);
+// `types` is 0 if none were given.
+DraftOptions draft_types_options(unsigned types);

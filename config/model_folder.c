@@ -9,7 +9,6 @@
 
 #include "base/common.h"
 #include "base/log.h"
-#include "config/projector.h"
 #include "config/quant_label.h"
 #include "engine/load/gguf.h"
 #include "engine/load/safetensors.h"
@@ -27,7 +26,7 @@ typedef struct {
 typedef struct {
     const char *path;
     const char *file_name; // of a GGUF file, or NULL for a folder of safetensors
-    const char *projector; // or NULL
+    Companions companions;
 } Weights;
 
 typedef struct {
@@ -40,9 +39,10 @@ typedef struct {
 
 // What a folder holds, as paths in the order of their names.
 typedef struct {
-    ProjectorFiles ggufs; // of a split model, the first part
+    GgufFiles ggufs; // of a split model, the first part
     Buffer folders;
     bool has_safetensors;
+    const char *mtp_safetensors; // or NULL
 } Contents;
 
 static bool has_file(const char *folder, const char *name) {
@@ -73,12 +73,14 @@ static void contents_add(Contents *contents, Scan *scan, const Folder *parent, c
         if (gguf_is_drafter(path, NULL)) return;
         const char *copy = scan_check(scan, arena_copy(&scan->arena, text_of(path)));
         buffer_append(&contents->ggufs.models, &copy, sizeof copy);
-    } else if (is_file && gguf_is_projector(name)) {
+    } else if (is_file && companion_is_gguf(name)) {
         if (access(path, F_OK)) return;
         const char *copy = scan_check(scan, arena_copy(&scan->arena, text_of(path)));
-        buffer_append(&contents->ggufs.projectors, &copy, sizeof copy);
+        buffer_append(&contents->ggufs.companions, &copy, sizeof copy);
     } else if (is_file) {
         contents->has_safetensors |= text_ends_with(text_of(name), TEXT(".safetensors"));
+        if (companion_is_mtp_safetensors(name))
+            contents->mtp_safetensors = scan_check(scan, arena_copy(&scan->arena, text_of(path)));
     } else if (S_ISDIR(folder.status.st_mode)) {
         folder.path = scan_check(scan, arena_copy(&scan->arena, text_of(path)));
         buffer_append(&contents->folders, &folder, sizeof folder);
@@ -96,20 +98,20 @@ static Contents contents_read(Scan *scan, const Folder *folder) {
     }
     free(entries);
     scan->lacks_memory |=
-        contents.ggufs.models.failed || contents.ggufs.projectors.failed || contents.folders.failed;
+        contents.ggufs.models.failed || contents.ggufs.companions.failed || contents.folders.failed;
     return contents;
 }
 
 static void contents_free(Contents *contents) {
-    projector_files_free(&contents->ggufs);
+    gguf_files_free(&contents->ggufs);
     buffer_free(&contents->folders);
 }
 
-// Large repositories have a folder for each quant, and the projectors above those.
+// Large repositories have a folder for each quant, and the companions above those.
 static void contents_inherit(Contents *contents, Scan *scan, const Contents *above) {
     buffer_append_text(&contents->ggufs.models, buffer_text(&above->ggufs.models));
-    buffer_append_text(&contents->ggufs.projectors, buffer_text(&above->ggufs.projectors));
-    scan->lacks_memory |= contents->ggufs.models.failed || contents->ggufs.projectors.failed;
+    buffer_append_text(&contents->ggufs.companions, buffer_text(&above->ggufs.companions));
+    scan->lacks_memory |= contents->ggufs.models.failed || contents->ggufs.companions.failed;
 }
 
 static bool scan_may_enter(Scan *scan, const Folder *folder) {
@@ -152,16 +154,16 @@ static void scan_add_weights(Scan *scan, Weights weights) {
     buffer_append(&scan->weights, &weights, sizeof weights);
 }
 
-// `above` is what the folder above holds, if the projector may be there; or NULL.
+// `above` is what the folder above holds, if companions may be there; or NULL.
 static void scan_add_whole_ggufs(Scan *scan, Contents *contents, const Contents *above,
-                                 ProjectorPlace place) {
+                                 CompanionPlace place) {
     size_t count = BUFFER_COUNT(&contents->ggufs.models, const char *);
     if (above) contents_inherit(contents, scan, above);
     for (size_t i = 0; i < count; i++) {
         const char *path = BUFFER_ITEMS(&contents->ggufs.models, const char *)[i];
         if (gguf_is_whole(scan, path))
             scan_add_weights(scan, (Weights){path, basename(path),
-                                             projector_choose(path, &contents->ggufs, place)});
+                                             companions_choose(path, &contents->ggufs, place)});
     }
 }
 
@@ -175,12 +177,12 @@ static void scan_add_whole_safetensors(Scan *scan, const char *folder, const Con
 static void scan_snapshot(Scan *scan, const char *path) {
     Contents contents = contents_read(scan, &(Folder){path, .depth = 1});
     scan_add_whole_safetensors(scan, path, &contents);
-    scan_add_whole_ggufs(scan, &contents, NULL, PROJECTOR_REPOSITORY);
+    scan_add_whole_ggufs(scan, &contents, NULL, COMPANION_REPOSITORY);
     const Folder *folders = BUFFER_ITEMS(&contents.folders, Folder);
     for (size_t i = 0; i < BUFFER_COUNT(&contents.folders, Folder); i++) {
         if (!scan_may_enter(scan, &folders[i])) break;
         Contents inner = contents_read(scan, &folders[i]);
-        scan_add_whole_ggufs(scan, &inner, &contents, PROJECTOR_REPOSITORY);
+        scan_add_whole_ggufs(scan, &inner, &contents, COMPANION_REPOSITORY);
         contents_free(&inner);
     }
     contents_free(&contents);
@@ -245,12 +247,20 @@ static Text weights_tag(const Weights *weights, const Weights *all, size_t count
     return label.size ? label : text_of(weights->file_name);
 }
 
+static bool companions_keep(Companions *companions, Arena *arena) {
+    for (const char **path = companions->paths; path < companions->paths + COMPANION_KIND_COUNT;
+         path++) {
+        if (*path && !(*path = arena_copy(arena, text_of(*path)))) return false;
+    }
+    return true;
+}
+
 static void found_add(Buffer *found, Arena *arena, Text name, Weights weights, bool is_nested) {
+    found->failed |= !companions_keep(&weights.companions, arena);
     FoundModel model = {arena_copy(arena, name), arena_copy(arena, text_of(weights.path)),
-                        weights.projector ? arena_copy(arena, text_of(weights.projector)) : NULL,
-                        is_nested};
+                        weights.companions, is_nested};
     buffer_append(found, &model, sizeof model);
-    found->failed |= !model.name || !model.path || (weights.projector && !model.projector);
+    found->failed |= !model.name || !model.path;
 }
 
 // Names the weights at hand as --hf-repo would: REPOSITORY, or REPOSITORY:QUANT.
@@ -294,7 +304,7 @@ static void scan_add_nested(Scan *scan, const Folder *folder, Contents *contents
     bool is_of_quant = folder->depth > 1 && quant_names_folder(text_of(basename(folder->path)));
     Contents above = is_of_quant ? contents_read(scan, &(Folder){folder->parent}) : (Contents){0};
     scan_add_whole_safetensors(scan, folder->path, contents);
-    scan_add_whole_ggufs(scan, contents, is_of_quant ? &above : NULL, PROJECTOR_FOLDER);
+    scan_add_whole_ggufs(scan, contents, is_of_quant ? &above : NULL, COMPANION_FOLDER);
     contents_free(&above);
 }
 
@@ -305,8 +315,8 @@ static void scan_folder(Scan *scan, Folder folder, const char *name, Arena *aren
     if (!folder.depth) {
         for (size_t i = 0; i < gguf_count; i++) {
             const char *path = BUFFER_ITEMS(&contents.ggufs.models, const char *)[i];
-            Weights weights = {path, .projector =
-                                         projector_choose(path, &contents.ggufs, PROJECTOR_LOOSE)};
+            Weights weights = {path, .companions =
+                                         companions_choose(path, &contents.ggufs, COMPANION_LOOSE)};
             GgufName file;
             if (gguf_parse_name(basename(path), &file))
                 found_add(found, arena, file.stem, weights, false);
@@ -359,19 +369,18 @@ bool model_folder_scan(const char *folder, Arena *arena, Buffer *found, Error *e
     return ok || error_memory(error);
 }
 
-bool model_folder_find_projector(const char *path, Arena *arena, const char **projector,
-                                 Error *error) {
+bool model_folder_find_companions(const char *path, Arena *arena, Companions *companions,
+                                  Error *error) {
     Scan scan = {0};
     Text bare = text_of(path);
     while (bare.size > 1 && text_ends_with(bare, TEXT("/"))) bare.size--;
     Contents contents =
         contents_read(&scan, &(Folder){scan_check(&scan, arena_copy(&scan.arena, bare))});
-    const char *chosen = NULL;
+    *companions = (Companions){.paths[COMPANION_MTP] = contents.mtp_safetensors};
     if (!contents.has_safetensors && BUFFER_COUNT(&contents.ggufs.models, const char *) == 1)
-        chosen = projector_choose(*BUFFER_ITEMS(&contents.ggufs.models, const char *),
-                                  &contents.ggufs, PROJECTOR_FOLDER);
-    *projector = chosen ? arena_copy(arena, text_of(chosen)) : NULL;
-    bool ok = !scan.lacks_memory && (!chosen || *projector);
+        *companions = companions_choose(*BUFFER_ITEMS(&contents.ggufs.models, const char *),
+                                        &contents.ggufs, COMPANION_FOLDER);
+    bool ok = companions_keep(companions, arena) && !scan.lacks_memory;
     contents_free(&contents);
     arena_free(&scan.arena);
     return ok || error_memory(error);

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/arena.h"
-#include "base/buffer.h"
+#include "config/companions.h"
 
 enum {
     MODEL_FOLDER_MAX_DEPTH = 4,       // as in models/PUBLISHER/REPO/Q8_0/FILE.gguf
@@ -12,13 +12,12 @@ enum {
 
 typedef struct {
     const char *name, *path;
-    const char *projector; // or NULL; if `path` is a folder, ask model_folder_find_projector
+    Companions companions; // if `path` is a folder, ask model_folder_find_companions
     bool is_nested;        // it is neither a file at the top, nor the only model of a folder there
 } FoundModel;
 
 // Appends a FoundModel for each, in the order of their paths. Their texts are in `arena`.
 bool model_folder_scan(const char *folder, Arena *arena, Buffer *found, Error *error);
-// If `path` is a folder whose model is one GGUF model, sets `*projector` to that one's. Otherwise,
-// or if it has none, to NULL.
-bool model_folder_find_projector(const char *path, Arena *arena, const char **projector,
-                                 Error *error);
+// Those of the model in the folder `path`. It has none if it is a file, or holds several models.
+bool model_folder_find_companions(const char *path, Arena *arena, Companions *companions,
+                                  Error *error);

@@ -26,7 +26,9 @@ bool settings_load_alike(const Settings *first, const Settings *second) {
         if (setting->scope == SCOPE_LOAD && !value_is_equal(setting, first, second)) return false;
     }
     return !strcmp(first->projector ?: "", second->projector ?: "") &&
-           first->projector_stamp == second->projector_stamp;
+           first->projector_stamp == second->projector_stamp &&
+           !strcmp(first->drafter ?: "", second->drafter ?: "") &&
+           first->drafter_stamp == second->drafter_stamp;
 }
 
 static PlacementOptions settings_placement(const Settings *settings) {
@@ -81,9 +83,22 @@ bool settings_speculate(const Settings *settings) {
            settings->most_draft_count != 0 && !(settings->draft_types & DRAFT_TYPES_NONE);
 }
 
+bool settings_allow_head(const Settings *settings, CompanionKind kind) {
+    DraftOptions drafts = draft_types_options(settings->draft_types);
+    return drafts.kinds ? drafts.kinds >> (kind == COMPANION_MTP ? DRAFT_MTP : DRAFT_EAGLE3) & 1
+                        : !drafts.has_kinds || draft_is_named(settings->draft);
+}
+
+// An EAGLE-3 head is somebody else's work, and is used only on request.
+bool settings_want_companion(const Settings *settings, CompanionKind kind) {
+    if (kind == COMPANION_PROJECTOR) return !settings->mmproj && !settings->no_mmproj;
+    return settings_speculate(settings) && !draft_is_named(settings->draft) &&
+           settings_allow_head(settings, kind) &&
+           (kind == COMPANION_MTP || settings->draft_types >> DRAFT_EAGLE3 & 1);
+}
+
 static DraftOptions settings_drafts(const Settings *settings) {
-    DraftOptions drafts =
-        draft_types_options(settings->draft_types, draft_is_named(settings->draft));
+    DraftOptions drafts = draft_types_options(settings->draft_types);
     drafts.most_count = MAX(settings->most_draft_count, 0);
     drafts.least_count = MIN(settings->forced_draft_count, drafts.most_count ?: INT_MAX);
     return drafts;

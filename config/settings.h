@@ -4,6 +4,7 @@
 // them.
 #pragma once
 
+#include "config/companions.h"
 #include "engine/engine.h"
 #include "engine/requests/sampling_fields.h"
 
@@ -57,10 +58,11 @@ typedef struct {
     const char *mmproj;
     bool no_mmproj; // never set beside `mmproj` in a catalog's entry
     int image_max_tokens;
-    // The catalog sets these for each model: `mmproj`, or what it found beside `model`, or NULL.
-    const char *projector;
-    uint64_t projector_stamp;         // changes when that file is replaced
-    bool is_given[SETTING_MAX_COUNT]; // by a flag or a variable, for each row of the table
+    // The catalog sets these for each model: the files that are named, or else those that it has
+    // found beside `model`, or NULL.
+    const char *projector, *drafter;
+    uint64_t projector_stamp, drafter_stamp; // each changes when its file is replaced
+    bool is_given[SETTING_MAX_COUNT];        // by a flag or a variable, for each row of the table
 
     const char *config_file, *models_dir, *kv_dir, *kv_store, *kv_store_ca_file;
     int models_max, turn_steps, sleep_idle_seconds, drain_seconds, drain_delay_seconds,
@@ -121,6 +123,10 @@ bool settings_load_alike(const Settings *first, const Settings *second);
 Checkpoint *settings_open_checkpoint(const Settings *settings, const char *path, Error *error);
 // Whether tokens are guessed ahead at all.
 bool settings_speculate(const Settings *settings);
+// Whether --spec-type lets the model have that kind of companion as its drafter.
+bool settings_allow_head(const Settings *settings, CompanionKind kind);
+// Whether the model is to use one that is found with it.
+bool settings_want_companion(const Settings *settings, CompanionKind kind);
 EngineOptions settings_engine_options(const Settings *settings);
 // The size of the worker pool: --threads, or else what suits this machine.
 int settings_thread_count(const Settings *settings);

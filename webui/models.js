@@ -47,6 +47,7 @@ function factsOf({ plan, status, level }) {
     ["Format", `${plan.architecture}, ${compact(plan.parameters)}, ${plan.format}`],
     ["Context", `${count(plan.context_tokens)} tokens`],
     ["Weights", bytes(plan.weight_bytes)],
+    ["Drafter", plan.drafter && `${plan.drafter}, ${bytes(plan.drafter_bytes ?? 0)}`],
     ["KV pool", `${bytes(plan.pool_bytes)} at ${count(plan.kv_bits)} bits`],
     ["Memory", status === "loading" ? "" : held],
   ].filter(([, value]) => value);

@@ -88,7 +88,7 @@ interface Slot {
   progress?: { done_bytes: number; total_bytes: number };
   plan?: Record<"architecture" | "device" | "format", string> &
     Record<"parameters" | "context_tokens" | "kv_bits", number> &
-    Sizes & { shares: Share[] };
+    Sizes & { shares: Share[]; drafter?: string; drafter_bytes?: number };
   pages?: Record<"used" | "shared" | "cached" | "free", number>;
   requests: RequestGlance[];
 }

@@ -27,7 +27,7 @@ static void slot_forget(Slot *slot) {
 static bool slot_rehearse(Slots *slots, Slot *slot, Error *error) {
     const Settings *settings = &slot->entry->settings;
     HubModel found = {0};
-    if (settings->model || hub_find_model(settings, &found, error))
+    if (hub_fetch_model(settings, HUB_CACHE_ONLY, NULL, &found, error))
         slot->model = slot_open_model(slot, &found, &slot->options, error);
     hub_model_free(&found);
     if (!slot->model) return false;

@@ -8,10 +8,16 @@
 #include "base/meter.h"
 #include "config/settings.h"
 
+// Paths for checkpoint_open. The `data` of one that did not come from the hub is NULL.
 typedef struct {
-    Buffer path;      // for checkpoint_open
-    Buffer projector; // its `data` is NULL if there is none
+    Buffer path, projector, drafter;
 } HubModel;
+
+typedef enum {
+    HUB_CACHE_ONLY,
+    HUB_AS_NEEDED, // the hub is asked only for what the cache lacks
+    HUB_PULL,      // the hub's newest commit is fetched
+} HubAccess;
 
 // Fetches `reference`, which is OWNER/REPO[:QUANT], and appends a path for checkpoint_open. Without
 // `refresh`, a complete copy in the cache is used and the network is not touched; one from an older
@@ -19,11 +25,9 @@ typedef struct {
 // A model that could not be loaded, even with the `overrides` of --override-kv, is refused first.
 bool hub_fetch(const char *reference, const char *overrides, bool refresh, Meter *meter,
                Buffer *path, Error *error);
-// The same for `hf_repo`, with the files that the model needs for pictures, unless the settings
-// have `mmproj` or `no_mmproj`. If a complete copy lacks those, the hub is asked for them until it
-// has answered once; the copy serves all the same.
-bool hub_fetch_model(const Settings *settings, bool refresh, Meter *meter, HubModel *model,
+// The same for all that the settings name on the hub, if anything: the model with the companions
+// that they want, and its drafter. If a complete copy lacks companions, the hub is asked for them
+// until it has answered once; the copy serves all the same.
+bool hub_fetch_model(const Settings *settings, HubAccess access, Meter *meter, HubModel *model,
                      Error *error);
-// The same for a model that is in the cache, without the network.
-bool hub_find_model(const Settings *settings, HubModel *model, Error *error);
 void hub_model_free(HubModel *model);

@@ -116,6 +116,7 @@ static bool preview_check_model(const Checkpoint *checkpoint, Error *error) {
 bool hub_preview_check(HubRepository *repository, const char *entry, Error *error) {
     const HubFile *file = hub_repository_find(repository, entry);
     if (!file || !file->hash) return true; // the list is the cache's, so nothing is downloaded
+    if (repository->role != HUB_MODEL) return true; // a drafter can be judged only with its model
     const char *path = hub_repository_path(repository, entry);
     if (!path) return error_memory(error);
     Preview preview = {repository, .error = error};

@@ -3,9 +3,13 @@
 #include <ctype.h>
 #include <unistd.h>
 
+#include "base/common.h"
 #include "server/hub/transfer.h"
 
-enum { MAX_LIST_PAGES = 100 };
+enum {
+    MAX_LIST_PAGES = 100,
+    MOST_OPTIONAL_SECONDS = 5, // that a silent hub may hold up a model which could start
+};
 
 // ---- Listing ----
 
@@ -86,7 +90,7 @@ static bool hub_find_head(Transfer *transfer) {
            hub_repository_set_commit(repository, json_text(json_get(head, "sha")), transfer->error);
 }
 
-static bool hub_list(HubRepository *repository, bool moves_to_head, Error *error) {
+static bool hub_list_now(HubRepository *repository, bool moves_to_head, Error *error) {
     Buffer page = {0};
     Transfer transfer = {.repository = repository, .error = error, .body = &page};
     if (!transfer_open(&transfer)) return false;
@@ -94,6 +98,17 @@ static bool hub_list(HubRepository *repository, bool moves_to_head, Error *error
     bool ok = (!moves_to_head || hub_find_head(&transfer)) && hub_list_files(&transfer);
     transfer_close(&transfer);
     buffer_free(&page);
+    return ok;
+}
+
+static bool hub_list(HubRepository *repository, bool moves_to_head, Error *error) {
+    long stall_seconds = repository->stall_seconds;
+    if (repository->is_optional) {
+        repository->stall_seconds = MIN(stall_seconds, MOST_OPTIONAL_SECONDS);
+        repository->tries_once = true;
+    }
+    bool ok = hub_list_now(repository, moves_to_head, error);
+    repository->stall_seconds = stall_seconds;
     return ok;
 }
 

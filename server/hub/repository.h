@@ -5,6 +5,7 @@
 
 #include "base/json.h"
 #include "base/meter.h"
+#include "config/companions.h"
 
 enum { HUB_SHA1_DIGITS = 40, HUB_SHA256_DIGITS = 64 };
 
@@ -24,8 +25,16 @@ typedef struct {
     Buffer bytes;
 } HubWindow;
 
+// What a repository is fetched for.
+typedef enum {
+    HUB_MODEL,
+    HUB_DRAFTER,   // a head or a draft model that was named
+    HUB_ASSISTANT, // Gemma 4's, which was guessed from its model's name
+} HubRole;
+
 typedef struct {
     Arena arena;
+    HubRole role;
     const char *name;     // OWNER/REPO
     const char *endpoint; // with no final slash
     const char *token;    // or NULL
@@ -33,6 +42,8 @@ typedef struct {
     const char *ca_file, *ca_folder;
     const char *offline_variable; // the one that forbids the network, or NULL
     bool tries_once;              // to list the files, since there is a copy to fall back on
+    bool is_optional;             // likewise, and briefly, since a model can start without them
+    bool is_pull;                 // it goes to the hub even if the cache has a copy
     long stall_seconds;
     const char *overrides;            // of the model's keys, for the preview
     Meter *meter;                     // or NULL
@@ -40,7 +51,7 @@ typedef struct {
     const char *commit, *snapshot;    // and that commit's folder
     Buffer files;                     // of HubFile
     HubWindow window;
-    bool wants_pictures;
+    bool wants[COMPANION_KIND_COUNT];
     const char *gguf_name; // of the model that was taken last; NULL for a folder of safetensors
 } HubRepository;
 

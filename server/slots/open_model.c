@@ -5,6 +5,8 @@
 
 #include "base/log.h"
 #include "config/adapter_list.h"
+#include "config/draft_types.h"
+#include "server/slots/drafter_files.h"
 
 // A model without a usable template of its own still serves completions.
 static bool open_model_load_template(OpenModel *model, const char *path, Error *error) {
@@ -27,6 +29,34 @@ static bool open_model_add_adapters(OpenModel *model, const char *list, Error *e
     }
     arena_free(&arena);
     return ok;
+}
+
+// A folder's file of MTP layers is no drafter if it is one of the model's own shards. A drafter
+// that is named is used, unless --spec-type names other kinds of learned drafter.
+static bool open_model_add_drafter(OpenModel *model, const char *path, const Settings *settings,
+                                   DraftOptions *options, Error *error) {
+    Checkpoint *checkpoint = model->checkpoint;
+    if (!path) return true;
+    if (!checkpoint_add_drafter(checkpoint, path, error)) return false;
+    bool is_named = draft_is_named(settings->draft),
+         is_lacking = drafter_is_lacking(checkpoint->drafter);
+    if (is_lacking) log_warning("%s is not used: pagoda has no DFlash or DSpark", path);
+    if (is_lacking || (!is_named && drafter_is_part_of(checkpoint->drafter, checkpoint))) {
+        checkpoint_close(checkpoint->drafter);
+        checkpoint->drafter = NULL;
+    } else if (is_named && !options->kinds) {
+        options->has_kinds = true;
+        options->kinds =
+            1 << DRAFT_MODEL | 1 << DRAFT_MTP | 1 << DRAFT_ASSISTANT | 1 << DRAFT_EAGLE3;
+    }
+    return true;
+}
+
+static bool open_model_check(const OpenModel *model, const Settings *settings, Error *error) {
+    const EngineInfo *info = engine_info(model->engine);
+    return (!info->generates || model_defaults_check(&model->model_defaults, settings, error)) &&
+           (info->drafter != DRAFT_MODEL ||
+            drafter_check_tokens(model->checkpoint->drafter, model->tokenizer, error));
 }
 
 static bool open_model_add_tower(OpenModel *model, const char *path, Error *error) {
@@ -52,29 +82,45 @@ static void open_model_start_engine(OpenModel *model, const char *path, const ch
     if (model->tower) checkpoint_rest(model->tower);
 }
 
-OpenModel *open_model_create(const char *path, const char *mmproj, const Settings *settings,
-                             Workers *workers, const EngineOptions *options, Error *error) {
+static OpenModel *open_model_try(ModelPaths paths, const Settings *settings, Workers *workers,
+                                 EngineOptions options, Error *error) {
     OpenModel *model = calloc(1, sizeof *model);
     if (!model) {
         error_memory(error);
         return NULL;
     }
-    model->checkpoint = settings_open_checkpoint(settings, path, error);
-    const char *drafter = options->speculates ? settings->draft.path : NULL;
+    model->checkpoint = settings_open_checkpoint(settings, paths.model, error);
     if (model->checkpoint && open_model_add_adapters(model, settings->adapters, error) &&
-        (!drafter || checkpoint_add_drafter(model->checkpoint, drafter, error)) &&
+        open_model_add_drafter(model, paths.drafter, settings, &options.drafts, error) &&
         model_defaults_read(&model->model_defaults, model->checkpoint, error) &&
         task_prompts_read(&model->task_prompts, model->checkpoint, error))
         model->tokenizer = tokenizer_load(model->checkpoint, error);
     if (model->tokenizer && open_model_load_template(model, settings->chat_template_file, error))
-        open_model_start_engine(model, path, mmproj, settings, workers, *options, error);
-    if (!model->engine || (engine_info(model->engine)->generates &&
-                           !model_defaults_check(&model->model_defaults, settings, error))) {
+        open_model_start_engine(model, paths.model, paths.projector, settings, workers, options,
+                                error);
+    if (!model->engine || !open_model_check(model, settings, error)) {
         open_model_free(model);
         return NULL;
     }
     checkpoint_rest(model->checkpoint);
     malloc_trim(0); // the parsed metadata was tens of megabytes, which malloc would keep
+    return model;
+}
+
+// A drafter that nobody has asked for must not keep a model from answering.
+OpenModel *open_model_create(ModelPaths paths, const Settings *settings, Workers *workers,
+                             const EngineOptions *options, Error *error) {
+    if (options->speculates && settings->draft_types & DRAFT_TYPES_LACKING)
+        log_warning("pagoda has no draft-dflash or draft-dspark, so %s goes without", paths.model);
+    OpenModel *model = open_model_try(paths, settings, workers, *options, error);
+    if (model || !paths.drafter || draft_is_named(settings->draft) || options->drafts.has_kinds ||
+        error->kind == ERROR_MEMORY)
+        return model;
+    Error problem = *error;
+    error->kind = ERROR_NONE;
+    model = open_model_try((ModelPaths){paths.model, paths.projector}, settings, workers, *options,
+                           error);
+    if (model) log_warning("%s is not used: %s", paths.drafter, problem.message);
     return model;
 }
 

@@ -18,9 +18,15 @@ typedef struct {
     Engine *engine;
 } OpenModel;
 
-// The engine starts asleep. Of the settings it reads the template and the adapters.
-OpenModel *open_model_create(const char *path, const char *mmproj, const Settings *settings,
-                             Workers *workers, const EngineOptions *options, Error *error);
+// The last two may be NULL.
+typedef struct {
+    const char *model, *projector, *drafter;
+} ModelPaths;
+
+// The engine starts asleep. Of the settings it reads the template and the adapters, and whether
+// the projector and the drafter were asked for. If not, the model opens even if they are unusable.
+OpenModel *open_model_create(ModelPaths paths, const Settings *settings, Workers *workers,
+                             const EngineOptions *options, Error *error);
 // No request may be using it.
 void open_model_free(OpenModel *model);
 

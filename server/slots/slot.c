@@ -25,10 +25,15 @@ void slot_free(Slot *slot) {
 OpenModel *slot_open_model(const Slot *slot, const HubModel *fetched, const EngineOptions *options,
                            Error *error) {
     const Settings *settings = &slot->entry->settings;
-    const char *projector = settings->projector ?: fetched->projector.data;
-    OpenModel *model = open_model_create(settings->model ?: fetched->path.data, projector, settings,
-                                         slot->home->workers, options, error);
-    if (model && projector) log_info("%s: the projector is %s", slot->entry->name, projector);
+    ModelPaths paths = {settings->model ?: fetched->path.data,
+                        settings->projector ?: fetched->projector.data,
+                        settings->drafter ?: fetched->drafter.data};
+    OpenModel *model = open_model_create(paths, settings, slot->home->workers, options, error);
+    if (model && paths.projector)
+        log_info("%s: the projector is %s", slot->entry->name, paths.projector);
+    DraftKind kind = model ? engine_info(model->engine)->drafter : DRAFT_NONE;
+    if (kind && kind != DRAFT_SELF && model->checkpoint->drafter)
+        log_info("%s: the drafter is %s", slot->entry->name, paths.drafter);
     return model;
 }
 
@@ -40,9 +45,8 @@ static void job_open(Slot *slot) {
     if (slot->job.checks && open_model_check_unchanged(slot->model, error)) return;
     if (slot->job.checks) log_info("%s: %s", slot->entry->name, error->message);
     HubModel fetched = {0};
-    slot->job.is_downloading = !settings->model;
-    bool ok =
-        settings->model || hub_fetch_model(settings, false, &slot->job.meter, &fetched, error);
+    slot->job.is_downloading = settings->hf_repo || settings->draft.hf_repo;
+    bool ok = hub_fetch_model(settings, HUB_AS_NEEDED, &slot->job.meter, &fetched, error);
     slot->job.is_downloading = false;
     if (ok) slot->job.opened = slot_open_model(slot, &fetched, &slot->job.options, error);
     if (slot->job.opened) error->kind = ERROR_NONE;

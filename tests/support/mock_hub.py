@@ -1,4 +1,4 @@
-"""A Hugging Face hub on the loopback interface, with one repository and faults on demand."""
+"""A Hugging Face hub on the loopback interface, with faults on demand."""
 
 import hashlib
 import json
@@ -36,10 +36,15 @@ class Handler(BaseHTTPRequestHandler):
         if self.command == "GET":
             self.wfile.write(body[:cut_at])
 
+    @property
+    def files(self):
+        repository = "/".join(self.path.removeprefix("/api/models").split("/")[1:3])
+        return self.server.repositories.get(repository, self.server.files)
+
     def list_files(self, query):
         hub = self.server
         start = int(parse_qs(query).get("cursor", [0])[0])
-        entries = [describe(*file) | hub.entry_changes for file in hub.files.items()]
+        entries = [describe(*file) | hub.entry_changes for file in self.files.items()]
         headers = {}
         if start + PAGE_SIZE < len(entries):
             path = urlsplit(self.path).path
@@ -48,7 +53,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def send_file(self, name):
         hub = self.server
-        data = hub.files[name]
+        data = self.files[name]
         headers = {"ETag": f'"{blob_name(name, data)}"', "X-Repo-Commit": hub.commit}
         if self.command == "HEAD":
             return self.answer(200, data, headers)
@@ -89,6 +94,8 @@ class Handler(BaseHTTPRequestHandler):
         url = urlsplit(self.path)
         if hub.status != 200:
             self.answer(hub.status)
+        elif self.files is None:
+            self.answer(404)
         elif hub.api_faults and url.path.startswith("/api/"):
             status, headers = hub.api_faults.pop(0)
             self.answer(status, headers=headers)
@@ -112,7 +119,8 @@ class MockHub(ThreadingHTTPServer):
             context.load_cert_chain(*certificate)
             self.socket = context.wrap_socket(self.socket, server_side=True)
         self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{self.server_port}"
-        self.files = files
+        self.files = files  # of every repository but these:
+        self.repositories = {}  # the files for each name, or None if it does not exist
         self.commit = "a" * 40
         self.status = 200  # any other is the answer to every request
         self.redirect_url = None  # of another hub, for downloads

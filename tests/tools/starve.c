@@ -48,7 +48,7 @@ static bool load(Life *life, Error *error) {
                              .memory_bytes = 1 << 30,
                              .store = life->store};
     life->model =
-        open_model_create(life->path, NULL, &(Settings){0}, life->workers, &options, error);
+        open_model_create((ModelPaths){life->path}, &(Settings){0}, life->workers, &options, error);
     return life->model;
 }
 

@@ -455,6 +455,61 @@ static void assert_projector(const char *name, const char *wanted) {
     assert_string_equal(settings_of(name)->projector ?: "none", wanted);
 }
 
+static void assert_drafter(const char *name, const char *wanted) {
+    assert_string_equal(settings_of(name)->drafter ?: "none", wanted);
+}
+
+static void named_drafter_goes_only_with_its_model(void **state) {
+    (void)state;
+    assert_true(
+        LOAD_FILE("[c]\nm=c\nmd=e\n[d]\nm=d\n[a]\ntemp=0\n[off]\nm=c\nmd=e\nspec-type=none\n", "-m",
+                  "a", "-md", "x", "-m", "b", "-hfd", "o/r"));
+    assert_drafter("a", "x");
+    assert_drafter("b", "none");
+    assert_drafter("c", "etc/e");
+    assert_drafter("d", "none");
+    assert_drafter("off", "none");
+    assert_string_equal(settings_of("b")->draft.hf_repo, "o/r");
+    assert_false(settings_of("a")->draft.hf_repo || settings_of("d")->draft.hf_repo);
+
+    assert_true(LOAD("-m", "a", "-md", "x", "--spec-type", "draft-dflash"));
+    assert_drafter("a", "none");
+    assert_refused(LOAD("-m", "a", "-md", "x", "-hfd", "o/r"), "both name a drafter for a");
+}
+
+static void head_is_found_beside_its_model(void **state) {
+    (void)state;
+    static const char *const files[] = {"m/a-Q4_K_M.gguf",
+                                        "m/a-Q6_K.gguf",
+                                        "m/mtp-a-Q4_K_M.gguf",
+                                        "m/mtp-a-Q4_0.gguf",
+                                        "m/mtp-a-Q5_0.gguf",
+                                        "m/eagle3-a.gguf",
+                                        "m/b.gguf",
+                                        "m/mtp-c.gguf",
+                                        "m/one/x-Q4_K_M.gguf",
+                                        "m/one/mtp-y.gguf",
+                                        "m/one/mtp-y-Q4_0.gguf",
+                                        "m/st/model.safetensors",
+                                        "m/st/mtp.safetensors"};
+    for (size_t i = 0; i < COUNT_OF(files); i++) save(files[i], TEXT(""));
+    assert_true(LOAD_FILE("[b]\ntemp=0\n[a-Q6_K]\ntemp=0\n", "--models-dir", "m"));
+    assert_names("a-Q4_K_M a-Q6_K b one st");
+    assert_drafter("a-Q4_K_M", "m/mtp-a-Q4_K_M.gguf");
+    assert_drafter("a-Q6_K", "m/mtp-a-Q5_0.gguf");
+    assert_drafter("b", "none");
+    assert_drafter("one", "m/one/mtp-y.gguf");
+    assert_drafter("st", "m/st/mtp.safetensors");
+
+    assert_true(LOAD("--models-dir", "m", "--spec-type", "draft-eagle3"));
+    assert_drafter("a-Q6_K", "m/eagle3-a.gguf");
+    assert_drafter("one", "none");
+    assert_true(LOAD("--models-dir", "m", "--spec-type", "ngram"));
+    assert_drafter("one", "none");
+    assert_true(LOAD("--models-dir", "m", "--no-speculation"));
+    assert_drafter("one", "none");
+}
+
 static void loose_projector_must_be_named_for_its_model(void **state) {
     (void)state;
     static const char *const pairs[][3] = {
@@ -607,6 +662,8 @@ int main(void) {
         TEST(loose_projector_must_be_named_for_its_model),
         TEST(projector_is_found_in_the_models_own_folder),
         TEST(settings_beat_a_found_projector),
+        TEST(named_drafter_goes_only_with_its_model),
+        TEST(head_is_found_beside_its_model),
         TEST(most_models_share_what_they_inherit),
         TEST(long_line_is_read_whole_or_refused),
     };

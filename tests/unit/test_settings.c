@@ -69,6 +69,37 @@ static void flag_beats_variable_beats_default(void **state) {
     assert_non_null(strstr(error.message, "PAGODA_PORT cannot be 'nonsense'"));
 }
 
+static DraftOptions drafts(void) {
+    return settings_engine_options(&settings).drafts;
+}
+
+static void draft_flags_are_read_in_llama_server_s_spellings(void **state) {
+    (void)state;
+    assert_true(PARSE("-m", "a", "--draft-min", "5", "--spec-draft-model", "d"));
+    assert_string_equal(settings.draft.path, "d");
+    assert_false(drafts().no_ngrams || drafts().least_count || drafts().most_count);
+
+    assert_true(PARSE("-m", "a", "--spec-type", "draft-mtp", "--draft-max", "3", "-hfrd", "o/r",
+                      "--spec-draft-n-force", "5"));
+    assert_string_equal(settings.draft.hf_repo, "o/r");
+    assert_true(drafts().has_kinds && drafts().no_ngrams);
+    assert_int_equal(drafts().kinds, 1 << DRAFT_MTP | 1 << DRAFT_ASSISTANT);
+    assert_true(drafts().most_count == 3 && drafts().least_count == 3);
+
+    assert_true(
+        PARSE("-m", "a", "--spec-type", "draft-self,draft-dflash", "--spec-type", "ngram-mod"));
+    assert_true(drafts().kinds == 1 << DRAFT_SELF && !drafts().no_ngrams);
+    assert_true(PARSE("-m", "a", "--spec-type", "ngram-map-k"));
+    assert_true(drafts().has_kinds && !drafts().kinds && !drafts().no_ngrams);
+    assert_true(PARSE("-m", "a", "--spec-type", "draft-dspark"));
+    assert_true(settings_speculate(&settings) && !drafts().has_kinds && !drafts().no_ngrams);
+
+    assert_true(PARSE("-m", "a", "--spec-type", "none") && !settings_speculate(&settings));
+    assert_true(PARSE("-m", "a", "--draft", "0") && !settings_speculate(&settings));
+    assert_false(PARSE("-m", "a", "--spec-type", "ngram,medusa"));
+    assert_non_null(strstr(error.message, "--spec-type cannot be 'ngram,medusa': expected none"));
+}
+
 static void llama_server_command_line_is_read(void **state) {
     (void)state;
     assert_true(PARSE("-m", "a.gguf", "--jinja", "-fa", "-ngl", "-1", "--flash-attn", "on", "-t",
@@ -301,6 +332,7 @@ int main(void) {
         cmocka_unit_test(flags_reach_the_engine_in_every_spelling),
         cmocka_unit_test_teardown(flag_beats_variable_beats_default, clear_environment),
         cmocka_unit_test(llama_server_command_line_is_read),
+        cmocka_unit_test(draft_flags_are_read_in_llama_server_s_spellings),
         cmocka_unit_test(picture_flags_are_read_in_llama_server_s_spellings),
         cmocka_unit_test(placement_is_read_in_llama_server_s_spellings),
         cmocka_unit_test(models_are_repeated_and_mixed),
