@@ -106,8 +106,8 @@ $(BUILD)/pagoda: $(BUILD)/server/main.o $(BUILD)/libpagoda.a
 $(C_TESTS) $(TOOLS): %: %.o $(BUILD)/libsupport.a $(BUILD)/libpagoda.a
 	$(LINK) -lcmocka $(call run_path,:$$ORIGIN/../..)
 
-$(BUILD)/tests/kernel/test_ops: $(patsubst %,$(BUILD)/tests/kernel/%.o,rig attention elements experts pictures \
-	recurrence emulated_avx512)
+$(BUILD)/tests/kernel/test_ops: $(patsubst %,$(BUILD)/tests/kernel/%.o,rig attention drafts elements experts \
+	pictures recurrence emulated_avx512)
 
 # Without CFLAGS: a sanitizer has an allocator of its own.
 $(BUILD)/tests/preload/%.so: tests/preload/%.c tests/preload/scarcity.h

@@ -6,19 +6,56 @@
 #include "kernels/stages/cut.h"
 #include "kernels/stages/stages.h"
 
+static int placement_layer_share(const Placement *placement, int layer) {
+    int share = 0;
+    while (share + 1 < placement->share_count && placement->shares[share + 1].first_layer <= layer)
+        share++;
+    return share;
+}
+
+static int op_cache_layer(Op op) {
+    int *layers[OP_MOST_FIELDS];
+    return op_fields(&op, FIELD_CACHE_LAYER, layers) ? *layers[0] : -1;
+}
+
+static bool op_has_weight(const Op *op, int weight) {
+    int weights[OP_MOST_FIELDS];
+    for (int i = op_list(op, FIELD_WEIGHT, weights); i--;) {
+        if (weights[i] == weight) return true;
+    }
+    return false;
+}
+
+// An op of a drafter goes where the model has its cache layer, or its table. A table that is also
+// the output matrix is then read on the last share, with the rest of the drafter.
+static int drafters_share(const Program *program, const uint8_t *shares, const Op *op, int usual) {
+    int layer = op_cache_layer(*op), table = op_is(op, OP_LOOKS_UP) ? op->embed.table : 0;
+    for (int i = program->draft_op; (layer >= 0 || table) && i--;) {
+        const Op *own = &program->ops[i];
+        if (table ? op_has_weight(own, table) : op_cache_layer(*own) == layer) return shares[i];
+    }
+    return usual;
+}
+
 // Each op's share. The caller frees it. NULL if there is no memory.
 static uint8_t *placement_list_ops(const Placement *placement, const Model *model) {
     const Program *program = &model->main->program;
     uint8_t *shares = malloc((size_t)program->op_count);
-    for (int i = 0, share = 0; shares && i < program->op_count; i++) {
-        int layer = BUFFER_ITEMS(&model->main->op_layers, int)[i];
-        while (share + 1 < placement->share_count &&
-               placement->shares[share + 1].first_layer <= layer)
-            share++;
+    for (int i = 0; shares && i < program->op_count; i++) {
         const Op *op = &program->ops[i];
-        bool is_first = op_is(op, OP_LOOKS_UP) ||
-                        (op_is(op, OP_IS_ROUTED) && layer < placement->host_expert_layer_count);
-        shares[i] = is_first ? 0 : (uint8_t)share;
+        int layer = BUFFER_ITEMS(&model->main->op_layers, int)[i];
+        int share = placement_layer_share(placement, layer);
+        // A drafter's experts are on the host if those of the model's last layer are.
+        if (op_is(op, OP_IS_ROUTED) &&
+            MIN(layer, model->config.layer_count - 1) < placement->host_expert_layer_count) {
+            share = 0;
+        } else if (program->draft_op && i >= program->draft_op &&
+                   model->main->draft.kind != DRAFT_SELF) {
+            share = drafters_share(program, shares, op, share);
+        } else if (op_is(op, OP_LOOKS_UP)) {
+            share = 0;
+        }
+        shares[i] = (uint8_t)share;
     }
     return shares;
 }

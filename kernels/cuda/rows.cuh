@@ -79,6 +79,23 @@ DEVICE bool fill_clamped(const Step &, const GpuRowsArguments &rows, Piece &piec
     return true;
 }
 
+// The second input may start at any channel.
+DEVICE bool fill_joined(const Step &, const GpuRowsArguments &rows, Piece &piece) {
+    const float *first = float_row(rows.input, rows.input_width, piece.row);
+    const float *second = float_row(rows.scale, rows.width - rows.input_width, piece.row);
+    UNROLLED for (int i = 0; i < LANE_VALUES; i++) {
+        int at = piece.column + i;
+        if (piece.has(i))
+            piece.values[i] = at < rows.input_width ? first[at] : second[at - rows.input_width];
+    }
+    return true;
+}
+
+DEVICE bool fill_recalled(const Step &step, const GpuRowsArguments &rows, Piece &piece) {
+    piece.load(float_row(rows.input, rows.width, step.row(piece.row).recalled_row), piece.values);
+    return true;
+}
+
 DEVICE bool fill_selected(const Step &step, const GpuRowsArguments &rows, Piece &piece) {
     int last = step.output(piece.row).row;
     int first = rows.pooling == POOLING_LAST

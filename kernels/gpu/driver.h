@@ -15,7 +15,7 @@
 
 // A module exports its GpuDriver under this name. Raise the number when this file, launch.h or
 // layout.h changes, so that a module from another build is refused.
-#define GPU_DRIVER_SYMBOL pagoda_gpu_driver_7
+#define GPU_DRIVER_SYMBOL pagoda_gpu_driver_8
 
 enum { MOST_MARKS = 1 << 14, NUMERICS_BYTES = 96 };
 enum { COMPUTE_LANE = 0, TRANSFER_LANE_COUNT = 16, LANE_COUNT = 1 + TRANSFER_LANE_COUNT };

@@ -26,11 +26,12 @@ typedef struct {
     float epsilon, factor;          // the second of an embedding
     int32_t part_width, accumulate; // of a norm; an embedding that accumulates goes by part
     int32_t has_wide_scale;         // a norm's vectors are as wide as all of its parts
-    GpuAddress scale, bias;     // also a permutation's order, a merge's sinks and a clamp's bounds
+    // Also a permutation's order, a merge's sinks, a clamp's bounds and a join's second input.
+    GpuAddress scale, bias;
     GpuMatrix table, positions; // of an embedding, whose `input` is the last step's samples
     GpuCache cache;             // of a merge, whose `input` is the slots
     float limit;                // of a gate that is clamped, or 0
-    int32_t input_width;        // of a permutation or a multiplication; 0 for one factor
+    int32_t input_width;        // of a permutation, a join or a multiplication; 0 for one factor
     int32_t offset;             // in a picture's features
     Function function;          // of a multiplication
     Pooling pooling;

@@ -1,5 +1,5 @@
 // A program's memory on a card: how much it is, where each part lies, and setting it aside.
-#include "kernels/gpu/state.h"
+#include "kernels/gpu/split.h"
 
 enum {
     WEIGHT_ALIGNMENT = 256,
@@ -188,9 +188,9 @@ static void gpu_take_work(Taker *taker, GpuFeatures features, const Program *pro
                 factors_bytes, gpu_values_bytes(row_count, program->activations[op->output].width));
         if (op->kind == OP_SAMPLE) {
             int size = program->activations[op->input].width;
-            steered_bytes = gpu_values_bytes(row_count, size);
-            summary_count =
-                2 * (size_t)MIN(row_count, SAMPLE_MOST_SPREAD_ROWS) * sample_part_count(size);
+            size_t spread_count = (size_t)MIN(row_count, SAMPLE_MOST_SPREAD_ROWS);
+            steered_bytes = MAX(steered_bytes, gpu_values_bytes(row_count, size));
+            summary_count = MAX(summary_count, 2 * spread_count * sample_part_count(size));
         }
         if (op->kind != OP_ATTENTION) continue;
         const CacheLayer *layer = &program->cache_layers[op->attention.layer];
@@ -300,6 +300,23 @@ static bool gpu_check_op(const Gpu *gpu, const Op *op, Error *error) {
            error_set(error, ERROR_UNSUPPORTED, "a GPU needs heads that are a multiple of 8 wide");
 }
 
+static bool gpu_read_pass(const Gpu *gpu, GpuPass *pass, int first_op, Error *error) {
+    const Program *program = gpu->program;
+    pass->first_selected_op = first_op;
+    for (int i = first_op; i < program_pass_end(program, first_op); i++) {
+        Op op = program->ops[i];
+        int *layers[OP_MOST_FIELDS];
+        if (!gpu_check_op(gpu, &op, error)) return false;
+        if (op_fields(&op, FIELD_CACHE_LAYER, layers))
+            gpu_pass_add_layer(pass, &program->cache_layers[*layers[0]]);
+        if (op.kind == OP_SAMPLE) pass->vocabulary_size = gpu_width(gpu, op.input);
+        if (!op.selected && pass->first_selected_op++ < i)
+            return error_set(error, ERROR_UNSUPPORTED,
+                             "a GPU needs the ops on outputs to come last");
+    }
+    return true;
+}
+
 bool gpu_prepare(Device *device, const Program *program, const Capacity *capacity, Error *error) {
     Gpu *gpu = (Gpu *)device;
     gpu->program = program;
@@ -317,13 +334,8 @@ bool gpu_prepare(Device *device, const Program *program, const Capacity *capacit
         return error_set(error, ERROR_UNSUPPORTED, "the model has too many layers for a GPU");
     gpu_lay_out_weights(program, gpu->weight_offsets);
     program_lay_out_page(program, gpu_layer_bytes, gpu->layer_offsets);
-    for (int i = 0; i < program->op_count; i++) {
-        if (!gpu_check_op(gpu, &program->ops[i], error)) return false;
-        if (program->ops[i].selected) continue;
-        if (gpu->first_selected_op++ < i)
-            return error_set(error, ERROR_UNSUPPORTED,
-                             "a GPU needs the ops on outputs to come last");
-    }
-    return gpu_divide_memory(gpu, error) && gpu_pin_buffers(gpu, error) &&
+    return gpu_read_pass(gpu, &gpu->passes[0], 0, error) &&
+           (!program->draft_op || gpu_read_pass(gpu, &gpu->passes[1], program->draft_op, error)) &&
+           gpu_divide_memory(gpu, error) && gpu_pin_buffers(gpu, error) &&
            gpu_enter_card(gpu, error);
 }

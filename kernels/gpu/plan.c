@@ -314,6 +314,20 @@ static void plan_rescale(Planner *planner) {
     plan_rows(planner, op, KERNEL_CLAMP, rows);
 }
 
+static void plan_join(Planner *planner) {
+    const Gpu *gpu = planner->gpu;
+    const Op *op = planner->op;
+    plan_rows(planner, op, KERNEL_JOIN,
+              (GpuRowsArguments){values_address(gpu, op->input),
+                                 .scale = values_address(gpu, op->join.second),
+                                 .input_width = gpu_width(gpu, op->input)});
+}
+
+static void plan_recall(Planner *planner) {
+    plan_rows(planner, planner->op, KERNEL_RECALL,
+              (GpuRowsArguments){values_address(planner->gpu, planner->op->input)});
+}
+
 static void plan_select(Planner *planner) {
     plan_rows(planner, planner->op, KERNEL_SELECT,
               (GpuRowsArguments){values_address(planner->gpu, planner->op->input),
@@ -356,6 +370,8 @@ static void (*const PLANS[OP_KIND_COUNT])(Planner *) = {
     [OP_DELTA] = plan_delta,
     [OP_SCAN] = plan_scan,
     [OP_ADAPT] = plan_adapt,
+    [OP_JOIN] = plan_join,
+    [OP_RECALL] = plan_recall,
 };
 
 Bundle gpu_plan_bundle(const Gpu *gpu, int first_op, int row_count) {

@@ -3,6 +3,7 @@
 
 typedef struct {
     const Gpu *gpu;
+    const GpuPass *pass;
     Buffer *record;
     GpuStep step; // its counts grow as runs are added
     Splitter splitter;
@@ -21,13 +22,14 @@ static void writer_set(Writer *writer, uint32_t offset, int index, const void *i
     if (!writer->record->failed) memcpy(writer->record->data + offset + index * size, item, size);
 }
 
-// Entries that have left the window are not read.
+// Entries that no row of the pass sees are not read.
 static void writer_add_page_table(Writer *writer, const Run *run, int group, size_t page_count) {
     const Gpu *gpu = writer->gpu;
     GpuAddress *table = buffer_extend(writer->record, page_count * sizeof *table);
     size_t first = group_first_visible(&gpu->program->groups[group], run->position) / PAGE_TOKENS;
+    size_t end = writer->pass->groups >> group & 1 ? DIVIDE_UP(run_visible_end(run), PAGE_TOKENS) : 0;
     for (size_t i = 0; table && i < page_count; i++)
-        table[i] = i < first ? 0 : gpu_page_address(gpu, run->pages[group][i]);
+        table[i] = i < first || i >= end ? 0 : gpu_page_address(gpu, run->pages[group][i]);
 }
 
 static uint32_t writer_add_state(Writer *writer, const int32_t *pages, int page_count) {
@@ -52,15 +54,16 @@ static void writer_add_run(Writer *writer, const Run *run) {
 }
 
 static void writer_add_rows(Writer *writer, const Run *run) {
-    const Program *program = writer->gpu->program;
-    size_t page_count = DIVIDE_UP(run_visible_end(run), PAGE_TOKENS);
+    // A kernel looks a row's own page up, also if the row neither writes nor sees it.
+    int end = MAX(run_visible_end(run), run->position + run->row_count);
+    size_t page_count = DIVIDE_UP(end, PAGE_TOKENS);
     GpuRow row = {.page_tables = (uint32_t)writer->record->size,
                   .page_table_bytes = (uint32_t)(page_count * sizeof(GpuAddress)),
                   .run = writer->step.run_count,
                   .adapter = run->adapter,
                   .is_long = run->is_long,
                   .pooling_start = run->pooling_start};
-    for (int group = 0; program->cache_layer_count && group < program->group_count; group++)
+    for (int group = 0; writer->pass->groups >> group; group++)
         writer_add_page_table(writer, run, group, page_count);
     Split split = splitter_next(&writer->splitter, run);
     row.has_span_slots = split.by_spans;
@@ -69,6 +72,7 @@ static void writer_add_rows(Writer *writer, const Run *run) {
         row.token = run->earlier_output ? -run->earlier_output : run_token(run, row.position);
         row.visible_end = row_visible_end(&(Row){run, row.position});
         row.part = row_part(&(Row){run, row.position});
+        row.recalled_row = row_recalled(&(Row){run, row.position});
         row_coordinates(&(Row){run, row.position}, row.coordinates);
         const float *features = row_features(&(Row){run, row.position});
         row.features =
@@ -82,11 +86,8 @@ static void writer_add_rows(Writer *writer, const Run *run) {
 // After the run's rows.
 static void writer_add_outputs(Writer *writer, const Run *run) {
     if (!run->output_count) return;
-    const Program *program = writer->gpu->program;
     const Sampling *sampling = &run->sampling;
-    const Op *last = &program->ops[program->op_count - 1];
-    bool samples = last->kind == OP_SAMPLE; // or else a later stage does, on another device
-    size_t mask_bytes = DIVIDE_UP(gpu_width(writer->gpu, last->input), 32) * sizeof(uint32_t);
+    size_t mask_bytes = DIVIDE_UP(writer->pass->vocabulary_size, 32) * sizeof(uint32_t);
     GpuOutput output = {.temperature = sampling->temperature,
                         .top_p = sampling->top_p,
                         .min_p = sampling->min_p,
@@ -94,7 +95,7 @@ static void writer_add_outputs(Writer *writer, const Run *run) {
                         .top_count = sampling->logprobs ? sampling->top_count : -1};
     for (int left = run->output_count; left > 0; left--) {
         Row row = {run, run->position + run->row_count - left};
-        Steer steer = samples ? row_steer(&row) : (Steer){0};
+        Steer steer = writer->pass->vocabulary_size ? row_steer(&row) : (Steer){0};
         output.adjustment_count = steer.adjustment_count;
         output.adjustments =
             writer_add(writer, steer.adjustments, steer.adjustment_count * sizeof(Adjustment));
@@ -135,7 +136,7 @@ static void writer_add_tasks(Writer *writer, const Batch *batch, Splitter splitt
 
 void gpu_write_record(Gpu *gpu, const Batch *batch) {
     Splitter splitter = splitter_begin(gpu, batch);
-    Writer writer = {gpu, &gpu->next_record, .splitter = splitter};
+    Writer writer = {gpu, gpu_pass(gpu, batch), &gpu->next_record, .splitter = splitter};
     buffer_truncate(writer.record, 0);
     writer_add(&writer, NULL, sizeof(GpuStep));
     writer.step.rows = writer_add(&writer, NULL, batch->row_count * sizeof(GpuRow));

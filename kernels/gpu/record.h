@@ -32,6 +32,7 @@ STRUCTURE(GpuRow) {
     int32_t is_long, pooling_start; // as its run has them
     int32_t coordinates[3];         // for each Axis
     uint32_t features;              // of a picture's row
+    int32_t recalled_row;
 };
 
 STRUCTURE(GpuRun) {

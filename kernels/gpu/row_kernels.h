@@ -20,7 +20,9 @@
     X(ROUND, 10)      /* only rounds the output */ \
     X(PICTURE, 11) \
     X(RESCALE, 12) \
-    X(CLAMP, 13)
+    X(CLAMP, 13) \
+    X(JOIN, 14) \
+    X(RECALL, 15)
 // clang-format on
 
 #endif

@@ -33,24 +33,25 @@ static int run_section_count(const Run *run) {
     return section_of(run_visible_end(run) - 1) + 1;
 }
 
+void gpu_pass_add_layer(GpuPass *pass, const CacheLayer *layer) {
+    int sharer_count = layer->head_count / layer->kv_head_count;
+    int part_count = DIVIDE_UP(layer->latent_size, WARP_VALUES) ?: layer->kv_head_count;
+    pass->most_sharers = MAX(pass->most_sharers, sharer_count);
+    pass->fewest_sharers = MIN(pass->fewest_sharers ?: BLOCK_QUERIES, sharer_count);
+    pass->fewest_parts = MIN(pass->fewest_parts ?: part_count, part_count);
+    pass->groups |= 1u << layer->group;
+}
+
 // The layer with the fewest KV heads has work for the fewest warps, so it decides.
 Splitter splitter_begin(const Gpu *gpu, const Batch *batch) {
-    const Program *program = gpu->program;
-    Splitter splitter = {TASK_ROWS, 1, .slot_count = gpu_slot_count(program, &gpu->capacity)};
-    int part_count = 0, fewest_sharers = BLOCK_QUERIES; // a part is a KV head, or some of a latent
-    for (int i = 0; i < program->cache_layer_count; i++) {
-        const CacheLayer *layer = &program->cache_layers[i];
-        if (!layer->kv_head_count) continue; // another device has it
-        int sharer_count = layer->head_count / layer->kv_head_count;
-        splitter.sharer_count = MAX(splitter.sharer_count, sharer_count);
-        fewest_sharers = MIN(fewest_sharers, sharer_count);
-        int own_count = DIVIDE_UP(layer->latent_size, WARP_VALUES) ?: layer->kv_head_count;
-        if (!part_count || own_count < part_count) part_count = own_count;
-    }
+    const GpuPass *pass = gpu_pass(gpu, batch);
+    Splitter splitter = {TASK_ROWS, pass->most_sharers ?: 1,
+                         .slot_count = gpu_slot_count(gpu->program, &gpu->capacity)};
     if (gpu->features & (FEATURE_SHARED_ATTENTION | FEATURE_WARPGROUP_ATTENTION))
-        splitter.task_rows = BLOCK_QUERIES / fewest_sharers;
+        splitter.task_rows = BLOCK_QUERIES / (pass->fewest_sharers ?: BLOCK_QUERIES);
     for (const Run *run = batch->runs; run < batch->runs + batch->run_count; run++) {
-        int warp_count = part_count * DIVIDE_UP(run->row_count * splitter.sharer_count, TILE_ROWS);
+        int warp_count =
+            pass->fewest_parts * DIVIDE_UP(run->row_count * splitter.sharer_count, TILE_ROWS);
         splitter.fair_share += (double)warp_count * run_visible_end(run);
         splitter.kept_count += run_section_count(run);
     }

@@ -13,12 +13,15 @@ typedef struct {
 
 typedef struct {
     int task_rows;
-    int sharer_count;  // the most queries of a row that share a KV head, in any layer
+    int sharer_count;  // the most queries of a row that share a KV head, in any layer of the pass
     double fair_share; // the positions that each of the card's warps attends to, if all do alike
     int slot_count, used_count;
     int kept_count;      // of the free slots, for the runs still to come
     int most_span_slots; // that one run may take
 } Splitter;
+
+// For each op of a pass that has a cache layer.
+void gpu_pass_add_layer(GpuPass *pass, const CacheLayer *layer);
 
 Splitter splitter_begin(const Gpu *gpu, const Batch *batch);
 // Takes the batch's runs in order.

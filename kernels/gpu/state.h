@@ -56,6 +56,16 @@ typedef struct {
     Sample *samples;
 } Flight;
 
+// What a batch has to know of the ops that it goes through: those of the model, or of its drafter.
+typedef struct {
+    int first_selected_op; // all from here to its end are
+    int vocabulary_size;   // 0 unless it samples on this device
+    unsigned groups;       // a bit for each cache group that it uses
+    // Of its cache layers: how many queries of a row share a KV head, and the fewest parts that
+    // warps can attend to side by side. A part is a KV head, or some of a latent.
+    int most_sharers, fewest_sharers, fewest_parts;
+} GpuPass;
+
 typedef struct {
     Device device;
     Card *card;
@@ -71,8 +81,8 @@ typedef struct {
     size_t *weight_offsets, *layer_offsets;
     WeightBlock *blocks;
     int block_count;
-    int chunk_shift;       // the pool is allocated in chunks of two to this power of pages
-    int first_selected_op; // all from here on are
+    int chunk_shift; // the pool is allocated in chunks of two to this power of pages
+    GpuPass passes[2];
     Lane lanes[TRANSFER_LANE_COUNT];
     size_t staging_bytes;
     float **mailboxes; // pinned; for each activation, or NULL
@@ -147,6 +157,10 @@ static inline GpuAddress gpu_page_address(const Gpu *gpu, int32_t page) {
 
 static inline int gpu_width(const Gpu *gpu, int activation) {
     return gpu->program->activations[activation].width;
+}
+
+static inline const GpuPass *gpu_pass(const Gpu *gpu, const Batch *batch) {
+    return &gpu->passes[gpu->program->draft_op && batch->first_op >= gpu->program->draft_op];
 }
 
 // ---- transfer.c and pack.c ----

@@ -45,7 +45,7 @@ static Part step_part(Gpu *gpu, const Batch *batch, bool selected) {
     int count = selected ? batch->output_count : batch->row_count, bucket = 0;
     while (1 << bucket < count) bucket++;
     int first_op = batch->first_op, end_op = batch_end_op(batch, gpu->program);
-    int middle = MAX(first_op, MIN(gpu->first_selected_op, end_op));
+    int middle = MAX(first_op, MIN(gpu_pass(gpu, batch)->first_selected_op, end_op));
     *(selected ? &first_op : &end_op) = middle;
     return (Part){first_op, count ? end_op : first_op, bucket, &gpu->recordings[first_op][bucket]};
 }

@@ -92,12 +92,15 @@ static void trial_grouped_routes(Trial *trial) {
     trial_op(trial, op, 2 * 3);
 }
 
-// A permutation, and a norm whose two parts have their own weights.
+// A permutation, a norm whose two parts have their own weights, and a drafter's copies.
 static void trial_channels(Trial *trial, int input) {
     int order = trial_filled_weight(trial, FORMAT_F32, 1, WIDTH, (Filling){FILL_BACKWARDS, 1});
     trial_op(trial, (Op){OP_PERMUTE, .input = input, .permute.order = order}, WIDTH);
     NormOp norm = {{trial_weight(trial, FORMAT_F32, 1, WIDTH)}, .part_width = WIDTH / 2};
     trial_op(trial, (Op){OP_NORM, .input = input, .norm = norm}, WIDTH);
+    Op join = {OP_JOIN, .input = trial_embed(trial, FORMAT_BF16, OUTPUT_WIDTH)};
+    join.join.second = trial_op(trial, (Op){OP_RECALL, .input = join.input}, OUTPUT_WIDTH);
+    trial_op(trial, join, 2 * OUTPUT_WIDTH);
 }
 
 static void trial_recurrence(Trial *trial) {

@@ -18,7 +18,6 @@ typedef struct {
 typedef struct {
     Cut *cut;
     const Program *program;
-    int device_count;
     Traffic *traffic; // [stage][activation]
     Value *values;    // for each activation
 } Cutter;
@@ -37,12 +36,12 @@ static void add_hand_over(const Cutter *cutter, int from, int to, int activation
     value->holders |= 1u << cutter->cut->stages[to].device;
 }
 
-// Where each device has one stage, chunks may follow each other through them. So a value that skips
-// a stage goes through it too, or the next chunk's would overtake it.
+// Chunks may follow each other through a chain. So a value that skips a stage goes through it too,
+// or the next chunk's would overtake it.
 static void supply(const Cutter *cutter, int stage, int activation) {
     const Cut *cut = cutter->cut;
     const Value *value = &cutter->values[activation];
-    bool relays = cut->stage_count == cutter->device_count;
+    bool relays = cut->passes[stage >= cut->passes[0].stage_count].is_chain;
     for (int to = relays ? value->stage + 1 : stage; to <= stage; to++) {
         if (value->holders >> cut->stages[to].device & 1) continue;
         add_hand_over(cutter, relays ? to - 1 : value->stage, to, activation);
@@ -55,7 +54,7 @@ static void find_traffic(const Cutter *cutter) {
         for (int i = range->first_op; i < range->end_op; i++) {
             const Op *op = &cutter->program->ops[i];
             int inputs[OP_MOST_FIELDS];
-            for (int k = op_list(op, FIELD_ACTIVATION, inputs); k--;)
+            for (int k = op_list(op, FIELD_ACTIVATION, inputs); op->kind != OP_RECALL && k--;)
                 supply(cutter, stage, inputs[k]);
             if (op_updates(op)) supply(cutter, stage, op->output);
             if (op_is(op, OP_WRITES))
@@ -69,7 +68,9 @@ static void write_stage(const Cutter *cutter, int index) {
     const Program *program = cutter->program;
     Stage *stage = &cutter->cut->stages[index];
     Op *ops = cutter->cut->ops[stage->device];
-    int *count = &cutter->cut->shares[stage->device].op_count, first = *count;
+    Program *share = &cutter->cut->shares[stage->device];
+    int *count = &share->op_count, first = *count, features = cutter->cut->features;
+    if (stage->is_new) share->draft_op = first;
     for (int selected = 0; selected < 2; selected++) {
         for (int i = 0; i < program->activation_count; i++) {
             const Traffic *traffic = traffic_at(cutter, index, i);
@@ -78,7 +79,12 @@ static void write_stage(const Cutter *cutter, int index) {
             ops[(*count)++] = (Op){OP_RECEIVE, selected, .output = i};
         }
     }
-    for (int i = stage->first_op; i < stage->end_op; i++) ops[(*count)++] = program->ops[i];
+    for (const Op *op = program->ops + stage->first_op; op < program->ops + stage->end_op; op++) {
+        Op recall = {OP_RECEIVE, .output = op->output, .hand_over.stash = 1};
+        ops[(*count)++] = op->kind == OP_RECALL ? recall : *op;
+        if (op_writes(op, features))
+            ops[(*count)++] = (Op){OP_SEND, op->selected, .input = features, .hand_over.stash = 1};
+    }
     for (int i = 0; i < program->activation_count; i++) {
         const Traffic *traffic = traffic_at(cutter, index, i);
         if (traffic->sends) ops[(*count)++] = (Op){OP_SEND, traffic->sends_selected, .input = i};
@@ -144,14 +150,24 @@ static bool furnish(Program *share, Op *ops, const Program *program, Arena *aren
     return true;
 }
 
-static bool find_stages(Cut *cut, const Program *program, const uint8_t *op_devices, Arena *arena) {
-    cut->stages = ARENA_NEW(arena, Stage, program->op_count);
-    for (int i = 0; cut->stages && i < program->op_count; i++) {
-        if (!i || op_devices[i] != op_devices[i - 1])
-            cut->stages[cut->stage_count++] = (Stage){op_devices[i], i};
-        cut->stages[cut->stage_count - 1].end_op = i + 1;
+// Of the pass that starts at `first_op`.
+static CutPass find_stages(Cut *cut, const Program *program, const uint8_t *op_devices,
+                           int first_op) {
+    CutPass pass = {cut->stages + cut->stage_count, .is_chain = true};
+    unsigned seen = 0; // a bit for each device
+    for (int i = first_op; i < program_pass_end(program, first_op); i++) {
+        bool recalls = program->ops[i].kind == OP_RECALL;
+        if (recalls) cut->features = program->ops[i].input;
+        if (i == first_op || op_devices[i] != op_devices[i - 1] || recalls) {
+            bool is_new = !(seen >> op_devices[i] & 1);
+            pass.stages[pass.stage_count++] = (Stage){op_devices[i], i, .is_new = is_new};
+            pass.is_chain &= is_new;
+            seen |= 1u << op_devices[i];
+        }
+        pass.stages[pass.stage_count - 1].end_op = i + 1;
     }
-    return cut->stages != NULL;
+    cut->stage_count += pass.stage_count;
+    return pass;
 }
 
 static size_t count_share_ops(const Cutter *cutter, int device) {
@@ -159,7 +175,8 @@ static size_t count_share_ops(const Cutter *cutter, int device) {
     for (int index = 0; index < cutter->cut->stage_count; index++) {
         const Stage *stage = &cutter->cut->stages[index];
         if (stage->device != device) continue;
-        count += (size_t)(stage->end_op - stage->first_op);
+        for (int i = stage->first_op; i < stage->end_op; i++)
+            count += 1 + op_writes(&cutter->program->ops[i], cutter->cut->features);
         for (int i = 0; i < cutter->program->activation_count; i++)
             count += traffic_at(cutter, index, i)->sends + traffic_at(cutter, index, i)->receives;
     }
@@ -168,10 +185,13 @@ static size_t count_share_ops(const Cutter *cutter, int device) {
 
 bool cut_program(Cut *cut, const Program *program, const uint8_t *op_devices, int device_count,
                  Arena *arena, Error *error) {
-    *cut = (Cut){0};
-    if (!find_stages(cut, program, op_devices, arena)) return error_memory(error);
+    *cut = (Cut){.stages = ARENA_NEW(arena, Stage, program->op_count)};
+    if (!cut->stages) return error_memory(error);
+    cut->passes[0] = find_stages(cut, program, op_devices, 0);
+    if (program->draft_op)
+        cut->passes[1] = find_stages(cut, program, op_devices, program->draft_op);
     Cutter cutter = {
-        cut, program, device_count,
+        cut, program,
         ARENA_NEW(arena, Traffic, (size_t)cut->stage_count * program->activation_count),
         ARENA_NEW(arena, Value, program->activation_count)};
     if (!cutter.traffic || !cutter.values) return error_memory(error);

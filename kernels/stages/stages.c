@@ -16,24 +16,31 @@ typedef struct {
     size_t page_bytes[MAX_SHARES]; // a page is those of the devices, one after another
     Batch *chunks;
     Run *runs;
+    Mailbox stash; // the features, for all rows of a batch
 } Stages;
+
+#define FOR_STAGE_OPS(op, stages, stage)                                                           \
+    for (Op * (op) = (stages)->cut.ops[(stage)->device] + (stage)->first_op;                       \
+         (op) < (stages)->cut.ops[(stage)->device] + (stage)->end_op; (op)++)
 
 // ---- Preparing ----
 
-// Only where each device has one stage, so that all it sends goes to the next.
-static void stages_find_direct_ways(Stages *stages) {
-    Cut *cut = &stages->cut;
-    if (cut->stage_count != stages->count) return;
-    for (int index = 1; index < cut->stage_count; index++) {
-        const Stage *to = &cut->stages[index], *from = to - 1;
+static void stage_make_direct(Stages *stages, const Stage *stage, OpKind kind) {
+    FOR_STAGE_OPS (op, stages, stage) {
+        if (op->kind == kind) op->hand_over.is_direct = !op->hand_over.stash;
+    }
+}
+
+// Only in a chain, where all that a stage sends goes to the next.
+static void stages_find_direct_ways(Stages *stages, const CutPass *pass) {
+    for (int index = 1; pass->is_chain && index < pass->stage_count; index++) {
+        const Stage *to = &pass->stages[index], *from = to - 1;
         Device *taker = stages->devices[to->device];
         if (!taker->functions->reaches ||
             !taker->functions->reaches(taker, stages->devices[from->device]))
             continue;
-        for (Op *op = cut->ops[to->device] + to->first_op; op->kind == OP_RECEIVE; op++)
-            op->hand_over.is_direct = true;
-        for (Op *op = cut->ops[from->device] + from->end_op - 1; op->kind == OP_SEND; op--)
-            op->hand_over.is_direct = true;
+        stage_make_direct(stages, to, OP_RECEIVE);
+        stage_make_direct(stages, from, OP_SEND);
     }
 }
 
@@ -42,13 +49,17 @@ static bool stages_prepare(Device *device, const Program *program, const Capacit
     Stages *stages = (Stages *)device;
     stages->most_rows = capacity->row_count;
     stages->chunks = ARENA_NEW(&stages->arena, Batch, stages->chunk_count);
-    size_t run_count = stages->chunk_count > 1 ? 2 * (size_t)capacity->row_count : 0;
+    size_t run_count = 2 * (size_t)capacity->row_count;
     stages->runs = ARENA_NEW(&stages->arena, Run, run_count + stages->chunk_count);
     if (!stages->chunks || !stages->runs) return error_memory(error);
     if (!cut_program(&stages->cut, program, device->op_devices, stages->count, &stages->arena,
                      error))
         return false;
-    stages_find_direct_ways(stages);
+    size_t width = (size_t)program->activations[stages->cut.features].width;
+    stages->stash = (Mailbox){ARENA_NEW(&stages->arena, float, width * capacity->row_count), width};
+    if (!stages->stash.rows) return error_memory(error);
+    for (size_t i = 0; i < COUNT_OF(stages->cut.passes); i++)
+        stages_find_direct_ways(stages, &stages->cut.passes[i]);
     Capacity each = cut_capacity(capacity, stages->chunk_count);
     for (int i = 0; i < stages->count; i++) {
         Device *member = stages->devices[i];
@@ -97,46 +108,82 @@ static bool stages_resume(Device *device, Error *error) {
 
 // ---- Steps ----
 
-static void stage_take_inputs(const Stages *stages, const Stage *stage, const Batch *chunk) {
-    Device *taker = stages->devices[stage->device];
-    const Program *share = &stages->cut.shares[stage->device];
-    for (int i = stage->first_op; share->ops[i].kind == OP_RECEIVE; i++) {
-        const Op *op = &share->ops[i];
-        Device *source = stages->devices[stages->cut.sources[stage->device][i]];
-        int row_count = batch_row_count(chunk, op);
-        if (op->hand_over.is_direct) {
-            if (row_count) taker->functions->pull(taker, source, op->output, row_count);
-            continue;
-        }
-        Mailbox from = source->functions->mailbox(source, op->output);
-        Mailbox to = taker->functions->mailbox(taker, op->output);
-        size_t size_bytes = share->activations[op->output].width * sizeof(float);
-        for (int row = 0; row < row_count; row++)
-            memcpy(to.rows + row * to.stride, from.rows + row * from.stride, size_bytes);
+static void copy_rows(Mailbox to, int to_row, Mailbox from, int from_row, int row_count,
+                      int width) {
+    for (int i = 0; i < row_count; i++) {
+        memcpy(to.rows + (to_row + i) * to.stride, from.rows + (from_row + i) * from.stride,
+               width * sizeof(float));
     }
 }
 
-// The stages from `first` to `last` work at once, each on the chunk that has come that far. Later
-// ones start first, so that each has taken its inputs before the one before it makes the next.
-static bool stages_tick(Stages *stages, Batch *chunks, int tick, int first, int last,
-                        Profile *profile, Error *error) {
+// Between the stash and the mailbox of an op that has it. Output k has row k of the stash.
+static void stage_use_stash(const Stages *stages, const Stage *stage, const Op *op,
+                            const Batch *chunk) {
+    Device *member = stages->devices[stage->device];
+    Mailbox own = member->functions->mailbox(member, op->input ?: op->output);
+    int width = (int)stages->stash.stride, row = 0;
+    if (op->selected) {
+        copy_rows(stages->stash, 0, own, 0, chunk->output_count, width);
+        return;
+    }
+    for (const Run *run = chunk->runs; run < chunk->runs + chunk->run_count; run++) {
+        if (op->kind == OP_SEND) {
+            copy_rows(stages->stash, run->recalled_row, own, row, run->row_count, width);
+        } else {
+            copy_rows(own, row, stages->stash, run->recalled_row, run->row_count, width);
+        }
+        row += run->row_count;
+    }
+}
+
+static void stage_take_inputs(const Stages *stages, const Stage *stage, const Batch *chunk) {
+    Device *taker = stages->devices[stage->device];
+    const Program *share = &stages->cut.shares[stage->device];
+    FOR_STAGE_OPS (op, stages, stage) {
+        if (op->kind != OP_RECEIVE) break;
+        Device *source = stages->devices[stages->cut.sources[stage->device][op - share->ops]];
+        int row_count = batch_row_count(chunk, op);
+        if (op->hand_over.stash) {
+            stage_use_stash(stages, stage, op, chunk);
+        } else if (!op->hand_over.is_direct) {
+            copy_rows(taker->functions->mailbox(taker, op->output), 0,
+                      source->functions->mailbox(source, op->output), 0, row_count,
+                      share->activations[op->output].width);
+        } else if (row_count) {
+            taker->functions->pull(taker, source, op->output, row_count);
+        }
+    }
+}
+
+static bool stage_finish(const Stages *stages, const Stage *stage, Batch *chunk, Error *error) {
+    Device *member = stages->devices[stage->device];
+    if (member->functions->wait && !member->functions->wait(member, chunk, error)) return false;
+    FOR_STAGE_OPS (op, stages, stage) {
+        if (op->kind == OP_SEND && op->hand_over.stash) stage_use_stash(stages, stage, op, chunk);
+    }
+    return true;
+}
+
+// Some stages of the pass work at once, each on the chunk that has come that far. Later ones start
+// first, so that each has taken its inputs before the one before it makes the next.
+static bool stages_tick(Stages *stages, const CutPass *pass, Batch *chunks, int chunk_count,
+                        int tick, Profile *profile, Error *error) {
     bool ok = true;
+    int first = MAX(0, tick - chunk_count + 1), last = MIN(tick, pass->stage_count - 1);
     int started = last + 1;
     for (; ok && started > first; started -= ok) {
-        const Stage *stage = &stages->cut.stages[started - 1];
+        const Stage *stage = &pass->stages[started - 1];
         Device *member = stages->devices[stage->device];
         Batch *chunk = &chunks[tick - started + 1];
         chunk->first_op = stage->first_op, chunk->end_op = stage->end_op;
+        chunk->is_new = stage->is_new;
         stage_take_inputs(stages, stage, chunk);
         ok = member->functions->submit(member, chunk, profile ? &profile[stage->device] : NULL,
                                        error);
     }
     for (int index = started; index <= last; index++) {
-        Device *member = stages->devices[stages->cut.stages[index].device];
         Error problem;
-        if (!member->functions->wait ||
-            member->functions->wait(member, &chunks[tick - index], &problem))
-            continue;
+        if (stage_finish(stages, &pass->stages[index], &chunks[tick - index], &problem)) continue;
         *error = problem;
         ok = false;
     }
@@ -145,15 +192,14 @@ static bool stages_tick(Stages *stages, Batch *chunks, int tick, int first, int 
 
 static bool stages_submit(Device *device, Batch *batch, Profile *profile, Error *error) {
     Stages *stages = (Stages *)device;
-    int count = 1, stage_count = stages->cut.stage_count;
-    stages->chunks[0] = *batch;
-    if (stages->chunk_count > 1)
-        count =
-            chunks_cut(batch, stages->most_rows, stages->chunk_count, stages->chunks, stages->runs);
-    for (int tick = 0; tick < count + stage_count - 1; tick++) {
-        if (!stages_tick(stages, stages->chunks, tick, MAX(0, tick - count + 1),
-                         MIN(tick, stage_count - 1), profile, error))
-            return false;
+    const CutPass *pass = &stages->cut.passes[batch->first_op != 0];
+    int count =
+        chunks_cut(batch, stages->most_rows, stages->chunk_count, stages->chunks, stages->runs);
+    int together = pass->is_chain ? count : 1;
+    for (Batch *chunks = stages->chunks; chunks < stages->chunks + count; chunks += together) {
+        for (int tick = 0; tick < together + pass->stage_count - 1; tick++) {
+            if (!stages_tick(stages, pass, chunks, together, tick, profile, error)) return false;
+        }
     }
     return true;
 }

@@ -9,6 +9,7 @@
 #include "kernels/cpu/layout.h"
 #include "kernels/formats/blocks.h"
 #include "tests/kernel/attention.h"
+#include "tests/kernel/drafts.h"
 #include "tests/kernel/elements.h"
 #include "tests/kernel/experts.h"
 #include "tests/kernel/pictures.h"
@@ -706,6 +707,10 @@ int main(int argc, char *argv[]) {
         cmocka_unit_test(sampling_matches_on_a_large_vocabulary),
         cmocka_unit_test(a_batch_under_way_gives_the_next_its_tokens),
         cmocka_unit_test(logits_that_are_not_finite_fail_the_sample),
+        cmocka_unit_test(join_takes_inputs_of_any_width),
+        cmocka_unit_test(draft_pass_recalls_features_and_draws_from_its_own_vocabulary),
+        cmocka_unit_test(draft_pass_gives_the_same_bits_in_stages_and_chunks),
+        cmocka_unit_test(draft_attends_only_to_the_positions_before_its_own),
     };
     size_t count = 0;
     for (size_t i = 0; i < COUNT_OF(tests); i++) {

@@ -3,7 +3,7 @@
 #include "kernels/stages/cut.h"
 #include "tests/support/testing.h"
 
-enum { MOST_RUNS = 12, MOST_CHUNKS = 16 };
+enum { MOST_RUNS = 12, MOST_CHUNKS = 16, RECALLED = 7 };
 
 static const int32_t TOKENS[MOST_RUNS], BEFORE[1], AFTER[1];
 
@@ -12,7 +12,7 @@ static int below(uint64_t *random, int limit) {
 }
 
 static Batch random_batch(uint64_t *random, const Capacity *capacity, Run *runs) {
-    Batch batch = {runs};
+    Batch batch = {runs, .first_op = below(random, 2)};
     for (int left = 1 + below(random, MOST_RUNS); left && batch.row_count < capacity->row_count;
          left--) {
         int row_count =
@@ -21,7 +21,7 @@ static Batch random_batch(uint64_t *random, const Capacity *capacity, Run *runs)
         output_count = MIN(output_count, capacity->output_count - batch.output_count);
         runs[batch.run_count] =
             (Run){&TOKENS[batch.run_count], .position = 100,     row_count, output_count,
-                  .state_before = BEFORE,   .state_after = AFTER};
+                  .state_before = BEFORE,   .state_after = AFTER, .recalled_row = RECALLED};
         batch.run_count++;
         batch.row_count += row_count;
         batch.output_count += output_count;
@@ -39,6 +39,9 @@ static void check_chunks(const Batch *batch, const Batch *chunks, int count, int
         for (const Run *run = chunk->runs; run < chunk->runs + chunk->run_count; run++) {
             int index = (int)(run->tokens - TOKENS);
             assert_int_equal(run->position, 100 + done[index]);
+            int row = 0;
+            for (int i = 0; i < index; i++) row += batch->runs[i].row_count;
+            assert_int_equal(run->recalled_row, (batch->first_op ? RECALLED : row) + done[index]);
             assert_ptr_equal(run->state_before, done[index] ? AFTER : BEFORE);
             done[index] += run->row_count;
             row_count += run->row_count;
@@ -59,7 +62,7 @@ static void chunks_have_each_row_once_and_fit_the_devices(void **state) {
         Capacity capacity = {1 + below(&random, round % 2 ? 40 : 3000), 1 + below(&random, 80)};
         Run runs[MOST_RUNS], room[2 * MOST_RUNS + MOST_CHUNKS];
         Batch batch = random_batch(&random, &capacity, runs), chunks[MOST_CHUNKS];
-        int most = 2 + below(&random, MOST_CHUNKS - 1);
+        int most = 1 + below(&random, MOST_CHUNKS);
         int count = chunks_cut(&batch, capacity.row_count, most, chunks, room);
         assert_in_range(count, 1, most);
         check_chunks(&batch, chunks, count, cut_capacity(&capacity, most).row_count);

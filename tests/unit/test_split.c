@@ -12,6 +12,7 @@ static void split_runs(Run *runs, int count, Split *splits) {
     Program program = {.cache_layers = &layer, .cache_layer_count = 1};
     Card card = {.facts.processor_count = 132};
     Gpu gpu = {.card = &card, .program = &program, .capacity = CAPACITY};
+    gpu_pass_add_layer(gpu.passes, &layer);
     Splitter splitter = splitter_begin(&gpu, &(Batch){.runs = runs, .run_count = count});
     int used_count = 0;
     for (int i = 0; i < count; i++) {
@@ -59,6 +60,7 @@ static void deepseek_gets_few_slots_and_one_stream_is_still_split_by_spans(void 
     Program program = {.cache_layers = &layer, .cache_layer_count = 1};
     Card card = {.facts.processor_count = 132};
     Gpu gpu = {.card = &card, .program = &program, .capacity = CAPACITY};
+    gpu_pass_add_layer(gpu.passes, &layer);
     size_t slot_bytes = sizeof(float) * layer.head_count * slot_head_floats(&layer);
     assert_true(gpu_slot_count(&program, &CAPACITY) * slot_bytes < 256 << 20);
     for (int end = 128; end <= CONTEXT; end *= 2) {

@@ -209,6 +209,22 @@ mat2x4 clamp_row() {
     return values;
 }
 
+// The first input's rows are `part_width` wide. The second may start at any channel.
+mat2x4 join() {
+    Floats first = Floats(float_row(push.source, push.part_width, row));
+    Floats second = Floats(float_row(push.first_weight, push.width - push.part_width, row));
+    mat2x4 values = mat2x4(0);
+    [[unroll]] for (int i = 0; i < THREAD_VALUES; i++) {
+        int at = column + i;
+        if (at < push.part_width) {
+            values[i / 4][i % 4] = first.at[at];
+        } else if (at < push.width) {
+            values[i / 4][i % 4] = second.at[at - push.part_width];
+        }
+    }
+    return values;
+}
+
 mat2x4 select_row() {
     int last = step_output(row).row;
     int first = POOLING == POOLING_LAST
@@ -243,6 +259,10 @@ void main() {
         values = rescale();
     } else if (KERNEL == KERNEL_CLAMP) {
         values = clamp_row();
+    } else if (KERNEL == KERNEL_JOIN) {
+        values = join();
+    } else if (KERNEL == KERNEL_RECALL) {
+        values = load(float_row(push.source, push.width, step_row(row).recalled_row));
     } else if (KERNEL == KERNEL_MULTIPLY) {
         values = multiply();
     } else {
