@@ -309,6 +309,8 @@ static bool gpu_read_pass(const Gpu *gpu, GpuPass *pass, int first_op, Error *er
         if (!gpu_check_op(gpu, &op, error)) return false;
         if (op_fields(&op, FIELD_CACHE_LAYER, layers))
             gpu_pass_add_layer(pass, &program->cache_layers[*layers[0]]);
+        pass->has_pictures |= op.kind == OP_PICTURE;
+        pass->has_state |= op_has(&op, FIELD_RECURRENT_LAYER);
         if (op.kind == OP_SAMPLE) pass->vocabulary_size = gpu_width(gpu, op.input);
         if (!op.selected && pass->first_selected_op++ < i)
             return error_set(error, ERROR_UNSUPPORTED,

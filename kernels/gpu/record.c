@@ -27,7 +27,8 @@ static void writer_add_page_table(Writer *writer, const Run *run, int group, siz
     const Gpu *gpu = writer->gpu;
     GpuAddress *table = buffer_extend(writer->record, page_count * sizeof *table);
     size_t first = group_first_visible(&gpu->program->groups[group], run->position) / PAGE_TOKENS;
-    size_t end = writer->pass->groups >> group & 1 ? DIVIDE_UP(run_visible_end(run), PAGE_TOKENS) : 0;
+    size_t end =
+        writer->pass->groups >> group & 1 ? DIVIDE_UP(run_visible_end(run), PAGE_TOKENS) : 0;
     for (size_t i = 0; table && i < page_count; i++)
         table[i] = i < first || i >= end ? 0 : gpu_page_address(gpu, run->pages[group][i]);
 }
@@ -74,7 +75,8 @@ static void writer_add_rows(Writer *writer, const Run *run) {
         row.part = row_part(&(Row){run, row.position});
         row.recalled_row = row_recalled(&(Row){run, row.position});
         row_coordinates(&(Row){run, row.position}, row.coordinates);
-        const float *features = row_features(&(Row){run, row.position});
+        const float *features =
+            writer->pass->has_pictures ? row_features(&(Row){run, row.position}) : NULL;
         row.features =
             features ? writer_add(writer, features, run->pictures->width * sizeof(float)) : 0;
         writer->seen_count += row.visible_end;
@@ -141,7 +143,7 @@ void gpu_write_record(Gpu *gpu, const Batch *batch) {
     writer_add(&writer, NULL, sizeof(GpuStep));
     writer.step.rows = writer_add(&writer, NULL, batch->row_count * sizeof(GpuRow));
     writer.step.outputs = writer_add(&writer, NULL, batch->output_count * sizeof(GpuOutput));
-    bool has_state = gpu->program->recurrence.layer_count;
+    bool has_state = writer.pass->has_state;
     if (has_state) writer.step.runs = writer_add(&writer, NULL, batch->run_count * sizeof(GpuRun));
     for (const Run *run = batch->runs; run < batch->runs + batch->run_count; run++) {
         writer_add_rows(&writer, run);

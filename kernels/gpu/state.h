@@ -60,7 +60,8 @@ typedef struct {
 typedef struct {
     int first_selected_op; // all from here to its end are
     int vocabulary_size;   // 0 unless it samples on this device
-    unsigned groups;       // a bit for each cache group that it uses
+    bool has_pictures, has_state;
+    unsigned groups; // a bit for each cache group that it uses
     // Of its cache layers: how many queries of a row share a KV head, and the fewest parts that
     // warps can attend to side by side. A part is a KV head, or some of a latent.
     int most_sharers, fewest_sharers, fewest_parts;

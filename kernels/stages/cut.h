@@ -36,8 +36,9 @@ typedef struct {
     int features;      // the activation that OP_RECALL reads, or 0
 } Cut;
 
-// `op_devices` has each op's device, and each device has an op of the first pass. Ops that use one cache layer, or
-// one layer of the recurrence, are on one device. The cut lives in `arena`, also if it fails.
+// `op_devices` has each op's device, and each device has an op of the first pass. Ops that use one
+// cache layer, or one layer of the recurrence, are on one device. The cut lives in `arena`, also if
+// it fails.
 bool cut_program(Cut *cut, const Program *program, const uint8_t *op_devices, int device_count,
                  Arena *arena, Error *error);
 

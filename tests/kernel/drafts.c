@@ -248,7 +248,8 @@ static void check_assistant(CacheLayer layer, int window) {
         size_t size_bytes =
             device->functions->footprint(device, &rig.program, &capacity).page_bytes;
         void *nans = memset(arena_allocate(&rig.arena, size_bytes, 1), 0xff, size_bytes);
-        for (int page = 0; page < PAGE_COUNT; page++) device->functions->copy_in(device, page, nans);
+        for (int page = 0; page < PAGE_COUNT; page++)
+            device->functions->copy_in(device, page, nans);
     }
 
     static const int ends[] = {1, 15, 16, 17, 64, 65, 128, LENGTH};
@@ -260,8 +261,9 @@ static void check_assistant(CacheLayer layer, int window) {
         Run rows[2]; // the second is at a position that has keys, which it must not see
         for (int k = 0; k < 2; k++) {
             int position = MAX(ends[i] - k, 1);
-            rows[k] = (Run){counting + position, position + 1,           position, 1,
-                            .ahead_count = -1,   .token_start = position, .pages = {counting}};
+            rows[k] =
+                (Run){counting + position,     position + 1,       position, 1, .ahead_count = -1,
+                      .token_start = position, .pages = {counting}};
         }
         for (int k = 0; k < rig.device_count; k++)
             run_batch(rig.devices[k], rows, 2, draft_op, NULL);

@@ -19,9 +19,13 @@ static Batch random_batch(uint64_t *random, const Capacity *capacity, Run *runs)
             below(random, 2) ? 1 : 1 + below(random, capacity->row_count - batch.row_count);
         int output_count = below(random, 4) ? below(random, 2) : row_count;
         output_count = MIN(output_count, capacity->output_count - batch.output_count);
-        runs[batch.run_count] =
-            (Run){&TOKENS[batch.run_count], .position = 100,     row_count, output_count,
-                  .state_before = BEFORE,   .state_after = AFTER, .recalled_row = RECALLED};
+        runs[batch.run_count] = (Run){&TOKENS[batch.run_count],
+                                      .position = 100,
+                                      row_count,
+                                      output_count,
+                                      .state_before = BEFORE,
+                                      .state_after = AFTER,
+                                      .recalled_row = RECALLED};
         batch.run_count++;
         batch.row_count += row_count;
         batch.output_count += output_count;
