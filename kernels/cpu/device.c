@@ -268,6 +268,7 @@ Device *cpu_open(const CpuVariant *variant, Workers *workers, Error *error) {
     cpu->device = (Device){&functions, variant->name, variant->kernels->numerics,
                            .rounds_weights = variant->kernels->multiply_shorts != NULL};
     cpu->kernels = *variant->kernels;
+    cpu->kernels.is_one_stream = cpu_prefers_one_stream();
     if (variant->amend) variant->amend(&cpu->kernels);
     cpu->pool = workers;
     cpu->worker_count = workers_count(workers);

@@ -9,7 +9,10 @@
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/recurrence_kernels.h"
 
-enum { CACHE_LINE_BYTES = 64 };
+enum {
+    CACHE_LINE_BYTES = 64,
+    STREAM_AHEAD_BYTES = 9216, // how far one stream of weights is fetched ahead
+};
 
 enum {
     MATMUL_TASK_ROWS = 128, // batch rows that share one unpacking of the weights
@@ -30,6 +33,7 @@ typedef struct {
     const Slab *slabs; // [slab from `start` on][row]
     size_t slab_stride;
     PanelSums *sums;
+    bool is_one_stream; // as in CpuKernels
 } Product;
 
 // The same for panels of floats, and `width` of their columns, which are added in turn.
@@ -52,6 +56,8 @@ struct CpuKernels {
     // Changes whenever a kernel's bits do: a test holds it to known logits.
     const char *numerics;
     int row_panel_count; // that stream side by side past a single row; a power of two
+    // Whether few rows rather take one panel after another, and fetch into the first-level cache.
+    bool is_one_stream;
 
     void (*multiply_floats)(const FloatProduct *product);
     void (*multiply_codes)(const Product *product);
@@ -97,4 +103,6 @@ struct CpuKernels {
 
 extern const CpuKernels CPU_KERNELS_AVX512, CPU_KERNELS_AVX512BW, CPU_KERNELS_AVXVNNI,
     CPU_KERNELS_AVX2, CPU_KERNELS_I8MM, CPU_KERNELS_NEON, CPU_KERNELS_PORTABLE;
+// Whether this processor reads memory fastest as `is_one_stream` does.
+bool cpu_prefers_one_stream(void);
 void cpu_amend_for_amx(CpuKernels *kernels);

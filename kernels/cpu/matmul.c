@@ -1,7 +1,7 @@
 // Cuts a matmul into tasks of a few panels by many batch rows.
 #include "kernels/cpu/state.h"
 
-// Picked rows that lie apart are brought together, one slab at a time.
+// Picked rows that lie apart are brought together, as many slabs at a time as there is room for.
 static void multiply_codes(const CpuWorker *worker, const CpuActivation *input, const Weight *shape,
                            const MatmulTask *task, Product product) {
     const Slab *slabs = input->slabs[format_form(shape->format)];
@@ -16,10 +16,15 @@ static void multiply_codes(const CpuWorker *worker, const CpuActivation *input, 
     }
     Slab *gathered = ((MatmulScratch *)worker->scratch)->slabs;
     product.slabs = gathered;
-    for (; product.start < shape->width; product.start += SLAB_WIDTH, slabs += stride) {
-        for (int i = 0; i < task->row_count; i++)
-            gathered[i] = slabs[picks[i].rank * part_stride + picks[i].row];
-        product.end = MIN(product.start + SLAB_WIDTH, shape->width);
+    product.slab_stride = task->row_count;
+    for (; product.start < shape->width; product.start = product.end) {
+        product.end =
+            MIN(product.start + MATMUL_TASK_ROWS / task->row_count * SLAB_WIDTH, shape->width);
+        Slab *next = gathered;
+        for (int at = product.start; at < product.end; at += SLAB_WIDTH, slabs += stride) {
+            for (int i = 0; i < task->row_count; i++)
+                *next++ = slabs[picks[i].rank * part_stride + picks[i].row];
+        }
         worker->cpu->kernels.multiply_codes(&product);
     }
 }
@@ -63,7 +68,7 @@ static void multiply(const CpuWorker *worker, const Op *op, int weight, const Ma
     Product product = {shape->format,   cpu->weights[weight] + task->first_panel * stride,
                        stride,          task->panel_count,
                        task->row_count, .end = shape->width,
-                       .sums = sums};
+                       .sums = sums,    .is_one_stream = cpu->kernels.is_one_stream};
     (format_is_float(shape->format) ? multiply_floats : multiply_codes)(
         worker, &cpu->activations[op->input], shape, task, product);
 }

@@ -44,6 +44,14 @@ static bool has_i8mm(void) {
 }
 #endif
 
+bool cpu_prefers_one_stream(void) {
+#ifdef __x86_64__
+    return __builtin_cpu_is("amd");
+#else
+    return false;
+#endif
+}
+
 static bool always(void) {
     return true;
 }

@@ -188,6 +188,7 @@ static uint64_t loop_in_tiles(int iteration_count) {
 
 void AMX_AMEND(CpuKernels *kernels) {
     kernels->row_panel_count = MATMUL_TASK_PANELS; // these Xeons read more streams faster
+    kernels->is_one_stream = false;
     kernels->multiply_codes = multiply_in_tiles;
     kernels->loop_int8 = loop_in_tiles;
 }

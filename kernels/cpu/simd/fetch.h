@@ -18,7 +18,8 @@ typedef struct {
     size_t lines[FETCH_LINES]; // where each lies from the first
     size_t offset, step_bytes; // in a panel
     size_t stride, group_bytes;
-    int due; // in FETCH_UNITs of a round
+    int due;            // in FETCH_UNITs of a round
+    bool is_one_stream; // as in CpuKernels; only fetch_part heeds it
 } Fetcher;
 
 INLINE Fetcher fetcher_at(const uint8_t *panels, size_t stride, int panel_count, size_t offset) {
@@ -45,4 +46,17 @@ INLINE void fetch_share(Fetcher *fetcher, int share) {
         UNROLL for (int i = 0; i < FETCH_LINES; i++) fetch_line(first + fetcher->lines[i]);
         fetcher->offset += fetcher->step_bytes;
     }
+}
+
+// For a kernel that works off the `size_bytes` at `block` in `part_count` parts, as it starts one.
+INLINE void fetch_part(Fetcher *fetcher, const uint8_t *block, size_t size_bytes, int part,
+                       int part_count) {
+    if (!fetcher->is_one_stream) {
+        fetch_share(fetcher, fetch_rate(size_bytes, part_count));
+        return;
+    }
+    int line_count = (int)DIVIDE_UP(size_bytes, CACHE_LINE_BYTES);
+    UNROLL for (int line = line_count * part / part_count;
+                line < line_count * (part + 1) / part_count; line++)
+        __builtin_prefetch(block + STREAM_AHEAD_BYTES + line * CACHE_LINE_BYTES);
 }

@@ -9,7 +9,7 @@
 #include "kernels/cpu/simd/slice.h"
 
 // A tile is a few rows by so many registers of outputs.
-enum { COLUMNS = TILE_PANELS * PARTS };
+enum { COLUMNS = TILE_PANELS * PARTS, MOST_TILE_ROWS = 8 };
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define FOR_COLUMNS(column, count) UNROLL for (int column = 0; (column) < (count); (column)++)
 
@@ -87,7 +87,7 @@ INLINE void tile_run(Format format, bool direct, int row_count, TileBlock block,
     // Where two runs read the same inputs, the compiler would hold them all, and spill the sums.
     if (goes_by_nibbles(format) && !direct) __asm__ volatile("" : "+r"(slabs));
     int count = direct ? PARTS : COLUMNS;
-    Words dots[INT8_TILE_ROWS][COLUMNS];
+    Words dots[MOST_TILE_ROWS][COLUMNS];
     UNROLL for (int row = 0; row < row_count; row++) {
         FOR_COLUMNS (i, count) dots[row][i] = dots_seed(format, &slabs[row], block.index, run);
     }
@@ -128,30 +128,44 @@ INLINE void tile_unpacked(Format format, int row_count, const Unpacked *unpacked
     }
 }
 
-// One row, unpacking in registers.
-INLINE void slice_by_row(Format format, Slice slice, Fetcher *fetcher) {
-    for (int panel = 0; panel < slice.panel_count; panel++) {
-        const uint8_t *packed = slice.packed + panel * slice.stride;
-        for (int index = 0; index < slice.block_count;
-             index++, packed += panel_block_bytes(format)) {
-            BlockScales scales;
-            unpack_scales(format, packed, &scales);
-            TileBlock block = {index, &scales, NULL, packed};
-            Ints totals[1][COLUMNS] = {0};
-            UNROLL for (int run = 0; run < block_runs(format); run++) {
-                fetch_share(fetcher, fetch_rate(panel_block_bytes(format), block_runs(format)));
-                tile_run(format, true, 1, block, run, slice.slabs, totals);
-            }
-            block_add(format, &scales, index, slice.slabs, totals[0], slice.sums[panel]);
+// Up to so many rows are faster when they unpack in registers. Each count is a kernel of its own,
+// so only the most common formats have more than one.
+INLINE int most_direct_rows(Format format) {
+    if (LANES == 4) return 1;
+    if (format == FORMAT_Q8_0) return NARROW_DOTS ? 2 : LANES == 16 ? MOST_TILE_ROWS : 4;
+    return (format == FORMAT_Q4_K || format == FORMAT_Q6_K) && LANES == 16 && !NARROW_DOTS ? 4 : 1;
+}
+
+// A few rows by one slab of a panel, unpacking in registers.
+INLINE void tile_direct(Format format, int row_count, Slice slice, int panel, Fetcher *fetcher) {
+    size_t block_bytes = panel_block_bytes(format);
+    const uint8_t *packed = slice.packed + panel * slice.stride;
+    for (int index = 0; index < slice.block_count; index++, packed += block_bytes) {
+        BlockScales scales;
+        unpack_scales(format, packed, &scales);
+        TileBlock block = {index, &scales, NULL, packed};
+        Ints totals[MOST_TILE_ROWS][COLUMNS];
+        UNROLL for (int row = 0; row < row_count; row++) FOR_PARTS (i) totals[row][i] = (Ints){0};
+        UNROLL for (int run = 0; run < block_runs(format); run++) {
+            fetch_part(fetcher, packed, block_bytes, run, block_runs(format));
+            tile_run(format, true, row_count, block, run, slice.slabs, totals);
         }
+        UNROLL for (int row = 0; row < row_count; row++) block_add(
+            format, &scales, index, &slice.slabs[row], totals[row], slice.sums[panel] + row);
     }
 }
 
-// Decoding a single stream, where memory sets the pace.
-INLINE void multiply_row(Format format, const Product *product) {
+// Decoding, where memory sets the pace.
+INLINE void multiply_direct(Format format, int row_count, const Product *product) {
     Fetcher fetcher = fetcher_for(format, product);
-    for (int start = product->start; start < product->end; start += SLAB_WIDTH)
-        slice_by_row(format, slice_at(format, product, start), &fetcher);
+    int side_count = product->is_one_stream ? 1 : product->panel_count;
+    for (int first = 0; first < product->panel_count; first += side_count) {
+        for (int start = product->start; start < product->end; start += SLAB_WIDTH) {
+            Slice slice = slice_at(format, product, start);
+            for (int panel = first; panel < first + side_count; panel++)
+                tile_direct(format, row_count, slice, panel, &fetcher);
+        }
+    }
 }
 
 // A tile that lacks a panel takes the last one twice.
@@ -177,7 +191,21 @@ INLINE void multiply_as(Format format, Format twin, const Product *product) {
 #define OWN(function, ...) (is_twin ? function(twin, __VA_ARGS__) : function(format, __VA_ARGS__))
     int row_count = product->row_count;
     if (row_count == 1) {
-        OWN(multiply_row, product);
+        OWN(multiply_direct, 1, product);
+        return;
+    }
+    if (!is_twin && row_count <= most_direct_rows(format)) {
+#define DIRECT(count)                                                                              \
+    if (row_count == (count) && (count) <= most_direct_rows(format))                               \
+    multiply_direct(format, count, product)
+        DIRECT(2);
+        DIRECT(3);
+        DIRECT(4);
+        DIRECT(5);
+        DIRECT(6);
+        DIRECT(7);
+        DIRECT(8);
+#undef DIRECT
         return;
     }
     Unpacked unpacked;

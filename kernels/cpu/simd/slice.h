@@ -29,8 +29,10 @@ INLINE Slice slice_at(Format format, const Product *product, int start) {
 }
 
 INLINE Fetcher fetcher_for(Format format, const Product *product) {
-    return fetcher_at(product->panels, product->stride, product->panel_count,
-                      panel_offset(format, product->start + SLAB_WIDTH));
+    Fetcher fetcher = fetcher_at(product->panels, product->stride, product->panel_count,
+                                 panel_offset(format, product->start + SLAB_WIDTH));
+    fetcher.is_one_stream = product->is_one_stream;
+    return fetcher;
 }
 
 INLINE void block_add(Format format, const BlockScales *scales, int index, const Slab *slab,
