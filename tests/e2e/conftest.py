@@ -1,6 +1,7 @@
 """Servers and checks that the end-to-end tests share."""
 
 import json
+import shutil
 from pathlib import Path
 
 import jsonschema
@@ -64,6 +65,25 @@ def lavapipe(build, tmp_path_factory):
         "PAGODA_TEST_FEW_FORMATS": "1",
         "ASAN_OPTIONS": "detect_leaks=0",  # drivers that are unloaded leave their memory behind
     }
+
+
+@pytest.fixture
+def cards(request, tmp_path):
+    """The variables for a host with so many cards of a kind."""
+
+    def variables(kind, count):
+        if kind == "cuda":
+            own = {"EMULATOR_CARDS": str(count), "EMULATOR_FOLDER": str(tmp_path)}
+            return request.getfixturevalue("emulator") | own
+        if kind == "cpu":
+            return {}
+        lavapipe = request.getfixturevalue("lavapipe")
+        drivers = [str(tmp_path / f"driver{i}.json") for i in range(count)]
+        for driver in drivers:
+            shutil.copy(lavapipe["VK_ICD_FILENAMES"].split(":")[0], driver)
+        return lavapipe | {"VK_ICD_FILENAMES": ":".join(drivers)}
+
+    return variables
 
 
 @pytest.fixture

@@ -2,31 +2,22 @@
 
 import random
 import re
-import shutil
 import socket
 from functools import cached_property
 from pathlib import Path
 
 import pytest
-import transformers
 from support.accuracy import Distance, Oracle, Pagoda, compare
-from support.families import FAMILIES
-from support.families.usual import SHAPE, qwen3_moe
+from support.families.usual import qwen3_moe
 from support.fleet import COMPLETIONS, Fleet
 from support.gguf_forms import write_gguf
 from support.gpus import Validated, assert_passed, run_kernel_tests
 from support.mock_hub import MockHub
+from support.placed_models import CONFIGS, SMALL
 from support.random_models import write_folder
 from support.server import Server, code_of, failure_of, run_pagoda, wait_until
 from support.tiny_models import add_byte_tokenizer
 
-SMALL = {"hidden_size": 64, "num_attention_heads": 2, "num_key_value_heads": 1, "vocab_size": 272}
-CONFIGS = {
-    "dense": transformers.Qwen3Config(**SHAPE | SMALL | {"num_hidden_layers": 3}, head_dim=32),
-    "experts": qwen3_moe(**SMALL, num_experts=5, num_experts_per_tok=2, norm_topk_prob=True),
-    "hybrid": FAMILIES["qwen3.5-moe"],
-    "gemma4": FAMILIES["gemma4"],
-}
 # They fill a pool of four pages, and the answers need two more.
 PROMPTS = [random.Random(size).choices(range(256), k=size) for size in (31, 15, 14)]
 CONTEXT, BATCH = 64, 64
@@ -47,25 +38,6 @@ class Model:
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
     return {name: Model(tmp_path_factory.mktemp(name), each) for name, each in CONFIGS.items()}
-
-
-@pytest.fixture
-def cards(request, tmp_path):
-    """The variables for a host with so many cards of a kind."""
-
-    def variables(kind, count):
-        if kind == "cuda":
-            own = {"EMULATOR_CARDS": str(count), "EMULATOR_FOLDER": str(tmp_path)}
-            return request.getfixturevalue("emulator") | own
-        if kind == "cpu":
-            return {}
-        lavapipe = request.getfixturevalue("lavapipe")
-        drivers = [str(tmp_path / f"driver{i}.json") for i in range(count)]
-        for driver in drivers:
-            shutil.copy(lavapipe["VK_ICD_FILENAMES"].split(":")[0], driver)
-        return lavapipe | {"VK_ICD_FILENAMES": ":".join(drivers)}
-
-    return variables
 
 
 def plan_of(server):

@@ -17,6 +17,7 @@ ROOT = Path(__file__).resolve().parents[2]
 # Each of these compiles many shaders, so only the newer lavapipe runs them. The self-check has the
 # same shaders on the system's. The default tier leaves out the first list.
 RARE_CASES = ["attention_caps*", "attention_adds*", "rotation_scales*", "recurrence_scans*"]
+RARE_CASES += ["draft_attends*", "draft_pass_gives*"]
 NEWER_ONLY = "|".join([*RARE_CASES, "attention_reads_a_latent*", "*_both_ways"])
 
 
