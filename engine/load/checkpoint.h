@@ -84,6 +84,11 @@ static inline bool tensor_is_plain(const Tensor *tensor) {
     return !tensor->has_factors && !tensor->order;
 }
 
+// Whether it has integers of 32 or 64 bits, as a table of token ids does.
+static inline bool tensor_is_whole(const Tensor *tensor) {
+    return text_is_listed(text_of(tensor->unsupported_type ?: ""), "I32|I64", '|');
+}
+
 // A read then takes as many system calls for a few rows as for many.
 static inline bool tensor_is_stored_by_columns(const Tensor *tensor) {
     return tensor->integers.packing >= PACKING_GPTQ_V2;
@@ -164,6 +169,9 @@ static inline bool checkpoint_read(const Checkpoint *checkpoint, const Tensor *t
 // What each of those rows has to be multiplied by: 1, unless the tensor has factors.
 bool checkpoint_read_factors(const Checkpoint *checkpoint, const Tensor *tensor, size_t first_row,
                              size_t row_count, float *factors, Error *error);
+// All of a tensor that `tensor_is_whole`. Numbers past 2^24 are rounded.
+bool checkpoint_read_whole(const Checkpoint *checkpoint, const Tensor *tensor, float *values,
+                           Error *error);
 // Of a tensor with an `order`: which column of the matrix each column that is read is.
 bool checkpoint_read_order(const Checkpoint *checkpoint, const Tensor *tensor, float *order,
                            Error *error);

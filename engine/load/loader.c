@@ -92,6 +92,28 @@ static bool loader_read(const Checkpoint *checkpoint, const Tensor *tensor, size
                              row_count * row_bytes, rows, error);
 }
 
+bool checkpoint_read_whole(const Checkpoint *checkpoint, const Tensor *tensor, float *values,
+                           Error *error) {
+    enum { PIECE_COUNT = 1024 };
+    union {
+        int32_t narrow[PIECE_COUNT];
+        int64_t wide[PIECE_COUNT];
+    } piece;
+    const Buffer *files = &((const Loader *)checkpoint)->files;
+    size_t item_bytes = tensor_item_bytes(tensor), total = tensor->row_count * tensor->width;
+    for (size_t first = 0; first < total; first += PIECE_COUNT) {
+        size_t count = MIN(PIECE_COUNT, total - first);
+        if (!weight_file_read(&BUFFER_ITEMS(files, WeightFile)[tensor->file],
+                              tensor->offset + first * item_bytes, count * item_bytes, &piece,
+                              error))
+            return false;
+        for (size_t i = 0; i < count; i++)
+            values[first + i] =
+                (float)(item_bytes == sizeof(int64_t) ? piece.wide[i] : piece.narrow[i]);
+    }
+    return true;
+}
+
 static void loader_close_files(Loader *loader) {
     for (size_t i = 0; i < BUFFER_COUNT(&loader->files, WeightFile); i++) {
         WeightFile *file = &BUFFER_ITEMS(&loader->files, WeightFile)[i];

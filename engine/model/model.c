@@ -2,8 +2,9 @@
 
 #include <stdlib.h>
 
-#include "engine/model/builder/builder.h"
+#include "base/log.h"
 #include "engine/model/drafts/drafts.h"
+#include "engine/model/drafts/head.h"
 #include "engine/model/families/list.h"
 #include "engine/model/weights/unread_tensors.h"
 
@@ -23,7 +24,10 @@ static bool build_programs(Model *model, Weights *weights, DraftKind drafter) {
         Builder builder = {kind, &model->config, &model->readout, weights, &adapters, program};
         if (kind == PROGRAM_DECODER && drafter != DRAFT_SELF) program->draft.kind = drafter;
         builder_start(&builder);
+        Head head;
+        if (draft_is_head(program->draft.kind)) head_start(&head, &builder, model->draft_config);
         describe[kind](&builder);
+        if (builder.head) head_describe(&builder);
         if (!program->logits) program->draft.kind = DRAFT_NONE;
         if (program->draft.kind == DRAFT_MODEL) draft_model_describe(&builder, model->draft_config);
         builder_finish(&builder);
@@ -51,25 +55,44 @@ static bool check_tower_fits(const Model *model, Error *error) {
                      model->config.architecture->name);
 }
 
-bool model_build(Model *model, const Checkpoint *checkpoint, const ModelOptions *options,
-                 Error *error) {
+// `drafter` is the kind that was chosen, even if this fails.
+static bool build(Model *model, const Checkpoint *checkpoint, const ModelOptions *options,
+                  DraftKind *drafter, Error *error) {
     *model = (Model){0};
     Weights weights = {&model->config, .avoids_fp8 = options->avoids_fp8, .layer = NO_LAYER,
                        .error = error};
     if (!weights_set_quantize(&weights, options->quantize)) return false;
+    if (!refuse_head_as_model(checkpoint, error)) return false;
     const Architecture *architecture =
         options->architecture ?: architecture_find(checkpoint, error);
-    DraftKind drafter = DRAFT_NONE;
     bool ok = architecture &&
               config_read(&model->config, architecture, checkpoint,
                           &(ConfigOptions){options->context_size, options->stretch}, error) &&
               readout_read(&model->readout, &model->config, options->pooling,
                            weights_tensor(&weights, "cls.output"), error) &&
               (!options->tower || build_tower(model, options, &weights)) &&
-              (!options->drafts || drafter_find(model, options->drafts, &drafter, error)) &&
-              build_programs(model, &weights, drafter) && check_tower_fits(model, error);
-    if (!ok) return error_prefix(error, "%s", checkpoint->path);
+              (!options->drafts || drafter_find(model, options->drafts, drafter, error)) &&
+              build_programs(model, &weights, *drafter) && check_tower_fits(model, error);
+    if (!ok) return false;
     model->readout.width = model->main->program.activations[model->main->readout].width;
+    return true;
+}
+
+// An MTP layer that nobody has asked for must not keep its model from loading.
+bool model_build(Model *model, const Checkpoint *checkpoint, const ModelOptions *options,
+                 Error *error) {
+    DraftKind drafter = DRAFT_NONE;
+    if (build(model, checkpoint, options, &drafter, error)) return true;
+    if (drafter != DRAFT_MTP || checkpoint->drafter || options->drafts->has_kinds ||
+        error->kind == ERROR_MEMORY)
+        return error_prefix(error, "%s", checkpoint->path);
+    Error problem = *error;
+    ModelOptions others = *options;
+    others.drafts = &(DraftOptions){.has_kinds = true, .kinds = 1u << DRAFT_SELF};
+    model_free(model);
+    if (!build(model, checkpoint, &others, &drafter, error))
+        return error_prefix(error, "%s", checkpoint->path);
+    log_warning("%s runs without its MTP layer: %s", checkpoint->path, problem.message);
     return true;
 }
 

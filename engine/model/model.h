@@ -14,7 +14,7 @@ typedef struct {
     ModelProgram programs[PROGRAM_KIND_COUNT]; // those that it lacks are empty
     ModelProgram *main;                        // the one that requests go to
     Tower *tower;                              // NULL if it reads only text
-    ModelConfig *draft_config;                 // of a drafter in files of its own, or NULL
+    ModelConfig *draft_config;                 // of a draft model or a head, or NULL
 } Model;
 
 // Zero, or NULL, picks the default.

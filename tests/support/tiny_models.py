@@ -124,27 +124,9 @@ FOLDER_NAMES = {
 }
 
 
-def write_llama_folder(folder, tensors=None):
-    """A model of write_llama's shape and tokenizer, as a Hugging Face folder."""
-    folder.mkdir()
-    renamed = {
-        ".".join(FOLDER_NAMES.get(part, part) for part in name.split(".")): value
-        for name, value in (tensors or llama_tensors()).items()
-    }
-    save_file(renamed, folder / "model.safetensors")
+def write_tokenizer_files(folder):
     vocabulary = {spelling: id for id, spelling in enumerate((*byte_spellings(), "ab"))}
     files = {
-        "config": {
-            "model_type": "llama",
-            "vocab_size": VOCABULARY_SIZE,
-            "hidden_size": WIDTH,
-            "intermediate_size": HIDDEN_WIDTH,
-            "num_hidden_layers": LAYER_COUNT,
-            "num_attention_heads": HEAD_COUNT,
-            "num_key_value_heads": KV_HEAD_COUNT,
-            "max_position_embeddings": 2048,
-            "rms_norm_eps": 1e-5,
-        },
         "generation_config": {"eos_token_id": IM_END, "temperature": 0.5},
         "tokenizer": {
             "model": {"type": "BPE", "vocab": vocabulary, "merges": ["a b"]},
@@ -161,6 +143,29 @@ def write_llama_folder(folder, tensors=None):
         (folder / f"{name}.json").write_text(json.dumps(content))
     (folder / "chat_template.jinja").write_text(CHAT_TEMPLATE)
     return folder
+
+
+def write_llama_folder(folder, tensors=None):
+    """A model of write_llama's shape and tokenizer, as a Hugging Face folder."""
+    folder.mkdir()
+    renamed = {
+        ".".join(FOLDER_NAMES.get(part, part) for part in name.split(".")): value
+        for name, value in (tensors or llama_tensors()).items()
+    }
+    save_file(renamed, folder / "model.safetensors")
+    config = {
+        "model_type": "llama",
+        "vocab_size": VOCABULARY_SIZE,
+        "hidden_size": WIDTH,
+        "intermediate_size": HIDDEN_WIDTH,
+        "num_hidden_layers": LAYER_COUNT,
+        "num_attention_heads": HEAD_COUNT,
+        "num_key_value_heads": KV_HEAD_COUNT,
+        "max_position_embeddings": 2048,
+        "rms_norm_eps": 1e-5,
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+    return write_tokenizer_files(folder)
 
 
 def write_llama_adapter(folder, rank=4):

@@ -63,6 +63,13 @@ static int layer_reach(const Builder *b) {
     return b->layer->window || b->config->sight.two_way == TWO_WAY_ALWAYS ? REACH_ALL : 1;
 }
 
+static Stored rotate_and_store(Builder *b, Value queries, StoreKvOp store) {
+    const Rotation *rotation = b->layer->rotation;
+    if (rotation && rotation->count) add_rotation(b, rotation, &store);
+    if (b->config->temperature.slope) add_temperatures(b, &b->config->temperature, &store);
+    return (Stored){emit_over(b, (Op){OP_STORE_KV, .store_kv = store}, queries), store.layer};
+}
+
 Stored store_keys_and_values(Builder *b, Qkv qkv) {
     const LayerConfig *layer = b->layer;
     KvState state = {layer->head_count, layer->kv_head_count,   layer->head_size,
@@ -71,9 +78,11 @@ Stored store_keys_and_values(Builder *b, Qkv qkv) {
                            ? declare_kv_state(b, state)
                            : share_kv_state(b, state, layer->kv_layer),
                        qkv.keys, qkv.values};
-    if (layer->rotation && layer->rotation->count) add_rotation(b, layer->rotation, &store);
-    if (b->config->temperature.slope) add_temperatures(b, &b->config->temperature, &store);
-    return (Stored){emit_over(b, (Op){OP_STORE_KV, .store_kv = store}, qkv.queries), store.layer};
+    return rotate_and_store(b, qkv.queries, store);
+}
+
+Stored borrow_keys_and_values(Builder *b, Value queries) {
+    return rotate_and_store(b, queries, (StoreKvOp){borrow_kv_state(b, b->layer->kv_layer)});
 }
 
 Value attend_to_stored(Builder *b, Stored stored, AttentionOp op) {
@@ -81,8 +90,9 @@ Value attend_to_stored(Builder *b, Stored stored, AttentionOp op) {
     op.layer = stored.layer;
     op.scale = layer->score_scale ?: (float)(1 / sqrt(layer->head_size));
     op.cap = layer->score_cap;
+    int latent_width = layer->head_count * b->config->latent.size;
     return emit(b, (Op){OP_ATTENTION, .input = stored.queries, .attention = op},
-                layer->head_count * (b->config->latent.size ?: layer->head_size));
+                latent_width ?: width_of(b, stored.queries));
 }
 
 Value attention_of(Builder *b, Qkv qkv) {

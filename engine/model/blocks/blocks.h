@@ -13,8 +13,8 @@ static inline bool has_tensor(const Builder *b, const char *name) {
 // matrix · x + bias, with `count` outputs, and with what LoRA adapters add.
 Value linear(Builder *b, Value x, const char *name, int count);
 Value linear_with(Builder *b, Value x, const char *name, Rows rows, Precision precision);
-// The op for that product, to be emitted, for a matrix that adapters may not change.
-Op product_op(Builder *b, Value x, const char *name, Rows rows, Precision precision);
+// The op for a product, to be emitted, for a matrix that adapters may not change.
+Op product_op(Builder *b, Value x, OrderedMatrix matrix);
 
 Value rms_norm(Builder *b, Value x, const char *name);
 Value layer_norm(Builder *b, Value x, const char *name);
@@ -79,6 +79,8 @@ typedef struct {
 
 // Declares the layer's keys and values, rotates and stores.
 Stored store_keys_and_values(Builder *b, Qkv qkv);
+// Rotates the queries of a layer of the draft pass that attends to the model's layer `kv_layer`.
+Stored borrow_keys_and_values(Builder *b, Value queries);
 // `op` has the weights and further inputs that the family gives it.
 Value attend_to_stored(Builder *b, Stored stored, AttentionOp op);
 

@@ -12,6 +12,7 @@ Value embed_tokens(Builder *b) {
     b->result->vocabulary_size = weights_row_count(b->weights, "token_embd");
     Affine table = weights_matrix(b->weights, "token_embd", ALL_ROWS(b->result->vocabulary_size),
                                   config->width, vocabulary_precision(b, is_tied));
+    b->embedding = table;
     if (is_tied) b->tied_output = table;
     Op op = {OP_EMBED, .embed.table = table.weight};
     if (config->has_learned_positions) {
@@ -34,16 +35,18 @@ Value take_pictures(Builder *b, Value x) {
 
 void predict(Builder *b, Value x, Logits logits) {
     ModelProgram *result = b->result;
+    if (b->head && !b->tap) keep_features(b, join(b, x, 0));
     x = select_rows(b, x);
     result->readout = decoder_readout(b, x, logits);
     bool is_tied = b->tied_output.weight;
     // A decoder that was published only to embed or to rerank may have no output matrix.
     bool may_lack = b->readout->kind && (!is_tied || has_tensor(b, "cls.output"));
     if (may_lack && !has_tensor(b, "output")) return;
-    Op op = is_tied ? (Op){OP_MATMUL, .input = x, .matmul.matrix = b->tied_output}
-                    : product_op(b, x, "output", ALL_ROWS(result->vocabulary_size),
-                                 vocabulary_precision(b, true));
-    x = emit(b, op, result->vocabulary_size);
+    b->output_matrix =
+        is_tied ? (OrderedMatrix){b->tied_output}
+                : weights_ordered_matrix(b->weights, "output", ALL_ROWS(result->vocabulary_size),
+                                         width_of(b, x), vocabulary_precision(b, true));
+    x = emit(b, product_op(b, x, b->output_matrix), result->vocabulary_size);
     // Only the matmul can cap, so that comes first, at the size that the factor turns into the cap.
     double factor = logits.factor ?: 1;
     if (logits.cap) x = activate(b, x, FUNCTION_SOFT_CAP, (float)(logits.cap / factor));

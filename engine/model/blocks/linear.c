@@ -16,14 +16,13 @@ static Value permute(Builder *b, Value x, int order) {
     return emit(b, (Op){OP_PERMUTE, .input = x, .permute.order = order}, width_of(b, x));
 }
 
-Op product_op(Builder *b, Value x, const char *name, Rows rows, Precision precision) {
-    OrderedMatrix found = weights_ordered_matrix(b->weights, name, rows, width_of(b, x), precision);
-    return (Op){OP_MATMUL, .input = permute(b, x, found.order), .matmul.matrix = found.matrix};
+Op product_op(Builder *b, Value x, OrderedMatrix matrix) {
+    return (Op){OP_MATMUL, .input = permute(b, x, matrix.order), .matmul.matrix = matrix.matrix};
 }
 
 Value linear_with(Builder *b, Value x, const char *name, Rows rows, Precision precision) {
     int width = width_of(b, x), count = rows.count * rows.repeat_count;
-    Op op = product_op(b, x, name, rows, precision);
+    Op op = product_op(b, x, weights_ordered_matrix(b->weights, name, rows, width, precision));
     Adaptation adaptation = adapters_add(b->adapters, name, rows, width);
     if (!adaptation.rank) return emit(b, op, count);
     // The adapters' first half comes before the matmul, so that a device may run the two at once.

@@ -71,7 +71,8 @@ bool next_layer(Builder *b) {
     if (b->layer) b->layer_index++;
     bool goes_on = builder_ok(b) && b->layer_index < b->config->layer_count;
     b->layer = goes_on ? &b->config->layers[b->layer_index] : NULL;
-    b->weights->layer = goes_on ? b->layer_index : NO_LAYER;
+    b->weights->layer = goes_on ? b->config->first_layer + b->layer_index : NO_LAYER;
+    if (b->tap && builder_ok(b) && !b->features) b->tap(b, b->layer_index, current_residual(b));
     return goes_on;
 }
 

@@ -37,6 +37,8 @@ typedef struct Builder {
     const LayerConfig *layer; // the one being described, or NULL
     int layer_index;
     Affine tied_output; // the embedding, if it is the output matrix too
+    Affine embedding;
+    OrderedMatrix output_matrix;
 
     Buffer nodes;
     Buffer values;    // an Activation for each
@@ -44,6 +46,13 @@ typedef struct Builder {
     bool has_selected;
     int draft_node;       // the first of the draft pass, or 0
     ModelProgram decoder; // the result as it was then; only its plain numbers count
+
+    // For a draft head: see drafts/head.h.
+    struct Head *head;
+    // If set, it is given the residual before each layer and after the last, and keeps the
+    // features. Otherwise they are what goes into the output matrix.
+    void (*tap)(struct Builder *b, int layer, Value residual);
+    Value features, next_features;
 } Builder;
 
 // The caller has filled the builder's first six members.
@@ -91,6 +100,23 @@ Value scale(Builder *b, Value x, double factor);
 // selects earlier: right after the last op that looks at other rows.
 Value select_rows(Builder *b, Value x);
 
+// ---- What a draft head takes from its model (features.c) ----
+//
+// The features are a hidden state for each row. They have a buffer to themselves, so that they last
+// from one batch to the next.
+
+// The residual as the ops so far have left it: the embedding, after all that was done to it in
+// place.
+Value current_residual(const Builder *b);
+// The channels of x, and then those of y. If y is 0, a copy of x.
+Value join(Builder *b, Value x, Value y);
+// In the model's pass: makes x the features, of all rows. No other op may read it.
+void keep_features(Builder *b, Value x);
+// The draft pass starts with this.
+Value recall_features(Builder *b);
+// Copies the selected rows of x over the features, for the next step of a draft.
+void pass_on_features(Builder *b, Value x);
+
 // ---- What a layer keeps between steps (state.c) ----
 //
 // Pages, snapshots and their tiers follow from these. Each returns the `layer` that ops name.
@@ -105,5 +131,7 @@ typedef struct {
 int declare_kv_state(Builder *b, KvState state);
 // For a layer that attends to the keys and values that an earlier one declared.
 int share_kv_state(Builder *b, KvState state, int earlier_layer);
+// For a layer of the draft pass that attends to those which a layer of the model declared.
+int borrow_kv_state(Builder *b, int model_layer);
 // All recurrent layers of a program have one shape.
 int declare_recurrent_state(Builder *b, Recurrence shape);

@@ -40,13 +40,22 @@ static int buffer_of(const Liveness *liveness, Value x) {
 // fit in a buffer for all rows.
 static int free_buffer(const Liveness *liveness, int node, Activation value) {
     Buffer *buffers = &liveness->builder->result->activations;
+    int features = liveness->lives[liveness->builder->features].buffer;
     for (int i = 1; i < (int)BUFFER_COUNT(buffers, Activation); i++) {
         Activation buffer = BUFFER_ITEMS(buffers, Activation)[i];
-        if (buffer.width == value.width && (value.selected || !buffer.selected) &&
+        if (i != features && buffer.width == value.width && (value.selected || !buffer.selected) &&
             liveness->lives[liveness->holders[i]].last_reader < node)
             return i;
     }
     return BUILDER_APPEND(liveness->builder, buffers, value);
+}
+
+static int output_buffer(const Liveness *liveness, int node, Value output) {
+    Builder *b = liveness->builder;
+    Activation value = *builder_value(b, output);
+    if (output == b->features) return BUILDER_APPEND(b, &b->result->activations, value);
+    if (output == b->next_features) return liveness->lives[b->features].buffer;
+    return free_buffer(liveness, node, value);
 }
 
 static void assign_node(const Liveness *liveness, int index) {
@@ -54,7 +63,7 @@ static void assign_node(const Liveness *liveness, int index) {
     Node node = builder_nodes(b)[index];
     Value output = node.op.output;
     int buffer = buffer_of(liveness, node.overwritten), *fields[OP_MOST_FIELDS];
-    if (output && !buffer) buffer = free_buffer(liveness, index, *builder_value(b, output));
+    if (output && !buffer) buffer = output_buffer(liveness, index, output);
     liveness->holders[buffer] = output;
     node.op.output = liveness->lives[output].buffer = buffer;
     for (int i = op_fields(&node.op, FIELD_ACTIVATION, fields); i--;)

@@ -9,7 +9,8 @@ typedef struct {
     DraftKind kind;
     int32_t vocabulary_size; // of the tokens that it takes and gives
     int logits;
-    int first_weight, first_cache_layer; // those from here on are its own
+    // Those from here on are its own. So are the few weights that make EAGLE-3's features.
+    int first_weight, first_cache_layer;
 } DraftPass;
 
 typedef struct {

@@ -4,7 +4,8 @@
 
 // It looks at other positions, or at a row's token.
 static bool needs_all_rows(const Op *op) {
-    return op_is(op, OP_LOOKS_UP) || op->kind == OP_PICTURE || op->kind == OP_RECALL || op_has(op, FIELD_STATE);
+    return op_is(op, OP_LOOKS_UP) || op->kind == OP_PICTURE || op->kind == OP_RECALL ||
+           op_has(op, FIELD_STATE);
 }
 
 // One past the last node that cannot be moved behind a selection.
@@ -12,7 +13,7 @@ static int end_of_all_rows(const Builder *b) {
     int end = builder_node_count(b);
     for (; end; end--) {
         const Op *op = &builder_nodes(b)[end - 1].op;
-        if (op->selected || needs_all_rows(op)) break;
+        if (op->selected || needs_all_rows(op) || (b->features && op->output == b->features)) break;
     }
     return end;
 }

@@ -32,6 +32,10 @@ typedef struct {
     // Each adds the ops of one program. One of them may be NULL.
     void (*decoder)(struct Builder *builder);
     void (*encoder)(struct Builder *builder);
+    // If its models may have an MTP layer: one layer of the decoder, from and to a Value.
+    int (*layer)(struct Builder *builder, int x);
+    // If folders keep that layer apart from the others: its names.
+    const Convention *mtp_folder;
 } Architecture;
 
 static inline bool architecture_is_encoder(const Architecture *architecture) {

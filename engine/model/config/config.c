@@ -11,6 +11,7 @@ enum { MAX_KEYS = 4096 };
 const Json *config_text_part(const Checkpoint *checkpoint) {
     const Json *whole = checkpoint->metadata;
     const Json *part = json_get(whole, "text_config") ?: json_get(whole, "llm_config");
+    part = part ?: json_get(whole, "transformer_layer_config"); // of an EAGLE-3 head
     return json_is(part, JSON_OBJECT) && part->count ? part : whole;
 }
 

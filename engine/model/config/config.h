@@ -79,10 +79,12 @@ typedef struct ModelConfig {
     const Checkpoint *checkpoint;
     const Convention *convention; // the architecture's, for that kind of file
     int layer_count, width;
+    int first_layer;        // the number that the files give to layer 0
     int context_size;       // that it was trained for
     int asked_context_size; // the longest sequence that it will be given
     float norm_epsilon;
-    Function function; // of the feed-forward networks
+    float residual_factor; // the true residual is so many times the program's; 0 stands for 1
+    Function function;     // of the feed-forward networks
     float function_limit;
     bool is_tied; // the files say that the output matrix is the embedding
     bool may_tie; // the embedding stands in if they have no output matrix

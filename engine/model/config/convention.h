@@ -26,6 +26,7 @@ typedef enum {
 typedef struct {
     const char *name; // a list, if the row only gives `storage`
     // The file's names, of which the first that is there counts. '@' stands for an expert's number.
+    // One that starts with '/' has no layer's prefix, even if it is asked for in a layer.
     const char *spellings;
     unsigned storage;
 } Name;

@@ -105,7 +105,13 @@ const Convention SIGMOID_FOLDER = {
         {"exp_probs_b.bias", "mlp.gate.e_score_correction_bias"},
         {"ffn_gate_shexp", "mlp.shared_experts.gate_proj"},
         {"ffn_up_shexp", "mlp.shared_experts.up_proj"},
-        {"ffn_down_shexp", "mlp.shared_experts.down_proj"}),
+        {"ffn_down_shexp", "mlp.shared_experts.down_proj"},
+        {"nextn.embed_tokens", "embed_tokens"},
+        {"nextn.enorm", "enorm"},
+        {"nextn.hnorm", "hnorm"},
+        {"nextn.eh_proj", "eh_proj"},
+        {"nextn.shared_head_norm", "shared_head.norm"},
+        {"nextn.shared_head_head", "shared_head.head"}),
     .ignored_keys =
         "n_shared_experts|first_k_dense_replace|moe_layer_freq|mlp_layer_types|"
         "num_nextn_predict_layers",

@@ -3,11 +3,22 @@
 #pragma once
 
 #include "engine/model/builder/builder.h"
+#include "engine/model/drafts/kind.h"
 #include "engine/model/model.h"
 
 // The first of these that `options` allows: what the checkpoint's `drafter` is, the model's own MTP
 // layer, and a copy of itself. Reads the drafter's settings into the model's `draft_config`.
 bool drafter_find(Model *model, const DraftOptions *options, DraftKind *kind, Error *error);
+
+// ---- Heads (mtp.c, assistant.c and eagle3.c) ----
+
+// Each fills `head` from the files that have it, and checks it against the model.
+bool mtp_read(ModelConfig *head, const Checkpoint *checkpoint, const ModelConfig *model,
+              Error *error);
+bool assistant_read(ModelConfig *head, const Checkpoint *checkpoint, const ModelConfig *model,
+                    Error *error);
+bool eagle3_read(ModelConfig *head, const Checkpoint *checkpoint, const ModelConfig *model,
+                 Error *error);
 
 // ---- A draft model (draft_model.c) ----
 

@@ -130,16 +130,20 @@ static void read_deepseek(const Reader *reader, ModelConfig *config) {
         layer->score_scale = (float)(factor / sqrt(config->latent.plain_size + layer->head_size));
 }
 
+static Value deepseek_layer(Builder *b, Value x) {
+    x = add(b, x, latent_attention(b, rms_norm(b, x, "attn_norm")));
+    return add(b, x, feed_forward_with_shared(b, rms_norm(b, x, "ffn_norm")));
+}
+
 static void deepseek_decoder(Builder *b) {
     Value x = embed_tokens(b);
-    while (next_layer(b)) {
-        x = add(b, x, latent_attention(b, rms_norm(b, x, "attn_norm")));
-        x = add(b, x, feed_forward_with_shared(b, rms_norm(b, x, "ffn_norm")));
-    }
+    while (next_layer(b)) x = deepseek_layer(b, x);
     predict(b, rms_norm(b, x, "output_norm"), (Logits){0});
 }
 
-#define SHARED_FIELDS .gguf = &DEEPSEEK_GGUF, .read = read_deepseek, .decoder = deepseek_decoder
+#define SHARED_FIELDS                                                                              \
+    .gguf = &DEEPSEEK_GGUF, .read = read_deepseek, .decoder = deepseek_decoder,                    \
+    .layer = deepseek_layer
 
 const Architecture DEEPSEEK[] = {
     {.name = "deepseek2", .other_name = "deepseek_v3", .folder = &V3_FOLDER, SHARED_FIELDS},
@@ -150,6 +154,7 @@ const Architecture DEEPSEEK[] = {
      .gguf = &OLLAMA_GGUF,
      .folder = &GLM_FOLDER,
      .read = read_deepseek,
-     .decoder = deepseek_decoder},
+     .decoder = deepseek_decoder,
+     .layer = deepseek_layer},
     {0},
 };

@@ -1,4 +1,4 @@
-// What the other Gemmas take from Gemma 3.
+// What the other Gemmas take from Gemma 3, and what its assistant takes from Gemma 4.
 #pragma once
 
 #include "engine/model/families/family.h"
@@ -13,3 +13,10 @@ void read_gemma_score_scale(const Reader *reader, ModelConfig *config, int layer
 void read_gemma3(const Reader *reader, ModelConfig *config);
 // From the tokens to the last norm.
 Value gemma3_layers(Builder *b);
+
+extern const Convention GEMMA4_FOLDER, GEMMA4_GGUF;
+
+// All settings, but for which layers share keys and values.
+void read_gemma4_layers(const Reader *reader, ModelConfig *config);
+// The last step of a layer.
+Value scale_gemma4_layer(Builder *b, Value x);

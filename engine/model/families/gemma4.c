@@ -8,7 +8,7 @@
 enum { OWN_LOGIT_CAP, OWN_PER_LAYER_WIDTH, OWN_VALUES_MAY_BE_KEYS };
 
 // clang-format off
-static const Convention GEMMA4_GGUF = {
+const Convention GEMMA4_GGUF = {
     &ANY_GGUF,
     .tensors = NAMES({"ffn_down_exps.scale", "ffn_down_exps.scale|ffn_gate_inp.per_expert_scale"}),
     .defaults = DEFAULTS({"attention_k_eq_v", true}),
@@ -25,7 +25,7 @@ static const Convention UNIFIED_FOLDER = {
     .ignored_keys = "enable_moe_block",
 };
 
-static const Convention GEMMA4_FOLDER = {
+const Convention GEMMA4_FOLDER = {
     &UNIFIED_FOLDER,
     .keys = NAMES(
         {"embedding_length_per_layer_input", "hidden_size_per_layer_input"},
@@ -97,7 +97,7 @@ static void read_sharing(const Reader *reader, ModelConfig *config) {
     }
 }
 
-static void read_gemma4(const Reader *reader, ModelConfig *config) {
+void read_gemma4_layers(const Reader *reader, ModelConfig *config) {
     int per_layer_width =
         reader_count(reader, "embedding_length_per_layer_input", 0, MAX_DIMENSION / MAX_LAYERS);
     require_multiple(reader, "embedding for each layer", per_layer_width, "norms",
@@ -111,12 +111,16 @@ static void read_gemma4(const Reader *reader, ModelConfig *config) {
     if (listed) read_listed_heads(reader, listed, config);
     if (!listed) read_heads_by_window(reader, config);
     FOR_EACH_LAYER (layer, config) layer->score_scale = 1;
-    read_sharing(reader, config);
     check_head_norms(reader, config);
     read_function(reader, config, FUNCTION_GELU_TANH);
     read_mixture(reader, config);
     read_rope(reader, config,
               (Rope){GEMMA_ROPE_BASE, .windows_rotate_apart = true, .needs_parameters = true});
+}
+
+static void read_gemma4(const Reader *reader, ModelConfig *config) {
+    read_gemma4_layers(reader, config);
+    read_sharing(reader, config);
 }
 
 static Value gemma4_attention(Builder *b, Value x) {
@@ -173,6 +177,11 @@ static Value take_per_layer(Builder *b, Value x, Value per_layer, int width) {
                   b->config->width);
 }
 
+Value scale_gemma4_layer(Builder *b, Value x) {
+    MultiplyOp by_scale = {weights_vector(b->weights, "layer_output_scale", 1)};
+    return emit_over(b, (Op){OP_MULTIPLY, .multiply = by_scale}, x);
+}
+
 static void gemma4_decoder(Builder *b) {
     int width = (int)b->config->own[OWN_PER_LAYER_WIDTH];
     Value x = take_pictures(b, scale(b, embed_tokens(b), sqrt(b->config->width)));
@@ -182,8 +191,7 @@ static void gemma4_decoder(Builder *b) {
         x = add(b, x, rms_norm(b, mixed, "post_attention_norm"));
         x = add(b, x, rms_norm(b, mlp_and_experts(b, x), "post_ffw_norm"));
         if (width) x = add(b, x, rms_norm(b, take_per_layer(b, x, per_layer, width), "post_norm"));
-        MultiplyOp by_scale = {weights_vector(b->weights, "layer_output_scale", 1)};
-        x = emit_over(b, (Op){OP_MULTIPLY, .multiply = by_scale}, x);
+        x = scale_gemma4_layer(b, x);
     }
     predict(b, rms_norm(b, x, "output_norm"),
             (Logits){.cap = (float)b->config->own[OWN_LOGIT_CAP]});

@@ -27,15 +27,17 @@ static void read_glm(const Reader *reader, ModelConfig *config) {
     read_rope(reader, config, (Rope){.rotated_share = 0.5});
 }
 
+static Value glm_layer(Builder *b, Value x) {
+    Qkv qkv = project_qkv(b, rms_norm(b, x, "attn_norm"));
+    if (b->config->own[OWN_MAY_NORM_HEADS] && has_tensor(b, "attn_q_norm"))
+        qkv = norm_queries_and_keys(b, qkv);
+    x = add(b, x, attention_of(b, qkv));
+    return add(b, x, feed_forward_with_shared(b, rms_norm(b, x, "ffn_norm")));
+}
+
 static void glm_decoder(Builder *b) {
     Value x = embed_tokens(b);
-    while (next_layer(b)) {
-        Qkv qkv = project_qkv(b, rms_norm(b, x, "attn_norm"));
-        if (b->config->own[OWN_MAY_NORM_HEADS] && has_tensor(b, "attn_q_norm"))
-            qkv = norm_queries_and_keys(b, qkv);
-        x = add(b, x, attention_of(b, qkv));
-        x = add(b, x, feed_forward_with_shared(b, rms_norm(b, x, "ffn_norm")));
-    }
+    while (next_layer(b)) x = glm_layer(b, x);
     predict(b, rms_norm(b, x, "output_norm"), (Logits){0});
 }
 
@@ -45,6 +47,7 @@ const Architecture GLM[] = {
      .gguf = &GLM_GGUF,
      .folder = &GLM_FOLDER,
      .read = read_glm,
-     .decoder = glm_decoder},
+     .decoder = glm_decoder,
+     .layer = glm_layer},
     {0},
 };

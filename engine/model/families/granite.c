@@ -76,6 +76,7 @@ static void read_layers(const Reader *reader, ModelConfig *config, bool rotates)
 
 static void read_factors(const Reader *reader, ModelConfig *config) {
     double branch_factor = reader_positive(reader, "residual_scale", 1);
+    config->residual_factor = branch_factor == 1 ? 0 : (float)branch_factor;
     config->own[OWN_STATED_EPSILON] = config->norm_epsilon;
     config->norm_epsilon = (float)(config->norm_epsilon / (branch_factor * branch_factor));
     config->own[OWN_EMBEDDING_FACTOR] =

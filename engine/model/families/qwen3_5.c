@@ -46,6 +46,16 @@ static const Convention NEXT_FOLDER = {
     .keys = NAMES({"expert_weights_norm", "norm_topk_prob"}),
     .tensors = NAMES({"ssm_in", "linear_attn.in_proj_qkvz"}, {"ssm_ba", "linear_attn.in_proj_ba"}),
 };
+
+static const Convention MTP_FOLDER = {
+    &QWEN3_5_FOLDER,
+    .tensors = NAMES(
+        {"nextn.enorm", "/mtp.pre_fc_norm_embedding", STORED_LESS_ONE},
+        {"nextn.hnorm", "/mtp.pre_fc_norm_hidden", STORED_LESS_ONE},
+        {"nextn.eh_proj", "/mtp.fc"},
+        {"nextn.shared_head_norm", "/mtp.norm", STORED_LESS_ONE}),
+    .layer_prefix = "mtp.layers.",
+};
 // clang-format on
 
 static void read_qwen3_5(const Reader *reader, ModelConfig *config) {
@@ -78,16 +88,19 @@ static Value gated_attention(Builder *b, Value x) {
     return linear(b, mixed, "attn_output", b->config->width);
 }
 
+static Value qwen3_5_layer(Builder *b, Value x) {
+    Value normed = rms_norm(b, x, "attn_norm");
+    x = add(b, x, (b->layer->mixer == MIXER_DELTA ? gated_delta : gated_attention)(b, normed));
+    return add(b, x, feed_forward_with_shared(b, rms_norm(b, x, "ffn_norm")));
+}
+
 static void qwen3_5_decoder(Builder *b) {
     Value x = take_pictures(b, embed_tokens(b));
-    while (next_layer(b)) {
-        Value normed = rms_norm(b, x, "attn_norm");
-        x = add(b, x, (b->layer->mixer == MIXER_DELTA ? gated_delta : gated_attention)(b, normed));
-        x = add(b, x, feed_forward_with_shared(b, rms_norm(b, x, "ffn_norm")));
-        x = take_pictures(b, x);
-    }
+    while (next_layer(b)) x = take_pictures(b, qwen3_5_layer(b, x));
     predict(b, rms_norm(b, x, "output_norm"), (Logits){0});
 }
+
+#define SHARED_FIELDS .decoder = qwen3_5_decoder, .layer = qwen3_5_layer, .mtp_folder = &MTP_FOLDER
 
 const Architecture QWEN3_5[] = {
     {.name = "qwen35",
@@ -96,19 +109,19 @@ const Architecture QWEN3_5[] = {
      .gguf = &QWEN3_5_GGUF,
      .folder = &QWEN3_5_FOLDER,
      .read = read_qwen3_5,
-     .decoder = qwen3_5_decoder},
+     SHARED_FIELDS},
     {.name = "qwen35moe",
      .other_name = "qwen3_5_moe_text",
      .text_part_of = "qwen3_5_moe",
      .gguf = &QWEN3_5_GGUF,
      .folder = &QWEN3_5_FOLDER,
      .read = read_qwen3_5,
-     .decoder = qwen3_5_decoder},
+     SHARED_FIELDS},
     {.name = "qwen3next",
      .other_name = "qwen3_next",
      .gguf = &NEXT_GGUF,
      .folder = &NEXT_FOLDER,
      .read = read_next,
-     .decoder = qwen3_5_decoder},
+     SHARED_FIELDS},
     {0},
 };

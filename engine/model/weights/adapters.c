@@ -101,6 +101,7 @@ static int add_weight(Weights *weights, const AdapterPart *parts, int row_count,
 }
 
 Adaptation adapters_add(Adapters *adapters, const char *name, Rows rows, int width) {
+    if (!adapters) return (Adaptation){0};
     Weights *weights = adapters->weights;
     AdapterPart lowers[MAX_ADAPTERS], raises[MAX_ADAPTERS];
     int rank = 0;

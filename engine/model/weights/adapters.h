@@ -17,7 +17,7 @@ typedef struct {
 
 // These keep a fault in the error of `weights`.
 void adapters_start(Adapters *adapters, Weights *weights);
-// For the matrix that weights_matrix would find.
+// For the matrix that weights_matrix would find. `adapters` may be NULL.
 Adaptation adapters_add(Adapters *adapters, const char *name, Rows rows, int width);
 // Refuses an adapter that has a tensor which nothing took, and frees what was held.
 void adapters_finish(Adapters *adapters);

@@ -14,7 +14,7 @@ typedef struct {
     Error *error;
 } DerivationInput;
 
-// Fills one part of the weight, which starts as zeroes. It fails only if derivation_read does.
+// Fills one part of the weight, which starts as zeroes. A fault goes to the input's error.
 typedef bool Derive(const Derivation *derivation, DerivationInput *input, int part, float *output);
 
 struct Derivation {

@@ -10,8 +10,10 @@ static bool find_origin(Weights *weights, SourceTensor origin, Derivation deriva
     *source = (WeightSource){.expert_count = 1, .derivation = derivation};
     if (origin.name) {
         source->tensor = weights_require(weights, origin.name, 0, PART_WEIGHT);
-        if (!weights_has_shape(weights, source->tensor, origin.row_count, origin.width))
-            return false;
+        if (!source->tensor) return false;
+        Tensor checked = *source->tensor;
+        if (origin.may_be_whole && tensor_is_whole(&checked)) checked.unsupported_type = NULL;
+        if (!weights_has_shape(weights, &checked, origin.row_count, origin.width)) return false;
     }
     double count = (double)derivation.part_count * derivation.row_count * derivation.width;
     return weights_ok(weights) &&

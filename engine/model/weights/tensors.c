@@ -4,7 +4,9 @@
 
 Spelled tensor_spell(const Convention *convention, Text spelling, int layer, int expert) {
     char start[32] = "", number[16] = "";
-    if (layer != NO_LAYER)
+    if (text_starts_with(spelling, TEXT("/")))
+        spelling = text_slice(spelling, 1, spelling.size);
+    else if (layer != NO_LAYER)
         snprintf(start, sizeof start, "%s%d.", convention_layer_prefix(convention), layer);
     if (memchr(spelling.data, '@', spelling.size)) snprintf(number, sizeof number, "%d", expert);
     Text before = text_take_until(&spelling, '@');

@@ -109,15 +109,10 @@ void refuse_unread_tensors(Weights *weights, const WeightList *const *lists, int
     free(is_used);
 }
 
-void refuse_unread_layer_tensors(Weights *weights, const WeightList *list) {
+// `spare` lists parts of further names that may stay unused. `owner` is for the message.
+static void refuse_unread_under(Weights *weights, const WeightList *list, Text prefix,
+                                const char *spare, const char *owner) {
     const Checkpoint *checkpoint = weights->config->checkpoint;
-    weights->layer = 0;
-    const Tensor *known = weights_ok(weights) ? weights_tensor(weights, "attn_norm") : NULL;
-    weights->layer = NO_LAYER;
-    if (!known) return;
-    Text start = text_of(convention_layer_prefix(weights->config->convention));
-    const char *layers = memmem(known->name.data, known->name.size, start.data, start.size);
-    Text prefix = text_slice(known->name, 0, (size_t)(layers - known->name.data) + start.size);
     bool *is_used = calloc(checkpoint->tensor_count, sizeof *is_used);
     if (!is_used) {
         error_memory(weights->error);
@@ -126,10 +121,32 @@ void refuse_unread_layer_tensors(Weights *weights, const WeightList *list) {
     mark_used(list, checkpoint, is_used);
     for (size_t i = 0; weights_ok(weights) && i < checkpoint->tensor_count; i++) {
         Text name = checkpoint->tensors[i].name;
-        if (!is_used[i] && text_starts_with(name, prefix) && !contains_any(name, DERIVED))
+        if (!is_used[i] && text_starts_with(name, prefix) && !contains_any(name, DERIVED) &&
+            !contains_any(name, spare))
             error_set(weights->error, ERROR_UNSUPPORTED,
-                      "the tensor %.*s is not supported: the tower has no use for it",
-                      TEXT_ARGS(name));
+                      "the tensor %.*s is not supported: the %s has no use for it", TEXT_ARGS(name),
+                      owner);
     }
     free(is_used);
+}
+
+void refuse_unread_layer_tensors(Weights *weights, const WeightList *list) {
+    weights->layer = 0;
+    const Tensor *known = weights_ok(weights) ? weights_tensor(weights, "attn_norm") : NULL;
+    weights->layer = NO_LAYER;
+    if (!known) return;
+    Text start = text_of(convention_layer_prefix(weights->config->convention));
+    const char *layers = memmem(known->name.data, known->name.size, start.data, start.size);
+    Text prefix = text_slice(known->name, 0, (size_t)(layers - known->name.data) + start.size);
+    refuse_unread_under(weights, list, prefix, "", "tower");
+}
+
+void refuse_unread_head_tensors(Weights *weights) {
+    const Tensor *known = weights_ok(weights) ? weights_tensor(weights, "attn_norm") : NULL;
+    if (!known) return;
+    // What stands before "input_layernorm.weight", or the like.
+    const char *ending = memrchr(known->name.data, '.', known->name.size);
+    const char *dot = memrchr(known->name.data, '.', (size_t)(ending - known->name.data));
+    Text prefix = text_slice(known->name, 0, (size_t)((dot ?: ending) + 1 - known->name.data));
+    refuse_unread_under(weights, weights->list, prefix, "embed_tokens|shared_head", "head");
 }

@@ -12,3 +12,6 @@ bool has_own_output(Weights *weights);
 void refuse_unread_tensors(Weights *weights, const WeightList *const *lists, int list_count);
 // For a tower, whose checkpoint may hold much else.
 void refuse_unread_layer_tensors(Weights *weights, const WeightList *list);
+// For the layer of a draft head that is being described. It may have left the matrices unused that
+// it shares with its model.
+void refuse_unread_head_tensors(Weights *weights);

@@ -91,6 +91,7 @@ int weights_frequencies(Weights *weights, const float *table, int count);
 typedef struct {
     const char *name;
     int row_count, width;
+    bool may_be_whole; // it is one row, and may have integers
 } SourceTensor;
 
 // All of its rows, one after another.

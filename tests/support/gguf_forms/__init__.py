@@ -23,6 +23,11 @@ def write_gguf(path, folder, edit=None, family=None, **writer_options):
     """It has no tokenizer. `edit` may change the writer before it writes. Returns the file, or the
     last of its parts."""
     config = transformers.AutoConfig.from_pretrained(folder)
+    return write_tensors(path, config, folder_tensors(folder), edit, family, **writer_options)
+
+
+def write_tensors(path, config, tensors, edit=None, family=None, own_names=None, **writer_options):
+    """The same from a folder's parts. `own_names` has the GGUF names that `gguf` does not know."""
     form = FORMS.get(config.model_type) or usual.Form(config.model_type)
     form = form if isinstance(form, usual.Form) else form(config)
     family = family or form.family
@@ -34,12 +39,14 @@ def write_gguf(path, folder, edit=None, family=None, **writer_options):
     form.add_keys(writer, config)
 
     kinds = {name: kind for kind, name in gguf.MODEL_ARCH_NAMES.items()}
-    names = gguf.TensorNameMap(kinds[family], config.num_hidden_layers)
-    for name, tensor in form.convert(folder_tensors(folder), family, config):
+    names = gguf.TensorNameMap(kinds[family], config.num_hidden_layers + 1)
+    for name, tensor in form.convert(tensors, family, config):
         stored = {torch.float16: "F16", torch.bfloat16: "BF16"}.get(tensor.dtype, "F32")
         kind = gguf.GGMLQuantizationType[stored if tensor.ndim > 1 else "F32"]
         values = gguf.quantize(tensor.float().contiguous().numpy(), kind)
-        gguf_name = names.get_name(name, (".weight", ".bias", ".scale"))
+        gguf_name = (own_names or {}).get(name) or names.get_name(
+            name, (".weight", ".bias", ".scale")
+        )
         assert gguf_name, name
         writer.add_tensor(gguf_name, values, raw_dtype=kind)
     if edit:
