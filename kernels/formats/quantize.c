@@ -107,18 +107,39 @@ typedef struct {
     float scale, min;
 } Fit;
 
-// The nearest whole number within the bounds, and `low` for a NaN, so always safe to cast.
-static inline float nearest_within(float value, float low, float high) {
-    value = value + 0x1.8p23f - 0x1.8p23f;
-    value = value > low ? value : low;
-    return value < high ? value : high;
+typedef float Lanes __attribute__((vector_size(LANES * sizeof(float)), aligned(sizeof(float))));
+typedef int32_t LaneBits __attribute__((vector_size(LANES * sizeof(float))));
+
+static inline Lanes lanes_select(LaneBits condition, Lanes yes, Lanes no) {
+    return (Lanes)(((LaneBits)yes & condition) | ((LaneBits)no & ~condition));
+}
+
+// For x86, compilers do not find the one instruction that each of these is.
+#ifdef __x86_64__
+#define lanes_min __builtin_ia32_minps
+#define lanes_max __builtin_ia32_maxps
+#else
+#define lanes_min(a, b) lanes_select((a) < (b), a, b)
+#define lanes_max(a, b) lanes_select((a) > (b), a, b)
+#endif
+
+static inline Lanes lanes_inverse_or_zero(Lanes scale) {
+    return lanes_select((scale >= FLT_MIN) | (scale <= -FLT_MIN), 1 / scale, (Lanes){0});
+}
+
+// The nearest whole numbers within the bounds, and `low` for a NaN, so always safe to cast.
+static inline Lanes nearest_within(Lanes values, float low, float high) {
+    Lanes zero = {0}, whole = values + 0x1.8p23f - 0x1.8p23f;
+    whole = lanes_max(whole, zero + low);
+    return lanes_min(whole, zero + high);
 }
 
 static inline void round_to_levels(const float *restrict values, int count, Fit fit, float low,
                                    float high, float *restrict levels) {
     float inverse = inverse_or_zero(fit.scale);
-    for (int i = 0; i < count; i++)
-        levels[i] = nearest_within((values[i] + fit.min) * inverse, low, high);
+    for (int i = 0; i < count; i += LANES)
+        *(Lanes *)(levels + i) =
+            nearest_within((*(const Lanes *)(values + i) + fit.min) * inverse, low, high);
 }
 
 // Summed in lanes, since the compiler may not reorder one long sum.
@@ -130,40 +151,55 @@ static inline float dot(const float *a, const float *b, int count) {
     return (sums[0] + sums[2]) + (sums[1] + sums[3]);
 }
 
-// Fits 32 values to the levels 0 to `top`. The formats hold no negative min.
-static Fit fit_with_min(const float *values, float top) {
+// For each group, the sums of its levels, of their squares and of their products with the values.
+typedef struct {
+    Lanes levels, squares, products;
+} Sums;
+
+static inline Sums round_and_sum(const Lanes *values, Lanes min, Lanes inverse, float top) {
+    Lanes levels = {0}, squares = {0}, products[LANES] = {0};
+#pragma GCC unroll 32
+    for (int i = 0; i < 32; i++) {
+        Lanes level = nearest_within((values[i] + min) * inverse, 0, top);
+        levels += level, squares += level * level, products[i % LANES] += level * values[i];
+    }
+    return (Sums){levels, squares, (products[0] + products[2]) + (products[1] + products[3])};
+}
+
+// Fits LANES groups of 32 values, one in each lane, to the levels 0 to `top`. The formats hold no
+// negative min.
+static void fit_with_min(const float *groups, float top, Fit *fits) {
     // How many steps the values' range reaches past the lowest level, and past the highest.
     static const float OVERHANGS[][2] = {
         {0, 0},    {0.3f, 0.3f},  {-0.3f, -0.3f}, {0.4f, 0},
         {0, 0.4f}, {-0.4f, 0.1f}, {0.1f, -0.4f},  {0.6f, 0.6f},
     };
-    static const float ONES[32] = {[0 ... 31] = 1};
-    float lowest = 0, highest = values[0], sum = dot(values, ONES, 32);
+    Lanes values[32], zero = {0}, lowest = {0}, highest = zero - INFINITY, parts[LANES] = {0};
+#pragma GCC unroll 32
     for (int i = 0; i < 32; i++) {
-        lowest = MIN(lowest, values[i]);
-        highest = MAX(highest, values[i]);
+        values[i] = (Lanes){groups[i], groups[32 + i], groups[64 + i], groups[96 + i]};
+        lowest = lanes_min(lowest, values[i]), highest = lanes_max(highest, values[i]);
+        parts[i % LANES] += values[i];
     }
-    Fit best = {(highest - lowest) / top, -lowest};
-    float best_explained = 0, levels[32];
+    Lanes sum = (parts[0] + parts[2]) + (parts[1] + parts[3]);
+    Lanes best_scale = (highest - lowest) / top, best_min = -lowest, best_explained = {0};
     for (size_t try = 0; try < COUNT_OF(OVERHANGS); try++) {
-        float step = (highest - lowest) / (top + OVERHANGS[try][0] + OVERHANGS[try][1]);
-        round_to_levels(values, 32, (Fit){step, -lowest - OVERHANGS[try][0] * step}, 0, top,
-                        levels);
-        float level_sum = dot(levels, ONES, 32), squares = dot(levels, levels, 32);
-        float products = dot(levels, values, 32);
-        Fit fit;
-        fit.scale = (32 * products - level_sum * sum) *
-                    inverse_or_zero(32 * squares - level_sum * level_sum);
-        fit.min = (fit.scale * level_sum - sum) / 32;
-        if (fit.min < 0) fit = (Fit){products * inverse_or_zero(squares), 0};
+        Lanes step = (highest - lowest) / (top + OVERHANGS[try][0] + OVERHANGS[try][1]);
+        Sums sums = round_and_sum(values, -lowest - OVERHANGS[try][0] * step,
+                                  lanes_inverse_or_zero(step), top);
+        Lanes scale = (32 * sums.products - sums.levels * sum) *
+                      lanes_inverse_or_zero(32 * sums.squares - sums.levels * sums.levels);
+        Lanes min = (scale * sums.levels - sum) / 32;
+        scale = lanes_select(min < 0, sums.products * lanes_inverse_or_zero(sums.squares), scale);
+        min = lanes_select(min < 0, zero, min);
         // The squared error is the values' sum of squares less this.
-        float explained = fit.scale * products - fit.min * sum;
-        if (explained > best_explained) {
-            best_explained = explained;
-            best = fit;
-        }
+        Lanes explained = scale * sums.products - min * sum;
+        LaneBits is_better = explained > best_explained;
+        best_explained = lanes_select(is_better, explained, best_explained);
+        best_scale = lanes_select(is_better, scale, best_scale);
+        best_min = lanes_select(is_better, min, best_min);
     }
-    return best;
+    for (int i = 0; i < LANES; i++) fits[i] = (Fit){best_scale[i], best_min[i]};
 }
 
 // The scale that fits 16 values to the levels -32 to 31.
@@ -186,16 +222,16 @@ static float fit_symmetric(const float *values) {
 
 // How many times `unit`, which is a half, goes into `value`.
 static int count_units(float value, uint16_t unit, float low, float high) {
-    return (int)nearest_within(value * inverse_or_zero(half_widen(unit)), low, high);
+    return (int)nearest_within((Lanes){value * inverse_or_zero(half_widen(unit))}, low, high)[0];
 }
 
 static void encode_groups(const float *restrict values, float top, BlockScales *scales,
                           uint8_t *restrict nibbles, uint8_t *restrict levels) {
     Fit fits[8], largest = {0};
-    for (int group = 0; group < 8; group++) {
-        fits[group] = fit_with_min(values + group * 32, top);
+    for (int group = 0; group < 8; group += LANES)
+        fit_with_min(values + group * 32, top, fits + group);
+    for (int group = 0; group < 8; group++)
         largest = (Fit){MAX(largest.scale, fits[group].scale), MAX(largest.min, fits[group].min)};
-    }
     *scales = (BlockScales){half_narrow(largest.scale / 63), half_narrow(largest.min / 63), {0}};
     for (int group = 0; group < 8; group++) {
         int scale = count_units(fits[group].scale, scales->scale, 0, 63);
