@@ -91,6 +91,9 @@ static bool engine_fit(Engine *engine, const EngineOptions *given, Error *error)
     // A copy that nobody has asked for gets only the room that is left.
     bool copy_is_optional = model->main->draft.kind == DRAFT_SELF && !options->drafts.has_kinds;
     if (copy_is_optional) self_copy_remove(model->main);
+    if (model->main->draft.kind == DRAFT_SELF && !self_copy_float_bytes(model->main))
+        return error_set(error, ERROR_INVALID, "%s has no float weights to make a 4-bit copy of",
+                         engine->checkpoint->path);
     if (!cache_choice_apply(&options->cache, BUFFER_ITEMS(&model->main->cache_layers, CacheLayer),
                             model_cache_layer_count(model), error))
         return false;

@@ -24,7 +24,7 @@ static int op_matrices(Op *op, int *matrices[2]) {
 
 uint64_t self_copy_float_bytes(const ModelProgram *program) {
     uint64_t sum_bytes = 0;
-    for (int i = 0; i < program->program.op_count; i++) {
+    for (int i = 0; i < program_pass_end(&program->program, 0); i++) {
         Op op = program->program.ops[i];
         int *matrices[2];
         for (int k = op_matrices(&op, matrices); k--;) {
