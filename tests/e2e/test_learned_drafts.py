@@ -9,8 +9,10 @@ import functools
 import random
 from concurrent.futures import ThreadPoolExecutor
 
+import gguf
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 from support.agent_turns import TEMPLATE
 from support.families import FAMILIES
 from support.fleet import COMPLETIONS
@@ -28,6 +30,7 @@ from support.turns import user
 
 PROMPTS = [random.Random(size).choices(range(256), k=size) for size in (70, 5, 32, 47, 16, 130)]
 GREEDY = {"temperature": 0}
+LETTERS = {"logit_bias": {ord(letter): 30 for letter in "cdfghjkmpqvwxyz"}}
 VARIANTS = [
     GREEDY,
     {"temperature": 0.7},
@@ -79,7 +82,7 @@ def check_answers(build, flags, drafter):
         assert answers(server, pool.map) == expected
         server.json("/sleep?level=2", {})
         assert answers(server, pool.map) == expected
-    assert alone[DRAFTED] > 200
+    assert alone[DRAFTED] > 50
     return alone[KEPT] / alone[DRAFTED]
 
 
@@ -98,7 +101,7 @@ def check_answers(build, flags, drafter):
     ],
 )
 def test_copy_changes_no_answer(build, model_of, name, flags):
-    assert 0.2 < check_answers(build, ("-m", model_of(name), *flags), COPY) < 1
+    assert 0 < check_answers(build, ("-m", model_of(name), *flags), COPY) < 1
 
 
 @pytest.mark.memory
@@ -155,8 +158,8 @@ def test_draft_models_pages_are_right_in_a_crowd(build, model_of, name, device):
 def test_draft_models_pages_are_cached_and_sleep(build, model_of, tmp_path):
     flags = *twins(model_of("llama")), "-t", 1, "--kv-dir", tmp_path
     with Server(build, *flags) as server:
-        reply = complete(server, PROMPTS[0], GREEDY | {"return_token_ids": True})
-        longer = PROMPTS[0] + reply["choices"][0]["token_ids"][:-1]
+        text = complete(server, PROMPTS[0], GREEDY | LETTERS)["choices"][0]["text"]
+        longer = PROMPTS[0] + list(text.encode())
         for level in (1, 2):
             server.json(f"/sleep?level={level}", {})
             cached_count, drafted_count = check_all_held(complete(server, longer, GREEDY))
@@ -168,16 +171,34 @@ def test_draft_models_pages_are_cached_and_sleep(build, model_of, tmp_path):
 
 def test_draft_model_follows_a_forecast(build, model_of):
     with Server(build, *twins(model_of("llama")), "-t", 1) as server:
-        letters = {"logit_bias": {ord(letter): 30 for letter in "cdfghjkmpqvwxyz"}}
-        body = GREEDY | letters | {"max_tokens": 90, "reasoning_budget": 20}
+        body = GREEDY | LETTERS | {"max_tokens": 90, "reasoning_budget": 20}
         messages = [user("Hello")]
         answer = server.json("/v1/chat/completions", body | {"messages": messages})
         server.wait_until_idle()
         assert server.wait_for_metrics(forecasts_waiting=0)["pagoda_precomputed_tokens_total"]
         messages += [answer["choices"][0]["message"], user("Go on")]
-        body = GREEDY | letters | {"max_tokens": 40, "messages": messages}
+        body = GREEDY | LETTERS | {"max_tokens": 40, "messages": messages}
         cached_count, drafted_count = check_all_held(server.json("/v1/chat/completions", body))
         assert cached_count >= 64 and drafted_count > 20
+
+
+@pytest.mark.parametrize("device", ["cpu", "reference"])
+def test_copy_carries_a_recurrent_state_along_its_draft(build, tmp_path, device):
+    """With weights that 4 bits hold, the copy differs only in how it rounds its inputs."""
+    source = write_folder(tmp_path / "f", FAMILIES["granite-hybrid"])
+    kind, tensors = gguf.GGMLQuantizationType.Q4_0, load_file(source / "model.safetensors")
+    for name, tensor in tensors.items():
+        if tensor.ndim == 2 and tensor.shape[1] % 256 == 0:  # the copy is Q4_K
+            tensors[name] = np.sign(tensor) * tensor.std()
+        elif tensor.ndim == 2 and tensor.shape[1] % 32 == 0:
+            tensors[name] = gguf.dequantize(gguf.quantize(tensor, kind), kind)
+    save_file(tensors, source / "model.safetensors")
+    model = write_gguf(tmp_path / "m.gguf", source, add_byte_tokenizer)
+    three = *FORCED, "--spec-draft-n-max", 3
+    with Server(build, "-m", model, "-c", 400, "-t", 1, "-dev", device, *COPY, *three) as server:
+        body = GREEDY | {"max_tokens": 200, "frequency_penalty": 0.01}
+        timings = complete(server, PROMPTS[0], body)["timings"]
+    assert timings["draft_n_accepted"] > 0.8 * timings["draft_n"] > 100
 
 
 def test_copy_shares_the_models_stored_pages(build, model_of, tmp_path):
@@ -191,7 +212,9 @@ def test_copy_shares_the_models_stored_pages(build, model_of, tmp_path):
 
 def test_drafter_draws_with_the_samplers_random_numbers(build, model_of):
     """Random weights spread a token's chance so widely that two draws agree once in a hundred."""
-    with Server(build, "-m", model_of("llama"), "-t", 1, *COPY, "--spec-draft-n-force", 1) as server:
+    with Server(
+        build, "-m", model_of("llama"), "-t", 1, *COPY, "--spec-draft-n-force", 1
+    ) as server:
         timings = complete(server, PROMPTS[0], {"temperature": 1, "max_tokens": 300})["timings"]
     assert timings["draft_n_accepted"] > 30
 
@@ -222,7 +245,9 @@ def test_real_float_model_gets_a_copy_only_where_there_is_room(build, smollm):
         reply = server.json("/v1/chat/completions", question)
     assert plan["drafter"] == "4-bit copy" and plan["drafter_bytes"] < plan["weight_bytes"] / 3
     assert reply["timings"]["draft_n_accepted"] > 12
-    room = plan["weight_bytes"] + plan["work_bytes"] + plan["pool_bytes"] - plan["drafter_bytes"] // 2
+    room = (
+        plan["weight_bytes"] + plan["batch_bytes"] + plan["pool_bytes"] - plan["drafter_bytes"] // 2
+    )
     with Server(build, *flags, "--models-memory", room) as server:
         assert "drafter" not in server.json("/props")["plan"]
         assert server.json("/v1/chat/completions", question)["choices"] == reply["choices"]

@@ -95,7 +95,7 @@ static void drafts_are_shorter_where_they_hold_less_or_cost_more(void **state) {
     assert_int_equal(best_count(0.5, 0.05, 0.15, 0), 2);
     assert_int_equal(best_count(0.1, 0.05, 0.15, 0), 0);
     assert_int_equal(best_count(0.8, 0.4, 0.15, 0), 2);  // as in a mixture
-    assert_int_equal(best_count(0.8, 0.05, 0.15, 9), 5); // a recurrent model, far into a page
+    assert_int_equal(best_count(0.8, 0.05, 0.15, 15), 5); // a recurrent model, far into a page
     assert_int_equal(best_count(1, 0, 0, 0), 15);
 }
 
