@@ -7,9 +7,14 @@
 #include <uv.h>
 
 #include "base/common.h"
+#include "base/machine.h"
 #include "engine/load/synthetic.h"
 #include "kernels/registry/registry.h"
 #include "server/hub/hub.h"
+
+// The CPU's limits are measured again at most this often, and only if that much memory is free.
+#define MEASURE_EVERY_SECONDS 1.0
+#define MEASURE_FREE_BYTES (2ull << 30)
 
 typedef struct {
     Target target;
@@ -17,6 +22,7 @@ typedef struct {
     Workers *workers;
     Engine *engine;
     sem_t news;
+    double measured_seconds; // when the limits last were
 } Local;
 
 static void local_notify(void *context) {
@@ -51,6 +57,36 @@ static bool local_wait(Local *local, Generation *generation, Query *query, Error
     return ok;
 }
 
+// On a shared host, the bandwidth that a process gets changes every few seconds, with the other
+// tenants and with the cores that it is given. So the limits are the best of the whole run.
+static bool local_measure_share(Local *local, int share, Error *error) {
+    LocalFacts *facts = &local->facts;
+    DeviceLimits now, *best = &facts->limits[share];
+    if (!device_measure(facts->info->placement.shares[share].device, local->workers, &now, error))
+        return false;
+    double *least = &facts->least_read_bytes_per_second[share];
+    *least = fmin(*least ?: INFINITY, now.read_bytes_per_second);
+    *best = (DeviceLimits){
+        fmax(best->read_bytes_per_second, now.read_bytes_per_second),
+        fmax(best->int8_multiply_adds_per_second, now.int8_multiply_adds_per_second),
+        fmax(best->float_multiply_adds_per_second, now.float_multiply_adds_per_second)};
+    local->measured_seconds = clock_seconds();
+    return true;
+}
+
+static bool local_measure_again(Local *local, Error *error) {
+    if (clock_seconds() - local->measured_seconds < MEASURE_EVERY_SECONDS ||
+        machine_free_bytes("") < MEASURE_FREE_BYTES) {
+        return true;
+    }
+    const Placement *placement = &local->facts.info->placement;
+    for (int i = 0; i < placement->share_count; i++) {
+        if (placement->shares[i].place == PLACE_HOST && !local_measure_share(local, i, error))
+            return false;
+    }
+    return true;
+}
+
 static bool local_run(Target *target, Query *queries, int query_count, Profile *profile,
                       Error *error) {
     Local *local = (Local *)target;
@@ -68,7 +104,7 @@ static bool local_run(Target *target, Query *queries, int query_count, Profile *
     }
     free(generations);
     uv_resident_set_memory(&local->facts.resident_bytes);
-    return ok;
+    return ok && local_measure_again(local, error);
 }
 
 static Checkpoint *local_open_shape(const Settings *settings, Error *error) {
@@ -81,10 +117,8 @@ static bool local_measure(Local *local, Error *error) {
     LocalFacts *facts = &local->facts;
     facts->info = engine_info(local->engine);
     facts->thread_count = workers_count(local->workers);
-    const Placement *placement = &facts->info->placement;
-    for (int i = 0; i < placement->share_count; i++) {
-        if (!device_measure(placement->shares[i].device, local->workers, &facts->limits[i], error))
-            return false;
+    for (int i = 0; i < facts->info->placement.share_count; i++) {
+        if (!local_measure_share(local, i, error)) return false;
     }
     return true;
 }

@@ -80,8 +80,11 @@ static double report_share_outside_device(const Result *result, const LocalFacts
 static void report_text_limits(const LocalFacts *local, int index, Buffer *out) {
     const DeviceLimits *limits = &local->limits[index];
     const Share *share = &local->info->placement.shares[index];
-    buffer_printf(out, "limits   memory %.1f GB/s; arithmetic %.0f int8 or %.0f float GMAC/s",
-                  limits->read_bytes_per_second / GIGA,
+    double least = local->least_read_bytes_per_second[index];
+    buffer_printf(out, "limits   memory %.1f GB/s", limits->read_bytes_per_second / GIGA);
+    if (least < 0.9 * limits->read_bytes_per_second)
+        buffer_printf(out, ", at times only %.1f", least / GIGA);
+    buffer_printf(out, "; arithmetic %.0f int8 or %.0f float GMAC/s",
                   limits->int8_multiply_adds_per_second / GIGA,
                   limits->float_multiply_adds_per_second / GIGA);
     if (local->info->placement.share_count > 1) {
@@ -183,9 +186,12 @@ void report_text(const Report *report, Buffer *out) {
 
 // ---- JSON ----
 
-static void report_json_limits(const DeviceLimits *limits, cJSON *parent) {
+static void report_json_limits(const LocalFacts *local, int share, cJSON *parent) {
+    const DeviceLimits *limits = &local->limits[share];
     cJSON *object = cJSON_AddObjectToObject(parent, "limits");
     cJSON_AddNumberToObject(object, "read_bytes_per_second", limits->read_bytes_per_second);
+    cJSON_AddNumberToObject(object, "least_read_bytes_per_second",
+                            local->least_read_bytes_per_second[share]);
     cJSON_AddNumberToObject(object, "int8_multiply_adds_per_second",
                             limits->int8_multiply_adds_per_second);
     cJSON_AddNumberToObject(object, "float_multiply_adds_per_second",
@@ -206,11 +212,11 @@ static void report_json_local(const LocalFacts *local, cJSON *root) {
         cJSON_AddNumberToObject(root, "wake_seconds", local->wake_seconds);
     cJSON_AddNumberToObject(root, "loaded_resident_bytes", (double)local->loaded_resident_bytes);
     cJSON_AddNumberToObject(root, "resident_bytes", (double)local->resident_bytes);
-    report_json_limits(local->limits, root);
+    report_json_limits(local, 0, root);
     cJSON *plan = cJSON_AddObjectToObject(root, "plan");
     plan_describe(local->info, plan);
     FOR_SHARES (share, local) {
-        report_json_limits(&local->limits[share],
+        report_json_limits(local, share,
                            cJSON_GetArrayItem(cJSON_GetObjectItem(plan, "shares"), share));
     }
 }

@@ -16,7 +16,8 @@ typedef struct {
 // What only the engine can tell.
 typedef struct {
     const EngineInfo *info;
-    DeviceLimits limits[MAX_SHARES]; // of each share's device
+    DeviceLimits limits[MAX_SHARES]; // of each share's device: the best that was measured
+    double least_read_bytes_per_second[MAX_SHARES];
     int thread_count;
     double load_seconds;
     double wake_seconds; // from level 1; NAN if the weights could not be kept
