@@ -12,7 +12,7 @@
 #include "kernels/cpu/span.h"
 
 enum {
-    TILE_QUERIES = 64,
+    TILE_QUERIES = 96,
     LATENT_GROUP_HEADS = 32, // the most that one task takes of a row
     LEAST_TILES_PER_WORKER = 2,
     SPLIT_BELOW_TASKS_PER_WORKER = 4,
@@ -102,9 +102,10 @@ static size_t most_span_tasks(const Cpu *cpu, const CacheLayer *layer) {
 
 static CpuNeeds cpu_attention_needs(const Cpu *cpu, const Op *op) {
     const CacheLayer *layer = &cpu->program->cache_layers[op->attention.layer];
-    size_t row_size = (size_t)group_size_of(layer) * SPAN_PAGES + 3 * row_results_size(layer);
-    return (CpuNeeds){most_tile_rows(layer) * row_size * sizeof(Lanes) +
-                          latent_scratch_bytes(layer),
+    size_t query_bytes = MAX(sizeof(ShortQuery), layer->head_size * sizeof(float));
+    size_t row_bytes = group_size_of(layer) * (SPAN_SCRATCH_BYTES + query_bytes) +
+                       2 * row_results_size(layer) * sizeof(Lanes);
+    return (CpuNeeds){most_tile_rows(layer) * row_bytes + latent_scratch_bytes(layer),
                       most_span_tasks(cpu, layer) * row_results_size(layer) * sizeof(Lanes)};
 }
 
@@ -119,7 +120,8 @@ static Scratch scratch_of(const CpuWorker *worker, const Tile *tile) {
     Lanes *span = (Lanes *)worker->scratch + latent_scratch_bytes(tile->layer) / sizeof(Lanes);
     Lanes *scores = span + 2 * size;
     return (Scratch){span, span + size, scores,
-                     (char *)(scores + tile->row_count * tile->group_size * SPAN_PAGES),
+                     (char *)scores +
+                         (size_t)tile->row_count * tile->group_size * SPAN_SCRATCH_BYTES,
                      worker->scratch};
 }
 
@@ -151,23 +153,6 @@ static void attend_span(const Tile *tile, int start, const Tile *next, const Scr
             span_attend(&band, start, next, scratch->queries + first * span_query_bytes(tile),
                         scratch->scores, scratch->span + first * row_results_size(tile->layer));
         }
-    }
-}
-
-static void merge_span(const Tile *tile, const Lanes *span, Lanes *merged) {
-    const CpuKernels *kernels = &tile->cpu->kernels;
-    int size = result_size(cache_value_size(tile->layer));
-    for (int i = 0; i < tile->row_count * tile->group_size; i++, span += size, merged += size) {
-        if (span->lane[LANE_TOTAL] == 0) continue;
-        float into_factor = 0, from_factor = 1, maximum = span->lane[LANE_MAXIMUM];
-        if (merged->lane[LANE_TOTAL] != 0) {
-            maximum = MAX(maximum, merged->lane[LANE_MAXIMUM]);
-            Lanes factors = {{merged->lane[LANE_MAXIMUM], span->lane[LANE_MAXIMUM]}};
-            kernels->weigh(&factors, 1, maximum, tile_scale(tile), &factors);
-            into_factor = factors.lane[0], from_factor = factors.lane[1];
-        }
-        kernels->blend(merged, into_factor, span, from_factor, size);
-        merged->lane[LANE_MAXIMUM] = maximum;
     }
 }
 
@@ -206,7 +191,9 @@ static void attend(const CpuWorker *worker, const Tile *tile, const Tile *next,
     }
     for (int span = reach.first / SPAN_TOKENS; span * SPAN_TOKENS < reach.end; span++) {
         if (!computed) attend_span(tile, span * SPAN_TOKENS, next, &scratch);
-        merge_span(tile, computed ? computed + span * size : scratch.span, scratch.merged);
+        tile->cpu->kernels.attention.merge(
+            computed ? computed + span * size : scratch.span, tile->row_count * tile->group_size,
+            result_size(cache_value_size(tile->layer)), tile_scale(tile), scratch.merged);
     }
     write_outputs(tile, scratch.merged);
 }

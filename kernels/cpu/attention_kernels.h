@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cpu/latent_kernels.h"
+#include "kernels/cpu/short_kernels.h"
 
 // One KV head's keys or values in consecutive pages.
 typedef struct {
@@ -12,6 +13,21 @@ typedef struct {
     // To fetch into the cache meanwhile: one for each page, of which some may be NULL.
     const uint8_t *const *upcoming;
 } HeadPages;
+
+// All are NULL where floats are as fast.
+typedef struct {
+    // `token` is its place in the page.
+    void (*store)(const float *key, const float *value, int size, int token, uint8_t *head);
+    void (*round_query)(const float *numbers, int size, ShortQuery *query);
+    void (*read_scales)(const HeadPages *keys, SpanScales *scales);
+    void (*score)(const HeadPages *keys, const SpanScales *scales, const ShortQuery *queries,
+                  int query_count, Lanes *scores);
+    // The softmax of the scores times `factor`. It uses them up, and fills the first Lanes of each
+    // result.
+    void (*weigh)(const HeadPages *values, const SpanScales *scales, float factor, Lanes *scores,
+                  int query_count, ShortShares *shares, Lanes *results);
+    void (*sum)(const HeadPages *values, const ShortShares *shares, int query_count, Lanes *sums);
+} ShortKernels;
 
 typedef struct {
     // Rotates `count` pairs of a head's channels, by angles given for each channel: its cosine, and
@@ -36,6 +52,9 @@ typedef struct {
                        int query_count, Lanes *sums);
     // Fills the sums, from all tokens. A share of 0 adds nothing, even of a NaN.
     void (*sum_codes)(const HeadPages *values, const Lanes *shares, int query_count, Lanes *sums);
+    ShortKernels shorts;
+    // Merges a span's results, each of `size` Lanes, into those of the spans before it.
+    void (*merge)(const Lanes *span, int query_count, int size, float factor, Lanes *merged);
 
     // `token` is its place in the page.
     void (*store_latent)(const CacheLayer *layer, const float *key, const float *latent, int token,
@@ -46,3 +65,7 @@ typedef struct {
     // Fills the results of the span's queries, among those of the tile. The scratch has their ends.
     void (*attend_latent)(const LatentSpan *span, LatentScratch *scratch, Lanes *results);
 } AttentionKernels;
+
+static inline bool holds_shorts(const AttentionKernels *kernels, const CacheLayer *layer) {
+    return kernels->shorts.store && shorts_suit(layer);
+}

@@ -14,6 +14,8 @@ _Static_assert((int)PANEL_ROWS == PAGE_TOKENS, "a page's keys are one panel");
 //     keys   [channel][16 tokens]                  a lane is a token's score
 //     values [16 channels at a time][token][16]    a lane is an output channel
 //
+// On x86, most layers have shorts in the place of halves: see short_kernels.h.
+//
 // As codes, each followed by their scales, [group][token]:
 //
 //     keys   [group][word][16 tokens]              from 0 up, as the dot products take them

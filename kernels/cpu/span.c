@@ -2,15 +2,25 @@
 
 #include <math.h>
 
+static bool tile_has_shorts(const Tile *tile) {
+    return holds_shorts(&tile->cpu->kernels.attention, tile->layer);
+}
+
 size_t span_query_bytes(const Tile *tile) {
+    if (tile_has_shorts(tile)) return tile->group_size * sizeof(ShortQuery);
     size_t count = (size_t)tile->group_size * tile->layer->head_size;
     return tile->layer->key_type == CACHE_F16 ? count * sizeof(float)
                                               : count / CODE_GROUP * sizeof(QueryGroup);
 }
 
 void span_take_queries(const Tile *tile, const float *heads, void *queries) {
-    int count = tile->group_size * tile->layer->head_size;
-    if (tile->layer->key_type == CACHE_F16) {
+    int size = tile->layer->head_size, count = tile->group_size * size;
+    if (tile_has_shorts(tile)) {
+        for (int i = 0; i < tile->group_size; i++) {
+            tile->cpu->kernels.attention.shorts.round_query(heads + i * size, size,
+                                                            (ShortQuery *)queries + i);
+        }
+    } else if (tile->layer->key_type == CACHE_F16) {
         memcpy(queries, heads, count * sizeof(float));
     } else {
         tile->cpu->kernels.attention.round_queries(tile->layer->key_type, heads, count / CODE_GROUP,
@@ -136,13 +146,50 @@ static void sum_values(const Span *span, const Lanes *shares, Lanes *sums) {
     }
 }
 
+// Adjusts the scores of all queries, and sets those of the tokens that they do not see to
+// -infinity.
+static void finish_scores(const Span *span, Lanes *scores) {
+    const Tile *tile = span->tile;
+    int count = span->page_count * PAGE_TOKENS;
+    if (span->common.first == 0 && span->common.end == count && !tile_adjusts_scores(tile)) return;
+    for (int row = 0; row < tile->row_count; row++) {
+        Range seen = span_seen(span, row);
+        for (int i = 0; i < tile->group_size; i++, scores += SPAN_PAGES) {
+            float *own = (float *)scores;
+            if (tile_adjusts_scores(tile)) adjust_scores(span, row, i, seen, own);
+            for (int at = 0; at < MIN(seen.first, count); at++) own[at] = -INFINITY;
+            for (int at = MAX(seen.end, 0); at < count; at++) own[at] = -INFINITY;
+        }
+    }
+}
+
+static void attend_shorts(const Span *span, const void *queries, Lanes *scores, Lanes *results) {
+    const Tile *tile = span->tile;
+    const ShortKernels *kernels = &tile->cpu->kernels.attention.shorts;
+    int query_count = tile->row_count * tile->group_size;
+    ShortShares *shares = (ShortShares *)(scores + query_count * SPAN_PAGES);
+    HeadPages keys = span_pages(span, CACHE_F16, 0);
+    HeadPages values = span_pages(span, CACHE_F16, head_key_bytes(tile->layer));
+    SpanScales scales;
+    kernels->read_scales(&keys, &scales);
+    kernels->score(&keys, &scales, queries, query_count, scores);
+    finish_scores(span, scores);
+    kernels->weigh(&values, &scales, tile_scale(tile), scores, query_count, shares, results);
+    kernels->sum(&values, shares, query_count, results + 1);
+}
+
 void span_attend(const Tile *tile, int start, const Tile *next, const void *queries, Lanes *scores,
                  Lanes *results) {
     int query_count = tile->row_count * tile->group_size,
         size = result_size(tile->layer->head_size);
-    memset(results, 0, sizeof(Lanes) * query_count * size);
     Span span;
-    if (!span_find(&span, tile, start, next)) return;
+    bool is_reached = span_find(&span, tile, start, next);
+    if (is_reached && tile_has_shorts(tile)) {
+        attend_shorts(&span, queries, scores, results);
+        return;
+    }
+    memset(results, 0, sizeof(Lanes) * query_count * size);
+    if (!is_reached) return;
     HeadPages keys = span_pages(&span, tile->layer->key_type, 0);
     if (keys.type == CACHE_F16) {
         tile->cpu->kernels.attention.score_halves(&keys, queries, query_count, scores);

@@ -48,9 +48,12 @@ static inline Range range_within(Range range, int first, int count) {
 size_t span_query_bytes(const Tile *tile);
 void span_take_queries(const Tile *tile, const float *heads, void *queries);
 
+// For each query: its scores, and its shares as shorts.
+enum { SPAN_SCRATCH_BYTES = SPAN_PAGES * sizeof(Lanes) + sizeof(ShortShares) };
+
 // Fills `results` for the span at `start`; a query that sees nothing of it gets a total of 0.
-// `scores` is scratch memory. It fetches what the first row reads next, or else the start of what
-// `next` does.
+// `scores` is its scratch memory. It fetches what the first row reads next, or else the start of
+// what `next` does.
 void span_attend(const Tile *tile, int start, const Tile *next, const void *queries, Lanes *scores,
                  Lanes *results);
 

@@ -116,6 +116,10 @@ static void store_head(const Cpu *cpu, const Op *op, int row, int head, const fl
     uint8_t *stored = cpu_cached_head(cpu, op->store_kv.layer, place->run, place->position, head);
     float *keys = cpu_row(cpu, op->store_kv.keys, row) + head * size;
     float *values = cpu_row(cpu, op->store_kv.values, row) + head * size;
+    if (holds_shorts(&cpu->kernels.attention, layer)) {
+        cpu->kernels.attention.shorts.store(keys, values, size, token, stored);
+        return;
+    }
     if (layer->key_type == CACHE_F16) {
         store_key_halves(cpu, keys, size, token, (uint16_t *)stored);
     } else {

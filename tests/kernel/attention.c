@@ -1,6 +1,7 @@
 #include "tests/kernel/attention.h"
 
 #include "kernels/cpu/latent_kernels.h"
+#include "kernels/cpu/short_kernels.h"
 #include "tests/kernel/rig.h"
 #include "tests/support/splitting.h"
 #include "tests/support/testing.h"
@@ -31,7 +32,7 @@ enum {
     POISON = TOKEN_KINDS,
     MOST_BIAS = 3,
     TINY_LENGTH = PAGE_TOKENS + 1,
-    SHORT_LENGTH = 530,
+    USUAL_LENGTH = 530,
     LONG_LENGTH = 1330, // past a GPU's short spans
     MOST_PAGES = DIVIDE_UP(LONG_LENGTH, PAGE_TOKENS),
 };
@@ -186,6 +187,13 @@ static double latent_codes_error(double scale, int size) {
     return 2 * scale * 4 * step * sqrt(size) + step / 2 + 0.5 * SPAN_TOKENS / INT16_MAX;
 }
 
+// The same bound where the CPU has shorts and the reference has halves, so that a key is off by the
+// steps of both. `shorts_lose_less_than_the_worst_rounding_to_halves` is much stricter.
+static double shorts_error(double scale, int size) {
+    double step = hypot(sqrt(size) / SHORT_LIMIT, 0x1p-11), length = sqrt(size / 3.0);
+    return 2 * scale * 4 * step * length + step + 4 * sqrt(SPAN_TOKENS) / SHORT_LIMIT;
+}
+
 static void compare_outputs(Rig *rig, const AttentionCase *test, const Op *op, int length,
                             int row_count) {
     int size = score_size(&test->layer);
@@ -202,6 +210,7 @@ static void compare_outputs(Rig *rig, const AttentionCase *test, const Op *op, i
     double largest = mixes_values ? sqrt(CODE_GROUP) : 1;
     double tolerance = (2 * score_error + 2 * length * ROUNDOFF) * largest;
     if (test->layer.latent_size) tolerance += latent_codes_error(op->attention.scale, size);
+    if (shorts_suit(&test->layer)) tolerance += shorts_error(op->attention.scale, size);
     double half_roundings =
         (test->layer.key_type == CACHE_F16 ? 2.0 * op->attention.scale * size : 0) + 1 +
         mixes_values;
@@ -216,7 +225,7 @@ static void check_attention(const AttentionCase *test) {
     Op op = add_attention(&rig, test);
     int size = test->layer.head_size;
     bool compares_last_row = test->has_sinks || test->layer.latent_size;
-    int length = test->is_long ? LONG_LENGTH : size > 64 || test->is_short ? 117 : SHORT_LENGTH;
+    int length = test->is_long ? LONG_LENGTH : size > 64 || test->is_short ? 117 : USUAL_LENGTH;
     if (test->is_tiny) length = TINY_LENGTH;
     int page_count = DIVIDE_UP(length, PAGE_TOKENS), room = page_count * PAGE_TOKENS;
     Capacity capacity = {room, 1, room, page_count};
@@ -309,9 +318,14 @@ static void check_turn(const AttentionCase *test, int section_start) {
 
 void attention_matches_across_pages_and_spans_over_stale_nans(void **state) {
     (void)state;
-    static const CacheLayer layers[] = {{0, 4, 1, 64},           {0, 6, 2, 24},  {0, 2, 2, 7},
-                                        {0, 50, 1, 2},           {0, 4, 2, 128}, {0, 2, 1, 136},
-                                        {0, 1, 1, MAX_HEAD_SIZE}};
+    static const CacheLayer layers[] = {{0, 4, 1, 64},
+                                        {0, 6, 2, 24},
+                                        {0, 2, 2, 7},
+                                        {0, 50, 1, 2},
+                                        {0, 4, 2, 128},
+                                        {0, 2, 1, 136},
+                                        {0, 1, 1, MAX_HEAD_SIZE},
+                                        {0, 3, 1, 112}};
     for (size_t i = 0; i < COUNT_OF(layers); i++)
         check_attention(&(AttentionCase){.layer = layers[i]});
     check_attention(&(AttentionCase){{0, 1, 1, 16}, .is_long = true});
@@ -513,6 +527,125 @@ void codes_spoil_only_the_rows_that_see_a_nan(void **state) {
     }
 }
 
+// ---- Shorts ----
+
+enum { SHORTS_ROWS = SPAN_TOKENS + PAGE_TOKENS, SHORTS_SIZE = 64 };
+
+typedef float ShortsTable[SHORTS_ROWS][SHORTS_SIZE];
+
+// One head, whose token i has row i of the tables of queries, keys and values.
+static int attend_to_tables(Rig *rig, ShortsTable *tables) {
+    rig->layer = (CacheLayer){0, 1, 1, SHORTS_SIZE};
+    rig->program.cache_layer_count = 1;
+    int inputs[3], output = rig_activation(rig, SHORTS_SIZE);
+    for (int i = 0; i < 3; i++) inputs[i] = rig_input(rig, *tables[i], SHORTS_ROWS, SHORTS_SIZE);
+    rig_op(rig, (Op){OP_STORE_KV, .output = inputs[QUERIES],
+                     .store_kv = {.keys = inputs[KEYS], .values = inputs[VALUES]}});
+    rig_op(rig,
+           (Op){OP_ATTENTION, .input = inputs[QUERIES], .output = output, .attention.scale = 1});
+    rig_open(rig, (Capacity){SHORTS_ROWS, 1, SHORTS_ROWS, SHORTS_ROWS / PAGE_TOKENS});
+    const int32_t *counting = rig_counting(rig, SHORTS_ROWS);
+    Run run = {counting, SHORTS_ROWS, 0, SHORTS_ROWS, .causal = true, .pages = {counting}};
+    for (int i = 1; i < rig->device_count; i++) {
+        if (!rig->devices[i]->card) rig_run(rig, i, &run, 1, NULL);
+    }
+    return output;
+}
+
+static ShortsTable *random_tables(Rig *rig) {
+    return (ShortsTable *)rig_numbers(rig, 3 * sizeof(ShortsTable) / sizeof(float), 1);
+}
+
+static void attend_in_doubles(ShortsTable *tables, ShortsTable outputs) {
+    for (int row = 0; row < SHORTS_ROWS; row++) {
+        double total = 0, sums[SHORTS_SIZE] = {0};
+        for (int token = 0; token <= row; token++) {
+            double score = 0;
+            for (int i = 0; i < SHORTS_SIZE; i++)
+                score += (double)tables[QUERIES][row][i] * tables[KEYS][token][i];
+            double weight = exp(score);
+            total += weight;
+            for (int i = 0; i < SHORTS_SIZE; i++) sums[i] += weight * tables[VALUES][token][i];
+        }
+        for (int i = 0; i < SHORTS_SIZE; i++) outputs[row][i] = (float)(sums[i] / total);
+    }
+}
+
+static double table_distance(const float *first, const float *second) {
+    double sum = 0;
+    for (int i = 0; i < SHORTS_ROWS * SHORTS_SIZE; i++) sum += pow(first[i] - second[i], 2);
+    return sqrt(sum);
+}
+
+typedef enum { PLAIN, OUTLIERS, SINK, FAR_SCALES, AT_LIMITS, SHORTS_CASE_COUNT } ShortsCase;
+
+static void shape_row(ShortsCase test, int row, float *query, float *key, float *value) {
+    for (int i = 0; i < SHORTS_SIZE; i++) {
+        // A bias, as Qwen2 has in a few channels of its keys.
+        if (test == OUTLIERS && i % 32 == 31) key[i] += 100;
+        // The first token takes most of the weight, and has small values.
+        if (test == SINK && row == 0) value[i] /= 100;
+        if (test == SINK && i == 0) query[i] = 1, key[i] = row ? 0 : 12;
+        if (test == FAR_SCALES) query[i] /= 20000, key[i] *= 20000, value[i] /= 1 << (row % 10);
+        // All products have one sign, all weights are equal, and no scale is rounded up by much.
+        if (test == AT_LIMITS)
+            query[i] = 1, key[i] = SHORT_LENGTH * 0x1p-16f * 0.9999f / 8,
+            value[i] = SHORT_VALUE_LIMIT * 0x1p-13f * 0.9999f;
+    }
+}
+
+// docs/accuracy.md has the same measure: what is lost if each key and value moves by 2^-11.
+void shorts_lose_less_than_the_worst_rounding_to_halves(void **state) {
+    (void)state;
+    for (ShortsCase test = 0; test < SHORTS_CASE_COUNT; test++) {
+        Rig rig;
+        rig_start(&rig, test);
+        ShortsTable *tables = random_tables(&rig), *results = random_tables(&rig);
+        for (int row = 0; row < SHORTS_ROWS; row++)
+            shape_row(test, row, tables[QUERIES][row], tables[KEYS][row], tables[VALUES][row]);
+        int output = attend_to_tables(&rig, tables);
+        attend_in_doubles(tables, results[0]);
+        float *numbers = (float *)tables[KEYS];
+        for (int i = 0; i < 2 * SHORTS_ROWS * SHORTS_SIZE; i++) {
+            // Equal numbers are all rounded the same way.
+            bool is_up = test == AT_LIMITS || random_next(&rig.random) % 2;
+            numbers[i] *= is_up ? 1 + 0x1p-11f : 1 - 0x1p-11f;
+        }
+        attend_in_doubles(tables, results[1]);
+        double most = table_distance(*results[0], *results[1]);
+        for (int i = 1; i < rig.device_count; i++) {
+            if (rig.devices[i]->card) continue;
+            double loss = table_distance(*results[0], rig_read(&rig, i, output, SHORTS_ROWS));
+            if (!(loss <= most))
+                fail_msg("%s: case %d loses %g, not at most %g", rig.devices[i]->name, test, loss,
+                         most);
+        }
+        rig_end(&rig);
+    }
+}
+
+void shorts_spoil_only_the_rows_that_see_a_nan(void **state) {
+    (void)state;
+    enum { SPOILED_ROW = PAGE_TOKENS + 5 };
+    for (Side side = QUERIES; side <= VALUES; side++) {
+        Rig rig;
+        rig_start(&rig, 0);
+        ShortsTable *tables = random_tables(&rig);
+        tables[side][SPOILED_ROW][3] = side == VALUES ? INFINITY : NAN;
+        int output = attend_to_tables(&rig, tables);
+        for (int i = 1; i < rig.device_count; i++) {
+            if (rig.devices[i]->card) continue;
+            const float *outputs = rig_read(&rig, i, output, SHORTS_ROWS);
+            for (int row = 0; row < SHORTS_ROWS; row++) {
+                bool sees_it = side == QUERIES ? row == SPOILED_ROW : row >= SPOILED_ROW;
+                if (!isfinite(outputs[row * SHORTS_SIZE + 3]) != sees_it)
+                    fail_msg("%s: side %d, row %d", rig.devices[i]->name, side, row);
+            }
+        }
+        rig_end(&rig);
+    }
+}
+
 // ---- Shared pages ----
 
 // Runs of two families, in mixed order, have their family's pages up to different places.
@@ -573,6 +706,7 @@ void attention_is_the_same_for_runs_that_share_pages(void **state) {
     (void)state;
     check_shared_pages(&(AttentionCase){{0, 4, 2, 16}});
     check_shared_pages(&(AttentionCase){{0, 4, 2, 16}, .window = 330});
+    check_shared_pages(&(AttentionCase){{0, 1, 1, 64}, .window = 330});
     check_shared_pages(&(AttentionCase){{0, 2, 2, 32, CACHE_Q8, CACHE_Q4}});
 }
 

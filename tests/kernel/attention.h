@@ -18,4 +18,6 @@ void codes_match_at_other_head_sizes_and_in_mixed_types(void **state);
 void codes_match_with_windows_and_rotation(void **state);
 void codes_are_chosen_as_the_reference_chooses_them(void **state);
 void codes_spoil_only_the_rows_that_see_a_nan(void **state);
+void shorts_lose_less_than_the_worst_rounding_to_halves(void **state);
+void shorts_spoil_only_the_rows_that_see_a_nan(void **state);
 void rotation_turns_by_the_coordinates_of_pictures(void **state);
