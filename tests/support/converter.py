@@ -25,13 +25,12 @@ def name_pre_tokenizer(folder, name):
 
 
 def convert(jobs, *flags):
-    """`jobs` maps folders to GGUF files. A folder without a tokenizer gives a file without one."""
+    """`jobs` maps folders to GGUF files, or to a file and flags. A folder without a tokenizer gives a file without one."""
     checkout = os.environ.get("PAGODA_TEST_LLAMA_CPP")
     if not checkout:
         pytest.skip("PAGODA_TEST_LLAMA_CPP names no checkout of llama.cpp, which has the converter")
-    lines = [
-        "\t".join(map(str, [folder, "--outfile", file, *flags])) for folder, file in jobs.items()
-    ]
+    ends = {folder: job if isinstance(job, list) else [job] for folder, job in jobs.items()}
+    lines = ["\t".join(map(str, [key, "--outfile", *end, *flags])) for key, end in ends.items()]
     command = [sys.executable, "-P", __file__, checkout, *lines]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-3000:]
@@ -40,6 +39,8 @@ def convert(jobs, *flags):
 def add_older_keys(settings):
     """Published folders have these. transformers 5 lists each layer instead, which the converter
     does not read."""
+    if "backbone_hidden_size" in settings:
+        add_older_keys(settings["text_config"])
     for layer in (settings.get("per_layer_config") or {}).values():
         settings["global_head_dim"] = layer.get("head_dim")
         settings["num_global_key_value_heads"] = layer.get("num_key_value_heads")
@@ -79,15 +80,14 @@ def main(checkout, *lines):
         return named.read_text() if named.exists() else recognize(self, tokenizer)
 
     model.get_vocab_base_pre = find_pre_tokenizer
-    # transformers saves none of the layers that guess further tokens, and Qwen's would be missed.
-    importlib.import_module("conversion.qwen")._QwenMtpMixin.no_mtp = True
+    qwen = importlib.import_module("conversion.qwen")._QwenMtpMixin
     # The transformers that the converter pins lacks Nemotron-H, and so adds no default experts.
     base = sys.modules["conversion.base"].ModelBase
     load = base.load_hparams
 
     def load_as_pinned(folder, is_mistral_format):
         stated = json.loads((folder / "config.json").read_text())
-        if stated["model_type"] == "nemotron_h":
+        if stated.get("model_type") == "nemotron_h":
             return stated
         return add_older_keys(load(folder, is_mistral_format))
 
@@ -96,9 +96,11 @@ def main(checkout, *lines):
     for line in lines:
         sys.argv[1:] = ["--outtype", "f32", *line.split("\t")]
         folder = Path(sys.argv[3])
+        # transformers saves none of the layers that guess further tokens, and Qwen's would be missed.
+        qwen.no_mtp = "mtp_num_hidden_layers" not in (folder / "config.json").read_text()
         try:
             with contextlib.ExitStack() as stack:
-                if not any(folder.glob("tokenizer*")):
+                if not any(folder.glob("tokenizer*")) and "--target-model-dir" not in line:
                     stack.enter_context(without_tokenizer(folder, model))
                 converter["main"]()
         except Exception:

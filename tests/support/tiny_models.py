@@ -126,16 +126,19 @@ FOLDER_NAMES = {
 
 def write_tokenizer_files(folder):
     vocabulary = {spelling: id for id, spelling in enumerate((*byte_spellings(), "ab"))}
+    control = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+    control["special"] = True
+    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
     files = {
         "generation_config": {"eos_token_id": IM_END, "temperature": 0.5},
         "tokenizer": {
             "model": {"type": "BPE", "vocab": vocabulary, "merges": ["a b"]},
             "added_tokens": [
-                {"id": IM_START, "content": "<|im_start|>", "special": True},
-                {"id": IM_END, "content": "<|im_end|>", "special": True},
+                {"id": IM_START, "content": "<|im_start|>"} | control,
+                {"id": IM_END, "content": "<|im_end|>"} | control,
             ],
-            "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": False},
-            "decoder": {"type": "ByteLevel"},
+            "pre_tokenizer": byte_level,
+            "decoder": byte_level,
         },
         "tokenizer_config": {"eos_token": "<|im_end|>"},
     }

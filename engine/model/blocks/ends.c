@@ -35,7 +35,7 @@ Value take_pictures(Builder *b, Value x) {
 
 void predict(Builder *b, Value x, Logits logits) {
     ModelProgram *result = b->result;
-    if (b->head && !b->tap) keep_features(b, join(b, x, 0));
+    if (b->head && !b->tap) b->features = join(b, x, 0);
     x = select_rows(b, x);
     result->readout = decoder_readout(b, x, logits);
     bool is_tied = b->tied_output.weight;

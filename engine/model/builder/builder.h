@@ -49,10 +49,11 @@ typedef struct Builder {
 
     // For a draft head: see drafts/head.h.
     struct Head *head;
-    // If set, it is given the residual before each layer and after the last, and keeps the
+    // If set, it is given the residual before each layer and after the last, and sets the
     // features. Otherwise they are what goes into the output matrix.
     void (*tap)(struct Builder *b, int layer, Value residual);
-    Value features, next_features;
+    Value features; // of all rows; only the draft pass reads them
+    Value next_features;
 } Builder;
 
 // The caller has filled the builder's first six members.
@@ -110,8 +111,6 @@ Value select_rows(Builder *b, Value x);
 Value current_residual(const Builder *b);
 // The channels of x, and then those of y. If y is 0, a copy of x.
 Value join(Builder *b, Value x, Value y);
-// In the model's pass: makes x the features, of all rows. No other op may read it.
-void keep_features(Builder *b, Value x);
 // The draft pass starts with this.
 Value recall_features(Builder *b);
 // Copies the selected rows of x over the features, for the next step of a draft.

@@ -15,11 +15,6 @@ Value join(Builder *b, Value x, Value y) {
                 width_of(b, x) + (y ? width_of(b, y) : 0));
 }
 
-void keep_features(Builder *b, Value x) {
-    b->features = x;
-    b->result->last_free_layer = MIN(b->result->last_free_layer, b->layer_index);
-}
-
 Value recall_features(Builder *b) {
     return emit(b, (Op){OP_RECALL, .input = b->features}, width_of(b, b->features));
 }

@@ -62,7 +62,7 @@ void eagle3_tap(Builder *b, int layer, Value residual) {
         x = head->taps = i ? join(b, head->taps, x) : x == residual ? join(b, x, 0) : x;
         if (i == LAYER_TAPS - 1) {
             if (has_tensor(b, "enc.output_norm")) x = rms_norm(b, x, "enc.output_norm");
-            keep_features(b, linear(b, x, "fc", b->config->width));
+            b->features = linear(b, x, "fc", b->config->width);
         }
         head_leave(b);
     }
