@@ -313,7 +313,10 @@ static void loader_drop_metadata(Loader *loader) {
         files[i].path = names_add(&next, text_of(files[i].path));
     for (size_t i = 0; i < loader->checkpoint.tensor_count; i++) {
         tensors[i].name.data = names_add(&next, tensors[i].name);
-        if (tensors[i].unsupported_type) tensors[i].unsupported_type = "unknown";
+        if (tensor_is_whole(&tensors[i]))
+            tensors[i].unsupported_type = tensor_is(&tensors[i], "I64") ? "I64" : "I32";
+        else if (tensors[i].unsupported_type)
+            tensors[i].unsupported_type = "unknown";
     }
     arena_free(&loader->arena);
     loader->arena = arena;

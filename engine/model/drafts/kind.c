@@ -20,7 +20,8 @@ int mtp_layer_number(const Checkpoint *checkpoint) {
     long first = MAX_LAYERS + 1;
     for (size_t i = 0; i < checkpoint->tensor_count; i++) {
         Text name = checkpoint->tensors[i].name;
-        if (name_after(name, "mtp.fc.weight")) return 0; // Qwen's folders count theirs apart
+        if (checkpoint->kind == CHECKPOINT_FOLDER && name_after(name, "mtp.fc.weight"))
+            return 0; // Qwen counts these layers apart
         if (name_after(name, ".eh_proj.weight") && layer_number(name) >= 0)
             first = MIN(first, layer_number(name));
     }
