@@ -7,6 +7,7 @@
 #include "config/draft_types.h"
 #include "config/values.h"
 #include "engine/load/overrides.h"
+#include "engine/model/drafts/kind.h"
 
 bool settings_finish(Settings *settings, Error *error) {
     // llama-server's words for "automatic" and for "no GPU".
@@ -64,6 +65,8 @@ static Stretch settings_stretch(const Settings *settings) {
 }
 
 static bool checkpoint_check_is_model(const Checkpoint *checkpoint, Error *error) {
+    if (!refuse_head_as_model(checkpoint, error))
+        return error_prefix(error, "%s", checkpoint->path);
     return !text_is(json_text(json_get(checkpoint->metadata, "general.architecture")), "clip") ||
            error_set(error, ERROR_INVALID,
                      "%s is a projector: give it to --mmproj, beside its model", checkpoint->path);

@@ -119,7 +119,7 @@ bool settings_finish(Settings *settings, Error *error);
 
 // Whether one loaded model can serve both.
 bool settings_load_alike(const Settings *first, const Settings *second);
-// checkpoint_open for a model, with --override-kv applied. A projector is refused.
+// checkpoint_open for a model, with --override-kv applied. A projector or a head is refused.
 Checkpoint *settings_open_checkpoint(const Settings *settings, const char *path, Error *error);
 // Whether tokens are guessed ahead at all.
 bool settings_speculate(const Settings *settings);

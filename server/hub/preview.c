@@ -3,6 +3,7 @@
 #include "base/common.h"
 #include "engine/load/gguf.h"
 #include "engine/load/overrides.h"
+#include "engine/model/drafts/kind.h"
 #include "engine/model/families/list.h"
 #include "engine/model/model.h"
 #include "engine/text/tokenizer/tokenizer.h"
@@ -125,6 +126,12 @@ bool hub_preview_check(HubRepository *repository, const char *entry, Error *erro
     Checkpoint *checkpoint = checkpoint_open_remote(path, &remote, &refusal);
     bool ok = checkpoint && overrides_apply(checkpoint, repository->overrides, &refusal) &&
               preview_check_model(checkpoint, &refusal);
+    DraftKind kind = checkpoint && !ok ? drafter_kind(checkpoint) : DRAFT_MODEL;
+    if (draft_is_head(kind) &&
+        (refusal.kind == ERROR_UNSUPPORTED || checkpoint->kind == CHECKPOINT_FOLDER))
+        error_set(&refusal, ERROR_UNSUPPORTED,
+                  "it is a draft head (%s), and not a model: give it to -hfd, beside its model",
+                  draft_kind_name(kind));
     checkpoint_close(checkpoint);
     if (preview.failed) return false;
     if (ok || refusal.kind != ERROR_UNSUPPORTED) return true;

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "config/adapter_list.h"
 #include "config/draft_types.h"
+#include "engine/model/drafts/kind.h"
 #include "server/slots/drafter_files.h"
 
 // A model without a usable template of its own still serves completions.
@@ -32,23 +33,28 @@ static bool open_model_add_adapters(OpenModel *model, const char *list, Error *e
 }
 
 // A folder's file of MTP layers is no drafter if it is one of the model's own shards. A drafter
-// that is named is used, unless --spec-type names other kinds of learned drafter.
+// that is named is the only one that will do.
 static bool open_model_add_drafter(OpenModel *model, const char *path, const Settings *settings,
                                    DraftOptions *options, Error *error) {
     Checkpoint *checkpoint = model->checkpoint;
     if (!path) return true;
     if (!checkpoint_add_drafter(checkpoint, path, error)) return false;
-    bool is_named = draft_is_named(settings->draft),
-         is_lacking = drafter_is_lacking(checkpoint->drafter);
+    bool is_named = draft_is_named(settings->draft);
+    bool is_lacking = drafter_is_lacking(checkpoint->drafter);
     if (is_lacking) log_warning("%s is not used: pagoda has no DFlash or DSpark", path);
     if (is_lacking || (!is_named && drafter_is_part_of(checkpoint->drafter, checkpoint))) {
         checkpoint_close(checkpoint->drafter);
         checkpoint->drafter = NULL;
-    } else if (is_named && !options->kinds) {
-        options->has_kinds = true;
-        options->kinds =
-            1 << DRAFT_MODEL | 1 << DRAFT_MTP | 1 << DRAFT_ASSISTANT | 1 << DRAFT_EAGLE3;
+        return true;
     }
+    if (!is_named) return true;
+    DraftKind kind = drafter_kind(checkpoint->drafter);
+    if (options->kinds && !(options->kinds >> kind & 1))
+        return error_set(error, ERROR_INVALID,
+                         "the drafter %s is of the kind \"%s\", which --spec-type leaves out", path,
+                         draft_kind_name(kind));
+    options->has_kinds = true;
+    options->kinds = 1u << kind;
     return true;
 }
 

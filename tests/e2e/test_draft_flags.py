@@ -8,7 +8,7 @@ import signal
 import gguf
 import pytest
 from support.fleet import COMPLETIONS, STORY, Fleet, text_of
-from support.pulling import MODEL, REPO, SIDE_FILES, contents, downloaded, sharded_folder
+from support.pulling import MODEL, REPO, SIDE_FILES, contents, downloaded, files_of, sharded_folder
 from support.server import failure_of, run_pagoda, wait_until
 from support.tiny_models import llama_tensors, write_llama, write_llama_folder
 
@@ -26,10 +26,6 @@ def plan_of(build, *flags, **variables):
     result = run_pagoda(build, "-t", 1, "--dry-run", *flags, **variables)
     assert result.returncode == 0, result.stderr
     return result.stdout, result.stderr
-
-
-def files_of(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
 def with_type(files, model_type):
@@ -76,6 +72,8 @@ def test_draft_model_needs_the_models_tokens(build, tmp_path):
 def test_drafter_that_is_asked_for_must_be_there(build, tiny):
     assert "nowhere.gguf" in failure_of(build, "-m", tiny, "-md", "nowhere.gguf")
     assert "drafter" in failure_of(build, "-m", tiny, "--spec-type", "draft-simple")
+    flags = "-m", tiny, "-md", tiny, "--spec-type", "draft-self"
+    assert '"draft model", which --spec-type leaves out' in failure_of(build, *flags)
 
 
 def test_drafters_that_only_llama_server_has_are_left_out(build, tiny, tmp_path):

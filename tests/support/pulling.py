@@ -18,6 +18,10 @@ def contents(*names):
     return {name: random.Random(name).randbytes(5000) for name in names}
 
 
+def files_of(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
 def sharded_folder():
     index = json.dumps({"weight_map": dict(zip("abc", SHARDS + SHARDS[:1], strict=True))})
     return contents(*SIDE_FILES, *SHARDS) | {INDEX: index.encode()}
