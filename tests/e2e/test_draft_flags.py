@@ -12,6 +12,8 @@ from support.pulling import MODEL, REPO, SIDE_FILES, contents, downloaded, files
 from support.server import failure_of, run_pagoda, wait_until
 from support.tiny_models import llama_tensors, write_llama, write_llama_folder
 
+pytestmark = pytest.mark.tier("check")
+
 HEAD = "mtp-m-Q8_0.gguf"
 DRAFTS = "other/drafts"
 FORCED = "--spec-draft-n-force", 2, "--spec-draft-n-max", 2

@@ -9,8 +9,6 @@ from support.gguf_forms import folder_tensors
 from support.pulling import INDEX, MODEL, REPO, files_of
 from support.server import failure_of
 
-pytestmark = pytest.mark.tier("check")
-
 
 @pytest.fixture
 def drafter_of(build, client):
