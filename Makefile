@@ -37,9 +37,12 @@ FLAGS_kernels/cpu/simd/avx2.c := $(UNROLLED_FLAGS) -mavx2 -mfma -mf16c
 FLAGS_kernels/cpu/simd/avxvnni.c := $(FLAGS_kernels/cpu/simd/avx2.c) -mavxvnni
 FLAGS_kernels/cpu/simd/avx512bw.c := $(UNROLLED_FLAGS) -mavx512f -mavx512bw -mavx512vl -mfma -mf16c
 FLAGS_kernels/cpu/simd/avx512.c := $(FLAGS_kernels/cpu/simd/avx512bw.c) -mavx512vnni
+FLAGS_kernels/cpu/simd/avx512bf16.c := $(FLAGS_kernels/cpu/simd/avx512.c) -mavx512bf16
 FLAGS_kernels/cpu/simd/amx.c := $(FLAGS_kernels/cpu/simd/avx512.c)
+FLAGS_kernels/cpu/simd/amx_bfloats.c := $(FLAGS_kernels/cpu/simd/avx512.c)
 FLAGS_kernels/cpu/simd/arm_dot.c := $(UNROLLED_FLAGS) -march=armv8.2-a+dotprod
 FLAGS_kernels/cpu/simd/arm_i8mm.c := $(FLAGS_kernels/cpu/simd/arm_dot.c)+i8mm
+FLAGS_kernels/cpu/simd/arm_bf16.c := $(FLAGS_kernels/cpu/simd/arm_dot.c)+bf16
 FLAGS_tests/kernel/emulated_avx512.c := -mavx2 -mfma -mf16c -Wno-psabi -DROLLED_KERNELS -O0
 flags_for = $(PROJECT_FLAGS) $(WERROR) $(CPPFLAGS) $(CFLAGS) $(FLAGS_$(1))
 LDLIBS = $(shell pkg-config --libs $(LIBRARIES)) -lm -pthread
@@ -51,7 +54,7 @@ ifneq ($(PROCESSOR),aarch64)
 SOURCES := $(filter-out kernels/cpu/simd/arm%,$(SOURCES))
 endif
 ifneq ($(PROCESSOR),x86_64)
-SOURCES := $(filter-out kernels/cpu/simd/avx% kernels/cpu/simd/amx.c,$(SOURCES))
+SOURCES := $(filter-out kernels/cpu/simd/avx% kernels/cpu/simd/amx%,$(SOURCES))
 FLAGS_tests/kernel/emulated_avx512.c :=
 endif
 TEST_SOURCES := $(shell find tests packaging -name '*.c' 2>/dev/null)

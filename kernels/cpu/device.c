@@ -42,22 +42,36 @@ static size_t cpu_expert_outputs_bytes(const Program *program, const Capacity *c
     return most * capacity->row_count * sizeof(float);
 }
 
+// BF16 has whole pairs of panels.
+static size_t cpu_bfloat_panel_count(const Weight *weight) {
+    return 2 * DIVIDE_UP((size_t)weight->row_count, 2 * PANEL_ROWS);
+}
+
+// BF16 counts as if all of it were spilled, since that shows only when it is read.
 static Footprint cpu_footprint(const Device *device, const Program *program,
                                const Capacity *capacity) {
-    (void)device;
     Footprint footprint =
         footprint_on_host(program, capacity, program_lay_out_page(program, cpu_layer_bytes, NULL));
     footprint.work_bytes += cpu_expert_outputs_bytes(program, capacity);
+    for (int i = 1; i < program->weight_count; i++) {
+        const Weight *weight = &program->weights[i];
+        if (!cpu_has_bfloats((const Cpu *)device, weight)) continue;
+        size_t most_bytes =
+            bfloat_panel_bytes(weight->width) + bfloat_panel_spill_bytes(weight->width);
+        footprint.weight_bytes +=
+            cpu_bfloat_panel_count(weight) * most_bytes - weight_bytes(weight);
+    }
     return footprint;
 }
 
 static void cpu_plan_rounding(Cpu *cpu, int reader, int weight) {
     const Program *program = cpu->program;
-    Form form = format_form(program->weights[weight].format);
+    Form form = cpu_form(cpu, &program->weights[weight]);
     if (form == FORM_FLOATS) return;
     int writer = reader - 1;
     while (!op_writes(&program->ops[writer], program->ops[reader].input)) writer--;
     cpu->plans[writer].rounds_to[form] = true;
+    cpu->activations[program->ops[reader].input].has_form[form] = true;
     cpu->plans[writer].part_width = program->weights[weight].width;
     cpu->plans[writer].overlaps_next = false;
 }
@@ -106,12 +120,28 @@ static size_t cpu_lay_out_weights(Cpu *cpu) {
     CpuRegion layout = {cpu->weight_memory.start, 0};
     for (int i = 1; i < cpu->program->weight_count; i++) {
         const Weight *weight = &cpu->program->weights[i];
-        cpu->weights[i] = weight->kind == WEIGHT_VECTOR
-                              ? layout_take(&layout, weight->width, sizeof(float))
-                              : layout_take(&layout, DIVIDE_UP(weight->row_count, PANEL_ROWS),
-                                            cpu_panel_bytes(cpu, weight));
+        if (weight->kind == WEIGHT_VECTOR) {
+            cpu->weights[i] = layout_take(&layout, weight->width, sizeof(float));
+        } else if (cpu_has_bfloats(cpu, weight)) {
+            cpu->weights[i] = layout_take(&layout, cpu_bfloat_panel_count(weight),
+                                          bfloat_panel_bytes(weight->width));
+        } else {
+            cpu->weights[i] = layout_take(&layout, DIVIDE_UP(weight->row_count, PANEL_ROWS),
+                                          cpu_panel_bytes(cpu, weight));
+        }
     }
     return layout.size_bytes + sizeof(Lanes); // the last part of a norm may read past its weight
+}
+
+static size_t cpu_lay_out_spills(Cpu *cpu) {
+    CpuRegion layout = {cpu->spill_memory.start, 0};
+    for (int i = 1; i < cpu->program->weight_count; i++) {
+        const Weight *weight = &cpu->program->weights[i];
+        if (!cpu_has_bfloats(cpu, weight)) continue;
+        cpu->spills[i] = layout_take(&layout, cpu_bfloat_panel_count(weight),
+                                     bfloat_panel_spill_bytes(weight->width));
+    }
+    return layout.size_bytes;
 }
 
 static size_t cpu_lay_out_work(Cpu *cpu) {
@@ -143,8 +173,11 @@ static size_t cpu_lay_out_work(Cpu *cpu) {
         activation->stride = ROUND_UP(shape->width, PANEL_ROWS) + PANEL_ROWS;
         activation->values = layout_take(&layout, row_count * activation->stride, sizeof(float));
         size_t slab_count = shape->width / SLAB_WIDTH + most_parts; // parts end in short ones
-        for (Form form = 0; form < FORM_FLOATS; form++)
-            activation->slabs[form] = layout_take(&layout, row_count * slab_count, sizeof(Slab));
+        for (Form form = 0; form < FORM_FLOATS; form++) {
+            if (!activation->has_form[form]) continue;
+            activation->slabs[form] =
+                layout_take(&layout, row_count * slab_count, cpu_slab_bytes(cpu, form));
+        }
     }
     cpu->angles = layout_take(&layout, capacity->row_count, sizeof(float) * 2 * MAX_HEAD_SIZE);
     cpu->span_results = layout_take(&layout, 1, span_results_bytes);
@@ -162,17 +195,20 @@ static bool cpu_prepare(Device *device, const Program *program, const Capacity *
     cpu->program = program;
     cpu->capacity = *capacity;
     cpu->weights = ARENA_NEW(&cpu->arena, uint8_t *, program->weight_count);
+    cpu->spills = ARENA_NEW(&cpu->arena, uint8_t *, program->weight_count);
     cpu->activations = ARENA_NEW(&cpu->arena, CpuActivation, program->activation_count);
     cpu->plans = ARENA_NEW(&cpu->arena, CpuPlan, program->op_count);
     cpu->workers = ARENA_NEW(&cpu->arena, CpuWorker, cpu->worker_count);
     cpu->layer_offsets = ARENA_NEW(&cpu->arena, size_t, program->cache_layer_count);
-    if (!cpu->weights || !cpu->activations || !cpu->plans || !cpu->workers || !cpu->layer_offsets) {
+    if (!cpu->weights || !cpu->spills || !cpu->activations || !cpu->plans || !cpu->workers ||
+        !cpu->layer_offsets) {
         return error_memory(error);
     }
     cpu_plan_ops(cpu);
     cpu->page_bytes = program_lay_out_page(program, cpu_layer_bytes, cpu->layer_offsets);
     size_t pool_bytes = capacity->page_count * cpu->page_bytes;
     if (!region_map(&cpu->weight_memory, cpu_lay_out_weights(cpu), 0, "the weights", error) ||
+        !region_map(&cpu->spill_memory, cpu_lay_out_spills(cpu), 0, "the weights", error) ||
         !region_map(&cpu->work_memory, cpu_lay_out_work(cpu), MAP_NORESERVE, "a batch", error) ||
         !region_map(&cpu->page_memory, pool_bytes, MAP_NORESERVE, "the KV pages", error)) {
         return false;
@@ -182,7 +218,9 @@ static bool cpu_prepare(Device *device, const Program *program, const Capacity *
     madvise(cpu->page_memory.start, cpu->page_memory.size_bytes, MADV_HUGEPAGE);
     madvise(cpu->weight_memory.start, cpu->weight_memory.size_bytes, MADV_HUGEPAGE);
     madvise(cpu->work_memory.start, cpu->work_memory.size_bytes, MADV_NOHUGEPAGE);
+    madvise(cpu->spill_memory.start, cpu->spill_memory.size_bytes, MADV_NOHUGEPAGE);
     cpu_lay_out_weights(cpu);
+    cpu_lay_out_spills(cpu);
     cpu_lay_out_work(cpu);
     return true;
 }
@@ -196,12 +234,17 @@ static void cpu_upload(Device *device, int weight, int first_row, int row_count,
     }
     for (int row = 0; row < row_count; row += PANEL_ROWS) {
         const uint8_t *own = (const uint8_t *)rows + row / PANEL_ROWS * panel_bytes(shape);
-        uint8_t *panel =
-            cpu->weights[weight] + (first_row + row) / PANEL_ROWS * cpu_panel_bytes(cpu, shape);
+        int index = (first_row + row) / PANEL_ROWS, own_count = MIN(PANEL_ROWS, row_count - row);
+        if (cpu_has_bfloats(cpu, shape)) {
+            BfloatMatrix matrix = cpu_bfloats(cpu, weight);
+            bfloats_pack(&matrix, index, own, own_count);
+            continue;
+        }
+        uint8_t *panel = cpu->weights[weight] + index * cpu_panel_bytes(cpu, shape);
         if (cpu_rounds(cpu, shape)) {
-            cpu_pack_shorts(cpu, shape, own, MIN(PANEL_ROWS, row_count - row), panel);
+            cpu_pack_shorts(cpu, shape, own, own_count, panel);
         } else {
-            panel_pack(shape, own, MIN(PANEL_ROWS, row_count - row), panel);
+            panel_pack(shape, own, own_count, panel);
         }
     }
 }
@@ -240,6 +283,7 @@ static Mailbox cpu_mailbox(Device *device, int activation) {
 static void cpu_close(Device *device) {
     Cpu *cpu = (Cpu *)device;
     region_unmap(&cpu->weight_memory);
+    region_unmap(&cpu->spill_memory);
     region_unmap(&cpu->work_memory);
     region_unmap(&cpu->page_memory);
     arena_free(&cpu->arena);
@@ -265,11 +309,11 @@ Device *cpu_open(const CpuVariant *variant, Workers *workers, Error *error) {
         error_memory(error);
         return NULL;
     }
-    cpu->device = (Device){&functions, variant->name, variant->kernels->numerics,
-                           .rounds_weights = variant->kernels->multiply_shorts != NULL};
     cpu->kernels = *variant->kernels;
     cpu->kernels.is_one_stream = cpu_prefers_one_stream();
     if (variant->amend) variant->amend(&cpu->kernels);
+    cpu->device = (Device){&functions, variant->name, cpu->kernels.numerics,
+                           .rounds_weights = cpu->kernels.multiply_shorts != NULL};
     cpu->pool = workers;
     cpu->worker_count = workers_count(workers);
     return &cpu->device;

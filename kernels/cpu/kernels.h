@@ -6,6 +6,7 @@
 #pragma once
 
 #include "kernels/cpu/attention_kernels.h"
+#include "kernels/cpu/bfloats.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/recurrence_kernels.h"
 
@@ -22,8 +23,8 @@ enum {
 
 typedef Lanes PanelSums[MATMUL_TASK_ROWS];
 
-// sums[panel][row] += each quantized panel times the row's inputs, from `start` up to `end`. The
-// sums have room for whole tiles of panels.
+// sums[panel][row] += each quantized or BF16 panel times the row's inputs, from `start` up to
+// `end`. The sums have room for whole tiles of panels.
 typedef struct {
     Format format;
     const uint8_t *panels;
@@ -34,9 +35,19 @@ typedef struct {
     size_t slab_stride;
     PanelSums *sums;
     bool is_one_stream; // as in CpuKernels
+    // For BF16, these stand for `panels` and `stride`, and the slabs are those of BfloatKernels.
+    BfloatMatrix bfloats;
+    int first_panel;
 } Product;
 
-// The same for panels of floats, and `width` of their columns, which are added in turn.
+typedef struct {
+    size_t slab_bytes;
+    // Rounds `width` inputs to BF16, at most a slab's.
+    void (*round)(const float *values, int width, void *slab);
+    void (*multiply)(const Product *product);
+} BfloatKernels;
+
+// The same for panels of F32 or F16, and `width` of their columns, which are added in turn.
 typedef struct {
     Format format;
     const uint8_t *panels;
@@ -44,6 +55,7 @@ typedef struct {
     size_t panel_stride, input_stride;
     int panel_count, row_count, width;
     PanelSums *sums;
+    size_t ahead_bytes; // from each weight to the one that takes its place in the next product
 } FloatProduct;
 
 // One matrix's sums for a panel and some rows, and that panel's part of its Affine, or NULL.
@@ -63,6 +75,7 @@ struct CpuKernels {
     void (*multiply_codes)(const Product *product);
     // Rounds `width` inputs, at most a slab's.
     void (*round_slab)(Form form, const float *values, int width, Slab *slab);
+    BfloatKernels bfloats;
     // These two are NULL where floats are as fast. The second adds one slab's products to the sums,
     // which have room for whole tiles of panels.
     void (*round_shorts)(const float *values, int width, int limit, ShortSlab *slab);
@@ -105,4 +118,6 @@ extern const CpuKernels CPU_KERNELS_AVX512, CPU_KERNELS_AVX512BW, CPU_KERNELS_AV
     CPU_KERNELS_AVX2, CPU_KERNELS_I8MM, CPU_KERNELS_NEON, CPU_KERNELS_PORTABLE;
 // Whether this processor reads memory fastest as `is_one_stream` does.
 bool cpu_prefers_one_stream(void);
+extern const BfloatKernels BFLOAT_KERNELS_AVX512, BFLOAT_KERNELS_AMX;
 void cpu_amend_for_amx(CpuKernels *kernels);
+void cpu_amend_for_arm_bf16(CpuKernels *kernels);

@@ -25,6 +25,7 @@ typedef struct {
 // A word is four bytes of the file's own block, which hold codes of four consecutive inputs: just
 // what the dot-product instructions take. So repacking adds no byte and loses nothing. A float is a
 // block of one word or one half. In some formats, arrange.c moves bits inside each block first.
+// BF16 has panels of its own: see bfloats.h.
 typedef struct {
     int word_offset, word_count; // in the file's block
     int half_offset, half_count;
@@ -75,10 +76,10 @@ typedef struct {
 const PanelBook *panel_book(Format format);
 
 // The forms in which a matmul takes its input.
-typedef enum { FORM_BLOCKS_OF_32, FORM_BLOCKS_OF_256, FORM_FLOATS } Form;
+typedef enum { FORM_BLOCKS_OF_32, FORM_BLOCKS_OF_256, FORM_BFLOATS, FORM_FLOATS } Form;
 
 static inline Form format_form(Format format) {
-    if (format_is_float(format)) return FORM_FLOATS;
+    if (format_is_float(format)) return format == FORMAT_BF16 ? FORM_BFLOATS : FORM_FLOATS;
     return format_is_k(format) ? FORM_BLOCKS_OF_256 : FORM_BLOCKS_OF_32;
 }
 

@@ -2,16 +2,21 @@
 #include "kernels/cpu/state.h"
 
 // Picked rows that lie apart are brought together, as many slabs at a time as there is room for.
-static void multiply_codes(const CpuWorker *worker, const CpuActivation *input, const Weight *shape,
+static void multiply_slabs(const CpuWorker *worker, const CpuActivation *input, const Weight *shape,
                            const MatmulTask *task, Product product) {
-    const Slab *slabs = input->slabs[format_form(shape->format)];
+    const Cpu *cpu = worker->cpu;
+    Form form = format_form(shape->format);
+    void (*kernel)(const Product *) =
+        form == FORM_BFLOATS ? cpu->kernels.bfloats.multiply : cpu->kernels.multiply_codes;
+    const uint8_t *slabs = input->slabs[form];
+    size_t slab_bytes = cpu_slab_bytes(cpu, form);
     size_t stride = product.slab_stride = task->batch_row_count;
     size_t part_stride = task->takes_parts * DIVIDE_UP(shape->width, SLAB_WIDTH) * stride;
     const Pick *picks = task->picks;
     if (!picks || task->row_count == 1) {
         Pick first = picks ? *picks : (Pick){task->first_row, task->head};
-        product.slabs = slabs + first.rank * part_stride + first.row;
-        worker->cpu->kernels.multiply_codes(&product);
+        product.slabs = (const Slab *)(slabs + (first.rank * part_stride + first.row) * slab_bytes);
+        kernel(&product);
         return;
     }
     Slab *gathered = ((MatmulScratch *)worker->scratch)->slabs;
@@ -20,12 +25,14 @@ static void multiply_codes(const CpuWorker *worker, const CpuActivation *input, 
     for (; product.start < shape->width; product.start = product.end) {
         product.end =
             MIN(product.start + MATMUL_TASK_ROWS / task->row_count * SLAB_WIDTH, shape->width);
-        Slab *next = gathered;
-        for (int at = product.start; at < product.end; at += SLAB_WIDTH, slabs += stride) {
-            for (int i = 0; i < task->row_count; i++)
-                *next++ = slabs[picks[i].rank * part_stride + picks[i].row];
+        uint8_t *next = (uint8_t *)gathered;
+        for (int at = product.start; at < product.end; at += SLAB_WIDTH) {
+            for (int i = 0; i < task->row_count; i++, next += slab_bytes)
+                memcpy(next, slabs + (picks[i].rank * part_stride + picks[i].row) * slab_bytes,
+                       slab_bytes);
+            slabs += stride * slab_bytes;
         }
-        worker->cpu->kernels.multiply_codes(&product);
+        kernel(&product);
     }
 }
 
@@ -46,11 +53,14 @@ static void multiply_floats(const CpuWorker *worker, const CpuActivation *input,
                             const Weight *shape, const MatmulTask *task, Product product) {
     size_t column_bytes = panel_block_bytes(shape->format);
     for (int start = 0; start < shape->width; start += SLAB_WIDTH) {
-        worker->cpu->kernels.multiply_floats(
-            &(FloatProduct){shape->format, product.panels + start * column_bytes,
-                            task_floats(input, shape, task, start, worker->scratch), product.stride,
-                            task->picks ? SLAB_WIDTH : input->stride, task->panel_count,
-                            task->row_count, MIN(SLAB_WIDTH, shape->width - start), product.sums});
+        size_t ahead_bytes = start + SLAB_WIDTH < shape->width
+                                 ? SLAB_WIDTH * column_bytes
+                                 : task->panel_count * product.stride - start * column_bytes;
+        worker->cpu->kernels.multiply_floats(&(FloatProduct){
+            shape->format, product.panels + start * column_bytes,
+            task_floats(input, shape, task, start, worker->scratch), product.stride,
+            task->picks ? SLAB_WIDTH : input->stride, task->panel_count, task->row_count,
+            MIN(SLAB_WIDTH, shape->width - start), product.sums, ahead_bytes});
     }
 }
 
@@ -64,12 +74,20 @@ static void multiply(const CpuWorker *worker, const Op *op, int weight, const Ma
         cpu_multiply_shorts(worker, weight, task, sums);
         return;
     }
-    size_t stride = panel_bytes(shape);
-    Product product = {shape->format,   cpu->weights[weight] + task->first_panel * stride,
-                       stride,          task->panel_count,
-                       task->row_count, .end = shape->width,
-                       .sums = sums,    .is_one_stream = cpu->kernels.is_one_stream};
-    (format_is_float(shape->format) ? multiply_floats : multiply_codes)(
+    Product product = {shape->format,
+                       .panel_count = task->panel_count,
+                       .row_count = task->row_count,
+                       .end = shape->width,
+                       .sums = sums,
+                       .is_one_stream = cpu->kernels.is_one_stream};
+    if (cpu_has_bfloats(cpu, shape)) {
+        product.bfloats = cpu_bfloats(cpu, weight);
+        product.first_panel = task->first_panel;
+    } else {
+        product.stride = panel_bytes(shape);
+        product.panels = cpu->weights[weight] + task->first_panel * product.stride;
+    }
+    (cpu_form(cpu, shape) == FORM_FLOATS ? multiply_floats : multiply_slabs)(
         worker, &cpu->activations[op->input], shape, task, product);
 }
 

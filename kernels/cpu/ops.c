@@ -3,24 +3,28 @@
 
 #include "kernels/cpu/state.h"
 
+static void add_row(const Cpu *cpu, int table, int row, float *values) {
+    const Weight *shape = &cpu->program->weights[table];
+    if (cpu_has_bfloats(cpu, shape)) {
+        BfloatMatrix matrix = cpu_bfloats(cpu, table);
+        bfloats_add_row(&matrix, row, values);
+    } else {
+        panel_add_row(shape, cpu->weights[table], row, values);
+    }
+}
+
 static void embed(const Cpu *cpu, const Op *op, int row) {
-    const Weight *weights = cpu->program->weights;
     const Row *place = &cpu->rows[row];
     float *output = cpu_row(cpu, op->output, row);
     memset(output, 0, cpu->activations[op->output].stride * sizeof(float));
-    panel_add_row(&weights[op->embed.table], cpu->weights[op->embed.table],
-                  run_token(place->run, place->position), output);
+    add_row(cpu, op->embed.table, run_token(place->run, place->position), output);
     for (int i = 0; op->embed.scale && i < cpu_width(cpu, op->output); i++)
         output[i] *= op->embed.scale;
-    if (!op->embed.positions) return;
-    panel_add_row(&weights[op->embed.positions], cpu->weights[op->embed.positions], place->position,
-                  output);
+    if (op->embed.positions) add_row(cpu, op->embed.positions, place->position, output);
 }
 
 static void add_part(const Cpu *cpu, const Op *op, int row) {
-    int table = op->embed.table;
-    panel_add_row(&cpu->program->weights[table], cpu->weights[table], row_part(&cpu->rows[row]),
-                  cpu_row(cpu, op->output, row));
+    add_row(cpu, op->embed.table, row_part(&cpu->rows[row]), cpu_row(cpu, op->output, row));
 }
 
 // A part may write past its end, where the next one then writes.

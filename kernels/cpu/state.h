@@ -14,8 +14,9 @@ enum { PHASES_PER_OP = 3 }; // the most times that an op hands out tasks
 
 typedef struct {
     float *values;
-    size_t stride;            // in floats
-    Slab *slabs[FORM_FLOATS]; // [slab][row], in each int8 form that some matmul reads
+    size_t stride;               // in floats
+    bool has_form[FORM_FLOATS];  // whether some matmul reads it so
+    uint8_t *slabs[FORM_FLOATS]; // [slab][row], in each such form
 } CpuActivation;
 
 // What is worked out about an op before any batch.
@@ -58,8 +59,8 @@ struct Cpu {
     Capacity capacity;
 
     Arena arena;
-    CpuRegion weight_memory, work_memory, page_memory;
-    uint8_t **weights;
+    CpuRegion weight_memory, spill_memory, work_memory, page_memory;
+    uint8_t **weights, **spills; // only BF16 has the latter
     CpuActivation *activations;
     CpuPlan *plans;
     CpuWorker *workers;
@@ -112,7 +113,7 @@ typedef PanelSums TaskSums[MATMUL_TASK_PANELS];
 // The start of a worker's scratch memory during a matmul.
 typedef struct {
     TaskSums sums, second_sums;
-    union { // a slab of the picked rows
+    union { // some slabs of the picked rows
         Slab slabs[MATMUL_TASK_ROWS];
         float floats[MATMUL_TASK_ROWS][SLAB_WIDTH];
     };
@@ -144,6 +145,27 @@ static inline bool cpu_rounds(const Cpu *cpu, const Weight *weight) {
 
 static inline size_t cpu_panel_bytes(const Cpu *cpu, const Weight *weight) {
     return cpu_rounds(cpu, weight) ? short_panel_bytes(weight->width) : panel_bytes(weight);
+}
+
+// ---- Weights and inputs of any kind ----
+
+// In which a product with this weight takes its input.
+static inline Form cpu_form(const Cpu *cpu, const Weight *weight) {
+    return cpu_rounds(cpu, weight) ? FORM_FLOATS : format_form(weight->format);
+}
+
+static inline size_t cpu_slab_bytes(const Cpu *cpu, Form form) {
+    return form == FORM_BFLOATS ? cpu->kernels.bfloats.slab_bytes : sizeof(Slab);
+}
+
+// Whether it is kept as bfloats.h says.
+static inline bool cpu_has_bfloats(const Cpu *cpu, const Weight *weight) {
+    return weight->kind != WEIGHT_VECTOR && cpu_form(cpu, weight) == FORM_BFLOATS;
+}
+
+static inline BfloatMatrix cpu_bfloats(const Cpu *cpu, int weight) {
+    return (BfloatMatrix){cpu->weights[weight], cpu->spills[weight],
+                          cpu->program->weights[weight].width};
 }
 
 // ---- Steps ----

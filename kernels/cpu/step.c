@@ -34,7 +34,7 @@ bool tasks_next(Tasks *tasks, int *task) {
 
 static bool output_is_rounded(const Cpu *cpu, const Op *op) {
     const bool *rounds_to = cpu_plan(cpu, op)->rounds_to;
-    return rounds_to[FORM_BLOCKS_OF_32] || rounds_to[FORM_BLOCKS_OF_256];
+    return rounds_to[FORM_BLOCKS_OF_32] || rounds_to[FORM_BLOCKS_OF_256] || rounds_to[FORM_BFLOATS];
 }
 
 static int part_slab_count(const Cpu *cpu, const Op *op) {
@@ -47,7 +47,7 @@ static int output_slab_count(const Cpu *cpu, const Op *op) {
     return cpu_width(cpu, op->output) / cpu_plan(cpu, op)->part_width * part_slab_count(cpu, op);
 }
 
-// Writes a slab of the op's output in each int8 form that will be read.
+// Writes a slab of the op's output in each form that will be read.
 static void round_output(const Cpu *cpu, const Op *op, int slab, int row, int row_count) {
     const CpuPlan *plan = cpu_plan(cpu, op);
     int part = slab / part_slab_count(cpu, op),
@@ -55,8 +55,14 @@ static void round_output(const Cpu *cpu, const Op *op, int slab, int row, int ro
     const float *values = cpu_row(cpu, op->output, row) + part * plan->part_width + start;
     for (Form form = 0; form < FORM_FLOATS; form++) {
         if (!plan->rounds_to[form]) continue;
-        cpu->kernels.round_slab(form, values, MIN(SLAB_WIDTH, plan->part_width - start),
-                                cpu->activations[op->output].slabs[form] + slab * row_count + row);
+        int width = MIN(SLAB_WIDTH, plan->part_width - start);
+        void *rounded = cpu->activations[op->output].slabs[form] +
+                        (slab * row_count + row) * cpu_slab_bytes(cpu, form);
+        if (form == FORM_BFLOATS) {
+            cpu->kernels.bfloats.round(values, width, rounded);
+        } else {
+            cpu->kernels.round_slab(form, values, width, rounded);
+        }
     }
 }
 

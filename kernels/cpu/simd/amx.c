@@ -1,4 +1,5 @@
-// The int8 matmul in Intel's AMX tiles, for a variant that is otherwise AVX-512 with VNNI.
+// The int8 matmul in Intel's AMX tiles, for a variant that is otherwise AVX-512 with VNNI. Its BF16
+// matmul is in amx_bfloats.c.
 //
 // A tile instruction multiplies up to 16 rows of inputs by a panel's codes, which are laid out just
 // as it takes them. Each block gets the same integer total as in matmul_int8.h, and the same steps
@@ -7,6 +8,7 @@
 #include <immintrin.h>
 
 #define AMX_AMEND cpu_amend_for_amx
+#define AMX_BFLOATS BFLOAT_KERNELS_AMX
 #define VECTOR_KERNELS CPU_KERNELS_AVX512
 #define DOT_LANE_BITS 32
 #include "kernels/cpu/simd/avx512.h"
@@ -190,5 +192,7 @@ void AMX_AMEND(CpuKernels *kernels) {
     kernels->row_panel_count = MATMUL_TASK_PANELS; // these Xeons read more streams faster
     kernels->is_one_stream = false;
     kernels->multiply_codes = multiply_in_tiles;
+    kernels->numerics = NUMERICS ", BF16 by AMX";
+    kernels->bfloats = AMX_BFLOATS;
     kernels->loop_int8 = loop_in_tiles;
 }

@@ -30,4 +30,7 @@ typedef struct {
     __asm__ volatile("tdpbssd %tmm" #codes ", %tmm" #inputs ", %tmm" #totals)
 #define AMX_DOT_UNSIGNED(totals, inputs, codes)                                                    \
     __asm__ volatile("tdpbsud %tmm" #codes ", %tmm" #inputs ", %tmm" #totals)
+// sums += inputs times weights, in BF16
+#define AMX_DOT_BFLOATS(sums, inputs, weights)                                                     \
+    __asm__ volatile("tdpbf16ps %tmm" #weights ", %tmm" #inputs ", %tmm" #sums)
 #endif

@@ -9,7 +9,7 @@
 #define INT8_TILE_ROWS 4
 #define TILE_PANELS 1
 #define FLOAT_TILE_ROWS 4
-#define ROUNDING "fused"
+#define NUMERICS "cpu arm 2"
 #include "kernels/cpu/simd/vector.h"
 
 INLINE Floats floats_multiply_add(Floats a, Floats b, Floats c) {

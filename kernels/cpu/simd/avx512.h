@@ -7,7 +7,7 @@
 #define INT8_TILE_ROWS 6
 #define TILE_PANELS 2
 #define FLOAT_TILE_ROWS 12
-#define ROUNDING "fused"
+#define NUMERICS "cpu fused 2"
 #ifdef __AVX512VNNI__
 #define pairs_dot_add(sum, a, b)                                                                   \
     (Ints) _mm512_dpwssd_epi32((__m512i)(sum), (__m512i)(a), (__m512i)(b))

@@ -1,13 +1,11 @@
 // The float tile, and the end that all matmuls share.
 #pragma once
 
-#include "kernels/cpu/simd/vector.h"
+#include "kernels/cpu/simd/fetch.h"
 
 INLINE Floats load_as(Format format, const void *numbers, size_t index) {
     if (format == FORMAT_F32) return floats_load((const float *)numbers + index);
-    const uint16_t *shorts = (const uint16_t *)numbers + index;
-    return format == FORMAT_F16 ? floats_from_halves(shorts)
-                                : (Floats)(words_from_shorts(shorts) << 16);
+    return floats_from_halves((const uint16_t *)numbers + index);
 }
 
 INLINE void float_tile(Format format, int row_count, int panel_count, const FloatProduct *product,
@@ -23,6 +21,9 @@ INLINE void float_tile(Format format, int row_count, int panel_count, const Floa
     }
     _Pragma("GCC unroll 2") for (size_t i = 0; i < (size_t)product->width; i++) {
         Floats vectors[MOST];
+        size_t ahead = product->ahead_bytes + i * PANEL_ROWS * (format == FORMAT_F32 ? 4 : 2);
+        UNROLL for (int k = 0; k < panel_count; k++)
+            fetch_line(panels + k * product->panel_stride + ahead);
         UNROLL for (int k = 0; k < panel_count * PARTS; k++) vectors[k] = load_as(
             format, panels + k / PARTS * product->panel_stride, i * PANEL_ROWS + k % PARTS * LANES);
         UNROLL for (int row = 0; row < row_count; row++) {
@@ -55,8 +56,6 @@ INLINE void multiply_floats_of(Format format, const FloatProduct *product) {
 static void multiply_floats(const FloatProduct *product) {
     if (product->format == FORMAT_F16) {
         multiply_floats_of(FORMAT_F16, product);
-    } else if (product->format == FORMAT_BF16) {
-        multiply_floats_of(FORMAT_BF16, product);
     } else {
         multiply_floats_of(FORMAT_F32, product);
     }

@@ -69,5 +69,5 @@ INLINE Words bytes_look_up(ByteTable table, Words indexes) {
 }
 
 #define KERNELS CPU_KERNELS_PORTABLE
-#define ROUNDING "portable"
+#define NUMERICS "cpu portable 2"
 #include "kernels/cpu/simd/table.h"

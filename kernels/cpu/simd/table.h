@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cpu/simd/attention.h"
+#include "kernels/cpu/simd/matmul_bfloats.h"
 #include "kernels/cpu/simd/matmul_books.h"
 #include "kernels/cpu/simd/matmul_float.h"
 #include "kernels/cpu/simd/peaks.h"
@@ -13,11 +14,12 @@
 #endif
 
 const CpuKernels KERNELS = {
-    .numerics = "cpu " ROUNDING " 1",
+    .numerics = NUMERICS,
     .row_panel_count = 2,
     .multiply_floats = multiply_floats,
     .multiply_codes = multiply_codes,
     .round_slab = round_slab,
+    .bfloats = BFLOAT_KERNELS,
 #if LANES > 4
     .round_shorts = round_shorts,
     .multiply_shorts = multiply_shorts,

@@ -6,6 +6,7 @@
 //     DOT_LANE_BITS   32 if a dot product of bytes sums into 32 bits; 16 if into two halves of 16
 //     INT8_TILE_ROWS, TILE_PANELS   batch rows and panels whose sums fit the registers
 //     FLOAT_TILE_ROWS                    the same in floats, for one panel
+//     NUMERICS        the id of its bits, as in CpuKernels
 //     DOT_CODES_SIGNED   if defined, a dot product takes its codes as signed
 //     LOOK_UP_NIBBLES    if defined, bytes_look_up ignores bits 4 to 6 of an index
 //     LOOK_UP_WORDS      if defined, there is words_look_up
