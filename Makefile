@@ -44,6 +44,7 @@ FLAGS_kernels/cpu/simd/arm_dot.c := $(UNROLLED_FLAGS) -march=armv8.2-a+dotprod
 FLAGS_kernels/cpu/simd/arm_i8mm.c := $(FLAGS_kernels/cpu/simd/arm_dot.c)+i8mm
 FLAGS_kernels/cpu/simd/arm_bf16.c := $(FLAGS_kernels/cpu/simd/arm_dot.c)+bf16
 FLAGS_tests/kernel/emulated_avx512.c := -mavx2 -mfma -mf16c -Wno-psabi -DROLLED_KERNELS -O0
+FLAGS_tests/kernel/emulated_amx_bfloats.c = $(FLAGS_tests/kernel/emulated_avx512.c)
 flags_for = $(PROJECT_FLAGS) $(WERROR) $(CPPFLAGS) $(CFLAGS) $(FLAGS_$(1))
 LDLIBS = $(shell pkg-config --libs $(LIBRARIES)) -lm -pthread
 
@@ -110,7 +111,7 @@ $(C_TESTS) $(TOOLS): %: %.o $(BUILD)/libsupport.a $(BUILD)/libpagoda.a
 	$(LINK) -lcmocka $(call run_path,:$$ORIGIN/../..)
 
 $(BUILD)/tests/kernel/test_ops: $(patsubst %,$(BUILD)/tests/kernel/%.o,rig attention drafts elements experts \
-	pictures recurrence emulated_avx512)
+	pictures recurrence emulated_avx512 emulated_amx_bfloats bfloats)
 
 # Without CFLAGS: a sanitizer has an allocator of its own.
 $(BUILD)/tests/preload/%.so: tests/preload/%.c tests/preload/scarcity.h

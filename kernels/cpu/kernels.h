@@ -65,7 +65,8 @@ typedef struct {
 } PanelProduct;
 
 struct CpuKernels {
-    // Changes whenever a kernel's bits do: a test holds it to known logits.
+    // Changes whenever a kernel's bits do: a test holds it to known logits. Where only the
+    // products of BF16 are a variant's own, a plus and their name follow.
     const char *numerics;
     int row_panel_count; // that stream side by side past a single row; a power of two
     // Whether few rows rather take one panel after another, and fetch into the first-level cache.

@@ -94,7 +94,8 @@ static inline int program_pass_end(const Program *program, int op) {
 
 // A matmul rounds its input to int8 in blocks as wide as its weight's, with one scale for each:
 // scale = largest magnitude / 127, code = rint(value * (127 / largest magnitude)). A block whose
-// largest magnitude is below this is all zeroes. Float weights take their input as it is.
+// largest magnitude is below this is all zeroes. Float weights take their input as it is, though a
+// device may round it to BF16 for weights of that type.
 #define INPUT_SMALLEST_MAGNITUDE 0x1p-100f
 
 // Puts each group's layers one after another in a page. Returns the size of a page, which also

@@ -7,6 +7,7 @@ from pathlib import Path
 import transformers
 from conftest import ROOT, download
 from support.accuracy import TEXT, Oracle, Pagoda, compare, windows_of
+from support.rounding_oracles import BfloatOracle
 from support.tokenizer_driver import TokenizerDriver
 
 
@@ -15,13 +16,15 @@ def main():
     parser.add_argument("repository", help="a safetensors model on the Hugging Face hub")
     parser.add_argument("--quantize", nargs="+", default=[], metavar="FORMAT")
     parser.add_argument("--gguf", nargs="+", default=[], metavar="FILE", help="the same model")
+    parser.add_argument("--bf16", action="store_true", help="allow what transformers loses in it")
     parser.add_argument("--build", type=Path, default=ROOT / "build")
     options = parser.parse_args()
 
     folder = download(options.repository)
     tokens = transformers.AutoTokenizer.from_pretrained(folder).encode(TEXT)
-    oracle, windows = Oracle(folder), windows_of(tokens)
-    distance, tolerance = compare(Pagoda(options.build, folder), oracle, windows[0], 1)
+    oracle, windows = (BfloatOracle if options.bf16 else Oracle)(folder), windows_of(tokens)
+    pagoda = Pagoda(options.build, folder, quantize=None if options.bf16 else "f32")
+    distance, tolerance = compare(pagoda, oracle, windows[0], 1)
     print(f"logits, RMS error: {distance.rms:.2g} of {tolerance.rms:.2g} allowed")
     print(f"logits, largest error: {distance.largest:.2g} of {tolerance.largest:.2g} allowed")
 

@@ -117,9 +117,9 @@ static void rig_add_device(Rig *rig, Device *device, const Capacity *capacity) {
     rig->devices[rig->device_count++] = device;
 }
 
-static bool rig_has_fp8(const Rig *rig) {
+static bool rig_has(const Rig *rig, Format format) {
     for (int i = 1; i < rig->program.weight_count; i++) {
-        if (rig->weights[i].format == FORMAT_FP8) return true;
+        if (rig->weights[i].format == format) return true;
     }
     return false;
 }
@@ -144,12 +144,12 @@ void rig_open(Rig *rig, Capacity capacity) {
     rig_add_device(rig, device_open("reference", rig_workers, &error), &capacity);
     DeviceEntry entry;
     for (int i = 0; devices_next(&i, &entry);) {
-        if (rig_has_fp8(rig) && !device_takes_fp8(entry.name)) continue;
+        if (rig_has(rig, FORMAT_FP8) && !device_takes_fp8(entry.name)) continue;
         Device *device = device_open(entry.name, rig_workers, &error);
         if (!device) fail_msg("%s", error.message);
         rig_add_with_twins(rig, device, &capacity);
 #ifdef __x86_64__
-        // Few rows, and all but the int8 matmul, go through its AVX-512 kernels.
+        // Few rows, and all but the int8 and BF16 matmuls, go through its AVX-512 kernels.
         static const CpuVariant emulated = {"emulated cpu:amx",
                                             .kernels = &CPU_KERNELS_EMULATED_AVX512,
                                             cpu_amend_for_emulated_amx};
@@ -177,6 +177,14 @@ void rig_run_everywhere(Rig *rig, Run run) {
     for (int device = 0; device < rig->device_count; device++) rig_run(rig, device, &run, 1, NULL);
 }
 
+// What follows a plus in a CPU's numerics is about BF16 alone.
+static bool rig_expects_same_bits(const Rig *rig, const Device *first, const Device *second) {
+    const char *ends = first->card || rig_has(rig, FORMAT_BF16) ? "" : "+";
+    size_t length = strcspn(first->numerics, ends);
+    return length == strcspn(second->numerics, ends) &&
+           !strncmp(first->numerics, second->numerics, length);
+}
+
 void rig_compare(Rig *rig, int activation, int row_count, double host_tolerance) {
     size_t width = (size_t)rig->activations[activation].width;
     float *rows = ARENA_NEW(&rig->arena, float, rig->device_count *width);
@@ -195,7 +203,7 @@ void rig_compare(Rig *rig, int activation, int row_count, double host_tolerance)
                 fail_msg("%s: row %d of %d, column %zu of %zu is %.9g, not %.9g within %.3g",
                          device->name, row, row_count, k, width, values[k], rows[k], tolerance);
             }
-            if (i && !strcmp(device->numerics, rig->devices[i - 1]->numerics)) {
+            if (i && rig_expects_same_bits(rig, device, rig->devices[i - 1])) {
                 assert_memory_equal(values, values - width, width * sizeof(float));
             }
         }

@@ -597,6 +597,11 @@ static void numerics_names_stand_for_fixed_bits(void **folder) {
         // Each card has bits of its own. The emulator's stand for CUDA's source, and Vulkan's
         // numerics hold a hash of its shaders.
         if (entry.is_gpu && (entry.is_software || !device_is_emulated(&entry))) continue;
+        if (!strcmp(entry.name, "cpu:amx") || !strcmp(entry.name, "cpu:bfdot")) {
+            print_message("no BF16 of %s is recorded; test_pinned_bits.py has its other bits\n",
+                          entry.name);
+            continue;
+        }
         uint64_t hash = 0, with_codes = 0;
         // The emulator takes over a second for each.
         size_t format_count = entry.is_gpu ? 10 : COUNT_OF(formats);

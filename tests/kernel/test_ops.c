@@ -9,6 +9,7 @@
 #include "kernels/cpu/layout.h"
 #include "kernels/formats/blocks.h"
 #include "tests/kernel/attention.h"
+#include "tests/kernel/bfloats.h"
 #include "tests/kernel/drafts.h"
 #include "tests/kernel/elements.h"
 #include "tests/kernel/experts.h"
@@ -148,8 +149,9 @@ static void matmuls_share_an_input_and_feed_each_other(void **state) {
     rig_open(&rig, (Capacity){ROWS, 1, ROWS, 1});
     rig_run_everywhere(&rig, (Run){rig_counting(&rig, ROWS), ROWS, .row_count = ROWS});
     for (size_t i = 0; i < COUNT_OF(formats); i++) {
-        rig.halves_tolerance = formats[i] == FORMAT_BF16 ? BF16_ROUNDOFF * widths[1] / WIDTH : 0;
-        rig_compare(&rig, outputs[i], ROWS, dot_roundings(FORMAT_F16, WIDTH) * ROUNDOFF);
+        double of_inputs = formats[i] == FORMAT_BF16 ? BF16_ROUNDOFF * widths[1] / WIDTH : 0;
+        rig_compare(&rig, outputs[i], ROWS,
+                    of_inputs + dot_roundings(FORMAT_F16, WIDTH) * ROUNDOFF);
     }
     rig_end(&rig);
 }
@@ -180,7 +182,8 @@ static void check_feed_forward(Format format, int hidden_width) {
     double error = (4.4 * dot_roundings(format, WIDTH) + 4 * 12) * ROUNDOFF;
     rig_compare(&rig, up.output, ROWS, error);
     // With levels, a last bit of the hidden values may change a code.
-    rig.halves_tolerance = 4 * BF16_ROUNDOFF;
+    rig.halves_tolerance = format == FORMAT_BF16 ? 0 : 4 * BF16_ROUNDOFF;
+    if (format == FORMAT_BF16) error += 4 * BF16_ROUNDOFF; // every device rounds them
     if (format_is_float(format))
         rig_compare(&rig, down.output, ROWS,
                     error + 4 * dot_roundings(format, hidden_width) * ROUNDOFF);
@@ -654,6 +657,9 @@ int main(int argc, char *argv[]) {
         cmocka_unit_test(matmuls_share_an_input_and_feed_each_other),
         cmocka_unit_test(matmul_feeds_forward_with_the_same_bits_at_any_batch_size),
         cmocka_unit_test(matmul_sums_never_overflow),
+        cmocka_unit_test(bfloats_lose_no_weight),
+        cmocka_unit_test(bfloats_round_inputs_to_the_nearest),
+        cmocka_unit_test(bfloats_have_the_same_bits_among_denormals),
         cmocka_unit_test(matmul_takes_every_e4m3_scale_and_zero_point),
         cmocka_unit_test(matmul_in_fp8_and_fp4_is_right_and_exact),
         cmocka_unit_test(matmul_in_fp8_and_fp4_takes_experts),

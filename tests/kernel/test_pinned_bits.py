@@ -17,4 +17,4 @@ def test_numerics_names_stand_for_fixed_bits(build):
             hashes.setdefault((variant, numerics), hashlib.sha256()).update(digest.encode())
     assert hashes
     for (variant, numerics), whole in hashes.items():
-        assert whole.hexdigest()[:16] == KNOWN.get(numerics), variant
+        assert whole.hexdigest()[:16] == KNOWN.get(numerics.split("+")[0]), variant

@@ -19,7 +19,7 @@ def server(build, granite):
 
 
 def test_logits_agree(build, granite, tokenizer):
-    pagoda = Pagoda(build, granite, context_size=128)
+    pagoda = Pagoda(build, granite, quantize="f32", context_size=128)
     distance, tolerance = compare(pagoda, Oracle(granite), tokenizer.encode(TEXT)[:100], 8)
     assert distance.within(tolerance)
 
@@ -38,7 +38,7 @@ def test_model_calls_a_tool_and_answers_from_its_result(server):
 @pytest.mark.tier("full")
 def test_logits_of_a_mixture_agree(build, granite_moe):
     prompt = transformers.AutoTokenizer.from_pretrained(granite_moe).encode(TEXT)[:40]
-    pagoda = Pagoda(build, granite_moe, context_size=64)
+    pagoda = Pagoda(build, granite_moe, quantize="f32", context_size=64)
     distance, tolerance = compare(pagoda, Oracle(granite_moe), prompt, 4)
     assert distance.within(tolerance)
 

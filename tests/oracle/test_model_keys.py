@@ -430,5 +430,6 @@ def test_key_in_or_beside_the_text_part_is_refused_by_name(build, edited):
 
 def test_real_smolvlm_has_the_same_logits(build, smolvlm):
     oracle = Oracle(smolvlm, transformers.AutoModelForImageTextToText)
-    distance, tolerance = compare(Pagoda(build, smolvlm, context_size=128), oracle, PROMPT[:30], 0)
+    pagoda = Pagoda(build, smolvlm, quantize="f32", context_size=128)
+    distance, tolerance = compare(pagoda, oracle, PROMPT[:30], 0)
     assert distance.within(tolerance)

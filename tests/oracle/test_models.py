@@ -12,6 +12,7 @@ from support import random_models
 from support.accuracy import TEXT, Oracle, Pagoda, compare, windows_of
 from support.gguf_forms import write_gguf
 from support.random_models import edit_config, gpt2_config, llama_config, write_folder
+from support.rounding_oracles import BfloatOracle
 from support.tokenizer_driver import TokenizerDriver
 
 # With a head of 24, this keeps 3 frequencies, blends 1 and slows 8.
@@ -62,18 +63,24 @@ def assert_agree(pagoda, oracle, prompt=PROMPT):
     assert distance.within(tolerance)
 
 
+def oracle_for(folder, name, device):
+    rounds_inputs = device == "cpu" and SMALL_MODELS[name][1] == torch.bfloat16
+    return BfloatOracle(folder) if rounds_inputs else Oracle(folder)
+
+
 @pytest.mark.parametrize("device", ["cpu", "reference"])
 @pytest.mark.parametrize("name", SMALL_MODELS)
 def test_folder_agrees(build, small_folder, name, device):
     folder = small_folder(name)
-    assert_agree(Pagoda(build, folder, device), Oracle(folder))
+    assert_agree(Pagoda(build, folder, device), oracle_for(folder, name, device))
 
 
 @pytest.mark.parametrize("device", ["cpu", "reference"])
 @pytest.mark.parametrize("name", [name for name in SMALL_MODELS if name != "llama-gelu"])
 def test_gguf_agrees(build, small_folder, tmp_path, name, device):
     folder = small_folder(name)
-    assert_agree(Pagoda(build, write_gguf(tmp_path / "m.gguf", folder), device), Oracle(folder))
+    file = write_gguf(tmp_path / "m.gguf", folder)
+    assert_agree(Pagoda(build, file, device), oracle_for(folder, name, device))
 
 
 @pytest.mark.parametrize("name", ["llama-3-rope", "gpt2"])
@@ -146,7 +153,13 @@ def test_real_model_has_the_same_token_ids(build, real, tmp_path):
 
 
 def test_real_model_has_the_same_logits(build, real):
-    assert_agree(Pagoda(build, real.folder), real.oracle, real.tokens[: len(PROMPT)])
+    pagoda = Pagoda(build, real.folder, quantize="f32")
+    assert_agree(pagoda, real.oracle, real.tokens[: len(PROMPT)])
+
+
+def test_real_model_loses_less_in_bf16_than_transformers(build, smollm):
+    prompt = transformers.AutoTokenizer.from_pretrained(smollm).encode(TEXT)[:40]
+    assert_agree(Pagoda(build, smollm), BfloatOracle(smollm), prompt)
 
 
 def test_real_model_has_the_same_greedy_continuation(build, real):
@@ -171,5 +184,5 @@ def test_passing_over_a_real_models_rope_base_exceeds_the_tolerance(build, smoll
     shutil.copyfile(smollm / "config.json", tmp_path / "config.json")
     edit_config(tmp_path, rope_theta=None)
     prompt = transformers.AutoTokenizer.from_pretrained(smollm).encode(TEXT)[:100]
-    distance, tolerance = compare(Pagoda(build, tmp_path), Oracle(smollm), prompt, 1)
+    distance, tolerance = compare(Pagoda(build, tmp_path, quantize="f32"), Oracle(smollm), prompt, 1)
     assert distance.rms > tolerance.rms

@@ -1,4 +1,4 @@
-"""Oracles for quantized weights, whose products round their input."""
+"""Oracles for quantized and BF16 weights, whose products round their input."""
 
 import torch
 from support.accuracy import Distance, Oracle, WorstRoundingCache
@@ -36,3 +36,16 @@ class FloatOracle(Int8Oracle):
     def disturb(self, _, inputs):
         signs = 2 * torch.randint(2, inputs[0].shape, generator=self.generator) - 1
         return inputs[0] * (1 + self.roundoff * signs)
+
+
+class BfloatOracle(Oracle):
+    """Its tolerance is what transformers itself loses when it runs in bfloat16."""
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.halved = type(self.model).from_pretrained(folder, dtype=torch.bfloat16)
+
+    @torch.inference_mode()
+    def expect(self, tokens):
+        exact, halved = self.logits(tokens), self.halved(torch.tensor([tokens[:-1]])).logits[0]
+        return exact, Distance.between(exact, halved.float().numpy())

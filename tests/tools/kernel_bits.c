@@ -148,6 +148,34 @@ static bool print_bits(const CpuVariant *variant, CacheType type, Workers *worke
     return ok;
 }
 
+// Small whole numbers add up exactly in any order. So this holds the BF16 products that have bits
+// of their own to those of the other variants.
+static bool print_whole_bfloats(const CpuVariant *variant, Workers *workers, Error *error) {
+    enum { KINDS = 36, WIDTH = 300, OUTPUTS = 45 };
+    static Trial trial;
+    static uint16_t numbers[OUTPUTS * WIDTH];
+    trial = (Trial){0};
+    trial_begin(&trial, KINDS, KINDS);
+    int table = add_weight(&trial, FORMAT_BF16, KINDS, WIDTH);
+    Op op = {OP_MATMUL, .input = trial_op(&trial, (Op){OP_EMBED, .embed.table = table}, WIDTH)};
+    op.matmul.matrix.weight = add_weight(&trial, FORMAT_BF16, OUTPUTS, WIDTH);
+    trial_op(&trial, op, OUTPUTS);
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        format_encode(FORMAT_BF16, &(float){(float)(i * i % 251) - 125}, 1, &numbers[i]);
+    uint64_t hashes[TRIAL_MOST] = {0};
+    Device *device = cpu_open(variant, workers, error);
+    bool ok = device && trial_load(&trial, device, error);
+    if (ok) device->functions->upload(device, table, 0, KINDS, numbers);
+    if (ok) device->functions->upload(device, op.matmul.matrix.weight, 0, OUTPUTS, numbers);
+    for (size_t i = 0; ok && i < COUNT_OF(CUTS); i++)
+        ok = hash_rows(&trial, device, CUTS[i], hashes, error);
+    if (ok)
+        printf("%s,%s,pinned,whole numbers,%" PRIx64 "\n", variant->name, device->numerics,
+               hashes[1]);
+    device_close(device);
+    return ok;
+}
+
 int main(void) {
     Error error;
     Workers *workers = workers_create(1, &error);
@@ -157,6 +185,7 @@ int main(void) {
         for (CacheType type = CACHE_F16; ok && variant->available() && type < CACHE_TYPE_COUNT;
              type++)
             ok = print_bits(variant, type, workers, &error);
+        if (ok && variant->available()) ok = print_whole_bfloats(variant, workers, &error);
     }
     if (!ok) fprintf(stderr, "%s\n", error.message);
     workers_destroy(workers);

@@ -192,7 +192,7 @@ void AMX_AMEND(CpuKernels *kernels) {
     kernels->row_panel_count = MATMUL_TASK_PANELS; // these Xeons read more streams faster
     kernels->is_one_stream = false;
     kernels->multiply_codes = multiply_in_tiles;
-    kernels->numerics = NUMERICS ", BF16 by AMX";
+    kernels->numerics = NUMERICS "+amx";
     kernels->bfloats = AMX_BFLOATS;
     kernels->loop_int8 = loop_in_tiles;
 }

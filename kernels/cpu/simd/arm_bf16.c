@@ -9,6 +9,6 @@ INLINE Floats bfloats_dot_add(Floats sums, Words weights, Words inputs) {
 #include "kernels/cpu/simd/matmul_bfloats.h"
 
 void cpu_amend_for_arm_bf16(CpuKernels *kernels) {
-    kernels->numerics = NUMERICS ", BF16 by Arm's dot product";
+    kernels->numerics = NUMERICS "+bfdot";
     kernels->bfloats = (BfloatKernels)BFLOAT_KERNELS;
 }
