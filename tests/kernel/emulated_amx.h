@@ -16,6 +16,8 @@
 #define AMX_DOT_BFLOATS(sums, inputs, weights) amx_dot_bfloats(sums, inputs, weights)
 #include "kernels/cpu/simd/amx.h"
 
+extern const BfloatKernels BFLOAT_KERNELS_EMULATED_AMX;
+
 static _Thread_local AmxShapes amx_shapes;
 static _Thread_local Words amx_tiles[8][16];
 

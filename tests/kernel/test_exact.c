@@ -581,8 +581,9 @@ static void numerics_names_stand_for_fixed_bits(void **folder) {
     static const struct {
         const char *numerics;
         uint64_t hash, hash_with_codes;
-    } known[] = {{"cpu fused 1", 0x4769ca82cb6f48da, 0x3b93539ec6e7a96e},
-                 {"cpu portable 1", 0x27b55c2c2d004cb1, 0x83998f21ba1dd667},
+    } known[] = {{"cpu fused 2", 0xb2de45f1cb770340, 0x3b93539ec6e7a96e},
+                 {"cpu arm 2", 0xda61425fe85caa32, 0x3b93539ec6e7a96e},
+                 {"cpu portable 2", 0x4c8f690e1ec8e52e, 0x83998f21ba1dd667},
                  {"cuda 2 sm_90 features 138", 0x6ac661b4af824cb3, 0x1683c50d9f57ce3f}};
     // Listed by name, so that a new format leaves the hashes alone.
     static const char *const formats[] = {"F32",    "F16",    "BF16", "Q8_0",  "Q4_0", "Q5_0",

@@ -708,6 +708,8 @@ int main(int argc, char *argv[]) {
         cmocka_unit_test(codes_match_with_windows_and_rotation),
         cmocka_unit_test(codes_are_chosen_as_the_reference_chooses_them),
         cmocka_unit_test(codes_spoil_only_the_rows_that_see_a_nan),
+        cmocka_unit_test(shorts_lose_less_than_the_worst_rounding_to_halves),
+        cmocka_unit_test(shorts_spoil_only_the_rows_that_see_a_nan),
         cmocka_unit_test(sampling_picks_what_sorting_picks),
         cmocka_unit_test(draws_follow_the_probabilities),
         cmocka_unit_test(sampling_matches_on_a_large_vocabulary),

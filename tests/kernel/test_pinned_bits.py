@@ -6,7 +6,11 @@ import subprocess
 
 # Stored pages are found by a key that includes the numerics. If a kernel's bits or a page's layout
 # were meant to change, raise the version in that kernel's `numerics`, and record the new hash.
-KNOWN = {"cpu fused 1": "d6fc91bd46c50818", "cpu portable 1": "3279a4c4ee33166f"}
+KNOWN = {
+    "cpu fused 2": "ddbb4ba78ec4b30c",
+    "cpu arm 2": "ddbb4ba78ec4b30c",
+    "cpu portable 2": "0221c4bfa5ae3e63",
+}
 
 
 def test_numerics_names_stand_for_fixed_bits(build):
