@@ -1,9 +1,11 @@
 """Draft heads against transformers, on a device and without the engine."""
 
 import functools
+import json
 import shutil
 import subprocess
 import tempfile
+from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
@@ -11,7 +13,7 @@ import numpy as np
 import pytest
 import torch
 from support.accuracy import REFUSED, Distance, HalfCache, WorstRoundingCache
-from support.converter import convert, name_pre_tokenizer
+from support.converter import convert
 from support.draft_heads import HEADS, Pair, common, eagle3, mtp, write_ggufs, write_pair
 from support.families import FAMILIES
 from support.gguf_forms import folder_tensors
@@ -22,6 +24,7 @@ from support.tiny_models import VOCABULARY_SIZE
 # It goes past Gemma's window.
 TOKENS = [token % VOCABULARY_SIZE for token in PROMPT[:70]]
 SCORED_COUNT, STEP_COUNT = 35, 4
+PUBLISHED = sorted((Path(__file__).parents[1] / "published/heads").glob("*.json"))
 ONLY_MTP, ONLY_EAGLE3, NO_DRAFTER = 1 << 2, 1 << 4, 0
 
 
@@ -116,15 +119,14 @@ def test_files_of_llama_cpps_converter_agree(drive, tmp_path):
     for name in [name for name in HEADS if name not in ("eagle3.1", "deepseek3")]:  # it drops V3's
         (tmp_path / name).mkdir()
         model, drafter = folders[name] = write_pair(tmp_path / name, name)
-        name_pre_tokenizer(model, "gpt-2")
         files[name] = Pair(model.with_suffix(".gguf"), drafter and drafter.with_suffix(".gguf"))
         jobs[model] = files[name].model
-        if name.startswith("assistant"):
-            jobs[drafter] = files[name].drafter
-            for file in model.glob("tokenizer*"):  # it is not of Gemma's kind
-                file.unlink()
-        elif drafter:
+        if name.startswith("eagle3"):
             jobs[drafter] = [files[name].drafter, "--target-model-dir", model]
+        elif drafter:
+            jobs[drafter] = files[name].drafter
+        for file in model.glob("tokenizer*"):  # the converter wants each family's own kind
+            file.unlink()
     convert(jobs)
     apart = {name: tmp_path / f"mtp-{name}.gguf" for name in ("qwen3.5", "glm4.7-flash")}
     convert({folders[name].model: file for name, file in apart.items()}, "--mtp")
@@ -310,6 +312,16 @@ def test_head_is_refused_as_a_model(drive, pairs, name):
     for pair in pairs(name), write_ggufs(pairs(name), name):
         message = drive(Pair(pair.drafter, None), refused=True)
         assert f"it is a draft head ({HEADS[name].kind}), and not a model" in message
+
+
+@pytest.mark.parametrize("path", PUBLISHED, ids=lambda path: path.stem)
+def test_published_settings_are_read(drive, pairs, tmp_path, path):
+    """The width is compared only after all settings have been read."""
+    (tmp_path / "config.json").write_text(json.dumps(json.loads(path.read_text())["config"]))
+    tensors = {"fc.weight": torch.ones(1, 3 * 7), "post_projection.weight": torch.ones(7, 1)}
+    common.save_tensors(tmp_path, tensors)
+    message = drive(Pair(pairs("assistant").model, tmp_path), refused=True)
+    assert "it is for a model of width 7, and this one's is 80" in message
 
 
 def test_kind_that_is_asked_for_must_be_there(drive, pairs):

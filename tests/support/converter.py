@@ -53,7 +53,8 @@ def add_older_keys(settings):
 def without_tokenizer(folder, model_class):
     """Gemma's converter still counts the tokens in tokenizer.json, so that gets a stand-in."""
     settings = json.loads((folder / "config.json").read_text())
-    tokens = [*range(settings.get("text_config", settings)["vocab_size"])]
+    part = settings.get("text_config") or settings.get("transformer_layer_config") or settings
+    tokens = [*range(part["vocab_size"])]
     stand_in = folder / "tokenizer.json"
     stand_in.write_text(json.dumps({"model": {"vocab": tokens}, "added_tokens": []}))
     prepare = model_class.prepare_metadata
@@ -100,7 +101,7 @@ def main(checkout, *lines):
         qwen.no_mtp = "mtp_num_hidden_layers" not in (folder / "config.json").read_text()
         try:
             with contextlib.ExitStack() as stack:
-                if not any(folder.glob("tokenizer*")) and "--target-model-dir" not in line:
+                if not any(folder.glob("tokenizer*")):
                     stack.enter_context(without_tokenizer(folder, model))
                 converter["main"]()
         except Exception:

@@ -32,7 +32,7 @@ IDLE_KEYS = {
         (mm|image|video|vision|audio|bo[ia]|eo[ia])[_.].+ | language_model_only""",
     "it splits RoPE among a picture's axes, which text gives one position": r"""
         (rope\.)?mrope_(sections?|interleaved) | rope\.dimension_sections""",
-    "it is about the layers that guess further tokens, which are left out": r"""
+    "it is about the layers that guess further tokens, which the tensors show": r"""
         num_nextn_predict_layers | mtp_\w+ | use_mtp | num_mtp_modules""",
     "it is about GPT-2's head for multiple choice": r"summary_\w+",
     "the tokenizer reads it": r"(bos|eos|pad|sep|cls|unk)_token_id",

@@ -56,11 +56,16 @@ class Assistant(NamedTuple):
     reference = Reference
 
     def write(self, root, agrees):
-        model, drafter, width = root / "model", root / "assistant", self.config.hidden_size
-        model_tensors = common.write_model(model, self.config, agrees)
+        tensors = common.write_model(root / "model", self.config, agrees)
+        agreeing = tensors if agrees else None
+        return root / "model", self.write_head(root / "assistant", VOCABULARY_SIZE, agreeing)
+
+    def write_head(self, drafter, token_count, model_tensors=None):
+        """It agrees with the model whose tensors are given."""
+        width = self.config.hidden_size
         layers = gemma4(
             hidden_size=WIDTH,
-            vocab_size=VOCABULARY_SIZE,
+            vocab_size=token_count,
             vocab_size_per_layer_input=0,
             num_hidden_layers=3,
             num_kv_shared_layers=3,
@@ -81,10 +86,10 @@ class Assistant(NamedTuple):
         del head.config.hidden_size
         if self.has_centroids:
             head.masked_embedding.token_ordering.copy_(torch.randperm(VOCABULARY_SIZE))
-        if agrees:
+        if model_tensors:
             make_agree(head.state_dict(), model_tensors, width)
         head.save_pretrained(drafter)
-        return model, drafter
+        return drafter
 
     def write_ggufs(self, model, drafter):
         config = transformers.AutoConfig.from_pretrained(drafter)

@@ -41,10 +41,13 @@ def write_model(folder, config, agrees):
     is_gemma = config.model_type.startswith("gemma4")
     if is_gemma:
         own["vocab_size_per_layer_input"] = VOCABULARY_SIZE
+    if is_gemma and agrees:
+        own["final_logit_softcapping"] = 30.0
     write_tokenizer_files(write_folder(folder, changed(config, **own)))
     tensors = folder_tensors(folder)
     if agrees:
-        weaken_layers(tensors, is_gemma, 0.08 if is_gemma else 0.2)
+        is_qwen = config.model_type.startswith("qwen3_")  # whose norms are twice as large
+        weaken_layers(tensors, is_gemma, 0.04 if is_qwen else 0.08 if is_gemma else 0.2)
         tensors["model.embed_tokens.weight"] *= 50 / (config.hidden_size**0.5 if is_gemma else 1)
         tensors["lm_head.weight"] *= 3
         save_tensors(folder, tensors)

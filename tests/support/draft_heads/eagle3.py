@@ -112,7 +112,7 @@ class Eagle3(NamedTuple):
     config: transformers.PreTrainedConfig
     settings: dict = {}  # noqa: RUF012
     is_speculators: bool = False
-    token_count: int = 230  # 0 for the model's own output matrix
+    token_count: int = 245  # 0 for the model's own output matrix
     has_embedding: bool = False
     kv_head_count: int = 2
     norms_heads: bool = False
@@ -166,21 +166,24 @@ class Eagle3(NamedTuple):
         }
 
     def write(self, root, agrees):
-        model, drafter = root / "model", root / "eagle3"
-        model_tensors = common.write_model(model, self.config, agrees)
+        tensors = common.write_model(root / "model", self.config, agrees)
+        return root / "model", self.write_head(root / "eagle3", tensors if agrees else None)
+
+    def write_head(self, drafter, model_tensors=None):
+        """It agrees with the model whose tensors are given."""
         tensors = {f"{name}.weight": draw(shape) for name, shape in self.shapes().items()}
         known = torch.randperm(VOCABULARY_SIZE)[: self.token_count].sort().values
         if self.token_count:
             tensors["d2t"] = known - torch.arange(self.token_count)
             tensors["t2d"] = torch.isin(torch.arange(VOCABULARY_SIZE), known)
-        if agrees:
+        if model_tensors:
             make_agree(tensors, model_tensors, known)
         if not self.is_speculators:
             tensors = {name.replace("layers.0.", "midlayer."): t for name, t in tensors.items()}
         drafter.mkdir()
         common.save_tensors(drafter, tensors)
         (drafter / "config.json").write_text(json.dumps(self.stated()))
-        return model, drafter
+        return drafter
 
     def write_ggufs(self, model, drafter):
         settings, config, tensors = read_head(drafter)

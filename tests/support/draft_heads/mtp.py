@@ -41,7 +41,7 @@ def draw_parts(tensors, width, is_less_one, agrees):
     parts = {name: torch.normal(1.0 - is_less_one, 0.3, [width]) for name in PARTS}
     parts["eh_proj"] = torch.randn(width, 2 * width) / (2 * width) ** 0.5
     if agrees:
-        parts["eh_proj"] *= 0.25
+        parts["eh_proj"] *= 0.1 if is_less_one else 0.25
         parts["eh_proj"][:, :width] += torch.diag(1 / (parts["enorm"] + is_less_one))
         parts["shared_head.norm"] = tensors["model.norm.weight"]
     return parts
