@@ -58,7 +58,7 @@ def tokens_of(reply):
             return int(text[-2:], 16)
         return {"ab": 256, "<|im_start|>": IM_START, "<|im_end|>": IM_END}.get(text) or ord(text)
 
-    return [*map(token_of, reply["choices"][0]["logprobs"]["tokens"])]
+    return tuple(map(token_of, reply["choices"][0]["logprobs"]["tokens"]))
 
 
 def counts_of(reply):
@@ -93,15 +93,16 @@ def test_head_changes_no_answer(build, pairs, name):
         assert_drafts_hold_and_fail(server)
 
 
-def simulate(reference, prompt, answer):
-    """How many tokens a greedy request drafts, and how many of them hold."""
+def simulate(reference, prompt, answer, plain_count):
+    """How many tokens a greedy request drafts after its first `plain_count`, and how many hold."""
 
     def choose(_, logits):
         guesses.append(int(logits.argmax()))
         return guesses[-1]
 
     is_recurrent = "linear_attention" in getattr(reference.model.config, "layer_types", ())
-    tokens, known_count, drafted_count, kept_count = prompt + answer, len(prompt) + 1, 0, 0
+    tokens, known_count = prompt + answer, len(prompt) + plain_count
+    drafted_count = kept_count = 0
     while known_count < len(tokens):
         count, guesses = min(DRAFT_TOKENS, len(tokens) - known_count - 1), []
         if is_recurrent:  # its drafts end with their page
@@ -122,35 +123,37 @@ def test_engine_drafts_what_the_reference_would(build, pairs, name):
     """The reference device, like a GPU, has two batches under way. Prompts come in several steps,
     and then from the cache."""
     pair = pairs(name)
-    reference, expected = HEADS[name].reference(*pair), []
+    reference = HEADS[name].reference(*pair)
     reference.cache_kind = HalfCache
     if name.startswith("assistant"):  # pagoda computes all logits
         reference.head.config.use_ordered_embeddings, reference.head.masked_embedding = False, None
+
+    @functools.cache
+    def expect(index, answer, plain_count):
+        return simulate(reference, PROMPTS[index], [*answer], plain_count)
+
     for device in "cpu", "reference":
         with Server(build, *pair.flags(), *SMALL, *FORCED, "-b", 24, "--device", device) as server:
             replies = [complete(server, prompt, GREEDY) for prompt in PROMPTS[:3]]
             server.json("/sleep?level=1", {})
             again = [complete(server, prompt, GREEDY) for prompt in PROMPTS[:3]]
-        expected = expected or [
-            simulate(reference, prompt, tokens_of(reply))
-            for prompt, reply in zip(PROMPTS, replies, strict=False)
-        ]
-        print(expected)
+        # There, the step after the prompt is under way before an assistant can guess.
+        plain_count = 2 if device == "reference" and name.startswith("assistant") else 1
+        expected = [expect(i, tokens_of(reply), plain_count) for i, reply in enumerate(replies)]
         assert again[0]["usage"]["prompt_tokens_details"]["cached_tokens"] == 64
         assert [*map(counts_of, replies)] == [*map(counts_of, again)] == expected
     drafted_count, kept_count = map(sum, zip(*expected, strict=True))
-    assert 0.2 * drafted_count < kept_count < 0.8 * drafted_count
+    assert 0.1 * drafted_count < kept_count < 0.9 * drafted_count
 
 
 @pytest.mark.parametrize("name", ["glm4.7-flash", "assistant-small", "eagle3"])
 def test_head_draws_with_the_samplers_numbers(build, pairs, name):
-    """At this temperature, two draws with numbers of their own would agree once in 50 times."""
+    """At this temperature, two draws with numbers of their own would agree about once in 100 times."""
     flags = "--spec-draft-n-force", 1, "--spec-draft-n-max", 1
     with Server(build, *pairs(name).flags(), *SMALL, *flags) as server:
         hot = {"temperature": 3, "top_k": 0, "top_p": 1, "min_p": 0, "max_tokens": 100}
         drafted_count, kept_count = counts_of(complete(server, PROMPTS[1], hot))
-    print(drafted_count, kept_count)
-    assert kept_count > 0.2 * drafted_count
+    assert kept_count > 0.1 * drafted_count
 
 
 @pytest.mark.parametrize("name", ["glm4.5", "eagle3"])

@@ -9,7 +9,7 @@ from support.families import FAMILIES
 from support.families.usual import gemma4
 from support.gguf_forms import folder_tensors, write_tensors
 from support.random_models import redraw
-from support.tiny_models import VOCABULARY_SIZE
+from support.tiny_models import VOCABULARY_SIZE, add_byte_tokenizer
 
 WIDTH = 96
 CENTROID_COUNT = 37  # it divides the vocabulary
@@ -97,6 +97,7 @@ class Assistant(NamedTuple):
         names = {f"{k}_projection.weight": f"nextn.{k}_projection.weight" for k in ("pre", "post")}
 
         def edit(writer):
+            add_byte_tokenizer(writer)
             writer.add_embedding_length_out(config.backbone_hidden_size)
             writer.add_nextn_predict_layers(config.text_config.num_hidden_layers)
             common.rename_architecture(writer, "gemma4-assistant")

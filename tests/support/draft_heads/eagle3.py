@@ -9,7 +9,7 @@ from support.draft_heads import common
 from support.families import FAMILIES
 from support.gguf_forms import folder_tensors, write_tensors
 from support.random_models import llama_config
-from support.tiny_models import VOCABULARY_SIZE
+from support.tiny_models import VOCABULARY_SIZE, add_byte_tokenizer
 from transformers.models.llama import modeling_llama
 
 TAPS_KEY = "eagle_aux_hidden_state_layer_ids"
@@ -194,6 +194,7 @@ class Eagle3(NamedTuple):
         }
 
         def edit(writer):
+            add_byte_tokenizer(writer)
             writer.add_vocab_size(VOCABULARY_SIZE)
             common.rename_architecture(writer, "eagle3")
             writer.add_array(
