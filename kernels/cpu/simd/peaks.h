@@ -14,12 +14,17 @@ enum { PEAK_CHAINS = 12 };
 #define KEEP(value) __asm__ volatile("" : "+m"(value))
 #endif
 
+// Fetches ahead as the matmuls do.
 INLINE void read_streams(const char *memory, size_t size_bytes, int count) {
     size_t stream_bytes = size_bytes / count;
     Words sum = {0};
     for (const char *at = memory; at < memory + stream_bytes; at += sizeof(Lanes)) {
         UNROLL for (int stream = 0; stream < count; stream++) {
-            fetch_line(at + stream * stream_bytes + FETCH_AHEAD_BYTES / count);
+            if (count == 1) {
+                __builtin_prefetch(at + STREAM_AHEAD_BYTES);
+            } else {
+                fetch_line(at + stream * stream_bytes + FETCH_AHEAD_BYTES / count);
+            }
             FOR_PARTS (part) sum ^= words_load(at + stream * stream_bytes + part * sizeof sum);
         }
     }
