@@ -12,16 +12,18 @@ typedef struct {
     size_t offset; // from each of `heads`
     // To fetch into the cache meanwhile: one for each page, of which some may be NULL.
     const uint8_t *const *upcoming;
+    bool fetches_to_first_level; // of the cache, and not just to the second; only shorts heed it
 } HeadPages;
 
-// All are NULL where floats are as fast.
+// All are NULL where floats are as fast. Their pages have no offset, and no NULL among the
+// upcoming.
 typedef struct {
     // `token` is its place in the page.
     void (*store)(const float *key, const float *value, int size, int token, uint8_t *head);
     void (*round_query)(const float *numbers, int size, ShortQuery *query);
-    void (*read_scales)(const HeadPages *keys, SpanScales *scales);
-    void (*score)(const HeadPages *keys, const SpanScales *scales, const ShortQuery *queries,
-                  int query_count, Lanes *scores);
+    // Also fills `scales`.
+    void (*score)(const HeadPages *keys, const ShortQuery *queries, int query_count,
+                  SpanScales *scales, Lanes *scores);
     // The softmax of the scores times `factor`. It uses them up, and fills the first Lanes of each
     // result.
     void (*weigh)(const HeadPages *values, const SpanScales *scales, float factor, Lanes *scores,

@@ -42,9 +42,14 @@ static Range span_seen(const Span *span, int row) {
                         span->page_count * PAGE_TOKENS);
 }
 
-static const uint8_t *tile_page(const Tile *tile, int position) {
-    return cpu_cached_head(tile->cpu, tile->op->attention.layer, tile_row(tile, 0)->run, position,
-                           tile->head);
+// The tile's KV head in `count` pages, from the one that holds `position`.
+static void tile_find_heads(const Tile *tile, int position, int count, const uint8_t **heads) {
+    const Cpu *cpu = tile->cpu;
+    const int32_t *pages = tile_row(tile, 0)->run->pages[tile->layer->group];
+    size_t offset =
+        cpu->layer_offsets[tile->op->attention.layer] + tile->head * head_bytes(tile->layer);
+    for (int i = 0; i < count; i++)
+        heads[i] = cpu_page(cpu, pages[position / PAGE_TOKENS + i]) + offset;
 }
 
 // Pages lie apart, so the processor cannot guess what comes next.
@@ -52,8 +57,9 @@ static void span_find_upcoming(Span *span, int end, const Tile *next) {
     const Tile *tile = span->tile;
     Range visible = {end, tile_visible(tile, 0).end};
     if (visible.first >= visible.end) tile = next, visible = tile_visible(next, 0);
-    for (int i = 0, at = visible.first; i < span->page_count; i++, at += PAGE_TOKENS)
-        span->upcoming[i] = at < visible.end ? tile_page(tile, at) : NULL;
+    int count = MIN(span->page_count, DIVIDE_UP(visible.end - visible.first, PAGE_TOKENS));
+    memset(span->upcoming, 0, sizeof span->upcoming);
+    tile_find_heads(tile, visible.first, count, span->upcoming);
 }
 
 // False if no row reaches it.
@@ -69,8 +75,7 @@ static bool span_find(Span *span, const Tile *tile, int start, const Tile *next)
     span->start = reach.first / PAGE_TOKENS * PAGE_TOKENS;
     span->page_count = DIVIDE_UP(reach.end - span->start, PAGE_TOKENS);
     span->common = (Range){common.first - span->start, common.end - span->start};
-    for (int i = 0; i < span->page_count; i++)
-        span->heads[i] = tile_page(tile, span->start + i * PAGE_TOKENS);
+    tile_find_heads(tile, span->start, span->page_count, span->heads);
     span_find_upcoming(span, start + SPAN_TOKENS, next);
     return true;
 }
@@ -163,16 +168,36 @@ static void finish_scores(const Span *span, Lanes *scores) {
     }
 }
 
+// How far fetching runs ahead. Few queries wait on memory, and a longer queue then only slows it.
+static int pages_ahead(const Tile *tile) {
+    if (!tile->cpu->kernels.is_one_stream) return SPAN_PAGES;
+    return tile->row_count * tile->group_size <= 4 ? 4 : 8;
+}
+
 static void attend_shorts(const Span *span, const void *queries, Lanes *scores, Lanes *results) {
     const Tile *tile = span->tile;
     const ShortKernels *kernels = &tile->cpu->kernels.attention.shorts;
     int query_count = tile->row_count * tile->group_size;
     ShortShares *shares = (ShortShares *)(scores + query_count * SPAN_PAGES);
-    HeadPages keys = span_pages(span, CACHE_F16, 0);
-    HeadPages values = span_pages(span, CACHE_F16, head_key_bytes(tile->layer));
+    // What is read, in turn: the keys, the values, and the next keys. Fetching stays a little
+    // ahead.
+    int count = span->page_count;
+    const uint8_t *order[3 * SPAN_PAGES];
+    for (int i = 0; i < count; i++) {
+        order[i] = span->heads[i];
+        order[count + i] = span->heads[i] + head_key_bytes(tile->layer);
+        order[2 * count + i] = span->upcoming[i] ?: span->heads[i];
+    }
+    HeadPages keys = {CACHE_F16,
+                      tile->layer->head_size,
+                      count,
+                      order,
+                      .upcoming = order + MIN(count, pages_ahead(tile)),
+                      .fetches_to_first_level = tile->cpu->kernels.is_one_stream};
+    HeadPages values = keys;
+    values.heads += count, values.upcoming += count;
     SpanScales scales;
-    kernels->read_scales(&keys, &scales);
-    kernels->score(&keys, &scales, queries, query_count, scores);
+    kernels->score(&keys, queries, query_count, &scales, scores);
     finish_scores(span, scores);
     kernels->weigh(&values, &scales, tile_scale(tile), scores, query_count, shares, results);
     kernels->sum(&values, shares, query_count, results + 1);

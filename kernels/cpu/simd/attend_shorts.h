@@ -5,7 +5,6 @@
 
 #include <float.h>
 
-#include "kernels/cpu/simd/attend_halves.h"
 #include "kernels/cpu/simd/fetch.h"
 #include "kernels/cpu/simd/pair_sums.h"
 
@@ -96,8 +95,8 @@ static void store_shorts(const float *key, const float *value, int size, int tok
     }
 }
 
-static void read_short_scales(const HeadPages *keys, SpanScales *scales) {
-    for (int page = 0; page < keys->page_count; page++) {
+static void read_short_scales(const HeadPages *keys, int first, int count, SpanScales *scales) {
+    for (int page = first; page < first + count; page++) {
         FOR_PARTS (part) {
             const uint32_t *pairs = (const uint32_t *)keys->heads[page] + part * LANES;
             Words bytes = {0};
@@ -127,6 +126,28 @@ enum {
 
 typedef PairSums ShortTile[SHORT_TILE_QUERIES][SHORT_HEAD_PANELS * PARTS];
 
+// All tiles of queries go through the same steps. They take turns to fetch what is upcoming, so
+// that memory is kept busy all the time.
+typedef struct {
+    int steps_left, tile_count;
+} FetchTurn;
+
+INLINE FetchTurn fetch_turn(int first_query, int query_count) {
+    return (FetchTurn){first_query / SHORT_TILE_QUERIES,
+                       DIVIDE_UP(query_count, SHORT_TILE_QUERIES)};
+}
+
+INLINE void fetch_in_turn(FetchTurn *turn, const HeadPages *pages, int panel_count,
+                          const uint8_t *const *panels, size_t offset) {
+    if (turn->steps_left--) return;
+    turn->steps_left = turn->tile_count - 1;
+    if (pages->fetches_to_first_level) {
+        UNROLL for (int i = 0; i < panel_count; i++) __builtin_prefetch(panels[i] + offset);
+    } else {
+        UNROLL for (int i = 0; i < panel_count; i++) fetch_line(panels[i] + offset);
+    }
+}
+
 INLINE void short_tile_clear(int count, int panel_count, ShortTile tile) {
     UNROLL for (int query = 0; query < count; query++) {
         UNROLL for (int k = 0; k < panel_count * PARTS; k++) tile[query][k] = (PairSums){0};
@@ -151,21 +172,19 @@ INLINE void short_tile_add(int count, int panel_count, ShortTile tile, const uin
 }
 
 INLINE void score_short_tile(int count, int page_count, const HeadPages *keys, int first_page,
-                             bool fetches, const Lanes *scales, const ShortQuery *queries,
+                             FetchTurn turn, const Lanes *scales, const ShortQuery *queries,
                              Lanes *scores) {
     const uint8_t *panels[SHORT_HEAD_PANELS], *upcoming[SHORT_HEAD_PANELS];
     UNROLL for (int page = 0; page < page_count; page++) {
         panels[page] = keys->heads[first_page + page];
-        upcoming[page] = upcoming_head(keys, first_page + page);
+        upcoming[page] = keys->upcoming[first_page + page];
     }
     ShortTile tile;
     short_tile_clear(count, page_count, tile);
     const char *pairs = (const char *)queries->codes;
     size_t offset = 0, end = (size_t)keys->size / 2 * STEP_BYTES;
     do {
-        UNROLL for (int page = 0; page < page_count; page++) {
-            if (fetches) fetch_line(upcoming[page] + offset);
-        }
+        fetch_in_turn(&turn, keys, page_count, upcoming, offset);
         short_tile_add(count, page_count, tile, panels, offset, pairs, sizeof *queries);
         pairs += sizeof(uint32_t), offset += STEP_BYTES;
     } while (offset < end);
@@ -183,22 +202,23 @@ INLINE void score_short_pages(int page_count, const HeadPages *keys, int first_p
                               const Lanes *scales, const ShortQuery *queries, int query_count,
                               Lanes *scores) {
 #define TILE(first, count)                                                                         \
-    score_short_tile(count, page_count, keys, first_page, !(first), scales, queries + (first),     \
-                     scores + (first)*SPAN_PAGES)
+    score_short_tile(count, page_count, keys, first_page, fetch_turn(first, query_count), scales,  \
+                     queries + (first), scores + (first)*SPAN_PAGES)
     FOR_TILES(query_count, SHORT_TILE_QUERIES, TILE)
 #undef TILE
 }
 
-static void score_shorts(const HeadPages *keys, const SpanScales *scales, const ShortQuery *queries,
-                         int query_count, Lanes *scores){
+static void score_shorts(const HeadPages *keys, const ShortQuery *queries, int query_count,
+                         SpanScales *scales, Lanes *scores){
 #define TILE(first, count)                                                                         \
-    score_short_pages(count, keys, first, scales->keys, queries, query_count, scores)
+    read_short_scales(keys, first, count, scales),                                                 \
+        score_short_pages(count, keys, first, scales->keys, queries, query_count, scores)
     FOR_TILES(keys->page_count, SHORT_HEAD_PANELS, TILE)
 #undef TILE
 }
 
 INLINE void sum_short_tile(int count, int panel_count, const HeadPages *values, int first_panel,
-                           bool fetches, const ShortShares *shares, size_t stride, Lanes *sums) {
+                           FetchTurn turn, const ShortShares *shares, size_t stride, Lanes *sums) {
     enum { PANEL_BYTES = PAGE_STEPS * STEP_BYTES };
     size_t start = (size_t)first_panel * PANEL_BYTES;
     ShortTile tile;
@@ -206,13 +226,13 @@ INLINE void sum_short_tile(int count, int panel_count, const HeadPages *values, 
     const char *pairs = (const char *)shares->codes;
     int page = 0;
     do {
-        const uint8_t *panels[SHORT_HEAD_PANELS], *upcoming = upcoming_head(values, page) + start;
-        UNROLL for (int panel = 0; panel < panel_count; panel++) panels[panel] =
-            values->heads[page] + values->offset + start + panel * PANEL_BYTES;
+        const uint8_t *panels[SHORT_HEAD_PANELS], *upcoming[SHORT_HEAD_PANELS];
+        UNROLL for (int panel = 0; panel < panel_count; panel++) {
+            panels[panel] = values->heads[page] + start + panel * PANEL_BYTES;
+            upcoming[panel] = values->upcoming[page] + start + panel * PANEL_BYTES;
+        }
         for (size_t offset = 0; offset < PANEL_BYTES; offset += STEP_BYTES) {
-            UNROLL for (int panel = 0; panel < panel_count; panel++) {
-                if (fetches) fetch_line(upcoming + panel * PANEL_BYTES + offset);
-            }
+            fetch_in_turn(&turn, values, panel_count, upcoming, offset);
             short_tile_add(count, panel_count, tile, panels, offset, pairs, sizeof *shares);
             pairs += sizeof(uint32_t);
         }
@@ -228,8 +248,8 @@ INLINE void sum_short_panels(int panel_count, const HeadPages *values, int first
                              const ShortShares *shares, int query_count, Lanes *sums) {
     size_t stride = result_size(values->size);
 #define TILE(first, count)                                                                         \
-    sum_short_tile(count, panel_count, values, first_panel, !(first), shares + (first), stride,    \
-                   sums + (first)*stride)
+    sum_short_tile(count, panel_count, values, first_panel, fetch_turn(first, query_count),        \
+                   shares + (first), stride, sums + (first)*stride)
     FOR_TILES(query_count, SHORT_TILE_QUERIES, TILE)
 #undef TILE
 }

@@ -11,7 +11,7 @@
 #if LANES > 4
 #include "kernels/cpu/simd/attend_shorts.h"
 #define SHORT_KERNELS                                                                              \
-    { store_shorts, round_short_query, read_short_scales, score_shorts, weigh_shorts, sum_shorts }
+    { store_shorts, round_short_query, score_shorts, weigh_shorts, sum_shorts }
 #else
 #define SHORT_KERNELS                                                                              \
     { NULL }
