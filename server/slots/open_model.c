@@ -113,18 +113,22 @@ static OpenModel *open_model_try(ModelPaths paths, const Settings *settings, Wor
     return model;
 }
 
-// A drafter that nobody has asked for must not keep a model from answering.
+// A drafter that nobody has asked for must not keep a model from answering. Nor must one that
+// llama-server would take and pagoda cannot, since it would change only the speed.
 OpenModel *open_model_create(ModelPaths paths, const Settings *settings, Workers *workers,
                              const EngineOptions *options, Error *error) {
     if (options->speculates && settings->draft_types & DRAFT_TYPES_LACKING)
         log_warning("pagoda has no draft-dflash or draft-dspark, so %s goes without", paths.model);
     OpenModel *model = open_model_try(paths, settings, workers, *options, error);
-    if (model || !paths.drafter || draft_is_named(settings->draft) || options->drafts.has_kinds ||
-        error->kind == ERROR_MEMORY)
+    bool is_asked_for = draft_is_named(settings->draft) || options->drafts.has_kinds;
+    if (model || !paths.drafter || error->kind == ERROR_MEMORY ||
+        (is_asked_for && error->kind != ERROR_UNSUPPORTED))
         return model;
+    EngineOptions without = *options;
+    without.drafts.has_kinds = is_asked_for, without.drafts.kinds = 0;
     Error problem = *error;
     error->kind = ERROR_NONE;
-    model = open_model_try((ModelPaths){paths.model, paths.projector}, settings, workers, *options,
+    model = open_model_try((ModelPaths){paths.model, paths.projector}, settings, workers, without,
                            error);
     if (model) log_warning("%s is not used: %s", paths.drafter, problem.message);
     return model;

@@ -227,9 +227,10 @@ def test_drafter_that_never_hits_is_left_alone(build, model_of, tmp_path):
         assert complete(server, PROMPTS[1], {"max_tokens": 500})["timings"].get("draft_n", 0) < 50
 
 
-def test_recurrent_draft_model_is_refused(build, model_of):
-    failure = failure_of(build, "-m", model_of("llama"), "-md", model_of("lfm2"))
-    assert "a recurrent model cannot draft" in failure
+def test_recurrent_draft_model_is_left_out(build, model_of):
+    with Server(build, "-m", model_of("llama"), "-md", model_of("lfm2"), "-t", 1) as server:
+        assert "drafter" not in server.json("/props")["plan"]
+        assert "a recurrent model cannot draft" in server.log
 
 
 def test_copy_needs_float_weights(build, model_of):
