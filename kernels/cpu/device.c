@@ -311,6 +311,7 @@ Device *cpu_open(const CpuVariant *variant, Workers *workers, Error *error) {
     }
     cpu->kernels = *variant->kernels;
     cpu->kernels.is_one_stream = cpu_prefers_one_stream();
+    if (cpu->kernels.is_one_stream) cpu->kernels.row_panel_count = MOST_TASK_PANELS;
     if (variant->amend) variant->amend(&cpu->kernels);
     cpu->device = (Device){&functions, variant->name, cpu->kernels.numerics,
                            .rounds_weights = cpu->kernels.multiply_shorts != NULL};

@@ -10,14 +10,12 @@
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/recurrence_kernels.h"
 
-enum {
-    CACHE_LINE_BYTES = 64,
-    STREAM_AHEAD_BYTES = 9216, // how far one stream of weights is fetched ahead
-};
+enum { CACHE_LINE_BYTES = 64 };
 
 enum {
     MATMUL_TASK_ROWS = 128, // batch rows that share one unpacking of the weights
     MATMUL_TASK_PANELS = 4, // panels that share one read of those rows
+    MOST_TASK_PANELS = 8,   // for a single row
     MOST_TILE_PANELS = 2,   // that a kernel takes at once, for several rows
 };
 
@@ -68,7 +66,7 @@ struct CpuKernels {
     // Changes whenever a kernel's bits do: a test holds it to known logits. Where only the
     // products of BF16 are a variant's own, a plus and their name follow.
     const char *numerics;
-    int row_panel_count; // that stream side by side past a single row; a power of two
+    int row_panel_count; // in a task of a single row; a power of two
     // Whether few rows rather take one panel after another, and fetch into the first-level cache.
     bool is_one_stream;
 

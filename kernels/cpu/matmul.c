@@ -52,15 +52,20 @@ static const float *task_floats(const CpuActivation *input, const Weight *shape,
 static void multiply_floats(const CpuWorker *worker, const CpuActivation *input,
                             const Weight *shape, const MatmulTask *task, Product product) {
     size_t column_bytes = panel_block_bytes(shape->format);
-    for (int start = 0; start < shape->width; start += SLAB_WIDTH) {
-        size_t ahead_bytes = start + SLAB_WIDTH < shape->width
-                                 ? SLAB_WIDTH * column_bytes
-                                 : task->panel_count * product.stride - start * column_bytes;
-        worker->cpu->kernels.multiply_floats(&(FloatProduct){
-            shape->format, product.panels + start * column_bytes,
-            task_floats(input, shape, task, start, worker->scratch), product.stride,
-            task->picks ? SLAB_WIDTH : input->stride, task->panel_count, task->row_count,
-            MIN(SLAB_WIDTH, shape->width - start), product.sums, ahead_bytes});
+    int side_count =
+        task->row_count == 1 && product.is_one_stream ? MOST_TILE_PANELS : task->panel_count;
+    for (int first = 0; first < task->panel_count; first += side_count) {
+        int panel_count = MIN(side_count, task->panel_count - first);
+        for (int start = 0; start < shape->width; start += SLAB_WIDTH) {
+            size_t ahead_bytes = start + SLAB_WIDTH < shape->width
+                                     ? SLAB_WIDTH * column_bytes
+                                     : panel_count * product.stride - start * column_bytes;
+            worker->cpu->kernels.multiply_floats(&(FloatProduct){
+                shape->format, product.panels + first * product.stride + start * column_bytes,
+                task_floats(input, shape, task, start, worker->scratch), product.stride,
+                task->picks ? SLAB_WIDTH : input->stride, panel_count, task->row_count,
+                MIN(SLAB_WIDTH, shape->width - start), product.sums + first, ahead_bytes});
+        }
     }
 }
 
@@ -125,7 +130,7 @@ int cpu_task_panels(const Cpu *cpu, int panel_count, int row_count) {
     int count = panel_count / (4 * cpu->worker_count);
     if (row_count == 1) {
         int most = cpu->kernels.row_panel_count;
-        return count >= most ? most : count >= 2 ? 2 : 1;
+        return count >= most ? most : count >= 2 ? count / 2 * 2 : 1;
     }
     return count >= MATMUL_TASK_PANELS ? MATMUL_TASK_PANELS : MOST_TILE_PANELS;
 }

@@ -108,7 +108,7 @@ typedef struct {
     int head;
 } MatmulTask;
 
-typedef PanelSums TaskSums[MATMUL_TASK_PANELS];
+typedef PanelSums TaskSums[MOST_TASK_PANELS];
 
 // The start of a worker's scratch memory during a matmul.
 typedef struct {

@@ -24,6 +24,11 @@ static bool tasks_take(Tasks *tasks, int owner) {
 
 bool tasks_next(Tasks *tasks, int *task) {
     int worker_count = tasks->worker->cpu->worker_count;
+    // With a task each at most, there is nothing to share out.
+    if (tasks->count <= worker_count) {
+        *task = tasks->worker->index;
+        return *task < tasks->count && tasks->neighbour++ == 0;
+    }
     while (tasks->next >= tasks->end &&
            !tasks_take(tasks, (tasks->worker->index + tasks->neighbour) % worker_count)) {
         if (++tasks->neighbour >= MIN(worker_count, 1 + NEIGHBOURS_HELPED)) return false;

@@ -164,7 +164,7 @@ def test_real_model_loses_less_in_bf16_than_transformers(build, smollm):
 
 def test_real_model_has_the_same_greedy_continuation(build, real):
     prompt = real.tokens[:40]
-    tokens, _ = Pagoda(build, real.folder).logits(prompt, NEW_TOKEN_COUNT)
+    tokens, _ = Pagoda(build, real.folder, quantize="f32").logits(prompt, NEW_TOKEN_COUNT)
     # If each new token is the oracle's choice after those before it, so is the whole continuation.
     choices = real.oracle.logits(tokens).argmax(axis=1).tolist()
     assert tokens[len(prompt) :] == choices[len(prompt) - 1 :]

@@ -195,13 +195,14 @@ def test_smolvlm_agrees(build, smolvlm, edge):
     model = transformers.AutoModelForImageTextToText.from_pretrained(smolvlm, dtype=torch.float32)
     processor = transformers.AutoProcessor.from_pretrained(smolvlm)
     # The tolerance is what it loses if the layers of its tower give bfloat16. They still compute
-    # in float32, since most processors are slow at the other.
+    # in float32, since most processors are slow at the other. In F16 the decoder rounds no input.
     halved = copy.deepcopy(model)
     for layer in halved.model.vision_model.modules():
         layer.register_forward_hook(
             lambda _, __, output: output.bfloat16().float() if torch.is_tensor(output) else None
         )
-    with serve(build, "-m", smolvlm, "--image-max-tokens", 64 * (edge == 512)) as server:
+    flags = "--quantize", "f16", "--image-max-tokens", 64 * (edge == 512)
+    with serve(build, "-m", smolvlm, *flags) as server:
         for case, make in REAL_CASES.items():
             items = make()
             parts = [

@@ -7,7 +7,7 @@
 #include "kernels/cpu/simd/fetch.h"
 
 // From the start of the two blocks at hand, which take 12,416.
-enum { BFLOAT_AHEAD_BYTES = 20480 };
+enum { BFLOAT_AHEAD_BYTES = 18432 };
 
 #ifdef BFLOAT_DOTS
 typedef uint16_t BfloatInput;
@@ -43,8 +43,8 @@ typedef struct {
 } BfloatSlice;
 
 // BF16 is always read as one stream, so `is_one_stream` only picks the cache.
-INLINE void fetch_bfloats(const void *line, bool is_one_stream) {
-    is_one_stream ? __builtin_prefetch(line) : fetch_line(line);
+INLINE void fetch_bfloats(const uint8_t *line, bool is_one_stream) {
+    is_one_stream ? fetch_stream_line(line) : fetch_line(line);
 }
 
 // It fetches a cache line for each four lines. Returns what is next to be fetched.

@@ -12,6 +12,15 @@ INLINE void fetch_line(const void *line) {
     __builtin_prefetch(line, 0, 2);
 }
 
+// As far as the first-level cache, for one stream. A processor that waits for many lines seems to
+// drop such requests, since asking for each line a second time reads about 8% faster on Zen 5.
+enum { STREAM_AHEAD_BYTES = 12288, SECOND_FETCH_LAG_BYTES = 6144 };
+
+INLINE void fetch_stream_line(const uint8_t *line) {
+    __builtin_prefetch(line);
+    __builtin_prefetch(line - SECOND_FETCH_LAG_BYTES);
+}
+
 // A round is FETCH_LINES lines, shared among the panels that are computed side by side.
 typedef struct {
     const uint8_t *panels;
@@ -58,5 +67,5 @@ INLINE void fetch_part(Fetcher *fetcher, const uint8_t *block, size_t size_bytes
     int line_count = (int)DIVIDE_UP(size_bytes, CACHE_LINE_BYTES);
     UNROLL for (int line = line_count * part / part_count;
                 line < line_count * (part + 1) / part_count; line++)
-        __builtin_prefetch(block + STREAM_AHEAD_BYTES + line * CACHE_LINE_BYTES);
+        fetch_stream_line(block + STREAM_AHEAD_BYTES + line * CACHE_LINE_BYTES);
 }
