@@ -238,6 +238,7 @@ def test_the_work_reported_for_a_shape_is_what_its_matrices_take(bench, sanitize
     assert total(decode, "multiply_adds") == pytest.approx(2 * report["parameters"], rel=0.01)
     assert total(decode, "bytes") == pytest.approx(2 * report["weight_bytes"], rel=0.01)
     bandwidth = report["limits"]["read_bytes_per_second"]
+    assert 0 < report["limits"]["least_read_bytes_per_second"] <= bandwidth
     assert decode["memory_share"] == pytest.approx(decode["bytes_per_second"] / bandwidth)
     assert decode["outside_device_share"] >= 0
     assert report["resident_bytes"] > report["weight_bytes"]

@@ -266,6 +266,7 @@ static void sum_shorts(const HeadPages *values, const ShortShares *shares, int q
 // Queries go through it side by side, since each one's steps depend on each other.
 enum { SOFTMAX_QUERIES = PARTS == 1 ? 3 : 1 };
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define FOR_QUERIES(query) UNROLL for (int query = 0; (query) < count; (query)++)
 
 // Weights below 2^-WEIGHT_BITS are 0, which keeps slow denormals out of later products.
