@@ -147,6 +147,20 @@ def test_engine_drafts_what_the_reference_would(build, pairs, name):
 
 
 @pytest.mark.parametrize("name", ["glm4.7-flash", "assistant-small", "eagle3"])
+def test_head_drafts_the_same_behind_other_streams(build, pairs, name):
+    """Its features are then not in the first rows of a step."""
+    others = {"prompt": PROMPTS[4], "n": 3, "max_tokens": 600, "ignore_eos": True, "stream": True}
+    flags = *pairs(name).flags(), "-c", 640, "-t", 1, "--no-prefix-cache", *FORCED
+    with Server(build, *flags) as server:
+        for prompt in PROMPTS[:3]:
+            alone = counts_of(complete(server, prompt, GREEDY))
+            with server.send(COMPLETIONS, others) as connection:
+                assert connection.recv(1)
+                assert counts_of(complete(server, prompt, GREEDY)) == alone
+            server.wait_until_idle()
+
+
+@pytest.mark.parametrize("name", ["glm4.7-flash", "assistant-small", "eagle3"])
 def test_head_draws_with_the_samplers_numbers(build, pairs, name):
     """At this temperature, two draws with numbers of their own would agree about once in 100 times."""
     flags = "--spec-draft-n-force", 1, "--spec-draft-n-max", 1

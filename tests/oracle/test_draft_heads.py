@@ -31,6 +31,7 @@ ONLY_MTP, ONLY_EAGLE3, NO_DRAFTER = 1 << 2, 1 << 4, 0
 class Result(NamedTuple):
     kind: str
     weight_bytes: int
+    last_op_on_all_rows: str
     model_logits: np.ndarray
     head_logits: np.ndarray
     remarks: str
@@ -60,9 +61,9 @@ def drive(build):
             assert result.returncode == (REFUSED if refused else 0), result.stderr
             if refused:
                 return result.stderr
-            kind, weight_bytes = result.stdout.splitlines()
+            kind, size, last_op = result.stdout.splitlines()
             rows = np.fromfile(file.name, np.float32).reshape(-1, VOCABULARY_SIZE)
-            return Result(kind, int(weight_bytes), *np.split(rows, [SCORED_COUNT]), result.stderr)
+            return Result(kind, int(size), last_op, *np.split(rows, [SCORED_COUNT]), result.stderr)
 
     return drive
 
@@ -109,6 +110,7 @@ def test_head_agrees_and_leaves_the_models_bits_alone(drive, pairs, name):
         for device in "reference", "cpu":
             result = drive(pair, device)
             assert result.kind == HEADS[name].kind and not result.remarks
+            assert result.last_op_on_all_rows == "attention"
             assert_agrees(reference, result.head_logits)
             assert np.array_equal(result.model_logits, drive(pair, device, NO_DRAFTER).model_logits)
 
@@ -241,8 +243,8 @@ def test_model_loads_without_a_faulty_mtp_layer_unless_that_is_asked_for(
 
 # ---- EAGLE-3 ----
 
-# One of each way in which a family builds its residual.
-TAPPED = "gemma4", "granite", "gpt-oss", "deepseek3", "lfm2", "nemotron-h"
+# These scale their residual, or end without attention. The others are for the full tier.
+TAPPED = "gemma4", "granite", "nemotron-h"
 
 
 @pytest.mark.parametrize(
@@ -280,6 +282,16 @@ def test_eagle3_token_that_the_model_lacks_is_refused(drive, pairs, tmp_path):
     drafter = shutil.copytree(drafter, tmp_path / "head")
     edit_tensors(drafter, lambda tensors: tensors["d2t"][-1].fill_(30))
     assert "drafts the token 259, and the model has 259" in drive(Pair(model, drafter), refused=True)
+
+
+def test_float_head_of_a_quantized_model_becomes_q8_0(drive, pairs, tmp_path):
+    model, drafter = pairs("eagle3")
+    quantized, _ = write_quantized(model, tmp_path, Fp8(), ("embed_tokens", "lm_head"))
+
+    def head_bytes(model):
+        return drive(Pair(model, drafter)).weight_bytes - drive(Pair(model, None), kinds=NO_DRAFTER).weight_bytes
+
+    assert head_bytes(quantized) < head_bytes(model) / 2
 
 
 # ---- Any kind ----

@@ -3,7 +3,8 @@
 // Drives a model and its draft head on a device, without the engine. -t has a bit for each
 // DraftKind. The model computes all tokens but the last, and the logits of the second half go to
 // FILE as floats. Those of the head follow: for the same rows, unless it is an assistant, and then
-// for STEPS steps of a greedy draft. It prints the drafter's kind and the bytes of all weights.
+// for STEPS steps of a greedy draft. It prints the drafter's kind, the bytes of all weights,
+// and the last op that a batch without outputs runs.
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -106,7 +107,9 @@ static void print_drafter(const ModelProgram *program) {
     size_t sum_bytes = 0;
     for (int i = 1; i < program->program.weight_count; i++)
         sum_bytes += weight_bytes(&program->program.weights[i]);
-    printf("%s\n%zu\n", draft_kind_name(program->draft.kind), sum_bytes);
+    const Op *last = program->program.ops + program->program.op_count - 1;
+    while (last->selected) last--;
+    printf("%s\n%zu\n%s\n", draft_kind_name(program->draft.kind), sum_bytes, OPS[last->kind].name);
 }
 
 static bool run(Rig *rig, const Checkpoint *checkpoint, const DraftOptions *drafts,

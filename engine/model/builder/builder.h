@@ -131,6 +131,6 @@ int declare_kv_state(Builder *b, KvState state);
 // For a layer that attends to the keys and values that an earlier one declared.
 int share_kv_state(Builder *b, KvState state, int earlier_layer);
 // For a layer of the draft pass that attends to those which a layer of the model declared.
-int borrow_kv_state(Builder *b, int model_layer);
+int borrow_kv_state(const Builder *b, int model_layer);
 // All recurrent layers of a program have one shape.
 int declare_recurrent_state(Builder *b, Recurrence shape);

@@ -44,11 +44,10 @@ int share_kv_state(Builder *b, KvState state, int earlier_layer) {
     return 0;
 }
 
-int borrow_kv_state(Builder *b, int model_layer) {
+int borrow_kv_state(const Builder *b, int model_layer) {
     int count, index = 0;
     const Declared *all = declared_states(b, &count);
     while (index < count - 1 && all[index].layer != model_layer) index++;
-    b->decoder.last_free_layer = MIN(b->decoder.last_free_layer, model_layer);
     return index;
 }
 

@@ -3,7 +3,8 @@
     pair = write_pair(tmp_path, "qwen3.5", agrees=True)
     Server(build, *pair.flags())
 
-With `agrees`, the head often guesses right. Otherwise all weights are random.
+With `agrees`, the head often guesses right. Otherwise all weights are random. Of the EAGLE-3 heads,
+only "eagle3" has the shape for that.
 """
 
 from pathlib import Path
