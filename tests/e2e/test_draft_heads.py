@@ -162,7 +162,7 @@ def test_head_drafts_the_same_behind_other_streams(build, pairs, name):
 
 @pytest.mark.parametrize("name", ["glm4.7-flash", "assistant-small", "eagle3"])
 def test_head_draws_with_the_samplers_numbers(build, pairs, name):
-    """At this temperature, two draws with numbers of their own would agree about once in 100 times."""
+    """At this temperature, draws with numbers of their own would seldom agree."""
     flags = "--spec-draft-n-force", 1, "--spec-draft-n-max", 1
     with Server(build, *pairs(name).flags(), *SMALL, *flags) as server:
         hot = {"temperature": 3, "top_k": 0, "top_p": 1, "min_p": 0, "max_tokens": 100}

@@ -17,8 +17,8 @@ from support.converter import convert
 from support.draft_heads import HEADS, Pair, common, eagle3, mtp, write_ggufs, write_pair
 from support.families import FAMILIES
 from support.gguf_forms import folder_tensors
-from support.random_models import PROMPT, edit_config
 from support.quantizers import write_quantized
+from support.random_models import PROMPT, edit_config
 from support.tiny_models import VOCABULARY_SIZE
 
 # It goes past Gemma's window.
@@ -280,8 +280,10 @@ def test_eagle3_settings_that_do_not_fit_are_refused(drive, pairs, tmp_path, cha
 def test_eagle3_token_that_the_model_lacks_is_refused(drive, pairs, tmp_path):
     model, drafter = pairs("eagle3")
     drafter = shutil.copytree(drafter, tmp_path / "head")
-    edit_tensors(drafter, lambda tensors: tensors["d2t"][-1].fill_(30))
-    assert "drafts the token 259, and the model has 259" in drive(Pair(model, drafter), refused=True)
+    edit_tensors(drafter, lambda tensors: tensors["d2t"][0].fill_(259))
+    assert "drafts the token 259, and the model has 259" in drive(
+        Pair(model, drafter), refused=True
+    )
 
 
 def test_float_head_of_a_quantized_model_becomes_q8_0(drive, pairs, tmp_path):
@@ -289,7 +291,10 @@ def test_float_head_of_a_quantized_model_becomes_q8_0(drive, pairs, tmp_path):
     quantized, _ = write_quantized(model, tmp_path, Fp8(), ("embed_tokens", "lm_head"))
 
     def head_bytes(model):
-        return drive(Pair(model, drafter)).weight_bytes - drive(Pair(model, None), kinds=NO_DRAFTER).weight_bytes
+        return (
+            drive(Pair(model, drafter)).weight_bytes
+            - drive(Pair(model, None), kinds=NO_DRAFTER).weight_bytes
+        )
 
     assert head_bytes(quantized) < head_bytes(model) / 2
 

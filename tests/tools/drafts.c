@@ -118,7 +118,7 @@ static bool run(Rig *rig, const Checkpoint *checkpoint, const DraftOptions *draf
     bool ok = model_build(
         &model, checkpoint,
         &(ModelOptions){.avoids_fp8 = !device_takes_fp8(device), .drafts = drafts}, rig->error);
-    Workers *workers = ok ? workers_create(1, rig->error) : NULL;
+    Workers *workers = ok && model.main ? workers_create(1, rig->error) : NULL;
     rig->program = model.main;
     rig->device = workers ? device_open(device, workers, rig->error) : NULL;
     ok = rig->device && rig_load(rig, checkpoint, workers) && rig_draft(rig);
@@ -132,7 +132,7 @@ static bool run(Rig *rig, const Checkpoint *checkpoint, const DraftOptions *draf
 
 int main(int count, char **arguments) {
     Error error = {0};
-    static Rig rig = {.step_count = 1};
+    Rig rig = {.step_count = 1};
     DraftOptions drafts = {0};
     const char *device = "cpu", *drafter = NULL, *path = NULL;
     for (int option; (option = getopt(count, arguments, "d:m:n:o:t:")) != -1;) {
