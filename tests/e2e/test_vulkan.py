@@ -220,7 +220,7 @@ def test_default_model_chats_as_on_the_cpu(build, newer, default_model, tmp_path
 
     # Rounding inputs to int8 turns last bits into whole steps, so two devices differ by as much as
     # each does from the weights in floats, on which they agree closely.
-    exact, rounded = logits("cpu", "bf16"), logits("cpu", "q8_0")
+    exact, rounded = logits("cpu", "f32"), logits("cpu", "q8_0")
     distance = numpy.linalg.norm
     assert distance(logits("vulkan", "q8_0") - rounded) < 2 * distance(rounded - exact)
     # The plain shaders round only keys and values, as the CPU does: within a half's rounding.
