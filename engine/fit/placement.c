@@ -44,17 +44,13 @@ static uint8_t *placement_list_ops(const Placement *placement, const Model *mode
     for (int i = 0; shares && i < program->op_count; i++) {
         const Op *op = &program->ops[i];
         int layer = BUFFER_ITEMS(&model->main->op_layers, int)[i];
-        int share = placement_layer_share(placement, layer);
+        int share = op_is(op, OP_LOOKS_UP) ? 0 : placement_layer_share(placement, layer);
+        if (program->draft_op && i >= program->draft_op && model->main->draft.kind != DRAFT_SELF)
+            share = drafters_share(program, shares, op, placement->share_count - 1);
         // A drafter's experts are on the host if those of the model's last layer are.
         if (op_is(op, OP_IS_ROUTED) &&
-            MIN(layer, model->config.layer_count - 1) < placement->host_expert_layer_count) {
+            MIN(layer, model->config.layer_count - 1) < placement->host_expert_layer_count)
             share = 0;
-        } else if (program->draft_op && i >= program->draft_op &&
-                   model->main->draft.kind != DRAFT_SELF) {
-            share = drafters_share(program, shares, op, share);
-        } else if (op_is(op, OP_LOOKS_UP)) {
-            share = 0;
-        }
         shares[i] = (uint8_t)share;
     }
     return shares;
