@@ -21,11 +21,16 @@ static void block_gather(const uint8_t *const rows[PANEL_ROWS], int width, Bfloa
         memcpy(block->weights + weight_place(lane, width - 1), rows[lane] + 2 * (width - 1), 2);
 }
 
-// The loops over a line are shaped to vectorize.
+// The loops over lines are shaped to vectorize.
 static uint16_t block_base(const BfloatBlock *block, int line_count) {
     int16_t largest = 15 * EXPONENT_UNIT;
-    for (int i = 0; i < line_count * LINE; i++)
-        largest = MAX(largest, (int16_t)(block->weights[i] & EXPONENT));
+    for (int first = 0; first < line_count * LINE; first += 4 * LINE) {
+        const uint16_t *weights = block->weights + first;
+        for (int i = 0; i < 4 * LINE; i++) {
+            int16_t exponent = (int16_t)(weights[i] & EXPONENT);
+            largest = (int16_t)MAX(largest, exponent);
+        }
+    }
     return (uint16_t)(largest - 15 * EXPONENT_UNIT);
 }
 

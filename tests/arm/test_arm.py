@@ -27,7 +27,11 @@ def shared_with_x86(lines, variant):
 
 @pytest.mark.parametrize(
     "processor, variants",
-    [("cortex-a72", []), ("neoverse-n1", ["cpu:neon"]), ("max", ["cpu:bfdot", "cpu:i8mm", "cpu:neon"])],
+    [
+        ("cortex-a72", []),
+        ("neoverse-n1", ["cpu:neon"]),
+        ("max", ["cpu:bfdot", "cpu:i8mm", "cpu:neon"]),
+    ],
 )
 def test_arm_gives_the_same_bits(build, sanitized, tier, processor, variants):
     if sanitized:

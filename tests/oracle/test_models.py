@@ -184,5 +184,7 @@ def test_passing_over_a_real_models_rope_base_exceeds_the_tolerance(build, smoll
     shutil.copyfile(smollm / "config.json", tmp_path / "config.json")
     edit_config(tmp_path, rope_theta=None)
     prompt = transformers.AutoTokenizer.from_pretrained(smollm).encode(TEXT)[:100]
-    distance, tolerance = compare(Pagoda(build, tmp_path, quantize="f32"), Oracle(smollm), prompt, 1)
+    distance, tolerance = compare(
+        Pagoda(build, tmp_path, quantize="f32"), Oracle(smollm), prompt, 1
+    )
     assert distance.rms > tolerance.rms

@@ -38,7 +38,7 @@ INLINE void bfloat_tile_step(int row_count, int count, const uint8_t *line, cons
 
 // One or two rows take both panels on any processor, or else each sum would wait for itself.
 INLINE void bfloat_tile(int row_count, const BfloatSlice *slice, int first_row) {
-    int panel_count = row_count <= 2 ? 2 : TILE_PANELS, count = panel_count * PARTS;
+    int panel_count = MAX(TILE_PANELS, row_count <= 2 ? 2 : 1), count = panel_count * PARTS;
     const BfloatSlab *slabs = slice->slabs + first_row;
     bool is_one_stream = slice->is_one_stream;
     for (int panel = 0; panel < 2; panel += panel_count) {
