@@ -144,7 +144,9 @@ static bool engine_plan_with_drafter(Engine *engine, const EngineOptions *given,
     engine->info = (EngineInfo){0};
     EngineOptions options = *given;
     options.drafts.has_kinds = true;
-    return engine_plan(engine, &options, error);
+    if (!engine_plan(engine, &options, error)) return false;
+    log_warning("the MTP layer of %s is not used, since memory is short", engine->checkpoint->path);
+    return true;
 }
 
 static bool engine_check_context(const Engine *engine, const EngineOptions *given, Error *error) {

@@ -6,7 +6,8 @@
 
 // What is left of a step's weight in the sums after each further step.
 #define STEP_DECAY 0.96
-// Until rows have been timed, one is taken to cost this part of a step.
+// Until rows have been timed, one is taken to cost this part of a step, or half of its own part
+// if that is less.
 #define PRIOR_ROW_SHARE 0.04
 // Probes may take this part of the time, but come at least every so many steps.
 #define PROBE_SHARE 0.005
@@ -34,8 +35,10 @@ void costs_note_step(DraftCosts *costs, int stream_count, int row_count, double 
                 fmax(-most_seconds, fmin(slope, most_seconds)) * more_rows * more_rows;
             costs->square_sum += more_rows * more_rows;
         }
-    } else {
-        kept /= 2;
+    } else { // the more streams have come or gone, the less earlier steps say
+        double part = (double)MIN(stream_count, costs->last_stream_count) /
+                      MAX(stream_count, costs->last_stream_count);
+        kept *= pow(part, 8);
     }
     costs->product_sum *= kept, costs->square_sum *= kept;
     costs->seconds =
@@ -43,27 +46,48 @@ void costs_note_step(DraftCosts *costs, int stream_count, int row_count, double 
     costs->token_count = costs->token_count * kept + token_count;
     costs->last_seconds = step_seconds;
     costs->last_row_count = row_count, costs->last_stream_count = stream_count;
+    double row_seconds = fmin(costs_row_seconds(costs), step_seconds / row_count);
+    costs->plain_seconds =
+        costs->plain_seconds * kept + step_seconds - (row_count - stream_count) * row_seconds;
+    costs->stream_count = costs->stream_count * kept + stream_count;
+}
+
+static double plain_step_seconds(const DraftCosts *costs) {
+    return costs->stream_count
+               ? costs->plain_seconds / costs->stream_count * costs->last_stream_count
+               : 0;
 }
 
 // The first batches are slow, since they touch new memory. So a much quicker one counts at once.
 void costs_note_pass(DraftCosts *costs, double seconds, bool is_usual) {
-    double usual = costs->pass_seconds;
     costs->idle_count = 0;
-    if (!usual || seconds < usual / 2) {
-        costs->pass_seconds = seconds;
-    } else if (is_usual || seconds < usual) {
-        costs->pass_seconds += (fmin(seconds, 2 * usual) - usual) / 8;
+    if (!plain_step_seconds(costs)) return;
+    double share = seconds / plain_step_seconds(costs), usual = costs->pass_share;
+    if (!usual || share < usual / 2) {
+        costs->pass_share = share;
+    } else if (is_usual || share < usual) {
+        costs->pass_share += (fmin(share, 2 * usual) - usual) / 8;
     }
 }
 
+double costs_pass_seconds(const DraftCosts *costs) {
+    return costs->pass_share * plain_step_seconds(costs);
+}
+
+double costs_token_seconds(const DraftCosts *costs) {
+    if (!costs->token_count) return 0;
+    return fmin(costs->seconds / costs->token_count, costs->plain_seconds / costs->stream_count);
+}
+
 double costs_row_seconds(const DraftCosts *costs) {
-    double prior_seconds = PRIOR_ROW_SHARE * costs->last_seconds / MAX(1, costs->last_stream_count);
+    double prior_seconds =
+        costs->last_seconds * fmin(PRIOR_ROW_SHARE, 0.5 / MAX(1, costs->last_row_count));
     return fmax(0, (costs->product_sum + prior_seconds) / (costs->square_sum + 1));
 }
 
 bool costs_allow_probe(const DraftCosts *costs) {
     return costs->idle_count >= MOST_IDLE_STEPS ||
-           costs->idle_count * costs->last_seconds * PROBE_SHARE >= costs->pass_seconds;
+           costs->idle_count * PROBE_SHARE >= costs->pass_share;
 }
 
 // ---- Acceptance ----

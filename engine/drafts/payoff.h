@@ -15,13 +15,14 @@
 // ---- Costs ----
 
 typedef struct {
-    double seconds, token_count; // sums over recent steps, with their drafting
+    double seconds, token_count;        // sums over recent steps, with their drafting
+    double plain_seconds, stream_count; // the same, as if they had had no drafts
     // A regression of each step's time less that of the one before, on its rows less theirs.
     double product_sum, square_sum;
     double last_seconds;
     int last_row_count, last_stream_count;
-    double pass_seconds; // of one batch through a learned drafter
-    int idle_count;      // steps since the last such batch
+    double pass_share; // of a plain step, that one batch through a learned drafter takes
+    int idle_count;    // steps since the last such batch
 } DraftCosts;
 
 // For a step without prompts, which gave `token_count` tokens.
@@ -30,11 +31,11 @@ void costs_note_step(DraftCosts *costs, int stream_count, int row_count, double 
 // `is_usual` unless the batch also had rows to catch up with.
 void costs_note_pass(DraftCosts *costs, double seconds, bool is_usual);
 
-// What a token takes now, and so what one more saves. 0 until a step has been timed.
-static inline double costs_token_seconds(const DraftCosts *costs) {
-    return costs->token_count ? costs->seconds / costs->token_count : 0;
-}
-
+// What one more token saves: the time that one takes now, with drafts or without if that is less. 0
+// until a step has been timed.
+double costs_token_seconds(const DraftCosts *costs);
+// What one more batch through a learned drafter takes.
+double costs_pass_seconds(const DraftCosts *costs);
 // What one more row adds to a step.
 double costs_row_seconds(const DraftCosts *costs);
 // Whether a learned drafter that does not pay should guess once, to see if it does by now.

@@ -1,5 +1,6 @@
 #include "engine/steps/draft_runner.h"
 
+#include <assert.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -92,8 +93,9 @@ void draft_runner_judge(DraftRunner *runner, Generation *generation) {
         calibration_add(&runner->calibrations[has_temperature(generation)], guesses->confidences[i],
                         is_hit);
         if (!is_hit) break;
-        // To make its next guess, a draft model has computed this one.
-        if (runner->kind == DRAFT_MODEL && i + 1 < guesses->count) sequence->followed_count++;
+        // To make its next guess, a draft model has computed this one. It needs the last token's
+        // row again, since that makes the first guess of the next draft.
+        if (runner->kind == DRAFT_MODEL && i + 1 < known_count) sequence->followed_count++;
     }
     guesses->count = 0;
 }
@@ -132,6 +134,7 @@ static void batch_add_run(DraftRunner *runner, DraftStream *stream, int start, i
     run->position =
         is_assistant ? stream->run->token_count - 1 : start - takes_next_token(runner->kind);
     run->row_count = end - start, run->output_count = guesses;
+    assert(run->row_count > 0);
     run->draw_shift = start - run->position, run->recalled_row = recalled_row;
     run->tokens = tokens, run->token_start = run->position;
     run->causal = !is_assistant, run->ahead_count = is_assistant ? -1 : 0;
@@ -305,12 +308,14 @@ bool draft_runner_is_ready(const DraftRunner *runner, const Generation *generati
                                             (guesses->count || !takes_next_token(runner->kind)));
 }
 
-// What the stream's next guess would save; 0 if it makes no more. The first is always made.
+// What the stream's next guess would save; 0 if it makes no more.
 static double stream_gain(const DraftRunner *runner, const DraftStream *stream) {
     if (!stream->generation || stream->asked_count >= run_draft_count(stream->run) ||
         stream->batch != runner->submitted_count - 1)
         return 0;
-    if (stream->asked_count < MAX(1, runner->served->drafts.least_count)) return INFINITY;
+    if (stream->asked_count <
+        MAX(costs_allow_probe(&runner->costs), runner->served->drafts.least_count))
+        return INFINITY;
     return fmax(0, guess_gain(runner, stream->generation, stream->asked_count));
 }
 
@@ -327,7 +332,7 @@ static bool runner_plan_guesses(DraftRunner *runner) {
     double gain_seconds = 0;
     for (DraftStream *stream = runner->streams; stream < end; stream++)
         gain_seconds += stream_gain(runner, stream);
-    if (gain_seconds <= runner->costs.pass_seconds) return false;
+    if (gain_seconds <= costs_pass_seconds(&runner->costs)) return false;
     for (DraftStream *stream = runner->streams; stream < end; stream++) {
         if (stream_gain(runner, stream) == 0) continue;
         if (stream->asked_count) stream->steer.allowed = NULL;

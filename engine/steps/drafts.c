@@ -87,7 +87,8 @@ static Payoff drafts_weigh_learned(const Drafts *drafts, const Scheduler *schedu
     if (generation->served->drafts.least_count) return (Payoff){room, INFINITY};
     Terms terms =
         draft_runner_terms(runner, &generation->sequence, draft_runner_rate(runner, generation));
-    Payoff payoff = terms_best(&terms, runner->costs.pass_seconds / scheduler->running_count, room);
+    Payoff payoff =
+        terms_best(&terms, costs_pass_seconds(&runner->costs) / scheduler->running_count, room);
     payoff.count = MAX(payoff.count, costs_allow_probe(&runner->costs));
     return payoff;
 }

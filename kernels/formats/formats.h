@@ -116,6 +116,8 @@ bool format_from_gguf(uint32_t type, Format *format);
 void format_decode(Format format, const void *blocks, size_t width, float *values);
 // Only for a format that has an encoder.
 void format_encode(Format format, const float *values, size_t width, void *blocks);
+// In half the time for Q4_K and Q5_K, with an error that is 2% larger.
+void format_encode_quickly(Format format, const float *values, size_t width, void *blocks);
 // Turns random bytes into blocks of a quantized format, whose weights spread around 0 by
 // `deviation`.
 void format_mend_random(Format format, float deviation, size_t width, void *blocks);

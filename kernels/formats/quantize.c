@@ -166,14 +166,23 @@ static inline Sums round_and_sum(const Lanes *values, Lanes min, Lanes inverse, 
     return (Sums){levels, squares, (products[0] + products[2]) + (products[1] + products[3])};
 }
 
+// For each try, how many steps the values' range reaches past the lowest level and past the
+// highest.
+static const float OVERHANGS[][2] = {
+    {0, 0},    {0.3f, 0.3f},  {-0.3f, -0.3f}, {0.4f, 0},
+    {0, 0.4f}, {-0.4f, 0.1f}, {0.1f, -0.4f},  {0.6f, 0.6f},
+};
+
+// Some of those.
+typedef struct {
+    size_t first, end;
+} Tries;
+
+static const Tries ALL_TRIES = {0, COUNT_OF(OVERHANGS)}, BEST_TWO_TRIES = {3, 5};
+
 // Fits LANES groups of 32 values, one in each lane, to the levels 0 to `top`. The formats hold no
 // negative min.
-static void fit_with_min(const float *groups, float top, Fit *fits) {
-    // How many steps the values' range reaches past the lowest level, and past the highest.
-    static const float OVERHANGS[][2] = {
-        {0, 0},    {0.3f, 0.3f},  {-0.3f, -0.3f}, {0.4f, 0},
-        {0, 0.4f}, {-0.4f, 0.1f}, {0.1f, -0.4f},  {0.6f, 0.6f},
-    };
+static void fit_with_min(const float *groups, float top, Tries tries, Fit *fits) {
     Lanes values[32], zero = {0}, lowest = {0}, highest = zero - INFINITY, parts[LANES] = {0};
 #pragma GCC unroll 32
     for (int i = 0; i < 32; i++) {
@@ -183,7 +192,7 @@ static void fit_with_min(const float *groups, float top, Fit *fits) {
     }
     Lanes sum = (parts[0] + parts[2]) + (parts[1] + parts[3]);
     Lanes best_scale = (highest - lowest) / top, best_min = -lowest, best_explained = {0};
-    for (size_t try = 0; try < COUNT_OF(OVERHANGS); try++) {
+    for (size_t try = tries.first; try < tries.end; try++) {
         Lanes step = (highest - lowest) / (top + OVERHANGS[try][0] + OVERHANGS[try][1]);
         Sums sums = round_and_sum(values, -lowest - OVERHANGS[try][0] * step,
                                   lanes_inverse_or_zero(step), top);
@@ -225,11 +234,11 @@ static int count_units(float value, uint16_t unit, float low, float high) {
     return (int)nearest_within((Lanes){value * inverse_or_zero(half_widen(unit))}, low, high)[0];
 }
 
-static void encode_groups(const float *restrict values, float top, BlockScales *scales,
+static void encode_groups(const float *restrict values, float top, Tries tries, BlockScales *scales,
                           uint8_t *restrict nibbles, uint8_t *restrict levels) {
     Fit fits[8], largest = {0};
     for (int group = 0; group < 8; group += LANES)
-        fit_with_min(values + group * 32, top, fits + group);
+        fit_with_min(values + group * 32, top, tries, fits + group);
     for (int group = 0; group < 8; group++)
         largest = (Fit){MAX(largest.scale, fits[group].scale), MAX(largest.min, fits[group].min)};
     *scales = (BlockScales){half_narrow(largest.scale / 63), half_narrow(largest.min / 63), {0}};
@@ -250,16 +259,16 @@ static void encode_groups(const float *restrict values, float top, BlockScales *
     for (int pair = 0; pair < 4; pair++) pack_nibbles(levels + pair * 64, 32, nibbles + pair * 32);
 }
 
-static void encode_q4_k(const float *restrict values, void *restrict target) {
+static void encode_q4_k(const float *restrict values, Tries tries, void *restrict target) {
     BlockQ4_K *block = target;
     uint8_t levels[K_BLOCK_WIDTH];
-    encode_groups(values, 15, &block->scales, block->nibbles, levels);
+    encode_groups(values, 15, tries, &block->scales, block->nibbles, levels);
 }
 
-static void encode_q5_k(const float *restrict values, void *restrict target) {
+static void encode_q5_k(const float *restrict values, Tries tries, void *restrict target) {
     BlockQ5_K *block = target;
     uint8_t levels[K_BLOCK_WIDTH];
-    encode_groups(values, 31, &block->scales, block->nibbles, levels);
+    encode_groups(values, 31, tries, &block->scales, block->nibbles, levels);
     memset(block->high_bits, 0, sizeof block->high_bits);
     for (int group = 0; group < 8; group++) {
         for (int i = 0; i < 32; i++) block->high_bits[i] |= levels[group * 32 + i] >> 4 << group;
@@ -299,7 +308,7 @@ static void encode_fp8(const float *restrict values, float largest, BlockFP8 *re
 
 // ---- Rows ----
 
-static void encode_block(Format format, const float *values, void *block) {
+static void encode_block(Format format, const float *values, Tries tries, void *block) {
     float largest = FORMATS[format].block_width == BLOCK_WIDTH
                         ? largest_magnitude(values, BLOCK_WIDTH)
                     : format == FORMAT_FP8 ? largest_magnitude(values, FP8_BLOCK_WIDTH)
@@ -312,23 +321,32 @@ static void encode_block(Format format, const float *values, void *block) {
     case FORMAT_Q8_0: encode_q8_0(values, largest, block); break;
     case FORMAT_Q4_0: encode_q4_0(values, largest, block); break;
     case FORMAT_Q5_0: encode_q5_0(values, largest, block); break;
-    case FORMAT_Q4_K: encode_q4_k(values, block); break;
-    case FORMAT_Q5_K: encode_q5_k(values, block); break;
+    case FORMAT_Q4_K: encode_q4_k(values, tries, block); break;
+    case FORMAT_Q5_K: encode_q5_k(values, tries, block); break;
     case FORMAT_Q6_K: encode_q6_k(values, block); break;
     case FORMAT_FP8: encode_fp8(values, largest, block); break;
     default: assert(!"each format with TRAIT_ENCODER has a case");
     }
 }
 
-void format_encode(Format format, const float *values, size_t width, void *blocks) {
+static void encode_row(Format format, const float *values, size_t width, Tries tries,
+                       void *blocks) {
     switch (format) {
     case FORMAT_F32: memcpy(blocks, values, width * sizeof(float)); break;
     case FORMAT_F16: encode_16_bits(values, width, blocks, half_narrow); break;
     case FORMAT_BF16: encode_16_bits(values, width, blocks, bfloat_narrow); break;
     default:
         for (size_t at = 0; at < width; at += FORMATS[format].block_width) {
-            encode_block(format, values + at, blocks);
+            encode_block(format, values + at, tries, blocks);
             blocks = (char *)blocks + FORMATS[format].block_bytes;
         }
     }
+}
+
+void format_encode(Format format, const float *values, size_t width, void *blocks) {
+    encode_row(format, values, width, ALL_TRIES, blocks);
+}
+
+void format_encode_quickly(Format format, const float *values, size_t width, void *blocks) {
+    encode_row(format, values, width, BEST_TWO_TRIES, blocks);
 }

@@ -18,7 +18,7 @@ from support.families import FAMILIES
 from support.fleet import COMPLETIONS
 from support.gguf_forms import write_gguf
 from support.random_models import write_folder
-from support.server import Server, failure_of
+from support.server import Server, failure_of, run_pagoda
 from support.tiny_models import (
     VOCABULARY_SIZE,
     WIDTH,
@@ -231,6 +231,20 @@ def test_recurrent_draft_model_is_left_out(build, model_of):
     with Server(build, "-m", model_of("llama"), "-md", model_of("lfm2"), "-t", 1) as server:
         assert "drafter" not in server.json("/props")["plan"]
         assert "a recurrent model cannot draft" in server.log
+
+
+def test_draft_model_with_too_few_positions_is_left_out(build, model_of, gpt2):
+    plan = functools.partial(run_pagoda, build, "serve", "--dry-run", "-md", gpt2, "-m")
+    assert "draft model" in plan(gpt2).stdout
+    longer = plan(model_of("llama"))
+    assert "it has only 1024 positions" in longer.stderr and "draft model" not in longer.stdout
+
+
+def test_embedder_gets_no_copy(build, smollm):
+    plan = functools.partial(run_pagoda, build, "serve", "--dry-run", "-m", smollm)
+    assert "4-bit copy" in plan().stdout
+    embedder = plan("--pooling", "last")
+    assert embedder.returncode == 0 and "4-bit copy" not in embedder.stdout
 
 
 def test_copy_needs_float_weights(build, model_of):

@@ -49,13 +49,35 @@ static void dear_rows_are_tried_again_after_a_while(void **state) {
     assert_true(costs_row_seconds(&costs) < STEP_SECONDS / 10);
 }
 
+// Each step of 16 streams also pays a drafter's batch and four rows, for two more tokens.
+static void drafts_at_a_loss_do_not_make_tokens_look_dearer(void **state) {
+    (void)state;
+    DraftCosts costs = {0};
+    for (int i = 0; i < 100; i++) {
+        int draft_count = i % 2 ? 4 : 0;
+        costs_note_step(&costs, 16, 16 + draft_count, 0.008 + (16 + draft_count) * 0.002,
+                        draft_count ? 0.02 : 0, 16 + draft_count / 2);
+    }
+    assert_near(costs_token_seconds(&costs), 0.04 / 16, 0.02);
+}
+
 static void slow_first_batch_is_forgotten_and_catching_up_is_not_counted(void **state) {
     (void)state;
     DraftCosts costs = {0};
+    costs_note_step(&costs, 1, 1, STEP_SECONDS, 0, 1);
     costs_note_pass(&costs, 1, true);
     costs_note_pass(&costs, 0.004, true);
     for (int i = 0; i < 20; i++) costs_note_pass(&costs, 0.01, false);
-    assert_near(costs.pass_seconds, 0.004, 0.01);
+    assert_near(costs_pass_seconds(&costs), 0.004, 0.01);
+}
+
+static void batch_is_cheap_again_when_a_crowd_has_left(void **state) {
+    (void)state;
+    DraftCosts costs = {0};
+    costs_note_step(&costs, 16, 16, 3 * STEP_SECONDS, 0, 16);
+    costs_note_pass(&costs, STEP_SECONDS, true);
+    for (int i = 0; i < 50; i++) costs_note_step(&costs, 1, 1, STEP_SECONDS, 0, 1);
+    assert_near(costs_pass_seconds(&costs), STEP_SECONDS / 3, 0.05);
 }
 
 static void probes_take_under_a_hundredth_of_the_time(void **state) {
@@ -94,7 +116,7 @@ static void drafts_are_shorter_where_they_hold_less_or_cost_more(void **state) {
     assert_int_equal(best_count(0.8, 0.05, 0.15, 0), 7); // 0.8^7 is 0.21, and 0.8^8 is 0.17
     assert_int_equal(best_count(0.5, 0.05, 0.15, 0), 2);
     assert_int_equal(best_count(0.1, 0.05, 0.15, 0), 0);
-    assert_int_equal(best_count(0.8, 0.4, 0.15, 0), 2);  // as in a mixture
+    assert_int_equal(best_count(0.8, 0.4, 0.15, 0), 2);   // as in a mixture
     assert_int_equal(best_count(0.8, 0.05, 0.15, 15), 5); // a recurrent model, far into a page
     assert_int_equal(best_count(1, 0, 0, 0), 15);
 }
@@ -104,7 +126,9 @@ int main(void) {
         cmocka_unit_test(cost_of_a_row_is_found_while_steps_drift),
         cmocka_unit_test(step_that_was_held_up_changes_little),
         cmocka_unit_test(dear_rows_are_tried_again_after_a_while),
+        cmocka_unit_test(drafts_at_a_loss_do_not_make_tokens_look_dearer),
         cmocka_unit_test(slow_first_batch_is_forgotten_and_catching_up_is_not_counted),
+        cmocka_unit_test(batch_is_cheap_again_when_a_crowd_has_left),
         cmocka_unit_test(probes_take_under_a_hundredth_of_the_time),
         cmocka_unit_test(confidence_counts_as_it_has_come_true),
         cmocka_unit_test(drafts_are_shorter_where_they_hold_less_or_cost_more),

@@ -14,6 +14,10 @@ bool draft_model_read(Model *model, Error *error) {
     if (!config) return error_memory(error);
     ConfigOptions options = {model->config.asked_context_size};
     if (!config_read(config, architecture, checkpoint, &options, error)) return false;
+    if (config->has_learned_positions && config->context_size < config->asked_context_size)
+        return error_set(error, ERROR_UNSUPPORTED,
+                         "it has only %d positions, and the context %d; -c %d lets it draft",
+                         config->context_size, config->asked_context_size, config->context_size);
     FOR_EACH_LAYER (layer, config) {
         if (layer->mixer != MIXER_ATTENTION && layer->mixer != MIXER_NONE)
             return error_set(error, ERROR_UNSUPPORTED,
@@ -24,8 +28,13 @@ bool draft_model_read(Model *model, Error *error) {
 }
 
 void draft_model_describe(Builder *b, const ModelConfig *config) {
-    Weights own = {config, .quantizes = true, .quantize = FORMAT_Q8_0, .avoids_fp8 = true,
-                   .layer = NO_LAYER, .list = b->weights->list, .error = b->weights->error};
+    Weights own = {config,
+                   .quantizes = true,
+                   .quantize = FORMAT_Q8_0,
+                   .avoids_fp8 = true,
+                   .layer = NO_LAYER,
+                   .list = b->weights->list,
+                   .error = b->weights->error};
     Adapters none;
     adapters_start(&none, &own);
     Builder model = *b;

@@ -1,8 +1,6 @@
 // A model drafts for itself: the same ops once more, over 4-bit copies of its float matrices. They
 // use the same activations and the same pages, so the copy needs no KV memory and reads no prompt.
 // What it writes past a sequence's end is overwritten when the model checks the draft.
-#include <stdlib.h>
-
 #include "engine/model/drafts/drafts.h"
 
 // A smaller matrix, such as a router, costs little to read and much to round.
@@ -38,6 +36,7 @@ uint64_t self_copy_float_bytes(const ModelProgram *program) {
 static int add_copy(WeightList *list, int weight) {
     Weight shape = *weight_shape(list, weight);
     WeightSource source = *weight_source(list, weight);
+    source.is_copy = true;
     shape.format = shape.width % FORMATS[FORMAT_Q4_K].block_width ? FORMAT_Q4_0 : FORMAT_Q4_K;
     buffer_append(&list->shapes, &shape, sizeof shape);
     buffer_append(&list->sources, &source, sizeof source);

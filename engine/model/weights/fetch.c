@@ -162,7 +162,8 @@ static const void *fetch_converted(const Piece *piece, Staging *staging) {
         return NULL;
     for (size_t i = 0; i < piece->count; i++) {
         tensor_rows_decode(&rows, piece_row(piece, i), values);
-        format_encode(format, values, width, encoded + i * row_bytes);
+        (piece->source->is_copy ? format_encode_quickly : format_encode)(format, values, width,
+                                                                         encoded + i * row_bytes);
     }
     return encoded;
 }

@@ -45,9 +45,10 @@ typedef struct {
     int adapter_list; // the same for `adapter_parts`; each adapter then counts as an expert
     bool transposed;  // the tensor's columns are the weight's rows
     bool is_decoded;  // the tensor's factors and order are applied, and it is encoded anew
+    bool is_copy;     // for drafts, so that the time to encode it counts more than its error
     Takes takes;
     Conversion conversion;
-    Derivation derivation; // if it has a function; each part then counts as an expert
+    Derivation derivation;        // if it has a function; each part then counts as an expert
     const Checkpoint *checkpoint; // the model's or its drafter's; weights_add fills it in
 } WeightSource;
 
