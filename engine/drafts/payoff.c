@@ -58,20 +58,34 @@ static double plain_step_seconds(const DraftCosts *costs) {
                : 0;
 }
 
-// The first batches are slow, since they touch new memory. So a much quicker one counts at once.
+static int crowd_size(int stream_count) {
+    return MIN(31 - __builtin_clz((unsigned)stream_count | 1), CROWD_SIZES - 1);
+}
+
+// The first batch after a pause is slow, and is the only one of a probe. So quicker ones count
+// more.
 void costs_note_pass(DraftCosts *costs, double seconds, bool is_usual) {
     costs->idle_count = 0;
     if (!plain_step_seconds(costs)) return;
-    double share = seconds / plain_step_seconds(costs), usual = costs->pass_share;
-    if (!usual || share < usual / 2) {
-        costs->pass_share = share;
-    } else if (is_usual || share < usual) {
-        costs->pass_share += (fmin(share, 2 * usual) - usual) / 8;
+    double *usual = &costs->pass_shares[crowd_size(costs->last_stream_count)];
+    double share = seconds / plain_step_seconds(costs);
+    if (!*usual || share < *usual * 0.75) {
+        *usual = share;
+    } else if (is_usual || share < *usual) {
+        *usual += (fmin(share, 1.25 * *usual) - *usual) / 4;
     }
 }
 
+bool costs_hold_for(const DraftCosts *costs, int stream_count) {
+    return costs->token_count && crowd_size(stream_count) == crowd_size(costs->last_stream_count);
+}
+
+static double pass_share(const DraftCosts *costs) {
+    return costs->pass_shares[crowd_size(costs->last_stream_count)];
+}
+
 double costs_pass_seconds(const DraftCosts *costs) {
-    return costs->pass_share * plain_step_seconds(costs);
+    return pass_share(costs) * plain_step_seconds(costs);
 }
 
 double costs_token_seconds(const DraftCosts *costs) {
@@ -87,7 +101,7 @@ double costs_row_seconds(const DraftCosts *costs) {
 
 bool costs_allow_probe(const DraftCosts *costs) {
     return costs->idle_count >= MOST_IDLE_STEPS ||
-           costs->idle_count * PROBE_SHARE >= costs->pass_share;
+           costs->idle_count * PROBE_SHARE >= pass_share(costs);
 }
 
 // ---- Acceptance ----

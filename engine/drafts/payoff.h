@@ -14,6 +14,9 @@
 
 // ---- Costs ----
 
+// Steps of 1, 2 to 3, 4 to 7 streams and so on cost alike.
+enum { CROWD_SIZES = 8 };
+
 typedef struct {
     double seconds, token_count;        // sums over recent steps, with their drafting
     double plain_seconds, stream_count; // the same, as if they had had no drafts
@@ -21,8 +24,9 @@ typedef struct {
     double product_sum, square_sum;
     double last_seconds;
     int last_row_count, last_stream_count;
-    double pass_share; // of a plain step, that one batch through a learned drafter takes
-    int idle_count;    // steps since the last such batch
+    // The part of a plain step that one batch through a learned drafter takes; 0 until it is known.
+    double pass_shares[CROWD_SIZES];
+    int idle_count; // steps since the last such batch
 } DraftCosts;
 
 // For a step without prompts, which gave `token_count` tokens.
@@ -31,6 +35,8 @@ void costs_note_step(DraftCosts *costs, int stream_count, int row_count, double 
 // `is_usual` unless the batch also had rows to catch up with.
 void costs_note_pass(DraftCosts *costs, double seconds, bool is_usual);
 
+// Whether the last steps that were timed had about so many streams. The costs below are theirs.
+bool costs_hold_for(const DraftCosts *costs, int stream_count);
 // What one more token saves: the time that one takes now, with drafts or without if that is less. 0
 // until a step has been timed.
 double costs_token_seconds(const DraftCosts *costs);

@@ -313,9 +313,9 @@ static double stream_gain(const DraftRunner *runner, const DraftStream *stream) 
     if (!stream->generation || stream->asked_count >= run_draft_count(stream->run) ||
         stream->batch != runner->submitted_count - 1)
         return 0;
-    if (stream->asked_count <
-        MAX(costs_allow_probe(&runner->costs), runner->served->drafts.least_count))
-        return INFINITY;
+    if (stream->asked_count < runner->served->drafts.least_count) return INFINITY;
+    if (!costs_hold_for(&runner->costs, runner->stream_count)) return 0;
+    if (!stream->asked_count && costs_allow_probe(&runner->costs)) return INFINITY;
     return fmax(0, guess_gain(runner, stream->generation, stream->asked_count));
 }
 

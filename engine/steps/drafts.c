@@ -85,6 +85,8 @@ static Payoff drafts_weigh_learned(const Drafts *drafts, const Scheduler *schedu
     const DraftRunner *runner = &drafts->runner;
     if (!runner->kind) return (Payoff){0};
     if (generation->served->drafts.least_count) return (Payoff){room, INFINITY};
+    // This keeps the step from overlapping with another, so that it is timed.
+    if (!costs_hold_for(&runner->costs, scheduler->running_count)) return (Payoff){1};
     Terms terms =
         draft_runner_terms(runner, &generation->sequence, draft_runner_rate(runner, generation));
     Payoff payoff =

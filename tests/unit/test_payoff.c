@@ -74,8 +74,13 @@ static void slow_first_batch_is_forgotten_and_catching_up_is_not_counted(void **
 static void batch_is_cheap_again_when_a_crowd_has_left(void **state) {
     (void)state;
     DraftCosts costs = {0};
+    costs_note_step(&costs, 1, 1, STEP_SECONDS, 0, 1);
+    costs_note_pass(&costs, STEP_SECONDS / 3, true);
+    assert_false(costs_hold_for(&costs, 16));
     costs_note_step(&costs, 16, 16, 3 * STEP_SECONDS, 0, 16);
-    costs_note_pass(&costs, STEP_SECONDS, true);
+    assert_true(costs_hold_for(&costs, 17) && costs_allow_probe(&costs));
+    costs_note_pass(&costs, 2 * STEP_SECONDS, true);
+    assert_near(costs_pass_seconds(&costs), 2 * STEP_SECONDS, 0.01);
     for (int i = 0; i < 50; i++) costs_note_step(&costs, 1, 1, STEP_SECONDS, 0, 1);
     assert_near(costs_pass_seconds(&costs), STEP_SECONDS / 3, 0.05);
 }
