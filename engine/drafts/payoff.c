@@ -13,8 +13,8 @@
 #define PROBE_SHARE 0.005
 enum { MOST_IDLE_STEPS = 256 };
 
-#define PRIOR_RATE 0.7
-enum { PRIOR_COUNT = 3, REMEMBERED_COUNT = 128 };
+#define PRIOR_RATE 0.8
+enum { PRIOR_COUNT = 8, REMEMBERED_COUNT = 128 };
 
 // ---- Costs ----
 

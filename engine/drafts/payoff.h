@@ -55,7 +55,7 @@ typedef struct {
 } Tally;
 
 void tally_add(Tally *tally, bool is_hit, int remembered_count);
-// `prior` counts as a few guesses.
+// `prior` counts as several guesses, so that a few misses do not end the drafting.
 double tally_rate(const Tally *tally, double prior);
 
 enum { CONFIDENCE_BINS = 8 };

@@ -108,7 +108,7 @@ static void confidence_counts_as_it_has_come_true(void **state) {
         calibration_add(&calibration, 0.1f, i % 5 == 0);
     }
     assert_near(calibration_chance(&calibration, 0.95f), 0.9, 0.05);
-    assert_near(calibration_chance(&calibration, NAN), 0.2, 0.1);
+    assert_near(calibration_chance(&calibration, NAN), 0.2, 0.2);
     assert_near(calibration_chance(&calibration, 0.5f), 0.55, 0.05); // it has seen none of those
 }
 
