@@ -1,15 +1,12 @@
-// An engine's life: planning a model, waking it, putting it to sleep, and closing it.
+// An engine's life: creating it, waking it, putting it to sleep, and closing it.
 #include "engine/engine.h"
 
 #include <stdlib.h>
 
 #include "base/common.h"
 #include "base/log.h"
-#include "engine/fit/device_set.h"
-#include "engine/fit/fit.h"
-#include "engine/fit/fit_copy.h"
+#include "engine/fit/planner.h"
 #include "engine/kv/root.h"
-#include "engine/model/drafts/drafts.h"
 #include "engine/model/weights/upload.h"
 #include "engine/pictures/features.h"
 #include "engine/steps/loop.h"
@@ -33,148 +30,6 @@ struct Engine {
     Inbox inbox;
     Loop *loop;
 };
-
-static void engine_describe(EngineInfo *info, const Model *model) {
-    const Program *program = &model->main->program;
-    uint64_t format_bytes[ALL_FORMAT_COUNT] = {0};
-    Format commonest = FORMAT_F32;
-    const DraftPass *draft = &model->main->draft;
-    for (int i = 1; i < (draft->kind ? draft->first_weight : program->weight_count); i++) {
-        const Weight *weight = &program->weights[i];
-        const WeightSource *source = weight_source(&model->main->weights, i);
-        if (!source->tensor || source->takes != TAKES_VALUES) continue;
-        info->parameter_count += (uint64_t)weight->row_count * weight->width;
-        format_bytes[weight->format] += weight_bytes(weight);
-        if (format_bytes[weight->format] > format_bytes[commonest]) commonest = weight->format;
-    }
-    info->architecture = model->config.architecture->name;
-    info->format = FORMATS[commonest].name;
-    info->vocabulary_size = model->main->vocabulary_size;
-    info->generates = model->main->logits != 0;
-    info->is_encoder = architecture_is_encoder(model->config.architecture);
-    info->readout = model->readout;
-    info->forgets = program->recurrence.layer_count > 0;
-    for (int i = 0; i < program->group_count; i++) info->forgets |= program->groups[i].window > 0;
-    info->kv_bits = cache_mean_bits(program->cache_layers, program->cache_layer_count);
-}
-
-static void engine_describe_drafter(EngineInfo *info, const ModelProgram *main) {
-    info->drafter = main->draft.kind;
-    for (int i = main->draft.first_weight; info->drafter && i < main->program.weight_count; i++)
-        info->drafter_bytes += weight_bytes(&main->program.weights[i]);
-}
-
-// The cache layers that are not a drafter's. Those stay f16.
-static int model_cache_layer_count(const Model *model) {
-    const ModelProgram *main = model->main;
-    return main->draft.kind ? main->draft.first_cache_layer : main->program.cache_layer_count;
-}
-
-// Settings are often given to all models at once, and an encoder has no use for those of a cache.
-static EngineOptions options_for_encoder(EngineOptions options, const Model *model) {
-    const ModelConfig *config = &model->config;
-    // Whoever stretches its RoPE does mean this model, and gets any context that they ask for.
-    bool is_stretched = options.stretch.factor && config->layers[0].rotation;
-    int most = MAX(config->context_size, is_stretched ? options.context_size : 0);
-    options.context_size = MIN(options.context_size ?: model->readout.usual_length ?: most, most);
-    options.batch_rows = MAX(options.batch_rows ?: FIT_CHUNK_ROWS, options.context_size);
-    options.cache = (CacheChoice){0};
-    options.kv_memory_bytes = 0;
-    return options;
-}
-
-static bool engine_fit(Engine *engine, const EngineOptions *given, Error *error) {
-    Model *model = &engine->model;
-    EngineInfo *info = &engine->info;
-    bool is_encoder = architecture_is_encoder(model->config.architecture);
-    EngineOptions own = is_encoder ? options_for_encoder(*given, model) : *given, *options = &own;
-    // A copy that nobody has asked for gets only the room that is left.
-    bool copy_is_optional = model->main->draft.kind == DRAFT_SELF && !options->drafts.has_kinds;
-    if (copy_is_optional) self_copy_remove(model->main);
-    if (model->main->draft.kind == DRAFT_SELF && !self_copy_float_bytes(model->main))
-        return error_set(error, ERROR_INVALID, "%s has no float weights to make a 4-bit copy of",
-                         engine->checkpoint->path);
-    if (!cache_choice_apply(&options->cache, BUFFER_ITEMS(&model->main->cache_layers, CacheLayer),
-                            model_cache_layer_count(model), error))
-        return false;
-    engine_describe(info, model);
-    info->adapter_count = engine->checkpoint->adapter_count;
-    if (!fit_check_context(&model->config, options->context_size, error) ||
-        !device_set_fit(model, engine->checkpoint->path, options, engine->workers, info,
-                        &engine->capacity, error) ||
-        (copy_is_optional &&
-         !fit_add_copy(model, options, engine->workers, info, &engine->capacity, error)))
-        return false;
-    engine_describe_drafter(info, model->main);
-    return true;
-}
-
-// FP8 weights stay FP8 only if the whole model fits on devices that have kernels for them.
-static bool engine_plan(Engine *engine, const EngineOptions *given, Error *error) {
-    Model *model = &engine->model;
-    ModelOptions options = {
-        given->quantize, given->context_size,   given->pooling,
-        given->stretch,  .tower = given->tower, .most_picture_tokens = given->most_picture_tokens};
-    if (given->speculates) options.drafts = &given->drafts;
-    if (!model_build(model, engine->checkpoint, &options, error)) return false;
-    if (model->config.latent.size && !cache_choice_is_plain(&given->cache))
-        log_warning("%s keeps its KV pages as f16: latent attention takes no other type",
-                    engine->checkpoint->path);
-    if (!model_has_fp8(model)) return engine_fit(engine, given, error);
-    if (engine_fit(engine, given, &(Error){0})) return true;
-    model_free(model);
-    engine->info = (EngineInfo){0};
-    options.avoids_fp8 = true;
-    return model_build(model, engine->checkpoint, &options, error) &&
-           engine_fit(engine, given, error);
-}
-
-// An MTP layer that nobody has asked for must not take the room that the model needs.
-static bool engine_plan_with_drafter(Engine *engine, const EngineOptions *given, Error *error) {
-    Error problem = {0};
-    bool ok = engine_plan(engine, given, &problem);
-    bool is_optional = engine->model.main && engine->model.main->draft.kind == DRAFT_MTP &&
-                       !given->drafts.has_kinds && !engine->checkpoint->drafter;
-    if (!is_optional || problem.kind == ERROR_MEMORY ||
-        (ok && !fit_is_cramped(&engine->info, given))) {
-        if (!ok) *error = problem;
-        return ok;
-    }
-    model_free(&engine->model);
-    engine->info = (EngineInfo){0};
-    EngineOptions options = *given;
-    options.drafts.has_kinds = true;
-    if (!engine_plan(engine, &options, error)) return false;
-    log_warning("the MTP layer of %s is not used, since memory is short", engine->checkpoint->path);
-    return true;
-}
-
-static bool engine_check_context(const Engine *engine, const EngineOptions *given, Error *error) {
-    const EngineInfo *info = &engine->info;
-    return given->context_size || given->kv_memory_bytes ||
-           info->context_size >= MIN(FIT_USEFUL_CONTEXT, info->trained_context_size) ||
-           error_set(
-               error, ERROR_UNAVAILABLE,
-               "its tower would leave room for a context of only %d tokens; give -c to take it",
-               info->context_size);
-}
-
-// A tower that nobody has asked for must not keep a model from answering text.
-static bool engine_plan_with_tower(Engine *engine, const EngineOptions *given, Error *error) {
-    if (!given->tower || given->needs_tower) return engine_plan_with_drafter(engine, given, error);
-    Error problem = {0};
-    if (engine_plan_with_drafter(engine, given, &problem) &&
-        engine_check_context(engine, given, &problem))
-        return true;
-    model_free(&engine->model);
-    engine->info = (EngineInfo){0};
-    EngineOptions options = *given;
-    options.tower = NULL;
-    if (problem.kind == ERROR_MEMORY) return error_memory(error);
-    if (!engine_plan_with_drafter(engine, &options, error)) return false;
-    log_warning("%s reads only text: %s", engine->checkpoint->path, problem.message);
-    return true;
-}
 
 static bool engine_start(Engine *engine, const Tokenizer *tokenizer, const EngineOptions *options,
                          Error *error) {
@@ -212,8 +67,8 @@ Engine *engine_create(const Checkpoint *checkpoint, const Tokenizer *tokenizer, 
     }
     *engine = (Engine){checkpoint, workers, options->meter};
     inbox_init(&engine->inbox, options);
-    if (engine_plan_with_tower(engine, options, error) &&
-        engine_start(engine, tokenizer, options, error))
+    Planner planner = {checkpoint, workers, &engine->model, &engine->info, &engine->capacity};
+    if (planner_plan(planner, options, error) && engine_start(engine, tokenizer, options, error))
         return engine;
     engine_close(engine);
     return NULL;
@@ -354,7 +209,7 @@ Device *engine_device(const Engine *engine) {
 }
 
 const CacheLayer *engine_cache_layers(const Engine *engine, int *count) {
-    *count = model_cache_layer_count(&engine->model);
+    *count = model_own_layer_count(engine->model.main);
     return engine->model.main->program.cache_layers;
 }
 

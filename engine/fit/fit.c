@@ -361,3 +361,11 @@ bool fit_choose(const Model *model, const DeviceSet *set, const EngineOptions *o
     if (!ok) *error = problem;
     return ok;
 }
+
+bool fit_is_placed_alike(const EngineInfo *plain, const EngineInfo *info) {
+    const Placement *before = &plain->placement, *after = &info->placement;
+    return !strcmp(plain->device, info->device) &&
+           before->host_expert_layer_count == after->host_expert_layer_count &&
+           (before->shares[0].place != PLACE_HOST ||
+            before->shares[0].layer_count == after->shares[0].layer_count);
+}

@@ -35,6 +35,10 @@ static inline bool fit_is_cramped(const EngineInfo *info, const EngineOptions *o
            info->context_size < MIN(FIT_USEFUL_CONTEXT, info->trained_context_size);
 }
 
+// Whether two fits of a model give it the same devices, and the host the same part. Cards may trade
+// layers among each other.
+bool fit_is_placed_alike(const EngineInfo *plain, const EngineInfo *info);
+
 // ---- For the files behind that: fit.c chooses, and fit_pool.c sizes what is chosen ----
 
 enum { FIT_LEAST_CONTEXT = 256 }; // a model that would get less, unasked, does not fit

@@ -6,15 +6,6 @@
 // Smaller models wait for the cache or for kernels to start, and not for memory.
 enum { LEAST_FLOAT_BYTES = 128 << 20 };
 
-// The same devices have the same part of the model. Cards may trade layers among each other.
-static bool placed_alike(const EngineInfo *plain, const EngineInfo *info) {
-    const Placement *before = &plain->placement, *after = &info->placement;
-    return !strcmp(plain->device, info->device) &&
-           before->host_expert_layer_count == after->host_expert_layer_count &&
-           (before->shares[0].place != PLACE_HOST ||
-            before->shares[0].layer_count == after->shares[0].layer_count);
-}
-
 // It keeps within the model's equal part of each place, so it sends no other model to sleep.
 static bool leaves_room(const EngineInfo *plain, const EngineInfo *info) {
     for (int place = 0; place < PLACE_COUNT; place++) {
@@ -36,7 +27,7 @@ bool fit_add_copy(Model *model, const EngineOptions *options, Workers *workers, 
     Capacity tried_capacity;
     Error problem = {0};
     if (device_set_fit(model, NULL, options, workers, &tried, &tried_capacity, &problem) &&
-        placed_alike(info, &tried) && leaves_room(info, &tried)) {
+        fit_is_placed_alike(info, &tried) && leaves_room(info, &tried)) {
         *info = tried, *capacity = tried_capacity;
     } else {
         self_copy_remove(model->main);

@@ -110,9 +110,9 @@ typedef struct {
     Buffer prompt_samples; // with `score_prompt`, a Sample for each prompt token but the first
     Buffer readout;        // with `wants_readout`, its floats, neither normalized nor squashed
     // It overwrites the rest.
-    size_t cached_count;    // prompt tokens that came from the prefix cache
-    size_t computed_count;  // prompt tokens that are done, the cached ones included
-    size_t generated_count; // tokens so far
+    size_t cached_count;                    // prompt tokens that came from the prefix cache
+    size_t computed_count;                  // prompt tokens that are done, the cached ones included
+    size_t generated_count;                 // tokens so far
     size_t drafted_count, kept_draft_count; // tokens that were guessed ahead, and those that held
     // By clock_seconds, and 0 until then: the first step that worked on it, its first and last
     // token.

@@ -227,3 +227,31 @@ def test_head_changes_no_answer_about_a_picture(build, tmp_path, name, add_head)
 def test_head_is_refused_as_a_model(build, pairs, name):
     message = failure_of(build, "-m", pairs(name).drafter)
     assert "it is a draft head" in message and "-md" in message
+
+
+def plan_of(build, *flags, **variables):
+    with Server(build, *flags, *SMALL, "-np", 1, **variables) as server:
+        return server.json("/props")["plan"], server.log
+
+
+def needed_bytes(plan):
+    return plan["weight_bytes"] + plan["batch_bytes"] + plan["pool_bytes"]
+
+
+def test_head_that_was_only_found_does_not_keep_its_model_from_fitting(build, pairs):
+    flags = pairs("glm4.7-flash").flags
+    whole, _ = plan_of(build, *flags)
+    short = *flags, "--models-memory", needed_bytes(whole) - whole["drafter_bytes"] // 2
+    plan, log = plan_of(build, *short)
+    assert "drafter" not in plan and log.count("leaves no room for its MTP head") == 1
+    assert "does not fit" in failure_of(build, *short, *SMALL, "--spec-type", "draft-mtp")
+
+
+def test_head_that_was_only_found_pushes_no_layer_off_a_card(build, pairs, emulator):
+    flags = pairs("glm4.7-flash").flags
+    whole, _ = plan_of(build, *flags, **emulator)
+    short = *flags, "--gpu-memory", needed_bytes(whole) - whole["drafter_bytes"] // 2
+    plan, _ = plan_of(build, *short, **emulator)
+    assert (plan["device"], plan.get("drafter")) == ("cuda:0", None)
+    plan, _ = plan_of(build, *short, "--spec-type", "draft-mtp", **emulator)
+    assert plan["drafter"] == "MTP" and plan["device"].startswith("cpu")

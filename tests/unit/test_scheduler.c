@@ -309,8 +309,8 @@ static void job_accept_draft(World *world, Job *job, const Run *run) {
     for (row.row_count = row.output_count = 1;; row.position++, row.token_count++) {
         uint64_t seed = group_seed(run, world->program.group_count - 1);
         int32_t token = (int32_t)(hash_tokens(&row, NULL, seed, 0, row.token_count) % 3);
-        bool holds = row.position - last < run_draft_count(run) &&
-                     token == row.tokens[row.token_count];
+        bool holds =
+            row.position - last < run_draft_count(run) && token == row.tokens[row.token_count];
         job_accept(world, job, &row, token);
         if (job->state == JOB_DONE) return;
         if (!holds) break;

@@ -34,3 +34,9 @@ typedef struct {
 // Points `program` at the buffers, after they have changed.
 void model_program_link(ModelProgram *result);
 void model_program_free(ModelProgram *program);
+
+// Of its cache layers, those that are not a drafter's. The others stay f16.
+static inline int model_own_layer_count(const ModelProgram *program) {
+    return program->draft.kind ? program->draft.first_cache_layer
+                               : program->program.cache_layer_count;
+}

@@ -89,8 +89,7 @@ bool weights_upload(const WeightList *list, const Checkpoint *checkpoint, Device
     upload.digests = calloc(count + 1, sizeof *upload.digests);
     upload.stagings = calloc((size_t)workers_count(workers), sizeof *upload.stagings);
     bool ok = (!upload.chunks.failed && upload.digests && upload.stagings) || error_memory(error);
-    for (int i = 0; ok && i < workers_count(workers); i++)
-        upload.stagings[i] = (Staging){list};
+    for (int i = 0; ok && i < workers_count(workers); i++) upload.stagings[i] = (Staging){list};
     uint64_t total_bytes = 0;
     for (int i = 1; i < weight_list_count(list); i++)
         total_bytes += weight_bytes(weight_shape(list, i));
