@@ -239,7 +239,7 @@ def needed_bytes(plan):
 
 
 def test_head_that_was_only_found_does_not_keep_its_model_from_fitting(build, pairs):
-    flags = pairs("glm4.7-flash").flags
+    flags = pairs("glm4.7-flash").flags()
     whole, _ = plan_of(build, *flags)
     short = *flags, "--models-memory", needed_bytes(whole) - whole["drafter_bytes"] // 2
     plan, log = plan_of(build, *short)
@@ -248,7 +248,7 @@ def test_head_that_was_only_found_does_not_keep_its_model_from_fitting(build, pa
 
 
 def test_head_that_was_only_found_pushes_no_layer_off_a_card(build, pairs, emulator):
-    flags = pairs("glm4.7-flash").flags
+    flags = pairs("glm4.7-flash").flags()
     whole, _ = plan_of(build, *flags, **emulator)
     short = *flags, "--gpu-memory", needed_bytes(whole) - whole["drafter_bytes"] // 2
     plan, _ = plan_of(build, *short, **emulator)
