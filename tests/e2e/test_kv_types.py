@@ -144,7 +144,9 @@ def test_real_model_loses_little(build, smollm, tmp_path):
 
     tokens = AutoTokenizer.from_pretrained(smollm).encode(TEXT)[:300]
     names = ("f16", "q8", "q6", "q4")
-    exact, *others = (Pagoda(build, smollm, kv_type=name).logits(tokens, 0)[1] for name in names)
+    exact, *others = (
+        Pagoda(build, smollm, quantize="f32", kv_type=name).logits(tokens, 0)[1] for name in names
+    )
     errors = [np.std(logits - exact - (logits - exact).mean(1, keepdims=True)) for logits in others]
     # Two bits fewer make steps four times as large. At 8 bits the queries' rounding adds as much.
     assert errors[0] * 2 < errors[1] < errors[2] / 2 < errors[0] * 12
