@@ -25,7 +25,8 @@ def name_pre_tokenizer(folder, name):
 
 
 def convert(jobs, *flags):
-    """`jobs` maps folders to GGUF files, or to a file and flags. A folder without a tokenizer gives a file without one."""
+    """`jobs` maps folders to GGUF files, or to a file and flags. A folder without a tokenizer
+    gives a file without one."""
     checkout = os.environ.get("PAGODA_TEST_LLAMA_CPP")
     if not checkout:
         pytest.skip("PAGODA_TEST_LLAMA_CPP names no checkout of llama.cpp, which has the converter")
@@ -97,7 +98,7 @@ def main(checkout, *lines):
     for line in lines:
         sys.argv[1:] = ["--outtype", "f32", *line.split("\t")]
         folder = Path(sys.argv[3])
-        # transformers saves none of the layers that guess further tokens, and Qwen's would be missed.
+        # transformers saves no MTP layer, and Qwen's would be missed.
         qwen.no_mtp = "mtp_num_hidden_layers" not in (folder / "config.json").read_text()
         try:
             with contextlib.ExitStack() as stack:
