@@ -98,7 +98,7 @@ bool checkpoint_read_whole(const Checkpoint *checkpoint, const Tensor *tensor, f
     union {
         int32_t narrow[PIECE_COUNT];
         int64_t wide[PIECE_COUNT];
-    } piece;
+    } piece = {0};
     const Buffer *files = &((const Loader *)checkpoint)->files;
     size_t item_bytes = tensor_item_bytes(tensor), total = tensor->row_count * tensor->width;
     for (size_t first = 0; first < total; first += PIECE_COUNT) {

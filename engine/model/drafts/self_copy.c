@@ -14,26 +14,25 @@ static bool is_copied(const ModelProgram *program, int weight) {
            shape->width % FORMATS[FORMAT_Q4_0].block_width == 0;
 }
 
-// Points at the matrices that an op multiplies by. Returns how many.
-static int op_matrices(Op *op, int *matrices[2]) {
-    matrices[0] = &op->matmul.matrix.weight, matrices[1] = &op->matmul.up.weight;
-    return op_is(op, OP_IS_MATMUL) + op_is(op, OP_IS_GATED);
+static uint64_t copied_bytes(const ModelProgram *program, int weight) {
+    return is_copied(program, weight) ? weight_bytes(weight_shape(&program->weights, weight)) : 0;
 }
 
 uint64_t self_copy_float_bytes(const ModelProgram *program) {
     uint64_t sum_bytes = 0;
     for (int i = 0; i < program_pass_end(&program->program, 0); i++) {
-        Op op = program->program.ops[i];
-        int *matrices[2];
-        for (int k = op_matrices(&op, matrices); k--;) {
-            if (is_copied(program, *matrices[k]))
-                sum_bytes += weight_bytes(weight_shape(&program->weights, *matrices[k]));
-        }
+        const Op *op = &program->program.ops[i];
+        if (op_is(op, OP_IS_MATMUL))
+            sum_bytes += copied_bytes(program, op->matmul.matrix.weight) +
+                         copied_bytes(program, op->matmul.up.weight);
     }
     return sum_bytes;
 }
 
-static int add_copy(WeightList *list, int weight) {
+// Returns the weight that the draft pass takes in its place.
+static int add_copy(ModelProgram *program, int weight) {
+    WeightList *list = &program->weights;
+    if (!is_copied(program, weight)) return weight;
     Weight shape = *weight_shape(list, weight);
     WeightSource source = *weight_source(list, weight);
     source.is_copy = true;
@@ -50,9 +49,10 @@ bool self_copy_add(ModelProgram *program, Error *error) {
                                  weight_list_count(list), program->program.cache_layer_count};
     for (int i = 0; i < op_count; i++) {
         Op op = BUFFER_ITEMS(&program->ops, Op)[i];
-        int layer = BUFFER_ITEMS(&program->op_layers, int)[i], *matrices[2];
-        for (int k = 0, count = op_matrices(&op, matrices); k < count; k++) {
-            if (is_copied(program, *matrices[k])) *matrices[k] = add_copy(list, *matrices[k]);
+        int layer = BUFFER_ITEMS(&program->op_layers, int)[i];
+        if (op_is(&op, OP_IS_MATMUL)) {
+            op.matmul.matrix.weight = add_copy(program, op.matmul.matrix.weight);
+            op.matmul.up.weight = add_copy(program, op.matmul.up.weight);
         }
         buffer_append(&program->ops, &op, sizeof op);
         buffer_append(&program->op_layers, &layer, sizeof layer);
