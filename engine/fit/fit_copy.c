@@ -20,7 +20,8 @@ static bool leaves_room(const EngineInfo *plain, const EngineInfo *info) {
 bool fit_add_copy(Model *model, const EngineOptions *options, Workers *workers, EngineInfo *info,
                   Capacity *capacity, Error *error) {
     uint64_t float_bytes = self_copy_float_bytes(model->main);
-    if (model->readout.kind || float_bytes < MAX(LEAST_FLOAT_BYTES, info->weight_bytes / 2))
+    if (options->wakes_often || model->readout.kind ||
+        float_bytes < MAX(LEAST_FLOAT_BYTES, info->weight_bytes / 2))
         return true;
     if (!self_copy_add(model->main, error)) return false;
     EngineInfo tried = *info;

@@ -51,6 +51,7 @@ typedef struct {
     bool no_prefix_cache;    // never start from another request's pages
     bool speculates;         // computes guessed tokens beside streams, which changes only the speed
     DraftOptions drafts;     // if it does
+    bool wakes_often;        // so that nothing may slow its wakes unasked
     uint64_t memory_bytes;   // what models may use of the host's; by default all that is free
     uint64_t spare_bytes;    // more of it, which this one may have only if it cannot fit without
     uint64_t card_limit_bytes; // the most that they may use of any card

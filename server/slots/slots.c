@@ -47,6 +47,14 @@ static void slots_share_place(Slots *slots, int place) {
 
 void slots_share_places(Slots *slots) {
     for (int place = 0; place < PLACE_COUNT; place++) slots_share_place(slots, place);
+    int count = 0;
+    Slot *slot;
+    TAILQ_FOREACH (slot, &slots->list, link) count += !slot->policy.is_retired;
+    TAILQ_FOREACH (slot, &slots->list, link) {
+        slot->options.wakes_often =
+            !slot->policy.is_pinned &&
+            (count > slots_most_awake(slots) || isfinite(slot->policy.idle_seconds));
+    }
 }
 
 static void slots_on_idle_deadline(uv_timer_t *timer) {

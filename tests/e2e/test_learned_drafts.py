@@ -240,11 +240,15 @@ def test_draft_model_with_too_few_positions_is_left_out(build, model_of, gpt2):
     assert "it has only 1024 positions" in longer.stderr and "draft model" not in longer.stdout
 
 
-def test_embedder_gets_no_copy(build, smollm):
+def test_embedder_and_models_that_wake_often_get_no_copy(build, smollm, gpt2):
     plan = functools.partial(run_pagoda, build, "serve", "--dry-run", "-m", smollm)
     assert "4-bit copy" in plan().stdout
     embedder = plan("--pooling", "last")
-    assert embedder.returncode == 0 and "4-bit copy" not in embedder.stdout
+    sleeper = plan("--sleep-idle-seconds", 60)
+    in_turns = plan("-m", gpt2, "--models-max", 1)
+    for result in embedder, sleeper, in_turns:
+        assert result.returncode == 0 and "4-bit copy" not in result.stdout
+    assert "4-bit copy" in plan("--sleep-idle-seconds", 60, *COPY).stdout
 
 
 def test_copy_needs_float_weights(build, model_of):

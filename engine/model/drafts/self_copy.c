@@ -3,8 +3,13 @@
 // What it writes past a sequence's end is overwritten when the model checks the draft.
 #include "engine/model/drafts/drafts.h"
 
-// A smaller matrix, such as a router, costs little to read and much to round.
+// A smaller matrix costs little to read and much to round, and so does a router.
 enum { LEAST_COPIED_ROWS = 64 };
+
+// `op` is one of the first pass's, which ends in a sample.
+static bool has_copies(const Op *op) {
+    return op_is(op, OP_IS_MATMUL) && op[1].kind != OP_ROUTE;
+}
 
 static bool is_copied(const ModelProgram *program, int weight) {
     const Weight *shape = weight_shape(&program->weights, weight);
@@ -22,7 +27,7 @@ uint64_t self_copy_float_bytes(const ModelProgram *program) {
     uint64_t sum_bytes = 0;
     for (int i = 0; i < program_pass_end(&program->program, 0); i++) {
         const Op *op = &program->program.ops[i];
-        if (op_is(op, OP_IS_MATMUL))
+        if (has_copies(op))
             sum_bytes += copied_bytes(program, op->matmul.matrix.weight) +
                          copied_bytes(program, op->matmul.up.weight);
     }
@@ -50,7 +55,7 @@ bool self_copy_add(ModelProgram *program, Error *error) {
     for (int i = 0; i < op_count; i++) {
         Op op = BUFFER_ITEMS(&program->ops, Op)[i];
         int layer = BUFFER_ITEMS(&program->op_layers, int)[i];
-        if (op_is(&op, OP_IS_MATMUL)) {
+        if (has_copies(&BUFFER_ITEMS(&program->ops, Op)[i])) {
             op.matmul.matrix.weight = add_copy(program, op.matmul.matrix.weight);
             op.matmul.up.weight = add_copy(program, op.matmul.up.weight);
         }

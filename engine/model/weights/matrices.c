@@ -9,6 +9,8 @@ Format weights_quantized_format(const Weights *weights, const WeightSource *sour
     const Tensor *tensor = source->tensor;
     Format stored = tensor->format;
     bool converts = weights->quantizes || tensor->scales.kind == SCALING_FP8;
+    // A product with BF16 would round its input too.
+    if (precision == PRECISION_STORED && stored == FORMAT_BF16) return FORMAT_F32;
     if (!converts || !format_is_float(stored) || precision == PRECISION_STORED) return stored;
     Format format = weights->quantizes ? weights->quantize : FORMAT_Q8_0;
     if ((!weights->quantizes || format == FORMAT_FP8) && tensor_fits_fp8(tensor) &&
