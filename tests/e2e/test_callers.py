@@ -226,10 +226,16 @@ def test_work_stops_when_its_client_leaves(start):
 
 def test_tokenizing_stops_when_its_client_leaves(start):
     with start() as server:
-        with ExitStack() as stack:
-            Hog(server, stack).long_texts(4)
-            wait_until(lambda: server.metrics()["pagoda_jobs_waiting"] > 0)
-        after = server.wait_until_idle()
+        # On a busy machine, the texts may all be done before their client has left.
+        for _ in range(10):
+            with ExitStack() as stack:
+                Hog(server, stack).long_texts(4)
+                deadline = time.monotonic() + 2
+                while not server.metrics()["pagoda_jobs_waiting"] and time.monotonic() < deadline:
+                    time.sleep(0.01)
+            after = server.wait_until_idle()
+            if after["pagoda_jobs_stopped_total"]:
+                break
         assert after["pagoda_jobs_stopped_total"] > 0
         assert after['pagoda_http_requests_total{status="499"}'] > 0
 
