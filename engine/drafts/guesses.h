@@ -13,7 +13,8 @@ typedef struct {
     int start, count;
     int32_t tokens[MOST_DRAFT_TOKENS];
     float confidences[MOST_DRAFT_TOKENS]; // the probability that the drafter gave each
-    // For a head: the row with the hidden state for its next guess, and the step that it is from.
+    // The row with a head's hidden state for its next guess, and the step that it is from. After a
+    // draft batch, the row is the number of the generation's output there.
     int feature_row;
     uint64_t feature_step;
     Tally tally;

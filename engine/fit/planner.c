@@ -91,8 +91,7 @@ static bool planner_build(Planner planner, const EngineOptions *given, bool avoi
 
 // FP8 weights stay FP8 only if the whole model fits on devices that have kernels for them.
 static bool planner_fit_or_convert(Planner planner, const EngineOptions *given, Error *error) {
-    if (!planner.is_quiet && planner.model->config.latent.size &&
-        !cache_choice_is_plain(&given->cache))
+    if (planner.model->config.latent.size && !cache_choice_is_plain(&given->cache))
         log_warning("%s keeps its KV pages as f16: latent attention takes no other type",
                     planner.checkpoint->path);
     if (!model_has_fp8(planner.model)) return planner_fit(planner, given, error);
@@ -130,8 +129,7 @@ static bool planner_plan_with_drafter(Planner planner, const EngineOptions *give
 
 static bool planner_check_context(Planner planner, const EngineOptions *given, Error *error) {
     const EngineInfo *info = planner.info;
-    return given->context_size || given->kv_memory_bytes ||
-           info->context_size >= MIN(FIT_USEFUL_CONTEXT, info->trained_context_size) ||
+    return given->kv_memory_bytes || !fit_is_cramped(info, given) ||
            error_set(
                error, ERROR_UNAVAILABLE,
                "its tower would leave room for a context of only %d tokens; give -c to take it",

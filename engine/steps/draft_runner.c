@@ -141,7 +141,7 @@ static void batch_add_run(DraftRunner *runner, DraftStream *stream, int start, i
     if (runner->kind == DRAFT_MODEL) run->picture_count = 0;
     if (stream->asked_count) run->state_before = run->state_after;
     bool is_under_way = guesses && stream->asked_count > stream->generation->guesses.count;
-    run->earlier_output = is_under_way ? 1 + stream->output : 0;
+    run->earlier_output = is_under_way ? 1 + stream->generation->guesses.feature_row : 0;
     run->token_count = is_under_way ? run->position : run->position + run->row_count;
     for (int i = 0; !is_under_way && i < run->row_count; i++)
         tokens[i] = stream_token(runner, stream, start + i);
@@ -151,7 +151,7 @@ static void batch_add_run(DraftRunner *runner, DraftStream *stream, int start, i
     if (runner->kind == DRAFT_MODEL) run->sampling.temperature *= DRAFT_MODEL_COOLING;
     run->steers = &stream->steer;
     // The drafter leaves the hidden state for its next guess in the row of the output's number.
-    stream->output = stream->generation->guesses.feature_row = batch->output_count;
+    stream->generation->guesses.feature_row = batch->output_count;
     stream->batch = runner->submitted_count;
     stream->asked_count++;
     own->streams[batch->output_count++] = stream;

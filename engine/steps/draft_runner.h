@@ -23,8 +23,8 @@ typedef struct {
     Sequence *sequence;
     Generation *generation; // NULL if it makes no guess
     Steer steer;
-    int asked_count;   // of its guesses, with those that are under way
-    int batch, output; // the last batch that it was in, and where
+    int asked_count; // of its guesses, with those that are under way
+    int batch;       // the last one that it was in
 } DraftStream;
 
 typedef struct {

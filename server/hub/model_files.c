@@ -9,6 +9,7 @@
 #include "engine/load/gguf.h"
 #include "engine/load/modules.h"
 #include "engine/load/safetensors.h"
+#include "engine/model/drafts/kind.h"
 #include "server/hub/cache.h"
 #include "server/hub/preview.h"
 
@@ -254,8 +255,7 @@ Text hub_model_type(HubRepository *repository) {
 // A repository with an assistant's name may just as well hold a whole model.
 static bool hub_check_role(HubRepository *repository, Error *error) {
     return repository->role != HUB_ASSISTANT ||
-           text_is_listed(hub_model_type(repository), "gemma4_assistant gemma4_unified_assistant",
-                          ' ') ||
+           model_type_is_assistant(hub_model_type(repository)) ||
            error_set(error, ERROR_NOT_FOUND, "it is no assistant");
 }
 

@@ -35,15 +35,12 @@ void draft_model_describe(Builder *b, const ModelConfig *config) {
                    .layer = NO_LAYER,
                    .list = b->weights->list,
                    .error = b->weights->error};
-    Adapters none;
-    adapters_start(&none, &own);
     Builder model = *b;
     Readout readout = {0};
     builder_start_draft(b);
-    b->config = config, b->readout = &readout, b->weights = &own, b->adapters = &none;
+    b->config = config, b->readout = &readout, b->weights = &own, b->adapters = NULL;
     b->tied_output = (Affine){0};
     config->architecture->decoder(b);
-    adapters_finish(&none);
     b->config = model.config, b->readout = model.readout;
     b->weights = model.weights, b->adapters = model.adapters;
     if (!builder_ok(b))

@@ -51,14 +51,17 @@ static bool is_eagle3_folder(const Checkpoint *checkpoint) {
            checkpoint_find(checkpoint, "layers.0.hidden_norm.weight");
 }
 
+bool model_type_is_assistant(Text model_type) {
+    return text_is_listed(model_type, "gemma4_assistant|gemma4_unified_assistant", '|');
+}
+
 DraftKind drafter_kind(const Checkpoint *checkpoint) {
     Text name = json_text(json_get(checkpoint->metadata, file_kind(checkpoint)->architecture_key));
     if (checkpoint->kind == CHECKPOINT_GGUF) {
         if (text_is(name, "gemma4-assistant")) return DRAFT_ASSISTANT;
         if (text_is(name, "eagle3")) return DRAFT_EAGLE3;
     } else {
-        if (text_is_listed(name, "gemma4_assistant|gemma4_unified_assistant", '|'))
-            return DRAFT_ASSISTANT;
+        if (model_type_is_assistant(name)) return DRAFT_ASSISTANT;
         if (is_eagle3_folder(checkpoint)) return DRAFT_EAGLE3;
     }
     return is_only_mtp(checkpoint) ? DRAFT_MTP : DRAFT_MODEL;
