@@ -1,30 +1,22 @@
 """Draft heads change no answer, and the engine drafts with them what their references would."""
 
 import functools
-import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import transformers
-from support import pictures
+from support import draft_requests, pictures
 from support.accuracy import HalfCache
 from support.adapters import write_adapter
 from support.draft_heads import HEADS, common, eagle3, mtp, write_ggufs, write_pair
+from support.draft_requests import GREEDY
 from support.fleet import COMPLETIONS
 from support.gguf_forms import folder_tensors
 from support.seeing_models import write_seeing_folder
 from support.server import Server, failure_of
 from support.tiny_models import IM_END, IM_START
 
-PROMPTS = [random.Random(size).choices(range(256), k=size) for size in (70, 5, 32, 47, 16)]
-GREEDY = {"temperature": 0}
-VARIANTS = [
-    GREEDY,
-    {"temperature": 0.7},
-    {"temperature": 1.5, "top_k": 20, "top_p": 0.9, "n": 2},
-    {"frequency_penalty": 0.5, "repeat_penalty": 1.2, "logit_bias": {"97": 3}},
-    {"grammar": 'root ::= ([a-f]{3} ", and " [0-9])+'},
-]
+PROMPTS = draft_requests.PROMPTS[:5]  # those that fit the context
 ANSWER_TOKENS, DRAFT_TOKENS, PAGE_TOKENS = 40, 3, 16
 FORCED = "--spec-draft-n-force", DRAFT_TOKENS, "--spec-draft-n-max", DRAFT_TOKENS
 SMALL = "-c", 128, "-t", 1
@@ -42,14 +34,8 @@ def pairs(tmp_path_factory):
     return functools.cache(lambda name: write_pair(tmp_path_factory.mktemp(name), name, True))
 
 
-def complete(server, prompt, fields):
-    body = {"prompt": prompt, "max_tokens": ANSWER_TOKENS, "ignore_eos": True, "seed": 1}
-    return server.json(COMPLETIONS, body | {"logprobs": 2} | fields)
-
-
-def answers(server, map_them=map):
-    replies = map_them(functools.partial(complete, server), PROMPTS, VARIANTS)
-    return [reply["choices"] for reply in replies]
+complete = functools.partial(draft_requests.complete, max_tokens=ANSWER_TOKENS)
+answers = functools.partial(draft_requests.answers, prompts=PROMPTS, max_tokens=ANSWER_TOKENS)
 
 
 def tokens_of(reply):
@@ -155,7 +141,11 @@ def test_head_drafts_the_same_behind_other_streams(build, pairs, name):
         for prompt in PROMPTS[:3]:
             alone = counts_of(complete(server, prompt, GREEDY))
             with server.send(COMPLETIONS, others) as connection:
-                assert connection.recv(1)
+                # A step with rows of their prompt would have no draft, which moves all later ones.
+                events = connection.makefile("rb")
+                for index in range(others["n"]):
+                    assert any(b'"index":%d' % index in line for line in events)
+                events.close()
                 assert counts_of(complete(server, prompt, GREEDY)) == alone
             server.wait_until_idle()
 

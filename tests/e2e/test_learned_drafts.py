@@ -6,7 +6,6 @@ test_draft_heads.py has the heads.
 """
 
 import functools
-import random
 from concurrent.futures import ThreadPoolExecutor
 
 import gguf
@@ -14,10 +13,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 from support.agent_turns import TEMPLATE
-from support.families import FAMILIES
-from support.fleet import COMPLETIONS
-from support.gguf_forms import write_gguf
-from support.random_models import write_folder
+from support.draft_requests import GREEDY, PROMPTS, answers, complete
 from support.server import Server, failure_of, run_pagoda
 from support.tiny_models import (
     VOCABULARY_SIZE,
@@ -28,19 +24,23 @@ from support.tiny_models import (
 )
 from support.turns import user
 
-PROMPTS = [random.Random(size).choices(range(256), k=size) for size in (70, 5, 32, 47, 16, 130)]
-GREEDY = {"temperature": 0}
 LETTERS = {"logit_bias": {ord(letter): 30 for letter in "cdfghjkmpqvwxyz"}}
-VARIANTS = [
-    GREEDY,
-    {"temperature": 0.7},
-    {"temperature": 1.5, "top_k": 20, "top_p": 0.9, "n": 2},
-    {"frequency_penalty": 0.5, "repeat_penalty": 1.2, "logit_bias": {"97": 3}},
-    {"grammar": 'root ::= ([a-f]{3} ", and " [0-9])+'},
-    GREEDY | {"stop": ["e", "k", "Q"], "ignore_eos": False},
-]
 FORCED, COPY = ("--spec-draft-n-force", 3), ("--spec-type", "draft-self")
 DRAFTED, KEPT = "pagoda_drafted_tokens_total", "pagoda_kept_drafted_tokens_total"
+
+
+# These two import what needs torch only when they are called: `make check` has no torch.
+def write_family(folder, name):
+    from support.families import FAMILIES
+    from support.random_models import write_folder
+
+    return write_folder(folder, FAMILIES[name])
+
+
+def convert(path, folder):
+    from support.gguf_forms import write_gguf
+
+    return write_gguf(path, folder, add_byte_tokenizer)
 
 
 @pytest.fixture(scope="module")
@@ -50,22 +50,10 @@ def model_of(tmp_path_factory):
         folder = tmp_path_factory.mktemp(name)
         if name == "llama":
             return write_llama(folder / "m.gguf", chat_template=TEMPLATE)
-        source = write_folder(folder / "f", FAMILIES[name])
-        return write_gguf(folder / "m.gguf", source, add_byte_tokenizer)
+        source = write_family(folder / "f", name)
+        return convert(folder / "m.gguf", source)
 
     return write
-
-
-def complete(server, prompt, fields):
-    body = {"prompt": prompt, "max_tokens": 50, "ignore_eos": True, "seed": 1, "logprobs": 2}
-    return server.json(COMPLETIONS, body | fields)
-
-
-def answers(server, map_them=map):
-    return [
-        reply["choices"]
-        for reply in map_them(functools.partial(complete, server), PROMPTS, VARIANTS)
-    ]
 
 
 def check_answers(build, flags, drafter):
@@ -185,7 +173,7 @@ def test_draft_model_follows_a_forecast(build, model_of):
 @pytest.mark.parametrize("device", ["cpu", "reference"])
 def test_copy_carries_a_recurrent_state_along_its_draft(build, tmp_path, device):
     """With weights that 4 bits hold, the copy differs only in how it rounds its inputs."""
-    source = write_folder(tmp_path / "f", FAMILIES["granite-hybrid"])
+    source = write_family(tmp_path / "f", "granite-hybrid")
     kind, tensors = gguf.GGMLQuantizationType.Q4_0, load_file(source / "model.safetensors")
     for name, tensor in tensors.items():
         if tensor.ndim == 2 and tensor.shape[1] % 256 == 0:  # the copy is Q4_K
@@ -193,7 +181,7 @@ def test_copy_carries_a_recurrent_state_along_its_draft(build, tmp_path, device)
         elif tensor.ndim == 2 and tensor.shape[1] % 32 == 0:
             tensors[name] = gguf.dequantize(gguf.quantize(tensor, kind), kind)
     save_file(tensors, source / "model.safetensors")
-    model = write_gguf(tmp_path / "m.gguf", source, add_byte_tokenizer)
+    model = convert(tmp_path / "m.gguf", source)
     three = *FORCED, "--spec-draft-n-max", 3
     with Server(build, "-m", model, "-c", 400, "-t", 1, "-dev", device, *COPY, *three) as server:
         body = GREEDY | {"max_tokens": 200, "frequency_penalty": 0.01}
