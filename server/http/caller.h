@@ -14,6 +14,7 @@ typedef struct {
     KeyDigest digest; // of that key, or zeroes
     bool is_admin;    // it is an admin key
     bool may_control; // may put models to sleep, wake, load and unload them
+    bool may_manage;  // may pull and delete them
     uint64_t address_hash;
 } Caller;
 

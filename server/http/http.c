@@ -381,10 +381,19 @@ Buffer exchange_take_body(Exchange *exchange) {
     return body;
 }
 
+static const struct sockaddr *exchange_address(const Exchange *exchange) {
+    return MHD_get_connection_info(exchange->connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)
+        ->client_addr;
+}
+
 uint64_t exchange_address_hash(const Exchange *exchange) {
-    return peer_hash_address(
-        MHD_get_connection_info(exchange->connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)
-            ->client_addr);
+    return peer_hash_address(exchange_address(exchange));
+}
+
+bool exchange_is_local(const Exchange *exchange) {
+    return address_is_loopback(exchange_address(exchange)) &&
+           !exchange_header(exchange, "Forwarded") &&
+           !exchange_header(exchange, "X-Forwarded-For") && !exchange_header(exchange, "X-Real-IP");
 }
 
 void exchange_set_caller(Exchange *exchange, uint64_t caller) {
@@ -482,13 +491,20 @@ void exchange_reply(Exchange *exchange, int status, Buffer *body) {
     exchange_resume(exchange);
 }
 
+static bool exchange_has_type(const Exchange *exchange) {
+    static const char name[] = "\0" MHD_HTTP_HEADER_CONTENT_TYPE;
+    Text headers = buffer_text(&exchange->headers);
+    return memmem(headers.data, headers.size, name, sizeof name);
+}
+
 static void exchange_start_stream(Exchange *exchange) {
     exchange->status = MHD_HTTP_OK;
     exchange->memory.has_begun = true;
     exchange->response = MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK_BYTES,
                                                            exchange_read_outgoing, exchange, NULL);
     exchange->dropped |= !exchange->response;
-    exchange_add_header(exchange, MHD_HTTP_HEADER_CONTENT_TYPE, "text/event-stream");
+    if (!exchange_has_type(exchange))
+        exchange_add_header(exchange, MHD_HTTP_HEADER_CONTENT_TYPE, "text/event-stream");
     exchange_add_header(exchange, MHD_HTTP_HEADER_CACHE_CONTROL, "no-cache");
     exchange_add_header(exchange, "X-Accel-Buffering", "no"); // or nginx holds the events back
 }

@@ -64,6 +64,8 @@ HttpRequest *exchange_request(Exchange *exchange);
 Buffer exchange_take_body(Exchange *exchange);
 // A hash of the client's address; for IPv6, of its network.
 uint64_t exchange_address_hash(const Exchange *exchange);
+// Whether the client is on loopback, and does not say that it is another one's proxy.
+bool exchange_is_local(const Exchange *exchange);
 // Whose share its memory comes from. `admit` sets it.
 void exchange_set_caller(Exchange *exchange, uint64_t caller);
 // NULL if the request has no such header.
@@ -89,7 +91,8 @@ void exchange_hold(Exchange *exchange, void (*on_leave)(void *context),
 void exchange_reply(Exchange *exchange, int status, Buffer *body);
 // Adds a header to the reply, before or right after exchange_reply.
 void exchange_add_header(Exchange *exchange, const char *name, const char *value);
-// The next part of a 200 reply of server-sent events. Takes the bytes of `events`, and keeps them
-// for as long as the client needs. The reply is complete after the part that `is_last`.
+// The next part of a 200 reply: server-sent events, unless a Content-Type header was added before.
+// Takes the bytes of `events`, and keeps them for as long as the client needs. The reply is
+// complete after the part that `is_last`.
 void exchange_stream(Exchange *exchange, Buffer *events, bool is_last);
 size_t exchange_unsent_bytes(const Exchange *exchange);

@@ -27,6 +27,17 @@ static int listener_bind(const struct addrinfo *address) {
     return -1;
 }
 
+bool address_is_loopback(const struct sockaddr *address) {
+    enum { MAPPED_START = 12 }; // of an IPv4 address inside one of IPv6
+    if (address->sa_family == AF_INET)
+        return ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr) >> IN_CLASSA_NSHIFT ==
+               IN_LOOPBACKNET;
+    if (address->sa_family != AF_INET6) return false;
+    const struct in6_addr *bytes = &((const struct sockaddr_in6 *)address)->sin6_addr;
+    return IN6_IS_ADDR_LOOPBACK(bytes) ||
+           (IN6_IS_ADDR_V4MAPPED(bytes) && bytes->s6_addr[MAPPED_START] == IN_LOOPBACKNET);
+}
+
 static bool listener_describe(Listener *listener, Error *error) {
     struct sockaddr_storage address = {0};
     socklen_t size = sizeof address;
@@ -40,8 +51,7 @@ static bool listener_describe(Listener *listener, Error *error) {
     }
     snprintf(listener->address, sizeof listener->address,
              address.ss_family == AF_INET6 ? "[%s]:%s" : "%s:%s", host, port);
-    listener->is_loopback = !strcmp(host, "::1") || text_starts_with(text_of(host), TEXT("127.")) ||
-                            text_starts_with(text_of(host), TEXT("::ffff:127."));
+    listener->is_loopback = address_is_loopback((struct sockaddr *)&address);
     return true;
 }
 

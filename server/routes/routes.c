@@ -27,7 +27,8 @@ typedef struct {
     const CallKind *of_model;
     LookupKind of_archive;
     const Dialect *dialect; // in whose shape it refuses, if not OpenAI's
-    enum { ACCESS_KEY, ACCESS_OPEN, ACCESS_ADMIN } access;
+    // ACCESS_MANAGE is for what changes the disk.
+    enum { ACCESS_KEY, ACCESS_OPEN, ACCESS_ADMIN, ACCESS_MANAGE } access;
 } Route;
 
 static bool refuse_for_stopping(ApiError *error) {
@@ -63,6 +64,9 @@ static Caller identify(const Routes *routes, const Exchange *exchange) {
     Caller caller = guard_identify(routes->guard, exchange_header(exchange, "Authorization"),
                                    exchange_header(exchange, "X-Api-Key"));
     caller.address_hash = exchange_address_hash(exchange);
+    caller.may_manage = caller.is_admin ||
+                        (!guard_has_keys(routes->guard, KEY_API) &&
+                         !guard_has_keys(routes->guard, KEY_ADMIN) && exchange_is_local(exchange));
     return caller;
 }
 
@@ -244,6 +248,17 @@ static bool check_key(const Guard *guard, const Route *route, const Caller *call
                              guard_has_keys(guard, KEY_ADMIN)
                                  ? ""
                                  : ", since there are several API keys; set one with --admin-key");
+    }
+    if (route && route->access == ACCESS_MANAGE && !caller->may_manage) {
+        bool is_known = caller->has_key || !guard_has_keys(guard, KEY_API);
+        bool has_admin = guard_has_keys(guard, KEY_ADMIN);
+        return api_error_set(error,
+                             caller->has_key || (is_known && !has_admin) ? STATUS_FORBIDDEN
+                                                                         : STATUS_UNAUTHORIZED,
+                             "invalid_api_key", "pulling and deleting models need the admin key%s",
+                             has_admin ? ""
+                                       : ", or a caller on loopback and a server without keys; "
+                                         "set one with --admin-key");
     }
     return caller->has_key || !guard_has_keys(guard, KEY_API) ||
            api_error_set(error, STATUS_UNAUTHORIZED, "invalid_api_key",
