@@ -85,14 +85,7 @@ static bool settings_note_addition(Settings *settings, const Setting *setting, E
 // Reads one flag with its value.
 static bool settings_read_flag(Settings *settings, Arguments *arguments, Error *error) {
     char spelling[MAX_FLAG_SIZE];
-    const char *argument = *arguments->next;
     Text flag = arguments_take_flag(arguments, spelling);
-    if (*argument != '-') {
-        if (settings->command != COMMAND_PULL || settings->hf_repo)
-            return error_set(error, ERROR_INVALID, "expected a flag, not '%.80s'", argument);
-        flag = TEXT("--hf-repo");
-        arguments->value = argument;
-    }
     Meaning meaning;
     if (!names_find_flag(flag, settings->command, &meaning, error)) return false;
     const Setting *setting = meaning.setting;
@@ -148,28 +141,66 @@ static bool settings_check_models(Settings *settings, Error *error) {
                          "there are %d models and %d of --alias; give one for each, or none",
                          settings->source_count, settings->alias_count);
     }
-    if (has_model || settings->models_dir || settings->config_file ||
-        settings->command == COMMAND_BENCH || settings->command == COMMAND_DEVICES)
-        return true;
-    return error_set(error, ERROR_INVALID, "name a model: pagoda %s%s",
-                     COMMANDS[settings->command].name, COMMANDS[settings->command].arguments);
+    settings->serves_downloads = settings->command == COMMAND_SERVE && !has_model &&
+                                 !settings->models_dir && !settings->config_file;
+    const CommandInfo *info = &COMMANDS[settings->command];
+    bool lacks_model = settings->command == COMMAND_PULL
+                           ? !has_model
+                           : settings->operand_count < info->least_operands;
+    return !lacks_model || error_set(error, ERROR_INVALID, "name a model: pagoda %s%s", info->name,
+                                     info->arguments);
+}
+
+// The operand of `serve` or `pull` stands for -m or -hf.
+static bool settings_read_operand(Settings *settings, const char *operand, Error *error) {
+    int most = COMMANDS[settings->command].most_operands;
+    if (most > 1 && settings->operand_count == most)
+        return error_set(error, ERROR_INVALID, "there are more than %d words; put them in quotes",
+                         most);
+    if (settings->operand_count == most || (most == 1 && settings->source_count))
+        return error_set(error, ERROR_INVALID, "expected a flag, not '%.80s'", operand);
+    settings->operands[settings->operand_count++] = operand;
+    if (settings->command == COMMAND_PULL) settings->hf_repo = operand;
+    if (settings->command != COMMAND_SERVE) return true;
+    if (!settings_name_model(settings, operand, error)) return false;
+    ModelSource *source = &settings->sources[settings->source_count++];
+    source->model = settings->model;
+    source->hf_repo = settings->hf_repo;
+    return true;
+}
+
+static bool settings_read_arguments(Settings *settings, Arguments *arguments, Error *error) {
+    bool takes_flags = true, ok = true;
+    while (ok && arguments->next < arguments->end) {
+        if (!takes_flags || **arguments->next != '-') {
+            ok = settings_read_operand(settings, *arguments->next++, error);
+        } else if (!strcmp(*arguments->next, "--")) {
+            takes_flags = false;
+            arguments->next++;
+        } else {
+            ok = settings_read_flag(settings, arguments, error);
+        }
+    }
+    return ok;
 }
 
 bool command_line_read(Settings *settings, int argc, char *const argv[], Error *error) {
     *settings = (Settings){.help = argc < 2};
-    for (int i = 1; i < argc; i++) {
+    for (int i = 1; i < argc && strcmp(argv[i], "--") != 0; i++) {
         settings->help |= !strcmp(argv[i], "--help") || !strcmp(argv[i], "-h");
         settings->version |= !strcmp(argv[i], "--version");
     }
-    bool has_command = argc > 1 && argv[1][0] != '-';
-    if (has_command && !names_find_command(argv[1], &settings->command, error)) return false;
+    Arguments arguments = {.next = argv + 1, .end = argv + argc};
+    if (argc > 1 && !strcmp(argv[1], "help")) {
+        settings->help = true;
+        arguments.next++;
+    }
+    bool has_command = arguments_have_value(&arguments);
+    if (has_command && !names_find_command(*arguments.next++, &settings->command, error))
+        return false;
     if (settings->help || settings->version) return true;
     if (!has_command) settings->command = COMMAND_SERVE;
-
-    Arguments arguments = {.next = argv + 1 + has_command, .end = argv + argc};
-    while (arguments.next < arguments.end) {
-        if (!settings_read_flag(settings, &arguments, error)) return false;
-    }
-    return settings_read_environment(settings, error) && settings_check_models(settings, error) &&
+    return settings_read_arguments(settings, &arguments, error) &&
+           settings_read_environment(settings, error) && settings_check_models(settings, error) &&
            settings_finish(settings, error);
 }

@@ -25,8 +25,9 @@ static void help_write_general(Buffer *out) {
                        "Usage: pagoda [COMMAND] [FLAGS]\n\n");
     for (Command command = COMMAND_SERVE; command < COMMAND_COUNT; command++)
         buffer_printf(out, "  %-10s%s\n", COMMANDS[command].name, COMMANDS[command].help);
+    buffer_printf(out, "  %-10s%s\n", "help", "Print this, or the flags of a command");
     buffer_printf(out, "\nFlags without a command mean 'serve'.\n"
-                       "'pagoda COMMAND --help' lists a command's flags. "
+                       "'pagoda help COMMAND' lists a command's flags. "
                        "'pagoda --version' prints the version.\n");
 }
 

@@ -89,7 +89,6 @@ static const LlamaFlag LLAMA_FLAGS[] = {
     {"--mirostat-* --dry-* --xtc-threshold --dynatemp-exp --adaptive-decay", LLAMA_IGNORED,
      LLAMA_VALUE},
 
-    {"--reasoning-format", LLAMA_REFUSED, LLAMA_VALUE, .neutral = "auto|deepseek"},
     {"--chat-template", LLAMA_REFUSED, .advice = "use --chat-template-file"},
     {"--reasoning-preserve --no-reasoning-preserve", LLAMA_REFUSED,
      .advice = "set the template's own variable with --chat-template-kwargs"},
@@ -98,8 +97,6 @@ static const LlamaFlag LLAMA_FLAGS[] = {
     {"-hff --hf-file -mu --model-url -dr --docker-repo", LLAMA_REFUSED,
      .advice = "use -hf OWNER/REPO:QUANT"},
     {"-mmu --mmproj-url", LLAMA_REFUSED, .advice = "download the file, and give it to --mmproj"},
-    {"-hft --hf-token", LLAMA_REFUSED, .advice = "set HF_TOKEN"},
-    {"--offline", LLAMA_REFUSED, .advice = "set HF_HUB_OFFLINE=1"},
     {"--log-prompts-dir", LLAMA_REFUSED, .advice = "use --log-prompts"},
     {"--samplers --sampler-seq --sampling-seq --lora-* "
      "--control-vector* --context-shift -sp --special --no-jinja --skip-chat-parsing "

@@ -34,8 +34,9 @@ static void nearest_consider(Nearest *nearest, Text typed, const char *known) {
 bool names_find_command(const char *name, Command *command, Error *error) {
     Nearest nearest = {0};
     for (*command = COMMAND_SERVE; *command < COMMAND_COUNT; ++*command) {
-        if (!strcmp(name, COMMANDS[*command].name)) return true;
-        nearest_consider(&nearest, text_of(name), COMMANDS[*command].name);
+        const CommandInfo *info = &COMMANDS[*command];
+        if (!strcmp(name, info->name) || !strcmp(name, info->short_name ?: info->name)) return true;
+        nearest_consider(&nearest, text_of(name), info->name);
     }
     return error_set(error, ERROR_INVALID, "unknown command '%.80s'; the nearest is '%s'", name,
                      nearest.name);

@@ -2,6 +2,7 @@
 
 #include <limits.h>
 #include <math.h>
+#include <unistd.h>
 
 #include "base/common.h"
 #include "config/draft_types.h"
@@ -20,6 +21,16 @@ bool settings_finish(Settings *settings, Error *error) {
            error_set(error, ERROR_INVALID, "%s and %s both name a model; give only one",
                      settings->model ? "--model" : "--hf-repo",
                      settings->shape ? "--shape" : "--hf-repo");
+}
+
+bool settings_name_model(Settings *settings, const char *typed, Error *error) {
+    if (!access(typed, F_OK)) {
+        settings->model = typed;
+        return true;
+    }
+    if (strchr("/.~", *typed)) return error_errno(error, "cannot open %s", typed);
+    settings->hf_repo = typed;
+    return true;
 }
 
 bool settings_load_alike(const Settings *first, const Settings *second) {

@@ -11,13 +11,23 @@
 typedef enum {
     COMMAND_NONE, // only with `help` or `version`
     COMMAND_SERVE,
+    COMMAND_RUN,
     COMMAND_PULL,
+    COMMAND_LIST,
+    COMMAND_PS,
+    COMMAND_STOP,
+    COMMAND_RM,
     COMMAND_BENCH,
     COMMAND_DEVICES,
     COMMAND_COUNT,
 } Command;
 
-enum { SETTING_MAX_COUNT = 128, SETTINGS_MAX_SOURCES = 32, SETTING_OVERRIDES_BYTES = 1024 };
+enum {
+    SETTING_MAX_COUNT = 192,
+    SETTINGS_MAX_SOURCES = 32,
+    SETTINGS_MAX_OPERANDS = 128,
+    SETTING_OVERRIDES_BYTES = 1024,
+};
 #define SETTING_AUTOMATIC_SIZE SIZE_MAX
 
 // One --lora on the command line.
@@ -45,9 +55,18 @@ typedef struct {
 typedef struct {
     Command command;
     bool help, version;
+    // The arguments that are no flags: a model and the words of a prompt for `run`, and models for
+    // `stop` and `rm`. Each of these commands has at least one.
+    const char *operands[SETTINGS_MAX_OPERANDS];
+    int operand_count;
 
     const char *model, *hf_repo, *shape; // at most one of the three is set
-    const char *alias, *chat_template_file;
+    bool serves_downloads;               // `serve` was given no model, folder or settings file
+    const char *hf_file, *hf_token;
+    const char *ollama_dir;      // Ollama's store; NULL means $OLLAMA_MODELS or its usual places
+    const char *ollama_registry; // NULL means Ollama's own
+    bool offline;
+    const char *alias, *chat_template, *chat_template_file;
     // What -m and -hf named. If there are several, the fields above name none.
     ModelSource sources[SETTINGS_MAX_SOURCES];
     int source_count, alias_count;
@@ -77,7 +96,8 @@ typedef struct {
     const char *api_key, *cors_origins, *allowed_hosts; // lists, with commas between the items
     const char *media_hosts, *media_path;               // the first as host_list.h says
     const char *api_key_file, *admin_key, *admin_key_file;
-    bool share_cache, no_ui;
+    const char *api_prefix; // such as "/llm", with no slash at its end
+    bool share_cache, no_ui, no_slots;
     int port, timeout_seconds, max_connections, max_queue;
     size_t request_memory_bytes;
     int sse_keepalive_seconds; // 0 or less sends none
@@ -87,7 +107,7 @@ typedef struct {
 
     // What a request gets for a field that it leaves out. A number that was not given is NAN.
     double sampling[SAMPLING_FIELD_COUNT], seed, max_tokens;
-    const char *template_variables, *reasoning;
+    const char *template_variables, *reasoning, *reasoning_format;
     int reasoning_budget;
     bool no_prefill_assistant;
     bool ignore_eos, auto_truncate;
@@ -108,7 +128,10 @@ typedef struct {
     unsigned draft_types; // as draft_types.h reads them
     int most_draft_count, forced_draft_count;
 
-    const char *url, *quality_file;
+    const char *url, *system_prompt;
+    bool verbose;
+
+    const char *quality_file;
     int prompt_tokens, generate_tokens, streams, stream_prompt_tokens, depth, rounds,
         quality_tokens;
     bool profile, json;
@@ -116,6 +139,9 @@ typedef struct {
 
 // Checks and completes settings once all have been stored.
 bool settings_finish(Settings *settings, Error *error);
+
+// Sets `model` or `hf_repo`, by what a user typed for a model: a path, or a reference to a hub.
+bool settings_name_model(Settings *settings, const char *typed, Error *error);
 
 // Whether one loaded model can serve both.
 bool settings_load_alike(const Settings *first, const Settings *second);

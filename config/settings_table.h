@@ -8,7 +8,9 @@ enum { SETTING_VARIABLE_SIZE = 64 };
 
 typedef struct {
     const char *name, *arguments, *help;
-    const char *note; // further lines of help, or NULL
+    const char *note;                  // further lines of help, or NULL
+    int least_operands, most_operands; // the arguments that are no flags
+    const char *short_name;            // or NULL
 } CommandInfo;
 
 typedef enum {

@@ -231,7 +231,7 @@ static void mistakes_are_named(void **state) {
         {{"", "--top-k", "1.5"}, "expected a whole number"},
         {{"", "--api-key", "a", "--api-key", "b"}, "given twice"},
         {{"", "bench", "--jinja"}, "unknown flag --jinja"},
-        {{"", "serve"}, "name a model"},
+        {{"", "run"}, "name a model"},
         {{"", "pull"}, "name a model"},
         {{"", "pull", "a/b", "c/d"}, "expected a flag, not 'c/d'"},
         {{"", "serve", "--prot", "1"}, "the nearest is --port"},
