@@ -112,8 +112,10 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class MockHub(ThreadingHTTPServer):
+    handler = Handler
+
     def __init__(self, files, certificate=None):
-        super().__init__(("127.0.0.1", 0), Handler)
+        super().__init__(("127.0.0.1", 0), self.handler)
         if certificate:  # its file, and that of its key
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(*certificate)
