@@ -4,6 +4,7 @@
 #include "base/arena.h"
 #include "base/buffer.h"
 #include "engine/media/picture.h"
+#include "engine/requests/sampler_order.h"
 #include "engine/text/line_limit.h"
 #include "kernels/ops/sampling.h"
 
@@ -19,6 +20,34 @@ typedef struct {
     float frequency; // taken from a token's logit for each time that it is in the answer
     float presence;  // taken once, if it is in the answer
 } Penalties;
+
+// DRY ("don't repeat yourself") penalizes a token that would go on with a repeat. If the last n
+// tokens have come before, and n is at least `allowed_length`, the token that followed them then
+// loses multiplier * base ^ (n - allowed_length).
+typedef struct {
+    float multiplier; // 0 turns it off
+    float base;       // below 1 means DRY_DEFAULT_BASE
+    int allowed_length;
+    int window; // how many of the last tokens it searches; -1 is all, and 0 turns it off
+    // No repeat reaches back over one of these, which have 1 to DRY_MAX_BREAKER_BYTES bytes.
+    const Text *breakers;
+    size_t breaker_count;
+    bool has_breakers; // or else they are a line break, a colon, a quote and an asterisk
+} Dry;
+
+#define DRY_DEFAULT_BASE 1.75
+enum { DRY_MAX_BREAKERS = 256, DRY_MAX_BREAKER_BYTES = 256 };
+
+// The cuts that only the host makes; Sampling has the devices' own. All zero cuts nothing.
+typedef struct {
+    // Keeps the tokens whose surprise is nearest to the expected one, up to this probability.
+    float typical_p;
+    float top_n_sigma; // keeps the logits within so many standard deviations of the highest
+    // XTC ("exclude top choices"): with this probability, it drops the tokens whose probability
+    // reaches the threshold, but for the least likely of them.
+    float xtc_probability, xtc_threshold;
+    int min_keep; // typical, top-p, min-p and XTC leave at least so many tokens
+} Cuts;
 
 typedef struct {
     int32_t token;
@@ -63,6 +92,15 @@ typedef struct {
     size_t second_part;   // where the second text starts, if the prompt is a pair
     size_t pooling_start; // the first token that the mean counts, or that is taken as the first
     Penalties penalties;
+    Dry dry;
+    Cuts cuts;
+    SamplerOrder samplers;
+    // With `sampling.logprobs`, a drawn token's Sample has the log probabilities that it was drawn
+    // with, after all steering and samplers, and lists only tokens that could have been drawn.
+    bool reports_final_probabilities;
+    int min_tokens;        // no end token, stop token or stop string ends a shorter answer
+    const Text *bad_words; // the answer never has their tokens, with or without a space before
+    size_t bad_word_count;
     const TokenBias *biases;
     size_t bias_count;
     // GBNF that the answer has to follow, or empty. While the grammar does not let the answer end,
