@@ -461,10 +461,27 @@ static bool media_path_check(const char *path, Error *error) {
            error_set(error, ERROR_INVALID, "--media-path: %s is not a folder", path);
 }
 
-static bool catalog_fill(Catalog *catalog, Buffer *line_list, Error *error) {
+static bool catalog_copy_lines(Catalog *catalog, const Catalog *previous, Error *error) {
+    Arena *arena = &catalog->arena;
+    for (size_t i = 0; i < BUFFER_COUNT(&previous->lines, FileLine); i++) {
+        FileLine line = BUFFER_ITEMS(&previous->lines, FileLine)[i];
+        const char **texts[] = {&line.section, &line.key, &line.value};
+        for (size_t j = 0; j < COUNT_OF(texts); j++) {
+            if (*texts[j] && !(*texts[j] = arena_copy(arena, text_of(*texts[j]))))
+                return error_memory(error);
+        }
+        buffer_append(&catalog->lines, &line, sizeof line);
+    }
+    return !catalog->lines.failed || error_memory(error);
+}
+
+static bool catalog_fill(Catalog *catalog, const Catalog *previous, Error *error) {
     const Settings *settings = &catalog->settings;
     const char *path = settings->config_file;
-    if (path && !file_read(path, &catalog->arena, line_list, error)) return false;
+    Buffer *line_list = &catalog->lines;
+    if (previous ? !catalog_copy_lines(catalog, previous, error)
+                 : path && !file_read(path, &catalog->arena, line_list, error))
+        return false;
     const FileLine *lines = BUFFER_ITEMS(line_list, FileLine);
     size_t count = BUFFER_COUNT(line_list, FileLine);
     if (count && !catalog_apply_common(catalog, lines, count, error))
@@ -485,31 +502,34 @@ static bool catalog_fill(Catalog *catalog, Buffer *line_list, Error *error) {
     return catalog_read_variables(catalog, error);
 }
 
-static Catalog *catalog_create(const Settings *command_line, bool keeps_commas, Error *error) {
+static Catalog *catalog_create(const Settings *command_line, const Catalog *previous,
+                               bool keeps_commas, Error *error) {
     Catalog *catalog = malloc(sizeof *catalog);
     if (!catalog) {
         error_memory(error);
         return NULL;
     }
-    *catalog = (Catalog){*command_line, .keeps_commas = keeps_commas, .reference_count = 1};
-    Buffer lines = {0};
-    bool ok = catalog_fill(catalog, &lines, error);
-    buffer_free(&lines);
-    if (ok) return catalog;
+    *catalog = (Catalog){*command_line, .command_line = command_line, .keeps_commas = keeps_commas,
+                         .reference_count = 1};
+    if (catalog_fill(catalog, previous, error)) return catalog;
     catalog_release(catalog);
     return NULL;
 }
 
 // A stored file may have commas inside its names, as in "Qwen, small" and "Qwen, large".
 Catalog *catalog_load(const Settings *command_line, Error *error) {
-    Catalog *catalog = catalog_create(command_line, false, error);
+    Catalog *catalog = catalog_create(command_line, NULL, false, error);
     if (catalog || !command_line->config_file || error->kind != ERROR_INVALID) return catalog;
-    catalog = catalog_create(command_line, true, &(Error){0});
+    catalog = catalog_create(command_line, NULL, true, &(Error){0});
     if (catalog)
         log_warning("each alias in the settings file is one name, commas and all; as lists they "
                     "fail: %s",
                     error->message);
     return catalog;
+}
+
+Catalog *catalog_rescan(const Catalog *catalog, Error *error) {
+    return catalog_create(catalog->command_line, catalog, catalog->keeps_commas, error);
 }
 
 Catalog *catalog_retain(Catalog *catalog) {
@@ -520,6 +540,7 @@ Catalog *catalog_retain(Catalog *catalog) {
 void catalog_release(Catalog *catalog) {
     if (!catalog || --catalog->reference_count) return;
     buffer_free(&catalog->entry_list);
+    buffer_free(&catalog->lines);
     arena_free(&catalog->arena);
     free(catalog);
 }

@@ -169,6 +169,13 @@ bool slots_use_catalog(Slots *slots, Catalog *catalog, Error *error) {
     return true;
 }
 
+bool slots_rescan(Slots *slots, Error *error) {
+    Catalog *catalog = catalog_rescan(slots->catalog, error);
+    bool ok = catalog && slots_use_catalog(slots, catalog, error);
+    catalog_release(catalog);
+    return ok;
+}
+
 // ---- Opening and closing ----
 
 // The host tier is no larger than a pool whose size was given: its user wants memory bounded.

@@ -26,6 +26,8 @@ bool slots_open(Slots *slots, uv_loop_t *loop, Catalog *catalog, Error *error);
 // A model whose settings are the same stays as it is; others finish their requests and close. After
 // a failure nothing has changed.
 bool slots_use_catalog(Slots *slots, Catalog *catalog, Error *error);
+// Takes in the models that were added or removed, before it returns.
+bool slots_rescan(Slots *slots, Error *error);
 
 // Tells each slot what the others claim of each place, for when it next opens.
 void slots_share_places(Slots *slots);
