@@ -140,7 +140,7 @@ static void probe_thinking(Probe *probe) {
                       "[{'type': 'thinking', 'thinking': 'THOUGHT_PROBE'}]}]}");
     // A template that expects text prints the whole list, with its keys.
     traits->wants_thinking_part = !traits->reasoning_key && strstr(parts, "THOUGHT_PROBE") &&
-                                  !strstr(parts, "thinking': ") && !strstr(parts, "thinking\": ");
+                                  !strstr(parts, "thinking': ") && !strstr(parts, "thinking\":");
 }
 
 // ---- The format ----

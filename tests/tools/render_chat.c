@@ -2,10 +2,12 @@
 //
 // Reads a JSON array of cases from standard input. A case has "model" or "template" (paths) or
 // both, and the members of a ChatInput. Writes one line of JSON for each: "text", "origins" (a 0 or
-// 1 for each byte) and "knows_developer", or else "error" and "kind".
+// 1 for each byte) and "knows_developer", or else "error" and "kind". A case that has "go_template"
+// (a source) gets its translation as "text".
 #include <stdio.h>
 
 #include "engine/text/chat.h"
+#include "engine/text/go_template.h"
 #include "tests/support/small_tokenizer.h"
 
 static const char *path_of(const Json *test, const char *key) {
@@ -31,8 +33,11 @@ static cJSON *run(const Json *test) {
     cJSON *result = cJSON_CreateObject();
     ChatPrompt prompt = {0};
     Error error;
-    ChatTemplate *chat = load(test, &error);
-    if (chat && chat_template_render(chat, &input, &prompt, &error)) {
+    const Json *go_template = json_get(test, "go_template");
+    ChatTemplate *chat = go_template ? NULL : load(test, &error);
+    if (go_template && go_template_to_jinja(json_text(go_template), &prompt.text, &error)) {
+        json_add_text(result, "text", buffer_text(&prompt.text));
+    } else if (chat && chat_template_render(chat, &input, &prompt, &error)) {
         for (size_t i = 0; i < prompt.from_user.size; i++)
             prompt.from_user.data[i] = prompt.from_user.data[i] ? '1' : '0';
         json_add_text(result, "text", buffer_text(&prompt.text));

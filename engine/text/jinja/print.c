@@ -214,6 +214,14 @@ static Value format_argument(Jinja *jinja, Value values, size_t index) {
     return values.items[index];
 }
 
+// The blanks come first, or last if the width is negative.
+static void append_padded(Jinja *jinja, Value *result, Value text, int64_t width) {
+    int64_t length = width ? (int64_t)jinja_length(jinja, text) : 0;
+    for (int64_t i = length; i < width; i++) jinja_append_text(jinja, result, TEXT(" "), false);
+    jinja_append(jinja, result, text);
+    for (int64_t i = -length; i > width; i--) jinja_append_text(jinja, result, TEXT(" "), false);
+}
+
 Value jinja_format_percent(Jinja *jinja, Value format, Value values) {
     if (values.kind != VALUE_TUPLE) {
         Value only = values;
@@ -224,17 +232,21 @@ Value jinja_format_percent(Jinja *jinja, Value format, Value values) {
     size_t used_count = 0;
     for (size_t at;
          (at = jinja_find(jinja, format.text, TEXT("%"), SIDE_LEFT)) != JINJA_NOT_FOUND;) {
-        Text field = text_slice(format.text, at, MIN(at + 2, format.text.size));
+        bool has_width =
+            text_starts_with(text_slice(format.text, at, format.text.size), TEXT("%*s"));
+        Text field = text_slice(format.text, at, MIN(at + 2 + has_width, format.text.size));
         jinja_append(jinja, &result, jinja_substring(format, 0, at + text_is(field, "%%")));
         format = jinja_substring(format, at + field.size, format.text.size);
         if (text_is(field, "%%")) continue;
-        if (!text_is(field, "%s") && !text_is(field, "%d") && !text_is(field, "%r"))
-            jinja_unsupported(jinja, "format", field);
+        if (!text_is_listed(field, "%s|%*s|%d|%r", '|')) jinja_unsupported(jinja, "format", field);
+        int64_t width =
+            has_width ? jinja_expect_integer(jinja, format_argument(jinja, values, used_count++))
+                      : 0;
         Value value = format_argument(jinja, values, used_count++);
         if (text_is(field, "%d"))
             value = jinja_integer(jinja_expect_integer(jinja, value), value.from_user);
         if (text_is(field, "%r")) value = to_representation(jinja, value);
-        jinja_append(jinja, &result, jinja_to_string(jinja, value));
+        append_padded(jinja, &result, jinja_to_string(jinja, value), width);
     }
     if (used_count < values.count) jinja_fail(jinja, "the format has too many arguments");
     jinja_append(jinja, &result, format);
