@@ -10,6 +10,7 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/common.h"
@@ -294,19 +295,25 @@ static Text reader_architecture(Reader *reader) {
     return TEXT("");
 }
 
-bool gguf_is_drafter(const char *path, const RemoteFiles *remote) {
+void gguf_peek_architecture(const char *path, const RemoteFiles *remote,
+                            char name[GGUF_ARCHITECTURE_SIZE]) {
     Error ignored;
+    *name = 0;
     Loader *loader = loader_create(&ignored);
-    if (!loader) return false;
+    if (!loader) return;
     loader->remote = remote;
     WeightFile file;
     Reader reader = {.loader = loader, .file = &file, .error = &ignored};
-    Text name =
+    Text stated =
         loader_open_file(loader, path, &file, &ignored) ? reader_architecture(&reader) : TEXT("");
-    bool is_drafter =
-        text_is(name, "eagle3") || text_is(name, "dflash") || text_is(name, "gemma4-assistant");
+    snprintf(name, GGUF_ARCHITECTURE_SIZE, "%.*s", TEXT_ARGS(stated));
     checkpoint_close(&loader->checkpoint);
-    return is_drafter;
+}
+
+bool gguf_is_drafter(const char *path, const RemoteFiles *remote) {
+    char name[GGUF_ARCHITECTURE_SIZE];
+    gguf_peek_architecture(path, remote, name);
+    return text_is_listed(text_of(name), "eagle3|dflash|gemma4-assistant", '|');
 }
 
 // ---- Split models ----

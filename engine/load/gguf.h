@@ -3,6 +3,8 @@
 
 #include "engine/load/loader.h"
 
+enum { GGUF_ARCHITECTURE_SIZE = 64 };
+
 // A file's name, taken apart. A part of a split model is named STEM-00002-of-00003.gguf.
 typedef struct {
     Text stem;
@@ -18,8 +20,10 @@ char *gguf_part_path(Arena *arena, const GgufName *name, int part);
 bool gguf_is_model(const char *path);
 // Whether the name is that of a vision projector: a whole GGUF file with "mmproj" in it.
 bool gguf_is_projector(const char *path);
-// Whether the file's header names a drafter's architecture. False if it cannot be read. `remote`
-// may be NULL.
+// Reads only the start of the header. `name` is empty if that fails. `remote` may be NULL.
+void gguf_peek_architecture(const char *path, const RemoteFiles *remote,
+                            char name[GGUF_ARCHITECTURE_SIZE]);
+// Whether that is a drafter's architecture.
 bool gguf_is_drafter(const char *path, const RemoteFiles *remote);
 // Reads one file, whether it is whole or a part.
 bool gguf_read(Loader *loader, const WeightFile *file, const Json **metadata, Error *error);

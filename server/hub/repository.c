@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/common.h"
-#include "server/hub/variables.h"
+#include "config/hub_variables.h"
 
 enum {
     HUB_DEFAULT_STALL_SECONDS = 30,
@@ -64,11 +64,7 @@ bool hub_repository_open(HubRepository *repository, Text name, Error *error) {
         return error_set(error, ERROR_INVALID, "\"%.*s\" is not of the form OWNER/REPO[:QUANT]",
                          TEXT_ARGS(name));
     }
-    const char *caches =
-        hub_path_variable(arena, "XDG_CACHE_HOME", hub_home(arena, TEXT("")), ".cache");
-    const char *home = hub_path_variable(arena, "HF_HOME", caches, "huggingface");
-    const char *cache = hub_path_variable(
-        arena, hub_first_set("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"), home, "hub");
+    const char *home = hub_own_folder(arena), *cache = hub_cache_folder(arena);
     if (!cache) return error_set(error, ERROR_INVALID, "set HOME or HF_HOME to hold the downloads");
 
     Text endpoint = text_of(hub_variable("HF_ENDPOINT", "https://huggingface.co"));

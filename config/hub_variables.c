@@ -1,4 +1,4 @@
-#include "server/hub/variables.h"
+#include "config/hub_variables.h"
 
 #include <pwd.h>
 #include <stdlib.h>
@@ -65,4 +65,17 @@ const char *hub_path_variable(Arena *arena, const char *name, const char *parent
     const char *expanded = path.failed ? NULL : arena_copy(arena, buffer_text(&path));
     buffer_free(&path);
     return expanded;
+}
+
+const char *hub_user_caches(Arena *arena) {
+    return hub_path_variable(arena, "XDG_CACHE_HOME", hub_home(arena, TEXT("")), ".cache");
+}
+
+const char *hub_own_folder(Arena *arena) {
+    return hub_path_variable(arena, "HF_HOME", hub_user_caches(arena), "huggingface");
+}
+
+const char *hub_cache_folder(Arena *arena) {
+    return hub_path_variable(arena, hub_first_set("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"),
+                             hub_own_folder(arena), "hub");
 }

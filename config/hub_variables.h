@@ -16,3 +16,10 @@ const char *hub_home(Arena *arena, Text user);
 // `parent`. NULL if `parent` is, too.
 const char *hub_path_variable(Arena *arena, const char *name, const char *parent,
                               const char *child);
+
+// These are NULL if there is no home folder.
+// $XDG_CACHE_HOME, or ~/.cache.
+const char *hub_user_caches(Arena *arena);
+// $HF_HOME, which holds the token and, as a rule, the cache.
+const char *hub_own_folder(Arena *arena);
+const char *hub_cache_folder(Arena *arena);
