@@ -31,6 +31,9 @@ static void writer_emit(const Writer *writer, Event event) {
 
 // `text` is what the token adds to the answer.
 static void writer_add_token(const Writer *writer, ScoredToken token, Text text) {
+    // The engine lists more for `prompt_logprobs`.
+    const Sampling *sampling = &writer->answer->reply.query->request.sampling;
+    token.sample.top_count = MIN(token.sample.top_count, sampling->top_count);
     token.offset = writer->strand->next_offset;
     writer->strand->next_offset += text_character_count(text);
     buffer_append(&writer->choice->tokens, &token, sizeof token);
@@ -52,16 +55,54 @@ static void writer_add_samples(const Writer *writer) {
     }
 }
 
+static void writer_add_token_ids(const Writer *writer) {
+    const Buffer *samples = &writer->strand->progress.samples;
+    for (size_t i = 0; i < BUFFER_COUNT(samples, Sample); i++)
+        buffer_append(&writer->choice->token_ids, &BUFFER_ITEMS(samples, Sample)[i].token,
+                      sizeof(int32_t));
+}
+
 // ---- The parts of an answer ----
 
 // A stream's tokens go out with it.
 static void writer_add_content(const Writer *writer, Text text) {
-    Buffer *tokens = &writer->choice->tokens;
+    Buffer *tokens = &writer->choice->tokens, *ids = &writer->choice->token_ids;
     buffer_append_text(&writer->choice->content, text);
-    if (!writer->answer->reply.query->stream || !(text.size || tokens->size)) return;
-    writer_emit(writer, (Event){EVENT_TEXT, .text = text, BUFFER_ITEMS(tokens, ScoredToken),
-                                BUFFER_COUNT(tokens, ScoredToken)});
+    if (!writer->answer->reply.query->stream || !(text.size || tokens->size || ids->size)) return;
+    writer_emit(writer,
+                (Event){EVENT_TEXT, .text = text, BUFFER_ITEMS(tokens, ScoredToken),
+                        BUFFER_COUNT(tokens, ScoredToken), .token_ids = token_list_of(ids)});
     buffer_truncate(tokens, 0);
+    buffer_truncate(ids, 0);
+}
+
+// In the content a thought gets its opening marker even where the prompt had that, since clients
+// look for it. One that goes on from a prefill has it already.
+static void writer_add_reasoning(const Writer *writer, Text text) {
+    const Query *query = writer->answer->reply.query;
+    Strand *strand = writer->strand;
+    // A thought that is not wanted is closed at once, but its marker's token may go on.
+    if (conversation_forbids_thinking(query)) return;
+    ThinkingPlace place =
+        writer->answer->dialect->has_thinking_place ? query->thinking_place : THINKING_APART;
+    strand->has_thought = true;
+    if (place != THINKING_IN_CONTENT) {
+        buffer_append_text(&writer->choice->reasoning, text);
+        writer_emit(writer, (Event){EVENT_REASONING, .text = text});
+    }
+    if (place == THINKING_APART) return;
+    if (!strand->is_thought_open && !query->has_prefill)
+        writer_add_content(writer, query->plan.format.thinking.opening);
+    strand->is_thought_open = true;
+    writer_add_content(writer, text);
+}
+
+static void writer_close_thought(const Writer *writer) {
+    if (!writer->strand->is_thought_open) return;
+    const ThinkingMarkers *markers = &writer->answer->reply.query->plan.format.thinking;
+    writer->strand->is_thought_open = false;
+    writer_add_content(writer, markers->closing);
+    if (turn_has_headers(markers)) writer_add_content(writer, markers->content_opening);
 }
 
 // The model's own id is kept if it will do, because the next prompt then repeats what it wrote.
@@ -100,11 +141,9 @@ static void writer_add_to_call(const Writer *writer, const TurnPiece *piece) {
 
 static void writer_add_piece(void *context, const TurnPiece *piece) {
     const Writer *writer = context;
+    if (piece->kind != TURN_REASONING) writer_close_thought(writer);
     if (piece->kind == TURN_REASONING) {
-        // A thought that is not wanted is closed at once, but its marker's token may go on.
-        if (conversation_forbids_thinking(writer->answer->reply.query)) return;
-        buffer_append_text(&writer->choice->reasoning, piece->text);
-        writer_emit(writer, (Event){EVENT_REASONING, .text = piece->text});
+        writer_add_reasoning(writer, piece->text);
     } else if (piece->kind == TURN_CONTENT) {
         writer_add_content(writer, piece->text);
     } else {
@@ -193,9 +232,15 @@ static bool strand_has_output(const Strand *strand) {
     return strand->progress.finish || strand->progress.samples.size || strand->progress.text.size;
 }
 
+// The first report is of what the cache had, before anything was computed.
 static void writer_report_progress(const Writer *writer) {
     Strand *strand = writer->strand;
     const Progress *progress = &strand->progress;
+    if (!strand->reported_count && progress->cached_count < progress->computed_count) {
+        PromptProgress start = {strand->prompt_size, progress->cached_count,
+                                progress->cached_count};
+        writer_emit(writer, (Event){EVENT_PROGRESS, .progress = start});
+    }
     strand->reported_count = MIN(progress->computed_count, strand->prompt_size);
     double until = progress->first_token_seconds ? progress->first_token_seconds : clock_seconds();
     PromptProgress report = {strand->prompt_size, progress->cached_count, strand->reported_count,
@@ -216,16 +261,24 @@ static void writer_take_output(Writer *writer) {
         text = text_slice(text, text_starts_with(text, TEXT(" ")), text.size);
     strand->has_begun |= query->echo || progress->text.size;
     if (query->request.sampling.logprobs) writer_add_samples(writer);
+    if (query->reports_token_ids) writer_add_token_ids(writer);
     writer_count_thinking(writer);
     if (progress->finish == FINISH_LENGTH) turn_parser_mark_cut(strand->parser);
     bool ok = turn_parser_feed(strand->parser, text, progress->finish, writer_add_piece, writer);
+    if (progress->finish && !strand->may_think) writer_close_thought(writer);
     writer_add_content(writer, TEXT(""));
 
-    const Choice *choice = writer->choice;
+    Choice *choice = writer->choice;
     writer->out->failed |= !ok || choice->reasoning.failed || choice->content.failed ||
-                           choice->calls.failed || choice->tokens.failed;
+                           choice->calls.failed || choice->tokens.failed ||
+                           choice->token_ids.failed;
     buffer_truncate(&progress->text, 0);
     buffer_truncate(&progress->samples, 0);
+    if (query->has_prompt_logprobs && !choice->prompt_samples.size) {
+        buffer_free(&choice->prompt_samples);
+        choice->prompt_samples = progress->prompt_samples;
+        progress->prompt_samples = (Buffer){0};
+    }
     buffer_free(&progress->prompt_samples);
 }
 
@@ -266,6 +319,7 @@ bool answer_open(Answer *answer, const Buffer *prompts, Arena *arena) {
                                       .parser = turn_parser_create(&query->plan),
                                       .may_think = query->plan.thinking != THINKING_NEVER};
         if (!answer->strands[i].parser) return false;
+        reply->choices[i].prompt = token_list_of(prompt);
     }
     return true;
 }
@@ -281,7 +335,7 @@ Usage answer_usage(const Answer *answer) {
         usage.generated_count += progress->generated_count;
         usage.drafted_count += progress->drafted_count;
         usage.kept_draft_count += progress->kept_draft_count;
-        if (reply->choices[i].reasoning.size) usage.reasoning_count += strand->thinking_count;
+        if (strand->has_thought) usage.reasoning_count += strand->thinking_count;
         if (!progress->first_token_seconds) continue;
         start = fmin(start, progress->start_seconds);
         first = fmin(first, progress->first_token_seconds);
@@ -321,7 +375,8 @@ size_t answer_sample_count(const Answer *answer) {
 }
 
 static size_t choice_held_bytes(const Choice *choice) {
-    size_t bytes = choice->reasoning.size + choice->content.size + choice->calls.size;
+    size_t bytes =
+        choice->reasoning.size + choice->content.size + choice->calls.size + choice->token_ids.size;
     const ToolCall *calls = BUFFER_ITEMS(&choice->calls, ToolCall);
     for (size_t i = 0; i < BUFFER_COUNT(&choice->calls, ToolCall); i++)
         bytes += calls[i].name.size + calls[i].arguments.size;
@@ -330,7 +385,11 @@ static size_t choice_held_bytes(const Choice *choice) {
 
 size_t answer_write_bytes(const Answer *answer) {
     const Reply *reply = &answer->reply;
-    const Sampling *sampling = &reply->query->request.sampling;
+    const Query *query = reply->query;
+    const Sampling *sampling = &query->request.sampling;
+    size_t prompt_token_bytes =
+        (size_t)(query->echo + query->reports_token_ids + query->is_verbose) * TOKEN_BYTES +
+        (query->has_prompt_logprobs ? (size_t)(query->prompt_top_count + 1) * LOGPROB_BYTES : 0);
     bool is_complete = answer_is_complete(answer);
     size_t bytes = EVENT_BYTES, count = answer_sample_count(answer);
     for (size_t i = 0; i < reply->choice_count; i++) {
@@ -338,9 +397,9 @@ size_t answer_write_bytes(const Answer *answer) {
         if (!is_complete) continue;
         bytes += EVENT_BYTES + choice_held_bytes(&reply->choices[i]);
         count += BUFFER_COUNT(&reply->choices[i].tokens, ScoredToken);
-        if (reply->query->echo) bytes += answer->strands[i].prompt_size * TOKEN_BYTES;
+        bytes += answer->strands[i].prompt_size * prompt_token_bytes;
     }
-    const Json *repeated = is_complete ? reply->query->repeated : NULL;
+    const Json *repeated = is_complete ? query->repeated : NULL;
     for (size_t i = 0; repeated && i < repeated->count; i++) bytes += repeated->items[i].text.size;
     return bytes +
            count * (sampling->logprobs ? (sampling->top_count + 1) * LOGPROB_BYTES : TOKEN_BYTES);
@@ -352,13 +411,15 @@ size_t answer_held_bytes(const Answer *answer) {
         const Choice *choice = &answer->reply.choices[i];
         const Progress *progress = &answer->strands[i].progress;
         bytes += choice_held_bytes(choice) + choice->tokens.capacity + progress->text.capacity +
-                 progress->samples.capacity + progress->prompt_samples.size;
+                 progress->samples.capacity + progress->prompt_samples.size +
+                 choice->prompt_samples.size;
     }
     return bytes;
 }
 
 void answer_write(Answer *answer, Buffer *out) {
-    const Reply *reply = &answer->reply;
+    Reply *reply = &answer->reply;
+    if (reply->query->timings_per_token) reply->usage = answer_usage(answer);
     for (size_t i = 0; i < reply->choice_count; i++) {
         Writer writer = {answer, i, &answer->strands[i], &reply->choices[i], out};
         if (writer.choice->ending) continue;
@@ -384,6 +445,8 @@ static void choice_free(Choice *choice) {
     buffer_free(&choice->content);
     buffer_free(&choice->calls);
     buffer_free(&choice->tokens);
+    buffer_free(&choice->token_ids);
+    buffer_free(&choice->prompt_samples);
 }
 
 void answer_free(Answer *answer) {

@@ -17,6 +17,8 @@ typedef struct {
     bool may_think;        // the marker that closes thinking has not come yet
     size_t thinking_count; // the tokens until it does
     Buffer thinking_tail;  // their last few bytes
+    bool has_thought;      // there was text in them
+    bool is_thought_open; // the content has a thought's opening marker, and not yet its closing one
 } Strand;
 
 // The caller fills the first group, the reply up to its id, and leaves the rest zero.

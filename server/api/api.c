@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/common.h"
 #include "server/api/conversation.h"
 
 bool api_error_set(ApiError *error, Status status, const char *code, const char *format, ...) {
@@ -39,6 +40,14 @@ bool api_error_memory(ApiError *error) {
     return api_error_from(error, &cause, "");
 }
 
+bool api_error_add_counts(ApiError *error, const Error *cause, size_t prompt_count,
+                          int context_size) {
+    if (cause->kind != ERROR_CONTEXT_FULL) return false;
+    error->prompt_count = prompt_count;
+    error->context_size = context_size;
+    return false;
+}
+
 Query query_create(const Defaults *defaults, uint64_t seed, int32_t vocabulary_size) {
     Query query = {.vocabulary_size = vocabulary_size,
                    .template_variables = defaults->template_variables,
@@ -46,6 +55,7 @@ Query query_create(const Defaults *defaults, uint64_t seed, int32_t vocabulary_s
                    .opens_new_turn = defaults->opens_new_turn,
                    .rules.parallel = true,
                    .thinking_budget = defaults->reasoning_budget,
+                   .thinking_place = defaults->thinking_place,
                    .prompt_count = 1,
                    .choice_count = 1,
                    .request = defaults->request,
@@ -96,10 +106,11 @@ bool query_read(Query *query, const Dialect *dialect, const Json *body, Arena *a
 
 bool query_limit_logprobs(Query *query, size_t prompt_count, ApiError *error) {
     Request *request = &query->request;
-    if (!request->sampling.logprobs) return true;
-    size_t room = QUERY_MAX_LOGPROBS / (request->sampling.top_count + 1) / query->choice_count;
-    size_t echoed = query->echo ? prompt_count : 0;
-    if (echoed + query->prompt_count > room) {
+    if (!request->sampling.logprobs && !query->has_prompt_logprobs) return true;
+    int top_count = MAX(request->sampling.top_count, query->prompt_top_count);
+    size_t room = QUERY_MAX_LOGPROBS / (top_count + 1) / query->choice_count;
+    size_t scored = request->score_prompt ? prompt_count : 0;
+    if (scored + query->prompt_count > room) {
         Error cause;
         error_set(&cause, ERROR_INVALID,
                   "the reply would hold more than %d log probabilities; ask for fewer prompts, "
@@ -107,7 +118,8 @@ bool query_limit_logprobs(Query *query, size_t prompt_count, ApiError *error) {
                   QUERY_MAX_LOGPROBS);
         return api_error_from(error, &cause, "logprobs");
     }
-    int most = (int)((room - echoed) / query->prompt_count);
+    if (!request->sampling.logprobs) return true;
+    int most = (int)((room - scored) / query->prompt_count);
     if (request->max_tokens < 0 || request->max_tokens > most) request->max_tokens = most;
     return true;
 }

@@ -35,6 +35,9 @@ typedef struct {
     const char *code; // "context_length_exceeded"
     char param[96];   // the field at fault, as in "messages[2].role", or empty
     Error cause;
+    // Of a prompt that is too long, or else 0. It may have more tokens than were counted.
+    size_t prompt_count;
+    int context_size;
 } ApiError;
 
 // ---- The query ----
@@ -86,6 +89,7 @@ typedef struct {
     Text reasoning_effort; // the client's word, or empty
     Thinking thinking;
     int thinking_budget; // in tokens; negative for no limit
+    ThinkingPlace thinking_place;
 
     // Without a conversation, one or more prompts.
     const RawPrompt *prompts;
@@ -97,6 +101,13 @@ typedef struct {
     bool stream, include_usage;
     bool echo;       // each answer starts with its prompt
     bool count_only; // nothing is generated: write_whole gets no choices, only the prompt's count
+
+    bool reports_token_ids;   // choices and events have their `token_ids`
+    bool has_n_probs;         // log probabilities were asked for in llama-server's way
+    bool has_prompt_logprobs; // choices have their `prompt_samples`; never in a stream
+    int prompt_top_count;     // the likeliest tokens that the reply lists for each of those
+    bool timings_per_token;   // the reply's `usage` is kept up to date for each event
+    bool is_verbose;          // the reply shows its prompt
 
     bool truncates;     // a prompt that does not fit is cut, and not refused
     bool was_truncated; // prompt_build sets these two for a prompt with an `infill`
@@ -132,6 +143,9 @@ typedef struct {
     Buffer tokens; // ScoredToken, if log probabilities were asked for and nothing is streamed
     Ending ending;
     Text stop; // with ENDING_STOP_TEXT
+    TokenList prompt;
+    Buffer prompt_samples; // a Sample for each of its tokens but the first, if the query asks
+    Buffer token_ids;      // int32_t, with the end token, if the query asks and nothing is streamed
 } Choice;
 
 // Of the whole reply. A prompt counts once, however many answers it has.
@@ -175,7 +189,7 @@ typedef enum {
     EVENT_START,
     EVENT_PROGRESS,  // through the prompt, if request.report_prompt is set
     EVENT_REASONING, // more reasoning
-    EVENT_TEXT,      // more content; empty only if there are `tokens`
+    EVENT_TEXT,      // more content; empty only if there are `tokens` or `token_ids`
     EVENT_CALL,      // a tool call begins: its id and name are whole
     EVENT_ARGUMENTS, // more of its arguments
     EVENT_FINISH,    // the choice has its `ending`
@@ -198,6 +212,7 @@ typedef struct {
     size_t call_index;
     PromptProgress progress; // EVENT_PROGRESS
     const ApiError *error;   // EVENT_ERROR
+    TokenList token_ids;     // EVENT_TEXT: those generated since the last one, if the query asks
 } Event;
 
 typedef struct {
@@ -210,6 +225,8 @@ typedef struct {
     // Appends a reply that is not streamed, once all of its choices have ended.
     void (*write_whole)(const Reply *reply, Buffer *out);
     void (*write_error)(const ApiError *error, Buffer *out);
+    // It follows the query's `thinking_place`, and so takes reasoning and text in any order.
+    bool has_thinking_place;
 } Dialect;
 
 // These return false, like error_set. api_error_from picks status and code by the kind of cause.
@@ -217,6 +234,9 @@ bool api_error_set(ApiError *error, Status status, const char *code, const char 
     __attribute__((format(printf, 4, 5)));
 bool api_error_from(ApiError *error, const Error *cause, const char *param);
 bool api_error_memory(ApiError *error);
+// After api_error_from. It does nothing unless the cause is a full context.
+bool api_error_add_counts(ApiError *error, const Error *cause, size_t prompt_count,
+                          int context_size);
 
 // An object, or NULL.
 const Json *api_parse_body(Text body, Arena *arena, ApiError *error);
@@ -235,7 +255,7 @@ bool query_read(Query *query, const Dialect *dialect, const Json *body, Arena *a
 // then empty. The request's salt is left to the caller. False if memory runs out.
 bool query_keep(Query *query, Arena *arena);
 // Holds a reply with log probabilities to QUERY_MAX_LOGPROBS of them, by lowering the limit on its
-// answers' tokens. Refuses it if the `prompt_count` tokens that it echoes leave no room.
+// answers' tokens. Refuses it if the `prompt_count` tokens that it scores leave no room.
 bool query_limit_logprobs(Query *query, size_t prompt_count, ApiError *error);
 // The field to blame for a prompt, or a grammar, that is refused.
 const char *query_prompt_field(const Query *query);

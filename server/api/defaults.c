@@ -155,6 +155,11 @@ bool model_defaults_check(const ModelDefaults *model_defaults, const Settings *s
     return true;
 }
 
+ThinkingPlace thinking_place_of(const char *reasoning_format) {
+    if (!strcasecmp(reasoning_format, "none")) return THINKING_IN_CONTENT;
+    return strcasecmp(reasoning_format, "deepseek-legacy") ? THINKING_APART : THINKING_IN_BOTH;
+}
+
 static double given_or(double setting, double fallback) {
     return isnan(setting) ? fallback : setting;
 }
@@ -171,6 +176,7 @@ Defaults defaults_choose(const CatalogEntry *entry, const ModelDefaults *model_d
         .template_variables = entry->template_variables,
         .reasoning_budget = settings->reasoning_budget,
         .opens_new_turn = settings->no_prefill_assistant,
+        .thinking_place = thinking_place_of(settings->reasoning_format),
     };
     for (int i = 0; i < SAMPLING_FIELD_COUNT; i++) {
         sampling_field_set(&SAMPLING_FIELDS[i], &defaults.request,

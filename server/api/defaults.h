@@ -7,6 +7,8 @@
 #include "config/catalog.h"
 
 typedef enum { REASONING_AUTO, REASONING_ON, REASONING_OFF } Reasoning;
+// Where a reply has the model's thinking. In the content, it has its markers around it.
+typedef enum { THINKING_APART, THINKING_IN_CONTENT, THINKING_IN_BOTH } ThinkingPlace;
 
 typedef struct {
     // Its sampling, penalties, ignore_eos, max_tokens (-1 for no limit) and seed. The rest is zero.
@@ -18,7 +20,11 @@ typedef struct {
     Reasoning reasoning;  // REASONING_AUTO leaves it to the template
     int reasoning_budget; // in tokens; -1 for no limit
     bool opens_new_turn;  // as a Query has it
+    ThinkingPlace thinking_place;
 } Defaults;
+
+// By llama-server's word for it, in --reasoning-format or a request.
+ThinkingPlace thinking_place_of(const char *reasoning_format);
 
 // What the model's files say, or else the neutral value.
 typedef struct {

@@ -85,11 +85,12 @@ bool inputs_close_one(Inputs *inputs, const Fields *field, InputPlace place, siz
     if (inputs->tokens.failed || inputs->places.failed) return api_error_memory(field->error);
     if (!place.count) return fields_refuse(field, NULL, "invalid_value", "is empty");
     if (whole_count > inputs->most_tokens && !inputs->truncates) {
-        return fields_refuse(field, NULL, "context_length_exceeded",
-                             "makes %s%zu tokens, and the model takes %zu; shorten it, set "
-                             "'truncate' to true, or start the server with --auto-truncate",
-                             whole_count > inputs_counted_tokens(inputs) ? "at least " : "",
-                             whole_count, inputs->most_tokens);
+        return fields_refuse(
+            field, NULL, "context_length_exceeded",
+            "is too large: it makes %s%zu tokens, and the model takes %zu; shorten it, set "
+            "'truncate' to true, or start the server with --auto-truncate",
+            whole_count > inputs_counted_tokens(inputs) ? "at least " : "", whole_count,
+            inputs->most_tokens);
     }
     inputs->count++;
     return true;

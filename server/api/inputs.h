@@ -1,5 +1,5 @@
 // The inputs of a request for embeddings or a ranking, as tokens. inputs.c makes those, and
-// embeddings.c and rerank.c each read one route's body and write its reply. One thread at a time.
+// embeddings.c, rerank.c and score.c read a route's body and write its reply. One thread at a time.
 #pragma once
 
 #include "engine/text/chat.h"
@@ -15,7 +15,7 @@ typedef struct {
     size_t second_part, pooling_start;
 } InputPlace;
 
-// The caller fills the first seven, and the rest starts as zeroes.
+// The caller fills the first group, and the rest starts as zeroes.
 typedef struct {
     const char *model;
     const EngineInfo *info;
@@ -24,6 +24,7 @@ typedef struct {
     const TaskPrompts *prompts;
     const ChatTemplate *chat; // or NULL
     bool truncates;           // a long input is cut, and not refused; the body may change this
+    uint64_t id;              // random bits, for a reply that has an id
 
     size_t most_tokens; // of one input
     Text cache_salt;    // the one thing that it borrows from the body
@@ -41,9 +42,10 @@ typedef struct {
     // It may change the readouts, which come one after another.
     void (*write)(const Inputs *inputs, float *readouts, Buffer *out);
     size_t (*reply_bytes)(const Inputs *inputs); // about how many that will be
+    bool takes_embedder;                         // too, though its `kind` is READOUT_SCORE
 } InputsRoute;
 
-extern const InputsRoute EMBEDDINGS_ROUTE, RERANK_ROUTE;
+extern const InputsRoute EMBEDDINGS_ROUTE, RERANK_ROUTE, RERANK_V2_ROUTE, SCORE_ROUTE;
 
 // All of it but the adapter, the caller, the sibling and the callbacks.
 Request inputs_request(const Inputs *inputs, size_t index);
@@ -56,7 +58,7 @@ static inline size_t inputs_token_count(const Inputs *inputs) {
 // ---- For the routes. Those that fail keep the fault in the error of `field`, which they name.
 // ----
 
-// Reads the fields that both have, for `count` inputs under `key`.
+// Reads the fields that all have, for `count` inputs under `key`.
 bool inputs_start(Inputs *inputs, const Fields *body, const char *key, size_t count);
 // The model's prompt that the body's `prompt_name` names. Without that field, its data is NULL.
 Text inputs_named_prompt(const Inputs *inputs, const Fields *body);

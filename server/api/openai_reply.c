@@ -1,10 +1,8 @@
 #include <math.h>
 
+#include "base/version.h"
 #include "server/api/custom_tools.h"
 #include "server/api/openai.h"
-
-// JSON has no infinity; this is OpenAI's number for a token that cannot happen.
-static const double LOWEST_LOGPROB = -9999;
 
 // ---- Errors and models ----
 
@@ -17,6 +15,9 @@ static cJSON *create_error(const ApiError *error) {
     json_add(body, TEXT("param"),
              *error->param ? cJSON_CreateString(error->param) : cJSON_CreateNull());
     cJSON_AddStringToObject(body, "code", error->code);
+    if (!error->context_size) return tree;
+    cJSON_AddNumberToObject(body, "n_prompt_tokens", (double)error->prompt_count);
+    cJSON_AddNumberToObject(body, "n_ctx", error->context_size);
     return tree;
 }
 
@@ -41,112 +42,29 @@ cJSON *openai_model(const char *name, int64_t created, const EngineInfo *info) {
     return model;
 }
 
-// ---- Log probabilities ----
-
-static cJSON *create_logprob(float logprob) {
-    return cJSON_CreateNumber(fmax(logprob, LOWEST_LOGPROB));
-}
-
-// A token's text. One that is only part of a character is spelled out, as in "bytes:\xe6\xbc", so
-// that different tokens have different names. The result lives in `scratch`.
-static Text token_name(const Reply *reply, int32_t token, Buffer *scratch) {
-    Text piece = tokenizer_piece(reply->tokenizer, token);
-    buffer_truncate(scratch, 0);
-    buffer_append_utf8(scratch, piece);
-    if (!text_equal(buffer_text(scratch), piece)) {
-        buffer_truncate(scratch, 0);
-        buffer_append_text(scratch, TEXT("bytes:"));
-        for (size_t i = 0; i < piece.size; i++)
-            buffer_printf(scratch, "\\x%02x", (uint8_t)piece.data[i]);
-    }
-    return buffer_text(scratch);
-}
-
-// The same JSON as one string, which takes a tenth of the memory. Deletes `tree`.
-static cJSON *flatten(cJSON *tree, Buffer *scratch) {
-    buffer_truncate(scratch, 0);
-    json_print(tree, scratch);
-    return scratch->failed ? NULL : cJSON_CreateRaw(scratch->data);
-}
-
-static cJSON *create_chat_token(const Reply *reply, TokenLogprob scored, Buffer *scratch) {
-    cJSON *entry = cJSON_CreateObject();
-    json_add_text(entry, "token", token_name(reply, scored.token, scratch));
-    json_add(entry, TEXT("logprob"), create_logprob(scored.logprob));
-    cJSON *bytes = cJSON_AddArrayToObject(entry, "bytes");
-    Text piece = tokenizer_piece(reply->tokenizer, scored.token);
-    for (size_t i = 0; i < piece.size; i++)
-        api_append(bytes, cJSON_CreateNumber((uint8_t)piece.data[i]));
-    return entry;
-}
-
-static void add_chat_logprobs(const Reply *reply, const Event *event, cJSON *logprobs,
-                              Buffer *scratch) {
-    cJSON *content = cJSON_AddArrayToObject(logprobs, "content");
-    cJSON_AddNullToObject(logprobs, "refusal");
-    for (size_t i = 0; i < event->token_count; i++) {
-        const Sample *sample = &event->tokens[i].sample;
-        cJSON *entry =
-            create_chat_token(reply, (TokenLogprob){sample->token, sample->logprob}, scratch);
-        cJSON *top = cJSON_AddArrayToObject(entry, "top_logprobs");
-        for (int rank = 0; rank < sample->top_count; rank++)
-            api_append(top, create_chat_token(reply, sample->top[rank], scratch));
-        api_append(content, flatten(entry, scratch));
-    }
-}
-
-// The likeliest tokens and the chosen one, by name. Of two with one name, the likelier stays.
-static cJSON *create_completion_top(const Reply *reply, const Sample *sample, Buffer *scratch) {
-    cJSON *top = cJSON_CreateObject();
-    for (int rank = 0; rank <= sample->top_count; rank++) {
-        TokenLogprob scored = rank < sample->top_count
-                                  ? sample->top[rank]
-                                  : (TokenLogprob){sample->token, sample->logprob};
-        Text piece = tokenizer_piece(reply->tokenizer, scored.token);
-        bool is_new = true;
-        for (int earlier = 0; earlier < rank; earlier++)
-            is_new &=
-                !text_equal(piece, tokenizer_piece(reply->tokenizer, sample->top[earlier].token));
-        if (is_new)
-            json_add(top, token_name(reply, scored.token, scratch), create_logprob(scored.logprob));
-    }
-    return flatten(top, scratch);
-}
-
-static void add_completion_logprobs(const Reply *reply, const Event *event, cJSON *logprobs,
-                                    Buffer *scratch) {
-    cJSON *names = cJSON_AddArrayToObject(logprobs, "tokens");
-    cJSON *values = cJSON_AddArrayToObject(logprobs, "token_logprobs");
-    cJSON *tops = cJSON_AddArrayToObject(logprobs, "top_logprobs");
-    cJSON *offsets = cJSON_AddArrayToObject(logprobs, "text_offset");
-    for (size_t i = 0; i < event->token_count; i++) {
-        const ScoredToken *token = &event->tokens[i];
-        const Sample *sample = &token->sample;
-        api_append(names, json_create_text(token_name(reply, sample->token, scratch)));
-        api_append(values,
-                   token->has_logprob ? create_logprob(sample->logprob) : cJSON_CreateNull());
-        api_append(tops, token->has_logprob ? create_completion_top(reply, sample, scratch)
-                                            : cJSON_CreateNull());
-        api_append(offsets, cJSON_CreateNumber((double)token->offset));
-    }
-}
-
 // ---- Choices ----
 
 static bool is_chat(const Reply *reply) {
     return reply->query->messages != NULL;
 }
 
-// Of the tokens of an EVENT_TEXT.
-static cJSON *create_logprobs(const Reply *reply, const Event *event) {
-    if (!reply->query->request.sampling.logprobs || event->kind != EVENT_TEXT)
-        return cJSON_CreateNull();
-    cJSON *logprobs = cJSON_CreateObject();
-    Buffer scratch = {0};
-    (is_chat(reply) ? add_chat_logprobs : add_completion_logprobs)(reply, event, logprobs,
-                                                                   &scratch);
-    buffer_free(&scratch);
-    return logprobs;
+// As one string, which takes a tenth of a tree's memory.
+cJSON *openai_create_token_ids(TokenList ids) {
+    Buffer text = {0};
+    buffer_append_text(&text, TEXT("["));
+    for (size_t i = 0; i < ids.count; i++) buffer_printf(&text, "%s%d", i ? "," : "", ids.items[i]);
+    buffer_append_text(&text, TEXT("]"));
+    cJSON *list = text.failed ? NULL : cJSON_CreateRaw(text.data);
+    buffer_free(&text);
+    return list;
+}
+
+// What vLLM tells of a prompt. Chat has it in the reply, and completions in each choice.
+static void add_prompt(cJSON *tree, const Reply *reply, const Choice *choice) {
+    if (reply->query->reports_token_ids)
+        json_add(tree, TEXT("prompt_token_ids"), openai_create_token_ids(choice->prompt));
+    if (reply->query->has_prompt_logprobs)
+        json_add(tree, TEXT("prompt_logprobs"), openai_create_prompt_logprobs(reply, choice));
 }
 
 static cJSON *create_choice(const Reply *reply, const Event *event, Ending ending) {
@@ -157,7 +75,9 @@ static cJSON *create_choice(const Reply *reply, const Event *event, Ending endin
     cJSON *choice = cJSON_CreateObject();
     cJSON_AddNumberToObject(choice, "index", (double)event->choice);
     if (!is_chat(reply)) json_add_text(choice, "text", event->text);
-    json_add(choice, TEXT("logprobs"), create_logprobs(reply, event));
+    json_add(choice, TEXT("logprobs"), openai_create_logprobs(reply, event));
+    if (reply->query->reports_token_ids)
+        json_add(choice, TEXT("token_ids"), openai_create_token_ids(event->token_ids));
     json_add(choice, TEXT("finish_reason"),
              ending ? cJSON_CreateString(reasons[ending]) : cJSON_CreateNull());
     return choice;
@@ -231,6 +151,7 @@ static cJSON *create_reply(const Reply *reply, cJSON *choices) {
     cJSON_AddStringToObject(tree, "object", is_chat(reply) ? chat_object : "text_completion");
     cJSON_AddNumberToObject(tree, "created", (double)reply->created);
     json_add_text(tree, "model", text_of(reply->model));
+    cJSON_AddStringToObject(tree, "system_fingerprint", "pagoda-" PAGODA_VERSION);
     json_add(tree, TEXT("choices"), choices);
     return tree;
 }
@@ -286,20 +207,48 @@ void openai_add_timings(cJSON *tree, const Reply *reply) {
     add_miss(timings, &reply->miss);
 }
 
+// llama-server's `__verbose`, with the first prompt as the model read it.
+static void add_verbose(cJSON *tree, const Reply *reply) {
+    if (!reply->query->is_verbose) return;
+    TokenList prompt = reply->choices->prompt;
+    Buffer text = {0};
+    for (size_t i = 0; i < prompt.count; i++)
+        buffer_append_text(&text, tokenizer_piece(reply->tokenizer, prompt.items[i]));
+    cJSON *verbose = cJSON_AddObjectToObject(tree, "__verbose");
+    if (!text.failed) json_add_text(verbose, "prompt", buffer_text(&text));
+    buffer_free(&text);
+}
+
+// With the last chunk of a stream, or with a whole reply.
+static void add_summary(cJSON *tree, const Reply *reply) {
+    openai_add_timings(tree, reply);
+    add_verbose(tree, reply);
+}
+
+void openai_write_count(const Reply *reply, Buffer *out) {
+    buffer_printf(out, "{\"object\":\"response.input_tokens\",\"input_tokens\":%zu}",
+                  reply->usage.prompt_count);
+}
+
 static void write_whole(const Reply *reply, Buffer *out) {
     cJSON *choices = cJSON_CreateArray();
     for (size_t i = 0; i < reply->choice_count; i++) {
         const Choice *choice = &reply->choices[i];
-        Event all = {EVENT_TEXT, i, buffer_text(&choice->content),
+        Event all = {EVENT_TEXT,
+                     i,
+                     buffer_text(&choice->content),
                      BUFFER_ITEMS(&choice->tokens, ScoredToken),
-                     .token_count = BUFFER_COUNT(&choice->tokens, ScoredToken)};
+                     BUFFER_COUNT(&choice->tokens, ScoredToken),
+                     .token_ids = token_list_of(&choice->token_ids)};
         cJSON *entry = create_choice(reply, &all, choice->ending);
         if (is_chat(reply)) json_add(entry, TEXT("message"), create_message(reply, choice));
+        if (!is_chat(reply)) add_prompt(entry, reply, choice);
         api_append(choices, entry);
     }
     cJSON *tree = create_reply(reply, choices);
+    if (is_chat(reply)) add_prompt(tree, reply, reply->choices);
     add_usage(tree, &reply->usage);
-    openai_add_timings(tree, reply);
+    add_summary(tree, reply);
     json_print(tree, out);
 }
 
@@ -324,13 +273,16 @@ static void write_chunk(const Reply *reply, const Event *event, Buffer *out) {
     cJSON *choices = cJSON_CreateArray();
     cJSON *choice = create_choice(reply, event, reply->choices[event->choice].ending);
     if (is_chat(reply)) json_add(choice, TEXT("delta"), create_delta(reply, event));
+    if (!is_chat(reply) && event->kind == EVENT_START)
+        add_prompt(choice, reply, &reply->choices[event->choice]);
     api_append(choices, choice);
     cJSON *chunk = create_reply(reply, choices);
     if (event->kind == EVENT_PROGRESS) openai_add_progress(chunk, &event->progress);
-    // The timings go with the last chunk, whichever that is.
-    if (reply->query->include_usage) {
-        cJSON_AddNullToObject(chunk, "usage");
-    } else if (all_have_ended(reply)) {
+    if (is_chat(reply) && event->kind == EVENT_START) add_prompt(chunk, reply, reply->choices);
+    if (reply->query->include_usage) cJSON_AddNullToObject(chunk, "usage");
+    if (!reply->query->include_usage && all_have_ended(reply)) {
+        add_summary(chunk, reply);
+    } else if (reply->query->timings_per_token && event->kind != EVENT_START) {
         openai_add_timings(chunk, reply);
     }
     api_write_sse(NULL, chunk, out);
@@ -340,7 +292,7 @@ static void write_end(const Reply *reply, Buffer *out) {
     if (reply->query->include_usage) {
         cJSON *chunk = create_reply(reply, cJSON_CreateArray());
         add_usage(chunk, &reply->usage);
-        openai_add_timings(chunk, reply);
+        add_summary(chunk, reply);
         api_write_sse(NULL, chunk, out);
     }
     buffer_append_text(out, TEXT("data: [DONE]\n\n"));
@@ -353,7 +305,7 @@ static void write_event(const Reply *reply, const Event *event, Buffer *out) {
         write_end(reply, out);
     } else if (event->kind != EVENT_START) {
         write_chunk(reply, event, out);
-    } else if (is_chat(reply)) {
+    } else if (is_chat(reply) || reply->query->reports_token_ids) {
         for (size_t i = 0; i < reply->choice_count; i++)
             write_chunk(reply, &(Event){EVENT_START, i, .text = TEXT("")}, out);
     }
@@ -365,6 +317,14 @@ const Dialect OPENAI_CHAT = {
     .read = openai_read_chat,
     .write_event = write_event,
     .write_whole = write_whole,
+    .write_error = write_error,
+    .has_thinking_place = true,
+};
+
+const Dialect OPENAI_CHAT_COUNT = {
+    .id_prefix = "count_",
+    .read = openai_read_chat_to_count,
+    .write_whole = openai_write_count,
     .write_error = write_error,
 };
 

@@ -13,8 +13,6 @@ static const Unsupported UNSUPPORTED[] = {
     {.name = "moderation"},
     {.name = "web_search_options"},
     // llama-server
-    {"reasoning_format", .neutral_words = {"auto", "deepseek"}},
-    {.name = "n_probs"},
     {.name = "post_sampling_probs"},
     {.name = "grammar_lazy"},
     {.name = "reasoning_budget_message"},
@@ -23,8 +21,6 @@ static const Unsupported UNSUPPORTED[] = {
     {.name = "chat_template"},
     {.name = "documents"},
     {.name = "prompt_embeds"},
-    {.name = "prompt_logprobs"},
-    {.name = "return_token_ids"},
     {.name = "return_tokens_as_token_ids"},
 };
 
@@ -38,6 +34,18 @@ static void read_choice_count(const Fields *body, Query *query) {
     }
     if (fields_limit(body, "best_of", 0, 0) > query->choice_count)
         fields_refuse(body, "best_of", "unsupported_parameter", "is not supported above 'n'");
+}
+
+void openai_read_reports(const Fields *body, Query *query) {
+    query->request.report_prompt = fields_bool(body, "return_progress", false) && query->stream;
+    query->timings_per_token = json_true(json_get(body->object, "timings_per_token"));
+}
+
+// llama-server's way to ask for log probabilities.
+static void read_n_probs(const Fields *body, Query *query) {
+    Sampling *sampling = &query->request.sampling;
+    sampling->top_count = fields_integer(body, "n_probs", 0, SAMPLE_MAX_TOP, 0);
+    sampling->logprobs = query->has_n_probs = sampling->top_count > 0;
 }
 
 void openai_read_common(const Fields *body, int min_tokens, Arena *arena, Query *query) {
@@ -56,7 +64,28 @@ void openai_read_common(const Fields *body, int min_tokens, Arena *arena, Query 
 
     Fields stream_options = fields_object(body, "stream_options");
     query->include_usage = fields_bool(&stream_options, "include_usage", false);
-    request->report_prompt = fields_bool(body, "return_progress", false) && query->stream;
+    openai_read_reports(body, query);
+    read_n_probs(body, query);
+}
+
+// Streams and prompts with pictures have none. Clients send them a 0 by habit, which is let pass.
+static void read_prompt_logprobs(const Fields *body, Query *query) {
+    const char *key = "prompt_logprobs";
+    if (!json_get(body->object, key)) return;
+    query->prompt_top_count = fields_integer(body, key, 0, SAMPLE_MAX_TOP, 0);
+    if (!query->stream && !query->pictures.count) {
+        query->has_prompt_logprobs = query->request.score_prompt = true;
+    } else if (query->prompt_top_count) {
+        fields_refuse(body, key, "unsupported_parameter", "is not supported with %s",
+                      query->stream ? "'stream'" : "pictures");
+    }
+}
+
+// What else a reply is to hold.
+static void read_reply_options(const Fields *body, Query *query) {
+    read_prompt_logprobs(body, query);
+    query->reports_token_ids = fields_bool(body, "return_token_ids", false);
+    query->is_verbose = json_true(json_get(body->object, "verbose"));
 }
 
 // ---- Chat ----
@@ -75,6 +104,14 @@ static void read_conversation(const Fields *body, Arena *arena, Query *query) {
     }
 }
 
+static void read_reasoning_format(const Fields *body, Query *query) {
+    static const char *const words[] = {"auto", "deepseek", "deepseek-legacy", "none"};
+    const char *key = "reasoning_format";
+    if (json_text(fields_get(body, key, JSON_STRING)).size)
+        query->thinking_place =
+            thinking_place_of(words[fields_keyword(body, key, words, COUNT_OF(words))]);
+}
+
 bool openai_read_chat(const Json *json, Arena *arena, Query *query, ApiError *error) {
     const Fields body = {.object = json, .error = error};
     Sampling *sampling = &query->request.sampling;
@@ -87,12 +124,22 @@ bool openai_read_chat(const Json *json, Arena *arena, Query *query, ApiError *er
     fields_refuse_unsupported(&body, of_completions, COUNT_OF(of_completions));
     openai_read_tools(&body, arena, query);
     options_read_template(&body, arena, query);
+    read_reasoning_format(&body, query);
+    read_reply_options(&body, query);
 
-    sampling->logprobs = fields_bool(&body, "logprobs", false);
-    sampling->top_count = fields_integer(&body, "top_logprobs", 0, SAMPLE_MAX_TOP, 0);
+    sampling->logprobs |= fields_bool(&body, "logprobs", false);
+    sampling->top_count =
+        fields_integer(&body, "top_logprobs", 0, SAMPLE_MAX_TOP, sampling->top_count);
     if (sampling->top_count && !sampling->logprobs)
         fields_refuse(&body, "top_logprobs", "invalid_value", "needs 'logprobs' to be true");
     return fields_ok(&body);
+}
+
+bool openai_read_chat_to_count(const Json *json, Arena *arena, Query *query, ApiError *error) {
+    bool ok = openai_read_chat(json, arena, query, error);
+    query->count_only = true;
+    query->stream = query->has_prompt_logprobs = false;
+    return ok;
 }
 
 // ---- Completions ----
@@ -155,10 +202,12 @@ bool openai_read_completion(const Json *json, Arena *arena, Query *query, ApiErr
     openai_read_common(&body, 0, arena, query);
     fields_refuse_unsupported(&body, &(Unsupported){"add_special_tokens", .neutral_bool = true}, 1);
     options_read_lines(&body, request);
+    read_reply_options(&body, query);
 
-    request->sampling.logprobs = json_get(json, "logprobs") != NULL;
-    request->sampling.top_count = fields_integer(&body, "logprobs", 0, SAMPLE_MAX_TOP, 0);
+    Sampling *sampling = &request->sampling;
+    sampling->logprobs |= json_get(json, "logprobs") != NULL;
+    sampling->top_count = fields_integer(&body, "logprobs", 0, SAMPLE_MAX_TOP, sampling->top_count);
     query->echo = fields_bool(&body, "echo", false);
-    request->score_prompt = query->echo && request->sampling.logprobs;
+    request->score_prompt |= query->echo && sampling->logprobs;
     return fields_ok(&body);
 }

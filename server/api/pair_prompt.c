@@ -116,26 +116,26 @@ static bool shorten(Inputs *inputs, const Fields *field, Text *text, size_t most
     return true;
 }
 
-bool pair_prompt_start(PairPrompt *pair, Inputs *inputs, const Fields *body, Text instruction,
+bool pair_prompt_start(PairPrompt *pair, Inputs *inputs, const Fields *field, Text instruction,
                        Text query) {
     *pair = (PairPrompt){inputs, instruction, query};
-    const Fields field = {NULL, body->error, body, "query"};
+    const Fields *body = field->parent;
     TokenList frame = {0};
-    if (!encode_pair(pair, &field, TEXT(""), TEXT(""), &frame)) return false;
+    if (!encode_pair(pair, field, TEXT(""), TEXT(""), &frame)) return false;
     Text bare = buffer_text(&pair->rendered.text), asked = text_trim(instruction);
     if (json_get(body->object, "instruction") && asked.size &&
         !memmem(bare.data, bare.size, asked.data, asked.size))
         return fields_refuse(body, "instruction", "invalid_value",
                              "has no place in this model's template");
     if (frame.count >= inputs->most_tokens) {
-        return fields_refuse(body, "query", "context_length_exceeded",
+        return fields_refuse(field, NULL, "context_length_exceeded",
                              "has no room: the model takes %zu tokens, and its template and "
                              "instruction make %zu",
                              inputs->most_tokens, frame.count);
     }
     pair->room = inputs->most_tokens - frame.count;
     return !inputs->truncates ||
-           shorten(inputs, &field, &pair->query, inputs->most_tokens, &(size_t){0});
+           shorten(inputs, field, &pair->query, inputs->most_tokens, &(size_t){0});
 }
 
 // Where the template's last words start, which ask for the verdict.

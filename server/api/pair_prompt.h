@@ -11,8 +11,8 @@ typedef struct {
     ChatPrompt rendered;
 } PairPrompt;
 
-// It borrows the two texts. Free it even if this fails.
-bool pair_prompt_start(PairPrompt *pair, Inputs *inputs, const Fields *body, Text instruction,
+// It borrows the two texts. `field` is the query's, in the body. Free it even if this fails.
+bool pair_prompt_start(PairPrompt *pair, Inputs *inputs, const Fields *field, Text instruction,
                        Text query);
 // Adds an input.
 bool pair_prompt_add(PairPrompt *pair, const Fields *field, Text document);

@@ -128,7 +128,8 @@ static bool encode(const Prompter *prompter, Query *query, Text text, const Mark
                   "context of %d tokens",
                   count, prompter->context_size);
     }
-    return api_error_from(error, &cause, query_prompt_field(query));
+    api_error_from(error, &cause, query_prompt_field(query));
+    return api_error_add_counts(error, &cause, count, prompter->context_size);
 }
 
 // In a loop of tool calls, many templates keep the thinking only until the user speaks again. The

@@ -273,6 +273,14 @@ static void write_response(const Reply *reply, const char *stem, const ApiError 
                            Buffer *out) {
     cJSON *event = create_event(reply, stem, "");
     json_add(event, TEXT("response"), create_response(reply, error));
+    if (reply->query->timings_per_token && reply->choices->ending) openai_add_timings(event, reply);
+    blocks_write_sse(event, out);
+}
+
+static void write_progress(const Reply *reply, const PromptProgress *counts, Buffer *out) {
+    cJSON *event = create_event(reply, "in_progress", "");
+    json_add(event, TEXT("response"), create_response(reply, NULL));
+    openai_add_progress(event, counts);
     blocks_write_sse(event, out);
 }
 
@@ -307,6 +315,7 @@ static void write_text(const Reply *reply, const Item *item, const char *ending,
     add_text(event, key, item);
     if (item->kind == ITEM_MESSAGE) cJSON_AddArrayToObject(event, "logprobs");
     if (item->kind == ITEM_FUNCTION_CALL) json_add_text(event, "name", item->tool.name);
+    if (reply->query->timings_per_token) openai_add_timings(event, reply);
     blocks_write_sse(event, out);
 }
 
@@ -347,6 +356,8 @@ static void write_event(const Reply *reply, const Event *event, Buffer *out) {
     if (event->kind == EVENT_START) write_response(reply, "created", NULL, out);
     if (event->kind == EVENT_START || event->kind == EVENT_END || event->kind == EVENT_ERROR) {
         write_response(reply, response_status(reply, event->error), event->error, out);
+    } else if (event->kind == EVENT_PROGRESS) {
+        write_progress(reply, &event->progress, out);
     } else {
         blocks_write(&writer, reply, event, &stream->opened_count, out);
     }
@@ -414,14 +425,9 @@ static bool read_to_count(const Json *body, Arena *arena, Query *query, ApiError
     return ok;
 }
 
-static void write_count(const Reply *reply, Buffer *out) {
-    buffer_printf(out, "{\"object\":\"response.input_tokens\",\"input_tokens\":%zu}",
-                  reply->usage.prompt_count);
-}
-
 const Dialect OPENAI_INPUT_TOKENS = {
     .id_prefix = "count_",
     .read = read_to_count,
-    .write_whole = write_count,
+    .write_whole = openai_write_count,
     .write_error = write_error,
 };

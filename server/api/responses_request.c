@@ -159,6 +159,7 @@ bool responses_read(const Json *json, Arena *arena, Query *query, ApiError *erro
     if (!thinking_is_false(&body, "reasoning")) fields_get(&body, "reasoning", JSON_OBJECT);
     options_read_template(&body, arena, query);
     options_read_sampling(&body, arena, query);
+    openai_read_reports(&body, query);
     refuse_unsupported(&body);
     request->max_tokens = options_read_limit(&body, "max_output_tokens", 1, request->max_tokens);
     fields_get(&body, "metadata", JSON_OBJECT); // which the reply repeats

@@ -208,7 +208,10 @@ static void job_submit(void *context) {
         request.context = call;
         Error cause;
         call->generations[i] = engine_submit(call->model->engine, &request, &cause);
-        if (!call->generations[i]) api_error_from(&call->error, &cause, call->prompt_field ?: "");
+        if (call->generations[i]) continue;
+        api_error_from(&call->error, &cause, call->prompt_field ?: "");
+        api_error_add_counts(&call->error, &cause, request.prompt_size,
+                             engine_info(call->model->engine)->context_size);
     }
 }
 

@@ -123,6 +123,8 @@ static Request generating_request(const Call *call, size_t index) {
     request.prompt = state->answer.strands[index].prompt;
     request.prompt_size = state->answer.strands[index].prompt_size;
     request.choice = (int)index % state->query.choice_count;
+    // A prompt token's rank is its place among these.
+    if (state->query.has_prompt_logprobs) request.sampling.top_count = SAMPLE_MAX_TOP;
     if (request.skips_cache) request.cache_salt = text_of(state->answer.reply.id);
     return request;
 }

@@ -5,6 +5,7 @@
 
 extern const CallKind GENERATION_CALL;             // in any dialect
 extern const CallKind EMBEDDING_CALL, RERANK_CALL; // a readout for each input
+extern const CallKind RERANK_V2_CALL, SCORE_CALL;  // likewise
 // Those that show how a model's text and tokens relate, and need no wake.
 extern const CallKind TEMPLATE_CALL, TOKENIZE_CALL, DETOKENIZE_CALL;
 

@@ -1,4 +1,5 @@
 // The calls for embeddings and rankings, in which the engine makes a readout of each input.
+#include "base/common.h"
 #include "server/api/inputs.h"
 #include "server/routes/kinds.h"
 
@@ -10,22 +11,25 @@ typedef struct {
 } Retrieval;
 
 static void retrieval_prepare(Call *call, const Json *body, const InputsRoute *route) {
-    if (!call_check_purpose(call, route->kind)) return;
+    const OpenModel *model = call->model;
+    const EngineInfo *info = engine_info(model->engine);
+    bool compares_vectors = route->takes_embedder && info->readout.kind == READOUT_EMBEDDING;
+    if (!compares_vectors && !call_check_purpose(call, route->kind)) return;
     Retrieval *state = call->state = ARENA_NEW(&call->arena, Retrieval, 1);
     if (!state) {
         api_error_memory(&call->error);
         return;
     }
-    const OpenModel *model = call->model;
     Inputs *inputs = &state->inputs;
     state->route = route;
     *inputs = (Inputs){call->entry->name,
-                       engine_info(model->engine),
+                       info,
                        model->tokenizer,
                        &call->arena,
                        &model->task_prompts,
                        model->chat,
-                       .truncates = call->entry->settings.auto_truncate};
+                       .truncates = call->entry->settings.auto_truncate,
+                       .id = random_next(&(uint64_t){uv_hrtime()})};
     if (!route->read(inputs, body, &call->error) || !call_keep_salt(call, &inputs->cache_salt))
         return;
     call->generation_count = inputs->count;
@@ -40,6 +44,16 @@ static void embedding_prepare(Call *call, const Json *body, Arena *scratch) {
 static void rerank_prepare(Call *call, const Json *body, Arena *scratch) {
     (void)scratch;
     retrieval_prepare(call, body, &RERANK_ROUTE);
+}
+
+static void rerank_v2_prepare(Call *call, const Json *body, Arena *scratch) {
+    (void)scratch;
+    retrieval_prepare(call, body, &RERANK_V2_ROUTE);
+}
+
+static void score_prepare(Call *call, const Json *body, Arena *scratch) {
+    (void)scratch;
+    retrieval_prepare(call, body, &SCORE_ROUTE);
 }
 
 static Request retrieval_request(const Call *call, size_t index) {
@@ -98,3 +112,5 @@ static void retrieval_free(void *context) {
 
 const CallKind EMBEDDING_CALL = RETRIEVAL_CALL(embedding_prepare);
 const CallKind RERANK_CALL = RETRIEVAL_CALL(rerank_prepare);
+const CallKind RERANK_V2_CALL = RETRIEVAL_CALL(rerank_v2_prepare);
+const CallKind SCORE_CALL = RETRIEVAL_CALL(score_prepare);

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/common.h"
+#include "base/version.h"
 #include "server/api/anthropic.h"
 #include "server/api/infill.h"
 #include "server/api/openai.h"
@@ -60,6 +61,13 @@ static void handle_health(const Routes *routes, Exchange *exchange) {
     reply_json(exchange, health);
 }
 
+static void handle_version(const Routes *routes, Exchange *exchange) {
+    (void)routes;
+    cJSON *version = cJSON_CreateObject();
+    cJSON_AddStringToObject(version, "version", PAGODA_VERSION);
+    reply_json(exchange, version);
+}
+
 static Caller identify(const Routes *routes, const Exchange *exchange) {
     Caller caller = guard_identify(routes->guard, exchange_header(exchange, "Authorization"),
                                    exchange_header(exchange, "X-Api-Key"));
@@ -98,6 +106,7 @@ static const Route ROUTES[] = {
     {"GET", "/ui/", .of_server = handle_webui, .access = ACCESS_OPEN},
     {"GET", "/status", .of_server = handle_status},
     {"GET", "/v1/health", .of_server = handle_health, .access = ACCESS_OPEN},
+    {"GET", "/version", .of_server = handle_version},
     {"GET", "/metrics", .of_server = handle_metrics},
     {"GET", "/props", .of_slots = listings_reply_properties},
     {"GET", "/is_sleeping", .of_slots = listings_reply_is_sleeping},
@@ -111,6 +120,8 @@ static const Route ROUTES[] = {
     {"POST", "/tokenize", .of_model = &TOKENIZE_CALL},
     {"POST", "/detokenize", .of_model = &DETOKENIZE_CALL},
     {"POST", "/v1/chat/completions", .of_model = &GENERATION_CALL, .dialect = &OPENAI_CHAT},
+    {"POST", "/v1/chat/completions/input_tokens", .of_model = &GENERATION_CALL,
+     .dialect = &OPENAI_CHAT_COUNT},
     {"POST", "/v1/completions", .of_model = &GENERATION_CALL, .dialect = &OPENAI_COMPLETIONS},
     {"POST", "/infill", .of_model = &GENERATION_CALL, .dialect = &LLAMA_INFILL},
     {"POST", "/v1/responses", .of_model = &GENERATION_CALL, .dialect = &OPENAI_RESPONSES},
@@ -126,6 +137,8 @@ static const Route ROUTES[] = {
     {"POST", "/v1/embeddings", .of_model = &EMBEDDING_CALL},
     {"POST", "/v1/rerank", .of_model = &RERANK_CALL},
     {"POST", "/v1/reranking", .of_model = &RERANK_CALL},
+    {"POST", "/v2/rerank", .of_model = &RERANK_V2_CALL},
+    {"POST", "/v1/score", .of_model = &SCORE_CALL},
 };
 
 // Sets `id` to what a star stands for.

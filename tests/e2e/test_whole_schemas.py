@@ -60,7 +60,7 @@ def test_schema_is_enforced_or_refused_by_name_under_every_field(tiny_server, na
 
 
 @pytest.mark.parametrize("route", [CHAT, RESPONSES, MESSAGES])
-@pytest.mark.parametrize("field", ["guided_regex", "guided_choice", "regex", "ebnf"])
+@pytest.mark.parametrize("field", ["regex", "ebnf", "structural_tag"])
 def test_format_that_is_not_read_is_refused(tiny_server, route, field):
     assert field in ask(tiny_server, route, {field: "a"}, 400)["error"]["message"]
 

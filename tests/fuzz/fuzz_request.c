@@ -213,5 +213,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (pictures_count_bytes(input) > size) abort();
     run_reading(&EMBEDDINGS_ROUTE, input);
     run_reading(&RERANK_ROUTE, input);
+    run_reading(&SCORE_ROUTE, input);
     return 0;
 }

@@ -28,15 +28,15 @@ static bool check_rules(Text gbnf, const char *rule, Text terminator, Error *err
         TEXT_ARGS(text_trim(terminator)));
 }
 
-bool custom_grammar_append(long *work, Buffer *gbnf, const char *rule, CustomGrammar grammar,
-                           const Text *terminators, size_t count, Error *error) {
+static bool append_rules(long *work, Buffer *gbnf, const char *rule, CustomGrammar grammar,
+                         bool is_raw, const Text *terminators, size_t count, Error *error) {
     if (grammar.definition.size > CUSTOM_MAX_BYTES)
         return error_set(error, ERROR_INVALID, "the grammar is larger than the limit of %d bytes",
                          CUSTOM_MAX_BYTES);
     Cfg cfg = {.error = error};
     languages_init(&cfg.languages);
     cfg.languages.work += *work;
-    cfg.languages.is_raw = count > 0;
+    cfg.languages.is_raw = is_raw;
     cfg.start = grammar.syntax == CUSTOM_LARK ? cfg_read_lark(&cfg, grammar.definition)
                                               : cfg_read_regex(&cfg, grammar.definition, false);
     cfg_remove_left_recursion(&cfg);
@@ -50,4 +50,13 @@ bool custom_grammar_append(long *work, Buffer *gbnf, const char *rule, CustomGra
     buffer_free(&rules);
     cfg_free(&cfg);
     return ok && (!gbnf->failed || error_memory(error));
+}
+
+bool custom_grammar_append(long *work, Buffer *gbnf, const char *rule, CustomGrammar grammar,
+                           const Text *terminators, size_t count, Error *error) {
+    return append_rules(work, gbnf, rule, grammar, count > 0, terminators, count, error);
+}
+
+bool custom_grammar_append_root(Buffer *gbnf, CustomGrammar grammar, Error *error) {
+    return append_rules(&(long){0}, gbnf, "root", grammar, true, NULL, 0, error);
 }

@@ -1,5 +1,5 @@
-// The grammar of a custom tool's input, in Lark or as a regular expression, as GBNF.
-// docs/structured-output.md has the dialects. Any thread may call these.
+// The grammar of a custom tool's input or of an answer, in Lark or as a regular expression, as
+// GBNF. docs/structured-output.md has the dialects. Any thread may call these.
 #pragma once
 
 #include "base/json.h"
@@ -23,6 +23,9 @@ typedef struct {
 // enforced is ERROR_UNSUPPORTED. On failure `gbnf` is left as it was.
 bool custom_grammar_append(long *work, Buffer *gbnf, const char *rule, CustomGrammar grammar,
                            const Text *terminators, size_t count, Error *error);
+
+// Appends a whole grammar, whose rule `root` matches the texts as they are.
+bool custom_grammar_append_root(Buffer *gbnf, CustomGrammar grammar, Error *error);
 
 // The schema {"type": "string"}, which the schema compiler holds to `grammar`. The grammar rides in
 // fields that an object does not use, so no template prints it and no client's JSON can imitate it.
