@@ -67,13 +67,16 @@ static void writer_add_token_ids(const Writer *writer) {
 // A stream's tokens go out with it.
 static void writer_add_content(const Writer *writer, Text text) {
     Buffer *tokens = &writer->choice->tokens, *ids = &writer->choice->token_ids;
+    size_t *sent_count = &writer->strand->sent_id_count, count = BUFFER_COUNT(ids, int32_t);
     buffer_append_text(&writer->choice->content, text);
-    if (!writer->answer->reply.query->stream || !(text.size || tokens->size || ids->size)) return;
-    writer_emit(writer,
-                (Event){EVENT_TEXT, .text = text, BUFFER_ITEMS(tokens, ScoredToken),
-                        BUFFER_COUNT(tokens, ScoredToken), .token_ids = token_list_of(ids)});
+    if (!writer->answer->reply.query->stream || !(text.size || tokens->size || count > *sent_count))
+        return;
+    TokenList new_ids = {count ? BUFFER_ITEMS(ids, int32_t) + *sent_count : NULL,
+                         count - *sent_count};
+    writer_emit(writer, (Event){EVENT_TEXT, .text = text, BUFFER_ITEMS(tokens, ScoredToken),
+                                BUFFER_COUNT(tokens, ScoredToken), .token_ids = new_ids});
     buffer_truncate(tokens, 0);
-    buffer_truncate(ids, 0);
+    *sent_count = count;
 }
 
 // In the content a thought gets its opening marker even where the prompt had that, since clients

@@ -14,6 +14,7 @@ typedef struct {
     bool has_begun;        // the first text is out, or the echo
     size_t next_offset;    // in characters
     size_t reported_count; // of the prompt's tokens
+    size_t sent_id_count;  // of the choice's `token_ids`
     bool may_think;        // the marker that closes thinking has not come yet
     size_t thinking_count; // the tokens until it does
     Buffer thinking_tail;  // their last few bytes

@@ -91,13 +91,17 @@ typedef struct {
     int thinking_budget; // in tokens; negative for no limit
     ThinkingPlace thinking_place;
 
+    TokenList earlier_tokens; // which go before its prompt, as far as they fit
+    Text go_template;         // in place of the model's template, or empty
+
     // Without a conversation, one or more prompts.
     const RawPrompt *prompts;
     size_t prompt_count; // 1 for a conversation
 
-    int choice_count;    // answers to each prompt
-    Request request;     // but for the prompt, `choice`, the callbacks, and what `plan` decides
-    bool has_max_tokens; // the server's default for it was chosen, so it beats a dialect's
+    Text requested_model; // the client's name for it, if its reply repeats that
+    int choice_count;     // answers to each prompt
+    Request request;      // but for the prompt, `choice`, the callbacks, and what `plan` decides
+    bool has_max_tokens;  // the server's default for it was chosen, so it beats a dialect's
     bool stream, include_usage;
     bool echo;       // each answer starts with its prompt
     bool count_only; // nothing is generated: write_whole gets no choices, only the prompt's count
@@ -145,7 +149,7 @@ typedef struct {
     Text stop; // with ENDING_STOP_TEXT
     TokenList prompt;
     Buffer prompt_samples; // a Sample for each of its tokens but the first, if the query asks
-    Buffer token_ids;      // int32_t, with the end token, if the query asks and nothing is streamed
+    Buffer token_ids;      // int32_t, with the end token, if the query asks
 } Choice;
 
 // Of the whole reply. A prompt counts once, however many answers it has.
@@ -172,7 +176,8 @@ typedef struct {
     const Query *query;
     const Tokenizer *tokenizer;
     const char *model;
-    int64_t created; // Unix time
+    int64_t created;      // Unix time
+    double start_seconds; // when the request came, by clock_seconds
     char id[48];
 
     Choice *choices; // by prompt, and then by answer
@@ -220,13 +225,14 @@ typedef struct {
     size_t state_size;
     // `body` is an object.
     bool (*read)(const Json *body, Arena *arena, Query *query, ApiError *error);
-    // Appends the server-sent events for one Event.
+    // Appends what a stream has for one Event.
     void (*write_event)(const Reply *reply, const Event *event, Buffer *out);
     // Appends a reply that is not streamed, once all of its choices have ended.
     void (*write_whole)(const Reply *reply, Buffer *out);
     void (*write_error)(const ApiError *error, Buffer *out);
     // It follows the query's `thinking_place`, and so takes reasoning and text in any order.
     bool has_thinking_place;
+    bool streams_lines; // of JSON, in place of server-sent events
 } Dialect;
 
 // These return false, like error_set. api_error_from picks status and code by the kind of cause.

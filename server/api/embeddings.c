@@ -125,15 +125,19 @@ static void write_floats(const float *values, int width, Buffer *out) {
     buffer_printf(out, "]");
 }
 
-static void embeddings_write(const Inputs *inputs, float *readouts, Buffer *out) {
+void embeddings_write_vector(const Inputs *inputs, float *readouts, size_t index, Buffer *out) {
     const ReplyOptions *reply_options = inputs->reply_options;
+    float *values = readouts + index * (size_t)inputs->info->readout.width;
+    if (reply_options->normalizes) normalize(values, reply_options->width);
+    (reply_options->is_base64 ? write_base64 : write_floats)(values, reply_options->width, out);
+}
+
+static void embeddings_write(const Inputs *inputs, float *readouts, Buffer *out) {
     buffer_printf(out, "{\"data\":[");
-    for (size_t i = 0; i < inputs->count; i++, readouts += inputs->info->readout.width) {
-        if (reply_options->normalizes) normalize(readouts, reply_options->width);
+    for (size_t i = 0; i < inputs->count; i++) {
         buffer_printf(out, "%s{\"object\":\"embedding\",\"index\":%zu,\"embedding\":", i ? "," : "",
                       i);
-        (reply_options->is_base64 ? write_base64 : write_floats)(readouts, reply_options->width,
-                                                                 out);
+        embeddings_write_vector(inputs, readouts, i, out);
         buffer_printf(out, "}");
     }
     inputs_write_end(inputs, out);

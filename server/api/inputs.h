@@ -24,6 +24,7 @@ typedef struct {
     const TaskPrompts *prompts;
     const ChatTemplate *chat; // or NULL
     bool truncates;           // a long input is cut, and not refused; the body may change this
+    double start_seconds;     // when the request came, by clock_seconds
     uint64_t id;              // random bits, for a reply that has an id
 
     size_t most_tokens; // of one input
@@ -46,6 +47,7 @@ typedef struct {
 } InputsRoute;
 
 extern const InputsRoute EMBEDDINGS_ROUTE, RERANK_ROUTE, RERANK_V2_ROUTE, SCORE_ROUTE;
+extern const InputsRoute OLLAMA_EMBED_ROUTE, OLLAMA_EMBEDDINGS_ROUTE;
 
 // All of it but the adapter, the caller, the sibling and the callbacks.
 Request inputs_request(const Inputs *inputs, size_t index);
@@ -73,5 +75,7 @@ bool inputs_add_text(Inputs *inputs, const Fields *field, Text prompt, Text text
 bool inputs_add_pair(Inputs *inputs, const Fields *field, TokenList first, Text second);
 // They must bring the model's frame, which tells them from another tokenizer's ids.
 bool inputs_add_ids(Inputs *inputs, const Fields *field, const Json *ids);
+// One input's vector, as the body that EMBEDDINGS_ROUTE has read asks for it.
+void embeddings_write_vector(const Inputs *inputs, float *readouts, size_t index, Buffer *out);
 // Ends a reply's list and the reply.
 void inputs_write_end(const Inputs *inputs, Buffer *out);

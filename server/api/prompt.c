@@ -113,7 +113,7 @@ static bool encode(const Prompter *prompter, Query *query, Text text, const Mark
     TokenizerInput input = {text,
                             .parse_control = true,
                             BUFFER_ITEMS(&marked->prompt.from_user, uint8_t),
-                            .add_special = true,
+                            .add_special = !start,
                             .is_unfinished = query->messages != NULL,
                             .token_limit = limit};
     PictureWriter writer = picture_writer(prompter, query, arena);
@@ -212,6 +212,21 @@ static bool count_tokens(const Prompter *prompter, Query query, size_t *count, A
     return ok;
 }
 
+// The newest of them, if the query truncates and they would leave too little room for the answer.
+static bool add_earlier_tokens(const Prompter *prompter, const Query *query, Buffer *tokens,
+                               ApiError *error) {
+    TokenList earlier = query->earlier_tokens;
+    size_t count = earlier.count, own_count;
+    if (!count) return true;
+    if (query->truncates) {
+        if (!count_tokens(prompter, *query, &own_count, error)) return false;
+        size_t limit = truncation_prompt_limit(&query->request, (size_t)prompter->context_size);
+        count = MIN(count, limit - MIN(own_count, limit));
+    }
+    buffer_append(tokens, earlier.items + earlier.count - count, count * sizeof(int32_t));
+    return !tokens->failed || api_error_memory(error);
+}
+
 bool prompt_build(const Prompter *prompter, Query *query, size_t index, Arena *arena,
                   Buffer *tokens, ApiError *error) {
     if (query->messages && query->truncates && prompter->chat) {
@@ -221,7 +236,8 @@ bool prompt_build(const Prompter *prompter, Query *query, size_t index, Arena *a
     }
     Rendering rendering = {0};
     bool ok = (!query->messages || render(prompter, query, arena, &rendering, error)) &&
-              (index || plan(prompter, query, &rendering, arena, error));
+              (index || plan(prompter, query, &rendering, arena, error)) &&
+              add_earlier_tokens(prompter, query, tokens, error);
     const RawPrompt *raw = query->messages ? NULL : &query->prompts[index];
     if (ok && raw && raw->infill) {
         ok = infill_prompt_build(prompter, query, index, arena, tokens, error);

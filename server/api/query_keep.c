@@ -69,6 +69,9 @@ bool query_keep(Query *query, Arena *arena) {
     query->messages = query->messages ? &NO_MESSAGES : NULL;
     query->pictures = (PictureList){0};
     query->template_variables = NULL;
+    query->earlier_tokens = (TokenList){0};
+    query->go_template = TEXT("");
+    keep_text(&keeper, &query->requested_model);
     query->reasoning_effort = TEXT("");
     query->client_tools = keep_json(&keeper, query->client_tools);
     query->repeated = keep_json(&keeper, query->repeated);

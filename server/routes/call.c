@@ -6,6 +6,7 @@
 #include "base/common.h"
 #include "server/api/fields.h"
 #include "server/api/keep_alive.h"
+#include "server/api/ollama.h"
 #include "server/api/responses.h"
 #include "server/routes/background.h"
 #include "server/routes/pictures.h"
@@ -160,6 +161,8 @@ static void call_fail(Call *call) {
 static const Json *call_parse(Call *call, Arena *scratch) {
     Fields fields = {api_parse_body(buffer_text(&call->body), scratch, &call->error), &call->error};
     Text name = json_text(fields_get(&fields, "model", JSON_STRING));
+    if (!name.size && call->kind->model_alias)
+        name = json_text(fields_get(&fields, call->kind->model_alias, JSON_STRING));
     // Clients send it unasked, so it is not refused. But 0 would put everybody's model to sleep.
     double keep_alive_seconds = keep_alive_read(&fields);
     call->keep_alive_seconds = call->caller.may_control ? keep_alive_seconds : NAN;
@@ -314,6 +317,7 @@ static void call_on_named(Call *call) {
 static void call_on_prepared(Call *call) {
     call->is_complete = !call->generation_count;
     if (call->is_complete) {
+        if (call->keeps_model) slot_note_request(call->slot, call->keep_alive_seconds);
         call_send(call);
     } else if (call_claim(call, call->kind->limit, call->generation_count)) {
         call_start_job(call, CALL_SUBMITTING, job_submit, 0);
@@ -324,7 +328,7 @@ static void call_on_prepared(Call *call) {
 
 static void call_on_silence(uv_timer_t *keepalive) {
     Call *call = keepalive->data;
-    if (call->exchange) reply_keep_alive(call->exchange);
+    if (call->exchange) reply_keep_alive(call->exchange, call->dialect);
 }
 
 static void call_on_submitted(Call *call) {
@@ -337,6 +341,8 @@ static void call_on_submitted(Call *call) {
     slot_note_request(call->slot, call->keep_alive_seconds);
     call_notify(call); // for the news that came meanwhile
     if (!call->streams) return;
+    if (call->dialect->streams_lines)
+        exchange_add_header(call->exchange, "Content-Type", OLLAMA_STREAM_TYPE);
     call->kind->write_event(call, &(Event){EVENT_START, .text = TEXT("")});
     call_send(call);
     uint64_t interval_ms = MAX(call->catalog->settings.sse_keepalive_seconds, 0) * UINT64_C(1000);
@@ -477,7 +483,7 @@ Call *call_create(Calls *calls, const Caller *caller, const Dialect *dialect,
                   const CallKind *kind) {
     uv_loop_t *loop = calls->jobs.watch.loop;
     Call *call = malloc(sizeof *call);
-    if (call) *call = (Call){calls, kind, dialect, *caller};
+    if (call) *call = (Call){calls, dialect, clock_seconds(), *caller, .kind = kind};
     if (!call || uv_async_init(loop, &call->news, call_on_news)) {
         free(call);
         return NULL;

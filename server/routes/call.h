@@ -41,14 +41,15 @@ typedef struct {
     void (*describe)(const void *state, Buffer *note); // for the log
     void (*free)(void *state);
     void (*after_answer)(Call *call); // NULL, or for when it has sent the whole of one
+    const char *model_alias;          // NULL, or another field that may name the model
 } CallKind;
 
 typedef enum { CALL_NAMING, CALL_OPENING, CALL_PREPARING, CALL_SUBMITTING, CALL_RUNNING } CallStage;
 
 struct Call {
     Calls *calls;
-    const CallKind *kind;
     const Dialect *dialect; // in whose shape it is refused
+    double start_seconds;
     Caller caller;
     Catalog *catalog; // retained
     Slot *slot;
@@ -71,9 +72,11 @@ struct Call {
     uv_timer_t keepalive;  // of a stream that has nothing to say
 
     // The second half.
-    Buffer body; // until it is prepared
+    const CallKind *kind; // which `prepare` may replace, before it has a state
+    Buffer body;          // until it is prepared
     const CatalogEntry *entry;
     double keep_alive_seconds; // NAN if the request names none, or its caller may not set it
+    bool keeps_model;          // for that time, though it has no generation
     Defaults defaults;
     Arena arena;
     void *state; // the kind's own

@@ -35,10 +35,10 @@ static bool generating_create(Call *call, uint64_t *seed) {
     }
     Generating *state = call->state = ARENA_NEW(&call->arena, Generating, 1);
     if (!state) return api_error_memory(&call->error);
-    state->answer =
-        (Answer){call->dialect,
-                 {&state->query, call->model->tokenizer, call->entry->name, .created = time(NULL)},
-                 .id_state = drawn.id[2]};
+    state->answer = (Answer){call->dialect,
+                             {&state->query, call->model->tokenizer, call->entry->name,
+                              .created = time(NULL), call->start_seconds},
+                             .id_state = drawn.id[2]};
     snprintf(state->answer.reply.id, sizeof state->answer.reply.id, "%s%016" PRIx64 "%016" PRIx64,
              call->dialect->id_prefix, drawn.id[0], drawn.id[1]);
     *seed = drawn.seed;
@@ -59,6 +59,8 @@ static void generating_keep_conversation(Call *call, Generating *state) {
     const Settings *settings = &call->entry->settings;
     const Query *query = &state->query;
     if (settings->no_prefix_cache || query->request.skips_cache || query->count_only) return;
+    // The model's template alone would not give such a prompt again.
+    if (query->earlier_tokens.count || query->go_template.size) return;
     TokenList tokens = token_list_of(&state->prompts[0]);
     Text nonce = text_of(state->answer.reply.id + strlen(call->dialect->id_prefix));
     if (!settings->no_precompute) next_turn_keep(&state->next, query, tokens.count, nonce);

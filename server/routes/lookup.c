@@ -97,7 +97,7 @@ static void lookup_on_timer(uv_timer_t *timer) {
     if (lookup->loss.status) {
         lookup_proceed(lookup);
     } else if (lookup->exchange && !exchange_unsent_bytes(lookup->exchange)) {
-        reply_keep_alive(lookup->exchange);
+        reply_keep_alive(lookup->exchange, &OPENAI_RESPONSES);
     }
 }
 

@@ -18,9 +18,9 @@ void reply_error(Exchange *exchange, const Dialect *dialect, const ApiError *err
     exchange_reply(exchange, error->status, &body);
 }
 
-void reply_keep_alive(Exchange *exchange) {
+void reply_keep_alive(Exchange *exchange, const Dialect *dialect) {
     Buffer comment = {0};
-    buffer_append_text(&comment, TEXT(": keep-alive\n\n"));
+    buffer_append_text(&comment, dialect->streams_lines ? TEXT(" ") : TEXT(": keep-alive\n\n"));
     exchange_stream(exchange, &comment, false);
 }
 

@@ -8,6 +8,6 @@
 void reply_json(Exchange *exchange, cJSON *tree);
 // In the dialect's shape, with the headers that its status calls for.
 void reply_error(Exchange *exchange, const Dialect *dialect, const ApiError *error);
-// A comment, for a stream that has long been quiet.
-void reply_keep_alive(Exchange *exchange);
+// For a stream that has long been quiet: a comment, or a blank before its next line of JSON.
+void reply_keep_alive(Exchange *exchange, const Dialect *dialect);
 void reply_out_of_memory(Exchange *exchange, const Dialect *dialect);

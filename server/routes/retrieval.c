@@ -29,6 +29,7 @@ static void retrieval_prepare(Call *call, const Json *body, const InputsRoute *r
                        &model->task_prompts,
                        model->chat,
                        .truncates = call->entry->settings.auto_truncate,
+                       call->start_seconds,
                        .id = random_next(&(uint64_t){uv_hrtime()})};
     if (!route->read(inputs, body, &call->error) || !call_keep_salt(call, &inputs->cache_salt))
         return;
@@ -54,6 +55,16 @@ static void rerank_v2_prepare(Call *call, const Json *body, Arena *scratch) {
 static void score_prepare(Call *call, const Json *body, Arena *scratch) {
     (void)scratch;
     retrieval_prepare(call, body, &SCORE_ROUTE);
+}
+
+static void ollama_embed_prepare(Call *call, const Json *body, Arena *scratch) {
+    (void)scratch;
+    retrieval_prepare(call, body, &OLLAMA_EMBED_ROUTE);
+}
+
+static void ollama_embeddings_prepare(Call *call, const Json *body, Arena *scratch) {
+    (void)scratch;
+    retrieval_prepare(call, body, &OLLAMA_EMBEDDINGS_ROUTE);
 }
 
 static Request retrieval_request(const Call *call, size_t index) {
@@ -113,4 +124,6 @@ static void retrieval_free(void *context) {
 const CallKind EMBEDDING_CALL = RETRIEVAL_CALL(embedding_prepare);
 const CallKind RERANK_CALL = RETRIEVAL_CALL(rerank_prepare);
 const CallKind RERANK_V2_CALL = RETRIEVAL_CALL(rerank_v2_prepare);
+const CallKind OLLAMA_EMBED_CALL = RETRIEVAL_CALL(ollama_embed_prepare);
+const CallKind OLLAMA_EMBEDDINGS_CALL = RETRIEVAL_CALL(ollama_embeddings_prepare);
 const CallKind SCORE_CALL = RETRIEVAL_CALL(score_prepare);

@@ -6,6 +6,7 @@
 #include "base/version.h"
 #include "server/api/anthropic.h"
 #include "server/api/infill.h"
+#include "server/api/ollama.h"
 #include "server/api/openai.h"
 #include "server/api/responses.h"
 #include "server/routes/controls.h"
@@ -13,6 +14,7 @@
 #include "server/routes/listings.h"
 #include "server/routes/lookup.h"
 #include "server/routes/metrics.h"
+#include "server/routes/ollama_listings.h"
 #include "server/routes/reply.h"
 #include "server/routes/status.h"
 #include "server/routes/webui.h"
@@ -139,6 +141,14 @@ static const Route ROUTES[] = {
     {"POST", "/v1/reranking", .of_model = &RERANK_CALL},
     {"POST", "/v2/rerank", .of_model = &RERANK_V2_CALL},
     {"POST", "/v1/score", .of_model = &SCORE_CALL},
+    {"GET", "/api/version", .of_slots = ollama_reply_version, .dialect = &OLLAMA_CHAT},
+    {"GET", "/api/tags", .of_slots = ollama_reply_tags, .dialect = &OLLAMA_CHAT},
+    {"GET", "/api/ps", .of_slots = ollama_reply_running, .dialect = &OLLAMA_CHAT},
+    {"POST", "/api/show", .of_model = &OLLAMA_SHOW_CALL, .dialect = &OLLAMA_CHAT},
+    {"POST", "/api/chat", .of_model = &OLLAMA_CALL, .dialect = &OLLAMA_CHAT},
+    {"POST", "/api/generate", .of_model = &OLLAMA_CALL, .dialect = &OLLAMA_GENERATE},
+    {"POST", "/api/embed", .of_model = &OLLAMA_EMBED_CALL, .dialect = &OLLAMA_CHAT},
+    {"POST", "/api/embeddings", .of_model = &OLLAMA_EMBEDDINGS_CALL, .dialect = &OLLAMA_CHAT},
 };
 
 // Sets `id` to what a star stands for.
@@ -190,7 +200,10 @@ static const Dialect *route_dialect(const Route *route) {
 }
 
 static void refuse(Exchange *exchange, const ApiError *error) {
-    reply_error(exchange, route_dialect(route_find(exchange_request(exchange), NULL)), error);
+    const HttpRequest *request = exchange_request(exchange);
+    bool is_ollamas = text_starts_with(text_of(request->path), TEXT("/api/"));
+    reply_error(exchange, is_ollamas ? &OLLAMA_CHAT : route_dialect(route_find(request, NULL)),
+                error);
 }
 
 void routes_refuse(void *context, Exchange *exchange, HttpExcess excess, size_t wanted_bytes) {
