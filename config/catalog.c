@@ -8,19 +8,17 @@
 #include "config/adapter_list.h"
 #include "config/draft_types.h"
 #include "config/file.h"
-#include "config/model_folder.h"
 #include "config/names.h"
+#include "config/ollama_parameters.h"
 #include "config/values.h"
 #include "engine/load/changes.h"
 
 // ---- Entries ----
 
-static CatalogEntry *catalog_entry_named(const Catalog *catalog, Text name) {
-    CatalogEntry *entries = BUFFER_ITEMS(&catalog->entry_list, CatalogEntry);
-    for (size_t i = 0; i < BUFFER_COUNT(&catalog->entry_list, CatalogEntry); i++) {
-        if (text_equal_in_any_case(text_of(entries[i].name), name)) return &entries[i];
-    }
-    return NULL;
+// Kept, so that a rescan can tell the new ones from those that have been logged.
+static bool catalog_warn(Catalog *catalog, const char *warning, Error *error) {
+    buffer_append(&catalog->warnings, &warning, sizeof warning);
+    return (warning && !catalog->warnings.failed) || error_memory(error);
 }
 
 // The result is valid until the next is added.
@@ -153,7 +151,7 @@ static bool catalog_add_sources(Catalog *catalog, Error *error) {
     if (single.mmproj)
         return error_set(error, ERROR_INVALID,
                          "mmproj needs a single model or hf-repo beside it, or a model's section");
-    if (draft_is_named(single.draft))
+    if (draft_is_named(single.draft) && !catalog->previous)
         log_warning("the drafter %s is not used: it needs a single model or hf-repo beside it, or "
                     "a model's section",
                     single.draft.path ?: single.draft.hf_repo);
@@ -186,15 +184,18 @@ static bool catalog_add_adapter(Catalog *catalog, CatalogEntry base, AdapterName
     if (twin)
         return error_set(error, ERROR_INVALID, "the name '%s' of an adapter is taken", twin->name);
     CatalogEntry *entry = catalog_add(catalog, item.name, &(ModelSource){0}, error);
-    if (entry)
-        *entry = (CatalogEntry){entry->name, base.settings, .line_number = base.line_number,
-                                .adapter = number, .parent = base.name};
-    return entry != NULL;
+    if (!entry) return false;
+    base.parent = base.name;
+    base.name = entry->name;
+    base.adapter = number;
+    *entry = base;
+    return true;
 }
 
 static bool catalog_add_adapters(Catalog *catalog, Error *error) {
     for (size_t i = 0; catalog->entry_list.data && i < catalog->model_count; i++) {
         CatalogEntry base = BUFFER_ITEMS(&catalog->entry_list, CatalogEntry)[i];
+        if (base.adapter) continue; // it is a layer of the model, with no name of its own
         int number = 0;
         for (Text rest = text_of(base.settings.adapters ?: ""); rest.size;) {
             if (!catalog_add_adapter(catalog, base, adapter_list_take(&rest), ++number, error))
@@ -204,29 +205,131 @@ static bool catalog_add_adapters(Catalog *catalog, Error *error) {
     return true;
 }
 
-// ---- The models folder ----
+// ---- The models folder, and downloads ----
 
-// What lies deep in a folder that other programs fill must not stop the start.
+static void entry_take_found(CatalogEntry *entry, const FoundModel *found) {
+    entry->settings.model = entry->path = found->path;
+    entry->settings.hf_repo = NULL;
+    entry->companions = found->companions;
+    entry->origin = found->origin;
+    entry->ollama = found->ollama;
+}
+
+// What lies deep in a folder that other programs fill must not stop the start, and nothing that is
+// found may stop a rescan.
 static bool catalog_add_found(Catalog *catalog, const FoundModel *found, Error *error) {
+    if (found->warning) return catalog_warn(catalog, found->warning, error);
     Text name = text_of(found->name);
     ModelSource source = {found->path};
     if (found->is_nested && catalog_entry_named(catalog, name)) return true;
     CatalogEntry *entry = catalog_add(catalog, name, &source, error);
     if (entry) entry->gives_way = found->is_nested;
-    if (entry) entry->companions = found->companions;
-    if (entry || !found->is_nested || error->kind == ERROR_MEMORY) return entry;
-    log_warning("%s is not listed: %s", found->path, error->message);
-    return true;
+    if (entry) entry_take_found(entry, found);
+    if (entry || !(found->is_nested || catalog->previous) || error->kind == ERROR_MEMORY)
+        return entry;
+    return catalog_warn(
+        catalog, arena_printf(&catalog->arena, "%s is not listed: %s", found->path, error->message),
+        error);
 }
 
-static bool catalog_add_folder(Catalog *catalog, Error *error) {
-    const char *folder = catalog->settings.models_dir;
+static bool catalog_add_all_found(Catalog *catalog, Error *error) {
+    const Settings *settings = &catalog->settings;
+    const char *folder = settings->models_dir;
+    Arena *arena = &catalog->arena;
     Buffer found = {0};
-    bool ok = !folder || model_folder_scan(folder, &catalog->arena, &found, error);
+    bool ok = !folder || (model_folder_scan(folder, arena, &found, error) &&
+                          downloads_list_store(folder, ORIGIN_OLLAMA, arena, &found, error));
+    if (ok && settings->serves_downloads)
+        ok = downloads_list(settings->ollama_dir, arena, &found, error);
     for (size_t i = 0; ok && i < BUFFER_COUNT(&found, FoundModel); i++)
         ok = catalog_add_found(catalog, &BUFFER_ITEMS(&found, FoundModel)[i], error);
     buffer_free(&found);
     return ok;
+}
+
+// A model of the hub keeps its reference, since its download also looks for companions.
+static void catalog_locate_references(Catalog *catalog) {
+    CatalogEntry *entries = BUFFER_ITEMS(&catalog->entry_list, CatalogEntry);
+    for (size_t i = 0; i < BUFFER_COUNT(&catalog->entry_list, CatalogEntry); i++) {
+        CatalogEntry *entry = &entries[i];
+        entry->path = entry->settings.model;
+        if (!entry->settings.hf_repo) continue;
+        entry->origin = ORIGIN_HUB;
+        catalog->may_change = true;
+        FoundModel found;
+        if (!downloads_find(entry->settings.hf_repo, catalog->settings.ollama_dir, &catalog->arena,
+                            &found, &(Error){0}))
+            continue;
+        entry->path = found.path;
+        if (found.ollama) entry_take_found(entry, &found);
+    }
+}
+
+// Beside a single model, the flags that describe a model were meant for that one alone.
+static void entry_mark_pulled(CatalogEntry *entry, bool is_beside_lone) {
+    entry->is_pulled = true;
+    if (!is_beside_lone) return;
+    Settings *settings = &entry->settings;
+    settings->chat_template = settings->chat_template_file = settings->pooling = NULL;
+    *settings->overrides = 0;
+}
+
+// One that is gone is forgotten.
+static bool catalog_add_pulled(Catalog *catalog, const char *typed, Error *error) {
+    FoundModel found;
+    if (!downloads_find(typed, catalog->settings.ollama_dir, &catalog->arena, &found, error))
+        return error->kind != ERROR_MEMORY;
+    if (catalog_match(catalog, text_of(found.name))) return true;
+    size_t count = BUFFER_COUNT(&catalog->entry_list, CatalogEntry);
+    if (!catalog_add_found(catalog, &found, error)) return false;
+    if (count == BUFFER_COUNT(&catalog->entry_list, CatalogEntry)) return true;
+    entry_mark_pulled(&BUFFER_ITEMS(&catalog->entry_list, CatalogEntry)[count], catalog->is_lone);
+    catalog->may_change = true;
+    return true;
+}
+
+static bool catalog_add_all_pulled(Catalog *catalog, const Catalog *earlier, const char *pulled,
+                                   Error *error) {
+    for (size_t i = 0; earlier && i < earlier->model_count; i++) {
+        const CatalogEntry *entry = &earlier->entries[i];
+        if (entry->is_pulled && !catalog_add_pulled(catalog, entry->name, error)) return false;
+    }
+    return !pulled || catalog_add_pulled(catalog, pulled, error);
+}
+
+// ---- What Ollama's models bring ----
+
+static bool entry_take_adapter(CatalogEntry *entry, const char *path, Arena *arena, Error *error) {
+    if (entry->settings.adapters)
+        return error_set(error, ERROR_INVALID, "%s has an adapter of its own, and takes no other",
+                         entry->name);
+    entry->adapter = 1;
+    entry->settings.adapters = arena_printf(arena, "adapter=%s", path);
+    return entry->settings.adapters || error_memory(error);
+}
+
+static bool entry_settle_ollama(CatalogEntry *entry, Catalog *catalog, Error *error) {
+    const OllamaModel *model = entry->ollama;
+    const OllamaDetails *details = &model->details;
+    entry->size_bytes = model->size_bytes;
+    entry->modified = model->modified;
+    entry->digest = details->digest;
+    entry->system = details->system;
+    entry->go_template = details->go_template;
+    entry->license = details->license;
+    entry->parameters = details->parameters;
+    entry->stops = details->stops;
+    entry->messages = details->messages;
+    entry->config = details->config;
+    entry->limits_context = !entry->settings.context_size;
+    const char *faulty = ollama_parameters_apply(details->parameters, &entry->settings);
+    if (faulty && !catalog_warn(catalog,
+                                arena_printf(&catalog->arena,
+                                             "the parameter %s of %s is not used: it is out of range",
+                                             faulty, entry->name),
+                                error))
+        return false;
+    return !model->adapter || entry_take_adapter(entry, model->adapter, &catalog->arena, error);
 }
 
 // ---- Projectors and drafters ----
@@ -269,10 +372,30 @@ static bool entry_settle_companions(CatalogEntry *entry, Arena *arena, Error *er
     return true;
 }
 
-static bool catalog_settle_companions(Catalog *catalog, Error *error) {
+// Only a reload looks again at what goes with a model that the user has named.
+static void entry_keep_companions(CatalogEntry *entry, const Catalog *previous, Arena *arena) {
+    const CatalogEntry *old = catalog_entry_named(previous, text_of(entry->name));
+    if (!old || old->origin != entry->origin ||
+        (entry->origin != ORIGIN_PATH && !entry->settings.hf_repo))
+        return;
+    const Settings *kept = &old->settings;
+    Settings *settings = &entry->settings;
+    settings->projector = kept->projector ? arena_copy(arena, text_of(kept->projector)) : NULL;
+    settings->drafter = kept->drafter ? arena_copy(arena, text_of(kept->drafter)) : NULL;
+    settings->projector_stamp = kept->projector_stamp;
+    settings->drafter_stamp = kept->drafter_stamp;
+}
+
+static bool catalog_settle_entries(Catalog *catalog, Error *error) {
     CatalogEntry *entries = BUFFER_ITEMS(&catalog->entry_list, CatalogEntry);
     for (size_t i = 0; i < BUFFER_COUNT(&catalog->entry_list, CatalogEntry); i++) {
-        if (!entry_settle_companions(&entries[i], &catalog->arena, error)) return false;
+        CatalogEntry *entry = &entries[i];
+        if (!entry_settle_companions(entry, &catalog->arena, error) ||
+            (entry->ollama && !entry_settle_ollama(entry, catalog, error)))
+            return false;
+        if (catalog->previous) entry_keep_companions(entry, catalog->previous, &catalog->arena);
+        if (entry->path && !entry->ollama)
+            model_folder_measure(entry->path, &entry->size_bytes, &entry->modified);
     }
     return true;
 }
@@ -377,12 +500,14 @@ static bool catalog_add_section(Catalog *catalog, const FileLine *head, Settings
         return error_set(error, ERROR_INVALID, "[%s] has the section on line %d already",
                          entry->name, entry->line_number);
     bool amends = !settings->model && !settings->hf_repo;
+    if (amends && !entry && catalog->previous) return true; // its model has been removed
     if (amends && !entry)
         return error_set(error, ERROR_INVALID,
                          "[%.255s] is not the name of a model, so it needs a model or an hf-repo",
                          head->section);
-    Companions companions = amends ? entry->companions : (Companions){0};
+    FoundModel found = {0};
     if (amends) {
+        found = (FoundModel){.companions = entry->companions, .origin = entry->origin, .ollama = entry->ollama};
         settings->model = entry->settings.model;
         settings->hf_repo = entry->settings.hf_repo;
         settings->adapters = settings->adapters ?: entry->settings.adapters;
@@ -398,7 +523,7 @@ static bool catalog_add_section(Catalog *catalog, const FileLine *head, Settings
         entry = catalog_model_named(catalog, name);
     }
     entry->gives_way = false;
-    entry->companions = companions;
+    entry_take_found(entry, &found);
     entry->settings = *settings;
     entry->line_number = head->number;
     return true;
@@ -475,61 +600,113 @@ static bool catalog_copy_lines(Catalog *catalog, const Catalog *previous, Error 
     return !catalog->lines.failed || error_memory(error);
 }
 
-static bool catalog_fill(Catalog *catalog, const Catalog *previous, Error *error) {
+// Before the pulled models are added, which change nothing for the clients of the others.
+static void catalog_settle_rules(Catalog *catalog) {
+    const Settings *settings = &catalog->settings;
+    const CatalogEntry *entries = BUFFER_ITEMS(&catalog->entry_list, CatalogEntry);
+    size_t count = 0;
+    for (size_t i = 0; i < BUFFER_COUNT(&catalog->entry_list, CatalogEntry); i++)
+        count += !entries[i].first_name;
+    catalog->finds_models = settings->models_dir || settings->serves_downloads;
+    catalog->may_change |= catalog->finds_models;
+    catalog->has_default = count == 1;
+    catalog->takes_any_name =
+        count == 1 && !settings->serves_downloads && !entries->settings.adapters;
+    catalog->is_lone = count == 1 && !settings->config_file && !catalog->finds_models;
+}
+
+// `earlier` is the catalog that it replaces, and `pulled` a further download; or NULL.
+static bool catalog_fill(Catalog *catalog, const Catalog *earlier, const char *pulled,
+                         Error *error) {
     const Settings *settings = &catalog->settings;
     const char *path = settings->config_file;
-    Buffer *line_list = &catalog->lines;
-    if (previous ? !catalog_copy_lines(catalog, previous, error)
-                 : path && !file_read(path, &catalog->arena, line_list, error))
+    if (catalog->previous ? !catalog_copy_lines(catalog, catalog->previous, error)
+                          : path && !file_read(path, &catalog->arena, &catalog->lines, error))
         return false;
-    const FileLine *lines = BUFFER_ITEMS(line_list, FileLine);
-    size_t count = BUFFER_COUNT(line_list, FileLine);
+    const FileLine *lines = BUFFER_ITEMS(&catalog->lines, FileLine);
+    size_t count = BUFFER_COUNT(&catalog->lines, FileLine);
     if (count && !catalog_apply_common(catalog, lines, count, error))
         return error_prefix(error, "%s", path);
-    if (!media_path_check(settings->media_path, error)) return false;
-    if (!catalog_add_sources(catalog, error) || !catalog_add_folder(catalog, error)) return false;
+    if (!catalog->previous && !media_path_check(settings->media_path, error)) return false;
+    if (!catalog_add_sources(catalog, error) || !catalog_add_all_found(catalog, error))
+        return false;
     if (count && !catalog_add_sections(catalog, lines, count, error))
         return error_prefix(error, "%s", path);
-    if (!catalog_settle_companions(catalog, error) || !catalog_finish_aliases(catalog, error) ||
+    catalog_locate_references(catalog);
+    catalog_settle_rules(catalog);
+    if (!catalog->entry_list.size && !catalog->finds_models)
+        return error_set(error, ERROR_INVALID, "%s names no model and no models-dir", path);
+    if (!catalog_add_all_pulled(catalog, earlier, pulled, error) ||
+        !catalog_settle_entries(catalog, error) || !catalog_finish_aliases(catalog, error) ||
         !catalog_add_adapters(catalog, error))
         return false;
 
     catalog->entries = BUFFER_ITEMS(&catalog->entry_list, CatalogEntry);
     catalog->entry_count = BUFFER_COUNT(&catalog->entry_list, CatalogEntry);
-    catalog->is_lone = catalog->model_count == 1 && !path && !settings->models_dir;
-    if (!catalog->entry_count && !settings->models_dir)
-        return error_set(error, ERROR_INVALID, "%s names no model and no models-dir", path);
+    catalog->previous = NULL;
     return catalog_read_variables(catalog, error);
 }
 
-static Catalog *catalog_create(const Settings *command_line, const Catalog *previous,
-                               bool keeps_commas, Error *error) {
+static Catalog *catalog_create(const Catalog *start, const Catalog *earlier, const char *pulled,
+                               Error *error) {
     Catalog *catalog = malloc(sizeof *catalog);
     if (!catalog) {
         error_memory(error);
         return NULL;
     }
-    *catalog = (Catalog){*command_line, .command_line = command_line, .keeps_commas = keeps_commas,
-                         .reference_count = 1};
-    if (catalog_fill(catalog, previous, error)) return catalog;
+    *catalog = *start;
+    catalog->settings = *start->command_line;
+    catalog->reference_count = 1;
+    Error problem = {0}; // which may be set on the way to success
+    if (catalog_fill(catalog, earlier, pulled, &problem)) return catalog;
+    *error = problem;
     catalog_release(catalog);
     return NULL;
 }
 
 // A stored file may have commas inside its names, as in "Qwen, small" and "Qwen, large".
-Catalog *catalog_load(const Settings *command_line, Error *error) {
-    Catalog *catalog = catalog_create(command_line, NULL, false, error);
-    if (catalog || !command_line->config_file || error->kind != ERROR_INVALID) return catalog;
-    catalog = catalog_create(command_line, NULL, true, &(Error){0});
-    if (catalog)
+static Catalog *catalog_read(const Settings *command_line, const Catalog *earlier, Error *error) {
+    Catalog start = {.command_line = command_line};
+    Catalog *catalog = catalog_create(&start, earlier, NULL, error);
+    start.keeps_commas = !catalog && command_line->config_file && error->kind == ERROR_INVALID;
+    if (start.keeps_commas && (catalog = catalog_create(&start, earlier, NULL, &(Error){0})))
         log_warning("each alias in the settings file is one name, commas and all; as lists they "
                     "fail: %s",
                     error->message);
+    if (catalog) catalog_log_warnings(catalog, NULL);
     return catalog;
 }
 
-Catalog *catalog_rescan(const Catalog *catalog, Error *error) {
-    return catalog_create(catalog->command_line, catalog, catalog->keeps_commas, error);
+Catalog *catalog_load(const Settings *command_line, Error *error) {
+    return catalog_read(command_line, NULL, error);
+}
+
+Catalog *catalog_reload(const Catalog *catalog, Error *error) {
+    return catalog_read(catalog->command_line, catalog, error);
+}
+
+Catalog *catalog_rescan(const Catalog *catalog, const char *pulled, Error *error) {
+    Catalog start = {.command_line = catalog->command_line, .previous = catalog,
+                     .keeps_commas = catalog->keeps_commas};
+    return catalog_create(&start, catalog, pulled, error);
+}
+
+size_t catalog_log_warnings(const Catalog *catalog, const Catalog *known) {
+    size_t count = 0;
+    for (size_t i = 0; i < BUFFER_COUNT(&catalog->warnings, const char *); i++) {
+        const char *warning = BUFFER_ITEMS(&catalog->warnings, const char *)[i];
+        bool is_known = false;
+        for (size_t j = 0; known && j < BUFFER_COUNT(&known->warnings, const char *); j++)
+            is_known |= !strcmp(warning, BUFFER_ITEMS(&known->warnings, const char *)[j]);
+        if (!is_known) log_warning("%s", warning);
+        count += !is_known;
+    }
+    return count;
+}
+
+bool catalog_entries_load_alike(const CatalogEntry *first, const CatalogEntry *second) {
+    return settings_load_alike(&first->settings, &second->settings) &&
+           text_equal(first->go_template, second->go_template);
 }
 
 Catalog *catalog_retain(Catalog *catalog) {
@@ -541,32 +718,7 @@ void catalog_release(Catalog *catalog) {
     if (!catalog || --catalog->reference_count) return;
     buffer_free(&catalog->entry_list);
     buffer_free(&catalog->lines);
+    buffer_free(&catalog->warnings);
     arena_free(&catalog->arena);
     free(catalog);
-}
-
-const CatalogEntry *catalog_find(const Catalog *catalog, Text name, Error *error) {
-    enum { LIST_BYTES = 320, NAME_BYTES = 100 }; // so that the sentence fits an error
-    const CatalogEntry *entry = catalog_entry_named(catalog, name);
-    if (entry) return entry;
-    if (catalog->model_count == 1 &&
-        (!name.size || !catalog->entries[catalog->entry_count - 1].adapter))
-        return catalog->entries;
-    Buffer list = {0};
-    size_t count = 0;
-    for (; count < catalog->entry_count &&
-           list.size + strlen(catalog->entries[count].name) < LIST_BYTES;
-         count++)
-        buffer_printf(&list, "%s%s", count ? ", " : "", catalog->entries[count].name);
-    if (count < catalog->entry_count)
-        buffer_printf(&list, " and %zu more, which /v1/models lists", catalog->entry_count - count);
-    const char *known = count ? buffer_text(&list).data : "none";
-    if (name.size) {
-        error_set(error, ERROR_NOT_FOUND, "there is no model '%.*s'; the models are %s",
-                  (int)MIN(name.size, NAME_BYTES), name.data, known);
-    } else {
-        error_set(error, ERROR_INVALID, "name a model; the models are %s", known);
-    }
-    buffer_free(&list);
-    return NULL;
 }

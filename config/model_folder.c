@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "base/common.h"
-#include "base/log.h"
 #include "config/quant_label.h"
 #include "engine/load/gguf.h"
 #include "engine/load/safetensors.h"
@@ -258,9 +257,14 @@ static bool companions_keep(Companions *companions, Arena *arena) {
 static void found_add(Buffer *found, Arena *arena, Text name, Weights weights, bool is_nested) {
     found->failed |= !companions_keep(&weights.companions, arena);
     FoundModel model = {arena_copy(arena, name), arena_copy(arena, text_of(weights.path)),
-                        weights.companions, is_nested};
+                        weights.companions, is_nested, ORIGIN_FOLDER};
     buffer_append(found, &model, sizeof model);
     found->failed |= !model.name || !model.path;
+}
+
+void found_add_warning(Buffer *found, const char *warning) {
+    buffer_append(found, &(FoundModel){.warning = warning}, sizeof(FoundModel));
+    found->failed |= !warning;
 }
 
 // Names the weights at hand as --hf-repo would: REPOSITORY, or REPOSITORY:QUANT.
@@ -336,6 +340,14 @@ static int by_path(const void *left, const void *right) {
     return strcmp(((const FoundModel *)left)->path, ((const FoundModel *)right)->path);
 }
 
+static bool scan_finish(Scan *scan, const Buffer *found, Error *error) {
+    bool ok = !scan->lacks_memory && !scan->queue.failed && !scan->weights.failed && !found->failed;
+    buffer_free(&scan->queue);
+    buffer_free(&scan->weights);
+    arena_free(&scan->arena);
+    return ok || error_memory(error);
+}
+
 bool model_folder_scan(const char *folder, Arena *arena, Buffer *found, Error *error) {
     Folder top = {folder};
     DIR *directory = stat(folder, &top.status) ? NULL : opendir(folder);
@@ -357,16 +369,51 @@ bool model_folder_scan(const char *folder, Arena *arena, Buffer *found, Error *e
             scan_folder(&scan, next, i ? next.path + strlen(folder) + 1 : "", arena, found);
         }
     }
-    if (scan.nested_count > MODEL_FOLDER_MAX_FOLDERS)
-        log_warning("%s has more than %d folders; models in the rest are not listed", folder,
-                    MODEL_FOLDER_MAX_FOLDERS);
-    bool ok = !scan.lacks_memory && !scan.queue.failed && !scan.weights.failed && !found->failed;
-    if (ok && found->size)
+    if (!found->failed && found->size)
         qsort(found->data, BUFFER_COUNT(found, FoundModel), sizeof(FoundModel), by_path);
-    buffer_free(&scan.queue);
-    buffer_free(&scan.weights);
-    arena_free(&scan.arena);
-    return ok || error_memory(error);
+    if (scan.nested_count > MODEL_FOLDER_MAX_FOLDERS)
+        found_add_warning(found, arena_printf(arena, "%s has more than %d folders; models in the rest are not listed", folder,
+                    MODEL_FOLDER_MAX_FOLDERS));
+    return scan_finish(&scan, found, error);
+}
+
+bool model_folder_scan_snapshot(const char *snapshot, const char *repository, Arena *arena,
+                                Buffer *found, Error *error) {
+    Scan scan = {0};
+    scan_snapshot(&scan, snapshot);
+    scan_name_weights(&scan, repository, arena, found);
+    return scan_finish(&scan, found, error);
+}
+
+// ---- One model ----
+
+static void file_measure(const char *path, uint64_t *size_bytes, int64_t *modified) {
+    struct stat status;
+    if (!path || stat(path, &status) || !S_ISREG(status.st_mode)) return;
+    *size_bytes += (uint64_t)status.st_size;
+    *modified = MAX(*modified, status.st_mtime);
+}
+
+static int is_weight_file(const struct dirent *entry) {
+    return is_visible(entry) && (text_ends_with(text_of(entry->d_name), TEXT(".safetensors")) ||
+                                 gguf_parse_name(entry->d_name, &(GgufName){0}));
+}
+
+void model_folder_measure(const char *path, uint64_t *size_bytes, int64_t *modified) {
+    *size_bytes = 0, *modified = 0;
+    Arena arena = {0};
+    GgufName name;
+    bool is_split = gguf_parse_name(path, &name) && name.part_count > 1;
+    for (int part = 1; part <= (is_split ? name.part_count : 1); part++)
+        file_measure(is_split ? gguf_part_path(&arena, &name, part) : path, size_bytes, modified);
+    struct dirent **entries = NULL;
+    int count = scandir(path, &entries, is_weight_file, NULL);
+    for (int i = 0; i < count; i++) {
+        file_measure(arena_printf(&arena, "%s/%s", path, entries[i]->d_name), size_bytes, modified);
+        free(entries[i]);
+    }
+    free(entries);
+    arena_free(&arena);
 }
 
 bool model_folder_find_companions(const char *path, Arena *arena, Companions *companions,

@@ -28,7 +28,7 @@ static bool slot_rehearse(Slots *slots, Slot *slot, Error *error) {
     const Settings *settings = &slot->entry->settings;
     HubModel found = {0};
     if (hub_fetch_model(settings, HUB_CACHE_ONLY, NULL, &found, error))
-        slot->model = slot_open_model(slot, &found, &slot->options, error);
+        slot->model = slot_open_model(slot, slot->entry, &found, &slot->options, error);
     hub_model_free(&found);
     if (!slot->model) return false;
     slot->info = *engine_info(slot->model->engine);

@@ -91,7 +91,10 @@ static void catalog_log_doubts(const Catalog *catalog) {
     const Settings *settings = &catalog->settings;
     if (*settings->ignored_flags)
         log_info("these flags of llama-server have no effect here:%s", settings->ignored_flags);
-    if (!catalog->entry_count) log_warning("%s holds no model yet", settings->models_dir);
+    if (!catalog->entry_count && settings->models_dir)
+        log_warning("%s holds no model yet", settings->models_dir);
+    if (!catalog->entry_count && settings->serves_downloads)
+        log_info("no model is downloaded yet; `pagoda pull MODEL` fetches one");
     for (size_t i = 0; !catalog->is_lone && i < catalog->model_count; i++) {
         const CatalogEntry *entry = &catalog->entries[i];
         if (entry->settings.model && access(entry->settings.model, R_OK))
@@ -136,7 +139,7 @@ static void server_load_pinned(Server *server) {
 static void server_reload(Server *server) {
     Error error;
     Guard guard = {0};
-    Catalog *catalog = catalog_load(server->command_line, &error);
+    Catalog *catalog = catalog_reload(server->slots.catalog, &error);
     if (catalog && guard_open(&guard, &catalog->settings, &error) &&
         server_keeps_keys(server, &guard, &error) &&
         slots_use_catalog(&server->slots, catalog, &error)) {
@@ -190,13 +193,15 @@ static void server_on_first_load(void *context, const Error *error) {
     }
 }
 
-// A single model loads at once, like the pinned ones. The others wait for their first request.
+// A single model loads at once, like the pinned ones, unless it just happens to be the only download.
+// The others wait for their first request.
 static bool server_load_first(Server *server, Error *error) {
     const Catalog *catalog = server->first_catalog;
+    bool loads_at_once = catalog->model_count == 1 && !catalog->settings.serves_downloads;
     server->first_loads = calloc(catalog->entry_count + 1, sizeof(Waiter));
     if (!server->first_loads) return error_memory(error);
     for (size_t i = 0; i < catalog->model_count; i++) {
-        if (catalog->model_count > 1 && !catalog->entries[i].settings.pinned) continue;
+        if (!loads_at_once && !catalog->entries[i].settings.pinned) continue;
         server->first_loads[i] =
             (Waiter){GOAL_AWAKE, .on_end = server_on_first_load, .context = server};
         slot_add_waiter(server->slots.entry_slots[i], &server->first_loads[i]);

@@ -22,22 +22,37 @@ void slot_free(Slot *slot) {
     free(slot);
 }
 
-OpenModel *slot_open_model(const Slot *slot, const HubModel *fetched, const EngineOptions *options,
-                           Error *error) {
-    const Settings *settings = &slot->entry->settings;
+OpenModel *slot_open_model(const Slot *slot, const CatalogEntry *entry, const HubModel *fetched,
+                           const EngineOptions *options, Error *error) {
+    const Settings *settings = &entry->settings;
     ModelPaths paths = {settings->model ?: fetched->path.data,
                         settings->projector ?: fetched->projector.data,
                         settings->drafter ?: fetched->drafter.data};
-    OpenModel *model = open_model_create(paths, settings, slot->home->workers, options, error);
-    if (model && paths.projector)
-        log_info("%s: the projector is %s", slot->entry->name, paths.projector);
+    OpenModel *model = open_model_create(paths, entry, slot->home->workers, options, error);
+    if (model && paths.projector) log_info("%s: the projector is %s", entry->name, paths.projector);
     DraftKind kind = model ? engine_info(model->engine)->drafter : DRAFT_NONE;
     if (kind && kind != DRAFT_SELF && model->checkpoint->drafter)
-        log_info("%s: the drafter is %s", slot->entry->name, paths.drafter);
+        log_info("%s: the drafter is %s", entry->name, paths.drafter);
     return model;
 }
 
 // ---- Jobs ----
+
+// A model from Ollama's registry comes with a template and parameters, which its entry could not
+// have before the download. It is then opened by the entry of a new catalog.
+static const CatalogEntry *job_find_entry(Slot *slot) {
+    const CatalogEntry *entry = slot->entry;
+    if (entry->path || !entry->settings.hf_repo) return entry;
+    Catalog *catalog = catalog_rescan(slot->catalog, NULL, &(Error){0});
+    const CatalogEntry *fresh = catalog ? catalog_entry_named(catalog, text_of(entry->name)) : NULL;
+    if (!fresh || !fresh->ollama) {
+        catalog_release(catalog);
+        return entry;
+    }
+    slot->job.catalog = catalog;
+    slot->job.options.context_size = fresh->settings.context_size;
+    return fresh;
+}
 
 static void job_open(Slot *slot) {
     const Settings *settings = &slot->entry->settings;
@@ -48,7 +63,8 @@ static void job_open(Slot *slot) {
     slot->job.is_downloading = settings->hf_repo || settings->draft.hf_repo;
     bool ok = hub_fetch_model(settings, HUB_AS_NEEDED, &slot->job.meter, &fetched, error);
     slot->job.is_downloading = false;
-    if (ok) slot->job.opened = slot_open_model(slot, &fetched, &slot->job.options, error);
+    const CatalogEntry *entry = ok ? job_find_entry(slot) : NULL;
+    if (ok) slot->job.opened = slot_open_model(slot, entry, &fetched, &slot->job.options, error);
     if (slot->job.opened) error->kind = ERROR_NONE;
     hub_model_free(&fetched);
 }
@@ -181,7 +197,7 @@ void slot_leave(Slot *slot) {
 // Logs why a model cannot be loaded, and words it for the requests, whose fault it is not.
 static Error slot_report(const Slot *slot, Error error) {
     if (error.kind != ERROR_UNAVAILABLE && error.kind != ERROR_DEVICE) error.kind = ERROR_SYSTEM;
-    if (!slot->catalog->is_lone || slot->state.wake_count) {
+    if (!slot->catalog->is_lone || slot->entry->is_pulled || slot->state.wake_count) {
         error_prefix(&error, "cannot load %s", slot->entry->name);
         log_error("%s", error.message);
     }
@@ -197,10 +213,20 @@ void slot_tell(Slot *slot, SlotEventKind kind, const Error *error) {
     slot_send(slot, (SlotEvent){kind, .error = error});
 }
 
+static void slot_take_catalog(Slot *slot) {
+    slot->entry = catalog_entry_named(slot->job.catalog, text_of(slot->entry->name));
+    catalog_release(slot->catalog);
+    slot->catalog = slot->job.catalog;
+    slot->job.catalog = NULL;
+    slot->options.context_size = slot->job.options.context_size;
+    slot->has_downloaded = true;
+}
+
 static void slot_end_job(Slot *slot) {
     if (slot->job.has_thread) pthread_join(slot->job.thread, NULL);
     slot->job.has_thread = false;
     slot->job.is_done = false;
+    if (slot->job.catalog) slot_take_catalog(slot);
     SlotEvent event = {SLOT_JOB_ENDED, .is_new = slot->job.opened != NULL};
     if (slot->model) event.level = engine_sleep_level(slot->model->engine);
     Error error;
@@ -247,6 +273,12 @@ void slot_retry(Slot *slot) {
         return;
     slot->retry = (Waiter){GOAL_AWAKE, .on_end = slot_on_retried};
     slot_add_waiter(slot, &slot->retry);
+}
+
+void slot_forget_failure(Slot *slot) {
+    if (slot->state.phase != SLOT_UNLOADED || slot->state.fault.kind) return;
+    slot->state.error.kind = ERROR_NONE;
+    slot->state.failed_seconds = 0;
 }
 
 // ---- Looking ----

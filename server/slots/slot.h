@@ -33,6 +33,7 @@ typedef struct Slot {
     SlotPolicy policy;
     bool was_pinned; // by the catalog before this one
     bool is_spoiled; // its card has faulted, and has yet to be cleared
+    bool has_downloaded; // which the owner's catalog does not know yet; the owner clears this
 
     SlotState state;
     OpenModel *model;          // NULL while unloaded
@@ -51,6 +52,7 @@ typedef struct Slot {
         Meter meter;
         EngineOptions options;
         OpenModel *opened;
+        Catalog *catalog; // to replace the slot's, or NULL
         Error error;
         double seconds;
     } job;
@@ -60,8 +62,8 @@ Slot *slot_create(SlotHome *home, Catalog *catalog, const CatalogEntry *entry);
 // It must be unloaded.
 void slot_free(Slot *slot);
 
-// Reads the slot's model, on any thread. `fetched` is all zero unless the model is from the hub.
-OpenModel *slot_open_model(const Slot *slot, const HubModel *fetched, const EngineOptions *options,
+// Reads the model of `entry`, on any thread. `fetched` is all zero unless the model is from the hub.
+OpenModel *slot_open_model(const Slot *slot, const CatalogEntry *entry, const HubModel *fetched, const EngineOptions *options,
                            Error *error);
 
 // `on_end` is called later, never from within this call.
@@ -81,6 +83,8 @@ void slot_update(Slot *slot);
 void slot_tell(Slot *slot, SlotEventKind kind, const Error *error);
 // Tries to wake a slot that has failed, unless that was just now or somebody waits for it.
 void slot_retry(Slot *slot);
+// For one that is unloaded, and whose files have changed.
+void slot_forget_failure(Slot *slot);
 
 // Brings `fault` up to date: a client may hear of one before slot_update does.
 void slot_note_fault(Slot *slot);

@@ -75,6 +75,8 @@ static void slots_on_change(uv_async_t *changed) {
         slot->policy.may_keep_weights =
             eviction_may_keep_weights(&slots->list, slot, slots->memory_bytes);
         slot_update(slot);
+        if (slot->has_downloaded) slots_rescan(slots, &(Error){0}); // which a later scan would log
+        slot->has_downloaded = false;
         if (!slot->policy.is_retired || slot->state.phase != SLOT_UNLOADED ||
             !TAILQ_EMPTY(&slot->state.waiters))
             continue;
@@ -105,7 +107,7 @@ static void slots_on_change(uv_async_t *changed) {
 static Slot *slots_find_or_add(Slots *slots, Catalog *catalog, const CatalogEntry *entry) {
     Slot *slot;
     TAILQ_FOREACH (slot, &slots->list, link) {
-        if (settings_load_alike(&slot->entry->settings, &entry->settings)) return slot;
+        if (catalog_entries_load_alike(slot->entry, entry)) return slot;
     }
     slot = slot_create(&slots->home, catalog, entry);
     if (!slot) return NULL;
@@ -169,13 +171,6 @@ bool slots_use_catalog(Slots *slots, Catalog *catalog, Error *error) {
     return true;
 }
 
-bool slots_rescan(Slots *slots, Error *error) {
-    Catalog *catalog = catalog_rescan(slots->catalog, error);
-    bool ok = catalog && slots_use_catalog(slots, catalog, error);
-    catalog_release(catalog);
-    return ok;
-}
-
 // ---- Opening and closing ----
 
 // The host tier is no larger than a pool whose size was given: its user wants memory bounded.
@@ -206,6 +201,7 @@ bool slots_open(Slots *slots, uv_loop_t *loop, Catalog *catalog, Error *error) {
         return error_set(error, ERROR_SYSTEM, "cannot start the slots: %s", uv_strerror(status));
     uv_timer_init(loop, &slots->idle_deadline);
     slots->home.changed.data = slots->idle_deadline.data = slots;
+    if (!rescan_open(slots, loop, error)) return false;
     StoreLimits limits;
     slots_plan_memory(slots, settings, &limits);
     slots->home.workers = workers_create(settings_thread_count(settings), error);
@@ -219,6 +215,7 @@ bool slots_open(Slots *slots, uv_loop_t *loop, Catalog *catalog, Error *error) {
 }
 
 void slots_finish_requests(Slots *slots) {
+    slots->is_finishing = true;
     Slot *slot;
     TAILQ_FOREACH (slot, &slots->list, link) slot->policy.must_finish = true;
     uv_async_send(&slots->home.changed);
@@ -226,7 +223,7 @@ void slots_finish_requests(Slots *slots) {
 
 void slots_stop(Slots *slots) {
     if (!slots->home.changed.data) return;
-    slots->is_stopping = true;
+    slots->is_stopping = slots->is_finishing = true;
     slots_retire_all(slots);
     Slot *slot;
     TAILQ_FOREACH (slot, &slots->list, link) {
@@ -238,6 +235,7 @@ void slots_stop(Slots *slots) {
 }
 
 bool slots_close(Slots *slots) {
+    rescan_close(slots);
     if (!TAILQ_EMPTY(&slots->list)) { // an engine that is still loading has no pages for the stores
         store_finish(slots->home.store);
         remote_finish(slots->home.remote);
@@ -265,7 +263,7 @@ const Error *slots_find_fault(Slots *slots) {
 }
 
 bool slots_retry_if_all_failed(Slots *slots) {
-    size_t count = slots->catalog->entry_count;
+    size_t count = slots->catalog->settings.serves_downloads ? 0 : slots->catalog->entry_count;
     for (size_t i = 0; i < count; i++) {
         if (!slots->entry_slots[i]->state.failed_seconds) return false;
     }

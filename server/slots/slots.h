@@ -3,12 +3,14 @@
 #pragma once
 
 #include "server/slots/eviction.h"
+#include "server/slots/rescan.h"
 
 // Of free memory, this share is left for tokenizers, requests and the rest of the machine.
 enum { SLOTS_HEADROOM_SHARE = 16 };
 
-typedef struct {
+typedef struct Slots {
     SlotHome home;
+    Rescan rescan;
     uv_timer_t idle_deadline;
     Catalog *catalog;                   // retained
     Slot **entry_slots;                 // for each of its entries
@@ -19,6 +21,7 @@ typedef struct {
     int64_t created;                    // Unix time
     EngineStats past_stats;             // of the slots that are gone
     bool saves_pages, is_stopping;
+    bool is_finishing; // the server drains or stops, so rescans change nothing
 } Slots;
 
 // Call slots_stop, run the loop dry, and call slots_close, also if this fails.
@@ -28,6 +31,8 @@ bool slots_open(Slots *slots, uv_loop_t *loop, Catalog *catalog, Error *error);
 bool slots_use_catalog(Slots *slots, Catalog *catalog, Error *error);
 // Takes in the models that were added or removed, before it returns.
 bool slots_rescan(Slots *slots, Error *error);
+// The same, after a pull of `name`. It is served whatever the server was started with.
+bool slots_serve_pulled(Slots *slots, const char *name, Error *error);
 
 // Tells each slot what the others claim of each place, for when it next opens.
 void slots_share_places(Slots *slots);
@@ -44,7 +49,7 @@ bool slots_close(Slots *slots);
 // The fault of any model's device that has not been put right, or NULL.
 const Error *slots_find_fault(Slots *slots);
 // Whether every model has failed to load. They are then tried again now and then, since a gateway
-// that has been told so sends no request that would.
+// that has been told so sends no request that would. Never for a server of whatever is downloaded.
 bool slots_retry_if_all_failed(Slots *slots);
 // Of all slots together.
 EngineStats slots_stats(const Slots *slots);
