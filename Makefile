@@ -12,10 +12,10 @@ MAKEFLAGS += --no-print-directory $(if $(filter 0,$(MAKELEVEL)),-j$(shell nproc)
 # ---- What has to be installed ----
 
 LIBRARIES := libmicrohttpd libuv libcjson libpcre2-8 libutf8proc libcurl libxxhash nettle \
-	inih libsystemd hiredis sqlite3
+	inih libsystemd hiredis sqlite3 libedit
 BUILD_PACKAGES := gcc g++ libc6-dev pkg-config ca-certificates libmicrohttpd-dev libuv1-dev \
 	libcjson-dev libpcre2-dev libutf8proc-dev libcurl4-gnutls-dev libxxhash-dev nettle-dev \
-	libinih-dev libsystemd-dev libhiredis-dev libsqlite3-dev libvips-dev
+	libinih-dev libsystemd-dev libhiredis-dev libsqlite3-dev libedit-dev libvips-dev
 # Older releases have no glslc, and then get no Vulkan module.
 VULKAN_PACKAGES := libvulkan-dev glslc
 CHECK_PACKAGES := libcmocka-dev libsimde-dev python3-venv openssl

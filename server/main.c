@@ -10,6 +10,8 @@
 #include "config/help.h"
 #include "kernels/registry/registry.h"
 #include "server/commands/bench/bench.h"
+#include "server/commands/client/models.h"
+#include "server/commands/client/run.h"
 #include "server/commands/devices.h"
 #include "server/commands/pull.h"
 #include "server/commands/serve.h"
@@ -36,10 +38,9 @@ static bool run_serve(const Settings *settings, Error *error) {
 
 static bool run(const Settings *settings, Error *error) {
     static bool (*const commands[COMMAND_COUNT])(const Settings *, Error *) = {
-        [COMMAND_SERVE] = run_serve,
-        [COMMAND_PULL] = pull_run,
-        [COMMAND_BENCH] = bench_run,
-        [COMMAND_DEVICES] = devices_run,
+        [COMMAND_SERVE] = run_serve, [COMMAND_RUN] = run_model,       [COMMAND_PULL] = pull_run,
+        [COMMAND_LIST] = list_run,   [COMMAND_PS] = ps_run,           [COMMAND_STOP] = stop_run,
+        [COMMAND_BENCH] = bench_run, [COMMAND_DEVICES] = devices_run,
     };
     if (settings->help) return run_help(settings, error);
     if (settings->version) {

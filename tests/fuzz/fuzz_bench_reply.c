@@ -6,11 +6,12 @@
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 static bool read_in_pieces(Text bytes, size_t piece_size, Query *query) {
-    Reply reply = {.query = query};
+    Reply reply;
+    reply_start(&reply, query);
     Error error;
     bool ok = true;
     for (size_t at = 0; ok && at < bytes.size; at += piece_size) {
-        ok = reply_feed(&reply, text_slice(bytes, at, at + piece_size), 1, &error);
+        ok = events_feed(&reply.events, text_slice(bytes, at, at + piece_size), &error);
     }
     ok = ok && reply_end(&reply, &error);
     reply_free(&reply);

@@ -4,15 +4,6 @@
 
 #include "base/common.h"
 
-Text reply_error_message(const Json *body, Text otherwise) {
-    const Json *places[] = {json_get(json_get(body, "error"), "message"), json_get(body, "error"),
-                            json_get(body, "message")};
-    for (size_t i = 0; i < COUNT_OF(places); i++) {
-        if (json_is(places[i], JSON_STRING)) return places[i]->text;
-    }
-    return otherwise;
-}
-
 static bool reply_read_count(const Json *json, int limit, int *count) {
     int64_t value;
     if (!json_integer(json, &value) || value < 0 || value > limit) return false;
@@ -20,7 +11,10 @@ static bool reply_read_count(const Json *json, int limit, int *count) {
     return true;
 }
 
-static void reply_read_chunk(Reply *reply, const Json *chunk, double now_seconds) {
+static bool reply_on_chunk(void *context, const Json *chunk, Error *error) {
+    (void)error;
+    Reply *reply = context;
+    double now_seconds = clock_seconds();
     Query *query = reply->query;
     const Json *choices = json_get(chunk, "choices");
     if (json_is(choices, JSON_ARRAY) && choices->count && !reply->finished) {
@@ -37,42 +31,11 @@ static void reply_read_chunk(Reply *reply, const Json *chunk, double now_seconds
     if (reply_read_count(json_get(usage, "completion_tokens"), INT_MAX, &query->generated_count)) {
         reply->counted = true;
     }
-}
-
-static bool reply_read_line(Reply *reply, double now_seconds, Error *error) {
-    Text line = text_without_byte_order_mark(buffer_text(&reply->line));
-    if (!text_starts_with(line, TEXT("data:"))) return true;
-    size_t start = strlen("data:");
-    Text data = text_slice(line, start + strspn(line.data + start, " \r"), line.size);
-    if (!data.size || text_starts_with(data, TEXT("[DONE]"))) return true;
-
-    Arena arena = {0};
-    const Json *chunk = json_parse(&arena, data, error);
-    bool ok = chunk && !json_get(chunk, "error");
-    if (ok) {
-        reply_read_chunk(reply, chunk, now_seconds);
-    } else if (chunk) {
-        Text message = reply_error_message(chunk, data);
-        error_set(error, ERROR_SYSTEM, "the server gave up: %.*s", TEXT_ARGS(message));
-    } else {
-        error_prefix(error, "the server sent a bad event");
-    }
-    arena_free(&arena);
-    return ok;
-}
-
-bool reply_feed(Reply *reply, Text bytes, double now_seconds, Error *error) {
-    while (bytes.size) {
-        const char *end = memchr(bytes.data, '\n', bytes.size);
-        size_t size = end ? (size_t)(end - bytes.data) : bytes.size;
-        buffer_append(&reply->line, bytes.data, size);
-        if (reply->line.failed) return error_memory(error);
-        if (!end) break;
-        if (!reply_read_line(reply, now_seconds, error)) return false;
-        buffer_truncate(&reply->line, 0);
-        bytes = text_slice(bytes, size + 1, bytes.size);
-    }
     return true;
+}
+
+void reply_start(Reply *reply, Query *query) {
+    *reply = (Reply){query, {reply_on_chunk, reply}};
 }
 
 bool reply_end(const Reply *reply, Error *error) {
@@ -84,5 +47,5 @@ bool reply_end(const Reply *reply, Error *error) {
 }
 
 void reply_free(Reply *reply) {
-    buffer_free(&reply->line);
+    events_free(&reply->events);
 }
