@@ -9,6 +9,7 @@
 #include "engine/load/gaps.h"
 #include "engine/load/gguf.h"
 #include "engine/load/modules.h"
+#include "engine/load/ollama.h"
 #include "engine/load/quantization.h"
 #include "engine/load/safetensors.h"
 
@@ -142,8 +143,9 @@ static Checkpoint *checkpoint_open_as(const char *path, bool is_adapter, Error *
     if (!loader) return NULL;
     loader->is_adapter = is_adapter;
     if (checkpoint_load(loader, path, error) && loader_check_type(loader, error) &&
-        modules_load_weights(loader, error) && loader_finish(loader, error) &&
-        gaps_survey(loader, error) && quantization_apply(loader, error))
+        ollama_translate(loader, error) && modules_load_weights(loader, error) &&
+        loader_finish(loader, error) && gaps_survey(loader, error) &&
+        quantization_apply(loader, error))
         return &loader->checkpoint;
     checkpoint_close(&loader->checkpoint);
     return NULL;
@@ -168,8 +170,9 @@ Checkpoint *checkpoint_open_remote(const char *path, const RemoteFiles *remote, 
     Loader *loader = loader_create(error);
     if (!loader) return NULL;
     loader->remote = remote;
-    if (checkpoint_load_remote(loader, path, error) && modules_load_weights(loader, error) &&
-        loader_finish(loader, error) && quantization_apply(loader, error))
+    if (checkpoint_load_remote(loader, path, error) && ollama_translate(loader, error) &&
+        modules_load_weights(loader, error) && loader_finish(loader, error) &&
+        quantization_apply(loader, error))
         return &loader->checkpoint;
     checkpoint_close(&loader->checkpoint);
     return NULL;

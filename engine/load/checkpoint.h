@@ -57,6 +57,14 @@ typedef struct {
     FilePlace place;
 } TensorFactors;
 
+// What checkpoint_read does to the stored bytes of a tensor of Ollama's.
+typedef enum {
+    REPAIR_NONE,
+    REPAIR_ADD_ONE, // to each number of F32
+    REPAIR_NIBBLES, // puts those of MXFP4's blocks in GGUF's order, from a folder's
+    REPAIR_PAIRS,   // puts rows i and i + half of each head side by side, as RoPE pairs them
+} Repair;
+
 typedef struct {
     Text name;
     // The last dimension in memory order is the row: a vector has one row, and a tensor of three
@@ -74,6 +82,8 @@ typedef struct {
     bool has_factors;
     // Unless this is 0, its columns are read in another order, of which this is a hash.
     uint64_t order;
+    Repair repair;
+    int head_size; // for REPAIR_PAIRS; it is even, and divides the rows
     TensorScales scales;
     TensorIntegers integers;
     TensorFactors factors;

@@ -74,6 +74,27 @@ uint64_t tensor_size_bytes(const Tensor *tensor) {
     return tensor->row_count * format_row_bytes(tensor->format, tensor->width);
 }
 
+static bool tensor_read_pairs(const WeightFile *file, const Tensor *tensor, size_t first_row,
+                              size_t row_count, uint8_t *rows, Error *error) {
+    size_t row_bytes = format_row_bytes(tensor->format, tensor->width);
+    size_t size = (size_t)tensor->head_size;
+    for (size_t row = first_row; row < first_row + row_count; row++, rows += row_bytes) {
+        size_t channel = row % size, stored = row - channel + channel / 2 + channel % 2 * size / 2;
+        if (!gaps_read_checked(file, tensor->offset + stored * row_bytes, row_bytes, rows, error))
+            return false;
+    }
+    return true;
+}
+
+static void tensor_repair(const Tensor *tensor, uint8_t *bytes, size_t size) {
+    if (tensor->repair == REPAIR_NIBBLES) scaled_reorder_mxfp4(bytes, size);
+    for (size_t at = 0; tensor->repair == REPAIR_ADD_ONE && at < size; at += sizeof(float)) {
+        float number;
+        memcpy(&number, bytes + at, sizeof number);
+        memcpy(bytes + at, &(float){number + 1}, sizeof number);
+    }
+}
+
 static bool loader_read(const Checkpoint *checkpoint, const Tensor *tensor, size_t first_row,
                         size_t row_count, void *rows, Error *error) {
     const Loader *loader = (const Loader *)checkpoint;
@@ -87,9 +108,15 @@ static bool loader_read(const Checkpoint *checkpoint, const Tensor *tensor, size
     }
     const WeightFile *files = BUFFER_ITEMS(&loader->files, WeightFile);
     if (tensor->scales.kind) return scaled_read(files, tensor, first_row, row_count, rows, error);
+    const WeightFile *file = &files[tensor->file];
     size_t row_bytes = format_row_bytes(tensor->format, tensor->width);
-    return gaps_read_checked(&files[tensor->file], tensor->offset + first_row * row_bytes,
-                             row_count * row_bytes, rows, error);
+    if (tensor->repair == REPAIR_PAIRS)
+        return tensor_read_pairs(file, tensor, first_row, row_count, rows, error);
+    if (!gaps_read_checked(file, tensor->offset + first_row * row_bytes, row_count * row_bytes,
+                           rows, error))
+        return false;
+    tensor_repair(tensor, rows, row_count * row_bytes);
+    return true;
 }
 
 bool checkpoint_read_whole(const Checkpoint *checkpoint, const Tensor *tensor, float *values,

@@ -29,6 +29,7 @@ typedef struct {
     bool is_adapter;
     const RemoteFiles *remote; // or NULL
     const Json *weight_map;    // of a folder's index, while it is opened
+    Text stored_architecture;  // of a GGUF file that now goes by another, as long as its metadata
 } Loader;
 
 // Release it with checkpoint_close(&loader->checkpoint).

@@ -83,6 +83,17 @@ static bool put_member(Arena *arena, Json *object, Json member, bool is_nested, 
     return true;
 }
 
+// A key may name the architecture as the file does, where the checkpoint has the standard name.
+static bool standardize_key(Loader *loader, Text *key, Error *error) {
+    Text rest = *key, first = text_take_until(&rest, '.');
+    if (!first.size || !text_equal(first, loader->stored_architecture)) return true;
+    Text standard = json_text(json_get(loader->checkpoint.metadata, "general.architecture"));
+    const char *whole =
+        arena_printf(&loader->arena, "%.*s.%.*s", TEXT_ARGS(standard), TEXT_ARGS(rest));
+    if (whole) *key = text_of(whole);
+    return whole || error_memory(error);
+}
+
 bool overrides_apply(Checkpoint *checkpoint, const char *list, Error *error) {
     Arena *arena = &((Loader *)checkpoint)->arena;
     Json *metadata = ARENA_NEW(arena, Json, 1);
@@ -91,6 +102,7 @@ bool overrides_apply(Checkpoint *checkpoint, const char *list, Error *error) {
     for (Text rest = text_of(list); rest.size;) {
         Json member;
         if (!parse_item(arena, take_item(&rest), &member, error) ||
+            !standardize_key((Loader *)checkpoint, &member.key, error) ||
             !put_member(arena, metadata, member, checkpoint->kind == CHECKPOINT_FOLDER, error))
             return error_prefix(error, "--override-kv");
     }

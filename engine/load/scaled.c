@@ -25,6 +25,11 @@ static void scaled_make_mxfp4(const uint8_t *stored, const uint8_t *exponents, s
     }
 }
 
+void scaled_reorder_mxfp4(uint8_t *blocks, size_t size) {
+    for (uint8_t *block = blocks; block < blocks + size; block += sizeof(BlockMXFP4))
+        scaled_make_mxfp4(block + 1, block, 1, (BlockMXFP4 *)block);
+}
+
 // A block's scales have no sign, so that goes to the levels.
 static void scaled_make_nvfp4(const uint8_t *stored, const uint8_t *scales, size_t count,
                               BlockNVFP4 *blocks) {

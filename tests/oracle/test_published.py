@@ -38,8 +38,9 @@ def unexplained_keys(build, folder, published):
     command = [build / "tests/tools/idle_keys", write_settings(folder, published)]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    prefix = published.get("gguf", {}).get("general.architecture", "") + "."
-    keys = [key.removeprefix(prefix) for key in result.stdout.splitlines()]
+    # One of Ollama's architectures is printed under its standard name.
+    own = published.get("gguf", {}).get("general.architecture", "").replace("gptoss", "gpt-oss")
+    keys = [key.removeprefix(f"{own}.") for key in result.stdout.splitlines()]
     known = "|".join([*IDLE_KEYS.values(), *published.get("idle", {})])
     return [key for key in keys if not re.fullmatch(known, key, re.VERBOSE)]
 

@@ -19,6 +19,10 @@ Qkv project_fused_qkv(Builder *b, Value x) {
     return (Qkv){parts[0], parts[1], parts[2]};
 }
 
+Qkv project_stored_qkv(Builder *b, Value x) {
+    return has_tensor(b, "attn_qkv") ? project_fused_qkv(b, x) : project_qkv(b, x);
+}
+
 Qkv norm_queries_and_keys(Builder *b, Qkv qkv) {
     qkv.queries = norm_heads(b, qkv.queries, "attn_q_norm", b->layer->head_size);
     if (qkv.keys) qkv.keys = norm_heads(b, qkv.keys, "attn_k_norm", b->layer->head_size);

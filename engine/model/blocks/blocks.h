@@ -68,6 +68,8 @@ static inline int kv_width(const Builder *b) {
 Qkv project_qkv(Builder *b, Value x);
 // The same from one matrix that holds all three.
 Qkv project_fused_qkv(Builder *b, Value x);
+// Whichever of those two the checkpoint has.
+Qkv project_stored_qkv(Builder *b, Value x);
 // The first norms each head, and the second all of them together.
 Qkv norm_queries_and_keys(Builder *b, Qkv qkv);
 Qkv norm_whole_queries_and_keys(Builder *b, Qkv qkv);

@@ -16,7 +16,6 @@ typedef struct {
     bool scales_scores;        // YaRN also multiplies the channels that do not rotate
     bool needs_parameters;     // a folder without rope_parameters is refused
     bool assumes_yarn;         // in a GGUF file that has a factor, but names no scaling
-    double unstated_factor;    // the linear scaling of a GGUF file that names none
 } Rope;
 
 // Gives each layer of attention its rotation, once its window and its heads are known.

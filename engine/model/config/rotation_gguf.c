@@ -52,9 +52,11 @@ static Stretch read_stretch(const Reader *reader, const ModelConfig *config, con
     if (!is_linear && !is_yarn && !text_is_listed(type, "none|default|longrope", '|'))
         reader_refuse(reader, "RoPE scaling", type);
     return (Stretch){
-        is_linear ? STRETCH_LINEAR : is_yarn ? STRETCH_YARN : STRETCH_NONE,
+        is_linear ? STRETCH_LINEAR
+        : is_yarn ? STRETCH_YARN
+                  : STRETCH_NONE,
         reader_positive(reader, BASE, usual->base),
-        reader_unless_zero(reader, FACTOR, type.size ? 1 : usual->unstated_factor ?: 1),
+        reader_unless_zero(reader, FACTOR, 1),
         reader_unless_zero(reader, "rope.scaling.original_context_length", config->context_size),
         reader_unless_zero(reader, "rope.scaling.yarn_beta_fast", USUAL_FAST_TURNS),
         reader_unless_zero(reader, "rope.scaling.yarn_beta_slow", 1)};

@@ -23,15 +23,6 @@ static const Convention SOFTMAX_GGUF = {
     .defaults = DEFAULTS({"expert_gating_func", GATING_SOFTMAX}),
 };
 
-// Ollama's GLM-4.7-Flash has the two kinds of lengths the other way round.
-static const Convention OLLAMA_GGUF = {
-    &DEEPSEEK_GGUF,
-    .keys = NAMES(
-        {"attention.key_length", "attention.key_length"},
-        {"attention.value_length", "attention.value_length"}),
-    .ignored_keys = "attention.key_length_mla|attention.value_length_mla",
-};
-
 static const Convention V3_GGUF = {
     &DEEPSEEK_GGUF,
     .defaults = DEFAULTS({"expert_group_count", 8}, {"expert_group_used_count", 4}),
@@ -150,11 +141,5 @@ const Architecture DEEPSEEK[] = {
     {.name = "deepseek_v2", .folder = &V2_FOLDER, SHARED_FIELDS},
     {.name = "kimi_k2", .text_part_of = "kimi_k25", .folder = &V3_FOLDER, SHARED_FIELDS},
     {.name = "glm4_moe_lite", .folder = &GLM_FOLDER, SHARED_FIELDS},
-    {.name = "glm4moelite",
-     .gguf = &OLLAMA_GGUF,
-     .folder = &GLM_FOLDER,
-     .read = read_deepseek,
-     .decoder = deepseek_decoder,
-     .layer = deepseek_layer},
     {0},
 };

@@ -2,22 +2,8 @@
 #include "base/log.h"
 #include "engine/model/families/gemma.h"
 
-// clang-format off
-static const Convention OLLAMA_GGUF = {
-    &GEMMA3_GGUF,
-    .tensors = NAMES(
-        {"dense_2", "dense.0"},
-        {"dense_3", "dense.1"},
-        {"output_norm", "output_norm|norm"}),
-};
-// clang-format on
-
 static bool looks_both_ways(const Checkpoint *checkpoint) {
     return json_true(json_get(checkpoint->metadata, "use_bidirectional_attention"));
-}
-
-static bool is_ollamas(const Checkpoint *checkpoint) {
-    return checkpoint_find(checkpoint, "dense.0.weight") != NULL;
 }
 
 static void read_embedding_gemma(const Reader *reader, ModelConfig *config) {
@@ -34,23 +20,17 @@ static void embedding_gemma_encoder(Builder *b) {
                     b->config->checkpoint->path);
 }
 
-// Folders and Ollama's files go by Gemma 3's name.
+// Folders go by Gemma 3's name.
 const Architecture EMBEDDING_GEMMA[] = {
     {.name = "gemma-embedding",
-     .gguf = &GEMMA3_GGUF,
+     .gguf = &ANY_GGUF,
      .folder = &GEMMA3_FOLDER,
      .read = read_embedding_gemma,
      .encoder = embedding_gemma_encoder},
     {.name = "gemma-embedding",
      .other_name = "gemma3_text",
      .claims = looks_both_ways,
-     .gguf = &GEMMA3_GGUF,
-     .folder = &GEMMA3_FOLDER,
-     .read = read_embedding_gemma,
-     .encoder = embedding_gemma_encoder},
-    {.name = "gemma3",
-     .claims = is_ollamas,
-     .gguf = &OLLAMA_GGUF,
+     .gguf = &ANY_GGUF,
      .folder = &GEMMA3_FOLDER,
      .read = read_embedding_gemma,
      .encoder = embedding_gemma_encoder},

@@ -5,7 +5,7 @@
 
 enum { GEMMA_PERIOD = 6, GEMMA_ROPE_BASE = 1000000 };
 
-extern const Convention GEMMA_FOLDER, GEMMA3_FOLDER, GEMMA3_GGUF;
+extern const Convention GEMMA_FOLDER, GEMMA3_FOLDER;
 
 // GGUF does not state that the 27B models scale by another size, so their layer count tells.
 void read_gemma_score_scale(const Reader *reader, ModelConfig *config, int layers_of_27b);

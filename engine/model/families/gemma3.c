@@ -30,22 +30,7 @@ const Convention GEMMA3_FOLDER = {
     .defaults = DEFAULTS({"attention.sliding_window", 4096}, {"query_pre_attn_scalar", 256}),
     .part_defaults = DEFAULTS(SIZES(26, 2304, 9216, 8, 131072)),
 };
-
-// Ollama's files may lack the epsilon.
-const Convention GEMMA3_GGUF = {
-    &ANY_GGUF,
-    .defaults = DEFAULTS({"norm_epsilon", 1e-6}),
-};
 // clang-format on
-
-// Ollama's files leave out the linear scaling that the models with a long context have.
-static double unstated_rope_factor(const Reader *reader, const ModelConfig *config) {
-    enum { SCALED_CONTEXT = 131072, FACTOR = 8 };
-    bool is_ollamas = !reader_get(reader, "norm_epsilon") ||
-                      reader_get(reader, "mm.tokens_per_image|vision.block_count|"
-                                         "rope.global.freq_base|rope.local.freq_base");
-    return is_ollamas && config->context_size >= SCALED_CONTEXT ? FACTOR : 1;
-}
 
 void read_gemma_score_scale(const Reader *reader, ModelConfig *config, int layers_of_27b) {
     double stated = reader_positive(reader, "query_pre_attn_scalar", 0);
@@ -63,13 +48,9 @@ void read_gemma3(const Reader *reader, ModelConfig *config) {
     read_heads(reader, config);
     check_head_norms(reader, config);
     read_function(reader, config, FUNCTION_GELU_TANH);
-    read_rope(reader, config,
-              (Rope){GEMMA_ROPE_BASE, .windows_rotate_apart = true,
-                     .unstated_factor = unstated_rope_factor(reader, config)});
+    read_rope(reader, config, (Rope){GEMMA_ROPE_BASE, .windows_rotate_apart = true});
     read_gemma_score_scale(reader, config, LAYERS_OF_27B);
-    // Ollama's gemma3:1b states a cap that the model does not have. Ollama drops it too.
-    double cap = reader_unless_zero(reader, "final_logit_softcapping", 0);
-    config->own[OWN_LOGIT_CAP] = reader_get(reader, "rope.global.freq_base") ? 0 : cap;
+    config->own[OWN_LOGIT_CAP] = reader_unless_zero(reader, "final_logit_softcapping", 0);
 }
 
 Value gemma3_layers(Builder *b) {
@@ -90,7 +71,7 @@ const Architecture GEMMA3[] = {
     {.name = "gemma3",
      .other_name = "gemma3_text",
      .text_part_of = "gemma3",
-     .gguf = &GEMMA3_GGUF,
+     .gguf = &ANY_GGUF,
      .folder = &GEMMA3_FOLDER,
      .read = read_gemma3,
      .decoder = gemma3_decoder},

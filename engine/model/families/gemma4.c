@@ -10,7 +10,6 @@ enum { OWN_LOGIT_CAP, OWN_PER_LAYER_WIDTH, OWN_VALUES_MAY_BE_KEYS };
 // clang-format off
 const Convention GEMMA4_GGUF = {
     &ANY_GGUF,
-    .tensors = NAMES({"ffn_down_exps.scale", "ffn_down_exps.scale|ffn_gate_inp.per_expert_scale"}),
     .defaults = DEFAULTS({"attention_k_eq_v", true}),
 };
 

@@ -5,8 +5,8 @@
 static const Convention GPT_OSS_GGUF = {
     &ANY_GGUF,
     .tensors = NAMES(
-        {"attn_output", "attn_output|attn_out"},
-        {"ffn_norm", "post_attention_norm|ffn_norm"}),
+        {"ffn_norm", "post_attention_norm"},
+        {"ffn_gate_up_exps", .storage = STORED_INTERLEAVED}),
     .defaults = DEFAULTS({"rope.scaling.yarn_truncate", false}),
 };
 
@@ -38,7 +38,7 @@ static void read_gpt_oss(const Reader *reader, ModelConfig *config) {
 static void gpt_oss_decoder(Builder *b) {
     Value x = embed_tokens(b);
     while (next_layer(b)) {
-        Qkv qkv = project_qkv(b, rms_norm(b, x, "attn_norm"));
+        Qkv qkv = project_stored_qkv(b, rms_norm(b, x, "attn_norm"));
         int sinks = weights_vector(b->weights, "attn_sinks", b->layer->head_count);
         Value mixed = attend(b, qkv, (AttentionOp){.sinks = sinks});
         x = add(b, x, linear(b, mixed, "attn_output", b->config->width));
@@ -51,11 +51,6 @@ static void gpt_oss_decoder(Builder *b) {
 const Architecture GPT_OSS[] = {
     {.name = "gpt-oss",
      .other_name = "gpt_oss",
-     .gguf = &GPT_OSS_GGUF,
-     .folder = &GPT_OSS_FOLDER,
-     .read = read_gpt_oss,
-     .decoder = gpt_oss_decoder},
-    {.name = "gptoss", // in Ollama's files
      .gguf = &GPT_OSS_GGUF,
      .folder = &GPT_OSS_FOLDER,
      .read = read_gpt_oss,

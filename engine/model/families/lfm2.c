@@ -75,14 +75,6 @@ static void adjust_hidden_widths(const Reader *reader, ModelConfig *config) {
     }
 }
 
-// Some of Ollama's files state the width before that adjustment, so a GGUF file's tensors decide.
-static void take_stored_widths(ModelConfig *config) {
-    for (int i = 0; i < config->layer_count; i++) {
-        const Tensor *up = weights_tensor(&(Weights){config, .layer = i}, "ffn_up");
-        if (up) config->layers[i].hidden_width = (int)MAX(1, MIN(up->row_count, MAX_DIMENSION));
-    }
-}
-
 static void read_lfm2(const Reader *reader, ModelConfig *config) {
     read_mixers(reader, config);
     require_attention(reader, config);
@@ -93,7 +85,6 @@ static void read_lfm2(const Reader *reader, ModelConfig *config) {
     check_head_norms(reader, config);
     config->function = FUNCTION_SILU;
     adjust_hidden_widths(reader, config);
-    if (config->convention == &LFM2_GGUF) take_stored_widths(config);
     read_sigmoid_mixture(reader, config);
     read_rope(reader, config, (Rope){.base = 1e6});
 }

@@ -10,9 +10,6 @@ static const Convention NEMOTRON_GGUF = {
     &LLAMA_GGUF,
     .keys = NAMES(
         {"norm_epsilon", "attention.layer_norm_epsilon|attention.layer_norm_rms_epsilon"}),
-    .tensors = NAMES(
-        {"ffn_latent_down", "ffn_latent_down|ffn_latent_in"},
-        {"ffn_latent_up", "ffn_latent_up|ffn_latent_out"}),
     .ignored_keys = "rope.dimension_count|rope.freq_base|rope.scaling.finetuned",
 };
 
@@ -59,19 +56,9 @@ static const Convention NEMOTRON_FOLDER = {
 };
 // clang-format on
 
-// Ollama's files have no key for this width.
-static int stored_latent_width(const ModelConfig *config) {
-    for (int i = 0; i < config->layer_count; i++) {
-        const Tensor *tensor = weights_tensor(&(Weights){config, .layer = i}, "ffn_latent_down");
-        if (tensor) return (int)MIN(tensor->row_count, MAX_DIMENSION);
-    }
-    return 0;
-}
-
 static void read_experts(const Reader *reader, ModelConfig *config) {
     read_sigmoid_mixture(reader, config);
-    int stored = stored_latent_width(config);
-    int width = reader_count(reader, "moe_latent_size", stored, MAX_DIMENSION / MAX_EXPERTS);
+    int width = reader_count(reader, "moe_latent_size", 0, MAX_DIMENSION / MAX_EXPERTS);
     require_multiple(reader, "latent width", width, "experts", EXPERT_ROW_MULTIPLE);
     config->own[OWN_LATENT_WIDTH] = width;
 }

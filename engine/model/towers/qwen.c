@@ -29,9 +29,10 @@ static const Convention QWEN_TOWER_FOLDER = {
 };
 // clang-format on
 
-// A folder lists the layers, and GGUF has a flag for each.
+// A file lists the layers, or has a flag for each.
 static void read_taps(const Reader *reader, Tower *tower) {
-    const Json *list = reader_get(reader, "deepstack_visual_indexes|vision.is_deepstack_layers");
+    const Json *list = reader_get(reader, "deepstack_visual_indexes|vision.is_deepstack_layers|"
+                                          "vision.deepstack_visual_indexes");
     for (size_t i = 0; json_is(list, JSON_ARRAY) && i < list->count; i++) {
         const Json *item = &list->items[i];
         if (item->kind == JSON_BOOL && !item->boolean) continue;
@@ -113,7 +114,7 @@ static void qwen_tower(Builder *b) {
     const Tower *tower = b->tower;
     Patches patches = take_patches(b);
     Value x = add(b, patches.position, embed_frames(b, patches.pixels));
-    x = tower_layers(b, x, project_fused_qkv);
+    x = tower_layers(b, x, project_stored_qkv);
     end_patches(b, x, layer_norm(b, x, "v.post_ln"));
 
     int width = tower->square_side * tower->square_side * b->config->width;

@@ -9,8 +9,9 @@
 #include "engine/model/weights/unread_tensors.h"
 
 bool tower_is_in(const Checkpoint *checkpoint) {
-    return checkpoint->kind == CHECKPOINT_FOLDER &&
-           json_is(json_get(checkpoint->metadata, "vision_config"), JSON_OBJECT);
+    if (checkpoint->kind == CHECKPOINT_GGUF)
+        return json_get(checkpoint->metadata, "clip.projector_type");
+    return json_is(json_get(checkpoint->metadata, "vision_config"), JSON_OBJECT);
 }
 
 static const TowerKind *find_kind(const Checkpoint *checkpoint, Error *error) {

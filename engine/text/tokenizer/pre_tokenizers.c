@@ -92,12 +92,12 @@ static const struct {
 } FAMILIES[] = {
     {"tekken", {"[INST]", "[TOOL_CALLS]"}, "mistral3"},
     {"llama-bpe", {"<|start_header_id|>", "<|eot_id|>"}, ""},
-    {"gpt-4o", {"<|return|>", "<|call|>"}, "gpt-oss gptoss"},
+    {"gpt-4o", {"<|return|>", "<|call|>"}, "gpt-oss"},
     {"gpt-4o", {"<|endofprompt|>", "<|assistant|>"}, ""}, // Phi-4 mini
     {"dbrx", {"<|endofprompt|>", "<|im_sep|>"}, ""},      // Phi-4
     {"smollm", {"<jupyter_start>", "<issue_start>"}, ""}, // and StarCoder
     {"qwen35", {0}, "qwen35 qwen35moe"},
-    {"qwen2", {0}, "qwen2 qwen3 qwen3moe qwen3next"},
+    {"qwen2", {0}, "qwen2 qwen3 qwen3moe qwen3next qwen3vl qwen3vlmoe"},
     {"lfm2", {0}, "lfm2 lfm2moe"},
     {"dbrx", {0}, "olmo2 olmo3"},
     {"gpt-2", {0}, "gpt2 bert"},

@@ -49,7 +49,7 @@ NAMES = {
 }
 
 
-def write_text_model(path, name):
+def write_text_model(path, name, edit=None):
     model, folder = random_model(name), path.with_suffix(".text")
     config = model.config.text_config
     if name == "gemma4-unified":
@@ -71,6 +71,8 @@ def write_text_model(path, name):
         add_byte_tokenizer(writer, template_of(name), [(m, gguf.TokenType.CONTROL) for m in MARKS])
         if name.startswith("qwen3-vl"):
             writer.add_rope_dimension_sections([*config.rope_parameters["mrope_section"], 0])
+        if edit:
+            edit(writer)
 
     return write_gguf(path, folder, add_rest)
 
