@@ -104,8 +104,8 @@ class Mtp(NamedTuple):
         return write_mtp_gguf(model.with_name("model.gguf"), model), None
 
 
-def write_mtp_gguf(path, folder, has_model=True, has_mtp=True):
-    """As the converter does by default, with --mtp, or with --no-mtp."""
+def write_mtp_gguf(path, folder, has_model=True, has_mtp=True, then=None):
+    """As the converter does by default, with --mtp, or with --no-mtp. `then` is a last edit."""
     config = transformers.AutoConfig.from_pretrained(folder)
     count, tensors = config.num_hidden_layers, {}
     layer = f"model.layers.{count}."
@@ -123,6 +123,8 @@ def write_mtp_gguf(path, folder, has_model=True, has_mtp=True):
         if has_mtp:
             writer.kv_data[0][f"{writer.arch}.block_count"].value += 1
             writer.add_nextn_predict_layers(1)
+        if then:
+            then(writer)
 
     return write_tensors(path, config, tensors, edit, own_names=own_names)
 
