@@ -27,14 +27,27 @@ export class Answer {
   #startedAt = performance.now();
   #firstTokenAt = 0;
   #savedAt = performance.now();
+  #continues;
+  #keepsTokens; // the tokens stand for the whole text, and what was edited has none
 
   /**
    * @param {Conversation} conversation
    * @param {string} parent
+   * @param {Message} [start] an answer whose text this one begins with, and goes on from
    */
-  constructor(conversation, parent) {
+  constructor(conversation, parent, start) {
+    const { content = "", reasoning = "", tokens = "" } = start ?? {};
     this.conversation = conversation;
-    this.message = addMessage(conversation, { role: "assistant", parent, model: chosenModel() });
+    this.message = addMessage(conversation, {
+      role: "assistant",
+      parent,
+      model: chosenModel(),
+      content,
+      reasoning,
+      tokens,
+    });
+    this.#continues = !!start;
+    this.#keepsTokens = !start || !!tokens;
   }
 
   stop() {
@@ -50,7 +63,7 @@ export class Answer {
       message.calls[index] ??= { id, name: called.name, arguments: "" };
       message.calls[index].arguments += called.arguments ?? "";
     }
-    if (!this.#firstTokenAt && (message.content || message.reasoning || message.calls.length)) {
+    if (!this.#firstTokenAt && (delta.content || delta.reasoning_content || delta.tool_calls)) {
       this.#firstTokenAt = performance.now();
       message.stats.firstTokenSeconds = (this.#firstTokenAt - this.#startedAt) / 1000;
     }
@@ -64,7 +77,8 @@ export class Answer {
     for (const { bytes, logprob, top_logprobs } of tokens) {
       const text = this.#decoder.decode(new Uint8Array(bytes), { stream: true });
       const others = top_logprobs.map((other) => [other.token, short(other.logprob)]);
-      message.tokens += `${JSON.stringify([text, short(logprob), others])}\n`;
+      if (this.#keepsTokens)
+        message.tokens += `${JSON.stringify([text, short(logprob), others])}\n`;
       message.stats.tokens = (message.stats.tokens ?? 0) + 1;
     }
     // Until the server gives its own figure.
@@ -109,7 +123,7 @@ export class Answer {
     answers.set(conversation.id, this);
     unsaved.add(this);
     this.#tell(true);
-    const branch = branchOf(conversation, message.parent);
+    const branch = branchOf(conversation, this.#continues ? message.id : message.parent);
     try {
       const request = await chatRequest(branch, message.model);
       for await (const chunk of streamChat({ ...request, ...STREAMING }, signal)) {

@@ -15,29 +15,33 @@ export class ApiError extends Error {
 }
 
 /**
+ * @param {any} error an object, or in Ollama's routes just a sentence
+ * @param {number} status
+ */
+function errorOf(error, status) {
+  // The server's own sentence for a missing key is meant for programs.
+  const message = String(error.message ?? error).replace(/; send it as .*/, "");
+  return new ApiError(message, status, error.param ?? "");
+}
+
+/**
  * @param {string} path
  * @param {object} [body]
  * @param {AbortSignal} [signal]
  */
-async function call(path, body, signal) {
+async function call(path, body, signal, method = body ? "POST" : "GET") {
   const key = settings.key?.trim();
   if (key && /[^ -~]/.test(key))
     throw new ApiError("the API key has a character that no key has", 401);
   const headers = new Headers(body && { "Content-Type": "application/json" });
   if (key) headers.set("Authorization", `Bearer ${key}`);
-  const options = { method: body ? "POST" : "GET", headers, body: JSON.stringify(body), signal };
+  const options = { method, headers, body: JSON.stringify(body), signal };
   const response = await fetch(path, options).catch(() => {
     throw new ApiError("the server cannot be reached", 0);
   });
   if (response.ok) return response;
   const reply = await response.json().catch(() => null);
-  // The server's own sentence for a missing key is meant for programs.
-  const message = String(reply?.error?.message ?? `the server answered ${response.status}`);
-  throw new ApiError(
-    message.replace(/; send it as .*/, ""),
-    response.status,
-    reply?.error?.param ?? "",
-  );
+  throw errorOf(reply?.error ?? `the server answered ${response.status}`, response.status);
 }
 
 /**
@@ -50,14 +54,16 @@ export async function ask(path, body, signal) {
   return (await call(path, body, signal)).json();
 }
 
+/** @param {string} model */
+export async function deleteModel(model) {
+  await call("api/delete", { model }, undefined, "DELETE");
+}
+
 /**
- * Yields each chunk of a streamed chat completion.
- * @param {object} body
- * @param {AbortSignal} signal
- * @returns {AsyncGenerator<any>}
+ * It never ends by itself: each stream has a last line, at which its reader stops.
+ * @param {Response} response
  */
-export async function* streamChat(body, signal) {
-  const response = await call("v1/chat/completions", body, signal);
+async function* linesOf(response) {
   const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
   for (;;) {
@@ -65,11 +71,41 @@ export async function* streamChat(body, signal) {
     if (!piece || piece.done) throw new ApiError("the connection to the server was lost", 0);
     const lines = (rest + piece.value).split("\n");
     rest = lines.pop() ?? "";
-    for (const line of lines.filter((each) => each.startsWith("data: "))) {
-      if (line.startsWith("data: [DONE]")) return;
-      const chunk = JSON.parse(line.slice("data: ".length));
-      if (chunk.error) throw new ApiError(chunk.error.message, 500, chunk.error.param ?? "");
-      yield chunk;
-    }
+    yield* lines;
+  }
+}
+
+/** @param {string} json */
+function readEvent(json) {
+  const event = JSON.parse(json);
+  if (event.error) throw errorOf(event.error, 500);
+  return event;
+}
+
+/**
+ * Yields each chunk of a streamed chat completion.
+ * @param {object} body
+ * @param {AbortSignal} signal
+ * @returns {AsyncGenerator<any>}
+ */
+export async function* streamChat(body, signal) {
+  for await (const line of linesOf(await call("v1/chat/completions", body, signal))) {
+    if (line.startsWith("data: [DONE]")) return;
+    if (line.startsWith("data: ")) yield readEvent(line.slice("data: ".length));
+  }
+}
+
+/**
+ * Has the server download a model, and yields its progress.
+ * @param {string} model
+ * @param {AbortSignal} signal
+ * @returns {AsyncGenerator<PullProgress>}
+ */
+export async function* streamPull(model, signal) {
+  for await (const line of linesOf(await call("api/pull", { model }, signal))) {
+    if (!line.trim()) continue;
+    const progress = readEvent(line);
+    if (progress.status === "success") return;
+    yield progress;
   }
 }

@@ -87,18 +87,38 @@ export function openChat(id) {
   follow();
 }
 
-/** @param {string} parent */
-function answerAfter(parent) {
+/**
+ * @param {string} parent
+ * @param {Message} [start] an answer to go on from
+ */
+function answerAfter(parent, start) {
   // The chat stays with this model, also when another wakes.
   if (chosenModel()) setSetting("model", chosenModel());
-  new Answer(conversation, parent).run();
+  new Answer(conversation, parent, start).run();
   drawThread();
   follow();
 }
 
-onSend(({ content, files, pictures, editing }) => {
+/**
+ * @param {Message} answer
+ * @param {Draft} draft
+ */
+function keepEditedAnswer({ role, parent, reasoning, model }, { content, files, pictures }) {
+  if (files.length || pictures.length) {
+    warn("An answer cannot have attachments. Remove them to keep it.");
+    return undefined;
+  }
+  addMessage(conversation, { role, parent, content, reasoning, model, ending: "edited" });
+  drawThread();
+  follow();
+  return save(conversation);
+}
+
+onSend((draft) => {
   if (answers.has(conversation.id)) return undefined;
+  const { content, files, pictures, editing } = draft;
   const edited = conversation.messages.find((message) => message.id === editing);
+  if (edited?.role === "assistant") return keepEditedAnswer(edited, draft);
   const parent = edited?.parent ?? conversation.leaf;
   const call = openCall(branchOf(conversation, parent));
   if (call && pictures.length) {
@@ -153,6 +173,10 @@ onAction(byId("chat", HTMLElement), {
   edit: (source) => startEditing(messageAt(source)),
   regenerate: (source) => {
     answerAfter(messageAt(source).parent);
+    focusComposer();
+  },
+  continue: (source) => {
+    answerAfter(messageAt(source).parent, messageAt(source));
     focusComposer();
   },
   copy: (source) => copy(messageAt(source).content),

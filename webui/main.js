@@ -4,6 +4,7 @@ import { focusComposer } from "./composer.js";
 import { byId, onAction } from "./dom.js";
 import { drawEngine } from "./engine.js";
 import { drawModels } from "./models.js";
+import "./pulling.js";
 import { openSettings } from "./settings_dialog.js";
 import { drawSidebar } from "./sidebar.js";
 import { refreshStatus, server, statusNews } from "./status.js";

@@ -15,6 +15,7 @@ const ENDINGS = {
   "": "This answer is not finished. Another tab may still be writing it.",
   interrupted: "This answer was interrupted.",
   stopped: "Stopped.",
+  edited: "Edited.",
   length: "The answer reached the limit of tokens.",
 };
 
@@ -107,6 +108,7 @@ function renderButtons(message, { isBusy, place, siblingCount }) {
   /** @param {boolean} isOff */
   const offIf = (isOff) => ({ "aria-disabled": (isOff || isBusy) && "true" });
   const isAnswer = message.role === "assistant";
+  const isText = isAnswer && !message.calls.length && !!(message.content || message.reasoning);
   return make(
     "span",
     { class: "buttons" },
@@ -116,6 +118,8 @@ function renderButtons(message, { isBusy, place, siblingCount }) {
       iconButton("next", "Next version", offIf(place === siblingCount - 1)),
     ],
     iconButton("copy", "Copy"),
+    isText && iconButton("edit", "Edit the answer", offIf(false)),
+    isText && message.ending !== "stop" && iconButton("continue", "Continue", offIf(false)),
     isAnswer
       ? iconButton("regenerate", "Regenerate", offIf(false))
       : iconButton("edit", "Edit", offIf(false)),

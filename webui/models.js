@@ -1,8 +1,8 @@
 // The models view: a card for each slot.
-import { ask } from "./api.js";
+import { ask, deleteModel } from "./api.js";
 import { byId, make, onAction, patchChildren } from "./dom.js";
 import { bytes, compact, count, duration } from "./format.js";
-import { messageOf, warn } from "./notices.js";
+import { messageOf, notify, warn } from "./notices.js";
 import { setSetting } from "./settings.js";
 import { refreshStatus, server, stateOf } from "./status.js";
 
@@ -116,6 +116,7 @@ function renderCard(slot) {
       {},
       slot.status === "loaded" ? button("sleep", "Sleep", isBusy) : button("wake", "Wake", isBusy),
       button("free", "Free memory", isBusy || (slot.status !== "loaded" && slot.level !== 1)),
+      button("remove", "Remove", isBusy),
       slot.chats !== false && button("chat", "Chat", false),
     ),
   );
@@ -132,23 +133,41 @@ export function drawModels() {
 }
 
 /**
+ * @param {string} model
+ * @param {string} command
+ * @param {Promise<unknown>} outcome
+ */
+async function followCommand(model, command, outcome) {
+  commands.set(model, command);
+  drawModels();
+  await outcome.catch((error) => warn(messageOf(error)));
+  commands.delete(model);
+  refreshStatus();
+}
+
+/**
  * @param {HTMLElement} button
  * @param {"sleep" | "wake_up"} route
  * @param {number} [level]
  */
-async function sendCommand(button, route, level) {
+function sendCommand(button, route, level) {
   const model = button.dataset.name ?? "";
-  commands.set(model, route);
-  drawModels();
-  await ask(route, { model, level }).catch((error) => warn(messageOf(error)));
-  commands.delete(model);
-  refreshStatus();
+  followCommand(model, route, ask(route, { model, level }));
+}
+
+/** @param {HTMLElement} button */
+function remove(button) {
+  const model = button.dataset.name ?? "";
+  if (!confirm(`Remove ${model}? Its files are deleted from the server's disk.`)) return;
+  const removal = deleteModel(model).then(() => notify(`Removed ${model}`));
+  followCommand(model, "remove", removal);
 }
 
 onAction(cards, {
   wake: (button) => sendCommand(button, "wake_up"),
   sleep: (button) => sendCommand(button, "sleep", 1),
   free: (button) => sendCommand(button, "sleep", 2),
+  remove,
   chat: (button) => {
     setSetting("model", button.dataset.name ?? "");
     location.hash = "#/";

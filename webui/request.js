@@ -49,12 +49,14 @@ function onWire(message) {
 function turnsOf(branch) {
   /** @type {Turn[]} */
   const turns = settings.system?.trim() ? [{ role: "system", content: settings.system }] : [];
-  for (const turn of branch.map(onWire)) {
+  for (const [i, turn] of branch.map(onWire).entries()) {
     const last = turns.at(-1);
+    const isKept =
+      turn.role !== "assistant" || turn.content || "tool_calls" in turn || i === branch.length - 1;
     if (turn.role === "user" && last?.role === "user") {
       last.content = [last.content, turn.content].filter(Boolean).join("\n\n");
       last.pictures = [last, turn].flatMap((each) => each.pictures ?? []);
-    } else if (turn.role !== "assistant" || turn.content || "tool_calls" in turn) turns.push(turn);
+    } else if (isKept) turns.push(turn);
   }
   return turns;
 }
@@ -102,6 +104,7 @@ export function pictureAt(branch, param) {
 }
 
 /**
+ * A branch that ends in an answer asks for the rest of that.
  * Throws if a setting cannot be read, or the pictures cannot be sent.
  * @param {Message[]} branch
  * @param {string} model
@@ -115,6 +118,7 @@ export async function chatRequest(branch, model) {
   return {
     model: model || undefined,
     messages: await withPictures(turnsOf(branch)),
+    continue_final_message: branch.at(-1)?.role === "assistant" || undefined,
     ...Object.fromEntries(sampling),
     reasoning_effort: settings.thinking || undefined,
     response_format:

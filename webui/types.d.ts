@@ -29,7 +29,7 @@ interface Message {
   calls: ToolCall[];
   callId: string; // of the call that a tool's message answers
   model: string;
-  ending: string; // a finish_reason, "stopped", "interrupted" or "error"; "" until it ends
+  ending: string; // a finish_reason, "stopped", "interrupted", "edited" or "error"; "" until it ends
   error: string;
   stats: Record<string, number>;
   tokens: string; // a line of JSON for each: [text, logprob, [[text, logprob], ...]]
@@ -91,6 +91,13 @@ interface Slot {
     Sizes & { shares: Share[]; drafter?: string; drafter_bytes?: number };
   pages?: Record<"used" | "shared" | "cached" | "free", number>;
   requests: RequestGlance[];
+}
+
+// A line of /api/pull. The numbers are the bytes of one file.
+interface PullProgress {
+  status: string;
+  total?: number;
+  completed?: number;
 }
 
 interface Tier {
