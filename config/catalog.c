@@ -487,14 +487,17 @@ static bool catalog_apply_common(Catalog *catalog, const FileLine *lines, size_t
         if (!line->section && is_common && !catalog_apply(catalog, &part, line, error))
             return error_prefix(error, "line %d", line->number);
     }
-    return settings_finish(&catalog->settings, error);
+    return settings_join_reference(&catalog->settings, &catalog->arena, error) &&
+           settings_finish(&catalog->settings, error);
 }
 
 // A section adds a model, or has settings for one that is listed already. With an alias, it then
 // adds a further name for that one.
 static bool catalog_add_section(Catalog *catalog, const FileLine *head, Settings *settings,
                                 Error *error) {
-    if (!settings_finish(settings, error)) return false;
+    if (!settings_join_reference(settings, &catalog->arena, error) ||
+        !settings_finish(settings, error))
+        return false;
     CatalogEntry *entry = catalog_model_named(catalog, head->section);
     if (entry && entry->line_number)
         return error_set(error, ERROR_INVALID, "[%s] has the section on line %d already",

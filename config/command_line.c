@@ -1,11 +1,12 @@
 #include "config/command_line.h"
 
-#include <math.h>
-#include <stdlib.h>
-
 #include "base/common.h"
+#include "config/given.h"
 #include "config/names.h"
-#include "config/values.h"
+#include "config/variables.h"
+#include "config/vllm_flags.h"
+
+// ---- Arguments ----
 
 // The arguments that are still to be read.
 typedef struct {
@@ -32,97 +33,58 @@ static Text arguments_take_flag(Arguments *arguments, char flag[MAX_FLAG_SIZE]) 
     return (Text){flag, size};
 }
 
-static bool settings_pass_over(Settings *settings, const LlamaFlag *row, Text flag,
-                               Arguments *arguments, Error *error) {
-    bool has_value = arguments->value || row->arity == LLAMA_VALUE ||
-                     (row->arity == LLAMA_OPTIONAL_VALUE && arguments_have_value(arguments));
+// ---- Flags ----
+
+// `keys` is what followed a dot in the flag, as in --hf-overrides.rope_theta, or else empty.
+static bool settings_read_peer_flag(Settings *settings, const char *peer, const PeerFlag *row,
+                                    Text flag, Text keys, Arguments *arguments, Error *error) {
+    bool has_value = arguments->value || row->arity == PEER_VALUE || row->arity == PEER_VALUES ||
+                     (row->arity == PEER_OPTIONAL_VALUE && arguments_have_value(arguments));
     const char *value = has_value ? arguments_take_value(arguments) : "";
     if (has_value && !*value)
         return error_set(error, ERROR_INVALID, "%.*s needs a value", TEXT_ARGS(flag));
-    return llama_flag_pass_over(row, flag, value, settings, settings, error);
-}
-
-// `serve` takes many models, and an alias for each in the same order.
-static bool settings_note_source(Settings *settings, const Setting *setting, Error *error) {
-    bool is_alias = setting->offset == offsetof(Settings, alias);
-    int *count = is_alias ? &settings->alias_count : &settings->source_count;
-    if (settings->command != COMMAND_SERVE || (!is_alias && !setting->names_model)) return true;
-    if (*count == SETTINGS_MAX_SOURCES) {
-        return error_set(error, ERROR_INVALID, "flags can name only %d models; use --config",
-                         SETTINGS_MAX_SOURCES);
+    if (keys.size) value = vllm_flag_nest(keys, value, &settings->strings);
+    while (value && row->arity == PEER_VALUES && arguments_have_value(arguments)) {
+        const char *next = *arguments->next++;
+        // A function reads one value at a time. A setting takes a list with commas.
+        if (row->translate && !peer_flag_apply(peer, row, flag, value, settings, error))
+            return false;
+        value = row->translate ? next : arena_printf(&settings->strings, "%s,%s", value, next);
     }
-    ModelSource *source = &settings->sources[(*count)++];
-    if (is_alias) {
-        source->alias = settings->alias;
-    } else if (setting->offset == offsetof(Settings, model)) {
-        source->model = settings->model;
-    } else {
-        source->hf_repo = settings->hf_repo;
-    }
-    return true;
-}
-
-// These go with the model before them.
-static bool settings_note_addition(Settings *settings, const Setting *setting, Error *error) {
-    int source = MAX(0, settings->source_count - 1);
-    if (setting->offset == offsetof(Settings, pooling))
-        settings->sources[source].pooling = settings->pooling;
-    if (setting->offset == offsetof(Settings, mmproj))
-        settings->sources[source].mmproj = settings->mmproj;
-    if (setting->offset == offsetof(Settings, draft.path))
-        settings->sources[source].draft.path = settings->draft.path;
-    if (setting->offset == offsetof(Settings, draft.hf_repo))
-        settings->sources[source].draft.hf_repo = settings->draft.hf_repo;
-    if (setting->offset != offsetof(Settings, adapters)) return true;
-    if (settings->adapter_flag_count == MAX_ADAPTERS)
-        return error_set(error, ERROR_INVALID, "--lora is given more than %d times; use --config",
-                         MAX_ADAPTERS);
-    settings->adapter_flags[settings->adapter_flag_count++] =
-        (AdapterFlag){settings->adapters, source};
-    return true;
+    return value ? peer_flag_apply(peer, row, flag, value, settings, error) : error_memory(error);
 }
 
 // Reads one flag with its value.
 static bool settings_read_flag(Settings *settings, Arguments *arguments, Error *error) {
     char spelling[MAX_FLAG_SIZE];
+    Text keys = {*arguments->next, strcspn(*arguments->next, "=")};
+    text_take_until(&keys, '.');
     Text flag = arguments_take_flag(arguments, spelling);
+    Arguments ahead = *arguments;
+    const PeerFlag *row = settings->command == COMMAND_SERVE
+                              ? vllm_flag_find(flag, arguments_take_value(&ahead))
+                              : NULL;
+    if (row)
+        return settings_read_peer_flag(settings, VLLM, row, text_take_until(&flag, '.'), keys,
+                                       arguments, error);
     Meaning meaning;
     if (!names_find_flag(flag, settings->command, &meaning, error)) return false;
     const Setting *setting = meaning.setting;
-    if (!setting) return settings_pass_over(settings, meaning.llama_flag, flag, arguments, error);
+    if (!setting)
+        return settings_read_peer_flag(settings, LLAMA_SERVER, meaning.llama_flag, flag, TEXT(""),
+                                       arguments, error);
 
-    if (setting->holds_keys && settings->is_given[setting - SETTINGS])
-        return error_set(error, ERROR_INVALID, "%s is given twice; list all keys in one",
-                         setting->flag);
-    settings->is_given[setting - SETTINGS] = true;
     bool has_value = arguments->value || (setting->value_name && arguments_have_value(arguments));
     if (setting->type == SETTING_SWITCH && !has_value) arguments->value = "true";
-    unsigned earlier_types = settings->draft_types;
-    if (!value_store(setting, setting->flag, arguments_take_value(arguments), settings, error))
-        return false;
-    settings->draft_types |= earlier_types;
-    return settings_note_source(settings, setting, error) &&
-           settings_note_addition(settings, setting, error);
+    if (!given_add(setting, arguments_take_value(arguments), settings, error)) return false;
+    // vLLM lists keys with spaces. A second one must not be taken for a model, or be printed.
+    return !setting->holds_keys || settings->command != COMMAND_SERVE || !settings->source_count ||
+           !arguments_have_value(arguments) ||
+           error_set(error, ERROR_INVALID, "%s takes one value; list keys with commas between",
+                     setting->flag);
 }
 
-// Fills in what no flag gave. An empty variable counts as unset, except where that would turn a
-// missing secret into an open server.
-static bool settings_read_environment(Settings *settings, Error *error) {
-    bool flag_names_model = settings->model || settings->hf_repo || settings->shape;
-    for (const Setting *setting = SETTINGS; setting < SETTINGS + SETTING_COUNT; setting++) {
-        bool *is_given = &settings->is_given[setting - SETTINGS];
-        if (*is_given || (setting->names_model && flag_names_model)) continue;
-        char variable[SETTING_VARIABLE_SIZE];
-        names_variable(setting, variable);
-        const char *value = setting_applies(setting, settings->command) ? getenv(variable) : NULL;
-        *is_given = value && (*value || setting->holds_keys);
-        if (!*is_given) value = setting->default_value;
-        if (setting->type == SETTING_NUMBER || setting->type == SETTING_WHOLE)
-            *(double *)((char *)settings + setting->offset) = NAN;
-        if (value && !value_store(setting, variable, value, settings, error)) return false;
-    }
-    return true;
-}
+// ---- Models ----
 
 static bool settings_check_models(Settings *settings, Error *error) {
     bool has_model = settings->model || settings->hf_repo || settings->shape;
@@ -141,8 +103,6 @@ static bool settings_check_models(Settings *settings, Error *error) {
                          "there are %d models and %d of --alias; give one for each, or none",
                          settings->source_count, settings->alias_count);
     }
-    settings->serves_downloads = settings->command == COMMAND_SERVE && !has_model &&
-                                 !settings->models_dir && !settings->config_file;
     const CommandInfo *info = &COMMANDS[settings->command];
     bool lacks_model = settings->command == COMMAND_PULL
                            ? !has_model
@@ -157,17 +117,26 @@ static bool settings_read_operand(Settings *settings, const char *operand, Error
     if (most > 1 && settings->operand_count == most)
         return error_set(error, ERROR_INVALID, "there are more than %d words; put them in quotes",
                          most);
-    if (settings->operand_count == most || (most == 1 && settings->source_count))
+    if (settings->operand_count == most || (most == 1 && (settings->model || settings->hf_repo)))
         return error_set(error, ERROR_INVALID, "expected a flag, not '%.80s'", operand);
     settings->operands[settings->operand_count++] = operand;
-    if (settings->command == COMMAND_PULL) settings->hf_repo = operand;
-    if (settings->command != COMMAND_SERVE) return true;
-    if (!settings_name_model(settings, operand, error)) return false;
-    ModelSource *source = &settings->sources[settings->source_count++];
-    source->model = settings->model;
-    source->hf_repo = settings->hf_repo;
+    if (most > 1) return true;
+    Settings named = {0};
+    if (settings->command == COMMAND_SERVE && !settings_name_model(&named, operand, error))
+        return false;
+    return given_set(named.model ? "--model" : "--hf-repo", operand, settings, error);
+}
+
+// The model keeps the name that was typed for it.
+static bool settings_complete_reference(Settings *settings, Error *error) {
+    const char *typed = settings->hf_repo;
+    if (!settings_join_reference(settings, &settings->strings, error)) return false;
+    if (settings->hf_repo != typed && settings->command == COMMAND_SERVE && !settings->alias)
+        settings->alias = typed;
     return true;
 }
+
+// ---- The whole ----
 
 static bool settings_read_arguments(Settings *settings, Arguments *arguments, Error *error) {
     bool takes_flags = true, ok = true;
@@ -184,23 +153,38 @@ static bool settings_read_arguments(Settings *settings, Arguments *arguments, Er
     return ok;
 }
 
-bool command_line_read(Settings *settings, int argc, char *const argv[], Error *error) {
-    *settings = (Settings){.help = argc < 2};
-    for (int i = 1; i < argc && strcmp(argv[i], "--") != 0; i++) {
-        settings->help |= !strcmp(argv[i], "--help") || !strcmp(argv[i], "-h");
-        settings->version |= !strcmp(argv[i], "--version");
+// Flags such as --help, which stand for a command wherever they are. `names` has spaces between.
+static bool arguments_have(Arguments arguments, const char *names) {
+    for (; arguments.next < arguments.end && strcmp(*arguments.next, "--") != 0; arguments.next++) {
+        if (text_is_listed(text_of(*arguments.next), names, ' ')) return true;
     }
-    Arguments arguments = {.next = argv + 1, .end = argv + argc};
-    if (argc > 1 && !strcmp(argv[1], "help")) {
-        settings->help = true;
-        arguments.next++;
-    }
-    bool has_command = arguments_have_value(&arguments);
-    if (has_command && !names_find_command(*arguments.next++, &settings->command, error))
+    return false;
+}
+
+static bool settings_read_command(Settings *settings, Arguments *arguments, Error *error) {
+    bool is_help = arguments_have_value(arguments) && !strcmp(*arguments->next, "help");
+    settings->help = is_help || arguments->next >= arguments->end ||
+                     arguments_have(*arguments, "--help -h --usage");
+    settings->version = arguments_have(*arguments, "--version");
+    arguments->next += is_help;
+    if (arguments_have_value(arguments) &&
+        !names_find_command(*arguments->next++, &settings->command, error))
         return false;
-    if (settings->help || settings->version) return true;
-    if (!has_command) settings->command = COMMAND_SERVE;
-    return settings_read_arguments(settings, &arguments, error) &&
-           settings_read_environment(settings, error) && settings_check_models(settings, error) &&
-           settings_finish(settings, error);
+    if (settings->help || settings->version || settings->command > COMMAND_SERVE) return true;
+    // With these, llama-server prints a list and reads no other flag.
+    settings->command = arguments_have(*arguments, "--list-devices")     ? COMMAND_DEVICES
+                        : arguments_have(*arguments, "--cache-list -cl") ? COMMAND_LIST
+                                                                         : COMMAND_SERVE;
+    if (settings->command != COMMAND_SERVE) arguments->next = arguments->end;
+    return true;
+}
+
+bool command_line_read(Settings *settings, int argc, char *const argv[], Error *error) {
+    *settings = (Settings){0};
+    Arguments arguments = {.next = argv + 1, .end = argv + argc};
+    if (!settings_read_command(settings, &arguments, error)) return false;
+    return settings->help || settings->version ||
+           (settings_read_arguments(settings, &arguments, error) &&
+            variables_read(settings, error) && settings_check_models(settings, error) &&
+            settings_complete_reference(settings, error) && settings_finish(settings, error));
 }

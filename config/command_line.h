@@ -3,5 +3,6 @@
 
 #include "config/settings.h"
 
-// A flag beats a variable, which beats the default.
+// A flag beats a variable, which beats the default. Whatever the result, the caller frees
+// `settings->strings`.
 bool command_line_read(Settings *settings, int argc, char *const argv[], Error *error);

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/common.h"
+#include "config/vllm_flags.h"
 
 // The edits that turn the start of `typed` into `known`.
 static size_t edit_distance(Text typed, const char *known) {
@@ -31,6 +32,11 @@ static void nearest_consider(Nearest *nearest, Text typed, const char *known) {
     if (!nearest->name || distance < nearest->distance) *nearest = (Nearest){known, distance};
 }
 
+// A name that differs in more than a third of its letters is no likely meaning.
+static bool nearest_is_close(Nearest nearest, Text typed) {
+    return nearest.distance <= MAX(typed.size / 3, 2);
+}
+
 bool names_find_command(const char *name, Command *command, Error *error) {
     Nearest nearest = {0};
     for (*command = COMMAND_SERVE; *command < COMMAND_COUNT; ++*command) {
@@ -38,11 +44,14 @@ bool names_find_command(const char *name, Command *command, Error *error) {
         if (!strcmp(name, info->name) || !strcmp(name, info->short_name ?: info->name)) return true;
         nearest_consider(&nearest, text_of(name), info->name);
     }
+    if (!nearest_is_close(nearest, text_of(name)))
+        return error_set(error, ERROR_INVALID, "unknown command '%.80s'; 'pagoda help' lists them",
+                         name);
     return error_set(error, ERROR_INVALID, "unknown command '%.80s'; the nearest is '%s'", name,
                      nearest.name);
 }
 
-static const Setting *setting_named(Text flag, Command command) {
+const Setting *names_setting(Text flag, Command command) {
     for (const Setting *setting = SETTINGS; setting < SETTINGS + SETTING_COUNT; setting++) {
         bool is_named = text_is(flag, setting->flag) ||
                         (setting->short_flag && text_is(flag, setting->short_flag));
@@ -52,10 +61,10 @@ static const Setting *setting_named(Text flag, Command command) {
 }
 
 static bool meaning_of(Text flag, Command command, Meaning *meaning) {
-    *meaning = (Meaning){setting_named(flag, command)};
-    const LlamaFlag *row = meaning->setting ? NULL : llama_flag_find(flag);
-    if (row && row->treatment == LLAMA_RENAMED) {
-        meaning->setting = setting_named(text_of(row->setting), command);
+    *meaning = (Meaning){names_setting(flag, command)};
+    const PeerFlag *row = meaning->setting ? NULL : llama_flag_find(flag);
+    if (row && row->treatment == PEER_RENAMED) {
+        meaning->setting = names_setting(text_of(row->setting), command);
     } else if (command == COMMAND_SERVE) {
         meaning->llama_flag = row;
     }
@@ -65,7 +74,7 @@ static bool meaning_of(Text flag, Command command, Meaning *meaning) {
 bool names_find_flag(Text flag, Command command, Meaning *meaning, Error *error) {
     if (meaning_of(flag, command, meaning)) return true;
     for (Command other = COMMAND_SERVE; other < COMMAND_COUNT; other++) {
-        if (setting_named(flag, other))
+        if (names_setting(flag, other) || vllm_flag_find(flag, ""))
             return error_set(error, ERROR_INVALID, "'pagoda %s' does not take %.*s",
                              COMMANDS[command].name, TEXT_ARGS(flag));
     }
@@ -76,6 +85,10 @@ bool names_find_flag(Text flag, Command command, Meaning *meaning, Error *error)
         nearest_consider(&nearest, flag, setting->short_flag);
     }
     nearest_consider(&nearest, flag, "--help");
+    if (!nearest_is_close(nearest, text_slice(flag, MIN(flag.size, strlen("--")), flag.size)))
+        return error_set(error, ERROR_INVALID,
+                         "unknown flag %.*s; 'pagoda help %s' lists the flags", TEXT_ARGS(flag),
+                         COMMANDS[command].name);
     return error_set(error, ERROR_INVALID, "unknown flag %.*s; the nearest is %s", TEXT_ARGS(flag),
                      nearest.name);
 }
@@ -89,6 +102,9 @@ bool names_find_key(const char *key, Meaning *meaning, Error *error) {
     if (meaning_of(flag, COMMAND_SERVE, meaning) ||
         meaning_of(text_slice(flag, 1, flag.size), COMMAND_SERVE, meaning))
         return true;
+    if (vllm_flag_find(flag, ""))
+        return error_set(error, ERROR_INVALID, "vLLM's %.*s works only on the command line",
+                         TEXT_ARGS(flag));
     Nearest nearest = {0};
     for (const Setting *setting = SETTINGS; setting < SETTINGS + SETTING_COUNT; setting++) {
         if (setting_applies(setting, COMMAND_SERVE))

@@ -30,6 +30,12 @@ bool placement_read_split(const char *text, PlacementOptions *asked, Error *erro
 }
 
 bool placement_read_limits(const char *text, PlacementOptions *asked, Error *error) {
+    if (text_ends_with(text_of(text), TEXT("%"))) {
+        char *end;
+        asked->card_share = strtod(text, &end) / 100;
+        return (!strcmp(end, "%") && asked->card_share > 0 && asked->card_share <= 1) ||
+               error_set(error, ERROR_INVALID, "expected one share for all cards, up to 100%%");
+    }
     for (Text rest = text_of(text); rest.size;) {
         if (asked->card_limit_count == COUNT_OF(asked->card_limits_bytes))
             return error_set(error, ERROR_INVALID, "expected at most %d sizes",

@@ -2,10 +2,12 @@
 
 #include <limits.h>
 #include <math.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "base/common.h"
 #include "config/draft_types.h"
+#include "config/model_reference.h"
 #include "config/values.h"
 #include "engine/load/overrides.h"
 #include "engine/model/drafts/kind.h"
@@ -23,14 +25,44 @@ bool settings_finish(Settings *settings, Error *error) {
                      settings->shape ? "--shape" : "--hf-repo");
 }
 
+bool settings_is_path(const char *typed) {
+    ModelReference reference;
+    if (!access(typed, F_OK) || strchr("/.~", *typed)) return true;
+    // As in models/missing, where the folder is there.
+    char folder[NAME_MAX + 2];
+    snprintf(folder, sizeof folder, "%.*s/", (int)strcspn(typed, "/"), typed);
+    if (!access(folder, F_OK)) return true;
+    if (!model_reference_parse(text_of(typed), &reference, &(Error){0}))
+        return !strpbrk(typed, ":@");
+    return !*reference.selector && value_is_among(".gguf|.safetensors", strrchr(typed, '.') ?: "");
+}
+
 bool settings_name_model(Settings *settings, const char *typed, Error *error) {
-    if (!access(typed, F_OK)) {
-        settings->model = typed;
-        return true;
+    if (!settings_is_path(typed)) {
+        settings->hf_repo = typed;
+        return model_reference_parse(text_of(typed), &(ModelReference){0}, error);
     }
-    if (strchr("/.~", *typed)) return error_errno(error, "cannot open %s", typed);
-    settings->hf_repo = typed;
-    return true;
+    settings->model = typed;
+    return !access(typed, F_OK) || error_errno(error, "cannot open %s", typed);
+}
+
+bool settings_join_reference(Settings *settings, Arena *arena, Error *error) {
+    if (!settings->hf_file && !settings->revision) return true;
+    ModelReference reference = {0};
+    if (settings->hf_repo && !model_reference_parse(text_of(settings->hf_repo), &reference, error))
+        return false;
+    if (!reference.fits_hub)
+        return error_set(error, ERROR_INVALID,
+                         "%s needs a single model on Hugging Face beside it; name each of several "
+                         "as OWNER/REPO@REVISION:FILE",
+                         settings->hf_file ? "--hf-file" : "--revision");
+    const char *revision = settings->revision ?: reference.revision;
+    const char *selector = settings->hf_file ?: reference.selector;
+    settings->hf_file = settings->revision = NULL;
+    settings->hf_repo = arena_printf(
+        arena, "%s%s%s%s%s%s%s", reference.host, *reference.host ? "/" : "", reference.repository,
+        *revision ? "@" : "", revision, *selector ? ":" : "", selector);
+    return settings->hf_repo || error_memory(error);
 }
 
 bool settings_load_alike(const Settings *first, const Settings *second) {

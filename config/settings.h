@@ -1,7 +1,7 @@
 // What the user has set, by a flag, a variable or the settings file.
 //
-// Settings borrow their strings from those sources. Once they are filled in, any thread may read
-// them.
+// Settings borrow their strings from those sources, but for the few in `strings`. Once they are
+// filled in, any thread may read them.
 #pragma once
 
 #include "config/companions.h"
@@ -55,6 +55,7 @@ typedef struct {
 typedef struct {
     Command command;
     bool help, version;
+    Arena strings; // made from flags; whoever read the command line frees it, and no copy does
     // The arguments that are no flags: a model and the words of a prompt for `run`, and models for
     // `stop` and `rm`. Each of these commands has at least one.
     const char *operands[SETTINGS_MAX_OPERANDS];
@@ -62,11 +63,13 @@ typedef struct {
 
     const char *model, *hf_repo, *shape; // at most one of the three is set
     bool serves_downloads;               // `serve` was given no model, folder or settings file
-    const char *hf_file, *hf_token;
+    const char *hf_file, *revision; // until settings_join_reference makes them part of `hf_repo`
+    const char *hf_token;
     const char *ollama_dir;      // Ollama's store; NULL means $OLLAMA_MODELS or its usual places
     const char *ollama_registry; // NULL means Ollama's own
     bool offline;
-    const char *alias, *chat_template, *chat_template_file;
+    const char *alias, *chat_template, *chat_template_file; // at most one template is set
+    bool no_jinja;
     // What -m and -hf named. If there are several, the fields above name none.
     ModelSource sources[SETTINGS_MAX_SOURCES];
     int source_count, alias_count;
@@ -103,7 +106,9 @@ typedef struct {
     int sse_keepalive_seconds; // 0 or less sends none
     const char *log_file;
     bool log_prompts, log_json;
-    char ignored_flags[512]; // those of llama-server that mean nothing here, each after a space
+    // For the log, each after a space: the flags and variables of other servers that mean nothing
+    // here, and those of their variables that have set something.
+    char ignored_flags[512], borrowed_variables[256];
 
     // What a request gets for a field that it leaves out. A number that was not given is NAN.
     double sampling[SAMPLING_FIELD_COUNT], seed, max_tokens;
@@ -140,8 +145,12 @@ typedef struct {
 // Checks and completes settings once all have been stored.
 bool settings_finish(Settings *settings, Error *error);
 
+// Whether what a user typed for a model means a file or folder, be it there or not.
+bool settings_is_path(const char *typed);
 // Sets `model` or `hf_repo`, by what a user typed for a model: a path, or a reference to a hub.
 bool settings_name_model(Settings *settings, const char *typed, Error *error);
+// Puts --hf-file and --revision into `hf_repo`, as in OWNER/REPO@REVISION:FILE.
+bool settings_join_reference(Settings *settings, Arena *arena, Error *error);
 
 // Whether one loaded model can serve both.
 bool settings_load_alike(const Settings *first, const Settings *second);

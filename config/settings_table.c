@@ -3,6 +3,7 @@
 #include "base/common.h"
 #include "config/host_list.h"
 #include "config/placement_values.h"
+#include "engine/text/named_templates.h"
 
 enum {
     SERVE = 1 << COMMAND_SERVE,
@@ -49,6 +50,28 @@ const CommandInfo COMMANDS[COMMAND_COUNT] = {
          "With --check, the exit status is 1 if a GPU's kernels fail, or if there is no GPU.\n"},
 };
 
+static bool template_check(const char *text, Error *error) {
+    return named_template_resolve(text, &(Text){0}, error);
+}
+
+// The prefix is compared with paths byte for byte, so it has nothing that a client would rewrite.
+static bool prefix_check(const char *text, Error *error) {
+    enum { MAX_PREFIX_BYTES = 200 };
+    Text rest = text_of(text);
+    bool ok = rest.size <= MAX_PREFIX_BYTES && !text_ends_with(rest, TEXT("/")) &&
+              !text_take_until(&rest, '/').size;
+    for (const char *at = text; *at; at++)
+        ok &= isalnum((unsigned char)*at) || strchr("/-_.~", *at);
+    while (ok && rest.size) {
+        Text part = text_take_until(&rest, '/');
+        ok = part.size && !text_is(part, ".") && !text_is(part, "..");
+    }
+    return ok || error_set(error, ERROR_INVALID,
+                           "expected a path such as /llm, with no slash at its end, of up to %d "
+                           "letters, digits and -_.~",
+                           MAX_PREFIX_BYTES);
+}
+
 #define AS(type, field) offsetof(Settings, field), SETTING_##type
 #define LOAD .scope = SCOPE_LOAD
 #define NAME .scope = SCOPE_NAME
@@ -72,6 +95,8 @@ const Setting SETTINGS[] = {
      "A model on Hugging Face, downloaded once", .names_model = true, LOAD},
     {"--hf-file", "-hff", "FILE", AS(TEXT, hf_file), SERVE | PULL | BENCH,
      .help = "The GGUF file to take from the repository", LOAD},
+    {"--revision", NULL, "NAME", AS(TEXT, revision), SERVE | PULL | BENCH,
+     .help = "The repository's branch, tag or commit, if not main", LOAD},
     {"--hf-token", "-hft", "TOKEN", AS(TEXT, hf_token), SERVE | RUN | PULL | BENCH,
      .help = "For gated repositories, instead of HF_TOKEN", RESTART},
     {"--offline", NULL, NULL, AS(SWITCH, offline), SERVE | RUN | PULL | BENCH,
@@ -85,8 +110,15 @@ const Setting SETTINGS[] = {
     {"--url", NULL, "URL", AS(TEXT, url), BENCH, .help = "Measure this OpenAI-compatible server"},
     {"--alias", "-a", "NAME", AS(TEXT, alias), SERVE | BENCH,
      .help = "The model's names in the API, with commas between, if not its file's", NAME},
+    {"--chat-template", NULL, "TEMPLATE", AS(TEXT, chat_template), SERVE | RUN,
+     .help = "Jinja, or a name such as chatml, to use for the model's own template", LOAD,
+     .keeps_case = true, .replaces = offsetof(Settings, chat_template_file),
+     .check = template_check},
     {"--chat-template-file", NULL, "FILE", AS(TEXT, chat_template_file), SERVE | RUN,
-     .help = "A Jinja template to use for the model's own", .is_path = true, LOAD},
+     .help = "A Jinja template to use for the model's own", .is_path = true, LOAD,
+     .replaces = offsetof(Settings, chat_template)},
+    {"--no-jinja", NULL, NULL, AS(SWITCH, no_jinja), SERVE | RUN,
+     .help = "Use the named template that resembles the model's own", LOAD},
     {"--lora", NULL, "NAME=PATH,...", AS(TEXT, adapters), SERVE | RUN,
      .help = "Adapters for the model before it, each served under its name", .is_path = true, LOAD},
     {"--pooling", NULL, "auto|mean|cls|last|rank", AS(CHOICE, pooling), SERVE,
@@ -165,7 +197,7 @@ const Setting SETTINGS[] = {
     {"--media-path", NULL, "DIR", AS(TEXT, media_path), SERVE,
      .help = "The folder that file:// addresses of pictures are read from", .is_path = true},
     {"--api-prefix", NULL, "/PATH", AS(TEXT, api_prefix), SERVE,
-     .help = "Serve every route under this path", RESTART},
+     .help = "Serve every route under this path", RESTART, .check = prefix_check},
     {"--no-slots", NULL, NULL, AS(SWITCH, no_slots), SERVE, .help = "Do not serve /slots"},
     {"--no-ui", NULL, NULL, AS(SWITCH, no_ui), SERVE, .help = "Do not serve the web UI"},
     {"--timeout", "-to", "SECONDS", AS(INTEGER, timeout_seconds), SERVE,
@@ -217,8 +249,8 @@ const Setting SETTINGS[] = {
     {"--tensor-split", "-ts", "N,...", AS(TEXT, tensor_split), SERVE | RUN | BENCH,
      .help = "Each GPU's part of the layers, as in 3,1", LOAD, .place = placement_read_split},
     {"--gpu-memory", NULL, "SIZE,...", AS(TEXT, gpu_memory), SERVE | RUN | BENCH,
-     "The most to use of each GPU; 0 is what is free", .default_value = "0", LOAD,
-     .place = placement_read_limits},
+     "The most to use of each GPU, or a share such as 90%; 0 is what is free", .default_value = "0",
+     LOAD, .place = placement_read_limits},
     {"--fit", "-fit", "on|off", AS(SWITCH, fit), SERVE | RUN | BENCH,
      "Move to the CPU what the GPUs cannot hold", .default_value = "on", LOAD},
     {"--fp4-activations", NULL, NULL, AS(SWITCH, fp4_activations), SERVE | RUN | BENCH | DEVICES,

@@ -42,8 +42,9 @@ typedef struct {
     double minimum, maximum;   // of a number
     bool names_model;          // such settings exclude each other
     bool holds_keys;           // it is a mistake to give it twice, or to leave its variable empty
-    bool is_path;
-    bool needs_restart; // a reload does not change it
+    bool is_path, keeps_case;  // in either, the case of letters makes a difference
+    size_t replaces;           // the offset of a text that is unset when this is set, or 0
+    bool needs_restart;        // a reload does not change it
     SettingScope scope;
     bool (*place)(const char *text, PlacementOptions *asked, Error *error); // reads a text, or NULL
     bool (*check)(const char *text, Error *error); // refuses a text, or NULL
@@ -55,4 +56,8 @@ extern const size_t SETTING_COUNT;
 
 static inline bool setting_applies(const Setting *setting, Command command) {
     return setting->commands >> command & 1;
+}
+
+static inline bool setting_replaces(const Setting *setting, const Setting *other) {
+    return setting->replaces == other->offset;
 }

@@ -1,9 +1,11 @@
 #include "config/values.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 
+#include "base/common.h"
 #include "base/text.h"
 #include "config/draft_types.h"
 #include "engine/load/overrides.h"
@@ -19,7 +21,7 @@ bool value_is_among(const char *choices, const char *word) {
 
 static bool parse_switch(const char *text, bool *value, Error *error) {
     *value = value_is_among(VALUES_FOR_ON, text);
-    return *value || value_is_among("0|false|no|off|disabled", text) ||
+    return *value || value_is_among(VALUES_FOR_OFF, text) ||
            error_set(error, ERROR_INVALID, "expected true or false");
 }
 
@@ -63,6 +65,28 @@ bool value_read_size(Text text, size_t *size_bytes, Error *error) {
     return true;
 }
 
+double value_read_duration(Text text) {
+    static const struct {
+        const char *name;
+        double seconds;
+    } units[] = {{"ms", 1e-3}, {"s", 1}, {"m", 60}, {"h", 3600}};
+    bool is_negative = text_starts_with(text, TEXT("-"));
+    const char *start = text.data + is_negative, *end = text.data + text.size;
+    double seconds = start < end ? 0 : NAN;
+    for (const char *at = start; at < end;) {
+        char *rest;
+        double number = strtod(at, &rest);
+        if (rest == at || rest != at + strspn(at, "0123456789.")) return NAN;
+        if (at == start && rest == end) return is_negative ? -number : number;
+        size_t i = 0;
+        while (i < COUNT_OF(units) && !text_starts_with(text_of(rest), text_of(units[i].name))) i++;
+        if (i == COUNT_OF(units)) return NAN;
+        seconds += number * units[i].seconds;
+        at = rest + strlen(units[i].name);
+    }
+    return is_negative ? -seconds : seconds;
+}
+
 static bool parse_size(const Setting *setting, const char *text, size_t *value, Error *error) {
     *value = SETTING_AUTOMATIC_SIZE;
     return (!strcmp(setting->default_value, "auto") && !strcasecmp(text, "auto")) ||
@@ -88,6 +112,7 @@ bool value_store(const Setting *setting, const char *source, const char *text, S
     void *field = (char *)settings + setting->offset;
     bool ok = true;
     if (!*text) return error_set(error, ERROR_INVALID, "%s needs a value", source);
+    if (setting->replaces) *(const char **)((char *)settings + setting->replaces) = NULL;
     switch (setting->type) {
     case SETTING_SWITCH: ok = parse_switch(text, field, error); break;
     case SETTING_TEXT: ok = parse_text(setting, text, field, error); break;
@@ -110,7 +135,7 @@ bool value_is_equal(const Setting *setting, const Settings *first, const Setting
     case SETTING_CHOICE: {
         const char *text = *(const char *const *)a, *other = *(const char *const *)b;
         if (!text || !other) return text == other;
-        return !(setting->is_path ? strcmp : strcasecmp)(text, other);
+        return !(setting->is_path || setting->keeps_case ? strcmp : strcasecmp)(text, other);
     }
     case SETTING_OVERRIDES: return !strcmp(a, b);
     case SETTING_SWITCH: return !memcmp(a, b, sizeof(bool));

@@ -3,13 +3,16 @@
 
 #include "config/settings_table.h"
 
-// The words that turn a switch on, for value_is_among.
+// The words that turn a switch on and off, for value_is_among.
 #define VALUES_FOR_ON "1|true|yes|on|enabled"
+#define VALUES_FOR_OFF "0|false|no|off|disabled"
 
 // Whether `word` stands in "one|other", in any letter case.
 bool value_is_among(const char *choices, const char *word);
 // 512M, 1.5G, 2GiB and 2gb all count in powers of 1024.
 bool value_read_size(Text text, size_t *size_bytes, Error *error);
+// Seconds, or numbers with units as in "1h30m". NAN for anything else. A NUL follows `text`.
+double value_read_duration(Text text);
 // `source` is what gave `text`, which the settings then borrow.
 bool value_store(const Setting *setting, const char *source, const char *text, Settings *settings,
                  Error *error);

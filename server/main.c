@@ -61,9 +61,10 @@ int main(int argc, char *argv[]) {
     Error error = {0};
     jobs_size_pool();
     bool parsed = command_line_read(&settings, argc, argv, &error);
-    if (parsed && run(&settings, &error) &&
-        (!fflush(stdout) || error_errno(&error, "cannot write the output")))
-        return EXIT_SUCCESS;
+    bool ok = parsed && run(&settings, &error) &&
+              (!fflush(stdout) || error_errno(&error, "cannot write the output"));
+    arena_free(&settings.strings);
+    if (ok) return EXIT_SUCCESS;
     log_error("%s", error.message);
     return parsed ? EXIT_FAILURE : EXIT_USAGE;
 }

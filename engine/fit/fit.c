@@ -53,7 +53,8 @@ static Budget find_budget(const Device *device, const EngineOptions *options) {
     const PlacementOptions *asked = &options->placement;
     Budget budget = {options->memory_bytes ?: machine_free_bytes("")};
     if (is_on_card(device)) {
-        budget.place_bytes = MIN(device->card_bytes, options->card_limit_bytes ?: UINT64_MAX);
+        uint64_t share_bytes = (uint64_t)((double)device->card_bytes * (asked->card_share ?: 1));
+        budget.place_bytes = MIN(share_bytes, options->card_limit_bytes ?: UINT64_MAX);
         int index = MIN(card_index(device->card), asked->card_limit_count - 1);
         if (index >= 0)
             budget.place_bytes =

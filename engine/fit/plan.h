@@ -27,7 +27,8 @@ typedef struct {
     // The most that the model may use of a card, by the card's index. The last goes for the rest.
     uint64_t card_limits_bytes[MAX_SHARES - 1];
     int card_limit_count;
-    bool is_strict; // no more leaves the cards than is said here, even if it then does not fit
+    double card_share; // the most that it may use of what is free on each card; 0 is all
+    bool is_strict;    // no more leaves the cards than is said here, even if it then does not fit
 } PlacementOptions;
 
 // Zero, or NULL, picks the default.

@@ -6,6 +6,7 @@
 #include "engine/text/chat_probe.h"
 #include "engine/text/jinja/render.h"
 #include "engine/text/jinja/strings.h"
+#include "engine/text/named_templates.h"
 #include "engine/text/tags.h"
 #include "engine/text/tekken_template.h"
 
@@ -121,6 +122,27 @@ static bool read_model_sources(const Load *load, Arena *scratch, Error *error) {
            error_set(error, ERROR_NOT_FOUND, "%s has no chat template", checkpoint->path);
 }
 
+// A template that no named one resembles stays as it is.
+static bool replace_by_resembling(Buffer sources[VARIANT_COUNT], Error *error) {
+    Text named = named_template_resembling(buffer_text(&sources[VARIANT_DEFAULT]));
+    if (!named.size) return true;
+    for (Variant variant = 0; variant < VARIANT_COUNT; variant++) buffer_free(&sources[variant]);
+    buffer_append_text(&sources[VARIANT_DEFAULT], named);
+    return !sources[VARIANT_DEFAULT].failed || error_memory(error);
+}
+
+static bool read_sources(const Load *load, ChatChoice choice, Arena *scratch, Error *error) {
+    Buffer *sources = load->chat->sources;
+    if (choice.path) return read_source_file(&sources[VARIANT_DEFAULT], choice.path, error);
+    if (!choice.typed)
+        return read_model_sources(load, scratch, error) &&
+               (!choice.prefers_named || replace_by_resembling(sources, error));
+    Text source;
+    if (!named_template_resolve(choice.typed, &source, error)) return false;
+    buffer_append_utf8(&sources[VARIANT_DEFAULT], source);
+    return !sources[VARIANT_DEFAULT].failed || error_memory(error);
+}
+
 // Empty if the model's files name no such token.
 static Text other_token(const Load *load, const char *variable, const char *gguf_key) {
     const Json *token = json_get(load->config, variable);
@@ -178,8 +200,8 @@ static bool find_traits(ChatTemplate *chat, const Tokenizer *tokenizer, Error *e
                       &chat->parse.arena, &chat->traits, error);
 }
 
-ChatTemplate *chat_template_load(const Checkpoint *checkpoint, const char *override_path, Text bos,
-                                 Text eos, const Tokenizer *tokenizer, Error *error) {
+ChatTemplate *chat_template_choose(const Checkpoint *checkpoint, ChatChoice choice, Text bos,
+                                   Text eos, const Tokenizer *tokenizer, Error *error) {
     ChatTemplate *chat = calloc(1, sizeof *chat);
     if (!chat) {
         (void)error_memory(error);
@@ -192,16 +214,20 @@ ChatTemplate *chat_template_load(const Checkpoint *checkpoint, const char *overr
         checkpoint_side_file(checkpoint, "tokenizer_config.json", &scratch, &load.config, error) &&
         checkpoint_side_file(checkpoint, "special_tokens_map.json", &scratch, &load.token_map,
                              error) &&
-        (override_path ? read_source_file(&chat->sources[VARIANT_DEFAULT], override_path, error)
-                       : read_model_sources(&load, &scratch, error)) &&
-        add_preludes(chat, error) && jinja_run(&chat->parse, compile, &load, error) &&
-        find_traits(chat, tokenizer, error);
+        read_sources(&load, choice, &scratch, error) && add_preludes(chat, error) &&
+        jinja_run(&chat->parse, compile, &load, error) && find_traits(chat, tokenizer, error);
     arena_free(&scratch);
     if (ok) return chat;
     // ERROR_NOT_FOUND says that the model has no template, which a caller may put up with.
-    if (override_path && error->kind == ERROR_NOT_FOUND) error->kind = ERROR_INVALID;
+    if (choice.path && error->kind == ERROR_NOT_FOUND) error->kind = ERROR_INVALID;
     chat_template_free(chat);
     return NULL;
+}
+
+ChatTemplate *chat_template_load(const Checkpoint *checkpoint, const char *override_path, Text bos,
+                                 Text eos, const Tokenizer *tokenizer, Error *error) {
+    return chat_template_choose(checkpoint, (ChatChoice){override_path}, bos, eos, tokenizer,
+                                error);
 }
 
 void chat_template_free(ChatTemplate *chat) {

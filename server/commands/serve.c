@@ -90,7 +90,9 @@ static void server_leave(Server *server) {
 static void catalog_log_doubts(const Catalog *catalog) {
     const Settings *settings = &catalog->settings;
     if (*settings->ignored_flags)
-        log_info("these flags of llama-server have no effect here:%s", settings->ignored_flags);
+        log_info("these settings of other servers have no effect here:%s", settings->ignored_flags);
+    if (*settings->borrowed_variables)
+        log_info("these variables of other servers are used:%s", settings->borrowed_variables);
     if (!catalog->entry_count && settings->models_dir)
         log_warning("%s holds no model yet", settings->models_dir);
     if (!catalog->entry_count && settings->serves_downloads)

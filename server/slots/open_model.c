@@ -10,13 +10,15 @@
 #include "server/slots/drafter_files.h"
 
 // A model without a usable template of its own still serves completions.
-static bool open_model_load_template(OpenModel *model, const char *path, Error *error) {
+static bool open_model_load_template(OpenModel *model, const Settings *settings, Error *error) {
+    ChatChoice choice = {settings->chat_template_file, settings->chat_template, settings->no_jinja};
     const Tokenizer *tokenizer = model->tokenizer;
     Text bos = tokenizer_piece(tokenizer, tokenizer_bos(tokenizer));
     Text eos = tokenizer_piece(tokenizer, tokenizer_eos(tokenizer));
     model->chat =
-        chat_template_load(model->checkpoint, path, bos, eos, tokenizer, &model->chat_error);
-    if (model->chat || (!path && model->chat_error.kind != ERROR_MEMORY)) return true;
+        chat_template_choose(model->checkpoint, choice, bos, eos, tokenizer, &model->chat_error);
+    bool is_own = !choice.path && !choice.typed;
+    if (model->chat || (is_own && model->chat_error.kind != ERROR_MEMORY)) return true;
     *error = model->chat_error;
     return false;
 }
@@ -101,7 +103,7 @@ static OpenModel *open_model_try(ModelPaths paths, const Settings *settings, Wor
         model_defaults_read(&model->model_defaults, model->checkpoint, error) &&
         task_prompts_read(&model->task_prompts, model->checkpoint, error))
         model->tokenizer = tokenizer_load(model->checkpoint, error);
-    if (model->tokenizer && open_model_load_template(model, settings->chat_template_file, error))
+    if (model->tokenizer && open_model_load_template(model, settings, error))
         open_model_start_engine(model, paths.model, paths.projector, settings, workers, options,
                                 error);
     if (!model->engine || !open_model_check(model, settings, error)) {
