@@ -49,6 +49,15 @@ bool arena_keep(Arena *arena, Text *text) {
     return text->data != NULL;
 }
 
+const Text *arena_copy_texts(Arena *arena, const Text *texts, size_t count) {
+    Text *copies = ARENA_NEW(arena, Text, count);
+    for (size_t i = 0; copies && i < count; i++) {
+        copies[i] = texts[i];
+        if (!arena_keep(arena, &copies[i])) return NULL;
+    }
+    return copies;
+}
+
 char *arena_printf(Arena *arena, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);

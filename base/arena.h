@@ -14,6 +14,8 @@ void *arena_allocate(Arena *arena, size_t count, size_t size);
 char *arena_copy(Arena *arena, Text text);
 // Points `text` at such a copy, unless its data is NULL. False if memory runs out.
 bool arena_keep(Arena *arena, Text *text);
+// A copy of an array of texts, and of their bytes, or NULL.
+const Text *arena_copy_texts(Arena *arena, const Text *texts, size_t count);
 char *arena_printf(Arena *arena, const char *format, ...) __attribute__((format(printf, 2, 3)));
 void arena_free(Arena *arena);
 

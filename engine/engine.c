@@ -241,7 +241,7 @@ Generation *engine_submit(Engine *engine, const Request *request, Error *error) 
 
 bool engine_check_grammar(Engine *engine, Text grammar, Error *error) {
     Steering steering;
-    bool ok = steering_create(&steering, &(Request){.grammar = grammar}, 0,
+    bool ok = steering_create(&steering, &(Request){.grammar = grammar}, &(TokenRules){0},
                               &engine->served.vocabulary, error);
     steering_free(&steering);
     return ok;

@@ -75,6 +75,7 @@ static bool generation_fill(Generation *generation, ServedModel *served, const R
     generation->request = (Request){.prompt_size = request->prompt_size,
                                     .picture_count = request->picture_count,
                                     .max_tokens = max_tokens,
+                                    .min_tokens = request->min_tokens,
                                     .choice = request->choice,
                                     .unread_limit_bytes = request->unread_limit_bytes,
                                     .skips_cache = request->skips_cache,
@@ -88,10 +89,16 @@ static bool generation_fill(Generation *generation, ServedModel *served, const R
                                     .notify = request->notify,
                                     .inspect_logits = request->inspect_logits,
                                     .context = request->context};
-    RequestGroup *group = generation->group = request->sibling
-                                                  ? request_group_retain(request->sibling->group)
-                                                  : request_group_create(request, error);
+    const Vocabulary *vocabulary = &served->vocabulary;
+    RequestGroup *group = generation->group =
+        request->sibling ? request_group_retain(request->sibling->group)
+                         : request_group_create(request, vocabulary->tokenizer, error);
     if (!group) return false;
+    Request lasting = *request;
+    lasting.max_tokens = max_tokens;
+    lasting.biases = group->biases;
+    lasting.dry.breakers = group->breakers;
+    generation->chain = chain_plan(&lasting);
 
     Sequence *sequence = &generation->sequence;
     generation->root = request_root(request, served);
@@ -109,7 +116,7 @@ static bool generation_fill(Generation *generation, ServedModel *served, const R
         mark_prompt(sequence, request->turn_start, served->vocabulary.tokenizer);
     uint64_t state = request->seed;
     sequence->seed = random_next(&state) + (uint64_t)request->choice;
-    sequence->sampling = request->sampling;
+    sequence->sampling = lasting.sampling;
     sequence->sampling.logprobs |= request->score_prompt;
     if (request->score_prompt) sequence->wanted_position = 0;
     sequence->caller_id = request->caller;
@@ -119,10 +126,7 @@ static bool generation_fill(Generation *generation, ServedModel *served, const R
     if (served->speculates &&
         !ngram_drafter_create(&generation->ngram_drafter, sequence->token_capacity, error))
         return false;
-    Request lasting = *request;
-    lasting.biases = group->biases;
-    const Vocabulary *vocabulary = &served->vocabulary;
-    return steering_create(&generation->steering, &lasting, max_tokens, vocabulary, error) &&
+    return steering_create(&generation->steering, &lasting, &group->bans, vocabulary, error) &&
            (!served->speculates || !request->grammar.size ||
             grammar_drafter_create(&generation->grammar_drafter, vocabulary->tokenizer,
                                    vocabulary->grammars, vocabulary->size, request->grammar,
@@ -243,7 +247,9 @@ static FinishReason generation_add_token(Generation *generation, int32_t token, 
         detokenizer_finish(detokenizer, &progress->text);
         return FINISH_STOP;
     }
-    bool may_stop = !forced && detokenizer->stops.count && steering_may_stop(steering);
+    bool may_stop = !forced && detokenizer->stops.count &&
+                    (int)progress->generated_count > generation->request.min_tokens &&
+                    steering_may_stop(steering);
     if (!forced && !steering_advance(steering, token, &progress->error)) return FINISH_ERROR;
     Text piece = generation_piece(generation, token);
     bool is_cut = line_limit_cut(&generation->request.lines, &piece,

@@ -10,7 +10,7 @@
 #include "engine/fit/plan.h"
 #include "engine/generation/request_group.h"
 #include "engine/model/model.h"
-#include "engine/sampling/steering.h"
+#include "engine/sampling/chain.h"
 
 // What generations know of their model. Only the counts change once the engine is open.
 typedef struct {
@@ -40,6 +40,7 @@ struct Generation {
     double submit_seconds;
     uint64_t number; // in the order of arrival
     Steering steering;
+    Chain chain;
     NgramDrafter ngram_drafter;     // if the engine speculates
     GrammarDrafter grammar_drafter; // and if there is a grammar too
     Guesses guesses;                // of the learned drafter

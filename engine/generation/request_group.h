@@ -9,6 +9,7 @@
 #include "engine/kv/sequence.h"
 #include "engine/requests/request.h"
 #include "engine/text/detokenizer.h"
+#include "engine/text/tokenizer/tokenizer.h"
 
 typedef struct {
     atomic_int reference_count;
@@ -16,12 +17,15 @@ typedef struct {
     const TokenBias *biases;
     const int32_t *stop_tokens, *spelled_tokens;
     Stops stops;
+    const Text *breakers;
+    TokenRules bans;
     const PromptPicture *pictures;
 
     Siblings siblings;
     double mask_seconds; // spent on its grammar's masks, and not yet earned back
 } RequestGroup;
 
-RequestGroup *request_group_create(const Request *request, Error *error);
+RequestGroup *request_group_create(const Request *request, const Tokenizer *tokenizer,
+                                   Error *error);
 RequestGroup *request_group_retain(RequestGroup *group);
 void request_group_release(RequestGroup *group);

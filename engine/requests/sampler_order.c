@@ -67,9 +67,10 @@ bool sampler_order_parse(SamplerOrder *order, Text text) {
     *order = (SamplerOrder){.is_given = true};
     if (!text.size || sampler_order_add_name(order, text)) return true;
     bool ok = true;
-    if (memchr(text.data, ';', text.size)) {
+    char mark = memchr(text.data, ';', text.size) ? ';' : ',';
+    if (memchr(text.data, mark, text.size)) {
         while (text.size)
-            ok &= sampler_order_add_name(order, text_trim(text_take_until(&text, ';')));
+            ok &= sampler_order_add_name(order, text_trim(text_take_until(&text, mark)));
     } else {
         for (size_t i = 0; i < text.size; i++) ok &= sampler_order_add_letter(order, text.data[i]);
     }

@@ -18,7 +18,7 @@ void sampling_field_set(const SamplingField *field, Request *request, double val
         return;
     }
     int count = (int)value;
-    *(int *)member = MAX(count, 0);
+    *(int *)member = field->type == SAMPLING_COUNT ? count : MAX(count, 0);
     if (field->type == SAMPLING_WINDOW && !count) request->penalties.repetition = 1;
 }
 

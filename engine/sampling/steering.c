@@ -3,7 +3,10 @@
 #include <math.h>
 
 #include "base/common.h"
+#include "engine/sampling/endings.h"
 #include "engine/text/turn/harmony.h"
+
+_Static_assert((int)TOKEN_RULE_MAX_STOP_BYTES <= (int)ENDING_MAX_BYTES, "a stop could be missed");
 
 static bool penalizes_repeats(const Penalties *penalties) {
     return penalties->repetition != 0 && penalties->repetition != 1;
@@ -13,27 +16,36 @@ static bool penalizes_answer(const Penalties *penalties) {
     return penalties->frequency != 0 || penalties->presence != 0;
 }
 
-static void steering_take_rules(Steering *steering) {
-    static const TokenRules NO_RULES;
-    const TokenRules *rules =
-        steering->tokenizer ? tokenizer_rules(steering->tokenizer) : &NO_RULES;
-    steering->rules = rules;
-    steering->rules_vary = rules->unique_ngram_size || rules->stop_count;
-    for (size_t i = 0; i < rules->count; i++) {
-        const TokenRule *rule = &rules->items[i];
-        steering->rules_vary |=
-            rule->tokens.count > 1 || rule->answer_below || rule->sequence_below;
-    }
+bool penalties_are_on(const Penalties *penalties) {
+    return penalizes_repeats(penalties) || penalizes_answer(penalties);
 }
 
-static bool steering_plan_adjustments(Steering *steering, const Request *request, int max_tokens,
-                                      int32_t vocabulary_size, Error *error) {
+static bool rules_vary(const TokenRules *rules) {
+    for (size_t i = 0; i < rules->count; i++) {
+        const TokenRule *rule = &rules->items[i];
+        if (rule->tokens.count > 1 || rule->answer_below || rule->sequence_below) return true;
+    }
+    return rules->unique_ngram_size || rules->stop_count;
+}
+
+static void steering_take_rules(Steering *steering, const TokenRules *bans) {
+    static const TokenRules NO_RULES;
+    steering->rules = steering->tokenizer ? tokenizer_rules(steering->tokenizer) : &NO_RULES;
+    steering->bans = bans;
+    steering->rules_vary = rules_vary(steering->rules) || rules_vary(bans);
+}
+
+static bool steering_plan_adjustments(Steering *steering, const Request *request, Error *error) {
     const Penalties *penalties = &request->penalties;
     const TokenRules *rules = steering->rules;
-    size_t most = request->bias_count + rules->count + (rules->stop_count > 0);
-    if (rules->unique_ngram_size) most += request->prompt_size + (size_t)max_tokens;
-    if (penalizes_repeats(penalties)) most += request->prompt_size;
-    if (penalizes_repeats(penalties) || penalizes_answer(penalties)) most += (size_t)max_tokens;
+    int32_t vocabulary_size = steering->vocabulary_size;
+    size_t most =
+        request->bias_count + rules->count + (rules->stop_count > 0) + steering->bans->count;
+    // Each of these adjusts only tokens that the sequence has.
+    bool adjusts_prompt =
+        rules->unique_ngram_size || penalizes_repeats(penalties) || dry_is_on(&request->dry);
+    if (adjusts_prompt) most += request->prompt_size;
+    if (adjusts_prompt || penalizes_answer(penalties)) most += (size_t)request->max_tokens;
     steering->most_adjustments = MIN(most, (size_t)vocabulary_size);
     steering->penalties = *penalties;
     steering->biases = request->biases;
@@ -45,7 +57,9 @@ static bool steering_plan_adjustments(Steering *steering, const Request *request
                          "cannot bias token id %d by %g in a vocabulary of %d tokens", bias.token,
                          bias.bias, vocabulary_size);
     }
-    return true;
+    return repeats_create(&steering->repeats, &request->dry, steering->tokenizer, vocabulary_size,
+                          &steering->arena) ||
+           error_memory(error);
 }
 
 static bool steering_copy_thinking(Steering *steering, const ThinkingLimit *limit, Error *error) {
@@ -64,12 +78,12 @@ static bool steering_copy_thinking(Steering *steering, const ThinkingLimit *limi
     return tokenizer_encode(steering->tokenizer, &input, &steering->closing_tokens, error);
 }
 
-bool steering_create(Steering *steering, const Request *request, int max_tokens,
+bool steering_create(Steering *steering, const Request *request, const TokenRules *bans,
                      const Vocabulary *vocabulary, Error *error) {
     *steering = (Steering){.tokenizer = vocabulary->tokenizer,
                            .prompt_size = (int)request->prompt_size,
                            .vocabulary_size = vocabulary->size};
-    steering_take_rules(steering);
+    steering_take_rules(steering, bans);
     if (!vocabulary->tokenizer && (request->grammar.size || request->thinking.close.size)) {
         return error_set(error, ERROR_UNSUPPORTED,
                          "a grammar or a thinking limit needs a tokenizer");
@@ -84,7 +98,7 @@ bool steering_create(Steering *steering, const Request *request, int max_tokens,
                                           request->grammar_prefix.size};
         if (!steering->grammar_prefix.data) return error_memory(error);
     }
-    return steering_plan_adjustments(steering, request, max_tokens, vocabulary->size, error) &&
+    return steering_plan_adjustments(steering, request, error) &&
            steering_copy_thinking(steering, &request->thinking, error);
 }
 
@@ -113,7 +127,7 @@ bool steering_needs_next_token(const Steering *steering) {
     bool may_close = steering->thinking_state <= THINKING_OPEN && steering->thinking.budget >= 0 &&
                      steering->thought_count + 1 >= steering->thinking.budget;
     return steering->matcher || may_close || steering->rules_vary ||
-           penalizes_repeats(&steering->penalties) || penalizes_answer(&steering->penalties);
+           penalties_are_on(&steering->penalties) || dry_is_on(&steering->repeats.dry);
 }
 
 static void drop_blanks(Buffer *text) {
@@ -211,16 +225,7 @@ bool steering_close_thinking(Steering *steering, Sequence *sequence, Error *erro
     return true;
 }
 
-// The adjustment for `token`, which is added if it has none.
-static Adjustment *adjustment_for(Adjustment *room, Steer *steer, int32_t *places, int32_t token) {
-    if (!places[token]) {
-        room[steer->adjustment_count] = (Adjustment){token, .repetition = 1};
-        places[token] = ++steer->adjustment_count;
-    }
-    return &room[places[token] - 1];
-}
-
-// ---- The model's own rules ----
+// ---- Adjustments ----
 
 // A draw that is being steered.
 typedef struct {
@@ -228,93 +233,101 @@ typedef struct {
     const int32_t *tokens;
     int count;
     Adjustment *room;
-    Steer *steer;
-    int32_t *places;
+    int adjustment_count;
+    int32_t *places; // of each token's adjustment, counted from 1
 } Draw;
 
-static void draw_add_bias(const Draw *draw, int32_t token, float bias) {
-    if (token >= 0 && token < draw->steering->vocabulary_size)
-        adjustment_for(draw->room, draw->steer, draw->places, token)->bias += bias;
+// The adjustment for `token`, which is added if it has none.
+static Adjustment *draw_adjustment(Draw *draw, int32_t token) {
+    if (!draw->places[token]) {
+        draw->room[draw->adjustment_count] = (Adjustment){token, .repetition = 1};
+        draw->places[token] = ++draw->adjustment_count;
+    }
+    return &draw->room[draw->places[token] - 1];
 }
 
-static bool draw_follows(const Draw *draw, const int32_t *tokens, size_t count) {
-    return count <= (size_t)draw->count &&
+static void draw_add_bias(Draw *draw, int32_t token, float bias) {
+    if (token >= 0 && token < draw->steering->vocabulary_size)
+        draw_adjustment(draw, token)->bias += bias;
+}
+
+// Whether the tokens from position `start` on end in these.
+static bool draw_follows(const Draw *draw, int start, const int32_t *tokens, size_t count) {
+    return (int)count <= draw->count - start &&
            !memcmp(draw->tokens + draw->count - count, tokens, count * sizeof *tokens);
 }
 
-static bool draw_meets_rule(const Draw *draw, const TokenRule *rule) {
+static bool draw_meets_rule(const Draw *draw, int start, const TokenRule *rule) {
     return (!rule->answer_below ||
             draw->count - draw->steering->prompt_size < rule->answer_below) &&
            (!rule->sequence_below || draw->count < rule->sequence_below) &&
-           draw_follows(draw, rule->tokens.items, rule->tokens.count - 1);
+           draw_follows(draw, start, rule->tokens.items, rule->tokens.count - 1);
 }
 
-// Whether a stop string of the model's ends inside the answer's last token.
-static bool draw_follows_stop(const Draw *draw) {
-    const Steering *steering = draw->steering;
-    enum { SIDE = TOKEN_RULE_MAX_STOP_BYTES };
-    if (draw->count <= steering->prompt_size) return false;
-    Text last = tokenizer_piece(steering->tokenizer, draw->tokens[draw->count - 1]);
-    // The bytes on either side of that token's start, which is in the middle.
-    char seam[2 * SIDE];
-    size_t before = 0, after = MIN(last.size, SIDE);
-    memcpy(seam + SIDE, last.data, after);
-    for (int i = draw->count - 2; i >= MAX(steering->prompt_size, draw->count - SIDE - 1); i--) {
-        Text piece = tokenizer_piece(steering->tokenizer, draw->tokens[i]);
-        size_t size = MIN(piece.size, SIDE - before);
-        before += size;
-        memcpy(seam + SIDE - before, piece.data + piece.size - size, size);
-    }
-    for (size_t i = 0; i < steering->rules->stop_count; i++) {
-        Text stop = steering->rules->stops[i];
-        size_t lead = MIN(before, stop.size - 1);
-        if (memmem(seam + SIDE - lead, lead + after, stop.data, stop.size) ||
-            memmem(last.data, last.size, stop.data, stop.size))
-            return true;
-    }
-    return false;
+// Whether a stop string of the rules' ends inside the answer's last token.
+static bool draw_follows_stop(const Draw *draw, const TokenRules *rules) {
+    int start = draw->steering->prompt_size;
+    TokenList answer = {draw->tokens + start, (size_t)MAX(0, draw->count - start)};
+    return ending_is_in_last_token(draw->steering->tokenizer, answer, rules->stops,
+                                   rules->stop_count);
 }
 
-static void draw_apply_rules(const Draw *draw) {
-    const TokenRules *rules = draw->steering->rules;
+// The rules see the tokens from position `start` on.
+static void draw_apply_rules(Draw *draw, const TokenRules *rules, int start) {
     for (size_t i = 0; i < rules->count; i++) {
         const TokenRule *rule = &rules->items[i];
-        if (draw_meets_rule(draw, rule))
+        if (draw_meets_rule(draw, start, rule))
             draw_add_bias(draw, rule->tokens.items[rule->tokens.count - 1], rule->bias);
     }
     int size = rules->unique_ngram_size;
-    for (int start = 0; size && start <= draw->count - size; start++) {
-        if (draw_follows(draw, draw->tokens + start, (size_t)size - 1))
-            draw_add_bias(draw, draw->tokens[start + size - 1], -TOKEN_RULE_STRONG_BIAS);
+    for (int at = start; size && at <= draw->count - size; at++) {
+        if (draw_follows(draw, start, draw->tokens + at, (size_t)size - 1))
+            draw_add_bias(draw, draw->tokens[at + size - 1], -TOKEN_RULE_STRONG_BIAS);
     }
-    if (rules->stop_count && draw_follows_stop(draw))
+    if (draw_follows_stop(draw, rules))
         draw_add_bias(draw, tokenizer_eos(draw->steering->tokenizer), TOKEN_RULE_STRONG_BIAS);
 }
 
-// Worked out afresh from the tokens, so that a preemption, a draft or a forced token cannot put it
-// out of step.
-Steer steering_adjust(const Steering *steering, const int32_t *tokens, int count, Adjustment *room,
-                      int32_t *places) {
-    Steer steer = {room};
-    const Penalties *penalties = &steering->penalties;
+static void draw_apply_biases(Draw *draw) {
+    const Steering *steering = draw->steering;
+    for (size_t i = 0; i < steering->bias_count; i++)
+        draw_adjustment(draw, steering->biases[i].token)->bias = steering->biases[i].bias;
+    draw_apply_rules(draw, steering->rules, 0);
+    draw_apply_rules(draw, steering->bans, steering->prompt_size);
+}
+
+// This comes first, since it takes a token without an adjustment for one that it has not met.
+static void draw_apply_penalties(Draw *draw) {
+    const Penalties *penalties = &draw->steering->penalties;
+    const int32_t *tokens = draw->tokens;
     if (penalizes_answer(penalties)) {
-        for (int i = steering->prompt_size; i < count; i++) {
-            float presence = places[tokens[i]] ? 0 : penalties->presence;
-            adjustment_for(room, &steer, places, tokens[i])->penalty +=
-                presence + penalties->frequency;
+        for (int i = draw->steering->prompt_size; i < draw->count; i++) {
+            float presence = draw->places[tokens[i]] ? 0 : penalties->presence;
+            draw_adjustment(draw, tokens[i])->penalty += presence + penalties->frequency;
         }
     }
     if (penalizes_repeats(penalties)) {
         int window = penalties->repetition_window;
-        for (int i = window > 0 ? MAX(0, count - window) : 0; i < count; i++) {
-            adjustment_for(room, &steer, places, tokens[i])->repetition = penalties->repetition;
-        }
+        for (int i = window > 0 ? MAX(0, draw->count - window) : 0; i < draw->count; i++)
+            draw_adjustment(draw, tokens[i])->repetition = penalties->repetition;
     }
-    for (size_t i = 0; i < steering->bias_count; i++) {
-        adjustment_for(room, &steer, places, steering->biases[i].token)->bias =
-            steering->biases[i].bias;
+}
+
+// Worked out afresh from the tokens, so that a preemption, a draft or a forced token cannot put it
+// out of step.
+Steer steering_adjust(const Steering *steering, SteeringParts parts, const int32_t *tokens,
+                      int count, Adjustment *room, const RepeatScratch *scratch) {
+    const RepeatFinder *finder = &steering->repeats;
+    int repeat_count = parts & STEERING_DRY && dry_is_on(&finder->dry)
+                           ? repeats_find(finder, tokens, count, scratch)
+                           : 0;
+    Draw draw = {steering, tokens, count, room, .places = scratch->places};
+    if (parts & STEERING_PENALTIES) draw_apply_penalties(&draw);
+    for (int i = 0; i < repeat_count; i++) {
+        Repeat repeat = scratch->repeats[i];
+        draw_adjustment(&draw, repeat.token)->penalty += repeats_penalty(finder, repeat.length);
     }
-    draw_apply_rules(&(Draw){steering, tokens, count, room, &steer, places});
-    for (int i = 0; i < steer.adjustment_count; i++) places[room[i].token] = 0;
-    return steer;
+    if (parts & STEERING_BIASES) draw_apply_biases(&draw);
+    for (int i = 0; i < draw.adjustment_count; i++) draw.places[room[i].token] = 0;
+    return (Steer){room, draw.adjustment_count};
 }

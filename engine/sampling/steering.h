@@ -1,10 +1,11 @@
-// Steering is what other engines call logits processors: biases and penalties, the model's own
-// rules for tokens, a grammar's mask, and a limit on thinking. It is created on any thread, and
-// used on the engine's alone.
+// Steering is what other engines call logits processors: biases, penalties and DRY, the model's and
+// the request's rules for tokens, a grammar's mask, and a limit on thinking. It is created on any
+// thread, and used on the engine's alone.
 #pragma once
 
 #include "engine/kv/sequence.h"
 #include "engine/requests/request.h"
+#include "engine/sampling/repeats.h"
 #include "engine/text/grammar/grammar.h"
 #include "kernels/ops/batch.h"
 
@@ -14,9 +15,11 @@ typedef struct {
     int prompt_size;
 
     Penalties penalties;
+    RepeatFinder repeats;
     const TokenBias *biases;
     size_t bias_count;
-    const TokenRules *rules;
+    const TokenRules *rules; // the model's
+    const TokenRules *bans;  // the request's, which see only the answer
     int32_t vocabulary_size;
     bool rules_vary;         // from one draw to the next
     size_t most_adjustments; // for one token
@@ -42,8 +45,11 @@ typedef struct {
     int32_t size;
 } Vocabulary;
 
-// `max_tokens` bounds the answer. It borrows the biases. Free the steering even if this fails.
-bool steering_create(Steering *steering, const Request *request, int max_tokens,
+bool penalties_are_on(const Penalties *penalties);
+
+// The request's `max_tokens` bounds the answer. It borrows the biases, the breakers and the bans.
+// Free the steering even if this fails.
+bool steering_create(Steering *steering, const Request *request, const TokenRules *bans,
                      const Vocabulary *vocabulary, Error *error);
 void steering_free(Steering *steering);
 
@@ -67,7 +73,13 @@ bool steering_may_stop(Steering *steering);
 // If thinking has used up its budget, appends the tokens that close it, as far as there is room.
 bool steering_close_thinking(Steering *steering, Sequence *sequence, Error *error);
 
+typedef enum {
+    STEERING_BIASES = 1, // and rules
+    STEERING_PENALTIES = 2,
+    STEERING_DRY = 4,
+    STEERING_ALL = 7,
+} SteeringParts;
+
 // The adjustments for the token after the first `count`, for which `room` holds `most_adjustments`.
-// `places` has a zero for each token of the vocabulary, and is left that way.
-Steer steering_adjust(const Steering *steering, const int32_t *tokens, int count, Adjustment *room,
-                      int32_t *places);
+Steer steering_adjust(const Steering *steering, SteeringParts parts, const int32_t *tokens,
+                      int count, Adjustment *room, const RepeatScratch *scratch);

@@ -18,8 +18,9 @@ bool draft_runner_create(DraftRunner *runner, const ServedModel *served, Schedul
     size_t count = (size_t)scheduler->parallel;
     runner->streams = calloc(count, sizeof(DraftStream));
     runner->tokens = calloc((size_t)scheduler->capacity.row_count, sizeof(int32_t));
-    runner->token_places = calloc((size_t)served->vocabulary.size, sizeof(int32_t));
-    bool ok = runner->streams && runner->tokens && runner->token_places;
+    bool ok = runner->streams && runner->tokens &&
+              repeat_scratch_create(&runner->scratch, served->vocabulary.size,
+                                    served->info->context_size);
     for (DraftBatch *own = runner->batches; own < runner->batches + 2; own++) {
         *own = (DraftBatch){{calloc(count, sizeof(Run)), .samples = calloc(count, sizeof(Sample)),
                              .first_op = served->model->main->program.draft_op, .is_new = true},
@@ -37,7 +38,7 @@ void draft_runner_destroy(DraftRunner *runner) {
     }
     free(runner->streams);
     free(runner->tokens);
-    free(runner->token_places);
+    repeat_scratch_free(&runner->scratch);
     buffer_free(&runner->adjustments);
 }
 
@@ -228,8 +229,8 @@ static bool runner_list_streams(DraftRunner *runner, bool may_guess, Error *erro
          room += stream++->steer.adjustment_count) {
         if (!stream->generation) continue;
         const Steering *steering = &stream->generation->steering;
-        stream->steer = steering_adjust(steering, stream->sequence->tokens,
-                                        stream->sequence->token_count, room, runner->token_places);
+        stream->steer = steering_adjust(steering, STEERING_ALL, stream->sequence->tokens,
+                                        stream->sequence->token_count, room, &runner->scratch);
         stream->steer.allowed = steering->allowed;
     }
     return true;

@@ -47,7 +47,7 @@ typedef struct {
     DraftBatch batches[2];
     int submitted_count, collected_count;
     int32_t *tokens;       // of the batch that is being filled
-    int32_t *token_places; // for steering_adjust
+    RepeatScratch scratch; // for steering_adjust
     Buffer adjustments;
 } DraftRunner;
 

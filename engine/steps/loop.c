@@ -206,7 +206,7 @@ static bool loop_may_look_ahead(Loop *loop) {
         Generation *generation = step_generation(step, i);
         if (generation &&
             (generation->request.inspect_logits || generation->request.wants_readout ||
-             steering_needs_next_token(&generation->steering)))
+             generation->chain.is_on_host || steering_needs_next_token(&generation->steering)))
             return false;
     }
     return drafts_allow_look_ahead(&loop->drafts, &loop->scheduler);
@@ -495,7 +495,7 @@ static bool loop_create(Loop *loop, const Capacity *capacity, Error *error) {
     if (!loop->logits) return error_memory(error);
     if (!scheduler_create(scheduler, &model->main->program, capacity, loop->served->info->parallel,
                           error) ||
-        !runner_create(&loop->runner, scheduler, model->main->vocabulary_size, error) ||
+        !runner_create(&loop->runner, scheduler, loop->served, error) ||
         !draft_runner_create(&loop->drafts.runner, loop->served, scheduler, error) ||
         !tiers_start(&loop->tiers, &scheduler->cache, error) || !feeder_start(&loop->feeder, error))
         return false;

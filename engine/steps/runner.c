@@ -1,16 +1,15 @@
 #include "engine/steps/runner.h"
 
-#include <stdlib.h>
-
 #include "base/common.h"
 
-bool runner_create(Runner *runner, Scheduler *scheduler, int32_t vocabulary_size, Error *error) {
-    *runner = (Runner){scheduler, .token_places = calloc((size_t)vocabulary_size, sizeof(int32_t))};
-    return runner->token_places || error_memory(error);
+bool runner_create(Runner *runner, Scheduler *scheduler, const ServedModel *served, Error *error) {
+    *runner = (Runner){scheduler, .logits = served->model->main->logits};
+    return chain_scratch_create(&runner->scratch, served->vocabulary.size,
+                                served->info->context_size, error);
 }
 
 void runner_destroy(Runner *runner) {
-    free(runner->token_places);
+    chain_scratch_free(&runner->scratch);
     buffer_free(&runner->steers);
 }
 
@@ -35,12 +34,15 @@ static bool runner_steer(Runner *runner, Step *step, Error *error) {
     Adjustment *room = (Adjustment *)(runner->steers.data + steer_bytes);
     for (int i = 0; i < batch->run_count; i++) {
         Run *run = &batch->runs[i];
-        const Generation *generation = step_generation(step, i);
-        const Steering *steering = &generation->steering;
+        Generation *generation = step_generation(step, i);
+        Steering *steering = &generation->steering;
         run->steers = steer;
+        repeats_settle(&steering->repeats, run->tokens, run->token_count);
         for (int k = 0; k < run_draw_count(run); k++, room += steer++->adjustment_count) {
-            *steer = steering_adjust(steering, run->tokens, run->token_count + k, room,
-                                     runner->token_places);
+            *steer = generation->chain.is_on_host
+                         ? (Steer){0}
+                         : steering_adjust(steering, STEERING_ALL, run->tokens,
+                                           run->token_count + k, room, &runner->scratch.repeats);
             steer->allowed = k && steering->matcher
                                  ? grammar_drafter_mask(&generation->grammar_drafter, k - 1)
                                  : steering->allowed;
@@ -61,17 +63,38 @@ bool runner_submit(Runner *runner, Step *step, Profile *profile, Error *error) {
 
 // ---- Collecting ----
 
+// Gives the generation the sample of one of its run's outputs. Where the host draws, that takes the
+// place of the device's draw, so the rows of a draft that has failed cost it nothing.
+static void runner_accept_row(Runner *runner, Generation *generation, const Row *row,
+                              const Sample *sample, double seconds) {
+    if (!generation->chain.is_on_host || sample->token < 0 || row_next_token(row) >= 0) {
+        generation_accept(generation, row->position, sample, seconds);
+        return;
+    }
+    Device *device = runner->device;
+    int output = (int)(sample - runner->scheduler->step->batch.samples);
+    if (!device->functions->read(device, runner->logits, output, runner->scratch.logits)) {
+        error_set(&generation->progress.error, ERROR_DEVICE, "%s has faulted", device->name);
+        generation->progress.finish = FINISH_ERROR;
+        return;
+    }
+    Sample drawn = *sample;
+    chain_draw(&generation->chain, &generation->steering, row, row_steer(row).allowed,
+               &runner->scratch, &drawn);
+    generation_accept(generation, row->position, &drawn, seconds);
+}
+
 // A row of a draft counts if the sampler has picked that very token, and nothing else was added.
-static void runner_accept_draft(Generation *generation, const Run *run, const Sample *samples,
-                                double seconds) {
+static void runner_accept_draft(Runner *runner, Generation *generation, const Run *run,
+                                const Sample *samples, double seconds) {
     Sequence *sequence = &generation->sequence;
     int kept_count = 0;
     for (int position = run->token_count - 1;; position++, kept_count++) {
         bool is_last = kept_count == run_draft_count(run);
         int32_t drafted = is_last ? -1 : sequence->tokens[position + 1]; // which is now overwritten
-        generation_accept(generation, position, &samples[kept_count], seconds);
-        if (generation->progress.finish || samples[kept_count].token != drafted ||
-            sequence->token_count != position + 2)
+        runner_accept_row(runner, generation, &(Row){run, position}, &samples[kept_count], seconds);
+        if (generation->progress.finish || sequence->token_count != position + 2 ||
+            sequence->tokens[position + 1] != drafted)
             break;
     }
     generation->kept_draft_count = kept_count;
@@ -87,14 +110,15 @@ static void runner_accept(Runner *runner, Generation *generation, const Run *run
     progress->computed_count =
         MAX(progress->computed_count, MIN((size_t)end, generation->request.prompt_size));
     if (run_draft_count(run)) {
-        runner_accept_draft(generation, run, samples, seconds);
+        runner_accept_draft(runner, generation, run, samples, seconds);
         return;
     }
     if (generation->request.wants_readout && run->output_count)
         generation_read_out(generation, runner->device,
                             (int)(samples - runner->scheduler->step->batch.samples), seconds);
     for (int i = 0; i < run->output_count && !progress->finish; i++) {
-        generation_accept(generation, end - run->output_count + i, &samples[i], seconds);
+        runner_accept_row(runner, generation, &(Row){run, end - run->output_count + i}, &samples[i],
+                          seconds);
     }
 }
 

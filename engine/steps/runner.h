@@ -7,8 +7,9 @@
 
 typedef struct {
     Scheduler *scheduler;
-    Device *device;        // set while the engine sleeps
-    int32_t *token_places; // for steering_adjust
+    Device *device; // set while the engine sleeps
+    int logits;     // the activation
+    ChainScratch scratch;
     Buffer steers;         // of all runs of a step, and then their adjustments
     double submit_seconds; // when the last step was submitted
 } Runner;
@@ -19,7 +20,7 @@ static inline Generation *step_generation(const Step *step, int run) {
 }
 
 // Destroy the runner even if this fails.
-bool runner_create(Runner *runner, Scheduler *scheduler, int32_t vocabulary_size, Error *error);
+bool runner_create(Runner *runner, Scheduler *scheduler, const ServedModel *served, Error *error);
 void runner_destroy(Runner *runner);
 
 bool runner_submit(Runner *runner, Step *step, Profile *profile, Error *error);

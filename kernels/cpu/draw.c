@@ -1,36 +1,17 @@
-// Each token's weight becomes an integer mass, so that sums are exact in any order. One pass counts
-// the weights into buckets, which shows about where the cut falls. A second lists the few tokens
-// near it, and radix selection on their logits finds it.
+// One pass counts the tokens' weights into buckets, which shows about where the cut falls. A second
+// lists the few tokens near it, and selection by their logits finds it.
 #include "kernels/cpu/draw.h"
 
-#include <math.h>
-#include <string.h>
-
 #include "base/common.h"
-
-#define MASS_OF_LIKELIEST 0x1p38f // leaves room for 2^25 tokens in 63 bits
+#include "kernels/ops/candidates.h"
 
 enum {
-    DIGIT_BITS = 11,
     BLOCK_TOKENS = 256,
     // A weight's bits rise with it. Their top ones are its bucket, 64 for each power of two.
     BUCKET_SHIFT = 17,
     LIGHTEST_BUCKET = (127 - 38) << (23 - BUCKET_SHIFT), // with any mass
     BUCKET_END = (127 << (23 - BUCKET_SHIFT)) + 1,
 };
-
-typedef struct {
-    uint32_t rank; // lower for a likelier token
-    int32_t token;
-    int64_t mass;
-} Candidate;
-
-// Always in the order of their tokens.
-typedef struct {
-    Candidate *items;
-    int count;
-    int64_t mass;
-} Candidates;
 
 typedef struct {
     int64_t buckets[BUCKET_END];
@@ -42,55 +23,11 @@ size_t draw_scratch_bytes(int count) {
            count * sizeof(Candidate);
 }
 
-static uint32_t bits_of(float value) {
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits;
-}
-
-static int64_t mass_of(float weight) {
-    return (int64_t)(weight * MASS_OF_LIKELIEST);
-}
-
-static uint32_t rank_of(float logit) {
-    uint32_t bits = bits_of(logit + 0.0f); // -0 ranks as 0
-    return bits >> 31 ? bits : bits ^ 0x7fffffffu;
-}
-
-// Keeps the fewest likeliest candidates whose masses, or whose number, add up to `wanted`.
-static void keep_likeliest(Candidates *candidates, bool by_mass, int64_t wanted) {
-    Candidate *items = candidates->items, *end = items + candidates->count;
-    uint32_t cut = 0;
-    for (int known = 32, shift; known > 0; known = shift) {
-        shift = MAX(0, known - DIGIT_BITS);
-        uint64_t range = (uint64_t)1 << known;
-        int64_t shares[1 << DIGIT_BITS] = {0};
-        for (const Candidate *item = items; item < end; item++) {
-            uint32_t past_cut = item->rank - cut;
-            if (past_cut < range) shares[past_cut >> shift] += by_mass ? item->mass : 1;
-        }
-        uint32_t digit = 0;
-        while (shares[digit] < wanted) wanted -= shares[digit++];
-        cut += digit << shift;
-    }
-    *candidates = (Candidates){items, 0, 0};
-    for (const Candidate *item = items; item < end; item++) {
-        if (item->rank > cut || (item->rank == cut && wanted <= 0)) continue;
-        if (item->rank == cut) wanted -= by_mass ? item->mass : 1;
-        candidates->mass += item->mass;
-        items[candidates->count++] = *item;
-    }
-}
-
 // In the bits of weights: those from `sure` on are kept, and those from `listed` up to it may be.
 typedef struct {
     uint32_t listed, sure;
     int64_t wanted_mass; // of the listed ones, for top-p without top-k
 } Cut;
-
-static int64_t share_of(int64_t mass, float top_p) {
-    return MIN(MAX(1, (int64_t)ceil((double)mass * top_p)), mass);
-}
 
 // A last bit may put a likelier token in the bucket below, so the cut's neighbours are listed too.
 static Cut find_cut(const float *weights, int count, const Sampling *sampling, int64_t *buckets) {
@@ -105,7 +42,7 @@ static Cut find_cut(const float *weights, int count, const Sampling *sampling, i
     }
     int64_t total = 0;
     for (int bucket = LIGHTEST_BUCKET; bucket < BUCKET_END; bucket++) total += buckets[bucket];
-    int64_t wanted = by_number ? MIN(sampling->top_k, total) : share_of(total, sampling->top_p);
+    int64_t wanted = by_number ? MIN(sampling->top_k, total) : mass_share(total, sampling->top_p);
     uint32_t bucket = BUCKET_END - 1;
     while (buckets[bucket] < wanted) wanted -= buckets[bucket--];
     if (bucket + 1 < BUCKET_END) wanted += buckets[bucket + 1];
@@ -142,10 +79,10 @@ int32_t draw_token(const float *logits, const float *weights, int count, const S
     Candidates listed = {(Candidate *)(scratch->blocks + block_count)};
     sort_tokens(logits, weights, count, cut, kept, scratch->blocks, &listed);
     if (sampling->top_k > 0) {
-        keep_likeliest(&listed, false, MIN(sampling->top_k, listed.count));
-        cut.wanted_mass = share_of(listed.mass, sampling->top_p);
+        candidates_keep(&listed, false, MIN(sampling->top_k, listed.count));
+        cut.wanted_mass = mass_share(listed.mass, sampling->top_p);
     }
-    if (sampling->top_p < 1) keep_likeliest(&listed, true, cut.wanted_mass);
+    if (sampling->top_p < 1) candidates_keep(&listed, true, cut.wanted_mass);
 
     Candidate *item = listed.items, *end = item + listed.count;
     for (; item < end; item++) {

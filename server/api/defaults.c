@@ -23,12 +23,10 @@ static const struct {
     double neutral;
     bool needs_sampling; // it does nothing where do_sample is false
 } LACKING[] = {
-    {"typical_p", 1, true},
     {"epsilon_cutoff", 0, true},
     {"eta_cutoff", 0, true},
     {"top_h", 0, true},
     {"mirostat", 0, true},
-    {"xtc_probability", 0, true},
     {"num_beams", 1},
     {"num_beam_groups", 1},
     {"penalty_alpha", 0},
@@ -81,21 +79,20 @@ static void model_defaults_read_folder_keys(ModelDefaults *model_defaults, const
     }
 }
 
-// A list of llama.cpp's samplers, such as "top_k;top_p;temperature". One that it leaves out is off.
-// False if it has the cuts in another order than pagoda's.
-static bool model_defaults_follow_sequence(ModelDefaults *model_defaults, const char *sequence) {
-    const char *last_cut = sequence;
-    bool is_in_order = true;
+// A list of llama.cpp's samplers, such as "top_k;top_p;temperature". One that it leaves out is off
+// unless a flag or a request turns it on, and then comes first.
+static void model_defaults_follow_sequence(ModelDefaults *model_defaults, Text sequence) {
+    SamplerOrder listed, *order = &model_defaults->samplers;
+    sampler_order_parse(&listed, sequence);
     for (int i = 0; i < SAMPLING_FIELD_COUNT; i++) {
         const SamplingField *field = &SAMPLING_FIELDS[i];
-        if (!field->stage) continue;
-        const char *at = strstr(sequence, field->stage);
-        if (!at) model_defaults->sampling[i] = field->neutral;
-        if (!at || !field->is_cut) continue;
-        is_in_order &= at >= last_cut;
-        last_cut = at;
+        if (field->sampler && !sampler_order_has(&listed, field->sampler))
+            model_defaults->sampling[i] = field->neutral;
     }
-    return is_in_order;
+    for (const char *letter = SAMPLER_DEFAULT_LETTERS; *letter; letter++) {
+        if (!sampler_order_has(&listed, *letter)) sampler_order_add(order, *letter);
+    }
+    for (const char *letter = listed.letters; *letter; letter++) sampler_order_add(order, *letter);
 }
 
 static bool gguf_key_is_met(ModelDefaults *model_defaults, const Json *member) {
@@ -104,11 +101,12 @@ static bool gguf_key_is_met(ModelDefaults *model_defaults, const Json *member) {
         if (key && text_is(member->key, key)) return true;
     }
     Text name = text_slice(member->key, strlen(GGUF_PREFIX), member->key.size);
-    if (text_is(name, "sequence") && json_text(member).size)
-        return model_defaults_follow_sequence(model_defaults, member->text.data);
+    if (text_is(name, "sequence") && json_text(member).size) {
+        model_defaults_follow_sequence(model_defaults, member->text);
+        return true;
+    }
     // These only tune a sampler that another key turns on.
-    if (text_starts_with(name, TEXT("mirostat_")) || text_is(name, "xtc_threshold") ||
-        (text_starts_with(name, TEXT("dry_")) && !text_is(name, "dry_multiplier")))
+    if (text_starts_with(name, TEXT("mirostat_")) || text_starts_with(name, TEXT("dry_")))
         return true;
     return value_is_off(member, text_starts_with(name, TEXT("typ")) ? 1 : 0);
 }
@@ -170,6 +168,7 @@ Defaults defaults_choose(const CatalogEntry *entry, const ModelDefaults *model_d
     Defaults defaults = {
         .request = {.max_tokens = max_tokens > 0 ? (int)max_tokens : NO_LIMIT,
                     .seed = settings->seed >= 0 ? (uint64_t)settings->seed : 0,
+                    .samplers = model_defaults->samplers,
                     .ignore_eos = settings->ignore_eos},
         .has_seed = settings->seed >= 0,
         .has_max_tokens = !isnan(settings->max_tokens),

@@ -29,6 +29,7 @@ ThinkingPlace thinking_place_of(const char *reasoning_format);
 // What the model's files say, or else the neutral value.
 typedef struct {
     double sampling[SAMPLING_FIELD_COUNT], max_tokens;
+    SamplerOrder samplers;
     char unsupported_key[64]; // the first that asks for sampling which pagoda lacks, or empty
 } ModelDefaults;
 

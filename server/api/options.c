@@ -12,26 +12,22 @@
 enum {
     MAX_STOPS = 64, // of strings, and of tokens
     MAX_STOP_BYTES = 1024,
+    MAX_BAD_WORDS = 1024,
+    MAX_BAD_WORD_BYTES = 256,
     MAX_BIASES = 16384,
     MAX_BIAS = 1000000,
 };
 
 static const Unsupported UNSUPPORTED[] = {
     // llama-server
-    {"typical_p", .neutral_number = 1},
-    {"top_n_sigma", .or_less = true},
-    {"adaptive_target", .neutral_number = -1},
+    {"adaptive_target", .neutral_number = -DBL_MIN, .or_less = true},
     {.name = "mirostat"},
-    {.name = "xtc_probability"},
-    {.name = "dry_multiplier"},
     {.name = "dynatemp_range"},
     {.name = "lora"},
     // vLLM
     {"length_penalty", .neutral_number = 1},
     {"skip_special_tokens", .neutral_bool = true},
     {.name = "use_beam_search"},
-    {.name = "min_tokens"},
-    {.name = "bad_words"},
     {.name = "allowed_token_ids"},
     {.name = "logits_processors"},
     {.name = "include_stop_str_in_output"},
@@ -110,7 +106,81 @@ static bool read_biases(const Fields *body, Arena *arena, Query *query) {
     return true;
 }
 
+// ---- Texts ----
+
+typedef struct {
+    const char *key;
+    int most_count, most_bytes;
+} TextsField;
+
+// A string or an array of them, without the empty ones.
+static bool read_texts(const Fields *body, TextsField field, const Json *given, Arena *arena,
+                       const Text **texts, size_t *text_count) {
+    const char *key = field.key;
+    const Json *items = given->kind == JSON_ARRAY ? given->items : given;
+    size_t count = given->kind == JSON_ARRAY ? given->count : 1;
+    if (count > (size_t)field.most_count)
+        return fields_refuse(body, key, "invalid_value", "may hold at most %d strings",
+                             field.most_count);
+    Text *read = ARENA_NEW(arena, Text, count);
+    if (!read) return api_error_memory(body->error);
+    *texts = read, *text_count = 0;
+    for (const Json *item = items; item < items + count; item++) {
+        if (item->kind != JSON_STRING)
+            return fields_refuse(body, key, "invalid_type", "must be a string or an array of them");
+        if (item->text.size > (size_t)field.most_bytes) {
+            return fields_refuse(body, key, "invalid_value", "may hold strings of at most %d bytes",
+                                 field.most_bytes);
+        }
+        if (item->text.size) read[(*text_count)++] = item->text;
+    }
+    return true;
+}
+
+static void read_bad_words(const Fields *body, Arena *arena, Request *request) {
+    TextsField field = {"bad_words", MAX_BAD_WORDS, MAX_BAD_WORD_BYTES};
+    const Json *given = json_get(body->object, field.key);
+    if (given) read_texts(body, field, given, arena, &request->bad_words, &request->bad_word_count);
+}
+
+// SillyTavern may send the array inside a string, and text-generation-webui's presets have it there
+// without its brackets.
+static const Json *parse_quoted_array(Text text, Arena *arena) {
+    text = text_trim(text);
+    if (!text_starts_with(text, TEXT("[")))
+        text = text_of(arena_printf(arena, "[%.*s]", (int)text.size, text.data) ?: "");
+    return json_parse(arena, text, &(Error){0});
+}
+
+static void read_breakers(const Fields *body, Arena *arena, Dry *dry) {
+    TextsField field = {"dry_sequence_breakers", DRY_MAX_BREAKERS, DRY_MAX_BREAKER_BYTES};
+    const Json *given = json_get(body->object, field.key);
+    if (!given || dry->multiplier == 0) return;
+    if (given->kind == JSON_STRING) given = parse_quoted_array(given->text, arena);
+    dry->has_breakers =
+        json_is(given, JSON_ARRAY)
+            ? read_texts(body, field, given, arena, &dry->breakers, &dry->breaker_count)
+            : fields_refuse(body, field.key, "invalid_type", "must be an array of strings");
+}
+
 // ---- Sampling ----
+
+// A name that is not known is skipped, as in llama-server: front ends list other servers' too.
+static void read_samplers(const Fields *body, SamplerOrder *order) {
+    const char *key = "samplers";
+    const Json *given = json_get(body->object, key);
+    if (json_is(given, JSON_STRING)) {
+        sampler_order_parse(order, given->text);
+        return;
+    }
+    if (!fields_get(body, key, JSON_ARRAY)) return;
+    *order = (SamplerOrder){.is_given = true};
+    for (const Json *name = given->items; name < given->items + given->count; name++) {
+        if (name->kind != JSON_STRING)
+            fields_refuse(body, key, "invalid_type", "must be a string or an array of them");
+        sampler_order_add_name(order, json_text(name));
+    }
+}
 
 // Any 64 bits, signed or not. As in llama-server and vLLM, -1 asks for a random seed.
 static void read_seed(const Fields *body, uint64_t *seed) {
@@ -133,7 +203,7 @@ static void read_sampling_field(const Fields *body, const char *key, const Sampl
     if (!key || !json_get(body->object, key)) return;
     double value = field->type == SAMPLING_REAL
                        ? fields_number(body, key, field->minimum, field->maximum, field->neutral)
-                       : options_read_limit(body, key, 0, 0);
+                       : fields_limit(body, key, (int)field->minimum, 0);
     sampling_field_set(field, request, value);
 }
 
@@ -145,6 +215,10 @@ void options_read_sampling(const Fields *body, Arena *arena, Query *query) {
         read_sampling_field(body, field->name, field, request);
         read_sampling_field(body, field->alias, field, request);
     }
+    read_samplers(body, &request->samplers);
+    read_breakers(body, arena, &request->dry);
+    read_bad_words(body, arena, request);
+    request->min_tokens = fields_limit(body, "min_tokens", 0, request->min_tokens);
     read_seed(body, &request->seed);
     read_biases(body, arena, query);
     read_stop_tokens(body, arena, query);
@@ -157,25 +231,9 @@ void options_read_sampling(const Fields *body, Arena *arena, Query *query) {
 }
 
 bool options_read_stops(const Fields *body, const char *key, Arena *arena, Request *request) {
-    const Json *stop = json_get(body->object, key);
-    if (!stop) return true;
-    const Json *items = stop->kind == JSON_ARRAY ? stop->items : stop;
-    size_t count = stop->kind == JSON_ARRAY ? stop->count : 1;
-    if (count > MAX_STOPS)
-        return fields_refuse(body, key, "invalid_value", "may hold at most %d strings", MAX_STOPS);
-    Text *stops = ARENA_NEW(arena, Text, count);
-    if (!stops) return api_error_memory(body->error);
-    request->stops = stops;
-    for (const Json *item = items; item < items + count; item++) {
-        if (item->kind != JSON_STRING)
-            return fields_refuse(body, key, "invalid_type", "must be a string or an array of them");
-        if (item->text.size > MAX_STOP_BYTES) {
-            return fields_refuse(body, key, "invalid_value", "may hold strings of at most %d bytes",
-                                 MAX_STOP_BYTES);
-        }
-        if (item->text.size) stops[request->stop_count++] = item->text;
-    }
-    return true;
+    const Json *given = json_get(body->object, key);
+    return !given || read_texts(body, (TextsField){key, MAX_STOPS, MAX_STOP_BYTES}, given, arena,
+                                &request->stops, &request->stop_count);
 }
 
 void options_read_lines(const Fields *body, Request *request) {

@@ -5,9 +5,9 @@
 
 enum { OPTIONS_NO_LIMIT = -1 };
 
-// The fields of sampling_fields.h, stream, and the extensions of llama-server and vLLM: seed,
-// logit_bias, stop_token_ids, ignore_eos, cache_salt, cache_prompt; and prefill_only.
-// Refuses samplers that pagoda lacks.
+// The fields of sampling_fields.h, stream, and the extensions of llama-server and vLLM: samplers,
+// dry_sequence_breakers, bad_words, min_tokens, seed, logit_bias, stop_token_ids, ignore_eos,
+// cache_salt, cache_prompt; and prefill_only. Refuses samplers that pagoda lacks.
 void options_read_sampling(const Fields *body, Arena *arena, Query *query);
 // chat_template_kwargs, over the server's own, and all that thinking.h reads.
 void options_read_template(const Fields *body, Arena *arena, Query *query);

@@ -24,10 +24,15 @@ static const Json *keep_json(Keeper *keeper, const Json *json) {
     return json;
 }
 
+static void keep_texts(Keeper *keeper, const Text **texts, size_t count) {
+    *texts = arena_copy_texts(keeper->arena, *texts, count);
+    keeper->failed |= !*texts;
+}
+
 static void keep_request(Keeper *keeper, Request *request) {
-    Text *stops = KEEP_ITEMS(keeper, request->stops, request->stop_count);
-    for (size_t i = 0; stops && i < request->stop_count; i++) keep_text(keeper, &stops[i]);
-    request->stops = stops;
+    keep_texts(keeper, &request->stops, request->stop_count);
+    keep_texts(keeper, &request->bad_words, request->bad_word_count);
+    keep_texts(keeper, &request->dry.breakers, request->dry.breaker_count);
     request->biases = KEEP_ITEMS(keeper, request->biases, request->bias_count);
     request->stop_tokens = KEEP_ITEMS(keeper, request->stop_tokens, request->stop_token_count);
     request->spelled_tokens =

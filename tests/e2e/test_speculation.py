@@ -15,6 +15,10 @@ VARIANTS = [
     TWO_LETTERS | {"stop": ["b" + "a" * 12]},
     {"grammar": 'root ::= ("the same words " [a-c])+'},
     TWO_LETTERS | {"grammar": 'root ::= ([ab]{5} "," | "b" [0-9])+', "presence_penalty": 1},
+    TWO_LETTERS | {"dry_multiplier": 0.02, "dry_base": 1.3, "dry_sequence_breakers": ["bbb"]},
+    TWO_LETTERS | {"bad_words": ["bbb"], "min_tokens": 20, "n": 2},
+    TWO_LETTERS | {"xtc_probability": 0.1, "dry_multiplier": 0.02, "samplers": "xd"},
+    TWO_LETTERS | {"grammar": 'root ::= ([ab]{5} "," | "b" [0-9])+', "typical_p": 0.9},
     {"grammar": 'root ::= "nothing here comes up twice"', "temperature": 0},
 ]
 DRAFTED, KEPT = "pagoda_drafted_tokens_total", "pagoda_kept_drafted_tokens_total"

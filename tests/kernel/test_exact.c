@@ -73,7 +73,7 @@ static void on_logits(void *trace, const float *logits) {
     buffer_append(&((Trace *)trace)->logits, logits, VOCABULARY * sizeof(float));
 }
 
-// Prompts 0 and 3 start alike for 100 tokens.
+// Prompts 0 and 3 start alike for 100 tokens. The answer to prompt 4 is drawn on the host.
 static void trace_start(Trace *trace, Setup setup, int prompt, Request request) {
     int32_t tokens[LONGEST_PROMPT];
     for (int i = 0; i < PROMPT_SIZES[prompt]; i++) {
@@ -86,6 +86,10 @@ static void trace_start(Trace *trace, Setup setup, int prompt, Request request) 
     request.prompt_size = (size_t)PROMPT_SIZES[prompt];
     request.max_tokens = ANSWER;
     if (!request.sampling.top_p) request.sampling = (Sampling){.temperature = 1, .top_p = 0.95f};
+    if (prompt == 4) {
+        request.cuts = (Cuts){.typical_p = 0.9f, .xtc_probability = 0.25f, .xtc_threshold = 0.01f};
+        request.dry = (Dry){.multiplier = 0.125f, .allowed_length = 1, .window = -1};
+    }
     request.notify = on_news;
     request.inspect_logits = on_logits;
     request.context = trace;
@@ -412,8 +416,9 @@ static uint64_t answer_many(const char *device, const Shape *shape, int count, b
             tokens[k] = (int32_t)(random_next(&random) % VOCABULARY);
         Request request = {tokens,
                            1 + (size_t)i * i % LONGEST_PROMPT,
-                           4 + i,
+                           i ? 6 + i : 4,
                            {1, 0, 1, 0, true, 3},
+                           .cuts.typical_p = i ? 1 : 0.5f, // no step runs ahead of the host's draws
                            .notify = post_news,
                            .inspect_logits = is_hurried ? NULL : ignore_logits,
                            .context = &news};

@@ -115,7 +115,6 @@ def test_suppressed_tokens_are_never_drawn(build, tmp_path, kind):
 @pytest.mark.parametrize(
     "keys",
     [
-        {"typical_p": 0.9, "do_sample": True},
         {"eta_cutoff": 0.001, "do_sample": True},
         {"num_beams": 4},
         {"penalty_alpha": 0.6},
@@ -136,7 +135,7 @@ def test_generation_key_that_cannot_be_honoured_is_refused_by_name(build, tmp_pa
 
 @pytest.mark.parametrize(
     ("key", "value"),
-    [("mirostat", 2), ("xtc_probability", 0.5), ("sequence", "min_p;top_k"), ("novel", 1.0)],
+    [("mirostat", 2), ("novel", 1.0)],
 )
 def test_gguf_sampler_that_is_lacking_needs_a_temperature(build, tmp_path, key, value):
     key = f"general.sampling.{key}"

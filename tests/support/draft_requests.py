@@ -10,8 +10,8 @@ GREEDY = {"temperature": 0}
 VARIANTS = [
     GREEDY,
     {"temperature": 0.7},
-    {"temperature": 1.5, "top_k": 20, "top_p": 0.9, "n": 2},
-    {"frequency_penalty": 0.5, "repeat_penalty": 1.2, "logit_bias": {"97": 3}},
+    {"temperature": 1.5, "top_k": 20, "top_p": 0.9, "typical_p": 0.95, "n": 2},
+    {"frequency_penalty": 0.5, "repeat_penalty": 1.2, "dry_multiplier": 1, "logit_bias": {"97": 3}},
     {"grammar": 'root ::= ([a-f]{3} ", and " [0-9])+'},
     GREEDY | {"stop": ["e", "k", "Q"], "ignore_eos": False},
 ]
