@@ -14,6 +14,7 @@
 #include "server/commands/client/run.h"
 #include "server/commands/devices.h"
 #include "server/commands/pull.h"
+#include "server/commands/rm.h"
 #include "server/commands/serve.h"
 #include "server/routes/jobs.h"
 
@@ -38,9 +39,9 @@ static bool run_serve(const Settings *settings, Error *error) {
 
 static bool run(const Settings *settings, Error *error) {
     static bool (*const commands[COMMAND_COUNT])(const Settings *, Error *) = {
-        [COMMAND_SERVE] = run_serve, [COMMAND_RUN] = run_model,       [COMMAND_PULL] = pull_run,
-        [COMMAND_LIST] = list_run,   [COMMAND_PS] = ps_run,           [COMMAND_STOP] = stop_run,
-        [COMMAND_BENCH] = bench_run, [COMMAND_DEVICES] = devices_run,
+        [COMMAND_SERVE] = run_serve, [COMMAND_RUN] = run_model,   [COMMAND_PULL] = pull_run,
+        [COMMAND_LIST] = list_run,   [COMMAND_PS] = ps_run,       [COMMAND_STOP] = stop_run,
+        [COMMAND_RM] = rm_run,       [COMMAND_BENCH] = bench_run, [COMMAND_DEVICES] = devices_run,
     };
     if (settings->help) return run_help(settings, error);
     if (settings->version) {

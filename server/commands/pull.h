@@ -1,4 +1,4 @@
-// `pagoda pull`: downloads a model into the Hugging Face cache, and prints its path. For the main
+// `pagoda pull`: downloads or updates a model, and prints its path. For the main
 // thread.
 #pragma once
 

@@ -11,18 +11,61 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "base/cancel.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "server/hub/progress.h"
+#include "server/hub/record.h"
 #include "server/hub/remote.h"
+#include "server/hub/transfer.h"
 
-Text hub_cache_main_commit(HubRepository *repository) {
+enum { LOCK_RETRY_MS = 50, COPY_BYTES = 16 << 20 };
+
+static bool revision_is_commit(const HubRepository *repository) {
+    return hub_is_hash(text_of(repository->revision), HUB_SHA1_DIGITS);
+}
+
+// huggingface_hub keeps no ref for a commit, so that one is among pagoda's records.
+char *hub_cache_ref_path(HubRepository *repository) {
+    return arena_printf(&repository->arena, "%s/%s/%s", repository->folder,
+                        revision_is_commit(repository) ? HUB_RECORD_COMMITS : "refs",
+                        repository->revision);
+}
+
+Text hub_cache_current_commit(HubRepository *repository) {
+    if (revision_is_commit(repository)) return text_of(repository->revision);
+    return hub_read_word(&repository->arena, hub_cache_ref_path(repository));
+}
+
+void hub_cache_list_other_refs(HubRepository *repository, Text commit, Buffer *paths) {
     Arena *arena = &repository->arena;
-    return hub_read_word(arena, arena_printf(arena, "%s/refs/main", repository->folder));
+    char *own = hub_cache_ref_path(repository);
+    char *roots[] = {arena_printf(arena, "%s/refs", repository->folder),
+                     arena_printf(arena, "%s/" HUB_RECORD_COMMITS, repository->folder), NULL};
+    FTS *walk = own && roots[0] && roots[1] ? fts_open(roots, FTS_LOGICAL, NULL) : NULL;
+    paths->failed |= !walk;
+    for (const FTSENT *entry; walk && (entry = fts_read(walk));) {
+        if (entry->fts_info != FTS_F || strcmp(entry->fts_path, own) == 0 ||
+            !text_equal(hub_read_word(arena, entry->fts_path), commit))
+            continue;
+        const char *path = arena_copy(arena, text_of(entry->fts_path));
+        paths->failed |= !path;
+        buffer_append(paths, &path, sizeof path);
+    }
+    if (walk) fts_close(walk);
+}
+
+static bool snapshot_is_of_other_revision(HubRepository *repository, Text commit) {
+    Buffer refs = {0};
+    hub_cache_list_other_refs(repository, commit, &refs);
+    bool is_named = refs.size || refs.failed;
+    buffer_free(&refs);
+    return is_named;
 }
 
 static int snapshot_compare(const void *left, const void *right) {
@@ -32,6 +75,7 @@ static int snapshot_compare(const void *left, const void *right) {
 }
 
 void hub_cache_list_snapshots(HubRepository *repository, Buffer *snapshots) {
+    if (strcmp(repository->revision, "main") != 0) return;
     const char *path = arena_printf(&repository->arena, "%s/snapshots", repository->folder);
     DIR *folder = path ? opendir(path) : NULL;
     if (!folder) return;
@@ -39,7 +83,8 @@ void hub_cache_list_snapshots(HubRepository *repository, Buffer *snapshots) {
         struct stat status;
         const char *commit = arena_copy(&repository->arena, text_of(entry->d_name));
         if (!commit || !hub_is_hash(text_of(commit), HUB_SHA1_DIGITS) ||
-            fstatat(dirfd(folder), commit, &status, 0) != 0)
+            fstatat(dirfd(folder), commit, &status, 0) != 0 ||
+            snapshot_is_of_other_revision(repository, text_of(commit)))
             continue;
         double seconds = (double)status.st_mtim.tv_sec + (double)status.st_mtim.tv_nsec * 1e-9;
         buffer_append(snapshots, &(HubSnapshot){text_of(commit), seconds}, sizeof(HubSnapshot));
@@ -74,21 +119,23 @@ static int cache_open(const char *path, Error *error) {
     return descriptor;
 }
 
-// Waits for the lock called `key`. Returns the descriptor that holds it, or -1.
-static int cache_lock(HubRepository *repository, const char *key, const char *purpose,
-                      Error *error) {
+int hub_cache_lock(HubRepository *repository, const char *key, const char *purpose, Error *error) {
     char *path = arena_printf(&repository->arena, "%s/%s.lock", repository->lock_folder, key);
     if (!path) {
         error_memory(error);
         return -1;
     }
     int lock = cache_open(path, error);
-    if (lock < 0 || flock(lock, LOCK_EX | LOCK_NB) == 0) return lock;
-    log_info("waiting for another download of %s", purpose);
-    if (TEMP_FAILURE_RETRY(flock(lock, LOCK_EX)) == 0) return lock;
-    error_errno(error, "cannot lock %s", path);
-    close(lock);
-    return -1;
+    // It tries again and again, since a flock that waits could not be cancelled.
+    for (bool is_first = true; lock >= 0 && flock(lock, LOCK_EX | LOCK_NB) != 0; is_first = false) {
+        bool waits =
+            (errno == EWOULDBLOCK && purpose) || error_errno(error, "cannot lock %s", path);
+        if (waits && is_first) log_info("waiting for another download of %s", purpose);
+        if (waits && transfer_sleep(LOCK_RETRY_MS, error)) continue;
+        close(lock);
+        return -1;
+    }
+    return lock;
 }
 
 static bool cache_has(const char *path, const HubFile *file) {
@@ -97,8 +144,8 @@ static bool cache_has(const char *path, const HubFile *file) {
 }
 
 static char *cache_blob_path(HubRepository *repository, const HubFile *file, const char *ending) {
-    return arena_printf(&repository->arena, "%s/blobs/%s%s", repository->folder, file->hash,
-                        ending);
+    return arena_printf(&repository->arena, "%s/blobs/%s%s%s", repository->folder,
+                        repository->is_registry ? "sha256-" : "", file->hash, ending);
 }
 
 bool hub_cache_has(HubRepository *repository, const HubFile *file) {
@@ -109,7 +156,10 @@ bool hub_cache_has(HubRepository *repository, const HubFile *file) {
 bool hub_cache_check_room(HubRepository *repository, const HubFile *file, Error *error) {
     const char *partial = cache_blob_path(repository, file, ".incomplete");
     if (!partial) return error_memory(error);
-    if (!files_make_parents(partial, 0777, error)) return false;
+    // huggingface_hub takes a repository without a folder of snapshots for damaged.
+    if (!files_make_parents(partial, 0777, error) ||
+        !files_make_parents(repository->snapshot, 0777, error))
+        return false;
     struct stat status;
     uint64_t done_bytes = stat(partial, &status) == 0 ? (uint64_t)status.st_size : 0;
     struct statvfs disk;
@@ -122,6 +172,7 @@ bool hub_cache_check_room(HubRepository *repository, const HubFile *file, Error 
 }
 
 // Reads the bytes back from the disk, so it does not matter how they came to be there.
+// False too if the work is cancelled.
 static bool cache_checksum_matches(int descriptor, const HubFile *file) {
     bool from_git = strlen(file->hash) == HUB_SHA1_DIGITS;
     const struct nettle_hash *hash = from_git ? &nettle_sha1 : &nettle_sha256;
@@ -136,8 +187,11 @@ static bool cache_checksum_matches(int descriptor, const HubFile *file) {
         hash->update(&state, (size_t)size + 1, chunk);
     }
     off_t offset = 0;
-    for (ssize_t size; (size = pread(descriptor, chunk, sizeof chunk, offset)) > 0; offset += size)
+    for (ssize_t size; (size = pread(descriptor, chunk, sizeof chunk, offset)) > 0;
+         offset += size) {
+        if (!cancel_check(&(Error){0})) return false;
         hash->update(&state, (size_t)size, chunk);
+    }
     hash->digest(&state, hash->digest_size, digest);
     char digits[HUB_SHA256_DIGITS + 1] = {0};
     base16_encode_update(digits, hash->digest_size, digest);
@@ -152,6 +206,7 @@ static bool cache_fill(HubRepository *repository, const HubFile *file, int descr
         !hub_remote_download(repository, file, descriptor, error))
         return false;
     if (cache_checksum_matches(descriptor, file)) return true;
+    if (!cancel_check(error)) return false;
     if (ftruncate(descriptor, 0) != 0)
         return error_errno(error, "cannot write in %s", repository->folder);
     // What an earlier run left may have been at fault.
@@ -172,13 +227,16 @@ static bool cache_provide_blob(HubRepository *repository, const HubFile *file, E
     if (cache_has(path, file)) return true;
     int descriptor = cache_open(partial, error);
     if (descriptor < 0) return false;
-    bool ok = cache_fill(repository, file, descriptor, error) &&
+    bool ok = hub_record_add(repository, partial, error) &&
+              cache_fill(repository, file, descriptor, error) &&
+              hub_record_add(repository, path, error) &&
               cache_commit(descriptor, partial, path, error);
     close(descriptor);
+    if (ok) hub_record_drop(repository, partial);
     return ok;
 }
 
-static bool cache_link(char *path, const HubFile *file, Error *error) {
+static bool cache_link(HubRepository *repository, char *path, const HubFile *file, Error *error) {
     if (cache_has(path, file)) return true;
     if (!files_make_parents(path, 0777, error)) return false;
     Buffer target = {0};
@@ -189,18 +247,61 @@ static bool cache_link(char *path, const HubFile *file, Error *error) {
                   ? error_memory(error)
                   : symlink(target.data, path) == 0 || error_errno(error, "cannot link %s", path);
     buffer_free(&target);
-    return ok;
+    return ok && hub_record_add(repository, path, error);
 }
 
 bool hub_cache_provide(HubRepository *repository, const HubFile *file, Error *error) {
     char *path = hub_repository_path(repository, file->name);
     if (!path) return error_memory(error);
-    if (!file->hash || cache_has(path, file)) return true;
-    int lock = cache_lock(repository, file->hash, file->name, error);
+    if (!file->hash) return true;
+    if (cache_has(path, file)) {
+        hub_repository_report(repository, file, file->size_bytes);
+        return true;
+    }
+    int lock = hub_cache_lock(repository, file->hash, file->name, error);
     if (lock < 0) return false;
-    bool ok = cache_provide_blob(repository, file, error) && cache_link(path, file, error);
+    bool ok =
+        cache_provide_blob(repository, file, error) && cache_link(repository, path, file, error);
     close(lock);
+    if (ok) hub_repository_report(repository, file, file->size_bytes);
     return ok || error_prefix(error, "%s", file->name);
+}
+
+static bool cache_copy(HubRepository *repository, const HubFile *file, int source, const char *path,
+                       Error *error) {
+    char *partial = cache_blob_path(repository, file, ".incomplete");
+    if (!partial) return error_memory(error);
+    if (!hub_cache_check_room(repository, file, error)) return false;
+    int copy = open(partial, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    bool ok = copy >= 0 || error_errno(error, "cannot write %s", partial);
+    for (off_t done = 0; ok && (uint64_t)done < file->size_bytes;) {
+        ok = cancel_check(error) && (sendfile(copy, source, &done, COPY_BYTES) > 0 ||
+                                     error_errno(error, "cannot write %s", partial));
+        hub_repository_report(repository, file, (uint64_t)done);
+    }
+    ok = ok && cache_commit(copy, partial, path, error);
+    if (copy >= 0) close(copy);
+    return ok;
+}
+
+// A hard link takes no room, and outlasts the source. Another disk or owner rules it out.
+bool hub_cache_adopt(HubRepository *repository, const HubFile *file, const char *source,
+                     Error *error) {
+    char *path = cache_blob_path(repository, file, "");
+    if (!path) return error_memory(error);
+    int lock = hub_cache_lock(repository, file->hash, file->name, error);
+    if (lock < 0) return false;
+    int descriptor = open(source, O_RDONLY | O_CLOEXEC);
+    bool ok = cache_has(path, file) ||
+              ((descriptor >= 0 || error_errno(error, "cannot open %s", source)) &&
+               (cache_checksum_matches(descriptor, file) ||
+                error_set(error, ERROR_INVALID, "%s does not match its checksum", source)) &&
+               files_make_parents(path, 0777, error) &&
+               (linkat(AT_FDCWD, source, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0 ||
+                cache_copy(repository, file, descriptor, path, error)));
+    if (descriptor >= 0) close(descriptor);
+    close(lock);
+    return ok;
 }
 
 static char *cache_absence_path(HubRepository *repository, const char *name) {
@@ -219,11 +320,13 @@ void hub_cache_note_absent(HubRepository *repository, const char *name) {
     if (descriptor >= 0) close(descriptor);
 }
 
-static bool cache_replace(const char *path, char *partial, const char *content, Error *error) {
+bool hub_cache_replace(const char *path, const char *partial, Text content, Error *error) {
+    if (!files_make_parents(path, 0777, error)) return false;
     unlink(partial);
     int descriptor = cache_open(partial, error);
     if (descriptor < 0) return false;
-    bool ok = dprintf(descriptor, "%s", content) >= 0
+    errno = ENOSPC; // a short write sets none
+    bool ok = write(descriptor, content.data, content.size) == (ssize_t)content.size
                   ? cache_commit(descriptor, partial, path, error)
                   : error_errno(error, "cannot write %s", path);
     close(descriptor);
@@ -231,15 +334,14 @@ static bool cache_replace(const char *path, char *partial, const char *content, 
 }
 
 bool hub_cache_publish(HubRepository *repository, Error *error) {
-    char *path = arena_printf(&repository->arena, "%s/refs/main", repository->folder);
+    char *path = hub_cache_ref_path(repository);
     // Not in refs/, where other programs would take it for a branch.
     char *partial = arena_printf(&repository->arena, "%s/main.incomplete", repository->folder);
     if (!path || !partial) return error_memory(error);
-    if (text_is(hub_cache_main_commit(repository), repository->commit)) return true;
-    int lock = cache_lock(repository, "main", repository->name, error);
+    if (text_is(hub_read_word(&repository->arena, path), repository->commit)) return true;
+    int lock = hub_cache_lock(repository, "main", repository->name, error);
     if (lock < 0) return false;
-    bool ok = files_make_parents(path, 0777, error) &&
-              cache_replace(path, partial, repository->commit, error);
+    bool ok = hub_cache_replace(path, partial, text_of(repository->commit), error);
     close(lock);
     return ok;
 }

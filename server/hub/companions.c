@@ -8,7 +8,7 @@
 
 static const char *const PROCESSOR_FILES[] = {"preprocessor_config.json", "processor_config.json"};
 
-static bool companions_find(const HubRepository *repository, Companions *companions, Error *error) {
+bool hub_companions_find(const HubRepository *repository, Companions *companions, Error *error) {
     const char *model = repository->gguf_name;
     *companions = (Companions){0};
     if (model && !gguf_is_model(model)) return true;
@@ -28,7 +28,7 @@ static bool companions_find(const HubRepository *repository, Companions *compani
 }
 
 bool hub_companions_choose(const HubRepository *repository, Companions *companions, Error *error) {
-    if (!companions_find(repository, companions, error)) return false;
+    if (!hub_companions_find(repository, companions, error)) return false;
     for (CompanionKind kind = 0; kind < COMPANION_KIND_COUNT; kind++) {
         if (!repository->wants[kind]) companions->paths[kind] = NULL;
     }
@@ -54,7 +54,7 @@ bool hub_companions_take(HubRepository *repository, Error *error) {
         if (!companions_take_file(repository, PROCESSOR_FILES[i], error)) return false;
     }
     Companions found;
-    if (!companions_find(repository, &found, error)) return false;
+    if (!hub_companions_find(repository, &found, error)) return false;
     for (CompanionKind kind = 0; kind < COMPANION_KIND_COUNT; kind++) {
         const char *name = found.paths[kind];
         if ((name && !repository->wants[kind]) ||
@@ -81,7 +81,7 @@ static bool companion_is_settled(HubRepository *repository, CompanionKind kind) 
     }
     Companions found;
     const char *stand_in = companion_stand_in(repository, kind);
-    return (companions_find(repository, &found, &(Error){0}) && found.paths[kind]) ||
+    return (hub_companions_find(repository, &found, &(Error){0}) && found.paths[kind]) ||
            (stand_in && hub_cache_is_absent(repository, stand_in));
 }
 

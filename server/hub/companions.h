@@ -6,7 +6,9 @@
 
 #include "server/hub/repository.h"
 
-// The names of those that it wants, among the listed files.
+// The names of those that it has, among the listed files.
+bool hub_companions_find(const HubRepository *repository, Companions *companions, Error *error);
+// Only those that it wants.
 bool hub_companions_choose(const HubRepository *repository, Companions *companions, Error *error);
 // With the hub's list: takes them, and notes in the cache those that the hub lacks.
 bool hub_companions_take(HubRepository *repository, Error *error);

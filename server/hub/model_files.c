@@ -120,13 +120,15 @@ static HubFile *hub_choose_gguf(HubRepository *repository, const char *quant) {
     return file;
 }
 
-// A file that is asked for by its name counts as a model, whatever the name is.
+// A file that is asked for by its name counts as a model, whatever the name is. Any part of a split
+// one stands for the first.
 static const HubFile *hub_find_named_gguf(const HubRepository *repository, const char *wanted) {
     const HubFile *files = BUFFER_ITEMS(&repository->files, HubFile);
+    GgufName asked, name;
+    if (!gguf_parse_name(wanted, &asked)) return NULL;
     for (size_t i = 0; i < BUFFER_COUNT(&repository->files, HubFile); i++) {
-        GgufName name;
-        if (strcasecmp(files[i].name, wanted) == 0 && gguf_parse_name(files[i].name, &name) &&
-            name.part == 1)
+        if (gguf_parse_name(files[i].name, &name) && name.part == 1 &&
+            name.part_count == asked.part_count && text_equal_in_any_case(name.stem, asked.stem))
             return &files[i];
     }
     return NULL;

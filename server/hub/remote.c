@@ -81,11 +81,22 @@ static bool hub_list_files(Transfer *transfer) {
     return true;
 }
 
+// Escapes all but letters, digits and `marks`.
+static void hub_append_escaped(Buffer *url, const char *text, const char *marks) {
+    for (; *text; text++) {
+        bool plain = isalnum((unsigned char)*text) || strchr(marks, *text);
+        buffer_printf(url, plain ? "%c" : "%%%02X", (unsigned char)*text);
+    }
+}
+
 static bool hub_find_head(Transfer *transfer) {
     HubRepository *repository = transfer->repository;
-    const char *url = arena_printf(&repository->arena, "%s/api/models/%s/revision/main",
-                                   repository->endpoint, repository->name);
-    const Json *head = hub_get_json(transfer, url, JSON_OBJECT);
+    Buffer url = {0};
+    buffer_printf(&url, "%s/api/models/%s/revision/", repository->endpoint, repository->name);
+    hub_append_escaped(&url, repository->revision, "-._~");
+    const Json *head = hub_get_json(transfer, url.failed ? NULL : url.data, JSON_OBJECT);
+    buffer_free(&url);
+    repository->is_unknown = !head && transfer_found_nothing(transfer);
     return head &&
            hub_repository_set_commit(repository, json_text(json_get(head, "sha")), transfer->error);
 }
@@ -122,19 +133,17 @@ bool hub_remote_list_commit(HubRepository *repository, Error *error) {
 
 // ---- Downloading ----
 
-static void hub_append_escaped(Buffer *url, const char *path) {
-    for (; *path; path++) {
-        bool plain = isalnum((unsigned char)*path) || strchr("/-._~", *path);
-        buffer_printf(url, plain ? "%c" : "%%%02X", (unsigned char)*path);
-    }
-}
-
 static bool hub_get_file(Transfer *transfer) {
     const HubRepository *repository = transfer->repository;
     Buffer url = {0};
-    buffer_printf(&url, "%s/%s/resolve/%s/", repository->endpoint, repository->name,
-                  repository->commit);
-    hub_append_escaped(&url, transfer->file->name);
+    if (repository->is_registry) {
+        buffer_printf(&url, "%s/v2/%s/blobs/sha256:%s", repository->endpoint, repository->name,
+                      transfer->file->hash);
+    } else {
+        buffer_printf(&url, "%s/%s/resolve/%s/", repository->endpoint, repository->name,
+                      repository->commit);
+        hub_append_escaped(&url, transfer->file->name, "/-._~");
+    }
     bool ok = transfer_open(transfer) && transfer_run(transfer, url.failed ? NULL : url.data);
     buffer_free(&url);
     transfer_close(transfer);

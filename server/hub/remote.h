@@ -3,7 +3,7 @@
 
 #include "server/hub/repository.h"
 
-// Sets the repository's commit to the head of its main branch, and lists that commit's files.
+// Sets the repository's commit to the one that its revision names, and lists that commit's files.
 bool hub_remote_list(HubRepository *repository, Error *error);
 // Lists the hub's files of the repository's commit, in place of those that are listed.
 bool hub_remote_list_commit(HubRepository *repository, Error *error);

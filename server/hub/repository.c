@@ -10,7 +10,6 @@ enum {
     HUB_DEFAULT_STALL_SECONDS = 30,
     HUB_MAX_STALL_SECONDS = 3600,
     HUB_MAX_WORD_BYTES = 4096,
-    HUB_MAX_NAME_BYTES = 96,
 };
 
 static Text hub_trim(Text text) {
@@ -28,11 +27,12 @@ Text hub_read_word(Arena *arena, const char *path) {
     return text_of(word ? word : "");
 }
 
-static bool hub_find_token(HubRepository *repository, const char *home, Error *error) {
+static bool hub_find_token(HubRepository *repository, const char *given, const char *home,
+                           Error *error) {
     Arena *arena = &repository->arena;
-    if (hub_variable_is_true("HF_HUB_DISABLE_IMPLICIT_TOKEN")) return true;
-    Text token =
-        hub_trim(text_of(hub_variable(hub_first_set("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"), "")));
+    if (!given && hub_variable_is_true("HF_HUB_DISABLE_IMPLICIT_TOKEN")) return true;
+    Text token = hub_trim(
+        text_of(given ?: hub_variable(hub_first_set("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"), "")));
     if (!token.size)
         token = hub_read_word(arena, hub_path_variable(arena, "HF_TOKEN_PATH", home, "token"));
     for (size_t i = 0; i < token.size; i++) {
@@ -45,53 +45,58 @@ static bool hub_find_token(HubRepository *repository, const char *home, Error *e
     return !token.size || repository->token || error_memory(error);
 }
 
-// The hub's rule for either half of a name, which also makes it safe in a path and in a URL.
-static bool hub_is_name(Text name) {
-    for (size_t i = 0; i < name.size; i++) {
-        if (!isalnum((unsigned char)name.data[i]) && !strchr("-_.", name.data[i])) return false;
-    }
-    return name.size && name.size <= HUB_MAX_NAME_BYTES && name.data[0] != '.' &&
-           !memmem(name.data, name.size, "--", 2);
-}
-
-bool hub_repository_open(HubRepository *repository, Text name, Error *error) {
+bool hub_repository_start(HubRepository *repository, const Settings *settings, const char *endpoint,
+                          Error *error) {
     *repository = (HubRepository){0};
-    Arena *arena = &repository->arena;
-    const char *slash = memchr(name.data, '/', name.size);
-    Text owner = text_slice(name, 0, slash ? (size_t)(slash - name.data) : 0);
-    Text model = text_slice(name, slash ? owner.size + 1 : 0, name.size);
-    if (!hub_is_name(owner) || !hub_is_name(model)) {
-        return error_set(error, ERROR_INVALID, "\"%.*s\" is not of the form OWNER/REPO[:QUANT]",
-                         TEXT_ARGS(name));
-    }
-    const char *home = hub_own_folder(arena), *cache = hub_cache_folder(arena);
-    if (!cache) return error_set(error, ERROR_INVALID, "set HOME or HF_HOME to hold the downloads");
-
-    Text endpoint = text_of(hub_variable("HF_ENDPOINT", "https://huggingface.co"));
-    while (text_ends_with(endpoint, TEXT("/"))) endpoint.size--;
+    Text address = text_of(endpoint);
+    while (text_ends_with(address, TEXT("/"))) address.size--;
     long stall_seconds = strtol(hub_variable("HF_HUB_DOWNLOAD_TIMEOUT", ""), NULL, 10);
     repository->stall_seconds =
         stall_seconds > 0 ? MIN(stall_seconds, HUB_MAX_STALL_SECONDS) : HUB_DEFAULT_STALL_SECONDS;
     const char *offline = hub_first_set("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE");
-    if (hub_variable_is_true(offline)) repository->offline_variable = offline;
+    if (hub_variable_is_true(offline)) repository->offline_cause = offline;
+    if (settings->offline) repository->offline_cause = "--offline";
     repository->ca_file = hub_variable("SSL_CERT_FILE", NULL);
     if (!repository->ca_file) repository->ca_folder = hub_variable("SSL_CERT_DIR", NULL);
-    repository->endpoint = arena_copy(arena, endpoint);
-    repository->name = arena_copy(arena, name);
+    repository->endpoint = arena_copy(&repository->arena, address);
+    return repository->endpoint || error_memory(error);
+}
+
+bool hub_repository_open(HubRepository *repository, const Settings *settings,
+                         const ModelReference *reference, Error *error) {
+    if (!hub_repository_start(repository, settings,
+                              hub_variable("HF_ENDPOINT", HUB_DEFAULT_ENDPOINT), error))
+        return false;
+    Arena *arena = &repository->arena;
+    Text model = text_of(reference->repository), owner = text_take_until(&model, '/');
+    const char *home = hub_own_folder(arena), *cache = hub_cache_folder(arena);
+    if (!cache) return error_set(error, ERROR_INVALID, "set HOME or HF_HOME to hold the downloads");
+
+    repository->name = arena_copy(arena, text_of(reference->repository));
+    repository->revision =
+        arena_copy(arena, text_of(*reference->revision ? reference->revision : "main"));
     repository->folder =
         arena_printf(arena, "%s/models--%.*s--%.*s", cache, TEXT_ARGS(owner), TEXT_ARGS(model));
     repository->lock_folder = arena_printf(arena, "%s/.locks/models--%.*s--%.*s", cache,
                                            TEXT_ARGS(owner), TEXT_ARGS(model));
-    if (!repository->endpoint || !repository->name || !repository->folder ||
+    if (!repository->revision || !repository->name || !repository->folder ||
         !repository->lock_folder)
         return error_memory(error);
-    return hub_find_token(repository, home, error);
+    return hub_find_token(repository, settings->hf_token, home, error);
 }
 
 void hub_repository_close(HubRepository *repository) {
     buffer_free(&repository->files);
     buffer_free(&repository->window.bytes);
     arena_free(&repository->arena);
+}
+
+void hub_repository_report(const HubRepository *repository, const HubFile *file,
+                           uint64_t done_bytes) {
+    const HubWatcher *watcher = &repository->watcher;
+    meter_set(watcher->meter, done_bytes, file->size_bytes);
+    if (watcher->on_file)
+        watcher->on_file(watcher->context, file->hash, done_bytes, file->size_bytes);
 }
 
 bool hub_is_hash(Text text, size_t digit_count) {

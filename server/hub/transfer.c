@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/cancel.h"
 #include "base/log.h"
 
 enum {
@@ -12,6 +13,7 @@ enum {
     LIST_TRIES = 4,
     DOWNLOAD_TRIES = 8,
     FIRST_PAUSE_MS = 250,
+    CANCEL_CHECK_MS = 50,
     MOST_ASKED_PAUSE_SECONDS = 600, // the hub counts requests in windows of 300
     CONNECT_SECONDS = 15,
     MAX_REDIRECTS = 10,
@@ -68,7 +70,7 @@ static size_t transfer_receive_header(char *data, size_t item_size, size_t count
         transfer->retry_seconds = header_retry_seconds(string);
     if (text_equal_in_any_case(name, TEXT("RateLimit")))
         transfer->reset_seconds = header_reset_seconds(text_of(string));
-    transfer->refused = transfer->links.failed && !error_memory(transfer->error);
+    if (transfer->links.failed) transfer->refused = !error_memory(transfer->error);
     return transfer->refused ? 0 : item_size * count;
 }
 
@@ -106,7 +108,7 @@ static bool transfer_keep_file(Transfer *transfer, Text bytes, bool starts_over)
         bytes = text_slice(bytes, (size_t)count, bytes.size);
         transfer->done_bytes += (size_t)count;
     }
-    meter_set(transfer->repository->meter, transfer->done_bytes, transfer->end_bytes);
+    hub_repository_report(transfer->repository, transfer->file, transfer->done_bytes);
     hub_progress_update(&transfer->progress, transfer->done_bytes);
     return true;
 }
@@ -131,6 +133,15 @@ static size_t transfer_receive(char *data, size_t item_size, size_t count, void 
 
 // ---- Requests ----
 
+// libcurl calls this at least once a second, also while nothing arrives.
+static int transfer_check_cancel(void *context, curl_off_t to_receive, curl_off_t received,
+                                 curl_off_t to_send, curl_off_t sent) {
+    (void)to_receive, (void)received, (void)to_send, (void)sent;
+    Transfer *transfer = context;
+    transfer->refused = transfer->refused || !cancel_check(transfer->error);
+    return transfer->refused;
+}
+
 bool transfer_open(Transfer *transfer) {
     const HubRepository *repository = transfer->repository;
     CURL *curl = transfer->curl = curl_easy_init();
@@ -149,6 +160,14 @@ bool transfer_open(Transfer *transfer) {
     curl_easy_setopt(curl, CURLOPT_HEADERDATA, transfer);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, transfer_receive);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
+    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, transfer_check_cancel);
+    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, transfer);
+    if (transfer->accepts) {
+        transfer->headers = curl_slist_append(NULL, transfer->accepts);
+        if (!transfer->headers) return error_memory(transfer->error);
+        curl_easy_setopt(curl, CURLOPT_HTTPHEADER, transfer->headers);
+    }
     // libcurl leaves the token out once a redirect changes the host, the port or the scheme.
     curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, repository->token);
@@ -161,6 +180,7 @@ bool transfer_open(Transfer *transfer) {
 
 void transfer_close(Transfer *transfer) {
     curl_easy_cleanup(transfer->curl);
+    curl_slist_free_all(transfer->headers);
     buffer_free(&transfer->links);
 }
 
@@ -197,7 +217,7 @@ static CURLcode transfer_try(Transfer *transfer) {
     if (transfer->body) return transfer_request_ranges(transfer);
     transfer->progress =
         hub_progress_start(transfer->file->name, transfer->done_bytes, transfer->end_bytes);
-    meter_set(transfer->repository->meter, transfer->done_bytes, transfer->end_bytes);
+    hub_repository_report(transfer->repository, transfer->file, transfer->done_bytes);
     CURLcode code = transfer_request_ranges(transfer);
     hub_progress_stop(&transfer->progress);
     return code;
@@ -233,7 +253,11 @@ static bool transfer_explain(const Transfer *transfer, CURLcode code) {
                code != CURLE_TOO_MANY_REDIRECTS;
     }
     long status = transfer_status(transfer);
-    if (status == 401) { // which the hub also answers for a name that it does not know
+    if (repository->is_registry && (status == 401 || status == 403)) {
+        error_set(error, ERROR_NOT_FOUND,
+                  "it does not exist on %s, or needs a sign-in, which only Ollama can do",
+                  repository->endpoint);
+    } else if (status == 401) { // which the hub also answers for a name that it does not know
         error_set(error, ERROR_NOT_FOUND, "it does not exist, or %s",
                   repository->token ? "the token is not valid for it"
                                     : "it is private or gated and needs HF_TOKEN");
@@ -253,6 +277,15 @@ static double transfer_asked_seconds(const Transfer *transfer) {
     // RateLimit is rounded to seconds, and comes with every answer.
     bool is_limited = transfer_status(transfer) == 429 && transfer->reset_seconds > 0;
     return MAX(transfer->retry_seconds, is_limited ? transfer->reset_seconds + 1 : 0);
+}
+
+bool transfer_sleep(long pause_ms, Error *error) {
+    for (; pause_ms > 0; pause_ms -= CANCEL_CHECK_MS) {
+        if (!cancel_check(error)) return false;
+        struct timespec left = {.tv_nsec = MIN(pause_ms, CANCEL_CHECK_MS) * 1000000};
+        TEMP_FAILURE_RETRY(nanosleep(&left, &left));
+    }
+    return true;
 }
 
 // Waits after the failure of try number `tries`. False if it is time to give up.
@@ -275,9 +308,12 @@ static bool transfer_pause(Transfer *transfer, int tries) {
     } else if (transfer->file) {
         log_warning("%s; trying again", transfer->error->message);
     }
-    struct timespec left = {pause_ms / 1000, pause_ms % 1000 * 1000000};
-    TEMP_FAILURE_RETRY(nanosleep(&left, &left));
-    return true;
+    return transfer_sleep(pause_ms, transfer->error);
+}
+
+bool transfer_found_nothing(const Transfer *transfer) {
+    long status = transfer_status(transfer);
+    return status == 404 || (status == 401 && !transfer->repository->token);
 }
 
 bool transfer_run(Transfer *transfer, const char *url) {

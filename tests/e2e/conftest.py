@@ -8,6 +8,7 @@ import jsonschema
 import pytest
 from support.fleet import NAMES, Fleet, write_models
 from support.mock_hub import MockHub
+from support.mock_registry import MockRegistry
 from support.pulling import MODEL, Client, contents
 from support.server import Server
 from support.tiny_models import write_llama
@@ -96,6 +97,14 @@ def hub():
 def client(build, hub, tmp_path):
     """Runs pagoda against the mock hub, with a cache of its own."""
     return Client(build, hub, tmp_path)
+
+
+@pytest.fixture
+def registry(client):
+    """A mock of Ollama's registry, which the client is pointed at."""
+    with MockRegistry() as registry:
+        client.environment["PAGODA_OLLAMA_REGISTRY"] = registry.url
+        yield registry
 
 
 def with_nulls(schema):

@@ -94,9 +94,9 @@ def test_repository_that_lacks_the_model_says_what_it_has(client, hub, quant, na
     assert f"cannot fetch {REPO}: {cause}" in client.refusal(REPO + quant)
 
 
-@pytest.mark.parametrize("reference", ["repo", "a/b/c", "../b", "a/..", "a/", "a b/c", "a--b/c"])
+@pytest.mark.parametrize("reference", ["a/b@", "a/b/c", "../b", "a/..", "a/", "a b/c", "a--b/c@d"])
 def test_malformed_reference_is_refused(client, hub, reference):
-    assert "is not of the form OWNER/REPO[:QUANT]" in client.refusal(reference)
+    assert "is not of the form OWNER/REPO[@REVISION][:QUANT]" in client.refusal(reference)
     assert not hub.authorizations
 
 

@@ -39,7 +39,17 @@ class Handler(BaseHTTPRequestHandler):
     @property
     def files(self):
         repository = "/".join(self.path.removeprefix("/api/models").split("/")[1:3])
-        return self.server.repositories.get(repository, self.server.files)
+        files = self.server.repositories.get(repository, self.server.files)
+        return self.server.commits.get(self.commit, files)
+
+    @property
+    def commit(self):
+        """The one that the request's revision names, or None."""
+        hub = self.server
+        parts = urlsplit(self.path).path.removeprefix("/api/models").split("/")
+        revision = unquote("".join(parts[4:5]))
+        known = {"main": hub.commit} | hub.revisions
+        return revision if len(revision) == 40 else known.get(revision)
 
     def list_files(self, query):
         hub = self.server
@@ -54,7 +64,7 @@ class Handler(BaseHTTPRequestHandler):
     def send_file(self, name):
         hub = self.server
         data = self.files[name]
-        headers = {"ETag": f'"{blob_name(name, data)}"', "X-Repo-Commit": hub.commit}
+        headers = {"ETag": f'"{blob_name(name, data)}"', "X-Repo-Commit": self.commit}
         if self.command == "HEAD":
             return self.answer(200, data, headers)
         asked = self.headers.get("Range")
@@ -94,7 +104,7 @@ class Handler(BaseHTTPRequestHandler):
         url = urlsplit(self.path)
         if hub.status != 200:
             self.answer(hub.status)
-        elif self.files is None:
+        elif self.files is None or self.commit is None:
             self.answer(404)
         elif hub.api_faults and url.path.startswith("/api/"):
             status, headers = hub.api_faults.pop(0)
@@ -102,7 +112,7 @@ class Handler(BaseHTTPRequestHandler):
         elif "/tree/" in url.path:
             self.list_files(url.query)
         elif url.path.startswith("/api/"):
-            self.answer(200, json.dumps({"id": "owner/repo", "sha": hub.commit}).encode())
+            self.answer(200, json.dumps({"id": "owner/repo", "sha": self.commit}).encode())
         elif hub.redirect_url:
             self.answer(302, headers={"Location": hub.redirect_url + self.path})
         else:
@@ -124,6 +134,8 @@ class MockHub(ThreadingHTTPServer):
         self.files = files  # of every repository but these:
         self.repositories = {}  # the files for each name, or None if it does not exist
         self.commit = "a" * 40
+        self.revisions = {}  # the commit of each branch or tag but main
+        self.commits = {}  # the files of each commit that has other ones
         self.status = 200  # any other is the answer to every request
         self.redirect_url = None  # of another hub, for downloads
         self.entry_changes = {}  # laid over each entry of the list of files

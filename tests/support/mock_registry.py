@@ -18,6 +18,12 @@ def digest_of(data):
 
 
 class Handler(HubHandler):
+    commit = ""
+
+    @property
+    def files(self):
+        return self.server.files
+
     def refuse(self, code):
         self.answer(404, json.dumps({"errors": [{"code": code}]}).encode())
 

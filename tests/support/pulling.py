@@ -33,6 +33,7 @@ class Client:
         self.home = home
         self.cache = home / ".cache/huggingface/hub"
         self.folder = self.cache / "models--owner--repo"
+        self.store = home / ".cache/pagoda/ollama"
         self.environment = {"HOME": str(home), "HF_ENDPOINT": hub.url + "/"}
 
     def start(self, *arguments, **options):
@@ -47,11 +48,15 @@ class Client:
         assert process.returncode == status, log
         return Path(output.strip()) if status == 0 else log.splitlines()[-1]
 
-    def pull(self, reference=REPO):
-        return self.finish(self.start("pull", reference))
+    def pull(self, reference=REPO, *flags):
+        return self.finish(self.start("pull", reference, *flags))
 
-    def refusal(self, reference=REPO, **options):
-        return self.finish(self.start("pull", reference, **options), status=1)
+    def remove(self, *names, status=0):
+        """Returns what it printed, or its error."""
+        return str(self.finish(self.start("rm", *names), status))
+
+    def refusal(self, reference=REPO, *flags, **options):
+        return self.finish(self.start("pull", reference, *flags, **options), status=1)
 
     def serve(self, reference=REPO):
         """The hub's files are noise, so this ends with the loader's complaint about one."""

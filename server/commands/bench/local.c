@@ -179,9 +179,7 @@ Target *local_open(const Settings *settings, Error *error) {
     sem_init(&local->news, 0, 0);
     local->workers = workers_create(settings_thread_count(settings), error);
     Buffer fetched = {0};
-    bool ok = local->workers &&
-              (!settings->hf_repo ||
-               hub_fetch(settings->hf_repo, settings->overrides, false, NULL, &fetched, error)) &&
+    bool ok = local->workers && (!settings->hf_repo || hub_fetch(settings, &fetched, error)) &&
               local_load(local, settings, settings->model ?: fetched.data, error);
     buffer_free(&fetched);
     if (ok) return &local->target;

@@ -239,8 +239,7 @@ bool quality_run(const Settings *settings, Buffer *out, Error *error) {
     study.options.parallel = 1;
     study.options.no_prefix_cache = true;
     Buffer fetched = {0};
-    if (!settings->hf_repo ||
-        hub_fetch(settings->hf_repo, settings->overrides, false, NULL, &fetched, error))
+    if (!settings->hf_repo || hub_fetch(settings, &fetched, error))
         study.checkpoint =
             settings_open_checkpoint(settings, settings->model ?: fetched.data, error);
     if (study.checkpoint) study.workers = workers_create(settings_thread_count(settings), error);

@@ -1,0 +1,137 @@
+#include "server/hub/own_store.h"
+
+#include <dirent.h>
+#include <unistd.h>
+
+#include "server/hub/cache.h"
+#include "server/hub/tidy.h"
+
+typedef enum { STAGE_FINISHED, STAGE_UNFINISHED, STAGE_COUNT } Stage;
+
+// The folder that holds manifests/. NULL if memory runs out.
+static const char *stage_folder(HubRepository *store, Stage stage) {
+    return stage == STAGE_FINISHED ? store->folder
+                                   : arena_printf(&store->arena, "%s/incomplete", store->folder);
+}
+
+static const char *stage_manifest(HubRepository *store, Stage stage, const OllamaName *name) {
+    const char *folder = stage_folder(store, stage);
+    return folder ? ollama_manifest_path(&store->arena, folder, name) : NULL;
+}
+
+bool own_store_open(HubRepository *store, const Settings *settings, const char *endpoint,
+                    OllamaName *name, Error *error) {
+    Arena *arena = &store->arena;
+    if (!hub_repository_start(store, settings, endpoint, error) ||
+        !(store->folder = ollama_store_own(arena, error)))
+        return false;
+    for (Stage stage = 0; stage < STAGE_COUNT; stage++) {
+        const char *folder = stage_folder(store, stage);
+        if (folder && ollama_store_find(folder, arena, name)) break;
+    }
+    store->is_registry = true;
+    store->name = arena_printf(arena, "%.*s/%.*s", TEXT_ARGS(name->space), TEXT_ARGS(name->model));
+    store->snapshot = arena_printf(arena, "%s/blobs", store->folder);
+    store->lock_folder = arena_printf(arena, "%s/.locks", store->folder);
+    return (store->name && store->snapshot && store->lock_folder) || error_memory(error);
+}
+
+// Appends the hashes of all blobs that are in use. A damaged manifest uses none.
+static bool store_list_used(HubRepository *store, Buffer *hashes) {
+    bool ok = true;
+    for (Stage stage = 0; ok && stage < STAGE_COUNT; stage++) {
+        const char *folder = stage_folder(store, stage);
+        Buffer names = {0};
+        Error error;
+        ok = folder && ollama_store_list(folder, &store->arena, &names, &error);
+        for (size_t i = 0; ok && i < BUFFER_COUNT(&names, OllamaName); i++) {
+            OllamaManifest manifest;
+            if (!ollama_manifest_read(folder, &BUFFER_ITEMS(&names, OllamaName)[i], &store->arena,
+                                      &manifest, &error)) {
+                ok = error.kind == ERROR_INVALID;
+                continue;
+            }
+            for (size_t j = 0; j < manifest.layer_count; j++)
+                buffer_printf(hashes, "%s ", manifest.layers[j].hash);
+        }
+        buffer_free(&names);
+    }
+    return ok && !hashes->failed;
+}
+
+static void store_delete_unused(HubRepository *store) {
+    Buffer used = {0};
+    DIR *blobs = store_list_used(store, &used) ? opendir(store->snapshot) : NULL;
+    for (const struct dirent *entry; blobs && (entry = readdir(blobs));) {
+        Text rest = text_of(entry->d_name);
+        if (text_is(text_take_until(&rest, '-'), "sha256") &&
+            !text_is_listed(text_take_until(&rest, '.'), used.data, ' '))
+            unlinkat(dirfd(blobs), entry->d_name, 0);
+    }
+    if (blobs) closedir(blobs);
+    buffer_free(&used);
+}
+
+static int store_lock(HubRepository *store, Error *error) {
+    return hub_cache_lock(store, "manifests", store->name, error);
+}
+
+static bool store_write(HubRepository *store, Stage stage, const OllamaName *name, Text manifest,
+                        Error *error) {
+    const char *path = stage_manifest(store, stage, name);
+    const char *partial = arena_printf(&store->arena, "%s/manifest.incomplete", store->folder);
+    return path && partial ? hub_cache_replace(path, partial, manifest, error)
+                           : error_memory(error);
+}
+
+// ERROR_NOT_FOUND if it is not there.
+static bool store_unlink(HubRepository *store, Stage stage, const OllamaName *name, Error *error) {
+    const char *path = stage_manifest(store, stage, name);
+    return path ? tidy_delete(store->folder, path, error) : error_memory(error);
+}
+
+bool own_store_begin(HubRepository *store, const OllamaName *name, Text manifest, Error *error) {
+    int lock = store_lock(store, error);
+    if (lock < 0) return false;
+    bool ok = store_write(store, STAGE_UNFINISHED, name, manifest, error);
+    close(lock);
+    return ok;
+}
+
+bool own_store_finish(HubRepository *store, const OllamaName *name, Text manifest, Error *error) {
+    int lock = store_lock(store, error);
+    if (lock < 0) return false;
+    OllamaManifest parsed;
+    bool ok = ollama_manifest_parse(manifest, &store->arena, &parsed, error);
+    for (size_t i = 0; ok && i < parsed.layer_count; i++) {
+        ok = ollama_blob_check(store->folder, &parsed.layers[i], error) ||
+             error_prefix(error, "it was removed meanwhile");
+    }
+    ok = ok && store_write(store, STAGE_FINISHED, name, manifest, error);
+    if (ok) store_unlink(store, STAGE_UNFINISHED, name, &(Error){0});
+    store_delete_unused(store);
+    close(lock);
+    return ok;
+}
+
+void own_store_abandon(HubRepository *store, const OllamaName *name) {
+    Error error;
+    int lock = store_lock(store, &error);
+    if (lock < 0) return;
+    store_unlink(store, STAGE_UNFINISHED, name, &error);
+    store_delete_unused(store);
+    close(lock);
+}
+
+bool own_store_remove(HubRepository *store, const OllamaName *name, Error *error) {
+    if (access(store->folder, F_OK) != 0)
+        return error_errno(error, "cannot open %s", store->folder);
+    int lock = store_lock(store, error);
+    if (lock < 0) return false;
+    bool was_unfinished = store_unlink(store, STAGE_UNFINISHED, name, error);
+    bool ok = store_unlink(store, STAGE_FINISHED, name, error) ||
+              (was_unfinished && error->kind == ERROR_NOT_FOUND);
+    if (ok) store_delete_unused(store);
+    close(lock);
+    return ok;
+}

@@ -1,0 +1,109 @@
+"""`pagoda rm` in a cache that it shares with huggingface_hub."""
+
+import pytest
+from huggingface_hub import hf_hub_download, scan_cache_dir
+from support.mock_hub import blob_name
+from support.pulling import MODEL, REPO, contents, sharded_folder
+
+EIGHT, PROJECTOR = "m-Q8_0.gguf", "mmproj-F16.gguf"
+FIRST, SECOND = "a" * 40, "b" * 40
+
+
+def fetch(client, hub, name, **options):
+    path = hf_hub_download(REPO, name, cache_dir=client.cache, endpoint=hub.url, **options)
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def cached(client):
+    """The names in each snapshot, once huggingface_hub has found no fault and no stray blob."""
+    cache = scan_cache_dir(client.cache)
+    assert not cache.warnings
+    revisions = [revision for repo in cache.repos for revision in repo.revisions]
+    linked = {file.blob_path.name for revision in revisions for file in revision.files}
+    assert {path.name for path in client.folder.glob("blobs/*")} == linked
+    return {each.commit_hash: {file.file_name for file in each.files} for each in revisions}
+
+
+def test_one_quant_goes_and_the_projector_goes_with_the_last(client, hub):
+    parts = [f"Q6_K/m-Q6_K-0000{part}-of-00002.gguf" for part in (1, 2)]
+    hub.files = contents(MODEL, EIGHT, PROJECTOR, *parts)
+    for quant in "", ":Q8_0", ":Q6_K":
+        client.pull(REPO + quant)
+    client.remove(f"hf.co/{REPO}:q6_k", REPO)
+    assert cached(client) == {FIRST: {EIGHT, PROJECTOR}}
+    assert fetch(client, hub, EIGHT, local_files_only=True) == hub.files[EIGHT]
+    assert "there is no model" in client.remove(f"{REPO}:Q4_K_M", status=1)
+    client.remove(f"{REPO}:Q8_0")
+    assert not client.folder.exists()
+    assert fetch(client, hub, EIGHT) == hub.files[EIGHT]
+    assert cached(client) == {FIRST: {EIGHT}}
+
+
+def test_files_that_huggingface_hub_fetched_stay(client, hub):
+    hub.files = sharded_folder() | contents("README.md", MODEL)
+    for name in "tokenizer.json", "README.md", MODEL:
+        fetch(client, hub, name)
+    client.pull(REPO)
+    client.pull(f"{REPO}:Q4_K_M")
+    client.remove(REPO)
+    assert f"`hf cache rm model/{REPO}`" in client.remove(REPO, status=1)
+    assert cached(client) == {FIRST: {"tokenizer.json", "README.md", MODEL}}
+
+
+def test_file_that_another_program_fetched_anew_is_no_longer_ours(client, hub):
+    path = client.pull()
+    path.resolve().unlink()
+    path.unlink()
+    fetch(client, hub, MODEL)
+    assert "no record of downloading it" in client.remove(REPO, status=1)
+    assert cached(client) == {FIRST: {MODEL}}
+
+
+def test_blob_stays_while_another_programs_link_leads_to_it(client, hub):
+    hub.revisions = {"dev": SECOND}
+    client.pull()
+    fetch(client, hub, MODEL, revision="dev")
+    client.remove(REPO)
+    assert cached(client) == {SECOND: {MODEL}}
+    assert fetch(client, hub, MODEL, revision="dev", local_files_only=True) == hub.files[MODEL]
+
+
+@pytest.mark.parametrize("revision", ["v1", SECOND, FIRST])
+@pytest.mark.parametrize("order", [1, -1])
+def test_other_revision_still_loads(client, hub, revision, order):
+    hub.revisions = {"v1": SECOND}
+    gone, kept = [REPO, f"{REPO}@{revision}"][::order]
+    client.pull(gone)
+    path = client.pull(kept)
+    client.remove(gone)
+    assert cached(client) == {path.parent.name: {MODEL}}
+    assert client.pull(kept, "--offline") == path
+    client.remove(kept)
+    assert not client.folder.exists()
+
+
+def test_copies_under_older_commits_go_too(client, hub):
+    hub.files = contents(MODEL, EIGHT)
+    client.pull(f"{REPO}:Q8_0")
+    client.pull()
+    hub.commit, hub.files[MODEL] = SECOND, b"newer"
+    client.pull()
+    client.remove(REPO)
+    assert cached(client) == {FIRST: {EIGHT}}
+    assert client.pull(f"{REPO}:Q8_0", "--offline").name == EIGHT
+
+
+def test_unfinished_download_is_removed(client, hub):
+    hub.faults = ["cut", 400]
+    client.refusal()
+    assert not scan_cache_dir(client.cache).warnings
+    assert (client.folder / "blobs" / f"{blob_name(MODEL, hub.files[MODEL])}.incomplete").exists()
+    client.remove(REPO)
+    assert not client.folder.exists()
+
+
+def test_path_is_not_deleted(client, tmp_path):
+    (path := tmp_path / MODEL).touch()
+    assert "it is a path" in client.remove(path, status=1)
+    assert path.exists()
