@@ -5,6 +5,7 @@ import pytest
 from support.encoders import CONTEXT, EncoderOracle, scores_of, write_encoder, write_encoder_gguf
 from support.gpus import Validated
 from support.random_models import edit_config
+from support.retrievers import write_qwen3
 from support.server import Server, failure_of
 from support.tokenizer_driver import varied_texts
 from transformers import AutoModelForSequenceClassification as Classifier
@@ -107,6 +108,16 @@ def test_document_cannot_spell_a_separator(server):
 )
 def test_bad_request_names_its_field(server, body, param):
     assert server.json(RERANK, body, 400)["error"]["param"] == param
+
+
+def test_decoder_scores_each_pair_as_it_ranks_it(build, tmp_path):
+    write_qwen3(tmp_path / "qwen3")
+    pairs = [("the fox", "a dog"), ("lazy dogs", "quick")]
+    with Server(build, "-m", tmp_path / "qwen3", "--pooling", "rank", "-t", 1) as server:
+        queries, documents = zip(*pairs, strict=True)
+        data = server.json("/v1/score", {"queries": queries, "documents": documents})["data"]
+        wanted = [scores_of(server, query, [document])[0] for query, document in pairs]
+    assert [item["score"] for item in data] == wanted
 
 
 def test_other_kinds_of_model_are_refused(build, tiny_server, tmp_path):
