@@ -97,7 +97,7 @@ static bool folder_has_tokenizer(const char *folder, Arena *scratch) {
 // A cache is shared with programs for speech, pictures and much else. This reads a few kilobytes.
 static bool model_may_be_served(const char *path) {
     Arena scratch = {0};
-    Checkpoint outline = {CHECKPOINT_GGUF, path, .tensors = &(Tensor){0}};
+    Checkpoint outline = {CHECKPOINT_GGUF, path, .tensors = &(Tensor){TEXT("")}};
     char architecture[GGUF_ARCHITECTURE_SIZE];
     Json member = {JSON_STRING, .key = TEXT("general.architecture")};
     Json metadata = {JSON_OBJECT, .count = 1, .items = &member};
@@ -190,7 +190,8 @@ static bool cache_search(const ModelReference *reference, Arena *arena, FoundMod
     int best_fit = 0;
     for (size_t i = 0; ok && i < BUFFER_COUNT(&all, FoundModel); i++) {
         const FoundModel *candidate = &BUFFER_ITEMS(&all, FoundModel)[i];
-        int fit = candidate->warning ? 0 : download_fit(reference, candidate->name, candidate->path);
+        int fit =
+            candidate->warning ? 0 : download_fit(reference, candidate->name, candidate->path);
         if (fit > best_fit) best_fit = fit, *model = *candidate;
     }
     buffer_free(&all);

@@ -100,6 +100,7 @@ static void call_end(Call *call) {
     recording_free(&call->recording);
     buffer_free(&call->body);
     for (Limit limit = 0; limit < LIMIT_COUNT; limit++) claim_set(&call->claims[limit], 0);
+    if (call->stage == CALL_RESCANNING) rescan_withdraw(call->calls->slots, &call->rescan);
     if (call->stage == CALL_OPENING) slot_withdraw(call->slot, &call->waiter);
     if (call->model) slot_leave(call->slot);
     catalog_release(call->catalog);
@@ -157,7 +158,8 @@ static void call_fail(Call *call) {
 
 // ---- Jobs ----
 
-// Parses the body, and reads the fields that all routes have. NULL after a failure.
+// Parses the body, and reads the fields that all routes have. NULL after a failure, or if the
+// name has to wait for a rescan.
 static const Json *call_parse(Call *call, Arena *scratch) {
     Fields fields = {api_parse_body(buffer_text(&call->body), scratch, &call->error), &call->error};
     Text name = json_text(fields_get(&fields, "model", JSON_STRING));
@@ -166,6 +168,9 @@ static const Json *call_parse(Call *call, Arena *scratch) {
     // Clients send it unasked, so it is not refused. But 0 would put everybody's model to sleep.
     double keep_alive_seconds = keep_alive_read(&fields);
     call->keep_alive_seconds = call->caller.may_control ? keep_alive_seconds : NAN;
+    if (call->may_rescan &&
+        (name.size ? !catalog_match(call->catalog, name) : !call->catalog->entry_count))
+        return NULL;
     Error cause;
     if (fields_ok(&fields) && !(call->entry = catalog_find(call->catalog, name, &cause)))
         api_error_from(&call->error, &cause, "model");
@@ -271,6 +276,25 @@ static void call_start_save(Call *call) {
 
 // ---- From stage to stage ----
 
+static void call_take_catalog(Call *call, Catalog *catalog) {
+    catalog_release(call->catalog);
+    call->catalog = catalog_retain(catalog);
+}
+
+static void call_name_again(void *context) {
+    Call *call = context;
+    call_take_catalog(call, call->calls->slots->catalog);
+    call->entry = NULL;
+    call_start_job(call, CALL_NAMING, job_name, call->parse_bytes);
+}
+
+static void call_start_rescan(Call *call) {
+    call->may_rescan = false;
+    call->stage = CALL_RESCANNING;
+    call->rescan = (RescanWaiter){call_name_again, call};
+    rescan_add_waiter(call->calls->slots, &call->rescan);
+}
+
 static void call_on_open(void *context, const Error *error) {
     Call *call = context;
     call->stage = CALL_PREPARING;
@@ -280,6 +304,11 @@ static void call_on_open(void *context, const Error *error) {
         return;
     }
     call->model = call->slot->model;
+    const CatalogEntry *downloaded = slot_downloaded_entry(call->slot, call->entry);
+    if (downloaded) {
+        call->entry = downloaded;
+        call_take_catalog(call, call->slot->catalog);
+    }
     call->defaults = defaults_choose(call->entry, &call->model->model_defaults);
     call_start_job(call, CALL_PREPARING, job_prepare, call->parse_bytes);
 }
@@ -297,16 +326,24 @@ static bool call_take_whole_body(Call *call) {
 
 static void call_on_named(Call *call) {
     Slots *slots = call->calls->slots;
+    if (!call->entry) {
+        call_start_rescan(call);
+        return;
+    }
     if (!call_take_whole_body(call)) {
         call_fail(call);
         return;
     }
     if (call->catalog != slots->catalog) { // a reload came between, and only its names have slots
-        catalog_release(call->catalog);
-        call->catalog = catalog_retain(slots->catalog);
-        call_start_job(call, CALL_NAMING, job_name, call->parse_bytes);
+        call_name_again(call);
         return;
     }
+    if (call->may_rescan && slots_slot_of(slots, call->entry)->state.phase == SLOT_UNLOADED) {
+        call_start_rescan(call);
+        return;
+    }
+    if (call->may_rescan) rescan_if_stale(slots);
+    call->may_rescan = false;
     if (call->exchange) exchange_name_model(call->exchange, call->entry->name);
     call->stage = CALL_OPENING;
     call->slot = slots_slot_of(slots, call->entry);
@@ -470,8 +507,9 @@ static bool call_size_up(Call *call) {
 // An only model answers to any name. While it is awake, a faulty body costs it nothing.
 static void call_find_model(Call *call) {
     const Slots *slots = call->calls->slots;
+    call->may_rescan = call->catalog->finds_models;
     if (call->catalog->entry_count == 1 && slots->entry_slots[0]->state.phase == SLOT_AWAKE &&
-        !call->recording.must_recall) {
+        !call->recording.must_recall && !call->may_rescan) {
         call->entry = call->catalog->entries;
         call_on_named(call);
     } else {

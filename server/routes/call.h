@@ -44,7 +44,14 @@ typedef struct {
     const char *model_alias;          // NULL, or another field that may name the model
 } CallKind;
 
-typedef enum { CALL_NAMING, CALL_OPENING, CALL_PREPARING, CALL_SUBMITTING, CALL_RUNNING } CallStage;
+typedef enum {
+    CALL_NAMING,
+    CALL_RESCANNING,
+    CALL_OPENING,
+    CALL_PREPARING,
+    CALL_SUBMITTING,
+    CALL_RUNNING
+} CallStage;
 
 struct Call {
     Calls *calls;
@@ -62,6 +69,8 @@ struct Call {
     Claim claims[LIMIT_COUNT];
     ApiError loss; // of one of those: it was refused, or another request has taken it
     Waiter waiter;
+    RescanWaiter rescan;
+    bool may_rescan; // once, for a model that the catalog lacks or that is about to be opened
     Job job;
     bool has_job;
     bool is_blocked;       // its client has yet to read what was streamed

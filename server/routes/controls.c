@@ -107,7 +107,7 @@ static const Slot *arguments_find_slot(const Arguments *arguments, const Slots *
     Error cause;
     const CatalogEntry *entry = catalog_find(slots->catalog, name, &cause);
     // A single model answers to any name, but a command that was meant for another must not hit it.
-    if (entry && name.size && !text_equal_in_any_case(name, text_of(entry->name))) {
+    if (entry && name.size && !catalog_match(slots->catalog, name)) {
         error_set(&cause, ERROR_NOT_FOUND, "there is no model '%.*s'; the only one is %s",
                   TEXT_ARGS(name), entry->name);
         entry = NULL;

@@ -1,5 +1,6 @@
 #include "server/routes/kinds.h"
 
+#include "server/api/presets.h"
 #include "server/routes/pictures.h"
 
 bool call_check_purpose(Call *call, ReadoutKind kind) {
@@ -42,5 +43,6 @@ bool call_read_query(Call *call, const Json *body, Arena *scratch, uint64_t seed
     *query = query_create(&call->defaults, seed, engine_info(call->model->engine)->vocabulary_size);
     if (engine_tower(call->model->engine)) query->pictures.arena = scratch;
     return query_read(query, call->dialect, body, scratch, &call->error) &&
+           presets_apply(call->entry, call->model->tokenizer, query, scratch, &call->error) &&
            pictures_load(call, query, scratch);
 }

@@ -184,7 +184,7 @@ static cJSON *describe_server(const Slots *slots) {
 
 void listings_reply_properties(Slots *slots, Exchange *exchange) {
     const char *name = exchange_query(exchange, "model");
-    if (!name && slots->catalog->model_count != 1) {
+    if (!name && !slots->catalog->has_default) {
         reply_json(exchange, describe_server(slots));
         return;
     }

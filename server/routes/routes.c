@@ -16,6 +16,7 @@
 #include "server/routes/metrics.h"
 #include "server/routes/ollama_listings.h"
 #include "server/routes/reply.h"
+#include "server/routes/rescanning.h"
 #include "server/routes/status.h"
 #include "server/routes/webui.h"
 
@@ -32,6 +33,7 @@ typedef struct {
     const Dialect *dialect; // in whose shape it refuses, if not OpenAI's
     // ACCESS_MANAGE is for what changes the disk.
     enum { ACCESS_KEY, ACCESS_OPEN, ACCESS_ADMIN, ACCESS_MANAGE } access;
+    bool rescans; // it lists or names models, so those on the disk are looked for first
 } Route;
 
 static bool refuse_for_stopping(ApiError *error) {
@@ -110,13 +112,13 @@ static const Route ROUTES[] = {
     {"GET", "/v1/health", .of_server = handle_health, .access = ACCESS_OPEN},
     {"GET", "/version", .of_server = handle_version},
     {"GET", "/metrics", .of_server = handle_metrics},
-    {"GET", "/props", .of_slots = listings_reply_properties},
+    {"GET", "/props", .of_slots = listings_reply_properties, .rescans = true},
     {"GET", "/is_sleeping", .of_slots = listings_reply_is_sleeping},
-    {"GET", "/v1/models", .of_slots = listings_reply_models},
-    {"GET", "/v1/models/", .of_slots = listings_reply_model},
+    {"GET", "/v1/models", .of_slots = listings_reply_models, .rescans = true},
+    {"GET", "/v1/models/", .of_slots = listings_reply_model, .rescans = true},
     {"POST", "/sleep", .of_slots = controls_sleep, .access = ACCESS_ADMIN},
     {"POST", "/wake_up", .of_slots = controls_wake, .access = ACCESS_ADMIN},
-    {"POST", "/models/load", .of_slots = controls_load, .access = ACCESS_ADMIN},
+    {"POST", "/models/load", .of_slots = controls_load, .access = ACCESS_ADMIN, .rescans = true},
     {"POST", "/models/unload", .of_slots = controls_unload, .access = ACCESS_ADMIN},
     {"POST", "/apply-template", .of_model = &TEMPLATE_CALL},
     {"POST", "/tokenize", .of_model = &TOKENIZE_CALL},
@@ -341,7 +343,7 @@ void routes_admit(void *context, Exchange *exchange) {
 
 // ---- With the body ----
 
-void routes_handle(void *context, Exchange *exchange) {
+static void routes_dispatch(void *context, Exchange *exchange) {
     const Routes *routes = context;
     const HttpRequest *request = exchange_request(exchange);
     Text id = TEXT("");
@@ -362,5 +364,15 @@ void routes_handle(void *context, Exchange *exchange) {
         lookup_start(routes->calls, exchange, &caller, route->of_archive, id);
     } else {
         call_start(routes->calls, exchange, &caller, route_dialect(route), route->of_model);
+    }
+}
+
+void routes_handle(void *context, Exchange *exchange) {
+    const Routes *routes = context;
+    const Route *route = route_find(exchange_request(exchange), NULL);
+    if (route && route->rescans) {
+        rescanning_start(routes->slots, exchange, routes_dispatch, context);
+    } else {
+        routes_dispatch(context, exchange);
     }
 }

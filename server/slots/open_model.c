@@ -1,6 +1,7 @@
 #include "server/slots/open_model.h"
 
 #include <malloc.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/log.h"
@@ -8,16 +9,24 @@
 #include "config/draft_types.h"
 #include "engine/model/drafts/kind.h"
 #include "server/slots/drafter_files.h"
+#include "server/slots/ollama_template.h"
 
 // A model without a usable template of its own still serves completions.
-static bool open_model_load_template(OpenModel *model, const Settings *settings, Error *error) {
+static bool open_model_load_template(OpenModel *model, const CatalogEntry *entry, Error *error) {
+    const Settings *settings = &entry->settings;
     ChatChoice choice = {settings->chat_template_file, settings->chat_template, settings->no_jinja};
+    bool is_own = !choice.path && !choice.typed;
     const Tokenizer *tokenizer = model->tokenizer;
     Text bos = tokenizer_piece(tokenizer, tokenizer_bos(tokenizer));
     Text eos = tokenizer_piece(tokenizer, tokenizer_eos(tokenizer));
-    model->chat =
-        chat_template_choose(model->checkpoint, choice, bos, eos, tokenizer, &model->chat_error);
-    bool is_own = !choice.path && !choice.typed;
+    Buffer translated = {0};
+    if (!is_own ||
+        ollama_template_choose(entry, model->checkpoint, &translated, &model->chat_error)) {
+        choice.typed = choice.typed ?: translated.data;
+        model->chat = chat_template_choose(model->checkpoint, choice, bos, eos, tokenizer,
+                                           &model->chat_error);
+    }
+    buffer_free(&translated);
     if (model->chat || (is_own && model->chat_error.kind != ERROR_MEMORY)) return true;
     *error = model->chat_error;
     return false;
@@ -90,20 +99,34 @@ static void open_model_start_engine(OpenModel *model, const char *path, const ch
     if (model->tower) checkpoint_rest(model->tower);
 }
 
-static OpenModel *open_model_try(ModelPaths paths, const Settings *settings, Workers *workers,
+// As in Ollama, num_ctx cannot lengthen a model's context.
+static int checkpoint_limit_context(const Checkpoint *checkpoint, int wanted) {
+    char key[256];
+    snprintf(key, sizeof key, "%.*s.context_length",
+             TEXT_ARGS(json_text(json_get(checkpoint->metadata, "general.architecture"))));
+    int64_t own;
+    bool is_shorter =
+        json_integer(json_get(checkpoint->metadata, key), &own) && own > 0 && own < wanted;
+    return is_shorter ? 0 : wanted; // 0 leaves it to the engine, which takes the model's own
+}
+
+static OpenModel *open_model_try(ModelPaths paths, const CatalogEntry *entry, Workers *workers,
                                  EngineOptions options, Error *error) {
+    const Settings *settings = &entry->settings;
     OpenModel *model = calloc(1, sizeof *model);
     if (!model) {
         error_memory(error);
         return NULL;
     }
     model->checkpoint = settings_open_checkpoint(settings, paths.model, error);
+    if (model->checkpoint && entry->limits_context)
+        options.context_size = checkpoint_limit_context(model->checkpoint, options.context_size);
     if (model->checkpoint && open_model_add_adapters(model, settings->adapters, error) &&
         open_model_add_drafter(model, paths.drafter, settings, &options.drafts, error) &&
         model_defaults_read(&model->model_defaults, model->checkpoint, error) &&
         task_prompts_read(&model->task_prompts, model->checkpoint, error))
         model->tokenizer = tokenizer_load(model->checkpoint, error);
-    if (model->tokenizer && open_model_load_template(model, settings, error))
+    if (model->tokenizer && open_model_load_template(model, entry, error))
         open_model_start_engine(model, paths.model, paths.projector, settings, workers, options,
                                 error);
     if (!model->engine || !open_model_check(model, settings, error)) {
@@ -117,11 +140,12 @@ static OpenModel *open_model_try(ModelPaths paths, const Settings *settings, Wor
 
 // A drafter that nobody has asked for must not keep a model from answering. Nor must one that
 // llama-server would take and pagoda cannot, since it would change only the speed.
-OpenModel *open_model_create(ModelPaths paths, const Settings *settings, Workers *workers,
+OpenModel *open_model_create(ModelPaths paths, const CatalogEntry *entry, Workers *workers,
                              const EngineOptions *options, Error *error) {
+    const Settings *settings = &entry->settings;
     if (options->speculates && settings->draft_types & DRAFT_TYPES_LACKING)
         log_warning("pagoda has no draft-dflash or draft-dspark, so %s goes without", paths.model);
-    OpenModel *model = open_model_try(paths, settings, workers, *options, error);
+    OpenModel *model = open_model_try(paths, entry, workers, *options, error);
     bool is_asked_for = draft_is_named(settings->draft) || options->drafts.has_kinds;
     if (model || !paths.drafter || error->kind == ERROR_MEMORY ||
         (is_asked_for && error->kind != ERROR_UNSUPPORTED))
@@ -130,8 +154,8 @@ OpenModel *open_model_create(ModelPaths paths, const Settings *settings, Workers
     without.drafts.has_kinds = is_asked_for, without.drafts.kinds = 0;
     Error problem = *error;
     error->kind = ERROR_NONE;
-    model = open_model_try((ModelPaths){paths.model, paths.projector}, settings, workers, without,
-                           error);
+    model =
+        open_model_try((ModelPaths){paths.model, paths.projector}, entry, workers, without, error);
     if (model) log_warning("%s is not used: %s", paths.drafter, problem.message);
     return model;
 }

@@ -2,7 +2,7 @@
 // queued. It never changes once open, so any thread may use it.
 #pragma once
 
-#include "config/settings.h"
+#include "config/catalog.h"
 #include "server/api/defaults.h"
 #include "server/api/prompt.h"
 #include "server/api/task_prompts.h"
@@ -23,9 +23,9 @@ typedef struct {
     const char *model, *projector, *drafter;
 } ModelPaths;
 
-// The engine starts asleep. Of the settings it reads the template and the adapters, and whether
+// The engine starts asleep. Of the entry it reads the template and the adapters, and whether
 // the projector and the drafter were asked for. If not, the model opens even if they are unusable.
-OpenModel *open_model_create(ModelPaths paths, const Settings *settings, Workers *workers,
+OpenModel *open_model_create(ModelPaths paths, const CatalogEntry *entry, Workers *workers,
                              const EngineOptions *options, Error *error);
 // No request may be using it.
 void open_model_free(OpenModel *model);

@@ -40,9 +40,9 @@ OpenModel *slot_open_model(const Slot *slot, const CatalogEntry *entry, const Hu
 
 // A model from Ollama's registry comes with a template and parameters, which its entry could not
 // have before the download. It is then opened by the entry of a new catalog.
-static const CatalogEntry *job_find_entry(Slot *slot) {
+static const CatalogEntry *job_find_entry(Slot *slot, const HubModel *fetched) {
     const CatalogEntry *entry = slot->entry;
-    if (entry->path || !entry->settings.hf_repo) return entry;
+    if (!fetched->is_ollama || !entry->settings.hf_repo) return entry;
     Catalog *catalog = catalog_rescan(slot->catalog, NULL, &(Error){0});
     const CatalogEntry *fresh = catalog ? catalog_entry_named(catalog, text_of(entry->name)) : NULL;
     if (!fresh || !fresh->ollama) {
@@ -63,7 +63,7 @@ static void job_open(Slot *slot) {
     slot->job.is_downloading = settings->hf_repo || settings->draft.hf_repo;
     bool ok = hub_fetch_model(settings, HUB_AS_NEEDED, &slot->job.meter, &fetched, error);
     slot->job.is_downloading = false;
-    const CatalogEntry *entry = ok ? job_find_entry(slot) : NULL;
+    const CatalogEntry *entry = ok ? job_find_entry(slot, &fetched) : NULL;
     if (ok) slot->job.opened = slot_open_model(slot, entry, &fetched, &slot->job.options, error);
     if (slot->job.opened) error->kind = ERROR_NONE;
     hub_model_free(&fetched);
@@ -287,6 +287,11 @@ EngineStats slot_stats(const Slot *slot) {
     EngineStats stats = slot->model ? engine_stats(slot->model->engine) : (EngineStats){0};
     engine_stats_add_counts(&stats, &slot->past_stats);
     return stats;
+}
+
+const CatalogEntry *slot_downloaded_entry(const Slot *slot, const CatalogEntry *entry) {
+    if (entry->ollama || !entry->settings.hf_repo || !slot->entry->ollama) return NULL;
+    return catalog_entry_named(slot->catalog, text_of(entry->name));
 }
 
 const char *slot_status(const Slot *slot) {

@@ -31,8 +31,8 @@ typedef struct Slot {
     // The owner sets these.
     EngineOptions options;
     SlotPolicy policy;
-    bool was_pinned; // by the catalog before this one
-    bool is_spoiled; // its card has faulted, and has yet to be cleared
+    bool was_pinned;     // by the catalog before this one
+    bool is_spoiled;     // its card has faulted, and has yet to be cleared
     bool has_downloaded; // which the owner's catalog does not know yet; the owner clears this
 
     SlotState state;
@@ -62,9 +62,10 @@ Slot *slot_create(SlotHome *home, Catalog *catalog, const CatalogEntry *entry);
 // It must be unloaded.
 void slot_free(Slot *slot);
 
-// Reads the model of `entry`, on any thread. `fetched` is all zero unless the model is from the hub.
-OpenModel *slot_open_model(const Slot *slot, const CatalogEntry *entry, const HubModel *fetched, const EngineOptions *options,
-                           Error *error);
+// Reads the model of `entry`, on any thread. `fetched` is all zero unless the model is from the
+// hub.
+OpenModel *slot_open_model(const Slot *slot, const CatalogEntry *entry, const HubModel *fetched,
+                           const EngineOptions *options, Error *error);
 
 // `on_end` is called later, never from within this call.
 void slot_add_waiter(Slot *slot, Waiter *waiter);
@@ -91,6 +92,9 @@ void slot_note_fault(Slot *slot);
 
 // The engine's, with the counts of all earlier ones.
 EngineStats slot_stats(const Slot *slot);
+// If `entry` is from before the slot downloaded a model of Ollama's, the one of that name in the
+// slot's catalog, which has its parameters. Or else NULL.
+const CatalogEntry *slot_downloaded_entry(const Slot *slot, const CatalogEntry *entry);
 // llama-server's word for the state.
 const char *slot_status(const Slot *slot);
 bool slot_is_sleeping(const Slot *slot);

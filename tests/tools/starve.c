@@ -47,8 +47,8 @@ static bool load(Life *life, Error *error) {
                              .batch_rows = 16,
                              .memory_bytes = 1 << 30,
                              .store = life->store};
-    life->model =
-        open_model_create((ModelPaths){life->path}, &(Settings){0}, life->workers, &options, error);
+    life->model = open_model_create((ModelPaths){life->path}, &(CatalogEntry){0}, life->workers,
+                                    &options, error);
     return life->model;
 }
 

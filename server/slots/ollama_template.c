@@ -1,0 +1,34 @@
+#include "server/slots/ollama_template.h"
+
+#include "base/log.h"
+#include "engine/text/go_template.h"
+
+// Ollama's placeholder, which passes a prompt on as it is.
+static bool is_placeholder(Text go_template) {
+    return text_is_listed(text_trim(go_template), "{{ .Prompt }}|{{.Prompt}}", '|');
+}
+
+static bool has_word(Text text, const char *word) {
+    return memmem(text.data, text.size, word, strlen(word));
+}
+
+// The manifest's comes first, as in Ollama, since a Modelfile may have replaced the file's. But
+// tools and thinking are best shown by the template that the model was trained with.
+bool ollama_template_choose(const CatalogEntry *entry, const Checkpoint *checkpoint, Buffer *jinja,
+                            Error *error) {
+    Text go = entry->go_template, renderer = json_text(json_get(entry->config, "renderer"));
+    Text own = json_text(json_get(checkpoint->metadata, "tokenizer.chat_template"));
+    bool is_bare = !go.size || is_placeholder(go);
+    if (own.size && (is_bare || renderer.size || has_word(own, "tools") || has_word(own, "think")))
+        return true;
+    if (is_bare && renderer.size)
+        return error_set(error, ERROR_UNSUPPORTED,
+                         "%s has no template, since Ollama has its format \"%.*s\" built in; give "
+                         "one with --chat-template-file",
+                         entry->name, TEXT_ARGS(renderer));
+    if (!go.size || go_template_to_jinja(go, jinja, error)) return true;
+    buffer_free(jinja);
+    error_prefix(error, "the Go template of %s", entry->name);
+    if (own.size) log_warning("%s; the file's own is used", error->message);
+    return own.size;
+}
