@@ -100,12 +100,13 @@ static void writer_add_reasoning(const Writer *writer, Text text) {
     writer_add_content(writer, text);
 }
 
-static void writer_close_thought(const Writer *writer) {
+static void writer_close_thought(const Writer *writer, bool content_follows) {
     if (!writer->strand->is_thought_open) return;
     const ThinkingMarkers *markers = &writer->answer->reply.query->plan.format.thinking;
     writer->strand->is_thought_open = false;
     writer_add_content(writer, markers->closing);
-    if (turn_has_headers(markers)) writer_add_content(writer, markers->content_opening);
+    if (content_follows && turn_has_headers(markers))
+        writer_add_content(writer, markers->content_opening);
 }
 
 // The model's own id is kept if it will do, because the next prompt then repeats what it wrote.
@@ -144,7 +145,7 @@ static void writer_add_to_call(const Writer *writer, const TurnPiece *piece) {
 
 static void writer_add_piece(void *context, const TurnPiece *piece) {
     const Writer *writer = context;
-    if (piece->kind != TURN_REASONING) writer_close_thought(writer);
+    if (piece->kind != TURN_REASONING) writer_close_thought(writer, piece->kind == TURN_CONTENT);
     if (piece->kind == TURN_REASONING) {
         writer_add_reasoning(writer, piece->text);
     } else if (piece->kind == TURN_CONTENT) {
@@ -268,7 +269,7 @@ static void writer_take_output(Writer *writer) {
     writer_count_thinking(writer);
     if (progress->finish == FINISH_LENGTH) turn_parser_mark_cut(strand->parser);
     bool ok = turn_parser_feed(strand->parser, text, progress->finish, writer_add_piece, writer);
-    if (progress->finish && !strand->may_think) writer_close_thought(writer);
+    if (progress->finish && !strand->may_think) writer_close_thought(writer, false);
     writer_add_content(writer, TEXT(""));
 
     Choice *choice = writer->choice;
@@ -396,11 +397,14 @@ size_t answer_write_bytes(const Answer *answer) {
     bool is_complete = answer_is_complete(answer);
     size_t bytes = EVENT_BYTES, count = answer_sample_count(answer);
     for (size_t i = 0; i < reply->choice_count; i++) {
-        bytes += answer->strands[i].progress.text.size;
+        const Strand *strand = &answer->strands[i];
+        bytes += strand->progress.text.size;
+        // A stream tells of the prompt first, and a whole reply at its end.
+        if (is_complete || (query->stream && !strand->has_begun))
+            bytes += strand->prompt_size * prompt_token_bytes;
         if (!is_complete) continue;
         bytes += EVENT_BYTES + choice_held_bytes(&reply->choices[i]);
         count += BUFFER_COUNT(&reply->choices[i].tokens, ScoredToken);
-        bytes += answer->strands[i].prompt_size * prompt_token_bytes;
     }
     const Json *repeated = is_complete ? query->repeated : NULL;
     for (size_t i = 0; repeated && i < repeated->count; i++) bytes += repeated->items[i].text.size;

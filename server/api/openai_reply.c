@@ -262,6 +262,17 @@ void openai_add_progress(cJSON *chunk, const PromptProgress *counts) {
     cJSON_AddNumberToObject(progress, "time_ms", round(counts->seconds * 1e3));
 }
 
+// A reply's `state`.
+typedef struct {
+    bool has_told_prompt[QUERY_MAX_CHOICES];
+} Stream;
+
+static void add_prompt_once(cJSON *tree, const Reply *reply, size_t choice) {
+    Stream *stream = reply->state;
+    if (!stream->has_told_prompt[choice]) add_prompt(tree, reply, &reply->choices[choice]);
+    stream->has_told_prompt[choice] = true;
+}
+
 static bool all_have_ended(const Reply *reply) {
     for (size_t i = 0; i < reply->choice_count; i++) {
         if (!reply->choices[i].ending) return false;
@@ -273,12 +284,11 @@ static void write_chunk(const Reply *reply, const Event *event, Buffer *out) {
     cJSON *choices = cJSON_CreateArray();
     cJSON *choice = create_choice(reply, event, reply->choices[event->choice].ending);
     if (is_chat(reply)) json_add(choice, TEXT("delta"), create_delta(reply, event));
-    if (!is_chat(reply) && event->kind == EVENT_START)
-        add_prompt(choice, reply, &reply->choices[event->choice]);
+    if (!is_chat(reply)) add_prompt_once(choice, reply, event->choice);
     api_append(choices, choice);
     cJSON *chunk = create_reply(reply, choices);
     if (event->kind == EVENT_PROGRESS) openai_add_progress(chunk, &event->progress);
-    if (is_chat(reply) && event->kind == EVENT_START) add_prompt(chunk, reply, reply->choices);
+    if (is_chat(reply)) add_prompt_once(chunk, reply, 0);
     if (reply->query->include_usage) cJSON_AddNullToObject(chunk, "usage");
     if (!reply->query->include_usage && all_have_ended(reply)) {
         add_summary(chunk, reply);
@@ -305,7 +315,7 @@ static void write_event(const Reply *reply, const Event *event, Buffer *out) {
         write_end(reply, out);
     } else if (event->kind != EVENT_START) {
         write_chunk(reply, event, out);
-    } else if (is_chat(reply) || reply->query->reports_token_ids) {
+    } else if (is_chat(reply)) {
         for (size_t i = 0; i < reply->choice_count; i++)
             write_chunk(reply, &(Event){EVENT_START, i, .text = TEXT("")}, out);
     }
@@ -314,6 +324,7 @@ static void write_event(const Reply *reply, const Event *event, Buffer *out) {
 const Dialect OPENAI_CHAT = {
     .id_prefix = "chatcmpl-",
     .call_id_prefix = "call_",
+    .state_size = sizeof(Stream),
     .read = openai_read_chat,
     .write_event = write_event,
     .write_whole = write_whole,
@@ -330,6 +341,7 @@ const Dialect OPENAI_CHAT_COUNT = {
 
 const Dialect OPENAI_COMPLETIONS = {
     .id_prefix = "cmpl-",
+    .state_size = sizeof(Stream),
     .read = openai_read_completion,
     .write_event = write_event,
     .write_whole = write_whole,

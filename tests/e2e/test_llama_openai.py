@@ -7,7 +7,8 @@ import re
 import pytest
 from support.agent_model import CITY, GREETING, THOUGHT, named_events, outline, start_agent_server
 from support.server import Server
-from support.turns import message, user
+from support.tiny_models import write_scripted
+from support.turns import message, own_template, user
 
 pytestmark = pytest.mark.tier("check")
 
@@ -215,6 +216,18 @@ def test_reasoning_format_places_the_thought(agent, word, reasoning, start):
 
 def test_thought_that_is_cut_short_is_left_open(agent):
     assert said(agent, "Ponder!", reasoning_format="none", max_tokens=5)[1] == TAGGED[:15]
+
+
+def test_thought_in_the_content_has_harmonys_markers(build, tmp_path):
+    script = (
+        "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>final<|message|>No."
+    )
+    model = write_scripted(tmp_path / "model.gguf", script)
+    with Server(
+        build, "-m", model, "-t", 1, "--chat-template-file", own_template("harmony")
+    ) as server:
+        assert said(server, "Hi") == ("Hm.", "No.", 0)
+        assert said(server, "Hi", reasoning_format="none") == ("", script, 0)
 
 
 def test_reasoning_format_has_a_flag_that_only_chat_follows(build, tmp_path):

@@ -121,7 +121,7 @@ def test_streamed_token_ids_add_up_also_for_thoughts(agent, route):
     for wanted in whole["choices"]:
         own = [chunk for chunk in chunks if chunk["choices"][0]["index"] == wanted["index"]]
         assert sum((chunk["choices"][0]["token_ids"] for chunk in own), []) == wanted["token_ids"]
-        owners = [chunk if route == CHAT else chunk["choices"][0] for chunk in own]
+        owners = chunks if route == CHAT else [chunk["choices"][0] for chunk in own]
         prompt = (whole if route == CHAT else wanted)["prompt_token_ids"]
         assert owners[0]["prompt_token_ids"] == prompt
         assert not any("prompt_token_ids" in owner for owner in owners[1:])
