@@ -52,6 +52,7 @@ bool hub_remove(const Settings *settings, const char *name, Error *error) {
 }
 
 bool hub_can_remove(const CatalogEntry *entry) {
+    if (!entry->is_pulled && !entry->settings.serves_downloads) return false;
     if (entry->origin == ORIGIN_OLLAMA_PULLED) return true;
     const char *path = entry->path;
     const char *repository = entry->origin == ORIGIN_HUB && path ? strstr(path, "/models--") : NULL;

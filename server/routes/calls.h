@@ -19,12 +19,16 @@ typedef enum {
 
 typedef struct Task Task;
 typedef struct Lookup Lookup;
+typedef struct Download Download;
+typedef struct ModelListener ModelListener;
 
 typedef struct {
     Slots *slots;
     Jobs jobs;
     Quota quotas[LIMIT_COUNT];
     RecentPrompts recent_prompts; // the loop's owner clears them
+    LIST_HEAD(, Download) downloads;
+    LIST_HEAD(, ModelListener) model_listeners;
 
     // background.h sets these up. Jobs may read the first two.
     Archive *archive;

@@ -10,10 +10,12 @@
 #include "server/api/openai.h"
 #include "server/api/responses.h"
 #include "server/routes/controls.h"
+#include "server/routes/downloads.h"
 #include "server/routes/kinds.h"
 #include "server/routes/listings.h"
 #include "server/routes/lookup.h"
 #include "server/routes/metrics.h"
+#include "server/routes/model_events.h"
 #include "server/routes/ollama_listings.h"
 #include "server/routes/reply.h"
 #include "server/routes/rescanning.h"
@@ -114,12 +116,16 @@ static const Route ROUTES[] = {
     {"GET", "/metrics", .of_server = handle_metrics},
     {"GET", "/props", .of_slots = listings_reply_properties, .rescans = true},
     {"GET", "/is_sleeping", .of_slots = listings_reply_is_sleeping},
+    {"GET", "/models", .of_slots = listings_reply_models, .rescans = true},
+    {"POST", "/models", .of_server = downloads_add_model, .access = ACCESS_MANAGE},
+    {"DELETE", "/models", .of_server = downloads_remove_model, .access = ACCESS_MANAGE},
+    {"GET", "/models/sse", .of_server = model_events_listen},
     {"GET", "/v1/models", .of_slots = listings_reply_models, .rescans = true},
     {"GET", "/v1/models/", .of_slots = listings_reply_model, .rescans = true},
     {"POST", "/sleep", .of_slots = controls_sleep, .access = ACCESS_ADMIN},
     {"POST", "/wake_up", .of_slots = controls_wake, .access = ACCESS_ADMIN},
     {"POST", "/models/load", .of_slots = controls_load, .access = ACCESS_ADMIN, .rescans = true},
-    {"POST", "/models/unload", .of_slots = controls_unload, .access = ACCESS_ADMIN},
+    {"POST", "/models/unload", .of_server = downloads_unload, .access = ACCESS_ADMIN},
     {"POST", "/apply-template", .of_model = &TEMPLATE_CALL},
     {"POST", "/tokenize", .of_model = &TOKENIZE_CALL},
     {"POST", "/detokenize", .of_model = &DETOKENIZE_CALL},
@@ -146,6 +152,10 @@ static const Route ROUTES[] = {
     {"GET", "/api/version", .of_slots = ollama_reply_version, .dialect = &OLLAMA_CHAT},
     {"GET", "/api/tags", .of_slots = ollama_reply_tags, .dialect = &OLLAMA_CHAT},
     {"GET", "/api/ps", .of_slots = ollama_reply_running, .dialect = &OLLAMA_CHAT},
+    {"POST", "/api/pull", .of_server = downloads_pull, .dialect = &OLLAMA_CHAT,
+     .access = ACCESS_MANAGE},
+    {"DELETE", "/api/delete", .of_server = downloads_delete, .dialect = &OLLAMA_CHAT,
+     .access = ACCESS_MANAGE},
     {"POST", "/api/show", .of_model = &OLLAMA_SHOW_CALL, .dialect = &OLLAMA_CHAT},
     {"POST", "/api/chat", .of_model = &OLLAMA_CALL, .dialect = &OLLAMA_CHAT},
     {"POST", "/api/generate", .of_model = &OLLAMA_CALL, .dialect = &OLLAMA_GENERATE},
@@ -298,10 +308,11 @@ static bool check_route(const Routes *routes, const Route *route, Exchange *exch
     const HttpRequest *request = exchange_request(exchange);
     if (!route) return lack_route(request->path, error);
     if (!route_takes(route, request->method)) {
-        const Route *sibling = route_sibling(route);
-        char methods[32];
-        snprintf(methods, sizeof methods, "%s%s%s", route->method, sibling ? ", " : "",
-                 sibling ? sibling->method : "");
+        char methods[32] = "";
+        for (const Route *row = route; row; row = route_sibling(row)) {
+            size_t size = strlen(methods);
+            snprintf(methods + size, sizeof methods - size, "%s%s", size ? ", " : "", row->method);
+        }
         exchange_add_header(exchange, "Allow", methods);
         return api_error_set(error, STATUS_WRONG_METHOD, "method_not_allowed",
                              "%.200s takes %s, not %.20s", request->path, methods, request->method);

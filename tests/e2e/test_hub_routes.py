@@ -1,0 +1,175 @@
+"""Pulling and deleting models over HTTP, in Ollama's way and in llama-server's."""
+
+import json
+import signal
+
+import pytest
+from support.mock_registry import digest_of
+from support.ollama_store import write_model
+from support.pulling import MODEL, REPO
+from support.server import Server, read_response, wait_until
+
+pytestmark = pytest.mark.tier("check")
+
+
+@pytest.fixture
+def start(build, client, hub, registry, tiny):
+    """Starts a server whose hubs are the mocks, and whose caches are empty."""
+    weights = tiny.read_bytes()
+    hub.files = {MODEL: weights}
+    registry.add("small:1b", model=weights, system="Be brief.")
+    unset = dict.fromkeys(["XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE"], "")
+    variables = client.environment | unset | {"OLLAMA_MODELS": str(client.home / "ollama")}
+    return lambda *flags: Server(build, "--threads", 1, *flags, **variables)
+
+
+def names(server):
+    return [model["id"] for model in server.json("/v1/models")["data"]]
+
+
+def pull(server, **body):
+    response = server.request("POST", "/api/pull", body)
+    assert (response.status, response.headers["Content-Type"]) == (200, "application/x-ndjson")
+    return [json.loads(line) for line in response.body.splitlines()]
+
+
+def delete(server, name, status=200):
+    response = server.request("DELETE", "/api/delete", {"model": name})
+    assert response.status == status, response.body
+    return response.body and json.loads(response.body)["error"]
+
+
+def answer(server, name):
+    return server.json("/v1/completions", {"model": name, "prompt": "a", "max_tokens": 1})
+
+
+def events_of(response):
+    return (json.loads(line[6:]) for line in response if line.startswith(b"data: "))
+
+
+def listen(server):
+    connection = server.connect()
+    connection.sendall(b"GET /models/sse HTTP/1.1\r\nHost: localhost\r\n\r\n")
+    with connection:
+        return read_response(connection)
+
+
+@pytest.mark.parametrize("has_own_model", [False, True])
+def test_model_is_served_once_pulled_and_gone_once_deleted(start, client, tiny, has_own_model):
+    with start(*["-m", tiny] * has_own_model) as server:
+        before = names(server)
+        for name in "small:1b", f"hf.co/{REPO}:Q4_K_M", REPO, f"{REPO}@{'b' * 40}":
+            lines = pull(server, model=name)
+            assert (lines[0], lines[-1]) == ({"status": "pulling manifest"}, {"status": "success"})
+            digest, size = digest_of(tiny.read_bytes()), tiny.stat().st_size
+            progress = {"status": f"pulling {digest[7:19]}", "digest": digest}
+            assert progress | {"total": size, "completed": size} in lines
+            assert len(names(server)) == len(before) + 1
+            assert answer(server, name)["model"] not in before
+            assert not delete(server, name)
+            assert names(server) == before
+            assert "there is no model" in delete(server, name, 404)
+    assert not client.folder.exists()
+    assert not list(client.store.glob("blobs/*"))
+
+
+def test_failures_have_ollamas_shape(start, hub, registry):
+    with start() as server:
+        whole = {"name": "small:1b", "stream": False}
+        assert server.json("/api/pull", whole) == {"status": "success"}
+        assert "does not exist" in server.json("/api/pull", whole | {"name": "no"}, 404)["error"]
+        assert "does not exist" in pull(server, model="no")[-1]["error"]
+        registry.paths.clear()
+        other_host = f"localhost:{registry.server_port}/library/small:1b"
+        for body in {}, {"model": 1}, {"model": "../x"}, {"model": "a\0"}, {"model": other_host}:
+            assert isinstance(server.json("/api/pull", body, 400)["error"], str)
+        assert not registry.paths
+        assert not hub.authorizations
+
+
+def test_what_pagoda_did_not_download_or_would_fetch_again_stays(start, client, tiny):
+    write_model(client.home / "ollama", "theirs", tiny)
+    with start() as server:
+        assert "`ollama rm theirs:latest`" in delete(server, "theirs", 400)
+        assert names(server) == ["theirs:latest"]
+    with start("-m", tiny, "-hf", "small:1b") as server:
+        answer(server, "small:1b")
+        assert f"delete {tiny} yourself" in delete(server, tiny.name, 400)
+        assert "settings name it" in delete(server, "small:1b", 400)
+
+
+def test_admin_key_is_needed_where_there_are_keys(start, registry):
+    with start("--api-key", "user", "--admin-key", "admin") as server:
+        routes = ["POST /api/pull", "DELETE /api/delete", "POST /models", "DELETE /models"]
+        body = {"model": "small:1b", "stream": False}
+
+        def statuses(key, routes):
+            headers = {"Authorization": f"Bearer {key}"}
+            return {server.request(*route.split(), body, headers).status for route in routes}
+
+        assert (statuses("none", routes), statuses("user", routes)) == ({401}, {403})
+        assert not registry.paths
+        assert statuses("admin", routes[:2]) == {200}
+
+
+def test_pulls_are_bounded_and_end_when_their_clients_leave(start, registry):
+    registry.faults = ["stall"]
+    with start() as server:
+        connections = [server.send("/api/pull", {"model": "small:1b"}) for _ in range(4)]
+        for connection in connections:
+            with read_response(connection) as response:
+                assert b"pulling manifest" in response.readline()
+        assert "at most 4" in server.json("/api/pull", {"model": "small:1b"}, 429)["error"]
+        wait_until(lambda: registry.faults, [])
+        registry.faults = ["stall"] * 3
+        for connection in connections:
+            connection.close()
+        wait_until(lambda: server.log.count("was cancelled"), 4)
+        assert not names(server)
+        registry.faults = []
+        assert pull(server, model="small:1b")[-1] == {"status": "success"}
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_stop_waits_for_no_download_or_listener(start, registry, number):
+    registry.faults = [(429, {"Retry-After": 500})]
+    with start("--drain-seconds", 500) as server, listen(server), server.connect() as connection:
+        server.send("/api/pull", {"model": "small:1b"}, connection)
+        server.wait_for_log("waiting 500 s")
+        assert server.stop(number) == 0
+        if number == signal.SIGTERM:
+            assert b'{"error":"the server is stopping"}' in read_response(connection).read()
+
+
+def test_llama_servers_routes_download_in_the_background(start, hub):
+    name = f"{REPO}:Q4_K_M"
+    with start() as server, listen(server) as stream:
+        events = events_of(stream)
+
+        def await_event(wanted):
+            return next(event for event in events if event["event"] == wanted)
+
+        hub.files["m-Q8_0.gguf"] = b"weights" * 1000
+        hub.faults = ["stall"]
+        assert server.json("/models", {"model": f"{REPO}:Q8_0"}) == {"success": True}
+        wait_until(lambda: hub.faults, [])
+        assert server.json("/models/unload", {"model": f"{REPO}:Q8_0"}) == {"success": True}
+        assert await_event("download_failed")["model"] == f"{REPO}:Q8_0"
+        assert (
+            "has no Q2_K"
+            in server.json("/models", {"model": f"{REPO}:Q2_K"}, 404)["error"]["message"]
+        )
+
+        assert server.json("/models", {"model": name}) == {"success": True}
+        [progress] = await_event("download_progress")["data"].values()
+        assert progress["total"] == len(hub.files[MODEL])
+        assert await_event("download_finished")["model"] == name
+        assert names(server) == [name]
+        await_event("models_reload")
+        answer(server, name)
+        assert {"status": "loaded"} in (event.get("data") for event in events)
+
+        assert server.request("DELETE", f"/models?model={name}").body == b'{"success":true}'
+        assert await_event("model_remove")["model"] == name
+        assert not names(server)
+        assert server.request("PUT", "/models").headers["Allow"] == "GET, POST, DELETE"
