@@ -31,20 +31,29 @@ static bool cache_path(const char *name, char path[PATH_MAX], Error *error) {
            error_set(error, ERROR_INVALID, "the path of the cache folder is too long");
 }
 
-bool files_write_cache(const char *name, const void *contents, size_t size_bytes, Error *error) {
-    char path[PATH_MAX], draft[PATH_MAX + 8];
-    if (!cache_path(name, path, error) || !files_make_parents(path, 0700, error)) return false;
+bool files_replace(const char *path, Text contents, Error *error) {
+    char draft[PATH_MAX + 8];
     snprintf(draft, sizeof draft, "%s.XXXXXX", path);
     int file = mkostemp(draft, O_CLOEXEC);
     if (file < 0) return error_errno(error, "cannot write %s", path);
-    uint64_t hash = XXH3_64bits(contents, size_bytes);
     errno = ENOSPC; // a short write sets none
-    bool ok = write(file, contents, size_bytes) == (ssize_t)size_bytes &&
-              write(file, &hash, sizeof hash) == sizeof hash;
+    bool ok = write(file, contents.data, contents.size) == (ssize_t)contents.size;
     if (!close(file) && ok && !rename(draft, path)) return true;
     error_errno(error, "cannot write %s", path);
     unlink(draft);
     return false;
+}
+
+bool files_write_cache(const char *name, const void *contents, size_t size_bytes, Error *error) {
+    char path[PATH_MAX];
+    if (!cache_path(name, path, error) || !files_make_parents(path, 0700, error)) return false;
+    uint64_t hash = XXH3_64bits(contents, size_bytes);
+    Buffer whole = {0};
+    buffer_append(&whole, contents, size_bytes);
+    buffer_append(&whole, &hash, sizeof hash);
+    bool ok = whole.failed ? error_memory(error) : files_replace(path, buffer_text(&whole), error);
+    buffer_free(&whole);
+    return ok;
 }
 
 bool files_read_cache(const char *name, size_t limit_bytes, Buffer *contents) {

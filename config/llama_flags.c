@@ -51,6 +51,7 @@ static const PeerFlag LLAMA_FLAGS[] = {
     {"--prefill-assistant", PEER_OPPOSITE, PEER_NO_VALUE, .setting = "--no-prefill-assistant"},
     {"--mmproj-auto", PEER_OPPOSITE, PEER_NO_VALUE, .setting = "--no-mmproj"},
     {"--jinja", PEER_OPPOSITE, PEER_NO_VALUE, .setting = "--no-jinja"},
+    {"--models-autoload", PEER_OPPOSITE, PEER_NO_VALUE, .setting = "--no-models-autoload"},
     {"--slots", PEER_OPPOSITE, PEER_NO_VALUE, .setting = "--no-slots"},
 
     {"--reasoning-preserve", PEER_TRANSLATED, .translate = keep_thoughts},
@@ -87,7 +88,7 @@ static const PeerFlag LLAMA_FLAGS[] = {
     // The KV cache
     {"-dt --defrag-thold --keep -cram --cache-ram "
      "--cache-reuse -ctxcp --ctx-checkpoints --swa-checkpoints -cms --checkpoint-min-step -sps "
-     "--slot-prompt-similarity --slot-save-path",
+     "--slot-prompt-similarity",
      PEER_IGNORED, PEER_VALUE},
     {"--swa-full -kvo --kv-offload -nkvo --no-kv-offload -kvu --kv-unified -no-kvu --no-kv-unified "
      "--cache-idle-slots --no-cache-idle-slots --no-context-shift",
@@ -113,7 +114,7 @@ static const PeerFlag LLAMA_FLAGS[] = {
      "--no-ui-mcp-proxy --no-webui-mcp-proxy "
      "-no-ag --no-agent --mmproj-offload --no-mmproj-offload --no-skip-chat-parsing "
      "--cors-credentials --no-cors-credentials "
-     "--reuse-port --models-autoload --no-log-jsonl",
+     "--reuse-port --no-log-jsonl",
      PEER_IGNORED, PEER_NO_VALUE},
 
     // A model's own files say what it serves.
@@ -154,7 +155,6 @@ static const PeerFlag LLAMA_FLAGS[] = {
     {"--spm-infill", PEER_REFUSED, .advice = "the model's tokens decide the order"},
     {"--rpc", PEER_REFUSED, PEER_VALUE, .advice = "a model runs on one machine"},
     {"--path", PEER_REFUSED, PEER_VALUE, .advice = "serve your own pages from a proxy"},
-    {"--no-models-autoload", PEER_REFUSED, .advice = "a request always loads its model"},
     {"--tools --mcp-* -ag --agent --ui-mcp-proxy --webui-mcp-proxy", PEER_REFUSED,
      .advice = "the client runs the tools"},
     {"-mv --model-vocoder", PEER_REFUSED, PEER_VALUE, .advice = "pagoda makes no sound"},

@@ -90,8 +90,8 @@ typedef struct {
     int models_max, turn_steps, sleep_idle_seconds, drain_seconds, drain_delay_seconds,
         kv_store_seconds;
     size_t models_memory_bytes, kv_host_bytes, kv_dir_bytes;
-    bool pinned, dry_run;
-    const char *state_dir;
+    bool pinned, no_autoload, dry_run;
+    const char *state_dir, *slot_save_path;
     size_t responses_bytes;
     int responses_seconds;
 

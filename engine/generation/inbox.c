@@ -266,6 +266,9 @@ static void count_progress(EngineStats *stats, const Generation *generation) {
     stats->prompt_token_count += now->computed_count - before->computed_count;
     stats->cached_token_count += now->cached_count - before->cached_count;
     stats->generated_token_count += now->generated_count - before->generated_count;
+    stats->longest_count = MAX(stats->longest_count, now->computed_count + now->generated_count);
+    if (now->first_token_seconds && !before->first_token_seconds)
+        stats->prompt_seconds += now->first_token_seconds - now->start_seconds;
     if (now->generated_count == before->generated_count) return;
     if (before->generated_count) {
         histogram_add(&stats->token_gap, now->last_token_seconds - before->last_token_seconds);

@@ -28,6 +28,10 @@ typedef struct {
     uint64_t precomputed_token_count;               // of forecasts, which no other count includes
     uint64_t drafted_token_count, kept_draft_count; // rows for guesses, and those that were right
     uint64_t decoded_picture_count, encoded_view_count;
+    uint64_t run_count;    // of all steps: one for each sequence in each
+    uint64_t draft_count;  // those of the runs that had guesses
+    size_t longest_count;  // the most tokens that a prompt and its answer have had
+    double prompt_seconds; // of all requests, each from its first step to its first token
     Histogram first_token; // seconds from engine_submit
     Histogram token_gap;   // seconds between two tokens of an answer
 } EngineStats;
@@ -42,5 +46,6 @@ typedef struct {
 } RequestSummary;
 
 void histogram_add(Histogram *histogram, double seconds);
+uint64_t histogram_count(const Histogram *histogram);
 // Adds what only grows: the counts of steps and tokens, and the histograms.
 void engine_stats_add_counts(EngineStats *sum, const EngineStats *part);

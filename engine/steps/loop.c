@@ -172,6 +172,7 @@ static void loop_end_step(Loop *loop, const Error *error) {
     const Batch *batch = &step->batch;
     EngineStats *stats = &loop->delivery.stats;
     stats->step_count++;
+    stats->run_count += (uint64_t)batch->run_count;
     stats->computed_token_count += (uint64_t)batch->row_count;
     loop->publisher.row_count += (uint64_t)batch->row_count;
     if (!step->catches_up) feeder_count_step(&loop->feeder);
@@ -180,6 +181,7 @@ static void loop_end_step(Loop *loop, const Error *error) {
         Generation *generation = step_generation(step, i);
         if (!generation) continue;
         stats->drafted_token_count += (uint64_t)run_draft_count(&batch->runs[i]);
+        stats->draft_count += run_draft_count(&batch->runs[i]) > 0;
         stats->kept_draft_count += (uint64_t)generation->kept_draft_count;
         generation->kept_draft_count = 0;
         generation->wants_notice |=

@@ -232,6 +232,18 @@ static bool strand_has_progress(const Strand *strand, const Query *query) {
            strand->reported_count < strand->progress.computed_count;
 }
 
+static Usage strand_usage(const Strand *strand) {
+    const Progress *progress = &strand->progress;
+    double first = progress->first_token_seconds;
+    return (Usage){strand->prompt_size,
+                   progress->cached_count,
+                   progress->generated_count,
+                   .drafted_count = progress->drafted_count,
+                   .kept_draft_count = progress->kept_draft_count,
+                   .prompt_seconds = first ? first - progress->start_seconds : 0,
+                   .generation_seconds = progress->last_token_seconds - first};
+}
+
 static bool strand_has_output(const Strand *strand) {
     return strand->progress.finish || strand->progress.samples.size || strand->progress.text.size;
 }
@@ -403,7 +415,7 @@ size_t answer_write_bytes(const Answer *answer) {
         if (is_complete || (query->stream && !strand->has_begun))
             bytes += strand->prompt_size * prompt_token_bytes;
         if (!is_complete) continue;
-        bytes += EVENT_BYTES + choice_held_bytes(&reply->choices[i]);
+        bytes += EVENT_BYTES + query->settings_bytes + choice_held_bytes(&reply->choices[i]);
         count += BUFFER_COUNT(&reply->choices[i].tokens, ScoredToken);
     }
     const Json *repeated = is_complete ? query->repeated : NULL;
@@ -430,6 +442,7 @@ void answer_write(Answer *answer, Buffer *out) {
     for (size_t i = 0; i < reply->choice_count; i++) {
         Writer writer = {answer, i, &answer->strands[i], &reply->choices[i], out};
         if (writer.choice->ending) continue;
+        writer.choice->usage = strand_usage(writer.strand);
         if (strand_has_progress(writer.strand, reply->query)) writer_report_progress(&writer);
         if (strand_has_output(writer.strand)) writer_take_output(&writer);
         if (writer.strand->progress.finish) writer_finish(&writer);

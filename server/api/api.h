@@ -71,7 +71,8 @@ typedef enum { THINKING_DEFAULT, THINKING_ON, THINKING_OFF } Thinking;
 
 // A dialect receives it filled with the server's defaults, and changes what the body names.
 typedef struct {
-    int32_t vocabulary_size; // which every token id in the body has to be below
+    int32_t vocabulary_size;    // which every token id in the body has to be below
+    const Tokenizer *tokenizer; // or NULL, and then no field can give text in place of ids
 
     // A conversation, in OpenAI's chat shape. Each message has a `role` and a string `content`, and
     // may have `reasoning_content`, `tool_call_id`, or `tool_calls` with parsed `arguments`.
@@ -113,8 +114,13 @@ typedef struct {
     bool timings_per_token;   // the reply's `usage` is kept up to date for each event
     bool is_verbose;          // the reply shows its prompt
 
+    // For llama-server's own dialects.
+    int slot_id;           // which the reply repeats
+    size_t settings_bytes; // about how many each answer takes to repeat the request's settings
+    bool sums_counts;      // each answer shows the whole reply's counts, and not its own
+
     bool truncates;     // a prompt that does not fit is cut, and not refused
-    bool was_truncated; // prompt_build sets these two for a prompt with an `infill`
+    bool was_truncated; // prompt_build sets these two
     int context_size;
 } Query;
 
@@ -140,19 +146,7 @@ typedef enum {
     ENDING_LENGTH,
 } Ending;
 
-// One answer, as far as its events have gone: it already holds the event that is being written.
-typedef struct {
-    Buffer reasoning, content;
-    Buffer calls;  // ToolCall
-    Buffer tokens; // ScoredToken, if log probabilities were asked for and nothing is streamed
-    Ending ending;
-    Text stop; // with ENDING_STOP_TEXT
-    TokenList prompt;
-    Buffer prompt_samples; // a Sample for each of its tokens but the first, if the query asks
-    Buffer token_ids;      // int32_t, with the end token, if the query asks
-} Choice;
-
-// Of the whole reply. A prompt counts once, however many answers it has.
+// Of a choice, or of the whole reply. There a prompt counts once, however many answers it has.
 typedef struct {
     size_t prompt_count, cached_count;
     size_t generated_count, reasoning_count; // the second is part of the first
@@ -160,6 +154,19 @@ typedef struct {
     double prompt_seconds;                   // until the first token
     double generation_seconds;               // from the first token to the last
 } Usage;
+
+// One answer, as far as its events have gone: it already holds the event that is being written.
+typedef struct {
+    Buffer reasoning, content;
+    Buffer calls;  // ToolCall
+    Buffer tokens; // ScoredToken, if log probabilities were asked for and nothing is streamed
+    Ending ending;
+    Text stop;   // with ENDING_STOP_TEXT
+    Usage usage; // but for `reasoning_count`
+    TokenList prompt;
+    Buffer prompt_samples; // a Sample for each of its tokens but the first, if the query asks
+    Buffer token_ids;      // int32_t, with the end token, if the query asks
+} Choice;
 
 // Why a long prompt has missed the cache: where it parts from an earlier one of its caller.
 typedef struct {

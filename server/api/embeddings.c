@@ -77,7 +77,10 @@ static bool add_input(Inputs *inputs, const Fields *field, Text prompt, const Js
                          json_kind_name(given->kind));
 }
 
-static bool embeddings_read(Inputs *inputs, const Json *json, ApiError *error) {
+// The texts are under `key`, and their vectors get a length of 1 if `normalizes` or the body says
+// so.
+static bool read_request(Inputs *inputs, const Json *json, const char *key, bool normalizes,
+                         ApiError *error) {
     static const char *const FORMATS_OF_REPLY[] = {"float", "base64"};
     const Fields body = {json, error};
     const Readout *readout = &inputs->info->readout;
@@ -87,22 +90,26 @@ static bool embeddings_read(Inputs *inputs, const Json *json, ApiError *error) {
     reply_options->width = fields_integer(&body, "dimensions", 1, readout->width, usual_width);
     reply_options->is_base64 =
         fields_keyword(&body, "encoding_format", FORMATS_OF_REPLY, COUNT_OF(FORMATS_OF_REPLY));
-    reply_options->normalizes = fields_bool(&body, "normalize", readout->normalizes);
+    reply_options->normalizes = fields_bool(&body, "normalize", normalizes);
     fields_refuse_unsupported(
         &body,
         (Unsupported[]){{"embd_normalize", reply_options->normalizes ? 2 : -1},
                         {"embed_dtype", .neutral_words = {"float32"}}},
         2);
-    const Json *given = json_get(json, "input");
-    if (!given) return fields_refuse(&body, "input", "missing_required_parameter", "is required");
+    const Json *given = json_get(json, key);
+    if (!given) return fields_refuse(&body, key, "missing_required_parameter", "is required");
     bool is_list = given->kind == JSON_ARRAY && given->count && given->items->kind != JSON_NUMBER;
     size_t count = is_list ? given->count : 1;
     Text prompt = read_prompt(inputs, &body);
-    bool ok = inputs_start(inputs, &body, "input", count);
+    bool ok = inputs_start(inputs, &body, key, count);
     for (size_t i = 0; ok && i < count; i++)
-        ok = add_input(inputs, &(Fields){NULL, error, &body, "input", is_list, i}, prompt,
+        ok = add_input(inputs, &(Fields){NULL, error, &body, key, is_list, i}, prompt,
                        is_list ? &given->items[i] : given);
     return ok;
+}
+
+static bool embeddings_read(Inputs *inputs, const Json *json, ApiError *error) {
+    return read_request(inputs, json, "input", inputs->info->readout.normalizes, error);
 }
 
 static void normalize(float *values, int width) {
@@ -154,3 +161,28 @@ static size_t embeddings_reply_bytes(const Inputs *inputs) {
 
 const InputsRoute EMBEDDINGS_ROUTE = {READOUT_EMBEDDING, embeddings_read, embeddings_write,
                                       embeddings_reply_bytes};
+
+// ---- llama-server's /embedding ----
+
+static bool llama_embedding_read(Inputs *inputs, const Json *json, ApiError *error) {
+    const Json *norm = json_get(json, "embd_normalize");
+    return read_request(inputs, json, json_get(json, "input") ? "input" : "content",
+                        !norm || norm->number != -1, error);
+}
+
+// An embedding is a list of rows there, of which pooling leaves one.
+static void llama_embedding_write(const Inputs *inputs, float *readouts, Buffer *out) {
+    const ReplyOptions *reply_options = inputs->reply_options;
+    buffer_printf(out, "[");
+    for (size_t i = 0; i < inputs->count; i++, readouts += inputs->info->readout.width) {
+        if (reply_options->normalizes) normalize(readouts, reply_options->width);
+        buffer_printf(out, "%s{\"index\":%zu,\"embedding\":[", i ? "," : "", i);
+        (reply_options->is_base64 ? write_base64 : write_floats)(readouts, reply_options->width,
+                                                                 out);
+        buffer_printf(out, "]}");
+    }
+    buffer_printf(out, "]");
+}
+
+const InputsRoute LLAMA_EMBEDDING_ROUTE = {READOUT_EMBEDDING, llama_embedding_read,
+                                           llama_embedding_write, embeddings_reply_bytes};

@@ -181,7 +181,6 @@ bool infill_prompt_build(const Prompter *prompter, Query *query, size_t index, A
     }
     if (coder.error.kind) return api_error_from(error, &coder.error, "prompt");
     query->was_truncated = coder.has_left_out;
-    query->context_size = prompter->context_size;
     bool has_ends =
         index || query->request.ignore_eos || add_ends(coder.marks, &query->request, arena);
     return (has_ends && !tokens->failed) || api_error_memory(error);

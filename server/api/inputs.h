@@ -47,7 +47,7 @@ typedef struct {
 } InputsRoute;
 
 extern const InputsRoute EMBEDDINGS_ROUTE, RERANK_ROUTE, RERANK_V2_ROUTE, SCORE_ROUTE;
-extern const InputsRoute OLLAMA_EMBED_ROUTE, OLLAMA_EMBEDDINGS_ROUTE;
+extern const InputsRoute OLLAMA_EMBED_ROUTE, OLLAMA_EMBEDDINGS_ROUTE, LLAMA_EMBEDDING_ROUTE;
 
 // All of it but the adapter, the caller, the sibling and the callbacks.
 Request inputs_request(const Inputs *inputs, size_t index);

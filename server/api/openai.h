@@ -18,6 +18,8 @@ void openai_add_timings(cJSON *tree, const Reply *reply);
 void openai_add_progress(cJSON *chunk, const PromptProgress *counts);
 cJSON *openai_create_scored_tokens(const Reply *reply, const Event *event);
 cJSON *openai_create_token_ids(TokenList ids);
+// `prompt`, as the model has read it.
+void openai_add_prompt_text(cJSON *tree, const Reply *reply, const Choice *choice);
 
 // For Responses: `return_progress` and `timings_per_token`, once `stream` is read; and the whole
 // reply to a request that only counts its prompt.

@@ -207,22 +207,20 @@ void openai_add_timings(cJSON *tree, const Reply *reply) {
     add_miss(timings, &reply->miss);
 }
 
-// llama-server's `__verbose`, with the first prompt as the model read it.
-static void add_verbose(cJSON *tree, const Reply *reply) {
-    if (!reply->query->is_verbose) return;
-    TokenList prompt = reply->choices->prompt;
+void openai_add_prompt_text(cJSON *tree, const Reply *reply, const Choice *choice) {
+    TokenList prompt = choice->prompt;
     Buffer text = {0};
     for (size_t i = 0; i < prompt.count; i++)
         buffer_append_text(&text, tokenizer_piece(reply->tokenizer, prompt.items[i]));
-    cJSON *verbose = cJSON_AddObjectToObject(tree, "__verbose");
-    if (!text.failed) json_add_text(verbose, "prompt", buffer_text(&text));
+    if (!text.failed) json_add_text(tree, "prompt", buffer_text(&text));
     buffer_free(&text);
 }
 
 // With the last chunk of a stream, or with a whole reply.
 static void add_summary(cJSON *tree, const Reply *reply) {
     openai_add_timings(tree, reply);
-    add_verbose(tree, reply);
+    if (reply->query->is_verbose)
+        openai_add_prompt_text(cJSON_AddObjectToObject(tree, "__verbose"), reply, reply->choices);
 }
 
 void openai_write_count(const Reply *reply, Buffer *out) {

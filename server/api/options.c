@@ -23,7 +23,6 @@ static const Unsupported UNSUPPORTED[] = {
     {"adaptive_target", .neutral_number = -DBL_MIN, .or_less = true},
     {.name = "mirostat"},
     {.name = "dynatemp_range"},
-    {.name = "lora"},
     // vLLM
     {"length_penalty", .neutral_number = 1},
     {"skip_special_tokens", .neutral_bool = true},
@@ -68,21 +67,46 @@ static bool read_stop_tokens(const Fields *body, Arena *arena, Query *query) {
     return fields_ok(body);
 }
 
-// OpenAI's member "15": -100, or llama-server's item [15, -100]. In both, false bans the token.
-static bool read_bias(const Json *entry, bool is_member, const Query *query, TokenBias *bias) {
-    Json id = {JSON_NUMBER, .number = -1};
+static bool spells_integer(Text key) {
+    size_t sign_size = text_starts_with(key, TEXT("-"));
+    return key.size > sign_size &&
+           sign_size + strspn(key.data + sign_size, "0123456789") == key.size;
+}
+
+// A text stands for each of its tokens.
+static bool add_bias(const Json *target, float bias, const Query *query, Buffer *biases) {
+    if (is_token(query, target)) {
+        buffer_append(biases, &(TokenBias){(int32_t)target->number, bias}, sizeof(TokenBias));
+        return true;
+    }
+    Buffer tokens = {0};
+    TokenizerInput input = {target->text, .token_limit = MAX_BIASES};
+    bool ok = target->kind == JSON_STRING && query->tokenizer &&
+              tokenizer_encode(query->tokenizer, &input, &tokens, &(Error){0});
+    for (size_t i = 0; ok && i < BUFFER_COUNT(&tokens, int32_t); i++) {
+        Json id = {JSON_NUMBER, .number = BUFFER_ITEMS(&tokens, int32_t)[i]};
+        ok = add_bias(&id, bias, query, biases);
+    }
+    buffer_free(&tokens);
+    return ok;
+}
+
+// OpenAI's member "15": -100, or llama-server's item [15, -100]. In both, false bans the token, and
+// a text may stand in place of the id.
+static bool read_bias(const Json *entry, bool is_member, const Query *query, Buffer *biases) {
+    Json target = {JSON_NULL};
     if (is_member) {
-        if (entry->key.size && strspn(entry->key.data, "0123456789") == entry->key.size)
-            id.number = strtod(entry->key.data, NULL);
+        target = spells_integer(entry->key)
+                     ? (Json){JSON_NUMBER, .number = strtod(entry->key.data, NULL)}
+                     : (Json){JSON_STRING, .text = entry->key};
     } else if (entry->kind == JSON_ARRAY && entry->count == 2) {
-        id = entry->items[0];
+        target = entry->items[0];
         entry = &entry->items[1];
     }
     bool is_ban = entry->kind == JSON_BOOL && !entry->boolean;
     bool is_bias = entry->kind == JSON_NUMBER && fabs(entry->number) <= MAX_BIAS;
-    if (!is_token(query, &id) || !(is_ban || is_bias)) return false;
-    *bias = (TokenBias){(int32_t)id.number, is_ban ? -INFINITY : (float)entry->number};
-    return true;
+    return (is_ban || is_bias) &&
+           add_bias(&target, is_ban ? -INFINITY : (float)entry->number, query, biases);
 }
 
 static bool read_biases(const Fields *body, Arena *arena, Query *query) {
@@ -90,20 +114,21 @@ static bool read_biases(const Fields *body, Arena *arena, Query *query) {
     const Json *given = json_get(body->object, key);
     if (!json_is(given, JSON_ARRAY)) given = fields_get(body, key, JSON_OBJECT);
     if (!given) return true;
-    if (given->count > MAX_BIASES)
-        return fields_refuse(body, key, "invalid_value", "may hold at most %d tokens", MAX_BIASES);
-    TokenBias *biases = ARENA_NEW(arena, TokenBias, given->count);
-    if (!biases) return api_error_memory(body->error);
-    for (size_t i = 0; i < given->count; i++) {
-        if (read_bias(&given->items[i], given->kind == JSON_OBJECT, query, &biases[i])) continue;
-        return fields_refuse(
-            body, key, "invalid_value",
-            "must give each token id, from 0 to %d, false or a number within %d of 0",
-            query->vocabulary_size - 1, MAX_BIAS);
+    Buffer biases = {0};
+    for (size_t i = 0; i < given->count && fields_ok(body); i++) {
+        if (!read_bias(&given->items[i], given->kind == JSON_OBJECT, query, &biases)) {
+            fields_refuse(body, key, "invalid_value",
+                          "must give each token id, from 0 to %d, false or a number within %d of 0",
+                          query->vocabulary_size - 1, MAX_BIAS);
+        } else if (MAX(given->count, BUFFER_COUNT(&biases, TokenBias)) > MAX_BIASES) {
+            fields_refuse(body, key, "invalid_value", "may hold at most %d tokens", MAX_BIASES);
+        }
     }
-    query->request.biases = biases;
-    query->request.bias_count = given->count;
-    return true;
+    query->request.biases = (const TokenBias *)arena_copy(arena, buffer_text(&biases));
+    query->request.bias_count = BUFFER_COUNT(&biases, TokenBias);
+    if (biases.failed || !query->request.biases) api_error_memory(body->error);
+    buffer_free(&biases);
+    return fields_ok(body);
 }
 
 // ---- Texts ----

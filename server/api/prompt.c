@@ -239,6 +239,8 @@ bool prompt_build(const Prompter *prompter, Query *query, size_t index, Arena *a
               (index || plan(prompter, query, &rendering, arena, error)) &&
               add_earlier_tokens(prompter, query, tokens, error);
     const RawPrompt *raw = query->messages ? NULL : &query->prompts[index];
+    query->context_size = prompter->context_size;
+    if (raw && query->pictures.count) rendering_append(&rendering, raw->text, ORIGIN_TEMPLATE);
     if (ok && raw && raw->infill) {
         ok = infill_prompt_build(prompter, query, index, arena, tokens, error);
     } else if (ok && raw && raw->tokens) {

@@ -195,8 +195,8 @@ static void server_on_first_load(void *context, const Error *error) {
     }
 }
 
-// A single model loads at once, like the pinned ones, unless it just happens to be the only download.
-// The others wait for their first request.
+// A single model loads at once, like the pinned ones, unless it just happens to be the only
+// download. The others wait for their first request.
 static bool server_load_first(Server *server, Error *error) {
     const Catalog *catalog = server->first_catalog;
     bool loads_at_once = catalog->model_count == 1 && !catalog->settings.serves_downloads;
@@ -304,6 +304,7 @@ static void server_close(Server *server) {
     uv_walk(&server->loop, handle_close, NULL);
     uv_run(&server->loop, UV_RUN_DEFAULT);
     uv_loop_close(&server->loop);
+    histories_free(&server->calls.histories);
     recent_prompts_clear(&server->calls.recent_prompts);
     guard_close(&server->guard);
     free(server->first_loads);

@@ -9,6 +9,7 @@
 #include "server/api/ollama.h"
 #include "server/api/responses.h"
 #include "server/routes/background.h"
+#include "server/routes/llama_adapters.h"
 #include "server/routes/pictures.h"
 #include "server/routes/recall.h"
 #include "server/routes/reply.h"
@@ -190,7 +191,7 @@ static void job_prepare(void *context) {
     Call *call = context;
     Arena scratch = {0};
     const Json *body = call_parse(call, &scratch);
-    if (body) call->kind->prepare(call, body, &scratch);
+    if (body && llama_adapters_choose(call, body)) call->kind->prepare(call, body, &scratch);
     arena_free(&scratch);
 }
 
@@ -208,7 +209,7 @@ static void job_submit(void *context) {
     for (size_t i = 0; call->generations && i < call->generation_count && !call->error.status;
          i++) {
         Request request = call->kind->request(call, i);
-        request.adapter = call->entry->adapter;
+        request.adapter = call->adapter;
         request.caller = caller_id(&call->caller);
         request.sibling = call->generations[0];
         request.unread_limit_bytes = call->streams ? MAX_UNREAD_BYTES : 0;
@@ -345,8 +346,14 @@ static void call_on_named(Call *call) {
     if (call->may_rescan) rescan_if_stale(slots);
     call->may_rescan = false;
     if (call->exchange) exchange_name_model(call->exchange, call->entry->name);
-    call->stage = CALL_OPENING;
     call->slot = slots_slot_of(slots, call->entry);
+    if (call->catalog->settings.no_autoload && call->slot->state.phase == SLOT_UNLOADED) {
+        api_error_set(&call->error, STATUS_BAD_REQUEST, "model_not_loaded",
+                      "the model '%s' is not loaded; load it with /models/load", call->entry->name);
+        call_fail(call);
+        return;
+    }
+    call->stage = CALL_OPENING;
     call->waiter = (Waiter){GOAL_OPEN, .on_end = call_on_open, .context = call};
     slot_add_waiter(call->slot, &call->waiter);
 }

@@ -84,6 +84,7 @@ struct Call {
     const CallKind *kind; // which `prepare` may replace, before it has a state
     Buffer body;          // until it is prepared
     const CatalogEntry *entry;
+    int adapter;               // as a Request counts it
     double keep_alive_seconds; // NAN if the request names none, or its caller may not set it
     bool keeps_model;          // for that time, though it has no generation
     Defaults defaults;

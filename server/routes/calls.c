@@ -21,6 +21,7 @@ void calls_init(Calls *calls, uv_loop_t *loop, Slots *slots, size_t memory_bytes
                 int max_connections) {
     calls->slots = slots;
     TAILQ_INIT(&calls->tasks);
+    histories_init(&calls->histories);
     jobs_init(&calls->jobs, loop);
     for (Limit limit = 0; limit < LIMIT_COUNT; limit++) quota_init(&calls->quotas[limit]);
     Quota *memory = &calls->quotas[LIMIT_MEMORY];

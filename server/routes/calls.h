@@ -6,6 +6,7 @@
 #include "server/archive/archive.h"
 #include "server/http/guard.h"
 #include "server/routes/jobs.h"
+#include "server/routes/llama_histories.h"
 #include "server/routes/recent_prompts.h"
 #include "server/slots/slots.h"
 
@@ -27,6 +28,7 @@ typedef struct {
     Jobs jobs;
     Quota quotas[LIMIT_COUNT];
     RecentPrompts recent_prompts; // the loop's owner clears them
+    Histories histories;          // and frees these
     LIST_HEAD(, Download) downloads;
     LIST_HEAD(, ModelListener) model_listeners;
 

@@ -7,6 +7,7 @@
 #include "server/api/answer.h"
 #include "server/routes/forecasting.h"
 #include "server/routes/kinds.h"
+#include "server/routes/llama_saves.h"
 #include "server/routes/pictures.h"
 
 // A reply that is not streamed still has its samples turned into text now and then, since they take
@@ -20,6 +21,7 @@ typedef struct {
     Buffer prompts[QUERY_MAX_CHOICES]; // the tokens of each
     NextTurn next;
     RecentPrompt *recent; // until its first token
+    SlotUse slot_use;
 } Generating;
 
 // ---- Preparing ----
@@ -100,6 +102,8 @@ static void generating_prepare(Call *call, const Json *body, Arena *scratch) {
     Answer *answer = &state->answer;
     bool ok = call_read_query(call, body, scratch, seed, query) &&
               generating_build_prompts(call, state, scratch) &&
+              slot_use_start(&state->slot_use, call, body, token_list_of(state->prompts),
+                             &query->request, scratch) &&
               call_keep_salt(call, &query->request.cache_salt) &&
               pictures_check(call, query, BUFFER_COUNT(state->prompts, int32_t));
     if (ok) generating_keep_conversation(call, state);
@@ -139,6 +143,7 @@ static size_t generating_take(Call *call) {
     for (size_t i = 0; i < call->generation_count; i++)
         generation_take(call->generations[i], &answer->strands[i].progress);
     const Progress *first = &answer->strands[0].progress;
+    slot_use_follow(&state->slot_use, first);
     if (state->recent && first->first_token_seconds) {
         answer->reply.miss =
             recent_prompts_add(&call->calls->recent_prompts, state->recent, first->cached_count);
@@ -170,7 +175,7 @@ static size_t generating_held_bytes(const void *context) {
     const Generating *state = context;
     return state->answer.reply.usage.prompt_count * sizeof(int32_t) +
            answer_held_bytes(&state->answer) + state->next.arena.used_bytes +
-           recent_prompt_bytes(state->recent);
+           recent_prompt_bytes(state->recent) + state->slot_use.history.tokens.size;
 }
 
 static void generating_describe(const void *context, Buffer *note) {
@@ -185,12 +190,14 @@ static void generating_describe(const void *context, Buffer *note) {
 
 static void generating_after_answer(Call *call) {
     Generating *state = call->state;
+    slot_use_finish(&state->slot_use, call);
     forecasting_start(call, &state->next, state->answer.reply.choices, state->prompts);
 }
 
 static void generating_free(void *context) {
     Generating *state = context;
     answer_free(&state->answer);
+    slot_use_free(&state->slot_use);
     next_turn_free(&state->next);
     recent_prompt_free(state->recent);
     for (size_t i = 0; i < QUERY_MAX_CHOICES; i++) buffer_free(&state->prompts[i]);

@@ -41,6 +41,7 @@ bool call_keep_salt(Call *call, Text *cache_salt) {
 
 bool call_read_query(Call *call, const Json *body, Arena *scratch, uint64_t seed, Query *query) {
     *query = query_create(&call->defaults, seed, engine_info(call->model->engine)->vocabulary_size);
+    query->tokenizer = call->model->tokenizer;
     if (engine_tower(call->model->engine)) query->pictures.arena = scratch;
     return query_read(query, call->dialect, body, scratch, &call->error) &&
            presets_apply(call->entry, call->model->tokenizer, query, scratch, &call->error) &&

@@ -7,6 +7,7 @@ extern const CallKind GENERATION_CALL;                           // in any diale
 extern const CallKind EMBEDDING_CALL, RERANK_CALL;               // a readout for each input
 extern const CallKind RERANK_V2_CALL, SCORE_CALL;                // likewise
 extern const CallKind OLLAMA_EMBED_CALL, OLLAMA_EMBEDDINGS_CALL; // likewise
+extern const CallKind LLAMA_EMBEDDING_CALL;                      // likewise
 extern const CallKind OLLAMA_CALL; // generates in one of Ollama's dialects, or loads or unloads
 // Those that show how a model's text and tokens relate, and need no wake.
 extern const CallKind TEMPLATE_CALL, TOKENIZE_CALL, DETOKENIZE_CALL;

@@ -2,6 +2,7 @@
 
 #include "base/version.h"
 #include "engine/text/chat_format.h"
+#include "server/api/llama.h"
 #include "server/api/openai.h"
 #include "server/routes/reply.h"
 #include "server/slots/plan.h"
@@ -111,18 +112,8 @@ void listings_reply_is_sleeping(Slots *slots, Exchange *exchange) {
 
 static void describe_defaults(const Defaults *defaults, cJSON *params) {
     const Request *request = &defaults->request;
-    for (int i = 0; i < SAMPLING_FIELD_COUNT; i++) {
-        const SamplingField *field = &SAMPLING_FIELDS[i];
-        double value = sampling_field_get(field, request);
-        if (field->type == SAMPLING_REAL) {
-            api_add_float(params, field->name, (float)value);
-        } else {
-            cJSON_AddNumberToObject(params, field->name, value);
-        }
-    }
+    llama_add_settings(params, request);
     cJSON_AddNumberToObject(params, "seed", defaults->has_seed ? (double)request->seed : -1);
-    cJSON_AddNumberToObject(params, "n_predict", request->max_tokens);
-    cJSON_AddBoolToObject(params, "ignore_eos", request->ignore_eos);
 }
 
 // pagoda itself makes up for what a template lacks. These tell what the template knows.
@@ -155,6 +146,7 @@ static void describe_open_model(const CatalogEntry *entry, const OpenModel *mode
     cJSON_AddStringToObject(reply, "model_ftype", info->format);
     json_add_text(reply, "bos_token", tokenizer_piece(tokenizer, tokenizer_bos(tokenizer)));
     json_add_text(reply, "eos_token", tokenizer_piece(tokenizer, tokenizer_eos(tokenizer)));
+    cJSON_AddStringToObject(reply, "media_marker", LLAMA_MEDIA_MARKER);
     cJSON *modalities = cJSON_AddObjectToObject(reply, "modalities");
     cJSON_AddBoolToObject(modalities, "vision", engine_tower(model->engine) != NULL);
     cJSON_AddFalseToObject(modalities, "audio");
@@ -178,6 +170,7 @@ static cJSON *describe_server(const Slots *slots) {
     cJSON *reply = create_properties(&slots->catalog->settings);
     cJSON_AddStringToObject(reply, "role", "router");
     cJSON_AddNumberToObject(reply, "max_instances", slots->catalog->settings.models_max);
+    cJSON_AddBoolToObject(reply, "models_autoload", !slots->catalog->settings.no_autoload);
     cJSON_AddBoolToObject(reply, "is_sleeping", all_are_sleeping(slots));
     return reply;
 }

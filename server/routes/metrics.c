@@ -91,6 +91,44 @@ static void metrics_write_plain(size_t page_count, const EngineStats *stats,
     metrics_write_list(metrics, COUNT_OF(metrics), out);
 }
 
+static double ratio(double part, double whole) {
+    return whole > 0 ? part / whole : 0;
+}
+
+// For dashboards that were made for llama-server. The averages are since the start.
+static void metrics_write_llama(const EngineStats *stats, Buffer *out) {
+    double read_count = (double)(stats->prompt_token_count - stats->cached_token_count);
+    double answer_seconds = stats->token_gap.sum_seconds;
+    const Metric metrics[] = {
+        {"llamacpp:prompt_tokens_total", "Tokens of prompts that the cache lacked.", read_count},
+        {"llamacpp:prompt_seconds_total", "The time that requests have spent on those.",
+         stats->prompt_seconds},
+        {"llamacpp:prompt_tokens_seconds", "A request's average speed at that, in tokens a second.",
+         ratio(read_count, stats->prompt_seconds)},
+        {"llamacpp:tokens_predicted_total", "As pagoda_generated_tokens_total.",
+         (double)stats->generated_token_count},
+        {"llamacpp:tokens_predicted_seconds_total",
+         "The time of answers, from their first token to their last.", answer_seconds},
+        {"llamacpp:predicted_tokens_seconds", "An answer's average speed, in tokens a second.",
+         ratio((double)histogram_count(&stats->token_gap), answer_seconds)},
+        {"llamacpp:requests_processing", "As pagoda_requests_running.",
+         (double)stats->running_count},
+        {"llamacpp:requests_deferred", "As pagoda_requests_waiting.", (double)stats->waiting_count},
+        {"llamacpp:n_decode_total", "As pagoda_steps_total.", (double)stats->step_count},
+        {"llamacpp:n_busy_slots_per_decode", "The average number of requests in a step.",
+         ratio((double)stats->run_count, (double)stats->step_count)},
+        {"llamacpp:n_tokens_max", "The most tokens of a prompt and its answer.",
+         (double)stats->longest_count},
+        {"llamacpp:spec_decode_num_drafts_total", "Drafts that were checked.",
+         (double)stats->draft_count},
+        {"llamacpp:spec_decode_num_draft_tokens_total", "As pagoda_drafted_tokens_total.",
+         (double)stats->drafted_token_count},
+        {"llamacpp:spec_decode_num_accepted_tokens_total", "As pagoda_kept_drafted_tokens_total.",
+         (double)stats->kept_draft_count},
+    };
+    metrics_write_list(metrics, COUNT_OF(metrics), out);
+}
+
 static void metrics_write_sharing(const Calls *calls, const HttpStats *http, Buffer *out) {
     const Quota *memory = &calls->quotas[LIMIT_MEMORY];
     const Jobs *jobs = &calls->jobs;
@@ -231,6 +269,7 @@ void metrics_write(const Calls *calls, const HttpStats *http, Buffer *out) {
     metrics_write_plain(page_count, &stats, &store, http, out);
     if (slots->home.remote) metrics_write_remote(remote_stats(slots->home.remote), out);
     metrics_write_pool(page_count, out);
+    metrics_write_llama(&stats, out);
     metrics_write_sharing(calls, http, out);
     metrics_write_models(slots, out);
     metrics_write_model_work(slots, out);

@@ -8,7 +8,7 @@
 enum { LEAST_PICTURE_BYTES = 4096, KEY_REACH = 256 };
 
 // Whether the JSON that ends with `before` goes on with the value of a key that pictures have, or
-// with the first item of Ollama's list.
+// with the first item of Ollama's or llama-server's list.
 static bool awaits_picture(Text before) {
     before = text_trim(text_slice(before, before.size - MIN(before.size, KEY_REACH), before.size));
     if (text_ends_with(before, TEXT("[")))
@@ -16,7 +16,8 @@ static bool awaits_picture(Text before) {
     if (!text_ends_with(before, TEXT(":"))) return false;
     before = text_trim(text_slice(before, 0, before.size - 1));
     return text_ends_with(before, TEXT("url\"")) || text_ends_with(before, TEXT("\"data\"")) ||
-           text_ends_with(before, TEXT("\"images\""));
+           text_ends_with(before, TEXT("\"images\"")) ||
+           text_ends_with(before, TEXT("\"multimodal_data\""));
 }
 
 // It goes by windows, so that a body of many short strings costs no more than one of few.

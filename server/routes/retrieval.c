@@ -42,6 +42,11 @@ static void embedding_prepare(Call *call, const Json *body, Arena *scratch) {
     retrieval_prepare(call, body, &EMBEDDINGS_ROUTE);
 }
 
+static void llama_embedding_prepare(Call *call, const Json *body, Arena *scratch) {
+    (void)scratch;
+    retrieval_prepare(call, body, &LLAMA_EMBEDDING_ROUTE);
+}
+
 static void rerank_prepare(Call *call, const Json *body, Arena *scratch) {
     (void)scratch;
     retrieval_prepare(call, body, &RERANK_ROUTE);
@@ -122,6 +127,7 @@ static void retrieval_free(void *context) {
     }
 
 const CallKind EMBEDDING_CALL = RETRIEVAL_CALL(embedding_prepare);
+const CallKind LLAMA_EMBEDDING_CALL = RETRIEVAL_CALL(llama_embedding_prepare);
 const CallKind RERANK_CALL = RETRIEVAL_CALL(rerank_prepare);
 const CallKind RERANK_V2_CALL = RETRIEVAL_CALL(rerank_v2_prepare);
 const CallKind OLLAMA_EMBED_CALL = RETRIEVAL_CALL(ollama_embed_prepare);

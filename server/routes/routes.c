@@ -5,7 +5,7 @@
 #include "base/common.h"
 #include "base/version.h"
 #include "server/api/anthropic.h"
-#include "server/api/infill.h"
+#include "server/api/llama.h"
 #include "server/api/ollama.h"
 #include "server/api/openai.h"
 #include "server/api/responses.h"
@@ -13,6 +13,9 @@
 #include "server/routes/downloads.h"
 #include "server/routes/kinds.h"
 #include "server/routes/listings.h"
+#include "server/routes/llama_adapters.h"
+#include "server/routes/llama_saves.h"
+#include "server/routes/llama_slots.h"
 #include "server/routes/lookup.h"
 #include "server/routes/metrics.h"
 #include "server/routes/model_events.h"
@@ -89,6 +92,17 @@ static void handle_status(const Routes *routes, Exchange *exchange) {
     status_reply(routes->slots, exchange, &caller);
 }
 
+static void handle_slots(const Routes *routes, Exchange *exchange) {
+    Caller caller = identify(routes, exchange);
+    llama_slots_list(routes->slots, exchange, &caller);
+}
+
+static void handle_slot_action(const Routes *routes, Exchange *exchange) {
+    Caller caller = identify(routes, exchange);
+    const char *id = strrchr(exchange_request(exchange)->path, '/') + 1;
+    llama_saves_start(routes->calls, exchange, &caller, text_of(id));
+}
+
 static void handle_metrics(const Routes *routes, Exchange *exchange) {
     Buffer body = {0};
     metrics_write(routes->calls, http_stats(routes->http), &body);
@@ -134,6 +148,14 @@ static const Route ROUTES[] = {
      .dialect = &OPENAI_CHAT_COUNT},
     {"POST", "/v1/completions", .of_model = &GENERATION_CALL, .dialect = &OPENAI_COMPLETIONS},
     {"POST", "/infill", .of_model = &GENERATION_CALL, .dialect = &LLAMA_INFILL},
+    {"POST", "/completion", .of_model = &GENERATION_CALL, .dialect = &LLAMA_COMPLETION},
+    {"POST", "/embedding", .of_model = &LLAMA_EMBEDDING_CALL, .dialect = &LLAMA_COMPLETION},
+    {"GET", "/slots", .of_server = handle_slots, .dialect = &LLAMA_COMPLETION},
+    {"POST", "/slots/*", .of_server = handle_slot_action, .dialect = &LLAMA_COMPLETION,
+     .access = ACCESS_ADMIN},
+    {"GET", "/lora-adapters", .of_slots = llama_adapters_list, .dialect = &LLAMA_COMPLETION},
+    {"POST", "/lora-adapters", .of_slots = llama_adapters_set, .dialect = &LLAMA_COMPLETION,
+     .access = ACCESS_ADMIN},
     {"POST", "/v1/responses", .of_model = &GENERATION_CALL, .dialect = &OPENAI_RESPONSES},
     {"POST", "/v1/responses/input_tokens", .of_model = &GENERATION_CALL,
      .dialect = &OPENAI_INPUT_TOKENS},

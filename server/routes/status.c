@@ -92,14 +92,12 @@ static cJSON *describe_slot(const Slots *slots, const Slot *slot, const Caller *
 
 static void describe_totals(const Slots *slots, cJSON *totals) {
     EngineStats stats = slots_stats(slots);
-    uint64_t first_token_count = 0;
-    for (int i = 0; i < HISTOGRAM_BUCKETS; i++) first_token_count += stats.first_token.counts[i];
     add_count(totals, "running", stats.running_count);
     add_count(totals, "waiting", stats.waiting_count);
     add_count(totals, "prompt_tokens", stats.prompt_token_count);
     add_count(totals, "cached_tokens", stats.cached_token_count);
     add_count(totals, "generated_tokens", stats.generated_token_count);
-    add_count(totals, "first_tokens", first_token_count);
+    add_count(totals, "first_tokens", histogram_count(&stats.first_token));
     cJSON_AddNumberToObject(totals, "first_token_seconds", stats.first_token.sum_seconds);
 }
 

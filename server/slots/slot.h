@@ -31,6 +31,10 @@ typedef struct Slot {
     // The owner sets these.
     EngineOptions options;
     SlotPolicy policy;
+    // As a Request counts it: what /lora-adapters has set for the model's own names. Any thread may
+    // read these two.
+    atomic_int chosen_adapter;
+    atomic_bool has_chosen_adapter;
     bool was_pinned;     // by the catalog before this one
     bool is_spoiled;     // its card has faulted, and has yet to be cleared
     bool has_downloaded; // which the owner's catalog does not know yet; the owner clears this

@@ -135,7 +135,7 @@ def test_a_completion_is_never_cut(server):
 def test_reply_whole_and_streamed(server):
     reply, prompt = ask(server, INFILL, CURSOR)
     assert prompt == FRAMED
-    timings = reply.pop("timings")
+    timings, settings = reply.pop("timings"), reply.pop("generation_settings")
     assert reply == {
         "index": 0,
         "content": MIDDLE,
@@ -148,14 +148,17 @@ def test_reply_whole_and_streamed(server):
         "tokens_evaluated": 22,
         "tokens_predicted": 7,
         "tokens_cached": 29,
-        "generation_settings": {"n_ctx": CONTEXT_SIZE},
+        "tokens": [],
+        "id_slot": 0,
+        "prompt": FRAMED,
     }
+    assert settings["n_ctx"] == CONTEXT_SIZE
     assert timings["cache_n"] + timings["prompt_n"] == 22
     *frames, rest = server.request("POST", INFILL, CURSOR | {"stream": True}).body.split(b"\n\n")
     *pieces, last = (json.loads(frame.removeprefix(b"data: ")) for frame in frames)
     assert "".join(piece["content"] for piece in pieces) == MIDDLE
     assert not rest and not any(piece["stop"] for piece in pieces)
-    assert last == reply | {"content": "", "timings": last["timings"]}
+    assert last.items() > (reply | {"content": ""}).items()
 
 
 @pytest.mark.parametrize(
@@ -237,6 +240,9 @@ def test_what_is_nearest_to_the_cursor_stays(server, sizes, kept):
         ({"input_suffix": 1}, "input_suffix"),
         ({"prompt": [1]}, "prompt"),
         ({"input_extra": [{"filename": "a"}]}, "input_extra[0].text"),
+        ({"input_extra": [{}]}, "input_extra[0].text"),
+        ({"input_extra": [{"filename": 1, "text": "a"}]}, "input_extra[0].filename"),
+        ({"input_extra": [{"text": 1}]}, "input_extra[0].text"),
         ({"input_extra": [{"text": ""}] * 1025}, "input_extra"),
         ({"response_fields": [1]}, "response_fields"),
         ({"n_cmpl": 129}, "n_cmpl"),

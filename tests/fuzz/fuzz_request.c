@@ -7,9 +7,9 @@
 #include "engine/model/towers/parts.h"
 #include "server/api/answer.h"
 #include "server/api/anthropic.h"
-#include "server/api/infill.h"
 #include "server/api/inputs.h"
 #include "server/api/keep_alive.h"
+#include "server/api/llama.h"
 #include "server/api/openai.h"
 #include "server/api/picture_sources.h"
 #include "server/api/prompt.h"
@@ -148,6 +148,7 @@ static void run_request(const Dialect *dialect, Text body, Text said) {
     ApiError error = {0};
     prompter.context_size = 1 + (int)(body.size % MAX_CONTEXT);
     Query query = query_create(&defaults, 0, tokenizer_size(prompter.tokenizer));
+    query.tokenizer = prompter.tokenizer;
     if (body.size % 4) query.pictures.arena = &scratch; // otherwise the model reads only text
     const Json *json = api_parse_body(body, &scratch, &error);
     keep_alive_read(&(Fields){json, &error});
@@ -200,9 +201,9 @@ static void run_reading(const InputsRoute *route, Text body) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    static const Dialect *const dialects[] = {&OPENAI_CHAT,      &OPENAI_COMPLETIONS,
-                                              &OPENAI_RESPONSES, &ANTHROPIC_MESSAGES,
-                                              &ANTHROPIC_COUNT,  &LLAMA_INFILL};
+    static const Dialect *const dialects[] = {
+        &OPENAI_CHAT,     &OPENAI_COMPLETIONS, &OPENAI_RESPONSES, &ANTHROPIC_MESSAGES,
+        &ANTHROPIC_COUNT, &LLAMA_INFILL,       &LLAMA_COMPLETION};
     if (!prompter.chat) load_prompter();
     Text input = {(const char *)data, size};
     const uint8_t *mark = size ? memchr(data, '\f', size) : NULL;
@@ -212,6 +213,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         run_request(dialects[i], text_slice(input, 0, end), said);
     if (pictures_count_bytes(input) > size) abort();
     run_reading(&EMBEDDINGS_ROUTE, input);
+    run_reading(&LLAMA_EMBEDDING_ROUTE, input);
     run_reading(&RERANK_ROUTE, input);
     run_reading(&SCORE_ROUTE, input);
     return 0;

@@ -1,0 +1,111 @@
+#include "server/routes/llama_adapters.h"
+
+#include <math.h>
+
+#include "config/adapter_list.h"
+#include "server/api/fields.h"
+#include "server/api/llama.h"
+#include "server/routes/listings.h"
+#include "server/routes/reply.h"
+
+enum { MAX_BODY_BYTES = 64 << 10 }; // it is parsed on the loop
+
+// Here an adapter is counted from 1, as the engine does, and 0 is none. Clients count from 0.
+
+static int count_adapters(const CatalogEntry *entry) {
+    int count = 0;
+    for (Text rest = text_of(entry->settings.adapters ?: ""); rest.size; count++)
+        adapter_list_take(&rest);
+    return count;
+}
+
+// An adapter's own name always means that adapter.
+static int usual_adapter(const Slot *slot, const CatalogEntry *entry) {
+    return slot->has_chosen_adapter && !entry->parent ? slot->chosen_adapter : entry->adapter;
+}
+
+// The one adapter that the list under "lora" turns on. Those that it leaves out are off.
+static int read_scales(const Fields *body, int adapter_count) {
+    const Json *list = fields_get(body, "lora", JSON_ARRAY);
+    int adapter = 0;
+    for (size_t i = 0; list && i < list->count && fields_ok(body); i++) {
+        Fields item = fields_item(body, list, i);
+        fields_require(&item, "id", JSON_NUMBER);
+        int id = fields_limit(&item, "id", 0, 0);
+        double scale = fields_number(&item, "scale", -INFINITY, INFINITY, 0);
+        if (id >= adapter_count) {
+            fields_refuse(&item, "id", "invalid_value",
+                          "names no adapter: the model has %d, which /lora-adapters lists",
+                          adapter_count);
+        } else if (scale != 0 && scale != 1) {
+            fields_refuse(&item, "scale", "unsupported_value", "must be 0 or 1");
+        } else if (scale != 0 && adapter && adapter != id + 1) {
+            fields_refuse(&item, "scale", "unsupported_value",
+                          "turns on a second adapter, and a request can have only one");
+        } else if (scale != 0) {
+            adapter = id + 1;
+        }
+    }
+    return adapter;
+}
+
+bool llama_adapters_choose(Call *call, const Json *body) {
+    const Fields fields = {body, &call->error};
+    const Json *given = json_get(body, "lora");
+    // Clients send an empty one by habit.
+    bool is_given = given && (given->count || given->text.size || given->boolean);
+    call->adapter = is_given ? read_scales(&fields, count_adapters(call->entry))
+                             : usual_adapter(call->slot, call->entry);
+    return fields_ok(&fields);
+}
+
+void llama_adapters_list(Slots *slots, Exchange *exchange) {
+    const CatalogEntry *entry = listings_find(slots, exchange, exchange_query(exchange, "model"));
+    if (!entry) return;
+    int usual = usual_adapter(slots_slot_of(slots, entry), entry), id = 0;
+    cJSON *list = cJSON_CreateArray();
+    for (Text rest = text_of(entry->settings.adapters ?: ""); rest.size; id++) {
+        cJSON *item = cJSON_CreateObject();
+        cJSON_AddNumberToObject(item, "id", id);
+        json_add_text(item, "path", adapter_list_take(&rest).path);
+        cJSON_AddNumberToObject(item, "scale", usual == id + 1);
+        api_append(list, item);
+    }
+    reply_json(exchange, list);
+}
+
+// The body is what a request has in `lora`.
+static int read_body(Text body, int adapter_count, ApiError *error) {
+    if (body.size > MAX_BODY_BYTES) {
+        return api_error_set(error, STATUS_TOO_LARGE, "request_too_large",
+                             "this route's body is limited to %d bytes", MAX_BODY_BYTES);
+    }
+    Arena arena = {0};
+    Error cause;
+    Json object = {JSON_OBJECT};
+    const Json *list = json_parse(&arena, body, &cause);
+    if (!list) api_error_from(error, &cause, "");
+    int adapter = list && api_set_member(&arena, &object, "lora", *list, error)
+                      ? read_scales(&(Fields){&object, error}, adapter_count)
+                      : 0;
+    arena_free(&arena);
+    return adapter;
+}
+
+void llama_adapters_set(Slots *slots, Exchange *exchange) {
+    const CatalogEntry *entry = listings_find(slots, exchange, exchange_query(exchange, "model"));
+    if (!entry) return;
+    ApiError error = {0};
+    int adapter =
+        read_body(buffer_text(&exchange_request(exchange)->body), count_adapters(entry), &error);
+    if (error.status) {
+        reply_error(exchange, &LLAMA_COMPLETION, &error);
+        return;
+    }
+    Slot *slot = slots_slot_of(slots, entry);
+    slot->chosen_adapter = adapter;
+    slot->has_chosen_adapter = true;
+    cJSON *reply = cJSON_CreateObject();
+    cJSON_AddTrueToObject(reply, "success");
+    reply_json(exchange, reply);
+}

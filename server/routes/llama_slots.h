@@ -1,0 +1,10 @@
+// llama-server's GET /slots. Its slots are a model's `--parallel` places, which the running
+// requests fill from the first on. It shows no text. For the loop's thread.
+#pragma once
+
+#include "server/http/caller.h"
+#include "server/http/http.h"
+#include "server/slots/slots.h"
+
+// Takes a `model` in the query.
+void llama_slots_list(const Slots *slots, Exchange *exchange, const Caller *caller);
