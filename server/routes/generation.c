@@ -4,6 +4,7 @@
 
 #include "base/cancel.h"
 #include "base/log.h"
+#include "engine/text/go_template.h"
 #include "server/api/answer.h"
 #include "server/routes/forecasting.h"
 #include "server/routes/kinds.h"
@@ -22,6 +23,7 @@ typedef struct {
     NextTurn next;
     RecentPrompt *recent; // until its first token
     SlotUse slot_use;
+    ChatTemplate *chat;   // the request's own, or NULL; the query's plan borrows from it
 } Generating;
 
 // ---- Preparing ----
@@ -47,8 +49,24 @@ static bool generating_create(Call *call, uint64_t *seed) {
     return true;
 }
 
+static bool generating_load_template(Call *call, Generating *state) {
+    const Tokenizer *tokenizer = call->model->tokenizer;
+    Buffer jinja = {0};
+    Error cause;
+    if (go_template_to_jinja(state->query.go_template, &jinja, &cause)) {
+        state->chat = chat_template_choose(
+            &(Checkpoint){.path = "the request"}, (ChatChoice){.typed = jinja.data},
+            tokenizer_piece(tokenizer, tokenizer_bos(tokenizer)),
+            tokenizer_piece(tokenizer, tokenizer_eos(tokenizer)), tokenizer, &cause);
+    }
+    buffer_free(&jinja);
+    return state->chat || api_error_from(&call->error, &cause, "template");
+}
+
 static bool generating_build_prompts(Call *call, Generating *state, Arena *scratch) {
+    if (state->query.go_template.size && !generating_load_template(call, state)) return false;
     Prompter prompter = open_model_prompter(call->model);
+    prompter.chat = state->chat ?: prompter.chat;
     for (size_t i = 0; i < state->query.prompt_count; i++) {
         if (!prompt_build(&prompter, &state->query, i, scratch, &state->prompts[i], &call->error))
             return false;
@@ -198,6 +216,7 @@ static void generating_free(void *context) {
     Generating *state = context;
     answer_free(&state->answer);
     slot_use_free(&state->slot_use);
+    chat_template_free(state->chat);
     next_turn_free(&state->next);
     recent_prompt_free(state->recent);
     for (size_t i = 0; i < QUERY_MAX_CHOICES; i++) buffer_free(&state->prompts[i]);
