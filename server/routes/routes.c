@@ -1,5 +1,6 @@
 #include "server/routes/routes.h"
 
+#include <limits.h>
 #include <stdio.h>
 
 #include "base/common.h"
@@ -172,7 +173,7 @@ static const Route ROUTES[] = {
     {"POST", "/v2/rerank", .of_model = &RERANK_V2_CALL},
     {"POST", "/v1/score", .of_model = &SCORE_CALL},
     {"GET", "/api/version", .of_slots = ollama_reply_version, .dialect = &OLLAMA_CHAT},
-    {"GET", "/api/tags", .of_slots = ollama_reply_tags, .dialect = &OLLAMA_CHAT},
+    {"GET", "/api/tags", .of_slots = ollama_reply_tags, .dialect = &OLLAMA_CHAT, .rescans = true},
     {"GET", "/api/ps", .of_slots = ollama_reply_running, .dialect = &OLLAMA_CHAT},
     {"POST", "/api/pull", .of_server = downloads_pull, .dialect = &OLLAMA_CHAT,
      .access = ACCESS_MANAGE},
@@ -359,8 +360,33 @@ static bool check_encoding(Exchange *exchange, ApiError *error) {
                          coding);
 }
 
+// Takes --api-prefix off the request's path, or else replies.
+static bool take_prefix(const Routes *routes, Exchange *exchange) {
+    const char *prefix = routes->guard->settings->api_prefix ?: "";
+    HttpRequest *request = exchange_request(exchange);
+    bool has_prefix = text_starts_with(text_of(request->path), text_of(prefix));
+    const char *rest = has_prefix ? request->path + strlen(prefix) : request->path;
+    if (!*prefix || (has_prefix && *rest == '/')) {
+        request->path = rest;
+        return true;
+    }
+    if (has_prefix && !*rest) { // the web UI's addresses are relative to a folder
+        char location[PATH_MAX];
+        snprintf(location, sizeof location, "%s/", prefix);
+        exchange_add_header(exchange, "Location", location);
+        exchange_reply(exchange, STATUS_MOVED, &(Buffer){0});
+        return false;
+    }
+    ApiError error;
+    api_error_set(&error, STATUS_NOT_FOUND, "unknown_url",
+                  "there is no route %.200s; all start with %.100s/", request->path, prefix);
+    refuse(exchange, &error);
+    return false;
+}
+
 void routes_admit(void *context, Exchange *exchange) {
     const Routes *routes = context;
+    if (!take_prefix(routes, exchange)) return;
     const Route *route = route_find(exchange_request(exchange), NULL);
     Caller caller = identify(routes, exchange);
     exchange_set_caller(exchange, caller_id(&caller));

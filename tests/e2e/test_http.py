@@ -178,3 +178,15 @@ def test_routes_answer_without_their_version_but_none_gains_one(tiny_server):
     for path, alias in ("/health", "/v1/health"), ("/v1/models", "/v1/models/"):
         assert tiny_server.request("GET", alias).body == tiny_server.request("GET", path).body
     assert code_of(tiny_server.request("POST", "/v1/sleep", {})) == (404, "unknown_url")
+
+
+def test_every_route_moves_under_an_api_prefix(build, tiny):
+    with Server(build, "-m", tiny, "-t", 1, "--api-prefix", "/llm") as server:
+        assert server.json("/llm/health") == {"status": "ok"}
+        assert server.json("/llm/v1/models/tiny.gguf")["id"] == "tiny.gguf"
+        assert server.json("/llm/v1/completions", {"prompt": "a", "max_tokens": 1})["choices"]
+        assert server.request("GET", "/llm/").status == 200
+        moved = server.request("GET", "/llm")
+        assert (moved.status, moved.headers["Location"]) == (307, "/llm/")
+        for path in ("/health", "/llmx/health", "/llm/llm/health"):
+            assert server.json(path, status=404)["error"]["code"] == "unknown_url"

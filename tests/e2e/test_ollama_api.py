@@ -187,7 +187,9 @@ def test_a_long_chat_loses_its_oldest_messages_unless_that_is_declined(server, c
 
 def test_generate_renders_one_turn(server, client):
     prompt = last_prompt(server, lambda: client.generate("agent", "Hi", system="Rules."))
-    assert prompt.endswith(turn("system", "Rules.") + turn("user", "Hi") + "<|im_start|>assistant\n")
+    assert prompt.endswith(
+        turn("system", "Rules.") + turn("user", "Hi") + "<|im_start|>assistant\n"
+    )
     reply = client.generate("agent", "Ponder!")
     assert (reply.thinking, reply.response) == (THOUGHT, GREETING)
     *parts, last = client.generate("agent", "Ponder!", stream=True)
@@ -213,7 +215,9 @@ def test_a_raw_prompt_is_left_alone(server, client):
 
 def test_a_template_replaces_the_models_own(server, client):
     template = "[{{ .System }}] Q: {{ .Prompt }} A:"
-    prompt = last_prompt(server, lambda: client.generate("agent", "Hi", template=template, system="S"))
+    prompt = last_prompt(
+        server, lambda: client.generate("agent", "Hi", template=template, system="S")
+    )
     assert prompt.endswith("[S] Q: Hi A:")
 
 
@@ -231,7 +235,10 @@ def test_embed_gives_the_vectors_of_openais_route(server, client):
     usual = server.json("/v1/embeddings", {"model": "bert", "input": texts, "normalize": True})
     reply = client.embed("bert:latest", texts)
     assert reply.embeddings == [item["embedding"] for item in usual["data"]]
-    assert (reply.model, reply.prompt_eval_count) == ("bert:latest", usual["usage"]["prompt_tokens"])
+    assert (reply.model, reply.prompt_eval_count) == (
+        "bert:latest",
+        usual["usage"]["prompt_tokens"],
+    )
     [short] = client.embed("bert", "one", dimensions=4).embeddings
     assert len(short) == 4 and math.hypot(*short) == pytest.approx(1)
     assert client.embed("bert", "one", dimensions=10**6).embeddings == reply.embeddings[:1]
@@ -239,7 +246,10 @@ def test_embed_gives_the_vectors_of_openais_route(server, client):
 
 
 def test_the_older_route_does_not_normalize(client):
-    vector, [unit] = client.embeddings("bert", "one").embedding, client.embed("bert", "one").embeddings
+    vector, [unit] = (
+        client.embeddings("bert", "one").embedding,
+        client.embed("bert", "one").embeddings,
+    )
     length = math.hypot(*vector)
     assert length != pytest.approx(1)
     assert [value / length for value in vector] == pytest.approx(unit, abs=1e-6)
@@ -261,7 +271,11 @@ def test_tags_list_every_model_with_a_tag(client, folder):
     assert sorted(models) == ["agent:latest", "bert:latest", "coder:latest"]
     agent, status = models["agent:latest"], (folder / "agent.gguf").stat()
     assert (agent.size, agent.modified_at.timestamp()) == (status.st_size, int(status.st_mtime))
-    assert [models[name].details.format for name in sorted(models)] == ["gguf", "safetensors", "gguf"]
+    assert [models[name].details.format for name in sorted(models)] == [
+        "gguf",
+        "safetensors",
+        "gguf",
+    ]
     assert len({bytes.fromhex(model.digest) for model in models.values()}) == 3
 
 

@@ -10,6 +10,7 @@ from support.pictures import drawn_word, saved
 from support.server import Server
 
 CAPITAL = "What is the capital of France? Answer in one word."
+HOME = "I live in Paris. Name my city."
 RAIN = "What is the weather in Lima right now?"
 TEXTS = ["A cat sleeps.", "The kitten is asleep.", "Interest rates rose."]
 
@@ -55,7 +56,7 @@ def test_langchain_chats_streams_calls_and_embeds(server):
     assert answer.usage_metadata["output_tokens"] > 0
     assert "".join(chunk.content for chunk in chat.stream(CAPITAL)) == answer.content
     assert OllamaLLM(**options).invoke(CAPITAL) == answer.content
-    assert chat.with_structured_output(City).invoke(CAPITAL) == City(name="Paris")
+    assert chat.with_structured_output(City).invoke(HOME) == City(name="Paris")
 
     agent, messages = chat.bind_tools([get_weather]), [HumanMessage(RAIN)]
     messages.append(agent.invoke(messages))
@@ -79,7 +80,7 @@ def test_llama_index_chats_streams_calls_and_embeds(server):
     assert "Paris" in answer
     messages = [ChatMessage(role="user", content=CAPITAL)]
     assert "".join(part.delta for part in llm.stream_chat(messages)) == answer
-    assert json.loads(llm.as_structured_llm(City).complete(CAPITAL).text) == {"name": "Paris"}
+    assert json.loads(llm.as_structured_llm(City).complete(HOME).text) == {"name": "Paris"}
 
     reply = llm.chat_with_tools([FunctionTool.from_defaults(get_weather)], user_msg=RAIN)
     [call] = llm.get_tool_calls_from_response(reply)

@@ -3,7 +3,6 @@
 import datetime
 
 import pytest
-
 from support.templates import ERROR_INVALID, ERROR_UNSUPPORTED, Renderer, bracket_user_text
 
 pytestmark = pytest.mark.tier("check")

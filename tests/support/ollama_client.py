@@ -4,7 +4,6 @@ import json
 import uuid
 
 import ollama
-
 from support.server import PATIENCE_SECONDS
 
 
