@@ -172,13 +172,10 @@ static bool llama_embedding_read(Inputs *inputs, const Json *json, ApiError *err
 
 // An embedding is a list of rows there, of which pooling leaves one.
 static void llama_embedding_write(const Inputs *inputs, float *readouts, Buffer *out) {
-    const ReplyOptions *reply_options = inputs->reply_options;
     buffer_printf(out, "[");
-    for (size_t i = 0; i < inputs->count; i++, readouts += inputs->info->readout.width) {
-        if (reply_options->normalizes) normalize(readouts, reply_options->width);
+    for (size_t i = 0; i < inputs->count; i++) {
         buffer_printf(out, "%s{\"index\":%zu,\"embedding\":[", i ? "," : "", i);
-        (reply_options->is_base64 ? write_base64 : write_floats)(readouts, reply_options->width,
-                                                                 out);
+        embeddings_write_vector(inputs, readouts, i, out);
         buffer_printf(out, "]}");
     }
     buffer_printf(out, "]");

@@ -11,6 +11,7 @@
 // thread, except that a job has the call's second half to itself.
 #pragma once
 
+#include "server/api/inputs.h"
 #include "server/http/caller.h"
 #include "server/http/http.h"
 #include "server/routes/calls.h"
@@ -42,6 +43,7 @@ typedef struct {
     void (*free)(void *state);
     void (*after_answer)(Call *call); // NULL, or for when it has sent the whole of one
     const char *model_alias;          // NULL, or another field that may name the model
+    const InputsRoute *inputs_route;  // of a kind that makes readouts
 } CallKind;
 
 typedef enum {

@@ -3,12 +3,11 @@
 
 #include "server/routes/call.h"
 
-extern const CallKind GENERATION_CALL;                           // in any dialect
-extern const CallKind EMBEDDING_CALL, RERANK_CALL;               // a readout for each input
-extern const CallKind RERANK_V2_CALL, SCORE_CALL;                // likewise
-extern const CallKind OLLAMA_EMBED_CALL, OLLAMA_EMBEDDINGS_CALL; // likewise
-extern const CallKind LLAMA_EMBEDDING_CALL;                      // likewise
-extern const CallKind OLLAMA_CALL; // generates in one of Ollama's dialects, or loads or unloads
+extern const CallKind GENERATION_CALL; // in any dialect
+extern const CallKind OLLAMA_CALL;     // the same, unless it only loads or unloads a model
+// Those that make a readout of each input.
+extern const CallKind EMBEDDING_CALL, LLAMA_EMBEDDING_CALL, OLLAMA_EMBED_CALL,
+    OLLAMA_EMBEDDINGS_CALL, RERANK_CALL, RERANK_V2_CALL, SCORE_CALL;
 // Those that show how a model's text and tokens relate, and need no wake.
 extern const CallKind TEMPLATE_CALL, TOKENIZE_CALL, DETOKENIZE_CALL;
 

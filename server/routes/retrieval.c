@@ -10,7 +10,9 @@ typedef struct {
     Progress progress; // which gathers the readouts of those that are done
 } Retrieval;
 
-static void retrieval_prepare(Call *call, const Json *body, const InputsRoute *route) {
+static void retrieval_prepare(Call *call, const Json *body, Arena *scratch) {
+    (void)scratch;
+    const InputsRoute *route = call->kind->inputs_route;
     const OpenModel *model = call->model;
     const EngineInfo *info = engine_info(model->engine);
     bool compares_vectors = route->takes_embedder && info->readout.kind == READOUT_EMBEDDING;
@@ -35,41 +37,6 @@ static void retrieval_prepare(Call *call, const Json *body, const InputsRoute *r
         return;
     call->generation_count = inputs->count;
     if (!inputs->count) call->kind->write(call);
-}
-
-static void embedding_prepare(Call *call, const Json *body, Arena *scratch) {
-    (void)scratch;
-    retrieval_prepare(call, body, &EMBEDDINGS_ROUTE);
-}
-
-static void llama_embedding_prepare(Call *call, const Json *body, Arena *scratch) {
-    (void)scratch;
-    retrieval_prepare(call, body, &LLAMA_EMBEDDING_ROUTE);
-}
-
-static void rerank_prepare(Call *call, const Json *body, Arena *scratch) {
-    (void)scratch;
-    retrieval_prepare(call, body, &RERANK_ROUTE);
-}
-
-static void rerank_v2_prepare(Call *call, const Json *body, Arena *scratch) {
-    (void)scratch;
-    retrieval_prepare(call, body, &RERANK_V2_ROUTE);
-}
-
-static void score_prepare(Call *call, const Json *body, Arena *scratch) {
-    (void)scratch;
-    retrieval_prepare(call, body, &SCORE_ROUTE);
-}
-
-static void ollama_embed_prepare(Call *call, const Json *body, Arena *scratch) {
-    (void)scratch;
-    retrieval_prepare(call, body, &OLLAMA_EMBED_ROUTE);
-}
-
-static void ollama_embeddings_prepare(Call *call, const Json *body, Arena *scratch) {
-    (void)scratch;
-    retrieval_prepare(call, body, &OLLAMA_EMBEDDINGS_ROUTE);
 }
 
 static Request retrieval_request(const Call *call, size_t index) {
@@ -119,17 +86,17 @@ static void retrieval_free(void *context) {
     progress_free(&state->progress);
 }
 
-#define RETRIEVAL_CALL(prepare)                                                                    \
+#define RETRIEVAL_CALL(route)                                                                      \
     {                                                                                              \
-        prepare, LIMIT_INPUTS, retrieval_request, retrieval_take, retrieval_write,                 \
+        retrieval_prepare, LIMIT_INPUTS, retrieval_request, retrieval_take, retrieval_write,       \
             .write_factor = 1, .held_bytes = retrieval_held_bytes, retrieval_describe,             \
-            retrieval_free                                                                         \
+            retrieval_free, .inputs_route = &(route)                                               \
     }
 
-const CallKind EMBEDDING_CALL = RETRIEVAL_CALL(embedding_prepare);
-const CallKind LLAMA_EMBEDDING_CALL = RETRIEVAL_CALL(llama_embedding_prepare);
-const CallKind RERANK_CALL = RETRIEVAL_CALL(rerank_prepare);
-const CallKind RERANK_V2_CALL = RETRIEVAL_CALL(rerank_v2_prepare);
-const CallKind OLLAMA_EMBED_CALL = RETRIEVAL_CALL(ollama_embed_prepare);
-const CallKind OLLAMA_EMBEDDINGS_CALL = RETRIEVAL_CALL(ollama_embeddings_prepare);
-const CallKind SCORE_CALL = RETRIEVAL_CALL(score_prepare);
+const CallKind EMBEDDING_CALL = RETRIEVAL_CALL(EMBEDDINGS_ROUTE);
+const CallKind LLAMA_EMBEDDING_CALL = RETRIEVAL_CALL(LLAMA_EMBEDDING_ROUTE);
+const CallKind RERANK_CALL = RETRIEVAL_CALL(RERANK_ROUTE);
+const CallKind RERANK_V2_CALL = RETRIEVAL_CALL(RERANK_V2_ROUTE);
+const CallKind OLLAMA_EMBED_CALL = RETRIEVAL_CALL(OLLAMA_EMBED_ROUTE);
+const CallKind OLLAMA_EMBEDDINGS_CALL = RETRIEVAL_CALL(OLLAMA_EMBEDDINGS_ROUTE);
+const CallKind SCORE_CALL = RETRIEVAL_CALL(SCORE_ROUTE);

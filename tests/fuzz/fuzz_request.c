@@ -10,6 +10,7 @@
 #include "server/api/inputs.h"
 #include "server/api/keep_alive.h"
 #include "server/api/llama.h"
+#include "server/api/ollama.h"
 #include "server/api/openai.h"
 #include "server/api/picture_sources.h"
 #include "server/api/prompt.h"
@@ -202,8 +203,9 @@ static void run_reading(const InputsRoute *route, Text body) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static const Dialect *const dialects[] = {
-        &OPENAI_CHAT,     &OPENAI_COMPLETIONS, &OPENAI_RESPONSES, &ANTHROPIC_MESSAGES,
-        &ANTHROPIC_COUNT, &LLAMA_INFILL,       &LLAMA_COMPLETION};
+        &OPENAI_CHAT,        &OPENAI_COMPLETIONS, &OPENAI_RESPONSES,
+        &ANTHROPIC_MESSAGES, &ANTHROPIC_COUNT,    &LLAMA_INFILL,
+        &LLAMA_COMPLETION,   &OLLAMA_CHAT,        &OLLAMA_GENERATE};
     if (!prompter.chat) load_prompter();
     Text input = {(const char *)data, size};
     const uint8_t *mark = size ? memchr(data, '\f', size) : NULL;
@@ -214,6 +216,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (pictures_count_bytes(input) > size) abort();
     run_reading(&EMBEDDINGS_ROUTE, input);
     run_reading(&LLAMA_EMBEDDING_ROUTE, input);
+    run_reading(&OLLAMA_EMBED_ROUTE, input);
+    run_reading(&OLLAMA_EMBEDDINGS_ROUTE, input);
     run_reading(&RERANK_ROUTE, input);
     run_reading(&SCORE_ROUTE, input);
     return 0;
