@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/common.h"
+#include "config/hub_refs.h"
 #include "config/hub_variables.h"
 #include "config/quant_label.h"
 #include "engine/load/gguf.h"
@@ -126,6 +127,15 @@ static bool found_name_quant(FoundModel *model, Arena *arena) {
     return model->name;
 }
 
+// What was fetched for a branch, a tag or a commit does not pass for the repository's main.
+static bool found_name_revision(FoundModel *model, Arena *arena) {
+    const char *revision = model->warning ? NULL : hub_refs_find_other(model->path, arena);
+    if (!revision) return true;
+    int size = (int)strcspn(model->name, ":");
+    model->name = arena_printf(arena, "%.*s@%s%s", size, model->name, revision, model->name + size);
+    return model->name;
+}
+
 // A cache that is not there holds nothing.
 static bool cache_list(const char *folder, ModelOrigin origin, Arena *arena, Buffer *found,
                        Error *error) {
@@ -137,6 +147,7 @@ static bool cache_list(const char *folder, ModelOrigin origin, Arena *arena, Buf
         FoundModel model = BUFFER_ITEMS(&all, FoundModel)[i];
         if (!model.warning && !model_may_be_served(model.path)) continue;
         found->failed |= !model.warning && !found_name_quant(&model, arena);
+        found->failed |= model.name && !found_name_revision(&model, arena);
         model.origin = origin;
         model.is_nested = true;
         buffer_append(found, &model, sizeof model);
@@ -192,6 +203,7 @@ static bool cache_search(const ModelReference *reference, Arena *arena, FoundMod
         const FoundModel *candidate = &BUFFER_ITEMS(&all, FoundModel)[i];
         int fit =
             candidate->warning ? 0 : download_fit(reference, candidate->name, candidate->path);
+        if (fit && !*reference->revision && hub_refs_find_other(candidate->path, arena)) continue;
         if (fit > best_fit) best_fit = fit, *model = *candidate;
     }
     buffer_free(&all);

@@ -19,6 +19,7 @@
 #include "base/cancel.h"
 #include "base/files.h"
 #include "base/log.h"
+#include "config/hub_refs.h"
 #include "server/hub/progress.h"
 #include "server/hub/record.h"
 #include "server/hub/remote.h"
@@ -30,10 +31,9 @@ static bool revision_is_commit(const HubRepository *repository) {
     return hub_is_hash(text_of(repository->revision), HUB_SHA1_DIGITS);
 }
 
-// huggingface_hub keeps no ref for a commit, so that one is among pagoda's records.
 char *hub_cache_ref_path(HubRepository *repository) {
     return arena_printf(&repository->arena, "%s/%s/%s", repository->folder,
-                        revision_is_commit(repository) ? HUB_RECORD_COMMITS : "refs",
+                        revision_is_commit(repository) ? HUB_REFS_OF_COMMITS : "refs",
                         repository->revision);
 }
 
@@ -42,30 +42,14 @@ Text hub_cache_current_commit(HubRepository *repository) {
     return hub_read_word(&repository->arena, hub_cache_ref_path(repository));
 }
 
-void hub_cache_list_other_refs(HubRepository *repository, Text commit, Buffer *paths) {
-    Arena *arena = &repository->arena;
-    char *own = hub_cache_ref_path(repository);
-    char *roots[] = {arena_printf(arena, "%s/refs", repository->folder),
-                     arena_printf(arena, "%s/" HUB_RECORD_COMMITS, repository->folder), NULL};
-    FTS *walk = own && roots[0] && roots[1] ? fts_open(roots, FTS_LOGICAL, NULL) : NULL;
-    paths->failed |= !walk;
-    for (const FTSENT *entry; walk && (entry = fts_read(walk));) {
-        if (entry->fts_info != FTS_F || strcmp(entry->fts_path, own) == 0 ||
-            !text_equal(hub_read_word(arena, entry->fts_path), commit))
-            continue;
-        const char *path = arena_copy(arena, text_of(entry->fts_path));
-        paths->failed |= !path;
-        buffer_append(paths, &path, sizeof path);
-    }
-    if (walk) fts_close(walk);
-}
-
-static bool snapshot_is_of_other_revision(HubRepository *repository, Text commit) {
-    Buffer refs = {0};
-    hub_cache_list_other_refs(repository, commit, &refs);
-    bool is_named = refs.size || refs.failed;
-    buffer_free(&refs);
-    return is_named;
+bool hub_cache_is_shared(HubRepository *repository, Text commit) {
+    Buffer list = {0};
+    hub_refs_list(repository->folder, commit, &repository->arena, &list);
+    bool is_shared = list.failed;
+    for (size_t i = 0; i < BUFFER_COUNT(&list, const char *); i++)
+        is_shared |= strcmp(BUFFER_ITEMS(&list, const char *)[i], repository->revision) != 0;
+    buffer_free(&list);
+    return is_shared;
 }
 
 static int snapshot_compare(const void *left, const void *right) {
@@ -84,7 +68,7 @@ void hub_cache_list_snapshots(HubRepository *repository, Buffer *snapshots) {
         const char *commit = arena_copy(&repository->arena, text_of(entry->d_name));
         if (!commit || !hub_is_hash(text_of(commit), HUB_SHA1_DIGITS) ||
             fstatat(dirfd(folder), commit, &status, 0) != 0 ||
-            snapshot_is_of_other_revision(repository, text_of(commit)))
+            hub_cache_is_shared(repository, text_of(commit)))
             continue;
         double seconds = (double)status.st_mtim.tv_sec + (double)status.st_mtim.tv_nsec * 1e-9;
         buffer_append(snapshots, &(HubSnapshot){text_of(commit), seconds}, sizeof(HubSnapshot));

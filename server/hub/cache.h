@@ -23,8 +23,8 @@ Text hub_cache_current_commit(HubRepository *repository);
 void hub_cache_list_snapshots(HubRepository *repository, Buffer *snapshots);
 // The file that holds the commit of the repository's revision. NULL if memory runs out.
 char *hub_cache_ref_path(HubRepository *repository);
-// Appends the paths, as `const char *`, of the files by which other revisions name `commit`.
-void hub_cache_list_other_refs(HubRepository *repository, Text commit, Buffer *paths);
+// Whether a revision other than the repository's names `commit`.
+bool hub_cache_is_shared(HubRepository *repository, Text commit);
 // Sets the repository's commit, and lists the files that the cache has of it.
 bool hub_cache_list(HubRepository *repository, Text commit, Error *error);
 // Whether the bytes of `file` are in the cache, under this commit or another.

@@ -92,23 +92,22 @@ static bool removal_clear(Removal *removal, bool is_model, Error *error) {
     HubRepository *repository = removal->repository;
     const HubFile *files = BUFFER_ITEMS(&repository->files, HubFile);
     size_t count = BUFFER_COUNT(&repository->files, HubFile);
-    Buffer links = {0}, other_refs = {0};
+    Buffer links = {0};
     for (size_t i = 0; i < count; i++) {
         const char *path = hub_repository_path(repository, files[i].name);
         if ((!is_model || is_of_model(repository, files[i].name)) && is_ours(repository, path))
             buffer_append(&links, &path, sizeof path);
     }
-    hub_cache_list_other_refs(repository, text_of(repository->commit), &other_refs);
+    bool is_shared = hub_cache_is_shared(repository, text_of(repository->commit));
     const char *ref = hub_cache_ref_path(repository);
     bool is_named = text_is(hub_read_word(&repository->arena, ref), repository->commit);
     bool empties = count && BUFFER_COUNT(&links, const char *) == count;
-    bool ok = (!links.failed && !other_refs.failed) || error_memory(error);
+    bool ok = !links.failed || error_memory(error);
     // The ref goes first, so that none is ever left without its snapshot. Where another revision is
     // at the same commit, it alone goes.
     if (ok && empties && is_named) ok = removal_delete(removal, ref, error);
-    if (ok && !(empties && other_refs.size)) ok = removal_delete_all(removal, &links, error);
+    if (ok && !(empties && is_shared)) ok = removal_delete_all(removal, &links, error);
     buffer_free(&links);
-    buffer_free(&other_refs);
     return ok;
 }
 

@@ -8,8 +8,6 @@
 #include "server/hub/repository.h"
 
 #define HUB_RECORD_FOLDER ".pagoda"
-// Holds a ref for each commit that was asked for by its hash.
-#define HUB_RECORD_COMMITS HUB_RECORD_FOLDER "/commits"
 
 // Each `path` starts with the repository's folder. pagoda's own store needs no records.
 bool hub_record_add(const HubRepository *repository, const char *path, Error *error);
