@@ -169,14 +169,14 @@ static bool catalog_add_sources(Catalog *catalog, Error *error) {
 
 static bool catalog_add_adapter(Catalog *catalog, CatalogEntry base, AdapterName item, int number,
                                 Error *error) {
-    if (!item.name.size || !item.path.size)
-        return error_set(error, ERROR_INVALID,
-                         "lora takes NAME=PATH, and '%.*s' is only one of them; requests choose an "
-                         "adapter by its name",
-                         TEXT_ARGS(item.name.size ? item.name : item.path));
+    if (!item.path.size)
+        return error_set(error, ERROR_INVALID, "the adapter '%.*s' of %s has no path",
+                         TEXT_ARGS(item.name), base.name);
     if (number > MAX_ADAPTERS)
         return error_set(error, ERROR_INVALID, "%s has more than %d adapters", base.name,
                          MAX_ADAPTERS);
+    if (!item.name.size) return true;
+    catalog->takes_any_name = false;
     const CatalogEntry *twin = catalog_entry_named(catalog, item.name);
     // A model's further names have its list too.
     if (twin && twin->adapter == number && twin->settings.adapters == base.settings.adapters)
@@ -192,6 +192,23 @@ static bool catalog_add_adapter(Catalog *catalog, CatalogEntry base, AdapterName
     return true;
 }
 
+// As in llama-server, an adapter with no name applies to the model under its own names.
+static bool entry_apply_unnamed_adapter(CatalogEntry *entry, Error *error) {
+    if (entry->adapter || entry->settings.adapters_start_off) return true;
+    int number = 1;
+    for (Text rest = text_of(entry->settings.adapters ?: ""); rest.size; number++) {
+        AdapterName item = adapter_list_take(&rest);
+        if (item.name.size || item.scale == 0) continue;
+        if (entry->adapter)
+            return error_set(error, ERROR_UNSUPPORTED,
+                             "only one adapter applies at a time, and %s has several with no name; "
+                             "give them as NAME=PATH, or use --lora-init-without-apply",
+                             entry->name);
+        entry->adapter = number;
+    }
+    return true;
+}
+
 static bool catalog_add_adapters(Catalog *catalog, Error *error) {
     for (size_t i = 0; catalog->entry_list.data && i < catalog->model_count; i++) {
         CatalogEntry base = BUFFER_ITEMS(&catalog->entry_list, CatalogEntry)[i];
@@ -201,6 +218,10 @@ static bool catalog_add_adapters(Catalog *catalog, Error *error) {
             if (!catalog_add_adapter(catalog, base, adapter_list_take(&rest), ++number, error))
                 return false;
         }
+    }
+    CatalogEntry *entries = BUFFER_ITEMS(&catalog->entry_list, CatalogEntry);
+    for (size_t i = 0; i < BUFFER_COUNT(&catalog->entry_list, CatalogEntry); i++) {
+        if (!entry_apply_unnamed_adapter(&entries[i], error)) return false;
     }
     return true;
 }
@@ -323,11 +344,12 @@ static bool entry_settle_ollama(CatalogEntry *entry, Catalog *catalog, Error *er
     entry->config = details->config;
     entry->limits_context = !entry->settings.context_size;
     const char *faulty = ollama_parameters_apply(details->parameters, &entry->settings);
-    if (faulty && !catalog_warn(catalog,
-                                arena_printf(&catalog->arena,
-                                             "the parameter %s of %s is not used: it is out of range",
-                                             faulty, entry->name),
-                                error))
+    if (faulty &&
+        !catalog_warn(catalog,
+                      arena_printf(&catalog->arena,
+                                   "the parameter %s of %s is not used: it is out of range", faulty,
+                                   entry->name),
+                      error))
         return false;
     return !model->adapter || entry_take_adapter(entry, model->adapter, &catalog->arena, error);
 }
@@ -421,7 +443,8 @@ static const char *catalog_resolve_adapters(Catalog *catalog, const char *given)
         list.failed |= !path;
         buffer_printf(&list, "%s", list.size ? "," : "");
         buffer_append_text(&list, item.name);
-        buffer_printf(&list, "=%s", path ?: "");
+        buffer_printf(&list, "%s%s", item.scale == 1 ? "=" : "", path ?: "");
+        if (item.scale != 1) buffer_printf(&list, ":%.17g", item.scale);
     }
     return catalog_keep_list(catalog, &list);
 }
@@ -510,7 +533,8 @@ static bool catalog_add_section(Catalog *catalog, const FileLine *head, Settings
                          head->section);
     FoundModel found = {0};
     if (amends) {
-        found = (FoundModel){.companions = entry->companions, .origin = entry->origin, .ollama = entry->ollama};
+        found = (FoundModel){
+            .companions = entry->companions, .origin = entry->origin, .ollama = entry->ollama};
         settings->model = entry->settings.model;
         settings->hf_repo = entry->settings.hf_repo;
         settings->adapters = settings->adapters ?: entry->settings.adapters;
@@ -613,8 +637,7 @@ static void catalog_settle_rules(Catalog *catalog) {
     catalog->finds_models = settings->models_dir || settings->serves_downloads;
     catalog->may_change |= catalog->finds_models;
     catalog->has_default = count == 1;
-    catalog->takes_any_name =
-        count == 1 && !settings->serves_downloads && !entries->settings.adapters;
+    catalog->takes_any_name = count == 1 && !settings->serves_downloads;
     catalog->is_lone = count == 1 && !settings->config_file && !catalog->finds_models;
 }
 
@@ -689,7 +712,8 @@ Catalog *catalog_reload(const Catalog *catalog, Error *error) {
 }
 
 Catalog *catalog_rescan(const Catalog *catalog, const char *pulled, Error *error) {
-    Catalog start = {.command_line = catalog->command_line, .previous = catalog,
+    Catalog start = {.command_line = catalog->command_line,
+                     .previous = catalog,
                      .keeps_commas = catalog->keeps_commas};
     return catalog_create(&start, catalog, pulled, error);
 }

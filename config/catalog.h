@@ -15,7 +15,7 @@ typedef struct {
     const Json *template_variables; // an object, or NULL
     int line_number;                // of its section in the settings file, or 0
     // For the name of an adapter: which of its model's it is, counted from 1, and that model's
-    // name. A model of Ollama's that has an adapter as a layer has 1, and no parent.
+    // name. A model that has an adapter with no name, or one of Ollama's as a layer, has no parent.
     int adapter;
     const char *parent;
     const char *first_name; // for the further names in a list of aliases, or NULL
@@ -41,17 +41,17 @@ typedef struct Catalog {
     Settings settings; // the server's
     const CatalogEntry *entries;
     size_t entry_count;
-    size_t model_count; // so many come first; the rest are their further aliases, then adapters
-    bool is_lone;       // one model was named, and there is no list that could name another
-    bool has_default;   // the first is the only model but for pulled ones, and needs no name
+    size_t model_count;  // so many come first; the rest are their further aliases, then adapters
+    bool is_lone;        // one model was named, and there is no list that could name another
+    bool has_default;    // the first is the only model but for pulled ones, and needs no name
     bool takes_any_name; // it also answers to names that mean no entry
-    bool finds_models;  // a rescan may find new ones
-    bool may_change;    // a rescan may find that, or that a download has come or gone
+    bool finds_models;   // a rescan may find new ones
+    bool may_change;     // a rescan may find that, or that a download has come or gone
 
     const Settings *command_line;
     Arena arena;
-    Buffer lines; // of the settings file
-    Buffer warnings; // a `const char *` for each thing that was left out
+    Buffer lines;                   // of the settings file
+    Buffer warnings;                // a `const char *` for each thing that was left out
     const struct Catalog *previous; // while a rescan fills it
     Buffer entry_list;
     bool keeps_commas; // an alias in the settings file is one name, and no list

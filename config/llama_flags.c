@@ -33,6 +33,10 @@ static bool drop_thoughts(const char *value, Settings *settings, Error *error) {
 // The first row that matches counts.
 static const PeerFlag LLAMA_FLAGS[] = {
     {"--temperature", PEER_RENAMED, .setting = "--temp"},
+    {"--typical-p", PEER_RENAMED, .setting = "--typical"},
+    {"--top-nsigma", PEER_RENAMED, .setting = "--top-n-sigma"},
+    {"--sampler-seq --sampling-seq", PEER_RENAMED, .setting = "--samplers"},
+    {"--lora-scaled", PEER_RENAMED, .setting = "--lora"},
     {"--predict", PEER_RENAMED, .setting = "--n-predict"},
     {"-hfr -mu --model-url", PEER_RENAMED, .setting = "--hf-repo"},
     {"--models-preset", PEER_RENAMED, .setting = "--config"},
@@ -123,17 +127,11 @@ static const PeerFlag LLAMA_FLAGS[] = {
     {"--version", PEER_IGNORED}, // as the key that opens a preset file
 
     // Samplers that pagoda lacks: the flags that turn them on, and those that only tune them
-    {"--mirostat --dry-multiplier --xtc-probability --dynatemp-range", PEER_REFUSED, PEER_VALUE,
-     .neutral = "0|0.0|0.00", .advice = NO_SAMPLER},
-    {"--typical --typical-p", PEER_REFUSED, PEER_VALUE, .neutral = "1|1.0|1.00",
+    {"--mirostat --dynatemp-range", PEER_REFUSED, PEER_VALUE, .neutral = "0|0.0|0.00",
      .advice = NO_SAMPLER},
-    {"--top-nsigma --top-n-sigma --adaptive-target", PEER_REFUSED, PEER_VALUE,
-     .neutral = "-1|-1.0|-1.00", .advice = NO_SAMPLER},
-    {"--mirostat-* --dry-* --xtc-threshold --dynatemp-exp --adaptive-decay", PEER_IGNORED,
-     PEER_VALUE},
-
-    {"--samplers --sampler-seq --sampling-seq", PEER_REFUSED, PEER_VALUE, .advice = IN_REQUEST},
-    {"--lora-*", PEER_REFUSED, .advice = "use --lora"},
+    {"--adaptive-target", PEER_REFUSED, PEER_VALUE, .neutral = "-1|-1.0|-1.00",
+     .advice = NO_SAMPLER},
+    {"--mirostat-* --dynatemp-exp --adaptive-decay", PEER_IGNORED, PEER_VALUE},
 
     {"-l --logit-bias --grammar* -j -jf --json-schema* -r --reverse-prompt", PEER_REFUSED,
      PEER_VALUE, .advice = IN_REQUEST},
@@ -151,7 +149,8 @@ static const PeerFlag LLAMA_FLAGS[] = {
      .advice = "a thought that reaches its budget is closed with no message"},
     {"--image-min-tokens", PEER_REFUSED, PEER_VALUE, .neutral = "-1|0",
      .advice = "enlarge small pictures before you send them"},
-    {"--embd-normalize", PEER_REFUSED, PEER_VALUE, .neutral = "2", .advice = IN_REQUEST},
+    {"--embd-normalize", PEER_REFUSED, PEER_VALUE, .neutral = "2",
+     .advice = "vectors have the length 1, unless a request turns that off"},
     {"--spm-infill", PEER_REFUSED, .advice = "the model's tokens decide the order"},
     {"--rpc", PEER_REFUSED, PEER_VALUE, .advice = "a model runs on one machine"},
     {"--path", PEER_REFUSED, PEER_VALUE, .advice = "serve your own pages from a proxy"},

@@ -27,8 +27,16 @@ enum {
     SETTINGS_MAX_SOURCES = 32,
     SETTINGS_MAX_OPERANDS = 128,
     SETTING_OVERRIDES_BYTES = 1024,
+    SETTING_MAX_TEXTS = 16,
 };
 #define SETTING_AUTOMATIC_SIZE SIZE_MAX
+
+// The values of a flag that may be repeated.
+typedef struct {
+    bool is_given; // with no items, the value was "none"
+    size_t count;
+    Text items[SETTING_MAX_TEXTS];
+} SettingTexts;
 
 // One --lora on the command line.
 typedef struct {
@@ -77,6 +85,7 @@ typedef struct {
     const char *adapters;
     AdapterFlag adapter_flags[MAX_ADAPTERS];
     int adapter_flag_count;
+    bool adapters_start_off; // those without a name are loaded, but not applied
     const char *mmproj;
     bool no_mmproj; // never set beside `mmproj` in a catalog's entry
     int image_max_tokens;
@@ -112,6 +121,8 @@ typedef struct {
 
     // What a request gets for a field that it leaves out. A number that was not given is NAN.
     double sampling[SAMPLING_FIELD_COUNT], seed, max_tokens;
+    const char *samplers; // as sampler_order.h reads them
+    SettingTexts dry_breakers;
     const char *template_variables, *reasoning, *reasoning_format;
     int reasoning_budget;
     bool no_prefill_assistant;

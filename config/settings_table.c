@@ -54,6 +54,13 @@ static bool template_check(const char *text, Error *error) {
     return named_template_resolve(text, &(Text){0}, error);
 }
 
+static bool samplers_check(const char *text, Error *error) {
+    return sampler_order_parse(&(SamplerOrder){0}, text_of(text)) ||
+           error_set(error, ERROR_INVALID,
+                     "expected names as in penalties;dry;top_n_sigma;top_k;typ_p;top_p;min_p;xtc;"
+                     "temperature, or their letters as in edskypmxt");
+}
+
 // The prefix is compared with paths byte for byte, so it has nothing that a client would rewrite.
 static bool prefix_check(const char *text, Error *error) {
     enum { MAX_PREFIX_BYTES = 200 };
@@ -119,8 +126,11 @@ const Setting SETTINGS[] = {
      .replaces = offsetof(Settings, chat_template)},
     {"--no-jinja", NULL, NULL, AS(SWITCH, no_jinja), SERVE | RUN,
      .help = "Use the named template that resembles the model's own", LOAD},
-    {"--lora", NULL, "NAME=PATH,...", AS(TEXT, adapters), SERVE | RUN,
-     .help = "Adapters for the model before it, each served under its name", .is_path = true, LOAD},
+    {"--lora", NULL, "[NAME=]PATH,...", AS(TEXT, adapters), SERVE | RUN,
+     .help = "Adapters for the model before it; one with no name always applies", .is_path = true,
+     LOAD},
+    {"--lora-init-without-apply", NULL, NULL, AS(SWITCH, adapters_start_off), SERVE,
+     .help = "Load the adapters that have no name, but do not apply them", NAME},
     {"--pooling", NULL, "auto|mean|cls|last|rank", AS(CHOICE, pooling), SERVE,
      "How the model before it makes one vector of a text", .default_value = "auto", LOAD},
     {"--mmproj", "-mm", "FILE", AS(TEXT, mmproj), SERVE | RUN,
@@ -222,6 +232,10 @@ const Setting SETTINGS[] = {
      .help = "Append the log to this file too", .is_path = true, RESTART},
 
     SAMPLING_FIELD_TABLE(SAMPLING_SETTING) // --temp, --top-k and the like
+    {"--dry-sequence-breaker", NULL, "TEXT", AS(TEXTS, dry_breakers), SERVE | RUN,
+     .help = "A text that ends a repeat for DRY, or none; may be repeated", NAME},
+    {"--samplers", NULL, "NAME;...", AS(TEXT, samplers), SERVE | RUN,
+     .help = "The samplers that apply by default, in their order", NAME, .check = samplers_check},
     {"--seed", "-s", "N", AS(WHOLE, seed), SERVE | RUN,
      "The default seed; -1 draws one for each request", RANGE(-1, 0x1p53 - 1), NAME},
     {"--n-predict", "-n", "N", AS(WHOLE, max_tokens), SERVE | RUN,

@@ -22,6 +22,7 @@ typedef enum {
     SETTING_NUMBER,      // double, NAN unless given
     SETTING_WHOLE,       // the same, for whole numbers
     SETTING_OVERRIDES,   // char[SETTING_OVERRIDES_BYTES], a list that each value adds to
+    SETTING_TEXTS,       // SettingTexts, which each value adds to
     SETTING_DRAFT_TYPES, // unsigned, a set that each flag adds to
 } SettingType;
 

@@ -107,6 +107,23 @@ static bool add_overrides(const char *text, char *list, Error *error) {
                      SETTING_OVERRIDES_BYTES - 1);
 }
 
+// As in llama-server, "none" empties the list, and \n stands for a line break.
+static bool add_text(const char *text, SettingTexts *list, Error *error) {
+    list->is_given = true;
+    if (!strcmp(text, "none")) {
+        list->count = 0;
+        return true;
+    }
+    text = !strcmp(text, "\\n") ? "\n" : !strcmp(text, "\\t") ? "\t" : text;
+    if (text[1] && strchr(text, '\\'))
+        return error_set(error, ERROR_INVALID, "the only escapes are a lone \\n or \\t");
+    if (list->count == SETTING_MAX_TEXTS || strlen(text) > DRY_MAX_BREAKER_BYTES)
+        return error_set(error, ERROR_INVALID, "there may be %d, each of up to %d bytes",
+                         SETTING_MAX_TEXTS, DRY_MAX_BREAKER_BYTES);
+    list->items[list->count++] = text_of(text);
+    return true;
+}
+
 bool value_store(const Setting *setting, const char *source, const char *text, Settings *settings,
                  Error *error) {
     void *field = (char *)settings + setting->offset;
@@ -120,11 +137,19 @@ bool value_store(const Setting *setting, const char *source, const char *text, S
     case SETTING_INTEGER: ok = parse_integer(setting, text, field, error); break;
     case SETTING_SIZE: ok = parse_size(setting, text, field, error); break;
     case SETTING_OVERRIDES: ok = add_overrides(text, field, error); break;
+    case SETTING_TEXTS: ok = add_text(text, field, error); break;
     case SETTING_DRAFT_TYPES: ok = draft_types_read(text, field, error); break;
     case SETTING_NUMBER:
     case SETTING_WHOLE: ok = parse_number(setting, text, field, error); break;
     }
     return ok || error_prefix(error, "%s cannot be '%.80s'", source, text);
+}
+
+static bool texts_are_equal(const SettingTexts *first, const SettingTexts *second) {
+    bool is_equal = first->is_given == second->is_given && first->count == second->count;
+    for (size_t i = 0; is_equal && i < first->count; i++)
+        is_equal = text_equal(first->items[i], second->items[i]);
+    return is_equal;
 }
 
 bool value_is_equal(const Setting *setting, const Settings *first, const Settings *second) {
@@ -138,6 +163,7 @@ bool value_is_equal(const Setting *setting, const Settings *first, const Setting
         return !(setting->is_path || setting->keeps_case ? strcmp : strcasecmp)(text, other);
     }
     case SETTING_OVERRIDES: return !strcmp(a, b);
+    case SETTING_TEXTS: return texts_are_equal(a, b);
     case SETTING_SWITCH: return !memcmp(a, b, sizeof(bool));
     case SETTING_DRAFT_TYPES:
     case SETTING_INTEGER: return !memcmp(a, b, sizeof(int));

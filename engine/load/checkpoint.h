@@ -137,7 +137,8 @@ struct Checkpoint {
     // rest, reopen and close with it.
     Checkpoint **adapters;
     int adapter_count;
-    Checkpoint *drafter; // a draft model or a head in files of its own, or NULL; likewise
+    double adapter_scale; // of an adapter: a further factor on what it adds; 0 means 1
+    Checkpoint *drafter;  // a draft model or a head in files of its own, or NULL; likewise
 };
 
 // `path` is a GGUF file, any part of a split one, a Hugging Face folder or a safetensors file in

@@ -181,6 +181,11 @@ Defaults defaults_choose(const CatalogEntry *entry, const ModelDefaults *model_d
         sampling_field_set(&SAMPLING_FIELDS[i], &defaults.request,
                            given_or(settings->sampling[i], model_defaults->sampling[i]));
     }
+    if (settings->samplers)
+        sampler_order_parse(&defaults.request.samplers, text_of(settings->samplers));
+    defaults.request.dry.has_breakers = settings->dry_breakers.is_given;
+    defaults.request.dry.breakers = settings->dry_breakers.items;
+    defaults.request.dry.breaker_count = settings->dry_breakers.count;
     if (!strcasecmp(settings->reasoning, "on")) defaults.reasoning = REASONING_ON;
     if (!strcasecmp(settings->reasoning, "off")) defaults.reasoning = REASONING_OFF;
     return defaults;

@@ -36,8 +36,11 @@ static bool open_model_add_adapters(OpenModel *model, const char *list, Error *e
     Arena arena = {0};
     bool ok = true;
     for (Text rest = text_of(list ?: ""); ok && rest.size;) {
-        const char *path = arena_copy(&arena, adapter_list_take(&rest).path);
+        AdapterName item = adapter_list_take(&rest);
+        const char *path = arena_copy(&arena, item.path);
         ok = path ? checkpoint_add_adapter(model->checkpoint, path, error) : error_memory(error);
+        Checkpoint *base = model->checkpoint;
+        if (ok) base->adapters[base->adapter_count - 1]->adapter_scale = item.scale;
     }
     arena_free(&arena);
     return ok;

@@ -16,6 +16,7 @@ static Error error;
 static bool parse(char *arguments[]) {
     int count = 0;
     while (arguments[count]) count++;
+    arena_free(&settings.strings);
     return command_line_read(&settings, count, arguments, &error);
 }
 
@@ -177,6 +178,134 @@ static void models_are_repeated_and_mixed(void **state) {
     assert_non_null(strstr(error.message, "use --config"));
 }
 
+static void commands_take_their_operands(void **state) {
+    (void)state;
+    assert_true(PARSE("run", "m", "why", "--system", "s", "--temp", "0", "--", "--help", "-x"));
+    assert_true(settings.command == COMMAND_RUN && !settings.help && settings.operand_count == 4);
+    assert_string_equal(settings.operands[2], "--help");
+    assert_true(PARSE("ls") && settings.command == COMMAND_LIST);
+    assert_true(PARSE("help", "rm") && settings.help && settings.command == COMMAND_RM);
+    assert_true(PARSE("-m", "a", "--list-devices") && settings.command == COMMAND_DEVICES);
+    assert_true(PARSE("serve") && settings.serves_downloads);
+
+    assert_true(PARSE("serve", "docs") && settings.model && !settings.serves_downloads);
+    static char *const remote[] = {"a/b",
+                                   "a/b:Q8_0",
+                                   "a/b:f.gguf",
+                                   "qwen3",
+                                   "qwen3.5:8b",
+                                   "https://huggingface.co/a/b/tree/v1",
+                                   "hf.co/a/b/blob/main/f.gguf"};
+    for (size_t i = 0; i < COUNT_OF(remote); i++) {
+        assert_true(PARSE("serve", remote[i]) && !settings.model);
+        assert_string_equal(settings.hf_repo, remote[i]);
+    }
+    assert_true(PARSE("-hff", "f.gguf", "-hf", "a/b:Q8_0", "--revision", "v1"));
+    assert_string_equal(settings.hf_repo, "a/b@v1:f.gguf");
+    assert_string_equal(settings.alias, "a/b:Q8_0");
+}
+
+static void llama_server_s_shorthands_become_settings(void **state) {
+    (void)state;
+    assert_true(PARSE("--port", "1", "--gpt-oss-20b-default", "--temp", "0.5"));
+    assert_string_equal(settings.hf_repo, "ggml-org/gpt-oss-20b-GGUF");
+    assert_true(settings.port == 1 && settings.sampling[SAMPLING_TEMPERATURE] == 0.5);
+    assert_true(PARSE("--fim-qwen-7b-spec") && settings.port == 8012 && settings.draft.hf_repo);
+
+    assert_true(PARSE("-m", "a", "--reasoning-preserve", "--chat-template-kwargs", "{\"a\": 1}"));
+    const Json *variables =
+        json_parse(&settings.strings, text_of(settings.template_variables), &error);
+    assert_true(json_true(json_get(variables, "preserve_thinking")) && json_get(variables, "a"));
+
+    assert_true(PARSE("-m", "a", "--chat-template-file", "f", "--chat-template", "gemma"));
+    assert_true(settings.chat_template && !settings.chat_template_file);
+    assert_true(PARSE("-m", "a", "--dry-sequence-breaker", "\\n", "--dry-sequence-breaker", ","));
+    assert_true(settings.dry_breakers.count == 2 && text_is(settings.dry_breakers.items[0], "\n"));
+}
+
+static void vllm_command_line_is_read(void **state) {
+    (void)state;
+    assert_true(PARSE("serve", "Qwen/Qwen3-8B", "--served-model-name", "a", "b", "--max-model-len",
+                      "32K", "--max_num_batched_tokens=8k", "--max-num-seqs", "4096", "-tp", "2",
+                      "--gpu-memory-utilization", "0.85", "--kv-cache-dtype", "fp8_e4m3",
+                      "--no-enable-prefix-caching", "--no-enforce-eager", "-cc.level=3",
+                      "--lora-modules", "x=p", "{\"name\": \"y\", \"path\": \"q\"}",
+                      "--allowed-origins", "[\"http://a\", \"http://b\"]", "--chat-template",
+                      "t.jinja", "--limit-mm-per-prompt.image", "0", "-q", "awq"));
+    assert_string_equal(settings.alias, "a,b");
+    assert_true(settings.context_size == 32768 && settings.batch_rows == 8000);
+    assert_true(settings.parallel == 1024 && asked().card_share == 0.85);
+    assert_true(settings.no_prefix_cache && settings.no_mmproj && !settings.quantize);
+    assert_string_equal(settings.cache.type, "q8");
+    assert_int_equal(settings.adapter_flag_count, 2);
+    assert_string_equal(settings.adapter_flags[1].list, "y=q");
+    assert_string_equal(settings.cors_origins, "http://a,http://b");
+    assert_string_equal(settings.chat_template_file, "t.jinja");
+    assert_string_equal(settings.ignored_flags, " -tp --no-enforce-eager -cc --quantization");
+}
+
+static void vllm_s_objects_become_settings(void **state) {
+    (void)state;
+    assert_true(PARSE("--model", "Qwen/Qwen3-8B", "--rope-scaling",
+                      "{\"rope_type\":\"yarn\",\"factor\":4.0,"
+                      "\"original_max_position_embeddings\":32768}",
+                      "--override-generation-config", "{\"temperature\": 0.6, \"top_k\": 20.0}",
+                      "--generation-config", "vllm", "--hf-overrides.text_config.head_dim", "8",
+                      "--hf-overrides",
+                      "{\"a\": true, \"rope_parameters\": {\"rope_theta\": 1e6}}"));
+    assert_string_equal(settings.hf_repo, "Qwen/Qwen3-8B");
+    Stretch stretch = settings_engine_options(&settings).stretch;
+    assert_true(stretch.kind == STRETCH_YARN && stretch.factor == 4 && stretch.base == 1e6 &&
+                stretch.original_context == 32768);
+    assert_true(settings.sampling[SAMPLING_TEMPERATURE] == 0.6 &&
+                settings.sampling[SAMPLING_TOP_K] == 20 && settings.sampling[SAMPLING_TOP_P] == 1);
+    assert_string_equal(settings.overrides, "\"text_config.head_dim=int:8\",\"a=bool:true\"");
+}
+
+static void llama_server_s_variables_rank_below_pagoda_s(void **state) {
+    (void)state;
+    setenv("LLAMA_ARG_MODEL", "a.gguf", 1);
+    setenv("LLAMA_ARG_N_PARALLEL", "3", 1);
+    setenv("LLAMA_ARG_CTX_SIZE", "64", 1);
+    setenv("PAGODA_CTX_SIZE", "32", 1);
+    setenv("LLAMA_ARG_PORT", "2", 1);
+    setenv("LLAMA_ARG_UI", "0", 1);
+    setenv("LLAMA_ARG_CONTEXT_SHIFT", "false", 1);
+    setenv("LLAMA_API_KEY", "k", 1);
+    assert_true(PARSE("--port", "1"));
+    assert_true(settings.model && settings.parallel == 3 && settings.context_size == 32 &&
+                settings.port == 1 && settings.no_ui && settings.api_key);
+    assert_string_equal(settings.borrowed_variables,
+                        " LLAMA_ARG_MODEL LLAMA_ARG_N_PARALLEL LLAMA_ARG_UI LLAMA_API_KEY");
+    assert_true(PARSE("serve", "a/b", "--ui") && !settings.model && !settings.no_ui);
+    assert_true(PARSE("ps") && !settings.api_key);
+
+    setenv("LLAMA_API_KEY", "", 1);
+    assert_false(PARSE("serve"));
+    setenv("LLAMA_ARG_CONTEXT_SHIFT", "1", 1);
+    assert_false(PARSE("serve"));
+    assert_non_null(strstr(error.message, "LLAMA_ARG_CONTEXT_SHIFT is not supported"));
+}
+
+static void ollama_s_variables_never_open_the_server_to_a_network(void **state) {
+    (void)state;
+    static const struct {
+        const char *host;
+        int port;
+    } hosts[] = {
+        {"0.0.0.0", 11434}, {"http://0.0.0.0:9/", 9}, {"[::]:9", 9}, {"::", 11434}, {":9", 9}};
+    setenv("OLLAMA_KEEP_ALIVE", "1h30m", 1);
+    setenv("OLLAMA_ORIGINS", "*", 1);
+    for (size_t i = 0; i < COUNT_OF(hosts); i++) {
+        setenv("OLLAMA_HOST", hosts[i].host, 1);
+        assert_true(PARSE("serve") && settings.sleep_idle_seconds == 5400);
+        assert_int_equal(settings.port, hosts[i].port);
+        assert_string_equal(settings.host, "127.0.0.1");
+        assert_null(settings.cors_origins);
+    }
+    assert_true(PARSE("-m", "a") && settings.port == 8080 && settings.sleep_idle_seconds == -1);
+}
+
 static void sizes_count_in_powers_of_1024(void **state) {
     (void)state;
     static const struct {
@@ -200,11 +329,32 @@ static void mistakes_are_named(void **state) {
         const char *message;
     } mistakes[] = {
         {{"", "serv"}, "the nearest is 'serve'"},
-        {{"", "-m", "a", "--lora-scaled", "b"}, "llama-server's --lora-scaled is not supported"},
+        {{"", "qwen3"}, "unknown command 'qwen3'; 'pagoda help' lists them"},
+        {{"", "--control-vector", "b"}, "llama-server's --control-vector is not supported"},
         {{"", "--mirostat", "2"}, "--mirostat 2 is not supported"},
-        {{"", "--chat-template", "chatml"}, "use --chat-template-file"},
+        {{"", "--chat-template", "chatlm"}, "expected Jinja, or one of phi4"},
+        {{"", "--api-prefix", "llm"}, "expected a path such as /llm"},
+        {{"", "--api-prefix", "/llm/"}, "expected a path"},
+        {{"", "--api-prefix", "/a/../b"}, "expected a path"},
+        {{"", "--api-prefix", "/a?b"}, "expected a path"},
+        {{"", "--samplers", "top_k;magic"}, "expected names as in"},
+        {{"", "--dry-sequence-breaker", "a\\n"}, "the only escapes"},
+        {{"", "-m", "a", "--hf-file", "f"}, "--hf-file needs a single model on Hugging Face"},
+        {{"", "serve", "./missing"}, "cannot open ./missing: No such file"},
+        {{"", "serve", "missing.gguf"}, "cannot open missing.gguf"},
+        {{"", "serve", "docs/missing"}, "cannot open docs/missing"},
+        {{"", "serve", "a/b", "--api-key", "one", "two"}, "list keys with commas"},
+        {{"", "--max-model-len", "8x"}, "vLLM's --max-model-len: expected a number such as"},
+        {{"", "--gpu-memory-utilization", "90"}, "above 0, up to 1"},
+        {{"", "--gpu-memory", "101%"}, "one share for all cards"},
+        {{"", "--ssl-cert-reqs", "2"}, "vLLM's --ssl-cert-reqs 2 is not supported"},
+        {{"", "--load-format", "dummy"}, "pagoda reads safetensors and GGUF"},
+        {{"", "--hf-overrides", "{\"architectures\": []}"}, "not supported for \"architectures\""},
+        {{"", "--hf-overrides", "[]"}, "expected a JSON object"},
+        {{"", "--watermark-config", "{}"}, "'pagoda help serve' lists the flags"},
+        {{"", "bench", "--max-model-len", "1"}, "'pagoda bench' does not take --max-model-len"},
         {{"", "--mmproj-url", "u"}, "give it to --mmproj"},
-        {{"", "--image-min-tokens", "9"}, "--image-min-tokens is not supported"},
+        {{"", "--image-min-tokens", "9"}, "--image-min-tokens 9 is not supported"},
         {{"", "--image-max-tokens", "16385"}, "from -1 to 16384"},
         {{"", "--media-hosts", "a,https://b.example"}, "'https://b.example' is a URL"},
         {{"", "--media-hosts", "b.example/pictures"}, "is a URL"},
@@ -336,6 +486,13 @@ int main(void) {
         cmocka_unit_test(picture_flags_are_read_in_llama_server_s_spellings),
         cmocka_unit_test(placement_is_read_in_llama_server_s_spellings),
         cmocka_unit_test(models_are_repeated_and_mixed),
+        cmocka_unit_test(commands_take_their_operands),
+        cmocka_unit_test(llama_server_s_shorthands_become_settings),
+        cmocka_unit_test(vllm_command_line_is_read),
+        cmocka_unit_test(vllm_s_objects_become_settings),
+        cmocka_unit_test_teardown(llama_server_s_variables_rank_below_pagoda_s, clear_environment),
+        cmocka_unit_test_teardown(ollama_s_variables_never_open_the_server_to_a_network,
+                                  clear_environment),
         cmocka_unit_test(sizes_count_in_powers_of_1024),
         cmocka_unit_test(mistakes_are_named),
         cmocka_unit_test(help_lists_just_the_flags_of_its_command),

@@ -82,8 +82,10 @@ static bool adapter_match(const Adapter *adapter, const Weights *weights, const 
         return false;
     AdapterSettings settings = adapter->settings;
     double divisor = settings.takes_root ? sqrt((double)rank) : (double)rank;
+    double scale =
+        (settings.alpha ? settings.alpha / divisor : 1) * (adapter->checkpoint->adapter_scale ?: 1);
     *lower = (AdapterPart){a, ALL_ROWS((int)rank), 1};
-    *raise = (AdapterPart){b, rows, (float)(settings.alpha ? settings.alpha / divisor : 1)};
+    *raise = (AdapterPart){b, rows, (float)scale};
     if (differences & STORED_PAIRS_ADJACENT) {
         raise->head_size = weights->config->layers[weights->layer].head_size;
         raise->pairing = own.storage & STORED_PAIRS_ADJACENT ? PAIRING_HALVES : PAIRING_ADJACENT;
