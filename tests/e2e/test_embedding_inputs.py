@@ -63,7 +63,8 @@ def test_ids_that_are_cut_keep_their_last_token(server):
 def test_long_input_names_the_setting_that_cuts_it(server, path, body, model, cutting):
     assert "--auto-truncate" in server.json(path, body | {"model": model}, 400)["error"]["message"]
     asked = server.json(path, body | {"model": model, "truncate": True})
-    assert server.json(path, body | {"model": cutting}) == asked | {"model": cutting}
+    cut = server.json(path, body | {"model": cutting})
+    assert cut | {"id": None} == asked | {"id": None, "model": cutting}
     server.json(path, body | {"model": cutting, "truncate": False}, 400)
 
 

@@ -218,12 +218,12 @@ def test_other_routes_name_the_right_one(server, path):
 
 
 def test_reply_counts_by_its_encoding_before_any_work(build, tmp_path, monkeypatch):
-    monkeypatch.setitem(SHAPE, "hidden_size", 384)
-    folder, body = write_encoder(tmp_path, "bert"), {"input": ["a"] * 512}
+    monkeypatch.setitem(SHAPE, "hidden_size", 768)
+    folder, body = write_encoder(tmp_path, "bert"), {"input": ["a"] * 256}
     with Server(build, "-m", folder, "-t", 1, "--request-memory", "4M") as server:
         assert "--request-memory" in server.json(EMBEDDINGS, body, 413)["error"]["message"]
         assert server.metrics()["pagoda_steps_total"] == 0
-        assert len(server.json(EMBEDDINGS, body | {"encoding_format": "base64"})["data"]) == 512
+        assert len(server.json(EMBEDDINGS, body | {"encoding_format": "base64"})["data"]) == 256
 
 
 def test_full_queue_refuses_and_an_abort_gives_it_all_back(build, bert):

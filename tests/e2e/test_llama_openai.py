@@ -250,6 +250,18 @@ def test_answer_without_a_call_has_no_list_of_them(agent, cue, fields):
 # ---- Published templates ----
 
 
+@pytest.mark.parametrize(
+    "name, opening",
+    [("llama3", "<|start_header_id|>"), ("command-r", "<|START_OF_TURN_TOKEN|>")],
+)
+def test_named_template_makes_the_prompt(build, tiny, name, opening):
+    with Server(build, "-m", tiny, "-t", 1, "--chat-template", name) as server:
+        prompt = chat(server, verbose=True, max_tokens=1)["__verbose"]["prompt"]
+        assert prompt == server.json("/apply-template", {"messages": TALK})["prompt"]
+    before, system, asked, _ = prompt.split(opening)
+    assert not before and "Be brief." in system and "Name a river." in asked
+
+
 def prompts_of(build, tiny, testdata, name, bodies, *flags):
     template = testdata / "chat-templates" / f"{name}.jinja"
     with Server(build, "-m", tiny, "-t", 1, "--chat-template-file", template, *flags) as server:
