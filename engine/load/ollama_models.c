@@ -4,7 +4,31 @@
 
 #include "engine/load/ollama.h"
 
-// ---- Gemma 3 ----
+// ---- Gemma ----
+
+static bool is_between(Text token, char first, char last) {
+    return token.size > 2 && token.data[0] == first && token.data[token.size - 1] == last;
+}
+
+// From tokenizer.model, the converter makes ordinary tokens of the pieces that are matched whole,
+// such as "<table>" and "<start_of_image>". Only their score of 0 is left to tell them by.
+static void mend_gemma_tokens(HeaderEdit *edit) {
+    enum { NORMAL = 1, CONTROL = 3, USER_DEFINED = 4 };
+    const Json *tokens = header_get(edit, "tokenizer.ggml.tokens");
+    const Json *scores = header_get(edit, "tokenizer.ggml.scores");
+    const Json *types = header_get(edit, "tokenizer.ggml.token_type");
+    // llama.cpp's converter writes no merges for these families.
+    if (!tokens || !scores || !types || !header_get(edit, "tokenizer.ggml.merges")) return;
+    for (size_t i = 0; i < MIN(tokens->count, MIN(scores->count, types->count)); i++) {
+        Text token = json_text(&tokens->items[i]);
+        Json *type = (Json *)&types->items[i]; // the loader's own
+        if (text_is_listed(token, "<start_of_image>|<end_of_image>|<image_soft_token>", '|'))
+            type->number = CONTROL;
+        else if (type->number == NORMAL && !scores->items[i].number &&
+                 (is_between(token, '<', '>') || is_between(token, '[', ']')))
+            type->number = USER_DEFINED;
+    }
+}
 
 static void mend_gemma3(HeaderEdit *edit) {
     enum { SCALED_CONTEXT = 131072, ROPE_FACTOR = 8 };
@@ -81,10 +105,14 @@ static void mend_qwen_mtp(HeaderEdit *edit) {
     header_rename_tensors(edit, "mtp.layers.0.", "mtp.layers.0.", layer);
 }
 
-// Most files do not state the sections of M-RoPE, which all published sizes share.
+// Most files do not state the sections of M-RoPE, which all published sizes share, or the experts'
+// width.
 static void mend_qwen3_vl(HeaderEdit *edit) {
     static const Json SECTIONS[] = {
         {JSON_NUMBER, .number = 24}, {JSON_NUMBER, .number = 20}, {JSON_NUMBER, .number = 20}};
+    const Tensor *up = header_find_tensor(edit, ".ffn_up_exps.weight");
+    if (up && !header_get(edit, "expert_feed_forward_length"))
+        header_set_number(edit, "expert_feed_forward_length", (double)up->matrix_rows);
     if (header_get(edit, "rope.dimension_sections")) return;
     const Json *stated = header_get(edit, "rope.mrope_section");
     header_set(edit, "rope.dimension_sections",
@@ -126,6 +154,7 @@ static void mend_phi3(HeaderEdit *edit) {
 
 // clang-format off
 const OllamaVariant OLLAMA_MODELS[] = {
+    {"gemma2|gemma3|gemma-embedding", .mend = mend_gemma_tokens},
     {"gemma3", .mend = mend_gemma3},
     {"gemma3", "dense.0.weight", "gemma-embedding",
      .tensors = TENSOR_RENAMES({"dense.", "dense.0.", "dense_2."}, {"dense.", "dense.1.", "dense_3."}),

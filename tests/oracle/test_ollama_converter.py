@@ -69,9 +69,10 @@ def test_gpt_oss_has_the_bits_of_its_folder(build, blob_of, tmp_path):
         "mistral-small",
     ],
 )
-def test_tower_is_stored_as_the_other_tests_write_it(blob_of, tmp_path, name):
+def test_tower_is_stored_as_the_other_tests_write_it(build, blob_of, tmp_path, name):
     folder = write_seeing_folder(tmp_path / "folder", name)
     files = blob_of(folder), ollama.write_with_tower(tmp_path / "ours", folder, name)
+    Pagoda(build, files[0], context_size=16).logits([1, 2], 0)  # it loads
     theirs, ours = map(gguf.GGUFReader, files)
     real, written = (
         {

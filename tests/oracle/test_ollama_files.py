@@ -93,7 +93,9 @@ def answer(build, *flags):
         return server.json(CHAT, PICTURE)["choices"][0]["logprobs"]["content"]
 
 
-@pytest.mark.parametrize("name", ["gemma3", "gemma4-small", "qwen3-vl", "qwen3.5", "mistral-small"])
+@pytest.mark.parametrize(
+    "name", ["gemma3", "gemma4-small", "qwen3-vl", "qwen3-vl-moe", "qwen3.5", "mistral-small"]
+)
 def test_tower_in_the_blob_sees_as_a_projector_does(build, seeing, tmp_path, name):
     def add_colours(writer):  # the published Gemma 3 has the usual ones, and this one has not
         ollama.set_keys(writer, {f"vision.{key}": value for key, value in HALVES.items()})
@@ -104,6 +106,16 @@ def test_tower_in_the_blob_sees_as_a_projector_does(build, seeing, tmp_path, nam
     standard = "-m", write_text_model(tmp_path / "m.gguf", name), "--mmproj", projector
     flags = limit_flags(name)
     assert answer(build, "-m", blob, *flags) == answer(build, *standard, *flags)
+
+
+def test_qwen3_vl_without_sections_has_the_published_ones(build, seeing, tmp_path):
+    def write(name, sections):
+        def edit(writer):
+            ollama.set_keys(writer, {"rope.mrope_section": sections})
+
+        return ollama.write_with_tower(tmp_path / name, seeing("qwen3-vl"), "qwen3-vl", edit)
+
+    assert answer(build, "-m", write("a", None)) == answer(build, "-m", write("b", [24, 20, 20]))
 
 
 def test_tower_that_cannot_be_used_leaves_the_text_model(build, seeing, tmp_path):

@@ -58,6 +58,18 @@ def test_pieces_with_ids_as_scores_are_cut_by_their_merges(
     assert driver.encode(model, [""], add_special=True) == [[1]]
 
 
+def test_gemmas_whole_pieces_are_known_by_their_score(driver):
+    """From tokenizer.model, Ollama keeps the scores and calls these pieces ordinary."""
+    tokens = ["<unk>", "<bos>", "<eos>", "<b>", "<start_of_image>", "<>", "<", ">", "b", "<bb>"]
+    keys = {"model": "llama", "tokens": tokens, "token_type": [2, 3, 3] + [1] * 7}
+    keys["scores"] = [0.0] * 6 + [-1.0] * 4
+    model = driver.write_gguf("gemma3", **keys, merges=["< >"])
+    texts = ["b<b><bb>", "<start_of_image>", ["", "<start_of_image>"]]
+    whole, control, typed = driver.encode(model, texts)
+    assert whole == [8, 3, 6, 8, 8, 7] and control == [4] and 4 not in typed
+    assert driver.encode(driver.write_gguf("gemma3", **keys), ["<b>"]) == [[6, 8, 7]]
+
+
 @pytest.mark.parametrize("key", ["metaspace.prepend_scheme", "metaspace_prepend_scheme"])
 @pytest.mark.parametrize("scheme", ["first", "always", "never"])
 def test_gguf_names_its_prepend_scheme(driver, character_model, key, scheme):

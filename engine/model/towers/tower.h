@@ -95,7 +95,7 @@ struct TowerKind {
     void (*spell)(const Layout *layout, int range, bool is_end, Buffer *text);
 };
 
-// Whether a model's own files have a tower, of any kind.
+// Whether a model's own files have a tower, of any kind: a folder, or a blob of Ollama's.
 bool tower_is_in(const Checkpoint *checkpoint);
 
 // Fills `tower` and its `program`, and the decoder's `sight`. `most_tokens` may be 0.

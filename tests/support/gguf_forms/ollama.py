@@ -169,6 +169,7 @@ def write_with_tower(path, folder, name, edit=None):
             rename(writer, {"llama": "mistral3"})
         if name.startswith("qwen3-vl"):
             sections = SEEING[name].config.text_config.rope_parameters["mrope_section"]
+            set_keys(writer, {"expert_feed_forward_length": None})
             set_keys(writer, {"rope.dimension_sections": None, "rope.mrope_section": sections})
         set_keys(writer, tower_keys(name))
         for key, values in own_tower_tensors(folder, SEEING[name].config):
