@@ -14,6 +14,7 @@
 #include <stdlib.h>
 
 #include "base/common.h"
+#include "engine/load/ollama.h"
 
 enum {
     GGUF_DEFAULT_ALIGNMENT = 32,
@@ -290,7 +291,8 @@ static Text reader_architecture(Reader *reader) {
     if (!reader_header(reader, &header)) return TEXT("");
     Json member = {0};
     for (uint64_t i = 0; i < header.key_count && reader_member(reader, &member); i++) {
-        if (text_is(member.key, "general.architecture")) return json_text(&member);
+        if (text_is(member.key, "general.architecture"))
+            return ollama_standard_architecture(json_text(&member));
     }
     return TEXT("");
 }

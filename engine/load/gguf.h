@@ -20,7 +20,8 @@ char *gguf_part_path(Arena *arena, const GgufName *name, int part);
 bool gguf_is_model(const char *path);
 // Whether the name is that of a vision projector: a whole GGUF file with "mmproj" in it.
 bool gguf_is_projector(const char *path);
-// Reads only the start of the header. `name` is empty if that fails. `remote` may be NULL.
+// Reads only the start of the header. `name` is the standard one, also for a file of Ollama's, or
+// empty if that fails. `remote` may be NULL.
 void gguf_peek_architecture(const char *path, const RemoteFiles *remote,
                             char name[GGUF_ARCHITECTURE_SIZE]);
 // Whether that is a drafter's architecture.

@@ -30,10 +30,7 @@ static Text join(HeaderEdit *edit, Text first, Text second, Text third) {
 
 // ---- Keys ----
 
-#define FOR_EACH_MEMBER(member, edit)                                                              \
-    for (Json * (member) = BUFFER_ITEMS(&(edit)->members, Json),                                   \
-                *end = (member) + BUFFER_COUNT(&(edit)->members, Json);                            \
-         (member) < end; (member)++)
+#define FOR_EACH_MEMBER(member, edit) FOR_EACH_ITEM(member, &(edit)->members, Json)
 
 static bool is_whole_key(const char *key) {
     Text rest = text_of(key);

@@ -33,10 +33,11 @@ static inline void header_set_number(HeaderEdit *edit, const char *key, double n
     header_set(edit, key, (Json){JSON_NUMBER, .number = number});
 }
 
-#define FOR_EACH_HEADER_TENSOR(tensor, edit)                                                       \
-    for (Tensor * (tensor) = BUFFER_ITEMS(&(edit)->loader->tensors, Tensor),                       \
-                  *end = (tensor) + BUFFER_COUNT(&(edit)->loader->tensors, Tensor);                \
-         (tensor) < end; (tensor)++)
+// `item` goes through the items of a buffer, which may be empty but must not grow meanwhile.
+#define FOR_EACH_ITEM(item, buffer, Type)                                                          \
+    for (__typeof__(Type) *(item) = BUFFER_ITEMS(buffer, Type);                                    \
+         (item) && (item) < BUFFER_ITEMS(buffer, Type) + BUFFER_COUNT(buffer, Type); (item)++)
+#define FOR_EACH_HEADER_TENSOR(tensor, edit) FOR_EACH_ITEM(tensor, &(edit)->loader->tensors, Tensor)
 
 // The first tensor whose name ends in `ending`, or NULL.
 Tensor *header_find_tensor(const HeaderEdit *edit, const char *ending);

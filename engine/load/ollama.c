@@ -26,6 +26,15 @@ static void apply_table(HeaderEdit *edit, const OllamaVariant *table) {
     }
 }
 
+Text ollama_standard_architecture(Text name) {
+    for (const OllamaVariant *variant = OLLAMA_MODELS; variant->architectures; variant++) {
+        if (variant->standard_architecture && !variant->sign &&
+            text_is_listed(name, variant->architectures, '|'))
+            return text_of(variant->standard_architecture);
+    }
+    return name;
+}
+
 bool ollama_translate(Loader *loader, Error *error) {
     if (loader->checkpoint.kind != CHECKPOINT_GGUF || loader->is_adapter) return true;
     HeaderEdit edit = header_edit_start(loader);

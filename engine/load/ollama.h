@@ -9,6 +9,8 @@
 
 // For a loader that has read its headers, and is not finished. Other files stay as they are.
 bool ollama_translate(Loader *loader, Error *error);
+// The standard name of an architecture that only Ollama has. Any other stays as it is.
+Text ollama_standard_architecture(Text name);
 
 // ---- The tables ----
 
