@@ -87,27 +87,61 @@ static bool removal_delete_all(Removal *removal, const Buffer *paths, Error *err
     return ok;
 }
 
-// From the snapshot that is listed: the model that was taken last, or else all that is ours.
-static bool removal_clear(Removal *removal, bool is_model, Error *error) {
-    HubRepository *repository = removal->repository;
+static bool is_weights(const char *name) {
+    return gguf_parse_name(name, &(GgufName){0})
+               ? gguf_is_model(name)
+               : text_ends_with(text_of(name), TEXT(".safetensors"));
+}
+
+// What a removal takes from a snapshot.
+typedef struct {
+    Buffer links; // their paths
+    bool leaves_files, leaves_weights;
+} Selection;
+
+// The model that was taken last, or else all that is ours.
+static Selection selection_make(HubRepository *repository, bool is_model) {
     const HubFile *files = BUFFER_ITEMS(&repository->files, HubFile);
-    size_t count = BUFFER_COUNT(&repository->files, HubFile);
-    Buffer links = {0};
-    for (size_t i = 0; i < count; i++) {
+    Selection selection = {0};
+    for (size_t i = 0; i < BUFFER_COUNT(&repository->files, HubFile); i++) {
         const char *path = hub_repository_path(repository, files[i].name);
-        if ((!is_model || is_of_model(repository, files[i].name)) && is_ours(repository, path))
-            buffer_append(&links, &path, sizeof path);
+        if ((!is_model || is_of_model(repository, files[i].name)) && is_ours(repository, path)) {
+            buffer_append(&selection.links, &path, sizeof path);
+        } else {
+            selection.leaves_files = true;
+            selection.leaves_weights |= is_weights(files[i].name);
+        }
     }
-    bool is_shared = hub_cache_is_shared(repository, text_of(repository->commit));
+    return selection;
+}
+
+static bool removal_apply(Removal *removal, const Selection *selection, Error *error) {
+    HubRepository *repository = removal->repository;
     const char *ref = hub_cache_ref_path(repository);
     bool is_named = text_is(hub_read_word(&repository->arena, ref), repository->commit);
-    bool empties = count && BUFFER_COUNT(&links, const char *) == count;
-    bool ok = !links.failed || error_memory(error);
-    // The ref goes first, so that none is ever left without its snapshot. Where another revision is
-    // at the same commit, it alone goes.
-    if (ok && empties && is_named) ok = removal_delete(removal, ref, error);
-    if (ok && !(empties && is_shared)) ok = removal_delete_all(removal, &links, error);
-    buffer_free(&links);
+    // Where another revision is at the same commit, the last model stays, and only this name goes.
+    if (!selection->leaves_weights &&
+        hub_cache_is_shared(repository, text_of(repository->commit))) {
+        if (selection->leaves_files && strcmp(repository->revision, "main") == 0)
+            return error_set(error, ERROR_UNSUPPORTED,
+                             "another revision uses the same files; remove that one first");
+        return !is_named || removal_delete(removal, ref, error);
+    }
+    // Other programs find their files by a branch or a tag, but need no ref for a commit. The ref
+    // goes first, so that it is never left without its snapshot.
+    bool is_commit = strcmp(repository->revision, repository->commit) == 0;
+    bool keeps_ref = is_commit ? selection->leaves_weights : selection->leaves_files;
+    return (!is_named || keeps_ref || removal_delete(removal, ref, error)) &&
+           removal_delete_all(removal, &selection->links, error);
+}
+
+// From the snapshot that is listed.
+static bool removal_clear(Removal *removal, bool is_model, Error *error) {
+    Selection selection = selection_make(removal->repository, is_model);
+    bool ok = selection.links.failed
+                  ? error_memory(error)
+                  : !selection.links.size || removal_apply(removal, &selection, error);
+    buffer_free(&selection.links);
     return ok;
 }
 
@@ -216,8 +250,8 @@ bool cache_removal_run(HubRepository *repository, const char *quant, Error *erro
                          repository->name);
     if (removal.has_foreign_copy)
         log_warning("%s keeps an older copy, which pagoda did not download", repository->name);
-    bool takes_unfinished = !removal.has_removed && !*quant;
-    if (ok && takes_unfinished) ok = removal_visit_all(&removal, false, error);
+    bool takes_unfinished = ok && !removal.has_removed && !*quant;
+    if (takes_unfinished) ok = removal_visit_all(&removal, false, error);
     if (removal.has_removed || takes_unfinished)
         ok = removal_finish(&removal, takes_unfinished, ok ? error : &(Error){0}) && ok;
     return ok && (removal.has_removed || error_set(error, ERROR_NOT_FOUND, "it is not downloaded"));

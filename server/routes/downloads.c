@@ -56,8 +56,9 @@ static cJSON *status_line(const char *status) {
 static void download_tell_file(Download *download, const DownloadFile *file, Buffer *lines) {
     char status[32], digest[sizeof file->hash + 8];
     snprintf(status, sizeof status, "pulling %.12s", file->hash);
-    snprintf(digest, sizeof digest, "%s:%s",
-             strlen(file->hash) == HUB_SHA1_DIGITS ? "sha1" : "sha256", file->hash);
+    // Clients shorten only a SHA-256 for their bars, and the hub's small files have git's hash.
+    bool is_small = strlen(file->hash) == HUB_SHA1_DIGITS;
+    snprintf(digest, sizeof digest, is_small ? "%.12s" : "sha256:%s", file->hash);
     cJSON *data = cJSON_CreateObject(), *progress = cJSON_AddObjectToObject(data, digest);
     cJSON_AddNumberToObject(progress, "done", (double)file->done_bytes);
     cJSON_AddNumberToObject(progress, "total", (double)file->total_bytes);

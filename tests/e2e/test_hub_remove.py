@@ -83,6 +83,19 @@ def test_other_revision_still_loads(client, hub, revision, order):
     assert not client.folder.exists()
 
 
+def test_shared_commit_keeps_its_model_beside_another_programs_files(client, hub):
+    hub.files |= contents("README.md")
+    fetch(client, hub, "README.md")
+    path = client.pull()
+    assert client.pull(f"{REPO}@{FIRST}") == path
+    assert "another revision uses the same files" in client.remove(REPO, status=1)
+    client.remove(f"{REPO}@{FIRST}")
+    assert client.pull(REPO, "--offline") == path
+    client.remove(REPO)
+    assert cached(client) == {FIRST: {"README.md"}}
+    assert fetch(client, hub, "README.md", local_files_only=True) == hub.files["README.md"]
+
+
 def test_copies_under_older_commits_go_too(client, hub):
     hub.files = contents(MODEL, EIGHT)
     client.pull(f"{REPO}:Q8_0")
