@@ -68,9 +68,9 @@ static void rescan_on_timer(uv_timer_t *timer);
 
 static void rescan_set_timer(Rescan *rescan) {
     const RescanWaiter *first = TAILQ_FIRST(&rescan->waiters);
-    double due_seconds = fmin(first ? first->deadline_seconds : INFINITY,
-                              rescan->is_wanted && !rescan->base ? rescan->pause_end_seconds
-                                                                 : INFINITY);
+    double due_seconds =
+        fmin(first ? first->deadline_seconds : INFINITY,
+             rescan->is_wanted && !rescan->base ? rescan->pause_end_seconds : INFINITY);
     uv_timer_stop(&rescan->timer);
     if (isfinite(due_seconds))
         uv_timer_start(&rescan->timer, rescan_on_timer,
@@ -175,7 +175,8 @@ void rescan_withdraw(Slots *slots, RescanWaiter *waiter) {
 
 void rescan_if_stale(Slots *slots) {
     Rescan *rescan = &slots->rescan;
-    if (clock_seconds() < rescan->start_seconds + STALE_SECONDS) return;
+    if (!slots->catalog->finds_models || clock_seconds() < rescan->start_seconds + STALE_SECONDS)
+        return;
     rescan->is_wanted = true;
     rescan_set_timer(rescan);
 }

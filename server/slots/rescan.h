@@ -1,8 +1,8 @@
 // Keeps the catalog in step with the disk: it looks again for models when somebody asks for them.
 //
-// A scan runs on a thread of its own, one at a time, and is followed by a pause three times as long.
-// So no number of requests can make scans take more than a quarter of a core. All of this is for the
-// loop's thread.
+// A scan runs on a thread of its own, one at a time, and is followed by a pause three times as
+// long. So no number of requests can make scans take more than a quarter of a core. All of this is
+// for the loop's thread.
 #pragma once
 
 #include <pthread.h>
@@ -46,5 +46,5 @@ void rescan_close(Slots *slots);
 // the disk is that slow.
 void rescan_add_waiter(Slots *slots, RescanWaiter *waiter);
 void rescan_withdraw(Slots *slots, RescanWaiter *waiter);
-// Starts one that nobody waits for, unless the last is only a few seconds old.
+// Starts one that nobody waits for, if it could find a new model and the last is a few seconds old.
 void rescan_if_stale(Slots *slots);

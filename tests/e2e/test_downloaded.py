@@ -6,11 +6,14 @@ import shutil
 import signal
 from pathlib import Path
 
+import gguf
+import numpy as np
 import pytest
 from support.fleet import COMPLETIONS, STORY
+from support.mock_registry import MockRegistry
 from support.ollama_store import blob_path, manifest_path, write_model
 from support.server import Server, reply_of, wait_until
-from support.tiny_models import write_llama, write_llama_folder, write_scripted
+from support.tiny_models import WIDTH, finish, write_llama, write_llama_folder, write_scripted
 
 pytestmark = [pytest.mark.tier("check"), pytest.mark.memory, pytest.mark.threads]
 
@@ -32,7 +35,7 @@ def start(build, store, caches, tmp_path):
     """Starts a server that sees only this test's downloads."""
     variables = {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(caches), "OLLAMA_MODELS": str(store)}
     variables |= dict.fromkeys(["HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"], "")
-    variables |= {"LLAMA_CACHE": "", "HF_HUB_OFFLINE": "1"}
+    variables |= {"LLAMA_CACHE": "", "HF_ENDPOINT": "http://127.0.0.1:1", "HF_HUB_OFFLINE": ""}
     return lambda *flags: Server(build, "--threads", 1, "--kv-memory", "1M", *flags, **variables)
 
 
@@ -173,6 +176,32 @@ def test_template_is_the_manifests_unless_the_files_own_is_better(start, store, 
         assert prompt(server, "replaced") == "given"
 
 
+def write_adapter(path):
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_type(gguf.GGUFType.ADAPTER)
+    writer.add_string(gguf.Keys.Adapter.TYPE, "lora")
+    writer.add_float32(gguf.Keys.Adapter.LORA_ALPHA, 4)
+    random = np.random.default_rng(0)
+    for half, shape in {"a": (4, WIDTH), "b": (WIDTH, 4)}.items():
+        values = random.normal(0, 1, shape).astype(np.float32)
+        writer.add_tensor(f"blk.0.attn_output.weight.lora_{half}", values)
+    finish(writer)
+    return path
+
+
+def test_adapter_and_draft_layers_are_used(start, store, models_dir, stories, tmp_path):
+    model, adapter = models_dir / "a.gguf", write_adapter(tmp_path / "adapter.gguf")
+    with start("-m", model, "--lora", f"tuned={adapter}") as server:
+        tuned = story(server, "tuned")
+    write_model(store, "tuned", model, adapter=adapter)
+    layers = write_model(store, "drafted", model, draft=models_dir / "b.gguf")["layers"]
+    with start() as server:
+        assert list(statuses(server)) == ["drafted:latest", "tuned:latest"]
+        assert story(server, "tuned") == tuned != stories["a"]
+        assert story(server, "drafted") == stories["a"]
+        assert f"the drafter is {blob_path(store, layers[1])}" in server.log
+
+
 def test_unusable_entries_are_skipped_with_one_warning_each(start, store, tiny, models_dir):
     write_model(store, "good", tiny)
     write_model(store, "cloud", None, config={"remote_host": "https://ollama.com"})
@@ -220,6 +249,31 @@ def test_named_model_is_found_in_the_store_and_hides_the_others(start, store, mo
         assert list(statuses(server)) == ["wanted"]
         assert story(server, "private") == stories["a"]  # a single model answers to any name
         assert "Be a pirate." in prompt(server, "wanted:latest")
+
+
+def test_model_that_is_downloaded_for_a_request_has_its_parameters_at_once(start, tiny):
+    with MockRegistry() as registry:
+        layers = {"system": "Be a pirate.", "template": "{{ .System }}|{{ .Prompt }}"}
+        registry.add("pirate", model=tiny.read_bytes(), params={"num_ctx": 96}, **layers)
+        with start("-m", tiny, "-hf", "pirate", "--ollama-registry", registry.url) as server:
+            assert prompt(server, "pirate") == prompt(server, "pirate") == "Be a pirate.|Hello"
+            assert properties(server, "pirate")["n_ctx"] == 96
+            assert server.log.count("the plan for pirate") == 1
+
+
+def test_pulled_model_is_served_beside_a_single_one(start, store, models_dir, stories):
+    write_model(store, "private", models_dir / "c.gguf")
+    with MockRegistry() as registry:
+        registry.add("pulled", model=(models_dir / "b.gguf").read_bytes())
+        with start("-m", models_dir / "a.gguf", "--ollama-registry", registry.url) as server:
+            server.json("/api/pull", {"model": "pulled", "stream": False})
+            server.process.send_signal(signal.SIGHUP)
+            server.wait_for_log("reloaded")
+            assert list(statuses(server)) == ["a.gguf", "pulled:latest"]
+            assert story(server, "pulled") == stories["b"]
+            assert story(server, "private") == story(server, None) == stories["a"]
+            assert server.request("DELETE", "/api/delete", {"model": "pulled"}).status == 200
+            assert list(statuses(server)) == ["a.gguf"]
 
 
 def test_section_has_settings_for_a_model_of_a_store_that_is_the_models_folder(

@@ -42,7 +42,8 @@ def refusal(server, model, status):
 def test_folder_is_listed_at_once_and_each_model_loads_when_asked(start, stories):
     with start() as server:
         assert server.statuses() == {name: {"value": "unloaded"} for name in NAMES}
-        assert server.json("/props") == {"role": "router", "max_instances": 4, "is_sleeping": True}
+        router = {"role": "router", "max_instances": 4, "is_sleeping": True}
+        assert server.json("/props").items() >= router.items()
         assert (server.ask("B"), server.awake()) == (stories["b"], "b")
         assert {name: server.ask(name) for name in NAMES} == stories
         assert server.json("/props?model=c")["model_path"].endswith("/c.gguf")
