@@ -343,7 +343,7 @@ static void call_on_named(Call *call) {
         call_start_rescan(call);
         return;
     }
-    if (call->may_rescan) rescan_if_stale(slots);
+    rescan_if_stale(slots);
     call->may_rescan = false;
     if (call->exchange) exchange_name_model(call->exchange, call->entry->name);
     call->slot = slots_slot_of(slots, call->entry);

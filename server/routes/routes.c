@@ -90,6 +90,7 @@ static Caller identify(const Routes *routes, const Exchange *exchange) {
 
 static void handle_status(const Routes *routes, Exchange *exchange) {
     Caller caller = identify(routes, exchange);
+    rescan_if_stale(routes->slots); // the web UI lists the models from this
     status_reply(routes->slots, exchange, &caller);
 }
 

@@ -8,6 +8,7 @@ import pytest
 from safetensors.torch import load_file, save_file
 from support.adapters import write_adapter
 from support.gguf_forms.towers import write_projector, write_text_model
+from support.ollama_store import write_model
 from support.pictures import CHAT, asking, fingerprint, noise, saved, showing, work_of
 from support.seeing_models import random_model
 from support.server import Server, reply_of, run_pagoda
@@ -138,6 +139,16 @@ def test_tower_outlasts_a_touch_and_is_never_read_from_other_weights(build, seei
         assert fingerprint(server, showing("Hi"))
         server.json("/sleep?level=2", {})
         assert fingerprint(server, ONE) != right
+
+
+def test_projector_layer_of_an_ollama_model_is_used(build, seeing, tmp_path):
+    model = write_text_model(tmp_path / "m.gguf", "qwen3-vl")
+    projector = write_projector(tmp_path / "mmproj.gguf", seeing(), "qwen3-vl")
+    write_model(tmp_path / "store", "seeing", model, projector=projector)
+    with Server(build, "-m", model, "-mm", projector) as server:
+        expected = fingerprint(server, ONE)
+    with Server(build, "--models-dir", tmp_path / "store") as server:
+        assert fingerprint(server, ONE) == expected
 
 
 def test_replaced_projector_is_taken_after_a_sleep(build, seeing, tmp_path):
