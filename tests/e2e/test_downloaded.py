@@ -263,6 +263,7 @@ def test_model_that_is_downloaded_for_a_request_has_its_parameters_at_once(start
 
 def test_pulled_model_is_served_beside_a_single_one(start, store, models_dir, stories):
     write_model(store, "private", models_dir / "c.gguf")
+    write_model(store, "pulled", models_dir / "c.gguf")
     with MockRegistry() as registry:
         registry.add("pulled", model=(models_dir / "b.gguf").read_bytes())
         with start("-m", models_dir / "a.gguf", "--ollama-registry", registry.url) as server:
