@@ -1,7 +1,8 @@
 // The models that have been downloaded, by pagoda or by another program: those in the Hugging Face
 // cache, in llama.cpp's, in pagoda's store of Ollama's layout and in Ollama's own.
 //
-// Nothing here writes, or uses the network. Texts are in the caller's arena. Any thread may call it.
+// Nothing here writes, or uses the network. Texts are in the caller's arena. Any thread may call
+// it.
 #pragma once
 
 #include "config/model_folder.h"

@@ -372,8 +372,10 @@ bool model_folder_scan(const char *folder, Arena *arena, Buffer *found, Error *e
     if (!found->failed && found->size)
         qsort(found->data, BUFFER_COUNT(found, FoundModel), sizeof(FoundModel), by_path);
     if (scan.nested_count > MODEL_FOLDER_MAX_FOLDERS)
-        found_add_warning(found, arena_printf(arena, "%s has more than %d folders; models in the rest are not listed", folder,
-                    MODEL_FOLDER_MAX_FOLDERS));
+        found_add_warning(
+            found,
+            arena_printf(arena, "%s has more than %d folders; models in the rest are not listed",
+                         folder, MODEL_FOLDER_MAX_FOLDERS));
     return scan_finish(&scan, found, error);
 }
 

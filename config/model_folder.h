@@ -27,7 +27,7 @@ typedef struct {
     bool is_nested;        // it is neither a file at the top, nor the only model of a folder there
     ModelOrigin origin;
     const OllamaModel *ollama; // or NULL
-    const char *warning; // if this is set, it is no model, and says what was left out
+    const char *warning;       // if this is set, it is no model, and says what was left out
 } FoundModel;
 
 // A NULL `warning` means that memory has run out.

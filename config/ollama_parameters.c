@@ -32,7 +32,8 @@ const char *ollama_parameters_apply(const Json *object, Settings *settings) {
             settings->sampling[i] = parameters_get(&parameters, field->name, field->minimum,
                                                    field->maximum, DEFAULTS[i] ?: field->neutral);
     }
-    if (isnan(settings->seed)) settings->seed = parameters_get(&parameters, "seed", -1, 0x1p53, NAN);
+    if (isnan(settings->seed))
+        settings->seed = parameters_get(&parameters, "seed", -1, 0x1p53, NAN);
     if (isnan(settings->max_tokens))
         settings->max_tokens = parameters_get(&parameters, "num_predict", -2, INT_MAX, NAN);
     if (!settings->context_size)

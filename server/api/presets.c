@@ -44,8 +44,8 @@ static bool presets_add_messages(const CatalogEntry *entry, Query *query, Arena 
 static int32_t control_token_of(const Tokenizer *tokenizer, Text text) {
     Buffer ids = {0};
     TokenizerInput input = {text, .parse_control = true, .continues = true};
-    bool is_one = tokenizer_encode(tokenizer, &input, &ids, &(Error){0}) &&
-                  BUFFER_COUNT(&ids, int32_t) == 1;
+    bool is_one =
+        tokenizer_encode(tokenizer, &input, &ids, &(Error){0}) && BUFFER_COUNT(&ids, int32_t) == 1;
     int32_t token = is_one ? *BUFFER_ITEMS(&ids, int32_t) : -1;
     buffer_free(&ids);
     return is_one && tokenizer_is_control(tokenizer, token) ? token : -1;
