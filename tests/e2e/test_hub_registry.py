@@ -8,7 +8,7 @@ from support.ollama_store import blob_path, manifest_path, write_model
 from support.pulling import MODEL, REPO, contents, files_of
 from support.tiny_models import write_llama
 
-pytestmark = pytest.mark.tier("check")
+pytestmark = [pytest.mark.tier("check"), pytest.mark.memory]
 
 START = b"GGUF\3\0\0\0"
 WEIGHTS = START + contents("weights")["weights"]

@@ -5,6 +5,8 @@ from huggingface_hub import hf_hub_download, scan_cache_dir
 from support.mock_hub import blob_name
 from support.pulling import MODEL, REPO, contents, sharded_folder
 
+pytestmark = pytest.mark.memory
+
 EIGHT, PROJECTOR = "m-Q8_0.gguf", "mmproj-F16.gguf"
 FIRST, SECOND = "a" * 40, "b" * 40
 

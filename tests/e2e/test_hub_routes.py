@@ -9,7 +9,7 @@ from support.ollama_store import write_model
 from support.pulling import MODEL, REPO
 from support.server import Server, read_response, wait_until
 
-pytestmark = pytest.mark.tier("check")
+pytestmark = [pytest.mark.tier("check"), pytest.mark.memory, pytest.mark.threads]
 
 
 @pytest.fixture
