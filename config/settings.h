@@ -109,7 +109,7 @@ typedef struct {
     const char *media_hosts, *media_path;               // the first as host_list.h says
     const char *api_key_file, *admin_key, *admin_key_file;
     const char *api_prefix; // such as "/llm", with no slash at its end
-    bool share_cache, no_ui, no_slots;
+    bool share_cache, no_ui, no_slots, resumable_streams;
     int port, timeout_seconds, max_connections, max_queue;
     size_t request_memory_bytes;
     int sse_keepalive_seconds; // 0 or less sends none

@@ -212,6 +212,8 @@ const Setting SETTINGS[] = {
      .help = "Serve every route under this path", RESTART, .check = prefix_check},
     {"--slot-save-path", NULL, "DIR", AS(TEXT, slot_save_path), SERVE,
      .help = "The folder for llama-server's saved slots", .is_path = true},
+    {"--resumable-streams", NULL, NULL, AS(SWITCH, resumable_streams), SERVE,
+     .help = "Let a chat with an X-Conversation-Id outlast its connection"},
     {"--no-slots", NULL, NULL, AS(SWITCH, no_slots), SERVE, .help = "Do not serve /slots"},
     {"--no-ui", NULL, NULL, AS(SWITCH, no_ui), SERVE, .help = "Do not serve the web UI"},
     {"--timeout", "-to", "SECONDS", AS(INTEGER, timeout_seconds), SERVE,

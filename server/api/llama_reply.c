@@ -113,6 +113,19 @@ static cJSON *create_piece(const Reply *own, const Event *event, bool is_last) {
     return tree;
 }
 
+static void add_timings(cJSON *tree, const Reply *own) {
+    const Usage *usage = &own->usage;
+    openai_add_timings(tree, own);
+    cJSON *timings = cJSON_GetObjectItemCaseSensitive(tree, "timings");
+    // Each answer's first token comes out of the prompt's time.
+    double read_count = (double)(usage->prompt_count - usage->cached_count),
+           later_count = (double)usage->generated_count - (double)own->choice_count;
+    cJSON_AddNumberToObject(timings, "prompt_per_token_ms",
+                            usage->prompt_seconds * 1e3 / MAX(read_count, 1));
+    cJSON_AddNumberToObject(timings, "predicted_per_token_ms",
+                            usage->generation_seconds * 1e3 / MAX(later_count, 1));
+}
+
 // The member that a path such as "timings/prompt_n" leads to, or NULL.
 static const cJSON *find_member(const cJSON *tree, Text path) {
     do {
@@ -171,7 +184,7 @@ static cJSON *create_result(const Reply *reply, size_t index) {
     cJSON_AddNumberToObject(tree, "tokens_cached", (double)held);
     json_add(tree, TEXT("generation_settings"), create_settings(query));
     openai_add_prompt_text(tree, reply, choice);
-    openai_add_timings(tree, &own);
+    add_timings(tree, &own);
     return query->repeated && query->repeated->count ? select_members(tree, query->repeated) : tree;
 }
 
@@ -205,7 +218,7 @@ static void write_piece(const Reply *reply, const Event *event, size_t later_cou
     cJSON *piece = create_piece(&own, event, false);
     cJSON_AddNumberToObject(piece, "tokens_predicted", (double)(generated_count - later_count));
     if (event->kind == EVENT_PROGRESS) openai_add_progress(piece, &event->progress);
-    if (reply->query->timings_per_token) openai_add_timings(piece, &own);
+    if (reply->query->timings_per_token) add_timings(piece, &own);
     api_write_sse(NULL, piece, out);
 }
 

@@ -9,9 +9,10 @@
 static cJSON *create_error(const ApiError *error) {
     cJSON *tree = cJSON_CreateObject(), *body = cJSON_AddObjectToObject(tree, "error");
     json_add_text(body, "message", text_of(error->cause.message));
+    const char *type =
+        error->status == STATUS_UNAUTHORIZED ? "authentication_error" : "invalid_request_error";
     cJSON_AddStringToObject(body, "type",
-                            error->status >= STATUS_SERVER_ERROR ? "server_error"
-                                                                 : "invalid_request_error");
+                            error->status >= STATUS_SERVER_ERROR ? "server_error" : type);
     json_add(body, TEXT("param"),
              *error->param ? cJSON_CreateString(error->param) : cJSON_CreateNull());
     cJSON_AddStringToObject(body, "code", error->code);

@@ -13,6 +13,7 @@
 #include "kernels/registry/registry.h"
 #include "server/commands/dry_run.h"
 #include "server/routes/background.h"
+#include "server/routes/llama_streams.h"
 #include "server/routes/routes.h"
 
 enum {
@@ -49,6 +50,7 @@ static void server_stop(Server *server) {
     for (size_t i = 0; i < COUNT_OF(server->signals); i++)
         uv_unref((uv_handle_t *)&server->signals[i]);
     uv_timer_stop(&server->drain);
+    llama_streams_stop(&server->calls);
     background_stop(&server->calls);
     slots_stop(&server->slots);
 }
@@ -138,7 +140,8 @@ static void server_load_pinned(Server *server) {
     }
 }
 
-static void server_reload(Server *server) {
+static void server_reload(void *context) {
+    Server *server = context;
     Error error;
     Guard guard = {0};
     Catalog *catalog = catalog_reload(server->slots.catalog, &error);
@@ -262,8 +265,8 @@ static bool server_listen(Server *server, const Settings *settings, Error *error
     };
     server->http = http_start(&server->loop, &options, error);
     if (!server->http) return false;
-    server->routes =
-        (Routes){server->http, &server->guard, &server->slots, &server->calls, .is_starting = true};
+    server->routes = (Routes){server->http,  &server->guard, &server->slots,     &server->calls,
+                              server_reload, server,         .is_starting = true};
     log_info("listening at %s", http_url(server->http));
     if (!http_is_loopback(server->http) && !guard_has_keys(&server->guard, KEY_API))
         log_warning("there is no API key, so whoever can reach this port can use the server");

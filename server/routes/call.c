@@ -118,6 +118,11 @@ static void call_note(const Call *call) {
     buffer_free(&note);
 }
 
+static void call_feed_sink(Call *call, Status status) {
+    if (!call->is_abandoned) call->sink.take(call->sink.context, call, status);
+    buffer_free(&call->output);
+}
+
 static void call_send(Call *call) {
     if (call->recording.must_save || (call->task && (call->output.size || call->output.failed))) {
         call_start_save(call);
@@ -129,6 +134,8 @@ static void call_send(Call *call) {
     }
     if (call->task) {
         background_note_save(call);
+    } else if (call->sink.take) {
+        if (call->streams || call->is_complete) call_feed_sink(call, STATUS_OK);
     } else if (call->streams && (call->output.size || call->output.failed || call->is_complete)) {
         exchange_stream(call->exchange, &call->output, call->is_complete);
         uv_timer_again(&call->keepalive);
@@ -147,6 +154,8 @@ static void call_fail(Call *call) {
     call->recording.must_save = false;
     if (call->stage != CALL_RUNNING || !call->streams || call->task) {
         if (call->exchange) reply_error(call->exchange, call->dialect, &call->error);
+        call->is_complete = true;
+        if (call->sink.take) call_feed_sink(call, call->error.status);
         call_end(call);
         return;
     }

@@ -46,6 +46,13 @@ typedef struct {
     const InputsRoute *inputs_route;  // of a kind that makes readouts
 } CallKind;
 
+// What gets a call's reply in place of a client, until the call is complete or abandoned. With
+// STATUS_OK it finds the next bytes in the call's `output`; with another, only its `error`.
+typedef struct {
+    void (*take)(void *context, Call *call, Status status);
+    void *context;
+} Sink;
+
 typedef enum {
     CALL_NAMING,
     CALL_RESCANNING,
@@ -66,6 +73,7 @@ struct Call {
 
     Exchange *exchange; // NULL once the client has left, and in the background
     Task *task;         // in the background
+    Sink sink;          // or zeroes
     bool is_abandoned;  // by its client or its task
     CallStage stage;
     Claim claims[LIMIT_COUNT];
@@ -104,7 +112,7 @@ struct Call {
 // Takes the exchange's body, and replies in the end.
 void call_start(Calls *calls, Exchange *exchange, const Caller *caller, const Dialect *dialect,
                 const CallKind *kind);
-// The same in two steps, between which a call without a client gets its body and its task.
+// The same in two steps, between which a call without a client gets its body, and its task or sink.
 Call *call_create(Calls *calls, const Caller *caller, const Dialect *dialect, const CallKind *kind);
 void call_begin(Call *call);
 // It ends soon, and says nothing more.

@@ -20,6 +20,7 @@ typedef enum {
 
 typedef struct Task Task;
 typedef struct Lookup Lookup;
+typedef struct ResumableStream ResumableStream;
 typedef struct Download Download;
 typedef struct ModelListener ModelListener;
 
@@ -31,6 +32,7 @@ typedef struct {
     Histories histories;          // and frees these
     LIST_HEAD(, Download) downloads;
     LIST_HEAD(, ModelListener) model_listeners;
+    LIST_HEAD(, ResumableStream) streams;
 
     // background.h sets these up. Jobs may read the first two.
     Archive *archive;

@@ -72,6 +72,20 @@ static void admin_command_start(Slots *slots, Exchange *exchange, const Slot *na
 
 // ---- Reading ----
 
+bool controls_check_body_size(Exchange *exchange, size_t most_bytes, ApiError *error) {
+    return exchange_request(exchange)->body.size <= most_bytes ||
+           api_error_set(error, STATUS_TOO_LARGE, "request_too_large",
+                         "this route's body is limited to %zu bytes", most_bytes);
+}
+
+const Json *controls_parse_body(Exchange *exchange, size_t most_bytes, Arena *arena,
+                                ApiError *error) {
+    Text body = buffer_text(&exchange_request(exchange)->body);
+    return body.size && controls_check_body_size(exchange, most_bytes, error)
+               ? api_parse_body(body, arena, error)
+               : NULL;
+}
+
 // Each argument may be in the query or in a JSON body.
 typedef struct {
     Exchange *exchange;
@@ -119,14 +133,8 @@ static const Slot *arguments_find_slot(const Arguments *arguments, const Slots *
 static void controls_handle(Slots *slots, Exchange *exchange, Goal goal, bool needs_model) {
     Arena arena = {0};
     ApiError error = {0};
-    Arguments arguments = {exchange, {.error = &error}};
-    Text body = buffer_text(&exchange_request(exchange)->body);
-    if (body.size > MAX_BODY_BYTES) {
-        api_error_set(&error, STATUS_TOO_LARGE, "request_too_large",
-                      "this route's body is limited to %d bytes", MAX_BODY_BYTES);
-    } else if (body.size) {
-        arguments.fields.object = api_parse_body(body, &arena, &error);
-    }
+    Arguments arguments = {exchange,
+                           {controls_parse_body(exchange, MAX_BODY_BYTES, &arena, &error), &error}};
     Waiter waiter = {goal};
     if (goal == GOAL_ASLEEP) {
         waiter.level = SLEEP_KEEP_WEIGHTS +

@@ -5,6 +5,7 @@
 #include "config/adapter_list.h"
 #include "server/api/fields.h"
 #include "server/api/llama.h"
+#include "server/routes/controls.h"
 #include "server/routes/listings.h"
 #include "server/routes/reply.h"
 
@@ -75,15 +76,12 @@ void llama_adapters_list(Slots *slots, Exchange *exchange) {
 }
 
 // The body is what a request has in `lora`.
-static int read_body(Text body, int adapter_count, ApiError *error) {
-    if (body.size > MAX_BODY_BYTES) {
-        return api_error_set(error, STATUS_TOO_LARGE, "request_too_large",
-                             "this route's body is limited to %d bytes", MAX_BODY_BYTES);
-    }
+static int read_body(Exchange *exchange, int adapter_count, ApiError *error) {
+    if (!controls_check_body_size(exchange, MAX_BODY_BYTES, error)) return 0;
     Arena arena = {0};
     Error cause;
     Json object = {JSON_OBJECT};
-    const Json *list = json_parse(&arena, body, &cause);
+    const Json *list = json_parse(&arena, buffer_text(&exchange_request(exchange)->body), &cause);
     if (!list) api_error_from(error, &cause, "");
     int adapter = list && api_set_member(&arena, &object, "lora", *list, error)
                       ? read_scales(&(Fields){&object, error}, adapter_count)
@@ -96,8 +94,7 @@ void llama_adapters_set(Slots *slots, Exchange *exchange) {
     const CatalogEntry *entry = listings_find(slots, exchange, exchange_query(exchange, "model"));
     if (!entry) return;
     ApiError error = {0};
-    int adapter =
-        read_body(buffer_text(&exchange_request(exchange)->body), count_adapters(entry), &error);
+    int adapter = read_body(exchange, count_adapters(entry), &error);
     if (error.status) {
         reply_error(exchange, &LLAMA_COMPLETION, &error);
         return;

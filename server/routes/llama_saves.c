@@ -12,6 +12,7 @@
 #include "base/files.h"
 #include "server/api/llama.h"
 #include "server/api/options.h"
+#include "server/routes/controls.h"
 #include "server/routes/kinds.h"
 #include "server/routes/reply.h"
 
@@ -271,15 +272,12 @@ static const CallKind SLOT_CALL = {command_prepare,
                                    command_free};
 
 // A call's job sees only the body, so this puts what the URL says there.
-static bool complete_body(Exchange *exchange, Text id, ApiError *error) {
+static bool complete_body(Exchange *exchange, ApiError *error) {
     static const char *const KEYS[] = {"model", "filename", "cache_salt"};
     Buffer *body = &exchange_request(exchange)->body;
-    if (body->size > MAX_BODY_BYTES) {
-        return api_error_set(error, STATUS_TOO_LARGE, "request_too_large",
-                             "this route's body is limited to %d bytes", MAX_BODY_BYTES);
-    }
+    Text id = text_of(strrchr(exchange_request(exchange)->path, '/') + 1);
     Arena arena = {0};
-    Fields given = {body->size ? api_parse_body(buffer_text(body), &arena, error) : NULL, error};
+    Fields given = {controls_parse_body(exchange, MAX_BODY_BYTES, &arena, error), error};
     cJSON *whole = cJSON_CreateObject();
     const Json *number = json_parse(&arena, id, &(Error){0});
     cJSON_AddNumberToObject(whole, "id_slot", json_is(number, JSON_NUMBER) ? number->number : -1);
@@ -295,12 +293,12 @@ static bool complete_body(Exchange *exchange, Text id, ApiError *error) {
     return fields_ok(&given);
 }
 
-void llama_saves_start(Calls *calls, Exchange *exchange, const Caller *caller, Text id) {
+void llama_saves_start(Calls *calls, Exchange *exchange, const Caller *caller) {
     ApiError error = {0};
     if (!calls->slots->catalog->settings.slot_save_path) {
         api_error_set(&error, STATUS_NOT_IMPLEMENTED, "route_is_off",
                       "to save, restore or erase slots, start the server with --slot-save-path");
-    } else if (complete_body(exchange, id, &error)) {
+    } else if (complete_body(exchange, &error)) {
         call_start(calls, exchange, caller, &LLAMA_COMPLETION, &SLOT_CALL);
         return;
     }

@@ -6,8 +6,8 @@
 
 #include "server/routes/call.h"
 
-// For the loop's thread. `id` is from the path.
-void llama_saves_start(Calls *calls, Exchange *exchange, const Caller *caller, Text id);
+// For the loop's thread.
+void llama_saves_start(Calls *calls, Exchange *exchange, const Caller *caller);
 
 // Follows a request that names an `id_slot`, so that it can be saved later. It belongs to the
 // request's call, starts as zeroes, and does nothing without --slot-save-path.

@@ -56,7 +56,8 @@ static void reply_places(const Slot *slot, Exchange *exchange, const Caller *cal
     free(requests);
 }
 
-void llama_slots_list(const Slots *slots, Exchange *exchange, const Caller *caller) {
+void llama_slots_list(Calls *calls, Exchange *exchange, const Caller *caller) {
+    const Slots *slots = calls->slots;
     if (slots->catalog->settings.no_slots) {
         ApiError error;
         api_error_set(&error, STATUS_NOT_IMPLEMENTED, "route_is_off",

@@ -2,9 +2,8 @@
 // requests fill from the first on. It shows no text. For the loop's thread.
 #pragma once
 
-#include "server/http/caller.h"
 #include "server/http/http.h"
-#include "server/slots/slots.h"
+#include "server/routes/calls.h"
 
 // Takes a `model` in the query.
-void llama_slots_list(const Slots *slots, Exchange *exchange, const Caller *caller);
+void llama_slots_list(Calls *calls, Exchange *exchange, const Caller *caller);

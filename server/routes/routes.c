@@ -15,8 +15,10 @@
 #include "server/routes/kinds.h"
 #include "server/routes/listings.h"
 #include "server/routes/llama_adapters.h"
+#include "server/routes/llama_predict.h"
 #include "server/routes/llama_saves.h"
 #include "server/routes/llama_slots.h"
+#include "server/routes/llama_streams.h"
 #include "server/routes/lookup.h"
 #include "server/routes/metrics.h"
 #include "server/routes/model_events.h"
@@ -26,7 +28,7 @@
 #include "server/routes/status.h"
 #include "server/routes/webui.h"
 
-// Of the four kinds of handler, a route has one.
+// Of the kinds of handler, a route has one.
 typedef struct {
     const char *method;
     // One that ends in a slash, but for the root, stands for all that is below it. A star stands
@@ -34,6 +36,7 @@ typedef struct {
     const char *path;
     void (*of_server)(const Routes *routes, Exchange *exchange);
     void (*of_slots)(Slots *slots, Exchange *exchange);
+    void (*of_caller)(Calls *calls, Exchange *exchange, const Caller *caller);
     const CallKind *of_model;
     LookupKind of_archive;
     const Dialect *dialect; // in whose shape it refuses, if not OpenAI's
@@ -94,15 +97,16 @@ static void handle_status(const Routes *routes, Exchange *exchange) {
     status_reply(routes->slots, exchange, &caller);
 }
 
-static void handle_slots(const Routes *routes, Exchange *exchange) {
-    Caller caller = identify(routes, exchange);
-    llama_slots_list(routes->slots, exchange, &caller);
+static void handle_models(const Routes *routes, Exchange *exchange) {
+    if (exchange_query(exchange, "reload") && identify(routes, exchange).may_control &&
+        !routes->is_leaving)
+        routes->reload(routes->context);
+    listings_reply_models(routes->slots, exchange);
 }
 
-static void handle_slot_action(const Routes *routes, Exchange *exchange) {
-    Caller caller = identify(routes, exchange);
-    const char *id = strrchr(exchange_request(exchange)->path, '/') + 1;
-    llama_saves_start(routes->calls, exchange, &caller, text_of(id));
+static void handle_chat(Calls *calls, Exchange *exchange, const Caller *caller) {
+    if (!llama_streams_start(calls, exchange, caller))
+        call_start(calls, exchange, caller, &OPENAI_CHAT, &GENERATION_CALL);
 }
 
 static void handle_metrics(const Routes *routes, Exchange *exchange) {
@@ -132,7 +136,7 @@ static const Route ROUTES[] = {
     {"GET", "/metrics", .of_server = handle_metrics},
     {"GET", "/props", .of_slots = listings_reply_properties, .rescans = true},
     {"GET", "/is_sleeping", .of_slots = listings_reply_is_sleeping},
-    {"GET", "/models", .of_slots = listings_reply_models, .rescans = true},
+    {"GET", "/models", .of_server = handle_models, .rescans = true},
     {"POST", "/models", .of_server = downloads_add_model, .access = ACCESS_MANAGE},
     {"DELETE", "/models", .of_server = downloads_remove_model, .access = ACCESS_MANAGE},
     {"GET", "/models/sse", .of_server = model_events_listen},
@@ -145,15 +149,18 @@ static const Route ROUTES[] = {
     {"POST", "/apply-template", .of_model = &TEMPLATE_CALL},
     {"POST", "/tokenize", .of_model = &TOKENIZE_CALL},
     {"POST", "/detokenize", .of_model = &DETOKENIZE_CALL},
-    {"POST", "/v1/chat/completions", .of_model = &GENERATION_CALL, .dialect = &OPENAI_CHAT},
+    {"POST", "/v1/chat/completions", .of_caller = handle_chat},
+    {"GET", "/v1/stream", .of_caller = llama_streams_read},
+    {"DELETE", "/v1/stream", .of_caller = llama_streams_cancel},
+    {"POST", "/predict", .of_caller = llama_predict_start, .dialect = &LLAMA_COMPLETION},
     {"POST", "/v1/chat/completions/input_tokens", .of_model = &GENERATION_CALL,
      .dialect = &OPENAI_CHAT_COUNT},
     {"POST", "/v1/completions", .of_model = &GENERATION_CALL, .dialect = &OPENAI_COMPLETIONS},
     {"POST", "/infill", .of_model = &GENERATION_CALL, .dialect = &LLAMA_INFILL},
     {"POST", "/completion", .of_model = &GENERATION_CALL, .dialect = &LLAMA_COMPLETION},
     {"POST", "/embedding", .of_model = &LLAMA_EMBEDDING_CALL, .dialect = &LLAMA_COMPLETION},
-    {"GET", "/slots", .of_server = handle_slots, .dialect = &LLAMA_COMPLETION},
-    {"POST", "/slots/*", .of_server = handle_slot_action, .dialect = &LLAMA_COMPLETION,
+    {"GET", "/slots", .of_caller = llama_slots_list, .dialect = &LLAMA_COMPLETION},
+    {"POST", "/slots/*", .of_caller = llama_saves_start, .dialect = &LLAMA_COMPLETION,
      .access = ACCESS_ADMIN},
     {"GET", "/lora-adapters", .of_slots = llama_adapters_list, .dialect = &LLAMA_COMPLETION},
     {"POST", "/lora-adapters", .of_slots = llama_adapters_set, .dialect = &LLAMA_COMPLETION,
@@ -420,6 +427,8 @@ static void routes_dispatch(void *context, Exchange *exchange) {
         route->of_server(routes, exchange);
     } else if (route->of_slots) {
         route->of_slots(routes->slots, exchange);
+    } else if (route->of_caller) {
+        route->of_caller(routes->calls, exchange, &caller);
     } else if (route->of_archive) {
         lookup_start(routes->calls, exchange, &caller, route->of_archive, id);
     } else {

@@ -11,6 +11,8 @@ typedef struct {
     const Guard *guard;
     Slots *slots;
     Calls *calls;
+    void (*reload)(void *context); // does what SIGHUP does
+    void *context;
     bool is_starting; // the models that load at the start have not all done so
     bool is_leaving;  // it has been told to stop, and /health says so
     bool is_draining; // no new request is taken

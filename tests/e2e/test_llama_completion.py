@@ -311,6 +311,15 @@ def test_pictures_take_the_place_of_their_markers_as_in_a_chat(build, seeing):
             assert complete(server, 400, prompt=wrong)["error"]["param"] == param
 
 
+def test_tokenize_adds_bos_on_request_and_shows_each_piece(server):
+    def tokenize(**fields):
+        return server.json("/tokenize", {"content": "né"} | fields)["tokens"]
+
+    assert server.json("/detokenize", {"tokens": tokenize()})["content"] == "né"
+    assert tokenize(add_special=True) == [BOS, *tokenize()]
+    assert [token["piece"] for token in tokenize(with_pieces=True)] == ["n", [0xC3], [0xA9]]
+
+
 def test_embedding_is_a_list_of_openais_vectors(build, tmp_path):
     texts = ["a b", "c d e"]
     with Server(build, "-m", write_bert(tmp_path / "bert"), "-t", 1) as server:
