@@ -78,8 +78,10 @@ static bool read_from_folder(const char *folder, const char *address, Arena *are
                          "names a file, but this server reads none without --media-path");
     int size = 0;
     char *name = curl_easy_unescape(NULL, address + strlen("file://"), 0, &size);
-    const char *path = name ? arena_printf(arena, "%s/%s", *name == '/' ? "" : folder, name) : NULL;
-    int descriptor = path && strlen(name) == (size_t)size ? open_within(folder, path) : -1;
+    const char *path = name ? arena_printf(arena, "%s/%s", folder, name) : NULL;
+    bool is_whole = path && strlen(name) == (size_t)size;
+    int descriptor = is_whole && *name == '/' ? open_within(folder, name) : -1;
+    if (is_whole && descriptor < 0) descriptor = open_within(folder, path);
     curl_free(name);
     if (!path) return error_memory(error);
     struct stat status;

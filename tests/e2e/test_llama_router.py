@@ -6,7 +6,7 @@ import pytest
 from support.fleet import Fleet, events_of
 from support.server import Server, code_of, read_response, reply_of, wait_until
 
-pytestmark = pytest.mark.tier("check")
+pytestmark = [pytest.mark.tier("check"), pytest.mark.memory]
 
 CHAT = "/chat/completions"
 HELLO = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 8, "ignore_eos": True}

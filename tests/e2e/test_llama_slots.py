@@ -225,6 +225,16 @@ def test_chosen_adapter_holds_until_a_request_or_a_name_says_otherwise(adapted):
     assert (scores(adapted), scales()) == (base, [(0, "/a", 0), (1, "/b", 0)])
 
 
+def test_adapter_without_a_name_applies_at_the_scale_that_it_was_loaded_with(build, adapted):
+    base, path = adapted.json("/props")["model_path"], adapted.json("/lora-adapters")[0]["path"]
+    with Server(build, "-m", base, "-t", 1, "--lora-scaled", f"{path}:0.3") as server:
+        listed = server.json("/lora-adapters")
+        assert listed == [{"id": 0, "path": path, "scale": 0.3}]
+        assert scores(server, lora=OFF) == scores(adapted)
+        assert scores(server) == scores(server, lora=listed) != scores(adapted)
+        assert "0.3" in complete(server, 400, lora=ON)["error"]["message"]
+
+
 @pytest.mark.parametrize(
     ("lora", "param"),
     [

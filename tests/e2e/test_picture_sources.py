@@ -92,6 +92,7 @@ def test_named_host_and_folder_give_the_same_answer_as_the_bytes(server, named, 
         f"{named.url}/to?{quote('/to?/a.png')}",
         (folder / "a b/c.png").as_uri(),
         "file://a b/c.png",
+        "file:////a b//c.png",
     ):
         assert fingerprint(server, showing(linked(url))) == right
 
