@@ -17,6 +17,15 @@ static void mend_gemma3(HeaderEdit *edit) {
     header_set_number(edit, "clip.vision.projector.scale_factor", side);
 }
 
+// Early files may have the bounds of all products only in one tensor, which is not read. Without
+// its bounds, the tower would see wrongly.
+static void mend_gemma4(HeaderEdit *edit) {
+    if (header_find_tensor(edit, "v.clamp_data") &&
+        !header_find_tensor(edit, "v.blk.0.attn_q.input_min"))
+        header_set(edit, "clip.projector_type",
+                   (Json){JSON_STRING, .text = TEXT("gemma4v with v.clamp_data")});
+}
+
 // Its taps are counted from 0, where a projector names each after its layer.
 static void mend_qwen(HeaderEdit *edit) {
     enum { MOST_TAPS = 64 }; // far more than a tower may have, which it checks
@@ -63,7 +72,8 @@ const OllamaVariant OLLAMA_TOWERS[] = {
          {"v.", ".mlp.fc2.", ".ffn_down."},
          {"mm.", "mm.mm_", "mm."}),
      .projector_type = "gemma3", .mend = mend_gemma3},
-    {"gemma4", "v.patch_embd.weight", .keys = KEY_RENAMES(VISION_KEYS), .projector_type = "gemma4v"},
+    {"gemma4", "v.patch_embd.weight", .keys = KEY_RENAMES(VISION_KEYS),
+     .projector_type = "gemma4v", .mend = mend_gemma4},
     {"qwen3vl|qwen3vlmoe|qwen35|qwen35moe", "v.patch_embed.weight",
      .keys = KEY_RENAMES(VISION_KEYS),
      .tensors = TENSOR_RENAMES(

@@ -118,11 +118,17 @@ def test_qwen3_vl_without_sections_has_the_published_ones(build, seeing, tmp_pat
     assert answer(build, "-m", write("a", None)) == answer(build, "-m", write("b", [24, 20, 20]))
 
 
-def test_tower_that_cannot_be_used_leaves_the_text_model(build, seeing, tmp_path):
-    def damage(writer):
-        ollama.take(writer, "v.blk.1.attn_k.weight")
-
-    blob = ollama.write_with_tower(tmp_path / BLOB, seeing("qwen3.5"), "qwen3.5", damage)
+@pytest.mark.parametrize(
+    "name, edit, cause",
+    [
+        ("qwen3.5", lambda w: ollama.take(w, "v.blk.1.attn_k.weight"), "attn_k.weight is missing"),
+        ("gemma4-large", lambda w: w.add_tensor("v.clamp_data", np.ones(88, "f4")), "v.clamp_data"),
+    ],
+)
+def test_tower_that_cannot_be_used_leaves_the_text_model(
+    build, seeing, tmp_path, name, edit, cause
+):
+    blob = ollama.write_with_tower(tmp_path / BLOB, seeing(name), name, edit)
     with Server(build, "-m", blob, "-t", 1) as server:
-        assert "v.blk.1.attn_k.weight is missing" in server.log
+        assert cause in server.log
         assert server.json(CHAT, asking(showing("Hi"), max_tokens=1))["choices"]
