@@ -109,8 +109,8 @@ typedef struct {
 } Draw;
 
 #define FOR_LEFT(item, draw)                                                                       \
-    for (Candidate *item = (draw)->left.items, *end_ = item + (draw)->left.count; item < end_;     \
-         item++)
+    for (Candidate * (item) = (draw)->left.items, *end_ = (item) + (draw)->left.count;             \
+         (item) < end_; (item)++)
 
 static float draw_highest(const Draw *draw) {
     float highest = -INFINITY;
@@ -194,7 +194,7 @@ static void draw_top_k(Draw *draw, int count) {
     if (count >= draw->left.count) return;
     // To save time: deal them into `count` groups. Each group's best reaches the lowest of those.
     if (count <= MOST_GROUPS) {
-        float bests[MOST_GROUPS], least = INFINITY;
+        float bests[MOST_GROUPS] = {0}, least = INFINITY;
         for (int i = 0; i < count; i++) bests[i] = -INFINITY;
         int group = 0;
         FOR_LEFT (item, draw) {

@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 from support import samplers
-from support.server import Server
+from support.server import Server, failure_of
 from support.tiny_models import IM_END, IM_START, VOCABULARY_SIZE, write_llama
 
 pytestmark = pytest.mark.tier("check")
@@ -235,3 +235,21 @@ def test_gguf_gives_samplers_and_their_order(build, tiny_server, tmp_path):
         assert tokens_of(server) == tokens_of(tiny_server, **spelled, samplers="xmt")
         own = tokens_of(server, top_k=9)
         assert own == tokens_of(tiny_server, **spelled, top_k=9, samplers="kxmt")
+
+
+def test_flags_give_defaults_that_a_request_overrides(build, tiny, tiny_server):
+    flags = ["--dry-multiplier", 0.8, "--dry-base", 1.5, "--dry-penalty-last-n", -1]
+    flags += ["--dry-sequence-breaker", "\\n", "--dry-sequence-breaker", "cc", "--temp", 2]
+    flags += ["--typical-p", 0.8, "--top-nsigma", 5, "--sampler-seq", "dyst"]
+    spelled = {"dry_multiplier": 0.8, "dry_base": 1.5, "dry_penalty_last_n": -1, "temperature": 2}
+    spelled |= {"dry_sequence_breakers": ["\n", "cc"], "typical_p": 0.8, "top_n_sigma": 5}
+    spelled |= {"samplers": "dyst"}
+    with Server(build, "-m", tiny, "-t", 1, *flags) as server:
+        answers = set()
+        for own in ({}, {"samplers": "td"}, {"dry_sequence_breakers": []}):
+            own |= {"logit_bias": favour("cd\n")}
+            answer = tokens_of(server, **own)
+            assert answer == tokens_of(tiny_server, **spelled | own)
+            answers.add(tuple(answer))
+        assert len(answers) == 3
+    assert "top_n_sigma;top_k" in failure_of(build, "-m", tiny, "--samplers", "top_z;dry", status=2)
