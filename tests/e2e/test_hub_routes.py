@@ -5,6 +5,7 @@ import signal
 
 import pytest
 from support.mock_registry import digest_of
+from support.ollama_client import client_of
 from support.ollama_store import write_model
 from support.pulling import MODEL, REPO
 from support.server import Server, read_response, wait_until
@@ -71,6 +72,18 @@ def test_model_is_served_once_pulled_and_gone_once_deleted(start, client, tiny, 
             assert "there is no model" in delete(server, name, 404)
     assert not client.folder.exists()
     assert not list(client.store.glob("blobs/*"))
+
+
+def test_ollamas_client_pulls_and_deletes(start, tiny):
+    with start() as server, client_of(server) as ollama:
+        parts = list(ollama.pull("small:1b", stream=True))
+        assert tiny.stat().st_size in [part.completed for part in parts]
+        assert parts[-1].status == ollama.pull("small:1b").status == "success"
+        assert [model.model for model in ollama.list().models] == ["small:1b"]
+        assert ollama.show("small:1b").details.family == "llama"
+        assert ollama.generate("small:1b", "a", options={"num_predict": 1}).eval_count == 1
+        assert ollama.delete("small:1b").status == "success"
+        assert ollama.list().models == []
 
 
 def test_failures_have_ollamas_shape(start, hub, registry):

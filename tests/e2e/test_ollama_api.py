@@ -17,7 +17,7 @@ from support.agent_model import (
     turn,
 )
 from support.ollama_client import client_of, last_prompt
-from support.server import Server, wait_until
+from support.server import Server, read_response, wait_until
 from support.tiny_bert import write_bert
 from support.tiny_models import write_scripted
 
@@ -83,6 +83,19 @@ def test_a_stream_is_the_default_and_has_a_line_for_each_piece(server):
     assert "".join(piece["message"]["content"] for piece in pieces) == GREETING
     assert all(piece["message"]["content"] and not piece["done"] for piece in pieces)
     assert (last["done"], last["done_reason"], last["message"]["content"]) == (True, "stop", "")
+
+
+def test_a_waiting_stream_gets_blanks_that_spoil_no_line(build, tiny):
+    body = {"messages": user("Hi"), "options": {"ignore_eos": True}}
+    flags = ["-t", 1, "-np", 1, "-c", 200_000, "--sse-ping-interval", 1]
+    with Server(build, "-m", tiny, *flags) as server, server.send("/api/chat", body) as endless:
+        with read_response(endless) as ahead:
+            assert not json.loads(ahead.readline())["done"]
+        waiting = server.send("/api/chat", body | {"options": {"num_predict": 1}})
+        with waiting, read_response(waiting) as response:
+            assert response.read(1) == b" "
+            endless.close()
+            assert [json.loads(line) for line in response][-1]["done"]
 
 
 @pytest.mark.parametrize("think", [None, True, "high"])
