@@ -60,6 +60,9 @@ void llama_add_settings(cJSON *object, const Request *request) {
         }
     }
     for (size_t i = 0; i < COUNT_OF(OFF); i++) api_add_float(object, OFF[i].name, OFF[i].value);
+    cJSON *samplers = cJSON_AddArrayToObject(object, "samplers");
+    for (const char *letter = sampler_order_letters(&request->samplers); *letter; letter++)
+        api_append(samplers, cJSON_CreateString(sampler_name((Sampler)*letter)));
     cJSON_AddNumberToObject(object, "n_predict", request->max_tokens);
     cJSON_AddNumberToObject(object, "max_tokens", request->max_tokens);
     cJSON_AddBoolToObject(object, "ignore_eos", request->ignore_eos);

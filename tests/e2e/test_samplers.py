@@ -245,6 +245,8 @@ def test_flags_give_defaults_that_a_request_overrides(build, tiny, tiny_server):
     spelled |= {"dry_sequence_breakers": ["\n", "cc"], "typical_p": 0.8, "top_n_sigma": 5}
     spelled |= {"samplers": "dyst"}
     with Server(build, "-m", tiny, "-t", 1, *flags) as server:
+        shown = server.json("/props")["default_generation_settings"]["params"]
+        assert shown["samplers"] == ["dry", "typ_p", "top_n_sigma", "temperature"]
         answers = set()
         for own in ({}, {"samplers": "td"}, {"dry_sequence_breakers": []}):
             own |= {"logit_bias": favour("cd\n")}
