@@ -92,6 +92,33 @@ def test_edit_and_regenerate_keep_the_earlier_versions(chat, server):
     expect(chat.questions.locator(".body")).to_have_text(["First", "Second"])
 
 
+def test_an_answer_is_edited_and_continued(chat, server):
+    chat.ask("Hi")
+    expect(chat.button("Continue")).to_have_count(0)
+    chat.button("Edit the answer").click()
+    expect(chat.box).to_have_value(GREETING)
+    chat.send("Well, <b>")
+    expect(chat.answers).to_contain_text([re.compile(r"Well, <b>.*Edited\..*2/2", re.S)])
+    chat.page.reload()
+    chat.button("Continue").click()
+    expect(chat.answers).to_contain_text(["3/3"])
+    chat.wait(1)
+    expect(chat.answer).to_have_text("Well, <b>" + GREETING)
+    assert last_prompt(server).endswith("Well, <b>")
+    chat.button("Previous version").click()
+    chat.ask("Next")
+    assert "Well, <b><|im_end|>" in last_prompt(server)
+
+
+def test_an_answer_that_was_cut_off_goes_on(chat):
+    chat.set({"Most tokens": "2"})
+    chat.ask("Hi")
+    expect(chat.answer).to_have_text("Hello,")
+    chat.set({"Most tokens": ""})
+    chat.button("Continue").click()
+    expect(chat.answer).to_have_text(GREETING)
+
+
 def test_attachments_are_text_however_they_were_saved(chat, server):
     files = {
         "notes.txt": "\ufeffa\r\n```\r\nb\r\n".encode(),

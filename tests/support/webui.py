@@ -91,9 +91,9 @@ def launch(playwright):
 class Chat:
     """A page, used by its labels as a person would."""
 
-    def __init__(self, page, server):
+    def __init__(self, page, server, path=""):
         self.page, self.server = page, server
-        self.url = f"http://{HOST}:{server.address[1]}/"
+        self.url = f"http://{HOST}:{server.address[1]}/{path}"
         self.box = page.get_by_role("textbox", name="Message")
         self.attachments = page.locator("#attachments")
         self.questions = page.get_by_role("article", name="You")
