@@ -116,7 +116,7 @@ def test_an_answer_that_was_cut_off_goes_on(chat):
     expect(chat.answer).to_have_text("Hello,")
     chat.set({"Most tokens": ""})
     chat.button("Continue").click()
-    expect(chat.answer).to_have_text(GREETING)
+    expect(chat.answer).to_have_text("Hello," + GREETING)  # the script starts anew
 
 
 def test_attachments_are_text_however_they_were_saved(chat, server):

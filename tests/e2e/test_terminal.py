@@ -374,6 +374,7 @@ def test_a_running_server_pulls_what_it_lacks(user, model):
             result = user.command("run", "greeter", "Hi")
             assert result.stdout == HELLO + "\n"
             assert "downloading" in result.stderr
+            assert "running the model here" not in result.stderr
             server.wait_for_log("POST /v1/chat/completions 200")
     user.command("rm", "greeter", has_url=False)
     assert user.table("list", has_url=False) == []
@@ -388,7 +389,7 @@ def test_list_needs_no_server_and_its_names_run(user, model):
     write_model(user.home / "ollama", "greeter:1b", model, system="Paris")
     [row] = user.table("list", has_url=False)
     assert (row["NAME"], row["WHERE"]) == ("greeter:1b", "Ollama's store")
-    assert row["SIZE"] == f"{model.stat().st_size / 1e6:.1f} MB"
+    assert row["SIZE"] == f"{model.stat().st_size / 1e3:.1f} kB"
     assert re.fullmatch(r"\d+ \w+ ago", row["MODIFIED"])
     assert user.command("run", "greeter:1b", "Hi").stdout == "That is in France.\n"
 
