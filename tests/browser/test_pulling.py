@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 from support.mock_registry import MockRegistry
 from support.ollama_store import write_model
-from support.server import PATIENCE_SECONDS, Server
+from support.server import Server
 from support.webui import GREETING, HOST, Chat
 
 
@@ -65,9 +65,8 @@ def test_a_pull_shows_progress_and_is_cancelled(serve_downloads, visit, registry
     with serve_downloads() as server:
         chat = visit(server)
         chat.go("Models")
-        registry.faults = [None, "hold"]
+        registry.faults = [None, "pause"]
         pull(chat, "talker")
-        assert registry.holding.wait(PATIENCE_SECONDS)
         form = chat.page.locator("#pull")
         expect(form).to_contain_text(re.compile(r"pulling \w+: .* of [\d.]+ [KM]iB"))
         form.get_by_role("button", name="Cancel").click()

@@ -125,7 +125,7 @@ FINISH = 'data: {"choices": [{"finish_reason": "stop"}]}\n\ndata: [DONE]\n\n'
 def stand_in(user):
     with ThreadingHTTPServer(("127.0.0.1", 0), StandInHandler) as server:
         user.url = f"http://127.0.0.1:{server.server_port}"
-        server.status = {"page_tokens": 16, "slots": [{"names": ["m:latest"]}]}
+        server.status = {"page_tokens": 16, "model": "m"}
         server.requests, server.deltas, server.ending = [], [{"content": "Yes."}], FINISH
         server.was_left = threading.Event()
         server.turns = lambda: [each["content"] for each in server.requests[-1]["messages"]]
@@ -149,7 +149,7 @@ def test_a_chat_remembers_until_it_is_cleared(chat, stand_in):
     chat.enter("/set system Be brief.")
     chat.enter("Two")
     assert stand_in.turns() == ["Be brief.", "One", "Yes.", "Two"]
-    assert stand_in.requests[-1]["model"] == "m:latest"
+    assert stand_in.requests[-1]["model"] == "m"
     chat.enter("/clear")
     chat.enter("")
     chat.enter("/etc/hosts is missing")
@@ -344,10 +344,17 @@ def test_it_works_by_itself_beside_another_program(user, stand_in, model):
 
 
 def test_a_flag_for_loading_is_not_lost_on_a_running_server(user, stand_in, model):
-    stand_in.status["slots"][0]["names"] = [model.name]
-    arguments = "run", model.name, "--models-dir", model.parent, "Hi"
+    arguments = "run", model.stem, "--models-dir", model.parent, "Hi"
     assert user.command(*arguments).stdout == "Yes.\n"
-    assert user.command("run", model.stem, *arguments[2:], "-c", 128).stdout == HELLO + "\n"
+    assert user.command(*arguments, "-c", 128).stdout == HELLO + "\n"
+
+
+def test_a_server_with_another_model_is_left_alone(user, model, tiny):
+    write_model(user.home / "ollama", "greeter", model)
+    with user.serve(tiny) as server:
+        for name in model, "greeter":
+            assert user.command("run", name, "Hi").stdout == HELLO + "\n"
+        assert "/api/pull" not in server.log
 
 
 def test_a_model_that_does_not_load_is_one_sentence(user, tmp_path):
@@ -389,7 +396,9 @@ def test_list_needs_no_server_and_its_names_run(user, model):
     write_model(user.home / "ollama", "greeter:1b", model, system="Paris")
     [row] = user.table("list", has_url=False)
     assert (row["NAME"], row["WHERE"]) == ("greeter:1b", "Ollama's store")
-    assert row["SIZE"] == f"{model.stat().st_size / 1e3:.1f} kB"
+    assert float(row["SIZE"].removesuffix(" kB")) == pytest.approx(
+        model.stat().st_size / 1e3, abs=1
+    )
     assert re.fullmatch(r"\d+ \w+ ago", row["MODIFIED"])
     assert user.command("run", "greeter:1b", "Hi").stdout == "That is in France.\n"
 

@@ -18,6 +18,13 @@ static void chat_take_number(Chat *chat, const char *field, double value) {
     if (!isnan(value)) chat_set_option(chat, field, cJSON_CreateNumber(value));
 }
 
+static void chat_take_texts(Chat *chat, const char *field, const SettingTexts *texts) {
+    cJSON *list = texts->is_given ? cJSON_CreateArray() : NULL;
+    for (size_t i = 0; list && i < texts->count; i++)
+        cJSON_AddItemToArray(list, json_create_text(texts->items[i]));
+    chat_set_option(chat, field, list);
+}
+
 bool chat_open(Chat *chat, const Settings *settings, Error *error) {
     *chat = (Chat){.is_verbose = settings->verbose,
                    .messages = cJSON_CreateArray(),
@@ -26,6 +33,9 @@ bool chat_open(Chat *chat, const Settings *settings, Error *error) {
     if (!chat->messages || !chat->options || chat->system.failed) return error_memory(error);
     for (int i = 0; i < SAMPLING_FIELD_COUNT; i++)
         chat_take_number(chat, SAMPLING_FIELDS[i].name, settings->sampling[i]);
+    if (settings->samplers)
+        chat_set_option(chat, "samplers", json_create_text(text_of(settings->samplers)));
+    chat_take_texts(chat, "dry_sequence_breakers", &settings->dry_breakers);
     chat_take_number(chat, "seed", settings->seed);
     if (settings->max_tokens > 0) chat_take_number(chat, "max_tokens", settings->max_tokens);
     if (settings->reasoning_budget >= 0)

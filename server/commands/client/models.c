@@ -70,7 +70,7 @@ static bool print_server_list(const Settings *settings, const char *path, const 
     Connection connection;
     const Json *reply = NULL;
     bool ok = connection_open_configured(&connection, settings, error) &&
-              running_server_status(&connection, error) &&
+              running_server_check(&connection, error) &&
               connection_ask(&connection, (Transfer){path}, NULL, &reply, error);
     if (ok) {
         Table table = table_start(heads);
@@ -134,15 +134,13 @@ bool list_run(const Settings *settings, Error *error) {
 
 bool stop_run(const Settings *settings, Error *error) {
     Connection connection;
-    const Json *status = NULL;
     bool ok = connection_open_configured(&connection, settings, error) &&
-              (status = running_server_status(&connection, error));
+              running_server_check(&connection, error);
     for (int i = 0; ok && i < settings->operand_count; i++) {
-        // The server's refusal of an unknown name lists the known ones.
-        const char *typed = settings->operands[i];
-        cJSON *body = connection_name_model(running_server_find(status, typed) ?: typed);
-        ok = connection_ask(&connection, (Transfer){"/models/unload"}, body, NULL, error) ||
-             error_prefix(error, "cannot stop %s", typed);
+        const char *name = settings->operands[i];
+        ok = connection_ask(&connection, (Transfer){"/models/unload"}, connection_name_model(name),
+                            NULL, error) ||
+             error_prefix(error, "cannot stop %s", name);
     }
     connection_close(&connection);
     return ok;

@@ -22,13 +22,9 @@ static bool settings_take_from_folder(Settings *settings, const char *name, Aren
                                       Error *error) {
     Catalog *catalog = catalog_load(settings, error);
     if (!catalog) return false;
-    bool ok = true;
-    for (size_t i = 0; ok && i < catalog->model_count; i++) {
-        const CatalogEntry *entry = &catalog->entries[i];
-        if (strcasecmp(entry->name, name) != 0 || !entry->settings.model) continue;
-        settings->model = arena_copy(arena, text_of(entry->settings.model));
-        ok = settings->model || error_memory(error);
-    }
+    const CatalogEntry *entry = catalog_match(catalog, text_of(name));
+    const char *path = entry ? entry->settings.model : NULL;
+    bool ok = !path || (settings->model = arena_copy(arena, text_of(path))) || error_memory(error);
     catalog_release(catalog);
     return ok;
 }

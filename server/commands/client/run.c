@@ -5,13 +5,13 @@
 
 #include "base/cancel.h"
 #include "base/log.h"
-#include "config/model_reference.h"
 #include "config/settings_table.h"
 #include "server/commands/client/chat_commands.h"
 #include "server/commands/client/editor.h"
 #include "server/commands/client/private_server.h"
 #include "server/commands/client/running_server.h"
 #include "server/commands/client/screen.h"
+#include "server/hub/hub.h"
 
 enum { MAX_PROMPT_BYTES = 16 << 20 };
 
@@ -37,35 +37,47 @@ static bool settings_allow_sharing(const Settings *settings, Error *error) {
     return true;
 }
 
+// A server on this machine is not asked for what is on the disk already: a pull needs the network,
+// and may fetch a newer version.
+static bool session_wants_pull(const Session *session) {
+    Settings settings = *session->settings;
+    Error miss;
+    if (settings.offline || settings.models_dir ||
+        !settings_name_model(&settings, session->name, &miss) || !settings.hf_repo)
+        return false;
+    HubModel model = {0};
+    bool is_here = session->connection.is_loopback &&
+                   hub_fetch_model(&settings, HUB_CACHE_ONLY, NULL, &model, &miss);
+    hub_model_free(&model);
+    return !is_here;
+}
+
 // `*is_final` is set for a failure that a server of its own should not paper over: a wrong key for
 // the server that was asked for, or a download that the server began.
 static bool session_join_server(Session *session, bool *is_final, Error *error) {
-    const Settings *settings = session->settings;
     Connection *connection = &session->connection;
-    if (!settings_allow_sharing(settings, error) ||
-        !connection_open_configured(connection, settings, error))
+    if (!settings_allow_sharing(session->settings, error) ||
+        !connection_open_configured(connection, session->settings, error))
         return false;
-    const Json *status = running_server_status(connection, error);
-    *is_final = settings->url && connection->status == HTTP_UNAUTHORIZED;
-    if (!status && !connection->status)
-        return error_set(error, ERROR_NOT_FOUND, "no server answers at %s", connection->url);
-    if (!status) return false;
-    session->chat.model = running_server_find(status, session->name);
-    if (!session->chat.model && !settings->offline && !settings->models_dir &&
-        access(session->name, F_OK) &&
-        model_reference_parse(text_of(session->name), &(ModelReference){0}, error)) {
-        bool is_pulled = running_server_pull(connection, session->name, error);
-        *is_final = !is_pulled && connection->status == HTTP_OK;
-        if (!is_pulled || !(status = running_server_status(connection, error))) return false;
-        session->chat.model = running_server_find(status, session->name);
+    if (!running_server_check(connection, error)) {
+        *is_final = session->settings->url && connection->status == HTTP_UNAUTHORIZED;
+        if (!connection->status)
+            error_set(error, ERROR_NOT_FOUND, "no server answers at %s", connection->url);
+        return false;
     }
-    return session->chat.model ||
-           error_set(error, ERROR_NOT_FOUND, "the server at %s lacks the model", connection->url);
+    if (running_server_has(connection, session->name, error)) return true;
+    if (error->kind != ERROR_NOT_FOUND || !session_wants_pull(session)) return false;
+    bool is_pulled = running_server_pull(connection, session->name, error);
+    *is_final = !is_pulled && connection->status == HTTP_OK;
+    return is_pulled && running_server_has(connection, session->name, error);
 }
 
 static bool session_connect(Session *session, Error *error) {
     bool is_final = false;
-    if (session_join_server(session, &is_final, error)) return true;
+    if (session_join_server(session, &is_final, error)) {
+        session->chat.model = session->name;
+        return true;
+    }
     if (is_final) return false;
     if (session->settings->url) log_info("%s; running the model here", error->message);
     connection_close(&session->connection);

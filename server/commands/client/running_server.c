@@ -2,17 +2,16 @@
 
 #include <stdio.h>
 
-#include "config/model_reference.h"
 #include "server/hub/progress.h"
 
 enum { STATUS_TIMEOUT_SECONDS = 5 };
 
-const Json *running_server_status(Connection *connection, Error *error) {
+bool running_server_check(Connection *connection, Error *error) {
     const Json *status = NULL;
     Transfer transfer = {"/status", .silence_seconds = STATUS_TIMEOUT_SECONDS};
     if (connection_ask(connection, transfer, NULL, &status, error) &&
-        json_get(status, "page_tokens") && json_is(json_get(status, "slots"), JSON_ARRAY))
-        return status;
+        json_get(status, "page_tokens"))
+        return true;
     if (!connection->status) {
         error_prefix(error, "no server answers at %s; start one with `pagoda serve`, or give --url",
                      connection->url);
@@ -24,29 +23,21 @@ const Json *running_server_status(Connection *connection, Error *error) {
     } else {
         error_prefix(error, "%s", connection->url);
     }
-    return NULL;
+    return false;
 }
 
-// ---- Names ----
-
-static const char *status_find_name(const Json *status, const char *name) {
-    const Json *slots = json_get(status, "slots");
-    for (size_t i = 0; *name && i < slots->count; i++) {
-        const Json *names = json_get(&slots->items[i], "names");
-        for (size_t j = 0; names && j < names->count; j++) {
-            Text own = json_text(&names->items[j]);
-            if (text_equal_in_any_case(own, text_of(name))) return own.data;
-        }
-    }
-    return NULL;
-}
-
-const char *running_server_find(const Json *status, const char *typed) {
-    const char *name = status_find_name(status, typed);
-    ModelReference reference;
-    if (name || !model_reference_parse(text_of(typed), &reference, &(Error){0})) return name;
-    return status_find_name(status, reference.hub_name)
-               ?: status_find_name(status, reference.ollama_name);
+// Other routes cannot tell, since there a single model answers to any name.
+bool running_server_has(Connection *connection, const char *name, Error *error) {
+    char *escaped = curl_easy_escape(NULL, name, 0);
+    const char *path =
+        escaped ? arena_printf(&connection->arena, "/status?model=%s", escaped) : NULL;
+    curl_free(escaped);
+    if (!path) return error_memory(error);
+    const Json *status = NULL;
+    Transfer transfer = {path, .silence_seconds = STATUS_TIMEOUT_SECONDS};
+    return connection_ask(connection, transfer, NULL, &status, error) &&
+           (json_get(status, "model") ||
+            error_set(error, ERROR_NOT_FOUND, "the server at %s lacks the model", connection->url));
 }
 
 // ---- Pulling ----

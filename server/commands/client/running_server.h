@@ -1,13 +1,11 @@
-// What the commands ask a pagoda that is running already. What these return lasts as long as the
-// connection. For the main thread.
+// What the commands ask a pagoda that is running already. For the main thread.
 #pragma once
 
 #include "server/commands/client/connection.h"
 
-// Gives the server's /status. Without one, the error says whether nothing answers, something else
-// does, or the key is refused.
-const Json *running_server_status(Connection *connection, Error *error);
-// The server's name for what a user typed, such as "qwen3:latest" for "qwen3", or NULL.
-const char *running_server_find(const Json *status, const char *typed);
+// The error says whether nothing answers, something other than pagoda does, or the key is refused.
+bool running_server_check(Connection *connection, Error *error);
+// Fails with ERROR_NOT_FOUND if the name means none of the server's models.
+bool running_server_has(Connection *connection, const char *name, Error *error);
 // Has the server download a model, and shows its progress on standard error.
 bool running_server_pull(Connection *connection, const char *name, Error *error);
