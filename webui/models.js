@@ -1,6 +1,6 @@
 // The models view: a card for each slot.
 import { ask, deleteModel } from "./api.js";
-import { byId, make, onAction, patchChildren } from "./dom.js";
+import { byId, iconButton, make, onAction, patchChildren } from "./dom.js";
 import { bytes, compact, count, duration } from "./format.js";
 import { messageOf, notify, warn } from "./notices.js";
 import { setSetting } from "./settings.js";
@@ -97,6 +97,7 @@ function renderCard(slot) {
       {},
       make("h2", {}, name),
       make("span", { class: "state", "data-state": state }, state),
+      iconButton("remove", "Remove", { "data-name": name, "aria-disabled": isBusy && "true" }),
     ),
     make(
       "div",
@@ -116,7 +117,6 @@ function renderCard(slot) {
       {},
       slot.status === "loaded" ? button("sleep", "Sleep", isBusy) : button("wake", "Wake", isBusy),
       button("free", "Free memory", isBusy || (slot.status !== "loaded" && slot.level !== 1)),
-      button("remove", "Remove", isBusy),
       slot.chats !== false && button("chat", "Chat", false),
     ),
   );

@@ -65,7 +65,7 @@ def test_a_pull_shows_progress_and_is_cancelled(serve_downloads, visit, registry
     with serve_downloads() as server:
         chat = visit(server)
         chat.go("Models")
-        registry.faults = [None, "pause"]
+        registry.faults = [None, None, "pause"]  # the config, the header of the model, and all of it
         pull(chat, "talker")
         form = chat.page.locator("#pull")
         expect(form).to_contain_text(re.compile(r"pulling \w+: .* of [\d.]+ [KM]iB"))
