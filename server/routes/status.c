@@ -124,6 +124,9 @@ void status_reply(Slots *slots, Exchange *exchange, const Caller *caller) {
     TAILQ_FOREACH (slot, &slots->list, link) {
         if (!slot->policy.is_retired) api_append(list, describe_slot(slots, slot, caller));
     }
+    const char *name = exchange_query(exchange, "model");
+    const CatalogEntry *entry = name ? catalog_match(slots->catalog, text_of(name)) : NULL;
+    if (entry) json_add_text(status, "model", text_of(entry->name));
     exchange_skip_log(exchange);
     reply_json(exchange, status);
 }
