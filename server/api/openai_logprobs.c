@@ -40,7 +40,11 @@ static cJSON *create_chat_token(const Reply *reply, TokenLogprob scored, Buffer 
     cJSON *entry = cJSON_CreateObject();
     if (reply->query->has_n_probs) cJSON_AddNumberToObject(entry, "id", scored.token);
     json_add_text(entry, "token", token_name(reply, scored.token, scratch));
-    json_add(entry, TEXT("logprob"), create_logprob(scored.logprob));
+    if (reply->query->request.reports_final_probabilities) {
+        cJSON_AddNumberToObject(entry, "prob", exp((double)scored.logprob));
+    } else {
+        json_add(entry, TEXT("logprob"), create_logprob(scored.logprob));
+    }
     cJSON *bytes = cJSON_AddArrayToObject(entry, "bytes");
     Text piece = tokenizer_piece(reply->tokenizer, scored.token);
     for (size_t i = 0; i < piece.size; i++)
@@ -56,7 +60,9 @@ cJSON *openai_create_scored_tokens(const Reply *reply, const Event *event) {
         const Sample *sample = &event->tokens[i].sample;
         cJSON *entry =
             create_chat_token(reply, (TokenLogprob){sample->token, sample->logprob}, &scratch);
-        cJSON *top = cJSON_AddArrayToObject(entry, "top_logprobs");
+        cJSON *top = cJSON_AddArrayToObject(entry, reply->query->request.reports_final_probabilities
+                                                       ? "top_probs"
+                                                       : "top_logprobs");
         for (int rank = 0; rank < sample->top_count; rank++)
             api_append(top, create_chat_token(reply, sample->top[rank], &scratch));
         api_append(entries, flatten(entry, &scratch));

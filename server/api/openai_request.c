@@ -13,7 +13,6 @@ static const Unsupported UNSUPPORTED[] = {
     {.name = "moderation"},
     {.name = "web_search_options"},
     // llama-server
-    {.name = "post_sampling_probs"},
     {.name = "grammar_lazy"},
     {.name = "reasoning_budget_message"},
     // vLLM
@@ -46,6 +45,8 @@ static void read_n_probs(const Fields *body, Query *query) {
     Sampling *sampling = &query->request.sampling;
     sampling->top_count = fields_integer(body, "n_probs", 0, SAMPLE_MAX_TOP, 0);
     sampling->logprobs = query->has_n_probs = sampling->top_count > 0;
+    query->request.reports_final_probabilities =
+        fields_bool(body, "post_sampling_probs", false) && query->has_n_probs;
 }
 
 void openai_read_common(const Fields *body, int min_tokens, Arena *arena, Query *query) {

@@ -275,7 +275,7 @@ static void handle_preflight(Exchange *exchange) {
     if (names && *names) exchange_add_header(exchange, "Access-Control-Allow-Headers", names);
     exchange_add_header(exchange, "Access-Control-Allow-Methods", "GET, POST, DELETE");
     exchange_add_header(exchange, "Access-Control-Max-Age", "600");
-    exchange_reply(exchange, STATUS_NO_CONTENT, &(Buffer){0});
+    exchange_reply(exchange, STATUS_OK, &(Buffer){0});
 }
 
 // A page can point its own name at any address that its browser reaches, and is then of the same

@@ -117,7 +117,7 @@ def test_named_origins_get_cors_headers(build, tiny):
     with Server(build, "-m", tiny, *flags) as server:
         for origin in ("https://page.test", "http://localhost:5173"):
             response = server.request("OPTIONS", CHAT, None, PREFLIGHT | {"Origin": origin})
-            assert response.status == 204
+            assert response.status == 200
             assert response.headers["Access-Control-Allow-Headers"] == "x-api-key"
             for key, status in [("key", 200), ("wrong", 401)]:
                 headers = {"Origin": origin, "x-api-key": key}

@@ -33,7 +33,18 @@ def model(tmp_path_factory):
 @pytest.fixture(scope="module")
 def server(build, model):
     """With the flags that are usual for llama-server."""
-    flags = "-c", CONTEXT_SIZE, "-np", 4, "-n", 20, "--seed", 42, "--kv-unified"
+    flags = (
+        "-c",
+        CONTEXT_SIZE,
+        "-np",
+        4,
+        "-n",
+        20,
+        "--seed",
+        42,
+        "--kv-unified",
+        "--no-cache-idle-slots",
+    )
     with Server(build, "-m", model, "-t", 1, *flags) as running:
         yield running
 
@@ -155,8 +166,8 @@ def test_requests_that_together_exceed_the_context_all_finish(server):
 
 def test_prompts_that_take_turns_come_from_the_cache(server):
     for is_repeat in (False, True):
-        for letter in "uvwxy":
-            timings = complete(server, prompt=letter * 200, n_predict=2)["timings"]
+        for slot, letter in enumerate("uvwx"):
+            timings = complete(server, prompt=letter * 200, n_predict=2, id_slot=slot)["timings"]
             assert timings["cache_n"] + timings["prompt_n"] == 201
             assert timings["cache_n"] == (192 if is_repeat else 0)
 
@@ -207,6 +218,21 @@ def test_probabilities_are_the_models_own(server):
         assert len(top) == 10 and top[0] == entry
         assert all(one["bytes"] == [one["id"]] for one in top if one["id"] < 256)
         assert all(isinstance(one["token"], str) and one["logprob"] < 0 for one in top)
+
+
+def test_probabilities_after_sampling_are_those_of_the_draw(server):
+    def entries(**fields):
+        return complete(server, n_probs=10, ignore_eos=False, top_k=4, temperature=0.5, **fields)[
+            "completion_probabilities"
+        ]
+
+    final = entries(post_sampling_probs=True)
+    assert final == entries(post_sampling_probs=True, backend_sampling=True)
+    for before, after in zip(entries(), final, strict=True):
+        weights = {one["id"]: math.exp(one["logprob"] / 0.5) for one in before["top_logprobs"][:4]}
+        wanted = {token: weight / sum(weights.values()) for token, weight in weights.items()}
+        assert {one["id"]: one["prob"] for one in after["top_probs"]} == pytest.approx(wanted, 1e-4)
+        assert after["prob"] == pytest.approx(wanted[after["id"]], 1e-4)
 
 
 @pytest.mark.parametrize("as_object", [False, True])

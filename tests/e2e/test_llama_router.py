@@ -59,12 +59,12 @@ def test_admin_key_reloads_the_presets_and_a_key_is_needed(build, models_dir, tm
         def allowed_origin(origin):
             headers = {"Origin": origin, "Access-Control-Request-Method": "POST"}
             response = server.request("OPTIONS", "/completion", headers=headers)
-            return response.headers["Access-Control-Allow-Origin"]
+            return response.status, response.headers["Access-Control-Allow-Origin"]
 
         for origin in ("http://localhost", "http://127.0.0.1:3000", "http://[::1]:3000"):
-            assert allowed_origin(origin) == origin
+            assert allowed_origin(origin) == (200, origin)
         for origin in ("http://notlocalhost", "http://localhost.example.com"):
-            assert allowed_origin(origin) is None
+            assert allowed_origin(origin) == (403, None)
 
 
 # ---- Resumable streams ----

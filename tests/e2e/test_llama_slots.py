@@ -58,14 +58,20 @@ def test_slots_show_the_busy_but_only_ones_own_counts_until_their_clients_leave(
     wait_until(busy_count, 0)
 
 
-@pytest.mark.parametrize("path", [COMPLETION, "/embedding", "/slots/0", "/lora-adapters"])
+@pytest.mark.parametrize(
+    "path", [COMPLETION, "/completions", "/embedding", "/slots/0", "/lora-adapters"]
+)
 def test_routes_need_a_key(keyed, path):
     for headers in ({}, {"Authorization": "Bearer eve"}):
         assert keyed.json(path, TALE, 401, headers)["error"]["type"] == "authentication_error"
 
 
 def test_key_opens_requests_but_only_the_admins_changes_the_server(keyed):
-    assert keyed.json("/health") == {"status": "ok"} and keyed.request("GET", "/").status == 200
+    assert keyed.json("/health") == {"status": "ok"}
+    assert b"<!doctype html>" in keyed.request("GET", "/").body
+    client = keyed.client.with_options(api_key="ann", base_url=keyed.url)
+    messages = [{"role": "user", "content": "Hi"}]
+    assert client.chat.completions.create(model="any", messages=messages, max_tokens=1).choices
     for headers in ({"Authorization": "Bearer ann"}, {"X-Api-Key": "ann"}):
         assert complete(keyed, headers=headers)["content"]
     for path in ("/slots/0?action=erase", "/lora-adapters"):
