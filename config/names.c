@@ -32,11 +32,6 @@ static void nearest_consider(Nearest *nearest, Text typed, const char *known) {
     if (!nearest->name || distance < nearest->distance) *nearest = (Nearest){known, distance};
 }
 
-// A name that differs in more than a third of its letters is no likely meaning.
-static bool nearest_is_close(Nearest nearest, Text typed) {
-    return nearest.distance <= MAX(typed.size / 3, 2);
-}
-
 bool names_find_command(const char *name, Command *command, Error *error) {
     Nearest nearest = {0};
     for (*command = COMMAND_SERVE; *command < COMMAND_COUNT; ++*command) {
@@ -44,7 +39,7 @@ bool names_find_command(const char *name, Command *command, Error *error) {
         if (!strcmp(name, info->name) || !strcmp(name, info->short_name ?: info->name)) return true;
         nearest_consider(&nearest, text_of(name), info->name);
     }
-    if (!nearest_is_close(nearest, text_of(name)))
+    if (nearest.distance > 1) // the names are short: Ollama's `show` is two edits from `stop`
         return error_set(error, ERROR_INVALID, "unknown command '%.80s'; 'pagoda help' lists them",
                          name);
     return error_set(error, ERROR_INVALID, "unknown command '%.80s'; the nearest is '%s'", name,
@@ -85,7 +80,8 @@ bool names_find_flag(Text flag, Command command, Meaning *meaning, Error *error)
         nearest_consider(&nearest, flag, setting->short_flag);
     }
     nearest_consider(&nearest, flag, "--help");
-    if (!nearest_is_close(nearest, text_slice(flag, MIN(flag.size, strlen("--")), flag.size)))
+    // One that differs in more than a third of its letters is no likely meaning.
+    if (nearest.distance > MAX(flag.size / 3, 2))
         return error_set(error, ERROR_INVALID,
                          "unknown flag %.*s; 'pagoda help %s' lists the flags", TEXT_ARGS(flag),
                          COMMANDS[command].name);

@@ -56,12 +56,13 @@ bool settings_join_reference(Settings *settings, Arena *arena, Error *error) {
                          "%s needs a single model on Hugging Face beside it; name each of several "
                          "as OWNER/REPO@REVISION:FILE",
                          settings->hf_file ? "--hf-file" : "--revision");
-    const char *revision = settings->revision ?: reference.revision;
+    // With a revision, the name cannot be taken for one of Ollama's.
+    const char *revision = settings->revision ?: *reference.revision ? reference.revision : "main";
     const char *selector = settings->hf_file ?: reference.selector;
     settings->hf_file = settings->revision = NULL;
-    settings->hf_repo = arena_printf(
-        arena, "%s%s%s%s%s%s%s", reference.host, *reference.host ? "/" : "", reference.repository,
-        *revision ? "@" : "", revision, *selector ? ":" : "", selector);
+    settings->hf_repo =
+        arena_printf(arena, "%s%s%s@%s%s%s", reference.host, *reference.host ? "/" : "",
+                     reference.repository, revision, *selector ? ":" : "", selector);
     return settings->hf_repo || error_memory(error);
 }
 

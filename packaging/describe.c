@@ -61,10 +61,13 @@ static void print_manual(void) {
         print_roff("", COMMANDS[command].help, ".\n");
         if (COMMANDS[command].note) print_roff("", COMMANDS[command].note, "");
     }
+    puts(".TP\n\\fBpagoda help\\fR [COMMAND]\nList the commands, or the flags of one.");
     puts(".TP\n\\fBpagoda \\-\\-version\\fR\nPrint the version.\n.SH OPTIONS\n"
          "Flags without a command mean \\fBserve\\fR. Each flag is also a variable and, without "
          "its dashes, a key of the settings file. "
-         "A flag beats the variable, which beats the file.");
+         "A flag beats the variable, which beats the file. \\fBserve\\fR also reads "
+         "llama\\-server's "
+         "LLAMA_ARG_* and LLAMA_API_KEY, and with no model some of Ollama's variables.");
     FOR_SETTINGS(setting) print_manual_setting(setting);
     puts(".SH SIGNALS\nSIGTERM lets requests finish, and SIGINT does not. SIGHUP reads the "
          "settings again.\n"
@@ -74,6 +77,11 @@ static void print_manual(void) {
 }
 
 // ---- Completions ----
+
+// Whether the command's model may be a path.
+static bool takes_path(Command command) {
+    return command == COMMAND_SERVE || command == COMMAND_RUN;
+}
 
 static void print_bash(void) {
     puts("_pagoda() {\n    local words= command=${COMP_WORDS[1]}\n    [[ $command == -* ]] && "
@@ -87,14 +95,17 @@ static void print_bash(void) {
     }
     puts("    *) case $command in");
     FOR_COMMANDS(command) {
-        printf("        %s) words='--help", COMMANDS[command].name);
+        const CommandInfo *info = &COMMANDS[command];
+        printf("        %s%s%s) ", info->name, info->short_name ? "|" : "", info->short_name ?: "");
+        if (takes_path(command)) fputs("compopt -o default; ", stdout);
+        fputs("words='--help", stdout);
         FOR_SETTINGS(setting) {
             if (setting_applies(setting, command))
                 printf(" %s %s", setting->flag, setting->short_flag ?: "");
         }
         puts("' ;;");
     }
-    printf("        esac\n        [[ $COMP_CWORD == 1 ]] && words+=' --version");
+    printf("        esac\n        [[ $COMP_CWORD == 1 || $3 == help ]] && words+=' --version help");
     FOR_COMMANDS(command) printf(" %s", COMMANDS[command].name);
     puts("' ;;\n    esac\n    mapfile -t COMPREPLY < <(compgen -W \"$words\" -- "
          "\"$2\")\n}\ncomplete -F _pagoda pagoda");
@@ -110,12 +121,15 @@ static void print_zsh_flag(const Setting *setting, const char *flag) {
 }
 
 static void print_zsh(void) {
-    printf("#compdef pagoda\nif (( CURRENT == 2 )); then\n    compadd -- --help --version");
+    printf("#compdef pagoda\nif (( CURRENT == 2 )); then\n    compadd -- --help --version help");
     FOR_COMMANDS(command) printf(" %s", COMMANDS[command].name);
     puts("\n    return\nfi\nlocal command=serve\nif [[ $words[2] != -* ]]; then\n    "
          "command=$words[2]\n    shift words\n    (( CURRENT-- ))\nfi\ncase $command in");
     FOR_COMMANDS(command) {
-        printf("%s) _arguments --help", COMMANDS[command].name);
+        const CommandInfo *info = &COMMANDS[command];
+        printf("%s%s%s) _arguments --help", info->name, info->short_name ? "|" : "",
+               info->short_name ?: "");
+        if (takes_path(command)) fputs(" '*:model:_files'", stdout);
         FOR_SETTINGS(setting) {
             if (!setting_applies(setting, command)) continue;
             print_zsh_flag(setting, setting->flag);
@@ -133,10 +147,13 @@ static void print_fish_help(const char *help) {
 }
 
 static void print_fish(void) {
-    puts("complete -c pagoda -f -l help");
+    puts("complete -c pagoda -f -l help\ncomplete -c pagoda -f -n __fish_use_subcommand -a help");
     FOR_COMMANDS(command) {
         printf("complete -c pagoda -f -n __fish_use_subcommand -a %s", COMMANDS[command].name);
         print_fish_help(COMMANDS[command].help);
+        if (takes_path(command))
+            printf("complete -c pagoda -F -n '__fish_seen_subcommand_from %s'\n",
+                   COMMANDS[command].name);
         FOR_SETTINGS(setting) {
             if (!setting_applies(setting, command)) continue;
             printf("complete -c pagoda -n '__fish_seen_subcommand_from %s' -l %s",

@@ -38,17 +38,6 @@ bool hub_read_reference(const Settings *settings, const char *name, ModelReferen
                      reference->host);
 }
 
-static bool hub_add_file_flag(const char *file, ModelReference *reference, Error *error) {
-    if (!reference->fits_hub)
-        return error_set(error, ERROR_INVALID, "--hf-file needs a repository on the hub, not %s",
-                         reference->ollama_name);
-    char name[MODEL_REFERENCE_BYTES + 1]; // so that one which is cut short is too long
-    snprintf(name, sizeof name, "%s@%s:%s", reference->repository,
-             *reference->revision ? reference->revision : "main", file);
-    return model_reference_parse(text_of(name), reference, error) ||
-           error_prefix(error, "--hf-file");
-}
-
 static bool hub_try_both(HubFetch *fetch, const ModelReference *reference, HubModel *model,
                          Error *error) {
     __auto_type first = fetch->prefers_ollama ? registry_fetch : hugging_face_fetch;
@@ -68,13 +57,11 @@ static bool hub_add_model(HubFetch *fetch, HubModel *model, Error *error) {
     ModelReference reference;
     if (!model_reference_parse(text_of(settings->hf_repo), &reference, error)) return false;
     // Ollama's store may hold models from any host, and from the hub.
-    bool is_stored = !settings->hf_file && registry_has_copy(settings, &reference);
+    bool is_stored = registry_has_copy(settings, &reference);
     bool is_cached = reference.fits_hub && hugging_face_knows(settings, &reference);
     if (is_stored && fetch->access != HUB_PULL && !is_cached)
         return registry_fetch(fetch, &reference, model, error);
-    if (!hub_read_reference(settings, settings->hf_repo, &reference, error) ||
-        (settings->hf_file && !hub_add_file_flag(settings->hf_file, &reference, error)))
-        return false;
+    if (!hub_read_reference(settings, settings->hf_repo, &reference, error)) return false;
     if (!reference.fits_hub ||
         (reference.fits_ollama && is_stored && (fetch->prefers_ollama || !is_cached)))
         return registry_fetch(fetch, &reference, model, error);

@@ -329,7 +329,7 @@ static void mistakes_are_named(void **state) {
         const char *message;
     } mistakes[] = {
         {{"", "serv"}, "the nearest is 'serve'"},
-        {{"", "qwen3"}, "unknown command 'qwen3'; 'pagoda help' lists them"},
+        {{"", "show"}, "unknown command 'show'; 'pagoda help' lists them"},
         {{"", "--control-vector", "b"}, "llama-server's --control-vector is not supported"},
         {{"", "--mirostat", "2"}, "--mirostat 2 is not supported"},
         {{"", "--chat-template", "chatlm"}, "expected Jinja, or one of phi4"},
