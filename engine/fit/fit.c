@@ -115,6 +115,9 @@ static void fit_arrange(Fit *fit, const Outline *outline, const int *starts) {
     *fit->capacity =
         (Capacity){.row_count = fit->options->batch_rows ?: FIT_CHUNK_ROWS * placement->chunk_count,
                    .output_count = MAX(fit->info->parallel, LEAST_OUTPUTS)};
+    // An encoder cannot spread a text's outputs over several steps.
+    if (fit->info->is_encoder && fit->info->readout.kind == READOUT_TOKEN_VECTORS)
+        fit->capacity->output_count = MAX(fit->capacity->output_count, fit->capacity->row_count);
     if (is_two_way) // a picture has to fit one step, beside all streams
         fit->capacity->row_count =
             MAX(fit->capacity->row_count,

@@ -118,7 +118,9 @@ static bool generation_fill(Generation *generation, ServedModel *served, const R
     sequence->seed = random_next(&state) + (uint64_t)request->choice;
     sequence->sampling = lasting.sampling;
     sequence->sampling.logprobs |= request->score_prompt;
-    if (request->score_prompt) sequence->wanted_position = 0;
+    if (request->score_prompt ||
+        (request->wants_readout && served->info->readout.kind == READOUT_TOKEN_VECTORS))
+        sequence->wanted_position = 0;
     sequence->caller_id = request->caller;
     sequence->priority = request->priority;
     sequence->siblings = &group->siblings;
@@ -292,7 +294,8 @@ void generation_accept(Generation *generation, int position, const Sample *sampl
     }
 }
 
-void generation_read_out(Generation *generation, Device *device, int output, double seconds) {
+void generation_read_out(Generation *generation, Device *device, int position, int output,
+                         double seconds) {
     const Model *model = generation->served->model;
     Progress *progress = &generation->progress;
     float *values = buffer_extend(&progress->readout, model->readout.width * sizeof(float));
@@ -303,6 +306,7 @@ void generation_read_out(Generation *generation, Device *device, int output, dou
         ok = isfinite(values[i]) ||
              error_set(&progress->error, ERROR_SYSTEM,
                        "the model's results are not finite numbers; its weights may be damaged");
+    if (ok && (size_t)position + 1 < generation->request.prompt_size) return;
     progress->first_token_seconds = progress->last_token_seconds = seconds;
     progress->finish = ok ? FINISH_LENGTH : FINISH_ERROR;
 }

@@ -84,7 +84,8 @@ size_t generation_held_bytes(const Generation *generation);
 void generation_start(Generation *generation);
 void generation_accept(Generation *generation, int position, const Sample *sample, double seconds);
 // In its place, for a request that wants a readout. No step may be under way.
-void generation_read_out(Generation *generation, Device *device, int output, double seconds);
+void generation_read_out(Generation *generation, Device *device, int position, int output,
+                         double seconds);
 
 // ---- Pictures (pictures.c) ----
 

@@ -113,12 +113,15 @@ static void runner_accept(Runner *runner, Generation *generation, const Run *run
         runner_accept_draft(runner, generation, run, samples, seconds);
         return;
     }
-    if (generation->request.wants_readout && run->output_count)
-        generation_read_out(generation, runner->device,
-                            (int)(samples - runner->scheduler->step->batch.samples), seconds);
+    int first_output = (int)(samples - runner->scheduler->step->batch.samples);
     for (int i = 0; i < run->output_count && !progress->finish; i++) {
-        runner_accept_row(runner, generation, &(Row){run, end - run->output_count + i}, &samples[i],
-                          seconds);
+        Row row = {run, end - run->output_count + i};
+        if (generation->request.wants_readout) {
+            generation_read_out(generation, runner->device, row.position, first_output + i,
+                                seconds);
+        } else {
+            runner_accept_row(runner, generation, &row, &samples[i], seconds);
+        }
     }
 }
 

@@ -98,7 +98,7 @@ static bool read_request(Inputs *inputs, const Json *json, const char *key, bool
         2);
     const Json *given = json_get(json, key);
     if (!given) return fields_refuse(&body, key, "missing_required_parameter", "is required");
-    bool is_list = given->kind == JSON_ARRAY && given->count && given->items->kind != JSON_NUMBER;
+    bool is_list = given->kind == JSON_ARRAY && given->count && !fields_holds_id(given);
     size_t count = is_list ? given->count : 1;
     Text prompt = read_prompt(inputs, &body);
     bool ok = inputs_start(inputs, &body, key, count);
@@ -156,7 +156,8 @@ static size_t embeddings_reply_bytes(const Inputs *inputs) {
     size_t width = (size_t)reply_options->width;
     size_t vector_bytes = reply_options->is_base64 ? BASE64_ENCODE_RAW_LENGTH(width * sizeof(float))
                                                    : width * PRINTED_FLOAT_BYTES;
-    return inputs->count * (INPUTS_ITEM_BYTES + vector_bytes);
+    return inputs->count * INPUTS_ITEM_BYTES +
+           inputs_readout_count(inputs) * (vector_bytes + strlen("[],"));
 }
 
 const InputsRoute EMBEDDINGS_ROUTE = {READOUT_EMBEDDING, embeddings_read, embeddings_write,
@@ -170,16 +171,36 @@ static bool llama_embedding_read(Inputs *inputs, const Json *json, ApiError *err
                         !norm || norm->number != -1, error);
 }
 
+// There, `embd_normalize` applies only to pooled vectors.
+static bool token_vectors_read(Inputs *inputs, const Json *json, ApiError *error) {
+    if (!llama_embedding_read(inputs, json, error)) return false;
+    ReplyOptions *reply_options = inputs->reply_options;
+    reply_options->normalizes = json_true(json_get(json, "normalize"));
+    return true;
+}
+
 // An embedding is a list of rows there, of which pooling leaves one.
 static void llama_embedding_write(const Inputs *inputs, float *readouts, Buffer *out) {
+    bool is_pooled = inputs->info->readout.kind != READOUT_TOKEN_VECTORS;
     buffer_printf(out, "[");
-    for (size_t i = 0; i < inputs->count; i++) {
+    for (size_t i = 0, row = 0; i < inputs->count; i++) {
+        size_t row_count = is_pooled ? 1 : BUFFER_ITEMS(&inputs->places, InputPlace)[i].count;
         buffer_printf(out, "%s{\"index\":%zu,\"embedding\":[", i ? "," : "", i);
-        embeddings_write_vector(inputs, readouts, i, out);
+        for (size_t k = 0; k < row_count; k++) {
+            if (k) buffer_printf(out, ",");
+            embeddings_write_vector(inputs, readouts, row++, out);
+        }
         buffer_printf(out, "]}");
     }
     buffer_printf(out, "]");
 }
 
+static const InputsRoute TOKEN_VECTORS_ROUTE = {READOUT_TOKEN_VECTORS, token_vectors_read,
+                                                llama_embedding_write, embeddings_reply_bytes};
 const InputsRoute LLAMA_EMBEDDING_ROUTE = {READOUT_EMBEDDING, llama_embedding_read,
-                                           llama_embedding_write, embeddings_reply_bytes};
+                                           llama_embedding_write, embeddings_reply_bytes,
+                                           .unpooled = &TOKEN_VECTORS_ROUTE};
+// /embeddings is OpenAI's route without its "/v1", and also llama-server's other name for its own.
+const InputsRoute UNVERSIONED_EMBEDDINGS_ROUTE = {READOUT_EMBEDDING, embeddings_read,
+                                                  embeddings_write, embeddings_reply_bytes,
+                                                  .unpooled = &TOKEN_VECTORS_ROUTE};

@@ -118,6 +118,13 @@ static bool asks_for_nothing(const Unsupported *field, const Json *value) {
     return false;
 }
 
+bool fields_holds_id(const Json *array) {
+    for (size_t i = 0; i < array->count; i++) {
+        if (array->items[i].kind == JSON_NUMBER) return true;
+    }
+    return false;
+}
+
 void fields_refuse_unsupported(const Fields *fields, const Unsupported *table, size_t count) {
     for (const Unsupported *field = table; field < table + count; field++) {
         const Json *value = json_get(fields->object, field->name);

@@ -46,6 +46,9 @@ int fields_limit(const Fields *fields, const char *key, int minimum, int fallbac
 // refused.
 int fields_keyword(const Fields *fields, const char *key, const char *const *words, size_t count);
 
+// An array that holds a token id is one prompt or input, and not a list of them.
+bool fields_holds_id(const Json *array);
+
 // A field that cannot be honoured. Clients send these by habit, so each is accepted while it asks
 // for nothing: when it is empty, false, or has a neutral value.
 typedef struct {

@@ -51,15 +51,19 @@ Text inputs_named_prompt(const Inputs *inputs, const Fields *body) {
     return json_text(found);
 }
 
-bool inputs_encode(Inputs *inputs, const Fields *field, TokenizerInput input, TokenList *tokens) {
+// Appends to the scratch buffer.
+static bool inputs_encode_more(Inputs *inputs, const Fields *field, TokenizerInput input) {
     input.token_limit = inputs_counted_tokens(inputs);
     input.stops_quietly = true;
     Error cause;
+    if (tokenizer_encode(inputs->tokenizer, &input, &inputs->scratch, &cause)) return true;
+    if (cause.kind == ERROR_MEMORY) return api_error_memory(field->error);
+    return fields_refuse(field, NULL, "invalid_value", "cannot be read: %s", cause.message);
+}
+
+bool inputs_encode(Inputs *inputs, const Fields *field, TokenizerInput input, TokenList *tokens) {
     buffer_truncate(&inputs->scratch, 0);
-    if (!tokenizer_encode(inputs->tokenizer, &input, &inputs->scratch, &cause)) {
-        if (cause.kind == ERROR_MEMORY) return api_error_memory(field->error);
-        return fields_refuse(field, NULL, "invalid_value", "cannot be read: %s", cause.message);
-    }
+    if (!inputs_encode_more(inputs, field, input)) return false;
     *tokens = (TokenList){BUFFER_ITEMS(&inputs->scratch, int32_t),
                           BUFFER_COUNT(&inputs->scratch, int32_t)};
     return true;
@@ -121,10 +125,23 @@ bool inputs_add_pair(Inputs *inputs, const Fields *field, TokenList first, Text 
 #define FOREIGN_IDS_ADVICE                                                                         \
     "send text, as LangChain's OpenAIEmbeddings does with check_embedding_ctx_length=False"
 
-// Reads them into the scratch buffer.
+// As in a prompt for /completion, only a text at the start gets the tokens that come before a text.
+static bool inputs_read_part(Inputs *inputs, const Fields *field, Text text, bool is_first) {
+    TokenizerInput input = {text, .parse_control = true, .add_special = is_first,
+                            .is_unfinished = true};
+    return BUFFER_COUNT(&inputs->scratch, int32_t) > inputs_counted_tokens(inputs) ||
+           inputs_encode_more(inputs, field, input);
+}
+
+// Reads them, and any texts among them, into the scratch buffer.
 static bool inputs_read_ids(Inputs *inputs, const Fields *field, const Json *ids) {
     buffer_truncate(&inputs->scratch, 0);
+    bool may_have_texts = fields_holds_id(ids);
     for (size_t i = 0; i < ids->count; i++) {
+        if (may_have_texts && ids->items[i].kind == JSON_STRING) {
+            if (!inputs_read_part(inputs, field, ids->items[i].text, i == 0)) return false;
+            continue;
+        }
         int64_t id;
         if (!json_integer(&ids->items[i], &id) || id < 0 || id >= inputs->info->vocabulary_size)
             return fields_refuse(field, NULL, "invalid_value",
@@ -140,10 +157,11 @@ bool inputs_add_ids(Inputs *inputs, const Fields *field, const Json *ids) {
     if (!ids->count) return fields_refuse(field, NULL, "invalid_value", "is empty");
     if (!inputs_read_ids(inputs, field, ids)) return false;
     size_t start = inputs_token_count(inputs);
-    TokenList tokens = {BUFFER_ITEMS(&inputs->scratch, int32_t), ids->count};
+    TokenList tokens = {BUFFER_ITEMS(&inputs->scratch, int32_t),
+                        BUFFER_COUNT(&inputs->scratch, int32_t)};
     // This adds only as much of the frame as they lack.
     size_t count = tokenizer_frame(inputs->tokenizer, tokens, inputs->most_tokens, &inputs->tokens);
-    if (count > ids->count)
+    if (count > tokens.count)
         return fields_refuse(field, NULL, "invalid_value",
                              "lacks the special tokens that this model has around a text, so its "
                              "ids seem to be another tokenizer's; " FOREIGN_IDS_ADVICE);

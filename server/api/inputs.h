@@ -37,17 +37,19 @@ typedef struct {
     Buffer scratch;
 } Inputs;
 
-typedef struct {
+typedef struct InputsRoute {
     ReadoutKind kind;
     bool (*read)(Inputs *inputs, const Json *body, ApiError *error);
     // It may change the readouts, which come one after another.
     void (*write)(const Inputs *inputs, float *readouts, Buffer *out);
     size_t (*reply_bytes)(const Inputs *inputs); // about how many that will be
     bool takes_embedder;                         // too, though its `kind` is READOUT_SCORE
+    const struct InputsRoute *unpooled; // takes its place for READOUT_TOKEN_VECTORS; or NULL
 } InputsRoute;
 
 extern const InputsRoute EMBEDDINGS_ROUTE, RERANK_ROUTE, RERANK_V2_ROUTE, SCORE_ROUTE;
 extern const InputsRoute OLLAMA_EMBED_ROUTE, OLLAMA_EMBEDDINGS_ROUTE, LLAMA_EMBEDDING_ROUTE;
+extern const InputsRoute UNVERSIONED_EMBEDDINGS_ROUTE;
 
 // All of it but the adapter, the caller, the sibling and the callbacks.
 Request inputs_request(const Inputs *inputs, size_t index);
@@ -55,6 +57,11 @@ void inputs_free(Inputs *inputs);
 
 static inline size_t inputs_token_count(const Inputs *inputs) {
     return BUFFER_COUNT(&inputs->tokens, int32_t);
+}
+
+static inline size_t inputs_readout_count(const Inputs *inputs) {
+    return inputs->info->readout.kind == READOUT_TOKEN_VECTORS ? inputs_token_count(inputs)
+                                                               : inputs->count;
 }
 
 // ---- For the routes. Those that fail keep the fault in the error of `field`, which they name.
@@ -73,9 +80,10 @@ bool inputs_encode_prompted(Inputs *inputs, const Fields *field, Text prompt, To
 bool inputs_close_one(Inputs *inputs, const Fields *field, InputPlace place, size_t whole_count);
 bool inputs_add_text(Inputs *inputs, const Fields *field, Text prompt, Text text);
 bool inputs_add_pair(Inputs *inputs, const Fields *field, TokenList first, Text second);
-// They must bring the model's frame, which tells them from another tokenizer's ids.
+// They must bring the model's frame, which tells them from another tokenizer's ids. Texts may
+// stand among them.
 bool inputs_add_ids(Inputs *inputs, const Fields *field, const Json *ids);
-// One input's vector, as the body that EMBEDDINGS_ROUTE has read asks for it.
+// One readout's vector, as the body that EMBEDDINGS_ROUTE has read asks for it.
 void embeddings_write_vector(const Inputs *inputs, float *readouts, size_t index, Buffer *out);
 // Ends a reply's list and the reply.
 void inputs_write_end(const Inputs *inputs, Buffer *out);

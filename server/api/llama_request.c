@@ -199,20 +199,11 @@ static void read_prompt(const Fields *field, Arena *arena, Query *query, RawProm
     }
 }
 
-// An array that holds a token id is one prompt.
-static bool is_list_of_prompts(const Json *given) {
-    if (given->kind != JSON_ARRAY) return false;
-    for (size_t i = 0; i < given->count; i++) {
-        if (given->items[i].kind == JSON_NUMBER) return false;
-    }
-    return given->count > 0;
-}
-
 static bool read_prompts(const Fields *body, Arena *arena, Query *query) {
     const char *key = "prompt";
     const Json *given = json_get(body->object, key);
     if (!given) return fields_refuse(body, key, "missing_required_parameter", "is required");
-    bool is_list = is_list_of_prompts(given);
+    bool is_list = given->kind == JSON_ARRAY && given->count && !fields_holds_id(given);
     if (is_list && given->count > QUERY_MAX_CHOICES) {
         return fields_refuse(body, key, "invalid_value", "may hold at most %d prompts",
                              QUERY_MAX_CHOICES);

@@ -5,7 +5,9 @@
 
 bool call_check_purpose(Call *call, ReadoutKind kind) {
     static const char *const ROUTES[] = {
-        [READOUT_EMBEDDING] = "/v1/embeddings", [READOUT_SCORE] = "/v1/rerank"};
+        [READOUT_EMBEDDING] = "/v1/embeddings",
+        [READOUT_SCORE] = "/v1/rerank",
+        [READOUT_TOKEN_VECTORS] = "/embedding, since --pooling none gives a vector for each token"};
     const EngineInfo *info = engine_info(call->model->engine);
     const Readout *readout = &info->readout;
     if (kind ? readout->kind == kind : info->generates) return true;

@@ -6,8 +6,8 @@
 extern const CallKind GENERATION_CALL; // in any dialect
 extern const CallKind OLLAMA_CALL;     // the same, unless it only loads or unloads a model
 // Those that make a readout of each input.
-extern const CallKind EMBEDDING_CALL, LLAMA_EMBEDDING_CALL, OLLAMA_EMBED_CALL,
-    OLLAMA_EMBEDDINGS_CALL, RERANK_CALL, RERANK_V2_CALL, SCORE_CALL;
+extern const CallKind EMBEDDING_CALL, UNVERSIONED_EMBEDDING_CALL, LLAMA_EMBEDDING_CALL,
+    OLLAMA_EMBED_CALL, OLLAMA_EMBEDDINGS_CALL, RERANK_CALL, RERANK_V2_CALL, SCORE_CALL;
 // Those that show how a model's text and tokens relate, and need no wake.
 extern const CallKind TEMPLATE_CALL, TOKENIZE_CALL, DETOKENIZE_CALL;
 

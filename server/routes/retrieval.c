@@ -15,6 +15,7 @@ static void retrieval_prepare(Call *call, const Json *body, Arena *scratch) {
     const InputsRoute *route = call->kind->inputs_route;
     const OpenModel *model = call->model;
     const EngineInfo *info = engine_info(model->engine);
+    if (route->unpooled && info->readout.kind == READOUT_TOKEN_VECTORS) route = route->unpooled;
     bool compares_vectors = route->takes_embedder && info->readout.kind == READOUT_EMBEDDING;
     if (!compares_vectors && !call_check_purpose(call, route->kind)) return;
     Retrieval *state = call->state = ARENA_NEW(&call->arena, Retrieval, 1);
@@ -69,7 +70,8 @@ static void retrieval_write(Call *call) {
 static size_t retrieval_held_bytes(const void *context) {
     const Retrieval *state = context;
     const Inputs *inputs = &state->inputs;
-    size_t readout_bytes = inputs->count * (size_t)inputs->info->readout.width * sizeof(float);
+    size_t readout_bytes =
+        inputs_readout_count(inputs) * (size_t)inputs->info->readout.width * sizeof(float);
     return inputs->tokens.size + inputs->places.size + inputs->scratch.capacity + readout_bytes +
            (state->done_count < inputs->count ? state->route->reply_bytes(inputs) : 0);
 }
@@ -94,6 +96,7 @@ static void retrieval_free(void *context) {
     }
 
 const CallKind EMBEDDING_CALL = RETRIEVAL_CALL(EMBEDDINGS_ROUTE);
+const CallKind UNVERSIONED_EMBEDDING_CALL = RETRIEVAL_CALL(UNVERSIONED_EMBEDDINGS_ROUTE);
 const CallKind LLAMA_EMBEDDING_CALL = RETRIEVAL_CALL(LLAMA_EMBEDDING_ROUTE);
 const CallKind RERANK_CALL = RETRIEVAL_CALL(RERANK_ROUTE);
 const CallKind RERANK_V2_CALL = RETRIEVAL_CALL(RERANK_V2_ROUTE);

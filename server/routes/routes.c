@@ -175,6 +175,7 @@ static const Route ROUTES[] = {
     {"POST", "/v1/messages", .of_model = &GENERATION_CALL, .dialect = &ANTHROPIC_MESSAGES},
     {"POST", "/v1/messages/count_tokens", .of_model = &GENERATION_CALL,
      .dialect = &ANTHROPIC_COUNT},
+    {"POST", "/embeddings", .of_model = &UNVERSIONED_EMBEDDING_CALL},
     {"POST", "/v1/embeddings", .of_model = &EMBEDDING_CALL},
     {"POST", "/v1/rerank", .of_model = &RERANK_CALL},
     {"POST", "/v1/reranking", .of_model = &RERANK_CALL},

@@ -42,6 +42,35 @@ def test_each_input_gets_a_vector_of_length_one(embedder, given, count):
     assert np.linalg.norm(vectors_of(embedder, given), axis=1) == pytest.approx([1] * count)
 
 
+def test_texts_may_stand_among_the_ids_of_one_input(embedder):
+    [wanted] = vectors_of(embedder, "f i")
+    for mixed in ([2, "f", 12, 3], [2, 9, "", "i", 3], ["f i", 3], [2, 9, "i[SEP]"]):
+        assert vectors_of(embedder, mixed) == [wanted]
+        assert vectors_of(embedder, [FRAMED, mixed, "f i"]) == [wanted] * 3
+    long = [2, *["a " * 999] * 9, 3]
+    assert "at least" in embedder.json(EMBEDDINGS, {"input": long}, 400)["error"]["message"]
+    assert vectors_of(embedder, long, truncate=True) == vectors_of(
+        embedder, "a " * 99, truncate=True
+    )
+
+
+@pytest.mark.parametrize(
+    "given, cause",
+    [
+        ([9, "a", 12], "lacks the special tokens"),
+        (["a", 12], "lacks the special tokens"),
+        ([2, "a", None, 3], "no token id at index 2"),
+        ([["a", "[SEP]"]], "no token id at index 0"),
+    ],
+)
+def test_mixed_input_is_guarded_as_ids_are(embedder, given, cause):
+    assert cause in embedder.json(EMBEDDINGS, {"input": given}, 400)["error"]["message"]
+
+
+def test_route_without_its_version_keeps_openais_shape(embedder):
+    assert embedder.json("/embeddings", {"input": "a"}) == embedder.json(EMBEDDINGS, {"input": "a"})
+
+
 def test_equal_texts_get_equal_vectors_in_either_encoding(embedder):
     first, *others = vectors_of(embedder, ["a b"] * 5)
     assert others == [first] * 4

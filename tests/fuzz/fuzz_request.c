@@ -191,7 +191,8 @@ static void run_reading(const InputsRoute *route, Text body) {
         for (size_t i = 0; i < inputs.count; i++) {
             if (inputs_request(&inputs, i).prompt_size - 1 >= CONTEXT) abort();
         }
-        route->write(&inputs, ARENA_NEW(&arena, float, 1 + inputs.count * WIDTH), &out);
+        route->write(&inputs, ARENA_NEW(&arena, float, 1 + inputs_readout_count(&inputs) * WIDTH),
+                     &out);
     } else if (error.status != STATUS_BAD_REQUEST) {
         abort();
     }
@@ -216,6 +217,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (pictures_count_bytes(input) > size) abort();
     run_reading(&EMBEDDINGS_ROUTE, input);
     run_reading(&LLAMA_EMBEDDING_ROUTE, input);
+    run_reading(LLAMA_EMBEDDING_ROUTE.unpooled, input);
     run_reading(&OLLAMA_EMBED_ROUTE, input);
     run_reading(&OLLAMA_EMBEDDINGS_ROUTE, input);
     run_reading(&RERANK_ROUTE, input);

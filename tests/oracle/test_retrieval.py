@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.accuracy import TEXT
-from support.encoders import least_cosine, scores_of, vectors_of
+from support.encoders import EncoderOracle, least_cosine, scores_of, vectors_of
 from support.server import Server
 from support.tokenizer_driver import varied_texts
 
@@ -80,6 +80,19 @@ def test_default_prompt_and_width_are_those_of_the_models_files(build, minilm, t
     with Server(build, "-m", folder) as server:
         vectors = vectors_of(server, [prompt + QUERY for prompt in ("", *prompts.values())])
     assert vectors.shape == (3, 128) and least_cosine(vectors, wanted) >= 0.9999
+
+
+def test_vectors_of_tokens_are_the_last_hidden_states(build, minilm):
+    oracle, texts = EncoderOracle(minilm), ["hello hello hello", *SENTENCES, TEXT[:900]]
+    oracle.tokenizer.no_padding()
+    oracle.tokenizer.no_truncation()
+    with Server(build, "-m", minilm, "--pooling", "none", "-t", 1) as server:
+        reply = server.json("/embedding", {"input": texts})
+    assert len(reply[0]["embedding"]) == 5
+    for text, item in zip(texts, reply, strict=True):
+        rows, wanted = np.float32(item["embedding"]), oracle.run(text)
+        assert least_cosine(rows, wanted) >= 0.9999
+        np.testing.assert_allclose(rows, wanted, atol=0.01, strict=True)
 
 
 def test_reranker_agrees(build, cross_encoder):

@@ -17,8 +17,10 @@ static const struct {
     {"cls", "cls", "pooling_mode_cls_token", 2, READOUT_EMBEDDING, POOLING_FIRST},
     {"last", "lasttoken", "pooling_mode_lasttoken", 3, READOUT_EMBEDDING, POOLING_LAST},
     {"rank", "rank", "", 4, READOUT_SCORE, POOLING_FIRST},
+    // Only the flag asks for it. POOLING_LAST leaves each output its own row.
+    {"none", "", "", -1, READOUT_TOKEN_VECTORS, POOLING_LAST},
 };
-enum { WAY_MEAN = 0, WAY_RANK = 3, NO_WAY = -1 };
+enum { WAY_MEAN = 0, WAY_RANK = 3, WAY_UNPOOLED = 4, NO_WAY = -1 };
 
 // Any may be NULL.
 typedef struct {
@@ -153,6 +155,10 @@ static void find_verdict(Readout *readout, const Checkpoint *checkpoint, const R
     arena_free(&arena);
 }
 
+static ReadoutKind find_kind(const Readout *readout, int way) {
+    return readout->projects_to_score && way != WAY_UNPOOLED ? READOUT_SCORE : WAYS[way].kind;
+}
+
 static void settle_encoder(Readout *readout, const ModelConfig *config, int way,
                            const Tensor *classifier) {
     if (way == NO_WAY && !classifier)
@@ -160,7 +166,7 @@ static void settle_encoder(Readout *readout, const ModelConfig *config, int way,
                     "`pagoda pull` fetches the files that it left out",
                     config->checkpoint->path);
     if (way == NO_WAY) way = classifier ? WAY_RANK : WAY_MEAN;
-    readout->kind = readout->projects_to_score ? READOUT_SCORE : WAYS[way].kind;
+    readout->kind = find_kind(readout, way);
     readout->pooling =
         way == WAY_RANK && config->classifies_mean ? POOLING_MEAN : WAYS[way].pooling;
 }
@@ -179,7 +185,7 @@ static void settle_decoder(Readout *readout, const Checkpoint *checkpoint, const
         find_verdict(readout, checkpoint, reader, words);
     }
     if (!reader_ok(reader)) return;
-    readout->kind = readout->projects_to_score ? READOUT_SCORE : WAYS[way].kind;
+    readout->kind = find_kind(readout, way);
     readout->pooling = POOLING_LAST;
 }
 

@@ -4,7 +4,12 @@
 #include "engine/load/modules.h"
 #include "engine/model/config/config.h"
 
-typedef enum { READOUT_NONE, READOUT_EMBEDDING, READOUT_SCORE } ReadoutKind;
+typedef enum {
+    READOUT_NONE,
+    READOUT_EMBEDDING,
+    READOUT_SCORE,
+    READOUT_TOKEN_VECTORS, // nothing is pooled: every row is an output
+} ReadoutKind;
 
 // What a module with weights does to the pooled vector: function(matrix · x + bias), or a layer
 // norm.
