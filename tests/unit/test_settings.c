@@ -246,9 +246,9 @@ static void vllm_command_line_is_read(void **state) {
 
 static void vllm_s_objects_become_settings(void **state) {
     (void)state;
-    assert_true(PARSE("--model", "Qwen/Qwen3-8B", "--rope-scaling",
-                      "{\"rope_type\":\"yarn\",\"factor\":4.0,"
-                      "\"original_max_position_embeddings\":32768}",
+    char *yarn = "{\"rope_type\":\"yarn\",\"factor\":4.0,"
+                 "\"original_max_position_embeddings\":32768}";
+    assert_true(PARSE("--model", "Qwen/Qwen3-8B", "--rope-scaling", yarn,
                       "--override-generation-config", "{\"temperature\": 0.6, \"top_k\": 20.0}",
                       "--generation-config", "vllm", "--hf-overrides.text_config.head_dim", "8",
                       "--hf-overrides",
