@@ -65,10 +65,10 @@ def test_a_pull_shows_progress_and_is_cancelled(serve_downloads, visit, registry
     with serve_downloads() as server:
         chat = visit(server)
         chat.go("Models")
-        registry.faults = [None, None, "pause"]  # the config, the header of the model, and all of it
+        registry.faults = ["pause"]
         pull(chat, "talker")
         form = chat.page.locator("#pull")
-        expect(form).to_contain_text(re.compile(r"pulling \w+: .* of [\d.]+ [KM]iB"))
+        expect(form).to_contain_text(re.compile(r"pulling \w+: \d+ B of \d+ B"))
         form.get_by_role("button", name="Cancel").click()
         expect(form).to_contain_text("Cancelled.")
         server.wait_for_metrics(http_requests_active=0)
