@@ -41,6 +41,7 @@ typedef struct {
     const char *help;
     const char *default_value; // as a user would type it, or NULL
     double minimum, maximum;   // of a number
+    bool takes_none;           // a choice may also be "none", which its help explains
     bool names_model;          // such settings exclude each other
     bool holds_keys;           // it is a mistake to give it twice, or to leave its variable empty
     bool is_path, keeps_case;  // in either, the case of letters makes a difference

@@ -29,7 +29,9 @@ static bool parse_choice(const Setting *setting, const char *text, const char **
                          Error *error) {
     *value = text;
     return value_is_among(setting->value_name, text) ||
-           error_set(error, ERROR_INVALID, "expected %s", setting->value_name);
+           (setting->takes_none && value_is_among("none", text)) ||
+           error_set(error, ERROR_INVALID, "expected %s%s", setting->value_name,
+                     setting->takes_none ? "|none" : "");
 }
 
 static bool parse_number(const Setting *setting, const char *text, double *value, Error *error) {
