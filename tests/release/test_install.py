@@ -91,7 +91,11 @@ def test_man_page_has_every_flag(build, installed):
         ("se", "serve"),
         ("serve --kv-d", "--kv-dir --kv-dir-size"),
         ("--kv-type q", "q8 q6 q4"),
-        ("pull --", "--help --hf-repo --no-mmproj --no-speculation --hf-repo-draft --spec-type"),
+        (
+            "pull --",
+            "--help --hf-repo --hf-file --revision --hf-token --offline --ollama-dir "
+            "--ollama-registry --no-mmproj --no-speculation --hf-repo-draft --spec-type",
+        ),
         ("serve --port 8", ""),
     ],
 )
