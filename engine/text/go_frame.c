@@ -119,9 +119,13 @@ static const char MACROS[] =
     "{% endmacro %}";
 
 // Ollama joins all system prompts, and makes one message of those that follow each other in a role.
+// A result has its tool's name, which OpenAI's clients give only with the call.
 static const char COLLATE[] =
-    "{% set all = namespace(system=[], turns=[], last=none) %}"
+    "{% set all = namespace(system=[], turns=[], last=none, calls=[]) %}"
     "{% for m in messages %}"
+    "{% set all.calls = m.tool_calls or all.calls %}"
+    "{% set call = all.calls | selectattr('id', 'eq', m.tool_call_id) | first if m.tool_call_id %}"
+    "{% set m = dict(m, name=call.function.name) if call else m %}"
     "{% if m.role == 'system' %}{% set _ = all.system.append(m.content) %}{% endif %}"
     "{% if all.last and all.last.role == m.role and m.role != 'tool' %}"
     "{% set all.last = {'role': m.role, 'content': all.last.content ~ '\\n\\n' ~ m.content,"

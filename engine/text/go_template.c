@@ -155,6 +155,18 @@ static const char *read_fields(Translator *translator, const char *owner) {
     return owner;
 }
 
+static int store(Translator *translator, const char *value) {
+    buffer_printf(&translator->body, "{%% set v.s%d = %s %%}", translator->slot_count, value);
+    return translator->slot_count++;
+}
+
+// To Ollama a property's type is a list of names, even where the schema gives only one.
+static const char *as_list(Translator *translator, const char *value) {
+    if (!text_ends_with(text_of(value), TEXT(".get('type', '')"))) return value;
+    int slot = store(translator, value);
+    return SPELL(translator, "([v.s%d] if v.s%d is string else v.s%d)", slot, slot, slot);
+}
+
 static const char *read_pipeline(Translator *translator);
 
 static const char *call(Translator *translator, Text name, const char **arguments, int count) {
@@ -162,6 +174,7 @@ static const char *call(Translator *translator, Text name, const char **argument
     if (!function) return fail(translator, ERROR_UNSUPPORTED, "there is no function ", name);
     if (count < function->least_count || count > (function->most_count ?: MAX_ARGUMENTS))
         return fail(translator, ERROR_INVALID, "wrong number of arguments for ", name);
+    if (text_is_listed(name, "len|index", '|')) arguments[0] = as_list(translator, arguments[0]);
     Buffer spelled = {0};
     go_frame_write_call(function, arguments, count, &spelled);
     const char *expression = kept(
@@ -252,11 +265,6 @@ static Targets read_targets(Translator *translator) {
     return (Targets){0};
 }
 
-static int store(Translator *translator, const char *value) {
-    buffer_printf(&translator->body, "{%% set v.s%d = %s %%}", translator->slot_count, value);
-    return translator->slot_count++;
-}
-
 static void assign(Translator *translator, const Targets *targets, int index, const char *value) {
     Text name = targets->names[index];
     if (!targets->declares) {
@@ -327,8 +335,8 @@ static void read_condition(Translator *translator, bool sets_dot) {
 // Go walks a map in the order of its keys.
 static void read_range(Translator *translator) {
     Targets targets;
-    const char *list =
-        SPELL(translator, "v.s%d", store(translator, read_head(translator, &targets)));
+    const char *head = as_list(translator, read_head(translator, &targets));
+    const char *list = SPELL(translator, "v.s%d", store(translator, head));
     buffer_printf(&translator->body,
                   "{%% for item in (%s | dictsort(true) if %s is mapping else %s or []) %%}", list,
                   list, list);

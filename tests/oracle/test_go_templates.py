@@ -53,6 +53,12 @@ CASES = [
         "days: number, unit: string | null, 4",
     ),
     (
+        "{{ range .Tools }}{{ range .Function.Parameters.Properties }}{{ len .Type }}"
+        "{{ index .Type 0 }}({{ range .Type }}{{ . }};{{ end }}){{ end }}{{ end }}"
+        "{{ len .Messages }}",
+        "1integer(integer;)2string(string;null;)4",
+    ),
+    (
         "a \n{{- /* a }} remark */ -}}\n {{ with index .Messages 3 }}{{ json .Content }}{{ end }}"
         ' {% raw %} {{ `"\\n` }}{{ "\\t\\"" }} {{ and 1 (or 0 -2) }} {{ not .System }}\n',
         'a"d" {% raw %} "\\n\t" -2 false\n',
@@ -81,6 +87,12 @@ def render(renderer, source, messages=CHAT, **case):
 @pytest.mark.parametrize(("source", "expected"), CASES)
 def test_renders_as_ollama_does(renderer, source, expected):
     assert render(renderer, source).get("text") == expected
+
+
+def test_a_result_has_the_name_of_its_call(renderer):
+    results = [{"role": "tool", "tool_call_id": key, "content": "wet"} for key in "cx"]
+    source = "{{ range .Messages }}{{ .ToolName }};{{ end }}"
+    assert render(renderer, source, [CHAT[3], *results])["text"] == ";rain;;"
 
 
 def test_a_long_string_stays_whole(renderer):
