@@ -2,6 +2,7 @@
 
 #include "base/buffer.h"
 #include "base/common.h"
+#include "engine/text/renderer_templates.h"
 
 // The parts that templates are built from. The arguments are Jinja expressions, in which `m` is the
 // message and `text` its content.
@@ -137,7 +138,7 @@ static const char *named_template_find(const char *name) {
     for (size_t i = 0; i < COUNT_OF(TEMPLATES); i++) {
         if (text_is_listed(text_of(name), TEMPLATES[i].names, ' ')) return TEMPLATES[i].source;
     }
-    return NULL;
+    return renderer_template_find(text_of(name));
 }
 
 bool named_template_is_known(const char *name) {
@@ -150,7 +151,8 @@ bool named_template_resolve(const char *typed, Text *source, Error *error) {
     Buffer names = {0};
     for (size_t i = 0; i < COUNT_OF(TEMPLATES); i++)
         buffer_printf(&names, " %s", TEMPLATES[i].names);
-    error_set(error, ERROR_INVALID, "expected Jinja, or one of%s", buffer_text(&names).data);
+    error_set(error, ERROR_INVALID, "expected Jinja, or one of%s, or a renderer of Ollama's",
+              buffer_text(&names).data);
     buffer_free(&names);
     return false;
 }

@@ -1,5 +1,6 @@
 // The chat templates that llama-server knows by name, such as "chatml", written in Jinja. They give
-// the same prompts as its own. Constants, for any thread.
+// the same prompts as its own. The names of renderer_templates.h count too. Constants, for any
+// thread.
 #pragma once
 
 #include "base/error.h"

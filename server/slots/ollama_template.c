@@ -1,7 +1,10 @@
 #include "server/slots/ollama_template.h"
 
+#include <stdlib.h>
+
 #include "base/log.h"
 #include "engine/text/go_template.h"
+#include "engine/text/renderer_templates.h"
 
 // Ollama's placeholder, which passes a prompt on as it is.
 static bool is_placeholder(Text go_template) {
@@ -10,6 +13,14 @@ static bool is_placeholder(Text go_template) {
 
 static bool has_word(Text text, const char *word) {
     return memmem(text.data, text.size, word, strlen(word));
+}
+
+// One name stands for both of Gemma 4's formats. The small models have up to "8.0B" parameters.
+static const char *find_built_in(Text renderer, const Json *config) {
+    Text size = json_text(json_get(config, "model_type"));
+    bool is_large = text_ends_with(size, TEXT("B")) && strtod(size.data, NULL) >= 10;
+    return renderer_template_find(is_large && text_is(renderer, "gemma4") ? TEXT("gemma4-large")
+                                                                          : renderer);
 }
 
 // The manifest's comes first, as in Ollama, since a Modelfile may have replaced the file's. But
@@ -21,6 +32,11 @@ bool ollama_template_choose(const CatalogEntry *entry, const Checkpoint *checkpo
     bool is_bare = !go.size || is_placeholder(go);
     if (own.size && (is_bare || renderer.size || has_word(own, "tools") || has_word(own, "think")))
         return true;
+    const char *built_in = find_built_in(renderer, entry->config);
+    if (built_in) {
+        buffer_append_text(jinja, text_of(built_in));
+        return !jinja->failed || error_memory(error);
+    }
     if (is_bare && renderer.size)
         return error_set(error, ERROR_UNSUPPORTED,
                          "%s has no template, since Ollama has its format \"%.*s\" built in; give "

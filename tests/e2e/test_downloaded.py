@@ -164,14 +164,14 @@ def test_template_is_the_manifests_unless_the_files_own_is_better(start, store, 
     write_model(store, "placeholder", tiny, template="{{ .Prompt }}")
     write_model(store, "faulty", tiny, template="{{ if }}")
     write_model(store, "rich", rich, template=go)
-    write_model(store, "built-in", bare, config={"renderer": "olmo3"}, template="{{ .Prompt }}")
+    write_model(store, "built-in", bare, config={"renderer": "laguna"}, template="{{ .Prompt }}")
     with start() as server:
         for name in ("bare", "replaced"):
             assert prompt(server, name) == "[system] Hi.\n[user] Hello\n[assistant] "
         assert prompt(server, "placeholder") == prompt(server, "faulty") == prompt(server, "plain")
         assert prompt(server, "rich").endswith("own")
         refusal = server.json("/apply-template", {"model": "built-in", "messages": HELLO}, 400)
-        assert 'its format "olmo3" built in' in refusal["error"]["message"]
+        assert 'its format "laguna" built in' in refusal["error"]["message"]
     with start("--chat-template", "{{ 'given' }}") as server:
         assert prompt(server, "replaced") == "given"
 

@@ -3,11 +3,12 @@
 // Reads a JSON array of cases from standard input. A case has "model" or "template" (paths) or
 // both, and the members of a ChatInput. Writes one line of JSON for each: "text", "origins" (a 0 or
 // 1 for each byte) and "knows_developer", or else "error" and "kind". A case that has "go_template"
-// (a source) gets its translation as "text".
+// (a source) gets its translation as "text", and one that has "named" that template's source.
 #include <stdio.h>
 
 #include "engine/text/chat.h"
 #include "engine/text/go_template.h"
+#include "engine/text/named_templates.h"
 #include "tests/support/small_tokenizer.h"
 
 static const char *path_of(const Json *test, const char *key) {
@@ -34,8 +35,12 @@ static cJSON *run(const Json *test) {
     ChatPrompt prompt = {0};
     Error error;
     const Json *go_template = json_get(test, "go_template");
-    ChatTemplate *chat = go_template ? NULL : load(test, &error);
-    if (go_template && go_template_to_jinja(json_text(go_template), &prompt.text, &error)) {
+    const char *name = path_of(test, "named");
+    ChatTemplate *chat = go_template || name ? NULL : load(test, &error);
+    Text source;
+    if (name && named_template_resolve(name, &source, &error)) {
+        json_add_text(result, "text", source);
+    } else if (go_template && go_template_to_jinja(json_text(go_template), &prompt.text, &error)) {
         json_add_text(result, "text", buffer_text(&prompt.text));
     } else if (chat && chat_template_render(chat, &input, &prompt, &error)) {
         for (size_t i = 0; i < prompt.from_user.size; i++)
