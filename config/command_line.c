@@ -74,6 +74,7 @@ static bool settings_read_flag(Settings *settings, Arguments *arguments, Error *
         return settings_read_peer_flag(settings, LLAMA_SERVER, meaning.llama_flag, flag, TEXT(""),
                                        arguments, error);
 
+    if (setting->is_true_alone && !arguments->value) arguments->value = "true";
     bool has_value = arguments->value || (setting->value_name && arguments_have_value(arguments));
     if (setting->type == SETTING_SWITCH && !has_value) arguments->value = "true";
     if (!given_add(setting, arguments_take_value(arguments), settings, error)) return false;

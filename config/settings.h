@@ -145,7 +145,8 @@ typedef struct {
     int most_draft_count, forced_draft_count;
 
     const char *url, *system_prompt;
-    bool verbose;
+    const char *think, *answer_format, *keep_alive;
+    bool verbose, hide_thinking, no_word_wrap;
 
     const char *quality_file;
     int prompt_tokens, generate_tokens, streams, stream_prompt_tokens, depth, rounds,

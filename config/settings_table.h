@@ -46,6 +46,7 @@ typedef struct {
     bool holds_keys;           // it is a mistake to give it twice, or to leave its variable empty
     bool is_path, keeps_case;  // in either, the case of letters makes a difference
     size_t replaces;           // the offset of a text that is unset when this is set, or 0
+    bool is_true_alone;        // its value follows only after "=", and is otherwise "true"
     bool needs_restart;        // a reload does not change it
     SettingScope scope;
     bool (*place)(const char *text, PlacementOptions *asked, Error *error); // reads a text, or NULL

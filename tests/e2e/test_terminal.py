@@ -259,6 +259,17 @@ def test_a_pipe_and_arguments_make_one_prompt(user, stand_in):
     assert stand_in.requests[0].items() >= {"temperature": 0.5, "seed": 7}.items()
 
 
+def test_ollamas_flags_reach_the_request(user, stand_in):
+    stand_in.deltas = [{"reasoning_content": "Hmm"}, {"content": "Yes."}]
+    flags = "--keepalive", "1h", "--format", '{"type": "integer"}', "--nowordwrap"
+    with user.terminal("m", *flags, "--hidethinking", "--think", "Hi") as terminal:
+        assert terminal.finish() == (0, "Yes.\r\n")
+    [request] = stand_in.requests
+    assert (request["think"], request["keep_alive"], stand_in.turns()) == ("true", "1h", ["Hi"])
+    assert request["response_format"]["json_schema"]["schema"] == {"type": "integer"}
+    assert "must be json" in user.refusal("run", "m", "--format", "yaml", "Hi")
+
+
 def test_an_answer_that_breaks_off_is_a_failure(user, stand_in):
     stand_in.ending = ""
     assert "broke off" in user.command("run", "m", "Hi", status=1).stderr

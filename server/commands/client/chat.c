@@ -14,6 +14,27 @@ void chat_set_option(Chat *chat, const char *field, cJSON *value) {
     if (value) json_add(chat->options, text_of(field), value);
 }
 
+bool chat_set_format(Chat *chat, Text format, Error *error) {
+    cJSON *schema = cJSON_ParseWithLength(format.data, format.size);
+    if (!cJSON_IsObject(schema) && !text_is(format, "json")) {
+        cJSON_Delete(schema);
+        return error_set(error, ERROR_INVALID, "the format must be json, or a JSON schema");
+    }
+    cJSON *value = cJSON_CreateObject();
+    cJSON_AddStringToObject(value, "type", schema ? "json_schema" : "json_object");
+    if (schema) {
+        cJSON *named = cJSON_AddObjectToObject(value, "json_schema");
+        cJSON_AddStringToObject(named, "name", "answer");
+        json_add(named, TEXT("schema"), schema);
+    }
+    chat_set_option(chat, "response_format", value);
+    return true;
+}
+
+static void chat_take_text(Chat *chat, const char *field, const char *text) {
+    if (text) chat_set_option(chat, field, json_create_text(text_of(text)));
+}
+
 static void chat_take_number(Chat *chat, const char *field, double value) {
     if (!isnan(value)) chat_set_option(chat, field, cJSON_CreateNumber(value));
 }
@@ -27,14 +48,14 @@ static void chat_take_texts(Chat *chat, const char *field, const SettingTexts *t
 
 bool chat_open(Chat *chat, const Settings *settings, Error *error) {
     *chat = (Chat){.is_verbose = settings->verbose,
+                   .hides_thinking = settings->hide_thinking,
                    .messages = cJSON_CreateArray(),
                    .options = cJSON_CreateObject()};
     buffer_append_text(&chat->system, text_of(settings->system_prompt ?: ""));
     if (!chat->messages || !chat->options || chat->system.failed) return error_memory(error);
     for (int i = 0; i < SAMPLING_FIELD_COUNT; i++)
         chat_take_number(chat, SAMPLING_FIELDS[i].name, settings->sampling[i]);
-    if (settings->samplers)
-        chat_set_option(chat, "samplers", json_create_text(text_of(settings->samplers)));
+    chat_take_text(chat, "samplers", settings->samplers);
     chat_take_texts(chat, "dry_sequence_breakers", &settings->dry_breakers);
     chat_take_number(chat, "seed", settings->seed);
     if (settings->max_tokens > 0) chat_take_number(chat, "max_tokens", settings->max_tokens);
@@ -43,6 +64,10 @@ bool chat_open(Chat *chat, const Settings *settings, Error *error) {
     if (settings->ignore_eos) chat_set_option(chat, "ignore_eos", cJSON_CreateTrue());
     if (strcasecmp(settings->reasoning, "auto") != 0)
         chat_set_option(chat, "think", cJSON_CreateBool(!strcasecmp(settings->reasoning, "on")));
+    chat_take_text(chat, "think", settings->think);
+    chat_take_text(chat, "keep_alive", settings->keep_alive);
+    if (settings->answer_format && !chat_set_format(chat, text_of(settings->answer_format), error))
+        return false;
     if (!settings->template_variables) return true;
     cJSON *variables = cJSON_Parse(settings->template_variables);
     chat_set_option(chat, "chat_template_kwargs", variables);
@@ -184,7 +209,8 @@ static void chat_keep_turn(Chat *chat, Text prompt, const Answer *answer) {
 }
 
 bool chat_ask(Chat *chat, Text prompt, Error *error) {
-    Answer answer = {.thinking_file = isatty(STDERR_FILENO) ? stderr : NULL,
+    Answer answer = {.thinking_file =
+                         isatty(STDERR_FILENO) && !chat->hides_thinking ? stderr : NULL,
                      .start_seconds = clock_seconds()};
     int earlier_count = cJSON_GetArraySize(chat->messages);
     bool ok = chat_send_what_fits(chat, prompt, &answer, error);

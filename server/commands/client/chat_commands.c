@@ -93,6 +93,7 @@ static bool set_parameter(Chat *chat, Text rest, Error *error) {
 static bool command_set(Chat *chat, Text rest, Error *error) {
     Text what = take_word(&rest);
     if (text_is(what, "parameter")) return set_parameter(chat, rest, error);
+    if (text_is(what, "format")) return chat_set_format(chat, rest, error);
     if (text_is(what, "system")) {
         buffer_free(&chat->system);
         buffer_append_text(&chat->system, without_quotes(rest));
@@ -100,8 +101,6 @@ static bool command_set(Chat *chat, Text rest, Error *error) {
         chat_set_option(chat, "think", json_create_text(rest));
     } else if ((text_is(what, "think") && !rest.size) || text_is(what, "nothink")) {
         chat_set_option(chat, "think", cJSON_CreateBool(text_is(what, "think")));
-    } else if (text_is(what, "format") && text_is(rest, "json")) {
-        chat_set_option(chat, "response_format", cJSON_Parse("{\"type\":\"json_object\"}"));
     } else if (text_is(what, "noformat")) {
         chat_set_option(chat, "response_format", NULL);
     } else if (text_is(what, "verbose") || text_is(what, "quiet")) {

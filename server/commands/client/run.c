@@ -92,6 +92,8 @@ static bool session_load(Session *session, Error *error) {
     cJSON *body = connection_name_model(session->chat.model);
     cJSON_AddStringToObject(body, "prompt", "Hi");
     cJSON_AddNumberToObject(body, "max_tokens", 1);
+    if (session->settings->keep_alive)
+        json_add_text(body, "keep_alive", text_of(session->settings->keep_alive));
     screen_show_status("Loading the model...");
     bool ok =
         connection_ask(&session->connection, (Transfer){"/v1/completions"}, body, NULL, error);
