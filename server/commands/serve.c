@@ -13,8 +13,8 @@
 #include "kernels/registry/registry.h"
 #include "server/commands/dry_run.h"
 #include "server/routes/background.h"
+#include "server/routes/dispatch.h"
 #include "server/routes/llama_streams.h"
-#include "server/routes/routes.h"
 
 enum {
     SPARE_FILES = 64, // for the loop, the log and a model's files
@@ -258,9 +258,9 @@ static bool server_listen(Server *server, const Settings *settings, Error *error
         .memory = &server->calls.quotas[LIMIT_MEMORY],
         .certificate_file = settings->certificate_file,
         .private_key_file = settings->private_key_file,
-        .admit = routes_admit,
-        .refuse = routes_refuse,
-        .handle = routes_handle,
+        .admit = dispatch_admit,
+        .refuse = dispatch_refuse,
+        .handle = dispatch_handle,
         .context = &server->routes,
     };
     server->http = http_start(&server->loop, &options, error);
