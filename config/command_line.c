@@ -1,5 +1,7 @@
 #include "config/command_line.h"
 
+#include <unistd.h>
+
 #include "base/common.h"
 #include "config/given.h"
 #include "config/names.h"
@@ -78,10 +80,12 @@ static bool settings_read_flag(Settings *settings, Arguments *arguments, Error *
     bool has_value = arguments->value || (setting->value_name && arguments_have_value(arguments));
     if (setting->type == SETTING_SWITCH && !has_value) arguments->value = "true";
     if (!given_add(setting, arguments_take_value(arguments), settings, error)) return false;
-    // vLLM lists keys with spaces. A second one must not be taken for a model, or be printed.
-    return !setting->holds_keys || settings->command != COMMAND_SERVE || !settings->source_count ||
-           !arguments_have_value(arguments) ||
-           error_set(error, ERROR_INVALID, "%s takes one value; list keys with commas between",
+    // vLLM lists keys with spaces. A second one must not be printed, or be asked of a registry as a
+    // model's name.
+    return !setting->holds_keys || settings->command != COMMAND_SERVE ||
+           !arguments_have_value(arguments) || !access(*arguments->next, F_OK) ||
+           error_set(error, ERROR_INVALID,
+                     "%s takes one value; list keys with commas between, and name a model first",
                      setting->flag);
 }
 
@@ -93,6 +97,11 @@ static bool settings_check_models(Settings *settings, Error *error) {
     for (size_t i = 0; i < SETTING_COUNT; i++)
         settings->is_given[i] |= has_model && SETTINGS[i].names_model;
     if (settings->source_count > 1) {
+        // Such a word is more likely a stray value, as in "--jinja true", than a model to download.
+        if (settings->operand_count)
+            return error_set(error, ERROR_INVALID,
+                             "expected a flag, not '%.80s'; give each of several models -m or -hf",
+                             settings->operands[0]);
         settings->model = settings->hf_repo = settings->alias = NULL;
         for (int i = 0; i < settings->source_count; i++) {
             if (settings->sources[i].pooling) settings->pooling = "auto";

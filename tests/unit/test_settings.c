@@ -189,6 +189,7 @@ static void commands_take_their_operands(void **state) {
     assert_true(PARSE("serve") && settings.serves_downloads);
 
     assert_true(PARSE("serve", "docs") && settings.model && !settings.serves_downloads);
+    assert_true(PARSE("serve", "--api-key", "one", "docs") && settings.model);
     static char *const remote[] = {"a/b",
                                    "a/b:Q8_0",
                                    "a/b:f.gguf",
@@ -344,6 +345,8 @@ static void mistakes_are_named(void **state) {
         {{"", "serve", "missing.gguf"}, "cannot open missing.gguf"},
         {{"", "serve", "docs/missing"}, "cannot open docs/missing"},
         {{"", "serve", "a/b", "--api-key", "one", "two"}, "list keys with commas"},
+        {{"", "--api-key", "one", "two", "-m", "a"}, "list keys with commas"},
+        {{"", "--jinja", "true", "-m", "a"}, "expected a flag, not 'true'"},
         {{"", "--max-model-len", "8x"}, "vLLM's --max-model-len: expected a number such as"},
         {{"", "--gpu-memory-utilization", "90"}, "above 0, up to 1"},
         {{"", "--gpu-memory", "101%"}, "one share for all cards"},
