@@ -117,7 +117,7 @@ typedef struct {
     bool log_prompts, log_json;
     // For the log, each after a space: the flags and variables of other servers that mean nothing
     // here, and those of their variables that have set something.
-    char ignored_flags[512], borrowed_variables[256];
+    char ignored_flags[512], borrowed_variables[960];
 
     // What a request gets for a field that it leaves out. A number that was not given is NAN.
     double sampling[SAMPLING_FIELD_COUNT], seed, max_tokens;

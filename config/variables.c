@@ -100,6 +100,13 @@ static bool variables_read_llama(Settings *settings, Error *error) {
     return variable_borrow("--api-key", "LLAMA_API_KEY", getenv("LLAMA_API_KEY"), settings, error);
 }
 
+// ---- vLLM ----
+
+// Its other variables only tune it. Without this one, a server that had a key would be open.
+static bool variables_read_vllm(Settings *settings, Error *error) {
+    return variable_borrow("--api-key", "VLLM_API_KEY", getenv("VLLM_API_KEY"), settings, error);
+}
+
 // ---- Ollama ----
 
 // Only the port is taken: the host is often 0.0.0.0, and that must be asked for with --host.
@@ -168,7 +175,8 @@ static bool settings_fill_defaults(Settings *settings, Error *error) {
 bool variables_read(Settings *settings, Error *error) {
     if (!variables_read_own(settings, error)) return false;
     if (settings->command == COMMAND_SERVE) {
-        if (!variables_read_llama(settings, error)) return false;
+        if (!variables_read_llama(settings, error) || !variables_read_vllm(settings, error))
+            return false;
         settings->serves_downloads = !settings->model && !settings->hf_repo &&
                                      !settings->models_dir && !settings->config_file;
     }

@@ -67,7 +67,8 @@ static void print_manual(void) {
          "its dashes, a key of the settings file. "
          "A flag beats the variable, which beats the file. \\fBserve\\fR also reads "
          "llama\\-server's "
-         "LLAMA_ARG_* and LLAMA_API_KEY, and with no model some of Ollama's variables.");
+         "LLAMA_ARG_* and LLAMA_API_KEY, VLLM_API_KEY, and with no model some of Ollama's "
+         "variables.");
     FOR_SETTINGS(setting) print_manual_setting(setting);
     puts(".SH SIGNALS\nSIGTERM lets requests finish, and SIGINT does not. SIGHUP reads the "
          "settings again.\n"

@@ -288,6 +288,16 @@ static void llama_server_s_variables_rank_below_pagoda_s(void **state) {
     assert_non_null(strstr(error.message, "LLAMA_ARG_CONTEXT_SHIFT is not supported"));
 }
 
+static void vllm_s_key_variable_guards_the_server(void **state) {
+    (void)state;
+    setenv("VLLM_API_KEY", "k", 1);
+    assert_true(PARSE("serve", "a/b", "--host", "0.0.0.0"));
+    assert_string_equal(settings.api_key, "k");
+    assert_string_equal(settings.borrowed_variables, " VLLM_API_KEY");
+    setenv("VLLM_API_KEY", "", 1);
+    assert_false(PARSE("serve", "a/b"));
+}
+
 static void ollama_s_variables_never_open_the_server_to_a_network(void **state) {
     (void)state;
     static const struct {
@@ -494,6 +504,7 @@ int main(void) {
         cmocka_unit_test(vllm_command_line_is_read),
         cmocka_unit_test(vllm_s_objects_become_settings),
         cmocka_unit_test_teardown(llama_server_s_variables_rank_below_pagoda_s, clear_environment),
+        cmocka_unit_test_teardown(vllm_s_key_variable_guards_the_server, clear_environment),
         cmocka_unit_test_teardown(ollama_s_variables_never_open_the_server_to_a_network,
                                   clear_environment),
         cmocka_unit_test(sizes_count_in_powers_of_1024),
