@@ -76,7 +76,7 @@ static const PeerFlag LLAMA_FLAGS[] = {
     {"--vision-gemma-12b-default", PRESET("ggml-org/gemma-3-12b-it-qat-GGUF --port 8014")},
 
     // Settings of the whole server, which a preset may also have for one model's process
-    {"--log-file --no-ui --no-slots", PEER_IGNORED, PEER_VALUE},
+    {"--log-file --no-ui --no-slots --slot-save-path", PEER_IGNORED, PEER_VALUE},
 
     // Threads, memory and devices
     {"-tb --threads-batch --threads-http -C -Cb --cpu-mask* -Cr -Crb --cpu-range* --cpu-strict* "

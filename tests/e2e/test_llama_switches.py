@@ -43,6 +43,7 @@ def test_prefill_can_be_switched_off(build, tiny, flags_for, setting):
 
 def test_section_of_a_preset_switches_off_only_its_own_cache(build, tiny, flags_for):
     lines = "cache-prompt = false\njinja = 0\nlog-file = a.log\nno-webui = true"
+    lines += "\nslot-save-path = slots"
     preset = f"[a]\nmodel = {tiny}\n{lines}\n[b]\nmodel = {tiny}\n"
     with Server(build, "-t", 1, *flags_for(preset)) as server:
         for name, count in ("a", 0), ("b", 16):
