@@ -19,6 +19,7 @@
 typedef struct {
     HubRepository *repository;
     const char *quant;
+    bool is_folder; // the name has turned out to mean safetensors
     bool has_removed;
     bool has_foreign_copy; // whose weights another program downloaded
 } Removal;
@@ -62,12 +63,35 @@ static bool is_of_model(HubRepository *repository, const char *name) {
     return true;
 }
 
-static bool weights_are_ours(HubRepository *repository) {
-    const char *name = repository->gguf_name;
-    if (!name)
-        name = hub_repository_find(repository, SAFETENSORS_SINGLE_FILE) ? SAFETENSORS_SINGLE_FILE
-                                                                        : SAFETENSORS_INDEX_FILE;
+static bool file_is_ours(HubRepository *repository, const char *name) {
     return is_ours(repository, hub_repository_path(repository, name));
+}
+
+static bool weights_are_ours(HubRepository *repository) {
+    if (repository->gguf_name) return file_is_ours(repository, repository->gguf_name);
+    if (hub_repository_find(repository, SAFETENSORS_SINGLE_FILE))
+        return file_is_ours(repository, SAFETENSORS_SINGLE_FILE);
+    Buffer shards = {0};
+    bool are_ours =
+        safetensors_list_shards(repository->snapshot, &repository->arena, &shards, &(Error){0});
+    for (size_t i = 0; are_ours && i < BUFFER_COUNT(&shards, const char *); i++)
+        are_ours = file_is_ours(repository, BUFFER_ITEMS(&shards, const char *)[i]);
+    buffer_free(&shards);
+    return are_ours;
+}
+
+// Unlike a GGUF file, such weights need the configuration and the tokenizer beside them.
+static bool is_bare_weights(const char *name) {
+    const char *dot = strrchr(name, '.');
+    return dot && text_is_listed(text_of(dot + 1), "safetensors bin pt pth onnx h5 msgpack", ' ');
+}
+
+static bool has_foreign_bare_weights(HubRepository *repository) {
+    const HubFile *files = BUFFER_ITEMS(&repository->files, HubFile);
+    for (size_t i = 0; i < BUFFER_COUNT(&repository->files, HubFile); i++) {
+        if (is_bare_weights(files[i].name) && !file_is_ours(repository, files[i].name)) return true;
+    }
+    return false;
 }
 
 // ---- Links and refs ----
@@ -99,17 +123,21 @@ typedef struct {
     bool leaves_files, leaves_weights;
 } Selection;
 
-// The model that was taken last, or else all that is ours.
+// The model that was taken last, or else all that is ours. Another program that fetched weights
+// has used the small files that it found, so those stay.
 static Selection selection_make(HubRepository *repository, bool is_model) {
     const HubFile *files = BUFFER_ITEMS(&repository->files, HubFile);
     Selection selection = {0};
+    bool keeps_small_files = has_foreign_bare_weights(repository);
     for (size_t i = 0; i < BUFFER_COUNT(&repository->files, HubFile); i++) {
-        const char *path = hub_repository_path(repository, files[i].name);
-        if ((!is_model || is_of_model(repository, files[i].name)) && is_ours(repository, path)) {
+        const char *name = files[i].name, *path = hub_repository_path(repository, name);
+        bool is_small = !is_bare_weights(name) && !gguf_parse_name(name, &(GgufName){0});
+        if ((!is_model || is_of_model(repository, name)) && !(is_small && keeps_small_files) &&
+            is_ours(repository, path)) {
             buffer_append(&selection.links, &path, sizeof path);
         } else {
             selection.leaves_files = true;
-            selection.leaves_weights |= is_weights(files[i].name);
+            selection.leaves_weights |= is_weights(name);
         }
     }
     return selection;
@@ -153,10 +181,11 @@ static bool removal_visit(Removal *removal, Text commit, bool wants_model, Error
     Buffer path = {0};
     bool has_model = hub_take_model(repository, removal->quant, &path, &miss);
     buffer_free(&path);
-    if (!has_model) return true;
+    if (!has_model || (removal->is_folder && repository->gguf_name)) return true;
     if (!weights_are_ours(repository)) return removal->has_foreign_copy = true;
-    // Under an older commit, a name without a quant might stand for another one.
-    if (!*removal->quant && repository->gguf_name) removal->quant = repository->gguf_name;
+    // Under an older commit, the same name might stand for another model.
+    removal->quant = repository->gguf_name ?: "";
+    removal->is_folder = !repository->gguf_name;
     return removal_clear(removal, true, error);
 }
 

@@ -59,9 +59,14 @@ static bool hub_add_model(HubFetch *fetch, HubModel *model, Error *error) {
     // Ollama's store may hold models from any host, and from the hub.
     bool is_stored = registry_has_copy(settings, &reference);
     bool is_cached = reference.fits_hub && hugging_face_knows(settings, &reference);
-    if (is_stored && fetch->access != HUB_PULL && !is_cached)
-        return registry_fetch(fetch, &reference, model, error);
-    if (!hub_read_reference(settings, settings->hf_repo, &reference, error)) return false;
+    bool is_allowed = hub_read_reference(settings, settings->hf_repo, &reference, error);
+    if (is_stored && fetch->access != HUB_PULL && !is_cached) {
+        // If such a copy is damaged, the registry's model of that name is another one.
+        HubFetch of_copy = *fetch;
+        if (!reference.fits_ollama) of_copy.access = HUB_CACHE_ONLY;
+        return registry_fetch(&of_copy, &reference, model, error);
+    }
+    if (!is_allowed) return false;
     if (!reference.fits_hub ||
         (reference.fits_ollama && is_stored && (fetch->prefers_ollama || !is_cached)))
         return registry_fetch(fetch, &reference, model, error);

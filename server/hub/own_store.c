@@ -1,8 +1,11 @@
 #include "server/hub/own_store.h"
 
 #include <dirent.h>
+#include <errno.h>
+#include <fts.h>
 #include <unistd.h>
 
+#include "base/log.h"
 #include "server/hub/cache.h"
 #include "server/hub/tidy.h"
 
@@ -36,32 +39,49 @@ bool own_store_open(HubRepository *store, const Settings *settings, const char *
     return (store->name && store->snapshot && store->lock_folder) || error_memory(error);
 }
 
-// Appends the hashes of all blobs that are in use. A damaged manifest uses none.
+// Appends the hashes of a manifest's blobs. A damaged one has none.
+static bool manifest_list_blobs(const char *path, Buffer *hashes) {
+    Arena arena = {0};
+    Buffer source = {0};
+    OllamaManifest manifest;
+    Error error;
+    bool ok = buffer_read_file(&source, path, OLLAMA_MAX_MANIFEST_BYTES, &error) &&
+              ollama_manifest_parse(buffer_text(&source), &arena, &manifest, &error);
+    for (size_t i = 0; ok && i < manifest.layer_count; i++)
+        buffer_printf(hashes, "%s ", manifest.layers[i].hash);
+    buffer_free(&source);
+    arena_free(&arena);
+    return ok || error.kind == ERROR_INVALID;
+}
+
+// Appends the hashes of all blobs that are in use. Unlike ollama_store_list, it fails at whatever
+// it cannot read, since that may use any of them.
 static bool store_list_used(HubRepository *store, Buffer *hashes) {
-    bool ok = true;
-    for (Stage stage = 0; ok && stage < STAGE_COUNT; stage++) {
+    char *roots[STAGE_COUNT + 1] = {0};
+    for (Stage stage = 0; stage < STAGE_COUNT; stage++) {
         const char *folder = stage_folder(store, stage);
-        Buffer names = {0};
-        Error error;
-        ok = folder && ollama_store_list(folder, &store->arena, &names, &error);
-        for (size_t i = 0; ok && i < BUFFER_COUNT(&names, OllamaName); i++) {
-            OllamaManifest manifest;
-            if (!ollama_manifest_read(folder, &BUFFER_ITEMS(&names, OllamaName)[i], &store->arena,
-                                      &manifest, &error)) {
-                ok = error.kind == ERROR_INVALID;
-                continue;
-            }
-            for (size_t j = 0; j < manifest.layer_count; j++)
-                buffer_printf(hashes, "%s ", manifest.layers[j].hash);
-        }
-        buffer_free(&names);
+        if (!folder || !(roots[stage] = arena_printf(&store->arena, "%s/manifests", folder)))
+            return false;
     }
+    FTS *walk = fts_open(roots, FTS_LOGICAL, NULL);
+    bool ok = walk;
+    for (const FTSENT *entry; ok && (errno = 0, entry = fts_read(walk));) {
+        int kind = entry->fts_info;
+        ok = kind == FTS_F ? manifest_list_blobs(entry->fts_path, hashes)
+                           : kind == FTS_D || kind == FTS_DP ||
+                                 (kind == FTS_NS && entry->fts_errno == ENOENT);
+    }
+    ok = ok && !errno;
+    if (walk) fts_close(walk);
     return ok && !hashes->failed;
 }
 
 static void store_delete_unused(HubRepository *store) {
     Buffer used = {0};
-    DIR *blobs = store_list_used(store, &used) ? opendir(store->snapshot) : NULL;
+    bool is_known = store_list_used(store, &used);
+    if (!is_known)
+        log_warning("some manifests in %s cannot be read, so no blob is deleted", store->folder);
+    DIR *blobs = is_known ? opendir(store->snapshot) : NULL;
     for (const struct dirent *entry; blobs && (entry = readdir(blobs));) {
         Text rest = text_of(entry->d_name);
         if (text_is(text_take_until(&rest, '-'), "sha256") &&

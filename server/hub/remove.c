@@ -33,11 +33,22 @@ static bool remove_from_cache(const Settings *settings, const char *name, Error 
     return ok;
 }
 
+// A name that both sources have means the hub's model, as it does when it is loaded. But only a
+// store's models are listed with a host or with ":latest".
+static bool name_means_store(const Settings *settings, const char *name,
+                             const ModelReference *reference) {
+    return (!reference->fits_ollama ||
+            text_ends_with(text_of(name), TEXT(":" OLLAMA_DEFAULT_TAG))) &&
+           registry_has_copy(settings, reference);
+}
+
 bool hub_remove(const Settings *settings, const char *name, Error *error) {
     ModelReference reference;
     if (!model_reference_parse(text_of(name), &reference, error)) return false;
-    if (remove_from_store(settings, &reference, error) ||
-        (error->kind == ERROR_NOT_FOUND && remove_from_cache(settings, name, error)))
+    bool means_store = name_means_store(settings, name, &reference);
+    if ((!means_store && remove_from_cache(settings, name, error)) ||
+        ((means_store || error->kind == ERROR_NOT_FOUND) &&
+         remove_from_store(settings, &reference, error)))
         return true;
     if (error->kind != ERROR_NOT_FOUND) return error_prefix(error, "%s is not deleted", name);
     if (registry_has_copy(settings, &reference))

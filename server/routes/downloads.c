@@ -241,7 +241,12 @@ static bool request_read(Exchange *exchange, DownloadRequest *request, ApiError 
 // Spells the name as the catalog does, if that has it.
 static bool request_check_removal(const Catalog *catalog, DownloadRequest *request, Error *error) {
     const CatalogEntry *entry = catalog_match(catalog, text_of(request->name));
-    if (!entry) return true;
+    // A server's own model may be in a cache under a name that the catalog does not know.
+    if (!entry)
+        return catalog->settings.serves_downloads ||
+               error_set(error, ERROR_NOT_FOUND,
+                         "there is no model '%s' in this server; `pagoda rm` deletes any download",
+                         request->name);
     if (entry->origin == ORIGIN_PATH || entry->origin == ORIGIN_FOLDER ||
         entry->origin == ORIGIN_LLAMA_CACHE)
         return error_set(error, ERROR_UNSUPPORTED,

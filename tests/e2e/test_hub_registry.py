@@ -116,6 +116,25 @@ def test_blob_stays_for_as_long_as_a_model_uses_it(client, registry):
     assert not blobs_of(client)
 
 
+def test_no_blob_goes_while_some_manifests_cannot_be_read(client, registry, tmp_path):
+    for name, weights in ("a", NEWER), ("team/b", WEIGHTS):
+        registry.add(name, model=weights)
+        client.pull(f"ollama.com/{name}")
+    folder = manifest_path(client.store, "team/b").parent
+    folder.rename(tmp_path / "elsewhere")
+    folder.symlink_to(tmp_path / "unmounted")
+    client.remove("a")
+    assert WEIGHTS in blobs_of(client)
+
+
+def test_damaged_copy_from_another_host_is_not_replaced_from_the_registry(client, registry):
+    theirs, name = client.home / ".ollama/models", "models.invalid/team/tiny"
+    blob_path(theirs, write_model(theirs, name, WEIGHTS)["layers"][0]).unlink()
+    registry.add("team/tiny", model=NEWER)
+    assert "cannot open" in client.serve(name)
+    assert not registry.paths
+
+
 def test_name_that_fits_both_goes_to_the_registry_only_if_the_hub_lacks_it(client, hub, registry):
     for name in REPO, "team/tiny", "team/private":
         registry.add(name, model=WEIGHTS)

@@ -3,7 +3,8 @@
 import pytest
 from huggingface_hub import hf_hub_download, scan_cache_dir
 from support.mock_hub import blob_name
-from support.pulling import MODEL, REPO, contents, sharded_folder
+from support.ollama_store import manifest_path, write_model
+from support.pulling import MODEL, REPO, SHARDS, contents, sharded_folder
 
 pytestmark = pytest.mark.memory
 
@@ -107,6 +108,47 @@ def test_copies_under_older_commits_go_too(client, hub):
     client.remove(REPO)
     assert cached(client) == {FIRST: {EIGHT}}
     assert client.pull(f"{REPO}:Q8_0", "--offline").name == EIGHT
+
+
+def test_other_model_under_an_older_commit_stays(client, hub):
+    hub.files = sharded_folder() | contents(EIGHT, "other-Q4_K_M.gguf")
+    client.pull(f"{REPO}:Q8_0")
+    client.pull(f"{REPO}:Q4_K_M")
+    hub.commit, hub.files = SECOND, hub.files | contents(MODEL)
+    client.pull(f"{REPO}:Q4_K_M")
+    client.pull(REPO)
+    client.remove(f"{REPO}:Q4_K_M", REPO)
+    assert cached(client) == {FIRST: {EIGHT, "other-Q4_K_M.gguf"}}
+
+
+@pytest.mark.parametrize("theirs", [SHARDS, SHARDS[:1], ["pytorch_model.bin"]])
+def test_small_files_stay_beside_another_programs_weights(client, hub, theirs):
+    hub.files = sharded_folder() | contents("pytorch_model.bin")
+    client.pull(REPO)
+    for name in SHARDS:
+        link = client.folder / "snapshots" / FIRST / name
+        link.resolve().unlink()
+        link.unlink()
+    for name in theirs:
+        fetch(client, hub, name)
+    before = cached(client)
+    client.remove(REPO, status=1)
+    assert cached(client) == before
+
+
+def test_name_means_the_model_that_is_listed_under_it(client, hub, registry):
+    weights = b"GGUF\3\0\0\0" + hub.files[MODEL]
+    registry.add(REPO, model=weights)
+    write_model(client.home / ".ollama/models", f"hf.co/{REPO}:Q4_K_M", weights)
+    for first, second in (REPO, f"{REPO}:latest"), (f"{REPO}:latest", REPO):
+        cached_path = client.pull(f"hf.co/{REPO}")
+        client.pull(f"ollama.com/{REPO}")
+        paths = {REPO: cached_path, f"{REPO}:latest": manifest_path(client.store, REPO)}
+        assert "ollama rm" in client.remove(f"hf.co/{REPO}:Q4_K_M", status=1)
+        client.remove(first)
+        assert (paths[first].exists(), paths[second].exists()) == (False, True)
+        client.remove(second)
+        assert not paths[second].exists()
 
 
 def test_unfinished_download_is_removed(client, hub):

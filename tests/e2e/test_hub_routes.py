@@ -111,6 +111,14 @@ def test_what_pagoda_did_not_download_or_would_fetch_again_stays(start, client, 
         assert "settings name it" in delete(server, "small:1b", 400)
 
 
+def test_server_of_particular_models_deletes_no_other(start, client):
+    path = client.pull(REPO)
+    for flags in ["-hf", REPO], ["-m", path]:
+        with start(*flags, "--alias", "mine") as server:
+            assert "there is no model" in delete(server, REPO, 404)
+    assert path.exists()
+
+
 def test_admin_key_is_needed_where_there_are_keys(start, registry):
     with start("--api-key", "user", "--admin-key", "admin") as server:
         routes = ["POST /api/pull", "DELETE /api/delete", "POST /models", "DELETE /models"]
