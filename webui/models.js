@@ -97,7 +97,8 @@ function renderCard(slot) {
       {},
       make("h2", {}, name),
       make("span", { class: "state", "data-state": state }, state),
-      iconButton("remove", "Remove", { "data-name": name, "aria-disabled": isBusy && "true" }),
+      slot.removable &&
+        iconButton("remove", "Remove", { "data-name": name, "aria-disabled": isBusy && "true" }),
     ),
     make(
       "div",

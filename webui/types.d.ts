@@ -82,6 +82,7 @@ interface Slot {
   status: "unloaded" | "downloading" | "loading" | "loaded" | "sleeping";
   pinned: boolean;
   chats?: boolean; // known once it has been opened
+  removable?: boolean;
   level?: number;
   error?: string;
   sleeps_in_seconds?: number;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/common.h"
+#include "server/hub/remove.h"
 #include "server/routes/reply.h"
 #include "server/slots/plan.h"
 
@@ -76,10 +77,13 @@ static bool slot_is_for_chat(const Slot *slot) {
 
 static cJSON *describe_slot(const Slots *slots, const Slot *slot, const Caller *caller) {
     cJSON *object = cJSON_CreateObject(), *names = cJSON_AddArrayToObject(object, "names");
+    const CatalogEntry *first = NULL;
     for (size_t i = 0; i < slots->catalog->entry_count; i++) {
-        if (slots->entry_slots[i] == slot)
-            api_append(names, json_create_text(text_of(slots->catalog->entries[i].name)));
+        if (slots->entry_slots[i] != slot) continue;
+        first = first ?: &slots->catalog->entries[i];
+        api_append(names, json_create_text(text_of(slots->catalog->entries[i].name)));
     }
+    if (first && hub_can_remove(first)) cJSON_AddTrueToObject(object, "removable");
     describe_state(slot, object);
     if (slot->info.context_size) {
         cJSON_AddBoolToObject(object, "chats", slot_is_for_chat(slot));

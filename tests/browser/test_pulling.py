@@ -75,11 +75,11 @@ def test_a_pull_shows_progress_and_is_cancelled(serve_downloads, visit, registry
         assert server.json("/api/tags")["models"] == []
 
 
-def test_a_model_that_pagoda_did_not_download_stays(serve_downloads, visit, talker, tmp_path):
+def test_a_model_of_ollamas_has_no_remove_button(serve_downloads, visit, talker, tmp_path):
     write_model(tmp_path / "OLLAMA_MODELS", "theirs", talker)
     with serve_downloads() as server:
         chat = visit(server)
         chat.go("Models")
-        remove(chat, "theirs:latest")
-        expect(chat.page.locator("#notices")).to_contain_text("ollama rm")
-        assert len(server.json("/api/tags")["models"]) == 1
+        card = chat.page.get_by_role("region", name="theirs:latest")
+        expect(card.get_by_role("button", name="Wake")).to_be_visible()
+        expect(card.get_by_role("button", name="Remove")).to_have_count(0)

@@ -1,6 +1,7 @@
 """Pulling and deleting models over HTTP, in Ollama's way and in llama-server's."""
 
 import json
+import shutil
 import signal
 
 import pytest
@@ -117,6 +118,22 @@ def test_server_of_particular_models_deletes_no_other(start, client):
         with start(*flags, "--alias", "mine") as server:
             assert "there is no model" in delete(server, REPO, 404)
     assert path.exists()
+
+
+@pytest.mark.parametrize("has_own_model", [False, True])
+def test_status_says_what_can_be_removed(start, client, hub, tiny, has_own_model):
+    write_model(client.home / "ollama", "theirs", tiny)
+    client.pull("other/repo")
+    shutil.rmtree(client.cache / "models--other--repo/.pagoda")
+    with start(*["-m", tiny] * has_own_model) as server:
+        for name in "small:1b", f"hf.co/{REPO}":
+            pull(server, model=name)
+        slots = server.json("/status")["slots"]
+        removable = {slot["names"][0] for slot in slots if slot.get("removable")}
+        assert removable == {"small:1b", f"{REPO}:Q4_K_M"}
+        assert len(slots) == (3 if has_own_model else 4)
+        for name in names(server):
+            delete(server, name, 200 if name in removable else 400)
 
 
 def test_admin_key_is_needed_where_there_are_keys(start, registry):
