@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 from support.mock_hub import blob_name
+from support.server import closed_url
 
 REPO = "owner/repo"
 MODEL = "m-Q4_K_M.gguf"
@@ -35,6 +36,9 @@ class Client:
         self.folder = self.cache / "models--owner--repo"
         self.store = home / ".cache/pagoda/ollama"
         self.environment = {"HOME": str(home), "HF_ENDPOINT": hub.url + "/"}
+        self.environment["OLLAMA_MODELS"] = str(home / ".ollama/models")  # and not the system's
+        # The real registry is out of reach. --ollama-registry would also change where A/B goes.
+        self.environment |= {"https_proxy": closed_url(), "no_proxy": "127.0.0.1,localhost"}
 
     def start(self, *arguments, **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options

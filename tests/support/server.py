@@ -1,5 +1,6 @@
 """Runs `pagoda serve` on a free loopback port, and talks to it."""
 
+import atexit
 import contextlib
 import functools
 import http.client
@@ -19,19 +20,46 @@ from urllib.parse import urlsplit
 import pytest
 
 PATIENCE_SECONDS = 120  # only a hang takes this long
+SETTINGS_PREFIXES = "PAGODA_", "OLLAMA_", "LLAMA_"  # of the variables that pagoda reads
 ROUTINE = re.compile(
     "listening at|no GPU is used: |checking the kernels"
 )  # lines that may come before any failure
 
 
+@functools.cache
+def closed_url():
+    """Of a loopback port that this process holds, and on which nobody listens."""
+    reserved = socket.socket()
+    atexit.register(reserved.close)
+    reserved.bind(("127.0.0.1", 0))
+    return f"http://127.0.0.1:{reserved.getsockname()[1]}"
+
+
+@functools.cache
+def scratch_home():
+    folder = tempfile.TemporaryDirectory(prefix="pagoda-home-")
+    atexit.register(folder.cleanup)
+    return folder.name
+
+
 def environment(proves=False, **variables):
     """This process's environment without its pagoda settings and GPUs, and with `variables`.
 
-    Only if `proves` does a GPU get its self-check, which takes long and may drop what is tested."""
+    Unless those say otherwise, Ollama's registry is out of reach, and the caches and Ollama's
+    store are not the user's. Only if `proves` does a GPU get its self-check, which takes long and
+    may drop what is tested."""
     if not proves:
         variables["PAGODA_GPU_WITHOUT"] = f"self-check,{variables.get('PAGODA_GPU_WITHOUT', '')}"
-    kept = {k: v for k, v in os.environ.items() if not k.startswith("PAGODA_")}
-    return kept | {"CUDA_VISIBLE_DEVICES": "", "VK_ICD_FILENAMES": "/nonexistent"} | variables
+    kept = {k: v for k, v in os.environ.items() if not k.startswith(SETTINGS_PREFIXES)}
+    home = variables.get("HOME") or scratch_home()
+    own = {
+        "CUDA_VISIBLE_DEVICES": "",
+        "VK_ICD_FILENAMES": "/nonexistent",
+        "XDG_CACHE_HOME": f"{home}/.cache",
+        "OLLAMA_MODELS": f"{home}/.ollama/models",
+        "PAGODA_OLLAMA_REGISTRY": closed_url(),
+    }
+    return kept | own | variables
 
 
 def run_pagoda(build, *arguments, **variables):
