@@ -335,7 +335,7 @@ const Setting SETTINGS[] = {
      .help = "Never compute a conversation's next turn while idle", NAME},
 
     {"--url", NULL, "URL", AS(TEXT, url), CLIENTS,
-     .help = "The server to ask, if not http://127.0.0.1:8080"},
+     .help = "The server to ask, if not the one on this machine"},
     {"--api-key", NULL, "KEY", AS(TEXT, api_key), CLIENTS, .help = "The key to send to it"},
     {"--admin-key", NULL, "KEY", AS(TEXT, admin_key), RUN | STOP,
      .help = "Its admin key, if it has one"},

@@ -109,17 +109,20 @@ static bool variables_read_vllm(Settings *settings, Error *error) {
 
 // ---- Ollama ----
 
-// Only the port is taken: the host is often 0.0.0.0, and that must be asked for with --host.
-static bool variable_read_ollama_host(Settings *settings, Error *error) {
+Text variables_ollama_port(void) {
     const char *address = getenv("OLLAMA_HOST") ?: "", *scheme_end = strstr(address, "://");
-    if (!*address) return true;
+    if (!*address) return TEXT("");
     Text rest = text_of(scheme_end ? scheme_end + strlen("://") : address);
     Text host = text_trim(text_take_until(&rest, '/')), port = host;
     bool has_brackets = text_starts_with(host, TEXT("["));
     if (has_brackets) text_take_until(&port, ']');
     text_take_until(&port, ':');
-    if (!port.size || memchr(port.data, ':', port.size)) port = TEXT("11434");
-    const char *copy = arena_copy(&settings->strings, port);
+    return !port.size || memchr(port.data, ':', port.size) ? TEXT("11434") : port;
+}
+
+// Only the port is taken: the host is often 0.0.0.0, and that must be asked for with --host.
+static bool variable_read_ollama_host(Settings *settings, Error *error) {
+    const char *copy = arena_copy(&settings->strings, variables_ollama_port());
     if (!copy) return error_memory(error);
     return variable_borrow("--port", "OLLAMA_HOST (only its port)", copy, settings, error);
 }

@@ -1,10 +1,9 @@
-"""`pagoda run`, `list`, `ps` and `stop`. --url keeps them from asking the default port."""
+"""`pagoda run`, `list`, `ps` and `stop`. --url keeps them from asking port 8080."""
 
 import json
 import os
 import re
 import signal
-import socket
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -14,7 +13,7 @@ import pytest
 from support.mock_hub import MockHub
 from support.mock_registry import MockRegistry
 from support.ollama_store import write_model
-from support.server import PATIENCE_SECONDS, Client, Server, environment, wait_until
+from support.server import PATIENCE_SECONDS, Client, Server, closed_url, environment, wait_until
 from support.terminal import Terminal, plain
 from support.tiny_models import write_scripted
 
@@ -27,18 +26,17 @@ HELLO = "Hello from the model."
 class User:
     """Runs pagoda in a home folder of their own, and with no hub but their own."""
 
-    def __init__(self, build, home, dead_url):
-        self.program, self.home, self.url = build / "pagoda", home, dead_url
+    def __init__(self, build, home):
+        self.program, self.home, self.url = build / "pagoda", home, closed_url()
         self.variables = {
             "HOME": str(home),
             "XDG_CACHE_HOME": str(home / "cache"),
             "HF_HOME": str(home / "hf"),
             "HF_HUB_CACHE": str(home / "hf/hub"),
             "HF_HUB_OFFLINE": "",
-            "HF_ENDPOINT": dead_url,
+            "HF_ENDPOINT": closed_url(),
             "LLAMA_CACHE": str(home / "llama"),
             "OLLAMA_MODELS": str(home / "ollama"),
-            "PAGODA_OLLAMA_REGISTRY": dead_url,
             "PAGODA_THREADS": "1",
             "NO_COLOR": "",
             "LC_ALL": "C",
@@ -79,9 +77,7 @@ class User:
 
 @pytest.fixture
 def user(build, tmp_path):
-    with socket.socket() as reserved:  # a port on which nobody listens
-        reserved.bind(("127.0.0.1", 0))
-        yield User(build, tmp_path, f"http://127.0.0.1:{reserved.getsockname()[1]}")
+    return User(build, tmp_path)
 
 
 @pytest.fixture(scope="module")
@@ -428,6 +424,15 @@ def test_ps_shows_what_run_loads_until_stop(user, model):
         assert "no model 'nobody'" in user.refusal("stop", "nobody", "--admin-key", "a")
         user.command("stop", "greeter", "--admin-key", "a")
         assert user.table("ps") == []
+
+
+@pytest.mark.parametrize("variable", ["PAGODA_PORT", "LLAMA_ARG_PORT", "OLLAMA_HOST"])
+def test_they_find_the_port_that_serve_takes_from_a_variable(user, stand_in, variable):
+    host = "0.0.0.0:" if variable == "OLLAMA_HOST" else ""
+    user.variables[variable] = f"{host}{stand_in.server_port}"
+    assert user.table("ps", has_url=False) == []
+    assert user.command("run", "m", "Hi", has_url=False).stdout == "Yes.\n"
+    user.command("stop", "m", has_url=False)
 
 
 @pytest.mark.parametrize("arguments", [["ps"], ["stop", "m"], ["list"]])

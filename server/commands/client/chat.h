@@ -3,6 +3,7 @@
 // thread.
 #pragma once
 
+#include "config/settings.h"
 #include "server/commands/client/connection.h"
 
 typedef struct {

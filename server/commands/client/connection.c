@@ -172,17 +172,6 @@ bool connection_open(Connection *connection, const char *url, const char *key, E
            (!key || connection_add_key(connection, key, error));
 }
 
-// A variable that the server reads too may list several keys.
-bool connection_open_configured(Connection *connection, const Settings *settings, Error *error) {
-    Text keys = text_of(settings->admin_key ?: settings->api_key ?: "");
-    Buffer key = {0};
-    buffer_append_text(&key, text_trim(text_take_until(&keys, ',')));
-    bool ok = connection_open(connection, settings->url ?: CONNECTION_DEFAULT_URL,
-                              key.size ? key.data : NULL, error);
-    buffer_free(&key);
-    return ok;
-}
-
 void connection_close(Connection *connection) {
     curl_multi_cleanup(connection->multi);
     curl_slist_free_all(connection->headers);

@@ -3,10 +3,7 @@
 #pragma once
 
 #include "base/libcurl.h"
-#include "config/settings.h"
 #include "server/commands/client/events.h"
-
-#define CONNECTION_DEFAULT_URL "http://127.0.0.1:8080"
 
 enum { HTTP_OK = 200, HTTP_UNAUTHORIZED = 401, HTTP_NOT_FOUND = 404 };
 
@@ -35,8 +32,6 @@ typedef struct {
 
 // `key` may be NULL. Close the connection even if this fails.
 bool connection_open(Connection *connection, const char *url, const char *key, Error *error);
-// Opens the one to the server of --url, with the admin key if that is given.
-bool connection_open_configured(Connection *connection, const Settings *settings, Error *error);
 void connection_close(Connection *connection);
 
 // A POST of `body`, which is deleted, or a GET if that is NULL. Free the transfer even if this

@@ -69,8 +69,7 @@ static bool print_server_list(const Settings *settings, const char *path, const 
                               void (*add_cells)(Table *, const Json *), Error *error) {
     Connection connection;
     const Json *reply = NULL;
-    bool ok = connection_open_configured(&connection, settings, error) &&
-              running_server_check(&connection, error) &&
+    bool ok = running_server_open(&connection, settings, error) &&
               connection_ask(&connection, (Transfer){path}, NULL, &reply, error);
     if (ok) {
         Table table = table_start(heads);
@@ -134,8 +133,7 @@ bool list_run(const Settings *settings, Error *error) {
 
 bool stop_run(const Settings *settings, Error *error) {
     Connection connection;
-    bool ok = connection_open_configured(&connection, settings, error) &&
-              running_server_check(&connection, error);
+    bool ok = running_server_open(&connection, settings, error);
     for (int i = 0; ok && i < settings->operand_count; i++) {
         const char *name = settings->operands[i];
         ok = connection_ask(&connection, (Transfer){"/models/unload"}, connection_name_model(name),

@@ -56,12 +56,10 @@ static bool session_wants_pull(const Session *session) {
 // the server that was asked for, or a download that the server began.
 static bool session_join_server(Session *session, bool *is_final, Error *error) {
     Connection *connection = &session->connection;
-    if (!settings_allow_sharing(session->settings, error) ||
-        !connection_open_configured(connection, session->settings, error))
-        return false;
-    if (!running_server_check(connection, error)) {
+    if (!settings_allow_sharing(session->settings, error)) return false;
+    if (!running_server_open(connection, session->settings, error)) {
         *is_final = session->settings->url && connection->status == HTTP_UNAUTHORIZED;
-        if (!connection->status)
+        if (!connection->status && error->kind == ERROR_SYSTEM)
             error_set(error, ERROR_NOT_FOUND, "no server answers at %s", connection->url);
         return false;
     }

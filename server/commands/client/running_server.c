@@ -1,12 +1,16 @@
 #include "server/commands/client/running_server.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
+#include "config/variables.h"
 #include "server/hub/progress.h"
 
-enum { STATUS_TIMEOUT_SECONDS = 5 };
+enum { STATUS_TIMEOUT_SECONDS = 5, DEFAULT_PORT = 8080 };
 
-bool running_server_check(Connection *connection, Error *error) {
+// ---- Finding it ----
+
+static bool server_check(Connection *connection, Error *error) {
     const Json *status = NULL;
     Transfer transfer = {"/status", .silence_seconds = STATUS_TIMEOUT_SECONDS};
     if (connection_ask(connection, transfer, NULL, &status, error) &&
@@ -26,6 +30,47 @@ bool running_server_check(Connection *connection, Error *error) {
     return false;
 }
 
+// With the admin key, if that is given. A variable that the server reads too may list several keys.
+static bool server_open_at(Connection *connection, const Settings *settings, const char *url,
+                           Error *error) {
+    Text keys = text_of(settings->admin_key ?: settings->api_key ?: "");
+    Buffer key = {0};
+    buffer_append_text(&key, text_trim(text_take_until(&keys, ',')));
+    bool ok = connection_open(connection, url, key.size ? key.data : NULL, error);
+    buffer_free(&key);
+    return ok && server_check(connection, error);
+}
+
+static bool server_open_port(Connection *connection, const Settings *settings, int port,
+                             Error *error) {
+    char url[32];
+    snprintf(url, sizeof url, "http://127.0.0.1:%d", port);
+    return server_open_at(connection, settings, url, error);
+}
+
+// 0 for anything but a port's number.
+static int port_in(Text text) {
+    char *end;
+    long port = strtol(text.data, &end, 10);
+    return end == text.data + text.size && port > 0 && port <= UINT16_MAX ? (int)port : 0;
+}
+
+bool running_server_open(Connection *connection, const Settings *settings, Error *error) {
+    if (settings->url) return server_open_at(connection, settings, settings->url, error);
+    int port = port_in(text_of(getenv("PAGODA_PORT") ?: ""))
+                   ?: port_in(text_of(getenv("LLAMA_ARG_PORT") ?: ""));
+    // Only a server that stands in for Ollama takes its port. Any other may run beside Ollama.
+    int ollama_port = port ? 0 : port_in(variables_ollama_port());
+    if (ollama_port) {
+        if (server_open_port(connection, settings, ollama_port, error)) return true;
+        if (connection->status == HTTP_UNAUTHORIZED) return false;
+        connection_close(connection);
+    }
+    return server_open_port(connection, settings, port ?: DEFAULT_PORT, error);
+}
+
+// ---- Its models ----
+
 // Other routes cannot tell, since there a single model answers to any name.
 bool running_server_has(Connection *connection, const char *name, Error *error) {
     char *escaped = curl_easy_escape(NULL, name, 0);
@@ -39,8 +84,6 @@ bool running_server_has(Connection *connection, const char *name, Error *error) 
            (json_get(status, "model") ||
             error_set(error, ERROR_NOT_FOUND, "the server at %s lacks the model", connection->url));
 }
-
-// ---- Pulling ----
 
 typedef struct {
     char file[256]; // whose progress is shown; empty if none's is
