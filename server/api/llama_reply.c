@@ -132,6 +132,7 @@ static void add_timings(cJSON *tree, const Reply *own) {
 // The member that a path such as "timings/prompt_n" leads to, or NULL.
 static const cJSON *find_member(const cJSON *tree, Text path) {
     do {
+        if (!cJSON_IsObject(tree)) return NULL; // an array's items have no names
         Text key = text_take_until(&path, '/');
         for (tree = tree->child; tree && !text_is(key, tree->string);) tree = tree->next;
     } while (tree && path.size);

@@ -206,6 +206,11 @@ def test_response_fields_reach_the_prompt_and_the_settings(server):
     assert "generation_settings" in complete(server, response_fields=[])
 
 
+def test_response_fields_that_lead_nowhere_are_left_out(server):
+    paths = ["", "/", "stop/x", "content\0", "tokens/0", "generation_settings/samplers/0", "stop"]
+    assert complete(server, response_fields=paths) == {"stop": True}
+
+
 def test_probabilities_are_the_models_own(server):
     fields = {"n_predict": 5, "temperature": 0, "ignore_eos": False}
     reply = complete(server, n_probs=10, return_tokens=True, **fields)
