@@ -38,11 +38,24 @@ History histories_get(Histories *histories, const HistoryKey *key) {
     return copy;
 }
 
-void histories_set(Histories *histories, const HistoryKey *key, History *history) {
-    pthread_mutex_lock(&histories->lock);
+// With the lock held.
+static void histories_store(Histories *histories, const HistoryKey *key, History *history) {
     struct HistoryEntry *entry = histories_find(histories, key);
     buffer_free(&entry->history.tokens);
     *entry = (struct HistoryEntry){*key, *history, ++histories->set_count};
-    pthread_mutex_unlock(&histories->lock);
     history->tokens = (Buffer){0};
+}
+
+void histories_set(Histories *histories, const HistoryKey *key, History *history) {
+    pthread_mutex_lock(&histories->lock);
+    histories_store(histories, key, history);
+    pthread_mutex_unlock(&histories->lock);
+}
+
+void histories_set_unless_erased(Histories *histories, const HistoryKey *key, History *history) {
+    pthread_mutex_lock(&histories->lock);
+    const struct HistoryEntry *entry = histories_find(histories, key);
+    if (!entry_has_key(entry, key) || entry->history.erased_us == history->erased_us)
+        histories_store(histories, key, history);
+    pthread_mutex_unlock(&histories->lock);
 }

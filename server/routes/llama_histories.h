@@ -44,3 +44,5 @@ void histories_free(Histories *histories);
 History histories_get(Histories *histories, const HistoryKey *key);
 // Takes the tokens.
 void histories_set(Histories *histories, const HistoryKey *key, History *history);
+// The same for a copy from histories_get, but nothing is done if the slot was erased since.
+void histories_set_unless_erased(Histories *histories, const HistoryKey *key, History *history);

@@ -22,7 +22,7 @@ enum { MAX_BODY_BYTES = 4096 }; // it is parsed on the loop
 typedef enum { ACTION_SAVE, ACTION_RESTORE, ACTION_ERASE, ACTION_COUNT } Action;
 static const char *const ACTIONS[ACTION_COUNT] = {"save", "restore", "erase"};
 
-// ---- Requests that name a slot ----
+// ---- Requests, which fill slots ----
 
 static HistoryKey history_key(const Call *call, int slot_id) {
     HistoryKey key = {caller_id(&call->caller), slot_id};
@@ -44,9 +44,9 @@ static bool add_slot_salt(Call *call, const History *history, Text *salt, Arena 
 bool slot_use_start(SlotUse *use, Call *call, const Json *body, TokenList prompt, Request *request,
                     Arena *scratch) {
     if (!call->catalog->settings.slot_save_path || !call->caller.may_control) return true;
-    int slot_id = fields_limit(&(Fields){body, &call->error}, "id_slot", -1, -1);
-    if (slot_id < 0) return !call->error.status;
-    HistoryKey key = history_key(call, slot_id);
+    int slot_id = fields_limit(&(Fields){body, &call->error}, "id_slot", -1, 0);
+    if (call->error.status) return false;
+    HistoryKey key = history_key(call, MAX(slot_id, 0)); // the one that its reply names
     *use = (SlotUse){true, key, histories_get(&call->calls->histories, &key), prompt.count};
     History *history = &use->history;
     history->has_pictures = request->picture_count > 0;
@@ -71,7 +71,7 @@ void slot_use_finish(SlotUse *use, Call *call) {
     // An answer's last token has not been through the model.
     if (BUFFER_COUNT(tokens, int32_t) > use->prompt_count)
         buffer_truncate(tokens, tokens->size - sizeof(int32_t));
-    histories_set(&call->calls->histories, &use->key, &use->history);
+    histories_set_unless_erased(&call->calls->histories, &use->key, &use->history);
 }
 
 void slot_use_free(SlotUse *use) {

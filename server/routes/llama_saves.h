@@ -9,7 +9,7 @@
 // For the loop's thread.
 void llama_saves_start(Calls *calls, Exchange *exchange, const Caller *caller);
 
-// Follows a request that names an `id_slot`, so that it can be saved later. It belongs to the
+// Follows a request, so that its `id_slot`, or else slot 0, can be saved later. It belongs to the
 // request's call, starts as zeroes, and does nothing without --slot-save-path.
 typedef struct {
     bool is_on;

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support.keys import reply_to, send_as
 from support.llama_requests import COMPLETION, ENDLESS, TALE, complete, tokens_of
-from support.server import Server, wait_until
+from support.server import Server, reply_of, wait_until
 from support.tiny_models import write_llama_adapter, write_llama_folder
 
 pytestmark = pytest.mark.tier("check")
@@ -133,6 +133,24 @@ def test_streamed_chat_fills_a_slot_too(saving):
     more = {"id_slot": 0, "stream_options": {"include_usage": True}}
     usage = saving.chunks("/v1/chat/completions", body | more)[-1]["usage"]
     assert act(saving, 0, "save", filename="chat")["n_saved"] == usage["total_tokens"] - 1
+
+
+@pytest.mark.parametrize("fields", [{"n_predict": 3}, {"n_predict": 4, "id_slot": -1}])
+def test_request_without_a_slot_is_in_the_one_that_its_reply_names(saving, fields):
+    slot = complete(saving, **fields)["id_slot"]
+    assert act(saving, slot, "save", filename="any")["n_saved"] == 16 + fields["n_predict"] - 1
+
+
+def test_request_that_ends_later_does_not_undo_an_erasure(build, models_dir, tmp_path):
+    flags = "-m", models_dir / "a.gguf", "-t", 1, "-np", 1, "--slot-save-path", tmp_path
+    with Server(build, *flags) as server:
+        with server.send(COMPLETION, ENDLESS):
+            server.wait_for_metrics(requests_running=1)
+            waiting = server.send(COMPLETION, TALE | {"id_slot": 0})
+            server.wait_for_metrics(requests_waiting=1)
+            act(server, 0, "erase")
+        reply_of(waiting)
+        assert act(server, 0, "save", filename="a")["n_saved"] == 0
 
 
 def test_erased_slot_computes_its_prompt_again_and_others_do_not(saving):
