@@ -10,7 +10,12 @@
 #include "server/routes/kinds.h"
 #include "server/routes/reply.h"
 
-enum { MAX_INSTANCES = 128, MAX_BODY_BYTES = 256 << 10 }; // it is parsed on the loop
+enum {
+    MAX_INSTANCES = 128,
+    MAX_BODY_BYTES = 256 << 10,
+    MAX_QUICK_BODY_BYTES = 32 << 10,
+    PARSED_BYTE_BYTES = 100, // the memory that parsing may take for each byte
+};
 
 // The values of "@requestFormat", and what each stands for.
 static const char *const FORMAT_NAMES[] = {"chatCompletions", "completions", "completion",
@@ -25,57 +30,38 @@ static const struct {
                                           {&RERANK_CALL, &OPENAI_CHAT}};
 
 typedef struct {
+    size_t format;
+    Buffer body; // until its call has begun
+    Call *call;  // until it has ended
+    Buffer reply;
+} Instance;
+
+typedef struct {
     Calls *calls;
-    Exchange *exchange;
-    Claim memory; // of the replies so far
+    Caller caller;
+    Exchange *exchange; // NULL once the client has left
+    Claim memory;       // of the body, and then of the replies so far
+    Job job;            // which splits the body
+    bool has_job;
+    Buffer body;
+    ApiError error; // of the body as a whole
     size_t count, open_count;
-    struct {
-        Call *call; // NULL once it has ended
-        Buffer reply;
-    } instances[MAX_INSTANCES];
+    Instance instances[MAX_INSTANCES];
 } Predictions;
 
-static void predictions_free(void *context) {
-    Predictions *predictions = context;
+static void predictions_free(Predictions *predictions) {
     for (size_t i = 0; i < predictions->count; i++) {
-        if (predictions->instances[i].call) call_abandon(predictions->instances[i].call);
-        buffer_free(&predictions->instances[i].reply);
+        Instance *instance = &predictions->instances[i];
+        if (instance->call) call_abandon(instance->call);
+        buffer_free(&instance->body);
+        buffer_free(&instance->reply);
     }
+    buffer_free(&predictions->body);
     claim_set(&predictions->memory, 0);
     free(predictions);
 }
 
-// Replies after the last.
-static void predictions_close_one(Predictions *predictions) {
-    if (--predictions->open_count) return;
-    Buffer out = {0};
-    buffer_printf(&out, "{\"predictions\":[");
-    for (size_t i = 0; i < predictions->count; i++) {
-        if (i) buffer_printf(&out, ",");
-        buffer_append_text(&out, buffer_text(&predictions->instances[i].reply));
-        out.failed |= !predictions->instances[i].reply.size;
-    }
-    buffer_printf(&out, "]}");
-    exchange_reply(predictions->exchange, STATUS_OK, &out);
-    predictions_free(predictions);
-}
-
-// An instance that fails has its error in the place of its reply.
-static void predictions_take(void *context, Call *call, Status status) {
-    Predictions *predictions = context;
-    size_t index = 0, bytes = predictions->memory.amount + call->output.size;
-    while (predictions->instances[index].call != call) index++;
-    Buffer *reply = &predictions->instances[index].reply;
-    if (status == STATUS_OK && claim_ask(&predictions->memory, bytes)) {
-        if (!call->output.failed) buffer_append_text(reply, buffer_text(&call->output));
-    } else {
-        ApiError error = call->error;
-        if (status == STATUS_OK) calls_refuse(predictions->calls, LIMIT_MEMORY, bytes, &error);
-        call->dialect->write_error(&error, reply);
-    }
-    predictions->instances[index].call = NULL;
-    predictions_close_one(predictions);
-}
+// ---- Splitting the body, in a job ----
 
 static size_t read_format(const Fields *instance) {
     const char *key = "@requestFormat";
@@ -97,44 +83,146 @@ static const Json *read_instances(const Fields *body) {
 }
 
 // Of two members with one name, the last counts.
-static void predictions_begin_one(Predictions *predictions, const Caller *caller,
-                                  const Json *instance) {
-    size_t format = read_format(&(Fields){instance, &(ApiError){0}});
-    Call *call = call_create(predictions->calls, caller, FORMAT_CALLS[format].dialect,
-                             FORMAT_CALLS[format].kind);
-    predictions->instances[predictions->count++].call = call;
+static void instance_read(Instance *instance, const Json *given) {
+    Buffer *body = &instance->body;
+    instance->format = read_format(&(Fields){given, &(ApiError){0}});
+    responses_print(given, body);
+    if (!body->failed) buffer_truncate(body, body->size - strlen("}"));
+    buffer_printf(body, ",\"stream\":false}");
+}
+
+static void job_split(void *context) {
+    Predictions *predictions = context;
+    ApiError *error = &predictions->error;
+    if (error->status) return;
+    Arena arena = {0};
+    const Json *list = read_instances(
+        &(Fields){api_parse_body(buffer_text(&predictions->body), &arena, error), error});
+    predictions->count = list ? list->count : 0;
+    for (size_t i = 0; i < predictions->count; i++)
+        instance_read(&predictions->instances[i], &list->items[i]);
+    arena_free(&arena);
+}
+
+// ---- Replies ----
+
+static void instance_fail(Instance *instance, const ApiError *error) {
+    buffer_free(&instance->reply);
+    FORMAT_CALLS[instance->format].dialect->write_error(error, &instance->reply);
+}
+
+// Replies after the last.
+static void predictions_close_one(Predictions *predictions) {
+    if (--predictions->open_count) return;
+    Buffer out = {0};
+    buffer_printf(&out, "{\"predictions\":[");
+    for (size_t i = 0; i < predictions->count; i++) {
+        if (i) buffer_printf(&out, ",");
+        buffer_append_text(&out, buffer_text(&predictions->instances[i].reply));
+        out.failed |= !predictions->instances[i].reply.size;
+    }
+    buffer_printf(&out, "]}");
+    Exchange *exchange = predictions->exchange;
+    predictions_free(predictions);
+    exchange_reply(exchange, STATUS_OK, &out);
+}
+
+// An instance that fails has its error in the place of its reply.
+static void predictions_take(void *context, Call *call, Status status) {
+    Predictions *predictions = context;
+    size_t bytes = predictions->memory.amount + call->output.size;
+    Instance *instance = predictions->instances;
+    while (instance->call != call) instance++;
+    if (status == STATUS_OK && claim_ask(&predictions->memory, bytes)) {
+        if (!call->output.failed) buffer_append_text(&instance->reply, buffer_text(&call->output));
+    } else {
+        ApiError error = call->error;
+        if (status == STATUS_OK) calls_refuse(predictions->calls, LIMIT_MEMORY, bytes, &error);
+        instance_fail(instance, &error);
+    }
+    instance->call = NULL;
+    predictions_close_one(predictions);
+}
+
+// Another request has taken its memory: that of a body that waits, or of the replies so far.
+static void predictions_on_lost(void *context, const Quota *quota) {
+    (void)quota;
+    Predictions *predictions = context;
+    calls_refuse(predictions->calls, LIMIT_MEMORY, 0, &predictions->error);
+    buffer_free(&predictions->body);
+    for (size_t i = 0; i < predictions->count; i++) {
+        Instance *instance = &predictions->instances[i];
+        if (instance->reply.size) instance_fail(instance, &predictions->error);
+    }
+}
+
+static void predictions_on_leave(void *context) {
+    Predictions *predictions = context;
+    predictions->exchange = NULL;
+    if (!predictions->has_job || job_stop(&predictions->job)) predictions_free(predictions);
+}
+
+// ---- The start ----
+
+static void predictions_begin_one(Predictions *predictions, Instance *instance) {
+    Call *call = instance->call =
+        call_create(predictions->calls, &predictions->caller,
+                    FORMAT_CALLS[instance->format].dialect, FORMAT_CALLS[instance->format].kind);
     if (!call) return;
-    responses_print(instance, &call->body);
-    if (!call->body.failed) buffer_truncate(&call->body, call->body.size - strlen("}"));
-    buffer_printf(&call->body, ",\"stream\":false}");
+    call->body = instance->body;
+    instance->body = (Buffer){0};
     call->sink = (Sink){predictions_take, predictions};
     predictions->open_count++;
     call_begin(call);
 }
 
-static bool predictions_begin(Calls *calls, Exchange *exchange, const Caller *caller,
-                              const Json *instances, ApiError *error) {
-    Predictions *predictions = malloc(sizeof *predictions);
-    if (!predictions) return api_error_memory(error);
-    // One stays open until all have begun, since a call may end at once.
-    *predictions =
-        (Predictions){calls,
-                      exchange,
-                      {&calls->quotas[LIMIT_MEMORY], caller_id(caller), .is_in_use = true},
-                      .open_count = 1};
-    exchange_hold(exchange, predictions_free, NULL, predictions);
-    for (size_t i = 0; i < instances->count; i++)
-        predictions_begin_one(predictions, caller, &instances->items[i]);
+static void predictions_on_split(void *context, JobEnd end) {
+    Predictions *predictions = context;
+    ApiError *error = &predictions->error;
+    predictions->has_job = false;
+    if (end == JOB_REFUSED) {
+        calls_refuse(predictions->calls, LIMIT_MEMORY,
+                     predictions->memory.amount + predictions->job.work_bytes, error);
+    }
+    if (!predictions->exchange || error->status) {
+        if (predictions->exchange) reply_error(predictions->exchange, &LLAMA_COMPLETION, error);
+        predictions_free(predictions);
+        return;
+    }
+    buffer_free(&predictions->body);
+    claim_set(&predictions->memory, 0);
+    predictions->open_count = 1; // until all have begun, since a call may end at once
+    for (size_t i = 0; i < predictions->count; i++)
+        predictions_begin_one(predictions, &predictions->instances[i]);
     predictions_close_one(predictions);
-    return true;
 }
 
 void llama_predict_start(Calls *calls, Exchange *exchange, const Caller *caller) {
-    Arena arena = {0};
     ApiError error = {0};
-    Fields body = {controls_parse_body(exchange, MAX_BODY_BYTES, &arena, &error), &error};
-    const Json *instances = read_instances(&body);
-    if (!instances || !predictions_begin(calls, exchange, caller, instances, &error))
+    if (!controls_check_body_size(exchange, MAX_BODY_BYTES, &error)) {
         reply_error(exchange, &LLAMA_COMPLETION, &error);
-    arena_free(&arena);
+        return;
+    }
+    Predictions *predictions = malloc(sizeof *predictions);
+    if (!predictions) {
+        reply_out_of_memory(exchange, &LLAMA_COMPLETION);
+        return;
+    }
+    *predictions = (Predictions){
+        calls,
+        *caller,
+        exchange,
+        {&calls->quotas[LIMIT_MEMORY], caller_id(caller), predictions_on_lost, predictions},
+        .has_job = true,
+        .body = exchange_take_body(exchange)};
+    size_t bytes = predictions->body.size;
+    claim_set(&predictions->memory, bytes); // which the exchange has just given back
+    predictions->job = (Job){job_split,
+                             predictions_on_split,
+                             predictions,
+                             &predictions->memory,
+                             bytes * PARSED_BYTE_BYTES,
+                             bytes > MAX_QUICK_BODY_BYTES ? LANE_SLOW : LANE_QUICK};
+    exchange_hold(exchange, predictions_on_leave, NULL, predictions);
+    jobs_add(&calls->jobs, &predictions->job);
 }

@@ -9,8 +9,9 @@
 
 enum {
     MAX_ID_BYTES = 512,
-    KEPT_MS = 300 * 1000,  // after its last event
-    SEND_BYTES = 64 << 10, // at a time; more follow once the reader has those
+    KEPT_MS = 300 * 1000,    // after its last event
+    MAX_ENDED_STREAMS = 256, // of one caller, since lists of them are walked on the loop
+    SEND_BYTES = 64 << 10,   // at a time; more follow once the reader has those
 };
 
 struct ResumableStream {
@@ -84,7 +85,33 @@ static void stream_on_lost(void *context, const Quota *quota) {
     uv_timer_start(&stream->expiry, stream_on_expiry, 0, 0);
 }
 
+// After its last event. Its caller's oldest may have to make room.
+static void stream_keep(ResumableStream *stream) {
+    uv_timer_start(&stream->expiry, stream_on_expiry, KEPT_MS, 0);
+    size_t count = 0;
+    ResumableStream *other, *oldest = NULL;
+    LIST_FOREACH(other, &stream->calls->streams, link) {
+        if (other->caller != stream->caller || other->call || other == stream) continue;
+        oldest = other;
+        count++;
+    }
+    if (count >= MAX_ENDED_STREAMS) stream_end(oldest, cancellation("there are too many"));
+}
+
 // ---- Events ----
+
+// An ended stream without a reader is like the reply to a stalled client: even its own caller's
+// requests may take its memory.
+static void stream_mark_unread(ResumableStream *stream) {
+    bool is_unread = !stream->call && !stream->reader;
+    stream->memory.waiting_seconds = is_unread ? clock_seconds() - QUOTA_STALL_SECONDS : 0;
+}
+
+static void stream_on_leave(void *context) {
+    ResumableStream *stream = context;
+    stream->reader = NULL;
+    stream_mark_unread(stream);
+}
 
 // It sends only whole events, so that an error can follow them.
 static void stream_send(void *context) {
@@ -100,7 +127,7 @@ static void stream_send(void *context) {
     stream->sent_bytes += part.size;
     bool is_last = !stream->call && stream->sent_bytes == stream->events.size;
     exchange_stream(stream->reader, &part, is_last);
-    if (is_last) stream->reader = NULL;
+    if (is_last) stream_on_leave(stream);
 }
 
 static void stream_take(void *context, Call *call, Status status) {
@@ -118,19 +145,17 @@ static void stream_take(void *context, Call *call, Status status) {
         stream_on_lost(stream, NULL);
     } else {
         buffer_append_text(&stream->events, buffer_text(&call->output));
-        if (call->is_complete) uv_timer_start(&stream->expiry, stream_on_expiry, KEPT_MS, 0);
+        if (call->is_complete) stream_keep(stream);
         if (stream->events.failed) stream_on_lost(stream, NULL);
+        stream_mark_unread(stream);
         stream_send(stream);
     }
-}
-
-static void stream_on_leave(void *context) {
-    ((ResumableStream *)context)->reader = NULL;
 }
 
 static void stream_set_reader(ResumableStream *stream, Exchange *exchange, size_t sent_bytes) {
     stream->reader = exchange;
     stream->sent_bytes = sent_bytes;
+    stream_mark_unread(stream);
     exchange_hold(exchange, stream_on_leave, stream_send, stream);
 }
 

@@ -1,9 +1,11 @@
 """llama-server's routes for several models, its resumable streams, and /predict."""
 
+import re
 from urllib.parse import quote
 
 import pytest
 from support.fleet import Fleet, events_of
+from support.keys import reply_to, send_as
 from support.server import Server, code_of, read_response, reply_of, wait_until
 
 pytestmark = [pytest.mark.tier("check"), pytest.mark.memory]
@@ -145,6 +147,27 @@ def test_stream_is_its_keys_alone_and_ends_with_the_server(build, models_dir):
         wait_until(lambda: server.json("/status", headers=ann)["totals"]["running"], 1)
 
 
+def test_ended_streams_give_their_memory_to_their_callers_next_requests(build, tiny):
+    long = STREAMED | {"max_tokens": 300, "logprobs": True, "top_logprobs": 20}
+    with Server(build, "-m", tiny, "-t", 1, "--resumable-streams", "--request-memory", "4M") as own:
+        total_bytes = count = 0
+        while total_bytes < 5 << 20:
+            body = own.request("POST", CHAT, long, {"X-Conversation-Id": str(count)}).body
+            assert body.endswith(b"data: [DONE]\n\n")
+            total_bytes, count = total_bytes + len(body), count + 1
+        assert own.request("GET", "/v1/stream?conv_id=0").status == 404
+        assert own.request("GET", f"/v1/stream?conv_id={count - 1}").body == body
+
+
+def test_only_a_callers_newest_streams_are_kept(server):
+    for number in range(257):
+        server.request("POST", CHAT, STREAMED | {"max_tokens": 1}, {"X-Conversation-Id": number})
+    kept = [server.request("GET", f"/v1/stream?conv_id={one}").status for one in (0, 1, 256)]
+    assert kept == [404, 200, 200]
+    for number in range(257):
+        server.request("DELETE", f"/v1/stream?conv_id={number}")
+
+
 def test_header_alone_keeps_nothing(tiny_server):
     assert tiny_server.request("POST", CHAT, STREAMED, NAMED).status == 200
     assert tiny_server.request("GET", STREAM).status == 404
@@ -181,3 +204,20 @@ def test_client_that_leaves_cancels_all_instances(server):
     with server.send("/predict", {"instances": [endless] * 3}):
         server.wait_for_metrics(requests_running=1, requests_waiting=2)
     server.wait_until_idle()
+
+
+def test_replies_that_wait_for_their_last_instance_cannot_keep_another_key_out(build, models_dir):
+    text = {"@requestFormat": "completion", "prompt": "Hi", "ignore_eos": True}
+    instances = [text | {"n_predict": 50, "n_probs": 20}] * 64 + [text | {"n_predict": -1}]
+    flags = "-m", models_dir / "a.gguf", "--api-key", "ann,bob", "--request-memory", "8M"
+    with Fleet(build, *flags, parallel=2) as server:
+
+        def holds_most_and_waits():
+            metrics = server.request("GET", "/metrics", headers={"X-Api-Key": "bob"}).body.decode()
+            held = re.search(r"^pagoda_request_memory_bytes (.*)", metrics, re.MULTILINE)[1]
+            return float(held) > 4.5e6 and "\npagoda_requests_waiting 0\n" in metrics
+
+        with send_as(server, "ann", "/predict", {"instances": instances}):
+            wait_until(holds_most_and_waits)
+            # Parsing this takes 3.7 MB.
+            reply_to(server, "bob", "/completion", text | {"n_predict": 1, "x": [0] * 15500})
