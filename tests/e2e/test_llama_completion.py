@@ -198,6 +198,14 @@ def test_several_prompts_and_answers_make_an_array_with_their_own_counts(server)
     assert replies[0]["tokens"] == replies[4]["tokens"] != replies[1]["tokens"]
 
 
+def test_token_with_blanks_around_its_text_is_one_event(build, tmp_path):
+    script = [" Yes", ".\n", "No", " \n"]
+    with Server(build, "-m", write_scripted(tmp_path / "m.gguf", script), "-t", 1) as own:
+        pieces, _ = stream(own, n_predict=4, n_probs=1)
+    assert [piece["content"] for piece in pieces] == script
+    assert [piece["completion_probabilities"][0]["token"] for piece in pieces] == script
+
+
 def test_response_fields_reach_the_prompt_and_the_settings(server):
     paths = ["generation_settings/n_predict", "prompt"]
     assert complete(server, response_fields=paths) == dict(

@@ -120,6 +120,18 @@ static void give_trimmed(TurnParser *parser, TurnPieceKind kind, Text text) {
     buffer_append_text(&parser->blanks, text);
 }
 
+// In one piece with the blanks around it, so that a token such as ".\n" makes one event.
+static void give_all_content(TurnParser *parser) {
+    Text text = take(&parser->rest, parser->rest.size);
+    if (parser->trims_start) text = turn_trim_start(text);
+    if (turn_trim_end(text).size) {
+        parser->trims_start = false;
+        parser->has_content = true;
+    }
+    buffer_append_text(&parser->blanks, text);
+    give_buffer(parser, TURN_CONTENT, &parser->blanks);
+}
+
 static void take_blanks(TurnParser *parser) {
     size_t size = parser->rest.size - turn_trim_start(parser->rest).size;
     give_trimmed(parser, TURN_CONTENT, take(&parser->rest, size));
@@ -207,8 +219,7 @@ static bool read_content(TurnParser *parser) {
     const CallFormat *format = parser->plan->format.calls;
     // Formatted content may hold a marker in one of its strings.
     if (!format || format->only_at_start || parser->plan->rules.response != RESPONSE_TEXT) {
-        give_trimmed(parser, TURN_CONTENT, take(&parser->rest, parser->rest.size));
-        give_buffer(parser, TURN_CONTENT, &parser->blanks);
+        give_all_content(parser);
         return false;
     }
     Until until = give_until(parser, TURN_CONTENT, text_of(format->openers[0]));
