@@ -3,7 +3,11 @@
 // openai_format.c read; openai_reply.c and openai_logprobs.c write.
 #pragma once
 
+#include "base/version.h"
 #include "server/api/options.h"
+
+// In llama.cpp's form, which starts with its number for the build, since its clients expect that.
+#define OPENAI_BUILD_NAME "b0-pagoda-" PAGODA_VERSION
 
 extern const Dialect OPENAI_CHAT, OPENAI_COMPLETIONS;
 extern const Dialect OPENAI_CHAT_COUNT; // llama-server's /v1/chat/completions/input_tokens

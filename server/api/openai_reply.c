@@ -1,6 +1,5 @@
 #include <math.h>
 
-#include "base/version.h"
 #include "server/api/custom_tools.h"
 #include "server/api/openai.h"
 
@@ -152,7 +151,7 @@ static cJSON *create_reply(const Reply *reply, cJSON *choices) {
     cJSON_AddStringToObject(tree, "object", is_chat(reply) ? chat_object : "text_completion");
     cJSON_AddNumberToObject(tree, "created", (double)reply->created);
     json_add_text(tree, "model", text_of(reply->model));
-    cJSON_AddStringToObject(tree, "system_fingerprint", "pagoda-" PAGODA_VERSION);
+    cJSON_AddStringToObject(tree, "system_fingerprint", OPENAI_BUILD_NAME);
     json_add(tree, TEXT("choices"), choices);
     return tree;
 }

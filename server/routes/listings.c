@@ -1,22 +1,19 @@
 #include "server/routes/listings.h"
 
-#include "base/version.h"
 #include "engine/text/chat_format.h"
 #include "server/api/llama.h"
 #include "server/api/openai.h"
 #include "server/routes/reply.h"
 #include "server/slots/plan.h"
 
-// Clients expect llama.cpp's form, which starts with its number for the build.
-#define BUILD_INFO "b0-pagoda-" PAGODA_VERSION
-
-const CatalogEntry *listings_find(const Slots *slots, Exchange *exchange, const char *name) {
+const CatalogEntry *listings_find(const Slots *slots, Exchange *exchange, const Dialect *dialect,
+                                  const char *name) {
     Error cause;
     const CatalogEntry *entry = catalog_find(slots->catalog, text_of(name ? name : ""), &cause);
     if (entry) return entry;
     ApiError error;
     api_error_from(&error, &cause, "model");
-    reply_error(exchange, &OPENAI_CHAT, &error);
+    reply_error(exchange, dialect, &error);
     return NULL;
 }
 
@@ -84,7 +81,7 @@ void listings_reply_model(Slots *slots, Exchange *exchange) {
         listings_reply_models(slots, exchange);
         return;
     }
-    const CatalogEntry *entry = listings_find(slots, exchange, name);
+    const CatalogEntry *entry = listings_find(slots, exchange, &OPENAI_CHAT, name);
     if (entry) reply_json(exchange, describe_model(slots, entry));
 }
 
@@ -99,7 +96,7 @@ static bool all_are_sleeping(const Slots *slots) {
 
 void listings_reply_is_sleeping(Slots *slots, Exchange *exchange) {
     const char *name = exchange_query(exchange, "model");
-    const CatalogEntry *entry = name ? listings_find(slots, exchange, name) : NULL;
+    const CatalogEntry *entry = name ? listings_find(slots, exchange, &OPENAI_CHAT, name) : NULL;
     if (name && !entry) return;
     bool is_sleeping =
         entry ? slot_is_sleeping(slots_slot_of(slots, entry)) : all_are_sleeping(slots);
@@ -157,7 +154,7 @@ static void describe_open_model(const CatalogEntry *entry, const OpenModel *mode
 // What all replies have.
 static cJSON *create_properties(const Settings *server) {
     cJSON *reply = cJSON_CreateObject();
-    cJSON_AddStringToObject(reply, "build_info", BUILD_INFO);
+    cJSON_AddStringToObject(reply, "build_info", OPENAI_BUILD_NAME);
     cJSON_AddBoolToObject(reply, "endpoint_slots", !server->no_slots);
     cJSON_AddTrueToObject(reply, "endpoint_metrics");
     cJSON_AddFalseToObject(reply, "endpoint_props"); // which would take a POST
@@ -181,7 +178,7 @@ void listings_reply_properties(Slots *slots, Exchange *exchange) {
         reply_json(exchange, describe_server(slots));
         return;
     }
-    const CatalogEntry *entry = listings_find(slots, exchange, name);
+    const CatalogEntry *entry = listings_find(slots, exchange, &OPENAI_CHAT, name);
     if (!entry) return;
     const Slot *slot = slots_slot_of(slots, entry);
     const Settings *settings = &entry->settings;

@@ -67,7 +67,8 @@ bool llama_adapters_choose(Call *call, const Json *body) {
 }
 
 void llama_adapters_list(Slots *slots, Exchange *exchange) {
-    const CatalogEntry *entry = listings_find(slots, exchange, exchange_query(exchange, "model"));
+    const CatalogEntry *entry =
+        listings_find(slots, exchange, &LLAMA_COMPLETION, exchange_query(exchange, "model"));
     if (!entry) return;
     int usual = usual_adapter(slots_slot_of(slots, entry), entry), id = 0;
     cJSON *list = cJSON_CreateArray();
@@ -97,7 +98,8 @@ static int read_body(Exchange *exchange, const CatalogEntry *entry, ApiError *er
 }
 
 void llama_adapters_set(Slots *slots, Exchange *exchange) {
-    const CatalogEntry *entry = listings_find(slots, exchange, exchange_query(exchange, "model"));
+    const CatalogEntry *entry =
+        listings_find(slots, exchange, &LLAMA_COMPLETION, exchange_query(exchange, "model"));
     if (!entry) return;
     ApiError error = {0};
     int adapter = read_body(exchange, entry, &error);

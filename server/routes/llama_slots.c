@@ -65,6 +65,7 @@ void llama_slots_list(Calls *calls, Exchange *exchange, const Caller *caller) {
         reply_error(exchange, &LLAMA_COMPLETION, &error);
         return;
     }
-    const CatalogEntry *entry = listings_find(slots, exchange, exchange_query(exchange, "model"));
+    const CatalogEntry *entry =
+        listings_find(slots, exchange, &LLAMA_COMPLETION, exchange_query(exchange, "model"));
     if (entry) reply_places(slots_slot_of(slots, entry), exchange, caller);
 }

@@ -38,7 +38,7 @@ def content_of(reply):
 @pytest.mark.parametrize("model", [None, "any-name"])
 def test_reply_has_its_id_fingerprint_and_counts(agent, model):
     reply = chat(agent, model=model, max_tokens=3, n=2, id_slot=0)
-    assert "cmpl" in reply["id"] and reply["system_fingerprint"].startswith("pagoda-")
+    assert "cmpl" in reply["id"] and reply["system_fingerprint"].startswith("b0-pagoda-")
     count = agent.json(CHAT + "/input_tokens", {"messages": TALK, "stream": True})["input_tokens"]
     assert count == agent.json("/tokenize", {"messages": TALK})["count"]
     assert (reply["usage"]["prompt_tokens"], reply["usage"]["completion_tokens"]) == (count, 6)

@@ -36,6 +36,8 @@ def test_without_autoload_only_a_command_loads_and_the_oldest_makes_room(build, 
         assert text_of(server.chunks(CHAT, HELLO))
         assert server.json(CHAT, STREAMED | {"model": "no/such"}, 404)["error"]
         assert len(server.json("/slots?model=a")) == 1
+        for path in ("/slots", "/lora-adapters"):
+            assert server.json(path + "?model=no", None, 404)["error"]["type"] == "not_found_error"
         server.order("/models/unload", model="a")
         assert server.statuses()["a"] == {"value": "unloaded"}
         assert code_of(server.request("POST", CHAT, HELLO)) == (400, "model_not_loaded")
