@@ -32,13 +32,13 @@ typedef struct {
 } Translator;
 
 static const char *fail(Translator *translator, ErrorKind kind, const char *problem, Text word) {
-    int line = 1;
-    for (const char *at = translator->source.data; at < translator->rest.data; at++)
-        line += *at == '\n';
-    if (!translator->error.kind)
-        error_set(&translator->error, kind, "line %d of the Go template: %s%.*s", line, problem,
-                  (int)MIN(word.size, 60), word.data);
+    size_t read_size = translator->source.size - translator->rest.size;
     translator->rest = TEXT("");
+    if (translator->error.kind) return "";
+    int line = 1;
+    for (size_t i = 0; i < read_size; i++) line += translator->source.data[i] == '\n';
+    error_set(&translator->error, kind, "line %d of the Go template: %s%.*s", line, problem,
+              (int)MIN(word.size, 60), word.data);
     return "";
 }
 
