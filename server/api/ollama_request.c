@@ -13,6 +13,32 @@ bool ollama_is_empty(const Dialect *dialect, const Json *body) {
 
 // ---- Fields of both routes ----
 
+// -1 unless `text` is the spelling of one.
+static int32_t control_token_of(const Tokenizer *tokenizer, Text text) {
+    Buffer ids = {0};
+    TokenizerInput input = {text, .parse_control = true, .continues = true};
+    bool is_one =
+        tokenizer_encode(tokenizer, &input, &ids, &(Error){0}) && BUFFER_COUNT(&ids, int32_t) == 1;
+    int32_t token = is_one ? *BUFFER_ITEMS(&ids, int32_t) : -1;
+    buffer_free(&ids);
+    return is_one && tokenizer_is_control(tokenizer, token) ? token : -1;
+}
+
+bool ollama_add_stop_tokens(Query *query, Arena *arena, ApiError *error) {
+    Request *request = &query->request;
+    if (!query->tokenizer || !request->stop_count) return true;
+    int32_t *tokens = ARENA_NEW(arena, int32_t, request->stop_token_count + request->stop_count);
+    if (!tokens) return api_error_memory(error);
+    for (size_t i = 0; i < request->stop_token_count; i++) tokens[i] = request->stop_tokens[i];
+    request->stop_tokens = tokens;
+    for (size_t i = 0; i < request->stop_count; i++) {
+        int32_t token = control_token_of(query->tokenizer, request->stops[i]);
+        if (token >= 0 && !tokenizer_is_end(query->tokenizer, token))
+            tokens[request->stop_token_count++] = token;
+    }
+    return true;
+}
+
 // Those on loading a model, such as num_ctx and num_gpu, are the server's to choose. Ollama itself
 // passes over Mirostat, which its clients still send.
 static void read_options(const Fields *body, Arena *arena, Query *query) {
@@ -22,8 +48,8 @@ static void read_options(const Fields *body, Arena *arena, Query *query) {
     options.object = &kept;
     Request *request = &query->request;
     options_read_sampling(&options, arena, query);
-    if (json_get(&kept, "stop")) request->stop_count = 0; // they replace the model's
-    options_read_stops(&options, "stop", arena, request);
+    if (options_read_stops(&options, "stop", arena, request))
+        ollama_add_stop_tokens(query, arena, body->error);
     if (json_get(&kept, "num_predict")) {
         int count = fields_limit(&options, "num_predict", INT_MIN, 0);
         request->max_tokens = count > 0 ? count : OPTIONS_NO_LIMIT;

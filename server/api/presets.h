@@ -3,10 +3,8 @@
 #pragma once
 
 #include "config/catalog.h"
-#include "engine/text/tokenizer/tokenizer.h"
 #include "server/api/api.h"
 
-// A query's own system message or stops take the place of the model's. The query then borrows from
-// `entry` and `arena`.
-bool presets_apply(const CatalogEntry *entry, const Tokenizer *tokenizer, Query *query,
-                   Arena *arena, ApiError *error);
+// A query's own opening system message or stops take the place of the model's. The query then
+// borrows from `entry` and `arena`.
+bool presets_apply(const CatalogEntry *entry, Query *query, Arena *arena, ApiError *error);

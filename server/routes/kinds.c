@@ -46,6 +46,6 @@ bool call_read_query(Call *call, const Json *body, Arena *scratch, uint64_t seed
     query->tokenizer = call->model->tokenizer;
     if (engine_tower(call->model->engine)) query->pictures.arena = scratch;
     return query_read(query, call->dialect, body, scratch, &call->error) &&
-           presets_apply(call->entry, call->model->tokenizer, query, scratch, &call->error) &&
+           presets_apply(call->entry, query, scratch, &call->error) &&
            pictures_load(call, query, scratch);
 }

@@ -126,6 +126,8 @@ def test_system_prompt_and_messages_open_a_conversation_in_every_dialect(start, 
         assert prompt(server, "pirate", [own, *HELLO]) == prompt(
             server, "plain", [own, *presets, *HELLO]
         )
+        late = [*HELLO, own, *HELLO]
+        assert prompt(server, "pirate", late) == prompt(server, "plain", [system, *presets, *late])
         for path, key in [
             ("/v1/messages/count_tokens", "messages"),
             ("/v1/responses/input_tokens", "input"),
@@ -137,6 +139,22 @@ def test_system_prompt_and_messages_open_a_conversation_in_every_dialect(start, 
         assert server.log.count(" woke in ") == 0
         complete(server, "plain")
         assert statuses(server)["pirate:latest"] == {"value": "loaded"}  # they share their slot
+
+
+def generated_prompt(server, model, **fields):
+    body = {"model": model, "prompt": "Hi", "stream": False, "options": {"num_predict": 1}}
+    reply = server.json("/api/generate", body | fields)
+    return reply["context"][: reply["prompt_eval_count"]]
+
+
+def test_messages_are_not_repeated_after_a_context(start, store, tiny):
+    write_model(store, "plain", tiny)
+    write_model(store, "primed", tiny, messages=[{"role": "user", "content": "Ship?"}])
+    with start() as server:
+        first = generated_prompt(server, "primed")
+        assert first != generated_prompt(server, "plain")
+        primed, plain = (generated_prompt(server, m, context=first) for m in ("primed", "plain"))
+        assert primed == plain
 
 
 def test_stops_end_an_answer_unless_the_request_has_its_own(start, store, tmp_path):
@@ -152,6 +170,9 @@ def test_stops_end_an_answer_unless_the_request_has_its_own(start, store, tmp_pa
     with start() as server:
         assert [answer("text").strip(), answer("token").strip()] == ["one two", "one"]
         assert answer("text", stop="three").strip() == "one two END"
+        options = {"stop": ["<|next|>"], "temperature": 0}
+        body = {"model": "text", "prompt": "Hi", "options": options, "stream": False}
+        assert server.json("/api/generate", body)["response"].strip() == "one"
 
 
 def test_template_is_the_manifests_unless_the_files_own_is_better(start, store, tiny, tmp_path):
