@@ -30,6 +30,7 @@ typedef struct {
     uv_timer_t drain;
     double start_seconds, drain_end_seconds;
     Catalog *first_catalog; // which the listener and the store borrow from
+    Catalog *reloaded;      // the latest reload's, which the guard borrows from; or NULL
     Http *http;             // NULL once stopped
     Guard guard;
     Routes routes;
@@ -150,6 +151,8 @@ static void server_reload(void *context) {
         slots_use_catalog(&server->slots, catalog, &error)) {
         guard_close(&server->guard);
         server->guard = guard;
+        catalog_release(server->reloaded);
+        server->reloaded = catalog_retain(catalog);
         server_load_pinned(server);
         catalog_log_doubts(catalog);
         server_log_unapplied(server, &catalog->settings);
@@ -310,6 +313,7 @@ static void server_close(Server *server) {
     histories_free(&server->calls.histories);
     recent_prompts_clear(&server->calls.recent_prompts);
     guard_close(&server->guard);
+    catalog_release(server->reloaded);
     free(server->first_loads);
     catalog_release(server->first_catalog);
 }

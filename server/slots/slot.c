@@ -19,6 +19,7 @@ Slot *slot_create(SlotHome *home, Catalog *catalog, const CatalogEntry *entry) {
 
 void slot_free(Slot *slot) {
     catalog_release(slot->catalog);
+    catalog_release(slot->older_catalog);
     free(slot);
 }
 
@@ -213,9 +214,10 @@ void slot_tell(Slot *slot, SlotEventKind kind, const Error *error) {
     slot_send(slot, (SlotEvent){kind, .error = error});
 }
 
+// Once at most, since the new entry names a file.
 static void slot_take_catalog(Slot *slot) {
     slot->entry = catalog_entry_named(slot->job.catalog, text_of(slot->entry->name));
-    catalog_release(slot->catalog);
+    slot->older_catalog = slot->catalog;
     slot->catalog = slot->job.catalog;
     slot->job.catalog = NULL;
     slot->options.context_size = slot->job.options.context_size;

@@ -26,6 +26,7 @@ typedef struct Slot {
     SlotHome *home;
     Catalog *catalog;          // retained, for `entry`
     const CatalogEntry *entry; // its first name, whose settings load it
+    Catalog *older_catalog;    // from before a download, which `options` borrow from; or NULL
     TAILQ_ENTRY(Slot) link;
 
     // The owner sets these.

@@ -395,6 +395,19 @@ def test_rescan_takes_no_edit_of_the_settings_file(start, folder, models_dir, tm
         wait_until(lambda: properties(server, "b")["params"]["top_k"], 5)
 
 
+def test_reloaded_guard_outlasts_rescans(start, folder, tmp_path):
+    (settings := tmp_path / "settings.ini").write_text("cors-origins = http://old.test\n")
+    with start("--models-dir", folder, "--config", settings) as server:
+        settings.write_text("cors-origins = http://new.test\n")
+        server.process.send_signal(signal.SIGHUP)
+        server.wait_for_log("reloaded")
+        for name in "bcd":  # each replaces the catalog that the guard was opened from
+            shutil.copy(folder / "a.gguf", folder / f"{name}.gguf")
+            assert name in statuses(server)
+            for origin, status in [("http://old.test", 403), ("http://new.test", 200)]:
+                server.json("/tokenize", {"model": "a", "content": ""}, status, {"Origin": origin})
+
+
 def test_folder_that_cannot_be_read_keeps_its_models_and_warns_once(start, folder, stories):
     with start("--models-dir", folder) as server:
         folder.rename(folder.with_name("away"))
