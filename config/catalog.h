@@ -77,5 +77,9 @@ bool catalog_entries_load_alike(const CatalogEntry *first, const CatalogEntry *s
 CatalogEntry *catalog_entry_named(const Catalog *catalog, Text name);
 // Or else the one that the name means: with or without ":latest", or as model_reference.h reads it.
 const CatalogEntry *catalog_match(const Catalog *catalog, Text name);
-// Or else the default, if that takes the name. ERROR_NOT_FOUND lists the known ones.
+// Whether a rescan may give the name another meaning: it has none, or its manifest has changed.
+// This asks the disk.
+bool catalog_may_be_stale_for(const Catalog *catalog, Text name);
+// What catalog_match finds, or else the default, if that takes the name. ERROR_NOT_FOUND lists the
+// known ones.
 const CatalogEntry *catalog_find(const Catalog *catalog, Text name, Error *error);

@@ -43,6 +43,12 @@ const CatalogEntry *catalog_match(const Catalog *catalog, Text name) {
     return best;
 }
 
+bool catalog_may_be_stale_for(const Catalog *catalog, Text name) {
+    if (!catalog->entry_count) return true;
+    const CatalogEntry *entry = name.size ? catalog_match(catalog, name) : catalog->entries;
+    return !entry || (entry->ollama && ollama_model_has_changed(entry->ollama));
+}
+
 const CatalogEntry *catalog_find(const Catalog *catalog, Text name, Error *error) {
     enum { LIST_BYTES = 320, NAME_BYTES = 100 }; // so that the sentence fits an error
     const CatalogEntry *entry = catalog_match(catalog, name);

@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 
 #include "base/common.h"
+#include "engine/load/changes.h"
 
 #define SERVICE_STORE "/usr/share/ollama/.ollama/models"
 #define MEDIA_PREFIX "application/vnd.ollama.image."
@@ -334,15 +335,19 @@ static bool model_check(const OllamaModel *model, const OllamaManifest *manifest
 
 bool ollama_model_read(const char *store, const OllamaName *name, Arena *arena, OllamaModel *model,
                        Error *error) {
+    const char *manifest_path = ollama_manifest_path(arena, store, name);
+    if (!manifest_path) return error_memory(error);
+    struct stat status; // taken first, so that a write meanwhile counts as a change
+    if (stat(manifest_path, &status)) return error_errno(error, "cannot open %s", manifest_path);
     OllamaManifest manifest;
     if (!ollama_manifest_read(store, name, arena, &manifest, error)) return false;
     *model = (OllamaModel){
         .details = {arena_copy(arena, text_of(manifest.hash)), TEXT(""), TEXT(""), TEXT("")},
-        .size_bytes = manifest.size_bytes};
-    const char *manifest_path = ollama_manifest_path(arena, store, name);
-    if (!manifest_path || !model->details.digest) return error_memory(error);
-    struct stat status;
-    if (!stat(manifest_path, &status)) model->modified = status.st_mtime;
+        .size_bytes = manifest.size_bytes,
+        .modified = status.st_mtime,
+        .manifest_path = manifest_path,
+        .manifest_stamp = changes_stamp(&status)};
+    if (!model->details.digest) return error_memory(error);
     for (size_t i = 0; i < manifest.layer_count; i++) {
         const OllamaLayer *layer = &manifest.layers[i];
         if (layer->kind == OLLAMA_LAYER_OTHER || layer->kind == OLLAMA_LAYER_TENSOR) continue;
@@ -353,4 +358,9 @@ bool ollama_model_read(const char *store, const OllamaName *name, Arena *arena, 
             return false;
     }
     return model_check(model, &manifest, error) && details_check(&model->details, error);
+}
+
+bool ollama_model_has_changed(const OllamaModel *model) {
+    struct stat status;
+    return stat(model->manifest_path, &status) || changes_stamp(&status) != model->manifest_stamp;
 }

@@ -104,9 +104,13 @@ typedef struct {
     OllamaDetails details;
     uint64_t size_bytes;
     int64_t modified; // Unix time
+    const char *manifest_path;
+    uint64_t manifest_stamp; // as in changes.h
 } OllamaModel;
 
 // Fails for one that is damaged or partial; with ERROR_UNSUPPORTED if it runs in Ollama's cloud, or
 // is not in GGUF.
 bool ollama_model_read(const char *store, const OllamaName *name, Arena *arena, OllamaModel *model,
                        Error *error);
+// Whether its manifest has been written or removed since it was read.
+bool ollama_model_has_changed(const OllamaModel *model);

@@ -178,9 +178,7 @@ static const Json *call_parse(Call *call, Arena *scratch) {
     // Clients send it unasked, so it is not refused. But 0 would put everybody's model to sleep.
     double keep_alive_seconds = keep_alive_read(&fields);
     call->keep_alive_seconds = call->caller.may_control ? keep_alive_seconds : NAN;
-    if (call->may_rescan &&
-        (name.size ? !catalog_match(call->catalog, name) : !call->catalog->entry_count))
-        return NULL;
+    if (call->may_rescan && catalog_may_be_stale_for(call->catalog, name)) return NULL;
     Error cause;
     if (fields_ok(&fields) && !(call->entry = catalog_find(call->catalog, name, &cause)))
         api_error_from(&call->error, &cause, "model");

@@ -10,9 +10,14 @@ static const double PAUSE_FACTOR = 3, MAX_WAIT_SECONDS = 2, STALE_SECONDS = 5;
 
 // ---- What a scan has found ----
 
+static uint64_t entry_manifest_stamp(const CatalogEntry *entry) {
+    return entry->ollama ? entry->ollama->manifest_stamp : 0;
+}
+
 static bool entry_has_same_files(const CatalogEntry *entry, const CatalogEntry *old) {
     return !strcmp(entry->path ?: "", old->path ?: "") && entry->size_bytes == old->size_bytes &&
            entry->modified == old->modified && !strcmp(entry->digest ?: "", old->digest ?: "") &&
+           entry_manifest_stamp(entry) == entry_manifest_stamp(old) &&
            catalog_entries_load_alike(entry, old);
 }
 

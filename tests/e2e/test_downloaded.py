@@ -263,6 +263,16 @@ def test_replaced_tag_is_served_anew(start, store, models_dir, stories):
         assert story(server, "model") == stories["b"]
 
 
+def test_tag_that_is_made_again_while_it_is_awake_has_its_new_system_prompt(start, store, tiny):
+    write_model(store, "model", tiny, system="Be a pirate.")
+    with start() as server:
+        complete(server, "model")
+        write_model(store, "model", tiny, system="Be a knight, and brave.")
+        assert "knight" in prompt(server, "model")
+        manifest_path(store, "model").unlink()
+        complete(server, "model", 404)
+
+
 def test_named_model_is_found_in_the_store_and_hides_the_others(start, store, models_dir, stories):
     write_model(store, "wanted", models_dir / "a.gguf", system="Be a pirate.")
     write_model(store, "private", models_dir / "b.gguf")
