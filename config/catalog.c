@@ -609,6 +609,7 @@ Catalog *catalog_rescan(const Catalog *catalog, const char *pulled, Error *error
 bool catalog_entries_load_alike(const CatalogEntry *first, const CatalogEntry *second) {
     return settings_load_alike(&first->settings, &second->settings) &&
            text_equal(first->go_template, second->go_template) &&
+           first->replaces_template == second->replaces_template &&
            text_equal(json_text(json_get(first->config, "renderer")),
                       json_text(json_get(second->config, "renderer")));
 }

@@ -32,6 +32,7 @@ typedef struct {
     // `settings` too, where no flag beats them. Other models have NULL and empty texts.
     const OllamaModel *ollama;
     bool limits_context; // its context is num_ctx, or the model's own if that is shorter
+    bool replaces_template;
     const char *digest;
     Text system, go_template, license;
     const Json *parameters, *stops, *messages, *config;

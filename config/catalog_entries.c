@@ -46,6 +46,7 @@ static bool entry_settle_ollama(CatalogEntry *entry, Catalog *catalog, Error *er
     entry->digest = details->digest;
     entry->system = details->system;
     entry->go_template = details->go_template;
+    entry->replaces_template = details->replaces_template;
     entry->license = details->license;
     entry->parameters = details->parameters;
     entry->stops = details->stops;

@@ -179,8 +179,12 @@ static bool layer_parse(const Json *json, OllamaLayer *layer, Error *error) {
     if (!json_integer(json_get(json, "size"), &size_bytes) || size_bytes < 0 ||
         size_bytes > MAX_LAYER_BYTES)
         return error_set(error, ERROR_INVALID, "the layer %s has no valid size", digest.data);
+    // A layer that was made from a file may have that file's path here.
+    Text from = json_text(json_get(json, "from"));
     *layer = (OllamaLayer){layer_kind(json_text(json_get(json, "mediaType"))),
-                           .size_bytes = (uint64_t)size_bytes};
+                           .size_bytes = (uint64_t)size_bytes,
+                           .is_inherited = memchr(from.data, ':', from.size) &&
+                                           ollama_name_parse(from, &(OllamaName){0}, &(Error){0})};
     memcpy(layer->hash, hash.data, hash.size);
     return true;
 }
@@ -357,6 +361,10 @@ bool ollama_model_read(const char *store, const OllamaName *name, Arena *arena, 
             !model_add_layer(model, layer->kind, path, arena, error))
             return false;
     }
+    const OllamaLayer *weights = ollama_manifest_layer(&manifest, OLLAMA_LAYER_MODEL);
+    const OllamaLayer *template = ollama_manifest_layer(&manifest, OLLAMA_LAYER_TEMPLATE);
+    model->details.replaces_template =
+        weights && weights->is_inherited && template && !template->is_inherited;
     return model_check(model, &manifest, error) && details_check(&model->details, error);
 }
 

@@ -68,6 +68,7 @@ typedef struct {
     OllamaLayerKind kind;
     char hash[OLLAMA_HASH_SIZE]; // its digest, after "sha256:"
     uint64_t size_bytes;
+    bool is_inherited; // from the model that its Modelfile names after FROM
 } OllamaLayer;
 
 typedef struct {
@@ -97,6 +98,7 @@ typedef struct {
     const Json *stops;      // its member "stop": an array of strings
     const Json *messages;   // an array of objects, each with a role and a content
     const Json *config;     // an object: model_family, model_type, file_type, renderer and so on
+    bool replaces_template; // it has another model's weights, and a template of its own
 } OllamaDetails;
 
 typedef struct {

@@ -23,15 +23,19 @@ static const char *find_built_in(Text renderer, const Json *config) {
                                                                           : renderer);
 }
 
-// The manifest's comes first, as in Ollama, since a Modelfile may have replaced the file's. But
-// tools and thinking are best shown by the template that the model was trained with.
+// The manifest's comes first, as in Ollama. But tools and thinking are best shown by the template
+// that the model was trained with: the Go ones of Ollama's library lose calls or tools. So that one
+// wins, unless somebody has plainly replaced the manifest's on purpose.
 bool ollama_template_choose(const CatalogEntry *entry, const Checkpoint *checkpoint, Buffer *jinja,
                             Error *error) {
     Text go = entry->go_template, renderer = json_text(json_get(entry->config, "renderer"));
     Text own = json_text(json_get(checkpoint->metadata, "tokenizer.chat_template"));
     bool is_bare = !go.size || is_placeholder(go);
-    if (own.size && (is_bare || renderer.size || has_word(own, "tools") || has_word(own, "think")))
+    if (own.size && (is_bare || renderer.size)) return true;
+    if (!entry->replaces_template && (has_word(own, "tools") || has_word(own, "think"))) {
+        log_info("%s uses the chat template of its GGUF file, and not its TEMPLATE", entry->name);
         return true;
+    }
     const char *built_in = find_built_in(renderer, entry->config);
     if (built_in) {
         buffer_append_text(jinja, text_of(built_in));

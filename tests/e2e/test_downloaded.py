@@ -197,6 +197,28 @@ def test_template_is_the_manifests_unless_the_files_own_is_better(start, store, 
         assert prompt(server, "replaced") == "given"
 
 
+@pytest.mark.parametrize(
+    ("sources", "expected"),
+    [
+        (["base:latest", ""], "Q: Hello"),
+        (["base:latest", "base:latest"], "own"),
+        (["/models/blobs/sha256-0", ""], "own"),
+        (["base.gguf", ""], "own"),
+    ],
+)
+def test_template_that_replaces_another_models_beats_the_files_own(
+    start, store, tmp_path, sources, expected
+):
+    write_llama(rich := tmp_path / "rich.gguf", chat_template="{{ tools }}own")
+    write_model(store, "base", rich, template="Q: {{ .Prompt }}")
+    manifest = write_model(store, "made", rich, template="Q: {{ .Prompt }}")
+    for layer, source in zip(manifest["layers"], sources, strict=True):
+        layer["from"] = source
+    manifest_path(store, "made").write_text(json.dumps(manifest))
+    with start() as server:
+        assert prompt(server, "made").endswith(expected)
+
+
 def write_adapter(path):
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_type(gguf.GGUFType.ADAPTER)
