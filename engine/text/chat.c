@@ -241,6 +241,10 @@ void chat_template_free(ChatTemplate *chat) {
     free(chat);
 }
 
+size_t chat_template_bytes(const ChatTemplate *chat) {
+    return chat ? chat->parse.arena.used_bytes + 2 * chat->programs[VARIANT_DEFAULT].size : 0;
+}
+
 const ChatTraits *chat_template_traits(const ChatTemplate *chat) {
     return &chat->traits;
 }

@@ -76,6 +76,8 @@ ChatTemplate *chat_template_load(const Checkpoint *checkpoint, const char *overr
 ChatTemplate *chat_template_choose(const Checkpoint *checkpoint, ChatChoice choice, Text bos,
                                    Text eos, const Tokenizer *tokenizer, Error *error);
 void chat_template_free(ChatTemplate *chat);
+// About what it takes of memory; 0 for NULL.
+size_t chat_template_bytes(const ChatTemplate *chat);
 
 Text chat_template_source(const ChatTemplate *chat);
 const ChatTraits *chat_template_traits(const ChatTemplate *chat);

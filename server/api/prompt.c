@@ -8,6 +8,8 @@
 
 // A prompt is counted to its end if it has at most twice the context, and this many tokens more.
 enum { EXTRA_COUNTED_TOKENS = 1 << 14 };
+// For a template that came with the request. It allows 64 MiB of memory.
+enum { MAX_OWN_TEMPLATE_STEPS = 1 << 22 };
 
 // The caller starts from zeroes, and frees `marked`.
 typedef struct {
@@ -85,6 +87,7 @@ static bool render(const Prompter *prompter, const Query *query, Arena *arena, R
     }
     Conversation conversation;
     if (!conversation_shape(&conversation, prompter->chat, query, arena, error)) return false;
+    if (query->go_template.size) conversation.input.step_limit = MAX_OWN_TEMPLATE_STEPS;
     Error cause;
     ChatPrompt *prompt = &rendering->marked.prompt;
     PictureWriter writer = picture_writer(prompter, query, arena);
@@ -213,6 +216,7 @@ static bool count_tokens(const Prompter *prompter, Query query, size_t *count, A
 }
 
 // The newest of them, if the query truncates and they would leave too little room for the answer.
+// The token that starts a sequence stays.
 static bool add_earlier_tokens(const Prompter *prompter, const Query *query, Buffer *tokens,
                                ApiError *error) {
     TokenList earlier = query->earlier_tokens;
@@ -222,6 +226,10 @@ static bool add_earlier_tokens(const Prompter *prompter, const Query *query, Buf
         if (!count_tokens(prompter, *query, &own_count, error)) return false;
         size_t limit = truncation_prompt_limit(&query->request, (size_t)prompter->context_size);
         count = MIN(count, limit - MIN(own_count, limit));
+    }
+    if (count && earlier.items[0] == tokenizer_bos(prompter->tokenizer)) {
+        buffer_append(tokens, earlier.items, sizeof(int32_t));
+        count--;
     }
     buffer_append(tokens, earlier.items + earlier.count - count, count * sizeof(int32_t));
     return !tokens->failed || api_error_memory(error);

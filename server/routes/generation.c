@@ -23,7 +23,7 @@ typedef struct {
     NextTurn next;
     RecentPrompt *recent; // until its first token
     SlotUse slot_use;
-    ChatTemplate *chat;   // the request's own, or NULL; the query's plan borrows from it
+    ChatTemplate *chat; // the request's own, or NULL; the query's plan borrows from it
 } Generating;
 
 // ---- Preparing ----
@@ -49,7 +49,8 @@ static bool generating_create(Call *call, uint64_t *seed) {
     return true;
 }
 
-static bool generating_load_template(Call *call, Generating *state) {
+// As in Ollama, a template that has no place for the system prompt goes without it.
+static bool generating_load_template(Call *call, Generating *state, Arena *scratch) {
     const Tokenizer *tokenizer = call->model->tokenizer;
     Buffer jinja = {0};
     Error cause;
@@ -60,11 +61,18 @@ static bool generating_load_template(Call *call, Generating *state) {
             tokenizer_piece(tokenizer, tokenizer_eos(tokenizer)), tokenizer, &cause);
     }
     buffer_free(&jinja);
-    return state->chat || api_error_from(&call->error, &cause, "template");
+    if (!state->chat) return api_error_from(&call->error, &cause, "template");
+    const Json *messages = state->query.messages;
+    if (chat_template_traits(state->chat)->shows_system || !api_has_role(messages->items, "system"))
+        return true;
+    state->query.messages = api_copy_list(scratch, messages->items + 1, messages->count - 1,
+                                          &(Json *){0}, &call->error);
+    return state->query.messages;
 }
 
 static bool generating_build_prompts(Call *call, Generating *state, Arena *scratch) {
-    if (state->query.go_template.size && !generating_load_template(call, state)) return false;
+    if (state->query.go_template.size && !generating_load_template(call, state, scratch))
+        return false;
     Prompter prompter = open_model_prompter(call->model);
     prompter.chat = state->chat ?: prompter.chat;
     for (size_t i = 0; i < state->query.prompt_count; i++) {
@@ -193,7 +201,8 @@ static size_t generating_held_bytes(const void *context) {
     const Generating *state = context;
     return state->answer.reply.usage.prompt_count * sizeof(int32_t) +
            answer_held_bytes(&state->answer) + state->next.arena.used_bytes +
-           recent_prompt_bytes(state->recent) + state->slot_use.history.tokens.size;
+           recent_prompt_bytes(state->recent) + state->slot_use.history.tokens.size +
+           chat_template_bytes(state->chat);
 }
 
 static void generating_describe(const void *context, Buffer *note) {

@@ -26,6 +26,7 @@ pytestmark = [pytest.mark.tier("check"), pytest.mark.memory]
 WEATHER = {"type": "function", "function": {"name": "weather", "parameters": CITY}}
 PRE, SUF, MID = (f"<|fim_{name}|>" for name in ("prefix", "suffix", "middle"))
 PLAIN_TEMPLATE = "{% for message in messages %}{{ message.content }}{% endfor %}"
+DOUBLING = "{{ $a := .Prompt }}" + "{{ $a = print $a $a }}" * 25 + "{{ len $a }}"
 
 
 def user(text):
@@ -221,6 +222,14 @@ def test_a_context_goes_before_the_next_prompt(server, client):
     assert CONTEXT_SIZE // 2 < long.prompt_eval_count < CONTEXT_SIZE
 
 
+def test_a_context_that_is_cut_keeps_the_token_that_starts_it(build, tmp_path):
+    metadata = {"tokenizer.ggml.bos_token_id": 7}
+    write_scripted(model := tmp_path / "m.gguf", "Yes.", metadata=metadata, context_size=256)
+    with Server(build, "-m", model, "-t", 1) as server, client_of(server) as client:
+        context = client.generate("m", "More", context=[7] + [9] * 999).context
+    assert context[:2] == [7, 9] and len(context) < 256
+
+
 def test_a_raw_prompt_is_left_alone(server, client):
     assert last_prompt(server, lambda: client.generate("agent", "Hi", raw=True)).endswith("Hi")
     assert client.generate("agent", "Hi", raw=True).context is None
@@ -232,6 +241,8 @@ def test_a_template_replaces_the_models_own(server, client):
         server, lambda: client.generate("agent", "Hi", template=template, system="S")
     )
     assert prompt.endswith("[S] Q: Hi A:")
+    bare = client.generate("agent", "Hi", template="{{ .Prompt }}", system="Unseen.")
+    assert bare.prompt_eval_count == client.generate("agent", "Hi", raw=True).prompt_eval_count
 
 
 def test_a_suffix_asks_for_the_middle(server, client):
@@ -362,6 +373,7 @@ def test_an_unknown_model_is_not_found(client):
         ("generate", {"prompt": "a", "suffix": "b"}, "fill-in-the-middle"),
         ("generate", {"prompt": "a", "context": [-1]}, "'context' has no token id"),
         ("generate", {"prompt": "a", "template": "{{ if }}"}, "line 1 of the Go template"),
+        ("generate", {"prompt": "a", "template": DOUBLING}, "limit of 4194304 steps"),
         ("generate", {"prompt": "a", "images": ["AAAA"]}, "reads only text"),
         ("generate", {"model": "bert", "prompt": "a"}, "is for /v1/embeddings"),
         ("embed", {"model": "bert", "input": 1}, "'input' must be a string"),
