@@ -198,6 +198,16 @@ static void write_parameters(const Json *parameters, const char *prefix, Buffer 
     }
 }
 
+static void add_messages(cJSON *reply, const Json *messages) {
+    cJSON *list = cJSON_AddArrayToObject(reply, "messages");
+    for (size_t i = 0; i < messages->count; i++) {
+        cJSON *message = cJSON_CreateObject();
+        json_add_text(message, "role", json_text(json_get(&messages->items[i], "role")));
+        json_add_text(message, "content", json_text(json_get(&messages->items[i], "content")));
+        api_append(list, message);
+    }
+}
+
 static void show_prepare(Call *call, const Json *body, Arena *scratch) {
     (void)body, (void)scratch;
     const CatalogEntry *entry = call->entry;
@@ -212,6 +222,7 @@ static void show_prepare(Call *call, const Json *body, Arena *scratch) {
     write_template(entry, call->model, &text);
     add_buffer(reply, "template", &text, &call->output);
     if (entry->system.size) json_add_text(reply, "system", entry->system);
+    if (entry->messages) add_messages(reply, entry->messages);
     if (entry->license.size) json_add_text(reply, "license", entry->license);
     if (entry->modified) ollama_add_time(reply, "modified_at", entry->modified);
     add_details(reply, entry, info);

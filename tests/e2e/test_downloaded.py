@@ -136,6 +136,8 @@ def test_system_prompt_and_messages_open_a_conversation_in_every_dialect(start, 
             assert server.json(path, {"model": "pirate", key: HELLO}) == server.json(
                 path, spelled_out
             )
+        shown = server.json("/api/show", {"model": "pirate"})
+        assert (shown["system"], shown["messages"]) == (system["content"], presets)
         assert server.log.count(" woke in ") == 0
         complete(server, "plain")
         assert statuses(server)["pirate:latest"] == {"value": "loaded"}  # they share their slot
