@@ -120,18 +120,26 @@ static HubFile *hub_choose_gguf(HubRepository *repository, const char *quant) {
     return file;
 }
 
+static bool hub_is_first_part(const char *path, const GgufName *whole) {
+    GgufName name;
+    return gguf_parse_name(path, &name) && name.part == 1 && name.part_count == whole->part_count &&
+           text_equal_in_any_case(name.stem, whole->stem);
+}
+
 // A file that is asked for by its name counts as a model, whatever the name is. Any part of a split
-// one stands for the first.
+// one stands for the first. Lists of models leave out the file's folder, so a name may too.
 static const HubFile *hub_find_named_gguf(const HubRepository *repository, const char *wanted) {
-    const HubFile *files = BUFFER_ITEMS(&repository->files, HubFile);
-    GgufName asked, name;
+    const HubFile *files = BUFFER_ITEMS(&repository->files, HubFile), *in_folder = NULL;
+    GgufName asked;
     if (!gguf_parse_name(wanted, &asked)) return NULL;
     for (size_t i = 0; i < BUFFER_COUNT(&repository->files, HubFile); i++) {
-        if (gguf_parse_name(files[i].name, &name) && name.part == 1 &&
-            name.part_count == asked.part_count && text_equal_in_any_case(name.stem, asked.stem))
-            return &files[i];
+        const char *name = files[i].name;
+        if (hub_is_first_part(name, &asked)) return &files[i];
+        if (hub_is_first_part(basename(name), &asked) &&
+            (!in_folder || strcmp(name, in_folder->name) < 0))
+            in_folder = &files[i];
     }
-    return NULL;
+    return in_folder;
 }
 
 static bool hub_take_parts(HubRepository *repository, const HubFile *first, Buffer *path,

@@ -43,6 +43,23 @@ def test_one_quant_goes_and_the_projector_goes_with_the_last(client, hub):
     assert cached(client) == {FIRST: {EIGHT}}
 
 
+def test_each_name_that_list_shows_is_removed(client, hub, tiny):
+    names = [MODEL, "Q8_0/m-Q8_0.gguf", "UD-Q8_0/m-UD-Q8_0.gguf", "m-UD-Q4_K_XL.gguf", "m.gguf"]
+    hub.files = dict.fromkeys(names, tiny.read_bytes())
+    for name in names:
+        client.pull(f"{REPO}:{name}")
+
+    def listed():
+        table = client.start("list").communicate(timeout=30)[0]
+        return [row.split()[0] for row in table.splitlines()[1:]]
+
+    for left_count in reversed(range(len(names))):
+        client.remove(name := max(listed(), key=len))
+        assert name not in listed()
+        assert len(listed()) == left_count
+    assert not client.folder.exists()
+
+
 def test_files_that_huggingface_hub_fetched_stay(client, hub):
     hub.files = sharded_folder() | contents("README.md", MODEL)
     for name in "tokenizer.json", "README.md", MODEL:
