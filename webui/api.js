@@ -102,7 +102,8 @@ export async function* streamChat(body, signal) {
  * @returns {AsyncGenerator<PullProgress>}
  */
 export async function* streamPull(model, signal) {
-  for await (const line of linesOf(await call("api/pull", { model }, signal))) {
+  const response = await call("api/pull", { model, hub_first: true }, signal);
+  for await (const line of linesOf(response)) {
     if (!line.trim()) continue;
     const progress = readEvent(line);
     if (progress.status === "success") return;

@@ -33,7 +33,7 @@ static bool work_pull(DownloadWork *work) {
                       HUB_PULL,
                       {.on_file = work_on_file, .context = work},
                       .takes_companions = true,
-                      .prefers_ollama = work->kind == DOWNLOAD_PULL};
+                      .prefers_ollama = !work->is_hub_first};
     HubModel model = {0};
     bool ok = hub_run(fetch, &model, &work->error);
     hub_model_free(&model);

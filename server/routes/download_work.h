@@ -9,8 +9,8 @@
 #include "server/hub/repository.h"
 
 typedef enum {
-    DOWNLOAD_PULL,     // a name that fits both sources is Ollama's first
-    DOWNLOAD_PULL_HUB, // or the hub's first
+    DOWNLOAD_PULL,
+    DOWNLOAD_PULL_DETACHED, // its client does not wait for the end
     DOWNLOAD_REMOVE,
 } DownloadKind;
 
@@ -23,6 +23,7 @@ typedef struct {
 typedef struct {
     DownloadKind kind;
     Settings settings; // the strings are the owner's
+    bool is_hub_first; // for a name that fits both sources
     char name[MODEL_REFERENCE_BYTES];
     atomic_bool is_cancelled, is_done;
     Error error; // once it is done; of no kind after a success
@@ -33,7 +34,7 @@ typedef struct {
     Buffer files; // of DownloadFile
 } DownloadWork;
 
-// The first three members must be set, and the others zero.
+// The first four members must be set, and the others zero.
 bool download_work_start(DownloadWork *work, Error *error);
 // Appends each DownloadFile that has moved on since the last call.
 void download_work_take_news(DownloadWork *work, Buffer *news);

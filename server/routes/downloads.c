@@ -24,7 +24,7 @@ enum {
 typedef struct {
     DownloadKind kind;
     const Dialect *dialect;
-    bool streams;
+    bool streams, is_hub_first;
     char name[MODEL_REFERENCE_BYTES];
 } DownloadRequest;
 
@@ -75,7 +75,7 @@ static void download_tell_progress(Download *download) {
     Exchange *stream = download->streams ? download->exchange : NULL;
     Buffer news = {0}, lines = {0};
     download_work_take_news(&download->work, &news);
-    if (news.size && download->exchange && download->work.kind == DOWNLOAD_PULL_HUB) {
+    if (news.size && download->exchange && download->work.kind == DOWNLOAD_PULL_DETACHED) {
         reply_success(download->exchange);
         download->exchange = NULL;
     }
@@ -190,7 +190,7 @@ static bool download_start(const Routes *routes, Exchange *exchange, const Downl
                            .exchange = exchange,
                            .dialect = request->dialect,
                            .streams = request->streams,
-                           .work = {request->kind, catalog->settings}};
+                           .work = {request->kind, catalog->settings, request->is_hub_first}};
     memcpy(download->work.name, request->name, sizeof request->name);
     Error cause;
     if (!download_work_start(&download->work, &cause)) {
@@ -228,6 +228,8 @@ static bool request_read(Exchange *exchange, DownloadRequest *request, ApiError 
     if (!name.size) name = json_text(fields_get(&fields, "name", JSON_STRING));
     name = text_trim(name);
     request->streams = request->kind == DOWNLOAD_PULL && fields_bool(&fields, "stream", true);
+    request->is_hub_first =
+        request->kind != DOWNLOAD_PULL || fields_bool(&fields, "hub_first", false);
     if (!name.size || name.size >= sizeof request->name || memchr(name.data, 0, name.size)) {
         fields_refuse(&fields, "model", "invalid_value", "must be a name of 1 to %zu bytes",
                       sizeof request->name - 1);
@@ -289,7 +291,7 @@ void downloads_delete(const Routes *routes, Exchange *exchange) {
 }
 
 void downloads_add_model(const Routes *routes, Exchange *exchange) {
-    downloads_handle(routes, exchange, DOWNLOAD_PULL_HUB, &OPENAI_CHAT);
+    downloads_handle(routes, exchange, DOWNLOAD_PULL_DETACHED, &OPENAI_CHAT);
 }
 
 void downloads_remove_model(const Routes *routes, Exchange *exchange) {
@@ -297,7 +299,7 @@ void downloads_remove_model(const Routes *routes, Exchange *exchange) {
 }
 
 void downloads_unload(const Routes *routes, Exchange *exchange) {
-    DownloadRequest request = {DOWNLOAD_PULL_HUB};
+    DownloadRequest request = {DOWNLOAD_PULL_DETACHED};
     bool is_named = request_read(exchange, &request, &(ApiError){0}), has_cancelled = false;
     Download *download;
     LIST_FOREACH(download, &routes->calls->downloads, link) {

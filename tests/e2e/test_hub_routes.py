@@ -87,6 +87,14 @@ def test_ollamas_client_pulls_and_deletes(start, tiny):
         assert ollama.list().models == []
 
 
+def test_name_that_both_sources_have_is_the_registrys(start, hub, registry, tiny):
+    registry.add(REPO, model=tiny.read_bytes())
+    with start() as server:
+        pull(server, model=REPO)
+        assert names(server) == [f"{REPO}:latest"]
+        assert not hub.authorizations
+
+
 def test_failures_have_ollamas_shape(start, hub, registry):
     with start() as server:
         whole = {"name": "small:1b", "stream": False}

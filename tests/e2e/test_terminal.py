@@ -394,6 +394,16 @@ def test_a_running_server_pulls_what_it_lacks(user, model):
     assert user.table("list", has_url=False) == []
 
 
+def test_a_running_server_asks_the_hub_first_as_run_itself_does(user, model, tiny):
+    with MockRegistry() as registry, MockHub({"greeter-F32.gguf": model.read_bytes()}) as hub:
+        registry.add("owner/greeter", model=tiny.read_bytes())
+        user.variables |= {"PAGODA_OLLAMA_REGISTRY": registry.url, "HF_ENDPOINT": hub.url}
+        with user.serve() as server:
+            assert user.command("run", "owner/greeter", "-n", 20, "Hi").stdout == HELLO + "\n"
+            server.wait_for_log("POST /api/pull 200")
+        assert not registry.paths
+
+
 # ---- list, ps and stop ----
 
 

@@ -121,8 +121,9 @@ static bool pull_on_event(void *context, const Json *event, Error *error) {
 bool running_server_pull(Connection *connection, const char *name, Error *error) {
     Pull pull = {0};
     Events events = {pull_on_event, &pull, .is_json_lines = true};
-    bool ok = connection_ask(connection, (Transfer){"/api/pull", &events},
-                             connection_name_model(name), NULL, error);
+    cJSON *body = connection_name_model(name);
+    cJSON_AddTrueToObject(body, "hub_first"); // as where no server runs
+    bool ok = connection_ask(connection, (Transfer){"/api/pull", &events}, body, NULL, error);
     pull_end_file(&pull);
     events_free(&events);
     return ok && (pull.has_succeeded ||
