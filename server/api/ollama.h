@@ -13,6 +13,8 @@ bool ollama_is_empty(const Dialect *dialect, const Json *body);
 // The reply to such a body. `reason` is "load" or "unload".
 void ollama_write_empty(const Dialect *dialect, Text model, const char *reason, Buffer *out);
 
+// It borrows both texts. A failure is left in `error`.
+Json ollama_create_message(Text role, Text content, Arena *arena, ApiError *error);
 // Ollama's stops often spell control tokens, which an answer's text does not show here. This makes
 // those tokens stop the query too.
 bool ollama_add_stop_tokens(Query *query, Arena *arena, ApiError *error);

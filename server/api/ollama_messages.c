@@ -19,6 +19,13 @@ static Json string_of(Text text) {
     return (Json){JSON_STRING, .text = text};
 }
 
+Json ollama_create_message(Text role, Text content, Arena *arena, ApiError *error) {
+    Json message = {JSON_OBJECT};
+    api_set_member(arena, &message, "role", string_of(role), error);
+    api_set_member(arena, &message, "content", string_of(content), error);
+    return message;
+}
+
 static Text call_name(const Json *call) {
     return json_text(json_get(json_get(call, "function"), "name"));
 }

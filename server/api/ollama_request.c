@@ -122,13 +122,6 @@ static void read_raw_prompt(const Fields *body, Text suffix, Arena *arena, Query
     query->prompts = prompt;
 }
 
-static Json create_message(const char *role, const Json *content, Arena *arena, ApiError *error) {
-    Json message = {JSON_OBJECT};
-    api_set_member(arena, &message, "role", (Json){JSON_STRING, .text = text_of(role)}, error);
-    api_set_member(arena, &message, "content", *content, error);
-    return message;
-}
-
 // A conversation of one turn.
 static void read_turn(const Fields *body, Arena *arena, Query *query) {
     const Json *system = fields_get(body, "system", JSON_STRING);
@@ -138,9 +131,10 @@ static void read_turn(const Fields *body, Arena *arena, Query *query) {
     if (!fields_ok(body)) return;
     Json items[2], list = {JSON_ARRAY, .key = TEXT("messages"), .items = items};
     if (json_text(system).size)
-        items[list.count++] = create_message("system", system, arena, body->error);
+        items[list.count++] =
+            ollama_create_message(TEXT("system"), system->text, arena, body->error);
     Json *user = &items[list.count++];
-    *user = create_message("user", prompt, arena, body->error);
+    *user = ollama_create_message(TEXT("user"), prompt->text, arena, body->error);
     if (images) api_set_member(arena, user, "images", *images, body->error);
     Json chat = {JSON_OBJECT, .count = 1, .items = &list};
     query->add_generation_prompt = true;

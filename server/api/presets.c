@@ -4,16 +4,6 @@
 
 #define SYSTEM_ROLES "system|developer"
 
-static bool message_create(Text role, Text content, Arena *arena, Json *message, ApiError *error) {
-    Json *members;
-    const Json *object = api_create_list(arena, JSON_OBJECT, 2, &members, error);
-    if (!object) return false;
-    members[0] = (Json){JSON_STRING, .key = TEXT("role"), .text = role};
-    members[1] = (Json){JSON_STRING, .key = TEXT("content"), .text = content};
-    *message = *object;
-    return true;
-}
-
 // The order is: the system messages that open the conversation, the model's messages, the rest.
 static bool presets_add_messages(const CatalogEntry *entry, Query *query, Arena *arena,
                                  ApiError *error) {
@@ -28,18 +18,16 @@ static bool presets_add_messages(const CatalogEntry *entry, Query *query, Arena 
     Json *next;
     query->messages =
         api_create_list(arena, JSON_ARRAY, adds_system + preset_count + given->count, &next, error);
-    if (!query->messages ||
-        (adds_system && !message_create(TEXT("system"), entry->system, arena, next++, error)))
-        return false;
+    if (!query->messages) return false;
+    if (adds_system) *next++ = ollama_create_message(TEXT("system"), entry->system, arena, error);
     for (size_t i = 0; i < opening_count; i++) *next++ = given->items[i];
     for (size_t i = 0; i < preset_count; i++) {
         const Json *preset = &entry->messages->items[i];
-        if (!message_create(json_text(json_get(preset, "role")),
-                            json_text(json_get(preset, "content")), arena, next++, error))
-            return false;
+        *next++ = ollama_create_message(json_text(json_get(preset, "role")),
+                                        json_text(json_get(preset, "content")), arena, error);
     }
     for (size_t i = opening_count; i < given->count; i++) *next++ = given->items[i];
-    return true;
+    return !error->status;
 }
 
 static bool presets_add_stops(const Json *stops, Query *query, Arena *arena, ApiError *error) {
