@@ -433,6 +433,12 @@ static void help_lists_just_the_flags_of_its_command(void **state) {
     }
 }
 
+static void append_commands(unsigned commands, Buffer *out) {
+    for (Command command = COMMAND_SERVE; command < COMMAND_COUNT; command++) {
+        if (commands >> command & 1) buffer_printf(out, " %s", COMMANDS[command].name);
+    }
+}
+
 static void append_manual_row(const Setting *setting, Buffer *out) {
     buffer_printf(out, "| ");
     if (setting->short_flag) buffer_printf(out, "`%s`, ", setting->short_flag);
@@ -442,9 +448,10 @@ static void append_manual_row(const Setting *setting, Buffer *out) {
     char variable[SETTING_VARIABLE_SIZE];
     names_variable(setting, variable);
     buffer_printf(out, "` | `%s` |", variable);
-    for (Command command = COMMAND_SERVE; command < COMMAND_COUNT; command++) {
-        if (setting->commands >> command & 1) buffer_printf(out, " %s", COMMANDS[command].name);
-    }
+    // The commands of release 0.1 come first, so that its rows still start alike.
+    unsigned released = 1 << COMMAND_SERVE | 1 << COMMAND_PULL | 1 << COMMAND_BENCH;
+    append_commands(setting->commands & released, out);
+    append_commands(setting->commands & ~released, out);
     buffer_printf(out, " | %s | %s |\n", setting->default_value ? setting->default_value : "",
                   setting->help);
 }
