@@ -154,8 +154,10 @@ static void call_fail(Call *call) {
     call->recording.must_save = false;
     if (call->stage != CALL_RUNNING || !call->streams || call->task) {
         if (call->exchange) reply_error(call->exchange, call->dialect, &call->error);
-        call->is_complete = true;
-        if (call->sink.take) call_feed_sink(call, call->error.status);
+        if (call->sink.take) {
+            call->is_complete = true;
+            call_feed_sink(call, call->error.status);
+        }
         call_end(call);
         return;
     }
