@@ -19,6 +19,15 @@ static int64_t hash_prompt(const Answer *answer, const Buffer *prompt) {
     return (int64_t)(hash | 1);
 }
 
+static void describe_breakers(const Dry *dry, Buffer *choices) {
+    if (!dry->has_breakers) return;
+    cJSON *breakers = cJSON_CreateArray();
+    for (size_t i = 0; i < dry->breaker_count; i++)
+        api_append(breakers, json_create_text(dry->breakers[i]));
+    buffer_append_text(choices, TEXT(",\"dry_sequence_breakers\":"));
+    json_print(breakers, choices);
+}
+
 bool replay_describe(Call *call, const Answer *answer, const Buffer *prompt) {
     const Request *request = &answer->reply.query->request;
     Buffer choices = {0};
@@ -30,7 +39,8 @@ bool replay_describe(Call *call, const Answer *answer, const Buffer *prompt) {
     for (const SamplingField *field = SAMPLING_FIELDS;
          field < SAMPLING_FIELDS + SAMPLING_FIELD_COUNT; field++)
         buffer_printf(&choices, ",\"%s\":%.17g", field->name, sampling_field_get(field, request));
-    buffer_append_text(&choices, TEXT("}"));
+    describe_breakers(&request->dry, &choices);
+    buffer_printf(&choices, ",\"samplers\":\"%s\"}", sampler_order_letters(&request->samplers));
 
     Arena *arena = &call->recording.arena;
     ArchiveReplay *replay = &call->recording.replay;
@@ -59,6 +69,20 @@ static void restore_choices(const Json *choices, Answer *answer, Request *reques
         const Json *value = json_get(choices, field->name);
         sampling_field_set(field, request, value ? value->number : field->neutral);
     }
+    // A response that was stored without an order had the default one.
+    const Json *letters = json_get(choices, "samplers");
+    request->samplers = (SamplerOrder){0};
+    if (letters) sampler_order_parse(&request->samplers, json_text(letters));
+}
+
+static bool restore_breakers(Call *call, const Json *noted, Dry *dry) {
+    dry->has_breakers = noted;
+    dry->breaker_count = noted ? noted->count : 0;
+    Text *breakers = ARENA_NEW(&call->arena, Text, dry->breaker_count);
+    if (!breakers) return api_error_memory(&call->error);
+    for (size_t i = 0; i < dry->breaker_count; i++) breakers[i] = json_text(&noted->items[i]);
+    dry->breakers = breakers;
+    return true;
 }
 
 static bool refuse_replay(Call *call, const char *reason) {
@@ -87,5 +111,7 @@ bool replay_restore(Call *call, Answer *answer, Query *query, Buffer *prompt) {
     if (!choices) return refuse_replay(call, cause.message);
     snprintf(answer->reply.id, sizeof answer->reply.id, "%s", recording->resumed_id);
     restore_choices(choices, answer, &query->request);
-    return restore_prompt(call, answer, prompt, get_integer(choices, "prompt_hash"));
+    return restore_breakers(call, json_get(choices, "dry_sequence_breakers"),
+                            &query->request.dry) &&
+           restore_prompt(call, answer, prompt, get_integer(choices, "prompt_hash"));
 }

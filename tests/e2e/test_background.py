@@ -295,6 +295,20 @@ def test_replay_from_every_kind_of_event_gives_the_same_bytes(build, tmp_path, s
             assert "resuming" in server.log
 
 
+def test_replay_has_the_samplers_of_the_server_that_began_it(start, state):
+    body = ENDLESS | {"temperature": 3, "min_p": 0.2, "logit_bias": {"99": 25, "100": 25}}
+    dry = "--dry-multiplier", 1, "--dry-sequence-breaker", "cdd"
+    server = start("--samplers", "dmt", *dry)
+    with open_stream(server, body) as frames:
+        sent = take(frames, 60)
+        server.stop(signal.SIGKILL)
+    with connect(state) as database:
+        ((count,),) = database.execute("SELECT count(*) FROM events")
+    path = f"{id_of(sent)}?stream=true&starting_after={count - 1}"
+    with start() as server, open_stream(server, None, path) as frames:
+        assert parse(next(frames))["type"] == "response.output_text.delta"
+
+
 def test_each_of_several_is_resumed_with_its_key_and_its_history(start):
     ann, keys = key("ann"), ("--api-key", "ann")
     with start(*keys) as server:  # an orderly stop does not wait for them
