@@ -20,7 +20,7 @@ from urllib.parse import urlsplit
 import pytest
 
 PATIENCE_SECONDS = 120  # only a hang takes this long
-SETTINGS_PREFIXES = "PAGODA_", "OLLAMA_", "LLAMA_"  # of the variables that pagoda reads
+SETTINGS_PREFIXES = "PAGODA_", "OLLAMA_", "LLAMA_", "VLLM_"  # of the variables that pagoda reads
 ROUTINE = re.compile(
     "listening at|no GPU is used: |checking the kernels"
 )  # lines that may come before any failure
