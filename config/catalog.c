@@ -466,8 +466,11 @@ static bool catalog_add_sections(Catalog *catalog, const FileLine *lines, size_t
 
 // ---- The whole ----
 
-static bool variables_parse(const char *source, Arena *arena, const Json **variables,
+static bool variables_parse(const Settings *settings, Arena *arena, const Json **variables,
                             Error *error) {
+    const char *source =
+        value_join_objects(settings->thought_variables, settings->template_variables, arena);
+    if (!source && settings->thought_variables) return error_memory(error);
     *variables = source ? json_parse(arena, text_of(source), error) : NULL;
     if (!source || json_is(*variables, JSON_OBJECT)) return true;
     if (*variables)
@@ -478,15 +481,13 @@ static bool variables_parse(const char *source, Arena *arena, const Json **varia
 
 // What the entries inherit is parsed once for all of them.
 static bool catalog_read_variables(Catalog *catalog, Error *error) {
-    const char *common_source = catalog->settings.template_variables;
     const Json *common;
-    if (!variables_parse(common_source, &catalog->arena, &common, error)) return false;
+    if (!variables_parse(&catalog->settings, &catalog->arena, &common, error)) return false;
     for (size_t i = 0; i < catalog->entry_count; i++) {
         CatalogEntry *entry = &BUFFER_ITEMS(&catalog->entry_list, CatalogEntry)[i];
-        const char *source = entry->settings.template_variables;
         entry->template_variables = common;
-        if (source != common_source &&
-            !variables_parse(source, &catalog->arena, &entry->template_variables, error))
+        if (entry->settings.template_variables != catalog->settings.template_variables &&
+            !variables_parse(&entry->settings, &catalog->arena, &entry->template_variables, error))
             return error_prefix(error, "%s: line %d: [%s]", catalog->settings.config_file,
                                 entry->line_number, entry->name);
     }

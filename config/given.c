@@ -44,17 +44,6 @@ static bool given_note_addition(const Setting *setting, Settings *settings, Erro
     return true;
 }
 
-// The members of two JSON objects as one object, in which the later of two with one key counts.
-// Anything else is left for the catalog to refuse.
-static const char *objects_join(const char *first, const char *second, Arena *arena) {
-    const Json *a = json_parse(arena, text_of(first), &(Error){0});
-    const Json *b = json_parse(arena, text_of(second), &(Error){0});
-    if (!json_is(a, JSON_OBJECT)) return first;
-    if (!json_is(b, JSON_OBJECT) || !a->count) return second;
-    return arena_printf(arena, "%.*s%s%s", (int)(strrchr(first, '}') - first), first,
-                        b->count ? "," : "", strchr(second, '{') + 1);
-}
-
 bool given_store(const Setting *setting, const char *source, const char *value, Settings *settings,
                  Error *error) {
     for (size_t i = 0; i < SETTING_COUNT; i++)
@@ -66,8 +55,8 @@ bool given_add(const Setting *setting, const char *value, Settings *settings, Er
     if (setting->holds_keys && settings->is_given[setting - SETTINGS])
         return error_set(error, ERROR_INVALID, "%s is given twice; list all keys in one",
                          setting->flag);
-    if (setting->offset == offsetof(Settings, template_variables) && settings->template_variables)
-        value = objects_join(settings->template_variables, value, &settings->strings);
+    if (setting->offset == offsetof(Settings, template_variables))
+        value = value_join_objects(settings->template_variables, value, &settings->strings);
     if (!value) return error_memory(error);
     unsigned earlier_types = settings->draft_types;
     if (!given_store(setting, setting->flag, value, settings, error)) return false;

@@ -1,7 +1,6 @@
 #include "config/llama_flags.h"
 
 #include "base/common.h"
-#include "config/given.h"
 #include "config/names.h"
 #include "config/values.h"
 
@@ -12,12 +11,12 @@
 static bool keep_thoughts(const char *value, Settings *settings, Error *error) {
     bool keeps = value_is_among(SWITCHED_ON, value);
     const char *same = keeps ? "true" : "false", *opposite = keeps ? "false" : "true";
-    return given_set("--chat-template-kwargs",
-                     arena_printf(&settings->strings,
-                                  "{\"preserve_thinking\": %s, \"clear_thinking\": %s, "
-                                  "\"truncate_history_thinking\": %s, \"drop_thinking\": %s}",
-                                  same, opposite, opposite, opposite),
-                     settings, error);
+    settings->thought_variables =
+        arena_printf(&settings->strings,
+                     "{\"preserve_thinking\": %s, \"clear_thinking\": %s, "
+                     "\"truncate_history_thinking\": %s, \"drop_thinking\": %s}",
+                     same, opposite, opposite, opposite);
+    return settings->thought_variables || error_memory(error);
 }
 
 static bool drop_thoughts(const char *value, Settings *settings, Error *error) {

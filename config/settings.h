@@ -124,6 +124,7 @@ typedef struct {
     const char *samplers; // as sampler_order.h reads them
     SettingTexts dry_breakers;
     const char *template_variables, *reasoning, *reasoning_format;
+    const char *thought_variables; // of --reasoning-preserve, which `template_variables` beat
     int reasoning_budget;
     bool no_prefill_assistant;
     bool ignore_eos, auto_truncate;

@@ -89,6 +89,16 @@ double value_read_duration(Text text) {
     return is_negative ? -seconds : seconds;
 }
 
+const char *value_join_objects(const char *first, const char *second, Arena *arena) {
+    if (!first || !second) return first ?: second;
+    const Json *a = json_parse(arena, text_of(first), &(Error){0});
+    const Json *b = json_parse(arena, text_of(second), &(Error){0});
+    if (!json_is(a, JSON_OBJECT)) return first;
+    if (!json_is(b, JSON_OBJECT) || !a->count) return second;
+    return arena_printf(arena, "%.*s%s%s", (int)(strrchr(first, '}') - first), first,
+                        b->count ? "," : "", strchr(second, '{') + 1);
+}
+
 static bool parse_size(const Setting *setting, const char *text, size_t *value, Error *error) {
     *value = SETTING_AUTOMATIC_SIZE;
     return (!strcmp(setting->default_value, "auto") && !strcasecmp(text, "auto")) ||

@@ -17,3 +17,7 @@ double value_read_duration(Text text);
 bool value_store(const Setting *setting, const char *source, const char *text, Settings *settings,
                  Error *error);
 bool value_is_equal(const Setting *setting, const Settings *first, const Settings *second);
+// The members of two JSON objects as one object, in which the later of two with one key counts.
+// Either may be NULL. A text that is no object is returned as it is, for the catalog to refuse.
+// NULL if both are, or if memory runs out.
+const char *value_join_objects(const char *first, const char *second, Arena *arena);

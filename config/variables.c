@@ -30,13 +30,17 @@ static bool variables_read_own(Settings *settings, Error *error) {
 }
 
 // The log names such a variable, since it may be left over from the other server.
+static void variable_note_use(const char *name, Settings *settings) {
+    size_t size = strlen(settings->borrowed_variables);
+    snprintf(settings->borrowed_variables + size, sizeof settings->borrowed_variables - size, " %s",
+             name);
+}
+
 static bool variable_borrow(const char *flag, const char *name, const char *value,
                             Settings *settings, Error *error) {
     const Setting *setting = names_setting(text_of(flag), COMMAND_SERVE);
     if (!variable_counts(setting, value) || given_has(setting, settings)) return true;
-    size_t size = strlen(settings->borrowed_variables);
-    snprintf(settings->borrowed_variables + size, sizeof settings->borrowed_variables - size, " %s",
-             name);
+    variable_note_use(name, settings);
     return given_store(setting, name, value, settings, error);
 }
 
@@ -80,9 +84,12 @@ static bool variable_read_llama(const char *name, const char *value, Settings *s
     if (!*value) return true;
     if (row->treatment == PEER_OPPOSITE && !value_is_among(VALUES_FOR_ON, value))
         return variable_borrow(row->setting, name, "on", settings, error);
-    if (row->treatment == PEER_TRANSLATED)
-        return peer_flag_apply(LLAMA_SERVER, row, text_of(name), value, settings, error);
-    return peer_flag_pass_over(LLAMA_SERVER, row, text_of(name), value, settings, error);
+    // Of the translated flags, only --reasoning-preserve and its opposite have variables.
+    if (!row->translate)
+        return peer_flag_pass_over(LLAMA_SERVER, row, text_of(name), value, settings, error);
+    if (settings->thought_variables) return true;
+    variable_note_use(name, settings);
+    return row->translate(value, settings, error);
 }
 
 static bool variables_read_llama(Settings *settings, Error *error) {

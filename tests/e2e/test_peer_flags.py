@@ -38,6 +38,19 @@ def test_template_may_be_typed_in_a_variable(build, tiny):
         assert "are used: LLAMA_ARG_CHAT_TEMPLATE\n" in server.log
 
 
+def test_reasoning_preserve_adds_to_the_template_s_other_variables(build, tiny, tmp_path):
+    (tmp_path / "preset.ini").write_text(
+        f'[a]\nmodel = {tiny}\nchat-template-kwargs = {{"own": 1}}\n[b]\nmodel = {tiny}\n'
+    )
+    flags = "--config", tmp_path / "preset.ini", "-t", 1
+    flags += "--chat-template", "{{ preserve_thinking }} {{ own }}"
+    with Server(build, *flags, "--reasoning-preserve", LLAMA_ARG_REASONING_PRESERVE="0") as server:
+        assert [prompt_of(server, name) for name in "ab"] == ["True 1", "True "]
+    with Server(build, *flags, LLAMA_ARG_REASONING_PRESERVE="0") as server:
+        assert prompt_of(server, "a") == "False 1"
+        assert "are used: LLAMA_ARG_REASONING_PRESERVE\n" in server.log
+
+
 @pytest.fixture(scope="module")
 def adapted(tmp_path_factory):
     """A model, an adapter, and that adapter at half its strength."""

@@ -213,10 +213,11 @@ static void llama_server_s_shorthands_become_settings(void **state) {
     assert_true(settings.port == 1 && settings.sampling[SAMPLING_TEMPERATURE] == 0.5);
     assert_true(PARSE("--fim-qwen-7b-spec") && settings.port == 8012 && settings.draft.hf_repo);
 
-    assert_true(PARSE("-m", "a", "--reasoning-preserve", "--chat-template-kwargs", "{\"a\": 1}"));
+    assert_true(PARSE("-m", "a", "--chat-template-kwargs", "{\"b\": true}",
+                      "--chat-template-kwargs", "{\"a\": 1}"));
     const Json *variables =
         json_parse(&settings.strings, text_of(settings.template_variables), &error);
-    assert_true(json_true(json_get(variables, "preserve_thinking")) && json_get(variables, "a"));
+    assert_true(json_true(json_get(variables, "b")) && json_get(variables, "a"));
 
     assert_true(PARSE("-m", "a", "--chat-template-file", "f", "--chat-template", "gemma"));
     assert_true(settings.chat_template && !settings.chat_template_file);
