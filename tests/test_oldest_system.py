@@ -32,7 +32,7 @@ IN_LIBCURL_7_81 = """
     curl_global_init curl_multi_add_handle curl_multi_cleanup curl_multi_info_read curl_multi_init
     curl_multi_perform curl_multi_poll curl_multi_remove_handle curl_multi_strerror curl_off_t
     curl_slist curl_slist_append curl_slist_free_all curl_url curl_url_cleanup curl_url_get
-    curl_url_set
+    curl_url_set CURLOPT_XFERINFODATA CURLU_GUESS_SCHEME curl_easy_escape
 """
 
 

@@ -31,9 +31,7 @@ static cJSON *create_error(const ApiError *error) {
     cJSON_AddStringToObject(body, "type",
                             is_too_long ? "exceed_context_size_error" : error_type(error));
     if (*error->param) json_add_text(body, "param", text_of(error->param));
-    if (!error->context_size) return tree;
-    cJSON_AddNumberToObject(body, "n_prompt_tokens", (double)error->prompt_count);
-    cJSON_AddNumberToObject(body, "n_ctx", error->context_size);
+    openai_add_error_counts(body, error);
     return tree;
 }
 

@@ -22,6 +22,8 @@ void openai_add_timings(cJSON *tree, const Reply *reply);
 void openai_add_progress(cJSON *chunk, const PromptProgress *counts);
 cJSON *openai_create_scored_tokens(const Reply *reply, const Event *event);
 cJSON *openai_create_token_ids(TokenList ids);
+// `n_prompt_tokens` and `n_ctx`, if the error is about a full context.
+void openai_add_error_counts(cJSON *body, const ApiError *error);
 // `prompt`, as the model has read it.
 void openai_add_prompt_text(cJSON *tree, const Reply *reply, const Choice *choice);
 

@@ -5,6 +5,12 @@
 
 // ---- Errors and models ----
 
+void openai_add_error_counts(cJSON *body, const ApiError *error) {
+    if (!error->context_size) return;
+    cJSON_AddNumberToObject(body, "n_prompt_tokens", (double)error->prompt_count);
+    cJSON_AddNumberToObject(body, "n_ctx", error->context_size);
+}
+
 static cJSON *create_error(const ApiError *error) {
     cJSON *tree = cJSON_CreateObject(), *body = cJSON_AddObjectToObject(tree, "error");
     json_add_text(body, "message", text_of(error->cause.message));
@@ -15,9 +21,7 @@ static cJSON *create_error(const ApiError *error) {
     json_add(body, TEXT("param"),
              *error->param ? cJSON_CreateString(error->param) : cJSON_CreateNull());
     cJSON_AddStringToObject(body, "code", error->code);
-    if (!error->context_size) return tree;
-    cJSON_AddNumberToObject(body, "n_prompt_tokens", (double)error->prompt_count);
-    cJSON_AddNumberToObject(body, "n_ctx", error->context_size);
+    openai_add_error_counts(body, error);
     return tree;
 }
 
