@@ -200,8 +200,8 @@ static bool find_traits(ChatTemplate *chat, const Tokenizer *tokenizer, Error *e
                       &chat->parse.arena, &chat->traits, error);
 }
 
-ChatTemplate *chat_template_choose(const Checkpoint *checkpoint, ChatChoice choice, Text bos,
-                                   Text eos, const Tokenizer *tokenizer, Error *error) {
+ChatTemplate *chat_template_load(const Checkpoint *checkpoint, ChatChoice choice, Text bos,
+                                 Text eos, const Tokenizer *tokenizer, Error *error) {
     ChatTemplate *chat = calloc(1, sizeof *chat);
     if (!chat) {
         (void)error_memory(error);
@@ -222,12 +222,6 @@ ChatTemplate *chat_template_choose(const Checkpoint *checkpoint, ChatChoice choi
     if (choice.path && error->kind == ERROR_NOT_FOUND) error->kind = ERROR_INVALID;
     chat_template_free(chat);
     return NULL;
-}
-
-ChatTemplate *chat_template_load(const Checkpoint *checkpoint, const char *override_path, Text bos,
-                                 Text eos, const Tokenizer *tokenizer, Error *error) {
-    return chat_template_choose(checkpoint, (ChatChoice){override_path}, bos, eos, tokenizer,
-                                error);
 }
 
 void chat_template_free(ChatTemplate *chat) {

@@ -67,14 +67,11 @@ typedef struct {
     bool prefers_named; // to the checkpoint's own, if one resembles that
 } ChatChoice;
 
-// Loads the file at `override_path` or, if that is NULL, the checkpoint's own template. If the
-// model has none, fails with ERROR_NOT_FOUND. `bos` and `eos` become bos_token and eos_token. The
-// tokenizer tells which markers are tokens, and is not kept.
-ChatTemplate *chat_template_load(const Checkpoint *checkpoint, const char *override_path, Text bos,
+// If the choice is the checkpoint's own and it has none, fails with ERROR_NOT_FOUND. `bos` and
+// `eos` become bos_token and eos_token. The tokenizer tells which markers are tokens, and is not
+// kept.
+ChatTemplate *chat_template_load(const Checkpoint *checkpoint, ChatChoice choice, Text bos,
                                  Text eos, const Tokenizer *tokenizer, Error *error);
-// The same, for any choice.
-ChatTemplate *chat_template_choose(const Checkpoint *checkpoint, ChatChoice choice, Text bos,
-                                   Text eos, const Tokenizer *tokenizer, Error *error);
 void chat_template_free(ChatTemplate *chat);
 // About what it takes of memory; 0 for NULL.
 size_t chat_template_bytes(const ChatTemplate *chat);

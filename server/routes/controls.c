@@ -22,9 +22,7 @@ static void admin_command_finish(AdminCommand *command) {
     if (command->exchange && command->error.status) {
         reply_error(command->exchange, &OPENAI_CHAT, &command->error);
     } else if (command->exchange) {
-        cJSON *reply = cJSON_CreateObject();
-        cJSON_AddTrueToObject(reply, "success");
-        reply_json(command->exchange, reply);
+        reply_success(command->exchange);
     }
     free(command);
 }

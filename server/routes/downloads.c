@@ -41,12 +41,6 @@ struct Download {
 
 // ---- Replies ----
 
-static void reply_success(Exchange *exchange) {
-    cJSON *reply = cJSON_CreateObject();
-    cJSON_AddTrueToObject(reply, "success");
-    reply_json(exchange, reply);
-}
-
 static cJSON *status_line(const char *status) {
     cJSON *line = cJSON_CreateObject();
     cJSON_AddStringToObject(line, "status", status);
@@ -217,12 +211,8 @@ static bool download_start(const Routes *routes, Exchange *exchange, const Downl
 
 // The model is in the query or the body, where Ollama's older clients call it `name`.
 static bool request_read(Exchange *exchange, DownloadRequest *request, ApiError *error) {
-    Text body = buffer_text(&exchange_request(exchange)->body);
-    if (body.size > MAX_BODY_BYTES)
-        return api_error_set(error, STATUS_TOO_LARGE, "request_too_large",
-                             "this route's body is limited to %d bytes", MAX_BODY_BYTES);
     Arena arena = {0};
-    Fields fields = {body.size ? api_parse_body(body, &arena, error) : NULL, error};
+    Fields fields = {controls_parse_body(exchange, MAX_BODY_BYTES, &arena, error), error};
     Text name = text_of(exchange_query(exchange, "model") ?: "");
     if (!name.size) name = json_text(fields_get(&fields, "model", JSON_STRING));
     if (!name.size) name = json_text(fields_get(&fields, "name", JSON_STRING));

@@ -55,7 +55,7 @@ static bool generating_load_template(Call *call, Generating *state, Arena *scrat
     Buffer jinja = {0};
     Error cause;
     if (go_template_to_jinja(state->query.go_template, &jinja, &cause)) {
-        state->chat = chat_template_choose(
+        state->chat = chat_template_load(
             &(Checkpoint){.path = "the request"}, (ChatChoice){.typed = jinja.data},
             tokenizer_piece(tokenizer, tokenizer_bos(tokenizer)),
             tokenizer_piece(tokenizer, tokenizer_eos(tokenizer)), tokenizer, &cause);

@@ -110,7 +110,5 @@ void llama_adapters_set(Slots *slots, Exchange *exchange) {
     Slot *slot = slots_slot_of(slots, entry);
     slot->chosen_adapter = adapter;
     slot->has_chosen_adapter = true;
-    cJSON *reply = cJSON_CreateObject();
-    cJSON_AddTrueToObject(reply, "success");
-    reply_json(exchange, reply);
+    reply_success(exchange);
 }

@@ -6,6 +6,12 @@ void reply_json(Exchange *exchange, cJSON *tree) {
     exchange_reply(exchange, STATUS_OK, &body);
 }
 
+void reply_success(Exchange *exchange) {
+    cJSON *reply = cJSON_CreateObject();
+    cJSON_AddTrueToObject(reply, "success");
+    reply_json(exchange, reply);
+}
+
 void reply_error(Exchange *exchange, const Dialect *dialect, const ApiError *error) {
     if (error->status == STATUS_UNAUTHORIZED)
         exchange_add_header(exchange, "WWW-Authenticate", "Bearer");

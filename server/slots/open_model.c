@@ -23,8 +23,8 @@ static bool open_model_load_template(OpenModel *model, const CatalogEntry *entry
     if (!is_own ||
         ollama_template_choose(entry, model->checkpoint, &translated, &model->chat_error)) {
         choice.typed = choice.typed ?: translated.data;
-        model->chat = chat_template_choose(model->checkpoint, choice, bos, eos, tokenizer,
-                                           &model->chat_error);
+        model->chat =
+            chat_template_load(model->checkpoint, choice, bos, eos, tokenizer, &model->chat_error);
     }
     buffer_free(&translated);
     if (model->chat || (is_own && model->chat_error.kind != ERROR_MEMORY)) return true;

@@ -29,8 +29,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     Checkpoint checkpoint = {.path = "no model",
                              .metadata = &(Json){JSON_OBJECT, .count = 1, .items = &source}};
     Error error;
-    ChatTemplate *chat =
-        chat_template_load(&checkpoint, NULL, TEXT("<s>"), TEXT("</s>"), tokenizer, &error);
+    ChatTemplate *chat = chat_template_load(&checkpoint, (ChatChoice){0}, TEXT("<s>"), TEXT("</s>"),
+                                            tokenizer, &error);
     TurnRig rig = {0};
     if (chat && turn_rig_open(&rig, chat, json_parse(&rig.arena, text_of(body), &error))) {
         turn_append_example_call(&example, chat_template_calls(chat));

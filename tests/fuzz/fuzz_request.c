@@ -43,8 +43,8 @@ static void load_prompter(void) {
                              .metadata = json_parse(&arena, text_of(metadata), &error)};
     char *markers[] = {"<EOT>", "<file_sep>", "<repo_name>", "<PRE>", "<SUF>", "<MID>"};
     prompter.tokenizer = small_tokenizer_create_with(markers, COUNT_OF(markers));
-    prompter.chat =
-        chat_template_load(&checkpoint, NULL, TEXT(""), TEXT("</s>"), prompter.tokenizer, &error);
+    prompter.chat = chat_template_load(&checkpoint, (ChatChoice){0}, TEXT(""), TEXT("</s>"),
+                                       prompter.tokenizer, &error);
     if (!prompter.chat) abort();
     arena_free(&arena);
 }

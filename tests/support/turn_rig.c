@@ -20,8 +20,8 @@ static const Tokenizer *turn_rig_tokenizer(void) {
 }
 
 ChatTemplate *turn_rig_load_template(const char *path, Error *error) {
-    return chat_template_load(&(Checkpoint){.path = "no model"}, path, TEXT("<s>"), TEXT("</s>"),
-                              turn_rig_tokenizer(), error);
+    return chat_template_load(&(Checkpoint){.path = "no model"}, (ChatChoice){path}, TEXT("<s>"),
+                              TEXT("</s>"), turn_rig_tokenizer(), error);
 }
 
 bool turn_rig_open(TurnRig *rig, const ChatTemplate *chat, const Json *body) {

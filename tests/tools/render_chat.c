@@ -21,8 +21,9 @@ static ChatTemplate *load(const Json *test, Error *error) {
     const char *model = path_of(test, "model");
     Checkpoint none = {.path = "no model"}, *opened = model ? checkpoint_open(model, error) : NULL;
     if (model && !opened) return NULL;
-    ChatTemplate *chat = chat_template_load(model ? opened : &none, path_of(test, "template"),
-                                            TEXT("<s>"), TEXT("</s>"), tokenizer, error);
+    ChatTemplate *chat =
+        chat_template_load(model ? opened : &none, (ChatChoice){path_of(test, "template")},
+                           TEXT("<s>"), TEXT("</s>"), tokenizer, error);
     checkpoint_close(opened);
     return chat;
 }

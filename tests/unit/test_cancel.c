@@ -73,7 +73,7 @@ static void rendering_stops(void **state) {
                    .text = TEXT("{% for i in range(99) %}{{ i }}{% endfor %}")};
     Checkpoint checkpoint = {.metadata = &(Json){JSON_OBJECT, .count = 1, .items = &source}};
     Tokenizer *small = small_tokenizer_create();
-    chat = chat_template_load(&checkpoint, NULL, TEXT(""), TEXT(""), small, &(Error){0});
+    chat = chat_template_load(&checkpoint, (ChatChoice){0}, TEXT(""), TEXT(""), small, &(Error){0});
     tokenizer_free(small);
     check_stops(render_a_template);
     chat_template_free(chat);

@@ -46,7 +46,7 @@ static void threads_share_a_template_without_sharing_text(void **state) {
     Error error;
     Tokenizer *tokenizer = small_tokenizer_create();
     ChatTemplate *chat =
-        chat_template_load(&checkpoint, NULL, TEXT("B"), TEXT(""), tokenizer, &error);
+        chat_template_load(&checkpoint, (ChatChoice){0}, TEXT("B"), TEXT(""), tokenizer, &error);
     tokenizer_free(tokenizer);
     assert_non_null(chat);
     Client clients[THREAD_COUNT];
