@@ -3,7 +3,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { HUB_MAX_NAME_BYTES = 96, OLLAMA_MAX_NAME_BYTES = 80 };
+#include "config/ollama_store.h"
+
+enum { HUB_MAX_NAME_BYTES = 96 };
 
 static const char HUB_HOSTS[] = "huggingface.co www.huggingface.co hf.co www.hf.co";
 static const char OLLAMA_HOSTS[] =
@@ -40,11 +42,6 @@ static bool is_inner_path(Text path) {
 static bool is_hub_name(Text name) {
     return is_made_of(name, "-_.") && name.size <= HUB_MAX_NAME_BYTES && name.data[0] != '.' &&
            !memmem(name.data, name.size, "--", 2);
-}
-
-static bool is_ollama_name(Text name, const char *marks) {
-    return is_made_of(name, marks) && name.size <= OLLAMA_MAX_NAME_BYTES &&
-           !strchr("-.", name.data[0]);
 }
 
 static bool is_among(Text host, const char *hosts) {
@@ -107,7 +104,7 @@ static bool hub_read(Text path, bool has_host, ModelReference *reference) {
         if (!COPY(reference->revision, revision) || !COPY(reference->selector, rest)) return false;
     }
     // Ollama's clients add this tag to a name that has none.
-    if (strcmp(reference->selector, "latest") == 0) *reference->selector = 0;
+    if (strcmp(reference->selector, OLLAMA_DEFAULT_TAG) == 0) *reference->selector = 0;
     if (strcmp(reference->revision, "main") == 0) *reference->revision = 0;
     Text revision = text_of(reference->revision), selector = text_of(reference->selector);
     if ((revision.size && !is_made_of(revision, "-_.+=/")) || !is_inner_path(revision) ||
@@ -121,18 +118,20 @@ static bool hub_read(Text path, bool has_host, ModelReference *reference) {
 
 // ---- Ollama ----
 
-// `host` is empty for Ollama's own.
+// `host` is empty for Ollama's own. `path` is [NAMESPACE/]MODEL[:TAG], and only Ollama's own host
+// has a default namespace.
 static bool ollama_read(Text host, Text path, ModelReference *reference) {
-    Text tag = path, model = text_take_until(&tag, ':'), namespace = TEXT("library");
-    if (model.size == path.size) tag = TEXT("latest");
-    if (has_byte(model, '/') || host.size) namespace = text_take_until(&model, '/');
-    if (!is_ollama_name(namespace, "-_") || !is_ollama_name(model, "-_.") ||
-        !is_ollama_name(tag, "-_."))
+    Text after_space = path;
+    text_take_until(&after_space, '/');
+    OllamaName name;
+    if (has_byte(after_space, '/') || (host.size && !has_byte(path, '/')) ||
+        !ollama_name_parse(path, &name, &(Error){0}))
         return false;
-    if (!host.size && text_equal_in_any_case(namespace, TEXT("library"))) namespace.size = 0;
+    if (!host.size && text_equal_in_any_case(name.space, TEXT(OLLAMA_DEFAULT_NAMESPACE)))
+        name.space.size = 0;
     snprintf(reference->ollama_name, sizeof reference->ollama_name, "%.*s%s%.*s%s%.*s:%.*s",
-             TEXT_ARGS(host), host.size ? "/" : "", TEXT_ARGS(namespace), namespace.size ? "/" : "",
-             TEXT_ARGS(model), TEXT_ARGS(tag));
+             TEXT_ARGS(host), host.size ? "/" : "", TEXT_ARGS(name.space),
+             name.space.size ? "/" : "", TEXT_ARGS(name.model), TEXT_ARGS(name.tag));
     return true;
 }
 
