@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 
 #include "base/common.h"
+#include "config/hub_variables.h"
 #include "engine/load/changes.h"
 
 #define SERVICE_STORE "/usr/share/ollama/.ollama/models"
@@ -17,13 +18,8 @@
 
 // ---- Stores ----
 
-static const char *variable(const char *name) {
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
-
 const char *ollama_store_own(Arena *arena, Error *error) {
-    const char *caches = variable("XDG_CACHE_HOME"), *home = variable("HOME");
+    const char *caches = hub_variable("XDG_CACHE_HOME", NULL), *home = hub_variable("HOME", NULL);
     if (!caches && !home) {
         error_set(error, ERROR_NOT_FOUND, "neither XDG_CACHE_HOME nor HOME is set");
         return NULL;
@@ -36,8 +32,8 @@ const char *ollama_store_own(Arena *arena, Error *error) {
 
 size_t ollama_store_others(const char *ollama_dir, Arena *arena,
                            const char *stores[OLLAMA_MAX_STORES - 1]) {
-    if ((stores[0] = ollama_dir ?: variable("OLLAMA_MODELS"))) return 1;
-    const char *home = variable("HOME");
+    if ((stores[0] = ollama_dir ?: hub_variable("OLLAMA_MODELS", NULL))) return 1;
+    const char *home = hub_variable("HOME", NULL);
     size_t count = home && (stores[0] = arena_printf(arena, "%s/.ollama/models", home));
     stores[count] = SERVICE_STORE;
     return count + 1;
