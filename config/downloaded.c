@@ -175,10 +175,9 @@ int download_fit(const ModelReference *reference, const char *name, const char *
 // A revision is a commit, or the name of a file under refs/ that holds one.
 static bool cache_scan_revision(const char *folder, const ModelReference *reference, Arena *arena,
                                 Buffer *found, Error *error) {
-    enum { MAX_COMMIT_BYTES = 256 };
     Buffer commit = {0};
     const char *file = arena_printf(arena, "%s/refs/%s", folder, reference->revision);
-    bool is_named = file && buffer_read_file(&commit, file, MAX_COMMIT_BYTES, &(Error){0});
+    bool is_named = file && buffer_read_file(&commit, file, HUB_MAX_REF_BYTES, &(Error){0});
     Text spelled = is_named ? text_trim(buffer_text(&commit)) : text_of(reference->revision);
     const char *snapshot = arena_printf(arena, "%s/snapshots/%.*s", folder, TEXT_ARGS(spelled));
     const char *name = arena_printf(arena, "%s@%s", reference->repository, reference->revision);

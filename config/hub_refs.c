@@ -2,8 +2,6 @@
 
 #include <fts.h>
 
-enum { MAX_REF_BYTES = 256 };
-
 static int compare_names(const FTSENT **left, const FTSENT **right) {
     return strcmp((*left)->fts_name, (*right)->fts_name);
 }
@@ -14,7 +12,7 @@ static void refs_list_below(char *root, Text commit, Arena *arena, Buffer *revis
     for (const FTSENT *entry; walk && (entry = fts_read(walk));) {
         Buffer content = {0};
         if (entry->fts_info == FTS_F && entry->fts_level != FTS_ROOTLEVEL &&
-            buffer_read_file(&content, entry->fts_path, MAX_REF_BYTES, &(Error){0}) &&
+            buffer_read_file(&content, entry->fts_path, HUB_MAX_REF_BYTES, &(Error){0}) &&
             text_equal(text_trim(buffer_text(&content)), commit)) {
             const char *revision = arena_copy(arena, text_of(entry->fts_path + strlen(root) + 1));
             revisions->failed |= !revision;

@@ -8,6 +8,7 @@
 #include "base/buffer.h"
 
 #define HUB_REFS_OF_COMMITS ".pagoda/commits"
+enum { HUB_MAX_REF_BYTES = 256 };
 
 // Appends their names as `const char *`, which live in `arena`.
 void hub_refs_list(const char *folder, Text commit, Arena *arena, Buffer *revisions);

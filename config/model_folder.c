@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/common.h"
+#include "config/hub_refs.h"
 #include "config/quant_label.h"
 #include "engine/load/gguf.h"
 #include "engine/load/safetensors.h"
@@ -195,10 +196,9 @@ static int newest_first(const void *left, const void *right) {
 
 // The commit that refs/main names comes first. Other commits add the models that it lacks.
 static void scan_repository(Scan *scan, const char *path) {
-    enum { MAX_REFERENCE_BYTES = 256 };
     Buffer reference = {0};
     buffer_read_file(&reference, scan_check(scan, arena_printf(&scan->arena, "%s/refs/main", path)),
-                     MAX_REFERENCE_BYTES, &(Error){0});
+                     HUB_MAX_REF_BYTES, &(Error){0});
     Text commit = text_trim(buffer_text(&reference));
     Folder parent = {scan_check(scan, arena_printf(&scan->arena, "%s/snapshots", path)), 1};
     Contents contents = contents_read(scan, &parent);
