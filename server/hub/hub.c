@@ -16,9 +16,7 @@ static Text endpoint_host(const char *endpoint) {
     return text_take_until(&rest, '/');
 }
 
-bool hub_read_reference(const Settings *settings, const char *name, ModelReference *reference,
-                        Error *error) {
-    if (!model_reference_parse(text_of(name), reference, error)) return false;
+bool hub_narrow_sources(const Settings *settings, ModelReference *reference, Error *error) {
     const char *hub = hub_variable("HF_ENDPOINT", HUB_DEFAULT_ENDPOINT);
     Text host = text_of(reference->host);
     if (!host.size) {
@@ -36,6 +34,12 @@ bool hub_read_reference(const Settings *settings, const char *name, ModelReferen
                      "%s is not a configured hub: models come only from the hosts of HF_ENDPOINT "
                      "and --ollama-registry",
                      reference->host);
+}
+
+bool hub_read_reference(const Settings *settings, const char *name, ModelReference *reference,
+                        Error *error) {
+    return model_reference_parse(text_of(name), reference, error) &&
+           hub_narrow_sources(settings, reference, error);
 }
 
 static bool hub_try_both(HubFetch *fetch, const ModelReference *reference, HubModel *model,
@@ -59,7 +63,7 @@ static bool hub_add_model(HubFetch *fetch, HubModel *model, Error *error) {
     // Ollama's store may hold models from any host, and from the hub.
     bool is_stored = registry_has_copy(settings, &reference);
     bool is_cached = reference.fits_hub && hugging_face_knows(settings, &reference);
-    bool is_allowed = hub_read_reference(settings, settings->hf_repo, &reference, error);
+    bool is_allowed = hub_narrow_sources(settings, &reference, error);
     if (is_stored && fetch->access != HUB_PULL && !is_cached) {
         // If such a copy is damaged, the registry's model of that name is another one.
         HubFetch of_copy = *fetch;

@@ -24,6 +24,9 @@ bool hub_fetch_model(const Settings *settings, HubAccess access, Meter *meter, H
 bool hub_fetch(const Settings *settings, Buffer *path, Error *error);
 void hub_model_free(HubModel *model);
 
-// Parses a name, and refuses one whose host is neither the hub nor the registry of the settings.
+// Leaves `fits_hub` and `fits_ollama` set only for a source that may be asked for that name.
+// Refuses one whose host is neither the hub nor the registry of the settings.
+bool hub_narrow_sources(const Settings *settings, ModelReference *reference, Error *error);
+// Parses a name, and does the same.
 bool hub_read_reference(const Settings *settings, const char *name, ModelReference *reference,
                         Error *error);

@@ -118,13 +118,13 @@ bool own_store_begin(HubRepository *store, const OllamaName *name, Text manifest
     return ok;
 }
 
-bool own_store_finish(HubRepository *store, const OllamaName *name, Text manifest, Error *error) {
+bool own_store_finish(HubRepository *store, const OllamaName *name, Text manifest,
+                      const OllamaManifest *parsed, Error *error) {
     int lock = store_lock(store, error);
     if (lock < 0) return false;
-    OllamaManifest parsed;
-    bool ok = ollama_manifest_parse(manifest, &store->arena, &parsed, error);
-    for (size_t i = 0; ok && i < parsed.layer_count; i++) {
-        ok = ollama_blob_check(store->folder, &parsed.layers[i], error) ||
+    bool ok = true;
+    for (size_t i = 0; ok && i < parsed->layer_count; i++) {
+        ok = ollama_blob_check(store->folder, &parsed->layers[i], error) ||
              error_prefix(error, "it was removed meanwhile");
     }
     ok = ok && store_write(store, STAGE_FINISHED, name, manifest, error);

@@ -13,7 +13,9 @@
 bool own_store_open(HubRepository *store, const Settings *settings, const char *endpoint,
                     OllamaName *name, Error *error);
 bool own_store_begin(HubRepository *store, const OllamaName *name, Text manifest, Error *error);
-bool own_store_finish(HubRepository *store, const OllamaName *name, Text manifest, Error *error);
+// Fails if a blob of `parsed`, which is what `manifest` says, has been removed meanwhile.
+bool own_store_finish(HubRepository *store, const OllamaName *name, Text manifest,
+                      const OllamaManifest *parsed, Error *error);
 // Forgets a pull that is not to be resumed.
 void own_store_abandon(HubRepository *store, const OllamaName *name);
 // Also what an unfinished pull left. ERROR_NOT_FOUND if the store has nothing of that name.

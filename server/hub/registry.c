@@ -176,7 +176,7 @@ static bool registry_pull(HubRepository *store, const Settings *settings, const 
     if (ok && !(ok = registry_take_layers(store, settings, &manifest, error)) &&
         error->kind == ERROR_UNSUPPORTED)
         own_store_abandon(store, name);
-    ok = ok && own_store_finish(store, name, buffer_text(&source), error);
+    ok = ok && own_store_finish(store, name, buffer_text(&source), &manifest, error);
     buffer_free(&source);
     return ok;
 }

@@ -22,9 +22,8 @@ static bool remove_from_store(const Settings *settings, const ModelReference *re
     return ok;
 }
 
-static bool remove_from_cache(const Settings *settings, const char *name, Error *error) {
-    ModelReference reference;
-    if (!hub_read_reference(settings, name, &reference, error) || !reference.fits_hub)
+static bool remove_from_cache(const Settings *settings, ModelReference reference, Error *error) {
+    if (!hub_narrow_sources(settings, &reference, error) || !reference.fits_hub)
         return error_set(error, ERROR_NOT_FOUND, "it is no name on the hub");
     HubRepository repository;
     bool ok = hub_repository_open(&repository, settings, &reference, error) &&
@@ -46,7 +45,7 @@ bool hub_remove(const Settings *settings, const char *name, Error *error) {
     ModelReference reference;
     if (!model_reference_parse(text_of(name), &reference, error)) return false;
     bool means_store = name_means_store(settings, name, &reference);
-    if ((!means_store && remove_from_cache(settings, name, error)) ||
+    if ((!means_store && remove_from_cache(settings, reference, error)) ||
         ((means_store || error->kind == ERROR_NOT_FOUND) &&
          remove_from_store(settings, &reference, error)))
         return true;
