@@ -1,5 +1,4 @@
-// `pagoda pull`: downloads or updates a model, and prints its path. For the main
-// thread.
+// `pagoda pull`: downloads or updates a model, and prints its path. For the main thread.
 #pragma once
 
 #include "config/settings.h"

@@ -30,6 +30,10 @@ static bool is_ours(const HubRepository *repository, const char *path) {
 
 // ---- Which files of a snapshot ----
 
+static bool is_gguf(const char *name) {
+    return gguf_parse_name(name, &(GgufName){0});
+}
+
 static bool is_companion_of(HubRepository *repository, const char *model, const char *name) {
     HubRepository view = *repository;
     view.gguf_name = model;
@@ -50,14 +54,14 @@ static bool is_part_of(const char *first, const char *name) {
 // Whether the file is of the model that was taken last, and of no other.
 static bool is_of_model(HubRepository *repository, const char *name) {
     const char *model = repository->gguf_name;
-    if (!model) return !gguf_parse_name(name, &(GgufName){0});
+    if (!model) return !is_gguf(name);
     if (is_part_of(model, name)) return true;
     if (!is_companion_of(repository, model, name)) return false;
     const HubFile *files = BUFFER_ITEMS(&repository->files, HubFile);
     for (size_t i = 0; i < BUFFER_COUNT(&repository->files, HubFile); i++) {
         const char *other = files[i].name;
-        if (gguf_parse_name(other, &(GgufName){0}) && gguf_is_model(other) &&
-            !is_part_of(model, other) && is_companion_of(repository, other, name))
+        if (is_gguf(other) && gguf_is_model(other) && !is_part_of(model, other) &&
+            is_companion_of(repository, other, name))
             return false;
     }
     return true;
@@ -112,9 +116,8 @@ static bool removal_delete_all(Removal *removal, const Buffer *paths, Error *err
 }
 
 static bool is_weights(const char *name) {
-    return gguf_parse_name(name, &(GgufName){0})
-               ? gguf_is_model(name)
-               : text_ends_with(text_of(name), TEXT(".safetensors"));
+    return is_gguf(name) ? gguf_is_model(name)
+                         : text_ends_with(text_of(name), TEXT(".safetensors"));
 }
 
 // What a removal takes from a snapshot.
@@ -131,7 +134,7 @@ static Selection selection_make(HubRepository *repository, bool is_model) {
     bool keeps_small_files = has_foreign_bare_weights(repository);
     for (size_t i = 0; i < BUFFER_COUNT(&repository->files, HubFile); i++) {
         const char *name = files[i].name, *path = hub_repository_path(repository, name);
-        bool is_small = !is_bare_weights(name) && !gguf_parse_name(name, &(GgufName){0});
+        bool is_small = !is_bare_weights(name) && !is_gguf(name);
         if ((!is_model || is_of_model(repository, name)) && !(is_small && keeps_small_files) &&
             is_ours(repository, path)) {
             buffer_append(&selection.links, &path, sizeof path);

@@ -13,10 +13,7 @@ enum {
 };
 
 static Text hub_trim(Text text) {
-    text = text_without_byte_order_mark(text);
-    while (text.size && isspace((unsigned char)text.data[0])) text = text_slice(text, 1, text.size);
-    while (text.size && isspace((unsigned char)text.data[text.size - 1])) text.size--;
-    return text;
+    return text_trim(text_without_byte_order_mark(text));
 }
 
 Text hub_read_word(Arena *arena, const char *path) {
