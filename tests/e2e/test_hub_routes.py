@@ -50,9 +50,7 @@ def events_of(response):
 
 
 def listen(server):
-    connection = server.connect()
-    connection.sendall(b"GET /models/sse HTTP/1.1\r\nHost: localhost\r\n\r\n")
-    with connection:
+    with server.send_get("/models/sse") as connection:
         return read_response(connection)
 
 

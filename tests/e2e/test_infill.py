@@ -1,12 +1,10 @@
 """Filling in the middle: `suffix` in /v1/completions, and llama-server's /infill."""
 
-import json
-import uuid
-
 import gguf
 import pytest
 from support import tiny_models
-from support.server import Server
+from support.llama_requests import events_in
+from support.server import Server, reply_and_prompt
 from support.tiny_models import VOCABULARY_SIZE, write_scripted
 
 pytestmark = pytest.mark.tier("check")
@@ -37,11 +35,7 @@ def server(build, tmp_path_factory):
 
 def ask(server, path, body):
     """Returns the reply, and the prompt that the model read."""
-    name = f"/{uuid.uuid4()}"
-    server.request("GET", name)
-    server.wait_for_log(name)  # and so for all that was logged before
-    reply = server.json(path, body)
-    return reply, json.loads(server.wait_for_log(rf"(?s){name}.*?prompt of \S+: ([^\n]*)\n")[1])
+    return reply_and_prompt(server, lambda: server.json(path, body))
 
 
 FAMILIES = {
@@ -154,10 +148,9 @@ def test_reply_whole_and_streamed(server):
     }
     assert settings["n_ctx"] == CONTEXT_SIZE
     assert timings["cache_n"] + timings["prompt_n"] == 22
-    *frames, rest = server.request("POST", INFILL, CURSOR | {"stream": True}).body.split(b"\n\n")
-    *pieces, last = (json.loads(frame.removeprefix(b"data: ")) for frame in frames)
+    *pieces, last = events_in(server.request("POST", INFILL, CURSOR | {"stream": True}).body)
     assert "".join(piece["content"] for piece in pieces) == MIDDLE
-    assert not rest and not any(piece["stop"] for piece in pieces)
+    assert not any(piece["stop"] for piece in pieces)
     assert last.items() > (reply | {"content": ""}).items()
 
 

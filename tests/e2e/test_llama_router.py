@@ -113,9 +113,7 @@ def test_stream_outlasts_a_client_that_leaves_before_its_model_is_ready(server):
     busy.close()
     reply_of(unloading)
     wait_until(lambda: server.request("GET", STREAM).status, 200)
-    reader = server.connect()
-    reader.sendall(f"GET {STREAM} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
-    *chunks, done = events_of(reader)
+    *chunks, done = events_of(server.send_get(STREAM))
     assert (text_of(chunks), done) == (wanted, "[DONE]")
     server.request("DELETE", STREAM)
 

@@ -16,8 +16,8 @@ from support.agent_model import (
     THOUGHT,
     turn,
 )
-from support.ollama_client import client_of, last_prompt
-from support.server import Server, read_response, wait_until
+from support.ollama_client import client_of
+from support.server import Server, last_prompt, read_response, wait_until
 from support.tiny_bert import write_bert
 from support.tiny_models import write_scripted
 

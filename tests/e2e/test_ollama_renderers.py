@@ -1,9 +1,9 @@
 """Chat with models of Ollama's that have no Jinja template: a renderer's name, or Harmony in Go."""
 
 import pytest
-from support.ollama_client import client_of, last_prompt
+from support.ollama_client import client_of
 from support.ollama_store import write_model
-from support.server import Server
+from support.server import Server, last_prompt
 from support.tiny_models import write_llama, write_scripted
 from support.turns import WEATHER, calling, result, user
 

@@ -14,6 +14,7 @@ import struct
 import subprocess
 import tempfile
 import time
+import uuid
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -160,6 +161,12 @@ class Client:
         connection.sendall(head.encode() + data)
         return connection
 
+    def send_get(self, path):
+        """GETs `path`, and returns the socket without reading from it."""
+        connection = self.connect()
+        connection.sendall(f"GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+        return connection
+
 
 class Process(Client):
     """A client that also has the server's `self.process`."""
@@ -294,6 +301,19 @@ class Server(Process):
                 return match
             assert may_come, f"the log has no {pattern!r}:\n{self.log}"
             time.sleep(0.01)
+
+
+def reply_and_prompt(server, ask):
+    """What `ask` returns, and the prompt that a server with --log-prompts reads for its request."""
+    name = f"/{uuid.uuid4()}"
+    server.request("GET", name)
+    server.wait_for_log(name)  # and so for all that was logged before
+    reply = ask()
+    return reply, json.loads(server.wait_for_log(rf"(?s){name}.*?prompt of \S+: ([^\n]*)\n")[1])
+
+
+def last_prompt(server, ask):
+    return reply_and_prompt(server, ask)[1]
 
 
 def read_response(connection):

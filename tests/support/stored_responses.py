@@ -58,8 +58,7 @@ def open_stream(server, body=None, path=None):
     if body:
         connection = server.send(PATH, body | {"background": True, "stream": True})
     else:
-        connection = server.connect()
-        connection.sendall(f"GET {PATH}/{path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+        connection = server.send_get(f"{PATH}/{path}")
     with connection, read_response(connection) as response:
         assert response.status == 200, response.read()
         yield frames()
