@@ -3,8 +3,7 @@
 import json
 
 import pytest
-from support.mock_registry import digest_of
-from support.ollama_store import blob_path, manifest_path, write_model
+from support.ollama_store import blob_path, digest_of, manifest_path, write_model
 from support.pulling import MODEL, REPO, contents, files_of
 from support.tiny_models import write_llama
 

@@ -5,9 +5,8 @@ import shutil
 import signal
 
 import pytest
-from support.mock_registry import digest_of
 from support.ollama_client import client_of
-from support.ollama_store import write_model
+from support.ollama_store import digest_of, write_model
 from support.pulling import MODEL, REPO
 from support.server import Server, read_response, wait_until
 

@@ -3,18 +3,11 @@
 As the real one does, it sends a request for a blob on to a storage server, which takes ranges.
 """
 
-import hashlib
 import json
 
 from support.mock_hub import Handler as HubHandler
 from support.mock_hub import MockHub
-
-MANIFEST_TYPE = "application/vnd.docker.distribution.manifest.v2+json"
-CONFIG_TYPE = "application/vnd.docker.container.image.v1+json"
-
-
-def digest_of(data):
-    return "sha256:" + hashlib.sha256(data).hexdigest()
+from support.ollama_store import MANIFEST_TYPE, make_blob, make_manifest
 
 
 class Handler(HubHandler):
@@ -61,23 +54,14 @@ class MockRegistry(MockHub):
         self.paths = []  # of every request
         super().__init__({})
 
-    def add_blob(self, media_type, data):
-        if not isinstance(data, bytes):
-            data = (data if isinstance(data, str) else json.dumps(data)).encode()
-        self.files[digest_of(data)] = data
-        return {"mediaType": media_type, "digest": digest_of(data), "size": len(data)}
+    def add_blob(self, media_type, content):
+        layer, data = make_blob(media_type, content)
+        self.files[layer["digest"]] = data
+        return layer
 
     def add(self, name, config=None, **layers):
         """As in add("tiny:1b", model=gguf_bytes, system="Be brief.", params={"top_k": 1})."""
         name = ("" if "/" in name else "library/") + name + ("" if ":" in name else ":latest")
         config = {"model_format": "gguf", "model_family": "llama"} | (config or {})
-        manifest = self.manifests[name.lower()] = {
-            "schemaVersion": 2,
-            "mediaType": MANIFEST_TYPE,
-            "config": self.add_blob(CONFIG_TYPE, config),
-            "layers": [
-                self.add_blob(f"application/vnd.ollama.image.{kind}", data)
-                for kind, data in layers.items()
-            ],
-        }
+        manifest = self.manifests[name.lower()] = make_manifest(self.add_blob, config, layers)
         return manifest

@@ -1,5 +1,6 @@
 """Writes models into a store with Ollama's layout."""
 
+import functools
 import hashlib
 import json
 from pathlib import Path
@@ -21,14 +22,36 @@ def blob_path(store, layer):
     return Path(store, "blobs", layer["digest"].replace(":", "-"))
 
 
-def write_blob(store, media_type, content):
-    """`content` is a file's Path, bytes, a text, or else a value for JSON. Returns its layer."""
+def digest_of(data):
+    return "sha256:" + hashlib.sha256(data).hexdigest()
+
+
+def make_blob(media_type, content):
+    """`content` is a file's Path, bytes, a text, or else a value for JSON. Returns its layer, and
+    its bytes."""
     if isinstance(content, Path):
         content = content.read_bytes()
     elif not isinstance(content, bytes):
         content = (content if isinstance(content, str) else json.dumps(content)).encode()
-    digest = "sha256:" + hashlib.sha256(content).hexdigest()
-    layer = {"mediaType": media_type, "digest": digest, "size": len(content)}
+    return {"mediaType": media_type, "digest": digest_of(content), "size": len(content)}, content
+
+
+def make_manifest(add_blob, config, layers):
+    """`add_blob` keeps a blob, given as to make_blob, and returns its layer."""
+    return {
+        "schemaVersion": 2,
+        "mediaType": MANIFEST_TYPE,
+        "config": add_blob(CONFIG_TYPE, config),
+        "layers": [
+            add_blob(MEDIA_PREFIX + kind, content)
+            for kind, content in layers.items()
+            if content is not None
+        ],
+    }
+
+
+def write_blob(store, media_type, content):
+    layer, content = make_blob(media_type, content)
     path = blob_path(store, layer)
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -45,16 +68,7 @@ def write_model(store, name, model, config=None, **layers):
     layers = {"model": Path(model) if isinstance(model, str) else model, **layers}
     facts = {"model_format": "gguf", "model_family": "llama", "model_families": ["llama"]}
     facts |= {"model_type": "1M", "file_type": "F32", "architecture": "amd64", "os": "linux"}
-    manifest = {
-        "schemaVersion": 2,
-        "mediaType": MANIFEST_TYPE,
-        "config": write_blob(store, CONFIG_TYPE, facts | (config or {})),
-        "layers": [
-            write_blob(store, MEDIA_PREFIX + kind, content)
-            for kind, content in layers.items()
-            if content is not None
-        ],
-    }
+    manifest = make_manifest(functools.partial(write_blob, store), facts | (config or {}), layers)
     path = manifest_path(store, name)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(manifest))
