@@ -12,7 +12,7 @@ import pytest
 from support.fleet import COMPLETIONS, STORY
 from support.mock_registry import MockRegistry
 from support.ollama_store import blob_path, manifest_path, write_model
-from support.server import Server, reply_of, wait_until
+from support.server import NO_HUB_CACHE, Server, reply_of, wait_until
 from support.tiny_models import WIDTH, finish, write_llama, write_llama_folder, write_scripted
 
 pytestmark = [pytest.mark.tier("check"), pytest.mark.memory, pytest.mark.threads]
@@ -34,7 +34,7 @@ def caches(tmp_path):
 def start(build, store, caches, tmp_path):
     """Starts a server that sees only this test's downloads."""
     variables = {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(caches), "OLLAMA_MODELS": str(store)}
-    variables |= dict.fromkeys(["HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"], "")
+    variables |= NO_HUB_CACHE
     variables |= {"LLAMA_CACHE": "", "HF_ENDPOINT": "http://127.0.0.1:1", "HF_HUB_OFFLINE": ""}
     return lambda *flags: Server(build, "--threads", 1, "--kv-memory", "1M", *flags, **variables)
 

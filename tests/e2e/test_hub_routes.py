@@ -8,7 +8,7 @@ import pytest
 from support.ollama_client import client_of
 from support.ollama_store import digest_of, write_model
 from support.pulling import MODEL, REPO
-from support.server import Server, read_response, wait_until
+from support.server import NO_HUB_CACHE, Server, read_response, wait_until
 
 pytestmark = [pytest.mark.tier("check"), pytest.mark.memory, pytest.mark.threads]
 
@@ -19,7 +19,7 @@ def start(build, client, hub, registry, tiny):
     weights = tiny.read_bytes()
     hub.files = {MODEL: weights}
     registry.add("small:1b", model=weights, system="Be brief.")
-    unset = dict.fromkeys(["XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE"], "")
+    unset = NO_HUB_CACHE | {"XDG_CACHE_HOME": "", "HF_HUB_OFFLINE": ""}
     variables = client.environment | unset | {"OLLAMA_MODELS": str(client.home / "ollama")}
     return lambda *flags: Server(build, "--threads", 1, *flags, **variables)
 

@@ -3,7 +3,7 @@
 import pytest
 from support.ollama_client import client_of
 from support.ollama_store import write_model
-from support.server import Server, last_prompt
+from support.server import NO_HUB_CACHE, Server, last_prompt
 from support.tiny_models import write_llama, write_scripted
 from support.turns import WEATHER, calling, result, user
 
@@ -41,7 +41,7 @@ def server(build, tmp_path_factory):
     harmony = write_scripted(home / "harmony.gguf", HARMONY_CALL, **bare)
     write_model(store, "harmony", harmony, template=HARMONY_IN_GO)
     variables = {"HOME": str(home), "XDG_CACHE_HOME": str(home), "OLLAMA_MODELS": str(store)}
-    variables |= dict.fromkeys(["HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"], "")
+    variables |= NO_HUB_CACHE
     flags = ["--threads", 1, "--kv-memory", "8M", "--log-prompts"]
     with Server(build, *flags, LLAMA_CACHE="", **variables) as server:
         yield server

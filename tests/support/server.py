@@ -22,6 +22,8 @@ import pytest
 
 PATIENCE_SECONDS = 120  # only a hang takes this long
 SETTINGS_PREFIXES = "PAGODA_", "OLLAMA_", "LLAMA_", "VLLM_"  # of the variables that pagoda reads
+# Keeps a server from the Hugging Face cache that the user's variables name.
+NO_HUB_CACHE = dict.fromkeys(["HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"], "")
 ROUTINE = re.compile(
     "listening at|no GPU is used: |checking the kernels"
 )  # lines that may come before any failure
