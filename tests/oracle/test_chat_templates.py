@@ -12,7 +12,6 @@ from safetensors.numpy import save_file
 from support.templates import (
     ERROR_INVALID,
     ERROR_NOT_FOUND,
-    Renderer,
     bracket_user_text,
     conversations,
     render_with_jinja2,
@@ -42,11 +41,6 @@ OWN_TEMPLATES = {
     {% for call in message.tool_calls %}<|call|>{{ call.function }}{% endfor %}
 {% endfor %}""",
 }
-
-
-@pytest.fixture
-def renderer(build, tmp_path):
-    return Renderer(build, tmp_path)
 
 
 @pytest.fixture(params=["own", "published"])

@@ -3,7 +3,7 @@
 import datetime
 
 import pytest
-from support.templates import ERROR_INVALID, ERROR_UNSUPPORTED, Renderer, bracket_user_text
+from support.templates import ERROR_INVALID, ERROR_UNSUPPORTED, bracket_user_text
 
 pytestmark = pytest.mark.tier("check")
 
@@ -72,11 +72,6 @@ CASES = [
     ("{{ .Prompt }}{{ if .Response }}({{ .Response }}){{ end }}!", "a\n\nb(c)!d"),
     ("{{ .Prompt }}:", "a\n\nb:cd:"),
 ]
-
-
-@pytest.fixture
-def renderer(build, tmp_path):
-    return Renderer(build, tmp_path)
 
 
 def render(renderer, source, messages=CHAT, **case):

@@ -8,7 +8,7 @@ import json
 from pathlib import Path
 
 import pytest
-from support.templates import Renderer, bracket_user_text
+from support.templates import bracket_user_text
 from support.turns import TOOLS, calling, calls_of, message, result, run_turns, texts, user
 
 pytestmark = pytest.mark.tier("check")
@@ -43,11 +43,6 @@ def case_of(name):
     if name == "deepseek3.1":  # its publisher's template shows calls, but no tools
         return case | {"variables": {"thinking": True}}
     return case | {"tools": [{"type": "function", "function": RAIN}]}
-
-
-@pytest.fixture
-def renderer(build, tmp_path):
-    return Renderer(build, tmp_path)
 
 
 def render(renderer, name, **case):

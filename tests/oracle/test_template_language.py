@@ -6,7 +6,7 @@ import re
 import struct
 
 import pytest
-from support.templates import ERROR_INVALID, ERROR_UNSUPPORTED, Renderer, render_with_jinja2
+from support.templates import ERROR_INVALID, ERROR_UNSUPPORTED, render_with_jinja2
 
 VARIABLES = {
     "s": " Héllo, wörld 🦙\n",
@@ -162,11 +162,6 @@ REFUSED = [
     "{% macro m(a) %}{% endmacro %}{{ m(1, 2) }}",
     "{% macro m(a) %}{% endmacro %}{{ m(b=2) }}",
 ]
-
-
-@pytest.fixture
-def renderer(build, tmp_path):
-    return Renderer(build, tmp_path)
 
 
 def assert_renders_as_jinja2(renderer, source, variables):
