@@ -93,7 +93,7 @@ void header_rename_architecture(HeaderEdit *edit, const char *name) {
     Text former = whole_key(edit, "");
     edit->architecture = text_of(name);
     replace_key_starts(edit, former, whole_key(edit, ""));
-    header_set(edit, "general.architecture", (Json){JSON_STRING, .text = edit->architecture});
+    header_set_string(edit, "general.architecture", name);
 }
 
 // ---- Tensors ----

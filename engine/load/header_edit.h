@@ -33,6 +33,10 @@ static inline void header_set_number(HeaderEdit *edit, const char *key, double n
     header_set(edit, key, (Json){JSON_NUMBER, .number = number});
 }
 
+static inline void header_set_string(HeaderEdit *edit, const char *key, const char *string) {
+    header_set(edit, key, (Json){JSON_STRING, .text = text_of(string)});
+}
+
 // `item` goes through the items of a buffer, which may be empty but must not grow meanwhile.
 #define FOR_EACH_ITEM(item, buffer, Type)                                                          \
     for (__typeof__(Type) *(item) = BUFFER_ITEMS(buffer, Type);                                    \

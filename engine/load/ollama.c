@@ -1,9 +1,5 @@
 #include "engine/load/ollama.h"
 
-static void set_name(HeaderEdit *edit, const char *key, const char *name) {
-    if (name) header_set(edit, key, (Json){JSON_STRING, .text = text_of(name)});
-}
-
 static void apply_variant(HeaderEdit *edit, const OllamaVariant *variant) {
     if (variant->standard_architecture) {
         edit->loader->stored_architecture = edit->architecture;
@@ -13,8 +9,10 @@ static void apply_variant(HeaderEdit *edit, const OllamaVariant *variant) {
         header_rename_keys(edit, key->from, key->to);
     for (const TensorRename *name = variant->tensors; name && name->from; name++)
         header_rename_tensors(edit, name->start, name->from, name->to);
-    set_name(edit, "tokenizer.ggml.pre", variant->pre_tokenizer);
-    set_name(edit, "clip.projector_type", variant->projector_type);
+    if (variant->pre_tokenizer)
+        header_set_string(edit, "tokenizer.ggml.pre", variant->pre_tokenizer);
+    if (variant->projector_type)
+        header_set_string(edit, "clip.projector_type", variant->projector_type);
     if (variant->mend) variant->mend(edit);
 }
 

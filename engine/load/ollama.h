@@ -30,8 +30,8 @@ typedef struct {
 // One way in which files differ from the standard. A '|' separates the items of a list.
 typedef struct {
     const char *architectures;
-    const char
-        *sign; // the end of a tensor's name, which only such files have; NULL if all are such
+    // The end of a tensor's name, which only such files have; NULL if all are such.
+    const char *sign;
     // What is done to them, in this order. Each may be NULL.
     const char *standard_architecture;
     const KeyRename *keys;

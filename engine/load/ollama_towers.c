@@ -22,8 +22,7 @@ static void mend_gemma3(HeaderEdit *edit) {
 static void mend_gemma4(HeaderEdit *edit) {
     if (header_find_tensor(edit, "v.clamp_data") &&
         !header_find_tensor(edit, "v.blk.0.attn_q.input_min"))
-        header_set(edit, "clip.projector_type",
-                   (Json){JSON_STRING, .text = TEXT("gemma4v with v.clamp_data")});
+        header_set_string(edit, "clip.projector_type", "gemma4v with v.clamp_data");
 }
 
 // Its taps are counted from 0, where a projector names each after its layer.
