@@ -190,6 +190,16 @@ void api_add_float(cJSON *object, const char *key, float value) {
     cJSON_AddRawToObject(object, key, digits);
 }
 
+Event api_choice_event(const Reply *reply, size_t index) {
+    const Choice *choice = &reply->choices[index];
+    return (Event){EVENT_TEXT,
+                   index,
+                   buffer_text(&choice->content),
+                   BUFFER_ITEMS(&choice->tokens, ScoredToken),
+                   BUFFER_COUNT(&choice->tokens, ScoredToken),
+                   .token_ids = token_list_of(&choice->token_ids)};
+}
+
 void api_write_sse(const char *name, cJSON *data, Buffer *out) {
     if (name) buffer_printf(out, "event: %s\n", name);
     buffer_append_text(out, TEXT("data: "));

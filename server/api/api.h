@@ -289,5 +289,7 @@ bool api_has_role(const Json *message, const char *roles);
 void api_append(cJSON *array, cJSON *item);
 // Through six digits, so that 0.7 is not shown as 0.699999988.
 void api_add_float(cJSON *object, const char *key, float value);
+// All of a choice's content and tokens, as one event.
+Event api_choice_event(const Reply *reply, size_t index);
 // Appends one server-sent event, and deletes `data`. `name` may be NULL.
 void api_write_sse(const char *name, cJSON *data, Buffer *out);

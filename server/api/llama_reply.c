@@ -171,12 +171,11 @@ static cJSON *create_result(const Reply *reply, size_t index) {
     const Query *query = reply->query;
     const Choice *choice = &reply->choices[index];
     const Reply own = narrow_reply(reply, index);
-    Event all = {EVENT_TEXT,
-                 index,
-                 query->stream ? TEXT("") : buffer_text(&choice->content),
-                 BUFFER_ITEMS(&choice->tokens, ScoredToken),
-                 BUFFER_COUNT(&choice->tokens, ScoredToken),
-                 .token_ids = query->stream ? (TokenList){0} : token_list_of(&choice->token_ids)};
+    Event all = api_choice_event(reply, index);
+    if (query->stream) {
+        all.text = TEXT("");
+        all.token_ids = (TokenList){0};
+    }
     cJSON *tree = create_piece(&own, &all, true);
     json_add_text(tree, "model", text_of(reply->model));
     add_ending(tree, query, choice);

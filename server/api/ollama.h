@@ -24,8 +24,6 @@ void ollama_write_error(const ApiError *error, Buffer *out);
 void ollama_write_line(cJSON *tree, Buffer *out);
 // Adds a Unix time in the form of RFC 3339.
 void ollama_add_time(cJSON *tree, const char *key, time_t seconds);
-// Adds a duration in whole nanoseconds.
-void ollama_add_duration(cJSON *tree, const char *key, double seconds);
 
 // Between this module's files.
 bool ollama_read_chat(const Json *body, Arena *arena, Query *query, ApiError *error);

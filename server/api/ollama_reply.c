@@ -24,7 +24,8 @@ void ollama_add_time(cJSON *tree, const char *key, time_t seconds) {
     cJSON_AddStringToObject(tree, key, text);
 }
 
-void ollama_add_duration(cJSON *tree, const char *key, double seconds) {
+// Adds a duration in whole nanoseconds.
+static void add_duration(cJSON *tree, const char *key, double seconds) {
     cJSON_AddNumberToObject(tree, key, round(fmax(seconds, 0) * 1e9));
 }
 
@@ -101,18 +102,18 @@ static void add_ending(cJSON *line, const Reply *reply, Buffer *out) {
     cJSON_AddStringToObject(line, "done_reason",
                             choice->ending == ENDING_LENGTH ? "length" : "stop");
     if (reply->query->reports_token_ids) add_context(line, choice, out);
-    ollama_add_duration(line, "total_duration", seconds);
-    ollama_add_duration(line, "load_duration",
-                        seconds - usage->prompt_seconds - usage->generation_seconds);
+    add_duration(line, "total_duration", seconds);
+    add_duration(line, "load_duration",
+                 seconds - usage->prompt_seconds - usage->generation_seconds);
     cJSON_AddNumberToObject(line, "prompt_eval_count", (double)usage->prompt_count);
-    ollama_add_duration(line, "prompt_eval_duration", usage->prompt_seconds);
+    add_duration(line, "prompt_eval_duration", usage->prompt_seconds);
     cJSON_AddNumberToObject(line, "eval_count", (double)usage->generated_count);
     // Clients divide by it. The first token's time is the prompt's, so it is reckoned like the
     // rest.
     double count = (double)usage->generated_count;
-    ollama_add_duration(line, "eval_duration",
-                        count > 1 ? usage->generation_seconds * count / (count - 1)
-                                  : usage->prompt_seconds);
+    add_duration(line, "eval_duration",
+                 count > 1 ? usage->generation_seconds * count / (count - 1)
+                           : usage->prompt_seconds);
 }
 
 // ---- Replies ----

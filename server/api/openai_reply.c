@@ -236,12 +236,7 @@ static void write_whole(const Reply *reply, Buffer *out) {
     cJSON *choices = cJSON_CreateArray();
     for (size_t i = 0; i < reply->choice_count; i++) {
         const Choice *choice = &reply->choices[i];
-        Event all = {EVENT_TEXT,
-                     i,
-                     buffer_text(&choice->content),
-                     BUFFER_ITEMS(&choice->tokens, ScoredToken),
-                     BUFFER_COUNT(&choice->tokens, ScoredToken),
-                     .token_ids = token_list_of(&choice->token_ids)};
+        Event all = api_choice_event(reply, i);
         cJSON *entry = create_choice(reply, &all, choice->ending);
         if (is_chat(reply)) json_add(entry, TEXT("message"), create_message(reply, choice));
         if (!is_chat(reply)) add_prompt(entry, reply, choice);

@@ -134,7 +134,7 @@ static void download_finish(Download *download) {
     if (ok) {
         log_info("%s %s", removes ? "deleted" : "pulled", work->name);
     } else if (download_must_stop(download)) {
-        api_error_set(&error, STATUS_UNAVAILABLE, "server_stopping", "the server is stopping");
+        routes_refuse_for_stopping(&error);
     } else {
         api_error_from(&error, &work->error, "model");
         if (!download->exchange) log_warning("%s", work->error.message);

@@ -28,9 +28,7 @@ static void event_write(const char *event, const char *model, cJSON *data, Buffe
     json_add_text(tree, "model", text_of(model));
     cJSON_AddStringToObject(tree, "event", event);
     if (data) json_add(tree, TEXT("data"), data);
-    buffer_append_text(out, TEXT("data: "));
-    json_print(tree, out);
-    buffer_append_text(out, TEXT("\n\n"));
+    api_write_sse(NULL, tree, out);
 }
 
 static void listener_on_close(uv_handle_t *timer) {
