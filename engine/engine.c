@@ -204,6 +204,10 @@ const Tower *engine_tower(const Engine *engine) {
     return engine->model.tower;
 }
 
+const Speech *engine_speech(const Engine *engine) {
+    return engine->model.config.speech.mel_count ? &engine->model.config.speech : NULL;
+}
+
 Device *engine_device(const Engine *engine) {
     return engine->device;
 }

@@ -9,6 +9,7 @@
 #include "base/workers.h"
 #include "engine/fit/plan.h"
 #include "engine/load/checkpoint.h"
+#include "engine/model/config/speech.h"
 #include "engine/model/towers/tower.h"
 #include "engine/requests/request.h"
 #include "engine/requests/stats.h"
@@ -57,6 +58,8 @@ void engine_close(Engine *engine);
 const EngineInfo *engine_info(const Engine *engine);
 // NULL if the model reads only text.
 const Tower *engine_tower(const Engine *engine);
+// NULL unless the model hears. It then takes only requests with a sound.
+const Speech *engine_speech(const Engine *engine);
 // NULL without weights. Not during one of the calls that block.
 Device *engine_device(const Engine *engine);
 // They last as long as the engine.

@@ -30,7 +30,7 @@ static bool op_has_weight(const Op *op, int weight) {
 // the output matrix is then read on the last share, with the rest of the drafter.
 static int drafters_share(const Program *program, const uint8_t *shares, const Op *op, int usual) {
     int layer = op_cache_layer(*op), table = op_is(op, OP_LOOKS_UP) ? op->embed.table : 0;
-    for (int i = program->draft_op; (layer >= 0 || table) && i--;) {
+    for (int i = program->second_pass_op; (layer >= 0 || table) && i--;) {
         const Op *own = &program->ops[i];
         if (table ? op_has_weight(own, table) : op_cache_layer(*own) == layer) return shares[i];
     }
@@ -45,7 +45,8 @@ static uint8_t *placement_list_ops(const Placement *placement, const Model *mode
         const Op *op = &program->ops[i];
         int layer = BUFFER_ITEMS(&model->main->op_layers, int)[i];
         int share = op_is(op, OP_LOOKS_UP) ? 0 : placement_layer_share(placement, layer);
-        if (program->draft_op && i >= program->draft_op && model->main->draft.kind != DRAFT_SELF)
+        if (program->second_pass_op && i >= program->second_pass_op &&
+            model->main->draft.kind != DRAFT_SELF)
             share = drafters_share(program, shares, op, placement->share_count - 1);
         // A drafter's experts are on the host if those of the model's last layer are.
         if (op_is(op, OP_IS_ROUTED) &&

@@ -125,6 +125,7 @@ static Fact fact_of_group(const CacheGroup *group, int index) {
     Facts facts = {0};
     facts_add_number(&facts, "index", index);
     facts_add_number(&facts, "window", group->window);
+    facts_add_number(&facts, "memory size", group->memory_size);
     return facts_join(&facts, "cache group");
 }
 

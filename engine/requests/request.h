@@ -74,6 +74,19 @@ typedef struct {
     int range_count;
 } PromptPicture;
 
+// Up to 30 seconds of sound, for a model that hears. The prompt is then the start token, after any
+// text that came before. The engine adds the language and the task, and draws by Whisper's rules:
+// of all that steers a draw, only the temperature and the seed count.
+typedef struct {
+    const float *spectrogram; // [SPEECH_FRAMES][mel_count], padded with silence; NULL for no sound
+    int32_t language;         // its token, or 0 to have it detected
+    bool translates;          // into English
+    bool has_timestamps;      // its text comes in segments between timestamp tokens
+    // For each Sample, the readout gets the row that drew it: [alignment head][SPEECH_POSITIONS]
+    // scores of cross-attention, before the softmax.
+    bool wants_scores;
+} SoundWindow;
+
 // The engine copies all that a request points to.
 typedef struct {
     const int32_t *prompt;
@@ -87,6 +100,7 @@ typedef struct {
     const Generation *sibling;
     const PromptPicture *pictures; // in order; they come before the prompt's last token
     size_t picture_count;
+    SoundWindow sound;
     int adapter;          // which of the checkpoint's, counted from 1; 0 for none
     bool wants_readout;   // of the prompt, in place of an answer; `max_tokens` must be 0
     size_t second_part;   // where the second text starts, if the prompt is a pair
@@ -155,6 +169,11 @@ typedef struct {
     // By clock_seconds, and 0 until then: the first step that worked on it, its first and last
     // token.
     double start_seconds, first_token_seconds, last_token_seconds;
+    // Of a sound, once `is_heard`: the token of its language, which is 0 for a model that knows
+    // only English, and the probability that nobody speaks. That counts as news.
+    bool is_heard;
+    int32_t language;
+    float silence_probability;
     FinishReason finish;
     int stop_index; // with FINISH_STOP: which of the request's stops ended it, or -1 for a token
     Error error;    // with FINISH_ERROR

@@ -22,9 +22,10 @@ bool draft_runner_create(DraftRunner *runner, const ServedModel *served, Schedul
               repeat_scratch_create(&runner->scratch, served->vocabulary.size,
                                     served->info->context_size);
     for (DraftBatch *own = runner->batches; own < runner->batches + 2; own++) {
-        *own = (DraftBatch){{calloc(count, sizeof(Run)), .samples = calloc(count, sizeof(Sample)),
-                             .first_op = served->model->main->program.draft_op, .is_new = true},
-                            calloc(count, sizeof(DraftStream *))};
+        *own =
+            (DraftBatch){{calloc(count, sizeof(Run)), .samples = calloc(count, sizeof(Sample)),
+                          .first_op = served->model->main->program.second_pass_op, .is_new = true},
+                         calloc(count, sizeof(DraftStream *))};
         ok = ok && own->batch.runs && own->batch.samples && own->streams;
     }
     return ok || error_memory(error);

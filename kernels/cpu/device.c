@@ -108,7 +108,7 @@ static void cpu_plan_ops(Cpu *cpu) {
         if (op_is(op, OP_IS_MATMUL)) cpu_plan_rounding(cpu, i, op->matmul.matrix.weight);
         if (op_is(op, OP_IS_GATED)) cpu_plan_rounding(cpu, i, op->matmul.up.weight);
         // A stage or a pass may have other rows.
-        if (op->kind == OP_RECEIVE || i == program->draft_op) rotation = NULL;
+        if (op->kind == OP_RECEIVE || i == program->second_pass_op) rotation = NULL;
         if (op->kind == OP_STORE_KV && op->store_kv.frequencies) {
             cpu->plans[i].computes_angles = !rotation || !rotate_alike(rotation, &op->store_kv);
             rotation = &op->store_kv;

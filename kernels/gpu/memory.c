@@ -337,7 +337,8 @@ bool gpu_prepare(Device *device, const Program *program, const Capacity *capacit
     gpu_lay_out_weights(program, gpu->weight_offsets);
     program_lay_out_page(program, gpu_layer_bytes, gpu->layer_offsets);
     return gpu_read_pass(gpu, &gpu->passes[0], 0, error) &&
-           (!program->draft_op || gpu_read_pass(gpu, &gpu->passes[1], program->draft_op, error)) &&
+           (!program->second_pass_op ||
+            gpu_read_pass(gpu, &gpu->passes[1], program->second_pass_op, error)) &&
            gpu_divide_memory(gpu, error) && gpu_pin_buffers(gpu, error) &&
            gpu_enter_card(gpu, error);
 }

@@ -161,7 +161,8 @@ static inline int gpu_width(const Gpu *gpu, int activation) {
 }
 
 static inline const GpuPass *gpu_pass(const Gpu *gpu, const Batch *batch) {
-    return &gpu->passes[gpu->program->draft_op && batch->first_op >= gpu->program->draft_op];
+    return &gpu->passes[gpu->program->second_pass_op &&
+                        batch->first_op >= gpu->program->second_pass_op];
 }
 
 // ---- transfer.c and pack.c ----

@@ -52,6 +52,10 @@ typedef struct {
     const Steer *steers;          // one for each row that draws, or NULL
     const PictureRange *pictures; // of the whole sequence, in order
     int picture_count;
+    // The mask of cross-attention: its rows see so many positions of the memory, and at least 1.
+    // Runs whose rows read or write no other group need no other page table.
+    int memory_count;
+    bool wants_scores; // of OP_SCORES
     // For drafters.
     int token_start;
     int draw_shift;   // a row draws with the random numbers of so many positions later
@@ -131,6 +135,7 @@ static inline int row_visible_end(const Row *row) {
 
 // The same in a layer of `group`.
 static inline int row_window_end(const Row *row, const CacheGroup *group) {
+    if (group->memory_size) return row->run->memory_count;
     int end = row_visible_end(row), reach = group_reach(group);
     return reach && reach < end - row->position ? row->position + reach : end;
 }

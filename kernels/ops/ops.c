@@ -80,6 +80,9 @@ const OpInfo OPS[OP_KIND_COUNT] = {
         FIELD(PARAMETER, hand_over.is_direct), FIELD(PARAMETER, hand_over.stash))},
     [OP_JOIN] = {"join", OP_WRITES, FIELDS_OF(join, INPUT, FIELD(INPUT, join.second))},
     [OP_RECALL] = {"recall", OP_WRITES, .fields = {INPUT}},
+    [OP_SCORES] = {"scores", OP_WRITES | OP_MAY_ACCUMULATE, FIELDS_OF(scores,
+        INPUT, FIELD(CACHE_LAYER, scores.layer), FIELD(PARAMETER, scores.heads),
+        FIELD(PARAMETER, scores.scale), FIELD(PARAMETER, scores.offset))},
 };
 // clang-format on
 

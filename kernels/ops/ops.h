@@ -40,6 +40,7 @@ typedef enum {
     OP_RECEIVE,
     OP_JOIN,
     OP_RECALL, // output = the input's row that row_recalled names, which an earlier batch wrote
+    OP_SCORES,
     OP_KIND_COUNT,
 } OpKind;
 
@@ -103,6 +104,8 @@ typedef struct {
 //     score = scale * (input · key + latent_queries · value)
 //     score = cap * tanh(score / cap)
 //     score += distance_bias[head][the key's position - the query's, clamped to the table]
+//
+// On a layer of a memory (see CacheGroup) this is cross-attention.
 typedef struct {
     int layer; // in the program's `cache_layers`
     int sinks; // one more score for each head, which is not scaled and has no value
@@ -111,6 +114,19 @@ typedef struct {
     int distance_bias;  // a vector; each head has an odd count, and distance 0 in the middle
     int latent_queries; // an activation, if the layer has a `latent_size`
 } AttentionOp;
+
+// The scores of some heads of cross-attention, before the softmax, in the rows of runs that
+// `wants_scores`. For the nth of `heads`, and each position below the run's `memory_count`:
+//
+//     output[offset + n * memory_size + position] = scale * (input · key)
+//
+// With `accumulate` the output's other channels stay as they are.
+typedef struct {
+    int layer;      // in the program's `cache_layers`
+    unsigned heads; // a bit for each
+    float scale;
+    int offset;
+} ScoresOp;
 
 // output = the input's rows that the batch wants an output for, or what their runs pool to
 typedef struct {
@@ -216,6 +232,7 @@ typedef struct {
         RescaleOp rescale;
         HandOverOp hand_over;
         JoinOp join;
+        ScoresOp scores;
     };
 } Op;
 

@@ -48,6 +48,11 @@ typedef struct {
     int window; // how many positions a token sees, its own included; 0 for all of them
     // The same for those from its own on, in a run that is not causal. 0 stands for the window.
     int reach;
+    // If not 0, the pages hold a *memory* of so many positions, such as an encoder's keys and
+    // values, and attention to its layers is cross-attention: wherever a row stands, it sees the
+    // first `memory_count` of its run. Such a group is the program's last. It has no window, and
+    // its layers have halves, and no latent, cap or distance bias.
+    int memory_size;
 } CacheGroup;
 
 enum { REACH_ALL = 1 << 20 };
@@ -82,14 +87,20 @@ typedef struct {
     Recurrence recurrence; // without layers if there is none
     int more_page_strips;  // a page has room for so many of its strips beyond the first
     int short_context;     // the runs of a sequence with more tokens are long; 0 if none is
-    // If not 0, the ops from here on are a second pass, which drafts tokens. A batch goes through
-    // one pass, and each ends in its own OP_SAMPLE. They may share weights, activations and state.
-    int draft_op;
+    // If not 0, the ops from here on are a second pass: a drafter's, which ends in its own
+    // OP_SAMPLE, or that of the encoder which writes the memory. A batch goes through one pass.
+    // They may share weights, activations and state.
+    int second_pass_op;
 } Program;
 
 // One past the last op of the pass that has this one.
 static inline int program_pass_end(const Program *program, int op) {
-    return op < program->draft_op ? program->draft_op : program->op_count;
+    return op < program->second_pass_op ? program->second_pass_op : program->op_count;
+}
+
+// The positions of its memory, or 0 if it has none.
+static inline int program_memory_size(const Program *program) {
+    return program->group_count ? program->groups[program->group_count - 1].memory_size : 0;
 }
 
 // A matmul rounds its input to int8 in blocks as wide as its weight's, with one scale for each:

@@ -70,7 +70,7 @@ static void write_stage(const Cutter *cutter, int index) {
     Op *ops = cutter->cut->ops[stage->device];
     Program *share = &cutter->cut->shares[stage->device];
     int *count = &share->op_count, first = *count, features = cutter->cut->features;
-    if (stage->is_new) share->draft_op = first;
+    if (stage->is_new) share->second_pass_op = first;
     for (int selected = 0; selected < 2; selected++) {
         for (int i = 0; i < program->activation_count; i++) {
             const Traffic *traffic = traffic_at(cutter, index, i);
@@ -188,8 +188,8 @@ bool cut_program(Cut *cut, const Program *program, const uint8_t *op_devices, in
     *cut = (Cut){.stages = ARENA_NEW(arena, Stage, program->op_count)};
     if (!cut->stages) return error_memory(error);
     cut->passes[0] = find_stages(cut, program, op_devices, 0);
-    if (program->draft_op)
-        cut->passes[1] = find_stages(cut, program, op_devices, program->draft_op);
+    if (program->second_pass_op)
+        cut->passes[1] = find_stages(cut, program, op_devices, program->second_pass_op);
     Cutter cutter = {
         cut, program,
         ARENA_NEW(arena, Traffic, (size_t)cut->stage_count * program->activation_count),

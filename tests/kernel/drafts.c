@@ -90,7 +90,7 @@ static void add_model_and_head(Rig *rig, int vocabulary_size, bool attends) {
     int logits = add_op(rig, (Op){OP_SELECT_ROWS, true, .input = join.input}, TOKENS);
     rig_op(rig, (Op){OP_SAMPLE, true, .input = logits});
 
-    rig->program.draft_op = rig->program.op_count;
+    rig->program.second_pass_op = rig->program.op_count;
     join.input = add_op(rig, (Op){OP_RECALL, .input = features}, FEATURES);
     join.join.second = add_input(rig, TOKENS, FEATURES + 1);
     int hidden = add_op(rig, permutation(rig, add_op(rig, join, 2 * FEATURES + 1), FEATURES, false),
@@ -114,7 +114,7 @@ static void draft(Rig *rig, Device *device, bool chains, int draw_shift,
                   Sample samples[1 + STEPS][STREAMS]) {
     static const int lengths[STREAMS] = {30, 1, 27};
     const int32_t *counting = rig_counting(rig, TOKENS);
-    int draft_op = rig->program.draft_op;
+    int second_pass_op = rig->program.second_pass_op;
     Run runs[STREAMS];
     for (int i = 0; i < STREAMS; i++) {
         runs[i] = (Run){counting + i,
@@ -133,7 +133,7 @@ static void draft(Rig *rig, Device *device, bool chains, int draw_shift,
     Batch batches[1 + STEPS];
     Error error;
     for (int step = 1; step <= STEPS; step++) {
-        batches[step] = batch_of(runs, STREAMS, draft_op, samples[step]);
+        batches[step] = batch_of(runs, STREAMS, second_pass_op, samples[step]);
         assert_true(device->functions->submit(device, &batches[step], NULL, &error));
         if (device->functions->wait && step > chains)
             assert_true(device->functions->wait(device, &batches[step - chains], &error));
@@ -235,7 +235,7 @@ static void check_assistant(CacheLayer layer, int window) {
     store.store_kv.keys = add_input(&rig, LENGTH, layer.kv_head_count * layer.head_size);
     store.store_kv.values = add_input(&rig, LENGTH, layer.kv_head_count * layer.head_size);
     rig_op(&rig, store);
-    int draft_op = rig.program.draft_op = rig.program.op_count;
+    int second_pass_op = rig.program.second_pass_op = rig.program.op_count;
     rig_op(&rig, rig.ops[0]);
     rig_op(&rig, (Op){OP_STORE_KV, .output = store.output});
     float scale = 1 / sqrtf((float)layer.head_size);
@@ -266,7 +266,7 @@ static void check_assistant(CacheLayer layer, int window) {
                       .token_start = position, .pages = {counting}};
         }
         for (int k = 0; k < rig.device_count; k++)
-            run_batch(rig.devices[k], rows, 2, draft_op, NULL);
+            run_batch(rig.devices[k], rows, 2, second_pass_op, NULL);
         // Devices may choose other codes. One more position moves a mean of n values by 1 / n.
         rig_compare(&rig, output, 2, layer.key_type == CACHE_F16 ? 4 * F16_ROUNDOFF : 4.0 / 127);
         if (ends[i] > 1 || layer.value_type != CACHE_F16) continue;

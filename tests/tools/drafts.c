@@ -56,7 +56,7 @@ static bool rig_run(Rig *rig, bool is_draft, int shift, Run run) {
     if (!is_draft) run.state_after = rig->pages + program->group_count * GROUP_PAGES;
     Batch batch = {&run,          1,
                    run.row_count, run.output_count,
-                   rig->samples,  .first_op = is_draft ? program->draft_op : 0,
+                   rig->samples,  .first_op = is_draft ? program->second_pass_op : 0,
                    .is_new = true};
     if (!device_run(rig->device, &batch, NULL, rig->error)) return false;
     int logits = is_draft ? rig->program->draft.logits : rig->program->logits;

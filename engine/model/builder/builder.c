@@ -15,7 +15,7 @@ void builder_start_draft(Builder *b) {
     ModelProgram *result = b->result;
     result->draft.first_weight = weight_list_count(&result->weights);
     result->draft.first_cache_layer = builder_kv_state_count(b);
-    result->program.draft_op = b->draft_node = builder_node_count(b);
+    result->program.second_pass_op = b->draft_node = builder_node_count(b);
     b->decoder = *result;
     b->has_selected = false;
     b->layer_index = 0;

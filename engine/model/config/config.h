@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/model/config/architecture.h"
+#include "engine/model/config/speech.h"
 #include "engine/model/config/stretch.h"
 #include "kernels/ops/program.h"
 
@@ -97,6 +98,7 @@ typedef struct ModelConfig {
     Latent latent;
     Temperature temperature;
     Sight sight;
+    Speech speech;
     Recurrence recurrence; // the sizes of one recurrent layer
     int tap_count;         // the positions that Mamba's or LFM2's convolutions span
     Stretch asked_stretch;

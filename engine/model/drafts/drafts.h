@@ -1,5 +1,5 @@
-// A learned drafter is a second pass of its model's program: see `draft_op` in program.h. These
-// find out which kind a model has, and add that pass. For the thread that builds the model.
+// A learned drafter is a second pass of its model's program: see `second_pass_op` in program.h.
+// These find out which kind a model has, and add that pass. For the thread that builds the model.
 #pragma once
 
 #include "engine/model/builder/builder.h"

@@ -62,7 +62,7 @@ bool self_copy_add(ModelProgram *program, Error *error) {
         buffer_append(&program->ops, &op, sizeof op);
         buffer_append(&program->op_layers, &layer, sizeof layer);
     }
-    program->program.draft_op = op_count;
+    program->program.second_pass_op = op_count;
     model_program_link(program);
     return !(program->ops.failed || program->op_layers.failed || list->shapes.failed ||
              list->sources.failed) ||
@@ -70,13 +70,13 @@ bool self_copy_add(ModelProgram *program, Error *error) {
 }
 
 void self_copy_remove(ModelProgram *program) {
-    size_t op_count = (size_t)program->program.draft_op;
+    size_t op_count = (size_t)program->program.second_pass_op;
     size_t weight_count = (size_t)program->draft.first_weight;
     buffer_truncate(&program->ops, op_count * sizeof(Op));
     buffer_truncate(&program->op_layers, op_count * sizeof(int));
     buffer_truncate(&program->weights.shapes, weight_count * sizeof(Weight));
     buffer_truncate(&program->weights.sources, weight_count * sizeof(WeightSource));
     program->draft = (DraftPass){0};
-    program->program.draft_op = 0;
+    program->program.second_pass_op = 0;
     model_program_link(program);
 }
