@@ -118,6 +118,27 @@ static double score_of(const Reference *reference, const AttentionOp *op, int he
     return score + reference_vector(reference, op->distance_bias, head * count + index);
 }
 
+// One head of a row's queries, as it meets the keys.
+typedef struct {
+    double channels[MAX_HEAD_SIZE];
+    int kv_head;
+} Query;
+
+static void read_query(const Reference *reference, const Op *op, const CacheLayer *layer, int row,
+                       int head, Query *query) {
+    reference_round_input(layer->key_type == CACHE_F16 ? FORMAT_F16 : FORMAT_Q8_0,
+                          reference_row(reference, op->input, row) + head * layer->head_size,
+                          layer->head_size, query->channels);
+    query->kv_head = head / (layer->head_count / layer->kv_head_count);
+}
+
+static double key_product(const CacheLayer *layer, const Query *query, const uint16_t *key) {
+    double product = 0;
+    for (int i = 0; i < layer->head_size; i++)
+        product += query->channels[i] * decode(layer->key_type, key, layer->head_size, i);
+    return product;
+}
+
 static void attend(Reference *reference, const Op *op, int row, int head) {
     const AttentionOp *own = &op->attention;
     const CacheLayer *layer = &reference->program->cache_layers[own->layer];
@@ -125,10 +146,8 @@ static void attend(Reference *reference, const Op *op, int row, int head) {
     const Row *place = &reference->rows[row];
     int size = layer->head_size, value_size = cache_value_size(layer);
     int first = group_first_visible(group, place->position), end = row_window_end(place, group);
-    int kv_head = head / (layer->head_count / layer->kv_head_count);
-    double query[MAX_HEAD_SIZE];
-    reference_round_input(layer->key_type == CACHE_F16 ? FORMAT_F16 : FORMAT_Q8_0,
-                          reference_row(reference, op->input, row) + head * size, size, query);
+    Query query;
+    read_query(reference, op, layer, row, head, &query);
     const float *latent_query =
         layer->latent_size ? reference_row(reference, own->latent_queries, row) + head * value_size
                            : NULL;
@@ -136,9 +155,8 @@ static void attend(Reference *reference, const Op *op, int row, int head) {
     double sink = own->sinks ? reference_vector(reference, own->sinks, head) : -INFINITY;
     double *scores = reference->numbers, largest = sink;
     for (int position = first; position < end; position++) {
-        const uint16_t *key = cached(reference, own->layer, place->run, position, kv_head);
-        double product = 0;
-        for (int i = 0; i < size; i++) product += query[i] * decode(layer->key_type, key, size, i);
+        const uint16_t *key = cached(reference, own->layer, place->run, position, query.kv_head);
+        double product = key_product(layer, &query, key);
         for (int i = 0; latent_query && i < value_size; i++)
             product += latent_query[i] * decode(CACHE_F16, key + size, value_size, i);
         scores[position] = score_of(reference, own, head, position - place->position, product);
@@ -146,7 +164,7 @@ static void attend(Reference *reference, const Op *op, int row, int head) {
     }
     double total = exp(sink - largest), sums[MAX_HEAD_SIZE] = {0};
     for (int position = first; position < end; position++) {
-        const uint16_t *value = cached(reference, own->layer, place->run, position, kv_head) +
+        const uint16_t *value = cached(reference, own->layer, place->run, position, query.kv_head) +
                                 side_halves(layer->key_type, size);
         double share = exp(scores[position] - largest);
         total += share;
@@ -161,4 +179,21 @@ static void attend(Reference *reference, const Op *op, int row, int head) {
 void reference_attention(Reference *reference, const Op *op, int row) {
     int head_count = reference->program->cache_layers[op->attention.layer].head_count;
     for (int head = 0; head < head_count; head++) attend(reference, op, row, head);
+}
+
+void reference_scores(Reference *reference, const Op *op, int row) {
+    const ScoresOp *own = &op->scores;
+    const CacheLayer *layer = &reference->program->cache_layers[own->layer];
+    const Run *run = reference->rows[row].run;
+    if (!run->wants_scores) return;
+    float *output = reference_row(reference, op->output, row) + own->offset;
+    for (unsigned heads = own->heads; heads; heads &= heads - 1) {
+        Query query;
+        read_query(reference, op, layer, row, __builtin_ctz(heads), &query);
+        for (int position = 0; position < run->memory_count; position++) {
+            const uint16_t *key = cached(reference, own->layer, run, position, query.kv_head);
+            output[position] = (float)(key_product(layer, &query, key) * own->scale);
+        }
+        output += reference->program->groups[layer->group].memory_size;
+    }
 }

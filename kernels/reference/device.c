@@ -27,7 +27,7 @@ static bool reference_prepare(Device *device, const Program *program, const Capa
         reference->weights[i] = ARENA_NEW(arena, uint8_t, weight_bytes(&program->weights[i]));
         if (!reference->weights[i]) return error_memory(error);
     }
-    size_t widest = (size_t)capacity->context_size;
+    size_t widest = (size_t)MAX(capacity->context_size, program_memory_size(program));
     for (int i = 1; i < program->activation_count; i++) {
         const Activation *activation = &program->activations[i];
         size_t row_count = capacity_row_count(capacity, activation->selected);

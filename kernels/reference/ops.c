@@ -334,6 +334,7 @@ void reference_compute(Reference *reference, const Op *op, int row) {
         [OP_RESCALE] = rescale,
         [OP_JOIN] = join,
         [OP_RECALL] = recall,
+        [OP_SCORES] = reference_scores,
     };
     functions[op->kind](reference, op, row);
 }

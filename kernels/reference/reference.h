@@ -39,6 +39,7 @@ typedef struct {
 void reference_compute(Reference *reference, const Op *op, int row);
 void reference_store_kv(Reference *reference, const Op *op, int row);
 void reference_attention(Reference *reference, const Op *op, int row);
+void reference_scores(Reference *reference, const Op *op, int row);
 void reference_convolve(Reference *reference, const Op *op, int row);
 void reference_delta(Reference *reference, const Op *op, int row);
 void reference_scan(Reference *reference, const Op *op, int row);
