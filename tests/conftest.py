@@ -66,6 +66,8 @@ REAL_MODELS = {
     "mpnet_base",
     "modern_bert_base",
     "cross_encoder",
+    "whisper_tiny",
+    "whisper_base",
 }
 
 
@@ -177,6 +179,16 @@ def multilingual_minilm():
 @pytest.fixture(scope="session")
 def cross_encoder():
     return download("cross-encoder/ms-marco-MiniLM-L6-v2")
+
+
+@pytest.fixture(scope="session")
+def whisper_tiny():
+    return download("openai/whisper-tiny")
+
+
+@pytest.fixture(scope="session")
+def whisper_base():
+    return download("openai/whisper-base")
 
 
 @pytest.fixture(scope="session")
