@@ -17,6 +17,8 @@ static const char *const SIDE_FILES[] = {
     "tokenizer.json",
     "tekken.json",
     "tiktoken.model",
+    "vocab.json",
+    "added_tokens.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
     "model.safetensors.index.json",

@@ -242,7 +242,7 @@ static bool read_steps(Tokenizer *tokenizer, const Files *files, Error *error) {
     return tokenizer_read_steps(tokenizer, files->tokenizer, &changes, error);
 }
 
-// ---- The three kinds of folder ----
+// ---- The kinds of folder ----
 
 static bool read_tokenizer_json(Tokenizer *tokenizer, const Files *files, Error *error) {
     bool ok = read_model(tokenizer, files, error) &&
@@ -267,10 +267,39 @@ static bool read_tiktoken(Tokenizer *tokenizer, const char *path, const Files *f
     return ok;
 }
 
+// added_tokens.json gives each token's id under its spelling.
+static bool read_added_ids(Vocabulary *vocabulary, const Json *file, Error *error) {
+    for (size_t i = 0; json_is(file, JSON_OBJECT) && i < file->count; i++) {
+        const Json *token = &file->items[i];
+        if (!vocabulary_set(vocabulary, id_or_none(token), token->key, TOKEN_ADDED | TOKEN_CONTROL,
+                            error))
+            return false;
+    }
+    return true;
+}
+
+// Other families have a vocab.json too, but their steps are only in their Python classes.
+static bool read_whisper(Tokenizer *tokenizer, const Checkpoint *checkpoint, Arena *arena,
+                         const Files *files, Error *error) {
+    const Json *vocab, *added;
+    if (!checkpoint_side_file(checkpoint, "vocab.json", arena, &vocab, error) ||
+        !checkpoint_side_file(checkpoint, "added_tokens.json", arena, &added, error))
+        return false;
+    if (!vocab)
+        return error_set(error, ERROR_NOT_FOUND, "there is no tokenizer.json or vocab.json");
+    bool ok = tokenizer_read_whisper_vocab(tokenizer, vocab, error) &&
+              read_added_ids(&tokenizer->vocabulary, added, error) &&
+              finish_tokens(&tokenizer->vocabulary, files, error);
+    if (ok) read_special_tokens(tokenizer, files);
+    return ok;
+}
+
 static bool read_any_kind(Tokenizer *tokenizer, const Checkpoint *checkpoint, Arena *arena,
                           const Files *files, Error *error) {
     const Json *tekken;
     if (files->tokenizer) return read_tokenizer_json(tokenizer, files, error);
+    if (text_is(json_text(json_get(files->model_config, "model_type")), "whisper"))
+        return read_whisper(tokenizer, checkpoint, arena, files, error);
     if (class_starts_with(files, "TikTokenTokenizer"))
         return read_tiktoken(tokenizer, arena_printf(arena, "%s/tiktoken.model", checkpoint->path),
                              files, error);

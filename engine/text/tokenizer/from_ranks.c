@@ -1,7 +1,7 @@
-// Reads tokenizers that run on tiktoken: Mistral's tekken.json and Moonshot's tiktoken.model.
+// Reads tokenizers that run on tiktoken: Mistral's tekken.json, Moonshot's tiktoken.model, and
+// Whisper's vocab.json.
 //
-// They list no merges. Any two neighbours that spell a token may merge, the lowest rank first. A
-// token's bytes are given in base64.
+// They need no merges. Any two neighbours that spell a token may merge, the lowest rank first.
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -14,16 +14,28 @@ static const char TEKKEN_SPECIAL_TOKENS[] =
     "[/TOOL_RESULTS] [TOOL_CALLS] [IMG] <pad> [IMG_BREAK] [IMG_END] [PREFIX] [MIDDLE] [SUFFIX] "
     "[SYSTEM_PROMPT] [/SYSTEM_PROMPT] [TOOL_CONTENT]";
 
-static bool add_ranked_token(Vocabulary *vocabulary, int64_t id, Text base64, Error *error) {
-    Buffer bytes = {0}, spelling = {0};
-    vocabulary_spell_bytes(tokenizer_decode_base64(base64, &bytes), &spelling);
-    bool ok = bytes.failed || spelling.failed ? error_memory(error)
-              : spelling.size
-                  ? vocabulary_set(vocabulary, id, buffer_text(&spelling), TOKEN_ORDINARY, error)
-                  : error_set(error, ERROR_INVALID, "token %d is not in base64", (int)id);
-    if (ok) vocabulary_token(vocabulary, id)->rank = (uint32_t)id;
-    buffer_free(&bytes);
+static bool add_spelled_token(Vocabulary *vocabulary, int64_t id, Text spelling, Error *error) {
+    if (!vocabulary_set(vocabulary, id, spelling, TOKEN_ORDINARY, error)) return false;
+    vocabulary_token(vocabulary, id)->rank = (uint32_t)id;
+    return true;
+}
+
+static bool add_raw_token(Vocabulary *vocabulary, int64_t id, Text bytes, Error *error) {
+    Buffer spelling = {0};
+    vocabulary_spell_bytes(bytes, &spelling);
+    bool ok = spelling.failed ? error_memory(error)
+                              : add_spelled_token(vocabulary, id, buffer_text(&spelling), error);
     buffer_free(&spelling);
+    return ok;
+}
+
+static bool add_base64_token(Vocabulary *vocabulary, int64_t id, Text base64, Error *error) {
+    Buffer room = {0};
+    Text bytes = tokenizer_decode_base64(base64, &room);
+    bool ok = room.failed  ? error_memory(error)
+              : bytes.size ? add_raw_token(vocabulary, id, bytes, error)
+                           : error_set(error, ERROR_INVALID, "token %d is not in base64", (int)id);
+    buffer_free(&room);
     return ok;
 }
 
@@ -69,7 +81,7 @@ bool tokenizer_read_tekken(Tokenizer *tokenizer, const Json *file, Error *error)
     // The file has more tokens than the model.
     for (int64_t id = special_count; ok && id < size; id++) {
         const Json *token = &tokens->items[id - special_count];
-        ok = add_ranked_token(vocabulary, id, json_text(json_get(token, "token_bytes")), error);
+        ok = add_base64_token(vocabulary, id, json_text(json_get(token, "token_bytes")), error);
     }
     if (!ok || !vocabulary_index(vocabulary, error)) return false;
     tokenizer->bos = vocabulary_find(vocabulary, TEXT("<s>"));
@@ -88,7 +100,18 @@ bool tokenizer_read_tiktoken(Tokenizer *tokenizer, Text lines, Text pattern, Err
         if (!end || end != line.data + line.size)
             return error_set(error, ERROR_INVALID,
                              "line %d of tiktoken.model is not a token and its rank", number);
-        if (!add_ranked_token(&tokenizer->vocabulary, rank, base64, error)) return false;
+        if (!add_base64_token(&tokenizer->vocabulary, rank, base64, error)) return false;
     }
     return add_steps(tokenizer, pattern, error);
+}
+
+bool tokenizer_read_whisper_vocab(Tokenizer *tokenizer, const Json *file, Error *error) {
+    if (file->kind != JSON_OBJECT)
+        return error_set(error, ERROR_INVALID, "vocab.json is not a JSON object");
+    for (const Json *token = file->items; token < file->items + file->count; token++) {
+        int64_t id = NO_TOKEN;
+        json_integer(token, &id);
+        if (!add_spelled_token(&tokenizer->vocabulary, id, token->key, error)) return false;
+    }
+    return add_steps(tokenizer, TEXT(GPT2_PATTERN), error);
 }

@@ -73,10 +73,11 @@ struct Tokenizer {
 // These two fill in all but the pieces and the AddedTokens.
 bool tokenizer_read_gguf(Tokenizer *tokenizer, const Json *metadata, Error *error);
 bool tokenizer_read_folder(Tokenizer *tokenizer, const Checkpoint *checkpoint, Error *error);
-// For a folder without tokenizer.json. The second leaves the vocabulary open for more tokens, and
-// a NUL follows its `lines`.
+// For a folder without tokenizer.json. The last two leave the vocabulary open for more tokens. A
+// NUL follows `lines`.
 bool tokenizer_read_tekken(Tokenizer *tokenizer, const Json *file, Error *error);
 bool tokenizer_read_tiktoken(Tokenizer *tokenizer, Text lines, Text pattern, Error *error);
+bool tokenizer_read_whisper_vocab(Tokenizer *tokenizer, const Json *file, Error *error);
 // Comes last, once the end tokens are known.
 bool tokenizer_read_rules(Tokenizer *tokenizer, const Checkpoint *checkpoint, Error *error);
 // Makes the control and end tokens of a known family what they are, whatever its files say.

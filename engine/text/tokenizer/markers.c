@@ -50,8 +50,18 @@ static void correct_family(const Vocabulary *vocabulary, const Markers *markers)
     }
 }
 
+// Whisper's files call its timestamps plain text, so a prompt could spell one.
+static void correct_whisper(const Vocabulary *vocabulary) {
+    int32_t before = vocabulary_find(vocabulary, TEXT("<|notimestamps|>"));
+    for (int32_t id = before; before != NO_TOKEN && id < vocabulary_size(vocabulary); id++) {
+        Token *token = vocabulary_token(vocabulary, id);
+        if (token->flags & TOKEN_ADDED) token->flags |= TOKEN_CONTROL;
+    }
+}
+
 void tokenizer_correct_markers(Tokenizer *tokenizer) {
     const Vocabulary *vocabulary = &tokenizer->vocabulary;
+    correct_whisper(vocabulary);
     for (size_t i = 0; i < COUNT_OF(FAMILIES); i++) {
         const Markers *markers = &FAMILIES[i];
         if (find_token(vocabulary, markers->signs[0]) &&
