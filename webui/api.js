@@ -24,24 +24,67 @@ function errorOf(error, status) {
   return new ApiError(message, status, error.param ?? "");
 }
 
-/**
- * @param {string} path
- * @param {object} [body]
- * @param {AbortSignal} [signal]
- */
-async function call(path, body, signal, method = body ? "POST" : "GET") {
+/** @returns {Record<string, string>} */
+function keyHeaders() {
   const key = settings.key?.trim();
   if (key && /[^ -~]/.test(key))
     throw new ApiError("the API key has a character that no key has", 401);
-  const headers = new Headers(body && { "Content-Type": "application/json" });
-  if (key) headers.set("Authorization", `Bearer ${key}`);
-  const options = { method, headers, body: JSON.stringify(body), signal };
-  const response = await fetch(path, options).catch(() => {
+  return key ? { Authorization: `Bearer ${key}` } : {};
+}
+
+/**
+ * Throws unless the server answers, and with success.
+ * @param {Promise<Response>} answer
+ */
+async function accepted(answer) {
+  const response = await answer.catch(() => {
     throw new ApiError("the server cannot be reached", 0);
   });
   if (response.ok) return response;
   const reply = await response.json().catch(() => null);
   throw errorOf(reply?.error ?? `the server answered ${response.status}`, response.status);
+}
+
+/**
+ * @param {string} path
+ * @param {object} [body]
+ * @param {AbortSignal} [signal]
+ */
+function call(path, body, signal, method = body ? "POST" : "GET") {
+  const headers = { ...keyHeaders(), ...(body && { "Content-Type": "application/json" }) };
+  return accepted(fetch(path, { method, headers, body: JSON.stringify(body), signal }));
+}
+
+/**
+ * POSTs a form as fetch() would, which cannot tell how much it has sent.
+ * @param {string} path
+ * @param {FormData} form
+ * @param {AbortSignal} signal
+ * @param {(share: number) => void} onUpload
+ */
+function upload(path, form, signal, onUpload) {
+  const request = new XMLHttpRequest();
+  request.open("POST", path);
+  for (const [name, value] of Object.entries(keyHeaders())) request.setRequestHeader(name, value);
+  request.upload.onprogress = ({ loaded, total }) => total && onUpload(loaded / total);
+  signal.addEventListener("abort", () => request.abort());
+  const { readable, writable } = new TextEncoderStream();
+  const writer = writable.getWriter();
+  let readCount = 0;
+  const answer = new Promise((resolve, reject) => {
+    request.onreadystatechange = () => {
+      const { readyState, status, responseText } = request;
+      if (readyState === XMLHttpRequest.HEADERS_RECEIVED)
+        resolve(new Response(readable, { status }));
+      writer.write(responseText.slice(readCount));
+      readCount = responseText.length;
+      if (readyState !== XMLHttpRequest.DONE) return;
+      writer.close();
+      reject(); // which counts only if no status came
+    };
+  });
+  request.send(form);
+  return accepted(answer);
 }
 
 /**
@@ -92,6 +135,26 @@ export async function* streamChat(body, signal) {
   for await (const line of linesOf(await call("v1/chat/completions", body, signal))) {
     if (line.startsWith("data: [DONE]")) return;
     if (line.startsWith("data: ")) yield readEvent(line.slice("data: ".length));
+  }
+}
+
+/**
+ * Yields each piece of a transcript.
+ * @param {Record<string, string | File | undefined>} fields of which the empty ones are left out
+ * @param {AbortSignal} signal
+ * @param {(share: number) => void} onUpload is told how much of the request is sent
+ * @returns {AsyncGenerator<TranscriptDelta>}
+ */
+export async function* streamTranscription(fields, signal, onUpload) {
+  const form = new FormData();
+  for (const [name, value] of Object.entries({ stream: "true", ...fields }))
+    if (value) form.set(name, value);
+  const response = await upload("v1/audio/transcriptions", form, signal, onUpload);
+  for await (const line of linesOf(response)) {
+    if (!line.startsWith("data: ")) continue;
+    const event = readEvent(line.slice("data: ".length));
+    if (event.type === "transcript.text.done") return;
+    yield event;
   }
 }
 

@@ -8,7 +8,15 @@ import { copy, messageOf, warn } from "./notices.js";
 import { asCurl, chatRequest } from "./request.js";
 import { follow } from "./scrolling.js";
 import { setSetting, settings } from "./settings.js";
-import { chatSlots, chosenModel, server, slotOf, stateOf, statusNews } from "./status.js";
+import {
+  chatSlots,
+  chosenModel,
+  onlyTranscribes,
+  server,
+  slotOf,
+  stateOf,
+  statusNews,
+} from "./status.js";
 import { conversations, save, storeNews } from "./store.js";
 import { thumbnailNews } from "./thumbnails.js";
 
@@ -74,6 +82,7 @@ function drawPicker() {
   if (picker.value !== name) picker.value = name;
   const slot = slotOf(name);
   byId("model-state", HTMLElement).dataset.state = slot && !server.problem ? stateOf(slot) : "";
+  byId("chat", HTMLElement).classList.toggle("speech-only", onlyTranscribes());
 }
 
 /** @param {string} id or "" for a new chat */
@@ -116,6 +125,10 @@ function keepEditedAnswer({ role, parent, reasoning, model }, { content, files, 
 
 onSend((draft) => {
   if (answers.has(conversation.id)) return undefined;
+  if (onlyTranscribes()) {
+    warn("The server has no model that chats. Under Models, pull one to send messages.");
+    return undefined;
+  }
   const { content, files, pictures, editing } = draft;
   const edited = conversation.messages.find((message) => message.id === editing);
   if (edited?.role === "assistant") return keepEditedAnswer(edited, draft);

@@ -1,15 +1,23 @@
 // The box in which messages are written and edited. Its draft outlasts a reload.
 import { ask } from "./api.js";
 import { newId } from "./conversation.js";
+import { cancelDictation, finishDictation, isDictating, startDictation } from "./dictation.js";
 import { byId, fitToText, iconButton, isSubmitKey, onAction, patchChildren } from "./dom.js";
 import { onFiles, readText } from "./files.js";
 import { AREAS, readLocal, writeLocal } from "./local.js";
 import { fileChip } from "./message.js";
-import { announce, messageOf, warn } from "./notices.js";
+import { announce, copy, messageOf, notify, warn } from "./notices.js";
 import { checkPixels, headOf, limitPassedBy, PICTURE_FORMATS, readPicture } from "./pictures.js";
+import { isSound } from "./sounds.js";
 import { chosenModel, slotOf, statusNews } from "./status.js";
-import { loadPicture, savePicture } from "./store.js";
+import { conversations, loadPicture, savePicture } from "./store.js";
 import { renderPicture, thumbnailNews } from "./thumbnails.js";
+import {
+  awaitsTranscript,
+  retryTranscription,
+  transcribe,
+  transcriptNews,
+} from "./transcription.js";
 
 const FILE_LIMIT_BYTES = 1 << 20;
 const MOST_FILES = 16;
@@ -150,8 +158,17 @@ export function onSend(send) {
   form.addEventListener("submit", async (event) => {
     event.preventDefault();
     const sentKey = key;
-    // A message waits for its files, and stays if one of them is refused.
+    // A message waits for its files, and stays if one of them is refused or is sound.
     while (attaching) if (!(await attaching) || key !== sentKey) return;
+    // Nothing that was heard is sent before the user could read it.
+    if (isDictating()) {
+      finishDictation();
+      return;
+    }
+    if (awaitsTranscript(key)) {
+      notify("Not sent, since a transcript for this message is on its way.");
+      return;
+    }
     const sent = draft;
     const storing = (sent.content.trim() || hasAttachments(sent)) && send(sent);
     if (!storing) return;
@@ -191,7 +208,7 @@ async function takeText(file, target) {
     throw new Error(`a picture must be ${PICTURE_FORMATS}. To attach its source, name it .txt`);
   // Before its size, which is not what is wrong with a photo in HEIC.
   if ((await headOf(file)).includes("\0"))
-    throw new Error(`it is not text in UTF-8, nor a picture in ${PICTURE_FORMATS}`);
+    throw new Error(`it is not text in UTF-8, nor sound, nor a picture in ${PICTURE_FORMATS}`);
   if (target.files.length >= MOST_FILES)
     throw new Error(`a message takes at most ${MOST_FILES} text files`);
   return { name: file.name, text: await readText(file, FILE_LIMIT_BYTES) };
@@ -200,12 +217,16 @@ async function takeText(file, target) {
 /**
  * @param {File} file
  * @param {string} name of the draft, which may no longer be the open one when the file is read
- * @returns {Promise<boolean>} whether it was taken
+ * @returns {Promise<boolean>} whether it is in the draft now
  */
 async function attachTo(file, name) {
   const target = () => (name === key ? draft : readDraft(name));
   try {
     const blob = await readPicture(file);
+    if (!blob && (await isSound(file))) {
+      transcribe(file, name);
+      return false;
+    }
     const taken = await (blob ? takePicture(file, blob, target()) : takeText(file, target()));
     const changed = target();
     if ("text" in taken) changed.files.push(taken);
@@ -248,17 +269,62 @@ function pastedFiles(data) {
   return lines.every((line) => files.some(({ name }) => line.endsWith(name))) ? files : [];
 }
 
+/**
+ * What goes between two texts, so that their words stay apart.
+ * @param {string} before
+ * @param {string} after
+ */
+function spaceBetween(before, after) {
+  return /[^\s([]/.test(before.slice(-1)) && /^[^\s.,;:!?)\]]/.test(after) ? " " : "";
+}
+
+/**
+ * At the cursor or after the selection, which stays. A draft that is not open gets it at its end.
+ * @param {{text: string, draft: string}} transcript
+ */
+function insertTranscript({ text, draft: name }) {
+  const id = name.slice("draft.".length);
+  const isDeleted = id && !conversations.has(id);
+  if (name !== key && !isDeleted) {
+    const other = readDraft(name);
+    other.content += spaceBetween(other.content, text) + text;
+    keep(name, other);
+    notify(`The transcript is in the draft of ${conversations.get(id)?.title ?? "a new chat"}.`);
+    return;
+  }
+  const { value, selectionEnd: at } = input;
+  const spaced =
+    spaceBetween(value.slice(0, at), text) + text + spaceBetween(text, value.slice(at));
+  input.setRangeText(spaced, at, at, "end");
+  input.dispatchEvent(new Event("input"));
+  if (at === value.length) input.scrollTop = input.scrollHeight;
+  announce(`Transcribed: ${text.slice(0, 2000)}`);
+}
+
+// On a phone the focus would cover half of the page with a keyboard.
+export function offerComposer() {
+  if (matchMedia("(pointer: fine)").matches) input.focus();
+}
+
+function discardRecording() {
+  cancelDictation();
+  offerComposer();
+}
+
 input.addEventListener("input", () => {
   draft.content = input.value;
   keep();
   fitToText(input);
 });
 input.addEventListener("keydown", (event) => {
-  if (event.key === "Escape" && !event.isComposing) cancelEditing();
+  if (event.key === "Escape" && !event.isComposing && !isDictating()) cancelEditing();
   // A keyboard on a screen has no other way to start a line.
   if (!isSubmitKey(event) || matchMedia("(pointer: coarse)").matches) return;
   event.preventDefault();
   form.requestSubmit();
+});
+form.addEventListener("keydown", (event) => {
+  if (event.key === "Escape" && !event.isComposing && isDictating()) discardRecording();
 });
 input.addEventListener("paste", (event) => {
   const files = event.clipboardData ? pastedFiles(event.clipboardData) : [];
@@ -276,7 +342,22 @@ for (const type of /** @type {const} */ (["dragover", "drop"])) {
 onFiles(picker, attach);
 thumbnailNews.addEventListener("change", showAttachments);
 statusNews.addEventListener("change", showWhetherModelSees);
+transcriptNews.addEventListener("text", (event) =>
+  insertTranscript(/** @type {CustomEvent} */ (event).detail),
+);
 onAction(form, {
+  dictate: () => {
+    if (isDictating()) {
+      finishDictation();
+      offerComposer();
+    } else startDictation(key);
+  },
+  "discard-recording": discardRecording,
+  retry: (button) => {
+    retryTranscription(button, key);
+    offerComposer();
+  },
+  "copy-draft": () => copy(draft.content),
   attach: () => picker.click(),
   cancel: cancelEditing,
   close: (button) => {

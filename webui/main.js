@@ -1,6 +1,6 @@
 // The page: which view is shown, the sidebar's drawer, and the banner about the server.
 import { openChat } from "./chat.js";
-import { focusComposer } from "./composer.js";
+import { offerComposer } from "./composer.js";
 import { byId, onAction } from "./dom.js";
 import { drawEngine } from "./engine.js";
 import { drawModels } from "./models.js";
@@ -56,8 +56,7 @@ function route() {
   drawView();
   document.title = `${conversations.get(shownId())?.title || TITLES[view]} · pagoda`;
   if (view === "chat") openChat(shownId());
-  // On a phone that would cover half of the page with a keyboard.
-  if (view === "chat" && matchMedia("(pointer: fine)").matches) focusComposer();
+  if (view === "chat") offerComposer();
 }
 
 onAction(document.body, {

@@ -1,9 +1,9 @@
 // The dialog that edits the settings. Each field is kept as it is typed.
 import { ask } from "./api.js";
-import { byId, onAction } from "./dom.js";
+import { byId, make, onAction } from "./dom.js";
 import { messageOf } from "./notices.js";
 import { jsonSetting, SAMPLING, setSetting, settings, settingsNews } from "./settings.js";
-import { chosenModel } from "./status.js";
+import { chosenModel, speechSlots } from "./status.js";
 
 const dialog = byId("settings", HTMLDialogElement);
 const fields = /** @type {NodeListOf<HTMLInputElement>} */ (dialog.querySelectorAll("[name]"));
@@ -33,8 +33,16 @@ async function showDefaults() {
   }
 }
 
+function listSpeechModels() {
+  byId("set-speech", HTMLElement).replaceChildren(
+    make("option", { value: "" }, "Automatic"),
+    ...speechSlots().map(({ names: [name] }) => make("option", { value: name }, name)),
+  );
+}
+
 /** @param {string} [name] of the field to start in */
 export function openSettings(name) {
+  listSpeechModels();
   for (const field of fields) field.value = settings[field.name] ?? "";
   showProblems();
   showDefaults();

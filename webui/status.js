@@ -55,12 +55,33 @@ export function chatSlots() {
   return server.status?.slots.filter((slot) => slot.chats !== false) ?? [];
 }
 
-// The user's choice if it may chat, or else a model that is awake, or else the first.
-export function chosenModel() {
-  const slots = chatSlots();
-  if (!server.status || slots.some((slot) => slot.names.includes(settings.model)))
-    return settings.model ?? "";
+export function speechSlots() {
+  return server.status?.slots.filter((slot) => slot.transcribes) ?? [];
+}
+
+/**
+ * The user's choice if it is among `slots`, or else a model that is awake, or else the first.
+ * @param {Slot[]} slots
+ */
+function modelAmong(slots, choice = "") {
+  if (!server.status || slots.some((slot) => slot.names.includes(choice))) return choice;
   return (slots.find((slot) => slot.status === "loaded") ?? slots[0])?.names[0] ?? "";
+}
+
+export function chosenModel() {
+  return modelAmong(chatSlots(), settings.model);
+}
+
+export function speechModel() {
+  return modelAmong(speechSlots(), settings.speech);
+}
+
+export function lacksSpeechModel() {
+  return !!server.status && !speechModel();
+}
+
+export function onlyTranscribes() {
+  return !!server.status && !chosenModel() && !!speechModel();
 }
 
 /** @param {Slot} slot */

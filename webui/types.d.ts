@@ -82,6 +82,7 @@ interface Slot {
   status: "unloaded" | "downloading" | "loading" | "loaded" | "sleeping";
   pinned: boolean;
   chats?: boolean; // known once it has been opened
+  transcribes?: boolean;
   removable?: boolean;
   level?: number;
   error?: string;
@@ -99,6 +100,11 @@ interface PullProgress {
   status: string;
   total?: number;
   completed?: number;
+}
+
+interface TranscriptDelta {
+  delta: string;
+  progress: { seconds: number; duration: number };
 }
 
 interface Tier {

@@ -9,13 +9,18 @@ from support.server import Server
 from support.webui import HOST, Chat, launch, write_rambler, write_talker
 
 
+@pytest.fixture(scope="module")
+def browser_flags():
+    return ()
+
+
 # Playwright holds the thread's event loop, which other tests need.
 @pytest.fixture(scope="module")
-def browser():
+def browser(browser_flags):
     if not shutil.which("chromium"):
         pytest.skip("chromium is not installed")
     with sync_playwright() as playwright:
-        yield launch(playwright)
+        yield launch(playwright, *browser_flags)
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,7 @@ from support.tiny_models import write_scripted
 
 # Not localhost, so that the page is no secure context, as on a server across a network.
 HOST = "pagoda.test"
-ATTACH = "Attach pictures or text files"
+ATTACH = "Attach pictures, sound or text files"
 GREETING = "Hello, 🦙 and 漢!"
 ESSAY = r"""## Towers
 
@@ -80,20 +80,20 @@ def expect_pictures(place, names):
         image.evaluate("(image) => image.decode()")
 
 
-def launch(playwright):
+def launch(playwright, *flags):
     expect.set_options(timeout=1000 * PATIENCE_SECONDS / 2)
-    rules = f"--host-resolver-rules=MAP {HOST} 127.0.0.1, MAP * ~NOTFOUND"
+    rules = f"--host-resolver-rules=MAP {HOST} 127.0.0.1, MAP localhost 127.0.0.1, MAP * ~NOTFOUND"
     return playwright.chromium.launch(
-        executable_path=shutil.which("chromium"), args=[rules, "--no-proxy-server"]
+        executable_path=shutil.which("chromium"), args=[rules, "--no-proxy-server", *flags]
     )
 
 
 class Chat:
     """A page, used by its labels as a person would."""
 
-    def __init__(self, page, server, path=""):
+    def __init__(self, page, server, path="", host=HOST):
         self.page, self.server = page, server
-        self.url = f"http://{HOST}:{server.address[1]}/{path}"
+        self.url = f"http://{host}:{server.address[1]}/{path}"
         self.box = page.get_by_role("textbox", name="Message")
         self.attachments = page.locator("#attachments")
         self.questions = page.get_by_role("article", name="You")
