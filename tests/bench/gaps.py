@@ -29,8 +29,8 @@ def read_prompt(url, prompt):
     return start, time.perf_counter()
 
 
-def listen(url, size, arrivals, stop):
-    with post(url, prompt=[1], max_tokens=size, stream=True) as stream:
+def listen(url, size, arrivals, stop, **fields):
+    with post(url, prompt=[1], max_tokens=size, stream=True, **fields) as stream:
         for line in stream:
             if stop.is_set():
                 return
