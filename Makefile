@@ -12,16 +12,18 @@ MAKEFLAGS += --no-print-directory $(if $(filter 0,$(MAKELEVEL)),-j$(shell nproc)
 # ---- What has to be installed ----
 
 LIBRARIES := libmicrohttpd libuv libcjson libpcre2-8 libutf8proc libcurl libxxhash nettle \
-	inih libsystemd hiredis sqlite3 libedit
+	inih libsystemd hiredis sqlite3 libedit zlib
 BUILD_PACKAGES := gcc g++ libc6-dev pkg-config ca-certificates libmicrohttpd-dev libuv1-dev \
 	libcjson-dev libpcre2-dev libutf8proc-dev libcurl4-gnutls-dev libxxhash-dev nettle-dev \
-	libinih-dev libsystemd-dev libhiredis-dev libsqlite3-dev libedit-dev libvips-dev
+	libinih-dev libsystemd-dev libhiredis-dev libsqlite3-dev libedit-dev zlib1g-dev \
+	libvips-dev libavformat-dev libavcodec-dev libswresample-dev
 # Older releases have no glslc, and then get no Vulkan module.
 VULKAN_PACKAGES := libvulkan-dev glslc
-CHECK_PACKAGES := libcmocka-dev libsimde-dev python3-venv openssl
+CHECK_PACKAGES := libcmocka-dev libsimde-dev python3-venv openssl ffmpeg
 TEST_PACKAGES := qemu-user clang clang-format clang-tidy \
 	libclang-rt-dev mesa-vulkan-drivers vulkan-validationlayers chromium \
-	haproxy redis-tools dpkg-dev man-db
+	haproxy redis-tools dpkg-dev man-db pocketsphinx-testdata \
+	asterisk-core-sounds-en asterisk-core-sounds-en-wav asterisk-core-sounds-es asterisk-core-sounds-es-wav
 
 # ---- Compiling ----
 
@@ -49,7 +51,8 @@ flags_for = $(PROJECT_FLAGS) $(WERROR) $(CPPFLAGS) $(CFLAGS) $(FLAGS_$(1))
 LDLIBS = $(shell pkg-config --libs $(LIBRARIES)) -lm -pthread
 
 FOLDERS := base kernels engine config server
-SOURCES := $(filter-out kernels/cuda/% kernels/vulkan/% engine/media/vips/%,$(shell find $(FOLDERS) -name '*.c' 2>/dev/null))
+SOURCES := $(filter-out kernels/cuda/% kernels/vulkan/% engine/media/vips/% engine/media/ffmpeg/%,\
+	$(shell find $(FOLDERS) -name '*.c' 2>/dev/null))
 PROCESSOR := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine 2>/dev/null || uname -m)))
 ifneq ($(PROCESSOR),aarch64)
 SOURCES := $(filter-out kernels/cpu/simd/arm%,$(SOURCES))
@@ -69,7 +72,7 @@ SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/support/*.c))
 	check test test-full sanitize sanitize-address sanitize-thread fuzz run-fuzzers format lint check-syntax
 
 .DEFAULT_GOAL := all
--include kernels/cuda/module.mk kernels/vulkan/module.mk engine/media/vips/module.mk \
+-include kernels/cuda/module.mk kernels/vulkan/module.mk engine/media/vips/module.mk engine/media/ffmpeg/module.mk \
 	tests/emulator/emulator.mk tests/cutlass/cutlass.mk tests/gpu/gpu.mk \
 	tests/gpu/vulkan.mk tests/arm/arm.mk tests/fleet/fleet.mk webui/webui.mk packaging/install.mk
 

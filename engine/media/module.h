@@ -1,17 +1,17 @@
-// What the media module, pagoda-media.so, gives the program. It holds the library that decodes
-// files, which is large, so it is loaded only for a model that has a tower. Any thread may call it.
+// What the media module's part for pictures, pagoda-media.so, gives the program. It is loaded only
+// for a model that has a tower. Any thread may call it.
 #pragma once
 
 #include "base/error.h"
 #include "base/text.h"
 #include "engine/media/layout.h"
+#include "engine/media/loader.h"
 
 typedef enum { PICTURE_JPEG, PICTURE_PNG, PICTURE_WEBP, PICTURE_GIF, PICTURE_BMP } PictureFormat;
 
 // The last three fail if the file is damaged.
 typedef struct {
-    // Before all else. Returns the library's name and version, or NULL.
-    const char *(*start)(void);
+    MediaStart *start;
     // From the header alone, once the picture is turned upright.
     bool (*measure)(PictureFormat format, Text file, Size *size);
     // Decodes it, and keeps nothing.

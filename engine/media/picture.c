@@ -1,6 +1,5 @@
 #include "engine/media/picture.h"
 
-#include <dlfcn.h>
 #include <nettle/sha2.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -22,29 +21,15 @@ static const struct {
                [PICTURE_GIF] = {"GIF", "GIF8"},
                [PICTURE_BMP] = {"BMP", "BM"}};
 
-static const MediaModule *module;
-static const char *library_version;
-static Error module_problem;
+static MediaLibrary library = {"pagoda-media.so", MEDIA_MODULE_NAME,
+                               "pictures need the media module, and that needs libvips"};
 
-// It is found beside the program, through its run path.
-static void module_load(void) {
-    void *library = dlopen("pagoda-media.so", RTLD_LAZY);
-    const MediaModule *found = library ? dlsym(library, MEDIA_MODULE_NAME) : NULL;
-    library_version = found ? found->start() : NULL;
-    if (library_version) {
-        module = found;
-        return;
-    }
-    error_set(&module_problem, ERROR_SYSTEM,
-              "pictures need the media module, and that needs libvips (%s)",
-              found ? "that does not start" : dlerror());
+static const MediaModule *module(void) {
+    return library.functions;
 }
 
 bool picture_load_module(Error *error) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, module_load);
-    if (!module) *error = module_problem;
-    return module;
+    return media_library_load(&library, error);
 }
 
 static bool has_signature(Text file, const char *signature) {
@@ -82,7 +67,7 @@ static int64_t picture_pixels(const Picture *picture) {
 
 static bool picture_measure(Picture *picture, Error *error) {
     Size *size = &picture->size;
-    if (!module->measure(picture->format, picture->file, size) || size->width < 1 ||
+    if (!module()->measure(picture->format, picture->file, size) || size->width < 1 ||
         size->height < 1)
         return refuse_damaged(picture, error);
     bool is_bmp = picture->format == PICTURE_BMP;
@@ -112,7 +97,7 @@ bool picture_open(Picture *picture, Text file, Error *error) {
     if (!picture_measure(picture, error)) return false;
     struct sha256_ctx hash;
     sha256_init(&hash);
-    sha256_update(&hash, strlen(library_version) + 1, (const uint8_t *)library_version);
+    sha256_update(&hash, strlen(library.version) + 1, (const uint8_t *)library.version);
     sha256_update(&hash, file.size, (const uint8_t *)file.data);
     sha256_digest(&hash, sizeof picture->digest, picture->digest);
     return true;
@@ -141,7 +126,7 @@ static void decoding_end(const Picture *picture) {
 
 bool picture_check(const Picture *picture, Error *error) {
     if (!decoding_begin(picture, error)) return false;
-    bool ok = module->check(picture->format, picture->file);
+    bool ok = module()->check(picture->format, picture->file);
     decoding_end(picture);
     return ok || refuse_damaged(picture, error);
 }
@@ -174,7 +159,7 @@ static uint8_t *cut_views(const uint8_t *pixels, const Layout *layout, Filter fi
 uint8_t *picture_decode_views(const Picture *picture, const Layout *layout, Filter filter,
                               Error *error) {
     if (!decoding_begin(picture, error)) return NULL;
-    uint8_t *pixels = module->decode(picture->format, picture->file, picture->size);
+    uint8_t *pixels = module()->decode(picture->format, picture->file, picture->size);
     bool is_whole = pixels || refuse_damaged(picture, error);
     pixels = resize_over(pixels, picture->size, layout->sizes[0], filter);
     decoding_end(picture);
