@@ -46,7 +46,8 @@ static bool engine_start(Engine *engine, const Tokenizer *tokenizer, const Engin
         if (!engine->served.vocabulary.grammars) return false;
     }
     Store *store = options->no_prefix_cache || engine->info.is_encoder ? NULL : options->store;
-    Remote *remote = store ? options->remote : NULL;
+    // Encoding a sound again takes less than sending its pages to another host.
+    Remote *remote = store && !model_hears(model) ? options->remote : NULL;
     engine->feature_tiers = (FeatureTiers){store, remote};
     const Placement *placement = &engine->info.placement;
     if (model->tower)
@@ -125,6 +126,8 @@ static bool engine_load_weights(Engine *engine, Error *error) {
         device_close(device);
         return false;
     }
+    if (model_hears(&engine->model) && device->rounds_weights)
+        root = name_with_salt(&root, TEXT("rounded"));
     engine->device = device;
     free(engine->digests);
     engine->digests = digests;
@@ -205,7 +208,7 @@ const Tower *engine_tower(const Engine *engine) {
 }
 
 const Speech *engine_speech(const Engine *engine) {
-    return engine->model.config.speech.mel_count ? &engine->model.config.speech : NULL;
+    return model_hears(&engine->model) ? &engine->model.config.speech : NULL;
 }
 
 Device *engine_device(const Engine *engine) {

@@ -305,11 +305,13 @@ static bool fit_spill(Fit *fit, Outline outline) {
 static bool fit_search_cards(Fit *fit) {
     const DeviceSet *set = fit->set;
     const Device *chosen[MAX_SHARES];
-    for (int i = 0; !set->takes_all && i < set->count; i++) {
+    bool is_indivisible = model_hears(fit->model); // its encoder writes every layer's pages
+    for (int i = 0; (is_indivisible || !set->takes_all) && i < set->count; i++) {
         Outline alone = fit_first_outline(fit);
-        alone.devices += i, alone.count = 1;
+        alone.devices += i, alone.count = 1, alone.ignores_split = is_indivisible;
         if (fit_try(fit, &alone)) return true;
     }
+    if (is_indivisible) return false;
     for (int count = set->takes_all ? set->count : 2; count <= set->count; count++) {
         Outline outline = fit_outline_largest(fit, count, chosen);
         if (fit_try(fit, &outline)) return true;

@@ -75,7 +75,7 @@ bool fit_size_pool(EngineInfo *info, const Program *program, const EngineOptions
     info->page_count = MIN(count, MAX_PAGES);
     if (info->page_count < longest) {
         int held = fit_longest_context(program, capacity, info->page_count);
-        if (options->context_size || !held) {
+        if (options->context_size || !held || program_memory_size(program)) {
             return error_set(
                 error, ERROR_INVALID,
                 "the KV memory holds %d tokens, and a context of %d needs %" PRIu64 " MiB of it",

@@ -10,7 +10,7 @@
 #include "engine/model/cache_types.h"
 #include "engine/model/config/readout.h"
 
-enum { ENGINE_DEFAULT_PARALLEL = 64 };
+enum { ENGINE_DEFAULT_PARALLEL = 64, ENGINE_DEFAULT_SPEECH_PARALLEL = 16 };
 
 // What other models claim of a place.
 typedef struct {
@@ -85,7 +85,7 @@ typedef struct {
     size_t page_count, page_bytes;
     size_t least_page_count; // for one longest sequence
     bool forgets;            // it has windows or a recurrence, so a hit cannot end just anywhere
-    bool generates;          // tokens
+    bool generates;          // tokens, from tokens alone
     bool is_encoder;         // it computes each prompt whole, in one step, and keeps no pages
     Readout readout;
     int adapter_count;

@@ -21,7 +21,7 @@ static void describe_model(EngineInfo *info, const Model *model) {
     info->architecture = model->config.architecture->name;
     info->format = FORMATS[commonest].name;
     info->vocabulary_size = model->main->vocabulary_size;
-    info->generates = model->main->logits != 0;
+    info->generates = model->main->logits && !model_hears(model);
     info->is_encoder = architecture_is_encoder(model->config.architecture);
     info->readout = model->readout;
     info->forgets = program->recurrence.layer_count > 0;
@@ -48,11 +48,23 @@ static EngineOptions options_for_encoder(EngineOptions options, const Model *mod
     return options;
 }
 
+// Nor has a model that hears a use for another context. Each of its places takes a memory.
+static EngineOptions options_for_speech(EngineOptions options) {
+    options.context_size = 0;
+    options.parallel = options.parallel ?: ENGINE_DEFAULT_SPEECH_PARALLEL;
+    options.batch_rows = MIN(options.batch_rows ?: SPEECH_POSITIONS, SPEECH_POSITIONS);
+    options.placement.limits_layers &= !options.placement.card_layer_count;
+    return options;
+}
+
 static bool planner_fit(Planner planner, const EngineOptions *given, Error *error) {
     Model *model = planner.model;
     EngineInfo *info = planner.info;
     bool is_encoder = architecture_is_encoder(model->config.architecture);
-    EngineOptions own = is_encoder ? options_for_encoder(*given, model) : *given, *options = &own;
+    EngineOptions own = is_encoder           ? options_for_encoder(*given, model)
+                        : model_hears(model) ? options_for_speech(*given)
+                                             : *given;
+    EngineOptions *options = &own;
     // A copy that nobody has asked for gets only the room that is left.
     bool copy_is_optional = model->main->draft.kind == DRAFT_SELF && !options->drafts.has_kinds;
     if (copy_is_optional) self_copy_remove(model->main);

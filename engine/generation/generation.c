@@ -8,10 +8,15 @@
 
 // ---- Submitting ----
 
+static bool request_check_purpose(const Request *request, const ServedModel *served, Error *error) {
+    const char *lacking =
+        request->wants_readout       ? (served->info->readout.kind ? NULL : "embeddings")
+        : request->sound.spectrogram ? (model_hears(served->model) ? NULL : "transcripts")
+                                     : (served->info->generates ? NULL : "tokens");
+    return !lacking || error_set(error, ERROR_UNSUPPORTED, "the model gives no %s", lacking);
+}
+
 static bool request_check(const Request *request, const EngineInfo *info, Error *error) {
-    if (request->wants_readout ? !info->readout.kind : !info->generates)
-        return error_set(error, ERROR_UNSUPPORTED, "the model gives no %s",
-                         request->wants_readout ? "embeddings" : "tokens");
     if (request->adapter < 0 || request->adapter > info->adapter_count)
         return error_set(error, ERROR_INVALID, "the model has no adapter %d", request->adapter);
     if (!request->prompt_size) return error_set(error, ERROR_INVALID, "the prompt is empty");
@@ -102,7 +107,8 @@ static bool generation_fill(Generation *generation, ServedModel *served, const R
 
     Sequence *sequence = &generation->sequence;
     generation->root = request_root(request, served);
-    if (!sequence_create(sequence, request->prompt, prompt_size, prompt_size + max_tokens,
+    if (!generation_take_sound(generation, request, error) ||
+        !sequence_create(sequence, request->prompt, prompt_size, prompt_size + max_tokens,
                          served->cache, &generation->root, error)) {
         return false;
     }
@@ -110,6 +116,7 @@ static bool generation_fill(Generation *generation, ServedModel *served, const R
     sequence->is_whole = served->info->is_encoder;
     sequence->is_private = request->skips_cache;
     sequence->adapter = request->adapter;
+    sequence->wants_scores = request->sound.wants_scores;
     sequence->second_part = served->model->main->tells_parts_apart ? (int)request->second_part : 0;
     sequence->pooling_start = (int)MIN(request->pooling_start, request->prompt_size - 1);
     if (served->info->forgets && !served->no_prefix_cache)
@@ -137,7 +144,9 @@ static bool generation_fill(Generation *generation, ServedModel *served, const R
 }
 
 Generation *generation_create(ServedModel *served, const Request *request, Error *error) {
-    if (!request_check(request, served->info, error)) return NULL;
+    if (!request_check_purpose(request, served, error) ||
+        !request_check(request, served->info, error))
+        return NULL;
     Generation *generation = calloc(1, sizeof *generation);
     if (!generation) {
         error_memory(error);
@@ -155,6 +164,7 @@ void generation_free(Generation *generation) {
     sequence_destroy(&generation->sequence);
     free(generation->sequence.pictures);
     free(generation->picture_names);
+    free((void *)generation->request.sound.spectrogram);
     steering_free(&generation->steering);
     ngram_drafter_free(&generation->ngram_drafter);
     grammar_drafter_free(&generation->grammar_drafter);
@@ -172,12 +182,13 @@ void generation_measure(Generation *generation) {
     const Steering *steering = &generation->steering;
     const GrammarDrafter *ahead = &generation->grammar_drafter;
     const Detokenizer *detokenizer = &generation->detokenizer;
-    generation->own_bytes =
-        sizeof *generation + sequence_bytes(&generation->sequence, generation->served->cache) +
-        steering->arena.used_bytes + matcher_own_bytes(steering->matcher) +
-        matcher_own_bytes(ahead->matcher) + ahead->masks.capacity +
-        ngram_drafter_bytes(&generation->ngram_drafter) + detokenizer->held.capacity +
-        detokenizer->stops.count * sizeof *detokenizer->matched_sizes;
+    generation->own_bytes = sizeof *generation + generation->sound_bytes +
+                            sequence_bytes(&generation->sequence, generation->served->cache) +
+                            steering->arena.used_bytes + matcher_own_bytes(steering->matcher) +
+                            matcher_own_bytes(ahead->matcher) + ahead->masks.capacity +
+                            ngram_drafter_bytes(&generation->ngram_drafter) +
+                            detokenizer->held.capacity +
+                            detokenizer->stops.count * sizeof *detokenizer->matched_sizes;
 }
 
 size_t generation_held_bytes(const Generation *generation) {
@@ -270,6 +281,19 @@ static FinishReason generation_add_token(Generation *generation, int32_t token, 
                : FINISH_ERROR;
 }
 
+bool generation_add_sample(Generation *generation, const Sample *sample, double seconds) {
+    Progress *progress = &generation->progress;
+    if (sample->token == SAMPLE_NONE_ALLOWED) {
+        progress->finish = FINISH_ERROR;
+        return error_set(&progress->error, ERROR_INVALID,
+                         "the biases ban every token that could come next");
+    }
+    buffer_append(&progress->samples, sample, sizeof *sample);
+    if (!progress->generated_count++) progress->first_token_seconds = seconds;
+    progress->last_token_seconds = seconds;
+    return true;
+}
+
 void generation_accept(Generation *generation, int position, const Sample *sample, double seconds) {
     Progress *progress = &generation->progress;
     if (sample->token == SAMPLE_FAILED) {
@@ -281,32 +305,32 @@ void generation_accept(Generation *generation, int position, const Sample *sampl
     } else if (generation->request.max_tokens == 0) {
         progress->first_token_seconds = progress->last_token_seconds = seconds;
         progress->finish = FINISH_LENGTH;
-    } else if (sample->token == SAMPLE_NONE_ALLOWED) {
-        error_set(&progress->error, ERROR_INVALID,
-                  "the biases ban every token that could come next");
-        progress->finish = FINISH_ERROR;
-    } else {
-        buffer_append(&progress->samples, sample, sizeof *sample);
-        if (!progress->generated_count++) progress->first_token_seconds = seconds;
-        progress->last_token_seconds = seconds;
+    } else if (generation_add_sample(generation, sample, seconds)) {
         bool forced = position + 1 < generation->sequence.token_count;
         progress->finish = generation_add_token(generation, sample->token, forced);
     }
 }
 
-void generation_read_out(Generation *generation, Device *device, int position, int output,
-                         double seconds) {
+bool generation_add_readout(Generation *generation, Device *device, int row) {
     const Model *model = generation->served->model;
     Progress *progress = &generation->progress;
     float *values = buffer_extend(&progress->readout, model->readout.width * sizeof(float));
-    bool ok = values ? device->functions->read(device, model->main->readout, output, values) ||
+    bool ok = values ? device->functions->read(device, model->main->readout, row, values) ||
                            error_set(&progress->error, ERROR_DEVICE, "%s has faulted", device->name)
                      : error_memory(&progress->error);
     for (int i = 0; ok && i < model->readout.width; i++)
         ok = isfinite(values[i]) ||
              error_set(&progress->error, ERROR_SYSTEM,
                        "the model's results are not finite numbers; its weights may be damaged");
+    if (!ok) progress->finish = FINISH_ERROR;
+    return ok;
+}
+
+void generation_read_out(Generation *generation, Device *device, int position, int output,
+                         double seconds) {
+    Progress *progress = &generation->progress;
+    bool ok = generation_add_readout(generation, device, output);
     if (ok && (size_t)position + 1 < generation->request.prompt_size) return;
     progress->first_token_seconds = progress->last_token_seconds = seconds;
-    progress->finish = ok ? FINISH_LENGTH : FINISH_ERROR;
+    if (ok) progress->finish = FINISH_LENGTH;
 }

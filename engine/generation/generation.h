@@ -49,6 +49,7 @@ struct Generation {
     Progress progress;
     PageName *picture_names; // for each picture, and after those for each range
     PageName salt;           // of those: the request's, whatever its adapter
+    size_t sound_bytes;      // of its request's spectrogram, which is its own copy
     bool has_started;
     atomic_size_t own_bytes, unread_bytes;
 
@@ -87,6 +88,18 @@ void generation_accept(Generation *generation, int position, const Sample *sampl
 void generation_read_out(Generation *generation, Device *device, int position, int output,
                          double seconds);
 
+// For a token that was drawn. False if it is none, which fails the generation.
+bool generation_add_sample(Generation *generation, const Sample *sample, double seconds);
+// Appends a row of the model's readout to the progress. No step may be under way.
+bool generation_add_readout(Generation *generation, Device *device, int row);
+
+// ---- Sounds (sound.c) ----
+
+// For generation_create. The sound's digest enters its root.
+bool generation_take_sound(Generation *generation, const Request *request, Error *error);
+// In place of generation_accept, with the row's logits, which it spoils. False if it drew no token.
+bool generation_hear(Generation *generation, const Row *row, float *logits, double seconds);
+
 // ---- Pictures (pictures.c) ----
 
 // For generation_create. The sequence gets its ranges.
@@ -103,6 +116,10 @@ typedef struct {
 bool generation_needs_picture(const Generation *generation, PictureNeed *need);
 // Lends it all rows of a picture's features, for the next step.
 void generation_take_features(Generation *generation, int picture, const float *features);
+
+static inline bool generation_draws_on_host(const Generation *generation) {
+    return generation->chain.is_on_host || generation->request.sound.spectrogram;
+}
 
 static inline void generation_fail(Generation *generation, const Error *error) {
     generation->progress.finish = FINISH_ERROR;

@@ -129,10 +129,13 @@ int pages_reference_count(const PagePool *pool, int32_t page) {
     return pool->pages[page].reference_count;
 }
 
-void pages_forget(PagePool *pool, int32_t index) {
-    if (pool->pages[index].reference_count) return;
-    pages_unlist(pool, &pool->pages[index]);
-    pages_free(pool, index);
+void pages_forget(PagePool *pool, const PageName *name, int first_group, int group_count) {
+    for (int group = first_group; group < first_group + group_count; group++) {
+        int32_t index = pages_find(pool, name, group);
+        if (index == NO_PAGE || pool->pages[index].reference_count) continue;
+        pages_unlist(pool, &pool->pages[index]);
+        pages_free(pool, index);
+    }
 }
 
 bool pages_demote(PagePool *pool, int32_t index) {

@@ -51,8 +51,9 @@ void pages_retain(PagePool *pool, int32_t page);
 void pages_release(PagePool *pool, int32_t page);
 int pages_reference_count(const PagePool *pool, int32_t page);
 
-// Frees a cached page, which no lower tier then hears of. One that is in use stays as it is.
-void pages_forget(PagePool *pool, int32_t page);
+// Frees the cached pages of this name in some groups, which no lower tier then hears of. Those that
+// are in use stay as they are.
+void pages_forget(PagePool *pool, const PageName *name, int first_group, int group_count);
 // Makes a cached page the next to be evicted. False for one that is in use.
 bool pages_demote(PagePool *pool, int32_t page);
 

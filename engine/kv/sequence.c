@@ -16,7 +16,7 @@ uint64_t cache_least_pages(const Program *program, const Capacity *capacity, int
     uint64_t sum = 2 * (uint64_t)capacity->state_page_count;
     // Twice a window: a sequence holds the one that it has resumed from while another is fetched.
     for (int i = 0; i < program->group_count; i++)
-        sum += MIN(DIVIDE_UP(context_size, PAGE_TOKENS),
+        sum += MIN(DIVIDE_UP(program->groups[i].memory_size ?: context_size, PAGE_TOKENS),
                    2 * group_most_pages(&program->groups[i], capacity->row_count));
     return sum;
 }
@@ -34,6 +34,11 @@ int cache_demote(Cache *cache, const PageName *names, int count) {
     return demoted_count;
 }
 
+// Of a sequence's tables, those that do not grow with its tokens.
+static size_t cache_fixed_entry_count(const Cache *cache) {
+    return cache->memory_page_count + (size_t)MOST_STATES * cache->state_page_count;
+}
+
 bool sequence_create(Sequence *sequence, const int32_t *prompt, int prompt_size, int capacity,
                      const Cache *cache, const PageName *root, Error *error) {
     size_t page_capacity = DIVIDE_UP((size_t)capacity, PAGE_TOKENS);
@@ -43,11 +48,13 @@ bool sequence_create(Sequence *sequence, const int32_t *prompt, int prompt_size,
                            .names = malloc((1 + page_capacity) * sizeof(PageName))};
     size_t entry_count = cache->group_count * page_capacity;
     int32_t *tables = sequence->pages[0] =
-        malloc((entry_count + (size_t)MOST_STATES * cache->state_page_count) * sizeof(int32_t));
+        malloc((entry_count + cache_fixed_entry_count(cache)) * sizeof(int32_t));
     if (!sequence->tokens || !sequence->names || !tables) return error_memory(error);
     for (int group = 1; group < cache->group_count; group++)
         sequence->pages[group] = tables + group * page_capacity;
-    sequence->states = (States){cache->state_page_count, tables + entry_count};
+    sequence->memory = (Memory){cache->memory_page_count, tables + entry_count};
+    sequence->states =
+        (States){cache->state_page_count, tables + entry_count + cache->memory_page_count};
     sequence->names[0] = *root;
     if (prompt_size > sequence_short_room(sequence, cache)) sequence_make_long(sequence);
     for (int i = 0; i < prompt_size; i++) sequence_append(sequence, prompt[i]);
@@ -69,6 +76,7 @@ const PictureRange *sequence_next_picture(const Sequence *sequence, int position
 }
 
 int sequence_featured_count(const Sequence *sequence) {
+    if (memory_is_awaited(&sequence->memory)) return 0;
     const PictureRange *range =
         sequence_next_picture(sequence, MAX(sequence->computed_count, sequence->featured_end));
     return MAX(0, (range ? range->position : sequence->token_count) - sequence->computed_count);
@@ -100,15 +108,15 @@ void sequence_append(Sequence *sequence, int32_t token) {
 
 size_t sequence_bytes(const Sequence *sequence, const Cache *cache) {
     size_t page_count = DIVIDE_UP((size_t)sequence->token_count, PAGE_TOKENS);
-    size_t entry_count =
-        cache->group_count * page_count + (size_t)MOST_STATES * cache->state_page_count;
+    size_t entry_count = cache->group_count * page_count + cache_fixed_entry_count(cache);
     return (sequence->token_count + entry_count) * sizeof(int32_t) + page_count * sizeof(PageName);
 }
 
 // At a boundary it has two states.
 int sequence_lacking_pages(const Sequence *sequence, const Cache *cache, int row_count) {
     int page_count = DIVIDE_UP(sequence->token_count, PAGE_TOKENS) - sequence->page_count;
-    int sum = (2 - sequence->states.count) * sequence->states.page_count;
+    int sum = (2 - sequence->states.count) * sequence->states.page_count +
+              cache->memory_page_count - memory_held_count(&sequence->memory);
     for (int i = 0; i < cache->group_count; i++)
         sum += MIN(page_count, group_most_pages(&cache->groups[i], row_count));
     return sum;
@@ -152,16 +160,15 @@ static void sequence_leave_windows(Sequence *sequence, Cache *cache) {
     }
 }
 
-static bool sequence_can_have(const Sequence *sequence, const Cache *cache, int group, int page,
-                              bool with_stored) {
-    return sequence_find(sequence, cache, group, page) != NO_PAGE ||
-           (with_stored && cache->is_stored(cache->context, &sequence->names[1 + page], group));
+static bool cache_can_have(const Cache *cache, const PageName *name, int group, bool with_stored) {
+    return pages_find(&cache->pool, name, group) != NO_PAGE ||
+           (with_stored && cache->is_stored(cache->context, name, group));
 }
 
 static bool sequence_can_have_state(const Sequence *sequence, const Cache *cache, int page,
                                     bool with_stored) {
     for (int i = 0; i < cache->state_page_count; i++) {
-        if (!sequence_can_have(sequence, cache, FIRST_STATE_GROUP + i, page, with_stored))
+        if (!cache_can_have(cache, &sequence->names[1 + page], FIRST_STATE_GROUP + i, with_stored))
             return false;
     }
     return true;
@@ -175,7 +182,7 @@ static int sequence_longest_hit(Sequence *sequence, const Cache *cache, int own_
     for (int count = own_count + 1; count * PAGE_TOKENS <= sequence->wanted_position; count++) {
         bool resumable = true;
         for (int group = 0; group < cache->group_count; group++) {
-            if (!sequence_can_have(sequence, cache, group, count - 1, with_stored)) {
+            if (!cache_can_have(cache, &sequence->names[count], group, with_stored)) {
                 if (!cache->groups[group].window) return longest;
                 after_gap[group] = count;
             }
@@ -193,7 +200,16 @@ static int sequence_longest_hit(Sequence *sequence, const Cache *cache, int own_
     return longest;
 }
 
+static bool sequence_can_fetch_memory(const Sequence *sequence, const Cache *cache) {
+    if (!memory_is_awaited(&sequence->memory) || !cache->is_stored) return false;
+    for (int i = 0; i < cache->memory_page_count; i++) {
+        if (!cache_can_have(cache, &sequence->names[0], FIRST_MEMORY_GROUP + i, true)) return false;
+    }
+    return true;
+}
+
 int sequence_resume(Sequence *sequence, Cache *cache) {
+    memory_resume(&sequence->memory, &cache->pool, &sequence->names[0]);
     int before = sequence->computed_count, own_count = before / PAGE_TOKENS;
     int hit_count = sequence_longest_hit(sequence, cache, own_count, false);
     if (hit_count == own_count) return 0;
@@ -227,7 +243,10 @@ bool sequence_plan_fetch(Sequence *sequence, Cache *cache, Fetch *fetch) {
     PagePool *pool = &cache->pool;
     int own_count = sequence->computed_count / PAGE_TOKENS;
     int hit_count = sequence_longest_hit(sequence, cache, own_count, cache->is_stored != NULL);
-    if (hit_count == own_count) return false;
+    bool takes_memory = sequence_can_fetch_memory(sequence, cache);
+    if (hit_count == own_count && !takes_memory) return false;
+    for (int i = 0; takes_memory && i < cache->memory_page_count; i++)
+        fetch_add(fetch, pool, &sequence->names[0], FIRST_MEMORY_GROUP + i);
     for (int page = 0; page < hit_count; page++) {
         for (int group = 0; group < cache->group_count; group++) {
             if (page < first_page_seen(&cache->groups[group], hit_count * PAGE_TOKENS)) continue;
@@ -318,6 +337,8 @@ void sequence_keep_turn(const Sequence *sequence, Cache *cache) {
 int sequence_own_page_count(const Sequence *sequence, const Cache *cache) {
     const States *states = &sequence->states;
     int count = 0;
+    for (int i = 0; i < memory_held_count(&sequence->memory); i++)
+        count += pages_reference_count(&cache->pool, sequence->memory.table[i]) == 1;
     for (int i = 0; i < states->count * states->page_count; i++)
         count += pages_reference_count(&cache->pool, states->tables[i]) == 1;
     for (int group = 0; group < cache->group_count; group++) {
@@ -330,6 +351,7 @@ int sequence_own_page_count(const Sequence *sequence, const Cache *cache) {
 void sequence_release(Sequence *sequence, Cache *cache) {
     states_release(&sequence->states, &cache->pool);
     sequence_trim(sequence, cache, 0);
+    memory_release(&sequence->memory, &cache->pool);
     sequence->computed_count = sequence->followed_count = sequence->featured_end = 0;
     memset(sequence->first_pages, 0, sizeof sequence->first_pages);
 }

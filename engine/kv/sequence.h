@@ -5,6 +5,7 @@
 
 #include <sys/queue.h>
 
+#include "engine/kv/memory.h"
 #include "engine/kv/states.h"
 #include "kernels/device.h"
 
@@ -12,7 +13,8 @@
 typedef struct {
     PagePool pool;
     const CacheGroup *groups;
-    int group_count;
+    int group_count; // without that of a memory
+    int memory_page_count;
     int state_page_count; // of a recurrent state
     int short_context;    // the program's
     // Whether a lower tier has a page. NULL if there is none.
@@ -64,11 +66,13 @@ typedef struct Sequence {
     int32_t *pages[MAX_CACHE_GROUPS];
     int first_pages[MAX_CACHE_GROUPS], page_count;
     States states;
+    Memory memory;
     // Each token sees them all. So one run computes it, and its pages get no names.
     bool is_whole;
     bool is_private;                         // its pages go to no lower tier
     int adapter, second_part, pooling_start; // as a run has them
     bool is_long;        // likewise. Its pages then have other bits, and so other names
+    bool wants_scores;   // likewise
     int published_count; // of its pages, to the shared store
     // These two arrays are borrowed. Each name stands for a range's features.
     PictureRange *pictures;
@@ -140,7 +144,7 @@ void sequence_rename(Sequence *sequence);
 
 // The first range that ends after `position`, or NULL.
 const PictureRange *sequence_next_picture(const Sequence *sequence, int position);
-// How many tokens it can compute before it lacks features.
+// How many tokens it can compute before it lacks features, or its memory.
 int sequence_featured_count(const Sequence *sequence);
 
 // Skips ahead to the longest prefix that every group, and the state, can resume from the cache.

@@ -60,19 +60,13 @@ static void states_drop_oldest(States *states, PagePool *pool) {
             sizeof(int32_t) * --states->count * states->page_count);
 }
 
-static void snapshot_forget(const States *states, PagePool *pool, const PageName *name) {
-    for (int i = 0; i < states->page_count; i++) {
-        int32_t page = pages_find(pool, name, FIRST_STATE_GROUP + i);
-        if (page != NO_PAGE) pages_forget(pool, page);
-    }
-}
-
 void states_commit(States *states, PagePool *pool, int end, const PageName *names,
                    bool is_private) {
     while (states->count > 1 + states_start_at(states, end)) states_drop_oldest(states, pool);
     if (!states->count || end % PAGE_TOKENS) return;
     if (states->passing_page_count)
-        snapshot_forget(states, pool, &names[states->passing_page_count]);
+        pages_forget(pool, &names[states->passing_page_count], FIRST_STATE_GROUP,
+                     states->page_count);
     const PageName *name = &names[end / PAGE_TOKENS];
     bool stays = states_next_mark(states, end - 1) == end ||
                  pages_find(pool, name, FIRST_STATE_GROUP) != NO_PAGE;

@@ -55,6 +55,15 @@ static bool check_tower_fits(const Model *model, Error *error) {
                      model->config.architecture->name);
 }
 
+// What only a model of text may have: a readout, a tower and a drafter.
+static bool add_extras(Model *model, const ModelOptions *options, const Weights *weights,
+                       DraftKind *drafter) {
+    return readout_read(&model->readout, &model->config, options->pooling,
+                        weights_tensor(weights, "cls.output"), weights->error) &&
+           (!options->tower || build_tower(model, options, weights)) &&
+           (!options->drafts || drafter_find(model, options->drafts, drafter, weights->error));
+}
+
 // `drafter` is the kind that was chosen, even if this fails.
 static bool build(Model *model, const Checkpoint *checkpoint, const ModelOptions *options,
                   DraftKind *drafter, Error *error) {
@@ -67,12 +76,11 @@ static bool build(Model *model, const Checkpoint *checkpoint, const ModelOptions
         options->architecture ?: architecture_find(checkpoint, error);
     bool ok = architecture &&
               config_read(&model->config, architecture, checkpoint,
-                          &(ConfigOptions){options->context_size, options->stretch}, error) &&
-              readout_read(&model->readout, &model->config, options->pooling,
-                           weights_tensor(&weights, "cls.output"), error) &&
-              (!options->tower || build_tower(model, options, &weights)) &&
-              (!options->drafts || drafter_find(model, options->drafts, drafter, error)) &&
-              build_programs(model, &weights, *drafter) && check_tower_fits(model, error);
+                          &(ConfigOptions){options->context_size, options->stretch}, error);
+    // Whisper was trained in F16, though some of its folders have twice the bits.
+    if (model_hears(model) && !weights.quantizes) weights_set_quantize(&weights, "f16");
+    ok = ok && (model_hears(model) || add_extras(model, options, &weights, drafter)) &&
+         build_programs(model, &weights, *drafter) && check_tower_fits(model, error);
     if (!ok) return false;
     model->readout.width = model->main->program.activations[model->main->readout].width;
     return true;

@@ -35,3 +35,7 @@ bool model_build(Model *model, const Checkpoint *checkpoint, const ModelOptions 
                  Error *error);
 void model_free(Model *model);
 bool model_has_fp8(const Model *model);
+
+static inline bool model_hears(const Model *model) {
+    return model->config.speech.mel_count > 0;
+}

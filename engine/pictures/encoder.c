@@ -1,13 +1,8 @@
 #include "engine/pictures/encoder.h"
 
-#include <math.h>
-
 #include "engine/kv/root.h"
 #include "engine/model/weights/upload.h"
 #include "kernels/registry/registry.h"
-
-// With fewer rows, reading the weights would take most of a piece.
-enum { LEAST_PIECE_ROWS = 32 };
 
 // ---- The device ----
 
@@ -71,7 +66,7 @@ bool encoder_load(Encoder *encoder, Error *error) {
 
 void encoder_suspend(Encoder *encoder) {
     Device *device = encoder->device;
-    encoder_drop_view(encoder);
+    pieces_drop(&encoder->pieces);
     if (!device || encoder->is_suspended) return;
     encoder->is_suspended = true;
     if (device->functions->suspend && !device->functions->suspend(device, &(Error){0}))
@@ -79,161 +74,77 @@ void encoder_suspend(Encoder *encoder) {
 }
 
 void encoder_unload(Encoder *encoder) {
-    if (encoder_has_view(encoder)) encoder_drop_view(encoder);
+    pieces_drop(&encoder->pieces);
     device_close(encoder->device);
     encoder->device = NULL;
     arena_free(&encoder->arena);
 }
 
-// ---- Hand-overs ----
+// ---- Views ----
 
-static const Program *encoder_program(const Encoder *encoder) {
-    return &encoder->tower->program->program;
-}
-
-// A square's rows from a stash: side by side, or their mean.
-static void take_square(const Encoder *encoder, const float *rows, int width, float *values) {
-    int count = encoder->tower->square_side * encoder->tower->square_side;
+// A selected OP_RECEIVE takes a square's rows as one: side by side if it is so wide, or their mean.
+static void take_square(const Tower *tower, const float *rows, int width, float *values) {
+    int count = tower->square_side * tower->square_side;
     memcpy(values, rows, width * sizeof(float));
-    if (width != encoder->tower->config.width) return;
+    if (width != tower->config.width) return;
     for (int row = 1; row < count; row++) {
         for (int i = 0; i < width; i++) values[i] += rows[row * width + i];
     }
     for (int i = 0; i < width; i++) values[i] /= (float)count;
 }
 
-static void encoder_fill_mailbox(const Encoder *encoder, const Op *op, int row_count) {
-    const EncoderView *view = &encoder->view;
+static bool view_receive(const Pieces *pieces, const Op *op, int row, float *values) {
+    const Encoder *encoder = pieces->owner;
     const Tower *tower = encoder->tower;
-    Mailbox mailbox = encoder->device->functions->mailbox(encoder->device, op->output);
-    int width = encoder_program(encoder)->activations[op->output].width,
-        stash = op->hand_over.stash;
-    size_t square_width = (size_t)tower->square_side * tower->square_side * tower->config.width;
-    for (int row = view->first_row; row < view->first_row + row_count;
-         row++, mailbox.rows += mailbox.stride) {
-        if (stash == STASH_PIXELS) {
-            patches_fill_pixels(&view->patches, row, mailbox.rows);
-        } else if (stash == STASH_POSITIONS) {
-            patches_fill_position(&view->patches, row, mailbox.rows);
-        } else if (op->selected) {
-            take_square(encoder, view->stashes[stash] + row * square_width, width, mailbox.rows);
-        } else {
-            memcpy(mailbox.rows, view->stashes[stash] + (size_t)row * width, width * sizeof(float));
-        }
-    }
-}
-
-static void encoder_empty_mailbox(const Encoder *encoder, const Op *op, int row_count) {
-    const EncoderView *view = &encoder->view;
-    Mailbox mailbox = encoder->device->functions->mailbox(encoder->device, op->input);
-    size_t width = (size_t)encoder_program(encoder)->activations[op->input].width;
     int stash = op->hand_over.stash;
-    bool is_result = stash >= STASH_FEATURES;
-    size_t stride = is_result ? (size_t)tower_feature_width(encoder->tower) : width;
-    float *rows =
-        is_result ? view->features + (stash - STASH_FEATURES) * width : view->stashes[stash];
-    for (int row = 0; row < row_count; row++)
-        memcpy(rows + (view->first_row + row) * stride, mailbox.rows + row * mailbox.stride,
-               width * sizeof(float));
+    size_t square_width = (size_t)tower->square_side * tower->square_side * tower->config.width;
+    if (stash == STASH_INPUT) {
+        patches_fill_pixels(&encoder->patches, row, values);
+    } else if (stash == STASH_POSITIONS) {
+        patches_fill_position(&encoder->patches, row, values);
+    } else if (op->selected) {
+        take_square(tower, pieces->stashes[stash] + row * square_width,
+                    pieces->program->activations[op->output].width, values);
+    } else {
+        return false;
+    }
+    return true;
 }
 
-// ---- Pieces ----
+static int view_row_count(const Pieces *pieces, const Op *first) {
+    const Encoder *encoder = pieces->owner;
+    int side = first->selected ? encoder->tower->square_side : 1;
+    return encoder->patches.range.row_count / (side * side);
+}
+
+static Run view_run(const Pieces *pieces, const Op *first, int first_row, int row_count) {
+    const Encoder *encoder = pieces->owner;
+    int patch_count = encoder->patches.range.row_count;
+    return (Run){encoder->tokens,
+                 patch_count,
+                 first_row,
+                 row_count,
+                 first->selected ? row_count : 0,
+                 .ahead_count = patch_count - first_row - row_count,
+                 .pages = {encoder->pages},
+                 .pictures = &encoder->patches.range,
+                 .picture_count = 1};
+}
 
 bool encoder_start(Encoder *encoder, const uint8_t *pixels, Size size, float *features,
                    Error *error) {
-    const Program *program = encoder_program(encoder);
-    EncoderView *view = &encoder->view;
-    *view = (EncoderView){patches_of(encoder->tower, encoder->positions, pixels, size), features};
-    int patch_count = view->patches.range.row_count;
-    if (patch_count != encoder->paced_patch_count) encoder->row_seconds = 0;
-    encoder->paced_patch_count = patch_count;
-    for (const Op *op = program->ops; op < program->ops + program->op_count; op++) {
-        if (op->kind != OP_SEND || op->hand_over.stash >= STASH_FEATURES) continue;
-        float **stash = &view->stashes[op->hand_over.stash];
-        if (!*stash)
-            *stash = ARENA_NEW(&view->arena, float,
-                               (size_t)patch_count * program->activations[op->input].width);
-        if (*stash) continue;
-        encoder_drop_view(encoder);
-        return error_memory(error);
-    }
-    return true;
-}
-
-void encoder_drop_view(Encoder *encoder) {
-    arena_free(&encoder->view.arena);
-    encoder->view = (EncoderView){0};
-}
-
-static int stage_end(const Program *program, int first_op) {
-    int end = first_op + 1;
-    while (end < program->op_count &&
-           !(program->ops[end - 1].kind == OP_SEND && program->ops[end].kind == OP_RECEIVE))
-        end++;
-    return end;
-}
-
-static int encoder_piece_rows(const Encoder *encoder, bool selected, double seconds) {
-    double fitting = encoder->row_seconds ? fmin(seconds / encoder->row_seconds, INT16_MAX) : 0;
-    int count = MAX(1, (int)fitting / LEAST_PIECE_ROWS) * LEAST_PIECE_ROWS;
-    return MIN(count, capacity_row_count(&encoder->capacity, selected));
-}
-
-static bool encoder_run(Encoder *encoder, int first_op, int end_op, int row_count, Error *error) {
-    const EncoderView *view = &encoder->view;
-    const Op *ops = encoder_program(encoder)->ops;
-    bool selected = ops[first_op].selected;
-    int patch_count = view->patches.range.row_count;
-    Run run = {encoder->tokens,           patch_count,
-               view->first_row,           row_count,
-               selected ? row_count : 0,  .ahead_count = patch_count - view->first_row - row_count,
-               .pages = {encoder->pages}, .pictures = &view->patches.range,
-               .picture_count = 1};
-    Batch batch = {&run, 1, row_count, run.output_count, encoder->samples, first_op, end_op, true};
-    for (const Op *op = ops + first_op; op->kind == OP_RECEIVE; op++)
-        encoder_fill_mailbox(encoder, op, row_count);
-    if (!device_run(encoder->device, &batch, NULL, error)) return false;
-    for (const Op *op = ops + end_op - 1; op->kind == OP_SEND; op--)
-        encoder_empty_mailbox(encoder, op, row_count);
-    return true;
-}
-
-// Where this stage and the next take all rows at once, the state and the queries stay on the
-// device.
-static bool encoder_compute_piece(Encoder *encoder, double seconds, Error *error) {
-    enum { CARRIED_COUNT = 2 };
-    const Program *program = encoder_program(encoder);
-    EncoderView *view = &encoder->view;
-    const Op *first = &program->ops[view->first_op];
-    int end_op = stage_end(program, view->first_op),
-        side = first->selected ? encoder->tower->square_side : 1;
-    int total = view->patches.range.row_count / (side * side);
-    int most = encoder_piece_rows(encoder, first->selected, seconds);
-    int row_count = view->is_resident ? total : MIN(most, total - view->first_row);
-    bool stays = row_count == total && most >= total &&
-                 program->ops[end_op - 1].hand_over.stash == STASH_QUERIES;
-    double start_seconds = clock_seconds();
-    if (!encoder_run(encoder, view->first_op + CARRIED_COUNT * view->is_resident,
-                     end_op - CARRIED_COUNT * stays, row_count, error))
-        return false;
-    // The first stage and the last say little about the layers between. Nor does a short rest.
-    bool is_usual =
-        first->hand_over.stash == STASH_STATE ? !first->selected : !program->cache_layer_count;
-    if (is_usual && row_count >= MIN(most, total))
-        encoder->row_seconds = (clock_seconds() - start_seconds) / row_count;
-    view->is_resident = stays;
-    view->first_row += row_count;
-    if (view->first_row == total) view->first_op = end_op, view->first_row = 0;
-    if (view->first_op == program->op_count) encoder_drop_view(encoder);
-    return true;
-}
-
-bool encoder_work(Encoder *encoder, double seconds, Error *error) {
-    double start_seconds = clock_seconds(), piece_seconds = 0, spent_seconds = 0;
-    while (encoder_has_view(encoder) && spent_seconds + piece_seconds <= seconds) {
-        if (!encoder_compute_piece(encoder, seconds, error)) return false;
-        piece_seconds = clock_seconds() - start_seconds - spent_seconds;
-        spent_seconds += piece_seconds;
-    }
-    return true;
+    static const PiecesKind VIEW = {view_row_count, view_run, view_receive};
+    Patches patches = patches_of(encoder->tower, encoder->positions, pixels, size);
+    bool is_alike = patches.range.row_count == encoder->patches.range.row_count;
+    encoder->patches = patches;
+    encoder->pieces = (Pieces){&VIEW,
+                               encoder,
+                               encoder->device,
+                               &encoder->tower->program->program,
+                               &encoder->capacity,
+                               .samples = encoder->samples,
+                               .features = features,
+                               .feature_width = tower_feature_width(encoder->tower),
+                               .row_seconds = is_alike ? encoder->pieces.row_seconds : 0};
+    return pieces_start(&encoder->pieces, error);
 }

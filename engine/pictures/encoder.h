@@ -1,5 +1,4 @@
-// The encoder runs a tower on a device of its own, one view at a time, in *pieces*: some rows of
-// one stage. However a view is cut into pieces, its features have the same bits.
+// The encoder runs a tower on a device of its own, one view at a time.
 //
 // One thread at a time, except that encoder_load may be called beside the others once it has
 // succeeded.
@@ -8,16 +7,7 @@
 #include "base/workers.h"
 #include "engine/kv/names.h"
 #include "engine/pictures/patches.h"
-#include "kernels/device.h"
-
-typedef struct {
-    Patches patches;
-    float *features;
-    Arena arena;
-    float *stashes[STASH_FEATURES];
-    int first_op, first_row; // of the next piece
-    bool is_resident;        // the device still has all rows, as the last stage left them
-} EncoderView;
+#include "engine/pieces/pieces.h"
 
 // Set the first five, and zero the rest.
 typedef struct {
@@ -38,9 +28,8 @@ typedef struct {
     int32_t *tokens, *pages; // which a run has to have
     Sample *samples;         // likewise
 
-    EncoderView view;
-    int paced_patch_count; // of the views for which `row_seconds` was measured
-    double row_seconds;
+    Patches patches; // of the last view
+    Pieces pieces;
 } Encoder;
 
 // Reads the weights, unless the device has them. Other ones than the first time are
@@ -50,13 +39,6 @@ bool encoder_load(Encoder *encoder, Error *error);
 void encoder_suspend(Encoder *encoder);
 void encoder_unload(Encoder *encoder);
 
-// `pixels` and `features` have to stay until the view is done or dropped.
+// Starts `pieces` on a view. `pixels` and `features` have to stay until those are done or dropped.
 bool encoder_start(Encoder *encoder, const uint8_t *pixels, Size size, float *features,
                    Error *error);
-// Computes pieces for about so long, and at least one.
-bool encoder_work(Encoder *encoder, double seconds, Error *error);
-void encoder_drop_view(Encoder *encoder);
-
-static inline bool encoder_has_view(const Encoder *encoder) {
-    return encoder->view.features != NULL;
-}

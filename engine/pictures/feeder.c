@@ -41,7 +41,7 @@ static bool supply_is_whole(const Supply *supply) {
 
 static void feeder_drop(Feeder *feeder, Supply *supply) {
     if (feeder->encoding == supply) {
-        encoder_drop_view(feeder->encoder);
+        pieces_drop(&feeder->encoder->pieces);
         feeder->encoding = NULL;
     }
     if (feeder->holder == supply) feeder->holder = NULL;
@@ -244,7 +244,7 @@ static void feeder_end_view(Feeder *feeder, Supply *supply, bool ok) {
         supply->next_view++;
         feeder->view_count++;
     }
-    encoder_drop_view(feeder->encoder);
+    pieces_drop(&feeder->encoder->pieces);
     feeder->encoding = NULL;
     pthread_mutex_lock(&feeder->lock);
     supply->state = !ok ? SUPPLY_FAILED : supply_is_whole(supply) ? SUPPLY_READY : SUPPLY_DECODED;
@@ -262,8 +262,8 @@ bool feeder_encode(Feeder *feeder, double seconds, Error *error) {
         encoder_start(feeder->encoder, supply->pixels + supply->next_view * size_bytes_of(size),
                       size, supply_view(feeder, supply).rows, &supply->error);
     feeder->encoding = supply;
-    ok = ok && encoder_work(feeder->encoder, seconds, &supply->error);
-    if (!ok || !encoder_has_view(feeder->encoder)) feeder_end_view(feeder, supply, ok);
+    ok = ok && pieces_work(&feeder->encoder->pieces, seconds, &supply->error);
+    if (!ok || !feeder->encoder->pieces.is_under_way) feeder_end_view(feeder, supply, ok);
     *error = supply->error;
     return ok || error->kind != ERROR_DEVICE;
 }

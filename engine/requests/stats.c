@@ -32,6 +32,7 @@ void engine_stats_add_counts(EngineStats *sum, const EngineStats *part) {
     sum->kept_draft_count += part->kept_draft_count;
     sum->decoded_picture_count += part->decoded_picture_count;
     sum->encoded_view_count += part->encoded_view_count;
+    sum->encoded_sound_count += part->encoded_sound_count;
     sum->run_count += part->run_count;
     sum->draft_count += part->draft_count;
     sum->longest_count = MAX(sum->longest_count, part->longest_count);

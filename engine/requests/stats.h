@@ -27,7 +27,7 @@ typedef struct {
     uint64_t generated_token_count;
     uint64_t precomputed_token_count;               // of forecasts, which no other count includes
     uint64_t drafted_token_count, kept_draft_count; // rows for guesses, and those that were right
-    uint64_t decoded_picture_count, encoded_view_count;
+    uint64_t decoded_picture_count, encoded_view_count, encoded_sound_count;
     uint64_t run_count;    // of all steps: one for each sequence in each
     uint64_t draft_count;  // those of the runs that had guesses
     size_t longest_count;  // the most tokens that a prompt and its answer have had

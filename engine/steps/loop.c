@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "engine/hearing/listener.h"
 #include "engine/kv/publisher.h"
 #include "engine/pictures/feeder.h"
 #include "engine/steps/drafts.h"
@@ -30,6 +31,7 @@ struct Loop {
     Tiers tiers;
     Publisher publisher;
     Feeder feeder;
+    Listener listener;
     Precomputer precomputer;
     SequenceList parked; // until their pictures can be named
     size_t parked_count;
@@ -95,6 +97,8 @@ static void loop_report(Loop *loop, Generation *generation) {
         loop_unschedule(loop, generation);
         generation->wants_notice = true;
     }
+    if (generation->progress.finish)
+        listener_forget(&loop->listener, &generation->sequence, &loop->scheduler.cache);
     generation_measure(generation);
     if (!generation->is_outgoing)
         STAILQ_INSERT_TAIL(&loop->delivery.generations, generation, passed);
@@ -118,7 +122,8 @@ static void loop_deliver(Loop *loop) {
     stats->cached_page_count = (size_t)scheduler->cache.pool.cached_count;
     stats->preemption_count = scheduler->preemption_count;
     stats->encoded_view_count = loop->feeder.view_count;
-    scheduler->preemption_count = loop->feeder.view_count = 0;
+    stats->encoded_sound_count = loop->listener.encoded_count;
+    scheduler->preemption_count = loop->feeder.view_count = loop->listener.encoded_count = 0;
     loop->delivery.turn_step_count += loop->feeder.turn_step_count;
     loop->feeder.turn_step_count = 0;
     inbox_deliver(loop->inbox, &loop->delivery);
@@ -153,13 +158,14 @@ static bool loop_submit(Loop *loop, Step *step, Error *error) {
     return false;
 }
 
-// A run's last output gives no Sample if no token was wanted.
-static void loop_show_logits(Loop *loop, Generation *generation, int first_output) {
+// A run's last output gives no Sample if no token was wanted. Nor does the first of a sound, whose
+// logits count all the same.
+static void loop_show_logits(Loop *loop, Generation *generation, const Run *run, int first_output) {
     const Progress *progress = &generation->progress;
     Device *device = loop->runner.device;
     size_t sample_count =
         BUFFER_COUNT(&progress->prompt_samples, Sample) + BUFFER_COUNT(&progress->samples, Sample);
-    for (int i = 0; i < (int)sample_count; i++) {
+    for (int i = 0; i < (run->memory_count ? run->output_count : (int)sample_count); i++) {
         device->functions->read(device, loop->served->model->main->logits, first_output + i,
                                 loop->logits);
         inbox_show_logits(generation, loop->logits);
@@ -189,7 +195,7 @@ static void loop_end_step(Loop *loop, const Error *error) {
         if (error) {
             generation_fail(generation, error);
         } else if (generation->request.inspect_logits) {
-            loop_show_logits(loop, generation, first_output);
+            loop_show_logits(loop, generation, &batch->runs[i], first_output);
         }
         loop_report(loop, generation);
     }
@@ -208,7 +214,8 @@ static bool loop_may_look_ahead(Loop *loop) {
         Generation *generation = step_generation(step, i);
         if (generation &&
             (generation->request.inspect_logits || generation->request.wants_readout ||
-             generation->chain.is_on_host || steering_needs_next_token(&generation->steering)))
+             generation_draws_on_host(generation) ||
+             steering_needs_next_token(&generation->steering)))
             return false;
     }
     return drafts_allow_look_ahead(&loop->drafts, &loop->scheduler);
@@ -269,7 +276,7 @@ static int loop_lone_rows(const Loop *loop) {
     return pacer_lone_rows(&loop->pacer, least, most);
 }
 
-// ---- Pictures ----
+// ---- Pictures and sounds ----
 
 // True if a sequence has got further, or has failed.
 static bool loop_serve_pictures(Loop *loop) {
@@ -280,22 +287,36 @@ static bool loop_serve_pictures(Loop *loop) {
 
 static bool loop_has_streams(const Loop *loop) {
     FOR_RUNNING (sequence, &loop->scheduler.sequences) {
-        if (sequence_pending_count(sequence) == 1) return true;
+        if (sequence_pending_count(sequence) == 1 && !memory_is_awaited(&sequence->memory))
+            return true;
     }
     return false;
 }
 
-// Gives the tower the time that prompts would get. While any can use that too, they take turns.
+// Gives the encoder the time that prompts would get. While any can use that too, they take turns.
 static void loop_encode(Loop *loop) {
     Feeder *feeder = &loop->feeder;
     bool yields = loop->has_encoded && scheduler_reads_prompt(&loop->scheduler);
-    loop->has_encoded = !yields && !loop->commands.fault.kind && feeder_has_views(feeder);
+    Generation *unheard = listener_next(&loop->scheduler.sequences);
+    loop->has_encoded =
+        !yields && !loop->commands.fault.kind && (unheard || feeder_has_views(feeder));
     if (!loop->has_encoded) return;
+    double seconds = pacer_encoder_seconds(&loop->pacer, loop_has_streams(loop));
     Error error;
-    if (!feeder_encode(feeder, pacer_tower_seconds(&loop->pacer, loop_has_streams(loop)), &error))
-        loop_note_fault(loop, &error);
+    if (unheard) { // its pieces do not count towards a turn, since a sleep may lose them
+        if (!listener_encode(&loop->listener, unheard, &loop->scheduler.cache.pool, seconds,
+                             &error))
+            loop_note_fault(loop, &error);
+        if (unheard->progress.finish) loop_report(loop, unheard);
+        return;
+    }
+    if (!feeder_encode(feeder, seconds, &error)) loop_note_fault(loop, &error);
     feeder_count_step(feeder);
     loop_serve_pictures(loop);
+}
+
+static bool loop_may_listen(const Loop *loop) {
+    return !loop->commands.fault.kind && listener_next(&loop->scheduler.sequences);
 }
 
 // Plans a step and runs it. False if there was nothing to do.
@@ -314,7 +335,7 @@ static bool loop_step(Loop *loop) {
     tiers_start_fetch(&loop->tiers, &scheduler->fetch);
     if (!scheduler->step->batch.row_count)
         return loop_serve_pictures(loop) || has_masks || loop->has_encoded ||
-               scheduler_has_paused(scheduler);
+               scheduler_has_paused(scheduler) || loop_may_listen(loop);
     Error error;
     if (loop_submit(loop, scheduler->step, &error)) {
         loop_finish_step(loop);
@@ -413,6 +434,7 @@ static void loop_take_commands(Loop *loop) {
     while ((generation = STAILQ_FIRST(&cancelled))) {
         STAILQ_REMOVE_HEAD(&cancelled, passed);
         loop_unschedule(loop, generation);
+        listener_forget(&loop->listener, &generation->sequence, &loop->scheduler.cache);
         if (generation->awaits_publication) publisher_forget(&loop->publisher, generation);
         generation_free(generation);
     }
@@ -450,6 +472,7 @@ static bool loop_work(Loop *loop) {
     if (!feeder_vacate(&loop->feeder) || scheduler->fetch.count || loop->publisher.count)
         return false;
     scheduler_vacate(scheduler);
+    listener_rest(&loop->listener);
     loop_save_evicted(loop, true);
     loop->delivery.is_asleep = true;
     return true;
@@ -493,6 +516,7 @@ static bool loop_create(Loop *loop, const Capacity *capacity, Error *error) {
     const Model *model = loop->served->model;
     Scheduler *scheduler = &loop->scheduler;
     publisher_init(&loop->publisher, &loop->tiers, &scheduler->cache);
+    listener_init(&loop->listener, model, &scheduler->capacity);
     loop->logits = calloc((size_t)model->main->vocabulary_size, sizeof(float));
     if (!loop->logits) return error_memory(error);
     if (!scheduler_create(scheduler, &model->main->program, capacity, loop->served->info->parallel,
@@ -532,6 +556,7 @@ void loop_stop(Loop *loop) {
     if (loop->has_thread) pthread_join(loop->thread, NULL);
     precomputer_destroy(&loop->precomputer);
     feeder_stop(&loop->feeder);
+    listener_rest(&loop->listener);
     tiers_stop(&loop->tiers);
     runner_destroy(&loop->runner);
     draft_runner_destroy(&loop->drafts.runner);
@@ -542,5 +567,6 @@ void loop_stop(Loop *loop) {
 
 void loop_attach(Loop *loop, Device *device, PageName root) {
     loop->runner.device = loop->drafts.runner.device = loop->tiers.device = device;
+    loop->listener.pieces.device = device;
     loop->tiers.root = root;
 }

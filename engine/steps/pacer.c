@@ -52,7 +52,7 @@ int pacer_rows(const Pacer *pacer) {
     return !pacer->trusted_count ? 0 : pacer->rows ? (int)pacer->rows : FIRST_ROWS;
 }
 
-double pacer_tower_seconds(const Pacer *pacer, bool has_streams) {
+double pacer_encoder_seconds(const Pacer *pacer, bool has_streams) {
     return has_streams ? (PACER_GAPS - 1) * pacer->usual_seconds : PACER_LONE_SECONDS;
 }
 

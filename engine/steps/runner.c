@@ -63,11 +63,17 @@ bool runner_submit(Runner *runner, Step *step, Profile *profile, Error *error) {
 
 // ---- Collecting ----
 
+static int batch_row_index(const Batch *batch, const Row *row) {
+    int index = row->position - row->run->position;
+    for (const Run *run = batch->runs; run < row->run; run++) index += run->row_count;
+    return index;
+}
+
 // Gives the generation the sample of one of its run's outputs. Where the host draws, that takes the
 // place of the device's draw, so the rows of a draft that has failed cost it nothing.
 static void runner_accept_row(Runner *runner, Generation *generation, const Row *row,
                               const Sample *sample, double seconds) {
-    if (!generation->chain.is_on_host || sample->token < 0 || row_next_token(row) >= 0) {
+    if (!generation_draws_on_host(generation) || sample->token < 0 || row_next_token(row) >= 0) {
         generation_accept(generation, row->position, sample, seconds);
         return;
     }
@@ -76,6 +82,13 @@ static void runner_accept_row(Runner *runner, Generation *generation, const Row 
     if (!device->functions->read(device, runner->logits, output, runner->scratch.logits)) {
         error_set(&generation->progress.error, ERROR_DEVICE, "%s has faulted", device->name);
         generation->progress.finish = FINISH_ERROR;
+        return;
+    }
+    if (generation->request.sound.spectrogram) {
+        if (generation_hear(generation, row, runner->scratch.logits, seconds) &&
+            row->run->wants_scores)
+            generation_add_readout(generation, device,
+                                   batch_row_index(&runner->scheduler->step->batch, row));
         return;
     }
     Sample drawn = *sample;

@@ -34,7 +34,7 @@ static int two_way_rows(const Sequence *sequence, int position) {
 }
 
 // `run` has its rows and outputs, and gets the rest from the sequence.
-static void step_add_run(Step *step, Sequence *sequence, Run run) {
+static void step_add_run(Step *step, const Cache *cache, Sequence *sequence, Run run) {
     Batch *batch = &step->batch;
     run.tokens = sequence->tokens;
     run.token_count = sequence->token_count;
@@ -48,6 +48,11 @@ static void step_add_run(Step *step, Sequence *sequence, Run run) {
     run.sampling = sequence->sampling;
     run.seed = sequence->seed;
     memcpy(run.pages, sequence->pages, sizeof run.pages);
+    if (cache->memory_page_count) {
+        run.pages[cache->group_count] = sequence->memory.table;
+        run.memory_count = cache->groups[cache->group_count].memory_size;
+        run.wants_scores = sequence->wants_scores && run.output_count;
+    }
     states_fill_run(&sequence->states, run.position, &run.state_before, &run.state_after);
     if (run.position + run.row_count > sequence->slept_count) sequence->slept_count = 0;
     step->catches_up |= sequence->slept_count > 0;
@@ -67,16 +72,18 @@ static void step_forget(Step *step, const Sequence *sequence) {
 
 bool scheduler_create(Scheduler *scheduler, const Program *program, const Capacity *capacity,
                       int parallel, Error *error) {
+    int memory_page_count = DIVIDE_UP(program_memory_size(program), PAGE_TOKENS);
     *scheduler = (Scheduler){
         .cache = {.groups = program->groups,
-                  .group_count = program->group_count,
+                  .group_count = program->group_count - (memory_page_count > 0),
+                  .memory_page_count = memory_page_count,
                   .state_page_count = capacity->state_page_count,
                   .short_context = program->short_context},
         .capacity = *capacity,
         .parallel = MIN(parallel, capacity->row_count),
         .fetch.items =
             calloc(DIVIDE_UP((size_t)capacity->context_size, PAGE_TOKENS) * program->group_count +
-                       capacity->state_page_count,
+                       capacity->state_page_count + memory_page_count,
                    sizeof(FetchedPage)),
         .lone_prompt_rows = capacity->row_count,
         .draft_rows = DRAFT_STEP_ROWS,
@@ -207,6 +214,7 @@ void scheduler_vacate(Scheduler *scheduler) {
 
 // A draft that is repeated lies within one page.
 static bool is_stream(const Sequence *sequence) {
+    if (memory_is_awaited(&sequence->memory)) return false;
     return (sequence_pending_count(sequence) == 1 && !sequence->is_whole) ||
            (sequence->repeats_draft &&
             sequence->computed_count / PAGE_TOKENS == (sequence->token_count - 1) / PAGE_TOKENS &&
@@ -250,6 +258,7 @@ static bool scheduler_admit(Scheduler *scheduler, Sequence *sequence) {
         return false;
     }
     sequence_keep_turn(sequence, cache);
+    memory_reserve(&sequence->memory, &cache->pool);
     if (!sequence->preempted) sequence->cached_count = cached_count;
     scheduler_set_running(scheduler, sequence, true);
     scheduler->first_waiting = TAILQ_NEXT(sequence, link);
@@ -325,7 +334,7 @@ static int scheduler_reserve(Scheduler *scheduler, Sequence *sequence, int row_c
 
 static void scheduler_add_run(Scheduler *scheduler, Sequence *sequence, int row_count) {
     int end = sequence->computed_count + row_count;
-    step_add_run(scheduler->step, sequence,
+    step_add_run(scheduler->step, &scheduler->cache, sequence,
                  (Run){.position = sequence->computed_count,
                        .row_count = row_count,
                        .output_count = MAX(0, end - sequence->wanted_position)});
@@ -468,8 +477,9 @@ bool scheduler_reads_prompt(const Scheduler *scheduler) {
     return false;
 }
 
-static bool scheduler_awaits_picture(const Scheduler *scheduler) {
+static bool scheduler_awaits_encoder(const Scheduler *scheduler) {
     FOR_RUNNING (sequence, &scheduler->sequences) {
+        if (memory_is_awaited(&sequence->memory)) return true;
         if (sequence->picture_count && !sequence_featured_count(sequence)) return true;
     }
     return false;
@@ -518,7 +528,7 @@ void scheduler_plan(Scheduler *scheduler) {
         scheduler_plan_streams(scheduler);
         scheduler_plan_rest(scheduler);
         if (batch->row_count || scheduler_has_paused(scheduler) ||
-            scheduler_awaits_picture(scheduler))
+            scheduler_awaits_encoder(scheduler))
             return;
         if (!scheduler_make_room(scheduler)) return; // unfinished prompts hold all the pages
     }
@@ -580,7 +590,7 @@ bool scheduler_plan_ahead(Scheduler *scheduler) {
         if (!run_goes_on(run, sequence)) continue;
         sequence_reserve(sequence, &scheduler->cache, run->row_count + 1);
         states_reserve(&sequence->states, &scheduler->cache.pool, run_end(run));
-        step_add_run(scheduler->ahead, sequence,
+        step_add_run(scheduler->ahead, &scheduler->cache, sequence,
                      (Run){.position = run_end(run),
                            .row_count = 1,
                            .output_count = 1,

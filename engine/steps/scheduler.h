@@ -12,6 +12,9 @@
 // A prompt gets as far as it has the features of its pictures, and waits there. A picture whose
 // rows see each other goes into one step whole, even where prompts would get fewer rows.
 //
+// A sequence of a model with cross-attention takes its memory's pages as it starts, and waits until
+// they are filled.
+//
 // A sequence that outgrows the program's short context is preempted, and computed again as a long
 // one. No draft and no step ahead has a row past that point.
 //
@@ -80,8 +83,8 @@ void scheduler_note_round(Scheduler *scheduler, uint64_t round);
 void scheduler_vacate(Scheduler *scheduler);
 
 // Fills `step`, which has rows as long as there is any sequence, unless they wait for the fetch or
-// a round, or one is paused or lacks features. The pool then lists the pages that the step or a new
-// fetch will overwrite. No step may be under way.
+// a round, or one is paused or waits for an encoder. The pool then lists the pages that the step or
+// a new fetch will overwrite. No step may be under way.
 void scheduler_plan(Scheduler *scheduler);
 // Leaves the draft of one of its runs only `count` tokens. The sequence keeps the pages.
 void scheduler_cut_draft(Scheduler *scheduler, int run, int count);

@@ -93,7 +93,8 @@ static size_t latent_scratch_bytes(const CacheLayer *layer) {
 
 // Each keeps its results until the merge. Those of one row always fit.
 static size_t most_span_tasks(const Cpu *cpu, const CacheLayer *layer) {
-    size_t span_count = DIVIDE_UP(cpu->capacity.context_size, SPAN_TOKENS);
+    int memory_size = cpu->program->groups[layer->group].memory_size;
+    size_t span_count = DIVIDE_UP(memory_size ?: cpu->capacity.context_size, SPAN_TOKENS);
     size_t affordable = (size_t)SPLIT_BYTES_PER_WORKER * cpu->worker_count /
                         (row_results_size(layer) * sizeof(Lanes));
     return MIN(span_count * SPLIT_BELOW_TASKS_PER_WORKER * cpu->worker_count,
@@ -239,7 +240,8 @@ static void cpu_attention(CpuWorker *worker, const Op *op, int row_count) {
     int task_count = row_count * group_count_of(layer), span_count = 0, task;
     if (task_count < SPLIT_BELOW_TASKS_PER_WORKER * cpu->worker_count) {
         for (int row = 0; row < row_count; row++) {
-            span_count = MAX(span_count, DIVIDE_UP(row_visible_end(&cpu->rows[row]), SPAN_TOKENS));
+            int end = row_window_end(&cpu->rows[row], &cpu->program->groups[layer->group]);
+            span_count = MAX(span_count, DIVIDE_UP(end, SPAN_TOKENS));
         }
     }
     if (span_count > 1 && (size_t)task_count * span_count <= most_span_tasks(cpu, layer)) {

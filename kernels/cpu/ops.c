@@ -99,7 +99,7 @@ static void select_rows(const Cpu *cpu, const Op *op, int output) {
 
 // Those with files of their own.
 extern const CpuOp CPU_MATMUL, CPU_ROUTE, CPU_EXPERTS, CPU_CONVOLVE, CPU_DELTA, CPU_SCAN,
-    CPU_STORE_KV, CPU_ATTENTION, CPU_SAMPLE;
+    CPU_STORE_KV, CPU_ATTENTION, CPU_SCORES, CPU_SAMPLE;
 
 const CpuOp *const CPU_OPS[OP_KIND_COUNT] = {
     [OP_EMBED] = &(const CpuOp){embed},
@@ -125,6 +125,7 @@ const CpuOp *const CPU_OPS[OP_KIND_COUNT] = {
     [OP_HEAD_MATMUL] = &CPU_MATMUL,
     [OP_STORE_KV] = &CPU_STORE_KV,
     [OP_ATTENTION] = &CPU_ATTENTION,
+    [OP_SCORES] = &CPU_SCORES,
     [OP_SAMPLE] = &CPU_SAMPLE,
     [OP_SEND] = &(const CpuOp){0},
     [OP_RECEIVE] = &(const CpuOp){0},

@@ -203,6 +203,20 @@ static void attend_shorts(const Span *span, const void *queries, Lanes *scores, 
     kernels->sum(&values, shares, query_count, results + 1);
 }
 
+void span_score(const Tile *tile, int start, const void *queries, Lanes *scores) {
+    const AttentionKernels *kernels = &tile->cpu->kernels.attention;
+    int query_count = tile->row_count * tile->group_size;
+    Span span;
+    span_find(&span, tile, start, tile);
+    HeadPages keys = span_pages(&span, CACHE_F16, 0);
+    keys.upcoming = span.heads;
+    if (tile_has_shorts(tile)) {
+        kernels->shorts.score(&keys, queries, query_count, &(SpanScales){0}, scores);
+    } else {
+        kernels->score_halves(&keys, queries, query_count, scores);
+    }
+}
+
 void span_attend(const Tile *tile, int start, const Tile *next, const void *queries, Lanes *scores,
                  Lanes *results) {
     int query_count = tile->row_count * tile->group_size,

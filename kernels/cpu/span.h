@@ -57,8 +57,11 @@ enum { SPAN_SCRATCH_BYTES = SPAN_PAGES * sizeof(Lanes) + sizeof(ShortShares) };
 void span_attend(const Tile *tile, int start, const Tile *next, const void *queries, Lanes *scores,
                  Lanes *results);
 
-// The same two for a layer with a latent. `band` is some rows of the tile, from its `first_row` on,
-// and `results` are those of the whole tile.
+// Only the products of the queries and the span's keys. The tile has to reach the span.
+void span_score(const Tile *tile, int start, const void *queries, Lanes *scores);
+
+// The same as the first two for a layer with a latent. `band` is some rows of the tile, from its
+// `first_row` on, and `results` are those of the whole tile.
 void span_take_latent_queries(const Tile *tile, LatentScratch *scratch);
 void span_attend_latent(const Tile *band, int first_row, int start, LatentScratch *scratch,
                         Lanes *results);

@@ -92,7 +92,7 @@ Stored borrow_keys_and_values(Builder *b, Value queries) {
 Value attend_to_stored(Builder *b, Stored stored, AttentionOp op) {
     const LayerConfig *layer = b->layer;
     op.layer = stored.layer;
-    op.scale = layer->score_scale ?: (float)(1 / sqrt(layer->head_size));
+    op.scale = score_scale(b);
     op.cap = layer->score_cap;
     int latent_width = layer->head_count * b->config->latent.size;
     return emit(b, (Op){OP_ATTENTION, .input = stored.queries, .attention = op},

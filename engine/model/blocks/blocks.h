@@ -2,7 +2,10 @@
 // that is being described, and returns its result. Tensors are named as in config/convention.h.
 #pragma once
 
+#include <math.h>
+
 #include "engine/model/builder/builder.h"
+#include "engine/model/builder/stashes.h"
 
 static inline bool has_tensor(const Builder *b, const char *name) {
     return weights_tensor(b->weights, name) != NULL;
@@ -65,6 +68,10 @@ static inline int kv_width(const Builder *b) {
     return b->layer->kv_head_count * b->layer->head_size;
 }
 
+static inline float score_scale(const Builder *b) {
+    return b->layer->score_scale ?: (float)(1 / sqrt(b->layer->head_size));
+}
+
 Qkv project_qkv(Builder *b, Value x);
 // The same from one matrix that holds all three.
 Qkv project_fused_qkv(Builder *b, Value x);
@@ -96,6 +103,14 @@ Value attention_of(Builder *b, Qkv qkv);
 static inline Value attention(Builder *b, Value x) {
     return attention_of(b, project_qkv(b, x));
 }
+
+// ---- The stages of an encoder of pictures or sound (stages.c) ----
+
+// A stage starts with some of the first, and ends with some of the second.
+Value stage_receive(Builder *b, Stash stash, int width);
+void stage_send(Builder *b, Stash stash, Value x);
+// Ends the stage, so that all rows' keys are stored before any row attends. It renews the state x.
+Value attend_in_next_stage(Builder *b, Value *x, Stored stored);
 
 // ---- Latent attention, with its output matrix (latent.c) ----
 

@@ -11,14 +11,19 @@ void builder_start(Builder *b) {
     new_value(b, 0); // the one that stands for none
 }
 
+void builder_start_second_pass(Builder *b) {
+    b->result->program.second_pass_op = builder_node_count(b);
+    b->has_selected = false;
+    b->layer_index = 0;
+}
+
 void builder_start_draft(Builder *b) {
     ModelProgram *result = b->result;
     result->draft.first_weight = weight_list_count(&result->weights);
     result->draft.first_cache_layer = builder_kv_state_count(b);
-    result->program.second_pass_op = b->draft_node = builder_node_count(b);
+    builder_start_second_pass(b);
+    b->draft_node = result->program.second_pass_op;
     b->decoder = *result;
-    b->has_selected = false;
-    b->layer_index = 0;
 }
 
 // The blocks have written what they know of the draft pass over what they knew of the model.

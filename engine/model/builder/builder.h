@@ -58,6 +58,8 @@ typedef struct Builder {
 
 // The caller has filled the builder's first six members.
 void builder_start(Builder *b);
+// What is described from here on is the program's second pass. Its layers count from 0.
+void builder_start_second_pass(Builder *b);
 // What is described from here on, up to `predict`, is the draft pass. Its layers count from 0, and
 // all of its ops belong with the model's output matrix.
 void builder_start_draft(Builder *b);
@@ -125,6 +127,7 @@ typedef struct {
     int window;      // how many positions are kept; 0 for all
     int latent_size; // as in CacheLayer
     int reach;       // as in CacheGroup; layers with one window have the same
+    int memory_size; // likewise; such layers are declared after all others
 } KvState;
 
 int declare_kv_state(Builder *b, KvState state);

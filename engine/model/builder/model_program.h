@@ -35,8 +35,10 @@ typedef struct {
 void model_program_link(ModelProgram *result);
 void model_program_free(ModelProgram *program);
 
-// Of its cache layers, those that are not a drafter's. The others stay f16.
-static inline int model_own_layer_count(const ModelProgram *program) {
-    return program->draft.kind ? program->draft.first_cache_layer
-                               : program->program.cache_layer_count;
+// Of its cache layers, those that are not a drafter's or a memory's. The others stay f16.
+static inline int model_own_layer_count(const ModelProgram *own) {
+    const Program *program = &own->program;
+    int count = own->draft.kind ? own->draft.first_cache_layer : program->cache_layer_count;
+    while (count && program->groups[program->cache_layers[count - 1].group].memory_size) count--;
+    return count;
 }

@@ -66,7 +66,7 @@ int declare_recurrent_state(Builder *b, Recurrence shape) {
 // and there are three of up to 10 windowed ones.
 
 typedef struct {
-    int window, width, layer_count;
+    int window, memory_size, width, layer_count;
     int first_group, group_count;
     int next_group; // the one that its next layer goes to, counted from first_group
 } Kind;
@@ -82,9 +82,11 @@ static int state_width(const KvState *state) {
 
 // Adds the kind if it is new. NULL if there are too many.
 static Kind *kind_of(Kinds *kinds, const KvState *state) {
-    Kind wanted = {state->window, state_width(state)};
+    Kind wanted = {state->window, state->memory_size, state_width(state)};
     for (Kind *kind = kinds->items; kind < kinds->items + kinds->count; kind++) {
-        if (kind->window == wanted.window && kind->width == wanted.width) return kind;
+        if (kind->window == wanted.window && kind->memory_size == wanted.memory_size &&
+            kind->width == wanted.width)
+            return kind;
     }
     if (kinds->count == MAX_CACHE_GROUPS) return NULL;
     kinds->items[kinds->count] = wanted;
@@ -117,7 +119,8 @@ static int size_groups(Kinds *kinds) {
 }
 
 static void add_cache_layer(Builder *b, const KvState *state, int group) {
-    b->result->program.groups[group] = (CacheGroup){state->window, state->reach};
+    b->result->program.groups[group] =
+        (CacheGroup){state->window, state->reach, state->memory_size};
     CacheLayer layer = {group, state->head_count, state->kv_head_count, (uint16_t)state->head_size,
                         .latent_size = state->latent_size};
     BUILDER_APPEND(b, &b->result->cache_layers, layer);

@@ -1,8 +1,7 @@
 // What a model that hears takes in and gives out. Plain values, for any thread.
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "engine/model/config/reader.h"
 
 // A window is 30 s. Its spectrogram has a frame for each 10 ms, and the encoder makes a position of
 // every two. Timestamp n stands for the start of position n.
@@ -31,6 +30,7 @@ typedef struct {
 typedef struct {
     int mel_count;      // 0 for a model that does not hear
     int language_count; // 0 if it knows only English
+    int32_t vocabulary_size;
     SpeechTokens tokens;
     SuppressedTokens never, not_first; // that are not drawn
     int latest_first_timestamp;        // counted from `first_timestamp`
@@ -39,3 +39,8 @@ typedef struct {
     int alignment_head_count;
     int encoder_layer_count, encoder_hidden_width;
 } Speech;
+
+struct ModelConfig;
+
+// Fills the config's `speech`, once it has the decoder's heads.
+void speech_read(const Reader *reader, struct ModelConfig *config);

@@ -26,7 +26,8 @@
     ROW(NOMIC)                                                                                     \
     ROW(MODERN_BERT)                                                                               \
     ROW(MPNET)                                                                                     \
-    ROW(EMBEDDING_GEMMA)
+    ROW(EMBEDDING_GEMMA)                                                                           \
+    ROW(WHISPER)
 
 #define DECLARE(family) extern const Architecture family[];
 FAMILIES(DECLARE)

@@ -1,23 +1,11 @@
 // The blocks that towers share, and the stages between them.
 #include "engine/model/towers/parts.h"
 
-static Value receive(Builder *b, Stash stash, int width) {
-    return emit(b, (Op){OP_RECEIVE, .hand_over.stash = (int)stash}, width);
-}
-
-static void send(Builder *b, Stash stash, Value x) {
-    emit(b, (Op){OP_SEND, .input = x, .hand_over.stash = (int)stash}, 0);
-}
-
-// It keeps its buffer, so a device that has all rows at once can pass both hand-overs by.
-static Value receive_again(Builder *b, Stash stash, Value x) {
-    return emit_over(b, (Op){OP_RECEIVE, .hand_over.stash = (int)stash}, x);
-}
-
 Patches take_patches(Builder *b) {
     const Tower *tower = b->tower;
-    Patches patches = {receive(b, STASH_PIXELS, 3 * tower->patch_side * tower->patch_side)};
-    if (tower->positions.kind) patches.position = receive(b, STASH_POSITIONS, b->config->width);
+    Patches patches = {stage_receive(b, STASH_INPUT, 3 * tower->patch_side * tower->patch_side)};
+    if (tower->positions.kind)
+        patches.position = stage_receive(b, STASH_POSITIONS, b->config->width);
     return patches;
 }
 
@@ -49,18 +37,14 @@ Value embed_patches(Builder *b, Value pixels, const char *name, int frame, int f
 // `x` is the state after the layer before the one at hand.
 static void send_taps(Builder *b, Value x) {
     for (int i = 0; i < b->tower->tap_count; i++) {
-        if (b->tower->tap_layers[i] == b->layer_index - 1) send(b, STASH_TAPS + i, x);
+        if (b->tower->tap_layers[i] == b->layer_index - 1) stage_send(b, STASH_TAPS + i, x);
     }
 }
 
 Value attend_to_view(Builder *b, Value *x, Qkv qkv) {
     Stored stored = store_keys_and_values(b, qkv);
     send_taps(b, *x);
-    send(b, STASH_STATE, *x);
-    send(b, STASH_QUERIES, stored.queries);
-    *x = receive_again(b, STASH_STATE, *x);
-    stored.queries = receive_again(b, STASH_QUERIES, stored.queries);
-    return attend_to_stored(b, stored, (AttentionOp){0});
+    return attend_in_next_stage(b, x, stored);
 }
 
 // Early GGUF files have the names of its two matrices swapped.
@@ -83,16 +67,16 @@ Value tower_layers(Builder *b, Value x, Qkv (*project)(Builder *b, Value x)) {
 
 void end_patches(Builder *b, Value last, Value x) {
     send_taps(b, last);
-    send(b, STASH_STATE, x);
+    stage_send(b, STASH_STATE, x);
     b->has_selected = true;
 }
 
 Value take_squares(Builder *b, Stash stash, int width) {
-    return receive(b, stash, width);
+    return stage_receive(b, stash, width);
 }
 
 void give_features(Builder *b, const Value *parts, int count) {
-    for (int i = 0; i < count; i++) send(b, STASH_FEATURES + i, parts[i]);
+    for (int i = 0; i < count; i++) stage_send(b, STASH_FEATURES + i, parts[i]);
 }
 
 Value reorder(Builder *b, Value x, Derive *source, int size) {

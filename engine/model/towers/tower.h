@@ -11,25 +11,16 @@
 
 #include "engine/media/layout.h"
 #include "engine/model/builder/model_program.h"
+#include "engine/model/builder/stashes.h"
 #include "engine/model/config/config.h"
 
 enum {
     TOWER_USUAL_MOST_TOKENS = 4096,
-    TOWER_MOST_TAPS = 8,
+    TOWER_MOST_TAPS = MOST_STASHED_TAPS,
     TOWER_MOST_PATCH_SIDE = 64,
     TOWER_MOST_SQUARE_SIDE = 8,
     TOWER_MOST_VIEW_PATCHES = 1 << 18,
 };
-
-// A selected OP_RECEIVE takes a square's rows as one: side by side if it is so wide, or their mean.
-typedef enum {
-    STASH_PIXELS = 1, // the encoder fills these two as they are asked for
-    STASH_POSITIONS,
-    STASH_STATE,
-    STASH_QUERIES,
-    STASH_TAPS, // and the next ones: the state after some earlier layers
-    STASH_FEATURES = STASH_TAPS + TOWER_MOST_TAPS, // and the next ones: the parts of the result
-} Stash;
 
 // Learned positions, which are added to the patches.
 typedef struct {
