@@ -12,14 +12,15 @@
 #include "engine/load/ollama.h"
 #include "engine/load/quantization.h"
 #include "engine/load/safetensors.h"
+#include "engine/load/whisper_cpp.h"
 
 #define ADAPTER_FILE "adapter_model.safetensors"
 
 // The weight files in a folder.
 typedef struct {
-    bool has_single_file, has_index, has_pytorch, has_adapter;
-    size_t safetensors_count, gguf_count; // a split GGUF model counts once
-    const char *safetensors_name, *gguf_name;
+    bool has_single_file, has_index, has_pytorch, has_adapter, has_bare_model;
+    size_t safetensors_count, gguf_count, whisper_cpp_count; // a split GGUF model counts once
+    const char *safetensors_name, *gguf_name, *whisper_cpp_path;
 } Listing;
 
 static bool listing_add(Listing *listing, Arena *arena, const char *folder, const char *entry) {
@@ -30,16 +31,21 @@ static bool listing_add(Listing *listing, Arena *arena, const char *folder, cons
     listing->has_index |= text_is(name, SAFETENSORS_INDEX_FILE);
     listing->has_pytorch |=
         text_starts_with(name, TEXT("pytorch_model")) || text_is(name, "adapter_model.bin");
+    listing->has_bare_model |= text_is(name, CTRANSLATE2_FILE);
     listing->has_adapter |= text_is(name, ADAPTER_FILE);
     if (text_ends_with(name, TEXT(".safetensors"))) {
         listing->safetensors_count++;
         listing->safetensors_name = arena_copy(arena, name);
         return listing->safetensors_name != NULL;
     }
-    if (!gguf_parse_name(entry, &gguf) || !gguf_is_model(entry)) return true;
     const char *path = arena_printf(arena, "%s/%s", folder, entry);
     if (!path) return false;
-    if (gguf_is_drafter(path, NULL)) return true;
+    if (whisper_cpp_is_model(path)) {
+        listing->whisper_cpp_count++;
+        listing->whisper_cpp_path = path;
+    }
+    if (!gguf_parse_name(entry, &gguf) || !gguf_is_model(entry) || gguf_is_drafter(path, NULL))
+        return true;
     if (listing->gguf_name && gguf_parse_name(listing->gguf_name, &known) &&
         text_equal(known.stem, gguf.stem) && known.part_count == gguf.part_count)
         return true;
@@ -94,6 +100,18 @@ static bool checkpoint_load_safetensors(Loader *loader, const char *folder, cons
                      folder);
 }
 
+// The file's first bytes tell its format. `path` must live as long as the loader.
+static bool checkpoint_load_file(Loader *loader, const char *path, Error *error) {
+    if (whisper_cpp_peek(path, NULL, error)) return whisper_cpp_load(loader, path, error);
+    if (error->kind == ERROR_UNSUPPORTED) return false;
+    if (text_ends_with(text_of(path), TEXT(".pt")))
+        return error_set(error, ERROR_UNSUPPORTED,
+                         "%s is a PyTorch checkpoint: convert it to safetensors or GGUF. If it is "
+                         "OpenAI's Whisper, " WHISPER_ADVICE,
+                         path);
+    return gguf_load(loader, path, error);
+}
+
 static bool checkpoint_load_folder(Loader *loader, const char *folder, Error *error) {
     Listing listing = {0};
     if (!listing_read(&listing, &loader->arena, folder, error)) return false;
@@ -109,6 +127,15 @@ static bool checkpoint_load_folder(Loader *loader, const char *folder, Error *er
     }
     if (listing.gguf_count)
         return error_set(error, ERROR_INVALID, "%s holds several GGUF models: name one", folder);
+    if (listing.whisper_cpp_count == 1)
+        return checkpoint_load_file(loader, listing.whisper_cpp_path, error);
+    if (listing.whisper_cpp_count)
+        return error_set(error, ERROR_INVALID, "%s holds several models of whisper.cpp's: name one",
+                         folder);
+    if (listing.has_bare_model) { // which says what it is
+        const char *path = arena_printf(&loader->arena, "%s/" CTRANSLATE2_FILE, folder);
+        return path ? checkpoint_load_file(loader, path, error) : error_memory(error);
+    }
     if (listing.has_pytorch) {
         return error_set(error, ERROR_UNSUPPORTED,
                          "%s has only PyTorch weights: convert them to safetensors or GGUF",
@@ -123,7 +150,8 @@ static bool checkpoint_load(Loader *loader, const char *given_path, Error *error
     struct stat status;
     if (stat(path, &status) != 0) return error_errno(error, "cannot open %s", path);
     if (S_ISDIR(status.st_mode)) return checkpoint_load_folder(loader, path, error);
-    if (!text_ends_with(text_of(path), TEXT(".safetensors"))) return gguf_load(loader, path, error);
+    if (!text_ends_with(text_of(path), TEXT(".safetensors")))
+        return checkpoint_load_file(loader, path, error);
     const char *name = basename(path), *folder = dirname(path);
     if (checkpoint_is_shard(name)) return checkpoint_load_folder(loader, folder, error);
     return checkpoint_load_config(loader, folder, error) &&
@@ -133,7 +161,7 @@ static bool checkpoint_load(Loader *loader, const char *given_path, Error *error
 static bool loader_check_type(const Loader *loader, Error *error) {
     const Checkpoint *checkpoint = &loader->checkpoint;
     bool is_adapter = text_is(json_text(json_get(checkpoint->metadata, "general.type")), "adapter");
-    if (checkpoint->kind != CHECKPOINT_GGUF || is_adapter == loader->is_adapter) return true;
+    if (checkpoint->kind == CHECKPOINT_FOLDER || is_adapter == loader->is_adapter) return true;
     return is_adapter ? refuse_adapter(checkpoint->path, error)
                       : error_set(error, ERROR_INVALID, "%s is not an adapter", checkpoint->path);
 }

@@ -1,4 +1,5 @@
-// A model's files behind one interface: a GGUF file, whole or in parts, or a Hugging Face folder.
+// A model's files behind one interface: a GGUF file, whole or in parts, a Hugging Face folder, or a
+// file of whisper.cpp's.
 //
 // Opening reads and checks headers only. Tensor bytes are fetched with checkpoint_read, which
 // copies them, so no file is ever mapped or counted against the process. Everything that a
@@ -10,7 +11,11 @@
 #include "base/json.h"
 #include "kernels/formats/formats.h"
 
-typedef enum { CHECKPOINT_GGUF, CHECKPOINT_FOLDER } CheckpointKind;
+typedef enum {
+    CHECKPOINT_GGUF,
+    CHECKPOINT_FOLDER,
+    CHECKPOINT_WHISPER_CPP, // one file, with a folder's keys and names
+} CheckpointKind;
 
 // Where a part of a tensor is stored. An offset of 0 stands for none.
 typedef struct {
@@ -122,7 +127,7 @@ typedef struct Checkpoint Checkpoint;
 
 struct Checkpoint {
     CheckpointKind kind;
-    const char *path; // the GGUF file or the folder
+    const char *path; // the file or the folder
     // One object: a GGUF file's keys and values, or a folder's config.json.
     const Json *metadata;
     const Tensor *tensors; // sorted by name, each name once
@@ -141,8 +146,8 @@ struct Checkpoint {
     Checkpoint *drafter;  // a draft model or a head in files of its own, or NULL; likewise
 };
 
-// `path` is a GGUF file, any part of a split one, a Hugging Face folder or a safetensors file in
-// one.
+// `path` is a GGUF file, any part of a split one, a file of whisper.cpp's, a Hugging Face folder
+// or a safetensors file in one.
 Checkpoint *checkpoint_open(const char *path, Error *error);
 // For a look at a model before it is downloaded, from one thread. `path` is a GGUF file; or in a
 // folder the safetensors file, the index, or config.json, which opens with no tensors. The files
@@ -154,7 +159,7 @@ bool checkpoint_add_adapter(Checkpoint *checkpoint, const char *path, Error *err
 bool checkpoint_add_drafter(Checkpoint *checkpoint, const char *path, Error *error);
 const Tensor *checkpoint_find(const Checkpoint *checkpoint, const char *name);
 // Parses the folder's file `name`, such as "tokenizer.json". A missing one sets `json` to NULL and
-// is no failure; a GGUF checkpoint has none.
+// is no failure; other checkpoints have none.
 bool checkpoint_side_file(const Checkpoint *checkpoint, const char *name, Arena *arena,
                           const Json **json, Error *error);
 

@@ -14,12 +14,12 @@
 #include <stdlib.h>
 
 #include "base/common.h"
+#include "engine/load/header_reader.h"
 #include "engine/load/ollama.h"
 
 enum {
     GGUF_DEFAULT_ALIGNMENT = 32,
     GGUF_MAX_ARRAY_DEPTH = 8,
-    GGUF_MAX_HEADER_MIB = 512, // once parsed; the largest vocabularies take about 100
     GGUF_PART_DIGITS = 5,
 };
 
@@ -82,66 +82,17 @@ static const char *const OTHER_TYPES[] = {
     [158] = "IQ1_KT",
 };
 
-// Reads a header from front to back, through a window on the file.
-typedef struct {
-    Loader *loader;
-    const WeightFile *file;
-    Error *error;
-    uint64_t position, window_start, window_end;
-    char window[32768];
-} Reader;
-
-static bool reader_damaged(Reader *reader, const char *fault) {
-    return error_set(reader->error, ERROR_INVALID, "%s is damaged: %s near byte %" PRIu64,
-                     reader->file->path, fault, reader->position);
-}
-
-static bool reader_bytes(Reader *reader, void *bytes, size_t size) {
-    const WeightFile *file = reader->file;
-    uint64_t start = reader->position;
-    reader->position += size;
-    if (reader->position > reader->window_end) {
-        if (!weight_file_require(file, reader->position, reader->error)) return false;
-        if (size > sizeof reader->window)
-            return weight_file_read(file, start, size, bytes, reader->error);
-        size_t fill_bytes = MIN(sizeof reader->window, file->size_bytes - start);
-        if (!weight_file_read(file, start, fill_bytes, reader->window, reader->error)) return false;
-        reader->window_start = start;
-        reader->window_end = start + fill_bytes;
-    }
-    memcpy(bytes, reader->window + (start - reader->window_start), size);
-    return true;
-}
-
-// Whether `count` more items are credible, if each takes `file_bytes` in the file at the least and
-// `memory_bytes` once it is read.
-static bool reader_expect(Reader *reader, uint64_t count, size_t file_bytes, size_t memory_bytes) {
-    if (count > UINT32_MAX) return reader_damaged(reader, "it has an impossible count");
-    if (!weight_file_require(reader->file, reader->position + count * file_bytes, reader->error))
-        return false;
-    size_t total_bytes = reader->loader->arena.used_bytes + count * memory_bytes;
-    if (total_bytes >> 20 < GGUF_MAX_HEADER_MIB) return true;
-    return error_set(reader->error, ERROR_UNSUPPORTED,
-                     "the header of %s needs more than the limit of %d MiB", reader->file->path,
-                     GGUF_MAX_HEADER_MIB);
-}
-
-static bool reader_string(Reader *reader, Text *text) {
+static bool reader_string(HeaderReader *reader, Text *text) {
     uint64_t size;
-    if (!reader_bytes(reader, &size, sizeof size) || !reader_expect(reader, size, 1, 1))
-        return false;
-    char *data = ARENA_NEW(&reader->loader->arena, char, size + 1);
-    if (!data) return error_memory(reader->error);
-    *text = (Text){data, size};
-    return reader_bytes(reader, data, size);
+    return header_read_bytes(reader, &size, sizeof size) && header_read_text(reader, size, text);
 }
 
-static bool reader_type(Reader *reader, uint32_t *type) {
-    if (!reader_bytes(reader, type, sizeof *type)) return false;
-    return *type < VALUE_TYPE_COUNT || reader_damaged(reader, "it has an unknown type of value");
+static bool reader_type(HeaderReader *reader, uint32_t *type) {
+    if (!header_read_bytes(reader, type, sizeof *type)) return false;
+    return *type < VALUE_TYPE_COUNT || header_damaged(reader, "it has an unknown type of value");
 }
 
-static bool reader_scalar(Reader *reader, ValueType type, Json *json) {
+static bool reader_scalar(HeaderReader *reader, ValueType type, Json *json) {
     union {
         uint64_t u64;
         int8_t i8;
@@ -151,7 +102,7 @@ static bool reader_scalar(Reader *reader, ValueType type, Json *json) {
         float f32;
         double f64;
     } value = {0};
-    if (!reader_bytes(reader, &value, VALUE_BYTES[type])) return false;
+    if (!header_read_bytes(reader, &value, VALUE_BYTES[type])) return false;
     json->kind = type == VALUE_BOOL ? JSON_BOOL : JSON_NUMBER;
     switch (type) {
     case VALUE_BOOL: json->boolean = value.u64 != 0; break;
@@ -166,30 +117,18 @@ static bool reader_scalar(Reader *reader, ValueType type, Json *json) {
     return true;
 }
 
-// Makes `json` an array or object of `count` items, and returns them for the caller to fill.
-static Json *reader_items(Reader *reader, JsonKind kind, uint64_t count, size_t file_bytes,
-                          Json *json) {
-    if (!reader_expect(reader, count, file_bytes, sizeof(Json))) return NULL;
-    Json *items = ARENA_NEW(&reader->loader->arena, Json, count);
-    if (!items) error_memory(reader->error);
-    json->kind = kind;
-    json->count = count;
-    json->items = items;
-    return items;
-}
-
-static bool reader_value(Reader *reader, ValueType type, int depth, Json *json) {
+static bool reader_value(HeaderReader *reader, ValueType type, int depth, Json *json) {
     if (type == VALUE_STRING) {
         json->kind = JSON_STRING;
         return reader_string(reader, &json->text);
     }
     if (type != VALUE_ARRAY) return reader_scalar(reader, type, json);
-    if (depth == GGUF_MAX_ARRAY_DEPTH) return reader_damaged(reader, "its arrays nest too deeply");
+    if (depth == GGUF_MAX_ARRAY_DEPTH) return header_damaged(reader, "its arrays nest too deeply");
     uint32_t item_type;
     uint64_t count;
-    if (!reader_type(reader, &item_type) || !reader_bytes(reader, &count, sizeof count))
+    if (!reader_type(reader, &item_type) || !header_read_bytes(reader, &count, sizeof count))
         return false;
-    Json *items = reader_items(reader, JSON_ARRAY, count, VALUE_BYTES[item_type], json);
+    Json *items = header_make_items(reader, JSON_ARRAY, count, VALUE_BYTES[item_type], json);
     if (!items) return false;
     for (size_t i = 0; i < count; i++) {
         if (!reader_value(reader, item_type, depth + 1, &items[i])) return false;
@@ -197,14 +136,15 @@ static bool reader_value(Reader *reader, ValueType type, int depth, Json *json) 
     return true;
 }
 
-static bool reader_member(Reader *reader, Json *member) {
+static bool reader_member(HeaderReader *reader, Json *member) {
     uint32_t type;
     return reader_string(reader, &member->key) && reader_type(reader, &type) &&
            reader_value(reader, type, 0, member);
 }
 
-static bool reader_metadata(Reader *reader, uint64_t count, Json *object) {
-    Json *members = reader_items(reader, JSON_OBJECT, count, VALUE_BYTES[VALUE_STRING], object);
+static bool reader_metadata(HeaderReader *reader, uint64_t count, Json *object) {
+    Json *members =
+        header_make_items(reader, JSON_OBJECT, count, VALUE_BYTES[VALUE_STRING], object);
     if (!members) return false;
     for (size_t i = 0; i < count; i++) {
         if (!reader_member(reader, &members[i])) return false;
@@ -212,18 +152,18 @@ static bool reader_metadata(Reader *reader, uint64_t count, Json *object) {
     return true;
 }
 
-static bool reader_tensor(Reader *reader) {
+static bool reader_tensor(HeaderReader *reader) {
     Tensor tensor = {.file = reader->file->index};
     uint32_t dimension_count, type;
     uint64_t dimensions[LOADER_MAX_DIMENSIONS];
     if (!reader_string(reader, &tensor.name) ||
-        !reader_bytes(reader, &dimension_count, sizeof dimension_count))
+        !header_read_bytes(reader, &dimension_count, sizeof dimension_count))
         return false;
     if (dimension_count > LOADER_MAX_DIMENSIONS)
-        return reader_damaged(reader, "a tensor has too many dimensions");
-    if (!reader_bytes(reader, dimensions, dimension_count * sizeof *dimensions) ||
-        !reader_bytes(reader, &type, sizeof type) ||
-        !reader_bytes(reader, &tensor.offset, sizeof tensor.offset))
+        return header_damaged(reader, "a tensor has too many dimensions");
+    if (!header_read_bytes(reader, dimensions, dimension_count * sizeof *dimensions) ||
+        !header_read_bytes(reader, &type, sizeof type) ||
+        !header_read_bytes(reader, &tensor.offset, sizeof tensor.offset))
         return false;
     if (!format_from_gguf(type, &tensor.format)) {
         const char *name = type < COUNT_OF(OTHER_TYPES) ? OTHER_TYPES[type] : NULL;
@@ -234,12 +174,12 @@ static bool reader_tensor(Reader *reader) {
     return loader_add_tensor(reader->loader, tensor, dimensions, dimension_count, reader->error);
 }
 
-static bool reader_tensors(Reader *reader, uint64_t count, const Json *metadata) {
+static bool reader_tensors(HeaderReader *reader, uint64_t count, const Json *metadata) {
     const Json *declared = json_get(metadata, "general.alignment");
     int64_t alignment = GGUF_DEFAULT_ALIGNMENT;
     if (declared && (!json_integer(declared, &alignment) || alignment < 1 || alignment > INT32_MAX))
-        return reader_damaged(reader, "general.alignment is out of range");
-    if (!reader_expect(reader, count, VALUE_BYTES[VALUE_STRING], sizeof(Tensor))) return false;
+        return header_damaged(reader, "general.alignment is out of range");
+    if (!header_expect(reader, count, VALUE_BYTES[VALUE_STRING], sizeof(Tensor))) return false;
     Buffer *tensors = &reader->loader->tensors;
     size_t first = BUFFER_COUNT(tensors, Tensor);
     for (size_t i = 0; i < count; i++) {
@@ -258,13 +198,14 @@ typedef struct __attribute__((packed)) {
     uint64_t tensor_count, key_count;
 } Header;
 
-static bool reader_header(Reader *reader, Header *header) {
+static bool reader_header(HeaderReader *reader, Header *header) {
     char magic[4];
-    if (!reader_bytes(reader, magic, sizeof magic) || memcmp(magic, "GGUF", sizeof magic) != 0) {
+    if (!header_read_bytes(reader, magic, sizeof magic) ||
+        memcmp(magic, "GGUF", sizeof magic) != 0) {
         weight_file_refuse(reader->file, "GGUF", reader->error);
         return false;
     }
-    if (!reader_bytes(reader, header, sizeof *header)) return false;
+    if (!header_read_bytes(reader, header, sizeof *header)) return false;
     if (header->version == 2 || header->version == 3) return true;
     bool big_endian = header->version && (header->version & 0xffff) == 0;
     return error_set(reader->error, ERROR_UNSUPPORTED,
@@ -275,7 +216,7 @@ static bool reader_header(Reader *reader, Header *header) {
 }
 
 bool gguf_read(Loader *loader, const WeightFile *file, const Json **metadata, Error *error) {
-    Reader reader = {.loader = loader, .file = file, .error = error};
+    HeaderReader reader = {.loader = loader, .file = file, .error = error};
     Header header;
     if (!reader_header(&reader, &header)) return false;
     Json *object = ARENA_NEW(&loader->arena, Json, 1);
@@ -286,7 +227,7 @@ bool gguf_read(Loader *loader, const WeightFile *file, const Json **metadata, Er
 }
 
 // Reads no further than it must, which is as a rule the first key. Empty if there is none.
-static Text reader_architecture(Reader *reader) {
+static Text reader_architecture(HeaderReader *reader) {
     Header header;
     if (!reader_header(reader, &header)) return TEXT("");
     Json member = {0};
@@ -305,7 +246,7 @@ void gguf_peek_architecture(const char *path, const RemoteFiles *remote,
     if (!loader) return;
     loader->remote = remote;
     WeightFile file;
-    Reader reader = {.loader = loader, .file = &file, .error = &ignored};
+    HeaderReader reader = {.loader = loader, .file = &file, .error = &ignored};
     Text stated =
         loader_open_file(loader, path, &file, &ignored) ? reader_architecture(&reader) : TEXT("");
     snprintf(name, GGUF_ARCHITECTURE_SIZE, "%.*s", TEXT_ARGS(stated));

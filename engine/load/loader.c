@@ -47,12 +47,15 @@ bool weight_file_refuse(const WeightFile *file, const char *expected, Error *err
         {"PK\3\4", "a zip archive or a PyTorch checkpoint"},
         {"<!DOCTYPE", "a web page"},
         {"<!doctype", "a web page"},
+        {"lmgg", "the start of a model in the older GGML format"},
         {"tjgg", "a model in the older GGML format"},
     };
     char start[32];
     size_t size = MIN(sizeof start, file->size_bytes);
     if (size == 0) return error_set(error, ERROR_INVALID, "%s is empty", file->path);
     if (!weight_file_read(file, 0, size, start, error)) return false;
+    if (memmem(start, size, "WhisperSpec", strlen("WhisperSpec")))
+        return error_set(error, ERROR_UNSUPPORTED, "%s " CTRANSLATE2_REFUSAL, file->path);
     for (size_t i = 0; i < COUNT_OF(LOOKALIKES); i++) {
         if (text_starts_with((Text){start, size}, text_of(LOOKALIKES[i].start))) {
             return error_set(error, ERROR_INVALID, "%s is not a %s file, but %s", file->path,

@@ -1,9 +1,16 @@
-// What the readers of the two file formats share: the open files, and the tensors found so far.
+// What the readers of the file formats share: the open files, and the tensors found so far.
 //
 // A loader is the checkpoint that it becomes, and owns all its memory. One thread builds it.
 #pragma once
 
 #include "engine/load/checkpoint.h"
+
+// For those who bring Whisper in a form that is not read.
+#define WHISPER_ADVICE                                                                             \
+    "use the model's own folder, as in `-hf openai/whisper-small`, or a file of whisper.cpp's"
+#define CTRANSLATE2_FILE "model.bin"
+#define CTRANSLATE2_REFUSAL                                                                        \
+    "is for CTranslate2 (faster-whisper), whose format is not supported: " WHISPER_ADVICE
 
 enum { LOADER_MAX_DIMENSIONS = 8 };
 

@@ -103,7 +103,7 @@ bool overrides_apply(Checkpoint *checkpoint, const char *list, Error *error) {
         Json member;
         if (!parse_item(arena, take_item(&rest), &member, error) ||
             !standardize_key((Loader *)checkpoint, &member.key, error) ||
-            !put_member(arena, metadata, member, checkpoint->kind == CHECKPOINT_FOLDER, error))
+            !put_member(arena, metadata, member, checkpoint->kind != CHECKPOINT_GGUF, error))
             return error_prefix(error, "--override-kv");
     }
     checkpoint->metadata = metadata;

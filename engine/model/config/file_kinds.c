@@ -34,7 +34,7 @@ static const FileKind FILE_KINDS[] = {
 };
 
 const FileKind *file_kind(const Checkpoint *checkpoint) {
-    return &FILE_KINDS[checkpoint->kind];
+    return &FILE_KINDS[checkpoint->kind == CHECKPOINT_GGUF ? CHECKPOINT_GGUF : CHECKPOINT_FOLDER];
 }
 
 const Convention *file_convention(const Checkpoint *checkpoint, const Architecture *architecture) {

@@ -1,11 +1,12 @@
 // Reads tokenizers that run on tiktoken: Mistral's tekken.json, Moonshot's tiktoken.model, and
-// Whisper's vocab.json.
+// Whisper's, from vocab.json or from a file of whisper.cpp's.
 //
 // They need no merges. Any two neighbours that spell a token may merge, the lowest rank first.
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/common.h"
+#include "engine/load/whisper_cpp.h"
 #include "engine/text/tokenizer/internal.h"
 
 // For a tekken.json from before they were listed in it.
@@ -114,4 +115,17 @@ bool tokenizer_read_whisper_vocab(Tokenizer *tokenizer, const Json *file, Error 
         if (!add_spelled_token(&tokenizer->vocabulary, id, token->key, error)) return false;
     }
     return add_steps(tokenizer, TEXT(GPT2_PATTERN), error);
+}
+
+// The file does not spell the tokens after the end token, none of which is ever text.
+bool tokenizer_read_whisper_cpp(Tokenizer *tokenizer, const Json *metadata, Error *error) {
+    Vocabulary *vocabulary = &tokenizer->vocabulary;
+    const Json *tokens = json_get(metadata, WHISPER_CPP_TOKENS);
+    for (size_t id = 0; id < tokens->count; id++) {
+        if (!add_raw_token(vocabulary, (int64_t)id, tokens->items[id].text, error)) return false;
+    }
+    tokenizer->bos = tokenizer->eos = vocabulary_size(vocabulary);
+    return vocabulary_set(vocabulary, tokenizer->eos, TEXT(WHISPER_END_TOKEN),
+                          TOKEN_ADDED | TOKEN_CONTROL, error) &&
+           vocabulary_index(vocabulary, error) && add_steps(tokenizer, TEXT(GPT2_PATTERN), error);
 }

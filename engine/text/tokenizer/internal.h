@@ -70,9 +70,10 @@ struct Tokenizer {
     Arena arena; // the steps' texts, and what the rules point to
 };
 
-// These two fill in all but the pieces and the AddedTokens.
+// These three fill in all but the pieces and the AddedTokens.
 bool tokenizer_read_gguf(Tokenizer *tokenizer, const Json *metadata, Error *error);
 bool tokenizer_read_folder(Tokenizer *tokenizer, const Checkpoint *checkpoint, Error *error);
+bool tokenizer_read_whisper_cpp(Tokenizer *tokenizer, const Json *metadata, Error *error);
 // For a folder without tokenizer.json. The last two leave the vocabulary open for more tokens. A
 // NUL follows `lines`.
 bool tokenizer_read_tekken(Tokenizer *tokenizer, const Json *file, Error *error);

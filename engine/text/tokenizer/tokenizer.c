@@ -154,7 +154,9 @@ Tokenizer *tokenizer_load(const Checkpoint *checkpoint, Error *error) {
     }
     bool is_gguf = checkpoint->kind == CHECKPOINT_GGUF;
     bool ok = is_gguf ? tokenizer_read_gguf(tokenizer, checkpoint->metadata, error)
-                      : tokenizer_read_folder(tokenizer, checkpoint, error);
+              : checkpoint->kind == CHECKPOINT_FOLDER
+                  ? tokenizer_read_folder(tokenizer, checkpoint, error)
+                  : tokenizer_read_whisper_cpp(tokenizer, checkpoint->metadata, error);
     if (ok) tokenizer_find_infill(tokenizer, is_gguf ? checkpoint->metadata : NULL);
     if (ok && finish(tokenizer, error) && tokenizer_read_rules(tokenizer, checkpoint, error))
         return tokenizer;
