@@ -27,6 +27,7 @@ typedef struct {
     const char *path;    // its file or folder; NULL until it is downloaded
     uint64_t size_bytes; // of its files
     int64_t modified;    // Unix time
+    bool hears; // it turns speech into text; until it is downloaded, its repository's name tells
 
     // For a model from a store of Ollama's layout, as OllamaDetails has them. Its parameters are in
     // `settings` too, where no flag beats them. Other models have NULL and empty texts.

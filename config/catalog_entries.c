@@ -126,8 +126,10 @@ bool catalog_settle_entries(Catalog *catalog, Error *error) {
             (entry->ollama && !entry_settle_ollama(entry, catalog, error)))
             return false;
         if (catalog->previous) entry_keep_companions(entry, catalog->previous, &catalog->arena);
-        if (entry->path && !entry->ollama)
-            model_folder_measure(entry->path, &entry->size_bytes, &entry->modified);
+        if (entry->ollama) continue;
+        if (entry->path) model_folder_measure(entry->path, &entry->size_bytes, &entry->modified);
+        entry->hears = entry->path ? model_folder_hears(entry->path)
+                                   : strcasestr(entry->settings.hf_repo ?: "", "whisper") != NULL;
     }
     return true;
 }

@@ -8,6 +8,7 @@
 #include "config/hub_variables.h"
 #include "config/quant_label.h"
 #include "engine/load/gguf.h"
+#include "engine/load/whisper_cpp.h"
 #include "engine/model/families/list.h"
 
 // ---- Ollama's layout ----
@@ -92,11 +93,13 @@ static bool folder_has_tokenizer(const char *folder, Arena *scratch) {
     for (size_t i = 0; i < COUNT_OF(NAMES); i++) {
         if (!access(arena_printf(scratch, "%s/%s", folder, NAMES[i]) ?: "", F_OK)) return true;
     }
-    return false;
+    return !access(arena_printf(scratch, "%s/vocab.json", folder) ?: "", F_OK) &&
+           model_folder_is_whisper(folder);
 }
 
-// A cache is shared with programs for speech, pictures and much else. This reads a few kilobytes.
+// A cache is shared with programs for music, pictures and much else. This reads a few kilobytes.
 static bool model_may_be_served(const char *path) {
+    if (whisper_cpp_is_model(path)) return true;
     Arena scratch = {0};
     Checkpoint outline = {CHECKPOINT_GGUF, path, .tensors = &(Tensor){TEXT("")}};
     char architecture[GGUF_ARCHITECTURE_SIZE];
@@ -160,6 +163,8 @@ int download_fit(const ModelReference *reference, const char *name, const char *
     Text rest = text_of(name), own = text_take_until(&rest, ':');
     Text wanted = text_of(reference->hub_name), repository = text_take_until(&wanted, ':');
     if (!path || !reference->fits_hub || !text_equal_in_any_case(own, repository)) return 0;
+    if (whisper_cpp_parse_name(path, &(Text){0}))
+        return !wanted.size || whisper_cpp_is_called(path, wanted);
     GgufName file;
     if (!gguf_parse_name(path, &file)) return wanted.size ? 0 : 3;
     Text label = quant_label(file.stem);

@@ -12,6 +12,7 @@
 #include "config/quant_label.h"
 #include "engine/load/gguf.h"
 #include "engine/load/safetensors.h"
+#include "engine/load/whisper_cpp.h"
 
 #define CACHE_PREFIX "models--" // of a repository in the Hugging Face cache: models--OWNER--REPO
 
@@ -25,7 +26,7 @@ typedef struct {
 // One model of a repository, or of a plain folder.
 typedef struct {
     const char *path;
-    const char *file_name; // of a GGUF file, or NULL for a folder of safetensors
+    const char *file_name; // NULL for a folder of safetensors
     Companions companions;
 } Weights;
 
@@ -40,6 +41,7 @@ typedef struct {
 // What a folder holds, as paths in the order of their names.
 typedef struct {
     GgufFiles ggufs; // of a split model, the first part
+    Buffer whisper_cpp_files;
     Buffer folders;
     bool has_safetensors;
     const char *mtp_safetensors; // or NULL
@@ -77,6 +79,9 @@ static void contents_add(Contents *contents, Scan *scan, const Folder *parent, c
         if (access(path, F_OK)) return;
         const char *copy = scan_check(scan, arena_copy(&scan->arena, text_of(path)));
         buffer_append(&contents->ggufs.companions, &copy, sizeof copy);
+    } else if (is_file && whisper_cpp_is_model(path)) {
+        const char *copy = scan_check(scan, arena_copy(&scan->arena, text_of(path)));
+        buffer_append(&contents->whisper_cpp_files, &copy, sizeof copy);
     } else if (is_file) {
         contents->has_safetensors |= text_ends_with(text_of(name), TEXT(".safetensors"));
         if (companion_is_mtp_safetensors(name))
@@ -97,13 +102,14 @@ static Contents contents_read(Scan *scan, const Folder *folder) {
         free(entries[i]);
     }
     free(entries);
-    scan->lacks_memory |=
-        contents.ggufs.models.failed || contents.ggufs.companions.failed || contents.folders.failed;
+    scan->lacks_memory |= contents.ggufs.models.failed || contents.ggufs.companions.failed ||
+                          contents.whisper_cpp_files.failed || contents.folders.failed;
     return contents;
 }
 
 static void contents_free(Contents *contents) {
     gguf_files_free(&contents->ggufs);
+    buffer_free(&contents->whisper_cpp_files);
     buffer_free(&contents->folders);
 }
 
@@ -172,17 +178,25 @@ static void scan_add_whole_safetensors(Scan *scan, const char *folder, const Con
         scan_add_weights(scan, (Weights){folder});
 }
 
+static void scan_add_whisper_cpp(Scan *scan, const Contents *contents) {
+    const char **paths = BUFFER_ITEMS(&contents->whisper_cpp_files, const char *);
+    for (size_t i = 0; i < BUFFER_COUNT(&contents->whisper_cpp_files, const char *); i++)
+        scan_add_weights(scan, (Weights){paths[i], basename(paths[i])});
+}
+
 // ---- The Hugging Face cache ----
 
 static void scan_snapshot(Scan *scan, const char *path) {
     Contents contents = contents_read(scan, &(Folder){path, .depth = 1});
     scan_add_whole_safetensors(scan, path, &contents);
     scan_add_whole_ggufs(scan, &contents, NULL, COMPANION_REPOSITORY);
+    scan_add_whisper_cpp(scan, &contents);
     const Folder *folders = BUFFER_ITEMS(&contents.folders, Folder);
     for (size_t i = 0; i < BUFFER_COUNT(&contents.folders, Folder); i++) {
         if (!scan_may_enter(scan, &folders[i])) break;
         Contents inner = contents_read(scan, &folders[i]);
         scan_add_whole_ggufs(scan, &inner, &contents, COMPANION_REPOSITORY);
+        scan_add_whisper_cpp(scan, &inner);
         contents_free(&inner);
     }
     contents_free(&contents);
@@ -232,13 +246,23 @@ static const char *repository_name(Scan *scan, const char *path) {
 
 static Text weights_label(const Weights *weights) {
     GgufName name;
-    bool is_gguf = weights->file_name && gguf_parse_name(weights->file_name, &name);
-    return is_gguf ? quant_label(name.stem) : TEXT("");
+    Text tag = TEXT("");
+    if (!weights->file_name || whisper_cpp_parse_name(weights->file_name, &tag)) return tag;
+    return gguf_parse_name(weights->file_name, &name) ? quant_label(name.stem) : tag;
+}
+
+// whisper.cpp's files always have a tag, and do not give one to their neighbours.
+static bool weights_are_lone(const Weights *weights, const Weights *all, size_t count) {
+    for (const Weights *other = all; other < all + count; other++) {
+        if ((other == weights) == whisper_cpp_parse_name(other->file_name ?: "", &(Text){0}))
+            return false;
+    }
+    return true;
 }
 
 // What tells a model from the others of its repository: its quant, or else its file's name.
 static Text weights_tag(const Weights *weights, const Weights *all, size_t count) {
-    if (count == 1 || !weights->file_name) return TEXT("");
+    if (!weights->file_name || weights_are_lone(weights, all, count)) return TEXT("");
     Text label = weights_label(weights);
     for (const Weights *other = all; label.size && other < all + count; other++) {
         if (other != weights && text_equal_in_any_case(label, weights_label(other))) label.size = 0;
@@ -309,6 +333,7 @@ static void scan_add_nested(Scan *scan, const Folder *folder, Contents *contents
     Contents above = is_of_quant ? contents_read(scan, &(Folder){folder->parent}) : (Contents){0};
     scan_add_whole_safetensors(scan, folder->path, contents);
     scan_add_whole_ggufs(scan, contents, is_of_quant ? &above : NULL, COMPANION_FOLDER);
+    scan_add_whisper_cpp(scan, contents);
     contents_free(&above);
 }
 
@@ -316,7 +341,14 @@ static void scan_add_nested(Scan *scan, const Folder *folder, Contents *contents
 static void scan_folder(Scan *scan, Folder folder, const char *name, Arena *arena, Buffer *found) {
     Contents contents = contents_read(scan, &folder);
     size_t gguf_count = BUFFER_COUNT(&contents.ggufs.models, const char *);
+    const char **whisper_cpp = BUFFER_ITEMS(&contents.whisper_cpp_files, const char *);
+    size_t whisper_cpp_count = BUFFER_COUNT(&contents.whisper_cpp_files, const char *);
     if (!folder.depth) {
+        for (size_t i = 0; i < whisper_cpp_count; i++) {
+            Text file = text_of(basename(whisper_cpp[i]));
+            file.size -= strlen(WHISPER_CPP_ENDING);
+            found_add(found, arena, file, (Weights){whisper_cpp[i]}, false);
+        }
         for (size_t i = 0; i < gguf_count; i++) {
             const char *path = BUFFER_ITEMS(&contents.ggufs.models, const char *)[i];
             Weights weights = {path, .companions =
@@ -327,10 +359,13 @@ static void scan_folder(Scan *scan, Folder folder, const char *name, Arena *aren
         }
     } else if (folder.depth == 1 && (contents.has_safetensors || gguf_count == 1)) {
         found_add(found, arena, text_of(name), (Weights){folder.path}, false);
+        scan_add_whisper_cpp(scan, &contents);
+    } else if (folder.depth == 1 && !gguf_count && whisper_cpp_count == 1) {
+        found_add(found, arena, text_of(name), (Weights){*whisper_cpp}, false);
     } else {
         scan_add_nested(scan, &folder, &contents);
-        scan_name_weights(scan, name, arena, found);
     }
+    scan_name_weights(scan, name, arena, found);
     // The folders beside safetensors are that model's parts and earlier states.
     if (!folder.depth || !contents.has_safetensors) scan_queue_folders(scan, &contents);
     contents_free(&contents);
@@ -416,6 +451,27 @@ void model_folder_measure(const char *path, uint64_t *size_bytes, int64_t *modif
     }
     free(entries);
     arena_free(&arena);
+}
+
+bool model_folder_is_whisper(const char *folder) {
+    Arena arena = {0};
+    const char *path = arena_printf(&arena, "%s/config.json", folder);
+    const Json *config = path ? json_parse_file(&arena, path, &(Error){0}) : NULL;
+    bool is_whisper = text_is(json_text(json_get(config, "model_type")), "whisper");
+    arena_free(&arena);
+    return is_whisper;
+}
+
+bool model_folder_hears(const char *path) {
+    if (whisper_cpp_peek(path, NULL, &(Error){0})) return true;
+    Scan scan = {0};
+    Contents contents = contents_read(&scan, &(Folder){path});
+    bool hears = contents.has_safetensors
+                     ? model_folder_is_whisper(path)
+                     : contents.whisper_cpp_files.size && !contents.ggufs.models.size;
+    contents_free(&contents);
+    arena_free(&scan.arena);
+    return hears;
 }
 
 bool model_folder_find_companions(const char *path, Arena *arena, Companions *companions,

@@ -40,6 +40,10 @@ bool model_folder_scan_snapshot(const char *snapshot, const char *repository, Ar
                                 Buffer *found, Error *error);
 // Of a model's weight files: their size, and the Unix time of the last change. 0 if there are none.
 void model_folder_measure(const char *path, uint64_t *size_bytes, int64_t *modified);
+// By its config.json.
+bool model_folder_is_whisper(const char *folder);
+// Whether the model in the file or the folder turns speech into text. It reads a few kilobytes.
+bool model_folder_hears(const char *path);
 // Those of the model in the folder `path`. It has none if it is a file, or holds several models.
 bool model_folder_find_companions(const char *path, Arena *arena, Companions *companions,
                                   Error *error);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "config/ollama_store.h"
+#include "engine/load/whisper_cpp.h"
 
 enum { HUB_MAX_NAME_BYTES = 96 };
 
@@ -82,7 +83,9 @@ static bool hub_read_page(Text page, ModelReference *reference) {
         return false;
     // Any other file, such as config.json, stands for its repository. A folder stands for a quant.
     const char *ending = strrchr(reference->selector, '.');
-    if (ending && strcasecmp(ending, ".gguf") != 0) *reference->selector = 0;
+    if (ending && strcasecmp(ending, ".gguf") != 0 &&
+        !whisper_cpp_has_usual_name(reference->selector))
+        *reference->selector = 0;
     return true;
 }
 

@@ -34,7 +34,8 @@ bool settings_is_path(const char *typed) {
     if (!access(folder, F_OK)) return true;
     if (!model_reference_parse(text_of(typed), &reference, &(Error){0}))
         return !strpbrk(typed, ":@");
-    return !*reference.selector && value_is_among(".gguf|.safetensors", strrchr(typed, '.') ?: "");
+    return !*reference.selector &&
+           value_is_among(".gguf|.safetensors|.bin|.pt", strrchr(typed, '.') ?: "");
 }
 
 bool settings_name_model(Settings *settings, const char *typed, Error *error) {

@@ -222,10 +222,24 @@ bool whisper_cpp_load(Loader *loader, const char *path, Error *error) {
 // ---- Finding such files ----
 
 bool whisper_cpp_parse_name(const char *path, Text *tag) {
-    Text name = text_of(basename(path)), start = TEXT("ggml-"), end = TEXT(".bin");
+    Text name = text_of(basename(path)), start = TEXT("ggml-"), end = TEXT(WHISPER_CPP_ENDING);
     if (!text_ends_with(name, end)) return false;
     *tag = text_slice(name, text_starts_with(name, start) ? start.size : 0, name.size - end.size);
     return true;
+}
+
+bool whisper_cpp_has_usual_name(const char *path) {
+    return whisper_cpp_parse_name(path, &(Text){0}) && strstr(basename(path), "ggml");
+}
+
+bool whisper_cpp_is_called(const char *path, Text wanted) {
+    Text tag, whole = text_of(path);
+    if (!whisper_cpp_parse_name(path, &tag) || !wanted.size || wanted.size > whole.size)
+        return false;
+    size_t start = whole.size - wanted.size;
+    return text_equal_in_any_case(wanted, tag) ||
+           ((!start || path[start - 1] == '/') &&
+            text_equal_in_any_case(wanted, text_slice(whole, start, whole.size)));
 }
 
 bool whisper_cpp_peek(const char *path, const RemoteFiles *remote, Error *error) {

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "engine/load/gguf.h"
 #include "engine/load/safetensors.h"
+#include "engine/load/whisper_cpp.h"
 #include "server/hub/cache.h"
 #include "server/hub/companions.h"
 #include "server/hub/model_files.h"
@@ -34,9 +35,13 @@ static bool is_gguf(const char *name) {
     return gguf_parse_name(name, &(GgufName){0});
 }
 
+static bool is_whisper_cpp(const char *name) {
+    return whisper_cpp_parse_name(name, &(Text){0}); // pagoda downloads no other such file
+}
+
 static bool is_companion_of(HubRepository *repository, const char *model, const char *name) {
     HubRepository view = *repository;
-    view.gguf_name = model;
+    view.file_name = model;
     Companions companions;
     if (!hub_companions_find(&view, &companions, &(Error){0})) return false;
     for (CompanionKind kind = 0; kind < COMPANION_KIND_COUNT; kind++) {
@@ -53,9 +58,9 @@ static bool is_part_of(const char *first, const char *name) {
 
 // Whether the file is of the model that was taken last, and of no other.
 static bool is_of_model(HubRepository *repository, const char *name) {
-    const char *model = repository->gguf_name;
-    if (!model) return !is_gguf(name);
-    if (is_part_of(model, name)) return true;
+    const char *model = repository->file_name;
+    if (!model) return !is_gguf(name) && !is_whisper_cpp(name);
+    if (!strcmp(model, name) || is_part_of(model, name)) return true;
     if (!is_companion_of(repository, model, name)) return false;
     const HubFile *files = BUFFER_ITEMS(&repository->files, HubFile);
     for (size_t i = 0; i < BUFFER_COUNT(&repository->files, HubFile); i++) {
@@ -72,7 +77,7 @@ static bool file_is_ours(HubRepository *repository, const char *name) {
 }
 
 static bool weights_are_ours(HubRepository *repository) {
-    if (repository->gguf_name) return file_is_ours(repository, repository->gguf_name);
+    if (repository->file_name) return file_is_ours(repository, repository->file_name);
     if (hub_repository_find(repository, SAFETENSORS_SINGLE_FILE))
         return file_is_ours(repository, SAFETENSORS_SINGLE_FILE);
     Buffer shards = {0};
@@ -117,7 +122,8 @@ static bool removal_delete_all(Removal *removal, const Buffer *paths, Error *err
 
 static bool is_weights(const char *name) {
     return is_gguf(name) ? gguf_is_model(name)
-                         : text_ends_with(text_of(name), TEXT(".safetensors"));
+                         : text_ends_with(text_of(name), TEXT(".safetensors")) ||
+                               whisper_cpp_has_usual_name(name);
 }
 
 // What a removal takes from a snapshot.
@@ -126,8 +132,8 @@ typedef struct {
     bool leaves_files, leaves_weights;
 } Selection;
 
-// The model that was taken last, or else all that is ours. Another program that fetched weights
-// has used the small files that it found, so those stay.
+// The model that was taken last, or else all that is ours but whisper.cpp's files, which go only by
+// name. Another program that fetched weights has used the small files that it found, so those stay.
 static Selection selection_make(HubRepository *repository, bool is_model) {
     const HubFile *files = BUFFER_ITEMS(&repository->files, HubFile);
     Selection selection = {0};
@@ -135,8 +141,8 @@ static Selection selection_make(HubRepository *repository, bool is_model) {
     for (size_t i = 0; i < BUFFER_COUNT(&repository->files, HubFile); i++) {
         const char *name = files[i].name, *path = hub_repository_path(repository, name);
         bool is_small = !is_bare_weights(name) && !is_gguf(name);
-        if ((!is_model || is_of_model(repository, name)) && !(is_small && keeps_small_files) &&
-            is_ours(repository, path)) {
+        if ((is_model ? is_of_model(repository, name) : !is_whisper_cpp(name)) &&
+            !(is_small && keeps_small_files) && is_ours(repository, path)) {
             buffer_append(&selection.links, &path, sizeof path);
         } else {
             selection.leaves_files = true;
@@ -184,11 +190,11 @@ static bool removal_visit(Removal *removal, Text commit, bool wants_model, Error
     Buffer path = {0};
     bool has_model = hub_take_model(repository, removal->quant, &path, &miss);
     buffer_free(&path);
-    if (!has_model || (removal->is_folder && repository->gguf_name)) return true;
+    if (!has_model || (removal->is_folder && repository->file_name)) return true;
     if (!weights_are_ours(repository)) return removal->has_foreign_copy = true;
     // Under an older commit, the same name might stand for another model.
-    removal->quant = repository->gguf_name ?: "";
-    removal->is_folder = !repository->gguf_name;
+    removal->quant = repository->file_name ?: "";
+    removal->is_folder = !repository->file_name;
     return removal_clear(removal, true, error);
 }
 

@@ -8,10 +8,16 @@
 
 static const char *const PROCESSOR_FILES[] = {"preprocessor_config.json", "processor_config.json"};
 
+// Whether the model that was taken last is a file that can have none.
+static bool model_stands_alone(const HubRepository *repository) {
+    const char *name = repository->file_name;
+    return name && !(gguf_parse_name(name, &(GgufName){0}) && gguf_is_model(name));
+}
+
 bool hub_companions_find(const HubRepository *repository, Companions *companions, Error *error) {
-    const char *model = repository->gguf_name;
+    const char *model = repository->file_name;
     *companions = (Companions){0};
-    if (model && !gguf_is_model(model)) return true;
+    if (model_stands_alone(repository)) return true;
     const HubFile *files = BUFFER_ITEMS(&repository->files, HubFile);
     GgufFiles ggufs = {0};
     for (size_t i = 0; i < BUFFER_COUNT(&repository->files, HubFile); i++) {
@@ -38,7 +44,7 @@ bool hub_companions_choose(const HubRepository *repository, Companions *companio
 // A companion may have any name, so the cache notes its absence under this one.
 static const char *companion_stand_in(HubRepository *repository, CompanionKind kind) {
     static const char *const ENDINGS[COMPANION_KIND_COUNT] = {"mmproj", "mtp", "eagle3"};
-    return arena_printf(&repository->arena, "%s.%s", repository->gguf_name ?: "model",
+    return arena_printf(&repository->arena, "%s.%s", repository->file_name ?: "model",
                         ENDINGS[kind]);
 }
 
@@ -50,7 +56,7 @@ static bool companions_take_file(HubRepository *repository, const char *name, Er
 }
 
 bool hub_companions_take(HubRepository *repository, Error *error) {
-    for (size_t i = 0; !repository->gguf_name && i < COUNT_OF(PROCESSOR_FILES); i++) {
+    for (size_t i = 0; !repository->file_name && i < COUNT_OF(PROCESSOR_FILES); i++) {
         if (!companions_take_file(repository, PROCESSOR_FILES[i], error)) return false;
     }
     Companions found;
@@ -71,7 +77,7 @@ bool hub_companions_take(HubRepository *repository, Error *error) {
 
 static bool companion_is_settled(HubRepository *repository, CompanionKind kind) {
     if (!repository->wants[kind]) return true;
-    if (kind == COMPANION_PROJECTOR && !repository->gguf_name) {
+    if (kind == COMPANION_PROJECTOR && !repository->file_name) {
         for (size_t i = 0; i < COUNT_OF(PROCESSOR_FILES); i++) {
             if (!hub_repository_find(repository, PROCESSOR_FILES[i]) &&
                 !hub_cache_is_absent(repository, PROCESSOR_FILES[i]))
@@ -86,7 +92,7 @@ static bool companion_is_settled(HubRepository *repository, CompanionKind kind) 
 }
 
 void hub_companions_complete(HubRepository *repository) {
-    if (repository->gguf_name && !gguf_is_model(repository->gguf_name)) return;
+    if (model_stands_alone(repository)) return;
     CompanionKind kind = 0;
     while (kind < COMPANION_KIND_COUNT && companion_is_settled(repository, kind)) kind++;
     if (kind == COMPANION_KIND_COUNT) return;

@@ -107,7 +107,7 @@ static bool hub_add_companions(const HubRepository *repository, HubModel *model,
 // from Gemma 4 have none, which the model's cache then notes.
 static void hub_add_assistant(HubRepository *model, const HubFetch *fetch, Buffer *path) {
     static const char STAND_IN[] = "model.assistant";
-    if (model->gguf_name || !model->wants[COMPANION_MTP] || path->size ||
+    if (model->file_name || !model->wants[COMPANION_MTP] || path->size ||
         !text_starts_with(hub_model_type(model), TEXT("gemma4")))
         return;
     const char *name = arena_printf(&model->arena, "%s-assistant", model->name);

@@ -9,6 +9,7 @@
 #include "engine/load/gguf.h"
 #include "engine/load/modules.h"
 #include "engine/load/safetensors.h"
+#include "engine/load/whisper_cpp.h"
 #include "engine/model/drafts/kind.h"
 #include "server/hub/cache.h"
 #include "server/hub/preview.h"
@@ -70,6 +71,39 @@ static bool hub_take_weights(HubRepository *repository, const char *entry, const
     }
     ok = ok && hub_preview_check(repository, entry, error);
     for (size_t i = 0; ok && i < count; i++) ok = hub_take(repository, name[i], error);
+    return ok;
+}
+
+// A model that opens from a file, `first`.
+static bool hub_take_files(HubRepository *repository, const char *first, const Buffer *names,
+                           Buffer *path, Error *error) {
+    repository->file_name = first;
+    if (!hub_take_weights(repository, first, names, error)) return false;
+    buffer_printf(path, "%s/%s", repository->snapshot, first);
+    return true;
+}
+
+// ---- whisper.cpp's files ----
+
+// Of several that are called `tag`, the one in no folder. An empty tag finds the only file.
+static const HubFile *hub_find_whisper_cpp(const HubRepository *repository, const char *tag) {
+    const HubFile *files = BUFFER_ITEMS(&repository->files, HubFile), *best = NULL;
+    for (size_t i = 0; i < BUFFER_COUNT(&repository->files, HubFile); i++) {
+        const char *name = files[i].name;
+        if (*tag ? !whisper_cpp_is_called(name, text_of(tag)) : !whisper_cpp_has_usual_name(name))
+            continue;
+        if (best && !*tag) return NULL;
+        if (!best || strlen(name) < strlen(best->name)) best = &files[i];
+    }
+    return best;
+}
+
+static bool hub_take_whisper_cpp(HubRepository *repository, const HubFile *file, Buffer *path,
+                                 Error *error) {
+    Buffer names = {0};
+    buffer_append(&names, &file->name, sizeof file->name);
+    bool ok = hub_take_files(repository, file->name, &names, path, error);
+    buffer_free(&names);
     return ok;
 }
 
@@ -152,9 +186,7 @@ static bool hub_take_parts(HubRepository *repository, const HubFile *first, Buff
         const char *part_name = gguf_part_path(&repository->arena, &name, part);
         buffer_append(&names, &part_name, sizeof part_name);
     }
-    bool ok = hub_take_weights(repository, first->name, &names, error);
-    if (ok) buffer_printf(path, "%s/%s", repository->snapshot, first->name);
-    repository->gguf_name = first->name;
+    bool ok = hub_take_files(repository, first->name, &names, path, error);
     buffer_free(&names);
     return ok;
 }
@@ -163,16 +195,29 @@ static bool hub_take_parts(HubRepository *repository, const HubFile *first, Buff
 static bool hub_refuse_choice(const HubRepository *repository, const char *quant, Error *error) {
     const HubFile *files = BUFFER_ITEMS(&repository->files, HubFile);
     Buffer labels = {0};
+    bool has_gguf = false;
     for (size_t i = 0; i < BUFFER_COUNT(&repository->files, HubFile); i++) {
         GgufName name;
-        if (!hub_is_gguf_model(&files[i], &name)) continue;
-        Text label = quant_label(name.stem);
+        Text label;
+        if (hub_is_gguf_model(&files[i], &name)) {
+            has_gguf = true;
+            label = quant_label(name.stem);
+        } else if (!whisper_cpp_has_usual_name(files[i].name) ||
+                   !whisper_cpp_parse_name(files[i].name, &label)) {
+            continue;
+        }
         if (!label.size) label = text_of(files[i].name);
         buffer_printf(&labels, "%s%.*s", labels.size ? ", " : "", TEXT_ARGS(label));
     }
-    if (labels.size) {
+    if (labels.size && !has_gguf && !*quant) {
+        error_set(error, ERROR_NOT_FOUND, "name one after a colon: %s", labels.data);
+    } else if (labels.size) {
         error_set(error, ERROR_NOT_FOUND, "it has no %s, only %s",
                   *quant ? quant : DEFAULT_QUANTS[0], labels.data);
+    } else if (hub_repository_find(repository, CTRANSLATE2_FILE) &&
+               (hub_repository_find(repository, "vocabulary.txt") ||
+                hub_repository_find(repository, "vocabulary.json"))) {
+        error_set(error, ERROR_UNSUPPORTED, "it " CTRANSLATE2_REFUSAL);
     } else if (*quant) {
         error_set(error, ERROR_NOT_FOUND,
                   "it has no GGUF files: leave out :%s, and see --quantize instead", quant);
@@ -202,7 +247,7 @@ static bool hub_find_head(const HubRepository *repository, const char *quant, co
     return ok || error_memory(error);
 }
 
-static bool hub_take_gguf(HubRepository *repository, const char *quant, Buffer *path,
+static bool hub_take_file(HubRepository *repository, const char *quant, Buffer *path,
                           Error *error) {
     const HubFile *named = hub_find_named_gguf(repository, quant);
     bool is_for_drafter = repository->role == HUB_DRAFTER;
@@ -213,7 +258,9 @@ static bool hub_take_gguf(HubRepository *repository, const char *quant, Buffer *
             return false;
         if (!file->is_drafter) return hub_take_parts(repository, file, path, error);
     }
-    return hub_refuse_choice(repository, quant, error);
+    named = is_for_drafter ? NULL : hub_find_whisper_cpp(repository, quant);
+    return named ? hub_take_whisper_cpp(repository, named, path, error)
+                 : hub_refuse_choice(repository, quant, error);
 }
 
 // ---- Safetensors repositories ----
@@ -234,12 +281,19 @@ static bool hub_take_safetensors(HubRepository *repository, Error *error) {
     return ok;
 }
 
+static bool hub_take_if_there(HubRepository *repository, const char *name, Error *error) {
+    return !hub_repository_find(repository, name) || hub_take(repository, name, error);
+}
+
 // A head has none.
 static bool hub_take_tokenizer(HubRepository *repository, Error *error) {
     for (size_t i = 0; i < COUNT_OF(TOKENIZER_FILES); i++) {
         if (hub_repository_find(repository, TOKENIZER_FILES[i]))
             return hub_take(repository, TOKENIZER_FILES[i], error);
     }
+    if (text_is(hub_model_type(repository), "whisper"))
+        return hub_take_if_there(repository, "added_tokens.json", error) &&
+               hub_take(repository, "vocab.json", error);
     return repository->role != HUB_MODEL || hub_require(repository, TOKENIZER_FILES[0], error);
 }
 
@@ -275,14 +329,12 @@ static bool hub_take_folder(HubRepository *repository, Buffer *path, Error *erro
         !hub_take_tokenizer(repository, error))
         return false;
     for (size_t i = 0; i < COUNT_OF(SIDE_FILES); i++) {
-        const char *name = SIDE_FILES[i];
-        if (hub_repository_find(repository, name) && !hub_take(repository, name, error))
-            return false;
+        if (!hub_take_if_there(repository, SIDE_FILES[i], error)) return false;
     }
     if (!hub_take_modules(repository, error) || !hub_take_safetensors(repository, error))
         return false;
     buffer_printf(path, "%s", repository->snapshot);
-    repository->gguf_name = NULL;
+    repository->file_name = NULL;
     return true;
 }
 
@@ -293,5 +345,5 @@ bool hub_take_model(HubRepository *repository, const char *quant, Buffer *path, 
                     hub_repository_find(repository, SAFETENSORS_SINGLE_FILE) ||
                     hub_repository_find(repository, SAFETENSORS_INDEX_FILE)))
         return hub_take_folder(repository, path, error);
-    return hub_take_gguf(repository, quant, path, error);
+    return hub_take_file(repository, quant, path, error);
 }

@@ -3,6 +3,7 @@
 #include "base/common.h"
 #include "engine/load/gguf.h"
 #include "engine/load/overrides.h"
+#include "engine/load/whisper_cpp.h"
 #include "engine/model/drafts/kind.h"
 #include "engine/model/families/list.h"
 #include "engine/model/model.h"
@@ -122,6 +123,8 @@ bool hub_preview_check(HubRepository *repository, const char *entry, Error *erro
     if (!path) return error_memory(error);
     Preview preview = {repository, .error = error};
     RemoteFiles remote = {preview_find, preview_read, &preview};
+    // Its tensors' headers lie all over the file.
+    if (whisper_cpp_parse_name(path, &(Text){0})) return whisper_cpp_peek(path, &remote, error);
     Error refusal;
     Checkpoint *checkpoint = checkpoint_open_remote(path, &remote, &refusal);
     bool ok = checkpoint && overrides_apply(checkpoint, repository->overrides, &refusal) &&

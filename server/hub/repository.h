@@ -59,7 +59,7 @@ typedef struct {
     Buffer files;                     // of HubFile
     HubWindow window;
     bool wants[COMPANION_KIND_COUNT];
-    const char *gguf_name; // of the model that was taken last; NULL for a folder of safetensors
+    const char *file_name; // of the model that was taken last; NULL for a folder of safetensors
 } HubRepository;
 
 // Finds the cache, the endpoint and the token as Hugging Face's own tools do, unless the settings

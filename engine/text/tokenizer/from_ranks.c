@@ -121,7 +121,7 @@ bool tokenizer_read_whisper_vocab(Tokenizer *tokenizer, const Json *file, Error 
 bool tokenizer_read_whisper_cpp(Tokenizer *tokenizer, const Json *metadata, Error *error) {
     Vocabulary *vocabulary = &tokenizer->vocabulary;
     const Json *tokens = json_get(metadata, WHISPER_CPP_TOKENS);
-    for (size_t id = 0; id < tokens->count; id++) {
+    for (size_t id = 0; tokens && id < tokens->count; id++) {
         if (!add_raw_token(vocabulary, (int64_t)id, tokens->items[id].text, error)) return false;
     }
     tokenizer->bos = tokenizer->eos = vocabulary_size(vocabulary);
