@@ -40,13 +40,24 @@ static void profile_count_attention(ProfileRow *row, const Program *program, con
     uint64_t position_bytes =
         cache_bytes(layer->key_type, layer->kv_head_count * layer->head_size) +
         cache_bytes(layer->value_type, layer->kv_head_count * value_size);
-    row->bytes += position_bytes * (end - group_first_visible(group, run->position));
+    int read_count =
+        group->memory_size ? run->memory_count : end - group_first_visible(group, run->position);
+    row->bytes += position_bytes * read_count;
     for (Row query = {run, run->position}; query.position < end; query.position++) {
         uint64_t seen = row_window_end(&query, group) - group_first_visible(group, query.position);
         uint64_t count = seen * layer->head_count;
         row->multiply_adds += count * (layer->head_size + layer->latent_size + value_size);
         if (layer->key_type != CACHE_F16) row->int8_multiply_adds += count * layer->head_size;
     }
+}
+
+static void profile_count_scores(ProfileRow *row, const Program *program, const Op *op,
+                                 const Run *run) {
+    if (!run->wants_scores) return;
+    const CacheLayer *layer = &program->cache_layers[op->scores.layer];
+    int count = __builtin_popcount(op->scores.heads) * layer->head_size * run->memory_count;
+    row->bytes += cache_bytes(layer->key_type, count);
+    row->multiply_adds += (uint64_t)count * run->row_count;
 }
 
 void profile_add(Profile *profile, const Program *program, const Op *op, const Batch *batch,
@@ -61,7 +72,8 @@ void profile_add(Profile *profile, const Program *program, const Op *op, const B
     if (op_is(op, OP_IS_GATED)) profile_count_matmul(row, program, op, op->matmul.up, row_count);
     if (op->kind == OP_DELTA || op->kind == OP_SCAN)
         profile_count_state(row, &program->recurrence, batch);
-    for (int i = 0; op->kind == OP_ATTENTION && i < batch->run_count; i++) {
-        profile_count_attention(row, program, op, &batch->runs[i]);
+    for (int i = 0; i < batch->run_count; i++) {
+        if (op->kind == OP_ATTENTION) profile_count_attention(row, program, op, &batch->runs[i]);
+        if (op->kind == OP_SCORES) profile_count_scores(row, program, op, &batch->runs[i]);
     }
 }

@@ -46,6 +46,7 @@ CudaLaunch cuda_shape_launch(const GpuLaunch *launch, const CudaCard *card) {
         return launch->arguments.attention.cache.by_warpgroups
                    ? hopper_shape_attention(launch, card)
                    : cuda_shape_attention(launch, card);
+    case KERNEL_SCORES: return cuda_shape_scores(launch);
     case KERNEL_SAMPLE: return shape_sample(launch);
     case KERNEL_PROBE:
         return (CudaLaunch){ENTRY_PROBE, launch->row_count, PROBE_THREADS / LANES, 0,

@@ -72,6 +72,7 @@ CudaLaunch cuda_shape_recurrence(const GpuLaunch *launch, const CudaCard *card);
 CudaLaunch cuda_shape_store(const GpuLaunch *launch);
 CudaLaunch cuda_shape_attention(const GpuLaunch *launch, const CudaCard *card);
 CudaLaunch cuda_shape_merge(const GpuLaunch *launch);
+CudaLaunch cuda_shape_scores(const GpuLaunch *launch);
 
 bool hopper_takes_matmul(const GpuLaunch *launch, const CudaCard *card);
 CudaLaunch hopper_shape_matmul(const GpuLaunch *launch, const CudaCard *card);

@@ -11,6 +11,7 @@
 #include "kernels/cuda/recurrence.cuh"
 #include "kernels/cuda/sample.cuh"
 #include "kernels/cuda/scan.cuh"
+#include "kernels/cuda/scores.cuh"
 
 // The tails of other images run the code of these kernels too, so their headers have no entry
 // points.

@@ -21,6 +21,12 @@ DEVICE int core_value_index(int token, int channel) {
 
 // ---- Any head ----
 
+// Of keys that are halves.
+DEVICE int cache_key_index(const GpuCache &cache, int token, int channel) {
+    return cache.by_warpgroups ? core_key_index(cache.layer.head_size, token, channel)
+                               : key_index(token, channel);
+}
+
 // A mask that keeps the halves of two neighbouring positions if they are in a range.
 DEVICE uint32_t seen_halves(int position, int first, int end) {
     return (position >= first && position < end ? 0xffffu : 0) |

@@ -77,6 +77,12 @@ CudaLaunch cuda_shape_merge(const GpuLaunch *launch) {
     return shaped;
 }
 
+CudaLaunch cuda_shape_scores(const GpuLaunch *launch) {
+    int head_count = __builtin_popcount(launch->arguments.scores.heads);
+    return (CudaLaunch){ENTRY_SCORES, launch->row_count * head_count, SCORES_WARPS, 0,
+                        launch->arguments};
+}
+
 CudaLaunch cuda_shape_store(const GpuLaunch *launch) {
     const CacheLayer *layer = &launch->arguments.store.cache.layer;
     if (layer_has_codes(layer)) {

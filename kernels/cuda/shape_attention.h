@@ -18,6 +18,7 @@ enum {
     STRIDE = STRIDE_PAGES * PAGE_TOKENS,
     SHARED_ATTENTION_WARPS = BLOCK_QUERIES / TILE_ROWS,
     SHARED_ATTENTION_STAGES = 3, // or one less, where shared memory is short
+    SCORES_WARPS = 8,
     LATENT_PARTS =
         MAX_HEAD_SIZE / (ATTENTION_PART_CHUNKS * STEP_WIDTH), // warps with the same queries
     LATENT_WARPS = 2 * LATENT_PARTS,

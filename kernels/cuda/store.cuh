@@ -66,8 +66,7 @@ DEVICE void store_head(const GpuStoreArguments &store, int row, int kv_head, con
     }
     is_spoiled = __ballot_sync(ALL_LANES, is_spoiled);
     auto put = [&](int channel, float key) {
-        int index = store.cache.by_warpgroups ? core_key_index(size, token, channel)
-                                              : key_index(token, channel);
+        int index = cache_key_index(store.cache, token, channel);
         stored[index] = (uint16_t)halves_pack(is_spoiled ? NAN : key, 0);
     };
     head_rotate(store, keys, place, put);

@@ -115,6 +115,7 @@ typedef struct {
         GpuRecurrenceArguments recurrence;
         GpuStoreArguments store;
         GpuAttentionArguments attention;
+        GpuScoresArguments scores;
         GpuSampleArguments sample;
         GpuProbeArguments probe;
     };
@@ -123,7 +124,8 @@ typedef struct {
 // clang-format off
 // The kernels that have arguments of their own. GROUP gives each choice a seat, after ROUTE.
 #define OTHER_KERNELS(X) \
-    X(MATMUL) X(ROUTE) X(GROUP) X(ADAPT) RECURRENCE_KERNELS(X) X(STORE) X(ATTENTION) X(SAMPLE) X(PROBE)
+    X(MATMUL) X(ROUTE) X(GROUP) X(ADAPT) RECURRENCE_KERNELS(X) X(STORE) X(ATTENTION) \
+    X(SCORES) X(SAMPLE) X(PROBE)
 // clang-format on
 
 #define ROW_KERNEL_ID(name, number) KERNEL_##name = (number),
@@ -137,7 +139,8 @@ typedef struct {
     GpuArguments arguments;
 } GpuLaunch;
 
-// How much attention a batch has, for a module that has to fit its launches to that.
+// How much attention a batch has in any one layer, at most, for a module that has to fit its
+// launches to that.
 typedef struct {
     int task_count;
     uint64_t seen_count; // positions, by all rows together

@@ -300,15 +300,17 @@ static bool gpu_check_op(const Gpu *gpu, const Op *op, Error *error) {
            error_set(error, ERROR_UNSUPPORTED, "a GPU needs heads that are a multiple of 8 wide");
 }
 
-static bool gpu_read_pass(const Gpu *gpu, GpuPass *pass, int first_op, Error *error) {
+static bool gpu_read_pass(Gpu *gpu, int index, int first_op, Error *error) {
     const Program *program = gpu->program;
+    GpuPass *pass = &gpu->passes[index];
     pass->first_selected_op = first_op;
     for (int i = first_op; i < program_pass_end(program, first_op); i++) {
         Op op = program->ops[i];
         int *layers[OP_MOST_FIELDS];
         if (!gpu_check_op(gpu, &op, error)) return false;
         if (op_fields(&op, FIELD_CACHE_LAYER, layers))
-            gpu_pass_add_layer(pass, &program->cache_layers[*layers[0]]);
+            gpu_pass_add_layer(op_reads_memory(program, &op) ? &gpu->memory_passes[index] : pass,
+                               &program->cache_layers[*layers[0]]);
         pass->has_pictures |= op.kind == OP_PICTURE;
         pass->has_state |= op_has(&op, FIELD_RECURRENT_LAYER);
         if (op.kind == OP_SAMPLE) pass->vocabulary_size = gpu_width(gpu, op.input);
@@ -329,16 +331,17 @@ bool gpu_prepare(Device *device, const Program *program, const Capacity *capacit
     gpu->activations = ARENA_NEW(&gpu->arena, GpuActivation, program->activation_count);
     gpu->mailboxes = ARENA_NEW(&gpu->arena, float *, program->activation_count);
     gpu->recordings = arena_allocate(&gpu->arena, program->op_count + 1, sizeof *gpu->recordings);
+    gpu->memory_runs =
+        ARENA_NEW(&gpu->arena, Run, program_memory_size(program) ? capacity->row_count : 1);
     if (!gpu->weight_offsets || !gpu->layer_offsets || !gpu->activations || !gpu->mailboxes ||
-        !gpu->recordings)
+        !gpu->recordings || !gpu->memory_runs)
         return error_memory(error);
     if (FLIGHT_COUNT + program->op_count >= MOST_MARKS)
         return error_set(error, ERROR_UNSUPPORTED, "the model has too many layers for a GPU");
     gpu_lay_out_weights(program, gpu->weight_offsets);
     program_lay_out_page(program, gpu_layer_bytes, gpu->layer_offsets);
-    return gpu_read_pass(gpu, &gpu->passes[0], 0, error) &&
-           (!program->second_pass_op ||
-            gpu_read_pass(gpu, &gpu->passes[1], program->second_pass_op, error)) &&
+    return gpu_read_pass(gpu, 0, 0, error) &&
+           (!program->second_pass_op || gpu_read_pass(gpu, 1, program->second_pass_op, error)) &&
            gpu_divide_memory(gpu, error) && gpu_pin_buffers(gpu, error) &&
            gpu_enter_card(gpu, error);
 }

@@ -160,6 +160,14 @@ typedef struct {
     int32_t stage_count, ring_count; // the module's own
 } GpuAttentionArguments;
 
+typedef struct {
+    GpuCache cache;
+    GpuAddress queries, output; // the second is at the op's offset
+    uint32_t heads;
+    int32_t width; // of the output's rows
+    float scale;
+} GpuScoresArguments;
+
 SHARED bool attention_adjusts_scores(const GpuAttentionArguments *attention) {
     return attention->cap != 0 || attention->distance_bias;
 }

@@ -35,8 +35,9 @@ static GpuMatrix matrix_of(const Gpu *gpu, int weight) {
 
 GpuArguments *plan_launch(Planner *planner, GpuKernel kernel) {
     GpuLaunch *launch = &planner->bundle.launches[planner->bundle.launch_count++];
-    *launch = (GpuLaunch){
-        kernel, planner->row_count, {planner->gpu->record.address, planner->op->selected}};
+    GpuAddress step = planner->gpu->record.address;
+    if (op_reads_memory(planner->gpu->program, planner->op)) step += sizeof(GpuStep);
+    *launch = (GpuLaunch){kernel, planner->row_count, {step, planner->op->selected}};
     return &launch->arguments;
 }
 
@@ -372,6 +373,7 @@ static void (*const PLANS[OP_KIND_COUNT])(Planner *) = {
     [OP_ADAPT] = plan_adapt,
     [OP_JOIN] = plan_join,
     [OP_RECALL] = plan_recall,
+    [OP_SCORES] = plan_scores,
 };
 
 Bundle gpu_plan_bundle(const Gpu *gpu, int first_op, int row_count) {

@@ -21,6 +21,7 @@ void plan_rows(Planner *planner, const Op *op, GpuKernel kernel, GpuRowsArgument
 
 void plan_store(Planner *planner);
 void plan_attention(Planner *planner);
+void plan_scores(Planner *planner);
 void plan_convolve(Planner *planner);
 void plan_delta(Planner *planner);
 void plan_scan(Planner *planner);

@@ -69,3 +69,15 @@ void plan_attention(Planner *planner) {
     plan_rows(planner, op, KERNEL_MERGE,
               (GpuRowsArguments){gpu->slots, .bias = sinks, .cache = cache});
 }
+
+void plan_scores(Planner *planner) {
+    const Gpu *gpu = planner->gpu;
+    const Op *op = planner->op;
+    plan_launch(planner, KERNEL_SCORES)->scores =
+        (GpuScoresArguments){cache_of(gpu, op->scores.layer),
+                             values_address(gpu, op->input),
+                             values_address(gpu, op->output) + op->scores.offset * sizeof(float),
+                             op->scores.heads,
+                             gpu_width(gpu, op->output),
+                             op->scores.scale};
+}

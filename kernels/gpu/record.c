@@ -5,21 +5,28 @@ typedef struct {
     const Gpu *gpu;
     const GpuPass *pass;
     Buffer *record;
+    size_t start; // where its GpuStep is
     GpuStep step; // its counts grow as runs are added
     Splitter splitter;
     uint64_t seen_count;
 } Writer;
 
+// Of what is added next.
+static uint32_t writer_offset(const Writer *writer) {
+    return (uint32_t)(writer->record->size - writer->start);
+}
+
 // Returns the offset. Without `bytes` it only makes room.
 static uint32_t writer_add(Writer *writer, const void *bytes, size_t size_bytes) {
-    size_t offset = writer->record->size;
+    uint32_t offset = writer_offset(writer);
     void *room = buffer_extend(writer->record, ROUND_UP(size_bytes, sizeof(GpuAddress)));
     if (room && bytes) memcpy(room, bytes, size_bytes);
-    return (uint32_t)offset;
+    return offset;
 }
 
 static void writer_set(Writer *writer, uint32_t offset, int index, const void *item, size_t size) {
-    if (!writer->record->failed) memcpy(writer->record->data + offset + index * size, item, size);
+    if (!writer->record->failed)
+        memcpy(writer->record->data + writer->start + offset + index * size, item, size);
 }
 
 // Entries that no row of the pass sees are not read.
@@ -35,7 +42,7 @@ static void writer_add_page_table(Writer *writer, const Run *run, int group, siz
 
 static uint32_t writer_add_state(Writer *writer, const int32_t *pages, int page_count) {
     if (!pages) return 0;
-    uint32_t offset = (uint32_t)writer->record->size;
+    uint32_t offset = writer_offset(writer);
     GpuAddress *table = buffer_extend(writer->record, page_count * sizeof *table);
     for (int i = 0; table && i < page_count; i++)
         table[i] = gpu_page_address(writer->gpu, pages[i]);
@@ -58,12 +65,13 @@ static void writer_add_rows(Writer *writer, const Run *run) {
     // A kernel looks a row's own page up, also if the row neither writes nor sees it.
     int end = MAX(run_visible_end(run), run->position + run->row_count);
     size_t page_count = DIVIDE_UP(end, PAGE_TOKENS);
-    GpuRow row = {.page_tables = (uint32_t)writer->record->size,
+    GpuRow row = {.page_tables = writer_offset(writer),
                   .page_table_bytes = (uint32_t)(page_count * sizeof(GpuAddress)),
                   .run = writer->step.run_count,
                   .adapter = run->adapter,
                   .is_long = run->is_long,
-                  .pooling_start = run->pooling_start};
+                  .pooling_start = run->pooling_start,
+                  .wants_scores = run->wants_scores};
     for (int group = 0; writer->pass->groups >> group; group++)
         writer_add_page_table(writer, run, group, page_count);
     Split split = splitter_next(&writer->splitter, run);
@@ -136,11 +144,10 @@ static void writer_add_tasks(Writer *writer, const Batch *batch, Splitter splitt
     }
 }
 
-void gpu_write_record(Gpu *gpu, const Batch *batch) {
-    Splitter splitter = splitter_begin(gpu, batch);
-    Writer writer = {gpu, gpu_pass(gpu, batch), &gpu->next_record, .splitter = splitter};
-    buffer_truncate(writer.record, 0);
-    writer_add(&writer, NULL, sizeof(GpuStep));
+// Fills the GpuStep at `start`, and appends what it refers to.
+static void write_step(Gpu *gpu, const GpuPass *pass, const Batch *batch, size_t start) {
+    Splitter splitter = splitter_begin(gpu, pass, batch);
+    Writer writer = {gpu, pass, &gpu->next_record, start, .splitter = splitter};
     writer.step.rows = writer_add(&writer, NULL, batch->row_count * sizeof(GpuRow));
     writer.step.outputs = writer_add(&writer, NULL, batch->output_count * sizeof(GpuOutput));
     bool has_state = writer.pass->has_state;
@@ -150,10 +157,36 @@ void gpu_write_record(Gpu *gpu, const Batch *batch) {
         writer_add_outputs(&writer, run);
         if (has_state) writer_add_run(&writer, run);
     }
-    writer.step.tasks = (uint32_t)writer.record->size;
+    writer.step.tasks = writer_offset(&writer);
     writer_add_tasks(&writer, batch, splitter, true);
     writer.step.wide_task_count = writer.step.task_count;
     writer_add_tasks(&writer, batch, splitter, false);
     writer_set(&writer, 0, 0, &writer.step, sizeof writer.step);
-    gpu->next_load = (GpuLoad){writer.step.task_count, writer.seen_count};
+    gpu->next_load = (GpuLoad){MAX(gpu->next_load.task_count, writer.step.task_count),
+                               MAX(gpu->next_load.seen_count, writer.seen_count)};
+}
+
+// To a memory's layers no run is causal, and each sees up to its `memory_count`, whether that is
+// before or after its own positions.
+static Batch memory_batch(Gpu *gpu, const Batch *batch) {
+    for (int i = 0; i < batch->run_count; i++) {
+        Run run = batch->runs[i];
+        run.causal = false, run.output_count = 0;
+        run.ahead_count = run.memory_count - run.position - run.row_count;
+        gpu->memory_runs[i] = run;
+    }
+    return (Batch){gpu->memory_runs, batch->run_count, batch->row_count};
+}
+
+void gpu_write_record(Gpu *gpu, const Batch *batch) {
+    const GpuPass *pass = gpu_pass(gpu, batch);
+    const GpuPass *memory_pass = &gpu->memory_passes[pass - gpu->passes];
+    gpu->next_load = (GpuLoad){0};
+    buffer_truncate(&gpu->next_record, 0);
+    buffer_extend(&gpu->next_record, (memory_pass->groups ? 2 : 1) * sizeof(GpuStep));
+    write_step(gpu, pass, batch, 0);
+    if (!memory_pass->groups) return;
+    buffer_extend(&gpu->next_record, -gpu->next_record.size % sizeof(GpuAddress)); // for its tables
+    Batch of_memory = memory_batch(gpu, batch);
+    write_step(gpu, memory_pass, &of_memory, sizeof(GpuStep));
 }

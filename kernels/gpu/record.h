@@ -1,6 +1,10 @@
 // The record of a step: all that kernels know of a batch. It is valid C, C++ and GLSL.
 //
-// Offsets count bytes from the record's start, and 0 stands for none.
+// It starts with a GpuStep. Offsets count bytes from there, and 0 stands for none.
+//
+// In a pass that reads a memory, a second GpuStep follows the first, with rows, page tables and
+// tasks of its own, and offsets that count from itself. There the memory's positions are what each
+// row sees, so the kernels of attention do cross-attention just by being given that address.
 #ifndef PAGODA_RECORD_H
 #define PAGODA_RECORD_H
 
@@ -32,7 +36,7 @@ STRUCTURE(GpuRow) {
     int32_t is_long, pooling_start; // as its run has them
     int32_t coordinates[3];         // for each Axis
     uint32_t features;              // of a picture's row
-    int32_t recalled_row;
+    int32_t recalled_row, wants_scores;
 };
 
 STRUCTURE(GpuRun) {

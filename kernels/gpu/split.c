@@ -23,7 +23,8 @@ static int slot_size_factor(const Program *program) {
 }
 
 int gpu_slot_count(const Program *program, const Capacity *capacity) {
-    int section_count = section_of(MAX(capacity->context_size - 1, 0)) + 1;
+    int longest = MAX(capacity->context_size, program_memory_size(program));
+    int section_count = section_of(MAX(longest - 1, 0)) + 1;
     int count = MAX(SLOTS_PER_OUTPUT * capacity->output_count,
                     MIN(capacity->row_count, SLOTTED_ROWS) * section_count);
     return MAX(count / slot_size_factor(program), MIN(count, (int)SLOTS_PER_OUTPUT));
@@ -43,8 +44,7 @@ void gpu_pass_add_layer(GpuPass *pass, const CacheLayer *layer) {
 }
 
 // The layer with the fewest KV heads has work for the fewest warps, so it decides.
-Splitter splitter_begin(const Gpu *gpu, const Batch *batch) {
-    const GpuPass *pass = gpu_pass(gpu, batch);
+Splitter splitter_begin(const Gpu *gpu, const GpuPass *pass, const Batch *batch) {
     Splitter splitter = {TASK_ROWS, pass->most_sharers ?: 1,
                          .slot_count = gpu_slot_count(gpu->program, &gpu->capacity)};
     if (gpu->features & (FEATURE_SHARED_ATTENTION | FEATURE_WARPGROUP_ATTENTION))

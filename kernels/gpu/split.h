@@ -23,6 +23,6 @@ typedef struct {
 // For each op of a pass that has a cache layer.
 void gpu_pass_add_layer(GpuPass *pass, const CacheLayer *layer);
 
-Splitter splitter_begin(const Gpu *gpu, const Batch *batch);
+Splitter splitter_begin(const Gpu *gpu, const GpuPass *pass, const Batch *batch);
 // Takes the batch's runs in order.
 Split splitter_next(Splitter *splitter, const Run *run);

@@ -56,7 +56,8 @@ typedef struct {
     Sample *samples;
 } Flight;
 
-// What a batch has to know of the ops that it goes through: those of the model, or of its drafter.
+// What a batch has to know of the ops that it goes through: those of the model, or of the second
+// pass.
 typedef struct {
     int first_selected_op; // all from here to its end are
     int vocabulary_size;   // 0 unless it samples on this device
@@ -84,6 +85,7 @@ typedef struct {
     int block_count;
     int chunk_shift; // the pool is allocated in chunks of two to this power of pages
     GpuPass passes[2];
+    GpuPass memory_passes[2]; // the ops of each that read a memory, which `passes` leave out
     Lane lanes[TRANSFER_LANE_COUNT];
     size_t staging_bytes;
     float **mailboxes; // pinned; for each activation, or NULL
@@ -104,6 +106,7 @@ typedef struct {
     unsigned submitted_count, waited_count;
     Buffer next_record;
     GpuLoad next_load;
+    Run *memory_runs; // a batch's runs as a memory's layers see them
 
     pthread_t releaser; // unpins the kept weights after a wake
     bool has_releaser;
@@ -204,6 +207,13 @@ void gpu_pull(Device *device, Device *source, int activation, int row_count);
 // Whether it is a matmul of experts or of heads: see grouping.h.
 static inline bool op_has_seats(const Op *op) {
     return op_is(op, OP_IS_ROUTED) || op->kind == OP_HEAD_MATMUL;
+}
+
+// Whether it is cross-attention or its scores, and so takes the second GpuStep of record.h.
+static inline bool op_reads_memory(const Program *program, const Op *op) {
+    return op->kind == OP_SCORES ||
+           (op->kind == OP_ATTENTION &&
+            program->groups[program->cache_layers[op->attention.layer].group].memory_size);
 }
 
 // The forms of its input that a matmul reads, a bit for each.

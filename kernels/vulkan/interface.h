@@ -17,6 +17,7 @@
     ONCE(encode) \
     TWICE(attention, FEATURE_DOT) \
     TWICE(attention_matrices, FEATURE_DOT) \
+    ONCE(scores) \
     ONCE(choices) \
     ONCE(route) \
     ONCE(group) \

@@ -36,6 +36,15 @@ STRUCTURE(AttentionPush) {
     CacheShape cache;
 };
 
+STRUCTURE(ScoresPush) {
+    Dispatch dispatch;
+    uint64_t queries, target;
+    uint32_t heads;
+    int32_t width, memory_size;
+    float scale;
+    CacheShape cache;
+};
+
 // Constant of the delta rule and the scan: the head size.
 STRUCTURE(RecurrencePush) {
     Dispatch dispatch;

@@ -233,6 +233,7 @@ int jobs_of_launch(const GpuContext *context, const GpuLaunch *launch, GpuLoad l
     case KERNEL_ADAPT: *jobs = adapt_job(launch); break;
     case KERNEL_STORE: *jobs = store_job(launch); break;
     case KERNEL_ATTENTION: *jobs = attention_job(context, launch, load); break;
+    case KERNEL_SCORES: *jobs = scores_job(launch); break;
     case KERNEL_SAMPLE: *jobs = sample_job(&context->vulkan->can, launch); break;
     case KERNEL_PROBE: *jobs = probe_job(launch); break;
     }

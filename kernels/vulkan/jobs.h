@@ -31,3 +31,4 @@ PipelineKey with_matrices(PipelineKey key, const Abilities *can, MatrixShape sha
 Job recurrence_job(const GpuLaunch *launch);
 Job store_job(const GpuLaunch *launch);
 Job attention_job(const GpuContext *context, const GpuLaunch *launch, GpuLoad load);
+Job scores_job(const GpuLaunch *launch);

@@ -85,3 +85,14 @@ Job attention_job(const GpuContext *context, const GpuLaunch *launch, GpuLoad lo
                .work = (double)load.seen_count * layer->head_count * scored_count *
                        (1 + part_count) * FLOAT_WORK);
 }
+
+Job scores_job(const GpuLaunch *launch) {
+    const GpuScoresArguments *scores = &launch->arguments.scores;
+    int memory_size = scores->cache.group.memory_size;
+    ScoresPush push = {dispatch_of(launch), scores->queries,         scores->output,
+                       scores->heads,       scores->width,           memory_size,
+                       scores->scale,       shape_of(&scores->cache)};
+    int group_count = launch->row_count * __builtin_popcount(scores->heads);
+    return JOB(push, {SHADER_scores}, .group_count = group_count,
+               .work = (double)group_count * memory_size * push.cache.head_size * FLOAT_WORK);
+}

@@ -13,7 +13,8 @@ static void split_runs(Run *runs, int count, Split *splits) {
     Card card = {.facts.processor_count = 132};
     Gpu gpu = {.card = &card, .program = &program, .capacity = CAPACITY};
     gpu_pass_add_layer(gpu.passes, &layer);
-    Splitter splitter = splitter_begin(&gpu, &(Batch){.runs = runs, .run_count = count});
+    Splitter splitter =
+        splitter_begin(&gpu, gpu.passes, &(Batch){.runs = runs, .run_count = count});
     int used_count = 0;
     for (int i = 0; i < count; i++) {
         splits[i] = splitter_next(&splitter, &runs[i]);
@@ -65,7 +66,8 @@ static void deepseek_gets_few_slots_and_one_stream_is_still_split_by_spans(void 
     assert_true(gpu_slot_count(&program, &CAPACITY) * slot_bytes < 256 << 20);
     for (int end = 128; end <= CONTEXT; end *= 2) {
         Run run = {.position = end - 1, .row_count = 1};
-        Splitter splitter = splitter_begin(&gpu, &(Batch){.runs = &run, .run_count = 1});
+        Splitter splitter =
+            splitter_begin(&gpu, gpu.passes, &(Batch){.runs = &run, .run_count = 1});
         Split split = splitter_next(&splitter, &run);
         assert_true(split.slot_count > 1);
         assert_true(split.by_spans || end > CONTEXT / 2);

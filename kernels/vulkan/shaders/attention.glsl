@@ -118,10 +118,6 @@ void load_queries() {
     }
 }
 
-vec4 floats_of(uvec2 halves) {
-    return vec4(widen_halves(halves.x), widen_halves(halves.y));
-}
-
 // A thread that scores has tokens g and g + 8 of this page of the stride.
 #define SCORED_PAGE (THREAD % 32 / 8 * PAGE_TOKENS)
 

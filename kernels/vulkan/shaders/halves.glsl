@@ -19,6 +19,10 @@ vec2 widen_halves(uint word) {
 
 #define unpackHalf2x16 use_widen_halves_instead
 
+vec4 floats_of(uvec2 halves) {
+    return vec4(widen_halves(halves.x), widen_halves(halves.y));
+}
+
 // As the CPU rounds.
 uint half_bits_of(float value) {
     uint bits = magnitude_bits(value),
