@@ -18,7 +18,7 @@ enum {
 
 void trial_begin(Trial *trial, int length, int token_kinds) {
     trial->length = length, trial->token_kinds = token_kinds, trial->output_count = 1;
-    for (int i = 0; i < length; i++) trial->tokens[i] = i % token_kinds;
+    for (int i = 0; i < TRIAL_MOST_LENGTH; i++) trial->tokens[i] = i % token_kinds;
     trial->program =
         (Program){trial->ops,        trial->weights,        trial->activations, trial->layers,
                   .weight_count = 1, .activation_count = 1, .group_count = 1};
@@ -218,7 +218,7 @@ static bool trial_upload(const Trial *trial, Device *device, int index, uint64_t
 // ---- Running ----
 
 // The pool has a state's strips, and then a page for each group in turn. The sequence's own come
-// first, from its last to its first.
+// first, from its last to its first. A memory has its pages after the spare ones.
 static int32_t trial_page(const Trial *trial, int group, int number) {
     return TRIAL_STATE_PAGES + number * trial->program.group_count + group;
 }
@@ -227,15 +227,36 @@ static int trial_own_page_count(const Trial *trial) {
     return DIVIDE_UP(trial->length, PAGE_TOKENS);
 }
 
+static int32_t trial_memory_page(const Trial *trial, int number) {
+    return trial_page(trial, 0, trial_own_page_count(trial) + trial->spare_count) + number;
+}
+
+static int trial_memory_page_count(const Trial *trial) {
+    return DIVIDE_UP(program_memory_size(&trial->program), PAGE_TOKENS);
+}
+
+static bool trial_store_memory(const Trial *trial, Device *device, Error *error) {
+    int size = program_memory_size(&trial->program);
+    for (int position = 0; position < size; position += trial->length) {
+        TrialPages pages = {0};
+        TrialRows rows = {position, MIN(trial->length, size - position)};
+        Run run = trial_plan_run(trial, rows, &pages);
+        Batch batch = {&run, 1, rows.row_count, .first_op = trial->program.second_pass_op,
+                       .is_new = true};
+        if (!device_run(device, &batch, NULL, error)) return false;
+    }
+    return true;
+}
+
 bool trial_load(Trial *trial, Device *device, Error *error) {
     Capacity capacity = {trial->length, trial->output_count, trial->length,
-                         trial_page(trial, 0, trial_own_page_count(trial) + trial->spare_count)};
+                         trial_memory_page(trial, trial_memory_page_count(trial))};
     if (!device->functions->prepare(device, &trial->program, &capacity, error)) return false;
     uint64_t random = 0;
     for (int i = 1; i < trial->program.weight_count; i++) {
         if (!trial_upload(trial, device, i, &random, error)) return false;
     }
-    return device_resume(device, error);
+    return device_resume(device, error) && trial_store_memory(trial, device, error);
 }
 
 Run trial_plan_run(const Trial *trial, TrialRows rows, TrialPages *pages) {
@@ -246,7 +267,9 @@ Run trial_plan_run(const Trial *trial, TrialRows rows, TrialPages *pages) {
                .row_count = rows.row_count,
                .causal = true,
                .state_before = rows.position ? STATE : NULL,
-               .state_after = STATE};
+               .state_after = STATE,
+               .memory_count = program_memory_size(&trial->program),
+               .wants_scores = true};
     int own_count = trial_own_page_count(trial), fork = pages->fork_position / PAGE_TOKENS;
     for (int group = 0; group < trial->program.group_count; group++) {
         for (int i = 0; i < DIVIDE_UP(run.token_count, PAGE_TOKENS); i++) {
@@ -256,6 +279,8 @@ Run trial_plan_run(const Trial *trial, TrialRows rows, TrialPages *pages) {
         }
         run.pages[group] = pages->tables[group];
     }
+    for (int i = 0; i < trial_memory_page_count(trial); i++)
+        pages->tables[trial->program.group_count - 1][i] = trial_memory_page(trial, i);
     return run;
 }
 
@@ -267,5 +292,6 @@ bool trial_run(Trial *trial, Device *device, TrialRows rows, Sample *sample, Err
 }
 
 bool trial_has_result(const Trial *trial, const Op *op) {
-    return !op->selected && op_is(op, OP_WRITES) && !trial->is_spoiled[op->output];
+    return op - trial->ops < program_pass_end(&trial->program, 0) && !op->selected &&
+           op_is(op, OP_WRITES) && !trial->is_spoiled[op->output];
 }

@@ -70,6 +70,7 @@ int trial_op(Trial *trial, Op op, int width);
 // its two layers has codes of `type`.
 void trial_build(Trial *trial, bool is_short, CacheType type);
 
+// If the program has a memory, this runs its second pass, which stores all of that.
 bool trial_load(Trial *trial, Device *device, Error *error);
 // A run without outputs. It fills the tables of `pages`, and points to them.
 Run trial_plan_run(const Trial *trial, TrialRows rows, TrialPages *pages);

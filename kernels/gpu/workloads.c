@@ -104,16 +104,22 @@ static void build_matmuls(Trial *trial, Scale scale, Format extra) {
     if (extra >= FORMAT_COUNT) add_experts(trial, extra, expert_rows, input, parts, routes);
 }
 
+// Adds the layer, and inputs for it. Returns the queries.
+static int add_store(Trial *trial, CacheLayer layer, StoreKvOp store) {
+    int queries = add_exact_rows(trial, layer.head_count * layer.head_size);
+    store.layer = add_cache_layer(trial, layer);
+    store.keys = add_exact_rows(trial, layer.kv_head_count * layer.head_size);
+    store.values = add_exact_rows(trial, layer.kv_head_count * cache_value_size(&layer));
+    return trial_op(trial, (Op){OP_STORE_KV, .output = queries, .store_kv = store}, 0);
+}
+
 // Scores spread by about 2, so each position is among the few that matter to some row. `store` and
 // `attention` have any further settings.
 static void add_attention_with(Trial *trial, CacheLayer layer, StoreKvOp store,
                                AttentionOp attention) {
-    int value_size = cache_value_size(&layer), width = layer.head_count * value_size;
-    int queries = add_exact_rows(trial, layer.head_count * layer.head_size);
-    store.layer = attention.layer = add_cache_layer(trial, layer);
-    store.keys = add_exact_rows(trial, layer.kv_head_count * layer.head_size);
-    store.values = add_exact_rows(trial, layer.kv_head_count * value_size);
-    trial_op(trial, (Op){OP_STORE_KV, .output = queries, .store_kv = store}, 0);
+    int width = layer.head_count * cache_value_size(&layer);
+    attention.layer = trial->program.cache_layer_count;
+    int queries = add_store(trial, layer, store);
     if (layer.group)
         attention.sinks = add_vector(trial, layer.head_count, (Filling){FILL_EVENLY, 4});
     if (layer.latent_size) attention.latent_queries = add_exact_rows(trial, width);
@@ -144,6 +150,23 @@ static void build_latent(Trial *trial, Scale scale, Format format) {
     trial_begin(trial, LENGTHS[SCALE_TINY], MANY_TOKENS);
     int size = scale == SCALE_TINY ? LATENT_MULTIPLE : MAX_HEAD_SIZE;
     add_attention(trial, (CacheLayer){0, 3, 1, MAX_LATENT_KEY_SIZE, .latent_size = size});
+}
+
+// As in Whisper's decoder: attention to the sequence, and then to a memory that is longer.
+static void build_cross_attention(Trial *trial, Scale scale, Format format) {
+    (void)format;
+    trial_begin(trial, scale == SCALE_TINY ? 40 : LENGTHS[SCALE_TINY], MANY_TOKENS);
+    int size = scale == SCALE_TINY ? 150 : 1500;
+    trial->program.groups[trial->program.group_count++].memory_size = size;
+    add_attention(trial, (CacheLayer){0, 1, 1, 64});
+    CacheLayer layer = {1, 3, 3, 64};
+    int width = layer.head_count * layer.head_size, queries = add_exact_rows(trial, width);
+    AttentionOp attention = {trial->program.cache_layer_count, .scale = 5 / sqrtf(layer.head_size)};
+    trial_op(trial, (Op){OP_ATTENTION, .input = queries, .attention = attention}, width);
+    ScoresOp scores = {attention.layer, 1 << 0 | 1 << 2, attention.scale};
+    trial_op(trial, (Op){OP_SCORES, .input = queries, .scores = scores}, 2 * size);
+    trial->program.second_pass_op = trial->program.op_count;
+    add_store(trial, layer, (StoreKvOp){0});
 }
 
 static void build_fine_codes(Trial *trial, Scale scale, Format format) {
@@ -312,6 +335,7 @@ enum {
     ROW(MATMULS,           "matmuls",           build_matmuls,        FORMAT_FP8,   MATMUL_TOLERANCE,     WORKLOAD_BY_TOKEN) \
     ROW(ATTENTION,         "attention",         build_attention,      0,            ATTENTION_TOLERANCE) \
     ROW(LATENT,            "latent attention",  build_latent,         0,            ATTENTION_TOLERANCE) \
+    ROW(CROSS_ATTENTION,   "cross-attention",   build_cross_attention, 0,           ATTENTION_TOLERANCE) \
     ROW(FINE_CODES,        "q8 pages",          build_fine_codes,     0,            CODES_TOLERANCE) \
     ROW(COARSE_CODES,      "q4 and q6 pages",   build_coarse_codes,   0,            ATTENTION_TOLERANCE,  WORKLOAD_BY_PLAINER) \
     ROW(COARSE_ROWS,       "q4 and q6 rows",    build_coarse_codes,   0,            COARSE_TOLERANCE,     CHAIN) \
@@ -345,7 +369,8 @@ enum {
     OF_BF16 = MATMULS | BF16_LAYERS | LARGE_BF16_LAYERS,
     OF_FP8 = MATMULS | FP8_LAYERS | LARGE_FP8_LAYERS,
     OF_FP4 = MATMULS | FP4_LAYERS | LARGE_FP4_LAYERS,
-    OF_ATTENTION = ATTENTION | FINE_CODES | COARSE_CODES | LAYERS | LONG_ATTENTION | LONG_CODES,
+    OF_ATTENTION = ATTENTION | CROSS_ATTENTION | FINE_CODES | COARSE_CODES | LAYERS |
+                   LONG_ATTENTION | LONG_CODES,
 };
 
 // The workloads that each feature changes. One without a row gets them all.
@@ -360,7 +385,7 @@ static const unsigned CHANGED[FEATURE_COUNT] = {
     [FEATURE_INDEX_SPREAD_SAMPLING] = SAMPLING | LARGE_SAMPLING,
     // Their other order of sums may choose other codes, which only q8's tolerance allows for.
     [FEATURE_INDEX_SUBGROUPS] =
-        ~(unsigned)(COARSE_CODES | LONG_CODES | LARGE_SAMPLING | LATENT | SCAN),
+        ~(unsigned)(COARSE_CODES | LONG_CODES | LARGE_SAMPLING | LATENT | CROSS_ATTENTION | SCAN),
     [FEATURE_INDEX_DOT] = OF_INT8 | FINE_CODES | COARSE_CODES,
     [FEATURE_INDEX_MATRICES] = OF_INT8,
     [FEATURE_INDEX_FLOAT_MATRICES] = OF_BF16,

@@ -30,7 +30,7 @@ typedef struct {
     GpuFeatures needs; // it is left out of sets without these
 } Workload;
 
-enum { WORKLOAD_COUNT = 20 };
+enum { WORKLOAD_COUNT = 21 };
 
 extern const Workload WORKLOADS[WORKLOAD_COUNT];
 
