@@ -111,7 +111,8 @@ typedef struct {
     const char *api_prefix; // such as "/llm", with no slash at its end
     bool share_cache, no_ui, no_slots, resumable_streams;
     int port, timeout_seconds, max_connections, max_queue;
-    size_t request_memory_bytes;
+    size_t request_memory_bytes, audio_memory_bytes;
+    int audio_seconds;
     int sse_keepalive_seconds; // 0 or less sends none
     const char *log_file;
     bool log_prompts, log_json;

@@ -32,6 +32,9 @@ void openai_add_prompt_text(cJSON *tree, const Reply *reply, const Choice *choic
 void openai_read_reports(const Fields *body, Query *query);
 void openai_write_count(const Reply *reply, Buffer *out);
 
+// For transcripts: an item of their `logprobs`.
+cJSON *openai_create_heard_token(const Tokenizer *tokenizer, TokenLogprob scored, Buffer *scratch);
+
 // Between this module's files.
 // A choice's `logprobs`, which is null unless the event has some; and vLLM's `prompt_logprobs`.
 cJSON *openai_create_logprobs(const Reply *reply, const Event *event);

@@ -14,8 +14,8 @@ static cJSON *create_logprob(float logprob) {
 
 // A token's text. One that is only part of a character is spelled out, as in "bytes:\xe6\xbc", so
 // that different tokens have different names. The result lives in `scratch`.
-static Text token_name(const Reply *reply, int32_t token, Buffer *scratch) {
-    Text piece = tokenizer_piece(reply->tokenizer, token);
+static Text token_name(const Tokenizer *tokenizer, int32_t token, Buffer *scratch) {
+    Text piece = tokenizer_piece(tokenizer, token);
     buffer_truncate(scratch, 0);
     buffer_append_utf8(scratch, piece);
     if (!text_equal(buffer_text(scratch), piece)) {
@@ -36,19 +36,30 @@ static cJSON *flatten(cJSON *tree, Buffer *scratch) {
 
 // ---- Of an answer ----
 
+static void add_bytes(cJSON *entry, Text piece) {
+    cJSON *bytes = cJSON_AddArrayToObject(entry, "bytes");
+    for (size_t i = 0; i < piece.size; i++)
+        api_append(bytes, cJSON_CreateNumber((uint8_t)piece.data[i]));
+}
+
+cJSON *openai_create_heard_token(const Tokenizer *tokenizer, TokenLogprob scored, Buffer *scratch) {
+    cJSON *entry = cJSON_CreateObject();
+    json_add_text(entry, "token", token_name(tokenizer, scored.token, scratch));
+    json_add(entry, TEXT("logprob"), create_logprob(scored.logprob));
+    add_bytes(entry, tokenizer_piece(tokenizer, scored.token));
+    return flatten(entry, scratch);
+}
+
 static cJSON *create_chat_token(const Reply *reply, TokenLogprob scored, Buffer *scratch) {
     cJSON *entry = cJSON_CreateObject();
     if (reply->query->has_n_probs) cJSON_AddNumberToObject(entry, "id", scored.token);
-    json_add_text(entry, "token", token_name(reply, scored.token, scratch));
+    json_add_text(entry, "token", token_name(reply->tokenizer, scored.token, scratch));
     if (reply->query->request.reports_final_probabilities) {
         cJSON_AddNumberToObject(entry, "prob", exp((double)scored.logprob));
     } else {
         json_add(entry, TEXT("logprob"), create_logprob(scored.logprob));
     }
-    cJSON *bytes = cJSON_AddArrayToObject(entry, "bytes");
-    Text piece = tokenizer_piece(reply->tokenizer, scored.token);
-    for (size_t i = 0; i < piece.size; i++)
-        api_append(bytes, cJSON_CreateNumber((uint8_t)piece.data[i]));
+    add_bytes(entry, tokenizer_piece(reply->tokenizer, scored.token));
     return entry;
 }
 
@@ -84,7 +95,8 @@ static cJSON *create_completion_top(const Reply *reply, const Sample *sample, Bu
             is_new &=
                 !text_equal(piece, tokenizer_piece(reply->tokenizer, sample->top[earlier].token));
         if (is_new)
-            json_add(top, token_name(reply, scored.token, scratch), create_logprob(scored.logprob));
+            json_add(top, token_name(reply->tokenizer, scored.token, scratch),
+                     create_logprob(scored.logprob));
     }
     return flatten(top, scratch);
 }
@@ -98,7 +110,7 @@ static void add_completion_logprobs(const Reply *reply, const Event *event, cJSO
     for (size_t i = 0; i < event->token_count; i++) {
         const ScoredToken *token = &event->tokens[i];
         const Sample *sample = &token->sample;
-        api_append(names, json_create_text(token_name(reply, sample->token, &scratch)));
+        api_append(names, json_create_text(token_name(reply->tokenizer, sample->token, &scratch)));
         api_append(values,
                    token->has_logprob ? create_logprob(sample->logprob) : cJSON_CreateNull());
         api_append(tops, token->has_logprob ? create_completion_top(reply, sample, &scratch)
@@ -139,7 +151,7 @@ static void add_ranked_token(const Reply *reply, cJSON *position, TokenLogprob s
     cJSON *entry = cJSON_AddObjectToObject(position, id);
     json_add(entry, TEXT("logprob"), create_logprob(scored.logprob));
     json_add(entry, TEXT("rank"), rank ? cJSON_CreateNumber(rank) : cJSON_CreateNull());
-    json_add_text(entry, "decoded_token", token_name(reply, scored.token, scratch));
+    json_add_text(entry, "decoded_token", token_name(reply->tokenizer, scored.token, scratch));
 }
 
 // The prompt's own token comes first, since clients take it from there.

@@ -208,7 +208,7 @@ static void read_samplers(const Fields *body, SamplerOrder *order) {
 }
 
 // Any 64 bits, signed or not. As in llama-server and vLLM, -1 asks for a random seed.
-static void read_seed(const Fields *body, uint64_t *seed) {
+void options_read_seed(const Fields *body, uint64_t *seed) {
     const Json *json = fields_get(body, "seed", JSON_NUMBER);
     int64_t value;
     if (!json) return;
@@ -244,7 +244,7 @@ void options_read_sampling(const Fields *body, Arena *arena, Query *query) {
     read_breakers(body, arena, &request->dry);
     read_bad_words(body, arena, request);
     request->min_tokens = fields_limit(body, "min_tokens", 0, request->min_tokens);
-    read_seed(body, &request->seed);
+    options_read_seed(body, &request->seed);
     read_biases(body, arena, query);
     read_stop_tokens(body, arena, query);
     request->ignore_eos = fields_bool(body, "ignore_eos", request->ignore_eos);

@@ -23,5 +23,7 @@ int options_read_limit(const Fields *body, const char *key, int minimum, int fal
 // Reads an array of token ids, the value of the field `key`, into the arena. NULL on failure.
 const int32_t *options_read_tokens(const Fields *body, const char *key, const Json *ids,
                                    Arena *arena, const Query *query);
+// Leaves `*seed` as it is unless the body has one.
+void options_read_seed(const Fields *body, uint64_t *seed);
 // vLLM's `priority`: the lower goes first, among one caller's requests.
 int options_read_priority(const Fields *body);

@@ -251,14 +251,14 @@ static int server_fit_connections(int wanted) {
 
 static bool server_listen(Server *server, const Settings *settings, Error *error) {
     int max_connections = server_fit_connections(settings->max_connections);
-    calls_init(&server->calls, &server->loop, &server->slots, settings->request_memory_bytes,
-               max_connections);
+    calls_init(&server->calls, &server->loop, &server->slots, settings, max_connections);
     HttpOptions options = {
         .host = settings->host,
         .port = settings->port,
         .timeout_seconds = settings->timeout_seconds,
         .max_connections = max_connections,
         .memory = &server->calls.quotas[LIMIT_MEMORY],
+        .upload_memory = &server->calls.quotas[LIMIT_AUDIO],
         .certificate_file = settings->certificate_file,
         .private_key_file = settings->private_key_file,
         .admit = dispatch_admit,

@@ -16,7 +16,7 @@
 
 enum {
     // A refused body is read and thrown away, since most clients send all of it before they look
-    // for a reply. Past this size the connection is dropped instead.
+    // for a reply. Past this size, or that of an upload, the connection is dropped instead.
     MAX_DISCARD_BYTES = 4 * HTTP_MAX_BODY_BYTES,
     STREAM_BLOCK_BYTES = 16 << 10,
     // A body gets the timeout, and one second more for each of these that has come.
@@ -53,8 +53,8 @@ struct Exchange {
     HttpRequest request;
     Peer *peer;
     size_t received_bytes, body_bytes;
-    Claim memory;
-    bool handled;
+    Claim memory, upload_memory;
+    bool is_upload, handled;
 
     // A connection is suspended while it has nothing to send. The daemon then ignores its socket,
     // so this watches for the client leaving. It exists exactly while the connection is suspended.
@@ -173,12 +173,14 @@ static bool exchange_suspend(Exchange *exchange) {
 
 // The client has just sent or read something, or is from now on expected to.
 static void exchange_await_client(Exchange *exchange) {
-    exchange->memory.waiting_seconds = clock_seconds();
+    exchange->memory.waiting_seconds = exchange->upload_memory.waiting_seconds = clock_seconds();
     if (!exchange->on_leave) peer_set_waiting(exchange->peer, true);
 }
 
 static void exchange_count_memory(Exchange *exchange) {
-    claim_set(&exchange->memory, exchange->request.body.size + exchange->outgoing.size);
+    size_t bytes = exchange->request.body.size, upload_bytes = exchange->is_upload ? bytes : 0;
+    claim_set(&exchange->upload_memory, upload_bytes);
+    claim_set(&exchange->memory, bytes - upload_bytes + exchange->outgoing.size);
 }
 
 static void exchange_free_body(Exchange *exchange) {
@@ -215,12 +217,14 @@ static Exchange *exchange_create(Http *http, struct MHD_Connection *connection, 
         MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
     Exchange *exchange = peer ? malloc(sizeof *exchange) : NULL;
     if (!exchange) return NULL;
-    *exchange = (Exchange){.http = http,
-                           .connection = connection,
-                           .request = {method, path},
-                           .peer = peer,
-                           .memory = {http->options.memory, 0, exchange_on_memory_lost, exchange},
-                           .start_seconds = clock_seconds()};
+    *exchange = (Exchange){
+        .http = http,
+        .connection = connection,
+        .request = {method, path},
+        .peer = peer,
+        .memory = {http->options.memory, 0, exchange_on_memory_lost, exchange},
+        .upload_memory = {http->options.upload_memory, 0, exchange_on_memory_lost, exchange},
+        .start_seconds = clock_seconds()};
     snprintf(exchange->id, sizeof exchange->id, "req_%016" PRIx64, random_next(&http->id_state));
     snprintf(exchange->method, sizeof exchange->method, "%s", method);
     snprintf(exchange->path, sizeof exchange->path, "%s", path);
@@ -260,17 +264,35 @@ static void exchange_expect_body(Exchange *exchange) {
     exchange_await_client(exchange);
 }
 
+static size_t exchange_most_body_bytes(const Exchange *exchange) {
+    return exchange->is_upload ? HTTP_MAX_UPLOAD_BYTES : HTTP_MAX_BODY_BYTES;
+}
+
+// An upload gets its whole block at once. The system gives that pages only as they are written.
+static void exchange_take_length(Exchange *exchange, size_t length) {
+    if (length > exchange_most_body_bytes(exchange)) {
+        exchange_refuse_body(exchange, HTTP_BODY_TOO_LARGE, 0);
+    } else if (exchange->is_upload &&
+               length > quota_limit_for(exchange->upload_memory.quota, length)) {
+        exchange_refuse_body(exchange, HTTP_NO_MEMORY, length);
+    } else if (exchange->is_upload) {
+        buffer_extend(&exchange->request.body, length);
+        buffer_truncate(&exchange->request.body, 0);
+    }
+}
+
 static enum MHD_Result exchange_on_head(Exchange *exchange) {
-    const char *length = exchange_header(exchange, MHD_HTTP_HEADER_CONTENT_LENGTH);
+    size_t length =
+        strtoull(exchange_header(exchange, MHD_HTTP_HEADER_CONTENT_LENGTH) ?: "0", NULL, 10);
     const char *expect = exchange_header(exchange, MHD_HTTP_HEADER_EXPECT);
     exchange_expect_body(exchange);
     exchange->http->options.admit(exchange->http->options.context, exchange);
-    if (!exchange->status && length && strtoull(length, NULL, 10) > HTTP_MAX_BODY_BYTES)
-        exchange_refuse_body(exchange, HTTP_BODY_TOO_LARGE, 0);
+    if (!exchange->status) exchange_take_length(exchange, length);
     // Only a client that waits for leave to send its body can hear a refusal before sending it. But
-    // a body whose end cannot be found is not waited for.
+    // a body whose end cannot be found, or is far off, is not waited for.
     bool is_waiting = expect && !strcasecmp(expect, "100-continue");
-    if (exchange->response && (is_waiting || exchange_has_unknown_framing(exchange)))
+    if (exchange->response &&
+        (is_waiting || length > MAX_DISCARD_BYTES || exchange_has_unknown_framing(exchange)))
         return exchange_queue_response(exchange);
     return MHD_YES;
 }
@@ -278,10 +300,12 @@ static enum MHD_Result exchange_on_head(Exchange *exchange) {
 static enum MHD_Result exchange_on_data(Exchange *exchange, const char *data, size_t size) {
     size_t bytes = exchange->received_bytes += size;
     exchange_expect_body(exchange);
-    if (exchange->status) return bytes <= MAX_DISCARD_BYTES ? MHD_YES : MHD_NO;
-    if (bytes > HTTP_MAX_BODY_BYTES) {
+    size_t most_bytes = exchange_most_body_bytes(exchange);
+    Claim *claim = exchange->is_upload ? &exchange->upload_memory : &exchange->memory;
+    if (exchange->status) return bytes <= MAX(most_bytes, MAX_DISCARD_BYTES) ? MHD_YES : MHD_NO;
+    if (bytes > most_bytes) {
         exchange_refuse_body(exchange, HTTP_BODY_TOO_LARGE, 0);
-    } else if (bytes > FREE_BODY_BYTES && !claim_ask(&exchange->memory, bytes)) {
+    } else if (bytes > FREE_BODY_BYTES && !claim_ask(claim, bytes)) {
         exchange_refuse_body(exchange, HTTP_NO_MEMORY, bytes);
     } else {
         buffer_append(&exchange->request.body, data, size);
@@ -397,7 +421,11 @@ bool exchange_is_local(const Exchange *exchange) {
 }
 
 void exchange_set_caller(Exchange *exchange, uint64_t caller) {
-    exchange->memory.caller = caller;
+    exchange->memory.caller = exchange->upload_memory.caller = caller;
+}
+
+void exchange_expect_upload(Exchange *exchange) {
+    exchange->is_upload = true;
 }
 
 const char *exchange_header(const Exchange *exchange, const char *name) {

@@ -9,6 +9,8 @@
 #include "base/buffer.h"
 #include "server/http/quota.h"
 
+#define HTTP_MAX_UPLOAD_BYTES ((size_t)2 << 30)
+
 enum {
     HTTP_MAX_BODY_BYTES = 64 << 20,
     HTTP_STATUS_COUNT = 600,
@@ -36,8 +38,9 @@ typedef struct {
 typedef struct {
     const char *host;
     int port, timeout_seconds;
-    int max_connections; // past this, the one goes that has waited longest for its client
-    Quota *memory;       // counts the bodies that no handler has taken, and unsent replies
+    int max_connections;  // past this, the one goes that has waited longest for its client
+    Quota *memory;        // counts the bodies that no handler has taken, and unsent replies
+    Quota *upload_memory; // counts the bodies that are uploads, in its place
     const char *certificate_file, *private_key_file; // both NULL, or both PEM files for TLS
     // Called before the body is read. If it replies, the body is not kept and no other call
     // follows.
@@ -68,6 +71,8 @@ uint64_t exchange_address_hash(const Exchange *exchange);
 bool exchange_is_local(const Exchange *exchange);
 // Whose share its memory comes from. `admit` sets it.
 void exchange_set_caller(Exchange *exchange, uint64_t caller);
+// For `admit`: the body has a file, so HTTP_MAX_UPLOAD_BYTES and `upload_memory` are its limits.
+void exchange_expect_upload(Exchange *exchange);
 // NULL if the request has no such header.
 const char *exchange_header(const Exchange *exchange, const char *name);
 // A value from the query, or NULL.

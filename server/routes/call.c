@@ -8,6 +8,7 @@
 #include "server/api/keep_alive.h"
 #include "server/api/ollama.h"
 #include "server/api/responses.h"
+#include "server/routes/audio_models.h"
 #include "server/routes/background.h"
 #include "server/routes/llama_adapters.h"
 #include "server/routes/pictures.h"
@@ -29,6 +30,7 @@ enum {
 };
 
 static void call_proceed(Call *call);
+static void call_on_submitted(Call *call);
 static void call_start_save(Call *call);
 static bool call_size_up(Call *call);
 
@@ -41,10 +43,15 @@ static void call_notify(Call *call) {
 static size_t call_held_bytes(const Call *call) {
     size_t bytes = sizeof *call + call->body.size + call->arena.used_bytes + call->output.size +
                    recording_held_bytes(&call->recording);
-    if (call->state) bytes += call->kind->held_bytes(call->state);
+    if (call->state && !call->kind->takes_audio) bytes += call->kind->held_bytes(call->state);
     for (size_t i = 0; call->generations && i < call->generation_count; i++)
         bytes += call->generations[i] ? generation_bytes(call->generations[i]) : 0;
     return bytes;
+}
+
+static size_t call_audio_bytes(const Call *call) {
+    if (!call->kind->takes_audio) return 0;
+    return call->form.bytes.size + (call->state ? call->kind->held_bytes(call->state) : 0);
 }
 
 static void call_lose(Call *call, Limit limit, size_t amount) {
@@ -57,7 +64,8 @@ static bool call_claim(Call *call, Limit limit, size_t amount) {
 }
 
 static bool call_count_memory(Call *call) {
-    return call_claim(call, LIMIT_MEMORY, call_held_bytes(call));
+    return call_claim(call, LIMIT_MEMORY, call_held_bytes(call)) &&
+           call_claim(call, LIMIT_AUDIO, call_audio_bytes(call));
 }
 
 // It ends later, since whoever has taken its share may be in the middle of anything.
@@ -100,9 +108,10 @@ static void call_end(Call *call) {
     call_clear(call);
     recording_free(&call->recording);
     buffer_free(&call->body);
+    buffer_free(&call->form.bytes);
     for (Limit limit = 0; limit < LIMIT_COUNT; limit++) claim_set(&call->claims[limit], 0);
     if (call->stage == CALL_RESCANNING) rescan_withdraw(call->calls->slots, &call->rescan);
-    if (call->stage == CALL_OPENING) slot_withdraw(call->slot, &call->waiter);
+    if (call->is_listed) slot_withdraw(call->slot, &call->waiter);
     if (call->model) slot_leave(call->slot);
     catalog_release(call->catalog);
     uv_timer_stop(&call->keepalive);
@@ -140,10 +149,12 @@ static void call_send(Call *call) {
         exchange_stream(call->exchange, &call->output, call->is_complete);
         uv_timer_again(&call->keepalive);
     } else if (call->is_complete) {
+        if (call->content_type)
+            exchange_add_header(call->exchange, "Content-Type", call->content_type);
         exchange_reply(call->exchange, STATUS_OK, &call->output);
     }
     if (!call->is_complete) return;
-    if (call->kind->after_answer && call->generations && !call->error.status)
+    if (call->kind->after_answer && call->generation_count && !call->error.status)
         call->kind->after_answer(call);
     call_end(call);
 }
@@ -182,7 +193,9 @@ static const Json *call_parse(Call *call, Arena *scratch) {
     call->keep_alive_seconds = call->caller.may_control ? keep_alive_seconds : NAN;
     if (call->may_rescan && catalog_may_be_stale_for(call->catalog, name)) return NULL;
     Error cause;
-    if (fields_ok(&fields) && !(call->entry = catalog_find(call->catalog, name, &cause)))
+    if (fields_ok(&fields) &&
+        !(call->entry = (call->kind->takes_audio ? audio_models_find : catalog_find)(call->catalog,
+                                                                                     name, &cause)))
         api_error_from(&call->error, &cause, "model");
     return fields_ok(&fields) ? fields.object : NULL;
 }
@@ -190,6 +203,9 @@ static const Json *call_parse(Call *call, Arena *scratch) {
 // The tree is not kept: it can be forty times as large as the body, and the wait for a model long.
 static void job_name(void *context) {
     Call *call = context;
+    if (call->kind->takes_audio && !call->body.size &&
+        !form_read(&call->form, &call->body, &call->error))
+        return;
     Arena scratch = {0};
     const Json *body = call_parse(call, &scratch);
     if (body && call->recording.must_recall) recall_read(call, body);
@@ -207,8 +223,15 @@ static void job_prepare(void *context) {
 // On the engine's thread.
 static void call_on_progress(void *context) {
     Call *call = context;
-    call->has_begun = true;
+    call->has_begun = call->is_due = true;
     call_notify(call);
+}
+
+void call_sign_request(Call *call, Request *request) {
+    request->adapter = call->adapter;
+    request->caller = caller_id(&call->caller);
+    request->notify = call_on_progress;
+    request->context = call;
 }
 
 static void job_submit(void *context) {
@@ -218,12 +241,9 @@ static void job_submit(void *context) {
     for (size_t i = 0; call->generations && i < call->generation_count && !call->error.status;
          i++) {
         Request request = call->kind->request(call, i);
-        request.adapter = call->adapter;
-        request.caller = caller_id(&call->caller);
+        call_sign_request(call, &request);
         request.sibling = call->generations[0];
         request.unread_limit_bytes = call->streams ? MAX_UNREAD_BYTES : 0;
-        request.notify = call_on_progress;
-        request.context = call;
         Error cause;
         call->generations[i] = engine_submit(call->model->engine, &request, &cause);
         if (call->generations[i]) continue;
@@ -236,6 +256,11 @@ static void job_submit(void *context) {
 static void job_write(void *context) {
     Call *call = context;
     call->kind->write(call);
+}
+
+static void job_advance(void *context) {
+    Call *call = context;
+    call->kind->advance(call);
 }
 
 static void job_save(void *context) {
@@ -276,6 +301,8 @@ static void call_start_job(Call *call, CallStage stage, void (*run)(void *), siz
     job->may_repeat = stage == CALL_NAMING || stage == CALL_PREPARING;
     job->continues = stage == CALL_SUBMITTING; // while the engine still has its grammar at hand
     if (!job->continues) job->lane = work_bytes > MAX_QUICK_WORK_BYTES ? LANE_SLOW : LANE_QUICK;
+    if (run == job_name && call->form.bytes.size > MAX_QUICK_WORK_BYTES) job->lane = LANE_SLOW;
+    if (run == job_advance) job->lane = LANE_SOUND;
     if (run == job_save) job->lane = LANE_ARCHIVE;
     jobs_add(&call->calls->jobs, job);
 }
@@ -305,8 +332,23 @@ static void call_start_rescan(Call *call) {
     rescan_add_waiter(call->calls->slots, &call->rescan);
 }
 
+static void call_wait_for(Call *call, Goal goal,
+                          void (*on_end)(void *context, const Error *error)) {
+    call->waiter = (Waiter){goal, .on_end = on_end, .context = call};
+    call->is_listed = true;
+    slot_add_waiter(call->slot, &call->waiter);
+}
+
+static void call_on_aborted(void *context, const Error *error) {
+    Call *call = context;
+    call->is_listed = false;
+    if (!call->loss.status) api_error_from(&call->loss, error, "");
+    call_notify(call);
+}
+
 static void call_on_open(void *context, const Error *error) {
     Call *call = context;
+    call->is_listed = false;
     call->stage = CALL_PREPARING;
     if (error) {
         api_error_from(&call->error, error, "");
@@ -319,6 +361,7 @@ static void call_on_open(void *context, const Error *error) {
         call->entry = downloaded;
         call_take_catalog(call, call->slot->catalog);
     }
+    if (call->kind->advance) call_wait_for(call, GOAL_FINISHED, call_on_aborted);
     call->defaults = defaults_choose(call->entry, &call->model->model_defaults);
     call_start_job(call, CALL_PREPARING, job_prepare, call->parse_bytes);
 }
@@ -363,8 +406,7 @@ static void call_on_named(Call *call) {
         return;
     }
     call->stage = CALL_OPENING;
-    call->waiter = (Waiter){GOAL_OPEN, .on_end = call_on_open, .context = call};
-    slot_add_waiter(call->slot, &call->waiter);
+    call_wait_for(call, GOAL_OPEN, call_on_open);
 }
 
 static void call_on_prepared(Call *call) {
@@ -372,10 +414,13 @@ static void call_on_prepared(Call *call) {
     if (call->is_complete) {
         if (call->keeps_model) slot_note_request(call->slot, call->keep_alive_seconds);
         call_send(call);
-    } else if (call_claim(call, call->kind->limit, call->generation_count)) {
-        call_start_job(call, CALL_SUBMITTING, job_submit, 0);
-    } else {
+    } else if (!call_claim(call, call->kind->limit, call->generation_count)) {
         call_fail(call);
+    } else if (call->kind->advance) {
+        call->is_due = true;
+        call_on_submitted(call);
+    } else {
+        call_start_job(call, CALL_SUBMITTING, job_submit, 0);
     }
 }
 
@@ -404,8 +449,6 @@ static void call_on_submitted(Call *call) {
 }
 
 static void call_take_news(Call *call) {
-    for (Limit limit = 0; limit < LIMIT_COUNT; limit++)
-        call->claims[limit].has_begun = call->has_begun;
     call->is_blocked |= call->exchange && exchange_unsent_bytes(call->exchange) > MAX_UNREAD_BYTES;
     size_t bytes = 0;
     // A blocked call leaves its news in the engine, where they count too. But one that was aborted
@@ -422,6 +465,12 @@ static void call_take_news(Call *call) {
         call->kind->write(call);
         call_send(call);
     }
+}
+
+// A slow client does not hold it up: what it has not read counts as memory, and is little.
+static void call_advance(Call *call) {
+    slot_note_take(call->slot); // the last job's requests may need a wake
+    if (atomic_exchange(&call->is_due, false)) call_start_job(call, CALL_RUNNING, job_advance, 0);
 }
 
 // Ends a call that cannot go on, or has that done when its job has stopped.
@@ -458,7 +507,10 @@ static void call_proceed(Call *call) {
 
 static void call_on_news(uv_async_t *news) {
     Call *call = news->data;
-    if (call_goes_on(call) && call->stage == CALL_RUNNING) call_take_news(call);
+    if (!call_goes_on(call) || call->stage != CALL_RUNNING) return;
+    for (Limit limit = 0; limit < LIMIT_COUNT; limit++)
+        call->claims[limit].has_begun = call->has_begun;
+    (call->kind->advance ? call_advance : call_take_news)(call);
 }
 
 static void call_on_drained(void *context) {
@@ -525,7 +577,7 @@ static void call_find_model(Call *call) {
     const Slots *slots = call->calls->slots;
     call->may_rescan = call->catalog->finds_models;
     if (call->catalog->entry_count == 1 && slots->entry_slots[0]->state.phase == SLOT_AWAKE &&
-        !call->recording.must_recall && !call->may_rescan) {
+        !call->recording.must_recall && !call->kind->takes_audio && !call->may_rescan) {
         call->entry = call->catalog->entries;
         call_on_named(call);
     } else {
@@ -571,7 +623,10 @@ void call_start(Calls *calls, Exchange *exchange, const Caller *caller, const Di
         return;
     }
     call->exchange = exchange;
-    call->body = exchange_take_body(exchange);
+    *(kind->takes_audio ? &call->form.bytes : &call->body) = exchange_take_body(exchange);
+    if (kind->takes_audio) // it was admitted, so it has one
+        form_read_boundary(exchange_header(exchange, "Content-Type"), &call->form.boundary,
+                           &call->error);
     call->recording.must_recall = dialect == &OPENAI_RESPONSES || dialect == &OPENAI_INPUT_TOKENS;
     exchange_hold(exchange, call_on_leave, call_on_drained, call);
     call_begin(call);

@@ -4,13 +4,16 @@
 //   name ----> wait for model -> prepare -> admit ---> submit -> take, write, send; and again
 //
 // Only the `prepare` step has the parsed body. What differs between routes is their CallKind. A
-// response that is stored has one more job between `write` and `send`, which saves it.
+// response that is stored has one more job between `write` and `send`, which saves it. A
+// transcription submits requests as it goes, so one job, `advance`, stands for submit, take and
+// write.
 //
 // A call frees itself. It ends at once, whatever it is doing, if its client leaves or if it loses
 // its share of a limit. One in the background has a Task in place of a client. For the loop's
 // thread, except that a job has the call's second half to itself.
 #pragma once
 
+#include "server/api/form.h"
 #include "server/api/inputs.h"
 #include "server/http/caller.h"
 #include "server/http/http.h"
@@ -44,6 +47,10 @@ typedef struct {
     void (*after_answer)(Call *call); // NULL, or for when it has sent the whole of one
     const char *model_alias;          // NULL, or another field that may name the model
     const InputsRoute *inputs_route;  // of a kind that makes readouts
+    // NULL, or in place of `request`, `take` and `write`. In a job: at the start, and after each
+    // news. Its `generation_count` is only its places in the queue.
+    void (*advance)(Call *call);
+    bool takes_audio; // its body is a form with a recording, and it counts against LIMIT_AUDIO
 } CallKind;
 
 // What gets a call's reply in place of a client, until the call is complete or abandoned. With
@@ -77,8 +84,11 @@ struct Call {
     bool is_abandoned;  // by its client or its task
     CallStage stage;
     Claim claims[LIMIT_COUNT];
-    ApiError loss; // of one of those: it was refused, or another request has taken it
+    // Of one of those: it was refused, or another request has taken it. Or of its model, by an
+    // abort.
+    ApiError loss;
     Waiter waiter;
+    bool is_listed; // among its slot's waiters
     RescanWaiter rescan;
     bool may_rescan; // once, for a model that the catalog lacks or that is about to be opened
     Job job;
@@ -86,6 +96,7 @@ struct Call {
     bool is_blocked;       // its client has yet to read what was streamed
     uint64_t abort_count;  // the slot's, when it was submitted
     atomic_bool has_begun; // the engine has had news for it
+    atomic_bool is_due;    // to advance
     size_t parse_bytes;    // what it may take to prepare the body
     uv_async_t news;       // from the engine, or from whoever else moves it on
     uv_timer_t keepalive;  // of a stream that has nothing to say
@@ -93,6 +104,7 @@ struct Call {
     // The second half.
     const CallKind *kind; // which `prepare` may replace, before it has a state
     Buffer body;          // until it is prepared
+    Form form;            // of audio, whose fields become the body
     const CatalogEntry *entry;
     int adapter;               // as a Request counts it
     double keep_alive_seconds; // NAN if the request names none, or its caller may not set it
@@ -103,6 +115,7 @@ struct Call {
     Generation **generations;
     size_t generation_count;
     const char *prompt_field; // to blame for a prompt that the engine refuses, or NULL
+    const char *content_type; // of a whole reply that is not JSON, or NULL
     bool streams, is_complete;
     Buffer output;
     Recording recording;
@@ -117,6 +130,8 @@ Call *call_create(Calls *calls, const Caller *caller, const Dialect *dialect, co
 void call_begin(Call *call);
 // It ends soon, and says nothing more.
 void call_abandon(Call *call);
+// Adds what the call knows: the adapter, the caller and whom to notify.
+void call_sign_request(Call *call, Request *request);
 // In a job. If that is in an earlier lane, this fails, and the job starts again in `lane`.
 bool call_has_reached(Call *call, Lane lane);
 // For a body with too much text. Sets the call's error, and returns false.

@@ -15,6 +15,7 @@ typedef enum {
     LIMIT_CONNECTIONS, // that wait for a model
     LIMIT_QUEUE,       // a request takes one place, or one for each of its choices
     LIMIT_INPUTS,      // of embeddings and rankings
+    LIMIT_AUDIO,       // in bytes: uploaded recordings, and all that their transcriptions hold
     LIMIT_COUNT,
 } Limit;
 
@@ -28,6 +29,8 @@ typedef struct {
     Slots *slots;
     Jobs jobs;
     Quota quotas[LIMIT_COUNT];
+    size_t audio_memory_bytes; // as set, or 0
+    double transcribed_seconds;
     RecentPrompts recent_prompts; // the loop's owner clears them
     Histories histories;          // and frees these
     LIST_HEAD(, Download) downloads;
@@ -49,8 +52,10 @@ typedef struct {
     } sweep; // of expired responses
 } Calls;
 
-// A `memory_bytes` of 0 picks what suits this machine. The loop's owner closes the handles.
-void calls_init(Calls *calls, uv_loop_t *loop, Slots *slots, size_t memory_bytes,
+// The loop's owner closes the handles.
+void calls_init(Calls *calls, uv_loop_t *loop, Slots *slots, const Settings *settings,
                 int max_connections);
+// Before an upload. Unless LIMIT_AUDIO is set or in use, it follows what the models have left free.
+void calls_size_audio_memory(Calls *calls);
 // Says why a request does not get `amount` of a limit or, for 0, has lost what it had.
 void calls_refuse(const Calls *calls, Limit limit, size_t amount, ApiError *error);

@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <stdio.h>
 
+#include "server/api/form.h"
 #include "server/api/ollama.h"
 #include "server/api/openai.h"
 #include "server/routes/reply.h"
@@ -14,6 +15,10 @@ static const Dialect *route_dialect(const Route *route) {
     return route && route->dialect ? route->dialect : &OPENAI_CHAT;
 }
 
+static bool route_takes_audio(const Route *route) {
+    return route && route->of_model && route->of_model->takes_audio;
+}
+
 static void refuse(Exchange *exchange, const ApiError *error) {
     const HttpRequest *request = exchange_request(exchange);
     bool is_ollamas = text_starts_with(text_of(request->path), TEXT("/api/"));
@@ -23,13 +28,14 @@ static void refuse(Exchange *exchange, const ApiError *error) {
 
 void dispatch_refuse(void *context, Exchange *exchange, HttpExcess excess, size_t wanted_bytes) {
     const Routes *routes = context;
+    bool is_audio = route_takes_audio(routes_find(exchange_request(exchange), NULL));
     ApiError error;
     if (excess == HTTP_BODY_TOO_LARGE) {
         api_error_set(&error, STATUS_TOO_LARGE, "request_too_large",
-                      "the request's body is larger than the limit of %d bytes",
-                      HTTP_MAX_BODY_BYTES);
+                      "the request's body is larger than the limit of %zu bytes",
+                      is_audio ? HTTP_MAX_UPLOAD_BYTES : HTTP_MAX_BODY_BYTES);
     } else {
-        calls_refuse(routes->calls, LIMIT_MEMORY, wanted_bytes, &error);
+        calls_refuse(routes->calls, is_audio ? LIMIT_AUDIO : LIMIT_MEMORY, wanted_bytes, &error);
     }
     refuse(exchange, &error);
 }
@@ -77,6 +83,15 @@ static bool check_encoding(Exchange *exchange, ApiError *error) {
                          coding);
 }
 
+// The larger limits of an upload are only for a request that has passed all other checks.
+static bool admit_upload(const Routes *routes, Exchange *exchange, ApiError *error) {
+    if (!form_read_boundary(exchange_header(exchange, "Content-Type"), &(FormBoundary){0}, error))
+        return false;
+    calls_size_audio_memory(routes->calls);
+    exchange_expect_upload(exchange);
+    return true;
+}
+
 // Takes --api-prefix off the request's path, or else replies.
 static bool take_prefix(const Routes *routes, Exchange *exchange) {
     const char *prefix = routes->guard->settings->api_prefix ?: "";
@@ -111,7 +126,8 @@ void dispatch_admit(void *context, Exchange *exchange) {
     bool ok = access_check_site(routes->guard, exchange, &error);
     if (ok && access_answer_preflight(exchange)) return; // which carries no key
     if (!ok || !check_key(routes->guard, route, &caller, &error) ||
-        !check_route(routes, route, exchange, &error) || !check_encoding(exchange, &error))
+        !check_route(routes, route, exchange, &error) || !check_encoding(exchange, &error) ||
+        (route_takes_audio(route) && !admit_upload(routes, exchange, &error)))
         refuse(exchange, &error);
 }
 

@@ -186,9 +186,9 @@ void job_move(Job *job, Lane lane) {
 }
 
 void jobs_size_pool(void) {
-    _Static_assert(LANE_COUNT * JOBS_LANE_THREADS == 12,
+    _Static_assert(LANE_COUNT * JOBS_LANE_THREADS == 16,
                    "the pool has a thread for each job that runs");
-    setenv("UV_THREADPOOL_SIZE", "12", true);
+    setenv("UV_THREADPOOL_SIZE", "16", true);
 }
 
 void jobs_init(Jobs *jobs, uv_loop_t *loop) {

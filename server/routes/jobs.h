@@ -1,7 +1,7 @@
 // Jobs: all work on a request that could hold the loop up. They run on libuv's pool, in lanes
 // of two threads each, so that small ones never wait for large ones, text never for the decoding of
-// pictures, neither for another host or the disk, and no request for spare work. Within a lane,
-// callers take turns.
+// pictures or sound, none of those for another host or the disk, and no request for spare work.
+// Within a lane, callers take turns.
 //
 // For the loop's thread. While a job runs, its thread has what the job works on to itself.
 #pragma once
@@ -15,6 +15,8 @@ typedef enum {
     LANE_QUICK,
     LANE_SLOW,
     LANE_MEDIA,
+    LANE_SOUND,      // a recording's next windows, or the check of a small file
+    LANE_LONG_SOUND, // the check of a large one
     LANE_FETCH,
     LANE_ARCHIVE,
     LANE_SPARE,

@@ -59,6 +59,7 @@ static cJSON *describe_capabilities(const Slots *slots, const CatalogEntry *entr
     json_add_text(model, "model", text_of(entry->name));
     cJSON *capabilities = cJSON_AddArrayToObject(model, "capabilities");
     if (slot->info.generates) api_append(capabilities, cJSON_CreateString("completion"));
+    if (slot_hears(slot)) api_append(capabilities, cJSON_CreateString("transcription"));
     if (takes_pictures(slot)) api_append(capabilities, cJSON_CreateString("multimodal"));
     return model;
 }

@@ -72,6 +72,8 @@ static void metrics_write_plain(size_t page_count, const EngineStats *stats,
          (double)stats->decoded_picture_count},
         {"pagoda_picture_views_total", "Pictures, or tiles of one, that a tower has encoded.",
          (double)stats->encoded_view_count},
+        {"pagoda_audio_windows_total", "Windows of recordings that an encoder has read.",
+         (double)stats->encoded_sound_count},
         {"pagoda_drafted_tokens_total", "Tokens that were guessed ahead, and computed.",
          (double)stats->drafted_token_count},
         {"pagoda_kept_drafted_tokens_total", "Those of them that were right.",
@@ -130,11 +132,16 @@ static void metrics_write_llama(const EngineStats *stats, Buffer *out) {
 }
 
 static void metrics_write_sharing(const Calls *calls, const HttpStats *http, Buffer *out) {
-    const Quota *memory = &calls->quotas[LIMIT_MEMORY];
+    const Quota *memory = &calls->quotas[LIMIT_MEMORY], *audio = &calls->quotas[LIMIT_AUDIO];
     const Jobs *jobs = &calls->jobs;
     const Metric metrics[] = {
         {"pagoda_request_memory_bytes", "All that requests hold.", (double)memory->used},
         {"pagoda_request_memory_limit_bytes", "The most that they may.", (double)memory->limit},
+        {"pagoda_audio_memory_bytes", "All that recordings and their transcriptions hold.",
+         (double)audio->used},
+        {"pagoda_audio_memory_limit_bytes", "The most that they may.", (double)audio->limit},
+        {"pagoda_transcribed_seconds_total", "The length of the recordings that were transcribed.",
+         calls->transcribed_seconds},
         {"pagoda_jobs_waiting", "Bodies to prepare and replies to write, that wait for a thread.",
          (double)jobs->waiting_count},
         {"pagoda_jobs_running", "Those that have one.", (double)jobs->running_count},

@@ -44,7 +44,8 @@ static void add_details(cJSON *model, const CatalogEntry *entry, const EngineInf
                  count / (count >= 1e9 ? 1e9 : 1e6));
     cJSON *details = cJSON_AddObjectToObject(model, "details");
     json_add_text(details, "parent_model", text_of(entry->parent ?: ""));
-    cJSON_AddStringToObject(details, "format", is_gguf ? "gguf" : path.size ? "safetensors" : "");
+    const char *other = text_ends_with(path, TEXT(".bin")) ? "ggml" : "safetensors";
+    cJSON_AddStringToObject(details, "format", is_gguf ? "gguf" : path.size ? other : "");
     add_detail(details, "family", family, architecture);
     cJSON *families = cJSON_AddArrayToObject(details, "families");
     if (json_text(family).size) architecture = json_text(family);
@@ -136,6 +137,7 @@ static void add_capabilities(cJSON *reply, const OpenModel *model) {
         bool is_had;
     } capabilities[] = {
         {"completion", info->generates},
+        {"transcription", engine_speech(model->engine)},
         {"tools", info->generates && traits->shows_tools},
         {"insert", info->generates && tokenizer_infill(model->tokenizer)},
         {"vision", engine_tower(model->engine)},

@@ -149,6 +149,8 @@ static const Route ROUTES[] = {
     {"POST", "/v1/reranking", .of_model = &RERANK_CALL},
     {"POST", "/v2/rerank", .of_model = &RERANK_V2_CALL},
     {"POST", "/v1/score", .of_model = &SCORE_CALL},
+    {"POST", "/v1/audio/transcriptions", .of_model = &TRANSCRIPTION_CALL},
+    {"POST", "/v1/audio/translations", .of_model = &TRANSLATION_CALL},
     {"GET", "/api/version", .of_slots = ollama_reply_version, .dialect = &OLLAMA_CHAT},
     {"GET", "/api/tags", .of_slots = ollama_reply_tags, .dialect = &OLLAMA_CHAT, .rescans = true},
     {"GET", "/api/ps", .of_slots = ollama_reply_running, .dialect = &OLLAMA_CHAT},

@@ -85,10 +85,11 @@ static cJSON *describe_slot(const Slots *slots, const Slot *slot, const Caller *
     }
     if (first && hub_can_remove(first)) cJSON_AddTrueToObject(object, "removable");
     describe_state(slot, object);
-    if (slot->info.context_size) {
+    cJSON_AddBoolToObject(object, "hears", slot_hears(slot));
+    if (slot->info.context_size || slot_hears(slot))
         cJSON_AddBoolToObject(object, "chats", slot_is_for_chat(slot));
+    if (slot->info.context_size)
         plan_describe(&slot->info, cJSON_AddObjectToObject(object, "plan"));
-    }
     if (!slot_is_sleeping(slot)) describe_pages(slot, cJSON_AddObjectToObject(object, "pages"));
     describe_requests(slot, caller, cJSON_AddArrayToObject(object, "requests"));
     return object;

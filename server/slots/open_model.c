@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "config/adapter_list.h"
 #include "config/draft_types.h"
+#include "engine/media/sound.h"
 #include "engine/model/drafts/kind.h"
 #include "server/slots/drafter_files.h"
 #include "server/slots/ollama_template.h"
@@ -74,6 +75,7 @@ static bool open_model_add_drafter(OpenModel *model, const char *path, const Set
 
 static bool open_model_check(const OpenModel *model, const Settings *settings, Error *error) {
     const EngineInfo *info = engine_info(model->engine);
+    if (engine_speech(model->engine)) return sound_load_module(error);
     return (!info->generates || model_defaults_check(&model->model_defaults, settings, error)) &&
            (info->drafter != DRAFT_MODEL ||
             drafter_check_tokens(model->checkpoint->drafter, model->tokenizer, error));

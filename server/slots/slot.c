@@ -125,10 +125,12 @@ static void slot_log_plan(const Slot *slot) {
         log_info("%.*s", TEXT_ARGS(line));
     }
     buffer_free(&plan);
-    if (slot->model->chat && !slot->info.readout.kind)
+    if (slot->info.readout.kind || slot_hears(slot)) return;
+    if (slot->model->chat) {
         chat_format_log(slot->model->chat, slot->entry->name);
-    if (!slot->model->chat && !slot->info.readout.kind)
+    } else {
         log_warning("only completions are served, not chat: %s", slot->model->chat_error.message);
+    }
 }
 
 static void slot_adopt(Slot *slot) {
@@ -308,4 +310,8 @@ const char *slot_status(const Slot *slot) {
 bool slot_is_sleeping(const Slot *slot) {
     return slot->state.phase == SLOT_DRAINING ? slot->state.was_asleep
                                               : slot->state.phase != SLOT_AWAKE;
+}
+
+bool slot_hears(const Slot *slot) {
+    return slot->model ? engine_speech(slot->model->engine) != NULL : slot->entry->hears;
 }

@@ -103,3 +103,5 @@ const CatalogEntry *slot_downloaded_entry(const Slot *slot, const CatalogEntry *
 // llama-server's word for the state.
 const char *slot_status(const Slot *slot);
 bool slot_is_sleeping(const Slot *slot);
+// Whether its model is for speech, also before it is opened.
+bool slot_hears(const Slot *slot);

@@ -42,9 +42,12 @@ static bool is_sought(const SlotState *state) {
 }
 
 // An admin command that lets requests finish waits for the wakes that they need, unless they have
-// gone.
+// gone. It also waits for the earlier users that have more to submit, unless a sleep keeps them.
 static bool is_due(const SlotState *state, const Waiter *command) {
-    if (command->mode == MODE_WAIT && state->turn == TURN_OWED) return false;
+    bool keeps = state->phase == SLOT_ASLEEP && state->load.begun_count && !state->load.held_count;
+    if (command->mode == MODE_WAIT &&
+        (state->turn == TURN_OWED || (!keeps && has_waiter(state, GOAL_FINISHED, command))))
+        return false;
     if (state->wake_count >= command->due_wake_count) return true;
     return !has_waiter(state, GOAL_OPEN, command) && !state->load.held_count &&
            (!state->user_count || state->load.begun_count);
@@ -68,6 +71,7 @@ static bool is_granted(const SlotState *state, const Waiter *waiter) {
                 (state->phase == SLOT_OPENING && !is_sought(state)) ||
                 (state->phase == SLOT_ASLEEP && state->level >= waiter->level));
     case GOAL_UNLOADED: return is_due(state, waiter) && state->phase == SLOT_UNLOADED;
+    case GOAL_FINISHED: break;
     }
     return false;
 }
@@ -107,6 +111,10 @@ static void start_sleep(Move *move, SleepLevel level) {
 static void abort_requests(Move *move, const Error *error) {
     if (move->state->has_model) move->actions.abort = error;
     if (move->state->turn == TURN_OWED) move->state->turn = TURN_OPEN;
+    for (Waiter *waiter = TAILQ_FIRST(&move->state->waiters), *next; waiter; waiter = next) {
+        next = TAILQ_NEXT(waiter, link);
+        if (waiter->goal == GOAL_FINISHED) end_waiter(move, waiter, error);
+    }
 }
 
 static void close_model(Move *move) {

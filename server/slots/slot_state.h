@@ -24,7 +24,15 @@ typedef enum {
     SLOT_DRAINING, // running requests finish or pause, and the pages move to the store
 } SlotPhase;
 
-typedef enum { GOAL_OPEN, GOAL_AWAKE, GOAL_ASLEEP, GOAL_UNLOADED } Goal;
+typedef enum {
+    GOAL_OPEN,
+    GOAL_AWAKE,
+    GOAL_ASLEEP,
+    GOAL_UNLOADED,
+    // Of a user that submits requests as it goes, so that the engine's load does not tell of it. It
+    // is never granted: the user withdraws it when it is done, or an abort ends it.
+    GOAL_FINISHED,
+} Goal;
 // What a sleep does with running requests: lets them finish, ends them, or resumes them at the
 // wake.
 typedef enum { MODE_WAIT, MODE_ABORT, MODE_KEEP } SleepMode;

@@ -1,0 +1,25 @@
+#include "server/routes/audio_models.h"
+
+// "whisper-1", and those like "gpt-4o-mini-transcribe-2025-12-15".
+static bool is_openais(Text name) {
+    return text_is(name, "whisper-1") ||
+           (text_starts_with(name, TEXT("gpt-")) && strstr(name.data, "-transcribe"));
+}
+
+const CatalogEntry *audio_models_find(const Catalog *catalog, Text name, Error *error) {
+    if (name.size && (!is_openais(name) || catalog_match(catalog, name)))
+        return catalog_find(catalog, name, error);
+    const CatalogEntry *only = NULL;
+    for (const CatalogEntry *entry = catalog->entries;
+         entry < catalog->entries + catalog->model_count; entry++) {
+        if (!entry->hears || (only && catalog_entries_load_alike(only, entry))) continue;
+        if (only) {
+            error_set(error, name.size ? ERROR_NOT_FOUND : ERROR_INVALID,
+                      "name one of the models for speech, such as %s or %s", only->name,
+                      entry->name);
+            return NULL;
+        }
+        only = entry;
+    }
+    return only ?: catalog_find(catalog, name, error);
+}

@@ -1,0 +1,8 @@
+// Which model a request with a recording means. For any thread.
+#pragma once
+
+#include "config/catalog.h"
+
+// As catalog_find. But no name, or one of OpenAI's that the catalog lacks, means the only model
+// that hears.
+const CatalogEntry *audio_models_find(const Catalog *catalog, Text name, Error *error);

@@ -1,0 +1,125 @@
+// The calls that turn a recording into text.
+#include "engine/media/sound.h"
+#include "server/api/audio.h"
+#include "server/routes/kinds.h"
+
+// A larger file may take seconds to check, and would hold up the windows of other recordings.
+enum { MAX_SMALL_FILE_BYTES = 1 << 20 };
+
+typedef struct {
+    AudioQuery query;
+    Transcription *transcription; // NULL once it is complete
+    double done_seconds;          // these two are for the log
+    size_t generated_count;
+} Transcribing;
+
+// ---- Preparing ----
+
+static bool transcribing_check_model(Call *call) {
+    if (engine_speech(call->model->engine)) return true;
+    Error cause;
+    error_set(&cause, ERROR_UNSUPPORTED,
+              "the model '%s' is not for audio: that takes one such as Whisper", call->entry->name);
+    return api_error_from(&call->error, &cause, "model");
+}
+
+static bool transcribing_check_file(Call *call, AudioQuery *query) {
+    Text file = query->options.file;
+    if (!call_has_reached(call, file.size > MAX_SMALL_FILE_BYTES ? LANE_LONG_SOUND : LANE_SOUND))
+        return false;
+    Error cause;
+    if (sound_measure(file, call->catalog->settings.audio_seconds, &query->seconds, &cause))
+        return true;
+    Error error = cause;
+    if (cause.kind == ERROR_INVALID) error_set(&error, ERROR_INVALID, "the file %s", cause.message);
+    return api_error_from(&call->error, &error, "file");
+}
+
+static void transcribing_prepare(Call *call, const Json *body, Arena *scratch) {
+    (void)scratch;
+    const OpenModel *model = call->model;
+    if (!transcribing_check_model(call)) return;
+    Transcribing *state = call->state = ARENA_NEW(&call->arena, Transcribing, 1);
+    if (!state) {
+        api_error_memory(&call->error);
+        return;
+    }
+    AudioQuery *query = &state->query;
+    TranscriptionOptions *options = &query->options;
+    *query = (AudioQuery){engine_speech(model->engine), model->tokenizer};
+    *options =
+        (TranscriptionOptions){call->form.file, .translates = call->kind == &TRANSLATION_CALL,
+                               .base.seed = call->defaults.request.seed};
+    call_sign_request(call, &options->base);
+    if (!audio_read(query, &(Fields){body, &call->error}, &call->arena) ||
+        !call_keep_salt(call, &options->base.cache_salt) || !transcribing_check_file(call, query))
+        return;
+    Error cause;
+    state->transcription = transcription_create(model->engine, model->tokenizer, options, &cause);
+    if (!state->transcription) api_error_from(&call->error, &cause, "");
+    call->streams = query->streams;
+    call->content_type = audio_content_type(query->format);
+    call->generation_count = 1;
+}
+
+// ---- Answering ----
+
+static void transcribing_free(void *context) {
+    Transcribing *state = context;
+    if (state->transcription) transcription_free(state->transcription);
+    state->transcription = NULL;
+}
+
+static void transcribing_advance(Call *call) {
+    Transcribing *state = call->state;
+    Error cause;
+    if (!transcription_advance(state->transcription, &cause)) {
+        api_error_from(&call->error, &cause, "");
+        return;
+    }
+    const Transcript *transcript = transcription_transcript(state->transcription);
+    audio_write(&state->query, transcript, &call->output);
+    state->done_seconds = transcript->done_seconds;
+    state->generated_count = transcript->generated_count;
+    call->is_complete = transcript->is_complete;
+    if (!call->is_complete) return;
+    // Here, since giving back a gigabyte would hold the loop up.
+    transcribing_free(state);
+    buffer_free(&call->form.bytes);
+}
+
+static void transcribing_write_event(Call *call, const Event *event) {
+    const Transcribing *state = call->state;
+    if (event->kind == EVENT_START) {
+        audio_write_start(&state->query, &call->output);
+    } else {
+        call->dialect->write_event(NULL, event, &call->output); // an error, which needs no reply
+    }
+}
+
+static size_t transcribing_held_bytes(const void *context) {
+    const Transcribing *state = context;
+    return state->transcription ? transcription_bytes(state->transcription) : 0;
+}
+
+static void transcribing_describe(const void *context, Buffer *note) {
+    const Transcribing *state = context;
+    buffer_printf(note, "%.1f of %.1f s of audio, %zu tokens generated", state->done_seconds,
+                  state->query.seconds, state->generated_count);
+}
+
+static void transcribing_after_answer(Call *call) {
+    const Transcribing *state = call->state;
+    call->calls->transcribed_seconds += state->query.seconds;
+}
+
+#define AUDIO_CALL                                                                                 \
+    {                                                                                              \
+        transcribing_prepare, LIMIT_QUEUE, .write_event = transcribing_write_event,                \
+                                           transcribing_held_bytes, transcribing_describe,         \
+                                           transcribing_free, transcribing_after_answer,           \
+                                           .advance = transcribing_advance, .takes_audio = true    \
+    }
+
+const CallKind TRANSCRIPTION_CALL = AUDIO_CALL;
+const CallKind TRANSLATION_CALL = AUDIO_CALL;
