@@ -56,7 +56,7 @@ export function chatSlots() {
 }
 
 export function speechSlots() {
-  return server.status?.slots.filter((slot) => slot.transcribes) ?? [];
+  return server.status?.slots.filter((slot) => slot.hears) ?? [];
 }
 
 /**

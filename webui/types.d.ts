@@ -82,7 +82,7 @@ interface Slot {
   status: "unloaded" | "downloading" | "loading" | "loaded" | "sleeping";
   pinned: boolean;
   chats?: boolean; // known once it has been opened
-  transcribes?: boolean;
+  hears?: boolean;
   removable?: boolean;
   level?: number;
   error?: string;
