@@ -10,7 +10,7 @@ enum { MOST_UNHEARD = 2, MOST_WINDOWS = 32 };
 
 struct Transcription {
     Decoder decoder;
-    Recording recording;
+    ClipReader reader;
     Window windows[MOST_WINDOWS]; // a ring of those that are not yet in the transcript
     size_t first_window, end_window;
     Transcript transcript;
@@ -61,8 +61,8 @@ Transcription *transcription_create(Engine *engine, const Tokenizer *tokenizer,
     *decoder =
         (Decoder){engine, tokenizer, *options, .spectrogram = malloc(spectrogram_bytes(engine))};
     if ((decoder->spectrogram || error_memory(error)) && make_prompt(decoder, error) &&
-        recording_open(&transcription->recording, options->file, engine_speech(engine)->mel_count,
-                       error))
+        clip_reader_open(&transcription->reader, options->file, engine_speech(engine)->mel_count,
+                         error))
         return transcription;
     transcription_free(transcription);
     return NULL;
@@ -92,7 +92,7 @@ static bool write_windows(Transcription *transcription, Error *error) {
 // Windows that wait for another try go before new ones.
 static bool submit_windows(Transcription *transcription, Error *error) {
     Decoder *decoder = &transcription->decoder;
-    Recording *recording = &transcription->recording;
+    ClipReader *reader = &transcription->reader;
     int unheard_count = 0;
     for (size_t i = transcription->first_window; i < transcription->end_window; i++) {
         const Window *window = window_at(transcription, i);
@@ -105,8 +105,8 @@ static bool submit_windows(Transcription *transcription, Error *error) {
          i < transcription->first_window + most && unheard_count < MOST_UNHEARD; i++) {
         Window *window = window_at(transcription, i);
         if (i == transcription->end_window) {
-            if (recording->is_over) break;
-            if (!recording_cut(recording, &window->clip, error)) return false;
+            if (reader->is_over) break;
+            if (!clip_reader_next(reader, &window->clip, error)) return false;
             if (window_is_done(window)) {
                 // Hours of silence must not hold the thread, so the next call goes on from here.
                 decoder->options.base.notify(decoder->options.base.context);
@@ -129,8 +129,8 @@ bool transcription_advance(Transcription *transcription, Error *error) {
     }
     if (!write_windows(transcription, error) || !submit_windows(transcription, error)) return false;
     if (transcription->first_window == transcription->end_window) {
-        transcription->transcript.done_seconds = recording_seconds(&transcription->recording);
-        transcription->transcript.is_complete = transcription->recording.is_over;
+        transcription->transcript.done_seconds = clip_reader_seconds(&transcription->reader);
+        transcription->transcript.is_complete = transcription->reader.is_over;
     }
     return true;
 }
@@ -142,10 +142,9 @@ const Transcript *transcription_transcript(const Transcription *transcription) {
 size_t transcription_bytes(const Transcription *transcription) {
     const Transcript *transcript = &transcription->transcript;
     size_t bytes = sizeof *transcription + spectrogram_bytes(transcription->decoder.engine) +
-                   transcription->recording.samples.capacity +
-                   transcription->recording.frames.capacity + transcript->text.capacity +
-                   transcript->tokens.capacity + transcript->segments.capacity +
-                   transcript->words.capacity;
+                   transcription->reader.samples.capacity + transcription->reader.frames.capacity +
+                   transcript->text.capacity + transcript->tokens.capacity +
+                   transcript->segments.capacity + transcript->words.capacity;
     for (size_t i = 0; i < MOST_WINDOWS; i++) bytes += window_bytes(&transcription->windows[i]);
     return bytes;
 }
@@ -153,7 +152,7 @@ size_t transcription_bytes(const Transcription *transcription) {
 void transcription_free(Transcription *transcription) {
     if (!transcription) return;
     for (size_t i = 0; i < MOST_WINDOWS; i++) window_free(&transcription->windows[i]);
-    recording_close(&transcription->recording);
+    clip_reader_close(&transcription->reader);
     buffer_free(&transcription->decoder.prompt);
     free(transcription->decoder.spectrogram);
     buffer_free(&transcription->transcript.text);

@@ -3,8 +3,8 @@
 // One thread at a time.
 #pragma once
 
+#include "engine/speech/clips.h"
 #include "engine/speech/decoding.h"
-#include "engine/speech/recording.h"
 #include "engine/speech/transcription.h"
 
 // What the windows of a recording share.

@@ -5,17 +5,17 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "engine/speech/recording.h"
+#include "engine/speech/clips.h"
 
 enum { EXIT_USAGE = 2, EXIT_REFUSED = 3 }; // not 1, which is what a sanitizer exits with
 
 static bool write_clips(Text sound, int mel_count, FILE *file, Error *error) {
     static float window[SPEECH_FRAMES * SPEECH_MOST_MELS];
-    Recording recording;
-    bool ok = recording_open(&recording, sound, mel_count, error);
-    while (ok && !recording.is_over) {
+    ClipReader reader;
+    bool ok = clip_reader_open(&reader, sound, mel_count, error);
+    while (ok && !reader.is_over) {
         Clip clip = {0};
-        ok = recording_cut(&recording, &clip, error);
+        ok = clip_reader_next(&reader, &clip, error);
         if (!clip.frames.size) continue;
         printf("%.2f %.2f %.9g\n", frame_seconds(clip.first_frame),
                frame_seconds(clip.speech_end_frame), clip.end_seconds);
@@ -24,7 +24,7 @@ static bool write_clips(Text sound, int mel_count, FILE *file, Error *error) {
         fwrite(window, sizeof(float) * mel_count, SPEECH_FRAMES, file);
         buffer_free(&clip.frames);
     }
-    recording_close(&recording);
+    clip_reader_close(&reader);
     return ok;
 }
 

@@ -14,19 +14,19 @@ typedef struct {
 } Clip;
 
 typedef struct {
-    SoundReader *reader; // NULL once all is read
+    SoundReader *sound; // NULL once all is read
     SpectrogramTables tables;
     Buffer samples;      // from the start of the next frame to be made
     Buffer frames;       // from `first_frame` on
     size_t first_frame;  // all before it has been cut off
     size_t sample_count; // of the file, so far
     bool is_over;
-} Recording;
+} ClipReader;
 
 // Close it even if this fails.
-bool recording_open(Recording *recording, Text file, int mel_count, Error *error);
+bool clip_reader_open(ClipReader *reader, Text file, int mel_count, Error *error);
 // Cuts off the next piece, unless it `is_over`. For a piece of silence the clip has no frames.
-bool recording_cut(Recording *recording, Clip *clip, Error *error);
+bool clip_reader_next(ClipReader *reader, Clip *clip, Error *error);
 // How much has been cut off.
-double recording_seconds(const Recording *recording);
-void recording_close(Recording *recording);
+double clip_reader_seconds(const ClipReader *reader);
+void clip_reader_close(ClipReader *reader);
