@@ -362,7 +362,7 @@ def test_caches_are_served_without_what_pagoda_cannot_run(start, caches, models_
     for name in ("speech", "untokenized", "partial"):
         snapshot = write_snapshot(caches, f"owner/{name}", write_llama_folder)
         if name == "speech":
-            (snapshot / "config.json").write_text('{"model_type": "whisper"}')
+            (snapshot / "config.json").write_text('{"model_type": "wav2vec2"}')
         else:
             (snapshot / ("model.safetensors" if name == "partial" else "tokenizer.json")).unlink()
     quants = write_snapshot(caches, "owner/quants")

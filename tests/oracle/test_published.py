@@ -18,8 +18,8 @@ ROOT = Path(__file__).parents[2]
 FILES = sorted((ROOT / "tests/published").glob("*.json"))
 FAMILIES = sorted((ROOT / "engine/model/families").glob("*.c"))
 FAMILIES.remove(ROOT / "engine/model/families/list.c")
-# llama.cpp does not convert MPNet. Of the others, no header has been collected yet.
-WITHOUT_GGUF = "mpnet", "modern_bert", "olmo"
+# llama.cpp does not convert MPNet or Whisper. Of the others, no header has been collected yet.
+WITHOUT_GGUF = "mpnet", "whisper", "modern_bert", "olmo"
 
 
 def write_settings(folder, published):
