@@ -228,6 +228,9 @@ bool checkpoint_side_file(const Checkpoint *checkpoint, const char *name, Arena 
     if (checkpoint->kind != CHECKPOINT_FOLDER) return true;
     const char *path = arena_printf(arena, "%s/%s", checkpoint->path, name);
     if (!path) return error_memory(error);
-    *json = json_parse_file(arena, path, error);
-    return *json || error->kind == ERROR_NOT_FOUND;
+    Error cause;
+    *json = json_parse_file(arena, path, &cause);
+    if (*json || cause.kind == ERROR_NOT_FOUND) return true;
+    *error = cause;
+    return false;
 }
