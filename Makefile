@@ -114,7 +114,7 @@ $(C_TESTS) $(TOOLS): %: %.o $(BUILD)/libsupport.a $(BUILD)/libpagoda.a
 	$(LINK) -lcmocka $(call run_path,:$$ORIGIN/../..)
 
 $(BUILD)/tests/kernel/test_ops: $(patsubst %,$(BUILD)/tests/kernel/%.o,rig attention drafts elements experts \
-	pictures recurrence emulated_avx512 emulated_amx_bfloats bfloats)
+	pictures recurrence emulated_avx512 emulated_amx_bfloats bfloats cross_attention)
 
 # Without CFLAGS: a sanitizer has an allocator of its own.
 $(BUILD)/tests/preload/%.so: tests/preload/%.c tests/preload/scarcity.h

@@ -16,6 +16,7 @@ EDGES = "test_ops", "*tile_edge"
 NARROW = "test_ops", "*_fp4_is_right*"
 SPANS = "test_ops", "attention_matches_across*"
 LATENT = "test_ops", "attention_reads_a_latent*"
+MASKS = "test_ops", "cross_attention_keeps*"
 SCAN = "test_ops", "recurrence_scans*"
 SAMPLING = "test_ops", "*large_vocabulary"
 FUSION = "test_exact", "*without_fusion"
@@ -69,6 +70,7 @@ MISTAKES = {
     "EARLY": Mistake("hopper/attention.cuh", "wgmma_wait<1>()", "wgmma_wait<2>()", SPANS),
     "PROXY": Mistake("hopper/attention.cuh", "publish_shared_stores()", "void()", SPANS),
     "LATENT": Mistake("latent_attention.cuh", "pages.stage_count == 1", "false", LATENT, 75),
+    "SCORES": Mistake("scores.cuh", "!row.wants_scores", "false", MASKS),
     "SCAN": Mistake("scan.cuh", "memory.decays[index]", "memory.decays[0]", SCAN),
     "OCTAVE": Mistake("summaries.cuh", "(octave + 1)", "(octave / 2)", SAMPLING),
     "TICKET": Mistake("tickets.cuh", "*count = 0", "*count = 1", FUSION),

@@ -114,7 +114,7 @@ def test_ops_at_other_subgroup_sizes(build, lavapipe, width, without):
     assert f"subgroups of {width // 32}," in description(build, **lavapipe | variables)
     # Attention has nothing of subgroups either, but it does have dot products.
     codes = "codes_match*|codes_are*" if "dot" in without else "codes*"
-    others = "matmul_*|attention_matches*|recurrence*|multiplication*|routes*"
+    others = "matmul_*|attention_matches*|cross*|recurrence*|multiplication*|routes*"
     left_out = f"@({others}|{codes}|{NEWER_ONLY})"
     check_passes(build, "test_ops", "*", left_out, **lavapipe | variables)
 

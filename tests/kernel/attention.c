@@ -2,7 +2,6 @@
 
 #include "kernels/cpu/latent_kernels.h"
 #include "kernels/cpu/short_kernels.h"
-#include "tests/kernel/rig.h"
 #include "tests/support/splitting.h"
 #include "tests/support/testing.h"
 
@@ -170,8 +169,7 @@ static Op add_attention(Rig *rig, const AttentionCase *test) {
     return op;
 }
 
-// A card stores a NaN value as zero, but its pages may have held anything before.
-static void fill_pages_with_nans(Rig *rig, Device *device, const Capacity *capacity) {
+void fill_pages_with_nans(Rig *rig, Device *device, const Capacity *capacity) {
     size_t size_bytes = device->functions->footprint(device, &rig->program, capacity).page_bytes;
     void *bytes = memset(arena_allocate(&rig->arena, size_bytes, 1), 0xff, size_bytes);
     for (int page = 0; page < capacity->page_count; page++)
@@ -217,6 +215,10 @@ static void compare_outputs(Rig *rig, const AttentionCase *test, const Op *op, i
     // Queries and weights are rounded to halves. A rotation keeps the length of a query or key.
     rig->halves_tolerance = half_roundings * largest * 0x1p-11;
     rig_compare(rig, op->output, row_count, tolerance);
+}
+
+void compare_attention(Rig *rig, CacheLayer layer, const Op *op, int length, int row_count) {
+    compare_outputs(rig, &(AttentionCase){layer}, op, length, row_count);
 }
 
 static void check_attention(const AttentionCase *test) {

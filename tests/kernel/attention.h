@@ -1,6 +1,13 @@
 // The tests of test_ops.c that store keys and values and attend to them.
 #pragma once
 
+#include "tests/kernel/rig.h"
+
+// A card stores a NaN value as zero, but its pages may have held anything before.
+void fill_pages_with_nans(Rig *rig, Device *device, const Capacity *capacity);
+// rig_compare for an op's output, whose rows see up to `length` positions of numbers in [-1, 1].
+void compare_attention(Rig *rig, CacheLayer layer, const Op *op, int length, int row_count);
+
 void attention_matches_across_pages_and_spans_over_stale_nans(void **state);
 void attention_matches_with_sinks_and_shared_layers(void **state);
 void attention_is_the_same_for_runs_that_share_pages(void **state);

@@ -10,6 +10,7 @@
 #include "kernels/formats/blocks.h"
 #include "tests/kernel/attention.h"
 #include "tests/kernel/bfloats.h"
+#include "tests/kernel/cross_attention.h"
 #include "tests/kernel/drafts.h"
 #include "tests/kernel/elements.h"
 #include "tests/kernel/experts.h"
@@ -700,6 +701,8 @@ int main(int argc, char *argv[]) {
         cmocka_unit_test(attention_adds_a_bias_by_distance),
         cmocka_unit_test(attention_keeps_to_its_window_both_ways),
         cmocka_unit_test(attention_reads_a_latent_exactly_however_it_is_cut),
+        cmocka_unit_test(cross_attention_keeps_to_its_mask_alone_and_in_a_crowd),
+        cmocka_unit_test(cross_attention_of_an_encoder_is_exact_however_it_is_split),
         cmocka_unit_test(rotation_scales_queries_by_their_temperature),
         cmocka_unit_test(rotation_matches_in_both_pairings_and_on_part_of_a_head),
         cmocka_unit_test(rotation_follows_each_op_s_own_fields),
