@@ -16,10 +16,11 @@ COPY webui/webui.mk webui/
 COPY config/install-packages config/
 RUN config/install-packages make && make packages
 COPY . .
-RUN make build/pagoda build/pagoda-media.so CFLAGS=-O2
-# The libraries' packages have other names in each release, so ask which ones these two link.
+RUN make build/pagoda build/pagoda-media.so build/pagoda-sound.so CFLAGS=-O2
+# The libraries' packages have other names in each release, so ask which ones these link.
 SHELL ["/bin/bash", "-o", "pipefail", "-c"]
-RUN objdump -p build/pagoda build/pagoda-media.so | awk '$1 == "NEEDED" { print "*/" $2 }' \
+RUN objdump -p build/pagoda build/pagoda-media.so build/pagoda-sound.so \
+    | awk '$1 == "NEEDED" { print "*/" $2 }' \
     | xargs dpkg-query --search | cut -d: -f1 | sort -u >build/packages
 
 FROM ${BASE_IMAGE} AS cpu
@@ -30,7 +31,8 @@ RUN apt-get update -qq \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --non-unique --uid 1000 --home-dir /data pagoda \
     && install -d -o 1000 -g 1000 /data
-COPY --from=server-build /src/build/pagoda /src/build/pagoda-media.so /usr/local/bin/
+COPY --from=server-build /src/build/pagoda /src/build/pagoda-media.so /src/build/pagoda-sound.so \
+    /usr/local/bin/
 
 # Variables, which flags beat. They beat a settings file, whose port the health check could not see.
 ENV PAGODA_HOST=0.0.0.0 PAGODA_PORT=8080 PAGODA_KV_DIR=/data/kv HF_HOME=/data/huggingface \

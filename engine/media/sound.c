@@ -1,5 +1,6 @@
 #include "engine/media/sound.h"
 
+#include "base/cancel.h"
 #include "engine/media/sound_module.h"
 
 static MediaLibrary library = {"pagoda-sound.so", SOUND_MODULE_NAME,
@@ -14,7 +15,7 @@ bool sound_load_module(Error *error) {
 }
 
 bool sound_measure(Text file, double most_seconds, double *seconds, Error *error) {
-    return module()->measure(file, most_seconds, seconds, error);
+    return module()->measure(file, most_seconds, cancel_check, seconds, error);
 }
 
 SoundReader *sound_open(Text file, Error *error) {

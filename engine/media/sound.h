@@ -15,7 +15,7 @@ typedef struct SoundReader SoundReader;
 // Before all else. It fails if the module is not installed.
 bool sound_load_module(Error *error);
 // Decodes the whole file and keeps nothing, so that a damaged one is refused before any answer
-// starts. It gives up as soon as the file proves longer than `most_seconds`.
+// starts. It gives up as soon as the file proves longer than `most_seconds`, and heeds cancel.h.
 bool sound_measure(Text file, double most_seconds, double *seconds, Error *error);
 
 SoundReader *sound_open(Text file, Error *error);

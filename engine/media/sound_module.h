@@ -7,7 +7,9 @@
 
 typedef struct {
     MediaStart *start;
-    bool (*measure)(Text file, double most_seconds, double *seconds, Error *error);
+    // It calls `check` for each frame, and fails if that does.
+    bool (*measure)(Text file, double most_seconds, bool (*check)(Error *), double *seconds,
+                    Error *error);
     SoundReader *(*open)(Text file, Error *error);
     bool (*read)(SoundReader *reader, float *samples, size_t most, size_t *count, Error *error);
     void (*close)(SoundReader *reader);

@@ -2,7 +2,10 @@
 
 #include "base/common.h"
 
-enum { MOST_TRAILER_BYTES = 4096 }; // so much may follow the sound without being understood
+enum {
+    ID3V1_BYTES = 128,
+    MOST_TRAILER_BYTES = 4096, // so much may follow the sound without being understood
+};
 
 static Text after(Text text, uint64_t count) {
     return text_slice(text, MIN(count, text.size), text.size);
@@ -79,7 +82,7 @@ Text sound_skip_tags(Text file) {
 
 // An APE tag may come last but for an ID3v1 tag.
 static Text without_end_tags(Text text) {
-    enum { ID3V1_BYTES = 128, APE_FOOTER_BYTES = 32, APE_HAS_HEADER = 0x80 };
+    enum { APE_FOOTER_BYTES = 32, APE_HAS_HEADER = 0x80 };
     if (has_at(text, text.size - ID3V1_BYTES, "TAG")) text.size -= ID3V1_BYTES;
     Text footer = after(text, text.size - APE_FOOTER_BYTES);
     if (!has_at(footer, 0, "APETAGEX")) return text;
@@ -90,7 +93,7 @@ static Text without_end_tags(Text text) {
 
 // ---- WAV: chunks, each of a name, a size, and that many bytes padded to an even number ----
 
-enum { RIFF_HEADER_BYTES = 12, CHUNK_HEADER_BYTES = 8 };
+enum { FORM_AT = 8, RIFF_HEADER_BYTES = 12, CHUNK_HEADER_BYTES = 8 };
 
 static uint64_t chunk_size(Text file, uint64_t at) {
     return (has_at(file, 0, "RIFX") ? big_endian : little_endian)(file, at + 4, 4);
@@ -101,7 +104,7 @@ static uint64_t next_chunk(Text file, uint64_t at) {
 }
 
 static bool is_wav(Text file, uint64_t at) {
-    return has_at(file, at + 8, "WAVE");
+    return has_at(file, at + FORM_AT, "WAVE");
 }
 
 static bool is_chunk(Text file, uint64_t at) {
@@ -131,11 +134,13 @@ bool sound_take_wav(Text *rest, Text *part, Error *error) {
     at = end + (size % 2 && !byte_at(file, end));
     while (!is_wav(file, at) && is_chunk(file, at)) at = next_chunk(file, at);
     Text left = sound_skip_tags(without_end_tags(after(file, at)));
-    bool has_next = is_wav(left, 0);
     // What is neither chunks nor tags is more samples: the header was written before the end.
-    if (!has_next && left.size > (size ? MOST_TRAILER_BYTES : 0)) end = file.size;
+    if (!is_wav(left, 0) && left.size > (size ? MOST_TRAILER_BYTES : 0)) {
+        size_t next = find(file, end + FORM_AT, TEXT("WAVEfmt "));
+        return take(rest, next < file.size ? next - FORM_AT : file.size, part);
+    }
     *part = text_slice(file, 0, end);
-    *rest = after(file, has_next ? (size_t)(left.data - file.data) : file.size);
+    *rest = after(file, is_wav(left, 0) ? (size_t)(left.data - file.data) : file.size);
     return true;
 }
 
@@ -152,9 +157,9 @@ bool sound_take_webm(Text *rest, Text *part, Error *error) {
     (void)error;
     enum { MOST_HEADER_BYTES = 48 };
     size_t at = 0;
-    for (Text header = {0}; at < rest->size; header = (Text){0}) {
+    while (at < rest->size) {
         at = find(*rest, at + 1, TEXT("\x1a\x45\xdf\xa3"));
-        header = text_slice(*rest, at, MIN(at + MOST_HEADER_BYTES, rest->size));
+        Text header = text_slice(*rest, at, MIN(at + MOST_HEADER_BYTES, rest->size));
         if (contains(header, TEXT("webm")) || contains(header, TEXT("matroska"))) break;
     }
     take(rest, at, part);
@@ -197,7 +202,6 @@ static bool starts_frames(Text file, size_t at) {
 // Takes what comes before the next frames off `*rest`. Tags and their padding are harmless, and so
 // are the broken frames that are left where a stream was cut.
 static bool skip_gap(Text *rest, Error *error) {
-    enum { ID3V1_BYTES = 128 };
     Text gap = {rest->data, 0};
     while (rest->size && !starts_frames(*rest, 0)) {
         if (id3_size(*rest)) {

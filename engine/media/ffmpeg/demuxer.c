@@ -148,12 +148,20 @@ bool demuxer_open(Demuxer *demuxer, const Container *container, Text part, Error
                       : choose_track(demuxer, error);
 }
 
+// Samples that were written to a pipe may stop in the middle of one.
+static void drop_broken_sample(AVPacket *packet, const AVCodecParameters *codec) {
+    bool is_pcm = av_get_exact_bits_per_sample(codec->codec_id) >= 8;
+    if (is_pcm && codec->block_align > 0 && packet->flags & AV_PKT_FLAG_CORRUPT)
+        av_shrink_packet(packet, packet->size - packet->size % codec->block_align);
+}
+
 bool demuxer_read(Demuxer *demuxer, AVPacket *packet, Error *error) {
     watch(demuxer->format);
     int status;
     do {
         av_packet_unref(packet);
         status = av_read_frame(demuxer->format, packet);
+        drop_broken_sample(packet, demuxer->track->codecpar);
     } while (status >= 0 && (packet->stream_index != demuxer->track->index || !packet->size));
     return ((status >= 0 || status == AVERROR_EOF) && !*watched.complaint) ||
            refuse("is damaged or cut short", status, error);

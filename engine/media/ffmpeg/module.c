@@ -28,10 +28,12 @@ static const char *start(void) {
     return av_version_info();
 }
 
-static bool measure(Text file, double most_seconds, double *seconds, Error *error) {
+static bool measure(Text file, double most_seconds, bool (*check)(Error *), double *seconds,
+                    Error *error) {
     Decoder decoder;
     bool ok = decoder_open(&decoder, file, error);
-    while (ok && (ok = decoder_next(&decoder, error)) && decoder.frame->nb_samples) {
+    while (ok && (ok = check(error) && decoder_next(&decoder, error)) &&
+           decoder.frame->nb_samples) {
         if (decoder.seconds > most_seconds + 0.5 / SOUND_RATE) // the sum is rounded
             ok = error_set(error, ERROR_INVALID, "is longer than the limit of %g seconds",
                            most_seconds);
