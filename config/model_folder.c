@@ -251,13 +251,16 @@ static Text weights_label(const Weights *weights) {
     return gguf_parse_name(weights->file_name, &name) ? quant_label(name.stem) : tag;
 }
 
-// whisper.cpp's files always have a tag, and do not give one to their neighbours.
+static bool weights_are_whisper_cpp(const Weights *weights) {
+    return weights->file_name && whisper_cpp_parse_name(weights->file_name, &(Text){0});
+}
+
+// whisper.cpp's files always have a tag, and do not count for their neighbours.
 static bool weights_are_lone(const Weights *weights, const Weights *all, size_t count) {
     for (const Weights *other = all; other < all + count; other++) {
-        if ((other == weights) == whisper_cpp_parse_name(other->file_name ?: "", &(Text){0}))
-            return false;
+        if (other != weights && !weights_are_whisper_cpp(other)) return false;
     }
-    return true;
+    return !weights_are_whisper_cpp(weights);
 }
 
 // What tells a model from the others of its repository: its quant, or else its file's name.
@@ -464,6 +467,11 @@ bool model_folder_is_whisper(const char *folder) {
 
 bool model_folder_hears(const char *path) {
     if (whisper_cpp_peek(path, NULL, &(Error){0})) return true;
+    if (text_ends_with(text_of(path), TEXT(".safetensors"))) {
+        char folder[PATH_MAX];
+        snprintf(folder, sizeof folder, "%.*s.", (int)(basename(path) - path), path);
+        return model_folder_is_whisper(folder);
+    }
     Scan scan = {0};
     Contents contents = contents_read(&scan, &(Folder){path});
     bool hears = contents.has_safetensors

@@ -102,8 +102,9 @@ static bool checkpoint_load_safetensors(Loader *loader, const char *folder, cons
 
 // The file's first bytes tell its format. `path` must live as long as the loader.
 static bool checkpoint_load_file(Loader *loader, const char *path, Error *error) {
-    if (whisper_cpp_peek(path, NULL, error)) return whisper_cpp_load(loader, path, error);
-    if (error->kind == ERROR_UNSUPPORTED) return false;
+    Error other;
+    if (whisper_cpp_peek(path, NULL, &other)) return whisper_cpp_load(loader, path, error);
+    if (other.kind == ERROR_UNSUPPORTED) return error_set(error, other.kind, "%s", other.message);
     if (text_ends_with(text_of(path), TEXT(".pt")))
         return error_set(error, ERROR_UNSUPPORTED,
                          "%s is a PyTorch checkpoint: convert it to safetensors or GGUF. If it is "
