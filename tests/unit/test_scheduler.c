@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/common.h"
+#include "engine/hearing/listener.h"
 #include "engine/steps/scheduler.h"
 #include "tests/support/testing.h"
 
@@ -41,7 +42,8 @@ typedef struct {
     uint64_t slots[PLENTY_OF_PAGES][PAGE_TOKENS];
     Stored stored[STORED_PAGES]; // a lower tier, which forgets at random
     bool looks_ahead, drafts, takes_turns;
-    bool has_mishaps; // answers end early, and steps that were planned ahead are dropped
+    bool has_mishaps;       // answers end early, and steps that were planned ahead are dropped
+    int encoded_page_count; // of the memory that is being filled
     long computed_count, fetched_count, ahead_count, kept_count;
 } World;
 
@@ -49,13 +51,13 @@ static int below(World *world, int limit) {
     return (int)(random_next(&world->random) % (uint64_t)limit);
 }
 
-static World *world_open(uint64_t seed, const int *windows, int group_count, Capacity capacity,
-                         int parallel) {
+static const Program ONE_GROUP = {.group_count = 1};
+
+static World *world_open(uint64_t seed, Program program, Capacity capacity, int parallel) {
     World *world = calloc(1, sizeof *world);
     assert_non_null(world);
     world->random = seed;
-    world->program.group_count = group_count;
-    for (int i = 0; i < group_count; i++) world->program.groups[i].window = windows[i];
+    world->program = program;
     Error error;
     assert_true(scheduler_create(&world->scheduler, &world->program, &capacity, parallel, &error));
     world->scheduler.prompt_rows = PROMPT_ROWS;
@@ -63,7 +65,7 @@ static World *world_open(uint64_t seed, const int *windows, int group_count, Cap
 }
 
 static World *world_open_plain(int page_count) {
-    return world_open(0, (int[]){0}, 1, (Capacity){128, 8, CONTEXT, page_count}, 8);
+    return world_open(0, ONE_GROUP, (Capacity){128, 8, CONTEXT, page_count}, 8);
 }
 
 static Stored *stored_place(World *world, const PageName *name, int group) {
@@ -121,9 +123,11 @@ static Job *job_create(World *world, int story, int prompt_size, int answer_size
     int32_t prompt[CONTEXT];
     for (int i = 0; i < prompt_size; i++) prompt[i] = story * 1000 + i;
     Job *job = &world->jobs[world->job_count++];
+    const Cache *cache = &world->scheduler.cache;
+    PageName root = {{cache->memory_page_count ? 50 * story : 0}}; // each story has its sound
     Error error;
     assert_true(sequence_create(&job->sequence, prompt, prompt_size, prompt_size + answer_size,
-                                &world->scheduler.cache, &(PageName){0}, &error));
+                                cache, &root, &error));
     job->sequence.states.marks[MARK_PROMPT_END] = prompt_size - 1;
     job->sequence.caller_id = (uint64_t)world->caller;
     job->sequence.priority = world->priority;
@@ -185,6 +189,35 @@ static void compute_state(World *world, const Run *run, const Sample *earlier) {
     }
 }
 
+// Each page of a memory has this in its first slot.
+static uint64_t memory_mark(const int32_t *tokens, int page) {
+    return (uint64_t)tokens[0] + 1 + (uint64_t)page;
+}
+
+// Like the listener, it goes on with what it has started, a few pages at a time.
+static void world_encode(World *world) {
+    PagePool *pool = &world->scheduler.cache.pool;
+    Sequence *sequence = (Sequence *)listener_next(&world->scheduler.sequences);
+    if (!sequence) return;
+    Memory *memory = &sequence->memory;
+    if (memory->state == MEMORY_EMPTY) world->encoded_page_count = 0;
+    memory->state = MEMORY_FILLING;
+    int end = world->encoded_page_count + 1 + below(world, 3), *page = &world->encoded_page_count;
+    for (; *page < MIN(end, memory->page_count); ++*page) {
+        assert_int_equal(pages_reference_count(pool, memory->table[*page]), 1);
+        world->slots[memory->table[*page]][0] = memory_mark(sequence->tokens, *page);
+    }
+    if (*page == memory->page_count) memory_commit(memory, pool, &sequence->names[0], false);
+}
+
+static void check_memory(const World *world, const Run *run) {
+    const Cache *cache = &world->scheduler.cache;
+    assert_int_equal(run->memory_count, program_memory_size(&world->program));
+    for (int i = 0; i < cache->memory_page_count; i++)
+        assert_int_equal(world->slots[run->pages[cache->group_count][i]][0],
+                         memory_mark(run->tokens, i));
+}
+
 // Returns the token that follows the run. `earlier` is what each output of the step before drew.
 static int32_t compute_run(World *world, const Run *run, const Sample *earlier) {
     uint64_t hash = 0;
@@ -192,7 +225,7 @@ static int32_t compute_run(World *world, const Run *run, const Sample *earlier) 
     int length = MAX(run->token_count, run->position + run->row_count);
     assert_int_equal(run->is_long, short_context && length > short_context);
     assert_int_equal(run->is_long, short_context && run->token_count > short_context);
-    for (int group = 0; group < world->program.group_count; group++) {
+    for (int group = 0; group < world->scheduler.cache.group_count; group++) {
         int first = group_first_visible(&world->program.groups[group], run->position);
         hash = group_seed(run, group);
         for (int position = 0; position < run->position + run->row_count; position++) {
@@ -208,6 +241,7 @@ static int32_t compute_run(World *world, const Run *run, const Sample *earlier) 
         }
     }
     compute_state(world, run, earlier);
+    check_memory(world, run);
     return (int32_t)(hash % 3);
 }
 
@@ -233,9 +267,11 @@ static void check_pages_add_up(const World *world) {
     int references[PLENTY_OF_PAGES] = {0}, used_count = 0;
     for (const Job *job = world->jobs; job < world->jobs + world->job_count; job++) {
         const Sequence *sequence = &job->sequence;
+        for (int i = 0; i < memory_held_count(&sequence->memory); i++)
+            used_count += references[sequence->memory.table[i]]++ == 0;
         for (int i = 0; i < sequence->states.count * sequence->states.page_count; i++)
             used_count += references[sequence->states.tables[i]]++ == 0;
-        for (int group = 0; group < world->program.group_count; group++) {
+        for (int group = 0; group < world->scheduler.cache.group_count; group++) {
             for (int i = sequence->first_pages[group]; i < sequence->page_count; i++) {
                 used_count += references[sequence->pages[group][i]]++ == 0;
             }
@@ -266,13 +302,15 @@ static void world_plan(World *world) {
         for (int i = 0; i < sequence->draft_count; i++)
             sequence->tokens[sequence->token_count + i] = below(world, 3);
     }
+    world_encode(world);
     scheduler_plan(scheduler);
     for (int i = 0; world->drafts && i < scheduler->step->batch.run_count; i++) {
         int count = run_draft_count(&scheduler->step->batch.runs[i]);
         if (count && !below(world, 3)) scheduler_cut_draft(scheduler, i, below(world, count));
     }
     world_save_evicted(world);
-    if (!scheduler->fetch.count && !scheduler_has_paused(scheduler))
+    if (!scheduler->fetch.count && !scheduler_has_paused(scheduler) &&
+        !listener_next(&scheduler->sequences))
         assert_int_equal(scheduler->step->batch.row_count > 0, world->active_count > 0);
     world_submit(world, scheduler->step);
 }
@@ -307,7 +345,7 @@ static void job_accept_draft(World *world, Job *job, const Run *run) {
     Run row = *run;
     int last = row.position = run->token_count - 1;
     for (row.row_count = row.output_count = 1;; row.position++, row.token_count++) {
-        uint64_t seed = group_seed(run, world->program.group_count - 1);
+        uint64_t seed = group_seed(run, world->scheduler.cache.group_count - 1);
         int32_t token = (int32_t)(hash_tokens(&row, NULL, seed, 0, row.token_count) % 3);
         bool holds =
             row.position - last < run_draft_count(run) && token == row.tokens[row.token_count];
@@ -359,7 +397,7 @@ static void world_drain(World *world) {
     }
 }
 
-static void run_random_loads(bool has_states) {
+static void run_random_loads(bool has_states, bool has_memory) {
     static const int windows[][3] = {{0}, {0, 20}, {13}, {1, 0, 48}};
     static const int group_counts[] = {1, 2, 1, 3};
     uint64_t preemption_count = 0, cached_count = 0, fetched_count = 0, ahead_count = 0;
@@ -370,12 +408,15 @@ static void run_random_loads(bool has_states) {
         if (seed % 8 > 4) capacity.row_count = 1 + capacity.row_count / 8;
         Program program = {.group_count = group_count};
         for (int i = 0; i < group_count; i++) program.groups[i].window = windows[seed % 4][i];
+        if (has_memory)
+            program.groups[program.group_count++].memory_size = 1 + (int)(seed * 7 % 90);
         capacity.state_page_count = has_states ? 1 + (int)(seed / 5 % 3) : 0;
         capacity.page_count = (int)(cache_least_pages(&program, &capacity, CONTEXT) +
                                     seed % 5 * (4 + capacity.state_page_count));
-        World *world = world_open(seed, windows[seed % 4], group_count, capacity, parallel);
+        World *world = world_open(seed, program, capacity, parallel);
         if (seed % 3) world_add_store(world);
-        if (seed % 13 < 4) world->scheduler.cache.short_context = 1 + below(world, CONTEXT);
+        if (seed % 13 < 4 && !has_memory)
+            world->scheduler.cache.short_context = 1 + below(world, CONTEXT);
         world->drafts = seed % 10 < 3;
         world->takes_turns = seed % 11 < 3;
         world->scheduler.fairness.turn_tokens = 1 + (int)(seed * 7 % 200);
@@ -419,18 +460,23 @@ static void run_random_loads(bool has_states) {
 
 static void random_load_finishes_with_the_right_pages(void **state) {
     (void)state;
-    run_random_loads(false);
+    run_random_loads(false, false);
 }
 
 static void random_load_finishes_with_the_right_states(void **state) {
     (void)state;
-    run_random_loads(true);
+    run_random_loads(true, false);
+}
+
+static void random_load_finishes_with_the_right_memories(void **state) {
+    (void)state;
+    run_random_loads(false, true);
 }
 
 enum { STATE_PAGES = 5 };
 
 static World *world_open_recurrent(void) {
-    return world_open(0, (int[]){0}, 1, (Capacity){48, 8, CONTEXT, MOST_PAGES, STATE_PAGES}, 8);
+    return world_open(0, ONE_GROUP, (Capacity){48, 8, CONTEXT, MOST_PAGES, STATE_PAGES}, 8);
 }
 
 // How much of its prompt a job has from the cache.
@@ -546,8 +592,8 @@ static void equal_prompts_that_arrive_together_share_their_pages(void **state) {
 
 static void windowed_group_stops_growing_past_its_window(void **state) {
     (void)state;
-    World *world =
-        world_open(0, (int[]){2 * PAGE_TOKENS}, 1, (Capacity){1, 1, CONTEXT, CONTEXT_PAGES}, 1);
+    World *world = world_open(0, (Program){.groups = {{2 * PAGE_TOKENS}}, .group_count = 1},
+                              (Capacity){1, 1, CONTEXT, CONTEXT_PAGES}, 1);
     job_start(world, 0, 1, CONTEXT - 1);
     while (world->active_count) {
         world_step(world);
@@ -597,7 +643,7 @@ static void group_keeps_its_places_if_they_would_not_make_room(void **state) {
 
 static void with_one_place_a_request_goes_before_waiting_siblings(void **state) {
     (void)state;
-    World *world = world_open(0, (int[]){0}, 1, (Capacity){128, 1, CONTEXT, MOST_PAGES}, 1);
+    World *world = world_open(0, ONE_GROUP, (Capacity){128, 1, CONTEXT, MOST_PAGES}, 1);
     for (int i = 0; i < 5; i++) sibling_start(world, 0, 3, 10);
     Job *other = job_start(world, 1, 3, 0);
     while (other->state != JOB_DONE) world_step(world);
@@ -622,7 +668,7 @@ static void arrival_waits_only_for_the_step_that_was_planned_ahead(void **state)
 
 static void steps_are_planned_ahead_while_a_queue_has_to_wait(void **state) {
     (void)state;
-    World *world = world_open(0, (int[]){0}, 1, (Capacity){128, 1, CONTEXT, MOST_PAGES}, 1);
+    World *world = world_open(0, ONE_GROUP, (Capacity){128, 1, CONTEXT, MOST_PAGES}, 1);
     world->looks_ahead = true;
     Job *first = job_start(world, 0, 3, 50), *second = job_start(world, 1, 3, 0);
     while (first->state != JOB_DONE) world_step(world);
@@ -691,7 +737,7 @@ static void world_finish(World *world) {
 
 // A step has a twentieth of a long prompt.
 static World *world_open_narrow(void) {
-    return world_open(0, (int[]){0}, 1, (Capacity){8, 4, CONTEXT, MOST_PAGES}, 4);
+    return world_open(0, ONE_GROUP, (Capacity){8, 4, CONTEXT, MOST_PAGES}, 4);
 }
 
 static void short_prompt_gets_through_at_once_beside_a_long_one(void **state) {
@@ -767,7 +813,7 @@ static void caller_with_a_hundred_endless_chats_gives_up_half_the_places(void **
 static void callers_take_turns_at_the_only_place(void **state) {
     (void)state;
     for (int looks_ahead = 0; looks_ahead < 2; looks_ahead++) {
-        World *world = world_open(0, (int[]){0}, 1, (Capacity){128, 1, CONTEXT, MOST_PAGES}, 1);
+        World *world = world_open(0, ONE_GROUP, (Capacity){128, 1, CONTEXT, MOST_PAGES}, 1);
         world->looks_ahead = looks_ahead;
         world->scheduler.fairness.turn_tokens = 20;
         Job *endless = caller_start(world, 0, 1, CONTEXT - 1);
@@ -779,7 +825,7 @@ static void callers_take_turns_at_the_only_place(void **state) {
 
 // One place, turns of a page, and a pool for one longest sequence.
 static World *world_open_cramped(void) {
-    World *world = world_open(0, (int[]){0}, 1, (Capacity){8, 1, CONTEXT, CONTEXT_PAGES}, 1);
+    World *world = world_open(0, ONE_GROUP, (Capacity){8, 1, CONTEXT, CONTEXT_PAGES}, 1);
     world->scheduler.fairness.turn_tokens = PAGE_TOKENS;
     return world;
 }
@@ -806,7 +852,7 @@ static void long_prompt_gives_the_only_place_to_a_short_one(void **state) {
 
 static void short_prompt_passes_a_long_one_that_waits_for_pages(void **state) {
     (void)state;
-    World *world = world_open(0, (int[]){0}, 1, (Capacity){8, 4, CONTEXT, CONTEXT_PAGES + 2}, 4);
+    World *world = world_open(0, ONE_GROUP, (Capacity){8, 4, CONTEXT, CONTEXT_PAGES + 2}, 4);
     for (int i = 1; i <= 2; i++) caller_start(world, i, CONTEXT, 0);
     assert_int_equal(steps_until_done(world, caller_start(world, 0, 5, 0)), 1);
     world_drain(world);
@@ -890,7 +936,7 @@ static void random_callers_wait_a_bounded_number_of_turns(void **state) {
         int parallel = 1 + (int)(seed / 2 % 4);
         Capacity capacity = {CONTEXT, parallel, CONTEXT,
                              seed % 2 ? CONTEXT_PAGES + 2 : PLENTY_OF_PAGES};
-        World *world = world_open(seed, (int[]){0}, 1, capacity, parallel);
+        World *world = world_open(seed, ONE_GROUP, capacity, parallel);
         if (seed % 3) world_add_store(world);
         world->looks_ahead = seed % 5 < 2;
         world->scheduler.fairness.turn_tokens = TURN;
@@ -918,6 +964,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_load_finishes_with_the_right_pages),
         cmocka_unit_test(random_load_finishes_with_the_right_states),
+        cmocka_unit_test(random_load_finishes_with_the_right_memories),
         cmocka_unit_test(snapshots_stay_at_marks_and_at_the_end),
         cmocka_unit_test(sequence_that_parts_from_another_leaves_a_snapshot_there),
         cmocka_unit_test(equal_prompts_share_one_pass_through_a_recurrence),
