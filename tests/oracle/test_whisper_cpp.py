@@ -5,8 +5,10 @@ import json
 import gguf
 import numpy as np
 import pytest
-from support.checkpoint_tool import Tool
-from support.tokenizer_driver import TokenizerDriver, varied_texts
+from support import speech
+from support.forms import post_form
+from support.server import Server
+from support.tokenizer_driver import varied_texts
 from support.whisper_cpp_files import (
     BYTE_TOKENS,
     SMALL_CONFIG,
@@ -23,11 +25,6 @@ GENERATION_KEYS = [
     "alignment_heads",
     "max_initial_timestamp_index",
 ]
-
-
-@pytest.fixture
-def tool(build):
-    return Tool(build)
 
 
 @pytest.fixture(scope="module")
@@ -59,12 +56,33 @@ def test_keys_and_tensors_are_the_folders(tool, whisper_tiny, converted):
         assert np.array_equal(*values)  # OpenAI's weights have 16 bits
 
 
-def test_text_is_encoded_as_by_the_folder(build, tmp_path, whisper_tiny, converted):
-    driver, texts = TokenizerDriver(build, tmp_path), varied_texts(6, 500)
+def test_text_is_encoded_as_by_the_folder(driver, whisper_tiny, converted):
+    texts = varied_texts(6, 500)
     assert driver.encode(converted, texts) == driver.encode(whisper_tiny, texts)
     ours, theirs = driver.describe(converted), driver.describe(whisper_tiny)
     assert ours["pieces"] == theirs["pieces"][: theirs["eos"] + 1]
     assert ours["end"] == theirs["end"]
+
+
+def test_speech_is_transcribed_as_by_the_folder(build, tmp_path, whisper_tiny, converted):
+    clip = speech.audiobook()[1]
+    fields = {"response_format": "verbose_json", "timestamp_granularities": ["word", "segment"]}
+    fields |= {"file": clip.wav, "prompt": "Sense and Sensibility"}
+    (tmp_path / "folder").symlink_to(whisper_tiny)
+    convert(whisper_tiny, tmp_path / "ggml-q8_0.bin", "Q8_0")
+    with Server(build, "--models-dir", tmp_path, "-m", converted, "--threads", 1) as server:
+
+        def transcribe(model):
+            response = post_form(server, model=model, **fields)
+            assert response.status == 200, response.body
+            return json.loads(response.body)
+
+        expected = transcribe("folder")
+        assert speech.word_error_rate(clip.text, expected["text"]) < 0.3
+        assert transcribe("speech") == expected
+        server.json("/models/unload", {"model": "speech"})
+        assert transcribe("speech") == expected
+        assert transcribe("ggml-q8_0")["text"] == expected["text"]
 
 
 def test_the_end_token_may_be_listed_or_not(tool, written, whisper_tiny):

@@ -3,15 +3,10 @@
 import json
 
 import pytest
-from support.tokenizer_driver import TokenizerDriver, varied_texts
+from support.tokenizer_driver import varied_texts
 from transformers import AutoTokenizer
 
 END, FIRST_TIMESTAMP, VOCAB_SIZE = 50257, 50364, 51865
-
-
-@pytest.fixture
-def driver(build, tmp_path):
-    return TokenizerDriver(build, tmp_path)
 
 
 @pytest.fixture(scope="module")
