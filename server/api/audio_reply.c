@@ -18,8 +18,12 @@ static Text whole_text(const Transcript *transcript) {
     return text_trim(buffer_text(&transcript->text));
 }
 
+static double to_millisecond(double seconds) {
+    return round(seconds * 1000) / 1000;
+}
+
 static void add_seconds(cJSON *object, const char *key, double seconds) {
-    cJSON_AddNumberToObject(object, key, round(seconds * 1000) / 1000);
+    cJSON_AddNumberToObject(object, key, to_millisecond(seconds));
 }
 
 // Of the tokens from `first` on, without the timestamps.
@@ -85,7 +89,7 @@ static void add_usage(cJSON *reply, const AudioQuery *query, const Transcript *t
     cJSON *usage = cJSON_AddObjectToObject(reply, "usage");
     cJSON_AddStringToObject(usage, "type", query->streams ? "tokens" : "duration");
     if (!query->streams) {
-        cJSON_AddNumberToObject(usage, "seconds", ceil(query->seconds));
+        cJSON_AddNumberToObject(usage, "seconds", ceil(to_millisecond(query->seconds)));
         return;
     }
     double input = (double)transcript->prompt_token_count,

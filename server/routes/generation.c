@@ -138,7 +138,7 @@ static void generating_prepare(Call *call, const Json *body, Arena *scratch) {
           api_error_memory(&call->error)) &&
          query_limit_logprobs(query, answer->reply.usage.prompt_count, &call->error) &&
          generating_check_grammar(call, query) &&
-         recording_start(call, answer, query, state->prompts);
+         recording_open(call, answer, query, state->prompts);
     if (!ok) return;
     if (call->entry->settings.log_prompts && cancel_check(&(Error){0}))
         generating_log_prompts(state);

@@ -11,7 +11,7 @@ enum {
     EVENT_BYTES_PER_BYTE = 40, // with a word in each event
 };
 
-bool recording_start(Call *call, Answer *answer, Query *query, Buffer *prompt) {
+bool recording_open(Call *call, Answer *answer, Query *query, Buffer *prompt) {
     Recording *recording = &call->recording;
     if (!recording->is_stored) return true;
     recording->answer = answer;

@@ -33,7 +33,7 @@ typedef struct {
 
 // In the job that prepares the call, once its answer is open. A resumed one gets its old id, seed
 // and `prompt` back.
-bool recording_start(Call *call, Answer *answer, Query *query, Buffer *prompt);
+bool recording_open(Call *call, Answer *answer, Query *query, Buffer *prompt);
 // In place of answer_write.
 void recording_write(Call *call);
 // What that writes beyond answer_write_bytes.

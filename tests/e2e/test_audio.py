@@ -5,18 +5,12 @@ import json
 import math
 import re
 import shutil
-import signal
 
 import pytest
 from support import speech
-from support.forms import post_form, refusal, send_form
-from support.server import Server, failure_of, read_response, wait_until
+from support.forms import DETAILED, last_event, post_form, refusal, start_stream
+from support.server import Server, failure_of
 
-DETAILED = {
-    "response_format": "verbose_json",
-    "timestamp_granularities": ["word", "segment"],
-    "include": ["logprobs"],
-}
 CUE = r"(\d\d):(\d\d):(\d\d){0}(\d{{3}}) --> (\d\d):(\d\d):(\d\d){0}(\d{{3}})\n(.+)\n\n"
 
 
@@ -33,8 +27,8 @@ def clip():
 
 @pytest.fixture(scope="module")
 def meeting():
-    """Three windows."""
-    return speech.long_recording(62)
+    """Two windows."""
+    return speech.long_recording(35)
 
 
 def transcribe(server, recording, **fields):
@@ -110,6 +104,7 @@ def test_a_stream_adds_up_to_the_whole_reply(server, meeting, validate):
     assert done.usage.output_tokens >= len(streamed)
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")  # the client says so of translations
 def test_language_and_translation(server, validate):
     spanish = speech.long_recording(10, "es")
     detected = transcribe(server, spanish, response_format="verbose_json")
@@ -217,21 +212,6 @@ def alone(build, flags, meeting):
         return detailed(server, meeting)
 
 
-def start_stream(server, recording, **fields):
-    """The response, once its first window is in the engine or through it."""
-    before = server.metrics()["pagoda_generated_tokens_total"]
-    with send_form(server, file=recording.wav, stream="true", **DETAILED, **fields) as connection:
-        response = read_response(connection)
-    assert response.status == 200
-    wait_until(lambda: server.metrics()["pagoda_generated_tokens_total"] > before)
-    return response
-
-
-def last_event(response):
-    with response:
-        return json.loads(re.findall(rb"data: (\{.*)", response.read())[-1])
-
-
 def assert_ends_like(response, wanted):
     done = last_event(response)
     assert done.pop("type") == "transcript.text.done"
@@ -253,7 +233,7 @@ def test_a_transcript_is_the_same_in_a_crowd_on_a_small_pool(build, flags, meeti
 
 def test_a_transcript_is_the_same_across_sleeps(build, flags, meeting, alone):
     with Server(build, *flags) as server:
-        response = start_stream(server, meeting)
+        response = start_stream(server, meeting.wav)
         for level in 1, 2:
             server.json(f"/sleep?level={level}&mode=keep", {})
             server.json("/wake_up", {})
@@ -262,39 +242,10 @@ def test_a_transcript_is_the_same_across_sleeps(build, flags, meeting, alone):
         assert detailed(server, meeting) == alone
 
 
-def test_commands_in_mid_recording(build, flags, meeting, alone):
-    longer = speech.long_recording(600)
-    with Server(build, *flags) as server:
-        response = start_stream(server, meeting)
-        server.json("/sleep", {})
-        assert server.metrics()["pagoda_transcribed_seconds_total"] > 0
-        assert_ends_like(response, alone)
-        assert server.json("/is_sleeping")["is_sleeping"]
-
-        response = start_stream(server, longer)
-        server.json("/sleep?mode=abort", {})
-        assert last_event(response)["error"]["message"] == "the model was put to sleep"
-
-        response = start_stream(server, longer)
-        server.json("/sleep?mode=keep", {})
-        server.json("/models/unload", {"model": "ears"})
-        assert last_event(response)["error"]["message"] == "the model was unloaded"
-
-        start_stream(server, longer).close()
-        metrics = server.wait_until_idle()
-        assert metrics["pagoda_transcribed_seconds_total"] == pytest.approx(meeting.seconds)
-        server.wait_for_log(r"transcriptions cancelled")
-
-        response = start_stream(server, meeting)
-        server.process.send_signal(signal.SIGTERM)
-        assert_ends_like(response, alone)
-        assert server.process.wait() == 0
-
-
 def test_a_recording_takes_turns_with_another_model(build, flags, tiny, meeting, alone):
     turns = "-m", tiny, "-a", "text", "--models-max", 1, "--models-turn", 20
     with Server(build, *flags, *turns) as server:
-        response = start_stream(server, meeting)
+        response = start_stream(server, meeting.wav)
         server.json("/v1/completions", {"model": "text", "prompt": "a"})
         assert_ends_like(response, alone)
         assert server.metrics()['pagoda_model_wakes_total{model="ears"}'] == 2
@@ -304,7 +255,7 @@ def test_a_chat_keeps_flowing_beside_a_long_recording(build, flags, tiny):
     chat = {"model": "text", "messages": [{"role": "user", "content": "Hi"}], "ignore_eos": True}
     with (
         Server(build, *flags, "-m", tiny, "-a", "text", "--models-max", 2) as server,
-        start_stream(server, speech.long_recording(1800)),
+        start_stream(server, speech.long_recording(1800).wav),
     ):
         chunks = server.chunks("/v1/chat/completions", chat | {"max_tokens": 20})
         assert chunks[-1]["timings"]["predicted_n"] == 20

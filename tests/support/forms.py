@@ -1,10 +1,18 @@
 """Bodies of the type multipart/form-data, byte by byte, for the routes that take audio."""
 
 import json
+import re
+
+from support.server import read_response, wait_until
 
 TRANSCRIPTIONS = "/v1/audio/transcriptions"
 BOUNDARY = "0c5e1ba7d2f94e3c"
 FORM = {"Content-Type": f"multipart/form-data; boundary={BOUNDARY}"}
+DETAILED = {
+    "response_format": "verbose_json",
+    "timestamp_granularities": ["word", "segment"],
+    "include": ["logprobs"],
+}
 
 
 def form(**fields):
@@ -38,6 +46,21 @@ def send_form(server, **fields):
     connection = send_head(server, len(body))
     connection.sendall(body)
     return connection
+
+
+def start_stream(server, file):
+    """The response to a DETAILED request, once the model has drawn a token for it."""
+    before = server.metrics()["pagoda_generated_tokens_total"]
+    with send_form(server, file=file, stream="true", **DETAILED) as connection:
+        response = read_response(connection)
+    assert response.status == 200
+    wait_until(lambda: server.metrics()["pagoda_generated_tokens_total"] > before)
+    return response
+
+
+def last_event(response):
+    with response:
+        return json.loads(re.findall(rb"data: (\{.*)", response.read())[-1])
 
 
 def refusal(response):
