@@ -83,6 +83,7 @@ static bool generation_fill(Generation *generation, ServedModel *served, const R
                                     .min_tokens = request->min_tokens,
                                     .choice = request->choice,
                                     .unread_limit_bytes = request->unread_limit_bytes,
+                                    .work_start_seconds = request->work_start_seconds,
                                     .skips_cache = request->skips_cache,
                                     .waits_for_store = request->waits_for_store,
                                     .wants_readout = request->wants_readout,

@@ -36,9 +36,12 @@ static void set_state(Generation *generation, GenerationState state) {
 }
 
 static void enqueue(Generation *generation) {
-    bool is_awake = generation->inbox->commands.phase == ENGINE_AWAKE;
-    set_state(generation, is_awake ? GENERATION_ARRIVED : GENERATION_HELD);
-    if (is_awake) signal_change(generation->inbox);
+    Inbox *inbox = generation->inbox;
+    double start_seconds = generation->request.work_start_seconds;
+    bool is_let_in = inbox->commands.phase == ENGINE_AWAKE ||
+                     (start_seconds && start_seconds < inbox->kept_seconds);
+    set_state(generation, is_let_in ? GENERATION_ARRIVED : GENERATION_HELD);
+    if (is_let_in) signal_change(inbox);
 }
 
 static void let_all_in(Inbox *inbox, GenerationState state) {
@@ -99,6 +102,7 @@ void inbox_wake(Inbox *inbox) {
     pthread_mutex_lock(&inbox->lock);
     inbox->commands.phase = ENGINE_AWAKE;
     inbox->commands.pausing = false;
+    inbox->kept_seconds = 0;
     inbox->commands.fault.kind = ERROR_NONE;
     let_all_in(inbox, GENERATION_HELD);
     pthread_mutex_unlock(&inbox->lock);
@@ -118,6 +122,7 @@ bool inbox_sleep(Inbox *inbox) {
 void inbox_pause(Inbox *inbox, bool with_held) {
     pthread_mutex_lock(&inbox->lock);
     inbox->commands.pausing = true;
+    if (with_held) inbox->kept_seconds = clock_seconds();
     if (with_held) let_all_in(inbox, GENERATION_HELD);
     signal_change(inbox);
     pthread_mutex_unlock(&inbox->lock);

@@ -33,6 +33,7 @@ typedef struct Inbox {
     size_t counts[GENERATION_FINISHED];
     ForecastList forecasts;
     uint64_t submitted_count;
+    double kept_seconds; // when all requests were paused, or 0 if there was a wake since
     int turn_steps_left;
     bool turn_is_over;
     EngineStats stats; // without the generations that the loop does not have

@@ -134,6 +134,9 @@ typedef struct {
     bool score_prompt; // also report the log probability of each prompt token but the first
     uint64_t caller;   // who sent it; callers share the places and the prompt rows evenly
     int priority;      // among one caller's requests, the lower go first
+    // If not 0, it goes on with work that began then, by clock_seconds. If a sleep has kept the
+    // engine's requests since, it joins those, and asks for no wake.
+    double work_start_seconds;
     // If not 0, a generation stalls while more than this waits for generation_take: it gives up its
     // place, and the next take queues it again.
     size_t unread_limit_bytes;

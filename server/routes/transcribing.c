@@ -50,6 +50,7 @@ static void transcribing_prepare(Call *call, const Json *body, Arena *scratch) {
     *options =
         (TranscriptionOptions){call->form.file, .translates = call->kind == &TRANSLATION_CALL,
                                .base.seed = call->defaults.request.seed};
+    options->base.work_start_seconds = clock_seconds();
     call_sign_request(call, &options->base);
     if (!audio_read(query, &(Fields){body, &call->error}, &call->arena) ||
         !call_keep_salt(call, &options->base.cache_salt) || !transcribing_check_file(call, query))

@@ -91,6 +91,18 @@ def test_an_abort_ends_a_recording(server, endless):
     assert last_event(response)["error"]["message"] == "the model was put to sleep"
 
 
+def test_a_kept_recording_wakes_nothing_until_an_unload_ends_it(server, endless):
+    response = start_stream(server, endless)
+    for wake_count in range(1, 20):
+        server.json("/wake_up", {})
+        server.json("/sleep?mode=keep", {})
+        metrics = server.wait_for_metrics(jobs_running=0, jobs_waiting=0)
+        assert metrics['pagoda_model_wakes_total{model="ears"}'] == wake_count
+        assert server.json("/models")["data"][0]["status"]["value"] == "sleeping"
+    server.json("/models/unload", {"model": "ears"})
+    assert last_event(response)["error"]["message"] == "the model was unloaded"
+
+
 def test_a_recording_is_finished_before_the_server_stops(server):
     response = start_stream(server, noise(300))
     server.process.send_signal(signal.SIGTERM)

@@ -39,6 +39,9 @@ typedef struct {
     Model *model;
     Waiter waiter;
     int token_count; // still to come; negative for no end
+    int later_count; // of requests that it submits one after another, as a transcription does
+    bool is_listed;  // for those, with GOAL_FINISHED
+    bool was_paused; // by a sleep that keeps requests, and its model has not woken since
     bool is_kept;    // by a command, so it may wait until somebody wakes its model
     int waited_turns;
     unsigned command_bits; // the commands that have to let it finish
@@ -99,8 +102,9 @@ static bool model_is_to_keep(const Model *model) {
     return false;
 }
 
-static void model_let_held_in(Model *model) {
+static void model_let_held_in(Model *model, bool is_pause) {
     EACH_CLIENT(client) {
+        if (client->model == model) client->was_paused = is_pause && client->is_listed;
         if (client->model != model || (client->stage != HELD && client->stage != BEGUN)) continue;
         client->stage = BEGUN;
         client->is_kept = model_is_to_keep(model);
@@ -146,7 +150,7 @@ static void send_event(Model *model, SlotEvent event) {
     CHECK(model->is_open || !(actions.abort || actions.pause || actions.starts_turn));
     if (actions.abort) model_abort(model);
     model->is_pausing |= actions.pause != PAUSE_NONE;
-    if (actions.pause == PAUSE_ALL) model_let_held_in(model);
+    if (actions.pause == PAUSE_ALL) model_let_held_in(model, true);
     if (actions.starts_turn) model->turn_left = TURN_STEPS;
     if (actions.starts_job) model_start_job(model);
     for (Waiter *waiter = actions.ended, *next; waiter; waiter = next) {
@@ -176,7 +180,9 @@ static void world_update(void) {
 
 static void client_leave(Client *client) {
     Stage stage = client->stage;
+    if (client->is_listed) send_event(client->model, (SlotEvent){SLOT_WITHDRAWN, &client->waiter});
     client->stage = IDLE;
+    client->is_listed = false;
     send_event(client->model, stage == WAITING ? (SlotEvent){SLOT_WITHDRAWN, &client->waiter}
                                                : (SlotEvent){SLOT_LEFT});
 }
@@ -186,18 +192,30 @@ static void client_note_failure(void) {
     totals.failure_count++;
 }
 
+static void client_on_abort(void *context, const Error *error) {
+    Client *client = context;
+    CHECK(client->is_listed && error);
+    client->is_listed = false;
+    client->stage = ABORTED;
+}
+
 static void client_on_waiter_end(void *context, const Error *error) {
     Client *client = context;
     CHECK(client->stage == WAITING);
     client->stage = error ? IDLE : PREPARING;
     if (error) client_note_failure();
+    if (error || !client->later_count) return;
+    client->is_listed = true;
+    client->waiter = (Waiter){GOAL_FINISHED, .on_end = client_on_abort, .context = client};
+    send_event(client->model, (SlotEvent){SLOT_WAITER_ADDED, &client->waiter});
 }
 
 static void client_arrive(Client *client) {
     *client = (Client){WAITING,
                        &world.models[draw(world.model_count)],
                        {GOAL_OPEN, .on_end = client_on_waiter_end, .context = client},
-                       draw(6) ? 1 + draw(MOST_TOKENS) : -1};
+                       draw(6) ? 1 + draw(MOST_TOKENS) : -1,
+                       draw(4) ? 0 : draw(4)};
     send_event(client->model, (SlotEvent){SLOT_WAITER_ADDED, &client->waiter});
 }
 
@@ -205,7 +223,8 @@ static void client_queue(Client *client) {
     const Model *model = client->model;
     CHECK(model->is_open);
     client->stage = model->slot.state.phase == SLOT_AWAKE && !model->has_fault ? BEGUN : HELD;
-    client->is_kept = client->stage == BEGUN && model_is_to_keep(model);
+    if (client->was_paused) client->stage = BEGUN;
+    client->is_kept = client->was_paused || (client->stage == BEGUN && model_is_to_keep(model));
     client->waited_turns = 0;
 }
 
@@ -221,7 +240,8 @@ static void client_tick(Client *client, bool is_busy) {
         client_queue(client);
         send_event(client->model,
                    (SlotEvent){SLOT_SUBMITTED, .keep_alive_seconds = draw(8) ? NAN : 0});
-    } else if (client->stage == BEGUN && is_busy && client->model->takes_steps && !draw(60)) {
+    } else if (client->stage == BEGUN && is_busy && client->model->takes_steps &&
+               !client->is_listed && !draw(60)) {
         client->stage = STALLED;
         client->command_bits = 0;
     } else if (client->stage == STALLED && !draw(20)) {
@@ -237,7 +257,8 @@ static void command_on_end(void *context, const Error *error) {
     CHECK(command->model && (!error || world.has_faults));
     unsigned bit = 1u << (command - world.commands);
     EACH_CLIENT(client) {
-        bool is_unfinished = client->stage == HELD || (client->stage == BEGUN && !client->is_kept);
+        bool is_unfinished = client->stage == HELD ||
+                             (client->stage == BEGUN && !client->is_kept) || client->is_listed;
         CHECK(!is_unfinished || !(client->command_bits & bit));
         client->command_bits &= ~bit;
     }
@@ -253,7 +274,8 @@ static void command_give(AdminCommand *command, Model *model, Waiter waiter) {
         if (client->model != model) continue;
         if (waiter.mode == MODE_KEEP) client->command_bits = 0;
         if (waiter.goal != GOAL_AWAKE && waiter.mode == MODE_WAIT && !client->is_kept &&
-            (client->stage == HELD || client->stage == BEGUN))
+            !client->was_paused &&
+            (client->stage == HELD || client->stage == BEGUN || client->is_listed))
             client->command_bits |= 1u << (command - world.commands);
     }
     send_event(model, (SlotEvent){SLOT_WAITER_ADDED, &command->waiter});
@@ -286,6 +308,11 @@ static void model_step(Model *model) {
     if (model->turn_left > 0 && !--model->turn_left) world.has_changed = true;
     EACH_CLIENT(client) {
         if (client->model != model || client->stage != BEGUN || --client->token_count) continue;
+        if (client->later_count--) {
+            client->stage = PREPARING;
+            client->token_count = 1 + draw(MOST_TOKENS);
+            continue;
+        }
         totals.answer_count++;
         client_leave(client);
     }
@@ -305,7 +332,7 @@ static void model_end_job(Model *model, bool fails) {
     } else {
         model->takes_steps = model->has_weights = true;
         model->is_pausing = model->has_fault = false;
-        model_let_held_in(model);
+        model_let_held_in(model, false);
     }
     event.level = model->has_weights ? SLEEP_KEEP_WEIGHTS : SLEEP_FREE_WEIGHTS;
     model->job_ticks = 0;
