@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <microhttpd.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -183,8 +184,23 @@ static void exchange_count_memory(Exchange *exchange) {
     claim_set(&exchange->memory, bytes - upload_bytes + exchange->outgoing.size);
 }
 
+static void *free_on_thread(void *data) {
+    free(data);
+    return NULL;
+}
+
+void http_free_body(Buffer *body) {
+    pthread_t thread;
+    if (body->size > HTTP_MAX_BODY_BYTES &&
+        !pthread_create(&thread, NULL, free_on_thread, body->data)) {
+        pthread_detach(thread);
+        body->data = NULL;
+    }
+    buffer_free(body);
+}
+
 static void exchange_free_body(Exchange *exchange) {
-    buffer_free(&exchange->request.body);
+    http_free_body(&exchange->request.body);
     exchange_count_memory(exchange);
     exchange->http->stats.body_bytes -= exchange->body_bytes;
     exchange->body_bytes = 0;

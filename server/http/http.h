@@ -65,6 +65,8 @@ void http_stop(Http *http);
 HttpRequest *exchange_request(Exchange *exchange);
 // Moves the body out. Its memory is then the taker's to count.
 Buffer exchange_take_body(Exchange *exchange);
+// As buffer_free, but without holding the loop up while the system takes back a gigabyte.
+void http_free_body(Buffer *body);
 // A hash of the client's address; for IPv6, of its network.
 uint64_t exchange_address_hash(const Exchange *exchange);
 // Whether the client is on loopback, and does not say that it is another one's proxy.

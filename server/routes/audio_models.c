@@ -2,8 +2,9 @@
 
 // "whisper-1", and those like "gpt-4o-mini-transcribe-2025-12-15".
 static bool is_openais(Text name) {
-    return text_is(name, "whisper-1") ||
-           (text_starts_with(name, TEXT("gpt-")) && strstr(name.data, "-transcribe"));
+    Text mark = TEXT("-transcribe");
+    return text_is(name, "whisper-1") || (text_starts_with(name, TEXT("gpt-")) &&
+                                          memmem(name.data, name.size, mark.data, mark.size));
 }
 
 const CatalogEntry *audio_models_find(const Catalog *catalog, Text name, Error *error) {

@@ -108,7 +108,7 @@ static void call_end(Call *call) {
     call_clear(call);
     recording_free(&call->recording);
     buffer_free(&call->body);
-    buffer_free(&call->form.bytes);
+    http_free_body(&call->form.bytes);
     for (Limit limit = 0; limit < LIMIT_COUNT; limit++) claim_set(&call->claims[limit], 0);
     if (call->stage == CALL_RESCANNING) rescan_withdraw(call->calls->slots, &call->rescan);
     if (call->is_listed) slot_withdraw(call->slot, &call->waiter);
@@ -192,12 +192,12 @@ static const Json *call_parse(Call *call, Arena *scratch) {
     double keep_alive_seconds = keep_alive_read(&fields);
     call->keep_alive_seconds = call->caller.may_control ? keep_alive_seconds : NAN;
     if (call->may_rescan && catalog_may_be_stale_for(call->catalog, name)) return NULL;
+    if (!fields_ok(&fields)) return NULL;
     Error cause;
-    if (fields_ok(&fields) &&
-        !(call->entry = (call->kind->takes_audio ? audio_models_find : catalog_find)(call->catalog,
-                                                                                     name, &cause)))
-        api_error_from(&call->error, &cause, "model");
-    return fields_ok(&fields) ? fields.object : NULL;
+    call->entry = call->kind->takes_audio ? audio_models_find(call->catalog, name, &cause)
+                                          : catalog_find(call->catalog, name, &cause);
+    if (!call->entry) api_error_from(&call->error, &cause, "model");
+    return call->entry ? fields.object : NULL;
 }
 
 // The tree is not kept: it can be forty times as large as the body, and the wait for a model long.
@@ -623,10 +623,14 @@ void call_start(Calls *calls, Exchange *exchange, const Caller *caller, const Di
         return;
     }
     call->exchange = exchange;
-    *(kind->takes_audio ? &call->form.bytes : &call->body) = exchange_take_body(exchange);
-    if (kind->takes_audio) // it was admitted, so it has one
+    if (kind->takes_audio) {
+        call->form.bytes = exchange_take_body(exchange);
+        // It has one, or it would not have been admitted.
         form_read_boundary(exchange_header(exchange, "Content-Type"), &call->form.boundary,
                            &call->error);
+    } else {
+        call->body = exchange_take_body(exchange);
+    }
     call->recording.must_recall = dialect == &OPENAI_RESPONSES || dialect == &OPENAI_INPUT_TOKENS;
     exchange_hold(exchange, call_on_leave, call_on_drained, call);
     call_begin(call);

@@ -8,9 +8,7 @@ enum { MAX_SMALL_FILE_BYTES = 1 << 20 };
 
 typedef struct {
     AudioQuery query;
-    Transcription *transcription; // NULL once it is complete
-    double done_seconds;          // these two are for the log
-    size_t generated_count;
+    Transcription *transcription; // NULL if the request is refused
 } Transcribing;
 
 // ---- Preparing ----
@@ -65,12 +63,6 @@ static void transcribing_prepare(Call *call, const Json *body, Arena *scratch) {
 
 // ---- Answering ----
 
-static void transcribing_free(void *context) {
-    Transcribing *state = context;
-    if (state->transcription) transcription_free(state->transcription);
-    state->transcription = NULL;
-}
-
 static void transcribing_advance(Call *call) {
     Transcribing *state = call->state;
     Error cause;
@@ -80,13 +72,7 @@ static void transcribing_advance(Call *call) {
     }
     const Transcript *transcript = transcription_transcript(state->transcription);
     audio_write(&state->query, transcript, &call->output);
-    state->done_seconds = transcript->done_seconds;
-    state->generated_count = transcript->generated_count;
     call->is_complete = transcript->is_complete;
-    if (!call->is_complete) return;
-    // Here, since giving back a gigabyte would hold the loop up.
-    transcribing_free(state);
-    buffer_free(&call->form.bytes);
 }
 
 static void transcribing_write_event(Call *call, const Event *event) {
@@ -105,8 +91,14 @@ static size_t transcribing_held_bytes(const void *context) {
 
 static void transcribing_describe(const void *context, Buffer *note) {
     const Transcribing *state = context;
-    buffer_printf(note, "%.1f of %.1f s of audio, %zu tokens generated", state->done_seconds,
-                  state->query.seconds, state->generated_count);
+    if (!state->transcription) return;
+    const Transcript *transcript = transcription_transcript(state->transcription);
+    buffer_printf(note, "%.1f of %.1f s of audio, %zu tokens generated", transcript->done_seconds,
+                  state->query.seconds, transcript->generated_count);
+}
+
+static void transcribing_free(void *context) {
+    transcription_free(((Transcribing *)context)->transcription);
 }
 
 static void transcribing_after_answer(Call *call) {
