@@ -1,5 +1,6 @@
 """The web UI in Chromium, and a scripted model for it to talk to."""
 
+import base64
 import io
 import json
 import re
@@ -163,8 +164,10 @@ class Chat:
             """(box, [event, files, text, thenSend]) => {
               const data = new DataTransfer();
               if (text) data.setData("text/plain", text);
-              for (const [name, bytes] of files)
-                data.items.add(new File([new Uint8Array(bytes)], name));
+              for (const [name, encoded] of files) {
+                const bytes = Uint8Array.from(atob(encoded), (each) => each.charCodeAt(0));
+                data.items.add(new File([bytes], name));
+              }
               const Kind = event === "paste" ? ClipboardEvent : DragEvent;
               const options = { bubbles: true, clipboardData: data, dataTransfer: data };
               box.dispatchEvent(new Kind(event, options));
@@ -172,7 +175,7 @@ class Chat:
             }""",
             [
                 event,
-                [[name, list(data)] for name, data in files.items()],
+                [[name, base64.b64encode(data).decode()] for name, data in files.items()],
                 text,
                 then_send,
             ],
