@@ -116,7 +116,7 @@ static bool run(Tool *tool, const EngineOptions *options, const char *language, 
 }
 
 int main(int count, char **arguments) {
-    EngineOptions options = {.parallel = 4};
+    EngineOptions options = {.device = "cpu", .parallel = 4};
     Tool tool = {.options.base = {.notify = notify, .context = &tool}};
     const char *language = NULL, *logits_path = NULL;
     for (int option; (option = getopt(count, arguments, "j:l:o:p:q:swx")) != -1;) {
