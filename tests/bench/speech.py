@@ -15,7 +15,6 @@ import argparse
 import contextlib
 import json
 import os
-import shlex
 import subprocess
 import sys
 import threading
@@ -37,6 +36,8 @@ from transformers.models.whisper.english_normalizer import EnglishTextNormalizer
 ROOT = Path(__file__).resolve().parents[2]
 THREADS = len(os.sched_getaffinity(0))
 EIGHT_BITS = "--quantize", "q8_0"
+# Its server is greedy by default. --no-timestamps is faster still, but can lose half the words.
+WHISPER_CPP_FLAGS = "--flash-attn", "--best-of", 1, "--max-context", 0
 
 
 def salted(recording, seed):
@@ -75,15 +76,14 @@ def pagoda(options, flags=EIGHT_BITS, response_format="json"):
 
 
 @contextlib.contextmanager
-def whisper_cpp(options, is_tuned):
+def whisper_cpp(options, flags=()):
     if not options.whisper_server or not options.ggml:
         sys.exit("whisper.cpp's rows need --whisper-server and --ggml")
     port = free_port()
-    command = [options.whisper_server[0 if is_tuned else -1], "-m", options.ggml, "-t", THREADS]
+    command = [options.whisper_server[0 if flags else -1], "-m", options.ggml, "-t", THREADS]
     command += ["--host", "127.0.0.1", "--port", port, "--inference-path", "/audio/transcriptions"]
-    command += shlex.split(options.whisper_cpp_flags) if is_tuned else []
     service = Service()
-    service.start(command, port, stderr=subprocess.DEVNULL)
+    service.start([*command, *flags], port, stderr=subprocess.DEVNULL)
     url = f"http://127.0.0.1:{port}"
     with service, openai.OpenAI(base_url=url, api_key="none", max_retries=0) as client:
         yield partial(post_sound, client)
@@ -116,8 +116,9 @@ ROWS = {
     "pagoda-defaults": partial(pagoda, flags=()),
     "faster-whisper": partial(faster_whisper, is_tuned=True),
     "faster-whisper-defaults": partial(faster_whisper, is_tuned=False),
-    "whisper.cpp": partial(whisper_cpp, is_tuned=True),
-    "whisper.cpp-defaults": partial(whisper_cpp, is_tuned=False),
+    "whisper.cpp": partial(whisper_cpp, flags=WHISPER_CPP_FLAGS),
+    "whisper.cpp-split": partial(whisper_cpp, flags=(*WHISPER_CPP_FLAGS, "-t", 1, "-p", THREADS)),
+    "whisper.cpp-defaults": whisper_cpp,
 }
 
 
@@ -244,10 +245,9 @@ def main():
     add("--rounds", type=int, default=3)
     add("--rows", nargs="+", choices=ROWS, default=["pagoda", "faster-whisper", "whisper.cpp"])
     add("--faster-whisper", nargs=2, metavar=("PYTHON", "FOLDER"), help="and its converted model")
-    add("--faster-whisper-batch", type=int, default=8, metavar="WINDOWS")
+    add("--faster-whisper-batch", type=int, default=32, metavar="WINDOWS")
     add("--whisper-server", nargs="+", metavar="PROGRAM", help="a second is for the defaults' row")
     add("--ggml", metavar="FILE", help="whisper.cpp's model")
-    add("--whisper-cpp-flags", default="--flash-attn --best-of 1 --max-context 0", metavar="FLAGS")
     add("--callers", type=int, default=8)
     add("--clips", type=int, default=16)
     add("--chat-model", type=Path)
