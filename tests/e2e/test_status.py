@@ -23,6 +23,7 @@ def test_requests_and_pages_are_shown_without_any_text(build, models_dir):
             "names": ["a"],
             "status": "unloaded",
             "pinned": False,
+            "hears": False,
             "requests": [],
         }
         with server.send(COMPLETIONS, ENDLESS | {"model": "a", "prompt": SECRET, "n": 3}):
