@@ -7,8 +7,11 @@
 #include "base/common.h"
 
 // Whisper's thresholds.
+#define SILENCE_PROBABILITY 0.6f
 #define MOST_COMPRESSION 2.4f
 #define LEAST_LOGPROB (-1.0f)
+
+enum { SENTENCE_TOKENS = 12 }; // "Thanks for watching!" has fewer
 
 // A loop is looked for after fixed numbers of tokens, so that it is cut at the same one however
 // they arrive. Few windows of real speech get as far as the first.
@@ -33,16 +36,16 @@ void decoding_add(Decoding *decoding, const Speech *speech, const Tokenizer *tok
     if (token.token < speech->tokens.end)
         buffer_append_text(&decoding->text, tokenizer_piece(tokenizer, token.token));
     size_t count = BUFFER_COUNT(&decoding->tokens, TokenLogprob);
+    decoding->logprob_sum += token.logprob;
+    decoding->mean_logprob = (float)(decoding->logprob_sum / (double)MAX(count, 1));
+    decoding->has_sentence |= count >= SENTENCE_TOKENS && decoding->mean_logprob >= LEAST_LOGPROB &&
+                              decoding->silence_probability <= SILENCE_PROBABILITY;
     decoding->is_cut_short = count >= LOOP_FIRST_CHECK && count % LOOP_CHECK_STEP == 0 &&
                              compression_ratio(&decoding->text) > LOOP_COMPRESSION;
 }
 
 bool decoding_finish(Decoding *decoding, Error *error) {
-    size_t count = BUFFER_COUNT(&decoding->tokens, TokenLogprob);
-    double sum = 0;
-    for (size_t i = 0; i < count; i++)
-        sum += BUFFER_ITEMS(&decoding->tokens, TokenLogprob)[i].logprob;
-    decoding->mean_logprob = (float)(sum / (double)MAX(count, 1));
+
     decoding->compression_ratio = compression_ratio(&decoding->text);
     return !(decoding->tokens.failed || decoding->text.failed) || error_memory(error);
 }

@@ -5,18 +5,23 @@
 #include "engine/text/tokenizer/tokenizer.h"
 #include "kernels/ops/sampling.h"
 
-#define SILENCE_PROBABILITY 0.6f // above this, the model may have heard nobody
-
 // Start from zeroes.
 typedef struct {
     double start_seconds, end_seconds; // of its sound, in the recording
-    float temperature, silence_probability;
+    float temperature;
+    // As in Progress, and set before any token is added.
+    int32_t language;
+    float silence_probability;
+
     Buffer tokens; // a TokenLogprob for each, the end token included
     Buffer text;   // the bytes of those that are text
     // With word times, the scores of alignment.h, and later the positions that it finds.
     Buffer scores, token_ends;
-    bool is_cut_short;                     // it loops, and takes no more tokens
-    float mean_logprob, compression_ratio; // once it is finished
+    double logprob_sum;
+    bool has_sentence; // it has more than a model makes up for a noise
+    bool is_cut_short; // it loops, and takes no more tokens
+    float mean_logprob;
+    float compression_ratio; // once it is finished
 } Decoding;
 
 typedef enum { OUTCOME_GOOD, OUTCOME_SILENT, OUTCOME_BAD } Outcome;

@@ -19,11 +19,11 @@ enum {
     SENTENCE_PAUSE = 3 * SYLLABLE,
     STEADY = 2 * SECOND,       // a level that lasts so long is background
     MARGIN = SECOND / 2,       // of silence, that stays on each side of speech
-    LONG_SILENCE = 5 * SECOND, // ends a window
+    LONG_SILENCE = 4 * SECOND, // is skipped; in a shorter one the model may hear more than this
     EARLIEST_CUT = 15 * SECOND,
 };
 
-#define SPEECH_RISE 0.55f // over the background, in log10 of power: 5.5 dB
+#define SPEECH_RISE 0.5f // over the background, in log10 of power: 5 dB
 // A cut 10 s earlier must be quieter by this part of the range from the quietest to the loudest.
 #define EARLINESS_COST (0.25f / (10 * SECOND))
 
@@ -97,13 +97,13 @@ Cut pauses_find_cut(const float *frames, int count, int mel_count, bool is_first
     int start = 0;
     while (start < tick_count && !is_speech[start]) start++;
     if (start == tick_count && is_last) return (Cut){count};
-    if (start > 2 * MARGIN && !is_whole) return (Cut){(start - MARGIN) * TICK_FRAMES};
+    if (start >= LONG_SILENCE - MARGIN && !is_whole) return (Cut){(start - MARGIN) * TICK_FRAMES};
 
     int end = start; // of the speech before the first long silence
     for (int i = start; i < tick_count && (is_whole || i < end + LONG_SILENCE); i++) {
         if (is_speech[i]) end = i + 1;
     }
-    if (!is_whole && end + 2 * MARGIN <= tick_count)
+    if (!is_whole && end + LONG_SILENCE <= tick_count)
         return (Cut){(end + MARGIN) * TICK_FRAMES, end * TICK_FRAMES};
     if (is_last) return (Cut){count, end * TICK_FRAMES};
     int pause = find_pause(loudness);

@@ -45,7 +45,7 @@ static size_t write_words(Writer *writer) {
     TokenSpan *spans = BUFFER_ITEMS(&writer->spans, TokenSpan);
     size_t count =
         words_group(spans, BUFFER_COUNT(&writer->spans, TokenSpan), buffer_text(&transcript->text),
-                    language_of(writer->speech, transcript->language));
+                    language_of(writer->speech, writer->decoding->language));
     for (const TokenSpan *span = spans; span < spans + count; span++) {
         float sum = 0;
         for (size_t i = span->first_token; i < span->end_token; i++)
@@ -88,6 +88,7 @@ static void write_segment(Writer *writer, size_t first, size_t end) {
         buffer_truncate(&transcript->text, segment.offset);
         return;
     }
+    if (!transcript->language) transcript->language = decoding->language;
     if (decoding->token_ends.size) segment.word_count = write_words(writer);
     buffer_append(&transcript->tokens, writer->tokens + first,
                   segment.token_count * sizeof(TokenLogprob));

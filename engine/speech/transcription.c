@@ -72,7 +72,7 @@ Transcription *transcription_create(Engine *engine, const Tokenizer *tokenizer,
 static bool write_windows(Transcription *transcription, Error *error) {
     const Decoder *decoder = &transcription->decoder;
     Transcript *transcript = &transcription->transcript;
-    transcript->language = decoder->options.language;
+    transcript->language = decoder->options.language ?: transcript->language;
     for (; transcription->first_window < transcription->end_window; transcription->first_window++) {
         Window *window = window_at(transcription, transcription->first_window);
         if (!window_is_done(window)) break;

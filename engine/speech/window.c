@@ -82,14 +82,13 @@ static bool accept_best(Window *window, const Speech *speech, Error *error) {
 static bool end_try(Window *window, Decoder *decoder, Error *error) {
     Decoding *current = &window->current;
     if (!decoding_finish(current, error)) return false;
-    current->silence_probability = window->progress.silence_probability;
+
     current->scores = window->progress.readout;
     window->progress.readout = (Buffer){0};
     window->generated_count += BUFFER_COUNT(&current->tokens, TokenLogprob);
     Outcome outcome = decoding_judge(current);
     bool is_too_long = !current->is_cut_short && window->progress.finish == FINISH_LENGTH;
-    if (outcome != OUTCOME_SILENT && decoder_lacks_language(decoder))
-        decoder->options.language = window->progress.language;
+
     release_try(window);
 
     if (outcome == OUTCOME_SILENT) {
@@ -121,15 +120,15 @@ bool window_take(Window *window, Decoder *decoder, Error *error) {
         return false;
     }
     if (progress->samples.failed || progress->readout.failed) return error_memory(error);
+    window->current.language = progress->language;
+    window->current.silence_probability = progress->silence_probability;
     for (size_t i = 0; i < BUFFER_COUNT(&progress->samples, Sample); i++) {
         const Sample *sample = &BUFFER_ITEMS(&progress->samples, Sample)[i];
         decoding_add(&window->current, engine_speech(decoder->engine), decoder->tokenizer,
                      (TokenLogprob){sample->token, sample->logprob});
     }
     buffer_truncate(&progress->samples, 0);
-    // Below this, no outcome is silence, so the other windows need not wait for it.
-    if (progress->is_heard && progress->silence_probability <= SILENCE_PROBABILITY &&
-        decoder_lacks_language(decoder))
+    if (window->current.has_sentence && decoder_lacks_language(decoder))
         decoder->options.language = progress->language;
     return !(progress->finish || window->current.is_cut_short) || end_try(window, decoder, error);
 }

@@ -254,14 +254,18 @@ static void text_that_outgrows_the_context_is_decoded_in_parts(void **state) {
     assert_true(script.requests[1].request.sound.has_timestamps);
 }
 
-static void first_window_with_speech_decides_the_language(void **state) {
+static void first_window_with_a_sentence_decides_the_language(void **state) {
     (void)state;
-    Answer answers[] = {
-        {" you", -2, 0.9f, CHINESE}, {" Ja.", 0, 0, GERMAN}, {" Gut.", 0, 0, ENGLISH}};
-    run(PLAIN, 80, 8, answers, COUNT_OF(answers));
+    Answer answers[] = {{" you", -2, 0.9f, CHINESE},
+                        {" Thanks.", 0, 0, ENGLISH},
+                        {" Guten Morgen.", 0, 0, GERMAN},
+                        {" Gut.", 0, 0, ENGLISH}};
+    run(PLAIN, 110, 8, answers, COUNT_OF(answers));
     assert_int_equal(totals.language, GERMAN);
-    assert_int_equal(script.requests[1].request.sound.language, 0);
-    assert_int_equal(script.requests[2].request.sound.language, GERMAN);
+    assert_int_equal(script.requests[2].request.sound.language, 0);
+    assert_int_equal(script.requests[3].request.sound.language, GERMAN);
+    RUN(PLAIN, 2, {" Ja.", 0, 0, GERMAN});
+    assert_int_equal(totals.language, GERMAN);
 }
 
 static void transcript_does_not_depend_on_timing_or_places(void **state) {
@@ -332,7 +336,7 @@ int main(void) {
         cmocka_unit_test(window_is_silent_only_if_also_unlikely),
         cmocka_unit_test(rest_after_an_unfinished_segment_is_decoded),
         cmocka_unit_test(text_that_outgrows_the_context_is_decoded_in_parts),
-        cmocka_unit_test(first_window_with_speech_decides_the_language),
+        cmocka_unit_test(first_window_with_a_sentence_decides_the_language),
         cmocka_unit_test(transcript_does_not_depend_on_timing_or_places),
         cmocka_unit_test(prompt_is_plain_text_and_keeps_its_end),
         cmocka_unit_test(words_are_whole_characters_with_their_punctuation),
