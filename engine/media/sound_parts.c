@@ -4,7 +4,7 @@
 
 enum {
     ID3V1_BYTES = 128,
-    MOST_TRAILER_BYTES = 4096, // so much may follow the sound without being understood
+    MOST_JUNK_BYTES = 4096, // so much may come before or after the sound
 };
 
 static Text after(Text text, uint64_t count) {
@@ -135,7 +135,7 @@ bool sound_take_wav(Text *rest, Text *part, Error *error) {
     while (!is_wav(file, at) && is_chunk(file, at)) at = next_chunk(file, at);
     Text left = sound_skip_tags(without_end_tags(after(file, at)));
     // What is neither chunks nor tags is more samples: the header was written before the end.
-    if (!is_wav(left, 0) && left.size > (size ? MOST_TRAILER_BYTES : 0)) {
+    if (!is_wav(left, 0) && left.size > (size ? MOST_JUNK_BYTES : 0)) {
         size_t next = find(file, end + FORM_AT, TEXT("WAVEfmt "));
         return take(rest, next < file.size ? next - FORM_AT : file.size, part);
     }
@@ -144,7 +144,7 @@ bool sound_take_wav(Text *rest, Text *part, Error *error) {
     return true;
 }
 
-// ---- FLAC and WebM, in which FFmpeg itself notices what is missing ----
+// ---- FLAC, whose checksums FFmpeg reads ----
 
 bool sound_take_flac(Text *rest, Text *part, Error *error) {
     (void)error;
@@ -153,17 +153,36 @@ bool sound_take_flac(Text *rest, Text *part, Error *error) {
     return true;
 }
 
+// ---- WebM: nested elements, each of an id, a size and that many bytes ----
+
+// The leading zeros of an id or a size tell how many more bytes it has. Past 8 it is invalid.
+static int number_length(Text file, size_t at) {
+    return __builtin_clz(byte_at(file, at) << 1 | 1) - 22;
+}
+
 bool sound_take_webm(Text *rest, Text *part, Error *error) {
-    (void)error;
-    enum { MOST_HEADER_BYTES = 48 };
+    enum { HEADER = 0x1a45dfa3, SEGMENT = 0x18538067, CLUSTER = 0x1f43b675, BLOCK = 0xa3 };
+    Text file = without_end_tags(*rest);
     size_t at = 0;
-    while (at < rest->size) {
-        at = find(*rest, at + 1, TEXT("\x1a\x45\xdf\xa3"));
-        Text header = text_slice(*rest, at, MIN(at + MOST_HEADER_BYTES, rest->size));
-        if (contains(header, TEXT("webm")) || contains(header, TEXT("matroska"))) break;
+    while (at < file.size) {
+        int id_length = number_length(file, at), size_length = number_length(file, at + id_length);
+        uint64_t id = big_endian(file, at, id_length);
+        if (at && id == HEADER) return take(rest, at, part);
+        // While Chrome records, what it has handed out ends with the id of the next block.
+        if (id == BLOCK && at + 1 == file.size) {
+            file.size--;
+            break;
+        }
+        if (id_length > 4 || size_length > 8) break; // FFmpeg will say whether that matters
+        uint64_t unknown = (1ull << 7 * size_length) - 1;
+        uint64_t size = big_endian(file, at + id_length, size_length) & unknown;
+        at += id_length + size_length;
+        if (size != unknown && at + size > file.size)
+            return error_set(error, ERROR_INVALID, "is damaged or cut short");
+        if (id != SEGMENT && id != CLUSTER) at += size;
     }
-    take(rest, at, part);
-    *part = without_end_tags(*part);
+    *part = file;
+    *rest = after(*rest, rest->size);
     return true;
 }
 
@@ -201,7 +220,7 @@ static bool starts_frames(Text file, size_t at) {
 
 // Takes what comes before the next frames off `*rest`. Tags and their padding are harmless, and so
 // are the broken frames that are left where a stream was cut.
-static bool skip_gap(Text *rest, Error *error) {
+static bool skip_gap(Text *rest, bool is_first, Error *error) {
     Text gap = {rest->data, 0};
     while (rest->size && !starts_frames(*rest, 0)) {
         if (id3_size(*rest)) {
@@ -211,7 +230,8 @@ static bool skip_gap(Text *rest, Error *error) {
         *rest = after(*rest, 1);
         gap.size++;
     }
-    size_t most = rest->size ? 2 * frame_size(*rest, 0) + ID3V1_BYTES : MOST_TRAILER_BYTES;
+    size_t most =
+        rest->size && !is_first ? 2 * frame_size(*rest, 0) + ID3V1_BYTES : MOST_JUNK_BYTES;
     return gap.size <= most || (!rest->size && !skip_zeros(without_end_tags(gap)).size) ||
            contains(gap, TEXT("APETAGEX")) || contains(gap, TEXT("LYRICSBEGIN")) ||
            refuse_gap(gap.size, error);
@@ -219,10 +239,10 @@ static bool skip_gap(Text *rest, Error *error) {
 
 bool sound_take_mp3(Text *rest, Text *part, Error *error) {
     *rest = skip_zeros(*rest);
-    if (!skip_gap(rest, error)) return false;
+    if (!skip_gap(rest, true, error)) return false;
     size_t end = 0;
     for (size_t size; (size = frame_size(*rest, end));) end += size;
-    return take(rest, end, part) && skip_gap(rest, error);
+    return take(rest, end, part) && skip_gap(rest, false, error);
 }
 
 // ---- Ogg: pages, each with a table of the sizes of its segments ----

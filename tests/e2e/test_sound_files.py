@@ -72,7 +72,7 @@ def made(folder):
 
     @functools.cache
     def make(kind, source=TONES):
-        options = f"-f lavfi -i {source} {KINDS.get(kind, kind)}"
+        options = f"-f lavfi -i {source} {KINDS.get(kind, kind)} -fflags +bitexact"
         if "pipe" in kind:
             return ffmpeg(f"{options} -")
         ffmpeg(f"{options} {folder}/made")
@@ -202,6 +202,7 @@ def test_tags_change_nothing(hear, made, kind):
 
 def test_mp3_may_be_padded_or_taken_from_a_stream(hear, made):
     assert_same(hear(id3v2(b"") + bytes(9000) + made("mp3") + bytes(9000)), hear(made("mp3")))
+    assert_same(hear(PICTURE[:3000] + made("mp3") + PICTURE[:3000]), hear(made("mp3")))
     whole, piece = hear(made("mp3-pipe")), hear(made("mp3-pipe")[150:-50])
     assert 0 < len(whole) - len(piece) < RATE / 10
 
@@ -228,6 +229,10 @@ def test_joined_files_are_heard_one_after_another(hear, made, kinds):
         x[: len(x) // 4000 * 4000 - 4000].reshape(-1, 4000).std(1) for x in (joined, expected)
     ]
     assert_same(*loudness, 0.005)
+
+
+def test_recording_that_chrome_has_not_stopped_is_heard(hear, made):
+    assert_same(hear(made("webm-pipe") + b"\xa3"), hear(made("webm-pipe")))
 
 
 def test_of_several_tracks_the_default_one_is_heard(hear, made):
@@ -278,7 +283,7 @@ def test_refusal_names_the_cause(hear, made):
         (made("-c:a ac3 -f mp4"), "is an MP4 file that holds sound in ac3, and not in PCM"),
         (made(f"{VIDEO} -an -c:v libvpx -f webm"), "is a WebM file that has no sound track"),
         (made("m4a").replace(b"moov", b"free"), "has no index (moov)"),
-        (made("-map 0 " * 33 + "-t 0.1 -c:a flac -f matroska"), "header that cannot be read"),
+        (made("-map 0 " * 7 + "-t 0.1 -f mp4"), "has too many streams"),
     ]:
         assert cause in hear(file)
 

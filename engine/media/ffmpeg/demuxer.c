@@ -4,9 +4,12 @@
 
 enum {
     INPUT_BUFFER_BYTES = 32 << 10,
-    MOST_STREAMS = 32, // with video, subtitles and cover art
-    // A few bytes of an MP4 can ask for an index of any size. This holds eight hours of AAC.
+    // A few bytes of an MP4 can ask for an index of any size, for each stream. So that size is
+    // limited, to eight hours of AAC, and a small file may have only a few streams.
     MOST_ALLOCATION_BYTES = 32 << 20,
+    FREE_STREAMS = 6, // video, subtitles and cover art count too
+    BYTES_PER_FURTHER_STREAM = 256 << 10,
+    MOST_STREAMS = 32,
 };
 
 static const Container CONTAINERS[] = {
@@ -139,11 +142,14 @@ bool demuxer_open(Demuxer *demuxer, const Container *container, Text part, Error
     }
     demuxer->format->pb = demuxer->input;
     demuxer->format->io_open = refuse_to_open;
-    demuxer->format->max_streams = MOST_STREAMS;
+    demuxer->format->max_streams =
+        (int)MIN(FREE_STREAMS + part.size / BYTES_PER_FURTHER_STREAM, MOST_STREAMS);
     watch(demuxer->format);
     int status = avformat_open_input(&demuxer->format, "",
                                      av_find_input_format(container->demuxer_name), &options);
     av_dict_free(&options);
+    if (strstr(watched.complaint, "max_streams"))
+        return error_set(error, ERROR_INVALID, "has too many streams");
     return status < 0 ? refuse("has a header that cannot be read", status, error)
                       : choose_track(demuxer, error);
 }
