@@ -2,6 +2,7 @@
 
 import functools
 import random
+import shutil
 import struct
 import subprocess
 
@@ -168,6 +169,12 @@ def test_every_channel_is_heard_alike(hear, count):
     assert_same(hear(wav(samples)), samples.mean(axis=1), 1e-6)
 
 
+def test_silent_or_opposite_channel_loses_no_sound(hear):
+    left = noise(5000)
+    assert_same(hear(wav(np.stack([0 * left, left], axis=1))), left / 2)
+    assert_same(hear(wav(np.stack([left, -0.9 * left], axis=1))), 0.95 * left, 1e-6)
+
+
 def test_floats_are_clipped_and_what_is_no_number_is_silence(hear):
     samples = np.array([0.5, np.nan, np.inf, -np.inf, 3e38, -2, -0.25])
     assert_same(hear(wav(samples)), [0.5, 0, 0, 0, 1, -1, -0.25])
@@ -286,6 +293,12 @@ def test_refusal_names_the_cause(hear, made):
         (made("-map 0 " * 7 + "-t 0.1 -f mp4"), "has too many streams"),
     ]:
         assert cause in hear(file)
+
+
+def test_missing_module_is_named(build, folder):
+    tool = shutil.copy(build / "tests/tools/sound", folder / "tool")
+    result = subprocess.run([tool, tool], capture_output=True, text=True)
+    assert "sound needs the media module, and that needs FFmpeg" in result.stderr
 
 
 def test_file_leads_to_no_other(hear, made, folder):

@@ -93,12 +93,14 @@ static bool accept_frame(Decoder *decoder, Error *error) {
     if (rate < SOUND_LEAST_RATE || rate > SOUND_MOST_RATE)
         return error_set(error, ERROR_INVALID, "has a rate of %d Hz, which is not from %d to %d",
                          rate, SOUND_LEAST_RATE, SOUND_MOST_RATE);
-    double seconds = (double)decoder->frame->nb_samples / rate;
-    decoder->seconds += seconds;
-    decoder->budget += (int64_t)(seconds * BUDGET_PER_SECOND);
-    if (rate == decoder->rate) return true;
-    decoder->rate = rate;
-    return spend(decoder, (int64_t)rate * COST_OF_RATE_PER_HERTZ) || refuse_costly(error);
+    if (rate != decoder->run.rate) {
+        decoder->run = (SampleRun){decoder->seconds, rate};
+        if (!spend(decoder, (int64_t)rate * COST_OF_RATE_PER_HERTZ)) return refuse_costly(error);
+    }
+    decoder->run.sample_count += decoder->frame->nb_samples;
+    decoder->seconds = decoder->run.start_seconds + (double)decoder->run.sample_count / rate;
+    decoder->budget += (int64_t)decoder->frame->nb_samples * BUDGET_PER_SECOND / rate;
+    return true;
 }
 
 static bool next_frame(Decoder *decoder, Error *error) {

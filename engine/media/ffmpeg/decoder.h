@@ -11,6 +11,13 @@
 
 enum { SOUND_LEAST_RATE = 1000, SOUND_MOST_RATE = 768000 };
 
+// The frames since the rate last changed. Summing their seconds instead would not be exact.
+typedef struct {
+    double start_seconds;
+    int rate;
+    int64_t sample_count;
+} SampleRun;
+
 typedef struct {
     AVFrame *frame; // without samples at the end
     double seconds; // up to the end of that frame
@@ -21,7 +28,7 @@ typedef struct {
     AVCodecContext *codec;
     AVPacket *packet;
     double part_start_seconds;
-    int rate;       // of the frame before
+    SampleRun run;
     int64_t budget; // the work that the file may still cause, in samples
 } Decoder;
 

@@ -17,6 +17,7 @@ struct SoundReader {
     Decoder decoder;
     int frame_position; // of the next slice
     bool has_ended;
+    double cancelled_energy; // see undo_cancelling()
     SwrContext *resampler;
     int resampler_rate; // 0 if it holds nothing
     float ready[MOST_READY_SAMPLES];
@@ -34,7 +35,7 @@ static bool measure(Text file, double most_seconds, bool (*check)(Error *), doub
     bool ok = decoder_open(&decoder, file, error);
     while (ok && (ok = check(error) && decoder_next(&decoder, error)) &&
            decoder.frame->nb_samples) {
-        if (decoder.seconds > most_seconds + 0.5 / SOUND_RATE) // the sum is rounded
+        if (decoder.seconds > most_seconds)
             ok = error_set(error, ERROR_INVALID, "is longer than the limit of %g seconds",
                            most_seconds);
     }
@@ -67,19 +68,38 @@ static void add_channel(float *sums, int count, enum AVSampleFormat format, cons
 #undef ADD
 }
 
+// A microphone that is wired wrongly gives two opposite channels, whose mean is silence. So half
+// their difference is taken instead, while that has been at least 20 dB louder.
+static void undo_cancelling(SoundReader *reader, const float *left, float *mean, int count) {
+    float mean_energy = 0, difference_energy = 0;
+    for (int i = 0; i < count; i++) {
+        mean_energy += mean[i] * mean[i];
+        difference_energy += (left[i] - mean[i]) * (left[i] - mean[i]);
+    }
+    reader->cancelled_energy += difference_energy - 100.0 * mean_energy;
+    if (reader->cancelled_energy < 0.1) return; // an encoder's faint noise proves nothing
+    for (int i = 0; i < count; i++) mean[i] = left[i] - mean[i];
+}
+
 // The mean of all channels. FFmpeg's own mix drops some, and needs to know what each is for.
-static void mix(const AVFrame *frame, size_t first, int count, float *mono) {
+static void mix_slice(SoundReader *reader, float *mono, int count) {
+    const AVFrame *frame = reader->decoder.frame;
     size_t channel_count = frame_channel_count(frame);
     size_t sample_bytes = av_get_bytes_per_sample(frame->format);
     bool is_planar = av_sample_fmt_is_planar(frame->format);
     size_t stride = is_planar ? 1 : channel_count;
+    size_t offset = reader->frame_position * stride * sample_bytes;
+    float left[SLICE_SAMPLES];
     memset(mono, 0, count * sizeof *mono);
     for (size_t i = 0; i < channel_count; i++) {
         const uint8_t *channel =
             is_planar ? frame->extended_data[i] : frame->extended_data[0] + i * sample_bytes;
-        add_channel(mono, count, frame->format, channel + first * stride * sample_bytes, stride);
+        add_channel(mono, count, frame->format, channel + offset, stride);
+        if (i == 0) memcpy(left, mono, count * sizeof *mono);
     }
     for (int i = 0; i < count; i++) mono[i] /= (float)channel_count;
+    if (channel_count == 2) undo_cancelling(reader, left, mono, count);
+    reader->frame_position += count;
 }
 
 static bool start_resampler(SoundReader *reader, int rate) {
@@ -122,8 +142,7 @@ static bool advance(SoundReader *reader, Error *error) {
     if (!reader->resampler_rate && !start_resampler(reader, frame->sample_rate))
         return error_memory(error);
     float mono[SLICE_SAMPLES];
-    mix(frame, reader->frame_position, count, mono);
-    reader->frame_position += count;
+    mix_slice(reader, mono, count);
     return resample(reader, mono, count, error);
 }
 
