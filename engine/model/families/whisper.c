@@ -83,11 +83,12 @@ static Value convolve(Builder *b, Value x, const char *name, Precision precision
 // Each row's token is its position.
 static Value embed_sound(Builder *b) {
     int width = b->config->width;
+    Affine table = weights_matrix(b->weights, "position_embd", ALL_ROWS(SPEECH_POSITIONS), width,
+                                  PRECISION_STORED);
+    b->weights->may_round = true; // only now, since a table is looked up and not multiplied
     Value mels = stage_receive(b, STASH_INPUT, CONVOLUTION_TAPS * b->config->speech.mel_count);
     stage_send(b, STASH_FRAMES, convolve(b, mels, "conv1", PRECISION_STORED));
     Value frames = stage_receive(b, STASH_FRAMES, CONVOLUTION_TAPS * width);
-    Affine table = weights_matrix(b->weights, "position_embd", ALL_ROWS(SPEECH_POSITIONS), width,
-                                  PRECISION_STORED);
     Value positions = emit(b, (Op){OP_EMBED, .embed.table = table.weight}, width);
     return add(b, positions, convolve(b, frames, "conv2", PRECISION_USUAL));
 }
@@ -138,7 +139,6 @@ static void describe_encoder(Builder *b) {
         layer->hidden_width = decoder->speech.encoder_hidden_width;
     }
     builder_start_second_pass(b);
-    b->weights->may_round = true;
     b->config = b->weights->config = config;
     Value x = encode(b, decoder);
     b->config = b->weights->config = decoder;
