@@ -18,12 +18,8 @@ static Text whole_text(const Transcript *transcript) {
     return text_trim(buffer_text(&transcript->text));
 }
 
-static double to_millisecond(double seconds) {
-    return round(seconds * 1000) / 1000;
-}
-
 static void add_seconds(cJSON *object, const char *key, double seconds) {
-    cJSON_AddNumberToObject(object, key, to_millisecond(seconds));
+    cJSON_AddNumberToObject(object, key, round(seconds * 1000) / 1000);
 }
 
 // Of the tokens from `first` on, without the timestamps.
@@ -89,7 +85,7 @@ static void add_usage(cJSON *reply, const AudioQuery *query, const Transcript *t
     cJSON *usage = cJSON_AddObjectToObject(reply, "usage");
     cJSON_AddStringToObject(usage, "type", query->streams ? "tokens" : "duration");
     if (!query->streams) {
-        cJSON_AddNumberToObject(usage, "seconds", ceil(to_millisecond(query->seconds)));
+        cJSON_AddNumberToObject(usage, "seconds", ceil(query->seconds));
         return;
     }
     double input = (double)transcript->prompt_token_count,

@@ -80,7 +80,7 @@ def test_a_command_waits_for_the_whole_recording(server, path):
     response = start_stream(server, noise(300))
     server.json(path, {"model": "ears"})
     metrics = server.metrics()
-    assert metrics["pagoda_transcribed_seconds_total"] == pytest.approx(300)
+    assert metrics["pagoda_transcribed_seconds_total"] == 300
     assert metrics['pagoda_model_wakes_total{model="ears"}'] == 1
     assert last_event(response)["type"] == "transcript.text.done"
 
