@@ -11,7 +11,8 @@
 #define MOST_COMPRESSION 2.4f
 #define LEAST_LOGPROB (-1.0f)
 
-enum { SENTENCE_TOKENS = 12 }; // "Thanks for watching!" has fewer
+// What models make up for a noise: mostly " you" or " Thank you.", and at most a short phrase.
+enum { FRAGMENT_BYTES = 12, SENTENCE_TOKENS = 12 };
 
 // A loop is looked for after fixed numbers of tokens, so that it is cut at the same one however
 // they arrive. Few windows of real speech get as far as the first.
@@ -50,9 +51,16 @@ bool decoding_finish(Decoding *decoding, Error *error) {
     return !(decoding->tokens.failed || decoding->text.failed) || error_memory(error);
 }
 
+bool decoding_is_fragment(const Decoding *decoding) {
+    return decoding->text.size <= FRAGMENT_BYTES;
+}
+
 Outcome decoding_judge(const Decoding *decoding) {
     bool is_unlikely = decoding->mean_logprob < LEAST_LOGPROB;
-    if (is_unlikely && decoding->silence_probability > SILENCE_PROBABILITY) return OUTCOME_SILENT;
+    // Whisper's own rule lets the " you" through that its models are fairly sure of in a noise.
+    if (decoding->silence_probability > SILENCE_PROBABILITY &&
+        (is_unlikely || decoding_is_fragment(decoding)))
+        return OUTCOME_SILENT;
     return is_unlikely || decoding->compression_ratio > MOST_COMPRESSION ? OUTCOME_BAD
                                                                          : OUTCOME_GOOD;
 }

@@ -29,6 +29,8 @@ typedef enum { OUTCOME_GOOD, OUTCOME_SILENT, OUTCOME_BAD } Outcome;
 void decoding_add(Decoding *decoding, const Speech *speech, const Tokenizer *tokenizer,
                   TokenLogprob token);
 bool decoding_finish(Decoding *decoding, Error *error);
+// Whether it has only a word or two.
+bool decoding_is_fragment(const Decoding *decoding);
 Outcome decoding_judge(const Decoding *decoding);
 // Of two that are bad.
 bool decoding_is_better(const Decoding *decoding, const Decoding *other);

@@ -108,8 +108,14 @@ static bool end_try(Window *window, Decoder *decoder, Error *error) {
     }
     decoding_free(current);
     bool may_retry = try_temperature(decoder, ++window->try_count) <= 1 + FLT_EPSILON;
-    return (outcome == OUTCOME_BAD && may_retry) ||
-           accept_best(window, engine_speech(decoder->engine), error);
+    if (outcome == OUTCOME_BAD && may_retry) return true;
+    // A word that no try is sure of was a noise. Nothing else tells so with large-v3-turbo, whose
+    // probability of silence is always 0.
+    if (outcome == OUTCOME_BAD && decoding_is_fragment(&window->best)) {
+        buffer_free(&window->clip.frames);
+        return true;
+    }
+    return accept_best(window, engine_speech(decoder->engine), error);
 }
 
 bool window_take(Window *window, Decoder *decoder, Error *error) {

@@ -216,18 +216,22 @@ static void unlikely_or_looping_window_is_tried_again_warmer(void **state) {
 
 static void best_try_is_kept_if_none_is_good(void **state) {
     (void)state;
-    RUN(PLAIN, 10, {" la~", -0.1f}, {" B", -1.4f}, {" C", -1.2f}, {" D", -2}, {" E", -3},
-        {" F", -4});
-    assert_string_equal(result, "0-10 C|");
+    RUN(PLAIN, 10, {" la~", -0.1f}, {" B", -1.4f}, {" The least unlikely.", -1.2f}, {" D", -2},
+        {" E", -3}, {" F", -4});
+    assert_string_equal(result, "0-10 The least unlikely.|");
+    RUN((TranscriptionOptions){.temperature = 0.8f}, 10, {" so", -1.1f}, {" Wild and long.", -2});
+    assert_string_equal(result, "");
     const char *thrice = " Say it once again, please. Say it once again, please. Say it once "
                          "again, please. Say it once again, please.";
     RUN((TranscriptionOptions){.temperature = 0.7f}, 10, {thrice, -0.2f}, {" Wild", -2});
     assert_non_null(strstr(result, thrice));
 }
 
-static void window_is_silent_only_if_also_unlikely(void **state) {
+static void likely_sentence_is_never_taken_for_silence(void **state) {
     (void)state;
-    RUN(PLAIN, 10, {" you", -1.1f, 0.7f});
+    RUN(PLAIN, 10, {" Thanks for watching!", -1.1f, 0.7f});
+    assert_string_equal(result, "");
+    RUN(PLAIN, 10, {" you", -0.7f, 0.7f});
     assert_string_equal(result, "");
     RUN(PLAIN, 10, {" Yes, I am here.", -0.3f, 0.7f});
     assert_string_equal(result, "0-10 Yes, I am here.|");
@@ -333,7 +337,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(unlikely_or_looping_window_is_tried_again_warmer),
         cmocka_unit_test(best_try_is_kept_if_none_is_good),
-        cmocka_unit_test(window_is_silent_only_if_also_unlikely),
+        cmocka_unit_test(likely_sentence_is_never_taken_for_silence),
         cmocka_unit_test(rest_after_an_unfinished_segment_is_decoded),
         cmocka_unit_test(text_that_outgrows_the_context_is_decoded_in_parts),
         cmocka_unit_test(first_window_with_a_sentence_decides_the_language),
