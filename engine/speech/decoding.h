@@ -9,6 +9,7 @@
 typedef struct {
     double start_seconds, end_seconds; // of its sound, in the recording
     float temperature;
+    bool is_translated;
     // As in Progress, and set before any token is added.
     int32_t language;
     float silence_probability;

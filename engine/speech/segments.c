@@ -41,20 +41,21 @@ static void write_text(Writer *writer, size_t first, size_t end) {
 
 static size_t write_words(Writer *writer) {
     Transcript *transcript = writer->transcript;
-    const int *ends = BUFFER_ITEMS(&writer->decoding->token_ends, int);
+    const Decoding *decoding = writer->decoding;
+    const int *ends = BUFFER_ITEMS(&decoding->token_ends, int);
+    Language language =
+        language_of(writer->speech, decoding->is_translated ? 0 : decoding->language);
     TokenSpan *spans = BUFFER_ITEMS(&writer->spans, TokenSpan);
-    size_t count =
-        words_group(spans, BUFFER_COUNT(&writer->spans, TokenSpan), buffer_text(&transcript->text),
-                    language_of(writer->speech, writer->decoding->language));
+    size_t count = words_group(spans, BUFFER_COUNT(&writer->spans, TokenSpan),
+                               buffer_text(&transcript->text), language);
     for (const TokenSpan *span = spans; span < spans + count; span++) {
         float sum = 0;
         for (size_t i = span->first_token; i < span->end_token; i++)
             sum += expf(writer->tokens[i].logprob);
-        Word word = {
-            span->start, span->end - span->start,
-            position_seconds(writer->decoding, span->first_token ? ends[span->first_token - 1] : 0),
-            position_seconds(writer->decoding, ends[span->end_token - 1]),
-            sum / (float)(span->end_token - span->first_token)};
+        int start = span->first_token ? ends[span->first_token - 1] : 0;
+        Word word = {span->start, span->end - span->start, position_seconds(decoding, start),
+                     position_seconds(decoding, ends[span->end_token - 1]),
+                     sum / (float)(span->end_token - span->first_token)};
         buffer_append(&transcript->words, &word, sizeof word);
     }
     return count;

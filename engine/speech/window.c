@@ -20,7 +20,7 @@ bool window_submit(Window *window, Decoder *decoder, Error *error) {
     spectrogram_make_window(BUFFER_ITEMS(&clip->frames, float), BUFFER_COUNT(&clip->frames, float),
                             engine_speech(decoder->engine)->mel_count, decoder->spectrogram);
     window->current = (Decoding){frame_seconds(clip->first_frame), clip->end_seconds,
-                                 try_temperature(decoder, window->try_count)};
+                                 try_temperature(decoder, window->try_count), options->translates};
     Request request = options->base;
     request.prompt = BUFFER_ITEMS(&decoder->prompt, int32_t);
     request.prompt_size = BUFFER_COUNT(&decoder->prompt, int32_t);

@@ -8,8 +8,8 @@ import pytest
 import torch
 import transformers
 from support.accuracy import Distance, WorstRoundingCache
-from support.speech import RATE, audiobook, clips, joined
-from support.transcribing import Transcriber
+from support.speech import RATE, audiobook, clips, joined, plain, word_error_rate
+from support.transcribing import Transcriber, noise
 
 
 @pytest.fixture
@@ -147,3 +147,38 @@ def test_translation_after_a_prompt_agrees(pagoda, oracle):
     prompt_ids = oracle.processor.get_prompt_ids(prompt, return_tensors="pt")
     output = oracle.generate("es", task="translate", prompt_ids=prompt_ids)
     assert tokens_of(transcript) == output["sequences"][0, len(prompt_ids) + 4 : -1].tolist()
+
+
+def test_long_recording_loses_and_doubles_nothing(pagoda, whisper_tiny):
+    """It is cut once at a pause, and once at a long silence."""
+    sentences = audiobook() + clips("en")[10:13]
+    first, second = joined(sentences[:-1]), sentences[-1]
+    assert first.seconds > 30
+    sound = np.concatenate([first.samples, noise(40, 0.01, slope=1), second.samples])
+    for option in ("-j4", "-w"):
+        (transcript,) = pagoda.transcripts(whisper_tiny, [sound], option)
+        reference = joined(sentences).text
+        assert word_error_rate(reference, transcript["text"]) < 0.15
+        assert abs(len(plain(transcript["text"]).split()) - len(plain(reference).split())) <= 2
+
+    segments = transcript["segments"]
+    for items in (segments, [word for segment in segments for word in segment["words"]]):
+        assert "".join(each["text"] for each in items) == transcript["text"]
+        times = [each[key] for each in items for key in ("start", "end")]
+        assert times == sorted(times) and times[-1] <= len(sound) / RATE
+        assert not [time for time in times if first.seconds + 1 < time < first.seconds + 39]
+
+
+def test_gusts_of_noise_give_no_text(pagoda, whisper_base):
+    """They are not steady, so they reach the model, which hears " you" in them."""
+    gusts = noise(12, 0.02, slope=1) * (1 + 0.9 * np.sin(3 * np.arange(12 * RATE) / RATE)) ** 2
+    (transcript,) = pagoda.transcripts(whisper_base, [gusts])
+    assert transcript["generated"] > 0 and transcript["text"] == ""
+
+
+def test_real_loop_is_tried_again(pagoda, whisper_tiny):
+    stutter = np.tile(audiobook()[1].samples[round(0.6 * RATE) : round(1.1 * RATE)], 8)
+    (transcript,) = pagoda.transcripts(whisper_tiny, [stutter], "-l", "en")
+    (segment,) = transcript["segments"]
+    assert transcript["generated"] > 128 > len(segment["tokens"])
+    assert segment["temperature"] > 0

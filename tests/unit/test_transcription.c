@@ -311,6 +311,9 @@ static void words_are_whole_characters_with_their_punctuation(void **state) {
     assert_string_equal(result, "Sí,| él.|");
     RUN(WORDS, 20, {"<0>你好，世界。\xe4\xb8<9>", .language = CHINESE});
     assert_string_equal(result, "你|好，|世|界。|\uFFFD|");
+    TranscriptionOptions translated = {.translates = true, .wants_word_times = true};
+    RUN(translated, 20, {"<0>Good day.<9>", .language = CHINESE});
+    assert_string_equal(result, "Good| day.|");
 }
 
 static void languages_are_found_by_code_tag_or_name(void **state) {
