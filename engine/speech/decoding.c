@@ -46,7 +46,6 @@ void decoding_add(Decoding *decoding, const Speech *speech, const Tokenizer *tok
 }
 
 bool decoding_finish(Decoding *decoding, Error *error) {
-
     decoding->compression_ratio = compression_ratio(&decoding->text);
     return !(decoding->tokens.failed || decoding->text.failed) || error_memory(error);
 }

@@ -13,7 +13,6 @@ typedef struct {
     // As in Progress, and set before any token is added.
     int32_t language;
     float silence_probability;
-
     Buffer tokens; // a TokenLogprob for each, the end token included
     Buffer text;   // the bytes of those that are text
     // With word times, the scores of alignment.h, and later the positions that it finds.

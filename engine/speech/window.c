@@ -68,7 +68,7 @@ static bool accept_best(Window *window, const Speech *speech, Error *error) {
     if (clip->first_frame + LEAST_REST_FRAMES < clip->speech_end_frame) {
         buffer_drop_front(&clip->frames, frame_count * speech->mel_count * sizeof(float));
         buffer_truncate(&best->tokens, count * sizeof(TokenLogprob));
-        best->end_seconds = frame_seconds(clip->first_frame);
+        best->end_seconds = frame_seconds(clip->first_frame); // so no word overlaps the rest's
     } else {
         buffer_free(&clip->frames);
     }
@@ -82,13 +82,11 @@ static bool accept_best(Window *window, const Speech *speech, Error *error) {
 static bool end_try(Window *window, Decoder *decoder, Error *error) {
     Decoding *current = &window->current;
     if (!decoding_finish(current, error)) return false;
-
     current->scores = window->progress.readout;
     window->progress.readout = (Buffer){0};
     window->generated_count += BUFFER_COUNT(&current->tokens, TokenLogprob);
     Outcome outcome = decoding_judge(current);
     bool is_too_long = !current->is_cut_short && window->progress.finish == FINISH_LENGTH;
-
     release_try(window);
 
     if (outcome == OUTCOME_SILENT) {
