@@ -101,6 +101,9 @@ bool placement_measure(Placement *placement, const Model *model, const Device *c
     if (placement->share_count == 1) {
         measure_shares(placement, &model->main->program, devices, capacity);
         if (model->tower) measure_tower(placement, model->tower, devices);
+        if (model_hears(model) && devices[0]->card == PLACE_HOST) // the rows that wait
+            placement->shares[0].footprint.work_bytes +=
+                sizeof(float) * (SPEECH_FRAMES + 2 * SPEECH_POSITIONS) * model->config.width;
         return true;
     }
     Arena arena = {0};

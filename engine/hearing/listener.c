@@ -14,9 +14,14 @@ static int sound_row_count(const Pieces *pieces, const Op *first) {
 
 static Run sound_run(const Pieces *pieces, const Op *first, int first_row, int row_count) {
     const Listener *listener = pieces->owner;
-    Run run = {listener->positions, SPEECH_POSITIONS, takes_frames(first) ? 0 : first_row,
-               row_count, .memory_count = SPEECH_POSITIONS};
-    run.pages[pieces->program->group_count - 1] = listener->heard->sequence.memory.table;
+    const Sequence *sequence = &listener->heard->sequence;
+    Run run = {listener->positions,
+               SPEECH_POSITIONS,
+               takes_frames(first) ? 0 : first_row,
+               row_count,
+               .adapter = sequence->adapter,
+               .memory_count = SPEECH_POSITIONS};
+    run.pages[pieces->program->group_count - 1] = sequence->memory.table;
     return run;
 }
 

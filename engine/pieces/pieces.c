@@ -92,8 +92,8 @@ static bool pieces_run(Pieces *pieces, int first_op, int end_op, int row_count, 
 
 // Whether the stage that starts with this op shows how long a layer takes.
 static bool stage_is_usual(const Program *program, const Op *first) {
-    return !program->cache_layer_count ||
-           (first[1].kind == OP_RECEIVE && first[1].hand_over.stash == STASH_QUERIES);
+    if (!program->cache_layer_count) return !first->selected;
+    return first[1].kind == OP_RECEIVE && first[1].hand_over.stash == STASH_QUERIES;
 }
 
 // Where this stage and the next take all rows at once, the state and the queries stay on the

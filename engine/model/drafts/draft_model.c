@@ -14,6 +14,8 @@ bool draft_model_read(Model *model, Error *error) {
     if (!config) return error_memory(error);
     ConfigOptions options = {model->config.asked_context_size};
     if (!config_read(config, architecture, checkpoint, &options, error)) return false;
+    if (config->speech.mel_count)
+        return error_set(error, ERROR_INVALID, "it turns speech into text, and cannot draft");
     if (config->has_learned_positions && config->context_size < config->asked_context_size)
         return error_set(error, ERROR_UNSUPPORTED,
                          "it has only %d positions, and the context %d; -c %d lets it draft",
