@@ -53,8 +53,14 @@ static size_t write_words(Writer *writer) {
         for (size_t i = span->first_token; i < span->end_token; i++)
             sum += expf(writer->tokens[i].logprob);
         int start = span->first_token ? ends[span->first_token - 1] : 0;
-        Word word = {span->start, span->end - span->start, position_seconds(decoding, start),
-                     position_seconds(decoding, ends[span->end_token - 1]),
+        // Where Whisper stopped early, the last word may reach into the rest of its window.
+        size_t earlier_count = BUFFER_COUNT(&transcript->words, Word);
+        double earliest =
+            earlier_count ? BUFFER_ITEMS(&transcript->words, Word)[earlier_count - 1].end_seconds
+                          : 0;
+        Word word = {span->start, span->end - span->start,
+                     fmax(position_seconds(decoding, start), earliest),
+                     fmax(position_seconds(decoding, ends[span->end_token - 1]), earliest),
                      sum / (float)(span->end_token - span->first_token)};
         buffer_append(&transcript->words, &word, sizeof word);
     }

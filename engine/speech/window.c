@@ -68,7 +68,6 @@ static bool accept_best(Window *window, const Speech *speech, Error *error) {
     if (clip->first_frame + LEAST_REST_FRAMES < clip->speech_end_frame) {
         buffer_drop_front(&clip->frames, frame_count * speech->mel_count * sizeof(float));
         buffer_truncate(&best->tokens, count * sizeof(TokenLogprob));
-        best->end_seconds = frame_seconds(clip->first_frame); // so no word overlaps the rest's
     } else {
         buffer_free(&clip->frames);
     }

@@ -2,9 +2,11 @@
 
 import contextlib
 import functools
+import shutil
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 import transformers
 from support.accuracy import Distance, WorstRoundingCache
@@ -147,6 +149,20 @@ def test_translation_after_a_prompt_agrees(pagoda, oracle):
     prompt_ids = oracle.processor.get_prompt_ids(prompt, return_tensors="pt")
     output = oracle.generate("es", task="translate", prompt_ids=prompt_ids)
     assert tokens_of(transcript) == output["sequences"][0, len(prompt_ids) + 4 : -1].tolist()
+
+
+def test_folder_in_float16_gives_the_same(pagoda, whisper_tiny, tmp_path):
+    """The large models are published so. The numbers of the small ones fit it too."""
+    folder = shutil.copytree(
+        whisper_tiny, tmp_path / "half", ignore=lambda *_: ["model.safetensors"]
+    )
+    tensors = safetensors.torch.load_file(whisper_tiny / "model.safetensors")
+    halves = {name: tensor.half() for name, tensor in tensors.items()}
+    safetensors.torch.save_file(halves, folder / "model.safetensors")
+    got, expected = (
+        pagoda.transcripts(each, [spoken("en")], "-w") for each in (folder, whisper_tiny)
+    )
+    assert got == expected
 
 
 def test_long_recording_loses_and_doubles_nothing(pagoda, whisper_tiny):

@@ -85,7 +85,6 @@ static Value embed_sound(Builder *b) {
     int width = b->config->width;
     Affine table = weights_matrix(b->weights, "position_embd", ALL_ROWS(SPEECH_POSITIONS), width,
                                   PRECISION_STORED);
-    b->weights->may_round = true; // only now, since a table is looked up and not multiplied
     Value mels = stage_receive(b, STASH_INPUT, CONVOLUTION_TAPS * b->config->speech.mel_count);
     stage_send(b, STASH_FRAMES, convolve(b, mels, "conv1", PRECISION_STORED));
     Value frames = stage_receive(b, STASH_FRAMES, CONVOLUTION_TAPS * width);
@@ -139,6 +138,7 @@ static void describe_encoder(Builder *b) {
         layer->hidden_width = decoder->speech.encoder_hidden_width;
     }
     builder_start_second_pass(b);
+    b->weights->may_round = true;
     b->config = b->weights->config = config;
     Value x = encode(b, decoder);
     b->config = b->weights->config = decoder;

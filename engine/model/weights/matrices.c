@@ -130,7 +130,9 @@ static OrderedMatrix add_matrix(Weights *weights, const char *name, WeightSource
     if (format == FORMAT_FP8 && weights->avoids_fp8) format = FORMAT_Q8_0;
     if (precision == PRECISION_FLOAT && !format_is_float(format)) format = FORMAT_F16;
     int row_count = source_row_count(&source);
-    bool may_round = weights->may_round && (format == FORMAT_F16 || format == FORMAT_BF16);
+    bool is_product = applies != 0; // and no table that is looked up
+    bool may_round =
+        weights->may_round && is_product && (format == FORMAT_F16 || format == FORMAT_BF16);
     OrderedMatrix result = {{weights_add(
         weights, (Weight){WEIGHT_MATRIX, format, row_count, width, may_round}, source)}};
     result.matrix.bias = add_matrix_bias(weights, name, &source);
