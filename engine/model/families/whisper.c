@@ -123,6 +123,12 @@ static void fill_memory(Builder *b, Value x) {
     }
 }
 
+// The two halves call their tensors alike, but for a prefix.
+static void switch_half(Builder *b, const ModelConfig *config) {
+    b->config = b->weights->config = config;
+    adapters_use_convention(b->adapters, config->convention);
+}
+
 static void describe_encoder(Builder *b) {
     const ModelConfig *decoder = b->config;
     ModelConfig *config = malloc(sizeof *config);
@@ -139,9 +145,9 @@ static void describe_encoder(Builder *b) {
     }
     builder_start_second_pass(b);
     b->weights->may_round = true;
-    b->config = b->weights->config = config;
+    switch_half(b, config);
     Value x = encode(b, decoder);
-    b->config = b->weights->config = decoder;
+    switch_half(b, decoder);
     free(config);
     b->layer_index = 0;
     fill_memory(b, x);

@@ -37,6 +37,12 @@ void adapters_start(Adapters *adapters, Weights *weights) {
     }
 }
 
+void adapters_use_convention(Adapters *adapters, const Convention *convention) {
+    const Weights *weights = adapters->weights;
+    for (int i = 0; weights_ok(weights) && i < weights->config->checkpoint->adapter_count; i++)
+        adapters->items[i].convention = convention;
+}
+
 // ---- Matrices ----
 
 typedef enum { HALF_LOWER, HALF_RAISE } Half;

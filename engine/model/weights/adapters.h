@@ -17,6 +17,8 @@ typedef struct {
 
 // These keep a fault in the error of `weights`.
 void adapters_start(Adapters *adapters, Weights *weights);
+// From here on, their tensors are found by this convention, as for another part of the model.
+void adapters_use_convention(Adapters *adapters, const Convention *convention);
 // For the matrix that weights_matrix would find. `adapters` may be NULL.
 Adaptation adapters_add(Adapters *adapters, const char *name, Rows rows, int width);
 // Refuses an adapter that has a tensor which nothing took, and frees what was held.
