@@ -9,6 +9,10 @@ Each row has a process of its own on this one's cores, with its model loaded and
 told that the speech is English. The rows take turns, as in compare.py. Each round adds new noise
 to the lowest bit of the sound, so that no cache can know it. Flags that are not listed here go to
 `pagoda serve`.
+
+A recording is a 16-bit mono .wav, with its words in a .txt beside it; by default it is joined from
+the tests' clips. Where windows happen to be cut moves the error rate by half a point or more, so
+`compare` takes several, one for each round: the same passages in other orders.
 """
 
 import argparse
@@ -122,18 +126,13 @@ ROWS = {
 }
 
 
-def error_rate_of(options, reference):
-    """Gives a function of the text heard, which uses Whisper's own normalizer."""
-    spellings = json.loads((options.model / "normalizer.json").read_text())
-    return partial(word_error_rate, reference, normalize=EnglishTextNormalizer(spellings))
-
-
 def spread(values, form):
     return f"{median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
-def take_turns(options, recordings, caller_count):
-    error_rate = error_rate_of(options, " ".join(each.text for each in recordings))
+def take_turns(options, batches, caller_count):
+    """Each round takes the next of `batches`, which are lists of recordings."""
+    normalize = EnglishTextNormalizer(json.loads((options.model / "normalizer.json").read_text()))
     rounds = {name: [] for name in options.rows}
     with contextlib.ExitStack() as stack:
         rows = {name: stack.enter_context(ROWS[name](options)) for name in rounds}
@@ -141,12 +140,14 @@ def take_turns(options, recordings, caller_count):
         for transcribe in rows.values():
             transcribe(audiobook()[0].wav)
         for index in range(options.rounds):
+            recordings = batches[index % len(batches)]
             files = [salted(each, index).wav for each in recordings]
+            reference = " ".join(each.text for each in recordings)
             for name in list(rows)[:: -1 if index % 2 else 1]:
                 start = time.perf_counter()
                 waits, texts = zip(*callers.map(partial(timed, rows[name]), files), strict=True)
                 seconds = time.perf_counter() - start
-                errors = error_rate(" ".join(texts))
+                errors = word_error_rate(reference, " ".join(texts), normalize)
                 rounds[name].append((seconds, median(waits), errors))
                 print(f"round {index + 1}, {name}: {seconds:.2f} s, {errors:.2%}", file=sys.stderr)
     duration = sum(each.seconds for each in recordings)
@@ -162,15 +163,15 @@ def take_turns(options, recordings, caller_count):
         )
 
 
-def compare(options, recording):
-    take_turns(options, [recording], 1)
+def compare(options, *recordings):
+    take_turns(options, [[each] for each in recordings], 1)
 
 
-def callers(options, _):
-    take_turns(options, clips()[: options.clips], options.callers)
+def callers(options, *_):
+    take_turns(options, [clips()[: options.clips]], options.callers)
 
 
-def scale(options, recording):
+def scale(options, recording, *_):
     """Each length has a new server, whose peak is counted from after its warm-up."""
     for count in 1, 10:
         file = joined([salted(recording, seed) for seed in range(count)]).wav
@@ -207,7 +208,7 @@ def stream_beside(server, work):
     return arrivals, start, end
 
 
-def gaps(options, recording):
+def gaps(options, recording, *_):
     if not options.chat_model:
         sys.exit("gaps needs --chat-model")
     chat = "-m", options.chat_model, "--alias", "chat", "--spec-type", "none"
@@ -240,7 +241,7 @@ def main():
     add = parser.add_argument
     add("mode", choices=MODES)
     add("model", type=Path, help="a Whisper folder")
-    add("--recording", type=Path, help="a 16-bit mono .wav, with its words in a .txt beside it")
+    add("--recording", type=Path, nargs="+", default=[], metavar="WAV")
     add("--build", type=Path, default=ROOT / "build")
     add("--rounds", type=int, default=3)
     add("--rows", nargs="+", choices=ROWS, default=["pagoda", "faster-whisper", "whisper.cpp"])
@@ -253,11 +254,11 @@ def main():
     add("--chat-model", type=Path)
     options, flags = parser.parse_known_args()
     options.flags = flags
-    if path := options.recording:
-        recording = Recording(read_wav(path), path.with_suffix(".txt").read_text())
-    else:
-        recording = joined(clips())
-    MODES[options.mode](options, recording)
+    recordings = [
+        Recording(read_wav(path), path.with_suffix(".txt").read_text())
+        for path in options.recording
+    ]
+    MODES[options.mode](options, *recordings or [joined(clips())])
 
 
 if __name__ == "__main__":
