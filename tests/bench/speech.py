@@ -258,6 +258,8 @@ def main():
         Recording(read_wav(path), path.with_suffix(".txt").read_text())
         for path in options.recording
     ]
+    if len({round(each.seconds) for each in recordings}) > 1:
+        parser.error("the recordings must be equally long")
     MODES[options.mode](options, *recordings or [joined(clips())])
 
 
