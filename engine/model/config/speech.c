@@ -22,7 +22,8 @@ static void read_tokens(const Sources *sources, int vocabulary_size, Speech *spe
     const char *key = "no_timestamps_token_id";
     int last = vocabulary_size - SPEECH_TIMESTAMPS - 1;
     int no_timestamps = reader_count(source_of(sources, key), key, MAX(last, 0), MAX_DIMENSION);
-    int start = reader_count(model, "decoder_start_token_id", READER_REQUIRED, MAX_DIMENSION);
+    key = "decoder_start_token_id";
+    int start = reader_count(source_of(sources, key), key, READER_REQUIRED, MAX_DIMENSION);
     int translate = no_timestamps - TOKENS_AFTER_LANGUAGES + 1;
     speech->tokens =
         (SpeechTokens){start - 1,     start,         start + 1,     translate,        translate + 1,
