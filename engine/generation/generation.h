@@ -61,6 +61,7 @@ struct Generation {
     bool awaits_publication;         // its end is held back until then
     bool wants_notice;               // with the next delivery
     STAILQ_ENTRY(Generation) passed; // in a list that goes between the inbox and the loop
+    LIST_ENTRY(Generation) claim;    // among the listener's, if it has a sound
     bool is_outgoing;                // that list is the next delivery
 
     // The inbox's, under its lock.

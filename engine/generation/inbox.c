@@ -78,7 +78,8 @@ void inbox_take_news(Generation *generation, Progress *progress) {
 void inbox_release(Generation *generation) {
     Inbox *inbox = generation->inbox;
     pthread_mutex_lock(&inbox->lock);
-    bool is_in_use = generation->state == GENERATION_TAKEN;
+    // The loop keeps a sound's pages until now.
+    bool is_in_use = generation->state == GENERATION_TAKEN || generation->request.sound.spectrogram;
     generation->released = true;
     set_state(generation, GENERATION_FINISHED);
     if (is_in_use) {

@@ -92,15 +92,44 @@ bool listener_encode(Listener *listener, Generation *generation, PagePool *pool,
 
 // ---- Forgetting ----
 
-void listener_forget(Listener *listener, const Sequence *sequence, Cache *cache) {
-    if (!cache->memory_page_count) return;
+void listener_claim(Listener *listener, Generation *generation) {
+    if (generation->request.sound.spectrogram)
+        LIST_INSERT_HEAD(&listener->claims, generation, claim);
+}
+
+static bool sound_is_claimed(const Listener *listener, const PageName *name) {
+    const Generation *generation;
+    LIST_FOREACH(generation, &listener->claims, claim) {
+        if (!name_compare(name, &generation->sequence.names[0])) return true;
+    }
+    return false;
+}
+
+// One that is claimed again stays in the cache, and is listed again when that is released.
+static void listener_drop_oldest(Listener *listener, Cache *cache) {
+    const PageName *name = &listener->kept[--listener->kept_count];
+    if (!sound_is_claimed(listener, name))
+        pages_forget(&cache->pool, name, FIRST_MEMORY_GROUP, cache->memory_page_count);
+}
+
+void listener_release(Listener *listener, Generation *generation, Cache *cache) {
+    const Sequence *sequence = &generation->sequence;
+    if (!generation->request.sound.spectrogram || !generation->has_started) return;
+    LIST_REMOVE(generation, claim);
     for (int page = 0; page < sequence->token_count / PAGE_TOKENS; page++)
         pages_forget(&cache->pool, &sequence->names[1 + page], 0, cache->group_count);
     PageName *kept = listener->kept;
-    int index = 0;
-    while (index < LISTENER_KEPT_SOUNDS && name_compare(&kept[index], &sequence->names[0])) index++;
-    if (index == LISTENER_KEPT_SOUNDS)
-        pages_forget(&cache->pool, &kept[--index], FIRST_MEMORY_GROUP, cache->memory_page_count);
-    memmove(kept + 1, kept, index * sizeof *kept);
+    for (int i = 0; i < listener->kept_count; i++) {
+        if (!name_compare(&kept[i], &sequence->names[0])) return;
+    }
+    if (listener->kept_count == LISTENER_KEPT_SOUNDS) listener_drop_oldest(listener, cache);
+    memmove(kept + 1, kept, listener->kept_count++ * sizeof *kept);
     kept[0] = sequence->names[0];
+}
+
+// It frees a memory for each that waits, and one more for the tokens that all of them draw.
+void listener_make_room(Listener *listener, Cache *cache, int waiting_count) {
+    while (listener->kept_count && !LIST_EMPTY(&listener->claims) &&
+           pages_free_count(&cache->pool) / cache->memory_page_count <= waiting_count)
+        listener_drop_oldest(listener, cache);
 }

@@ -76,7 +76,8 @@ typedef struct {
 
 // Up to 30 seconds of sound, for a model that hears. The prompt is then the start token, after any
 // text that came before. The engine adds the language and the task, and draws by Whisper's rules:
-// of all that steers a draw, only the temperature and the seed count.
+// of all that steers a draw, only the temperature and the seed count. Another try finds the sound
+// encoded if it is submitted before the last one is released.
 typedef struct {
     const float *spectrogram; // [SPEECH_FRAMES][mel_count], padded with silence; NULL for no sound
     int32_t language;         // its token, or 0 to have it detected

@@ -89,7 +89,7 @@ static bool write_windows(Transcription *transcription, Error *error) {
     return true;
 }
 
-// Windows that wait for another try go before new ones.
+// The rest of a window goes before new ones.
 static bool submit_windows(Transcription *transcription, Error *error) {
     Decoder *decoder = &transcription->decoder;
     ClipReader *reader = &transcription->reader;

@@ -35,13 +35,6 @@ bool window_submit(Window *window, Decoder *decoder, Error *error) {
     return window->generation;
 }
 
-static void release_try(Window *window) {
-    if (window->generation) generation_release(window->generation);
-    window->generation = NULL;
-    progress_free(&window->progress);
-    window->progress = (Progress){0};
-}
-
 static bool align(Decoding *decoding, const Speech *speech, size_t frame_count, Error *error) {
     size_t count = BUFFER_COUNT(&decoding->tokens, TokenLogprob);
     int *ends = buffer_extend(&decoding->token_ends, count * sizeof *ends);
@@ -80,14 +73,15 @@ static bool accept_best(Window *window, const Speech *speech, Error *error) {
 
 static bool end_try(Window *window, Decoder *decoder, Error *error) {
     Decoding *current = &window->current;
-    if (!decoding_finish(current, error)) return false;
     current->scores = window->progress.readout;
     window->progress.readout = (Buffer){0};
     window->generated_count += BUFFER_COUNT(&current->tokens, TokenLogprob);
-    Outcome outcome = decoding_judge(current);
     bool is_too_long = !current->is_cut_short && window->progress.finish == FINISH_LENGTH;
-    release_try(window);
+    progress_free(&window->progress);
+    window->progress = (Progress){0};
+    if (!decoding_finish(current, error)) return false;
 
+    Outcome outcome = decoding_judge(current);
     if (outcome == OUTCOME_SILENT) {
         buffer_free(&window->clip.frames);
         return true;
@@ -115,6 +109,18 @@ static bool end_try(Window *window, Decoder *decoder, Error *error) {
     return accept_best(window, engine_speech(decoder->engine), error);
 }
 
+// Another try starts before the last is released, so that its sound stays encoded.
+static bool move_on(Window *window, Decoder *decoder, Error *error) {
+    Generation *last = window->generation;
+    window->generation = NULL;
+    size_t first_frame = window->clip.first_frame;
+    bool ok = end_try(window, decoder, error);
+    if (ok && !window_is_done(window) && window->clip.first_frame == first_frame)
+        ok = window_submit(window, decoder, error);
+    generation_release(last);
+    return ok;
+}
+
 bool window_take(Window *window, Decoder *decoder, Error *error) {
     Progress *progress = &window->progress;
     generation_take(window->generation, progress);
@@ -133,7 +139,7 @@ bool window_take(Window *window, Decoder *decoder, Error *error) {
     buffer_truncate(&progress->samples, 0);
     if (window->current.has_sentence && decoder_lacks_language(decoder))
         decoder->options.language = progress->language;
-    return !(progress->finish || window->current.is_cut_short) || end_try(window, decoder, error);
+    return !(progress->finish || window->current.is_cut_short) || move_on(window, decoder, error);
 }
 
 size_t window_bytes(const Window *window) {
@@ -145,7 +151,8 @@ size_t window_bytes(const Window *window) {
 }
 
 void window_free(Window *window) {
-    release_try(window);
+    generation_release(window->generation);
+    progress_free(&window->progress);
     buffer_free(&window->clip.frames);
     decoding_free(&window->current);
     decoding_free(&window->best);

@@ -30,7 +30,7 @@ typedef struct {
 
 // Starts the next try.
 bool window_submit(Window *window, Decoder *decoder, Error *error);
-// Takes the news of the try that is under way, and ends it if it is over.
+// Takes the news of the try that is under way, and ends it if it is over. It may start the next.
 bool window_take(Window *window, Decoder *decoder, Error *error);
 size_t window_bytes(const Window *window);
 // Cancels its try, and leaves it as zeroes.

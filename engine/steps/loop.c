@@ -97,8 +97,6 @@ static void loop_report(Loop *loop, Generation *generation) {
         loop_unschedule(loop, generation);
         generation->wants_notice = true;
     }
-    if (generation->progress.finish)
-        listener_forget(&loop->listener, &generation->sequence, &loop->scheduler.cache);
     generation_measure(generation);
     if (!generation->is_outgoing)
         STAILQ_INSERT_TAIL(&loop->delivery.generations, generation, passed);
@@ -329,6 +327,7 @@ static bool loop_step(Loop *loop) {
     drafts_offer(&loop->drafts, scheduler);
     scheduler->prompt_rows = loop->has_encoded ? 0 : pacer_rows(&loop->pacer);
     scheduler->lone_prompt_rows = loop_lone_rows(loop);
+    listener_make_room(&loop->listener, &scheduler->cache, scheduler->waiting_count);
     scheduler_plan(scheduler);
     loop_deliver(loop);
     loop_save_evicted(loop, false);
@@ -376,6 +375,7 @@ static void loop_schedule(Loop *loop, Generation *generation) {
     Sequence *sequence = &generation->sequence;
     bool is_new = !generation->has_started;
     if (is_new) generation_start(generation);
+    if (is_new) listener_claim(&loop->listener, generation);
     if (is_new) precomputer_note_request(&loop->precomputer, sequence);
     Progress *progress = &generation->progress;
     generation->is_scheduled =
@@ -431,16 +431,18 @@ static void loop_take_commands(Loop *loop) {
     precomputer_take(&loop->precomputer, &forecasts, &loop->scheduler);
     if (loop->commands.phase != ENGINE_AWAKE) forecasts_clear(&loop->precomputer.forecasts);
     Generation *generation;
-    while ((generation = STAILQ_FIRST(&cancelled))) {
-        STAILQ_REMOVE_HEAD(&cancelled, passed);
+    STAILQ_FOREACH (generation, &cancelled, passed) {
         loop_unschedule(loop, generation);
-        listener_forget(&loop->listener, &generation->sequence, &loop->scheduler.cache);
         if (generation->awaits_publication) publisher_forget(&loop->publisher, generation);
-        generation_free(generation);
     }
     while ((generation = STAILQ_FIRST(&arrived))) {
         STAILQ_REMOVE_HEAD(&arrived, passed);
         loop_take(loop, generation);
+    }
+    while ((generation = STAILQ_FIRST(&cancelled))) { // now that another try at its sound is known
+        STAILQ_REMOVE_HEAD(&cancelled, passed);
+        listener_release(&loop->listener, generation, &loop->scheduler.cache);
+        generation_free(generation);
     }
     loop_tend_parked(loop);
     if (loop->commands.abort_below) loop_report_failed(loop, loop->commands.abort_below);

@@ -25,12 +25,12 @@ def shapes():
     return found
 
 
-def write_whisper(path):
+def write_whisper(path, sureness=4):
     """In whisper.cpp's format. Each position's embedding is that of the token to draw there."""
     random = np.random.default_rng(0)
     tokens, positions = np.zeros((CONFIG["vocab_size"], WIDTH)), np.zeros((448, WIDTH))
     for step, token in enumerate(SCRIPT):
-        tokens[token, step], positions[step, step] = 4, 100
+        tokens[token, step], positions[step, step] = sureness, 100
     positions[SCRIPT.index(END) - 1, SCRIPT.index(END)] = 60  # where no timestamp may come
     tensors = {
         "encoder.embed_positions.weight": random.normal(size=(1500, WIDTH)),

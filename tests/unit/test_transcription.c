@@ -78,9 +78,12 @@ Generation *engine_submit(Engine *engine, const Request *request, Error *error) 
     spell(generation);
     int live = 0, unheard = 0;
     for (int i = script.count++; i >= 0; i--) {
-        live += !script.requests[i].is_released;
-        unheard += !script.requests[i].is_heard;
+        const Generation *other = &script.requests[i];
+        live += !other->is_released;
+        unheard += !other->is_heard && !other->request.sampling.temperature; // only first tries
     }
+    live -=
+        request->sampling.temperature > 0; // the last try is released only after this one starts
     script.most_live = MAX(script.most_live, live);
     script.most_unheard = MAX(script.most_unheard, unheard);
     return generation;
