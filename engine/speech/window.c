@@ -151,7 +151,7 @@ size_t window_bytes(const Window *window) {
 }
 
 void window_free(Window *window) {
-    generation_release(window->generation);
+    if (window->generation) generation_release(window->generation);
     progress_free(&window->progress);
     buffer_free(&window->clip.frames);
     decoding_free(&window->current);
