@@ -434,9 +434,21 @@ static void file_measure(const char *path, uint64_t *size_bytes, int64_t *modifi
     *modified = MAX(*modified, status.st_mtime);
 }
 
-static int is_weight_file(const struct dirent *entry) {
-    return is_visible(entry) && (text_ends_with(text_of(entry->d_name), TEXT(".safetensors")) ||
-                                 gguf_parse_name(entry->d_name, &(GgufName){0}));
+static bool is_weight_file(const char *path) {
+    return text_ends_with(text_of(path), TEXT(".safetensors")) ||
+           gguf_parse_name(path, &(GgufName){0});
+}
+
+static void folder_measure(const char *folder, bool (*counts)(const char *path), Arena *arena,
+                           uint64_t *size_bytes, int64_t *modified) {
+    struct dirent **entries = NULL;
+    int count = scandir(folder, &entries, is_visible, NULL);
+    for (int i = 0; i < count; i++) {
+        const char *path = arena_printf(arena, "%s/%s", folder, entries[i]->d_name);
+        if (path && counts(path)) file_measure(path, size_bytes, modified);
+        free(entries[i]);
+    }
+    free(entries);
 }
 
 void model_folder_measure(const char *path, uint64_t *size_bytes, int64_t *modified) {
@@ -446,13 +458,9 @@ void model_folder_measure(const char *path, uint64_t *size_bytes, int64_t *modif
     bool is_split = gguf_parse_name(path, &name) && name.part_count > 1;
     for (int part = 1; part <= (is_split ? name.part_count : 1); part++)
         file_measure(is_split ? gguf_part_path(&arena, &name, part) : path, size_bytes, modified);
-    struct dirent **entries = NULL;
-    int count = scandir(path, &entries, is_weight_file, NULL);
-    for (int i = 0; i < count; i++) {
-        file_measure(arena_printf(&arena, "%s/%s", path, entries[i]->d_name), size_bytes, modified);
-        free(entries[i]);
-    }
-    free(entries);
+    folder_measure(path, is_weight_file, &arena, size_bytes, modified);
+    // Beside other weights, whisper.cpp's files are models of their own.
+    if (!*size_bytes) folder_measure(path, whisper_cpp_is_model, &arena, size_bytes, modified);
     arena_free(&arena);
 }
 
