@@ -81,13 +81,26 @@ static CatalogEntry *catalog_model_named(const Catalog *catalog, const char *nam
                                       : entry;
 }
 
-// Moves the further aliases behind the models, and gives each its model's final settings.
+// A model of a later rank changes nothing for the clients of the others: it is listed after them,
+// and an only model before it stays the default.
+typedef enum { RANK_MAIN, RANK_FOUND_FOR_SPEECH, RANK_PULLED, RANK_COUNT } Rank;
+
+static Rank entry_rank(const CatalogEntry *entry) {
+    if (entry->is_pulled) return RANK_PULLED;
+    return entry->is_found && entry->hears ? RANK_FOUND_FOR_SPEECH : RANK_MAIN;
+}
+
+// Orders the models by rank, moves the further aliases behind them, and gives each its model's
+// final settings.
 static bool catalog_finish_aliases(Catalog *catalog, Error *error) {
     const CatalogEntry *entries = BUFFER_ITEMS(&catalog->entry_list, CatalogEntry);
     size_t count = BUFFER_COUNT(&catalog->entry_list, CatalogEntry);
     Buffer ordered = {0};
-    for (size_t i = 0; i < count; i++) {
-        if (!entries[i].first_name) buffer_append(&ordered, &entries[i], sizeof *entries);
+    for (Rank rank = 0; rank < RANK_COUNT; rank++) {
+        for (size_t i = 0; i < count; i++) {
+            if (!entries[i].first_name && entry_rank(&entries[i]) == rank)
+                buffer_append(&ordered, &entries[i], sizeof *entries);
+        }
     }
     catalog->model_count = BUFFER_COUNT(&ordered, CatalogEntry);
     for (size_t i = 0; i < count; i++) {
@@ -236,8 +249,11 @@ static bool catalog_add_found(Catalog *catalog, const FoundModel *found, Error *
     ModelSource source = {found->path};
     if (found->is_nested && catalog_entry_named(catalog, name)) return true;
     CatalogEntry *entry = catalog_add(catalog, name, &source, error);
-    if (entry) entry->gives_way = found->is_nested;
-    if (entry) entry_take_found(entry, found);
+    if (entry) {
+        entry->is_found = true;
+        entry->gives_way = found->is_nested;
+        entry_take_found(entry, found);
+    }
     if (entry || !(found->is_nested || catalog->previous) || error->kind == ERROR_MEMORY)
         return entry;
     return catalog_warn(
@@ -525,9 +541,16 @@ static void catalog_settle_rules(Catalog *catalog) {
         count += !entries[i].first_name;
     catalog->finds_models = settings->models_dir || settings->serves_downloads;
     catalog->may_change |= catalog->finds_models;
-    catalog->has_default = count == 1;
-    catalog->takes_any_name = count == 1 && !settings->serves_downloads;
     catalog->is_lone = count == 1 && !settings->config_file && !catalog->finds_models;
+}
+
+// Once the models are in order.
+static void catalog_settle_default(Catalog *catalog) {
+    const CatalogEntry *models = BUFFER_ITEMS(&catalog->entry_list, CatalogEntry);
+    size_t count = catalog->model_count;
+    catalog->has_default = count && !models[0].is_pulled &&
+                           (count == 1 || entry_rank(&models[1]) != entry_rank(&models[0]));
+    catalog->takes_any_name = catalog->has_default && !catalog->settings.serves_downloads;
 }
 
 // `earlier` is the catalog that it replaces, and `pulled` a further download; or NULL.
@@ -552,9 +575,10 @@ static bool catalog_fill(Catalog *catalog, const Catalog *earlier, const char *p
     if (!catalog->entry_list.size && !catalog->finds_models)
         return error_set(error, ERROR_INVALID, "%s names no model and no models-dir", path);
     if (!catalog_add_all_pulled(catalog, earlier, pulled, error) ||
-        !catalog_settle_entries(catalog, error) || !catalog_finish_aliases(catalog, error) ||
-        !catalog_add_adapters(catalog, error))
+        !catalog_settle_entries(catalog, error) || !catalog_finish_aliases(catalog, error))
         return false;
+    catalog_settle_default(catalog);
+    if (!catalog_add_adapters(catalog, error)) return false;
 
     catalog->entries = BUFFER_ITEMS(&catalog->entry_list, CatalogEntry);
     catalog->entry_count = BUFFER_COUNT(&catalog->entry_list, CatalogEntry);

@@ -23,6 +23,7 @@ typedef struct {
     bool gives_way;         // found deep in the models folder: any other model may take its name
 
     ModelOrigin origin;
+    bool is_found;       // in a folder or a cache, and not named by the user
     bool is_pulled;      // it is served only because it was pulled through this server
     const char *path;    // its file or folder; NULL until it is downloaded
     uint64_t size_bytes; // of its files
@@ -45,7 +46,7 @@ typedef struct Catalog {
     size_t entry_count;
     size_t model_count;  // so many come first; the rest are their further aliases, then adapters
     bool is_lone;        // one model was named, and there is no list that could name another
-    bool has_default;    // the first is the only model but for pulled ones, and needs no name
+    bool has_default;    // the first needs no name: any others were pulled, or found and hear
     bool takes_any_name; // it also answers to names that mean no entry
     bool finds_models;   // a rescan may find new ones
     bool may_change;     // a rescan may find that, or that a download has come or gone

@@ -205,11 +205,11 @@ static void server_on_first_load(void *context, const Error *error) {
 // download. The others wait for their first request.
 static bool server_load_first(Server *server, Error *error) {
     const Catalog *catalog = server->first_catalog;
-    bool loads_at_once = catalog->model_count == 1 && !catalog->settings.serves_downloads;
+    bool loads_at_once = catalog->has_default && !catalog->settings.serves_downloads;
     server->first_loads = calloc(catalog->entry_count + 1, sizeof(Waiter));
     if (!server->first_loads) return error_memory(error);
     for (size_t i = 0; i < catalog->model_count; i++) {
-        if (!loads_at_once && !catalog->entries[i].settings.pinned) continue;
+        if (!(loads_at_once && i == 0) && !catalog->entries[i].settings.pinned) continue;
         server->first_loads[i] =
             (Waiter){GOAL_AWAKE, .on_end = server_on_first_load, .context = server};
         slot_add_waiter(server->slots.entry_slots[i], &server->first_loads[i]);

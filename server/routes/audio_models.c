@@ -8,8 +8,9 @@ static bool is_openais(Text name) {
 }
 
 const CatalogEntry *audio_models_find(const Catalog *catalog, Text name, Error *error) {
-    if (name.size && (!is_openais(name) || catalog_match(catalog, name)))
-        return catalog_find(catalog, name, error);
+    bool is_any = !name.size || is_openais(name) || catalog->takes_any_name;
+    if (!is_any || catalog_match(catalog, name)) return catalog_find(catalog, name, error);
+    if (catalog->has_default && catalog->entries->hears) return catalog->entries;
     const CatalogEntry *only = NULL;
     for (const CatalogEntry *entry = catalog->entries;
          entry < catalog->entries + catalog->model_count; entry++) {

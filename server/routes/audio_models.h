@@ -4,5 +4,5 @@
 #include "config/catalog.h"
 
 // As catalog_find. But no name, or one of OpenAI's that the catalog lacks, means the only model
-// that hears.
+// that hears. So does any unknown name, if the catalog takes those.
 const CatalogEntry *audio_models_find(const Catalog *catalog, Text name, Error *error);

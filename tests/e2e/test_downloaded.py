@@ -10,9 +10,12 @@ import gguf
 import numpy as np
 import pytest
 from support.fleet import COMPLETIONS, STORY
+from support.forms import post_form
 from support.mock_registry import MockRegistry
 from support.ollama_store import blob_path, manifest_path, write_model
+from support.scripted_whisper import write_whisper
 from support.server import NO_HUB_CACHE, Server, reply_of, wait_until
+from support.speech import silence
 from support.tiny_models import WIDTH, finish, write_llama, write_llama_folder, write_scripted
 
 pytestmark = [pytest.mark.tier("check"), pytest.mark.memory, pytest.mark.threads]
@@ -463,3 +466,32 @@ def test_rescans_leave_running_requests_alone(start, folder):
         for connection in connections:
             assert reply_of(connection)["choices"] == expected
         server.wait_until_idle()
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_a_found_whisper_leaves_the_only_chat_model_the_default(start, caches, tiny, is_named):
+    folder = caches / "llama.cpp"
+    folder.mkdir(parents=True)
+    write_whisper(folder / "ggml-base.bin")
+    shutil.copy(tiny, folder / "tiny.gguf")
+    with start(*["--models-dir", folder] * is_named) as server:
+        listed = [(name, status["value"]) for name, status in statuses(server).items()]
+        assert listed == [("tiny", "loaded" if is_named else "unloaded"), ("ggml-base", "unloaded")]
+        assert server.json(COMPLETIONS, STORY)["model"] == "tiny"
+        assert server.json("/props")["model_alias"] == "tiny"
+        status = 200 if is_named else 404
+        complete(server, "any", status)
+        assert post_form(server, model="any", file=silence(1).wav).status == status
+        assert post_form(server, file=silence(1).wav).status == 200
+
+
+def test_a_folder_with_a_file_of_whisper_cpp_has_its_size(start, tiny, tmp_path):
+    lone, mixed = tmp_path / "lone", tmp_path / "mixed"
+    for folder in lone, mixed:
+        folder.mkdir()
+        whisper = write_whisper(folder / "ggml-base.bin")
+        (folder / "firmware.bin").write_bytes(bytes(99))
+    shutil.copy(tiny, mixed)
+    with start("-m", lone, "-m", mixed) as server:
+        sizes = [model["size"] for model in server.json("/api/tags")["models"]]
+        assert sorted(sizes) == sorted(path.stat().st_size for path in (whisper, tiny))
