@@ -319,3 +319,12 @@ def test_small_file_cannot_cause_much_work(hear, made):
     assert len(silence) < 10_000
     assert len(hear(silence)) == RATE
     assert "unpacks to far more than any recording of its size" in hear(silence * 100)
+
+
+def test_small_file_cannot_hold_a_large_index(hear, made):
+    file = bytearray(made("-map 0 -map 0 -t 0.1 -use_editlist 0 -f mp4"))
+    # The track that is not heard gets so many packets of one byte.
+    count = 100_000
+    for box, numbers in (b"stsz", [1, count]), (b"stsc", [1, 1, count]), (b"stts", [1, count]):
+        struct.pack_into(f">{len(numbers)}I", file, file.rindex(box) + 8, *numbers)
+    assert "lists more packets than it has bytes" in hear(bytes(file))

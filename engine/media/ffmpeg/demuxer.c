@@ -161,6 +161,22 @@ static void drop_broken_sample(AVPacket *packet, const AVCodecParameters *codec)
         av_shrink_packet(packet, packet->size - packet->size % codec->block_align);
 }
 
+// FFmpeg keeps an index of all streams' packets for as long as the file is open. A real packet has
+// at least one byte, so this bounds that memory by the file's size. A fragmented MP4's index may
+// grow while it is read.
+static bool check_index(const Demuxer *demuxer, Error *error) {
+    size_t count = 0;
+    for (unsigned i = 0; i < demuxer->format->nb_streams; i++) {
+#if LIBAVFORMAT_VERSION_MAJOR >= 59
+        count += avformat_index_get_entries_count(demuxer->format->streams[i]);
+#else
+        count += demuxer->format->streams[i]->nb_index_entries;
+#endif
+    }
+    return count <= demuxer->part.size ||
+           error_set(error, ERROR_INVALID, "is damaged: it lists more packets than it has bytes");
+}
+
 bool demuxer_read(Demuxer *demuxer, AVPacket *packet, Error *error) {
     watch(demuxer->format);
     int status;
@@ -169,8 +185,9 @@ bool demuxer_read(Demuxer *demuxer, AVPacket *packet, Error *error) {
         status = av_read_frame(demuxer->format, packet);
         drop_broken_sample(packet, demuxer->track->codecpar);
     } while (status >= 0 && (packet->stream_index != demuxer->track->index || !packet->size));
-    return ((status >= 0 || status == AVERROR_EOF) && !*watched.complaint) ||
-           refuse("is damaged or cut short", status, error);
+    return (status < 0 && status != AVERROR_EOF) || *watched.complaint
+               ? refuse("is damaged or cut short", status, error)
+               : check_index(demuxer, error);
 }
 
 void demuxer_close(Demuxer *demuxer) {
