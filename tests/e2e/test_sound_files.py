@@ -238,6 +238,13 @@ def test_joined_files_are_heard_one_after_another(hear, made, kinds):
     assert_same(*loudness, 0.005)
 
 
+def test_pieces_that_were_copied_out_of_a_flac_file_are_heard(hear, made, folder):
+    (folder / "whole").write_bytes(made("-ar 16000 -f flac"))
+    ffmpeg(f"-i {folder}/whole -c copy -f segment -segment_time 2 {folder}/piece%d.flac")
+    pieces = [hear((folder / f"piece{number}.flac").read_bytes()) for number in (0, 1)]
+    assert_same(np.concatenate(pieces), hear(made("-ar 16000 -f flac")))
+
+
 def test_recording_that_chrome_has_not_stopped_is_heard(hear, made):
     assert_same(hear(made("webm-pipe") + b"\xa3"), hear(made("webm-pipe")))
 

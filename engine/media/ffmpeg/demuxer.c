@@ -14,7 +14,8 @@ enum {
 
 static const Container CONTAINERS[] = {
     {"wav", "a WAV file", sound_take_wav},
-    {"flac", "a FLAC file", sound_take_flac, .slack_seconds = 0.001},
+    // A piece that was copied out of a FLAC file still states the length of the whole.
+    {"flac", "a FLAC file", sound_take_flac},
     {"mp3", "an MP3 file", sound_take_mp3, .slack_seconds = 0.5},
     {"ogg", "an Ogg file", sound_take_ogg},
     {"mov", "an MP4 file", sound_take_mp4},
