@@ -283,12 +283,12 @@ static bool loop_serve_pictures(Loop *loop) {
     return has_news;
 }
 
-static bool loop_has_streams(const Loop *loop) {
+static int loop_stream_count(const Loop *loop) {
+    int count = 0;
     FOR_RUNNING (sequence, &loop->scheduler.sequences) {
-        if (sequence_pending_count(sequence) == 1 && !memory_is_awaited(&sequence->memory))
-            return true;
+        count += sequence_pending_count(sequence) == 1 && !memory_is_awaited(&sequence->memory);
     }
-    return false;
+    return count;
 }
 
 // Gives the encoder the time that prompts would get. While any can use that too, they take turns.
@@ -299,7 +299,9 @@ static void loop_encode(Loop *loop) {
     loop->has_encoded =
         !yields && !loop->commands.fault.kind && (unheard || feeder_has_views(feeder));
     if (!loop->has_encoded) return;
-    double seconds = pacer_encoder_seconds(&loop->pacer, loop_has_streams(loop));
+    int stream_count = loop_stream_count(loop);
+    double seconds = unheard ? pacer_sound_seconds(&loop->pacer, stream_count)
+                             : pacer_tower_seconds(&loop->pacer, stream_count > 0);
     Error error;
     if (unheard) { // its pieces do not count towards a turn, since a sleep may lose them
         if (!listener_encode(&loop->listener, unheard, &loop->scheduler.cache.pool, seconds,

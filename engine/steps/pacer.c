@@ -52,8 +52,17 @@ int pacer_rows(const Pacer *pacer) {
     return !pacer->trusted_count ? 0 : pacer->rows ? (int)pacer->rows : FIRST_ROWS;
 }
 
-double pacer_encoder_seconds(const Pacer *pacer, bool has_streams) {
+double pacer_tower_seconds(const Pacer *pacer, bool has_streams) {
     return has_streams ? (PACER_GAPS - 1) * pacer->usual_seconds : PACER_LONE_SECONDS;
+}
+
+// At a tower's pace, a window ends about when the next is encoded, and hardly two share a step. So
+// the encoder gets more time until there are enough to share the reading of the weights.
+double pacer_sound_seconds(const Pacer *pacer, int stream_count) {
+    enum { ENOUGH_STREAMS = 8, HURRIED_STEPS = 8 };
+    if (!stream_count || stream_count >= ENOUGH_STREAMS)
+        return pacer_tower_seconds(pacer, stream_count > 0);
+    return MIN(HURRIED_STEPS * pacer->usual_seconds, PACER_LONE_SECONDS);
 }
 
 int pacer_lone_rows(const Pacer *pacer, int least, int most) {

@@ -28,8 +28,9 @@ void pacer_note_prompt(Pacer *pacer, int prompt_row_count, double seconds);
 void pacer_note_other(Pacer *pacer);
 // 0 if the next step should be plain.
 int pacer_rows(const Pacer *pacer);
-// How long an encoder of pictures or sound may work before the next step.
-double pacer_encoder_seconds(const Pacer *pacer, bool has_streams);
+// How long a tower, or the encoder of sound, may work before the next step.
+double pacer_tower_seconds(const Pacer *pacer, bool has_streams);
+double pacer_sound_seconds(const Pacer *pacer, int stream_count);
 // For a step without streams. With fewer than `least` rows, reading the weights would cost too much
 // of it. `most` comes first.
 int pacer_lone_rows(const Pacer *pacer, int least, int most);

@@ -94,9 +94,27 @@ static void steps_without_streams_are_cut_only_where_rows_are_slow(void **state)
     assert_int_equal(lone_rows_at(&pacer, 1e-9), 512);
 }
 
+// Encoding a window takes as long as 100 steps with one stream, and its text has 80 tokens.
+static void windows_of_sound_come_to_share_their_steps(void **state) {
+    (void)state;
+    enum { TOKENS = 80, STEPS = 2000 };
+    Pacer pacer = {0};
+    int ends[STEPS], first = 0, end = 0, run_count = 0, most = 0;
+    double encoded_seconds = 0;
+    for (int step = 0; step < STEPS; step++) {
+        while (first < end && ends[first] == step) first++;
+        encoded_seconds += pacer_sound_seconds(&pacer, end - first);
+        if (encoded_seconds >= 0.5) encoded_seconds -= 0.5, ends[end++] = step + TOKENS;
+        pacer_note_plain(&pacer, 0.004 + 0.001 * (end - first));
+        run_count += end - first, most = MAX(most, end - first);
+    }
+    assert_true(run_count > 6 * STEPS && most <= 12);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(pace_follows_the_streams),
+        cmocka_unit_test(windows_of_sound_come_to_share_their_steps),
         cmocka_unit_test(gaps_stay_short_and_full_as_a_prompt_gets_deeper),
         cmocka_unit_test(prompt_moves_however_slow_its_rows_are),
         cmocka_unit_test(short_prompts_and_a_stall_change_little),
