@@ -15,8 +15,8 @@ typedef enum {
     LANE_QUICK,
     LANE_SLOW,
     LANE_MEDIA,
-    LANE_SOUND,      // a recording's next windows, or the check of a small file
-    LANE_LONG_SOUND, // the check of a large one
+    LANE_SOUND,      // a recording's next windows, or the check of a short recording
+    LANE_LONG_SOUND, // the check of a long one
     LANE_FETCH,
     LANE_ARCHIVE,
     LANE_SPARE,

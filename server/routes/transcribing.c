@@ -3,8 +3,8 @@
 #include "server/api/audio.h"
 #include "server/routes/kinds.h"
 
-// A larger file may take seconds to check, and would hold up the windows of other recordings.
-enum { MAX_SMALL_FILE_BYTES = 1 << 20 };
+// A meeting takes many seconds to check, for which no dictation and no window should wait.
+enum { MAX_SHORT_SECONDS = 120, MAX_SHORT_BYTES = 32 << 20 };
 
 typedef struct {
     AudioQuery query;
@@ -21,13 +21,18 @@ static bool transcribing_check_model(Call *call) {
     return api_error_from(&call->error, &cause, "model");
 }
 
+// A file's size says little about its length. One that proves long starts again in the other lane.
 static bool transcribing_check_file(Call *call, AudioQuery *query) {
     Text file = query->options.file;
-    if (!call_has_reached(call, file.size > MAX_SMALL_FILE_BYTES ? LANE_LONG_SOUND : LANE_SOUND))
+    if (!call_has_reached(call, file.size > MAX_SHORT_BYTES ? LANE_LONG_SOUND : LANE_SOUND))
         return false;
+    int most_seconds = call->catalog->settings.audio_seconds;
+    bool is_trial = call->job.lane == LANE_SOUND && most_seconds > MAX_SHORT_SECONDS;
     Error cause;
-    if (sound_measure(file, call->catalog->settings.audio_seconds, &query->seconds, &cause))
+    if (sound_measure(file, is_trial ? MAX_SHORT_SECONDS : most_seconds, &query->seconds, &cause))
         return true;
+    if (is_trial && query->seconds > MAX_SHORT_SECONDS)
+        return call_has_reached(call, LANE_LONG_SOUND);
     Error error = cause;
     if (cause.kind == ERROR_INVALID) error_set(&error, ERROR_INVALID, "the file %s", cause.message);
     return api_error_from(&call->error, &error, "file");
@@ -106,12 +111,13 @@ static void transcribing_after_answer(Call *call) {
     call->calls->transcribed_seconds += state->query.seconds;
 }
 
+// The two differ only in their addresses.
 #define AUDIO_CALL                                                                                 \
     {                                                                                              \
-        transcribing_prepare, LIMIT_QUEUE, .write_event = transcribing_write_event,                \
-                                           transcribing_held_bytes, transcribing_describe,         \
-                                           transcribing_free, transcribing_after_answer,           \
-                                           .advance = transcribing_advance, .takes_audio = true    \
+        .prepare = transcribing_prepare, .limit = LIMIT_QUEUE, .advance = transcribing_advance,    \
+        .write_event = transcribing_write_event, .held_bytes = transcribing_held_bytes,            \
+        .describe = transcribing_describe, .free = transcribing_free,                              \
+        .after_answer = transcribing_after_answer, .takes_audio = true                             \
     }
 
 const CallKind TRANSCRIPTION_CALL = AUDIO_CALL;
