@@ -38,6 +38,12 @@ static const Json *read_list(const Fields *body, const char *key, size_t *count)
     return *count ? items : NULL;
 }
 
+// PHP and many scripts write a truth value in a form as 1 or 0.
+static bool read_switch(const Fields *body, const char *key) {
+    return json_is(json_get(body->object, key), JSON_NUMBER) ? fields_integer(body, key, 0, 1, 0)
+                                                             : fields_bool(body, key, false);
+}
+
 // Whether the list has `word`. Any that is not among `known`, as in "word|segment", is refused.
 static bool list_has(const Fields *body, const char *key, const char *word, const char *known) {
     size_t count;
@@ -66,7 +72,7 @@ static void read_format(AudioQuery *query, const Fields *body) {
     query->options.wants_word_times = wants_words;
     query->lists_segments = !wants_words || list_has(body, key, "segment", kinds);
     query->lists_logprobs = list_has(body, "include", "logprobs", "logprobs");
-    query->streams = fields_bool(body, "stream", false);
+    query->streams = read_switch(body, "stream");
     if (wants_words && !is_verbose)
         fields_refuse(body, key, "invalid_value",
                       "can have word only with the format verbose_json");
@@ -115,7 +121,7 @@ bool audio_read(AudioQuery *query, const Fields *body, Arena *arena) {
     read_format(query, body);
     read_language(query, body);
     read_prompt(query, body, arena);
-    options->translates |= fields_bool(body, "translate", false); // whisper.cpp's
+    options->translates |= read_switch(body, "translate"); // whisper.cpp's
     options->temperature = (float)fields_number(body, "temperature", 0, 1, 0);
     options_read_seed(body, &options->base.seed);
     options->base.priority = options_read_priority(body);

@@ -82,10 +82,18 @@ static cJSON *create_value(Text name, Text value) {
     return is_whole ? cJSON_CreateRaw(word) : cJSON_CreateNumber(number);
 }
 
+// Takes the "[]" or "[0]" off a name, if it has one.
+static bool take_index(Text *name) {
+    Text index = *name, stem = text_take_until(&index, '[');
+    if (!text_ends_with(index, TEXT("]")) || strspn(index.data, "0123456789") != index.size - 1)
+        return false;
+    *name = stem;
+    return true;
+}
+
 // No field that is read has a longer name than `key` holds.
 static void add_field(cJSON *fields, Text name, Text value) {
-    bool is_list = text_ends_with(name, TEXT("[]"));
-    if (is_list) name.size -= 2;
+    bool is_list = take_index(&name);
     char key[64];
     snprintf(key, sizeof key, "%.*s", TEXT_ARGS(name));
     cJSON *item = create_value(name, value);

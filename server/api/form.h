@@ -28,6 +28,6 @@ bool form_read_boundary(const char *content_type, FormBoundary *boundary, ApiErr
 // Sets `file`, and prints the other fields to `json`, which stays empty after a failure.
 //
 // Values are strings, but for those of fields that take a number or a truth value. A field that is
-// named like "include[]", or comes more than once, is an array. An empty one is left out. This
-// searches the whole file, so it is not for an event loop.
+// named like "include[]" or "include[0]", or comes more than once, is an array. An empty one is
+// left out. This searches the whole file, so it is not for an event loop.
 bool form_read(Form *form, Buffer *json, ApiError *error);
