@@ -5,6 +5,7 @@
 // ---- /apply-template ----
 
 static void template_prepare(Call *call, const Json *body, Arena *scratch) {
+    if (!call_check_not_speech(call)) return;
     Prompter prompter = open_model_prompter(call->model);
     Query query;
     Text prompt;

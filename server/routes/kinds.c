@@ -3,7 +3,8 @@
 #include "server/api/presets.h"
 #include "server/routes/pictures.h"
 
-bool call_refuse_text(Call *call) {
+bool call_check_not_speech(Call *call) {
+    if (!engine_speech(call->model->engine)) return true;
     Error cause;
     error_set(&cause, ERROR_UNSUPPORTED, "the model '%s' is for /v1/audio/transcriptions",
               call->entry->name);
@@ -17,7 +18,7 @@ bool call_check_purpose(Call *call, ReadoutKind kind) {
         [READOUT_TOKEN_VECTORS] = "/embedding, since --pooling none gives a vector for each token"};
     const EngineInfo *info = engine_info(call->model->engine);
     const Readout *readout = &info->readout;
-    if (engine_speech(call->model->engine)) return call_refuse_text(call);
+    if (!call_check_not_speech(call)) return false;
     if (kind ? readout->kind == kind : info->generates) return true;
     Error cause;
     if (readout->kind) {

@@ -14,8 +14,8 @@ extern const CallKind TEMPLATE_CALL, TOKENIZE_CALL, DETOKENIZE_CALL;
 
 // Whether the model gives that readout or, for READOUT_NONE, tokens.
 bool call_check_purpose(Call *call, ReadoutKind kind);
-// For a model that hears. Sets the call's error, and returns false.
-bool call_refuse_text(Call *call);
+// The part of that check for routes that take any model of text.
+bool call_check_not_speech(Call *call);
 // Copies a request's salt to the arena, changed so that it shares pages only with its own key.
 bool call_keep_salt(Call *call, Text *cache_salt);
 // Reads a body in the call's dialect, over the model's defaults.

@@ -24,7 +24,7 @@ static void loading_prepare(Call *call, const Json *body, Arena *scratch) {
         api_error_memory(&call->error);
     } else if (keep_alive_read(&(Fields){body, &call->error}) != 0) {
         call->generation_count = 1;
-        if (engine_speech(call->model->engine)) call_refuse_text(call);
+        call_check_not_speech(call);
     } else if (call->caller.may_control) {
         call->keeps_model = true;
         loading_write_reason(call, "unload");

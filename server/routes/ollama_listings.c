@@ -153,14 +153,15 @@ static void add_capabilities(cJSON *reply, const OpenModel *model) {
 
 // The context is the one that is served, since clients fit their prompts to it.
 static void add_model_info(cJSON *reply, const EngineInfo *info) {
+    // A ranker's readout is a score, and that of a model for speech is its attention to the sound.
+    bool reads_vectors = info->readout.kind ? info->readout.kind != READOUT_SCORE : info->generates;
     const struct {
         const char *key;
         int value;
-    } sizes[] = {
-        {"context_length", info->context_size},
-        {"block_count", info->layer_count},
-        {"vocab_size", info->vocabulary_size},
-        {"embedding_length", info->readout.kind == READOUT_SCORE ? 0 : info->readout.width}};
+    } sizes[] = {{"context_length", info->context_size},
+                 {"block_count", info->layer_count},
+                 {"vocab_size", info->vocabulary_size},
+                 {"embedding_length", reads_vectors ? info->readout.width : 0}};
     cJSON *members = cJSON_AddObjectToObject(reply, "model_info");
     cJSON_AddStringToObject(members, "general.architecture", info->architecture);
     cJSON_AddNumberToObject(members, "general.parameter_count", (double)info->parameter_count);

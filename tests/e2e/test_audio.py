@@ -171,9 +171,11 @@ def test_a_model_for_speech_serves_no_text(server):
         ("/v1/chat/completions", {"messages": [{"role": "user", "content": "Hi"}]}),
         ("/v1/completions", {"prompt": "Hi"}),
         ("/v1/embeddings", {"input": "Hi"}),
+        ("/apply-template", {"messages": [{"role": "user", "content": "Hi"}]}),
     ]:
         message = server.json(path, body, 400)["error"]["message"]
         assert message == "the model 'tiny' is for /v1/audio/transcriptions"
+    assert "whisper.embedding_length" not in server.json("/api/show", {})["model_info"]
     assert "warning" not in server.log and "calls tools" not in server.log
 
 
