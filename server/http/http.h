@@ -40,7 +40,7 @@ typedef struct {
     int port, timeout_seconds;
     int max_connections;  // past this, the one goes that has waited longest for its client
     Quota *memory;        // counts the bodies that no handler has taken, and unsent replies
-    Quota *upload_memory; // counts the bodies that are uploads, in its place
+    Quota *upload_memory; // counts the bodies that are uploads, in place of `memory`
     const char *certificate_file, *private_key_file; // both NULL, or both PEM files for TLS
     // Called before the body is read. If it replies, the body is not kept and no other call
     // follows.

@@ -25,3 +25,9 @@ const CatalogEntry *audio_models_find(const Catalog *catalog, Text name, Error *
     }
     return only ?: catalog_find(catalog, name, error);
 }
+
+bool audio_models_may_be_stale_for(const Catalog *catalog, Text name) {
+    if (name.size && !is_openais(name)) return catalog_may_be_stale_for(catalog, name);
+    const CatalogEntry *entry = audio_models_find(catalog, name, &(Error){0});
+    return !entry || !entry->hears;
+}

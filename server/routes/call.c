@@ -191,11 +191,14 @@ static const Json *call_parse(Call *call, Arena *scratch) {
     // Clients send it unasked, so it is not refused. But 0 would put everybody's model to sleep.
     double keep_alive_seconds = keep_alive_read(&fields);
     call->keep_alive_seconds = call->caller.may_control ? keep_alive_seconds : NAN;
-    if (call->may_rescan && catalog_may_be_stale_for(call->catalog, name)) return NULL;
+    bool is_audio = call->kind->takes_audio;
+    if (call->may_rescan && (is_audio ? audio_models_may_be_stale_for(call->catalog, name)
+                                      : catalog_may_be_stale_for(call->catalog, name)))
+        return NULL;
     if (!fields_ok(&fields)) return NULL;
     Error cause;
-    call->entry = call->kind->takes_audio ? audio_models_find(call->catalog, name, &cause)
-                                          : catalog_find(call->catalog, name, &cause);
+    call->entry = is_audio ? audio_models_find(call->catalog, name, &cause)
+                           : catalog_find(call->catalog, name, &cause);
     if (!call->entry) api_error_from(&call->error, &cause, "model");
     return call->entry ? fields.object : NULL;
 }

@@ -84,11 +84,10 @@ struct Call {
     bool is_abandoned;  // by its client or its task
     CallStage stage;
     Claim claims[LIMIT_COUNT];
-    // Of one of those: it was refused, or another request has taken it. Or of its model, by an
-    // abort.
+    // Why it must end: a claim was refused, another request has taken one, or an abort has come.
     ApiError loss;
     Waiter waiter;
-    bool is_listed; // among its slot's waiters
+    bool is_listed; // `waiter` is on its slot's list
     RescanWaiter rescan;
     bool may_rescan; // once, for a model that the catalog lacks or that is about to be opened
     Job job;
@@ -96,7 +95,7 @@ struct Call {
     bool is_blocked;       // its client has yet to read what was streamed
     uint64_t abort_count;  // the slot's, when it was submitted
     atomic_bool has_begun; // the engine has had news for it
-    atomic_bool is_due;    // to advance
+    atomic_bool is_due;    // it has news that `advance` has yet to take
     size_t parse_bytes;    // what it may take to prepare the body
     uv_async_t news;       // from the engine, or from whoever else moves it on
     uv_timer_t keepalive;  // of a stream that has nothing to say

@@ -3,13 +3,23 @@
 import concurrent.futures
 import json
 import signal
+import socket
 
 import numpy as np
 import pytest
 from support import speech
-from support.forms import DETAILED, last_event, post_form, send_form, start_stream
+from support.forms import (
+    DETAILED,
+    form,
+    last_event,
+    post_form,
+    refusal,
+    send_form,
+    send_head,
+    start_stream,
+)
 from support.scripted_whisper import write_whisper
-from support.server import Server
+from support.server import Server, read_response, reply_of
 
 pytestmark = pytest.mark.tier("check")
 
@@ -73,6 +83,60 @@ def test_a_client_that_leaves_cancels_the_rest(server, endless):
     server.wait_for_metrics(audio_memory_bytes=0, requests_running=0, requests_waiting=0)
     server.wait_for_log("transcriptions cancelled")
     assert transcribed_seconds(server) == 0
+
+
+def test_lists_and_switches_are_read_as_php_writes_them(server):
+    fields = {"timestamp_granularities[0]": "word", "response_format": "verbose_json"}
+    reply = json.loads(post_form(server, file=noise(5), stream=0, **fields).body)
+    assert [word["word"] for word in reply["words"]] == ["Hi"]
+    assert post_form(server, file=noise(5), stream=1).body.endswith(b"[DONE]\n\n")
+    assert refusal(post_form(server, file=noise(5), stream=2))[:2] == (400, "stream")
+
+
+def test_a_long_recording_is_checked_in_a_lane_of_its_own(build, model):
+    def count_moves(seconds):
+        before = server.metrics()["pagoda_jobs_stopped_total"]
+        assert post_form(server, file=speech.silence(seconds).wav).status == 200
+        return server.metrics()["pagoda_jobs_stopped_total"] - before
+
+    with Server(build, "-m", model, "-t", 1, "--audio-seconds", 130) as server:
+        assert (count_moves(120), count_moves(121)) == (1, 2)
+        *_, message = refusal(post_form(server, file=speech.silence(131).wav))
+        assert message == "the file is longer than the limit of 130 seconds"
+
+
+@pytest.mark.memory
+@pytest.mark.threads
+def test_an_upload_displaces_the_caller_that_holds_more(build, model, endless):
+    with Server(build, "-m", model, "-t", 1, "--parallel", 1, "--audio-memory", "80M") as server:
+        body = form(file=speech.silence(600).wav)
+
+        def status_from(address):
+            with socket.create_connection(server.address, source_address=(address, 0)) as client:
+                send_head(server, len(body), connection=client).sendall(body)
+                return read_response(client).status
+
+        response = start_stream(server, endless)
+        server.json("/sleep?mode=keep", {})
+        assert (status_from("127.0.0.1"), status_from("127.0.0.2")) == (429, 200)
+        assert "make room for another" in last_event(response)["error"]["message"]
+
+        with send_head(server, 60 << 20) as unfinished:
+            unfinished.sendall(bytes(59 << 20))
+            server.wait_for_metrics(audio_memory_bytes=59 << 20)
+            assert status_from("127.0.0.2") == 200
+            unfinished.sendall(bytes(1 << 20))
+            assert "make room for another" in reply_of(unfinished, 429)["error"]["message"]
+        server.wait_for_metrics(audio_memory_bytes=0)
+
+
+def test_a_request_without_a_name_finds_a_model_that_has_just_come(build, model, tiny, tmp_path):
+    for name in "a.gguf", "b.gguf":
+        (tmp_path / name).symlink_to(tiny)
+    with Server(build, "--models-dir", tmp_path, "-t", 1) as server:
+        assert refusal(post_form(server, file=noise(1)))[:2] == (400, "model")
+        (tmp_path / "ears.bin").symlink_to(model)
+        assert post_form(server, file=noise(1)).status == 200
 
 
 @pytest.mark.parametrize("path", ["/sleep", "/models/unload"])

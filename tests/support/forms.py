@@ -31,11 +31,11 @@ def post_form(server, headers=None, **fields):
     return server.request("POST", TRANSCRIPTIONS, form(**fields), FORM | (headers or {}))
 
 
-def send_head(server, length, headers=None):
+def send_head(server, length, headers=None, connection=None):
     """Announces a form, and returns the socket."""
     fields = {"Host": "localhost", "Content-Length": length} | FORM | (headers or {})
     lines = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
-    connection = server.connect()
+    connection = connection or server.connect()
     connection.sendall(f"POST {TRANSCRIPTIONS} HTTP/1.1\r\n{lines}\r\n".encode())
     return connection
 
