@@ -16,6 +16,7 @@ typedef struct SoundReader SoundReader;
 bool sound_load_module(Error *error);
 // Decodes the whole file and keeps nothing, so that a damaged one is refused before any answer
 // starts. It gives up as soon as the file proves longer than `most_seconds`, and heeds cancel.h.
+// After a failure, `*seconds` says how far it came.
 bool sound_measure(Text file, double most_seconds, double *seconds, Error *error);
 
 SoundReader *sound_open(Text file, Error *error);
