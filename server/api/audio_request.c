@@ -93,6 +93,9 @@ static void read_language(AudioQuery *query, const Fields *body) {
                       "can name only one; without any, it is detected");
     Text name = text_trim(json_text(choices ?: fields_get(body, "language", JSON_STRING)));
     Error cause;
+    if (!name.size) // one that the model's files misname is detected too
+        language_find(query->speech, text_of(query->speech->usual_language),
+                      &query->options.language, &cause);
     if (fields_ok(body) && name.size && !text_equal_in_any_case(name, TEXT("auto")) &&
         !language_find(query->speech, name, &query->options.language, &cause))
         api_error_from(body->error, &cause, choices ? "languages" : "language");

@@ -1,6 +1,7 @@
 """Whisper in the shape of large-v3-turbo, and with an adapter, against transformers and peft."""
 
 import json
+import os
 import shutil
 
 import numpy as np
@@ -46,6 +47,21 @@ def test_a_deep_encoder_with_128_mels_agrees(build, whisper_tiny, sound, tmp_pat
     expected = first_logits(features)
     sound_effect = np.abs(first_logits(features.roll(1, 1)) - expected).max()
     assert np.abs(logits[: len(expected)] - expected).max() < sound_effect / 20
+
+
+@pytest.mark.parametrize("stated", ["spanish", "<|es|>"])
+def test_a_fine_tunes_language_is_the_default(build, whisper_tiny, sound, tmp_path, stated):
+    folder = shutil.copytree(whisper_tiny, tmp_path / "model", copy_function=os.symlink)
+    path = folder / "generation_config.json"
+    settings = json.loads(path.read_text()) | {"language": stated}
+    path.unlink()
+    path.write_text(json.dumps(settings))
+    with Server(build, "-m", folder, "-t", 1) as server:
+        for fields, expected in ({}, "spanish"), ({"language": "auto"}, "english"):
+            reply = post_form(
+                server, file=wav_bytes(sound), response_format="verbose_json", **fields
+            )
+            assert json.loads(reply.body)["language"] == expected
 
 
 def test_an_adapter_agrees_with_peft(build, whisper_tiny, sound, tmp_path):

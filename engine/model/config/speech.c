@@ -1,5 +1,7 @@
 #include "engine/model/config/speech.h"
 
+#include <stdio.h>
+
 #include "engine/model/config/config.h"
 
 // As the published models have them: after the languages come so many tokens, and then timestamps.
@@ -82,6 +84,14 @@ static void read_alignment_heads(const Sources *sources, const ModelConfig *conf
     }
 }
 
+// It may be spelled as its token, such as <|hi|>.
+static void read_usual_language(const Reader *generation, Speech *speech) {
+    Text name = json_text(reader_get(generation, "language"));
+    if (name.size > 4 && text_starts_with(name, TEXT("<|")))
+        name = text_slice(name, 2, name.size - 2);
+    snprintf(speech->usual_language, sizeof speech->usual_language, "%.*s", TEXT_ARGS(name));
+}
+
 static void require_equal(const Reader *reader, const char *key, int wanted) {
     int value = reader_size(reader, key, wanted, MAX_DIMENSION);
     if (value != wanted)
@@ -120,6 +130,7 @@ void speech_read(const Reader *reader, ModelConfig *config) {
         speech->latest_first_timestamp = reader_count(
             source_of(&sources, key), key, USUAL_LATEST_FIRST_TIMESTAMP, SPEECH_POSITIONS);
         read_alignment_heads(&sources, config, speech);
+        read_usual_language(&sources.generation, speech);
     }
     arena_free(&arena);
 }

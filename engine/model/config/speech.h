@@ -28,8 +28,9 @@ typedef struct {
 } SuppressedTokens;
 
 typedef struct {
-    int mel_count;      // 0 for a model that does not hear
-    int language_count; // 0 if it knows only English
+    int mel_count;           // 0 for a model that does not hear
+    int language_count;      // 0 if it knows only English
+    char usual_language[32]; // that a fine-tune is for, as its files name it; or empty
     int32_t vocabulary_size;
     SpeechTokens tokens;
     SuppressedTokens never, not_first; // that are not drawn
