@@ -12,6 +12,7 @@ enum {
     MOST_TICKS = SPEECH_FRAMES / TICK_FRAMES
 };
 enum { BANDS = 6, BAND_FRACTION = 8 };
+enum { MEDIAN_FRAMES = 13 }; // a click fills under half of these, and a vowel more
 
 // In ticks.
 enum {
@@ -23,7 +24,7 @@ enum {
     EARLIEST_CUT = 15 * SECOND,
 };
 
-#define SPEECH_RISE 0.5f // over the background, in log10 of power: 5 dB
+#define SPEECH_RISE 0.4f // over the background, in log10 of power: 4 dB
 // A cut 10 s earlier must be quieter by this part of the range from the quietest to the loudest.
 #define EARLINESS_COST (0.25f / (10 * SECOND))
 
@@ -35,17 +36,27 @@ static float mean_around(const float *values, int count, int at, int width) {
     return sum / (float)(end - first);
 }
 
-// A mean of logarithms, so that no single tone, and no slope of the noise, outweighs the rest.
-static void measure_band(const float *frames, int tick_count, int mel_count, int band,
-                         float *levels) {
-    int width = mel_count / BAND_FRACTION;
-    for (int tick = 0; tick < tick_count; tick++) {
-        float sum = 0;
-        for (int frame = tick * TICK_FRAMES; frame < (tick + 1) * TICK_FRAMES; frame++) {
-            for (int i = 0; i < width; i++) sum += frames[frame * mel_count + band * width + i];
-        }
-        levels[tick] = sum / (float)(TICK_FRAMES * width);
+// As mean_around, for a width of MEDIAN_FRAMES.
+static float median_around(const float *values, int count, int at) {
+    float sorted[MEDIAN_FRAMES];
+    int width = MIN(MEDIAN_FRAMES, count), first = MAX(0, MIN(at - width / 2, count - width));
+    for (int i = 0; i < width; i++) {
+        int to = i;
+        for (; to && sorted[to - 1] > values[first + i]; to--) sorted[to] = sorted[to - 1];
+        sorted[to] = values[first + i];
     }
+    return sorted[width / 2];
+}
+
+// A frame's level is a mean of logarithms, so that no single tone, and no slope of the noise,
+// outweighs the rest. A tick's is a median of those, so that a click does not show.
+static void measure_band(const float *frames, int count, int mel_count, int band, float *levels) {
+    float means[SPEECH_FRAMES];
+    int width = mel_count / BAND_FRACTION;
+    for (int frame = 0; frame < count; frame++)
+        means[frame] = mean_around(frames + frame * mel_count + band * width, width, 0, width);
+    for (int tick = 0; tick < count / TICK_FRAMES; tick++)
+        levels[tick] = median_around(means, count, tick * TICK_FRAMES + TICK_FRAMES / 2);
 }
 
 // A tick's background is the highest level that is kept up throughout some STEADY ticks around it.
@@ -89,7 +100,7 @@ Cut pauses_find_cut(const float *frames, int count, int mel_count, bool is_first
     float levels[MOST_TICKS], loudness[MOST_TICKS] = {0};
     bool is_speech[MOST_TICKS] = {0};
     for (int band = 0; band < BANDS; band++) {
-        measure_band(frames, tick_count, mel_count, band, levels);
+        measure_band(frames, count, mel_count, band, levels);
         mark_speech(levels, tick_count, is_speech);
         for (int i = 0; i < tick_count; i++) loudness[i] += levels[i];
     }

@@ -1,6 +1,6 @@
 // Finds the silences and pauses in a spectrogram, and so where a window starts and ends. Silence is
-// sound that does not change, however loud: hiss and hum are silence, and a whisper is not.
-// A pure function, for any thread.
+// sound that does not change, however loud, or only for an instant: hiss, hum and clicks are
+// silence, and a whisper is not. A pure function, for any thread.
 #pragma once
 
 #include <stdbool.h>

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from support.speech import RATE, audiobook, clips, joined
-from support.transcribing import Transcriber, hum, noise
+from support.transcribing import Transcriber, clicks, hum, noise
 
 pytestmark = pytest.mark.tier("check")
 
@@ -16,6 +16,7 @@ SILENCES = {
     "fan": lambda seconds: noise(seconds, 0.03, slope=2),
     "hum-50": lambda seconds: hum(seconds, 0.1),
     "hum-60": lambda seconds: hum(seconds, 0.1, 60) + noise(seconds, 0.001, slope=1),
+    "clicks": clicks,
 }
 
 
@@ -38,6 +39,13 @@ def test_silence_between_sentences_is_skipped(cut, kind):
     for clip, start, spoken in ((before, 47, first), (after, 94 + first.seconds, second)):
         assert start - 1.2 < clip.start < start
         assert start + spoken.seconds < clip.end < start + spoken.seconds + 1.2
+
+
+def test_short_word_under_noise_gets_a_window(cut):
+    word = audiobook()[1].samples[round(0.6 * RATE) : round(0.85 * RATE)]
+    sound = noise(2.25, 1.5 * word.std(), slope=1)
+    sound[RATE:-RATE] += word
+    assert len(cut(sound)) == 1
 
 
 @pytest.mark.parametrize("seconds", [9.003, 30])

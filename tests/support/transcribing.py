@@ -62,6 +62,12 @@ def noise(seconds, loudness, slope=0):
     return samples * loudness / samples.std()
 
 
+def clicks(seconds):
+    """Of 20 ms, a little under a second apart, in a quiet room."""
+    since = (np.arange(round(seconds * RATE)) / RATE + 0.6) % 0.913
+    return noise(seconds, 0.2) * np.exp(-since / 0.003) * (since < 0.02) + noise(seconds, 5e-4, 1)
+
+
 def hum(seconds, loudness, hertz=50):
     phases = 2 * np.pi * hertz * np.arange(round(seconds * RATE)) / RATE
     return loudness * sum(np.sin(n * phases + n) / n for n in range(1, 8))
