@@ -13,6 +13,7 @@
 
 // What models make up for a noise: mostly " you" or " Thank you.", and at most a short phrase.
 enum { FRAGMENT_BYTES = 12, SENTENCE_TOKENS = 12 };
+enum { PACKED_FRAGMENT_BYTES = FRAGMENT_BYTES + 16 }; // what zlib makes of one, however repeated
 
 // A loop is looked for after fixed numbers of tokens, so that it is cut at the same one however
 // they arrive. Few windows of real speech get as far as the first.
@@ -39,8 +40,6 @@ void decoding_add(Decoding *decoding, const Speech *speech, const Tokenizer *tok
     size_t count = BUFFER_COUNT(&decoding->tokens, TokenLogprob);
     decoding->logprob_sum += token.logprob;
     decoding->mean_logprob = (float)(decoding->logprob_sum / (double)MAX(count, 1));
-    decoding->has_sentence |= count >= SENTENCE_TOKENS && decoding->mean_logprob >= LEAST_LOGPROB &&
-                              decoding->silence_probability <= SILENCE_PROBABILITY;
     decoding->is_cut_short = count >= LOOP_FIRST_CHECK && count % LOOP_CHECK_STEP == 0 &&
                              compression_ratio(&decoding->text) > LOOP_COMPRESSION;
 }
@@ -54,11 +53,21 @@ bool decoding_is_fragment(const Decoding *decoding) {
     return decoding->text.size <= FRAGMENT_BYTES;
 }
 
+bool decoding_has_sentence(const Decoding *decoding) {
+    return BUFFER_COUNT(&decoding->tokens, TokenLogprob) >= SENTENCE_TOKENS &&
+           decoding->silence_probability <= SILENCE_PROBABILITY;
+}
+
+static bool repeats_fragment(const Decoding *decoding) {
+    return decoding->compression_ratio > MOST_COMPRESSION &&
+           (float)decoding->text.size / decoding->compression_ratio <= PACKED_FRAGMENT_BYTES;
+}
+
 Outcome decoding_judge(const Decoding *decoding) {
     bool is_unlikely = decoding->mean_logprob < LEAST_LOGPROB;
     // Whisper's own rule lets the " you" through that its models are fairly sure of in a noise.
     if (decoding->silence_probability > SILENCE_PROBABILITY &&
-        (is_unlikely || decoding_is_fragment(decoding)))
+        (is_unlikely || decoding_is_fragment(decoding) || repeats_fragment(decoding)))
         return OUTCOME_SILENT;
     return is_unlikely || decoding->compression_ratio > MOST_COMPRESSION ? OUTCOME_BAD
                                                                          : OUTCOME_GOOD;

@@ -18,7 +18,6 @@ typedef struct {
     // With word times, the scores of alignment.h, and later the positions that it finds.
     Buffer scores, token_ends;
     double logprob_sum;
-    bool has_sentence; // it has more than a model makes up for a noise
     bool is_cut_short; // it loops, and takes no more tokens
     float mean_logprob;
     float compression_ratio; // once it is finished
@@ -31,6 +30,8 @@ void decoding_add(Decoding *decoding, const Speech *speech, const Tokenizer *tok
 bool decoding_finish(Decoding *decoding, Error *error);
 // Whether it has only a word or two.
 bool decoding_is_fragment(const Decoding *decoding);
+// Whether it has more than the short phrase that a model may be sure of in a noise.
+bool decoding_has_sentence(const Decoding *decoding);
 Outcome decoding_judge(const Decoding *decoding);
 // Of two that are bad.
 bool decoding_is_better(const Decoding *decoding, const Decoding *other);

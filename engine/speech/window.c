@@ -82,6 +82,10 @@ static bool end_try(Window *window, Decoder *decoder, Error *error) {
     if (!decoding_finish(current, error)) return false;
 
     Outcome outcome = decoding_judge(current);
+    // Only a whole try tells, since what is made up for music often starts as a likely sentence.
+    if (outcome == OUTCOME_GOOD && decoding_has_sentence(current) &&
+        decoder_lacks_language(decoder))
+        decoder->options.language = current->language;
     if (outcome == OUTCOME_SILENT) {
         buffer_free(&window->clip.frames);
         return true;
@@ -137,8 +141,6 @@ bool window_take(Window *window, Decoder *decoder, Error *error) {
                      (TokenLogprob){sample->token, sample->logprob});
     }
     buffer_truncate(&progress->samples, 0);
-    if (window->current.has_sentence && decoder_lacks_language(decoder))
-        decoder->options.language = progress->language;
     return !(progress->finish || window->current.is_cut_short) || move_on(window, decoder, error);
 }
 

@@ -11,7 +11,7 @@
 typedef struct {
     Engine *engine;
     const Tokenizer *tokenizer;
-    TranscriptionOptions options; // the first window that has a sentence fills in `language`
+    TranscriptionOptions options; // the first good try with a sentence fills in `language`
     Buffer prompt;                // of int32_t
     float *spectrogram;           // scratch
 } Decoder;

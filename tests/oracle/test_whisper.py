@@ -193,8 +193,8 @@ def test_gusts_of_noise_give_no_text(pagoda, whisper_base):
 
 
 def test_real_loop_is_tried_again(pagoda, whisper_tiny):
-    stutter = np.tile(audiobook()[1].samples[round(0.6 * RATE) : round(1.1 * RATE)], 8)
+    stutter = np.tile(audiobook()[1].samples[round(0.2 * RATE) : round(1.1 * RATE)], 8)
     (transcript,) = pagoda.transcripts(whisper_tiny, [stutter], "-l", "en")
     (segment,) = transcript["segments"]
-    assert transcript["generated"] > 128 > len(segment["tokens"])
-    assert segment["temperature"] > 0
+    assert transcript["generated"] > len(segment["tokens"]) + 1
+    assert segment["temperature"] > 0 and "he was not" in plain(segment["text"])

@@ -236,7 +236,10 @@ static void likely_sentence_is_never_taken_for_silence(void **state) {
     assert_string_equal(result, "");
     RUN(PLAIN, 10, {" you", -0.7f, 0.7f});
     assert_string_equal(result, "");
-    RUN(PLAIN, 10, {" Yes, I am here.", -0.3f, 0.7f});
+    RUN(PLAIN, 10, {" Thank you.~", -0.1f, 0.7f});
+    assert_string_equal(result, "");
+    RUN(PLAIN, 10, {" Yes, I am here, and I loop.~", -0.1f, 0.7f},
+        {" Yes, I am here.", -0.3f, 0.7f});
     assert_string_equal(result, "0-10 Yes, I am here.|");
 }
 
@@ -271,6 +274,9 @@ static void first_window_with_a_sentence_decides_the_language(void **state) {
     assert_int_equal(totals.language, GERMAN);
     assert_int_equal(script.requests[2].request.sound.language, 0);
     assert_int_equal(script.requests[3].request.sound.language, GERMAN);
+    RUN(PLAIN, 40, {" la~", -0.1f, 0, CHINESE}, {" Hm.", 0, 0, CHINESE},
+        {" Guten Morgen.", 0, 0, GERMAN});
+    assert_int_equal(totals.language, GERMAN);
     RUN(PLAIN, 2, {" Ja.", 0, 0, GERMAN});
     assert_int_equal(totals.language, GERMAN);
 }
