@@ -3,6 +3,7 @@
 #include "engine/speech/alignment.h"
 
 enum { TEMPERATURE_STEPS = 5 };              // from 0 to 1
+enum { LEAST_UNSURE_TRIES = 3 };             // fewer were all hot, and so unlikely by chance
 enum { LEAST_REST_FRAMES = FRAME_RATE / 4 }; // less than this is only the echo of a word
 
 static float try_temperature(const Decoder *decoder, int try_count) {
@@ -106,7 +107,8 @@ static bool end_try(Window *window, Decoder *decoder, Error *error) {
     if (outcome == OUTCOME_BAD && may_retry) return true;
     // A word that no try is sure of was a noise. Nothing else tells so with large-v3-turbo, whose
     // probability of silence is always 0.
-    if (outcome == OUTCOME_BAD && decoding_is_fragment(&window->best)) {
+    if (outcome == OUTCOME_BAD && window->try_count >= LEAST_UNSURE_TRIES &&
+        decoding_is_fragment(&window->best)) {
         buffer_free(&window->clip.frames);
         return true;
     }

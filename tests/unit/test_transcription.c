@@ -222,8 +222,11 @@ static void best_try_is_kept_if_none_is_good(void **state) {
     RUN(PLAIN, 10, {" la~", -0.1f}, {" B", -1.4f}, {" The least unlikely.", -1.2f}, {" D", -2},
         {" E", -3}, {" F", -4});
     assert_string_equal(result, "0-10 The least unlikely.|");
-    RUN((TranscriptionOptions){.temperature = 0.8f}, 10, {" so", -1.1f}, {" Wild and long.", -2});
+    RUN((TranscriptionOptions){.temperature = 0.6f}, 10, {" so", -1.1f}, {" Wild and long.", -2},
+        {" A", -3});
     assert_string_equal(result, "");
+    RUN((TranscriptionOptions){.temperature = 1}, 10, {" five", -1.1f});
+    assert_string_equal(result, "0-10 five|");
     const char *thrice = " Say it once again, please. Say it once again, please. Say it once "
                          "again, please. Say it once again, please.";
     RUN((TranscriptionOptions){.temperature = 0.7f}, 10, {thrice, -0.2f}, {" Wild", -2});
