@@ -62,6 +62,10 @@ static bool accept_best(Window *window, const Speech *speech, Error *error) {
     if (clip->first_frame + LEAST_REST_FRAMES < clip->speech_end_frame) {
         buffer_drop_front(&clip->frames, frame_count * speech->mel_count * sizeof(float));
         buffer_truncate(&best->tokens, count * sizeof(TokenLogprob));
+        // The last word may be stretched over all the rest, whose own words would get no time.
+        const int *ends = BUFFER_ITEMS(&best->token_ends, int);
+        if (ends && (size_t)ends[count - 2] * POSITION_FRAMES > frame_count + LEAST_REST_FRAMES)
+            best->end_seconds = frame_seconds(clip->first_frame);
     } else {
         buffer_free(&clip->frames);
     }

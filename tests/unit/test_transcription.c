@@ -89,7 +89,7 @@ Generation *engine_submit(Engine *engine, const Request *request, Error *error) 
     return generation;
 }
 
-// Token n attends to position 10 n.
+// Token n attends to ten positions from 10 n on, and the last to all from there.
 void generation_take(Generation *generation, Progress *progress) {
     if (random_next(&script.timing) % 2) return;
     progress->is_heard = generation->is_heard = true;
@@ -101,12 +101,12 @@ void generation_take(Generation *generation, Progress *progress) {
         Sample sample = {generation->tokens[generation->sent_count], generation->answer.logprob};
         buffer_append(&progress->samples, &sample, sizeof sample);
         float scores[SPEECH_POSITIONS] = {0};
-        for (size_t i = 0; i < 10; i++)
-            scores[(10 * generation->sent_count + i) % SPEECH_POSITIONS] = 9;
+        bool is_last = generation->sent_count + 1 == generation->count;
+        for (size_t i = 10 * generation->sent_count; i < SPEECH_POSITIONS; i++)
+            scores[i] = is_last || i / 10 == generation->sent_count ? 9 : 0;
         if (generation->request.sound.wants_scores)
             buffer_append(&progress->readout, scores, sizeof scores);
-        if (generation->sent_count + 1 == generation->count)
-            progress->finish = sample.token == SMALL_END ? FINISH_STOP : FINISH_LENGTH;
+        if (is_last) progress->finish = sample.token == SMALL_END ? FINISH_STOP : FINISH_LENGTH;
     }
 }
 
@@ -141,12 +141,14 @@ void sound_close(SoundReader *reader) {
 // Segments as "start-end text|", or words as "text|".
 static char result[4096];
 static Transcript totals; // without its buffers
+static Word last_word;
 
 static void describe(const Transcript *transcript) {
     FILE *out = fmemopen(result, sizeof result, "w");
     result[0] = 0;
     for (size_t i = 0; i < BUFFER_COUNT(&transcript->words, Word); i++) {
         const Word *word = &BUFFER_ITEMS(&transcript->words, Word)[i];
+        last_word = *word;
         fprintf(out, "%.*s|", (int)word->size, transcript->text.data + word->offset);
     }
     for (size_t i = 0; !transcript->words.size && i < BUFFER_COUNT(&transcript->segments, Segment);
@@ -256,6 +258,15 @@ static void rest_after_an_unfinished_segment_is_decoded(void **state) {
     assert_string_equal(result, "0.5-20 No end|");
 }
 
+// By the script's scores, " One." ends at 1.2 s.
+static void word_reaches_only_a_little_into_the_rest(void **state) {
+    (void)state;
+    RUN(WORDS, 20, {"<0> One.<1.1><1.1>"}, {"<0> Two.<6>"});
+    assert_float_equal(last_word.start_seconds, 1.2, 1e-6);
+    RUN(WORDS, 20, {"<0> One.<0.4><0.4>"}, {"<0> Two.<6>"});
+    assert_float_equal(last_word.start_seconds, 0.4, 1e-6);
+}
+
 static void text_that_outgrows_the_context_is_decoded_in_parts(void **state) {
     (void)state;
     char dense[500] = {0};
@@ -354,6 +365,7 @@ int main(void) {
         cmocka_unit_test(best_try_is_kept_if_none_is_good),
         cmocka_unit_test(likely_sentence_is_never_taken_for_silence),
         cmocka_unit_test(rest_after_an_unfinished_segment_is_decoded),
+        cmocka_unit_test(word_reaches_only_a_little_into_the_rest),
         cmocka_unit_test(text_that_outgrows_the_context_is_decoded_in_parts),
         cmocka_unit_test(first_window_with_a_sentence_decides_the_language),
         cmocka_unit_test(transcript_does_not_depend_on_timing_or_places),
