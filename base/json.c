@@ -12,6 +12,20 @@ enum { JSON_FILE_LIMIT_BYTES = 256 << 20 };
 // cJSON's strings end at a NUL, so inside cJSON a NUL is this pair, which valid UTF-8 never holds.
 #define NUL_STAND_IN "\xc0\x80"
 
+// cJSON leaves out what it has no memory for, and says nothing. So this thread's next json_print
+// fails, rather than print a tree that lacks a part.
+static _Thread_local bool has_lost_part;
+
+static void *json_allocate(size_t size) {
+    void *block = malloc(size);
+    has_lost_part |= !block;
+    return block;
+}
+
+__attribute__((constructor)) static void json_watch_allocations(void) {
+    cJSON_InitHooks(&(cJSON_Hooks){json_allocate, free});
+}
+
 // ---- Reading ----
 
 // The code unit of a \uXXXX escape at `at`, or -1.
@@ -158,7 +172,9 @@ static const Json *json_read(Arena *arena, Text source, bool takes_non_finite, E
     Text text = buffer_text(&prepared);
     const char *fault = text.data;
     errno = 0; // cJSON reports a failed allocation as it does a fault in the text
+    bool had_lost_part = has_lost_part;
     tree = cJSON_ParseWithLengthOpts(text.data, text.size + 1, &fault, true);
+    has_lost_part = had_lost_part;
     if (!tree) {
         if (errno == ENOMEM) {
             error_memory(error);
@@ -255,6 +271,7 @@ static char *json_encode(Text text) {
     json_append_replacing(&encoded, buffer_text(&valid), TEXT("\0"), TEXT(NUL_STAND_IN));
     if (valid.failed || encoded.failed) buffer_free(&encoded);
     buffer_free(&valid);
+    has_lost_part |= !encoded.data;
     return encoded.data;
 }
 
@@ -276,7 +293,8 @@ void json_add(cJSON *object, Text key, cJSON *value) {
 }
 
 void json_print(cJSON *tree, Buffer *out) {
-    char *printed = cJSON_PrintUnformatted(tree);
+    char *printed = has_lost_part ? NULL : cJSON_PrintUnformatted(tree);
+    has_lost_part = false;
     if (printed) {
         json_append_replacing(out, text_of(printed), TEXT(NUL_STAND_IN), TEXT("\\u0000"));
     } else {

@@ -62,5 +62,6 @@ cJSON *json_create_text(Text text);
 void json_add_text(cJSON *object, const char *key, Text text);
 // Adds `value` under `key`, or deletes it if that fails.
 void json_add(cJSON *object, Text key, cJSON *value);
-// Appends `tree` on one line, and deletes it.
+// Appends `tree` on one line, and deletes it. `out` fails if memory ran out while this thread built
+// it.
 void json_print(cJSON *tree, Buffer *out);

@@ -1,7 +1,8 @@
-"""Loads and wakes in which one allocation fails."""
+"""Loads, wakes and replies in which one allocation fails."""
 
 import ctypes
 import http.client
+import json
 import mmap
 import operator
 import re
@@ -19,6 +20,13 @@ END_COUNT = 40
 
 class Scarcity(ctypes.Structure):
     _fields_ = [(name, ctypes.c_int64) for name in ("countdown", "block_count", "mapped_bytes")]
+
+
+def share_scarcity(path):
+    """For a server whose SCARCITY_FILE is `path`."""
+    path.write_bytes(bytes(Scarcity()))
+    with path.open("r+b") as file:
+        return Scarcity.from_buffer(mmap.mmap(file.fileno(), 0))
 
 
 @pytest.fixture
@@ -57,6 +65,23 @@ def starve(build, preload, model, device, tmp_path):
     assert {line.split(":")[0] for line in failures} == {"store", "load", "wake", "answer"}
 
 
+def test_a_reply_is_whole_or_none_when_an_allocation_fails(build, preload, tiny, tmp_path):
+    numbers = tmp_path / "numbers"
+    scarcity = share_scarcity(numbers)
+    with Server(build, "-m", tiny, **preload, SCARCITY_FILE=str(numbers)) as server:
+        expected, outcomes = server.json("/v1/models"), []
+        while scarcity.countdown <= 0 or not outcomes[-1]:  # until a request outlasts the countdown
+            scarcity.countdown = len(outcomes) + 1
+            try:
+                response = server.request("GET", "/v1/models")
+            except (ConnectionError, http.client.HTTPException):
+                response = None
+            outcomes.append(response is not None and response.status == 200)
+            assert not outcomes[-1] or json.loads(response.body) == expected, len(outcomes)
+        scarcity.countdown = 0
+        assert outcomes.count(False) > 20
+
+
 def answer_of(server, name):
     body = {"model": name, "messages": [{"role": "user", "content": "a drab cab"}]}
     body |= {"max_tokens": 2, "temperature": 0, "logprobs": True}
@@ -73,9 +98,7 @@ def test_daemon_serves_on_when_an_allocation_fails(
         f"[starved]\nmodel = {model}\ndevice = {device}\n"
         f"[other]\nmodel = {model}\nquantize = q8_0\npinned = true\n"
     )
-    numbers.write_bytes(bytes(Scarcity()))
-    with numbers.open("r+b") as file:
-        scarcity = Scarcity.from_buffer(mmap.mmap(file.fileno(), 0))
+    scarcity = share_scarcity(numbers)
     options = "--config", settings, "--models-max", 2, "-t", 1, "-c", 64, "-np", 1
     with Server(build, *options, **preload, SCARCITY_FILE=str(numbers)) as server:
         expected = {name: answer_of(server, name) for name in ("other", "starved")}

@@ -136,7 +136,11 @@ static bool local_load(Local *local, const Settings *settings, const char *path,
     local->engine = engine_create(checkpoint, NULL, local->workers, &options, error);
     LocalFacts *facts = &local->facts;
     facts->load_seconds = clock_seconds() - start_seconds;
-    bool ok = local->engine && local_measure(local, error);
+    bool ok = local->engine &&
+              (!engine_speech(local->engine) ||
+               error_set(error, ERROR_UNSUPPORTED,
+                         "bench measures models of text, and %s is for speech", path)) &&
+              local_measure(local, error);
     start_seconds = clock_seconds();
     ok = ok && engine_wake(local->engine, error);
     checkpoint_close(checkpoint);
