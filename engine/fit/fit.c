@@ -115,6 +115,9 @@ static void fit_arrange(Fit *fit, const Outline *outline, const int *starts) {
     *fit->capacity =
         (Capacity){.row_count = fit->options->batch_rows ?: FIT_CHUNK_ROWS * placement->chunk_count,
                    .output_count = MAX(fit->info->parallel, LEAST_OUTPUTS)};
+    // With a whole window of sound in one piece, its rows stay on the card between stages.
+    if (model_hears(fit->model) && card_count && !fit->options->batch_rows)
+        fit->capacity->row_count = SPEECH_POSITIONS;
     // An encoder cannot spread a text's outputs over several steps.
     if (fit->info->is_encoder && fit->info->readout.kind == READOUT_TOKEN_VECTORS)
         fit->capacity->output_count = MAX(fit->capacity->output_count, fit->capacity->row_count);

@@ -52,7 +52,7 @@ static EngineOptions options_for_encoder(EngineOptions options, const Model *mod
 static EngineOptions options_for_speech(EngineOptions options) {
     options.context_size = 0;
     options.parallel = options.parallel ?: ENGINE_DEFAULT_SPEECH_PARALLEL;
-    options.batch_rows = MIN(options.batch_rows ?: SPEECH_POSITIONS, SPEECH_POSITIONS);
+    options.batch_rows = MIN(options.batch_rows, SPEECH_POSITIONS);
     options.placement.limits_layers &= !options.placement.card_layer_count;
     return options;
 }
