@@ -68,7 +68,8 @@ bool clip_reader_next(ClipReader *reader, Clip *clip, Error *error) {
     *clip = (Clip){.first_frame = first,
                    .end_frame = reader->first_frame,
                    .speech_end_frame = first + cut.speech_end,
-                   .end_seconds = clip_reader_seconds(reader)};
+                   .end_seconds = clip_reader_seconds(reader),
+                   .speech_seconds = frame_seconds(cut.speech_count)};
     // The last samples also reach into frames past the end.
     size_t size = reader->is_over ? frames->size : cut.size * frame_bytes;
     if (cut.speech_end) buffer_append(&clip->frames, frames->data, size);

@@ -11,6 +11,7 @@ typedef struct {
     size_t first_frame, end_frame; // in the recording
     size_t speech_end_frame;       // only silence follows
     double end_seconds;
+    double speech_seconds; // without the pauses
 } Clip;
 
 typedef struct {

@@ -17,7 +17,7 @@ enum { MEDIAN_FRAMES = 13 }; // a click fills under half of these, and a vowel m
 // In ticks.
 enum {
     SYLLABLE = SECOND / 5, // levels are means over this, which has whole cycles of mains hum
-    SENTENCE_PAUSE = 3 * SYLLABLE,
+    SENTENCE_PAUSE = SECOND,
     STEADY = 2 * SECOND,       // a level that lasts so long is background
     MARGIN = SECOND / 2,       // of silence, that stays on each side of speech
     LONG_SILENCE = 4 * SECOND, // is skipped; in a shorter one the model may hear more than this
@@ -26,7 +26,7 @@ enum {
 
 #define SPEECH_RISE 0.4f // over the background, in log10 of power: 4 dB
 // A cut 10 s earlier must be quieter by this part of the range from the quietest to the loudest.
-#define EARLINESS_COST (0.25f / (10 * SECOND))
+#define EARLINESS_COST (0.05f / (10 * SECOND))
 
 // The mean of the `width` values around `at`, as far as there are any.
 static float mean_around(const float *values, int count, int at, int width) {
@@ -95,6 +95,13 @@ static int find_pause(const float *loudness) {
     return best;
 }
 
+// In ticks, the speech ends at `end`.
+static Cut cut_with_speech(int size, const bool *is_speech, int end) {
+    Cut cut = {size, end * TICK_FRAMES};
+    for (int i = 0; i < end; i++) cut.speech_count += is_speech[i] * TICK_FRAMES;
+    return cut;
+}
+
 Cut pauses_find_cut(const float *frames, int count, int mel_count, bool is_first, bool is_last) {
     int tick_count = count / TICK_FRAMES;
     float levels[MOST_TICKS], loudness[MOST_TICKS] = {0};
@@ -115,9 +122,9 @@ Cut pauses_find_cut(const float *frames, int count, int mel_count, bool is_first
         if (is_speech[i]) end = i + 1;
     }
     if (!is_whole && end + LONG_SILENCE <= tick_count)
-        return (Cut){(end + MARGIN) * TICK_FRAMES, end * TICK_FRAMES};
-    if (is_last) return (Cut){count, end * TICK_FRAMES};
+        return cut_with_speech((end + MARGIN) * TICK_FRAMES, is_speech, end);
+    if (is_last) return cut_with_speech(count, is_speech, end);
     int pause = find_pause(loudness);
     for (end = pause; !is_speech[end - 1];) end--;
-    return (Cut){pause * TICK_FRAMES, end * TICK_FRAMES};
+    return cut_with_speech(pause * TICK_FRAMES, is_speech, end);
 }

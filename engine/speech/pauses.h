@@ -7,8 +7,9 @@
 
 // In frames.
 typedef struct {
-    int size;       // how many to take off the front
-    int speech_end; // only silence follows in those; 0 if they need no window
+    int size;         // how many to take off the front
+    int speech_end;   // only silence follows in those; 0 if they need no window
+    int speech_count; // of those, without the pauses
 } Cut;
 
 // `frames` are the next `count` of a recording: SPEECH_FRAMES, or all that are left if `is_last`.

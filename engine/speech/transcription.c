@@ -93,16 +93,18 @@ static bool write_windows(Transcription *transcription, Error *error) {
 static bool submit_windows(Transcription *transcription, Error *error) {
     Decoder *decoder = &transcription->decoder;
     ClipReader *reader = &transcription->reader;
-    int unheard_count = 0;
+    int unheard_count = 0, live_count = 0;
     for (size_t i = transcription->first_window; i < transcription->end_window; i++) {
         const Window *window = window_at(transcription, i);
         unheard_count += window->generation && !window->progress.is_heard;
+        live_count += window->generation != NULL;
     }
-    size_t most = decoder_lacks_language(decoder)
-                      ? 1
-                      : MIN(engine_info(decoder->engine)->parallel, MOST_WINDOWS);
-    for (size_t i = transcription->first_window;
-         i < transcription->first_window + most && unheard_count < MOST_UNHEARD; i++) {
+    // With half of the places, it soon has all the pages that it will ever take.
+    int room = MIN(MOST_UNHEARD - unheard_count,
+                   DIVIDE_UP(engine_info(decoder->engine)->parallel, 2) - live_count);
+    size_t most = decoder_lacks_language(decoder) ? 1 : MOST_WINDOWS;
+    for (size_t i = transcription->first_window; i < transcription->first_window + most && room > 0;
+         i++) {
         Window *window = window_at(transcription, i);
         if (i == transcription->end_window) {
             if (reader->is_over) break;
@@ -116,7 +118,7 @@ static bool submit_windows(Transcription *transcription, Error *error) {
         }
         if (window->generation || window_is_done(window)) continue;
         if (!window_submit(window, decoder, error)) return false;
-        unheard_count++;
+        room--;
     }
     return true;
 }

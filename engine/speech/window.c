@@ -76,6 +76,15 @@ static bool accept_best(Window *window, const Speech *speech, Error *error) {
     return true;
 }
 
+// Without timestamps Whisper now and then ends after a few words, as where the speaker changes.
+// Speech has 3 or 4 tokens a second.
+static bool is_too_short(const Window *window) {
+    enum { LEAST_JUDGED_SECONDS = 12 };
+    double seconds = window->clip.speech_seconds;
+    return seconds >= LEAST_JUDGED_SECONDS &&
+           (double)BUFFER_COUNT(&window->current.tokens, TokenLogprob) < 1.5 * seconds;
+}
+
 static bool end_try(Window *window, Decoder *decoder, Error *error) {
     Decoding *current = &window->current;
     current->scores = window->progress.readout;
@@ -95,7 +104,8 @@ static bool end_try(Window *window, Decoder *decoder, Error *error) {
         buffer_free(&window->clip.frames);
         return true;
     }
-    if (is_too_long && !has_timestamps(window, decoder)) {
+    if (!has_timestamps(window, decoder) &&
+        (is_too_long || (outcome == OUTCOME_GOOD && is_too_short(window)))) {
         window->needs_timestamps = true;
         decoding_free(current);
         return true;

@@ -20,7 +20,7 @@ typedef struct {
 typedef struct {
     Clip clip;              // what is still to be decoded; without frames once it is done
     int try_count;          // of that, so far
-    bool needs_timestamps;  // to go on from, since its text does not fit the context
+    bool needs_timestamps;  // since its text without them was too long or too short
     Generation *generation; // NULL between tries
     Progress progress;
     Decoding current, best;

@@ -278,17 +278,24 @@ static void text_that_outgrows_the_context_is_decoded_in_parts(void **state) {
     assert_true(script.requests[1].request.sound.has_timestamps);
 }
 
+static void text_that_is_far_too_short_is_decoded_with_timestamps(void **state) {
+    (void)state;
+    RUN(PLAIN, 29, {" One."}, {"<0> One.<2><2> And all the rest.<28>"});
+    assert_string_equal(result, "0-2 One.|2-28 And all the rest.|");
+    RUN(PLAIN, 29, {" This is long enough for the time that it takes."});
+}
+
 static void first_window_with_a_sentence_decides_the_language(void **state) {
     (void)state;
     Answer answers[] = {{" you", -2, 0.9f, CHINESE},
                         {" Thanks.", 0, 0, ENGLISH},
                         {" Guten Morgen.", 0, 0, GERMAN},
                         {" Gut.", 0, 0, ENGLISH}};
-    run(PLAIN, 110, 8, answers, COUNT_OF(answers));
+    run(TIMED, 110, 8, answers, COUNT_OF(answers));
     assert_int_equal(totals.language, GERMAN);
     assert_int_equal(script.requests[2].request.sound.language, 0);
     assert_int_equal(script.requests[3].request.sound.language, GERMAN);
-    RUN(PLAIN, 40, {" la~", -0.1f, 0, CHINESE}, {" Hm.", 0, 0, CHINESE},
+    RUN(TIMED, 40, {" la~", -0.1f, 0, CHINESE}, {" Hm.", 0, 0, CHINESE},
         {" Guten Morgen.", 0, 0, GERMAN});
     assert_int_equal(totals.language, GERMAN);
     RUN(PLAIN, 2, {" Ja.", 0, 0, GERMAN});
@@ -303,7 +310,7 @@ static void transcript_does_not_depend_on_timing_or_places(void **state) {
     assert_int_equal(script.most_live, 1);
     assert_true(script.count > 10);
     for (int parallel = 2; parallel <= 4; parallel++) {
-        run(TIMED, 200, parallel, NULL, 0);
+        run(TIMED, 200, 2 * parallel, NULL, 0);
         assert_string_equal(result, alone);
         assert_int_equal(totals.generated_count, generated_count);
         assert_int_equal(script.most_live, parallel);
@@ -367,6 +374,7 @@ int main(void) {
         cmocka_unit_test(rest_after_an_unfinished_segment_is_decoded),
         cmocka_unit_test(word_reaches_only_a_little_into_the_rest),
         cmocka_unit_test(text_that_outgrows_the_context_is_decoded_in_parts),
+        cmocka_unit_test(text_that_is_far_too_short_is_decoded_with_timestamps),
         cmocka_unit_test(first_window_with_a_sentence_decides_the_language),
         cmocka_unit_test(transcript_does_not_depend_on_timing_or_places),
         cmocka_unit_test(prompt_is_plain_text_and_keeps_its_end),
