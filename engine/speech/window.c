@@ -81,8 +81,8 @@ static bool accept_best(Window *window, const Speech *speech, Error *error) {
 static bool is_too_short(const Window *window) {
     enum { LEAST_JUDGED_SECONDS = 12 };
     double seconds = window->clip.speech_seconds;
-    return seconds >= LEAST_JUDGED_SECONDS &&
-           (double)BUFFER_COUNT(&window->current.tokens, TokenLogprob) < 1.5 * seconds;
+    size_t token_count = BUFFER_COUNT(&window->current.tokens, TokenLogprob);
+    return seconds >= LEAST_JUDGED_SECONDS && (double)token_count < 1.5 * seconds;
 }
 
 static bool end_try(Window *window, Decoder *decoder, Error *error) {

@@ -207,7 +207,7 @@ void span_score(const Tile *tile, int start, const void *queries, Lanes *scores)
     const AttentionKernels *kernels = &tile->cpu->kernels.attention;
     int query_count = tile->row_count * tile->group_size;
     Span span;
-    span_find(&span, tile, start, tile);
+    if (!span_find(&span, tile, start, tile)) return;
     HeadPages keys = span_pages(&span, CACHE_F16, 0);
     keys.upcoming = span.heads;
     if (tile_has_shorts(tile)) {

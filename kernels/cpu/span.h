@@ -57,7 +57,7 @@ enum { SPAN_SCRATCH_BYTES = SPAN_PAGES * sizeof(Lanes) + sizeof(ShortShares) };
 void span_attend(const Tile *tile, int start, const Tile *next, const void *queries, Lanes *scores,
                  Lanes *results);
 
-// Only the products of the queries and the span's keys. The tile has to reach the span.
+// Only the products of the queries and the span's keys. It writes none if no row reaches the span.
 void span_score(const Tile *tile, int start, const void *queries, Lanes *scores);
 
 // The same as the first two for a layer with a latent. `band` is some rows of the tile, from its
