@@ -209,8 +209,10 @@ lint: $(VENV)/installed test-packages lint-webui ## check the format, the layers
 	@tests/check-includes
 	@$(MAKE) -k $(patsubst %.c,$(BUILD)/%.tidy,$(SOURCES) $(TEST_SOURCES)) $(MODULE_LINTS) $(ARM_LINTS)
 
-check-syntax: ## compile the sources without making anything, as with another CC
-	@$(foreach source,$(SOURCES),$(CC) $(call flags_for,$(source)) -fsyntax-only $(source) &&) true
+check-syntax: $(SOURCES:%=%.syntax) ## compile the sources without making anything, as with another CC
+
+%.c.syntax: %.c
+	@$(CC) $(call flags_for,$<) -fsyntax-only $<
 
 # The analyzer follows each function for a twentieth of its usual steps, which keeps CI short.
 ANALYZER_FLAGS = -Xclang -analyzer-config -Xclang max-nodes=11250

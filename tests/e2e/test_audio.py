@@ -57,9 +57,8 @@ def cues(text, point):
 # ---- Formats ----
 
 
-def test_json_and_text(server, clip, validate):
+def test_json_and_text(server, clip):
     reply = transcribe(server, clip, include=["logprobs"])
-    validate(reply.to_dict(), "CreateTranscriptionResponseJson")
     assert speech.word_error_rate(clip.text, reply.text) < 0.3
     assert reply.usage.to_dict() == {"type": "duration", "seconds": math.ceil(clip.seconds)}
     assert "".join(each.token for each in reply.logprobs) == " " + reply.text
@@ -68,9 +67,8 @@ def test_json_and_text(server, clip, validate):
     server.wait_for_log(r"transcriptions 200 in \d+ ms: 7.1 of 7.1 s of audio, .*, model tiny")
 
 
-def test_segments_words_and_subtitles_agree(server, meeting, validate):
+def test_segments_words_and_subtitles_agree(server, meeting):
     reply = transcribe(server, meeting, **DETAILED)
-    validate(reply.to_dict(), "CreateTranscriptionResponseVerboseJson")
     assert (reply.language, reply.duration) == ("english", pytest.approx(meeting.seconds, abs=1e-3))
     assert "".join(each.text for each in reply.segments).strip() == reply.text
     assert "".join(each.word for each in reply.words) == reply.text.replace(" ", "")
@@ -88,11 +86,9 @@ def test_segments_words_and_subtitles_agree(server, meeting, validate):
     assert vtt.startswith("WEBVTT\n\n00:00:")
 
 
-def test_a_stream_adds_up_to_the_whole_reply(server, meeting, validate):
+def test_a_stream_adds_up_to_the_whole_reply(server, meeting):
     whole = transcribe(server, meeting, include=["logprobs"])
     *deltas, done = transcribe(server, meeting, include=["logprobs"], stream=True)
-    for event in *deltas, done:
-        validate(event.to_dict(), "CreateTranscriptionResponseStreamEvent")
     assert "".join(each.delta for each in deltas) == done.text == whole.text
     streamed = [token.logprob for each in deltas for token in each.logprobs or []]
     assert streamed == [each.logprob for each in whole.logprobs]
@@ -105,7 +101,7 @@ def test_a_stream_adds_up_to_the_whole_reply(server, meeting, validate):
 
 
 @pytest.mark.filterwarnings("ignore:deprecated")  # the client says so of translations
-def test_language_and_translation(server, validate):
+def test_language_and_translation(server):
     spanish = speech.long_recording(10, "es")
     detected = transcribe(server, spanish, response_format="verbose_json")
     assert detected.language == "spanish"
@@ -113,9 +109,21 @@ def test_language_and_translation(server, validate):
     assert named.text == detected.text
     translate = server.client.audio.translations.create
     english = translate(file=spanish.wav, model="whisper-1", response_format="verbose_json")
-    validate(english.to_dict(), "CreateTranslationResponseVerboseJson")
     assert english.language == "english"
     assert re.search(r"\b(the|you|your|to|is)\b", english.text) and english.text != named.text
+
+
+@pytest.mark.filterwarnings("ignore:deprecated")
+def test_replies_follow_openais_description(server, clip, validate):
+    reply = transcribe(server, clip, include=["logprobs"])
+    validate(reply.to_dict(), "CreateTranscriptionResponseJson")
+    reply = transcribe(server, clip, **DETAILED)
+    validate(reply.to_dict(), "CreateTranscriptionResponseVerboseJson")
+    for event in transcribe(server, clip, include=["logprobs"], stream=True):
+        validate(event.to_dict(), "CreateTranscriptionResponseStreamEvent")
+    translate = server.client.audio.translations.create
+    reply = translate(file=clip.wav, model="whisper-1", response_format="verbose_json")
+    validate(reply.to_dict(), "CreateTranslationResponseVerboseJson")
 
 
 def test_a_prompt_and_a_temperature_steer_the_text_repeatably(server, clip):
