@@ -26,7 +26,7 @@ bool window_submit(Window *window, Decoder *decoder, Error *error) {
     request.prompt = BUFFER_ITEMS(&decoder->prompt, int32_t);
     request.prompt_size = BUFFER_COUNT(&decoder->prompt, int32_t);
     request.max_tokens = -1;
-    request.sampling = (Sampling){window->current.temperature, .top_p = 1, .logprobs = true};
+    request.sampling = (Sampling){window->current.temperature, .top_p = 1};
     uint64_t state = random_next(&request.seed) + (clip->first_frame << 8) + window->try_count;
     request.seed = random_next(&state);
     request.sound = (SoundWindow){decoder->spectrogram, options->language, options->translates,

@@ -18,13 +18,15 @@ enum {
     MOST_FREE_CONNECTIONS = 64,
 };
 
-static const size_t MOST_DEFAULT_AUDIO_BYTES = 2 * HTTP_MAX_UPLOAD_BYTES;
+static size_t default_audio_bytes(void) {
+    size_t half_bytes = machine_free_bytes("") / 2;
+    return MIN(MAX(half_bytes, LEAST_DEFAULT_BYTES), 2 * HTTP_MAX_UPLOAD_BYTES);
+}
 
 void calls_size_audio_memory(Calls *calls) {
     Quota *audio = &calls->quotas[LIMIT_AUDIO];
     if (audio->used) return;
-    size_t half_bytes = MAX(machine_free_bytes("") / 2, LEAST_DEFAULT_BYTES);
-    audio->limit = calls->audio_memory_bytes ?: MIN(half_bytes, MOST_DEFAULT_AUDIO_BYTES);
+    audio->limit = calls->audio_memory_bytes ?: default_audio_bytes();
     audio->reserve = audio->small_amount = audio->limit / RESERVE_SHARE;
 }
 
