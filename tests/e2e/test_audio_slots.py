@@ -5,7 +5,6 @@ import json
 import signal
 import socket
 
-import numpy as np
 import pytest
 from support import speech
 from support.forms import (
@@ -25,10 +24,7 @@ pytestmark = pytest.mark.tier("check")
 
 
 def noise(seconds):
-    """It comes in bursts, since a steady one counts as silence."""
-    samples = np.random.default_rng(seconds).integers(-9000, 9000, seconds * speech.RATE, np.int16)
-    samples.reshape(seconds, 2, -1)[:, 0] = 0
-    return speech.wav_bytes(samples)
+    return speech.bursts(seconds, seed=seconds)
 
 
 @pytest.fixture(scope="module")

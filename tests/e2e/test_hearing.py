@@ -3,7 +3,6 @@
 import concurrent.futures
 import json
 
-import numpy as np
 import pytest
 from support import speech
 from support.forms import post_form
@@ -23,9 +22,7 @@ def start(build, tmp_path_factory):
 
 
 def transcribe(server, seed=0, seconds=2):
-    samples = np.random.default_rng(seed).integers(-9000, 9000, seconds * speech.RATE, np.int16)
-    samples.reshape(seconds, 2, -1)[:, 0] = 0  # a steady noise would count as silence
-    response = post_form(server, file=speech.wav_bytes(samples), include=["logprobs"])
+    response = post_form(server, file=speech.bursts(seconds, seed), include=["logprobs"])
     assert response.status == 200, response.body
     return json.loads(response.body)
 

@@ -51,6 +51,13 @@ def wav_bytes(samples, rate=RATE):
     return file.getvalue()
 
 
+def bursts(seconds, seed):
+    """A WAV file of noise that comes and goes, since a steady one counts as silence."""
+    samples = np.random.default_rng(seed).integers(-9000, 9000, seconds * RATE, np.int16)
+    samples.reshape(seconds, 2, -1)[:, 0] = 0
+    return wav_bytes(samples)
+
+
 def resampled(samples, rate, new_rate):
     """Floats at another rate, by cutting or padding their spectrum."""
     count = len(samples) * new_rate // rate
